@@ -1,0 +1,1 @@
+"""Pure functions of a run. Nothing here measures, reads a file or draws."""

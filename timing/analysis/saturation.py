@@ -1,0 +1,141 @@
+"""Why a timer around submission would jump: four causes that look alike from outside."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from timing.log.run import Run
+from timing.log.table import FrameTable
+from timing.units import counted, duration
+
+_MATTERS = 0.05  # of the run's length
+_GROWTH = 1.5
+
+
+@dataclass(frozen=True)
+class Saturation:
+    first_blocked_frame: int | None
+    in_flight: int | None
+    """Frames in flight at the first blocked frame."""
+    naive_before_ms: float | None
+    naive_after_ms: float | None
+    execute_before_ms: float | None
+    execute_after_ms: float | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    cause: str
+    """`full queue`, `hidden synchronization`, `slow host` or `device work grew`."""
+    cost_ms: float
+    text: str
+
+
+def naive_times(table: FrameTable) -> np.ndarray:
+    """What a host timer around the submit scopes, with no synchronization, reads in each frame [ms]."""
+    return table["submit_ms"] + table["blocked_ms"] + table["hidden_sync_ms"]
+
+
+def _median(values: np.ndarray) -> float | None:
+    return float(np.median(values)) if values.size else None
+
+
+def saturation(run: Run) -> Saturation:
+    table = run.frames.measured
+    first = table.first_blocked
+    after = table["frame"] >= (first["frame"] if first else np.inf)
+    naive, execute = naive_times(table), table["execute_ms"]
+    return Saturation(
+        int(first["frame"]) if first else None,
+        int(first["in_flight"]) if first else None,
+        _median(naive[~after]),
+        # The driver may let the host through in bursts, so the median would miss the stalls.
+        float(naive[after].mean()) if after.any() else None,
+        _median(execute[~after]),
+        _median(execute[after]),
+    )
+
+
+def _full_queue(run: Run, table: FrameTable, length: float) -> Finding | None:
+    blocked, found = table.total("blocked_ms"), saturation(run)
+    if found.first_blocked_frame is None or (blocked < _MATTERS * length and (table["blocked_ms"] > 0).sum() < 5):
+        return None
+    queue = "The emulated launch queue" if run.emulated else "The launch queue"
+    after = duration(found.naive_after_ms or 0.0)
+    reading = f"jumps from {duration(found.naive_before_ms)} to {after}" if found.naive_before_ms else f"reads {after}"
+    execute = duration(float(np.median(table["execute_ms"])))
+    if run.mode == "async":
+        where = f"filled at frame {found.first_blocked_frame}, with {counted(found.in_flight or 0, 'frame')} in flight"
+        remedy = "Read execute, not that timer, and bound the backlog with --max-in-flight 2."
+    else:
+        where = f"fills within one scope, from frame {found.first_blocked_frame} on"
+        remedy = "Capture the launches in a graph, which takes one slot."
+    text = f"{queue} {where}: an unsynchronized timer {reading}, while the device takes {execute} a frame. {remedy}"
+    return Finding("full queue", blocked, text)
+
+
+def _hidden_sync(run: Run, table: FrameTable, length: float) -> Finding | None:
+    hidden = table.total("hidden_sync_ms")
+    if hidden < _MATTERS * length:
+        return None
+    first = int(table["frame"][np.argmax(table["hidden_sync_ms"] > 0)])
+    text = (
+        f"A submit scope synchronizes, first in frame {first}: a call such as .numpy() waited "
+        f"{duration(hidden)} in all for the device, and left the queue empty. "
+        "Move that call out of the scope, or make it less often."
+    )
+    return Finding("hidden synchronization", hidden, text)
+
+
+def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
+    own = table["submit_ms"] + table["other_ms"]
+    usual = float(np.percentile(own, 10))
+    slow = own > max(5 * usual, usual + 1.0)
+    lost = float((own[slow] - usual).sum()) * table.count / own.size
+    submit = float(np.median(table["submit_ms"]))
+    if lost >= _MATTERS * length:
+        where = (
+            f"The host itself was slow in {counted(slow.sum(), 'frame')}, from frame {table['frame'][slow][0]:.0f}, "
+            f"by {duration(lost)} in all"
+        )
+    elif submit > 1.0 and table.total("submit_ms") > 0.5 * length:
+        lost = table.total("submit_ms")
+        where = f"The host itself spends {duration(submit)} a frame in its submit scopes"
+    else:
+        return None
+    if table.total("compile_ms") > 0.3 * lost:
+        why = "it was compiling. Load modules before the loop, or warm up for longer."
+    elif table.total("gc_ms") > 0.3 * lost:
+        why = "it was collecting garbage. Make fewer objects in the loop, or call gc.freeze() before it."
+    else:
+        why = "the time went to its own code or a sleep. Move that out of the loop, or capture the launches in a graph."
+    return Finding("slow host", lost, f"{where}, and not for want of the device: {why}")
+
+
+def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:
+    execute = table["execute_ms"]
+    part = max(3, execute.size // 10)
+    if execute.size < 2 * part:
+        return None
+    before, after = float(np.median(execute[:part])), float(np.median(execute[-part:]))
+    # With no gate, a host gap inside a scope lands in execute. Growth that it could explain is not counted.
+    gaps = table["submit_ms"] * ((table["ungated"] > 0) | (run.mode == "async"))
+    explained = max(0.0, float(np.median(gaps[-part:]) - np.median(gaps[:part])))
+    extra = float(np.maximum(execute - gaps - before, 0).sum()) * table.count / execute.size
+    if after - explained < _GROWTH * before or extra < _MATTERS * length:
+        return None
+    text = (
+        f"The device's work really grew, from {duration(before)} to {duration(after)} a frame. "
+        "That cost is in the kernels, not the timer: --kernels shows which."
+    )
+    return Finding("device work grew", extra, text)
+
+
+def diagnose(run: Run) -> list[Finding]:
+    """Every cause that cost the run a noticeable time, the costliest first."""
+    table = run.frames.measured
+    length = table.total("wall_ms") + run.last("drain").get("wait_ms", 0.0)
+    if not table.count or length <= 0:
+        return []
+    found = (test(run, table, length) for test in (_full_queue, _hidden_sync, _slow_host, _device_grew))
+    return sorted((finding for finding in found if finding), key=lambda finding: -finding.cost_ms)

@@ -1,0 +1,1 @@
+"""Clocks: everything the recorder needs from a device, behind one protocol."""

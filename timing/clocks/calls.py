@@ -1,0 +1,109 @@
+"""Watches Warp's calls into its native library, to tell why the host stalled.
+
+From outside, a full queue, a hidden `.numpy()` and a `sleep` are all just a slow scope. They differ
+in where the host was: in a launch, in a synchronization, or in neither.
+"""
+
+import threading
+from collections.abc import Callable
+from time import perf_counter_ns
+from typing import Any
+
+import warp._src.context
+
+from timing.clocks import driver
+from timing.clocks.protocol import Call, Lane, Listener
+
+CURRENT_STREAM = object()
+_STREAM_ARGUMENT = {
+    "wp_cuda_launch_kernel": 9,
+    "wp_cuda_graph_launch": 1,
+    "wp_memcpy_d2d": 4,
+    "wp_memcpy_d2h": 4,
+    "wp_memcpy_h2d": 4,
+    "wp_memset_device": 4,
+}
+_BUILT_IN_LAUNCHES = ("memtile", "array_", "sort_pairs", "runlength", "_refit", "_rebuild", "_update", "bsr_")
+_SYNCS = (
+    "wp_cuda_context_synchronize",
+    "wp_cuda_context_check",
+    "wp_cuda_stream_synchronize",
+    "wp_cuda_event_synchronize",
+    "wp_free_device_default",
+    "wp_free_pinned",
+)
+_COMPILES = ("wp_cuda_compile_program", "wp_cuda_load_module", "wp_cuda_graph_create_exec")
+_STAGED_UPLOAD_BYTES = 64 * 1024  # the driver queues a pageable upload up to this size without waiting
+
+
+class Patches:
+    """Replaces attributes, and puts them back."""
+
+    def __init__(self) -> None:
+        self._saved: list[tuple[Any, str, Any]] = []
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
+        original = getattr(owner, name)
+        self._saved.append((owner, name, original))
+        setattr(owner, name, wrapper(original))
+
+    def undo(self) -> None:
+        while self._saved:
+            setattr(*self._saved.pop())
+
+
+def native_library() -> Any:
+    return warp._src.context.runtime.core
+
+
+def _copy_kind(name: str, args: tuple[Any, ...]) -> Call:
+    """A copy to or from pageable memory waits for the stream; one with pinned memory is queued."""
+    if name == "wp_memcpy_d2h":
+        return Call.LAUNCH if driver.is_pinned(args[1]) else Call.SYNC
+    return Call.LAUNCH if args[3] <= _STAGED_UPLOAD_BYTES or driver.is_pinned(args[2]) else Call.SYNC
+
+
+def watch(listener: Listener, lane_of: Callable[[Any], Lane | None], launches_block: bool) -> Patches:
+    """Report this thread's driver calls to `listener`; `lane_of` turns a stream handle into a lane."""
+    core, patches, thread = native_library(), Patches(), threading.get_ident()
+
+    def report(name: str, usual: Call) -> None:
+        position = _STREAM_ARGUMENT.get(name)
+        crosses_bus = name in ("wp_memcpy_d2h", "wp_memcpy_h2d")
+
+        def wrapper(original: Any) -> Any:
+            def call(*args: Any) -> Any:
+                if threading.get_ident() != thread:
+                    return original(*args)
+                kind, lane = _copy_kind(name, args) if crosses_bus else usual, None
+                if kind is Call.LAUNCH:
+                    lane = lane_of(CURRENT_STREAM if position is None else args[position])
+                listener.before_call(kind, lane)
+                start = perf_counter_ns()
+                result = original(*args)
+                waited = launches_block and lane is not None
+                listener.after_call(Call.SYNC if waited else kind, start, perf_counter_ns())
+                return result
+
+            return call
+
+        patches.wrap(core, name, wrapper)
+
+    def closing(original: Any) -> Any:
+        def call(context: Any, stream: Any) -> Any:
+            if threading.get_ident() == thread and (lane := lane_of(stream)):
+                listener.lane_closing(lane)
+            return original(context, stream)
+
+        return call
+
+    for name in list(vars(core)):
+        built_in = name.endswith("_device") and any(part in name for part in _BUILT_IN_LAUNCHES)
+        if built_in or name in _STREAM_ARGUMENT:
+            report(name, Call.LAUNCH)
+        elif name in _SYNCS:
+            report(name, Call.SYNC)
+        elif name in _COMPILES:
+            report(name, Call.COMPILE)
+    patches.wrap(core, "wp_cuda_stream_destroy", closing)
+    return patches

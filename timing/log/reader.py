@@ -1,0 +1,109 @@
+"""Reads a log as far as it goes."""
+
+import codecs
+import io
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from timing.errors import LogError
+from timing.log.run import DETAILED_FRAMES, FORMAT, Record, Run
+
+_EXACT_FRAMES = 2_000_000
+_NUMBER = (int, float)
+_SHAPES: dict[str, dict[str, Any]] = {
+    "scope": {"name": str, "phase": str, "start_ms": _NUMBER, "host_ms": _NUMBER},
+    "span": {"stream": str, "start_ms": _NUMBER, "execute_ms": _NUMBER},
+    "startup": {"name": str, "host_ms": _NUMBER},
+    "drain": {"start_ms": _NUMBER, "wait_ms": _NUMBER},
+    "note": {"values": dict},
+    "kernels": {"source": str, "rows": list},
+    "activity": {"names": list, "rows": list},
+    "idle": {"pause_s": _NUMBER, "host_ms": list, "device_ms": list},
+}
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        start = file.peek(3)
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            yield from (line.encode() for line in io.TextIOWrapper(file, "utf-16", errors="replace"))
+        else:
+            if start.startswith(codecs.BOM_UTF8):
+                file.read(3)
+            yield from file
+
+
+def _check_shape(record: Record, shape: str) -> None:
+    for key, kind in _SHAPES.get(shape, {}).items():
+        if not isinstance(record[key], kind):
+            raise TypeError(key)
+
+
+def _start(record: Any, where: str) -> Run:
+    if not isinstance(record, dict) or record.get("type") != "run":
+        raise LogError(f'{where}: this is not a timing log, whose first record has "type": "run"')
+    version = record.get("format")
+    if not isinstance(version, int) or version < 1:
+        raise LogError(f"{where}: the first record has no valid format number")
+    if version > FORMAT:
+        raise LogError(f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it.")
+    try:
+        return Run(record, _EXACT_FRAMES)
+    except (TypeError, ValueError):
+        raise LogError(f"{where}: the run's parameters are not an object") from None
+
+
+def _add(run: Run, record: Any, line: bytes, thorough: bool) -> None:
+    kind = record["type"]
+    if kind == "run":
+        raise ValueError("a second run starts here; keep each run in a file of its own")
+    if kind != "frame":
+        _check_shape(record, kind)
+    if thorough:
+        for scope in record.get("scopes", ()):
+            _check_shape(scope, "scope")
+            for span in scope.get("device", ()):
+                _check_shape(span, "span")
+    run.add(record, line)
+
+
+def read_log(path: str | os.PathLike[str]) -> Run:
+    """Read a log. A last line that was cut off is noted in `Run.gaps`; other damage raises `LogError`."""
+    run, broken = None, None
+    try:
+        for number, line in enumerate(_lines(Path(path)), 1):
+            if line.isspace():
+                continue
+            if broken:
+                raise LogError(f"{path}, line {broken}: not valid JSON. Delete that line to read the rest.")
+            try:
+                record = orjson.loads(line)
+            except orjson.JSONDecodeError:
+                if run is None:
+                    raise LogError(f"{path}, line {number}: not a timing log, or cut off at its start") from None
+                broken = number
+                continue
+            if run is None:
+                run = _start(record, f"{path}, line {number}")
+                continue
+            try:
+                _add(run, record, line, number <= 2 * DETAILED_FRAMES)
+            except KeyError as key:
+                raise LogError(f"{path}, line {number}: the record has no {key}") from None
+            except (TypeError, AttributeError):
+                raise LogError(f"{path}, line {number}: the record has a value of the wrong type") from None
+            except ValueError as error:
+                raise LogError(f"{path}, line {number}: {error}") from None
+    except OSError as error:
+        raise LogError(f"cannot read {path}: {error.strerror}") from None
+    if run is None:
+        raise LogError(f"{path}, line 1: the log is empty; its run stopped before it began")
+    if broken:
+        run.gaps.append(f"Line {broken} was cut off, and is left out.")
+    if not run.records("summary"):
+        run.gaps.append("The log has no summary record: the run crashed, or is still going.")
+    return run

@@ -1,0 +1,94 @@
+"""A run, built up from its records: live by the recorder, or afterwards by the reader."""
+
+from typing import Any
+
+import orjson
+
+from timing.log.table import FrameTable
+
+FORMAT = 1
+DETAILED_FRAMES = 20_000
+Record = dict[str, Any]
+
+
+class Frames:
+    """A series of frames: numbers for all, and whole records for the first `DETAILED_FRAMES`."""
+
+    def __init__(self, limit: int) -> None:
+        self.measured = FrameTable(limit)
+        self.warmup = FrameTable(limit)
+        self.last: Record | None = None
+        self._lines: list[bytes] = []  # kept as text, which the garbage collector never has to walk
+        self._parsed: list[Record] = []
+
+    @property
+    def count(self) -> int:
+        return self.measured.count + self.warmup.count
+
+    def add(self, record: Record, line: bytes) -> None:
+        (self.warmup if record["warmup"] else self.measured).add(record)
+        self.last = record
+        if len(self._lines) < DETAILED_FRAMES:
+            self._lines.append(memoryview(line).tobytes())  # orjson's own buffers are oversized
+
+    @property
+    def detail(self) -> list[Record]:
+        self._parsed += map(orjson.loads, self._lines[len(self._parsed) :])
+        return self._parsed
+
+
+class Run:
+    """Everything that a log says."""
+
+    def __init__(self, header: Record, limit: int = 100_000) -> None:
+        self.header = header
+        self.parameters: Record = dict(header.get("parameters") or {})
+        self.asides = Frames(limit)
+        self.gaps: list[str] = []
+        """What the reader could not use, such as a last line that was cut off."""
+        self._frames = Frames(limit)
+        self._others: dict[str, list[Record]] = {}
+
+    def add(self, record: Record, line: bytes) -> None:
+        kind = record["type"]
+        if kind == "frame":
+            self._frames.add(record, line)
+        elif kind == "aside":
+            self.asides.add(record, line)
+        elif kind == "note":
+            self.parameters.update(record["values"])
+        else:
+            self._others.setdefault(kind, []).append(record)
+
+    @property
+    def frames(self) -> Frames:
+        """The frames; for a program that has none, its scopes, each as one frame."""
+        return self._frames if self._frames.count or not self.asides.count else self.asides
+
+    def records(self, kind: str) -> list[Record]:
+        return self._others.get(kind, [])
+
+    def last(self, kind: str) -> Record:
+        """The last record of a kind, or an empty one."""
+        return (self.records(kind) or [{}])[-1]
+
+    @property
+    def queued(self) -> bool:
+        """Whether work ran behind a queue, and not at once as on the plain CPU."""
+        return bool(self.header.get("queued", self.header.get("device") != "cpu"))
+
+    @property
+    def emulated(self) -> bool:
+        return bool(self.header.get("emulated"))
+
+    @property
+    def mode(self) -> str:
+        return str(self.header.get("mode", "sync"))
+
+    @property
+    def title(self) -> str:
+        device, name = self.header.get("device"), self.header.get("device_name")
+        parts = [self.header.get("name"), f"{name} ({device})" if name else device, f"{self.mode} mode"]
+        if isinstance(particles := self.parameters.get("particles"), int):
+            parts.insert(1, f"{particles:,} particle{'s' * (particles != 1)}")
+        return ", ".join(str(part) for part in parts if part) + (", emulated queue" if self.emulated else "")

@@ -1,0 +1,1 @@
+"""Ways to show a run. They draw what `timing.analysis` computed."""

@@ -1,0 +1,63 @@
+"""What is shown while a run goes. It is on the timed path, so it is plain text and rarely written."""
+
+import shutil
+import sys
+import time
+from typing import TextIO
+
+from timing.log.run import Record
+from timing.log.table import PHASES
+from timing.units import duration
+
+_BAR = 24
+
+
+class Progress:
+    """A bar on a terminal, a line every few seconds when piped, or a table row for every frame."""
+
+    def __init__(self, total: int | None, per_frame: bool, emulated: bool) -> None:
+        self._total = total
+        self._per_frame = per_frame
+        self._label = " (emulated)" if emulated else ""
+        self._stream: TextIO = sys.stdout
+        self._bar = self._stream.isatty() and not per_frame
+        self._interval = 0.1 if self._bar else 2.0
+        self._due = 0.0
+        self._started = False
+
+    def show(self, frame: Record) -> None:
+        if self._per_frame:
+            self._row(frame)
+        elif (now := time.monotonic()) >= self._due:
+            self._due = now + self._interval
+            self._status(frame)
+        self._started = True
+
+    def _row(self, frame: Record) -> None:
+        names = ("wall", *PHASES)
+        if not self._started:
+            self._write(f"{'frame':>7}{''.join(f'{name:>10}' for name in names)}  in flight  [ms]{self._label}\n")
+        times = "".join(f"{frame[f'{name}_ms']:10.3f}" for name in names)
+        self._write(f"{frame['frame']:7}{times}{frame['in_flight']:11}{'  warm-up' * frame['warmup']}\n")
+
+    def _status(self, frame: Record) -> None:
+        done = frame["frame"] + 1
+        text = f"frame {done:,}" + (f"/{self._total:,}" if self._total else "") + self._label
+        text += "".join(f"  {name} {duration(ms)}" for name in PHASES[:-1] if (ms := frame[f"{name}_ms"]))
+        if not self._bar:
+            self._write(f"{text}{'  (warm-up)' * frame['warmup']}\n")
+            return
+        if self._total:
+            filled = min(_BAR, _BAR * done // self._total)
+            text = f"{'━' * filled}{'·' * (_BAR - filled)} {text}"
+        width = shutil.get_terminal_size().columns - 1
+        self._write(f"\r{text[:width]:<{width}}")
+
+    def _write(self, text: str) -> None:
+        encoding = self._stream.encoding or "utf-8"
+        self._stream.write(text.encode(encoding, "replace").decode(encoding))
+        self._stream.flush()
+
+    def close(self) -> None:
+        if self._bar and self._started:
+            self._write(f"\r{'':<{shutil.get_terminal_size().columns - 1}}\r")

@@ -1,0 +1,49 @@
+"""Draws report blocks on a terminal, or as plain lines when piped."""
+
+import re
+import sys
+from collections.abc import Iterable
+from typing import TextIO
+
+import rich.box
+import rich.table
+from rich.console import Console
+from rich.text import Text
+
+from timing.report.blocks import Block, Note, Table
+
+_STYLES = {"plain": "", "verdict": "bold", "finding": "cyan", "warning": "yellow"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def show(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
+    stream = stream or sys.stdout
+    console = Console(file=stream, highlight=False, width=None if stream.isatty() else 200)
+
+    def text(words: str, style: str = "") -> Text:
+        """Names come from users and logs: they are never markup, and never escape sequences."""
+        printable = _CONTROL.sub(lambda match: repr(match.group())[1:-1], words)
+        return Text(printable.encode(console.encoding, "replace").decode(console.encoding), style=style)
+
+    for block in blocks:
+        if isinstance(block, Note):
+            console.print(text(block.text, _STYLES[block.tone]), soft_wrap=not stream.isatty())
+            continue
+        assert isinstance(block, Table)
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index, column in enumerate(block.columns):
+            heading = Text("\n").join(text(line) for line in column.split("\n"))
+            table.add_column(heading, justify="left" if index < block.text_columns else "right", overflow="fold")
+        for row in block.rows:
+            table.add_row(*map(text, row))
+        console.print()
+        console.print(text(block.title, "bold"), soft_wrap=True)
+        console.print(table)
+        for footnote in block.footnotes:
+            console.print(text(footnote, "dim"), soft_wrap=not stream.isatty())
+        console.print()
+
+
+def complain(message: object) -> None:
+    """Print an expected error: one message, no traceback."""
+    show([Note(f"error: {message}")], sys.stderr)
