@@ -48,7 +48,9 @@ class _ScopeContext:
 
     __slots__ = ("alone", "device", "name", "phase", "recorder", "scope", "stream")
 
-    def __init__(self, recorder: "Recorder", name: str, phase: str | None, device: Any = None, stream: Any = None):
+    def __init__(
+        self, recorder: "Recorder", name: str, phase: str | None, device: Any = None, stream: Any = None
+    ):
         self.recorder = recorder
         self.name = str(name)
         self.phase = phase
@@ -163,7 +165,7 @@ class Recorder:
         try:
             if timeline.frame is not None:
                 timeline.end_frame()
-            self._final_drain(timeline, session)
+            self.drain()
         except (DeviceError, CaptureError, KeyboardInterrupt) as late:
             if error is None:
                 error = late
@@ -176,8 +178,13 @@ class Recorder:
             if self._output != "none":
                 terminal.show(sections.describe(session.run))
 
-    def _final_drain(self, timeline: Timeline, session: Session) -> None:
+    def drain(self) -> None:
+        """After the last frame, wait for those still in flight. Leaving the `with` block does this too."""
+        timeline, session = self._open_timeline(), self._session
+        assert session is not None
         backlog, start = timeline.backlog, timeline.now()
+        if not backlog.frames and session.run.records("drain"):
+            return
         backlog.poll()
         frames = backlog.unfinished()
         try:
@@ -222,7 +229,9 @@ class Recorder:
         """One frame: the unit of the log and the statistics."""
         return self._frame_context
 
-    def submit(self, name: str = "step", *, device: Any = None, stream: Any = None) -> AbstractContextManager[None]:
+    def submit(
+        self, name: str = "step", *, device: Any = None, stream: Any = None
+    ) -> AbstractContextManager[None]:
         """Code that hands work to the device. Its host time is `submit`, and the work's is `execute`.
 
         It times the current stream of the current device, or the `stream` or `device` given, and

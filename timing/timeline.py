@@ -36,7 +36,9 @@ class Timeline:
     def begin_frame(self, index: int, warmup: bool) -> Frame:
         # Writing the last frame out was work too, so it is charged to this one.
         start = self.now() - self._carried
-        frame = self.frame = Frame(index, warmup, start, 0 if self._last_end is None else start - self._last_end)
+        frame = self.frame = Frame(
+            index, warmup, start, 0 if self._last_end is None else start - self._last_end
+        )
         backlog, limit = self.backlog, self._max_in_flight
         if limit is not None and backlog.unfinished() >= limit:
             scope = self.begin("frames in flight", "wait")

@@ -58,11 +58,17 @@ def saturation(run: Run) -> Saturation:
 
 def _full_queue(run: Run, table: FrameTable, length: float) -> Finding | None:
     blocked, found = table.total("blocked_ms"), saturation(run)
-    if found.first_blocked_frame is None or (blocked < _MATTERS * length and (table["blocked_ms"] > 0).sum() < 5):
+    if found.first_blocked_frame is None or (
+        blocked < _MATTERS * length and (table["blocked_ms"] > 0).sum() < 5
+    ):
         return None
     queue = "The emulated launch queue" if run.emulated else "The launch queue"
     after = duration(found.naive_after_ms or 0.0)
-    reading = f"jumps from {duration(found.naive_before_ms)} to {after}" if found.naive_before_ms else f"reads {after}"
+    reading = (
+        f"jumps from {duration(found.naive_before_ms)} to {after}"
+        if found.naive_before_ms
+        else f"reads {after}"
+    )
     execute = duration(float(np.median(table["execute_ms"])))
     if run.mode == "async":
         where = f"filled at frame {found.first_blocked_frame}, with {counted(found.in_flight or 0, 'frame')} in flight"
@@ -134,7 +140,7 @@ def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:
 def diagnose(run: Run) -> list[Finding]:
     """Every cause that cost the run a noticeable time, the costliest first."""
     table = run.frames.measured
-    length = table.total("wall_ms") + run.last("drain").get("wait_ms", 0.0)
+    length = table.total("wall_ms") + run.drain_ms
     if not table.count or length <= 0:
         return []
     found = (test(run, table, length) for test in (_full_queue, _hidden_sync, _slow_host, _device_grew))

@@ -58,8 +58,12 @@ def _warmup_backlog(run: Run) -> float:
 def _bound(run: Run, phases: dict[str, Phase], drain: float) -> tuple[str, str]:
     share = {name: phase.share for name, phase in phases.items()}
     waiting = share["wait"] + share["blocked"] + drain
-    # A wait shorter than the work behind it is the device; the rest of it is the cost of synchronizing.
-    device = share["execute"] if not (waiting or share["submit"]) else min(waiting, share["execute"])
+    if not (waiting or share["submit"]):  # work ran at once, on the host's clock
+        device = share["execute"]
+    elif run.mode == "sync" and not run.frames.measured.total("untimed_launches"):
+        device = min(waiting, share["execute"])  # the rest of the wait is the cost of synchronizing
+    else:
+        device = waiting
     costs = {
         "device": device,
         "submit": share["submit"] + max(0.0, waiting - device),
@@ -70,7 +74,9 @@ def _bound(run: Run, phases: dict[str, Phase], drain: float) -> tuple[str, str]:
     largest = max(costs, key=costs.__getitem__)
     if share["execute"] > 0.9 and waiting > 0.1:
         largest = "device"
-    subject = "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
+    subject = (
+        "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
+    )
     percent = f"{costs[largest]:.0%}"
     sentence = {
         "device": f"{subject} bounds this run: it executes for {min(1.0, share['execute']):.0%} of the time.",
@@ -85,7 +91,7 @@ def _bound(run: Run, phases: dict[str, Phase], drain: float) -> tuple[str, str]:
 
 def summarize(run: Run) -> Summary:
     table, warmup = run.frames.measured, run.frames.warmup
-    drain = float(run.last("drain").get("wait_ms", 0.0))
+    drain = run.drain_ms
     whole = table.total("wall_ms") + drain
     phases = {name: _phase(table, f"{name}_ms", whole) for name in (*PHASES, "wall")} if table.count else {}
     execute, copying = table.total("execute_ms"), table.total("readback_ms")

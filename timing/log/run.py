@@ -73,6 +73,10 @@ class Run:
         return (self.records(kind) or [{}])[-1]
 
     @property
+    def drain_ms(self) -> float:
+        return float(sum(record["wait_ms"] for record in self.records("drain")))
+
+    @property
     def queued(self) -> bool:
         """Whether work ran behind a queue, and not at once as on the plain CPU."""
         return bool(self.header.get("queued", self.header.get("device") != "cpu"))

@@ -74,7 +74,9 @@ def conclusions(run: Run, summary: Summary) -> list[Block]:
     notes += [Note(gap, "warning") for gap in run.gaps]
     ending = run.last("summary")
     if ending.get("status") == "interrupted":
-        notes.append(Note("The run was interrupted; these figures cover the frames that finished.", "warning"))
+        notes.append(
+            Note("The run was interrupted; these figures cover the frames that finished.", "warning")
+        )
     elif ending.get("status") == "failed":
         notes.append(Note("The run failed; these figures cover the frames before that.", "warning"))
     return [*notes, Note(summary.verdict, "verdict")]

@@ -1,0 +1,49 @@
+"""What the benchmarks share: choosing cases, a synchronized stopwatch, and the table."""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+import warp as wp
+
+from timing.clocks.cpu import processor_name
+from timing.devices import select_device
+
+Row = tuple[str, str, str]
+"""What was measured, the figure, and its target."""
+Case = Callable[[wp.Device], Iterator[Row]]
+
+
+def seconds(step: Callable[[], object], repeats: int, device: wp.Device) -> float:
+    """Wall time for `repeats` calls, from an idle device until it is idle again."""
+    wp.synchronize_device(device)
+    start = time.perf_counter()
+    for _ in range(repeats):
+        step()
+    wp.synchronize_device(device)
+    return time.perf_counter() - start
+
+
+def main(description: str | None, gpu_cases: Mapping[str, Case], cpu_cases: Mapping[str, Case]) -> None:
+    parser = argparse.ArgumentParser(description=description)
+    names = ", ".join(dict.fromkeys([*gpu_cases, *cpu_cases]))
+    parser.add_argument("cases", nargs="*", help=f"any of {names} (default: all that suit the device)")
+    parser.add_argument("--device")
+    parser.add_argument("--output", type=Path, help="also write the table to this Markdown file")
+    options = parser.parse_args()
+    device = select_device(options.device)
+    wp.config.log_level = wp.LOG_WARNING
+    cases = gpu_cases if device.is_cuda else cpu_cases
+    if not cases or set(options.cases) - set(cases):
+        parser.error(f"on {device} the cases are: {', '.join(cases) or 'none; this needs a GPU'}")
+    name = device.name if device.is_cuda else f"{processor_name()}, one core"
+    lines = [f"| {name} | measured | target |", "| --- | --- | --- |"]
+    print(*lines, sep="\n")
+    with wp.ScopedDevice(device):
+        for case in options.cases or cases:
+            for row in cases[case](device):
+                lines.append(f"| {' | '.join(row)} |")
+                print(lines[-1], flush=True)
+                if options.output:
+                    options.output.write_text("\n".join(lines) + "\n", encoding="utf-8")

@@ -1,0 +1,162 @@
+"""How true the recorder is, against kernels of a known length, and what it costs."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+import timing
+from benchmarks.harness import Row, main, seconds
+from timing.analysis.saturation import diagnose, saturation
+from timing.analysis.summary import summarize
+from timing.clocks.spin import spin
+from timing.log.reader import read_log
+from timing.log.run import Run
+
+
+def busy(ms: float, stream: wp.Stream | None = None) -> None:
+    wp.launch(spin, 1, [round(ms * 1e6)], stream=stream)
+
+
+def recorded(frames: int, body: Callable[[timing.Recorder, int], object], **options: Any) -> Run:
+    busy(0)
+    wp.synchronize()
+    with tempfile.TemporaryDirectory() as folder:
+        with timing.Recorder(Path(folder, "log"), output="none", **options) as recorder:
+            for frame in range(frames):
+                with recorder.frame():
+                    body(recorder, frame)
+        return read_log(Path(folder, "log"))
+
+
+def submitting(work: Callable[[int], object]) -> Callable[[timing.Recorder, int], None]:
+    def body(recorder: timing.Recorder, frame: int) -> None:
+        with recorder.submit():
+            work(frame)
+
+    return body
+
+
+def median(run: Run, phase: str) -> float:
+    return summarize(run).phases[phase].median_ms
+
+
+def accuracy(device: wp.Device) -> Iterator[Row]:
+    for ms in (0.1, 1, 10, 100):
+        run = recorded(12 if ms == 100 else 52, submitting(lambda _, ms=ms: busy(ms)))  # type: ignore[misc]
+        error = (run.frames.measured["execute_ms"] - ms) * 1e3
+        yield (
+            f"a {ms} ms kernel: error",
+            f"{np.median(error):+.1f} µs (worst {np.abs(error).max():.1f})",
+            f"{10 + ms:g} µs",
+        )
+
+    def gap(_: int) -> None:
+        busy(1)
+        time.sleep(0.02)
+        busy(1)
+
+    run = recorded(12, submitting(gap))
+    both = f"{median(run, 'submit'):.2f} ms, {median(run, 'execute'):.3f} ms"
+    yield "two 1 ms kernels around a 20 ms sleep: submit, execute", both, "about 20, 2"
+
+    word = wp.zeros(1)
+
+    def read(recorder: timing.Recorder, frame: int) -> None:
+        submitting(lambda _: busy(100))(recorder, frame)
+        recorder.readback(word)
+
+    for mode in ("sync", "async"):
+        run = recorded(7, read, mode=mode)
+        yield (
+            f"4 bytes after a 100 ms kernel, {mode}: readback",
+            f"{median(run, 'readback'):.3f} ms",
+            "under 0.2",
+        )
+
+    # `other` is a remainder, so the sum is checked against a clock that the recorder knows nothing of.
+    stamps = []
+
+    def stamped(recorder: timing.Recorder, frame: int) -> None:
+        stamps.append(time.perf_counter())
+        submitting(lambda _: busy(5))(recorder, frame)
+        recorder.readback(word)
+
+    table = recorded(103, stamped).frames.measured
+    booked = sum(
+        table[f"{p}_ms"][:-1].sum() for p in ("submit", "blocked", "wait", "readback", "render", "other")
+    )
+    yield (
+        "host phases against an outside clock",
+        f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}",
+        "within 1%",
+    )
+
+
+def cost(device: wp.Device) -> Iterator[Row]:
+    """Time a frame with and without the recorder; in sync mode the bare loop synchronizes too."""
+    with wp.ScopedCapture() as capture:
+        busy(0)
+
+    def bare(sync: bool) -> None:
+        wp.capture_launch(capture.graph)
+        if sync:
+            wp.synchronize_stream()
+
+    for mode, target in (("sync", 100), ("async", 40)):
+        without = min(seconds(lambda: bare(mode == "sync"), 2000, device) for _ in range(5))  # noqa: B023
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            timing.Recorder(Path(folder, "log"), mode=mode, output="none") as recorder,
+        ):  # type: ignore[arg-type]
+
+            def frame() -> None:
+                with recorder.frame(), recorder.submit():
+                    wp.capture_launch(capture.graph)
+
+            timed = min(seconds(frame, 2000, device) for _ in range(5))
+        yield (
+            f"the recorder's cost a frame, {mode}, with a log",
+            f"{(timed - without) / 2000 * 1e6:.0f} µs",
+            f"{target} µs",
+        )
+
+
+def queue(device: wp.Device) -> Iterator[Row]:
+    load = submitting(lambda _: busy(2))
+    sync, free = recorded(200, load), recorded(900, load, mode="async")
+    bounded = recorded(900, load, mode="async", max_in_flight=2)
+    found = saturation(free)
+    executes = (
+        f"{median(sync, 'execute'):.3f}, {found.execute_before_ms:.3f}, {found.execute_after_ms or 0:.3f} ms"
+    )
+    yield "a 2 ms load: execute in sync mode, before saturation, after it", executes, "within 2%"
+    yield "first blocked frame, and frames in flight", f"{found.first_blocked_frame}, {found.in_flight}", ""
+    slowdown = summarize(bounded).elapsed_ms / summarize(free).elapsed_ms - 1
+    blocked = bounded.frames.measured.total("blocked_ms")
+    yield (
+        "2 frames in flight: blocked, and change in run time",
+        f"{blocked:g} ms, {slowdown:+.2%}",
+        "0, within 2%",
+    )
+
+
+def causes(device: wp.Device) -> Iterator[Row]:
+    word = wp.zeros(1)
+    staged: dict[str, tuple[int, Callable[[int], object]]] = {
+        "full queue": (600, lambda _: busy(1)),
+        "hidden synchronization": (200, lambda frame: (busy(1), frame >= 100 and word.numpy())),
+        "slow host": (200, lambda frame: (frame >= 100 and time.sleep(0.005), busy(1))),  # type: ignore[func-returns-value]
+        "device work grew": (200, lambda frame: busy(1 if frame < 100 else 5)),
+    }
+    for cause, (frames, work) in staged.items():
+        findings = diagnose(recorded(frames, submitting(work), mode="async"))
+        yield f"staged: {cause}", ", ".join(finding.cause for finding in findings) or "nothing", "named alone"
+
+
+if __name__ == "__main__":
+    main(__doc__, {"accuracy": accuracy, "cost": cost, "queue": queue, "causes": causes}, {})

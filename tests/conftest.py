@@ -1,0 +1,43 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import warp as wp
+from hypothesis import settings
+
+from timing.devices import select_device
+
+ROOT = Path(__file__).parent.parent
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+select_device()
+wp.config.log_level = wp.LOG_WARNING
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not wp.is_cuda_available():
+        pytest.skip("needs a CUDA device, and there is none")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    """Runs `python -m ...` in a scratch folder, as a user would."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":" if sys.platform != "win32" else ";")
+
+    def run(*words, status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", *map(str, words)], capture_output=True, text=True, timeout=400
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr or status == 1
+        return done
+
+    return run

@@ -1,0 +1,235 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from virtual import VirtualClock, record, recording, records, steady
+
+import timing
+
+HOST = ("submit", "blocked", "wait", "readback", "render", "other")
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def test_gate_keeps_a_host_gap_out_of_execute(log):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(1)
+            clock.sleep(20)
+            clock.launch(1)
+
+    (frame,) = record(log, 1, body)
+    assert (frame["submit_ms"], frame["execute_ms"], frame["wait_ms"]) == approx((20, 2, 2), abs=0.02)
+    assert frame["scopes"][0]["device"][0]["gated"]
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_readback_does_not_absorb_the_devices_time(log, mode):
+    def body(recorder, clock, frame):
+        steady(100)(recorder, clock, frame)
+        recorder.readback(np.zeros(10**7, np.uint8))
+        with recorder.render():
+            clock.sleep(3)
+
+    (frame,) = record(log, 1, body, mode=mode)
+    assert (frame["wait_ms"], frame["readback_ms"], frame["render_ms"]) == approx((100, 1, 3), abs=0.02)
+    assert records(log, "summary")[0]["readback_gb_per_s"] == approx(10)
+
+
+def test_render_waits_first_in_sync_mode(log):
+    def body(recorder, clock, frame):
+        clock.launch(50)
+        with recorder.render():
+            clock.foreign_synchronize()
+
+    (frame,) = record(log, 1, body)
+    assert (frame["wait_ms"], frame["render_ms"], frame["untimed_launches"]) == approx((50, 0, 1), abs=0.02)
+
+
+def test_nested_scopes_count_once(log):
+    def body(recorder, clock, frame):
+        with recorder.submit("outer"):
+            clock.launch(1)
+            with recorder.submit("inner"):
+                clock.launch(2)
+            recorder.readback(np.zeros(10**7, np.uint8))
+            clock.launch(4)
+
+    (frame,) = record(log, 1, body)
+    executes = {scope["name"]: scope["execute_ms"] for scope in frame["scopes"] if "execute_ms" in scope}
+    assert executes == {"outer": 7, "inner": 2}
+    assert (frame["execute_ms"], frame["readback_ms"]) == (7, 1)
+    assert frame["submit_ms"] < 0.1
+
+
+def test_work_on_another_stream_is_followed(log):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(3)
+            clock.launch(5, stream="side")
+
+    (frame,) = record(log, 1, body)
+    assert {span["stream"]: span["execute_ms"] for span in frame["scopes"][0]["device"]} == {
+        "main": 3,
+        "side": 5,
+    }
+    assert frame["execute_ms"] == 5
+
+
+def test_scopes_survive_an_exception(log):
+    def body(recorder, clock, frame):
+        with pytest.raises(KeyError), recorder.scope("host"), recorder.submit():
+            clock.launch(2)
+            raise KeyError
+
+    assert [frame["execute_ms"] for frame in record(log, 3, body)] == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("error", "status"), [(KeyboardInterrupt, "interrupted"), (ZeroDivisionError, "failed")]
+)
+def test_an_abandoned_run_leaves_a_whole_log(log, error, status):
+    with (
+        pytest.raises(error),
+        recording(log, mode="async") as (recorder, clock),
+        recorder.frame(),
+        recorder.submit(),
+    ):
+        clock.launch(2)
+        raise error
+    assert records(log)[0]["execute_ms"] == approx(2, abs=0.01)
+    assert records(log, "summary")[0]["status"] == status
+
+
+@pytest.mark.parametrize(
+    ("disturb", "cause"),
+    [
+        (lambda clock: clock.synchronize(), "synchronized"),
+        (lambda clock: clock.compile(900), "compiled"),
+        (lambda clock: clock.foreign_synchronize(), "timed out"),
+        (lambda clock: clock.sleep(300), "timed out"),
+        (lambda clock: [clock.launch(0.01) for _ in range(150)], "timed out"),
+    ],
+)
+def test_a_gate_that_lets_go_marks_its_scope(log, disturb, cause):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(1)
+            if frame == 1:
+                disturb(clock)
+
+    frames = record(log, 3, body)
+    assert [frame["scopes"][0].get("ungated") for frame in frames] == [None, cause, None]
+    assert not frames[1]["scopes"][0]["device"][0]["gated"]
+
+
+def test_a_scope_that_keeps_timing_out_goes_on_ungated(log):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(1)
+            clock.foreign_synchronize()
+
+    clock = VirtualClock()
+    frames = record(log, 6, body, clock)
+    assert clock.holds == 2
+    assert frames[-1]["wall_ms"] == approx(1, abs=0.05)
+    assert all(frame["ungated"] for frame in frames)
+
+
+def test_blocking_launches_are_marked(log):
+    (frame,) = record(log, 1, steady(1), VirtualClock(can_hold=False))
+    assert frame["scopes"][0]["ungated"] == "launches block"
+
+
+def test_async_adds_no_synchronization_and_shows_the_drain(log):
+    clock = VirtualClock()
+    frames = record(log, 20, steady(10), clock, mode="async")
+    assert clock.holds == clock.drains == 0
+    assert [frame["in_flight"] for frame in frames] == list(range(1, 21))
+    assert sum(frame["wait_ms"] for frame in frames) == 0
+    (drain,) = records(log, "drain")
+    assert (drain["wait_ms"], drain["frames"]) == approx((200, 20), abs=0.2)
+
+
+def test_max_in_flight_bounds_the_backlog(log):
+    frames = record(log, 200, steady(10), mode="async", max_in_flight=2)
+    assert max(frame["in_flight"] for frame in frames) == 2
+    assert not any(frame["blocked_ms"] for frame in frames)
+    assert frames[-1]["wait_ms"] == approx(10, abs=0.02)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_startup_and_warmup_stay_out_of_the_statistics(log, mode):
+    parameters = {"particles": 1000, "steps_per_frame": 10}
+    with recording(log, warmup=2, mode=mode, parameters=parameters) as (recorder, clock):
+        with recorder.startup("compile"):
+            clock.sleep(5000)
+        for frame in range(12):
+            with recorder.frame():
+                steady(100 if frame < 2 else 10)(recorder, clock, frame)
+    summary = recorder.summary
+    assert (summary["frames"], summary["warmup_frames"]) == (10, 2)
+    assert summary["phases"]["execute"]["max_ms"] == approx(10, abs=0.01)
+    assert summary["particle_steps_per_s"] == approx(1e6, rel=0.01)
+    assert summary["bound"] == "device"
+    assert records(log, "startup")[0]["host_ms"] == 5000
+
+
+def test_the_log_is_written_as_the_run_goes(log):
+    with recording(log) as (recorder, clock):
+        for frame in range(3):
+            with recorder.frame():
+                steady(1)(recorder, clock, frame)
+            assert len(records(log)) == frame + 1
+
+
+def test_a_scope_during_capture_is_refused(log):
+    with recording(log) as (recorder, clock), recorder.frame():
+        clock.capturing = True
+        with pytest.raises(timing.CaptureError, match="capture_launch"), recorder.submit():
+            pass
+
+
+def test_misuse_is_named():
+    with pytest.raises(ValueError, match="async"):
+        timing.Recorder(max_in_flight=2)
+    with pytest.raises(RuntimeError, match="not open"), timing.Recorder().frame():
+        pass
+
+
+leaves = st.tuples(st.sampled_from(["launch", "side", "sleep", "sync", "readback", "wait"]), st.floats(0, 30))
+programs = st.recursive(
+    st.lists(leaves, max_size=4),
+    lambda inner: st.lists(
+        leaves | st.tuples(st.sampled_from(["submit", "render", "scope"]), inner), max_size=4
+    ),
+)
+
+
+@given(programs, st.sampled_from(["sync", "async"]))
+def test_host_phases_add_up_for_any_program(tmp_path_factory, program, mode):
+    def play(recorder, clock, steps):
+        for action, argument in steps:
+            if isinstance(argument, list):
+                with getattr(recorder, action)("name"):
+                    play(recorder, clock, argument)
+            else:
+                {
+                    "launch": clock.launch,
+                    "side": lambda ms: clock.launch(ms, "side"),
+                    "sleep": clock.sleep,
+                    "sync": lambda _: clock.synchronize(),
+                    "readback": lambda _: recorder.readback(np.zeros(9)),
+                    "wait": lambda _: recorder.wait(),
+                }[action](argument)
+
+    log = tmp_path_factory.mktemp("logs") / "run.jsonl"
+    frames = record(log, 40, lambda recorder, clock, _: play(recorder, clock, program), mode=mode)
+    assert len(frames) == 40
+    for frame in frames:
+        assert min(frame[f"{phase}_ms"] for phase in HOST) >= 0
+        assert sum(frame[f"{phase}_ms"] for phase in HOST) == approx(frame["wall_ms"])

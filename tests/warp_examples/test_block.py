@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+
+from benchmarks.reference import warp_example
+from warp_examples import dem
+from warp_examples.dem.__main__ import EXAMPLE
+from warp_examples.errors import InputError
+from warp_examples.runner import run
+
+
+def test_one_frame_agrees_with_warps_example_before_and_after_landing(device, tmp_path):
+    start, end = tmp_path / "start.npz", tmp_path / "end.npz"
+    reference = warp_example((6, 10, 5), device)
+    for frame in range(61):
+        position, velocity = reference.x.numpy().copy(), reference.v.numpy().copy()
+        reference.step()
+        if frame in (0, 10, 20, 25, 30, 45, 60):
+            np.savez(start, position=position, velocity=velocity)
+            assert (
+                run(EXAMPLE, f"--input {start} --save {end} --frames 1 --device {device} --quiet".split())
+                == 0
+            )
+            error = np.linalg.norm(np.load(end)["position"] - reference.x.numpy(), axis=1)
+            assert np.quantile(error, 0.9) < 1e-4, frame
+    assert position[:, 1].min() < 0.02
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 31, 33, 1000, 4097])
+@pytest.mark.parametrize("scene", [dem.block, dem.bed])
+def test_any_count_gives_exactly_that_many_separate_particles(device, scene, count):
+    solver = dem.Solver(scene(count), device)
+    assert np.unique(solver.positions.numpy(), axis=0).shape == (count, 3)
+    assert solver.summary()["elastic_energy"] < 0.3 * count
+
+
+def test_the_standard_block_is_32_by_64_by_32():
+    low, high = dem.block(65_536).particles.bounds
+    assert (low.tolist(), high.tolist()) == ([0, 0.5, 0], pytest.approx([6.41, 13.31, 6.41]))
+
+
+def final(device, seed=0, graphed=True, **options):
+    solver = dem.Solver(dem.block(2000, seed), device, **options)
+    solver.graphed = graphed
+    for _ in range(30):
+        solver.step()
+    return solver.state()["position"]
+
+
+def test_the_same_seed_gives_the_same_bits(device):
+    first = final(device)
+    assert np.array_equal(first, final(device))
+    assert np.array_equal(first, final(device, graphed=False))
+    assert not np.array_equal(first, final(device, seed=1))
+
+
+def test_the_lean_layout_computes_the_same_frame(device):
+    landed = dem.Solver(dem.block(2000), device)
+    for _ in range(40):
+        landed.step()
+    state, scene = landed.state(), landed.scene
+    scene.particles = dem.Spheres(state["position"], 0.1, mass=1 / 64, velocity=state["velocity"])
+    roomy, lean = (dem.Solver(scene, device, lean=lean) for lean in (False, True))
+    roomy.step()
+    lean.step()
+    assert np.quantile(np.abs(roomy.state()["position"] - lean.state()["position"]), 0.9) < 1e-5
+
+
+def test_a_count_that_cannot_fit_is_refused(device):
+    with pytest.raises(InputError, match=r"need .* is free\. The largest count that fits is [\d,]+"):
+        dem.Solver(dem.block(2_000_000_000), device)

@@ -1,0 +1,105 @@
+import signal
+import subprocess
+import sys
+import time
+from argparse import ArgumentTypeError
+
+import numpy as np
+import pytest
+import warp as wp
+from virtual import records
+
+from warp_examples.dem.__main__ import EXAMPLE
+from warp_examples.runner import run, values
+
+
+@pytest.mark.parametrize("text", ["1000000", "1e6", "1_000_000", "1,000,000", "1000k", "1M", "1m", "0.001B"])
+def test_counts(text):
+    assert values.count(text) == 1_000_000
+
+
+@pytest.mark.parametrize(
+    "text", ["0", "-5", "1.5", "1,5", "1.000", "nan", "inf", "1e999", "", "4MB", "1.0005k"]
+)
+def test_bad_counts(text):
+    with pytest.raises(ArgumentTypeError):
+        values.count(text)
+
+
+def test_the_main_job(command, device, tmp_path):
+    done = command(
+        "warp_examples.dem", "--particles", "1k", "--num-frames", 6, "--device", device, "--log", "run.jsonl"
+    )
+    assert not done.stderr
+    assert done.stdout.count("No GPU") == (not wp.is_cuda_available())
+    assert "\r" not in done.stdout and "\x1b" not in done.stdout
+    for words in ("median", "p95", "particle-steps/s", "Peak device memory", "bounds this run", "compile"):
+        assert words in done.stdout
+    log = tmp_path / "run.jsonl"
+    (header,), frames = records(log, "run"), records(log)
+    assert (header["format"], header["mode"], header["parameters"]["particles"]) == (1, "sync", 1000)
+    assert [frame["warmup"] for frame in frames] == [True] * 2 + [False] * 4
+    assert frames[-1]["values"]["mean_position"][2] - frames[0]["values"]["mean_position"][
+        2
+    ] == pytest.approx(1.25)
+
+
+def test_a_headless_run_loads_no_graphics(command):
+    code = (
+        "import sys; from warp_examples.dem.__main__ import *; run(EXAMPLE, ['--frames=1', '--particles=9']);"
+    )
+    code += "assert not {'pxr', 'pyglet', 'matplotlib', 'trimesh'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--particles lots", "not a whole number"),
+        ("--particles 100B", "The largest count that fits is"),
+        ("--scene blok", "choose from block"),
+        ("--device cuda:77", "there is no device"),
+        ("--max-in-flight 2", "needs --timing async"),
+        ("--input [red]missing.npz", "[red]missing.npz"),
+        ("--input a.npz --save a.npz", "would overwrite"),
+        ("--save state.txt", "must end in .npz"),
+        ("--save old.jsonl/x.npz", "cannot write"),
+    ],
+)
+def test_bad_input_gets_one_message_and_spoils_nothing(flags, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "old.jsonl").write_text("precious")
+    try:
+        status = run(EXAMPLE, [*flags.split(), "--log", "old.jsonl"])
+    except SystemExit as stop:
+        status = stop.code
+    (line,) = capsys.readouterr().err.splitlines()
+    assert status == 2
+    assert message in line
+    assert (tmp_path / "old.jsonl").read_text() == "precious"
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_blow_up_stops_the_run_with_its_frame(device, mode, capsys, tmp_path):
+    np.savez(tmp_path / "bullet.npz", position=[[0, 1e5, 0]], velocity=[[0, -24_575.7, 0]])
+    assert (
+        run(EXAMPLE, f"--input {tmp_path}/bullet.npz --timing {mode} --device {device} --quiet".split()) == 1
+    )
+    assert "in frame 2, particle 0" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_a_log_a_summary_and_a_state(command, device, number, tmp_path):
+    log = tmp_path / "run.jsonl"
+    flags = f"--particles 500 --frames 1B --log {log} --save end.npz --device {device}".split()
+    with subprocess.Popen(
+        [sys.executable, "-m", "warp_examples.dem", *flags], stdout=subprocess.PIPE, text=True
+    ) as job:
+        while job.poll() is None and not (log.exists() and log.read_text().count('"frame"') > 20):
+            time.sleep(0.05)
+        job.send_signal(number)
+        output = job.communicate(timeout=60)[0]
+    assert job.returncode == 130
+    assert "median" in output
+    assert records(log, "summary")[0]["status"] == "interrupted"
+    assert np.load(tmp_path / "end.npz")["frame"] == len(records(log))

@@ -1,0 +1,1 @@
+"""Particle simulations for NVIDIA Warp. `python -m warp_examples` lists them."""

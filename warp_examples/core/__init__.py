@@ -1,0 +1,1 @@
+"""What every solver shares: the base class, errors, memory checks and reductions."""

@@ -1,0 +1,42 @@
+"""Checks of the numbers that users give."""
+
+import math
+from numbers import Real
+
+from warp_examples.errors import InputError
+
+Vector = tuple[float, float, float]
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def require(name: str, value: object, low: float = 0.0, high: float = math.inf, above: bool = False) -> None:
+    """Raise `InputError` unless `value` is a number from `low` (or, with `above`, over it) to `high`."""
+    if _is_number(value):
+        number = float(value)  # type: ignore[arg-type]
+        if (low < number if above else low <= number) and number <= high:
+            return
+    span = f"{'above' if above else 'at least'} {low:g}" + (
+        f" and at most {high:g}" if high < math.inf else ""
+    )
+    raise InputError(f"{name} must be a number {span}, not {value!r}")
+
+
+def require_whole(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
+    if not isinstance(value, Real) or not _is_number(value) or value % 1 or not low <= float(value) <= high:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def vector(name: str, value: object, unit: bool = False) -> Vector:
+    """Three finite numbers; with `unit`, scaled to length 1."""
+    parts = list(value) if hasattr(value, "__iter__") and not isinstance(value, str) else []
+    if len(parts) != 3 or not all(map(_is_number, parts)):
+        raise InputError(f"{name} must be three numbers, such as [0.0, 0.0, 1.0], not {value!r}")
+    length = math.hypot(*parts) if unit else 1.0
+    if length == 0:
+        raise InputError(f"{name} is a direction, so it cannot be zero")
+    if abs(length - 1.0) < 1e-12:  # so that a saved direction comes back with the same bits
+        length = 1.0
+    return float(parts[0]) / length, float(parts[1]) / length, float(parts[2]) / length

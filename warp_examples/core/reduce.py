@@ -1,0 +1,77 @@
+"""Reductions over all particles that give the same bits every run.
+
+A reducing kernel runs on `reducer_threads` threads. Each walks the particles with that stride, and
+the lanes of a warp then combine their results. On the CPU there is one thread, and one lane.
+"""
+
+import warp as wp
+
+wp.set_module_options({"enable_backward": False})
+
+_ACROSS_LANES = """
+#ifdef __CUDA_ARCH__
+    for (int distance = 16; distance > 0; distance /= 2) {{
+        auto other = __shfl_xor_sync(0xffffffff, value, distance);
+        value = {};
+    }}
+#endif
+    return value;
+"""
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return 32;
+#else
+    return 1;
+#endif
+""")
+def lanes() -> int: ...
+
+
+@wp.func_native(_ACROSS_LANES.format("value + other"))
+def lane_sum(value: wp.float64) -> wp.float64: ...
+
+
+@wp.func_native(_ACROSS_LANES.format("value > other ? value : other"))
+def lane_max(value: int) -> int: ...
+
+
+def reducer_threads(count: int, device: wp.Device) -> int:
+    return min(-(-count // 128) * 32, 131_072) if device.is_cuda else 1
+
+
+@wp.func
+def contribute(partials: wp.array2d[wp.float64], thread: int, index: int, value: wp.float64) -> None:
+    """Add this thread's share of total number `index`. Every thread must call it."""
+    total = lane_sum(value)
+    if thread % lanes() == 0:
+        partials[index, thread // lanes()] = total
+
+
+@wp.kernel
+def fold_totals(partials: wp.array2d[wp.float64], totals: wp.array[wp.float64]) -> None:
+    index, lane = wp.tid()
+    total = wp.float64(0.0)
+    for part in range(lane, partials.shape[1], lanes()):
+        total += partials[index, part]
+    total = lane_sum(total)
+    if lane == 0:
+        totals[index] = total
+
+
+class Totals:
+    """Sums of `width` quantities, followed by `extra` slots that are the caller's to fill."""
+
+    def __init__(self, count: int, width: int, device: wp.Device, extra: int = 0) -> None:
+        self._lanes = 32 if device.is_cuda else 1
+        self._threads = reducer_threads(count, device)
+        self._partials = wp.zeros((width, self._threads // self._lanes), wp.float64, device=device)
+        self.values = wp.zeros(width + extra, wp.float64, device=device)
+
+    def reduce(self, kernel: wp.Kernel, *inputs: object) -> wp.array:
+        """Launch `kernel(threads, partials, *inputs)`, and add up what it contributes."""
+        device, partials = self.values.device, self._partials
+        wp.launch(kernel, self._threads, [self._threads, partials, *inputs], device=device)
+        wp.launch(fold_totals, (partials.shape[0], self._lanes), [partials, self.values], device=device)
+        return self.values

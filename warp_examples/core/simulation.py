@@ -1,0 +1,117 @@
+"""The base of every solver: one graph launch a frame, and a few ways to look at the result."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+
+class Simulation(ABC):
+    """A subclass is made as `Solver(scene, device, reserve=0)`, sets the attributes below, and
+    implements the abstract methods. `reserve` is memory that it must leave free [bytes a particle]."""
+
+    device: wp.Device
+    count: int
+    steps_per_frame: int
+    dt: float
+    """The time step [s]."""
+    frame = 0
+    """Frames submitted since the original start."""
+    graphed = True
+    """Set it to False to launch every kernel separately, as some profilers need."""
+
+    _graphs: dict[str, wp.Graph] | None = None
+    _positions: wp.array | None = None
+
+    @staticmethod
+    @abstractmethod
+    def footprint(scene: Any, count: int) -> int:
+        """The least device memory that a scene like this one needs with `count` particles [bytes]."""
+
+    @staticmethod
+    @abstractmethod
+    def compile(scene: Any, device: wp.Device) -> None:
+        """Compile or load the scene's kernels now, and not at their first launch."""
+
+    @abstractmethod
+    def _advance(self) -> None:
+        """Launch one frame's kernels."""
+
+    @abstractmethod
+    def _reduce(self) -> None:
+        """Launch the kernels that fill `totals`."""
+
+    @abstractmethod
+    def _gather(self, positions: wp.array) -> None:
+        """Launch the kernel that writes positions [m], in input order."""
+
+    @property
+    @abstractmethod
+    def totals(self) -> wp.array:
+        """The small device array that `measure` fills."""
+
+    @abstractmethod
+    def interpret(self, totals: np.ndarray) -> dict[str, Any]:
+        """Name the numbers of a copy of `totals`."""
+
+    @abstractmethod
+    def state(self) -> dict[str, np.ndarray]:
+        """Everything needed to go on from here, on the host, with rows in input order."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise `SimulationError` if a finished frame went wrong. It waits only when one did."""
+
+    def describe(self) -> dict[str, Any]:
+        """Choices that the solver made, for the log."""
+        return {}
+
+    def capture(self) -> None:
+        """Record the graphs. The first `step` does this if it has not been done."""
+        if self._graphs is None and self.graphed:
+            graphs = {}
+            for name, launches in (("advance", self._advance), ("reduce", self._reduce)):
+                with wp.ScopedDevice(self.device), wp.ScopedCapture(self.device) as capture:
+                    launches()
+                graphs[name] = capture.graph
+            self._graphs = graphs
+
+    def _run(self, name: str, launches: Any) -> None:
+        if self.graphed:
+            self.capture()
+            assert self._graphs is not None
+            wp.capture_launch(self._graphs[name])
+        else:
+            with wp.ScopedDevice(self.device):
+                launches()
+
+    def step(self) -> None:
+        """Submit one frame. On a GPU this returns before the frame has run."""
+        self.check()
+        self._run("advance", self._advance)
+        self.frame += 1
+
+    def measure(self) -> wp.array:
+        """Submit the reductions (mean position, energies and so on), and return `totals`."""
+        self._run("reduce", self._reduce)
+        return self.totals
+
+    def summary(self) -> dict[str, Any]:
+        """Wait for the device, and return the reductions by name."""
+        totals = self.measure().numpy()
+        self.check()
+        return self.interpret(totals)
+
+    @property
+    def positions(self) -> wp.array:
+        """Positions [m] in input order. Each use submits a gather into the same device array."""
+        if self._positions is None:
+            self._positions = wp.empty(self.count, wp.vec3, device=self.device)
+        with wp.ScopedDevice(self.device):
+            self._gather(self._positions)
+        return self._positions
+
+    @property
+    def time(self) -> float:
+        """Simulated time after the frames submitted so far [s]."""
+        return self.frame * self.steps_per_frame * self.dt

@@ -1,0 +1,30 @@
+"""The discrete element method: spheres that touch, roll and slide.
+
+solver = dem.Solver(dem.bed(10_000))
+for _ in range(100):
+    solver.step()
+print(solver.summary()["kinetic_energy"])
+"""
+
+from warp_examples.dem.materials import Cohesive, Hertz, Hooke
+from warp_examples.dem.scene import Scene
+from warp_examples.dem.scenes import bed, block, drum, hopper
+from warp_examples.dem.solver import Solver
+from warp_examples.dem.spheres import Spheres
+from warp_examples.dem.walls import Cylinder, Mesh, Plane
+
+__all__ = [
+    "Cohesive",
+    "Cylinder",
+    "Hertz",
+    "Hooke",
+    "Mesh",
+    "Plane",
+    "Scene",
+    "Solver",
+    "Spheres",
+    "bed",
+    "block",
+    "drum",
+    "hopper",
+]

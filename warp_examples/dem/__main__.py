@@ -1,0 +1,17 @@
+"""python -m warp_examples.dem --particles 1M"""
+
+from warp_examples.dem.inputs import with_particles
+from warp_examples.dem.scenes import SCENES
+from warp_examples.dem.solver import Solver
+from warp_examples.runner import Example, run
+
+EXAMPLE = Example(
+    name="dem",
+    description="Granular matter, by the discrete element method.",
+    solver=Solver,
+    scenes=SCENES,
+    with_particles=with_particles,
+)
+
+if __name__ == "__main__":
+    raise SystemExit(run(EXAMPLE))

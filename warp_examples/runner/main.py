@@ -1,0 +1,92 @@
+"""Runs an example from its command line."""
+
+import warnings
+from argparse import Namespace
+from collections.abc import Sequence
+
+import warp as wp
+
+import timing
+from timing.commands import BAD_INPUT, FAILED, INTERRUPTED
+from timing.devices import select_device
+from timing.report.terminal import complain, warn
+from warp_examples.errors import InputError, SimulationError
+from warp_examples.files.atomic import require_writable
+from warp_examples.files.states import write_state
+from warp_examples.runner.example import Example
+from warp_examples.runner.loop import run_frames
+from warp_examples.runner.options import parse_options
+from warp_examples.runner.preparation import Job, prepare
+from warp_examples.runner.signals import StopRequest
+
+
+def _recorder(example: Example, options: Namespace, job: Job, device: wp.Device) -> timing.Recorder:
+    to_run = job.frames - job.first_frame
+    return timing.Recorder(
+        options.log,
+        mode=options.timing,
+        device=device,
+        max_in_flight=options.max_in_flight,
+        warmup=max(0, min(2, to_run - 1)) if options.warmup is None else options.warmup,
+        frames=job.frames,
+        first_frame=job.first_frame,
+        name=f"{example.name} {job.scene_name}",
+        parameters={
+            "example": example.name,
+            "scene": job.scene_name,
+            "particles": job.scene.count,
+            "frames": job.frames,
+            "seed": options.seed or 0,
+            "readback": options.readback,
+        },
+        output="none" if options.quiet else "frames" if options.per_frame else "progress",
+    )
+
+
+def _simulate(example: Example, options: Namespace) -> None:
+    try:
+        device = select_device(options.device)
+    except ValueError as error:
+        raise InputError(error) from None
+    job = prepare(example, options, device)
+    if options.log:
+        require_writable(options.log)
+    with wp.ScopedDevice(device), _recorder(example, options, job, device) as recorder:
+        with recorder.startup("compile"):
+            example.solver.compile(job.scene, device)
+        with recorder.startup("allocate"):
+            solver = example.solver(job.scene, device, reserve=job.reserve)
+        with recorder.startup("capture"):
+            solver.capture()
+        recorder.note(steps_per_frame=solver.steps_per_frame, dt=solver.dt, **solver.describe())
+        with StopRequest() as stop:
+            run_frames(recorder, solver, range(job.first_frame, job.frames), options, stop)
+            recorder.drain()
+            solver.check()
+            if options.save:
+                write_state(options.save, example.name, job.scene_name, solver.state())
+        if stop.made:
+            raise KeyboardInterrupt
+
+
+def run(example: Example, arguments: Sequence[str] | None = None) -> int:
+    """Run the example with these flags, or the command line's, and return the exit status."""
+    options = parse_options(example, arguments)
+    try:
+        with wp.ScopedLogLevel(wp.LOG_WARNING), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *where: warn(message)  # type: ignore[assignment]
+            _simulate(example, options)
+    except InputError as error:
+        complain(error)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except (SimulationError, timing.DeviceError, OSError) as error:
+        complain(error)
+        return FAILED
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+            raise
+        complain(f"out of memory ({error}). Use fewer particles, or stop what else is using the device.")
+        return FAILED
+    return 0

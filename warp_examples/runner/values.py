@@ -1,0 +1,54 @@
+"""Parsers for the values of flags."""
+
+import math
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from decimal import Decimal
+
+_COUNT = re.compile(
+    r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*)(\.\d+)?(e\+?\d{1,2})?\s*([kmbg]?)", re.IGNORECASE | re.ASCII
+)
+_SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
+
+
+def count(text: str) -> int:
+    """A positive whole number, written as 65536, 1e6, 1_000_000, 1,000,000, 250k, 4M or 1B."""
+    match = _COUNT.fullmatch(text.strip())
+    if match and match[2] and len(match[2]) == 4 and not (match[3] or match[4]):
+        raise ArgumentTypeError(f"{text!r} is ambiguous; write thousands as 1000, 1,000 or 1k")
+    if match:
+        value = Decimal("".join(match.groups("")[:3]).replace(",", "")) * _SCALES[match[4].lower()]
+        if value >= 1 and value == value.to_integral_value():
+            return int(value)
+    raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1, such as 65536, 1e6, 250k or 4M")
+
+
+def whole(low: int, high: int = 2**31 - 1) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        try:
+            value = 0 if text.strip() == "0" else count(text)
+        except ArgumentTypeError:
+            value = -1
+        if not low <= value <= high:
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {low} to {high:,}")
+        return value
+
+    return parse
+
+
+def positive(text: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise ArgumentTypeError(f"{text!r} is not a number above 0")
+    return value
+
+
+def picture_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)\s*[x×,]\s*(\d+)", text.strip().lower())
+    if not match or not all(16 <= int(side) <= 16384 for side in match.groups()):
+        raise ArgumentTypeError(f"{text!r} is not a size such as 1920x1080, with sides from 16 to 16384")
+    return int(match[1]), int(match[2])
