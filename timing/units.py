@@ -32,4 +32,4 @@ def rate(per_second: float) -> str:
 
 def counted(count: float, noun: str) -> str:
     plural = "es" if noun.endswith(("ch", "s")) else "s"
-    return f"{count:,.0f} {noun}{plural * (count != 1)}"
+    return f"{count:,.0f} {noun}{plural if count != 1 else ''}"

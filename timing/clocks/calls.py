@@ -5,7 +5,8 @@ in where the host was: in a launch, in a synchronization, or in neither.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import perf_counter_ns
 from typing import Any
 
@@ -14,7 +15,7 @@ import warp._src.context
 from timing.clocks import driver
 from timing.clocks.protocol import Call, Lane, Listener
 
-CURRENT_STREAM = object()
+CURRENT_STREAM = 0xFFFF_FFFF_FFFF_FFFF  # how Warp says "the context's current stream"
 _STREAM_ARGUMENT = {
     "wp_cuda_launch_kernel": 9,
     "wp_cuda_graph_launch": 1,
@@ -47,6 +48,17 @@ class Patches:
         self._saved.append((owner, name, original))
         setattr(owner, name, wrapper(original))
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        wrappers = [(owner, name, getattr(owner, name)) for owner, name, _ in self._saved]
+        for original in reversed(self._saved):
+            setattr(*original)
+        try:
+            yield
+        finally:
+            for wrapper in wrappers:
+                setattr(*wrapper)
+
     def undo(self) -> None:
         while self._saved:
             setattr(*self._saved.pop())
@@ -77,7 +89,8 @@ def watch(listener: Listener, lane_of: Callable[[Any], Lane | None], launches_bl
                     return original(*args)
                 kind, lane = _copy_kind(name, args) if crosses_bus else usual, None
                 if kind is Call.LAUNCH:
-                    lane = lane_of(CURRENT_STREAM if position is None else args[position])
+                    stream = CURRENT_STREAM if position is None else args[position]
+                    lane = lane_of(getattr(stream, "value", stream))
                 listener.before_call(kind, lane)
                 start = perf_counter_ns()
                 result = original(*args)

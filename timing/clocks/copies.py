@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
-from timing.clocks import driver
 
 
 @dataclass(slots=True)
@@ -18,17 +17,8 @@ class BufferedCopy:
     nbytes: int
 
     def run(self) -> None:
-        source = self.source
-        if not self.nbytes:
-            return
-        if source.device.is_cuda and source.is_contiguous:
-            cuda, stream = driver.library(), source.device.stream.cuda_stream
-            with source.device.context_guard:
-                driver.check(cuda.cuMemcpyDtoHAsync_v2(self.target.ptr, source.ptr, self.nbytes, stream))
-                driver.check(cuda.cuStreamSynchronize(stream))
-        else:
-            wp.copy(self.target, source)
-            wp.synchronize_stream(source.device)
+        wp.copy(self.target, self.source)
+        wp.synchronize_stream(self.source.device)
 
     def result(self) -> np.ndarray:
         view = np.asarray(self.target) if self.nbytes else self.target.numpy()

@@ -78,25 +78,26 @@ class CudaClock:
 
     def _lane(self, device: wp.Device, handle: int | None) -> Lane:
         if device.alias not in self._cards:
-            self._cards[device.alias] = _Card(device, self._gated)
+            with self._patches.suspended():  # setting a card up launches and waits
+                self._cards[device.alias] = _Card(device, self._gated)
         name = f"{device.alias} stream {len(self._lanes)}"
         lane = self._lanes[handle] = Lane(name, handle, self._cards[device.alias])
         return lane
 
     def _lane_of_call(self, handle: Any) -> Lane | None:
-        """The lane of a launch that is about to be made; None if it is only being captured."""
-        if handle is calls.CURRENT_STREAM or not handle:
+        """The lane of a launch that is about to be made; None during a capture."""
+        if handle == calls.CURRENT_STREAM or not handle:
             device = wp.get_device("cuda")
             handle = device.stream.cuda_stream
         lane = self._lanes.get(handle)
-        if (lane is None or lane.device.device.captures) and driver.is_capturing(handle):
-            return None
         if lane is None:
+            if driver.is_capturing(handle):
+                return None
             context = ctypes.c_void_p()
             driver.check(self._cuda.cuStreamGetCtx(ctypes.c_void_p(handle), ctypes.byref(context)))
             owners = (d for d in wp.get_cuda_devices() if d.has_context and d.context == context.value)
             lane = self._lane(next(owners, self._device), handle)
-        return lane
+        return None if lane.device.device.captures else lane
 
     def lane(self, device: Any, stream: Any) -> Lane | None:
         if stream is None:

@@ -22,12 +22,10 @@ def library() -> ctypes.CDLL:
         ("cuEventRecord", 2),
         ("cuEventSynchronize", 1),
         ("cuEventElapsedTime", 3),
-        ("cuStreamSynchronize", 1),
         ("cuStreamIsCapturing", 2),
         ("cuMemHostGetFlags", 2),
     ):
         getattr(cuda, name).argtypes = [pointer] * count
-    cuda.cuMemcpyDtoHAsync_v2.argtypes = [pointer, pointer, ctypes.c_size_t, pointer]
     return cuda
 
 
