@@ -9,9 +9,7 @@ import warp as wp
 from warp.examples.core import example_dem
 
 
-def warp_example(
-    dimensions: tuple[int, int, int] | None, device: Any, positions: np.ndarray | None = None
-) -> Any:
+def warp_example(dimensions: tuple[int, int, int] | None, device: Any, positions: np.ndarray | None = None) -> Any:
     """On its own lattice of these `dimensions`, or else at `positions`."""
 
     class Resized(example_dem.Example):

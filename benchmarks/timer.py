@@ -11,6 +11,7 @@ import warp as wp
 
 import timing
 from benchmarks.harness import Row, main, seconds
+from timing.analysis.critical_path import critical_path
 from timing.analysis.saturation import diagnose, saturation
 from timing.analysis.summary import summarize
 from timing.clocks.spin import spin
@@ -72,11 +73,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
 
     for mode in ("sync", "async"):
         run = recorded(7, read, mode=mode)
-        yield (
-            f"4 bytes after a 100 ms kernel, {mode}: readback",
-            f"{median(run, 'readback'):.3f} ms",
-            "under 0.2",
-        )
+        yield (f"4 bytes after a 100 ms kernel, {mode}: readback", f"{median(run, 'readback'):.3f} ms", "under 0.2")
 
     # `other` is a remainder, so the sum is checked against a clock that the recorder knows nothing of.
     stamps = []
@@ -87,14 +84,8 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
         recorder.readback(word)
 
     table = recorded(103, stamped).frames.measured
-    booked = sum(
-        table[f"{p}_ms"][:-1].sum() for p in ("submit", "blocked", "wait", "readback", "render", "other")
-    )
-    yield (
-        "host phases against an outside clock",
-        f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}",
-        "within 1%",
-    )
+    booked = sum(table[f"{p}_ms"][:-1].sum() for p in ("submit", "blocked", "wait", "readback", "render", "other"))
+    yield ("host phases against an outside clock", f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}", "within 1%")
 
 
 def cost(device: wp.Device) -> Iterator[Row]:
@@ -131,18 +122,12 @@ def queue(device: wp.Device) -> Iterator[Row]:
     sync, free = recorded(200, load), recorded(900, load, mode="async")
     bounded = recorded(900, load, mode="async", max_in_flight=2)
     found = saturation(free)
-    executes = (
-        f"{median(sync, 'execute'):.3f}, {found.execute_before_ms:.3f}, {found.execute_after_ms or 0:.3f} ms"
-    )
+    executes = f"{median(sync, 'execute'):.3f}, {found.execute_before_ms:.3f}, {found.execute_after_ms or 0:.3f} ms"
     yield "a 2 ms load: execute in sync mode, before saturation, after it", executes, "within 2%"
     yield "first blocked frame, and frames in flight", f"{found.first_blocked_frame}, {found.in_flight}", ""
     slowdown = summarize(bounded).elapsed_ms / summarize(free).elapsed_ms - 1
     blocked = bounded.frames.measured.total("blocked_ms")
-    yield (
-        "2 frames in flight: blocked, and change in run time",
-        f"{blocked:g} ms, {slowdown:+.2%}",
-        "0, within 2%",
-    )
+    yield ("2 frames in flight: blocked, and change in run time", f"{blocked:g} ms, {slowdown:+.2%}", "0, within 2%")
 
 
 def causes(device: wp.Device) -> Iterator[Row]:
@@ -158,5 +143,45 @@ def causes(device: wp.Device) -> Iterator[Row]:
         yield f"staged: {cause}", ", ".join(finding.cause for finding in findings) or "nothing", "named alone"
 
 
+def paths(device: wp.Device) -> Iterator[Row]:
+    """Programs whose critical path is known. Each figure is ms a frame on the path."""
+    side = wp.Stream()
+
+    def host(recorder: timing.Recorder, ms: float) -> None:
+        with recorder.scope("host"):
+            until = time.perf_counter() + ms / 1e3
+            while time.perf_counter() < until:
+                pass
+
+    def overlapped(device_ms: float, host_ms: float, wait: bool) -> Callable[[timing.Recorder, int], None]:
+        def body(recorder: timing.Recorder, frame: int) -> None:
+            submitting(lambda _: busy(device_ms))(recorder, frame)
+            host(recorder, host_ms)
+            if wait:
+                recorder.wait()
+
+        return body
+
+    def two_streams(recorder: timing.Recorder, frame: int) -> None:
+        with recorder.submit("long", stream=side):
+            busy(8, side)
+        with recorder.submit("short"):
+            busy(3)
+        recorder.wait()
+
+    for name, body, known in (
+        ("host-bound", overlapped(2, 8, False), "host 8"),
+        ("device-bound", overlapped(8, 2, False), "step 8"),
+        ("overlapped", overlapped(8, 5, True), "step 8"),
+        ("two streams", two_streams, "long 8"),
+    ):
+        run = recorded(50, body, mode="async", warmup=0)
+        path = critical_path(run)
+        assert path is not None
+        steps = ", ".join(f"{step.name} {step.path_ms / 50:.2f}" for step in path.steps if step.share > 0.02)
+        error = sum(step.path_ms for step in path.steps) / summarize(run).elapsed_ms - 1
+        yield f"critical path, {name}", f"{steps}; sum {error:+.2%} off", f"{known}; within 1%"
+
+
 if __name__ == "__main__":
-    main(__doc__, {"accuracy": accuracy, "cost": cost, "queue": queue, "causes": causes}, {})
+    main(__doc__, {"accuracy": accuracy, "cost": cost, "queue": queue, "causes": causes, "paths": paths}, {})

@@ -33,9 +33,7 @@ def command(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":" if sys.platform != "win32" else ";")
 
     def run(*words, status=0):
-        done = subprocess.run(
-            [sys.executable, "-m", *map(str, words)], capture_output=True, text=True, timeout=400
-        )
+        done = subprocess.run([sys.executable, "-m", *map(str, words)], capture_output=True, text=True, timeout=400)
         assert done.returncode == status, done.stdout + done.stderr
         assert "Traceback" not in done.stderr or status == 1
         return done

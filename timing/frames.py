@@ -34,13 +34,15 @@ class Scope:
     stalled = 0  # time in launches beyond their usual cost
     longest_stall = 0
     blocked = 0
+    launched_before = 0
+    launches = 0
     level = 0  # launches outstanding at the end
     compiled = 0
     nbytes: int | None = None
     hidden = False  # a wait that the program made inside a submit scope
     ungated: str | None = None
-    lane: Lane | None = None
-    lazy = False  # opens spans only for launches that are seen
+    lane: Lane | None = None  # None for a scope that times only the launches that it sees
+    executed = 0  # CPU work that was seen to run at once inside it
     timer: int | None = None  # what the program's own timer read
 
     def __init__(self, name: str, phase: str, depth: int, start: int) -> None:
@@ -57,7 +59,8 @@ class Scope:
         It was if many launches were outstanding, if later submissions got no more of them in, and
         if the device was still behind afterwards. Anything else is jitter on the host.
         """
-        if self.level >= max(shallowest, _SAME_LEVEL * latest_level) and self.spans:
+        # The level is known only as of the last scope that finished, hence the allowance of one scope.
+        if self.level >= max(shallowest, _SAME_LEVEL * latest_level - self.launches) and self.spans:
             behind = max((span.time or 0) + span.length - span.closed for span in self.spans)
             if behind >= min(self.longest_stall, _STILL_QUEUED_NS):
                 self.blocked = self.stalled
@@ -67,6 +70,7 @@ class Frame:
     aside = False  # made for a scope that was opened outside any frame
     in_flight = 0
     end = 0
+    executed = 0
     collected = 0  # garbage collection
     untimed = 0  # launches outside any submit scope
     values: dict[str, Any] | None = None
@@ -105,12 +109,16 @@ class Frame:
                     }
                     for span in scope.spans
                 ]
+                if scope.spans[0].covered:
+                    entry["nested"] = True
                 if scope.blocked:
                     blocked += scope.blocked
                     entry["blocked_ms"] = scope.blocked / MS
                 if scope.ungated:
                     ungated += 1
                     entry["ungated"] = scope.ungated
+            elif scope.executed:
+                entry["execute_ms"] = scope.executed / MS
             elif scope.hidden:
                 hidden += length
                 entry["hidden"] = True
@@ -123,9 +131,9 @@ class Frame:
             entries.append(entry)
 
         wall = self.end - self.start
-        at_once = own["execute"]
+        at_once = own["execute"] + self.executed
         named = own["submit"] + blocked + own["wait"] + own["readback"] + own["render"] + at_once
-        record = {
+        record: dict[str, Any] = {
             "type": "aside" if self.aside else "frame",
             "frame": self.index,
             "warmup": self.warmup,

@@ -1,7 +1,9 @@
 """The measuring itself: opens and closes frames and scopes, and books every stall to its cause."""
 
+import importlib.util
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from timing.backlog import Backlog
@@ -32,13 +34,12 @@ class Timeline:
         self._strikes: Counter[str] = Counter()
         self._last_end: int | None = None
         self._carried = 0
+        self._nvtx = importlib.import_module("nvtx") if importlib.util.find_spec("nvtx") else None
 
     def begin_frame(self, index: int, warmup: bool) -> Frame:
         # Writing the last frame out was work too, so it is charged to this one.
         start = self.now() - self._carried
-        frame = self.frame = Frame(
-            index, warmup, start, 0 if self._last_end is None else start - self._last_end
-        )
+        frame = self.frame = Frame(index, warmup, start, 0 if self._last_end is None else start - self._last_end)
         backlog, limit = self.backlog, self._max_in_flight
         if limit is not None and backlog.unfinished() >= limit:
             scope = self.begin("frames in flight", "wait")
@@ -61,6 +62,14 @@ class Timeline:
         self.flush()
         self._carried = self.now() - frame.end
 
+    def trim_frame(self) -> None:
+        """End the open frame where its last scope ended, leaving out whatever the program did afterwards."""
+        frame, self.frame = self.frame, None
+        if frame is not None and frame.scopes:
+            self.backlog.frames.append(frame)
+            frame.in_flight = self.backlog.unfinished()
+            frame.end = max(scope.end for scope in frame.scopes)
+
     def flush(self) -> None:
         for frame in self.backlog.finished():
             self._emit(frame)
@@ -70,6 +79,8 @@ class Timeline:
         scope = Scope(name, phase, len(self.stack), self.now())
         self.frame.scopes.append(scope)
         self.stack.append(scope)
+        if self._nvtx:
+            self._nvtx.push_range(name if name == phase else f"{phase}: {name}")
         return scope
 
     def end(self, scope: Scope) -> None:
@@ -85,6 +96,8 @@ class Timeline:
                 self._close_spans(scope)
         finally:
             stack.pop()
+            if self._nvtx:
+                self._nvtx.pop_range()
             if scope.spans and not submits:
                 self._open_gates(scope, None)
             scope.end = self.now()
@@ -93,14 +106,14 @@ class Timeline:
         if scope.spans and not submits:
             self._settle(scope)
 
-    def begin_submit(self, name: str, lane: Lane | None, lazy: bool = False) -> Scope:
-        """Open a submit scope. A lazy one is plain host time unless a launch is seen inside it."""
+    def begin_submit(self, name: str, lane: Lane | None, lazy: str | None = None) -> Scope:
+        """Open a submit scope. A lazy one times only launches that it sees, and has the phase `lazy` until then."""
         if lane is None and not lazy:
             return self.begin(name, "execute")
-        scope = self.begin(name, "other" if lazy else "submit")
-        scope.lane, scope.lazy = lane, lazy
+        scope = self.begin(name, lazy or "submit")
+        scope.lane, scope.launched_before = lane, self.backlog.launched
         self._submits.append(scope)
-        if lane is not None and not lazy:
+        if lane is not None:
             self._open_spans(lane)
         return scope
 
@@ -114,7 +127,8 @@ class Timeline:
                 span = Span(lane, self._mark(scope, lane), lane in self._holding, covered)
                 scope.open[lane] = span
                 scope.spans.append(span)
-                scope.phase = "submit"
+                if scope.phase == "other":
+                    scope.phase = "submit"
             covered = True
 
     def _mark(self, scope: Scope, lane: Lane) -> Any:
@@ -136,6 +150,7 @@ class Timeline:
             scope.spans.append(span)
             self.frame.spans.append(span)
             backlog.spans.append(span)
+        scope.launches = backlog.launched - scope.launched_before
         scope.level = backlog.latest_level = backlog.launched - backlog.retired
 
     def _close_gate(self, lane: Lane) -> None:
@@ -181,10 +196,11 @@ class Timeline:
                 self.end(waiting)
         self.backlog.poll()
 
-    def drain(self, name: str, array: Any = None) -> None:
-        """Wait for the device. Open submit scopes stop measuring until `resume`."""
+    def drain(self, name: str, array: Any = None, wait: Callable[[], object] | None = None) -> None:
+        """Wait for the device, by `wait` if given. Open submit scopes stop measuring until `resume`."""
+        wait = wait or (lambda: self.clock.drain(array))
         if not self._queued:
-            self.clock.drain(array)
+            wait()
             return
         for scope in reversed(self._submits):
             self._close_spans(scope)
@@ -193,14 +209,23 @@ class Timeline:
         waiting = self.begin(name, "wait")
         waiting.hidden = bool(self._submits) and not self._sync and any(s.spans for s in self._submits)
         try:
-            self.clock.drain(array)
+            wait()
         finally:
             self.end(waiting)
         self.backlog.poll()
 
+    @contextmanager
+    def unheard(self) -> Iterator[None]:
+        """Driver calls made inside this are the recorder's own."""
+        was, self.muted = self.muted, True
+        try:
+            yield
+        finally:
+            self.muted = was
+
     def resume(self) -> None:
         for scope in self._submits:
-            if scope.lane is not None and not scope.lazy:
+            if scope.lane is not None:
                 self._open_spans(scope.lane)
 
     def before_call(self, call: Call, lane: Lane | None) -> None:
@@ -225,6 +250,12 @@ class Timeline:
             self.backlog.launched += 1
             if end - start > _SLOW_LAUNCH_NS and stack and stack[-1].phase == "submit":
                 _stall(self._submits[-1], end - start)
+        elif call is Call.RUN:
+            self.frame.executed += end - start
+            for scope in self._submits:
+                scope.executed += end - start
+            if stack:
+                stack[-1].inner += end - start
         elif call is Call.COMPILE:
             if stack:
                 stack[-1].compiled += end - start

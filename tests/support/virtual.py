@@ -147,9 +147,7 @@ class VirtualClock:
     def copy(self, array, reuse):
         """At 10 GB/s."""
         nbytes = array.nbytes
-        return SimpleNamespace(
-            nbytes=nbytes, run=lambda: self.sleep(nbytes / 1e7), result=lambda: np.array(array)
-        )
+        return SimpleNamespace(nbytes=nbytes, run=lambda: self.sleep(nbytes / 1e7), result=lambda: np.array(array))
 
     def peak_memory(self):
         return 1000

@@ -73,10 +73,7 @@ def test_work_on_another_stream_is_followed(log):
             clock.launch(5, stream="side")
 
     (frame,) = record(log, 1, body)
-    assert {span["stream"]: span["execute_ms"] for span in frame["scopes"][0]["device"]} == {
-        "main": 3,
-        "side": 5,
-    }
+    assert {span["stream"]: span["execute_ms"] for span in frame["scopes"][0]["device"]} == {"main": 3, "side": 5}
     assert frame["execute_ms"] == 5
 
 
@@ -89,16 +86,9 @@ def test_scopes_survive_an_exception(log):
     assert [frame["execute_ms"] for frame in record(log, 3, body)] == [2, 2, 2]
 
 
-@pytest.mark.parametrize(
-    ("error", "status"), [(KeyboardInterrupt, "interrupted"), (ZeroDivisionError, "failed")]
-)
+@pytest.mark.parametrize(("error", "status"), [(KeyboardInterrupt, "interrupted"), (ZeroDivisionError, "failed")])
 def test_an_abandoned_run_leaves_a_whole_log(log, error, status):
-    with (
-        pytest.raises(error),
-        recording(log, mode="async") as (recorder, clock),
-        recorder.frame(),
-        recorder.submit(),
-    ):
+    with pytest.raises(error), recording(log, mode="async") as (recorder, clock), recorder.frame(), recorder.submit():
         clock.launch(2)
         raise error
     assert records(log)[0]["execute_ms"] == approx(2, abs=0.01)
@@ -204,9 +194,7 @@ def test_misuse_is_named():
 leaves = st.tuples(st.sampled_from(["launch", "side", "sleep", "sync", "readback", "wait"]), st.floats(0, 30))
 programs = st.recursive(
     st.lists(leaves, max_size=4),
-    lambda inner: st.lists(
-        leaves | st.tuples(st.sampled_from(["submit", "render", "scope"]), inner), max_size=4
-    ),
+    lambda inner: st.lists(leaves | st.tuples(st.sampled_from(["submit", "render", "scope"]), inner), max_size=4),
 )
 
 

@@ -16,10 +16,7 @@ def test_one_frame_agrees_with_warps_example_before_and_after_landing(device, tm
         reference.step()
         if frame in (0, 10, 20, 25, 30, 45, 60):
             np.savez(start, position=position, velocity=velocity)
-            assert (
-                run(EXAMPLE, f"--input {start} --save {end} --frames 1 --device {device} --quiet".split())
-                == 0
-            )
+            assert run(EXAMPLE, f"--input {start} --save {end} --frames 1 --device {device} --quiet".split()) == 0
             error = np.linalg.norm(np.load(end)["position"] - reference.x.numpy(), axis=1)
             assert np.quantile(error, 0.9) < 1e-4, frame
     assert position[:, 1].min() < 0.02

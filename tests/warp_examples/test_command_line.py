@@ -18,9 +18,7 @@ def test_counts(text):
     assert values.count(text) == 1_000_000
 
 
-@pytest.mark.parametrize(
-    "text", ["0", "-5", "1.5", "1,5", "1.000", "nan", "inf", "1e999", "", "4MB", "1.0005k"]
-)
+@pytest.mark.parametrize("text", ["0", "-5", "1.5", "1,5", "1.000", "nan", "inf", "1e999", "", "4MB", "1.0005k"])
 def test_bad_counts(text):
     with pytest.raises(ArgumentTypeError):
         values.count(text)
@@ -39,15 +37,11 @@ def test_the_main_job(command, device, tmp_path):
     (header,), frames = records(log, "run"), records(log)
     assert (header["format"], header["mode"], header["parameters"]["particles"]) == (1, "sync", 1000)
     assert [frame["warmup"] for frame in frames] == [True] * 2 + [False] * 4
-    assert frames[-1]["values"]["mean_position"][2] - frames[0]["values"]["mean_position"][
-        2
-    ] == pytest.approx(1.25)
+    assert frames[-1]["values"]["mean_position"][2] - frames[0]["values"]["mean_position"][2] == pytest.approx(1.25)
 
 
 def test_a_headless_run_loads_no_graphics(command):
-    code = (
-        "import sys; from warp_examples.dem.__main__ import *; run(EXAMPLE, ['--frames=1', '--particles=9']);"
-    )
+    code = "import sys; from warp_examples.dem.__main__ import *; run(EXAMPLE, ['--frames=1', '--particles=9']);"
     code += "assert not {'pxr', 'pyglet', 'matplotlib', 'trimesh'} & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
@@ -82,9 +76,7 @@ def test_bad_input_gets_one_message_and_spoils_nothing(flags, message, capsys, t
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_blow_up_stops_the_run_with_its_frame(device, mode, capsys, tmp_path):
     np.savez(tmp_path / "bullet.npz", position=[[0, 1e5, 0]], velocity=[[0, -24_575.7, 0]])
-    assert (
-        run(EXAMPLE, f"--input {tmp_path}/bullet.npz --timing {mode} --device {device} --quiet".split()) == 1
-    )
+    assert run(EXAMPLE, f"--input {tmp_path}/bullet.npz --timing {mode} --device {device} --quiet".split()) == 1
     assert "in frame 2, particle 0" in capsys.readouterr().err
 
 

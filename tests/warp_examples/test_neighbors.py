@@ -30,11 +30,7 @@ def drift(search: Search, k: int, source: Particles, target: Particles, met: wp.
         if walk.j < 0:
             break
         met[int(steps_taken(search, k)), int(velocity[3]), int(load(source.velocity, walk.j)[3])] += 1
-    store(
-        target.position,
-        i,
-        advance(search, k, position, load(search.anchor, i), vector_of(velocity), velocity[3]),
-    )
+    store(target.position, i, advance(search, k, position, load(search.anchor, i), vector_of(velocity), velocity[3]))
     store(target.velocity, i, velocity)
 
 
@@ -78,18 +74,12 @@ def assert_brute_force(met, position, radius, velocity, periods=(None,) * 3):
     periodic=st.tuples(*[st.sampled_from([None, None, 10.5, 16.0, 5000.0])] * 3),
     lean=st.booleans(),
 )
-def test_every_step_meets_exactly_the_pairs_in_range(
-    device, seed, count, box, centre, speed, ratio, periodic, lean
-):
+def test_every_step_meets_exactly_the_pairs_in_range(device, seed, count, box, centre, speed, ratio, periodic, lean):
     random = np.random.default_rng(seed)
     position = centre + random.uniform(-box / 2, box / 2, (count, 3))
     position[: count // 10] = position[-1]
     radius = random.uniform(1, ratio, count).astype(np.float32).astype(float)
-    velocity = (
-        (random.uniform(-speed, speed, (count, 3)) + np.array([0.1, 0, -0.05]))
-        .astype(np.float32)
-        .astype(float)
-    )
+    velocity = (random.uniform(-speed, speed, (count, 3)) + np.array([0.1, 0, -0.05])).astype(np.float32).astype(float)
     velocity[:, 0] = np.clip(velocity[:, 0], -0.7, 0.7) if any(periodic) else velocity[:, 0]
     velocity = velocity * (0.5 if any(periodic) else 1)
     periods = [length and (centre, centre + length) for length in periodic]

@@ -58,17 +58,11 @@ def saturation(run: Run) -> Saturation:
 
 def _full_queue(run: Run, table: FrameTable, length: float) -> Finding | None:
     blocked, found = table.total("blocked_ms"), saturation(run)
-    if found.first_blocked_frame is None or (
-        blocked < _MATTERS * length and (table["blocked_ms"] > 0).sum() < 5
-    ):
+    if found.first_blocked_frame is None or (blocked < _MATTERS * length and (table["blocked_ms"] > 0).sum() < 5):
         return None
     queue = "The emulated launch queue" if run.emulated else "The launch queue"
     after = duration(found.naive_after_ms or 0.0)
-    reading = (
-        f"jumps from {duration(found.naive_before_ms)} to {after}"
-        if found.naive_before_ms
-        else f"reads {after}"
-    )
+    reading = f"jumps from {duration(found.naive_before_ms)} to {after}" if found.naive_before_ms else f"reads {after}"
     execute = duration(float(np.median(table["execute_ms"])))
     if run.mode == "async":
         where = f"filled at frame {found.first_blocked_frame}, with {counted(found.in_flight or 0, 'frame')} in flight"

@@ -74,9 +74,7 @@ def _bound(run: Run, phases: dict[str, Phase], drain: float) -> tuple[str, str]:
     largest = max(costs, key=costs.__getitem__)
     if share["execute"] > 0.9 and waiting > 0.1:
         largest = "device"
-    subject = (
-        "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
-    )
+    subject = "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
     percent = f"{costs[largest]:.0%}"
     sentence = {
         "device": f"{subject} bounds this run: it executes for {min(1.0, share['execute']):.0%} of the time.",

@@ -120,3 +120,31 @@ def watch(listener: Listener, lane_of: Callable[[Any], Lane | None], launches_bl
             report(name, Call.COMPILE)
     patches.wrap(core, "wp_cuda_stream_destroy", closing)
     return patches
+
+
+def watch_cpu(report: Callable[[str, int, int, int | None], None]) -> Patches:
+    """Call `report(name, start, end, bytes copied)` after each kernel, graph or copy that runs on the CPU."""
+    core, patches, context = native_library(), Patches(), warp._src.context
+
+    def timed(describe: Callable[..., tuple[str, int | None]]) -> Callable[[Any], Any]:
+        def wrapper(original: Any) -> Any:
+            def call(*args: Any) -> Any:
+                start = perf_counter_ns()
+                result = original(*args)
+                end = perf_counter_ns()
+                if not context.runtime.cpu_device.is_capturing:
+                    name, nbytes = describe(*args)
+                    report(name, start, end, nbytes)
+                return result
+
+            return call
+
+        return wrapper
+
+    patches.wrap(context, "invoke", timed(lambda kernel, _, __, adjoint: (kernel.key + " (backward)" * adjoint, None)))
+    patches.wrap(core, "wp_apic_cpu_replay_state", timed(lambda *_: ("graph", None)))
+    patches.wrap(core, "wp_memcpy_h2h", timed(lambda _, __, nbytes: ("copy, host to host", nbytes)))
+    for name in list(vars(core)):
+        if name.endswith("_host") and any(part in name for part in (*_BUILT_IN_LAUNCHES, "memset")):
+            patches.wrap(core, name, timed(lambda *_, name=name: (name[3:-5], None)))
+    return patches

@@ -7,7 +7,6 @@ import numpy as np
 import warp as wp
 
 
-
 @dataclass(slots=True)
 class BufferedCopy:
     source: wp.array

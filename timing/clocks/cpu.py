@@ -75,6 +75,4 @@ class CpuClock:
         import resource
 
         unit = 1 if sys.platform == "darwin" else 1024
-        return max(
-            resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, psutil.Process().memory_info().rss
-        )
+        return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, psutil.Process().memory_info().rss)

@@ -13,6 +13,7 @@ class Call(Enum):
     LAUNCH = "launch"  # queues work; stalls only when the queue is full
     SYNC = "sync"  # waits for queued work
     COMPILE = "compile"  # compiles or loads code, or builds a graph
+    RUN = "run"  # does the work at once, on the CPU
 
 
 @dataclass(eq=False, slots=True)

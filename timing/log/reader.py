@@ -50,9 +50,7 @@ def _start(record: Any, where: str) -> Run:
     if not isinstance(version, int) or version < 1:
         raise LogError(f"{where}: the first record has no valid format number")
     if version > FORMAT:
-        raise LogError(
-            f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it."
-        )
+        raise LogError(f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it.")
     try:
         return Run(record, _EXACT_FRAMES)
     except (TypeError, ValueError):
@@ -86,9 +84,7 @@ def read_log(path: str | os.PathLike[str]) -> Run:
                 record = orjson.loads(line)
             except orjson.JSONDecodeError:
                 if run is None:
-                    raise LogError(
-                        f"{path}, line {number}: not a timing log, or cut off at its start"
-                    ) from None
+                    raise LogError(f"{path}, line {number}: not a timing log, or cut off at its start") from None
                 broken = number
                 continue
             if run is None:

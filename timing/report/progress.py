@@ -36,9 +36,7 @@ class Progress:
     def _row(self, frame: Record) -> None:
         names = ("wall", *PHASES)
         if not self._started:
-            self._write(
-                f"{'frame':>7}{''.join(f'{name:>10}' for name in names)}  in flight  [ms]{self._label}\n"
-            )
+            self._write(f"{'frame':>7}{''.join(f'{name:>10}' for name in names)}  in flight  [ms]{self._label}\n")
         times = "".join(f"{frame[f'{name}_ms']:10.3f}" for name in names)
         self._write(f"{frame['frame']:7}{times}{frame['in_flight']:11}{'  warm-up' * frame['warmup']}\n")
 

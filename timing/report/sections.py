@@ -1,24 +1,20 @@
 """What a report says about a run, in order."""
 
 from collections.abc import Iterator
+from statistics import median
 
+from timing.analysis.doubts import doubts
 from timing.analysis.saturation import diagnose
-from timing.analysis.summary import Summary, named_scopes, summarize
-from timing.log.run import DETAILED_FRAMES, Run
+from timing.analysis.summary import Summary, summarize
+from timing.log.run import Run
+from timing.report import details as tables
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, duration, number, rate, size
 
-
-def _optional(ms: float | None) -> str:
-    return "" if ms is None else number(ms)
-
-
-def _detail_limit(run: Run) -> list[str]:
-    return [f"From the first {DETAILED_FRAMES:,} frames."] if run.frames.count > DETAILED_FRAMES else []
-
-
-def _label(run: Run, title: str) -> str:
-    return f"{title} (emulated)" if run.emulated else title
+_ENDINGS = {
+    "interrupted": "The run was interrupted; these figures cover the frames that finished.",
+    "failed": "The run failed; these figures cover the frames before that.",
+}
 
 
 def _preamble(run: Run, summary: Summary) -> Iterator[Block]:
@@ -26,10 +22,13 @@ def _preamble(run: Run, summary: Summary) -> Iterator[Block]:
     if summary.warmup_frames:
         startup.append(f"{counted(summary.warmup_frames, 'warm-up frame')} {duration(summary.warmup_ms)}")
     if run.asides.count and run.frames is not run.asides:
-        outside = run.asides.measured.total("wall_ms") + run.asides.warmup.total("wall_ms")
-        startup.append(f"scopes outside frames {duration(outside)}")
+        startup.append(f"work outside frames {duration(run.asides.measured.total('wall_ms'))}")
     if startup:
         yield Note(f"Not in the statistics: {', '.join(startup)}.")
+    if run.frames is run.asides:
+        yield Note("The program marks no frames, so each stretch up to a synchronization counts as one.")
+    if run.parameters.get("layout") == "lean":
+        yield Note("The solver chose its lean layout, because the roomy one does not fit.")
 
 
 def _phases(run: Run, summary: Summary) -> Table:
@@ -40,7 +39,7 @@ def _phases(run: Run, summary: Summary) -> Table:
     footnotes = ["execute is on the device's clock; it overlaps the other phases."] if run.queued else []
     if summary.sampled:
         footnotes.append("Percentiles are from an even sample of the frames; maxima and shares are exact.")
-    title = _label(run, f"{counted(summary.frames, 'frame')}, ms a frame")
+    title = tables.labelled(run, f"{counted(summary.frames, 'frame')}, ms a frame")
     return Table(title, ["phase", "median", "p95", "p99", "max", "share"], rows, footnotes=footnotes)
 
 
@@ -62,32 +61,34 @@ def _figures(run: Run, summary: Summary) -> Iterator[Block]:
         yield Note(f"Peak device memory: {size(peak)}{whose}.")
 
 
-def _scopes(run: Run) -> Table:
-    scopes = named_scopes(run)
-    rows = [[s.name, s.phase, f"{s.calls:,}", number(s.host_ms), _optional(s.execute_ms)] for s in scopes]
-    columns = ["scope", "phase", "calls", "host", "execute"]
-    return Table(_label(run, "Scopes, median ms a call"), columns, rows, 2, _detail_limit(run))
-
-
 def conclusions(run: Run, summary: Summary) -> list[Block]:
-    notes: list[Block] = [Note(finding.text, "finding") for finding in diagnose(run)]
-    notes += [Note(gap, "warning") for gap in run.gaps]
-    ending = run.last("summary")
-    if ending.get("status") == "interrupted":
-        notes.append(
-            Note("The run was interrupted; these figures cover the frames that finished.", "warning")
-        )
-    elif ending.get("status") == "failed":
-        notes.append(Note("The run failed; these figures cover the frames before that.", "warning"))
+    """The findings, the doubts, and last the verdict."""
+    if probed := run.records("idle"):
+        first, last = (median(r["host_ms"]) + median(r["device_ms"]) for r in (probed[0], probed[-1]))
+        pause = duration(probed[-1]["pause_s"] * 1e3)
+        return [
+            Note(
+                f"A small kernel takes {duration(first)} back to back, and {duration(last)} after a pause of {pause}.",
+                "verdict",
+            )
+        ]
+    findings = diagnose(run)
+    warnings = [*doubts(run, any(finding.cause == "device work grew" for finding in findings)), *run.gaps]
+    if ending := _ENDINGS.get(run.last("summary").get("status", "")):
+        warnings.append(ending)
+    notes = [*(Note(finding.text, "finding") for finding in findings), *(Note(text, "warning") for text in warnings)]
     return [*notes, Note(summary.verdict, "verdict")]
 
 
 def measurements(run: Run, summary: Summary, details: bool) -> list[Block]:
     blocks = list(_preamble(run, summary))
+    if run.records("idle"):
+        return [*blocks, *tables.idle_table(run), *tables.conditions_note(run)]
     if summary.phases:
-        blocks.append(_phases(run, summary))
-        if details:
-            blocks.append(_scopes(run))
+        blocks += [_phases(run, summary), *tables.spike_table(run)]
+    if details:
+        for table in (tables.scope_table, tables.kernel_tables, tables.critical_path_table, tables.conditions_note):
+            blocks += table(run)
     return [*blocks, *_figures(run, summary)]
 
 

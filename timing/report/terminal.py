@@ -30,14 +30,10 @@ def show(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
             console.print(text(block.text, _STYLES[block.tone]), soft_wrap=not stream.isatty())
             continue
         assert isinstance(block, Table)
-        table = rich.table.Table(
-            box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True
-        )
+        table = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, column in enumerate(block.columns):
             heading = Text("\n").join(text(line) for line in column.split("\n"))
-            table.add_column(
-                heading, justify="left" if index < block.text_columns else "right", overflow="fold"
-            )
+            table.add_column(heading, justify="left" if index < block.text_columns else "right", overflow="fold")
         for row in block.rows:
             table.add_row(*map(text, row))
         console.print()

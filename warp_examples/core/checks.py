@@ -18,9 +18,7 @@ def require(name: str, value: object, low: float = 0.0, high: float = math.inf, 
         number = float(value)  # type: ignore[arg-type]
         if (low < number if above else low <= number) and number <= high:
             return
-    span = f"{'above' if above else 'at least'} {low:g}" + (
-        f" and at most {high:g}" if high < math.inf else ""
-    )
+    span = f"{'above' if above else 'at least'} {low:g}" + (f" and at most {high:g}" if high < math.inf else "")
     raise InputError(f"{name} must be a number {span}, not {value!r}")
 
 

@@ -105,10 +105,15 @@ class Simulation(ABC):
     @property
     def positions(self) -> wp.array:
         """Positions [m] in input order. Each use submits a gather into the same device array."""
+        with wp.ScopedDevice(self.device):
+            self._gather(self.position_buffer)
+        return self.position_buffer
+
+    @property
+    def position_buffer(self) -> wp.array:
+        """The array that `positions` fills, as it is."""
         if self._positions is None:
             self._positions = wp.empty(self.count, wp.vec3, device=self.device)
-        with wp.ScopedDevice(self.device):
-            self._gather(self._positions)
         return self._positions
 
     @property

@@ -18,16 +18,7 @@ from warp_examples.dem.wall_geometry import (
     nearest_on_cylinder,
     next_facet,
 )
-from warp_examples.neighbors.records import (
-    Particles,
-    Record,
-    load,
-    load_row,
-    pack,
-    scalar_of,
-    store_row,
-    vector_of,
-)
+from warp_examples.neighbors.records import Particles, Record, load, load_row, pack, scalar_of, store_row, vector_of
 from warp_examples.neighbors.search import TOO_MANY_CONTACTS, Search, report_fault
 from warp_examples.neighbors.space import difference, local_position
 from warp_examples.neighbors.walk import next_neighbor, start_walk
@@ -92,14 +83,7 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
 
     @wp.func
     def touch(
-        search: Search,
-        model: Model,
-        material: Material,
-        grain: Grain,
-        met: Contact,
-        spin: wp.vec3,
-        key: int,
-        row: int,
+        search: Search, model: Model, material: Material, grain: Grain, met: Contact, spin: wp.vec3, key: int, row: int
     ) -> Grain:
         """Add one contact, whose spring is in `row`. `spin` is the other body's."""
         result = grain
@@ -131,14 +115,7 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
 
     @wp.func
     def touch_wall(
-        search: Search,
-        model: Model,
-        k: int,
-        index: int,
-        grain: Grain,
-        at: wp.vec3,
-        normal: wp.vec3,
-        overlap: float,
+        search: Search, model: Model, k: int, index: int, grain: Grain, at: wp.vec3, normal: wp.vec3, overlap: float
     ) -> Grain:
         wall = model.walls[k, index]
         arm = at - (grain.radius - overlap) * normal - wall.center
@@ -156,15 +133,11 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
         if wp.static(observing):
             result.deepest = wp.max(result.deepest, overlap / grain.radius)
             for axis in range(3):
-                wp.atomic_add(
-                    model.wall_forces, 3 * index + axis, wp.float64(grain.force[axis] - result.force[axis])
-                )
+                wp.atomic_add(model.wall_forces, 3 * index + axis, wp.float64(grain.force[axis] - result.force[axis]))
         return result
 
     @wp.func
-    def touch_mesh(
-        search: Search, model: Model, k: int, index: int, grain: Grain, at: wp.vec3, size: float
-    ) -> Grain:
+    def touch_mesh(search: Search, model: Model, k: int, index: int, grain: Grain, at: wp.vec3, size: float) -> Grain:
         wall = model.walls[k, index]
         centre = wp.quat_rotate_inv(wall.rotation, at - wall.center)
         result = grain

@@ -55,9 +55,7 @@ def find_facet_spring(springs: Springs, i: int, key: int, first: int, stored: in
         a = -1 - key
         b = -1 - load_word(springs.records, i, row, 3)
         if b >> _DIRECTION_BITS == a >> _DIRECTION_BITS:
-            turn = wp.vec3i(
-                (a >> 14 & 127) - (b >> 14 & 127), (a >> 7 & 127) - (b >> 7 & 127), (a & 127) - (b & 127)
-            )
+            turn = wp.vec3i((a >> 14 & 127) - (b >> 14 & 127), (a >> 7 & 127) - (b >> 7 & 127), (a & 127) - (b & 127))
             if wp.dot(turn, turn) < least:
                 best = row
                 least = wp.dot(turn, turn)
@@ -127,9 +125,7 @@ class History:
         """The reverse of `download`, while the particles are still in input order."""
         counts = np.bincount(particle, minlength=self._system.count)
         if counts.max() > self._rows:
-            raise InputError(
-                f"the saved state has {counts.max()} contacts on one particle; at most {self._rows} fit"
-            )
+            raise InputError(f"the saved state has {counts.max()} contacts on one particle; at most {self._rows} fit")
         row = np.arange(len(particle)) - (np.cumsum(counts) - counts)[particle]
         table = np.zeros((*self.springs.records.shape, 4), np.uint32)
         words = [spring.astype(np.float32).view(np.uint32), key.astype(np.int32).view(np.uint32)]

@@ -24,9 +24,7 @@ def spheres_from(
     types = columns.get("type", np.ones(table.count))
     if absent := [kind for kind in frozen_types if kind not in types]:
         present = ", ".join(f"{kind:.0f}" for kind in np.unique(types)[:10])
-        raise InputError(
-            f"particles.frozen_types names type {absent[0]}, but {table.path} has only: {present}"
-        )
+        raise InputError(f"particles.frozen_types names type {absent[0]}, but {table.path} has only: {present}")
     return Spheres(
         columns["position"],
         radii,

@@ -60,11 +60,7 @@ def make_kernel(features: Features, observing: bool) -> wp.Kernel:
         if wp.static(frictional):
             store(target.spin, i, pack(grain.spin, spin[3]))
         if wp.static(observing):
-            store(
-                target.position,
-                i,
-                pack(wp.vec3(float(grain.contacts), grain.energy, grain.deepest), grain.id),
-            )
+            store(target.position, i, pack(wp.vec3(float(grain.contacts), grain.energy, grain.deepest), grain.id))
         else:
             step = grain.velocity * model.dt
             store(target.position, i, advance(search, k, grain.position, grain.anchor, step, grain.id))

@@ -74,9 +74,7 @@ def hooke(material: Material, contact: Contact) -> Response:
     stretched = contact.spring + sliding * contact.dt
     stiffness = material.tangential_stiffness
     damping = contact.mass * material.tangential_damping * sliding
-    tangential, spring = coulomb(
-        material.friction, normal, stiffness, stretched - wp.dot(stretched, n) * n, damping
-    )
+    tangential, spring = coulomb(material.friction, normal, stiffness, stretched - wp.dot(stretched, n) * n, damping)
     return Response(
         normal, tangential, spring, 0.0, 0.5 * (elastic * contact.overlap + stiffness * wp.length_sq(spring))
     )
@@ -96,19 +94,13 @@ def hertz(material: Material, contact: Contact) -> Response:
     if wp.length_sq(turned) > 0.0:
         turned *= wp.sqrt(wp.length_sq(contact.spring) / wp.length_sq(turned))
     stiffness = material.tangential_stiffness * patch
-    tangential, spring = coulomb(
-        material.friction, normal, stiffness, turned + sliding * contact.dt, damper * sliding
-    )
-    energy = 0.4 * normal_stiffness * contact.overlap * contact.overlap + 0.5 * stiffness * wp.length_sq(
-        spring
-    )
+    tangential, spring = coulomb(material.friction, normal, stiffness, turned + sliding * contact.dt, damper * sliding)
+    energy = 0.4 * normal_stiffness * contact.overlap * contact.overlap + 0.5 * stiffness * wp.length_sq(spring)
     return Response(normal, tangential, spring, 0.5 * contact.overlap, energy)
 
 
 @wp.func
-def rolling_torque(
-    material: Material, contact: Contact, normal: float, relative_spin: wp.vec3, dt: float
-) -> wp.vec3:
+def rolling_torque(material: Material, contact: Contact, normal: float, relative_spin: wp.vec3, dt: float) -> wp.vec3:
     """A torque of μr R* |Fn| against rolling, eased near rest so that it never reverses the motion."""
     rolling = relative_spin - wp.dot(relative_spin, contact.normal) * contact.normal
     full = material.rolling_friction * contact.radius * wp.abs(normal) / wp.max(wp.length(rolling), 1.0e-20)

@@ -10,7 +10,19 @@ from warp_examples.dem.laws import Material
 
 def _material(*constants: float) -> Material:
     material = Material()
-    for name, value in zip(Material.vars, constants, strict=True):
+    for name, value in zip(
+        (
+            "normal_stiffness",
+            "tangential_stiffness",
+            "normal_damping",
+            "tangential_damping",
+            "friction",
+            "rolling_friction",
+            "reach",
+        ),
+        constants,
+        strict=True,
+    ):
         setattr(material, name, value)
     return material
 
@@ -50,9 +62,7 @@ class Hertz:
         normal, shear = modulus / (2 * (1 - ratio**2)), modulus / (4 * (2 - ratio) * (1 + ratio))
         decrement = math.log(self.restitution)
         damping = -math.sqrt(5) * decrement / math.hypot(math.pi, decrement)
-        return _material(
-            4 / 3 * normal, 8 * shear, damping, damping, self.friction, self.rolling_friction, 0.0
-        )
+        return _material(4 / 3 * normal, 8 * shear, damping, damping, self.friction, self.rolling_friction, 0.0)
 
     def time_steps(self, radius: float, mass: float) -> tuple[float, float]:
         """The default step and the longest stable one [s]: 10% and 40% of the Rayleigh time."""
@@ -92,9 +102,7 @@ class Hooke:
 
     def constants(self, rigid: bool = False) -> Material:
         """The stiffnesses describe a contact and not a body, so a rigid wall changes nothing."""
-        return _material(
-            self.kn, self.kt, self.gamma_n, self.gamma_t, self.friction, self.rolling_friction, 0.0
-        )
+        return _material(self.kn, self.kt, self.gamma_n, self.gamma_t, self.friction, self.rolling_friction, 0.0)
 
     def time_steps(self, radius: float, mass: float) -> tuple[float, float]:
         """The default step and the longest stable one [s]: 1/30 and 1/5 of the contact time."""

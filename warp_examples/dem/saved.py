@@ -33,9 +33,7 @@ def describe_scene(scene: Scene) -> dict[str, np.ndarray]:
                 arrays[f"wall_{number}_{key}"] = table.pop(key)
         walls.append(table | {"shape": wall.shape, "contact": _describe_law(wall.contact)})
     settings = {key: getattr(scene, key) for key in _SETTINGS}
-    text = json.dumps(
-        {"contact": _describe_law(scene.contact), "walls": walls, **settings}, default=np.generic.item
-    )
+    text = json.dumps({"contact": _describe_law(scene.contact), "walls": walls, **settings}, default=np.generic.item)
     return {"scene": np.array(text), **arrays}
 
 
@@ -43,7 +41,8 @@ def _restore_wall(number: int, table: dict[str, Any], state: Mapping[str, np.nda
     shape = table.pop("shape")
     if shape == "mesh":
         table |= {key: state[f"wall_{number}_{key}"] for key in ("vertices", "faces")}
-    return SHAPES[shape](**table | {"contact": table["contact"] and _restore_law(table["contact"])})
+    table["contact"] = table["contact"] and _restore_law(table["contact"])
+    return SHAPES[shape](**table)
 
 
 def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:

@@ -109,9 +109,7 @@ class Scene:
         radius, mass = self.particles.radius, self.particles.mass
         critical = {int(mass.argmin()), int((mass / radius).argmin())}  # the least contact and Rayleigh times
         laws = [self.contact, *(wall.contact for wall in self.walls if wall.contact)]
-        usual, longest = min(
-            law.time_steps(float(radius[i]), float(mass[i])) for i in critical for law in laws
-        )
+        usual, longest = min(law.time_steps(float(radius[i]), float(mass[i])) for i in critical for law in laws)
         if self.dt is None:
             self.dt = float(f"{usual:.2g}")
         require("dt", self.dt, above=True)

@@ -32,14 +32,10 @@ def block(particles: int, seed: int = 0) -> Scene:
     deep = -(-particles // (high * wide))
     dx, dy, dz = (2 * radius * n / max(1, n - 1) for n in (wide, high, deep))
     sites = grid_sites((0.0, 0.5, 0.0), (dx, dy, dz), (wide, high, 1))
-    lattice = Lattice(
-        particles, sites, (0.0, 0.0, dz), jitter=0.1 * radius, velocity=(0.0, 0.0, 15.0), seed=seed
-    )
+    lattice = Lattice(particles, sites, (0.0, 0.0, dz), jitter=0.1 * radius, velocity=(0.0, 0.0, 15.0), seed=seed)
     floor = Plane((0, 0, 0), (0, 1, 0), name="floor", contact=Cohesive(drag=100.0, friction=0.5, reach=0.02))
     packing = Packing(lattice, radius, 1 / 64)
-    return Scene(
-        packing, Cohesive(), walls=[floor], gravity=(0.0, -9.8, 0.0), dt=1 / 3840, steps_per_frame=64
-    )
+    return Scene(packing, Cohesive(), walls=[floor], gravity=(0.0, -9.8, 0.0), dt=1 / 3840, steps_per_frame=64)
 
 
 def bed(particles: int, seed: int = 0) -> Scene:
@@ -62,9 +58,7 @@ def bed(particles: int, seed: int = 0) -> Scene:
 def _revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and faces of a surface of revolution about z, through (radius, height) points."""
     angles = np.arange(segments) * 2 * math.pi / segments
-    rings = [
-        np.column_stack([r * np.cos(angles), r * np.sin(angles), np.full(segments, z)]) for r, z in profile
-    ]
+    rings = [np.column_stack([r * np.cos(angles), r * np.sin(angles), np.full(segments, z)]) for r, z in profile]
     a = np.arange(segments * (len(profile) - 1))
     b = a - a % segments + (a + 1) % segments
     faces = [np.column_stack([a, b, b + segments]), np.column_stack([a, b + segments, a + segments])]
@@ -98,9 +92,7 @@ def hopper(
     silo = Mesh(*_revolve([(orifice / 2, 0.0), (width / 2, rim), (width / 2, top)]), name="silo")
     floor = Plane((0, 0, -0.8 * width), _UP, name="floor")
     grain = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5, rolling_friction=0.1)
-    return Scene(
-        _grains(particles, sites, seed), grain, walls=[silo, floor], dt=4e-5, steps_per_frame=250, outlet=0.0
-    )
+    return Scene(_grains(particles, sites, seed), grain, walls=[silo, floor], dt=4e-5, steps_per_frame=250, outlet=0.0)
 
 
 def drum(particles: int, seed: int = 0) -> Scene:

@@ -45,17 +45,13 @@ class Solver(Simulation):
         reserve: Device memory to leave free [bytes a particle].
     """
 
-    def __init__(
-        self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: int = 0
-    ) -> None:
+    def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: int = 0) -> None:
         self.scene, self.device = scene, select_device(device)
         assert scene.dt is not None
         self.count, self.dt, self.steps_per_frame = scene.count, scene.dt, scene.steps_per_frame
         self._sizing = choose_sizing(scene, self.device, reserve, lean)
         self._features = _features(scene)
-        self._step, self._observe = (
-            kernels.make_kernel(self._features, observing) for observing in (False, True)
-        )
+        self._step, self._observe = (kernels.make_kernel(self._features, observing) for observing in (False, True))
 
         particles, resumed = scene.particles, scene.resumption
         radius = particles.radius
@@ -85,11 +81,7 @@ class Solver(Simulation):
     def compile(scene: Scene, device: wp.Device) -> None:
         compile_search(device)
         features = _features(scene)
-        shared = [
-            kernels,
-            *[history] * features.frictional,
-            *[wall_geometry] * any(w.moves for w in scene.walls),
-        ]
+        shared = [kernels, *[history] * features.frictional, *[wall_geometry] * any(w.moves for w in scene.walls)]
         for module in shared:
             wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
         for observing in (False, True):
@@ -107,14 +99,10 @@ class Solver(Simulation):
     def _fill(self, particles: Spheres | Packing, resumed: Resumption | None) -> None:
         system = self.system
         if isinstance(particles, Packing):
-            lattice.place(
-                particles.lattice, system.search, system.first, particles.one_radius, 1 / particles.one_mass
-            )
+            lattice.place(particles.lattice, system.search, system.first, particles.one_radius, 1 / particles.one_mass)
             return
         velocity, spin = (resumed.velocity, resumed.spin) if resumed else (particles.velocity, particles.spin)
-        inertia = (
-            np.column_stack([spin, ~particles.frozen / particles.mass]) if self._features.frictional else None
-        )
+        inertia = np.column_stack([spin, ~particles.frozen / particles.mass]) if self._features.frictional else None
         system.upload(particles.position, particles.radius, velocity, inertia)
         if resumed and self._features.frictional:
             self._history.upload(*resumed.contacts)
@@ -156,9 +144,7 @@ class Solver(Simulation):
         self._launch_observe()
         system, outlet = self.system, self.scene.outlet
         level = -3e38 if outlet is None else outlet - float(np.dot(self.up, self._origin))
-        self._totals.reduce(
-            kernels.sum_grains, system.search, self._model, system.first, system.second, level
-        )
+        self._totals.reduce(kernels.sum_grains, system.search, self._model, system.first, system.second, level)
 
     def _gather(self, positions: wp.array) -> None:
         self.system.gather_positions(positions)
@@ -183,8 +169,7 @@ class Solver(Simulation):
             "kinetic_energy": sums["kinetic"],
             "rotational_energy": sums["rotational"],
             "elastic_energy": sums["elastic"],
-            "potential_energy": sums["potential"]
-            - moving_mass * float(np.dot(self.scene.gravity, self._origin)),
+            "potential_energy": sums["potential"] - moving_mass * float(np.dot(self.scene.gravity, self._origin)),
             "contacts_per_particle": sums["contacts"] / max(1.0, sums["moving"]),
             "wall_forces": dict(zip(self.scene.wall_names, forces, strict=True)),
         }

@@ -65,9 +65,7 @@ class Spheres:
         self.ids = self._column("id", np.arange(1, self.count + 1) if ids is None else ids).astype(np.int64)
         self.types = self._column("type", types).astype(np.int32)
 
-    def _column(
-        self, name: str, values: ArrayLike | None, wide: bool = False, positive: bool = False
-    ) -> np.ndarray:
+    def _column(self, name: str, values: ArrayLike | None, wide: bool = False, positive: bool = False) -> np.ndarray:
         shape = (self.count, 3) if wide else (self.count,)
         try:
             column = np.broadcast_to(np.asarray(values, dtype=float), shape)

@@ -1,6 +1,7 @@
 """Walls on the device: where each is at a given step, and where a sphere touches it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import warp as wp
@@ -16,9 +17,7 @@ PLANE = 0
 CYLINDER = 1
 MESH = 2
 MOST_FACETS = 8  # contacts between one sphere and one mesh
-Facets = wp.types.matrix(
-    (MOST_FACETS, 4), wp.float32
-)  # tangent planes: a normal, and the distance to the centre
+Facets: Any = wp.types.matrix((MOST_FACETS, 4), wp.float32)  # tangent planes: a normal, and the distance to the centre
 
 
 @wp.struct
@@ -38,9 +37,7 @@ class WallPose:
 
 
 @wp.kernel
-def pose_walls(
-    search: Search, dt: wp.float64, start: wp.array[WallPose], poses: wp.array2d[WallPose]
-) -> None:
+def pose_walls(search: Search, dt: wp.float64, start: wp.array[WallPose], poses: wp.array2d[WallPose]) -> None:
     k, index = wp.tid()
     wall = start[index]
     time = wp.float64(steps_taken(search, k)) * dt
@@ -71,9 +68,7 @@ def to_segment(a: wp.vec3, b: wp.vec3) -> wp.vec3:
 def to_triangle(a: wp.vec3, b: wp.vec3, c: wp.vec3) -> tuple[wp.vec3, bool]:
     """The point of a triangle that is nearest to the origin, and whether it is inside the face."""
     n = wp.cross(b - a, c - a)
-    turns = wp.vec3(
-        wp.dot(wp.cross(a, b - a), n), wp.dot(wp.cross(b, c - b), n), wp.dot(wp.cross(c, a - c), n)
-    )
+    turns = wp.vec3(wp.dot(wp.cross(a, b - a), n), wp.dot(wp.cross(b, c - b), n), wp.dot(wp.cross(c, a - c), n))
     if wp.min(turns) > 0.0:
         unit = wp.normalize(n)
         return unit * wp.dot(a, unit), True
@@ -88,9 +83,7 @@ def to_triangle(a: wp.vec3, b: wp.vec3, c: wp.vec3) -> tuple[wp.vec3, bool]:
 
 
 @wp.func
-def next_facet(
-    mesh: wp.uint64, centre: wp.vec3, reach: float, facets: Facets, found: int
-) -> tuple[wp.vec4, int]:
+def next_facet(mesh: wp.uint64, centre: wp.vec3, reach: float, facets: Facets, found: int) -> tuple[wp.vec4, int]:
     """The deepest contact that sticks out in front of all `found` so far, and how many do.
 
     A triangle on or behind an earlier contact's tangent plane is part of that contact. So a seam
@@ -113,14 +106,11 @@ def next_facet(
                 sticks_out = 0
         if sticks_out == 1:
             candidates += 1
-            rank = wp.where(
-                inside, distance - tolerance, distance
-            )  # near a seam, the face wins over the edge
+            rank = wp.where(inside, distance - tolerance, distance)  # near a seam, the face wins over the edge
             normal = -wp.normalize(point)
             # Ties are broken by direction, because the tree's order can differ between runs.
             if rank < best_rank or (
-                rank == best_rank
-                and wp.dot(normal - wp.vec3(best.x, best.y, best.z), wp.vec3(1.0, 0.7, 0.3)) > 0.0
+                rank == best_rank and wp.dot(normal - wp.vec3(best.x, best.y, best.z), wp.vec3(1.0, 0.7, 0.3)) > 0.0
             ):
                 best = wp.vec4(normal.x, normal.y, normal.z, distance)
                 best_rank = rank
@@ -136,9 +126,7 @@ class DeviceWalls:
         self._meshes: list[wp.Mesh] = []
         poses = [self._start_pose(wall, law) for wall in walls]
         self._start = wp.array(poses, dtype=WallPose, device=device)
-        self.poses = wp.array(poses * search.batch, dtype=WallPose, device=device).reshape(
-            (search.batch, len(poses))
-        )
+        self.poses = wp.array(poses * search.batch, dtype=WallPose, device=device).reshape((search.batch, len(poses)))
 
     def _start_pose(self, wall: Wall, law: Law) -> WallPose:
         origin = np.array([float(component) for component in self._search.space.origin])
@@ -152,25 +140,17 @@ class DeviceWalls:
                 point = np.dot(point, wall.normal) * np.array(wall.normal)
             pose.shape, pose.point, pose.direction = PLANE, wp.vec3(*point), wp.vec3(*wall.normal)
         elif isinstance(wall, Cylinder):
-            pose.shape, pose.point, pose.direction = (
-                CYLINDER,
-                wp.vec3(*(wall.point - origin)),
-                wp.vec3(*wall.axis),
-            )
+            pose.shape, pose.point, pose.direction = (CYLINDER, wp.vec3(*(wall.point - origin)), wp.vec3(*wall.axis))
             pose.radius = wall.radius if wall.inside else -wall.radius
         else:
             assert isinstance(wall, Mesh)
             center = np.array(wall.center) if any(wall.angular_velocity) else origin
             points = wp.array(wall.vertices - center, dtype=wp.vec3, device=self._device)
-            self._meshes.append(
-                wp.Mesh(points, wp.array(wall.faces.ravel(), dtype=wp.int32, device=self._device))
-            )
+            self._meshes.append(wp.Mesh(points, wp.array(wall.faces.ravel(), dtype=wp.int32, device=self._device)))
             pose.shape, pose.mesh, pose.center = MESH, self._meshes[-1].id, wp.vec3(*(center - origin))
         return pose
 
     def pose(self) -> None:
         """Launch the kernel that places moving walls for the next batch."""
         if self._moving:
-            wp.launch(
-                pose_walls, self.poses.shape, [self._search, wp.float64(self._dt), self._start, self.poses]
-            )
+            wp.launch(pose_walls, self.poses.shape, [self._search, wp.float64(self._dt), self._start, self.poses])

@@ -29,9 +29,7 @@ def require_writable(path: Path, folder: bool = False) -> None:
 
 
 def write_failure(path: Path, error: OSError) -> OSError:
-    return OSError(
-        f"cannot write {path}: {error.strerror or error}. Free some space, or choose another path."
-    )
+    return OSError(f"cannot write {path}: {error.strerror or error}. Free some space, or choose another path.")
 
 
 @contextmanager

@@ -18,13 +18,8 @@ def _read_archive(path: Path) -> ParticleTable:
     for name, values in arrays.items():
         if name in (*VECTORS, *SCALARS, "diameter"):
             shape = (count, 3) if name in VECTORS else (count,)
-            if values.dtype.kind not in "biuf" or values.shape not in (
-                shape,
-                () if name not in VECTORS else shape,
-            ):
-                raise InputError(
-                    f"{path}: {name} must be numbers of shape {shape}, not {values.dtype} {values.shape}"
-                )
+            if values.dtype.kind not in "biuf" or values.shape not in (shape, () if name not in VECTORS else shape):
+                raise InputError(f"{path}: {name} must be numbers of shape {shape}, not {values.dtype} {values.shape}")
             columns[name] = np.broadcast_to(values.astype(float), shape)
     if "diameter" in columns:
         columns.setdefault("radius", columns["diameter"] / 2)

@@ -17,9 +17,7 @@ from warp_examples.files.atomic import replacing
 FORMAT = 1
 
 
-def write_state(
-    path: Path, example: str, scene_name: str, state: Mapping[str, np.ndarray], **run: Any
-) -> None:
+def write_state(path: Path, example: str, scene_name: str, state: Mapping[str, np.ndarray], **run: Any) -> None:
     labels = {"format": FORMAT, "example": example, "scene_name": scene_name, **run}
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, **labels, **state)
@@ -31,9 +29,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         with zipfile.ZipFile(path) as archive:
             needed = math.fsum(member.file_size for member in archive.infolist())
         if 2 * needed > (free := free_host_memory()):
-            raise InputError(
-                f"{path} unpacks to {size(needed)}, and needs twice that; {size(free)} of memory is free"
-            )
+            raise InputError(f"{path} unpacks to {size(needed)}, and needs twice that; {size(free)} of memory is free")
         with np.load(path, allow_pickle=False) as archive:
             arrays = {name.lower(): np.asarray(archive[name]) for name in archive.files}
     except InputError:
@@ -41,9 +37,7 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise InputError(
-            f"{path} is cut off, or is not a NumPy .npz archive; write it with numpy.savez"
-        ) from None
+        raise InputError(f"{path} is cut off, or is not a NumPy .npz archive; write it with numpy.savez") from None
     except ValueError as error:
         raise InputError(f"{path} holds something other than plain arrays: {error}") from None
     version = arrays.get("format", np.array(FORMAT))

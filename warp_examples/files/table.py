@@ -37,9 +37,7 @@ class ParticleTable:
                 self._refuse(name, column <= 0, "above 0")
             elif name in WHOLE:
                 self._refuse(
-                    name,
-                    (column % 1 != 0) | (np.abs(column) > 2 ** (53 if name == "id" else 30)),
-                    "a whole number",
+                    name, (column % 1 != 0) | (np.abs(column) > 2 ** (53 if name == "id" else 30)), "a whole number"
                 )
         if "id" in self.columns:
             self._sort_by_id()
@@ -55,9 +53,7 @@ class ParticleTable:
     def _refuse(self, name: str, wrong: np.ndarray, need: str) -> None:
         if wrong.any():
             row = int(np.argwhere(wrong)[0][0])
-            raise InputError(
-                f"{self.locate(row)}: {name} is {self.columns[name][row].tolist()}, and must be {need}"
-            )
+            raise InputError(f"{self.locate(row)}: {name} is {self.columns[name][row].tolist()}, and must be {need}")
 
     def _sort_by_id(self) -> None:
         self._rows = np.argsort(self.columns["id"], kind="stable")

@@ -31,9 +31,7 @@ class Lattice:
     def bounds(self) -> np.ndarray:
         first = self.sites[: self.count]
         last = first + np.array(self.pitch) * ((self.count - 1) // len(self.sites))
-        return np.array(
-            [np.minimum(first, last).min(axis=0), np.maximum(first, last).max(axis=0) + self.jitter]
-        )
+        return np.array([np.minimum(first, last).min(axis=0), np.maximum(first, last).max(axis=0) + self.jitter])
 
 
 def grid_sites(corner: Vector, spacing: Vector, counts: tuple[int, int, int]) -> np.ndarray:

@@ -4,9 +4,11 @@ Tables with several records a particle are laid out `[particle // 32, row * 32 +
 that a warp reads one row in a single sweep.
 """
 
+from typing import TypeAlias
+
 import warp as wp
 
-Record = wp.vec4ui
+Record: TypeAlias = wp.vec4ui
 
 # Plain indexing spends as many instructions on strides, alignment and negative indices as the
 # neighbour test spends on arithmetic. These arrays are always dense and aligned.
@@ -50,16 +52,12 @@ def load_word(records: wp.array2d[Record], i: int, row: int, word: int) -> int: 
 
 @wp.func
 def pack(vector: wp.vec3, word: wp.uint32) -> Record:
-    return Record(
-        wp.cast(vector.x, wp.uint32), wp.cast(vector.y, wp.uint32), wp.cast(vector.z, wp.uint32), word
-    )
+    return Record(wp.cast(vector.x, wp.uint32), wp.cast(vector.y, wp.uint32), wp.cast(vector.z, wp.uint32), word)
 
 
 @wp.func
 def vector_of(record: Record) -> wp.vec3:
-    return wp.vec3(
-        wp.cast(record[0], wp.float32), wp.cast(record[1], wp.float32), wp.cast(record[2], wp.float32)
-    )
+    return wp.vec3(wp.cast(record[0], wp.float32), wp.cast(record[1], wp.float32), wp.cast(record[2], wp.float32))
 
 
 @wp.func

@@ -119,9 +119,7 @@ def list_neighbors(search: Search) -> None:
                 # Three cells in a row are one run of particles, unless the axis or the table wraps there.
                 x = beside(plan, home, 0, x_offset)
                 entry = table_index(search, plan, wp.vec3i(x, y, z))
-                run = wp.min(
-                    2 - x_offset, wp.min(int(plan.cells[0]) - x, search.cell_start.shape[0] - 1 - entry)
-                )
+                run = wp.min(2 - x_offset, wp.min(int(plan.cells[0]) - x, search.cell_start.shape[0] - 1 - entry))
                 x_offset += run
                 for j in range(search.cell_start[entry], search.cell_start[entry + run]):
                     other = load(search.anchor, j)

@@ -101,9 +101,7 @@ class ParticleSystem:
         address = self.search.neighbors.ptr + offset * padded(self.count)
         return wp.array(ptr=address, dtype=dtype, shape=shape, device=self.device)
 
-    def upload(
-        self, position: np.ndarray, scalar: np.ndarray, velocity: np.ndarray, spin: np.ndarray | None
-    ) -> None:
+    def upload(self, position: np.ndarray, scalar: np.ndarray, velocity: np.ndarray, spin: np.ndarray | None) -> None:
         """Fill `first` from host arrays; `spin` has the inverse mass as its fourth column."""
         low, anchors = to_fixed(self.search.space, position)
         ids = np.arange(self.count, dtype=np.uint32)
@@ -138,9 +136,7 @@ class ParticleSystem:
         self._sort()
 
     def launch_frame(
-        self,
-        step: Callable[[int, Particles, Particles], None],
-        before_batch: Callable[[], None] | None = None,
+        self, step: Callable[[int, Particles, Particles], None], before_batch: Callable[[], None] | None = None
     ) -> None:
         """Launch a frame. `step(k, source, target)` launches step k of a batch, if `k < clock[STOP]`."""
 
@@ -179,10 +175,7 @@ class ParticleSystem:
         slots = np.empty(self.count, np.int64)
         slots[self.ids()] = np.arange(self.count)
         low, anchors = self.first.position.numpy()[slots, :3], self.search.anchor.numpy()[slots, :3]
-        return [
-            from_fixed(self.search.space, low, anchors),
-            *(r.numpy()[slots].view(np.float32) for r in records),
-        ]
+        return [from_fixed(self.search.space, low, anchors), *(r.numpy()[slots].view(np.float32) for r in records)]
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

@@ -110,9 +110,7 @@ def next_neighbor(search: Search, positions: wp.array[Record], i: int, position:
 
 
 @wp.func
-def advance(
-    search: Search, k: int, position: Record, anchor: Record, step: wp.vec3, particle: wp.uint32
-) -> Record:
+def advance(search: Search, k: int, position: Record, anchor: Record, step: wp.vec3, particle: wp.uint32) -> Record:
     """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the list is now stale.
 
     While every particle is within half a skin of its anchor plus the common drift, no two can have
@@ -123,9 +121,7 @@ def advance(
         search.clock[STOP] = k + 1
         return position
     result = moved(search.space, position, step)
-    strayed = displacement(search.space, result, anchor) - search.plan[0].drift * float(
-        search.clock[AGE] + k + 1
-    )
+    strayed = displacement(search.space, result, anchor) - search.plan[0].drift * float(search.clock[AGE] + k + 1)
     allowed = 0.499 * search.plan[0].skin
     if wp.length_sq(strayed) > allowed * allowed:
         search.clock[STOP] = k + 1

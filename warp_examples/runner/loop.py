@@ -1,28 +1,57 @@
 """The frame loop."""
 
+import time
 from argparse import Namespace
+from collections.abc import Callable
 
 import timing
 from warp_examples.core.simulation import Simulation
 from warp_examples.runner.signals import StopRequest
 
 
-def run_frames(
-    recorder: timing.Recorder, solver: Simulation, frames: range, options: Namespace, stop: StopRequest
-) -> None:
-    for _ in frames:
-        if stop.made:
-            return
-        with recorder.frame():
-            with recorder.submit("step"):
-                solver.step()
-            if options.readback == "summary":
-                with recorder.submit("measure"):
-                    solver.measure()
-                totals = recorder.readback(solver.totals, name="summary", reuse=True)
-                solver.check()
-                recorder.note(**solver.interpret(totals))
-            elif options.readback == "positions":
-                with recorder.submit("gather"):
-                    positions = solver.positions
-                recorder.readback(positions, name="positions", reuse=True)
+class FrameLoop:
+    def __init__(
+        self, recorder: timing.Recorder, solver: Simulation, options: Namespace, queue: timing.EmulatedQueue | None
+    ) -> None:
+        self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
+        self._positions = solver.position_buffer if options.readback == "positions" else None
+
+    def submit(self, name: str, work: Callable[[], object]) -> None:
+        with self._recorder.submit(name):
+            if self._queue:
+                self._queue.launch(work)
+            else:
+                work()
+
+    def _read_back(self) -> None:
+        recorder, solver = self._recorder, self._solver
+        if self._options.readback == "summary":
+            self.submit("measure", solver.measure)
+            totals = recorder.readback(solver.totals, name="summary", reuse=True)
+            solver.check()
+            recorder.note(**solver.interpret(totals))
+        elif self._options.readback == "positions":
+            self.submit("gather", lambda: solver.positions)
+            recorder.readback(self._positions, name="positions", reuse=True)
+
+    def _out_of_time(self, frame: int, deadline: float) -> bool:
+        """Whether one more frame, behind those still in flight, would end after the deadline."""
+        last = self._recorder.last_frame
+        queued = (frame - last["frame"]) * last["execute_ms"] / 1e3 if last else 0.0
+        return time.perf_counter() + queued > deadline
+
+    def run(self, frames: range, stop: StopRequest) -> None:
+        limit, rate = self._options.time_limit, self._options.rate
+        due = start = time.perf_counter()
+        for frame in frames:
+            if rate:
+                while (pause := due - time.perf_counter()) > 0 and not stop.made:
+                    time.sleep(min(pause, 0.1))
+                due = max(due, time.perf_counter() - 1 / rate) + 1 / rate
+            if stop.made or (limit and frame > frames.start + 2 and self._out_of_time(frame, start + limit)):
+                return
+            with self._recorder.frame():
+                self.submit("step", self._solver.step)
+                self._read_back()
+                if limit and frame == frames.start:
+                    self._recorder.wait("first frame")  # nothing can be budgeted until one frame's cost is known

@@ -14,13 +14,15 @@ from warp_examples.errors import InputError, SimulationError
 from warp_examples.files.atomic import require_writable
 from warp_examples.files.states import write_state
 from warp_examples.runner.example import Example
-from warp_examples.runner.loop import run_frames
+from warp_examples.runner.loop import FrameLoop
 from warp_examples.runner.options import parse_options
 from warp_examples.runner.preparation import Job, prepare
 from warp_examples.runner.signals import StopRequest
 
 
-def _recorder(example: Example, options: Namespace, job: Job, device: wp.Device) -> timing.Recorder:
+def _recorder(
+    example: Example, options: Namespace, job: Job, device: wp.Device, queue: timing.EmulatedQueue | None
+) -> timing.Recorder:
     to_run = job.frames - job.first_frame
     return timing.Recorder(
         options.log,
@@ -28,6 +30,8 @@ def _recorder(example: Example, options: Namespace, job: Job, device: wp.Device)
         device=device,
         max_in_flight=options.max_in_flight,
         warmup=max(0, min(2, to_run - 1)) if options.warmup is None else options.warmup,
+        kernels=options.kernels,
+        clock=queue,
         frames=job.frames,
         first_frame=job.first_frame,
         name=f"{example.name} {job.scene_name}",
@@ -38,6 +42,8 @@ def _recorder(example: Example, options: Namespace, job: Job, device: wp.Device)
             "frames": job.frames,
             "seed": options.seed or 0,
             "readback": options.readback,
+            "rate_hz": options.rate,
+            "cost_exponent": example.exponent,
         },
         output="none" if options.quiet else "frames" if options.per_frame else "progress",
     )
@@ -51,16 +57,18 @@ def _simulate(example: Example, options: Namespace) -> None:
     job = prepare(example, options, device)
     if options.log:
         require_writable(options.log)
-    with wp.ScopedDevice(device), _recorder(example, options, job, device) as recorder:
+    queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None
+    with wp.ScopedDevice(device), _recorder(example, options, job, device, queue) as recorder:
         with recorder.startup("compile"):
             example.solver.compile(job.scene, device)
         with recorder.startup("allocate"):
             solver = example.solver(job.scene, device, reserve=job.reserve)
         with recorder.startup("capture"):
+            solver.graphed = not recorder.kernels_need_plain_launches
             solver.capture()
         recorder.note(steps_per_frame=solver.steps_per_frame, dt=solver.dt, **solver.describe())
         with StopRequest() as stop:
-            run_frames(recorder, solver, range(job.first_frame, job.frames), options, stop)
+            FrameLoop(recorder, solver, options, queue).run(range(job.first_frame, job.frames), stop)
             recorder.drain()
             solver.check()
             if options.save:

@@ -28,15 +28,15 @@ def _parser(example: Example) -> Parser:
 
     add = parser.add_argument_group("timing").add_argument
     add("--timing", choices=("sync", "async"), default="sync", help="sync keeps the phases apart (default)")
-    add(
-        "--max-in-flight",
-        type=values.whole(1),
-        metavar="K",
-        help="in async mode, at most K unfinished frames",
-    )
+    add("--max-in-flight", type=values.whole(1), metavar="K", help="in async mode, at most K unfinished frames")
     readback = "what to copy to the host each frame (default: summary in sync mode, none in async)"
     add("--readback", choices=("none", "summary", "positions"), help=readback)
     add("--warmup", type=values.whole(0), metavar="F", help="frames kept out of the statistics (default: 2)")
+    add("--kernels", action="store_true", help="also time each kernel, and show the critical path")
+    add("--rate", type=values.positive, metavar="HZ", help="pace the frames; the pauses are not booked as work")
+    emulate = "on the CPU, run the kernels in a worker thread behind a queue this deep, as a GPU would"
+    add("--emulate-queue", type=values.whole(4), metavar="DEPTH", help=emulate)
+    add("--time-limit", type=values.positive, metavar="S", help="stop early, so that frames and drain take S seconds")
     add("--log", type=_path, metavar="FILE", help="write a JSON Lines log")
     add("--per-frame", action="store_true", help="print a row for every frame")
     add("--quiet", action="store_true", help="print only errors and warnings")
@@ -67,6 +67,10 @@ def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespac
     options = parser.parse_args(arguments)
     if options.max_in_flight and options.timing != "async":
         parser.error("--max-in-flight needs --timing async")
+    if options.emulate_queue:
+        if options.device not in (None, "cpu"):
+            parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")
+        options.device = "cpu"
     _check_paths(parser, options)
     options.readback = options.readback or ("summary" if options.timing == "sync" else "none")
     return options

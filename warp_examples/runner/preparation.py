@@ -28,9 +28,7 @@ class Job:
     """Device memory that the run needs beside the solver's [bytes a particle]."""
 
 
-def _check_memory(
-    example: Example, options: Namespace, device: wp.Device, like: Any, count: int, reserve: int
-) -> None:
+def _check_memory(example: Example, options: Namespace, device: wp.Device, like: Any, count: int, reserve: int) -> None:
     require_memory(count, lambda n: example.solver.footprint(like, n) + reserve * n, device)
     for flag, each in (
         ("--readback positions", 12 * (options.readback == "positions")),
@@ -56,9 +54,7 @@ def _built_in(example: Example, options: Namespace, device: wp.Device, name: str
     sample = make(min(_SAMPLE, options.particles or _SAMPLE), seed)
     count = options.particles
     if count is None:
-        fits = largest_count(
-            lambda n: example.solver.footprint(sample, n) + reserve * n, usable_memory(device) // 2
-        )
+        fits = largest_count(lambda n: example.solver.footprint(sample, n) + reserve * n, usable_memory(device) // 2)
         count = max(1, min(fits, example.gpu_particles if device.is_cuda else example.cpu_particles))
     _check_memory(example, options, device, sample, count, reserve)
     return make(count, seed)

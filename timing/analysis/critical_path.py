@@ -1,0 +1,135 @@
+"""The chain of host and device work that sets a run's length.
+
+It is found backwards from the end. The host's own work is on the path until the host is found
+waiting; the path then crosses to the device work that ended the wait, follows that back through
+work that was queued ahead of it, and returns to the host where the device was waiting to be fed.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from dataclasses import dataclass
+
+from timing.analysis.intervals import DeviceInterval, Kernel, device_intervals, host_intervals, kernel_intervals
+from timing.log.run import Run
+
+LATENCY = "launch and wake-up latency"
+_SLACK_MS = 0.02  # how closely the two clocks are aligned
+_HANDOVER_MS = 0.05  # work that starts this soon after other work ends was waiting for it
+_WAITS = ("wait", "blocked")
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    side: str
+    """`host`, `device`, or `neither` for pauses and latency."""
+    path_ms: float
+    share: float
+    waiting_ms: float
+    """The host's time spent waiting under this name, on the path or off it."""
+
+
+@dataclass(frozen=True)
+class CriticalPath:
+    length_ms: float
+    device_idle_ms: float
+    steps: list[Step]
+
+
+class _Walk:
+    def __init__(self, run: Run) -> None:
+        self.host, self.device, self.kernels = (host_intervals(run), device_intervals(run), kernel_intervals(run))
+        self._host_starts = [interval.start for interval in self.host]
+        self._device_ends = [interval.end for interval in self.device]
+        self._kernel_ends = [kernel.end for kernel in self.kernels]
+        self._all_kernels = run.last("activity").get("complete")
+        self.path: defaultdict[tuple[str, str], float] = defaultdict(float)
+
+    def _add(self, side: str, name: str, start: float, end: float) -> None:
+        self.path[side, name] += max(0.0, end - max(start, self.host[0].start))
+
+    def _kernel_before(self, time: float, last: Kernel | None) -> Kernel | None:
+        index = bisect_right(self._kernel_ends, time + (_SLACK_MS if last is None else 0.002))
+        recent = [kernel for kernel in self.kernels[max(0, index - 16) : index] if kernel.start < time]
+        chained = [k for k in recent if last and k.stream == last.stream and k.end > time - _HANDOVER_MS]
+        return (chained or recent)[-1] if recent else None
+
+    def _add_work(self, side: str, name: str, start: float, end: float) -> None:
+        """Device work, split among its kernels where the log has them."""
+        kernel = None
+        if self.kernels and (self._all_kernels or end <= self._kernel_ends[-1]):
+            while end > start and (kernel := self._kernel_before(end, kernel)) and kernel.end > start:
+                self._add(side, f"{name}: between kernels", kernel.end, end)
+                self._add(side, f"{name}: {kernel.name}", max(start, kernel.start), min(end, kernel.end))
+                end = kernel.start
+            name = f"{name}: between kernels"
+        self._add(side, name, start, end)
+
+    def _ahead_of(self, index: int) -> int | None:
+        """The device work that this work had to wait for, if it was submitted before that ended."""
+        work = self.device[index]
+        last = min(index, bisect_right(self._device_ends, work.start + _SLACK_MS))
+        near = [i for i in range(max(0, last - 8), last) if self.device[i].end > work.submitted]
+        same = [i for i in near if self.device[i].stream == work.stream]
+        ready = [i for i in same if self.device[i].end > work.start - _HANDOVER_MS]
+        return (ready or near)[-1] if near else None
+
+    def _follow_device(self, index: int | None, now: float) -> float:
+        """Walk back through device work; return the time at which the path is on the host again."""
+        work: DeviceInterval
+        while index is not None and now > self.host[0].start:
+            work = self.device[index]
+            self._add("neither", LATENCY, work.end, now)
+            now = min(now, work.end)
+            # Work that began before it was all submitted was being fed by the host until then.
+            began = min(now, max(work.start, work.submitted))
+            self._add_work("device", work.name, began, now)
+            now, index = began, self._ahead_of(index)
+            if index is None:
+                self._add("neither", LATENCY, work.submitted, now)
+                now = min(now, work.submitted)
+        return now
+
+    def run(self) -> None:
+        now = self.host[-1].end
+        while now > self.host[0].start:
+            interval = self.host[bisect_left(self._host_starts, now) - 1]
+            if interval.phase in _WAITS:
+                index = bisect_right(self._device_ends, now + _SLACK_MS) - 1
+                awaited = index >= 0 and self._device_ends[index] > interval.start
+                if awaited and (back := self._follow_device(index, now)) < now:
+                    now = back
+                    continue
+                self._add("neither", LATENCY, interval.start, now)
+            elif interval.phase == "execute":
+                self._add_work("device", interval.name, interval.start, now)
+            else:
+                self._add("neither" if interval.phase == "idle" else "host", interval.name, interval.start, now)
+            now = interval.start
+
+
+def _busy(spans: list[tuple[float, float]], start: float, end: float) -> float:
+    total, reached = 0.0, start
+    for low, high in sorted(spans):
+        total += max(0.0, min(high, end) - max(low, reached))
+        reached = max(reached, high)
+    return total
+
+
+def critical_path(run: Run) -> CriticalPath | None:
+    walk = _Walk(run)
+    if not walk.host:
+        return None
+    walk.run()
+    start, end = walk.host[0].start, walk.host[-1].end
+    waiting: defaultdict[tuple[str, str], float] = defaultdict(float)
+    for interval in walk.host:
+        if interval.phase in _WAITS:
+            waiting["host", interval.name] += interval.end - interval.start
+    steps = [
+        Step(name, side, walk.path[side, name], walk.path[side, name] / (end - start), waiting[side, name])
+        for side, name in dict.fromkeys([*walk.path, *waiting])
+    ]
+    working = [(i.start, i.end) for i in walk.device] + [(i.start, i.end) for i in walk.host if i.phase == "execute"]
+    steps.sort(key=lambda step: (-step.path_ms, -step.waiting_ms))
+    return CriticalPath(end - start, end - start - _busy(working, start, end), steps)

@@ -1,0 +1,81 @@
+"""Reasons not to trust a run's numbers. A run with none gets no warning."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from timing.log.run import Run
+from timing.units import counted, duration
+
+_DRIFT = 0.2
+_UNGATED = {
+    "synchronized": "it synchronizes",
+    "compiled": "it compiles",
+    "timed out": "it took too long, filled the queue, or synchronized outside Warp",
+    "launches block": "launches block",
+}
+
+
+def _conditions(run: Run) -> Iterator[str]:
+    conditions = run.last("conditions")
+    if conditions.get("profiler"):
+        yield f"This ran under {conditions['profiler']}, which changes what launches cost."
+    if not run.queued or run.emulated:
+        return
+    if conditions.get("CUDA_LAUNCH_BLOCKING") not in (None, "", "0"):
+        yield "CUDA_LAUNCH_BLOCKING is set: every launch waits for its kernel, so nothing overlaps."
+    if (scale := conditions.get("CUDA_SCALE_LAUNCH_QUEUES")) not in (None, "", "1x") and run.mode == "async":
+        yield f"CUDA_SCALE_LAUNCH_QUEUES is {scale}, so the queue fills at another frame than usual."
+    if others := conditions.get("other_processes"):
+        yield f"The card was shared with {counted(others, 'other process')}, whose work can land in execute."
+    if throttled := conditions.get("throttled"):
+        yield f"The card lowered its clocks during the run ({', '.join(throttled)})."
+
+
+def _coverage(run: Run) -> Iterator[str]:
+    table = run.frames.measured
+    causes = Counter(
+        (scope["name"], scope["ungated"])
+        for frame in (run.frames.detail if table.total("ungated") else ())
+        for scope in frame.get("scopes", ())
+        if "ungated" in scope and not frame["warmup"]
+    )
+    for (name, cause), count in causes.most_common(3):
+        why = _UNGATED.get(cause, cause)
+        yield f"The scope {name!r} ran ungated {counted(count, 'time')}, because {why}: its execute may hold host gaps."
+    if untimed := table.total("untimed_launches"):
+        yield (
+            f"Work outside any submit scope ({counted(untimed, 'launch')}) is missing from execute, and shows as wait."
+        )
+    starved = run.mode == "async" and run.queued and np.median(table["in_flight"]) <= 1
+    if starved and table.total("submit_ms") > 0.1 * table.total("execute_ms") > 0:
+        yield "The device kept catching up with the host, so execute holds host gaps. Sync mode removes them."
+
+
+def _steadiness(run: Run, grew: bool) -> Iterator[str]:
+    table = run.frames.measured
+    own = table["wall_ms"] - table["wait_ms"] - table["blocked_ms"]
+    if table.count >= 5 and run.frames is not run.asides:
+        for series in (own, table["execute_ms"]):
+            if series[0] > 3 * np.median(series[1:10]) + 2.0:
+                yield (
+                    f"The first measured frame took {duration(table['wall_ms'][0])}, far over the "
+                    "next ones. Warm up for longer."
+                )
+                break
+    execute = table["execute_ms"]
+    if execute.size >= 40 and not grew:
+        first, last = (float(np.median(part)) for part in np.array_split(execute, 4)[::3])
+        if first > 0 and abs(last / first - 1) > _DRIFT:
+            yield (
+                f"Execute drifted from {duration(first)} in the first quarter to {duration(last)} in the last, "
+                "so the median depends on the run's length."
+            )
+
+
+def doubts(run: Run, grew: bool = False) -> list[str]:
+    """With `grew`, the growth of the device's work has been reported already."""
+    if not run.frames.measured.count:
+        return []
+    return [*_conditions(run), *_coverage(run), *_steadiness(run, grew)]

@@ -1,0 +1,130 @@
+"""The tables that say where the time went: scopes, kernels, the critical path, spikes and conditions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from timing.analysis.critical_path import critical_path
+from timing.analysis.spikes import spikes
+from timing.analysis.summary import named_scopes
+from timing.log.run import DETAILED_FRAMES, Run
+from timing.report.blocks import Block, Note, Table
+from timing.units import counted, duration, number, size
+
+_MOST_ROWS = 14
+
+
+def labelled(run: Run, title: str) -> str:
+    return f"{title} (emulated)" if run.emulated else title
+
+
+def _optional(value: float | None) -> str:
+    return "" if value is None else number(value)
+
+
+def _detail_limit(run: Run) -> list[str]:
+    return [f"From the first {DETAILED_FRAMES:,} frames."] if run.frames.count > DETAILED_FRAMES else []
+
+
+def scope_table(run: Run) -> Iterator[Block]:
+    scopes = named_scopes(run)
+    columns = ["scope", "phase", "calls", "host", "execute"]
+    rows = [[s.name, s.phase, f"{s.calls:,}", number(s.host_ms), _optional(s.execute_ms)] for s in scopes]
+    footnotes = _detail_limit(run)
+    if any(scope.timer_ms is not None for scope in scopes):
+        columns.append("its own timer")
+        rows = [[*row, _optional(scope.timer_ms)] for row, scope in zip(rows, scopes, strict=True)]
+        if run.queued:
+            footnotes.append("A wp.ScopedTimer that does not synchronize reads the host's time; the work's is execute.")
+    if rows:
+        yield Table(labelled(run, "Scopes, median ms a call"), columns, rows, 2, footnotes)
+
+
+def kernel_tables(run: Run) -> Iterator[Block]:
+    record = run.last("kernels")
+    rows = sorted(record.get("rows", ()), key=lambda row: -row["total_ms"])
+    kernels, copies = ([row for row in rows if ("bytes" in row) == is_copy] for is_copy in (False, True))
+    whole, frames = sum(row["total_ms"] for row in kernels) or 1.0, max(1, run.frames.measured.count)
+    if record:
+        columns = ["kernel", "share", "total ms", "calls", "a frame", "mean µs", "min µs", "max µs"]
+        lines = [
+            [
+                row["name"],
+                f"{row['total_ms'] / whole:.1%}",
+                number(row["total_ms"]),
+                f"{row['calls']:,}",
+                f"{row['calls'] / frames:.4g}",
+                *(number(1e3 * ms) for ms in (row["total_ms"] / row["calls"], row["min_ms"], row["max_ms"])),
+            ]
+            for row in kernels
+        ]
+        limits = [record["limits"]] if record.get("limits") else []
+        yield Table(labelled(run, f"Kernels, from {record['source']}"), columns, lines, footnotes=limits)
+    if copies:
+        lines = [
+            [
+                c["name"],
+                f"{c['calls']:,}",
+                size(c["bytes"]),
+                number(c["total_ms"]),
+                number(c["bytes"] / (c["total_ms"] or np.inf) / 1e6),
+            ]
+            for c in copies
+        ]
+        yield Table(labelled(run, "Copies"), ["copy", "count", "bytes", "total ms", "GB/s"], lines)
+    if stalls := record.get("queue_full"):
+        table = run.frames.measured
+        began = table["frame"][table["start_ms"] <= stalls[0][0]]
+        if began.size:
+            yield Note(f"CUPTI reports a full command buffer, first in frame {began[-1]:.0f}.", "finding")
+
+
+def critical_path_table(run: Run) -> Iterator[Block]:
+    if (path := critical_path(run)) is None:
+        return
+    shown = [step for step in path.steps if max(step.path_ms, step.waiting_ms) >= 0.001 * path.length_ms]
+    shown = shown[:_MOST_ROWS] + [step for step in shown[_MOST_ROWS:] if step.waiting_ms]
+    rows = [[s.name, s.side, f"{s.share:.1%}", number(s.path_ms), number(s.waiting_ms)] for s in shown]
+    if (rest := path.length_ms - sum(step.path_ms for step in shown)) > 0.0005 * path.length_ms:
+        rows.append(["the rest", "", f"{rest / path.length_ms:.1%}", number(rest), ""])
+    idle = f"The device was idle for {duration(path.device_idle_ms)} ({path.device_idle_ms / path.length_ms:.1%})."
+    columns = ["name", "side", "share", "on the path, ms", "waiting, ms"]
+    title = labelled(run, f"Critical path, {duration(path.length_ms)}")
+    yield Table(title, columns, rows, 2, [idle, *_detail_limit(run)])
+
+
+def spike_table(run: Run) -> Iterator[Block]:
+    count, largest = spikes(run)
+    if count:
+        rows = [
+            [f"{s.frame:,}", s.phase, *map(number, (s.growth_ms, s.wall_ms, s.usual_ms, s.idle_before_ms))]
+            for s in largest
+        ]
+        title = counted(count, "latency spike") + (f", the {len(largest)} largest" if count > len(largest) else "")
+        yield Table(labelled(run, f"{title}, ms"), ["frame", "grew", "by", "wall", "usual", "idle before"], rows, 2)
+
+
+def idle_table(run: Run) -> Iterator[Block]:
+    rows = []
+    for record in run.records("idle"):
+        host, device = np.array(record["host_ms"]) * 1e3, np.array(record["device_ms"]) * 1e3
+        figures = (np.median(host), np.median(device), np.median(host + device), (host + device).max())
+        rows.append([duration(record["pause_s"] * 1e3), str(host.size), *map(number, figures)])
+    if rows:
+        footnote = "host is the time to submit one small kernel; device is from then until it has finished."
+        columns = ["pause", "tries", "host", "device", "total", "worst"]
+        yield Table("Latency after a pause, median µs", columns, rows, footnotes=[footnote])
+
+
+def conditions_note(run: Run) -> Iterator[Block]:
+    conditions = run.last("conditions")
+    parts = [f"driver {conditions['driver']}"] if "driver" in conditions else []
+    for key, words in (
+        ("clock_mhz", "clock {} MHz"),
+        ("memory_clock_mhz", "memory {} MHz"),
+        ("temperature_c", "{} °C"),
+    ):
+        if key in conditions:
+            parts.append(words.format(" to ".join(map(str, dict.fromkeys(conditions[key])))))
+    if parts:
+        yield Note(f"Conditions: {', '.join(parts)}.")

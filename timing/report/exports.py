@@ -1,0 +1,97 @@
+"""Runs as files for other programs: a CSV table of frames, and a Chrome trace."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from timing.analysis.intervals import kernel_intervals
+from timing.log.run import Record, Run
+from timing.log.table import COLUMNS
+
+_US = 1000.0
+
+
+def csv_text(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def write_csv(path: Path, runs: Sequence[tuple[str, Run]]) -> None:
+    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+        writer = csv.writer(file)
+        writer.writerow(["log", "queue", "warmup", *COLUMNS])
+        for name, run in runs:
+            queue = "emulated" if run.emulated else "real" if run.queued else "none"
+            for warmup, table in ((1, run.frames.warmup), (0, run.frames.measured)):
+                columns = [table[c] if c.endswith("_ms") else table[c].astype(np.int64) for c in COLUMNS]
+                label = (csv_text(name), queue, warmup)
+                writer.writerows((*label, *row) for row in zip(*(c.tolist() for c in columns), strict=True))
+
+
+class _Trace:
+    """One run's events. The host and the device are two processes, and each stream is a thread."""
+
+    def __init__(self, run: Run, number: int) -> None:
+        self._run, self._host, self._device = run, 2 * number + 1, 2 * number + 2
+        self._tracks: dict[str, int] = {}
+        self._arrows = number << 32
+        self._reached: dict[int, float] = {}
+
+    def _slice(self, name: str, category: str, start: float, length: float, track: int = 0, **args: Any) -> Record:
+        # Whole nanoseconds, so that rounding cannot make a child outlast its parent.
+        begin, end = round(start * 1e6), round((start + length) * 1e6)
+        event = {"ph": "X", "name": name, "cat": category, "ts": begin / _US, "dur": (end - begin) / _US, "args": args}
+        return event | {"pid": self._device if track else self._host, "tid": track or 1}
+
+    def _on_device(self, name: str, track_name: str, start: float, length: float) -> Record:
+        track = self._tracks.setdefault(track_name, len(self._tracks) + 1)
+        start = max(start, self._reached.get(track, start))  # the two clocks are aligned only to microseconds
+        self._reached[track] = start + length
+        return self._slice(name, "execute", start, length, track)
+
+    def _frame(self, frame: Record) -> Iterator[Record]:
+        start, name = frame.get("start_ms", 0.0), f"frame {frame['frame']}" + " (warm-up)" * frame["warmup"]
+        yield self._slice(name, "frame", start, frame["wall_ms"], **{k: frame[k] for k in COLUMNS if k in frame})
+        counter = {"ph": "C", "name": "frames in flight", "pid": self._host, "ts": (start + frame["wall_ms"]) * _US}
+        yield counter | {"args": {"frames": frame["in_flight"]}}
+        for scope in frame.get("scopes", ()):
+            name, phase = scope["name"], scope["phase"]
+            label = name if name == phase else f"{phase}: {name}"
+            host = self._slice(label, phase, scope["start_ms"], scope["host_ms"], blocked_ms=scope.get("blocked_ms", 0))
+            yield host
+            if phase == "execute":
+                yield self._on_device(name, "cpu", scope["start_ms"], scope["host_ms"])
+            for span in scope.get("device", ()):
+                track = span["stream"] + (f", depth {scope['depth']}" if scope.get("nested") else "")
+                yield (work := self._on_device(name, track, span["start_ms"], span["execute_ms"]))
+                self._arrows += 1
+                for kind, end in (("s", host), ("f", work)):
+                    place = {key: end[key] for key in ("pid", "tid", "ts")}
+                    yield {"ph": kind, "bp": "e", "name": "submitted", "cat": "flow", "id": self._arrows, **place}
+
+    def events(self) -> Iterator[Record]:
+        run = self._run
+        for record in run.records("startup"):
+            yield self._slice(record["name"], "startup", record.get("start_ms", 0.0), record["host_ms"])
+        for frame in run.frames.detail:
+            yield from self._frame(frame)
+        for record in run.records("drain"):
+            yield self._slice("final drain", "wait", record["start_ms"], record["wait_ms"])
+        for kernel in sorted(kernel_intervals(run)):
+            yield self._on_device(
+                kernel.name, f"kernels, stream {kernel.stream}", kernel.start, kernel.end - kernel.start
+            )
+        for pid, side in ((self._host, "host"), (self._device, "device")):
+            yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{side}: {run.title}"}}
+        for pid, tracks in ((self._host, {"scopes": 1}), (self._device, self._tracks)):
+            for name, tid in tracks.items():
+                yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
+
+
+def write_trace(path: Path, runs: Sequence[Run]) -> None:
+    events = [event for number, run in enumerate(runs) for event in _Trace(run, number).events()]
+    path.write_bytes(orjson.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))

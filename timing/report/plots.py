@@ -1,0 +1,152 @@
+"""The plots of a report."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
+
+from timing.analysis.saturation import naive_times, saturation
+from timing.analysis.scaling import scaling
+from timing.log.run import Run
+from timing.report.details import labelled
+
+COLORS = {
+    "submit": "#e69f00",
+    "blocked": "#d1352b",
+    "execute": "#1f6fb2",
+    "wait": "#9ecae9",
+    "readback": "#009e73",
+    "render": "#b266a6",
+    "other": "#9a9a9a",
+}
+_MOST_POINTS = 1500
+
+
+def new_axes(*titles: str, width: float = 9.0, height: float = 3.2) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(width, height), layout="constrained")
+    panels = list(figure.subplots(1, len(titles), squeeze=False)[0])
+    for axes, title in zip(panels, titles, strict=True):
+        axes.set_title(title, loc="left", fontsize=11, fontweight="bold", parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e8e8e8")
+        axes.set_axisbelow(True)
+    return figure, panels
+
+
+def _plain_log(axes: Axes) -> None:
+    axes.set_yscale("log")
+    low, high = axes.get_ylim()
+    axes.set_ylim(10 ** np.floor(np.log10(low)), 10 ** np.ceil(np.log10(high)))
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _per_frame(
+    run: Run, title: str, unit: str, height: float = 3.2
+) -> tuple[Figure, Axes, Callable[[np.ndarray], np.ndarray]]:
+    """Axes over the frames, and a function that averages a column down to what can be drawn."""
+    size = run.frames.measured["frame"].size
+    edges = np.unique(np.linspace(0, size, _MOST_POINTS + 1).astype(int))
+    figure, (axes,) = new_axes(labelled(run, title), height=height)
+    averaged = f" (means of about {size / _MOST_POINTS:.0f} frames)" if size >= 2 * _MOST_POINTS else ""
+    axes.set(xlabel=f"frame{averaged}", ylabel=unit)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.margins(x=0.005)
+    return figure, axes, lambda column: np.add.reduceat(column, edges[:-1]) / np.diff(edges)
+
+
+def _mark_saturation(run: Run, axes: Axes) -> None:
+    if (first := saturation(run).first_blocked_frame) is not None:
+        axes.axvline(first, color=COLORS["blocked"], linestyle="--", linewidth=1, label=f"first blocked frame: {first}")
+
+
+def _legend(figure: Figure) -> None:
+    figure.legend(loc="outside lower center", ncols=7, frameon=False)
+
+
+def naive_against_true(run: Run, title: str = "What a timer reads, and what the device does") -> Figure:
+    table = run.frames.measured
+    figure, axes, thin = _per_frame(run, title, "ms a frame", 3.6)
+    frames = thin(table["frame"])
+    axes.plot(frames, thin(table["execute_ms"]), color=COLORS["execute"], linewidth=3.5, label="execute: the true time")
+    axes.plot(frames, thin(naive_times(table)), color=COLORS["submit"], linewidth=1.2, label="an unsynchronized timer")
+    _mark_saturation(run, axes)
+    _plain_log(axes)
+    _legend(figure)
+    return figure
+
+
+def frames_in_flight(run: Run) -> Figure:
+    table = run.frames.measured
+    figure, axes, thin = _per_frame(run, "Frames in flight", "frames", 2.4)
+    axes.plot(thin(table["frame"]), thin(table["in_flight"]), color=COLORS["execute"])
+    axes.set_ylim(0, table.peak("in_flight") * 1.1 + 0.5)
+    axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
+    _mark_saturation(run, axes)
+    return figure
+
+
+def stacked_phases(run: Run) -> Figure:
+    table = run.frames.measured
+    figure, axes, thin = _per_frame(run, "Where each frame's wall time goes", "ms a frame")
+    names = [name for name in COLORS if table.total(f"{name}_ms") and not (name == "execute" and run.queued)]
+    layers = [thin(table[f"{name}_ms"]) for name in names]
+    if layers:
+        colors = [COLORS[name] for name in names]
+        axes.stackplot(thin(table["frame"]), layers, labels=names, colors=colors, step="mid", linewidth=0)
+        _legend(figure)
+    return figure
+
+
+def idle_latency(run: Run) -> Figure:
+    records = run.records("idle")
+    figure, (axes,) = new_axes("Latency of one small kernel after a pause")
+    pauses = [f"{record['pause_s']:g}" for record in records]
+    host, device = (np.array([np.median(record[key]) * 1e3 for record in records]) for key in ("host_ms", "device_ms"))
+    axes.bar(pauses, host, 0.6, color=COLORS["submit"], label="host: submitting it")
+    axes.bar(pauses, device, 0.6, bottom=host, color=COLORS["execute"], label="device: until it has finished")
+    axes.set(xlabel="pause, s", ylabel="median µs")
+    _legend(figure)
+    return figure
+
+
+def across_counts(runs: Sequence[Run]) -> Figure | None:
+    points = scaling(runs)
+    if len(points) < 2:
+        return None
+    emulated = " (emulated)" * any(run.emulated for run in runs)
+    figure, (time, speed) = new_axes(f"Time a frame{emulated}", f"Throughput{emulated}", height=3.6)
+    counts = [point.particles for point in points]
+    time.plot(
+        counts, [p.execute_ms for p in points], "o-", color=COLORS["execute"], label="execute, over the same frames"
+    )
+    naive = {
+        run.parameters.get("particles"): saturation(run).naive_before_ms
+        for run in runs
+        if run.mode == "async" and not run.header.get("max_in_flight")
+    }
+    if seen := [count for count in counts if naive.get(count)]:
+        label = "an unsynchronized timer, before the queue fills"
+        time.plot(seen, [naive[count] or 0 for count in seen], "o-", color=COLORS["submit"], label=label)
+    speed.plot(counts, [point.particle_steps_per_s for point in points], "o-", color=COLORS["execute"])
+    for axes, unit in ((time, "ms"), (speed, "particle-steps/s")):
+        axes.set(xscale="log", xlabel="particles", ylabel=unit)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.xaxis.set_minor_formatter(NullFormatter())
+        _plain_log(axes)
+    speed.yaxis.set_major_formatter(EngFormatter(sep=""))
+    _legend(figure)
+    return figure
+
+
+def run_plots(run: Run) -> Iterator[Figure]:
+    if run.records("idle"):
+        yield idle_latency(run)
+    elif run.frames.measured.count > 1:
+        if run.queued and run.frames.measured.total("execute_ms"):
+            yield naive_against_true(run)
+            if run.mode == "async":
+                yield frames_in_flight(run)
+        yield stacked_phases(run)

@@ -1,0 +1,1 @@
+"""Runs an example at growing particle counts, to show where the launch queue fills."""

@@ -1,0 +1,155 @@
+"""The sweep's rows, its verdict, and its files."""
+
+import csv
+from dataclasses import asdict, dataclass, fields
+from typing import TYPE_CHECKING
+
+from timing.analysis.saturation import saturation
+from timing.analysis.scaling import Point, scaling
+from timing.analysis.summary import summarize
+from timing.log.run import Run
+from timing.report.blocks import Block, Note, Table
+from timing.report.exports import csv_text
+from timing.units import duration, number
+from warp_examples.scale.sweep import MODES, Sweep
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass
+class Row:
+    particles: int
+    queue: str
+    status: str
+    frames: int | None = None
+    naive_before_ms: float | None = None
+    naive_after_ms: float | None = None
+    execute_ms: float | None = None
+    readback_ms: float | None = None
+    first_blocked_frame: int | None = None
+    drain_ms: float | None = None
+    bounded_blocked_ms: float | None = None
+    ns_per_particle_step: float | None = None
+    bytes_per_particle: float | None = None
+    bound: str | None = None
+    growth_exponent: float | None = None
+    too_steep: bool = False
+
+
+def _fill(row: Row, runs: dict[str, Run], point: Point | None) -> None:
+    if run := runs.get("sync"):
+        summary = summarize(run)
+        row.frames, row.bound = run.frames.count, summary.bound
+        row.execute_ms, row.readback_ms = (summary.phases[p].total_ms / summary.frames for p in ("execute", "readback"))
+        row.ns_per_particle_step = 1e9 / (summary.device_particle_steps_per_s or float("inf"))
+        # On the CPU the peak is the whole process's, so the solver's own account is used there.
+        memory = run.parameters.get("solver_bytes") if run.emulated else run.last("summary").get("peak_memory_bytes")
+        row.bytes_per_particle = memory and memory / row.particles
+    if run := runs.get("async"):
+        found = saturation(run)
+        row.naive_before_ms, row.naive_after_ms = found.naive_before_ms, found.naive_after_ms
+        row.first_blocked_frame, row.drain_ms, row.bound = (
+            found.first_blocked_frame,
+            run.drain_ms,
+            summarize(run).bound,
+        )
+    if run := runs.get("bounded"):
+        row.bounded_blocked_ms = run.frames.measured.total("blocked_ms")
+    if point:
+        row.growth_exponent, row.too_steep = point.exponent, point.too_steep
+
+
+class Results:
+    def __init__(self, sweep: Sweep, counts: list[int]) -> None:
+        self._sweep = sweep
+        self._label = " (emulated)" if sweep.setup.emulated_depth else ""
+        found = {count: {mode: sweep.result(count, mode) for mode in MODES} for count in counts}
+        self._runs = {n: {m: r for m, r in runs.items() if r and r.frames.measured.count} for n, runs in found.items()}
+        self.runs = [run for runs in self._runs.values() for run in runs.values()]
+        points = {point.particles: point for point in scaling(self.runs)}
+        self.rows = []
+        for count in counts:
+            failures = [sweep.outcome(count, mode) or "not run" for mode in MODES if not found[count][mode]]
+            self.rows.append(Row(count, "emulated" if self._label else "real", failures[0] if failures else "done"))
+            _fill(self.rows[-1], self._runs[count], points.get(count))
+
+    @property
+    def _saturated(self) -> Row | None:
+        return next((r for r in reversed(self.rows) if r.naive_before_ms and r.naive_after_ms), None)
+
+    def verdict(self) -> list[Block]:
+        if (row := self._saturated) is None:
+            text = "The launch queue did not fill at any count that ran. Try larger counts, or a longer --budget."
+        else:
+            text = (
+                f"At {row.particles:,} particles an unsynchronized timer reads "
+                f"{duration(row.naive_before_ms or 0)} a frame "
+                f"until the{' emulated' * bool(self._label)} launch queue fills at frame "
+                f"{row.first_blocked_frame}, and "
+                f"{duration(row.naive_after_ms or 0)} after that. The device took "
+                f"{duration(row.execute_ms or 0)} a frame "
+                "on average all along. Read execute, and bound the backlog with --max-in-flight 2."
+            )
+        notes: list[Block] = [Note(text, "verdict")]
+        if self.runs and (expected := self.runs[0].parameters.get("cost_exponent", 1)) != 1:
+            notes.append(Note(f"This example's cost is meant to grow as the count to the power {expected}.", "finding"))
+        for row in self.rows:
+            if row.too_steep:
+                growth = f"as the count to the power {row.growth_exponent:.2f}"
+                notes.append(
+                    Note(f"At {row.particles:,} particles cost grew faster than expected: {growth}.", "warning")
+                )
+            if row.status != "done":
+                notes.append(Note(f"{row.particles:,} particles: {row.status}", "warning"))
+        return notes
+
+    def table(self) -> Table:
+        def cells(row: Row) -> list[str]:
+            times = (row.naive_before_ms, row.naive_after_ms, row.execute_ms, row.readback_ms)
+            rest = (row.drain_ms, row.ns_per_particle_step, row.bytes_per_particle)
+            first, growth = row.first_blocked_frame, row.growth_exponent
+            return [
+                f"{row.particles:,}",
+                str(row.frames or "-"),
+                *("-" if value is None else number(value) for value in times),
+                "-" if first is None else str(first),
+                *("-" if value is None else number(value) for value in rest),
+                "-" if growth is None else f"{growth:.2f}{'!' * row.too_steep}",
+                (row.bound or "-") if row.status == "done" else row.status.split(":")[0],
+            ]
+
+        columns = ["particles", "frames", "timer\nbefore", "timer\nafter", "execute", "read-\nback", "first\nblocked"]
+        columns += ["drain", "ns a\np-step", "bytes\neach", "growth", "bound"]
+        footnote = (
+            "Times are ms a frame, and drain is ms in all. Timer: what an unsynchronized timer reads, before and after "
+            "the queue fills. p-step: particle-step. Growth: the power of the count by which "
+            "cost rose from the row above."
+        )
+        title = f"{self.title}{self._label}"
+        return Table(title, columns, [cells(row) for row in self.rows], 0, [footnote])
+
+    @property
+    def title(self) -> str:
+        setup = self._sweep.setup
+        return f"{setup.module.removeprefix('warp_examples.')} {setup.scene} on {setup.device_name}"
+
+    def figures(self) -> list["Figure"]:
+        from timing.report import plots
+
+        figures = [plots.across_counts(self.runs)]
+        if row := self._saturated:
+            title = f"{row.particles:,} particles on {self._sweep.setup.device_name}: what a timer reads, and the truth"
+            figures.insert(0, plots.naive_against_true(self._runs[row.particles]["async"], title))
+        return [figure for figure in figures if figure]
+
+    def write(self) -> None:
+        from timing.report.page import write_page
+
+        folder = self._sweep.folder
+        with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, [field.name for field in fields(Row)])
+            writer.writeheader()
+            writer.writerows({key: csv_text(value) for key, value in asdict(row).items()} for row in self.rows)
+        lead = [*self.verdict(), *self.figures(), self.table()]
+        write_page(folder / "report.html", self.runs, f"Scaling: {self.title}{self._label}", lead)
