@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -39,3 +40,14 @@ def command(tmp_path, monkeypatch):
         return done
 
     return run
+
+
+@pytest.fixture(scope="session")
+def need():
+    """Skips a test that lacks something, unless this machine is meant to have everything."""
+
+    def check(available, reason):
+        if not available:
+            (pytest.fail if os.environ.get("WARP_PARTICLES_FULL_TESTS") else pytest.skip)(reason)
+
+    return check

@@ -5,7 +5,7 @@ from typing import Any
 from timing.clocks.protocol import Lane
 
 MS = 1e6
-_STILL_QUEUED_NS = 500_000
+_STILL_QUEUED_NS = 300_000
 _SAME_LEVEL = 0.95
 
 
@@ -32,7 +32,6 @@ class Scope:
     end = 0
     inner = 0  # time that belongs to nested scopes
     stalled = 0  # time in launches beyond their usual cost
-    longest_stall = 0
     blocked = 0
     launched_before = 0
     launches = 0
@@ -61,8 +60,10 @@ class Scope:
         """
         # The level is known only as of the last scope that finished, hence the allowance of one scope.
         if self.level >= max(shallowest, _SAME_LEVEL * latest_level - self.launches) and self.spans:
+            if all(span.gated for span in self.spans):  # a full queue would have forced the gate open
+                return
             behind = max((span.time or 0) + span.length - span.closed for span in self.spans)
-            if behind >= min(self.longest_stall, _STILL_QUEUED_NS):
+            if behind >= _STILL_QUEUED_NS:
                 self.blocked = self.stalled
 
 

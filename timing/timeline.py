@@ -1,6 +1,5 @@
 """The measuring itself: opens and closes frames and scopes, and books every stall to its cause."""
 
-import importlib.util
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,6 +26,8 @@ class Timeline:
         self.muted = False  # while true, driver calls are the recorder's own
         self._queued = clock.describe()["queued"]
         self._sync = sync
+        # A render scope in sync mode begins on an idle device, so it can wait only for its own work.
+        self._own_waits = ("wait", "readback", "render") if sync else ("wait", "readback")
         self._max_in_flight = max_in_flight
         self._emit = emit
         self._submits: list[Scope] = []
@@ -34,7 +35,7 @@ class Timeline:
         self._strikes: Counter[str] = Counter()
         self._last_end: int | None = None
         self._carried = 0
-        self._nvtx = importlib.import_module("nvtx") if importlib.util.find_spec("nvtx") else None
+        self._nvtx = _nvtx_if_watched()
 
     def begin_frame(self, index: int, warmup: bool) -> Frame:
         # Writing the last frame out was work too, so it is charged to this one.
@@ -136,7 +137,7 @@ class Timeline:
         mark = self.clock.mark(lane)
         self.backlog.launched += 1
         if (length := self.now() - start) > _SLOW_LAUNCH_NS:
-            _stall(scope, length)
+            scope.stalled += length - _USUAL_LAUNCH_NS
         return mark
 
     def _close_spans(self, scope: Scope, only: Lane | None = None) -> None:
@@ -150,6 +151,8 @@ class Timeline:
             scope.spans.append(span)
             self.frame.spans.append(span)
             backlog.spans.append(span)
+        if scope.stalled:
+            backlog.poll()  # the queue may have emptied since the last look
         scope.launches = backlog.launched - scope.launched_before
         scope.level = backlog.latest_level = backlog.launched - backlog.retired
 
@@ -237,19 +240,19 @@ class Timeline:
                 self._open_gates(submits[0], "synchronized" if call is Call.SYNC else "compiled")
         elif lane is not None:
             if not submits:
-                if self.frame is not None:
+                if self.frame is not None and not (self.stack and self.stack[-1].phase == "render"):
                     self.frame.untimed += 1
             elif lane not in submits[-1].open:
                 self._open_spans(lane)
 
-    def after_call(self, call: Call, start: int, end: int) -> None:
+    def after_call(self, call: Call, start: int, end: int, usual: int = _USUAL_LAUNCH_NS) -> None:
         if self.muted or self.frame is None:
             return
         stack = self.stack
         if call is Call.LAUNCH:
             self.backlog.launched += 1
-            if end - start > _SLOW_LAUNCH_NS and stack and stack[-1].phase == "submit":
-                _stall(self._submits[-1], end - start)
+            if end - start > _SLOW_LAUNCH_NS + 2 * usual and stack and stack[-1].phase == "submit":
+                self._submits[-1].stalled += end - start - usual
         elif call is Call.RUN:
             self.frame.executed += end - start
             for scope in self._submits:
@@ -259,7 +262,7 @@ class Timeline:
         elif call is Call.COMPILE:
             if stack:
                 stack[-1].compiled += end - start
-        elif not stack or stack[-1].phase not in ("wait", "readback"):
+        elif not stack or stack[-1].phase not in self._own_waits:
             self._book_wait(start, end)
 
     def _book_wait(self, start: int, end: int) -> None:
@@ -276,6 +279,10 @@ class Timeline:
                 self._close_spans(scope, lane)
 
 
-def _stall(scope: Scope, length: int) -> None:
-    scope.stalled += length - _USUAL_LAUNCH_NS
-    scope.longest_stall = max(scope.longest_stall, length)
+def _nvtx_if_watched() -> Any:
+    """The nvtx module, if it is installed and a profiler is listening."""
+    try:
+        import nvtx
+    except ImportError:
+        return None
+    return None if type(nvtx.get_domain()).__name__ == "DummyDomain" else nvtx

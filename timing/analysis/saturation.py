@@ -58,7 +58,11 @@ def saturation(run: Run) -> Saturation:
 
 def _full_queue(run: Run, table: FrameTable, length: float) -> Finding | None:
     blocked, found = table.total("blocked_ms"), saturation(run)
-    if found.first_blocked_frame is None or (blocked < _MATTERS * length and (table["blocked_ms"] > 0).sum() < 5):
+    if found.first_blocked_frame is None:
+        return None
+    since = table["frame"] >= found.first_blocked_frame
+    lasted = since.sum() >= 3 and table["blocked_ms"][since].sum() > 0.5 * table["wall_ms"][since].sum()
+    if blocked < _MATTERS * length and not lasted:
         return None
     queue = "The emulated launch queue" if run.emulated else "The launch queue"
     after = duration(found.naive_after_ms or 0.0)

@@ -34,6 +34,7 @@ _SYNCS = (
     "wp_free_pinned",
 )
 _COMPILES = ("wp_cuda_compile_program", "wp_cuda_load_module", "wp_cuda_graph_create_exec")
+_SLOWEST_USUAL_NS = 200_000
 _STAGED_UPLOAD_BYTES = 64 * 1024  # the driver queues a pageable upload up to this size without waiting
 
 
@@ -84,7 +85,10 @@ def watch(listener: Listener, lane_of: Callable[[Any], Lane | None], launches_bl
         crosses_bus = name in ("wp_memcpy_d2h", "wp_memcpy_h2d")
 
         def wrapper(original: Any) -> Any:
+            quickest = _SLOWEST_USUAL_NS
+
             def call(*args: Any) -> Any:
+                nonlocal quickest
                 if threading.get_ident() != thread:
                     return original(*args)
                 kind, lane = _copy_kind(name, args) if crosses_bus else usual, None
@@ -94,8 +98,10 @@ def watch(listener: Listener, lane_of: Callable[[Any], Lane | None], launches_bl
                 listener.before_call(kind, lane)
                 start = perf_counter_ns()
                 result = original(*args)
-                waited = launches_block and lane is not None
-                listener.after_call(Call.SYNC if waited else kind, start, perf_counter_ns())
+                end = perf_counter_ns()
+                if end - start < quickest:
+                    quickest = end - start
+                listener.after_call(Call.SYNC if launches_block and lane else kind, start, end, quickest)
                 return result
 
             return call

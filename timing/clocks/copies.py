@@ -6,6 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
+from timing.clocks.calls import native_library
+from timing.errors import DeviceError
+
 
 @dataclass(slots=True)
 class BufferedCopy:
@@ -16,8 +19,15 @@ class BufferedCopy:
     nbytes: int
 
     def run(self) -> None:
-        wp.copy(self.target, self.source)
-        wp.synchronize_stream(self.source.device)
+        source, device = self.source, self.source.device
+        if device.is_cuda and source.is_contiguous and self.nbytes:  # wp.copy's checks outlast a small copy
+            core, stream = native_library(), device.stream.cuda_stream
+            queued = core.wp_memcpy_d2h(device.context, self.target.ptr, source.ptr, self.nbytes, stream)
+            if not (queued and core.wp_cuda_stream_synchronize(stream)):
+                raise DeviceError(f"the copy from {device} failed")
+        else:
+            wp.copy(self.target, source)
+            wp.synchronize_stream(device)
 
     def result(self) -> np.ndarray:
         view = np.asarray(self.target) if self.nbytes else self.target.numpy()

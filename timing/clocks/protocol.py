@@ -30,7 +30,8 @@ class Listener(Protocol):
 
     def before_call(self, call: Call, lane: Lane | None) -> None: ...
 
-    def after_call(self, call: Call, start: int, end: int) -> None: ...
+    def after_call(self, call: Call, start: int, end: int, usual: int = ...) -> None:
+        """`usual` is what such a call costs when nothing holds it up."""
 
     def lane_closing(self, lane: Lane) -> None: ...
 

@@ -51,9 +51,6 @@ class Collector:
         if start is not None and len(self._activities) < 4 * KEPT_ACTIVITIES:
             self._activities.extend((self._names.setdefault(name, len(self._names)), stream, start, length))
 
-    def flush(self) -> None:
-        """Take in everything that has finished."""
-
     def frame_ended(self) -> None:
         """Called after each frame."""
 
@@ -62,7 +59,6 @@ class Collector:
 
     def restart(self) -> None:
         """Forget start-up and warm-up. The device must be idle."""
-        self.flush()
         Collector.__init__(self)
 
     def records(self, origin: int) -> list[Record]:

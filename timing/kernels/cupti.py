@@ -24,7 +24,7 @@ class CuptiCollector(Collector):
             from cupti import cupti
         except ImportError:
             raise Unavailable("install the cupti extra to see more") from None
-        self._cupti = cupti
+        self._cupti, self._since = cupti, 0
         kind = cupti.ActivityKind
         self._kinds = (kind.CONCURRENT_KERNEL, kind.MEMCPY, kind.MEMSET, kind.OVERHEAD)
         try:
@@ -44,6 +44,8 @@ class CuptiCollector(Collector):
         kernel, copy, fill, overhead = self._kinds
         for activity in activities:
             kind, start, length = activity.kind, activity.start + self._offset, activity.end - activity.start
+            if start < self._since:
+                continue
             if kind == kernel:
                 self.add(activity.name, length, start, activity.stream_id)
             elif kind == copy:
@@ -55,10 +57,11 @@ class CuptiCollector(Collector):
                 full = self._cupti.ActivityOverheadKind.COMMAND_BUFFER_FULL
                 self.queue_full += [(start, start + length)] * (activity.overhead_kind == full)
 
-    def flush(self) -> None:
-        self._cupti.activity_flush_all(1)
+    def restart(self) -> None:
+        self._since = time.perf_counter_ns()  # a flush here would slow the first measured frame
+        super().restart()
 
     def close(self) -> None:
-        self.flush()
+        self._cupti.activity_flush_all(1)
         for each in self._kinds:
             self._cupti.activity_disable(each)

@@ -57,11 +57,13 @@ class WarpCollector(Collector):
             name = _COPIES[result.name][1] if result.name in _COPIES else result.name
             self.add(name, round(result.elapsed * 1e6), nbytes=self._bytes.pop(name, None))
 
-    def flush(self) -> None:
+    def frame_ended(self) -> None:
         self._take()
         wp.timing_begin(synchronize=False)
 
-    frame_ended = flush
+    def restart(self) -> None:
+        self.frame_ended()
+        super().restart()
 
     def close(self) -> None:
         with suppress(RuntimeError):  # the device has failed, and that is already being reported

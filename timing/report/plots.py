@@ -10,17 +10,9 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullForm
 from timing.analysis.saturation import naive_times, saturation
 from timing.analysis.scaling import scaling
 from timing.log.run import Run
+from timing.report.colors import PHASE_COLORS as COLORS
 from timing.report.details import labelled
 
-COLORS = {
-    "submit": "#e69f00",
-    "blocked": "#d1352b",
-    "execute": "#1f6fb2",
-    "wait": "#9ecae9",
-    "readback": "#009e73",
-    "render": "#b266a6",
-    "other": "#9a9a9a",
-}
 _MOST_POINTS = 1500
 
 

@@ -1,10 +1,12 @@
 """The base of every solver: one graph launch a frame, and a few ways to look at the result."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import warp as wp
+
+from warp_examples.core.scenery import Scenery
 
 
 class Simulation(ABC):
@@ -16,6 +18,8 @@ class Simulation(ABC):
     steps_per_frame: int
     dt: float
     """The time step [s]."""
+    fields: ClassVar[dict[str, str]] = {"speed": "m/s"}
+    """What particles can be coloured by, and the unit of each."""
     frame = 0
     """Frames submitted since the original start."""
     graphed = True
@@ -58,6 +62,14 @@ class Simulation(ABC):
     @abstractmethod
     def state(self) -> dict[str, np.ndarray]:
         """Everything needed to go on from here, on the host, with rows in input order."""
+
+    @abstractmethod
+    def pack(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+        """Launch the kernel that writes what to draw: (x, y, z, radius) [m], and one of `fields`."""
+
+    def scenery(self) -> Scenery:
+        """What to draw around the particles."""
+        return Scenery()
 
     def check(self) -> None:  # noqa: B027
         """Raise `SimulationError` if a finished frame went wrong. It waits only when one did."""

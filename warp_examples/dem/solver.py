@@ -1,12 +1,13 @@
 """The DEM solver."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import warp as wp
 
 from timing.devices import select_device
 from warp_examples.core.reduce import Totals
+from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Simulation
 from warp_examples.dem import history, kernels, wall_geometry
 from warp_examples.dem.forces import Features, Model
@@ -16,6 +17,7 @@ from warp_examples.dem.scene import Resumption, Scene
 from warp_examples.dem.sizing import choose_sizing, roomy_sizing
 from warp_examples.dem.spheres import Packing, Spheres
 from warp_examples.dem.wall_geometry import DeviceWalls
+from warp_examples.dem.wall_shapes import wall_scenery
 from warp_examples.errors import InputError
 from warp_examples.neighbors import lattice
 from warp_examples.neighbors.records import Particles
@@ -44,6 +46,8 @@ class Solver(Simulation):
         lean: Whether to use the layout that saves memory. By default, only if the other does not fit.
         reserve: Device memory to leave free [bytes a particle].
     """
+
+    fields: ClassVar = {"speed": "m/s", "height": "m", "radius": "m", "spin": "rad/s"}
 
     def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: int = 0) -> None:
         self.scene, self.device = scene, select_device(device)
@@ -143,14 +147,20 @@ class Solver(Simulation):
     def _reduce(self) -> None:
         self._launch_observe()
         system, outlet = self.system, self.scene.outlet
-        level = -3e38 if outlet is None else outlet - float(np.dot(self.up, self._origin))
+        level = -3e38 if outlet is None else outlet - float(np.dot(self._up, self._origin))
         self._totals.reduce(kernels.sum_grains, system.search, self._model, system.first, system.second, level)
 
     def _gather(self, positions: wp.array) -> None:
         self.system.gather_positions(positions)
 
+    def pack(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+        self.system.pack(points, values, list(self.fields).index(field), in_order, self._up)
+
+    def scenery(self) -> Scenery:
+        return wall_scenery(self.scene, self._up)
+
     @property
-    def up(self) -> np.ndarray:
+    def _up(self) -> np.ndarray:
         gravity = np.array(self.scene.gravity)
         return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
 

@@ -166,6 +166,13 @@ class ParticleSystem:
     def gather_positions(self, positions: wp.array) -> None:
         wp.launch(export.gather_positions, self.count, [self.search, self.first, positions])
 
+    def pack(
+        self, points: wp.array, values: wp.array, field: int, in_order: bool, up: np.ndarray, radius: float = 0.0
+    ) -> None:
+        look = export.Look()
+        look.field, look.up, look.radius, look.in_order = field, wp.vec3(*up), radius, int(in_order)
+        wp.launch(export.pack_points, self.count, [self.search, self.first, look, points, values], device=self.device)
+
     def ids(self) -> np.ndarray:
         """The id of the particle in each slot."""
         return self.first.velocity.numpy()[:, 3].astype(np.int64)

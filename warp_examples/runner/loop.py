@@ -6,13 +6,20 @@ from collections.abc import Callable
 
 import timing
 from warp_examples.core.simulation import Simulation
+from warp_examples.render.output import Output
 from warp_examples.runner.signals import StopRequest
 
 
 class FrameLoop:
     def __init__(
-        self, recorder: timing.Recorder, solver: Simulation, options: Namespace, queue: timing.EmulatedQueue | None
+        self,
+        recorder: timing.Recorder,
+        solver: Simulation,
+        options: Namespace,
+        queue: timing.EmulatedQueue | None,
+        outputs: list[Output],
     ) -> None:
+        self._outputs = outputs
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         self._positions = solver.position_buffer if options.readback == "positions" else None
 
@@ -34,6 +41,15 @@ class FrameLoop:
             self.submit("gather", lambda: solver.positions)
             recorder.readback(self._positions, name="positions", reuse=True)
 
+    def _write(self, frame: int) -> None:
+        for output in self._outputs:
+            if frame % output.every == 0:
+                if self._options.timing == "async":  # so that render holds none of the simulation's time
+                    self._recorder.wait("render")
+                with self._recorder.render():
+                    self._solver.check()
+                    output.write(frame)
+
     def _out_of_time(self, frame: int, deadline: float) -> bool:
         """Whether one more frame, behind those still in flight, would end after the deadline."""
         last = self._recorder.last_frame
@@ -48,10 +64,15 @@ class FrameLoop:
                 while (pause := due - time.perf_counter()) > 0 and not stop.made:
                     time.sleep(min(pause, 0.1))
                 due = max(due, time.perf_counter() - 1 / rate) + 1 / rate
-            if stop.made or (limit and frame > frames.start + 2 and self._out_of_time(frame, start + limit)):
+            while not stop.made and any(output.holds() for output in self._outputs):
+                pass
+            if stop.made or any(output.finished for output in self._outputs):
+                return
+            if limit and frame > frames.start + 2 and self._out_of_time(frame, start + limit):
                 return
             with self._recorder.frame():
                 self.submit("step", self._solver.step)
                 self._read_back()
+                self._write(frame)
                 if limit and frame == frames.start:
                     self._recorder.wait("first frame")  # nothing can be budgeted until one frame's cost is known

@@ -3,19 +3,24 @@
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import warp as wp
 
 import timing
 from timing.commands import BAD_INPUT, FAILED, INTERRUPTED
 from timing.devices import select_device
-from timing.report.terminal import complain, warn
+from timing.report.blocks import Note
+from timing.report.terminal import complain, show, warn
+from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.files.atomic import require_writable
 from warp_examples.files.states import write_state
+from warp_examples.render.output import Output
 from warp_examples.runner.example import Example
 from warp_examples.runner.loop import FrameLoop
 from warp_examples.runner.options import parse_options
+from warp_examples.runner.outputs import open_outputs
 from warp_examples.runner.preparation import Job, prepare
 from warp_examples.runner.signals import StopRequest
 
@@ -42,11 +47,28 @@ def _recorder(
             "frames": job.frames,
             "seed": options.seed or 0,
             "readback": options.readback,
+            "render": options.render,
             "rate_hz": options.rate,
             "cost_exponent": example.exponent,
         },
         output="none" if options.quiet else "frames" if options.per_frame else "progress",
     )
+
+
+def _start(
+    example: Example, job: Job, device: wp.Device, recorder: timing.Recorder, outputs: list[Output]
+) -> Simulation:
+    with recorder.startup("compile"):
+        example.solver.compile(job.scene, device)
+    with recorder.startup("allocate"):
+        solver: Simulation = example.solver(job.scene, device, reserve=job.reserve)
+        for output in outputs:
+            output.attach(solver, recorder)
+    with recorder.startup("capture"):
+        solver.graphed = not recorder.kernels_need_plain_launches
+        solver.capture()
+    recorder.note(steps_per_frame=solver.steps_per_frame, dt=solver.dt, **solver.describe())
+    return solver
 
 
 def _simulate(example: Example, options: Namespace) -> None:
@@ -58,23 +80,21 @@ def _simulate(example: Example, options: Namespace) -> None:
     if options.log:
         require_writable(options.log)
     queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None
-    with wp.ScopedDevice(device), _recorder(example, options, job, device, queue) as recorder:
-        with recorder.startup("compile"):
-            example.solver.compile(job.scene, device)
-        with recorder.startup("allocate"):
-            solver = example.solver(job.scene, device, reserve=job.reserve)
-        with recorder.startup("capture"):
-            solver.graphed = not recorder.kernels_need_plain_launches
-            solver.capture()
-        recorder.note(steps_per_frame=solver.steps_per_frame, dt=solver.dt, **solver.describe())
-        with StopRequest() as stop:
-            FrameLoop(recorder, solver, options, queue).run(range(job.first_frame, job.frames), stop)
-            recorder.drain()
-            solver.check()
-            if options.save:
-                write_state(options.save, example.name, job.scene_name, solver.state())
-        if stop.made:
-            raise KeyboardInterrupt
+    with wp.ScopedDevice(device), ExitStack() as closing:
+        outputs = open_outputs(options, f"{example.name} {job.scene_name}", device, closing)
+        with _recorder(example, options, job, device, queue) as recorder:
+            solver = _start(example, job, device, recorder, outputs)
+            with StopRequest() as stop:
+                FrameLoop(recorder, solver, options, queue, outputs).run(range(job.first_frame, job.frames), stop)
+                recorder.drain()
+                solver.check()
+                if options.save:
+                    write_state(options.save, example.name, job.scene_name, solver.state())
+                closing.close()
+            if stop.made:
+                raise KeyboardInterrupt
+    if not options.quiet:
+        show(Note(f"Wrote {path}") for path in (options.output, options.save, options.log) if path)
 
 
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:

@@ -1,7 +1,7 @@
 """The command line."""
 
 import os
-from argparse import Namespace
+from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +9,16 @@ from timing.commands import Parser
 from warp_examples.runner import values
 from warp_examples.runner.example import Example
 
+_RENDERERS = {"": "png", ".png": "png", ".mp4": "video", ".gif": "video", ".usd": "usd", ".usda": "usd", ".usdc": "usd"}
+_DEFAULT_OUTPUTS = {"png": "{}-frames", "video": "{}.mp4", "usd": "{}.usd"}
+
 
 def _path(text: str) -> Path:
     return Path(os.path.expanduser(text))
+
+
+def _optional_path(text: str) -> Path | None:
+    return None if text == "None" else _path(text)
 
 
 def _parser(example: Example) -> Parser:
@@ -42,7 +49,16 @@ def _parser(example: Example) -> Parser:
     add("--quiet", action="store_true", help="print only errors and warnings")
 
     add = parser.add_argument_group("pictures").add_argument
-    add("--headless", action="store_true", help="open no window (the default)")
+    add("--headless", action="store_true", help="open no window; with no --render, nothing is drawn (the default)")
+    add("--render", choices=("window", "png", "video", "usd"), help="default: what --output's extension says")
+    output = "a folder for PNG frames, a .png for the last frame, or a .mp4, .gif, .usd, .usda or .usdc file"
+    add("--output", type=_optional_path, default=SUPPRESS, metavar="PATH", help=output)
+    stage = "the same as --render usd --output P; None means no output"
+    add("--stage-path", "--stage_path", type=_optional_path, default=SUPPRESS, metavar="P", help=stage)
+    add("--size", type=values.picture_size, default=(1280, 720), metavar="WxH", help="default: 1280x720")
+    add("--render-every", type=values.whole(1), default=1, metavar="K", help="draw one frame in K")
+    fields = list(example.solver.fields)
+    add("--color", choices=fields, default=fields[0], help=f"what to colour particles by (default: {fields[0]})")
 
     add = parser.add_argument_group("files").add_argument
     add("--input", type=_path, metavar="FILE", help="start from these particles")
@@ -62,6 +78,29 @@ def _check_paths(parser: Parser, options: Namespace) -> None:
         parser.error(f"--save writes a NumPy archive, so {options.save} must end in .npz")
 
 
+def _choose_renderer(parser: Parser, options: Namespace, name: str) -> None:
+    """Settle `render` and `output` from the four flags that bear on them."""
+    if getattr(options, "stage_path", None):
+        if options.render not in (None, "usd") or hasattr(options, "output"):
+            parser.error("--stage-path means --render usd --output; give one or the other")
+        options.render, options.output = "usd", options.stage_path
+    elif hasattr(options, "stage_path") and options.render == "usd" and not hasattr(options, "output"):
+        options.output = None
+    if not hasattr(options, "output"):
+        options.output = (
+            Path(_DEFAULT_OUTPUTS[options.render].format(name)) if options.render in _DEFAULT_OUTPUTS else None
+        )
+    if options.render == "window":
+        if options.headless or options.output:
+            parser.error("--render window goes with neither --headless nor --output")
+    elif options.output is None:
+        options.render = None
+    elif options.render is None:
+        options.render = "png" if options.output.is_dir() else _RENDERERS.get(options.output.suffix.lower())
+        if options.render is None:
+            parser.error(f"the format of {options.output} is unknown; use a folder, or one of{' '.join(_RENDERERS)}")
+
+
 def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespace:
     parser = _parser(example)
     options = parser.parse_args(arguments)
@@ -71,6 +110,7 @@ def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespac
         if options.device not in (None, "cpu"):
             parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")
         options.device = "cpu"
+    _choose_renderer(parser, options, example.name)
     _check_paths(parser, options)
     options.readback = options.readback or ("summary" if options.timing == "sync" else "none")
     return options

@@ -61,7 +61,7 @@ def _built_in(example: Example, options: Namespace, device: wp.Device, name: str
 
 
 def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
-    reserve = (12 if device.is_cuda else 24) * (options.readback == "positions")
+    reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * bool(options.render)
     name = options.scene or next(iter(example.scenes))
     scene = _built_in(example, options, device, name, reserve)
     if options.particles not in (None, scene.count):

@@ -1,0 +1,11 @@
+"""One colour for each phase, wherever it is drawn."""
+
+PHASE_COLORS = {
+    "submit": "#e69f00",
+    "blocked": "#d1352b",
+    "execute": "#1f6fb2",
+    "wait": "#9ecae9",
+    "readback": "#009e73",
+    "render": "#b266a6",
+    "other": "#9a9a9a",
+}

@@ -1,0 +1,67 @@
+"""What a solver shows around its particles. Renderers need nothing else of it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from warp_examples.core.checks import Vector
+
+_STILL = (0.0, 0.0, 0.0)
+
+
+@dataclass
+class Surface:
+    """Triangles [m] that move at `velocity` [m/s] and turn at `angular_velocity` [rad/s] about `center`."""
+
+    name: str
+    vertices: np.ndarray
+    faces: np.ndarray
+    velocity: Vector = _STILL
+    angular_velocity: Vector = _STILL
+    center: Vector = _STILL
+    marks: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
+    """Pairs of vertices to join with lines, beyond the outline."""
+
+    def transform(self, time: float) -> np.ndarray:
+        """The 4 × 4 matrix that places the vertices at `time` [s]."""
+        rate = float(np.linalg.norm(self.angular_velocity))
+        cross = np.cross(np.eye(3), np.array(self.angular_velocity) / (rate or 1.0))
+        matrix = np.eye(4)
+        matrix[:3, :3] += np.sin(rate * time) * cross + (1 - np.cos(rate * time)) * cross @ cross
+        matrix[:3, 3] = self.center + np.array(self.velocity) * time - matrix[:3, :3] @ self.center
+        return matrix
+
+    def outline(self) -> np.ndarray:
+        """Pairs of vertices along borders and sharp creases, and the marks."""
+        corners = self.vertices[self.faces]
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        normals = np.repeat(normals / np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-300), 3, axis=0)
+        edges = np.sort(self.faces[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2), axis=1)
+        unique, first, which, uses = np.unique(
+            edges, return_index=True, return_inverse=True, return_counts=True, axis=0
+        )
+        sharp = np.bincount(which.ravel(), np.abs((normals * normals[first[which.ravel()]]).sum(axis=1)) < 0.85) > 0
+        return np.concatenate([unique[(uses == 1) | sharp], self.marks])
+
+
+@dataclass
+class Scenery:
+    up: np.ndarray = field(default_factory=lambda: np.array([0.0, 0.0, 1.0]))
+    floor: float | None = None
+    """The height of an endless floor, along `up` [m]."""
+    surfaces: list[Surface] = field(default_factory=list)
+    glow: bool = False
+    """Draw the particles as points of light, such as stars, and not as solid spheres."""
+
+    @property
+    def axes(self) -> np.ndarray:
+        """Rows: two horizontal directions and `up`, right-handed."""
+        return frame_around(self.up)
+
+
+def frame_around(direction: np.ndarray) -> np.ndarray:
+    """Rows: two unit vectors across a unit `direction`, and itself."""
+    first = np.eye(3)[(int(np.abs(direction).argmax()) + 1) % 3]
+    first = first - direction * (first @ direction)
+    first /= np.linalg.norm(first)
+    return np.array([first, np.cross(direction, first), direction])

@@ -1,0 +1,26 @@
+"""What the frame loop hands each frame to."""
+
+import timing
+from warp_examples.core.simulation import Simulation
+
+
+class Output:
+    """Made before the simulation, so that it can refuse in time. All of its methods are optional."""
+
+    every = 1
+    """It is given one frame in this many."""
+    finished = False
+    """Set once the user has closed it, which ends the run."""
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        """The solver exists now."""
+
+    def write(self, frame: int) -> None:
+        """Called inside the frame's render scope, with the device idle."""
+
+    def holds(self) -> bool:
+        """Called between frames, again and again for as long as it returns True."""
+        return False
+
+    def close(self) -> None:
+        """Called however the run ends."""

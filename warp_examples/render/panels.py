@@ -1,0 +1,88 @@
+"""The overlay's panels, as RGBA pictures."""
+
+import functools
+from collections import deque
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageColor, ImageDraw, ImageFont
+
+from timing.report.colors import PHASE_COLORS
+from timing.units import number
+from warp_examples.render.palette import PALETTE
+
+_INK, _FAINT, _BACK = (232, 236, 244), (160, 170, 186), (10, 13, 20, 190)
+_HISTORY = 130
+
+
+@functools.cache
+def _font(size: int) -> Any:
+    return ImageFont.load_default(size)
+
+
+@functools.lru_cache(8)
+def legend(field: str, unit: str, low: float, high: float, scale: float) -> np.ndarray:
+    width, line = round(200 * scale), round(18 * scale)
+    image = Image.new("RGBA", (width, 3 * line), (*_INK, 0))
+    image.paste(Image.fromarray(PALETTE[None]).resize((width, line // 2)), (0, line + line // 4))
+    draw, font = ImageDraw.Draw(image), _font(round(14 * scale))
+    draw.text((0, 0), f"{field}, {unit}" if unit else field, _INK, font)
+    draw.text((0, 2 * line), f"{low:.4g}", _INK, font)
+    draw.text((width - 1, 2 * line), f"{high:.4g}", _INK, font, anchor="ra")
+    return np.asarray(image)
+
+
+@functools.lru_cache(8)
+def caption(text: str) -> np.ndarray:
+    font = _font(13)
+    image = Image.new("RGBA", (round(font.getlength(text)) + 16, 24), _BACK)
+    ImageDraw.Draw(image).text((8, 4), text, _INK, font)
+    return np.asarray(image)
+
+
+class PhaseChart:
+    """The latest frames as a scrolling stacked bar, over the newest one's figures."""
+
+    def __init__(self) -> None:
+        self._frames: deque[dict[str, Any]] = deque(maxlen=_HISTORY)
+        self._text = np.zeros((0, 0, 4), np.uint8)
+        self._text_due = 0.0
+
+    def add(self, frame: dict[str, Any] | None) -> None:
+        if frame and not frame["warmup"] and not (self._frames and self._frames[-1] is frame):
+            self._frames.append(frame)
+
+    def _figures(self, last: dict[str, Any], top: float) -> np.ndarray:
+        image = Image.new("RGBA", (2 * _HISTORY + 20, 174), _BACK)
+        draw, font = ImageDraw.Draw(image), _font(13)
+        emulated = ", emulated" * bool(last.get("emulated"))
+        draw.text((10, 6), f"frame {last['frame']:,}{emulated}", _INK, font)
+        draw.text((2 * _HISTORY + 10, 6), f"top: {number(top)} ms", _FAINT, font, anchor="ra")
+        for index, (name, color) in enumerate([*PHASE_COLORS.items(), ("wall", "#00000000")]):
+            x, y = 10 + index // 4 * 138, 98 + index % 4 * 18
+            if name != "wall":
+                draw.rectangle((x, y + 4, x + 8, y + 12), color)
+            draw.text((x + 14, y), name, _FAINT, font)
+            draw.text((x + 122, y), number(last[f"{name}_ms"]), _INK, font, anchor="ra")
+        return np.asarray(image)
+
+    def picture(self) -> np.ndarray | None:
+        if not self._frames:
+            return None
+        last = self._frames[-1]
+        overlaps = last["submit_ms"] > 0  # then execute runs beside the host's phases, and is drawn as a line
+        names = [name for name in PHASE_COLORS if not (overlaps and name == "execute")]
+        tops = np.cumsum([[frame[f"{name}_ms"] for name in names] for frame in self._frames], axis=1)
+        top = 1.15 * float(np.percentile(tops[:, -1], 95))
+        if last["start_ms"] >= self._text_due:  # text is slow to draw, and unreadable if it changes faster
+            self._text, self._text_due = self._figures(last, top), last["start_ms"] + 250
+        colors = np.array([*(ImageColor.getcolor(PHASE_COLORS[name], "RGBA") for name in names), _BACK], np.uint8)
+        levels = np.linspace(top, 0, 64)
+        bars = colors[(levels[:, None, None] >= tops[None]).sum(axis=2)]
+        if overlaps:
+            rows = np.clip([round(63 * (1 - frame["execute_ms"] / top)) for frame in self._frames], 0, 62)
+            for thickness in range(2):
+                bars[rows + thickness, np.arange(len(rows))] = ImageColor.getcolor(PHASE_COLORS["execute"], "RGBA")
+        picture = self._text.copy()
+        picture[28:92, -10 - 2 * len(tops) : -10] = np.repeat(bars, 2, axis=1)
+        return picture

@@ -1,0 +1,88 @@
+"""The particles to draw, and a few numbers about them that steer the camera and the colours."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import warp as wp
+
+import timing
+from warp_examples.core.simulation import Simulation
+
+wp.set_module_options({"enable_backward": False})
+
+_SAMPLE = 4096
+
+
+@wp.kernel
+def sample_points(
+    points: wp.array[wp.vec4], values: wp.array[float], count: int, moments: wp.array2d[wp.float64]
+) -> None:
+    """For x, y, z, radius and value: the sum, the sum of squares, the largest and minus the smallest."""
+    thread, column = wp.tid()
+    i = int(wp.int64(thread) * wp.int64(points.shape[0] - 1) // wp.int64(wp.max(count - 1, 1)))
+    number = wp.float64(values[i])
+    if column < 4:
+        number = wp.float64(points[i][column])
+    wp.atomic_add(moments, 0, column, number)
+    wp.atomic_add(moments, 1, column, number * number)
+    wp.atomic_max(moments, 2, column, number)
+    wp.atomic_max(moments, 3, column, -number)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Where most of the particles are, so that a few strays do not shrink the picture."""
+
+    box: np.ndarray
+    radius: float
+    values: tuple[float, float]
+
+
+def _round_out(low: float, high: float) -> tuple[float, float]:
+    span = max(high - low, 0.02 * abs(high), 1e-12)
+    low = 0.0 if 0 <= low < 0.5 * high else low
+    step = 10 ** math.floor(math.log10(span)) / 2
+    return math.floor(low / step) * step, max(math.ceil(high / step), math.floor(low / step) + 1) * step
+
+
+class Points:
+    """Packs a solver's particles on its device."""
+
+    def __init__(self, solver: Simulation, recorder: timing.Recorder, field: str) -> None:
+        self.solver, self.recorder, self.field = solver, recorder, field
+        self._moments = wp.empty((4, 5), wp.float64, device=solver.device)
+        self._blank = wp.array(np.repeat([[0], [0], [-1e300], [-1e300]], 5, axis=1), wp.float64, device=solver.device)
+        self._own: tuple[wp.array, wp.array] | None = None
+        self._range: tuple[str, float, float] | None = None
+
+    def pack(self, points: wp.array, values: wp.array, in_order: bool = False) -> None:
+        solver, count = self.solver, min(_SAMPLE, self.solver.count)
+        solver.pack(points, values, self.field, in_order)
+        wp.copy(self._moments, self._blank)
+        wp.launch(sample_points, (count, 5), [points, values, count, self._moments], device=solver.device)
+        wp.synchronize_stream(solver.device)
+
+    def on_host(self, in_order: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Pack and copy. The copies are booked as readback."""
+        if self._own is None:
+            count, device = self.solver.count, self.solver.device
+            self._own = wp.empty(count, wp.vec4, device=device), wp.empty(count, wp.float32, device=device)
+        self.pack(*self._own, in_order)
+        points, values = (self.recorder.readback(array, name="points", reuse=True) for array in self._own)
+        return points, values
+
+    def spread(self) -> Spread:
+        """Of the last `pack`. The colour range holds still until the values have clearly left it."""
+        moments = np.nan_to_num(self.recorder.readback(self._moments, name="view", reuse=True))
+        mean, square = moments[:2] / min(_SAMPLE, self.solver.count)
+        reach = 2.5 * np.sqrt(np.maximum(square - mean**2, 0))
+        low, high = np.maximum(-moments[3], mean - reach), np.minimum(moments[2], mean + reach)
+        wanted = _round_out(float(low[4]), float(high[4]))
+        field, a, b = self._range or ("", 0.0, 0.0)
+        slack = 0.15 * (b - a)
+        if field != self.field or low[4] < a - slack or high[4] > b + slack or wanted[1] - wanted[0] < 0.4 * (b - a):
+            self._range = self.field, *wanted
+        assert self._range is not None
+        radius = float(moments[2, 3])
+        return Spread(np.array([low[:3] - radius, high[:3] + radius]), radius, self._range[1:])

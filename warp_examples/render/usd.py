@@ -1,0 +1,156 @@
+"""An animated USD stage, written as the run goes.
+
+The stage itself is tiny. Beside it, a folder holds what never changes, and one value clip for each
+frame. The stage is replaced after each clip, so it always opens and always ends at the last one.
+"""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import timing
+from warp_examples.core.scenery import Surface
+from warp_examples.core.simulation import Simulation
+from warp_examples.errors import InputError
+from warp_examples.files.atomic import require_writable
+from warp_examples.render.output import Output
+from warp_examples.render.palette import colors_of
+from warp_examples.render.points import Points
+
+try:
+    from pxr import Gf, Sdf, Tf, Usd, UsdGeom, Vt
+except ImportError:
+    raise InputError("--render usd needs usd-core: pip install usd-core, or use --render png") from None
+
+USD_SUFFIXES = (".usd", ".usda", ".usdc")
+_PARTICLES = "/World/Particles"
+
+
+def _vectors(values: np.ndarray) -> Any:
+    return Vt.Vec3fArray.FromNumpy(np.ascontiguousarray(values, dtype=np.float32))
+
+
+class Stage(Output):
+    def __init__(self, path: Path, field: str) -> None:
+        if path.suffix not in USD_SUFFIXES:
+            raise InputError(f"--render usd writes {', '.join(USD_SUFFIXES)}, not {path}")
+        self._path, self._field = path, field
+        self._folder = path.with_name(f"{path.stem.replace('#', '_')}_{path.suffix[1:]}_clips")
+        require_writable(path)
+        require_writable(self._folder, folder=True)
+        self._first: int | None = None
+        self._moving: dict[str, Surface] = {}
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        self._solver, self._scenery = solver, solver.scenery()
+        self._points = Points(solver, recorder, self._field)
+
+    @staticmethod
+    def _export(layer: Any, path: Path) -> None:
+        partial = path.with_name(f".{os.getpid()}.partial{path.suffix}")
+        try:
+            if not layer.Export(str(partial)):
+                raise OSError
+            partial.replace(path)
+        except (Tf.ErrorException, OSError):
+            raise OSError(f"cannot write {path}. Free some space, or choose another path.") from None
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _add_surface(self, stage: Any, path: str, surface: Surface, opacity: float) -> None:
+        mesh = UsdGeom.Mesh.Define(stage, path)
+        mesh.GetPrim().SetDisplayName(surface.name)
+        mesh.CreatePointsAttr(_vectors(surface.vertices))
+        mesh.CreateExtentAttr(_vectors(np.array([surface.vertices.min(axis=0), surface.vertices.max(axis=0)])))
+        mesh.CreateFaceVertexCountsAttr([3] * len(surface.faces))
+        mesh.CreateFaceVertexIndicesAttr(Vt.IntArray.FromNumpy(surface.faces.astype(np.int32).ravel()))
+        mesh.CreateSubdivisionSchemeAttr("none")
+        mesh.CreateDoubleSidedAttr(True)
+        mesh.CreateDisplayColorAttr([(0.45, 0.5, 0.58)])
+        mesh.CreateDisplayOpacityAttr([opacity])
+        if any(surface.velocity) or any(surface.angular_velocity):
+            mesh.AddTransformOp()
+            self._moving[path] = surface
+
+    def _write_still_parts(self, points: np.ndarray, box: np.ndarray) -> None:
+        stage, scenery = Usd.Stage.CreateInMemory(), self._scenery
+        world = UsdGeom.Xform.Define(stage, "/World")
+        upright = (0, 1, 0) if abs(scenery.up[1]) > 0.71 else (0, 0, 1)
+        self._up_axis = "Y" if upright[1] else "Z"
+        if scenery.up @ upright < 0.71:  # USD knows only +y and +z as up
+            world.AddOrientOp().Set(Gf.Quatf(Gf.Rotation(Gf.Vec3d(*scenery.up), Gf.Vec3d(*upright)).GetQuat()))
+        particles = UsdGeom.Points.Define(stage, _PARTICLES)
+        particles.CreateWidthsAttr(Vt.FloatArray.FromNumpy(2 * points[:, 3]))
+        particles.SetWidthsInterpolation("vertex")
+        particles.CreateDisplayColorPrimvar("vertex")
+        for number, surface in enumerate(scenery.surfaces, 1):
+            self._add_surface(stage, f"/World/Wall{number}", surface, 0.2)
+        if scenery.floor is not None:
+            middle = np.append(scenery.axes[:2] @ box.mean(axis=0), scenery.floor)
+            square = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * 8 * np.ptp(box, axis=0).max()
+            floor = Surface("floor", (middle + square) @ scenery.axes, np.array([[0, 1, 2], [0, 2, 3]]))
+            self._add_surface(stage, "/World/Floor", floor, 1.0)
+        self._export(stage.GetRootLayer(), self._folder / "still.usdc")
+
+    def _clip(self, samples: dict[str, tuple[Any, Any]], code: int | None) -> Any:
+        """A layer with these attributes at one time code; with None, only their declarations."""
+        layer = Sdf.Layer.CreateAnonymous(".usdc")
+        for name, (kind, value) in samples.items():
+            path = Sdf.Path(name)
+            Sdf.AttributeSpec(Sdf.CreatePrimInLayer(layer, path.GetPrimPath()), path.name, kind)
+            if code is not None:
+                layer.SetTimeSample(path, code, value)
+        return layer
+
+    def _write_stage(self, last: int) -> None:
+        stage, folder = Usd.Stage.CreateInMemory(), f"./{self._folder.name}"
+        rate = 1 / (self._solver.dt * self._solver.steps_per_frame)
+        rate = round(rate) if math.isclose(rate, round(rate)) else rate
+        world = stage.OverridePrim("/World")
+        stage.SetDefaultPrim(world)
+        UsdGeom.SetStageUpAxis(stage, self._up_axis)
+        UsdGeom.SetStageMetersPerUnit(stage, 1.0)
+        stage.SetTimeCodesPerSecond(rate)
+        stage.SetFramesPerSecond(rate)
+        stage.SetStartTimeCode(self._first)
+        stage.SetEndTimeCode(last)
+        clips = Usd.ClipsAPI(world)
+        clips.SetClipPrimPath("/World")
+        clips.SetClipManifestAssetPath(f"{folder}/manifest.usdc")
+        clips.SetClipTemplateStartTime(self._first)
+        clips.SetClipTemplateEndTime(last)
+        clips.SetClipTemplateStride(self.every)
+        layer = Sdf.Layer.CreateAnonymous()
+        layer.TransferContent(stage.GetRootLayer())
+        # Added off the stage, which would otherwise load the still parts and search the clips every frame.
+        prim = layer.GetPrimAtPath("/World")
+        settings = prim.GetInfo("clips")
+        settings["default"]["templateAssetPath"] = f"{folder}/frame.#.usdc"
+        prim.SetInfo("clips", settings)
+        prim.referenceList.Prepend(Sdf.Reference(f"{folder}/still.usdc", "/World"))
+        self._export(layer, self._path)
+
+    def write(self, frame: int) -> None:
+        code = frame + 1  # frames completed, so that a time code over the rate is the simulated time
+        points, values = self._points.on_host(in_order=True)
+        spread, types = self._points.spread(), Sdf.ValueTypeNames
+        if self._first is None:
+            self._write_still_parts(points, spread.box)
+        radius = points[:, 3].max()
+        extent = np.array([points[:, :3].min(axis=0) - radius, points[:, :3].max(axis=0) + radius])
+        samples = {
+            f"{_PARTICLES}.points": (types.Point3fArray, _vectors(points[:, :3])),
+            f"{_PARTICLES}.extent": (types.Float3Array, _vectors(extent)),
+            f"{_PARTICLES}.primvars:displayColor": (types.Color3fArray, _vectors(colors_of(values, *spread.values))),
+        }
+        for path, surface in self._moving.items():
+            matrix = Gf.Matrix4d(surface.transform(self._solver.time).T.tolist())
+            samples[f"{path}.xformOp:transform"] = (types.Matrix4d, matrix)
+        if self._first is None:
+            self._first = code
+            self._export(self._clip(samples, None), self._folder / "manifest.usdc")
+        self._export(self._clip(samples, code), self._folder / f"frame.{code}.usdc")
+        self._write_stage(code)
