@@ -36,7 +36,7 @@ def drift(search: Search, k: int, source: Particles, target: Particles, met: wp.
 
 def run(device, position, radius, velocity, periods=(None,) * 3, layout=Layout(24)):  # noqa: B008
     count, device = len(position), wp.get_device(device)
-    space = make_space(radius.min(), position.mean(axis=0), periods)
+    space = make_space(radius.min(), radius.max(), position.mean(axis=0), periods)
     system = ParticleSystem(count, space, Reach(radius.min(), 0.1, radius.max()), layout, 1.0, STEPS, device)
     system.upload(position, radius, velocity, None)
     system.start(0)
@@ -106,7 +106,7 @@ def test_far_apart_clusters_that_share_low_bits_and_cells_stay_apart(device):
 
 def test_common_motion_needs_no_extra_sorts(device):
     position = np.random.default_rng(0).uniform(0, 20, (50, 3))
-    system, _ = run(device, position, np.ones(50), np.full((50, 3), 0.5))
+    system, _ = run(device, position, np.ones(50), np.full((50, 3), 0.2))
     assert system.search.clock.numpy()[SORTS] == 3
 
 
@@ -121,6 +121,6 @@ def test_a_runaway_stops_the_run_by_name(device, speed):
 @given(st.floats(1e-6, 10), st.floats(-1e3, 1e3), st.sampled_from([None, 5.0, 3e4]), st.integers(0, 2**31))
 def test_saved_positions_come_back_bit_for_bit(radius, offset, period, seed):
     centre = offset * radius
-    space = make_space(radius, [centre] * 3, [period and (centre, centre + period * radius), None, None])
+    space = make_space(radius, radius, [centre] * 3, [period and (centre, centre + period * radius), None, None])
     fixed = to_fixed(space, centre + np.random.default_rng(seed).uniform(-1e5, 1e5, (50, 3)) * radius)
     assert np.array_equal(to_fixed(space, from_fixed(space, *fixed)), fixed)

@@ -52,6 +52,8 @@ class Scenery:
     surfaces: list[Surface] = field(default_factory=list)
     glow: bool = False
     """Draw the particles as points of light, such as stars, and not as solid spheres."""
+    elevation: float = 20.0
+    """How far above the horizon the camera starts [degrees]."""
 
     @property
     def axes(self) -> np.ndarray:

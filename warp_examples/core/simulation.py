@@ -1,12 +1,15 @@
 """The base of every solver: one graph launch a frame, and a few ways to look at the result."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 import warp as wp
 
 from warp_examples.core.scenery import Scenery
+
+Reader = Callable[[wp.array], np.ndarray]
 
 
 class Simulation(ABC):
@@ -16,10 +19,14 @@ class Simulation(ABC):
     device: wp.Device
     count: int
     steps_per_frame: int
+    totals: wp.array
+    """The small device array that `launch_totals` fills."""
     dt: float
     """The time step [s]."""
     fields: ClassVar[dict[str, str]] = {"speed": "m/s"}
     """What particles can be coloured by, and the unit of each."""
+    periodic: Sequence[tuple[float, float] | None] = (None, None, None)
+    """For each axis, None or its bounds [m]."""
     frame = 0
     """Frames submitted since the original start."""
     graphed = True
@@ -39,32 +46,38 @@ class Simulation(ABC):
         """Compile or load the scene's kernels now, and not at their first launch."""
 
     @abstractmethod
-    def _advance(self) -> None:
+    def launch_frame(self) -> None:
         """Launch one frame's kernels."""
 
     @abstractmethod
-    def _reduce(self) -> None:
+    def launch_totals(self) -> None:
         """Launch the kernels that fill `totals`."""
 
     @abstractmethod
-    def _gather(self, positions: wp.array) -> None:
+    def launch_positions(self, positions: wp.array) -> None:
         """Launch the kernel that writes positions [m], in input order."""
-
-    @property
-    @abstractmethod
-    def totals(self) -> wp.array:
-        """The small device array that `measure` fills."""
 
     @abstractmethod
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         """Name the numbers of a copy of `totals`."""
 
     @abstractmethod
-    def state(self) -> dict[str, np.ndarray]:
-        """Everything needed to go on from here, on the host, with rows in input order."""
+    def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
+        """The particles on the host, in input order: `position`, `velocity`, and what else applies.
+
+        `read` makes each copy from the device.
+        """
+
+    def state(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
+        """The snapshot, and everything else that is needed to go on from here."""
+        return {**self.snapshot(read), "frame": np.array(self.frame), **self.resume_arrays(read)}
+
+    def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
+        """What a saved state needs beyond the snapshot and the frame's number."""
+        return {}
 
     @abstractmethod
-    def pack(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+    def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
         """Launch the kernel that writes what to draw: (x, y, z, radius) [m], and one of `fields`."""
 
     def scenery(self) -> Scenery:
@@ -82,7 +95,7 @@ class Simulation(ABC):
         """Record the graphs. The first `step` does this if it has not been done."""
         if self._graphs is None and self.graphed:
             graphs = {}
-            for name, launches in (("advance", self._advance), ("reduce", self._reduce)):
+            for name, launches in (("advance", self.launch_frame), ("reduce", self.launch_totals)):
                 with wp.ScopedDevice(self.device), wp.ScopedCapture(self.device) as capture:
                     launches()
                 graphs[name] = capture.graph
@@ -100,12 +113,12 @@ class Simulation(ABC):
     def step(self) -> None:
         """Submit one frame. On a GPU this returns before the frame has run."""
         self.check()
-        self._run("advance", self._advance)
+        self._run("advance", self.launch_frame)
         self.frame += 1
 
     def measure(self) -> wp.array:
         """Submit the reductions (mean position, energies and so on), and return `totals`."""
-        self._run("reduce", self._reduce)
+        self._run("reduce", self.launch_totals)
         return self.totals
 
     def summary(self) -> dict[str, Any]:
@@ -118,7 +131,7 @@ class Simulation(ABC):
     def positions(self) -> wp.array:
         """Positions [m] in input order. Each use submits a gather into the same device array."""
         with wp.ScopedDevice(self.device):
-            self._gather(self.position_buffer)
+            self.launch_positions(self.position_buffer)
         return self.position_buffer
 
     @property

@@ -8,6 +8,7 @@ print(solver.summary()["kinetic_energy"])
 
 from warp_examples.dem.materials import Cohesive, Hertz, Hooke
 from warp_examples.dem.scene import Scene
+from warp_examples.dem.scene_file import read_scene
 from warp_examples.dem.scenes import bed, block, drum, hopper
 from warp_examples.dem.solver import Solver
 from warp_examples.dem.spheres import Spheres
@@ -27,4 +28,5 @@ __all__ = [
     "block",
     "drum",
     "hopper",
+    "read_scene",
 ]

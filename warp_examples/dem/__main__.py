@@ -1,6 +1,8 @@
 """python -m warp_examples.dem --particles 1M"""
 
 from warp_examples.dem.inputs import with_particles
+from warp_examples.dem.saved import restore_scene
+from warp_examples.dem.scene_file import read_scene
 from warp_examples.dem.scenes import SCENES
 from warp_examples.dem.solver import Solver
 from warp_examples.runner import Example, run
@@ -11,6 +13,8 @@ EXAMPLE = Example(
     solver=Solver,
     scenes=SCENES,
     with_particles=with_particles,
+    restore=restore_scene,
+    read_scene=read_scene,
 )
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ a sort has only to move each column along with its particle.
 import numpy as np
 import warp as wp
 
+from warp_examples.core.simulation import Reader
 from warp_examples.errors import InputError
 from warp_examples.neighbors.layout import padded
 from warp_examples.neighbors.records import Record, load_row, load_word, store_row
@@ -110,13 +111,13 @@ class History:
             wp.launch(stage_springs, count, [*both, self._system.scratch.destination, first])
             wp.launch(unstage_springs, count, [*both, first])
 
-    def download(self) -> dict[str, np.ndarray]:
+    def download(self, read: Reader) -> dict[str, np.ndarray]:
         """Every live contact, by particle id and then by key."""
         if not self._rows:
             return {}
-        slot, row = np.nonzero(np.arange(self._rows) < self.springs.count.numpy()[:, None])
-        records = self.springs.records.numpy()[slot // 32, row * 32 + slot % 32]
-        particle, key = self._system.ids()[slot].astype(np.int32), records[:, 3].view(np.int32)
+        slot, row = np.nonzero(np.arange(self._rows) < read(self.springs.count)[:, None])
+        records = read(self.springs.records)[slot // 32, row * 32 + slot % 32]
+        particle, key = self._system.ids(read)[slot].astype(np.int32), records[:, 3].view(np.int32)
         order = np.lexsort((key, particle))
         spring = records[order, :3].view(np.float32)
         return {"contact_particle": particle[order], "contact_key": key[order], "contact_spring": spring}

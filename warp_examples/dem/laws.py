@@ -58,7 +58,8 @@ def coulomb(
     force = -stiffness * spring - damping
     limit = friction * wp.abs(normal)
     if wp.length_sq(force) > limit * limit:
-        force *= limit / wp.length(force)
+        # As in LAMMPS, a contact that slips in the pass before the first step has no friction yet.
+        force *= wp.where(wp.length_sq(spring) > 0.0, limit / wp.length(force), 0.0)
         return force, (force + damping) * (-1.0 / wp.max(stiffness, 1.0e-30))
     return force, spring
 

@@ -8,7 +8,7 @@ import warp as wp
 from timing.devices import select_device
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery
-from warp_examples.core.simulation import Simulation
+from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.dem import history, kernels, wall_geometry
 from warp_examples.dem.forces import Features, Model
 from warp_examples.dem.history import History
@@ -53,14 +53,15 @@ class Solver(Simulation):
         self.scene, self.device = scene, select_device(device)
         assert scene.dt is not None
         self.count, self.dt, self.steps_per_frame = scene.count, scene.dt, scene.steps_per_frame
+        self.periodic = scene.periodic
         self._sizing = choose_sizing(scene, self.device, reserve, lean)
         self._features = _features(scene)
         self._step, self._observe = (kernels.make_kernel(self._features, observing) for observing in (False, True))
 
         particles, resumed = scene.particles, scene.resumption
-        radius = particles.radius
+        radius = particles.radius.astype(np.float32)
         self._origin = particles.bounds.mean(axis=0) if resumed is None else resumed.origin
-        space = make_space(float(radius.min()), self._origin.tolist(), scene.periodic)
+        space = make_space(float(radius.min()), float(radius.max()), self._origin.tolist(), scene.periodic)
         self._origin = np.array([float(component) for component in space.origin])
         reach = Reach(float(radius.min()), scene.contact.constants().reach, float(radius.max()))
         layout, steps = self._sizing.layout, self.steps_per_frame
@@ -68,6 +69,7 @@ class Solver(Simulation):
         self._history = History(self.system, self._sizing.spring_rows)
         self._walls = DeviceWalls(scene.walls, scene.contact, self.system.search, self.dt, self.device)
         self._totals = Totals(self.count, len(kernels.TOTALS), self.device, extra=3 * len(scene.walls) + 1)
+        self.totals = self._totals.values
         self._model = self._make_model()
         self._last_discharge: tuple[float, float] | None = None
 
@@ -136,7 +138,7 @@ class Solver(Simulation):
         block = _BLOCK if self.device.is_cuda else 1
         wp.launch(kernel, self.count, [self.system.search, self._model, k, source, target], block_dim=block)
 
-    def _advance(self) -> None:
+    def launch_frame(self) -> None:
         self.system.launch_frame(lambda *step: self._launch(self._step, *step), self._walls.pose)
 
     def _launch_observe(self) -> None:
@@ -144,16 +146,16 @@ class Solver(Simulation):
         self._walls.pose()
         self._launch(self._observe, 0, self.system.first, self.system.second)
 
-    def _reduce(self) -> None:
+    def launch_totals(self) -> None:
         self._launch_observe()
         system, outlet = self.system, self.scene.outlet
         level = -3e38 if outlet is None else outlet - float(np.dot(self._up, self._origin))
         self._totals.reduce(kernels.sum_grains, system.search, self._model, system.first, system.second, level)
 
-    def _gather(self, positions: wp.array) -> None:
+    def launch_positions(self, positions: wp.array) -> None:
         self.system.gather_positions(positions)
 
-    def pack(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+    def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
         self.system.pack(points, values, list(self.fields).index(field), in_order, self._up)
 
     def scenery(self) -> Scenery:
@@ -163,10 +165,6 @@ class Solver(Simulation):
     def _up(self) -> np.ndarray:
         gravity = np.array(self.scene.gravity)
         return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
-
-    @property
-    def totals(self) -> wp.array:
-        return self._totals.values
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         sums = dict(zip(kernels.TOTALS, totals.tolist(), strict=False))
@@ -203,20 +201,21 @@ class Solver(Simulation):
             "solver_bytes": self._sizing.footprint(self.count),
         }
 
-    def state(self) -> dict[str, np.ndarray]:
+    def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
         system, particles = self.system, self.scene.particles
         with wp.ScopedDevice(self.device):
             self._launch_observe()
         system.check(wait=True)
-        records = [system.second.velocity]
-        if self._features.frictional:
-            records += [system.second.spin, system.first.velocity, system.first.spin]
-        position, *columns = system.download(*records)
-        names = ("velocity", "spin", "half_step_velocity", "half_step_spin")
-        state = {name: column[:, :3] for name, column in zip(names, columns, strict=False)}
+        records = [system.second.velocity, *[system.second.spin] * self._features.frictional]
+        position, *columns = system.download(*records, read=read)
+        rows = {name: column[:, :3] for name, column in zip(("velocity", "spin"), columns, strict=False)}
         for name in ("radius", "mass", "frozen"):
-            state[name] = np.broadcast_to(getattr(particles, name), self.count)
-        if isinstance(particles, Spheres):
-            state |= {"id": particles.ids, "type": particles.types}
-        resuming = {"frame": np.array(self.frame), "origin": self._origin, **describe_scene(self.scene)}
-        return {"position": position, **state, **self._history.download(), **resuming}
+            rows[name] = np.broadcast_to(getattr(particles, name), self.count)
+        return {"position": position, **rows, "id": particles.ids, "type": particles.types}
+
+    def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
+        state = {"origin": self._origin, **describe_scene(self.scene), **self._history.download(read)}
+        if self._features.frictional:
+            _, velocity, spin = self.system.download(self.system.first.velocity, self.system.first.spin, read=read)
+            state |= {"half_step_velocity": velocity[:, :3], "half_step_spin": spin[:, :3]}
+        return state

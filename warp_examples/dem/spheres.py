@@ -107,3 +107,11 @@ class Packing:
     @property
     def mass(self) -> np.ndarray:
         return np.array([self.one_mass])
+
+    @property
+    def ids(self) -> np.ndarray:
+        return np.arange(1, self.count + 1)
+
+    @property
+    def types(self) -> np.ndarray:
+        return np.ones(self.count, np.int32)

@@ -1,12 +1,17 @@
 """Reads particles from any supported file."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from warp_examples.errors import InputError
+from warp_examples.files.delimited import read_delimited
+from warp_examples.files.dumps import read_dump
+from warp_examples.files.lammps_data import read_data
 from warp_examples.files.states import read_arrays
 from warp_examples.files.table import SCALARS, VECTORS, ParticleTable
+from warp_examples.files.text import decode
 
 
 def _read_archive(path: Path) -> ParticleTable:
@@ -28,4 +33,19 @@ def _read_archive(path: Path) -> ParticleTable:
 
 
 def read_particles(path: Path) -> ParticleTable:
-    return _read_archive(path)
+    """Read a NumPy archive, a LAMMPS dump or data file, or a delimited table. The content decides which."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(16384)
+        if path.suffix.lower() == ".npz" or head.startswith(b"PK\x03\x04"):
+            if path.suffix.lower() in (".xlsx", ".ods"):
+                raise InputError(f"{path} is a spreadsheet; save it as CSV")
+            return _read_archive(path)
+        text = decode(head[: len(head) // 2 * 2], path)
+        if re.search(r"^\s*ITEM: ", text, re.MULTILINE):
+            return read_dump(path)
+        if re.search(r"^\s*\d+\s+atoms\s*(#|$)", text, re.MULTILINE):
+            return read_data(path)
+        return read_delimited(path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None

@@ -17,10 +17,9 @@ from warp_examples.files.atomic import replacing
 FORMAT = 1
 
 
-def write_state(path: Path, example: str, scene_name: str, state: Mapping[str, np.ndarray], **run: Any) -> None:
-    labels = {"format": FORMAT, "example": example, "scene_name": scene_name, **run}
+def write_state(path: Path, state: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        np.savez(file, allow_pickle=False, **labels, **state)
+        np.savez(file, format=FORMAT, **state)
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:

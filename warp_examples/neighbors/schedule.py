@@ -94,11 +94,9 @@ def plan_frame(
     for axis in range(3):
         fastest = float(extremes[axis + 6]) * space.quantum[axis]
         slowest = -float(extremes[axis + 9]) * space.quantum[axis]
-        # The low bits of a position can tell only so much displacement.
-        farthest = 0.125 * 4294967296.0 * space.quantum[axis] / steps
-        drift = wp.clamp(0.5 * (fastest + slowest), -farthest, farthest)
-        plan.drift[axis] = drift
-        spread[axis] = wp.max(fastest - drift, drift - slowest)
+        plan.drift[axis] = 0.5 * (fastest + slowest)
+        spread[axis] = 0.5 * (fastest - slowest)
+    plan.longest_life = int(wp.min(0.5 * search.longest_step / wp.max(wp.length(plan.drift), 1.0e-30), 1.0e9))
     motion = wp.length(spread)
     lasts_the_frame = tuning.thinnest_skin + 2.0 * motion * steps
     best = wp.min(wp.sqrt(tuning.sort_cost * motion), lasts_the_frame)

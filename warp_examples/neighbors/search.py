@@ -23,6 +23,7 @@ UNSTABLE = 1
 ESCAPED = 2
 PILED_UP = 3
 TOO_MANY_CONTACTS = 4
+SUPERSONIC = 5
 
 CROWDED = 255  # in `Search.filled`: the list overflowed, so this particle searches its cells instead
 
@@ -35,6 +36,7 @@ class Plan:
     strides: wp.vec3ui  # of the cell table, which wraps around
     skin: float  # [m]
     drift: wp.vec3  # the common motion that does not age the list [m per step]
+    longest_life: int  # steps; the low bits of a position can tell only so much drift
 
 
 @wp.struct

@@ -1,8 +1,8 @@
 """Fixed-point positions, as precise far from the origin as near it.
 
-A position is a whole number of quanta, about 2⁻²² of a radius. Its low 32 bits are what a step reads
+A position is a whole number of quanta, about 2⁻²⁶ of a radius. Its low 32 bits are what a step reads
 and writes: they wrap around, and the difference between two neighbours is still exact. Its high bits
-are in the *anchor*, the position at the last sort rounded to 2¹⁴ quanta. Anchors wrap too, after
+are in the *anchor*, the position at the last sort rounded to about 1/256 of a radius. Anchors wrap too, after
 2³² of their units. On a periodic axis that length is made equal to the period, so the nearest image
 needs no code at all.
 """
@@ -17,7 +17,6 @@ from warp_examples.errors import InputError
 from warp_examples.neighbors.records import Record
 
 Period = tuple[float, float] | None
-_OPEN_SHIFT = 14
 
 
 @wp.struct
@@ -30,15 +29,16 @@ class Space:
     periodic: wp.vec3i
 
 
-def make_space(radius: float, origin: Sequence[float], periods: Sequence[Period]) -> Space:
-    """A space for particles whose smallest radius is `radius` [m], centred on `origin` along open axes."""
-    coarsest = 2.0 ** (math.ceil(math.log2(radius)) - 22)
-    quantum, shift, centre = np.full(3, coarsest), np.full(3, _OPEN_SHIFT), np.array(origin, dtype=float)
+def make_space(smallest: float, largest: float, origin: Sequence[float], periods: Sequence[Period]) -> Space:
+    """A space for this range of radii [m], centred on `origin` along open axes."""
+    coarsest = 2.0 ** (math.ceil(math.log2(largest)) - 26)
+    open_shift = math.ceil(math.log2(smallest)) - 8 - round(math.log2(coarsest))
+    quantum, shift, centre = np.full(3, coarsest), np.full(3, open_shift), np.array(origin, dtype=float)
     for axis, period in enumerate(periods):
         if period is not None:
             length = period[1] - period[0]
             shift[axis] = max(0, math.floor(math.log2(length / coarsest)) - 32)
-            if shift[axis] > _OPEN_SHIFT:
+            if shift[axis] >= open_shift:
                 raise InputError(f"the period along {'xyz'[axis]} is over 16 million radii; make it shorter")
             quantum[axis], centre[axis] = length / 2.0 ** (32 + shift[axis]), sum(period) / 2
     space = Space()
@@ -58,7 +58,7 @@ def to_fixed(space: Space, positions: np.ndarray) -> tuple[np.ndarray, np.ndarra
     shift = _host(space.shift, int)
     quanta = np.rint((positions - _host(space.origin, float)) / _host(space.quantum, float))
     open_axes = _host(space.periodic, int) == 0
-    if (np.abs(quanta[:, open_axes]) >= 2.0 ** (30 + _OPEN_SHIFT)).any():
+    if (np.abs(quanta[:, open_axes]) >= 2.0 ** (30 + shift[open_axes])).any():
         raise InputError("the particles are spread over more than 8 million radii; check their units")
     whole = np.fmod(quanta, 2.0**62).astype(np.int64)
     return whole.astype(np.uint32), ((whole + (1 << shift >> 1)) >> shift).astype(np.uint32)

@@ -7,6 +7,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import reduce
+from warp_examples.core.simulation import Reader
 from warp_examples.errors import SimulationError
 from warp_examples.neighbors import export, lattice, schedule, sort
 from warp_examples.neighbors import search as words
@@ -16,11 +17,13 @@ from warp_examples.neighbors.search import Plan, Search
 from warp_examples.neighbors.space import Space, from_fixed, to_fixed
 
 _FAULTS = {
-    words.UNSTABLE: "has a NaN velocity, or crossed dozens of radii in one step. The time step is too long "
+    words.UNSTABLE: "has a NaN velocity, or crossed many radii in one step. The time step is too long "
     "for the forces, or two particles are at the same place",
     words.ESCAPED: "is 8 million radii from the start. Add walls, or run fewer frames",
     words.PILED_UP: f"shares one small cell with over {sort.FULLEST_CELL:,} others. Check the units of the "
     "positions and the radii",
+    words.SUPERSONIC: "moves faster than the fluid's sound, so the time step is no longer stable. "
+    "Start from slower particles",
     words.TOO_MANY_CONTACTS: "touches more particles than spheres of these sizes can. They overlap deeply: "
     "use a stiffer material or a shorter time step",
 }
@@ -62,7 +65,7 @@ class ParticleSystem:
         search = self.search = Search()
         search.space, search.count, search.steps_per_frame, search.batch = space, count, steps, self.batch
         search.cutoff, search.sized = reach.cutoff, float(reach.largest_radius is not None)
-        search.longest_step = min(64 * reach.smallest_radius, 2.0**30 * min(space.quantum))
+        search.longest_step = 2.0**30 * min(space.quantum)
         search.anchor = wp.empty(count, Record, device=device)
         search.neighbors = wp.empty((padded(count) // 32, layout.slots * 8), Record, device=device)
         search.filled = wp.empty(count, wp.uint8, device=device)
@@ -173,16 +176,16 @@ class ParticleSystem:
         look.field, look.up, look.radius, look.in_order = field, wp.vec3(*up), radius, int(in_order)
         wp.launch(export.pack_points, self.count, [self.search, self.first, look, points, values], device=self.device)
 
-    def ids(self) -> np.ndarray:
+    def ids(self, read: Reader = wp.array.numpy) -> np.ndarray:
         """The id of the particle in each slot."""
-        return self.first.velocity.numpy()[:, 3].astype(np.int64)
+        return read(self.first.velocity)[:, 3].astype(np.int64)
 
-    def download(self, *records: wp.array) -> list[np.ndarray]:
+    def download(self, *records: wp.array, read: Reader = wp.array.numpy) -> list[np.ndarray]:
         """Positions [m] in float64, then each array of records as four float32 columns, all in input order."""
         slots = np.empty(self.count, np.int64)
-        slots[self.ids()] = np.arange(self.count)
-        low, anchors = self.first.position.numpy()[slots, :3], self.search.anchor.numpy()[slots, :3]
-        return [from_fixed(self.search.space, low, anchors), *(r.numpy()[slots].view(np.float32) for r in records)]
+        slots[self.ids(read)] = np.arange(self.count)
+        low, anchors = read(self.first.position)[slots, :3], read(self.search.anchor)[slots, :3]
+        return [from_fixed(self.search.space, low, anchors), *(read(r)[slots].view(np.float32) for r in records)]
 
 
 def _bits(values: np.ndarray) -> np.ndarray:

@@ -61,7 +61,8 @@ def in_range(search: Search, position: Record, other: Record) -> bool:
 def next_in_cells(search: Search, positions: wp.array[Record], i: int, position: Record, walk: Walk) -> Walk:
     """The slow path, for a particle with more neighbours than its list holds."""
     plan = search.plan[0]
-    home = cell_of(plan, load(search.anchor, i))
+    anchor = load(search.anchor, i)
+    home = cell_of(plan, anchor)
     which = walk.cell
     j = walk.cursor
     while which < 27:
@@ -72,8 +73,11 @@ def next_in_cells(search: Search, positions: wp.array[Record], i: int, position:
             j = wp.max(j, search.cell_start[entry])
             end = search.cell_start[entry + 1]
             while j < end:
-                if j != i and in_range(search, position, load(positions, j)):  # noqa: SIM102
-                    if cell_of(plan, load(search.anchor, j)) == cell:
+                if j != i and in_range(search, position, load(positions, j)):
+                    # Low bits and table entries both repeat, so a distant particle can seem near.
+                    other = load(search.anchor, j)
+                    apart = wp.cw_mul(difference(anchor, other, search.space.unit), search.space.per_metre)
+                    if cell_of(plan, other) == cell and wp.max(wp.abs(apart)) < 2.2e9:
                         return Walk(j, CROWDED, j + 1, which, wp.uint32(0))
                 j += 1
         which += 1
@@ -121,9 +125,10 @@ def advance(search: Search, k: int, position: Record, anchor: Record, step: wp.v
         search.clock[STOP] = k + 1
         return position
     result = moved(search.space, position, step)
-    strayed = displacement(search.space, result, anchor) - search.plan[0].drift * float(search.clock[AGE] + k + 1)
+    age = search.clock[AGE] + k + 1
+    strayed = displacement(search.space, result, anchor) - search.plan[0].drift * float(age)
     allowed = 0.499 * search.plan[0].skin
-    if wp.length_sq(strayed) > allowed * allowed:
+    if wp.length_sq(strayed) > allowed * allowed or age > search.plan[0].longest_life:
         search.clock[STOP] = k + 1
         search.clock[STALE] = 1
     return result

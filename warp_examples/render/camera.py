@@ -9,9 +9,9 @@ _HALF_ANGLE = math.radians(15)
 
 
 class Camera:
-    def __init__(self, axes: np.ndarray) -> None:
+    def __init__(self, axes: np.ndarray, elevation: float) -> None:
         self.axes = axes
-        self.azimuth, self.elevation = math.radians(-62), math.radians(20)
+        self.azimuth, self.elevation = math.radians(-62), math.radians(elevation)
         self.target, self.zoom = np.zeros(3), 1.0
         self.following = True
         self.size = 0.0

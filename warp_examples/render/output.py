@@ -12,6 +12,9 @@ class Output:
     finished = False
     """Set once the user has closed it, which ends the run."""
 
+    def wants(self, frame: int) -> bool:
+        return frame % self.every == 0
+
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         """The solver exists now."""
 
@@ -21,6 +24,9 @@ class Output:
     def holds(self) -> bool:
         """Called between frames, again and again for as long as it returns True."""
         return False
+
+    def complete(self) -> None:
+        """Called after the last frame, or an interrupt, unless the run failed."""
 
     def close(self) -> None:
         """Called however the run ends."""

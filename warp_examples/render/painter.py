@@ -33,7 +33,7 @@ class Painter:
     def __init__(self, points: Points, smooth: bool) -> None:
         self.points, self._solver = points, points.solver
         count, scenery = self._solver.count, self._solver.scenery()
-        self._scenery, self.camera = scenery, Camera(scenery.axes)
+        self._scenery, self.camera = scenery, Camera(scenery.axes, scenery.elevation)
         self._oversample = 2 if smooth and count <= _SMOOTHED_UP_TO else 1
         self._buffers = Buffer(16 * count), Buffer(4 * count)
         self._shared = self._share_buffers()

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_STOPS = np.array([(52, 84, 196), (36, 146, 214), (48, 196, 190), (150, 222, 120), (255, 226, 84), (255, 250, 214)])
+_STOPS = np.array([(52, 84, 196), (36, 146, 214), (48, 196, 190), (126, 216, 128), (214, 226, 88), (255, 226, 96)])
 PALETTE = np.column_stack([np.interp(np.linspace(0, 5, 256), range(6), channel) for channel in _STOPS.T]).astype(
     np.uint8
 )

@@ -58,7 +58,7 @@ class Points:
 
     def pack(self, points: wp.array, values: wp.array, in_order: bool = False) -> None:
         solver, count = self.solver, min(_SAMPLE, self.solver.count)
-        solver.pack(points, values, self.field, in_order)
+        solver.launch_points(points, values, self.field, in_order)
         wp.copy(self._moments, self._blank)
         wp.launch(sample_points, (count, 5), [points, values, count, self._moments], device=solver.device)
         wp.synchronize_stream(solver.device)

@@ -24,8 +24,8 @@ class Example:
     """Puts the particles of `--input` into a scene."""
     restore: Callable[[Mapping[str, np.ndarray]], Any] | None = None
     """Makes the scene that goes on from a saved state, for `--resume`."""
-    read_scene: Callable[[Path], Any] | None = None
-    """Reads a `.toml` scene."""
+    read_scene: Callable[[Path, Path | None], Any] | None = None
+    """Reads a `.toml` scene; the second path, from `--input`, replaces its particles."""
     cpu_particles: int = 4096
     gpu_particles: int = 1_048_576
     frames: int = 200

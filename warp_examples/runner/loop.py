@@ -43,7 +43,7 @@ class FrameLoop:
 
     def _write(self, frame: int) -> None:
         for output in self._outputs:
-            if frame % output.every == 0:
+            if output.wants(frame):
                 if self._options.timing == "async":  # so that render holds none of the simulation's time
                     self._recorder.wait("render")
                 with self._recorder.render():

@@ -14,8 +14,6 @@ from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError, SimulationError
-from warp_examples.files.atomic import require_writable
-from warp_examples.files.states import write_state
 from warp_examples.render.output import Output
 from warp_examples.runner.example import Example
 from warp_examples.runner.loop import FrameLoop
@@ -77,24 +75,22 @@ def _simulate(example: Example, options: Namespace) -> None:
     except ValueError as error:
         raise InputError(error) from None
     job = prepare(example, options, device)
-    if options.log:
-        require_writable(options.log)
     queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None
     with wp.ScopedDevice(device), ExitStack() as closing:
-        outputs = open_outputs(options, f"{example.name} {job.scene_name}", device, closing)
+        outputs = open_outputs(example, options, job, device, closing)
         with _recorder(example, options, job, device, queue) as recorder:
             solver = _start(example, job, device, recorder, outputs)
             with StopRequest() as stop:
                 FrameLoop(recorder, solver, options, queue, outputs).run(range(job.first_frame, job.frames), stop)
                 recorder.drain()
                 solver.check()
-                if options.save:
-                    write_state(options.save, example.name, job.scene_name, solver.state())
+                for output in outputs:
+                    output.complete()
                 closing.close()
             if stop.made:
                 raise KeyboardInterrupt
     if not options.quiet:
-        show(Note(f"Wrote {path}") for path in (options.output, options.save, options.log) if path)
+        show(Note(f"Wrote {path}") for path in (options.output, options.dump, options.save, options.log) if path)
 
 
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:

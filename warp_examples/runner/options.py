@@ -61,8 +61,17 @@ def _parser(example: Example) -> Parser:
     add("--color", choices=fields, default=fields[0], help=f"what to colour particles by (default: {fields[0]})")
 
     add = parser.add_argument_group("files").add_argument
-    add("--input", type=_path, metavar="FILE", help="start from these particles")
+    add(
+        "--input",
+        type=_path,
+        metavar="FILE",
+        help="start from these particles: .npz, CSV, or a LAMMPS data or dump file",
+    )
     add("--save", type=_path, metavar="FILE.npz", help="write the final state, also on Ctrl-C or SIGTERM")
+    add("--save-every", type=values.whole(1), metavar="K", help="also write it every K frames")
+    add("--resume", type=_path, metavar="FILE.npz", help="go on from a saved state, which needs no other flag")
+    add("--dump", type=_path, metavar="FILE", help="write a LAMMPS dump trajectory, which OVITO opens")
+    add("--dump-every", type=values.whole(1), default=1, metavar="K", help="dump one frame in K")
     return parser
 
 
@@ -106,6 +115,11 @@ def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespac
     options = parser.parse_args(arguments)
     if options.max_in_flight and options.timing != "async":
         parser.error("--max-in-flight needs --timing async")
+    if options.save_every and not options.save:
+        parser.error("--save-every needs --save FILE.npz")
+    for flag in ("input", "scene", "seed"):
+        if options.resume and getattr(options, flag) is not None:
+            parser.error(f"a saved state has its own particles and scene, so --resume does not go with --{flag}")
     if options.emulate_queue:
         if options.device not in (None, "cpu"):
             parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")

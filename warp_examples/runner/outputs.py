@@ -2,10 +2,18 @@
 
 from argparse import Namespace
 from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 
 import warp as wp
 
+import timing
+from warp_examples.core.simulation import Simulation
+from warp_examples.files.dumps import write_dump
+from warp_examples.files.states import write_state
 from warp_examples.render.output import Output
+from warp_examples.runner.example import Example
+from warp_examples.runner.preparation import Job
 
 
 def _renderer(options: Namespace, title: str, device: wp.Device) -> Output:
@@ -23,10 +31,50 @@ def _renderer(options: Namespace, title: str, device: wp.Device) -> Output:
     return kind(options.output, options.size, options.color, device)
 
 
-def open_outputs(options: Namespace, title: str, device: wp.Device, closing: ExitStack) -> list[Output]:
-    outputs = []
+class Checkpoint(Output):
+    """Saves the state at the end, and after each `every` frames if that is not 0."""
+
+    def __init__(self, path: Path, every: int, example: Example, job: Job) -> None:
+        self._path, self.every = path, every
+        self._labels = {"example": example.name, "scene_name": job.scene_name, "frames": job.frames}
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        self._solver, self._recorder = solver, recorder
+
+    def wants(self, frame: int) -> bool:
+        return self.every > 0 and (frame + 1) % self.every == 0
+
+    def write(self, frame: int) -> None:
+        write_state(self._path, self._labels | self._solver.state(partial(self._recorder.readback, name="state")))
+
+    def complete(self) -> None:
+        write_state(self._path, self._labels | self._solver.state())
+
+
+class Trajectory(Output):
+    """Writes a LAMMPS dump. A resumed run adds to the end of the file."""
+
+    def __init__(self, path: Path, every: int, append: bool) -> None:
+        self._path, self.every, self._append = path, every, append
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        self._solver, self._recorder = solver, recorder
+
+    def write(self, frame: int) -> None:
+        solver = self._solver
+        rows = solver.snapshot(partial(self._recorder.readback, name="dump"))
+        write_dump(self._path, solver.frame * solver.steps_per_frame, rows, solver.periodic, self._append)
+        self._append = True
+
+
+def open_outputs(example: Example, options: Namespace, job: Job, device: wp.Device, closing: ExitStack) -> list[Output]:
+    outputs: list[Output] = []
+    if options.save:
+        outputs.append(Checkpoint(options.save, options.save_every or 0, example, job))
+    if options.dump:
+        outputs.append(Trajectory(options.dump, options.dump_every, append=options.resume is not None))
     if options.render:
-        outputs.append(_renderer(options, title, device))
+        outputs.append(_renderer(options, f"{example.name} {job.scene_name}", device))
         outputs[-1].every = options.render_every
         closing.callback(outputs[-1].close)
     return outputs

@@ -2,6 +2,7 @@
 
 from argparse import Namespace
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import warp as wp
@@ -11,10 +12,11 @@ from warp_examples.core.memory import free_host_memory, largest_count, require_m
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
 from warp_examples.files.particles import read_particles
+from warp_examples.files.states import read_arrays
 from warp_examples.runner.example import Example
 
 _SAMPLE = 1000  # a scene this small says what each particle of a large one needs
-_SAVE_BYTES = 250  # of host memory for each particle, while a state is written
+_SAVE_BYTES = 600  # of host memory for each particle, while a state is written
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ def _check_memory(example: Example, options: Namespace, device: wp.Device, like:
     require_memory(count, lambda n: example.solver.footprint(like, n) + reserve * n, device)
     for flag, each in (
         ("--readback positions", 12 * (options.readback == "positions")),
-        ("--save", _SAVE_BYTES * bool(options.save)),
+        ("--save or --dump", _SAVE_BYTES * bool(options.save or options.dump)),
     ):
         if each * count > (free := free_host_memory()):
             raise InputError(
@@ -60,15 +62,46 @@ def _built_in(example: Example, options: Namespace, device: wp.Device, name: str
     return make(count, seed)
 
 
+def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
+    """The scene, its name, its frame, and where to stop: at the planned end, or else after as long again."""
+    state, path = read_arrays(options.resume), options.resume
+    if "example" not in state:
+        raise InputError(f"{path} was not written by --save; start from its particles with --input")
+    if str(state["example"]) != example.name:
+        raise InputError(f"{path} is a state of the {state['example']} example, not of {example.name}")
+    if example.restore is None:
+        raise InputError(f"{example.name} cannot resume")
+    try:
+        frame, planned = int(state["frame"]), int(state["frames"])
+        return (
+            example.restore(state),
+            str(state["scene_name"]),
+            frame,
+            planned if planned > frame else frame + (planned or example.frames),
+        )
+    except KeyError as missing:
+        raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None
+
+
 def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
     reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * bool(options.render)
-    name = options.scene or next(iter(example.scenes))
-    scene = _built_in(example, options, device, name, reserve)
+    name, first, frames = options.scene or next(iter(example.scenes)), 0, example.frames
+    if options.resume:
+        scene, name, first, frames = _resumed(example, options)
+    elif example.read_scene and name.lower().endswith(".toml"):
+        scene = example.read_scene(Path(name).expanduser(), options.input)
+    else:
+        scene = _built_in(example, options, device, name, reserve)
+    frames = frames if options.frames is None else options.frames
+    if frames < first:
+        raise InputError(f"--frames counts from the original start, and {options.resume} is at frame {first} already")
     if options.particles not in (None, scene.count):
         raise InputError(
             f"--particles is {options.particles:,}, but there are {scene.count:,} particles; leave the flag out"
         )
     _check_memory(example, options, device, scene, scene.count, reserve)
-    if options.save:
-        require_writable(options.save)
-    return Job(scene, name, 0, example.frames if options.frames is None else options.frames, reserve)
+    for path in filter(None, (options.save, options.dump, options.log)):
+        require_writable(path)
+    return Job(scene, name, first, frames, reserve)

@@ -1,0 +1,1 @@
+"""The solvers against theory, experiment and other solvers. The tests run the quick cases."""

@@ -1,0 +1,195 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+from benchmarks.validation import bulk, contacts
+from benchmarks.validation.contacts import simulate
+from warp_examples import dem
+from warp_examples.files.particles import read_particles
+
+GRAIN = dem.Hertz(1e7, 0.3, 0.5, 0.5)
+SPRING = dem.Hooke(2e3, 6e2, 300.0, 100.0, 0.4)
+DOWN = (0, 0, -9.81)
+WEIGHT = 9.81 * 2500 * 4 / 3 * np.pi * 0.005**3
+
+
+def grain(position, **options):
+    return dem.Spheres([position], 0.005, density=2500, **options)
+
+
+def sheet(cells=1, size=0.2):
+    """A square in the plane z = 0, of 2 × cells² triangles."""
+    x, y = np.indices((cells + 1, cells + 1)).reshape(2, -1) * 2 * size / cells - size
+    a = np.array([i * (cells + 1) + j for i in range(cells) for j in range(cells)])
+    faces = np.concatenate([np.c_[a, a + 1, a + cells + 2], np.c_[a, a + cells + 2, a + cells + 1]])
+    return np.c_[x, y, 0 * x], faces
+
+
+def settled(device, spheres, walls, frames=30, **options):
+    solver = dem.Solver(dem.Scene(spheres, GRAIN, walls=walls, **options), device)
+    for _ in range(frames):
+        solver.step()
+    return solver
+
+
+@pytest.mark.parametrize("case", ["two_spheres", "sphere_on_wall", "restitution", "oblique", "rolling"])
+def test_known_answers(device, case):
+    assert getattr(contacts, case)(device).misses == []
+
+
+def test_the_chute_from_lammpss_own_file(device, need):
+    need(bulk.chute_data(), "needs LAMMPS: pip install 'lammps[mpi]'")
+    assert bulk.chute(device).misses == []
+
+
+def pack(seed, ratio=2.0, side=6):
+    """Overlapping spheres of mixed sizes and densities, in a periodic box."""
+    random = np.random.default_rng(seed)
+    length = side * 0.0092
+    position = (np.indices((side,) * 3).reshape(3, -1).T + 0.5) * 0.0092
+    radius = np.where(random.random(side**3) < 0.8, random.uniform(0.0044, 0.00465, side**3), 0.00465 / ratio)
+    motion = {"velocity": random.uniform(-0.3, 0.3, (side**3, 3)), "spin": random.uniform(-30, 30, (side**3, 3))}
+    return dem.Spheres(position, radius, density=random.uniform(1500, 4000, side**3), **motion), length
+
+
+@pytest.mark.parametrize(
+    ("law", "style"),
+    [
+        (SPRING, "pair_style gran/hooke/history 2e3 6e2 300 100 0.4 1\npair_coeff * *"),
+        (
+            GRAIN,
+            "pair_style granular\npair_coeff * * hertz/material 1e7 0.5 0.3 tangential mindlin NULL 1 "
+            "0.5 damping coeff_restitution",
+        ),
+    ],
+)
+def test_a_periodic_pack_agrees_with_lammps(need, law, style, tmp_path):
+    program = Path(sys.executable).with_name("lmp")
+    need(program.exists(), "needs LAMMPS: pip install 'lammps[mpi]'")
+    spheres, length = pack(3, ratio=5.0)
+    density = spheres.mass / (4 / 3 * np.pi * spheres.radius**3)
+    with (tmp_path / "data").open("w") as file:
+        file.write(
+            "pack\n\n216 atoms\n1 atom types\n" + "".join(f"0 {length} {a}lo {a}hi\n" for a in "xyz") + "\nAtoms\n\n"
+        )
+        np.savetxt(file, np.c_[spheres.ids, spheres.types, 2 * spheres.radius, density, spheres.position], "%.17g")
+        file.write("\nVelocities\n\n")
+        np.savetxt(file, np.c_[spheres.ids, spheres.velocity, spheres.spin], "%.17g")
+    script = f"""units si\natom_style sphere\nboundary p p p\nnewton off\ncomm_modify vel yes\nread_data data\n{style}
+        neighbor 0.002 bin\nneigh_modify delay 0\ntimestep 5e-6\nfix 1 all nve/sphere\nrun 600
+        write_dump all custom end id x y z vx vy vz omegax omegay omegaz\n"""
+    subprocess.run([program], input=script, text=True, cwd=tmp_path, check=True, capture_output=True)
+    # Several collisions each. Much later the pack is chaotic, and LAMMPS parts even from itself.
+    theirs = read_particles(tmp_path / "end").columns
+    ours = simulate("cpu", spheres, law, 3, dt=5e-6, steps_per_frame=200, periodic=[(0, length)] * 3)
+    for name in ("velocity", "spin"):
+        scale = np.linalg.norm(theirs[name])
+        assert (
+            np.linalg.norm(ours[name][-1] - theirs[name])
+            < 0.01 * scale
+            < 0.1 * np.linalg.norm(ours[name][0] - theirs[name])
+        )
+
+
+@settings(max_examples=6)
+@given(seed=st.integers(0, 2**31), law=st.sampled_from([GRAIN, SPRING]))
+def test_momentum_is_kept_and_energy_never_grows(device, seed, law):
+    spheres, length = pack(seed, side=4)
+    solver = dem.Solver(dem.Scene(spheres, law, gravity=(0, 0, 0), periodic=[(0, length)] * 3), device)
+    energies = []
+    for _ in range(5):
+        summary = solver.summary()
+        energies.append(sum(summary[f"{kind}_energy"] for kind in ("kinetic", "rotational", "elastic")))
+        solver.step()
+    assert energies == sorted(energies, reverse=True)
+    assert spheres.mass @ solver.snapshot()["velocity"] == approx(spheres.mass @ spheres.velocity, abs=1e-7)
+
+
+def test_a_large_sphere_holds_many_small_contacts(device):
+    turn, height = np.arange(90) * 2.399963, np.linspace(-0.98, 0.98, 90)
+    around = np.c_[np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height]
+    spheres = dem.Spheres(np.r_[[[0, 0, 0]], 0.005995 * around], [0.005] + [0.001] * 90, density=2500)
+    solver = dem.Solver(dem.Scene(spheres, GRAIN, gravity=(0, 0, 0), steps_per_frame=2), device)
+    solver.step()
+    assert (solver.state()["contact_particle"] == 0).sum() == 90
+
+
+def test_slow_motion_survives_far_from_the_origin(device):
+    spheres = dem.Spheres([[-20, 0, 0], [20, 20, 20]], 0.005, density=2500, velocity=[[0, 0, 0], [0.01, 0, 0]])
+    run = simulate(device, spheres, GRAIN, 25, dt=4e-5)
+    assert run["position"][-1, 1, 0] - 20 == approx(0.001, rel=0.001)
+
+
+def test_static_friction_holds_a_tripod_through_sorts(device):
+    """Its springs must last: with friction but no history, it would creep apart."""
+    angles = np.arange(3) * 2 * np.pi / 3
+    feet = np.c_[0.0059 * np.cos(angles), 0.0059 * np.sin(angles), np.full(3, 0.005)]
+    spheres = dem.Spheres(np.r_[feet, [[0, 0, 0.005 + np.sqrt(1e-4 - 0.0059**2)]]], 0.005, density=2500)
+    solver = settled(device, spheres, [dem.Plane((0, 0, 0), (0, 0, 1), name="floor")])
+    before = solver.snapshot()["position"]
+    for _ in range(100):
+        solver.step()
+    assert np.abs(solver.snapshot()["position"] - before).max() < 1e-6
+    assert solver.summary()["wall_forces"]["floor"] == approx([0, 0, -4 * WEIGHT], abs=0.01 * WEIGHT)
+
+
+@pytest.mark.parametrize("heading", [(0.3, 0.1, 0), (0.2, 0.2, 0), (0.3, 0, 0)])
+def test_seams_between_coplanar_triangles_are_not_felt(device, heading):
+    """Across seams, along diagonal ones, and along straight ones through vertices."""
+    sphere = grain([-0.04, -0.04, 0.005], velocity=heading)
+    plane, mesh = (
+        simulate(device, sphere, GRAIN, 60, walls=[wall], gravity=DOWN)
+        for wall in (dem.Plane((0, 0, 0), (0, 0, 1)), dem.Mesh(*sheet(40)))
+    )
+    assert np.abs(mesh["position"][:, 0, 2] - plane["position"][:, 0, 2]).max() < 1e-7
+    assert mesh["velocity"] == approx(plane["velocity"], abs=3e-4)
+
+
+def test_a_mesh_corner_is_felt_on_both_faces(device):
+    vertices = [[0, -1, 0], [0, 1, 0], [1, 0, 1], [-1, 0, 1]]
+    groove = dem.Mesh(0.05 * np.array(vertices), [[0, 1, 2], [0, 1, 3]], name="groove")
+    solver = settled(device, grain([0, 0, 0.0071]), [groove])
+    assert len(solver.state()["contact_key"]) == 2
+    assert solver.summary()["wall_forces"]["groove"] == approx([0, 0, -WEIGHT], abs=0.01 * WEIGHT)
+
+
+@pytest.mark.parametrize("shape", ["plane", "mesh"])
+def test_moving_walls_carry_a_sphere(device, shape):
+    def wall(**motion):
+        return dem.Plane((0, 0, 0), (0, 0, 1), **motion) if shape == "plane" else dem.Mesh(*sheet(4), **motion)
+
+    belt = settled(device, grain([0, 0, 0.005]), [wall(velocity=(0.1, 0, 0.01))])
+    rows = belt.snapshot()
+    assert rows["velocity"][0] == approx([0.1 * 2 / 7, 0, 0.01], abs=3e-4)
+    assert rows["position"][0, 2] == approx(0.005 + 0.01 * belt.time, abs=2e-5)
+    tilting = settled(device, grain([0.1, 0, 0.005]), [wall(angular_velocity=(0, -0.2, 0))])
+    normal = np.array([-np.sin(0.2 * tilting.time), 0, np.cos(0.2 * tilting.time)])
+    assert tilting.snapshot()["position"][0] @ normal == approx(0.005, abs=2e-5)
+
+
+def test_a_sphere_rocks_in_a_cylinder_at_the_rolling_period(device):
+    start = 0.045 * np.array([np.sin(0.1), 0, -np.cos(0.1)])
+    run = simulate(
+        device, grain(start), GRAIN, 100, walls=[dem.Cylinder((0, 0, 0), (0, 1, 0), 0.05)], gravity=DOWN, dt=4e-5
+    )
+    crossings = np.flatnonzero(np.diff(np.sign(run["position"][:, 0, 0])))
+    assert 2 * 0.004 * np.diff(crossings)[0] == approx(2 * np.pi * np.sqrt(1.4 * 0.045 / 9.81), rel=0.02)
+
+
+def test_the_time_step_comes_from_the_material():
+    assert dem.Scene(grain([0, 0, 0]), GRAIN).dt == approx(4.3e-5)
+    with pytest.warns(UserWarning, match="4.3e-05 s is safe"):
+        dem.Scene(grain([0, 0, 0]), GRAIN, dt=1e-3)
+
+
+@pytest.mark.parametrize("count", [1, 7, 500])
+@pytest.mark.parametrize("scene", [dem.hopper, dem.drum])
+def test_scenes_start_clear_of_their_walls(device, scene, count):
+    solver = dem.Solver(scene(count), device)
+    assert (solver.positions.shape, solver.summary()["elastic_energy"]) == ((count,), 0)

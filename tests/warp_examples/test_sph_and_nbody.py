@@ -1,0 +1,113 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.validation import fluid, gravity
+from warp_examples import catalog, nbody, sph
+from warp_examples.errors import SimulationError
+from warp_examples.runner import run
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_dam_break(device):
+    assert fluid.dam_break(device, 2000).misses == []
+
+
+def test_the_tank(device):
+    assert fluid.tank(device, 1000, seconds=2).misses == []
+
+
+@pytest.mark.parametrize("count", [1, 2, 9, 101])
+@pytest.mark.parametrize("scene", [sph.dam_break, sph.tank])
+def test_any_amount_of_water_stays_in_its_box(device, scene, count):
+    solver = sph.Solver(scene(count), device)
+    for _ in range(60):
+        solver.step()
+    position = solver.snapshot()["position"]
+    assert position.shape == (count, 3)
+    assert (position > 0).all() and (position[:, :2] < (solver.scene.length, solver.scene.width)).all()
+
+
+def drop(device, velocity):
+    rows = {"position": np.array([[0.03, 0.5, 3.0]]), "velocity": np.array([velocity], dtype=float)}
+    solver = sph.Solver(sph.Scene(rows, 0.05, 1.0, 1.0, 1.0), device)
+    for _ in range(30):
+        solver.step()
+    return solver.snapshot()
+
+
+@pytest.mark.parametrize("speed", [0.0, 1.0, -20.0])
+def test_a_drop_at_a_wall_neither_sticks_nor_leaks(device, speed):
+    rows = drop(device, [speed, 0, 0])
+    assert rows["velocity"][0, 2] == pytest.approx(-9.81 * 0.3, rel=1e-3)
+    assert rows["velocity"][0, 0] >= speed - 1e-6
+    assert 0 < rows["position"][0, 0] < 1
+
+
+def test_water_too_fast_for_its_step_stops_the_run(device):
+    with pytest.raises(SimulationError, match="faster than the fluid's sound"):
+        drop(device, [0, 0, 60])
+
+
+@settings(max_examples=8)
+@given(st.sampled_from([1, 2, 255, 256, 257]) | st.integers(3, 1500))
+def test_accelerations_for_any_count(device, count):
+    assert gravity.accelerations(device, count).misses == []
+
+
+def test_orbits(device):
+    assert gravity.figure_eight(device).misses == []
+    assert gravity.plummer(device, 400).misses == []
+
+
+def test_the_plummer_sphere_starts_in_equilibrium(device):
+    scene = nbody.plummer(6000)
+    scene.softening = 0.001
+    summary = nbody.Solver(scene, device).summary()
+    assert summary["energy"] == pytest.approx(-0.25, rel=0.05)
+    assert -2 * summary["kinetic_energy"] / summary["potential_energy"] == pytest.approx(1, rel=0.05)
+    assert np.median(np.linalg.norm(scene.position, axis=1)) == pytest.approx(0.7686, rel=0.05)
+
+
+@pytest.mark.parametrize(("name", "scene"), [("sph", "dam-break"), ("nbody", "collision")])
+def test_saving_resuming_and_input(device, name, scene, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    start = f"--scene {scene} --particles 300"
+    for flags in (
+        f"{start} --frames 9 --save whole.npz --dump run.dump",
+        f"{start} --frames 4 --save part.npz",
+        "--resume part.npz --frames 9 --save part.npz",
+        f"{start} --input run.dump --frames 0 --save read.npz",
+    ):
+        assert run(catalog.find(name)[1], f"{flags} --quiet --device {device}".split()) == 0
+    whole, part = np.load("whole.npz"), np.load("part.npz")
+    assert all(np.array_equal(whole[key], part[key]) for key in whole)
+    assert np.allclose(np.load("read.npz")["position"], whole["position"])
+
+
+def test_the_list_of_examples(command):
+    printed = command("warp_examples").stdout
+    assert all(word in printed for word in ("dem", "hopper", "sph", "dam-break", "nbody", "figure-eight"))
+
+
+def test_the_docs_example_runs_with_every_shared_feature(command, tmp_path):
+    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "adding-an-example.md").read_text(), re.DOTALL)
+    (tmp_path / "fountain.py").write_text(code)
+    command("fountain", "--particles", 50, "--frames", 6, "--save", "end.npz", "--output", "a.usd", "--device", "cpu")
+    assert np.load("end.npz")["position"][:, 2].min() > 0.1
+    flags = ("--example", "fountain", "--particles", "100,1k", "--output", "out", "--emulate-queue", 8)
+    assert "fountain" in command("warp_examples.scale", *flags).stdout
+
+
+def test_the_docs_python_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    pages = [page for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) if page.stem != "adding-an-example"]
+    blocks = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
+    assert blocks
+    for code in blocks:
+        exec(code, {})

@@ -1,0 +1,98 @@
+"""Leapfrog (kick, drift, kick), with every body pulled by every other."""
+
+import warp as wp
+
+from warp_examples.core.reduce import contribute
+
+wp.set_module_options({"enable_backward": False, "fast_math": True})
+
+TILE = 256
+Sums = wp.types.vector(5, wp.float64)  # of x, y, z, kinetic and potential energy
+
+
+@wp.struct
+class Bodies:
+    """Padded with massless bodies to a whole number of tiles."""
+
+    count: int
+    point: wp.array[wp.vec4]  # position and mass
+    velocity: wp.array[wp.vec3]
+    field: wp.array[wp.vec4]  # acceleration and potential
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return rsqrtf(x);
+#else
+    return 1.0f / wp::sqrt(x);
+#endif
+""")
+def inverse_root(x: float) -> float: ...
+
+
+@wp.kernel
+def kick_and_drift(bodies: Bodies, dt: float) -> None:
+    i = wp.tid()
+    velocity = bodies.velocity[i] + 0.5 * dt * bodies.field[i][:3]
+    bodies.velocity[i] = velocity
+    bodies.point[i] = bodies.point[i] + dt * wp.vec4(velocity.x, velocity.y, velocity.z, 0.0)
+
+
+def make_pull_and_kick(with_potential: bool) -> wp.Kernel:
+    """The potential costs a fifth more, so only a frame's last step sums it."""
+
+    @wp.kernel(name="pull_and_kick" + "_with_potential" * with_potential)
+    def kernel(bodies: Bodies, softening_squared: float, dt: float) -> None:
+        i = wp.tid()
+        here = bodies.point[i][:3]
+        total = wp.vec4()
+        for start in range(0, bodies.count, TILE):
+            # The threads of a block fetch a tile into shared memory together, and each then reads all of it.
+            tile = wp.tile_load(bodies.point, shape=TILE, offset=start, storage="shared")
+            pull = wp.vec3()
+            potential = float(0.0)
+            for j in range(TILE):
+                other = tile[j]
+                apart = other[:3] - here
+                inverse = inverse_root(softening_squared + apart.x * apart.x + apart.y * apart.y + apart.z * apart.z)
+                pull += other.w * inverse * inverse * inverse * apart
+                if wp.static(with_potential):
+                    potential -= wp.where(start + j == i, 0.0, other.w * inverse)
+            total += wp.vec4(pull.x, pull.y, pull.z, potential)  # summing by tiles keeps the rounding error small
+        if i < bodies.count:
+            bodies.field[i] = total
+            bodies.velocity[i] = bodies.velocity[i] + 0.5 * dt * total[:3]
+
+    return kernel
+
+
+pull_and_kick = {with_potential: make_pull_and_kick(with_potential) for with_potential in (False, True)}
+
+
+@wp.kernel
+def sum_bodies(threads: int, partials: wp.array2d[wp.float64], bodies: Bodies) -> None:
+    thread = wp.tid()
+    sums = Sums()
+    for i in range(thread, bodies.count, threads):
+        point = bodies.point[i]
+        for axis in range(3):
+            sums[axis] += wp.float64(point[axis])
+        sums[3] += wp.float64(0.5 * point.w * wp.length_sq(bodies.velocity[i]))
+        sums[4] += wp.float64(0.5 * point.w * bodies.field[i].w)
+    for index in range(5):
+        contribute(partials, thread, index, sums[index])
+
+
+@wp.kernel
+def gather_bodies(bodies: Bodies, positions: wp.array[wp.vec3]) -> None:
+    positions[wp.tid()] = bodies.point[wp.tid()][:3]
+
+
+@wp.kernel
+def pack_bodies(
+    bodies: Bodies, radius: float, by_speed: bool, points: wp.array[wp.vec4], values: wp.array[float]
+) -> None:
+    i = wp.tid()
+    point = bodies.point[i]
+    points[i] = wp.vec4(point.x, point.y, point.z, radius)
+    values[i] = wp.where(by_speed, wp.length(bodies.velocity[i]), -bodies.field[i].w)

@@ -1,0 +1,102 @@
+"""Starting states, in units with G = 1."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from warp_examples.core.checks import require, require_whole
+from warp_examples.files.table import ParticleTable
+
+SETTINGS = ("softening", "dt", "steps_per_frame", "frame")
+
+
+@dataclass
+class Scene:
+    position: np.ndarray
+    velocity: np.ndarray
+    mass: np.ndarray
+    softening: float
+    """ε in the potential −m / sqrt(r² + ε²)."""
+    dt: float = 1 / 128
+    steps_per_frame: int = 4
+    frame: int = 0
+
+    def __post_init__(self) -> None:
+        require("softening", self.softening)
+        require("dt", self.dt, above=True)
+        require_whole("steps_per_frame", self.steps_per_frame)
+
+    @property
+    def count(self) -> int:
+        return len(self.position)
+
+
+def _directions(random: np.random.Generator, count: int) -> np.ndarray:
+    vectors = random.normal(size=(count, 3))
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def _softening(count: int) -> float:
+    return max(0.02, 0.58 * count**-0.26)
+
+
+def plummer(particles: int, seed: int = 0) -> Scene:
+    """A star cluster in equilibrium, of mass 1 and energy −1/4. It is crossed in 2.83 time units."""
+    require_whole("particles", particles)
+    random, scale = np.random.default_rng(seed), 3 * math.pi / 16
+    radius = scale / np.sqrt(random.uniform(1e-9, 0.999, particles) ** (-2 / 3) - 1)
+    # As a share q of the escape speed, speeds have the density q² (1 − q²)^3.5, so q² is a beta variate.
+    speed = np.sqrt(random.beta(1.5, 4.5, particles) * 2 / np.hypot(radius, scale))
+    position, velocity = (size[:, None] * _directions(random, particles) for size in (radius, speed))
+    mass = np.full(particles, 1 / particles)
+    return Scene(position - position.mean(axis=0), velocity - velocity.mean(axis=0), mass, _softening(particles))
+
+
+def collision(particles: int, seed: int = 0) -> Scene:
+    """Two galaxies, each a light disc around a heavy bulge, pass close by, throw out tails and merge."""
+    require_whole("particles", particles)
+    random = np.random.default_rng(seed)
+    bulge, core = plummer(particles, seed), 0.2  # each bulge has mass 0.4, each disc 0.1
+    index = np.arange(particles)
+    in_disc, side = index // 2 % 4 != 0, np.where(index % 2, -1.0, 1.0)[:, None]
+    radius, angle = 0.15 + 1.1 * random.beta(1.5, 2.5, particles), random.uniform(0, 2 * math.pi, particles)
+    enclosed = 0.4 * (radius / np.hypot(radius, core)) ** 3 + 0.1 * (np.argsort(np.argsort(radius)) + 1) / particles
+    outward, along = (np.column_stack([np.cos(a), np.sin(a), 0 * a]) for a in (angle, angle + math.pi / 2))
+    disc = radius[:, None] * outward + random.normal(0, 0.015, (particles, 3))
+    shrink = core / (3 * math.pi / 16)
+    position = np.where(in_disc[:, None], disc, bulge.position * shrink)
+    velocity = np.where(
+        in_disc[:, None], np.sqrt(enclosed / radius)[:, None] * along, bulge.velocity * math.sqrt(0.45 / shrink)
+    )
+    tilt = np.array([[1, 0, 0], [0, 0.77, 0.64], [0, -0.64, 0.77]])
+    position[1::2], velocity[1::2] = position[1::2] @ tilt, velocity[1::2] @ tilt
+    mass = np.where(in_disc, 0.2 / max(1, in_disc.sum()), 0.8 / (~in_disc).sum())
+    return Scene(
+        position + side * (1.6, -0.7, 0), velocity + side * (-0.1, 0.21, 0), mass, _softening(particles), 1 / 64
+    )
+
+
+def figure_eight(particles: int = 3, seed: int = 0) -> Scene:
+    """Three equal bodies chase each other round one curve, once in 200 frames. There are always three."""
+    x, v = np.array([0.97000436, -0.24308753, 0]), np.array([-0.93240737, -0.86473146, 0])
+    return Scene(np.array([x, -x, 0 * x]), np.array([-v / 2, -v / 2, v]), np.ones(3), 0.0, 6.32591398 / 2000, 10)
+
+
+SCENES: dict[str, Callable[[int, int], Scene]] = {
+    "plummer": plummer,
+    "collision": collision,
+    "figure-eight": figure_eight,
+}
+
+
+def with_particles(scene: Scene, table: ParticleTable) -> Scene:
+    """By default the bodies are at rest, and share a mass of 1."""
+    rows, count = table.columns, table.count
+    velocity, mass = rows.get("velocity", np.zeros((count, 3))), rows.get("mass", np.full(count, 1 / count))
+    return replace(scene, position=rows["position"], velocity=velocity, mass=mass)
+
+
+def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
+    return Scene(state["position"], state["velocity"], state["mass"], *(state[name].item() for name in SETTINGS))

@@ -1,0 +1,88 @@
+"""The N-body solver."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import warp as wp
+
+from timing.devices import select_device
+from warp_examples.core.memory import require_memory
+from warp_examples.core.reduce import Totals
+from warp_examples.core.scenery import Scenery
+from warp_examples.core.simulation import Reader, Simulation
+from warp_examples.errors import SimulationError
+from warp_examples.nbody import kernels
+from warp_examples.nbody.scenes import SETTINGS, Scene
+
+
+class Solver(Simulation):
+    """Advances a `Scene`, one graph launch a frame. The device is a GPU by default, if there is one."""
+
+    fields: ClassVar = {"speed": "", "binding": ""}
+
+    def __init__(self, scene: Scene, device: Any = None, *, reserve: int = 0) -> None:
+        self.scene, self.device, self.count = scene, select_device(device), scene.count
+        self.dt, self.steps_per_frame, self.frame = scene.dt, scene.steps_per_frame, scene.frame
+        require_memory(self.count, lambda count: self.footprint(scene, count) + reserve * count, self.device)
+        padding = ((0, -self.count % kernels.TILE), (0, 0))
+        bodies = self.bodies = kernels.Bodies()
+        bodies.count = self.count
+        bodies.point = wp.array(np.pad(np.c_[scene.position, scene.mass], padding), wp.vec4, device=self.device)
+        bodies.velocity = wp.array(np.array(scene.velocity), wp.vec3, device=self.device)
+        bodies.field = wp.zeros(self.count, wp.vec4, device=self.device)
+        self._totals = Totals(self.count, 5, self.device)
+        self.totals = self._totals.values
+        self._pull_and_kick(0.0, with_potential=True)
+
+    @staticmethod
+    def footprint(scene: Scene, count: int) -> int:
+        return 44 * count
+
+    @staticmethod
+    def compile(scene: Scene, device: wp.Device) -> None:
+        wp.load_module(kernels, device=device, block_dim=kernels.TILE if device.is_cuda else 1)
+
+    def _pull_and_kick(self, dt: float, with_potential: bool) -> None:
+        threads = self.bodies.point.size if self.device.is_cuda else self.count  # whole blocks load the tiles
+        softening = max(self.scene.softening**2, 1e-16)  # so that a body's pull on itself is 0, and not 0/0
+        inputs = [self.bodies, softening, dt]
+        wp.launch(kernels.pull_and_kick[with_potential], threads, inputs, device=self.device, block_dim=kernels.TILE)
+
+    def launch_frame(self) -> None:
+        for step in range(self.steps_per_frame):
+            wp.launch(kernels.kick_and_drift, self.count, [self.bodies, self.dt])
+            self._pull_and_kick(self.dt, with_potential=step == self.steps_per_frame - 1)
+
+    def launch_totals(self) -> None:
+        self._totals.reduce(kernels.sum_bodies, self.bodies)
+
+    def launch_positions(self, positions: wp.array) -> None:
+        wp.launch(kernels.gather_bodies, self.count, [self.bodies, positions])
+
+    def _require_finite(self, values: np.ndarray) -> None:
+        if not np.isfinite(values).all():
+            raise SimulationError(f"by frame {self.frame} the bodies hold NaN. Use more softening, or a shorter step.")
+
+    def interpret(self, totals: np.ndarray) -> dict[str, Any]:
+        self._require_finite(totals)
+        kinetic, potential = totals[3:].tolist()
+        energies = {"kinetic_energy": kinetic, "potential_energy": potential, "energy": kinetic + potential}
+        return {"time": self.time, "mean_position": (totals[:3] / self.count).tolist(), **energies}
+
+    def describe(self) -> dict[str, Any]:
+        return {"softening": self.scene.softening, "solver_bytes": self.footprint(self.scene, self.count)}
+
+    def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
+        point = read(self.bodies.point)[: self.count].copy()
+        self._require_finite(point)
+        return {"position": point[:, :3], "velocity": read(self.bodies.velocity).copy(), "mass": point[:, 3]}
+
+    def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
+        return {name: np.array(getattr(self.scene, name)) for name in SETTINGS if name != "frame"}
+
+    def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+        inputs = [self.bodies, 0.12 * self.count**-0.25, field == "speed", points, values]
+        wp.launch(kernels.pack_bodies, self.count, inputs, device=self.device)
+
+    def scenery(self) -> Scenery:
+        return Scenery(glow=self.count > 100, elevation=55.0)

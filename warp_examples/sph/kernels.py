@@ -1,0 +1,219 @@
+"""The SPH step: one pass for velocity, then one for density and position, which makes it symplectic.
+
+Walls are mirrors. Each neighbour near one also acts through its image, so a particle at a wall has
+fluid all around it, and slides freely along the sides. The floor grips it through viscosity.
+"""
+
+import functools
+
+import warp as wp
+
+from warp_examples.core.reduce import contribute
+from warp_examples.neighbors.records import Particles, Record, load, pack, scalar_of, store, vector_of
+from warp_examples.neighbors.search import STOP, SUPERSONIC, Search, report_fault
+from warp_examples.neighbors.space import difference, local_position
+from warp_examples.neighbors.walk import advance, next_neighbor, start_walk
+
+wp.set_module_options({"enable_backward": False, "fast_math": True})
+
+TOTALS = ("x", "y", "z", "speed squared", "neighbors", "density", "near rest")
+Sums = wp.types.vector(len(TOTALS), wp.float64)
+
+
+@wp.struct
+class Fluid:
+    """The box's corner is the origin of the particles' space."""
+
+    smoothing: float  # h [m]
+    mass: float  # [kg]
+    gradient_scale: float  # 105 m / (16πh⁵), corrected so that gradients on the starting lattice are exact
+    rest_density: float  # [kg/m³]
+    sound_speed: float  # [m/s]
+    viscosity: float
+    diffusion: float
+    floor_grip: float
+    gravity: float  # [m/s²]
+    dt: float  # [s]
+    box: wp.vec3  # [m]
+
+
+@wp.struct
+class Pair:
+    apart: wp.vec3  # this particle minus the other [m]
+    velocity: wp.vec3  # likewise [m/s]
+    density: float  # this particle's
+    other_density: float
+    mirrored: bool
+    rubbing: wp.vec3  # what the floor's grip adds to `velocity`, for viscosity alone
+
+
+@wp.func
+def pressure(fluid: Fluid, density: float) -> float:
+    """Tait's equation of state, with exponent 7 [Pa]."""
+    ratio = density / fluid.rest_density
+    cube = ratio * ratio * ratio
+    return fluid.rest_density * fluid.sound_speed * fluid.sound_speed / 7.0 * (cube * cube * ratio - 1.0)
+
+
+@wp.func
+def weight(fluid: Fluid, apart: wp.vec3) -> float:
+    """m ∇W = weight × apart, for Wendland's C2 kernel W = 21/(16πh³) (1 − q/2)⁴ (2q + 1), q = r/h."""
+    rest = wp.max(1.0 - 0.5 * wp.length(apart) / fluid.smoothing, 0.0)
+    return -fluid.gradient_scale * rest * rest * rest
+
+
+@wp.func
+def density_gradient(fluid: Fluid) -> float:
+    """How fast still water's density grows with depth [kg/m⁴]."""
+    return fluid.rest_density * fluid.gravity / (fluid.sound_speed * fluid.sound_speed)
+
+
+@wp.func
+def acceleration(fluid: Fluid, pair: Pair) -> wp.vec3:
+    """Pressure, and Monaghan's artificial viscosity between particles that approach."""
+    push = (pressure(fluid, pair.density) + pressure(fluid, pair.other_density)) / (pair.density * pair.other_density)
+    if pair.mirrored:
+        push = wp.max(push, 0.0)  # a wall never pulls
+    h = fluid.smoothing
+    closing = (
+        h * wp.min(wp.dot(pair.velocity + pair.rubbing, pair.apart), 0.0) / (wp.length_sq(pair.apart) + 0.01 * h * h)
+    )
+    push -= 2.0 * fluid.viscosity * fluid.sound_speed * closing / (pair.density + pair.other_density)
+    return -push * weight(fluid, pair.apart) * pair.apart
+
+
+@wp.func
+def compression(fluid: Fluid, pair: Pair) -> wp.vec3:
+    """dρ/dt, in x: continuity, and diffusion of whatever difference in density is not hydrostatic."""
+    excess = pair.other_density - pair.density - density_gradient(fluid) * pair.apart.z
+    spreading = 2.0 * fluid.diffusion * fluid.smoothing * fluid.sound_speed * excess
+    rate = pair.density * wp.dot(pair.velocity, pair.apart) - spreading
+    return wp.vec3(rate * weight(fluid, pair.apart) / pair.other_density, 0.0, 0.0)
+
+
+@functools.cache
+def summed(term: wp.Function) -> wp.Function:
+    """Build the sum of `term` over a particle's neighbours, their images, and its own images."""
+
+    @wp.func
+    def with_images(fluid: Fluid, pair: Pair, velocity: wp.vec3, to_mirror: wp.vec3, walls: int) -> wp.vec3:
+        total = term(fluid, pair)
+        mirrors = walls  # runs through every set of the near walls: faces, edges and the corner
+        while mirrors != 0:
+            image = pair
+            image.mirrored = True
+            for axis in range(3):
+                if (mirrors >> axis) & 1 != 0:
+                    image.apart[axis] = 2.0 * to_mirror[axis] - pair.apart[axis]
+                    image.velocity[axis] = 2.0 * velocity[axis] - pair.velocity[axis]
+            if mirrors >= 4:
+                image.rubbing = 2.0 * fluid.floor_grip * wp.cw_mul(velocity - image.velocity, wp.vec3(1.0, 1.0, 0.0))
+            image.other_density += density_gradient(fluid) * (image.apart.z - pair.apart.z)
+            total += term(fluid, image)
+            mirrors = (mirrors - 1) & walls
+        return total
+
+    @wp.func
+    def total(
+        search: Search, fluid: Fluid, positions: wp.array[Record], velocities: wp.array[Record], i: int
+    ) -> wp.vec3:
+        position = load(positions, i)
+        velocity = vector_of(load(velocities, i))
+        to_mirror = local_position(search.space, position, load(search.anchor, i))
+        walls = int(0)
+        for axis in range(3):
+            if to_mirror[axis] > 0.5 * fluid.box[axis]:
+                to_mirror[axis] -= fluid.box[axis]
+            if wp.abs(to_mirror[axis]) < search.cutoff:
+                walls |= 1 << axis
+        density = scalar_of(position)
+        result = with_images(
+            fluid, Pair(wp.vec3(), wp.vec3(), density, density, False, wp.vec3()), velocity, to_mirror, walls
+        )
+        walk = start_walk(search, i)
+        while True:
+            walk = next_neighbor(search, positions, i, position, walk)
+            if walk.j < 0:
+                break
+            other = load(positions, walk.j)
+            apart = difference(position, other, search.space.quantum)
+            pair = Pair(
+                apart, velocity - vector_of(load(velocities, walk.j)), density, scalar_of(other), False, wp.vec3()
+            )
+            result += with_images(fluid, pair, velocity, to_mirror, walls)
+        return result
+
+    return total
+
+
+total_acceleration = summed(acceleration)
+total_compression = summed(compression)
+
+
+@wp.kernel(grid_stride=False)
+def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
+    i = wp.tid()
+    if k >= search.clock[STOP]:
+        return
+    record = load(source.velocity, i)
+    pull = total_acceleration(search, fluid, source.position, source.velocity, i) - wp.vec3(0.0, 0.0, fluid.gravity)
+    velocity = vector_of(record) + pull * fluid.dt
+    # Images hold the fluid back. This only catches a lone fast drop, so that nothing can ever leak.
+    at = local_position(search.space, load(source.position, i), load(search.anchor, i))
+    margin = 0.05 * fluid.smoothing
+    for axis in range(3):
+        lowest = wp.min(margin - at[axis], 0.0) / fluid.dt
+        highest = wp.max(fluid.box[axis] - margin - at[axis], 0.0) / fluid.dt
+        velocity[axis] = wp.where(
+            velocity[axis] < lowest, lowest, wp.where(velocity[axis] > highest, highest, velocity[axis])
+        )
+    if wp.length(velocity) > fluid.sound_speed:
+        report_fault(search, SUPERSONIC, record[3])
+    store(target.velocity, i, pack(velocity, record[3]))
+
+
+@wp.kernel(grid_stride=False)
+def sph_move(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
+    i = wp.tid()
+    if k >= search.clock[STOP]:
+        return
+    position = load(source.position, i)
+    velocity = load(target.velocity, i)
+    density = scalar_of(position) + fluid.dt * total_compression(search, fluid, source.position, target.velocity, i).x
+    position[3] = wp.cast(density, wp.uint32)
+    step = vector_of(velocity) * fluid.dt
+    store(target.position, i, advance(search, k, position, load(search.anchor, i), step, velocity[3]))
+
+
+@wp.kernel
+def settle(search: Search, fluid: Fluid, depth: float, particles: Particles) -> None:
+    """Give each particle the density of still water at its depth."""
+    i = wp.tid()
+    position = load(particles.position, i)
+    below = wp.max(depth - local_position(search.space, position, load(search.anchor, i)).z, 0.0)
+    density = fluid.rest_density * wp.pow(1.0 + 7.0 * density_gradient(fluid) * below / fluid.rest_density, 1.0 / 7.0)
+    position[3] = wp.cast(density, wp.uint32)
+    store(particles.position, i, position)
+
+
+@wp.kernel
+def sum_fluid(
+    threads: int, partials: wp.array2d[wp.float64], search: Search, fluid: Fluid, particles: Particles
+) -> None:
+    thread = wp.tid()
+    sums = Sums()
+    for part in range((search.count - 1 - thread + threads) // threads):
+        i = thread + part * threads
+        position = load(particles.position, i)
+        at = local_position(search.space, position, load(search.anchor, i))
+        for axis in range(3):
+            sums[axis] += wp.float64(at[axis])
+        sums[3] += wp.float64(wp.length_sq(vector_of(load(particles.velocity, i))))
+        walk = next_neighbor(search, particles.position, i, position, start_walk(search, i))
+        while walk.j >= 0:
+            sums[4] += wp.float64(1.0)
+            walk = next_neighbor(search, particles.position, i, position, walk)
+        sums[5] += wp.float64(scalar_of(position))
+        sums[6] += wp.float64(wp.where(wp.abs(scalar_of(position) / fluid.rest_density - 1.0) <= 0.02, 1.0, 0.0))
+    for index in range(wp.static(len(TOTALS))):
+        contribute(partials, thread, index, sums[index])

@@ -1,0 +1,118 @@
+"""Water in an open box. SI units, with z up."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from warp_examples.core.checks import require, require_whole
+from warp_examples.errors import InputError
+from warp_examples.files.table import ParticleTable
+from warp_examples.neighbors.lattice import Lattice, grid_sites
+
+GRAVITY = 9.81
+REST_DENSITY = 1000.0
+_COURANT = 0.35
+_SETTINGS = ("spacing", "length", "width", "depth", "viscosity", "diffusion", "floor_grip", "frame_time")
+
+
+@dataclass
+class Scene:
+    """Water in the box from the origin to (length, width), whose walls have no top.
+
+    Args:
+        particles: A lattice, which starts at hydrostatic pressure; or arrays named `position`, and
+            optionally `velocity` and `density`.
+        spacing: Between particles at rest [m]. It sets their mass and the smoothing length.
+        depth: Of the deepest water [m]. It sets the speed of sound.
+        viscosity: Monaghan's α.
+        diffusion: The density diffusion's δ.
+        floor_grip: From 0, where water slides freely over the floor, to 1, for no slip.
+        frame_time: [s]
+    """
+
+    particles: Lattice | Mapping[str, np.ndarray]
+    spacing: float
+    length: float
+    width: float
+    depth: float
+    viscosity: float = 0.1
+    diffusion: float = 0.1
+    floor_grip: float = 1.0
+    frame_time: float = 0.01
+    frame: int = field(default=0, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in _SETTINGS:
+            require(name, getattr(self, name), above=name not in ("viscosity", "diffusion", "floor_grip"))
+
+    @property
+    def count(self) -> int:
+        return self.particles.count if isinstance(self.particles, Lattice) else len(self.particles["position"])
+
+    @property
+    def smoothing(self) -> float:
+        """h [m]; particles interact within 2h."""
+        return 1.3 * self.spacing
+
+    @property
+    def sound_speed(self) -> float:
+        """Ten times the speed of a fall from the full depth, which keeps density within about 1% [m/s]."""
+        return 10 * math.sqrt(2 * GRAVITY * self.depth)
+
+    @property
+    def steps_per_frame(self) -> int:
+        """The fewest that meet the CFL limit for sound, the flow and viscosity together."""
+        signal = self.sound_speed * (1.1 + 0.6 * max(self.viscosity, 4 * self.diffusion - 0.4))
+        return math.ceil(self.frame_time * signal / (_COURANT * self.smoothing))
+
+    def describe(self) -> str:
+        return json.dumps({name: float(getattr(self, name)) for name in _SETTINGS})
+
+
+def _water(particles: int, length: float, depth: float, box_length: float) -> Scene:
+    """A block of about these proportions, as wide as it is long; its top layer may be partial."""
+    require_whole("particles", particles)
+    along = max(1, round((particles * length / depth) ** (1 / 3)))
+    spacing = length / along
+    across = max(1, round(particles / (along * depth / spacing)))
+    sites = grid_sites((spacing / 2,) * 3, (spacing,) * 3, (along, across, 1))
+    # A partial layer is spread evenly, so that it does not load one side of the box.
+    sites = sites[np.argsort(np.arange(len(sites)) * 0.6180339887 % 1)]
+    lattice = Lattice(particles, sites, (0.0, 0.0, spacing))
+    return Scene(lattice, spacing, box_length, across * spacing, particles / len(sites) * spacing)
+
+
+def dam_break(particles: int, seed: int = 0) -> Scene:
+    """Martin and Moyce's column, 0.5 m long and 1 m high, collapses into a 4 m channel. Nothing is random."""
+    return _water(particles, 0.5, 1.0, 4.0)
+
+
+def tank(particles: int, seed: int = 0) -> Scene:
+    """A cubic metre of water at rest. Nothing is random."""
+    return _water(particles, 1.0, 1.0, 1.0)
+
+
+SCENES: dict[str, Callable[[int, int], Scene]] = {"dam-break": dam_break, "tank": tank}
+
+
+def with_particles(scene: Scene, table: ParticleTable) -> Scene:
+    """The box and the resolution of the built-in scene of this count, around the file's particles."""
+    position = table.columns["position"]
+    outside = (position < 0).any(axis=1) | (position[:, :2] > (scene.length, scene.width)).any(axis=1)
+    if outside.any():
+        box = f"x from 0 to {scene.length:g}, y from 0 to {scene.width:g}, and z above 0"
+        raise InputError(f"{table.locate(int(outside.argmax()))}: the particle is outside the box, which has {box}")
+    odd = np.abs(table.columns.get("density", REST_DENSITY) / REST_DENSITY - 1) > 0.5
+    if np.any(odd):
+        raise InputError(
+            f"{table.locate(int(np.argmax(odd)))}: the density is far from water's, {REST_DENSITY:g} kg/m³"
+        )
+    return replace(scene, particles=table.columns)
+
+
+def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
+    rows = {name: state[name] for name in ("position", "velocity", "density")}
+    return Scene(rows, **json.loads(str(state["scene"])), frame=int(state["frame"]))
