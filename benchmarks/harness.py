@@ -1,14 +1,20 @@
 """What the benchmarks share: choosing cases, a synchronized stopwatch, and the table."""
 
 import argparse
+import contextlib
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+import psutil
 import warp as wp
 
 from timing.clocks.cpu import processor_name
 from timing.devices import select_device
+from timing.log.reader import read_log
+from timing.log.run import Run
 
 Row = tuple[str, str, str]
 """What was measured, the figure, and its target."""
@@ -23,6 +29,21 @@ def seconds(step: Callable[[], object], repeats: int, device: wp.Device) -> floa
         step()
     wp.synchronize_device(device)
     return time.perf_counter() - start
+
+
+def run_example(words: str, *more: str) -> tuple[Run, int]:
+    """Run `python -m warp_examples.<words>`; return its log, and its peak host memory as polled [bytes]."""
+    name, *flags = words.split()
+    with tempfile.TemporaryDirectory() as folder:
+        log, peak = Path(folder, "log"), 0
+        job = psutil.Popen([sys.executable, "-m", f"warp_examples.{name}", *flags, *more, "--quiet", f"--log={log}"])
+        while job.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, job.memory_info().rss)
+            time.sleep(0.02)
+        if job.returncode:
+            raise SystemExit(job.returncode)
+        return read_log(log), peak
 
 
 def main(description: str | None, gpu_cases: Mapping[str, Case], cpu_cases: Mapping[str, Case]) -> None:

@@ -1,31 +1,137 @@
-"""The solvers' speed, beside whichever peers are installed."""
+"""The solvers' speed and size, beside whichever peers are installed."""
 
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+import time
 from collections.abc import Iterator
+from pathlib import Path
 
+import numpy as np
 import warp as wp
 
-from benchmarks.harness import Row, main, seconds
+from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
-from timing.units import rate
-from warp_examples import dem
+from benchmarks.validation import bulk
+from timing.units import rate, size
+from warp_examples import dem, nbody, sph
+from warp_examples.core.simulation import Simulation
 
 
-def _block(count: int, target: int, device: wp.Device) -> Row:
-    """200 frames from the same start, after one untimed frame each."""
-    solver = dem.Solver(dem.block(count), device)
-    peer = warp_example(None, device, solver.positions.numpy().copy())
+def _particle_steps(solver: Simulation, frames: int) -> float:
+    """A second, after one untimed frame."""
     solver.step()
-    peer.step()
-    ours, theirs = (count * 64 * 200 / seconds(step, 200, device) for step in (solver.step, peer.step))
+    took = seconds(solver.step, frames, solver.device)
     solver.check()
-    figure = f"{rate(ours)} particle-steps/s; Warp's example {rate(theirs)}: {ours / theirs:.1f} times"
-    return f"`block`, {count:,}, 200 frames", figure, f"{target} times"
+    return solver.count * solver.steps_per_frame * frames / took
 
 
 def block(device: wp.Device) -> Iterator[Row]:
     for count, target in ((1_048_576, 25), (65_536, 20)) if device.is_cuda else ((8192, 10),):
-        yield _block(count, target, device)
+        solver = dem.Solver(dem.block(count), device)
+        peer = warp_example(None, device, solver.positions.numpy().copy())
+        peer.step()
+        ours, theirs = _particle_steps(solver, 200), count * 64 * 200 / seconds(peer.step, 200, device)
+        figure = f"{rate(ours)} particle-steps/s; Warp's example {rate(theirs)}: {ours / theirs:.1f} times"
+        yield f"`block`, {count:,}, 200 frames", figure, f"{target} times"
+
+
+def bed(device: wp.Device) -> Iterator[Row]:
+    before = wp.get_mempool_used_mem_current(device)
+    solver = dem.Solver(dem.bed(1_048_576), device)
+    held = wp.get_mempool_used_mem_current(device) - before
+    ours = _particle_steps(solver, 199)
+    contacts = solver.summary()["contacts_per_particle"]
+    yield "`bed`, 1,048,576, 20,000 steps", f"{rate(ours)} particle-steps/s, {contacts:.2f} contacts a particle", "8 G"
+    yield "`bed`, device memory", f"{held / solver.count:.0f} bytes a particle", "500"
+    if importlib.util.find_spec("DEME") or "DEME_PYTHON" in os.environ:
+        command = [os.environ.get("DEME_PYTHON", sys.executable), str(Path(__file__).with_name("dem_engine.py"))]
+        theirs, height = map(float, subprocess.check_output(command, text=True).split()[-2:])
+        figure = f"{rate(theirs)} particle-steps/s, mean height {height:.4f} m: ours is {ours / theirs:.1f} times"
+        yield "`bed` in DEM-Engine", figure, "20 times"
+
+
+def bandwidth(device: wp.Device) -> Iterator[Row]:
+    source, target = (wp.ones(2**28, device=device) for _ in range(2))
+    took = min(seconds(lambda: wp.copy(target, source), 10, device) for _ in range(3))
+    yield "a copy on the device, read plus written", f"{size(10 * 2 * 4 * 2**28 / took)}/s", ""
+
+
+def sizes(device: wp.Device) -> Iterator[Row]:
+    """The same four frames of free fall at each size, checked against the exact fall."""
+    for power in (22, 24, 26, 28, 29, 30):
+        if dem.Solver.footprint(dem.block(8), 2**power) > device.free_memory:
+            continue
+        run, host = run_example(f"dem --particles {2**power} --frames 4 --warmup 1 --device {device}")
+        first, last = (run.frames.detail[index]["values"]["mean_position"] for index in (0, -1))
+        fall = 9.8 / 3840**2 * (256 * 257 - 64 * 65) / 2
+        error = np.abs(np.subtract(last, first) - (0, -fall, 15 * 3 / 60)).max()
+        each = run.frames.measured.total("execute_ms") * 1e9 / (3 * 64 * 2**power)
+        memory = run.last("summary")["peak_memory_bytes"]
+        figure = (
+            f"{each:.1f} ps a particle-step; {size(memory)}, {memory / 2**power:.0f} bytes each "
+            f"({run.parameters['layout']}); host {size(host)}; {error * 1e6:.1f} µm off free fall"
+        )
+        yield f"`block`, {2**power:,}", figure, "flat within 20%" + "; 128 bytes; host 4 GB" * (power >= 29)
+
+
+def start(device: wp.Device) -> Iterator[Row]:
+    command = [
+        sys.executable,
+        "-m",
+        "warp_examples.dem",
+        *f"--particles 1M --frames 1 --quiet --device {device}".split(),
+    ]
+    took = []
+    for _ in range(3):
+        began = time.perf_counter()
+        subprocess.run(command, check=True)
+        took.append(time.perf_counter() - began)
+    yield "1M particles, warm cache: from start, through one frame, to exit", f"{min(took[1:]):.2f} s", "3 s"
+
+
+def chute(device: wp.Device) -> Iterator[Row]:
+    if data := bulk.chute_data():
+        script = data.with_name("in.chute").read_text().replace("data.chute", f'"{data}"')
+        script = re.sub(r"run\s+100", "run 100\nrun 900", script)
+        command = [str(Path(sys.executable).with_name("lmp")), "-log", "none"]
+        output = subprocess.check_output(command, input=script, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
+        theirs = 32_000 * 900 / float(re.findall(r"Loop time of (\S+)", output)[-1])
+        ours = _particle_steps(dem.Solver(bulk.chute_scene(), device), 9)
+        figure = f"{rate(ours)} particle-steps/s; LAMMPS {rate(theirs)}: {ours / theirs:.2f} times"
+        yield "LAMMPS's chute, steps 100 to 1,000", figure, "1 times"
+
+
+def fluid(device: wp.Device) -> Iterator[Row]:
+    solver = sph.Solver(sph.dam_break(1_024_000), device)
+    figure = (
+        f"{rate(_particle_steps(solver, 40))} particle-steps/s, "
+        f"{solver.summary()['neighbors_per_particle']:.0f} neighbours a particle"
+    )
+    yield "SPH `dam-break`, 1,024,000, 40 frames", figure, "0.6 G"
+
+
+def gravity(device: wp.Device) -> Iterator[Row]:
+    from warp.examples.tile.example_tile_nbody import Example
+
+    count = 500_032  # Warp's example needs a multiple of 64
+    ours = count * _particle_steps(nbody.Solver(nbody.plummer(count), device), 2)
+    peer = Example(headless=True, num_bodies=count)
+    peer.step()
+    theirs = 3 * count**2 / seconds(peer.step, 3, device)
+    yield f"N-body, {count:,}", f"{rate(ours)} interactions/s; Warp's example {rate(theirs)}", "1.7 T"
 
 
 if __name__ == "__main__":
-    main(__doc__, {"block": block}, {"block": block})
+    on_gpu = {
+        "block": block,
+        "bed": bed,
+        "sph": fluid,
+        "nbody": gravity,
+        "start": start,
+        "bandwidth": bandwidth,
+        "sizes": sizes,
+    }
+    main(__doc__, on_gpu, {"block": block, "chute": chute})

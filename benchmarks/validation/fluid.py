@@ -40,7 +40,8 @@ def dam_break(device: Any, particles: int | None = None) -> Result:
         escaped = max(escaped, _escaped(scene, rows["position"]))
     answers = []
     for name, series in MARTIN_MOYCE.items():
-        points = [(t, z, float(np.interp(t, times, fronts))) for t, z in zip(*series, strict=True) if 1 <= t <= 5.1]
+        instants = [1.0, *(t for t in series[0] if 1 < t < 5), 5.0]
+        points = [(t, float(np.interp(t, *series)), float(np.interp(t, times, fronts))) for t in instants]
         t, z, front = max(points, key=lambda point: abs(point[2] / point[1] - 1))
         answers.append(Answer(f"{scene.count:,} particles: front at its worst against {name}, T = {t}", front, z, 0.15))
     answers += [Answer("share over 2% from rest density, at most", off_rest, 0, 0.01), Answer("escaped", escaped, 0, 0)]

@@ -41,7 +41,7 @@ def test_pictures_through_egl(egl, command, device, count, tmp_path):
     assert 0.02 < colorful(picture).mean() < 0.8
     frames = records(tmp_path / "run.jsonl")
     assert [frame["render_ms"] > 0 for frame in frames] == [True, False, True, False, True]
-    assert (frames[0]["readback_bytes"] - frames[1]["readback_bytes"] - 160) == (20 * count if device == "cpu" else 0)
+    assert (frames[0]["readback_bytes"] - frames[1]["readback_bytes"] - 200) == (20 * count if device == "cpu" else 0)
 
 
 def test_the_nearer_sphere_hides_the_farther(egl, command, tmp_path):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import warp as wp
 
+from warp_examples.core.intrinsics import inverse_root
 from warp_examples.dem import laws
-from warp_examples.dem.history import Springs, find_facet_spring, find_spring, wall_key
+from warp_examples.dem.history import Springs, find_facet_spring, find_spring, spring_in, wall_key
 from warp_examples.dem.laws import Contact, Material, rolling_torque
 from warp_examples.dem.wall_geometry import (
     CYLINDER,
@@ -19,9 +20,9 @@ from warp_examples.dem.wall_geometry import (
     next_facet,
 )
 from warp_examples.neighbors.records import Particles, Record, load, load_row, pack, scalar_of, store_row, vector_of
-from warp_examples.neighbors.search import TOO_MANY_CONTACTS, Search, report_fault
+from warp_examples.neighbors.search import CROWDED, TOO_MANY_CONTACTS, Search, report_fault
 from warp_examples.neighbors.space import difference, local_position
-from warp_examples.neighbors.walk import next_neighbor, start_walk
+from warp_examples.neighbors.walk import in_range, next_neighbor, start_walk
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Features:
     rolling: bool
     cylinders: bool
     meshes: bool
+    registers: int | None
+    """For each GPU thread. More of them keep more loads in flight, and fewer threads."""
 
     @property
     def frictional(self) -> bool:
@@ -91,8 +94,6 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
         contact.dt = grain.spring_dt
         if wp.static(frictional):
             contact.velocity -= wp.cross(grain.radius * grain.spin, contact.normal)
-            if row < grain.stored:
-                contact.spring = vector_of(load_row(model.springs.records, grain.slot, row))
         response = law(material, contact)
         result.force += response.normal * contact.normal + response.tangential
         result.energy += response.energy
@@ -129,6 +130,7 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
         row = find_spring(model.springs, grain.slot, key, grain.kept, grain.stored)
         if wp.static(meshes):
             row = find_facet_spring(model.springs, grain.slot, key, grain.kept, grain.stored)
+        contact.spring = spring_in(model.springs, grain.slot, row, grain.stored)
         result = touch(search, model, wall.material, grain, contact, wall.angular_velocity, key, row)
         if wp.static(observing):
             result.deepest = wp.max(result.deepest, overlap / grain.radius)
@@ -158,45 +160,69 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
         return result
 
     @wp.func
+    def touch_particle(search: Search, model: Model, particles: Particles, grain: Grain, j: int) -> Grain:
+        position = load(particles.position, j)
+        velocity = load(particles.velocity, j)
+        radius = scalar_of(position)
+        apart = difference(grain.position, position, search.space.quantum)
+        inverse_distance = inverse_root(wp.length_sq(apart))
+        contact = Contact()
+        contact.normal = apart * inverse_distance
+        contact.overlap = grain.radius + radius - wp.length_sq(apart) * inverse_distance
+        contact.velocity = grain.velocity - vector_of(velocity)
+        spin = wp.vec3()
+        row = grain.kept
+        share = 0.5  # of the contact's energy
+        if wp.static(frictional):
+            # The spring is nearly always in the next row, so that is fetched along with the other particle.
+            records = model.springs.records
+            spring = load_row(records, grain.slot, wp.min(row, (records.shape[1] >> 5) - 1))
+            other = load(particles.spin, j)
+            spin = vector_of(other)
+            contact.overlap = wp.max(contact.overlap, 0.0)
+            contact.velocity -= wp.cross(radius * spin, contact.normal)
+            contact.radius = grain.radius * radius / (grain.radius + radius)
+            contact.mass = 1.0 / (grain.inverse_mass + scalar_of(other))
+            contact.spring = wp.where(row < grain.stored, vector_of(spring), wp.vec3())
+            if row < grain.stored and spring[3] != velocity[3]:
+                row = find_spring(model.springs, grain.slot, int(velocity[3]), row + 1, grain.stored)
+                contact.spring = spring_in(model.springs, grain.slot, row, grain.stored)
+            share = wp.where(scalar_of(other) == 0.0, 1.0, 0.5)
+        result = touch(search, model, model.material, grain, contact, spin, int(velocity[3]), row)
+        if wp.static(observing):
+            result.energy = wp.lerp(grain.energy, result.energy, share)
+            result.contacts += 1
+            result.deepest = wp.max(
+                grain.deepest, wp.where(inverse_distance < 1.0e30, contact.overlap / wp.min(grain.radius, radius), 2.0)
+            )
+        return result
+
+    @wp.func
     def forces(search: Search, model: Model, particles: Particles, k: int, start: Grain) -> Grain:
         grain = start
         i = grain.slot
         walk = start_walk(search, i)
-        while True:
-            walk = next_neighbor(search, particles.position, i, grain.position, walk)
-            if walk.j < 0:
-                break
-            position = load(particles.position, walk.j)
-            velocity = load(particles.velocity, walk.j)
-            radius = scalar_of(position)
-            apart = difference(grain.position, position, search.space.quantum)
-            distance = wp.length(apart)
-            contact = Contact()
-            contact.normal = apart * (1.0 / distance)
-            contact.overlap = grain.radius + radius - distance
-            contact.velocity = grain.velocity - vector_of(velocity)
-            spin = wp.vec3()
-            row = int(0)
-            if wp.static(frictional):
-                other = load(particles.spin, walk.j)
-                spin = vector_of(other)
-                contact.overlap = wp.max(contact.overlap, 0.0)
-                contact.velocity -= wp.cross(radius * spin, contact.normal)
-                contact.radius = grain.radius * radius / (grain.radius + radius)
-                contact.mass = 1.0 / (grain.inverse_mass + scalar_of(other))
-                row = find_spring(model.springs, i, int(velocity[3]), grain.kept, grain.stored)
-            before = grain.energy
-            grain = touch(search, model, model.material, grain, contact, spin, int(velocity[3]), row)
-            if wp.static(observing):
-                if wp.static(frictional):  # a frozen particle does not count its half
-                    before = wp.where(scalar_of(other) == 0.0, grain.energy, before)
-                grain.energy = 0.5 * (before + grain.energy)
-                grain.contacts += 1
-                grain.deepest = wp.max(grain.deepest, contact.overlap / wp.min(grain.radius, radius))
+        if wp.static(not frictional and not observing) and walk.filled != CROWDED:
+            # This law is cheap and nearly every listed pair touches, so testing first would only add a pass.
+            for row in range(walk.filled):
+                slots = load_row(search.neighbors, i, row)
+                for word in range(4):
+                    j = int(slots[word])
+                    close = in_range(search, grain.position, load(particles.position, j))
+                    force = touch_particle(search, model, particles, grain, j).force
+                    grain.force = wp.where(close, wp.where(j != i, force, grain.force), grain.force)
+        else:
+            while True:
+                walk = next_neighbor(search, particles.position, i, grain.position, walk)
+                if walk.j < 0:
+                    break
+                grain = touch_particle(search, model, particles, grain, walk.j)
 
         at = local_position(search.space, grain.position, grain.anchor)
         size = wp.where(wp.static(frictional), grain.radius, 0.0)
         for index in range(model.walls.shape[1]):
+            if wp.dot(model.walls[k, index].clear_side, wp.vec4(at.x, at.y, at.z, 1.0)) > size:
+                continue
             normal = model.walls[k, index].direction
             distance = wp.dot(at - model.walls[k, index].point, normal)
             if wp.static(cylinders):  # noqa: SIM102

@@ -11,7 +11,7 @@ import warp as wp
 from warp_examples.core.simulation import Reader
 from warp_examples.errors import InputError
 from warp_examples.neighbors.layout import padded
-from warp_examples.neighbors.records import Record, load_row, load_word, store_row
+from warp_examples.neighbors.records import Record, load_row, load_word, store_row, vector_of
 from warp_examples.neighbors.system import ParticleSystem
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -42,6 +42,14 @@ def find_spring(springs: Springs, i: int, key: int, first: int, stored: int) -> 
             break
         row += 1
     return row
+
+
+@wp.func
+def spring_in(springs: Springs, i: int, row: int, stored: int) -> wp.vec3:
+    """The spring in a row that a search returned; none for a new contact."""
+    if row < stored:
+        return vector_of(load_row(springs.records, i, row))
+    return wp.vec3()
 
 
 @wp.func

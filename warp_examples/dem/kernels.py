@@ -27,7 +27,12 @@ def make_kernel(features: Features, observing: bool) -> wp.Kernel:
     """Build `dem_step`, or `dem_observe`, which writes whole-step velocities and a tally to `target`."""
     forces, frictional = make_forces(features, observing), features.frictional
 
-    @wp.kernel(name="dem_observe" if observing else "dem_step", module="unique", module_options=_OPTIONS)
+    @wp.kernel(
+        name="dem_observe" if observing else "dem_step",
+        module="unique",
+        module_options=_OPTIONS,
+        cuda_max_registers=features.registers,
+    )
     def kernel(search: Search, model: Model, k: int, source: Particles, target: Particles) -> None:
         i = wp.tid()
         if wp.static(not observing):  # noqa: SIM102

@@ -11,6 +11,9 @@ from warp_examples.dem.materials import Cohesive
 from warp_examples.dem.scene import Scene
 from warp_examples.neighbors.layout import Layout
 
+ONE_WAVE = 80_000
+"""So few particles all run at once on a large GPU. Latency then rules, and a sort is dear beside a step."""
+
 
 @dataclass(frozen=True)
 class Sizing:
@@ -30,13 +33,15 @@ def roomy_sizing(scene: Scene) -> Sizing:
     listed = 0.8 * ((ratio + 1.6) ** 3 - ratio**3) + 10
     slots = 4 * math.ceil(listed / 4)
     if isinstance(scene.contact, Cohesive):
-        return Sizing(Layout(slots), 0)
-    return Sizing(Layout(slots, spin=True, sort_cost=12.0), math.ceil(3.2 * (1 + ratio) ** 2) + 2)
+        return Sizing(Layout(slots, thickest_skin=0.8, sort_cost=12.0), 0)
+    return Sizing(Layout(slots, spin=True, sort_cost=30.0), math.ceil(3.2 * (1 + ratio) ** 2) + 2)
 
 
 def choose_sizing(scene: Scene, device: wp.Device, reserve: int, lean: bool | None) -> Sizing:
     """The roomy layout if it fits with `reserve` a particle to spare, or else the lean one."""
     sizing = roomy_sizing(scene)
+    if device.is_cuda and scene.count <= ONE_WAVE and not sizing.spring_rows:
+        sizing = Sizing(Layout(sizing.layout.slots + 4, thickest_skin=1.0, sort_cost=40.0), 0)
     if lean is None:
         lean = sizing.footprint(scene.count) + reserve * scene.count > usable_memory(device)
     if lean:

@@ -14,7 +14,7 @@ from warp_examples.dem.forces import Features, Model
 from warp_examples.dem.history import History
 from warp_examples.dem.saved import describe_scene
 from warp_examples.dem.scene import Resumption, Scene
-from warp_examples.dem.sizing import choose_sizing, roomy_sizing
+from warp_examples.dem.sizing import ONE_WAVE, choose_sizing, roomy_sizing
 from warp_examples.dem.spheres import Packing, Spheres
 from warp_examples.dem.wall_geometry import DeviceWalls
 from warp_examples.dem.wall_shapes import wall_scenery
@@ -30,7 +30,8 @@ _BLOCK = 128
 def _features(scene: Scene) -> Features:
     shapes = {wall.shape for wall in scene.walls}
     rolling = any(law.rolling_friction for law in (scene.contact, *(w.contact for w in scene.walls)) if law)
-    return Features(scene.contact.name, rolling, "cylinder" in shapes, "mesh" in shapes)
+    registers = None if scene.contact.name != "cohesive" else 96 if scene.count <= ONE_WAVE else 64
+    return Features(scene.contact.name, rolling, "cylinder" in shapes, "mesh" in shapes, registers)
 
 
 class Solver(Simulation):

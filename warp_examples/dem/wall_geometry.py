@@ -24,6 +24,7 @@ Facets: Any = wp.types.matrix((MOST_FACETS, 4), wp.float32)  # tangent planes: a
 class WallPose:
     """Positions are relative to the origin of the particles' space."""
 
+    clear_side: wp.vec4  # a plane whose distance, if over a particle's radius, rules a contact out
     shape: int
     point: wp.vec3
     direction: wp.vec3  # a plane's normal, or a cylinder's axis
@@ -47,6 +48,9 @@ def pose_walls(search: Search, dt: wp.float64, start: wp.array[WallPose], poses:
     wall.center += wall.velocity * float(time)
     wall.point = wall.center + arm
     wall.direction = wp.quat_rotate(wall.rotation, wall.direction)
+    if wall.shape == PLANE:
+        n = wall.direction
+        wall.clear_side = wp.vec4(n.x, n.y, n.z, -wp.dot(n, wall.point) - wall.material.reach)
     poses[k, index] = wall
 
 
@@ -139,6 +143,7 @@ class DeviceWalls:
             if not wall.moves:  # the nearest point of the plane keeps the most digits
                 point = np.dot(point, wall.normal) * np.array(wall.normal)
             pose.shape, pose.point, pose.direction = PLANE, wp.vec3(*point), wp.vec3(*wall.normal)
+            pose.clear_side = wp.vec4(*wall.normal, -np.dot(point, wall.normal) - pose.material.reach)
         elif isinstance(wall, Cylinder):
             pose.shape, pose.point, pose.direction = (CYLINDER, wp.vec3(*(wall.point - origin)), wp.vec3(*wall.axis))
             pose.radius = wall.radius if wall.inside else -wall.radius

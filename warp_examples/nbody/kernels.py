@@ -2,6 +2,7 @@
 
 import warp as wp
 
+from warp_examples.core.intrinsics import inverse_root
 from warp_examples.core.reduce import contribute
 
 wp.set_module_options({"enable_backward": False, "fast_math": True})
@@ -18,16 +19,6 @@ class Bodies:
     point: wp.array[wp.vec4]  # position and mass
     velocity: wp.array[wp.vec3]
     field: wp.array[wp.vec4]  # acceleration and potential
-
-
-@wp.func_native("""
-#ifdef __CUDA_ARCH__
-    return rsqrtf(x);
-#else
-    return 1.0f / wp::sqrt(x);
-#endif
-""")
-def inverse_root(x: float) -> float: ...
 
 
 @wp.kernel

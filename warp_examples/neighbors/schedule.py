@@ -116,6 +116,11 @@ def plan_frame(
         plan.strides = wp.vec3ui(wp.uint32(1), across[0], across[0] * across[1])
     else:
         plan.strides = wp.vec3ui(wp.uint32(1), across[0] * across[2], across[0])
+    plan.rows_overlap = wp.max(space.periodic)
+    for pair in range(1, 13):  # half of the 5 × 5 differences between two rows; the rest mirror them
+        gap = wp.uint32((pair + 2) % 5 - 2) * plan.strides[1] + wp.uint32((pair + 2) // 5) * plan.strides[2]
+        if (gap + wp.uint32(2)) & wp.uint32(search.cell_start.shape[0] - 2) <= wp.uint32(4):
+            plan.rows_overlap = 1
     search.plan[0] = plan
     for index in range(12):
         extremes[index] = LOWEST

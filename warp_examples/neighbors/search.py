@@ -34,6 +34,7 @@ class Plan:
 
     cells: wp.vec3ui  # along each axis, over the whole range of an anchor
     strides: wp.vec3ui  # of the cell table, which wraps around
+    rows_overlap: int  # whether two of the nine rows around a cell can share table entries
     skin: float  # [m]
     drift: wp.vec3  # the common motion that does not age the list [m per step]
     longest_life: int  # steps; the low bits of a position can tell only so much drift

@@ -5,6 +5,7 @@ Whichever copy held the particles, a sort leaves them in the first, ordered by c
 
 import warp as wp
 
+from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.neighbors.records import Particles, Record, load, scalar_of, store, store_row
 from warp_examples.neighbors.search import (
     AGE,
@@ -90,6 +91,23 @@ def move_particles(search: Search, first: Particles, second: Particles, scratch:
     scratch.destination[i] = slot
 
 
+@wp.func
+def within_reach(search: Search, anchor: Record, own_reach: float, first: int, count: int) -> wp.uint32:
+    """A bit for each of `count` slots from `first`, at most 32. It has no branch, and may read 3 slots too far."""
+    near = wp.uint32(0)
+    done = int(0)
+    while done < count:
+        four = wp.uint32(0)
+        for word in range(4):
+            other = load(search.anchor, first + done + word)
+            reach = own_reach + search.sized * scalar_of(other)
+            close = wp.length_sq(difference(anchor, other, search.space.unit)) < reach * reach
+            four |= wp.where(close, wp.uint32(1 << word), wp.uint32(0))
+        near |= four << wp.uint32(done)
+        done += 4
+    return near & (~wp.uint32(0) >> wp.uint32(32 - count))
+
+
 @wp.kernel
 def list_neighbors(search: Search) -> None:
     i = wp.tid()
@@ -121,21 +139,28 @@ def list_neighbors(search: Search) -> None:
                 entry = table_index(search, plan, wp.vec3i(x, y, z))
                 run = wp.min(2 - x_offset, wp.min(int(plan.cells[0]) - x, search.cell_start.shape[0] - 1 - entry))
                 x_offset += run
-                for j in range(search.cell_start[entry], search.cell_start[entry + run]):
-                    other = load(search.anchor, j)
-                    reach = own_reach + search.sized * scalar_of(other)
-                    if wp.length_sq(difference(anchor, other, search.space.unit)) < reach * reach:  # noqa: SIM102
-                        # Two of the nine rows may share table entries; each particle counts in its own.
-                        if j != i and cell_along(plan, other, 1) == y and cell_along(plan, other, 2) == z:
+                base = search.cell_start[entry]
+                end = search.cell_start[entry + run]
+                while base < end:
+                    near = within_reach(search, anchor, own_reach, base, wp.min(end - base, 32))
+                    while near != wp.uint32(0):
+                        j = base + lowest_bit(near)
+                        near &= near - wp.uint32(1)
+                        if plan.rows_overlap == 1:  # each particle then counts only in its own row
+                            other = load(search.anchor, j)
+                            if cell_along(plan, other, 1) != y or cell_along(plan, other, 2) != z:
+                                j = i
+                        if j != i:
                             slots = Record(slots[1], slots[2], slots[3], wp.uint32(j))
                             found += 1
-                            if (found & 3) == 0:
-                                if found <= 4 * rows:
-                                    store_row(search.neighbors, i, (found >> 2) - 1, slots)
-                                slots = Record(wp.uint32(i))
+                            if (found & 3) == 0 and found <= 4 * rows:
+                                store_row(search.neighbors, i, (found >> 2) - 1, slots)
+                    base += 32
     if found > 4 * rows:
         search.filled[i] = wp.uint8(CROWDED)
         return
     if (found & 3) != 0:
+        for word in range(3):
+            slots[word] = wp.where(word + (found & 3) < 4, wp.uint32(i), slots[word])
         store_row(search.neighbors, i, found >> 2, slots)
     search.filled[i] = wp.uint8((found + 3) >> 2)

@@ -66,7 +66,7 @@ class ParticleSystem:
         search.space, search.count, search.steps_per_frame, search.batch = space, count, steps, self.batch
         search.cutoff, search.sized = reach.cutoff, float(reach.largest_radius is not None)
         search.longest_step = 2.0**30 * min(space.quantum)
-        search.anchor = wp.empty(count, Record, device=device)
+        search.anchor = wp.empty(count + 3, Record, device=device)[:count]  # the list builder reads in fours
         search.neighbors = wp.empty((padded(count) // 32, layout.slots * 8), Record, device=device)
         search.filled = wp.empty(count, wp.uint8, device=device)
         search.cell_start = wp.empty(layout.table_entries(count) + 1, wp.int32, device=device)

@@ -10,6 +10,7 @@ while True:
 
 import warp as wp
 
+from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.neighbors.records import Record, load, load_row, load_word, scalar_of
 from warp_examples.neighbors.search import (
     AGE,
@@ -25,16 +26,6 @@ from warp_examples.neighbors.search import (
     table_index,
 )
 from warp_examples.neighbors.space import difference, displacement, moved
-
-
-@wp.func_native("""
-#ifdef __CUDA_ARCH__
-    return __ffs(bits) - 1;
-#else
-    return __builtin_ctz(bits);
-#endif
-""")
-def lowest_bit(bits: wp.uint32) -> int: ...
 
 
 @wp.struct

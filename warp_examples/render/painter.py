@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import pairwise
 
 import numpy as np
 import warp as wp
@@ -15,6 +16,8 @@ from warp_examples.render.palette import PALETTE
 from warp_examples.render.points import Points
 
 _LARGEST_SPRITE = 14  # a radius in pixels; sprites are faster, but vanish at the picture's edge and have a size limit
+_LARGEST_SPECK = 1.6  # a radius in pixels, below which a sphere's shape cannot be seen
+_SLABS = 64
 _SMOOTHED_UP_TO = 300_000  # particles; so few are drawn at twice the size and scaled down
 
 
@@ -40,6 +43,7 @@ class Painter:
         attributes = (self._buffers[0], 4), (self._buffers[1], 1)
         glow = ["GLOW"] * scenery.glow
         self._sprites = Program("spheres", *glow), vertex_array(*attributes)
+        self._specks = Program("spheres", "SPECKS", *glow), self._sprites[1]
         self._quads = Program("spheres", "QUADS", *glow), vertex_array(*attributes, per_instance=True)
         self._programs = {name: Program(name) for name in ("backdrop", "walls", "finish", "panel")}
         self._walls = [_Wall(surface) for surface in scenery.surfaces]
@@ -102,7 +106,8 @@ class Painter:
         spread, count, camera = self._spread, self._solver.count, self.camera
         nearest = max(camera.distance - camera.size, 0.1 * camera.distance)
         pixels = spread.radius * lens["focal"][1] * lens["resolution"][1] / 2 / nearest
-        program, vertices = self._quads if pixels > _LARGEST_SPRITE else self._sprites
+        speck = pixels < _LARGEST_SPECK and not self._scenery.glow
+        program, vertices = self._quads if pixels > _LARGEST_SPRITE else self._specks if speck else self._sprites
         brightness = min(1.5, 0.5 * lens["resolution"][1] ** 2 / count / max(1.0, pixels) ** 2)
         program.use(**lens, view=view, value_range=spread.values, palette=self._palette.bind(), brightness=brightness)
         if self._scenery.glow:
@@ -113,7 +118,10 @@ class Painter:
         if pixels > _LARGEST_SPRITE:
             gl.glDrawArraysInstanced(gl.GL_TRIANGLE_STRIP, 0, 4, count)
         else:
-            gl.glDrawArrays(gl.GL_POINTS, 0, count)
+            # Sorted particles come in slabs. With the near ones drawn first, most of the rest are never shaded.
+            slabs = list(pairwise(np.linspace(0, count, _SLABS + 1, dtype=np.int64).tolist()))
+            for first, last in reversed(slabs) if spread.trend @ camera.rotation[2] > 0 else slabs:
+                gl.glDrawArrays(gl.GL_POINTS, first, last - first)
 
     def _draw_walls(self, lens: dict, view: np.ndarray) -> None:
         gl.glEnable(gl.GL_BLEND)

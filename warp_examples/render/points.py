@@ -18,7 +18,7 @@ _SAMPLE = 4096
 def sample_points(
     points: wp.array[wp.vec4], values: wp.array[float], count: int, moments: wp.array2d[wp.float64]
 ) -> None:
-    """For x, y, z, radius and value: the sum, the sum of squares, the largest and minus the smallest."""
+    """For x, y, z, radius and value: the sum, the sum of squares, the largest, minus the smallest, and the trend."""
     thread, column = wp.tid()
     i = int(wp.int64(thread) * wp.int64(points.shape[0] - 1) // wp.int64(wp.max(count - 1, 1)))
     number = wp.float64(values[i])
@@ -28,6 +28,7 @@ def sample_points(
     wp.atomic_add(moments, 1, column, number * number)
     wp.atomic_max(moments, 2, column, number)
     wp.atomic_max(moments, 3, column, -number)
+    wp.atomic_add(moments, 4, column, number * wp.float64(2 * thread - count + 1))
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Spread:
     box: np.ndarray
     radius: float
     values: tuple[float, float]
+    trend: np.ndarray
+    """The direction in which later particles lie."""
 
 
 def _round_out(low: float, high: float) -> tuple[float, float]:
@@ -51,8 +54,10 @@ class Points:
 
     def __init__(self, solver: Simulation, recorder: timing.Recorder, field: str) -> None:
         self.solver, self.recorder, self.field = solver, recorder, field
-        self._moments = wp.empty((4, 5), wp.float64, device=solver.device)
-        self._blank = wp.array(np.repeat([[0], [0], [-1e300], [-1e300]], 5, axis=1), wp.float64, device=solver.device)
+        self._moments = wp.empty((5, 5), wp.float64, device=solver.device)
+        self._blank = wp.array(
+            np.repeat([[0], [0], [-1e300], [-1e300], [0]], 5, axis=1), wp.float64, device=solver.device
+        )
         self._own: tuple[wp.array, wp.array] | None = None
         self._range: tuple[str, float, float] | None = None
 
@@ -85,4 +90,4 @@ class Points:
             self._range = self.field, *wanted
         assert self._range is not None
         radius = float(moments[2, 3])
-        return Spread(np.array([low[:3] - radius, high[:3] + radius]), radius, self._range[1:])
+        return Spread(np.array([low[:3] - radius, high[:3] + radius]), radius, self._range[1:], moments[4, :3])

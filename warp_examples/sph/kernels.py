@@ -4,13 +4,11 @@ Walls are mirrors. Each neighbour near one also acts through its image, so a par
 fluid all around it, and slides freely along the sides. The floor grips it through viscosity.
 """
 
-import functools
-
 import warp as wp
 
 from warp_examples.core.reduce import contribute
-from warp_examples.neighbors.records import Particles, Record, load, pack, scalar_of, store, vector_of
-from warp_examples.neighbors.search import STOP, SUPERSONIC, Search, report_fault
+from warp_examples.neighbors.records import Particles, Record, load, load_row, pack, scalar_of, store, vector_of
+from warp_examples.neighbors.search import CROWDED, STOP, SUPERSONIC, Search, report_fault
 from warp_examples.neighbors.space import difference, local_position
 from warp_examples.neighbors.walk import advance, next_neighbor, start_walk
 
@@ -50,7 +48,7 @@ class Pair:
 @wp.func
 def pressure(fluid: Fluid, density: float) -> float:
     """Tait's equation of state, with exponent 7 [Pa]."""
-    ratio = density / fluid.rest_density
+    ratio = density * (1.0 / fluid.rest_density)
     cube = ratio * ratio * ratio
     return fluid.rest_density * fluid.sound_speed * fluid.sound_speed / 7.0 * (cube * cube * ratio - 1.0)
 
@@ -58,7 +56,7 @@ def pressure(fluid: Fluid, density: float) -> float:
 @wp.func
 def weight(fluid: Fluid, apart: wp.vec3) -> float:
     """m ∇W = weight × apart, for Wendland's C2 kernel W = 21/(16πh³) (1 − q/2)⁴ (2q + 1), q = r/h."""
-    rest = wp.max(1.0 - 0.5 * wp.length(apart) / fluid.smoothing, 0.0)
+    rest = wp.max(1.0 - wp.length(apart) * (0.5 / fluid.smoothing), 0.0)
     return -fluid.gradient_scale * rest * rest * rest
 
 
@@ -75,9 +73,9 @@ def acceleration(fluid: Fluid, pair: Pair) -> wp.vec3:
     if pair.mirrored:
         push = wp.max(push, 0.0)  # a wall never pulls
     h = fluid.smoothing
-    closing = (
-        h * wp.min(wp.dot(pair.velocity + pair.rubbing, pair.apart), 0.0) / (wp.length_sq(pair.apart) + 0.01 * h * h)
-    )
+    # Shear against the floor counts in both directions, or the floor would grip only half as it should.
+    approach = wp.min(wp.dot(pair.velocity, pair.apart), 0.0) + wp.dot(pair.rubbing, pair.apart)
+    closing = h * approach / (wp.length_sq(pair.apart) + 0.01 * h * h)
     push -= 2.0 * fluid.viscosity * fluid.sound_speed * closing / (pair.density + pair.other_density)
     return -push * weight(fluid, pair.apart) * pair.apart
 
@@ -91,13 +89,28 @@ def compression(fluid: Fluid, pair: Pair) -> wp.vec3:
     return wp.vec3(rate * weight(fluid, pair.apart) / pair.other_density, 0.0, 0.0)
 
 
-@functools.cache
+@wp.func
+def pair_with(
+    search: Search,
+    position: Record,
+    velocity: wp.vec3,
+    positions: wp.array[Record],
+    velocities: wp.array[Record],
+    j: int,
+) -> Pair:
+    other = load(positions, j)
+    apart = difference(position, other, search.space.quantum)
+    return Pair(
+        apart, velocity - vector_of(load(velocities, j)), scalar_of(position), scalar_of(other), False, wp.vec3()
+    )
+
+
 def summed(term: wp.Function) -> wp.Function:
     """Build the sum of `term` over a particle's neighbours, their images, and its own images."""
 
     @wp.func
-    def with_images(fluid: Fluid, pair: Pair, velocity: wp.vec3, to_mirror: wp.vec3, walls: int) -> wp.vec3:
-        total = term(fluid, pair)
+    def images(fluid: Fluid, pair: Pair, velocity: wp.vec3, to_mirror: wp.vec3, walls: int) -> wp.vec3:
+        total = wp.vec3()
         mirrors = walls  # runs through every set of the near walls: faces, edges and the corner
         while mirrors != 0:
             image = pair
@@ -126,21 +139,27 @@ def summed(term: wp.Function) -> wp.Function:
                 to_mirror[axis] -= fluid.box[axis]
             if wp.abs(to_mirror[axis]) < search.cutoff:
                 walls |= 1 << axis
-        density = scalar_of(position)
-        result = with_images(
-            fluid, Pair(wp.vec3(), wp.vec3(), density, density, False, wp.vec3()), velocity, to_mirror, walls
-        )
+        own = pair_with(search, position, velocity, positions, velocities, i)
+        result = images(fluid, own, velocity, to_mirror, walls)
         walk = start_walk(search, i)
+        if walk.filled != CROWDED:
+            # Most listed pairs are in range, and the others and the padding add nothing, so none is tested.
+            for row in range(walk.filled):
+                slots = load_row(search.neighbors, i, row)
+                for word in range(4):
+                    result += term(
+                        fluid, pair_with(search, position, velocity, positions, velocities, int(slots[word]))
+                    )
+            if walls == 0:
+                return result
         while True:
             walk = next_neighbor(search, positions, i, position, walk)
             if walk.j < 0:
                 break
-            other = load(positions, walk.j)
-            apart = difference(position, other, search.space.quantum)
-            pair = Pair(
-                apart, velocity - vector_of(load(velocities, walk.j)), density, scalar_of(other), False, wp.vec3()
-            )
-            result += with_images(fluid, pair, velocity, to_mirror, walls)
+            pair = pair_with(search, position, velocity, positions, velocities, walk.j)
+            result += images(fluid, pair, velocity, to_mirror, walls)
+            if walk.filled == CROWDED:
+                result += term(fluid, pair)
         return result
 
     return total

@@ -1,0 +1,23 @@
+"""Single machine instructions that Warp has no name for."""
+
+import warp as wp
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return rsqrtf(x);
+#else
+    return 1.0f / wp::sqrt(x);
+#endif
+""")
+def inverse_root(x: float) -> float: ...
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return __ffs(bits) - 1;
+#else
+    return __builtin_ctz(bits);
+#endif
+""")
+def lowest_bit(bits: wp.uint32) -> int: ...
