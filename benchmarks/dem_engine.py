@@ -5,7 +5,7 @@ It needs only NumPy, so it can run in an interpreter of its own: name that in DE
 
 import time
 
-import DEME
+import deme
 import numpy as np
 
 RADIUS, SPACING, DT, SHAPE = 0.005, 0.011, 4e-5, (128, 128, 64)
@@ -14,7 +14,7 @@ UNTIMED, STEPS = 100, 20_000
 
 def main() -> None:
     sites = (np.indices(SHAPE).reshape(3, -1).T + 0.5) * SPACING
-    solver = DEME.DEMSolver()
+    solver = deme.DEMSolver()
     material = solver.LoadMaterial({"E": 1e7, "nu": 0.3, "CoR": 0.5, "mu": 0.5, "Crr": 0.0})
     sphere = solver.LoadSphereType(2500 * 4 / 3 * np.pi * RADIUS**3, RADIUS, material)
     grains = solver.AddClumps(sphere, sites.tolist())

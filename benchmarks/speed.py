@@ -46,7 +46,7 @@ def bed(device: wp.Device) -> Iterator[Row]:
     contacts = solver.summary()["contacts_per_particle"]
     yield "`bed`, 1,048,576, 20,000 steps", f"{rate(ours)} particle-steps/s, {contacts:.2f} contacts a particle", "8 G"
     yield "`bed`, device memory", f"{held / solver.count:.0f} bytes a particle", "500"
-    if importlib.util.find_spec("DEME") or "DEME_PYTHON" in os.environ:
+    if importlib.util.find_spec("deme") or "DEME_PYTHON" in os.environ:
         command = [os.environ.get("DEME_PYTHON", sys.executable), str(Path(__file__).with_name("dem_engine.py"))]
         theirs, height = map(float, subprocess.check_output(command, text=True).split()[-2:])
         figure = f"{rate(theirs)} particle-steps/s, mean height {height:.4f} m: ours is {ours / theirs:.1f} times"

@@ -48,7 +48,7 @@ def sphere_on_wall(device: Any) -> Result:
     sphere = dem.Spheres([[0, 0, 0.100004]], 0.1, density=2699, velocity=[0, 0, -0.2])
     run = simulate(device, sphere, dem.Hertz(7e10, 0.3, 1.0, 0.0), 200, walls=[FLOOR], dt=4e-6, steps_per_frame=1)
     overlap = 0.1 - run["position"][:, 0, 2]
-    return _impact(overlap, run["velocity"][:, 0, 2], sphere.mass[0], 4e-6, (49.717, 11_370, 731.66))
+    return Result(_impact(overlap, run["velocity"][:, 0, 2], sphere.mass[0], 4e-6, (49.717, 11_370, 731.66)).answers)
 
 
 def _bounce(device: Any, restitution: float, friction: float, velocity: list[float]) -> tuple[np.ndarray, np.ndarray]:

@@ -26,12 +26,12 @@ def _escaped(scene: sph.Scene, position: np.ndarray) -> int:
     return int(((position < 0).any(axis=1) | (position[:, :2] > (scene.length, scene.width)).any(axis=1)).sum())
 
 
-def dam_break(device: Any, particles: int | None = None) -> Result:
+def dam_break(device: Any, particles: int | None = None, frames: int = 200) -> Result:
     """Dam break"""
-    scene = sph.dam_break(particles or (128_000 if wp.get_device(device).is_cuda else 2000))
+    scene = sph.dam_break(particles or (128_000 if wp.get_device(device).is_cuda else 6750))
     solver, a = sph.Solver(scene, device), 0.5
     times, fronts, off_rest, escaped = [], [], 0.0, 0
-    for _ in range(200):  # well past the splash on the far wall
+    for _ in range(frames):  # by default, well past the splash on the far wall
         solver.step()
         rows = solver.snapshot()
         times.append(solver.time * math.sqrt(2 * 9.81 / a))

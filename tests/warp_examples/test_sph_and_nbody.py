@@ -15,7 +15,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_dam_break(device):
-    assert fluid.dam_break(device, 2000).misses == []
+    assert fluid.dam_break(device, 3456, frames=120).misses == []
 
 
 def test_the_tank(device):

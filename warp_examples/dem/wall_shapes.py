@@ -72,7 +72,8 @@ def wall_scenery(scene: Scene, up: np.ndarray) -> Scenery:
     margin = 2 * scene.particles.radius.max() + 0.03 * np.ptp(bounds, axis=0).max()
     corners = np.array(list(product(*(bounds + np.array([[-margin], [margin]])).T)))
     for name, wall in zip(scene.wall_names, scene.walls, strict=True):
-        if isinstance(wall, Plane) and wall.normal @ up > 0.9999 and not wall.moves and scenery.floor is None:
+        stays_level = abs(wall.velocity @ up) < 1e-12 and np.allclose(np.cross(wall.angular_velocity, up), 0)
+        if isinstance(wall, Plane) and wall.normal @ up > 0.9999 and stays_level and scenery.floor is None:
             scenery.floor = float(wall.point @ up)
             continue
         vertices, faces, marks = _triangles(wall, scene, corners)

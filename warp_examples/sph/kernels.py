@@ -205,11 +205,18 @@ def sph_move(search: Search, fluid: Fluid, k: int, source: Particles, target: Pa
 
 
 @wp.kernel
-def settle(search: Search, fluid: Fluid, depth: float, particles: Particles) -> None:
-    """Give each particle the density of still water at its depth."""
+def settle(search: Search, fluid: Fluid, depth: float, face: float, particles: Particles) -> None:
+    """Give each particle the density of still water at its depth; or, if the water has a free `face` at
+    that x, of incompressible water at the instant of release. Its pressure solves Laplace's equation."""
     i = wp.tid()
     position = load(particles.position, i)
-    below = wp.max(depth - local_position(search.space, position, load(search.anchor, i)).z, 0.0)
+    at = local_position(search.space, position, load(search.anchor, i))
+    head = depth - at.z
+    for mode in range(wp.where(face > 0.0, 200, 0)):
+        k = (float(mode) + 0.5) * wp.pi / depth
+        fading = wp.exp(k * (at.x - face)) * (1.0 + wp.exp(-2.0 * k * at.x)) / (1.0 + wp.exp(-2.0 * k * face))
+        head -= 2.0 / (depth * k * k) * wp.cos(k * at.z) * fading
+    below = wp.max(head, 0.0)
     density = fluid.rest_density * wp.pow(1.0 + 7.0 * density_gradient(fluid) * below / fluid.rest_density, 1.0 / 7.0)
     position[3] = wp.cast(density, wp.uint32)
     store(particles.position, i, position)

@@ -23,14 +23,16 @@ class Scene:
     """Water in the box from the origin to (length, width), whose walls have no top.
 
     Args:
-        particles: A lattice, which starts at hydrostatic pressure; or arrays named `position`, and
+        particles: A lattice, which starts at the pressure of water at rest; or arrays named `position`, and
             optionally `velocity` and `density`.
         spacing: Between particles at rest [m]. It sets their mass and the smoothing length.
         depth: Of the deepest water [m]. It sets the speed of sound.
         viscosity: Monaghan's α.
         diffusion: The density diffusion's δ.
-        floor_grip: From 0, where water slides freely over the floor, to 1, for no slip.
+        floor_grip: From 0, where water slides freely over the floor, to 1, for no slip. Artificial viscosity
+            is far above water's, so no slip drags too much at a coarse spacing.
         frame_time: [s]
+        face: The x of a lattice's free side, which has no pressure on it [m]; 0 if it fills the box.
     """
 
     particles: Lattice | Mapping[str, np.ndarray]
@@ -40,8 +42,9 @@ class Scene:
     depth: float
     viscosity: float = 0.1
     diffusion: float = 0.1
-    floor_grip: float = 1.0
+    floor_grip: float = 0.5
     frame_time: float = 0.01
+    face: float = 0.0
     frame: int = field(default=0, repr=False)
 
     def __post_init__(self) -> None:
@@ -82,7 +85,14 @@ def _water(particles: int, length: float, depth: float, box_length: float) -> Sc
     # A partial layer is spread evenly, so that it does not load one side of the box.
     sites = sites[np.argsort(np.arange(len(sites)) * 0.6180339887 % 1)]
     lattice = Lattice(particles, sites, (0.0, 0.0, spacing))
-    return Scene(lattice, spacing, box_length, across * spacing, particles / len(sites) * spacing)
+    return Scene(
+        lattice,
+        spacing,
+        box_length,
+        across * spacing,
+        particles / len(sites) * spacing,
+        face=length * (length < box_length),
+    )
 
 
 def dam_break(particles: int, seed: int = 0) -> Scene:

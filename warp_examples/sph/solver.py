@@ -53,7 +53,12 @@ class Solver(Simulation):
         self.totals = self._totals.values
         if isinstance(rows := scene.particles, lattice.Lattice):
             lattice.place(rows, system.search, system.first, REST_DENSITY, 0.0)
-            wp.launch(kernels.settle, self.count, [system.search, fluid, scene.depth, system.first], device=self.device)
+            wp.launch(
+                kernels.settle,
+                self.count,
+                [system.search, fluid, scene.depth, scene.face, system.first],
+                device=self.device,
+            )
         else:
             density = rows.get("density", np.full(self.count, REST_DENSITY))
             system.upload(rows["position"], density, rows.get("velocity", np.zeros((self.count, 3))), None)
