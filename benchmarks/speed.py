@@ -64,7 +64,12 @@ def sizes(device: wp.Device) -> Iterator[Row]:
     for power in (22, 24, 26, 28, 29, 30):
         if dem.Solver.footprint(dem.block(8), 2**power) > device.free_memory:
             continue
+        spare = max(0, device.free_memory - 80 * 10**9) * (power == 29)  # this size must fit an 80 GB card
+        ballast = wp.empty((spare >> 20, 1 << 20), wp.uint8, device=device)
+        wp.synchronize_device(device)
         run, host = run_example(f"dem --particles {2**power} --frames 4 --warmup 1 --device {device}")
+        del ballast
+        wp.synchronize_device(device)
         first, last = (run.frames.detail[index]["values"]["mean_position"] for index in (0, -1))
         fall = 9.8 / 3840**2 * (256 * 257 - 64 * 65) / 2
         error = np.abs(np.subtract(last, first) - (0, -fall, 15 * 3 / 60)).max()
@@ -74,7 +79,11 @@ def sizes(device: wp.Device) -> Iterator[Row]:
             f"{each:.1f} ps a particle-step; {size(memory)}, {memory / 2**power:.0f} bytes each "
             f"({run.parameters['layout']}); host {size(host)}; {error * 1e6:.1f} µm off free fall"
         )
-        yield f"`block`, {2**power:,}", figure, "flat within 20%" + "; 128 bytes; host 4 GB" * (power >= 29)
+        yield (
+            f"`block`, {2**power:,}" + ", with 80 GB free" * (power == 29),
+            figure,
+            "flat within 20%" + "; 128 bytes; host 4 GB" * (power >= 29),
+        )
 
 
 def start(device: wp.Device) -> Iterator[Row]:
