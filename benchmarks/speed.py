@@ -87,18 +87,24 @@ def sizes(device: wp.Device) -> Iterator[Row]:
 
 
 def start(device: wp.Device) -> Iterator[Row]:
-    command = [
-        sys.executable,
-        "-m",
-        "warp_examples.dem",
-        *f"--particles 1M --frames 1 --quiet --device {device}".split(),
-    ]
-    took = []
-    for _ in range(3):
+    def until_printed(word: str, *arguments: str) -> float:
         began = time.perf_counter()
-        subprocess.run(command, check=True)
-        took.append(time.perf_counter() - began)
-    yield "1M particles, warm cache: from start, through one frame, to exit", f"{min(took[1:]):.2f} s", "3 s"
+        with subprocess.Popen([sys.executable, "-u", *arguments], stdout=subprocess.PIPE, text=True) as job:
+            next(line for line in job.stdout or () if line.startswith(word))
+            took = time.perf_counter() - began
+            job.communicate()
+        return took
+
+    flags = f"-m warp_examples.dem --particles 1M --frames 1 --device {device}".split()
+    ours = min(until_printed("frame 1/", *flags) for _ in range(3))
+    bare = f"import warp; warp.zeros(1, device='{device}').numpy(); print('ready')"
+    floor = min(until_printed("ready", "-c", bare) for _ in range(2))
+    yield "start to first frame, 1M, warm cache", f"{ours:.2f} s; starting Warp alone takes {floor:.2f} s", "3 s"
+
+
+def lean(device: wp.Device) -> Iterator[Row]:
+    speed = _particle_steps(dem.Solver(dem.block(1_048_576), device, lean=True), 200)
+    yield "`block`, 1,048,576, 200 frames, in the lean layout", f"{rate(speed)} particle-steps/s", ""
 
 
 def chute(device: wp.Device) -> Iterator[Row]:
@@ -140,6 +146,7 @@ if __name__ == "__main__":
         "sph": fluid,
         "nbody": gravity,
         "start": start,
+        "lean": lean,
         "bandwidth": bandwidth,
         "sizes": sizes,
     }

@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import math
 import os
-import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser
 from timing.errors import DeviceError, LogError
 from timing.log.reader import read_log
 from timing.log.run import Run
+from timing.log.writer import require_log_path
 from timing.report import exports, sections
 from timing.report.blocks import Note
 from timing.report.comparison import describe_comparison
@@ -27,6 +27,7 @@ def _run(options: Namespace) -> Any:
 
     is_module = options.module is not None
     words = [*(options.module or ()), *options.program]
+    words = words[1:] if words[:1] == ["--"] else words
     if not words:
         raise ValueError("name a script, or a module after -m")
     target, *arguments = words
@@ -39,6 +40,7 @@ def _run(options: Namespace) -> Any:
     log = options.log and options.log.resolve()
     if log:
         _require_new_files([log], [Path(word) for word in words])
+        require_log_path(log)
         log.parent.mkdir(parents=True, exist_ok=True)
         log.open("ab").close()
     recorder = Recorder(
@@ -117,6 +119,8 @@ def _probe(options: Namespace) -> int:
     device = select_device(options.device)
     wp.config.log_level = wp.LOG_WARNING
     if options.what == "idle":
+        if not options.longest >= 0:
+            raise ValueError(f"--longest is a pause in seconds, not {options.longest}")
         probes.idle_latency(device, options.longest, options.log)
     elif device.is_cpu:
         show([Note("The CPU has no launch queue: each launch runs at once. Examples take --emulate-queue DEPTH.")])
@@ -186,9 +190,6 @@ def main(arguments: Sequence[str] | None = None) -> Any:
     options = _parser().parse_args(arguments)
     try:
         return options.command(options)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
     except (ValueError, OSError) as error:
         complain(
             f"cannot write {error.filename}: {error.strerror}"

@@ -30,6 +30,8 @@ class Backlog:
 
     def unfinished(self) -> int:
         """How many frames the device had not finished at the last poll."""
+        if not self.spans:
+            return 0
         for done, frame in enumerate(self.frames):
             if not _is_read(frame):
                 return len(self.frames) - done

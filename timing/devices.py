@@ -32,6 +32,10 @@ def select_device(name: "str | wp.Device | None" = None) -> wp.Device:
     with wp.ScopedLogLevel(wp.LOG_WARNING), _native_stderr_closed() if driver.no_gpu() else nullcontext():
         wp.init()
     try:
+        if (
+            isinstance(name, str) and name == "cuda" and not wp.is_cuda_available()
+        ):  # asking Warp would print the driver's errors
+            raise ValueError
         return wp.get_device(name)
     except (ValueError, RuntimeError):
         known = ", ".join(str(device) for device in wp.get_devices())

@@ -131,6 +131,8 @@ class Frame:
             compiled += scope.compiled
             entries.append(entry)
 
+        spans = self.spans
+        busy = spans[0].length if len(spans) == 1 else _busy([span for span in spans if not span.covered])
         wall = self.end - self.start
         at_once = own["execute"] + self.executed
         named = own["submit"] + blocked + own["wait"] + own["readback"] + own["render"] + at_once
@@ -143,7 +145,7 @@ class Frame:
             "wall_ms": wall / MS,
             "submit_ms": own["submit"] / MS,
             "blocked_ms": blocked / MS,
-            "execute_ms": (at_once + _busy([span for span in self.spans if not span.covered])) / MS,
+            "execute_ms": (at_once + busy) / MS,
             "wait_ms": own["wait"] / MS,
             "readback_ms": own["readback"] / MS,
             "render_ms": own["render"] / MS,

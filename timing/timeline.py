@@ -34,7 +34,7 @@ class Timeline:
         self._holding: dict[Lane, None] = {}
         self._strikes: Counter[str] = Counter()
         self._last_end: int | None = None
-        self._carried = 0
+        self._carried = self._marked = 0
         self._nvtx = _nvtx_if_watched()
 
     def begin_frame(self, index: int, warmup: bool) -> Frame:
@@ -136,7 +136,8 @@ class Timeline:
         start = self.now()
         mark = self.clock.mark(lane)
         self.backlog.launched += 1
-        if (length := self.now() - start) > _SLOW_LAUNCH_NS:
+        self._marked = self.now()
+        if (length := self._marked - start) > _SLOW_LAUNCH_NS:
             scope.stalled += length - _USUAL_LAUNCH_NS
         return mark
 
@@ -145,10 +146,12 @@ class Timeline:
         backlog = self.backlog
         for lane in [only] if only else list(scope.open):
             span = scope.open.pop(lane)
-            scope.spans.remove(span)  # it stays out if the mark fails
-            span.end = self._mark(scope, lane)
-            span.closed, span.launches = self.now(), backlog.launched
-            scope.spans.append(span)
+            try:
+                span.end = self._mark(scope, lane)
+            except BaseException:
+                scope.spans.remove(span)
+                raise
+            span.closed, span.launches = self._marked, backlog.launched
             self.frame.spans.append(span)
             backlog.spans.append(span)
         if scope.stalled:

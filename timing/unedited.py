@@ -11,6 +11,7 @@ import runpy
 import sys
 import threading
 import traceback
+import types
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from typing import Any
@@ -22,6 +23,7 @@ from timing.clocks import calls
 from timing.clocks.protocol import Call
 from timing.frames import Scope
 from timing.recorder import Recorder
+from timing.report import terminal
 from timing.timeline import Timeline
 
 _OUTSIDE = "outside timers"
@@ -103,7 +105,7 @@ class _Observer:
         def enter(timer: Any) -> Any:
             own = sys._getframe(1).f_globals.get("__name__", "").startswith("warp._src")  # as around compiling
             if timer.active and not own and (timeline := self._active()):
-                name = str(timer.name)
+                name = re.sub(r"(?<=[ #=:])\d+\b", "N", str(timer.name))  # "step 7" repeats "step 6"
                 if not self._timers:
                     self._end_outside(timeline)
                     if name in self._seen or not self._seen:
@@ -168,9 +170,18 @@ class _Observer:
         else:
             self._end_outside(self._timeline)
             self._timeline.trim_frame()
-        sys.stdout.flush()
+        terminal.emit("", sys.stdout)
         with redirect_stdout(sys.stderr):  # the program's own output stays as it was
             self._recorder.__exit__(None, error, None)
+
+
+def _run_script(path: str) -> None:
+    """As `python path` does: `__file__` is absolute, and `sys.argv[0]` is as typed."""
+    script = sys.modules["__main__"] = types.ModuleType("__main__")
+    script.__file__ = os.path.abspath(path)
+    with open(path, "rb") as file:
+        code = compile(file.read(), script.__file__, "exec")
+    exec(code, vars(script))
 
 
 def run_program(recorder: Recorder, target: str, is_module: bool, arguments: list[str]) -> Any:
@@ -181,7 +192,7 @@ def run_program(recorder: Recorder, target: str, is_module: bool, arguments: lis
         start = lambda: runpy.run_module(target, run_name="__main__", alter_sys=True)  # noqa: E731
     else:
         sys.path[0] = os.path.dirname(os.path.abspath(target))
-        start = lambda: runpy.run_path(target, run_name="__main__")  # noqa: E731
+        start = lambda: _run_script(target)  # noqa: E731
     observer, failure, status = _Observer(recorder), None, 0
     try:
         start()

@@ -1,3 +1,6 @@
+import sys
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -221,3 +224,11 @@ def test_host_phases_add_up_for_any_program(tmp_path_factory, program, mode):
     for frame in frames:
         assert min(frame[f"{phase}_ms"] for phase in HOST) >= 0
         assert sum(frame[f"{phase}_ms"] for phase in HOST) == approx(frame["wall_ms"])
+
+
+def test_scopes_are_nvtx_ranges_under_a_profiler(log, monkeypatch):
+    seen = []
+    nvtx = SimpleNamespace(get_domain=object, push_range=seen.append, pop_range=lambda: seen.append("end"))
+    monkeypatch.setitem(sys.modules, "nvtx", nvtx)
+    record(log, 1, steady(1))
+    assert seen == ["submit: step", "end", "wait: step", "end"]

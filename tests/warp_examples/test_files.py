@@ -60,7 +60,9 @@ def read(tmp_path, content):
         "# " + CLEAN,
         'sep=,\n"X","Y","Z","Radius"\n"0,5","-1,5",2,"0,25"\n3,4,"5,5","0,125"\n',
         "Diameter [mm];Z (m);ID;Y;X\n250;5.5;9;4;3\n500;2;4;-1.5;0.5\n",
+        "x_mm,y_mm,z_mm,radius_mm,frozen\n500,-1500,2000,250,True\n3000,4000,5500,125,False\n",
         DATA,
+        DATA.replace("\n", "\r"),
         DATA.replace("\n", "\r\n").encode("utf-8-sig"),
         f"{DUMP}id x y z radius\n1 0 0 0 1\n2 0 0 0 1\n{DUMP}id radius x y z ix c_k\n2 .125 3 4 "
         "5.5 1 0\n1 .25 .5 -1.5 2 0 0\n",
@@ -92,6 +94,10 @@ def test_velocities_follow_their_ids(tmp_path):
         (CLEAN.replace("5.5", "NaN"), "line 3: position .* finite"),
         (CLEAN.replace("5.5", ""), "line 3: z is empty"),
         (CLEAN.replace("5.5", "five"), "line 3: z is 'five'"),
+        (CLEAN.replace("\n3,", "\n#DIV/0!,"), "line 3: x is '#DIV/0!'"),
+        (CLEAN.replace("0.125", "#N/A"), "line 3: radius is '#N/A'"),
+        (CLEAN.replace("radius\n", "radius\nmm,mm,mm,mm\n"), "line 2: x is 'mm'"),
+        ('x,y,z,density\n1,2,3,"2,500"\n', "line 2: its comma may mark"),
         (CLEAN[:-8], "line 3: 3 values.*cut off"),
         (CLEAN.replace(".", ","), "line 2: .*Decimal commas"),
         ("x;y;z;density\n0,5;1;1;2.500\n", "line 2 .*thousands"),
@@ -230,3 +236,45 @@ def test_a_dump_holds_each_frame_and_reads_back(scene, tmp_path):
     columns, state = read_particles(tmp_path / "run.dump").columns, np.load(tmp_path / "end.npz")
     for name in ("position", "velocity", "spin", "radius", "mass"):
         assert np.allclose(columns[name], state[name], rtol=1e-7, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("flag", "name"),
+    [("--dump", "grains.csv"), ("--log", "funnel.obj"), ("--log", "notes.txt"), ("--dump", "notes.txt")],
+)
+def test_an_output_never_replaces_another_kind_of_file(scene, flag, name):
+    scene.with_name("notes.txt").write_text("mine")
+    before = scene.with_name(name).read_bytes()
+    assert run(EXAMPLE, ["--scene", str(scene), flag, str(scene.with_name(name))]) == 2
+    assert scene.with_name(name).read_bytes() == before
+
+
+def test_resuming_after_a_crash_mends_the_dump_and_keeps_the_log(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    outputs = "--dump run.dump --log run.jsonl --quiet --device cpu"
+    for flags in ("--particles 20 --frames 3 --save a.npz", "--resume a.npz --frames 6"):
+        assert run(EXAMPLE, f"{flags} {outputs}".split()) == 0
+    whole = Path("run.dump").read_bytes()
+    Path("run.dump").write_bytes(whole[:-30])
+    assert run(EXAMPLE, f"--resume a.npz --frames 6 {outputs}".split()) == 0
+    assert Path("run.dump").read_bytes() == whole
+    assert whole.count(b"TIMESTEP") == 6
+    assert [frame["frame"] for frame in records(Path("run.1.jsonl"))] == [0, 1, 2]
+
+
+def test_an_edited_state_or_a_misspelt_array_is_refused(tmp_path, capsys):
+    path = tmp_path / "a.npz"
+    assert run(EXAMPLE, f"--scene bed --particles 100 --frames 30 --save {path} --quiet --device cpu".split()) == 0
+    state = dict(np.load(path))
+    np.savez(path, **{key: value[:50] if value.shape[:1] == (100,) else value for key, value in state.items()})
+    assert run(EXAMPLE, ["--resume", str(path)]) == 2
+    np.savez(path, position=state["position"], velocitys=state["velocity"])
+    assert run(EXAMPLE, ["--input", str(path)]) == 2
+    assert "Did you mean velocity" in capsys.readouterr().err
+
+
+def test_a_cut_off_obj_is_refused(scene):
+    mesh = scene.with_name("funnel.obj")
+    mesh.write_bytes(mesh.read_bytes()[:-14])
+    with pytest.raises(InputError, match="cut off"):
+        dem.read_scene(scene)

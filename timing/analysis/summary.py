@@ -101,7 +101,7 @@ def summarize(run: Run) -> Summary:
     if phases and whole > 0:
         bound, verdict = _bound(run, phases, drain / whole)
     elif warmup.count:
-        verdict = "Every frame was warm-up, so there are no statistics. Run more frames."
+        verdict = "Every frame was warm-up, so the phases have no statistics. Run more frames, or set the warm-up to 0."
     else:
         verdict = "No frame was measured."
     return Summary(
@@ -133,10 +133,10 @@ class NamedScope:
 
 
 def named_scopes(run: Run) -> list[NamedScope]:
-    """The median of each named scope, over the measured frames that the run keeps whole."""
+    """The median of each named scope, over the measured frames that the run keeps whole, or else the warm-up."""
     groups: dict[tuple[str, str], list[dict]] = {}
     for frame in run.frames.detail:
-        for scope in () if frame["warmup"] else frame.get("scopes", ()):
+        for scope in () if frame["warmup"] and run.frames.measured.count else frame.get("scopes", ()):
             groups.setdefault((scope["name"], scope["phase"]), []).append(scope)
 
     def median(scopes: list[dict], key: str) -> float | None:

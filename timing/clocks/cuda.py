@@ -102,12 +102,12 @@ class CudaClock:
     def lane(self, device: Any, stream: Any) -> Lane | None:
         if stream is None:
             device = wp.get_device(self._default if device is None else device)
-            if device.is_capturing:
-                raise CaptureError
             if device.is_cpu:
+                if device.is_capturing:
+                    raise CaptureError
                 return None
             stream = device.stream
-        elif stream.is_capturing or stream.device.is_capturing:
+        if stream.device.captures or stream.is_capturing:
             raise CaptureError
         return self._lanes.get(stream.cuda_stream) or self._lane(stream.device, stream.cuda_stream)
 

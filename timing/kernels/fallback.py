@@ -19,7 +19,7 @@ _COPIES = {
 
 class CpuCollector(Collector):
     source = "the host's clock"
-    limits = "A graph shows as one entry, so the examples launch their kernels one by one, which slows their frames."
+    limits = "A graph shows as one entry. Work launched without a graph shows kernel by kernel, and runs slower."
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class WarpCollector(Collector):
     def __init__(self, reason: str) -> None:
         super().__init__()
         self.limits = (
-            "A graph shows as one entry, so the examples run ungraphed, and every frame synchronizes: the phases "
+            "A graph shows as one entry (our examples therefore use none), and each frame synchronizes: the phases "
             "above are not those of a normal run. Times include launch latency, and there are no start times for "
             f"the trace or the critical path ({reason})."
         )

@@ -3,6 +3,7 @@
 import codecs
 import io
 import os
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -94,7 +95,7 @@ def read_log(path: str | os.PathLike[str]) -> Run:
                 _add(run, record, line, number <= 2 * DETAILED_FRAMES)
             except KeyError as key:
                 raise LogError(f"{path}, line {number}: the record has no {key}") from None
-            except (TypeError, AttributeError):
+            except (TypeError, AttributeError, struct.error):
                 raise LogError(f"{path}, line {number}: the record has a value of the wrong type") from None
             except ValueError as error:
                 raise LogError(f"{path}, line {number}: {error}") from None

@@ -1,5 +1,6 @@
 """Frames as columns of numbers, in bounded memory."""
 
+import struct
 from array import array
 from operator import itemgetter
 from typing import Any
@@ -21,6 +22,7 @@ OPTIONAL = (
 COLUMNS = REQUIRED + OPTIONAL
 _INDEX = {name: index for index, name in enumerate(COLUMNS)}
 _row_of = itemgetter(*COLUMNS)
+_pack = struct.Struct(f"{len(COLUMNS)}d").pack
 _BATCH = 512 * len(COLUMNS)
 
 
@@ -43,7 +45,7 @@ class FrameTable:
             row = _row_of(record)
         except KeyError:
             row = (*(record[key] for key in REQUIRED), *(record.get(key, 0) for key in OPTIONAL))
-        self._fresh.extend(array("d", row))
+        self._fresh.frombytes(_pack(*row))
         self.count += 1
         if len(self._fresh) >= _BATCH:
             self._fold()

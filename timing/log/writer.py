@@ -35,12 +35,22 @@ def encode(record: Record) -> bytes:
         return orjson.dumps(_printable(record), _plain, _OPTIONS)
 
 
+def require_log_path(path: Path) -> None:
+    """A log may replace an earlier log, but not a file that is plainly something else."""
+    if path.is_file() and path.suffix.lower() not in (".jsonl", ".log"):
+        with path.open("rb") as file:
+            head = file.read(64)
+        if head and b'"type":"run"' not in head.replace(b" ", b""):
+            raise ValueError(f"{path} exists and is not a timing log; give the log another name")
+
+
 class LogWriter:
     """An unbuffered log, so that a crash loses nothing that had been recorded."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
         try:
+            require_log_path(self._path)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._file = self._path.open("wb", buffering=0)
         except OSError as error:

@@ -7,6 +7,7 @@ from typing import TextIO
 
 from timing.log.run import Record
 from timing.log.table import PHASES
+from timing.report.terminal import emit
 from timing.units import duration
 
 _BAR = 24
@@ -54,9 +55,7 @@ class Progress:
         self._write(f"\r{text[:width]:<{width}}")
 
     def _write(self, text: str) -> None:
-        encoding = self._stream.encoding or "utf-8"
-        self._stream.write(text.encode(encoding, "replace").decode(encoding))
-        self._stream.flush()
+        emit(text, self._stream)
 
     def close(self) -> None:
         if self._bar and self._started:

@@ -1,5 +1,6 @@
 """Draws report blocks on a terminal, or as plain lines when piped."""
 
+import os
 import re
 import sys
 from collections.abc import Iterable
@@ -16,14 +17,33 @@ _STYLES = {"plain": "", "verdict": "bold", "finding": "cyan", "warning": "yellow
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
+def emit(text: str, stream: TextIO) -> None:
+    """Write and flush. A reader that has gone away, as after `| head`, must not end the run."""
+    encoding = stream.encoding or "utf-8"
+    try:
+        stream.write(text.encode(encoding, "replace").decode(encoding))
+        stream.flush()
+    except ValueError:  # the program closed it
+        pass
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def show(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
+    if stream.closed:
+        return
     console = Console(file=stream, highlight=False, width=None if stream.isatty() else 200)
+    with console.capture() as captured:
+        _draw(blocks, console, stream)
+    emit(captured.get(), stream)
 
+
+def _draw(blocks: Iterable[Block], console: Console, stream: TextIO) -> None:
     def text(words: str, style: str = "") -> Text:
         """Names come from users and logs: they are never markup, and never escape sequences."""
         printable = _CONTROL.sub(lambda match: repr(match.group())[1:-1], words)
-        return Text(printable.encode(console.encoding, "replace").decode(console.encoding), style=style)
+        return Text(printable, style=style)
 
     for block in blocks:
         if isinstance(block, Note):

@@ -1,5 +1,6 @@
 """Particles from a file, put into a scene."""
 
+import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -21,6 +22,12 @@ def spheres_from(
         raise InputError(f"{table.path} has no radius or diameter column; add one, or set particles.radius")
     if densities is None and "mass" not in columns:
         raise InputError(f"{table.path} has no density or mass column; add one, or set particles.density")
+    if (
+        "mass" in columns
+        and "density" in columns
+        and not np.allclose(columns["mass"], sphere_mass(radii, columns["density"]), rtol=0.01, atol=0)
+    ):
+        warnings.warn(f"{table.path}: the mass and density columns disagree; mass is used", stacklevel=2)
     types = columns.get("type", np.ones(table.count))
     if absent := [kind for kind in frozen_types if kind not in types]:
         present = ", ".join(f"{kind:.0f}" for kind in np.unique(types)[:10])

@@ -45,6 +45,14 @@ def _restore_wall(number: int, table: dict[str, Any], state: Mapping[str, np.nda
     return SHAPES[shape](**table)
 
 
+def _check_contacts(resumption: Resumption, count: int) -> None:
+    particle, key, spring = resumption.contacts
+    fits = resumption.velocity.shape == resumption.spin.shape == (count, 3)
+    fits &= particle.shape == key.shape and spring.shape == (*key.shape, 3) and particle.dtype.kind == "i"
+    if not fits or (particle < 0).any() or (np.maximum(particle, key) >= count).any() or (np.diff(particle) < 0).any():
+        raise ValueError("its contacts and half steps do not match its particles. Start edited particles with --input")
+
+
 def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
     """The scene that goes on exactly from what `Solver.state` returned."""
     described = json.loads(str(state["scene"]))
@@ -68,4 +76,7 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
             state["half_step_spin"],
         )
         scene.resumption.contacts = tuple(state[f"contact_{part}"] for part in ("particle", "key", "spring"))
+        _check_contacts(scene.resumption, spheres.count)
+    if state["origin"].shape != (3,):
+        raise ValueError("origin must be three numbers")
     return scene

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class Scene:
     steps_per_frame: int = 100
     periodic: Sequence[Period] = (None, None, None)
     outlet: float | None = None
+    sources: list[Path] = field(default_factory=list, init=False, repr=False)
+    """The files that it was read from."""
     resumption: Resumption | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

@@ -140,7 +140,8 @@ def read_scene(path: str | os.PathLike[str], particles: str | os.PathLike[str] |
     with _within(f"{path}, [contact]"):
         law = _law(document["contact"])
     walls, tables = [], document.get("wall", [])
-    for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
+    tables = tables if isinstance(tables, list) else [tables]
+    for number, table in enumerate(tables, 1):
         with _within(f"{path}, [[wall]] {number}"):
             walls.append(_wall(table, law, path.parent))
     with _within(f"{path}, [particles]"):
@@ -148,6 +149,7 @@ def read_scene(path: str | os.PathLike[str], particles: str | os.PathLike[str] |
     with _within(f"{path}, [domain]"):
         periodic = _periods(document.get("domain", {}), rows.bounds)
     with _within(path):
-        return Scene(
-            spheres, law, walls=walls, periodic=periodic, **{k: document[k] for k in _SETTINGS if k in document}
-        )
+        settings = {key: document[key] for key in _SETTINGS if key in document}
+        scene = Scene(spheres, law, walls=walls, periodic=periodic, **settings)
+    scene.sources = [rows.path, *(_file(path.parent, table["file"]) for table in tables if "file" in table)]
+    return scene

@@ -22,6 +22,9 @@ _UNITS = {
     "density": {"kg/m3": 1.0, "g/cm3": 1e3},
 }
 _HEADING = re.compile(r"(.*?)\s*(?:[\[(](.*)[\])])?")
+_HASH = r"#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|#+[,;\t])"  # a spreadsheet's error is no comment
+_COMMENT, _TRAILING_COMMENT = re.compile(rf"{_HASH}|%|//"), re.compile(rf"(?<![#,;\t]){_HASH}.*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
 _SEARCHED_LINES = 200
 _BETWEEN = "\x1f"
 
@@ -38,8 +41,11 @@ def _heading(cell: str) -> tuple[str, str]:
     """A column's standard name and its unit."""
     match = _HEADING.fullmatch(cell.strip().strip("'\"").lower())
     assert match is not None
-    name = re.sub(r"[\s_]", "", match[1])
-    return _ALIASES.get(name, name), re.sub(r"[\s^]", "", match[2] or "").replace("³", "3")
+    name, unit = match[1], match[2] or ""
+    if suffixed := re.fullmatch(rf"(.+)[_ /]({'|'.join(_LENGTHS)})", name):
+        name, unit = suffixed.groups()
+    name = re.sub(r"[\s_]", "", name)
+    return _ALIASES.get(name, name), re.sub(r"[\s^]", "", unit).replace("³", "3")
 
 
 def _find_header(path: Path, lines: list[str]) -> tuple[int, str | None, list[tuple[str, str]]]:
@@ -50,14 +56,14 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str | None, list[tu
             headings = [_heading(cell) for cell in _split(header[:10_000], delimiter)]
             if {"x", "y", "z"} <= {name for name, _ in headings}:
                 following = next((text for text in lines[index + 1 : index + 50] if _is_data(text)), "0")
-                if re.search(r"\d|nan", following.lower()) and not re.search(r"\bx\b.*\by\b", following.lower()):
+                if not re.search(r"\bx\b.*\by\b", following.lower()):
                     return index, delimiter, headings
     raise InputError(f"{path}, line 1: no header row names the columns x, y and z. Add one, such as: x,y,z,radius")
 
 
 def _is_data(line: str) -> bool:
     content = line.strip(' \t,;|"')
-    return bool(content) and not content.startswith(("#", "%", "//"))
+    return bool(content) and not _COMMENT.match(content)
 
 
 def _used_columns(where: str, headings: list[tuple[str, str]]) -> dict[str, tuple[int, float]]:
@@ -78,7 +84,7 @@ def _used_columns(where: str, headings: list[tuple[str, str]]) -> dict[str, tupl
     return used
 
 
-def _with_decimal_points(path: Path, rows: list[str], numbers: list[int]) -> list[str]:
+def _with_decimal_points(path: Path, rows: list[str], numbers: list[int], delimiter: str | None) -> list[str]:
     comma = next((index for index, row in enumerate(rows) if "," in row), None)
     if comma is None:
         return rows
@@ -87,6 +93,11 @@ def _with_decimal_points(path: Path, rows: list[str], numbers: list[int]) -> lis
         raise InputError(
             f"{path}, line {numbers[comma]} has a comma in a number and line {numbers[point]} a point, so one may "
             "separate thousands. Use one decimal mark, and no thousands separator."
+        )
+    with_commas = (cell for row in rows for cell in row.split(_BETWEEN) if "," in cell)
+    if delimiter != ";" and all(map(_THOUSANDS.fullmatch, with_commas)):
+        raise InputError(
+            f"{path}, line {numbers[comma]}: its comma may mark decimals or thousands. Use a point, or leave it out."
         )
     return [row.replace(",", ".") for row in rows]
 
@@ -101,12 +112,14 @@ def read_delimited(path: Path) -> ParticleTable:
     for number, line in enumerate(lines[at + 1 :], at + 2):
         if not _is_data(line) or line == lines[at]:
             continue
-        cells = _split(line if '"' in line else line.partition("#")[0], delimiter)
+        cells = _split(_TRAILING_COMMENT.sub("", line) if "#" in line and '"' not in line else line, delimiter)
         if len(cells) != width and (len(cells) <= max(indices) or "".join(cells[width:]).strip()):
             hint = "Decimal commas need semicolons between the values." if len(cells) > width else "Is it cut off?"
             raise InputError(f"{path}, line {number}: {len(cells)} values, where the header has {width}. {hint}")
         rows.append(_BETWEEN.join([cells[index] for index in indices]))
         numbers.append(number)
-    values = parse_rows(path, _with_decimal_points(path, rows, numbers), numbers, list(used), _BETWEEN)
+    if "frozen" in used:
+        rows = [row.lower().replace("true", "1").replace("false", "0") for row in rows]
+    values = parse_rows(path, _with_decimal_points(path, rows, numbers, delimiter), numbers, list(used), _BETWEEN)
     named = {name: column * scale for (name, (_, scale)), column in zip(used.items(), values.T, strict=True)}
     return ParticleTable(path, group_columns(where, named), np.array(numbers))

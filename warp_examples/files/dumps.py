@@ -1,6 +1,8 @@
 """LAMMPS and LIGGGHTS custom dumps."""
 
 import mmap
+import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import write_failure
 from warp_examples.files.table import ParticleTable
-from warp_examples.files.text import group_columns, parse_rows, read_lines
+from warp_examples.files.text import group_columns, parse_rows, read_lines, warn_of_units
 
 _CHUNK_BYTES = 1 << 24
 _CHUNK_ROWS = 10_000
@@ -48,6 +50,8 @@ def read_dump(path: Path) -> ParticleTable:
             numbers.append(number)
     if not {"NUMBER", "BOX", "ATOMS"} <= set(items) or len(items["NUMBER"][2]) != 1 or len(items["BOX"][2]) != 3:
         raise InputError(f"{path}, line {first}: the last snapshot lacks its count, box or atoms. Is the file cut off?")
+    with path.open("rb") as file:
+        warn_of_units(path, re.search(r"ITEM: UNITS\s+(\w+)", file.read(64).decode(errors="replace")))
     at, words, box, box_lines = items["BOX"]
     if "xy" in words or "abc" in words:
         raise InputError(f"{path}, line {at}: the box is tilted; only rectangular boxes are read")
@@ -71,6 +75,28 @@ def read_dump(path: Path) -> ParticleTable:
                 named.setdefault(axis, low + (high - low) * column if "s" in suffix else column)
     box_bounds = [(float(low), float(high)) for low, high in bounds]
     return ParticleTable(path, group_columns(f"{path}, line {at}", named), np.array(numbers), box_bounds)
+
+
+def require_dump_path(path: Path) -> None:
+    """A dump may replace an earlier dump, but nothing else."""
+    if path.is_file():
+        with path.open("rb") as file:
+            if not b"ITEM:".startswith(file.read(5)):
+                raise InputError(f"{path} exists and is not a LAMMPS dump; give --dump another name")
+
+
+def rewind_dump(path: Path, step: int) -> None:
+    """Drop what a crashed run wrote after the state that is being resumed, since it will be written again."""
+    if not path.is_file() or not (end := path.stat().st_size):
+        return
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        while end and (start := max(0, data.rfind(b"ITEM: TIMESTEP", 0, end))) < end:
+            header = re.match(rb"ITEM: TIMESTEP\s+(\d+)\s+ITEM: NUMBER OF ATOMS\s+(\d+)\n", data[start : start + 99])
+            if header and int(header[1]) <= step and (rows := data[start:end]).count(b"\n") >= int(header[2]) + 9:
+                end = start + rows.rindex(b"\n") + 1
+                break
+            end = start
+    os.truncate(path, end)
 
 
 def write_dump(

@@ -1,12 +1,13 @@
 """LAMMPS data files, of `atom_style sphere`."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from warp_examples.errors import InputError
 from warp_examples.files.table import ParticleTable
-from warp_examples.files.text import group_columns, is_number, parse_rows, read_lines
+from warp_examples.files.text import group_columns, is_number, parse_rows, read_lines, warn_of_units
 
 _ATOM = ("id", "type", "diameter", "density", "x", "y", "z")
 _VELOCITY = ("id", "vx", "vy", "vz", "wx", "wy", "wz")
@@ -18,6 +19,8 @@ def _sections(path: Path) -> dict[str, Section]:
     sections: dict[str, Section] = {"": ([], [])}
     rows, numbers = sections[""]
     for number, line in enumerate(read_lines(path), 1):
+        if number == 1:
+            warn_of_units(path, re.search(r"units = (\w+)", line))
         content, _, comment = line.partition("#")
         content = content.strip()
         if not content or (number == 1 and not content.endswith(" atoms")):  # the first line is a title

@@ -1,6 +1,7 @@
 """Triangle meshes, through trimesh."""
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +26,8 @@ def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
     if not binary:
         data = decode(data, path).encode() if b"\0" not in data or data[:2] in (b"\xff\xfe", b"\xfe\xff") else b""
         if kind == "stl" and b"endsolid" not in data.lower():
+            raise broken
+        if kind == "obj" and re.search(rb"^[fv]([ \t]+\S+){0,2}[ \t\r]*$", data, re.MULTILINE):
             raise broken
     try:
         mesh = trimesh.load(io.BytesIO(data), kind, force="mesh", process=False, skip_materials=True)

@@ -1,6 +1,8 @@
 """Reads particles from any supported file."""
 
+import difflib
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +13,7 @@ from warp_examples.files.dumps import read_dump
 from warp_examples.files.lammps_data import read_data
 from warp_examples.files.states import read_arrays
 from warp_examples.files.table import SCALARS, VECTORS, ParticleTable
-from warp_examples.files.text import decode
+from warp_examples.files.text import decode, with_radius
 
 
 def _read_archive(path: Path) -> ParticleTable:
@@ -26,14 +28,19 @@ def _read_archive(path: Path) -> ParticleTable:
             if values.dtype.kind not in "biuf" or values.shape not in (shape, () if name not in VECTORS else shape):
                 raise InputError(f"{path}: {name} must be numbers of shape {shape}, not {values.dtype} {values.shape}")
             columns[name] = np.broadcast_to(values.astype(float), shape)
-    if "diameter" in columns:
-        columns.setdefault("radius", columns["diameter"] / 2)
-        del columns["diameter"]
-    return ParticleTable(path, columns)
+        elif "example" not in arrays and name != "format":  # a saved state has more, by design
+            if close := difflib.get_close_matches(
+                name, [key for key in (*VECTORS, *SCALARS) if key not in arrays], 1, 0.7
+            ):
+                raise InputError(f"{path}: the array {name!r} is unknown. Did you mean {close[0]}?")
+            warnings.warn(f"{path}: the array {name!r} is not used", stacklevel=2)
+    return ParticleTable(path, with_radius(str(path), columns, columns.pop("diameter", None)))
 
 
 def read_particles(path: Path) -> ParticleTable:
     """Read a NumPy archive, a LAMMPS dump or data file, or a delimited table. The content decides which."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder or a pipe; give the particles as a file")
     try:
         with path.open("rb") as file:
             head = file.read(16384)
@@ -41,7 +48,7 @@ def read_particles(path: Path) -> ParticleTable:
             if path.suffix.lower() in (".xlsx", ".ods"):
                 raise InputError(f"{path} is a spreadsheet; save it as CSV")
             return _read_archive(path)
-        text = decode(head[: len(head) // 2 * 2], path)
+        text = decode(head[: len(head) // 2 * 2], path).replace("\r", "\n")
         if re.search(r"^\s*ITEM: ", text, re.MULTILINE):
             return read_dump(path)
         if re.search(r"^\s*\d+\s+atoms\s*(#|$)", text, re.MULTILINE):

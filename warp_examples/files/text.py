@@ -1,6 +1,8 @@
 """What the text formats share: encodings, rows of numbers, and column names."""
 
 import codecs
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -81,8 +83,19 @@ def group_columns(where: str, named: Mapping[str, np.ndarray]) -> dict[str, np.n
             columns[vector] = np.column_stack([named[part] for part in parts])
         elif len(missing) < 3 or vector == "position":
             raise InputError(f"{where}: there is no column {missing[0]}; {vector} needs all of {', '.join(parts)}")
-    if "diameter" in named:
-        radius = columns.setdefault("radius", named["diameter"] / 2)
-        if not np.allclose(2 * radius, named["diameter"], rtol=1e-4, atol=0, equal_nan=True):
+    return with_radius(where, columns, named.get("diameter"))
+
+
+def with_radius(where: str, columns: dict[str, np.ndarray], diameter: np.ndarray | None) -> dict[str, np.ndarray]:
+    if diameter is not None:
+        radius = columns.setdefault("radius", diameter / 2)
+        if not np.allclose(2 * radius, diameter, rtol=1e-4, atol=0, equal_nan=True):
             raise InputError(f"{where}: the radius and diameter columns disagree; keep only one")
     return columns
+
+
+def warn_of_units(path: Path, declared: re.Match[str] | None) -> None:
+    if declared and declared[1] not in ("si", "lj"):
+        warnings.warn(
+            f"{path} is in {declared[1]} units, and is not converted: give the scene in them too", stacklevel=2
+        )

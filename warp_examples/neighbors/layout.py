@@ -22,7 +22,7 @@ class Layout:
     def leaner(self) -> "Layout":
         """Half the list or less, and a quarter of the cell table. Packed particles step more slowly."""
         slots = max(8, self.slots // 10 * 4)
-        return replace(self, slots=slots, thickest_skin=min(self.thickest_skin, 0.25), lean=True)
+        return replace(self, slots=slots, thickest_skin=min(self.thickest_skin, 0.45), lean=True)
 
     def table_entries(self, count: int) -> int:
         wanted = count // 2 + 1 if self.lean else 2 * count

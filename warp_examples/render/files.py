@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,8 @@ class Pictures(Drawn):
         super().__init__(size, field, device)
         self._path, self._single, self._drawn = path, path.suffix.lower() == ".png", False
         require_writable(path, folder=not self._single)
+        if not self._single and any(path.glob("frame_*.png")):
+            warnings.warn(f"{path} has frames already; those that this run does not replace will stay", stacklevel=2)
 
     def write(self, frame: int) -> None:
         self.draw()

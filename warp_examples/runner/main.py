@@ -1,9 +1,11 @@
 """Runs an example from its command line."""
 
+import itertools
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 
 import warp as wp
 
@@ -69,6 +71,13 @@ def _start(
     return solver
 
 
+def _keep_earlier_log(log: Path) -> None:
+    """A log holds one run, so the one that is being continued moves aside."""
+    if log.is_file() and log.stat().st_size:
+        names = (log.with_name(f"{log.stem}.{number}{log.suffix}") for number in itertools.count(1))
+        warn(f"the earlier log is now {log.rename(next(name for name in names if not name.exists()))}")
+
+
 def _simulate(example: Example, options: Namespace) -> None:
     try:
         device = select_device(options.device)
@@ -78,6 +87,8 @@ def _simulate(example: Example, options: Namespace) -> None:
     queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None
     with wp.ScopedDevice(device), ExitStack() as closing:
         outputs = open_outputs(example, options, job, device, closing)
+        if options.resume and options.log:
+            _keep_earlier_log(options.log)
         with _recorder(example, options, job, device, queue) as recorder:
             solver = _start(example, job, device, recorder, outputs)
             with StopRequest() as stop:

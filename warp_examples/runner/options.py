@@ -71,7 +71,7 @@ def _parser(example: Example) -> Parser:
     add("--save-every", type=values.whole(1), metavar="K", help="also write it every K frames")
     add("--resume", type=_path, metavar="FILE.npz", help="go on from a saved state, which needs no other flag")
     add("--dump", type=_path, metavar="FILE", help="write a LAMMPS dump trajectory, which OVITO opens")
-    add("--dump-every", type=values.whole(1), default=1, metavar="K", help="dump one frame in K")
+    add("--dump-every", type=values.whole(1), metavar="K", help="dump after every K frames (default: 1)")
     return parser
 
 
@@ -115,6 +115,8 @@ def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespac
     options = parser.parse_args(arguments)
     if options.max_in_flight and options.timing != "async":
         parser.error("--max-in-flight needs --timing async")
+    if options.dump_every and not options.dump:
+        parser.error("--dump-every needs --dump FILE")
     if options.save_every and not options.save:
         parser.error("--save-every needs --save FILE.npz")
     for flag in ("input", "scene", "seed"):

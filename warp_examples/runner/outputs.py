@@ -9,7 +9,7 @@ import warp as wp
 
 import timing
 from warp_examples.core.simulation import Simulation
-from warp_examples.files.dumps import write_dump
+from warp_examples.files.dumps import rewind_dump, write_dump
 from warp_examples.files.states import write_state
 from warp_examples.render.output import Output
 from warp_examples.runner.example import Example
@@ -59,6 +59,11 @@ class Trajectory(Output):
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._recorder = solver, recorder
+        if self._append:
+            rewind_dump(self._path, solver.frame * solver.steps_per_frame)
+
+    def wants(self, frame: int) -> bool:
+        return (frame + 1) % self.every == 0
 
     def write(self, frame: int) -> None:
         solver = self._solver
@@ -72,7 +77,7 @@ def open_outputs(example: Example, options: Namespace, job: Job, device: wp.Devi
     if options.save:
         outputs.append(Checkpoint(options.save, options.save_every or 0, example, job))
     if options.dump:
-        outputs.append(Trajectory(options.dump, options.dump_every, append=options.resume is not None))
+        outputs.append(Trajectory(options.dump, options.dump_every or 1, append=options.resume is not None))
     if options.render:
         outputs.append(_renderer(options, f"{example.name} {job.scene_name}", device))
         outputs[-1].every = options.render_every

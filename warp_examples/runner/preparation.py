@@ -1,16 +1,19 @@
 """From flags to a scene. Everything that can be refused is refused here, before any output is touched."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import warp as wp
 
+from timing.log.writer import require_log_path
 from timing.units import size
 from warp_examples.core.memory import free_host_memory, largest_count, require_memory, usable_memory
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
+from warp_examples.files.dumps import require_dump_path
 from warp_examples.files.particles import read_particles
 from warp_examples.files.states import read_arrays
 from warp_examples.runner.example import Example
@@ -85,6 +88,21 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
+def _check_outputs(options: Namespace, sources: Sequence[Path]) -> None:
+    for path in filter(None, (options.save, options.dump, options.log, options.output)):
+        if path.resolve() in [source.resolve() for source in sources]:
+            raise InputError(f"the scene reads {path}, which this run would overwrite; give the output another name")
+    for path in filter(None, (options.save, options.dump, options.log)):
+        require_writable(path)
+    if options.dump:
+        require_dump_path(options.dump)
+    if options.log:
+        try:
+            require_log_path(options.log)
+        except ValueError as error:
+            raise InputError(error) from None
+
+
 def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
     reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * bool(options.render)
     name, first, frames = options.scene or next(iter(example.scenes)), 0, example.frames
@@ -102,6 +120,5 @@ def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
             f"--particles is {options.particles:,}, but there are {scene.count:,} particles; leave the flag out"
         )
     _check_memory(example, options, device, scene, scene.count, reserve)
-    for path in filter(None, (options.save, options.dump, options.log)):
-        require_writable(path)
+    _check_outputs(options, getattr(scene, "sources", ()))
     return Job(scene, name, first, frames, reserve)

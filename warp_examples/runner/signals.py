@@ -7,7 +7,7 @@ from typing import Any, Self
 
 
 class StopRequest:
-    """The first Ctrl-C or SIGTERM sets `made`. A second Ctrl-C stops at once."""
+    """The first Ctrl-C, SIGTERM or SIGHUP sets `made`. A second Ctrl-C stops at once."""
 
     def __init__(self) -> None:
         self.made = False
@@ -15,7 +15,9 @@ class StopRequest:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._hear) for number in (signal.SIGINT, signal.SIGTERM)}
+            # A hang-up that is being ignored, as under nohup, stays ignored.
+            hang_up = [n for n in [getattr(signal, "SIGHUP", None)] if n and signal.getsignal(n) != signal.SIG_IGN]
+            self._previous = {n: signal.signal(n, self._hear) for n in (signal.SIGINT, signal.SIGTERM, *hang_up)}
         return self
 
     def __exit__(self, *exception: object) -> None:

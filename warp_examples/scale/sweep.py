@@ -53,8 +53,8 @@ class Sweep:
                 raise InputError(f"{ledger} is damaged; delete it, or choose another --output") from None
             if earlier != asdict(setup):
                 raise InputError(f"{folder} holds a sweep of another example, scene or device; choose another --output")
-        elif any(folder.glob("*.jsonl")) or (folder / "report.html").exists():
-            raise InputError(f"{folder} holds logs or a report that are not a sweep's; choose another --output")
+        elif any(folder.glob("*.jsonl")) or any((folder / name).exists() for name in ("report.html", "results.csv")):
+            raise InputError(f"{folder} holds logs or results that are not a sweep's; choose another --output")
         self._save()
 
     def _save(self) -> None:

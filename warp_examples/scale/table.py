@@ -76,7 +76,10 @@ class Results:
 
     @property
     def _saturated(self) -> Row | None:
-        return next((r for r in reversed(self.rows) if r.naive_before_ms and r.naive_after_ms), None)
+        """The largest count that stayed saturated for a good while, if any did."""
+        rows = [row for row in self.rows if row.naive_before_ms and row.naive_after_ms]
+        lasted = [row for row in rows if (row.frames or 0) >= 1.5 * (row.first_blocked_frame or 0)]
+        return (lasted or rows)[-1] if rows else None
 
     def verdict(self) -> list[Block]:
         if (row := self._saturated) is None:
