@@ -25,7 +25,7 @@ def egl(need):
 
 def colorful(picture):
     """Which pixels show a particle: the scenery is all greys. The legend is left out."""
-    picture = picture[: picture.shape[0] * 3 // 4, :, :3].astype(int)
+    picture = picture[picture.shape[0] // 4 :, :, :3].astype(int)
     return np.ptp(picture, axis=2) > 45
 
 

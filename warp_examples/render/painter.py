@@ -157,9 +157,7 @@ class Painter:
         self._cover()
         scale, field = max(0.75, size[1] / 720), self.points.field
         legend = panels.legend(field, self._solver.fields[field], *self._spread.values, scale)
-        self.overlay(
-            legend, size[0] - legend.shape[1] - round(20 * scale), size[1] - legend.shape[0] - round(12 * scale)
-        )
+        self.overlay(legend, size[0] - legend.shape[1] - round(20 * scale), round(14 * scale))
 
     def overlay(self, panel: np.ndarray, left: int, top: int) -> None:
         """Put a panel on the picture; the position is in pixels from the top left."""
