@@ -65,3 +65,23 @@ def test_the_lean_layout_computes_the_same_frame(device):
 def test_a_count_that_cannot_fit_is_refused(device):
     with pytest.raises(InputError, match=r"need .* is free\. The largest count that fits is [\d,]+"):
         dem.Solver(dem.block(2_000_000_000), device)
+
+
+@pytest.mark.parametrize("friction", [0.01, 1e5])
+def test_the_cpus_vector_form_is_the_cohesive_law(friction):
+    random = np.random.default_rng(0)
+    position = np.indices((5, 5, 5)).reshape(3, -1).T * 0.2 + random.uniform(-0.01, 0.01, (125, 3))
+    velocity = random.normal(size=(125, 3))
+    spheres = dem.Spheres(position, 0.1, mass=1 / 64, velocity=velocity)
+    solver = dem.Solver(
+        dem.Scene(spheres, dem.Cohesive(friction=friction), gravity=(0, 0, 0), dt=1e-4, steps_per_frame=1), "cpu"
+    )
+    solver.step()
+    apart, relative = position[:, None] - position, velocity[:, None] - velocity
+    distance = np.linalg.norm(apart, axis=2, keepdims=True) + np.eye(125)[..., None]
+    n = apart / distance
+    approach = (relative * n).sum(axis=2, keepdims=True)
+    normal, sliding = 8000 * (0.2 - distance) - 2 * np.minimum(approach, 0), relative - approach * n
+    drag = np.minimum(1, friction * np.abs(normal) / np.maximum(np.linalg.norm(sliding, axis=2, keepdims=True), 1e-30))
+    force = ((normal * n - drag * sliding) * (distance <= 0.2075)).sum(axis=1)
+    assert solver.snapshot()["velocity"] == pytest.approx(velocity + 64e-4 * force, abs=1e-5)

@@ -8,6 +8,7 @@ import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root
 from warp_examples.dem import laws
+from warp_examples.dem.cpu_cohesion import listed_cohesion
 from warp_examples.dem.history import Springs, find_facet_spring, find_spring, spring_in, wall_key
 from warp_examples.dem.laws import Contact, Material, rolling_torque
 from warp_examples.dem.wall_geometry import (
@@ -33,6 +34,7 @@ class Features:
     meshes: bool
     registers: int | None
     """For each GPU thread. More of them keep more loads in flight, and fewer threads."""
+    on_cpu: bool = False
 
     @property
     def frictional(self) -> bool:
@@ -76,7 +78,7 @@ class Grain:
 @functools.cache
 def make_forces(features: Features, observing: bool) -> wp.Function:
     """Build `forces(search, model, particles, k, grain) -> grain`. An observer changes no spring."""
-    law = getattr(laws, features.law)
+    law, on_cpu = getattr(laws, features.law), features.on_cpu
     frictional, rolling, cylinders, meshes = (
         features.frictional,
         features.rolling,
@@ -204,13 +206,17 @@ def make_forces(features: Features, observing: bool) -> wp.Function:
         walk = start_walk(search, i)
         if wp.static(not frictional and not observing) and walk.filled != CROWDED:
             # This law is cheap and nearly every listed pair touches, so testing first would only add a pass.
-            for row in range(walk.filled):
-                slots = load_row(search.neighbors, i, row)
-                for word in range(4):
-                    j = int(slots[word])
-                    close = in_range(search, grain.position, load(particles.position, j))
-                    force = touch_particle(search, model, particles, grain, j).force
-                    grain.force = wp.where(close, wp.where(j != i, force, grain.force), grain.force)
+            if wp.static(on_cpu):
+                quantum = search.space.quantum
+                grain.force = listed_cohesion(model.material, quantum, particles, search.neighbors, i, walk.filled)
+            else:
+                for row in range(walk.filled):
+                    slots = load_row(search.neighbors, i, row)
+                    for word in range(4):
+                        j = int(slots[word])
+                        close = in_range(search, grain.position, load(particles.position, j))
+                        force = touch_particle(search, model, particles, grain, j).force
+                        grain.force = wp.where(close, wp.where(j != i, force, grain.force), grain.force)
         else:
             while True:
                 walk = next_neighbor(search, particles.position, i, grain.position, walk)

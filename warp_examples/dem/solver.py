@@ -27,11 +27,11 @@ from warp_examples.neighbors.system import ParticleSystem, Reach, compile_search
 _BLOCK = 128
 
 
-def _features(scene: Scene) -> Features:
+def _features(scene: Scene, device: wp.Device) -> Features:
     shapes = {wall.shape for wall in scene.walls}
     rolling = any(law.rolling_friction for law in (scene.contact, *(w.contact for w in scene.walls)) if law)
     registers = None if scene.contact.name != "cohesive" else 96 if scene.count <= ONE_WAVE else 64
-    return Features(scene.contact.name, rolling, "cylinder" in shapes, "mesh" in shapes, registers)
+    return Features(scene.contact.name, rolling, "cylinder" in shapes, "mesh" in shapes, registers, device.is_cpu)
 
 
 class Solver(Simulation):
@@ -56,7 +56,7 @@ class Solver(Simulation):
         self.count, self.dt, self.steps_per_frame = scene.count, scene.dt, scene.steps_per_frame
         self.periodic = scene.periodic
         self._sizing = choose_sizing(scene, self.device, reserve, lean)
-        self._features = _features(scene)
+        self._features = _features(scene, self.device)
         self._step, self._observe = (kernels.make_kernel(self._features, observing) for observing in (False, True))
 
         particles, resumed = scene.particles, scene.resumption
@@ -87,7 +87,7 @@ class Solver(Simulation):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         compile_search(device)
-        features = _features(scene)
+        features = _features(scene, device)
         shared = [kernels, *[history] * features.frictional, *[wall_geometry] * any(w.moves for w in scene.walls)]
         for module in shared:
             wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
