@@ -93,6 +93,8 @@ class Run:
     def title(self) -> str:
         device, name = self.header.get("device"), self.header.get("device_name")
         parts = [self.header.get("name"), f"{name} ({device})" if name else device, f"{self.mode} mode"]
+        if limit := self.header.get("max_in_flight"):
+            parts.append(f"at most {limit} in flight")
         if isinstance(particles := self.parameters.get("particles"), int):
             parts.insert(1, f"{particles:,} particle{'s' * (particles != 1)}")
         return ", ".join(str(part) for part in parts if part) + (", emulated queue" if self.emulated else "")
