@@ -1,5 +1,7 @@
 """Staged programs with known answers, on the virtual clock."""
 
+import gc
+
 import numpy as np
 import pytest
 from pytest import approx
@@ -164,3 +166,19 @@ def test_a_doubtful_condition_gets_one_warning(staged, conditions, word):
 def test_a_short_warmup_or_a_drift_gets_one_warning(staged, cost, word):
     (doubt,) = doubts(staged(100, submitting(lambda clock, frame: clock.launch(cost(frame))), mode="sync"))
     assert word in doubt
+
+
+def test_a_garbage_collection_is_named(staged):
+    def work(clock, frame):
+        if frame == 50:
+            for stage, pause in (("start", 200), ("stop", 0)):
+                gc.callbacks[-1](stage, {})
+                clock.sleep(pause)
+        clock.launch(1)
+
+    gc.disable()
+    try:
+        (finding,) = diagnose(staged(100, submitting(work)))
+    finally:
+        gc.enable()
+    assert "collecting garbage" in finding.text

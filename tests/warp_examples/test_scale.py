@@ -1,5 +1,8 @@
 import csv
 import json
+import signal
+import subprocess
+import sys
 import threading
 from argparse import ArgumentTypeError
 
@@ -89,3 +92,27 @@ def test_a_folder_of_other_results_is_left_alone(tmp_path, capsys):
     (tmp_path / "sweep.json").write_text(json.dumps({"setup": {"module": "other"}, "outcomes": {}}))
     assert main(["--output", str(tmp_path), "--device", "cpu"]) == 2
     assert "another --output" in capsys.readouterr().err
+
+
+def test_an_interrupted_sweep_keeps_what_has_finished(command, tmp_path):
+    (tmp_path / "fragile.py").write_text(FRAGILE)
+    flags = [
+        "--example",
+        "fragile",
+        "--emulate-queue",
+        "8",
+        "--output",
+        "out",
+        "--budget",
+        "900",
+        "--particles",
+        "12,14",
+    ]
+    with subprocess.Popen(
+        [sys.executable, "-m", "warp_examples.scale", *flags], stdout=subprocess.PIPE, text=True
+    ) as job:
+        next(line for line in job.stdout if "bounded" in line)
+        job.send_signal(signal.SIGINT)
+        assert "again to go on" in job.communicate(timeout=120)[0]
+    assert job.returncode == 130
+    assert [row["status"] for row in rows(tmp_path / "out")] == ["done", "not run"]

@@ -28,7 +28,7 @@ def _preamble(run: Run, summary: Summary) -> Iterator[Block]:
     if run.frames is run.asides:
         yield Note("The program marks no frames, so each stretch up to a synchronization counts as one.")
     if run.parameters.get("layout") == "lean":
-        yield Note("The solver chose its lean layout, because the roomy one does not fit.")
+        yield Note("Only the solver's lean layout fits. It is much slower once the particles are packed.")
 
 
 def _phases(run: Run, summary: Summary) -> Table:

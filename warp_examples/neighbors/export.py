@@ -16,7 +16,7 @@ def gather_positions(search: Search, particles: Particles, positions: wp.array[w
     positions[row] = world_position(search.space, load(particles.position, i), load(search.anchor, i))
 
 
-SPEED = 0
+# Fields to colour by, in the order of the solvers' `fields`. Any other number, such as 0, is speed.
 HEIGHT = 1
 SCALAR = 2  # the fourth word of the position
 SPIN = 3
