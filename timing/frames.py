@@ -3,6 +3,7 @@
 from typing import Any
 
 from timing.clocks.protocol import Lane
+from timing.overlap import covered
 
 MS = 1e6
 _STILL_QUEUED_NS = 300_000
@@ -170,8 +171,4 @@ def _busy(spans: list[Span]) -> int:
         return spans[0].length
     if all(span.lane is spans[0].lane for span in spans):
         return sum(span.length for span in spans)
-    total, reached = 0, 0
-    for start, end in sorted((span.time or 0, (span.time or 0) + span.length) for span in spans):
-        total += max(0, end - max(start, reached))
-        reached = max(reached, end)
-    return total
+    return covered((((span.time or 0), (span.time or 0) + span.length) for span in spans), 0)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from timing.analysis.intervals import DeviceInterval, Kernel, device_intervals, host_intervals, kernel_intervals
 from timing.log.run import Run
+from timing.overlap import covered
 
 LATENCY = "launch and wake-up latency"
 _SLACK_MS = 0.02  # how closely the two clocks are aligned
@@ -108,14 +109,6 @@ class _Walk:
             now = interval.start
 
 
-def _busy(spans: list[tuple[float, float]], start: float, end: float) -> float:
-    total, reached = 0.0, start
-    for low, high in sorted(spans):
-        total += max(0.0, min(high, end) - max(low, reached))
-        reached = max(reached, high)
-    return total
-
-
 def critical_path(run: Run) -> CriticalPath | None:
     walk = _Walk(run)
     if not walk.host:
@@ -132,4 +125,5 @@ def critical_path(run: Run) -> CriticalPath | None:
     ]
     working = [(i.start, i.end) for i in walk.device] + [(i.start, i.end) for i in walk.host if i.phase == "execute"]
     steps.sort(key=lambda step: (-step.path_ms, -step.waiting_ms))
-    return CriticalPath(end - start, end - start - _busy(working, start, end), steps)
+    busy = covered(((low, min(high, end)) for low, high in working if low < end), start)
+    return CriticalPath(end - start, end - start - busy, steps)

@@ -72,6 +72,8 @@ class Solver(Simulation):
         self._totals = Totals(self.count, len(kernels.TOTALS), self.device, extra=3 * len(scene.walls) + 1)
         self.totals = self._totals.values
         self._model = self._make_model()
+        moving_mass = float(particles.mass[~particles.frozen].sum()) * self.count / len(particles.mass)
+        self._potential_at_origin = -moving_mass * float(np.dot(scene.gravity, self._origin))
         self._last_discharge: tuple[float, float] | None = None
 
         self._fill(particles, resumed)
@@ -169,8 +171,6 @@ class Solver(Simulation):
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         sums = dict(zip(kernels.TOTALS, totals.tolist(), strict=False))
-        particles = self.scene.particles
-        moving_mass = float(particles.mass[~particles.frozen].sum()) * self.count / len(particles.mass)
         forces = totals[len(kernels.TOTALS) : -1].reshape(-1, 3).tolist()
         values = {
             "time": self.time,
@@ -178,7 +178,7 @@ class Solver(Simulation):
             "kinetic_energy": sums["kinetic"],
             "rotational_energy": sums["rotational"],
             "elastic_energy": sums["elastic"],
-            "potential_energy": sums["potential"] - moving_mass * float(np.dot(self.scene.gravity, self._origin)),
+            "potential_energy": sums["potential"] + self._potential_at_origin,
             "contacts_per_particle": sums["contacts"] / max(1.0, sums["moving"]),
             "wall_forces": dict(zip(self.scene.wall_names, forces, strict=True)),
         }

@@ -31,18 +31,22 @@ def _renderer(options: Namespace, title: str, device: wp.Device) -> Output:
     return kind(options.output, options.size, options.color, device)
 
 
-class Checkpoint(Output):
-    """Saves the state at the end, and after each `every` frames if that is not 0."""
-
-    def __init__(self, path: Path, every: int, example: Example, job: Job) -> None:
-        self._path, self.every = path, every
-        self._labels = {"example": example.name, "scene_name": job.scene_name, "frames": job.frames}
+class _Periodic(Output):
+    """Copies the particles to the host after each `every` frames, if that is not 0."""
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._recorder = solver, recorder
 
     def wants(self, frame: int) -> bool:
         return self.every > 0 and (frame + 1) % self.every == 0
+
+
+class Checkpoint(_Periodic):
+    """Saves the state periodically, and at the end."""
+
+    def __init__(self, path: Path, every: int, example: Example, job: Job) -> None:
+        self._path, self.every = path, every
+        self._labels = {"example": example.name, "scene_name": job.scene_name, "frames": job.frames}
 
     def write(self, frame: int) -> None:
         write_state(self._path, self._labels | self._solver.state(partial(self._recorder.readback, name="state")))
@@ -51,19 +55,16 @@ class Checkpoint(Output):
         write_state(self._path, self._labels | self._solver.state())
 
 
-class Trajectory(Output):
+class Trajectory(_Periodic):
     """Writes a LAMMPS dump. A resumed run adds to the end of the file."""
 
     def __init__(self, path: Path, every: int, append: bool) -> None:
         self._path, self.every, self._append = path, every, append
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
-        self._solver, self._recorder = solver, recorder
+        super().attach(solver, recorder)
         if self._append:
             rewind_dump(self._path, solver.frame * solver.steps_per_frame)
-
-    def wants(self, frame: int) -> bool:
-        return (frame + 1) % self.every == 0
 
     def write(self, frame: int) -> None:
         solver = self._solver
