@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
 import warp as wp
+from card import card_lock
 from hypothesis import settings
 
 from timing.devices import select_device
@@ -22,6 +24,14 @@ def pytest_runtest_setup(item):
         pytest.skip("needs a CUDA device, and there is none")
 
 
+@pytest.fixture(autouse=True)
+def share_the_card(request):
+    """Keeps other GPU tests off the card while one that measures it is running."""
+    marker = request.node.get_closest_marker("gpu")
+    with card_lock(exclusive=False) if marker and marker.kwargs.get("shared", True) else nullcontext():
+        yield
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")
 def device(request):
     return request.param
@@ -31,12 +41,13 @@ def device(request):
 def command(tmp_path, monkeypatch):
     """Runs `python -m ...` in a scratch folder, as a user would."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":" if sys.platform != "win32" else ";")
+    for folder in (ROOT, ROOT / "tests" / "support"):
+        monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
 
-    def run(*words, status=0):
+    def run(*words, status=0, traceback=False):
         done = subprocess.run([sys.executable, "-m", *map(str, words)], capture_output=True, text=True, timeout=400)
         assert done.returncode == status, done.stdout + done.stderr
-        assert "Traceback" not in done.stderr or status == 1
+        assert ("Traceback" in done.stderr) == traceback, done.stderr
         return done
 
     return run

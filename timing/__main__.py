@@ -1,6 +1,10 @@
-"""python -m timing run | report | compare | probe"""
+"""python -m timing run | report | compare | probe
+
+Each command imports what it needs when it runs, so that under `run` the program's imports come first.
+"""
 
 import argparse
+import importlib.machinery
 import importlib.util
 import math
 import os
@@ -9,21 +13,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from timing.analysis.compare import compare
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser
-from timing.errors import DeviceError, LogError
-from timing.log.reader import read_log
-from timing.log.run import Run
-from timing.log.writer import require_log_path
-from timing.report import exports, sections
-from timing.report.blocks import Note
-from timing.report.comparison import describe_comparison
-from timing.report.terminal import complain, show
+from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, require_new_files
+from timing.errors import DeviceError
+
+
+def _module_exists(name: str) -> bool:
+    """Without importing its packages, whose code is the program's to run."""
+    try:
+        spec = importlib.util.find_spec(name.partition(".")[0])
+    except (ImportError, ValueError):
+        return False
+    for part in name.split(".")[1:]:
+        folders = spec and spec.submodule_search_locations
+        spec = importlib.machinery.PathFinder.find_spec(part, list(folders)) if folders else None
+    return spec is not None
 
 
 def _run(options: Namespace) -> Any:
-    from timing.recorder import Recorder
-    from timing.unedited import run_program
+    from timing.attach.program import run_program
+    from timing.log.writer import require_log_path
 
     is_module = options.module is not None
     words = [*(options.module or ()), *options.program]
@@ -31,83 +39,42 @@ def _run(options: Namespace) -> Any:
     if not words:
         raise ValueError("name a script, or a module after -m")
     target, *arguments = words
-    try:
-        found = importlib.util.find_spec(target) if is_module else os.path.exists(target)
-    except ImportError:
-        found = None
-    if not found:
+    if not (_module_exists(target) if is_module else os.path.exists(target)):
         raise ValueError(f"there is no {'module' if is_module else 'script'} {target}")
-    log = options.log and options.log.resolve()
+    if options.warmup < 0:
+        raise ValueError(f"--warmup is a number of frames, not {options.warmup}")
+    log = options.log
     if log:
-        _require_new_files([log], [Path(word) for word in words])
+        require_new_files([log], [Path(word) for word in words])
         require_log_path(log)
-        log.parent.mkdir(parents=True, exist_ok=True)
-        log.open("ab").close()
-    recorder = Recorder(
-        log,
-        mode=options.timing,
-        warmup=options.warmup,
-        kernels=options.kernels,
-        name=target,
-        parameters={"arguments": arguments},
-        output="details",
-    )
-    return run_program(recorder, target, is_module, arguments)
-
-
-def _require_new_files(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    taken = {path.resolve() for path in inputs}
-    for path in outputs:
-        if path.resolve() in taken:
-            raise ValueError(f"writing {path} would overwrite another of this command's files; choose a new name")
-        taken.add(path.resolve())
-
-
-def _logs(path: Path) -> list[Path]:
-    logs = sorted(path.glob("*.jsonl")) if path.is_dir() else [path]
-    if not logs:
-        raise LogError(f"the folder {path} has no .jsonl logs")
-    return logs
+        if log.is_file() or not log.exists():
+            log = log.resolve()
+            log.parent.mkdir(parents=True, exist_ok=True)
+        if not log.is_fifo():
+            log.open("wb").close()
+    settings = {
+        "name": target,
+        "mode": options.timing,
+        "max_in_flight": None,
+        "first_frame": 0,
+        "warmup": options.warmup,
+        "kernels": options.kernels,
+        "frame": options.frame,
+        "parameters": {"arguments": arguments},
+    }
+    return run_program(settings, log, is_module, arguments)
 
 
 def _report(options: Namespace) -> int:
-    paths = [log for path in options.logs for log in _logs(path)]
-    outputs = [path for path in (options.html, options.csv, options.trace) if path]
-    _require_new_files(outputs, paths)
-    runs = [read_log(path) for path in paths]
-    for run in runs:
-        show([*sections.describe(run, details=True), Note("")])
-    for path in outputs:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    if options.html:
-        from timing.report.page import write_page
+    from timing.log_commands import report
 
-        write_page(options.html, runs)
-    if options.csv:
-        exports.write_csv(options.csv, [(str(path), run) for path, run in zip(paths, runs, strict=True)])
-    if options.trace:
-        exports.write_trace(options.trace, runs)
-    show(Note(f"Wrote {path}") for path in outputs)
-    return 0
-
-
-def _measured(path: Path) -> Run:
-    run = read_log(path)
-    if not run.frames.measured.count:
-        raise LogError(f"{path} has no measured frame to compare")
-    return run
+    return report(options)
 
 
 def _compare(options: Namespace) -> int:
-    before, after = ([_measured(log) for log in _logs(path)] for path in (options.a, options.b))
-    changes = compare(before, after)
-    show(describe_comparison(before, after, changes))
-    for change in changes if options.fail_above is not None else ():
-        growth = (change.ratio or 1) - 1
-        if change.phase in ("wall", "execute") and change.verdict == "slower" and growth > options.fail_above:
-            complain(f"{change.phase} is {growth:.1%} slower, over the limit of {options.fail_above:.1%}")
-            return FAILED
-    return 0
+    from timing.log_commands import compare_logs
+
+    return compare_logs(options)
 
 
 def _probe(options: Namespace) -> int:
@@ -115,6 +82,8 @@ def _probe(options: Namespace) -> int:
 
     from timing import probes
     from timing.devices import select_device
+    from timing.report.blocks import Note
+    from timing.report.terminal import complain, show
 
     device = select_device(options.device)
     wp.config.log_level = wp.LOG_WARNING
@@ -158,6 +127,8 @@ def _parser() -> Parser:
     run.add_argument("--log", type=Path, metavar="FILE", help="write a JSON Lines log")
     run.add_argument("--timing", choices=("sync", "async"), default="sync", help="default: sync")
     run.add_argument("--warmup", type=int, default=2, metavar="F", help="frames kept out of the statistics (2)")
+    frame = "what begins a frame: a timer's name, module:function, or graph (default: found from what repeats)"
+    run.add_argument("--frame", metavar="WHAT", help=frame)
     run.add_argument("--kernels", action="store_true", help="also time each kernel")
     run.add_argument("-m", dest="module", nargs=argparse.REMAINDER, help="a module to run, and its arguments")
     run.add_argument("program", nargs=argparse.REMAINDER, help="a script, and its arguments")
@@ -173,7 +144,7 @@ def _parser() -> Parser:
     versus = commands.add_parser("compare", help="say whether B is faster or slower than A")
     for side in "ab":
         versus.add_argument(side, type=Path, metavar=side.upper(), help="a log, or a folder of repeats")
-    limit = "exit with status 1 if wall or execute is slower by more than this, such as 5%%"
+    limit = "exit with status 1 if a run did not finish, or if B is slower by more than this, such as 5%%"
     versus.add_argument("--fail-above", type=_percent, metavar="PERCENT", help=limit)
     versus.set_defaults(command=_compare)
 
@@ -186,19 +157,25 @@ def _parser() -> Parser:
     return parser
 
 
+def _complain(message: object) -> None:
+    from timing.report.terminal import complain
+
+    complain(message)
+
+
 def main(arguments: Sequence[str] | None = None) -> Any:
     options = _parser().parse_args(arguments)
     try:
         return options.command(options)
     except (ValueError, OSError) as error:
-        complain(
+        _complain(
             f"cannot write {error.filename}: {error.strerror}"
             if isinstance(error, OSError) and error.filename
             else error
         )
         return BAD_INPUT
     except DeviceError as error:
-        complain(error)
+        _complain(error)
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

@@ -1,10 +1,15 @@
-"""Frames that the host has finished and the device may not have."""
+"""Spans and frames that the host has finished and the device may not have."""
 
 from collections import deque
-from collections.abc import Iterator
 
-from timing.clocks.protocol import Clock
-from timing.frames import Frame, Span
+from timing.clocks.protocol import Clock, Lane
+from timing.frames import Frame, Scope, Span
+from timing.overlap import Coverage
+
+MOST_HELD = 100
+"""Launches behind one gate. The shallowest queue that the driver offers takes 254."""
+_STILL_QUEUED_NS = 300_000
+_SAME_LEVEL = 0.95
 
 
 class Backlog:
@@ -13,46 +18,74 @@ class Backlog:
         self.frames: deque[Frame] = deque()
         self.spans: deque[Span] = deque()
         self.launched = 0
+        """Queue slots filled so far, by the program and the timer."""
         self.retired = 0
-        self.latest_level = 0
+        self.busy_until = 0
+        """When the latest span that has been read ended."""
+        self._latest_level = 0
+        self._only_lane: Lane | None = None
+        self._coverage: Coverage | None = None
 
     def poll(self) -> None:
         """Read the spans that have finished, oldest first. Never waits."""
         spans, read = self.spans, self._clock.read
-        while spans:
-            span = spans[0]
-            timed = read(span.start, span.end)
-            if timed is None:
-                return
+        while spans and (timed := read(spans[0].start, spans[0].end)):
+            span = spans.popleft()
             span.time, span.length = timed
+            span.frame.unread -= 1
             self.retired = span.launches
-            spans.popleft()
+            self.busy_until = max(self.busy_until, timed[0] + timed[1])
+        self._latest_level = self.launched - self.retired
 
     def unfinished(self) -> int:
         """How many frames the device had not finished at the last poll."""
-        if not self.spans:
-            return 0
         for done, frame in enumerate(self.frames):
-            if not _is_read(frame):
+            if frame.unread:
                 return len(self.frames) - done
         return 0
 
-    def wait_for(self, frame: Frame) -> None:
+    def take_finished(self) -> Frame | None:
+        """The oldest frame, with its device times added up, if they are all known."""
+        if not self.frames or self.frames[0].unread:
+            return None
+        frame = self.frames.popleft()
         for span in frame.spans:
-            if span.time is None:
-                self._clock.wait(span.end)
-        self.poll()
+            if span.copied:
+                frame.queued_copies += span.length
+            elif span.has_work:
+                frame.busy += self._new_busy_time(span)
+                if not span.gated and self._clock.counts_idle_time:
+                    # Until the host had handed all of it over, the device may have been waiting for more.
+                    frame.unsure += min(span.length, max(0, span.closed - (span.time or 0)))
+        for scope in frame.scopes:
+            if (scope.stalled or scope.own_stalled) and self._queue_was_full(scope):
+                scope.blocked = scope.stalled + scope.own_stalled
+                scope.inner -= scope.own_stalled
+                frame.overhead -= scope.own_stalled
+        frame.spans.clear()  # spans point back to their frame, and a cycle would wait for the garbage collector
+        return frame
 
-    def finished(self) -> Iterator[Frame]:
-        """Take the leading frames whose device times are all known."""
-        frames = self.frames
-        while frames and _is_read(frames[0]):
-            frame = frames.popleft()
-            for scope in frame.scopes:
-                if scope.stalled:
-                    scope.judge_stall(self._clock.shallowest_queue, self.latest_level)
-            yield frame
+    def _new_busy_time(self, span: Span) -> int:
+        """The part of a span in which no span counted earlier was running."""
+        if self._coverage is None:
+            if self._only_lane in (None, span.lane):
+                self._only_lane, self._last_interval = span.lane, span.interval
+                return span.length
+            self._coverage = Coverage()
+            self._coverage.add(*self._last_interval)
+        return self._coverage.add(*span.interval)
 
+    def _queue_was_full(self, scope: Scope) -> bool:
+        """Whether a scope's slow launches met a full queue. Anything else is jitter on the host.
 
-def _is_read(frame: Frame) -> bool:
-    return not frame.spans or frame.spans[-1].time is not None
+        They did if many launches were outstanding, if later submissions got no more of them in, and
+        if the device was still behind afterwards.
+        """
+        if not scope.spans:
+            return False
+        # A gate makes launches pile up without filling the queue.
+        least = 2 * MOST_HELD if all(span.gated for span in scope.spans) else self._clock.shallowest_queue
+        # The level is known only as of the last scope that finished, hence the allowance of one scope.
+        if scope.level < max(least, _SAME_LEVEL * self._latest_level - scope.slots):
+            return False
+        return max(span.interval[1] - span.closed for span in scope.spans) >= _STILL_QUEUED_NS

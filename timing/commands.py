@@ -1,9 +1,9 @@
-"""An argument parser whose errors are one message."""
+"""What the command lines share: exit statuses, a parser whose errors are one message, and a check of paths."""
 
 import argparse
+from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
-
-from timing.report.terminal import complain
 
 BAD_INPUT = 2
 FAILED = 1
@@ -15,5 +15,15 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, description=description, allow_abbrev=False, **options)  # type: ignore[arg-type]
 
     def error(self, message: str) -> NoReturn:
+        from timing.report.terminal import complain  # `timing run` leaves importing to the program
+
         complain(f"{message}. See {self.prog} --help.")
         raise SystemExit(BAD_INPUT)
+
+
+def require_new_files(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
+    taken = {path.resolve() for path in inputs}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise ValueError(f"writing {path} would overwrite another of this command's files; choose a new name")
+        taken.add(path.resolve())

@@ -1,5 +1,6 @@
 """Starting Warp without noise, and choosing a device."""
 
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -7,7 +8,16 @@ from contextlib import contextmanager, nullcontext
 
 import warp as wp
 
-from timing.clocks import driver
+
+@functools.cache
+def _has_no_gpu() -> bool:
+    """True when there is no driver, or a driver with no card."""
+    try:
+        from cuda.bindings import driver as cuda
+
+        return bool(cuda.cuInit(0)[0] == cuda.CUresult.CUDA_ERROR_NO_DEVICE)
+    except (ImportError, RuntimeError):  # macOS has no bindings, and elsewhere they raise if there is no driver
+        return True
 
 
 @contextmanager
@@ -29,7 +39,7 @@ def select_device(name: "str | wp.Device | None" = None) -> wp.Device:
     Having no GPU is not a fault, so Warp's warning about it is held back. A driver that is present
     but broken still gets to say why.
     """
-    with wp.ScopedLogLevel(wp.LOG_WARNING), _native_stderr_closed() if driver.no_gpu() else nullcontext():
+    with wp.ScopedLogLevel(wp.LOG_WARNING), _native_stderr_closed() if _has_no_gpu() else nullcontext():
         wp.init()
     try:
         if (

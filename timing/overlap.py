@@ -1,9 +1,11 @@
 """How much time a set of intervals covers."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 from typing import TypeVar
 
 Time = TypeVar("Time", int, float)
+_REMEMBERED = 8192
 
 
 def covered(intervals: Iterable[tuple[Time, Time]], start: Time) -> Time:
@@ -14,3 +16,25 @@ def covered(intervals: Iterable[tuple[Time, Time]], start: Time) -> Time:
             total += high - max(low, reached)
             reached = high
     return total
+
+
+class Coverage:
+    """The union of the latest intervals, so that time in which several streams ran is counted once."""
+
+    def __init__(self) -> None:
+        self._starts: list[int] = []
+        self._ends: list[int] = []
+
+    def add(self, start: int, end: int) -> int:
+        """Add an interval, and return how much of it was not covered before."""
+        starts, ends = self._starts, self._ends
+        first = last = bisect_left(ends, start)
+        new, low, high = end - start, start, end
+        while last < len(starts) and starts[last] <= end:
+            new -= min(end, ends[last]) - max(start, starts[last])
+            low, high = min(low, starts[last]), max(high, ends[last])
+            last += 1
+        starts[first:last], ends[first:last] = [low], [high]
+        if len(starts) > 2 * _REMEMBERED:
+            del starts[:_REMEMBERED], ends[:_REMEMBERED]
+        return new

@@ -1,6 +1,7 @@
 """The scopes that users write."""
 
 import os
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
@@ -10,13 +11,14 @@ import numpy as np
 import warp as wp
 
 from timing.clocks.cpu import CpuClock
-from timing.clocks.cuda import CudaClock
-from timing.clocks.protocol import Clock
+from timing.clocks.protocol import Clock, Lane
 from timing.devices import select_device
+from timing.errors import CaptureError
 from timing.report import sections, terminal
 from timing.report.blocks import Note
 from timing.report.progress import Progress
 from timing.session import Session
+from timing.unheard import unheard
 
 Output = Literal["progress", "frames", "summary", "details", "none"]
 
@@ -47,17 +49,25 @@ class _ScopeContext:
         self.stream = stream
 
     def __enter__(self) -> None:
-        timeline = self.session.timeline
-        lane = timeline.clock.lane(self.device, self.stream)
-        self.alone = self.session.ensure_frame()
-        if self.phase == "submit":
-            self.scope = timeline.begin_submit(self.name, lane)
-            return
-        if self.phase == "render" and self.session.sync:
-            timeline.drain(self.name)
-            timeline.resume()
-        inherited = timeline.stack[-1].phase if timeline.stack else "other"
-        self.scope = timeline.begin(self.name, self.phase or inherited)
+        session = self.session
+        entered, timeline = session.now(), session.timeline
+        lane = _lane_outside_capture(session, self.device, self.stream)
+        self.alone = session.ensure_frame(entered)
+        try:
+            if self.phase == "submit" and lane is not None:
+                self.scope = timeline.begin_submit(self.name, lane, session.now() if self.alone else entered)
+            elif self.phase == "submit":  # on the CPU, work runs at once
+                self.scope = timeline.begin(self.name, "execute")
+            else:
+                if self.phase == "render" and session.sync and session.run.queued:
+                    timeline.drain(self.name)
+                    timeline.resume()
+                inherited = timeline.stack[-1].phase if timeline.stack else "other"
+                self.scope = timeline.begin(self.name, self.phase or inherited)
+        except BaseException:
+            if self.alone:
+                session.end_frame()
+            raise
 
     def __exit__(self, *exception: object) -> None:
         try:
@@ -67,8 +77,27 @@ class _ScopeContext:
                 self.session.end_frame()
 
 
+def _lane_outside_capture(session: Session, device: Any = None, stream: Any = None) -> Lane | None:
+    capturing = session.bookkeeper.capturing
+    if capturing and threading.get_ident() in capturing.values():
+        raise CaptureError
+    return session.clock.lane(device, stream)
+
+
+def _clock_of(device: wp.Device, gated: bool, follow_current: bool) -> Clock:
+    if device.is_cpu:
+        return CpuClock()
+    from timing.clocks.cuda import CudaClock  # it needs the driver's bindings
+
+    clock = CudaClock(device, gated, follow_current)
+    clock.lane_at(device.context, device.stream.cuda_stream or 0)  # so that the first frame does not set the card up
+    return clock
+
+
 class Recorder:
-    """Times the frames of a Warp program, phase by phase. Use it from one thread, in a `with` block.
+    """Times the frames of a Warp program, phase by phase. Use it in a `with` block.
+
+    One thread at a time may have a frame or a scope open. What other threads launch meanwhile is timed too.
 
     Args:
         log: A JSON Lines file, written as the run goes.
@@ -131,8 +160,7 @@ class Recorder:
         device = select_device(self._device)
         clock, progress = self._clock, None
         if clock is None:
-            gated, follows = self._settings["mode"] == "sync", self._device is None
-            clock = CudaClock(device, gated, follows) if device.is_cuda else CpuClock()
+            clock = _clock_of(device, gated=self._settings["mode"] == "sync", follow_current=self._device is None)
         if self._output in ("progress", "frames"):
             if not wp.is_cuda_available():
                 terminal.show([Note("No GPU here, so this runs on the CPU.")])
@@ -165,8 +193,9 @@ class Recorder:
     def submit(self, name: str = "step", *, device: Any = None, stream: Any = None) -> AbstractContextManager[None]:
         """Code that hands work to the device. Its host time is `submit`, and the work's is `execute`.
 
-        It times the current stream of the current device, or the `stream` or `device` given, and
-        any other stream that Warp launches on inside it.
+        It times what any library launches inside it, on any stream and any thread. Without CUPTI it
+        times Warp's launches, and all work on the current stream or the `stream` or `device` given.
+        `stream` may be Warp's, PyTorch's or CuPy's.
         """
         return _ScopeContext(self._session, name, "submit", device, stream)
 
@@ -178,42 +207,61 @@ class Recorder:
         """Other host work. It counts as `other`, or as the phase of the scope around it."""
         return _ScopeContext(self._session, name, None)
 
-    @contextmanager
-    def _after_waiting(self, name: str, array: Any = None) -> Iterator[None]:
-        session = self._session
-        session.timeline.clock.lane(None, None)  # refuses during a capture
-        alone = session.ensure_frame()
-        try:
-            session.timeline.drain(name, array)
-            yield
-        finally:
-            session.timeline.resume()
-            if alone:
-                session.end_frame()
-
     def readback(self, array: Any, *, name: str = "readback", reuse: bool = False) -> np.ndarray:
-        """Wait for the device (`wait`), then copy a Warp array to the host (`readback`).
+        """Wait for the device (`wait`), then copy a Warp, PyTorch or CuPy array to the host (`readback`).
 
         The result is yours to keep. With `reuse=True` it is instead a view of a buffer that the
         next such readback of the same array overwrites, which saves a copy on the host.
         """
-        timeline = self._session.timeline
-        with self._after_waiting(name, array), timeline.unheard():
-            holder = timeline.begin(f"{name} buffer", "other")
-            try:
-                copy = timeline.clock.copy(array, reuse)
+        session = self._session
+        timeline, alone = session.timeline, self._begin_waiting()
+        try:
+            self._wait(name, array)
+            with unheard:
+                start = session.now()
+                copy = session.clock.copy(array, reuse)
+                timeline.spend(session.now() - start)
                 scope = timeline.begin(name, "readback")
                 scope.nbytes = copy.nbytes
-                copy.run()
-                timeline.end(scope)
+                try:
+                    copy.run()
+                finally:
+                    timeline.end(scope)
+            if reuse:
+                return copy.result()
+            holder = timeline.begin(f"{name} buffer", "other")
+            try:
                 return copy.result()
             finally:
                 timeline.end(holder)
+        finally:
+            self._end_waiting(alone)
 
     def wait(self, name: str = "wait") -> None:
         """Wait for the device to finish, booked as `wait`."""
-        with self._after_waiting(name):
-            pass
+        alone = self._begin_waiting()
+        try:
+            self._wait(name)
+        finally:
+            self._end_waiting(alone)
+
+    def _begin_waiting(self) -> bool:
+        session = self._session
+        entered = session.now()
+        _lane_outside_capture(session)
+        return session.ensure_frame(entered)
+
+    def _wait(self, name: str, array: Any = None) -> None:
+        session = self._session
+        if session.run.queued:
+            session.timeline.drain(name, array)
+        else:
+            session.clock.drain(array)
+
+    def _end_waiting(self, alone: bool) -> None:
+        self._session.timeline.resume()
+        if alone:
+            self._session.end_frame()
 
     def drain(self) -> None:
         """After the last frame, wait for those still in flight. Leaving the `with` block does this too."""
@@ -223,9 +271,11 @@ class Recorder:
     def startup(self, name: str) -> Iterator[None]:
         """Work before the frames, such as compiling. It is reported, and kept out of the statistics."""
         session = self._session
-        start = session.timeline.now()
+        start = session.now()
         yield
-        session.timeline.clock.drain()
+        session.bookkeeper.stand_back()
+        session.clock.drain()
+        session.timeline.untimed = 0
         session.add_stretch("startup", start, "host_ms", name=str(name))
 
     def note(self, **values: Any) -> None:

@@ -1,65 +1,74 @@
-"""One recorded run: numbers its frames, and sends their records to the log, the statistics and the screen."""
+"""One run of a recorder: numbers its frames, and sends their records to the journal and the screen."""
 
 import gc
 import os
-from dataclasses import asdict
-from datetime import UTC, datetime
+import threading
+from contextlib import ExitStack
 
-from timing.analysis.summary import summarize
+from timing.bookkeeper import Bookkeeper
 from timing.clocks.protocol import Clock
 from timing.errors import CaptureError, DeviceError
 from timing.frames import MS, Frame
-from timing.kernels import open_collector
+from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
-from timing.log.machine import describe_machine
-from timing.log.run import FORMAT, Record, Run
-from timing.log.writer import LogWriter, encode
+from timing.log.journal import Journal, first_record, outcome
+from timing.log.run import Record
 from timing.report.progress import Progress
+from timing.sources.choice import sources_for
+from timing.sources.protocol import Sight
+from timing.spans import Spans
 from timing.timeline import Timeline
+from timing.unheard import unheard
 
 
 class Session:
     def __init__(
         self, clock: Clock, settings: Record, log: str | os.PathLike[str] | None, progress: Progress | None
     ) -> None:
-        started = datetime.now(UTC).isoformat(timespec="seconds")
-        header = {"type": "run", "format": FORMAT, **clock.describe(), **settings, "started": started}
-        self.run = Run(header | describe_machine())
+        self._journal = Journal(first_record(clock.describe(), settings), log)
+        self.run, self.add = self._journal.run, self._journal.add
+        self.clock, self.now = clock, clock.now
         self.sync = settings["mode"] == "sync"
         self.latest: Record | None = None
         self._progress = progress
-        self._label = {"emulated": True} if self.run.emulated else None
-        self._writer = None if log is None else LogWriter(log)
-        if self._writer:
-            self._writer.write(encode(self.run.header))
+        self._max_in_flight = settings["max_in_flight"]
         self._next_frame = settings["first_frame"]
         self._first_measured = self._next_frame + settings["warmup"]
         self._asides = self._collecting_since = 0
-        self.kernels = open_collector(header) if settings["kernels"] else None
-        self._conditions = Conditions(header["device"], self.kernels.source if self.kernels else None)
-        self.add(self._conditions.record)
-        self.timeline = Timeline(clock, self.sync, settings["max_in_flight"], self._emit)
+        self._measured_since = 0
+        self._framing = threading.Lock()
+        self.timeline = Timeline(Spans(clock, gated=self.sync), self.sync, self._emit)
+        self.bookkeeper = Bookkeeper(self.timeline, self._on_sight)
+        self._conditions = Conditions(self.run.header["device"])
+        self.kernels: Collector | None = None
+        with ExitStack() as closing:
+            closing.callback(self._conditions.close)
+            closing.callback(clock.close)
+            for source in sources_for(clock):
+                source.attach(self.bookkeeper)
+                closing.callback(source.detach, self.bookkeeper)
+            if settings["kernels"]:
+                self.kernels = open_collector(self.run.header["device"], self.bookkeeper)
+                closing.callback(self.kernels.close)
+                self._conditions.note(kernel_timing=self.kernels.source)
+            self.add(self._conditions.record)
+            gc.callbacks.append(self._on_collection)
+            closing.callback(gc.callbacks.remove, self._on_collection)
+            self._closing = closing.pop_all()
         self._origin = clock.now()
-        clock.open(self.timeline)
-        gc.callbacks.append(self._on_collection)
 
-    def add(self, record: Record) -> None:
-        if self._label:
-            record.update(self._label)
-        line = encode(record)
-        self.run.add(record, line)
-        if self._writer:
-            self._writer.write(line)
+    def _on_sight(self, sight: Sight) -> None:
+        self._conditions.note(source=sight.source, unseen=sight.unseen)
 
     def add_stretch(self, kind: str, start: int, length_key: str, **fields: object) -> None:
         """Record the time from `start` until now."""
-        times = {"start_ms": (start - self._origin) / MS, length_key: (self.timeline.now() - start) / MS}
+        times = {"start_ms": (start - self._origin) / MS, length_key: (self.now() - start) / MS}
         self.add({"type": kind, **times, **fields})
 
     def _emit(self, frame: Frame) -> None:
         record = frame.record(self._origin)
         self.add(record)
-        if not frame.aside:
+        if frame.kind == "frame":
             self.latest = record
             if self._progress:
                 self._progress.show(record)
@@ -67,83 +76,90 @@ class Session:
     def _on_collection(self, stage: str, info: dict[str, int]) -> None:
         if (frame := self.timeline.frame) is not None:
             if stage == "start":
-                self._collecting_since = self.timeline.now()
-            else:
-                frame.collected += self.timeline.now() - self._collecting_since
+                self._collecting_since = self.now()
+            elif self._collecting_since >= frame.start:
+                frame.collected += self.now() - self._collecting_since
+
+    def _claim(self) -> None:
+        if self._framing.acquire(blocking=False):
+            return
+        if self.bookkeeper.own_timeline():
+            raise RuntimeError("a frame cannot begin inside another frame or a scope; nest scopes instead")
+        raise RuntimeError(
+            "another thread has a frame or a scope of this recorder open. Open them on one thread at a time: "
+            "what other threads launch meanwhile is timed too. Or give each thread a recorder of its own."
+        )
 
     def begin_frame(self) -> None:
-        timeline, index = self.timeline, self._next_frame
-        if timeline.frame is not None:
-            raise RuntimeError("a frame cannot begin inside another frame or a scope; nest scopes instead")
-        if self.kernels and index == self._first_measured:
-            with timeline.unheard():
-                timeline.clock.drain()
-                self.kernels.restart()
+        entered, timeline, index = self.now(), self.timeline, self._next_frame
+        self._claim()
+        try:
+            if self.kernels and index == self._first_measured:
+                with unheard:
+                    self.clock.drain()
+                    self.kernels.collect()
+                self._measured_since = entered = self.now()
+        except BaseException:
+            self._framing.release()
+            raise
         self._next_frame += 1
-        timeline.begin_frame(index, index < self._first_measured)
+        if self.latest is None and not self.timeline.spans.backlog.frames:
+            timeline.untimed = 0  # what came before the first frame was setting up
+        timeline.begin_frame(index, index < self._first_measured, entered)
+        if self._max_in_flight:
+            timeline.limit_in_flight(self._max_in_flight)
 
-    def ensure_frame(self) -> bool:
-        """Begin an aside unless a frame is open. True if it did."""
-        if self.timeline.frame is not None:
+    def ensure_frame(self, entered: int) -> bool:
+        """Begin an aside unless this thread has a frame open. True if it did."""
+        frame = self.timeline.frame
+        if frame is not None and frame.thread == threading.get_ident():
             return False
-        self.timeline.begin_frame(self._asides, False).aside = True
+        self._claim()
+        if self.latest is None and not self._asides:
+            self.timeline.untimed = 0
+        self.timeline.begin_frame(self._asides, False, entered).kind = "aside"
         self._asides += 1
         return True
 
     def end_frame(self) -> None:
         try:
-            if self.kernels:
-                self.kernels.frame_ended()
-        finally:
             self.timeline.end_frame()
+            if self.kernels:
+                self.kernels.collect()
+        finally:
+            self._framing.release()
 
     def drain(self) -> None:
-        timeline = self.timeline
-        backlog, start = timeline.backlog, timeline.now()
-        if not backlog.frames and self.run.records("drain"):
+        spans, start = self.timeline.spans, self.now()
+        if not spans.backlog.frames and self.run.records("drain"):
             return
-        backlog.poll()
-        frames = backlog.unfinished()
+        frames = 0
         try:
-            while backlog.frames:  # frame by frame, so that progress shows and Ctrl-C is heard
-                backlog.wait_for(backlog.frames[0])
-                timeline.flush()
+            frames = self.timeline.count_in_flight()
+            self.timeline.finish_backlog()
         finally:
             if not self.sync:
                 self.add_stretch("drain", start, "wait_ms", frames=frames, **{} if frames else {"wait_ms": 0.0})
 
     def close(self, error: BaseException | None) -> None:
         """End the run, which `error` cut short unless it is None. The log is whole whatever happens here."""
-        timeline = self.timeline
         try:
-            if timeline.frame is not None:
-                timeline.end_frame()
+            if self.timeline.frame is not None:
+                self.timeline.end_frame()
             self.drain()
         except (DeviceError, CaptureError, KeyboardInterrupt) as late:
             if error is None:
                 error = late
                 raise
         finally:
-            gc.callbacks.remove(self._on_collection)
-            timeline.clock.close()
-            self._conditions.close()
             try:
+                self._closing.close()
                 if self.kernels:
-                    self.kernels.close()
-                for record in (*(self.kernels.records(self._origin) if self.kernels else ()), self._conditions.record):
-                    self.add(record)
-                ending = {**_outcome(error), "peak_memory_bytes": timeline.clock.peak_memory()}
-                self.add({"type": "summary", **ending, **asdict(summarize(self.run))})
+                    for record in self.kernels.records(self._origin, self._measured_since):
+                        self.add(record)
+                self.add(self._conditions.record)
+                self._journal.summarize({**outcome(error), "peak_memory_bytes": self.clock.peak_memory()})
             finally:
-                if self._writer:
-                    self._writer.close()
+                self._journal.close()
                 if self._progress:
                     self._progress.close()
-
-
-def _outcome(error: BaseException | None) -> dict[str, str]:
-    if error is None or (isinstance(error, SystemExit) and not error.code):
-        return {"status": "done"}
-    if isinstance(error, KeyboardInterrupt):
-        return {"status": "interrupted"}
-    return {"status": "failed", "error": f"{type(error).__name__}: {error}"}

@@ -1,82 +1,124 @@
-"""The measuring itself: opens and closes frames and scopes, and books every stall to its cause."""
+"""One thread's time, as frames and the scopes inside them."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import threading
+from collections.abc import Callable
 from typing import Any
 
-from timing.backlog import Backlog
-from timing.clocks.protocol import Call, Clock, Lane
+from timing.clocks.protocol import Lane
 from timing.frames import Frame, Scope, Span
+from timing.spans import Spans
 
-_SLOW_LAUNCH_NS = 50_000
-_USUAL_LAUNCH_NS = 10_000
-_STRIKES = 2  # a scope whose gate runs out of patience this often in a row is not gated again
+LOOSE = "outside scopes"
+COPY = "copy to host"
 
 
 class Timeline:
-    """Turns scopes into frames, and hands each to `emit` once its device times are known."""
+    """Opens and closes frames and scopes, and hands each frame to `emit` once its device times are known."""
 
-    def __init__(self, clock: Clock, sync: bool, max_in_flight: int | None, emit: Callable[[Frame], None]):
-        self.clock = clock
-        self.now = clock.now
-        self.backlog = Backlog(clock)
+    def __init__(self, spans: Spans, sync: bool, emit: Callable[[Frame], None]) -> None:
+        self.spans = spans
+        self.now = spans.now
         self.frame: Frame | None = None
         self.stack: list[Scope] = []
-        self.muted = False  # while true, driver calls are the recorder's own
-        self._queued = clock.describe()["queued"]
+        self.submits: list[Scope] = []
+        """The submit scopes on the stack. Other threads read this, so it changes only under the lock."""
+        self.untimed = 0
+        """Launches since the last frame ended."""
         self._sync = sync
-        # A render scope in sync mode begins on an idle device, so it can wait only for its own work.
-        self._own_waits = ("wait", "readback", "render") if sync else ("wait", "readback")
-        self._max_in_flight = max_in_flight
         self._emit = emit
-        self._submits: list[Scope] = []
-        self._holding: dict[Lane, None] = {}
-        self._strikes: Counter[str] = Counter()
+        self._loose: Scope | None = None
+        self._unsettled: list[Span] = []
         self._last_end: int | None = None
-        self._carried = self._marked = 0
+        self._carried = 0
         self._nvtx = _nvtx_if_watched()
 
-    def begin_frame(self, index: int, warmup: bool) -> Frame:
+    def begin_frame(self, index: int, warmup: bool, entered: int) -> Frame:
         # Writing the last frame out was work too, so it is charged to this one.
-        start = self.now() - self._carried
-        frame = self.frame = Frame(index, warmup, start, 0 if self._last_end is None else start - self._last_end)
-        backlog, limit = self.backlog, self._max_in_flight
-        if limit is not None and backlog.unfinished() >= limit:
-            scope = self.begin("frames in flight", "wait")
-            try:
-                while backlog.unfinished() >= limit:
-                    backlog.wait_for(backlog.frames[-backlog.unfinished()])
-            finally:
-                self.end(scope)
+        start = entered - self._carried
+        idle = 0 if self._last_end is None else start - self._last_end
+        frame = self.frame = Frame(index, warmup, start, idle, threading.get_ident())
+        if self.untimed:
+            frame.untimed, self.untimed = self.untimed, 0
+        frame.overhead = self.now() - start
         return frame
 
-    def end_frame(self) -> None:
-        frame, backlog = self.frame, self.backlog
-        assert frame is not None
-        while self.stack:
-            self.end(self.stack[-1])
-        self.frame = None
-        backlog.frames.append(frame)
-        frame.in_flight = backlog.unfinished()
-        frame.end = self._last_end = self.now()
-        self.flush()
-        self._carried = self.now() - frame.end
+    def limit_in_flight(self, limit: int) -> None:
+        """Wait until fewer than `limit` frames are unfinished."""
+        spans, backlog = self.spans, self.spans.backlog
+        if backlog.unfinished() < limit:
+            return
+        scope = self.begin("frames in flight", "wait")
+        try:
+            while backlog.unfinished() >= limit and backlog.spans:
+                spans.clock.wait(backlog.spans[0].end)
+                with spans.lock:
+                    backlog.poll()
+        finally:
+            self.end(scope)
 
-    def trim_frame(self) -> None:
-        """End the open frame where its last scope ended, leaving out whatever the program did afterwards."""
-        frame, self.frame = self.frame, None
-        if frame is not None and frame.scopes:
-            self.backlog.frames.append(frame)
-            frame.in_flight = self.backlog.unfinished()
-            frame.end = max(scope.end for scope in frame.scopes)
+    def end_frame(self, settle: bool = True) -> None:
+        """Without `settle`, sync mode leaves the wait and the gates to a later frame."""
+        frame, spans = self.frame, self.spans
+        assert frame is not None
+        try:
+            while self.stack:
+                self.end(self.stack[-1])
+            if settle and (spans.open or self._unsettled):
+                self.cut()
+                self.settle(LOOSE)
+        finally:
+            entered = self.now()
+            with spans.lock:
+                self.frame = self._loose = None
+                spans.backlog.frames.append(frame)
+                frame.end = self._last_end = entered
+                spans.end_all()  # another thread may just have launched
+                spans.backlog.poll()
+                frame.in_flight = spans.backlog.unfinished()
+                self.flush()
+            self._carried = self.now() - entered
 
     def flush(self) -> None:
-        for frame in self.backlog.finished():
-            self._emit(frame)
+        with self.spans.lock:
+            while frame := self.spans.backlog.take_finished():
+                self._emit(frame)
+
+    def count_in_flight(self) -> int:
+        with self.spans.lock:
+            self.spans.backlog.poll()
+            return self.spans.backlog.unfinished()
+
+    def finish_backlog(self) -> None:
+        """Wait for the frames in flight, one by one, so that progress shows and Ctrl-C is heard."""
+        spans, backlog = self.spans, self.spans.backlog
+        with spans.lock:
+            spans.abandon_calls()
+        while backlog.frames:
+            if backlog.spans:
+                spans.clock.wait(backlog.spans[0].end)
+            with spans.lock:
+                backlog.poll()
+                if not backlog.spans:  # an interrupt can leave a span that was counted and never ended
+                    backlog.frames[0].unread = 0
+                self.flush()
+
+    def spend(self, length: int) -> None:
+        """Book time that this thread spent in the timer, so that the program is not blamed for it."""
+        if self.frame is not None:
+            self.frame.overhead += length
+            if self.stack:
+                self.stack[-1].inner += length
+
+    def cut(self) -> None:
+        start = self.now()
+        with self.spans.lock:
+            self.spans.cut()
+        self.spend(self.now() - start)
 
     def begin(self, name: str, phase: str) -> Scope:
         assert self.frame is not None
+        if self.spans.open and not self.submits:  # work outside scopes
+            self.cut()
         scope = Scope(name, phase, len(self.stack), self.now())
         self.frame.scopes.append(scope)
         self.stack.append(scope)
@@ -84,202 +126,138 @@ class Timeline:
             self._nvtx.push_range(name if name == phase else f"{phase}: {name}")
         return scope
 
-    def end(self, scope: Scope) -> None:
-        stack = self.stack
+    def add(self, name: str, phase: str, start: int, end: int) -> Scope:
+        """Add a scope that is already over."""
+        assert self.frame is not None
+        scope = Scope(name, phase, len(self.stack), start)
+        scope.end = end
+        self.frame.scopes.append(scope)
+        if self.stack:
+            self.stack[-1].inner += end - start
+        return scope
+
+    def end(self, scope: Scope, settle: bool = True) -> None:
+        stack, submits = self.stack, self.submits
         if scope.end:
             return
         while stack[-1] is not scope:
             self.end(stack[-1])
-        submits = self._submits
+        is_submit = bool(submits) and submits[-1] is scope
         try:
-            if submits and submits[-1] is scope:
-                submits.pop()
-                self._close_spans(scope)
+            if is_submit:
+                self._end_submit(scope, settle)
+            elif self.spans.open and not submits:
+                self.cut()
         finally:
             stack.pop()
             if self._nvtx:
                 self._nvtx.pop_range()
-            if scope.spans and not submits:
-                self._open_gates(scope, None)
             scope.end = self.now()
             if stack:
                 stack[-1].inner += scope.end - scope.start
-        if scope.spans and not submits:
-            self._settle(scope)
+        if is_submit and submits:
+            self.resume()
+        elif is_submit and settle and self._unsettled:
+            self.settle(scope.name)
 
-    def begin_submit(self, name: str, lane: Lane | None, lazy: str | None = None) -> Scope:
-        """Open a submit scope. A lazy one times only launches that it sees, and has the phase `lazy` until then."""
-        if lane is None and not lazy:
-            return self.begin(name, "execute")
-        scope = self.begin(name, lazy or "submit")
-        scope.lane, scope.launched_before = lane, self.backlog.launched
-        self._submits.append(scope)
-        if lane is not None:
-            self._open_spans(lane)
+    def begin_submit(self, name: str, lane: Lane | None, entered: int) -> Scope:
+        """Open a scope that owns the launches made inside it. `lane` is where they are expected."""
+        spans = self.spans
+        with spans.lock:
+            spans.end_all()
+            self.spend(self.now() - entered)
+            scope = self.begin(name, "submit")
+            scope.lane, scope.slots_before, scope.nested = lane, spans.backlog.launched, bool(self.submits)
+            self.submits.append(scope)
+        if spans.sight.unseen:
+            self.resume()
         return scope
 
-    def _open_spans(self, lane: Lane) -> None:
-        covered = False
-        submits = self._submits
-        for scope in submits:
-            if lane not in scope.open:
-                if self._sync and not covered and lane not in self._holding:
-                    self._close_gate(lane)
-                span = Span(lane, self._mark(scope, lane), lane in self._holding, covered)
-                scope.open[lane] = span
-                scope.spans.append(span)
-                if scope.phase == "other":
-                    scope.phase = "submit"
-            covered = True
-
-    def _mark(self, scope: Scope, lane: Lane) -> Any:
-        start = self.now()
-        mark = self.clock.mark(lane)
-        self.backlog.launched += 1
-        self._marked = self.now()
-        if (length := self._marked - start) > _SLOW_LAUNCH_NS:
-            scope.stalled += length - _USUAL_LAUNCH_NS
-        return mark
-
-    def _close_spans(self, scope: Scope, only: Lane | None = None) -> None:
-        assert self.frame is not None
-        backlog = self.backlog
-        for lane in [only] if only else list(scope.open):
-            span = scope.open.pop(lane)
+    def _end_submit(self, scope: Scope, release: bool) -> None:
+        start, spans, backlog = self.now(), self.spans, self.spans.backlog
+        with spans.lock:
+            self.submits.pop()
             try:
-                span.end = self._mark(scope, lane)
-            except BaseException:
-                scope.spans.remove(span)
-                raise
-            span.closed, span.launches = self._marked, backlog.launched
-            self.frame.spans.append(span)
-            backlog.spans.append(span)
-        if scope.stalled:
-            backlog.poll()  # the queue may have emptied since the last look
-        scope.launches = backlog.launched - scope.launched_before
-        scope.level = backlog.latest_level = backlog.launched - backlog.retired
+                spans.end_all()
+            finally:
+                if release and not self.submits:
+                    spans.release()
+            if scope.stalled or scope.own_stalled:
+                backlog.poll()  # the queue may have emptied since the last look
+                scope.slots, scope.level = backlog.launched - scope.slots_before, backlog.launched - backlog.retired
+        self.spend(self.now() - start)
 
-    def _close_gate(self, lane: Lane) -> None:
-        outermost = self._submits[0]
-        if outermost.ungated:
-            return
-        if self._strikes[outermost.name] >= _STRIKES:
-            outermost.ungated = "timed out"
-            return
-        self.muted = True
-        try:
-            if self.clock.hold(lane):
-                self._holding[lane] = None
-            else:
-                outermost.ungated = "launches block"
-        finally:
-            self.muted = False
-
-    def _open_gates(self, outermost: Scope, cause: str | None) -> None:
-        """Let the device go. With a `cause` the scope is not over, so its `execute` may hold host gaps."""
-        if not self._holding:
-            return
-        self._holding.clear()
-        if self.clock.release():
-            self._strikes.pop(outermost.name, None)
-        else:
-            self._strikes[outermost.name] += 1
-            cause = "timed out"
-        if cause and self.frame:
-            outermost.ungated = cause
-            for scope in self.frame.scopes:
-                if scope.start >= outermost.start:
-                    for span in scope.spans:
-                        span.gated = False
-
-    def _settle(self, scope: Scope) -> None:
-        if self._sync:
-            waiting = self.begin(scope.name, "wait")
+    def settle(self, name: str) -> None:
+        """Wait for the work that sync mode has not yet waited for."""
+        if unsettled := self._unsettled:
+            self._unsettled = []
+            waiting = self.begin(name, "wait")
             try:
-                for span in self.backlog.spans:
-                    self.clock.wait(span.end)
+                self.spans.wait_for(unsettled)
             finally:
                 self.end(waiting)
-        self.backlog.poll()
 
-    def drain(self, name: str, array: Any = None, wait: Callable[[], object] | None = None) -> None:
-        """Wait for the device, by `wait` if given. Open submit scopes stop measuring until `resume`."""
-        wait = wait or (lambda: self.clock.drain(array))
-        if not self._queued:
-            wait()
-            return
-        for scope in reversed(self._submits):
-            self._close_spans(scope)
-        if self._submits:
-            self._open_gates(self._submits[0], None)
-        waiting = self.begin(name, "wait")
-        waiting.hidden = bool(self._submits) and not self._sync and any(s.spans for s in self._submits)
-        try:
-            wait()
-        finally:
-            self.end(waiting)
-        self.backlog.poll()
+    def _owner(self) -> Scope:
+        """The scope that a launch made now belongs to."""
+        if self.submits:
+            return self.submits[-1]
+        if self._loose is None:
+            self._loose = self._instant(LOOSE, "other")
+        return self._loose
 
-    @contextmanager
-    def unheard(self) -> Iterator[None]:
-        """Driver calls made inside this are the recorder's own."""
-        was, self.muted = self.muted, True
-        try:
-            yield
-        finally:
-            self.muted = was
+    def _instant(self, name: str, phase: str) -> Scope:
+        """A scope with no host time, to hold device work."""
+        assert self.frame is not None
+        scope = Scope(name, phase, len(self.stack), self.now())
+        scope.end = scope.start
+        self.frame.scopes.append(scope)
+        return scope
+
+    def begin_span(self, lane: Lane, gate: bool = True, copied: int = 0) -> Span:
+        """Begin timing a lane for the innermost submit scope. It needs the lock."""
+        assert self.frame is not None
+        owner = self._owner()
+        span = self.spans.begin(lane, owner, self.frame, gate and bool(self.submits))
+        for scope in self.submits or (owner,):
+            scope.spans.append(span)
+        if copied:
+            span.copied = copied
+            self.add_copy(copied).spans.append(span)
+        if self._sync:
+            self._unsettled.append(span)
+        return span
+
+    def add_copy(self, nbytes: int) -> Scope:
+        """Book a copy to the host that this thread does not stop for."""
+        scope = self._instant(COPY, "readback")
+        scope.nbytes = nbytes
+        return scope
 
     def resume(self) -> None:
-        for scope in self._submits:
-            if scope.lane is not None:
-                self._open_spans(scope.lane)
+        """Where launches can go unseen, time the innermost submit scope's lane from now on, launch or no launch."""
+        spans = self.spans
+        if spans.sight.unseen and self.submits and (lane := self.submits[-1].lane):
+            start = self.now()
+            with spans.lock:
+                if lane not in spans.open and not spans.clock.is_capturing(lane):
+                    self.begin_span(lane).has_work = True
+            self.spend(self.now() - start)
 
-    def before_call(self, call: Call, lane: Lane | None) -> None:
-        if self.muted:
-            return
-        submits = self._submits
-        if call is not Call.LAUNCH:
-            if submits:
-                self._open_gates(submits[0], "synchronized" if call is Call.SYNC else "compiled")
-        elif lane is not None:
-            if not submits:
-                if self.frame is not None and not (self.stack and self.stack[-1].phase == "render"):
-                    self.frame.untimed += 1
-            elif lane not in submits[-1].open:
-                self._open_spans(lane)
-
-    def after_call(self, call: Call, start: int, end: int, usual: int = _USUAL_LAUNCH_NS) -> None:
-        if self.muted or self.frame is None:
-            return
-        stack = self.stack
-        if call is Call.LAUNCH:
-            self.backlog.launched += 1
-            if end - start > _SLOW_LAUNCH_NS + 2 * usual and stack and stack[-1].phase == "submit":
-                self._submits[-1].stalled += end - start - usual
-        elif call is Call.RUN:
-            self.frame.executed += end - start
-            for scope in self._submits:
-                scope.executed += end - start
-            if stack:
-                stack[-1].inner += end - start
-        elif call is Call.COMPILE:
-            if stack:
-                stack[-1].compiled += end - start
-        elif not stack or stack[-1].phase not in self._own_waits:
-            self._book_wait(start, end)
-
-    def _book_wait(self, start: int, end: int) -> None:
-        assert self.frame is not None
-        waiting = Scope("synchronize", "wait", len(self.stack), start)
-        waiting.end, waiting.hidden = end, bool(self._submits)
-        self.frame.scopes.append(waiting)
-        if self.stack:
-            self.stack[-1].inner += end - start
-
-    def lane_closing(self, lane: Lane) -> None:
-        for scope in reversed(self._submits):
-            if lane in scope.open:
-                self._close_spans(scope, lane)
+    def drain(self, name: str, array: Any = None) -> None:
+        """Wait for the whole device. Call `resume` afterwards."""
+        spans, start, thread = self.spans, self.now(), threading.get_ident()
+        with spans.lock:
+            spans.cut()
+            spans.waiting[thread] = None
+            self._unsettled = []
+        self.spend(self.now() - start)
+        waiting = self.begin(name, "wait")
+        waiting.hidden = not self._sync and any(scope.spans for scope in self.submits)
+        try:
+            spans.clock.drain(array)
+        finally:
+            spans.waiting.pop(thread, None)
+            self.end(waiting)
 
 
 def _nvtx_if_watched() -> Any:

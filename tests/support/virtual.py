@@ -8,21 +8,28 @@ from types import SimpleNamespace
 import numpy as np
 
 import timing
-from timing.clocks.protocol import Call, Lane
+from timing.clocks.protocol import Lane
+from timing.sources.protocol import Call, Launch, Sight
+from timing.sources.ticker import TICK_NS
 
 MS = 1_000_000
+WARP_ONLY = Sight("Warp's calls", unseen="the launches and waits of libraries other than Warp (a test)")
 
 
 class VirtualClock:
+    """It is its own source too. `sight` says how much of the program it admits to seeing."""
+
     shallowest_queue = 32
+    counts_idle_time = True
     LAUNCH = 5_000
     MARK = 1_000
+    HOLD = 0
     PATIENCE = 250 * MS
 
-    def __init__(self, depth=100, can_hold=True):
+    def __init__(self, depth=1022, sight=None):
         self.time = 10**12
         self.depth = depth
-        self.can_hold = can_hold
+        self.sight = sight or Sight("everything")
         self.capturing = False
         self.lanes = {}
         self.holds = 0
@@ -36,30 +43,53 @@ class VirtualClock:
     # What a program does.
 
     def sleep(self, ms):
-        self.time += round(ms * MS)
+        end = self.time + round(ms * MS)
+        while self.time // TICK_NS < end // TICK_NS:
+            self._tick()
+        self.time = max(self.time, end)
 
-    def launch(self, ms, stream="main"):
-        lane = self._lane(stream)
-        self.listener.before_call(Call.LAUNCH, lane)
+    def _tick(self):
+        self.time += TICK_NS - self.time % TICK_NS
+        self.listener.tick()
+
+    def launch(self, ms, stream="main", copied=0, kind=Launch.WORK):
+        lane, entered = self._lane(stream), self.time
+        span = self.listener.before_launch(lane, kind, copied)
         start = self.time
-        self._queue(lane, round(ms * MS), self.LAUNCH)
-        self.listener.after_call(Call.LAUNCH, start, self.time)
+        item = self._queue(lane, round(ms * MS), self.LAUNCH)
+        if span is not None and kind is Launch.EVENT:
+            self.listener.after_event(span, entered, True)
+        elif span is not None:
+            self.listener.after_launch(span, entered, start, self.time, 5_000)
+        return item
+
+    def record_event(self):
+        return self.launch(0, kind=Launch.EVENT)
+
+    def foreign_launch(self, ms, stream="main"):
+        """Unseen by the recorder."""
+        self._queue(self._lane(stream), round(ms * MS), self.LAUNCH)
+
+    def call(self, kind, action, nbytes=0):
+        entered = self.time
+        self.listener.before_call(kind)
+        start = self.time
+        action()
+        self.listener.after_call(kind, entered, start, self.time, nbytes)
 
     def synchronize(self):
-        self.listener.before_call(Call.SYNC, None)
-        start = self.time
-        self._finish()
-        self.listener.after_call(Call.SYNC, start, self.time)
+        self.call(Call.SYNC, self._finish)
 
     def foreign_synchronize(self):
-        """As another library would, unseen by the recorder."""
-        self._finish()
+        """Unseen by the recorder."""
+        while self._held_since is not None and self.time < self._held_since + self.PATIENCE:
+            self._tick()
+        self._expire(force=True)
+        while (left := max(lane.handle.free for lane in self.lanes.values()) - self.time) > 0:
+            self.sleep(left / MS)
 
     def compile(self, ms):
-        self.listener.before_call(Call.COMPILE, None)
-        start = self.time
-        self.sleep(ms)
-        self.listener.after_call(Call.COMPILE, start, self.time)
+        self.call(Call.COMPILE, lambda: self.sleep(ms))
 
     # The device.
 
@@ -103,11 +133,18 @@ class VirtualClock:
     def describe(self):
         return {"device": "virtual", "device_name": "Virtual GPU", "queued": True, "emulated": False}
 
-    def open(self, listener):
+    def attach(self, listener):
         self.listener = listener
+        listener.set_sight(self.sight)
+
+    def detach(self, listener):
+        self.listener = None
 
     def close(self):
-        self.listener = None
+        pass
+
+    def is_capturing(self, lane):
+        return self.capturing
 
     def now(self):
         return self.time
@@ -124,7 +161,7 @@ class VirtualClock:
         return None if end.end is None or end.end > self.time else (start.end, end.end - start.end)
 
     def wait(self, mark):
-        assert self._held_since is None, "waiting behind a closed gate"
+        assert mark.end is not None, "waiting behind a closed gate"
         self.time = max(self.time, mark.end)
 
     def drain(self, array=None):
@@ -133,10 +170,9 @@ class VirtualClock:
         self._finish()
 
     def hold(self, lane):
-        if self.can_hold:
-            self.holds += 1
-            self._held_since = self._held_since or self.time
-        return self.can_hold
+        self.holds += 1
+        self.time += self.HOLD
+        self._held_since = self._held_since or self.time
 
     def release(self):
         self._expire()

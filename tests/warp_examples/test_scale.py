@@ -57,8 +57,10 @@ def test_an_emulated_queue_runs_in_order_and_blocks_when_full(tmp_path):
         assert not ran
         threading.Timer(0.05, go.set).start()
         with recorder.frame(), recorder.submit():
+            queue.launch(lambda: ran.append(7))
             assert go.is_set()
-    assert ran == list(range(7))
+        queue.launch(lambda: ran.append(8))
+    assert ran == list(range(9))
     assert records(tmp_path / "log")[0]["emulated"]
 
 

@@ -2,6 +2,7 @@
 
 Neighbouring frames are correlated, so a run counts as ten batches and not as its frames. Whole runs
 differ too: with three or more on each side that spread is measured, and with fewer it is assumed.
+The typical frame and the total are judged apart, since a few slow frames change only the total.
 """
 
 import math
@@ -9,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import stdtrit
 
 from timing.analysis.summary import summarize
 from timing.log.run import Run
@@ -20,7 +22,7 @@ RUN_SPREAD = {"device": 0.01, "host": 0.03}  # assumed standard deviations betwe
 _NOTICEABLE = 0.01
 _BATCHES = 10
 _ENOUGH_RUNS = 3
-_STUDENT = {1: 31.82, 2: 6.965, 3: 4.541, 4: 3.747, 5: 3.365, 6: 3.143, 8: 2.896, 12: 2.681, 30: 2.457, 1000: 2.330}
+_STALL_SPREAD = 0.06  # assumed between the totals of runs, when a machine's stalls may be in one and not the other
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,41 @@ class Change:
     high: float | None
     verdict: str
     """`faster`, `slower`, `same` or `cannot tell`."""
+    is_total: bool = False
+    """Whether the times are the total over the number of frames, and not those of a typical frame."""
+
+    @property
+    def label(self) -> str:
+        return f"total {self.phase}" if self.is_total else self.phase
 
 
-def _batches(run: Run, phase: str) -> np.ndarray:
+def _with_asides(run: Run, phase: str) -> np.ndarray:
+    """Each frame's time, and that of any scopes between it and the next frame."""
+    table, asides = run.frames.measured, run.asides.measured
+    values = table[f"{phase}_ms"].copy()
+    if run.frames is not run.asides and asides.count and not table.sampled:
+        frames = np.searchsorted(table["start_ms"], asides["start_ms"]) - 1
+        between = (frames >= 0) & (frames < values.size - 1)
+        np.add.at(values, frames[between], asides[f"{phase}_ms"][between])
+    return values
+
+
+def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
     table = run.frames.measured
     if phase == "wall" and run.mode == "async":  # a frame's own wall time says little until the queue is full
         return np.full(min(_BATCHES, table.count), summarize(run).elapsed_ms / table.count)
-    values = table[f"{phase}_ms"]
+    values = _with_asides(run, phase) if is_total else table[f"{phase}_ms"]
     parts = np.array_split(values, min(_BATCHES, values.size))
+    if is_total:  # weighted so that their mean is the run's, however unevenly the frames divide
+        return np.array([part.mean() for part in parts]) * _exact_mean_scale(run, phase, values, parts)
     typical = np.median if values.min() > 0 else np.mean  # a phase of only some frames has a median of 0
     return np.array([typical(part) for part in parts])
+
+
+def _exact_mean_scale(run: Run, phase: str, values: np.ndarray, parts: list[np.ndarray]) -> float:
+    table = run.frames.measured
+    exact = table.total(f"{phase}_ms") / table.count if table.sampled else values.mean()
+    return float(exact / (np.mean([part.mean() for part in parts]) or 1.0))
 
 
 def _batch_variance(logs: np.ndarray) -> float:
@@ -60,7 +87,7 @@ def _half_width(terms: Sequence[tuple[float, float]]) -> float:
     if not total:
         return 0.0
     freedom = total**2 / sum(variance**2 / degrees for variance, degrees in terms)
-    return math.sqrt(total) * float(np.interp(math.log(freedom), np.log(list(_STUDENT)), list(_STUDENT.values())))
+    return math.sqrt(total) * float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
 
 
 def _uncertainty(sides: list[list[np.ndarray]], paired: bool, assumed: float) -> float:
@@ -79,36 +106,55 @@ def _uncertainty(sides: list[list[np.ndarray]], paired: bool, assumed: float) ->
     return _half_width([*within, (sum(spread / len(side) for side in sides), 1000)])
 
 
-def _change(phase: str, before: Sequence[Run], after: Sequence[Run]) -> Change | None:
-    sides = [[_batches(run, phase) for run in runs] for runs in (before, after)]
+def _linearized(batches: np.ndarray) -> np.ndarray:
+    """Values on the scale of logarithms whose mean is the logarithm of the mean, so that slow batches count fully."""
+    mean = batches.mean()
+    return np.asarray(np.log(mean) + batches / mean - 1)
+
+
+def _uncertainty_of_totals(sides: list[list[np.ndarray]], paired: bool, assumed: float) -> float:
+    half = _uncertainty(sides, paired, assumed)
+    if min(map(len, sides)) >= _ENOUGH_RUNS or math.isinf(half):
+        return half
+    # Slow frames on one side are the change itself, yet they widen the interval as noise would. If both sides
+    # were alike, both would scatter as the faster one does, so that one's scatter is also a fair measure.
+    faster = min(sides, key=lambda side: np.mean([run.mean() for run in side]))
+    scatter = [(_batch_variance(faster[0]), faster[0].size - 1.0)] * 2
+    return min(half, _half_width([*scatter, (sum(_STALL_SPREAD**2 / len(side) for side in sides), 1000)]))
+
+
+def _change(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: bool = False) -> Change | None:
+    sides = [[_batches(run, phase, is_total) for run in runs] for runs in (before, after)]
     a, b = (float(np.mean([run.mean() for run in side])) for side in sides)
     if not a and not b:
         return None
-    if any(run.min() <= 0 for side in sides for run in side):
-        return Change(
-            phase, a, b, b / a if a else None, None, None, "cannot tell" if a and b else "slower" if b else "faster"
-        )
+    if any((run.mean() if is_total else run.min()) <= 0 for side in sides for run in side):
+        verdict = "cannot tell" if a and b else "slower" if b else "faster"
+        return Change(phase, a, b, b / a if a else None, None, None, verdict, is_total)
     runs = [*before, *after]
     on_device = all(run.queued and not run.emulated for run in runs) and (
         phase == "execute" or (phase in ("wall", "wait") and all(summarize(run).bound == "device" for run in runs))
     )
     paired = len({run.frames.measured.count for run in runs}) == 1
-    logs = [[np.log(run) for run in side] for side in sides]
-    half = _uncertainty(logs, paired, RUN_SPREAD["device" if on_device else "host"])
+    logs = [[_linearized(run) if is_total else np.log(run) for run in side] for side in sides]
+    uncertainty = _uncertainty_of_totals if is_total else _uncertainty
+    half = uncertainty(logs, paired, RUN_SPREAD["device" if on_device else "host"])
     a, b = (math.exp(np.mean([run.mean() for run in side])) for side in logs)
     if half > 10:
-        return Change(phase, a, b, b / a, None, None, "cannot tell")
+        return Change(phase, a, b, b / a, None, None, "cannot tell", is_total)
     low, high = b / a * math.exp(-half), b / a * math.exp(half)
     if (low > 1 or high < 1) and abs(b / a - 1) > _NOTICEABLE:
         verdict = "slower" if b > a else "faster"
     else:
         verdict = "same" if low > 1 - SAME_WITHIN and high < 1 + SAME_WITHIN else "cannot tell"
-    return Change(phase, a, b, b / a, low, high, verdict)
+    return Change(phase, a, b, b / a, low, high, verdict, is_total)
 
 
 def compare(before: Sequence[Run], after: Sequence[Run]) -> list[Change]:
-    """The change of each phase that either side has. Every run must have a measured frame."""
-    return [change for phase in ("wall", *PHASES) if (change := _change(phase, before, after))]
+    """The change of each phase that either side has, then of the totals. Every run must have a measured frame."""
+    typical = (_change(phase, before, after) for phase in ("wall", *PHASES))
+    totals = (_change(phase, before, after, is_total=True) for phase in ("wall", "execute"))
+    return [change for change in (*typical, *totals) if change]
 
 
 def spread_is_measured(before: Sequence[Run], after: Sequence[Run]) -> bool:

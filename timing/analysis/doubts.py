@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from timing.analysis.verdict import unsure_ms
 from timing.log.run import Run
 from timing.units import counted, duration
 
@@ -14,6 +15,9 @@ _UNGATED = {
     "compiled": "it compiles",
     "timed out": "it took too long, filled the queue, or synchronized outside Warp",
     "launches block": "launches block",
+    "profiled": "a gate would show in the profiler's results",
+    "own events": "a gate would stand between the program's own timing events",
+    "another thread waits": "another thread was waiting for the device",
 }
 
 
@@ -21,8 +25,12 @@ def _conditions(run: Run) -> Iterator[str]:
     conditions = run.last("conditions")
     if conditions.get("profiler"):
         yield f"This ran under {conditions['profiler']}, which changes what launches cost."
+    if conditions.get("unseen"):
+        yield f"The timer could not see {conditions['unseen']}."
     if not run.queued or run.emulated:
         return
+    if conditions.get("unreadable"):
+        yield f"The card's state could not be read ({conditions['unreadable']}), so throttling or sharing is unknown."
     if conditions.get("CUDA_LAUNCH_BLOCKING") not in (None, "", "0"):
         yield "CUDA_LAUNCH_BLOCKING is set: every launch waits for its kernel, so nothing overlaps."
     if (scale := conditions.get("CUDA_SCALE_LAUNCH_QUEUES")) not in (None, "", "1x") and run.mode == "async":
@@ -45,17 +53,22 @@ def _coverage(run: Run) -> Iterator[str]:
         why = _UNGATED.get(cause, cause)
         yield f"The scope {name!r} ran ungated {counted(count, 'time')}, because {why}: its execute may hold host gaps."
     if untimed := table.total("untimed_launches"):
+        yield f"Work that was not timed ({counted(untimed, 'launch')}) is missing from execute, and can show as wait."
+    if not causes and (unsure := unsure_ms(run)) > 0.1 * table.total("execute_ms"):
+        remedy = "Sync mode removes them." if run.mode == "async" else "Put the launches in a submit scope."
+        share = unsure / table.total("execute_ms")
+        yield f"The device kept catching up with the host, so up to {share:.0%} of execute is host gaps. {remedy}"
+    overhead = table.total("overhead_ms")
+    if overhead > 0.1 * table.total("wall_ms") and overhead > 0.5 * table.count:
         yield (
-            f"Work outside any submit scope ({counted(untimed, 'launch')}) is missing from execute, and shows as wait."
+            f"The timer's own cost is {duration(overhead / table.count)} a frame, and the program would run faster "
+            "without it. Fewer scopes cost less."
         )
-    starved = run.mode == "async" and run.queued and np.median(table["in_flight"]) <= 1
-    if starved and table.total("submit_ms") > 0.1 * table.total("execute_ms") > 0:
-        yield "The device kept catching up with the host, so execute holds host gaps. Sync mode removes them."
 
 
 def _steadiness(run: Run, grew: bool) -> Iterator[str]:
     table = run.frames.measured
-    own = table["wall_ms"] - table["wait_ms"] - table["blocked_ms"]
+    own = table["wall_ms"] - table["wait_ms"] - table["blocked_ms"] - table["overhead_ms"]
     if table.count >= 5 and run.frames is not run.asides:
         for series in (own, table["execute_ms"]):
             if series[0] > 3 * np.median(series[1:10]) + 2.0:

@@ -1,11 +1,13 @@
 """A run as intervals on one timeline: what the host did, and what the device did."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from timing.log.run import Record, Run
 
 PAUSE = "pause between frames"
+_ROUNDING_MS = 1e-6
 
 
 class HostInterval(NamedTuple):
@@ -31,35 +33,65 @@ class Kernel(NamedTuple):
     stream: int
 
 
-def _own_time(frame: Record) -> Iterator[HostInterval]:
+class _Open(NamedTuple):
+    end: float
+    name: str
+    phase: str
+    blocked: float = 0.0
+    executing: float = 0.0
+    """On the CPU, the share of its own time in which kernels ran."""
+
+
+def _executing_shares(frame: Record, scopes: list[Record], queued: bool) -> list[float]:
+    """For the frame and then each of its scopes, in order of their starts. The log does not say when kernels ran."""
+    if queued:
+        return [0.0] * (len(scopes) + 1)
+    host = [frame["wall_ms"], *(scope["host_ms"] for scope in scopes)]
+    work = [frame["execute_ms"], *(s.get("execute_ms", s["host_ms"] * (s["phase"] == "execute")) for s in scopes)]
+    own_host, own_work, parents = host.copy(), work.copy(), [(math.inf, 0)]
+    for index, scope in enumerate(scopes, 1):
+        while parents[-1][0] <= scope["start_ms"] + _ROUNDING_MS:
+            parents.pop()
+        own_host[parents[-1][1]] -= host[index]
+        own_work[parents[-1][1]] -= work[index]
+        parents.append((scope["start_ms"] + scope["host_ms"], index))
+    return [
+        min(1.0, max(0.0, part / whole)) if whole > 0 else 0.0 for part, whole in zip(own_work, own_host, strict=True)
+    ]
+
+
+def _own_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
     """The frame cut into pieces, each owned by the innermost scope that was open."""
     now = frame.get("start_ms", 0.0)
-    stack = [(now + frame["wall_ms"], "other", "other", 0.0)]
+    scopes = [scope for scope in frame.get("scopes", ()) if "thread" not in scope]
+    scopes.sort(key=lambda scope: (scope["start_ms"], -scope["host_ms"]))
+    frame_share, *shares = _executing_shares(frame, scopes, queued)
+    stack = [_Open(now + frame["wall_ms"], "other", "other", executing=frame_share)]
 
     def until(time: float) -> Iterator[HostInterval]:
         nonlocal now
         while stack and now < time:
-            end, name, phase, blocked = stack[-1]
-            for reach, kind in ((min(end - blocked, time), phase), (min(end, time), "blocked")):
+            scope = stack[-1]
+            unblocked = min(scope.end - scope.blocked, time)
+            executed = now + (unblocked - now) * scope.executing
+            for reach, kind in ((executed, "execute"), (unblocked, scope.phase), (min(scope.end, time), "blocked")):
                 if reach > now:
-                    yield HostInterval(now, reach, name, kind)
+                    yield HostInterval(now, reach, scope.name, kind)
                     now = reach
-            if end <= time:
+            if scope.end <= time:
                 stack.pop()
 
-    for scope in sorted(frame.get("scopes", ()), key=lambda scope: (scope["start_ms"], -scope["host_ms"])):
+    for scope, share in zip(scopes, shares, strict=True):
         yield from until(scope["start_ms"])
-        if "device" not in scope and scope.get("execute_ms", 0.0) > 0.5 * scope["host_ms"]:
-            scope = scope | {"phase": "execute"}  # a timer that is mostly kernels, on the CPU
-        stack.append(
-            (scope["start_ms"] + scope["host_ms"], scope["name"], scope["phase"], scope.get("blocked_ms", 0.0))
-        )
-    yield from until(float("inf"))
+        end = scope["start_ms"] + scope["host_ms"]
+        share = 0.0 if scope["phase"] == "execute" else share
+        stack.append(_Open(end, scope["name"], scope["phase"], scope.get("blocked_ms", 0.0), share))
+    yield from until(math.inf)
 
 
 def host_intervals(run: Run) -> list[HostInterval]:
     """From the first measured frame to the end of the drain, with no gaps."""
-    pieces = [piece for frame in run.frames.detail if not frame["warmup"] for piece in _own_time(frame)]
+    pieces = [piece for frame in run.frames.detail if not frame["warmup"] for piece in _own_time(frame, run.queued)]
     if pieces and len(run.frames.detail) == run.frames.count:
         drains = (drain for drain in run.records("drain") if drain["wait_ms"])
         pieces += [HostInterval(d["start_ms"], d["start_ms"] + d["wait_ms"], "final drain", "wait") for d in drains]
@@ -79,14 +111,16 @@ def device_intervals(run: Run) -> list[DeviceInterval]:
     for frame in run.frames.detail:
         scopes = frame.get("scopes", ())
         for index, scope in enumerate(scopes):
-            if "device" not in scope or scope.get("nested"):
+            if not scope.get("device") or scope.get("nested"):
                 continue
             end = scope["start_ms"] + scope["host_ms"]
-            waits = [s for s in scopes[index + 1 :] if s["phase"] == "wait" and s["start_ms"] < end]
+            later = () if "submitted_ms" in scope["device"][0] else scopes[index + 1 :]  # older logs lack that key
+            waits = [s for s in later if s["phase"] == "wait" and s["start_ms"] < end]
             for span in scope["device"]:
                 finish = span["start_ms"] + span["execute_ms"]
                 stopped = [wait["start_ms"] for wait in waits if wait["start_ms"] + wait["host_ms"] > span["start_ms"]]
-                submitted = min([end - scope.get("blocked_ms", 0.0), finish, *stopped])
+                handed_over = span.get("submitted_ms", end) - scope.get("blocked_ms", 0.0)
+                submitted = min([handed_over, finish, *stopped])
                 intervals.append(DeviceInterval(span["start_ms"], finish, scope["name"], span["stream"], submitted))
     return sorted(intervals, key=lambda interval: interval.end)
 

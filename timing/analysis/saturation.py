@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timing.analysis.summary import summarize
+from timing.analysis.verdict import unsure_by_frame
 from timing.log.run import Run
 from timing.log.table import FrameTable
 from timing.units import counted, duration
@@ -92,17 +94,21 @@ def _hidden_sync(run: Run, table: FrameTable, length: float) -> Finding | None:
 
 
 def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
-    own = table["submit_ms"] + table["other_ms"]
+    own = table["submit_ms"] + table["other_ms"] - table["overhead_ms"]
     usual = float(np.percentile(own, 10))
-    slow = own > max(5 * usual, usual + 1.0)
+    # A host that takes no longer than the device may be waiting for it, in a way that no source sees.
+    outlasts_device = own > 1.25 * (table["execute_ms"] - table["unsure_ms"]) if run.queued else True
+    slow = (own > max(5 * usual, usual + 1.0)) & outlasts_device
     lost = float((own[slow] - usual).sum()) * table.count / own.size
     submit = float(np.median(table["submit_ms"]))
+    if run.last("conditions").get("other_gpu_libraries"):  # their waits were not seen, and look the same
+        return None
     if lost >= _MATTERS * length:
         where = (
             f"The host itself was slow in {counted(slow.sum(), 'frame')}, from frame {table['frame'][slow][0]:.0f}, "
             f"by {duration(lost)} in all"
         )
-    elif submit > 1.0 and table.total("submit_ms") > 0.5 * length:
+    elif submit > 1.0 and table.total("submit_ms") > 0.5 * length and summarize(run).bound == "host":
         lost = table.total("submit_ms")
         where = f"The host itself spends {duration(submit)} a frame in its submit scopes"
     else:
@@ -123,10 +129,12 @@ def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:
         return None
     before, after = float(np.median(execute[:part])), float(np.median(execute[-part:]))
     # With no gate, a host gap inside a scope lands in execute. Growth that it could explain is not counted.
-    gaps = table["submit_ms"] * ((table["ungated"] > 0) | (run.mode == "async"))
+    gaps = unsure_by_frame(run)
     explained = max(0.0, float(np.median(gaps[-part:]) - np.median(gaps[:part])))
     extra = float(np.maximum(execute - gaps - before, 0).sum()) * table.count / execute.size
-    if after - explained < _GROWTH * before or extra < _MATTERS * length:
+    # Where light and heavy frames alternate, a median can land on either kind, so the halves must differ too.
+    early, late = (float(half.mean()) for half in np.array_split(execute, 2))
+    if after - explained < _GROWTH * before or late < 1.1 * early or extra < _MATTERS * length:
         return None
     text = (
         f"The device's work really grew, from {duration(before)} to {duration(after)} a frame. "

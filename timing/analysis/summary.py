@@ -1,9 +1,10 @@
-"""The statistics of a run, and what bounds it."""
+"""The statistics of a run."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from timing.analysis.verdict import judge
 from timing.log.run import Run
 from timing.log.table import PHASES, FrameTable
 
@@ -26,6 +27,8 @@ class Summary:
     warmup_ms: float
     phases: dict[str, Phase]
     """Each of the phases, and `wall`. Empty if no frame was measured."""
+    overhead: Phase | None
+    """The timer's own time, which is part of `other`. None if the log does not have it."""
     sampled: bool
     drain_ms: float
     elapsed_ms: float
@@ -35,7 +38,10 @@ class Summary:
     readback_bytes: int
     readback_gb_per_s: float | None
     bound: str | None
+    """`device`, `host` or `unknown`; None if no frame was measured."""
     verdict: str
+    unseen: str | None
+    """What the timer could not see."""
 
 
 def _phase(table: FrameTable, name: str, whole: float) -> Phase:
@@ -55,51 +61,20 @@ def _warmup_backlog(run: Run) -> float:
     return 0.0
 
 
-def _bound(run: Run, phases: dict[str, Phase], drain: float) -> tuple[str, str]:
-    share = {name: phase.share for name, phase in phases.items()}
-    waiting = share["wait"] + share["blocked"] + drain
-    if not (waiting or share["submit"]):  # work ran at once, on the host's clock
-        device = share["execute"]
-    elif run.mode == "sync" and not run.frames.measured.total("untimed_launches"):
-        device = min(waiting, share["execute"])  # the rest of the wait is the cost of synchronizing
-    else:
-        device = waiting
-    costs = {
-        "device": device,
-        "submit": share["submit"] + max(0.0, waiting - device),
-        "readback": share["readback"],
-        "render": share["render"],
-        "other": share["other"],
-    }
-    largest = max(costs, key=costs.__getitem__)
-    if share["execute"] > 0.9 and waiting > 0.1:
-        largest = "device"
-    subject = "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
-    percent = f"{costs[largest]:.0%}"
-    sentence = {
-        "device": f"{subject} bounds this run: it executes for {min(1.0, share['execute']):.0%} of the time.",
-        "submit": f"The host bounds this run: handing work over takes {percent} of the time, "
-        "so give each launch more work or capture a graph.",
-        "readback": f"Readback bounds this run: copies take {percent} of the time, so read less or less often.",
-        "render": f"Rendering bounds this run: it takes {percent} of the time, so draw less often.",
-        "other": f"The host bounds this run: code outside the timed phases takes {percent} of the time.",
-    }[largest]
-    return "device" if largest == "device" else "host", sentence
-
-
 def summarize(run: Run) -> Summary:
     table, warmup = run.frames.measured, run.frames.warmup
     drain = run.drain_ms
     whole = table.total("wall_ms") + drain
     phases = {name: _phase(table, f"{name}_ms", whole) for name in (*PHASES, "wall")} if table.count else {}
     execute, copying = table.total("execute_ms"), table.total("readback_ms")
-    elapsed = max(whole - _warmup_backlog(run), execute)
+    backlog = _warmup_backlog(run)
+    elapsed = max(whole - backlog, execute)
     particles, steps = run.parameters.get("particles"), run.parameters.get("steps_per_frame")
     work = particles * steps * table.count if isinstance(particles, int) and isinstance(steps, int) else 0
     nbytes = int(table.total("readback_bytes"))
     bound: str | None = None
     if phases and whole > 0:
-        bound, verdict = _bound(run, phases, drain / whole)
+        bound, verdict = judge(run, whole, backlog)
     elif warmup.count:
         verdict = "Every frame was warm-up, so the phases have no statistics. Run more frames, or set the warm-up to 0."
     else:
@@ -109,6 +84,7 @@ def summarize(run: Run) -> Summary:
         warmup_frames=warmup.count,
         warmup_ms=warmup.total("wall_ms"),
         phases=phases,
+        overhead=_phase(table, "overhead_ms", whole) if table.total("overhead_ms") else None,
         sampled=table.sampled,
         drain_ms=drain,
         elapsed_ms=elapsed,
@@ -118,6 +94,7 @@ def summarize(run: Run) -> Summary:
         readback_gb_per_s=nbytes / copying / 1e6 if nbytes and copying else None,
         bound=bound,
         verdict=verdict,
+        unseen=run.last("conditions").get("unseen"),
     )
 
 
@@ -130,6 +107,11 @@ class NamedScope:
     execute_ms: float | None
     timer_ms: float | None
     """What the program's own `wp.ScopedTimer` read."""
+
+
+def _with_execute(scope: dict) -> dict:
+    """On the CPU a submit scope's host time is its execute, unless the log gives that apart."""
+    return {"execute_ms": scope["host_ms"]} | scope if scope["phase"] == "execute" else scope
 
 
 def named_scopes(run: Run) -> list[NamedScope]:
@@ -149,7 +131,7 @@ def named_scopes(run: Run) -> list[NamedScope]:
             phase,
             len(scopes),
             median(scopes, "host_ms") or 0.0,
-            median(scopes, "host_ms" if phase == "execute" else "execute_ms"),
+            median([_with_execute(scope) for scope in scopes], "execute_ms"),
             median(scopes, "timer_ms"),
         )
         for (name, phase), scopes in groups.items()

@@ -1,1 +1,1 @@
-"""Clocks: everything the recorder needs from a device, behind one protocol."""
+"""Clocks measure device work. They know nothing of what the program calls; `timing.sources` observes that."""

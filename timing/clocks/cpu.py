@@ -9,8 +9,8 @@ from typing import Any
 import psutil
 import warp as wp
 
-from timing.clocks.copies import HostBuffers
-from timing.clocks.protocol import Copy, Lane, Listener
+from timing.clocks.copies import HostBuffers, device_of
+from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
 
 
@@ -24,6 +24,7 @@ def processor_name() -> str:
 
 class CpuClock:
     shallowest_queue = 0
+    counts_idle_time = False
     now = staticmethod(time.perf_counter_ns)
 
     def __init__(self) -> None:
@@ -32,9 +33,6 @@ class CpuClock:
 
     def describe(self) -> dict[str, Any]:
         return {"device": "cpu", "device_name": processor_name(), "queued": False, "emulated": False}
-
-    def open(self, listener: Listener) -> None:
-        """There is no driver to listen to."""
 
     def close(self) -> None:
         self._buffers = HostBuffers()
@@ -46,6 +44,9 @@ class CpuClock:
             raise CaptureError
         return None
 
+    def is_capturing(self, lane: Lane) -> bool:
+        return False
+
     def mark(self, lane: Lane) -> Any:
         return self.now()
 
@@ -56,11 +57,11 @@ class CpuClock:
         """Nothing is ever queued."""
 
     def drain(self, array: Any = None) -> None:
-        if isinstance(array, wp.array):
-            wp.synchronize_device(array.device)
+        if array is not None:
+            wp.synchronize_device(device_of(array))
 
-    def hold(self, lane: Lane) -> bool:
-        return False
+    def hold(self, lane: Lane) -> None:
+        """Nothing is ever queued."""
 
     def release(self) -> bool:
         return True

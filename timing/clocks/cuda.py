@@ -1,139 +1,175 @@
 """The clock of CUDA devices: pooled events, placed on the host's timeline."""
 
-import ctypes
-import os
+import threading
 import time
+from collections import defaultdict
 from typing import Any
 
 import warp as wp
 
-from timing.clocks import calls, driver
-from timing.clocks.copies import HostBuffers
+from timing.clocks import driver
+from timing.clocks.copies import HostBuffers, device_of
+from timing.clocks.driver import OwnCalls, checked, cuda
 from timing.clocks.gate import Gate
-from timing.clocks.protocol import Copy, Lane, Listener
+from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
+from timing.unheard import unheard
 
 _EVENT_BATCH = 64
+_idle_cards: defaultdict[int, list["_Card"]] = defaultdict(list)
+"""By context. A closed clock leaves its cards to the next, since freeing a gate would wait for the device."""
 
 
 class _Mark:
-    __slots__ = ("card", "event", "handle", "issued")
+    __slots__ = ("card", "event", "issued")
 
     def __init__(self, card: "_Card") -> None:
         self.card = card
-        self.event = wp.Event(card.device, enable_timing=True)
-        self.handle = self.event.cuda_event
+        self.event = checked(cuda.cuEventCreate(0))
         self.issued = 0
 
 
 class _Card:
-    """The events of one device, and the last one whose host time is known."""
+    """The events and the gate of one context, and the last event whose host time is known."""
 
-    def __init__(self, device: wp.Device, gated: bool) -> None:
-        self.device = device
-        self.gate = Gate(device) if gated else None
+    def __init__(self, context: int) -> None:
+        self.context = cuda.CUcontext(context)
+        self.gate: Gate | None = None
         self.free: list[_Mark] = []
         self.grow(32 * _EVENT_BATCH)  # enough to fill the usual queue without making more mid-run
-        self.base = self.free.pop()
-        driver.check(driver.library().cuEventRecord(self.base.handle, device.stream.cuda_stream))
-        driver.check(driver.library().cuEventSynchronize(self.base.handle))
-        self.base_time = time.perf_counter_ns()
+        self.base, self.base_time = self.free.pop(), 0
+        with OwnCalls(self.context):
+            self.alias = f"cuda:{int(checked(cuda.cuCtxGetDevice()))}"
 
     def grow(self, count: int) -> None:
-        self.free.extend(_Mark(self) for _ in range(count))
+        with OwnCalls(self.context):
+            self.free.extend(_Mark(self) for _ in range(count))
+
+    def prepare(self, gated: bool) -> None:
+        """Load the gate, and tie the two clocks together on a stream that waits for none of the program's work."""
+        with OwnCalls(self.context):
+            if gated and self.gate is None:
+                self.gate = Gate()
+            stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            checked(cuda.cuEventRecord(self.base.event, stream))
+            checked(cuda.cuEventSynchronize(self.base.event))
+            self.base_time = time.perf_counter_ns()
+            checked(cuda.cuStreamDestroy(stream))
+
+
+def _stream_handle(stream: Any) -> int:
+    """The driver's handle of a Warp, PyTorch or CuPy stream."""
+    if hasattr(stream, "__cuda_stream__"):
+        return int(stream.__cuda_stream__()[1] or 0)
+    for attribute in ("cuda_stream", "ptr"):  # older PyTorch and CuPy
+        if hasattr(stream, attribute) and hasattr(stream, "wait_event"):
+            return int(getattr(stream, attribute) or 0)
+    raise TypeError(f"stream takes a Warp, PyTorch or CuPy stream, not {type(stream).__name__}")
 
 
 class CudaClock:
     """Times any stream of any CUDA device. `device` is the one that the log describes."""
 
     shallowest_queue = 32
+    counts_idle_time = True
     now = staticmethod(time.perf_counter_ns)
 
     def __init__(self, device: wp.Device, gated: bool, follow_current: bool) -> None:
-        self._device = device
+        self.device = device
         self._default = None if follow_current else device
-        self._launches_block = os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0")
-        self._gated = gated and not self._launches_block
-        self._cuda = driver.library()
-        self._cards = {device.alias: _Card(device, self._gated)}
-        self._lanes: dict[int | None, Lane] = {}
+        self.gated = gated
+        self._cards: dict[int, _Card] = {}
+        self._lanes: dict[object, Lane] = {}
+        self._lanes_made = 0
+        self._making_lane = threading.RLock()
         self._held: set[Gate] = set()
-        self._elapsed = ctypes.c_float()
-        self._elapsed_address = ctypes.addressof(self._elapsed)
         self._buffers = HostBuffers()
-        self._patches = calls.Patches()
-        self._lane(device, device.stream.cuda_stream)
 
     def describe(self) -> dict[str, Any]:
-        device = self._device
+        device = self.device
         return {"device": device.alias, "device_name": device.name, "queued": True, "emulated": False}
-
-    def open(self, listener: Listener) -> None:
-        self._patches = calls.watch(listener, self._lane_of_call, self._launches_block)
 
     def close(self) -> None:
         self.release()
-        self._patches.undo()
+        while self._cards:
+            context, card = self._cards.popitem()
+            _idle_cards[context].append(card)
+        self._lanes.clear()
         self._buffers = HostBuffers()
 
-    def _lane(self, device: wp.Device, handle: int | None) -> Lane:
-        if device.alias not in self._cards:
-            with self._patches.suspended():  # setting a card up launches and waits
-                self._cards[device.alias] = _Card(device, self._gated)
-        name = f"{device.alias} stream {len(self._lanes)}"
-        lane = self._lanes[handle] = Lane(name, handle, self._cards[device.alias])
-        return lane
+    def lane_at(self, context: int, handle: int) -> Lane | None:
+        """The lane of a stream as the driver names it; None if it is first met during its capture."""
+        key: object = handle
+        if handle <= driver.LEGACY_STREAM:
+            key = (context, driver.LEGACY_STREAM)
+        elif handle == driver.PER_THREAD_STREAM:
+            key = (context, handle, threading.get_ident())
+        if lane := self._lanes.get(key):
+            return lane
+        with self._making_lane:
+            if key not in self._lanes and not driver.is_capturing(handle):
+                self._lanes[key] = self._make_lane(context, handle)
+            return self._lanes.get(key)
 
-    def _lane_of_call(self, handle: Any) -> Lane | None:
-        """The lane of a launch that is about to be made; None during a capture."""
-        if handle == calls.CURRENT_STREAM or not handle:
-            device = wp.get_device("cuda")
-            handle = device.stream.cuda_stream
-        lane = self._lanes.get(handle)
-        if lane is None:
-            if driver.is_capturing(handle):
-                return None
-            context = ctypes.c_void_p()
-            driver.check(self._cuda.cuStreamGetCtx(ctypes.c_void_p(handle), ctypes.byref(context)))
-            owners = (d for d in wp.get_cuda_devices() if d.has_context and d.context == context.value)
-            lane = self._lane(next(owners, self._device), handle)
-        return None if lane.device.device.captures else lane
+    def _make_lane(self, context: int, handle: int) -> Lane:
+        is_default = handle <= driver.PER_THREAD_STREAM
+        if not is_default:
+            context = int(checked(cuda.cuStreamGetCtx(handle)))
+        if context not in self._cards:
+            card = _idle_cards[context].pop() if _idle_cards[context] else _Card(context)
+            card.prepare(self.gated)
+            self._cards[context] = card
+        card = self._cards[context]
+        name = f"{card.alias} stream {self._lanes_made}"
+        self._lanes_made += 1
+        private = handle == driver.PER_THREAD_STREAM
+        return Lane(name, cuda.CUstream(handle), card, needs_context=is_default, private=private)
+
+    def forget(self, handle: int) -> None:
+        """The stream is being destroyed, and the driver may give its handle to another."""
+        self._lanes.pop(handle, None)
 
     def lane(self, device: Any, stream: Any) -> Lane | None:
-        if stream is None:
+        if isinstance(stream, wp.Stream):
+            device = stream.device
+        else:
             device = wp.get_device(self._default if device is None else device)
-            if device.is_cpu:
+        if device.is_cpu:
+            if stream is None:
                 if device.is_capturing:
                     raise CaptureError
                 return None
-            stream = device.stream
-        if stream.device.captures or stream.is_capturing:
+            device = self.device
+        handle = (device.stream.cuda_stream or 0) if stream is None else _stream_handle(stream)
+        lane = self._lanes.get(handle) or self.lane_at(device.context, handle)
+        if lane is None or device.captures or self.is_capturing(lane):
             raise CaptureError
-        return self._lanes.get(stream.cuda_stream) or self._lane(stream.device, stream.cuda_stream)
+        return lane
+
+    def is_capturing(self, lane: Lane) -> bool:
+        if lane.needs_context:
+            with OwnCalls(lane.card.context):
+                return driver.is_capturing(lane.handle)
+        return driver.is_capturing(lane.handle)
 
     def mark(self, lane: Lane) -> _Mark:
-        card: _Card = lane.device
-        if card.device.captures:
-            raise CaptureError
+        card: _Card = lane.card
         if not card.free:
             card.grow(_EVENT_BATCH)
         mark = card.free.pop()
         mark.issued = self.now()
-        if status := self._cuda.cuEventRecord(mark.handle, lane.handle):
-            driver.check(status)
+        with OwnCalls(card.context) if lane.needs_context else unheard:
+            checked(cuda.cuEventRecord(mark.event, lane.handle))
         return mark
 
     def read(self, start: _Mark, end: _Mark) -> tuple[int, int] | None:
-        elapsed = self._cuda.cuEventElapsedTime
-        if status := elapsed(self._elapsed_address, start.handle, end.handle):
-            if status == driver.NOT_READY:
-                return None
-            driver.check(status)
-        length = round(self._elapsed.value * 1e6)
+        result = cuda.cuEventElapsedTime(start.event, end.event)
+        if result[0] == driver.NOT_READY:
+            return None
+        length = round(checked(result) * 1e6)
         # Elapsed times are float32, so each is taken from the previous mark and never from one origin.
         card = start.card
-        driver.check(elapsed(self._elapsed_address, card.base.handle, start.handle))
-        began = card.base_time + round(self._elapsed.value * 1e6)
+        began = card.base_time + round(checked(cuda.cuEventElapsedTime(card.base.event, start.event)) * 1e6)
         # The two clocks drift. Work cannot start before it was issued, nor end after it was seen to.
         began = min(max(began, start.issued), self.now() - length)
         card.free += (card.base, start)
@@ -141,23 +177,26 @@ class CudaClock:
         return began, length
 
     def wait(self, mark: _Mark) -> None:
-        driver.check(self._cuda.cuEventSynchronize(mark.handle))
+        with OwnCalls(mark.card.context):
+            checked(cuda.cuEventSynchronize(mark.event))
 
     def drain(self, array: Any = None) -> None:
-        device = array.device if isinstance(array, wp.array) else self._device
+        device = self.device if array is None else device_of(array)
         if device.is_capturing:
             raise CaptureError
         if device.is_cuda:
-            with device.context_guard:
-                driver.check(self._cuda.cuCtxSynchronize())
+            with OwnCalls(device.context):
+                checked(cuda.cuCtxSynchronize())
 
-    def hold(self, lane: Lane) -> bool:
-        gate = lane.device.gate
-        if gate is None:
-            return False
-        self._held.add(gate)
-        gate.hold(lane)
-        return True
+    def hold(self, lane: Lane) -> None:
+        card: _Card = lane.card
+        assert card.gate is not None
+        self._held.add(card.gate)
+        if lane.needs_context:
+            with OwnCalls(card.context):
+                card.gate.hold(lane.handle)
+        else:
+            card.gate.hold(lane.handle)
 
     def release(self) -> bool:
         held = True
@@ -169,6 +208,6 @@ class CudaClock:
         return self._buffers.copy(array, reuse)
 
     def peak_memory(self) -> int | None:
-        if wp.is_mempool_enabled(self._device):
-            return int(wp.get_mempool_used_mem_high(self._device))
+        if wp.is_mempool_enabled(self.device):
+            return int(wp.get_mempool_used_mem_high(self.device))
         return None

@@ -6,22 +6,25 @@ from collections.abc import Callable
 from typing import Any
 
 from timing.clocks.cpu import CpuClock
-from timing.clocks.protocol import Call, Lane, Listener
+from timing.clocks.protocol import Lane
 from timing.errors import DeviceError
+from timing.sources.protocol import Launch, Listener, Sight
+
+_USUAL_LAUNCH_NS = 10_000
 
 
 class _Mark:
     time: int | None = None
-
-    def __call__(self) -> None:
-        self.time = CpuClock.now()
+    busy = 0
+    """How long the worker had spent on launches by then."""
 
 
 class EmulatedQueue(CpuClock):
     """Makes the CPU behave like a GPU: `launch` returns at once, until `depth` launches are waiting.
 
     As on a GPU, each of the recorder's timestamps takes a slot too. Pass it as `Recorder(clock=...)`;
-    everything made from that recorder's log then says "emulated".
+    everything made from that recorder's log then says "emulated". It is its own source, since every
+    launch goes through it.
     """
 
     def __init__(self, depth: int = 48) -> None:
@@ -31,7 +34,8 @@ class EmulatedQueue(CpuClock):
         self._depth = depth
         self.shallowest_queue = depth - 2
         self._lane = Lane("emulated queue")
-        self._work: deque[Callable[[], object]] = deque()
+        self._work: deque[Callable[[], object] | _Mark] = deque()
+        self._busy = 0
         self._changed = threading.Condition()
         self._held = False
         self._let_go = False
@@ -41,14 +45,19 @@ class EmulatedQueue(CpuClock):
 
     def launch(self, work: Callable[[], object]) -> None:
         """Queue a call. Blocks while the queue is full."""
-        if self._listener is None:
+        listener = self._listener
+        if listener is None:
             raise RuntimeError("an emulated queue runs only while its recorder is open")
-        self._listener.before_call(Call.LAUNCH, self._lane)
+        entered = self.now()
+        span = listener.before_launch(self._lane, Launch.WORK)
         start = self.now()
-        self._put(work)
-        self._listener.after_call(Call.LAUNCH, start, self.now())
+        try:
+            self._put(work)
+        finally:
+            if span is not None:
+                listener.after_launch(span, entered, start, self.now(), _USUAL_LAUNCH_NS)
 
-    def _put(self, work: Callable[[], object]) -> None:
+    def _put(self, work: Callable[[], object] | _Mark) -> None:
         with self._changed:
             if self._held and len(self._work) >= self._depth:
                 self._held, self._let_go = False, True
@@ -67,10 +76,11 @@ class EmulatedQueue(CpuClock):
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._listener is None or (self._work and not self._held))
-                if self._listener is None:
+                listener = self._listener
+                if listener is None:
                     return
             try:
-                self._work[0]()
+                self._run(self._work[0], listener)
             except Exception as error:
                 self._failure = error
             with self._changed:
@@ -79,15 +89,27 @@ class EmulatedQueue(CpuClock):
             if self._failure is not None:
                 return
 
+    def _run(self, work: Callable[[], object] | _Mark, listener: Listener) -> None:
+        start, compiled = self.now(), listener.compile_time()
+        if isinstance(work, _Mark):
+            work.busy, work.time = self._busy, start
+        else:
+            work()
+            self._busy += self.now() - start - (listener.compile_time() - compiled)
+
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"queued": True, "emulated": True, "queue_depth": self._depth}
 
-    def open(self, listener: Listener) -> None:
+    def attach(self, listener: Listener) -> None:
         self._listener = listener
+        listener.set_sight(Sight("the emulated queue"))
         self._worker.start()
 
-    def close(self) -> None:
+    def detach(self, listener: Listener) -> None:
         with self._changed:
+            self._held = False
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._failure is not None or not self._work)
             self._listener = None
             self._changed.notify_all()
         self._worker.join()
@@ -101,7 +123,7 @@ class EmulatedQueue(CpuClock):
         return mark
 
     def read(self, start: Any, end: Any) -> tuple[int, int] | None:
-        return None if end.time is None else (start.time, end.time - start.time)
+        return None if end.time is None else (start.time, end.busy - start.busy)
 
     def wait(self, mark: Any) -> None:
         self._until(lambda: mark.time is not None)
@@ -109,9 +131,8 @@ class EmulatedQueue(CpuClock):
     def drain(self, array: Any = None) -> None:
         self._until(lambda: not self._work)
 
-    def hold(self, lane: Lane) -> bool:
+    def hold(self, lane: Lane) -> None:
         self._held = True
-        return True
 
     def release(self) -> bool:
         with self._changed:

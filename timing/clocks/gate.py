@@ -1,36 +1,65 @@
-"""The gate: a one-thread kernel that holds a stream while the host submits."""
+"""The gate: a one-thread kernel that holds a stream while the host submits.
 
-from types import SimpleNamespace
+It goes straight to the driver, so it is in none of the results that Warp keeps for the program.
+"""
 
-import warp as wp
+import ctypes
+from typing import Any
 
-from timing.clocks.protocol import Lane
-from timing.clocks.spin import timing_gate
+from timing.clocks.driver import checked, cuda
+from timing.clocks.protocol import PATIENCE_NS
+from timing.unheard import unheard
 
-PATIENCE_NS = 250_000_000  # well inside the 2 s after which Windows resets a busy display card
+_PTX = f"""
+.version 7.0
+.target sm_52
+.address_size 64
+
+// Spin until word 0 reaches the ticket. On running out of patience, put the ticket in word 1.
+.visible .entry timing_gate(.param .u64 words_parameter, .param .u64 ticket_parameter)
+{{
+    .reg .u64 words, ticket, opened, deadline, now;
+    .reg .pred is_open, in_time;
+    ld.param.u64 words, [words_parameter];
+    ld.param.u64 ticket, [ticket_parameter];
+    mov.u64 deadline, %globaltimer;
+    add.u64 deadline, deadline, {PATIENCE_NS};
+spin:
+    ld.volatile.u64 opened, [words];
+    setp.ge.u64 is_open, opened, ticket;
+    @is_open ret;
+    mov.u64 now, %globaltimer;
+    setp.lt.u64 in_time, now, deadline;
+    @in_time bra spin;
+    st.volatile.u64 [words + 8], ticket;
+    ret;
+}}
+"""
+_OPENED, _GAVE_UP = 0, 1
 
 
 class Gate:
-    """Holds streams of one device. It opens on a write to pinned memory, which needs no driver call."""
+    """Holds streams of the current context. It opens on a write to pinned memory, which needs no driver call."""
 
-    def __init__(self, device: wp.Device) -> None:
-        self._memory = wp.zeros(2, dtype=wp.int32, device="cpu", pinned=True)
-        self._words = memoryview(self._memory.numpy())
-        self._ticket = 1
-        mapped = wp.array(ptr=self._memory.ptr, dtype=wp.int32, shape=2, device=device)
-        with wp.ScopedLogLevel(wp.LOG_WARNING):
-            self._launch = wp.launch(
-                timing_gate, 1, [mapped, 0, PATIENCE_NS], device=device, block_dim=1, record_cmd=True
-            )
-        self._launch.launch()  # ticket 0 passes at once; this loads the kernel
+    def __init__(self) -> None:
+        module = checked(cuda.cuModuleLoadData(_PTX.encode() + b"\0"))
+        self._kernel = checked(cuda.cuModuleGetFunction(module, b"timing_gate"))
+        memory = checked(cuda.cuMemHostAlloc(16, cuda.CU_MEMHOSTALLOC_DEVICEMAP))
+        self._words = (ctypes.c_uint64 * 2).from_address(memory)
+        self._words[_OPENED] = self._words[_GAVE_UP] = 0
+        self._address = ctypes.c_uint64(int(checked(cuda.cuMemHostGetDevicePointer(memory, 0))))
+        self._ticket = ctypes.c_uint64(1)
+        self._arguments = (ctypes.c_void_p * 2)(ctypes.addressof(self._address), ctypes.addressof(self._ticket))
+        self._arguments_address = ctypes.addressof(self._arguments)
 
-    def hold(self, lane: Lane) -> None:
-        self._launch.set_param_at_index_from_ctype(1, self._ticket)
-        self._launch.launch(SimpleNamespace(cuda_stream=lane.handle))
+    def hold(self, stream: Any) -> None:
+        with unheard:
+            checked(cuda.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, stream, self._arguments_address, 0))
 
     def release(self) -> bool:
         """Open the gate. False if it had run out of patience first."""
-        held = self._words[1] != self._ticket
-        self._words[0] = self._ticket
-        self._ticket = self._ticket % (2**31 - 1) + 1
-        return held
+        ticket = self._ticket.value
+        held = self._words[_GAVE_UP] != ticket
+        self._words[_OPENED] = ticket
+        self._ticket.value = ticket + 1
+        return bool(held)

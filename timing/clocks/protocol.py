@@ -1,19 +1,13 @@
 """What a clock must do. All times are integer nanoseconds on the host's monotonic clock."""
 
 from dataclasses import dataclass
-from enum import Enum
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
-import numpy as np
+if TYPE_CHECKING:  # `timing run` needs this module before the program has imported NumPy
+    import numpy as np
 
-
-class Call(Enum):
-    """What a call into the device's driver does to the host that makes it."""
-
-    LAUNCH = "launch"  # queues work; stalls only when the queue is full
-    SYNC = "sync"  # waits for queued work
-    COMPILE = "compile"  # compiles or loads code, or builds a graph
-    RUN = "run"  # does the work at once, on the CPU
+PATIENCE_NS = 250_000_000
+"""A gate lets go by itself after this long, well inside the 2 s after which Windows resets a busy display card."""
 
 
 @dataclass(eq=False, slots=True)
@@ -22,18 +16,11 @@ class Lane:
 
     name: str
     handle: Any = None
-    device: Any = None
-
-
-class Listener(Protocol):
-    """Hears the program's own calls into the driver."""
-
-    def before_call(self, call: Call, lane: Lane | None) -> None: ...
-
-    def after_call(self, call: Call, start: int, end: int, usual: int = ...) -> None:
-        """`usual` is what such a call costs when nothing holds it up."""
-
-    def lane_closing(self, lane: Lane) -> None: ...
+    card: Any = None
+    needs_context: bool = False
+    """A default stream's handle is the same on every card, so its card must be made current first."""
+    private: bool = False
+    """Only the thread that launches on it can reach it."""
 
 
 class Copy(Protocol):
@@ -43,7 +30,7 @@ class Copy(Protocol):
 
     def run(self) -> None: ...
 
-    def result(self) -> np.ndarray: ...
+    def result(self) -> "np.ndarray": ...
 
 
 class Clock(Protocol):
@@ -51,11 +38,11 @@ class Clock(Protocol):
 
     shallowest_queue: int
     """A slow launch with fewer launches than this outstanding did not meet a full queue."""
+    counts_idle_time: bool
+    """Whether the time between two marks includes time in which the device had nothing to do."""
 
     def describe(self) -> dict[str, Any]:
         """The `device`, `device_name`, `queued` and `emulated` keys of the log's first record."""
-
-    def open(self, listener: Listener) -> None: ...
 
     def close(self) -> None: ...
 
@@ -63,6 +50,8 @@ class Clock(Protocol):
 
     def lane(self, device: Any, stream: Any) -> Lane | None:
         """Where work goes now; None if it runs at once. Raises `CaptureError` during a capture."""
+
+    def is_capturing(self, lane: Lane) -> bool: ...
 
     def mark(self, lane: Lane) -> Any:
         """Queue a timestamp."""
@@ -75,8 +64,8 @@ class Clock(Protocol):
     def drain(self, array: Any = None) -> None:
         """Wait for all work on the array's device, or on the clock's own."""
 
-    def hold(self, lane: Lane) -> bool:
-        """Keep the lane from starting later work until `release`. False if that cannot be done."""
+    def hold(self, lane: Lane) -> None:
+        """Keep the lane from starting later work until `release`."""
 
     def release(self) -> bool:
         """Let all held lanes go. False if one had already let go by itself."""

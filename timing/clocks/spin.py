@@ -1,4 +1,4 @@
-"""Kernels that only pass time: the gate, and work of a known length."""
+"""A kernel of a known length, for probes, tests and benchmarks."""
 
 import warp as wp
 
@@ -16,21 +16,6 @@ wp.set_module_options({"enable_backward": False})
 """)
 def device_time() -> wp.int64:
     """The device's wall clock [ns]."""
-
-
-@wp.func_native("return *(volatile int*)(words.data + index);")
-def peek(words: wp.array[wp.int32], index: int) -> wp.int32:
-    """Read a word that the host may be changing."""
-
-
-@wp.kernel
-def timing_gate(words: wp.array[wp.int32], ticket: int, patience: wp.int64) -> None:
-    """Spin until the host writes `ticket` to word 0; after `patience` [ns], say so in word 1 and stop."""
-    deadline = device_time() + patience
-    while peek(words, 0) - ticket < 0:
-        if device_time() > deadline:
-            words[1] = ticket
-            return
 
 
 @wp.kernel

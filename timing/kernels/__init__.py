@@ -1,20 +1,21 @@
 """Per-kernel times, from the best source that the machine has."""
 
-from typing import TYPE_CHECKING
-
+from timing.bookkeeper import Bookkeeper
 from timing.kernels.collector import Collector
+from timing.kernels.fallback import CpuCollector, WarpCollector
+from timing.sources.choice import gpu_calls
 
-if TYPE_CHECKING:
-    from timing.log.run import Record
 
+def open_collector(device: str, bookkeeper: Bookkeeper) -> Collector:
+    """Start collecting on the named device. The bookkeeper's sources must be attached."""
+    if not device.startswith("cuda"):
+        collector = CpuCollector()
+        bookkeeper.on_cpu_work = collector.add_run
+        return collector
+    from timing.kernels.cupti import CuptiCollector
+    from timing.sources.cupti import Unavailable
 
-def open_collector(clock: "Record") -> Collector:
-    """Start collecting on the device that a clock describes."""
-    from timing.kernels import cupti, fallback
-
-    if clock["device"] == "cpu":
-        return fallback.CpuCollector()
     try:
-        return cupti.CuptiCollector()
-    except cupti.Unavailable as reason:
-        return fallback.WarpCollector(str(reason))
+        return CuptiCollector(gpu_calls())
+    except Unavailable as reason:
+        return WarpCollector(str(reason))

@@ -1,14 +1,18 @@
 """Totals for each kernel, and the first kernels one by one, in bounded memory."""
 
 import functools
+import math
 import re
-from array import array
+import struct
+import tempfile
+from collections.abc import Iterator
 
 from timing.frames import MS
 from timing.log.run import Record
 
 KEPT_ACTIVITIES = 200_000
 _OWN = "timing_gate"
+_ROW = struct.Struct("5q")  # the name's number, the stream, the start, the length, and the bytes or -1
 
 
 @functools.cache
@@ -28,53 +32,65 @@ def readable(name: str) -> str:
 
 
 class Collector:
+    """Keeps every kernel in a temporary file, since which of them count may be known only at the end."""
+
     source = ""
     limits = ""
     """What this source misses, for the report."""
     sees_graphs = False
+    has_start_times = True
 
     def __init__(self) -> None:
-        self._totals: dict[str, list[int]] = {}
-        self._names: dict[str, int] = {}
-        self._activities = array("q")
         self.queue_full: list[tuple[int, int]] = []
+        self.incomplete: list[str] = []
+        """Why the table may lack kernels that ran."""
+        self._names: dict[str, int] = {}
+        self._rows = tempfile.TemporaryFile()  # noqa: SIM115  it is closed once the records are made
 
-    def add(self, name: str, length: int, start: int | None = None, stream: int = 0, nbytes: int | None = None) -> None:
+    def add(self, name: str, start: int, length: int, stream: int = 0, nbytes: int | None = None) -> None:
         """One kernel or copy; times in ns, on the host's clock."""
         name = readable(name)
-        if name == _OWN:
-            return
-        row = self._totals.setdefault(name, [0, 0, length, length, -1])
-        row[:4] = row[0] + 1, row[1] + length, min(row[2], length), max(row[3], length)
-        if nbytes is not None:
-            row[4] = max(0, row[4]) + nbytes
-        if start is not None and len(self._activities) < 4 * KEPT_ACTIVITIES:
-            self._activities.extend((self._names.setdefault(name, len(self._names)), stream, start, length))
+        if name != _OWN:
+            number = self._names.setdefault(name, len(self._names))
+            self._rows.write(_ROW.pack(number, stream, start, length, -1 if nbytes is None else nbytes))
 
-    def frame_ended(self) -> None:
-        """Called after each frame."""
+    def collect(self) -> None:
+        """Called between frames."""
 
     def close(self) -> None:
         """Stop collecting."""
 
-    def restart(self) -> None:
-        """Forget start-up and warm-up. The device must be idle."""
-        Collector.__init__(self)
+    def _between(self, since: float, until: float) -> Iterator[tuple[int, ...]]:
+        with self._rows:
+            self._rows.seek(0)
+            while block := self._rows.read(_ROW.size * 4096):
+                yield from (row for row in _ROW.iter_unpack(block) if since <= row[2] <= until)
 
-    def records(self, origin: int) -> list[Record]:
-        rows = [
-            {"name": name, "calls": calls, "total_ms": total / MS, "min_ms": least / MS, "max_ms": most / MS}
-            | ({"bytes": nbytes} if nbytes >= 0 else {})
-            for name, (calls, total, least, most, nbytes) in self._totals.items()
-        ]
-        full = [[(start - origin) / MS, (end - start) / MS] for start, end in sorted(self.queue_full)]
-        table = {"type": "kernels", "source": self.source, "limits": self.limits, "rows": rows, "queue_full": full}
-        flat = iter(self._activities)
-        kept = [
-            [name, stream, (start - origin) / MS, length / MS]
-            for name, stream, start, length in zip(flat, flat, flat, flat, strict=True)
-        ]
-        return [
-            table,
-            {"type": "activity", "complete": len(kept) < KEPT_ACTIVITIES, "names": list(self._names), "rows": kept},
-        ]
+    def records(self, origin: int, since: float, until: float = math.inf) -> list[Record]:
+        """The log's records of the kernels that began between two times. Call it once, after `close`."""
+        names = list(self._names)
+        totals: dict[int, Record] = {}
+        kept: list[list[float]] = []
+        for number, stream, start, length, nbytes in self._between(since, until):
+            ms = length / MS
+            if number not in totals:
+                totals[number] = {"name": names[number], "calls": 0, "total_ms": 0.0, "min_ms": ms, "max_ms": ms}
+            row = totals[number]
+            row["calls"] += 1
+            row["total_ms"] += ms
+            row["min_ms"], row["max_ms"] = min(row["min_ms"], ms), max(row["max_ms"], ms)
+            if nbytes >= 0:
+                row["bytes"] = row.get("bytes", 0) + nbytes
+            if self.has_start_times and len(kept) < KEPT_ACTIVITIES:
+                kept.append([number, stream, (start - origin) / MS, ms])
+        stalls = [(start, end) for start, end in sorted(self.queue_full) if since <= start <= until]
+        table = {
+            "type": "kernels",
+            "source": self.source,
+            "limits": self.limits,
+            "incomplete": self.incomplete,
+            "rows": list(totals.values()),
+            "queue_full": [[(start - origin) / MS, (end - start) / MS] for start, end in stalls],
+        }
+        complete = len(kept) < KEPT_ACTIVITIES and not self.incomplete
+        return [table, {"type": "activity", "complete": complete, "names": names, "rows": kept}]

@@ -1,5 +1,6 @@
 """Kernel times without CUPTI. Neither source can see inside a graph."""
 
+import time
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -7,8 +8,10 @@ from typing import Any
 
 import warp as wp
 
-from timing.clocks import calls
 from timing.kernels.collector import Collector
+from timing.sources.patches import Patches
+from timing.sources.warp_host import native_library
+from timing.unheard import unheard
 
 _COPIES = {
     "memcpy HtoD": ("wp_memcpy_h2d", "copy, host to device"),
@@ -21,49 +24,45 @@ class CpuCollector(Collector):
     source = "the host's clock"
     limits = "A graph shows as one entry. Work launched without a graph shows kernel by kernel, and runs slower."
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._patches = calls.watch_cpu(lambda name, start, end, size: self.add(name, end - start, start, 0, size))
-
-    def close(self) -> None:
-        self._patches.undo()
+    def add_run(self, name: str, start: int, end: int, nbytes: int | None) -> None:
+        self.add(name, start, end - start, nbytes=nbytes)
 
 
 class WarpCollector(Collector):
     source = "Warp's activity timing"
+    has_start_times = False
 
     def __init__(self, reason: str) -> None:
         super().__init__()
         self.limits = (
-            "A graph shows as one entry (our examples therefore use none), and each frame synchronizes: the phases "
-            "above are not those of a normal run. Times include launch latency, and there are no start times for "
-            f"the trace or the critical path ({reason})."
+            "Only Warp's work is here. A graph shows as one entry (our examples therefore use none), and each frame "
+            "synchronizes: the phases above are not those of a normal run. Times include launch latency, and there "
+            f"are no start times for the trace or the critical path ({reason})."
         )
         self._bytes: Counter[str] = Counter()
-        self._patches = calls.Patches()
+        self._patches = Patches()
         for entry, name in _COPIES.values():
-            self._patches.wrap(calls.native_library(), entry, partial(self._counting, name=name))
+            self._patches.wrap(native_library(), entry, partial(self._counting, name=name))
         wp.timing_begin(synchronize=False)
 
     def _counting(self, original: Any, name: str) -> Any:
-        def call(*args: Any) -> Any:
-            self._bytes[name] += args[3]
-            return original(*args)
+        def call(*arguments: Any) -> Any:
+            self._bytes[name] += arguments[3]
+            return original(*arguments)
 
         return call
 
     def _take(self) -> None:
-        for result in wp.timing_end():
+        with unheard:
+            results = wp.timing_end()
+        now = time.perf_counter_ns()  # they are filed under the time at which they were collected
+        for result in results:
             name = _COPIES[result.name][1] if result.name in _COPIES else result.name
-            self.add(name, round(result.elapsed * 1e6), nbytes=self._bytes.pop(name, None))
+            self.add(name, now, round(result.elapsed * 1e6), nbytes=self._bytes.pop(name, None))
 
-    def frame_ended(self) -> None:
+    def collect(self) -> None:
         self._take()
         wp.timing_begin(synchronize=False)
-
-    def restart(self) -> None:
-        self.frame_ended()
-        super().restart()
 
     def close(self) -> None:
         with suppress(RuntimeError):  # the device has failed, and that is already being reported

@@ -13,46 +13,54 @@ from typing import Any
 import warp as wp
 
 from timing.log.run import Record
+from timing.sources.profilers import injected_profiler
 
 _VARIABLES = ("CUDA_LAUNCH_BLOCKING", "CUDA_SCALE_LAUNCH_QUEUES")
-_PROFILERS = {
-    "NSYS_PROFILING_SESSION_ID": "Nsight Systems",
-    "NV_COMPUTE_PROFILER_PERFWORKS_DIR": "Nsight Compute",
-    "NV_SANITIZER_INJECTION_PORT_BASE": "Compute Sanitizer",
-    "CUDA_INJECTION64_PATH": "an injected CUDA tool",
-}
+_GPU_LIBRARIES = ("torch", "cupy", "jax", "tensorflow", "triton", "numba.cuda", "pycuda", "taichi")
 _THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
 def _profiler() -> str | None:
-    for variable, name in _PROFILERS.items():
-        if os.environ.get(variable):
-            return name
+    if name := injected_profiler():
+        return name
     monitoring = getattr(sys, "monitoring", None)
     watched = sys.getprofile() or sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.PROFILER_ID))
     return "a Python profiler or debugger" if watched else None
 
 
+def _find_card(nvml: Any, uuid: str) -> tuple[Any, Any]:
+    """The whole card, which has the clocks, and the part of it that this process shares with others."""
+    try:
+        card = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        return card, card
+    except nvml.NVMLError:  # Warp spells the id of a MIG instance like that of a card
+        instance = nvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-", 1))
+        return nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance), instance
+
+
 class Conditions:
-    def __init__(self, device: str, kernels: str | None) -> None:
+    def __init__(self, device: str) -> None:
         self._record: Record = {
             "type": "conditions",
             **{variable: os.environ.get(variable) for variable in _VARIABLES},
             "profiler": _profiler(),
-            "kernel_timing": kernels,
+            "kernel_timing": None,
         }
         self._nvml: Any = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="card conditions", daemon=True)
         if device.startswith("cuda"):
-            self._open(wp.get_device(device))
+            self.watch_card(wp.get_device(device))
 
-    def _open(self, device: wp.Device) -> None:
+    def note(self, **facts: str | None) -> None:
+        self._record.update(facts)
+
+    def watch_card(self, device: wp.Device) -> None:
         import pynvml
 
         try:
             pynvml.nvmlInit()
-            self._card = pynvml.nvmlDeviceGetHandleByUUID(device.uuid)
+            self._card, self._instance = _find_card(pynvml, device.uuid)
             self._record |= {"card": device.name, "driver": pynvml.nvmlSystemGetDriverVersion(), "throttled": []}
         except pynvml.NVMLError as error:
             self._record["unreadable"] = str(error)
@@ -63,24 +71,24 @@ class Conditions:
 
     def _read(self, query: Callable[..., Any], *arguments: Any) -> Any:
         with suppress(self._nvml.NVMLError):  # cards differ in what they report
-            return query(self._card, *arguments)
+            return query(*arguments)
         return None
 
     def _sample(self) -> None:
-        nvml, record = self._nvml, self._record
+        nvml, card, record = self._nvml, self._card, self._record
         readings = {
-            "clock_mhz": self._read(nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_SM),
-            "memory_clock_mhz": self._read(nvml.nvmlDeviceGetClockInfo, nvml.NVML_CLOCK_MEM),
-            "temperature_c": self._read(nvml.nvmlDeviceGetTemperature, nvml.NVML_TEMPERATURE_GPU),
+            "clock_mhz": self._read(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": self._read(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_MEM),
+            "temperature_c": self._read(nvml.nvmlDeviceGetTemperatureV, card, nvml.NVML_TEMPERATURE_GPU),
         }
         for key, value in readings.items():
             if value is not None:
                 low, high = record.get(key, (value, value))
                 record[key] = [min(low, value), max(high, value)]
-        reasons = self._read(nvml.nvmlDeviceGetCurrentClocksThrottleReasons) or 0
+        reasons = self._read(nvml.nvmlDeviceGetCurrentClocksEventReasons, card) or 0
         record["throttled"] = sorted({*record["throttled"], *(why for bit, why in _THROTTLES.items() if reasons & bit)})
         # Inside a container the card reports other process ids, so this process is counted and not named.
-        users = self._read(nvml.nvmlDeviceGetComputeRunningProcesses) or ()
+        users = self._read(nvml.nvmlDeviceGetComputeRunningProcesses, self._instance) or ()
         record["other_processes"] = max(record.get("other_processes", 0), len(users) - 1)
 
     def _watch(self) -> None:
@@ -93,6 +101,8 @@ class Conditions:
         return dict(self._record)
 
     def close(self) -> None:
+        if self._record.get("unseen"):
+            self._record["other_gpu_libraries"] = [name for name in _GPU_LIBRARIES if name in sys.modules]
         if self._nvml:
             self._stop.set()
             self._thread.join()

@@ -4,7 +4,8 @@ import codecs
 import io
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ import orjson
 from timing.errors import LogError
 from timing.log.run import DETAILED_FRAMES, FORMAT, Record, Run
 
+Line = tuple[int, Any, bytes]
+"""A line's number, its record, and its text."""
 _EXACT_FRAMES = 2_000_000
 _NUMBER = (int, float)
 _SHAPES: dict[str, dict[str, Any]] = {
@@ -44,7 +47,7 @@ def _check_shape(record: Record, shape: str) -> None:
             raise TypeError(key)
 
 
-def _start(record: Any, where: str) -> Run:
+def _check_first(record: Any, where: str) -> None:
     if not isinstance(record, dict) or record.get("type") != "run":
         raise LogError(f'{where}: this is not a timing log, whose first record has "type": "run"')
     version = record.get("format")
@@ -52,10 +55,6 @@ def _start(record: Any, where: str) -> Run:
         raise LogError(f"{where}: the first record has no valid format number")
     if version > FORMAT:
         raise LogError(f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it.")
-    try:
-        return Run(record, _EXACT_FRAMES)
-    except (TypeError, ValueError):
-        raise LogError(f"{where}: the run's parameters are not an object") from None
 
 
 def _add(run: Run, record: Any, line: bytes, thorough: bool) -> None:
@@ -72,11 +71,24 @@ def _add(run: Run, record: Any, line: bytes, thorough: bool) -> None:
     run.add(record, line)
 
 
-def read_log(path: str | os.PathLike[str]) -> Run:
-    """Read a log. A last line that was cut off is noted in `Run.gaps`; other damage raises `LogError`."""
-    run, broken = None, None
+@contextmanager
+def _naming_damage(where: Callable[[], str]) -> Iterator[None]:
     try:
-        for number, line in enumerate(_lines(Path(path)), 1):
+        yield
+    except LogError:
+        raise
+    except KeyError as key:
+        raise LogError(f"{where()}: the record has no {key}") from None
+    except (TypeError, AttributeError, IndexError, struct.error):
+        raise LogError(f"{where()}: the record has a value of the wrong type") from None
+    except ValueError as error:
+        raise LogError(f"{where()}: {error}") from None
+
+
+def _parsed(path: Path, gaps: list[str]) -> Iterator[Line]:
+    started, broken = False, None
+    try:
+        for number, line in enumerate(_lines(path), 1):
             if line.isspace():
                 continue
             if broken:
@@ -84,27 +96,64 @@ def read_log(path: str | os.PathLike[str]) -> Run:
             try:
                 record = orjson.loads(line)
             except orjson.JSONDecodeError:
-                if run is None:
+                if not started:
                     raise LogError(f"{path}, line {number}: not a timing log, or cut off at its start") from None
                 broken = number
                 continue
-            if run is None:
-                run = _start(record, f"{path}, line {number}")
-                continue
-            try:
-                _add(run, record, line, number <= 2 * DETAILED_FRAMES)
-            except KeyError as key:
-                raise LogError(f"{path}, line {number}: the record has no {key}") from None
-            except (TypeError, AttributeError, struct.error):
-                raise LogError(f"{path}, line {number}: the record has a value of the wrong type") from None
-            except ValueError as error:
-                raise LogError(f"{path}, line {number}: {error}") from None
+            if not started:
+                _check_first(record, f"{path}, line {number}")
+                started = True
+            yield number, record, line
     except OSError as error:
         raise LogError(f"cannot read {path}: {error.strerror}") from None
-    if run is None:
+    if not started:
         raise LogError(f"{path}, line 1: the log is empty; its run stopped before it began")
     if broken:
-        run.gaps.append(f"Line {broken} was cut off, and is left out.")
+        gaps.append(f"Line {broken} was cut off, and is left out.")
+
+
+def _framed(path: Path, header: Record, lines: Iterator[Line]) -> Iterator[Line]:
+    from timing.attach.framing import Stretches
+
+    stretches, others, gpu, number = Stretches(), [], None, 1
+    with _naming_damage(lambda: f"{path}, line {number}"):
+        for number, record, line in lines:
+            if record["type"] == "stretch":
+                stretches.add(record)
+            elif record["type"] == "gpu":
+                gpu = record | {"type": "run"}
+            else:
+                others.append((number, record, line))
+    with _naming_damage(lambda: f"{path}, among its stretches"):
+        for record in stretches.as_frames(header, gpu):
+            yield number, record, orjson.dumps(record)
+    yield from others
+
+
+def read_records(path: Path, gaps: list[str]) -> Iterator[Line]:
+    """A log's records. Those that `timing run` writes while the program runs come out as frames."""
+    lines = _parsed(path, gaps)
+    number, header, line = next(lines)
+    if header.pop("in_stretches", False):
+        yield from _framed(path, header, lines)
+    else:
+        yield number, header, line
+        yield from lines
+
+
+def read_log(path: str | os.PathLike[str]) -> Run:
+    """Read a log. A last line that was cut off is noted in `Run.gaps`; other damage raises `LogError`."""
+    gaps: list[str] = []
+    lines = read_records(Path(path), gaps)
+    number, header, _ = next(lines)
+    try:
+        run = Run(header, _EXACT_FRAMES)
+    except (TypeError, ValueError):
+        raise LogError(f"{path}, line {number}: the run's parameters are not an object") from None
+    with _naming_damage(lambda: f"{path}, line {number}"):
+        for number, record, line in lines:
+            _add(run, record, line, number <= 2 * DETAILED_FRAMES)
+    run.gaps += gaps
     if not run.records("summary"):
         run.gaps.append("The log has no summary record: the run crashed, or is still going.")
     return run

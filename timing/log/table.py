@@ -18,6 +18,10 @@ OPTIONAL = (
     "gc_ms",
     "ungated",
     "untimed_launches",
+    "overhead_ms",
+    "unsure_ms",
+    "overlapped_readback_ms",
+    "thread_wait_ms",
 )
 COLUMNS = REQUIRED + OPTIONAL
 _INDEX = {name: index for index, name in enumerate(COLUMNS)}

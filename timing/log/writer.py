@@ -2,11 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from timing.log.run import Record
+if TYPE_CHECKING:  # `timing run` needs this module before the program has imported NumPy
+    from timing.log.run import Record
 
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
@@ -28,7 +29,7 @@ def _printable(value: Any) -> Any:
     return value
 
 
-def encode(record: Record) -> bytes:
+def encode(record: "Record") -> bytes:
     try:
         return orjson.dumps(record, _plain, _OPTIONS)
     except orjson.JSONEncodeError:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from timing.analysis.compare import CONFIDENCE, RUN_SPREAD, SAME_WITHIN, Change, differences, spread_is_measured
+from timing.analysis.regression import GATED_PHASES, what_grew
 from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, number
@@ -11,7 +12,7 @@ from timing.units import counted, number
 def describe_comparison(before: Sequence[Run], after: Sequence[Run], changes: list[Change]) -> list[Block]:
     rows = [
         [
-            change.phase,
+            change.label,
             change.verdict,
             number(change.before_ms),
             number(change.after_ms),
@@ -20,7 +21,10 @@ def describe_comparison(before: Sequence[Run], after: Sequence[Run], changes: li
         ]
         for change in changes
     ]
-    footnotes = [f"Same means that the whole interval is within {SAME_WITHIN:.0%}."]
+    footnotes = [
+        "A phase is that of a typical frame. A total is all the frames' time over their number, so slow frames count.",
+        f"Same means that the whole interval is within {SAME_WITHIN:.0%}.",
+    ]
     if not spread_is_measured(before, after):
         footnotes.append(
             f"Runs are assumed to differ by {RUN_SPREAD['device']:.0%} on the device and {RUN_SPREAD['host']:.0%} on "
@@ -30,8 +34,11 @@ def describe_comparison(before: Sequence[Run], after: Sequence[Run], changes: li
     title = f"B ({counted(len(after), 'run')}) against A ({counted(len(before), 'run')}), ms a frame{emulated}"
     columns = ["phase", "B is", "A", "B", "B / A", f"{CONFIDENCE:.0%} interval"]
     differing = [list(row) for row in differences(before, after)]
+    is_slower = any(change.verdict == "slower" and change.phase in GATED_PHASES for change in changes)
+    grown = is_slower and what_grew(before, after)
     return [
         Table(title, columns, rows, 2, footnotes),
+        *([Note(f"Most of the growth is in {grown}.", "finding")] if grown else []),
         Table("Conditions that differ", ["condition", "A", "B"], differing, 3)
         if differing
         else Note("The recorded conditions are the same."),

@@ -59,7 +59,9 @@ def kernel_tables(run: Run) -> Iterator[Block]:
             for row in kernels
         ]
         limits = [record["limits"]] if record.get("limits") else []
-        yield Table(labelled(run, f"Kernels, from {record['source']}"), columns, lines, footnotes=limits)
+        limits += [f"Incomplete: {reason}." for reason in record.get("incomplete", ())]
+        title = f"Kernels, from {record['source']}" + (" (incomplete)" if record.get("incomplete") else "")
+        yield Table(labelled(run, title), columns, lines, footnotes=limits)
     if copies:
         lines = [
             [
@@ -90,7 +92,11 @@ def critical_path_table(run: Run) -> Iterator[Block]:
     idle = f"The device was idle for {duration(path.device_idle_ms)} ({path.device_idle_ms / path.length_ms:.1%})."
     columns = ["name", "side", "share", "on the path, ms", "waiting, ms"]
     title = labelled(run, f"Critical path, {duration(path.length_ms)}")
-    yield Table(title, columns, rows, 2, [idle, *_detail_limit(run)])
+    footnotes = [idle, *_detail_limit(run)]
+    table = run.frames.measured
+    if (overhead := table.total("overhead_ms") / table.total("wall_ms")) >= 0.1:
+        footnotes.append(f"The host's rows include the timer's own time, which is {overhead:.0%} of the run.")
+    yield Table(title, columns, rows, 2, footnotes)
 
 
 def spike_table(run: Run) -> Iterator[Block]:

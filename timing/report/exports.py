@@ -13,6 +13,7 @@ from timing.log.run import Record, Run
 from timing.log.table import COLUMNS
 
 _US = 1000.0
+_TRACKS_A_RUN = 100_000
 
 
 def csv_text(value: Any) -> Any:
@@ -37,21 +38,26 @@ class _Trace:
 
     def __init__(self, run: Run, number: int) -> None:
         self._run, self._host, self._device = run, 2 * number + 1, 2 * number + 2
-        self._tracks: dict[str, int] = {}
+        self._tracks: dict[tuple[int, str], int] = {}
+        self._first_track = number * _TRACKS_A_RUN + 1
+        self._scopes = self._track(self._host, "scopes")
         self._arrows = number << 32
-        self._reached: dict[int, float] = {}
+        self._reached: dict[str, float] = {}
 
-    def _slice(self, name: str, category: str, start: float, length: float, track: int = 0, **args: Any) -> Record:
+    def _track(self, pid: int, name: str) -> dict[str, int]:
+        """Perfetto names threads by their id alone, so no two tracks share one, even across processes."""
+        return {"pid": pid, "tid": self._tracks.setdefault((pid, name), self._first_track + len(self._tracks))}
+
+    def _slice(self, name: str, category: str, start: float, length: float, **args: Any) -> Record:
         # Whole nanoseconds, so that rounding cannot make a child outlast its parent.
         begin, end = round(start * 1e6), round((start + length) * 1e6)
         event = {"ph": "X", "name": name, "cat": category, "ts": begin / _US, "dur": (end - begin) / _US, "args": args}
-        return event | {"pid": self._device if track else self._host, "tid": track or 1}
+        return event | self._scopes
 
     def _on_device(self, name: str, track_name: str, start: float, length: float) -> Record:
-        track = self._tracks.setdefault(track_name, len(self._tracks) + 1)
-        start = max(start, self._reached.get(track, start))  # the two clocks are aligned only to microseconds
-        self._reached[track] = start + length
-        return self._slice(name, "execute", start, length, track)
+        start = max(start, self._reached.get(track_name, start))  # the two clocks are aligned only to microseconds
+        self._reached[track_name] = start + length
+        return self._slice(name, "execute", start, length) | self._track(self._device, track_name)
 
     def _frame(self, frame: Record) -> Iterator[Record]:
         start, name = frame.get("start_ms", 0.0), f"frame {frame['frame']}" + " (warm-up)" * frame["warmup"]
@@ -62,6 +68,8 @@ class _Trace:
             name, phase = scope["name"], scope["phase"]
             label = name if name == phase else f"{phase}: {name}"
             host = self._slice(label, phase, scope["start_ms"], scope["host_ms"], blocked_ms=scope.get("blocked_ms", 0))
+            if "thread" in scope:
+                host |= self._track(self._host, f"thread {scope['thread']}")
             yield host
             if phase == "execute":
                 yield self._on_device(name, "cpu", scope["start_ms"], scope["host_ms"])
@@ -87,9 +95,8 @@ class _Trace:
             )
         for pid, side in ((self._host, "host"), (self._device, "device")):
             yield {"ph": "M", "name": "process_name", "pid": pid, "args": {"name": f"{side}: {run.title}"}}
-        for pid, tracks in ((self._host, {"scopes": 1}), (self._device, self._tracks)):
-            for name, tid in tracks.items():
-                yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
+        for (pid, name), tid in self._tracks.items():
+            yield {"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}
 
 
 def write_trace(path: Path, runs: Sequence[Run]) -> None:

@@ -11,6 +11,7 @@ from timing.report import details as tables
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, duration, number, rate, size
 
+_OVERHEAD = "└ the timer"
 _ENDINGS = {
     "interrupted": "The run was interrupted; these figures cover the frames that finished.",
     "failed": "The run failed; these figures cover the frames before that.",
@@ -22,21 +23,28 @@ def _preamble(run: Run, summary: Summary) -> Iterator[Block]:
     if summary.warmup_frames:
         startup.append(f"{counted(summary.warmup_frames, 'warm-up frame')} {duration(summary.warmup_ms)}")
     if run.asides.count and run.frames is not run.asides:
-        startup.append(f"work outside frames {duration(run.asides.measured.total('wall_ms'))}")
+        outside, compiling = (run.asides.measured.total(key) for key in ("wall_ms", "compile_ms"))
+        startup.append(f"work outside frames {duration(outside)}")
+        if compiling > 0.1 * outside:
+            startup[-1] += f" ({duration(compiling)} of it compiling)"
     if startup:
         yield Note(f"Not in the statistics: {', '.join(startup)}.")
-    if run.frames is run.asides:
-        yield Note("The program marks no frames, so each stretch up to a synchronization counts as one.")
+    if found := run.header.get("frames_found"):
+        yield Note(str(found))
+    elif run.frames is run.asides:
+        yield Note("The program marks no frames, so each of its scopes or stretches counts as one.")
     if run.parameters.get("layout") == "lean":
         yield Note("Only the solver's lean layout fits. It is much slower once the particles are packed.")
 
 
 def _phases(run: Run, summary: Summary) -> Table:
-    rows = [
-        [name, *map(number, (p.median_ms, p.p95_ms, p.p99_ms, p.max_ms)), f"{p.share:.1%}"]
-        for name, p in summary.phases.items()
-    ]
+    phases = list(summary.phases.items())
+    if summary.overhead:
+        phases.insert(-1, (_OVERHEAD, summary.overhead))
+    rows = [[name, *map(number, (p.median_ms, p.p95_ms, p.p99_ms, p.max_ms)), f"{p.share:.1%}"] for name, p in phases]
     footnotes = ["execute is on the device's clock; it overlaps the other phases."] if run.queued else []
+    if run.frames.measured.total("overlapped_readback_ms") > 0.01 * run.frames.measured.total("wall_ms"):
+        footnotes.append("readback includes copies that ran while the host went on.")
     if summary.sampled:
         footnotes.append("Percentiles are from an even sample of the frames; maxima and shares are exact.")
     title = tables.labelled(run, f"{counted(summary.frames, 'frame')}, ms a frame")

@@ -3,6 +3,8 @@
 import math
 from numbers import Real
 
+import warp as wp
+
 from warp_examples.errors import InputError
 
 Vector = tuple[float, float, float]
@@ -38,3 +40,10 @@ def vector(name: str, value: object, unit: bool = False) -> Vector:
     if abs(length - 1.0) < 1e-12:  # so that a saved direction comes back with the same bits
         length = 1.0
     return float(parts[0]) / length, float(parts[1]) / length, float(parts[2]) / length
+
+
+def require_recent_warp() -> None:
+    """The package installs beside an older Warp, which `timing` can use and the solvers cannot."""
+    major, minor = wp.__version__.split(".")[:2]
+    if (int(major), int(minor)) < (1, 20):
+        raise InputError(f"the examples need Warp 1.20 or newer, not {wp.__version__}: pip install -U warp-lang")

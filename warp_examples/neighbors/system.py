@@ -7,6 +7,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import reduce
+from warp_examples.core.checks import require_recent_warp
 from warp_examples.core.simulation import Reader
 from warp_examples.errors import SimulationError
 from warp_examples.neighbors import export, lattice, schedule, sort
@@ -55,6 +56,7 @@ class ParticleSystem:
     def __init__(
         self, count: int, space: Space, reach: Reach, layout: Layout, dt: float, steps: int, device: wp.Device
     ) -> None:
+        require_recent_warp()
         self.count, self.device, self.layout = count, device, layout
         self.first, self.second = self._copy(), self._copy()
         self.after_sort: Callable[[], None] | None = None

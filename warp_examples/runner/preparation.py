@@ -10,6 +10,7 @@ import warp as wp
 
 from timing.log.writer import require_log_path
 from timing.units import size
+from warp_examples.core.checks import require_recent_warp
 from warp_examples.core.memory import free_host_memory, largest_count, require_memory, usable_memory
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
@@ -104,6 +105,7 @@ def _check_outputs(options: Namespace, sources: Sequence[Path]) -> None:
 
 
 def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
+    require_recent_warp()
     reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * bool(options.render)
     name, first, frames = options.scene or next(iter(example.scenes)), 0, example.frames
     if options.resume:

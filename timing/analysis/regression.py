@@ -1,0 +1,81 @@
+"""The gate for CI: whether a change fails a limit, and which scope grew."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from timing.analysis.compare import Change
+from timing.log.run import Record, Run
+from timing.units import duration
+
+GATED_PHASES = ("wall", "execute")
+_NO_SCOPE = ""
+_MOST_OF_IT = 0.8
+
+
+def unfinished(run: Run) -> str | None:
+    """How a run fell short of its end, if it did."""
+    summary = run.last("summary")
+    if not summary or run.gaps:
+        return "is cut off: its run crashed, or is still going"
+    if summary.get("status") == "failed":
+        return f"is of a run that failed ({summary.get('error')})"
+    return "is of a run that was interrupted" if summary.get("status") == "interrupted" else None
+
+
+def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
+    """Each scope's name, depth and time. A wait is the cost of the work that it waits for, so it is left out."""
+    scopes = frame.get("scopes", ())
+    for scope in scopes:
+        if scope["phase"] != "wait":
+            host = scope["host_ms"] - scope.get("blocked_ms", 0.0)
+            yield scope["name"], scope.get("depth", 0), max(host, scope.get("execute_ms", 0.0))
+    outermost = (scope for scope in scopes if not scope.get("depth") and "thread" not in scope)
+    yield _NO_SCOPE, 0, frame["wall_ms"] - sum(scope["host_ms"] for scope in outermost)
+
+
+def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str, float]:
+    """Each scope's mean time a frame [ms]. `depths` gets how deeply each is nested."""
+    means: defaultdict[str, float] = defaultdict(float)
+    for run in runs:
+        frames = [frame for frame in run.frames.detail if not frame["warmup"]]
+        asides = [] if run.frames is run.asides or not frames else run.asides.detail
+        between = [
+            a for a in asides if frames[0].get("start_ms", 0) < a.get("start_ms", 0) < frames[-1].get("start_ms", 0)
+        ]
+        for name, depth, ms in (cost for frame in (*frames, *between) for cost in _costs(frame)):
+            means[name] += ms / len(frames) / len(runs)
+            depths[name] = max(depth, depths.get(name, 0))
+    return means
+
+
+def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
+    """The innermost scope that holds most of the largest growth, in words."""
+    depths: dict[str, int] = {}
+    a, b = _mean_costs(before, depths), _mean_costs(after, depths)
+    growth = {name: b[name] - a[name] for name in depths}
+    if (most := max(growth.values(), default=0.0)) <= 0:
+        return None
+    candidates = (name for name in growth if growth[name] >= _MOST_OF_IT * most)
+    name = max(candidates, key=lambda name: (depths[name], growth[name]))
+    where = "the time outside any scope" if name == _NO_SCOPE else f"the scope {name!r}"
+    return f"{where}, from {duration(a[name])} to {duration(b[name])} a frame on average"
+
+
+def regressions(
+    before: Sequence[Run], after: Sequence[Run], changes: list[Change], limit: float
+) -> tuple[list[str], list[str]]:
+    """The changes that fail the limit, and those that are over it but may be noise; each in words."""
+    failures, doubts = [], []
+    for change in changes:
+        growth = (change.ratio or 1) - 1
+        if change.phase not in GATED_PHASES or growth <= limit:
+            continue
+        if change.verdict == "slower":
+            failures.append(f"{change.label} is {growth:.1%} slower")
+        else:
+            doubts.append(f"{change.label} reads {growth:.1%} slower, which may be noise; more repeats would tell")
+    if not failures:
+        return [], doubts
+    grown = what_grew(before, after)
+    where = f". Most of the growth is in {grown}" if grown else ""
+    return [f"{', '.join(failures)}, over the limit of {limit:.1%}{where}"], []

@@ -1,0 +1,123 @@
+"""What bounds a run: the device, the host, or `unknown` where the evidence is short."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from timing.log.run import Run
+from timing.units import counted
+
+_NEARLY = 0.9
+_WAKING_MS = 0.05  # what any wait takes beyond the work that it waits for
+_HOST_SENTENCES = {
+    "submit": "The host bounds this run: handing work over takes {} of the time, "
+    "so give each launch more work or capture a graph.",
+    "readback": "Readback bounds this run: copies take {} of the time, so read less or less often.",
+    "render": "Rendering bounds this run: it takes {} of the time, so draw less often.",
+    "other": "The host bounds this run: code outside the timed phases takes {} of the time.",
+}
+
+
+class Verdict(NamedTuple):
+    bound: str
+    sentence: str
+
+
+@dataclass(frozen=True)
+class _Shares:
+    """Parts of the run's length."""
+
+    execute: float
+    unsure: float
+    """The part of `execute` in which the device may have been waiting for the host."""
+    host: dict[str, float]
+    """The program's own host phases, without the timer's time."""
+    overhead: float
+    waiting: float
+    unexplained: float
+    """Waiting that no timed work accounts for."""
+
+
+def unsure_by_frame(run: Run) -> np.ndarray:
+    """How much of each frame's `execute` may be host gaps [ms]."""
+    table = run.frames.measured
+    if "source" in run.last("conditions") or not run.queued:
+        return table["unsure_ms"]
+    # A log that names no source has no such figure. With no gate and no backlog, any of `submit` may be a gap.
+    is_exposed = ((table["ungated"] > 0) | (run.mode == "async")) & (table["in_flight"] <= 1)
+    return np.minimum(table["submit_ms"], table["execute_ms"]) * is_exposed
+
+
+def unsure_ms(run: Run) -> float:
+    return float(unsure_by_frame(run).mean()) * run.frames.measured.count
+
+
+def _shares(run: Run, whole: float, warmup_backlog: float) -> _Shares:
+    table = run.frames.measured
+    total = table.total
+    host = {phase: total(f"{phase}_ms") for phase in _HOST_SENTENCES}
+    host["other"] -= total("overhead_ms")
+    own_waiting = total("wait_ms") + total("blocked_ms") + run.drain_ms
+    explained = total("execute_ms") + total("overlapped_readback_ms") + warmup_backlog
+    waking = total("overhead_ms") + _WAKING_MS * table.count
+    return _Shares(
+        execute=total("execute_ms") / whole,
+        unsure=unsure_ms(run) / whole,
+        host={phase: ms / whole for phase, ms in host.items()},
+        overhead=total("overhead_ms") / whole,
+        waiting=(own_waiting + total("thread_wait_ms")) / whole,
+        unexplained=(own_waiting - explained - waking) / whole,
+    )
+
+
+def _device_bounds(run: Run, shares: _Shares, execute: float) -> bool:
+    largest = max(shares.host.values())
+    if not run.queued:
+        return execute >= largest
+    if execute >= _NEARLY * sum(shares.host.values()):  # the host could not hide this work behind its own
+        return True
+    # A faster device would save what the host waits for it. A faster host would save at most the idle time.
+    awaited = execute if run.mode == "sync" else min(execute, shares.waiting)
+    idle = 1 - shares.overhead - execute
+    return awaited >= min(largest, idle)
+
+
+def _unknown(reason: str) -> Verdict:
+    return Verdict("unknown", f"What bounds this run is unknown: {reason}.")
+
+
+def _why_unexplained(run: Run) -> str:
+    conditions = run.last("conditions")
+    if untimed := run.frames.measured.total("untimed_launches"):
+        return f"{counted(untimed, 'launch')} went untimed"
+    if conditions.get("unseen"):
+        return f"the timer could not see {conditions['unseen']}"
+    return "it may be work from before the first frame, or another process's"
+
+
+def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
+    """`whole` is the run's length, and `warmup_backlog` the part spent finishing warm-up frames [ms]."""
+    shares, conditions = _shares(run, whole, warmup_backlog), run.last("conditions")
+    phase = max(shares.host, key=shares.host.__getitem__)
+    if shares.unexplained > max(shares.execute, shares.host[phase]):
+        waited = f"the host spends {shares.unexplained:.0%} of the time waiting for work that is not in execute"
+        return _unknown(f"{waited}; {_why_unexplained(run)}")
+    timer = f", and the timer itself takes {shares.overhead:.0%}" if shares.overhead >= 0.1 else ""
+    if _device_bounds(run, shares, shares.execute - shares.unsure):
+        subject = "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
+        executes = f"it executes for {min(1.0, shares.execute):.0%} of the time"
+        return Verdict("device", f"{subject} bounds this run: {executes}{timer}.")
+    if _device_bounds(run, shares, shares.execute):
+        remedy = "; sync mode tells them apart" if run.mode == "async" else ""
+        return _unknown(
+            f"the device kept up with the host, so up to {shares.unsure / shares.execute:.0%} of execute "
+            f"may be the device waiting for its next launch, and not working{remedy}"
+        )
+    # With Warp alone in the process, Warp's calls are all there is to see.
+    if conditions.get("unseen") and (conditions.get("other_gpu_libraries") or conditions.get("source") == "nothing"):
+        return _unknown(f"the host looks slow, but the timer could not see {conditions['unseen']}")
+    sentence = _HOST_SENTENCES[phase].format(f"{shares.host[phase]:.0%}")
+    if shares.execute > shares.host[phase]:
+        sentence += f" The device keeps up, and is idle for {1 - shares.execute:.0%} of the time."
+    return Verdict("host", sentence)

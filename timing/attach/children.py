@@ -1,0 +1,43 @@
+"""How a child process learns that it is to be timed, and where its log goes."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+VARIABLE = "TIMING_RUN"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `timing run` was asked for. Every process of the program has the same one."""
+
+    settings: dict[str, Any]
+    """Keys of the log's first record."""
+    log: str
+    """The first process's log."""
+    folder: str
+    """A temporary folder, in which each child that has a log leaves an empty file named by its process id."""
+    first_process: int
+
+    def pass_on(self) -> None:
+        """Have every Python that the program starts run `startup/sitecustomize.py`."""
+        os.environ[VARIABLE] = json.dumps(asdict(self))
+        startup = str(Path(__file__).with_name("startup"))
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+
+    def log_of(self, process: int) -> Path:
+        log = Path(self.log)
+        return log if process == self.first_process else log.with_name(f"{log.stem}.{process}{log.suffix}")
+
+    def enlist(self, process: int) -> None:
+        if Path(self.folder).is_dir():  # the first process may have ended already
+            Path(self.folder, f"{process}.child").touch()
+
+    def children(self) -> list[int]:
+        return sorted(int(path.stem) for path in Path(self.folder).glob("*.child"))
+
+
+def inherited_plan() -> Plan | None:
+    return Plan(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None

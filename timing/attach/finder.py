@@ -1,0 +1,198 @@
+"""Finds a program's frames from what repeats in it."""
+
+import itertools
+import statistics
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from timing.attach.names import is_drawing, is_step, is_substep, without_numbers
+from timing.units import counted
+
+_RANKS = {"timer": 2, "graph": 1, "read": 0}
+_SAME_RATE = 1.5
+_MOST_SUBSTEPS = 32  # where nothing but their number says that they are substeps
+_ENOUGH_FRAMES = 5
+
+
+class Key(NamedTuple):
+    """Marks with the same key are the same place in the program."""
+
+    kind: str
+    """`timer`, `graph` or `read`."""
+    name: str
+    """A timer's name, or the file and line of a call."""
+    site: int
+    around: tuple[str, ...]
+    """The names of the timers that were open."""
+
+    def encloses(self, other: "Key") -> bool:
+        path = (*self.around, self.name)
+        return self.kind == "timer" and other.around[: len(path)] == path
+
+    def is_named(self, test: Callable[[str], bool]) -> bool:
+        return self.kind == "timer" and test(self.name)
+
+    def __str__(self) -> str:
+        if self.kind == "timer":
+            return f"the timer {self.name!r}"
+        return f"the {'graph launch' if self.kind == 'graph' else 'read or wait'} at {self.name}"
+
+
+@dataclass(slots=True)
+class Mark:
+    key: Key
+    thread: int
+    start: float
+    """For a read, the start of the stretch that it ends [ms]."""
+    end: float
+
+
+class Found(NamedTuple):
+    starts: list[float]
+    end: float
+    """Of the last frame."""
+    kind: str
+    sentence: str
+    """How the frames were found."""
+
+
+class WorkDone:
+    """How much work began in any period."""
+
+    def __init__(self, starts: Sequence[float], amounts: Sequence[float]) -> None:
+        self._starts, self._sums = starts, [0.0, *itertools.accumulate(amounts)]
+
+    def between(self, start: float, end: float) -> float:
+        return self._sums[bisect_left(self._starts, end)] - self._sums[bisect_left(self._starts, start)]
+
+
+def _one_loop(marks: list[Mark]) -> list[Mark]:
+    """Where several threads run the same loop at once, follow the one that goes round most often."""
+    overlaps = sum(a.thread != b.thread and b.start < a.end for a, b in itertools.pairwise(marks))
+    if overlaps <= 0.1 * len(marks):
+        return marks
+    thread = Counter(mark.thread for mark in marks).most_common(1)[0][0]
+    return [mark for mark in marks if mark.thread == thread]
+
+
+def _main_loop(marks: list[Mark], work: WorkDone) -> dict[Key, list[Mark]]:
+    """The marks that repeat while most of the work is done. That leaves out the loops of setting up."""
+    by_key: defaultdict[Key, list[Mark]] = defaultdict(list)
+    for mark in marks:
+        by_key[mark.key].append(mark)
+    repeats = {key: loop for key, series in by_key.items() if len(loop := _one_loop(series)) > 1}
+    covered = {
+        key: work.between(series[0].start, series[-1].start) * len(series) / (len(series) - 1)
+        for key, series in repeats.items()
+    }
+    most = max((covered[key] for key in repeats if len(repeats[key]) > 2), default=0.0)
+    # A timer is the author's own word on what matters, so it needs less.
+    return {
+        key: series for key, series in repeats.items() if covered[key] >= (0.1 if key.kind == "timer" else 0.5) * most
+    }
+
+
+def _counts_between(inner: list[Mark], outer: list[Mark]) -> list[int]:
+    starts = [mark.start for mark in inner]
+    places = [bisect_left(starts, mark.start) for mark in outer]
+    return [after - before for before, after in itertools.pairwise(places)]
+
+
+def _is_frame_of(rare: list[Mark], often: list[Mark], often_draws: bool) -> bool:
+    """Whether the rarer mark is the frame, with the other a part of it, and not just an occasional extra.
+
+    `often_draws` says that the program draws as often as it makes the more frequent mark.
+    """
+    outer, inner, ratio = rare[0].key, often[0].key, len(often) / len(rare)
+    if outer.is_named(is_step) or inner.is_named(is_substep):
+        return len(rare) > 2 or outer.kind == "timer"
+    if len(rare) <= 2:
+        return False
+    if outer.encloses(inner):
+        return not (inner.is_named(is_step) and ratio > _MOST_SUBSTEPS)  # an epoch or an episode
+    if often_draws:
+        return False
+    if inner.is_named(is_step) or (inner.kind == "timer" and outer.kind != "timer"):
+        return False
+    is_solver_loop = len(set(_counts_between(often, rare))) > 2  # it goes round until it converges
+    return (outer.kind == "timer" and inner.kind == "read") or (
+        len(rare) >= _ENOUGH_FRAMES and (ratio <= _MOST_SUBSTEPS or is_solver_loop)
+    )
+
+
+def _anchor(loop: dict[Key, list[Mark]]) -> list[Mark]:
+    """The marks of the one key that comes once in each frame."""
+    rates: list[list[Key]] = []
+    for key in sorted(loop, key=lambda key: -len(loop[key])):
+        if rates and len(loop[rates[-1][0]]) < _SAME_RATE * len(loop[key]):
+            rates[-1].append(key)
+        else:
+            rates.append([key])
+
+    def standing(key: Key) -> tuple[object, ...]:
+        return _RANKS[key.kind], -len(key.around), key.is_named(is_step), not key.is_named(is_drawing), len(loop[key])
+
+    anchor: list[Mark] = []
+    draws = False
+    for keys in rates:
+        best = loop[max(keys, key=standing)]
+        draws_here = any(key.is_named(is_drawing) for key in keys)
+        is_drawn_frame = draws_here and not draws and len(best) > 2
+        if not anchor or is_drawn_frame or _is_frame_of(best, anchor, draws):
+            anchor, draws = best, draws_here
+    return anchor
+
+
+def _boundaries(marks: list[Mark], anchor: list[Mark], at_anchor: bool) -> tuple[list[float], float]:
+    """Frames begin where the loop's body does, which may be before the anchor. Also gives the last one's end."""
+    threads = {mark.thread for mark in anchor}
+    marks = [mark for mark in marks if mark.thread in threads]
+    is_anchor = {id(mark) for mark in anchor}
+    places = [index for index, mark in enumerate(marks) if id(mark) in is_anchor]
+    gaps = [marks[before + 1 : after] for before, after in itertools.pairwise(places)]
+    presence = Counter(key for gap in gaps for key in {mark.key for mark in gap})
+    body = {key for key, count in presence.items() if 2 * count > len(gaps)}
+    longest = max((sum(mark.key in body for mark in gap) for gap in gaps), default=0)
+    before_first = [mark for mark in marks[: places[0]] if mark.key in body]
+    lead = [] if at_anchor or not longest else before_first[-longest:]
+    tail = [mark for mark in marks[places[-1] + 1 :] if mark.key in body][: longest - len(lead)]
+    end = max(mark.end for mark in (anchor[-1], *tail))
+    if not lead:
+        return [mark.start for mark in anchor], end
+    openers = [[mark for mark in gap if mark.key == lead[0].key] for gap in gaps]
+    # The opening mark may also come after the anchor, as the second half of a step does.
+    counts = {len(found) for found in openers}
+    trailing = max(0, min(counts) - sum(mark.key == lead[0].key for mark in lead)) if len(counts) == 1 else 0
+    starts = [
+        found[trailing].start if len(found) > trailing else mark.start
+        for found, mark in zip(openers, anchor[1:], strict=True)
+    ]
+    return [lead[0].start, *starts], end
+
+
+def _chosen(marks: list[Mark], what: str) -> list[Mark]:
+    """The marks that `--frame` names. A timer inside another of the same name is not a new frame."""
+    names = (what, without_numbers(what))
+    timers = [m for m in marks if m.key.kind == "timer" and m.key.name in names and m.key.name not in m.key.around]
+    family = [m for m in marks if m.key.kind == "timer" and without_numbers(m.key.name).rstrip("N _-#=:") == what]
+    graphs = [mark for mark in marks if mark.key.kind == "graph"] if what == "graph" else []
+    return _one_loop(timers or family or graphs)
+
+
+def find_frames(marks: list[Mark], work: WorkDone, what: str | None) -> Found | None:
+    """`marks` are in order of their starts. None if nothing repeats."""
+    if what and (anchor := _chosen(marks, what)):
+        named = "each graph launch" if anchor[0].key.kind == "graph" else repr(what)
+        return Found(*_boundaries(marks, anchor, True), "--frame", f"A frame begins at {named}, as --frame asks.")
+    if not (loop := _main_loop(marks, work)):
+        return None
+    anchor = _anchor(loop)
+    key = anchor[0].key
+    sentence = f"Frames were found from {key}, which comes {counted(len(anchor), 'time')}"
+    frequent = max((other for other in loop if other.kind != "read"), key=lambda other: len(loop[other]), default=key)
+    if (each := statistics.median(_counts_between(loop[frequent], anchor))) >= 2:
+        sentence += f"; {frequent} comes {each:g} times in each"
+    return Found(*_boundaries(marks, anchor, False), key.kind, f"{sentence}. --frame chooses otherwise.")

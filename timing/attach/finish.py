@@ -1,0 +1,93 @@
+"""After the program: rewrites a log of stretches as a log of frames, and says what it shows."""
+
+import math
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from timing.analysis.summary import summarize
+from timing.attach.children import Plan
+from timing.errors import LogError
+from timing.frames import MS
+from timing.log.journal import Journal, outcome
+from timing.log.reader import read_log, read_records
+from timing.log.run import Record, Run
+from timing.report import sections
+from timing.report.blocks import Block, Note
+from timing.units import counted
+
+if TYPE_CHECKING:
+    from timing.attach.observer import Observer
+
+_ALIGNED_MS = 0.01
+
+
+class _Window:
+    """When the measured frames' work ran [ms]."""
+
+    def __init__(self) -> None:
+        self.since, self.until, self._warm_until = math.inf, 0.0, 0.0
+
+    def add(self, frame: Record) -> None:
+        spans = [span for scope in frame["scopes"] for span in scope.get("device", ())]
+        finished = max((span["start_ms"] + span["execute_ms"] for span in spans), default=0.0)
+        if frame["warmup"]:
+            self._warm_until = max(self._warm_until, finished)
+        else:
+            self.since = min(self.since, max(frame["start_ms"], self._warm_until))
+            self.until = max(self.until, frame["start_ms"] + frame["wall_ms"], finished + _ALIGNED_MS)
+
+
+def finish_log(path: Path, observer: "Observer", failure: BaseException | None) -> Run:
+    """The log of stretches is replaced only once the new one is whole."""
+    records = (record for _, record, _ in read_records(path, []))
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}.jsonl")
+    in_place = not os.access(path.parent, os.W_OK)
+    header = next(records)  # by now every stretch has been read
+    journal, window = Journal(header, path if in_place else unfinished), _Window()
+    try:
+        collector = observer.collectors.get(header["device"].partition(":")[0])
+        for record in records:
+            if record["type"] == "frame":
+                window.add(record)
+            elif record["type"] == "conditions":
+                record["kernel_timing"] = collector and collector.source
+            journal.add(record)
+        if collector:
+            since, until = (observer.origin + ms * MS for ms in (window.since, window.until))
+            for record in collector.records(observer.origin, since, until):
+                journal.add(record)
+        clock = observer.clock if journal.run.queued else observer.cpu_clock
+        journal.summarize({**outcome(failure), "peak_memory_bytes": clock.peak_memory()})
+        journal.close()
+        if not in_place:
+            shutil.copymode(path, unfinished)
+            unfinished.replace(path)
+    finally:
+        journal.close()
+        unfinished.unlink(missing_ok=True)
+    return journal.run
+
+
+def describe_program(plan: Plan, run: Run | None, logs_are_kept: bool) -> Iterator[Block]:
+    """The first process's report, and a line for each child. If only children had frames, their whole reports."""
+    children = plan.children()
+    has_frames = run is not None and run.header.get("frames_by") not in (None, "nothing")
+    if run is not None and (has_frames or not children):
+        yield from sections.describe(run, details=True)
+    elif not children:
+        yield Note("The program never started Warp, so nothing was timed.", "warning")
+    for child in children:
+        try:
+            child_run = read_log(plan.log_of(child))
+        except LogError as error:
+            yield Note(str(error), "warning")
+            continue
+        where = f" Its log is {plan.log_of(child)}." if logs_are_kept else ""
+        if has_frames:
+            summary = summarize(child_run)
+            yield Note(f"Child process {child}: {counted(summary.frames, 'frame')}. {summary.verdict}{where}")
+        else:
+            yield from (*sections.describe(child_run, details=True), Note(where.strip()))

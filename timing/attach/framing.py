@@ -1,0 +1,169 @@
+"""Turns a log of stretches into a log of frames."""
+
+import itertools
+import math
+import tempfile
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import orjson
+
+from timing.attach.finder import Found, Key, Mark, WorkDone, find_frames
+from timing.attach.merge import FrameBuilder
+from timing.attach.names import without_numbers
+from timing.log.run import Record
+
+_LONGEST_CYCLE = 32  # of numbered names that are different timers, such as "layer 1" and "layer 2"
+_HOST_WEIGHT = 0.001  # host time only breaks ties between loops that do no work
+_REAL_COMPILE_MS = 1.0
+
+
+class _Entry(NamedTuple):
+    start: float
+    end: float
+    offset: int
+    """In the temporary file."""
+    work: float
+    compiling: float
+    is_on_gpu: bool
+
+
+class Stretches:
+    """Keeps the stretches in a temporary file, since a long run has millions."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  it is closed once the frames are made
+        self._entries: list[_Entry] = []
+        self._timer_names: Counter[str] = Counter()
+
+    def add(self, stretch: Record) -> None:
+        start, wall, compiling = (stretch.get(key, 0.0) for key in ("start_ms", "wall_ms", "compile_ms"))
+        work = sum(stretch.get(key, 0.0) for key in ("execute_ms", "cpu_ms", "readback_ms"))
+        work += _HOST_WEIGHT * (wall - compiling)
+        self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, "execute_ms" in stretch))
+        if stretch.get("opens_timer"):
+            self._timer_names[stretch["timers"][-1][0]] += 1
+        self._file.write(orjson.dumps(stretch, option=orjson.OPT_APPEND_NEWLINE))
+
+    def _load(self, entry: _Entry) -> Record:
+        self._file.seek(entry.offset)
+        return orjson.loads(self._file.readline())  # type: ignore[no-any-return]
+
+    def _shown_names(self) -> dict[str, str]:
+        """A number that counts frames is dropped from a timer's name. One that keeps coming back is kept."""
+        families: defaultdict[str, list[str]] = defaultdict(list)
+        for name in self._timer_names:
+            families[without_numbers(name)].append(name)
+        shown: dict[str, str] = {}
+        for family, names in families.items():
+            uses = sum(self._timer_names[name] for name in names)
+            counts_frames = len(names) > _LONGEST_CYCLE or 1 < len(names) > uses / 2
+            shown |= {name: family if counts_frames else name for name in names}
+        return shown
+
+    def _marks(self, names: dict[str, str]) -> list[Mark]:
+        marks: list[Mark] = []
+        open_timers: dict[int, Mark] = {}
+        last_reads: dict[int, Mark] = {}
+        keys: dict[Key, Key] = {}
+
+        def add(kind: str, name: str, site: int, around: tuple[str, ...]) -> Mark:
+            key = Key(kind, name, site, around)
+            marks.append(Mark(keys.setdefault(key, key), thread, entry.start, entry.end))
+            return marks[-1]
+
+        for entry in self._entries:
+            stretch = self._load(entry)
+            thread, timers = stretch["thread"], stretch.get("timers", ())
+            path = tuple(names.setdefault(name, name) for name, _ in timers)
+            last_read = last_reads.pop(thread, None)
+            if stretch.get("opens_timer"):
+                open_timers[timers[-1][1]] = add("timer", path[-1], 0, path[:-1])
+            if "graph" in stretch:
+                add("graph", stretch["graph"][1], stretch["graph"][0], path)
+            if "read" in stretch:
+                site, where = stretch["read"]
+                if last_read and last_read.key.site == site and not (entry.is_on_gpu or "cpu_ms" in stretch):
+                    last_read.end, last_reads[thread] = entry.end, last_read  # one read is often several waits
+                else:
+                    last_reads[thread] = add("read", where, site, path)
+            if "timer_ms" in stretch and (timer := open_timers.pop(timers[-1][1], None)):
+                timer.end = entry.end
+        return marks
+
+    def _only_frame(self) -> Found:
+        """With nothing that repeats, the busiest part of the program in which nothing was compiled."""
+        parts = [
+            list(entries)
+            for compiles, entries in itertools.groupby(self._entries, lambda entry: entry.compiling > _REAL_COMPILE_MS)
+            if not compiles
+        ]
+        part = max(parts, key=lambda entries: sum(entry.work for entry in entries), default=self._entries)
+        sentence = (
+            "No timer, graph launch or read repeats, so the program's work counts as one frame. "
+            "--frame module:function makes each call of a function a frame."
+        )
+        return Found([part[0].start], max(entry.end for entry in part), "nothing", sentence)
+
+    def as_frames(self, header: Record, gpu: Record | None) -> Iterator[Record]:
+        """The log's first record, completed; then the frames, what came before and after them, and the drain."""
+        with self._file:
+            entries = self._entries
+            if not entries:
+                yield header
+                return
+            entries.sort()
+            self._starts = [entry.start for entry in entries]
+            self._names = self._shown_names()
+            work = WorkDone(self._starts, [entry.work for entry in entries])
+            what = header.get("frame")
+            found = find_frames(self._marks(self._names), work, what) or self._only_frame()
+            sentence = found.sentence
+            if what and found.kind != "--frame":
+                timers = ", ".join(repr(name) for name in list(dict.fromkeys(self._names.values()))[:12]) or "none"
+                sentence = f"The program never reached --frame {what!r} (its timers: {timers}). {sentence}"
+            self._on_gpu = gpu is not None and any(
+                entry.is_on_gpu for entry in self._within(found.starts[0], found.end)
+            )
+            yield header | (gpu if gpu and self._on_gpu else {}) | {"frames_by": found.kind, "frames_found": sentence}
+            yield from self._aside(0, entries[0].start, found.starts[0])
+            yield from self._frames(found, 0 if found.kind == "nothing" else header.get("warmup", 0), header)
+            yield from self._aside(1, found.end, max(entry.end for entry in entries))
+
+    def _within(self, start: float, end: float) -> list[_Entry]:
+        # A stretch begins where the last one ended, to within rounding.
+        return self._entries[bisect_left(self._starts, start - 1e-7) : bisect_left(self._starts, end - 1e-7)]
+
+    def _merged(self, start: float, end: float) -> Record:
+        stretches = [self._load(entry) for entry in self._within(start, end)]
+        thread = stretches[0]["thread"] if stretches else 0
+        return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(start, end)
+
+    def _aside(self, number: int, start: float, end: float) -> Iterator[Record]:
+        """Only its totals are kept, since setting up can have any number of scopes."""
+        if entries := self._within(start, end):
+            totals = FrameBuilder([], 0, self._on_gpu, {}).record(start, end)
+            compiling = sum(entry.compiling for entry in entries)
+            yield {"type": "aside", "frame": number, "warmup": False, "in_flight": 0, **totals, "compile_ms": compiling}
+
+    def _frames(self, found: Found, warmup: int, header: Record) -> Iterator[Record]:
+        windows = list(itertools.pairwise([*found.starts, found.end]))
+        compiles = [sum(e.compiling for e in self._within(start, end)) > 0.5 * (end - start) for start, end in windows]
+        if sum(compiles[warmup:]) > max(1, len(windows) / 4):  # then compiling is what the program does
+            compiles = [False] * len(windows)
+        unfinished: deque[float] = deque()
+        finished = -math.inf
+        for index, (start, end) in enumerate(windows):
+            frame = self._merged(start, end)
+            spans = (span for scope in frame["scopes"] for span in scope.get("device", ()))
+            finished = max([finished, *(span["start_ms"] + span["execute_ms"] for span in spans)])
+            unfinished.append(finished)
+            while unfinished and unfinished[0] <= end:
+                unfinished.popleft()
+            is_warmup = index < warmup or (compiles[index] and len(windows) > 1)
+            yield {"type": "frame", "frame": index, "warmup": is_warmup, "in_flight": len(unfinished), **frame}
+        if self._on_gpu and header.get("mode") == "async":
+            wait = max(0.0, finished - found.end)
+            yield {"type": "drain", "start_ms": found.end, "wait_ms": wait, "frames": len(unfinished)}

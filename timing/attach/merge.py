@@ -1,0 +1,117 @@
+"""Adds up the stretches of one frame into its log record."""
+
+from timing.attach.names import OUTSIDE, is_drawing
+from timing.log.run import Record
+from timing.log.table import OPTIONAL, PHASES
+from timing.overlap import covered
+
+_HOST_SUMS = ("blocked_ms", "wait_ms", "readback_ms", "overlapped_readback_ms", "overhead_ms", "thread_wait_ms")
+_PROCESS_SUMS = ("execute_ms", "unsure_ms", "readback_bytes", "compile_ms", "gc_ms", "ungated", "untimed_launches")
+
+
+def _device_time(spans: list[Record]) -> float:
+    intervals = [(span["start_ms"], span["start_ms"] + span["execute_ms"]) for span in spans]
+    if len({span["stream"] for span in spans}) == 1:
+        return float(sum(span["execute_ms"] for span in spans))
+    return covered(intervals, min(intervals)[0])
+
+
+class FrameBuilder:
+    """`thread` is the one whose time the host phases describe. `names` maps a timer's name to the one shown."""
+
+    def __init__(self, stretches: list[Record], thread: int, on_gpu: bool, names: dict[str, str]) -> None:
+        self._stretches, self._thread, self._on_gpu, self._names = stretches, thread, on_gpu, names
+        self._totals: Record = dict.fromkeys((*(f"{phase}_ms" for phase in PHASES), *OPTIONAL), 0)
+        self._scopes: list[Record] = []
+        self._timers: dict[int, Record] = {}
+        self._outside: dict[int, Record] = {}  # by thread, the scope of its work since its last timer
+        # A timer that reaches beyond the frame, as one around the whole program does, is not a scope of it.
+        opened = {s["timers"][-1][1] for s in stretches if s.get("opens_timer")}
+        self._whole = opened & {s["timers"][-1][1] for s in stretches if "timer_ms" in s}
+        self._launching = {number for s in stretches if "device" in s["scopes"][0] for _, number in s.get("timers", ())}
+
+    def record(self, start: float, end: float) -> Record:
+        for stretch in self._stretches:
+            self._add(stretch)
+        for scope in self._scopes:
+            if scope.get("device"):
+                scope["execute_ms"] = _device_time(scope["device"])
+        totals, wall = self._totals, end - start
+        host = sum(totals[f"{phase}_ms"] for phase in ("submit", "blocked", "wait", "readback", "render"))
+        left = max(0.0, wall - host + totals["overlapped_readback_ms"])
+        if not self._on_gpu:
+            totals["execute_ms"] = min(totals["execute_ms"], left)
+            left -= totals["execute_ms"]
+        totals |= {"start_ms": start, "other_ms": left, "overhead_ms": min(totals["overhead_ms"], left)}
+        return {"wall_ms": wall, **totals, "scopes": self._scopes}
+
+    def _add(self, stretch: Record) -> None:
+        totals, is_own = self._totals, stretch["thread"] == self._thread
+        root, *inner = stretch["scopes"]
+        cpu_ms = 0.0 if self._on_gpu else stretch.get("cpu_ms", 0.0)
+        open_timers = self._open_timers(stretch, root, is_own)
+        thread = stretch["thread"]
+        if open_timers:
+            self._outside.pop(thread, None)
+        elif "device" in root or cpu_ms:
+            if thread not in self._outside:
+                phase = "submit" if "device" in root else "other"
+                self._outside[thread] = self._new_scope(stretch, OUTSIDE, phase, 0, root)
+            open_timers = [self._outside[thread]]
+        for scope in open_timers:
+            self._extend(scope, root, cpu_ms)
+        phase = open_timers[-1]["phase"] if open_timers else "other"
+        is_in_timer = bool(open_timers) and open_timers[0]["name"] != OUTSIDE
+        for scope in inner:
+            scope["depth"] = len(open_timers) if scope["depth"] else max(0, len(open_timers) - ("timer_ms" in stretch))
+            if scope["name"] == root["name"]:  # the wait that sync mode adds
+                scope["name"] = open_timers[-1]["name"] if open_timers else OUTSIDE
+            if scope.pop("hidden", False) and is_own and is_in_timer and phase == "submit":
+                scope["hidden"] = True
+                totals["hidden_sync_ms"] += scope["host_ms"]
+            self._scopes.append(scope if is_own else scope | {"thread": stretch["thread"]})
+        for key in (*_PROCESS_SUMS, *(_HOST_SUMS if is_own else ())):
+            totals[key] += stretch.get(key, 0)
+        totals["execute_ms"] += cpu_ms
+        if not is_own:
+            totals["thread_wait_ms"] += stretch.get("wait_ms", 0)
+            for key in ("readback_ms", "overlapped_readback_ms"):
+                totals[key] += stretch.get("readback_ms", 0)
+        elif phase != "other":
+            totals[f"{phase}_ms"] += max(0.0, stretch.get("submit_ms", 0) - cpu_ms)
+
+    def _open_timers(self, stretch: Record, root: Record, is_own: bool) -> list[Record]:
+        scopes: list[Record] = []
+        for name, number in stretch.get("timers", ()):
+            if is_own and number not in self._whole:
+                continue
+            if number not in self._timers:
+                phase = "submit" if number in self._launching else "other"
+                if is_drawing(name) or (scopes and scopes[-1]["phase"] == "render"):
+                    phase = "render"
+                self._timers[number] = self._new_scope(stretch, self._names[name], phase, len(scopes), root)
+            scopes.append(self._timers[number])
+        if stretch.get("timer_ms", -1) >= 0 and (timer := self._timers.get(stretch["timers"][-1][1])):
+            timer["timer_ms"] = stretch["timer_ms"]
+        return scopes
+
+    def _new_scope(self, stretch: Record, name: str, phase: str, depth: int, root: Record) -> Record:
+        scope = {"name": name, "phase": phase, "depth": depth, "start_ms": root["start_ms"], "host_ms": 0.0}
+        if stretch["thread"] != self._thread:
+            scope["thread"] = stretch["thread"]
+        self._scopes.append(scope)
+        return scope
+
+    @staticmethod
+    def _extend(scope: Record, root: Record, cpu_ms: float) -> None:
+        scope["host_ms"] = root["start_ms"] + root["host_ms"] - scope["start_ms"]
+        if cpu_ms:
+            scope["execute_ms"] = scope.get("execute_ms", 0.0) + cpu_ms
+        if "device" in root:
+            scope.setdefault("device", []).extend(root["device"])
+            if scope["depth"]:
+                scope["nested"] = True
+        if "blocked_ms" in root:
+            scope["blocked_ms"] = scope.get("blocked_ms", 0.0) + root["blocked_ms"]
+        if "ungated" in root:
+            scope["ungated"] = root["ungated"]

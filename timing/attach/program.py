@@ -1,0 +1,73 @@
+"""Runs a script or a module as `python` would, and prints the summary when the process ends."""
+
+import os
+import runpy
+import shutil
+import sys
+import tempfile
+import types
+from functools import partial
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from timing.attach.children import Plan
+from timing.attach.process import Process
+
+if TYPE_CHECKING:
+    from timing.log.run import Run
+
+
+def _run_script(path: str) -> None:
+    """`__file__` is absolute, and `sys.argv[0]` is as typed."""
+    if not os.path.isfile(path) or path.endswith((".zip", ".pyz", ".pyc")):
+        runpy.run_path(path, run_name="__main__")
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = os.path.dirname(os.path.realpath(path))
+    script = sys.modules["__main__"] = types.ModuleType("__main__")
+    script.__file__ = os.path.abspath(path)
+    loader = script.__loader__ = SourceFileLoader("__main__", script.__file__)
+    exec(loader.source_to_code(loader.get_data(script.__file__), script.__file__), vars(script))
+
+
+def _run_module(name: str) -> None:
+    """`runpy.run_module` would take `__main__` away again while the program's threads still need it."""
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # this is what `python -m` calls
+
+
+def _print_summaries(plan: Plan, log: Path | None, run: "Run | None") -> None:
+    from timing.attach.finish import describe_program
+    from timing.report import terminal
+
+    try:
+        terminal.emit("", sys.stdout)
+        terminal.show(describe_program(plan, run, logs_are_kept=log is not None), sys.stderr)
+        if log is not None and not log.is_file() and Path(plan.log).is_file():
+            log.write_bytes(Path(plan.log).read_bytes())
+    finally:
+        shutil.rmtree(plan.folder, ignore_errors=True)
+
+
+def run_program(settings: dict[str, Any], log: Path | None, is_module: bool, arguments: list[str]) -> Any:
+    """Run the program that `settings["name"]` names, and return what to exit with."""
+    target, folder = settings["name"], tempfile.mkdtemp(prefix="timing-")
+    # The log is rewritten at the end, which a pipe or a device would not allow.
+    own_log = log if log is not None and log.is_file() else Path(folder, "run.jsonl")
+    plan = Plan(settings, str(own_log), folder, os.getpid())
+    plan.pass_on()
+    sys.argv = [target, *arguments]
+    process = Process(plan, partial(_print_summaries, plan, log))
+    try:
+        (_run_module if is_module else _run_script)(target)
+    except SystemExit as stop:
+        process.failure = stop
+        return stop.code
+    except BaseException as error:
+        process.failure, frames = error, error.__traceback__
+        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
+            frames = frames.tb_next
+        sys.excepthook(type(error), error.with_traceback(frames), frames)
+        return 130 if isinstance(error, KeyboardInterrupt) else 1
+    return 0

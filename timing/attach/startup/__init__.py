@@ -1,0 +1,1 @@
+"""`timing run` puts this folder on the path of child processes, for its `sitecustomize`."""

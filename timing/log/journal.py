@@ -1,0 +1,49 @@
+"""Sends a run's records to its log and its statistics, from the first to the summary."""
+
+import os
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from timing.analysis.summary import summarize
+from timing.log.run import FORMAT, Record, Run
+from timing.log.writer import LogWriter, encode
+
+
+def first_record(device: Record, settings: Record) -> Record:
+    from timing.log.machine import describe_machine  # it loads Warp
+
+    started = datetime.now(UTC).isoformat(timespec="seconds")
+    return {"type": "run", "format": FORMAT, **device, **settings, "started": started, **describe_machine()}
+
+
+def outcome(error: BaseException | None) -> Record:
+    """The summary's keys for how a run ended, which `error` cut short unless it is None."""
+    if error is None or (isinstance(error, SystemExit) and not error.code):
+        return {"status": "done"}
+    if isinstance(error, KeyboardInterrupt):
+        return {"status": "interrupted"}
+    return {"status": "failed", "error": f"{type(error).__name__}: {error}"}
+
+
+class Journal:
+    def __init__(self, header: Record, log: str | os.PathLike[str] | None) -> None:
+        self.run = Run(header)
+        self._label = {"emulated": True} if self.run.emulated else None
+        self._writer = None if log is None else LogWriter(log)
+        if self._writer:
+            self._writer.write(encode(header))
+
+    def add(self, record: Record) -> None:
+        if self._label:
+            record.update(self._label)
+        line = encode(record)
+        self.run.add(record, line)
+        if self._writer:
+            self._writer.write(line)
+
+    def summarize(self, ending: Record) -> None:
+        self.add({"type": "summary", **ending, **asdict(summarize(self.run))})
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

@@ -1,0 +1,44 @@
+"""Knows when a program's own profiler wants CUPTI, which takes only one subscriber."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any
+
+import wrapt
+
+_VARIABLES = {
+    "NSYS_PROFILING_SESSION_ID": "Nsight Systems",
+    "NV_COMPUTE_PROFILER_PERFWORKS_DIR": "Nsight Compute",
+    "NV_SANITIZER_INJECTION_PORT_BASE": "Compute Sanitizer",
+    "CUDA_INJECTION64_PATH": "an injected CUDA tool",
+}
+# A module, the call in it that comes before its profiler subscribes, and that profiler's name.
+_STARTS = (
+    ("torch.autograd.profiler", "profile.__init__", "torch.profiler"),
+    ("jax.profiler", "start_trace", "jax.profiler"),
+    ("jax.profiler", "trace", "jax.profiler"),
+    ("triton.profiler", "start", "Triton's profiler"),
+    ("cupti.cupti", "subscribe", "the program's own CUPTI client"),
+)
+
+
+def injected_profiler() -> str | None:
+    """The name of the tool that this process was started under, if any."""
+    return next((name for variable, name in _VARIABLES.items() if os.environ.get(variable)), None)
+
+
+@functools.cache
+def announce_profilers(give_way: Callable[[str], None]) -> None:
+    """From now on, call `give_way(name)` just before a profiler starts, even one that is imported later."""
+
+    def watch(path: str, name: str, module: Any) -> None:
+        def starting(original: Any, instance: Any, arguments: Any, options: Any) -> Any:
+            give_way(name)
+            return original(*arguments, **options)
+
+        if hasattr(module, path.partition(".")[0]):
+            wrapt.wrap_function_wrapper(module, path, starting)
+
+    for module_name, path, name in _STARTS:
+        wrapt.register_post_import_hook(functools.partial(watch, path, name), module_name)

@@ -1,0 +1,198 @@
+"""Puts marks around the program's device work, and gates in front of it.
+
+A span begins at a launch and ends at a *cut*: the end of a scope, or any call that could wait for the
+device. A cut also opens the gates, so the program never waits behind one. The next launch begins a
+new span behind a new gate, so the host's time in between is never counted as the device's.
+"""
+
+import threading
+from collections import Counter, defaultdict
+
+from timing.backlog import MOST_HELD, Backlog
+from timing.clocks.protocol import PATIENCE_NS, Clock, Lane
+from timing.frames import Frame, Scope, Span
+from timing.sources.protocol import Sight
+
+SLOW_LAUNCH_NS = 50_000
+_USUAL_MARK_NS = 10_000
+_QUIET_NS = 30_000_000  # after this long with no launch, the host is doing something else
+_UNGATED_PAUSE_NS = 200_000
+_MOST_PAUSES = 256  # remembered for one scope name
+_MOST_UNREAD = 256
+_STRIKES = 2
+
+
+class Spans:
+    """Shared by all threads. Every method but `wait_for` needs `lock`."""
+
+    def __init__(self, clock: Clock, gated: bool) -> None:
+        self.clock = clock
+        self.now = clock.now
+        self.backlog = Backlog(clock)
+        self.lock = threading.RLock()
+        self.sight = Sight("the host's clock")
+        self.open: dict[Lane, Span] = {}
+        self.held_lanes: set[Lane] = set()
+        self.waiting: dict[int, Lane | None] = {}
+        """The threads that are waiting for the device, and the lane that each waits for, if only one."""
+        self.gated = gated
+        self._closing: list[Span] = []
+        self._held_spans: list[Span] = []
+        self._held_since = self._slots_before_gate = self._last_launch = 0
+        self._pauses: defaultdict[str, set[int]] = defaultdict(set)
+        self._strikes: Counter[str] = Counter()
+
+    @property
+    def gate_is_full(self) -> bool:
+        """Whether many more launches would fill the queue, which cannot empty behind a gate."""
+        return bool(self.held_lanes) and self.backlog.launched - self._slots_before_gate >= MOST_HELD
+
+    def begin(self, lane: Lane, scope: Scope, frame: Frame, gate: bool) -> Span:
+        backlog, start = self.backlog, self.now()
+        if lane in self.open:
+            self.end(self.open[lane])
+        if len(backlog.spans) > _MOST_UNREAD:
+            backlog.poll()
+        if gate and self.gated and lane not in self.held_lanes:
+            if obstacle := self._obstacle_to_gating(lane, scope):
+                scope.ungated = obstacle
+            else:
+                if not self.held_lanes:
+                    self._held_since, self._slots_before_gate = start, backlog.launched
+                self.held_lanes.add(lane)
+                self.clock.hold(lane)
+                backlog.launched += 1
+        span = self.open[lane] = Span(lane, self.clock.mark(lane), lane in self.held_lanes, scope, frame)
+        if span.gated:
+            self._held_spans.append(span)
+        frame.spans.append(span)
+        frame.unread += 1
+        scope.pauses = self._pauses.get(scope.name, scope.pauses)
+        self._last_launch = self._count_mark(span, start)
+        return span
+
+    def _obstacle_to_gating(self, lane: Lane, scope: Scope) -> str | None:
+        if self.sight.ungated:
+            return self.sight.ungated
+        if self._strikes and self._strikes[scope.name] >= _STRIKES:
+            return "timed out"
+        if lane in scope.timed_lanes:  # the gate would stand between two of the program's own events
+            return "own events"
+        if self.waiting and any(awaited in (None, lane) for awaited in self.waiting.values()):
+            return "another thread waits"
+        return None
+
+    def _count_mark(self, span: Span, start: int) -> int:
+        self.backlog.launched += 1
+        end = self.now()
+        if end - start > SLOW_LAUNCH_NS and span.frame.thread == threading.get_ident():
+            span.scope.own_stalled += end - start - _USUAL_MARK_NS
+        return end
+
+    def launch_begins(self, span: Span) -> None:
+        span.calls += 1
+        self._notice_pause(span, self.now())
+
+    def launch_returned(self, span: Span, end: int) -> None:
+        scope = span.scope
+        self.backlog.launched += 1
+        span.calls -= 1
+        if end:  # it was work, and not one of the program's events
+            span.has_work = True
+            scope.launched += 1
+            scope.last_launch = self._last_launch = end
+        if span.closing:
+            if not span.calls and span in self._closing:
+                self._closing.remove(span)
+                self._mark_end(span)
+        elif span.lane.private or (end and scope.launched in scope.pauses):
+            self.cut()
+        elif span.copied:
+            self.end(span)
+
+    def _notice_pause(self, span: Span, now: int) -> None:
+        """Remember where a scope's host paused, so that next time its span ends before the pause.
+
+        A gate hides a short pause by itself. Where other libraries' launches are not seen, a pause
+        may be no pause at all.
+        """
+        scope = span.scope
+        limit = _QUIET_NS if span.gated else _UNGATED_PAUSE_NS
+        if now - scope.last_launch > limit and span.has_work and not self.sight.unseen:
+            pauses = self._pauses[scope.name]
+            if len(pauses) < _MOST_PAUSES:
+                pauses.add(scope.launched)
+
+    def end(self, span: Span) -> None:
+        del self.open[span.lane]
+        span.closing = True
+        if span.calls:  # an end mark now could get into the queue ahead of that launch
+            self._closing.append(span)
+        else:
+            self._mark_end(span)
+
+    def _mark_end(self, span: Span) -> None:
+        start = self.now()
+        self._notice_pause(span, start)
+        try:
+            if not (self.sight.unseen and self.clock.is_capturing(span.lane)):
+                span.end = self.clock.mark(span.lane)
+        finally:
+            if span.end is None:  # the device has failed, or a capture has begun unseen
+                span.has_work, span.copied = False, 0
+                span.frame.unread -= 1
+                span.frame.untimed += 1
+        if span.end is not None:
+            span.closed = self._count_mark(span, start)
+            span.launches = self.backlog.launched
+            self.backlog.spans.append(span)
+
+    def end_all(self) -> None:
+        while self.open:
+            self.end(next(iter(self.open.values())))
+
+    def release(self) -> None:
+        """Open the gates."""
+        if not self.held_lanes:
+            return
+        self.held_lanes.clear()
+        held, self._held_spans = self._held_spans, []
+        timed_out = not self.clock.release()
+        for span in held:
+            if span.end is None:
+                span.gated = False
+            elif timed_out and span.closed > self._held_since + PATIENCE_NS * 0.9:
+                span.gated, span.scope.ungated = False, "timed out"
+        if timed_out and self.sight.unseen:
+            self._strikes.update({span.scope.name for span in held})
+
+    def cut(self) -> None:
+        try:
+            self.end_all()
+        finally:
+            self.release()
+
+    def cut_if_quiet(self) -> None:
+        """Let the device go if the host has stopped launching, or the gate is about to run out of patience."""
+        if (self.open or self.held_lanes) and not self.sight.unseen:
+            now = self.now()
+            if now - self._last_launch > _QUIET_NS or (self.held_lanes and now - self._held_since > PATIENCE_NS / 2):
+                self.cut()
+
+    def abandon_calls(self) -> None:
+        """End every span, without waiting to hear of calls in progress."""
+        self.waiting.clear()
+        for span in self.open.values():
+            span.has_work |= bool(span.calls)
+            span.calls = 0
+        while self._closing:
+            self._closing[-1].has_work = True
+            self._mark_end(self._closing.pop())
+        self.cut()
+
+    def wait_for(self, spans: list[Span]) -> None:
+        """Wait until the device has finished these spans, which must not be behind a gate."""
+        last_of_lane = {span.lane: span for span in spans if span.end is not None}
+        for span in last_of_lane.values():
+            if span.time is None:
+                self.clock.wait(span.end)
