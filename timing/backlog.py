@@ -22,7 +22,7 @@ class Backlog:
         self.retired = 0
         self.busy_until = 0
         """When the latest span that has been read ended."""
-        self._latest_level = 0
+        self._latest_level = self._launched_at_poll = 0
         self._only_lane: Lane | None = None
         self._coverage: Coverage | None = None
 
@@ -35,7 +35,8 @@ class Backlog:
             span.frame.unread -= 1
             self.retired = span.launches
             self.busy_until = max(self.busy_until, timed[0] + timed[1])
-        self._latest_level = self.launched - self.retired
+        if self.launched != self._launched_at_poll:  # a queue that is only draining says nothing of its depth
+            self._launched_at_poll, self._latest_level = self.launched, self.launched - self.retired
 
     def unfinished(self) -> int:
         """How many frames the device had not finished at the last poll."""

@@ -227,6 +227,8 @@ class Recorder:
                     copy.run()
                 finally:
                     timeline.end(scope)
+            if session.kernels:
+                session.kernels.add_readback(scope.start, scope.end, copy.nbytes)
             if reuse:
                 return copy.result()
             holder = timeline.begin(f"{name} buffer", "other")

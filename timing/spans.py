@@ -14,7 +14,6 @@ from timing.frames import Frame, Scope, Span
 from timing.sources.protocol import Sight
 
 SLOW_LAUNCH_NS = 50_000
-_USUAL_MARK_NS = 10_000
 _QUIET_NS = 30_000_000  # after this long with no launch, the host is doing something else
 _UNGATED_PAUSE_NS = 200_000
 _MOST_PAUSES = 256  # remembered for one scope name
@@ -39,6 +38,7 @@ class Spans:
         self._closing: list[Span] = []
         self._held_spans: list[Span] = []
         self._held_since = self._slots_before_gate = self._last_launch = 0
+        self._quickest_mark = SLOW_LAUNCH_NS
         self._pauses: defaultdict[str, set[int]] = defaultdict(set)
         self._strikes: Counter[str] = Counter()
 
@@ -85,8 +85,10 @@ class Spans:
     def _count_mark(self, span: Span, start: int) -> int:
         self.backlog.launched += 1
         end = self.now()
-        if end - start > SLOW_LAUNCH_NS and span.frame.thread == threading.get_ident():
-            span.scope.own_stalled += end - start - _USUAL_MARK_NS
+        if end - start < self._quickest_mark:
+            self._quickest_mark = end - start
+        elif end - start > SLOW_LAUNCH_NS and span.frame.thread == threading.get_ident():
+            span.scope.own_stalled += end - start - self._quickest_mark
         return end
 
     def launch_begins(self, span: Span) -> None:

@@ -1,12 +1,14 @@
 """The recorder on real devices. How accurate its times are is for benchmarks/timer.py."""
 
+import sys
+
 import numpy as np
 import pytest
 import warp as wp
+from loads import busy
 from virtual import records
 
 import timing
-from timing.clocks.spin import spin
 from timing.log.table import COLUMNS, FrameTable
 
 
@@ -65,10 +67,6 @@ def test_a_long_run_is_sampled_with_exact_totals():
     assert np.median(table["wall_ms"]) == pytest.approx(25_000, rel=0.06)
 
 
-def busy(ms=0.1, **where):
-    wp.launch(spin, 1, [int(ms * 1e6)], **{"device": "cuda", **where})
-
-
 def fresh_kernel():
     nonce = int(np.random.default_rng().integers(2**31))
 
@@ -80,24 +78,28 @@ def fresh_kernel():
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("source", ["CUPTI", "adapter"])
 @pytest.mark.parametrize(
-    ("disturb", "causes"),
+    "disturb",
     [
-        (lambda: None, {None}),
-        (wp.synchronize, {"synchronized"}),
-        (lambda: wp.zeros(1, device="cuda").numpy(), {"synchronized"}),
-        (fresh_kernel, {"compiled", "timed out"}),
-        (lambda: [busy(0.001) for _ in range(5000)], {"timed out"}),
+        lambda: None,
+        wp.synchronize,
+        lambda: wp.zeros(1, device="cuda").numpy(),
+        fresh_kernel,
+        lambda: [busy(0.001) for _ in range(5000)],
     ],
+    ids=["nothing", "synchronize", "read", "compile", "many launches"],
 )
-def test_the_real_gate_never_hangs(log, disturb, causes):
+def test_the_real_gate_never_runs_out_of_patience(log, monkeypatch, source, disturb):
+    if source == "adapter":
+        monkeypatch.setitem(sys.modules, "cupti", None)
     busy()
     with timing.Recorder(log, device="cuda", output="none") as recorder:
         for _ in range(3):
             with recorder.frame(), recorder.submit():
                 busy()
                 disturb()
-    assert {frame["scopes"][0].get("ungated") for frame in records(log)} <= causes
+    assert [frame["scopes"][0].get("ungated") for frame in records(log)] == [None] * 3
 
 
 @pytest.mark.gpu

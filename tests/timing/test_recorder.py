@@ -6,9 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from virtual import VirtualClock, record, recording, records, steady
+from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady
 
 import timing
+from timing.sources.protocol import Sight
 
 HOST = ("submit", "blocked", "wait", "readback", "render", "other")
 
@@ -50,7 +51,7 @@ def test_render_waits_first_in_sync_mode(log):
             clock.foreign_synchronize()
 
     (frame,) = record(log, 1, body)
-    assert (frame["wait_ms"], frame["render_ms"], frame["untimed_launches"]) == approx((50, 0, 1), abs=0.02)
+    assert (frame["wait_ms"], frame["render_ms"], frame["execute_ms"]) == approx((50, 0, 50), abs=0.02)
 
 
 def test_nested_scopes_count_once(log):
@@ -99,24 +100,37 @@ def test_an_abandoned_run_leaves_a_whole_log(log, error, status):
 
 
 @pytest.mark.parametrize(
-    ("disturb", "cause"),
+    ("disturb", "host_ms"),
     [
-        (lambda clock: clock.synchronize(), "synchronized"),
-        (lambda clock: clock.compile(900), "compiled"),
-        (lambda clock: clock.foreign_synchronize(), "timed out"),
-        (lambda clock: clock.sleep(300), "timed out"),
-        (lambda clock: [clock.launch(0.01) for _ in range(150)], "timed out"),
+        (lambda clock: clock.synchronize(), 0),
+        (lambda clock: clock.compile(900), 900),
+        (lambda clock: clock.sleep(300), 300),
+        (lambda clock: [clock.launch(0) for _ in range(3000)], 15),
     ],
 )
-def test_a_gate_that_lets_go_marks_its_scope(log, disturb, cause):
+def test_nothing_in_a_scope_makes_the_gate_stall_or_miscount(log, disturb, host_ms):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(1)
+            if frame == 1:
+                disturb(clock)
+            clock.launch(1)
+
+    frames = record(log, 3, body, VirtualClock(254))
+    assert [(frame["execute_ms"], frame["ungated"]) for frame in frames] == [(2, 0)] * 3
+    assert host_ms + 1 <= frames[1]["wall_ms"] < host_ms + 2.2
+
+
+@pytest.mark.parametrize("disturb", [lambda clock: clock.foreign_synchronize(), lambda clock: clock.sleep(300)])
+def test_a_gate_that_lets_go_marks_its_scope(log, disturb):
     def body(recorder, clock, frame):
         with recorder.submit():
             clock.launch(1)
             if frame == 1:
                 disturb(clock)
 
-    frames = record(log, 3, body)
-    assert [frame["scopes"][0].get("ungated") for frame in frames] == [None, cause, None]
+    frames = record(log, 3, body, VirtualClock(sight=WARP_ONLY))
+    assert [frame["scopes"][0].get("ungated") for frame in frames] == [None, "timed out", None]
     assert not frames[1]["scopes"][0]["device"][0]["gated"]
 
 
@@ -126,7 +140,7 @@ def test_a_scope_that_keeps_timing_out_goes_on_ungated(log):
             clock.launch(1)
             clock.foreign_synchronize()
 
-    clock = VirtualClock()
+    clock = VirtualClock(sight=WARP_ONLY)
     frames = record(log, 6, body, clock)
     assert clock.holds == 2
     assert frames[-1]["wall_ms"] == approx(1, abs=0.05)
@@ -134,7 +148,7 @@ def test_a_scope_that_keeps_timing_out_goes_on_ungated(log):
 
 
 def test_blocking_launches_are_marked(log):
-    (frame,) = record(log, 1, steady(1), VirtualClock(can_hold=False))
+    (frame,) = record(log, 1, steady(1), VirtualClock(sight=Sight("everything", ungated="launches block")))
     assert frame["scopes"][0]["ungated"] == "launches block"
 
 

@@ -61,14 +61,14 @@ def test_timers_become_frames_and_nothing_else_changes(command, device, program,
 def test_a_program_with_no_timers_gets_a_summary(command, device, program):
     command("timing", "run", "--log", program, "program.py", device, "none", 0)
     (summary,) = records(program, "summary")
-    assert summary["frames"] == 9
+    assert (summary["warmup_frames"], summary["frames"]) == (2, 6)
     assert summary["phases"]["execute"]["median_ms"] > 0
 
 
 def test_a_crash_keeps_its_traceback_and_the_log(command, program):
-    done = command("timing", "run", "--log", program, "program.py", "cpu", "--timers", "crash", status=1)
+    done = command("timing", "run", "--log", program, "program.py", "cpu", "--timers", "crash", status=1, traceback=True)
     assert "ZeroDivisionError" in done.stderr
-    assert "unedited.py" not in done.stderr
+    assert re.findall(r'File ".*?(\w+\.py)"', done.stderr) == ["program.py", "program.py"]
     assert records(program, "summary")[0]["status"] == "failed"
 
 
@@ -79,7 +79,7 @@ def test_a_missing_program_is_bad_input(command):
 
 def test_an_examples_kernel_table_sees_every_step(command, device, tmp_path):
     flags = ("--particles", 100, "--frames", 5, "--kernels", "--device", device, "--log", "run.jsonl")
-    assert "step: dem_step" in command("warp_examples.dem", *flags).stdout or device == "cuda"
+    assert "step: dem_step" in command("warp_examples.dem", *flags).stdout
     rows = {row["name"]: row for row in records(tmp_path / "run.jsonl", "kernels")[0]["rows"]}
     assert rows["dem_step"]["calls"] >= 3 * 64
     assert rows["dem_observe"]["calls"] == 3

@@ -38,6 +38,7 @@ class Collector:
     limits = ""
     """What this source misses, for the report."""
     sees_graphs = False
+    readback_name = "copy, device to host"
     has_start_times = True
 
     def __init__(self) -> None:
@@ -53,6 +54,10 @@ class Collector:
         if name != _OWN:
             number = self._names.setdefault(name, len(self._names))
             self._rows.write(_ROW.pack(number, stream, start, length, -1 if nbytes is None else nbytes))
+
+    def add_readback(self, start: int, end: int, nbytes: int) -> None:
+        """The recorder's own copy to the host, which only the driver sees."""
+        self.add(self.readback_name, start, end - start, nbytes=nbytes)
 
     def collect(self) -> None:
         """Called between frames."""

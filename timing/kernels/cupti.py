@@ -68,6 +68,9 @@ class CuptiCollector(Collector):
             elif kind == fill:
                 self.add("memset", start, length, activity.stream_id)
 
+    def add_readback(self, start: int, end: int, nbytes: int) -> None:
+        """CUPTI has a record of it."""
+
     def _give_way(self, profiler: str) -> None:
         self.close()
         self.incomplete.append(f"it ends where {profiler} took CUPTI over")

@@ -23,6 +23,7 @@ _COPIES = {
 class CpuCollector(Collector):
     source = "the host's clock"
     limits = "A graph shows as one entry. Work launched without a graph shows kernel by kernel, and runs slower."
+    readback_name = "copy, host to host"
 
     def add_run(self, name: str, start: int, end: int, nbytes: int | None) -> None:
         self.add(name, start, end - start, nbytes=nbytes)
