@@ -10,7 +10,7 @@ import numpy as np
 import warp as wp
 
 import timing
-from benchmarks.harness import Row, main, seconds
+from benchmarks.harness import Row, main, run_example, seconds
 from timing.analysis.critical_path import critical_path
 from timing.analysis.saturation import diagnose, saturation
 from timing.analysis.summary import summarize
@@ -53,7 +53,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
         yield (
             f"a {ms} ms kernel: error",
             f"{np.median(error):+.1f} µs (worst {np.abs(error).max():.1f})",
-            f"{10 + ms:g} µs",
+            "3 µs",
         )
 
     def gap(_: int) -> None:
@@ -98,7 +98,7 @@ def cost(device: wp.Device) -> Iterator[Row]:
         if sync:
             wp.synchronize_stream()
 
-    for mode, target in (("sync", 100), ("async", 40)):
+    for mode, target in (("sync", 80), ("async", 40)):
         without = min(seconds(lambda: bare(mode == "sync"), 2000, device) for _ in range(5))  # noqa: B023
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -115,6 +115,13 @@ def cost(device: wp.Device) -> Iterator[Row]:
             f"{(timed - without) / 2000 * 1e6:.0f} µs",
             f"{target} µs",
         )
+
+
+def main_job(device: wp.Device) -> Iterator[Row]:
+    table = run_example("dem --particles 1M")[0].frames.measured
+    host = table["submit_ms"] + table["other_ms"]
+    figures = f"{np.median(host):.3f} ms (mean {host.mean():.3f}), beside {np.median(table['execute_ms']):.2f} ms"
+    yield "DEM with 1M particles: submit and other a frame, beside execute", figures, "0.35 ms"
 
 
 def queue(device: wp.Device) -> Iterator[Row]:
@@ -184,4 +191,4 @@ def paths(device: wp.Device) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    main(__doc__, {"accuracy": accuracy, "cost": cost, "queue": queue, "causes": causes, "paths": paths}, {})
+    main(__doc__, {case.__name__: case for case in (accuracy, cost, main_job, queue, causes, paths)}, {})

@@ -1,23 +1,32 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
+from scipy import stats
 from virtual import record, steady
 
 from timing.__main__ import main
-from timing.analysis.compare import compare
+from timing.analysis.compare import CONFIDENCE, compare
+from timing.analysis.regression import regressions
 from timing.log.reader import read_log
 from timing.log.run import Run
 from timing.log.table import COLUMNS
 
 
+def run_of(times, device="virtual"):
+    run = Run({"device": device, "queued": device != "cpu"})
+    for frame, ms in enumerate(times):
+        run.frames.measured.add(dict.fromkeys(COLUMNS, 0) | {"frame": frame, "execute_ms": ms, "wall_ms": ms})
+    return run
+
+
 def noisy_run(random, scale=1.0, frames=300):
     """Frames with a memory of about 20, and an offset of 1% for the whole run."""
-    run, noise = Run({"device": "virtual", "queued": True}), random.normal(0, 0.02)
-    level = 10 * scale * (1 + random.normal(0, 0.01))
-    for frame in range(frames):
+    noise, level, times = random.normal(0, 0.02), 10 * scale * (1 + random.normal(0, 0.01)), []
+    for _ in range(frames):
         noise = 0.95 * noise + random.normal(0, 0.02 * np.sqrt(1 - 0.95**2))
-        ms = level * (1 + noise)
-        run.frames.measured.add(dict.fromkeys(COLUMNS, 0) | {"frame": frame, "execute_ms": ms})
-    return run
+        times.append(level * (1 + noise))
+    return run_of(times)
 
 
 def verdicts(scale, repeats, trials):
@@ -56,3 +65,61 @@ def test_the_command_sets_its_status_and_names_what_differs(tmp_path, monkeypatc
     assert main(["compare", str(b), str(a), "--fail-above", "5%"]) == 0
     assert "faster" in capsys.readouterr().out
     assert {change.verdict for change in compare(*[[read_log(a)]] * 2) if change.phase == "execute"} == {"same"}
+
+
+def test_the_interval_of_repeats_is_welchs():
+    before, after = [10.0, 10.4, 9.7], [11.0, 11.9, 11.2, 11.5]
+    sides = ([run_of([ms] * 20) for ms in side] for side in (before, after))
+    change = compare(*sides)[0]
+    expected = stats.ttest_ind(np.log(after), np.log(before), equal_var=False).confidence_interval(CONFIDENCE)
+    assert (change.low, change.high) == pytest.approx(np.exp(expected))
+
+
+def stalling_run(random):
+    """A busy machine's: the whole run is off by 3%, and now and then a frame takes several times as long."""
+    times = 10 * random.normal(1, 0.03) * random.lognormal(0, 0.05, 100)
+    return run_of(times + (random.random(100) < 0.02) * random.exponential(30, 100), device="cpu")
+
+
+@pytest.mark.parametrize("repeats", [1, 2, 3, 5])
+def test_the_gate_rarely_fails_equal_runs_that_have_stalls(repeats):
+    random, alarms = np.random.default_rng(3), 0
+    for _ in range(200):
+        before, after = ([stalling_run(random) for _ in range(repeats)] for _ in range(2))
+        alarms += bool(regressions(before, after, compare(before, after), 0.0)[0])
+    assert alarms <= 10
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("repeats", [1, 3])
+@pytest.mark.parametrize(("every", "ms"), [(5, 40), (50, 400), (100, 700)])
+def test_a_few_slow_frames_fail_the_gate_and_are_named(tmp_path, capsys, mode, repeats, every, ms):
+    def rebuilding(recorder, clock, frame):
+        steady(10)(recorder, clock, frame)
+        if frame % every == 3:
+            with recorder.submit("rebuild"):
+                clock.launch(ms)
+
+    for repeat in range(repeats):
+        record(tmp_path / "a" / f"{repeat}.jsonl", 100, steady(10), mode=mode)
+        record(tmp_path / "b" / f"{repeat}.jsonl", 100, rebuilding, mode=mode)
+    assert main(["compare", str(tmp_path / "a"), str(tmp_path / "b"), "--fail-above", "5%"]) == 1
+    assert "the scope 'rebuild'" in " ".join(capsys.readouterr().err.split())
+    assert main(["compare", str(tmp_path / "b"), str(tmp_path / "a"), "--fail-above", "5%"]) == 0
+
+
+@pytest.mark.parametrize("ending", ["failed", "interrupted", "cut off", "cut off before a frame"])
+def test_a_run_that_did_not_finish_fails_the_gate(tmp_path, capsys, ending):
+    def body(recorder, clock, frame):
+        steady(10)(recorder, clock, frame)
+        if frame == 40 and not ending.startswith("cut off"):
+            raise ZeroDivisionError if ending == "failed" else KeyboardInterrupt
+
+    a, b = tmp_path / "a.jsonl", tmp_path / "b.jsonl"
+    record(a, 50, steady(10))
+    with suppress(ZeroDivisionError, KeyboardInterrupt):
+        record(b, 50, body)
+    if ending.startswith("cut off"):
+        b.write_text("".join(b.read_text().splitlines(keepends=True)[: 40 if ending == "cut off" else 2]))
+    assert main(["compare", str(a), str(b), "--fail-above", "5%"]) == 1
+    assert ending[:7] in " ".join(capsys.readouterr().err.split())

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import warp as wp
 from loads import busy
-from virtual import records
+from virtual import MS, VirtualClock, records
 
 import timing
-from timing.log.table import COLUMNS, FrameTable
+from timing.clocks.cpu import CpuClock
+from timing.log.table import COLUMNS, PHASES, FrameTable
 
 
 @pytest.fixture
@@ -47,15 +48,19 @@ def test_a_scope_during_a_real_capture_is_refused(device):
             pass
 
 
-def test_on_the_cpu_work_is_execute(log):
-    array = wp.zeros(1000, device="cpu")
+def test_on_the_cpu_work_is_execute(log, monkeypatch):
+    virtual, array = VirtualClock(), wp.zeros(1000, device="cpu")
+    monkeypatch.setattr(CpuClock, "now", staticmethod(virtual.now))
     with timing.Recorder(log, device="cpu", output="none") as recorder, recorder.frame():
         with recorder.submit():
-            array.fill_(1.0)
+            virtual.time += 7 * MS
+        with recorder.render():
+            virtual.time += 3 * MS
+        virtual.time += 2 * MS
         recorder.readback(array)
     (frame,) = records(log)
-    assert frame["submit_ms"] == frame["blocked_ms"] == frame["wait_ms"] == 0 < frame["execute_ms"]
-    assert frame["execute_ms"] + frame["readback_ms"] + frame["other_ms"] == pytest.approx(frame["wall_ms"])
+    booked = {phase: frame[f"{phase}_ms"] for phase in PHASES if frame[f"{phase}_ms"]}
+    assert booked == {"execute": 7, "render": 3, "other": 2}
 
 
 def test_a_long_run_is_sampled_with_exact_totals():

@@ -1,4 +1,5 @@
 import sys
+from collections import Counter
 from types import SimpleNamespace
 
 import numpy as np
@@ -216,28 +217,38 @@ programs = st.recursive(
 
 
 @given(programs, st.sampled_from(["sync", "async"]))
-def test_host_phases_add_up_for_any_program(tmp_path_factory, program, mode):
-    def play(recorder, clock, steps):
+def test_any_programs_time_is_in_the_right_phases(tmp_path_factory, program, mode):
+    """The program keeps its own account of what it did, which the log must match."""
+    account = Counter()
+
+    def play(recorder, clock, steps, phase):
         for action, argument in steps:
             if isinstance(argument, list):
                 with getattr(recorder, action)("name"):
-                    play(recorder, clock, argument)
+                    play(recorder, clock, argument, phase if action == "scope" else action)
+            elif action == "sleep":
+                clock.sleep(argument)
+                account[phase] += argument
+            elif action in ("launch", "side"):
+                clock.launch(argument, action)
+                account["drawing" if phase == "render" else action] += argument
+            elif action == "readback":
+                recorder.readback(np.zeros(10**6, np.uint8))
+                account["readback"] += 0.1
             else:
-                {
-                    "launch": clock.launch,
-                    "side": lambda ms: clock.launch(ms, "side"),
-                    "sleep": clock.sleep,
-                    "sync": lambda _: clock.synchronize(),
-                    "readback": lambda _: recorder.readback(np.zeros(9)),
-                    "wait": lambda _: recorder.wait(),
-                }[action](argument)
+                clock.synchronize() if action == "sync" else recorder.wait()
 
-    log = tmp_path_factory.mktemp("logs") / "run.jsonl"
-    frames = record(log, 40, lambda recorder, clock, _: play(recorder, clock, program), mode=mode)
-    assert len(frames) == 40
-    for frame in frames:
-        assert min(frame[f"{phase}_ms"] for phase in HOST) >= 0
-        assert sum(frame[f"{phase}_ms"] for phase in HOST) == approx(frame["wall_ms"])
+    log, clock = tmp_path_factory.mktemp("logs") / "run.jsonl", VirtualClock(depth=10**6)
+    clock.LAUNCH = clock.MARK = 0
+    frames = record(log, 10, lambda recorder, clock, _: play(recorder, clock, program, "other"), clock, mode=mode)
+    total = {phase: sum(frame[f"{phase}_ms"] for frame in frames) for phase in (*HOST, "execute", "unsure", "wall")}
+    assert min(frame[f"{phase}_ms"] for frame in frames for phase in HOST) >= 0
+    for phase in ("submit", "readback", "other"):
+        assert total[phase] == approx(account[phase], abs=0.01), phase
+    # Drawing's own kernels are part of drawing, and so is a wait for them.
+    assert account["render"] - 0.01 <= total["render"] <= account["render"] + account["drawing"] + 0.01
+    assert total["execute"] >= max(account["launch"], account["side"]) - 0.01
+    assert total["execute"] - total["unsure"] <= account["launch"] + account["side"] + account["drawing"] + 0.01
 
 
 def test_scopes_are_nvtx_ranges_under_a_profiler(log, monkeypatch):

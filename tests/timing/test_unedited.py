@@ -66,7 +66,9 @@ def test_a_program_with_no_timers_gets_a_summary(command, device, program):
 
 
 def test_a_crash_keeps_its_traceback_and_the_log(command, program):
-    done = command("timing", "run", "--log", program, "program.py", "cpu", "--timers", "crash", status=1, traceback=True)
+    done = command(
+        "timing", "run", "--log", program, "program.py", "cpu", "--timers", "crash", status=1, traceback=True
+    )
     assert "ZeroDivisionError" in done.stderr
     assert re.findall(r'File ".*?(\w+\.py)"', done.stderr) == ["program.py", "program.py"]
     assert records(program, "summary")[0]["status"] == "failed"

@@ -1,0 +1,106 @@
+"""`timing run` on Warp's own examples, against a synchronized measurement that uses nothing of the timer."""
+
+import contextlib
+import importlib
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from benchmarks.harness import Row, main
+from timing.clocks.spin import spin
+from timing.log.reader import read_log
+
+FRAMES = 60
+WARMUP = 2
+HEAD_START_NS = 40_000_000
+
+
+@dataclass(frozen=True)
+class Example:
+    module: str
+    flags: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    """For its `Example` class, to the same effect as the flags."""
+    frame: str | None = None
+    """For `--frame`, where nothing in the example repeats but a plain launch."""
+    captures_step: bool = False
+    """Its main program captures `step`, and replays the graph."""
+
+
+NO_STAGE = {"flags": f"--stage-path None --num-frames {FRAMES}", "arguments": {"stage_path": None}}
+HEADLESS = f"--headless --num-frames {FRAMES}"
+EXAMPLES = {
+    "dem": Example("core.example_dem", **NO_STAGE),
+    "sph": Example("core.example_sph", **NO_STAGE),
+    "wave": Example("core.example_wave", **NO_STAGE),
+    "fluid": Example("core.example_fluid", HEADLESS),
+    "graph_capture": Example("core.example_graph_capture", HEADLESS),
+    "fdtd_3d": Example("core.example_fdtd_3d", f"--headless --num-steps {FRAMES}", frame="graph", captures_step=True),
+    "tile_nbody": Example("tile.example_tile_nbody", HEADLESS, {"headless": True}, "__main__:Example.step"),
+}
+
+
+def fresh_step(example: Example) -> Callable[[], None]:
+    instance = importlib.import_module(f"warp.examples.{example.module}").Example(**example.arguments)
+    if not example.captures_step:
+        return instance.step
+    with wp.ScopedCapture() as capture:
+        instance.step()
+    return lambda: (instance, wp.capture_launch(capture.graph))
+
+
+def device_ms(step: Callable[[], None]) -> float:
+    """Between two of Warp's events, queued behind a long kernel so that the host is never waited for."""
+    start, end = wp.Event(enable_timing=True), wp.Event(enable_timing=True)
+    wp.launch(spin, 1, [HEAD_START_NS])
+    wp.record_event(start)
+    step()
+    wp.record_event(end)
+    wp.synchronize()
+    return wp.get_event_elapsed_time(start, end)
+
+
+def stopwatch_ms(step: Callable[[], None]) -> float:
+    """From an idle device until it is idle again. This includes the time that the device waits for the host."""
+    start = time.perf_counter()
+    step()
+    wp.synchronize()
+    return 1e3 * (time.perf_counter() - start)
+
+
+def mean_frame(example: Example, measure: Callable[[Callable[[], None]], float]) -> float:
+    with contextlib.redirect_stdout(io.StringIO()):
+        step = fresh_step(example)
+        return float(np.mean([measure(step) for _ in range(FRAMES)][WARMUP:]))
+
+
+def against_reference(name: str, device: wp.Device) -> Iterator[Row]:
+    example = EXAMPLES[name]
+    reference, stopwatch = mean_frame(example, device_ms), mean_frame(example, stopwatch_ms)
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "run.jsonl")
+        words = [sys.executable, "-m", "timing", "run", f"--log={log}"]
+        words += [f"--frame={example.frame}"] if example.frame else []
+        words += ["-m", f"warp.examples.{example.module}", *example.flags.split()]
+        subprocess.run(words, check=True, capture_output=True)
+        run = read_log(log)
+    execute = float(run.frames.measured["execute_ms"].mean())
+    yield (
+        f"{name}: frames, bound, execute",
+        f"{run.frames.count}, {run.last('summary')['bound']}, {execute:.4f} ms ({execute / reference - 1:+.1%})",
+        f"{FRAMES}; events {reference:.4f} ms, within 2%; stopwatch {stopwatch:.4f} ms",
+    )
+
+
+if __name__ == "__main__":
+    main(__doc__, {name: partial(against_reference, name) for name in EXAMPLES}, {})

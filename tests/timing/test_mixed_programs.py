@@ -1,0 +1,205 @@
+"""Programs that wait, pause, copy and use threads in the middle of a scope, on the virtual clock."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pytest import approx
+from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady
+
+from timing.analysis.doubts import doubts
+from timing.analysis.saturation import diagnose
+from timing.log.reader import read_log
+from timing.overlap import Coverage, covered
+from timing.sources.protocol import Call
+
+both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
+
+
+@pytest.fixture
+def log(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+def submitting(work):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            work(clock)
+
+    return body
+
+
+def on_another_thread(work):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def summary(log):
+    return records(log, "summary")[0]
+
+
+@both_modes
+def test_a_wait_inside_a_scope_is_a_hidden_wait(log, mode):
+    frame = record(log, 9, submitting(lambda clock: (clock.launch(10), clock.synchronize())), mode=mode)[-1]
+    booked = [frame[key] for key in ("execute_ms", "wait_ms", "hidden_sync_ms", "submit_ms")]
+    assert booked == approx([10, 10, 10, 0], abs=0.02)
+    assert summary(log)["bound"] == "device"
+
+
+@both_modes
+def test_a_sleep_after_a_wait_is_not_execute(log, mode):
+    def work(clock):
+        clock.launch(1)
+        clock.synchronize()
+        clock.sleep(20)
+        clock.launch(1)
+
+    (frame,) = record(log, 1, submitting(work), mode=mode)
+    assert (frame["execute_ms"], frame["submit_ms"]) == approx((2, 20), abs=0.03)
+
+
+def test_without_a_gate_a_pause_is_doubted_once_and_then_left_out(log):
+    work = submitting(lambda clock: (clock.launch(1), clock.sleep(5), clock.launch(1), clock.sleep(3)))
+    first, *later = record(log, 3, work, mode="async")
+    assert first["execute_ms"] - first["unsure_ms"] <= 2 < first["execute_ms"]
+    assert [frame["execute_ms"] for frame in later] == approx([2, 2], abs=0.02)
+
+
+@both_modes
+def test_a_queued_copy_to_the_host_is_readback(log, mode):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(1)
+            clock.launch(5, copied=256 << 20)
+            clock.launch(1)
+        recorder.wait()
+
+    frame = record(log, 5, body, mode=mode)[-1]
+    assert (frame["execute_ms"], frame["readback_ms"], frame["wait_ms"]) == approx((2, 5, 2), abs=0.03)
+    assert frame["readback_bytes"] == 256 << 20
+    assert "Readback bounds" in summary(log)["verdict"]
+
+
+def test_a_free_is_a_wait_only_while_the_device_works(log):
+    def work(clock):
+        clock.launch(4)
+        clock.call(Call.MAY_WAIT, lambda: clock.sleep(7))
+
+    (frame,) = record(log, 1, submitting(work))
+    assert (frame["wait_ms"], frame["submit_ms"]) == approx((4, 3), abs=0.02)
+
+
+def test_polling_in_a_tight_loop_is_waiting(log):
+    def work(clock):
+        kernel = clock.launch(8)
+        while kernel.end is None or kernel.end > clock.time:
+            clock.call(Call.POLL, lambda: clock.sleep(0.01))
+
+    (frame,) = record(log, 1, submitting(work))
+    assert (frame["execute_ms"], frame["wait_ms"], frame["submit_ms"]) == approx((8, 8, 0), abs=0.05)
+
+
+def test_no_gate_stands_between_the_programs_own_events(log):
+    readings = []
+
+    def work(clock):
+        start = clock.record_event()
+        for _ in range(250):
+            clock.launch(0.1)
+        end = clock.record_event()
+        clock.sleep(10)
+        readings.append((start, end))
+
+    record(log, 2, submitting(work))
+    assert [(end.end - start.end) / 1e6 for start, end in readings] == approx([25, 25], abs=0.02)
+
+
+def test_the_cost_of_many_scopes_is_the_timers(log):
+    def body(recorder, clock, frame):
+        for _ in range(200):
+            steady(0.04)(recorder, clock, frame)
+
+    clock = VirtualClock()
+    clock.HOLD, clock.MARK = 40_000, 20_000
+    frame = record(log, 6, body, clock)[-1]
+    assert (frame["execute_ms"], frame["submit_ms"], frame["overhead_ms"]) == approx((8, 1, 16))
+    assert summary(log)["bound"] == "device"
+    run = read_log(log)
+    assert diagnose(run) == []
+    assert ["The timer's own cost is 16.0 ms" in doubt for doubt in doubts(run)] == [True]
+
+
+@both_modes
+def test_another_threads_work_is_timed(log, mode):
+    work = submitting(lambda clock: (clock.launch(0.5), on_another_thread(lambda: clock.launch(10, "side"))))
+    frames = record(log, 8, work, mode=mode)
+    assert frames[-1]["execute_ms"] == approx(10, abs=0.02)
+    assert summary(log)["bound"] == "device"
+
+
+def test_joining_a_thread_that_waits_does_not_blame_the_host(log):
+    work = submitting(lambda clock: on_another_thread(lambda: (clock.launch(10, "side"), clock.synchronize())))
+    frames = record(log, 8, work)
+    assert frames[-1]["thread_wait_ms"] == approx(10, abs=0.02)
+    assert (summary(log)["bound"], diagnose(read_log(log))) == ("device", [])
+
+
+@pytest.mark.parametrize("use", ["frame", "submit", "render", "wait"])
+def test_a_second_thread_is_refused_while_a_frame_is_open(log, use):
+    def intrude():
+        with getattr(recorder, use)():
+            pass
+
+    with recording(log) as (recorder, clock):
+        with recorder.frame(), recorder.submit():
+            clock.launch(3)
+            with pytest.raises(RuntimeError, match="another thread has a frame"):
+                on_another_thread(intrude)
+        on_another_thread(lambda: steady(5)(recorder, clock, 0))
+    assert [each["execute_ms"] for each in records(log) + records(log, "aside")] == [3, 5]
+
+
+def test_waiting_for_unseen_work_has_no_verdict(log):
+    def body(recorder, clock, frame):
+        clock.foreign_launch(10, "side")
+        steady(0.5)(recorder, clock, frame)
+        recorder.wait()
+
+    record(log, 8, body, VirtualClock(sight=WARP_ONLY))
+    assert summary(log)["bound"] == "unknown"
+    assert WARP_ONLY.unseen in summary(log)["verdict"]
+
+
+def test_execute_that_may_be_host_gaps_has_no_verdict(log):
+    work = submitting(lambda clock: [(clock.launch(0.001), clock.sleep(0.03)) for _ in range(100)])
+    record(log, 8, work, mode="async")
+    assert summary(log)["bound"] == "unknown"
+    assert "sync mode tells them apart" in summary(log)["verdict"]
+    record(log, 8, work)
+    assert summary(log)["bound"] == "host"
+
+
+@given(st.floats(0, 20), st.floats(0, 20), st.floats(0, 20), st.sampled_from(["sync", "async"]))
+def test_a_verdict_agrees_with_its_table(tmp_path_factory, kernel, host, drawing, mode):
+    def body(recorder, clock, frame):
+        steady(kernel)(recorder, clock, frame)
+        clock.sleep(host)
+        with recorder.render():
+            clock.sleep(drawing)
+
+    log = tmp_path_factory.mktemp("logs") / "run.jsonl"
+    record(log, 30, body, mode=mode)
+    if kernel > host + drawing + 0.1:
+        assert summary(log)["bound"] == "device"
+    elif max(host, drawing) > kernel + 0.1:
+        assert summary(log)["bound"] == "host"
+        assert summary(log)["verdict"].startswith("Rendering") == (drawing > host) or abs(drawing - host) < 0.1
+
+
+@given(st.lists(st.tuples(st.integers(0, 60), st.integers(0, 15)), max_size=20))
+def test_overlapping_work_counts_once(work):
+    intervals = [(start, start + length) for start, length in work]
+    instants = {instant for start, end in intervals for instant in range(start, end)}
+    coverage = Coverage()
+    assert sum(coverage.add(*interval) for interval in intervals) == covered(intervals, 0) == len(instants)
