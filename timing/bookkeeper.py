@@ -122,7 +122,7 @@ class Bookkeeper:
             self.spans.waiting.pop(get_ident(), None)
             if call is Call.COMPILE:
                 self._compile_times[get_ident()] += end - start
-            elif call is Call.MAY_WAIT:  # it waited only for as long as the device had work
+            elif call in (Call.SYNC, Call.MAY_WAIT):  # seeing work end at once keeps the two clocks aligned
                 self.spans.backlog.poll()
             timeline = self.own_timeline()
             if timeline is None:
@@ -132,7 +132,7 @@ class Bookkeeper:
             self._book_wait(timeline, start, end)
             for scope in timeline.submits:
                 scope.timed_lanes = ()
-        elif call is Call.MAY_WAIT and self.spans.backlog.busy_until > start:
+        elif call is Call.MAY_WAIT and self.spans.backlog.busy_until > start:  # only while the device had work
             self._book_wait(timeline, start, min(end, self.spans.backlog.busy_until))
         elif call is Call.POLL:
             self._book_poll(timeline, entered, end)

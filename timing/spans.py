@@ -107,10 +107,8 @@ class Spans:
             if not span.calls and span in self._closing:
                 self._closing.remove(span)
                 self._mark_end(span)
-        elif span.lane.private or (end and scope.launched in scope.pauses):
-            self.cut()
-        elif span.copied:
-            self.end(span)
+        elif span.lane.private or span.copied or (end and scope.launched in scope.pauses):
+            self.cut()  # after a copy, the program may watch the memory and make no call that could be heard
 
     def _notice_pause(self, span: Span, now: int) -> None:
         """Remember where a scope's host paused, so that next time its span ends before the pause.

@@ -17,6 +17,7 @@ from pytest import approx
 from virtual import records
 
 import timing
+from timing.analysis.critical_path import critical_path
 from timing.analysis.saturation import diagnose
 from timing.log.reader import read_log
 from timing.report.sections import describe
@@ -78,6 +79,7 @@ def measure(tmp_path):
             frames=records(log),
             table=run.frames.measured,
             causes=[finding.cause for finding in diagnose(run)],
+            path=critical_path(run).steps,
             text=str(describe(run, details=True)),
             kernels=run.last("kernels"),
         )
@@ -97,6 +99,7 @@ def test_a_torch_item_is_a_hidden_wait(measure, torch, mode):
     assert run.submit < 1
     assert (run.bound, run.causes) == ("device", ["hidden synchronization"])
     assert run.frames[-1]["readback_bytes"] == 4
+    assert (run.path[0].name, run.path[0].side, run.path[0].path_ms) == ("step", "device", approx(100, rel=0.03))
 
 
 def test_an_occasional_item_does_not_stall(measure, torch):
@@ -451,8 +454,8 @@ def test_torch_and_cupy_arrays_read_back(torch, cupy, reuse):
             torch_busy(20)
             doubled = tensor * 2
         assert np.array_equal(recorder.readback(doubled, reuse=reuse), values * 2)
-        with pytest.raises(TypeError, match="bfloat16"):
-            recorder.readback(tensor.bfloat16())
+        with pytest.raises(TypeError, match="NumPy has no bits8"):
+            recorder.readback(torch.empty(4, dtype=torch.bits8, device="cuda"))
 
 
 def test_a_given_foreign_stream_is_timed_without_cupti(measure, without_cupti, torch, cupy):

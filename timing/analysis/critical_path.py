@@ -15,6 +15,7 @@ from timing.overlap import covered
 
 LATENCY = "launch and wake-up latency"
 _SLACK_MS = 0.02  # how closely the two clocks are aligned
+_DRIFT_MS = 0.3  # how far apart they can get in a run that seldom waits
 _HANDOVER_MS = 0.05  # work that starts this soon after other work ends was waiting for it
 _WAITS = ("wait", "blocked")
 
@@ -75,6 +76,14 @@ class _Walk:
         ready = [i for i in same if self.device[i].end > work.start - _HANDOVER_MS]
         return (ready or near)[-1] if near else None
 
+    def _awaited(self, start: float, end: float) -> int | None:
+        """The last device work to finish during a wait. If there is none, the clocks may have drifted apart."""
+        index = bisect_right(self._device_ends, end + _SLACK_MS) - 1
+        if index >= 0 and self._device_ends[index] > start:
+            return index
+        late = self.device[index + 1 : index + 2]
+        return index + 1 if late and late[0].end < end + _DRIFT_MS and late[0].submitted < end else None
+
     def _follow_device(self, index: int | None, now: float) -> float:
         """Walk back through device work; return the time at which the path is on the host again."""
         work: DeviceInterval
@@ -96,9 +105,8 @@ class _Walk:
         while now > self.host[0].start:
             interval = self.host[bisect_left(self._host_starts, now) - 1]
             if interval.phase in _WAITS:
-                index = bisect_right(self._device_ends, now + _SLACK_MS) - 1
-                awaited = index >= 0 and self._device_ends[index] > interval.start
-                if awaited and (back := self._follow_device(index, now)) < now:
+                index = self._awaited(interval.start, now)
+                if (back := self._follow_device(index, now)) < now:
                     now = back
                     continue
                 self._add("neither", LATENCY, interval.start, now)

@@ -84,7 +84,7 @@ class Hooks:
     def _launching_graph(self, original: Any) -> Any:
         @functools.wraps(original)
         def capture_launch(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.marking_observer()):
+            if not (observer := self.marking_observer()) or not observer.graph_is_mark():
                 return original(*arguments, **options)
             observer.graph_begins()
             try:
@@ -98,7 +98,7 @@ class Hooks:
     def _reading(self, original: Any) -> Any:
         @functools.wraps(original)
         def read(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.marking_observer()) or not observer.makes_marks():
+            if not (observer := self.marking_observer()) or observer.is_inside("in_warp_call"):
                 return original(*arguments, **options)
             device = getattr(arguments[0], "device", None) if arguments else None
             on_gpu = observer.card is not None and not getattr(device, "is_cpu", False)
@@ -112,7 +112,8 @@ class Hooks:
                 finally:
                     if is_unseen_wait:
                         observer.after_call(Call.SYNC, start, start, observer.now())
-            observer.read_ends(on_gpu)
+            if observer.makes_marks():
+                observer.read_ends(on_gpu)
             return result
 
         return read

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ from timing.timeline import Timeline
 _LONGEST_STRETCH_NS = 1_000_000_000
 _REAL_COMPILE_NS = 1_000_000
 _MOST_STRETCHES_A_FRAME = 200
+_REPEATS = 3
 
 
 @dataclass
@@ -77,7 +79,9 @@ class Observer(Bookkeeper):
         self._timer_numbers = itertools.count()
         self._marks = self._cpu_busy_until = self._collecting_since = 0
         self._unread_work = False
-        self._frame_like: set[str] = set()
+        self._short_timers: Counter[str] = Counter()
+        """How often each timer has ended soon enough to be a frame or a part of one."""
+        self._frames_are_graphs = settings["frame"] == "graph"
         self._latest = self._thread_state()
         self._closing = ExitStack()
         self._closing.callback(self.conditions.close)
@@ -145,7 +149,7 @@ class Observer(Bookkeeper):
         timeline.frame.values.update(ending)
         # Waiting inside a timer would change what that timer reads, so the wait is left to the end of a frame's.
         staying = thread.timers[:-1] if "timer_ms" in ending else thread.timers
-        settle = is_mark and not any(without_numbers(timer.name) in self._frame_like for timer in staying)
+        settle = is_mark and not any(without_numbers(timer.name) in self._short_timers for timer in staying)
         beginning: Record = {}
         try:
             timeline.end(thread.root, settle)
@@ -184,7 +188,14 @@ class Observer(Bookkeeper):
             with self._between_stretches(thread, timer_ms=(last is timer and reading_ms) or -1):
                 thread.timers.pop()
             if thread.stretches - last.stretches_before <= _MOST_STRETCHES_A_FRAME:
-                self._frame_like.add(without_numbers(last.name))
+                self._short_timers[without_numbers(last.name)] += 1
+
+    def graph_is_mark(self) -> bool:
+        """A graph inside a timer that repeats cannot be the frame, and timing it apart costs the device 2 µs."""
+        thread = self._threads.get(get_ident())
+        if self._frames_are_graphs or thread is None:
+            return True
+        return all(self._short_timers[without_numbers(timer.name)] < _REPEATS for timer in thread.timers)
 
     def graph_begins(self) -> None:
         with self._between_stretches(self._thread_state()) as beginning:
@@ -212,9 +223,11 @@ class Observer(Bookkeeper):
         finally:
             setattr(thread, flag, before)
 
+    def is_inside(self, flag: str) -> bool:
+        return getattr(self._threads.get(get_ident()), flag, False)
+
     def makes_marks(self) -> bool:
-        thread = self._threads.get(get_ident())
-        inside_warp = thread is not None and (thread.in_warp_call or thread.in_timer_call)
+        inside_warp = self.is_inside("in_warp_call") or self.is_inside("in_timer_call")
         return not inside_warp and get_ident() not in self.capturing.values()
 
     # What the sources report.
@@ -258,7 +271,8 @@ class Observer(Bookkeeper):
         if kind is Launch.EVENT:
             return super().before_launch(lane, kind)
         self._meet_card(lane)
-        is_mark = kind is Launch.GRAPH and self.makes_marks() and not self.clock.is_capturing(lane)
+        is_graph = kind is Launch.GRAPH and self.makes_marks()
+        is_mark = is_graph and self.graph_is_mark() and not self.clock.is_capturing(lane)
         if is_mark:
             self.graph_begins()
         self._before_work()

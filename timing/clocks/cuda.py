@@ -16,17 +16,20 @@ from timing.errors import CaptureError
 from timing.unheard import unheard
 
 _EVENT_BATCH = 64
+_ALIGNMENT_TRIES = 8
 _idle_cards: defaultdict[int, list["_Card"]] = defaultdict(list)
 """By context. A closed clock leaves its cards to the next, since freeing a gate would wait for the device."""
 
 
 class _Mark:
-    __slots__ = ("card", "event", "issued")
+    __slots__ = ("card", "event", "issued", "seen")
 
     def __init__(self, card: "_Card") -> None:
         self.card = card
         self.event = checked(cuda.cuEventCreate(0))
         self.issued = 0
+        self.seen = 0
+        """When a wait for it returned, if there was one."""
 
 
 class _Card:
@@ -52,9 +55,15 @@ class _Card:
                 self.gate = Gate()
             stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
             checked(cuda.cuEventRecord(self.base.event, stream))
-            checked(cuda.cuEventSynchronize(self.base.event))
-            self.base_time = time.perf_counter_ns()
+            self.base_time = min(self._latest_base_time(stream) for _ in range(_ALIGNMENT_TRIES))
             checked(cuda.cuStreamDestroy(stream))
+
+    def _latest_base_time(self, stream: Any) -> int:
+        """A host time by which the base event had happened. It is late by however long waking takes."""
+        probe = self.free[-1].event
+        checked(cuda.cuEventRecord(probe, stream))
+        checked(cuda.cuEventSynchronize(probe))
+        return time.perf_counter_ns() - round(1e6 * checked(cuda.cuEventElapsedTime(self.base.event, probe)))
 
 
 def _stream_handle(stream: Any) -> int:
@@ -157,7 +166,7 @@ class CudaClock:
         if not card.free:
             card.grow(_EVENT_BATCH)
         mark = card.free.pop()
-        mark.issued = self.now()
+        mark.issued, mark.seen = self.now(), 0
         with OwnCalls(card.context) if lane.needs_context else unheard:
             checked(cuda.cuEventRecord(mark.event, lane.handle))
         return mark
@@ -171,7 +180,7 @@ class CudaClock:
         card = start.card
         began = card.base_time + round(checked(cuda.cuEventElapsedTime(card.base.event, start.event)) * 1e6)
         # The two clocks drift. Work cannot start before it was issued, nor end after it was seen to.
-        began = min(max(began, start.issued), self.now() - length)
+        began = min(max(began, start.issued), (end.seen or self.now()) - length)
         card.free += (card.base, start)
         card.base, card.base_time = end, began + length
         return began, length
@@ -179,6 +188,7 @@ class CudaClock:
     def wait(self, mark: _Mark) -> None:
         with OwnCalls(mark.card.context):
             checked(cuda.cuEventSynchronize(mark.event))
+            mark.seen = self.now()
 
     def drain(self, array: Any = None) -> None:
         device = self.device if array is None else device_of(array)
@@ -208,6 +218,7 @@ class CudaClock:
         return self._buffers.copy(array, reuse)
 
     def peak_memory(self) -> int | None:
-        if wp.is_mempool_enabled(self.device):
+        if not wp.is_mempool_enabled(self.device):
+            return None
+        with OwnCalls(self.device.context):
             return int(wp.get_mempool_used_mem_high(self.device))
-        return None
