@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from timing.clocks.protocol import Clock, Lane
+from timing.clocks.protocol import Clock
 from timing.frames import Frame, Scope, Span
 from timing.overlap import Coverage
 
@@ -23,7 +23,7 @@ class Backlog:
         self.busy_until = 0
         """When the latest span that has been read ended."""
         self._latest_level = self._launched_at_poll = 0
-        self._only_lane: Lane | None = None
+        self._last_span: Span | None = None
         self._coverage: Coverage | None = None
 
     def poll(self) -> None:
@@ -32,48 +32,54 @@ class Backlog:
         while spans and (timed := read(spans[0].start, spans[0].end)):
             span = spans.popleft()
             span.time, span.length = timed
+            span.is_read = True
             span.frame.unread -= 1
             self.retired = span.launches
-            self.busy_until = max(self.busy_until, timed[0] + timed[1])
+            if (finished := span.time + span.length) > self.busy_until:
+                self.busy_until = finished
         if self.launched != self._launched_at_poll:  # a queue that is only draining says nothing of its depth
             self._launched_at_poll, self._latest_level = self.launched, self.launched - self.retired
 
     def unfinished(self) -> int:
         """How many frames the device had not finished at the last poll."""
-        for done, frame in enumerate(self.frames):
+        left = len(self.frames)
+        for frame in self.frames:
             if frame.unread:
-                return len(self.frames) - done
-        return 0
+                break
+            left -= 1
+        return left
 
-    def take_finished(self) -> Frame | None:
-        """The oldest frame, with its device times added up, if they are all known."""
-        if not self.frames or self.frames[0].unread:
-            return None
-        frame = self.frames.popleft()
+    def take_finished(self) -> list[Frame]:
+        """The oldest frames whose device times are all known, with those added up."""
+        finished = []
+        while self.frames and not self.frames[0].unread:
+            finished.append(frame := self.frames.popleft())
+            self._add_up(frame)
+        return finished
+
+    def _add_up(self, frame: Frame) -> None:
         for span in frame.spans:
             if span.copied:
                 frame.queued_copies += span.length
             elif span.has_work:
                 frame.busy += self._new_busy_time(span)
-                if not span.gated and self._clock.counts_idle_time:
+                if not span.gated and span.closed > span.time and self._clock.counts_idle_time:
                     # Until the host had handed all of it over, the device may have been waiting for more.
-                    frame.unsure += min(span.length, max(0, span.closed - (span.time or 0)))
+                    frame.unsure += min(span.length, span.closed - span.time)
         for scope in frame.scopes:
             if (scope.stalled or scope.own_stalled) and self._queue_was_full(scope):
                 scope.blocked = scope.stalled + scope.own_stalled
                 scope.inner -= scope.own_stalled
                 frame.overhead -= scope.own_stalled
-        frame.spans.clear()  # spans point back to their frame, and a cycle would wait for the garbage collector
-        return frame
 
     def _new_busy_time(self, span: Span) -> int:
         """The part of a span in which no span counted earlier was running."""
         if self._coverage is None:
-            if self._only_lane in (None, span.lane):
-                self._only_lane, self._last_interval = span.lane, span.interval
+            if self._last_span is None or self._last_span.lane is span.lane:  # one stream cannot overlap itself
+                self._last_span = span
                 return span.length
             self._coverage = Coverage()
-            self._coverage.add(*self._last_interval)
+            self._coverage.add(*self._last_span.interval)
         return self._coverage.add(*span.interval)
 
     def _queue_was_full(self, scope: Scope) -> bool:

@@ -31,6 +31,11 @@ class Bookkeeper:
         self._last_poll: tuple[Frame | None, int, int] = (None, 0, 0)
         self._polling: Scope | None = None
 
+    @property
+    def may_be_capturing(self) -> bool:
+        """A source that sees every call has heard each capture begin, which saves asking the driver."""
+        return bool(self.capturing or self.spans.sight.unseen)
+
     def timeline_for_work(self) -> Timeline:
         """The timeline that gets the work which this thread launches."""
         return self.timeline
@@ -72,7 +77,7 @@ class Bookkeeper:
 
     def _span_for(self, timeline: Timeline, lane: Lane, kind: Launch, copied: int) -> Span | None:
         spans, frame = self.spans, timeline.frame
-        if self.clock.is_capturing(lane):
+        if self.may_be_capturing and self.clock.is_capturing(lane):
             return None
         if kind is Launch.EVENT and not timeline.submits:
             return None

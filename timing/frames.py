@@ -1,68 +1,79 @@
 """A frame and its scopes while they are being measured, and how they become a log record."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 from timing.clocks.protocol import Lane
 from timing.overlap import covered
 
 MS = 1e6
+_BLANK_RECORD: dict[str, Any] = {
+    **dict.fromkeys(("type", "frame", "warmup")),
+    **dict.fromkeys(("start_ms", "idle_ms", "wall_ms", "submit_ms", "blocked_ms", "execute_ms", "wait_ms"), 0.0),
+    **dict.fromkeys(("readback_ms", "render_ms", "other_ms"), 0.0),
+    **dict.fromkeys(("in_flight", "readback_bytes"), 0),
+    **dict.fromkeys(("hidden_sync_ms", "compile_ms", "gc_ms", "overhead_ms", "unsure_ms"), 0.0),
+    **dict.fromkeys(("overlapped_readback_ms", "thread_wait_ms"), 0.0),
+    **dict.fromkeys(("ungated", "untimed_launches"), 0),
+    "scopes": None,
+}
+"""Copying this and changing a few values takes half as long as building each record anew."""
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Span:
-    """Work on one lane, between two marks. Class attributes are the values of one that has just begun."""
+    """Work on one lane, between two marks."""
 
+    lane: Lane
+    start: Any
+    gated: bool
+    scope: "Scope"
+    frame: "Frame"
     end: Any = None
-    has_work = False  # false while it holds only the program's own events
-    copied = 0  # bytes, if it is a copy to the host
-    calls = 0  # launches into it that have not returned yet
-    closing = False  # it ends as soon as they have
-    closed = 0  # host time of the end mark
-    launches = 0  # launches made by then, since the run began
-    time: int | None = None  # when the device began it
-    length = 0
-    is_marked_graph = False  # under `timing run`, a graph launch that is a stretch of its own
-
-    def __init__(self, lane: Lane, start: Any, gated: bool, scope: "Scope", frame: "Frame") -> None:
-        self.lane = lane
-        self.start = start
-        self.gated = gated
-        self.scope = scope
-        self.frame = frame
+    has_work: bool = False  # false while it holds only the program's own events
+    copied: int = 0  # bytes, if it is a copy to the host
+    calls: int = 0  # launches into it that have not returned yet
+    closing: bool = False  # it ends as soon as they have
+    closed: int = 0  # host time of the end mark
+    launches: int = 0  # launches made by then, since the run began
+    is_read: bool = False  # the device has finished it, and the next two are known
+    time: int = 0  # when the device began it
+    length: int = 0
+    is_marked_graph: bool = False  # under `timing run`, a graph launch that is a stretch of its own
 
     @property
     def interval(self) -> tuple[int, int]:
-        return self.time or 0, (self.time or 0) + self.length
+        return self.time, self.time + self.length
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Scope:
-    """One named stretch of host time. Class attributes are the values of a scope that did nothing."""
+    """One named stretch of host time."""
 
-    end = 0
-    inner = 0  # time that belongs to nested scopes, or to the timer
-    stalled = 0  # time in launches beyond their usual cost
-    own_stalled = 0  # the same for the timer's marks and gates
-    blocked = 0
-    launched = 0  # the program's launches in it, less those in nested submit scopes
-    last_launch = 0  # when the latest of them returned
+    name: str
+    phase: str
+    depth: int
+    start: int
+    end: int = 0
+    spans: list[Span] = field(default_factory=list)
+    inner: int = 0  # time that belongs to nested scopes, or to the timer
+    stalled: int = 0  # time in launches beyond their usual cost
+    own_stalled: int = 0  # the same for the timer's marks and gates
+    blocked: int = 0
+    launched: int = 0  # the program's launches in it, less those in nested submit scopes
+    last_launch: int = 0  # when the latest of them returned
     pauses: frozenset[int] | set[int] = frozenset()  # the launches after which the host has been seen to pause
     timed_lanes: tuple[Lane, ...] = ()  # where the program has recorded a timing event of its own
-    slots_before = 0
-    slots = 0  # queue slots that it filled, the timer's included
-    level = 0  # launches outstanding at the end
-    compiled = 0
-    executed = 0  # CPU work that was seen to run at once inside it
+    slots_before: int = 0
+    slots: int = 0  # queue slots that it filled, the timer's included
+    level: int = 0  # launches outstanding at the end
+    compiled: int = 0
+    executed: int = 0  # CPU work that was seen to run at once inside it
     nbytes: int | None = None
-    hidden = False  # a wait that the program made inside a submit scope
-    nested = False  # an enclosing scope lists the same spans
+    hidden: bool = False  # a wait that the program made inside a submit scope
+    nested: bool = False  # an enclosing scope lists the same spans
     ungated: str | None = None
     lane: Lane | None = None  # the one to time even if no launch on it is seen
-
-    def __init__(self, name: str, phase: str, depth: int, start: int) -> None:
-        self.name = name
-        self.phase = phase
-        self.depth = depth
-        self.start = start
-        self.spans: list[Span] = []
 
     def entry(self, origin: int) -> dict[str, Any]:
         """The scope as it goes in the log."""
@@ -74,19 +85,9 @@ class Scope:
             "start_ms": (self.start - origin) / MS,
             "host_ms": length / MS,
         }
-        is_copy = self.phase == "readback"
-        if self.spans and (spans := [span for span in self.spans if span.has_work and bool(span.copied) == is_copy]):
-            entry["execute_ms"] = _busy(spans) / MS
-            entry["device"] = [
-                {
-                    "stream": span.lane.name,
-                    "start_ms": ((span.time or 0) - origin) / MS,
-                    "execute_ms": span.length / MS,
-                    "submitted_ms": (span.closed - origin) / MS,
-                    "gated": span.gated,
-                }
-                for span in spans
-            ]
+        if self.spans and (device := self._device_entries(origin)):
+            entry["execute_ms"] = device[0]["execute_ms"] if len(device) == 1 else self._busy() / MS
+            entry["device"] = device
             if self.nested:
                 entry["nested"] = True
             if self.blocked:
@@ -104,92 +105,115 @@ class Scope:
             entry["bytes"] = self.nbytes
         return entry
 
+    def _is_own(self, span: Span) -> bool:
+        """Copies to the host are listed under readback scopes, and all other work under the rest."""
+        return span.has_work and bool(span.copied) == (self.phase == "readback")
 
+    def _device_entries(self, origin: int) -> list[dict[str, Any]]:
+        return [
+            {
+                "stream": span.lane.name,
+                "start_ms": (span.time - origin) / MS,
+                "execute_ms": span.length / MS,
+                "submitted_ms": (span.closed - origin) / MS,
+                "gated": span.gated,
+            }
+            for span in self.spans
+            if self._is_own(span)
+        ]
+
+    def _busy(self) -> int:
+        """How long at least one of its spans was running."""
+        spans = [span for span in self.spans if self._is_own(span)]
+        if all(span.lane is spans[0].lane for span in spans):
+            return sum(span.length for span in spans)
+        return covered((span.interval for span in spans), 0)
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Frame:
-    kind = "frame"  # its record's type
-    in_flight = 0
-    end = 0
-    unread = 0  # spans whose device times are not known yet
-    busy = 0  # how long the device ran its work
-    unsure = 0  # how much of that may be the device waiting for the host
-    executed = 0  # CPU work outside submit scopes
-    cpu_work = 0  # under `timing run`, CPU work that is `execute` only if the program uses no GPU
-    compiled = 0
-    collected = 0  # garbage collection
-    overhead = 0  # the timer's own time
-    thread_wait = 0  # other threads' waits for the device
-    queued_copies = 0  # copies to the host that this thread did not stop for
-    untimed = 0  # launches that could not be timed
+    index: int
+    warmup: bool
+    start: int
+    idle: int
+    thread: int
+    kind: str = "frame"  # its record's type
+    scopes: list[Scope] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    in_flight: int = 0
+    end: int = 0
+    unread: int = 0  # spans whose device times are not known yet
+    busy: int = 0  # how long the device ran its work
+    unsure: int = 0  # how much of that may be the device waiting for the host
+    executed: int = 0  # CPU work outside submit scopes
+    cpu_work: int = 0  # under `timing run`, CPU work that is `execute` only if the program uses no GPU
+    compiled: int = 0
+    collected: int = 0  # garbage collection
+    overhead: int = 0  # the timer's own time
+    thread_wait: int = 0  # other threads' waits for the device
+    queued_copies: int = 0  # copies to the host that this thread did not stop for
+    untimed: int = 0  # launches that could not be timed
     values: dict[str, Any] | None = None
-
-    def __init__(self, index: int, warmup: bool, start: int, idle: int, thread: int) -> None:
-        self.index = index
-        self.warmup = warmup
-        self.start = start
-        self.idle = idle
-        self.thread = thread
-        self.scopes: list[Scope] = []
-        self.spans: list[Span] = []
 
     def record(self, origin: int) -> dict[str, Any]:
         """The frame as it goes in the log; times count from `origin`."""
+        record = _BLANK_RECORD.copy()
         own = {"submit": 0, "execute": 0, "wait": 0, "readback": 0, "render": 0, "other": 0}
-        blocked = hidden = nbytes = ungated = 0
-        entries = []
+        blocked = 0
+        entries = record["scopes"] = []
         for scope in self.scopes:
             length = scope.end - scope.start
             own[scope.phase] += length - scope.inner - scope.blocked
             entries.append(entry := scope.entry(origin))
             blocked += scope.blocked
             if scope.hidden:
-                hidden += length
+                record["hidden_sync_ms"] += length / MS
             elif scope.nbytes:
-                nbytes += scope.nbytes
+                record["readback_bytes"] += scope.nbytes
             elif "ungated" in entry:
-                ungated += 1
+                record["ungated"] += 1
 
         wall = self.end - self.start
-        host = own["submit"] + blocked + own["wait"] + own["readback"] + own["render"]
-        at_once = min(own["execute"] + self.executed, wall - host)  # several threads' kernels can overlap
-        other = wall - host - at_once
-        # The host spent part of its waiting on queued copies. The rest of those overlapped other phases.
-        awaited_copies = min(self.queued_copies, own["wait"])
-        record: dict[str, Any] = {
-            "type": self.kind,
-            "frame": self.index,
-            "warmup": self.warmup,
-            "start_ms": (self.start - origin) / MS,
-            "idle_ms": self.idle / MS,
-            "wall_ms": wall / MS,
-            "submit_ms": own["submit"] / MS,
-            "blocked_ms": blocked / MS,
-            "execute_ms": (at_once + self.busy) / MS,
-            "wait_ms": (own["wait"] - awaited_copies) / MS,
-            "readback_ms": (own["readback"] + self.queued_copies) / MS,
-            "render_ms": own["render"] / MS,
-            "other_ms": other / MS,
-            "in_flight": self.in_flight,
-            "readback_bytes": nbytes,
-            "hidden_sync_ms": hidden / MS,
-            "compile_ms": self.compiled / MS,
-            "gc_ms": self.collected / MS,
-            "overhead_ms": min(self.overhead, other) / MS,
-            "unsure_ms": min(max(0, self.unsure - blocked), self.busy) / MS,
-            "overlapped_readback_ms": (self.queued_copies - awaited_copies) / MS,
-            "thread_wait_ms": self.thread_wait / MS,
-            "ungated": ungated,
-            "untimed_launches": self.untimed,
-            "scopes": entries,
-        }
+        other = wall - own["submit"] - blocked - own["wait"] - own["readback"] - own["render"]
+        if at_once := own["execute"] + self.executed:
+            at_once = min(at_once, other)  # several threads' kernels can overlap
+            other -= at_once
+        record["type"], record["frame"], record["warmup"] = self.kind, self.index, self.warmup
+        record["start_ms"] = (self.start - origin) / MS
+        record["idle_ms"] = self.idle / MS
+        record["wall_ms"] = wall / MS
+        record["submit_ms"] = own["submit"] / MS
+        record["execute_ms"] = (at_once + self.busy) / MS
+        record["wait_ms"] = own["wait"] / MS
+        record["readback_ms"] = own["readback"] / MS
+        record["render_ms"] = own["render"] / MS
+        record["other_ms"] = other / MS
+        record["in_flight"] = self.in_flight
+        record["overhead_ms"] = (self.overhead if self.overhead < other else other) / MS
+        if self.unsure > blocked:
+            record["unsure_ms"] = min(self.unsure - blocked, self.busy) / MS
+        if blocked or self.queued_copies or self.compiled or self.collected or self.thread_wait or self.untimed:
+            record |= self._rare_values(blocked, own["wait"], own["readback"])
         if self.values:
             record["values"] = self.values
         return record
 
+    def drop_spans(self) -> None:
+        """Spans point back to their frame and scope, and such cycles would set off the garbage collector."""
+        self.spans.clear()
+        for scope in self.scopes:
+            scope.spans.clear()
 
-def _busy(spans: list[Span]) -> int:
-    """How long at least one of the spans was running."""
-    if len(spans) == 1:
-        return spans[0].length
-    if all(span.lane is spans[0].lane for span in spans):
-        return sum(span.length for span in spans)
-    return covered((span.interval for span in spans), 0)
+    def _rare_values(self, blocked: int, wait: int, readback: int) -> dict[str, Any]:
+        # The host spent part of its waiting on queued copies. The rest of those overlapped other phases.
+        awaited_copies = min(self.queued_copies, wait)
+        return {
+            "blocked_ms": blocked / MS,
+            "wait_ms": (wait - awaited_copies) / MS,
+            "readback_ms": (readback + self.queued_copies) / MS,
+            "overlapped_readback_ms": (self.queued_copies - awaited_copies) / MS,
+            "compile_ms": self.compiled / MS,
+            "gc_ms": self.collected / MS,
+            "thread_wait_ms": self.thread_wait / MS,
+            "untimed_launches": self.untimed,
+        }

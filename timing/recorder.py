@@ -23,19 +23,6 @@ from timing.unheard import unheard
 Output = Literal["progress", "frames", "summary", "details", "none"]
 
 
-class _FrameContext:
-    __slots__ = ("session",)
-
-    def __init__(self, session: Session) -> None:
-        self.session = session
-
-    def __enter__(self) -> None:
-        self.session.begin_frame()
-
-    def __exit__(self, *exception: object) -> None:
-        self.session.end_frame()
-
-
 class _ScopeContext:
     """A scope of any phase. Outside a frame it makes a frame of its own, which the log calls an aside."""
 
@@ -78,10 +65,12 @@ class _ScopeContext:
 
 
 def _lane_outside_capture(session: Session, device: Any = None, stream: Any = None) -> Lane | None:
-    capturing = session.bookkeeper.capturing
-    if capturing and threading.get_ident() in capturing.values():
+    bookkeeper, lane = session.bookkeeper, session.clock.lane(device, stream)
+    if bookkeeper.may_be_capturing and (
+        threading.get_ident() in bookkeeper.capturing.values() or (lane and session.clock.is_capturing(lane))
+    ):
         raise CaptureError
-    return session.clock.lane(device, stream)
+    return lane
 
 
 def _clock_of(device: wp.Device, gated: bool, follow_current: bool) -> Clock:
@@ -188,7 +177,7 @@ class Recorder:
 
     def frame(self) -> AbstractContextManager[None]:
         """One frame: the unit of the log and the statistics."""
-        return _FrameContext(self._session)
+        return self._session.framing
 
     def submit(self, name: str = "step", *, device: Any = None, stream: Any = None) -> AbstractContextManager[None]:
         """Code that hands work to the device. Its host time is `submit`, and the work's is `execute`.
@@ -297,7 +286,10 @@ class Recorder:
     @property
     def last_frame(self) -> dict[str, Any] | None:
         """The log record of the latest frame that the device has finished."""
-        return self._opened.latest if self._opened else None
+        if self._opened is None:
+            return None
+        self._opened.timeline.flush()
+        return self._opened.latest
 
     @property
     def summary(self) -> dict[str, Any]:

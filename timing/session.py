@@ -21,6 +21,19 @@ from timing.timeline import Timeline
 from timing.unheard import unheard
 
 
+class _Framing:
+    """What `Recorder.frame` returns."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+
+    def __enter__(self) -> None:
+        self._session.begin_frame()
+
+    def __exit__(self, *exception: object) -> None:
+        self._session.end_frame()
+
+
 class Session:
     def __init__(
         self, clock: Clock, settings: Record, log: str | os.PathLike[str] | None, progress: Progress | None
@@ -36,7 +49,8 @@ class Session:
         self._first_measured = self._next_frame + settings["warmup"]
         self._asides = self._collecting_since = 0
         self._measured_since = 0
-        self._framing = threading.Lock()
+        self.framing = _Framing(self)
+        self._frame_lock = threading.Lock()
         self.timeline = Timeline(Spans(clock, gated=self.sync), self.sync, self._emit)
         self.bookkeeper = Bookkeeper(self.timeline, self._on_sight)
         self._conditions = Conditions(self.run.header["device"])
@@ -65,13 +79,14 @@ class Session:
         times = {"start_ms": (start - self._origin) / MS, length_key: (self.now() - start) / MS}
         self.add({"type": kind, **times, **fields})
 
-    def _emit(self, frame: Frame) -> None:
-        record = frame.record(self._origin)
-        self.add(record)
-        if frame.kind == "frame":
-            self.latest = record
-            if self._progress:
-                self._progress.show(record)
+    def _emit(self, frames: list[Frame]) -> None:
+        records = [frame.record(self._origin) for frame in frames]
+        self.add(*records)
+        for record in records:
+            if record["type"] == "frame":
+                self.latest = record
+                if self._progress:
+                    self._progress.show(record)
 
     def _on_collection(self, stage: str, info: dict[str, int]) -> None:
         if (frame := self.timeline.frame) is not None:
@@ -81,7 +96,7 @@ class Session:
                 frame.collected += self.now() - self._collecting_since
 
     def _claim(self) -> None:
-        if self._framing.acquire(blocking=False):
+        if self._frame_lock.acquire(False):
             return
         if self.bookkeeper.own_timeline():
             raise RuntimeError("a frame cannot begin inside another frame or a scope; nest scopes instead")
@@ -100,7 +115,7 @@ class Session:
                     self.kernels.collect()
                 self._measured_since = entered = self.now()
         except BaseException:
-            self._framing.release()
+            self._frame_lock.release()
             raise
         self._next_frame += 1
         if self.latest is None and not self.timeline.spans.backlog.frames:
@@ -127,7 +142,7 @@ class Session:
             if self.kernels:
                 self.kernels.collect()
         finally:
-            self._framing.release()
+            self._frame_lock.release()
 
     def drain(self) -> None:
         spans, start = self.timeline.spans, self.now()

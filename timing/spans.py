@@ -67,7 +67,8 @@ class Spans:
             self._held_spans.append(span)
         frame.spans.append(span)
         frame.unread += 1
-        scope.pauses = self._pauses.get(scope.name, scope.pauses)
+        if scope.name in self._pauses:
+            scope.pauses = self._pauses[scope.name]
         self._last_launch = self._count_mark(span, start)
         return span
 
@@ -93,7 +94,8 @@ class Spans:
 
     def launch_begins(self, span: Span) -> None:
         span.calls += 1
-        self._notice_pause(span, self.now())
+        if span.has_work:
+            self._notice_pause(span, self.now())
 
     def launch_returned(self, span: Span, end: int) -> None:
         scope = span.scope
@@ -192,7 +194,8 @@ class Spans:
 
     def wait_for(self, spans: list[Span]) -> None:
         """Wait until the device has finished these spans, which must not be behind a gate."""
-        last_of_lane = {span.lane: span for span in spans if span.end is not None}
-        for span in last_of_lane.values():
-            if span.time is None:
+        awaited: list[Lane] = []
+        for span in reversed(spans):
+            if span.end is not None and not span.is_read and span.lane not in awaited:
+                awaited.append(span.lane)
                 self.clock.wait(span.end)

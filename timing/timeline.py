@@ -10,12 +10,13 @@ from timing.spans import Spans
 
 LOOSE = "outside scopes"
 COPY = "copy to host"
+_BATCH_NS = 500_000
 
 
 class Timeline:
     """Opens and closes frames and scopes, and hands each frame to `emit` once its device times are known."""
 
-    def __init__(self, spans: Spans, sync: bool, emit: Callable[[Frame], None]) -> None:
+    def __init__(self, spans: Spans, sync: bool, emit: Callable[[list[Frame]], None]) -> None:
         self.spans = spans
         self.now = spans.now
         self.frame: Frame | None = None
@@ -29,7 +30,9 @@ class Timeline:
         self._loose: Scope | None = None
         self._unsettled: list[Span] = []
         self._last_end: int | None = None
-        self._carried = 0
+        self._carried = self._flushed = 0
+        # Very short frames cost less to write in batches. In async mode their records come late anyway.
+        self._batch = _BATCH_NS if not sync and spans.clock.describe()["queued"] else -1
         self._nvtx = _nvtx_if_watched()
 
     def begin_frame(self, index: int, warmup: bool, entered: int) -> Frame:
@@ -72,16 +75,21 @@ class Timeline:
                 self.frame = self._loose = None
                 spans.backlog.frames.append(frame)
                 frame.end = self._last_end = entered
-                spans.end_all()  # another thread may just have launched
+                if spans.open:  # another thread has just launched
+                    spans.end_all()
                 spans.backlog.poll()
                 frame.in_flight = spans.backlog.unfinished()
-                self.flush()
+                if entered - self._flushed > self._batch:
+                    self._flushed = entered
+                    self.flush()
             self._carried = self.now() - entered
 
     def flush(self) -> None:
         with self.spans.lock:
-            while frame := self.spans.backlog.take_finished():
-                self._emit(frame)
+            if finished := self.spans.backlog.take_finished():
+                self._emit(finished)
+            for frame in finished:
+                frame.drop_spans()
 
     def count_in_flight(self) -> int:
         with self.spans.lock:
@@ -164,7 +172,8 @@ class Timeline:
         """Open a scope that owns the launches made inside it. `lane` is where they are expected."""
         spans = self.spans
         with spans.lock:
-            spans.end_all()
+            if spans.open:
+                spans.end_all()
             self.spend(self.now() - entered)
             scope = self.begin(name, "submit")
             scope.lane, scope.slots_before, scope.nested = lane, spans.backlog.launched, bool(self.submits)
@@ -180,7 +189,7 @@ class Timeline:
             try:
                 spans.end_all()
             finally:
-                if release and not self.submits:
+                if spans.held_lanes and release and not self.submits:
                     spans.release()
             if scope.stalled or scope.own_stalled:
                 backlog.poll()  # the queue may have emptied since the last look

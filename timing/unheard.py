@@ -1,6 +1,8 @@
 """Keeps the timer's own driver calls from being taken for the program's."""
 
 import threading
+from collections.abc import Callable
+from typing import Any
 
 
 class _Unheard(threading.local):
@@ -16,3 +18,12 @@ class _Unheard(threading.local):
 
 
 unheard = _Unheard()
+
+
+def call_unheard(function: Callable[..., Any], *arguments: Any) -> Any:
+    """The same for one call, at half the cost."""
+    unheard.depth += 1
+    try:
+        return function(*arguments)
+    finally:
+        unheard.depth -= 1

@@ -104,10 +104,11 @@ class Observer(Bookkeeper):
     def _note_sight(self, sight: Sight) -> None:
         self.conditions.note(source=sight.source, unseen=sight.unseen)
 
-    def _emit(self, frame: Frame) -> None:
-        record = frame.record(self.origin)
-        record.update(record.pop("values"), cpu_ms=frame.cpu_work / MS)
-        self._write({key: value for key, value in record.items() if value})
+    def _emit(self, stretches: list[Frame]) -> None:
+        for stretch in stretches:
+            record = stretch.record(self.origin)
+            record.update(record.pop("values"), cpu_ms=stretch.cpu_work / MS)
+            self._write({key: value for key, value in record.items() if value})
 
     def _on_collection(self, stage: str, info: dict[str, int]) -> None:
         if stage == "start":

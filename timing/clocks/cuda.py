@@ -13,9 +13,10 @@ from timing.clocks.driver import OwnCalls, checked, cuda
 from timing.clocks.gate import Gate
 from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
-from timing.unheard import unheard
+from timing.unheard import call_unheard
 
 _EVENT_BATCH = 64
+_POLLING_NS = 200_000
 _ALIGNMENT_TRIES = 8
 _idle_cards: defaultdict[int, list["_Card"]] = defaultdict(list)
 """By context. A closed clock leaves its cards to the next, since freeing a gate would wait for the device."""
@@ -151,7 +152,7 @@ class CudaClock:
             device = self.device
         handle = (device.stream.cuda_stream or 0) if stream is None else _stream_handle(stream)
         lane = self._lanes.get(handle) or self.lane_at(device.context, handle)
-        if lane is None or device.captures or self.is_capturing(lane):
+        if lane is None or device.captures:
             raise CaptureError
         return lane
 
@@ -167,8 +168,11 @@ class CudaClock:
             card.grow(_EVENT_BATCH)
         mark = card.free.pop()
         mark.issued, mark.seen = self.now(), 0
-        with OwnCalls(card.context) if lane.needs_context else unheard:
-            checked(cuda.cuEventRecord(mark.event, lane.handle))
+        if lane.needs_context:
+            with OwnCalls(card.context):
+                checked(cuda.cuEventRecord(mark.event, lane.handle))
+        else:
+            checked(call_unheard(cuda.cuEventRecord, mark.event, lane.handle))
         return mark
 
     def read(self, start: _Mark, end: _Mark) -> tuple[int, int] | None:
@@ -180,15 +184,22 @@ class CudaClock:
         card = start.card
         began = card.base_time + round(checked(cuda.cuEventElapsedTime(card.base.event, start.event)) * 1e6)
         # The two clocks drift. Work cannot start before it was issued, nor end after it was seen to.
-        began = min(max(began, start.issued), (end.seen or self.now()) - length)
+        latest = (end.seen or self.now()) - length
+        if not start.issued <= began <= latest:
+            began = min(max(began, start.issued), latest)
         card.free += (card.base, start)
         card.base, card.base_time = end, began + length
         return began, length
 
     def wait(self, mark: _Mark) -> None:
-        with OwnCalls(mark.card.context):
-            checked(cuda.cuEventSynchronize(mark.event))
-            mark.seen = self.now()
+        # Asking costs less than preparing a real wait, and a short kernel has soon finished.
+        deadline = self.now() + _POLLING_NS
+        while status := cuda.cuEventElapsedTime(mark.event, mark.event)[0]:
+            if status != driver.NOT_READY or self.now() > deadline:
+                with OwnCalls(mark.card.context):
+                    checked(cuda.cuEventSynchronize(mark.event))
+                break
+        mark.seen = self.now()
 
     def drain(self, array: Any = None) -> None:
         device = self.device if array is None else device_of(array)

@@ -8,7 +8,7 @@ from typing import Any
 
 from timing.clocks.driver import checked, cuda
 from timing.clocks.protocol import PATIENCE_NS
-from timing.unheard import unheard
+from timing.unheard import call_unheard
 
 _PTX = f"""
 .version 7.0
@@ -53,8 +53,8 @@ class Gate:
         self._arguments_address = ctypes.addressof(self._arguments)
 
     def hold(self, stream: Any) -> None:
-        with unheard:
-            checked(cuda.cuLaunchKernel(self._kernel, 1, 1, 1, 1, 1, 1, 0, stream, self._arguments_address, 0))
+        shape = (1, 1, 1, 1, 1, 1)
+        checked(call_unheard(cuda.cuLaunchKernel, self._kernel, *shape, 0, stream, self._arguments_address, 0))
 
     def release(self) -> bool:
         """Open the gate. False if it had run out of patience first."""

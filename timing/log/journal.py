@@ -33,13 +33,15 @@ class Journal:
         if self._writer:
             self._writer.write(encode(header))
 
-    def add(self, record: Record) -> None:
-        if self._label:
-            record.update(self._label)
-        line = encode(record)
-        self.run.add(record, line)
+    def add(self, *records: Record) -> None:
+        lines = []
+        for record in records:
+            if self._label:
+                record.update(self._label)
+            lines.append(line := encode(record))
+            self.run.add(record, line)
         if self._writer:
-            self._writer.write(line)
+            self._writer.write(b"".join(lines))
 
     def summarize(self, ending: Record) -> None:
         self.add({"type": "summary", **ending, **asdict(summarize(self.run))})

@@ -1,4 +1,4 @@
-"""Writes records as the run goes, one line and one system call each."""
+"""Writes records as the run goes."""
 
 import os
 from pathlib import Path
@@ -61,7 +61,7 @@ class LogWriter:
         return OSError(f"cannot write the log {self._path}: {error.strerror}. Choose another path.")
 
     def write(self, line: bytes) -> None:
-        """Write one line. After a failure, which is raised once, the rest are dropped."""
+        """Write whole lines. After a failure, which is raised once, the rest are dropped."""
         try:
             while line and not self._file.closed:
                 line = line[self._file.write(line) :]

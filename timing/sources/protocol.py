@@ -3,13 +3,13 @@
 import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from enum import Enum
+from enum import StrEnum
 from typing import Any, Protocol
 
 from timing.clocks.protocol import Lane
 
 
-class Launch(Enum):
+class Launch(StrEnum):
     """A call that puts something in a stream's queue, and stalls only when that is full."""
 
     WORK = "a kernel, a fill or a copy"
@@ -18,7 +18,7 @@ class Launch(Enum):
     BUILD = "work during which the call waits for the device, so that it cannot run behind a gate"
 
 
-class Call(Enum):
+class Call(StrEnum):
     """A call that keeps the host. None may be made behind a closed gate."""
 
     SYNC = "waits for the device"
