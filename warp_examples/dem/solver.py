@@ -170,11 +170,12 @@ class Solver(Simulation):
         return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
-        sums = dict(zip(kernels.TOTALS, totals.tolist(), strict=False))
-        forces = totals[len(kernels.TOTALS) : -1].reshape(-1, 3).tolist()
+        numbers = totals.tolist()  # this runs in every frame, and NumPy is slow on so few
+        sums = dict(zip(kernels.TOTALS, numbers, strict=False))
+        forces = [numbers[first : first + 3] for first in range(len(kernels.TOTALS), len(numbers) - 1, 3)]
         values = {
             "time": self.time,
-            "mean_position": (totals[:3] / self.count + self._origin).tolist(),
+            "mean_position": [numbers[axis] / self.count + origin for axis, origin in enumerate(self._origin.tolist())],
             "kinetic_energy": sums["kinetic"],
             "rotational_energy": sums["rotational"],
             "elastic_energy": sums["elastic"],

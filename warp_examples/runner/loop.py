@@ -23,17 +23,24 @@ class FrameLoop:
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         self._positions = solver.position_buffer if options.readback == "positions" else None
 
-    def submit(self, name: str, work: Callable[[], object]) -> None:
+    def submit(self, name: str, *works: Callable[[], object]) -> None:
         with self._recorder.submit(name):
-            if self._queue:
-                self._queue.launch(work)
-            else:
-                work()
+            for work in works:
+                if self._queue:
+                    self._queue.launch(work)
+                else:
+                    work()
+
+    def _step(self) -> None:
+        solver = self._solver
+        if self._options.readback == "summary":  # in a scope of their own, the device would idle before the sums
+            self.submit("step", solver.step, solver.measure)
+        else:
+            self.submit("step", solver.step)
 
     def _read_back(self) -> None:
         recorder, solver = self._recorder, self._solver
         if self._options.readback == "summary":
-            self.submit("measure", solver.measure)
             totals = recorder.readback(solver.totals, name="summary", reuse=True)
             solver.check()
             recorder.note(**solver.interpret(totals))
@@ -71,7 +78,7 @@ class FrameLoop:
             if limit and frame > frames.start + 2 and self._out_of_time(frame, start + limit):
                 return
             with self._recorder.frame():
-                self.submit("step", self._solver.step)
+                self._step()
                 self._read_back()
                 self._write(frame)
                 if limit and frame == frames.start:
