@@ -111,3 +111,11 @@ def test_the_sample_from_a_real_gpu_opens_whole():
     assert (run.header["format"], run.gaps, run.emulated) == (1, [], False)
     assert found.naive_after_ms > 20 * found.naive_before_ms
     assert summarize(run).phases["execute"].median_ms == run.last("summary")["phases"]["execute"]["median_ms"]
+
+
+def test_no_two_processes_of_a_trace_share_a_thread_id(log, tmp_path):
+    assert main(["report", str(log), str(SAMPLE), "--trace", str(tmp_path / "trace.json")]) == 0
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    tracks = {(event["pid"], event["tid"]) for event in events if event["ph"] == "X"}
+    assert len({process for process, _ in tracks}) > 1
+    assert len({thread for _, thread in tracks}) == len(tracks)

@@ -1,0 +1,224 @@
+"""Where `timing run` puts the frames of programs as people write them. All run on the CPU."""
+
+import json
+import textwrap
+from types import SimpleNamespace
+
+import pytest
+from virtual import records
+
+from timing.log.reader import read_log
+
+START = """
+import threading, time
+import warp as wp
+wp.config.log_level = wp.LOG_WARNING
+wp.set_device("cpu")
+from cpu_load import work, values
+def timer(name, **options):
+    return wp.ScopedTimer(name, **{"print": False, **options})
+"""
+
+
+@pytest.fixture
+def timed(command, tmp_path):
+    def run(program, *flags, **outcome):
+        (tmp_path / "program.py").write_text(START + textwrap.dedent(program))
+        done = command("timing", "run", "--log", "run.jsonl", "--kernels", *flags, "program.py", **outcome)
+        log = read_log(tmp_path / "run.jsonl")
+        return SimpleNamespace(
+            text=" ".join(done.stderr.split()),
+            how=log.header.get("frames_found"),
+            frames=log.frames.detail,
+            summary=log.last("summary"),
+            calls={row["name"]: row["calls"] for row in log.last("kernels").get("rows", ())},
+        )
+
+    return run
+
+
+# Each has 10 frames. With it go the kernels in a frame, and what the summary must say of how it found them.
+PROGRAMS = {
+    "substeps and a render": (
+        """
+        for _ in range(10):
+            for _ in range(4):
+                with timer("physics"): work()
+            with timer("render"): pass
+        """,
+        4,
+        "the timer 'physics' comes 4 times in each",
+    ),
+    "a timer around everything": (
+        """
+        with timer("total"):
+            for _ in range(10):
+                with timer("step"): work()
+                with timer("render"): pass
+        """,
+        1,
+        "the timer 'step'",
+    ),
+    "inactive timers, after a loop that sets up": (
+        """
+        for _ in range(30):
+            with timer("load asset"): pass
+        for _ in range(10):
+            with timer("step", active=False): work(), work()
+        """,
+        2,
+        "the timer 'step'",
+    ),
+    "numbered names": (
+        """
+        for frame in range(10):
+            with timer(f"frame {frame} at t={frame / 60:.3f}"):
+                for layer in range(3):
+                    with timer(f"layer {layer}"): work()
+        """,
+        3,
+        "'frame N at t=N'",
+    ),
+    "several reads a frame and no timers": (
+        """
+        for _ in range(10):
+            work(); values.numpy(); work(1); values.numpy(); work(1); values.numpy()
+        """,
+        3,
+        "the read or wait at program.py",
+    ),
+    "an occasional checkpoint": (
+        """
+        for frame in range(10):
+            with timer("step"): work()
+            if frame % 3 == 0:
+                with timer("checkpoint"): values.numpy()
+        """,
+        1,
+        "the timer 'step'",
+    ),
+    "a worker thread that nobody joins": (
+        """
+        def loop():
+            time.sleep(0.2)
+            for _ in range(10):
+                with timer("step"): work()
+        threading.Thread(target=loop).start()
+        """,
+        1,
+        "the timer 'step'",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_frames_are_found_from_what_repeats(timed, name):
+    program, kernels, how = PROGRAMS[name]
+    run = timed(program)
+    assert [frame["warmup"] for frame in run.frames] == [True] * 2 + [False] * 8
+    assert run.calls["churn"] == 8 * kernels
+    assert all(frame["execute_ms"] > 0 == frame["compile_ms"] for frame in run.frames[1:])
+    assert how in run.how
+    assert run.how in run.text
+
+
+def test_graph_launches_are_frames_even_if_the_capture_loaded_the_module(timed):
+    run = timed("""
+        with wp.ScopedCapture(force_module_load=False) as capture: work()
+        for _ in range(10): wp.capture_launch(capture.graph)
+    """)
+    assert (len(run.frames), run.calls) == (10, {"graph": 8})
+    assert all(frame["execute_ms"] > 0 == frame["compile_ms"] for frame in run.frames)
+
+
+CHOICES = """
+    class Solver:
+        def advance(self):
+            for _ in range(2):
+                with timer("inner"):
+                    for _ in range(3): wp.capture_launch(capture.graph)
+    with wp.ScopedCapture() as capture: work()
+    for _ in range(5):
+        with timer("step"):
+            for _ in range(4): Solver().advance()
+"""
+
+
+@pytest.mark.parametrize(("what", "frames"), [("inner", 40), ("graph", 120), ("program:Solver.advance", 20)])
+def test_the_frame_can_be_named(timed, what, frames):
+    run = timed(CHOICES, "--frame", what)
+    assert (len(run.frames), run.calls["graph"]) == (frames, 120 - 2 * 120 // frames)
+    assert "as --frame asks" in run.how
+
+
+def test_a_frame_that_never_comes_is_said_and_nothing_is_lost(timed):
+    run = timed(CHOICES, "--frame", "stpe")
+    assert "never reached --frame 'stpe' (its timers: 'step', 'inner')" in run.text
+    assert len(run.frames) == 5
+
+
+def test_with_nothing_that_repeats_compiling_stays_out(timed):
+    run = timed("for _ in range(10): work()")
+    assert [(frame["warmup"], frame["compile_ms"]) for frame in run.frames] == [(False, 0)]
+    assert run.calls["churn"] == 10
+    assert "--frame module:function" in run.text
+
+
+@pytest.mark.parametrize(("name", "draws"), [("gripper withdraw", False), ("gl_draw", True)])
+def test_only_a_whole_word_makes_a_timer_drawing(timed, name, draws):
+    run = timed(f"for _ in range(5):\n    with timer({name!r}): work(1); time.sleep(0.002)")
+    assert (run.frames[-1]["render_ms"] > 0) == draws
+
+
+def test_the_log_of_a_killed_program_opens_with_its_frames(timed, tmp_path):
+    program = """
+        import os, signal
+        for _ in range(10):
+            with timer("step"): work()
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    assert len(timed(program, status=-9).frames) == 10
+    assert read_log(tmp_path / "run.jsonl").gaps
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn", "subprocess"])
+def test_each_child_process_has_its_own_log(timed, tmp_path, start):
+    run = timed(f"""
+        import multiprocessing, subprocess, sys
+        def loop(name, frames):
+            for _ in range(frames):
+                with timer(name): work()
+        if sys.argv[1:]:
+            loop("child", 7)
+        elif __name__ == "__main__":
+            loop("parent", 3)
+            if {start!r} == "subprocess":
+                subprocess.run([sys.executable, __file__, "child"], check=True)
+            else:
+                child = multiprocessing.get_context({start!r}).Process(target=loop, args=("child", 7))
+                child.start(); child.join()
+            loop("parent", 3)
+    """)
+    (log,) = tmp_path.glob("run.*.jsonl")
+    assert [frame["scopes"][0]["name"] for frame in run.frames] == ["parent"] * 6
+    assert [frame["scopes"][0]["name"] for frame in records(log)] == ["child"] * 7
+    assert records(log, "summary")[0]["status"] == "done"
+    assert "5 frames" in run.text
+
+
+def test_the_programs_imports_come_first(command, tmp_path):
+    heavy = ("numpy", "warp", "scipy", "rich", "cuda", "psutil")
+    report = f"[name for name in {heavy} if name in sys.modules], sys.path, sys.argv, __file__, __name__"
+    (tmp_path / "program.py").write_text(f"import json, sys\nprint(json.dumps([{report}]))")
+    (tmp_path / "plain.py").write_text("import subprocess, sys; subprocess.run([sys.executable, 'program.py', '-x'])")
+    assert json.loads(command("timing", "run", "program.py", "-x").stdout) == json.loads(command("plain").stdout)
+
+
+def test_a_program_with_a_recorder_of_its_own_keeps_its_log(timed, tmp_path):
+    timed("""
+        import timing
+        with timing.Recorder("own.jsonl", output="none") as recorder:
+            for _ in range(4):
+                with recorder.frame(): work()
+    """)
+    assert [frame["execute_ms"] > 0 for frame in records(tmp_path / "own.jsonl")] == [True] * 4
