@@ -366,6 +366,52 @@ def test_freeing_and_uploading_do_not_stall(measure, torch):
     assert run.table.peak("wall_ms") < 28
 
 
+def events_around(torch, work):
+    """What PyTorch's own events read, queued behind a long kernel so that the host is never waited for."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    times = []
+    for _ in range(9):
+        torch_busy(20)
+        start.record()
+        work()
+        end.record()
+        end.synchronize()
+        times.append(start.elapsed_time(end))
+    return np.median(times)
+
+
+def test_cublas_cudnn_and_cufft_are_timed_from_their_first_use(measure, torch):
+    matrix, images = torch.randn(3072, 3072, device="cuda"), torch.randn(8, 16, 128, 128, device="cuda")
+    weights = torch.randn(16, 16, 3, 3, device="cuda")
+
+    def work(_=None):
+        matrix @ matrix
+        torch.nn.functional.conv2d(images, weights)
+        torch.fft.fft2(matrix)
+
+    run = measure(work)
+    assert run.execute == approx(events_around(torch, work), rel=0.03)
+    assert run.frames[0]["execute_ms"] < 2 * run.execute
+
+
+@pytest.mark.parametrize("source", ["CUPTI", "adapter"])
+@pytest.mark.parametrize("builder", ["sah", "median", "lbvh"])
+def test_building_and_refitting_a_mesh_does_not_stall(measure, request, source, builder):
+    if source == "adapter":
+        request.getfixturevalue("without_cupti")
+    points = wp.array(np.random.default_rng(0).random((300, 3)), dtype=wp.vec3)
+    indices = wp.array(np.arange(300), dtype=int)
+
+    def work(_):
+        busy(2)
+        wp.Mesh(points, indices, bvh_constructor=builder).refit()
+        busy(2)
+
+    run = measure(work)
+    assert run.table.peak("wall_ms") < 25
+    assert 4 < run.execute < (4.3 if source == "CUPTI" else 6)
+
+
 def test_a_capture_on_another_thread_survives(measure, torch):
     value, graph, steps = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(), queue.Queue()
     capturing, side = threading.Event(), wp.Stream()

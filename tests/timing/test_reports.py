@@ -72,6 +72,12 @@ def test_damage_is_named_by_line(log, damage, message):
     assert main(["report", str(log)]) == 2
 
 
+def test_frames_that_were_removed_are_missed(log):
+    lines = log.read_text().splitlines()
+    log.write_text("\n".join(lines[:9] + lines[12:]))
+    assert read_log(log).gaps == ["The log lacks 3 frames that its summary counts."]
+
+
 def test_names_stay_text_everywhere(log, monkeypatch, capsys):
     monkeypatch.chdir(log.parent)
     assert main(["report", log.name, "--html", "page.html", "--csv", "frames.csv"]) == 0

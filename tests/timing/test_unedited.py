@@ -79,15 +79,6 @@ def test_a_missing_program_is_bad_input(command):
     assert "there is no module" in command("timing", "run", "-m", "no.such", status=2).stderr
 
 
-def test_an_examples_kernel_table_sees_every_step(command, device, tmp_path):
-    flags = ("--particles", 100, "--frames", 5, "--kernels", "--device", device, "--log", "run.jsonl")
-    assert "step: dem_step" in command("warp_examples.dem", *flags).stdout
-    rows = {row["name"]: row for row in records(tmp_path / "run.jsonl", "kernels")[0]["rows"]}
-    assert rows["dem_step"]["calls"] >= 3 * 64
-    assert rows["dem_observe"]["calls"] == 3
-    assert any(row.get("bytes") for row in rows.values())
-
-
 def test_the_idle_probe_is_logged_and_plotted(command, device, tmp_path):
     command("timing", "probe", "idle", "--longest", 0.01, "--log", "idle.jsonl", "--device", device)
     assert [record["pause_s"] for record in records(tmp_path / "idle.jsonl", "idle")] == [0, 0.001, 0.01]

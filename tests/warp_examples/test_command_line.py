@@ -102,3 +102,12 @@ def test_a_closed_pipe_does_not_end_the_run(command, tmp_path):
     with subprocess.Popen([sys.executable, "-m", "warp_examples.dem", *flags], stdout=subprocess.PIPE) as job:
         job.stdout.close()
     assert (job.returncode, np.load(tmp_path / "end.npz")["frame"]) == (0, 300)
+
+
+def test_the_kernel_table_sees_every_step(command, device, tmp_path):
+    flags = ("--particles", 100, "--frames", 5, "--kernels", "--device", device, "--log", "run.jsonl")
+    assert "step: dem_step" in command("warp_examples.dem", *flags).stdout
+    rows = {row["name"]: row for row in records(tmp_path / "run.jsonl", "kernels")[0]["rows"]}
+    assert rows["dem_step"]["calls"] >= 3 * 64
+    assert rows["dem_observe"]["calls"] == 3
+    assert any(row.get("bytes") for row in rows.values())

@@ -13,6 +13,7 @@ import orjson
 
 from timing.errors import LogError
 from timing.log.run import DETAILED_FRAMES, FORMAT, Record, Run
+from timing.units import counted
 
 Line = tuple[int, Any, bytes]
 """A line's number, its record, and its text."""
@@ -141,6 +142,11 @@ def read_records(path: Path, gaps: list[str]) -> Iterator[Line]:
         yield from lines
 
 
+def _frames_summarized(summary: Record) -> int:
+    counts = (summary.get("frames"), summary.get("warmup_frames"))
+    return sum(count for count in counts if isinstance(count, int))
+
+
 def read_log(path: str | os.PathLike[str]) -> Run:
     """Read a log. A last line that was cut off is noted in `Run.gaps`; other damage raises `LogError`."""
     gaps: list[str] = []
@@ -156,4 +162,6 @@ def read_log(path: str | os.PathLike[str]) -> Run:
     run.gaps += gaps
     if not run.records("summary"):
         run.gaps.append("The log has no summary record: the run crashed, or is still going.")
+    elif (missing := _frames_summarized(run.last("summary")) - run.frames.count) > 0:
+        run.gaps.append(f"The log lacks {counted(missing, 'frame')} that its summary counts.")
     return run
