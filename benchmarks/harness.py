@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import warp as wp
 
-from timing.clocks.cpu import processor_name
 from timing.devices import select_device
+from timing.log.machine import processor_name
 from timing.log.reader import read_log
 from timing.log.run import Run
 

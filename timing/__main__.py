@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, require_new_files
+from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, complain, require_new_files
 from timing.errors import DeviceError
 
 
@@ -41,6 +41,8 @@ def _run(options: Namespace) -> Any:
     target, *arguments = words
     if not (_module_exists(target) if is_module else os.path.exists(target)):
         raise ValueError(f"there is no {'module' if is_module else 'script'} {target}")
+    if not is_module and Path(target).resolve().with_name("timing.py").exists():
+        raise ValueError(f"the timing.py beside {target} has this package's name, and would be hidden by it; rename it")
     if options.warmup < 0:
         raise ValueError(f"--warmup is a number of frames, not {options.warmup}")
     log = options.log
@@ -78,35 +80,9 @@ def _compare(options: Namespace) -> int:
 
 
 def _probe(options: Namespace) -> int:
-    import warp as wp
+    from timing.probe_command import probe
 
-    from timing import probes
-    from timing.devices import select_device
-    from timing.report.blocks import Note
-    from timing.report.terminal import complain, show
-
-    device = select_device(options.device)
-    wp.config.log_level = wp.LOG_WARNING
-    if options.what == "idle":
-        if not options.longest >= 0:
-            raise ValueError(f"--longest is a pause in seconds, not {options.longest}")
-        probes.idle_latency(device, options.longest, options.log)
-    elif device.is_cpu:
-        show([Note("The CPU has no launch queue: each launch runs at once. Examples take --emulate-queue DEPTH.")])
-    elif (depth := probes.queue_depth(device)) is None:
-        complain(f"the queue of {device.name} did not fill within half a second, or launches block")
-        return FAILED
-    else:
-        scale = os.environ.get("CUDA_SCALE_LAUNCH_QUEUES", "not set")
-        show(
-            [
-                Note(
-                    f"{device.name}: {depth:,} launches are queued before the host blocks "
-                    f"(CUDA_SCALE_LAUNCH_QUEUES: {scale})."
-                )
-            ]
-        )
-    return 0
+    return probe(options)
 
 
 def _percent(text: str) -> float:
@@ -157,25 +133,18 @@ def _parser() -> Parser:
     return parser
 
 
-def _complain(message: object) -> None:
-    from timing.report.terminal import complain
-
-    complain(message)
-
-
 def main(arguments: Sequence[str] | None = None) -> Any:
     options = _parser().parse_args(arguments)
     try:
         return options.command(options)
     except (ValueError, OSError) as error:
-        _complain(
-            f"cannot write {error.filename}: {error.strerror}"
-            if isinstance(error, OSError) and error.filename
-            else error
-        )
+        if isinstance(error, OSError) and error.filename:
+            complain(f"cannot write {error.filename}: {error.strerror}")
+        else:
+            complain(error)
         return BAD_INPUT
     except DeviceError as error:
-        _complain(error)
+        complain(error)
         return FAILED
     except KeyboardInterrupt:
         return INTERRUPTED

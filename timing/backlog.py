@@ -6,10 +6,10 @@ from timing.clocks.protocol import Clock
 from timing.frames import Frame, Scope, Span
 from timing.overlap import Coverage
 
-MOST_HELD = 100
+MOST_BEHIND_GATE = 100
 """Launches behind one gate. The shallowest queue that the driver offers takes 254."""
 _STILL_QUEUED_NS = 300_000
-_SAME_LEVEL = 0.95
+_SAME_LENGTH = 0.95
 
 
 class Backlog:
@@ -17,28 +17,27 @@ class Backlog:
         self._clock = clock
         self.frames: deque[Frame] = deque()
         self.spans: deque[Span] = deque()
-        self.launched = 0
+        self.slots_filled = 0
         """Queue slots filled so far, by the program and the timer."""
-        self.retired = 0
+        self.slots_freed = 0
         self.busy_until = 0
         """When the latest span that has been read ended."""
-        self._latest_level = self._launched_at_poll = 0
-        self._last_span: Span | None = None
-        self._coverage: Coverage | None = None
+        self._latest_length = self._filled_at_poll = 0
+        self._coverage = Coverage()
 
     def poll(self) -> None:
         """Read the spans that have finished, oldest first. Never waits."""
         spans, read = self.spans, self._clock.read
         while spans and (timed := read(spans[0].start, spans[0].end)):
             span = spans.popleft()
-            span.time, span.length = timed
+            span.device_start, span.length = timed
             span.is_read = True
             span.frame.unread -= 1
-            self.retired = span.launches
-            if (finished := span.time + span.length) > self.busy_until:
+            self.slots_freed = span.slots_at_end
+            if (finished := span.device_start + span.length) > self.busy_until:
                 self.busy_until = finished
-        if self.launched != self._launched_at_poll:  # a queue that is only draining says nothing of its depth
-            self._launched_at_poll, self._latest_level = self.launched, self.launched - self.retired
+        if self.slots_filled != self._filled_at_poll:  # a queue that is only draining says nothing of its depth
+            self._filled_at_poll, self._latest_length = self.slots_filled, self.slots_filled - self.slots_freed
 
     def unfinished(self) -> int:
         """How many frames the device had not finished at the last poll."""
@@ -62,25 +61,15 @@ class Backlog:
             if span.copied:
                 frame.queued_copies += span.length
             elif span.has_work:
-                frame.busy += self._new_busy_time(span)
-                if not span.gated and span.closed > span.time and self._clock.counts_idle_time:
+                frame.busy += self._coverage.add(span.device_start, span.device_start + span.length)
+                if not span.gated and span.end_marked_at > span.device_start and self._clock.counts_idle_time:
                     # Until the host had handed all of it over, the device may have been waiting for more.
-                    frame.unsure += min(span.length, span.closed - span.time)
+                    frame.unsure += min(span.length, span.end_marked_at - span.device_start)
         for scope in frame.scopes:
             if (scope.stalled or scope.own_stalled) and self._queue_was_full(scope):
                 scope.blocked = scope.stalled + scope.own_stalled
                 scope.inner -= scope.own_stalled
                 frame.overhead -= scope.own_stalled
-
-    def _new_busy_time(self, span: Span) -> int:
-        """The part of a span in which no span counted earlier was running."""
-        if self._coverage is None:
-            if self._last_span is None or self._last_span.lane is span.lane:  # one stream cannot overlap itself
-                self._last_span = span
-                return span.length
-            self._coverage = Coverage()
-            self._coverage.add(*self._last_span.interval)
-        return self._coverage.add(*span.interval)
 
     def _queue_was_full(self, scope: Scope) -> bool:
         """Whether a scope's slow launches met a full queue. Anything else is jitter on the host.
@@ -90,9 +79,10 @@ class Backlog:
         """
         if not scope.spans:
             return False
-        # A gate makes launches pile up without filling the queue.
-        least = 2 * MOST_HELD if all(span.gated for span in scope.spans) else self._clock.shallowest_queue
-        # The level is known only as of the last scope that finished, hence the allowance of one scope.
-        if scope.level < max(least, _SAME_LEVEL * self._latest_level - scope.slots):
+        least = self._clock.shallowest_queue
+        if all(span.gated for span in scope.spans) and not self._clock.describe()["emulated"]:
+            least = 2 * MOST_BEHIND_GATE  # a gate makes launches pile up without filling a real queue
+        # The queue length is known only as of the last scope that finished, hence the allowance of one scope.
+        if scope.queue_length < max(least, _SAME_LENGTH * self._latest_length - scope.slots):
             return False
-        return max(span.interval[1] - span.closed for span in scope.spans) >= _STILL_QUEUED_NS
+        return max(span.interval[1] - span.end_marked_at for span in scope.spans) >= _STILL_QUEUED_NS

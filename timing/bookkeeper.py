@@ -1,13 +1,13 @@
 """Hears what the sources report, and books each launch and each stall to its scope and its cause."""
 
-from collections import Counter
 from collections.abc import Callable
 from threading import get_ident
 from typing import Any
 
 from timing.clocks.protocol import Lane
 from timing.frames import Frame, Scope, Span
-from timing.sources.protocol import Call, Launch, Sight
+from timing.overlap import BusyTime
+from timing.sources.protocol import Call, Launch, Visibility
 from timing.spans import SLOW_LAUNCH_NS, Spans
 from timing.timeline import COPY, Timeline
 
@@ -17,24 +17,28 @@ _TIGHT_POLLING_NS = 200_000
 class Bookkeeper:
     """The `Listener` of a run. Device work is timed on any thread; host time is booked on the frame's own."""
 
-    def __init__(self, timeline: Timeline, on_sight: Callable[[Sight], None]) -> None:
+    def __init__(self, timeline: Timeline, note_conditions: Callable[..., None]) -> None:
         self.timeline = timeline
         self.spans: Spans = timeline.spans
         self.clock: Any = self.spans.clock
         self.now = self.clock.now
         self.capturing: dict[int, int] = {}
         self.on_cpu_work: Callable[[str, int, int, int | None], None] | None = None
-        self._on_sight = on_sight
+        self.rivals: tuple[Bookkeeper, ...] = ()
+        self.device_thread: int | None = None
+        self.note_conditions = note_conditions
+        self.cpu_busy = BusyTime()
+        self._collecting_since = 0
         self._queued = self.clock.describe()["queued"]
         self._thread = get_ident()
-        self._compile_times: Counter[int] = Counter()
+        self.device_compile_time = 0
         self._last_poll: tuple[Frame | None, int, int] = (None, 0, 0)
         self._polling: Scope | None = None
 
     @property
     def may_be_capturing(self) -> bool:
         """A source that sees every call has heard each capture begin, which saves asking the driver."""
-        return bool(self.capturing or self.spans.sight.unseen)
+        return bool(self.capturing or self.spans.visibility.unseen)
 
     def timeline_for_work(self) -> Timeline:
         """The timeline that gets the work which this thread launches."""
@@ -45,19 +49,24 @@ class Bookkeeper:
         frame = self.timeline.frame
         return self.timeline if frame is not None and frame.thread == get_ident() else None
 
-    def owns_this_thread(self) -> bool:
-        frame = self.timeline.frame
-        return (self._thread if frame is None else frame.thread) == get_ident()
+    def claim_on_this_thread(self) -> int:
+        if self.own_timeline():
+            return 3
+        return 2 if self.timeline.frame is None and self._thread == get_ident() else 1
 
-    def set_sight(self, sight: Sight) -> None:
+    def set_visibility(self, visibility: Visibility) -> None:
         with self.spans.lock:
             self.spans.cut()
-            self.spans.sight = sight
+            self.spans.visibility = visibility
             self.capturing.clear()
-        self._on_sight(sight)
+        self.note_conditions(source=visibility.source, unseen=visibility.unseen)
 
     def before_launch(self, lane: Lane, kind: Launch, copied: int = 0) -> Span | None:
         spans = self.spans
+        if spans.is_reentered():
+            return None
+        if self.rivals:
+            self._tell_rivals(lane)
         with spans.lock:
             timeline = self.timeline_for_work()
             span = spans.open.get(lane)
@@ -75,6 +84,20 @@ class Bookkeeper:
                 spans.launch_begins(span)
             return span
 
+    def add_rival(self, rival: "Bookkeeper") -> None:
+        self.rivals += (rival,)
+
+    def remove_rival(self, rival: "Bookkeeper") -> None:
+        self.rivals = tuple(other for other in self.rivals if other is not rival)
+
+    def _tell_rivals(self, lane: Lane | None) -> None:
+        """A launch that this listener hears is missing from the others' frames, or lands between their marks."""
+        for rival in self.rivals:
+            if rival.own_timeline():
+                rival.note_conditions(rival="a recorder that was opened inside this run timed some of its launches")
+            elif lane and any(lane.is_same_stream(other) for other in tuple(rival.spans.open)):
+                rival.note_conditions(rival="another recorder launched on the same stream; give each thread its own")
+
     def _span_for(self, timeline: Timeline, lane: Lane, kind: Launch, copied: int) -> Span | None:
         spans, frame = self.spans, timeline.frame
         if self.may_be_capturing and self.clock.is_capturing(lane):
@@ -87,6 +110,7 @@ class Bookkeeper:
         if not timeline.submits:
             stack = timeline.stack
             if stack and stack[-1].phase == "render" and frame.thread == get_ident():
+                timeline.drawing_launches += 1
                 return None  # drawing's own kernels are part of drawing
             span = spans.open.get(lane)
             if span is not None and not (copied or span.copied):
@@ -97,42 +121,52 @@ class Bookkeeper:
 
     def after_launch(self, span: Span, entered: int, start: int, end: int, usual: int) -> None:
         with self.spans.lock:
-            self.spans.launch_returned(span, end)
+            self.spans.launch_returned(span, end, True)
         if timeline := self.own_timeline():
-            if self.spans.sight.ungated == "launches block":
+            if self.spans.visibility.ungated == "launches block":
                 self._book_wait(timeline, start, end)
             elif end - start > SLOW_LAUNCH_NS + 2 * usual and timeline.submits and timeline.stack[-1].phase == "submit":
                 timeline.submits[-1].stalled += end - start - usual
-            timeline.spend(start - entered + self.now() - end)
-            if span.closing:
+            timeline.book_overhead(start - entered + self.now() - end)
+            if span.end_requested:
                 timeline.resume()
 
     def after_event(self, span: Span, entered: int, is_timer: bool) -> None:
         with self.spans.lock:
-            self.spans.launch_returned(span, 0)
+            self.spans.launch_returned(span, 0, False)
             if is_timer and span.lane not in span.scope.timed_lanes:
                 span.scope.timed_lanes += (span.lane,)
         if timeline := self.own_timeline():
-            timeline.spend(self.now() - entered)
+            timeline.book_overhead(self.now() - entered)
 
     def before_call(self, call: Call, lane: Lane | None = None) -> None:
         spans = self.spans
+        if spans.is_reentered() or get_ident() == self.device_thread:
+            return
+        for rival in self.rivals:
+            rival.end_spans()
         with spans.lock:
             spans.cut()
             if call is not Call.POLL:
                 spans.waiting[get_ident()] = lane
 
     def after_call(self, call: Call, entered: int, start: int, end: int, nbytes: int = 0) -> None:
+        if self.spans.is_reentered():
+            return
+        if get_ident() == self.device_thread:  # the host may hold the lock while it waits for this very thread
+            self.device_compile_time += end - start
+            self._book_other_thread(self.timeline, call, start, end, nbytes)
+            return
         with self.spans.lock:
             self.spans.waiting.pop(get_ident(), None)
-            if call is Call.COMPILE:
-                self._compile_times[get_ident()] += end - start
-            elif call in (Call.SYNC, Call.MAY_WAIT):  # seeing work end at once keeps the two clocks aligned
+            if call in (Call.SYNC, Call.MAY_WAIT, Call.POLL):  # seeing work end at once keeps the two clocks aligned
                 self.spans.backlog.poll()
             timeline = self.own_timeline()
             if timeline is None:
                 self._book_other_thread(self.timeline_for_work(), call, start, end, nbytes)
                 return
+        if call in (Call.SYNC, Call.MAY_WAIT):
+            timeline.drawing_launches = 0
         if call is Call.SYNC:
             self._book_wait(timeline, start, end)
             for scope in timeline.submits:
@@ -146,7 +180,7 @@ class Bookkeeper:
         elif call is Call.COMPILE:
             self._book_compile(timeline, start, end)
         if call is not Call.POLL:
-            timeline.spend(start - entered + self.now() - end)
+            timeline.book_overhead(start - entered + self.now() - end)
         timeline.resume()
 
     def _book_wait(self, timeline: Timeline, start: int, end: int) -> Scope | None:
@@ -162,14 +196,15 @@ class Bookkeeper:
         return bool(timeline.submits)
 
     def _book_poll(self, timeline: Timeline, start: int, end: int) -> None:
-        """Asking again and again, with nothing in between, is waiting."""
+        """Asking again and again, with nothing in between, is waiting for as long as the device has work."""
         frame, launched, last_end = self._last_poll
         assert timeline.frame is not None
-        self._last_poll = timeline.frame, self.spans.backlog.launched, end
+        self._last_poll = timeline.frame, self.spans.backlog.slots_filled, end
         scopes, polling = timeline.frame.scopes, self._polling
-        launched_since = frame is not timeline.frame or launched != self.spans.backlog.launched
+        launched_since = frame is not timeline.frame or launched != self.spans.backlog.slots_filled
         scope_since = any(max(scope.start, scope.end) > last_end for scope in scopes[-2:])
-        if launched_since or scope_since or start - last_end > _TIGHT_POLLING_NS:
+        was_idle = not self.spans.backlog.spans and self.spans.backlog.busy_until < last_end
+        if launched_since or scope_since or was_idle or start - last_end > _TIGHT_POLLING_NS:
             self._polling = None
         elif polling is not None:
             polling.end = end
@@ -198,31 +233,49 @@ class Bookkeeper:
             timeline.add_copy(nbytes)
             frame.queued_copies += end - start
         elif call is Call.COMPILE:
-            for scope in timeline.stack[-1:]:  # no more than the scope has left, after what is booked already
+            if scope := timeline.innermost:  # no more than the scope has left, after what is booked already
                 start = max(start, scope.start + scope.inner + scope.executed)
             self._book_compile(timeline, min(start, end), end)
 
-    def ran(self, name: str, start: int, end: int, nbytes: int | None) -> None:
+    def before_cpu_work(self) -> int:
+        if self.rivals:
+            self._tell_rivals(None)
+        self.cpu_busy.begin(start := self.now())
+        return start
+
+    def after_cpu_work(self, name: str, start: int, end: int, nbytes: int | None) -> None:
         if self.on_cpu_work:
             self.on_cpu_work(name, start, end, nbytes)
-        frame, innermost = self.timeline.frame, self.timeline.stack[-1:]
-        if self._queued or frame is None:
+        self.book_cpu_work(self.cpu_busy.take(end, finished=True), start, end)
+
+    def book_cpu_work(self, length: int, start: int, end: int) -> None:
+        """`length` is the part of the time from `start` to `end` that has not been booked yet."""
+        frame, innermost = self.timeline.frame, self.timeline.innermost
+        if self._queued:
             return
-        length = end - max(start, frame.start)
-        if not innermost:
+        if frame is None:
+            self.timeline.untimed += 1
+            return
+        length = max(0, min(length, end - frame.start))
+        if innermost is None:
             frame.executed += length
-        elif innermost[0].phase == "execute":  # all its time is counted already
-            innermost[0].executed += length
-        elif innermost[0].phase == "other":
+        elif innermost.phase == "execute":  # all its time is counted already
+            innermost.executed += length
+        elif innermost.phase == "other":
             frame.executed += length
-            innermost[0].executed += length
+            innermost.executed += length
 
-    def compile_time(self) -> int:
-        return self._compile_times[get_ident()]
+    def on_collection(self, stage: str, info: dict[str, int]) -> None:
+        """For `gc.callbacks`."""
+        if stage == "start":
+            self._collecting_since = self.now()
+        elif (frame := self.timeline_for_work().frame) is not None and self._collecting_since >= frame.start:
+            frame.gc_time += self.now() - self._collecting_since
 
-    def stand_back(self) -> None:
-        with self.spans.lock:
-            self.spans.cut()
+    def end_spans(self) -> None:
+        if not self.spans.is_reentered():
+            with self.spans.lock:
+                self.spans.cut()
 
     def tick(self) -> None:
         with self.spans.lock:

@@ -10,13 +10,18 @@ FAILED = 1
 INTERRUPTED = 130
 
 
+def complain(message: object) -> None:
+    """Print an expected error: one message, no traceback."""
+    from timing.report import terminal  # `timing run` leaves importing to the program
+
+    terminal.complain(message)
+
+
 class Parser(argparse.ArgumentParser):
     def __init__(self, prog: str, description: str | None = None, **options: object) -> None:
         super().__init__(prog, description=description, allow_abbrev=False, **options)  # type: ignore[arg-type]
 
     def error(self, message: str) -> NoReturn:
-        from timing.report.terminal import complain  # `timing run` leaves importing to the program
-
         complain(f"{message}. See {self.prog} --help.")
         raise SystemExit(BAD_INPUT)
 

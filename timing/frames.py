@@ -32,18 +32,18 @@ class Span:
     end: Any = None
     has_work: bool = False  # false while it holds only the program's own events
     copied: int = 0  # bytes, if it is a copy to the host
-    calls: int = 0  # launches into it that have not returned yet
-    closing: bool = False  # it ends as soon as they have
-    closed: int = 0  # host time of the end mark
-    launches: int = 0  # launches made by then, since the run began
+    launching: int = 0  # launches into it that have not returned yet
+    end_requested: bool = False  # it ends as soon as they have
+    end_marked_at: int = 0  # on the host
+    slots_at_end: int = 0  # queue slots filled by then, since the run began
     is_read: bool = False  # the device has finished it, and the next two are known
-    time: int = 0  # when the device began it
+    device_start: int = 0
     length: int = 0
-    is_marked_graph: bool = False  # under `timing run`, a graph launch that is a stretch of its own
+    is_whole_stretch: bool = False  # under `timing run`, a graph launch that is a stretch of its own
 
     @property
     def interval(self) -> tuple[int, int]:
-        return self.time, self.time + self.length
+        return self.device_start, self.device_start + self.length
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -66,7 +66,7 @@ class Scope:
     timed_lanes: tuple[Lane, ...] = ()  # where the program has recorded a timing event of its own
     slots_before: int = 0
     slots: int = 0  # queue slots that it filled, the timer's included
-    level: int = 0  # launches outstanding at the end
+    queue_length: int = 0  # launches outstanding at the end
     compiled: int = 0
     executed: int = 0  # CPU work that was seen to run at once inside it
     nbytes: int | None = None
@@ -113,9 +113,9 @@ class Scope:
         return [
             {
                 "stream": span.lane.name,
-                "start_ms": (span.time - origin) / MS,
+                "start_ms": (span.device_start - origin) / MS,
                 "execute_ms": span.length / MS,
-                "submitted_ms": (span.closed - origin) / MS,
+                "submitted_ms": (span.end_marked_at - origin) / MS,
                 "gated": span.gated,
             }
             for span in self.spans
@@ -124,10 +124,7 @@ class Scope:
 
     def _busy(self) -> int:
         """How long at least one of its spans was running."""
-        spans = [span for span in self.spans if self._is_own(span)]
-        if all(span.lane is spans[0].lane for span in spans):
-            return sum(span.length for span in spans)
-        return covered((span.interval for span in spans), 0)
+        return covered((span.interval for span in self.spans if self._is_own(span)), 0)
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -146,9 +143,8 @@ class Frame:
     busy: int = 0  # how long the device ran its work
     unsure: int = 0  # how much of that may be the device waiting for the host
     executed: int = 0  # CPU work outside submit scopes
-    cpu_work: int = 0  # under `timing run`, CPU work that is `execute` only if the program uses no GPU
     compiled: int = 0
-    collected: int = 0  # garbage collection
+    gc_time: int = 0  # garbage collection
     overhead: int = 0  # the timer's own time
     thread_wait: int = 0  # other threads' waits for the device
     queued_copies: int = 0  # copies to the host that this thread did not stop for
@@ -192,7 +188,7 @@ class Frame:
         record["overhead_ms"] = (self.overhead if self.overhead < other else other) / MS
         if self.unsure > blocked:
             record["unsure_ms"] = min(self.unsure - blocked, self.busy) / MS
-        if blocked or self.queued_copies or self.compiled or self.collected or self.thread_wait or self.untimed:
+        if blocked or self.queued_copies or self.compiled or self.gc_time or self.thread_wait or self.untimed:
             record |= self._rare_values(blocked, own["wait"], own["readback"])
         if self.values:
             record["values"] = self.values
@@ -204,16 +200,26 @@ class Frame:
         for scope in self.scopes:
             scope.spans.clear()
 
+    def _awaited_copies(self) -> int:
+        """How long the host waited while the device only copied. The rest of the copying overlapped other phases."""
+        if not self.queued_copies:
+            return 0
+        waits = [(scope.start, scope.end) for scope in self.scopes if scope.phase == "wait"]
+        copies = [span.interval for span in self.spans if span.copied]
+        work = [span.interval for span in self.spans if span.has_work and not span.copied]
+        waiting_beside_no_work = covered(waits + work, 0) - covered(work, 0)
+        waiting_beside_nothing = covered(waits + work + copies, 0) - covered(work + copies, 0)
+        return waiting_beside_no_work - waiting_beside_nothing
+
     def _rare_values(self, blocked: int, wait: int, readback: int) -> dict[str, Any]:
-        # The host spent part of its waiting on queued copies. The rest of those overlapped other phases.
-        awaited_copies = min(self.queued_copies, wait)
+        awaited_copies = min(self._awaited_copies(), wait)
         return {
             "blocked_ms": blocked / MS,
             "wait_ms": (wait - awaited_copies) / MS,
             "readback_ms": (readback + self.queued_copies) / MS,
             "overlapped_readback_ms": (self.queued_copies - awaited_copies) / MS,
             "compile_ms": self.compiled / MS,
-            "gc_ms": self.collected / MS,
+            "gc_ms": self.gc_time / MS,
             "thread_wait_ms": self.thread_wait / MS,
             "untimed_launches": self.untimed,
         }

@@ -1,10 +1,11 @@
 """The commands that work on logs: report and compare."""
 
+import glob
 from argparse import Namespace
 from pathlib import Path
 
 from timing.analysis.compare import compare
-from timing.analysis.regression import regressions, unfinished
+from timing.analysis.regression import regressions, unfinished, unlike_frames
 from timing.commands import FAILED, require_new_files
 from timing.errors import LogError
 from timing.log.reader import read_log
@@ -43,28 +44,57 @@ def report(options: Namespace) -> int:
     return 0
 
 
-def _repeats(path: Path) -> dict[Path, Run]:
-    """A side's runs. In a folder, the logs of child processes are not repeats of their parents."""
+Side = dict[Path, Run]
+
+
+def _side(path: Path) -> tuple[Side, Side]:
+    """The runs at a path, and those of their child processes. Children of earlier runs are left out."""
     runs = {log: read_log(log) for log in _logs(path)}
-    parents = {log: run for log, run in runs.items() if "child_of" not in run.header}
-    return parents if any(run.frames.measured.count for run in parents.values()) else runs
+    parents = {log: run for log, run in runs.items() if "child_of" not in run.header} or runs
+    children = {}
+    for log, parent in parents.items():
+        for sibling in sorted(log.parent.glob(f"{glob.escape(log.stem)}.[0-9]*{glob.escape(log.suffix)}")):
+            if "process" in parent.header:
+                run = runs.get(sibling) or read_log(sibling)
+                if run.header.get("child_of") == parent.header["process"]:
+                    children[sibling] = run
+    return parents, children
+
+
+def _with_loops(side: Side) -> Side:
+    """Without the processes that only set up or waited, unless all did."""
+    return {log: run for log, run in side.items() if run.frames.measured.count and not run.has_no_loop} or side
+
+
+def _compare_sides(a: Side, b: Side, limit: float | None) -> list[str]:
+    """Print the comparison, and return what fails the limit."""
+    before, after = list(a.values()), list(b.values())
+    changes = compare(before, after)
+    show(describe_comparison(before, after, changes))
+    failures, doubts = ([], []) if limit is None else regressions(before, after, changes, limit)
+    for doubt in (*doubts, *unlike_frames(before, after)):
+        warn(doubt)
+    return failures
 
 
 def compare_logs(options: Namespace) -> int:
-    sides, limit = [_repeats(options.a), _repeats(options.b)], options.fail_above
-    faults = [f"{log} {fault}" for side in sides for log, run in side.items() if (fault := unfinished(run))]
-    empty = [log for side in sides for log, run in side.items() if not run.frames.measured.count]
-    if empty and not (faults and limit is not None):
-        raise LogError(f"{empty[0]} has no measured frame to compare")
-    if not empty:
-        before, after = (list(side.values()) for side in sides)
-        changes = compare(before, after)
-        show(describe_comparison(before, after, changes))
-        if limit is not None:
-            failures, doubts = regressions(before, after, changes, limit)
-            faults += failures
-            for doubt in doubts:
-                warn(doubt)
+    (a, a_children), (b, b_children), limit = _side(options.a), _side(options.b), options.fail_above
+    runs = a | a_children | b | b_children
+    faults = [f"{log} {fault}" for log, run in runs.items() if (fault := unfinished(run))]
+    groups = {"": (a, b)}
+    if a_children and b_children:
+        groups["Child processes"] = _with_loops(a_children), _with_loops(b_children)
+        if not any(run.frames.measured.count for run in (a | b).values()):
+            del groups[""]
+    elif a_children or b_children:
+        warn("only one side has child processes, so theirs are not compared")
+    for title, (before, after) in groups.items():
+        empty = [log for log, run in (before | after).items() if not run.frames.measured.count]
+        if empty and not (faults and limit is not None):
+            raise LogError(f"{empty[0]} has no measured frame to compare")
+        if not empty:
+            show([Note(""), Note(title, "verdict")] if title else [])
+            faults += [f"{title}: {fault}" if title else fault for fault in _compare_sides(before, after, limit)]
     for fault in faults:
         (warn if limit is None else complain)(fault)
     return FAILED if faults and limit is not None else 0

@@ -14,11 +14,11 @@ from timing.clocks.cpu import CpuClock
 from timing.clocks.protocol import Clock, Lane
 from timing.devices import select_device
 from timing.errors import CaptureError
+from timing.own_calls import own_calls
 from timing.report import sections, terminal
 from timing.report.blocks import Note
 from timing.report.progress import Progress
 from timing.session import Session
-from timing.unheard import unheard
 
 Output = Literal["progress", "frames", "summary", "details", "none"]
 
@@ -26,7 +26,7 @@ Output = Literal["progress", "frames", "summary", "details", "none"]
 class _ScopeContext:
     """A scope of any phase. Outside a frame it makes a frame of its own, which the log calls an aside."""
 
-    __slots__ = ("alone", "device", "name", "phase", "scope", "session", "stream")
+    __slots__ = ("device", "name", "opened_aside", "phase", "scope", "session", "stream")
 
     def __init__(self, session: Session, name: str, phase: str | None, device: Any = None, stream: Any = None):
         self.session = session
@@ -39,10 +39,10 @@ class _ScopeContext:
         session = self.session
         entered, timeline = session.now(), session.timeline
         lane = _lane_outside_capture(session, self.device, self.stream)
-        self.alone = session.ensure_frame(entered)
+        self.opened_aside = session.ensure_frame(entered)
         try:
             if self.phase == "submit" and lane is not None:
-                self.scope = timeline.begin_submit(self.name, lane, session.now() if self.alone else entered)
+                self.scope = timeline.begin_submit(self.name, lane, session.now() if self.opened_aside else entered)
             elif self.phase == "submit":  # on the CPU, work runs at once
                 self.scope = timeline.begin(self.name, "execute")
             else:
@@ -52,7 +52,7 @@ class _ScopeContext:
                 inherited = timeline.stack[-1].phase if timeline.stack else "other"
                 self.scope = timeline.begin(self.name, self.phase or inherited)
         except BaseException:
-            if self.alone:
+            if self.opened_aside:
                 session.end_frame()
             raise
 
@@ -60,7 +60,7 @@ class _ScopeContext:
         try:
             self.session.timeline.end(self.scope)
         finally:
-            if self.alone:
+            if self.opened_aside:
                 self.session.end_frame()
 
 
@@ -103,7 +103,7 @@ class Recorder:
         output: What to print. `"progress"`: a bar, then the summary. `"frames"`: a row a frame, then
             the summary. `"summary"`: only that. `"details"`: that with the scopes and the critical
             path. `"none"`: nothing.
-        clock: A stand-in for the device, such as an `EmulatedQueue`.
+        clock: An `EmulatedQueue`, to stand in for the device.
     """
 
     def __init__(
@@ -177,7 +177,7 @@ class Recorder:
 
     def frame(self) -> AbstractContextManager[None]:
         """One frame: the unit of the log and the statistics."""
-        return self._session.framing
+        return self._session.frame_context
 
     def submit(self, name: str = "step", *, device: Any = None, stream: Any = None) -> AbstractContextManager[None]:
         """Code that hands work to the device. Its host time is `submit`, and the work's is `execute`.
@@ -203,13 +203,13 @@ class Recorder:
         next such readback of the same array overwrites, which saves a copy on the host.
         """
         session = self._session
-        timeline, alone = session.timeline, self._begin_waiting()
+        timeline, opened_aside = session.timeline, self._begin_waiting()
         try:
             self._wait(name, array)
-            with unheard:
+            with own_calls:
                 start = session.now()
                 copy = session.clock.copy(array, reuse)
-                timeline.spend(session.now() - start)
+                timeline.book_overhead(session.now() - start)
                 scope = timeline.begin(name, "readback")
                 scope.nbytes = copy.nbytes
                 try:
@@ -226,15 +226,15 @@ class Recorder:
             finally:
                 timeline.end(holder)
         finally:
-            self._end_waiting(alone)
+            self._end_waiting(opened_aside)
 
     def wait(self, name: str = "wait") -> None:
         """Wait for the device to finish, booked as `wait`."""
-        alone = self._begin_waiting()
+        opened_aside = self._begin_waiting()
         try:
             self._wait(name)
         finally:
-            self._end_waiting(alone)
+            self._end_waiting(opened_aside)
 
     def _begin_waiting(self) -> bool:
         session = self._session
@@ -249,9 +249,9 @@ class Recorder:
         else:
             session.clock.drain(array)
 
-    def _end_waiting(self, alone: bool) -> None:
+    def _end_waiting(self, opened_aside: bool) -> None:
         self._session.timeline.resume()
-        if alone:
+        if opened_aside:
             self._session.end_frame()
 
     def drain(self) -> None:
@@ -264,10 +264,10 @@ class Recorder:
         session = self._session
         start = session.now()
         yield
-        session.bookkeeper.stand_back()
+        session.bookkeeper.end_spans()
         session.clock.drain()
         session.timeline.untimed = 0
-        session.add_stretch("startup", start, "host_ms", name=str(name))
+        session.log_interval("startup", start, session.now(), "host_ms", name=str(name))
 
     def note(self, **values: Any) -> None:
         """Put values in the log: in the open frame's `values`, or else among the run's parameters."""

@@ -13,15 +13,14 @@ from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
 from timing.log.journal import Journal, first_record, outcome
 from timing.log.run import Record
+from timing.own_calls import own_calls
 from timing.report.progress import Progress
 from timing.sources.choice import sources_for
-from timing.sources.protocol import Sight
 from timing.spans import Spans
 from timing.timeline import Timeline
-from timing.unheard import unheard
 
 
-class _Framing:
+class _FrameContext:
     """What `Recorder.frame` returns."""
 
     def __init__(self, session: "Session") -> None:
@@ -45,15 +44,15 @@ class Session:
         self.latest: Record | None = None
         self._progress = progress
         self._max_in_flight = settings["max_in_flight"]
-        self._next_frame = settings["first_frame"]
+        self._first_frame = self._next_frame = settings["first_frame"]
         self._first_measured = self._next_frame + settings["warmup"]
-        self._asides = self._collecting_since = 0
+        self._asides = 0
         self._measured_since = 0
-        self.framing = _Framing(self)
+        self.frame_context = _FrameContext(self)
         self._frame_lock = threading.Lock()
         self.timeline = Timeline(Spans(clock, gated=self.sync), self.sync, self._emit)
-        self.bookkeeper = Bookkeeper(self.timeline, self._on_sight)
         self._conditions = Conditions(self.run.header["device"])
+        self.bookkeeper = Bookkeeper(self.timeline, self._conditions.note)
         self.kernels: Collector | None = None
         with ExitStack() as closing:
             closing.callback(self._conditions.close)
@@ -66,17 +65,13 @@ class Session:
                 closing.callback(self.kernels.close)
                 self._conditions.note(kernel_timing=self.kernels.source)
             self.add(self._conditions.record)
-            gc.callbacks.append(self._on_collection)
-            closing.callback(gc.callbacks.remove, self._on_collection)
+            gc.callbacks.append(self.bookkeeper.on_collection)
+            closing.callback(gc.callbacks.remove, self.bookkeeper.on_collection)
             self._closing = closing.pop_all()
         self._origin = clock.now()
 
-    def _on_sight(self, sight: Sight) -> None:
-        self._conditions.note(source=sight.source, unseen=sight.unseen)
-
-    def add_stretch(self, kind: str, start: int, length_key: str, **fields: object) -> None:
-        """Record the time from `start` until now."""
-        times = {"start_ms": (start - self._origin) / MS, length_key: (self.now() - start) / MS}
+    def log_interval(self, kind: str, start: int, end: int, length_key: str, **fields: object) -> None:
+        times = {"start_ms": (start - self._origin) / MS, length_key: (end - start) / MS}
         self.add({"type": kind, **times, **fields})
 
     def _emit(self, frames: list[Frame]) -> None:
@@ -88,13 +83,6 @@ class Session:
                 if self._progress:
                     self._progress.show(record)
 
-    def _on_collection(self, stage: str, info: dict[str, int]) -> None:
-        if (frame := self.timeline.frame) is not None:
-            if stage == "start":
-                self._collecting_since = self.now()
-            elif self._collecting_since >= frame.start:
-                frame.collected += self.now() - self._collecting_since
-
     def _claim(self) -> None:
         if self._frame_lock.acquire(False):
             return
@@ -102,7 +90,7 @@ class Session:
             raise RuntimeError("a frame cannot begin inside another frame or a scope; nest scopes instead")
         raise RuntimeError(
             "another thread has a frame or a scope of this recorder open. Open them on one thread at a time: "
-            "what other threads launch meanwhile is timed too. Or give each thread a recorder of its own."
+            "what other threads launch meanwhile is timed too. Or give each thread its own recorder and stream."
         )
 
     def begin_frame(self) -> None:
@@ -110,34 +98,44 @@ class Session:
         self._claim()
         try:
             if self.kernels and index == self._first_measured:
-                with unheard:
+                with own_calls:
                     self.clock.drain()
                     self.kernels.collect()
                 self._measured_since = entered = self.now()
+            self._next_frame += 1
+            frame = timeline.begin_frame(index, index < self._first_measured, entered)
+            if timeline.untimed and index > self._first_frame:  # what came before the first frame was setting up
+                frame.untimed = timeline.untimed
+            timeline.untimed = 0
+            if self._max_in_flight:
+                timeline.limit_in_flight(self._max_in_flight)
         except BaseException:
-            self._frame_lock.release()
+            if timeline.frame is None:
+                self._frame_lock.release()
+            else:
+                self.end_frame()
             raise
-        self._next_frame += 1
-        if self.latest is None and not self.timeline.spans.backlog.frames:
-            timeline.untimed = 0  # what came before the first frame was setting up
-        timeline.begin_frame(index, index < self._first_measured, entered)
-        if self._max_in_flight:
-            timeline.limit_in_flight(self._max_in_flight)
 
     def ensure_frame(self, entered: int) -> bool:
         """Begin an aside unless this thread has a frame open. True if it did."""
-        frame = self.timeline.frame
+        timeline = self.timeline
+        frame = timeline.frame
         if frame is not None and frame.thread == threading.get_ident():
             return False
         self._claim()
-        if self.latest is None and not self._asides:
-            self.timeline.untimed = 0
-        self.timeline.begin_frame(self._asides, False, entered).kind = "aside"
+        aside = timeline.begin_frame(self._asides, False, entered)
+        aside.kind = "aside"
+        if self._next_frame == self._first_frame:  # a program with no frames has its asides for frames
+            aside.untimed = timeline.untimed if self._asides else 0
+            timeline.untimed = 0
         self._asides += 1
         return True
 
     def end_frame(self) -> None:
         try:
+            if self.bookkeeper.cpu_busy.workers:  # another thread's kernel runs on into the next frame
+                now = self.now()
+                self.bookkeeper.book_cpu_work(self.bookkeeper.cpu_busy.take(now), now, now)
             self.timeline.end_frame()
             if self.kernels:
                 self.kernels.collect()
@@ -154,7 +152,7 @@ class Session:
             self.timeline.finish_backlog()
         finally:
             if not self.sync:
-                self.add_stretch("drain", start, "wait_ms", frames=frames, **{} if frames else {"wait_ms": 0.0})
+                self.log_interval("drain", start, self.now() if frames else start, "wait_ms", frames=frames)
 
     def close(self, error: BaseException | None) -> None:
         """End the run, which `error` cut short unless it is None. The log is whole whatever happens here."""

@@ -8,17 +8,17 @@ new span behind a new gate, so the host's time in between is never counted as th
 import threading
 from collections import Counter, defaultdict
 
-from timing.backlog import MOST_HELD, Backlog
-from timing.clocks.protocol import PATIENCE_NS, Clock, Lane
+from timing.backlog import MOST_BEHIND_GATE, Backlog
+from timing.clocks.protocol import GATE_TIMEOUT_NS, Clock, Lane
 from timing.frames import Frame, Scope, Span
-from timing.sources.protocol import Sight
+from timing.sources.protocol import Visibility
 
 SLOW_LAUNCH_NS = 50_000
 _QUIET_NS = 30_000_000  # after this long with no launch, the host is doing something else
 _UNGATED_PAUSE_NS = 200_000
 _MOST_PAUSES = 256  # remembered for one scope name
 _MOST_UNREAD = 256
-_STRIKES = 2
+_MOST_TIMEOUTS = 2
 
 
 class Spans:
@@ -29,7 +29,7 @@ class Spans:
         self.now = clock.now
         self.backlog = Backlog(clock)
         self.lock = threading.RLock()
-        self.sight = Sight("the host's clock")
+        self.visibility = Visibility("the host's clock")
         self.open: dict[Lane, Span] = {}
         self.held_lanes: set[Lane] = set()
         self.waiting: dict[int, Lane | None] = {}
@@ -40,12 +40,22 @@ class Spans:
         self._held_since = self._slots_before_gate = self._last_launch = 0
         self._quickest_mark = SLOW_LAUNCH_NS
         self._pauses: defaultdict[str, set[int]] = defaultdict(set)
-        self._strikes: Counter[str] = Counter()
+        self._timeouts: Counter[str] = Counter()
+
+    def is_reentered(self) -> bool:
+        """Whether a finalizer or a signal handler has made a call in the middle of this thread's own work here.
+
+        Such a call must leave the spans alone. It may wait for the device, so the gates open.
+        """
+        if not self.lock._is_owned():  # type: ignore[attr-defined]  # `threading.Condition` relies on it too
+            return False
+        self.clock.release()
+        return True
 
     @property
     def gate_is_full(self) -> bool:
         """Whether many more launches would fill the queue, which cannot empty behind a gate."""
-        return bool(self.held_lanes) and self.backlog.launched - self._slots_before_gate >= MOST_HELD
+        return bool(self.held_lanes) and self.backlog.slots_filled - self._slots_before_gate >= MOST_BEHIND_GATE
 
     def begin(self, lane: Lane, scope: Scope, frame: Frame, gate: bool) -> Span:
         backlog, start = self.backlog, self.now()
@@ -58,10 +68,10 @@ class Spans:
                 scope.ungated = obstacle
             else:
                 if not self.held_lanes:
-                    self._held_since, self._slots_before_gate = start, backlog.launched
+                    self._held_since, self._slots_before_gate = start, backlog.slots_filled
                 self.held_lanes.add(lane)
                 self.clock.hold(lane)
-                backlog.launched += 1
+                backlog.slots_filled += 1
         span = self.open[lane] = Span(lane, self.clock.mark(lane), lane in self.held_lanes, scope, frame)
         if span.gated:
             self._held_spans.append(span)
@@ -69,13 +79,14 @@ class Spans:
         frame.unread += 1
         if scope.name in self._pauses:
             scope.pauses = self._pauses[scope.name]
+            self.forget_pause_if_absent(scope, start)
         self._last_launch = self._count_mark(span, start)
         return span
 
     def _obstacle_to_gating(self, lane: Lane, scope: Scope) -> str | None:
-        if self.sight.ungated:
-            return self.sight.ungated
-        if self._strikes and self._strikes[scope.name] >= _STRIKES:
+        if self.visibility.ungated:
+            return self.visibility.ungated
+        if self._timeouts and self._timeouts[scope.name] >= _MOST_TIMEOUTS:
             return "timed out"
         if lane in scope.timed_lanes:  # the gate would stand between two of the program's own events
             return "own events"
@@ -84,7 +95,7 @@ class Spans:
         return None
 
     def _count_mark(self, span: Span, start: int) -> int:
-        self.backlog.launched += 1
+        self.backlog.slots_filled += 1
         end = self.now()
         if end - start < self._quickest_mark:
             self._quickest_mark = end - start
@@ -93,23 +104,24 @@ class Spans:
         return end
 
     def launch_begins(self, span: Span) -> None:
-        span.calls += 1
+        span.launching += 1
         if span.has_work:
             self._notice_pause(span, self.now())
 
-    def launch_returned(self, span: Span, end: int) -> None:
+    def launch_returned(self, span: Span, end: int, is_work: bool) -> None:
+        """What is not work is one of the program's own events."""
         scope = span.scope
-        self.backlog.launched += 1
-        span.calls -= 1
-        if end:  # it was work, and not one of the program's events
+        self.backlog.slots_filled += 1
+        span.launching -= 1
+        if is_work:
             span.has_work = True
             scope.launched += 1
             scope.last_launch = self._last_launch = end
-        if span.closing:
-            if not span.calls and span in self._closing:
+        if span.end_requested:
+            if not span.launching and span in self._closing:
                 self._closing.remove(span)
                 self._mark_end(span)
-        elif span.lane.private or span.copied or (end and scope.launched in scope.pauses):
+        elif span.lane.private or span.copied or (is_work and scope.launched in scope.pauses):
             self.cut()  # after a copy, the program may watch the memory and make no call that could be heard
 
     def _notice_pause(self, span: Span, now: int) -> None:
@@ -120,15 +132,22 @@ class Spans:
         """
         scope = span.scope
         limit = _QUIET_NS if span.gated else _UNGATED_PAUSE_NS
-        if now - scope.last_launch > limit and span.has_work and not self.sight.unseen:
+        if now - scope.last_launch > limit and span.has_work and not self.visibility.unseen:
+            if len(self._pauses) > _MOST_PAUSES:  # names with numbers in them never come again
+                self._pauses.clear()
             pauses = self._pauses[scope.name]
             if len(pauses) < _MOST_PAUSES:
                 pauses.add(scope.launched)
 
+    def forget_pause_if_absent(self, scope: Scope, now: int) -> None:
+        """Without a gate, any hiccup passes for a pause. One that does not come again must not cost a span."""
+        if not self.gated and now - scope.last_launch < _UNGATED_PAUSE_NS and scope.name in self._pauses:
+            self._pauses[scope.name].discard(scope.launched)
+
     def end(self, span: Span) -> None:
         del self.open[span.lane]
-        span.closing = True
-        if span.calls:  # an end mark now could get into the queue ahead of that launch
+        span.end_requested = True
+        if span.launching:  # an end mark now could get into the queue ahead of that launch
             self._closing.append(span)
         else:
             self._mark_end(span)
@@ -137,16 +156,16 @@ class Spans:
         start = self.now()
         self._notice_pause(span, start)
         try:
-            if not (self.sight.unseen and self.clock.is_capturing(span.lane)):
+            if not (span.lane.destroyed or (self.visibility.unseen and self.clock.is_capturing(span.lane))):
                 span.end = self.clock.mark(span.lane)
         finally:
-            if span.end is None:  # the device has failed, or a capture has begun unseen
+            if span.end is None:  # the device has failed, the stream is gone, or a capture has begun unseen
                 span.has_work, span.copied = False, 0
                 span.frame.unread -= 1
                 span.frame.untimed += 1
         if span.end is not None:
-            span.closed = self._count_mark(span, start)
-            span.launches = self.backlog.launched
+            span.end_marked_at = self._count_mark(span, start)
+            span.slots_at_end = self.backlog.slots_filled
             self.backlog.spans.append(span)
 
     def end_all(self) -> None:
@@ -163,10 +182,10 @@ class Spans:
         for span in held:
             if span.end is None:
                 span.gated = False
-            elif timed_out and span.closed > self._held_since + PATIENCE_NS * 0.9:
+            elif timed_out and span.end_marked_at > self._held_since + GATE_TIMEOUT_NS * 0.9:
                 span.gated, span.scope.ungated = False, "timed out"
-        if timed_out and self.sight.unseen:
-            self._strikes.update({span.scope.name for span in held})
+        if timed_out and self.visibility.unseen:
+            self._timeouts.update({span.scope.name for span in held})
 
     def cut(self) -> None:
         try:
@@ -176,17 +195,19 @@ class Spans:
 
     def cut_if_quiet(self) -> None:
         """Let the device go if the host has stopped launching, or the gate is about to run out of patience."""
-        if (self.open or self.held_lanes) and not self.sight.unseen:
+        if (self.open or self.held_lanes) and not self.visibility.unseen:
             now = self.now()
-            if now - self._last_launch > _QUIET_NS or (self.held_lanes and now - self._held_since > PATIENCE_NS / 2):
+            if now - self._last_launch > _QUIET_NS or (
+                self.held_lanes and now - self._held_since > GATE_TIMEOUT_NS / 2
+            ):
                 self.cut()
 
     def abandon_calls(self) -> None:
         """End every span, without waiting to hear of calls in progress."""
         self.waiting.clear()
         for span in self.open.values():
-            span.has_work |= bool(span.calls)
-            span.calls = 0
+            span.has_work |= bool(span.launching)
+            span.launching = 0
         while self._closing:
             self._closing[-1].has_work = True
             self._mark_end(self._closing.pop())

@@ -8,7 +8,7 @@ from timing.clocks.protocol import Lane
 from timing.frames import Frame, Scope, Span
 from timing.spans import Spans
 
-LOOSE = "outside scopes"
+OUTSIDE_SCOPES = "outside scopes"
 COPY = "copy to host"
 _BATCH_NS = 500_000
 
@@ -25,23 +25,31 @@ class Timeline:
         """The submit scopes on the stack. Other threads read this, so it changes only under the lock."""
         self.untimed = 0
         """Launches since the last frame ended."""
+        self.drawing_launches = 0
+        """Launches in a render scope that nothing has waited for yet."""
         self._sync = sync
         self._emit = emit
-        self._loose: Scope | None = None
-        self._unsettled: list[Span] = []
+        self._outside_scope: Scope | None = None
+        self._not_waited_for: list[Span] = []
         self._last_end: int | None = None
-        self._carried = self._flushed = 0
+        self._logging_time = self._flushed = 0
         # Very short frames cost less to write in batches. In async mode their records come late anyway.
         self._batch = _BATCH_NS if not sync and spans.clock.describe()["queued"] else -1
         self._nvtx = _nvtx_if_watched()
 
+    @property
+    def innermost(self) -> Scope | None:
+        """The innermost open scope. Any thread may ask."""
+        try:
+            return self.stack[-1]
+        except IndexError:
+            return None
+
     def begin_frame(self, index: int, warmup: bool, entered: int) -> Frame:
         # Writing the last frame out was work too, so it is charged to this one.
-        start = entered - self._carried
+        start = entered - self._logging_time
         idle = 0 if self._last_end is None else start - self._last_end
         frame = self.frame = Frame(index, warmup, start, idle, threading.get_ident())
-        if self.untimed:
-            frame.untimed, self.untimed = self.untimed, 0
         frame.overhead = self.now() - start
         return frame
 
@@ -59,20 +67,21 @@ class Timeline:
         finally:
             self.end(scope)
 
-    def end_frame(self, settle: bool = True) -> None:
-        """Without `settle`, sync mode leaves the wait and the gates to a later frame."""
+    def end_frame(self, then_wait: bool = True) -> None:
+        """With `then_wait=False`, sync mode does not wait, and the gates stay closed."""
         frame, spans = self.frame, self.spans
         assert frame is not None
         try:
             while self.stack:
                 self.end(self.stack[-1])
-            if settle and (spans.open or self._unsettled):
+            if then_wait and (spans.open or self._not_waited_for):
                 self.cut()
-                self.settle(LOOSE)
+                self.wait_for_submitted(OUTSIDE_SCOPES)
         finally:
             entered = self.now()
             with spans.lock:
-                self.frame = self._loose = None
+                self.frame = self._outside_scope = None
+                self.submits.clear()  # an interrupt can leave one behind
                 spans.backlog.frames.append(frame)
                 frame.end = self._last_end = entered
                 if spans.open:  # another thread has just launched
@@ -82,7 +91,7 @@ class Timeline:
                 if entered - self._flushed > self._batch:
                     self._flushed = entered
                     self.flush()
-            self._carried = self.now() - entered
+            self._logging_time = self.now() - entered
 
     def flush(self) -> None:
         with self.spans.lock:
@@ -110,7 +119,7 @@ class Timeline:
                     backlog.frames[0].unread = 0
                 self.flush()
 
-    def spend(self, length: int) -> None:
+    def book_overhead(self, length: int) -> None:
         """Book time that this thread spent in the timer, so that the program is not blamed for it."""
         if self.frame is not None:
             self.frame.overhead += length
@@ -121,7 +130,7 @@ class Timeline:
         start = self.now()
         with self.spans.lock:
             self.spans.cut()
-        self.spend(self.now() - start)
+        self.book_overhead(self.now() - start)
 
     def begin(self, name: str, phase: str) -> Scope:
         assert self.frame is not None
@@ -144,7 +153,7 @@ class Timeline:
             self.stack[-1].inner += end - start
         return scope
 
-    def end(self, scope: Scope, settle: bool = True) -> None:
+    def end(self, scope: Scope, then_wait: bool = True) -> None:
         stack, submits = self.stack, self.submits
         if scope.end:
             return
@@ -153,20 +162,31 @@ class Timeline:
         is_submit = bool(submits) and submits[-1] is scope
         try:
             if is_submit:
-                self._end_submit(scope, settle)
+                self._end_submit(scope, then_wait)
             elif self.spans.open and not submits:
                 self.cut()
+            if self.drawing_launches and scope.phase == "render":
+                self._finish_drawing()
         finally:
+            scope.end = self.now()
             stack.pop()
             if self._nvtx:
                 self._nvtx.pop_range()
-            scope.end = self.now()
             if stack:
                 stack[-1].inner += scope.end - scope.start
         if is_submit and submits:
             self.resume()
-        elif is_submit and settle and self._unsettled:
-            self.settle(scope.name)
+        elif is_submit and then_wait and self._not_waited_for:
+            self.wait_for_submitted(scope.name)
+
+    def _finish_drawing(self) -> None:
+        """A render scope has not waited for its own kernels, which the next wait would absorb."""
+        assert self.frame is not None
+        launches, self.drawing_launches = self.drawing_launches, 0
+        if self._sync:
+            self.spans.clock.drain()
+        else:
+            self.frame.untimed += launches
 
     def begin_submit(self, name: str, lane: Lane | None, entered: int) -> Scope:
         """Open a scope that owns the launches made inside it. `lane` is where they are expected."""
@@ -174,11 +194,11 @@ class Timeline:
         with spans.lock:
             if spans.open:
                 spans.end_all()
-            self.spend(self.now() - entered)
+            self.book_overhead(self.now() - entered)
             scope = self.begin(name, "submit")
-            scope.lane, scope.slots_before, scope.nested = lane, spans.backlog.launched, bool(self.submits)
+            scope.lane, scope.slots_before, scope.nested = lane, spans.backlog.slots_filled, bool(self.submits)
             self.submits.append(scope)
-        if spans.sight.unseen:
+        if spans.visibility.unseen:
             self.resume()
         return scope
 
@@ -191,18 +211,23 @@ class Timeline:
             finally:
                 if spans.held_lanes and release and not self.submits:
                     spans.release()
+            if scope.pauses:
+                spans.forget_pause_if_absent(scope, start)
             if scope.stalled or scope.own_stalled:
                 backlog.poll()  # the queue may have emptied since the last look
-                scope.slots, scope.level = backlog.launched - scope.slots_before, backlog.launched - backlog.retired
-        self.spend(self.now() - start)
+                scope.slots, scope.queue_length = (
+                    backlog.slots_filled - scope.slots_before,
+                    backlog.slots_filled - backlog.slots_freed,
+                )
+        self.book_overhead(self.now() - start)
 
-    def settle(self, name: str) -> None:
+    def wait_for_submitted(self, name: str) -> None:
         """Wait for the work that sync mode has not yet waited for."""
-        if unsettled := self._unsettled:
-            self._unsettled = []
+        if submitted := self._not_waited_for:
+            self._not_waited_for = []
             waiting = self.begin(name, "wait")
             try:
-                self.spans.wait_for(unsettled)
+                self.spans.wait_for(submitted)
             finally:
                 self.end(waiting)
 
@@ -210,9 +235,9 @@ class Timeline:
         """The scope that a launch made now belongs to."""
         if self.submits:
             return self.submits[-1]
-        if self._loose is None:
-            self._loose = self._instant(LOOSE, "other")
-        return self._loose
+        if self._outside_scope is None:
+            self._outside_scope = self._instant(OUTSIDE_SCOPES, "other")
+        return self._outside_scope
 
     def _instant(self, name: str, phase: str) -> Scope:
         """A scope with no host time, to hold device work."""
@@ -233,7 +258,7 @@ class Timeline:
             span.copied = copied
             self.add_copy(copied).spans.append(span)
         if self._sync:
-            self._unsettled.append(span)
+            self._not_waited_for.append(span)
         return span
 
     def add_copy(self, nbytes: int) -> Scope:
@@ -245,12 +270,12 @@ class Timeline:
     def resume(self) -> None:
         """Where launches can go unseen, time the innermost submit scope's lane from now on, launch or no launch."""
         spans = self.spans
-        if spans.sight.unseen and self.submits and (lane := self.submits[-1].lane):
+        if spans.visibility.unseen and self.submits and (lane := self.submits[-1].lane):
             start = self.now()
             with spans.lock:
                 if lane not in spans.open and not spans.clock.is_capturing(lane):
                     self.begin_span(lane).has_work = True
-            self.spend(self.now() - start)
+            self.book_overhead(self.now() - start)
 
     def drain(self, name: str, array: Any = None) -> None:
         """Wait for the whole device. Call `resume` afterwards."""
@@ -258,8 +283,8 @@ class Timeline:
         with spans.lock:
             spans.cut()
             spans.waiting[thread] = None
-            self._unsettled = []
-        self.spend(self.now() - start)
+            self._not_waited_for, self.drawing_launches = [], 0
+        self.book_overhead(self.now() - start)
         waiting = self.begin(name, "wait")
         waiting.hidden = not self._sync and any(scope.spans for scope in self.submits)
         try:

@@ -9,15 +9,15 @@ import numpy as np
 
 import timing
 from timing.clocks.protocol import Lane
-from timing.sources.protocol import Call, Launch, Sight
+from timing.sources.protocol import Call, Launch, Visibility
 from timing.sources.ticker import TICK_NS
 
 MS = 1_000_000
-WARP_ONLY = Sight("Warp's calls", unseen="the launches and waits of libraries other than Warp (a test)")
+WARP_ONLY = Visibility("Warp's calls", unseen="the launches and waits of libraries other than Warp (a test)")
 
 
 class VirtualClock:
-    """It is its own source too. `sight` says how much of the program it admits to seeing."""
+    """It is its own source too. `visibility` says how much of the program it admits to seeing."""
 
     shallowest_queue = 32
     counts_idle_time = True
@@ -26,10 +26,10 @@ class VirtualClock:
     HOLD = 0
     PATIENCE = 250 * MS
 
-    def __init__(self, depth=1022, sight=None):
+    def __init__(self, depth=1022, visibility=None):
         self.time = 10**12
         self.depth = depth
-        self.sight = sight or Sight("everything")
+        self.visibility = visibility or Visibility("everything")
         self.capturing = False
         self.lanes = {}
         self.holds = 0
@@ -135,7 +135,7 @@ class VirtualClock:
 
     def attach(self, listener):
         self.listener = listener
-        listener.set_sight(self.sight)
+        listener.set_visibility(self.visibility)
 
     def detach(self, listener):
         self.listener = None

@@ -123,3 +123,20 @@ def test_a_run_that_did_not_finish_fails_the_gate(tmp_path, capsys, ending):
         b.write_text("".join(b.read_text().splitlines(keepends=True)[: 40 if ending == "cut off" else 2]))
     assert main(["compare", str(a), str(b), "--fail-above", "5%"]) == 1
     assert ending[:7] in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(("frames", "before", "after"), [(50, 0, 8), (1, 10, 40)], ids=["from nothing", "one frame"])
+def test_a_gross_change_fails_the_gate_on_little_evidence(tmp_path, frames, before, after):
+    def taking(ms):
+        return lambda recorder, clock, frame: (ms and steady(ms)(recorder, clock, frame), clock.sleep(10 - min(ms, 10)))
+
+    record(tmp_path / "a.jsonl", frames, taking(before))
+    record(tmp_path / "b.jsonl", frames, taking(after))
+    assert main(["compare", str(tmp_path / "a.jsonl"), str(tmp_path / "b.jsonl"), "--fail-above", "5%"]) == 1
+
+
+def test_different_numbers_of_frames_get_a_warning(tmp_path, capsys):
+    for frames in (20, 80):
+        record(tmp_path / f"{frames}.jsonl", frames, steady(10))
+    assert main(["compare", str(tmp_path / "20.jsonl"), str(tmp_path / "80.jsonl")]) == 0
+    assert "A has 20 frames and B has 80" in capsys.readouterr().err

@@ -108,3 +108,68 @@ def test_a_wait_that_no_source_sees_does_not_blame_the_host(log):
                 queue.launch(done.set)
                 done.wait()
     assert recorder.summary["bound"] == "device"
+
+
+def test_a_full_emulated_queue_is_not_deadlocked_by_its_workers_compiling(log):
+    nonce, is_full = uuid.uuid4().int % 2**31, threading.Event()
+
+    @wp.kernel(module="unique", enable_backward=False)
+    def fresh(out: wp.array[int]):
+        out[0] = nonce
+
+    def first():
+        is_full.wait()
+        time.sleep(0.05)  # the host is now stuck at the scope's end mark
+        wp.launch(fresh, 1, [out], device="cpu")
+
+    def run():
+        with timing.Recorder(log, clock=queue, mode="async", output="none") as recorder, recorder.submit():
+            for work in (first, int, int, int):
+                queue.launch(work)
+            is_full.set()
+
+    out, queue = wp.zeros(1, dtype=int), timing.EmulatedQueue(4)
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    thread.join(120)
+    assert not thread.is_alive()
+    assert out.numpy()[0] == nonce
+
+
+def test_an_emulated_queue_that_fills_inside_a_sync_scope_blocks(log):
+    queue = timing.EmulatedQueue(8)
+    for _ in range(2):  # the same queue serves a second run
+        with timing.Recorder(log, clock=queue, output="none") as recorder, recorder.frame(), recorder.submit():
+            for _ in range(20):
+                queue.launch(lambda: time.sleep(0.005))
+        assert records(log)[0]["blocked_ms"] > 0
+
+
+def test_another_threads_kernel_counts_in_every_frame_that_it_spans(log, monkeypatch):
+    def slow_fill(*arguments):
+        running.set()
+        finish.wait()
+
+    values, running, finish = wp.zeros(8), threading.Event(), threading.Event()
+    monkeypatch.setattr(values.device, "memset", slow_fill)
+    with timing.Recorder(log, output="none") as recorder:
+        worker = threading.Thread(target=values.zero_)
+        worker.start()
+        running.wait()
+        for _ in range(3):
+            with recorder.frame():
+                time.sleep(0.005)
+        finish.set()
+        worker.join()
+    assert [frame["execute_ms"] >= 5 for frame in records(log)] == [True] * 3
+
+
+def test_a_recorder_hears_its_own_frames_and_says_when_another_took_them(log):
+    values = wp.zeros(8)
+    with timing.Recorder(log, output="none") as outer, timing.Recorder(output="none") as inner:
+        with outer.frame():
+            values.zero_()
+        with outer.frame(), inner.frame():
+            values.zero_()
+    assert [frame["execute_ms"] > 0 for frame in records(log)] == [True, False]
+    assert "opened inside this run" in records(log, "conditions")[-1]["rival"]

@@ -97,6 +97,24 @@ PROGRAMS = {
         1,
         "the timer 'step'",
     ),
+    "a light loop after the main one": (
+        """
+        for _ in range(10):
+            with timer("train"): work(3000)
+        for _ in range(6):
+            with timer("evaluate"): work(1000)
+        """,
+        1,
+        "the timer 'train'",
+    ),
+    "signed and padded numbers": (
+        """
+        for frame in range(10):
+            with timer(f"t={frame - 4.5:5.1f} s"): work()
+        """,
+        1,
+        "'t=N s'",
+    ),
     "a worker thread that nobody joins": (
         """
         def loop():
@@ -164,8 +182,8 @@ def test_with_nothing_that_repeats_compiling_stays_out(timed):
     assert "--frame module:function" in run.text
 
 
-@pytest.mark.parametrize(("name", "draws"), [("gripper withdraw", False), ("gl_draw", True)])
-def test_only_a_whole_word_makes_a_timer_drawing(timed, name, draws):
+@pytest.mark.parametrize(("name", "draws"), [("gripper withdraw", False), ("glrender", True)])
+def test_a_timer_is_drawing_only_if_its_name_means_that(timed, name, draws):
     run = timed(f"for _ in range(5):\n    with timer({name!r}): work(1); time.sleep(0.002)")
     assert (run.frames[-1]["render_ms"] > 0) == draws
 
@@ -179,6 +197,7 @@ def test_the_log_of_a_killed_program_opens_with_its_frames(timed, tmp_path):
     """
     assert len(timed(program, status=-9).frames) == 10
     assert read_log(tmp_path / "run.jsonl").gaps
+    assert records(tmp_path / "run.jsonl", "run")[0]["format"] == 2  # a reader of format 1 would find no frames
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn", "subprocess"])
@@ -204,6 +223,55 @@ def test_each_child_process_has_its_own_log(timed, tmp_path, start):
     assert [frame["scopes"][0]["name"] for frame in records(log)] == ["child"] * 7
     assert records(log, "summary")[0]["status"] == "done"
     assert "5 frames" in run.text
+
+
+def test_work_after_the_last_frame_is_counted_and_said(timed, tmp_path):
+    run = timed("""
+        for _ in range(4):
+            with timer("step"): work(1)
+        work(20000)
+    """)
+    assert records(tmp_path / "run.jsonl", "aside")[-1]["execute_ms"] > 0
+    assert "of execute came before or after the frames" in run.text
+
+
+def test_a_pools_workers_did_not_crash_and_are_compared(timed, command, tmp_path):
+    program = """
+        import multiprocessing
+        def job(rounds):
+            for _ in range(20):
+                with timer("step"): work(rounds)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.map(job, [{}])
+    """
+    for side, rounds in (("a", 10), ("b", 3000)):
+        assert "crashed" not in timed(program.format(rounds)).text
+        (tmp_path / side).mkdir()
+        for log in tmp_path.glob("run*.jsonl"):
+            log.rename(tmp_path / side / log.name)
+    failure = command("timing", "compare", "a/run.jsonl", "b", "--fail-above", "5%", status=1).stderr
+    assert "Child processes: wall is" in failure
+    assert "cut off" not in failure
+
+
+def test_the_programs_own_files_and_habits_do_not_lose_the_log(timed, tmp_path):
+    (tmp_path / "statistics.py").write_text("OWNER = 'the program'")
+    run = timed("""
+        import os, pickle, statistics, sys
+        assert statistics.OWNER and __builtins__.len and pickle.dumps(wp.synchronize)
+        os.remove("run.jsonl")
+        sys.stderr = open("errors.txt", "w")
+        for _ in range(5):
+            with timer("step"): work()
+    """)
+    assert (len(run.frames), run.summary["status"]) == (5, "done")
+    assert "3 frames" in run.text
+
+
+def test_a_program_that_never_starts_warp_has_a_whole_log(command, tmp_path):
+    (tmp_path / "program.py").write_text("pass")
+    assert "never started Warp" in command("timing", "run", "--log", "run.jsonl", "program.py").stderr
+    assert read_log(tmp_path / "run.jsonl").gaps == []
 
 
 def test_the_programs_imports_come_first(command, tmp_path):

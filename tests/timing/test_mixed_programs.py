@@ -1,8 +1,10 @@
 """Programs that wait, pause, copy and use threads in the middle of a scope, on the virtual clock."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
+import warp as wp
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
@@ -10,9 +12,10 @@ from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady
 
 from timing.analysis.doubts import doubts
 from timing.analysis.saturation import diagnose
+from timing.attach.observer import Observer
 from timing.log.reader import read_log
 from timing.overlap import Coverage, covered
-from timing.sources.protocol import Call
+from timing.sources.protocol import Call, Launch
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
 
@@ -160,13 +163,132 @@ def test_a_second_thread_is_refused_while_a_frame_is_open(log, use):
     assert [each["execute_ms"] for each in records(log) + records(log, "aside")] == [3, 5]
 
 
+@both_modes
+def test_a_launch_that_reports_late_does_not_count_the_next_one_twice(log, mode):
+    def body(recorder, clock, frame):
+        with recorder.submit("first"):
+            lane, start = clock.lane(None, None), clock.time
+            span = on_another_thread(lambda: clock.listener.before_launch(lane, Launch.WORK))
+            clock.foreign_launch(1)
+        with recorder.submit("second"):
+            clock.launch(10)
+            on_another_thread(lambda: clock.listener.after_launch(span, start, start, clock.time, 5000))
+
+    (frame,) = record(log, 1, body, mode=mode)
+    assert frame["execute_ms"] == approx(11, abs=0.03)
+
+
+@both_modes
+def test_a_finalizer_that_waits_inside_the_timers_own_work_does_no_harm(log, mode):
+    class Interrupted(VirtualClock):
+        def read(self, start, end):
+            self.call(Call.MAY_WAIT, lambda: None)
+            return super().read(start, end)
+
+        def mark(self, lane):
+            self.call(Call.MAY_WAIT, self._finish)
+            return super().mark(lane)
+
+    def body(recorder, clock, frame):
+        steady(1)(recorder, clock, frame)
+        steady(7)(recorder, clock, frame)
+
+    frames = record(log, 5, body, Interrupted(), mode=mode)
+    assert [frame["execute_ms"] for frame in frames] == approx([8] * 5, abs=0.03)
+    assert max(frame["wall_ms"] for frame in frames) < 8.1
+
+
+def test_a_copy_that_hides_behind_a_kernel_does_not_bound_the_run(log):
+    work = submitting(lambda clock: (clock.launch(8, "side", copied=1 << 28), clock.launch(10)))
+    frame = record(log, 8, work)[-1]
+    assert (frame["wait_ms"], frame["overlapped_readback_ms"]) == approx((10, 8), abs=0.05)
+    assert summary(log)["bound"] == "device"
+
+
+@both_modes
+def test_a_render_scopes_kernels_are_not_the_next_steps_wait(log, mode):
+    def body(recorder, clock, frame):
+        steady(10)(recorder, clock, frame)
+        with recorder.render():
+            clock.launch(9)
+
+    frame = record(log, 3, body, mode=mode)[-1]
+    if mode == "sync":
+        assert (frame["execute_ms"], frame["wait_ms"], frame["render_ms"]) == approx((10, 10, 9), abs=0.03)
+    else:
+        assert frame["untimed_launches"] == 1
+
+
+def test_launches_between_frames_are_counted_despite_a_wait_there(log):
+    with recording(log) as (recorder, clock):
+        for frame in range(4):
+            with recorder.frame():
+                steady(2)(recorder, clock, frame)
+            clock.launch(10)
+            recorder.wait()
+    assert [frame["untimed_launches"] for frame in records(log)] == [0, 1, 1, 1]
+
+
+def test_one_hiccup_does_not_split_a_scope_for_good(log):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            for launch in range(5):
+                clock.launch(1)
+                clock.sleep(0.5 if (frame, launch) == (1, 2) else 0)
+
+    assert [len(frame["scopes"][0]["device"]) for frame in record(log, 5, body, mode="async")] == [1, 1, 2, 1, 1]
+
+
+def test_host_work_between_polls_of_an_idle_device_is_not_waiting(log):
+    def work(clock):
+        clock.launch(1)
+        for _ in range(100):
+            clock.call(Call.POLL, lambda: None)
+            clock.sleep(0.15)
+
+    (frame,) = record(log, 1, submitting(work))
+    assert frame["wait_ms"] < 1.2
+
+
+def test_the_run_goes_on_after_ctrl_c_in_the_wait_for_a_free_frame(log):
+    def interrupt(mark):
+        del clock.wait
+        raise KeyboardInterrupt
+
+    with recording(log, mode="async", max_in_flight=1) as (recorder, clock):
+        for frame in range(4):
+            if frame == 2:
+                clock.wait = interrupt
+            with suppress(KeyboardInterrupt), recorder.frame():
+                steady(5)(recorder, clock, frame)
+    assert [frame["execute_ms"] for frame in records(log)] == approx([5, 5, 0, 5], abs=0.02)
+
+
+def test_timing_run_waits_in_a_long_timer_that_was_once_short(log, monkeypatch):
+    clock = VirtualClock()
+    monkeypatch.setattr("timing.attach.observer._gpu_clock", lambda gated: clock)
+    monkeypatch.setattr(wp, "is_cuda_available", lambda: True)
+    monkeypatch.setattr(Observer, "_note_first_device", lambda self, lane: None)
+    observer = Observer({"mode": "sync", "kernels": False, "frame": None}, log, use_gpu=True)
+    for steps in (2, 300):
+        whole = observer.timer_begins("simulate")
+        for _ in range(steps):
+            step = observer.timer_begins("step")
+            clock.launch(2)
+            observer.timer_ends(step, None)
+        observer.timer_ends(whole, None)
+    observer.close()
+    waits = [stretch["wait_ms"] for stretch in records(log, "stretch") if "wait_ms" in stretch]
+    assert waits[-100:] == approx([2] * 100, abs=0.02)
+
+
 def test_waiting_for_unseen_work_has_no_verdict(log):
     def body(recorder, clock, frame):
         clock.foreign_launch(10, "side")
         steady(0.5)(recorder, clock, frame)
         recorder.wait()
 
-    record(log, 8, body, VirtualClock(sight=WARP_ONLY))
+    record(log, 8, body, VirtualClock(visibility=WARP_ONLY))
     assert summary(log)["bound"] == "unknown"
     assert WARP_ONLY.unseen in summary(log)["verdict"]
 

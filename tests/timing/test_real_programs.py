@@ -1,5 +1,6 @@
 """Programs that mix libraries, streams and threads, on a real GPU, with work of a known length."""
 
+import gc
 import queue
 import signal
 import sys
@@ -457,6 +458,53 @@ def test_two_threads_each_have_a_recorder():
     ready = threading.Barrier(2, timeout=30)
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(run, [2, 5])) == [near(2), near(5)]
+
+
+def test_two_recorders_on_one_stream_say_so():
+    def run(ms):
+        with timing.Recorder(device="cuda", output="none") as recorder:
+            ready.wait()
+            for _ in range(5):
+                with recorder.frame(), recorder.submit():
+                    busy(ms)
+                    ready.wait()
+                    busy(ms)
+                    ready.wait()
+        return recorder.summary["verdict"]
+
+    ready = threading.Barrier(2, timeout=30)
+    with ThreadPoolExecutor(2) as pool:
+        assert all("launched on the same stream" in verdict for verdict in pool.map(run, [1, 3]))
+
+
+def test_a_refused_capture_leaves_the_recorder_working(measure):
+    from cuda.bindings import driver
+
+    def work(_):
+        assert driver.cuStreamBeginCapture(0, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)[0]
+        busy(2)
+
+    assert measure(work).execute == near(2)
+
+
+@both_modes
+def test_finalizers_that_free_memory_and_streams_may_run_at_any_moment(measure, mode):
+    def work(_):
+        side = wp.Stream()
+        busy(1, stream=side)
+        cycle = [side, wp.empty(8, device="cpu", pinned=True)]
+        cycle.append(cycle)
+        del side, cycle
+        busy(1)
+
+    usual = gc.get_threshold()
+    gc.set_threshold(20, 1, 10**6)
+    try:
+        run = measure(work, frames=60, mode=mode)
+    finally:
+        gc.set_threshold(*usual)
+    assert 1 <= run.execute < 2.3
+    assert run.table.peak("wall_ms") < 200
 
 
 def test_a_signal_during_a_wait_reaches_the_program(measure, torch):

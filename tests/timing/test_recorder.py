@@ -10,7 +10,7 @@ from pytest import approx
 from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady
 
 import timing
-from timing.sources.protocol import Sight
+from timing.sources.protocol import Visibility
 
 HOST = ("submit", "blocked", "wait", "readback", "render", "other")
 
@@ -130,7 +130,7 @@ def test_a_gate_that_lets_go_marks_its_scope(log, disturb):
             if frame == 1:
                 disturb(clock)
 
-    frames = record(log, 3, body, VirtualClock(sight=WARP_ONLY))
+    frames = record(log, 3, body, VirtualClock(visibility=WARP_ONLY))
     assert [frame["scopes"][0].get("ungated") for frame in frames] == [None, "timed out", None]
     assert not frames[1]["scopes"][0]["device"][0]["gated"]
 
@@ -141,7 +141,7 @@ def test_a_scope_that_keeps_timing_out_goes_on_ungated(log):
             clock.launch(1)
             clock.foreign_synchronize()
 
-    clock = VirtualClock(sight=WARP_ONLY)
+    clock = VirtualClock(visibility=WARP_ONLY)
     frames = record(log, 6, body, clock)
     assert clock.holds == 2
     assert frames[-1]["wall_ms"] == approx(1, abs=0.05)
@@ -149,7 +149,7 @@ def test_a_scope_that_keeps_timing_out_goes_on_ungated(log):
 
 
 def test_blocking_launches_are_marked(log):
-    (frame,) = record(log, 1, steady(1), VirtualClock(sight=Sight("everything", ungated="launches block")))
+    (frame,) = record(log, 1, steady(1), VirtualClock(visibility=Visibility("everything", ungated="launches block")))
     assert frame["scopes"][0]["ungated"] == "launches block"
 
 

@@ -23,6 +23,10 @@ _NOTICEABLE = 0.01
 _BATCHES = 10
 _ENOUGH_RUNS = 3
 _STALL_SPREAD = 0.06  # assumed between the totals of runs, when a machine's stalls may be in one and not the other
+_FEW_FRAMES_SPREAD = 0.15  # assumed between totals of under five frames, whose own scatter cannot be measured
+_FREEDOM_OF_KNOWN = 1000
+_MOST_CORRELATION = 0.8
+_USELESS_HALF_WIDTH = 10
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,9 @@ def _batch_variance(logs: np.ndarray) -> float:
     centred = logs - logs.mean()
     if not (spread := float(centred @ centred)):
         return 0.0
-    lag = min(0.8, max(0.0, (float(centred[1:] @ centred[:-1]) / spread * logs.size + 1) / (logs.size - 1)))
+    lag = min(
+        _MOST_CORRELATION, max(0.0, (float(centred[1:] @ centred[:-1]) / spread * logs.size + 1) / (logs.size - 1))
+    )
     return spread / (logs.size - 1) / logs.size * (1 + lag) / (1 - lag)
 
 
@@ -88,6 +94,11 @@ def _half_width(terms: Sequence[tuple[float, float]]) -> float:
         return 0.0
     freedom = total**2 / sum(variance**2 / degrees for variance, degrees in terms)
     return math.sqrt(total) * float(stdtrit(freedom, (1 + CONFIDENCE) / 2))
+
+
+def _assumed(variance: float, sides: list[list[np.ndarray]]) -> tuple[float, float]:
+    """The term for a variance between runs that is taken as known."""
+    return sum(variance / len(side) for side in sides), _FREEDOM_OF_KNOWN
 
 
 def _uncertainty(sides: list[list[np.ndarray]], paired: bool, assumed: float) -> float:
@@ -103,7 +114,7 @@ def _uncertainty(sides: list[list[np.ndarray]], paired: bool, assumed: float) ->
         series = [side[0] for side in sides]
     spread = max([assumed**2, *(variance * (degrees + 1) for variance, degrees in between)])
     within = [(_batch_variance(logs), logs.size - 1.0) for logs in series]
-    return _half_width([*within, (sum(spread / len(side) for side in sides), 1000)])
+    return _half_width([*within, _assumed(spread, sides)])
 
 
 def _linearized(batches: np.ndarray) -> np.ndarray:
@@ -114,13 +125,15 @@ def _linearized(batches: np.ndarray) -> np.ndarray:
 
 def _uncertainty_of_totals(sides: list[list[np.ndarray]], paired: bool, assumed: float) -> float:
     half = _uncertainty(sides, paired, assumed)
-    if min(map(len, sides)) >= _ENOUGH_RUNS or math.isinf(half):
+    if min(map(len, sides)) >= _ENOUGH_RUNS:
         return half
+    if math.isinf(half):
+        return _half_width([_assumed(_FEW_FRAMES_SPREAD**2, sides)])
     # Slow frames on one side are the change itself, yet they widen the interval as noise would. If both sides
     # were alike, both would scatter as the faster one does, so that one's scatter is also a fair measure.
     faster = min(sides, key=lambda side: np.mean([run.mean() for run in side]))
     scatter = [(_batch_variance(faster[0]), faster[0].size - 1.0)] * 2
-    return min(half, _half_width([*scatter, (sum(_STALL_SPREAD**2 / len(side) for side in sides), 1000)]))
+    return min(half, _half_width([*scatter, _assumed(_STALL_SPREAD**2, sides)]))
 
 
 def _change(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: bool = False) -> Change | None:
@@ -140,7 +153,7 @@ def _change(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: b
     uncertainty = _uncertainty_of_totals if is_total else _uncertainty
     half = uncertainty(logs, paired, RUN_SPREAD["device" if on_device else "host"])
     a, b = (math.exp(np.mean([run.mean() for run in side])) for side in logs)
-    if half > 10:
+    if half > _USELESS_HALF_WIDTH:
         return Change(phase, a, b, b / a, None, None, "cannot tell", is_total)
     low, high = b / a * math.exp(-half), b / a * math.exp(half)
     if (low > 1 or high < 1) and abs(b / a - 1) > _NOTICEABLE:
@@ -164,6 +177,7 @@ def spread_is_measured(before: Sequence[Run], after: Sequence[Run]) -> bool:
 def _circumstances(run: Run) -> dict[str, str]:
     header, conditions = run.header, dict(run.last("conditions"))
     facts = {key: header.get(key) for key in ("device_name", "mode", "max_in_flight", "emulated")}
+    facts["frames"] = run.frames.measured.count
     for key, step in (("clock_mhz", 100), ("memory_clock_mhz", 100), ("temperature_c", 15)):
         if key in conditions:  # readings always differ a little
             conditions[key] = f"about {round(conditions[key][-1] / step) * step}"

@@ -27,6 +27,8 @@ def _conditions(run: Run) -> Iterator[str]:
         yield f"This ran under {conditions['profiler']}, which changes what launches cost."
     if conditions.get("unseen"):
         yield f"The timer could not see {conditions['unseen']}."
+    if conditions.get("rival"):
+        yield f"Execute is not reliable: {conditions['rival']}."
     if not run.queued or run.emulated:
         return
     if conditions.get("unreadable"):
@@ -54,6 +56,11 @@ def _coverage(run: Run) -> Iterator[str]:
         yield f"The scope {name!r} ran ungated {counted(count, 'time')}, because {why}: its execute may hold host gaps."
     if untimed := table.total("untimed_launches"):
         yield f"Work that was not timed ({counted(untimed, 'launch')}) is missing from execute, and can show as wait."
+    if (outside := run.execute_outside_frames_ms) > 0.25 * table.total("execute_ms"):
+        yield (
+            f"{duration(outside)} of execute came before or after the frames, beside "
+            f"{duration(table.total('execute_ms'))} in them. If that was more than setting up, --frame can choose it."
+        )
     if not causes and (unsure := unsure_ms(run)) > 0.1 * table.total("execute_ms"):
         remedy = "Sync mode removes them." if run.mode == "async" else "Put the launches in a submit scope."
         share = unsure / table.total("execute_ms")

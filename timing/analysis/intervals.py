@@ -55,8 +55,13 @@ def _executing_shares(frame: Record, scopes: list[Record], queued: bool) -> list
         own_host[parents[-1][1]] -= host[index]
         own_work[parents[-1][1]] -= work[index]
         parents.append((scope["start_ms"] + scope["host_ms"], index))
+    own_work = [max(0.0, min(part, whole)) for part, whole in zip(own_work, own_host, strict=True)]
+    # What is left ran on other threads, so it is spread over this thread's time outside kernels.
+    spare = sum(own_host) - sum(own_work)
+    spread = min(1.0, max(0.0, frame["execute_ms"] - sum(own_work)) / spare) if spare > 0 else 0.0
     return [
-        min(1.0, max(0.0, part / whole)) if whole > 0 else 0.0 for part, whole in zip(own_work, own_host, strict=True)
+        (part + spread * (whole - part)) / whole if whole > 0 else 0.0
+        for part, whole in zip(own_work, own_host, strict=True)
     ]
 
 

@@ -1,13 +1,15 @@
-"""The gate for CI: whether a change fails a limit, and which scope grew."""
+"""The check for CI: whether a change fails a limit, and which scope grew."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from timing.analysis.compare import Change
 from timing.log.run import Record, Run
-from timing.units import duration
+from timing.units import counted, duration
 
-GATED_PHASES = ("wall", "execute")
+LIMITED_PHASES = ("wall", "execute")
 _NO_SCOPE = ""
 _MOST_OF_IT = 0.8
 
@@ -61,16 +63,32 @@ def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
     return f"{where}, from {duration(a[name])} to {duration(b[name])} a frame on average"
 
 
+def unlike_frames(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
+    """Why the times of a frame may not tell the whole story."""
+    a, b = before[0], after[0]
+    sources = [run.header.get("frames_by") for run in (a, b)]
+    if all(sources) and sources[0] != sources[1]:
+        yield f"A's frames come from {sources[0]} and B's from {sources[1]}; give both runs the same --frame"
+    counts = [run.frames.measured.count for run in (a, b)]
+    if counts[0] != counts[1]:
+        yield f"A has {counted(counts[0], 'frame')} and B has {counts[1]:,}, and only times a frame are compared"
+    outside = [fmean(run.execute_outside_frames_ms for run in side) for side in (before, after)]
+    if outside[1] - outside[0] > 0.25 * a.frames.measured.total("execute_ms"):
+        yield f"execute outside the frames, which is not judged, grew from {' to '.join(map(duration, outside))}"
+
+
 def regressions(
     before: Sequence[Run], after: Sequence[Run], changes: list[Change], limit: float
 ) -> tuple[list[str], list[str]]:
     """The changes that fail the limit, and those that are over it but may be noise; each in words."""
     failures, doubts = [], []
     for change in changes:
-        growth = (change.ratio or 1) - 1
-        if change.phase not in GATED_PHASES or growth <= limit:
+        growth = math.inf if change.ratio is None else change.ratio - 1
+        if change.phase not in LIMITED_PHASES or growth <= limit:
             continue
-        if change.verdict == "slower":
+        if change.ratio is None:
+            failures.append(f"{change.label} grew from 0 to {duration(change.after_ms)}")
+        elif change.verdict == "slower":
             failures.append(f"{change.label} is {growth:.1%} slower")
         else:
             doubts.append(f"{change.label} reads {growth:.1%} slower, which may be noise; more repeats would tell")

@@ -114,12 +114,25 @@ def _with_execute(scope: dict) -> dict:
     return {"execute_ms": scope["host_ms"]} | scope if scope["phase"] == "execute" else scope
 
 
+def _add_to_last_call(calls: list[dict], rest: dict) -> bool:
+    """Join the rest of a scope that began in an earlier frame to its beginning. False if that is not there."""
+    for index in reversed(range(len(calls))):
+        if (call := calls[index]).get("thread") == rest.get("thread"):
+            calls[index] = call | rest | {"host_ms": rest["start_ms"] + rest["host_ms"] - call["start_ms"]}
+            if "execute_ms" in call and "execute_ms" in rest:
+                calls[index]["execute_ms"] += call["execute_ms"]
+            return True
+    return False
+
+
 def named_scopes(run: Run) -> list[NamedScope]:
     """The median of each named scope, over the measured frames that the run keeps whole, or else the warm-up."""
     groups: dict[tuple[str, str], list[dict]] = {}
     for frame in run.frames.detail:
         for scope in () if frame["warmup"] and run.frames.measured.count else frame.get("scopes", ()):
-            groups.setdefault((scope["name"], scope["phase"]), []).append(scope)
+            calls = groups.setdefault((scope["name"], scope["phase"]), [])
+            if not (scope.get("continued") and _add_to_last_call(calls, scope)):
+                calls.append(scope)
 
     def median(scopes: list[dict], key: str) -> float | None:
         values = [scope[key] for scope in scopes if key in scope]

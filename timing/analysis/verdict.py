@@ -8,7 +8,7 @@ import numpy as np
 from timing.log.run import Run
 from timing.units import counted
 
-_NEARLY = 0.9
+_HIDES_HOST_SHARE = 0.9
 _WAKING_MS = 0.05  # what any wait takes beyond the work that it waits for
 _HOST_SENTENCES = {
     "submit": "The host bounds this run: handing work over takes {} of the time, "
@@ -59,7 +59,10 @@ def _shares(run: Run, whole: float, warmup_backlog: float) -> _Shares:
     host = {phase: total(f"{phase}_ms") for phase in _HOST_SENTENCES}
     host["other"] -= total("overhead_ms")
     own_waiting = total("wait_ms") + total("blocked_ms") + run.drain_ms
-    explained = total("execute_ms") + total("overlapped_readback_ms") + warmup_backlog
+    # A queued copy costs the run only as far as the host waits for more than the device's work.
+    overlapped = total("overlapped_readback_ms")
+    host["readback"] -= overlapped - min(overlapped, max(0.0, own_waiting - total("execute_ms")))
+    explained = total("execute_ms") + overlapped + warmup_backlog
     waking = total("overhead_ms") + _WAKING_MS * table.count
     return _Shares(
         execute=total("execute_ms") / whole,
@@ -75,7 +78,7 @@ def _device_bounds(run: Run, shares: _Shares, execute: float) -> bool:
     largest = max(shares.host.values())
     if not run.queued:
         return execute >= largest
-    if execute >= _NEARLY * sum(shares.host.values()):  # the host could not hide this work behind its own
+    if execute >= _HIDES_HOST_SHARE * sum(shares.host.values()):  # the host could not hide this work behind its own
         return True
     # A faster device would save what the host waits for it. A faster host would save at most the idle time.
     awaited = execute if run.mode == "sync" else min(execute, shares.waiting)
@@ -100,6 +103,8 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     """`whole` is the run's length, and `warmup_backlog` the part spent finishing warm-up frames [ms]."""
     shares, conditions = _shares(run, whole, warmup_backlog), run.last("conditions")
     phase = max(shares.host, key=shares.host.__getitem__)
+    if conditions.get("rival"):
+        return _unknown(conditions["rival"])
     if shares.unexplained > max(shares.execute, shares.host[phase]):
         waited = f"the host spends {shares.unexplained:.0%} of the time waiting for work that is not in execute"
         return _unknown(f"{waited}; {_why_unexplained(run)}")
@@ -117,6 +122,8 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     # With Warp alone in the process, Warp's calls are all there is to see.
     if conditions.get("unseen") and (conditions.get("other_gpu_libraries") or conditions.get("source") == "nothing"):
         return _unknown(f"the host looks slow, but the timer could not see {conditions['unseen']}")
+    if run.has_no_loop:
+        return _unknown("nothing repeats in this process, so its setting up cannot be told from its work")
     sentence = _HOST_SENTENCES[phase].format(f"{shares.host[phase]:.0%}")
     if shares.execute > shares.host[phase]:
         sentence += f" The device keeps up, and is idle for {1 - shares.execute:.0%} of the time."

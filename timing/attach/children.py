@@ -2,11 +2,13 @@
 
 import json
 import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 VARIABLE = "TIMING_RUN"
+Role = Literal["child", "terminated"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,7 @@ class Plan:
     log: str
     """The first process's log."""
     folder: str
-    """A temporary folder, in which each child that has a log leaves an empty file named by its process id."""
+    """A temporary folder, with an empty file for each child that has a log, and each that was stopped on purpose."""
     first_process: int
 
     def pass_on(self) -> None:
@@ -31,12 +33,12 @@ class Plan:
         log = Path(self.log)
         return log if process == self.first_process else log.with_name(f"{log.stem}.{process}{log.suffix}")
 
-    def enlist(self, process: int) -> None:
-        if Path(self.folder).is_dir():  # the first process may have ended already
-            Path(self.folder, f"{process}.child").touch()
+    def enlist(self, process: int, role: Role) -> None:
+        with suppress(FileNotFoundError):  # the first process may have ended already
+            Path(self.folder, f"{process}.{role}").touch()
 
-    def children(self) -> list[int]:
-        return sorted(int(path.stem) for path in Path(self.folder).glob("*.child"))
+    def enlisted(self, role: Role) -> list[int]:
+        return sorted(int(path.stem) for path in Path(self.folder).glob(f"*.{role}"))
 
 
 def inherited_plan() -> Plan | None:

@@ -3,25 +3,30 @@
 import math
 import os
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import psutil
 
 from timing.analysis.summary import summarize
 from timing.attach.children import Plan
 from timing.errors import LogError
 from timing.frames import MS
-from timing.log.journal import Journal, outcome
+from timing.log.journal import Journal, first_record, outcome
 from timing.log.reader import read_log, read_records
 from timing.log.run import Record, Run
 from timing.report import sections
 from timing.report.blocks import Block, Note
+from timing.report.terminal import show
 from timing.units import counted
 
 if TYPE_CHECKING:
     from timing.attach.observer import Observer
 
 _ALIGNED_MS = 0.01
+_SLOW_TO_REWRITE_BYTES = 30_000_000
 
 
 class _Window:
@@ -40,27 +45,29 @@ class _Window:
             self.until = max(self.until, frame["start_ms"] + frame["wall_ms"], finished + _ALIGNED_MS)
 
 
-def finish_log(path: Path, observer: "Observer", failure: BaseException | None) -> Run:
-    """The log of stretches is replaced only once the new one is whole."""
+def finish_log(path: Path, observer: "Observer | None", failure: BaseException | None) -> Run:
+    """The log of stretches is replaced only once the new one is whole. Another process's comes with no `observer`."""
+    if path.stat().st_size > _SLOW_TO_REWRITE_BYTES:
+        show([Note("Finding the frames, which takes a while in so long a run.")], sys.__stderr__)
     records = (record for _, record, _ in read_records(path, []))
     unfinished = path.with_name(f".{path.name}.{os.getpid()}.jsonl")
     in_place = not os.access(path.parent, os.W_OK)
     header = next(records)  # by now every stretch has been read
     journal, window = Journal(header, path if in_place else unfinished), _Window()
     try:
-        collector = observer.collectors.get(header["device"].partition(":")[0])
+        collector = observer.collectors.get(header["device"].partition(":")[0]) if observer else None
         for record in records:
             if record["type"] == "frame":
                 window.add(record)
             elif record["type"] == "conditions":
                 record["kernel_timing"] = collector and collector.source
             journal.add(record)
-        if collector:
+        if observer and collector:
             since, until = (observer.origin + ms * MS for ms in (window.since, window.until))
             for record in collector.records(observer.origin, since, until):
                 journal.add(record)
-        clock = observer.clock if journal.run.queued else observer.cpu_clock
-        journal.summarize({**outcome(failure), "peak_memory_bytes": clock.peak_memory()})
+        clock = observer and (observer.clock if journal.run.queued else observer.cpu_clock)
+        journal.summarize({**outcome(failure), "peak_memory_bytes": clock.peak_memory() if clock else None})
         journal.close()
         if not in_place:
             shutil.copymode(path, unfinished)
@@ -71,17 +78,31 @@ def finish_log(path: Path, observer: "Observer", failure: BaseException | None) 
     return journal.run
 
 
+def write_idle_log(path: Path, settings: Record, failure: BaseException | None) -> None:
+    """The log of a process that never started Warp."""
+    journal = Journal(first_record({"device": "cpu", "queued": False, "emulated": False}, settings), path)
+    journal.summarize(outcome(failure))
+    journal.close()
+
+
+def _child_run(plan: Plan, child: int) -> Run:
+    run = read_log(plan.log_of(child))
+    if not run.records("summary") and child in plan.enlisted("terminated") and not psutil.pid_exists(child):
+        return finish_log(plan.log_of(child), None, None)
+    return run
+
+
 def describe_program(plan: Plan, run: Run | None, logs_are_kept: bool) -> Iterator[Block]:
-    """The first process's report, and a line for each child. If only children had frames, their whole reports."""
-    children = plan.children()
-    has_frames = run is not None and run.header.get("frames_by") not in (None, "nothing")
+    """The first process's report, and a line for each child. If only children had frames, their whole call_hooks."""
+    children = plan.enlisted("child")
+    has_frames = run is not None and run.frames.count > 0 and not run.has_no_loop
     if run is not None and (has_frames or not children):
         yield from sections.describe(run, details=True)
     elif not children:
         yield Note("The program never started Warp, so nothing was timed.", "warning")
     for child in children:
         try:
-            child_run = read_log(plan.log_of(child))
+            child_run = _child_run(plan, child)
         except LogError as error:
             yield Note(str(error), "warning")
             continue

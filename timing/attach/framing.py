@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import orjson
 
-from timing.attach.finder import Found, Key, Mark, WorkDone, find_frames
+from timing.attach.finder import Boundary, FoundFrames, Key, WorkDone, find_frames
 from timing.attach.merge import FrameBuilder
 from timing.attach.names import without_numbers
+from timing.attach.stretch_log import REAL_COMPILE_MS
 from timing.log.run import Record
 
 _LONGEST_CYCLE = 32  # of numbered names that are different timers, such as "layer 1" and "layer 2"
 _HOST_WEIGHT = 0.001  # host time only breaks ties between loops that do no work
-_REAL_COMPILE_MS = 1.0
 
 
 class _Entry(NamedTuple):
@@ -27,7 +27,8 @@ class _Entry(NamedTuple):
     """In the temporary file."""
     work: float
     compiling: float
-    is_on_gpu: bool
+    gpu_ms: float
+    cpu_ms: float
 
 
 class Stretches:
@@ -40,9 +41,10 @@ class Stretches:
 
     def add(self, stretch: Record) -> None:
         start, wall, compiling = (stretch.get(key, 0.0) for key in ("start_ms", "wall_ms", "compile_ms"))
-        work = sum(stretch.get(key, 0.0) for key in ("execute_ms", "cpu_ms", "readback_ms"))
+        work = sum(stretch.get(key, 0.0) for key in ("execute_ms", "cpu_busy_ms", "readback_ms"))
         work += _HOST_WEIGHT * (wall - compiling)
-        self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, "execute_ms" in stretch))
+        gpu_ms, cpu_ms = stretch.get("execute_ms", 0.0), stretch.get("cpu_busy_ms", 0.0)
+        self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, gpu_ms, cpu_ms))
         if stretch.get("opens_timer"):
             self._timer_names[stretch["timers"][-1][0]] += 1
         self._file.write(orjson.dumps(stretch, option=orjson.OPT_APPEND_NEWLINE))
@@ -59,20 +61,20 @@ class Stretches:
         shown: dict[str, str] = {}
         for family, names in families.items():
             uses = sum(self._timer_names[name] for name in names)
-            counts_frames = len(names) > _LONGEST_CYCLE or 1 < len(names) > uses / 2
+            counts_frames = len(names) > _LONGEST_CYCLE or (len(names) > 1 and uses < 2 * len(names))
             shown |= {name: family if counts_frames else name for name in names}
         return shown
 
-    def _marks(self, names: dict[str, str]) -> list[Mark]:
-        marks: list[Mark] = []
-        open_timers: dict[int, Mark] = {}
-        last_reads: dict[int, Mark] = {}
+    def _boundaries(self, names: dict[str, str]) -> list[Boundary]:
+        boundaries: list[Boundary] = []
+        open_timers: dict[int, Boundary] = {}
+        last_reads: dict[int, Boundary] = {}
         keys: dict[Key, Key] = {}
 
-        def add(kind: str, name: str, site: int, around: tuple[str, ...]) -> Mark:
+        def add(kind: str, name: str, site: int, around: tuple[str, ...]) -> Boundary:
             key = Key(kind, name, site, around)
-            marks.append(Mark(keys.setdefault(key, key), thread, entry.start, entry.end))
-            return marks[-1]
+            boundaries.append(Boundary(keys.setdefault(key, key), thread, entry.start, entry.end))
+            return boundaries[-1]
 
         for entry in self._entries:
             stretch = self._load(entry)
@@ -85,19 +87,19 @@ class Stretches:
                 add("graph", stretch["graph"][1], stretch["graph"][0], path)
             if "read" in stretch:
                 site, where = stretch["read"]
-                if last_read and last_read.key.site == site and not (entry.is_on_gpu or "cpu_ms" in stretch):
+                if last_read and last_read.key.site == site and not (entry.gpu_ms or "cpu_ms" in stretch):
                     last_read.end, last_reads[thread] = entry.end, last_read  # one read is often several waits
                 else:
                     last_reads[thread] = add("read", where, site, path)
-            if "timer_ms" in stretch and (timer := open_timers.pop(timers[-1][1], None)):
+            if "closes_timer" in stretch and (timer := open_timers.pop(timers[-1][1], None)):
                 timer.end = entry.end
-        return marks
+        return boundaries
 
-    def _only_frame(self) -> Found:
+    def _only_frame(self) -> FoundFrames:
         """With nothing that repeats, the busiest part of the program in which nothing was compiled."""
         parts = [
             list(entries)
-            for compiles, entries in itertools.groupby(self._entries, lambda entry: entry.compiling > _REAL_COMPILE_MS)
+            for compiles, entries in itertools.groupby(self._entries, lambda entry: entry.compiling > REAL_COMPILE_MS)
             if not compiles
         ]
         part = max(parts, key=lambda entries: sum(entry.work for entry in entries), default=self._entries)
@@ -105,7 +107,7 @@ class Stretches:
             "No timer, graph launch or read repeats, so the program's work counts as one frame. "
             "--frame module:function makes each call of a function a frame."
         )
-        return Found([part[0].start], max(entry.end for entry in part), "nothing", sentence)
+        return FoundFrames([part[0].start], max(entry.end for entry in part), "nothing", sentence)
 
     def as_frames(self, header: Record, gpu: Record | None) -> Iterator[Record]:
         """The log's first record, completed; then the frames, what came before and after them, and the drain."""
@@ -119,17 +121,15 @@ class Stretches:
             self._names = self._shown_names()
             work = WorkDone(self._starts, [entry.work for entry in entries])
             what = header.get("frame")
-            found = find_frames(self._marks(self._names), work, what) or self._only_frame()
+            found = find_frames(self._boundaries(self._names), work, what) or self._only_frame()
             sentence = found.sentence
-            if what and found.kind != "--frame":
+            if what and found.source != "--frame":
                 timers = ", ".join(repr(name) for name in list(dict.fromkeys(self._names.values()))[:12]) or "none"
                 sentence = f"The program never reached --frame {what!r} (its timers: {timers}). {sentence}"
-            self._on_gpu = gpu is not None and any(
-                entry.is_on_gpu for entry in self._within(found.starts[0], found.end)
-            )
-            yield header | (gpu if gpu and self._on_gpu else {}) | {"frames_by": found.kind, "frames_found": sentence}
+            self._on_gpu = gpu is not None and any(entry.gpu_ms for entry in self._within(found.starts[0], found.end))
+            yield header | (gpu if gpu and self._on_gpu else {}) | {"frames_by": found.source, "frames_found": sentence}
             yield from self._aside(0, entries[0].start, found.starts[0])
-            yield from self._frames(found, 0 if found.kind == "nothing" else header.get("warmup", 0), header)
+            yield from self._frames(found, 0 if found.source == "nothing" else header.get("warmup", 0), header)
             yield from self._aside(1, found.end, max(entry.end for entry in entries))
 
     def _within(self, start: float, end: float) -> list[_Entry]:
@@ -145,10 +145,13 @@ class Stretches:
         """Only its totals are kept, since setting up can have any number of scopes."""
         if entries := self._within(start, end):
             totals = FrameBuilder([], 0, self._on_gpu, {}).record(start, end)
-            compiling = sum(entry.compiling for entry in entries)
-            yield {"type": "aside", "frame": number, "warmup": False, "in_flight": 0, **totals, "compile_ms": compiling}
+            totals["compile_ms"] = sum(entry.compiling for entry in entries)
+            totals["execute_ms"] = sum(entry.gpu_ms if self._on_gpu else entry.cpu_ms for entry in entries)
+            if not self._on_gpu:
+                totals["other_ms"] = max(0.0, totals["other_ms"] - totals["execute_ms"])
+            yield {"type": "aside", "frame": number, "warmup": False, "in_flight": 0, **totals}
 
-    def _frames(self, found: Found, warmup: int, header: Record) -> Iterator[Record]:
+    def _frames(self, found: FoundFrames, warmup: int, header: Record) -> Iterator[Record]:
         windows = list(itertools.pairwise([*found.starts, found.end]))
         compiles = [sum(e.compiling for e in self._within(start, end)) > 0.5 * (end - start) for start, end in windows]
         if sum(compiles[warmup:]) > max(1, len(windows) / 4):  # then compiling is what the program does

@@ -16,7 +16,7 @@ def _names_of(namespace: dict[str, Any]) -> set[object]:
     """A script goes by `__main__`, by its module's name, and by its file's."""
     names = {namespace.get("__name__"), getattr(namespace.get("__spec__"), "name", None)}
     if "__main__" in names and namespace.get("__file__"):
-        names.add(Path(namespace["__file__"]).stem)
+        names |= {Path(namespace["__file__"]).stem, Path(namespace["__file__"]).name}
     return names
 
 

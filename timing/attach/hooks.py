@@ -1,18 +1,37 @@
-"""Wraps the public Warp calls that can mark a frame, and starts the observer when the program starts Warp."""
+"""Wraps the public Warp calls that can begin a frame, and starts the observer when the program starts Warp."""
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from timing.own_calls import own_calls
 from timing.sources.patches import Patches
 from timing.sources.protocol import Call
-from timing.unheard import unheard
 
 if TYPE_CHECKING:
-    from timing.attach.observer import Observer
+    from timing.attach.observer import Observer, ThreadState
 
 _WAITS = ("synchronize", "synchronize_device", "synchronize_stream", "synchronize_event")
+
+
+@contextmanager
+def _in_warp_call(thread: "ThreadState") -> Iterator[None]:
+    before, thread.in_warp_call = thread.in_warp_call, True
+    try:
+        yield
+    finally:
+        thread.in_warp_call = before
+
+
+@contextmanager
+def _in_timer_call(thread: "ThreadState") -> Iterator[None]:
+    before, thread.in_timer_call = thread.in_timer_call, True
+    try:
+        yield
+    finally:
+        thread.in_timer_call = before
 
 
 class Hooks:
@@ -37,19 +56,22 @@ class Hooks:
         patches.wrap(warp.array, "numpy", self._reading)
         for name in _WAITS:
             patches.wrap(warp, name, self._reading)
+        for name in ("init", "capture_launch", *_WAITS):
+            if hasattr(warp, name):
+                getattr(warp, name).__module__ = "warp"  # where pickle must look to find the wrapper
 
-    def marking_observer(self) -> "Observer | None":
+    def active_observer(self) -> "Observer | None":
         """The observer, unless this is the timer's own call or part of a capture."""
-        if unheard.depth:
+        if own_calls.depth:
             return None
         observer = self._observer(self._internals is None or self._internals.runtime is not None)
-        return None if observer is None or observer.is_capturing() else observer
+        return None if observer is None or observer.is_capturing() or observer.is_interrupted() else observer
 
     def _starting(self, original: Any) -> Any:
         @functools.wraps(original)
         def init(*arguments: Any, **options: Any) -> Any:
             result = original(*arguments, **options)
-            self._observer(not unheard.depth)
+            self._observer(not own_calls.depth)
             return result
 
         return init
@@ -58,11 +80,11 @@ class Hooks:
         @functools.wraps(original)
         def enter(timer: Any) -> Any:
             is_warps_own = sys._getframe(1).f_globals.get("__name__", "").startswith("warp._src")
-            if is_warps_own or not (observer := self.marking_observer()):
+            if is_warps_own or not (observer := self.active_observer()):
                 return original(timer)
             times_kernels = bool(timer.active and getattr(timer, "cuda_filter", 0))
             self._open_timers[id(timer)] = observer, observer.timer_begins(str(timer.name), times_kernels)
-            with observer.inside("in_timer_call"):
+            with _in_timer_call(observer.thread_state()):
                 return original(timer)
 
         return enter
@@ -74,7 +96,7 @@ class Hooks:
             if observer is None or observer is not self._observer(False):  # a fork or the end came in between
                 return original(timer, *exception)
             try:
-                with observer.inside("in_timer_call"):
+                with _in_timer_call(observer.thread_state()):
                     return original(timer, *exception)
             finally:
                 observer.timer_ends(opened, timer.elapsed if timer.active else None)
@@ -84,11 +106,11 @@ class Hooks:
     def _launching_graph(self, original: Any) -> Any:
         @functools.wraps(original)
         def capture_launch(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.marking_observer()) or not observer.graph_is_mark():
+            if not (observer := self.active_observer()) or not observer.graph_is_boundary():
                 return original(*arguments, **options)
             observer.graph_begins()
             try:
-                with observer.inside("in_warp_call"):
+                with _in_warp_call(observer.thread_state()):
                     return original(*arguments, **options)
             finally:
                 observer.graph_ends()
@@ -98,13 +120,13 @@ class Hooks:
     def _reading(self, original: Any) -> Any:
         @functools.wraps(original)
         def read(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.marking_observer()) or observer.is_inside("in_warp_call"):
+            if not (observer := self.active_observer()) or observer.thread_state().in_warp_call:
                 return original(*arguments, **options)
             device = getattr(arguments[0], "device", None) if arguments else None
             on_gpu = observer.card is not None and not getattr(device, "is_cpu", False)
-            is_unseen_wait = on_gpu and not observer.spans.sight.sees_launches
+            is_unseen_wait = on_gpu and not observer.spans.visibility.sees_launches
             start = observer.now()
-            with observer.inside("in_warp_call"):
+            with _in_warp_call(observer.thread_state()):
                 if is_unseen_wait:
                     observer.before_call(Call.SYNC)
                 try:
@@ -112,7 +134,7 @@ class Hooks:
                 finally:
                     if is_unseen_wait:
                         observer.after_call(Call.SYNC, start, start, observer.now())
-            if observer.makes_marks():
+            if observer.call_can_be_boundary():
                 observer.read_ends(on_gpu)
             return result
 

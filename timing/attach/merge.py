@@ -11,8 +11,6 @@ _PROCESS_SUMS = ("execute_ms", "unsure_ms", "readback_bytes", "compile_ms", "gc_
 
 def _device_time(spans: list[Record]) -> float:
     intervals = [(span["start_ms"], span["start_ms"] + span["execute_ms"]) for span in spans]
-    if len({span["stream"] for span in spans}) == 1:
-        return float(sum(span["execute_ms"] for span in spans))
     return covered(intervals, min(intervals)[0])
 
 
@@ -26,8 +24,8 @@ class FrameBuilder:
         self._timers: dict[int, Record] = {}
         self._outside: dict[int, Record] = {}  # by thread, the scope of its work since its last timer
         # A timer that reaches beyond the frame, as one around the whole program does, is not a scope of it.
-        opened = {s["timers"][-1][1] for s in stretches if s.get("opens_timer")}
-        self._whole = opened & {s["timers"][-1][1] for s in stretches if "timer_ms" in s}
+        self._opened = {s["timers"][-1][1] for s in stretches if s.get("opens_timer")}
+        self._whole = self._opened & {s["timers"][-1][1] for s in stretches if "closes_timer" in s}
         self._launching = {number for s in stretches if "device" in s["scopes"][0] for _, number in s.get("timers", ())}
 
     def record(self, start: float, end: float) -> Record:
@@ -63,7 +61,8 @@ class FrameBuilder:
         phase = open_timers[-1]["phase"] if open_timers else "other"
         is_in_timer = bool(open_timers) and open_timers[0]["name"] != OUTSIDE
         for scope in inner:
-            scope["depth"] = len(open_timers) if scope["depth"] else max(0, len(open_timers) - ("timer_ms" in stretch))
+            follows_timer = not scope["depth"] and "closes_timer" in stretch
+            scope["depth"] = len(open_timers[:-1] if follows_timer else open_timers)
             if scope["name"] == root["name"]:  # the wait that sync mode adds
                 scope["name"] = open_timers[-1]["name"] if open_timers else OUTSIDE
             if scope.pop("hidden", False) and is_own and is_in_timer and phase == "submit":
@@ -72,7 +71,8 @@ class FrameBuilder:
             self._scopes.append(scope if is_own else scope | {"thread": stretch["thread"]})
         for key in (*_PROCESS_SUMS, *(_HOST_SUMS if is_own else ())):
             totals[key] += stretch.get(key, 0)
-        totals["execute_ms"] += cpu_ms
+        if not self._on_gpu:
+            totals["execute_ms"] += stretch.get("cpu_busy_ms", 0.0)
         if not is_own:
             totals["thread_wait_ms"] += stretch.get("wait_ms", 0)
             for key in ("readback_ms", "overlapped_readback_ms"):
@@ -90,8 +90,10 @@ class FrameBuilder:
                 if is_drawing(name) or (scopes and scopes[-1]["phase"] == "render"):
                     phase = "render"
                 self._timers[number] = self._new_scope(stretch, self._names[name], phase, len(scopes), root)
+                if number not in self._opened:  # another thread's, from an earlier frame
+                    self._timers[number]["continued"] = True
             scopes.append(self._timers[number])
-        if stretch.get("timer_ms", -1) >= 0 and (timer := self._timers.get(stretch["timers"][-1][1])):
+        if "timer_ms" in stretch and (timer := self._timers.get(stretch["timers"][-1][1])):
             timer["timer_ms"] = stretch["timer_ms"]
         return scopes
 

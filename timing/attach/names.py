@@ -4,9 +4,10 @@ import functools
 import re
 
 OUTSIDE = "outside timers"
-_NUMBER = re.compile(r"\d+(\.\d+)?(e[-+]?\d+)?")
+_NUMBER = re.compile(r"((?<!\w)[-+])?\d+(\.\d+)?(e[-+]?\d+)?")
+_PADDING = re.compile(r"(?<=[=#(\[]) +(?=N)| +(?= N)")  # as in "t=  7" and "step   7"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_DRAWING = re.compile(r"(re|pre|post)?(render\w*|draw|draws|drawing|drawcalls?)")
+_DRAWING = re.compile(r"(?!surrender)\w*render\w*|(re|pre|post|gl|debug)?draw(?!er|back|bar|bridge|down)\w*")
 _PART_OF_FRAME = re.compile(r"sub(step|stepping|cycle|iteration|iter)s?|inner")
 
 
@@ -17,12 +18,12 @@ def _words(name: str) -> list[str]:
 @functools.lru_cache(maxsize=4096)
 def without_numbers(name: str) -> str:
     """The family of a numbered name: "step 7" and "step 8" are both "step N"."""
-    return _NUMBER.sub("N", name)
+    return _PADDING.sub("", _NUMBER.sub("N", name))
 
 
 @functools.lru_cache(maxsize=4096)
 def is_drawing(name: str) -> bool:
-    """By whole words, so that "gl_draw" is drawing, and "withdraw" and "open drawer" are not."""
+    """Word by word, so that "gl_draw" is drawing, and "withdraw" and "open drawer" are not."""
     return any(_DRAWING.fullmatch(word) for word in _words(name))
 
 

@@ -1,19 +1,21 @@
-"""Cuts each thread's time into stretches, and writes each to the log once the device has finished it."""
+"""Cuts each thread's time into stretches, and writes each to the log once the device has finished it.
+
+A stretch ends at every *boundary*, which is a place where a frame could begin: a timer, a graph launch or a read.
+"""
 
 import gc
 import itertools
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import get_ident
-from typing import Any
 
 import warp as wp
 
 from timing.attach.names import OUTSIDE, without_numbers
 from timing.attach.sites import Sites
+from timing.attach.stretch_log import REAL_COMPILE_MS, StretchLog
 from timing.bookkeeper import Bookkeeper
 from timing.clocks.cpu import CpuClock
 from timing.clocks.protocol import Clock, Lane
@@ -23,14 +25,12 @@ from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
 from timing.log.journal import first_record
 from timing.log.run import Record
-from timing.log.writer import LogWriter, encode
 from timing.sources.choice import sources_for, warp_host
-from timing.sources.protocol import Call, Launch, Sight
+from timing.sources.protocol import Call, Launch
 from timing.spans import Spans
 from timing.timeline import Timeline
 
 _LONGEST_STRETCH_NS = 1_000_000_000
-_REAL_COMPILE_NS = 1_000_000
 _MOST_STRETCHES_A_FRAME = 200
 _REPEATS = 3
 
@@ -45,44 +45,44 @@ class _Timer:
 
 
 @dataclass
-class _Thread:
+class ThreadState:
     number: int
     timeline: Timeline
     timers: list[_Timer] = field(default_factory=list)
     root: Scope | None = None
     """The scope that covers the open stretch."""
     stretches: int = 0
-    marks_seen: int = 0
+    boundaries_seen: int = 0
+    between_stretches: bool = False
     in_warp_call: bool = False
-    """A public Warp call is in progress, and will make its own mark."""
+    """A public Warp call is in progress, and will report its own boundary."""
     in_timer_call: bool = False
     """A `wp.ScopedTimer` is starting or stopping, and waits because the program asked it to."""
 
 
 class Observer(Bookkeeper):
-    """Each thread that makes a *mark* (a timer, a graph launch or a read) has a timeline of its own."""
+    """Each thread that passes a boundary has a timeline of its own."""
 
     def __init__(self, settings: Record, log: Path, use_gpu: bool) -> None:
         self._sync = settings["mode"] == "sync"
-        self._writer = LogWriter(log)
         self.cpu_clock = CpuClock()
-        self._write(first_record(self.cpu_clock.describe(), settings) | {"in_stretches": True})
+        self.log = StretchLog(log, first_record(self.cpu_clock.describe(), settings))
         self.conditions = Conditions("cpu")
         clock = _gpu_clock(self._sync) if use_gpu and wp.is_cuda_available() else self.cpu_clock
-        super().__init__(Timeline(Spans(clock, self._sync), self._sync, self._emit), self._note_sight)
+        super().__init__(Timeline(Spans(clock, self._sync), self._sync, self._emit), self.conditions.note)
         self.origin = self.now()
         self.collectors: dict[str, Collector] = {}
         self.card: wp.Device | None = None
         """The device of the first GPU launch."""
-        self._threads: dict[int, _Thread] = {}
+        self._threads: dict[int, ThreadState] = {}
         self._sites = Sites()
         self._timer_numbers = itertools.count()
-        self._marks = self._cpu_busy_until = self._collecting_since = 0
+        self._boundaries = 0
         self._unread_work = False
         self._short_timers: Counter[str] = Counter()
         """How often each timer has ended soon enough to be a frame or a part of one."""
         self._frames_are_graphs = settings["frame"] == "graph"
-        self._latest = self._thread_state()
+        self._latest = self.thread_state()
         self._closing = ExitStack()
         self._closing.callback(self.conditions.close)
         self._closing.callback(clock.close)
@@ -93,142 +93,131 @@ class Observer(Bookkeeper):
             self.collectors[device.partition(":")[0]] = collector = open_collector(device, self)
             self._closing.callback(collector.close)
         if not self._queued and not warp_host.sees_kernels:
-            self._note_sight(Sight("nothing", unseen=f"the CPU's kernels (it does not know Warp {wp.__version__})"))
-        gc.callbacks.append(self._on_collection)
-        self._closing.callback(gc.callbacks.remove, self._on_collection)
-        self._write(self.conditions.record)
-
-    def _write(self, record: Record) -> None:
-        self._writer.write(encode(record))
-
-    def _note_sight(self, sight: Sight) -> None:
-        self.conditions.note(source=sight.source, unseen=sight.unseen)
+            self.conditions.note(source="nothing", unseen=f"the CPU's kernels (it does not know Warp {wp.__version__})")
+        gc.callbacks.append(self.on_collection)
+        self._closing.callback(gc.callbacks.remove, self.on_collection)
+        self.log.write(self.conditions.record)
 
     def _emit(self, stretches: list[Frame]) -> None:
         for stretch in stretches:
             record = stretch.record(self.origin)
-            record.update(record.pop("values"), cpu_ms=stretch.cpu_work / MS)
-            self._write({key: value for key, value in record.items() if value})
-
-    def _on_collection(self, stage: str, info: dict[str, int]) -> None:
-        if stage == "start":
-            self._collecting_since = self.now()
-        elif (frame := self._latest.timeline.frame) is not None:
-            frame.collected += self.now() - self._collecting_since
+            record.update(record.pop("values"))
+            self.log.write({key: value for key, value in record.items() if value})
 
     # Stretches.
 
-    def _thread_state(self) -> _Thread:
+    def thread_state(self) -> ThreadState:
         if (thread := self._threads.get(get_ident())) is None:
             with self.spans.lock:
-                thread = _Thread(len(self._threads) + 1, Timeline(self.spans, self._sync, self._emit))
+                thread = ThreadState(len(self._threads) + 1, Timeline(self.spans, self._sync, self._emit))
                 self._threads[get_ident()] = thread
                 self._begin_stretch(thread, {})
         return thread
 
-    def _begin_stretch(self, thread: _Thread, facts: Record) -> None:
+    def _begin_stretch(self, thread: ThreadState, facts: Record) -> None:
         timeline, timers = thread.timeline, thread.timers
         frame = timeline.begin_frame(0, False, self.now())
         frame.kind = "stretch"
         frame.values = {"thread": thread.number, "timers": [(timer.name, timer.number) for timer in timers], **facts}
         name = without_numbers(timers[-1].name) if timers else OUTSIDE
         lane = None
-        if not self.spans.sight.sees_launches:
+        if not self.spans.visibility.sees_launches:
             with suppress(CaptureError):
                 lane = self.clock.lane(None, None)
-                self._meet_card(lane)
+                self._note_first_device(lane)
         thread.root = timeline.begin_submit(name, lane, self.now())
         thread.stretches += 1
-        thread.marks_seen = self._marks
+        thread.boundaries_seen = self._boundaries
         self._latest = thread
 
-    @contextmanager
-    def _between_stretches(self, thread: _Thread, is_mark: bool = True, **ending: Any) -> Iterator[Record]:
-        """End the thread's stretch with the facts in `ending`, and begin the next with those put in the result."""
+    def _next_stretch(
+        self,
+        thread: ThreadState,
+        timers: list[_Timer] | None = None,
+        ending: Record | None = None,
+        beginning: Record | None = None,
+        is_boundary: bool = True,
+    ) -> None:
+        """`ending` and `beginning` are facts for the two stretches' records, and `timers` those open from now on."""
         timeline = thread.timeline
         assert timeline.frame is not None and timeline.frame.values is not None and thread.root is not None
-        timeline.frame.values.update(ending)
-        # Waiting inside a timer would change what that timer reads, so the wait is left to the end of a frame's.
-        staying = thread.timers[:-1] if "timer_ms" in ending else thread.timers
-        settle = is_mark and not any(without_numbers(timer.name) in self._short_timers for timer in staying)
-        beginning: Record = {}
+        timers = thread.timers if timers is None else timers
+        timeline.frame.values.update(ending or {})
+        if self.cpu_busy.workers:  # another thread's kernel runs on, perhaps into the next frame
+            _add_time(timeline.frame, "cpu_busy_ms", self.cpu_busy.take(self.now()))
+        # A wait inside a timer would change its reading, so wait only once no timer of a frame's size is open.
+        staying = timers[: len(thread.timers)]
+        then_wait = is_boundary and not any(self._is_frame_sized(thread, timer) for timer in staying)
+        thread.between_stretches = True
         try:
-            timeline.end(thread.root, settle)
-            if settle and "cuda" in self.collectors and not any(timer.times_kernels for timer in staying):
+            timeline.end(thread.root, then_wait)
+            if then_wait and "cuda" in self.collectors and not any(timer.times_kernels for timer in staying):
                 self.collectors["cuda"].collect()
         finally:
             with self.spans.lock:
-                self._marks += is_mark
+                self._boundaries += is_boundary
+                thread.timers, thread.between_stretches = timers, False
                 try:
-                    timeline.end_frame(settle=False)
+                    timeline.end_frame(then_wait=False)
                 finally:
-                    yield beginning
-                    self._begin_stretch(thread, beginning)
+                    self._begin_stretch(thread, beginning or {})
+
+    def _is_frame_sized(self, thread: ThreadState, timer: _Timer, repeats: int = 1) -> bool:
+        """Whether the timer has been short that often before, and still is this time."""
+        is_short = thread.stretches - timer.stretches_before <= _MOST_STRETCHES_A_FRAME
+        return is_short and self._short_timers[without_numbers(timer.name)] >= repeats
 
     def is_capturing(self) -> bool:
         if get_ident() in self.capturing.values() or wp.get_device("cpu").is_capturing:
             return True
         return any(device.has_context and device.is_capturing for device in wp.get_cuda_devices())
 
-    # Marks.
+    def is_interrupted(self) -> bool:
+        """Whether a finalizer or a signal handler is running in the middle of the observer's own work."""
+        thread = self._threads.get(get_ident())
+        return (thread is not None and thread.between_stretches) or self.spans.is_reentered()
+
+    # Boundaries.
 
     def timer_begins(self, name: str, times_kernels: bool = False) -> object:
         """Returns what `timer_ends` needs."""
-        thread = self._thread_state()
+        thread = self.thread_state()
         timer = _Timer(name, next(self._timer_numbers), thread.stretches, times_kernels)
-        with self._between_stretches(thread) as beginning:
-            thread.timers.append(timer)
-            beginning["opens_timer"] = True
+        self._next_stretch(thread, [*thread.timers, timer], beginning={"opens_timer": True})
         return timer
 
     def timer_ends(self, timer: object, reading_ms: float | None) -> None:
         """`reading_ms` is what the program's own timer read, if it was active."""
-        thread = self._thread_state()
+        thread = self.thread_state()
         while any(each is timer for each in thread.timers):  # timers inside it that were left open end with it
             last = thread.timers[-1]
-            with self._between_stretches(thread, timer_ms=(last is timer and reading_ms) or -1):
-                thread.timers.pop()
-            if thread.stretches - last.stretches_before <= _MOST_STRETCHES_A_FRAME:
+            if self._is_frame_sized(thread, last, repeats=0):
                 self._short_timers[without_numbers(last.name)] += 1
+            ending = {"closes_timer": True, "timer_ms": reading_ms if last is timer else None}
+            self._next_stretch(thread, thread.timers[:-1], ending)
 
-    def graph_is_mark(self) -> bool:
+    def graph_is_boundary(self) -> bool:
         """A graph inside a timer that repeats cannot be the frame, and timing it apart costs the device 2 µs."""
         thread = self._threads.get(get_ident())
         if self._frames_are_graphs or thread is None:
             return True
-        return all(self._short_timers[without_numbers(timer.name)] < _REPEATS for timer in thread.timers)
+        return not any(self._is_frame_sized(thread, timer, _REPEATS) for timer in thread.timers)
 
     def graph_begins(self) -> None:
-        with self._between_stretches(self._thread_state()) as beginning:
-            beginning["graph"] = self._sites.here()
+        self._next_stretch(self.thread_state(), beginning={"graph": self._sites.here()})
 
     def graph_ends(self) -> None:
-        with self._between_stretches(self._thread_state()):
-            pass
+        self._next_stretch(self.thread_state())
 
     def read_ends(self, on_gpu: bool) -> None:
-        """A read on the CPU costs nothing, so it is a mark only if there has been work since the last."""
+        """A read on the CPU costs nothing, so it is a boundary only if there has been work since the last."""
         if on_gpu or self._unread_work:
             self._unread_work = False
-            with self._between_stretches(self._thread_state(), read=self._sites.here()):
-                pass
+            self._next_stretch(self.thread_state(), ending={"read": self._sites.here()})
 
-    @contextmanager
-    def inside(self, flag: str) -> Iterator[None]:
-        """Set one of this thread's `in_` flags for a while."""
-        thread = self._thread_state()
-        before = getattr(thread, flag)
-        setattr(thread, flag, True)
-        try:
-            yield
-        finally:
-            setattr(thread, flag, before)
-
-    def is_inside(self, flag: str) -> bool:
-        return getattr(self._threads.get(get_ident()), flag, False)
-
-    def makes_marks(self) -> bool:
-        inside_warp = self.is_inside("in_warp_call") or self.is_inside("in_timer_call")
+    def call_can_be_boundary(self) -> bool:
+        thread = self._threads.get(get_ident())
+        inside_warp = thread is not None and (thread.in_warp_call or thread.in_timer_call)
         return not inside_warp and get_ident() not in self.capturing.values()
 
     # What the sources report.
@@ -237,11 +226,11 @@ class Observer(Bookkeeper):
         thread = self._threads.get(get_ident())
         return thread.timeline if thread is not None and thread.timeline.frame is not None else None
 
-    def owns_this_thread(self) -> bool:
-        return False  # a recorder of the program's own comes first
+    def claim_on_this_thread(self) -> int:
+        return 0  # a recorder of the program's own comes first
 
     def hides_waits(self, timeline: Timeline) -> bool:
-        return not self._thread_state().in_timer_call
+        return not self.thread_state().in_timer_call
 
     def timeline_for_work(self) -> Timeline:
         """A thread with no timer open works for whichever thread opened one since, as autograd's threads do."""
@@ -250,79 +239,86 @@ class Observer(Bookkeeper):
             return latest.timeline
         return thread.timeline
 
-    def _before_work(self) -> None:
-        """Begin a new stretch if this one is from an earlier frame, perhaps, or would keep the log waiting."""
+    def _note_work(self) -> None:
+        """Begin a new stretch if another thread has passed a boundary since this one began, or if it is old."""
         self._unread_work = True
         thread = self._threads.get(get_ident())
-        if thread is None or (frame := thread.timeline.frame) is None or not thread.timeline.submits:
+        if thread is None or (frame := thread.timeline.frame) is None or self.is_interrupted():
             return
-        if self.timeline_for_work() is thread.timeline and (
-            thread.marks_seen != self._marks or self.now() - frame.start > _LONGEST_STRETCH_NS
-        ):
-            with self._between_stretches(thread, is_mark=False):
-                pass
+        is_stale = thread.boundaries_seen != self._boundaries or self.now() - frame.start > _LONGEST_STRETCH_NS
+        if is_stale and self.timeline_for_work() is thread.timeline:
+            self._next_stretch(thread, is_boundary=False)
 
-    def _meet_card(self, lane: Lane | None) -> None:
+    def _note_first_device(self, lane: Lane | None) -> None:
         if self.card is None and lane is not None:
             self.card = self.clock.device = wp.get_device(lane.card.alias)
             self.conditions.watch_card(self.card)
-            self._write({"type": "gpu", **self.clock.describe()})
+            self.log.write({"type": "gpu", **self.clock.describe()})
 
     def before_launch(self, lane: Lane, kind: Launch, copied: int = 0) -> Span | None:
-        if kind is Launch.EVENT:
-            return super().before_launch(lane, kind)
-        self._meet_card(lane)
-        is_graph = kind is Launch.GRAPH and self.makes_marks()
-        is_mark = is_graph and self.graph_is_mark() and not self.clock.is_capturing(lane)
-        if is_mark:
+        if kind is Launch.EVENT or self.is_interrupted():
+            return super().before_launch(lane, kind, copied)
+        self._note_first_device(lane)
+        is_graph = kind is Launch.GRAPH and self.call_can_be_boundary()
+        is_boundary = is_graph and self.graph_is_boundary() and not self.clock.is_capturing(lane)
+        if is_boundary:
             self.graph_begins()
-        self._before_work()
+        self._note_work()
         span = super().before_launch(lane, kind, copied)
-        if is_mark and span is not None:
-            span.is_marked_graph = True
+        if is_boundary and span is not None:
+            span.is_whole_stretch = True
         return span
 
     def after_launch(self, span: Span, entered: int, start: int, end: int, usual: int) -> None:
-        if span.is_marked_graph:
+        if span.is_whole_stretch:
             entered = max(entered, span.scope.start)  # the time before that is booked already
         super().after_launch(span, entered, start, end, usual)
-        if span.is_marked_graph:
+        if span.is_whole_stretch:
             self.graph_ends()
 
     def after_call(self, call: Call, entered: int, start: int, end: int, nbytes: int = 0) -> None:
         super().after_call(call, entered, start, end, nbytes)
-        if call in (Call.SYNC, Call.READBACK) and self.makes_marks():
+        if self.is_interrupted():
+            return
+        if call in (Call.SYNC, Call.READBACK) and self.call_can_be_boundary():
             self.read_ends(on_gpu=True)
-        elif call is Call.COMPILE and end - start > _REAL_COMPILE_NS and self.own_timeline():
-            with self._between_stretches(self._thread_state(), is_mark=False):
-                pass
+        elif call is Call.COMPILE and end - start > REAL_COMPILE_MS * MS and self.own_timeline():
+            self._next_stretch(self.thread_state(), is_boundary=False)
 
-    def ran(self, name: str, start: int, end: int, nbytes: int | None) -> None:
-        if self.on_cpu_work:
-            self.on_cpu_work(name, start, end, nbytes)
+    def before_cpu_work(self) -> int:
+        self._note_work()
+        return super().before_cpu_work()
+
+    def book_cpu_work(self, length: int, start: int, end: int) -> None:
+        """CPU work is `execute` only if the program turns out to use no GPU, so it has keys of its own."""
         with self.spans.lock:
-            if (frame := self.timeline_for_work().frame) is not None:
-                frame.cpu_work += max(0, end - max(start, self._cpu_busy_until))  # threads' kernels can overlap
-            self._cpu_busy_until = max(self._cpu_busy_until, end)
-        self._before_work()
+            timeline = self.timeline_for_work()
+            if timeline.frame is not None:
+                _add_time(timeline.frame, "cpu_busy_ms", length)  # for the frame, where threads count once
+                _add_time(timeline.frame, "cpu_ms", end - start if timeline is self.own_timeline() else length)
 
     def abandon(self) -> None:
         """In a forked child: let go of the parent's log, and touch nothing else."""
-        gc.callbacks.remove(self._on_collection)
-        self._writer.close()
+        gc.callbacks.remove(self.on_collection)
+        self.log.abandon()
 
     def close(self) -> None:
         """Write out every thread's last stretch, and stop observing."""
         try:
             for thread in list(self._threads.values()):
                 if thread.timeline.frame is not None:
-                    thread.timeline.end_frame(settle=False)
+                    thread.timeline.end_frame(then_wait=False)
             self.timeline.finish_backlog()
         finally:
             self._threads.clear()
             self._closing.close()
-            self._write(self.conditions.record)
-            self._writer.close()
+            self.log.write(self.conditions.record)
+            self.log.close()
+
+
+def _add_time(stretch: Frame, key: str, length: int) -> None:
+    assert stretch.values is not None
+    stretch.values[key] = stretch.values.get(key, 0.0) + length / MS
 
 
 def _gpu_clock(gated: bool) -> Clock:

@@ -1,5 +1,7 @@
 """Runs a script or a module as `python` would, and prints the summary when the process ends."""
 
+import atexit
+import builtins
 import os
 import runpy
 import shutil
@@ -18,6 +20,13 @@ if TYPE_CHECKING:
     from timing.log.run import Run
 
 
+def _new_main() -> dict[str, Any]:
+    """The names of a fresh `__main__` module."""
+    module = sys.modules["__main__"] = types.ModuleType("__main__")
+    vars(module).update(__builtins__=builtins, __annotations__={})
+    return vars(module)
+
+
 def _run_script(path: str) -> None:
     """`__file__` is absolute, and `sys.argv[0]` is as typed."""
     if not os.path.isfile(path) or path.endswith((".zip", ".pyz", ".pyc")):
@@ -25,15 +34,14 @@ def _run_script(path: str) -> None:
         return
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(path))
-    script = sys.modules["__main__"] = types.ModuleType("__main__")
-    script.__file__ = os.path.abspath(path)
-    loader = script.__loader__ = SourceFileLoader("__main__", script.__file__)
-    exec(loader.source_to_code(loader.get_data(script.__file__), script.__file__), vars(script))
+    file, names = os.path.abspath(path), _new_main()
+    names.update(__file__=file, __cached__=None, __loader__=SourceFileLoader("__main__", file))
+    exec(compile(Path(file).read_bytes(), file, "exec", dont_inherit=True), names)
 
 
 def _run_module(name: str) -> None:
     """`runpy.run_module` would take `__main__` away again while the program's threads still need it."""
-    sys.modules["__main__"] = types.ModuleType("__main__")
+    _new_main()
     runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # this is what `python -m` calls
 
 
@@ -41,12 +49,15 @@ def _print_summaries(plan: Plan, log: Path | None, run: "Run | None") -> None:
     from timing.attach.finish import describe_program
     from timing.report import terminal
 
-    try:
-        terminal.emit("", sys.stdout)
-        terminal.show(describe_program(plan, run, logs_are_kept=log is not None), sys.stderr)
-        if log is not None and not log.is_file() and Path(plan.log).is_file():
-            log.write_bytes(Path(plan.log).read_bytes())
-    finally:
+    terminal.emit("", sys.stdout)
+    # The program may have pointed `sys.stderr` at a file of its own.
+    terminal.show(describe_program(plan, run, logs_are_kept=log is not None), sys.__stderr__)
+    if log is not None and not log.is_file():
+        log.write_bytes(Path(plan.log).read_bytes())
+
+
+def _remove_folder(plan: Plan) -> None:
+    if os.getpid() == plan.first_process:
         shutil.rmtree(plan.folder, ignore_errors=True)
 
 
@@ -57,6 +68,7 @@ def run_program(settings: dict[str, Any], log: Path | None, is_module: bool, arg
     own_log = log if log is not None and log.is_file() else Path(folder, "run.jsonl")
     plan = Plan(settings, str(own_log), folder, os.getpid())
     plan.pass_on()
+    atexit.register(_remove_folder, plan)
     sys.argv = [target, *arguments]
     process = Process(plan, partial(_print_summaries, plan, log))
     try:

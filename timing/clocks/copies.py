@@ -36,10 +36,10 @@ class BufferedCopy:
 
 def _transfer(source: object, address: int, target: np.ndarray, device: wp.Device) -> Callable[[], None]:
     """A copy of contiguous device memory. `wp.copy`'s checks would outlast a small one."""
-    from timing.clocks.driver import OwnCalls, checked, cuda
+    from timing.clocks.driver import InContext, checked, cuda
 
     def run(keep_alive: object = source) -> None:
-        with OwnCalls(device.context):
+        with InContext(device.context):
             checked(cuda.cuMemcpyDtoH(target_address, address, target.nbytes))
 
     target_address = target.ctypes.data

@@ -1,9 +1,7 @@
 """The clock of the plain CPU device, where a launch has finished when it returns."""
 
-import platform
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -12,14 +10,7 @@ import warp as wp
 from timing.clocks.copies import HostBuffers, device_of
 from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
-
-
-def processor_name() -> str:
-    info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+from timing.log.machine import processor_name
 
 
 class CpuClock:

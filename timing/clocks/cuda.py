@@ -9,11 +9,11 @@ import warp as wp
 
 from timing.clocks import driver
 from timing.clocks.copies import HostBuffers, device_of
-from timing.clocks.driver import OwnCalls, checked, cuda
+from timing.clocks.driver import InContext, checked, cuda
 from timing.clocks.gate import Gate
 from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
-from timing.unheard import call_unheard
+from timing.own_calls import own_call
 
 _EVENT_BATCH = 64
 _POLLING_NS = 200_000
@@ -42,16 +42,16 @@ class _Card:
         self.free: list[_Mark] = []
         self.grow(32 * _EVENT_BATCH)  # enough to fill the usual queue without making more mid-run
         self.base, self.base_time = self.free.pop(), 0
-        with OwnCalls(self.context):
+        with InContext(self.context):
             self.alias = f"cuda:{int(checked(cuda.cuCtxGetDevice()))}"
 
     def grow(self, count: int) -> None:
-        with OwnCalls(self.context):
+        with InContext(self.context):
             self.free.extend(_Mark(self) for _ in range(count))
 
     def prepare(self, gated: bool) -> None:
         """Load the gate, and tie the two clocks together on a stream that waits for none of the program's work."""
-        with OwnCalls(self.context):
+        with InContext(self.context):
             if gated and self.gate is None:
                 self.gate = Gate()
             stream = checked(cuda.cuStreamCreate(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
@@ -92,7 +92,6 @@ class CudaClock:
         self._lanes: dict[object, Lane] = {}
         self._lanes_made = 0
         self._making_lane = threading.RLock()
-        self._held: set[Gate] = set()
         self._buffers = HostBuffers()
 
     def describe(self) -> dict[str, Any]:
@@ -137,7 +136,8 @@ class CudaClock:
 
     def forget(self, handle: int) -> None:
         """The stream is being destroyed, and the driver may give its handle to another."""
-        self._lanes.pop(handle, None)
+        if lane := self._lanes.pop(handle, None):
+            lane.destroyed = True
 
     def lane(self, device: Any, stream: Any) -> Lane | None:
         if isinstance(stream, wp.Stream):
@@ -158,7 +158,7 @@ class CudaClock:
 
     def is_capturing(self, lane: Lane) -> bool:
         if lane.needs_context:
-            with OwnCalls(lane.card.context):
+            with InContext(lane.card.context):
                 return driver.is_capturing(lane.handle)
         return driver.is_capturing(lane.handle)
 
@@ -169,10 +169,10 @@ class CudaClock:
         mark = card.free.pop()
         mark.issued, mark.seen = self.now(), 0
         if lane.needs_context:
-            with OwnCalls(card.context):
+            with InContext(card.context):
                 checked(cuda.cuEventRecord(mark.event, lane.handle))
         else:
-            checked(call_unheard(cuda.cuEventRecord, mark.event, lane.handle))
+            checked(own_call(cuda.cuEventRecord, mark.event, lane.handle))
         return mark
 
     def read(self, start: _Mark, end: _Mark) -> tuple[int, int] | None:
@@ -196,7 +196,7 @@ class CudaClock:
         deadline = self.now() + _POLLING_NS
         while status := cuda.cuEventElapsedTime(mark.event, mark.event)[0]:
             if status != driver.NOT_READY or self.now() > deadline:
-                with OwnCalls(mark.card.context):
+                with InContext(mark.card.context):
                     checked(cuda.cuEventSynchronize(mark.event))
                 break
         mark.seen = self.now()
@@ -206,23 +206,23 @@ class CudaClock:
         if device.is_capturing:
             raise CaptureError
         if device.is_cuda:
-            with OwnCalls(device.context):
+            with InContext(device.context):
                 checked(cuda.cuCtxSynchronize())
 
     def hold(self, lane: Lane) -> None:
         card: _Card = lane.card
         assert card.gate is not None
-        self._held.add(card.gate)
         if lane.needs_context:
-            with OwnCalls(card.context):
+            with InContext(card.context):
                 card.gate.hold(lane.handle)
         else:
             card.gate.hold(lane.handle)
 
     def release(self) -> bool:
         held = True
-        while self._held:
-            held &= self._held.pop().release()
+        for card in tuple(self._cards.values()):
+            if card.gate is not None:
+                held &= card.gate.release()
         return held
 
     def copy(self, array: Any, reuse: bool) -> Copy:
@@ -231,5 +231,5 @@ class CudaClock:
     def peak_memory(self) -> int | None:
         if not wp.is_mempool_enabled(self.device):
             return None
-        with OwnCalls(self.device.context):
+        with InContext(self.device.context):
             return int(wp.get_mempool_used_mem_high(self.device))

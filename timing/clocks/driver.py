@@ -9,7 +9,7 @@ from typing import Any
 from cuda.bindings import driver as cuda
 
 from timing.errors import DeviceError
-from timing.unheard import unheard
+from timing.own_calls import own_calls
 
 NOT_READY = cuda.CUresult.CUDA_ERROR_NOT_READY
 INVALID_HANDLE = cuda.CUresult.CUDA_ERROR_INVALID_HANDLE
@@ -28,7 +28,7 @@ def checked(result: tuple[Any, ...]) -> Any:
     return result[-1]
 
 
-class OwnCalls:
+class InContext:
     """Inside this, calls go to `context`, are not heard by sources, and cannot break a graph capture."""
 
     __slots__ = ("_context", "_mode")
@@ -39,10 +39,10 @@ class OwnCalls:
     def __enter__(self) -> None:
         checked(cuda.cuCtxPushCurrent(self._context))
         self._mode = cuda.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
-        unheard.depth += 1
+        own_calls.depth += 1
 
     def __exit__(self, *exception: object) -> None:
-        unheard.depth -= 1
+        own_calls.depth -= 1
         if self._mode is not None:  # it is None once the device has failed
             cuda.cuThreadExchangeStreamCaptureMode(self._mode)
         cuda.cuCtxPopCurrent()

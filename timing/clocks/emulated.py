@@ -8,7 +8,7 @@ from typing import Any
 from timing.clocks.cpu import CpuClock
 from timing.clocks.protocol import Lane
 from timing.errors import DeviceError
-from timing.sources.protocol import Launch, Listener, Sight
+from timing.sources.protocol import Launch, Listener, Visibility
 
 _USUAL_LAUNCH_NS = 10_000
 
@@ -41,7 +41,6 @@ class EmulatedQueue(CpuClock):
         self._let_go = False
         self._failure: Exception | None = None
         self._listener: Listener | None = None
-        self._worker = threading.Thread(target=self._serve, name="emulated queue", daemon=True)
 
     def launch(self, work: Callable[[], object]) -> None:
         """Queue a call. Blocks while the queue is full."""
@@ -90,20 +89,22 @@ class EmulatedQueue(CpuClock):
                 return
 
     def _run(self, work: Callable[[], object] | _Mark, listener: Listener) -> None:
-        start, compiled = self.now(), listener.compile_time()
+        start, compiled = self.now(), listener.device_compile_time
         if isinstance(work, _Mark):
             work.busy, work.time = self._busy, start
         else:
             work()
-            self._busy += self.now() - start - (listener.compile_time() - compiled)
+            self._busy += self.now() - start - (listener.device_compile_time - compiled)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"queued": True, "emulated": True, "queue_depth": self._depth}
 
     def attach(self, listener: Listener) -> None:
         self._listener = listener
-        listener.set_sight(Sight("the emulated queue"))
+        listener.set_visibility(Visibility("the emulated queue"))
+        self._worker = threading.Thread(target=self._serve, name="emulated queue", daemon=True)
         self._worker.start()
+        listener.device_thread = self._worker.ident
 
     def detach(self, listener: Listener) -> None:
         with self._changed:

@@ -7,8 +7,8 @@ import ctypes
 from typing import Any
 
 from timing.clocks.driver import checked, cuda
-from timing.clocks.protocol import PATIENCE_NS
-from timing.unheard import call_unheard
+from timing.clocks.protocol import GATE_TIMEOUT_NS
+from timing.own_calls import own_call
 
 _PTX = f"""
 .version 7.0
@@ -23,7 +23,7 @@ _PTX = f"""
     ld.param.u64 words, [words_parameter];
     ld.param.u64 ticket, [ticket_parameter];
     mov.u64 deadline, %globaltimer;
-    add.u64 deadline, deadline, {PATIENCE_NS};
+    add.u64 deadline, deadline, {GATE_TIMEOUT_NS};
 spin:
     ld.volatile.u64 opened, [words];
     setp.ge.u64 is_open, opened, ticket;
@@ -54,7 +54,7 @@ class Gate:
 
     def hold(self, stream: Any) -> None:
         shape = (1, 1, 1, 1, 1, 1)
-        checked(call_unheard(cuda.cuLaunchKernel, self._kernel, *shape, 0, stream, self._arguments_address, 0))
+        checked(own_call(cuda.cuLaunchKernel, self._kernel, *shape, 0, stream, self._arguments_address, 0))
 
     def release(self) -> bool:
         """Open the gate. False if it had run out of patience first."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:  # `timing run` needs this module before the program has imported NumPy
     import numpy as np
 
-PATIENCE_NS = 250_000_000
+GATE_TIMEOUT_NS = 250_000_000
 """A gate lets go by itself after this long, well inside the 2 s after which Windows resets a busy display card."""
 
 
@@ -21,6 +21,13 @@ class Lane:
     """A default stream's handle is the same on every card, so its card must be made current first."""
     private: bool = False
     """Only the thread that launches on it can reach it."""
+    destroyed: bool = False
+
+    def is_same_stream(self, other: "Lane") -> bool:
+        """Whether another clock's lane stands for the same stream."""
+        if self.card is None or other.card is None or self.private:
+            return False
+        return int(self.handle) == int(other.handle) and self.card.alias == other.card.alias
 
 
 class Copy(Protocol):

@@ -28,7 +28,7 @@ def readable(name: str) -> str:
     backward = name.startswith("backward kernel") or name.endswith("_backward")
     name = re.sub(r"^(forward|backward|builtin) kernel |_cuda_kernel_(for|back)ward$", "", name)
     name = re.sub(r"(_[0-9a-f]{8})+$", "", name).replace("__locals__", ".")
-    return re.sub(r"(?<=\w)[<(].*", "", name) + " (backward)" * backward
+    return re.sub(r"(?<=\w)[<(].*", "", name) + (" (backward)" if backward else "")
 
 
 class Collector:

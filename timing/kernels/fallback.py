@@ -9,9 +9,9 @@ from typing import Any
 import warp as wp
 
 from timing.kernels.collector import Collector
+from timing.own_calls import own_calls
 from timing.sources.patches import Patches
 from timing.sources.warp_host import native_library
-from timing.unheard import unheard
 
 _COPIES = {
     "memcpy HtoD": ("wp_memcpy_h2d", "copy, host to device"),
@@ -54,7 +54,7 @@ class WarpCollector(Collector):
         return call
 
     def _take(self) -> None:
-        with unheard:
+        with own_calls:
             results = wp.timing_end()
         now = time.perf_counter_ns()  # they are filed under the time at which they were collected
         for result in results:

@@ -5,13 +5,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 
 from timing.analysis.summary import summarize
+from timing.log.machine import describe_machine
 from timing.log.run import FORMAT, Record, Run
 from timing.log.writer import LogWriter, encode
 
 
 def first_record(device: Record, settings: Record) -> Record:
-    from timing.log.machine import describe_machine  # it loads Warp
-
     started = datetime.now(UTC).isoformat(timespec="seconds")
     return {"type": "run", "format": FORMAT, **device, **settings, "started": started, **describe_machine()}
 

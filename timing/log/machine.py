@@ -2,21 +2,29 @@
 
 import os
 import platform
+import sys
+from pathlib import Path
 
 import numpy as np
 import psutil
-import warp as wp
 
 from timing import __version__
-from timing.clocks.cpu import processor_name
 from timing.log.run import Record
+
+
+def processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else ():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
 
 
 def describe_machine() -> Record:
     return {
         "versions": {
             "timing": __version__,
-            "warp": wp.config.version,
+            "warp": getattr(sys.modules.get("warp"), "__version__", None),
             "numpy": np.__version__,
             "python": platform.python_version(),
         },

@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from timing.errors import LogError
-from timing.log.run import DETAILED_FRAMES, FORMAT, Record, Run
+from timing.log.run import DETAILED_FRAMES, FORMAT, STRETCH_FORMAT, Record, Run
 from timing.units import counted
 
 Line = tuple[int, Any, bytes]
@@ -54,7 +54,7 @@ def _check_first(record: Any, where: str) -> None:
     version = record.get("format")
     if not isinstance(version, int) or version < 1:
         raise LogError(f"{where}: the first record has no valid format number")
-    if version > FORMAT:
+    if version > (STRETCH_FORMAT if record.get("in_stretches") else FORMAT):
         raise LogError(f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it.")
 
 
@@ -136,7 +136,7 @@ def read_records(path: Path, gaps: list[str]) -> Iterator[Line]:
     lines = _parsed(path, gaps)
     number, header, line = next(lines)
     if header.pop("in_stretches", False):
-        yield from _framed(path, header, lines)
+        yield from _framed(path, header | {"format": FORMAT}, lines)
     else:
         yield number, header, line
         yield from lines

@@ -7,6 +7,8 @@ import orjson
 from timing.log.table import FrameTable
 
 FORMAT = 1
+STRETCH_FORMAT = 2
+"""Of the log of a `timing run` that has not ended, in which a reader of format 1 would find no frames."""
 DETAILED_FRAMES = 20_000
 Record = dict[str, Any]
 
@@ -71,6 +73,16 @@ class Run:
     def last(self, kind: str) -> Record:
         """The last record of a kind, or an empty one."""
         return (self.records(kind) or [{}])[-1]
+
+    @property
+    def has_no_loop(self) -> bool:
+        """Whether `timing run` found nothing that repeats, and made the program's work one frame."""
+        return self.header.get("frames_by") == "nothing"
+
+    @property
+    def execute_outside_frames_ms(self) -> float:
+        """What ran before or after the frames that `timing run` found."""
+        return self.asides.measured.total("execute_ms") if "frames_by" in self.header else 0.0
 
     @property
     def drain_ms(self) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from timing.analysis.compare import CONFIDENCE, RUN_SPREAD, SAME_WITHIN, Change, differences, spread_is_measured
-from timing.analysis.regression import GATED_PHASES, what_grew
+from timing.analysis.regression import LIMITED_PHASES, what_grew
 from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, number
@@ -30,11 +30,11 @@ def describe_comparison(before: Sequence[Run], after: Sequence[Run], changes: li
             f"Runs are assumed to differ by {RUN_SPREAD['device']:.0%} on the device and {RUN_SPREAD['host']:.0%} on "
             "the host. Give folders of three or more runs to measure that."
         )
-    emulated = " (emulated)" * any(run.emulated for run in (*before, *after))
+    emulated = " (emulated)" if any(run.emulated for run in (*before, *after)) else ""
     title = f"B ({counted(len(after), 'run')}) against A ({counted(len(before), 'run')}), ms a frame{emulated}"
     columns = ["phase", "B is", "A", "B", "B / A", f"{CONFIDENCE:.0%} interval"]
     differing = [list(row) for row in differences(before, after)]
-    is_slower = any(change.verdict == "slower" and change.phase in GATED_PHASES for change in changes)
+    is_slower = any(change.verdict == "slower" and change.phase in LIMITED_PHASES for change in changes)
     grown = is_slower and what_grew(before, after)
     return [
         Table(title, columns, rows, 2, footnotes),

@@ -4,11 +4,11 @@ import ctypes
 from typing import Any
 
 from timing.clocks import driver
+from timing.own_calls import own_calls
+from timing.sources.call_hooks import Finish
 from timing.sources.driver_calls import DriverCalls, Handler, words_at
 from timing.sources.interrupts import Redelivery
 from timing.sources.protocol import Source
-from timing.sources.reports import Finish
-from timing.unheard import unheard
 
 _ANOTHER_SUBSCRIBER = 39
 _STREAM_VARIANTS = {"": driver.LEGACY_STREAM, "_ptsz": driver.PER_THREAD_STREAM, "_ptds": driver.PER_THREAD_STREAM}
@@ -84,7 +84,7 @@ class Subscription:
                     cupti.enable_callback(1, self._subscriber.value, cupti.CallbackDomain.DRIVER_API, identifier)
 
     def _on_call(self, user: object, domain: int, identifier: int, address: int) -> None:
-        if unheard.depth:
+        if own_calls.depth:
             return
         call = _CallbackData.from_address(address)
         # A call's arguments keep one address until it returns, which no other call in progress shares.

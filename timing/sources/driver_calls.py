@@ -11,10 +11,10 @@ from functools import partial
 
 from timing.clocks import driver
 from timing.clocks.driver import cuda
-from timing.sources import reports
+from timing.own_calls import own_calls
+from timing.sources import call_hooks
+from timing.sources.call_hooks import Finish
 from timing.sources.protocol import Call, Launch, Listener
-from timing.sources.reports import Finish
-from timing.unheard import unheard
 
 Words = ctypes.Array[ctypes.c_uint64]
 words_at = (ctypes.c_uint64 * 10).from_address
@@ -63,26 +63,26 @@ _CONFIGURED_STREAM_WORD = 4  # in a CUlaunchConfig
 
 
 def _queued(position: int | None, listener: Listener, context: int, words: Words, default: int) -> Finish:
-    return reports.launch(listener, context, default if position is None else words[position] or default)
+    return call_hooks.launch(listener, context, default if position is None else words[position] or default)
 
 
 def _host_call(kind: Call, listener: Listener, context: int, words: Words, default: int) -> Finish:
-    return reports.call(listener, kind)
+    return call_hooks.call(listener, kind)
 
 
 def _stream_synchronize(listener: Listener, context: int, words: Words, default: int) -> Finish:
-    return reports.call(listener, Call.SYNC, context, words[0] or default)
+    return call_hooks.call(listener, Call.SYNC, context, words[0] or default)
 
 
 def _event_record(listener: Listener, context: int, words: Words, default: int) -> Finish:
-    return reports.event(listener, context, words[1] or default, words[0])
+    return call_hooks.event(listener, context, words[1] or default, words[0])
 
 
 def _flat_copy(waits: bool, listener: Listener, context: int, words: Words, default: int) -> Finish:
     target, source, nbytes = words[0], words[1], words[2]
     stream = default if waits else words[3] or default
     kinds = driver.memory_kind(source), driver.memory_kind(target)
-    return reports.copy(listener, context, stream, *kinds, nbytes, waits)
+    return call_hooks.copy(listener, context, stream, *kinds, nbytes, waits)
 
 
 def _side_of_block(kind: int, host: int, device: int) -> str:
@@ -97,20 +97,27 @@ def _block_copy(layout: type, waits: bool, listener: Listener, context: int, wor
     target = _side_of_block(block.dstMemoryType, block.dstHost, block.dstDevice)
     nbytes = block.WidthInBytes * block.Height * getattr(block, "Depth", 1)
     stream = default if waits else words[1] or default
-    return reports.copy(listener, context, stream, source, target, nbytes, waits)
+    return call_hooks.copy(listener, context, stream, source, target, nbytes, waits)
 
 
 def _stream_destroy(listener: Listener, context: int, words: Words, default: int) -> None:
-    reports.stream_closing(listener, words[0])
+    call_hooks.stream_closing(listener, words[0])
 
 
-def _begin_capture(listener: Listener, context: int, words: Words, default: int) -> None:
-    listener.stand_back()
-    listener.capturing[words[0] or default] = threading.get_ident()
+def _begin_capture(listener: Listener, context: int, words: Words, default: int) -> Finish:
+    listener.end_spans()
+    listener.capturing.setdefault(words[0] or default, threading.get_ident())
+    return partial(_forget_capture_if_over, listener, words[0] or default)
 
 
-def _end_capture(listener: Listener, context: int, words: Words, default: int) -> None:
-    listener.capturing.pop(words[0] or default, None)
+def _end_capture(listener: Listener, context: int, words: Words, default: int) -> Finish:
+    return partial(_forget_capture_if_over, listener, words[0] or default)
+
+
+def _forget_capture_if_over(listener: Listener, stream: int) -> None:
+    """Ask the driver, since it can refuse to begin a capture or to end one."""
+    if not driver.is_capturing(stream):
+        listener.capturing.pop(stream, None)
 
 
 class DriverCalls:
@@ -154,12 +161,12 @@ class DriverCalls:
     def _kernel(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         if words[0] not in self._loaded_kernels:
             self._load(listener, words[0])
-        return reports.launch(listener, context, words[5] or default)
+        return call_hooks.launch(listener, context, words[5] or default)
 
     def _configured_kernel(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         if words[1] not in self._loaded_kernels:
             self._load(listener, words[1])
-        return reports.launch(listener, context, words_at(words[0])[_CONFIGURED_STREAM_WORD] or default)
+        return call_hooks.launch(listener, context, words_at(words[0])[_CONFIGURED_STREAM_WORD] or default)
 
     def _load(self, listener: Listener, kernel: int) -> None:
         """Load a kernel now. The driver would do that inside its first launch, and wait for the device there."""
@@ -167,8 +174,8 @@ class DriverCalls:
         status, is_loaded = cuda.cuFuncIsLoaded(kernel)
         if is_loaded:
             return
-        finish = reports.call(listener, Call.COMPILE)
-        with unheard:
+        finish = call_hooks.call(listener, Call.COMPILE)
+        with own_calls:
             # The handle is a module's function or, from the runtime API, a library's kernel.
             (cuda.cuKernelGetFunction if status == driver.INVALID_HANDLE else cuda.cuFuncLoad)(kernel)
         assert finish is not None
@@ -176,16 +183,16 @@ class DriverCalls:
 
     def _unload(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         self._loaded_kernels.clear()  # the driver may reuse their handles
-        return reports.call(listener, Call.MAY_WAIT)
+        return call_hooks.call(listener, Call.MAY_WAIT)
 
     def _graph(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         if words[0] not in self.graphs_built:
             self.older_graph_launches += 1
-        return reports.launch(listener, context, words[1] or default, Launch.GRAPH)
+        return call_hooks.launch(listener, context, words[1] or default, Launch.GRAPH)
 
     def _build_graph(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         result = ctypes.c_uint64.from_address(words[0]) if words[0] else None
-        finish_compiling = reports.call(listener, Call.COMPILE)
+        finish_compiling = call_hooks.call(listener, Call.COMPILE)
 
         def finish() -> None:
             if result is not None:

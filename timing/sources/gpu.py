@@ -8,7 +8,7 @@ import warp as wp
 
 from timing.sources import cupti, warp_cuda
 from timing.sources.profilers import announce_profilers, injected_profiler
-from timing.sources.protocol import Listener, Sight, Source
+from timing.sources.protocol import Listener, Source, Visibility
 
 
 class GpuCalls(Source):
@@ -19,13 +19,13 @@ class GpuCalls(Source):
         """Why there is no subscription."""
         self.before_giving_way: list[Callable[[str], None]] = []
         self._adapter: warp_cuda.WarpCalls | None = None
-        self._sight = Sight("nothing")
+        self._visibility = Visibility("nothing")
 
     def attach(self, listener: Listener) -> None:
         super().attach(listener)
         if self.subscription:
             self.subscription.listen(events=listener.clock.gated)
-        self._tell(listener)
+        self._send_visibility(listener)
 
     def start(self) -> None:
         if profiler := injected_profiler():
@@ -38,7 +38,7 @@ class GpuCalls(Source):
         except cupti.Unavailable as reason:
             self._fall_back(str(reason), profiled=False)
         else:
-            self._sight = Sight("CUPTI")
+            self._visibility = Visibility("CUPTI")
             announce_profilers(self._give_way)
 
     def _fall_back(self, reason: str, profiled: bool) -> None:
@@ -47,14 +47,16 @@ class GpuCalls(Source):
         if warp_cuda.knows_this_warp():
             self._adapter = warp_cuda.WarpCalls(self)
             unseen = f"the launches and waits of libraries other than Warp ({reason})"
-            self._sight = Sight("Warp's calls", unseen=unseen, ungated=ungated)
+            self._visibility = Visibility("Warp's calls", unseen=unseen, ungated=ungated)
         else:
             unseen = f"any launch or wait ({reason}, and its adapter does not know Warp {wp.__version__})"
-            self._sight = Sight("nothing", sees_launches=False, unseen=unseen, ungated=ungated)
+            self._visibility = Visibility("nothing", sees_launches=False, unseen=unseen, ungated=ungated)
 
-    def _tell(self, listener: Listener) -> None:
+    def _send_visibility(self, listener: Listener) -> None:
         launches_block = os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0")
-        listener.set_sight(replace(self._sight, ungated="launches block") if launches_block else self._sight)
+        listener.set_visibility(
+            replace(self._visibility, ungated="launches block") if launches_block else self._visibility
+        )
 
     def _give_way(self, profiler: str) -> None:
         with self._changing:
@@ -65,7 +67,7 @@ class GpuCalls(Source):
             self.stop()
             self._fall_back(f"it gave way to {profiler}", profiled=True)
             for listener in self.listeners:
-                self._tell(listener)
+                self._send_visibility(listener)
 
     def stop(self) -> None:
         for observer in (self.subscription, self._adapter):

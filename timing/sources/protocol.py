@@ -29,7 +29,7 @@ class Call(StrEnum):
 
 
 @dataclass(frozen=True)
-class Sight:
+class Visibility:
     """How much of the program a source can see."""
 
     source: str
@@ -50,10 +50,20 @@ class Listener(Protocol):
     clock: Any
     capturing: dict[int, int]
     """The thread that began each capture in progress, by stream."""
+    device_thread: int | None
+    """The thread that plays the device, for an emulated queue."""
+    device_compile_time: int
+    """How long that thread has spent compiling so far."""
 
-    def owns_this_thread(self) -> bool: ...
+    def add_rival(self, rival: Any) -> None:
+        """Another listener is open too, and will hear some of the calls in this one's place."""
 
-    def set_sight(self, sight: Sight) -> None: ...
+    def remove_rival(self, rival: Any) -> None: ...
+
+    def claim_on_this_thread(self) -> int:
+        """Of several listeners, the one with the highest claim hears a thread."""
+
+    def set_visibility(self, visibility: Visibility) -> None: ...
 
     def before_launch(self, lane: Lane, kind: Launch, copied: int = 0) -> Any:
         """Returns what `after_launch` needs, or None if the launch is not timed. `copied` is bytes to the host."""
@@ -67,13 +77,12 @@ class Listener(Protocol):
 
     def after_call(self, call: Call, entered: int, start: int, end: int, nbytes: int = 0) -> None: ...
 
-    def ran(self, name: str, start: int, end: int, nbytes: int | None) -> None:
-        """The CPU device did some work, at once."""
+    def before_cpu_work(self) -> int:
+        """The CPU device is about to do some work, at once. Returns the time."""
 
-    def compile_time(self) -> int:
-        """How long this thread has spent compiling so far."""
+    def after_cpu_work(self, name: str, start: int, end: int, nbytes: int | None) -> None: ...
 
-    def stand_back(self) -> None:
+    def end_spans(self) -> None:
         """Leave no mark or gate pending: a stream is about to be captured or destroyed."""
 
     def tick(self) -> None:
@@ -103,12 +112,10 @@ class Source(ABC):
             self.listeners = [other for other in self.listeners if other is not listener]
 
     def listener(self) -> Listener | None:
-        """Who hears this thread: the newest listener that it works for, or else the newest of all."""
+        """Who hears this thread. Among equal claims, the newest listener does."""
         listeners = self.listeners
         if len(listeners) > 1:
-            for listener in reversed(listeners):
-                if listener.owns_this_thread():
-                    return listener
+            return max(reversed(listeners), key=lambda listener: listener.claim_on_this_thread())
         return listeners[-1] if listeners else None
 
     def forget_listeners(self) -> None:

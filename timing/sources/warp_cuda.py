@@ -8,12 +8,12 @@ from typing import Any
 import warp as wp
 
 from timing.clocks import driver
-from timing.sources import reports
+from timing.own_calls import own_calls
+from timing.sources import call_hooks
+from timing.sources.call_hooks import Finish
 from timing.sources.patches import Patches
 from timing.sources.protocol import Call, Launch, Listener, Source
-from timing.sources.reports import Finish
 from timing.sources.warp_host import native_library
-from timing.unheard import unheard
 
 KNOWN_VERSIONS = ("1.17", "1.18", "1.19", "1.20")
 """Streams are picked out of private calls by position, which is safe only where that has been checked."""
@@ -58,13 +58,13 @@ def _place(stream: Any = _CURRENT_STREAM) -> tuple[int, int]:
 
 
 def _launch(position: int, kind: Launch, listener: Listener, arguments: tuple[Any, ...]) -> Finish:
-    return reports.launch(listener, *_place(arguments[position]), kind)
+    return call_hooks.launch(listener, *_place(arguments[position]), kind)
 
 
 def _host_copy(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
     _, target, source, nbytes, stream = arguments
     kinds = driver.memory_kind(_integer(source)), driver.memory_kind(_integer(target))
-    return reports.copy(listener, *_place(stream), *kinds, _integer(nbytes), waits=False)
+    return call_hooks.copy(listener, *_place(stream), *kinds, _integer(nbytes), waits=False)
 
 
 class WarpCalls:
@@ -87,26 +87,26 @@ class WarpCalls:
         if name in ("wp_memcpy_d2h", "wp_memcpy_h2d"):
             return _host_copy
         if name == "wp_cuda_stream_destroy":
-            return lambda listener, arguments: reports.stream_closing(listener, _integer(arguments[1]))
+            return lambda listener, arguments: call_hooks.stream_closing(listener, _integer(arguments[1]))
         if name == "wp_cuda_graph_begin_capture":
-            return lambda listener, _: listener.stand_back()
+            return lambda listener, _: listener.end_spans()
         if _BUILDS.fullmatch(name):
-            return lambda listener, _: reports.launch(listener, *_place(), Launch.BUILD)
+            return lambda listener, _: call_hooks.launch(listener, *_place(), Launch.BUILD)
         if _BUILT_IN_WORK.fullmatch(name):
             return partial(self._built_in, name)
         for kind, names in _HOST_CALLS.items():
             if names.fullmatch(name):
-                return lambda listener, _, kind=kind: reports.call(listener, kind)  # type: ignore[misc]
+                return lambda listener, _, kind=kind: call_hooks.call(listener, kind)  # type: ignore[misc]
         return None
 
     def _built_in(self, name: str, listener: Listener, arguments: tuple[Any, ...]) -> Finish:
         kind = Launch.WORK if name in self._used else Launch.BUILD  # the first use loads its kernels, and waits
         self._used.add(name)
-        return reports.launch(listener, *_place(), kind)
+        return call_hooks.launch(listener, *_place(), kind)
 
     def _wrapper(self, report: Report, original: Any) -> Any:
         def call(*arguments: Any) -> Any:
-            listener = None if unheard.depth else self._source.listener()
+            listener = None if own_calls.depth else self._source.listener()
             finish = report(listener, arguments) if listener else None
             try:
                 return original(*arguments)

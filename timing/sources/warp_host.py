@@ -3,14 +3,13 @@
 import re
 import sys
 from collections.abc import Callable
-from time import perf_counter_ns
 from typing import Any
 
 import warp as wp
 
+from timing.own_calls import own_calls
 from timing.sources.patches import Patches
-from timing.sources.protocol import Call, Source
-from timing.unheard import unheard
+from timing.sources.protocol import Call, Listener, Source
 
 _HOST_WORK = re.compile(
     r"wp_(memset|memtile|array_\w+|\w+_sort_pairs_\w+|runlength_\w+|bsr_\w+"
@@ -44,6 +43,19 @@ class WarpHost(Source):
         self._patches = Patches()
         self.sees_kernels = False
 
+    def attach(self, listener: Listener) -> None:
+        """Every listener of a real device attaches here, so this is where they learn of each other."""
+        with self._changing:
+            for other in self.listeners:
+                other.add_rival(listener)
+                listener.add_rival(other)
+            super().attach(listener)
+
+    def detach(self, listener: Listener) -> None:
+        super().detach(listener)
+        for other in self.listeners:
+            other.remove_rival(listener)
+
     def start(self) -> None:
         self._patches.undo()  # a forked child inherits its parent's
         self._cpu = wp.get_device("cpu")
@@ -67,16 +79,15 @@ class WarpHost(Source):
     def _running(self, describe: Describe) -> Callable[[Any], Any]:
         def wrapper(original: Any) -> Any:
             def run(*arguments: Any, **options: Any) -> Any:
-                if unheard.depth:
+                if own_calls.depth or self._cpu.is_capturing or not (listener := self.listener()):
                     return original(*arguments, **options)
-                with unheard:
-                    start = perf_counter_ns()
-                    result = original(*arguments, **options)
-                    end = perf_counter_ns()
-                if (listener := self.listener()) and not self._cpu.is_capturing:
-                    name, nbytes = describe(*arguments)
-                    listener.ran(name, start, end, nbytes)
-                return result
+                name, nbytes = describe(*arguments)
+                with own_calls:
+                    start = listener.before_cpu_work()
+                    try:
+                        return original(*arguments, **options)
+                    finally:
+                        listener.after_cpu_work(name, start, listener.clock.now(), nbytes)
 
             return run
 
@@ -84,13 +95,13 @@ class WarpHost(Source):
 
     def _loading(self, original: Any) -> Any:
         def load(module: Any, *arguments: Any, **options: Any) -> Any:
-            if unheard.depth or _is_loaded(module, *arguments, **options) or not (listener := self.listener()):
+            if own_calls.depth or _is_loaded(module, *arguments, **options) or not (listener := self.listener()):
                 return original(module, *arguments, **options)
             entered = listener.clock.now()
             listener.before_call(Call.COMPILE)
             start = listener.clock.now()
             try:
-                with unheard:
+                with own_calls:
                     return original(module, *arguments, **options)
             finally:
                 listener.after_call(Call.COMPILE, entered, start, listener.clock.now())

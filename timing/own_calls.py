@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 
-class _Unheard(threading.local):
-    """Inside `with unheard:`, sources ignore this thread's calls."""
+class _OwnCalls(threading.local):
+    """Inside `with own_calls:`, sources ignore this thread's calls."""
 
     depth = 0
 
@@ -17,13 +17,13 @@ class _Unheard(threading.local):
         self.depth -= 1
 
 
-unheard = _Unheard()
+own_calls = _OwnCalls()
 
 
-def call_unheard(function: Callable[..., Any], *arguments: Any) -> Any:
+def own_call(function: Callable[..., Any], *arguments: Any) -> Any:
     """The same for one call, at half the cost."""
-    unheard.depth += 1
+    own_calls.depth += 1
     try:
         return function(*arguments)
     finally:
-        unheard.depth -= 1
+        own_calls.depth -= 1

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import perf_counter_ns as now
 
 from timing.clocks import driver
-from timing.clocks.driver import OwnCalls, cuda
+from timing.clocks.driver import InContext, cuda
 from timing.sources.protocol import Call, Launch, Listener
 
 Finish = Callable[[], None] | None
@@ -70,7 +70,7 @@ def copy(listener: Listener, context: int, stream: int, source: str, target: str
         return call(listener, Call.MAY_WAIT, context, stream)
     # The call will wait for its stream and then copy. Doing that wait first tells the two apart, and adds nothing.
     finish_waiting = call(listener, Call.SYNC, context, stream)
-    with OwnCalls(context):
+    with InContext(context):
         cuda.cuStreamSynchronize(stream)  # a failure is the program's to meet, in its own call
     assert finish_waiting is not None
     finish_waiting()
@@ -78,5 +78,5 @@ def copy(listener: Listener, context: int, stream: int, source: str, target: str
 
 
 def stream_closing(listener: Listener, stream: int) -> None:
-    listener.stand_back()
+    listener.end_spans()
     listener.clock.forget(stream)
