@@ -45,7 +45,13 @@ EXAMPLES = {
     "wave": Example("core.example_wave", **NO_STAGE),
     "fluid": Example("core.example_fluid", HEADLESS),
     "graph_capture": Example("core.example_graph_capture", HEADLESS),
-    "fdtd_3d": Example("core.example_fdtd_3d", f"--headless --num-steps {FRAMES}", frame="graph", captures_step=True),
+    "fdtd_3d": Example("core.example_fdtd_3d", f"--headless --num-steps {FRAMES}", captures_step=True),
+    "fft_poisson": Example(
+        "core.example_fft_poisson_navier_stokes_2d",
+        f"--headless --sim-substeps 1 --num-steps {FRAMES}",
+        captures_step=True,
+    ),
+    "sample_mesh": Example("core.example_sample_mesh", **NO_STAGE),
     "tile_nbody": Example("tile.example_tile_nbody", HEADLESS, {"headless": True}, "__main__:Example.step"),
 }
 

@@ -133,6 +133,18 @@ def test_the_cost_of_many_scopes_is_the_timers(log):
     assert ["The timer's own cost is 16.0 ms" in doubt for doubt in doubts(run)] == [True]
 
 
+@pytest.mark.parametrize(("host_ms", "bound"), [(0.05, "unknown"), (0.2, "host")])
+def test_a_costly_timer_does_not_decide_a_close_race(log, host_ms, bound):
+    def body(recorder, clock, frame):
+        for _ in range(50):
+            submitting(lambda clock: (clock.sleep(host_ms), clock.launch(0.04)))(recorder, clock, frame)
+
+    clock = VirtualClock()
+    clock.HOLD, clock.MARK = 40_000, 20_000
+    record(log, 6, body, clock)
+    assert summary(log)["bound"] == bound
+
+
 @both_modes
 def test_another_threads_work_is_timed(log, mode):
     work = submitting(lambda clock: (clock.launch(0.5), on_another_thread(lambda: clock.launch(10, "side"))))

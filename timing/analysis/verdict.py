@@ -1,6 +1,6 @@
 """What bounds a run: the device, the host, or `unknown` where the evidence is short."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -118,6 +118,14 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
         return _unknown(
             f"the device kept up with the host, so up to {shares.unsure / shares.execute:.0%} of execute "
             f"may be the device waiting for its next launch, and not working{remedy}"
+        )
+    # The timer also slows the program's own code, by pushing it out of the caches, which it cannot book as its own.
+    submit = shares.host["submit"]
+    untimed = replace(shares, host=shares.host | {"submit": submit - min(submit, shares.overhead) / 2})
+    if _device_bounds(run, untimed, shares.execute):
+        return _unknown(
+            f"the host and the device are too close to call, given that the timer takes {shares.overhead:.0%} "
+            "of the time and slows the host; fewer scopes cost less"
         )
     # With Warp alone in the process, Warp's calls are all there is to see.
     if conditions.get("unseen") and (conditions.get("other_gpu_libraries") or conditions.get("source") == "nothing"):
