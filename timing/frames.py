@@ -35,6 +35,7 @@ class Span:
     launching: int = 0  # launches into it that have not returned yet
     end_requested: bool = False  # it ends as soon as they have
     end_marked_at: int = 0  # on the host
+    released_at: int = 0  # when its gate opened, if it had ended by then
     slots_at_end: int = 0  # queue slots filled by then, since the run began
     is_read: bool = False  # the device has finished it, and the next two are known
     device_start: int = 0
@@ -115,7 +116,7 @@ class Scope:
                 "stream": span.lane.name,
                 "start_ms": (span.device_start - origin) / MS,
                 "execute_ms": span.length / MS,
-                "submitted_ms": (span.end_marked_at - origin) / MS,
+                "submitted_ms": ((span.released_at or span.end_marked_at) - origin) / MS,
                 "gated": span.gated,
             }
             for span in self.spans

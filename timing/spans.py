@@ -178,12 +178,14 @@ class Spans:
             return
         self.held_lanes.clear()
         held, self._held_spans = self._held_spans, []
-        timed_out = not self.clock.release()
+        now, timed_out = self.now(), not self.clock.release()
         for span in held:
             if span.end is None:
                 span.gated = False
             elif timed_out and span.end_marked_at > self._held_since + GATE_TIMEOUT_NS * 0.9:
                 span.gated, span.scope.ungated = False, "timed out"
+            elif not timed_out:
+                span.released_at = now
         if timed_out and self.visibility.unseen:
             self._timeouts.update({span.scope.name for span in held})
 

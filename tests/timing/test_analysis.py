@@ -99,6 +99,12 @@ def two_streams(recorder, clock, frame):
     recorder.wait()
 
 
+def nested_behind_one_gate(recorder, clock, frame):
+    with recorder.submit():
+        for _ in range(4):
+            overlapped(0.5, 2)(recorder, clock, frame)
+
+
 @pytest.mark.parametrize(
     ("body", "options", "on_path", "waiting", "idle"),
     [
@@ -108,6 +114,7 @@ def two_streams(recorder, clock, frame):
         (overlapped(8, 2), {"max_in_flight": 2}, {"step": 8}, 6, 0),
         (overlapped(8, 5, wait=True), {}, {"step": 8}, 3, 0),
         (overlapped(8, 5), {"mode": "sync"}, {"step": 8, "host": 5}, 8, 5),
+        (nested_behind_one_gate, {"mode": "sync"}, {"host": 8, "step": 2}, 2, 8),
         (two_streams, {}, {"long": 8}, 8, 0),
         (submitting(lambda clock, _: (clock.launch(8), clock.synchronize())), {}, {"step": 8}, 8, 0),
     ],

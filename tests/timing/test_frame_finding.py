@@ -140,6 +140,18 @@ def test_frames_are_found_from_what_repeats(timed, name):
     assert run.how in run.text
 
 
+@pytest.mark.parametrize(("substeps", "scopes"), [(3, 4), (40, 1)])
+def test_a_crowd_of_inactive_timers_is_part_of_its_step(timed, substeps, scopes):
+    run = timed(f"""
+        for _ in range(6):
+            with timer("step"):
+                for _ in range({substeps}):
+                    with timer("forces", active=False): work(1)
+    """)
+    assert [len(frame["scopes"]) for frame in run.frames[2:]] == [scopes] * 4
+    assert run.calls["churn"] == 4 * substeps
+
+
 def test_graph_launches_are_frames_even_if_the_capture_loaded_the_module(timed):
     run = timed("""
         with wp.ScopedCapture(force_module_load=False) as capture: work()

@@ -9,6 +9,7 @@ from timing.log.run import Run
 from timing.units import counted
 
 _HIDES_HOST_SHARE = 0.9
+_MOST_DISTORTION = 0.75  # of submit
 _WAKING_MS = 0.05  # what any wait takes beyond the work that it waits for
 _HOST_SENTENCES = {
     "submit": "The host bounds this run: handing work over takes {} of the time, "
@@ -119,9 +120,10 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
             f"the device kept up with the host, so up to {shares.unsure / shares.execute:.0%} of execute "
             f"may be the device waiting for its next launch, and not working{remedy}"
         )
-    # The timer also slows the program's own code, by pushing it out of the caches, which it cannot book as its own.
+    # The timer cannot book all its cost: getting into its callbacks takes time, and it pushes the program's code out
+    # of the caches. Allow as much again as it did book.
     submit = shares.host["submit"]
-    untimed = replace(shares, host=shares.host | {"submit": submit - min(submit, shares.overhead) / 2})
+    untimed = replace(shares, host=shares.host | {"submit": submit - min(shares.overhead, _MOST_DISTORTION * submit)})
     if _device_bounds(run, untimed, shares.execute):
         return _unknown(
             f"the host and the device are too close to call, given that the timer takes {shares.overhead:.0%} "

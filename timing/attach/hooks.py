@@ -82,6 +82,8 @@ class Hooks:
             is_warps_own = sys._getframe(1).f_globals.get("__name__", "").startswith("warp._src")
             if is_warps_own or not (observer := self.active_observer()):
                 return original(timer)
+            if not timer.active and observer.skips_inactive_timer():
+                return original(timer)
             times_kernels = bool(timer.active and getattr(timer, "cuda_filter", 0))
             self._open_timers[id(timer)] = observer, observer.timer_begins(str(timer.name), times_kernels)
             with _in_timer_call(observer.thread_state()):

@@ -32,6 +32,7 @@ def is_substep(name: str) -> bool:
     return any(_PART_OF_FRAME.fullmatch(word) for word in (*words, "".join(words[:2]), "".join(words[-2:])))
 
 
+@functools.lru_cache(maxsize=4096)
 def is_step(name: str) -> bool:
     """Whether it calls itself a step or a frame."""
     return not is_substep(name) and not is_drawing(name) and bool({"step", "frame", "timestep"} & set(_words(name)))

@@ -13,7 +13,7 @@ from threading import get_ident
 
 import warp as wp
 
-from timing.attach.names import OUTSIDE, without_numbers
+from timing.attach.names import OUTSIDE, is_step, without_numbers
 from timing.attach.sites import Sites
 from timing.attach.stretch_log import REAL_COMPILE_MS, StretchLog
 from timing.bookkeeper import Bookkeeper
@@ -33,6 +33,7 @@ from timing.timeline import Timeline
 _LONGEST_STRETCH_NS = 1_000_000_000
 _MOST_STRETCHES_A_FRAME = 200
 _REPEATS = 3
+_MOST_INACTIVE_TIMERS = 16
 
 
 @dataclass
@@ -42,6 +43,7 @@ class _Timer:
     stretches_before: int
     times_kernels: bool
     """It uses Warp's own activity timing."""
+    inactive_inside: int = 0
 
 
 @dataclass
@@ -81,7 +83,8 @@ class Observer(Bookkeeper):
         self._unread_work = False
         self._short_timers: Counter[str] = Counter()
         """How often each timer has ended soon enough to be a frame or a part of one."""
-        self._frames_are_graphs = settings["frame"] == "graph"
+        self._chosen_frame = settings["frame"]
+        self._crowded_steps: set[str] = set()
         self._latest = self.thread_state()
         self._closing = ExitStack()
         self._closing.callback(self.conditions.close)
@@ -179,6 +182,14 @@ class Observer(Bookkeeper):
 
     # Boundaries.
 
+    def skips_inactive_timer(self) -> bool:
+        """Whether an inactive timer that begins now is one of so many in a step that timing them would distort it."""
+        steps = [timer for timer in self.thread_state().timers if is_step(timer.name)]
+        if not steps or self._chosen_frame:
+            return False
+        steps[-1].inactive_inside += 1
+        return without_numbers(steps[-1].name) in self._crowded_steps
+
     def timer_begins(self, name: str, times_kernels: bool = False) -> object:
         """Returns what `timer_ends` needs."""
         thread = self.thread_state()
@@ -193,13 +204,15 @@ class Observer(Bookkeeper):
             last = thread.timers[-1]
             if self._is_frame_sized(thread, last, repeats=0):
                 self._short_timers[without_numbers(last.name)] += 1
+            if last.inactive_inside > _MOST_INACTIVE_TIMERS:
+                self._crowded_steps.add(without_numbers(last.name))
             ending = {"closes_timer": True, "timer_ms": reading_ms if last is timer else None}
             self._next_stretch(thread, thread.timers[:-1], ending)
 
     def graph_is_boundary(self) -> bool:
         """A graph inside a timer that repeats cannot be the frame, and timing it apart costs the device 2 µs."""
         thread = self._threads.get(get_ident())
-        if self._frames_are_graphs or thread is None:
+        if self._chosen_frame == "graph" or thread is None:
             return True
         return not any(self._is_frame_sized(thread, timer, _REPEATS) for timer in thread.timers)
 
