@@ -63,6 +63,7 @@ def measure(tmp_path):
 
     def run(work=None, frames=12, body=None, **options):
         log = tmp_path / "run.jsonl"
+        gc.collect()  # with PyTorch loaded, a full collection would outlast all the frames together
         with timing.Recorder(log, output="none", **options) as recorder:
             for frame in range(frames):
                 with recorder.frame():
@@ -73,6 +74,7 @@ def measure(tmp_path):
                             work(frame)
         run = read_log(log)
         summary = recorder.summary
+        print(summary["verdict"], summary["phases"])  # shown if the test fails
         return SimpleNamespace(
             **{name: phase["median_ms"] for name, phase in summary["phases"].items()},
             summary=summary,

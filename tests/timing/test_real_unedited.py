@@ -20,9 +20,10 @@ import warp as wp
 from card import card_lock
 from loads import busy, torch_busy
 wp.config.log_level = wp.LOG_WARNING
-busy()
+# Making a context or ending one stalls the card too, so the lock is held from before the first until the process ends.
 lock = card_lock(exclusive=True)
 lock.__enter__()
+busy()
 """
 
 
@@ -31,9 +32,13 @@ def timed(command, tmp_path):
     def run(program, *flags, torch=False, module=("timing", "run", "--log", "run.jsonl"), imports=""):
         if torch:
             pytest.importorskip("torch")
-            imports += "\nimport torch; torch.zeros(1, device='cuda')"
-        text = START.format(imports=imports) + ("torch_busy(0)\n" if torch else "") + textwrap.dedent(program)
-        (tmp_path / "program.py").write_text(text + "\nwp.synchronize(); lock.__exit__(None, None, None)")
+            imports += "\nimport torch"
+        text = (
+            START.format(imports=imports)
+            + ("torch.zeros(1, device='cuda'); torch_busy(0)\n" if torch else "")
+            + textwrap.dedent(program)
+        )
+        (tmp_path / "program.py").write_text(text + "\nwp.synchronize()")
         done = command(*module, *flags, "program.py") if module else command("program")
         log = read_log(tmp_path / "run.jsonl")
         return SimpleNamespace(
