@@ -38,6 +38,11 @@ def device(request):
 
 
 @pytest.fixture
+def log(tmp_path):
+    return tmp_path / "run.jsonl"
+
+
+@pytest.fixture
 def command(tmp_path, monkeypatch):
     """Runs `python -m ...` in a scratch folder, as a user would."""
     monkeypatch.chdir(tmp_path)

@@ -3,6 +3,7 @@
 import functools
 
 import warp as wp
+from pytest import approx
 
 from timing.clocks.spin import spin
 
@@ -16,6 +17,10 @@ extern "C" __global__ void spin(long long length) {
 
 def busy(ms=0.1, **where):
     wp.launch(spin, 1, [round(ms * 1e6)], **{"device": "cuda", **where})
+
+
+def near(ms):
+    return approx(ms, rel=0.02, abs=0.03)
 
 
 def cupy_busy(ms):

@@ -209,9 +209,13 @@ def record(path, frames, body, clock=None, **options):
     return records(path)
 
 
-def steady(ms):
+def submitting(work):
     def body(recorder, clock, frame):
         with recorder.submit():
-            clock.launch(ms)
+            work(clock, frame)
 
     return body
+
+
+def steady(ms):
+    return submitting(lambda clock, _: clock.launch(ms))

@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 from pytest import approx
-from virtual import VirtualClock, record, recording, steady
+from virtual import VirtualClock, record, recording, steady, submitting
 
 from timing.analysis.critical_path import critical_path
 from timing.analysis.doubts import doubts
@@ -22,14 +22,6 @@ def staged(tmp_path):
         return read_log(tmp_path / "log")
 
     return stage
-
-
-def submitting(work):
-    def body(recorder, clock, frame):
-        with recorder.submit():
-            work(clock, frame)
-
-    return body
 
 
 @pytest.mark.parametrize("depth", [254, 1022, 4094])

@@ -13,11 +13,6 @@ from timing.clocks.cpu import CpuClock
 from timing.log.table import COLUMNS, PHASES, FrameTable
 
 
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "run.jsonl"
-
-
 def test_a_readback_changes_only_if_reuse_was_asked_for(device):
     a, b = wp.full(5, 1.0, device=device), wp.full(5, 7.0, device=device)
     with timing.Recorder(device=device, output="none") as recorder, recorder.frame():

@@ -8,7 +8,7 @@ import warp as wp
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady
+from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady, submitting
 
 from timing.analysis.doubts import doubts
 from timing.analysis.saturation import diagnose
@@ -18,19 +18,6 @@ from timing.overlap import Coverage, covered
 from timing.sources.protocol import Call, Launch
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
-
-
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "run.jsonl"
-
-
-def submitting(work):
-    def body(recorder, clock, frame):
-        with recorder.submit():
-            work(clock)
-
-    return body
 
 
 def on_another_thread(work):
@@ -44,7 +31,7 @@ def summary(log):
 
 @both_modes
 def test_a_wait_inside_a_scope_is_a_hidden_wait(log, mode):
-    frame = record(log, 9, submitting(lambda clock: (clock.launch(10), clock.synchronize())), mode=mode)[-1]
+    frame = record(log, 9, submitting(lambda clock, _: (clock.launch(10), clock.synchronize())), mode=mode)[-1]
     booked = [frame[key] for key in ("execute_ms", "wait_ms", "hidden_sync_ms", "submit_ms")]
     assert booked == approx([10, 10, 10, 0], abs=0.02)
     assert summary(log)["bound"] == "device"
@@ -52,7 +39,7 @@ def test_a_wait_inside_a_scope_is_a_hidden_wait(log, mode):
 
 @both_modes
 def test_a_sleep_after_a_wait_is_not_execute(log, mode):
-    def work(clock):
+    def work(clock, _):
         clock.launch(1)
         clock.synchronize()
         clock.sleep(20)
@@ -63,7 +50,7 @@ def test_a_sleep_after_a_wait_is_not_execute(log, mode):
 
 
 def test_without_a_gate_a_pause_is_doubted_once_and_then_left_out(log):
-    work = submitting(lambda clock: (clock.launch(1), clock.sleep(5), clock.launch(1), clock.sleep(3)))
+    work = submitting(lambda clock, _: (clock.launch(1), clock.sleep(5), clock.launch(1), clock.sleep(3)))
     first, *later = record(log, 3, work, mode="async")
     assert first["execute_ms"] - first["unsure_ms"] <= 2 < first["execute_ms"]
     assert [frame["execute_ms"] for frame in later] == approx([2, 2], abs=0.02)
@@ -85,7 +72,7 @@ def test_a_queued_copy_to_the_host_is_readback(log, mode):
 
 
 def test_a_free_is_a_wait_only_while_the_device_works(log):
-    def work(clock):
+    def work(clock, _):
         clock.launch(4)
         clock.call(Call.MAY_WAIT, lambda: clock.sleep(7))
 
@@ -94,7 +81,7 @@ def test_a_free_is_a_wait_only_while_the_device_works(log):
 
 
 def test_polling_in_a_tight_loop_is_waiting(log):
-    def work(clock):
+    def work(clock, _):
         kernel = clock.launch(8)
         while kernel.end is None or kernel.end > clock.time:
             clock.call(Call.POLL, lambda: clock.sleep(0.01))
@@ -106,7 +93,7 @@ def test_polling_in_a_tight_loop_is_waiting(log):
 def test_no_gate_stands_between_the_programs_own_events(log):
     readings = []
 
-    def work(clock):
+    def work(clock, _):
         start = clock.record_event()
         for _ in range(250):
             clock.launch(0.1)
@@ -137,7 +124,7 @@ def test_the_cost_of_many_scopes_is_the_timers(log):
 def test_a_costly_timer_does_not_decide_a_close_race(log, host_ms, bound):
     def body(recorder, clock, frame):
         for _ in range(50):
-            submitting(lambda clock: (clock.sleep(host_ms), clock.launch(0.04)))(recorder, clock, frame)
+            submitting(lambda clock, _: (clock.sleep(host_ms), clock.launch(0.04)))(recorder, clock, frame)
 
     clock = VirtualClock()
     clock.HOLD, clock.MARK = 40_000, 20_000
@@ -147,14 +134,14 @@ def test_a_costly_timer_does_not_decide_a_close_race(log, host_ms, bound):
 
 @both_modes
 def test_another_threads_work_is_timed(log, mode):
-    work = submitting(lambda clock: (clock.launch(0.5), on_another_thread(lambda: clock.launch(10, "side"))))
+    work = submitting(lambda clock, _: (clock.launch(0.5), on_another_thread(lambda: clock.launch(10, "side"))))
     frames = record(log, 8, work, mode=mode)
     assert frames[-1]["execute_ms"] == approx(10, abs=0.02)
     assert summary(log)["bound"] == "device"
 
 
 def test_joining_a_thread_that_waits_does_not_blame_the_host(log):
-    work = submitting(lambda clock: on_another_thread(lambda: (clock.launch(10, "side"), clock.synchronize())))
+    work = submitting(lambda clock, _: on_another_thread(lambda: (clock.launch(10, "side"), clock.synchronize())))
     frames = record(log, 8, work)
     assert frames[-1]["thread_wait_ms"] == approx(10, abs=0.02)
     assert (summary(log)["bound"], diagnose(read_log(log))) == ("device", [])
@@ -211,7 +198,7 @@ def test_a_finalizer_that_waits_inside_the_timers_own_work_does_no_harm(log, mod
 
 
 def test_a_copy_that_hides_behind_a_kernel_does_not_bound_the_run(log):
-    work = submitting(lambda clock: (clock.launch(8, "side", copied=1 << 28), clock.launch(10)))
+    work = submitting(lambda clock, _: (clock.launch(8, "side", copied=1 << 28), clock.launch(10)))
     frame = record(log, 8, work)[-1]
     assert (frame["wait_ms"], frame["overlapped_readback_ms"]) == approx((10, 8), abs=0.05)
     assert summary(log)["bound"] == "device"
@@ -252,7 +239,7 @@ def test_one_hiccup_does_not_split_a_scope_for_good(log):
 
 
 def test_host_work_between_polls_of_an_idle_device_is_not_waiting(log):
-    def work(clock):
+    def work(clock, _):
         clock.launch(1)
         for _ in range(100):
             clock.call(Call.POLL, lambda: None)
@@ -306,7 +293,7 @@ def test_waiting_for_unseen_work_has_no_verdict(log):
 
 
 def test_execute_that_may_be_host_gaps_has_no_verdict(log):
-    work = submitting(lambda clock: [(clock.launch(0.001), clock.sleep(0.03)) for _ in range(100)])
+    work = submitting(lambda clock, _: [(clock.launch(0.001), clock.sleep(0.03)) for _ in range(100)])
     record(log, 8, work, mode="async")
     assert summary(log)["bound"] == "unknown"
     assert "sync mode tells them apart" in summary(log)["verdict"]

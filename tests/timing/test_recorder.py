@@ -15,11 +15,6 @@ from timing.sources.protocol import Visibility
 HOST = ("submit", "blocked", "wait", "readback", "render", "other")
 
 
-@pytest.fixture
-def log(tmp_path):
-    return tmp_path / "run.jsonl"
-
-
 def test_gate_keeps_a_host_gap_out_of_execute(log):
     def body(recorder, clock, frame):
         with recorder.submit():

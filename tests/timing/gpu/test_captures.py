@@ -1,0 +1,77 @@
+"""Graphs, and captures that begin beside a recorder."""
+
+import queue
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import warp as wp
+from loads import busy, near
+
+import timing
+
+pytestmark = pytest.mark.gpu(shared=False)
+
+
+def test_a_looping_graph_from_before_is_marked_incomplete(measure):
+    @wp.kernel(module="unique", enable_backward=False)
+    def count_down(left: wp.array[int]):
+        left[0] -= 1
+
+    def looping_graph():
+        with wp.ScopedCapture() as capture:
+            left.fill_(64)
+            wp.capture_while(left, lambda: wp.launch(count_down, 1, [left]))
+        return capture.graph
+
+    left = wp.zeros(1, dtype=int)
+    wp.launch(count_down, 1, [left])
+    older, fresh = looping_graph(), looping_graph()
+    wp.capture_launch(older)
+    run = measure(lambda _: wp.capture_launch(older), kernels=True)
+    assert run.kernels["incomplete"]
+    assert "(incomplete)" in run.text
+    run = measure(lambda _: wp.capture_launch(fresh), kernels=True)
+    assert not run.kernels["incomplete"]
+    assert [row["calls"] for row in run.kernels["rows"] if "count_down" in row["name"]] == [640]
+
+
+def test_a_capture_on_another_thread_survives(measure, torch):
+    value, graph, steps = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(), queue.Queue()
+    capturing, side = threading.Event(), wp.Stream()
+
+    def capture():
+        with torch.cuda.graph(graph):
+            value.add_(1)
+            capturing.set()
+            steps.get()
+
+    value.add_(0)
+    with ThreadPoolExecutor(1) as pool:
+        job = pool.submit(capture)
+        capturing.wait(30)
+        try:
+            run = measure(lambda _: busy(2, stream=side))
+        finally:
+            steps.put(None)
+        job.result()
+    graph.replay()
+    assert (run.execute, value.item()) == (near(2), 1)
+
+
+def test_a_scope_inside_a_torch_capture_is_refused(torch):
+    value = torch.zeros(1, device="cuda")
+    with timing.Recorder(output="none") as recorder, torch.cuda.graph(torch.cuda.CUDAGraph()):
+        value.add_(1)
+        with pytest.raises(timing.CaptureError), recorder.submit():
+            pass
+
+
+def test_a_refused_capture_leaves_the_recorder_working(measure):
+    from cuda.bindings import driver
+
+    def work(_):
+        assert driver.cuStreamBeginCapture(0, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)[0]
+        busy(2)
+
+    assert measure(work).execute == near(2)

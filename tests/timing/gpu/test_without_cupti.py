@@ -1,0 +1,44 @@
+"""What is still timed, and what is said, when CUPTI is missing."""
+
+import pytest
+import warp as wp
+from loads import busy, cupy_busy, near, torch_busy
+
+pytestmark = pytest.mark.gpu(shared=False)
+
+
+def test_a_given_foreign_stream_is_timed_without_cupti(measure, without_cupti, torch, cupy):
+    theirs, cupys = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+
+    def body(recorder, frame):
+        with recorder.submit("torch", stream=theirs), torch.cuda.stream(theirs):
+            torch_busy(3)
+        with recorder.submit("cupy", stream=cupys), cupys:
+            cupy_busy(4)
+
+    run = measure(body=body)
+    assert run.execute == near(7)
+    assert "could not see the launches and waits of libraries other than Warp" in run.text
+
+
+def test_without_cupti_a_foreign_wait_gets_no_false_verdict(measure, without_cupti, torch):
+    side = torch.cuda.Stream()
+
+    def work(_):
+        with torch.cuda.stream(side):
+            torch_busy(10)
+        side.synchronize()
+
+    run = measure(work)
+    assert (run.bound, run.causes) == ("unknown", [])
+    assert "cupti-python is not installed" in run.summary["verdict"]
+
+
+@pytest.mark.parametrize("source", ["CUPTI", "nothing"])
+def test_the_clocks_work_on_an_unknown_warp(measure, request, monkeypatch, source):
+    if source == "nothing":
+        request.getfixturevalue("without_cupti")
+    monkeypatch.setattr(wp, "__version__", "3.0.0")
+    run = measure(lambda _: busy(2))
+    assert (run.execute, run.bound) == (near(2), "device")
+    assert ("does not know Warp 3.0.0" in run.text) == (source == "nothing")
