@@ -7,7 +7,7 @@ from timing.frames import Frame, Scope, Span
 from timing.overlap import Coverage
 
 MOST_BEHIND_GATE = 100
-"""Launches behind one gate. The shallowest queue that the driver offers takes 254."""
+"""Queue slots behind one gate. The shallowest queue that the driver offers takes 254."""
 _STILL_QUEUED_NS = 300_000
 _SAME_LENGTH = 0.95
 

@@ -25,6 +25,7 @@ class Bookkeeper:
         self.capturing: dict[int, int] = {}
         self.on_cpu_work: Callable[[str, int, int, int | None], None] | None = None
         self.rivals: tuple[Bookkeeper, ...] = ()
+        """The other runs that are open in this process."""
         self.device_thread: int | None = None
         self.note_conditions = note_conditions
         self.cpu_busy = BusyTime()
@@ -50,6 +51,7 @@ class Bookkeeper:
         return self.timeline if frame is not None and frame.thread == get_ident() else None
 
     def claim_on_this_thread(self) -> int:
+        """3 if this thread has its frame open, 2 if it has no frame and this thread opened it, and otherwise 1."""
         if self.own_timeline():
             return 3
         return 2 if self.timeline.frame is None and self._thread == get_ident() else 1

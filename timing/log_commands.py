@@ -53,11 +53,12 @@ def _side(path: Path) -> tuple[Side, Side]:
     parents = {log: run for log, run in runs.items() if "child_of" not in run.header} or runs
     children = {}
     for log, parent in parents.items():
+        if "process" not in parent.header:  # only `timing run` has children
+            continue
         for sibling in sorted(log.parent.glob(f"{glob.escape(log.stem)}.[0-9]*{glob.escape(log.suffix)}")):
-            if "process" in parent.header:
-                run = runs.get(sibling) or read_log(sibling)
-                if run.header.get("child_of") == parent.header["process"]:
-                    children[sibling] = run
+            run = runs.get(sibling) or read_log(sibling)
+            if run.header.get("child_of") == parent.header["process"]:
+                children[sibling] = run
     return parents, children
 
 

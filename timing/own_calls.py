@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 
-class _OwnCalls(threading.local):
-    """Inside `with own_calls:`, sources ignore this thread's calls."""
+class Nesting(threading.local):
+    """Counts how many `with` blocks of it this thread is inside."""
 
     depth = 0
 
@@ -17,7 +17,8 @@ class _OwnCalls(threading.local):
         self.depth -= 1
 
 
-own_calls = _OwnCalls()
+own_calls = Nesting()
+"""Inside `with own_calls:`, sources ignore this thread's calls."""
 
 
 def own_call(function: Callable[..., Any], *arguments: Any) -> Any:

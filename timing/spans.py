@@ -16,13 +16,13 @@ from timing.sources.protocol import Visibility
 SLOW_LAUNCH_NS = 50_000
 _QUIET_NS = 30_000_000  # after this long with no launch, the host is doing something else
 _UNGATED_PAUSE_NS = 200_000
-_MOST_PAUSES = 256  # remembered for one scope name
+_MOST_PAUSES = 256  # remembered for one scope name, and also the most names
 _MOST_UNREAD = 256
 _MOST_TIMEOUTS = 2
 
 
 class Spans:
-    """Shared by all threads. Every method but `wait_for` needs `lock`."""
+    """Shared by all threads. Every method but `wait_for` and `is_reentered` needs `lock`."""
 
     def __init__(self, clock: Clock, gated: bool) -> None:
         self.clock = clock
@@ -196,7 +196,7 @@ class Spans:
             self.release()
 
     def cut_if_quiet(self) -> None:
-        """Let the device go if the host has stopped launching, or the gate is about to run out of patience."""
+        """Let the device go if the host has stopped launching, or the gate is about to time out."""
         if (self.open or self.held_lanes) and not self.visibility.unseen:
             now = self.now()
             if now - self._last_launch > _QUIET_NS or (

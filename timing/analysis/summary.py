@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from timing.analysis.verdict import judge
-from timing.log.run import Run
+from timing.log.run import Run, device_ends
 from timing.log.table import PHASES, FrameTable
 
 
@@ -56,8 +56,7 @@ def _warmup_backlog(run: Run) -> float:
     for frame in run.frames.detail if run.mode == "async" else ():
         if not frame["warmup"]:
             return max(0.0, finished - frame.get("start_ms", finished))
-        for scope in frame.get("scopes", ()):
-            finished = max([finished, *(s["start_ms"] + s["execute_ms"] for s in scope.get("device", ()))])
+        finished = max([finished, *device_ends(frame)])
     return 0.0
 
 

@@ -16,7 +16,7 @@ from timing.errors import LogError
 from timing.frames import MS
 from timing.log.journal import Journal, first_record, outcome
 from timing.log.reader import read_log, read_records
-from timing.log.run import Record, Run
+from timing.log.run import Record, Run, device_ends
 from timing.report import sections
 from timing.report.blocks import Block, Note
 from timing.report.terminal import show
@@ -36,8 +36,7 @@ class _Window:
         self.since, self.until, self._warm_until = math.inf, 0.0, 0.0
 
     def add(self, frame: Record) -> None:
-        spans = [span for scope in frame["scopes"] for span in scope.get("device", ())]
-        finished = max((span["start_ms"] + span["execute_ms"] for span in spans), default=0.0)
+        finished = max(device_ends(frame), default=0.0)
         if frame["warmup"]:
             self._warm_until = max(self._warm_until, finished)
         else:
@@ -93,7 +92,7 @@ def _child_run(plan: Plan, child: int) -> Run:
 
 
 def describe_program(plan: Plan, run: Run | None, logs_are_kept: bool) -> Iterator[Block]:
-    """The first process's report, and a line for each child. If only children had frames, their whole call_hooks."""
+    """The first process's report, and a line for each child. If only children had frames, their whole reports."""
     children = plan.enlisted("child")
     has_frames = run is not None and run.frames.count > 0 and not run.has_no_loop
     if run is not None and (has_frames or not children):

@@ -14,7 +14,7 @@ from timing.attach.finder import Boundary, FoundFrames, Key, WorkDone, find_fram
 from timing.attach.merge import FrameBuilder
 from timing.attach.names import without_numbers
 from timing.attach.stretch_log import REAL_COMPILE_MS
-from timing.log.run import Record
+from timing.log.run import Record, device_ends
 
 _LONGEST_CYCLE = 32  # of numbered names that are different timers, such as "layer 1" and "layer 2"
 _HOST_WEIGHT = 0.001  # host time only breaks ties between loops that do no work
@@ -41,9 +41,8 @@ class Stretches:
 
     def add(self, stretch: Record) -> None:
         start, wall, compiling = (stretch.get(key, 0.0) for key in ("start_ms", "wall_ms", "compile_ms"))
-        work = sum(stretch.get(key, 0.0) for key in ("execute_ms", "cpu_busy_ms", "readback_ms"))
-        work += _HOST_WEIGHT * (wall - compiling)
         gpu_ms, cpu_ms = stretch.get("execute_ms", 0.0), stretch.get("cpu_busy_ms", 0.0)
+        work = gpu_ms + cpu_ms + stretch.get("readback_ms", 0.0) + _HOST_WEIGHT * (wall - compiling)
         self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, gpu_ms, cpu_ms))
         if stretch.get("opens_timer"):
             self._timer_names[stretch["timers"][-1][0]] += 1
@@ -160,8 +159,7 @@ class Stretches:
         finished = -math.inf
         for index, (start, end) in enumerate(windows):
             frame = self._merged(start, end)
-            spans = (span for scope in frame["scopes"] for span in scope.get("device", ()))
-            finished = max([finished, *(span["start_ms"] + span["execute_ms"] for span in spans)])
+            finished = max([finished, *device_ends(frame)])
             unfinished.append(finished)
             while unfinished and unfinished[0] <= end:
                 unfinished.popleft()

@@ -2,8 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from timing.own_calls import own_calls
@@ -11,27 +10,9 @@ from timing.sources.patches import Patches
 from timing.sources.protocol import Call
 
 if TYPE_CHECKING:
-    from timing.attach.observer import Observer, ThreadState
+    from timing.attach.observer import Observer
 
 _WAITS = ("synchronize", "synchronize_device", "synchronize_stream", "synchronize_event")
-
-
-@contextmanager
-def _in_warp_call(thread: "ThreadState") -> Iterator[None]:
-    before, thread.in_warp_call = thread.in_warp_call, True
-    try:
-        yield
-    finally:
-        thread.in_warp_call = before
-
-
-@contextmanager
-def _in_timer_call(thread: "ThreadState") -> Iterator[None]:
-    before, thread.in_timer_call = thread.in_timer_call, True
-    try:
-        yield
-    finally:
-        thread.in_timer_call = before
 
 
 class Hooks:
@@ -86,7 +67,7 @@ class Hooks:
                 return original(timer)
             times_kernels = bool(timer.active and getattr(timer, "cuda_filter", 0))
             self._open_timers[id(timer)] = observer, observer.timer_begins(str(timer.name), times_kernels)
-            with _in_timer_call(observer.thread_state()):
+            with observer.in_timer_call:
                 return original(timer)
 
         return enter
@@ -98,7 +79,7 @@ class Hooks:
             if observer is None or observer is not self._observer(False):  # a fork or the end came in between
                 return original(timer, *exception)
             try:
-                with _in_timer_call(observer.thread_state()):
+                with observer.in_timer_call:
                     return original(timer, *exception)
             finally:
                 observer.timer_ends(opened, timer.elapsed if timer.active else None)
@@ -112,7 +93,7 @@ class Hooks:
                 return original(*arguments, **options)
             observer.graph_begins()
             try:
-                with _in_warp_call(observer.thread_state()):
+                with observer.in_warp_call:
                     return original(*arguments, **options)
             finally:
                 observer.graph_ends()
@@ -122,13 +103,14 @@ class Hooks:
     def _reading(self, original: Any) -> Any:
         @functools.wraps(original)
         def read(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.active_observer()) or observer.thread_state().in_warp_call:
+            if not (observer := self.active_observer()) or observer.in_warp_call.depth:
                 return original(*arguments, **options)
+            observer.thread_state()  # a thread that reads needs a timeline before its wait is booked
             device = getattr(arguments[0], "device", None) if arguments else None
             on_gpu = observer.card is not None and not getattr(device, "is_cpu", False)
             is_unseen_wait = on_gpu and not observer.spans.visibility.sees_launches
             start = observer.now()
-            with _in_warp_call(observer.thread_state()):
+            with observer.in_warp_call:
                 if is_unseen_wait:
                     observer.before_call(Call.SYNC)
                 try:

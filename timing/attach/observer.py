@@ -25,6 +25,7 @@ from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
 from timing.log.journal import first_record
 from timing.log.run import Record
+from timing.own_calls import Nesting
 from timing.sources.choice import sources_for, warp_host
 from timing.sources.protocol import Call, Launch
 from timing.spans import Spans
@@ -56,10 +57,6 @@ class ThreadState:
     stretches: int = 0
     boundaries_seen: int = 0
     between_stretches: bool = False
-    in_warp_call: bool = False
-    """A public Warp call is in progress, and will report its own boundary."""
-    in_timer_call: bool = False
-    """A `wp.ScopedTimer` is starting or stopping, and waits because the program asked it to."""
 
 
 class Observer(Bookkeeper):
@@ -77,6 +74,10 @@ class Observer(Bookkeeper):
         self.card: wp.Device | None = None
         """The device of the first GPU launch."""
         self._threads: dict[int, ThreadState] = {}
+        self.in_warp_call = Nesting()
+        """A public Warp call is in progress, and will report its own boundary."""
+        self.in_timer_call = Nesting()
+        """A `wp.ScopedTimer` is starting or stopping, and waits because the program asked it to."""
         self._sites = Sites()
         self._timer_numbers = itertools.count()
         self._boundaries = 0
@@ -229,8 +230,7 @@ class Observer(Bookkeeper):
             self._next_stretch(self.thread_state(), ending={"read": self._sites.here()})
 
     def call_can_be_boundary(self) -> bool:
-        thread = self._threads.get(get_ident())
-        inside_warp = thread is not None and (thread.in_warp_call or thread.in_timer_call)
+        inside_warp = self.in_warp_call.depth or self.in_timer_call.depth
         return not inside_warp and get_ident() not in self.capturing.values()
 
     # What the sources report.
@@ -240,10 +240,10 @@ class Observer(Bookkeeper):
         return thread.timeline if thread is not None and thread.timeline.frame is not None else None
 
     def claim_on_this_thread(self) -> int:
-        return 0  # a recorder of the program's own comes first
+        return 0  # below every recorder's, so that one of the program's own comes first
 
     def hides_waits(self, timeline: Timeline) -> bool:
-        return not self.thread_state().in_timer_call
+        return not self.in_timer_call.depth
 
     def timeline_for_work(self) -> Timeline:
         """A thread with no timer open works for whichever thread opened one since, as autograd's threads do."""

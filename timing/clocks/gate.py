@@ -57,7 +57,7 @@ class Gate:
         checked(own_call(cuda.cuLaunchKernel, self._kernel, *shape, 0, stream, self._arguments_address, 0))
 
     def release(self) -> bool:
-        """Open the gate. False if it had run out of patience first."""
+        """Open the gate. False if it had timed out first."""
         ticket = self._ticket.value
         held = self._words[_GAVE_UP] != ticket
         self._words[_OPENED] = ticket

@@ -13,6 +13,12 @@ DETAILED_FRAMES = 20_000
 Record = dict[str, Any]
 
 
+def device_ends(frame: Record) -> list[float]:
+    """When each span of a frame's record finished on the device [ms]."""
+    spans = (span for scope in frame.get("scopes", ()) for span in scope.get("device", ()))
+    return [span["start_ms"] + span["execute_ms"] for span in spans]
+
+
 class Frames:
     """A series of frames: numbers for all, and whole records for the first `DETAILED_FRAMES`."""
 
