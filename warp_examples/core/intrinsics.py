@@ -21,3 +21,18 @@ def inverse_root(x: float) -> float: ...
 #endif
 """)
 def lowest_bit(bits: wp.uint32) -> int: ...
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return __float2int_rn(x);
+#else
+    return (int)__builtin_rintf(x);
+#endif
+""")
+def nearest_int(x: float) -> int: ...
+
+
+@wp.func_native("return values.data[unsigned(index)];")
+def load_int(values: wp.array[wp.int32], index: int) -> int:
+    """An element of a dense array, without the arithmetic for strides and negative indices."""

@@ -6,13 +6,13 @@ for _ in range(100):
 print(solver.summary()["kinetic_energy"])
 """
 
-from warp_examples.dem.materials import Cohesive, Hertz, Hooke
-from warp_examples.dem.scene import Scene
-from warp_examples.dem.scene_file import read_scene
-from warp_examples.dem.scenes import bed, block, drum, hopper
+from warp_examples.dem.laws import Cohesive, Hertz, Hooke
+from warp_examples.dem.scene.built_in import bed, block, drum, hopper
+from warp_examples.dem.scene.file import read_scene
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
-from warp_examples.dem.spheres import Spheres
-from warp_examples.dem.walls import Cylinder, Mesh, Plane
+from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
 
 __all__ = [
     "Cohesive",

@@ -1,9 +1,9 @@
 """python -m warp_examples.dem --particles 1M"""
 
-from warp_examples.dem.inputs import with_particles
-from warp_examples.dem.saved import restore_scene
-from warp_examples.dem.scene_file import read_scene
-from warp_examples.dem.scenes import SCENES
+from warp_examples.dem.scene.built_in import SCENES
+from warp_examples.dem.scene.file import read_scene
+from warp_examples.dem.scene.inputs import with_particles
+from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.dem.solver import Solver
 from warp_examples.runner import Example, run
 

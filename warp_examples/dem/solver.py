@@ -1,4 +1,4 @@
-"""The DEM solver."""
+"""The DEM solver. To follow a step, start at `Solver.launch_frame`."""
 
 from typing import Any, ClassVar
 
@@ -6,32 +6,46 @@ import numpy as np
 import warp as wp
 
 from timing.devices import select_device
-from warp_examples.core.reduce import Totals
+from warp_examples.core.memory import require_memory, usable_memory
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Reader, Simulation
-from warp_examples.dem import history, kernels, wall_geometry
-from warp_examples.dem.forces import Features, Model
-from warp_examples.dem.history import History
-from warp_examples.dem.saved import describe_scene
-from warp_examples.dem.scene import Resumption, Scene
-from warp_examples.dem.sizing import ONE_WAVE, choose_sizing, roomy_sizing
-from warp_examples.dem.spheres import Packing, Spheres
-from warp_examples.dem.wall_geometry import DeviceWalls
-from warp_examples.dem.wall_shapes import wall_scenery
-from warp_examples.errors import InputError
-from warp_examples.neighbors import lattice
-from warp_examples.neighbors.records import Particles
-from warp_examples.neighbors.space import make_space
-from warp_examples.neighbors.system import ParticleSystem, Reach, compile_search
+from warp_examples.dem import totals
+from warp_examples.dem.contacts.layout import Layout, usual_layout
+from warp_examples.dem.contacts.listing import ContactList
+from warp_examples.dem.contacts.saved import download_contacts, upload_contacts
+from warp_examples.dem.contacts.sums import host_sum_bytes, make_sums
+from warp_examples.dem.contacts.table import threads_in_block
+from warp_examples.dem.model import Model, Pass
+from warp_examples.dem.scene.overlaps import refuse_deep_overlap
+from warp_examples.dem.scene.saved import describe_scene
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.spheres import Packing, Spheres
+from warp_examples.dem.step import make_step_kernel
+from warp_examples.dem.walls.drawing import wall_scenery
+from warp_examples.dem.walls.mesh_forces import make_mesh_kernel
+from warp_examples.dem.walls.shapes import Mesh
+from warp_examples.neighbors.sort import copied_anchors
+from warp_examples.particles import export, lattice
+from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column, Particles
+from warp_examples.particles.space import aligned_origin, make_space
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.loop import StepLoop
 
-_BLOCK = 128
+_MESH_BLOCK = 64  # threads; small blocks spread a few visitors over the whole GPU
+_MOST_MESH_THREADS = 131_072
 
 
-def _features(scene: Scene, device: wp.Device) -> Features:
-    shapes = {wall.shape for wall in scene.walls}
-    rolling = any(law.rolling_friction for law in (scene.contact, *(w.contact for w in scene.walls)) if law)
-    registers = None if scene.contact.name != "cohesive" else 96 if scene.count <= ONE_WAVE else 64
-    return Features(scene.contact.name, rolling, "cylinder" in shapes, "mesh" in shapes, registers, device.is_cpu)
+def _columns(scene: Scene) -> tuple[Column, ...]:
+    return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
+
+
+def _usual_layout(scene: Scene, count: int, device: wp.Device) -> Layout:
+    return usual_layout(count, bool(scene.device_law.springs), device)
+
+
+def _footprint(scene: Scene, count: int, layout: Layout) -> int:
+    sums = 0 if layout.block_rows > 1 else host_sum_bytes(count)
+    return ParticleStore.footprint(count, _columns(scene)) + ContactList.footprint(scene, count, layout) + sums
 
 
 class Solver(Simulation):
@@ -55,111 +69,164 @@ class Solver(Simulation):
         assert scene.dt is not None
         self.count, self.dt, self.steps_per_frame = scene.count, scene.dt, scene.steps_per_frame
         self.periodic = scene.periodic
-        self._sizing = choose_sizing(scene, self.device, reserve, lean)
-        self._features = _features(scene, self.device)
-        self._step, self._observe = (kernels.make_kernel(self._features, observing) for observing in (False, True))
+        self.frame = scene.resumption.frame if scene.resumption else 0
+        self._layout = self._choose_layout(lean, reserve)
+        self._law = scene.device_law
 
-        particles, resumed = scene.particles, scene.resumption
-        radius = particles.radius.astype(np.float32)
-        self._origin = particles.bounds.mean(axis=0) if resumed is None else resumed.origin
-        space = make_space(float(radius.min()), float(radius.max()), self._origin.tolist(), scene.periodic)
-        self._origin = np.array([float(component) for component in space.origin])
-        reach = Reach(float(radius.min()), scene.contact.constants().reach, float(radius.max()))
-        layout, steps = self._sizing.layout, self.steps_per_frame
-        self.system = ParticleSystem(self.count, space, reach, layout, self.dt, steps, self.device)
-        self._history = History(self.system, self._sizing.spring_rows)
-        self._walls = DeviceWalls(scene.walls, scene.contact, self.system.search, self.dt, self.device)
-        self._totals = Totals(self.count, len(kernels.TOTALS), self.device, extra=3 * len(scene.walls) + 1)
-        self.totals = self._totals.values
-        self._model = self._make_model()
-        moving_mass = float(particles.mass[~particles.frozen].sum()) * self.count / len(particles.mass)
-        self._potential_at_origin = -moving_mass * float(np.dot(scene.gravity, self._origin))
-        self._last_discharge: tuple[float, float] | None = None
+        with wp.ScopedDevice(self.device):
+            self._particles = self._make_store()
+            self._loop = StepLoop(self._particles, self.steps_per_frame, self.frame, sort_every_frame=False)
+            self._contacts = ContactList(scene, self._particles, self._loop.schedule, self._layout)
+            self._summary = totals.Summary(scene, self.device)
+            self.totals = self._summary.values
+            self._model = self._make_model()
+            self._constants = scene.contact.constants()
+            wall_constants = [scene.contact.constants(wall.rigid, wall.contact) for wall in scene.walls]
+            self._wall_constants = wp.array(wall_constants, dtype=self._law.constants_type)
+            self._fill()
+            self._loop.launch_sort(self._contacts.launch_sort_and_fill)
+            self._catch_up()
+            if isinstance(scene.particles, Spheres) and scene.resumption is None:
+                self._launch_observe()
+                refuse_deep_overlap(scene, self._model.observations, self._loop)
 
-        self._fill(particles, resumed)
-        self.frame = resumed.frame if resumed else 0
-        self.system.start(self.frame)
-        if isinstance(particles, Spheres) and resumed is None:
-            self._refuse_deep_overlaps(particles)
+    # A frame, and its steps
+
+    def launch_frame(self) -> None:
+        self._launch_steps(self.steps_per_frame)
+
+    def _launch_steps(self, steps: int) -> None:
+        """The loop places the walls before each batch of steps, and rebuilds the list whenever it is stale."""
+        contacts = self._contacts
+        self._loop.launch_steps(steps, self._launch_step, contacts.launch_rebuild, contacts.poses.launch)
+
+    def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+        """Step `k` of a batch: the meshes' forces, and then pairs, planes, cylinders and motion in one kernel."""
+        model, contacts = self._model, self._contacts
+        if contacts.meshes.count:
+            threads = min(self.count, _MOST_MESH_THREADS) if self.device.is_cuda else 1
+            inputs = [model, self._wall_constants, k, source, threads, observing]
+            wp.launch(make_mesh_kernel(self._law), threads, inputs, block_dim=_MESH_BLOCK)
+        inputs = [model, self._constants, self._wall_constants, k, source, target]
+        wp.launch(make_step_kernel(Pass(self._law, observing)), contacts.threads, inputs)
+
+    def _launch_observe(self) -> None:
+        self._model.observations.wall_forces.zero_()
+        self._contacts.poses.launch()
+        self._launch_step(0, self._particles.current, self._particles.spare, observing=True)
+
+    # Setting up
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
-        return roomy_sizing(scene).leaner().footprint(count)
+        return _footprint(scene, count, _usual_layout(scene, count, select_device(None)).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        compile_search(device)
-        features = _features(scene, device)
-        shared = [kernels, *[history] * features.frictional, *[wall_geometry] * any(w.moves for w in scene.walls)]
-        for module in shared:
-            wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
-        for observing in (False, True):
-            module = kernels.make_kernel(features, observing).module
-            wp.load_module(module, device=device, block_dim=_BLOCK if device.is_cuda else 1)
+        ContactList.compile(scene, device)
+        steps = [make_step_kernel(Pass(scene.device_law, observing)).module for observing in (False, True)]
+        for module in (*steps, totals):
+            wp.load_module(module, device=device, block_dim=threads_in_block(device))
+        if any(isinstance(wall, Mesh) for wall in scene.walls):
+            module = make_mesh_kernel(scene.device_law).module
+            wp.load_module(module, device=device, block_dim=_MESH_BLOCK if device.is_cuda else 1)
+
+    def _choose_layout(self, lean: bool | None, reserve: int) -> Layout:
+        """The roomy layout if it fits with `reserve` a particle to spare, or else the lean one."""
+        scene, layout = self.scene, _usual_layout(self.scene, self.count, self.device)
+        if lean is None:
+            lean = _footprint(scene, self.count, layout) + reserve * self.count > usable_memory(self.device)
+        if lean:
+            layout = layout.leaner()
+        require_memory(self.count, lambda count: _footprint(scene, count, layout) + reserve * count, self.device)
+        return layout
+
+    def _make_store(self) -> ParticleStore:
+        scene = self.scene
+        radius = scene.particles.radius.astype(np.float32)
+        smallest, largest = float(radius.min()), float(radius.max())
+        origin = (
+            scene.resumption.origin if scene.resumption else aligned_origin(scene.particles.bounds.mean(0), largest)
+        )
+        space = make_space(smallest, largest, origin.tolist(), scene.periodic)
+        return ParticleStore(
+            self.count, _columns(scene), space, self.device, copied_anchors(self.count, scene.size_classes)
+        )
 
     def _make_model(self) -> Model:
-        scene, model = self.scene, Model()
-        model.material, model.gravity, model.dt = scene.contact.constants(), wp.vec3(*scene.gravity), self.dt
+        scene, contacts, model = self.scene, self._contacts, Model()
+        model.rows, model.schedule = self._particles.on_device, self._loop.schedule
+        model.table, model.visits = contacts.table, contacts.visits
+        model.poses, model.meshes = contacts.poses.poses, contacts.meshes.on_device
+        model.sums = make_sums(scene.particles.radius, scene.full_forces(), self.count, self.device)
+        model.observations = totals.make_observations(scene, model.sums, self.device)
+        model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), self.dt, scene.contact.reach
         model.inverse_mass = 1 / float(scene.particles.mass[0])
-        model.walls, model.springs = self._walls.poses, self._history.springs
-        model.wall_forces = self._totals.values[len(kernels.TOTALS) :]
         return model
 
-    def _fill(self, particles: Spheres | Packing, resumed: Resumption | None) -> None:
-        system = self.system
-        if isinstance(particles, Packing):
-            lattice.place(particles.lattice, system.search, system.first, particles.one_radius, 1 / particles.one_mass)
+    def _fill(self) -> None:
+        given, resumed = self.scene.particles, self.scene.resumption
+        if isinstance(given, Packing):
+            lattice.place(given.lattice, self._particles, given.one_radius, 1 / given.one_mass)
             return
-        velocity, spin = (resumed.velocity, resumed.spin) if resumed else (particles.velocity, particles.spin)
-        inertia = np.column_stack([spin, ~particles.frozen / particles.mass]) if self._features.frictional else None
-        system.upload(particles.position, particles.radius, velocity, inertia)
-        if resumed and self._features.frictional:
-            self._history.upload(*resumed.contacts)
+        velocity, spin = (resumed.velocity, resumed.spin) if resumed else (given.velocity, given.spin)
+        values = {VELOCITY: velocity, RADIUS: given.radius, SPIN: spin, INVERSE_MASS: ~given.frozen / given.mass}
+        self._particles.upload(given.position, values)
+        if resumed and self._law.springs:
+            self._contacts.room.reserve(len(resumed.contacts["contact_key"]), 0)
+            upload_contacts(self._contacts.stash, self._law.springs, resumed.contacts, given.radius)
 
-    def _refuse_deep_overlaps(self, spheres: Spheres) -> None:
+    # Keeping the list in memory
+
+    def _catch_up(self) -> None:
+        """Wait for the device. If the list has outgrown its memory, give it more, and take any steps that are owed."""
+        contacts, schedule = self._contacts, self._loop.schedule
         with wp.ScopedDevice(self.device):
-            self._launch_observe()
-        self.system.check(wait=True)
-        depth = self.system.download(self.system.second.position)[1][:, 2]
-        row = int(depth.argmax())
-        if depth[row] > (0.5 if self._features.frictional else 1.5):
-            apart = spheres.position - spheres.position[row]
-            for axis, period in enumerate(self.scene.periodic):
-                if period:
-                    apart[:, axis] -= np.rint(apart[:, axis] / np.ptp(period)) * np.ptp(period)
-            overlap = spheres.radius + spheres.radius[row] - np.linalg.norm(apart, axis=1)
-            overlap = np.where(
-                np.arange(self.count) == row, 0.0, overlap / np.minimum(spheres.radius, spheres.radius[row])
-            )
-            other = spheres.locate(int(overlap.argmax())) if overlap.max() > 0.99 * depth[row] else "a wall"
-            raise InputError(
-                f"{spheres.locate(row)} overlaps {other} by {depth[row]:.0%} of a radius, and would be shot away. "
-                "Check the units, that diameters were not given as radii, and which way each wall faces."
-            )
+            while True:
+                paused = bool(schedule.clock.numpy()[0]["paused"])
+                wanted = paused or (contacts.room.wants_more.raised and not self._layout.lean)
+                contacts.room.wants_more.lower()
+                if wanted and contacts.room.grow(schedule, paused):
+                    self._graphs = None
+                self._model.table, self._model.visits = contacts.table, contacts.visits
+                if not paused:
+                    return
+                self._loop.launch_sort(contacts.launch_fill)
+                self._launch_steps(0)
 
-    def _launch(self, kernel: wp.Kernel, k: int, source: Particles, target: Particles) -> None:
-        block = _BLOCK if self.device.is_cuda else 1
-        wp.launch(kernel, self.count, [self.system.search, self._model, k, source, target], block_dim=block)
+    def step(self) -> None:
+        super().step()
+        if self.device.is_cpu and self._contacts.room.wants_more.raised:
+            self._catch_up()
 
-    def launch_frame(self) -> None:
-        self.system.launch_frame(lambda *step: self._launch(self._step, *step), self._walls.pose)
+    def check(self) -> None:
+        if self.device.is_cuda and self._contacts.room.wants_more.raised:
+            self._catch_up()
+        self._loop.check(wall_names=self.scene.wall_names)
 
-    def _launch_observe(self) -> None:
-        self._model.wall_forces.zero_()
-        self._walls.pose()
-        self._launch(self._observe, 0, self.system.first, self.system.second)
+    # Looking at the result
 
     def launch_totals(self) -> None:
         self._launch_observe()
-        system, outlet = self.system, self.scene.outlet
-        level = -3e38 if outlet is None else outlet - float(np.dot(self._up, self._origin))
-        self._totals.reduce(kernels.sum_grains, system.search, self._model, system.first, system.second, level)
+        self._summary.launch(self._model, self._particles.current, self._particles.spare)
+
+    def interpret(self, totals: np.ndarray) -> dict[str, Any]:
+        if self._summary.was_paused(totals):
+            self._catch_up()
+            return self.summary()
+        return self._summary.name(totals, self.time)
 
     def launch_positions(self, positions: wp.array) -> None:
-        self.system.gather_positions(positions)
+        # Particles that reach a fine mesh can pause a run at any time, so such a scene waits to be sure.
+        if self._contacts.meshes.count and self.device.is_cuda:
+            self._catch_up()
+        export.launch_positions(self._particles, positions)
+        if self.device.is_cuda:
+            threads = min(self.count, 1024)
+            wp.launch(totals.blank_if_paused, threads, [self._model, threads, positions])
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
-        self.system.pack(points, values, list(self.fields).index(field), in_order, self._up)
+        export.launch_points(self._particles, points, values, field, in_order, self._up)
 
     def scenery(self) -> Scenery:
         return wall_scenery(self.scene, self._up)
@@ -169,55 +236,35 @@ class Solver(Simulation):
         gravity = np.array(self.scene.gravity)
         return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
 
-    def interpret(self, totals: np.ndarray) -> dict[str, Any]:
-        numbers = totals.tolist()  # this runs in every frame, and NumPy is slow on so few
-        sums = dict(zip(kernels.TOTALS, numbers, strict=False))
-        forces = [numbers[first : first + 3] for first in range(len(kernels.TOTALS), len(numbers) - 1, 3)]
-        values = {
-            "time": self.time,
-            "mean_position": [numbers[axis] / self.count + origin for axis, origin in enumerate(self._origin.tolist())],
-            "kinetic_energy": sums["kinetic"],
-            "rotational_energy": sums["rotational"],
-            "elastic_energy": sums["elastic"],
-            "potential_energy": sums["potential"] + self._potential_at_origin,
-            "contacts_per_particle": sums["contacts"] / max(1.0, sums["moving"]),
-            "wall_forces": dict(zip(self.scene.wall_names, forces, strict=True)),
-        }
-        if self.scene.outlet is not None:
-            values["discharged_mass"] = sums["discharged"]
-            if self._last_discharge and self.time > self._last_discharge[0]:
-                then, mass = self._last_discharge
-                values["discharge_rate"] = (sums["discharged"] - mass) / (self.time - then)
-            self._last_discharge = self.time, sums["discharged"]
-        return values
-
-    def check(self) -> None:
-        self.system.check()
-
     def describe(self) -> dict[str, Any]:
-        layout = self._sizing.layout
         return {
             "law": self.scene.contact.name,
-            "layout": "lean" if layout.lean else "roomy",
-            "list_slots": layout.slots,
-            "solver_bytes": self._sizing.footprint(self.count),
+            "layout": "lean" if self._layout.lean else "roomy",
+            "list_slots": round(self._contacts.room.entries / self.count),
+            "solver_bytes": _footprint(self.scene, self.count, self._layout),
         }
 
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
-        system, particles = self.system, self.scene.particles
+        given, observed = self.scene.particles, self._particles.spare
+        self._catch_up()
         with wp.ScopedDevice(self.device):
             self._launch_observe()
-        system.check(wait=True)
-        records = [system.second.velocity, *[system.second.spin] * self._features.frictional]
-        position, *columns = system.download(*records, read=read)
-        rows = {name: column[:, :3] for name, column in zip(("velocity", "spin"), columns, strict=False)}
+        self._loop.check(wait=True, wall_names=self.scene.wall_names)
+        rows = {"position": self._particles.download(read)["position"]}
+        for column in (VELOCITY, SPIN) if self._law.spins else (VELOCITY,):
+            rows[column.name] = read(getattr(observed, column.record)).view(column.dtype)[:, column.words].copy()
         for name in ("radius", "mass", "frozen"):
-            rows[name] = np.broadcast_to(getattr(particles, name), self.count)
-        return {"position": position, **rows, "id": particles.ids, "type": particles.types}
+            rows[name] = np.broadcast_to(getattr(given, name), self.count)
+        return {**rows, "id": given.ids, "type": given.types}
 
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
-        state = {"origin": self._origin, **describe_scene(self.scene), **self._history.download(read)}
-        if self._features.frictional:
-            _, velocity, spin = self.system.download(self.system.first.velocity, self.system.first.spin, read=read)
-            state |= {"half_step_velocity": velocity[:, :3], "half_step_spin": spin[:, :3]}
+        origin = np.array([float(component) for component in self._particles.space.origin])
+        state = {"origin": origin, **describe_scene(self.scene)}
+        if self._law.spins:
+            columns = self._particles.download(read)
+            with wp.ScopedDevice(self.device):
+                self._contacts.launch_stash()
+            frozen = columns["inverse_mass"] == 0
+            state |= download_contacts(self._contacts.stash, self._law.springs, columns["row"], frozen, read)
+            state |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}
         return state

@@ -1,1 +1,1 @@
-"""Cell-sorted particles with neighbour lists that never miss a pair, shared by DEM and SPH."""
+"""Sorting particles by cell, and finding those that are near each other. DEM and SPH share it."""

@@ -1,166 +1,204 @@
-"""Kernels that sort the particles by cell and list their neighbours.
+"""Sorting the particles by cell. Whichever copy held them, a sort leaves them in the current one."""
 
-Whichever copy held the particles, a sort leaves them in the first, ordered by cell and then by id.
-"""
+import math
+from collections.abc import Sequence
 
 import warp as wp
 
-from warp_examples.core.intrinsics import lowest_bit
-from warp_examples.neighbors.records import Particles, Record, load, scalar_of, store, store_row
-from warp_examples.neighbors.search import (
-    AGE,
-    CROWDED,
-    CURRENT,
-    FAULT,
-    FRESH,
-    LEFT,
-    PILED_UP,
-    SORTS,
-    STALE,
-    Search,
-    beside,
-    cell_along,
-    cell_of,
-    report_fault,
-    search_span,
-    table_index,
-)
-from warp_examples.neighbors.space import difference, nearest_anchor
+from warp_examples.core import reduce
+from warp_examples.neighbors import plan
+from warp_examples.neighbors.grid import Grid, Level, cell_of, entry_of, level_of
+from warp_examples.neighbors.sizes import SizeClass, most_numerous
+from warp_examples.particles import export, lattice
+from warp_examples.particles.columns import Particles, id_of, radius_of
+from warp_examples.particles.records import RECORD_BYTES, Record, load, store
+from warp_examples.particles.space import nearest_anchor
+from warp_examples.particles.store import ParticleStore, Store, copy_particle
+from warp_examples.stepping import loop
+from warp_examples.stepping.clock import Schedule, report_fault
+from warp_examples.stepping.faults import PILED_UP
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-FULLEST_CELL = 20_000  # ordering a cell is quadratic, so a heap of coincident points must not be tried
+SCRATCH_BYTES = RECORD_BYTES + 4  # for each particle
+_FULLEST_CELL = 20_000  # ordering a cell is quadratic, so a heap of coincident points must not be tried
 
 
 @wp.struct
 class Scratch:
-    """Views of the neighbour list's memory, which is not in use during a sort."""
+    """Views of the neighbour lists' memory, which is not in use during a sort."""
 
-    destination: wp.array[wp.int32]  # each particle's table entry, and in the end its new slot
-    ids: wp.array[wp.int32]
-    anchor: wp.array[Record]  # the new anchor, and the particle's place in its cell's queue
-
-
-@wp.kernel
-def count_cells(search: Search, first: Particles, second: Particles, scratch: Scratch) -> None:
-    i = wp.tid()
-    if search.clock[CURRENT] == 0:
-        position = load(first.position, i)
-        store(second.position, i, position)
-        store(second.velocity, i, load(first.velocity, i))
-        if first.spin.shape[0] > 0:
-            store(second.spin, i, load(first.spin, i))
-    else:
-        position = load(second.position, i)
-    plan = search.plan[0]
-    anchor = nearest_anchor(search.space, position, load(search.anchor, i))
-    entry = table_index(search, plan, cell_of(plan, anchor))
-    anchor[3] = wp.uint32(wp.atomic_add(search.cell_start, entry + 1, 1))
-    scratch.destination[i] = entry
-    store(scratch.anchor, i, anchor)
-
-
-@wp.kernel
-def fill_cells(search: Search, second: Particles, scratch: Scratch) -> None:
-    i = wp.tid()
-    slot = search.cell_start[scratch.destination[i]] + int(load(scratch.anchor, i)[3])
-    scratch.ids[slot] = int(load(second.velocity, i)[3])
-
-
-@wp.kernel
-def move_particles(search: Search, first: Particles, second: Particles, scratch: Scratch) -> None:
-    i = wp.tid()
-    position = load(second.position, i)
-    velocity = load(second.velocity, i)
-    anchor = load(scratch.anchor, i)
-    begin = search.cell_start[scratch.destination[i]]
-    end = search.cell_start[scratch.destination[i] + 1]
-    slot = begin
-    if end - begin > FULLEST_CELL:
-        report_fault(search, PILED_UP, velocity[3])
-        slot += int(anchor[3])
-    else:
-        for other in range(begin, end):  # the atomics came in any order; ids make it repeatable
-            slot += wp.where(scratch.ids[other] < int(velocity[3]), 1, 0)
-    anchor[3] = position[3]
-    store(first.position, slot, position)
-    store(first.velocity, slot, velocity)
-    store(search.anchor, slot, anchor)
-    if first.spin.shape[0] > 0:
-        store(first.spin, slot, load(second.spin, i))
-    scratch.destination[i] = slot
+    anchor: wp.array[Record]  # by old row: the new anchor, and the particle's place in its cell's queue
+    copy_place: wp.array[wp.int32]  # by old row: its place in the queue of its own class's cell, if that is another
+    ids: wp.array[wp.int32]  # by slot. It is `copy_place` again, for the one class of a sort by id.
 
 
 @wp.func
-def within_reach(search: Search, anchor: Record, own_reach: float, first: int, count: int) -> wp.uint32:
-    """A bit for each of `count` slots from `first`, at most 32. It has no branch, and may read 3 slots too far."""
-    near = wp.uint32(0)
-    done = int(0)
-    while done < count:
-        four = wp.uint32(0)
-        for word in range(4):
-            other = load(search.anchor, first + done + word)
-            reach = own_reach + search.sized * scalar_of(other)
-            close = wp.length_sq(difference(anchor, other, search.space.unit)) < reach * reach
-            four |= wp.where(close, wp.uint32(1 << word), wp.uint32(0))
-        near |= four << wp.uint32(done)
-        done += 4
-    return near & (~wp.uint32(0) >> wp.uint32(32 - count))
+def _entry(grid: Grid, level: int, anchor: Record) -> int:
+    return entry_of(grid.levels[level], cell_of(grid.levels[level], anchor))
 
 
 @wp.kernel
-def list_neighbors(search: Search) -> None:
-    i = wp.tid()
-    if i == 0:
-        search.clock[AGE] = 0
-        search.clock[STALE] = 0
-        search.clock[CURRENT] = 0
-        search.clock[FRESH] = search.clock[LEFT]
-        search.clock[SORTS] += 1
-    if search.clock[FAULT] == PILED_UP:
-        search.filled[i] = wp.uint8(0)
+def count_cells(
+    schedule: Schedule, rows: Store, grid: Grid, current: Particles, spare: Particles, scratch: Scratch
+) -> None:
+    """Queue each particle in its cells, and see that it is in the spare copy."""
+    row = wp.tid()
+    if row >= rows.live[0]:
         return
-    plan = search.plan[0]
-    anchor = load(search.anchor, i)
-    home = cell_of(plan, anchor)
-    own_reach = search.cutoff + plan.skin + search.sized * scalar_of(anchor)
-    rows = search.neighbors.shape[1] >> 5
-    slots = Record(wp.uint32(i))
-    found = int(0)
-    span = search_span(plan)
-    for z_offset in range(-span[2], span[2] + 1):
-        z = beside(plan, home, 2, z_offset)
-        for y_offset in range(-span[1], span[1] + 1):
-            y = beside(plan, home, 1, y_offset)
-            x_offset = -span[0]
-            while x_offset <= span[0]:
-                # Three cells in a row are one run of particles, unless the axis or the table wraps there.
-                x = beside(plan, home, 0, x_offset)
-                entry = table_index(search, plan, wp.vec3i(x, y, z))
-                run = wp.min(2 - x_offset, wp.min(int(plan.cells[0]) - x, search.cell_start.shape[0] - 1 - entry))
-                x_offset += run
-                base = search.cell_start[entry]
-                end = search.cell_start[entry + run]
-                while base < end:
-                    near = within_reach(search, anchor, own_reach, base, wp.min(end - base, 32))
-                    while near != wp.uint32(0):
-                        j = base + lowest_bit(near)
-                        near &= near - wp.uint32(1)
-                        if plan.rows_overlap == 1:  # each particle then counts only in its own row
-                            other = load(search.anchor, j)
-                            if cell_along(plan, other, 1) != y or cell_along(plan, other, 2) != z:
-                                j = i
-                        if j != i:
-                            slots = Record(slots[1], slots[2], slots[3], wp.uint32(j))
-                            found += 1
-                            if (found & 3) == 0 and found <= 4 * rows:
-                                store_row(search.neighbors, i, (found >> 2) - 1, slots)
-                    base += 32
-    if found > 4 * rows:
-        search.filled[i] = wp.uint8(CROWDED)
+    if schedule.clock[0].in_spare == 0:
+        position = load(current.position, row)
+        copy_particle(current, row, spare, row)
+    else:
+        position = load(spare.position, row)
+    anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
+    anchor[3] = wp.uint32(wp.atomic_add(grid.cell_start, _entry(grid, grid.row_level, anchor) + 1, 1))
+    store(scratch.anchor, row, anchor)
+    level = level_of(grid, radius_of(position))
+    if level != grid.row_level:
+        scratch.copy_place[row] = wp.atomic_add(grid.cell_start, _entry(grid, level, anchor) + 1, 1)
+
+
+@wp.kernel
+def note_ids(rows: Store, grid: Grid, spare: Particles, scratch: Scratch) -> None:
+    row = wp.tid()
+    if row < rows.live[0]:
+        anchor = load(scratch.anchor, row)
+        slot = grid.cell_start[_entry(grid, grid.row_level, anchor)] + int(anchor[3])
+        scratch.ids[slot] = int(id_of(load(spare.velocity, row)))
+
+
+@wp.kernel
+def order_by_id(schedule: Schedule, rows: Store, grid: Grid, spare: Particles, scratch: Scratch) -> None:
+    """The queues were filled by atomics, in any order. This makes their order repeatable."""
+    row = wp.tid()
+    if row >= rows.live[0]:
         return
-    if (found & 3) != 0:
-        for word in range(3):
-            slots[word] = wp.where(word + (found & 3) < 4, wp.uint32(i), slots[word])
-        store_row(search.neighbors, i, found >> 2, slots)
-    search.filled[i] = wp.uint8((found + 3) >> 2)
+    anchor = load(scratch.anchor, row)
+    own_id = id_of(load(spare.velocity, row))
+    entry = _entry(grid, grid.row_level, anchor)
+    begin = grid.cell_start[entry]
+    end = grid.cell_start[entry + 1]
+    if end - begin > _FULLEST_CELL:
+        report_fault(schedule, PILED_UP, own_id)
+        return
+    place = int(0)
+    for slot in range(begin, end):
+        place += wp.where(scratch.ids[slot] < int(own_id), 1, 0)
+    anchor[3] = wp.uint32(place)
+    store(scratch.anchor, row, anchor)
+
+
+@wp.kernel
+def move_particles(
+    rows: Store, grid: Grid, current: Particles, spare: Particles, scratch: Scratch, old_rows: wp.array[wp.int32]
+) -> None:
+    old_row = wp.tid()
+    if old_row >= rows.live[0]:
+        return
+    position = load(spare.position, old_row)
+    anchor = load(scratch.anchor, old_row)
+    row = grid.cell_start[_entry(grid, grid.row_level, anchor)] + int(anchor[3])
+    anchor[3] = position[3]
+    copy_particle(spare, old_row, current, row)
+    store(rows.anchor, row, anchor)
+    if old_rows.shape[0] > 0:
+        old_rows[row] = old_row
+    level = level_of(grid, radius_of(position))
+    if level != grid.row_level:
+        slot = grid.cell_start[_entry(grid, level, anchor)] + scratch.copy_place[old_row]
+        store(rows.anchor, slot, anchor)
+        grid.copied_row[slot - rows.live[0]] = row
+
+
+def compile_sorting(device: wp.Device) -> None:
+    for module in (count_cells.module, plan, loop, lattice, export, reduce):
+        wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
+
+
+def copied_anchors(capacity: int, classes: Sequence[SizeClass]) -> int:
+    """How many particles are outside the most numerous class."""
+    return round(capacity * (1 - most_numerous(list(classes)).share))
+
+
+def _table_entries(capacity: int, classes: Sequence[SizeClass], per_particle: float) -> list[int]:
+    """For each class, a power of two."""
+    row_class = most_numerous(list(classes))
+    members = [capacity if size is row_class else capacity * size.share for size in classes]
+    return [2 ** min(30, math.ceil(math.log2(max(1024, per_particle * count)))) for count in members]
+
+
+class Sorter:
+    """Owns the grids.
+
+    Args:
+        classes: The particles' size classes. Particles without a radius are one class of radius 0.
+        cutoff: The range of forces beyond the particles' surfaces [m].
+        table_size: Entries of the cell table for each particle. More of them are shared by fewer cells.
+        by_id: Whether the order within a cell must be repeatable. That needs a single class.
+    """
+
+    def __init__(
+        self,
+        particles: ParticleStore,
+        schedule: Schedule,
+        classes: Sequence[SizeClass],
+        cutoff: float,
+        tuning: plan.Tuning,
+        table_size: float,
+        by_id: bool = False,
+    ) -> None:
+        self._particles, self._schedule, self.tuning, self._by_id = particles, schedule, tuning, by_id
+        device = particles.device
+        entries = _table_entries(particles.capacity, classes, table_size)
+        grid = self.grid = Grid()
+        grid.row_level, grid.cutoff = list(classes).index(most_numerous(list(classes))), cutoff
+        levels, next_entry = [], entries[grid.row_level]
+        for index, size in enumerate(classes):
+            level = Level()
+            level.above, level.largest = classes[index - 1].largest if index else 0.0, size.largest
+            level.entry_mask = entries[index] - 1
+            if index != grid.row_level:
+                level.first_entry = next_entry
+                next_entry += entries[index]
+            levels.append(level)
+        grid.levels = wp.array(levels, dtype=Level, device=device)
+        grid.cell_start = wp.empty(next_entry + 1, wp.int32, device=device)
+        grid.copied_row = wp.empty(copied_anchors(particles.capacity, classes), wp.int32, device=device)
+        scan_bytes = wp.utils.array_scan_temp_storage_size(grid.cell_start.size, wp.int32, device)
+        self._scan_storage = wp.empty(max(1, scan_bytes), wp.uint8, device=device)
+        self._extremes = wp.full(plan.EXTREMES, plan.LOWEST, dtype=wp.int32, device=device)
+
+    @staticmethod
+    def footprint(capacity: int, classes: Sequence[SizeClass], table_size: float) -> int:
+        """Device memory [bytes]."""
+        copies = copied_anchors(capacity, classes) * (RECORD_BYTES + 4)
+        return 4 * sum(_table_entries(capacity, classes, table_size)) + copies
+
+    def _scratch_in(self, memory: wp.array) -> Scratch:
+        capacity, device = self._particles.capacity, self._particles.device
+        assert memory.capacity >= capacity * SCRATCH_BYTES
+        scratch = Scratch()
+        scratch.anchor = wp.array(ptr=memory.ptr, dtype=Record, shape=capacity, device=device)
+        after_anchors = memory.ptr + capacity * RECORD_BYTES
+        scratch.copy_place = scratch.ids = wp.array(ptr=after_anchors, dtype=wp.int32, shape=capacity, device=device)
+        return scratch
+
+    def launch(self, memory: wp.array, old_rows: wp.array | None = None) -> None:
+        """Launch a sort, which overwrites `memory`. It fills `old_rows` with the row that each particle had."""
+        particles, schedule, grid = self._particles, self._schedule, self.grid
+        rows, current, spare, capacity = particles.on_device, particles.current, particles.spare, particles.capacity
+        scratch = self._scratch_in(memory)
+
+        threads = reduce.reducer_threads(capacity, particles.device)
+        survey = [threads, schedule, rows, current, spare, self.tuning.dt, self._extremes]
+        wp.launch(plan.survey_particles, threads, survey)
+        wp.launch(plan.plan_sort, 1, [schedule, rows.space, grid, self.tuning, self._extremes])
+
+        grid.cell_start.zero_()
+        wp.launch(count_cells, capacity, [schedule, rows, grid, current, spare, scratch])
+        wp.utils.array_scan(grid.cell_start, grid.cell_start, temp_storage=self._scan_storage)
+        if self._by_id:
+            wp.launch(note_ids, capacity, [rows, grid, spare, scratch])
+            wp.launch(order_by_id, capacity, [schedule, rows, grid, spare, scratch])
+        wp.launch(move_particles, capacity, [rows, grid, current, spare, scratch, old_rows])

@@ -7,10 +7,12 @@ fluid all around it, and slides freely along the sides. The floor grips it throu
 import warp as wp
 
 from warp_examples.core.reduce import contribute
-from warp_examples.neighbors.records import Particles, Record, load, load_row, pack, scalar_of, store, vector_of
-from warp_examples.neighbors.search import CROWDED, STOP, SUPERSONIC, Search, report_fault
-from warp_examples.neighbors.space import difference, local_position
-from warp_examples.neighbors.walk import advance, next_neighbor, start_walk
+from warp_examples.neighbors.lists import CROWDED, Search, load_four, next_neighbor, start_walk
+from warp_examples.particles.columns import Particles, density_of, id_of
+from warp_examples.particles.records import Record, load, pack, store, vector_of
+from warp_examples.particles.space import difference, local_position
+from warp_examples.stepping.clock import advance, report_fault, step_is_skipped
+from warp_examples.stepping.faults import SUPERSONIC
 
 wp.set_module_options({"enable_backward": False, "fast_math": True})
 
@@ -99,9 +101,9 @@ def pair_with(
     j: int,
 ) -> Pair:
     other = load(positions, j)
-    apart = difference(position, other, search.space.quantum)
+    apart = difference(position, other, search.rows.space.quantum)
     return Pair(
-        apart, velocity - vector_of(load(velocities, j)), scalar_of(position), scalar_of(other), False, wp.vec3()
+        apart, velocity - vector_of(load(velocities, j)), density_of(position), density_of(other), False, wp.vec3()
     )
 
 
@@ -132,12 +134,12 @@ def summed(term: wp.Function) -> wp.Function:
     ) -> wp.vec3:
         position = load(positions, i)
         velocity = vector_of(load(velocities, i))
-        to_mirror = local_position(search.space, position, load(search.anchor, i))
+        to_mirror = local_position(search.rows.space, position, load(search.rows.anchor, i))
         walls = int(0)
         for axis in range(3):
             if to_mirror[axis] > 0.5 * fluid.box[axis]:
                 to_mirror[axis] -= fluid.box[axis]
-            if wp.abs(to_mirror[axis]) < search.cutoff:
+            if wp.abs(to_mirror[axis]) < search.grid.cutoff:
                 walls |= 1 << axis
         own = pair_with(search, position, velocity, positions, velocities, i)
         result = images(fluid, own, velocity, to_mirror, walls)
@@ -145,7 +147,7 @@ def summed(term: wp.Function) -> wp.Function:
         if walk.filled != CROWDED:
             # Most listed pairs are in range, and the others and the padding add nothing, so none is tested.
             for row in range(walk.filled):
-                slots = load_row(search.neighbors, i, row)
+                slots = load_four(search.neighbors, i, row)
                 for word in range(4):
                     result += term(
                         fluid, pair_with(search, position, velocity, positions, velocities, int(slots[word]))
@@ -172,13 +174,13 @@ total_compression = summed(compression)
 @wp.kernel(grid_stride=False)
 def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
     i = wp.tid()
-    if k >= search.clock[STOP]:
+    if step_is_skipped(search.schedule, k):
         return
     record = load(source.velocity, i)
     pull = total_acceleration(search, fluid, source.position, source.velocity, i) - wp.vec3(0.0, 0.0, fluid.gravity)
     velocity = vector_of(record) + pull * fluid.dt
     # Images hold the fluid back. This only catches a lone fast drop, so that nothing can ever leak.
-    at = local_position(search.space, load(source.position, i), load(search.anchor, i))
+    at = local_position(search.rows.space, load(source.position, i), load(search.rows.anchor, i))
     margin = 0.05 * fluid.smoothing
     for axis in range(3):
         lowest = wp.min(margin - at[axis], 0.0) / fluid.dt
@@ -187,21 +189,21 @@ def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, targ
             velocity[axis] < lowest, lowest, wp.where(velocity[axis] > highest, highest, velocity[axis])
         )
     if wp.length(velocity) > fluid.sound_speed:
-        report_fault(search, SUPERSONIC, record[3])
-    store(target.velocity, i, pack(velocity, record[3]))
+        report_fault(search.schedule, SUPERSONIC, id_of(record))
+    store(target.velocity, i, pack(velocity, id_of(record)))
 
 
 @wp.kernel(grid_stride=False)
 def sph_move(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
     i = wp.tid()
-    if k >= search.clock[STOP]:
+    if step_is_skipped(search.schedule, k):
         return
     position = load(source.position, i)
     velocity = load(target.velocity, i)
-    density = scalar_of(position) + fluid.dt * total_compression(search, fluid, source.position, target.velocity, i).x
+    density = density_of(position) + fluid.dt * total_compression(search, fluid, source.position, target.velocity, i).x
     position[3] = wp.cast(density, wp.uint32)
     step = vector_of(velocity) * fluid.dt
-    store(target.position, i, advance(search, k, position, load(search.anchor, i), step, velocity[3]))
+    store(target.position, i, advance(search.schedule, search.rows, k, i, position, step, id_of(velocity)))
 
 
 @wp.kernel
@@ -210,7 +212,7 @@ def settle(search: Search, fluid: Fluid, depth: float, face: float, particles: P
     that x, of incompressible water at the instant of release. Its pressure solves Laplace's equation."""
     i = wp.tid()
     position = load(particles.position, i)
-    at = local_position(search.space, position, load(search.anchor, i))
+    at = local_position(search.rows.space, position, load(search.rows.anchor, i))
     head = depth - at.z
     for mode in range(wp.where(face > 0.0, 200, 0)):
         k = (float(mode) + 0.5) * wp.pi / depth
@@ -228,10 +230,10 @@ def sum_fluid(
 ) -> None:
     thread = wp.tid()
     sums = Sums()
-    for part in range((search.count - 1 - thread + threads) // threads):
+    for part in range((search.rows.live[0] - 1 - thread + threads) // threads):
         i = thread + part * threads
         position = load(particles.position, i)
-        at = local_position(search.space, position, load(search.anchor, i))
+        at = local_position(search.rows.space, position, load(search.rows.anchor, i))
         for axis in range(3):
             sums[axis] += wp.float64(at[axis])
         sums[3] += wp.float64(wp.length_sq(vector_of(load(particles.velocity, i))))
@@ -239,7 +241,7 @@ def sum_fluid(
         while walk.j >= 0:
             sums[4] += wp.float64(1.0)
             walk = next_neighbor(search, particles.position, i, position, walk)
-        sums[5] += wp.float64(scalar_of(position))
-        sums[6] += wp.float64(wp.where(wp.abs(scalar_of(position) / fluid.rest_density - 1.0) <= 0.02, 1.0, 0.0))
+        sums[5] += wp.float64(density_of(position))
+        sums[6] += wp.float64(wp.where(wp.abs(density_of(position) / fluid.rest_density - 1.0) <= 0.02, 1.0, 0.0))
     for index in range(wp.static(len(TOTALS))):
         contribute(partials, thread, index, sums[index])

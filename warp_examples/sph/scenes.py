@@ -10,7 +10,7 @@ import numpy as np
 from warp_examples.core.checks import require, require_whole
 from warp_examples.errors import InputError
 from warp_examples.files.table import ParticleTable
-from warp_examples.neighbors.lattice import Lattice, grid_sites
+from warp_examples.particles.lattice import Lattice, grid_sites
 
 GRAVITY = 9.81
 REST_DENSITY = 1000.0

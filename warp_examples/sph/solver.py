@@ -1,5 +1,6 @@
 """The SPH solver."""
 
+import math
 from itertools import product
 from typing import Any, ClassVar
 
@@ -11,15 +12,20 @@ from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery, Surface
 from warp_examples.core.simulation import Reader, Simulation
-from warp_examples.neighbors import lattice
-from warp_examples.neighbors.layout import Layout
-from warp_examples.neighbors.records import Particles
-from warp_examples.neighbors.space import make_space
-from warp_examples.neighbors.system import ParticleSystem, Reach, compile_search
+from warp_examples.neighbors import lists
+from warp_examples.neighbors.lists import NeighborLists
+from warp_examples.neighbors.plan import Tuning
+from warp_examples.neighbors.sort import compile_sorting
+from warp_examples.particles import export, lattice
+from warp_examples.particles.columns import DENSITY, ID, VELOCITY, Particles
+from warp_examples.particles.space import make_space
+from warp_examples.particles.store import ParticleStore
 from warp_examples.sph import kernels
 from warp_examples.sph.scenes import GRAVITY, REST_DENSITY, Scene
+from warp_examples.stepping.loop import StepLoop
 
-_LAYOUT = Layout(slots=128, thickest_skin=0.25, sort_cost=2.0)
+_COLUMNS = (ID, VELOCITY, DENSITY)
+_LIST_SLOTS = 128
 
 
 def _gradient_scale(scene: Scene) -> float:
@@ -47,44 +53,51 @@ class Solver(Simulation):
         fluid.floor_grip, fluid.gradient_scale = scene.floor_grip, _gradient_scale(scene)
         fluid.gravity, fluid.dt, fluid.box = GRAVITY, self.dt, wp.vec3(scene.length, scene.width, 1e20)
 
-        space, steps = make_space(h, h, (0.0, 0.0, 0.0), self.periodic), self.steps_per_frame
-        system = self.system = ParticleSystem(self.count, space, Reach(h, 2 * h), _LAYOUT, self.dt, steps, self.device)
+        particles = ParticleStore(self.count, _COLUMNS, make_space(h, h, (0.0, 0.0, 0.0), self.periodic), self.device)
+        self._particles = particles
+        self._loop = StepLoop(particles, self.steps_per_frame, self.frame, sort_every_frame=True)
+        tuning = Tuning()
+        tuning.dt, tuning.longest_life, tuning.wall_travel = self.dt, self.steps_per_frame, math.inf
+        tuning.thinnest_skin, tuning.thickest_skin, tuning.sort_cost = 0.1 * h, 0.25 * h, 2 * h
+        self._lists = NeighborLists(particles, self._loop.schedule, 2 * h, tuning, _LIST_SLOTS)
         self._totals = Totals(self.count, len(kernels.TOTALS), self.device)
         self.totals = self._totals.values
-        if isinstance(rows := scene.particles, lattice.Lattice):
-            lattice.place(rows, system.search, system.first, REST_DENSITY, 0.0)
-            wp.launch(
-                kernels.settle,
-                self.count,
-                [system.search, fluid, scene.depth, scene.face, system.first],
-                device=self.device,
-            )
+        with wp.ScopedDevice(self.device):
+            self._fill(scene)
+            self._loop.launch_sort(self._lists.launch_sort)
+
+    def _fill(self, scene: Scene) -> None:
+        particles, given = self._particles, scene.particles
+        if isinstance(given, lattice.Lattice):
+            lattice.place(given, particles, REST_DENSITY, 0.0)
+            inputs = [self._lists.search, self._fluid, scene.depth, scene.face, particles.current]
+            wp.launch(kernels.settle, self.count, inputs)
         else:
-            density = rows.get("density", np.full(self.count, REST_DENSITY))
-            system.upload(rows["position"], density, rows.get("velocity", np.zeros((self.count, 3))), None)
-        system.start(self.frame)
+            values = {DENSITY: given.get("density", REST_DENSITY), VELOCITY: given.get("velocity", 0.0)}
+            particles.upload(given["position"], values)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
-        return _LAYOUT.footprint(count)
+        return ParticleStore.footprint(count, _COLUMNS) + NeighborLists.footprint(count, _LIST_SLOTS)
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        compile_search(device)
-        wp.load_module(kernels, device=device, block_dim=256 if device.is_cuda else 1)
+        compile_sorting(device)
+        for module in (lists, kernels):
+            wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
 
     def _step(self, k: int, source: Particles, target: Particles) -> None:
         for kernel in (kernels.sph_accelerate, kernels.sph_move):
-            wp.launch(kernel, self.count, [self.system.search, self._fluid, k, source, target])
+            wp.launch(kernel, self.count, [self._lists.search, self._fluid, k, source, target])
 
     def launch_frame(self) -> None:
-        self.system.launch_frame(self._step)
+        self._loop.launch_steps(self.steps_per_frame, self._step, self._lists.launch_sort)
 
     def launch_totals(self) -> None:
-        self._totals.reduce(kernels.sum_fluid, self.system.search, self._fluid, self.system.first)
+        self._totals.reduce(kernels.sum_fluid, self._lists.search, self._fluid, self._particles.current)
 
     def launch_positions(self, positions: wp.array) -> None:
-        self.system.gather_positions(positions)
+        export.launch_positions(self._particles, positions)
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         means, mass = (
@@ -102,26 +115,24 @@ class Solver(Simulation):
         }
 
     def check(self) -> None:
-        self.system.check()
+        self._loop.check()
 
     def describe(self) -> dict[str, Any]:
         scene = self.scene
         return {
             "spacing": scene.spacing,
             "sound_speed": scene.sound_speed,
-            "solver_bytes": _LAYOUT.footprint(self.count),
+            "solver_bytes": self.footprint(scene, self.count),
         }
 
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
-        self.system.check(wait=True)
-        position, scalars, velocity = self.system.download(
-            self.system.first.position, self.system.first.velocity, read=read
-        )
-        density = scalars[:, 3]
+        self._loop.check(wait=True)
+        columns = self._particles.download(read)
+        density = columns["density"]
         stiffness = REST_DENSITY * self.scene.sound_speed**2 / 7
         return {
-            "position": position,
-            "velocity": velocity[:, :3],
+            "position": columns["position"],
+            "velocity": columns["velocity"],
             "density": density,
             "pressure": stiffness * ((density.astype(float) / REST_DENSITY) ** 7 - 1),
             "mass": np.full(self.count, self._fluid.mass),
@@ -133,7 +144,7 @@ class Solver(Simulation):
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
         up, radius = np.array([0.0, 0.0, 1.0]), 0.62 * self.scene.spacing  # a sphere of the particle's volume
-        self.system.pack(points, values, list(self.fields).index(field), in_order, up, radius)
+        export.launch_points(self._particles, points, values, field, in_order, up, radius)
 
     def scenery(self) -> Scenery:
         scene = self.scene

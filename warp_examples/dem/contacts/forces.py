@@ -1,0 +1,207 @@
+"""The forces of a block's run of the list: each entry becomes a `Contact`, goes through the law, and is summed."""
+
+import functools
+from dataclasses import dataclass
+
+import warp as wp
+
+from warp_examples.core.intrinsics import inverse_root
+from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, add_to_sum, in_range, scale_of, tally_terms
+from warp_examples.dem.contacts.table import (
+    HELD,
+    Run,
+    block_threads,
+    load_word,
+    owner_of,
+    pair_of,
+    store_word,
+    sums_for,
+    wall_of,
+)
+from warp_examples.dem.laws.law import Contact, springs_type
+from warp_examples.dem.model import (
+    Grain,
+    Model,
+    Pass,
+    force_of,
+    friction_torque,
+    law_access,
+    note_depth,
+    note_wall_force,
+    wall_contact,
+)
+from warp_examples.dem.walls.primitives import nearest_on_primitive
+from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.records import load
+from warp_examples.particles.space import difference
+from warp_examples.stepping.clock import report_fault
+from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE
+
+
+@wp.struct
+class Block:
+    """The block that a thread works for."""
+
+    first_row: int
+    lane: int  # the thread's place in it
+    run: Run
+    memory: wp.uint32  # of its sums
+    k: int  # the step of the batch
+    spring_time: float  # [s]
+
+
+@wp.struct
+class Effect:
+    """What one contact does to one particle."""
+
+    force: wp.vec3  # [N]
+    torque: wp.vec3  # [N m]
+    energy: float  # its share [J]
+    pairs: float  # 1 for a pair, and 0 for a wall
+
+
+@dataclass(frozen=True)
+class BlockForces:
+    add_pair_forces: wp.Function
+    add_primitive_forces: wp.Function
+
+
+@wp.func
+def _pair_contact(first: Grain, second: Grain, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+    contact = Contact()
+    contact.normal = normal
+    contact.overlap = overlap
+    contact.velocity = first.velocity - second.velocity
+    contact.spin = first.spin - second.spin
+    contact.radius = first.radius * second.radius / (first.radius + second.radius)
+    contact.mass = 1.0 / (first.inverse_mass + second.inverse_mass)
+    contact.dt = dt
+    return contact
+
+
+@functools.cache
+def make_block_forces(compiled: Pass) -> BlockForces:
+    law, observing = compiled.law, compiled.observing
+    respond, spins, Constants, Springs = law.respond, law.spins, law.constants_type, springs_type(len(law.springs))
+    keeps_springs = bool(law.springs) and not observing
+    access = law_access(law)
+    load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
+
+    @wp.func
+    def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
+        place = row - block.first_row
+        scale = scale_of(model.sums, grain.radius)
+        force = effect.force * scale.force
+        fits = in_range(force)
+        add_to_sum(model.sums, block.memory, FORCE, row, place, force)
+        if wp.static(spins):
+            torque = effect.torque * scale.torque
+            fits = fits and in_range(torque)
+            add_to_sum(model.sums, block.memory, TORQUE, row, place, torque)
+        if wp.static(observing):
+            add_to_sum(model.sums, block.memory, TALLY, row, place, tally_terms(scale, effect.pairs, effect.energy))
+        if not fits:
+            report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
+
+    @wp.func
+    def remember(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs) -> None:
+        if wp.static(keeps_springs):  # noqa: SIM102
+            if block.spring_time > 0.0:
+                store_springs(model.table, entry, springs)
+                if word & HELD == 0:
+                    store_word(model.table.words, entry, word | HELD)
+
+    @wp.func
+    def forget(model: Model, entry: wp.int64, word: int) -> None:
+        if wp.static(keeps_springs):  # noqa: SIM102
+            if word & HELD != 0:
+                store_word(model.table.words, entry, word & ~HELD)
+
+    @wp.func
+    def add_pair(model: Model, constants: Constants, particles: Particles, block: Block, entry: wp.int64) -> None:
+        word = load_word(model.table.words, entry)
+        first_row, second_row = pair_of(model.table, block.run, word, block.first_row)
+        first_position = load(particles.position, first_row)
+        second_position = load(particles.position, second_row)
+        springs = load_springs(model.table, entry, word & HELD != 0)
+        apart = difference(first_position, second_position, model.rows.space.quantum)
+        squared = wp.length_sq(apart)
+        radii = radius_of(first_position) + radius_of(second_position)
+        if squared > (radii + model.reach) * (radii + model.reach):
+            forget(model, entry, word)
+            return
+        first = load_grain(model, particles, first_row, first_position)
+        second = load_grain(model, particles, second_row, second_position)
+        if first.inverse_mass + second.inverse_mass == 0.0:
+            return  # both are frozen
+
+        inverse_distance = inverse_root(squared)
+        overlap = wp.max(radii - squared * inverse_distance, -model.reach)
+        contact = _pair_contact(first, second, apart * inverse_distance, overlap, block.spring_time)
+        if wp.static(spins):
+            contact.velocity -= wp.cross(first.radius * first.spin + second.radius * second.spin, contact.normal)
+        response, stretched = respond(constants, contact, springs)
+        remember(model, block, entry, word, stretched)
+
+        effect = Effect()
+        effect.pairs = 1.0
+        # A frozen particle's share of the energy goes to the other.
+        effect.energy = response.energy * wp.where(first.inverse_mass == 0.0 or second.inverse_mass == 0.0, 1.0, 0.5)
+        if sums_for(model.table, block.first_row, first_row):
+            effect.force = force_of(contact, response)
+            effect.torque = friction_torque(first.radius, contact, response) + response.couple
+            add_effect(model, block, first_row, first, effect)
+        if sums_for(model.table, block.first_row, second_row):
+            effect.force = -force_of(contact, response)
+            effect.torque = friction_torque(second.radius, contact, response) - response.couple
+            add_effect(model, block, second_row, second, effect)
+        if wp.static(observing):
+            note_depth(model.observations, (radii - wp.sqrt(squared)) / first.radius, wp.min(first.id, second.id))
+
+    @wp.func
+    def add_primitive(
+        model: Model, wall_constants: wp.array[Constants], particles: Particles, block: Block, entry: wp.int64
+    ) -> None:
+        word = load_word(model.table.words, entry)
+        row = owner_of(word, block.first_row)
+        wall = wall_of(word)
+        position = load(particles.position, row)
+        grain = load_grain(model, particles, row, position)
+        pose = model.poses[block.k, wall]
+        nearest = nearest_on_primitive(model.rows.space, pose, position, load(model.rows.anchor, row))
+        overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
+        if overlap <= -pose.reach or grain.inverse_mass == 0.0:
+            forget(model, entry, word)
+            return
+        contact = wall_contact(grain, pose, nearest.point, wp.vec3(nearest.normal), overlap, block.spring_time)
+        springs = load_springs(model.table, entry, word & HELD != 0)
+        response, stretched = respond(wall_constants[wall], contact, springs)
+        remember(model, block, entry, word, stretched)
+
+        effect = Effect()
+        effect.force = force_of(contact, response)
+        effect.torque = friction_torque(grain.radius, contact, response) + response.couple
+        effect.energy = response.energy
+        add_effect(model, block, row, grain, effect)
+        if wp.static(observing):
+            note_depth(model.observations, overlap / grain.radius, grain.id)
+            note_wall_force(model.observations, wall, effect.force)
+
+    @wp.func
+    def add_pair_forces(model: Model, constants: Constants, particles: Particles, block: Block) -> None:
+        index = block.lane
+        while index < block.run.pairs_end:
+            add_pair(model, constants, particles, block, block.run.start + wp.int64(index))
+            index += block_threads()
+
+    @wp.func
+    def add_primitive_forces(
+        model: Model, wall_constants: wp.array[Constants], particles: Particles, block: Block
+    ) -> None:
+        # The last lanes go first here, since they had the fewest pairs.
+        index = block.run.pairs_end + block_threads() - 1 - block.lane
+        while index < block.run.walls_end:
+            add_primitive(model, wall_constants, particles, block, block.run.start + wp.int64(index))
+            index += block_threads()
+
+    return BlockForces(add_pair_forces, add_primitive_forces)

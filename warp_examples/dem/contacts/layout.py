@@ -1,0 +1,44 @@
+"""Sizes that change a scene's speed and memory. None of them changes a bit of its results."""
+
+from dataclasses import dataclass, replace
+
+import warp as wp
+
+from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS, NEAR_ROWS
+
+_ENOUGH_BLOCKS = 300  # to keep a large GPU busy
+_FEWEST_BLOCK_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Layout:
+    entries: float
+    """Room in the list at the start, for each particle. The list grows if its contacts need more."""
+    thickest_skin: float
+    """In radii of the most numerous size."""
+    sort_cost: float
+    """In the same radii. The more a sort costs beside a step, the thicker the best skin."""
+    block_rows: int
+    """A power of two. It is 1 on a CPU."""
+    both_sides: bool
+    """Whether a pair across two blocks is listed in both. A GPU needs that."""
+    table_size: float = 2.0
+    """Entries of the cell table, for each particle."""
+    near_rows: int = NEAR_ROWS
+    lean: bool = False
+
+    def leaner(self) -> "Layout":
+        """Room for packed spheres with a thin skin, and a quarter of the cell table."""
+        return replace(self, entries=min(0.8 * self.entries, 10.0), table_size=0.5, lean=True)
+
+
+def usual_layout(count: int, has_springs: bool, device: wp.Device) -> Layout:
+    """Entries without springs are a ninth of the size, so those lists can afford a thicker skin."""
+    block_rows = MOST_BLOCK_ROWS if device.is_cuda else 1
+    while block_rows > _FEWEST_BLOCK_ROWS and count < _ENOUGH_BLOCKS * block_rows:
+        block_rows //= 2
+    # The smaller the blocks, the more pairs lie across two.
+    room = 1.0 if block_rows in (1, MOST_BLOCK_ROWS) else 1.4
+    if has_springs:
+        return Layout(9 * room, thickest_skin=0.6, sort_cost=30.0, block_rows=block_rows, both_sides=device.is_cuda)
+    return Layout(20 * room, thickest_skin=0.8, sort_cost=12.0, block_rows=block_rows, both_sides=device.is_cuda)

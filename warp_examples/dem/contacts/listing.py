@@ -1,0 +1,183 @@
+"""The owner of the list of contacts, which rebuilds it at each sort."""
+
+import math
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.contacts import room, search, stash
+from warp_examples.dem.contacts.layout import Layout
+from warp_examples.dem.contacts.room import FEWEST, Room
+from warp_examples.dem.contacts.search import PairSearch
+from warp_examples.dem.contacts.stash import END, Stash
+from warp_examples.dem.contacts.sums import most_contacts
+from warp_examples.dem.contacts.table import NEEDS, SECTIONS, Run, Table, threads_in_block
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.walls import candidates, meshes, poses, primitives
+from warp_examples.dem.walls.candidates import MeshSearch, Visitor, Visits
+from warp_examples.dem.walls.meshes import MeshBodies
+from warp_examples.dem.walls.poses import WallPoses
+from warp_examples.dem.walls.shapes import Mesh
+from warp_examples.neighbors.plan import Tuning
+from warp_examples.neighbors.sizes import most_numerous
+from warp_examples.neighbors.sort import Sorter, compile_sorting
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.clock import Schedule
+
+# In radii of the smallest particle. A pair keeps its springs through a sort unless it has parted by over the
+# first. The second adds what two anchors can be off by, and is less than the thinnest skin.
+_KEPT_GAP, _CLOSE_GAP = 0.02, 0.04
+_LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
+_CANDIDATES_EACH = 0.25  # the room at the start, for each particle
+
+
+def _has_meshes(scene: Scene) -> bool:
+    return any(isinstance(wall, Mesh) for wall in scene.walls)
+
+
+class ContactList:
+    """Everything that follows from where the particles are: their order, their pairs, and the walls near them."""
+
+    def __init__(self, scene: Scene, particles: ParticleStore, schedule: Schedule, layout: Layout) -> None:
+        assert scene.dt is not None
+        self._particles, self._schedule, self._dt = particles, schedule, scene.dt
+        device, capacity, classes = particles.device, particles.capacity, scene.size_classes
+        self._springs = len(scene.device_law.springs)
+        self._smallest = float(scene.particles.radius.min())
+        self._most_found = most_contacts(classes[-1].largest / self._smallest)
+        self._mesh_reach = max((wall.contact or scene.contact).reach for wall in scene.walls) if scene.walls else 0.0
+        usual_radius = most_numerous(classes).largest
+
+        self.poses = WallPoses(scene.walls, scene.contact, schedule, scene.dt, device)
+        numbers = [number for number, wall in enumerate(scene.walls) if not isinstance(wall, Mesh)]
+        self._primitives = wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
+        usual_reach = self._mesh_reach + 3 * usual_radius
+        self.meshes = MeshBodies(scene.walls, scene.periodic, usual_reach, 2 * capacity, device)
+
+        tuning = Tuning()
+        tuning.dt, tuning.longest_life, tuning.sort_cost = scene.dt, _LONGEST_LIFE, layout.sort_cost * usual_radius
+        tuning.thickest_skin = layout.thickest_skin * usual_radius
+        tuning.thinnest_skin = 0.1 * usual_radius
+        tuning.wall_step = self.meshes.fastest * scene.dt
+        tuning.wall_travel = usual_radius if self.meshes.count else math.inf
+        self._sorter = Sorter(particles, schedule, classes, scene.contact.reach, tuning, layout.table_size)
+
+        self.blocks = math.ceil(capacity / layout.block_rows)
+        table = self.table = Table()
+        table.block_shift, table.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
+        table.near_rows = layout.near_rows
+        table.runs = wp.zeros(self.blocks, Run, device=device)
+        table.sections = wp.empty((self.blocks, SECTIONS), wp.int32, device=device)
+        table.needs = wp.zeros(NEEDS, wp.int64, device=device)
+        self.stash, self.visits = Stash(), Visits()
+        if self._springs:
+            self.stash.heads = wp.full(capacity, END, dtype=wp.int32, device=device)
+            self.stash.old_rows = wp.empty(capacity, wp.int32, device=device)
+        if self.meshes.count:
+            self.visits.visitor_of = wp.empty(capacity, wp.int32, device=device)
+            self.visits.visitors = wp.empty(capacity, Visitor, device=device)
+        self.room = Room(table, self.stash, self.visits, self._springs, device)
+        self.room.reserve(*self._starting_room(capacity, layout, bool(self.meshes.count)))
+
+    @staticmethod
+    def _starting_room(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
+        """Entries and candidates."""
+        return max(FEWEST, int(layout.entries * capacity)), has_meshes * max(FEWEST, int(_CANDIDATES_EACH * capacity))
+
+    @staticmethod
+    def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
+        """Device memory at the start [bytes], without the triangles."""
+        springs, has_meshes = len(scene.device_law.springs), _has_meshes(scene)
+        entries, room_for_candidates = ContactList._starting_room(capacity, layout, has_meshes)
+        each_block = wp.types.type_size_in_bytes(Run) + 4 * SECTIONS
+        each_particle = 8 * bool(springs) + has_meshes * (12 + wp.types.type_size_in_bytes(Visitor))
+        return (
+            entries * room.entry_bytes(springs)
+            + room_for_candidates * room.CANDIDATE_BYTES
+            + math.ceil(capacity / layout.block_rows) * each_block
+            + capacity * each_particle
+            + Sorter.footprint(capacity, scene.size_classes, layout.table_size)
+        )
+
+    @staticmethod
+    def compile(scene: Scene, device: wp.Device) -> None:
+        compile_sorting(device)
+        modules = [search, room]
+        if scene.device_law.springs:
+            modules.append(stash)
+        if any(wall.moves for wall in scene.walls):
+            modules.append(poses)
+        if not all(isinstance(wall, Mesh) for wall in scene.walls):
+            modules.append(primitives)
+        if _has_meshes(scene):
+            modules += [meshes, candidates]
+        for module in modules:
+            wp.load_module(module, device=device, block_dim=threads_in_block(device))
+
+    @property
+    def threads(self) -> int:
+        """For a kernel whose threads stride over each block's run."""
+        return self.blocks * threads_in_block(self._particles.device)
+
+    def launch_rebuild(self) -> None:
+        self.launch_stash()
+        self.launch_sort_and_fill()
+
+    def launch_stash(self) -> None:
+        """Copy the springs of all live contacts to the stash."""
+        if not self._springs:
+            return
+        particles, schedule = self._particles, self._schedule
+        self.stash.heads.fill_(END)
+        copies = [particles.current, particles.spare]
+        inputs = [schedule, particles.space, self.table, self.stash, *copies, _KEPT_GAP * self._smallest]
+        wp.launch(stash.stash_springs, self.threads, inputs)
+        if self.meshes.count:
+            wp.launch(
+                candidates.stash_mesh_springs, particles.capacity, [schedule, self.table, self.visits, self.stash]
+            )
+
+    def launch_sort_and_fill(self) -> None:
+        self._sorter.launch(self.table.words, self.stash.old_rows if self._springs else None)
+        self.launch_fill()
+
+    def launch_fill(self) -> None:
+        """List the contacts of sorted particles, and give them their springs from the stash."""
+        self.poses.launch()
+        wp.launch(room.start_counting, 1, [self.room.must_count])
+        wp.capture_while(self.room.must_count, self._launch_count)
+        self._launch_searches(placing=True)
+        if self._springs:
+            common = [self._schedule, self.table]
+            wp.launch(stash.restore_springs, self.threads, [*common, self.stash, self._particles.current])
+            if self.meshes.count:
+                inputs = [*common, self.visits, self.stash, self.poses.poses]
+                wp.launch(candidates.restore_mesh_springs, self._particles.capacity, inputs)
+
+    def _launch_count(self) -> None:
+        self.table.sections.zero_()
+        self.table.needs.zero_()
+        self._launch_searches(placing=False)
+        wp.launch(search.lay_out_runs, self.blocks, [self.table])
+        self.room.launch_judge(self._schedule, self._sorter.tuning)
+
+    def _launch_searches(self, placing: bool) -> None:
+        particles, schedule, grid = self._particles, self._schedule, self._sorter.grid
+        rows, current = particles.on_device, particles.current
+
+        pairs = PairSearch()
+        pairs.rows, pairs.schedule, pairs.grid, pairs.table, pairs.particles = rows, schedule, grid, self.table, current
+        pairs.own_places = particles.spare.position
+        pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
+        wp.launch(search.find_pairs, particles.capacity + len(grid.copied_row), [pairs, placing])
+
+        if len(self._primitives):
+            inputs = [rows, schedule, self.table, current, self.poses.poses, self._primitives, self._dt, placing]
+            wp.launch(primitives.find_primitives, particles.capacity, inputs)
+
+        if self.meshes.count:
+            near = MeshSearch()
+            near.rows, near.schedule, near.table, near.particles = rows, schedule, self.table, current
+            near.poses, near.meshes, near.visits = self.poses.poses, self.meshes.on_device, self.visits
+            near.reach, near.dt = self._mesh_reach, self._dt
+            wp.launch(candidates.find_triangles, particles.capacity, [near, placing])

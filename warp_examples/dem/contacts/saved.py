@@ -1,0 +1,78 @@
+"""Live contacts between the stash and the arrays of a saved state.
+
+A state has a row for each contact of each moving particle, so a pair has two. They are in order of
+`contact_particle`, an id, and then of `contact_key`, as `stash` defines it. Each of the law's springs has an array.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from warp_examples.core.simulation import Reader
+from warp_examples.dem.contacts.stash import END, Stash
+from warp_examples.dem.laws.law import Spring
+
+Arrays = dict[str, np.ndarray]
+
+
+def _with_both_sides(particle: np.ndarray, key: np.ndarray, values: np.ndarray, springs: Sequence[Spring]) -> tuple:
+    """The contacts, followed by each pair as its other particle sees it."""
+    pairs = key >= 0
+    signs = np.array([spring.sign_if_swapped for spring in springs], np.float32)[:, None]
+    return np.r_[particle, key[pairs]], np.r_[key, particle[pairs]], np.concatenate([values, values[pairs] * signs])
+
+
+def download_contacts(
+    stash: Stash, springs: Sequence[Spring], rows: np.ndarray, frozen: np.ndarray, read: Reader
+) -> Arrays:
+    """`rows` and `frozen` are by id."""
+    links = np.array(read(stash.links)).ravel()
+    owners, entries = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
+    owner, link = np.arange(len(rows)), read(stash.heads)[rows]
+    while (goes_on := link != END).any():
+        owner, entry = owner[goes_on], link[goes_on].view(np.uint32)
+        owners.append(owner)
+        entries.append(entry)
+        link = links[entry]
+    entry = np.concatenate(entries)
+    key = read(stash.keys).ravel()[entry]
+    values = read(stash.springs).reshape(-1, len(springs), 3, 32)[entry // 32, :, :, entry % 32]
+
+    particle, key, values = _with_both_sides(np.concatenate(owners), key, values, springs)
+    order = np.lexsort((key, particle))
+    order = order[~frozen[particle[order]]]
+    arrays = {"contact_particle": particle[order].astype(np.int32), "contact_key": key[order].astype(np.int32)}
+    return arrays | {spring.name: values[order, index] for index, spring in enumerate(springs)}
+
+
+def upload_contacts(
+    stash: Stash, springs: Sequence[Spring], saved: Mapping[str, np.ndarray], radius: np.ndarray
+) -> None:
+    """Fill the stash, while rows are still ids. A spring that the state lacks starts at zero."""
+    particle, key = saved["contact_particle"].astype(np.int64), saved["contact_key"].astype(np.int64)
+    if not len(key):
+        return
+    values = np.stack([saved.get(spring.name, np.zeros((len(key), 3))) for spring in springs], axis=1)
+    particle, key, values = _with_both_sides(particle, key, values.astype(np.float32), springs)
+
+    # Keep one row for each contact: of a pair, the one from its first particle.
+    radius = radius.astype(np.float32)
+    other = np.maximum(key, 0)
+    is_first = (radius[particle] < radius[other]) | ((radius[particle] == radius[other]) & (particle < other))
+    chosen = np.flatnonzero((key < 0) | is_first)
+    chosen = chosen[np.unique(particle[chosen] << 32 | key[chosen] & 0xFFFFFFFF, return_index=True)[1]]
+    particle, key, values = particle[chosen], key[chosen], values[chosen]
+
+    entry = np.arange(len(key))
+    heads = np.full(len(stash.heads), END, np.int32)
+    owners, firsts = np.unique(particle, return_index=True)
+    heads[owners] = firsts
+    stash.heads.assign(heads)
+    rows = -(-len(key) // 32)
+    links, keys = np.zeros((2, rows * 32), np.int32)
+    links[entry], keys[entry] = np.where(np.r_[np.diff(particle) == 0, False], entry + 1, END), key
+    stash.links[:rows].assign(links.reshape(rows, 32))
+    stash.keys[:rows].assign(keys.reshape(rows, 32))
+    table = np.zeros((rows, len(springs), 3, 32), np.float32)
+    table[entry // 32, :, :, entry % 32] = values
+    stash.springs[:rows].assign(table.reshape(rows, -1))

@@ -1,0 +1,167 @@
+"""Sums of forces that do not depend on the order of their terms, because the terms are whole numbers.
+
+The rule for range and resolution: one contact may give a particle up to 4 times its law's `full_force`, which is
+about the force at an overlap of a whole radius, and more is a fault. That range is 2²² *units*. A unit is
+split into 2²² parts, or into as few as 2¹⁶ where a large sphere has room for thousands of small ones around it.
+No sum of the contacts that a sphere can have then overflows.
+
+On a GPU a block keeps its particles' units and parts in two 32-bit words of shared memory, whose atomics
+are far faster than 64-bit ones. On a CPU each sum is one 64-bit word.
+"""
+
+import functools
+import math
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS
+
+FORCE, TORQUE, TALLY, CHANNELS = range(4)  # each is a vector of three sums
+MOST_UNITS = float(2**22 - 1)
+_FULL_FORCES_IN_RANGE = 4
+_ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
+_ENERGY_PARTS = float(2**20)
+
+
+@wp.struct
+class Sums:
+    units_per_newton: float  # for a particle whose radius is from 1 to 2 m
+    parts_per_unit: float
+    host_words: wp.array2d[wp.int64]  # a CPU's sums, by row; they are zero between steps
+
+
+@wp.struct
+class Scale:
+    """What turns one particle's terms into units."""
+
+    force: float  # [1/N]
+    torque: float  # [1/(N m)], for energy too
+
+
+def most_contacts(size_ratio: float) -> int:
+    """More than any sphere can have, unless they overlap absurdly."""
+    return max(1024, 2 ** math.ceil(math.log2(16 * (1 + size_ratio) ** 2)))
+
+
+def host_sum_bytes(capacity: int) -> int:
+    return capacity * 3 * CHANNELS * 8
+
+
+def make_sums(radius: np.ndarray, full_force: np.ndarray, capacity: int, device: wp.Device) -> Sums:
+    """`full_force` [N] is given for each `radius` [m]."""
+    power_of_two = np.ldexp(0.5, np.frexp(radius.astype(np.float32))[1])
+    sums = Sums()
+    sums.units_per_newton = MOST_UNITS / (_FULL_FORCES_IN_RANGE * float((full_force / power_of_two**2).max()))
+    sums.parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min())
+    sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 3 * CHANNELS), wp.int64, device=device)
+    return sums
+
+
+@wp.func
+def scale_of(sums: Sums, radius: float) -> Scale:
+    """Forces grow as the radius squared. Only its power of two is used, so the scales of a pair differ exactly."""
+    exponent_bits = wp.cast(radius, wp.int32) & 0x7F800000
+    inverse = wp.cast(0x7F000000 - exponent_bits, wp.float32)
+    scale = Scale()
+    scale.force = sums.units_per_newton * inverse * inverse
+    scale.torque = scale.force * inverse
+    return scale
+
+
+@wp.func
+def in_range(units: wp.vec3) -> bool:
+    """It is false of NaN too."""
+    return wp.abs(units.x) + wp.abs(units.y) + wp.abs(units.z) < MOST_UNITS
+
+
+@wp.func
+def tally_terms(scale: Scale, contacts: float, energy: float) -> wp.vec3:
+    """A count and an energy [J] as terms for `TALLY`. Energies span a wider range than forces, and take two sums."""
+    units = energy * scale.torque * _ENERGY_SHRINK
+    whole = wp.rint(units)
+    return wp.vec3(contacts, whole, (units - whole) * _ENERGY_PARTS)
+
+
+@wp.func
+def tallied(scale: Scale, total: wp.vec3) -> tuple[float, float]:
+    """The count and the energy [J], from the sum of `tally_terms`."""
+    return total.x, (total.y + total.z / _ENERGY_PARTS) / (scale.torque * _ENERGY_SHRINK)
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    __syncthreads();
+#endif
+""")
+def wait_for_block() -> None: ...
+
+
+# `memory` is the address of a block's shared words, which are laid out [channel][axis][units, parts][row in block].
+_SHARED_WORD = f"memory + 4 * ((channel * 6 + axis * 2) * {MOST_BLOCK_ROWS} + place)"
+
+
+@wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    // Adding 1.5 × 2²³ rounds to a whole number and leaves it in the low bits, faster than a conversion does.
+    const float rounder = 12582912.0f;
+    #pragma unroll
+    for (int axis = 0; axis < 3; ++axis) {{
+        const float whole = __fadd_rn(units.c[axis], rounder);
+        const float rest = __fsub_rn(units.c[axis], __fsub_rn(whole, rounder));
+        const float parts = __fmaf_rn(rest, sums.parts_per_unit, rounder);
+        int* word = (int*)__cvta_shared_to_generic({_SHARED_WORD});
+        atomicAdd(word, __float_as_int(whole) - __float_as_int(rounder));
+        atomicAdd(word + {MOST_BLOCK_ROWS}, __float_as_int(parts) - __float_as_int(rounder));
+    }}
+#else
+    auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS} + channel * 3;
+    for (int axis = 0; axis < 3; ++axis)
+        words[axis] += (long long)__builtin_rintf(units.c[axis] * sums.parts_per_unit);
+#endif
+""")
+def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int, units: wp.vec3) -> None:
+    """Add a term to the sum of `row`, which is at `place` in its block."""
+
+
+@wp.func_native(f"""
+    wp::vec3 units;
+    const float part = 1.0f / sums.parts_per_unit;
+    for (int axis = 0; axis < 3; ++axis) {{
+#ifdef __CUDA_ARCH__
+        const int* word = (const int*)__cvta_shared_to_generic({_SHARED_WORD});
+        units.c[axis] = __fmaf_rn((float)word[{MOST_BLOCK_ROWS}], part, (float)word[0]);
+#else
+        auto& word = sums.host_words.data[size_t(row) * {3 * CHANNELS} + channel * 3 + axis];
+        units.c[axis] = (float)word * part;
+        word = 0;
+#endif
+    }}
+    return units;
+""")
+def take_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int) -> wp.vec3:
+    """The sum of `row`, in units. Take each once, after `wait_for_block`."""
+
+
+_START_SUMS = """
+#ifdef __CUDA_ARCH__
+    __shared__ int words[{words}][{rows}];
+    #pragma unroll
+    for (int word = 0; word < {words}; ++word)
+        words[word][threadIdx.x] = 0;
+    __syncthreads();
+    return (unsigned)__cvta_generic_to_shared(words);
+#else
+    return 0;
+#endif
+"""
+
+
+@functools.cache
+def make_start_sums(channels: int) -> wp.Function:
+    """Build `start_sums() -> memory`, which every thread of a block calls first. It zeroes the first `channels`."""
+
+    @wp.func_native(_START_SUMS.format(words=6 * channels, rows=MOST_BLOCK_ROWS))
+    def start_sums() -> wp.uint32: ...
+
+    return start_sums

@@ -1,0 +1,123 @@
+"""The list of contacts, as kernels see it.
+
+Rows are taken in *blocks*. On a GPU a block is the particles of one block of threads, and on a CPU it is one
+particle. Each block owns one run of the list:
+
+    | close pairs | other pairs within the skin | planes and cylinders | rows of far partners |
+
+An entry is one word, with the law's springs beside it. Threads stride over the run, so their lanes stay full and
+a large particle holds no thread up. A pair inside a block is listed once. A pair across two blocks is listed
+in both on a GPU, where blocks run at once, and only in the earlier on a CPU.
+"""
+
+import warp as wp
+
+MOST_BLOCK_ROWS = 256
+NEAR_ROWS = 2**20
+
+# The bits of an entry's word. The rest are its partner: a row as an offset from the block's first, or a wall.
+_OWNER = MOST_BLOCK_ROWS - 1  # the entry's own particle, within the block
+SWAPPED = 1 << 8  # the law takes the partner as the first body
+HELD = 1 << 9  # the springs beside it are those of a contact that touched in the last step
+FAR = 1 << 10  # the offset did not fit, so the partner bits are a place among the rows of far partners
+_PARTNER_SHIFT = 11
+
+# What each block counts while the list is built. A *guest* is a pair that another block's particle found.
+OWN_CLOSE, GUEST_CLOSE, GUEST_LOOSE, OWN_LOOSE, WALL, FAR_ROW, SECTIONS = range(7)
+# What the list needs in all.
+ENTRIES, CANDIDATES, VISITORS, NEEDS = range(4)
+
+
+@wp.struct
+class Run:
+    """A block's part of the list. The ends are counted from `start`."""
+
+    start: wp.int64
+    close_end: int
+    pairs_end: int
+    walls_end: int
+
+
+@wp.struct
+class Table:
+    runs: wp.array[Run]
+    # A list can have over 2³¹ entries, and one dimension of an array cannot. So these have 32 entries to a row.
+    words: wp.array2d[wp.int32]
+    springs: wp.array2d[float]  # 32 entries' first component, then their second, and so on
+    block_shift: int  # a block has 2**block_shift rows
+    both_sides: int  # whether a pair across two blocks is listed in both
+    near_rows: int  # the longest offset that is kept in a word
+    sections: wp.array2d[wp.int32]  # by block: each section's count, and later where its next entry goes
+    needs: wp.array[wp.int64]
+
+
+@wp.func_native("return words.data[entry];")
+def load_word(words: wp.array2d[wp.int32], entry: wp.int64) -> int: ...
+
+
+@wp.func_native("words.data[entry] = word;")
+def store_word(words: wp.array2d[wp.int32], entry: wp.int64, word: int) -> None: ...
+
+
+_SPRING = "float* at = springs.data + (entry >> 5) * springs.shape[1] + (index * 96 + (int)(entry & 31));"
+
+
+@wp.func_native(_SPRING + "return wp::vec3(at[0], at[32], at[64]);")
+def load_spring(springs: wp.array2d[float], entry: wp.int64, index: int) -> wp.vec3: ...
+
+
+@wp.func_native(_SPRING + "at[0] = spring.c[0]; at[32] = spring.c[1]; at[64] = spring.c[2];")
+def store_spring(springs: wp.array2d[float], entry: wp.int64, index: int, spring: wp.vec3) -> None: ...
+
+
+@wp.func
+def copy_springs(source: wp.array2d[float], entry: wp.int64, target: wp.array2d[float], place: wp.int64) -> None:
+    for index in range(source.shape[1] // 96):
+        store_spring(target, place, index, load_spring(source, entry, index))
+
+
+@wp.func
+def make_word(table: Table, owner: int, partner: int, flags: int) -> int:
+    return (owner & ((1 << table.block_shift) - 1)) | flags | (partner << _PARTNER_SHIFT)
+
+
+@wp.func
+def owner_of(word: int, first_row: int) -> int:
+    return first_row + (word & _OWNER)
+
+
+@wp.func
+def wall_of(word: int) -> int:
+    return word >> _PARTNER_SHIFT
+
+
+@wp.func
+def pair_of(table: Table, run: Run, word: int, first_row: int) -> tuple[int, int]:
+    """The rows of a pair, in the order that the law takes them. It is the same wherever the pair is listed."""
+    owner = owner_of(word, first_row)
+    partner = first_row + (word >> _PARTNER_SHIFT)
+    if word & FAR != 0:
+        partner = load_word(table.words, run.start + wp.int64(run.walls_end + (word >> _PARTNER_SHIFT)))
+    swapped = word & SWAPPED != 0
+    return wp.where(swapped, partner, owner), wp.where(swapped, owner, partner)
+
+
+@wp.func
+def sums_for(table: Table, first_row: int, row: int) -> bool:
+    """Whether the block that starts at `first_row` adds its pairs' forces to this row."""
+    return table.both_sides == 0 or (row ^ first_row) >> table.block_shift == 0
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return 256;
+#else
+    return 1;
+#endif
+""")
+def block_threads() -> int: ...
+
+
+def threads_in_block(device: wp.Device) -> int:
+    """`block_threads`, on the host."""
+    return MOST_BLOCK_ROWS if device.is_cuda else 1

@@ -1,0 +1,10 @@
+"""Contact laws. Each is one object, and nothing outside this folder asks which law it has."""
+
+from warp_examples.dem.laws.cohesive import Cohesive
+from warp_examples.dem.laws.hertz import Hertz
+from warp_examples.dem.laws.hooke import Hooke
+from warp_examples.dem.laws.law import Law
+
+LAWS: dict[str, type[Law]] = {law.name: law for law in (Hertz, Hooke, Cohesive)}
+
+__all__ = ["LAWS", "Cohesive", "Hertz", "Hooke", "Law"]

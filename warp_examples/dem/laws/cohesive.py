@@ -1,0 +1,87 @@
+"""The law of Warp's own DEM example."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import require
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Response, contact_time, springs_type
+
+NoSprings = springs_type(0)
+
+
+@wp.struct
+class CohesiveConstants:
+    normal_stiffness: float  # [N/m]
+    normal_damping: float  # [N s/m]
+    tangential_damping: float  # [N s/m]
+    friction: float
+
+
+@wp.func
+def cohesive(constants: CohesiveConstants, contact: Contact, springs: NoSprings) -> tuple[Response, NoSprings]:
+    """Fn = k δ − c min(vn, 0), which pulls across a small gap, and viscous friction capped at μ |Fn|."""
+    approach = wp.dot(contact.velocity, contact.normal)
+    slip = contact.velocity - approach * contact.normal
+    elastic = constants.normal_stiffness * contact.overlap
+    response = Response()
+    response.normal = elastic - constants.normal_damping * wp.min(approach, 0.0)
+    drag = constants.tangential_damping
+    limit = constants.friction * wp.abs(response.normal)
+    if drag * drag * wp.length_sq(slip) > limit * limit:
+        drag = limit / wp.length(slip)
+    response.tangential = -drag * slip
+    response.energy = 0.5 * elastic * contact.overlap
+    return response, springs
+
+
+_ON_DEVICE = DeviceLaw(cohesive, CohesiveConstants, springs=(), spins=False)
+
+
+@dataclass(frozen=True)
+class Cohesive(Law):
+    """A spring that also pulls across a small gap, with no spin or history: the law of Warp's own example.
+
+    Fn = k δ − c min(vn, 0) while δ ≥ −reach, and Ft = min(drag |vt|, μ |Fn|) against the sliding.
+    Planes and cylinders act on particle centres.
+    """
+
+    name: ClassVar[str] = "cohesive"
+    spins: ClassVar[bool] = False
+    rolling_friction: ClassVar[float] = 0.0
+    stiffness: float = 8000.0
+    """[N/m]"""
+    damping: float = 2.0
+    """[N s/m]"""
+    drag: float = 1.0
+    """[N s/m]"""
+    friction: float = 1e5
+    reach: float = 0.0075
+    """[m]"""
+
+    def __post_init__(self) -> None:
+        require("stiffness", self.stiffness, high=1e18, above=True)
+        for name in ("damping", "drag", "friction", "reach"):
+            require(name, getattr(self, name))
+
+    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
+        return _ON_DEVICE
+
+    def constants(self, rigid: bool = False, wall: Self | None = None) -> CohesiveConstants:
+        pair, constants = wall or self, CohesiveConstants()
+        constants.normal_stiffness, constants.normal_damping = pair.stiffness, pair.damping
+        constants.tangential_damping, constants.friction = pair.drag, pair.friction
+        return constants
+
+    def time_steps(self, radius: float, mass: float) -> tuple[float, float]:
+        """The default step and the longest stable one [s]: 1/12 and 1/5 of the contact time."""
+        contact = contact_time(mass, self.stiffness)
+        return contact / 12, contact / 5
+
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
+        """This law is soft, and a fast particle's centre sinks many radii into a plane."""
+        pair = wall or self
+        return np.asarray(256 * (pair.stiffness + pair.damping**2 / mass) * radius)

@@ -1,0 +1,124 @@
+"""What the frictional laws share: a spring that slips, and resistance to rolling."""
+
+import functools
+import math
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.checks import require
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, springs_type
+
+SLIDING = Spring("contact_spring", sign_if_swapped=-1.0)
+ROLLING = Spring("contact_rolling_spring", sign_if_swapped=1.0)
+
+
+@wp.struct
+class Sliding:
+    """What a frictional law makes of a contact, before any resistance to rolling."""
+
+    response: Response
+    spring: wp.vec3  # [m]
+    normal_stiffness: float  # the elastic force over the overlap [N/m]
+
+
+@wp.struct
+class Rolling:
+    """The stiffness and the damping each have a fixed part and a part that follows the contact; one is 0."""
+
+    friction: float
+    stiffness: float  # [N/m]
+    stiffness_ratio: float  # to the contact's normal stiffness
+    damping: float  # [N s/m]
+    damping_ratio: float  # to sqrt(mass × stiffness)
+
+
+@wp.func
+def turned_into_plane(spring: wp.vec3, normal: wp.vec3) -> wp.vec3:
+    """The spring, of the same length, after the contact's plane has tilted."""
+    turned = spring - wp.dot(spring, normal) * normal
+    if wp.length_sq(turned) > 0.0:
+        turned *= wp.sqrt(wp.length_sq(spring) / wp.length_sq(turned))
+    return turned
+
+
+@wp.func
+def coulomb(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) -> tuple[wp.vec3, wp.vec3]:
+    """The force −stiffness × spring − damping, held to `limit` [N], and the spring that gives it."""
+    force = -stiffness * spring - damping
+    if wp.length_sq(force) > limit * limit:
+        # As in LAMMPS, a contact that slips in the pass before the first step has no friction yet.
+        force *= wp.where(wp.length_sq(spring) > 0.0, limit / wp.length(force), 0.0)
+        return force, (force + damping) * (-1.0 / wp.max(stiffness, 1.0e-30))
+    return force, spring
+
+
+@wp.func
+def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring: wp.vec3) -> tuple[Response, wp.vec3]:
+    """Add a couple R* n × Fr, where Fr = −kr q − cr vr is held to μr |Fn|. It is LAMMPS's `rolling sds`."""
+    response = sliding.response
+    velocity = contact.radius * wp.cross(contact.spin, contact.normal)
+    stiffness = rolling.stiffness + rolling.stiffness_ratio * sliding.normal_stiffness
+    damper = rolling.damping + rolling.damping_ratio * wp.sqrt(contact.mass * stiffness)
+    stretched = turned_into_plane(spring, contact.normal) + velocity * contact.dt
+    force, kept = coulomb(rolling.friction * wp.abs(response.normal), stiffness, stretched, damper * velocity)
+    response.couple = contact.radius * wp.cross(contact.normal, force)
+    response.energy += 0.5 * stiffness * wp.length_sq(kept)
+    return response, kept
+
+
+@functools.cache
+def frictional_law(slide: wp.Function, constants_type: Any, rolls: bool) -> DeviceLaw:
+    """A whole law from `slide(constants, contact, spring) -> Sliding`. The constants have a field `rolling`."""
+    kept = (SLIDING, ROLLING) if rolls else (SLIDING,)
+    Springs = springs_type(len(kept))
+
+    @wp.func
+    def respond(constants: constants_type, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
+        sliding = slide(constants, contact, springs[0])
+        response = sliding.response
+        after = Springs()
+        after[0] = sliding.spring
+        if wp.static(rolls):
+            response, rolled = resist_rolling(constants.rolling, contact, sliding, springs[1])
+            after[1] = rolled
+        return response, after
+
+    return DeviceLaw(respond, constants_type, kept, spins=True)
+
+
+class RollingKeys:
+    """The keys for rolling, which each frictional law declares as its last fields."""
+
+    rolling_friction: float
+    rolling_stiffness: float | None
+    rolling_damping: float | None
+
+    def check_rolling(self) -> None:
+        require("rolling_friction", self.rolling_friction)
+        if self.rolling_stiffness is not None:
+            require("rolling_stiffness", self.rolling_stiffness, high=1e18, above=True)
+        if self.rolling_damping is not None:
+            require("rolling_damping", self.rolling_damping)
+
+    def rolling_constants(self) -> Rolling:
+        """By default kr = 2.25 μr² Kn, but no more than Kn / 2, with 30% of the critical damping."""
+        rolling = Rolling()
+        rolling.friction = self.rolling_friction
+        if self.rolling_stiffness is None:
+            rolling.stiffness_ratio = min(2.25 * self.rolling_friction**2, 0.5)
+        else:
+            rolling.stiffness = self.rolling_stiffness
+        if self.rolling_damping is None:
+            rolling.damping_ratio = 0.3 * 2 * math.sqrt(1.4)  # a rolling sphere moves as 1.4 times its mass
+        else:
+            rolling.damping = self.rolling_damping
+        return rolling
+
+    def rolling_time(self, mass: float) -> float:
+        """Half a period of the rolling spring, or the like for its damper, where those were given [s]."""
+        if not self.rolling_friction:
+            return math.inf
+        inertia = 0.4 * mass
+        springy = math.pi * math.sqrt(inertia / self.rolling_stiffness) if self.rolling_stiffness else math.inf
+        return min(springy, 2.5 * inertia / self.rolling_damping if self.rolling_damping else math.inf)

@@ -1,0 +1,109 @@
+"""The Hertz–Mindlin law."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import require
+from warp_examples.dem.laws.friction import Rolling, RollingKeys, Sliding, coulomb, frictional_law, turned_into_plane
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Law
+
+
+@wp.struct
+class HertzConstants:
+    normal_stiffness: float  # (4/3) E* [Pa]
+    tangential_stiffness: float  # 8 G* [Pa]
+    normal_damping: float  # α
+    friction: float
+    rolling: Rolling
+
+
+@wp.func
+def hertz(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding:
+    """With a = sqrt(R* δ): Kn = (4/3) E* a, Kt = 8 G* a, and both dampers are α sqrt(m* Kn)."""
+    approach = wp.dot(contact.velocity, contact.normal)
+    slip = contact.velocity - approach * contact.normal
+    patch = wp.sqrt(contact.overlap * contact.radius)
+    normal_stiffness = constants.normal_stiffness * patch
+    stiffness = constants.tangential_stiffness * patch
+    damper = constants.normal_damping * wp.sqrt(contact.mass * normal_stiffness)
+    elastic = normal_stiffness * contact.overlap
+    normal = elastic - damper * approach
+    stretched = turned_into_plane(spring, contact.normal) + slip * contact.dt
+    tangential, kept = coulomb(constants.friction * wp.abs(normal), stiffness, stretched, damper * slip)
+
+    result = Sliding()
+    result.response.normal = normal
+    result.response.tangential = tangential
+    result.response.inset = 0.5 * contact.overlap
+    result.response.energy = 0.4 * elastic * contact.overlap + 0.5 * stiffness * wp.length_sq(kept)
+    result.spring = kept
+    result.normal_stiffness = normal_stiffness
+    return result
+
+
+@dataclass(frozen=True)
+class Hertz(RollingKeys, Law):
+    """Hertz–Mindlin, with damping set by the coefficient of restitution.
+
+    Fn = (4/3) E* sqrt(R*) δ^1.5 − Cn vn and Ft = −8 G* sqrt(R* δ) s − Cn vt, held to μ |Fn|.
+    It matches LAMMPS's `granular` style with `hertz/material`, `mindlin` and `coeff_restitution`.
+
+        Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5)
+    """
+
+    name: ClassVar[str] = "hertz"
+    youngs_modulus: float
+    """[Pa]"""
+    poisson_ratio: float
+    restitution: float
+    friction: float
+    rolling_friction: float = 0.0
+    rolling_stiffness: float | None = None
+    """[N/m]"""
+    rolling_damping: float | None = None
+    """[N s/m]"""
+
+    def __post_init__(self) -> None:
+        require("youngs_modulus", self.youngs_modulus, high=1e15, above=True)
+        require("poisson_ratio", self.poisson_ratio, -1.0, 0.5, above=True)
+        require("restitution", self.restitution, high=1.0, above=True)
+        require("friction", self.friction)
+        self.check_rolling()
+
+    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
+        return frictional_law(hertz, HertzConstants, any(law.rolling_friction > 0 for law in (self, *walls)))
+
+    def constants(self, rigid: bool = False, wall: Self | None = None) -> HertzConstants:
+        """A wall's modulus and Poisson's ratio are those of its body, and its other values those of the pair."""
+        pair = wall or self
+        bodies = [self] if rigid else [self, pair]
+        normal_compliance = sum((1 - body.poisson_ratio**2) / body.youngs_modulus for body in bodies)
+        shear_compliance = sum(
+            2 * (2 - body.poisson_ratio) * (1 + body.poisson_ratio) / body.youngs_modulus for body in bodies
+        )
+        decrement = math.log(pair.restitution)
+        constants = HertzConstants()
+        constants.normal_stiffness, constants.tangential_stiffness = 4 / 3 / normal_compliance, 8 / shear_compliance
+        constants.normal_damping = -math.sqrt(5) * decrement / math.hypot(math.pi, decrement)
+        constants.friction, constants.rolling = pair.friction, pair.rolling_constants()
+        return constants
+
+    def time_steps(self, radius: float, mass: float) -> tuple[float, float]:
+        """The default step and the longest stable one [s]: 10% and 40% of the Rayleigh time."""
+        return self.wall_time_steps(self, radius, mass)
+
+    def wall_time_steps(self, wall: Self, radius: float, mass: float) -> tuple[float, float]:
+        """However stiff a wall is, it is the particle that gives way."""
+        density = mass / (4 / 3 * math.pi * radius**3)
+        shear = self.youngs_modulus / (2 + 2 * self.poisson_ratio)
+        rayleigh = math.pi * radius * math.sqrt(density / shear) / (0.1631 * self.poisson_ratio + 0.8766)
+        shortest = min(rayleigh, wall.rolling_time(mass) / 2)
+        return 0.1 * shortest, 0.4 * shortest
+
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
+        return np.asarray(self.constants(rigid=True).normal_stiffness * radius**2)

@@ -1,0 +1,98 @@
+"""The linear law with history."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import require
+from warp_examples.dem.laws.friction import Rolling, RollingKeys, Sliding, coulomb, frictional_law
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, contact_time
+
+
+@wp.struct
+class HookeConstants:
+    normal_stiffness: float  # [N/m]
+    tangential_stiffness: float  # [N/m]
+    normal_damping: float  # [1/s]
+    tangential_damping: float  # [1/s]
+    friction: float
+    rolling: Rolling
+
+
+@wp.func
+def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Sliding:
+    """Fn = kn δ − m* γn vn, and Ft = −kt s − m* γt vt."""
+    approach = wp.dot(contact.velocity, contact.normal)
+    slip = contact.velocity - approach * contact.normal
+    elastic = constants.normal_stiffness * contact.overlap
+    normal = elastic - contact.mass * constants.normal_damping * approach
+    stretched = spring + slip * contact.dt
+    stretched -= wp.dot(stretched, contact.normal) * contact.normal
+    stiffness = constants.tangential_stiffness
+    damping = contact.mass * constants.tangential_damping * slip
+    tangential, kept = coulomb(constants.friction * wp.abs(normal), stiffness, stretched, damping)
+
+    result = Sliding()
+    result.response.normal = normal
+    result.response.tangential = tangential
+    result.response.energy = 0.5 * (elastic * contact.overlap + stiffness * wp.length_sq(kept))
+    result.spring = kept
+    result.normal_stiffness = constants.normal_stiffness
+    return result
+
+
+@dataclass(frozen=True)
+class Hooke(RollingKeys, Law):
+    """Linear springs and dampers: Fn = kn δ − m* γn vn and Ft = −kt s − m* γt vt, held to μ |Fn|.
+
+    It matches LAMMPS's `gran/hooke/history`.
+
+        Hooke(kn=2e5, kt=5.7e4, gamma_n=50.0, gamma_t=0.0, friction=0.5)
+    """
+
+    name: ClassVar[str] = "hooke"
+    kn: float
+    """[N/m]"""
+    kt: float
+    """[N/m]"""
+    gamma_n: float
+    """[1/s]"""
+    gamma_t: float
+    """[1/s]"""
+    friction: float
+    rolling_friction: float = 0.0
+    rolling_stiffness: float | None = None
+    """[N/m]"""
+    rolling_damping: float | None = None
+    """[N s/m]"""
+
+    def __post_init__(self) -> None:
+        require("kn", self.kn, high=1e18, above=True)
+        for name in ("kt", "gamma_n", "gamma_t", "friction"):
+            require(name, getattr(self, name))
+        self.check_rolling()
+
+    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
+        return frictional_law(hooke, HookeConstants, any(law.rolling_friction > 0 for law in (self, *walls)))
+
+    def constants(self, rigid: bool = False, wall: Self | None = None) -> HookeConstants:
+        """The values describe a contact and not a body, so nothing is mixed, and a rigid wall changes nothing."""
+        pair, constants = wall or self, HookeConstants()
+        constants.normal_stiffness, constants.tangential_stiffness = pair.kn, pair.kt
+        constants.normal_damping, constants.tangential_damping = pair.gamma_n, pair.gamma_t
+        constants.friction, constants.rolling = pair.friction, pair.rolling_constants()
+        return constants
+
+    def time_steps(self, radius: float, mass: float) -> tuple[float, float]:
+        """The default step and the longest stable one [s]: 1/30 and 1/5 of the contact time."""
+        damped = 2.5 / max(self.gamma_n, 3.5 * self.gamma_t, 1e-30)
+        shortest = min(contact_time(mass, max(self.kn, 3.5 * self.kt)), damped, self.rolling_time(mass))
+        return shortest / 30, shortest / 5
+
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
+        pair = wall or self
+        elastic = (1 + min(pair.friction, 10.0)) * pair.kn
+        return np.asarray((elastic + mass * pair.gamma_n**2) * radius)

@@ -1,0 +1,101 @@
+"""What a contact law is: its parameters on the host, and a pure function of one contact on the device."""
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import warp as wp
+
+
+@wp.struct
+class Contact:
+    """Two bodies that touch. The first is a particle, and the second is another or a wall."""
+
+    normal: wp.vec3  # towards the first
+    overlap: float  # [m]
+    velocity: wp.vec3  # of the first's surface, relative to the second's [m/s]
+    spin: wp.vec3  # of the first, relative to the second [rad/s]
+    radius: float  # R1 R2 / (R1 + R2) [m]
+    mass: float  # m1 m2 / (m1 + m2) [kg]
+    dt: float  # over which springs stretch [s]
+
+
+@wp.struct
+class Response:
+    """What the first body feels. The second feels the opposite."""
+
+    normal: float  # repulsion [N]
+    tangential: wp.vec3  # [N]
+    couple: wp.vec3  # a torque beyond that of the tangential force [N m]
+    inset: float  # how far inside each surface the tangential force acts [m]
+    energy: float  # stored elastically [J]
+
+
+@dataclass(frozen=True)
+class Spring:
+    """A vector that a contact remembers from step to step. It starts at zero, and is lost on separation."""
+
+    name: str
+    """Its array in a saved state."""
+    sign_if_swapped: float
+    """What it is multiplied by when the two particles change places."""
+
+
+@functools.cache
+def springs_type(count: int) -> Any:
+    """A contact's history in a kernel: a matrix with a row for each spring."""
+    return wp.types.matrix((max(1, count), 3), wp.float32)
+
+
+@dataclass(frozen=True)
+class DeviceLaw:
+    """The part of a law that is compiled into kernels."""
+
+    respond: wp.Function
+    """`respond(constants, contact, springs)` returns the `Response`, and the springs after the step."""
+    constants_type: Any
+    """The struct that `Law.constants` returns."""
+    springs: tuple[Spring, ...]
+    spins: bool
+
+
+class Law(ABC):
+    """A subclass is a frozen dataclass, whose fields are the keys of `[contact]` in a scene file."""
+
+    name: ClassVar[str]
+    spins: ClassVar[bool] = True
+    """Whether particles have spin and their own masses, and move by velocity Verlet.
+
+    Without, they have one mass, meet planes and cylinders with their centres, and move by symplectic Euler.
+    """
+    reach: float = 0.0
+    """The widest gap that still counts as a contact [m]."""
+
+    @abstractmethod
+    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
+        """The law for a scene whose walls have these values. It leaves out whatever none of them uses."""
+
+    @abstractmethod
+    def constants(self, rigid: bool = False, wall: Self | None = None) -> Any:
+        """The struct for contacts between particles, or with a wall that is rigid or has its own values."""
+
+    @abstractmethod
+    def time_steps(self, radius: float, mass: float) -> tuple[float, float]:
+        """The default step and the longest stable one [s]."""
+
+    def wall_time_steps(self, wall: Self, radius: float, mass: float) -> tuple[float, float]:
+        """`time_steps` against a wall that has its own values."""
+        return wall.time_steps(radius, mass)
+
+    @abstractmethod
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
+        """About the greatest force [N] on the way to an overlap of a whole radius. It sets the range of sums."""
+
+
+def contact_time(mass: float, stiffness: float) -> float:
+    """Half a period of two spheres of this mass on a linear spring [s]."""
+    return math.pi * math.sqrt(0.5 * mass / stiffness)

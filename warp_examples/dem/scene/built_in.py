@@ -1,0 +1,115 @@
+"""The built-in scenes. Each takes any particle count."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from warp_examples.core.checks import require_whole
+from warp_examples.dem.laws import Cohesive, Hertz
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.spheres import Packing, sphere_mass
+from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
+from warp_examples.particles.lattice import Lattice, grid_sites
+
+_RADIUS = 0.005
+_SPACING = 2.2 * _RADIUS
+_GRAIN = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5)
+_UP = (0.0, 0.0, 1.0)
+
+
+def _grains(count: int, sites: np.ndarray, seed: int) -> Packing:
+    lattice = Lattice(count, sites, (0.0, 0.0, _SPACING), agitation=0.2, seed=seed)
+    return Packing(lattice, _RADIUS, float(sphere_mass(_RADIUS, 2500.0)))
+
+
+def block(particles: int, seed: int = 0) -> Scene:
+    """A cohesive block that is thrown, lands and breaks up: the physics of Warp's own DEM example."""
+    require_whole("particles", particles)
+    radius = 0.1
+    high = min(64, max(1, round((4 * particles) ** (1 / 3))))
+    wide = max(1, round(math.sqrt(particles / high)))
+    deep = -(-particles // (high * wide))
+    dx, dy, dz = (2 * radius * n / max(1, n - 1) for n in (wide, high, deep))
+    sites = grid_sites((0.0, 0.5, 0.0), (dx, dy, dz), (wide, high, 1))
+    lattice = Lattice(particles, sites, (0.0, 0.0, dz), jitter=0.1 * radius, velocity=(0.0, 0.0, 15.0), seed=seed)
+    floor = Plane((0, 0, 0), (0, 1, 0), name="floor", contact=Cohesive(drag=100.0, friction=0.5, reach=0.02))
+    packing = Packing(lattice, radius, 1 / 64)
+    return Scene(packing, Cohesive(), walls=[floor], gravity=(0.0, -9.8, 0.0), dt=1 / 3840, steps_per_frame=64)
+
+
+def bed(particles: int, seed: int = 0) -> Scene:
+    """Frictional grains that settle in an open box."""
+    require_whole("particles", particles)
+    high = min(64, max(1, round((particles / 4) ** (1 / 3))))
+    wide = math.ceil(math.sqrt(particles / high))
+    side, half = wide * _SPACING, _SPACING / 2
+    walls = [
+        Plane((0, 0, 0), _UP, name="floor"),
+        Plane((0, 0, 0), (1, 0, 0), name="x low"),
+        Plane((side, 0, 0), (-1, 0, 0), name="x high"),
+        Plane((0, 0, 0), (0, 1, 0), name="y low"),
+        Plane((0, side, 0), (0, -1, 0), name="y high"),
+    ]
+    sites = grid_sites((half, half, half), (_SPACING,) * 3, (wide, wide, 1))
+    return Scene(_grains(particles, sites, seed), _GRAIN, walls=walls, dt=4e-5)
+
+
+def _revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.ndarray, np.ndarray]:
+    """The vertices and faces of a surface of revolution about z, through (radius, height) points."""
+    angles = np.arange(segments) * 2 * math.pi / segments
+    rings = [np.column_stack([r * np.cos(angles), r * np.sin(angles), np.full(segments, z)]) for r, z in profile]
+    a = np.arange(segments * (len(profile) - 1))
+    b = a - a % segments + (a + 1) % segments
+    faces = [np.column_stack([a, b, b + segments]), np.column_stack([a, b + segments, a + segments])]
+    return np.concatenate(rings), np.concatenate(faces)
+
+
+def hopper(
+    particles: int,
+    seed: int = 0,
+    *,
+    orifice: float | None = None,
+    width: float | None = None,
+    slope: float = 40.0,
+) -> Scene:
+    """A round silo that empties through an orifice onto a floor.
+
+    Args:
+        orifice: Its diameter [m]. By default a quarter of the silo's, and at least 6 grains.
+        width: The silo's diameter [m]. By default the grains stand about 1.5 times as high.
+        slope: Of the funnel, from the horizontal [degrees]; 0 is a flat bottom.
+    """
+    require_whole("particles", particles)
+    width = width or _SPACING * max(10.0, (particles / 1.2) ** (1 / 3))
+    orifice = orifice or max(12 * _RADIUS, width / 4)
+    rim = (width - orifice) / 2 * math.tan(math.radians(slope))
+    across = int(width / _SPACING)
+    corner = -(across - 1) / 2 * _SPACING
+    sites = grid_sites((corner, corner, rim + _SPACING / 2), (_SPACING,) * 3, (across, across, 1))
+    sites = sites[np.hypot(sites[:, 0], sites[:, 1]) < 0.497 * width - _RADIUS]
+    top = rim + (-(-particles // len(sites)) + 1) * _SPACING
+    silo = Mesh(*_revolve([(orifice / 2, 0.0), (width / 2, rim), (width / 2, top)]), name="silo")
+    floor = Plane((0, 0, -0.8 * width), _UP, name="floor")
+    grain = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5, rolling_friction=0.1)
+    return Scene(_grains(particles, sites, seed), grain, walls=[silo, floor], dt=4e-5, steps_per_frame=250, outlet=0.0)
+
+
+def drum(particles: int, seed: int = 0) -> Scene:
+    """A drum, about a third full, that turns about the y axis at a Froude number of 0.1."""
+    require_whole("particles", particles)
+    wide = math.ceil((2 * particles) ** (1 / 3))
+    deep = -(-particles // wide**2)
+    radius, length = (wide + 0.5) * _SPACING / math.sqrt(2), deep * _SPACING
+    turning = (0.0, math.sqrt(0.1 * 9.81 / radius), 0.0)
+    walls = [
+        Cylinder((0, 0, 0), (0, 1, 0), radius, name="shell", angular_velocity=turning),
+        Plane((0, 0, 0), (0, 1, 0), name="front", angular_velocity=turning),
+        Plane((0, length, 0), (0, -1, 0), name="back", angular_velocity=turning),
+    ]
+    corner = -(wide - 1) / 2 * _SPACING
+    sites = grid_sites((corner, _SPACING / 2, corner), (_SPACING,) * 3, (wide, deep, 1))
+    return Scene(_grains(particles, sites, seed), _GRAIN, walls=walls, dt=4e-5, steps_per_frame=250)
+
+
+SCENES: dict[str, Callable[[int, int], Scene]] = {"block": block, "bed": bed, "hopper": hopper, "drum": drum}

@@ -1,0 +1,85 @@
+"""Walls as triangles, for drawing. Endless ones are cut off at each other and around the particles."""
+
+from collections.abc import Iterator
+from itertools import product
+
+import numpy as np
+
+from warp_examples.core.scenery import Scenery, Surface, frame_around
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
+
+_SEGMENTS = 72
+HalfSpace = tuple[np.ndarray, np.ndarray]  # a point, and the direction of the side to keep
+
+
+def _ring(wall: Cylinder) -> np.ndarray:
+    angles = np.arange(_SEGMENTS) * 2 * np.pi / _SEGMENTS
+    return np.column_stack([np.cos(angles), np.sin(angles)]) @ frame_around(np.array(wall.axis))[:2]
+
+
+def _limits(scene: Scene, corners: np.ndarray) -> Iterator[HalfSpace]:
+    for wall in scene.walls:
+        if isinstance(wall, Plane):
+            yield np.array(wall.point), np.array(wall.normal)
+        elif isinstance(wall, Cylinder) and wall.inside:
+            yield from ((wall.point + wall.radius * outward, -outward) for outward in _ring(wall))
+    enclosed = [np.array(wall.axis) for wall in scene.walls if isinstance(wall, Cylinder) and wall.inside]
+    for axis in np.eye(3):
+        if all(abs(axis @ along) > 0.1 for along in enclosed):
+            yield from ((corners[0], axis), (corners[-1], -axis))
+
+
+def _clip(polygon: np.ndarray, point: np.ndarray, normal: np.ndarray, tolerance: float) -> np.ndarray:
+    heights, kept = (polygon - point) @ normal + tolerance, []
+    for a, b, ha, hb in zip(polygon, np.roll(polygon, -1, 0), heights, np.roll(heights, -1), strict=True):
+        kept += [a] * bool(ha >= 0) + ([a + (b - a) * ha / (ha - hb)] if ha * hb < 0 else [])
+    return np.array(kept).reshape(-1, 3)
+
+
+def _triangles(wall: Wall, scene: Scene, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    no_marks = np.empty((0, 2), int)
+    if isinstance(wall, Mesh):
+        return wall.vertices, wall.faces, no_marks
+    if isinstance(wall, Cylinder):
+        axis = np.array(wall.axis)
+        along = (corners - wall.point) @ axis
+        low, high = along.min(), along.max()
+        for cap in scene.walls:
+            if isinstance(cap, Plane) and abs(facing := cap.normal @ axis) > 0.99:
+                at = (np.array(cap.point) - wall.point) @ axis
+                low, high = (max(low, at), high) if facing > 0 else (low, min(high, at))
+        vertices = np.concatenate([wall.point + wall.radius * _ring(wall) + end * axis for end in (low, high)])
+        a = np.arange(_SEGMENTS)
+        b = (a + 1) % _SEGMENTS
+        faces = np.concatenate(
+            [np.column_stack([a, b, b + _SEGMENTS]), np.column_stack([a, b + _SEGMENTS, a + _SEGMENTS])]
+        )
+        return vertices, faces, np.column_stack([a, a + _SEGMENTS])[::9]
+    assert isinstance(wall, Plane)
+    axes, size, middle = frame_around(np.array(wall.normal)), float(np.ptp(corners, axis=0).max()), corners.mean(axis=0)
+    foot = middle - axes[2] * ((middle - wall.point) @ axes[2])
+    polygon = foot + 4 * size * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ axes[:2]
+    for point, normal in _limits(scene, corners):
+        if abs(normal @ axes[2]) < 0.999:
+            polygon = _clip(polygon, point, normal, 1e-9 * size)
+    fan = np.array([[0, k, k + 1] for k in range(1, len(polygon) - 1)], dtype=int).reshape(-1, 3)
+    return polygon, fan, no_marks
+
+
+def wall_scenery(scene: Scene, up: np.ndarray) -> Scenery:
+    scenery, bounds = Scenery(up), scene.particles.bounds
+    margin = 2 * scene.particles.radius.max() + 0.03 * np.ptp(bounds, axis=0).max()
+    corners = np.array(list(product(*(bounds + np.array([[-margin], [margin]])).T)))
+    for name, wall in zip(scene.wall_names, scene.walls, strict=True):
+        stays_level = abs(wall.velocity @ up) < 1e-12 and np.allclose(np.cross(wall.angular_velocity, up), 0)
+        if isinstance(wall, Plane) and wall.normal @ up > 0.9999 and stays_level and scenery.floor is None:
+            scenery.floor = float(wall.point @ up)
+            continue
+        vertices, faces, marks = _triangles(wall, scene, corners)
+        if len(faces):
+            assert wall.center is not None
+            scenery.surfaces.append(
+                Surface(name, vertices, faces, wall.velocity, wall.angular_velocity, wall.center, marks)
+            )
+    return scenery

@@ -1,0 +1,79 @@
+"""Walls in a periodic box. Like the particles, every wall repeats along each periodic axis."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
+from warp_examples.errors import InputError
+from warp_examples.particles.space import Period
+
+_NEGLIGIBLE = 1e-9  # a component of a unit vector, or a share of a period
+
+
+def _parallel(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> bool:
+    """It is also true if either is zero."""
+    scale = np.linalg.norm(first) * np.linalg.norm(second)
+    return bool(np.linalg.norm(np.cross(first, second)) <= _NEGLIGIBLE * scale)
+
+
+def _why_not(wall: Wall, axis: int, length: float, largest_radius: float) -> str | None:
+    """Why the wall cannot repeat along this axis, if it cannot."""
+    along = np.eye(3)[axis]
+    turns_about_axis = _parallel(wall.angular_velocity, along)
+    if isinstance(wall, Plane):
+        if abs(wall.normal[axis]) > _NEGLIGIBLE:
+            return "a plane must lie along it. Use a mesh for a baffle or a ramp"
+        if not turns_about_axis and not _parallel(wall.angular_velocity, wall.normal):
+            return "the plane would turn across it"
+    elif isinstance(wall, Cylinder):
+        lies_along = _parallel(wall.axis, along)
+        if not lies_along and abs(wall.axis[axis]) > _NEGLIGIBLE:
+            return "a cylinder must lie along it, or square across it"
+        if not turns_about_axis and not _parallel(wall.angular_velocity, wall.axis):
+            return "the cylinder would turn to a slant"
+        needed = 2 * wall.radius + (0 if wall.inside else 2 * largest_radius)
+        if not lies_along and length < needed:
+            return f"the period must be at least {needed:g} to keep the cylinder's images apart. Use a mesh"
+    elif isinstance(wall, Mesh):
+        too_long = np.ptp(wall.vertices[wall.faces, axis]) > length * (1 + _NEGLIGIBLE)
+        if too_long and not turns_about_axis:
+            return "a mesh that is longer than the period can turn only about that axis"
+    return None
+
+
+def require_repeatable(name: str, wall: Wall, periodic: Sequence[Period], largest_radius: float) -> None:
+    for axis, period in enumerate(periodic):
+        if period and (reason := _why_not(wall, axis, period[1] - period[0], largest_radius)):
+            raise InputError(f"the wall {name!r} cannot repeat along the periodic axis {'xyz'[axis]}: {reason}")
+
+
+def _cut(corners: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The parts of triangles, of shape (F, 3, 3), where the corners' `heights` are not negative."""
+    kept = (heights >= 0).sum(axis=1)
+    pieces = [corners[kept == 3]]
+    for count in (1, 2):
+        # Roll each triangle so that its first corner is the one that is alone on its side.
+        chosen = kept == count
+        alone = ((heights[chosen] >= 0) == (count == 1)).argmax(axis=1)
+        order = (alone[:, None] + np.arange(3)) % 3
+        a, b, c = np.take_along_axis(corners[chosen], order[:, :, None], axis=1).transpose(1, 0, 2)
+        height_a, height_b, height_c = np.take_along_axis(heights[chosen], order, axis=1).T[:, :, None]
+        on_ab = a + (b - a) * height_a / (height_a - height_b)
+        on_ac = a + (c - a) * height_a / (height_a - height_c)
+        shapes = [(a, on_ab, on_ac)] if count == 1 else [(on_ab, b, c), (on_ab, c, on_ac)]
+        pieces += [np.stack(shape, axis=1) for shape in shapes]
+    return np.concatenate(pieces)
+
+
+def within_one_period(corners: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
+    """A mesh that is longer than a period would overlap its own images, so it is cut to the period nearest the box."""
+    for axis, period in enumerate(periodic):
+        if period is None or not len(corners):
+            continue
+        length, lowest, highest = period[1] - period[0], corners[..., axis].min(), corners[..., axis].max()
+        if highest - lowest > length * (1 + _NEGLIGIBLE):
+            start = np.clip(period[0], lowest, highest - length)
+            corners = _cut(corners, corners[..., axis] - start)
+            corners = _cut(corners, start + length - corners[..., axis])
+    return corners

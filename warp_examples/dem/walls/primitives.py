@@ -1,0 +1,87 @@
+"""Planes and cylinders. A particle that may touch one before the next sort has an entry for it in the list."""
+
+import warp as wp
+
+from warp_examples.dem.contacts.table import WALL, Table, make_word, store_word
+from warp_examples.dem.walls.poses import CYLINDER, PLANE, Pose
+from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.records import Record, load, vector_of
+from warp_examples.particles.space import Space, position_near
+from warp_examples.particles.store import Store
+from warp_examples.stepping.clock import Schedule, halted
+
+# Both passes must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
+
+
+@wp.struct
+class Nearest:
+    """The point of a wall that is nearest to a particle's centre."""
+
+    point: wp.vec3d  # [m]
+    normal: wp.vec3d  # towards the particles' side
+    distance: wp.float64  # [m]; it is negative on the other side
+
+
+@wp.func
+def nearest_on_primitive(space: Space, pose: Pose, position: Record, anchor: Record) -> Nearest:
+    centre = position_near(space, position, anchor, wp.where(pose.shape == CYLINDER, pose.point, space.origin))
+    offset = centre - pose.point
+    nearest = Nearest()
+    nearest.normal = pose.direction
+    nearest.distance = wp.dot(offset, pose.direction)
+    if pose.shape == CYLINDER:
+        radial = offset - nearest.distance * pose.direction
+        side = wp.sign(pose.radius)
+        nearest.normal = -side * wp.normalize(radial)
+        nearest.distance = pose.radius - side * wp.length(radial)
+    nearest.point = centre - nearest.distance * nearest.normal
+    return nearest
+
+
+@wp.func
+def _closing_distance(pose: Pose, near: wp.vec3d, drift: wp.vec3, time: float) -> float:
+    """The most that the wall can close in, within `time` [s], on a point by `near` that moves at `drift` [m/s]."""
+    direction = wp.vec3(pose.direction)
+    spin = wp.vec3(pose.angular_velocity)
+    relative = wp.vec3(pose.velocity) - drift
+    offset = wp.vec3(pose.point - pose.center)
+    speed = wp.abs(wp.dot(relative, direction))
+    if pose.shape != PLANE:
+        speed = wp.length(wp.cross(relative, direction)) + wp.length(wp.cross(spin, offset))
+    arm = wp.length(wp.vec3(near - pose.center)) + wp.length(offset) + wp.length(relative) * time
+    return (speed + wp.length(wp.cross(spin, direction)) * arm) * time
+
+
+@wp.kernel
+def find_primitives(
+    rows: Store,
+    schedule: Schedule,
+    table: Table,
+    particles: Particles,
+    poses: wp.array2d[Pose],
+    primitives: wp.array[wp.int32],
+    dt: float,
+    placing: bool,
+) -> None:
+    """Count a particle's entries, or place them. The reach takes in the last step too, for its contacts' springs."""
+    row = wp.tid()
+    if row >= rows.live[0] or halted(schedule):
+        return
+    clock = schedule.clock[0]
+    position = load(particles.position, row)
+    anchor = load(rows.anchor, row)
+    last_step = wp.length(vector_of(load(particles.velocity, row))) * dt
+    # The particle may stray by half a skin from its anchor, which is itself a little off.
+    own_reach = wp.where(particles.spin.shape[0] > 0, radius_of(position), 0.0) + 0.6 * clock.skin + last_step
+    block = row >> table.block_shift
+    for index in range(primitives.shape[0]):
+        wall = primitives[index]
+        pose = poses[0, wall]
+        nearest = nearest_on_primitive(rows.space, pose, position, anchor)
+        centre = nearest.point + nearest.distance * nearest.normal
+        closing = _closing_distance(pose, centre, clock.drift / dt, float(clock.longest_life) * dt)
+        if float(nearest.distance) < own_reach + pose.reach + closing:
+            place = wp.atomic_add(table.sections, block, WALL, 1)
+            if placing:
+                store_word(table.words, table.runs[block].start + wp.int64(place), make_word(table, row, wall, 0))

@@ -1,0 +1,107 @@
+"""Walls as users describe them."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from warp_examples.core.checks import Vector, require, vector
+from warp_examples.dem.laws import Law
+from warp_examples.errors import InputError
+
+_ZERO = (0.0, 0.0, 0.0)
+
+
+@dataclass
+class Wall:
+    """What all shapes share. A wall moves at `velocity`, and turns about `center`, which moves with it."""
+
+    shape: ClassVar[str]
+    _: KW_ONLY
+    name: str | None = None
+    """Its key among the wall forces. By default, its shape and its number."""
+    velocity: Vector = _ZERO
+    """[m/s]"""
+    angular_velocity: Vector = _ZERO
+    """[rad/s]"""
+    center: Vector | None = None
+    """[m]; by default the wall's `point`, or a mesh's origin."""
+    rigid: bool = False
+    """Under `Hertz`, whether the wall is infinitely stiff, and not of the particles' material."""
+    contact: Law | None = None
+    """The same kind of law as between the particles, with other values.
+
+    Under `Hertz`, the modulus and Poisson's ratio are the wall's own, and are mixed with the particle's.
+    """
+
+    def __post_init__(self) -> None:
+        self.velocity = vector("velocity", self.velocity)
+        self.angular_velocity = vector("angular_velocity", self.angular_velocity)
+        self.center = vector("center", getattr(self, "point", _ZERO) if self.center is None else self.center)
+        if not isinstance(self.rigid, bool):
+            raise InputError(f"rigid must be true or false, not {self.rigid!r}")
+        if not isinstance(self.name, str | None):
+            raise InputError(f"name must be text, not {self.name!r}")
+
+    @property
+    def moves(self) -> bool:
+        return any(self.velocity) or any(self.angular_velocity)
+
+
+@dataclass
+class Plane(Wall):
+    """An infinite plane through `point` [m]. Particles stay on the side that `normal` points to."""
+
+    shape: ClassVar[str] = "plane"
+    point: Vector
+    normal: Vector
+
+    def __post_init__(self) -> None:
+        self.point, self.normal = vector("point", self.point), vector("normal", self.normal, unit=True)
+        super().__post_init__()
+
+
+@dataclass
+class Cylinder(Wall):
+    """An infinite cylinder of `radius` [m], along `axis` through `point` [m]."""
+
+    shape: ClassVar[str] = "cylinder"
+    point: Vector
+    axis: Vector
+    radius: float
+    inside: bool = True
+    """Whether the particles are inside it."""
+
+    def __post_init__(self) -> None:
+        self.point, self.axis = vector("point", self.point), vector("axis", self.axis, unit=True)
+        require("radius", self.radius, above=True)
+        if not isinstance(self.inside, bool):
+            raise InputError(f"inside must be true or false, not {self.inside!r}")
+        super().__post_init__()
+
+
+@dataclass
+class Mesh(Wall):
+    """Triangles, solid from both sides: `vertices` [m] of shape (V, 3) and `faces` of shape (F, 3)."""
+
+    shape: ClassVar[str] = "mesh"
+    vertices: np.ndarray
+    faces: np.ndarray
+
+    def __post_init__(self) -> None:
+        vertices, faces = np.asarray(self.vertices, dtype=float), np.asarray(self.faces, dtype=np.int32)
+        if vertices.ndim != 2 or faces.ndim != 2 or vertices.shape[1] != 3 or faces.shape[1] != 3:
+            raise InputError("a mesh needs vertices of shape (V, 3) and faces of shape (F, 3)")
+        if not np.isfinite(vertices).all():
+            raise InputError("a vertex of the mesh is NaN or infinite")
+        if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
+            raise InputError("a face of the mesh names a vertex that does not exist")
+        corners = vertices[faces]
+        has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any(axis=1)
+        if not has_area.any():
+            raise InputError("the mesh has no triangles")
+        self.vertices, self.faces = vertices, faces[has_area]
+        super().__post_init__()
+
+
+SHAPES: dict[str, type[Wall]] = {"plane": Plane, "cylinder": Cylinder, "mesh": Mesh}

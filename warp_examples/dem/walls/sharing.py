@@ -1,0 +1,204 @@
+"""How the triangles that a sphere overlaps share its load.
+
+Counting each as a contact would make a surface stiffer wherever it has more triangles. Choosing among them
+would make the force jump whenever the choice changes. Instead the sphere is taken as one elastic body:
+
+- Each overlap *demands* a dent in its own direction, measured as g = sqrt(2 × the law's elastic energy).
+- A *load* in one direction dents the sphere in others too, by the load times K(c) = c² (1 + c) / 2, where c is
+  the cosine of the angle between them.
+- The loads are those of least energy whose dent meets every demand. A contact then gives the law's force
+  times its load over its demand.
+
+So a flat or convex surface gives one whole contact, at its nearest point. Faces at right angles or facing each
+other give one each, since K is 0 there. A shallow fold shares about one contact between its faces, and a ring
+shares a few among any number. The forces are the gradient of that least energy, so they are continuous and
+make no energy, and they depend on the surface alone. Triangles need not share edges, or belong to one mesh.
+"""
+
+from typing import Any
+
+import warp as wp
+
+MOST_LOADS = 16  # K has 16 independent modes, so no more loads are ever needed
+_CURVATURE = 2.5  # of K at c = 1, against the angle
+_UNMET = 1.0e-8  # a demand that is short by less than this share of the greatest counts as met
+_RIDGE = 1.0e-10  # keeps the equations of nearly parallel loads solvable
+_MOST_ROUNDS = 100
+Factor: Any = wp.types.vector(MOST_LOADS * (MOST_LOADS + 1) // 2, wp.float64)  # a lower triangle, row by row
+Loads: Any = wp.types.vector(MOST_LOADS, wp.float64)
+
+
+@wp.struct
+class Touch:
+    """A triangle that a sphere overlaps."""
+
+    direction: wp.vec3d  # from the point of contact to the sphere's centre
+    demand: wp.float64  # [sqrt(J)]
+    load: wp.float64  # [sqrt(J)]
+    rank: wp.int64  # breaks ties in a way that does not depend on the order of candidates
+    slope: float  # of the demand against the overlap [sqrt(J)/m]
+    distance: float  # from the point of contact to the sphere's centre [m]
+    overlap: float  # [m]
+    tilt: wp.vec3  # the slope of the dent that moved the point of contact, as an angle
+    next_tilt: wp.vec3
+    candidate: int
+    wall: int
+
+
+@wp.struct
+class Dent:
+    """A sphere's touches. The loaded ones come first."""
+
+    first: int  # in the array of touches
+    touches: int
+    loads: int
+    narrowing: wp.float64  # K is 1 − narrowing × (1 − K)
+    greatest: wp.float64  # demand
+
+
+@wp.func
+def _coupling(dent: Dent, cosine: wp.float64) -> wp.float64:
+    one = wp.float64(1.0)
+    return one - dent.narrowing * (one - wp.float64(0.5) * cosine * cosine * (one + cosine))
+
+
+@wp.func
+def _depth(touches: wp.array[Touch], dent: Dent, direction: wp.vec3d) -> wp.float64:
+    depth = wp.float64(0.0)
+    for index in range(dent.first, dent.first + dent.loads):
+        depth += touches[index].load * _coupling(dent, wp.dot(touches[index].direction, direction))
+    return depth
+
+
+@wp.func
+def _most_unmet(touches: wp.array[Touch], dent: Dent) -> int:
+    """The unloaded touch whose demand the dent falls furthest short of, or −1."""
+    worst = int(-1)
+    most = wp.float64(_UNMET) * dent.greatest
+    for index in range(dent.first + dent.loads, dent.first + dent.touches):
+        unmet = touches[index].demand - _depth(touches, dent, touches[index].direction)
+        wins = unmet > most
+        if unmet == most and worst >= 0:
+            wins = touches[index].rank < touches[worst].rank
+        if wins:
+            worst = index
+            most = unmet
+    return worst
+
+
+@wp.func
+def _swap(touches: wp.array[Touch], first: int, second: int) -> None:
+    if first != second:
+        kept = touches[first]
+        touches[first] = touches[second]
+        touches[second] = kept
+
+
+@wp.func
+def _exact_loads(touches: wp.array[Touch], dent: Dent) -> Loads:
+    """The loads, of either sign, that meet the loaded touches' demands exactly. It is a Cholesky solve."""
+    factor = Factor()
+    loads = Loads()
+    for i in range(dent.loads):
+        row = i * (i + 1) // 2
+        direction = touches[dent.first + i].direction
+        rest = touches[dent.first + i].demand
+        diagonal = wp.float64(1.0) + wp.float64(_RIDGE)
+        for j in range(i):
+            other_row = j * (j + 1) // 2
+            value = _coupling(dent, wp.dot(direction, touches[dent.first + j].direction))
+            for inner in range(j):
+                value -= factor[row + inner] * factor[other_row + inner]
+            value *= factor[other_row + j]
+            factor[row + j] = value
+            diagonal -= value * value
+            rest -= value * loads[j]
+        factor[row + i] = wp.float64(1.0) / wp.sqrt(wp.max(diagonal, wp.float64(_RIDGE)))  # kept as its inverse
+        loads[i] = rest * factor[row + i]
+    for i in range(dent.loads - 1, -1, -1):
+        rest = loads[i]
+        for j in range(i + 1, dent.loads):
+            rest -= factor[j * (j + 1) // 2 + i] * loads[j]
+        loads[i] = rest * factor[i * (i + 1) // 2 + i]
+    return loads
+
+
+@wp.func
+def _rebalance(touches: wp.array[Touch], start: Dent) -> Dent:
+    """Move the loads towards the exact ones, and unload any touch that would have to pull."""
+    dent = start
+    while dent.loads > 0:
+        exact = _exact_loads(touches, dent)
+        share = wp.float64(1.0)
+        slack = int(-1)
+        for i in range(dent.loads):
+            load = touches[dent.first + i].load
+            if exact[i] < wp.float64(0.0) and load < share * (load - exact[i]):
+                share = load / (load - exact[i])
+                slack = i
+        for i in range(dent.loads):
+            load = touches[dent.first + i].load
+            touches[dent.first + i].load = wp.max(load + share * (exact[i] - load), wp.float64(0.0))
+        if slack < 0:
+            break
+        dent.loads -= 1
+        _swap(touches, dent.first + slack, dent.first + dent.loads)
+    return dent
+
+
+@wp.func
+def share_load(touches: wp.array[Touch], first: int, count: int) -> Dent:
+    """Find the loads, by Lawson and Hanson's active-set method, and move the loaded touches to the front."""
+    dent = Dent()
+    dent.first = first
+    dent.touches = count
+    deepest = _most_unmet(touches, dent)
+    if deepest < 0:
+        return dent
+    _swap(touches, first, deepest)
+    dent.loads = 1
+    dent.greatest = touches[first].demand
+    touches[first].load = dent.greatest
+    # A dent must be wider than the patch that a plane cuts from the sphere, or a flat seam would be felt.
+    # That takes a wider K once the overlap is over about a fifth of the radius.
+    plane_curvature = wp.float64(touches[first].slope * touches[first].distance) / dent.greatest
+    dent.narrowing = wp.min(wp.float64(1.0), wp.float64(0.45 / _CURVATURE) * plane_curvature)
+
+    for _round in range(_MOST_ROUNDS):
+        unmet = _most_unmet(touches, dent)
+        if unmet < 0 or dent.loads == MOST_LOADS:
+            break
+        _swap(touches, first + dent.loads, unmet)
+        touches[first + dent.loads].load = wp.float64(0.0)
+        dent.loads += 1
+        dent = _rebalance(touches, dent)
+    return dent
+
+
+@wp.func
+def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
+    """Set each `next_tilt`, and say whether any that matters differs from the present one.
+
+    Where one load's dent slopes under another touch, the dented sphere first meets that triangle a little
+    to the side of the nearest point. Leaving this out would make or lose a few percent of a hit's energy.
+    """
+    changed = bool(False)
+    for index in range(dent.first, dent.first + dent.touches):
+        direction = touches[index].direction
+        gradient = wp.vec3d()
+        for loaded in range(dent.first, dent.first + dent.loads):
+            cosine = wp.dot(touches[loaded].direction, direction)
+            rate = dent.narrowing * cosine * (wp.float64(1.0) + wp.float64(1.5) * cosine)
+            gradient += touches[loaded].load * rate * (touches[loaded].direction - cosine * direction)
+        steepness = touches[index].slope * touches[index].distance
+        tilt = wp.vec3()
+        if steepness > 0.0:
+            tilt = wp.vec3(gradient) / steepness
+            tilt *= wp.min(1.0, 0.5 / wp.max(wp.length(tilt), 1.0e-30))
+        touches[index].next_tilt = tilt
+        change = wp.length_sq(tilt - touches[index].tilt)
+        # Moving the point of contact can raise the demand by about half of this.
+        gain = wp.float64(steepness * change)
+        if change > 1.0e-8 and touches[index].demand + gain > _depth(touches, dent, direction):
+            changed = True
+    return changed

@@ -1,0 +1,200 @@
+"""A list of neighbours for each particle, where all have one size. SPH gathers through it.
+
+    walk = start_walk(search, i)
+    while True:
+        walk = next_neighbor(search, positions, i, position, walk)
+        if walk.j < 0:
+            break
+        ...  # walk.j is within range of i
+
+The lists are laid out `[particle // 32, record * 32 + particle % 32]`, so that a warp reads one record of
+each in a single sweep. A particle whose list overflows searches its cells in every step, slowly and exactly.
+"""
+
+import warp as wp
+
+from warp_examples.core.intrinsics import lowest_bit
+from warp_examples.neighbors.grid import Grid, cell_of, cell_run
+from warp_examples.neighbors.plan import Tuning
+from warp_examples.neighbors.sizes import SizeClass
+from warp_examples.neighbors.sort import Sorter
+from warp_examples.particles.records import LOAD_RECORD, STORE_RECORD, Record, load
+from warp_examples.particles.space import difference
+from warp_examples.particles.store import ParticleStore, Store
+from warp_examples.stepping.clock import Schedule
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+CROWDED = 255  # in `Search.filled`: the list overflowed
+_POINTS = [SizeClass(largest=0.0, share=1.0)]
+_TABLE_SIZE = 2.0
+_IN_LIST = "size_t(unsigned(i) >> 5) * unsigned(records.shape[1]) + unsigned(index * 32 + (i & 31))"
+
+
+@wp.struct
+class Search:
+    rows: Store
+    schedule: Schedule
+    grid: Grid
+    neighbors: wp.array2d[Record]  # four rows to a record, padded with the particle's own
+    filled: wp.array[wp.uint8]  # records in use
+
+
+@wp.func_native(LOAD_RECORD.format(_IN_LIST))
+def load_four(records: wp.array2d[Record], i: int, index: int) -> Record: ...
+
+
+@wp.func_native(STORE_RECORD.format(_IN_LIST))
+def _store_four(records: wp.array2d[Record], i: int, index: int, value: Record) -> None: ...
+
+
+@wp.func_native(f"return ((const int*)(records.data + {_IN_LIST}))[word];")
+def _load_one(records: wp.array2d[Record], i: int, index: int, word: int) -> int: ...
+
+
+@wp.func
+def _within_reach(rows: Store, anchor: Record, reach: float, first: int, count: int) -> wp.uint32:
+    """A bit for each of `count` rows from `first`, at most 32. It has no branch, and may read 3 rows too far."""
+    near = wp.uint32(0)
+    done = int(0)
+    while done < count:
+        four = wp.uint32(0)
+        for word in range(4):
+            apart = difference(anchor, load(rows.anchor, first + done + word), rows.space.unit)
+            four |= wp.where(wp.length_sq(apart) < reach * reach, wp.uint32(1 << word), wp.uint32(0))
+        near |= four << wp.uint32(done)
+        done += 4
+    return near & (~wp.uint32(0) >> wp.uint32(32 - count))
+
+
+@wp.kernel
+def list_neighbors(search: Search) -> None:
+    i = wp.tid()
+    if i >= search.rows.live[0]:
+        return
+    if search.schedule.faulted[0] != 0:
+        search.filled[i] = wp.uint8(0)
+        return
+    level = search.grid.levels[0]
+    anchor = load(search.rows.anchor, i)
+    home = cell_of(level, anchor)
+    reach = search.grid.cutoff + search.schedule.clock[0].skin
+    room = search.neighbors.shape[1] >> 3
+    four = Record(wp.uint32(i))
+    found = int(0)
+    column = int(0)
+    z_offset = int(-1)
+    while column < 9:
+        run = cell_run(search.grid, level, home, column, z_offset)
+        column += wp.where(run.next_offset > 1, 1, 0)
+        z_offset = wp.where(run.next_offset > 1, -1, run.next_offset)
+        for first in range(run.begin, run.end, 32):
+            near = _within_reach(search.rows, anchor, reach, first, wp.min(run.end - first, 32))
+            while near != wp.uint32(0):
+                j = first + lowest_bit(near)
+                near &= near - wp.uint32(1)
+                if j != i:
+                    four = Record(four[1], four[2], four[3], wp.uint32(j))
+                    found += 1
+                    if (found & 3) == 0 and found <= room:
+                        _store_four(search.neighbors, i, (found >> 2) - 1, four)
+    if found > room:
+        search.filled[i] = wp.uint8(CROWDED)
+        return
+    if (found & 3) != 0:
+        for word in range(3):
+            four[word] = wp.where(word + (found & 3) < 4, wp.uint32(i), four[word])
+        _store_four(search.neighbors, i, found >> 2, four)
+    search.filled[i] = wp.uint8((found + 3) >> 2)
+
+
+@wp.struct
+class Walk:
+    j: int
+    filled: int
+    cursor: int  # the first record that `near` covers; if crowded, the next row to try
+    cell: int  # if crowded, which of the 27
+    near: wp.uint32  # a bit for each listed neighbour that is in range and not yet visited
+
+
+@wp.func
+def start_walk(search: Search, i: int) -> Walk:
+    return Walk(-1, int(search.filled[i]), -8, 0, wp.uint32(0))
+
+
+@wp.func
+def _in_range(search: Search, position: Record, other: Record) -> bool:
+    apart = difference(position, other, search.rows.space.quantum)
+    return wp.length_sq(apart) <= search.grid.cutoff * search.grid.cutoff
+
+
+@wp.func
+def _next_in_cells(search: Search, positions: wp.array[Record], i: int, position: Record, walk: Walk) -> Walk:
+    space = search.rows.space
+    level = search.grid.levels[0]
+    anchor = load(search.rows.anchor, i)
+    home = cell_of(level, anchor)
+    cell = walk.cell
+    j = walk.cursor
+    while cell < 27:
+        run = cell_run(search.grid, level, home, cell // 3, cell % 3 - 1)
+        j = wp.max(j, run.begin)
+        while j < run.end:
+            if j != i and _in_range(search, position, load(positions, j)):
+                # Low bits and table entries both repeat, so a distant particle can seem near.
+                quanta = wp.cw_mul(difference(anchor, load(search.rows.anchor, j), space.unit), space.per_metre)
+                if wp.max(wp.abs(quanta)) < 2.2e9:
+                    return Walk(j, CROWDED, j + 1, cell, wp.uint32(0))
+            j += 1
+        cell = cell // 3 * 3 + run.next_offset + 1
+        j = 0
+    return Walk(-1, CROWDED, 0, 27, wp.uint32(0))
+
+
+@wp.func
+def next_neighbor(search: Search, positions: wp.array[Record], i: int, position: Record, walk: Walk) -> Walk:
+    """Advance to the next particle within range, or to j = −1.
+
+    Up to 32 listed neighbours are tested in one tight loop first. The threads of a warp then spend
+    the costly part, the force law, only on real neighbours.
+    """
+    if walk.filled == CROWDED:
+        return _next_in_cells(search, positions, i, position, walk)
+    near = walk.near
+    cursor = walk.cursor
+    while near == wp.uint32(0) and cursor + 8 < walk.filled:
+        cursor += 8
+        for index in range(wp.min(8, walk.filled - cursor)):
+            listed = load_four(search.neighbors, i, cursor + index)
+            four = wp.uint32(0)
+            for word in range(4):
+                j = int(listed[word])
+                if _in_range(search, position, load(positions, j)) and j != i:
+                    four |= wp.uint32(1 << word)
+            near |= four << wp.uint32(4 * index)
+    if near == wp.uint32(0):
+        return Walk(-1, walk.filled, cursor, 0, near)
+    bit = lowest_bit(near)
+    found = _load_one(search.neighbors, i, cursor + (bit >> 2), bit & 3)
+    return Walk(found, walk.filled, cursor, 0, near & (near - wp.uint32(1)))
+
+
+class NeighborLists:
+    """Lists of `slots` neighbours each, a multiple of 4 from 8 to 1,016, within `cutoff` [m] and the skin."""
+
+    def __init__(self, particles: ParticleStore, schedule: Schedule, cutoff: float, tuning: Tuning, slots: int) -> None:
+        self._capacity = particles.capacity
+        self._sorter = Sorter(particles, schedule, _POINTS, cutoff, tuning, _TABLE_SIZE, by_id=True)
+        search = self.search = Search()
+        search.rows, search.schedule, search.grid = particles.on_device, schedule, self._sorter.grid
+        search.neighbors = wp.empty((-(-self._capacity // 32), slots * 8), Record, device=particles.device)
+        search.filled = wp.empty(self._capacity, wp.uint8, device=particles.device)
+
+    @staticmethod
+    def footprint(capacity: int, slots: int) -> int:
+        """Device memory [bytes]."""
+        return capacity * (4 * slots + 1) + Sorter.footprint(capacity, _POINTS, _TABLE_SIZE)
+
+    def launch_sort(self) -> None:
+        self._sorter.launch(self.search.neighbors)
+        wp.launch(list_neighbors, self._capacity, [self.search])

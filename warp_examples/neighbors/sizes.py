@@ -1,0 +1,28 @@
+"""Size classes. Each has a grid of its own, so that small particles never search cells made for large ones."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+_WIDEST_CLASS = 1.7  # the ratio of the radii within one class
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    largest: float
+    """The largest radius in it [m]. The class starts above the largest of the one before."""
+    share: float
+    """Of all particles."""
+
+
+def size_classes(radii: np.ndarray) -> list[SizeClass]:
+    """The classes of these radii [m], smallest first."""
+    radii = radii.astype(np.float32)
+    band = (np.log(radii.max() / radii) / math.log(_WIDEST_CLASS)).astype(int)
+    members = [radii[band == number] for number in np.unique(band)[::-1]]
+    return [SizeClass(float(group.max()), len(group) / len(radii)) for group in members]
+
+
+def most_numerous(classes: list[SizeClass]) -> SizeClass:
+    return max(classes, key=lambda size: size.share)

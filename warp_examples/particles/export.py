@@ -1,0 +1,72 @@
+"""Kernels that hand the sorted particles to the outside."""
+
+import numpy as np
+import warp as wp
+
+from warp_examples.particles.columns import Particles, density_of, id_of, radius_of
+from warp_examples.particles.records import load, vector_of
+from warp_examples.particles.space import world_position
+from warp_examples.particles.store import ParticleStore, Store
+
+wp.set_module_options({"enable_backward": False})
+
+SPEED, HEIGHT, RADIUS, DENSITY, SPIN = range(5)
+_FIELDS = {"speed": SPEED, "height": HEIGHT, "radius": RADIUS, "density": DENSITY, "spin": SPIN}
+
+
+@wp.kernel
+def gather_positions(rows: Store, particles: Particles, positions: wp.array[wp.vec3]) -> None:
+    row = wp.tid()
+    at = world_position(rows.space, load(particles.position, row), load(rows.anchor, row))
+    positions[int(id_of(load(particles.velocity, row)))] = wp.vec3(at)
+
+
+@wp.struct
+class Drawing:
+    field: int  # what to colour by
+    up: wp.vec3
+    radius: float  # [m], or 0 where particles carry their own
+    in_order: int
+
+
+@wp.kernel
+def pack_points(
+    rows: Store, particles: Particles, drawing: Drawing, points: wp.array[wp.vec4], values: wp.array[float]
+) -> None:
+    row = wp.tid()
+    position = load(particles.position, row)
+    velocity = load(particles.velocity, row)
+    at = wp.vec3(world_position(rows.space, position, load(rows.anchor, row)))
+    value = float(0.0)
+    if drawing.field == SPEED:
+        value = wp.length(vector_of(velocity))
+    elif drawing.field == HEIGHT:
+        value = wp.dot(at, drawing.up)
+    elif drawing.field == RADIUS:
+        value = radius_of(position)
+    elif drawing.field == DENSITY:
+        value = density_of(position)
+    elif particles.spin.shape[0] > 0:
+        value = wp.length(vector_of(load(particles.spin, row)))
+    place = wp.where(drawing.in_order == 1, int(id_of(velocity)), row)
+    points[place] = wp.vec4(at.x, at.y, at.z, wp.where(drawing.radius > 0.0, drawing.radius, radius_of(position)))
+    values[place] = value
+
+
+def launch_positions(particles: ParticleStore, positions: wp.array) -> None:
+    wp.launch(gather_positions, particles.count, [particles.on_device, particles.current, positions])
+
+
+def launch_points(
+    particles: ParticleStore,
+    points: wp.array,
+    values: wp.array,
+    field: str,
+    in_order: bool,
+    up: np.ndarray,
+    radius: float = 0.0,
+) -> None:
+    drawing = Drawing()
+    drawing.field, drawing.up, drawing.radius, drawing.in_order = _FIELDS[field], wp.vec3(*up), radius, int(in_order)
+    inputs = [particles.on_device, particles.current, drawing, points, values]
+    wp.launch(pack_points, particles.count, inputs, device=particles.device)

@@ -1,0 +1,85 @@
+"""Particles generated on the device: one layer of sites, repeated."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import warp as wp
+
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import Record, pack, store
+from warp_examples.particles.store import ParticleStore, Store
+
+wp.set_module_options({"enable_backward": False})
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Lattice:
+    count: int
+    sites: np.ndarray
+    """Positions in the first layer [m], shape (sites, 3)."""
+    pitch: Vector
+    """From one layer to the next [m]."""
+    jitter: float = 0.0
+    """Added to each coordinate, uniform in [0, jitter) [m]."""
+    velocity: Vector = (0.0, 0.0, 0.0)
+    agitation: float = 0.0
+    """Added to each velocity component, uniform in ±agitation [m/s]."""
+    seed: int = 0
+
+    @property
+    def bounds(self) -> np.ndarray:
+        first = self.sites[: self.count]
+        last = first + np.array(self.pitch) * ((self.count - 1) // len(self.sites))
+        return np.array([np.minimum(first, last).min(axis=0), np.maximum(first, last).max(axis=0) + self.jitter])
+
+
+def grid_sites(corner: Vector, spacing: Vector, counts: tuple[int, int, int]) -> np.ndarray:
+    """The points of a box-shaped grid, x fastest."""
+    return np.indices(counts[::-1]).reshape(3, -1).T[:, ::-1] * np.array(spacing) + np.array(corner)
+
+
+@wp.struct
+class Recipe:
+    sites: wp.array[wp.vec3d]
+    pitch: wp.vec3d
+    jitter: float
+    velocity: wp.vec3
+    agitation: float
+    seed: int
+    radius_or_density: float
+    inverse_mass: float
+
+
+@wp.kernel
+def place_particles(rows: Store, particles: Particles, recipe: Recipe) -> None:
+    i = wp.tid()
+    random = wp.rand_init(recipe.seed, i)
+    per_layer = recipe.sites.shape[0]
+    site = recipe.sites[i % per_layer] + recipe.pitch * wp.float64(i // per_layer) - rows.space.origin
+    position = Record(wp.cast(recipe.radius_or_density, wp.uint32))
+    anchor = Record()
+    velocity = recipe.velocity
+    for axis in range(3):
+        metres = site[axis] + wp.float64(recipe.jitter * wp.randf(random))
+        quanta = wp.int64(wp.rint(metres / wp.float64(rows.space.quantum[axis])))
+        position[axis] = wp.uint32(quanta)
+        anchor[axis] = wp.uint32(quanta >> wp.int64(rows.space.shift[axis]))
+        velocity[axis] += recipe.agitation * (2.0 * wp.randf(random) - 1.0)
+    store(particles.position, i, position)
+    store(particles.velocity, i, pack(velocity, wp.uint32(i)))
+    store(rows.anchor, i, anchor)
+    if particles.spin.shape[0] > 0:
+        store(particles.spin, i, pack(wp.vec3(), wp.cast(recipe.inverse_mass, wp.uint32)))
+
+
+def place(lattice: Lattice, particles: ParticleStore, radius_or_density: float, inverse_mass: float) -> None:
+    device = particles.device
+    particles.set_count(lattice.count)
+    recipe = Recipe()
+    recipe.sites = wp.array(np.ascontiguousarray(lattice.sites, dtype=float), dtype=wp.vec3d, device=device)
+    recipe.pitch, recipe.jitter = wp.vec3d(*lattice.pitch), lattice.jitter
+    recipe.velocity, recipe.agitation = wp.vec3(*lattice.velocity), lattice.agitation
+    recipe.seed, recipe.radius_or_density, recipe.inverse_mass = lattice.seed, radius_or_density, inverse_mass
+    wp.launch(place_particles, lattice.count, [particles.on_device, particles.current, recipe], device=device)

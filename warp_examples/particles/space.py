@@ -1,0 +1,176 @@
+"""Fixed-point positions, as precise far from the origin as near it.
+
+A position is a whole number of quanta, about 2⁻²⁶ of a radius. Its low 32 bits are what a step reads
+and writes: they wrap around, and the difference between two neighbours is still exact. Its high bits
+are in the *anchor*, the position at the last sort rounded to about 1/256 of a radius. Anchors wrap too, after
+2³² of their units. On a periodic axis that length is made equal to the period, so the nearest image
+needs no code at all.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.intrinsics import nearest_int
+from warp_examples.errors import InputError
+from warp_examples.particles.records import Record
+
+Period = tuple[float, float] | None
+_GOLDEN_TURN = round(2**32 * (3 - math.sqrt(5)) / 2)
+
+
+@wp.struct
+class Space:
+    origin: wp.vec3d
+    quantum: wp.vec3  # [m]
+    per_metre: wp.vec3
+    shift: wp.vec3ui  # an anchor unit is 2**shift quanta
+    unit: wp.vec3  # [m]
+    periodic: wp.vec3i
+
+
+def _open_quantum(largest: float) -> float:
+    return 2.0 ** (math.ceil(math.log2(largest)) - 26)
+
+
+def aligned_origin(centre: np.ndarray, largest: float) -> np.ndarray:
+    """A whole number of quanta near `centre` [m], so that where it is cannot change how a position is rounded."""
+    step = 2 * _open_quantum(largest)  # ties round to even, so an odd number of quanta would change those
+    return np.asarray(np.rint(centre / step) * step)
+
+
+def make_space(smallest: float, largest: float, origin: Sequence[float], periods: Sequence[Period]) -> Space:
+    """A space for this range of radii [m], centred on `origin` along open axes."""
+    coarsest = _open_quantum(largest)
+    open_shift = math.ceil(math.log2(smallest)) - 8 - round(math.log2(coarsest))
+    quantum, shift, centre = np.full(3, coarsest), np.full(3, open_shift), np.array(origin, dtype=float)
+    for axis, period in enumerate(periods):
+        if period is not None:
+            length = period[1] - period[0]
+            shift[axis] = max(0, math.floor(math.log2(length / coarsest)) - 32)
+            if shift[axis] >= open_shift:
+                raise InputError(f"the period along {'xyz'[axis]} is over 16 million radii; make it shorter")
+            quantum[axis], centre[axis] = length / 2.0 ** (32 + shift[axis]), sum(period) / 2
+    space = Space()
+    space.origin = wp.vec3d(*centre)
+    space.quantum, space.per_metre = wp.vec3(*quantum), wp.vec3(*1 / quantum)
+    space.shift, space.unit = wp.vec3ui(*shift.tolist()), wp.vec3(*quantum * 2.0**shift)
+    space.periodic = wp.vec3i(*(int(period is not None) for period in periods))
+    return space
+
+
+def _host(vector: Sequence[float], dtype: type) -> np.ndarray:
+    return np.array([dtype(component) for component in vector])
+
+
+def to_fixed(space: Space, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The low bits and the anchors of positions [m]."""
+    shift = _host(space.shift, int)
+    quanta = np.rint((positions - _host(space.origin, float)) / _host(space.quantum, float))
+    open_axes = _host(space.periodic, int) == 0
+    if (np.abs(quanta[:, open_axes]) >= 2.0 ** (30 + shift[open_axes])).any():
+        raise InputError("the particles are spread over more than 8 million radii; check their units")
+    whole = np.fmod(quanta, 2.0**62).astype(np.int64)
+    return whole.astype(np.uint32), ((whole + (1 << shift >> 1)) >> shift).astype(np.uint32)
+
+
+def from_fixed(space: Space, low: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """Positions [m] in float64, from which `to_fixed` gives back the same bits."""
+    base = anchors.view(np.int32).astype(np.int64) << _host(space.shift, int)
+    whole = base + (low - base.astype(np.uint32)).view(np.int32)
+    unused_bits = 32 - _host(space.shift, int)
+    whole = whole << unused_bits >> unused_bits  # into the periodic box
+    return whole * _host(space.quantum, float) + _host(space.origin, float)
+
+
+@wp.func
+def difference(a: Record, b: Record, scale: wp.vec3) -> wp.vec3:
+    """a − b to the nearest image [m], for two positions (scale: quantum) or two anchors (scale: unit)."""
+    whole = wp.vec3(float(wp.int32(a[0] - b[0])), float(wp.int32(a[1] - b[1])), float(wp.int32(a[2] - b[2])))
+    return wp.cw_mul(whole, scale)
+
+
+@wp.func
+def displacement(space: Space, position: Record, anchor: Record) -> wp.vec3:
+    """How far a particle is from its anchor [m]."""
+    base = Record(anchor[0] << space.shift[0], anchor[1] << space.shift[1], anchor[2] << space.shift[2], anchor[3])
+    return difference(position, base, space.quantum)
+
+
+@wp.func
+def local_position(space: Space, position: Record, anchor: Record) -> wp.vec3:
+    """The position relative to the space's origin [m]."""
+    return difference(anchor, Record(), space.unit) + displacement(space, position, anchor)
+
+
+@wp.func
+def exact_position(space: Space, position: Record, anchor: Record, image: wp.vec3i) -> wp.vec3d:
+    """The position [m], `image` periods on from the anchor's box. No bit of it depends on when the anchor was set."""
+    result = wp.vec3d()
+    for axis in range(3):
+        shift = space.shift[axis]
+        base = (wp.int64(wp.int32(anchor[axis])) + (wp.int64(image[axis]) << wp.int64(32))) << wp.int64(shift)
+        quanta = base + wp.int64(wp.int32(position[axis] - (anchor[axis] << shift)))
+        result[axis] = space.origin[axis] + wp.float64(quanta) * wp.float64(space.quantum[axis])
+    return result
+
+
+@wp.func
+def anchor_position(space: Space, anchor: Record) -> wp.vec3d:
+    """Where an anchor is [m]."""
+    units = wp.vec3d(wp.vec3i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2])))
+    return space.origin + wp.cw_mul(units, wp.vec3d(space.unit))
+
+
+@wp.func
+def period_of(space: Space, axis: int) -> wp.float64:
+    """The length of a periodic axis [m]."""
+    return wp.float64(space.unit[axis]) * wp.float64(4294967296.0)
+
+
+@wp.func
+def position_near(space: Space, position: Record, anchor: Record, point: wp.vec3d) -> wp.vec3d:
+    """The periodic image of a position that is nearest to `point` [m]."""
+    at = exact_position(space, position, anchor, wp.vec3i())
+    if wp.max(space.periodic) == 0:
+        return at
+    image = wp.vec3i()
+    for axis in range(3):
+        if space.periodic[axis] == 1:
+            image[axis] = int(wp.ceil((point[axis] - at[axis]) / period_of(space, axis) - wp.float64(0.5)))
+    return exact_position(space, position, anchor, image)
+
+
+@wp.func
+def world_position(space: Space, position: Record, anchor: Record) -> wp.vec3d:
+    """The position [m], inside the periodic box."""
+    return position_near(space, position, anchor, space.origin)
+
+
+@wp.func
+def moved(space: Space, position: Record, step: wp.vec3, step_number: wp.int64) -> Record:
+    """The position after a `step` [m].
+
+    Plain rounding would never move a particle that is slower than half a quantum a step, and a damped
+    contact could then hold it for ever. So the point at which steps round up changes from one step to
+    the next, by the golden ratio, and on average every speed is followed exactly.
+    """
+    turn = wp.int32(wp.uint32(step_number) * wp.uint32(_GOLDEN_TURN))
+    offset = float(turn >> 8) / 16777216.0  # from −0.5 to 0.5
+    result = position
+    for axis in range(3):
+        result[axis] = position[axis] + wp.uint32(nearest_int(step[axis] * space.per_metre[axis] + offset))
+    return result
+
+
+@wp.func
+def nearest_anchor(space: Space, position: Record, anchor: Record) -> Record:
+    result = anchor
+    for axis in range(3):
+        shift = space.shift[axis]
+        half = (wp.uint32(1) << shift) >> wp.uint32(1)
+        ahead = wp.int32(position[axis] - (anchor[axis] << shift) + half)
+        result[axis] = anchor[axis] + wp.uint32(ahead >> wp.int32(shift))
+    return result

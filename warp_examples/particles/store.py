@@ -1,0 +1,97 @@
+"""The particles' arrays, and their way to and from the host.
+
+Four numbers are kept apart. The *capacity* is the rows that are allocated. The *live count* is the rows in
+use, which are the first ones. A particle's *id* is its own for good, and its *row* is where it is now.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import warp as wp
+from numpy.typing import ArrayLike
+
+from warp_examples.core.simulation import Reader
+from warp_examples.particles.columns import ID, Column, Particles, records_for
+from warp_examples.particles.records import RECORD_BYTES, Record, load, store
+from warp_examples.particles.space import Space, from_fixed, to_fixed
+
+_READ_AHEAD = 3  # searches read anchors in fours
+
+
+@wp.struct
+class Store:
+    """What both copies of the particles share."""
+
+    space: Space
+    anchor: wp.array[Record]  # by row: the position at the last sort, and the radius
+    live: wp.array[wp.int32]  # one number, the live count
+
+
+@wp.func
+def copy_particle(source: Particles, source_row: int, target: Particles, target_row: int) -> None:
+    store(target.position, target_row, load(source.position, source_row))
+    store(target.velocity, target_row, load(source.velocity, source_row))
+    if source.spin.shape[0] > 0:
+        store(target.spin, target_row, load(source.spin, source_row))
+
+
+class ParticleStore:
+    """Two copies of the particles, which steps read and write in turn.
+
+    Between frames the particles are in `current`, and `spare` is free for other work. `extra_anchors`
+    are rows of anchors, beyond the particles' own, that the grid needs.
+    """
+
+    def __init__(
+        self, capacity: int, columns: Sequence[Column], space: Space, device: wp.Device, extra_anchors: int = 0
+    ) -> None:
+        self.capacity, self.columns, self.space, self.device = capacity, columns, space, device
+        self.count = 0
+        self.current, self.spare = self._allocate_copy(), self._allocate_copy()
+        self.on_device = Store()
+        self.on_device.space = space
+        self.on_device.anchor = wp.empty(capacity + extra_anchors + _READ_AHEAD, Record, device=device)
+        self.on_device.live = wp.zeros(1, wp.int32, device=device)
+
+    @staticmethod
+    def footprint(capacity: int, columns: Sequence[Column]) -> int:
+        """Device memory [bytes]: two copies, and the anchors."""
+        return capacity * RECORD_BYTES * (2 * len(records_for(columns)) + 1)
+
+    def _allocate_copy(self) -> Particles:
+        particles = Particles()
+        for record in Particles.vars:
+            rows = self.capacity if record in records_for(self.columns) else 0
+            setattr(particles, record, wp.empty(rows, Record, device=self.device))
+        return particles
+
+    def set_count(self, count: int) -> None:
+        self.count = count
+        self.on_device.live.fill_(count)
+
+    def upload(self, position: np.ndarray, values: Mapping[Column, ArrayLike]) -> None:
+        """Fill `current` from positions [m] and a value for each column. Ids are given in this order."""
+        count = len(position)
+        self.set_count(count)
+        records = {name: np.zeros((count, 4), np.uint32) for name in records_for(self.columns)}
+        anchors = np.zeros((count, 4), np.uint32)
+        records["position"][:, :3], anchors[:, :3] = to_fixed(self.space, position)
+        values = {**values, ID: np.arange(count)}
+        for column in self.columns:
+            records[column.record].view(column.dtype)[:, column.words] = values[column]
+        for name, words in records.items():
+            getattr(self.current, name)[:count].assign(words)
+        self.on_device.anchor[:count].assign(anchors)
+
+    def download(self, read: Reader) -> dict[str, np.ndarray]:
+        """`position` [m] in float64 and every column, by name and in the order of ids. `row` is where each is."""
+        records = {
+            name: np.array(read(getattr(self.current, name)[: self.count])) for name in records_for(self.columns)
+        }
+        rows = np.empty(self.count, np.int64)
+        rows[records[ID.record][:, ID.words]] = np.arange(self.count)
+        anchors = read(self.on_device.anchor[: self.count])
+        values = {"row": rows, "position": from_fixed(self.space, records["position"][rows, :3], anchors[rows, :3])}
+        for column in self.columns:
+            values[column.name] = records[column.record].view(column.dtype)[rows, column.words]
+        return values

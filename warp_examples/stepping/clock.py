@@ -1,0 +1,100 @@
+"""The state of a frame's loop, as kernels see it, and what a step kernel calls to take part in it.
+
+Steps are launched in batches. A step that makes the neighbour lists stale ends its batch early: the later
+steps of that batch do nothing, and a sort follows. So a list is never used stale.
+"""
+
+import warp as wp
+
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import displacement, moved
+from warp_examples.particles.store import Store
+from warp_examples.stepping.faults import UNSTABLE
+
+
+@wp.struct
+class Clock:
+    steps_done: wp.int64  # since the original start, and before this batch
+    steps_due: wp.int64  # by the end of the frames that have been launched
+    batch_length: int  # the steps of this batch that may run
+    stale: int  # whether a sort must come before the next batch
+    age: int  # steps between the last sort and this batch
+    in_spare: int  # whether the particles are in the store's spare copy
+    paused: int  # whether the lists are waiting for the host to give them more memory
+    sorts: int
+    skin_limit: float  # [m]; a thicker skin has lately made the lists too long for their memory
+    # Each sort plans these three.
+    skin: float  # [m]; lists reach this much further than forces do
+    drift: wp.vec3  # the common motion, which does not age the lists [m a step]
+    longest_life: int  # steps
+
+
+@wp.struct
+class Fault:
+    kind: int
+    frame: int
+    particle: wp.uint32  # its id
+    wall: int
+
+
+@wp.struct
+class Schedule:
+    clock: wp.array[Clock]
+    faulted: wp.array[wp.int32]
+    fault: wp.array[Fault]
+    steps_per_frame: int
+    batch: int
+    longest_step: float  # [m]; the low bits of a position can tell no longer one
+
+
+@wp.func
+def report_fault(schedule: Schedule, kind: int, particle: wp.uint32, wall: int = 0) -> None:
+    """Stop the run. The first fault is the one that is kept."""
+    if wp.atomic_cas(schedule.faulted, 0, 0, 1) == 0:
+        fault = Fault()
+        fault.kind = kind
+        fault.frame = int(schedule.clock[0].steps_done // wp.int64(schedule.steps_per_frame))
+        fault.particle = particle
+        fault.wall = wall
+        schedule.fault[0] = fault
+
+
+@wp.func
+def halted(schedule: Schedule) -> bool:
+    """Whether the lists cannot be trusted, after a fault or for want of memory."""
+    return schedule.faulted[0] != 0 or schedule.clock[0].paused != 0
+
+
+@wp.func
+def step_is_skipped(schedule: Schedule, k: int) -> bool:
+    """Whether step `k` of the batch must do nothing."""
+    return k >= schedule.clock[0].batch_length
+
+
+@wp.func
+def steps_taken(schedule: Schedule, k: int) -> wp.int64:
+    """Steps since the original start, before step `k` of the batch."""
+    return schedule.clock[0].steps_done + wp.int64(k)
+
+
+@wp.func
+def advance(
+    schedule: Schedule, rows: Store, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
+) -> Record:
+    """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the lists are now stale.
+
+    While every particle is within half a skin of its anchor plus the common drift, no two can have
+    closed in by a whole skin.
+    """
+    if not wp.length_sq(step) < schedule.longest_step * schedule.longest_step:  # true of NaN too
+        report_fault(schedule, UNSTABLE, particle)
+        schedule.clock[0].batch_length = k + 1
+        return position
+    result = moved(rows.space, position, step, steps_taken(schedule, k))
+    age = schedule.clock[0].age + k + 1
+    strayed = displacement(rows.space, result, load(rows.anchor, row)) - schedule.clock[0].drift * float(age)
+    allowed = 0.499 * schedule.clock[0].skin
+    if wp.length_sq(strayed) > allowed * allowed:
+        schedule.clock[0].batch_length = k + 1
+        schedule.clock[0].stale = 1
+    return result

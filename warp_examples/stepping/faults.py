@@ -1,0 +1,24 @@
+"""What can stop a run. Kernels report a number, and the host has the words."""
+
+UNSTABLE = 1
+ESCAPED = 2
+PILED_UP = 3
+TOO_MANY_CONTACTS = 4
+SUPERSONIC = 5
+FORCE_OUT_OF_RANGE = 6
+THROUGH_MESH = 7
+
+MESSAGES = {
+    UNSTABLE: "has a NaN velocity, or crossed many radii in one step. The time step is too long "
+    "for the forces, or two particles are at the same place",
+    ESCAPED: "is 8 million radii from the start. Add walls, or run fewer frames",
+    PILED_UP: "shares one small cell with a great many others. Check the units of the positions and the radii",
+    TOO_MANY_CONTACTS: "touches more particles than spheres of these sizes can. They overlap deeply: "
+    "check the units, or use a stiffer material or a shorter time step",
+    SUPERSONIC: "moves faster than the fluid's sound, so the time step is no longer stable. "
+    "Start from slower particles",
+    FORCE_OUT_OF_RANGE: "feels a force that is NaN, or far greater than a whole radius of overlap gives. "
+    "The time step is too long for the forces, or two particles are at the same place",
+    THROUGH_MESH: "has passed through the mesh of {wall}. Its material is too soft, or the time step too long, "
+    "for the speed or the load: use a stiffer material or a shorter time step",
+}
