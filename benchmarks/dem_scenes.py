@@ -14,7 +14,9 @@ def meshed_drum(particles: int, around: int, along: int, parts: int = 1) -> dem.
     scene = dem.drum(particles)
     shell, front, back = scene.walls
     radius = shell.radius / math.cos(math.pi / around)  # so that the flats clear the particles
-    angle, y = np.meshgrid(np.linspace(0, 2 * math.pi, around + 1), np.linspace(0, back.point[1], along + 1), indexing="ij")
+    angle, y = np.meshgrid(
+        np.linspace(0, 2 * math.pi, around + 1), np.linspace(0, back.point[1], along + 1), indexing="ij"
+    )
     vertices = np.column_stack([radius * np.cos(angle).ravel(), y.ravel(), radius * np.sin(angle).ravel()])
     corner = (np.arange(around)[:, None] * (along + 1) + np.arange(along)).ravel()
     faces = (corner[:, None, None] + [[0, 1, along + 2], [0, along + 2, along + 1]]).reshape(-1, 3)

@@ -10,7 +10,7 @@ from warp_examples.dem.contacts.table import Table, load_spring, store_spring
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
 from warp_examples.dem.walls.candidates import Visits
 from warp_examples.dem.walls.meshes import Meshes
-from warp_examples.dem.walls.poses import Pose, surface_velocity
+from warp_examples.dem.walls.poses import Pose, Surface
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import Record, load, vector_of
 from warp_examples.particles.store import Store
@@ -85,12 +85,12 @@ def friction_torque(radius: float, contact: Contact, response: Response) -> wp.v
 
 
 @wp.func
-def wall_contact(grain: Grain, pose: Pose, point: wp.vec3d, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float, dt: float) -> Contact:
     contact = Contact()
     contact.normal = normal
     contact.overlap = overlap
-    contact.velocity = grain.velocity - wp.cross(grain.radius * grain.spin, normal) - surface_velocity(pose, point)
-    contact.spin = grain.spin - wp.vec3(pose.angular_velocity)
+    contact.velocity = grain.velocity - wp.cross(grain.radius * grain.spin, normal) - surface.velocity
+    contact.spin = grain.spin - surface.spin
     contact.radius = grain.radius
     contact.mass = 1.0 / grain.inverse_mass
     contact.dt = dt

@@ -20,7 +20,7 @@ from warp_examples.dem.contacts.sums import (
     tallied,
     wait_for_block,
 )
-from warp_examples.dem.contacts.table import block_threads
+from warp_examples.dem.contacts.table import block_of, lane_in_block
 from warp_examples.dem.model import KERNEL_OPTIONS, Grain, Model, Pass, law_access, spring_time
 from warp_examples.dem.walls.candidates import NO_VISITOR
 from warp_examples.particles.columns import Particles
@@ -119,10 +119,10 @@ def make_step_kernel(compiled: Pass) -> wp.Kernel:
                 return
         elif step_is_skipped(model.schedule, k):
             return
-        number = wp.tid() // block_threads()
+        number = block_of(wp.tid())
         block = Block()
         block.first_row = number << model.table.block_shift
-        block.lane = wp.tid() % block_threads()
+        block.lane = lane_in_block()
         block.run = model.table.runs[number]
         block.k = k
         block.spring_time = spring_time(model, k)

@@ -30,6 +30,7 @@ from warp_examples.dem.model import (
     note_wall_force,
     wall_contact,
 )
+from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -67,14 +68,22 @@ class BlockForces:
 
 
 @wp.func
+def _word_at(model: Model, block: Block, index: int) -> int:
+    if index < block.run.pairs_end:
+        return load_word(model.table.words, block.run.start + wp.int64(index))
+    return 0
+
+
+@wp.func
 def _pair_contact(first: Grain, second: Grain, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+    moves = first.inverse_mass + second.inverse_mass > 0.0
     contact = Contact()
     contact.normal = normal
     contact.overlap = overlap
     contact.velocity = first.velocity - second.velocity
     contact.spin = first.spin - second.spin
     contact.radius = first.radius * second.radius / (first.radius + second.radius)
-    contact.mass = 1.0 / (first.inverse_mass + second.inverse_mass)
+    contact.mass = wp.where(moves, 1.0 / (first.inverse_mass + second.inverse_mass), 0.0)
     contact.dt = dt
     return contact
 
@@ -100,7 +109,7 @@ def make_block_forces(compiled: Pass) -> BlockForces:
             add_to_sum(model.sums, block.memory, TORQUE, row, place, torque)
         if wp.static(observing):
             add_to_sum(model.sums, block.memory, TALLY, row, place, tally_terms(scale, effect.pairs, effect.energy))
-        if not fits:
+        if not fits and grain.inverse_mass > 0.0:
             report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
 
     @wp.func
@@ -118,8 +127,9 @@ def make_block_forces(compiled: Pass) -> BlockForces:
                 store_word(model.table.words, entry, word & ~HELD)
 
     @wp.func
-    def add_pair(model: Model, constants: Constants, particles: Particles, block: Block, entry: wp.int64) -> None:
-        word = load_word(model.table.words, entry)
+    def add_pair(
+        model: Model, constants: Constants, particles: Particles, block: Block, entry: wp.int64, word: int
+    ) -> None:
         first_row, second_row = pair_of(model.table, block.run, word, block.first_row)
         first_position = load(particles.position, first_row)
         second_position = load(particles.position, second_row)
@@ -132,8 +142,6 @@ def make_block_forces(compiled: Pass) -> BlockForces:
             return
         first = load_grain(model, particles, first_row, first_position)
         second = load_grain(model, particles, second_row, second_position)
-        if first.inverse_mass + second.inverse_mass == 0.0:
-            return  # both are frozen
 
         inverse_distance = inverse_root(squared)
         overlap = wp.max(radii - squared * inverse_distance, -model.reach)
@@ -155,7 +163,7 @@ def make_block_forces(compiled: Pass) -> BlockForces:
             effect.force = -force_of(contact, response)
             effect.torque = friction_torque(second.radius, contact, response) - response.couple
             add_effect(model, block, second_row, second, effect)
-        if wp.static(observing):
+        if wp.static(observing) and contact.mass > 0.0:  # frozen particles may overlap each other
             note_depth(model.observations, (radii - wp.sqrt(squared)) / first.radius, wp.min(first.id, second.id))
 
     @wp.func
@@ -166,14 +174,15 @@ def make_block_forces(compiled: Pass) -> BlockForces:
         row = owner_of(word, block.first_row)
         wall = wall_of(word)
         position = load(particles.position, row)
+        anchor = load(model.rows.anchor, row)
+        nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
+        surface = surface_at(model.poses, block.k, wall, nearest.point)
         grain = load_grain(model, particles, row, position)
-        pose = model.poses[block.k, wall]
-        nearest = nearest_on_primitive(model.rows.space, pose, position, load(model.rows.anchor, row))
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
-        if overlap <= -pose.reach or grain.inverse_mass == 0.0:
+        if overlap <= -model.poses[0, wall].reach or grain.inverse_mass == 0.0:
             forget(model, entry, word)
             return
-        contact = wall_contact(grain, pose, nearest.point, wp.vec3(nearest.normal), overlap, block.spring_time)
+        contact = wall_contact(grain, surface, nearest.normal, overlap, block.spring_time)
         springs = load_springs(model.table, entry, word & HELD != 0)
         response, stretched = respond(wall_constants[wall], contact, springs)
         remember(model, block, entry, word, stretched)
@@ -190,9 +199,12 @@ def make_block_forces(compiled: Pass) -> BlockForces:
     @wp.func
     def add_pair_forces(model: Model, constants: Constants, particles: Particles, block: Block) -> None:
         index = block.lane
+        word = _word_at(model, block, index)
         while index < block.run.pairs_end:
-            add_pair(model, constants, particles, block, block.run.start + wp.int64(index))
+            next_word = _word_at(model, block, index + block_threads())  # it arrives while this pair is worked on
+            add_pair(model, constants, particles, block, block.run.start + wp.int64(index), word)
             index += block_threads()
+            word = next_word
 
     @wp.func
     def add_primitive_forces(

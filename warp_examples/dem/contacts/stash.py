@@ -10,8 +10,10 @@ import warp as wp
 from warp_examples.dem.contacts.table import (
     HELD,
     Table,
+    block_of,
     block_threads,
     copy_springs,
+    lane_in_block,
     load_word,
     owner_of,
     pair_of,
@@ -92,7 +94,7 @@ def stash_springs(
 
     A new list has every one of those, whatever its skin. So what is saved does not depend on when sorts came.
     """
-    block = wp.tid() // block_threads()
+    block = block_of(wp.tid())
     if halted(schedule):
         return
     particles = current
@@ -100,7 +102,7 @@ def stash_springs(
         particles = spare
     run = table.runs[block]
     first_row = block << table.block_shift
-    for index in range(wp.tid() % block_threads(), run.walls_end, block_threads()):
+    for index in range(lane_in_block(), run.walls_end, block_threads()):
         entry = run.start + wp.int64(index)
         word = load_word(table.words, entry)
         if word & HELD == 0:
@@ -118,8 +120,8 @@ def stash_springs(
 
 @wp.kernel
 def restore_springs(schedule: Schedule, table: Table, stash: Stash, particles: Particles) -> None:
-    block = wp.tid() // block_threads()
-    lane = wp.tid() % block_threads()
+    block = block_of(wp.tid())
+    lane = lane_in_block()
     if halted(schedule):
         return
     run = table.runs[block]

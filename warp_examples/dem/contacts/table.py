@@ -118,6 +118,27 @@ def sums_for(table: Table, first_row: int, row: int) -> bool:
 def block_threads() -> int: ...
 
 
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+#else
+    return thread;
+#endif
+""")
+def block_of(thread: int) -> int:
+    """The calling thread's block. Unlike with a division, the compiler knows that its neighbours have the same."""
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return threadIdx.x;
+#else
+    return 0;
+#endif
+""")
+def lane_in_block() -> int: ...
+
+
 def threads_in_block(device: wp.Device) -> int:
     """`block_threads`, on the host."""
     return MOST_BLOCK_ROWS if device.is_cuda else 1

@@ -103,9 +103,8 @@ class Scene:
                 f"radii run from {smallest:g} ({particles.locate(int(particles.radius.argmin()))}) to {largest:g} "
                 f"({particles.locate(int(particles.radius.argmax()))}); the widest ratio is 1:{WIDEST_SIZE_RATIO}"
             )
-        if not self.contact.spins:
-            if np.ptp(particles.mass) > 1e-6 * particles.mass[0] or particles.frozen.any():
-                raise InputError(f"the {self.contact.name} law needs equal masses and none frozen; use hertz or hooke")
+        if not self.contact.spins and (np.ptp(particles.mass) > 1e-6 * particles.mass[0] or particles.frozen.any()):
+            raise InputError(f"the {self.contact.name} law needs equal masses and none frozen; use hertz or hooke")
         require("reach", self.contact.reach, high=2 * smallest)
 
     def _check_periods(self) -> None:

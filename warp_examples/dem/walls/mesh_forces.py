@@ -20,7 +20,7 @@ from warp_examples.dem.model import (
     wall_contact,
 )
 from warp_examples.dem.walls.candidates import Candidate, Visitor
-from warp_examples.dem.walls.poses import surface_velocity
+from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
 from warp_examples.dem.walls.triangles import from_triangle, height_over, passes_through
 from warp_examples.particles.columns import Particles
@@ -62,7 +62,7 @@ def _went_through(model: Model, sphere: Sphere, candidate: Candidate, centre: wp
     if sphere.spring_time == 0.0:
         return False
     triangle = model.meshes.triangles[candidate.triangle]
-    relative = sphere.grain.velocity - surface_velocity(model.poses[sphere.k, candidate.pose], centre)
+    relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, candidate.pose, centre).velocity
     before = _in_mesh_frame(model, sphere, candidate, centre - wp.vec3d(relative * model.dt))
     after = _in_mesh_frame(model, sphere, candidate, centre)
     return passes_through(triangle, before, after, wp.float64(_THROUGH * sphere.grain.radius))
@@ -112,10 +112,10 @@ def _earlier_contact(table: Table, visitor: Visitor, key: int) -> wp.int64:
 
 @wp.func
 def _has_key(table: Table, first: wp.int64, count: int, key: int) -> bool:
+    found = bool(False)
     for index in range(count):
-        if load_word(table.words, first + wp.int64(index)) == key:
-            return True
-    return False
+        found = found or load_word(table.words, first + wp.int64(index)) == key
+    return found
 
 
 @functools.cache
@@ -205,8 +205,8 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             candidate = model.visits.candidates[touch.candidate]
             point = _centre(model, sphere, candidate) - touch.direction * wp.float64(touch.distance)
             push = wp.vec3(touch.direction) + touch.tilt
-            pose = model.poses[sphere.k, candidate.pose]
-            contact = wall_contact(sphere.grain, pose, point, wp.normalize(push), touch.overlap, sphere.spring_time)
+            surface = surface_at(model.poses, sphere.k, candidate.pose, point)
+            contact = wall_contact(sphere.grain, surface, wp.normalize(push), touch.overlap, sphere.spring_time)
             contact.mass *= mass_factor
             key = wall_key(touch.wall, contact.normal)
             earlier = _earlier_contact(model.table, before, key)

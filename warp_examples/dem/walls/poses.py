@@ -27,9 +27,18 @@ class Pose:
     angular_velocity: wp.vec3d  # [rad/s]
 
 
+@wp.struct
+class Surface:
+    """How a point of a wall moves."""
+
+    velocity: wp.vec3  # [m/s]
+    spin: wp.vec3  # [rad/s]
+
+
 @wp.func
-def surface_velocity(pose: Pose, point: wp.vec3d) -> wp.vec3:
-    return wp.vec3(pose.velocity + wp.cross(pose.angular_velocity, point - pose.center))
+def surface_at(poses: wp.array2d[Pose], k: int, wall: int, point: wp.vec3d) -> Surface:
+    spin = wp.vec3(poses[k, wall].angular_velocity)
+    return Surface(wp.vec3(poses[k, wall].velocity) + wp.cross(spin, wp.vec3(point - poses[k, wall].center)), spin)
 
 
 @wp.kernel

@@ -19,24 +19,26 @@ class Nearest:
     """The point of a wall that is nearest to a particle's centre."""
 
     point: wp.vec3d  # [m]
-    normal: wp.vec3d  # towards the particles' side
+    normal: wp.vec3  # towards the particles' side
     distance: wp.float64  # [m]; it is negative on the other side
 
 
 @wp.func
-def nearest_on_primitive(space: Space, pose: Pose, position: Record, anchor: Record) -> Nearest:
-    centre = position_near(space, position, anchor, wp.where(pose.shape == CYLINDER, pose.point, space.origin))
-    offset = centre - pose.point
-    nearest = Nearest()
-    nearest.normal = pose.direction
-    nearest.distance = wp.dot(offset, pose.direction)
-    if pose.shape == CYLINDER:
-        radial = offset - nearest.distance * pose.direction
-        side = wp.sign(pose.radius)
-        nearest.normal = -side * wp.normalize(radial)
-        nearest.distance = pose.radius - side * wp.length(radial)
-    nearest.point = centre - nearest.distance * nearest.normal
-    return nearest
+def nearest_on_primitive(
+    space: Space, poses: wp.array2d[Pose], k: int, wall: int, position: Record, anchor: Record
+) -> Nearest:
+    is_cylinder = poses[k, wall].shape == CYLINDER
+    centre = position_near(space, position, anchor, wp.where(is_cylinder, poses[k, wall].point, space.origin))
+    offset = centre - poses[k, wall].point
+    normal = poses[k, wall].direction
+    distance = wp.dot(offset, normal)
+    if is_cylinder:
+        radial = offset - distance * normal
+        from_axis = wp.length(radial)
+        side = wp.sign(poses[k, wall].radius)
+        normal = radial * (-side / wp.max(from_axis, wp.float64(1.0e-30)))
+        distance = poses[k, wall].radius - side * from_axis
+    return Nearest(centre - distance * normal, wp.vec3(normal), distance)
 
 
 @wp.func
@@ -78,8 +80,8 @@ def find_primitives(
     for index in range(primitives.shape[0]):
         wall = primitives[index]
         pose = poses[0, wall]
-        nearest = nearest_on_primitive(rows.space, pose, position, anchor)
-        centre = nearest.point + nearest.distance * nearest.normal
+        nearest = nearest_on_primitive(rows.space, poses, 0, wall, position, anchor)
+        centre = nearest.point + nearest.distance * wp.vec3d(nearest.normal)
         closing = _closing_distance(pose, centre, clock.drift / dt, float(clock.longest_life) * dt)
         if float(nearest.distance) < own_reach + pose.reach + closing:
             place = wp.atomic_add(table.sections, block, WALL, 1)
