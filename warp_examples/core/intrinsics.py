@@ -36,3 +36,14 @@ def nearest_int(x: float) -> int: ...
 @wp.func_native("return values.data[unsigned(index)];")
 def load_int(values: wp.array[wp.int32], index: int) -> int:
     """An element of a dense array, without the arithmetic for strides and negative indices."""
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return __fmaf_rn(a, b, c);
+#else
+    return a * b + c;
+#endif
+""")
+def multiply_add(a: float, b: float, c: float) -> float:
+    """a × b + c, rounded in the same way wherever it is used."""

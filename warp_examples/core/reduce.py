@@ -37,6 +37,22 @@ def lane_sum(value: wp.float64) -> wp.float64: ...
 def lane_max(value: int) -> int: ...
 
 
+@wp.func_native(_ACROSS_LANES.format("value + other"))
+def lane_total(value: int) -> int: ...
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    const unsigned votes = __ballot_sync(0xffffffff, vote);
+    return wp::vec2i(__popc(votes & ((1u << (threadIdx.x & 31)) - 1)), __popc(votes));
+#else
+    return wp::vec2i(0, vote);
+#endif
+""")
+def lane_votes(vote: bool) -> wp.vec2i:
+    """How many earlier lanes voted yes, and how many in all."""
+
+
 def reducer_threads(count: int, device: wp.Device) -> int:
     return min(-(-count // 128) * 32, 131_072) if device.is_cuda else 1
 

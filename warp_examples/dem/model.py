@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import warp as wp
 
+from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Sums
 from warp_examples.dem.contacts.table import Table, load_spring, store_spring
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
@@ -43,6 +44,7 @@ class Model:
     gravity: wp.vec3  # [m/s²]
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
+    mesh_reach: float  # the same, for any mesh [m]
     inverse_mass: float  # where particles do not carry their own [1/kg]
 
 
@@ -79,9 +81,14 @@ def force_of(contact: Contact, response: Response) -> wp.vec3:
 
 
 @wp.func
-def friction_torque(radius: float, contact: Contact, response: Response) -> wp.vec3:
-    """The tangential force's torque on either body, about its own centre [N m]."""
-    return (response.inset - radius) * wp.cross(contact.normal, response.tangential)
+def friction_torque(radius: float, contact: Contact, response: Response, side: float) -> wp.vec3:
+    """On either body, about its own centre [N m]. `side` is 1 for the first, and −1 for the second."""
+    lever = wp.cross(contact.normal, response.tangential)
+    torque = wp.vec3()
+    for axis in range(3):
+        # Left to itself, the compiler could round this one way for an entry's owner and another for its partner.
+        torque[axis] = multiply_add(response.inset - radius, lever[axis], side * response.couple[axis])
+    return torque
 
 
 @wp.func

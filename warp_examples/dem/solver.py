@@ -21,6 +21,7 @@ from warp_examples.dem.scene.saved import describe_scene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.step import make_step_kernel
+from warp_examples.dem.walls import candidates
 from warp_examples.dem.walls.drawing import wall_scenery
 from warp_examples.dem.walls.mesh_forces import make_mesh_kernel
 from warp_examples.dem.walls.shapes import Mesh
@@ -30,9 +31,6 @@ from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELO
 from warp_examples.particles.space import aligned_origin, make_space
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.loop import StepLoop
-
-_MESH_BLOCK = 64  # threads; small blocks spread a few visitors over the whole GPU
-_MOST_MESH_THREADS = 131_072
 
 
 def _columns(scene: Scene) -> tuple[Column, ...]:
@@ -104,9 +102,8 @@ class Solver(Simulation):
         """Step `k` of a batch: the meshes' forces, and then pairs, planes, cylinders and motion in one kernel."""
         model, contacts = self._model, self._contacts
         if contacts.meshes.count:
-            threads = min(self.count, _MOST_MESH_THREADS) if self.device.is_cuda else 1
-            inputs = [model, self._wall_constants, k, source, threads, observing]
-            wp.launch(make_mesh_kernel(self._law), threads, inputs, block_dim=_MESH_BLOCK)
+            inputs = [model, self._wall_constants, k, source, contacts.mesh_threads, observing]
+            wp.launch(make_mesh_kernel(self._law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
         inputs = [model, self._constants, self._wall_constants, k, source, target]
         wp.launch(make_step_kernel(Pass(self._law, observing)), contacts.threads, inputs)
 
@@ -129,7 +126,7 @@ class Solver(Simulation):
             wp.load_module(module, device=device, block_dim=threads_in_block(device))
         if any(isinstance(wall, Mesh) for wall in scene.walls):
             module = make_mesh_kernel(scene.device_law).module
-            wp.load_module(module, device=device, block_dim=_MESH_BLOCK if device.is_cuda else 1)
+            wp.load_module(module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
 
     def _choose_layout(self, lean: bool | None, reserve: int) -> Layout:
         """The roomy layout if it fits with `reserve` a particle to spare, or else the lean one."""
@@ -161,7 +158,7 @@ class Solver(Simulation):
         model.sums = make_sums(scene.particles.radius, scene.full_forces(), self.count, self.device)
         model.observations = totals.make_observations(scene, model.sums, self.device)
         model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), self.dt, scene.contact.reach
-        model.inverse_mass = 1 / float(scene.particles.mass[0])
+        model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(scene.particles.mass[0])
         return model
 
     def _fill(self) -> None:
@@ -263,7 +260,7 @@ class Solver(Simulation):
         if self._law.spins:
             columns = self._particles.download(read)
             with wp.ScopedDevice(self.device):
-                self._contacts.launch_stash()
+                self._contacts.launch_stash(to_save=True)
             frozen = columns["inverse_mass"] == 0
             state |= download_contacts(self._contacts.stash, self._law.springs, columns["row"], frozen, read)
             state |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}

@@ -17,7 +17,7 @@ from warp_examples.particles.records import Record
 
 BAR_CELLS_Y = 4
 BAR_CELLS_Z = 8
-OWN_COLUMN = 4  # of the nine columns along z that surround a cell
+COLUMNS, OWN_COLUMN, PIECES = 9, 4, 2  # of a `Stencil`
 
 
 @wp.struct
@@ -43,12 +43,19 @@ class Grid:
 
 
 @wp.struct
-class CellRun:
-    """Cells next to each other along z, whose slots are one run."""
+class Stencil:
+    """The 27 cells around an anchor, as nine columns along z.
 
-    begin: int
-    end: int
-    next_offset: int  # along z, of the first cell that is not in it
+    An entry of the table is a sum of one term for each axis. A column is one run of slots, unless it crosses a
+    bar's side or a periodic face, and then it is two *pieces*.
+    """
+
+    x_terms: wp.vec3ui
+    y_terms: wp.vec3ui
+    z_terms: wp.vec2ui  # of the first cell of each piece
+    lengths: wp.vec2i  # of the pieces, in cells
+    home_piece: int  # the one with the anchor's own cell
+    columns: int  # a bit for each column that counts; along a period of one cell, only the middle ones do
 
 
 @wp.func
@@ -69,40 +76,59 @@ def cell_of(level: Level, anchor: Record) -> wp.vec3i:
 
 
 @wp.func
-def entry_of(level: Level, cell: wp.vec3i) -> int:
-    y = wp.uint32(cell.y)
-    z = wp.uint32(cell.z)
+def _term(level: Level, axis: int, coordinate: int) -> wp.uint32:
+    cell = wp.uint32(coordinate)
     across_y = wp.uint32(BAR_CELLS_Y)
     across_z = wp.uint32(BAR_CELLS_Z)
-    layer = wp.uint32(cell.x) + y // across_y * level.bar_strides[0] + z // across_z * level.bar_strides[1]
-    entry = (layer * across_y + y % across_y) * across_z + z % across_z
+    if axis == 0:
+        return cell * across_y * across_z
+    if axis == 1:
+        return (cell // across_y * level.bar_strides[0] * across_y + cell % across_y) * across_z
+    return cell // across_z * level.bar_strides[1] * across_y * across_z + cell % across_z
+
+
+@wp.func
+def entry_of(level: Level, cell: wp.vec3i) -> int:
+    entry = _term(level, 0, cell.x) + _term(level, 1, cell.y) + _term(level, 2, cell.z)
     return level.first_entry + int(entry & level.entry_mask)
 
 
 @wp.func
-def _beside(cell: int, offset: int, cells: int) -> int:
-    result = cell + offset
-    return wp.where(result < 0, cells - 1, wp.where(result == cells, 0, result))
+def stencil_around(level: Level, anchor: Record) -> Stencil:
+    home = cell_of(level, anchor)
+    cells = wp.vec3i(level.cells)
+    before = wp.vec3i()
+    after = wp.vec3i()
+    for axis in range(3):
+        before[axis] = wp.where(home[axis] == 0, cells[axis], home[axis]) - 1
+        after[axis] = wp.where(home[axis] + 1 == cells[axis], 0, home[axis] + 1)
+    stencil = Stencil()
+    stencil.x_terms = wp.vec3ui(_term(level, 0, before.x), _term(level, 0, home.x), _term(level, 0, after.x))
+    stencil.y_terms = wp.vec3ui(_term(level, 1, before.y), _term(level, 1, home.y), _term(level, 1, after.y))
+    stencil.columns = wp.where(cells.x == 1, 0o070, 0o777) & wp.where(cells.y == 1, 0o222, 0o777)
+    length = wp.min(3, wp.min(BAR_CELLS_Z - (before.z & (BAR_CELLS_Z - 1)), cells.z - before.z))
+    stencil.z_terms = wp.vec2ui(_term(level, 2, before.z), _term(level, 2, wp.where(length == 1, home.z, after.z)))
+    stencil.lengths = wp.vec2i(length, wp.where(cells.z == 1, 0, 3 - length))
+    stencil.home_piece = wp.where(length == 1 and cells.z > 1, 1, 0)
+    return stencil
 
 
 @wp.func
-def cell_run(grid: Grid, level: Level, home: wp.vec3i, column: int, z_offset: int) -> CellRun:
-    """The longest run that starts `z_offset` from `home`, in one of the nine columns around it.
+def _pick(terms: wp.vec3ui, index: int) -> wp.uint32:
+    """Indexing by a variable would move the terms out of registers."""
+    return wp.where(index == 0, terms[0], wp.where(index == 1, terms[1], terms[2]))
 
-    A column's offsets go from −1 to 1. It is one run, unless it crosses a bar's side or a periodic face.
-    """
-    offset = wp.vec3i(column // 3 - 1, column % 3 - 1, z_offset)
-    cells = wp.vec3i(level.cells)
-    cell = wp.vec3i()
-    counted = True
-    for axis in range(3):
-        cell[axis] = _beside(home[axis], offset[axis], cells[axis])
-        if cells[axis] == 1 and offset[axis] != 0:  # a period so short that it is one cell
-            counted = False
-    length = wp.min(2 - z_offset, wp.min(BAR_CELLS_Z - (cell.z & (BAR_CELLS_Z - 1)), cells.z - cell.z))
-    entry = entry_of(level, cell)
-    run = CellRun()
-    run.begin = load_int(grid.cell_start, entry)
-    run.end = wp.where(counted, load_int(grid.cell_start, entry + length), 0)
-    run.next_offset = z_offset + length
-    return run
+
+@wp.func
+def slots_in(grid: Grid, level: Level, stencil: Stencil, column: int, piece: int) -> tuple[int, int]:
+    """The first slot of one piece of a column, and the slot after its last."""
+    z_term = wp.where(piece == 0, stencil.z_terms[0], stencil.z_terms[1])
+    length = wp.where(piece == 0, stencil.lengths[0], stencil.lengths[1]) * (stencil.columns >> column & 1)
+    term = _pick(stencil.x_terms, column // 3) + _pick(stencil.y_terms, column % 3) + z_term
+    entry = level.first_entry + int(term & level.entry_mask)
+    begin = int(0)
+    end = int(0)
+    if length > 0:
+        begin = load_int(grid.cell_start, entry)
+        end = load_int(grid.cell_start, entry + length)
+    return begin, end

@@ -14,7 +14,7 @@ each in a single sweep. A particle whose list overflows searches its cells in ev
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
-from warp_examples.neighbors.grid import Grid, cell_of, cell_run
+from warp_examples.neighbors.grid import COLUMNS, PIECES, Grid, slots_in, stencil_around
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.neighbors.sizes import SizeClass
 from warp_examples.neighbors.sort import Sorter
@@ -77,19 +77,15 @@ def list_neighbors(search: Search) -> None:
         return
     level = search.grid.levels[0]
     anchor = load(search.rows.anchor, i)
-    home = cell_of(level, anchor)
+    stencil = stencil_around(level, anchor)
     reach = search.grid.cutoff + search.schedule.clock[0].skin
     room = search.neighbors.shape[1] >> 3
     four = Record(wp.uint32(i))
     found = int(0)
-    column = int(0)
-    z_offset = int(-1)
-    while column < 9:
-        run = cell_run(search.grid, level, home, column, z_offset)
-        column += wp.where(run.next_offset > 1, 1, 0)
-        z_offset = wp.where(run.next_offset > 1, -1, run.next_offset)
-        for first in range(run.begin, run.end, 32):
-            near = _within_reach(search.rows, anchor, reach, first, wp.min(run.end - first, 32))
+    for run in range(COLUMNS * PIECES):
+        begin, end = slots_in(search.grid, level, stencil, run // PIECES, run % PIECES)
+        for first in range(begin, end, 32):
+            near = _within_reach(search.rows, anchor, reach, first, wp.min(end - first, 32))
             while near != wp.uint32(0):
                 j = first + lowest_bit(near)
                 near &= near - wp.uint32(1)
@@ -113,7 +109,7 @@ class Walk:
     j: int
     filled: int
     cursor: int  # the first record that `near` covers; if crowded, the next row to try
-    cell: int  # if crowded, which of the 27
+    run: int  # if crowded, which piece of which column
     near: wp.uint32  # a bit for each listed neighbour that is in range and not yet visited
 
 
@@ -133,22 +129,22 @@ def _next_in_cells(search: Search, positions: wp.array[Record], i: int, position
     space = search.rows.space
     level = search.grid.levels[0]
     anchor = load(search.rows.anchor, i)
-    home = cell_of(level, anchor)
-    cell = walk.cell
+    stencil = stencil_around(level, anchor)
+    run = walk.run
     j = walk.cursor
-    while cell < 27:
-        run = cell_run(search.grid, level, home, cell // 3, cell % 3 - 1)
-        j = wp.max(j, run.begin)
-        while j < run.end:
+    while run < COLUMNS * PIECES:
+        begin, end = slots_in(search.grid, level, stencil, run // PIECES, run % PIECES)
+        j = wp.max(j, begin)
+        while j < end:
             if j != i and _in_range(search, position, load(positions, j)):
                 # Low bits and table entries both repeat, so a distant particle can seem near.
                 quanta = wp.cw_mul(difference(anchor, load(search.rows.anchor, j), space.unit), space.per_metre)
                 if wp.max(wp.abs(quanta)) < 2.2e9:
-                    return Walk(j, CROWDED, j + 1, cell, wp.uint32(0))
+                    return Walk(j, CROWDED, j + 1, run, wp.uint32(0))
             j += 1
-        cell = cell // 3 * 3 + run.next_offset + 1
+        run += 1
         j = 0
-    return Walk(-1, CROWDED, 0, 27, wp.uint32(0))
+    return Walk(-1, CROWDED, 0, run, wp.uint32(0))
 
 
 @wp.func

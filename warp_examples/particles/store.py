@@ -47,7 +47,9 @@ class ParticleStore:
     ) -> None:
         self.capacity, self.columns, self.space, self.device = capacity, columns, space, device
         self.count = 0
-        self.current, self.spare = self._allocate_copy(), self._allocate_copy()
+        shape = (len(records_for(columns)), capacity)
+        self._memory = [wp.empty(shape, Record, device=device) for _ in range(2)]
+        self.current, self.spare = (self._copy_in(memory) for memory in self._memory)
         self.on_device = Store()
         self.on_device.space = space
         self.on_device.anchor = wp.empty(capacity + extra_anchors + _READ_AHEAD, Record, device=device)
@@ -58,12 +60,16 @@ class ParticleStore:
         """Device memory [bytes]: two copies, and the anchors."""
         return capacity * RECORD_BYTES * (2 * len(records_for(columns)) + 1)
 
-    def _allocate_copy(self) -> Particles:
+    def _copy_in(self, memory: wp.array) -> Particles:
         particles = Particles()
-        for record in Particles.vars:
-            rows = self.capacity if record in records_for(self.columns) else 0
-            setattr(particles, record, wp.empty(rows, Record, device=self.device))
+        for index, record in enumerate(sorted(records_for(self.columns))):
+            setattr(particles, record, memory[index])
         return particles
+
+    def spare_words(self) -> wp.array:
+        """The spare copy's memory as whole numbers, of shape (words a particle, capacity)."""
+        memory = self._memory[1]
+        return wp.array(ptr=memory.ptr, dtype=wp.int32, shape=(4 * len(memory), self.capacity), device=self.device)
 
     def set_count(self, count: int) -> None:
         self.count = count

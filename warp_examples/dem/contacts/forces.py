@@ -9,6 +9,7 @@ from warp_examples.core.intrinsics import inverse_root
 from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, add_to_sum, in_range, scale_of, tally_terms
 from warp_examples.dem.contacts.table import (
     HELD,
+    SWAPPED,
     Run,
     block_threads,
     load_word,
@@ -155,14 +156,19 @@ def make_block_forces(compiled: Pass) -> BlockForces:
         effect.pairs = 1.0
         # A frozen particle's share of the energy goes to the other.
         effect.energy = response.energy * wp.where(first.inverse_mass == 0.0 or second.inverse_mass == 0.0, 1.0, 0.5)
-        if sums_for(model.table, block.first_row, first_row):
-            effect.force = force_of(contact, response)
-            effect.torque = friction_torque(first.radius, contact, response) + response.couple
-            add_effect(model, block, first_row, first, effect)
-        if sums_for(model.table, block.first_row, second_row):
-            effect.force = -force_of(contact, response)
-            effect.torque = friction_torque(second.radius, contact, response) - response.couple
-            add_effect(model, block, second_row, second, effect)
+        # From here on it is the owner and the partner that matter: the first is always in this block.
+        swapped = word & SWAPPED != 0
+        side = wp.where(swapped, -1.0, 1.0)
+        owner = wp.where(swapped, second, first)
+        effect.force = side * force_of(contact, response)
+        effect.torque = friction_torque(owner.radius, contact, response, side)
+        add_effect(model, block, owner_of(word, block.first_row), owner, effect)
+        partner_row = wp.where(swapped, first_row, second_row)
+        if sums_for(model.table, block.first_row, partner_row):
+            partner = wp.where(swapped, first, second)
+            effect.force = -effect.force
+            effect.torque = friction_torque(partner.radius, contact, response, -side)
+            add_effect(model, block, partner_row, partner, effect)
         if wp.static(observing) and contact.mass > 0.0:  # frozen particles may overlap each other
             note_depth(model.observations, (radii - wp.sqrt(squared)) / first.radius, wp.min(first.id, second.id))
 
@@ -189,7 +195,7 @@ def make_block_forces(compiled: Pass) -> BlockForces:
 
         effect = Effect()
         effect.force = force_of(contact, response)
-        effect.torque = friction_torque(grain.radius, contact, response) + response.couple
+        effect.torque = friction_torque(grain.radius, contact, response, 1.0)
         effect.energy = response.energy
         add_effect(model, block, row, grain, effect)
         if wp.static(observing):

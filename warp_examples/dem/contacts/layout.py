@@ -22,6 +22,8 @@ class Layout:
     """A power of two. It is 1 on a CPU."""
     both_sides: bool
     """Whether a pair across two blocks is listed in both. A GPU needs that."""
+    note_words: int = 0
+    """For what each particle finds in a search. With 0, the notes borrow the spare copy of the particles."""
     table_size: float = 2.0
     """Entries of the cell table, for each particle."""
     near_rows: int = NEAR_ROWS
@@ -29,16 +31,18 @@ class Layout:
 
     def leaner(self) -> "Layout":
         """Room for packed spheres with a thin skin, and a quarter of the cell table."""
-        return replace(self, entries=min(0.8 * self.entries, 10.0), table_size=0.5, lean=True)
+        return replace(self, entries=min(0.8 * self.entries, 10.0), note_words=0, table_size=0.5, lean=True)
 
 
 def usual_layout(count: int, has_springs: bool, device: wp.Device) -> Layout:
-    """Entries without springs are a ninth of the size, so those lists can afford a thicker skin."""
+    """Entries without springs are a tenth of the size, so those lists can afford a thicker skin."""
     block_rows = MOST_BLOCK_ROWS if device.is_cuda else 1
     while block_rows > _FEWEST_BLOCK_ROWS and count < _ENOUGH_BLOCKS * block_rows:
         block_rows //= 2
     # The smaller the blocks, the more pairs lie across two.
     room = 1.0 if block_rows in (1, MOST_BLOCK_ROWS) else 1.4
     if has_springs:
-        return Layout(9 * room, thickest_skin=0.6, sort_cost=30.0, block_rows=block_rows, both_sides=device.is_cuda)
-    return Layout(20 * room, thickest_skin=0.8, sort_cost=12.0, block_rows=block_rows, both_sides=device.is_cuda)
+        return Layout(8.5 * room, thickest_skin=0.6, sort_cost=30.0, block_rows=block_rows, both_sides=device.is_cuda)
+    return Layout(
+        13 * room, thickest_skin=0.8, sort_cost=12.0, note_words=16, block_rows=block_rows, both_sides=device.is_cuda
+    )

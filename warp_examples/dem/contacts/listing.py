@@ -24,11 +24,17 @@ from warp_examples.neighbors.sort import Sorter, compile_sorting
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import Schedule
 
-# In radii of the smallest particle. A pair keeps its springs through a sort unless it has parted by over the
-# first. The second adds what two anchors can be off by, and is less than the thinnest skin.
-_KEPT_GAP, _CLOSE_GAP = 0.02, 0.04
+# In radii of the smallest particle. A sort drops the springs of a pair that has just parted by over the second.
+# So that a saved state does not depend on when sorts came, it leaves out all that have parted by over the first.
+# They differ by what two anchors can be off by, and both are less than the thinnest skin.
+_SAVED_GAP, _CLOSE_GAP = 0.02, 0.04
 _LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
+_MOST_MESH_THREADS = 131_072
 _CANDIDATES_EACH = 0.25  # the room at the start, for each particle
+
+
+def _whole_warps(threads: int) -> int:
+    return 32 * math.ceil(threads / 32)
 
 
 def _has_meshes(scene: Scene) -> bool:
@@ -45,13 +51,13 @@ class ContactList:
         self._springs = len(scene.device_law.springs)
         self._smallest = float(scene.particles.radius.min())
         self._most_found = most_contacts(classes[-1].largest / self._smallest)
-        self._mesh_reach = max((wall.contact or scene.contact).reach for wall in scene.walls) if scene.walls else 0.0
+        self.mesh_reach = max((wall.contact or scene.contact).reach for wall in scene.walls) if scene.walls else 0.0
         usual_radius = most_numerous(classes).largest
 
         self.poses = WallPoses(scene.walls, scene.contact, schedule, scene.dt, device)
         numbers = [number for number, wall in enumerate(scene.walls) if not isinstance(wall, Mesh)]
         self._primitives = wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
-        usual_reach = self._mesh_reach + 3 * usual_radius
+        usual_reach = self.mesh_reach + 3 * usual_radius
         self.meshes = MeshBodies(scene.walls, scene.periodic, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
@@ -62,6 +68,11 @@ class ContactList:
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
         self._sorter = Sorter(particles, schedule, classes, scene.contact.reach, tuning, layout.table_size)
 
+        self._slots = _whole_warps(capacity + len(self._sorter.grid.copied_row))
+        self._notes = particles.spare_words()
+        if layout.note_words:
+            self._notes = wp.empty((layout.note_words, capacity), wp.int32, device=device)
+        self.mesh_threads = min(capacity, _MOST_MESH_THREADS) if device.is_cuda else 1
         self.blocks = math.ceil(capacity / layout.block_rows)
         table = self.table = Table()
         table.block_shift, table.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
@@ -75,6 +86,7 @@ class ContactList:
             self.stash.old_rows = wp.empty(capacity, wp.int32, device=device)
         if self.meshes.count:
             self.visits.visitor_of = wp.empty(capacity, wp.int32, device=device)
+            self.visits.suspects = wp.empty(capacity, wp.int32, device=device)
             self.visits.visitors = wp.empty(capacity, Visitor, device=device)
         self.room = Room(table, self.stash, self.visits, self._springs, device)
         self.room.reserve(*self._starting_room(capacity, layout, bool(self.meshes.count)))
@@ -90,7 +102,9 @@ class ContactList:
         springs, has_meshes = len(scene.device_law.springs), _has_meshes(scene)
         entries, room_for_candidates = ContactList._starting_room(capacity, layout, has_meshes)
         each_block = wp.types.type_size_in_bytes(Run) + 4 * SECTIONS
-        each_particle = 8 * bool(springs) + has_meshes * (12 + wp.types.type_size_in_bytes(Visitor))
+        each_particle = (
+            4 * layout.note_words + 8 * bool(springs) + has_meshes * (16 + wp.types.type_size_in_bytes(Visitor))
+        )
         return (
             entries * room.entry_bytes(springs)
             + room_for_candidates * room.CANDIDATE_BYTES
@@ -110,7 +124,8 @@ class ContactList:
         if not all(isinstance(wall, Mesh) for wall in scene.walls):
             modules.append(primitives)
         if _has_meshes(scene):
-            modules += [meshes, candidates]
+            modules.append(meshes)
+            wp.load_module(candidates, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
         for module in modules:
             wp.load_module(module, device=device, block_dim=threads_in_block(device))
 
@@ -123,19 +138,18 @@ class ContactList:
         self.launch_stash()
         self.launch_sort_and_fill()
 
-    def launch_stash(self) -> None:
+    def launch_stash(self, to_save: bool = False) -> None:
         """Copy the springs of all live contacts to the stash."""
         if not self._springs:
             return
         particles, schedule = self._particles, self._schedule
         self.stash.heads.fill_(END)
         copies = [particles.current, particles.spare]
-        inputs = [schedule, particles.space, self.table, self.stash, *copies, _KEPT_GAP * self._smallest]
+        inputs = [schedule, particles.space, self.table, self.stash, *copies, _SAVED_GAP * self._smallest * to_save]
         wp.launch(stash.stash_springs, self.threads, inputs)
         if self.meshes.count:
-            wp.launch(
-                candidates.stash_mesh_springs, particles.capacity, [schedule, self.table, self.visits, self.stash]
-            )
+            inputs = [schedule, self.table, self.visits, self.stash]
+            wp.launch(candidates.stash_mesh_springs, particles.capacity, inputs, block_dim=candidates.BLOCK)
 
     def launch_sort_and_fill(self) -> None:
         self._sorter.launch(self.table.words, self.stash.old_rows if self._springs else None)
@@ -146,38 +160,60 @@ class ContactList:
         self.poses.launch()
         wp.launch(room.start_counting, 1, [self.room.must_count])
         wp.capture_while(self.room.must_count, self._launch_count)
-        self._launch_searches(placing=True)
-        if self._springs:
-            common = [self._schedule, self.table]
-            wp.launch(stash.restore_springs, self.threads, [*common, self.stash, self._particles.current])
-            if self.meshes.count:
-                inputs = [*common, self.visits, self.stash, self.poses.poses]
-                wp.launch(candidates.restore_mesh_springs, self._particles.capacity, inputs)
+        self._launch_place()
+        self._launch_restore()
 
     def _launch_count(self) -> None:
+        """Count every block's entries, and list the triangles. It is repeated with a thinner skin until all fit."""
         self.table.sections.zero_()
         self.table.needs.zero_()
-        self._launch_searches(placing=False)
+        wp.launch(search.count_pairs, self._slots, [self._pair_search()])
+        self._launch_primitives(placing=False)
+        if self.meshes.count:
+            near = self._mesh_search()
+            wp.launch(candidates.find_suspects, self._particles.capacity, [near], block_dim=candidates.BLOCK)
+            wp.launch(
+                candidates.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=candidates.BLOCK
+            )
         wp.launch(search.lay_out_runs, self.blocks, [self.table])
         self.room.launch_judge(self._schedule, self._sorter.tuning)
 
-    def _launch_searches(self, placing: bool) -> None:
-        particles, schedule, grid = self._particles, self._schedule, self._sorter.grid
-        rows, current = particles.on_device, particles.current
+    def _launch_place(self) -> None:
+        wp.launch(search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
+        wp.launch(search.place_unnoted_pairs, self._slots, [self._pair_search()])
+        self._launch_primitives(placing=True)
 
-        pairs = PairSearch()
-        pairs.rows, pairs.schedule, pairs.grid, pairs.table, pairs.particles = rows, schedule, grid, self.table, current
-        pairs.own_places = particles.spare.position
-        pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
-        wp.launch(search.find_pairs, particles.capacity + len(grid.copied_row), [pairs, placing])
-
-        if len(self._primitives):
-            inputs = [rows, schedule, self.table, current, self.poses.poses, self._primitives, self._dt, placing]
-            wp.launch(primitives.find_primitives, particles.capacity, inputs)
-
+    def _launch_restore(self) -> None:
+        if not self._springs:
+            return
+        common = [self._schedule, self.table]
+        wp.launch(stash.restore_springs, self.threads, [*common, self.stash, self._particles.current])
         if self.meshes.count:
-            near = MeshSearch()
-            near.rows, near.schedule, near.table, near.particles = rows, schedule, self.table, current
-            near.poses, near.meshes, near.visits = self.poses.poses, self.meshes.on_device, self.visits
-            near.reach, near.dt = self._mesh_reach, self._dt
-            wp.launch(candidates.find_triangles, particles.capacity, [near, placing])
+            inputs = [*common, self.visits, self.stash, self.poses.poses]
+            wp.launch(candidates.restore_mesh_springs, self._particles.capacity, inputs, block_dim=candidates.BLOCK)
+
+    def _launch_primitives(self, placing: bool) -> None:
+        if len(self._primitives):
+            particles = self._particles
+            common = [particles.on_device, self._schedule, self.table, particles.current, self.poses.poses]
+            wp.launch(primitives.find_primitives, particles.capacity, [*common, self._primitives, self._dt, placing])
+
+    def _pair_search(self) -> PairSearch:
+        pairs = PairSearch()
+        pairs.rows, pairs.particles = self._particles.on_device, self._particles.current
+        pairs.schedule, pairs.grid, pairs.table, pairs.notes = (
+            self._schedule,
+            self._sorter.grid,
+            self.table,
+            self._notes,
+        )
+        pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
+        return pairs
+
+    def _mesh_search(self) -> MeshSearch:
+        near = MeshSearch()
+        near.rows, near.particles = self._particles.on_device, self._particles.current
+        near.schedule, near.table, near.visits = self._schedule, self.table, self.visits
+        near.poses, near.meshes = self.poses.poses, self.meshes.on_device
+        near.reach, near.dt = self.mesh_reach, self._dt
+        return near

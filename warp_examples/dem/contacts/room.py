@@ -30,7 +30,7 @@ _THINNING = 0.75  # of the skin, at each try
 
 def entry_bytes(springs: int) -> int:
     """A word, and with springs also those, a stashed copy of them, a key and a link."""
-    return 4 + (2 * 12 * springs + 8 if springs else 0)
+    return 4 + ((12 + 16) * springs + 8 if springs else 0)
 
 
 @wp.kernel
@@ -90,8 +90,10 @@ class Room:
         self.must_count = wp.zeros(1, wp.int32, device=device)
         self.wants_more = HostFlag(device)
         self._wanted = wp.zeros(NEEDS, wp.int64, device=device)
-        table.words, stash.links, stash.keys = (wp.empty((0, 32), wp.int32, device=device) for _ in range(3))
-        table.springs, stash.springs = (wp.empty((0, 96 * springs), float, device=device) for _ in range(2))
+        table.words = wp.empty((0, 32), wp.int32, device=device)
+        table.springs = wp.empty((0, 96 * springs), float, device=device)
+        stash.nodes = wp.empty((0, 32), wp.vec2i, device=device)
+        stash.springs = wp.empty((0, 32 * springs), wp.vec4, device=device)
         visits.candidates, visits.touches = wp.empty(0, Candidate, device=device), wp.empty(0, Touch, device=device)
 
     @property
@@ -112,7 +114,7 @@ class Room:
         table.words = _enlarged(table.words, rows)
         if self._springs:
             table.springs, stash.springs = _enlarged(table.springs, rows), _enlarged(stash.springs, rows)
-            stash.links, stash.keys = _enlarged(stash.links, rows), _enlarged(stash.keys, rows)
+            stash.nodes = _enlarged(stash.nodes, rows)
         candidates = max(candidates, self.candidates)
         visits.candidates = _enlarged(visits.candidates, candidates)
         visits.touches = _enlarged(visits.touches, candidates)

@@ -26,7 +26,7 @@ def download_contacts(
     stash: Stash, springs: Sequence[Spring], rows: np.ndarray, frozen: np.ndarray, read: Reader
 ) -> Arrays:
     """`rows` and `frozen` are by id."""
-    links = np.array(read(stash.links)).ravel()
+    keys, links = np.array(read(stash.nodes)).reshape(-1, 2).T
     owners, entries = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
     owner, link = np.arange(len(rows)), read(stash.heads)[rows]
     while (goes_on := link != END).any():
@@ -35,8 +35,8 @@ def download_contacts(
         entries.append(entry)
         link = links[entry]
     entry = np.concatenate(entries)
-    key = read(stash.keys).ravel()[entry]
-    values = read(stash.springs).reshape(-1, len(springs), 3, 32)[entry // 32, :, :, entry % 32]
+    key = keys[entry]
+    values = read(stash.springs).reshape(-1, len(springs), 4)[entry, :, :3]
 
     particle, key, values = _with_both_sides(np.concatenate(owners), key, values, springs)
     order = np.lexsort((key, particle))
@@ -69,10 +69,10 @@ def upload_contacts(
     heads[owners] = firsts
     stash.heads.assign(heads)
     rows = -(-len(key) // 32)
-    links, keys = np.zeros((2, rows * 32), np.int32)
-    links[entry], keys[entry] = np.where(np.r_[np.diff(particle) == 0, False], entry + 1, END), key
-    stash.links[:rows].assign(links.reshape(rows, 32))
-    stash.keys[:rows].assign(keys.reshape(rows, 32))
-    table = np.zeros((rows, len(springs), 3, 32), np.float32)
-    table[entry // 32, :, :, entry % 32] = values
-    stash.springs[:rows].assign(table.reshape(rows, -1))
+    nodes = np.zeros((rows * 32, 2), np.int32)
+    chain_goes_on = np.r_[np.diff(particle) == 0, False]
+    nodes[entry] = np.column_stack([key, np.where(chain_goes_on, entry + 1, END)])
+    stash.nodes[:rows].assign(nodes.reshape(rows, 32, 2))
+    padded = np.zeros((rows * 32, len(springs), 4), np.float32)
+    padded[entry, :, :3] = values
+    stash.springs[:rows].assign(padded.reshape(rows, -1, 4))

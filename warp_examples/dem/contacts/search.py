@@ -1,19 +1,19 @@
 """Kernels that find the pairs and write them into the list.
 
-The search runs twice: once to count each block's entries, and once, after the runs are laid out, to place them.
 A pair is found by only one of its particles: the smaller, or within a size class the one whose cell comes first.
+`count_pairs` searches, notes what each particle found, and counts every block's entries. Once the runs are laid
+out, `place_pairs` writes the entries from those notes. A particle that found more than its notes hold searches again.
 """
 
 import warp as wp
 
+from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes
 from warp_examples.dem.contacts.table import (
+    CLOSE,
     ENTRIES,
     FAR,
     FAR_ROW,
-    GUEST_CLOSE,
-    GUEST_LOOSE,
-    OWN_CLOSE,
-    OWN_LOOSE,
+    LOOSE,
     SECTIONS,
     SWAPPED,
     WALL,
@@ -22,16 +22,18 @@ from warp_examples.dem.contacts.table import (
     make_word,
     store_word,
 )
-from warp_examples.neighbors.grid import OWN_COLUMN, Grid, cell_of, cell_run, level_of
+from warp_examples.neighbors.grid import COLUMNS, OWN_COLUMN, PIECES, Grid, level_of, slots_in, stencil_around
 from warp_examples.particles.columns import Particles, id_of, radius_of
-from warp_examples.particles.records import Record, load, store
+from warp_examples.particles.records import load
 from warp_examples.particles.space import difference
 from warp_examples.particles.store import Store
 from warp_examples.stepping.clock import Schedule, halted, report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
-# Both passes must agree on every pair, so the compiler may not fuse their arithmetic in different ways.
+# Both searches must agree on every pair, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
+
+NOBODY = -1
 
 
 @wp.struct
@@ -41,130 +43,202 @@ class PairSearch:
     grid: Grid
     table: Table
     particles: Particles
-    own_places: wp.array[Record]  # by row: where its close and its loose pairs start, within their sections
+    # By word and row. The last word is a `Tally`. Each other is a partner's row, inverted if the pair is loose.
+    notes: wp.array2d[wp.int32]
     close_gap: float  # [m]; pairs with a narrower gap come first in a run, and may have springs
     most_found: int  # by one particle
 
 
 @wp.struct
-class Finder:
-    """The particle that is searching."""
+class Tally:
+    """What one particle found."""
 
-    row: int
-    radius: float
-    id: wp.uint32
-    close: int  # its own entries so far; while placing, where the next one goes
+    found: int  # pairs; it stops counting at one more than its notes hold
+    close: int  # the noted ones that go in its own block's run
     loose: int
-    found: int
+
+
+@wp.func_native("return notes.data[(size_t)word * notes.shape[1] + row];")
+def _load_note(notes: wp.array2d[wp.int32], word: int, row: int) -> int: ...
+
+
+@wp.func_native("notes.data[(size_t)word * notes.shape[1] + row] = note;")
+def _store_note(notes: wp.array2d[wp.int32], word: int, row: int, note: int) -> None: ...
 
 
 @wp.func
-def _place(table: Table, owner: int, partner: int, place: int, flags: int, placing: bool) -> None:
-    """Write the entry at `place` in the run of the owner's block. While counting, only far partners are counted."""
+def _note_room(search: PairSearch) -> int:
+    return search.notes.shape[0] - 1
+
+
+@wp.func
+def _store_tally(search: PairSearch, row: int, tally: Tally) -> None:
+    _store_note(search.notes, _note_room(search), row, tally.found | tally.close << 8 | tally.loose << 16)
+
+
+@wp.func
+def _load_tally(search: PairSearch, row: int) -> Tally:
+    word = _load_note(search.notes, _note_room(search), row)
+    return Tally(word & 255, word >> 8 & 255, word >> 16)
+
+
+@wp.func
+def _listed_with(table: Table, row: int, other: int) -> tuple[bool, bool]:
+    """Whether a pair has an entry in the block of `row`, and whether it has another in that of `other`."""
+    one_block = (row ^ other) >> table.block_shift == 0
+    both = table.both_sides == 1
+    return one_block or both or row < other, not one_block and (both or other < row)
+
+
+@wp.func
+def _comes_first(search: PairSearch, row: int, other: int) -> bool:
+    """The first of a pair is the smaller particle, or else the one with the lower id."""
+    radius = radius_of(load(search.rows.anchor, row))
+    other_radius = radius_of(load(search.rows.anchor, other))
+    lower_id = id_of(load(search.particles.velocity, row)) < id_of(load(search.particles.velocity, other))
+    return radius < other_radius or (radius == other_radius and lower_id)
+
+
+@wp.func
+def _take_place(table: Table, row: int, section: int, count: int) -> int:
+    """Count entries for the block of `row`; or, once the runs are laid out, get the place of the first."""
+    return wp.atomic_add(table.sections, row >> table.block_shift, section, count)
+
+
+@wp.func
+def _is_far(table: Table, owner: int, partner: int) -> bool:
+    return wp.abs(partner - (owner >> table.block_shift << table.block_shift)) >= table.near_rows
+
+
+@wp.func
+def _count_far(table: Table, owner: int, partner: int) -> None:
+    if _is_far(table, owner, partner):
+        _take_place(table, owner, FAR_ROW, 1)
+
+
+@wp.func
+def _write_entry(table: Table, owner: int, partner: int, owner_is_first: bool, place: int) -> None:
     block = owner >> table.block_shift
-    offset = partner - (block << table.block_shift)
-    far = wp.abs(offset) >= table.near_rows
-    far_place = int(0)
-    if far:
-        far_place = wp.atomic_add(table.sections, block, FAR_ROW, 1)
-    if placing:
-        start = table.runs[block].start
-        word = make_word(table, owner, offset, flags)
-        if far:
-            store_word(table.words, start + wp.int64(far_place), partner)
-            word = make_word(table, owner, far_place - table.runs[block].walls_end, flags | FAR)
-        store_word(table.words, start + wp.int64(place), word)
+    start = table.runs[block].start
+    flags = wp.where(owner_is_first, 0, SWAPPED)
+    word = make_word(table, owner, partner - (block << table.block_shift), flags)
+    if _is_far(table, owner, partner):
+        far_place = _take_place(table, owner, FAR_ROW, 1)
+        store_word(table.words, start + wp.int64(far_place), partner)
+        word = make_word(table, owner, far_place - table.runs[block].walls_end, flags | FAR)
+    store_word(table.words, start + wp.int64(place), word)
 
 
 @wp.func
-def _note_pair(search: PairSearch, finder: Finder, other: int, radius: float, close: bool, placing: bool) -> Finder:
-    table = search.table
-    result = finder
-    result.found += 1
-    other_is_first = False  # the first of a pair is the smaller particle, or else the one with the lower id
+def _list_alone(table: Table, owner: int, partner: int, owner_is_first: bool, close: bool, placing: bool) -> None:
+    """Count or write one entry, without the help of other lanes."""
+    section = wp.where(close, CLOSE, LOOSE)
     if placing:
-        other_is_first = radius < finder.radius
-        if radius == finder.radius:
-            other_is_first = id_of(load(search.particles.velocity, other)) < finder.id
-    one_block = (finder.row ^ other) >> table.block_shift == 0
-    if one_block or table.both_sides == 1 or finder.row < other:
-        place = wp.where(close, finder.close, finder.loose)
-        _place(table, finder.row, other, place, wp.where(other_is_first, SWAPPED, 0), placing)
-        result.close += wp.where(close, 1, 0)
-        result.loose += wp.where(close, 0, 1)
-    if not one_block and (table.both_sides == 1 or other < finder.row):
-        section = wp.where(close, GUEST_CLOSE, GUEST_LOOSE)
-        guest_place = wp.atomic_add(table.sections, other >> table.block_shift, section, 1)
-        _place(table, other, finder.row, guest_place, wp.where(other_is_first, 0, SWAPPED), placing)
-    return result
+        _write_entry(table, owner, partner, owner_is_first, _take_place(table, owner, section, 1))
+    else:
+        _take_place(table, owner, section, 1)
+        _count_far(table, owner, partner)
 
 
 @wp.func
-def _search_level(search: PairSearch, start: Finder, slot: int, index: int, own_class: bool, placing: bool) -> Finder:
-    """Note the pairs with one size class. Within its own class a particle looks only at the slots ahead of it."""
+def _found_pair(search: PairSearch, row: int, other: int, close: bool, number: int, placing: bool) -> None:
+    if number >= _note_room(search):
+        here, there = _listed_with(search.table, row, other)
+        first = _comes_first(search, row, other)
+        if here:
+            _list_alone(search.table, row, other, first, close, placing)
+        if there:
+            _list_alone(search.table, other, row, not first, close, placing)
+    elif not placing:
+        _store_note(search.notes, number, row, wp.where(close, other, ~other))
+
+
+@wp.func
+def _search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
+    """Find one particle's pairs, and return their number. In its own class it looks only at the slots ahead."""
     rows = search.rows
-    level = search.grid.levels[index]
-    anchor = load(rows.anchor, slot)
-    home = cell_of(level, anchor)
-    close_reach = start.radius + search.grid.cutoff + search.close_gap
-    listed_reach = start.radius + search.grid.cutoff + search.schedule.clock[0].skin
+    grid = search.grid
     live = rows.live[0]
-    finder = start
-    column = wp.where(own_class, OWN_COLUMN, 0)
-    z_offset = wp.where(own_class, 0, -1)
-    while column < 9:
-        run = cell_run(search.grid, level, home, column, z_offset)
-        other_slot = wp.where(own_class and column == OWN_COLUMN and z_offset == 0, slot + 1, run.begin)
-        column += wp.where(run.next_offset > 1, 1, 0)
-        z_offset = wp.where(run.next_offset > 1, -1, run.next_offset)
-        while other_slot < run.end and finder.found <= search.most_found:
-            other = load(rows.anchor, other_slot)
-            radius = radius_of(other)
-            squared = wp.length_sq(difference(anchor, other, rows.space.unit))
-            in_class = radius > level.above and radius <= level.largest
-            if in_class and squared < (listed_reach + radius) * (listed_reach + radius):
-                other_row = other_slot
-                if other_slot >= live:
-                    other_row = search.grid.copied_row[other_slot - live]
-                close = squared < (close_reach + radius) * (close_reach + radius)
-                finder = _note_pair(search, finder, other_row, radius, close, placing)
-            other_slot += 1
-    return finder
+    anchor = load(rows.anchor, slot)
+    own_level = level_of(grid, radius_of(anchor))
+    close_reach = radius_of(anchor) + grid.cutoff + search.close_gap
+    listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
+    found = int(0)
+    for index in range(own_level, grid.levels.shape[0]):
+        level = grid.levels[index]
+        stencil = stencil_around(level, anchor)
+        own_run = wp.where(index == own_level, OWN_COLUMN * PIECES + stencil.home_piece, -1)
+        for run in range(wp.where(index == own_level, OWN_COLUMN * PIECES, 0), COLUMNS * PIECES):
+            begin, end = slots_in(grid, level, stencil, run // PIECES, run % PIECES)
+            if run < own_run or found > search.most_found:
+                continue
+            for other_slot in range(wp.where(run == own_run, slot + 1, begin), end):
+                other = load(rows.anchor, other_slot)
+                radius = radius_of(other)
+                squared = wp.length_sq(difference(anchor, other, rows.space.unit))
+                in_class = radius > level.above and radius <= level.largest
+                if in_class and squared < (listed_reach + radius) * (listed_reach + radius):
+                    other_row = other_slot
+                    if other_slot >= live:
+                        other_row = grid.copied_row[other_slot - live]
+                    close = squared < (close_reach + radius) * (close_reach + radius)
+                    _found_pair(search, row, other_row, close, found, placing)
+                    found += 1
+                    if found > search.most_found:
+                        break
+    return found
+
+
+@wp.func
+def _searcher_in(search: PairSearch, slot: int) -> int:
+    """The row that searches from this slot, or `NOBODY`. Each does so from its slot in its own class's grid."""
+    grid = search.grid
+    live = search.rows.live[0]
+    if slot >= grid.cell_start[grid.cell_start.shape[0] - 1]:
+        return NOBODY
+    if slot >= live:
+        return grid.copied_row[slot - live]
+    return wp.where(level_of(grid, radius_of(load(search.rows.anchor, slot))) == grid.row_level, slot, NOBODY)
+
+
+@wp.func
+def _take_places_together(table: Table, row: int, section: int, count: int) -> int:
+    """`_take_place` for the entries of a whole warp, whose rows are in one block. Every lane must call it."""
+    total = lane_total(count)
+    place = int(0)
+    if total > 0 and row % lanes() == 0:
+        place = _take_place(table, row, section, total)
+    return lane_total(place)
 
 
 @wp.kernel
-def find_pairs(search: PairSearch, placing: bool) -> None:
-    """One thread for each slot of the grids."""
+def count_pairs(search: PairSearch) -> None:
+    """One thread for each slot of the grids, in whole warps."""
     slot = wp.tid()
-    grid = search.grid
     table = search.table
-    if slot >= grid.cell_start[grid.cell_start.shape[0] - 1] or halted(search.schedule):
-        return
-    finder = Finder()
-    finder.row = slot
-    finder.radius = radius_of(load(search.rows.anchor, slot))
-    own_level = level_of(grid, finder.radius)
-    if slot >= search.rows.live[0]:
-        finder.row = grid.copied_row[slot - search.rows.live[0]]
-    elif own_level != grid.row_level:
-        return  # this particle searches from its slot in its own class's grid
-    block = finder.row >> table.block_shift
-    if placing:
-        finder.id = id_of(load(search.particles.velocity, finder.row))
-        places = load(search.own_places, finder.row)
-        finder.close = table.sections[block, OWN_CLOSE] + int(places[0])
-        finder.loose = table.sections[block, OWN_LOOSE] + int(places[1])
-
-    for index in range(own_level, grid.levels.shape[0]):
-        finder = _search_level(search, finder, slot, index, index == own_level, placing)
-
-    if not placing:
-        places = Record()
-        places[0] = wp.uint32(wp.atomic_add(table.sections, block, OWN_CLOSE, finder.close))
-        places[1] = wp.uint32(wp.atomic_add(table.sections, block, OWN_LOOSE, finder.loose))
-        store(search.own_places, finder.row, places)
-        if finder.found > search.most_found:
-            report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, finder.row)))
+    row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
+    tally = Tally()
+    if row != NOBODY:
+        found = _search_from(search, slot, row, False)
+        if found > search.most_found:
+            report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
+        for number in range(wp.min(found, _note_room(search))):
+            note = _load_note(search.notes, number, row)
+            other = wp.max(note, ~note)
+            here, there = _listed_with(table, row, other)
+            if here:
+                tally.close += wp.where(note >= 0, 1, 0)
+                tally.loose += wp.where(note >= 0, 0, 1)
+                _count_far(table, row, other)
+            if there:
+                _list_alone(table, other, row, False, note >= 0, False)
+        tally.found = wp.min(found, _note_room(search) + 1)
+        _store_tally(search, row, tally)
+        if row != slot:  # a copy's row is not in the block of its warp
+            _take_place(table, row, CLOSE, tally.close)
+            _take_place(table, row, LOOSE, tally.loose)
+    _take_places_together(table, slot, CLOSE, wp.where(row == slot, tally.close, 0))
+    _take_places_together(table, slot, LOOSE, wp.where(row == slot, tally.loose, 0))
 
 
 @wp.kernel
@@ -178,7 +252,56 @@ def lay_out_runs(table: Table) -> None:
         length += count
     run = Run()
     run.start = wp.atomic_add(table.needs, ENTRIES, wp.int64(length))
-    run.close_end = table.sections[block, GUEST_LOOSE]
+    run.close_end = table.sections[block, LOOSE]
     run.pairs_end = table.sections[block, WALL]
     run.walls_end = table.sections[block, FAR_ROW]
     table.runs[block] = run
+
+
+@wp.kernel
+def place_pairs(search: PairSearch) -> None:
+    """One thread for each row, in whole warps.
+
+    A warp writes all its particles' first pairs, then their second, and so on. So in a step the lanes of a
+    warp have different owners, and do not queue to add to one sum.
+    """
+    row = wp.tid()
+    table = search.table
+    if halted(search.schedule):
+        return
+    tally = Tally()
+    if row < search.rows.live[0]:
+        tally = _load_tally(search, row)
+    noted = wp.min(tally.found, _note_room(search))
+    next_close = _take_places_together(table, row, CLOSE, tally.close)
+    next_loose = _take_places_together(table, row, LOOSE, tally.loose)
+    for number in range(lane_max(noted)):
+        note = int(0)
+        here = bool(False)
+        there = bool(False)
+        if number < noted:
+            note = _load_note(search.notes, number, row)
+            here, there = _listed_with(table, row, wp.max(note, ~note))
+        close = note >= 0
+        close_votes = lane_votes(here and close)
+        loose_votes = lane_votes(here and not close)
+        if number < noted:
+            other = wp.max(note, ~note)
+            first = _comes_first(search, row, other)
+            if here:
+                place = wp.where(close, next_close + close_votes[0], next_loose + loose_votes[0])
+                _write_entry(table, row, other, first, place)
+            if there:
+                _list_alone(table, other, row, not first, close, True)
+        next_close += close_votes[1]
+        next_loose += loose_votes[1]
+
+
+@wp.kernel
+def place_unnoted_pairs(search: PairSearch) -> None:
+    """One thread for each slot of the grids."""
+    slot = wp.tid()
+    row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
+    if row != NOBODY:  # noqa: SIM102
+        if _load_tally(search, row).found > _note_room(search):
+            _search_from(search, slot, row, True)

@@ -12,11 +12,12 @@ from warp_examples.dem.contacts.table import (
     Table,
     block_of,
     block_threads,
-    copy_springs,
     lane_in_block,
+    load_spring,
     load_word,
     owner_of,
     pair_of,
+    store_spring,
     store_word,
     sums_for,
     wall_of,
@@ -38,9 +39,9 @@ DIRECTION_BITS = 21
 class Stash:
     heads: wp.array[wp.int32]  # by row before the sort
     old_rows: wp.array[wp.int32]  # by row after it
-    links: wp.array2d[wp.int32]
-    keys: wp.array2d[wp.int32]
-    springs: wp.array2d[float]
+    # These have 32 entries to a row, as the list has. Lookups are scattered, so each takes a single load.
+    nodes: wp.array2d[wp.vec2i]  # the key, and the next entry of the chain
+    springs: wp.array2d[wp.vec4]  # an entry's are next to each other
 
 
 @wp.func
@@ -62,38 +63,85 @@ def direction_in_key(key: int) -> wp.vec3i:
     return wp.vec3i(bits >> 14 & 127, bits >> 7 & 127, bits & 127) - wp.vec3i(64)
 
 
-@wp.func
-def linked_entry(link: int) -> wp.int64:
-    return wp.int64(wp.uint32(link))
+_STASHED_SPRING = "auto* at = stash.springs.data + (size_t)(unsigned)link * (stash.springs.shape[1] >> 5) + index;"
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    const int2 node = ((const int2*)stash.nodes.data)[(unsigned)link];
+    return wp::vec2i(node.x, node.y);
+#else
+    return stash.nodes.data[(unsigned)link];
+#endif
+""")
+def node_at(stash: Stash, link: int) -> wp.vec2i: ...
+
+
+@wp.func_native("stash.nodes.data[(unsigned)link] = node;")
+def _store_node(stash: Stash, link: int, node: wp.vec2i) -> None: ...
+
+
+@wp.func_native(
+    _STASHED_SPRING
+    + """
+#ifdef __CUDA_ARCH__
+    const float4 spring = *(const float4*)at;
+    return wp::vec3(spring.x, spring.y, spring.z);
+#else
+    return wp::vec3(at->c[0], at->c[1], at->c[2]);
+#endif
+"""
+)
+def _load_stashed(stash: Stash, link: int, index: int) -> wp.vec3: ...
+
+
+@wp.func_native(
+    _STASHED_SPRING
+    + """
+#ifdef __CUDA_ARCH__
+    *(float4*)at = make_float4(spring.c[0], spring.c[1], spring.c[2], 0.0f);
+#else
+    *at = wp::vec4(spring.c[0], spring.c[1], spring.c[2], 0.0f);
+#endif
+"""
+)
+def _store_stashed(stash: Stash, link: int, index: int, spring: wp.vec3) -> None: ...
 
 
 @wp.func
 def put_away(stash: Stash, table: Table, entry: wp.int64, row: int, key: int) -> None:
-    store_word(stash.links, entry, wp.atomic_exch(stash.heads, row, wp.int32(entry)))
-    store_word(stash.keys, entry, key)
-    copy_springs(table.springs, entry, stash.springs, entry)
+    link = wp.int32(entry)
+    next_link = wp.atomic_exch(stash.heads, row, link)
+    for index in range(stash.springs.shape[1] >> 5):
+        _store_stashed(stash, link, index, load_spring(table.springs, entry, index))
+    _store_node(stash, link, wp.vec2i(key, next_link))
 
 
 @wp.func
-def _take_back(stash: Stash, table: Table, entry: wp.int64, word: int, row: int, key: int) -> None:
+def take_out(stash: Stash, link: int, table: Table, entry: wp.int64) -> None:
+    """Copy a stashed contact's springs to an entry of the list."""
+    for index in range(stash.springs.shape[1] >> 5):
+        store_spring(table.springs, entry, index, _load_stashed(stash, link, index))
+
+
+@wp.func
+def _restore(stash: Stash, table: Table, entry: wp.int64, word: int, row: int, key: int) -> None:
     link = stash.heads[stash.old_rows[row]]
     while link != END:
-        stashed = linked_entry(link)
-        if load_word(stash.keys, stashed) == key:
-            copy_springs(stash.springs, stashed, table.springs, entry)
-            store_word(table.words, entry, word | HELD)
-            return
-        link = load_word(stash.links, stashed)
+        node = node_at(stash, link)
+        if node[0] == key:
+            break
+        link = node[1]
+    if link != END:
+        take_out(stash, link, table, entry)
+        store_word(table.words, entry, word | HELD)
 
 
 @wp.kernel
 def stash_springs(
     schedule: Schedule, space: Space, table: Table, stash: Stash, current: Particles, spare: Particles, gap: float
 ) -> None:
-    """Put away the springs of all contacts with a wall, and of all pairs that have not parted by over `gap` [m].
-
-    A new list has every one of those, whatever its skin. So what is saved does not depend on when sorts came.
-    """
+    """Put away the springs of all live contacts. If `gap` [m] is not 0, leave out pairs that have parted by more."""
     block = block_of(wp.tid())
     if halted(schedule):
         return
@@ -111,11 +159,14 @@ def stash_springs(
             put_away(stash, table, entry, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
             continue
         first, second = pair_of(table, run, word, first_row)
-        if sums_for(table, first_row, first):  # of a pair that is listed twice, one copy is enough
+        if not sums_for(table, first_row, first):
+            continue  # the pair is listed twice, and one copy is enough
+        if gap > 0.0:
             here = load(particles.position, first)
             there = load(particles.position, second)
-            if wp.length(difference(here, there, space.quantum)) < radius_of(here) + radius_of(there) + gap:
-                put_away(stash, table, entry, first, int(id_of(load(particles.velocity, second))))
+            if wp.length(difference(here, there, space.quantum)) > radius_of(here) + radius_of(there) + gap:
+                continue
+        put_away(stash, table, entry, first, int(id_of(load(particles.velocity, second))))
 
 
 @wp.kernel
@@ -130,8 +181,8 @@ def restore_springs(schedule: Schedule, table: Table, stash: Stash, particles: P
         entry = run.start + wp.int64(index)
         word = load_word(table.words, entry)
         first, second = pair_of(table, run, word, first_row)
-        _take_back(stash, table, entry, word, first, int(id_of(load(particles.velocity, second))))
+        _restore(stash, table, entry, word, first, int(id_of(load(particles.velocity, second))))
     for index in range(run.pairs_end + lane, run.walls_end, block_threads()):
         entry = run.start + wp.int64(index)
         word = load_word(table.words, entry)
-        _take_back(stash, table, entry, word, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
+        _restore(stash, table, entry, word, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))

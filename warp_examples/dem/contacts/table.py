@@ -3,7 +3,7 @@
 Rows are taken in *blocks*. On a GPU a block is the particles of one block of threads, and on a CPU it is one
 particle. Each block owns one run of the list:
 
-    | close pairs | other pairs within the skin | planes and cylinders | rows of far partners |
+    | close pairs | loose pairs, within the skin | planes and cylinders | rows of far partners |
 
 An entry is one word, with the law's springs beside it. Threads stride over the run, so their lanes stay full and
 a large particle holds no thread up. A pair inside a block is listed once. A pair across two blocks is listed
@@ -22,10 +22,10 @@ HELD = 1 << 9  # the springs beside it are those of a contact that touched in th
 FAR = 1 << 10  # the offset did not fit, so the partner bits are a place among the rows of far partners
 _PARTNER_SHIFT = 11
 
-# What each block counts while the list is built. A *guest* is a pair that another block's particle found.
-OWN_CLOSE, GUEST_CLOSE, GUEST_LOOSE, OWN_LOOSE, WALL, FAR_ROW, SECTIONS = range(7)
+# The sections of a run.
+CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
 # What the list needs in all.
-ENTRIES, CANDIDATES, VISITORS, NEEDS = range(4)
+ENTRIES, CANDIDATES, VISITORS, SUSPECTS, NEEDS = range(5)
 
 
 @wp.struct
@@ -68,12 +68,6 @@ def load_spring(springs: wp.array2d[float], entry: wp.int64, index: int) -> wp.v
 
 @wp.func_native(_SPRING + "at[0] = spring.c[0]; at[32] = spring.c[1]; at[64] = spring.c[2];")
 def store_spring(springs: wp.array2d[float], entry: wp.int64, index: int, spring: wp.vec3) -> None: ...
-
-
-@wp.func
-def copy_springs(source: wp.array2d[float], entry: wp.int64, target: wp.array2d[float], place: wp.int64) -> None:
-    for index in range(source.shape[1] // 96):
-        store_spring(target, place, index, load_spring(source, entry, index))
 
 
 @wp.func

@@ -6,13 +6,13 @@ keys and the springs of its mesh contacts. A step reads one run and writes the o
 
 import warp as wp
 
-from warp_examples.dem.contacts.stash import END, Stash, linked_entry, put_away, wall_in_key
+from warp_examples.dem.contacts.stash import END, Stash, node_at, put_away, take_out, wall_in_key
 from warp_examples.dem.contacts.table import (
     CANDIDATES,
     ENTRIES,
+    SUSPECTS,
     VISITORS,
     Table,
-    copy_springs,
     load_word,
     store_word,
 )
@@ -22,7 +22,7 @@ from warp_examples.dem.walls.sharing import MOST_LOADS, Touch
 from warp_examples.dem.walls.triangles import from_triangle
 from warp_examples.particles.columns import Particles, inverse_mass_of, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.space import Space, anchor_position, period_of
+from warp_examples.particles.space import anchor_position, period_of
 from warp_examples.particles.store import Store
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -30,13 +30,16 @@ from warp_examples.stepping.clock import Schedule, halted
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
 NO_VISITOR = -1
+BLOCK = 64  # threads for the kernels that work on visitors; small blocks spread a few over the whole GPU
 
 
 @wp.struct
 class Candidate:
     triangle: int
-    pose: int  # the wall whose pose places the triangle
+    body: int
     image: wp.vec3i  # of the particle, in periods from its anchor
+    # A plane that the whole triangle is behind, from its body's middle. It rules most candidates out cheaply.
+    screen: wp.vec4
 
 
 @wp.struct
@@ -56,6 +59,7 @@ class Visitor:
 @wp.struct
 class Visits:
     visitor_of: wp.array[wp.int32]  # by row; empty in a scene without meshes
+    suspects: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
     visitors: wp.array[Visitor]
     candidates: wp.array[Candidate]
     touches: wp.array[Touch]  # a step's working memory, one for each candidate
@@ -74,98 +78,125 @@ class MeshSearch:
     dt: float  # [s]
 
 
-@wp.func
-def _images_in_reach(space: Space, to_middle: wp.vec3d, half_size: wp.vec3) -> tuple[wp.vec3i, wp.vec3i]:
-    """The first image of a particle that is inside a box, and how many are, along each axis."""
-    first = wp.vec3i()
-    count = wp.vec3i(1)
-    for axis in range(3):
-        if space.periodic[axis] == 1:
-            half = wp.float64(half_size[axis])
-            first[axis] = int(wp.ceil((to_middle[axis] - half) / period_of(space, axis)))
-            count[axis] = int(wp.floor((to_middle[axis] + half) / period_of(space, axis))) - first[axis] + 1
-    return first, count
+@wp.struct
+class Nearby:
+    """The images of one particle that are near one body."""
+
+    to_middle: wp.vec3d  # from the particle's anchor to the middle of the body's box [m]
+    reach: float  # [m]
+    first: wp.vec3i
+    count: wp.vec3i
 
 
 @wp.func
-def _search_body(search: MeshSearch, body: Body, centre: wp.vec3d, reach: float, start: int, placing: bool) -> int:
-    """Count the triangles within `reach` [m] of any image of `centre`, on from `start`, and perhaps place them."""
-    space = search.rows.space
+def _nearby(search: MeshSearch, body: Body, row: int) -> Nearby:
+    anchor = load(search.rows.anchor, row)
+    # The last step is in reach too, so that a particle that has just jumped over a triangle is caught.
+    last_step = wp.length(vector_of(load(search.particles.velocity, row))) * search.dt
+    sliding = wp.length(wp.vec3(search.poses[0, body.wall].velocity) * search.dt - search.schedule.clock[0].drift)
+    travel = (sliding + body.turning_speed * search.dt) * float(search.schedule.clock[0].longest_life)
+    nearby = Nearby()
+    nearby.reach = radius_of(anchor) + search.reach + 0.5 * search.schedule.clock[0].skin + last_step + travel
+
     rotation = search.poses[0, body.wall].rotation
     middle = search.poses[0, body.wall].center + rotation * body.middle
-    half_size = wp.vec3(reach + rounding_margin(body))
+    nearby.to_middle = middle - anchor_position(search.rows.space, anchor)
+    nearby.count = wp.vec3i(1)
     for axis in range(3):
-        half_size[axis] += wp.dot(wp.abs(wp.vec3(rotation[axis])), body.half_size)
-    first, count = _images_in_reach(space, middle - centre, half_size)
-    place = start
-    for number in range(count.x * count.y * count.z):
-        image = first + wp.vec3i(number % count.x, number // count.x % count.y, number // (count.x * count.y))
-        shift = wp.cw_mul(wp.vec3d(image), wp.vec3d(period_of(space, 0), period_of(space, 1), period_of(space, 2)))
-        point = (centre + shift - middle) * rotation
-        if clearance_at(search.meshes, body, wp.vec3(point)) > reach:
-            continue
-        corner = wp.vec3(reach + rounding_margin(body))
-        query = wp.bvh_query_aabb(body.tree, wp.vec3(point) - corner, wp.vec3(point) + corner)
-        found = int(0)
-        while wp.bvh_query_next(query, found):
-            triangle = body.first_triangle + found
-            if (
-                float(wp.length_sq(from_triangle(search.meshes.triangles[triangle], point + body.middle)))
-                < reach * reach
-            ):
-                if placing:
-                    search.visits.candidates[place] = Candidate(triangle, body.wall, image)
-                place += 1
-    return place
+        if search.rows.space.periodic[axis] == 1:
+            period = period_of(search.rows.space, axis)
+            half = wp.dot(wp.abs(wp.vec3(rotation[axis])), body.half_size) + nearby.reach + rounding_margin(body)
+            first = int(wp.ceil((nearby.to_middle[axis] - wp.float64(half)) / period))
+            last = int(wp.floor((nearby.to_middle[axis] + wp.float64(half)) / period))
+            nearby.first[axis] = first
+            nearby.count[axis] = last - first + 1
+    return nearby
+
+
+@wp.func
+def _image(search: MeshSearch, body: Body, nearby: Nearby, number: int) -> tuple[wp.vec3i, wp.vec3d]:
+    """One of the nearby images, and where it is in the body's frame, from the middle of its box [m]."""
+    space = search.rows.space
+    count = nearby.count
+    image = nearby.first
+    if number > 0:
+        image += wp.vec3i(number % count.x, number // count.x % count.y, number // (count.x * count.y))
+    shift = wp.cw_mul(wp.vec3d(image), wp.vec3d(period_of(space, 0), period_of(space, 1), period_of(space, 2)))
+    return image, (shift - nearby.to_middle) * search.poses[0, body.wall].rotation
 
 
 @wp.kernel
-def find_triangles(search: MeshSearch, placing: bool) -> None:
-    """Count each row's candidates and make its visitor; or, with a thread for each visitor, place them."""
-    if halted(search.schedule):
-        return
-    visits = search.visits
-    needs = search.table.needs
+def find_suspects(search: MeshSearch) -> None:
+    """Gather the few rows that need a tree, so that the threads that query one are side by side."""
     row = wp.tid()
-    place = int(0)
-    if placing:
-        if wp.tid() >= int(needs[VISITORS]):
-            return
-        row = visits.visitors[wp.tid()].row
-        place = visits.visitors[wp.tid()].first_candidate
-    else:
-        if row >= search.rows.live[0]:
-            return
-        visits.visitor_of[row] = NO_VISITOR
-
-    clock = search.schedule.clock[0]
-    anchor = load(search.rows.anchor, row)
-    centre = anchor_position(search.rows.space, anchor)
-    # The last step is in reach too, so that a particle that has just jumped over a triangle is caught.
-    last_step = wp.length(vector_of(load(search.particles.velocity, row))) * search.dt
-    own_reach = radius_of(anchor) + search.reach + 0.5 * clock.skin + last_step
+    if row >= search.rows.live[0] or halted(search.schedule):
+        return
+    search.visits.visitor_of[row] = NO_VISITOR
     for index in range(search.meshes.bodies.shape[0]):
         body = search.meshes.bodies[index]
-        sliding = wp.length(wp.vec3(search.poses[0, body.wall].velocity) * search.dt - clock.drift)
-        travel = (sliding + body.turning_speed * search.dt) * float(clock.longest_life)
-        place = _search_body(search, body, centre, own_reach + travel, place, placing)
+        nearby = _nearby(search, body, row)
+        for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
+            _periods, point = _image(search, body, nearby, number)
+            if clearance_at(search.meshes, body, wp.vec3(point)) <= nearby.reach:
+                search.visits.suspects[int(wp.atomic_add(search.table.needs, SUSPECTS, wp.int64(1)))] = row
+                return
 
-    if placing or place == 0:
-        return
-    if search.particles.spin.shape[0] > 0:  # noqa: SIM102
-        if inverse_mass_of(load(search.particles.spin, row)) == 0.0:
-            return  # walls do nothing to a frozen particle
-    visitor = Visitor()
-    visitor.row = row
-    visitor.candidates = place
-    visitor.first_candidate = int(wp.atomic_add(needs, CANDIDATES, wp.int64(place)))
-    if search.table.springs.shape[1] > 0:
-        room = wp.int64(wp.min(place, MOST_LOADS))
-        visitor.held_at = wp.atomic_add(needs, ENTRIES, room + room)
-        visitor.free_at = visitor.held_at + room
-    number = int(wp.atomic_add(needs, VISITORS, wp.int64(1)))
-    visits.visitors[number] = visitor
-    visits.visitor_of[row] = number
+
+@wp.func
+def _screen(point: wp.vec3d, offset: wp.vec3d) -> wp.vec4:
+    """The plane through a triangle's nearest point to `point`, from which `point` is at `offset`."""
+    normal = wp.normalize(wp.vec3(offset))
+    return wp.vec4(normal.x, normal.y, normal.z, float(-wp.dot(wp.vec3d(normal), point - offset)))
+
+
+@wp.func
+def _query_trees(search: MeshSearch, row: int, first: int, placing: bool) -> int:
+    """Count a row's candidates, and perhaps place them from `first` on."""
+    count = int(0)
+    for index in range(search.meshes.bodies.shape[0]):
+        body = search.meshes.bodies[index]
+        nearby = _nearby(search, body, row)
+        corner = wp.vec3(nearby.reach + rounding_margin(body))
+        for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
+            image, point = _image(search, body, nearby, number)
+            query = wp.bvh_query_aabb(body.tree, wp.vec3(point) - corner, wp.vec3(point) + corner)
+            found = int(0)
+            while wp.bvh_query_next(query, found):
+                triangle = body.first_triangle + found
+                offset = from_triangle(search.meshes.triangles[triangle], point + body.middle)
+                if float(wp.length_sq(offset)) < nearby.reach * nearby.reach:
+                    if placing:
+                        search.visits.candidates[first + count] = Candidate(
+                            triangle, index, image, _screen(point, offset)
+                        )
+                    count += 1
+    return count
+
+
+@wp.kernel
+def find_candidates(search: MeshSearch, threads: int) -> None:
+    """Make a visitor of each suspect that has candidates, and place those if there is room."""
+    needs = search.table.needs
+    for suspect in range(wp.tid(), int(needs[SUSPECTS]), threads):
+        visitor = Visitor()
+        visitor.row = search.visits.suspects[suspect]
+        if search.particles.spin.shape[0] > 0:  # noqa: SIM102
+            if inverse_mass_of(load(search.particles.spin, visitor.row)) == 0.0:
+                continue  # walls do nothing to a frozen particle
+        visitor.candidates = _query_trees(search, visitor.row, 0, False)
+        if visitor.candidates == 0:
+            continue
+        first = wp.atomic_add(needs, CANDIDATES, wp.int64(visitor.candidates))
+        visitor.first_candidate = int(first)
+        if first + wp.int64(visitor.candidates) <= wp.int64(search.visits.candidates.shape[0]):
+            _query_trees(search, visitor.row, visitor.first_candidate, True)
+        if search.table.springs.shape[1] > 0:
+            room = wp.int64(wp.min(visitor.candidates, MOST_LOADS))
+            visitor.held_at = wp.atomic_add(needs, ENTRIES, room + room)
+            visitor.free_at = visitor.held_at + room
+        number = int(wp.atomic_add(needs, VISITORS, wp.int64(1)))
+        search.visits.visitors[number] = visitor
+        search.visits.visitor_of[visitor.row] = number
 
 
 @wp.kernel
@@ -188,12 +219,12 @@ def restore_mesh_springs(
     held = int(0)
     link = stash.heads[stash.old_rows[visitor.row]]
     while link != END and held < wp.min(visitor.candidates, MOST_LOADS):
-        stashed = linked_entry(link)
-        key = load_word(stash.keys, stashed)
+        node = node_at(stash, link)
+        key = node[0]
         if key < 0:  # noqa: SIM102
             if poses[0, wall_in_key(key)].shape == MESH:
                 store_word(table.words, visitor.held_at + wp.int64(held), key)
-                copy_springs(stash.springs, stashed, table.springs, visitor.held_at + wp.int64(held))
+                take_out(stash, link, table, visitor.held_at + wp.int64(held))
                 held += 1
-        link = load_word(stash.links, stashed)
+        link = node[1]
     visits.visitors[wp.tid()].held = held

@@ -4,6 +4,7 @@ import functools
 
 import warp as wp
 
+from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.dem.contacts.stash import direction_in_key, wall_key
 from warp_examples.dem.contacts.table import VISITORS, Table, load_word, store_word
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
@@ -19,10 +20,11 @@ from warp_examples.dem.model import (
     spring_time,
     wall_contact,
 )
-from warp_examples.dem.walls.candidates import Candidate, Visitor
+from warp_examples.dem.walls.candidates import BLOCK, Candidate, Visitor
+from warp_examples.dem.walls.meshes import rounding_margin
 from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
-from warp_examples.dem.walls.triangles import from_triangle, height_over, passes_through
+from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_through
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position
@@ -30,6 +32,7 @@ from warp_examples.stepping.clock import halted, report_fault, step_is_skipped
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
+_QUICK_TOUCHES = 7
 _THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
@@ -45,27 +48,79 @@ class Sphere:
     spring_time: float  # [s]
 
 
-@wp.func
-def _centre(model: Model, sphere: Sphere, candidate: Candidate) -> wp.vec3d:
-    """The image of the sphere's centre that is near the candidate [m]."""
-    return exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
+@wp.struct
+class View:
+    """One image of a sphere's centre, as one body sees it."""
+
+    body: int
+    image: wp.vec3i
+    wall: int  # whose pose is the body's
+    centre: wp.vec3d  # [m]
+    local: wp.vec3d  # in the body's frame [m]
+    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
+    last_step: wp.vec3  # relative to the body, in its frame [m]
+    reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
 
 
 @wp.func
-def _in_mesh_frame(model: Model, sphere: Sphere, candidate: Candidate, point: wp.vec3d) -> wp.vec3d:
-    return (point - model.poses[sphere.k, candidate.pose].center) * model.poses[sphere.k, candidate.pose].rotation
+def _view(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> View:
+    """A particle's candidates nearly always share one view, so the `last` is used again if it can be."""
+    if candidate.body == last.body and candidate.image == last.image:
+        return last
+    body = model.meshes.bodies[candidate.body]
+    rotation = model.poses[sphere.k, body.wall].rotation
+    view = View()
+    view.body = candidate.body
+    view.image = candidate.image
+    view.wall = body.wall
+    view.centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
+    view.local = (view.centre - model.poses[sphere.k, body.wall].center) * rotation
+    point = wp.vec3(view.local - body.middle)
+    view.from_middle = wp.vec4(point.x, point.y, point.z, 1.0)
+    relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, body.wall, view.centre).velocity
+    view.last_step = (relative * sphere.spring_time) * wp.mat33(rotation)
+    view.reach = 1.001 * (sphere.grain.radius + model.mesh_reach + wp.length(view.last_step)) + rounding_margin(body)
+    return view
 
 
 @wp.func
-def _went_through(model: Model, sphere: Sphere, candidate: Candidate, centre: wp.vec3d) -> bool:
-    """Whether the last step took the sphere's centre through the candidate."""
-    if sphere.spring_time == 0.0:
+def _unscreened(model: Model, first: int, count: int, view: View) -> wp.uint32:
+    """A bit for each of `count` candidates, at most 32, that its screen does not rule out from this view."""
+    bits = wp.uint32(0)
+    for index in range(count):
+        candidate = model.visits.candidates[first + index]
+        in_view = candidate.body == view.body and candidate.image == view.image
+        if not in_view or wp.dot(candidate.screen, view.from_middle) < view.reach:
+            bits |= wp.uint32(1) << wp.uint32(index)
+    return bits
+
+
+@wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    // An odd number of 8-byte words for each thread keeps the threads in different banks.
+    __shared__ double memory[{BLOCK}][{_QUICK_TOUCHES * wp.types.type_size_in_bytes(Touch) // 8 | 1}];
+    return (wp::uint64)memory[threadIdx.x];
+#else
+    return 0;
+#endif
+""")
+def _quick_memory() -> wp.uint64:
+    """The address of this thread's room for a few touches in shared memory, or 0 on a CPU."""
+
+
+@wp.func_native("return (wp::uint64)(touches.data + first);")
+def _address_of(touches: wp.array[Touch], first: int) -> wp.uint64: ...
+
+
+@wp.func
+def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distance: float) -> bool:
+    """Whether the last step took the sphere's centre through the triangle, or as good as."""
+    near = _THROUGH * sphere.grain.radius
+    if squared_distance < near * near:
+        return sphere.spring_time > 0.0
+    if squared_distance > 4.0 * wp.length_sq(view.last_step):
         return False
-    triangle = model.meshes.triangles[candidate.triangle]
-    relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, candidate.pose, centre).velocity
-    before = _in_mesh_frame(model, sphere, candidate, centre - wp.vec3d(relative * model.dt))
-    after = _in_mesh_frame(model, sphere, candidate, centre)
-    return passes_through(triangle, before, after, wp.float64(_THROUGH * sphere.grain.radius))
+    return passes_through(triangle, view.local - wp.vec3d(view.last_step), view.local, wp.float64(near))
 
 
 @wp.func
@@ -74,12 +129,12 @@ def _mass_factor(touches: wp.array[Touch], dent: Dent) -> float:
     if dent.loads == 1:
         return 1.0
     push = wp.vec3()
-    for index in range(dent.first, dent.first + dent.loads):
+    for index in range(dent.loads):
         push += float(touches[index].load) * touches[index].slope * wp.vec3(touches[index].direction)
     heading = wp.normalize(push)
     stiffness = float(0.0)
     damping = float(0.0)
-    for index in range(dent.first, dent.first + dent.loads):
+    for index in range(dent.loads):
         cosine = wp.dot(heading, wp.vec3(touches[index].direction))
         share = float(touches[index].load / touches[index].demand) * cosine * cosine
         # The slope of the demand goes as the square root of a contact's stiffness, as its damper does.
@@ -147,65 +202,85 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         return touch
 
     @wp.func
-    def find_touches(model: Model, constants: wp.array[Constants], sphere: Sphere, visitor: Visitor) -> int:
-        """Write a touch for each candidate that the sphere overlaps, and return their number."""
+    def find_touches(
+        model: Model,
+        constants: wp.array[Constants],
+        sphere: Sphere,
+        visitor: Visitor,
+        start: View,
+        touches: wp.array[Touch],
+    ) -> int:
+        """Count the candidates that the sphere overlaps, and write a touch for as many as there is room for."""
         count = int(0)
-        for index in range(visitor.first_candidate, visitor.first_candidate + visitor.candidates):
-            candidate = model.visits.candidates[index]
-            triangle = model.meshes.triangles[candidate.triangle]
-            centre = _centre(model, sphere, candidate)
-            local = _in_mesh_frame(model, sphere, candidate, centre)
-            reach = wp.float64(sphere.grain.radius) + wp.float64(model.poses[0, triangle.wall].reach)
-            through = _went_through(model, sphere, candidate, centre)
-            if wp.abs(height_over(triangle, local)) < reach:
-                offset = from_triangle(triangle, local)
-                if wp.length_sq(offset) < reach * reach:
-                    offset = model.poses[sphere.k, candidate.pose].rotation * offset
+        view = start
+        end = visitor.first_candidate + visitor.candidates
+        for first in range(visitor.first_candidate, end, 32):
+            bits = _unscreened(model, first, wp.min(end - first, 32), view)
+            while bits != wp.uint32(0):
+                index = first + lowest_bit(bits)
+                bits &= bits - wp.uint32(1)
+                candidate = model.visits.candidates[index]
+                triangle = model.meshes.triangles[candidate.triangle]
+                view = _view(model, sphere, candidate, view)
+                offset = from_triangle(triangle, view.local)
+                squared = float(wp.length_sq(offset))
+                if _went_through(sphere, triangle, view, squared):
+                    report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
+                reach = sphere.grain.radius + model.poses[0, triangle.wall].reach
+                if squared < 1.000001 * reach * reach:
+                    offset = model.poses[sphere.k, view.wall].rotation * offset
                     touch = touch_at(model, constants, sphere, triangle.wall, offset)
                     touch.candidate = index
                     touch.rank = wp.int64(candidate.triangle) << wp.int64(24)
                     touch.rank += wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
-                    model.visits.touches[visitor.first_candidate + count] = touch
+                    if count < touches.shape[0]:
+                        touches[count] = touch
                     count += 1
-                    through = through or (sphere.spring_time > 0.0 and touch.distance < _THROUGH * sphere.grain.radius)
-            if through:
-                report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
         return count
 
     @wp.func
-    def move_touches(model: Model, constants: wp.array[Constants], sphere: Sphere, dent: Dent) -> None:
+    def move_touches(
+        model: Model, constants: wp.array[Constants], sphere: Sphere, start: View, touches: wp.array[Touch], count: int
+    ) -> None:
         """Move each point of contact to where the tilted surface of the sphere meets its triangle."""
-        for index in range(dent.first, dent.first + dent.touches):
-            old = model.visits.touches[index]
+        for index in range(count):
+            old = touches[index]
             candidate = model.visits.candidates[old.candidate]
+            view = _view(model, sphere, candidate, start)
+            rotation = model.poses[sphere.k, view.wall].rotation
             shift = wp.vec3d(old.next_tilt * old.distance)
-            local = _in_mesh_frame(model, sphere, candidate, _centre(model, sphere, candidate) + shift)
-            offset = from_triangle(model.meshes.triangles[candidate.triangle], local)
-            offset = model.poses[sphere.k, candidate.pose].rotation * offset - shift
-            touch = touch_at(model, constants, sphere, old.wall, offset)
+            offset = from_triangle(model.meshes.triangles[candidate.triangle], view.local + shift * rotation)
+            touch = touch_at(model, constants, sphere, old.wall, rotation * offset - shift)
             touch.candidate = old.candidate
             touch.rank = old.rank
             touch.tilt = old.next_tilt
-            model.visits.touches[index] = touch
+            touches[index] = touch
 
     @wp.func
     def apply_loads(
-        model: Model, constants: wp.array[Constants], sphere: Sphere, before: Visitor, dent: Dent, observing: bool
+        model: Model,
+        constants: wp.array[Constants],
+        sphere: Sphere,
+        before: Visitor,
+        start: View,
+        touches: wp.array[Touch],
+        dent: Dent,
+        observing: bool,
     ) -> Visitor:
         """Put each loaded touch through the law, and give it its share of the result."""
         visitor = before
         visitor.force = wp.vec3()
         visitor.torque = wp.vec3()
         visitor.energy = 0.0
-        mass_factor = _mass_factor(model.visits.touches, dent)
+        mass_factor = _mass_factor(touches, dent)
         keeps_springs = wp.static(has_springs) and not observing and sphere.spring_time > 0.0
         kept = int(0)
-        for index in range(dent.first, dent.first + dent.loads):
-            touch = model.visits.touches[index]
-            candidate = model.visits.candidates[touch.candidate]
-            point = _centre(model, sphere, candidate) - touch.direction * wp.float64(touch.distance)
+        for index in range(dent.loads):
+            touch = touches[index]
+            view = _view(model, sphere, model.visits.candidates[touch.candidate], start)
+            point = view.centre - touch.direction * wp.float64(touch.distance)
             push = wp.vec3(touch.direction) + touch.tilt
-            surface = surface_at(model.poses, sphere.k, candidate.pose, point)
+            surface = surface_at(model.poses, sphere.k, view.wall, point)
             contact = wall_contact(sphere.grain, surface, wp.normalize(push), touch.overlap, sphere.spring_time)
             contact.mass *= mass_factor
             key = wall_key(touch.wall, contact.normal)
@@ -222,7 +297,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             share *= wp.length(push)
             force = share * force_of(contact, response)
             visitor.force += force
-            visitor.torque += share * (friction_torque(sphere.grain.radius, contact, response) + response.couple)
+            visitor.torque += share * friction_torque(sphere.grain.radius, contact, response, 1.0)
             if observing:
                 note_depth(model.observations, touch.overlap / sphere.grain.radius, sphere.grain.id)
                 note_wall_force(model.observations, touch.wall, force)
@@ -238,7 +313,6 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
     ) -> None:
         if wp.where(observing, halted(model.schedule), step_is_skipped(model.schedule, k)):
             return
-        touches = model.visits.touches
         for number in range(wp.tid(), int(model.table.needs[VISITORS]), threads):
             visitor = model.visits.visitors[number]
             sphere = Sphere()
@@ -248,15 +322,36 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             sphere.k = k
             sphere.spring_time = spring_time(model, k)
 
-            count = find_touches(model, constants, sphere, visitor)
+            no_view = View()
+            no_view.body = -1
+            view = _view(model, sphere, model.visits.candidates[visitor.first_candidate], no_view)
+
+            # Try with the touches in shared memory, and start again if there are too many.
+            address = _quick_memory()
+            room = wp.where(address == wp.uint64(0), 0, _QUICK_TOUCHES)
+            count = int(0)
+            while True:
+                if room == 0:
+                    address = _address_of(model.visits.touches, visitor.first_candidate)
+                    room = visitor.candidates
+                count = find_touches(
+                    model, constants, sphere, visitor, view, wp.array(ptr=address, shape=(room,), dtype=Touch)
+                )
+                if count <= room:
+                    break
+                room = 0
+            touches = wp.array(ptr=address, shape=(room,), dtype=Touch)
+
             passes = int(0)
             dent = Dent()
             while True:
-                dent = share_load(touches, visitor.first_candidate, count)
+                dent = share_load(touches, count)
                 passes += 1
                 if count < 2 or passes == _MOST_PASSES or not plan_tilts(touches, dent):
                     break
-                move_touches(model, constants, sphere, dent)
-            model.visits.visitors[number] = apply_loads(model, constants, sphere, visitor, dent, observing)
+                move_touches(model, constants, sphere, view, touches, count)
+            model.visits.visitors[number] = apply_loads(
+                model, constants, sphere, visitor, view, touches, dent, observing
+            )
 
     return kernel

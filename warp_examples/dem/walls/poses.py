@@ -25,6 +25,8 @@ class Pose:
     rotation: wp.mat33d  # since the start
     velocity: wp.vec3d  # [m/s]
     angular_velocity: wp.vec3d  # [rad/s]
+    tilt_rate: float  # of `direction` [rad/s]
+    sway: float  # the speed at which turning carries a cylinder's `point` around [m/s]
 
 
 @wp.struct
@@ -65,6 +67,8 @@ def _start_pose(wall: Wall, law: Law) -> Pose:
     elif isinstance(wall, Cylinder):
         pose.shape, pose.point, pose.direction = CYLINDER, wp.vec3d(*wall.point), wp.vec3d(*wall.axis)
         pose.radius = wall.radius if wall.inside else -wall.radius
+        pose.sway = np.linalg.norm(np.cross(wall.angular_velocity, np.subtract(wall.point, np.array(wall.center))))
+    pose.tilt_rate = wp.length(wp.cross(pose.angular_velocity, pose.direction))
     return pose
 
 

@@ -3,7 +3,7 @@
 import warp as wp
 
 from warp_examples.dem.contacts.table import WALL, Table, make_word, store_word
-from warp_examples.dem.walls.poses import CYLINDER, PLANE, Pose
+from warp_examples.dem.walls.poses import CYLINDER, Pose
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import Record, load, vector_of
 from warp_examples.particles.space import Space, position_near
@@ -42,17 +42,18 @@ def nearest_on_primitive(
 
 
 @wp.func
-def _closing_distance(pose: Pose, near: wp.vec3d, drift: wp.vec3, time: float) -> float:
-    """The most that the wall can close in, within `time` [s], on a point by `near` that moves at `drift` [m/s]."""
-    direction = wp.vec3(pose.direction)
-    spin = wp.vec3(pose.angular_velocity)
-    relative = wp.vec3(pose.velocity) - drift
-    offset = wp.vec3(pose.point - pose.center)
+def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drift: wp.vec3, time: float) -> float:
+    """The most that a wall can close in, within `time` [s], on a particle that moves at `drift` [m/s]."""
+    direction = wp.vec3(poses[0, wall].direction)
+    relative = wp.vec3(poses[0, wall].velocity) - drift
     speed = wp.abs(wp.dot(relative, direction))
-    if pose.shape != PLANE:
-        speed = wp.length(wp.cross(relative, direction)) + wp.length(wp.cross(spin, offset))
-    arm = wp.length(wp.vec3(near - pose.center)) + wp.length(offset) + wp.length(relative) * time
-    return (speed + wp.length(wp.cross(spin, direction)) * arm) * time
+    if poses[0, wall].shape == CYLINDER:
+        speed = wp.length(wp.cross(relative, direction)) + poses[0, wall].sway
+    if poses[0, wall].tilt_rate > 0.0:
+        center = poses[0, wall].center
+        arm = wp.length(nearest.point - center) + wp.abs(nearest.distance) + wp.length(poses[0, wall].point - center)
+        speed += poses[0, wall].tilt_rate * (float(arm) + wp.length(relative) * time)
+    return speed * time
 
 
 @wp.kernel
@@ -70,20 +71,23 @@ def find_primitives(
     row = wp.tid()
     if row >= rows.live[0] or halted(schedule):
         return
-    clock = schedule.clock[0]
+    block = row >> table.block_shift
+    if placing and table.runs[block].walls_end == table.runs[block].pairs_end:
+        return
+    drift = schedule.clock[0].drift / dt
+    life = float(schedule.clock[0].longest_life) * dt
     position = load(particles.position, row)
     anchor = load(rows.anchor, row)
     last_step = wp.length(vector_of(load(particles.velocity, row))) * dt
     # The particle may stray by half a skin from its anchor, which is itself a little off.
-    own_reach = wp.where(particles.spin.shape[0] > 0, radius_of(position), 0.0) + 0.6 * clock.skin + last_step
-    block = row >> table.block_shift
+    own_reach = (
+        wp.where(particles.spin.shape[0] > 0, radius_of(position), 0.0) + 0.6 * schedule.clock[0].skin + last_step
+    )
     for index in range(primitives.shape[0]):
         wall = primitives[index]
-        pose = poses[0, wall]
         nearest = nearest_on_primitive(rows.space, poses, 0, wall, position, anchor)
-        centre = nearest.point + nearest.distance * wp.vec3d(nearest.normal)
-        closing = _closing_distance(pose, centre, clock.drift / dt, float(clock.longest_life) * dt)
-        if float(nearest.distance) < own_reach + pose.reach + closing:
+        closing = _closing_distance(poses, wall, nearest, drift, life)
+        if float(nearest.distance) < own_reach + poses[0, wall].reach + closing:
             place = wp.atomic_add(table.sections, block, WALL, 1)
             if placing:
                 store_word(table.words, table.runs[block].start + wp.int64(place), make_word(table, row, wall, 0))

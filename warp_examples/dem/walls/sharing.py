@@ -23,6 +23,7 @@ MOST_LOADS = 16  # K has 16 independent modes, so no more loads are ever needed
 _CURVATURE = 2.5  # of K at c = 1, against the angle
 _UNMET = 1.0e-8  # a demand that is short by less than this share of the greatest counts as met
 _RIDGE = 1.0e-10  # keeps the equations of nearly parallel loads solvable
+_SETTLED = 3.0e-4  # radians; a tilt that changes by less is left as it is
 _MOST_ROUNDS = 100
 Factor: Any = wp.types.vector(MOST_LOADS * (MOST_LOADS + 1) // 2, wp.float64)  # a lower triangle, row by row
 Loads: Any = wp.types.vector(MOST_LOADS, wp.float64)
@@ -49,7 +50,6 @@ class Touch:
 class Dent:
     """A sphere's touches. The loaded ones come first."""
 
-    first: int  # in the array of touches
     touches: int
     loads: int
     narrowing: wp.float64  # K is 1 − narrowing × (1 − K)
@@ -65,7 +65,7 @@ def _coupling(dent: Dent, cosine: wp.float64) -> wp.float64:
 @wp.func
 def _depth(touches: wp.array[Touch], dent: Dent, direction: wp.vec3d) -> wp.float64:
     depth = wp.float64(0.0)
-    for index in range(dent.first, dent.first + dent.loads):
+    for index in range(dent.loads):
         depth += touches[index].load * _coupling(dent, wp.dot(touches[index].direction, direction))
     return depth
 
@@ -75,7 +75,7 @@ def _most_unmet(touches: wp.array[Touch], dent: Dent) -> int:
     """The unloaded touch whose demand the dent falls furthest short of, or −1."""
     worst = int(-1)
     most = wp.float64(_UNMET) * dent.greatest
-    for index in range(dent.first + dent.loads, dent.first + dent.touches):
+    for index in range(dent.loads, dent.touches):
         unmet = touches[index].demand - _depth(touches, dent, touches[index].direction)
         wins = unmet > most
         if unmet == most and worst >= 0:
@@ -101,12 +101,12 @@ def _exact_loads(touches: wp.array[Touch], dent: Dent) -> Loads:
     loads = Loads()
     for i in range(dent.loads):
         row = i * (i + 1) // 2
-        direction = touches[dent.first + i].direction
-        rest = touches[dent.first + i].demand
+        direction = touches[i].direction
+        rest = touches[i].demand
         diagonal = wp.float64(1.0) + wp.float64(_RIDGE)
         for j in range(i):
             other_row = j * (j + 1) // 2
-            value = _coupling(dent, wp.dot(direction, touches[dent.first + j].direction))
+            value = _coupling(dent, wp.dot(direction, touches[j].direction))
             for inner in range(j):
                 value -= factor[row + inner] * factor[other_row + inner]
             value *= factor[other_row + j]
@@ -132,44 +132,43 @@ def _rebalance(touches: wp.array[Touch], start: Dent) -> Dent:
         share = wp.float64(1.0)
         slack = int(-1)
         for i in range(dent.loads):
-            load = touches[dent.first + i].load
+            load = touches[i].load
             if exact[i] < wp.float64(0.0) and load < share * (load - exact[i]):
                 share = load / (load - exact[i])
                 slack = i
         for i in range(dent.loads):
-            load = touches[dent.first + i].load
-            touches[dent.first + i].load = wp.max(load + share * (exact[i] - load), wp.float64(0.0))
+            load = touches[i].load
+            touches[i].load = wp.max(load + share * (exact[i] - load), wp.float64(0.0))
         if slack < 0:
             break
         dent.loads -= 1
-        _swap(touches, dent.first + slack, dent.first + dent.loads)
+        _swap(touches, slack, dent.loads)
     return dent
 
 
 @wp.func
-def share_load(touches: wp.array[Touch], first: int, count: int) -> Dent:
+def share_load(touches: wp.array[Touch], count: int) -> Dent:
     """Find the loads, by Lawson and Hanson's active-set method, and move the loaded touches to the front."""
     dent = Dent()
-    dent.first = first
     dent.touches = count
     deepest = _most_unmet(touches, dent)
     if deepest < 0:
         return dent
-    _swap(touches, first, deepest)
+    _swap(touches, 0, deepest)
     dent.loads = 1
-    dent.greatest = touches[first].demand
-    touches[first].load = dent.greatest
+    dent.greatest = touches[0].demand
+    touches[0].load = dent.greatest
     # A dent must be wider than the patch that a plane cuts from the sphere, or a flat seam would be felt.
     # That takes a wider K once the overlap is over about a fifth of the radius.
-    plane_curvature = wp.float64(touches[first].slope * touches[first].distance) / dent.greatest
+    plane_curvature = wp.float64(touches[0].slope * touches[0].distance) / dent.greatest
     dent.narrowing = wp.min(wp.float64(1.0), wp.float64(0.45 / _CURVATURE) * plane_curvature)
 
     for _round in range(_MOST_ROUNDS):
         unmet = _most_unmet(touches, dent)
         if unmet < 0 or dent.loads == MOST_LOADS:
             break
-        _swap(touches, first + dent.loads, unmet)
-        touches[first + dent.loads].load = wp.float64(0.0)
+        _swap(touches, dent.loads, unmet)
+        touches[dent.loads].load = wp.float64(0.0)
         dent.loads += 1
         dent = _rebalance(touches, dent)
     return dent
@@ -183,10 +182,10 @@ def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
     to the side of the nearest point. Leaving this out would make or lose a few percent of a hit's energy.
     """
     changed = bool(False)
-    for index in range(dent.first, dent.first + dent.touches):
+    for index in range(dent.touches):
         direction = touches[index].direction
         gradient = wp.vec3d()
-        for loaded in range(dent.first, dent.first + dent.loads):
+        for loaded in range(dent.loads):
             cosine = wp.dot(touches[loaded].direction, direction)
             rate = dent.narrowing * cosine * (wp.float64(1.0) + wp.float64(1.5) * cosine)
             gradient += touches[loaded].load * rate * (touches[loaded].direction - cosine * direction)
@@ -199,6 +198,6 @@ def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
         change = wp.length_sq(tilt - touches[index].tilt)
         # Moving the point of contact can raise the demand by about half of this.
         gain = wp.float64(steepness * change)
-        if change > 1.0e-8 and touches[index].demand + gain > _depth(touches, dent, direction):
+        if change > _SETTLED * _SETTLED and touches[index].demand + gain > _depth(touches, dent, direction):
             changed = True
     return changed
