@@ -47,3 +47,15 @@ def load_int(values: wp.array[wp.int32], index: int) -> int:
 """)
 def multiply_add(a: float, b: float, c: float) -> float:
     """a × b + c, rounded in the same way wherever it is used."""
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return __fadd_rn(__fmul_rn(a, b), __fmul_rn(c, d));
+#else
+    const float first = a * b, second = c * d;
+    return first + second;
+#endif
+""")
+def sum_of_products(a: float, b: float, c: float, d: float) -> float:
+    """a × b + c × d, with the same bits as c × d + a × b. A fused multiply and add would not give those."""

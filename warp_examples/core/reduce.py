@@ -53,6 +53,15 @@ def lane_votes(vote: bool) -> wp.vec2i:
     """How many earlier lanes voted yes, and how many in all."""
 
 
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    __syncwarp();
+#endif
+""")
+def rejoin_lanes() -> None:
+    """Wait for the warp's other lanes. After loops of uneven length, they may otherwise go on one by one."""
+
+
 def reducer_threads(count: int, device: wp.Device) -> int:
     return min(-(-count // 128) * 32, 131_072) if device.is_cuda else 1
 

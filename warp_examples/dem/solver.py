@@ -155,7 +155,9 @@ class Solver(Simulation):
         model.rows, model.schedule = self._particles.on_device, self._loop.schedule
         model.table, model.visits = contacts.table, contacts.visits
         model.poses, model.meshes = contacts.poses.poses, contacts.meshes.on_device
-        model.sums = make_sums(scene.particles.radius, scene.full_forces(), self.count, self.device)
+        model.sums = make_sums(
+            scene.particles.radius, scene.full_forces(), scene.contact.force_resolution, self.count, self.device
+        )
         model.observations = totals.make_observations(scene, model.sums, self.device)
         model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), self.dt, scene.contact.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(scene.particles.mass[0])

@@ -27,7 +27,7 @@ from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, halted, step_is_skipped
 
-REGISTERS = 64  # for each GPU thread. More of them keep more loads in flight, and fewer threads.
+REGISTERS = 48  # for each GPU thread. More of them keep more loads in flight, and fewer threads.
 
 
 @wp.func

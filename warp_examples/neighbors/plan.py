@@ -111,12 +111,14 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
 
     speed = wp.max(wp.length(drift), 1.0e-30)
     life = wp.min(float(tuning.longest_life), 0.5 * schedule.longest_step / speed)
-    life = wp.max(1.0, wp.min(life, tuning.wall_travel / (tuning.wall_step + speed)))
     motion = wp.length(spread)
     lasts_for_life = tuning.thinnest_skin + 2.0 * motion * life
     best = wp.min(wp.sqrt(tuning.sort_cost * motion), lasts_for_life)
     skin = wp.clamp(wp.min(best, schedule.clock[0].skin_limit), tuning.thinnest_skin, tuning.thickest_skin)
     schedule.clock[0].skin_limit *= 1.01  # so that a thicker skin is tried again in time
+    # A list must reach as far as the meshes can move in its life, so it is given little more than it will use.
+    wall_life = tuning.wall_travel / (tuning.wall_step + speed)
+    life = wp.max(1.0, wp.min(life, wp.clamp(0.75 * skin / wp.max(motion, 1.0e-30), 0.25 * wall_life, wall_life)))
     schedule.clock[0].skin = skin
     schedule.clock[0].drift = drift
     schedule.clock[0].longest_life = int(life)

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import warp as wp
 
-from warp_examples.core.intrinsics import inverse_root
-from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, add_to_sum, in_range, scale_of, tally_terms
+from warp_examples.core.intrinsics import inverse_root, sum_of_products
+from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, add_to_sum, scale_of, tally_terms
 from warp_examples.dem.contacts.table import (
     HELD,
-    SWAPPED,
     Run,
     block_threads,
+    comes_first,
     load_word,
     owner_of,
-    pair_of,
+    partner_of,
     store_word,
     sums_for,
     wall_of,
@@ -76,17 +76,27 @@ def _word_at(model: Model, block: Block, index: int) -> int:
 
 
 @wp.func
-def _pair_contact(first: Grain, second: Grain, normal: wp.vec3, overlap: float, dt: float) -> Contact:
-    moves = first.inverse_mass + second.inverse_mass > 0.0
+def _pair_contact(owner: Grain, partner: Grain, side: float, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+    """`side` is 1 if the owner is the first body, or else −1. The result has the same bits from either side."""
+    moves = owner.inverse_mass + partner.inverse_mass > 0.0
     contact = Contact()
-    contact.normal = normal
+    contact.normal = side * normal
     contact.overlap = overlap
-    contact.velocity = first.velocity - second.velocity
-    contact.spin = first.spin - second.spin
-    contact.radius = first.radius * second.radius / (first.radius + second.radius)
-    contact.mass = wp.where(moves, 1.0 / (first.inverse_mass + second.inverse_mass), 0.0)
+    contact.velocity = side * (owner.velocity - partner.velocity)
+    contact.spin = side * (owner.spin - partner.spin)
+    contact.radius = owner.radius * partner.radius / (owner.radius + partner.radius)
+    contact.mass = wp.where(moves, 1.0 / (owner.inverse_mass + partner.inverse_mass), 0.0)
     contact.dt = dt
     return contact
+
+
+@wp.func
+def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
+    """What the spins add to the velocity of the first body's surface, relative to the second's [m/s]."""
+    rims = wp.vec3()
+    for axis in range(3):
+        rims[axis] = sum_of_products(owner.radius, owner.spin[axis], partner.radius, partner.spin[axis])
+    return wp.cross(normal, rims)
 
 
 @functools.cache
@@ -101,13 +111,9 @@ def make_block_forces(compiled: Pass) -> BlockForces:
     def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
         place = row - block.first_row
         scale = scale_of(model.sums, grain.radius)
-        force = effect.force * scale.force
-        fits = in_range(force)
-        add_to_sum(model.sums, block.memory, FORCE, row, place, force)
+        fits = add_to_sum(model.sums, block.memory, FORCE, row, place, effect.force * scale.force)
         if wp.static(spins):
-            torque = effect.torque * scale.torque
-            fits = fits and in_range(torque)
-            add_to_sum(model.sums, block.memory, TORQUE, row, place, torque)
+            fits = add_to_sum(model.sums, block.memory, TORQUE, row, place, effect.torque * scale.torque) and fits
         if wp.static(observing):
             add_to_sum(model.sums, block.memory, TALLY, row, place, tally_terms(scale, effect.pairs, effect.energy))
         if not fits and grain.inverse_mass > 0.0:
@@ -131,46 +137,43 @@ def make_block_forces(compiled: Pass) -> BlockForces:
     def add_pair(
         model: Model, constants: Constants, particles: Particles, block: Block, entry: wp.int64, word: int
     ) -> None:
-        first_row, second_row = pair_of(model.table, block.run, word, block.first_row)
-        first_position = load(particles.position, first_row)
-        second_position = load(particles.position, second_row)
+        owner_row = owner_of(word, block.first_row)
+        partner_row = partner_of(model.table, block.run, word, block.first_row)
+        owner_position = load(particles.position, owner_row)
+        partner_position = load(particles.position, partner_row)
         springs = load_springs(model.table, entry, word & HELD != 0)
-        apart = difference(first_position, second_position, model.rows.space.quantum)
+        apart = difference(owner_position, partner_position, model.rows.space.quantum)
         squared = wp.length_sq(apart)
-        radii = radius_of(first_position) + radius_of(second_position)
+        radii = radius_of(owner_position) + radius_of(partner_position)
         if squared > (radii + model.reach) * (radii + model.reach):
             forget(model, entry, word)
             return
-        first = load_grain(model, particles, first_row, first_position)
-        second = load_grain(model, particles, second_row, second_position)
+        owner = load_grain(model, particles, owner_row, owner_position)
+        partner = load_grain(model, particles, partner_row, partner_position)
 
+        side = wp.where(comes_first(owner.radius, owner.id, partner.radius, partner.id), 1.0, -1.0)
         inverse_distance = inverse_root(squared)
         overlap = wp.max(radii - squared * inverse_distance, -model.reach)
-        contact = _pair_contact(first, second, apart * inverse_distance, overlap, block.spring_time)
+        contact = _pair_contact(owner, partner, side, apart * inverse_distance, overlap, block.spring_time)
         if wp.static(spins):
-            contact.velocity -= wp.cross(first.radius * first.spin + second.radius * second.spin, contact.normal)
+            contact.velocity += _slip_from_spins(owner, partner, contact.normal)
         response, stretched = respond(constants, contact, springs)
         remember(model, block, entry, word, stretched)
 
         effect = Effect()
-        effect.pairs = 1.0
-        # A frozen particle's share of the energy goes to the other.
-        effect.energy = response.energy * wp.where(first.inverse_mass == 0.0 or second.inverse_mass == 0.0, 1.0, 0.5)
-        # From here on it is the owner and the partner that matter: the first is always in this block.
-        swapped = word & SWAPPED != 0
-        side = wp.where(swapped, -1.0, 1.0)
-        owner = wp.where(swapped, second, first)
         effect.force = side * force_of(contact, response)
         effect.torque = friction_torque(owner.radius, contact, response, side)
-        add_effect(model, block, owner_of(word, block.first_row), owner, effect)
-        partner_row = wp.where(swapped, first_row, second_row)
+        effect.pairs = 1.0
+        # A frozen particle's share of the energy goes to the other.
+        effect.energy = response.energy * wp.where(owner.inverse_mass == 0.0 or partner.inverse_mass == 0.0, 1.0, 0.5)
+        add_effect(model, block, owner_row, owner, effect)
         if sums_for(model.table, block.first_row, partner_row):
-            partner = wp.where(swapped, first, second)
             effect.force = -effect.force
             effect.torque = friction_torque(partner.radius, contact, response, -side)
             add_effect(model, block, partner_row, partner, effect)
         if wp.static(observing) and contact.mass > 0.0:  # frozen particles may overlap each other
-            note_depth(model.observations, (radii - wp.sqrt(squared)) / first.radius, wp.min(first.id, second.id))
+            depth = (radii - wp.sqrt(squared)) / wp.min(owner.radius, partner.radius)
+            note_depth(model.observations, depth, wp.min(owner.id, partner.id))
 
     @wp.func
     def add_primitive(

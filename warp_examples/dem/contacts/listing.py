@@ -29,7 +29,7 @@ from warp_examples.stepping.clock import Schedule
 # They differ by what two anchors can be off by, and both are less than the thinnest skin.
 _SAVED_GAP, _CLOSE_GAP = 0.02, 0.04
 _LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
-_MOST_MESH_THREADS = 131_072
+_MOST_MESH_THREADS = 65_536
 _CANDIDATES_EACH = 0.25  # the room at the start, for each particle
 
 
@@ -50,7 +50,7 @@ class ContactList:
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
         self._springs = len(scene.device_law.springs)
         self._smallest = float(scene.particles.radius.min())
-        self._most_found = most_contacts(classes[-1].largest / self._smallest)
+        self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
         self.mesh_reach = max((wall.contact or scene.contact).reach for wall in scene.walls) if scene.walls else 0.0
         usual_radius = most_numerous(classes).largest
 
@@ -168,6 +168,7 @@ class ContactList:
         self.table.sections.zero_()
         self.table.needs.zero_()
         wp.launch(search.count_pairs, self._slots, [self._pair_search()])
+        wp.launch(search.list_unnoted_pairs, self._slots, [self._pair_search(), False])
         self._launch_primitives(placing=False)
         if self.meshes.count:
             near = self._mesh_search()
@@ -180,7 +181,7 @@ class ContactList:
 
     def _launch_place(self) -> None:
         wp.launch(search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
-        wp.launch(search.place_unnoted_pairs, self._slots, [self._pair_search()])
+        wp.launch(search.list_unnoted_pairs, self._slots, [self._pair_search(), True])
         self._launch_primitives(placing=True)
 
     def _launch_restore(self) -> None:

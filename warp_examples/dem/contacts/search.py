@@ -7,7 +7,8 @@ out, `place_pairs` writes the entries from those notes. A particle that found mo
 
 import warp as wp
 
-from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes
+from warp_examples.core.intrinsics import load_int
+from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes, rejoin_lanes
 from warp_examples.dem.contacts.table import (
     CLOSE,
     ENTRIES,
@@ -15,7 +16,6 @@ from warp_examples.dem.contacts.table import (
     FAR_ROW,
     LOOSE,
     SECTIONS,
-    SWAPPED,
     WALL,
     Run,
     Table,
@@ -24,7 +24,7 @@ from warp_examples.dem.contacts.table import (
 )
 from warp_examples.neighbors.grid import COLUMNS, OWN_COLUMN, PIECES, Grid, level_of, slots_in, stencil_around
 from warp_examples.particles.columns import Particles, id_of, radius_of
-from warp_examples.particles.records import load
+from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import difference
 from warp_examples.particles.store import Store
 from warp_examples.stepping.clock import Schedule, halted, report_fault
@@ -91,15 +91,6 @@ def _listed_with(table: Table, row: int, other: int) -> tuple[bool, bool]:
 
 
 @wp.func
-def _comes_first(search: PairSearch, row: int, other: int) -> bool:
-    """The first of a pair is the smaller particle, or else the one with the lower id."""
-    radius = radius_of(load(search.rows.anchor, row))
-    other_radius = radius_of(load(search.rows.anchor, other))
-    lower_id = id_of(load(search.particles.velocity, row)) < id_of(load(search.particles.velocity, other))
-    return radius < other_radius or (radius == other_radius and lower_id)
-
-
-@wp.func
 def _take_place(table: Table, row: int, section: int, count: int) -> int:
     """Count entries for the block of `row`; or, once the runs are laid out, get the place of the first."""
     return wp.atomic_add(table.sections, row >> table.block_shift, section, count)
@@ -117,76 +108,93 @@ def _count_far(table: Table, owner: int, partner: int) -> None:
 
 
 @wp.func
-def _write_entry(table: Table, owner: int, partner: int, owner_is_first: bool, place: int) -> None:
+def _write_entry(table: Table, owner: int, partner: int, place: int) -> None:
     block = owner >> table.block_shift
     start = table.runs[block].start
-    flags = wp.where(owner_is_first, 0, SWAPPED)
-    word = make_word(table, owner, partner - (block << table.block_shift), flags)
+    word = make_word(table, owner, partner - (block << table.block_shift), 0)
     if _is_far(table, owner, partner):
         far_place = _take_place(table, owner, FAR_ROW, 1)
         store_word(table.words, start + wp.int64(far_place), partner)
-        word = make_word(table, owner, far_place - table.runs[block].walls_end, flags | FAR)
+        word = make_word(table, owner, far_place - table.runs[block].walls_end, FAR)
     store_word(table.words, start + wp.int64(place), word)
 
 
 @wp.func
-def _list_alone(table: Table, owner: int, partner: int, owner_is_first: bool, close: bool, placing: bool) -> None:
+def _list_alone(table: Table, owner: int, partner: int, close: bool, placing: bool) -> None:
     """Count or write one entry, without the help of other lanes."""
     section = wp.where(close, CLOSE, LOOSE)
     if placing:
-        _write_entry(table, owner, partner, owner_is_first, _take_place(table, owner, section, 1))
+        _write_entry(table, owner, partner, _take_place(table, owner, section, 1))
     else:
         _take_place(table, owner, section, 1)
         _count_far(table, owner, partner)
 
 
 @wp.func
-def _found_pair(search: PairSearch, row: int, other: int, close: bool, number: int, placing: bool) -> None:
-    if number >= _note_room(search):
-        here, there = _listed_with(search.table, row, other)
-        first = _comes_first(search, row, other)
-        if here:
-            _list_alone(search.table, row, other, first, close, placing)
-        if there:
-            _list_alone(search.table, other, row, not first, close, placing)
-    elif not placing:
+def _note_pair(search: PairSearch, row: int, other: int, close: bool, number: int, placing: bool) -> None:
+    if number < _note_room(search):
         _store_note(search.notes, number, row, wp.where(close, other, ~other))
 
 
 @wp.func
-def _search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
-    """Find one particle's pairs, and return their number. In its own class it looks only at the slots ahead."""
-    rows = search.rows
-    grid = search.grid
-    live = rows.live[0]
-    anchor = load(rows.anchor, slot)
-    own_level = level_of(grid, radius_of(anchor))
-    close_reach = radius_of(anchor) + grid.cutoff + search.close_gap
-    listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
-    found = int(0)
-    for index in range(own_level, grid.levels.shape[0]):
-        level = grid.levels[index]
-        stencil = stencil_around(level, anchor)
-        own_run = wp.where(index == own_level, OWN_COLUMN * PIECES + stencil.home_piece, -1)
-        for run in range(wp.where(index == own_level, OWN_COLUMN * PIECES, 0), COLUMNS * PIECES):
-            begin, end = slots_in(grid, level, stencil, run // PIECES, run % PIECES)
-            if run < own_run or found > search.most_found:
-                continue
-            for other_slot in range(wp.where(run == own_run, slot + 1, begin), end):
-                other = load(rows.anchor, other_slot)
-                radius = radius_of(other)
-                squared = wp.length_sq(difference(anchor, other, rows.space.unit))
-                in_class = radius > level.above and radius <= level.largest
-                if in_class and squared < (listed_reach + radius) * (listed_reach + radius):
-                    other_row = other_slot
-                    if other_slot >= live:
-                        other_row = grid.copied_row[other_slot - live]
-                    close = squared < (close_reach + radius) * (close_reach + radius)
-                    _found_pair(search, row, other_row, close, found, placing)
-                    found += 1
-                    if found > search.most_found:
-                        break
-    return found
+def _list_if_unnoted(search: PairSearch, row: int, other: int, close: bool, number: int, placing: bool) -> None:
+    if number >= _note_room(search):
+        here, there = _listed_with(search.table, row, other)
+        if here:
+            _list_alone(search.table, row, other, close, placing)
+        if there:
+            _list_alone(search.table, other, row, close, placing)
+
+
+@wp.func
+def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
+    """`reach` [m] is from the first's centre to the other's surface."""
+    distance = reach + radius_of(other)
+    return wp.length_sq(difference(anchor, other, rows.space.unit)) < distance * distance
+
+
+def _make_search(found_pair: wp.Function) -> wp.Function:
+    """Build a search that hands each pair to `found_pair`, with its number among those of its particle."""
+
+    @wp.func
+    def search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
+        """Return the number of pairs. Every lane must call it, if need be with a row of `NOBODY`."""
+        rows = search.rows
+        grid = search.grid
+        live = rows.live[0]
+        anchor = load(rows.anchor, wp.where(row == NOBODY, 0, slot))
+        own_level = wp.where(row == NOBODY, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
+        close_reach = radius_of(anchor) + grid.cutoff + search.close_gap
+        listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
+        found = int(0)
+        for index in range(-lane_max(-own_level), grid.levels.shape[0]):
+            level = grid.levels[index]
+            stencil = stencil_around(level, anchor)
+            # In its own class a particle looks only at the slots ahead of its own, and in smaller ones not at all.
+            own_run = wp.where(index == own_level, OWN_COLUMN * PIECES + stencil.home_piece, -1)
+            first_run = wp.where(index < own_level, COLUMNS * PIECES, wp.max(own_run, 0))
+            for run in range(-lane_max(-first_run), COLUMNS * PIECES):
+                other_slot, end = slots_in(grid, level, stencil, run // PIECES, run % PIECES)
+                other_slot = wp.where(run == own_run, slot + 1, other_slot)
+                end = wp.where(run < first_run, 0, end)
+                while other_slot < end and found <= search.most_found:
+                    other = load(rows.anchor, other_slot)
+                    in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
+                    if _within(rows, anchor, other, listed_reach) and in_class:
+                        other_row = other_slot
+                        if other_slot >= live:
+                            other_row = load_int(grid.copied_row, other_slot - live)
+                        found_pair(search, row, other_row, _within(rows, anchor, other, close_reach), found, placing)
+                        found += 1
+                    other_slot += 1
+                rejoin_lanes()
+        return found
+
+    return search_from
+
+
+_search_and_note = _make_search(_note_pair)
+_search_for_unnoted = _make_search(_list_if_unnoted)
 
 
 @wp.func
@@ -218,8 +226,8 @@ def count_pairs(search: PairSearch) -> None:
     table = search.table
     row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
     tally = Tally()
+    found = _search_and_note(search, slot, row, False)
     if row != NOBODY:
-        found = _search_from(search, slot, row, False)
         if found > search.most_found:
             report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
         for number in range(wp.min(found, _note_room(search))):
@@ -231,7 +239,7 @@ def count_pairs(search: PairSearch) -> None:
                 tally.loose += wp.where(note >= 0, 0, 1)
                 _count_far(table, row, other)
             if there:
-                _list_alone(table, other, row, False, note >= 0, False)
+                _list_alone(table, other, row, note >= 0, False)
         tally.found = wp.min(found, _note_room(search) + 1)
         _store_tally(search, row, tally)
         if row != slot:  # a copy's row is not in the block of its warp
@@ -287,21 +295,21 @@ def place_pairs(search: PairSearch) -> None:
         loose_votes = lane_votes(here and not close)
         if number < noted:
             other = wp.max(note, ~note)
-            first = _comes_first(search, row, other)
             if here:
                 place = wp.where(close, next_close + close_votes[0], next_loose + loose_votes[0])
-                _write_entry(table, row, other, first, place)
+                _write_entry(table, row, other, place)
             if there:
-                _list_alone(table, other, row, not first, close, True)
+                _list_alone(table, other, row, close, True)
         next_close += close_votes[1]
         next_loose += loose_votes[1]
 
 
 @wp.kernel
-def place_unnoted_pairs(search: PairSearch) -> None:
-    """One thread for each slot of the grids."""
+def list_unnoted_pairs(search: PairSearch, placing: bool) -> None:
+    """Count or write the pairs that did not fit in the notes. One thread for each slot, in whole warps."""
     slot = wp.tid()
     row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
-    if row != NOBODY:  # noqa: SIM102
-        if _load_tally(search, row).found > _note_room(search):
-            _search_from(search, slot, row, True)
+    if row != NOBODY:
+        row = wp.where(_load_tally(search, row).found > _note_room(search), row, NOBODY)
+    if lane_votes(row != NOBODY)[1] > 0:
+        _search_for_unnoted(search, slot, row, placing)

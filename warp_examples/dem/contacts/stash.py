@@ -12,11 +12,12 @@ from warp_examples.dem.contacts.table import (
     Table,
     block_of,
     block_threads,
+    comes_first,
     lane_in_block,
     load_spring,
     load_word,
     owner_of,
-    pair_of,
+    partner_of,
     store_spring,
     store_word,
     sums_for,
@@ -137,6 +138,17 @@ def _restore(stash: Stash, table: Table, entry: wp.int64, word: int, row: int, k
         store_word(table.words, entry, word | HELD)
 
 
+@wp.func
+def _first_and_key(particles: Particles, owner: int, partner: int) -> tuple[int, int]:
+    """The row of a pair's first particle, and the id of its second."""
+    owner_id = id_of(load(particles.velocity, owner))
+    partner_id = id_of(load(particles.velocity, partner))
+    owner_radius = radius_of(load(particles.position, owner))
+    if comes_first(owner_radius, owner_id, radius_of(load(particles.position, partner)), partner_id):
+        return owner, int(partner_id)
+    return partner, int(owner_id)
+
+
 @wp.kernel
 def stash_springs(
     schedule: Schedule, space: Space, table: Table, stash: Stash, current: Particles, spare: Particles, gap: float
@@ -158,15 +170,17 @@ def stash_springs(
         if index >= run.pairs_end:
             put_away(stash, table, entry, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
             continue
-        first, second = pair_of(table, run, word, first_row)
+        owner = owner_of(word, first_row)
+        partner = partner_of(table, run, word, first_row)
+        first, key = _first_and_key(particles, owner, partner)
         if not sums_for(table, first_row, first):
             continue  # the pair is listed twice, and one copy is enough
         if gap > 0.0:
-            here = load(particles.position, first)
-            there = load(particles.position, second)
+            here = load(particles.position, owner)
+            there = load(particles.position, partner)
             if wp.length(difference(here, there, space.quantum)) > radius_of(here) + radius_of(there) + gap:
                 continue
-        put_away(stash, table, entry, first, int(id_of(load(particles.velocity, second))))
+        put_away(stash, table, entry, first, key)
 
 
 @wp.kernel
@@ -180,8 +194,8 @@ def restore_springs(schedule: Schedule, table: Table, stash: Stash, particles: P
     for index in range(lane, run.close_end, block_threads()):
         entry = run.start + wp.int64(index)
         word = load_word(table.words, entry)
-        first, second = pair_of(table, run, word, first_row)
-        _restore(stash, table, entry, word, first, int(id_of(load(particles.velocity, second))))
+        first, key = _first_and_key(particles, owner_of(word, first_row), partner_of(table, run, word, first_row))
+        _restore(stash, table, entry, word, first, key)
     for index in range(run.pairs_end + lane, run.walls_end, block_threads()):
         entry = run.start + wp.int64(index)
         word = load_word(table.words, entry)

@@ -1,12 +1,13 @@
 """Sums of forces that do not depend on the order of their terms, because the terms are whole numbers.
 
-The rule for range and resolution: one contact may give a particle up to 4 times its law's `full_force`, which is
-about the force at an overlap of a whole radius, and more is a fault. That range is 2²² *units*. A unit is
-split into 2²² parts, or into as few as 2¹⁶ where a large sphere has room for thousands of small ones around it.
-No sum of the contacts that a sphere can have then overflows.
+The rule for range and resolution. A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶
+parts to a unit, or as few as 2¹⁶ where a large sphere has room for thousands of small ones around it, so that
+no sum of the contacts that a sphere can have overflows. A part is the law's `force_resolution` of its `full_force`,
+which is about the force at an overlap of a whole radius. But the range is never less than 4 full forces, and a
+term beyond it is a fault.
 
 On a GPU a block keeps its particles' units and parts in two 32-bit words of shared memory, whose atomics
-are far faster than 64-bit ones. On a CPU each sum is one 64-bit word.
+are far faster than 64-bit ones. A term under half a unit needs only one of them. On a CPU each sum is one 64-bit word.
 """
 
 import functools
@@ -40,20 +41,22 @@ class Scale:
 
 
 def most_contacts(size_ratio: float) -> int:
-    """More than any sphere can have, unless they overlap absurdly."""
-    return max(1024, 2 ** math.ceil(math.log2(16 * (1 + size_ratio) ** 2)))
+    """A power of two that is more than any sphere can have: over four times what fit around it when packed."""
+    return int(2 ** math.ceil(math.log2(16 * (1 + size_ratio) ** 2)))
 
 
 def host_sum_bytes(capacity: int) -> int:
     return capacity * 3 * CHANNELS * 8
 
 
-def make_sums(radius: np.ndarray, full_force: np.ndarray, capacity: int, device: wp.Device) -> Sums:
-    """`full_force` [N] is given for each `radius` [m]."""
+def make_sums(radius: np.ndarray, full_force: np.ndarray, resolution: float, capacity: int, device: wp.Device) -> Sums:
+    """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it."""
     power_of_two = np.ldexp(0.5, np.frexp(radius.astype(np.float32))[1])
+    parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min())
+    full_forces_per_unit = max(resolution * parts_per_unit, _FULL_FORCES_IN_RANGE / MOST_UNITS)
     sums = Sums()
-    sums.units_per_newton = MOST_UNITS / (_FULL_FORCES_IN_RANGE * float((full_force / power_of_two**2).max()))
-    sums.parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min())
+    sums.units_per_newton = 1 / (full_forces_per_unit * float((full_force / power_of_two**2).max()))
+    sums.parts_per_unit = parts_per_unit
     sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 3 * CHANNELS), wp.int64, device=device)
     return sums
 
@@ -67,12 +70,6 @@ def scale_of(sums: Sums, radius: float) -> Scale:
     scale.force = sums.units_per_newton * inverse * inverse
     scale.torque = scale.force * inverse
     return scale
-
-
-@wp.func
-def in_range(units: wp.vec3) -> bool:
-    """It is false of NaN too."""
-    return wp.abs(units.x) + wp.abs(units.y) + wp.abs(units.z) < MOST_UNITS
 
 
 @wp.func
@@ -98,30 +95,34 @@ def wait_for_block() -> None: ...
 
 
 # `memory` is the address of a block's shared words, which are laid out [channel][axis][units, parts][row in block].
-_SHARED_WORD = f"memory + 4 * ((channel * 6 + axis * 2) * {MOST_BLOCK_ROWS} + place)"
+_SHARED_WORD = f"(int*)__cvta_shared_to_generic(memory + 4 * ((channel * 6 + axis * 2) * {MOST_BLOCK_ROWS} + place))"
 
 
 @wp.func_native(f"""
+    const float size = wp::abs(units.c[0]) + wp::abs(units.c[1]) + wp::abs(units.c[2]);
 #ifdef __CUDA_ARCH__
-    // Adding 1.5 × 2²³ rounds to a whole number and leaves it in the low bits, faster than a conversion does.
-    const float rounder = 12582912.0f;
-    #pragma unroll
-    for (int axis = 0; axis < 3; ++axis) {{
-        const float whole = __fadd_rn(units.c[axis], rounder);
-        const float rest = __fsub_rn(units.c[axis], __fsub_rn(whole, rounder));
-        const float parts = __fmaf_rn(rest, sums.parts_per_unit, rounder);
-        int* word = (int*)__cvta_shared_to_generic({_SHARED_WORD});
-        atomicAdd(word, __float_as_int(whole) - __float_as_int(rounder));
-        atomicAdd(word + {MOST_BLOCK_ROWS}, __float_as_int(parts) - __float_as_int(rounder));
+    if (size >= 0.5f) {{
+        // Adding 1.5 × 2²³ rounds to a whole number and leaves it in the low bits, faster than a conversion does.
+        const float rounder = 12582912.0f;
+        #pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {{
+            const float whole = __fadd_rn(units.c[axis], rounder);
+            atomicAdd({_SHARED_WORD}, __float_as_int(whole) - __float_as_int(rounder));
+            units.c[axis] = __fsub_rn(units.c[axis], __fsub_rn(whole, rounder));
+        }}
     }}
+    #pragma unroll
+    for (int axis = 0; axis < 3; ++axis)
+        atomicAdd({_SHARED_WORD} + {MOST_BLOCK_ROWS}, __float2int_rn(units.c[axis] * sums.parts_per_unit));
 #else
     auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS} + channel * 3;
     for (int axis = 0; axis < 3; ++axis)
         words[axis] += (long long)__builtin_rintf(units.c[axis] * sums.parts_per_unit);
 #endif
+    return size < {MOST_UNITS}f;
 """)
-def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int, units: wp.vec3) -> None:
-    """Add a term to the sum of `row`, which is at `place` in its block."""
+def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int, units: wp.vec3) -> bool:
+    """Add a term to the sum of `row`, which is at `place` in its block. Return whether it is in range, and not NaN."""
 
 
 @wp.func_native(f"""
@@ -129,7 +130,7 @@ def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int
     const float part = 1.0f / sums.parts_per_unit;
     for (int axis = 0; axis < 3; ++axis) {{
 #ifdef __CUDA_ARCH__
-        const int* word = (const int*)__cvta_shared_to_generic({_SHARED_WORD});
+        const int* word = {_SHARED_WORD};
         units.c[axis] = __fmaf_rn((float)word[{MOST_BLOCK_ROWS}], part, (float)word[0]);
 #else
         auto& word = sums.host_words.data[size_t(row) * {3 * CHANNELS} + channel * 3 + axis];

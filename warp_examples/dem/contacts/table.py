@@ -13,14 +13,13 @@ in both on a GPU, where blocks run at once, and only in the earlier on a CPU.
 import warp as wp
 
 MOST_BLOCK_ROWS = 256
-NEAR_ROWS = 2**20
+NEAR_ROWS = 2**21
 
 # The bits of an entry's word. The rest are its partner: a row as an offset from the block's first, or a wall.
 _OWNER = MOST_BLOCK_ROWS - 1  # the entry's own particle, within the block
-SWAPPED = 1 << 8  # the law takes the partner as the first body
-HELD = 1 << 9  # the springs beside it are those of a contact that touched in the last step
-FAR = 1 << 10  # the offset did not fit, so the partner bits are a place among the rows of far partners
-_PARTNER_SHIFT = 11
+HELD = 1 << 8  # the springs beside it are those of a contact that touched in the last step
+FAR = 1 << 9  # the offset did not fit, so the partner bits are a place among the rows of far partners
+_PARTNER_SHIFT = 10
 
 # The sections of a run.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
@@ -86,14 +85,17 @@ def wall_of(word: int) -> int:
 
 
 @wp.func
-def pair_of(table: Table, run: Run, word: int, first_row: int) -> tuple[int, int]:
-    """The rows of a pair, in the order that the law takes them. It is the same wherever the pair is listed."""
-    owner = owner_of(word, first_row)
+def partner_of(table: Table, run: Run, word: int, first_row: int) -> int:
     partner = first_row + (word >> _PARTNER_SHIFT)
     if word & FAR != 0:
         partner = load_word(table.words, run.start + wp.int64(run.walls_end + (word >> _PARTNER_SHIFT)))
-    swapped = word & SWAPPED != 0
-    return wp.where(swapped, partner, owner), wp.where(swapped, owner, partner)
+    return partner
+
+
+@wp.func
+def comes_first(radius: float, own_id: wp.uint32, other_radius: float, other_id: wp.uint32) -> bool:
+    """The first body of a pair is the smaller particle, or else the one with the lower id, wherever it is listed."""
+    return radius < other_radius or (radius == other_radius and own_id < other_id)
 
 
 @wp.func

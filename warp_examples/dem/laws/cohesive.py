@@ -51,6 +51,7 @@ class Cohesive(Law):
 
     name: ClassVar[str] = "cohesive"
     spins: ClassVar[bool] = False
+    force_resolution: ClassVar[float] = 2**-28  # less than the force of one quantum of position
     rolling_friction: ClassVar[float] = 0.0
     stiffness: float = 8000.0
     """[N/m]"""
@@ -82,6 +83,5 @@ class Cohesive(Law):
         return contact / 12, contact / 5
 
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
-        """This law is soft, and a fast particle's centre sinks many radii into a plane."""
         pair = wall or self
-        return np.asarray(256 * (pair.stiffness + pair.damping**2 / mass) * radius)
+        return np.asarray((pair.stiffness + pair.damping**2 / mass) * radius)

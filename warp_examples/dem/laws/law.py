@@ -72,6 +72,8 @@ class Law(ABC):
 
     Without, they have one mass, meet planes and cylinders with their centres, and move by symplectic Euler.
     """
+    force_resolution: ClassVar[float] = 0.0
+    """The share of `full_force` below which forces do not matter. By default sums are as fine as they can be."""
     reach: float = 0.0
     """The widest gap that still counts as a contact [m]."""
 

@@ -30,6 +30,7 @@ from warp_examples.stepping.clock import Schedule, halted
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
 NO_VISITOR = -1
+_FEW = 32  # a particle with more candidates queries the trees twice: to count them, and to write them
 BLOCK = 64  # threads for the kernels that work on visitors; small blocks spread a few over the whole GPU
 
 
@@ -150,8 +151,8 @@ def _screen(point: wp.vec3d, offset: wp.vec3d) -> wp.vec4:
 
 
 @wp.func
-def _query_trees(search: MeshSearch, row: int, first: int, placing: bool) -> int:
-    """Count a row's candidates, and perhaps place them from `first` on."""
+def _query_trees(search: MeshSearch, row: int, found_ones: wp.array[Candidate]) -> int:
+    """Count a row's candidates, and write as many as there is room for."""
     count = int(0)
     for index in range(search.meshes.bodies.shape[0]):
         body = search.meshes.bodies[index]
@@ -165,31 +166,40 @@ def _query_trees(search: MeshSearch, row: int, first: int, placing: bool) -> int
                 triangle = body.first_triangle + found
                 offset = from_triangle(search.meshes.triangles[triangle], point + body.middle)
                 if float(wp.length_sq(offset)) < nearby.reach * nearby.reach:
-                    if placing:
-                        search.visits.candidates[first + count] = Candidate(
-                            triangle, index, image, _screen(point, offset)
-                        )
+                    if count < found_ones.shape[0]:
+                        found_ones[count] = Candidate(triangle, index, image, _screen(point, offset))
                     count += 1
     return count
+
+
+@wp.func_native("return (wp::uint64)(candidates.data + first);")
+def _address_of(candidates: wp.array[Candidate], first: int) -> wp.uint64: ...
 
 
 @wp.kernel
 def find_candidates(search: MeshSearch, threads: int) -> None:
     """Make a visitor of each suspect that has candidates, and place those if there is room."""
     needs = search.table.needs
+    first_few = wp.zeros(_FEW, dtype=Candidate)
     for suspect in range(wp.tid(), int(needs[SUSPECTS]), threads):
         visitor = Visitor()
         visitor.row = search.visits.suspects[suspect]
         if search.particles.spin.shape[0] > 0:  # noqa: SIM102
             if inverse_mass_of(load(search.particles.spin, visitor.row)) == 0.0:
                 continue  # walls do nothing to a frozen particle
-        visitor.candidates = _query_trees(search, visitor.row, 0, False)
+        visitor.candidates = _query_trees(search, visitor.row, first_few)
         if visitor.candidates == 0:
             continue
         first = wp.atomic_add(needs, CANDIDATES, wp.int64(visitor.candidates))
         visitor.first_candidate = int(first)
         if first + wp.int64(visitor.candidates) <= wp.int64(search.visits.candidates.shape[0]):
-            _query_trees(search, visitor.row, visitor.first_candidate, True)
+            address = _address_of(search.visits.candidates, visitor.first_candidate)
+            own = wp.array(ptr=address, shape=(visitor.candidates,), dtype=Candidate)
+            if visitor.candidates > _FEW:
+                _query_trees(search, visitor.row, own)
+            else:
+                for index in range(visitor.candidates):
+                    own[index] = first_few[index]
         if search.table.springs.shape[1] > 0:
             room = wp.int64(wp.min(visitor.candidates, MOST_LOADS))
             visitor.held_at = wp.atomic_add(needs, ENTRIES, room + room)

@@ -32,7 +32,7 @@ from warp_examples.stepping.clock import halted, report_fault, step_is_skipped
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
-_QUICK_TOUCHES = 7
+_QUICK_TOUCHES = 4
 _THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
@@ -186,7 +186,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         distance = wp.length(offset)
         touch = Touch()
         touch.wall = wall
-        touch.direction = wp.normalize(offset)
+        touch.direction = offset * (wp.float64(1.0) / wp.max(distance, wp.float64(1.0e-30)))
         touch.distance = float(distance)
         touch.overlap = float(wp.float64(sphere.grain.radius) - distance)
         # The demand comes from the law itself, asked about a contact at rest.
@@ -307,7 +307,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             visitor.free_at = before.held_at
         return visitor
 
-    @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
+    @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=128)
     def kernel(
         model: Model, constants: wp.array[Constants], k: int, particles: Particles, threads: int, observing: bool
     ) -> None:
