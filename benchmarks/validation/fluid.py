@@ -23,7 +23,8 @@ MARTIN_MOYCE = {
 
 
 def _escaped(scene: sph.Scene, position: np.ndarray) -> int:
-    return int(((position < 0).any(axis=1) | (position[:, :2] > (scene.length, scene.width)).any(axis=1)).sum())
+    inside = (position >= 0).all(axis=1) & (position[:, :2] <= (scene.length, scene.width)).all(axis=1)  # a NaN is not
+    return int((~inside).sum())
 
 
 def dam_break(device: Any, particles: int | None = None, frames: int = 200) -> Result:
@@ -36,13 +37,14 @@ def dam_break(device: Any, particles: int | None = None, frames: int = 200) -> R
         rows = solver.snapshot()
         times.append(solver.time * math.sqrt(2 * 9.81 / a))
         fronts.append((rows["position"][:, 0].max() + scene.spacing / 2) / a)
-        off_rest = max(off_rest, float((np.abs(rows["density"] / 1000 - 1) > 0.02).mean()))
+        near_rest = np.abs(rows["density"] / 1000 - 1) <= 0.02  # a NaN is not
+        off_rest = max(off_rest, float((~near_rest).mean()))
         escaped = max(escaped, _escaped(scene, rows["position"]))
     answers = []
     for name, series in MARTIN_MOYCE.items():
         instants = [1.0, *(t for t in series[0] if 1 < t < 5), 5.0]
         points = [(t, float(np.interp(t, *series)), float(np.interp(t, times, fronts))) for t in instants]
-        t, z, front = max(points, key=lambda point: abs(point[2] / point[1] - 1))
+        t, z, front = points[int(np.argmax([abs(front / z - 1) for _, z, front in points]))]
         answers.append(Answer(f"{scene.count:,} particles: front at its worst against {name}, T = {t}", front, z, 0.15))
     answers += [Answer("share over 2% from rest density, at most", off_rest, 0, 0.01), Answer("escaped", escaped, 0, 0)]
 
@@ -64,8 +66,9 @@ def tank(device: Any, particles: int | None = None, seconds: int = 5) -> Result:
             solver.step()
         rows = solver.snapshot()
         depth = scene.depth - rows["position"][:, 2]
-        deep = depth > 0.25 * scene.depth
-        worst = max(worst, float(np.abs(rows["pressure"][deep] / (1000 * 9.81 * depth[deep]) - 1).max()))
+        deep = ~(depth <= 0.25 * scene.depth)
+        errors = np.abs(rows["pressure"][deep] / (1000 * 9.81 * depth[deep]) - 1)
+        worst = float(np.max(errors, initial=worst))  # unlike Python's max, it keeps a NaN
 
     def draw(axes: Any) -> None:
         axes.plot(depth[::7], rows["pressure"][::7] / 1e3, ".", markersize=3, label=f"solver, after {seconds} s")

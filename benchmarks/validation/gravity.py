@@ -15,11 +15,12 @@ def accelerations(device: Any, particles: int | None = None) -> Result:
     scene = nbody.collision(particles or (100_003 if wp.get_device(device).is_cuda else 3001))
     chosen = slice(None, None, -(-scene.count // 300))
     ours = nbody.Solver(scene, device).bodies.field.numpy()[chosen, :3]
-    worst = 0.0
+    errors = []
     for here, got in zip(scene.position[chosen], ours, strict=True):
         apart = scene.position - here
         exact = (scene.mass * ((apart**2).sum(axis=1) + scene.softening**2) ** -1.5) @ apart
-        worst = max(worst, float(np.linalg.norm(got - exact) / (np.linalg.norm(exact) or 1.0)))
+        errors.append(np.linalg.norm(got - exact) / (np.linalg.norm(exact) or 1.0))
+    worst = float(np.max(errors))  # unlike Python's max, it keeps a NaN
     return Result([Answer(f"{scene.count:,} bodies: worst relative error against float64", worst, 0, 1e-4)])
 
 

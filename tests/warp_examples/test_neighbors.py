@@ -1,4 +1,4 @@
-"""The search against brute force, through a solver that only drifts and counts."""
+"""The lists of neighbours against brute force, through a solver that only drifts and counts."""
 
 import numpy as np
 import pytest
@@ -7,20 +7,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warp_examples.errors import SimulationError
-from warp_examples.neighbors.layout import Layout
-from warp_examples.neighbors.records import Particles, load, store, vector_of
-from warp_examples.neighbors.search import CROWDED, SORTS, STOP, Search, steps_taken
-from warp_examples.neighbors.space import from_fixed, make_space, to_fixed
-from warp_examples.neighbors.system import ParticleSystem, Reach
-from warp_examples.neighbors.walk import advance, next_neighbor, start_walk
+from warp_examples.neighbors.lists import CROWDED, NeighborLists, Search, next_neighbor, start_walk
+from warp_examples.neighbors.plan import Tuning
+from warp_examples.particles.columns import ID, VELOCITY, Particles, id_of
+from warp_examples.particles.records import load, store, vector_of
+from warp_examples.particles.space import from_fixed, make_space, to_fixed
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.clock import advance, step_is_skipped, steps_taken
+from warp_examples.stepping.loop import StepLoop
 
 STEPS = 21
+CUTOFF = 2.1
 
 
 @wp.kernel(enable_backward=False)
 def drift(search: Search, k: int, source: Particles, target: Particles, met: wp.array3d[wp.int32]):
     i = wp.tid()
-    if k >= search.clock[STOP]:
+    if step_is_skipped(search.schedule, k):
         return
     position = load(source.position, i)
     velocity = load(source.velocity, i)
@@ -29,36 +32,44 @@ def drift(search: Search, k: int, source: Particles, target: Particles, met: wp.
         walk = next_neighbor(search, source.position, i, position, walk)
         if walk.j < 0:
             break
-        met[int(steps_taken(search, k)), int(velocity[3]), int(load(source.velocity, walk.j)[3])] += 1
-    store(target.position, i, advance(search, k, position, load(search.anchor, i), vector_of(velocity), velocity[3]))
+        other = id_of(load(source.velocity, walk.j))
+        met[int(steps_taken(search.schedule, k)), int(id_of(velocity)), int(other)] += 1
+    moved = advance(search.schedule, search.rows, k, i, position, vector_of(velocity), id_of(velocity))
+    store(target.position, i, moved)
     store(target.velocity, i, velocity)
 
 
-def run(device, position, radius, velocity, periods=(None,) * 3, layout=Layout(24)):  # noqa: B008
+def run(device, position, velocity, periods=(None,) * 3, slots=24):
     count, device = len(position), wp.get_device(device)
-    space = make_space(radius.min(), radius.max(), position.mean(axis=0), periods)
-    system = ParticleSystem(count, space, Reach(radius.min(), 0.1, radius.max()), layout, 1.0, STEPS, device)
-    system.upload(position, radius, velocity, None)
-    system.start(0)
+    particles = ParticleStore(count, (ID, VELOCITY), make_space(1.0, 1.0, position.mean(axis=0), periods), device)
+    particles.upload(position, {VELOCITY: velocity})
+    loop = StepLoop(particles, STEPS, 0, sort_every_frame=True)
+    tuning = Tuning()
+    tuning.dt, tuning.longest_life, tuning.wall_travel = 1.0, 100, np.inf
+    tuning.thinnest_skin, tuning.thickest_skin, tuning.sort_cost = 0.1, 0.6, 6.0
+    lists = NeighborLists(particles, loop.schedule, CUTOFF, tuning, slots)
     met = wp.zeros((2 * STEPS, count, count), wp.int32, device=device)
     with wp.ScopedDevice(device):
+        loop.launch_sort(lists.launch_sort)
         with wp.ScopedCapture() as capture:
-            system.launch_frame(lambda *step: wp.launch(drift, count, [system.search, *step, met]))
+            loop.launch_steps(
+                STEPS, lambda *step: wp.launch(drift, count, [lists.search, *step, met]), lists.launch_sort
+            )
         for _ in range(2):
             wp.capture_launch(capture.graph)
         wp.synchronize_device()
-    system.check()
-    return system, met.numpy()
+    loop.check()
+    return lists.search, met.numpy()
 
 
-def assert_brute_force(met, position, radius, velocity, periods=(None,) * 3):
+def assert_brute_force(met, position, velocity, periods=(None,) * 3):
     for step, found in enumerate(met):
         at = position + velocity * step
         apart = at[:, None] - at[None]
         for axis, period in enumerate(periods):
             if period:
                 apart[..., axis] -= np.rint(apart[..., axis] / np.ptp(period)) * np.ptp(period)
-        gap = np.linalg.norm(apart, axis=2) - radius[:, None] - radius[None] - 0.1
+        gap = np.linalg.norm(apart, axis=2) - CUTOFF
         np.fill_diagonal(gap, 1.0)
         clear = np.abs(gap) > 5e-4
         assert np.array_equal(found[clear], (gap < 0)[clear]), f"step {step}"
@@ -70,44 +81,42 @@ def assert_brute_force(met, position, radius, velocity, periods=(None,) * 3):
     box=st.sampled_from([2.0, 12.0, 30.0]),
     centre=st.sampled_from([0.0, -57.0, 1e5]),
     speed=st.sampled_from([0.0, 0.02, 0.3, 2.0]),
-    ratio=st.sampled_from([1.0, 2.5]),
-    periodic=st.tuples(*[st.sampled_from([None, None, 10.5, 16.0, 5000.0])] * 3),
-    lean=st.booleans(),
+    periodic=st.tuples(*[st.sampled_from([None, None, 4.5, 10.5, 16.0, 19.5, 5000.0])] * 3),
+    slots=st.sampled_from([8, 24]),
 )
-def test_every_step_meets_exactly_the_pairs_in_range(device, seed, count, box, centre, speed, ratio, periodic, lean):
+def test_every_step_meets_exactly_the_pairs_in_range(device, seed, count, box, centre, speed, periodic, slots):
     random = np.random.default_rng(seed)
     position = centre + random.uniform(-box / 2, box / 2, (count, 3))
     position[: count // 10] = position[-1]
-    radius = random.uniform(1, ratio, count).astype(np.float32).astype(float)
     velocity = (random.uniform(-speed, speed, (count, 3)) + np.array([0.1, 0, -0.05])).astype(np.float32).astype(float)
     velocity[:, 0] = np.clip(velocity[:, 0], -0.7, 0.7) if any(periodic) else velocity[:, 0]
     velocity = velocity * (0.5 if any(periodic) else 1)
     periods = [length and (centre, centre + length) for length in periodic]
-    _, met = run(device, position, radius, velocity, periods, Layout(24).leaner() if lean else Layout(24))
-    assert_brute_force(met, position, radius, velocity, periods)
+    _, met = run(device, position, velocity, periods, slots)
+    assert_brute_force(met, position, velocity, periods)
 
 
 def test_one_fast_particle_misses_nobody(device):
     position = np.array([[2.0 * i, 1.5, 0] for i in range(100)] + [[-20.0, 0, 0]])
-    velocity, radius = np.zeros_like(position), np.ones(101)
+    velocity = np.zeros_like(position)
     velocity[-1, 0] = 5.0
-    _, met = run(device, position, radius, velocity)
+    _, met = run(device, position, velocity)
     assert met[:, -1].sum() > 30
-    assert_brute_force(met, position, radius, velocity)
+    assert_brute_force(met, position, velocity)
 
 
 def test_far_apart_clusters_that_share_low_bits_and_cells_stay_apart(device):
     cluster = np.random.default_rng(0).uniform(0, 5, (40, 3))
     position = np.concatenate([cluster + 1024.0 * np.array(at) for at in ([0, 0, 0], [1, 0, 0], [0, 2, -3])])
-    system, met = run(device, position, np.ones(120), 0 * position, layout=Layout(8))
-    assert (system.search.filled.numpy() == CROWDED).any()
-    assert_brute_force(met, position, np.ones(120), 0 * position)
+    search, met = run(device, position, 0 * position, slots=8)
+    assert (search.filled.numpy() == CROWDED).any()
+    assert_brute_force(met, position, 0 * position)
 
 
 def test_common_motion_needs_no_extra_sorts(device):
     position = np.random.default_rng(0).uniform(0, 20, (50, 3))
-    system, _ = run(device, position, np.ones(50), np.full((50, 3), 0.2))
-    assert system.search.clock.numpy()[SORTS] == 3
+    search, _ = run(device, position, np.full((50, 3), 0.2))
+    assert search.schedule.clock.numpy()["sorts"] == 3
 
 
 @pytest.mark.parametrize("speed", [np.nan, np.inf, 500.0])
@@ -115,7 +124,7 @@ def test_a_runaway_stops_the_run_by_name(device, speed):
     velocity = np.zeros((3, 3))
     velocity[2, 1] = speed
     with pytest.raises(SimulationError, match="frame 0, particle 2 has a NaN"):
-        run(device, 5 * np.eye(3), np.ones(3), velocity)
+        run(device, 5 * np.eye(3), velocity)
 
 
 @given(st.floats(1e-6, 10), st.floats(-1e3, 1e3), st.sampled_from([None, 5.0, 3e4]), st.integers(0, 2**31))

@@ -38,7 +38,8 @@ def _columns(scene: Scene) -> tuple[Column, ...]:
 
 
 def _usual_layout(scene: Scene, count: int, device: wp.Device) -> Layout:
-    return usual_layout(count, bool(scene.device_law.springs), device)
+    flows = any(wall.moves or isinstance(wall, Mesh) for wall in scene.walls)
+    return usual_layout(count, bool(scene.device_law.springs), flows, device)
 
 
 def _footprint(scene: Scene, count: int, layout: Layout) -> int:

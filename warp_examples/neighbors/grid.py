@@ -17,7 +17,7 @@ from warp_examples.particles.records import Record
 
 BAR_CELLS_Y = 4
 BAR_CELLS_Z = 8
-COLUMNS, OWN_COLUMN, PIECES = 9, 4, 2  # of a `Stencil`
+COLUMNS, OWN_COLUMN = 9, 4  # of a `Stencil`
 
 
 @wp.struct
@@ -56,6 +56,16 @@ class Stencil:
     lengths: wp.vec2i  # of the pieces, in cells
     home_piece: int  # the one with the anchor's own cell
     columns: int  # a bit for each column that counts; along a period of one cell, only the middle ones do
+
+
+@wp.struct
+class Slots:
+    """The slots of one column. `slot_at` takes them as one sequence, so that a warp's loops over them stay even."""
+
+    begin: int
+    first_count: int  # in the first piece
+    second_begin: int
+    count: int  # in both
 
 
 @wp.func
@@ -120,15 +130,36 @@ def _pick(terms: wp.vec3ui, index: int) -> wp.uint32:
 
 
 @wp.func
-def slots_in(grid: Grid, level: Level, stencil: Stencil, column: int, piece: int) -> tuple[int, int]:
-    """The first slot of one piece of a column, and the slot after its last."""
-    z_term = wp.where(piece == 0, stencil.z_terms[0], stencil.z_terms[1])
-    length = wp.where(piece == 0, stencil.lengths[0], stencil.lengths[1]) * (stencil.columns >> column & 1)
-    term = _pick(stencil.x_terms, column // 3) + _pick(stencil.y_terms, column % 3) + z_term
-    entry = level.first_entry + int(term & level.entry_mask)
-    begin = int(0)
-    end = int(0)
-    if length > 0:
-        begin = load_int(grid.cell_start, entry)
-        end = load_int(grid.cell_start, entry + length)
-    return begin, end
+def slots_in(grid: Grid, level: Level, stencil: Stencil, column: int) -> Slots:
+    slots = Slots()
+    if stencil.columns >> column & 1 != 0:
+        across = _pick(stencil.x_terms, column // 3) + _pick(stencil.y_terms, column % 3)
+        entry = level.first_entry + int((across + stencil.z_terms[0]) & level.entry_mask)
+        slots.begin = load_int(grid.cell_start, entry)
+        slots.first_count = load_int(grid.cell_start, entry + stencil.lengths[0]) - slots.begin
+        slots.count = slots.first_count
+        if stencil.lengths[1] > 0:
+            entry = level.first_entry + int((across + stencil.z_terms[1]) & level.entry_mask)
+            slots.second_begin = load_int(grid.cell_start, entry)
+            slots.count += load_int(grid.cell_start, entry + stencil.lengths[1]) - slots.second_begin
+    return slots
+
+
+@wp.func
+def slot_at(slots: Slots, place: int) -> int:
+    return place + wp.where(place < slots.first_count, slots.begin, slots.second_begin - slots.first_count)
+
+
+@wp.func
+def slots_after(own_column: Slots, stencil: Stencil, slot: int) -> Slots:
+    """The part of a stencil's own column that comes after `slot`, which is in its own cell."""
+    rest = own_column
+    if stencil.home_piece == 1:
+        rest.begin = own_column.second_begin
+        rest.count = own_column.count - own_column.first_count
+        rest.first_count = rest.count
+    passed = slot + 1 - rest.begin
+    rest.begin += passed
+    rest.first_count -= passed
+    rest.count -= passed
+    return rest

@@ -14,7 +14,7 @@ each in a single sweep. A particle whose list overflows searches its cells in ev
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
-from warp_examples.neighbors.grid import COLUMNS, PIECES, Grid, slots_in, stencil_around
+from warp_examples.neighbors.grid import COLUMNS, Grid, Slots, slot_at, slots_in, stencil_around
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.neighbors.sizes import SizeClass
 from warp_examples.neighbors.sort import Sorter
@@ -53,14 +53,15 @@ def _load_one(records: wp.array2d[Record], i: int, index: int, word: int) -> int
 
 
 @wp.func
-def _within_reach(rows: Store, anchor: Record, reach: float, first: int, count: int) -> wp.uint32:
-    """A bit for each of `count` rows from `first`, at most 32. It has no branch, and may read 3 rows too far."""
+def _within_reach(rows: Store, anchor: Record, reach: float, slots: Slots, first: int) -> wp.uint32:
+    """A bit for each of up to 32 slots from place `first`. It has no branch, and may read 3 rows too far."""
+    count = wp.min(slots.count - first, 32)
     near = wp.uint32(0)
     done = int(0)
     while done < count:
         four = wp.uint32(0)
         for word in range(4):
-            apart = difference(anchor, load(rows.anchor, first + done + word), rows.space.unit)
+            apart = difference(anchor, load(rows.anchor, slot_at(slots, first + done + word)), rows.space.unit)
             four |= wp.where(wp.length_sq(apart) < reach * reach, wp.uint32(1 << word), wp.uint32(0))
         near |= four << wp.uint32(done)
         done += 4
@@ -82,12 +83,12 @@ def list_neighbors(search: Search) -> None:
     room = search.neighbors.shape[1] >> 3
     four = Record(wp.uint32(i))
     found = int(0)
-    for run in range(COLUMNS * PIECES):
-        begin, end = slots_in(search.grid, level, stencil, run // PIECES, run % PIECES)
-        for first in range(begin, end, 32):
-            near = _within_reach(search.rows, anchor, reach, first, wp.min(end - first, 32))
+    for column in range(int(COLUMNS)):  # the cast keeps Warp from unrolling the loop
+        slots = slots_in(search.grid, level, stencil, column)
+        for first in range(0, slots.count, 32):
+            near = _within_reach(search.rows, anchor, reach, slots, first)
             while near != wp.uint32(0):
-                j = first + lowest_bit(near)
+                j = slot_at(slots, first + lowest_bit(near))
                 near &= near - wp.uint32(1)
                 if j != i:
                     four = Record(four[1], four[2], four[3], wp.uint32(j))
@@ -108,8 +109,8 @@ def list_neighbors(search: Search) -> None:
 class Walk:
     j: int
     filled: int
-    cursor: int  # the first record that `near` covers; if crowded, the next row to try
-    run: int  # if crowded, which piece of which column
+    cursor: int  # the first record that `near` covers; if crowded, the next place in its column
+    column: int  # if crowded, which of the nine
     near: wp.uint32  # a bit for each listed neighbour that is in range and not yet visited
 
 
@@ -130,21 +131,21 @@ def _next_in_cells(search: Search, positions: wp.array[Record], i: int, position
     level = search.grid.levels[0]
     anchor = load(search.rows.anchor, i)
     stencil = stencil_around(level, anchor)
-    run = walk.run
-    j = walk.cursor
-    while run < COLUMNS * PIECES:
-        begin, end = slots_in(search.grid, level, stencil, run // PIECES, run % PIECES)
-        j = wp.max(j, begin)
-        while j < end:
+    column = walk.column
+    place = walk.cursor
+    while column < COLUMNS:
+        slots = slots_in(search.grid, level, stencil, column)
+        while place < slots.count:
+            j = slot_at(slots, place)
+            place += 1
             if j != i and _in_range(search, position, load(positions, j)):
                 # Low bits and table entries both repeat, so a distant particle can seem near.
                 quanta = wp.cw_mul(difference(anchor, load(search.rows.anchor, j), space.unit), space.per_metre)
                 if wp.max(wp.abs(quanta)) < 2.2e9:
-                    return Walk(j, CROWDED, j + 1, run, wp.uint32(0))
-            j += 1
-        run += 1
-        j = 0
-    return Walk(-1, CROWDED, 0, run, wp.uint32(0))
+                    return Walk(j, CROWDED, place, column, wp.uint32(0))
+        column += 1
+        place = 0
+    return Walk(-1, CROWDED, 0, column, wp.uint32(0))
 
 
 @wp.func

@@ -121,6 +121,7 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
     life = wp.max(1.0, wp.min(life, wp.clamp(0.75 * skin / wp.max(motion, 1.0e-30), 0.25 * wall_life, wall_life)))
     schedule.clock[0].skin = skin
     schedule.clock[0].drift = drift
+    schedule.clock[0].last_step = wp.length(wp.abs(drift) + spread)
     schedule.clock[0].longest_life = int(life)
 
     for index in range(grid.levels.shape[0]):

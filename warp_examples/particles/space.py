@@ -93,10 +93,15 @@ def difference(a: Record, b: Record, scale: wp.vec3) -> wp.vec3:
 
 
 @wp.func
+def at_anchor(space: Space, anchor: Record) -> Record:
+    """The position of a particle that is exactly at its anchor."""
+    return Record(anchor[0] << space.shift[0], anchor[1] << space.shift[1], anchor[2] << space.shift[2], anchor[3])
+
+
+@wp.func
 def displacement(space: Space, position: Record, anchor: Record) -> wp.vec3:
     """How far a particle is from its anchor [m]."""
-    base = Record(anchor[0] << space.shift[0], anchor[1] << space.shift[1], anchor[2] << space.shift[2], anchor[3])
-    return difference(position, base, space.quantum)
+    return difference(position, at_anchor(space, anchor), space.quantum)
 
 
 @wp.func

@@ -23,10 +23,11 @@ class Clock:
     paused: int  # whether the lists are waiting for the host to give them more memory
     sorts: int
     skin_limit: float  # [m]; a thicker skin has lately made the lists too long for their memory
-    # Each sort plans these three.
+    # Each sort plans these.
     skin: float  # [m]; lists reach this much further than forces do
     drift: wp.vec3  # the common motion, which does not age the lists [m a step]
     longest_life: int  # steps
+    last_step: float  # no particle went further in the step before the sort [m]
 
 
 @wp.struct

@@ -7,7 +7,7 @@ import warp as wp
 from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS, NEAR_ROWS
 
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
-_FEWEST_BLOCK_ROWS = 32
+_FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,9 @@ class Layout:
     """In radii of the most numerous size."""
     sort_cost: float
     """In the same radii. The more a sort costs beside a step, the thicker the best skin."""
-    block_rows: int
+    block_rows: int = 1
     """A power of two. It is 1 on a CPU."""
-    both_sides: bool
+    both_sides: bool = False
     """Whether a pair across two blocks is listed in both. A GPU needs that."""
     note_words: int = 0
     """For what each particle finds in a search. With 0, the notes borrow the spare copy of the particles."""
@@ -34,15 +34,20 @@ class Layout:
         return replace(self, entries=min(0.8 * self.entries, 10.0), note_words=0, table_size=0.5, lean=True)
 
 
-def usual_layout(count: int, has_springs: bool, device: wp.Device) -> Layout:
-    """Entries without springs are a tenth of the size, so those lists can afford a thicker skin."""
-    block_rows = MOST_BLOCK_ROWS if device.is_cuda else 1
+# Entries without springs are a tenth of the size, so that list can afford a thick skin. With springs, only a
+# scene that keeps flowing sorts often enough to be worth the memory.
+_WITHOUT_SPRINGS = Layout(entries=13.0, thickest_skin=0.8, sort_cost=12.0, note_words=18)
+_SETTLING = Layout(entries=8.5, thickest_skin=0.6, sort_cost=30.0)
+_FLOWING = Layout(entries=12.0, thickest_skin=1.0, sort_cost=50.0, note_words=20)
+
+
+def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device) -> Layout:
+    layout = (_FLOWING if flows else _SETTLING) if has_springs else _WITHOUT_SPRINGS
+    if device.is_cpu:
+        return replace(layout, note_words=24)
+    block_rows = MOST_BLOCK_ROWS
     while block_rows > _FEWEST_BLOCK_ROWS and count < _ENOUGH_BLOCKS * block_rows:
         block_rows //= 2
     # The smaller the blocks, the more pairs lie across two.
-    room = 1.0 if block_rows in (1, MOST_BLOCK_ROWS) else 1.4
-    if has_springs:
-        return Layout(8.5 * room, thickest_skin=0.6, sort_cost=30.0, block_rows=block_rows, both_sides=device.is_cuda)
-    return Layout(
-        13 * room, thickest_skin=0.8, sort_cost=12.0, note_words=16, block_rows=block_rows, both_sides=device.is_cuda
-    )
+    entries = layout.entries * (1.0 if block_rows == MOST_BLOCK_ROWS else 1.4)
+    return replace(layout, entries=entries, block_rows=block_rows, both_sides=True)

@@ -49,6 +49,7 @@ class ContactList:
         self._particles, self._schedule, self._dt = particles, schedule, scene.dt
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
         self._springs = len(scene.device_law.springs)
+        self._spins = scene.contact.spins
         self._smallest = float(scene.particles.radius.min())
         self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
         self.mesh_reach = max((wall.contact or scene.contact).reach for wall in scene.walls) if scene.walls else 0.0
@@ -195,9 +196,8 @@ class ContactList:
 
     def _launch_primitives(self, placing: bool) -> None:
         if len(self._primitives):
-            particles = self._particles
-            common = [particles.on_device, self._schedule, self.table, particles.current, self.poses.poses]
-            wp.launch(primitives.find_primitives, particles.capacity, [*common, self._primitives, self._dt, placing])
+            common = [self._particles.on_device, self._schedule, self.table, self.poses.poses, self._primitives]
+            wp.launch(primitives.find_primitives, self._particles.capacity, [*common, self._dt, self._spins, placing])
 
     def _pair_search(self) -> PairSearch:
         pairs = PairSearch()

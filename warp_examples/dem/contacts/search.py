@@ -16,13 +16,23 @@ from warp_examples.dem.contacts.table import (
     FAR_ROW,
     LOOSE,
     SECTIONS,
+    UNNOTED,
     WALL,
     Run,
     Table,
     make_word,
     store_word,
 )
-from warp_examples.neighbors.grid import COLUMNS, OWN_COLUMN, PIECES, Grid, level_of, slots_in, stencil_around
+from warp_examples.neighbors.grid import (
+    COLUMNS,
+    OWN_COLUMN,
+    Grid,
+    level_of,
+    slot_at,
+    slots_after,
+    slots_in,
+    stencil_around,
+)
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import difference
@@ -131,14 +141,34 @@ def _list_alone(table: Table, owner: int, partner: int, close: bool, placing: bo
 
 
 @wp.func
-def _note_pair(search: PairSearch, row: int, other: int, close: bool, number: int, placing: bool) -> None:
-    if number < _note_room(search):
-        _store_note(search.notes, number, row, wp.where(close, other, ~other))
+def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
+    """`reach` [m] is from the first's centre to the other's surface."""
+    distance = reach + radius_of(other)
+    return wp.length_sq(difference(anchor, other, rows.space.unit)) < distance * distance
 
 
 @wp.func
-def _list_if_unnoted(search: PairSearch, row: int, other: int, close: bool, number: int, placing: bool) -> None:
+def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
+    """The row of the particle that `row` found in `slot`, and whether the two are close."""
+    anchor = load(search.rows.anchor, row)
+    close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap
+    close = _within(search.rows, anchor, load(search.rows.anchor, slot), close_reach)
+    other = slot
+    if slot >= search.rows.live[0]:
+        other = load_int(search.grid.copied_row, slot - search.rows.live[0])
+    return other, close
+
+
+@wp.func
+def _note_slot(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
+    """This is in the search's innermost loop, so it leaves all else for later. What does not fit is overwritten."""
+    _store_note(search.notes, wp.min(number, _note_room(search)), row, slot)
+
+
+@wp.func
+def _list_if_unnoted(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
     if number >= _note_room(search):
+        other, close = _partner_in(search, row, slot)
         here, there = _listed_with(search.table, row, other)
         if here:
             _list_alone(search.table, row, other, close, placing)
@@ -146,54 +176,45 @@ def _list_if_unnoted(search: PairSearch, row: int, other: int, close: bool, numb
             _list_alone(search.table, other, row, close, placing)
 
 
-@wp.func
-def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
-    """`reach` [m] is from the first's centre to the other's surface."""
-    distance = reach + radius_of(other)
-    return wp.length_sq(difference(anchor, other, rows.space.unit)) < distance * distance
-
-
 def _make_search(found_pair: wp.Function) -> wp.Function:
-    """Build a search that hands each pair to `found_pair`, with its number among those of its particle."""
+    """Build a search that hands each partner's slot to `found_pair`, with its number among those of its particle."""
 
     @wp.func
     def search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
         """Return the number of pairs. Every lane must call it, if need be with a row of `NOBODY`."""
         rows = search.rows
         grid = search.grid
-        live = rows.live[0]
         anchor = load(rows.anchor, wp.where(row == NOBODY, 0, slot))
         own_level = wp.where(row == NOBODY, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
-        close_reach = radius_of(anchor) + grid.cutoff + search.close_gap
         listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
         found = int(0)
         for index in range(-lane_max(-own_level), grid.levels.shape[0]):
             level = grid.levels[index]
             stencil = stencil_around(level, anchor)
             # In its own class a particle looks only at the slots ahead of its own, and in smaller ones not at all.
-            own_run = wp.where(index == own_level, OWN_COLUMN * PIECES + stencil.home_piece, -1)
-            first_run = wp.where(index < own_level, COLUMNS * PIECES, wp.max(own_run, 0))
-            for run in range(-lane_max(-first_run), COLUMNS * PIECES):
-                other_slot, end = slots_in(grid, level, stencil, run // PIECES, run % PIECES)
-                other_slot = wp.where(run == own_run, slot + 1, other_slot)
-                end = wp.where(run < first_run, 0, end)
-                while other_slot < end and found <= search.most_found:
+            first_column = wp.where(index < own_level, COLUMNS, wp.where(index == own_level, OWN_COLUMN, 0))
+            for column in range(-lane_max(-first_column), COLUMNS):
+                slots = slots_in(grid, level, stencil, column)
+                if index == own_level and column == OWN_COLUMN:
+                    slots = slots_after(slots, stencil, slot)
+                if column < first_column:
+                    slots.count = 0
+                place = int(0)
+                while place < slots.count and found <= search.most_found:
+                    other_slot = slot_at(slots, place)
                     other = load(rows.anchor, other_slot)
                     in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
                     if _within(rows, anchor, other, listed_reach) and in_class:
-                        other_row = other_slot
-                        if other_slot >= live:
-                            other_row = load_int(grid.copied_row, other_slot - live)
-                        found_pair(search, row, other_row, _within(rows, anchor, other, close_reach), found, placing)
+                        found_pair(search, row, other_slot, found, placing)
                         found += 1
-                    other_slot += 1
+                    place += 1
                 rejoin_lanes()
         return found
 
     return search_from
 
 
-_search_and_note = _make_search(_note_pair)
+_search_and_note = _make_search(_note_slot)
 _search_for_unnoted = _make_search(_list_if_unnoted)
 
 
@@ -231,17 +252,19 @@ def count_pairs(search: PairSearch) -> None:
         if found > search.most_found:
             report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
         for number in range(wp.min(found, _note_room(search))):
-            note = _load_note(search.notes, number, row)
-            other = wp.max(note, ~note)
+            other, close = _partner_in(search, row, _load_note(search.notes, number, row))
+            _store_note(search.notes, number, row, wp.where(close, other, ~other))
             here, there = _listed_with(table, row, other)
             if here:
-                tally.close += wp.where(note >= 0, 1, 0)
-                tally.loose += wp.where(note >= 0, 0, 1)
+                tally.close += wp.where(close, 1, 0)
+                tally.loose += wp.where(close, 0, 1)
                 _count_far(table, row, other)
             if there:
-                _list_alone(table, other, row, note >= 0, False)
+                _list_alone(table, other, row, close, False)
         tally.found = wp.min(found, _note_room(search) + 1)
         _store_tally(search, row, tally)
+        if found > _note_room(search):
+            table.needs[UNNOTED] = wp.int64(1)
         if row != slot:  # a copy's row is not in the block of its warp
             _take_place(table, row, CLOSE, tally.close)
             _take_place(table, row, LOOSE, tally.loose)
@@ -308,6 +331,8 @@ def place_pairs(search: PairSearch) -> None:
 def list_unnoted_pairs(search: PairSearch, placing: bool) -> None:
     """Count or write the pairs that did not fit in the notes. One thread for each slot, in whole warps."""
     slot = wp.tid()
+    if search.table.needs[UNNOTED] == wp.int64(0):
+        return
     row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
     if row != NOBODY:
         row = wp.where(_load_tally(search, row).found > _note_room(search), row, NOBODY)

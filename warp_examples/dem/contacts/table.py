@@ -23,8 +23,8 @@ _PARTNER_SHIFT = 10
 
 # The sections of a run.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
-# What the list needs in all.
-ENTRIES, CANDIDATES, VISITORS, SUSPECTS, NEEDS = range(5)
+# What a search finds that the list needs in all. `UNNOTED` is only whether any particle's notes overflowed.
+ENTRIES, CANDIDATES, VISITORS, SUSPECTS, UNNOTED, NEEDS = range(6)
 
 
 @wp.struct

@@ -32,7 +32,8 @@ from warp_examples.stepping.clock import halted, report_fault, step_is_skipped
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
-_QUICK_TOUCHES = 4
+_QUICK_TOUCHES = 6
+_MOST_DAMPING = 10.0
 _THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
@@ -124,25 +125,35 @@ def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distan
 
 
 @wp.func
-def _mass_factor(touches: wp.array[Touch], dent: Dent) -> float:
-    """What to multiply the mass by, so that a head-on hit is damped like one contact, and rebounds as asked."""
-    if dent.loads == 1:
-        return 1.0
+def _share_of(touch: Touch) -> float:
+    """How much of a whole contact a loaded touch is."""
+    return float(touch.load) / float(touch.demand)
+
+
+@wp.func
+def _damping_factor(touches: wp.array[Touch], dent: Dent, first_damper: float) -> float:
+    """What to multiply each contact's normal damping by, so that a head-on hit rebounds as it does from a plane.
+
+    `first_damper` is the share of the sphere's speed that the first touch's damper would take away in a step.
+    The slope of a demand goes as the square root of the contact's stiffness, and so does its damper.
+    """
     push = wp.vec3()
+    all_dampers = float(0.0)
     for index in range(dent.loads):
         push += float(touches[index].load) * touches[index].slope * wp.vec3(touches[index].direction)
+        all_dampers += _share_of(touches[index]) * first_damper * touches[index].slope / touches[0].slope
     heading = wp.normalize(push)
     stiffness = float(0.0)
     damping = float(0.0)
     for index in range(dent.loads):
         cosine = wp.dot(heading, wp.vec3(touches[index].direction))
-        share = float(touches[index].load / touches[index].demand) * cosine * cosine
-        # The slope of the demand goes as the square root of a contact's stiffness, as its damper does.
-        stiffness += share * touches[index].slope * touches[index].slope
-        damping += share * touches[index].slope
-    if damping * damping * 9.0 <= stiffness:
-        return 9.0  # in a narrow wedge, more would need a shorter time step
-    return stiffness / (damping * damping)
+        stiffness += _share_of(touches[index]) * cosine * cosine * touches[index].slope * touches[index].slope
+        damping += _share_of(touches[index]) * cosine * cosine * touches[index].slope
+    # A narrow wedge asks for a large factor, which must not make the damping across it unstable.
+    stable = wp.clamp(1.0 / wp.max(all_dampers, 1.0e-6), 1.0, _MOST_DAMPING)
+    if damping * stable <= wp.sqrt(stiffness):
+        return stable
+    return wp.sqrt(stiffness) / damping
 
 
 @wp.func
@@ -202,6 +213,20 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         return touch
 
     @wp.func
+    def damper_of(model: Model, constants: wp.array[Constants], sphere: Sphere, touch: Touch) -> float:
+        """The share of the sphere's speed that the law's damper would take away in a step."""
+        closing = Contact()
+        closing.normal = wp.vec3(0.0, 0.0, 1.0)
+        closing.overlap = touch.overlap + model.poses[0, touch.wall].reach
+        closing.radius = sphere.grain.radius
+        closing.mass = 1.0 / sphere.grain.inverse_mass
+        speed = closing.overlap / model.dt
+        closing.velocity = -speed * closing.normal
+        response, _springs = respond(constants[touch.wall], closing, Springs())
+        elastic = touch.slope * float(touch.demand)
+        return (response.normal - elastic) / speed * model.dt * sphere.grain.inverse_mass
+
+    @wp.func
     def find_touches(
         model: Model,
         constants: wp.array[Constants],
@@ -245,6 +270,8 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         """Move each point of contact to where the tilted surface of the sphere meets its triangle."""
         for index in range(count):
             old = touches[index]
+            if old.next_tilt == old.tilt:
+                continue
             candidate = model.visits.candidates[old.candidate]
             view = _view(model, sphere, candidate, start)
             rotation = model.poses[sphere.k, view.wall].rotation
@@ -272,7 +299,9 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         visitor.force = wp.vec3()
         visitor.torque = wp.vec3()
         visitor.energy = 0.0
-        mass_factor = _mass_factor(touches, dent)
+        damping_factor = float(1.0)
+        if dent.loads > 1:
+            damping_factor = _damping_factor(touches, dent, damper_of(model, constants, sphere, touches[0]))
         keeps_springs = wp.static(has_springs) and not observing and sphere.spring_time > 0.0
         kept = int(0)
         for index in range(dent.loads):
@@ -282,7 +311,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             push = wp.vec3(touch.direction) + touch.tilt
             surface = surface_at(model.poses, sphere.k, view.wall, point)
             contact = wall_contact(sphere.grain, surface, wp.normalize(push), touch.overlap, sphere.spring_time)
-            contact.mass *= mass_factor
+            contact.velocity += (damping_factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
             key = wall_key(touch.wall, contact.normal)
             earlier = _earlier_contact(model.table, before, key)
             springs = load_springs(model.table, earlier, earlier >= wp.int64(0))
@@ -292,7 +321,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
                 store_springs(model.table, before.free_at + wp.int64(kept), stretched)
                 kept += 1
 
-            share = float(touch.load / touch.demand)
+            share = _share_of(touch)
             visitor.energy += share * response.energy
             share *= wp.length(push)
             force = share * force_of(contact, response)

@@ -4,9 +4,9 @@ import warp as wp
 
 from warp_examples.dem.contacts.table import WALL, Table, make_word, store_word
 from warp_examples.dem.walls.poses import CYLINDER, Pose
-from warp_examples.particles.columns import Particles, radius_of
-from warp_examples.particles.records import Record, load, vector_of
-from warp_examples.particles.space import Space, position_near
+from warp_examples.particles.columns import radius_of
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import Space, at_anchor, position_near
 from warp_examples.particles.store import Store
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -61,13 +61,16 @@ def find_primitives(
     rows: Store,
     schedule: Schedule,
     table: Table,
-    particles: Particles,
     poses: wp.array2d[Pose],
     primitives: wp.array[wp.int32],
     dt: float,
+    at_surfaces: bool,
     placing: bool,
 ) -> None:
-    """Count a particle's entries, or place them. The reach takes in the last step too, for its contacts' springs."""
+    """Count a particle's entries, or place them. The reach takes in the last step too, for its contacts' springs.
+
+    `at_surfaces` is whether walls meet the particles' surfaces, and not their centres.
+    """
     row = wp.tid()
     if row >= rows.live[0] or halted(schedule):
         return
@@ -76,12 +79,10 @@ def find_primitives(
         return
     drift = schedule.clock[0].drift / dt
     life = float(schedule.clock[0].longest_life) * dt
-    position = load(particles.position, row)
     anchor = load(rows.anchor, row)
-    last_step = wp.length(vector_of(load(particles.velocity, row))) * dt
-    # The particle may stray by half a skin from its anchor, which is itself a little off.
+    position = at_anchor(rows.space, anchor)
     own_reach = (
-        wp.where(particles.spin.shape[0] > 0, radius_of(position), 0.0) + 0.6 * schedule.clock[0].skin + last_step
+        wp.where(at_surfaces, radius_of(anchor), 0.0) + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_step
     )
     for index in range(primitives.shape[0]):
         wall = primitives[index]

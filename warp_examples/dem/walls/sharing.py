@@ -23,7 +23,7 @@ MOST_LOADS = 16  # K has 16 independent modes, so no more loads are ever needed
 _CURVATURE = 2.5  # of K at c = 1, against the angle
 _UNMET = 1.0e-8  # a demand that is short by less than this share of the greatest counts as met
 _RIDGE = 1.0e-10  # keeps the equations of nearly parallel loads solvable
-_SETTLED = 3.0e-4  # radians; a tilt that changes by less is left as it is
+_SETTLED = 1.0e-3  # radians; a tilt that changes by less is left as it is
 _MOST_ROUNDS = 100
 Factor: Any = wp.types.vector(MOST_LOADS * (MOST_LOADS + 1) // 2, wp.float64)  # a lower triangle, row by row
 Loads: Any = wp.types.vector(MOST_LOADS, wp.float64)
@@ -41,7 +41,7 @@ class Touch:
     distance: float  # from the point of contact to the sphere's centre [m]
     overlap: float  # [m]
     tilt: wp.vec3  # the slope of the dent that moved the point of contact, as an angle
-    next_tilt: wp.vec3
+    next_tilt: wp.vec3  # the same as `tilt`, unless the point must move
     candidate: int
     wall: int
 
@@ -176,7 +176,7 @@ def share_load(touches: wp.array[Touch], count: int) -> Dent:
 
 @wp.func
 def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
-    """Set each `next_tilt`, and say whether any that matters differs from the present one.
+    """Set `next_tilt` for each touch that is loaded, or would be once moved, and say whether any must move.
 
     Where one load's dent slopes under another touch, the dented sphere first meets that triangle a little
     to the side of the nearest point. Leaving this out would make or lose a few percent of a hit's energy.
@@ -194,10 +194,11 @@ def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
         if steepness > 0.0:
             tilt = wp.vec3(gradient) / steepness
             tilt *= wp.min(1.0, 0.5 / wp.max(wp.length(tilt), 1.0e-30))
-        touches[index].next_tilt = tilt
+        touches[index].next_tilt = touches[index].tilt
         change = wp.length_sq(tilt - touches[index].tilt)
         # Moving the point of contact can raise the demand by about half of this.
         gain = wp.float64(steepness * change)
         if change > _SETTLED * _SETTLED and touches[index].demand + gain > _depth(touches, dent, direction):
+            touches[index].next_tilt = tilt
             changed = True
     return changed

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from grains import DOWN, ELASTIC, GRAIN, MASS, SPRING, WEIGHT, WEIGHTLESS, grains, stepped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -12,15 +13,6 @@ from benchmarks.validation import bulk, contacts
 from benchmarks.validation.contacts import simulate
 from warp_examples import dem
 from warp_examples.files.particles import read_particles
-
-GRAIN = dem.Hertz(1e7, 0.3, 0.5, 0.5)
-SPRING = dem.Hooke(2e3, 6e2, 300.0, 100.0, 0.4)
-DOWN = (0, 0, -9.81)
-WEIGHT = 9.81 * 2500 * 4 / 3 * np.pi * 0.005**3
-
-
-def grain(position, **options):
-    return dem.Spheres([position], 0.005, density=2500, **options)
 
 
 def sheet(cells=1, size=0.2):
@@ -32,10 +24,7 @@ def sheet(cells=1, size=0.2):
 
 
 def settled(device, spheres, walls, frames=30, **options):
-    solver = dem.Solver(dem.Scene(spheres, GRAIN, walls=walls, **options), device)
-    for _ in range(frames):
-        solver.step()
-    return solver
+    return stepped(dem.Scene(spheres, GRAIN, walls=walls, **options), device, frames)
 
 
 @pytest.mark.parametrize("case", ["two_spheres", "sphere_on_wall", "restitution", "oblique", "rolling"])
@@ -66,6 +55,11 @@ def pack(seed, ratio=2.0, side=6):
             GRAIN,
             "pair_style granular\npair_coeff * * hertz/material 1e7 0.5 0.3 tangential mindlin NULL 1 "
             "0.5 damping coeff_restitution",
+        ),
+        (
+            dem.Hertz(1e7, 0.3, 0.5, 0.5, rolling_friction=0.1, rolling_stiffness=500, rolling_damping=0.01),
+            "pair_style granular\npair_coeff * * hertz/material 1e7 0.5 0.3 tangential mindlin NULL 1 "
+            "0.5 damping coeff_restitution rolling sds 500 0.01 0.1",
         ),
     ],
 )
@@ -142,7 +136,7 @@ def test_static_friction_holds_a_tripod_through_sorts(device):
 @pytest.mark.parametrize("heading", [(0.3, 0.1, 0), (0.2, 0.2, 0), (0.3, 0, 0)])
 def test_seams_between_coplanar_triangles_are_not_felt(device, heading):
     """Across seams, along diagonal ones, and along straight ones through vertices."""
-    sphere = grain([-0.04, -0.04, 0.005], velocity=heading)
+    sphere = grains([-0.04, -0.04, 0.005], velocity=heading)
     plane, mesh = (
         simulate(device, sphere, GRAIN, 60, walls=[wall], gravity=DOWN)
         for wall in (dem.Plane((0, 0, 0), (0, 0, 1)), dem.Mesh(*sheet(40)))
@@ -154,7 +148,7 @@ def test_seams_between_coplanar_triangles_are_not_felt(device, heading):
 def test_a_mesh_corner_is_felt_on_both_faces(device):
     vertices = [[0, -1, 0], [0, 1, 0], [1, 0, 1], [-1, 0, 1]]
     groove = dem.Mesh(0.05 * np.array(vertices), [[0, 1, 2], [0, 1, 3]], name="groove")
-    solver = settled(device, grain([0, 0, 0.0071]), [groove])
+    solver = settled(device, grains([0, 0, 0.0071]), [groove])
     assert len(solver.state()["contact_key"]) == 2
     assert solver.summary()["wall_forces"]["groove"] == approx([0, 0, -WEIGHT], abs=0.01 * WEIGHT)
 
@@ -164,11 +158,11 @@ def test_moving_walls_carry_a_sphere(device, shape):
     def wall(**motion):
         return dem.Plane((0, 0, 0), (0, 0, 1), **motion) if shape == "plane" else dem.Mesh(*sheet(4), **motion)
 
-    belt = settled(device, grain([0, 0, 0.005]), [wall(velocity=(0.1, 0, 0.01))])
+    belt = settled(device, grains([0, 0, 0.005]), [wall(velocity=(0.1, 0, 0.01))])
     rows = belt.snapshot()
     assert rows["velocity"][0] == approx([0.1 * 2 / 7, 0, 0.01], abs=3e-4)
     assert rows["position"][0, 2] == approx(0.005 + 0.01 * belt.time, abs=2e-5)
-    tilting = settled(device, grain([0.1, 0, 0.005]), [wall(angular_velocity=(0, -0.2, 0))])
+    tilting = settled(device, grains([0.1, 0, 0.005]), [wall(angular_velocity=(0, -0.2, 0))])
     normal = np.array([-np.sin(0.2 * tilting.time), 0, np.cos(0.2 * tilting.time)])
     assert tilting.snapshot()["position"][0] @ normal == approx(0.005, abs=2e-5)
 
@@ -176,16 +170,16 @@ def test_moving_walls_carry_a_sphere(device, shape):
 def test_a_sphere_rocks_in_a_cylinder_at_the_rolling_period(device):
     start = 0.045 * np.array([np.sin(0.1), 0, -np.cos(0.1)])
     run = simulate(
-        device, grain(start), GRAIN, 100, walls=[dem.Cylinder((0, 0, 0), (0, 1, 0), 0.05)], gravity=DOWN, dt=4e-5
+        device, grains(start), GRAIN, 100, walls=[dem.Cylinder((0, 0, 0), (0, 1, 0), 0.05)], gravity=DOWN, dt=4e-5
     )
     crossings = np.flatnonzero(np.diff(np.sign(run["position"][:, 0, 0])))
     assert 2 * 0.004 * np.diff(crossings)[0] == approx(2 * np.pi * np.sqrt(1.4 * 0.045 / 9.81), rel=0.02)
 
 
 def test_the_time_step_comes_from_the_material():
-    assert dem.Scene(grain([0, 0, 0]), GRAIN).dt == approx(4.3e-5)
+    assert dem.Scene(grains([0, 0, 0]), GRAIN).dt == approx(4.3e-5)
     with pytest.warns(UserWarning, match="4.3e-05 s is safe"):
-        dem.Scene(grain([0, 0, 0]), GRAIN, dt=1e-3)
+        dem.Scene(grains([0, 0, 0]), GRAIN, dt=1e-3)
 
 
 @pytest.mark.parametrize("count", [1, 7, 500])
@@ -193,3 +187,62 @@ def test_the_time_step_comes_from_the_material():
 def test_scenes_start_clear_of_their_walls(device, scene, count):
     solver = dem.Solver(scene(count), device)
     assert (solver.positions.shape, solver.summary()["elastic_energy"]) == ((count,), 0)
+
+
+def test_a_walls_own_modulus_is_mixed_with_the_particles(device):
+    steel = dem.Plane((0, 0, 0), (0, 0, 1), contact=dem.Hertz(2e11, 0.25, 1.0, 0.0))
+    sphere = grains([0, 0, 0.005], velocity=[0, 0, -1])
+    assert dem.Scene(sphere, ELASTIC, walls=[steel]).dt == dem.Scene(sphere, ELASTIC).dt
+    for wall_modulus in (2e11, 1e7, 3e6):
+        wall = dem.Plane((0, 0, 0), (0, 0, 1), contact=dem.Hertz(wall_modulus, 0.25, 1.0, 0.0))
+        run = simulate(device, sphere, ELASTIC, 60, walls=[wall], dt=2e-6, steps_per_frame=10)
+        mixed = 1 / ((1 - 0.3**2) / 1e7 + (1 - 0.25**2) / wall_modulus)
+        assert 0.005 - run["position"][:, 0, 2].min() == approx(
+            (15 * MASS / (16 * mixed * 0.005**0.5)) ** 0.4, rel=2e-3
+        )
+
+
+def on_a_slope(device, law, tangent, frames, **options):
+    gravity = 9.81 * np.array([tangent, 0, -1]) / np.hypot(tangent, 1)
+    sphere = grains([0, 0, 0.005 - 8.5e-6], **options)
+    return simulate(device, sphere, law, frames, walls=[dem.Plane((0, 0, 0), (0, 0, 1))], gravity=gravity, dt=4e-5)
+
+
+@pytest.mark.parametrize("keys", [{}, {"rolling_stiffness": 100, "rolling_damping": 0.05}])
+def test_a_rolling_spring_holds_a_sphere_below_its_angle_and_not_above(device, keys):
+    law = dem.Hertz(1e7, 0.3, 0.5, 0.5, rolling_friction=0.1, **keys)
+    assert np.ptp(on_a_slope(device, law, 0.05, 150)["position"][100:, 0, 0]) < 1e-8
+    speed = on_a_slope(device, law, 0.11, 150)["velocity"][:, 0, 0]
+    assert (speed[150] - speed[100]) / 0.2 == approx(5 / 7 * 9.81 * 0.01 / np.hypot(0.11, 1), rel=0.005)
+    rolled = on_a_slope(device, law, 0.0, 75, velocity=[0.1, 0, 0], spin=[0, 20, 0])
+    assert rolled["position"][-1, 0, 0] == approx(0.1**2 / (2 * 5 / 7 * 0.1 * 9.81), rel=0.01)
+
+
+def test_a_heap_with_rolling_resistance_stands_still(device):
+    sites = (np.indices((4, 4, 6)).reshape(3, -1).T + np.array([0, 0, 0.5])) * 0.0105
+    sites += np.random.default_rng(0).uniform(0, 0.0004, sites.shape)
+    law = dem.Hertz(1e7, 0.3, 0.2, 0.8, rolling_friction=0.4)
+    solver = stepped(dem.Scene(grains(sites), law, walls=[dem.Plane((0, 0, 0), (0, 0, 1))]), device, 400)
+    before = solver.snapshot()["position"]
+    for _ in range(100):
+        solver.step()
+    assert before[:, 2].max() > 0.02
+    assert np.abs(solver.snapshot()["position"] - before).max() < 1e-7
+
+
+@pytest.mark.parametrize("offset", [5e-5, 8e-5, 2e-4])
+def test_a_small_stiff_sphere_leaves_the_groove_between_two_large_ones(device, offset):
+    """It parts from them more slowly than one quantum of position a step."""
+    height = np.sqrt(0.0048**2 - 0.004**2 - offset**2) + 2e-6
+    position, frozen = [[-0.004, 0, 0], [0.004, 0, 0], [0, offset, height]], [True, True, False]
+    spheres = dem.Spheres(position, [0.004, 0.004, 0.0008], density=2500, frozen=frozen)
+    solver = stepped(dem.Scene(spheres, dem.Hertz(5e8, 0.3, 0.5, 0.8), steps_per_frame=30_600), device, 6)
+    _, y, z = solver.snapshot()["position"][2]
+    assert y > 0.004
+    assert z < -0.02
+
+
+def test_a_speed_below_one_quantum_a_step_is_followed(device):
+    scene = dem.Scene(grains([0, 0, 0], velocity=[1e-7, 0, -3e-7]), GRAIN, gravity=WEIGHTLESS, dt=4e-5)
+    solver = stepped(scene, device, 100)
+    assert solver.snapshot()["position"][0] == approx(np.array([1e-7, 0, -3e-7]) * solver.time, rel=0.01)

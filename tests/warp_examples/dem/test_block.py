@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial import KDTree
 
 from benchmarks.reference import warp_example
 from warp_examples import dem
@@ -18,6 +19,7 @@ def test_one_frame_agrees_with_warps_example_before_and_after_landing(device, tm
             np.savez(start, position=position, velocity=velocity)
             assert run(EXAMPLE, f"--input {start} --save {end} --frames 1 --device {device} --quiet".split()) == 0
             error = np.linalg.norm(np.load(end)["position"] - reference.x.numpy(), axis=1)
+            print(frame, np.quantile(error, [0.9, 0.97, 1]))
             assert np.quantile(error, 0.9) < 1e-4, frame
     assert position[:, 1].min() < 0.02
 
@@ -26,8 +28,11 @@ def test_one_frame_agrees_with_warps_example_before_and_after_landing(device, tm
 @pytest.mark.parametrize("scene", [dem.block, dem.bed])
 def test_any_count_gives_exactly_that_many_separate_particles(device, scene, count):
     solver = dem.Solver(scene(count), device)
-    assert np.unique(solver.positions.numpy(), axis=0).shape == (count, 3)
-    assert solver.summary()["elastic_energy"] < 0.3 * count
+    position = solver.positions.numpy()
+    assert position.shape == (count, 3)
+    nearest = KDTree(position).query(position, 2)[0][:, 1]
+    # The block's jitter lets neighbours overlap by up to a tenth of a radius.
+    assert nearest.min() >= (1.9 if scene is dem.block else 2.19) * solver.scene.particles.radius[0]
 
 
 def test_the_standard_block_is_32_by_64_by_32():
@@ -59,7 +64,7 @@ def test_the_lean_layout_computes_the_same_frame(device):
     roomy, lean = (dem.Solver(scene, device, lean=lean) for lean in (False, True))
     roomy.step()
     lean.step()
-    assert np.quantile(np.abs(roomy.state()["position"] - lean.state()["position"]), 0.9) < 1e-5
+    assert np.array_equal(roomy.state()["position"], lean.state()["position"])
 
 
 def test_a_count_that_cannot_fit_is_refused(device):
@@ -68,13 +73,13 @@ def test_a_count_that_cannot_fit_is_refused(device):
 
 
 @pytest.mark.parametrize("friction", [0.01, 1e5])
-def test_the_cpus_vector_form_is_the_cohesive_law(friction):
+def test_the_cohesive_law_against_numpy(device, friction):
     random = np.random.default_rng(0)
     position = np.indices((5, 5, 5)).reshape(3, -1).T * 0.2 + random.uniform(-0.01, 0.01, (125, 3))
     velocity = random.normal(size=(125, 3))
     spheres = dem.Spheres(position, 0.1, mass=1 / 64, velocity=velocity)
     solver = dem.Solver(
-        dem.Scene(spheres, dem.Cohesive(friction=friction), gravity=(0, 0, 0), dt=1e-4, steps_per_frame=1), "cpu"
+        dem.Scene(spheres, dem.Cohesive(friction=friction), gravity=(0, 0, 0), dt=1e-4, steps_per_frame=1), device
     )
     solver.step()
     apart, relative = position[:, None] - position, velocity[:, None] - velocity

@@ -1,0 +1,42 @@
+"""What the DEM tests share."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from warp_examples import dem
+
+GRAIN = dem.Hertz(1e7, 0.3, 0.5, 0.5)
+ELASTIC = dem.Hertz(1e7, 0.3, 1.0, 0.0)
+SPRING = dem.Hooke(2e3, 6e2, 300.0, 100.0, 0.4)
+DOWN, WEIGHTLESS = (0, 0, -9.81), (0, 0, 0)
+RADIUS = 0.005
+MASS = 2500 * 4 / 3 * np.pi * RADIUS**3
+WEIGHT = 9.81 * MASS
+
+
+def grains(position, **options):
+    return dem.Spheres(np.reshape(position, (-1, 3)), RADIUS, density=2500, **options)
+
+
+def stepped(scene, device, frames, **options):
+    solver = dem.Solver(scene, device, **options)
+    for _ in range(frames):
+        solver.step()
+    return solver
+
+
+@contextmanager
+def layout_with(**changes):
+    """Solvers made inside have these sizes in place of the usual ones."""
+    usual = dem.solver.usual_layout
+    with mock.patch.object(dem.solver, "usual_layout", lambda *arguments: replace(usual(*arguments), **changes)):
+        yield
+
+
+def differing(first, second):
+    """The names of the arrays of two states that are not the same, bit for bit."""
+    assert sorted(first) == sorted(second)
+    return [name for name in first if not np.array_equal(first[name], second[name])]
