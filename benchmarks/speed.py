@@ -12,12 +12,15 @@ from pathlib import Path
 import numpy as np
 import warp as wp
 
+from benchmarks import dem_scenes
 from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
 from benchmarks.validation import bulk
 from timing.units import rate, size
 from warp_examples import dem, nbody, sph
 from warp_examples.core.simulation import Simulation
+
+MILLION = 1_048_576
 
 
 def _particle_steps(solver: Simulation, frames: int) -> float:
@@ -38,19 +41,53 @@ def block(device: wp.Device) -> Iterator[Row]:
         yield f"`block`, {count:,}, 200 frames", figure, f"{target} times"
 
 
-def bed(device: wp.Device) -> Iterator[Row]:
+def _settled(scene: dem.Scene, device: wp.Device, settling: int, timed: int) -> tuple[float, str]:
+    """Particle-steps/s over `timed` frames after `settling` others, and that figure in words with the memory."""
     before = wp.get_mempool_used_mem_current(device)
-    solver = dem.Solver(dem.bed(1_048_576), device)
-    held = wp.get_mempool_used_mem_current(device) - before
-    ours = _particle_steps(solver, 199)
+    solver = dem.Solver(scene, device)
+    for _ in range(settling):
+        solver.step()
+        wp.synchronize_device(device)  # so that the list has all the room that it asks for
+    speed = _particle_steps(solver, timed)
+    each = (wp.get_mempool_used_mem_current(device) - before) / solver.count
     contacts = solver.summary()["contacts_per_particle"]
-    yield "`bed`, 1,048,576, 20,000 steps", f"{rate(ours)} particle-steps/s, {contacts:.2f} contacts a particle", "8 G"
-    yield "`bed`, device memory", f"{held / solver.count:.0f} bytes a particle", "500"
+    words = f"{rate(speed)} particle-steps/s, {1e6 * solver.count / speed:.1f} µs a step"
+    return speed, f"{words}; {contacts:.2f} contacts and {each:.0f} bytes a particle"
+
+
+def bed(device: wp.Device) -> Iterator[Row]:
+    ours, figure = _settled(dem.bed(MILLION), device, 200, 30)
+    yield "`bed`, 1,048,576", figure, "8 G; 500 bytes"
+    for count, target in ((100_000, "15 µs"), (10_000, "10 µs")):
+        yield f"`bed`, {count:,}", _settled(dem.bed(count), device, 200, 100)[1], target
     if importlib.util.find_spec("deme") or "DEME_PYTHON" in os.environ:
         command = [os.environ.get("DEME_PYTHON", sys.executable), str(Path(__file__).with_name("dem_engine.py"))]
         theirs, height = map(float, subprocess.check_output(command, text=True).split()[-2:])
         figure = f"{rate(theirs)} particle-steps/s, mean height {height:.4f} m: ours is {ours / theirs:.1f} times"
         yield "`bed` in DEM-Engine", figure, "20 times"
+
+
+def drum(device: wp.Device) -> Iterator[Row]:
+    yield "`drum`, 1,048,576", _settled(dem.drum(MILLION), device, 60, 8)[1], ""
+    for shell, shape in (("200 triangles", (100, 1)), ("100,000", (500, 100)), ("20 meshes of 800", (200, 40, 20))):
+        yield f"its shell as {shell}", _settled(dem_scenes.meshed_drum(MILLION, *shape), device, 60, 8)[1], "5.5 G"
+
+
+def hopper(device: wp.Device) -> Iterator[Row]:
+    yield "`hopper`, 1,048,576", _settled(dem.hopper(MILLION), device, 80, 8)[1], "5 G"
+
+
+def two_sizes(device: wp.Device) -> Iterator[Row]:
+    for ratio in (2, 5, 10):
+        scene = dem_scenes.two_sizes(MILLION, ratio)
+        mass = scene.particles.mass
+        name = f"two sizes at 1:{ratio}, {scene.count:,}, {mass[mass > mass.min()].sum() / mass.sum():.0%} large"
+        yield name, _settled(scene, device, 200, 10)[1], "5.5 G; 500 bytes"
+
+
+def dosta(device: wp.Device) -> Iterator[Row]:
+    if folder := os.environ.get("DOSTA_DRUM"):
+        yield "Dosta's drum, 38,000", _settled(dem_scenes.dosta_drum(Path(folder)), device, 20, 5)[1], "20 µs"
 
 
 def bandwidth(device: wp.Device) -> Iterator[Row]:
@@ -104,7 +141,7 @@ def start(device: wp.Device) -> Iterator[Row]:
 
 def lean(device: wp.Device) -> Iterator[Row]:
     speed = _particle_steps(dem.Solver(dem.block(1_048_576), device, lean=True), 200)
-    yield "`block`, 1,048,576, 200 frames, in the lean layout", f"{rate(speed)} particle-steps/s", ""
+    yield "`block`, 1,048,576, 200 frames, in the lean layout", f"{rate(speed)} particle-steps/s", "4 G"
 
 
 def chute(device: wp.Device) -> Iterator[Row]:
@@ -143,6 +180,10 @@ if __name__ == "__main__":
     on_gpu = {
         "block": block,
         "bed": bed,
+        "drum": drum,
+        "hopper": hopper,
+        "two-sizes": two_sizes,
+        "dosta": dosta,
         "sph": fluid,
         "nbody": gravity,
         "start": start,

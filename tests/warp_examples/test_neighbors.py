@@ -90,7 +90,7 @@ def test_every_step_meets_exactly_the_pairs_in_range(device, seed, count, box, c
     position[: count // 10] = position[-1]
     velocity = (random.uniform(-speed, speed, (count, 3)) + np.array([0.1, 0, -0.05])).astype(np.float32).astype(float)
     velocity[:, 0] = np.clip(velocity[:, 0], -0.7, 0.7) if any(periodic) else velocity[:, 0]
-    velocity = velocity * (0.5 if any(periodic) else 1)
+    velocity = velocity * (0.25 if any(periodic) else 1)  # no step may be over a quarter of a period
     periods = [length and (centre, centre + length) for length in periodic]
     _, met = run(device, position, velocity, periods, slots)
     assert_brute_force(met, position, velocity, periods)

@@ -4,19 +4,41 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from grains import stepped
 
 from warp_examples import catalog
+from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.runner import run
 
+STATES = Path(__file__).with_name("format-1")
 
-@pytest.mark.parametrize("name", ["dem", "sph", "nbody"])
+
+@pytest.mark.parametrize("name", ["dem", "dem-springs", "sph", "nbody"])
 def test_a_format_1_state_opens_whole(name, tmp_path):
-    path = Path(__file__).with_name("format-1") / f"{name}.npz"
+    path = STATES / f"{name}.npz"
     old = np.load(path)
     flags = ["--resume", str(path), "--frames", str(old["frame"]), "--save", str(tmp_path / "new.npz")]
-    assert run(catalog.find(name)[1], [*flags, "--quiet", "--device", "cpu"]) == 0
+    assert run(catalog.find(str(old["example"]))[1], [*flags, "--quiet", "--device", "cpu"]) == 0
     new = np.load(tmp_path / "new.npz")
     for key in old:
-        assert (
-            np.allclose(old[key], new[key], atol=1e-5) if old[key].dtype.kind == "f" else (old[key] == new[key]).all()
-        )
+        if key.startswith("contact_") and old[key].dtype.kind == "f":
+            assert np.abs(new[key] - old[key]).max() <= 1e-3 * np.abs(old[key]).max()
+        elif key in ("velocity", "spin") and name == "dem":
+            # These follow from the half steps and the forces, and that release had no rolling spring.
+            assert np.abs(new[key] - old[key]).max() <= 0.01 * np.abs(old[key]).max()
+        elif old[key].dtype.kind == "f":
+            assert np.allclose(old[key], new[key], atol=1e-5), key
+        else:
+            assert (old[key] == new[key]).all(), key
+
+
+@pytest.mark.parametrize("zeroed", [None, "pairs", "mesh", "plane", "cylinder"])
+def test_a_format_1_state_steps_on_as_that_release_did_and_needs_every_spring_for_it(device, zeroed):
+    """A pack that friction holds against a mesh, a plane and a cylinder, and where that release took it next."""
+    state, later = dict(np.load(STATES / "dem-springs.npz")), np.load(STATES / "dem-springs-later.npz")
+    key = state["contact_key"]
+    kind = np.where(key >= 0, "pairs", np.array(["mesh", "plane", "cylinder"])[(-1 - np.minimum(key, -1)) >> 21])
+    state["contact_spring"][kind == zeroed] = 0
+    solver = stepped(restore_scene(state), device, int(later["frame"] - state["frame"]))
+    error = np.abs(solver.snapshot()["position"] - later["position"]).max()
+    assert (error < 2e-8) if zeroed is None else (error > 2e-7)

@@ -157,7 +157,11 @@ class Solver(Simulation):
         model.table, model.visits = contacts.table, contacts.visits
         model.poses, model.meshes = contacts.poses.poses, contacts.meshes.on_device
         model.sums = make_sums(
-            scene.particles.radius, scene.full_forces(), scene.contact.force_resolution, self.count, self.device
+            scene.particles.radius,
+            scene.full_forces(),
+            scene.contact.force_resolution,
+            self._particles.capacity,
+            self.device,
         )
         model.observations = totals.make_observations(scene, model.sums, self.device)
         model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), self.dt, scene.contact.reach
@@ -252,7 +256,9 @@ class Solver(Simulation):
         self._loop.check(wait=True, wall_names=self.scene.wall_names)
         rows = {"position": self._particles.download(read)["position"]}
         for column in (VELOCITY, SPIN) if self._law.spins else (VELOCITY,):
-            rows[column.name] = read(getattr(observed, column.record)).view(column.dtype)[:, column.words].copy()
+            rows[column.name] = (
+                read(getattr(observed, column.record)[: self.count]).view(column.dtype)[:, column.words].copy()
+            )
         for name in ("radius", "mass", "frozen"):
             rows[name] = np.broadcast_to(getattr(given, name), self.count)
         return {**rows, "id": given.ids, "type": given.types}

@@ -132,7 +132,7 @@ def _next_in_cells(search: Search, positions: wp.array[Record], i: int, position
     anchor = load(search.rows.anchor, i)
     stencil = stencil_around(level, anchor)
     column = walk.column
-    place = walk.cursor
+    place = wp.max(walk.cursor, 0)
     while column < COLUMNS:
         slots = slots_in(search.grid, level, stencil, column)
         while place < slots.count:

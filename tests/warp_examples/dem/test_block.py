@@ -19,8 +19,8 @@ def test_one_frame_agrees_with_warps_example_before_and_after_landing(device, tm
             np.savez(start, position=position, velocity=velocity)
             assert run(EXAMPLE, f"--input {start} --save {end} --frames 1 --device {device} --quiet".split()) == 0
             error = np.linalg.norm(np.load(end)["position"] - reference.x.numpy(), axis=1)
-            print(frame, np.quantile(error, [0.9, 0.97, 1]))
             assert np.quantile(error, 0.9) < 1e-4, frame
+            assert error.max() < 1e-3, frame  # a contact that starts a step apart throws a few further off
     assert position[:, 1].min() < 0.02
 
 

@@ -5,7 +5,6 @@ from itertools import product
 
 import numpy as np
 import pytest
-import warp as wp
 from grains import GRAIN, RADIUS, WEIGHTLESS, differing, grains, layout_with, stepped
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -33,8 +32,8 @@ def clumped(random, count, ratio, periodic, surface):
     position, lengths = np.zeros((0, 3)), np.array([np.ptp(period) if period else 0 for period in periodic])
     while len(position) < count:
         own, heading = radius[len(position)], turned(random)[0]
-        place = heading * 3 * ratio
-        if len(position):
+        place = heading * random.uniform(0, 5) * ratio
+        if len(position) and random.random() < 0.9:
             other = random.integers(len(position))
             place = position[other] + heading * (radius[other] + own * random.uniform(0.98, 1.3))
         apart = position - place
@@ -61,7 +60,7 @@ def to_surface(surface, point, periodic):
 )
 def test_pairs_and_wall_contacts_equal_brute_force(device, seed, ratio, lengths):
     random = np.random.default_rng(seed)
-    lengths = (*lengths[:2], lengths[2] and max(lengths[2], 20))  # room for all the spheres
+    lengths = (*lengths[:2], lengths[2] and max(lengths[2], 45))  # room for all the spheres
     periodic = [length and (0.3 * ratio, (0.3 + length) * ratio) for length in lengths]
     surface = cone(20, 5, size=1.9 * ratio) @ turned(random).T
     position, radius = clumped(random, 60 if ratio < 10 else 120, ratio, periodic, surface)
@@ -109,8 +108,8 @@ def busy_scene(law=ROLLING, **options):
     return dem.Scene(spheres, law, walls=walls, periodic=[None, (-half, half), None], **options)
 
 
-def outcome(scene, device, **options):
-    solver = stepped(scene, device, 1500 // scene.steps_per_frame, **options)
+def outcome(scene, device, steps=1500, **options):
+    solver = stepped(scene, device, steps // scene.steps_per_frame, **options)
     state, summary = solver.state(), solver.summary()
     del state["scene"], state["frame"], summary["time"]
     return state | {"summary": np.array(repr(summary))}
@@ -156,11 +155,8 @@ def test_the_length_of_a_frame_and_the_lean_layout_change_no_bit(device, usual_o
 
 
 def test_a_resume_changes_no_bit(device, usual_outcome):
-    resumed = stepped(restore_scene(stepped(busy_scene(), device, 9).state()), device, 6)
-    state = resumed.state()
-    assert differing(
-        {name: state[name] for name in usual_outcome if name != "summary"} | {"summary": 0}, usual_outcome
-    ) == ["summary"]
+    halfway = stepped(busy_scene(), device, 9).state()
+    assert differing(outcome(restore_scene(halfway), device, steps=600), usual_outcome) == []
 
 
 def test_a_particle_far_from_all_others_changes_nobodys_contacts(device, usual_outcome):
@@ -249,9 +245,9 @@ def test_a_force_beyond_the_range_of_the_sums_is_a_fault(device):
 
 
 def test_spare_rows_are_left_alone(device, usual_outcome, monkeypatch):
-    """The store's capacity may exceed its live count."""
-    store = dem.solver.ParticleStore
-    monkeypatch.setattr(dem.solver, "ParticleStore", lambda capacity, *rest: store(capacity + 300, *rest))
-    state = outcome(busy_scene(), device)
-    wp.synchronize_device(device)
-    assert differing(state, usual_outcome) == []
+    class RoomyStore(dem.solver.ParticleStore):
+        def __init__(self, capacity, *rest):
+            super().__init__(capacity + 300, *rest)
+
+    monkeypatch.setattr(dem.solver, "ParticleStore", RoomyStore)
+    assert differing(outcome(busy_scene(), device), usual_outcome) == []

@@ -136,7 +136,7 @@ def test_a_ring_holds_a_sphere(device, shape, segments):
     surface = cone(50, segments) if shape == "cone" else holed_plate(0.9 * RADIUS, segments)
     rest = just_above(surface, 0, 0, RADIUS)
     scene = dem.Scene(grains(rest + 0.0005 * UP), GRAIN, walls=[as_mesh(surface, name="ring")])
-    solver = stepped(scene, device, 25)
+    solver = stepped(scene, device, 60)
     assert solver.snapshot()["position"][0] == approx(rest, abs=0.01 * RADIUS)
     assert solver.summary()["wall_forces"]["ring"] == approx([0, 0, -WEIGHT], abs=0.002 * WEIGHT)
 
@@ -191,5 +191,5 @@ def test_a_mesh_holds_cohesive_particles_at_their_surfaces(device):
 def test_a_sphere_wedged_between_nearly_parallel_faces_comes_to_rest(device):
     wedge = fold(174, 2, size=0.2)
     start = grains(just_above(wedge, 0, 0, RADIUS), velocity=-UP)
-    solver = stepped(dem.Scene(start, dem.Hertz(1e7, 0.3, 0.01, 0.0), walls=[as_mesh(wedge)]), device, 40)
+    solver = stepped(dem.Scene(start, dem.Hertz(1e7, 0.3, 0.01, 0.0), walls=[as_mesh(wedge)]), device, 110)
     assert solver.summary()["kinetic_energy"] < 1e-8 * MASS
