@@ -23,8 +23,8 @@ def test_a_format_1_state_opens_whole(name, tmp_path):
     for key in old:
         if key.startswith("contact_") and old[key].dtype.kind == "f":
             assert np.abs(new[key] - old[key]).max() <= 1e-3 * np.abs(old[key]).max()
-        elif key in ("velocity", "spin") and name == "dem":
-            # These follow from the half steps and the forces, and that release had no rolling spring.
+        elif key == "spin" and name == "dem":
+            # It follows from the half step and the torque, and that release had no rolling spring.
             assert np.abs(new[key] - old[key]).max() <= 0.01 * np.abs(old[key]).max()
         elif old[key].dtype.kind == "f":
             assert np.allclose(old[key], new[key], atol=1e-5), key

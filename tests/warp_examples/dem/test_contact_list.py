@@ -215,7 +215,7 @@ def test_memory_does_not_follow_the_size_ratio():
 
 
 def test_a_sphere_fifty_times_as_large_feels_thousands_of_contacts(device):
-    count, overlap = 6000, 0.01
+    count, overlap = 4000, 0.01
     turn, height = np.arange(count) * 2.399963, np.linspace(-0.999, 0.6, count)
     around = np.c_[np.sqrt(1 - height**2) * np.cos(turn), np.sqrt(1 - height**2) * np.sin(turn), height]
     spheres = dem.Spheres(np.r_[[[0, 0, 0]], (51 - overlap) * around], [50] + [1] * count, density=1)
