@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import warp as wp
 
@@ -9,26 +10,16 @@ from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Sums
 from warp_examples.dem.contacts.table import Table, load_spring, store_spring
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
+from warp_examples.dem.observations import Observations
 from warp_examples.dem.walls.candidates import Visits
 from warp_examples.dem.walls.meshes import Meshes
 from warp_examples.dem.walls.poses import Pose, Surface
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import Record, load, vector_of
 from warp_examples.particles.store import Store
-from warp_examples.stepping.clock import Schedule, steps_taken
+from warp_examples.stepping.clock import Schedule, step_is_skipped, steps_taken
 
 KERNEL_OPTIONS = {"fast_math": True, "enable_backward": False, "default_grid_stride": False}
-WALL_FORCE_PARTS = float(2**30)  # of a unit
-_NOTED_DEPTH = 0.25  # radii
-
-
-@wp.struct
-class Observations:
-    """What only a pass that observes writes."""
-
-    wall_forces: wp.array2d[wp.vec2l]  # by wall and axis, in whole units and in parts, so that order cannot matter
-    units_per_newton: wp.float64
-    deepest: wp.array[wp.int64]  # the bits of the deepest overlap in radii, over those of its particle's inverted id
 
 
 @wp.struct
@@ -60,12 +51,19 @@ class Grain:
 
 
 @dataclass(frozen=True)
-class Pass:
+class Variant:
     """What is fixed when a kernel is compiled, so that a scene pays only for what it uses."""
 
     law: DeviceLaw
     observing: bool
     """Whether it measures the particles and changes nothing, in place of taking a step."""
+
+
+@wp.func
+def pass_is_skipped(model: Model, k: int, observing: bool) -> bool:
+    if observing:
+        return model.schedule.clock[0].was_halted != 0
+    return step_is_skipped(model.schedule, k)
 
 
 @wp.func
@@ -104,30 +102,6 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
     return contact
 
 
-@wp.func
-def note_depth(observations: Observations, depth: float, particle: wp.uint32) -> None:
-    """`depth` is an overlap in radii of the smaller body."""
-    if depth > _NOTED_DEPTH:
-        wp.atomic_max(observations.deepest, 0, wp.int64(wp.cast(depth, wp.int32)) << wp.int64(32) | wp.int64(~particle))
-
-
-@wp.func_native("""
-    auto* words = wall_forces.data[wall * 3 + axis].c;
-    wp::atomic_add(words, whole);
-    wp::atomic_add(words + 1, parts);
-""")
-def _add_words(wall_forces: wp.array2d[wp.vec2l], wall: int, axis: int, whole: wp.int64, parts: wp.int64) -> None: ...
-
-
-@wp.func
-def note_wall_force(observations: Observations, wall: int, force_on_particle: wp.vec3) -> None:
-    for axis in range(3):
-        units = -wp.float64(force_on_particle[axis]) * observations.units_per_newton
-        whole = wp.rint(units)
-        parts = wp.rint((units - whole) * wp.float64(WALL_FORCE_PARTS))
-        _add_words(observations.wall_forces, wall, axis, wp.int64(whole), wp.int64(parts))
-
-
 @dataclass(frozen=True)
 class LawAccess:
     """Functions that read and write as much as one law needs, and no more."""
@@ -140,7 +114,7 @@ class LawAccess:
 @functools.cache
 def law_access(law: DeviceLaw) -> LawAccess:
     spins, count = law.spins, len(law.springs)
-    Springs = springs_type(count)
+    Springs: Any = springs_type(count)
 
     @wp.func
     def load_grain(model: Model, particles: Particles, row: int, position: Record) -> Grain:

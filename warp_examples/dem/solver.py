@@ -1,4 +1,4 @@
-"""The DEM solver. To follow a step, start at `Solver.launch_frame`."""
+"""The DEM solver. To follow a step, start at `Solver.step`."""
 
 from typing import Any, ClassVar
 
@@ -15,21 +15,21 @@ from warp_examples.dem.contacts.listing import ContactList
 from warp_examples.dem.contacts.saved import download_contacts, upload_contacts
 from warp_examples.dem.contacts.sums import host_sum_bytes, make_sums
 from warp_examples.dem.contacts.table import threads_in_block
-from warp_examples.dem.model import Model, Pass
+from warp_examples.dem.model import Model, Variant
 from warp_examples.dem.scene.overlaps import refuse_deep_overlap
 from warp_examples.dem.scene.saved import describe_scene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.dem.step import make_step_kernel
+from warp_examples.dem.step import make_step_kernels
 from warp_examples.dem.walls import candidates
 from warp_examples.dem.walls.drawing import wall_scenery
 from warp_examples.dem.walls.mesh_forces import make_mesh_kernel
-from warp_examples.dem.walls.shapes import Mesh
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import export, lattice
 from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column, Particles
 from warp_examples.particles.space import aligned_origin, make_space
 from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.fork import Fork
 from warp_examples.stepping.loop import StepLoop
 
 
@@ -38,7 +38,7 @@ def _columns(scene: Scene) -> tuple[Column, ...]:
 
 
 def _usual_layout(scene: Scene, count: int, device: wp.Device) -> Layout:
-    flows = any(wall.moves or isinstance(wall, Mesh) for wall in scene.walls)
+    flows = scene.has_meshes or any(wall.moves for wall in scene.walls)
     return usual_layout(count, bool(scene.device_law.springs), flows, device)
 
 
@@ -70,7 +70,8 @@ class Solver(Simulation):
         self.periodic = scene.periodic
         self.frame = scene.resumption.frame if scene.resumption else 0
         self._layout = self._choose_layout(lean, reserve)
-        self._law = scene.device_law
+        self._law, self._wall_names = scene.device_law, scene.wall_names
+        self._fork = Fork(self.device)
 
         with wp.ScopedDevice(self.device):
             self._particles = self._make_store()
@@ -91,6 +92,13 @@ class Solver(Simulation):
 
     # A frame, and its steps
 
+    def step(self) -> None:
+        """Submit one frame, which is a graph of `launch_frame`. On a GPU this returns before the frame has run."""
+        super().step()
+        # A CPU has finished the frame, so its list can grow at once. A GPU's grows at a later `check`.
+        if self.device.is_cpu and self._contacts.room.wants_more.raised:
+            self._catch_up()
+
     def launch_frame(self) -> None:
         self._launch_steps(self.steps_per_frame)
 
@@ -100,13 +108,22 @@ class Solver(Simulation):
         self._loop.launch_steps(steps, self._launch_step, contacts.launch_rebuild, contacts.poses.launch)
 
     def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
-        """Step `k` of a batch: the meshes' forces, and then pairs, planes, cylinders and motion in one kernel."""
-        model, contacts = self._model, self._contacts
-        if contacts.meshes.count:
+        """Step `k` of a batch, from one copy of the particles into the other."""
+        model, contacts, kernels = self._model, self._contacts, make_step_kernels(Variant(self._law, observing))
+
+        def pairs_and_primitives() -> None:
+            wp.launch(kernels.main, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
+
+        def meshes() -> None:
             inputs = [model, self._wall_constants, k, source, contacts.mesh_threads, observing]
             wp.launch(make_mesh_kernel(self._law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
-        inputs = [model, self._constants, self._wall_constants, k, source, target]
-        wp.launch(make_step_kernel(Pass(self._law, observing)), contacts.threads, inputs)
+
+        if not contacts.meshes.count:
+            pairs_and_primitives()
+            return
+        # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
+        self._fork.side_by_side(meshes, pairs_and_primitives)
+        wp.launch(kernels.visitors, contacts.mesh_threads, [model, k, source, target, contacts.mesh_threads])
 
     def _launch_observe(self) -> None:
         self._model.observations.wall_forces.zero_()
@@ -122,12 +139,14 @@ class Solver(Simulation):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         ContactList.compile(scene, device)
-        steps = [make_step_kernel(Pass(scene.device_law, observing)).module for observing in (False, True)]
-        for module in (*steps, totals):
+        passes = [make_step_kernels(Variant(scene.device_law, observing)) for observing in (False, True)]
+        modules = [totals, *(kernels.main.module for kernels in passes)]
+        if scene.has_meshes:
+            modules += [kernels.visitors.module for kernels in passes]
+            meshes = make_mesh_kernel(scene.device_law).module
+            wp.load_module(meshes, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
+        for module in modules:
             wp.load_module(module, device=device, block_dim=threads_in_block(device))
-        if any(isinstance(wall, Mesh) for wall in scene.walls):
-            module = make_mesh_kernel(scene.device_law).module
-            wp.load_module(module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
 
     def _choose_layout(self, lean: bool | None, reserve: int) -> Layout:
         """The roomy layout if it fits with `reserve` a particle to spare, or else the lean one."""
@@ -179,6 +198,7 @@ class Solver(Simulation):
         if resumed and self._law.springs:
             self._contacts.room.reserve(len(resumed.contacts["contact_key"]), 0)
             upload_contacts(self._contacts.stash, self._law.springs, resumed.contacts, given.radius)
+            self._model.table = self._contacts.table  # a struct holds a copy of those inside it
 
     # Keeping the list in memory
 
@@ -186,27 +206,22 @@ class Solver(Simulation):
         """Wait for the device. If the list has outgrown its memory, give it more, and take any steps that are owed."""
         contacts, schedule = self._contacts, self._loop.schedule
         with wp.ScopedDevice(self.device):
-            while True:
+            wp.synchronize_device()
+            while contacts.room.wants_more.raised:
                 paused = bool(schedule.clock.numpy()[0]["paused"])
-                wanted = paused or (contacts.room.wants_more.raised and not self._layout.lean)
-                contacts.room.wants_more.lower()
-                if wanted and contacts.room.grow(schedule, paused):
+                if contacts.room.grow(schedule, paused):
+                    self._model.table, self._model.visits = contacts.table, contacts.visits
                     self._graphs = None
-                self._model.table, self._model.visits = contacts.table, contacts.visits
-                if not paused:
-                    return
-                self._loop.launch_sort(contacts.launch_fill)
-                self._launch_steps(0)
-
-    def step(self) -> None:
-        super().step()
-        if self.device.is_cpu and self._contacts.room.wants_more.raised:
-            self._catch_up()
+                contacts.room.wants_more.lower()
+                if paused:
+                    self._loop.launch_sort(contacts.launch_fill)
+                    self._launch_steps(0)
+                    wp.synchronize_device()
 
     def check(self) -> None:
         if self.device.is_cuda and self._contacts.room.wants_more.raised:
             self._catch_up()
-        self._loop.check(wall_names=self.scene.wall_names)
+        self._loop.check(wall_names=self._wall_names)
 
     # Looking at the result
 
@@ -215,10 +230,11 @@ class Solver(Simulation):
         self._summary.launch(self._model, self._particles.current, self._particles.spare)
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
-        if self._summary.was_paused(totals):
+        if self._summary.was_halted(totals):
             self._catch_up()
+            self._loop.check(wait=True, wall_names=self._wall_names)
             return self.summary()
-        return self._summary.name(totals, self.time)
+        return self._summary.named(totals, self.time)
 
     def launch_positions(self, positions: wp.array) -> None:
         # Particles that reach a fine mesh can pause a run at any time, so such a scene waits to be sure.
@@ -230,6 +246,8 @@ class Solver(Simulation):
             wp.launch(totals.blank_if_paused, threads, [self._model, threads, positions])
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+        if self.device.is_cuda:
+            self._catch_up()
         export.launch_points(self._particles, points, values, field, in_order, self._up)
 
     def scenery(self) -> Scenery:
@@ -253,7 +271,7 @@ class Solver(Simulation):
         self._catch_up()
         with wp.ScopedDevice(self.device):
             self._launch_observe()
-        self._loop.check(wait=True, wall_names=self.scene.wall_names)
+        self._loop.check(wait=True, wall_names=self._wall_names)
         rows = {"position": self._particles.download(read)["position"]}
         for column in (VELOCITY, SPIN) if self._law.spins else (VELOCITY,):
             rows[column.name] = (

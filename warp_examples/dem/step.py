@@ -5,108 +5,111 @@ positions, and observing brings them level. Other laws update velocity and then 
 """
 
 import functools
+from dataclasses import dataclass
+from typing import Any
 
 import warp as wp
 
-from warp_examples.dem.contacts.forces import Block, Effect, make_block_forces
+from warp_examples.core.intrinsics import load_int, multiply_add
+from warp_examples.dem.contacts.forces import Block, make_block_forces
 from warp_examples.dem.contacts.sums import (
     CHANNELS,
     FORCE,
     TALLY,
     TORQUE,
+    Effect,
     make_start_sums,
     scale_of,
     take_sum,
     tallied,
     wait_for_block,
 )
-from warp_examples.dem.contacts.table import block_of, lane_in_block
-from warp_examples.dem.model import KERNEL_OPTIONS, Grain, Model, Pass, law_access, spring_time
+from warp_examples.dem.contacts.table import VISITORS, block_of, lane_in_block
+from warp_examples.dem.model import KERNEL_OPTIONS, Grain, Model, Variant, law_access, pass_is_skipped, spring_time
+from warp_examples.dem.observations import Observed, store_observed
 from warp_examples.dem.walls.candidates import NO_VISITOR
-from warp_examples.particles.columns import Particles
+from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load, pack, store
-from warp_examples.stepping.clock import advance, halted, step_is_skipped
+from warp_examples.stepping.clock import advance, steps_taken
 
-REGISTERS = 48  # for each GPU thread. More of them keep more loads in flight, and fewer threads.
+# For each GPU thread. More of them keep more loads in flight, and fewer threads.
+_REGISTERS_WITH_SPIN, _REGISTERS_WITHOUT = 48, 40
 
 
 @wp.func
 def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain:
-    """The particle after gravity and `total` have acted for `time` [s]."""
+    """The particle after gravity and `total` have acted for `time` [s].
+
+    Which kernel does this depends on the skin, so none may round it in a way of its own.
+    """
     grain = start
     if grain.inverse_mass > 0.0:
-        grain.velocity += (total.force * grain.inverse_mass + model.gravity) * time
-        grain.spin += total.torque * (2.5 * grain.inverse_mass * time / (grain.radius * grain.radius))
+        spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
+        for axis in range(3):
+            acceleration = multiply_add(total.force[axis], grain.inverse_mass, model.gravity[axis])
+            grain.velocity[axis] = multiply_add(acceleration, time, start.velocity[axis])
+            grain.spin[axis] = multiply_add(total.torque[axis], spin_per_torque, start.spin[axis])
     return grain
 
 
-@functools.cache
-def make_step_kernel(compiled: Pass) -> wp.Kernel:
-    """Build `dem_step`, which moves the particles from `source` into `target`, or `dem_observe`.
+@dataclass(frozen=True)
+class StepKernels:
+    main: wp.Kernel
+    """`dem_step` or `dem_observe`. It sums all but the meshes' forces, and finishes the particles near no mesh."""
+    visitors: wp.Kernel
+    """Finishes the others, once the meshes' forces are known too."""
 
-    That fills `target` by id and not by row: the velocity at the whole step with the particle's row, the spin
-    with the inverse mass, and in place of the position its number of pairs and its elastic energy.
-    """
-    observing, spins, Constants = compiled.observing, compiled.law.spins, compiled.law.constants_type
-    load_grain = law_access(compiled.law).load_grain
-    forces = make_block_forces(compiled)
+
+@functools.cache
+def make_step_kernels(variant: Variant) -> StepKernels:
+    """A step moves the particles from `source` into `target`. A pass that observes puts `Observed` records there."""
+    observing, spins = variant.observing, variant.law.spins
+    Constants: Any = variant.law.constants_type
+    load_grain = law_access(variant.law).load_grain
+    forces = make_block_forces(variant)
     add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces
     start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
 
     @wp.func
-    def total_effect(model: Model, block: Block, row: int, radius: float) -> Effect:
-        """The block's sums for one particle, and what the meshes did to it."""
+    def summed_effect(model: Model, block: Block, row: int, radius: float) -> Effect:
         scale = scale_of(model.sums, radius)
         total = Effect()
-        total.force = take_sum(model.sums, block.memory, FORCE, row, block.lane) / scale.force
+        total.force = take_sum(model.sums, block.sums_address, FORCE, row, block.lane) / scale.force
         if wp.static(spins):
-            total.torque = take_sum(model.sums, block.memory, TORQUE, row, block.lane) / scale.torque
+            total.torque = take_sum(model.sums, block.sums_address, TORQUE, row, block.lane) / scale.torque
         if wp.static(observing):
-            pairs, energy = tallied(scale, take_sum(model.sums, block.memory, TALLY, row, block.lane))
+            pairs, energy = tallied(scale, take_sum(model.sums, block.sums_address, TALLY, row, block.lane))
             total.pairs = pairs
             total.energy = energy
-        if model.visits.visitor_of.shape[0] > 0:
-            visitor = model.visits.visitor_of[row]
-            if visitor != NO_VISITOR:
-                total.force += model.visits.visitors[visitor].force
-                total.torque += model.visits.visitors[visitor].torque
-                total.energy += model.visits.visitors[visitor].energy
         return total
 
     @wp.func
-    def integrate(model: Model, block: Block, row: int, source: Particles, target: Particles) -> None:
+    def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
         position = load(source.position, row)
-        grain = load_grain(model, source, row, position)
-        total = total_effect(model, block, row, grain.radius)
         # The first step starts from velocities that are level with the positions, so its kick is half as long.
-        kick = wp.where(wp.static(spins), 0.5 * (block.spring_time + model.dt), model.dt)
-        grain = accelerated(model, grain, total, kick)
-        moved = advance(model.schedule, model.rows, block.k, row, position, grain.velocity * model.dt, grain.id)
+        is_first = steps_taken(model.schedule, k) == wp.int64(0)
+        kick = wp.where(wp.static(spins) and is_first, 0.5 * model.dt, model.dt)
+        grain = accelerated(model, load_grain(model, source, row, position), total, kick)
+        moved = advance(model.schedule, model.rows, k, row, position, grain.velocity * model.dt, grain.id)
         store(target.position, row, moved)
         store(target.velocity, row, pack(grain.velocity, grain.id))
         if wp.static(spins):
             store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
 
     @wp.func
-    def record(model: Model, block: Block, row: int, source: Particles, target: Particles) -> None:
-        grain = load_grain(model, source, row, load(source.position, row))
-        total = total_effect(model, block, row, grain.radius)
-        grain = accelerated(model, grain, total, wp.where(wp.static(spins), 0.5 * block.spring_time, 0.0))
-        place = int(grain.id)
-        store(target.position, place, pack(wp.vec3(total.pairs, total.energy, 0.0), wp.uint32(0)))
-        store(target.velocity, place, pack(grain.velocity, wp.uint32(row)))
-        if wp.static(spins):
-            store(target.spin, place, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
+    def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+        is_behind = wp.static(spins) and steps_taken(model.schedule, k) > wp.int64(0)
+        kick = wp.where(is_behind, 0.5 * model.dt, 0.0)
+        grain = accelerated(model, load_grain(model, source, row, load(source.position, row)), total, kick)
+        observed = Observed(row, grain.velocity, grain.spin, grain.inverse_mass, total.pairs, total.energy)
+        store_observed(target, int(grain.id), observed)
 
     finish = record if observing else integrate
+    name = "dem_observe" if observing else "dem_step"
+    registers = _REGISTERS_WITH_SPIN if spins else _REGISTERS_WITHOUT
 
-    @wp.kernel(
-        name="dem_observe" if observing else "dem_step",
-        module="unique",
-        module_options=KERNEL_OPTIONS,
-        cuda_max_registers=REGISTERS,
-    )
-    def kernel(
+    @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
+    def main(
         model: Model,
         constants: Constants,
         wall_constants: wp.array[Constants],
@@ -114,10 +117,7 @@ def make_step_kernel(compiled: Pass) -> wp.Kernel:
         source: Particles,
         target: Particles,
     ) -> None:
-        if wp.static(observing):
-            if halted(model.schedule):
-                return
-        elif step_is_skipped(model.schedule, k):
+        if pass_is_skipped(model, k, wp.static(observing)):
             return
         number = block_of(wp.tid())
         block = Block()
@@ -126,13 +126,35 @@ def make_step_kernel(compiled: Pass) -> wp.Kernel:
         block.run = model.table.runs[number]
         block.k = k
         block.spring_time = spring_time(model, k)
-        block.memory = start_sums()
+        block.sums_address = start_sums()
 
         add_pair_forces(model, constants, source, block)
         add_primitive_forces(model, wall_constants, source, block)
         wait_for_block()
-        row = block.first_row + block.lane
-        if block.lane >> model.table.block_shift == 0 and row < model.rows.live[0]:
-            finish(model, block, row, source, target)
 
-    return kernel
+        row = block.first_row + block.lane
+        block_rows = 1 << model.table.block_shift
+        if block.lane >= block_rows or row >= model.rows.live[0]:
+            return
+        total = summed_effect(model, block, row, radius_of(load(source.position, row)))
+        visitor = int(NO_VISITOR)
+        if model.visits.visitor_of.shape[0] > 0:
+            visitor = load_int(model.visits.visitor_of, row)
+        if visitor == NO_VISITOR:
+            finish(model, k, row, total, source, target)
+        else:
+            model.visits.other_effects[visitor] = total
+
+    @wp.kernel(name=f"{name}_visitors", module="unique", module_options=KERNEL_OPTIONS)
+    def visitors(model: Model, k: int, source: Particles, target: Particles, threads: int) -> None:
+        if pass_is_skipped(model, k, wp.static(observing)):
+            return
+        for number in range(wp.tid(), int(model.table.needs[VISITORS]), threads):
+            total = model.visits.other_effects[number]
+            from_meshes = model.visits.visitors[number].effect
+            total.force += from_meshes.force
+            total.torque += from_meshes.torque
+            total.energy += from_meshes.energy
+            finish(model, k, model.visits.visitors[number].row, total, source, target)
+
+    return StepKernels(main, visitors)

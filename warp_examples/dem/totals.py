@@ -7,16 +7,17 @@ import warp as wp
 
 from warp_examples.core.reduce import Totals, contribute
 from warp_examples.dem.contacts.sums import Sums
-from warp_examples.dem.model import WALL_FORCE_PARTS, Model, Observations
+from warp_examples.dem.model import Model
+from warp_examples.dem.observations import WALL_FORCE_PARTS, Observations, load_observed
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.particles.columns import Particles, inverse_mass_of, radius_of
-from warp_examples.particles.records import load, vector_of
+from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.records import load
 from warp_examples.particles.space import world_position
 from warp_examples.stepping.clock import halted
 
 wp.set_module_options({"enable_backward": False})
 
-# The sums over particles. After them come the walls' forces, and then whether the run was paused.
+# The sums over particles. After them come the walls' forces, and then whether the run was halted.
 X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, DISCHARGED, SUMS = range(11)
 GrainSums = wp.types.vector(SUMS, wp.float64)
 
@@ -27,7 +28,7 @@ def sum_grains(
     partials: wp.array2d[wp.float64],
     model: Model,
     particles: Particles,
-    observed: Particles,
+    spare: Particles,
     gravity: wp.vec3d,
     outlet: wp.float64,
 ) -> None:
@@ -36,26 +37,18 @@ def sum_grains(
     sums = GrainSums()
     count = wp.where(halted(model.schedule), 0, model.rows.live[0])
     for part in range((count - 1 - thread + threads) // threads):
-        particle = thread + part * threads
-        velocity = load(observed.velocity, particle)
-        row = int(velocity[3])
-        position = load(particles.position, row)
-        at = world_position(model.rows.space, position, load(model.rows.anchor, row))
+        observed = load_observed(spare, thread + part * threads)
+        position = load(particles.position, observed.row)
+        at = world_position(model.rows.space, position, load(model.rows.anchor, observed.row))
         sums[X] += at.x
         sums[Y] += at.y
         sums[Z] += at.z
-        spin = wp.vec3()
-        inverse_mass = model.inverse_mass
-        if observed.spin.shape[0] > 0:
-            spin = vector_of(load(observed.spin, particle))
-            inverse_mass = inverse_mass_of(load(observed.spin, particle))
-        if inverse_mass > 0.0:
-            mass = 1.0 / inverse_mass
-            pairs_and_energy = vector_of(load(observed.position, particle))
-            sums[KINETIC] += wp.float64(0.5 * mass * wp.length_sq(vector_of(velocity)))
-            sums[ROTATIONAL] += wp.float64(0.2 * mass * wp.length_sq(spin * radius_of(position)))
-            sums[PAIRS] += wp.float64(pairs_and_energy.x)
-            sums[ELASTIC] += wp.float64(pairs_and_energy.y)
+        if observed.inverse_mass > 0.0:
+            mass = 1.0 / observed.inverse_mass
+            sums[KINETIC] += wp.float64(0.5 * mass * wp.length_sq(observed.velocity))
+            sums[ROTATIONAL] += wp.float64(0.2 * mass * wp.length_sq(observed.spin * radius_of(position)))
+            sums[PAIRS] += wp.float64(observed.pairs)
+            sums[ELASTIC] += wp.float64(observed.energy)
             sums[POTENTIAL] -= wp.float64(mass) * wp.dot(gravity, at)
             sums[MOVING] += wp.float64(1.0)
             if -wp.dot(gravity, at) < outlet:
@@ -69,7 +62,7 @@ def finish_totals(model: Model, totals: wp.array[wp.float64]) -> None:
     index = wp.tid()
     observations = model.observations
     if index == 3 * observations.wall_forces.shape[0]:
-        totals[SUMS + index] = wp.float64(model.schedule.clock[0].paused)
+        totals[SUMS + index] = wp.float64(wp.where(halted(model.schedule), 1, 0))
     else:
         words = observations.wall_forces[index // 3, index % 3]
         units = wp.float64(words[0]) + wp.float64(words[1]) / wp.float64(WALL_FORCE_PARTS)
@@ -108,10 +101,11 @@ class Summary:
         wp.launch(finish_totals, len(self.values) - SUMS, [model, self.values])
 
     @staticmethod
-    def was_paused(totals: np.ndarray) -> bool:
+    def was_halted(totals: np.ndarray) -> bool:
+        """Whether a fault or a pause kept these totals from being taken."""
         return bool(totals[-1])
 
-    def name(self, totals: np.ndarray, time: float) -> dict[str, Any]:
+    def named(self, totals: np.ndarray, time: float) -> dict[str, Any]:
         sums = totals.tolist()  # this runs in every frame, and NumPy is slow on so few
         forces = [sums[first : first + 3] for first in range(SUMS, len(sums) - 1, 3)]
         values = {

@@ -18,6 +18,7 @@ from warp_examples.particles.records import Record
 BAR_CELLS_Y = 4
 BAR_CELLS_Z = 8
 COLUMNS, OWN_COLUMN = 9, 4  # of a `Stencil`
+_ALL, _MIDDLE_IN_X, _MIDDLE_IN_Y = 0b111_111_111, 0b000_111_000, 0b010_010_010  # a bit for each column
 
 
 @wp.struct
@@ -115,7 +116,7 @@ def stencil_around(level: Level, anchor: Record) -> Stencil:
     stencil = Stencil()
     stencil.x_terms = wp.vec3ui(_term(level, 0, before.x), _term(level, 0, home.x), _term(level, 0, after.x))
     stencil.y_terms = wp.vec3ui(_term(level, 1, before.y), _term(level, 1, home.y), _term(level, 1, after.y))
-    stencil.columns = wp.where(cells.x == 1, 0o070, 0o777) & wp.where(cells.y == 1, 0o222, 0o777)
+    stencil.columns = wp.where(cells.x == 1, _MIDDLE_IN_X, _ALL) & wp.where(cells.y == 1, _MIDDLE_IN_Y, _ALL)
     length = wp.min(3, wp.min(BAR_CELLS_Z - (before.z & (BAR_CELLS_Z - 1)), cells.z - before.z))
     stencil.z_terms = wp.vec2ui(_term(level, 2, before.z), _term(level, 2, wp.where(length == 1, home.z, after.z)))
     stencil.lengths = wp.vec2i(length, wp.where(cells.z == 1, 0, 3 - length))

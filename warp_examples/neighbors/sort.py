@@ -112,6 +112,7 @@ def move_particles(
 
 
 def compile_sorting(device: wp.Device) -> None:
+    """Load the kernels that every solver with sorted particles uses."""
     for module in (count_cells.module, plan, loop, lattice, export, reduce):
         wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
 
@@ -125,7 +126,9 @@ def _table_entries(capacity: int, classes: Sequence[SizeClass], per_particle: fl
     """For each class, a power of two."""
     row_class = most_numerous(list(classes))
     members = [capacity if size is row_class else capacity * size.share for size in classes]
-    return [2 ** min(30, math.ceil(math.log2(max(1024, per_particle * count)))) for count in members]
+    most = [2**30 if size is row_class else 2**27 for size in classes]  # all together stay under 2³¹
+    wanted = [2 ** math.ceil(math.log2(max(1024, per_particle * count))) for count in members]
+    return [min(pair) for pair in zip(wanted, most, strict=True)]
 
 
 class Sorter:

@@ -1,6 +1,7 @@
 """What a particle carries. Each column is declared here once, with the function that reads it in a kernel.
 
-Sorting, copying to and from the host, and the memory estimate all follow from a solver's choice of columns.
+A solver's choice of columns decides which records exist. Sorts move those whole, and copies to and from the host and
+the memory estimate follow from them too.
 Every particle also has a position, in the first three words of the record of that name.
 """
 

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 import numpy as np
 import warp as wp
 
-from warp_examples.core.intrinsics import nearest_int
+from warp_examples.core.intrinsics import multiply_add, nearest_int
 from warp_examples.errors import InputError
 from warp_examples.particles.records import Record
 
@@ -81,7 +81,7 @@ def from_fixed(space: Space, low: np.ndarray, anchors: np.ndarray) -> np.ndarray
     base = anchors.view(np.int32).astype(np.int64) << _host(space.shift, int)
     whole = base + (low - base.astype(np.uint32)).view(np.int32)
     unused_bits = 32 - _host(space.shift, int)
-    whole = whole << unused_bits >> unused_bits  # into the periodic box
+    whole = (whole << unused_bits) >> unused_bits  # extending the sign wraps a position into the periodic box
     return whole * _host(space.quantum, float) + _host(space.origin, float)
 
 
@@ -166,7 +166,7 @@ def moved(space: Space, position: Record, step: wp.vec3, step_number: wp.int64) 
     offset = float(turn >> 8) / 16777216.0  # from −0.5 to 0.5
     result = position
     for axis in range(3):
-        result[axis] = position[axis] + wp.uint32(nearest_int(step[axis] * space.per_metre[axis] + offset))
+        result[axis] = position[axis] + wp.uint32(nearest_int(multiply_add(step[axis], space.per_metre[axis], offset)))
     return result
 
 

@@ -21,6 +21,7 @@ class Clock:
     age: int  # steps between the last sort and this batch
     in_spare: int  # whether the particles are in the store's spare copy
     paused: int  # whether the lists are waiting for the host to give them more memory
+    was_halted: int  # `halted` as of the last batch or sort; unlike that, it cannot change during a kernel
     sorts: int
     skin_limit: float  # [m]; a thicker skin has lately made the lists too long for their memory
     # Each sort plans these.
@@ -45,7 +46,7 @@ class Schedule:
     fault: wp.array[Fault]
     steps_per_frame: int
     batch: int
-    longest_step: float  # [m]; the low bits of a position can tell no longer one
+    longest_step: float  # [m]; a longer step would overflow the low bits of a position
 
 
 @wp.func

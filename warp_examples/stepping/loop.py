@@ -34,6 +34,7 @@ def decide(schedule: Schedule, conditions: Conditions) -> None:
     left = int(wp.min(clock.steps_due - clock.steps_done, wp.int64(schedule.batch)))
     length = wp.min(left, clock.longest_life - clock.age)
     running = not halted(schedule)
+    schedule.clock[0].was_halted = wp.where(running, 0, 1)
     schedule.clock[0].batch_length = length
     conditions.may_step[0] = wp.where(running and clock.stale == 0 and length > 0, 1, 0)
     conditions.must_sort[0] = wp.where(running and clock.stale != 0, 1, 0)
@@ -149,6 +150,8 @@ class StepLoop:
             self.launch_sort(sort)
             wp.capture_while(conditions.may_step, batch)
 
+        # Run batches of steps until the lists are stale. Then, as often as needed, sort and run more batches.
+        # A step's `k` is its place in its batch.
         wp.launch(add_steps, 1, [schedule, conditions, steps])
         wp.capture_while(conditions.may_step, batch)
         wp.capture_while(conditions.must_sort, sort_and_go_on)

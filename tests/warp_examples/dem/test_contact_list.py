@@ -199,10 +199,12 @@ def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
 def test_a_list_that_cannot_grow_stops_the_run_and_says_why(device, monkeypatch):
     solver = dem.Solver(onto_a_fine_mesh(), device)
     monkeypatch.setattr(dem.contacts.room, "usable_memory", lambda _: 1000)
-    with pytest.raises(SimulationError, match=r"nearby triangles need .* is free"):
+    with pytest.raises(SimulationError, match="nearby triangles do not fit"):
         for _ in range(6):
             solver.step()
         solver.summary()
+    with pytest.raises(SimulationError, match="do not fit"):
+        solver.step()
 
 
 def test_memory_does_not_follow_the_size_ratio():
@@ -251,3 +253,14 @@ def test_spare_rows_are_left_alone(device, usual_outcome, monkeypatch):
 
     monkeypatch.setattr(dem.solver, "ParticleStore", RoomyStore)
     assert differing(outcome(busy_scene(), device), usual_outcome) == []
+
+
+def test_a_cluster_of_fines_among_fast_boulders_is_no_fault(device):
+    boulders = np.indices((13, 13, 13)).reshape(3, -1).T * 0.11
+    fines = np.indices((12, 12, 12)).reshape(3, -1).T * 0.00205 - 0.2
+    radius = np.repeat([0.05, 0.001], [len(boulders), len(fines)])
+    velocity = np.zeros((len(radius), 3))
+    velocity[len(boulders) - 1] = 60
+    spheres = dem.Spheres(np.r_[boulders, fines], radius, density=2500, velocity=velocity)
+    solver = stepped(dem.Scene(spheres, GRAIN, gravity=WEIGHTLESS, steps_per_frame=5), device, 1)
+    assert solver.summary()["contacts_per_particle"] == 0

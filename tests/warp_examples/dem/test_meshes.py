@@ -193,3 +193,11 @@ def test_a_sphere_wedged_between_nearly_parallel_faces_comes_to_rest(device):
     start = grains(just_above(wedge, 0, 0, RADIUS), velocity=-UP)
     solver = stepped(dem.Scene(start, dem.Hertz(1e7, 0.3, 0.01, 0.0), walls=[as_mesh(wedge)]), device, 110)
     assert solver.summary()["kinetic_energy"] < 1e-8 * MASS
+
+
+def test_a_fault_that_only_a_summary_sees_is_raised(device):
+    scene = dem.Scene(
+        grains(0.006 * UP, velocity=-200 * UP), GRAIN, walls=[as_mesh(fold(0))], dt=4e-5, steps_per_frame=1
+    )
+    with pytest.raises(SimulationError, match="passed through"):
+        stepped(scene, device, 1).summary()

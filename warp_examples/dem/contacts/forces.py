@@ -2,35 +2,35 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root, sum_of_products
-from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, add_to_sum, scale_of, tally_terms
+from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, Effect, add_to_sum, scale_of, tally_terms
 from warp_examples.dem.contacts.table import (
     HELD,
     Run,
+    block_sums_row,
     block_threads,
     comes_first,
     load_word,
     owner_of,
     partner_of,
     store_word,
-    sums_for,
     wall_of,
 )
 from warp_examples.dem.laws.law import Contact, springs_type
 from warp_examples.dem.model import (
     Grain,
     Model,
-    Pass,
+    Variant,
     force_of,
     friction_torque,
     law_access,
-    note_depth,
-    note_wall_force,
     wall_contact,
 )
+from warp_examples.dem.observations import note_depth, note_wall_force
 from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.particles.columns import Particles, radius_of
@@ -47,19 +47,9 @@ class Block:
     first_row: int
     lane: int  # the thread's place in it
     run: Run
-    memory: wp.uint32  # of its sums
+    sums_address: wp.uint32
     k: int  # the step of the batch
     spring_time: float  # [s]
-
-
-@wp.struct
-class Effect:
-    """What one contact does to one particle."""
-
-    force: wp.vec3  # [N]
-    torque: wp.vec3  # [N m]
-    energy: float  # its share [J]
-    pairs: float  # 1 for a pair, and 0 for a wall
 
 
 @dataclass(frozen=True)
@@ -100,9 +90,11 @@ def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
 
 
 @functools.cache
-def make_block_forces(compiled: Pass) -> BlockForces:
-    law, observing = compiled.law, compiled.observing
-    respond, spins, Constants, Springs = law.respond, law.spins, law.constants_type, springs_type(len(law.springs))
+def make_block_forces(variant: Variant) -> BlockForces:
+    law, observing = variant.law, variant.observing
+    respond, spins = law.respond, law.spins
+    Constants: Any = law.constants_type
+    Springs: Any = springs_type(len(law.springs))
     keeps_springs = bool(law.springs) and not observing
     access = law_access(law)
     load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
@@ -111,11 +103,13 @@ def make_block_forces(compiled: Pass) -> BlockForces:
     def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
         place = row - block.first_row
         scale = scale_of(model.sums, grain.radius)
-        fits = add_to_sum(model.sums, block.memory, FORCE, row, place, effect.force * scale.force)
+        fits = add_to_sum(model.sums, block.sums_address, FORCE, row, place, effect.force * scale.force)
         if wp.static(spins):
-            fits = add_to_sum(model.sums, block.memory, TORQUE, row, place, effect.torque * scale.torque) and fits
+            fits = add_to_sum(model.sums, block.sums_address, TORQUE, row, place, effect.torque * scale.torque) and fits
         if wp.static(observing):
-            add_to_sum(model.sums, block.memory, TALLY, row, place, tally_terms(scale, effect.pairs, effect.energy))
+            add_to_sum(
+                model.sums, block.sums_address, TALLY, row, place, tally_terms(scale, effect.pairs, effect.energy)
+            )
         if not fits and grain.inverse_mass > 0.0:
             report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
 
@@ -157,6 +151,7 @@ def make_block_forces(compiled: Pass) -> BlockForces:
         contact = _pair_contact(owner, partner, side, apart * inverse_distance, overlap, block.spring_time)
         if wp.static(spins):
             contact.velocity += _slip_from_spins(owner, partner, contact.normal)
+        # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
         response, stretched = respond(constants, contact, springs)
         remember(model, block, entry, word, stretched)
 
@@ -167,7 +162,7 @@ def make_block_forces(compiled: Pass) -> BlockForces:
         # A frozen particle's share of the energy goes to the other.
         effect.energy = response.energy * wp.where(owner.inverse_mass == 0.0 or partner.inverse_mass == 0.0, 1.0, 0.5)
         add_effect(model, block, owner_row, owner, effect)
-        if sums_for(model.table, block.first_row, partner_row):
+        if block_sums_row(model.table, block.first_row, partner_row):
             effect.force = -effect.force
             effect.torque = friction_torque(partner.radius, contact, response, -side)
             add_effect(model, block, partner_row, partner, effect)

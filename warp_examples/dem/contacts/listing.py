@@ -7,10 +7,10 @@ import warp as wp
 
 from warp_examples.dem.contacts import room, search, stash
 from warp_examples.dem.contacts.layout import Layout
-from warp_examples.dem.contacts.room import FEWEST, Room
+from warp_examples.dem.contacts.room import LEAST_ROOM, Room
 from warp_examples.dem.contacts.search import PairSearch
 from warp_examples.dem.contacts.stash import END, Stash
-from warp_examples.dem.contacts.sums import most_contacts
+from warp_examples.dem.contacts.sums import Effect, most_contacts
 from warp_examples.dem.contacts.table import NEEDS, SECTIONS, Run, Table, threads_in_block
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.walls import candidates, meshes, poses, primitives
@@ -24,21 +24,18 @@ from warp_examples.neighbors.sort import Sorter, compile_sorting
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import Schedule
 
-# In radii of the smallest particle. A sort drops the springs of a pair that has just parted by over the second.
-# So that a saved state does not depend on when sorts came, it leaves out all that have parted by over the first.
-# They differ by what two anchors can be off by, and both are less than the thinnest skin.
-_SAVED_GAP, _CLOSE_GAP = 0.02, 0.04
+# These gaps are in radii of the smallest particle, and less than the thinnest skin.
+_CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
+_SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
 _LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
 _MOST_MESH_THREADS = 65_536
+# For each particle: a visitor and its effects, its places in two lists of rows, and two cells of the maps.
+_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + wp.types.type_size_in_bytes(Effect) + 4 * 4
 _CANDIDATES_EACH = 0.25  # the room at the start, for each particle
 
 
 def _whole_warps(threads: int) -> int:
     return 32 * math.ceil(threads / 32)
-
-
-def _has_meshes(scene: Scene) -> bool:
-    return any(isinstance(wall, Mesh) for wall in scene.walls)
 
 
 class ContactList:
@@ -52,13 +49,15 @@ class ContactList:
         self._spins = scene.contact.spins
         self._smallest = float(scene.particles.radius.min())
         self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
-        self.mesh_reach = max((wall.contact or scene.contact).reach for wall in scene.walls) if scene.walls else 0.0
-        usual_radius = most_numerous(classes).largest
+        mesh_laws = [wall.contact or scene.contact for wall in scene.walls if isinstance(wall, Mesh)]
+        self.mesh_reach = max((law.reach for law in mesh_laws), default=0.0)
+        # Skins are measured in this. One of many small radii would list each small particle with thousands.
+        usual_radius = min(most_numerous(classes).largest, 3 * self._smallest)
 
         self.poses = WallPoses(scene.walls, scene.contact, schedule, scene.dt, device)
         numbers = [number for number, wall in enumerate(scene.walls) if not isinstance(wall, Mesh)]
         self._primitives = wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
-        usual_reach = self.mesh_reach + 3 * usual_radius
+        usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
         self.meshes = MeshBodies(scene.walls, scene.periodic, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
@@ -73,7 +72,7 @@ class ContactList:
         self._notes = particles.spare_words()
         if layout.note_words:
             self._notes = wp.empty((layout.note_words, capacity), wp.int32, device=device)
-        self.mesh_threads = min(capacity, _MOST_MESH_THREADS) if device.is_cuda else 1
+        self.mesh_threads = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else 1
         self.blocks = math.ceil(capacity / layout.block_rows)
         table = self.table = Table()
         table.block_shift, table.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
@@ -88,24 +87,28 @@ class ContactList:
         if self.meshes.count:
             self.visits.visitor_of = wp.empty(capacity, wp.int32, device=device)
             self.visits.suspects = wp.empty(capacity, wp.int32, device=device)
+            self.visits.other_effects = wp.empty(capacity, Effect, device=device)
             self.visits.visitors = wp.empty(capacity, Visitor, device=device)
-        self.room = Room(table, self.stash, self.visits, self._springs, device)
+        self.room = Room(table, self.stash, self.visits, self._springs, layout.lean, device)
         self.room.reserve(*self._starting_room(capacity, layout, bool(self.meshes.count)))
 
     @staticmethod
     def _starting_room(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
         """Entries and candidates."""
-        return max(FEWEST, int(layout.entries * capacity)), has_meshes * max(FEWEST, int(_CANDIDATES_EACH * capacity))
+        room_for_candidates = max(LEAST_ROOM, int(_CANDIDATES_EACH * capacity)) if has_meshes else 0
+        return max(LEAST_ROOM, int(layout.entries * capacity)), room_for_candidates
 
     @staticmethod
     def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
         """Device memory at the start [bytes], without the triangles."""
-        springs, has_meshes = len(scene.device_law.springs), _has_meshes(scene)
+        springs, has_meshes = len(scene.device_law.springs), scene.has_meshes
         entries, room_for_candidates = ContactList._starting_room(capacity, layout, has_meshes)
         each_block = wp.types.type_size_in_bytes(Run) + 4 * SECTIONS
-        each_particle = (
-            4 * layout.note_words + 8 * bool(springs) + has_meshes * (16 + wp.types.type_size_in_bytes(Visitor))
-        )
+        each_particle = 4 * layout.note_words
+        if springs:
+            each_particle += 2 * 4  # its chain's head in the stash, and its old row
+        if has_meshes:
+            each_particle += _VISITOR_BYTES
         return (
             entries * room.entry_bytes(springs)
             + room_for_candidates * room.CANDIDATE_BYTES
@@ -124,7 +127,7 @@ class ContactList:
             modules.append(poses)
         if not all(isinstance(wall, Mesh) for wall in scene.walls):
             modules.append(primitives)
-        if _has_meshes(scene):
+        if scene.has_meshes:
             modules.append(meshes)
             wp.load_module(candidates, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
         for module in modules:
@@ -145,8 +148,9 @@ class ContactList:
             return
         particles, schedule = self._particles, self._schedule
         self.stash.heads.fill_(END)
+        gap = _SAVED_GAP * self._smallest if to_save else 0.0
         copies = [particles.current, particles.spare]
-        inputs = [schedule, particles.space, self.table, self.stash, *copies, _SAVED_GAP * self._smallest * to_save]
+        inputs = [schedule, particles.space, self.table, self.stash, *copies, gap]
         wp.launch(stash.stash_springs, self.threads, inputs)
         if self.meshes.count:
             inputs = [schedule, self.table, self.visits, self.stash]

@@ -22,7 +22,7 @@ from warp_examples.stepping.loop import HostFlag
 
 wp.set_module_options({"enable_backward": False})
 
-FEWEST = 4096  # entries or candidates
+LEAST_ROOM = 4096  # entries or candidates
 CANDIDATE_BYTES = wp.types.type_size_in_bytes(Candidate) + wp.types.type_size_in_bytes(Touch)
 _MOST_CANDIDATES = 2**31 - 1
 _THINNING = 0.75  # of the skin, at each try
@@ -43,7 +43,8 @@ def judge_fit(
     schedule: Schedule,
     table: Table,
     visits: Visits,
-    tuning: Tuning,
+    thinnest_skin: float,
+    cramped_skin: float,
     must_count: wp.array[wp.int32],
     wanted: wp.array[wp.int64],
     wants_room: wp.array[wp.int32],
@@ -56,13 +57,13 @@ def judge_fit(
     for need in range(NEEDS):
         wanted[need] = wp.max(wanted[need], table.needs[need])
     skin = schedule.clock[0].skin
-    if skin <= tuning.thinnest_skin:
+    if skin <= thinnest_skin:
         schedule.clock[0].paused = 1
         must_count[0] = 0
-    skin = wp.max(_THINNING * skin, tuning.thinnest_skin)
+    skin = wp.max(_THINNING * skin, thinnest_skin)
     schedule.clock[0].skin = skin
     schedule.clock[0].skin_limit = skin
-    if skin < 0.5 * tuning.thickest_skin or not candidates_fit:
+    if skin < cramped_skin or not candidates_fit or schedule.clock[0].paused != 0:
         wants_room[0] = 1
 
 
@@ -85,8 +86,10 @@ def _enlarged(array: wp.array, length: int) -> wp.array:
 class Room:
     """Allocates the arrays of `table`, `stash` and `visits` whose length follows the contacts."""
 
-    def __init__(self, table: Table, stash: Stash, visits: Visits, springs: int, device: wp.Device) -> None:
+    def __init__(self, table: Table, stash: Stash, visits: Visits, springs: int, lean: bool, device: wp.Device) -> None:
+        self._lean = lean
         self._table, self._stash, self._visits, self._springs, self._device = table, stash, visits, springs, device
+        self._most_entries = MOST_ENTRIES if springs else math.inf
         self.must_count = wp.zeros(1, wp.int32, device=device)
         self.wants_more = HostFlag(device)
         self._wanted = wp.zeros(NEEDS, wp.int64, device=device)
@@ -104,13 +107,10 @@ class Room:
     def candidates(self) -> int:
         return len(self._visits.candidates)
 
-    def bytes_for(self, entries: int, candidates: int) -> int:
-        return entries * entry_bytes(self._springs) + candidates * CANDIDATE_BYTES
-
     def reserve(self, entries: int, candidates: int) -> None:
         """Make room for at least this many, and keep what is there."""
         table, stash, visits = self._table, self._stash, self._visits
-        rows = math.ceil(max(entries, self.entries) / 32)
+        rows = math.ceil(min(max(entries, self.entries), self._most_entries) / 32)
         table.words = _enlarged(table.words, rows)
         if self._springs:
             table.springs, stash.springs = _enlarged(table.springs, rows), _enlarged(stash.springs, rows)
@@ -121,27 +121,38 @@ class Room:
 
     def launch_judge(self, schedule: Schedule, tuning: Tuning) -> None:
         flags = [self.must_count, self._wanted, self.wants_more.on_device]
-        wp.launch(judge_fit, 1, [schedule, self._table, self._visits, tuning, *flags])
+        cramped_skin = 0.0 if self._lean else 0.5 * tuning.thickest_skin  # a lean list grows only when it must
+        wp.launch(judge_fit, 1, [schedule, self._table, self._visits, tuning.thinnest_skin, cramped_skin, *flags])
+
+    def _lengths_for(self, needs: np.ndarray, margin: float) -> tuple[int, int]:
+        """The entries and the candidates to have room for. Only what is too short grows."""
+        entries, candidates = self.entries, self.candidates
+        if needs[ENTRIES] > entries:
+            entries = int((1 + margin) * needs[ENTRIES])
+        if needs[CANDIDATES] > candidates:
+            candidates = int((1 + 4 * margin) * needs[CANDIDATES])  # these come in floods, as particles reach a mesh
+        return entries, candidates
+
+    def _bytes_to_grow(self, entries: int, candidates: int) -> float:
+        """An array's old copy lives until the new one is filled, so the whole of each new one counts."""
+        if entries > self._most_entries or candidates > _MOST_CANDIDATES:
+            return math.inf
+        for_entries = entries * entry_bytes(self._springs) if entries > self.entries else 0
+        return for_entries + (candidates * CANDIDATE_BYTES if candidates > self.candidates else 0)
 
     def grow(self, schedule: Schedule, paused: bool) -> bool:
-        """Make the room that the device asked for, if the memory is there, and say whether it was."""
-        wanted = self._wanted.numpy()
-        entries, candidates = self.entries, self.candidates
-        if wanted[ENTRIES] > entries:
-            entries = int(1.25 * wanted[ENTRIES])
-        if wanted[CANDIDATES] > candidates:
-            candidates = int(2 * wanted[CANDIDATES])
-        # An array's old copy lives until the new one is filled.
-        needed = self.bytes_for(entries * (entries > self.entries), candidates * (candidates > self.candidates))
-        free = usable_memory(self._device)
-        most_entries = MOST_ENTRIES if self._springs else np.inf
-        if needed > free or entries > most_entries or candidates > _MOST_CANDIDATES:
-            if paused:
+        """Make the room that the device asked for, or else the least that ends a pause. Say whether it grew."""
+        free, needs = usable_memory(self._device), self._table.needs.numpy()
+        lengths = self._lengths_for(self._wanted.numpy(), 0.25)
+        if self._bytes_to_grow(*lengths) > free:
+            if not paused:
+                return False
+            lengths = self._lengths_for(needs, 0.02)
+            if self._bytes_to_grow(*lengths) > free:
                 raise SimulationError(
-                    f"the {wanted[ENTRIES]:,} pairs and {wanted[CANDIDATES]:,} nearby triangles need {size(needed)} "
-                    f"more on {self._device}, and {size(free)} is free. Use fewer particles, or a coarser mesh."
+                    f"{needs[ENTRIES]:,} pairs and {needs[CANDIDATES]:,} nearby triangles do not fit "
+                    f"on {self._device}, where {size(free)} is free. Use fewer particles, or a coarser mesh."
                 )
-            return False
-        self.reserve(entries, candidates)
+        self.reserve(*lengths)
         wp.launch(end_pause, 1, [schedule], device=self._device)
         return True

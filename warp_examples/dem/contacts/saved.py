@@ -60,7 +60,9 @@ def upload_contacts(
     other = np.maximum(key, 0)
     is_first = (radius[particle] < radius[other]) | ((radius[particle] == radius[other]) & (particle < other))
     chosen = np.flatnonzero((key < 0) | is_first)
-    chosen = chosen[np.unique(particle[chosen] << 32 | key[chosen] & 0xFFFFFFFF, return_index=True)[1]]
+    contact_number = particle[chosen] * 2**32 + key[chosen]
+    _, first_of_each = np.unique(contact_number, return_index=True)  # it also puts them in order of particle
+    chosen = chosen[first_of_each]
     particle, key, values = particle[chosen], key[chosen], values[chosen]
 
     entry = np.arange(len(key))

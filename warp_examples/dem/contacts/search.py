@@ -53,14 +53,14 @@ class PairSearch:
     grid: Grid
     table: Table
     particles: Particles
-    # By word and row. The last word is a `Tally`. Each other is a partner's row, inverted if the pair is loose.
+    # By word and row. The last word is a `Finds`. Each other is a partner's row, inverted if the pair is loose.
     notes: wp.array2d[wp.int32]
     close_gap: float  # [m]; pairs with a narrower gap come first in a run, and may have springs
     most_found: int  # by one particle
 
 
 @wp.struct
-class Tally:
+class Finds:
     """What one particle found."""
 
     found: int  # pairs; it stops counting at one more than its notes hold
@@ -82,14 +82,14 @@ def _note_room(search: PairSearch) -> int:
 
 
 @wp.func
-def _store_tally(search: PairSearch, row: int, tally: Tally) -> None:
-    _store_note(search.notes, _note_room(search), row, tally.found | tally.close << 8 | tally.loose << 16)
+def _store_finds(search: PairSearch, row: int, finds: Finds) -> None:
+    _store_note(search.notes, _note_room(search), row, finds.found | finds.close << 8 | finds.loose << 16)
 
 
 @wp.func
-def _load_tally(search: PairSearch, row: int) -> Tally:
+def _load_finds(search: PairSearch, row: int) -> Finds:
     word = _load_note(search.notes, _note_room(search), row)
-    return Tally(word & 255, word >> 8 & 255, word >> 16)
+    return Finds(word & 255, word >> 8 & 255, word >> 16)
 
 
 @wp.func
@@ -246,7 +246,7 @@ def count_pairs(search: PairSearch) -> None:
     slot = wp.tid()
     table = search.table
     row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
-    tally = Tally()
+    finds = Finds()
     found = _search_and_note(search, slot, row, False)
     if row != NOBODY:
         if found > search.most_found:
@@ -256,20 +256,20 @@ def count_pairs(search: PairSearch) -> None:
             _store_note(search.notes, number, row, wp.where(close, other, ~other))
             here, there = _listed_with(table, row, other)
             if here:
-                tally.close += wp.where(close, 1, 0)
-                tally.loose += wp.where(close, 0, 1)
+                finds.close += wp.where(close, 1, 0)
+                finds.loose += wp.where(close, 0, 1)
                 _count_far(table, row, other)
             if there:
                 _list_alone(table, other, row, close, False)
-        tally.found = wp.min(found, _note_room(search) + 1)
-        _store_tally(search, row, tally)
+        finds.found = wp.min(found, _note_room(search) + 1)
+        _store_finds(search, row, finds)
         if found > _note_room(search):
             table.needs[UNNOTED] = wp.int64(1)
         if row != slot:  # a copy's row is not in the block of its warp
-            _take_place(table, row, CLOSE, tally.close)
-            _take_place(table, row, LOOSE, tally.loose)
-    _take_places_together(table, slot, CLOSE, wp.where(row == slot, tally.close, 0))
-    _take_places_together(table, slot, LOOSE, wp.where(row == slot, tally.loose, 0))
+            _take_place(table, row, CLOSE, finds.close)
+            _take_place(table, row, LOOSE, finds.loose)
+    _take_places_together(table, slot, CLOSE, wp.where(row == slot, finds.close, 0))
+    _take_places_together(table, slot, LOOSE, wp.where(row == slot, finds.loose, 0))
 
 
 @wp.kernel
@@ -300,12 +300,12 @@ def place_pairs(search: PairSearch) -> None:
     table = search.table
     if halted(search.schedule):
         return
-    tally = Tally()
+    finds = Finds()
     if row < search.rows.live[0]:
-        tally = _load_tally(search, row)
-    noted = wp.min(tally.found, _note_room(search))
-    next_close = _take_places_together(table, row, CLOSE, tally.close)
-    next_loose = _take_places_together(table, row, LOOSE, tally.loose)
+        finds = _load_finds(search, row)
+    noted = wp.min(finds.found, _note_room(search))
+    next_close = _take_places_together(table, row, CLOSE, finds.close)
+    next_loose = _take_places_together(table, row, LOOSE, finds.loose)
     for number in range(lane_max(noted)):
         note = int(0)
         here = bool(False)
@@ -335,6 +335,6 @@ def list_unnoted_pairs(search: PairSearch, placing: bool) -> None:
         return
     row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
     if row != NOBODY:
-        row = wp.where(_load_tally(search, row).found > _note_room(search), row, NOBODY)
+        row = wp.where(_load_finds(search, row).found > _note_room(search), row, NOBODY)
     if lane_votes(row != NOBODY)[1] > 0:
         _search_for_unnoted(search, slot, row, placing)

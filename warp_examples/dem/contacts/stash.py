@@ -11,6 +11,7 @@ from warp_examples.dem.contacts.table import (
     HELD,
     Table,
     block_of,
+    block_sums_row,
     block_threads,
     comes_first,
     lane_in_block,
@@ -20,7 +21,6 @@ from warp_examples.dem.contacts.table import (
     partner_of,
     store_spring,
     store_word,
-    sums_for,
     wall_of,
 )
 from warp_examples.particles.columns import Particles, id_of, radius_of
@@ -173,7 +173,7 @@ def stash_springs(
         owner = owner_of(word, first_row)
         partner = partner_of(table, run, word, first_row)
         first, key = _first_and_key(particles, owner, partner)
-        if not sums_for(table, first_row, first):
+        if not block_sums_row(table, first_row, first):
             continue  # the pair is listed twice, and one copy is enough
         if gap > 0.0:
             here = load(particles.position, owner)

@@ -2,7 +2,7 @@
 
 The rule for range and resolution. A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶
 parts to a unit, or as few as 2¹⁶ where a large sphere has room for thousands of small ones around it, so that
-no sum of the contacts that a sphere can have overflows. A part is the law's `force_resolution` of its `full_force`,
+no sum of up to `most_contacts` terms overflows. A part is the law's `force_resolution` of its `full_force`,
 which is about the force at an overlap of a whole radius. But the range is never less than 4 full forces, and a
 term beyond it is a fault.
 
@@ -23,6 +23,16 @@ MOST_UNITS = float(2**22 - 1)
 _FULL_FORCES_IN_RANGE = 4
 _ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
 _ENERGY_PARTS = float(2**20)
+
+
+@wp.struct
+class Effect:
+    """What a contact, or several, do to one particle."""
+
+    force: wp.vec3  # [N]
+    torque: wp.vec3  # [N m]
+    energy: float  # its share [J]
+    pairs: float  # how many of the contacts are with particles
 
 
 @wp.struct

@@ -99,7 +99,7 @@ def comes_first(radius: float, own_id: wp.uint32, other_radius: float, other_id:
 
 
 @wp.func
-def sums_for(table: Table, first_row: int, row: int) -> bool:
+def block_sums_row(table: Table, first_row: int, row: int) -> bool:
     """Whether the block that starts at `first_row` adds its pairs' forces to this row."""
     return table.both_sides == 0 or (row ^ first_row) >> table.block_shift == 0
 

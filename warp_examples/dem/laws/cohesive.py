@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import warp as wp
@@ -10,7 +10,7 @@ import warp as wp
 from warp_examples.core.checks import require
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Response, contact_time, springs_type
 
-NoSprings = springs_type(0)
+NoSprings: Any = springs_type(0)
 
 
 @wp.struct

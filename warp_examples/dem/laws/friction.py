@@ -71,7 +71,7 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
 def frictional_law(slide: wp.Function, constants_type: Any, rolls: bool) -> DeviceLaw:
     """A whole law from `slide(constants, contact, spring) -> Sliding`. The constants have a field `rolling`."""
     kept = (SLIDING, ROLLING) if rolls else (SLIDING,)
-    Springs = springs_type(len(kept))
+    Springs: Any = springs_type(len(kept))
 
     @wp.func
     def respond(constants: constants_type, contact: Contact, springs: Springs) -> tuple[Response, Springs]:

@@ -66,6 +66,7 @@ class DeviceLaw:
 class Law(ABC):
     """A subclass is a frozen dataclass, whose fields are the keys of `[contact]` in a scene file."""
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     name: ClassVar[str]
     spins: ClassVar[bool] = True
     """Whether particles have spin and their own masses, and move by velocity Verlet.

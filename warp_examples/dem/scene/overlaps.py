@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from warp_examples.dem.model import Observations
+from warp_examples.dem.observations import Observations, deepest_overlap
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
@@ -26,8 +26,7 @@ def refuse_deep_overlap(scene: Scene, observations: Observations, loop: StepLoop
     """Raise `InputError` if the pass that observed the start found an overlap that is too deep."""
     spheres = scene.particles
     assert isinstance(spheres, Spheres)
-    inverted_id, depth_bits = observations.deepest.numpy().view(np.uint32)
-    row, depth = int(~inverted_id), float(depth_bits.view(np.float32))
+    row, depth = deepest_overlap(observations)
     fault = loop.schedule.fault.numpy()[0]
     if fault["kind"] == TOO_MANY_CONTACTS:  # the search gave up, so nothing was observed
         row = int(fault["particle"])

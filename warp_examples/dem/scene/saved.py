@@ -9,7 +9,6 @@ import numpy as np
 
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
 from warp_examples.dem.laws import LAWS, Law
-from warp_examples.dem.laws.friction import ROLLING, SLIDING
 from warp_examples.dem.scene.scene import Resumption, Scene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.walls.shapes import SHAPES, Wall
@@ -82,9 +81,11 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
             state["half_step_velocity"],
             state["half_step_spin"],
         )
-        scene.resumption.contacts = {name: state[name] for name in ("contact_particle", "contact_key", SLIDING.name)}
-        if ROLLING.name in state:
-            scene.resumption.contacts[ROLLING.name] = state[ROLLING.name]
+    if springs := scene.device_law.springs:
+        # The first spring has always been saved. Any other that a state lacks starts at zero.
+        names = ["contact_particle", "contact_key", springs[0].name]
+        names += [spring.name for spring in springs[1:] if spring.name in state]
+        scene.resumption.contacts = {name: state[name] for name in names}
         _check_contacts(scene.resumption, spheres.count, len(walls))
     if state["origin"].shape != (3,):
         raise ValueError("origin must be three numbers")

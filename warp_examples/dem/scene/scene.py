@@ -13,7 +13,7 @@ from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.walls.periodic import require_repeatable
-from warp_examples.dem.walls.shapes import Wall
+from warp_examples.dem.walls.shapes import Mesh, Wall
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sizes import SizeClass, size_classes
 from warp_examples.particles.space import Period
@@ -76,6 +76,10 @@ class Scene:
     @property
     def wall_names(self) -> list[str]:
         return [wall.name or f"{wall.shape} {number}" for number, wall in enumerate(self.walls, 1)]
+
+    @property
+    def has_meshes(self) -> bool:
+        return any(isinstance(wall, Mesh) for wall in self.walls)
 
     @property
     def size_classes(self) -> list[SizeClass]:

@@ -7,6 +7,7 @@ keys and the springs of its mesh contacts. A step reads one run and writes the o
 import warp as wp
 
 from warp_examples.dem.contacts.stash import END, Stash, node_at, put_away, take_out, wall_in_key
+from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import (
     CANDIDATES,
     ENTRIES,
@@ -51,10 +52,7 @@ class Visitor:
     held: int  # the contacts that it had in the last step
     held_at: wp.int64  # the entry where those start
     free_at: wp.int64  # the entry where the next step's go
-    # What all meshes did to it in this step.
-    force: wp.vec3  # [N]
-    torque: wp.vec3  # [N m]
-    energy: float  # [J]
+    effect: Effect  # of all meshes, in this step
 
 
 @wp.struct
@@ -62,6 +60,7 @@ class Visits:
     visitor_of: wp.array[wp.int32]  # by row; empty in a scene without meshes
     suspects: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
     visitors: wp.array[Visitor]
+    other_effects: wp.array[Effect]  # by visitor: that of all its other contacts, in this step
     candidates: wp.array[Candidate]
     touches: wp.array[Touch]  # a step's working memory, one for each candidate
 

@@ -1,11 +1,13 @@
-"""The force of all meshes on each particle near one. It runs before the step's main kernel, which adds it in."""
+"""The force of all meshes on each particle near one. It runs beside the step's main kernel."""
 
 import functools
+from typing import Any
 
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.dem.contacts.stash import direction_in_key, wall_key
+from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import VISITORS, Table, load_word, store_word
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
@@ -15,11 +17,11 @@ from warp_examples.dem.model import (
     force_of,
     friction_torque,
     law_access,
-    note_depth,
-    note_wall_force,
+    pass_is_skipped,
     spring_time,
     wall_contact,
 )
+from warp_examples.dem.observations import note_depth, note_wall_force
 from warp_examples.dem.walls.candidates import BLOCK, Candidate, Visitor
 from warp_examples.dem.walls.meshes import rounding_margin
 from warp_examples.dem.walls.poses import surface_at
@@ -28,11 +30,14 @@ from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_th
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position
-from warp_examples.stepping.clock import halted, report_fault, step_is_skipped
+from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
-_QUICK_TOUCHES = 6
+
+# Touches that a thread keeps in shared memory. With more, this kernel would take so much of a GPU's cache for
+# shared memory that the main kernel, which runs beside it, would be a third slower.
+_QUICK_TOUCHES = 2
 _MOST_DAMPING = 10.0
 _THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
@@ -102,11 +107,11 @@ def _unscreened(model: Model, first: int, count: int, view: View) -> wp.uint32:
     __shared__ double memory[{BLOCK}][{_QUICK_TOUCHES * wp.types.type_size_in_bytes(Touch) // 8 | 1}];
     return (wp::uint64)memory[threadIdx.x];
 #else
-    return 0;
+    return otherwise;
 #endif
 """)
-def _quick_memory() -> wp.uint64:
-    """The address of this thread's room for a few touches in shared memory, or 0 on a CPU."""
+def _quick_memory(otherwise: wp.uint64) -> wp.uint64:
+    """The address of this thread's room for a few touches in shared memory. A CPU has none."""
 
 
 @wp.func_native("return (wp::uint64)(touches.data + first);")
@@ -186,8 +191,9 @@ def _has_key(table: Table, first: wp.int64, count: int, key: int) -> bool:
 
 @functools.cache
 def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
-    respond, Constants, Springs = law.respond, law.constants_type, springs_type(len(law.springs))
-    has_springs = bool(law.springs)
+    respond, has_springs = law.respond, bool(law.springs)
+    Constants: Any = law.constants_type
+    Springs = springs_type(len(law.springs))
     access = law_access(law)
     load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
 
@@ -233,9 +239,10 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         sphere: Sphere,
         visitor: Visitor,
         start: View,
-        touches: wp.array[Touch],
+        quick_address: wp.uint64,
     ) -> int:
-        """Count the candidates that the sphere overlaps, and write a touch for as many as there is room for."""
+        """Write a touch for each candidate that the sphere overlaps, and return their number."""
+        quick = wp.array(ptr=quick_address, shape=(_QUICK_TOUCHES,), dtype=Touch)
         count = int(0)
         view = start
         end = visitor.first_candidate + visitor.candidates
@@ -258,8 +265,9 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
                     touch.candidate = index
                     touch.rank = wp.int64(candidate.triangle) << wp.int64(24)
                     touch.rank += wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
-                    if count < touches.shape[0]:
-                        touches[count] = touch
+                    model.visits.touches[visitor.first_candidate + count] = touch
+                    if count < _QUICK_TOUCHES:
+                        quick[count] = touch
                     count += 1
         return count
 
@@ -296,9 +304,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
     ) -> Visitor:
         """Put each loaded touch through the law, and give it its share of the result."""
         visitor = before
-        visitor.force = wp.vec3()
-        visitor.torque = wp.vec3()
-        visitor.energy = 0.0
+        effect = Effect()
         damping_factor = float(1.0)
         if dent.loads > 1:
             damping_factor = _damping_factor(touches, dent, damper_of(model, constants, sphere, touches[0]))
@@ -322,14 +328,15 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
                 kept += 1
 
             share = _share_of(touch)
-            visitor.energy += share * response.energy
+            effect.energy += share * response.energy
             share *= wp.length(push)
             force = share * force_of(contact, response)
-            visitor.force += force
-            visitor.torque += share * friction_torque(sphere.grain.radius, contact, response, 1.0)
+            effect.force += force
+            effect.torque += share * friction_torque(sphere.grain.radius, contact, response, 1.0)
             if observing:
                 note_depth(model.observations, touch.overlap / sphere.grain.radius, sphere.grain.id)
                 note_wall_force(model.observations, touch.wall, force)
+        visitor.effect = effect
         if keeps_springs:
             visitor.held = kept
             visitor.held_at = before.free_at
@@ -340,9 +347,14 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
     def kernel(
         model: Model, constants: wp.array[Constants], k: int, particles: Particles, threads: int, observing: bool
     ) -> None:
-        if wp.where(observing, halted(model.schedule), step_is_skipped(model.schedule, k)):
+        if pass_is_skipped(model, k, observing):
             return
-        for number in range(wp.tid(), int(model.table.needs[VISITORS]), threads):
+        visitors = int(model.table.needs[VISITORS])
+        # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
+        spacing = wp.clamp(threads // 2 // wp.max(visitors, 1), 1, 16)
+        if wp.tid() % spacing != 0:
+            return
+        for number in range(wp.tid() // spacing, visitors, (threads + spacing - 1) // spacing):
             visitor = model.visits.visitors[number]
             sphere = Sphere()
             sphere.position = load(particles.position, visitor.row)
@@ -355,21 +367,11 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             no_view.body = -1
             view = _view(model, sphere, model.visits.candidates[visitor.first_candidate], no_view)
 
-            # Try with the touches in shared memory, and start again if there are too many.
-            address = _quick_memory()
-            room = wp.where(address == wp.uint64(0), 0, _QUICK_TOUCHES)
-            count = int(0)
-            while True:
-                if room == 0:
-                    address = _address_of(model.visits.touches, visitor.first_candidate)
-                    room = visitor.candidates
-                count = find_touches(
-                    model, constants, sphere, visitor, view, wp.array(ptr=address, shape=(room,), dtype=Touch)
-                )
-                if count <= room:
-                    break
-                room = 0
-            touches = wp.array(ptr=address, shape=(room,), dtype=Touch)
+            address = _address_of(model.visits.touches, visitor.first_candidate)
+            count = find_touches(model, constants, sphere, visitor, view, _quick_memory(address))
+            if count <= _QUICK_TOUCHES:
+                address = _quick_memory(address)
+            touches = wp.array(ptr=address, shape=(visitor.candidates,), dtype=Touch)
 
             passes = int(0)
             dent = Dent()

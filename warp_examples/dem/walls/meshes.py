@@ -89,7 +89,7 @@ def _triangles_of(walls: Sequence[Wall], group: list[int], periodic: Sequence[Pe
         corners = within_one_period(wall.vertices[wall.faces], periodic) - np.array(walls[group[0]].center)
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         areas = np.linalg.norm(normals, axis=1)
-        part = np.zeros(len(corners), Triangle.numpy_dtype())
+        part: np.ndarray = np.zeros(len(corners), Triangle.numpy_dtype())  # type: ignore[attr-defined]
         part["a"], part["b"], part["c"] = corners.transpose(1, 0, 2)
         part["normal"], part["wall"] = normals / np.maximum(areas, 1e-300)[:, None], number
         # Corners that are in line but for rounding have no plane to speak of.

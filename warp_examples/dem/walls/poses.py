@@ -67,7 +67,7 @@ def _start_pose(wall: Wall, law: Law) -> Pose:
     elif isinstance(wall, Cylinder):
         pose.shape, pose.point, pose.direction = CYLINDER, wp.vec3d(*wall.point), wp.vec3d(*wall.axis)
         pose.radius = wall.radius if wall.inside else -wall.radius
-        pose.sway = np.linalg.norm(np.cross(wall.angular_velocity, np.subtract(wall.point, np.array(wall.center))))
+        pose.sway = wp.length(wp.cross(pose.angular_velocity, pose.point - pose.center))
     pose.tilt_rate = wp.length(wp.cross(pose.angular_velocity, pose.direction))
     return pose
 

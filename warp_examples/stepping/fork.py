@@ -1,0 +1,22 @@
+"""Launching two kernels so that a GPU may run them at once."""
+
+from collections.abc import Callable
+
+import warp as wp
+
+
+class Fork:
+    def __init__(self, device: wp.Device) -> None:
+        self._device = device
+        self._side = wp.Stream(device) if device.is_cuda else None
+
+    def side_by_side(self, first: Callable[[], None], second: Callable[[], None]) -> None:
+        """Both follow all earlier launches, and all later launches follow both. In a graph they are two branches."""
+        if self._side is None:
+            first()
+            second()
+            return
+        self._side.wait_stream(self._device.stream)
+        first()
+        with wp.ScopedStream(self._side, sync_enter=False, sync_exit=True):
+            second()
