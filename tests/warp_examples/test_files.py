@@ -273,6 +273,23 @@ def test_an_edited_state_or_a_misspelt_array_is_refused(tmp_path, capsys):
     assert "Did you mean velocity" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("contact_key", lambda state: state["contact_particle"], "touching itself"),
+        ("contact_spring", lambda state: state["contact_spring"] * np.nan, "contact_spring holds a NaN"),
+        ("half_step_spin", lambda state: state["half_step_spin"] + np.inf, "half_step_spin holds a NaN"),
+        ("origin", lambda state: state["origin"] * np.nan, "origin must be three numbers"),
+        ("frame", lambda state: -1, "frame must be a whole number"),
+    ],
+)
+def test_a_damaged_state_is_refused_with_its_cause(tmp_path, capsys, name, damage, message):
+    state = dict(np.load(Path(__file__).with_name("format-1") / "dem-springs.npz"))
+    np.savez(tmp_path / "a.npz", **state | {name: damage(state)})
+    assert run(EXAMPLE, ["--resume", str(tmp_path / "a.npz")]) == 2
+    assert message in " ".join(capsys.readouterr().err.split())
+
+
 def test_a_cut_off_obj_is_refused(scene):
     mesh = scene.with_name("funnel.obj")
     mesh.write_bytes(mesh.read_bytes()[:-14])

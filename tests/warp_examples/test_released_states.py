@@ -42,3 +42,10 @@ def test_a_format_1_state_steps_on_as_that_release_did_and_needs_every_spring_fo
     solver = stepped(restore_scene(state), device, int(later["frame"] - state["frame"]))
     error = np.abs(solver.snapshot()["position"] - later["position"]).max()
     assert (error < 2e-8) if zeroed is None else (error > 2e-7)
+
+
+def test_cohesive_particles_that_rested_on_a_mesh_in_that_release_stay_there(device):
+    state = dict(np.load(STATES / "dem-cohesive-mesh.npz"))
+    with pytest.warns(UserWarning, match="cohesive"):
+        solver = stepped(restore_scene(state), device, 40)
+    assert solver.snapshot()["position"] == pytest.approx(state["position"], abs=1e-6)

@@ -15,6 +15,7 @@ from warp_examples.dem.contacts.listing import ContactList
 from warp_examples.dem.contacts.saved import download_contacts, upload_contacts
 from warp_examples.dem.contacts.sums import host_sum_bytes, make_sums
 from warp_examples.dem.contacts.table import threads_in_block
+from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.model import Model, Variant
 from warp_examples.dem.scene.overlaps import refuse_deep_overlap
 from warp_examples.dem.scene.saved import describe_scene
@@ -22,8 +23,9 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.step import make_step_kernels
 from warp_examples.dem.walls import candidates
+from warp_examples.dem.walls.centre_forces import make_centre_kernel
 from warp_examples.dem.walls.drawing import wall_scenery
-from warp_examples.dem.walls.mesh_forces import make_mesh_kernel
+from warp_examples.dem.walls.mesh_forces import make_surface_kernel
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import export, lattice
 from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column, Particles
@@ -35,6 +37,10 @@ from warp_examples.stepping.loop import StepLoop
 
 def _columns(scene: Scene) -> tuple[Column, ...]:
     return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
+
+
+def _mesh_kernel(law: DeviceLaw) -> wp.Kernel:
+    return make_surface_kernel(law) if law.spins else make_centre_kernel(law)
 
 
 def _usual_layout(scene: Scene, count: int, device: wp.Device) -> Layout:
@@ -116,7 +122,7 @@ class Solver(Simulation):
 
         def meshes() -> None:
             inputs = [model, self._wall_constants, k, source, contacts.mesh_threads, observing]
-            wp.launch(make_mesh_kernel(self._law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
+            wp.launch(_mesh_kernel(self._law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
 
         if not contacts.meshes.count:
             pairs_and_primitives()
@@ -143,7 +149,7 @@ class Solver(Simulation):
         modules = [totals, *(kernels.main.module for kernels in passes)]
         if scene.has_meshes:
             modules += [kernels.visitors.module for kernels in passes]
-            meshes = make_mesh_kernel(scene.device_law).module
+            meshes = _mesh_kernel(scene.device_law).module
             wp.load_module(meshes, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
         for module in modules:
             wp.load_module(module, device=device, block_dim=threads_in_block(device))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
-from warp_examples.particles.records import Record
+from warp_examples.particles.records import Record, load
 
 
 @wp.struct
@@ -68,3 +68,10 @@ def density_of(position: Record) -> float:
 @wp.func
 def inverse_mass_of(spin: Record) -> float:
     return wp.cast(spin[3], wp.float32)
+
+
+@wp.func
+def is_frozen(particles: Particles, row: int) -> bool:
+    if particles.spin.shape[0] == 0:
+        return False
+    return inverse_mass_of(load(particles.spin, row)) == 0.0

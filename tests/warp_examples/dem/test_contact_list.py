@@ -264,3 +264,12 @@ def test_a_cluster_of_fines_among_fast_boulders_is_no_fault(device):
     spheres = dem.Spheres(np.r_[boulders, fines], radius, density=2500, velocity=velocity)
     solver = stepped(dem.Scene(spheres, GRAIN, gravity=WEIGHTLESS, steps_per_frame=5), device, 1)
     assert solver.summary()["contacts_per_particle"] == 0
+
+
+def test_frozen_particles_may_overlap_each_other_in_any_number(device):
+    """A floor of 3,000 spheres that all overlap each other, and one more that rests on the highest."""
+    floor = np.random.default_rng(0).uniform(-0.001, 0.001, (3000, 3)) - [0, 0, 0.002]
+    spheres = grains(np.r_[floor, [[0, 0, 0], [0, 0, 2 * RADIUS]]], frozen=np.arange(3002) < 3001)
+    solver = stepped(dem.Scene(spheres, GRAIN), device, 10)
+    assert solver.summary()["contacts_per_particle"] == 1
+    assert solver.snapshot()["position"][-1] == pytest.approx([0, 0, 2 * RADIUS], abs=0.01 * RADIUS)

@@ -8,7 +8,7 @@ from surfaces import as_mesh, bowl, cone, distances, fold, holed_plate, just_abo
 
 from benchmarks.validation.contacts import simulate
 from warp_examples import dem
-from warp_examples.errors import SimulationError
+from warp_examples.errors import InputError, SimulationError
 
 UP = np.array([0.0, 0.0, 1.0])
 APART = 0.2  # between the copies of a test that share one scene
@@ -182,10 +182,10 @@ def test_a_sphere_may_pass_through_a_hole_or_by_an_edge(device):
     assert solver.snapshot()["velocity"][:, 2].tolist() == [-100, -100]
 
 
-def test_a_mesh_holds_cohesive_particles_at_their_surfaces(device):
-    ball = dem.Spheres([[0, 0, 0.3]], 0.1, mass=1 / 64)
-    solver = stepped(dem.Scene(ball, dem.Cohesive(), walls=[as_mesh(fold(0, 3, size=1.0))]), device, 30)
-    assert solver.snapshot()["position"][0] == approx([0, 0, 0.1], abs=1e-4)
+def test_a_mesh_that_turns_too_far_in_a_step_is_refused():
+    blade = as_mesh(fold(0), name="blade", angular_velocity=(0, 4000, 0))
+    with pytest.raises(InputError, match=r"'blade' turns by 0\.16 radians in a step.* dt = 2\.3e-05"):
+        dem.Scene(grains(UP), GRAIN, walls=[blade], dt=4e-5)
 
 
 def test_a_sphere_wedged_between_nearly_parallel_faces_comes_to_rest(device):

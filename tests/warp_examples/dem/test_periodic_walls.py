@@ -75,3 +75,17 @@ def test_only_one_period_of_a_longer_mesh_counts(device):
 def test_a_wall_that_cannot_repeat_is_refused(wall, reason):
     with pytest.raises(InputError, match=f"cannot repeat along the periodic axis x: .*{reason}"):
         dem.Scene(grains([0, 0, 0]), GRAIN, walls=[wall], gravity=WEIGHTLESS, periodic=ALONG_X)
+
+
+@pytest.mark.filterwarnings("error")
+def test_walls_whose_numbers_went_through_float32_still_repeat():
+    floor = dem.Plane((0, 0, -1), (float(np.cos(np.float32(np.pi / 2))), 0, 1))
+    paddle = as_mesh(fold(0, 1, size=0.05).astype(np.float32), angular_velocity=(0, 1, 0), velocity=(1, 0, 0))
+    assert np.ptp(paddle.vertices[:, 0]) > 0.1
+    assert len(dem.Scene(grains([0, 0, 1]), GRAIN, walls=[floor, paddle], periodic=ALONG_X).walls) == 2
+
+
+def test_a_long_mesh_that_slides_along_the_axis_says_that_it_is_cut():
+    with pytest.warns(UserWarning, match="'belt' is longer than the period in x"):
+        belt = as_mesh(fold(0, 1, size=1.0), name="belt", velocity=(1, 0, 0))
+        dem.Scene(grains([0, 0, 1]), GRAIN, walls=[belt], periodic=ALONG_X)

@@ -68,14 +68,13 @@ def _word_at(model: Model, block: Block, index: int) -> int:
 @wp.func
 def _pair_contact(owner: Grain, partner: Grain, side: float, normal: wp.vec3, overlap: float, dt: float) -> Contact:
     """`side` is 1 if the owner is the first body, or else −1. The result has the same bits from either side."""
-    moves = owner.inverse_mass + partner.inverse_mass > 0.0
     contact = Contact()
     contact.normal = side * normal
     contact.overlap = overlap
     contact.velocity = side * (owner.velocity - partner.velocity)
     contact.spin = side * (owner.spin - partner.spin)
     contact.radius = owner.radius * partner.radius / (owner.radius + partner.radius)
-    contact.mass = wp.where(moves, 1.0 / (owner.inverse_mass + partner.inverse_mass), 0.0)
+    contact.mass = 1.0 / (owner.inverse_mass + partner.inverse_mass)
     contact.dt = dt
     return contact
 
@@ -166,7 +165,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
             effect.force = -effect.force
             effect.torque = friction_torque(partner.radius, contact, response, -side)
             add_effect(model, block, partner_row, partner, effect)
-        if wp.static(observing) and contact.mass > 0.0:  # frozen particles may overlap each other
+        if wp.static(observing):
             depth = (radii - wp.sqrt(squared)) / wp.min(owner.radius, partner.radius)
             note_depth(model.observations, depth, wp.min(owner.id, partner.id))
 

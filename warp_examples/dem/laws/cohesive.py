@@ -46,7 +46,7 @@ class Cohesive(Law):
     """A spring that also pulls across a small gap, with no spin or history: the law of Warp's own example.
 
     Fn = k δ − c min(vn, 0) while δ ≥ −reach, and Ft = min(drag |vt|, μ |Fn|) against the sliding.
-    Planes and cylinders act on particle centres.
+    Walls act on particle centres.
     """
 
     name: ClassVar[str] = "cohesive"

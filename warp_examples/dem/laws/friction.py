@@ -95,11 +95,11 @@ class RollingKeys:
     rolling_damping: float | None
 
     def check_rolling(self) -> None:
-        require("rolling_friction", self.rolling_friction)
+        require("rolling_friction", self.rolling_friction, high=1e18)
         if self.rolling_stiffness is not None:
             require("rolling_stiffness", self.rolling_stiffness, high=1e18, above=True)
         if self.rolling_damping is not None:
-            require("rolling_damping", self.rolling_damping)
+            require("rolling_damping", self.rolling_damping, high=1e18)
 
     def rolling_constants(self) -> Rolling:
         """By default kr = 2.25 μr² Kn, but no more than Kn / 2, with 30% of the critical damping."""

@@ -71,7 +71,7 @@ class Law(ABC):
     spins: ClassVar[bool] = True
     """Whether particles have spin and their own masses, and move by velocity Verlet.
 
-    Without, they have one mass, meet planes and cylinders with their centres, and move by symplectic Euler.
+    Without, they have one mass, meet walls with their centres, and move by symplectic Euler.
     """
     force_resolution: ClassVar[float] = 0.0
     """The share of `full_force` below which forces do not matter. By default sums are as fine as they can be."""

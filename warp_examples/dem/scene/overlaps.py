@@ -19,6 +19,7 @@ def _deepest_pair(scene: Scene, spheres: Spheres, row: int) -> tuple[int, float]
     overlap = spheres.radius + spheres.radius[row] - np.linalg.norm(apart, axis=1)
     depth = overlap / np.minimum(spheres.radius, spheres.radius[row])
     depth[row] = 0.0
+    depth[spheres.frozen & spheres.frozen[row]] = 0.0
     return int(depth.argmax()), float(depth.max())
 
 

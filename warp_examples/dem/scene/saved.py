@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from warp_examples.core.checks import require_whole, vector
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
 from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.scene.scene import Resumption, Scene
@@ -57,6 +58,12 @@ def _check_contacts(resumption: Resumption, count: int, walls: int) -> None:
     lowest_key = -(walls << DIRECTION_BITS)
     if not fits or ((particle < 0) | (particle >= count) | (key < lowest_key) | (key >= count)).any():
         raise ValueError("its contacts and half steps do not match its particles. Start edited particles with --input")
+    if (key == particle).any():
+        raise ValueError("it lists a particle as touching itself")
+    half_steps = {"half_step_velocity": resumption.velocity, "half_step_spin": resumption.spin}
+    for name, values in (half_steps | springs).items():
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} holds a NaN or an infinity")
 
 
 def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
@@ -75,18 +82,16 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
     walls = [_restore_wall(number, table, state) for number, table in enumerate(described["walls"])]
     law = _restore_law(described["contact"])
     scene = Scene(spheres, law, walls=walls, **{key: described[key] for key in _SETTINGS})
-    scene.resumption = Resumption(int(state["frame"]), state["origin"], spheres.velocity, spheres.spin)
+    frame, origin = int(state["frame"]), np.array(vector("origin", state["origin"].tolist()))
+    require_whole("frame", frame, low=0)
+    scene.resumption = Resumption(frame, origin, spheres.velocity, spheres.spin)
     if law.spins:
-        scene.resumption.velocity, scene.resumption.spin = (
-            state["half_step_velocity"],
-            state["half_step_spin"],
-        )
+        scene.resumption.velocity = state["half_step_velocity"]
+        scene.resumption.spin = state["half_step_spin"]
     if springs := scene.device_law.springs:
         # The first spring has always been saved. Any other that a state lacks starts at zero.
         names = ["contact_particle", "contact_key", springs[0].name]
         names += [spring.name for spring in springs[1:] if spring.name in state]
         scene.resumption.contacts = {name: state[name] for name in names}
         _check_contacts(scene.resumption, spheres.count, len(walls))
-    if state["origin"].shape != (3,):
-        raise ValueError("origin must be three numbers")
     return scene

@@ -1,5 +1,6 @@
 """A DEM problem: particles, a contact law, walls and a time step."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -19,6 +20,7 @@ from warp_examples.neighbors.sizes import SizeClass, size_classes
 from warp_examples.particles.space import Period
 
 WIDEST_SIZE_RATIO = 50
+_WIDEST_TURN = 0.1  # radians in a step; the test for passing through a mesh takes a step's path as straight
 
 
 @dataclass
@@ -68,6 +70,7 @@ class Scene:
         self._check_periods()
         self._check_walls()
         self._choose_step()
+        self._check_meshes()
 
     @property
     def count(self) -> int:
@@ -148,5 +151,22 @@ class Scene:
             warnings.warn(
                 f"dt = {self.dt:g} s is likely to be unstable for this material and its smallest particle. "
                 f"{usual:.2g} s is safe.",
+                stacklevel=4,
+            )
+
+    def _check_meshes(self) -> None:
+        assert self.dt is not None
+        for name, wall in zip(self.wall_names, self.walls, strict=True):
+            turn = math.hypot(*wall.angular_velocity) * self.dt
+            if isinstance(wall, Mesh) and turn > _WIDEST_TURN:
+                safe_step = 0.9 * self.dt * _WIDEST_TURN / turn
+                raise InputError(
+                    f"the wall {name!r} turns by {turn:.2g} radians in a step, so it could sweep through particles "
+                    f"unnoticed. Check that angular_velocity is in rad/s, or use dt = {safe_step:.2g}."
+                )
+        if self.has_meshes and not self.contact.spins:
+            warnings.warn(
+                f"under the {self.contact.name} law a mesh holds a particle's centre only within `reach`, and a load "
+                "over stiffness times reach presses it through. Use hertz or hooke for a solid mesh.",
                 stacklevel=4,
             )

@@ -21,7 +21,7 @@ from warp_examples.dem.walls.meshes import Body, Meshes, clearance_at, rounding_
 from warp_examples.dem.walls.poses import MESH, Pose
 from warp_examples.dem.walls.sharing import MOST_LOADS, Touch
 from warp_examples.dem.walls.triangles import from_triangle
-from warp_examples.particles.columns import Particles, inverse_mass_of, radius_of
+from warp_examples.particles.columns import Particles, is_frozen, radius_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.space import anchor_position, period_of
 from warp_examples.particles.store import Store
@@ -183,9 +183,8 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
     for suspect in range(wp.tid(), int(needs[SUSPECTS]), threads):
         visitor = Visitor()
         visitor.row = search.visits.suspects[suspect]
-        if search.particles.spin.shape[0] > 0:  # noqa: SIM102
-            if inverse_mass_of(load(search.particles.spin, visitor.row)) == 0.0:
-                continue  # walls do nothing to a frozen particle
+        if is_frozen(search.particles, visitor.row):
+            continue  # walls do nothing to a frozen particle
         visitor.candidates = _query_trees(search, visitor.row, first_few)
         if visitor.candidates == 0:
             continue

@@ -1,4 +1,4 @@
-"""The force of all meshes on each particle near one. It runs beside the step's main kernel."""
+"""The force of all meshes on the surface of each particle near one. It runs beside the step's main kernel."""
 
 import functools
 from typing import Any
@@ -12,7 +12,6 @@ from warp_examples.dem.contacts.table import VISITORS, Table, load_word, store_w
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
     KERNEL_OPTIONS,
-    Grain,
     Model,
     force_of,
     friction_torque,
@@ -22,14 +21,13 @@ from warp_examples.dem.model import (
     wall_contact,
 )
 from warp_examples.dem.observations import note_depth, note_wall_force
-from warp_examples.dem.walls.candidates import BLOCK, Candidate, Visitor
-from warp_examples.dem.walls.meshes import rounding_margin
+from warp_examples.dem.walls.candidates import BLOCK, Visitor
 from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
 from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_through
+from warp_examples.dem.walls.views import Sphere, View, candidate_rank, first_view, unscreened, view_for
 from warp_examples.particles.columns import Particles
-from warp_examples.particles.records import Record, load
-from warp_examples.particles.space import exact_position
+from warp_examples.particles.records import load
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 
@@ -41,64 +39,6 @@ _QUICK_TOUCHES = 2
 _MOST_DAMPING = 10.0
 _THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
-
-
-@wp.struct
-class Sphere:
-    """A visitor's particle in this step."""
-
-    grain: Grain
-    position: Record
-    anchor: Record
-    k: int  # the step of the batch
-    spring_time: float  # [s]
-
-
-@wp.struct
-class View:
-    """One image of a sphere's centre, as one body sees it."""
-
-    body: int
-    image: wp.vec3i
-    wall: int  # whose pose is the body's
-    centre: wp.vec3d  # [m]
-    local: wp.vec3d  # in the body's frame [m]
-    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
-    last_step: wp.vec3  # relative to the body, in its frame [m]
-    reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
-
-
-@wp.func
-def _view(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> View:
-    """A particle's candidates nearly always share one view, so the `last` is used again if it can be."""
-    if candidate.body == last.body and candidate.image == last.image:
-        return last
-    body = model.meshes.bodies[candidate.body]
-    rotation = model.poses[sphere.k, body.wall].rotation
-    view = View()
-    view.body = candidate.body
-    view.image = candidate.image
-    view.wall = body.wall
-    view.centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
-    view.local = (view.centre - model.poses[sphere.k, body.wall].center) * rotation
-    point = wp.vec3(view.local - body.middle)
-    view.from_middle = wp.vec4(point.x, point.y, point.z, 1.0)
-    relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, body.wall, view.centre).velocity
-    view.last_step = (relative * sphere.spring_time) * wp.mat33(rotation)
-    view.reach = 1.001 * (sphere.grain.radius + model.mesh_reach + wp.length(view.last_step)) + rounding_margin(body)
-    return view
-
-
-@wp.func
-def _unscreened(model: Model, first: int, count: int, view: View) -> wp.uint32:
-    """A bit for each of `count` candidates, at most 32, that its screen does not rule out from this view."""
-    bits = wp.uint32(0)
-    for index in range(count):
-        candidate = model.visits.candidates[first + index]
-        in_view = candidate.body == view.body and candidate.image == view.image
-        if not in_view or wp.dot(candidate.screen, view.from_middle) < view.reach:
-            bits |= wp.uint32(1) << wp.uint32(index)
-    return bits
 
 
 @wp.func_native(f"""
@@ -190,7 +130,8 @@ def _has_key(table: Table, first: wp.int64, count: int, key: int) -> bool:
 
 
 @functools.cache
-def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
+def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
+    """For a law that acts only where surfaces overlap."""
     respond, has_springs = law.respond, bool(law.springs)
     Constants: Any = law.constants_type
     Springs = springs_type(len(law.springs))
@@ -209,7 +150,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         # The demand comes from the law itself, asked about a contact at rest.
         at_rest = Contact()
         at_rest.normal = wp.vec3(0.0, 0.0, 1.0)
-        at_rest.overlap = touch.overlap + model.poses[0, wall].reach
+        at_rest.overlap = touch.overlap
         at_rest.radius = sphere.grain.radius
         if at_rest.overlap > 0.0:
             response, _springs = respond(constants[wall], at_rest, Springs())
@@ -223,7 +164,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         """The share of the sphere's speed that the law's damper would take away in a step."""
         closing = Contact()
         closing.normal = wp.vec3(0.0, 0.0, 1.0)
-        closing.overlap = touch.overlap + model.poses[0, touch.wall].reach
+        closing.overlap = touch.overlap
         closing.radius = sphere.grain.radius
         closing.mass = 1.0 / sphere.grain.inverse_mass
         speed = closing.overlap / model.dt
@@ -247,24 +188,22 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         view = start
         end = visitor.first_candidate + visitor.candidates
         for first in range(visitor.first_candidate, end, 32):
-            bits = _unscreened(model, first, wp.min(end - first, 32), view)
+            bits = unscreened(model, first, wp.min(end - first, 32), view)
             while bits != wp.uint32(0):
                 index = first + lowest_bit(bits)
                 bits &= bits - wp.uint32(1)
                 candidate = model.visits.candidates[index]
                 triangle = model.meshes.triangles[candidate.triangle]
-                view = _view(model, sphere, candidate, view)
+                view = view_for(model, sphere, candidate, view)
                 offset = from_triangle(triangle, view.local)
                 squared = float(wp.length_sq(offset))
                 if _went_through(sphere, triangle, view, squared):
                     report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
-                reach = sphere.grain.radius + model.poses[0, triangle.wall].reach
-                if squared < 1.000001 * reach * reach:
+                if squared < 1.000001 * sphere.grain.radius * sphere.grain.radius:
                     offset = model.poses[sphere.k, view.wall].rotation * offset
                     touch = touch_at(model, constants, sphere, triangle.wall, offset)
                     touch.candidate = index
-                    touch.rank = wp.int64(candidate.triangle) << wp.int64(24)
-                    touch.rank += wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
+                    touch.rank = candidate_rank(candidate)
                     model.visits.touches[visitor.first_candidate + count] = touch
                     if count < _QUICK_TOUCHES:
                         quick[count] = touch
@@ -281,7 +220,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             if old.next_tilt == old.tilt:
                 continue
             candidate = model.visits.candidates[old.candidate]
-            view = _view(model, sphere, candidate, start)
+            view = view_for(model, sphere, candidate, start)
             rotation = model.poses[sphere.k, view.wall].rotation
             shift = wp.vec3d(old.next_tilt * old.distance)
             offset = from_triangle(model.meshes.triangles[candidate.triangle], view.local + shift * rotation)
@@ -312,7 +251,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
         kept = int(0)
         for index in range(dent.loads):
             touch = touches[index]
-            view = _view(model, sphere, model.visits.candidates[touch.candidate], start)
+            view = view_for(model, sphere, model.visits.candidates[touch.candidate], start)
             point = view.centre - touch.direction * wp.float64(touch.distance)
             push = wp.vec3(touch.direction) + touch.tilt
             surface = surface_at(model.poses, sphere.k, view.wall, point)
@@ -362,10 +301,7 @@ def make_mesh_kernel(law: DeviceLaw) -> wp.Kernel:
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
             sphere.k = k
             sphere.spring_time = spring_time(model, k)
-
-            no_view = View()
-            no_view.body = -1
-            view = _view(model, sphere, model.visits.candidates[visitor.first_candidate], no_view)
+            view = first_view(model, sphere, visitor)
 
             address = _address_of(model.visits.touches, visitor.first_candidate)
             count = find_touches(model, constants, sphere, visitor, view, _quick_memory(address))

@@ -1,5 +1,6 @@
 """Walls in a periodic box. Like the particles, every wall repeats along each periodic axis."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,13 +9,17 @@ from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
-_NEGLIGIBLE = 1e-9  # a component of a unit vector, or a share of a period
+_NEGLIGIBLE = 1e-6  # of a unit vector or a period; it allows for numbers that have been through float32
 
 
 def _parallel(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.ndarray) -> bool:
     """It is also true if either is zero."""
     scale = np.linalg.norm(first) * np.linalg.norm(second)
     return bool(np.linalg.norm(np.cross(first, second)) <= _NEGLIGIBLE * scale)
+
+
+def _is_longer(mesh: Mesh, axis: int, length: float) -> bool:
+    return bool(np.ptp(mesh.vertices[mesh.faces, axis]) > length * (1 + _NEGLIGIBLE))
 
 
 def _why_not(wall: Wall, axis: int, length: float, largest_radius: float) -> str | None:
@@ -35,17 +40,24 @@ def _why_not(wall: Wall, axis: int, length: float, largest_radius: float) -> str
         needed = 2 * wall.radius + (0 if wall.inside else 2 * largest_radius)
         if not lies_along and length < needed:
             return f"the period must be at least {needed:g} to keep the cylinder's images apart. Use a mesh"
-    elif isinstance(wall, Mesh):
-        too_long = np.ptp(wall.vertices[wall.faces, axis]) > length * (1 + _NEGLIGIBLE)
-        if too_long and not turns_about_axis:
-            return "a mesh that is longer than the period can turn only about that axis"
+    elif isinstance(wall, Mesh) and _is_longer(wall, axis, length) and not turns_about_axis:
+        return "a mesh that is longer than the period can turn only about that axis"
     return None
 
 
 def require_repeatable(name: str, wall: Wall, periodic: Sequence[Period], largest_radius: float) -> None:
     for axis, period in enumerate(periodic):
-        if period and (reason := _why_not(wall, axis, period[1] - period[0], largest_radius)):
+        if period is None:
+            continue
+        length = period[1] - period[0]
+        if reason := _why_not(wall, axis, length, largest_radius):
             raise InputError(f"the wall {name!r} cannot repeat along the periodic axis {'xyz'[axis]}: {reason}")
+        if isinstance(wall, Mesh) and wall.velocity[axis] and _is_longer(wall, axis, length):
+            warnings.warn(
+                f"the wall {name!r} is longer than the period in {'xyz'[axis]}. Only the part that starts in the box "
+                "is kept, and that part repeats as it moves; the rest never arrives.",
+                stacklevel=5,
+            )
 
 
 def _cut(corners: np.ndarray, heights: np.ndarray) -> np.ndarray:

@@ -1,0 +1,146 @@
+"""The force of meshes under a law that meets walls with particle centres, as `cohesive` does.
+
+A mesh has no inside to push a centre out of. So each wall pulls a centre within its reach towards its nearest
+point, from either side. That holds a particle as a plane does, as long as it sinks by less than the reach.
+"""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.intrinsics import lowest_bit
+from warp_examples.dem.contacts.stash import MOST_WALLS
+from warp_examples.dem.contacts.sums import Effect
+from warp_examples.dem.contacts.table import VISITORS
+from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
+from warp_examples.dem.model import (
+    KERNEL_OPTIONS,
+    Model,
+    force_of,
+    law_access,
+    pass_is_skipped,
+    spring_time,
+    wall_contact,
+)
+from warp_examples.dem.observations import note_wall_force
+from warp_examples.dem.walls.candidates import Visitor
+from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_through
+from warp_examples.dem.walls.views import Sphere, View, candidate_rank, first_view, unscreened, view_for
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import load
+from warp_examples.stepping.clock import report_fault
+from warp_examples.stepping.faults import THROUGH_MESH
+
+_NO_WALL = MOST_WALLS
+_SEAM = 0.01  # radii; a centre that crosses a triangle's plane this near to it has crossed the triangle
+
+
+@wp.struct
+class NearestPoint:
+    """The point of one wall that is nearest to a particle's centre."""
+
+    wall: int
+    distance: wp.float64  # [m]
+    rank: wp.int64  # of its candidate
+    point: wp.vec3d  # [m]
+    normal: wp.vec3  # towards the centre
+    pose: int  # the wall whose pose its body has
+
+
+@wp.func
+def _comes_before(wall: int, distance: wp.float64, rank: wp.int64, best: NearestPoint) -> bool:
+    if wall != best.wall:
+        return wall < best.wall
+    return distance < best.distance or (distance == best.distance and rank < best.rank)
+
+
+@functools.cache
+def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
+    """For a law with no spin or history. It takes the same arguments as the kernel for surfaces."""
+    respond, load_grain = law.respond, law_access(law).load_grain
+    Constants: Any = law.constants_type
+    NoSprings = springs_type(0)
+
+    @wp.func
+    def breaks_through(
+        model: Model, constants: wp.array[Constants], sphere: Sphere, triangle: Triangle, view: View
+    ) -> bool:
+        """Whether the last step took the centre through the triangle with more energy than its pull can take away."""
+        before = view.local - wp.vec3d(view.last_step)
+        if not passes_through(triangle, before, view.local, wp.float64(_SEAM * sphere.grain.radius)):
+            return False
+        leaving = Contact()
+        leaving.normal = wp.vec3(0.0, 0.0, 1.0)
+        leaving.overlap = -model.poses[0, triangle.wall].reach
+        response, _springs = respond(constants[triangle.wall], leaving, NoSprings())
+        speed = wp.dot(view.last_step, wp.vec3(triangle.normal)) / model.dt
+        return 0.5 * speed * speed > response.energy * sphere.grain.inverse_mass
+
+    @wp.func
+    def next_wall(
+        model: Model, constants: wp.array[Constants], sphere: Sphere, visitor: Visitor, after: int
+    ) -> NearestPoint:
+        """Of the walls in reach whose numbers are over `after`, the first. It also reports any break through."""
+        best = NearestPoint()
+        best.wall = _NO_WALL
+        view = first_view(model, sphere, visitor)
+        end = visitor.first_candidate + visitor.candidates
+        for first in range(visitor.first_candidate, end, 32):
+            bits = unscreened(model, first, wp.min(end - first, 32), view)
+            while bits != wp.uint32(0):
+                candidate = model.visits.candidates[first + lowest_bit(bits)]
+                bits &= bits - wp.uint32(1)
+                triangle = model.meshes.triangles[candidate.triangle]
+                if triangle.wall <= after:
+                    continue
+                view = view_for(model, sphere, candidate, view)
+                if breaks_through(model, constants, sphere, triangle, view):
+                    report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
+                offset = from_triangle(triangle, view.local)
+                distance = wp.length(offset)
+                in_reach = float(distance) < model.poses[0, triangle.wall].reach
+                if in_reach and _comes_before(triangle.wall, distance, candidate_rank(candidate), best):
+                    rotation = model.poses[sphere.k, view.wall].rotation
+                    normal = triangle.normal  # for a centre that is right on the triangle
+                    if distance > wp.float64(0.0):
+                        normal = offset / distance
+                    best.wall = triangle.wall
+                    best.distance = distance
+                    best.rank = candidate_rank(candidate)
+                    best.point = view.centre - rotation * offset
+                    best.normal = wp.vec3(rotation * normal)
+                    best.pose = view.wall
+        return best
+
+    @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
+    def kernel(
+        model: Model, constants: wp.array[Constants], k: int, particles: Particles, threads: int, observing: bool
+    ) -> None:
+        if pass_is_skipped(model, k, observing):
+            return
+        for number in range(wp.tid(), int(model.table.needs[VISITORS]), threads):
+            visitor = model.visits.visitors[number]
+            sphere = Sphere()
+            sphere.position = load(particles.position, visitor.row)
+            sphere.anchor = load(model.rows.anchor, visitor.row)
+            sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
+            sphere.k = k
+            sphere.spring_time = spring_time(model, k)
+
+            effect = Effect()
+            nearest = next_wall(model, constants, sphere, visitor, -1)
+            while nearest.wall != _NO_WALL:
+                surface = surface_at(model.poses, k, nearest.pose, nearest.point)
+                overlap = -float(nearest.distance)
+                contact = wall_contact(sphere.grain, surface, nearest.normal, overlap, sphere.spring_time)
+                response, _springs = respond(constants[nearest.wall], contact, NoSprings())
+                effect.force += force_of(contact, response)
+                effect.energy += response.energy
+                if observing:
+                    note_wall_force(model.observations, nearest.wall, force_of(contact, response))
+                nearest = next_wall(model, constants, sphere, visitor, nearest.wall)
+            model.visits.visitors[number].effect = effect
+
+    return kernel

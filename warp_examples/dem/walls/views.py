@@ -1,0 +1,81 @@
+"""A particle near a mesh, as each of its candidates sees it in a step."""
+
+import warp as wp
+
+from warp_examples.dem.model import Grain, Model
+from warp_examples.dem.walls.candidates import Candidate, Visitor
+from warp_examples.dem.walls.meshes import rounding_margin
+from warp_examples.dem.walls.poses import surface_at
+from warp_examples.particles.records import Record
+from warp_examples.particles.space import exact_position
+
+
+@wp.struct
+class Sphere:
+    """A visitor's particle in this step."""
+
+    grain: Grain
+    position: Record
+    anchor: Record
+    k: int  # the step of the batch
+    spring_time: float  # [s]
+
+
+@wp.struct
+class View:
+    """One image of a sphere's centre, as one body sees it."""
+
+    body: int
+    image: wp.vec3i
+    wall: int  # whose pose is the body's
+    centre: wp.vec3d  # [m]
+    local: wp.vec3d  # in the body's frame [m]
+    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
+    last_step: wp.vec3  # relative to the body, in its frame [m]
+    reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
+
+
+@wp.func
+def view_for(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> View:
+    """A particle's candidates nearly always share one view, so the `last` is used again if it can be."""
+    if candidate.body == last.body and candidate.image == last.image:
+        return last
+    body = model.meshes.bodies[candidate.body]
+    rotation = model.poses[sphere.k, body.wall].rotation
+    view = View()
+    view.body = candidate.body
+    view.image = candidate.image
+    view.wall = body.wall
+    view.centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
+    view.local = (view.centre - model.poses[sphere.k, body.wall].center) * rotation
+    point = wp.vec3(view.local - body.middle)
+    view.from_middle = wp.vec4(point.x, point.y, point.z, 1.0)
+    relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, body.wall, view.centre).velocity
+    view.last_step = (relative * sphere.spring_time) * wp.mat33(rotation)
+    view.reach = 1.001 * (sphere.grain.radius + model.mesh_reach + wp.length(view.last_step)) + rounding_margin(body)
+    return view
+
+
+@wp.func
+def first_view(model: Model, sphere: Sphere, visitor: Visitor) -> View:
+    no_view = View()
+    no_view.body = -1
+    return view_for(model, sphere, model.visits.candidates[visitor.first_candidate], no_view)
+
+
+@wp.func
+def candidate_rank(candidate: Candidate) -> wp.int64:
+    """Breaks ties in a way that does not depend on the order of candidates."""
+    return (wp.int64(candidate.triangle) << wp.int64(24)) + wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
+
+
+@wp.func
+def unscreened(model: Model, first: int, count: int, view: View) -> wp.uint32:
+    """A bit for each of `count` candidates, at most 32, that its screen does not rule out from this view."""
+    bits = wp.uint32(0)
+    for index in range(count):
+        candidate = model.visits.candidates[first + index]
+        in_view = candidate.body == view.body and candidate.image == view.image
+        if not in_view or wp.dot(candidate.screen, view.from_middle) < view.reach:
+            bits |= wp.uint32(1) << wp.uint32(index)
+    return bits
