@@ -149,11 +149,14 @@ def chute(device: wp.Device) -> Iterator[Row]:
         script = data.with_name("in.chute").read_text().replace("data.chute", f'"{data}"')
         script = re.sub(r"run\s+100", "run 100\nrun 900", script)
         command = [str(Path(sys.executable).with_name("lmp")), "-log", "none"]
-        output = subprocess.check_output(command, input=script, text=True, env=os.environ | {"OMP_NUM_THREADS": "1"})
-        theirs = 32_000 * 900 / float(re.findall(r"Loop time of (\S+)", output)[-1])
-        ours = _particle_steps(dem.Solver(bulk.chute_scene(), device), 9)
+        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+        ours = theirs = 0.0
+        for _ in range(5):  # a shared core's speed drifts, so the two take turns, and each keeps its best
+            output = subprocess.check_output(command, input=script, text=True, env=one_thread)
+            theirs = max(theirs, 32_000 * 900 / float(re.findall(r"Loop time of (\S+)", output)[-1]))
+            ours = max(ours, _particle_steps(dem.Solver(bulk.chute_scene(), device), 9))
         figure = f"{rate(ours)} particle-steps/s; LAMMPS {rate(theirs)}: {ours / theirs:.2f} times"
-        yield "LAMMPS's chute, steps 100 to 1,000", figure, "1 times"
+        yield "LAMMPS's chute, steps 100 to 1,000, best of 5", figure, "1 times"
 
 
 def fluid(device: wp.Device) -> Iterator[Row]:

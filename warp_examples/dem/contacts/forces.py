@@ -7,7 +7,16 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root, sum_of_products
-from warp_examples.dem.contacts.sums import FORCE, TALLY, TORQUE, Effect, add_to_sum, scale_of, tally_terms
+from warp_examples.dem.contacts.sums import (
+    FORCE,
+    TALLY,
+    TORQUE,
+    Effect,
+    add_to_sum,
+    prefetch_sums,
+    scale_of,
+    tally_terms,
+)
 from warp_examples.dem.contacts.table import (
     HELD,
     Run,
@@ -141,6 +150,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
         if squared > (radii + model.reach) * (radii + model.reach):
             forget(model, entry, word)
             return
+        prefetch_sums(model.sums, partner_row)
         owner = load_grain(model, particles, owner_row, owner_position)
         partner = load_grain(model, particles, partner_row, partner_position)
 

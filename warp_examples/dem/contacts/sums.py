@@ -154,6 +154,17 @@ def take_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int) 
     """The sum of `row`, in units. Take each once, after `wait_for_block`."""
 
 
+@wp.func_native(f"""
+#ifndef __CUDA_ARCH__
+    auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS};
+    __builtin_prefetch(words, 1);
+    __builtin_prefetch(words + {3 * TORQUE + 2}, 1);
+#endif
+""")
+def prefetch_sums(sums: Sums, row: int) -> None:
+    """Have a CPU start to fetch a row's force and torque, which are seldom in its cache. A GPU does nothing."""
+
+
 _START_SUMS = """
 #ifdef __CUDA_ARCH__
     __shared__ int words[{words}][{rows}];
