@@ -28,7 +28,7 @@ def random_surface(random):
     return split(surface, random) if random.random() < 0.5 else surface
 
 
-def first_rebounds(device, law, throws, random):
+def first_rebounds(device, law, throws, random, frames=150):
     """Each throw is a surface, a start and a velocity. Return each velocity after its first hit, over its speed."""
     turns = [turned(random) for _ in throws]
     shifts = APART * np.arange(len(throws))[:, None] * [1, 0, 0]
@@ -39,7 +39,7 @@ def first_rebounds(device, law, throws, random):
     )
     solver = dem.Solver(scene, device)
     after, has_hit = np.full_like(velocity, np.nan), np.zeros(len(throws), bool)
-    for _ in range(150):
+    for _ in range(frames):
         solver.step()
         state = solver.state()
         touching = np.isin(np.arange(len(throws)), state["contact_particle"])
@@ -201,3 +201,23 @@ def test_a_fault_that_only_a_summary_sees_is_raised(device):
     )
     with pytest.raises(SimulationError, match="passed through"):
         stepped(scene, device, 1).summary()
+
+
+@pytest.mark.parametrize("restitution", [0.2, 0.5, 0.8])
+def test_narrow_wedges_and_cones_rebound_as_asked(device, restitution):
+    surfaces = [fold(degrees, 2, size=0.15) for degrees in (160, 168, 174)]
+    surfaces += [cone(slope, segments, size=0.15) for slope in (80, 86) for segments in (3, 24)]
+    throws = [(surface, just_above(surface, 0, 0, RADIUS), -UP) for surface in surfaces]
+    law = dem.Hertz(1e7, 0.3, restitution, 0.0)
+    rebound = first_rebounds(device, law, throws, np.random.default_rng(0), frames=500)
+    assert rebound[:, 2] == approx(np.full(len(throws), restitution), rel=0.05)
+
+
+def test_damped_hits_from_any_side_lose_energy(device):
+    random, throws = np.random.default_rng(3), []
+    for _ in range(40):
+        surface = random_surface(random)
+        x, y = random.normal(size=2) * RADIUS * random.choice([0.003, 0.03])
+        throws.append((surface, just_above(surface, x, y, RADIUS), np.array([*random.uniform(-0.3, 0.3, 2), -1])))
+    energy = (first_rebounds(device, dem.Hertz(1e7, 0.3, 0.7, 0.0), throws, random) ** 2).sum(axis=1)
+    assert (energy < 0.95).all()

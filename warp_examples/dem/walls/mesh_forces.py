@@ -36,7 +36,6 @@ _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one i
 # Touches that a thread keeps in shared memory. With more, this kernel would take so much of a GPU's cache for
 # shared memory that the main kernel, which runs beside it, would be a third slower.
 _QUICK_TOUCHES = 2
-_MOST_DAMPING = 10.0
 _THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
@@ -75,18 +74,24 @@ def _share_of(touch: Touch) -> float:
     return float(touch.load) / float(touch.demand)
 
 
-@wp.func
-def _damping_factor(touches: wp.array[Touch], dent: Dent, first_damper: float) -> float:
-    """What to multiply each contact's normal damping by, so that a head-on hit rebounds as it does from a plane.
+@wp.struct
+class Damping:
+    """What makes a head-on hit on several touches rebound as it does from a plane."""
 
-    `first_damper` is the share of the sphere's speed that the first touch's damper would take away in a step.
+    factor: float  # for each contact's own damper; it is at most 1
+    heading: wp.vec3  # the mean direction of the touches, weighted by their dampers
+    rest: float  # a damper along the heading alone; times a touch's slope, the share of the speed lost in a step
+
+
+@wp.func
+def _joint_damping(touches: wp.array[Touch], dent: Dent, first_damper: float) -> Damping:
+    """`first_damper` is the share of the sphere's speed that the first touch's damper would take away in a step.
+
     The slope of a demand goes as the square root of the contact's stiffness, and so does its damper.
     """
     push = wp.vec3()
-    all_dampers = float(0.0)
     for index in range(dent.loads):
-        push += float(touches[index].load) * touches[index].slope * wp.vec3(touches[index].direction)
-        all_dampers += _share_of(touches[index]) * first_damper * touches[index].slope / touches[0].slope
+        push += _share_of(touches[index]) * touches[index].slope * wp.vec3(touches[index].direction)
     heading = wp.normalize(push)
     stiffness = float(0.0)
     damping = float(0.0)
@@ -94,11 +99,19 @@ def _damping_factor(touches: wp.array[Touch], dent: Dent, first_damper: float) -
         cosine = wp.dot(heading, wp.vec3(touches[index].direction))
         stiffness += _share_of(touches[index]) * cosine * cosine * touches[index].slope * touches[index].slope
         damping += _share_of(touches[index]) * cosine * cosine * touches[index].slope
-    # A narrow wedge asks for a large factor, which must not make the damping across it unstable.
-    stable = wp.clamp(1.0 / wp.max(all_dampers, 1.0e-6), 1.0, _MOST_DAMPING)
-    if damping * stable <= wp.sqrt(stiffness):
-        return stable
-    return wp.sqrt(stiffness) / damping
+    if damping == 0.0:  # the touches balance exactly, so there is no heading
+        return Damping(1.0, heading, 0.0)
+    wanted = wp.sqrt(stiffness) / damping
+    # A narrow wedge needs far more damping along it. The same across it would be unstable.
+    factor = wp.min(wanted, 1.0)
+    return Damping(factor, heading, (wanted - factor) * first_damper / touches[0].slope)
+
+
+@wp.func
+def _drag_along_heading(damping: Damping, touch: Touch, velocity: wp.vec3) -> wp.vec3:
+    """The change of velocity in a step [m/s] from a whole contact's part of the rest of the damping."""
+    cosine = wp.dot(damping.heading, wp.vec3(touch.direction))
+    return -damping.rest * cosine * cosine * touch.slope * wp.dot(velocity, damping.heading) * damping.heading
 
 
 @wp.func
@@ -244,9 +257,9 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         """Put each loaded touch through the law, and give it its share of the result."""
         visitor = before
         effect = Effect()
-        damping_factor = float(1.0)
+        damping = Damping(1.0, wp.vec3(), 0.0)
         if dent.loads > 1:
-            damping_factor = _damping_factor(touches, dent, damper_of(model, constants, sphere, touches[0]))
+            damping = _joint_damping(touches, dent, damper_of(model, constants, sphere, touches[0]))
         keeps_springs = wp.static(has_springs) and not observing and sphere.spring_time > 0.0
         kept = int(0)
         for index in range(dent.loads):
@@ -256,7 +269,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             push = wp.vec3(touch.direction) + touch.tilt
             surface = surface_at(model.poses, sphere.k, view.wall, point)
             contact = wall_contact(sphere.grain, surface, wp.normalize(push), touch.overlap, sphere.spring_time)
-            contact.velocity += (damping_factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
+            contact.velocity += (damping.factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
             key = wall_key(touch.wall, contact.normal)
             earlier = _earlier_contact(model.table, before, key)
             springs = load_springs(model.table, earlier, earlier >= wp.int64(0))
@@ -268,8 +281,10 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
 
             share = _share_of(touch)
             effect.energy += share * response.energy
+            drag = _drag_along_heading(damping, touch, sphere.grain.velocity - surface.velocity)
+            force = share * drag * (contact.mass / model.dt)
             share *= wp.length(push)
-            force = share * force_of(contact, response)
+            force += share * force_of(contact, response)
             effect.force += force
             effect.torque += share * friction_torque(sphere.grain.radius, contact, response, 1.0)
             if observing:
