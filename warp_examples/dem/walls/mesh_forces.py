@@ -17,7 +17,6 @@ from warp_examples.dem.model import (
     friction_torque,
     law_access,
     pass_is_skipped,
-    spring_time,
     wall_contact,
 )
 from warp_examples.dem.observations import note_depth, note_wall_force
@@ -25,9 +24,8 @@ from warp_examples.dem.walls.candidates import BLOCK, Visitor
 from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
 from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_through
-from warp_examples.dem.walls.views import Sphere, View, candidate_rank, first_view, unscreened, view_for
+from warp_examples.dem.walls.views import Sphere, View, candidate_rank, first_view, sphere_in, unscreened, view_for
 from warp_examples.particles.columns import Particles
-from warp_examples.particles.records import load
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 
@@ -310,12 +308,8 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             return
         for number in range(wp.tid() // spacing, visitors, (threads + spacing - 1) // spacing):
             visitor = model.visits.visitors[number]
-            sphere = Sphere()
-            sphere.position = load(particles.position, visitor.row)
-            sphere.anchor = load(model.rows.anchor, visitor.row)
+            sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
-            sphere.k = k
-            sphere.spring_time = spring_time(model, k)
             view = first_view(model, sphere, visitor)
 
             address = _address_of(model.visits.touches, visitor.first_candidate)

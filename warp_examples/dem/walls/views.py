@@ -2,11 +2,12 @@
 
 import warp as wp
 
-from warp_examples.dem.model import Grain, Model
+from warp_examples.dem.model import Grain, Model, spring_time
 from warp_examples.dem.walls.candidates import Candidate, Visitor
 from warp_examples.dem.walls.meshes import rounding_margin
 from warp_examples.dem.walls.poses import surface_at
-from warp_examples.particles.records import Record
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position
 
 
@@ -33,6 +34,17 @@ class View:
     from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
     last_step: wp.vec3  # relative to the body, in its frame [m]
     reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
+
+
+@wp.func
+def sphere_in(model: Model, particles: Particles, row: int, k: int) -> Sphere:
+    """All of a sphere but its `grain`, which each law loads in its own way."""
+    sphere = Sphere()
+    sphere.position = load(particles.position, row)
+    sphere.anchor = load(model.rows.anchor, row)
+    sphere.k = k
+    sphere.spring_time = spring_time(model, k)
+    return sphere
 
 
 @wp.func
