@@ -10,7 +10,7 @@ import warp as wp
 
 from timing.log.writer import require_log_path
 from timing.units import size
-from warp_examples.core.checks import require_recent_warp
+from warp_examples.core.checks import require_recent_warp, require_whole
 from warp_examples.core.memory import free_host_memory, largest_count, require_memory, usable_memory
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
@@ -77,6 +77,7 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
         raise InputError(f"{example.name} cannot resume")
     try:
         frame, planned = int(state["frame"]), int(state["frames"])
+        require_whole("frame", frame, low=0)
         return (
             example.restore(state),
             str(state["scene_name"]),

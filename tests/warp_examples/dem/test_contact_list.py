@@ -199,7 +199,7 @@ def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
 def test_a_list_that_cannot_grow_stops_the_run_and_says_why(device, monkeypatch):
     solver = dem.Solver(onto_a_fine_mesh(), device)
     monkeypatch.setattr(dem.contacts.room, "usable_memory", lambda _: 1000)
-    with pytest.raises(SimulationError, match="nearby triangles do not fit"):
+    with pytest.raises(SimulationError, match=r"nearby triangles do not fit .* is free"):
         for _ in range(6):
             solver.step()
         solver.summary()

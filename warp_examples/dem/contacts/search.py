@@ -236,7 +236,7 @@ def _searcher_in(search: PairSearch, slot: int) -> int:
     if slot >= grid.cell_start[grid.cell_start.shape[0] - 1]:
         return NOBODY
     if slot >= live:
-        return grid.copied_row[slot - live]
+        return _row_in(search, slot)
     return wp.where(level_of(grid, radius_of(load(search.rows.anchor, slot))) == grid.row_level, slot, NOBODY)
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from warp_examples.core.checks import require_whole, vector
+from warp_examples.core.checks import vector
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
 from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.scene.scene import Resumption, Scene
@@ -82,9 +82,8 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
     walls = [_restore_wall(number, table, state) for number, table in enumerate(described["walls"])]
     law = _restore_law(described["contact"])
     scene = Scene(spheres, law, walls=walls, **{key: described[key] for key in _SETTINGS})
-    frame, origin = int(state["frame"]), np.array(vector("origin", state["origin"].tolist()))
-    require_whole("frame", frame, low=0)
-    scene.resumption = Resumption(frame, origin, spheres.velocity, spheres.spin)
+    origin = np.array(vector("origin", state["origin"].tolist()))
+    scene.resumption = Resumption(int(state["frame"]), origin, spheres.velocity, spheres.spin)
     if law.spins:
         scene.resumption.velocity = state["half_step_velocity"]
         scene.resumption.spin = state["half_step_spin"]

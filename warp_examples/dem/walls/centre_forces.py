@@ -25,14 +25,22 @@ from warp_examples.dem.model import (
 from warp_examples.dem.observations import note_wall_force
 from warp_examples.dem.walls.candidates import Visitor
 from warp_examples.dem.walls.poses import surface_at
-from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_through
-from warp_examples.dem.walls.views import Sphere, View, candidate_rank, first_view, sphere_in, unscreened, view_for
+from warp_examples.dem.walls.triangles import Triangle, from_triangle
+from warp_examples.dem.walls.views import (
+    Sphere,
+    View,
+    candidate_rank,
+    crossed_in_last_step,
+    first_view,
+    sphere_in,
+    unscreened,
+    view_for,
+)
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _NO_WALL = MOST_WALLS
-_SEAM = 0.01  # radii; a centre that crosses a triangle's plane this near to it has crossed the triangle
 
 
 @wp.struct
@@ -66,8 +74,7 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
         model: Model, constants: wp.array[Constants], sphere: Sphere, triangle: Triangle, view: View
     ) -> bool:
         """Whether the last step took the centre through the triangle with more energy than its pull can take away."""
-        before = view.local - wp.vec3d(view.last_step)
-        if not passes_through(triangle, before, view.local, wp.float64(_SEAM * sphere.grain.radius)):
+        if not crossed_in_last_step(sphere, triangle, view):
             return False
         leaving = Contact()
         leaving.normal = wp.vec3(0.0, 0.0, 1.0)

@@ -23,8 +23,18 @@ from warp_examples.dem.observations import note_depth, note_wall_force
 from warp_examples.dem.walls.candidates import BLOCK, Visitor
 from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
-from warp_examples.dem.walls.triangles import Triangle, from_triangle, passes_through
-from warp_examples.dem.walls.views import Sphere, View, candidate_rank, first_view, sphere_in, unscreened, view_for
+from warp_examples.dem.walls.triangles import Triangle, from_triangle
+from warp_examples.dem.walls.views import (
+    CROSSING_MARGIN,
+    Sphere,
+    View,
+    candidate_rank,
+    crossed_in_last_step,
+    first_view,
+    sphere_in,
+    unscreened,
+    view_for,
+)
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
@@ -34,7 +44,6 @@ _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one i
 # Touches that a thread keeps in shared memory. With more, this kernel would take so much of a GPU's cache for
 # shared memory that the main kernel, which runs beside it, would be a third slower.
 _QUICK_TOUCHES = 2
-_THROUGH = 0.01  # radii; a centre that comes this near to a triangle counts as through it
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
 
@@ -58,12 +67,12 @@ def _address_of(touches: wp.array[Touch], first: int) -> wp.uint64: ...
 @wp.func
 def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distance: float) -> bool:
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
-    near = _THROUGH * sphere.grain.radius
+    near = CROSSING_MARGIN * sphere.grain.radius
     if squared_distance < near * near:
         return sphere.spring_time > 0.0
     if squared_distance > 4.0 * wp.length_sq(view.last_step):
         return False
-    return passes_through(triangle, view.local - wp.vec3d(view.last_step), view.local, wp.float64(near))
+    return crossed_in_last_step(sphere, triangle, view)
 
 
 @wp.func
@@ -78,7 +87,7 @@ class Damping:
 
     factor: float  # for each contact's own damper; it is at most 1
     heading: wp.vec3  # the mean direction of the touches, weighted by their dampers
-    rest: float  # a damper along the heading alone; times a touch's slope, the share of the speed lost in a step
+    drag: float  # along the heading alone; times a touch's slope, it is the share of the speed lost in a step
 
 
 @wp.func
@@ -107,9 +116,9 @@ def _joint_damping(touches: wp.array[Touch], dent: Dent, first_damper: float) ->
 
 @wp.func
 def _drag_along_heading(damping: Damping, touch: Touch, velocity: wp.vec3) -> wp.vec3:
-    """The change of velocity in a step [m/s] from a whole contact's part of the rest of the damping."""
+    """The change of velocity in a step [m/s] that the drag along the heading gives a whole contact."""
     cosine = wp.dot(damping.heading, wp.vec3(touch.direction))
-    return -damping.rest * cosine * cosine * touch.slope * wp.dot(velocity, damping.heading) * damping.heading
+    return -damping.drag * cosine * cosine * touch.slope * wp.dot(velocity, damping.heading) * damping.heading
 
 
 @wp.func

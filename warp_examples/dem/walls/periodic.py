@@ -18,8 +18,8 @@ def _parallel(first: Sequence[float] | np.ndarray, second: Sequence[float] | np.
     return bool(np.linalg.norm(np.cross(first, second)) <= _NEGLIGIBLE * scale)
 
 
-def _is_longer(mesh: Mesh, axis: int, length: float) -> bool:
-    return bool(np.ptp(mesh.vertices[mesh.faces, axis]) > length * (1 + _NEGLIGIBLE))
+def _is_longer(corners: np.ndarray, axis: int, length: float) -> bool:
+    return bool(np.ptp(corners[..., axis]) > length * (1 + _NEGLIGIBLE))
 
 
 def _why_not(wall: Wall, axis: int, length: float, largest_radius: float) -> str | None:
@@ -40,7 +40,7 @@ def _why_not(wall: Wall, axis: int, length: float, largest_radius: float) -> str
         needed = 2 * wall.radius + (0 if wall.inside else 2 * largest_radius)
         if not lies_along and length < needed:
             return f"the period must be at least {needed:g} to keep the cylinder's images apart. Use a mesh"
-    elif isinstance(wall, Mesh) and _is_longer(wall, axis, length) and not turns_about_axis:
+    elif isinstance(wall, Mesh) and not turns_about_axis and _is_longer(wall.vertices[wall.faces], axis, length):
         return "a mesh that is longer than the period can turn only about that axis"
     return None
 
@@ -52,7 +52,7 @@ def require_repeatable(name: str, wall: Wall, periodic: Sequence[Period], larges
         length = period[1] - period[0]
         if reason := _why_not(wall, axis, length, largest_radius):
             raise InputError(f"the wall {name!r} cannot repeat along the periodic axis {'xyz'[axis]}: {reason}")
-        if isinstance(wall, Mesh) and wall.velocity[axis] and _is_longer(wall, axis, length):
+        if isinstance(wall, Mesh) and wall.velocity[axis] and _is_longer(wall.vertices[wall.faces], axis, length):
             warnings.warn(
                 f"the wall {name!r} is longer than the period in {'xyz'[axis]}. Only the part that starts in the box "
                 "is kept, and that part repeats as it moves; the rest never arrives.",
@@ -83,9 +83,9 @@ def within_one_period(corners: np.ndarray, periodic: Sequence[Period]) -> np.nda
     for axis, period in enumerate(periodic):
         if period is None or not len(corners):
             continue
-        length, lowest, highest = period[1] - period[0], corners[..., axis].min(), corners[..., axis].max()
-        if highest - lowest > length * (1 + _NEGLIGIBLE):
-            start = np.clip(period[0], lowest, highest - length)
+        length = period[1] - period[0]
+        if _is_longer(corners, axis, length):
+            start = np.clip(period[0], corners[..., axis].min(), corners[..., axis].max() - length)
             corners = _cut(corners, corners[..., axis] - start)
             corners = _cut(corners, start + length - corners[..., axis])
     return corners

@@ -6,9 +6,12 @@ from warp_examples.dem.model import Grain, Model, spring_time
 from warp_examples.dem.walls.candidates import Candidate, Visitor
 from warp_examples.dem.walls.meshes import rounding_margin
 from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.triangles import Triangle, passes_through
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position
+
+CROSSING_MARGIN = 0.01  # radii; a centre that passes this near to a triangle counts as crossing it
 
 
 @wp.struct
@@ -73,6 +76,12 @@ def first_view(model: Model, sphere: Sphere, visitor: Visitor) -> View:
     no_view = View()
     no_view.body = -1
     return view_for(model, sphere, model.visits.candidates[visitor.first_candidate], no_view)
+
+
+@wp.func
+def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
+    before = view.local - wp.vec3d(view.last_step)
+    return passes_through(triangle, before, view.local, wp.float64(CROSSING_MARGIN * sphere.grain.radius))
 
 
 @wp.func
