@@ -10,6 +10,7 @@ from warp_examples.core.memory import require_memory, usable_memory
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.dem import totals
+from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout, usual_layout
 from warp_examples.dem.contacts.listing import ContactList
 from warp_examples.dem.contacts.saved import download_contacts, upload_contacts
@@ -118,6 +119,8 @@ class Solver(Simulation):
         model, contacts, kernels = self._model, self._contacts, make_step_kernels(Variant(self._law, observing))
 
         def pairs_and_primitives() -> None:
+            if self._layout.idle_pairs and k % activation.STEPS_BETWEEN == 0:
+                wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
             wp.launch(kernels.main, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
 
         def meshes() -> None:
@@ -147,6 +150,8 @@ class Solver(Simulation):
         ContactList.compile(scene, device)
         passes = [make_step_kernels(Variant(scene.device_law, observing)) for observing in (False, True)]
         modules = [totals, *(kernels.main.module for kernels in passes)]
+        if _usual_layout(scene, scene.count, device).idle_pairs:
+            modules.append(activation)
         if scene.has_meshes:
             modules += [kernels.visitors.module for kernels in passes]
             meshes = _mesh_kernel(scene.device_law).module

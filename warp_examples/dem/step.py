@@ -27,7 +27,7 @@ from warp_examples.dem.contacts.sums import (
 from warp_examples.dem.contacts.table import VISITORS, block_of, lane_in_block
 from warp_examples.dem.model import KERNEL_OPTIONS, Grain, Model, Variant, law_access, pass_is_skipped, spring_time
 from warp_examples.dem.observations import Observed, store_observed
-from warp_examples.dem.walls.candidates import NO_VISITOR
+from warp_examples.dem.walls.teams import NO_VISITOR
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, steps_taken

@@ -27,6 +27,7 @@ class Clock:
     # Each sort plans these.
     skin: float  # [m]; lists reach this much further than forces do
     drift: wp.vec3  # the common motion, which does not age the lists [m a step]
+    step_limit: float  # a particle that goes further in one step, beside the drift, makes the lists stale [m]
     longest_life: int  # steps
     last_step: float  # no particle went further in the step before the sort [m]
 
@@ -96,7 +97,8 @@ def advance(
     age = schedule.clock[0].age + k + 1
     strayed = displacement(rows.space, result, load(rows.anchor, row)) - schedule.clock[0].drift * float(age)
     allowed = 0.499 * schedule.clock[0].skin
-    if wp.length_sq(strayed) > allowed * allowed:
+    limit = schedule.clock[0].step_limit
+    if wp.length_sq(strayed) > allowed * allowed or wp.length_sq(step - schedule.clock[0].drift) > limit * limit:
         schedule.clock[0].batch_length = k + 1
         schedule.clock[0].stale = 1
     return result

@@ -5,13 +5,14 @@ from itertools import product
 
 import numpy as np
 import pytest
-from grains import GRAIN, RADIUS, WEIGHTLESS, differing, grains, layout_with, stepped
+from grains import GRAIN, MASS, RADIUS, WEIGHTLESS, differing, grains, layout_with, stepped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from surfaces import as_mesh, cone, distances, fold, turned
 
 from warp_examples import dem
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
+from warp_examples.dem.contacts.table import CROWDED
 from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.errors import InputError, SimulationError
 
@@ -130,6 +131,7 @@ def usual_outcome(device):
         {"thickest_skin": 0.1},
         {"thickest_skin": 2.0, "sort_cost": 1e4},
         {"both_sides": True, "near_rows": 20},
+        {"idle_pairs": True, "thickest_skin": 2.0, "sort_cost": 1e4, "near_rows": 20},
         {"note_words": 2, "table_size": 0.01},
         {"entries": 0, "both_sides": True, "thickest_skin": 4.0, "sort_cost": 1e5},
     ],
@@ -148,6 +150,39 @@ def test_the_size_of_a_block_changes_no_bit(law):
         with layout_with(block_rows=block_rows):
             outcomes.append(outcome(busy_scene(law), "cuda"))
     assert differing(outcomes[0], outcomes[1]) == differing(outcomes[0], outcomes[2]) == []
+
+
+@pytest.mark.gpu
+def test_a_warp_and_one_thread_give_a_crowded_sphere_the_same_bits():
+    tips = np.arange(5)[:, None] * [0.07, 0, 0]
+    spheres = grains(tips + [0.0001, 0, 1.6 * RADIUS], velocity=np.random.default_rng(0).normal(size=(5, 3)) * 0.02)
+    cones = as_mesh(np.concatenate([cone(50, 70) + tip for tip in tips]))
+    states = []
+    for threads in (1024, 32):  # one warp is too few for five teams
+        solver = dem.Solver(dem.Scene(spheres, ROLLING, walls=[cones]), "cuda")
+        solver._contacts.mesh_threads = threads
+        for _ in range(6):
+            solver.step()
+        assert solver._contacts.table.needs.numpy()[CROWDED] == 5
+        states.append(solver.state())
+    assert len(states[0]["contact_key"]) > 5
+    assert differing(*states) == []
+
+
+def test_an_idle_pair_that_suddenly_closes_in_meets_in_time(device):
+    """Two squeezed pairs spring apart from rest, and their inner spheres cross a narrow gap in two steps."""
+    along = RADIUS * np.array([-2.825, -1.025, 1.025, 2.825])
+    law = dem.Hooke(2e3, 6e2, 0.0, 0.0, 0.0)
+    dt = 0.39 * np.sqrt(MASS / 2 / 2e3)
+    scene = dem.Scene(grains(np.outer(along, [1, 0, 0])), law, gravity=WEIGHTLESS, dt=dt, steps_per_frame=16)
+    states = []
+    for idle_pairs in (False, True):
+        with layout_with(idle_pairs=idle_pairs):
+            solver = dem.Solver(scene, device)
+        solver._loop.schedule.batch = 8  # as on a GPU; a CPU would look at the idle pairs in every other step
+        solver.step()
+        states.append(solver.state())
+    assert differing(*states) == []
 
 
 def test_the_length_of_a_frame_and_the_lean_layout_change_no_bit(device, usual_outcome):

@@ -69,7 +69,7 @@ class BlockForces:
 
 @wp.func
 def _word_at(model: Model, block: Block, index: int) -> int:
-    if index < block.run.pairs_end:
+    if index < block.run.active_end:
         return load_word(model.table.words, block.run.start + wp.int64(index))
     return 0
 
@@ -213,7 +213,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
     def add_pair_forces(model: Model, constants: Constants, particles: Particles, block: Block) -> None:
         index = block.lane
         word = _word_at(model, block, index)
-        while index < block.run.pairs_end:
+        while index < block.run.active_end:
             next_word = _word_at(model, block, index + block_threads())  # it arrives while this pair is worked on
             add_pair(model, constants, particles, block, block.run.start + wp.int64(index), word)
             index += block_threads()

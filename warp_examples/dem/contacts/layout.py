@@ -7,6 +7,7 @@ import warp as wp
 from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS, NEAR_ROWS
 
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
+_MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -22,6 +23,8 @@ class Layout:
     """A power of two. It is 1 on a CPU."""
     both_sides: bool = False
     """Whether a pair across two blocks is listed in both. A GPU needs that."""
+    idle_pairs: bool = False
+    """Whether steps leave out the pairs that cannot touch yet. Finding those takes a kernel of its own."""
     note_words: int = 0
     """For what each particle finds in a search. With 0, the notes borrow the spare copy of the particles."""
     table_size: float = 2.0
@@ -50,4 +53,5 @@ def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device) 
         block_rows //= 2
     # The smaller the blocks, the more pairs lie across two.
     entries = layout.entries * (1.0 if block_rows == MOST_BLOCK_ROWS else 1.4)
-    return replace(layout, entries=entries, block_rows=block_rows, both_sides=True)
+    idle_pairs = has_springs and flows and count >= _MANY  # in other lists, most pairs touch
+    return replace(layout, entries=entries, block_rows=block_rows, both_sides=True, idle_pairs=idle_pairs)

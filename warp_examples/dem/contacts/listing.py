@@ -23,14 +23,15 @@ from warp_examples.neighbors.sizes import most_numerous
 from warp_examples.neighbors.sort import Sorter, compile_sorting
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import Schedule
+from warp_examples.stepping.fork import Fork
 
 # These gaps are in radii of the smallest particle, and less than the thinnest skin.
 _CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
 _SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
 _LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
 _MOST_MESH_THREADS = 65_536
-# For each particle: a visitor and its effects, its places in two lists of rows, and two cells of the maps.
-_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + wp.types.type_size_in_bytes(Effect) + 4 * 4
+# For each particle: a visitor and its effects, its places in three lists, and two cells of the maps.
+_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + wp.types.type_size_in_bytes(Effect) + 5 * 4
 _CANDIDATES_EACH = 0.25  # the room at the start, for each particle
 
 
@@ -45,6 +46,7 @@ class ContactList:
         assert scene.dt is not None
         self._particles, self._schedule, self._dt = particles, schedule, scene.dt
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
+        self._fork = Fork(device)
         self._springs = len(scene.device_law.springs)
         self._spins = scene.contact.spins
         self._smallest = float(scene.particles.radius.min())
@@ -66,6 +68,7 @@ class ContactList:
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_step = self.meshes.fastest * scene.dt
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
+        tuning.limits_steps = int(layout.idle_pairs)
         self._sorter = Sorter(particles, schedule, classes, scene.contact.reach, tuning, layout.table_size)
 
         self._slots = _whole_warps(capacity + len(self._sorter.grid.copied_row))
@@ -76,7 +79,7 @@ class ContactList:
         self.blocks = math.ceil(capacity / layout.block_rows)
         table = self.table = Table()
         table.block_shift, table.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
-        table.near_rows = layout.near_rows
+        table.near_rows, table.has_idle_pairs = layout.near_rows, int(layout.idle_pairs)
         table.runs = wp.zeros(self.blocks, Run, device=device)
         table.sections = wp.empty((self.blocks, SECTIONS), wp.int32, device=device)
         table.needs = wp.zeros(NEEDS, wp.int64, device=device)
@@ -87,6 +90,7 @@ class ContactList:
         if self.meshes.count:
             self.visits.visitor_of = wp.empty(capacity, wp.int32, device=device)
             self.visits.suspects = wp.empty(capacity, wp.int32, device=device)
+            self.visits.crowded = wp.empty(capacity, wp.int32, device=device)
             self.visits.other_effects = wp.empty(capacity, Effect, device=device)
             self.visits.visitors = wp.empty(capacity, Visitor, device=device)
         self.room = Room(table, self.stash, self.visits, self._springs, layout.lean, device)
@@ -172,17 +176,22 @@ class ContactList:
         """Count every block's entries, and list the triangles. It is repeated with a thinner skin until all fit."""
         self.table.sections.zero_()
         self.table.needs.zero_()
+        if self.meshes.count:
+            self._fork.side_by_side(self._launch_find_triangles, self._launch_count_entries)
+        else:
+            self._launch_count_entries()
+        wp.launch(search.lay_out_runs, self.blocks, [self.table])
+        self.room.launch_judge(self._schedule, self._sorter.tuning)
+
+    def _launch_count_entries(self) -> None:
         wp.launch(search.count_pairs, self._slots, [self._pair_search()])
         wp.launch(search.list_unnoted_pairs, self._slots, [self._pair_search(), False])
         self._launch_primitives(placing=False)
-        if self.meshes.count:
-            near = self._mesh_search()
-            wp.launch(candidates.find_suspects, self._particles.capacity, [near], block_dim=candidates.BLOCK)
-            wp.launch(
-                candidates.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=candidates.BLOCK
-            )
-        wp.launch(search.lay_out_runs, self.blocks, [self.table])
-        self.room.launch_judge(self._schedule, self._sorter.tuning)
+
+    def _launch_find_triangles(self) -> None:
+        near = self._mesh_search()
+        wp.launch(candidates.find_suspects, self._particles.capacity, [near], block_dim=candidates.BLOCK)
+        wp.launch(candidates.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=candidates.BLOCK)
 
     def _launch_place(self) -> None:
         wp.launch(search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])

@@ -23,7 +23,7 @@ from warp_examples.stepping.loop import HostFlag
 wp.set_module_options({"enable_backward": False})
 
 LEAST_ROOM = 4096  # entries or candidates
-CANDIDATE_BYTES = wp.types.type_size_in_bytes(Candidate) + wp.types.type_size_in_bytes(Touch)
+CANDIDATE_BYTES = sum(wp.types.type_size_in_bytes(part) for part in (Candidate, wp.vec4, Touch))
 _MOST_CANDIDATES = 2**31 - 1
 _THINNING = 0.75  # of the skin, at each try
 
@@ -98,6 +98,7 @@ class Room:
         stash.nodes = wp.empty((0, 32), wp.vec2i, device=device)
         stash.springs = wp.empty((0, 32 * springs), wp.vec4, device=device)
         visits.candidates, visits.touches = wp.empty(0, Candidate, device=device), wp.empty(0, Touch, device=device)
+        visits.screens = wp.empty(0, wp.vec4, device=device)
 
     @property
     def entries(self) -> int:
@@ -117,6 +118,7 @@ class Room:
             stash.nodes = _enlarged(stash.nodes, rows)
         candidates = max(candidates, self.candidates)
         visits.candidates = _enlarged(visits.candidates, candidates)
+        visits.screens = _enlarged(visits.screens, candidates)
         visits.touches = _enlarged(visits.touches, candidates)
 
     def launch_judge(self, schedule: Schedule, tuning: Tuning) -> None:

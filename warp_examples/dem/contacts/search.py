@@ -295,6 +295,7 @@ def lay_out_runs(table: Table) -> None:
     run.start = wp.atomic_add(table.needs, ENTRIES, wp.int64(length))
     run.close_end = table.sections[block, LOOSE]
     run.pairs_end = table.sections[block, WALL]
+    run.active_end = wp.where(table.has_idle_pairs == 1, run.close_end, run.pairs_end)
     run.walls_end = table.sections[block, FAR_ROW]
     table.runs[block] = run
 

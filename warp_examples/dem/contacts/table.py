@@ -24,7 +24,7 @@ _PARTNER_SHIFT = 10
 # The sections of a run.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
 # What a search finds that the list needs in all. `UNNOTED` is only whether any particle's notes overflowed.
-ENTRIES, CANDIDATES, VISITORS, SUSPECTS, UNNOTED, NEEDS = range(6)
+ENTRIES, CANDIDATES, VISITORS, CROWDED, SUSPECTS, UNNOTED, NEEDS = range(7)
 
 
 @wp.struct
@@ -33,6 +33,7 @@ class Run:
 
     start: wp.int64
     close_end: int
+    active_end: int  # the loose pairs from here on are idle; see `activation.py`
     pairs_end: int
     walls_end: int
 
@@ -45,6 +46,7 @@ class Table:
     springs: wp.array2d[float]  # 32 entries' first component, then their second, and so on
     block_shift: int  # a block has 2**block_shift rows
     both_sides: int  # whether a pair across two blocks is listed in both
+    has_idle_pairs: int  # if not, every pair is active
     near_rows: int  # the longest offset that is kept in a word
     sections: wp.array2d[wp.int32]  # by block: each section's count, and later where its next entry goes
     needs: wp.array[wp.int64]

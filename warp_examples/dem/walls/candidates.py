@@ -10,6 +10,7 @@ from warp_examples.dem.contacts.stash import END, Stash, node_at, put_away, take
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import (
     CANDIDATES,
+    CROWDED,
     ENTRIES,
     SUSPECTS,
     VISITORS,
@@ -20,6 +21,7 @@ from warp_examples.dem.contacts.table import (
 from warp_examples.dem.walls.meshes import Body, Meshes, clearance_at, rounding_margin
 from warp_examples.dem.walls.poses import MESH, Pose
 from warp_examples.dem.walls.sharing import MOST_LOADS, Touch
+from warp_examples.dem.walls.teams import CROWD, NO_VISITOR
 from warp_examples.dem.walls.triangles import from_triangle
 from warp_examples.particles.columns import Particles, is_frozen, radius_of
 from warp_examples.particles.records import load, vector_of
@@ -30,7 +32,6 @@ from warp_examples.stepping.clock import Schedule, halted
 # Both passes must agree on every candidate, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
-NO_VISITOR = -1
 _FEW = 32  # a particle with more candidates queries the trees twice: to count them, and to write them
 BLOCK = 64  # threads for the kernels that work on visitors; small blocks spread a few over the whole GPU
 
@@ -40,8 +41,7 @@ class Candidate:
     triangle: int
     body: int
     image: wp.vec3i  # of the particle, in periods from its anchor
-    # A plane that the whole triangle is behind, from its body's middle. It rules most candidates out cheaply.
-    screen: wp.vec4
+    alike: int  # how many in a row have this body and image, from this one on
 
 
 @wp.struct
@@ -61,7 +61,10 @@ class Visits:
     suspects: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
     visitors: wp.array[Visitor]
     other_effects: wp.array[Effect]  # by visitor: that of all its other contacts, in this step
+    crowded: wp.array[wp.int32]  # the numbers of the visitors that have many candidates
     candidates: wp.array[Candidate]
+    # For each, a plane that its whole triangle is behind, from its body's middle. It rules most of them out cheaply.
+    screens: wp.array[wp.vec4]
     touches: wp.array[Touch]  # a step's working memory, one for each candidate
 
 
@@ -150,7 +153,7 @@ def _screen(point: wp.vec3d, offset: wp.vec3d) -> wp.vec4:
 
 
 @wp.func
-def _query_trees(search: MeshSearch, row: int, found_ones: wp.array[Candidate]) -> int:
+def _query_trees(search: MeshSearch, row: int, candidates: wp.array[Candidate], screens: wp.array[wp.vec4]) -> int:
     """Count a row's candidates, and write as many as there is room for."""
     count = int(0)
     for index in range(search.meshes.bodies.shape[0]):
@@ -165,14 +168,19 @@ def _query_trees(search: MeshSearch, row: int, found_ones: wp.array[Candidate]) 
                 triangle = body.first_triangle + found
                 offset = from_triangle(search.meshes.triangles[triangle], point + body.middle)
                 if float(wp.length_sq(offset)) < nearby.reach * nearby.reach:
-                    if count < found_ones.shape[0]:
-                        found_ones[count] = Candidate(triangle, index, image, _screen(point, offset))
+                    if count < candidates.shape[0]:
+                        candidates[count] = Candidate(triangle, index, image, 1)
+                        screens[count] = _screen(point, offset)
                     count += 1
     return count
 
 
-@wp.func_native("return (wp::uint64)(candidates.data + first);")
-def _address_of(candidates: wp.array[Candidate], first: int) -> wp.uint64: ...
+@wp.func
+def _count_alike(candidates: wp.array[Candidate]) -> None:
+    for index in range(candidates.shape[0] - 2, -1, -1):
+        following = candidates[index + 1]
+        if candidates[index].body == following.body and candidates[index].image == following.image:
+            candidates[index].alike = following.alike + 1
 
 
 @wp.kernel
@@ -180,24 +188,28 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
     """Make a visitor of each suspect that has candidates, and place those if there is room."""
     needs = search.table.needs
     first_few = wp.zeros(_FEW, dtype=Candidate)
+    first_screens = wp.zeros(_FEW, dtype=wp.vec4)
     for suspect in range(wp.tid(), int(needs[SUSPECTS]), threads):
         visitor = Visitor()
         visitor.row = search.visits.suspects[suspect]
         if is_frozen(search.particles, visitor.row):
             continue  # walls do nothing to a frozen particle
-        visitor.candidates = _query_trees(search, visitor.row, first_few)
+        visitor.candidates = _query_trees(search, visitor.row, first_few, first_screens)
         if visitor.candidates == 0:
             continue
         first = wp.atomic_add(needs, CANDIDATES, wp.int64(visitor.candidates))
         visitor.first_candidate = int(first)
         if first + wp.int64(visitor.candidates) <= wp.int64(search.visits.candidates.shape[0]):
-            address = _address_of(search.visits.candidates, visitor.first_candidate)
-            own = wp.array(ptr=address, shape=(visitor.candidates,), dtype=Candidate)
+            end = visitor.first_candidate + visitor.candidates
+            own = search.visits.candidates[visitor.first_candidate : end]
+            own_screens = search.visits.screens[visitor.first_candidate : end]
             if visitor.candidates > _FEW:
-                _query_trees(search, visitor.row, own)
+                _query_trees(search, visitor.row, own, own_screens)
             else:
                 for index in range(visitor.candidates):
                     own[index] = first_few[index]
+                    own_screens[index] = first_screens[index]
+            _count_alike(own)
         if search.table.springs.shape[1] > 0:
             room = wp.int64(wp.min(visitor.candidates, MOST_LOADS))
             visitor.held_at = wp.atomic_add(needs, ENTRIES, room + room)
@@ -205,6 +217,8 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
         number = int(wp.atomic_add(needs, VISITORS, wp.int64(1)))
         search.visits.visitors[number] = visitor
         search.visits.visitor_of[visitor.row] = number
+        if visitor.candidates > CROWD:
+            search.visits.crowded[int(wp.atomic_add(needs, CROWDED, wp.int64(1)))] = number
 
 
 @wp.kernel

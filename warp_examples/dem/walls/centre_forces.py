@@ -9,7 +9,6 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.dem.contacts.stash import MOST_WALLS
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import VISITORS
@@ -25,6 +24,7 @@ from warp_examples.dem.model import (
 from warp_examples.dem.observations import note_wall_force
 from warp_examples.dem.walls.candidates import Visitor
 from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.teams import Team
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.dem.walls.views import (
     Sphere,
@@ -32,9 +32,9 @@ from warp_examples.dem.walls.views import (
     candidate_rank,
     crossed_in_last_step,
     first_view,
+    next_left,
+    sift,
     sphere_in,
-    unscreened,
-    view_for,
 )
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
@@ -91,16 +91,19 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
         best = NearestPoint()
         best.wall = _NO_WALL
         view = first_view(model, sphere, visitor)
-        end = visitor.first_candidate + visitor.candidates
-        for first in range(visitor.first_candidate, end, 32):
-            bits = unscreened(model, first, wp.min(end - first, 32), view)
-            while bits != wp.uint32(0):
-                candidate = model.visits.candidates[first + lowest_bit(bits)]
-                bits &= bits - wp.uint32(1)
+        alone = Team(0, 1)
+        first = int(visitor.first_candidate)
+        while first < visitor.first_candidate + visitor.candidates:
+            sifted = sift(model, alone, sphere, first, view)
+            view = sifted.view
+            first = sifted.end
+            while sifted.left != wp.uint32(0):
+                index, left = next_left(alone, sifted)
+                sifted.left = left
+                candidate = model.visits.candidates[index]
                 triangle = model.meshes.triangles[candidate.triangle]
                 if triangle.wall <= after:
                     continue
-                view = view_for(model, sphere, candidate, view)
                 if breaks_through(model, constants, sphere, triangle, view):
                     report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
                 offset = from_triangle(triangle, view.local)

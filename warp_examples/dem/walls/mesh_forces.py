@@ -5,10 +5,9 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.dem.contacts.stash import direction_in_key, wall_key
 from warp_examples.dem.contacts.sums import Effect
-from warp_examples.dem.contacts.table import VISITORS, Table, load_word, store_word
+from warp_examples.dem.contacts.table import Table, load_word, store_word
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
     KERNEL_OPTIONS,
@@ -23,6 +22,16 @@ from warp_examples.dem.observations import note_depth, note_wall_force
 from warp_examples.dem.walls.candidates import BLOCK, Visitor
 from warp_examples.dem.walls.poses import surface_at
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
+from warp_examples.dem.walls.teams import (
+    NO_VISITOR,
+    Team,
+    anyone,
+    assignment,
+    has_own_team,
+    make_roster,
+    team_votes,
+    wait_for_team,
+)
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.dem.walls.views import (
     CROSSING_MARGIN,
@@ -31,8 +40,9 @@ from warp_examples.dem.walls.views import (
     candidate_rank,
     crossed_in_last_step,
     first_view,
+    next_left,
+    sift,
     sphere_in,
-    unscreened,
     view_for,
 )
 from warp_examples.particles.columns import Particles
@@ -194,48 +204,64 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         return (response.normal - elastic) / speed * model.dt * sphere.grain.inverse_mass
 
     @wp.func
+    def try_candidate(
+        model: Model, constants: wp.array[Constants], sphere: Sphere, view: View, index: int
+    ) -> tuple[bool, Touch]:
+        """Whether the sphere overlaps a candidate's triangle, and if so their touch."""
+        candidate = model.visits.candidates[index]
+        triangle = model.meshes.triangles[candidate.triangle]
+        offset = from_triangle(triangle, view.local)
+        squared = float(wp.length_sq(offset))
+        if _went_through(sphere, triangle, view, squared):
+            report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
+        if not squared < 1.000001 * sphere.grain.radius * sphere.grain.radius:
+            return False, Touch()
+        touch = touch_at(model, constants, sphere, triangle.wall, model.poses[sphere.k, view.wall].rotation * offset)
+        touch.candidate = index
+        touch.rank = candidate_rank(candidate)
+        return True, touch
+
+    @wp.func
     def find_touches(
-        model: Model,
-        constants: wp.array[Constants],
-        sphere: Sphere,
-        visitor: Visitor,
-        start: View,
-        quick_address: wp.uint64,
-    ) -> int:
-        """Write a touch for each candidate that the sphere overlaps, and return their number."""
+        model: Model, constants: wp.array[Constants], team: Team, sphere: Sphere, visitor: Visitor, start: View
+    ) -> tuple[wp.uint64, int]:
+        """Write a touch for each candidate that the sphere overlaps. Return their address and their number."""
+        address = _address_of(model.visits.touches, visitor.first_candidate)
+        quick_address = wp.where(team.size == 1, _quick_memory(address), address)
         quick = wp.array(ptr=quick_address, shape=(_QUICK_TOUCHES,), dtype=Touch)
         count = int(0)
         view = start
-        end = visitor.first_candidate + visitor.candidates
-        for first in range(visitor.first_candidate, end, 32):
-            bits = unscreened(model, first, wp.min(end - first, 32), view)
-            while bits != wp.uint32(0):
-                index = first + lowest_bit(bits)
-                bits &= bits - wp.uint32(1)
-                candidate = model.visits.candidates[index]
-                triangle = model.meshes.triangles[candidate.triangle]
-                view = view_for(model, sphere, candidate, view)
-                offset = from_triangle(triangle, view.local)
-                squared = float(wp.length_sq(offset))
-                if _went_through(sphere, triangle, view, squared):
-                    report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
-                if squared < 1.000001 * sphere.grain.radius * sphere.grain.radius:
-                    offset = model.poses[sphere.k, view.wall].rotation * offset
-                    touch = touch_at(model, constants, sphere, triangle.wall, offset)
-                    touch.candidate = index
-                    touch.rank = candidate_rank(candidate)
-                    model.visits.touches[visitor.first_candidate + count] = touch
-                    if count < _QUICK_TOUCHES:
-                        quick[count] = touch
-                    count += 1
-        return count
+        first = int(visitor.first_candidate)
+        while first < visitor.first_candidate + visitor.candidates:
+            sifted = sift(model, team, sphere, first, view)
+            view = sifted.view
+            first = sifted.end
+            while anyone(team, sifted.left != wp.uint32(0)):
+                overlaps = bool(False)
+                touch = Touch()
+                if sifted.left != wp.uint32(0):
+                    index, left = next_left(team, sifted)
+                    sifted.left = left
+                    overlaps, touch = try_candidate(model, constants, sphere, view, index)
+                votes = team_votes(team, overlaps)
+                place = count + votes[0]
+                count += votes[1]
+                if overlaps and place < _QUICK_TOUCHES:
+                    quick[place] = touch
+                elif overlaps:
+                    model.visits.touches[visitor.first_candidate + place] = touch
+        if count > _QUICK_TOUCHES and quick_address != address:
+            for early in range(_QUICK_TOUCHES):
+                model.visits.touches[visitor.first_candidate + early] = quick[early]
+        wait_for_team(team)
+        return wp.where(count > _QUICK_TOUCHES, address, quick_address), count
 
     @wp.func
     def move_touches(
-        model: Model, constants: wp.array[Constants], sphere: Sphere, start: View, touches: wp.array[Touch], count: int
+        model: Model, constants: wp.array[Constants], team: Team, sphere: Sphere, start: View, touches: wp.array[Touch]
     ) -> None:
         """Move each point of contact to where the tilted surface of the sphere meets its triangle."""
-        for index in range(count):
+        for index in range(team.member, touches.shape[0], team.size):
             old = touches[index]
             if old.next_tilt == old.tilt:
                 continue
@@ -249,6 +275,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             touch.rank = old.rank
             touch.tilt = old.next_tilt
             touches[index] = touch
+        wait_for_team(team)
 
     @wp.func
     def apply_loads(
@@ -310,33 +337,32 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
-        visitors = int(model.table.needs[VISITORS])
-        # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
-        spacing = wp.clamp(threads // 2 // wp.max(visitors, 1), 1, 16)
-        if wp.tid() % spacing != 0:
-            return
-        for number in range(wp.tid() // spacing, visitors, (threads + spacing - 1) // spacing):
+        roster = make_roster(model.table, threads)
+        for place in range(wp.tid(), roster.places, threads):
+            number, team = assignment(roster, model.visits.crowded, place)
+            if number == NO_VISITOR:
+                continue
             visitor = model.visits.visitors[number]
+            if place >= roster.team_places and has_own_team(roster, visitor.candidates):
+                continue
             sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
             view = first_view(model, sphere, visitor)
-
-            address = _address_of(model.visits.touches, visitor.first_candidate)
-            count = find_touches(model, constants, sphere, visitor, view, _quick_memory(address))
-            if count <= _QUICK_TOUCHES:
-                address = _quick_memory(address)
-            touches = wp.array(ptr=address, shape=(visitor.candidates,), dtype=Touch)
+            address, count = find_touches(model, constants, team, sphere, visitor, view)
+            touches = wp.array(ptr=address, shape=(count,), dtype=Touch)
 
             passes = int(0)
             dent = Dent()
             while True:
-                dent = share_load(touches, count)
+                dent = share_load(team, touches, count)
                 passes += 1
-                if count < 2 or passes == _MOST_PASSES or not plan_tilts(touches, dent):
+                if count < 2 or passes == _MOST_PASSES or not plan_tilts(team, touches, dent):
                     break
-                move_touches(model, constants, sphere, view, touches, count)
-            model.visits.visitors[number] = apply_loads(
-                model, constants, sphere, visitor, view, touches, dent, observing
-            )
+                move_touches(model, constants, team, sphere, view, touches)
+            if team.member == 0:
+                model.visits.visitors[number] = apply_loads(
+                    model, constants, sphere, visitor, view, touches, dent, observing
+                )
+            wait_for_team(team)
 
     return kernel

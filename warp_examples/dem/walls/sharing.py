@@ -19,6 +19,8 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.dem.walls.teams import Team, anyone, best_choice, from_leader, wait_for_team
+
 MOST_LOADS = 16  # K has 16 independent modes, so no more loads are ever needed
 _CURVATURE = 2.5  # of K at c = 1, against the angle
 _UNMET = 1.0e-8  # a demand that is short by less than this share of the greatest counts as met
@@ -71,19 +73,19 @@ def _depth(touches: wp.array[Touch], dent: Dent, direction: wp.vec3d) -> wp.floa
 
 
 @wp.func
-def _most_unmet(touches: wp.array[Touch], dent: Dent) -> int:
+def _most_unmet(team: Team, touches: wp.array[Touch], dent: Dent) -> int:
     """The unloaded touch whose demand the dent falls furthest short of, or −1."""
     worst = int(-1)
+    worst_rank = wp.int64(0)
     most = wp.float64(_UNMET) * dent.greatest
-    for index in range(dent.loads, dent.touches):
+    for index in range(dent.loads + team.member, dent.touches, team.size):
         unmet = touches[index].demand - _depth(touches, dent, touches[index].direction)
-        wins = unmet > most
-        if unmet == most and worst >= 0:
-            wins = touches[index].rank < touches[worst].rank
-        if wins:
+        if unmet > most or (unmet == most and worst >= 0 and touches[index].rank < worst_rank):
             worst = index
+            worst_rank = touches[index].rank
             most = unmet
-    return worst
+    wait_for_team(team)
+    return best_choice(team, worst, most, worst_rank)
 
 
 @wp.func
@@ -147,42 +149,46 @@ def _rebalance(touches: wp.array[Touch], start: Dent) -> Dent:
 
 
 @wp.func
-def share_load(touches: wp.array[Touch], count: int) -> Dent:
+def share_load(team: Team, touches: wp.array[Touch], count: int) -> Dent:
     """Find the loads, by Lawson and Hanson's active-set method, and move the loaded touches to the front."""
     dent = Dent()
     dent.touches = count
-    deepest = _most_unmet(touches, dent)
+    deepest = _most_unmet(team, touches, dent)
     if deepest < 0:
         return dent
-    _swap(touches, 0, deepest)
+    if team.member == 0:
+        _swap(touches, 0, deepest)
+        touches[0].load = touches[0].demand
+    wait_for_team(team)
     dent.loads = 1
     dent.greatest = touches[0].demand
-    touches[0].load = dent.greatest
     # A dent must be wider than the patch that a plane cuts from the sphere, or a flat seam would be felt.
     # That takes a wider K once the overlap is over about a fifth of the radius.
     plane_curvature = wp.float64(touches[0].slope * touches[0].distance) / dent.greatest
     dent.narrowing = wp.min(wp.float64(1.0), wp.float64(0.45 / _CURVATURE) * plane_curvature)
 
     for _round in range(_MOST_ROUNDS):
-        unmet = _most_unmet(touches, dent)
+        unmet = _most_unmet(team, touches, dent)
         if unmet < 0 or dent.loads == MOST_LOADS:
             break
-        _swap(touches, dent.loads, unmet)
-        touches[dent.loads].load = wp.float64(0.0)
-        dent.loads += 1
-        dent = _rebalance(touches, dent)
+        if team.member == 0:
+            _swap(touches, dent.loads, unmet)
+            touches[dent.loads].load = wp.float64(0.0)
+            dent.loads += 1
+            dent = _rebalance(touches, dent)
+        dent.loads = from_leader(team, dent.loads)
     return dent
 
 
 @wp.func
-def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
+def plan_tilts(team: Team, touches: wp.array[Touch], dent: Dent) -> bool:
     """Set `next_tilt` for each touch that is loaded, or would be once moved, and say whether any must move.
 
     Where one load's dent slopes under another touch, the dented sphere first meets that triangle a little
     to the side of the nearest point. Leaving this out would make or lose a few percent of a hit's energy.
     """
     changed = bool(False)
-    for index in range(dent.touches):
+    for index in range(team.member, dent.touches, team.size):
         direction = touches[index].direction
         gradient = wp.vec3d()
         for loaded in range(dent.loads):
@@ -201,4 +207,5 @@ def plan_tilts(touches: wp.array[Touch], dent: Dent) -> bool:
         if change > _SETTLED * _SETTLED and touches[index].demand + gain > _depth(touches, dent, direction):
             touches[index].next_tilt = tilt
             changed = True
-    return changed
+    wait_for_team(team)
+    return anyone(team, changed)

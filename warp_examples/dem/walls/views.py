@@ -2,10 +2,12 @@
 
 import warp as wp
 
+from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.dem.model import Grain, Model, spring_time
 from warp_examples.dem.walls.candidates import Candidate, Visitor
 from warp_examples.dem.walls.meshes import rounding_margin
 from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.teams import Team
 from warp_examples.dem.walls.triangles import Triangle, passes_through
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
@@ -37,6 +39,16 @@ class View:
     from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
     last_step: wp.vec3  # relative to the body, in its frame [m]
     reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
+
+
+@wp.struct
+class Sifted:
+    """One member's share of some candidates that have the same view."""
+
+    view: View
+    first: int  # the member's first candidate; its next is a team's size further on
+    end: int  # of the whole team's candidates
+    left: wp.uint32  # a bit for each of the member's that its screen does not rule out
 
 
 @wp.func
@@ -90,13 +102,35 @@ def candidate_rank(candidate: Candidate) -> wp.int64:
     return (wp.int64(candidate.triangle) << wp.int64(24)) + wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
 
 
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    const float4 screen = ((const float4*)screens.data)[index];
+    return wp::vec4(screen.x, screen.y, screen.z, screen.w);
+#else
+    return screens.data[index];
+#endif
+""")
+def _load_screen(screens: wp.array[wp.vec4], index: int) -> wp.vec4:
+    """In one memory transaction."""
+
+
 @wp.func
-def unscreened(model: Model, first: int, count: int, view: View) -> wp.uint32:
-    """A bit for each of `count` candidates, at most 32, that its screen does not rule out from this view."""
-    bits = wp.uint32(0)
-    for index in range(count):
-        candidate = model.visits.candidates[first + index]
-        in_view = candidate.body == view.body and candidate.image == view.image
-        if not in_view or wp.dot(candidate.screen, view.from_middle) < view.reach:
-            bits |= wp.uint32(1) << wp.uint32(index)
-    return bits
+def sift(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) -> Sifted:
+    """Screen the candidates from `first` on that share its view, up to 32 for each member of the team."""
+    candidate = model.visits.candidates[first]
+    sifted = Sifted()
+    sifted.view = view_for(model, sphere, candidate, last_view)
+    sifted.first = first + team.member
+    sifted.end = first + wp.min(candidate.alike, 32 * team.size)
+    bit = wp.uint32(1)
+    for index in range(sifted.first, sifted.end, team.size):
+        if wp.dot(_load_screen(model.visits.screens, index), sifted.view.from_middle) < sifted.view.reach:
+            sifted.left |= bit
+        bit += bit
+    return sifted
+
+
+@wp.func
+def next_left(team: Team, sifted: Sifted) -> tuple[int, wp.uint32]:
+    """The first candidate that is left, and `left` without it."""
+    return sifted.first + team.size * lowest_bit(sifted.left), sifted.left & (sifted.left - wp.uint32(1))

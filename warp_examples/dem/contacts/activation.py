@@ -1,0 +1,108 @@
+"""Spares the steps those listed pairs that are still too far apart to touch.
+
+Most pairs within a thick skin never touch before the next sort. So a step looks only at the *active* pairs, which
+come first in a run. Every few steps this kernel looks at the *idle* ones, and activates any that could close their gap
+before it looks again. No particle outruns that: one that goes further than the clock's `step_limit` ends the list.
+"""
+
+import warp as wp
+
+from warp_examples.dem.contacts.sums import wait_for_block
+from warp_examples.dem.contacts.table import (
+    MOST_BLOCK_ROWS,
+    Run,
+    block_of,
+    block_threads,
+    lane_in_block,
+    load_word,
+    owner_of,
+    partner_of,
+    store_word,
+)
+from warp_examples.dem.model import KERNEL_OPTIONS, Model, pass_is_skipped
+from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.records import load
+from warp_examples.particles.space import difference
+
+wp.set_module_options(KERNEL_OPTIONS)
+
+STEPS_BETWEEN = 4
+# Two particles may head for each other in all but the last of those steps. The 1% is for rounding.
+_MARGIN_IN_STEP_LIMITS = 1.01 * 2 * (STEPS_BETWEEN - 1)
+
+
+@wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    __shared__ int votes_of_warp[{MOST_BLOCK_ROWS // 32}];
+    const unsigned votes = __ballot_sync(0xffffffff, vote);
+    const int own_warp = threadIdx.x >> 5;
+    votes_of_warp[own_warp] = __popc(votes);
+    __syncthreads();
+    int earlier = __popc(votes & ((1u << (threadIdx.x & 31)) - 1)), all = 0;
+    #pragma unroll
+    for (int warp = 0; warp < {MOST_BLOCK_ROWS // 32}; ++warp) {{
+        all += votes_of_warp[warp];
+        earlier += warp < own_warp ? votes_of_warp[warp] : 0;
+    }}
+    return wp::vec2i(earlier, all);
+#else
+    return wp::vec2i(0, vote);
+#endif
+""")
+def _block_votes(vote: bool) -> wp.vec2i:
+    """How many earlier threads of the block voted yes, and how many in all. Each call needs a wait before it."""
+
+
+@wp.func
+def _word_at(model: Model, run: Run, index: int) -> int:
+    if index < run.pairs_end:
+        return load_word(model.table.words, run.start + wp.int64(index))
+    return 0
+
+
+@wp.func
+def _may_touch(model: Model, particles: Particles, run: Run, first_row: int, word: int) -> bool:
+    owner = load(particles.position, owner_of(word, first_row))
+    partner = load(particles.position, partner_of(model.table, run, word, first_row))
+    margin = _MARGIN_IN_STEP_LIMITS * model.schedule.clock[0].step_limit
+    reach = radius_of(owner) + radius_of(partner) + model.reach + margin
+    return wp.length_sq(difference(owner, partner, model.rows.space.quantum)) <= reach * reach
+
+
+@wp.kernel
+def activate_pairs(model: Model, k: int, particles: Particles, observing: bool) -> None:
+    """Idle pairs have no springs, so only their words move."""
+    if pass_is_skipped(model, k, observing):
+        return
+    block = block_of(wp.tid())
+    lane = lane_in_block()
+    words = model.table.words
+    run = model.table.runs[block]
+    active_end = int(run.active_end)
+    next_word = _word_at(model, run, run.active_end + lane)
+    for chunk in range(run.active_end, run.pairs_end, block_threads()):
+        wait_for_block()
+        # All these loads are made at once, before it is known which are needed, so that they wait together.
+        word = next_word
+        next_word = _word_at(model, run, chunk + block_threads() + lane)
+        displaced = _word_at(model, run, active_end + lane)
+        has_pair = chunk + lane < run.pairs_end
+        is_near = bool(False)
+        if has_pair:
+            is_near = _may_touch(model, particles, run, block << model.table.block_shift, word)
+        votes = _block_votes(is_near)
+        near_before = votes[0]
+        near_in_all = votes[1]
+        if near_in_all == 0:
+            continue
+
+        # The near pairs join the active ones, and the chunk's others close up at its end. That leaves a gap
+        # for the idle pairs of earlier chunks that the near ones displace.
+        if has_pair:
+            place = wp.where(is_near, active_end + near_before, chunk + near_in_all + lane - near_before)
+            store_word(words, run.start + wp.int64(place), word)
+        if lane < wp.min(near_in_all, chunk - active_end):
+            store_word(words, run.start + wp.int64(chunk + near_in_all - 1 - lane), displaced)
+        active_end += near_in_all
+    if lane == 0 and active_end > run.active_end:
+        model.table.runs[block].active_end = active_end
