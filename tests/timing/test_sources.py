@@ -93,3 +93,13 @@ def test_a_cards_state_is_read_or_said_to_be_unknown(monkeypatch, known_as):
         assert record["unreadable"] == "Not Found"
     else:
         assert (record["throttled"], record["other_processes"]) == (["heat"], 1)
+
+
+def test_threads_that_open_their_first_recorders_at_once_share_one_source(command, tmp_path):
+    """A second source would be refused by CUPTI, and the first would hear both threads."""
+    (tmp_path / "program.py").write_text(
+        "from concurrent.futures import ThreadPoolExecutor\n"
+        "from timing.sources.choice import gpu_calls\n"
+        "print(len(set(ThreadPoolExecutor(8).map(lambda _: gpu_calls(), range(8)))))"
+    )
+    assert command("program").stdout.strip() == "1"

@@ -1,6 +1,5 @@
 """The sources of this process, and which of them go with each clock."""
 
-import functools
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -15,11 +14,10 @@ warp_host = WarpHost()
 _ticker = Ticker()
 
 
-@functools.cache
 def gpu_calls() -> "GpuCalls":
-    from timing.sources.gpu import GpuCalls  # it needs the driver's bindings
+    from timing.sources.gpu import of_this_process  # it needs the driver's bindings
 
-    return GpuCalls()
+    return of_this_process
 
 
 def sources_for(clock: Clock) -> list[Any]:
@@ -35,8 +33,6 @@ def sources_for(clock: Clock) -> list[Any]:
 def _after_fork() -> None:
     warp_host.forget_listeners()
     _ticker.forget_listeners()
-    if gpu_calls.cache_info().currsize:
-        gpu_calls().forget_listeners()
 
 
 if hasattr(os, "register_at_fork"):

@@ -74,3 +74,9 @@ class GpuCalls(Source):
             if observer:
                 observer.close()
         self.subscription = self._adapter = None
+
+
+# It is made here because a module runs only once, however many threads ask for it at the same time.
+of_this_process = GpuCalls()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=of_this_process.forget_listeners)
