@@ -132,7 +132,8 @@ class Solver(Simulation):
             return
         # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
         self._fork.side_by_side(meshes, pairs_and_primitives)
-        wp.launch(kernels.visitors, contacts.mesh_threads, [model, k, source, target, contacts.mesh_threads])
+        inputs = [model, k, source, target, contacts.mesh_threads]
+        wp.launch(kernels.visitors, contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
 
     def _launch_observe(self) -> None:
         self._model.observations.wall_forces.zero_()
@@ -153,9 +154,8 @@ class Solver(Simulation):
         if _usual_layout(scene, scene.count, device).idle_pairs:
             modules.append(activation)
         if scene.has_meshes:
-            modules += [kernels.visitors.module for kernels in passes]
-            meshes = _mesh_kernel(scene.device_law).module
-            wp.load_module(meshes, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
+            for kernel in (_mesh_kernel(scene.device_law), *(kernels.visitors for kernels in passes)):
+                wp.load_module(kernel.module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
         for module in modules:
             wp.load_module(module, device=device, block_dim=threads_in_block(device))
 

@@ -331,7 +331,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             visitor.free_at = before.held_at
         return visitor
 
-    @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=128)
+    @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
         model: Model, constants: wp.array[Constants], k: int, particles: Particles, threads: int, observing: bool
     ) -> None:
