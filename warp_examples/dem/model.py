@@ -56,7 +56,7 @@ class Variant:
 
     law: DeviceLaw
     observing: bool
-    """Whether it measures the particles and changes nothing, in place of taking a step."""
+    """Whether it measures the particles and leaves them as they are, in place of taking a step."""
 
 
 @wp.func

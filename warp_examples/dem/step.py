@@ -27,7 +27,7 @@ from warp_examples.dem.contacts.sums import (
 from warp_examples.dem.contacts.table import VISITORS, block_of, lane_in_block
 from warp_examples.dem.model import KERNEL_OPTIONS, Grain, Model, Variant, law_access, pass_is_skipped, spring_time
 from warp_examples.dem.observations import Observed, store_observed
-from warp_examples.dem.walls.teams import NO_VISITOR
+from warp_examples.dem.walls.candidates import NO_VISITOR
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, steps_taken
@@ -50,6 +50,20 @@ def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain
             grain.velocity[axis] = multiply_add(acceleration, time, start.velocity[axis])
             grain.spin[axis] = multiply_add(total.torque[axis], spin_per_torque, start.spin[axis])
     return grain
+
+
+@wp.func
+def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
+    """Each stage asks anew. Keeping one copy through the stage for walls would push it out of the registers."""
+    number = block_of(thread)
+    block = Block()
+    block.first_row = number << model.table.block_shift
+    block.lane = lane_in_block()
+    block.run = model.table.runs[number]
+    block.k = k
+    block.spring_time = spring_time(model, k)
+    block.sums_address = sums_address
+    return block
 
 
 @dataclass(frozen=True)
@@ -119,19 +133,12 @@ def make_step_kernels(variant: Variant) -> StepKernels:
     ) -> None:
         if pass_is_skipped(model, k, wp.static(observing)):
             return
-        number = block_of(wp.tid())
-        block = Block()
-        block.first_row = number << model.table.block_shift
-        block.lane = lane_in_block()
-        block.run = model.table.runs[number]
-        block.k = k
-        block.spring_time = spring_time(model, k)
-        block.sums_address = start_sums()
-
-        add_pair_forces(model, constants, source, block)
-        add_primitive_forces(model, wall_constants, source, block)
+        sums_address = start_sums()
+        add_pair_forces(model, constants, source, own_block(model, wp.tid(), k, sums_address))
+        add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
         wait_for_block()
 
+        block = own_block(model, wp.tid(), k, sums_address)
         row = block.first_row + block.lane
         block_rows = 1 << model.table.block_shift
         if block.lane >= block_rows or row >= model.rows.live[0]:

@@ -15,8 +15,9 @@ wp.set_module_options({"enable_backward": False})
 
 LOWEST = -(2**31) + 1
 _EDGE = 2**31 - 2**26  # anchors beyond this are about to wrap
-_SPEED_MARGIN = 1.15
-_SKIN_IN_STEP_LIMITS = 40.0  # at most; a particle as fast as that soon ends a list anyway
+# These set the clock's `relative_step_limit`.
+_SPEED_MARGIN = 1.15  # over the fastest particle at the sort
+_LEAST_STEP_LIMIT = 1 / 40  # of the skin; a particle as fast as that soon makes a list stale anyway
 # The survey finds the largest of four vectors. These are their places in one array.
 _ANCHOR, _MINUS_ANCHOR, _STEP, _MINUS_STEP, EXTREMES = 0, 3, 6, 9, 12
 Extremes = wp.types.vector(EXTREMES, wp.int32)
@@ -33,7 +34,7 @@ class Tuning:
     longest_life: int  # of a list, in steps
     wall_step: float  # the furthest that any mesh moves in a step [m]
     wall_travel: float  # how far a mesh may move past the particles during a list's life [m]
-    limits_steps: int  # whether a list must end when a particle goes much faster than any did at its sort
+    has_idle_pairs: int  # whether the lists need a `relative_step_limit`
 
 
 @wp.kernel
@@ -124,8 +125,8 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
     life = wp.max(1.0, wp.min(life, wp.clamp(0.75 * skin / wp.max(motion, 1.0e-30), 0.25 * wall_life, wall_life)))
     schedule.clock[0].skin = skin
     schedule.clock[0].drift = drift
-    step_limit = wp.max(_SPEED_MARGIN * motion, skin / _SKIN_IN_STEP_LIMITS)
-    schedule.clock[0].step_limit = wp.where(tuning.limits_steps == 1, step_limit, wp.inf)
+    step_limit = wp.max(_SPEED_MARGIN * motion, _LEAST_STEP_LIMIT * skin)
+    schedule.clock[0].relative_step_limit = wp.where(tuning.has_idle_pairs == 1, step_limit, wp.inf)
     schedule.clock[0].last_step = wp.length(wp.abs(drift) + spread)
     schedule.clock[0].longest_life = int(life)
 

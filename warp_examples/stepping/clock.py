@@ -27,7 +27,7 @@ class Clock:
     # Each sort plans these.
     skin: float  # [m]; lists reach this much further than forces do
     drift: wp.vec3  # the common motion, which does not age the lists [m a step]
-    step_limit: float  # a particle that goes further in one step, beside the drift, makes the lists stale [m]
+    relative_step_limit: float  # a longer step than this, less the drift, makes the lists stale [m]
     longest_life: int  # steps
     last_step: float  # no particle went further in the step before the sort [m]
 
@@ -35,7 +35,7 @@ class Clock:
 @wp.struct
 class Fault:
     kind: int
-    frame: int
+    step: wp.int64  # at the start of its batch
     particle: wp.uint32  # its id
     wall: int
 
@@ -56,7 +56,7 @@ def report_fault(schedule: Schedule, kind: int, particle: wp.uint32, wall: int =
     if wp.atomic_cas(schedule.faulted, 0, 0, 1) == 0:
         fault = Fault()
         fault.kind = kind
-        fault.frame = int(schedule.clock[0].steps_done // wp.int64(schedule.steps_per_frame))
+        fault.step = schedule.clock[0].steps_done
         fault.particle = particle
         fault.wall = wall
         schedule.fault[0] = fault
@@ -87,7 +87,7 @@ def advance(
     """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the lists are now stale.
 
     While every particle is within half a skin of its anchor plus the common drift, no two can have
-    closed in by a whole skin.
+    closed in by a whole skin. The limit on one step is for `dem/contacts/activation.py`.
     """
     if not wp.length_sq(step) < schedule.longest_step * schedule.longest_step:  # true of NaN too
         report_fault(schedule, UNSTABLE, particle)
@@ -97,7 +97,7 @@ def advance(
     age = schedule.clock[0].age + k + 1
     strayed = displacement(rows.space, result, load(rows.anchor, row)) - schedule.clock[0].drift * float(age)
     allowed = 0.499 * schedule.clock[0].skin
-    limit = schedule.clock[0].step_limit
+    limit = schedule.clock[0].relative_step_limit
     if wp.length_sq(strayed) > allowed * allowed or wp.length_sq(step - schedule.clock[0].drift) > limit * limit:
         schedule.clock[0].batch_length = k + 1
         schedule.clock[0].stale = 1

@@ -14,6 +14,10 @@ from warp_examples.stepping.faults import MESSAGES
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
+# Steps in a batch. Stopping one wastes its remaining launches; on a GPU, so does starting the next one.
+# The numbers are even, so that every batch starts from the current copy.
+_GPU_BATCH, _CPU_BATCH = 8, 2
+
 Launches = Callable[[], None]
 StepLaunch = Callable[[int, Particles, Particles], None]
 """Launches step k of a batch, from one copy of the particles into the other."""
@@ -120,9 +124,7 @@ class StepLoop:
         schedule.faulted = wp.zeros(1, wp.int32, device=device)
         schedule.fault = wp.zeros(1, Fault, device=device)
         schedule.steps_per_frame = steps_per_frame
-        # Stopping a batch wastes its remaining launches; on a GPU, so does starting the next one.
-        # The number is even, so that every batch starts from the current copy.
-        schedule.batch = 8 if device.is_cuda else 2
+        schedule.batch = _GPU_BATCH if device.is_cuda else _CPU_BATCH
         schedule.longest_step = 2.0**30 * min(particles.space.quantum)
         self._conditions = Conditions()
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
@@ -165,4 +167,5 @@ class StepLoop:
             if fault["kind"]:
                 wall = repr(wall_names[fault["wall"]]) if wall_names else ""
                 what = MESSAGES[fault["kind"]].format(wall=wall)
-                raise SimulationError(f"in frame {fault['frame']}, particle {fault['particle']} {what}.")
+                frame = fault["step"] // self.schedule.steps_per_frame
+                raise SimulationError(f"in frame {frame}, particle {fault['particle']} {what}.")

@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from surfaces import as_mesh, cone, distances, fold, turned
 
 from warp_examples import dem
+from warp_examples.dem.contacts import listing
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
 from warp_examples.dem.contacts.table import CROWDED
 from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.errors import InputError, SimulationError
+from warp_examples.stepping import loop
 
 ROLLING = replace(GRAIN, rolling_friction=0.1)
 
@@ -131,7 +133,6 @@ def usual_outcome(device):
         {"thickest_skin": 0.1},
         {"thickest_skin": 2.0, "sort_cost": 1e4},
         {"both_sides": True, "near_rows": 20},
-        {"idle_pairs": True, "thickest_skin": 2.0, "sort_cost": 1e4, "near_rows": 20},
         {"note_words": 2, "table_size": 0.01},
         {"entries": 0, "both_sides": True, "thickest_skin": 4.0, "sort_cost": 1e5},
     ],
@@ -153,23 +154,46 @@ def test_the_size_of_a_block_changes_no_bit(law):
 
 
 @pytest.mark.gpu
-def test_a_warp_and_one_thread_give_a_crowded_sphere_the_same_bits():
+def test_a_warp_and_one_thread_give_a_crowded_sphere_the_same_bits(monkeypatch):
+    """Five spheres are in cones, and two on a floor. One cone lies across a periodic face, and one turns."""
     tips = np.arange(5)[:, None] * [0.07, 0, 0]
-    spheres = grains(tips + [0.0001, 0, 1.6 * RADIUS], velocity=np.random.default_rng(0).normal(size=(5, 3)) * 0.02)
-    cones = as_mesh(np.concatenate([cone(50, 70) + tip for tip in tips]))
+    position = np.r_[tips + [0.0001, 0, 1.6 * RADIUS], tips[:2] + [0.035, 0, RADIUS]]
+    spheres = grains(position, velocity=np.random.default_rng(0).normal(size=(7, 3)) * 0.02)
+    walls = [
+        as_mesh(np.concatenate([cone(50, 70) + tip for tip in tips[:4]])),
+        as_mesh(cone(50, 1100) + tips[4], angular_velocity=(0, 0, 1), center=tips[4]),
+        as_mesh(fold(0, size=0.17) + [0.17, 0, -0.0001], velocity=(0, 0.1, 0)),
+    ]
+    scene = dem.Scene(spheres, ROLLING, walls=walls, periodic=[(0, 0.35), None, None], steps_per_frame=80)
     states = []
-    for threads in (1024, 32):  # one warp is too few for five teams
-        solver = dem.Solver(dem.Scene(spheres, ROLLING, walls=[cones]), "cuda")
-        solver._contacts.mesh_threads = threads
-        for _ in range(6):
-            solver.step()
-        assert solver._contacts.table.needs.numpy()[CROWDED] == 5
+    for most_teams, threads, crowded in ((4096, 1024, 5), (4096, 64, 5), (3, 64, 1), (1, 64, 0)):
+        monkeypatch.setattr(listing, "_MOST_TEAMS", most_teams)
+        monkeypatch.setattr(listing, "_MOST_MESH_THREADS", threads)
+        solver = stepped(scene, "cuda", 3)
         states.append(solver.state())
-    assert len(states[0]["contact_key"]) > 5
-    assert differing(*states) == []
+        assert solver._contacts.table.needs.numpy()[CROWDED] == crowded
+    assert len(states[0]["contact_key"]) > 7
+    assert [differing(states[0], state) for state in states[1:]] == [[], [], []]
 
 
-def test_an_idle_pair_that_suddenly_closes_in_meets_in_time(device):
+@pytest.fixture
+def long_batches(monkeypatch):
+    """As on a GPU. With its own, a CPU would look at the idle pairs in every other step."""
+    monkeypatch.setattr(loop, "_CPU_BATCH", loop._GPU_BATCH)
+
+
+@pytest.mark.parametrize("changes", [{"near_rows": 20}, {"entries": 0, "both_sides": True}], ids=str)
+def test_idle_pairs_change_no_bit_through_odd_frames_pauses_and_a_resume(device, usual_outcome, long_batches, changes):
+    blocks = {"block_rows": 256} if device == "cuda" else {}
+    with layout_with(idle_pairs=True, thickest_skin=3.0, sort_cost=1e4, **blocks, **changes):
+        solver = stepped(busy_scene(steps_per_frame=75), device, 12)
+        halfway = solver.state()
+        assert differing(outcome(restore_scene(halfway), device, steps=600), usual_outcome) == []
+    runs = solver._contacts.table.runs.numpy()
+    assert (runs["close_end"] < runs["active_end"]).any() and (runs["active_end"] < runs["pairs_end"]).any()
+
+
+def test_an_idle_pair_that_suddenly_closes_in_meets_in_time(device, long_batches):
     """Two squeezed pairs spring apart from rest, and their inner spheres cross a narrow gap in two steps."""
     along = RADIUS * np.array([-2.825, -1.025, 1.025, 2.825])
     law = dem.Hooke(2e3, 6e2, 0.0, 0.0, 0.0)
@@ -179,7 +203,6 @@ def test_an_idle_pair_that_suddenly_closes_in_meets_in_time(device):
     for idle_pairs in (False, True):
         with layout_with(idle_pairs=idle_pairs):
             solver = dem.Solver(scene, device)
-        solver._loop.schedule.batch = 8  # as on a GPU; a CPU would look at the idle pairs in every other step
         solver.step()
         states.append(solver.state())
     assert differing(*states) == []

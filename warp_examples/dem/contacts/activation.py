@@ -2,7 +2,7 @@
 
 Most pairs within a thick skin never touch before the next sort. So a step looks only at the *active* pairs, which
 come first in a run. Every few steps this kernel looks at the *idle* ones, and activates any that could close their gap
-before it looks again. No particle outruns that: one that goes further than the clock's `step_limit` ends the list.
+before it looks again. No particle outruns that, since one that breaks the clock's `relative_step_limit` forces a sort.
 """
 
 import warp as wp
@@ -14,10 +14,10 @@ from warp_examples.dem.contacts.table import (
     block_of,
     block_threads,
     lane_in_block,
-    load_word,
     owner_of,
     partner_of,
     store_word,
+    word_at,
 )
 from warp_examples.dem.model import KERNEL_OPTIONS, Model, pass_is_skipped
 from warp_examples.particles.columns import Particles, radius_of
@@ -50,21 +50,14 @@ _MARGIN_IN_STEP_LIMITS = 1.01 * 2 * (STEPS_BETWEEN - 1)
 #endif
 """)
 def _block_votes(vote: bool) -> wp.vec2i:
-    """How many earlier threads of the block voted yes, and how many in all. Each call needs a wait before it."""
-
-
-@wp.func
-def _word_at(model: Model, run: Run, index: int) -> int:
-    if index < run.pairs_end:
-        return load_word(model.table.words, run.start + wp.int64(index))
-    return 0
+    """How many earlier threads of the block voted yes, and how many in all. It waits for the whole block."""
 
 
 @wp.func
 def _may_touch(model: Model, particles: Particles, run: Run, first_row: int, word: int) -> bool:
     owner = load(particles.position, owner_of(word, first_row))
     partner = load(particles.position, partner_of(model.table, run, word, first_row))
-    margin = _MARGIN_IN_STEP_LIMITS * model.schedule.clock[0].step_limit
+    margin = _MARGIN_IN_STEP_LIMITS * model.schedule.clock[0].relative_step_limit
     reach = radius_of(owner) + radius_of(partner) + model.reach + margin
     return wp.length_sq(difference(owner, partner, model.rows.space.quantum)) <= reach * reach
 
@@ -79,25 +72,26 @@ def activate_pairs(model: Model, k: int, particles: Particles, observing: bool) 
     words = model.table.words
     run = model.table.runs[block]
     active_end = int(run.active_end)
-    next_word = _word_at(model, run, run.active_end + lane)
+    next_word = word_at(model.table, run, run.active_end + lane, run.pairs_end)
     for chunk in range(run.active_end, run.pairs_end, block_threads()):
-        wait_for_block()
+        wait_for_block()  # until the last chunk's words have moved, and its votes have been read
         # All these loads are made at once, before it is known which are needed, so that they wait together.
         word = next_word
-        next_word = _word_at(model, run, chunk + block_threads() + lane)
-        displaced = _word_at(model, run, active_end + lane)
+        next_word = word_at(model.table, run, chunk + block_threads() + lane, run.pairs_end)
+        displaced = word_at(model.table, run, active_end + lane, run.pairs_end)
         has_pair = chunk + lane < run.pairs_end
         is_near = bool(False)
         if has_pair:
             is_near = _may_touch(model, particles, run, block << model.table.block_shift, word)
-        votes = _block_votes(is_near)
+        votes = _block_votes(is_near)  # after this, every thread has loaded its words
         near_before = votes[0]
         near_in_all = votes[1]
         if near_in_all == 0:
             continue
 
-        # The near pairs join the active ones, and the chunk's others close up at its end. That leaves a gap
-        # for the idle pairs of earlier chunks that the near ones displace.
+        # The chunk's near pairs (N) join the active ones (A), and displace as many earlier idle ones (1, 2).
+        #   before   A A A | 1 2 3 4 | x N y N z
+        #   after    A A A N N | 3 4 | 2 1 x y z
         if has_pair:
             place = wp.where(is_near, active_end + near_before, chunk + near_in_all + lane - near_before)
             store_word(words, run.start + wp.int64(place), word)

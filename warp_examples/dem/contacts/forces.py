@@ -28,6 +28,7 @@ from warp_examples.dem.contacts.table import (
     partner_of,
     store_word,
     wall_of,
+    word_at,
 )
 from warp_examples.dem.laws.law import Contact, springs_type
 from warp_examples.dem.model import (
@@ -65,13 +66,6 @@ class Block:
 class BlockForces:
     add_pair_forces: wp.Function
     add_primitive_forces: wp.Function
-
-
-@wp.func
-def _word_at(model: Model, block: Block, index: int) -> int:
-    if index < block.run.active_end:
-        return load_word(model.table.words, block.run.start + wp.int64(index))
-    return 0
 
 
 @wp.func
@@ -212,9 +206,11 @@ def make_block_forces(variant: Variant) -> BlockForces:
     @wp.func
     def add_pair_forces(model: Model, constants: Constants, particles: Particles, block: Block) -> None:
         index = block.lane
-        word = _word_at(model, block, index)
-        while index < block.run.active_end:
-            next_word = _word_at(model, block, index + block_threads())  # it arrives while this pair is worked on
+        end = block.run.active_end
+        word = word_at(model.table, block.run, index, end)
+        while index < end:
+            # The next word arrives while this pair is worked on.
+            next_word = word_at(model.table, block.run, index + block_threads(), end)
             add_pair(model, constants, particles, block, block.run.start + wp.int64(index), word)
             index += block_threads()
             word = next_word

@@ -13,7 +13,7 @@ from warp_examples.dem.contacts.stash import END, Stash
 from warp_examples.dem.contacts.sums import Effect, most_contacts
 from warp_examples.dem.contacts.table import NEEDS, SECTIONS, Run, Table, threads_in_block
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.walls import candidates, meshes, poses, primitives
+from warp_examples.dem.walls import candidates, meshes, poses, primitives, roster
 from warp_examples.dem.walls.candidates import MeshSearch, Visitor, Visits
 from warp_examples.dem.walls.meshes import MeshBodies
 from warp_examples.dem.walls.poses import WallPoses
@@ -29,9 +29,10 @@ from warp_examples.stepping.fork import Fork
 _CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
 _SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
 _LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
-_MOST_MESH_THREADS = 65_536
-# For each particle: a visitor and its effects, its places in three lists, and two cells of the maps.
-_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + wp.types.type_size_in_bytes(Effect) + 5 * 4
+_MOST_MESH_THREADS = 65_536  # whole warps
+_MOST_TEAMS = 4096  # two turns for each of those warps
+# For each particle: a visitor and its effects, its places in two lists of rows, and two cells of the maps.
+_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + wp.types.type_size_in_bytes(Effect) + 4 * 4
 _CANDIDATES_EACH = 0.25  # the room at the start, for each particle
 
 
@@ -68,7 +69,7 @@ class ContactList:
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_step = self.meshes.fastest * scene.dt
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
-        tuning.limits_steps = int(layout.idle_pairs)
+        tuning.has_idle_pairs = int(layout.idle_pairs)
         self._sorter = Sorter(particles, schedule, classes, scene.contact.reach, tuning, layout.table_size)
 
         self._slots = _whole_warps(capacity + len(self._sorter.grid.copied_row))
@@ -90,7 +91,7 @@ class ContactList:
         if self.meshes.count:
             self.visits.visitor_of = wp.empty(capacity, wp.int32, device=device)
             self.visits.suspects = wp.empty(capacity, wp.int32, device=device)
-            self.visits.crowded = wp.empty(capacity, wp.int32, device=device)
+            self.visits.crowded = wp.empty(_MOST_TEAMS, wp.int32, device=device)
             self.visits.other_effects = wp.empty(capacity, Effect, device=device)
             self.visits.visitors = wp.empty(capacity, Visitor, device=device)
         self.room = Room(table, self.stash, self.visits, self._springs, layout.lean, device)
@@ -132,7 +133,7 @@ class ContactList:
         if not all(isinstance(wall, Mesh) for wall in scene.walls):
             modules.append(primitives)
         if scene.has_meshes:
-            modules.append(meshes)
+            modules += [meshes, roster]
             wp.load_module(candidates, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
         for module in modules:
             wp.load_module(module, device=device, block_dim=threads_in_block(device))
@@ -192,6 +193,7 @@ class ContactList:
         near = self._mesh_search()
         wp.launch(candidates.find_suspects, self._particles.capacity, [near], block_dim=candidates.BLOCK)
         wp.launch(candidates.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=candidates.BLOCK)
+        wp.launch(roster.list_crowded, self.mesh_threads, [self.table, self.visits, self.mesh_threads])
 
     def _launch_place(self) -> None:
         wp.launch(search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])

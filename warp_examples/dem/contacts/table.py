@@ -3,7 +3,7 @@
 Rows are taken in *blocks*. On a GPU a block is the particles of one block of threads, and on a CPU it is one
 particle. Each block owns one run of the list:
 
-    | close pairs | loose pairs, within the skin | planes and cylinders | rows of far partners |
+    | close pairs | loose pairs, within the skin: active, then idle | planes and cylinders | rows of far partners |
 
 An entry is one word, with the law's springs beside it. Threads stride over the run, so their lanes stay full and
 a large particle holds no thread up. A pair inside a block is listed once. A pair across two blocks is listed
@@ -69,6 +69,14 @@ def load_spring(springs: wp.array2d[float], entry: wp.int64, index: int) -> wp.v
 
 @wp.func_native(_SPRING + "at[0] = spring.c[0]; at[32] = spring.c[1]; at[64] = spring.c[2];")
 def store_spring(springs: wp.array2d[float], entry: wp.int64, index: int, spring: wp.vec3) -> None: ...
+
+
+@wp.func
+def word_at(table: Table, run: Run, index: int, end: int) -> int:
+    """The word at `index` in a run, or 0 from `end` on."""
+    if index < end:
+        return load_word(table.words, run.start + wp.int64(index))
+    return 0
 
 
 @wp.func

@@ -10,7 +10,6 @@ from warp_examples.dem.contacts.stash import END, Stash, node_at, put_away, take
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import (
     CANDIDATES,
-    CROWDED,
     ENTRIES,
     SUSPECTS,
     VISITORS,
@@ -21,7 +20,6 @@ from warp_examples.dem.contacts.table import (
 from warp_examples.dem.walls.meshes import Body, Meshes, clearance_at, rounding_margin
 from warp_examples.dem.walls.poses import MESH, Pose
 from warp_examples.dem.walls.sharing import MOST_LOADS, Touch
-from warp_examples.dem.walls.teams import CROWD, NO_VISITOR
 from warp_examples.dem.walls.triangles import from_triangle
 from warp_examples.particles.columns import Particles, is_frozen, radius_of
 from warp_examples.particles.records import load, vector_of
@@ -32,6 +30,7 @@ from warp_examples.stepping.clock import Schedule, halted
 # Both passes must agree on every candidate, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
+NO_VISITOR = -1
 _FEW = 32  # a particle with more candidates queries the trees twice: to count them, and to write them
 BLOCK = 64  # threads for the kernels that work on visitors; small blocks spread a few over the whole GPU
 
@@ -61,7 +60,7 @@ class Visits:
     suspects: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
     visitors: wp.array[Visitor]
     other_effects: wp.array[Effect]  # by visitor: that of all its other contacts, in this step
-    crowded: wp.array[wp.int32]  # the numbers of the visitors that have many candidates
+    crowded: wp.array[wp.int32]  # the numbers of the visitors that have many candidates; see `roster.py`
     candidates: wp.array[Candidate]
     # For each, a plane that its whole triangle is behind, from its body's middle. It rules most of them out cheaply.
     screens: wp.array[wp.vec4]
@@ -217,8 +216,6 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
         number = int(wp.atomic_add(needs, VISITORS, wp.int64(1)))
         search.visits.visitors[number] = visitor
         search.visits.visitor_of[visitor.row] = number
-        if visitor.candidates > CROWD:
-            search.visits.crowded[int(wp.atomic_add(needs, CROWDED, wp.int64(1)))] = number
 
 
 @wp.kernel

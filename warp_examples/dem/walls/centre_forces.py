@@ -32,7 +32,7 @@ from warp_examples.dem.walls.views import (
     candidate_rank,
     crossed_in_last_step,
     first_view,
-    next_left,
+    pop_remaining,
     sift,
     sphere_in,
 )
@@ -97,9 +97,9 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
             sifted = sift(model, alone, sphere, first, view)
             view = sifted.view
             first = sifted.end
-            while sifted.left != wp.uint32(0):
-                index, left = next_left(alone, sifted)
-                sifted.left = left
+            while sifted.remaining != wp.uint32(0):
+                index, remaining = pop_remaining(alone, sifted)
+                sifted.remaining = remaining
                 candidate = model.visits.candidates[index]
                 triangle = model.meshes.triangles[candidate.triangle]
                 if triangle.wall <= after:

@@ -19,19 +19,12 @@ from warp_examples.dem.model import (
     wall_contact,
 )
 from warp_examples.dem.observations import note_depth, note_wall_force
-from warp_examples.dem.walls.candidates import BLOCK, Visitor
+from warp_examples.dem.walls.candidates import NO_VISITOR, Visitor
 from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.roster import assignment, make_roster
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
-from warp_examples.dem.walls.teams import (
-    NO_VISITOR,
-    Team,
-    anyone,
-    assignment,
-    has_own_team,
-    make_roster,
-    team_votes,
-    wait_for_team,
-)
+from warp_examples.dem.walls.teams import Team, anyone, team_votes, wait_for_team
+from warp_examples.dem.walls.touch_room import gathered_touches, store_touch, touch_room
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.dem.walls.views import (
     CROSSING_MARGIN,
@@ -40,7 +33,7 @@ from warp_examples.dem.walls.views import (
     candidate_rank,
     crossed_in_last_step,
     first_view,
-    next_left,
+    pop_remaining,
     sift,
     sphere_in,
     view_for,
@@ -50,28 +43,7 @@ from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
-
-# Touches that a thread keeps in shared memory. With more, this kernel would take so much of a GPU's cache for
-# shared memory that the main kernel, which runs beside it, would be a third slower.
-_QUICK_TOUCHES = 2
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
-
-
-@wp.func_native(f"""
-#ifdef __CUDA_ARCH__
-    // An odd number of 8-byte words for each thread keeps the threads in different banks.
-    __shared__ double memory[{BLOCK}][{_QUICK_TOUCHES * wp.types.type_size_in_bytes(Touch) // 8 | 1}];
-    return (wp::uint64)memory[threadIdx.x];
-#else
-    return otherwise;
-#endif
-""")
-def _quick_memory(otherwise: wp.uint64) -> wp.uint64:
-    """The address of this thread's room for a few touches in shared memory. A CPU has none."""
-
-
-@wp.func_native("return (wp::uint64)(touches.data + first);")
-def _address_of(touches: wp.array[Touch], first: int) -> wp.uint64: ...
 
 
 @wp.func
@@ -226,9 +198,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         model: Model, constants: wp.array[Constants], team: Team, sphere: Sphere, visitor: Visitor, start: View
     ) -> tuple[wp.uint64, int]:
         """Write a touch for each candidate that the sphere overlaps. Return their address and their number."""
-        address = _address_of(model.visits.touches, visitor.first_candidate)
-        quick_address = wp.where(team.size == 1, _quick_memory(address), address)
-        quick = wp.array(ptr=quick_address, shape=(_QUICK_TOUCHES,), dtype=Touch)
+        room = touch_room(model.visits, visitor, team)
         count = int(0)
         view = start
         first = int(visitor.first_candidate)
@@ -236,25 +206,19 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             sifted = sift(model, team, sphere, first, view)
             view = sifted.view
             first = sifted.end
-            while anyone(team, sifted.left != wp.uint32(0)):
+            while anyone(team, sifted.remaining != wp.uint32(0)):
                 overlaps = bool(False)
                 touch = Touch()
-                if sifted.left != wp.uint32(0):
-                    index, left = next_left(team, sifted)
-                    sifted.left = left
+                if sifted.remaining != wp.uint32(0):
+                    index, remaining = pop_remaining(team, sifted)
+                    sifted.remaining = remaining
                     overlaps, touch = try_candidate(model, constants, sphere, view, index)
                 votes = team_votes(team, overlaps)
-                place = count + votes[0]
+                if overlaps:
+                    store_touch(room, count + votes[0], touch)
                 count += votes[1]
-                if overlaps and place < _QUICK_TOUCHES:
-                    quick[place] = touch
-                elif overlaps:
-                    model.visits.touches[visitor.first_candidate + place] = touch
-        if count > _QUICK_TOUCHES and quick_address != address:
-            for early in range(_QUICK_TOUCHES):
-                model.visits.touches[visitor.first_candidate + early] = quick[early]
         wait_for_team(team)
-        return wp.where(count > _QUICK_TOUCHES, address, quick_address), count
+        return gathered_touches(room, count), count
 
     @wp.func
     def move_touches(
@@ -337,14 +301,12 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
-        roster = make_roster(model.table, threads)
-        for place in range(wp.tid(), roster.places, threads):
-            number, team = assignment(roster, model.visits.crowded, place)
+        roster = make_roster(model.table, model.visits, threads)
+        for slot in range(wp.tid(), roster.slots, threads):
+            number, team = assignment(roster, model.visits, slot)
             if number == NO_VISITOR:
                 continue
             visitor = model.visits.visitors[number]
-            if place >= roster.team_places and has_own_team(roster, visitor.candidates):
-                continue
             sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
             view = first_view(model, sphere, visitor)

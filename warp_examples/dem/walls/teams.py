@@ -1,4 +1,4 @@
-"""Who works on a visitor in a step: one thread, or for a *crowded* one all the threads of a warp.
+"""The threads that work on one sphere in `mesh_forces.py`: one alone, or all those of a warp.
 
 A sphere in the tip of a finely meshed cone overlaps hundreds of triangles. One GPU thread would take milliseconds
 over those, and hold up the whole step. A team of either size gives the same bits. On a CPU every team is one thread.
@@ -6,53 +6,13 @@ over those, and hold up the whole step. A team of either size gives the same bit
 
 import warp as wp
 
-from warp_examples.core.reduce import lane_max, lane_votes, lanes, rejoin_lanes
-from warp_examples.dem.contacts.table import CROWDED, VISITORS, Table
-
-CROWD = 32  # a visitor with more candidates is crowded
-NO_VISITOR = -1
-_MOST_TURNS = 2  # of crowded visitors for each warp; with more than that, a thread each is faster
+from warp_examples.core.reduce import lane_max, lane_votes, rejoin_lanes
 
 
 @wp.struct
 class Team:
     member: int  # this thread's place in it; the leader's is 0
     size: int
-
-
-@wp.struct
-class Roster:
-    """How a kernel's threads are shared among the visitors. Each thread takes every `threads`-th of its places."""
-
-    places: int
-    team_places: int  # these come first, a warp of them for each crowded visitor
-    spacing: int  # between the later places that have a visitor
-
-
-@wp.func
-def make_roster(table: Table, threads: int) -> Roster:
-    visitors = int(table.needs[VISITORS])
-    roster = Roster()
-    if table.needs[CROWDED] <= wp.int64(_MOST_TURNS * threads // lanes()):
-        roster.team_places = int(table.needs[CROWDED]) * lanes()
-    # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
-    roster.spacing = wp.clamp(threads // 2 // wp.max(visitors, 1), 1, 16)
-    roster.places = roster.team_places + visitors * roster.spacing
-    return roster
-
-
-@wp.func
-def assignment(roster: Roster, crowded: wp.array[wp.int32], place: int) -> tuple[int, Team]:
-    """The number of the visitor at this place of the roster, or `NO_VISITOR`, and the team that works on it."""
-    if place < roster.team_places:
-        return crowded[place // lanes()], Team(place % lanes(), lanes())
-    later = place - roster.team_places
-    return wp.where(later % roster.spacing == 0, later // roster.spacing, NO_VISITOR), Team(0, 1)
-
-
-@wp.func
-def has_own_team(roster: Roster, candidates: int) -> bool:
-    return candidates > CROWD and roster.team_places > 0
 
 
 @wp.func

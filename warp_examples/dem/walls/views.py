@@ -46,9 +46,9 @@ class Sifted:
     """One member's share of some candidates that have the same view."""
 
     view: View
-    first: int  # the member's first candidate; its next is a team's size further on
+    own_first: int  # the member's first candidate; its next is a team's size further on
     end: int  # of the whole team's candidates
-    left: wp.uint32  # a bit for each of the member's that its screen does not rule out
+    remaining: wp.uint32  # a bit for each of the member's that its screen does not rule out
 
 
 @wp.func
@@ -120,17 +120,18 @@ def sift(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) 
     candidate = model.visits.candidates[first]
     sifted = Sifted()
     sifted.view = view_for(model, sphere, candidate, last_view)
-    sifted.first = first + team.member
+    sifted.own_first = first + team.member
     sifted.end = first + wp.min(candidate.alike, 32 * team.size)
     bit = wp.uint32(1)
-    for index in range(sifted.first, sifted.end, team.size):
+    for index in range(sifted.own_first, sifted.end, team.size):
         if wp.dot(_load_screen(model.visits.screens, index), sifted.view.from_middle) < sifted.view.reach:
-            sifted.left |= bit
+            sifted.remaining |= bit
         bit += bit
     return sifted
 
 
 @wp.func
-def next_left(team: Team, sifted: Sifted) -> tuple[int, wp.uint32]:
-    """The first candidate that is left, and `left` without it."""
-    return sifted.first + team.size * lowest_bit(sifted.left), sifted.left & (sifted.left - wp.uint32(1))
+def pop_remaining(team: Team, sifted: Sifted) -> tuple[int, wp.uint32]:
+    """The first candidate that remains, and `remaining` without it."""
+    bits = sifted.remaining
+    return sifted.own_first + team.size * lowest_bit(bits), bits & (bits - wp.uint32(1))
