@@ -281,6 +281,8 @@ def test_an_edited_state_or_a_misspelt_array_is_refused(tmp_path, capsys):
         ("half_step_spin", lambda state: state["half_step_spin"] + np.inf, "half_step_spin holds a NaN"),
         ("origin", lambda state: state["origin"] * np.nan, "origin must be three numbers"),
         ("frame", lambda state: -1, "frame must be a whole number"),
+        ("frame", lambda state: 2.5, "frame must be a whole number"),
+        ("scene", lambda state: '{"walls": [5]}', "is damaged"),
     ],
 )
 def test_a_damaged_state_is_refused_with_its_cause(tmp_path, capsys, name, damage, message):

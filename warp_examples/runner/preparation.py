@@ -76,8 +76,8 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
     if example.restore is None:
         raise InputError(f"{example.name} cannot resume")
     try:
+        require_whole("frame", state["frame"].item(), low=0)
         frame, planned = int(state["frame"]), int(state["frames"])
-        require_whole("frame", frame, low=0)
         return (
             example.restore(state),
             str(state["scene_name"]),
@@ -86,7 +86,7 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
         )
     except KeyError as missing:
         raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"{path} is damaged: {error}") from None
 
 

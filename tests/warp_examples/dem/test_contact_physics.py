@@ -222,6 +222,30 @@ def test_a_rolling_spring_holds_a_sphere_below_its_angle_and_not_above(device, k
     assert rolled["position"][-1, 0, 0] == approx(0.1**2 / (2 * 5 / 7 * 0.1 * 9.81), rel=0.01)
 
 
+@pytest.mark.parametrize(
+    "law",
+    [
+        dem.Hertz(1e7, 0.3, 0.5, 0.5, rolling_friction=0.1, rolling_damping=0.01),
+        dem.Hertz(1e7, 0.3, 0.5, 0.5, rolling_friction=0.3, rolling_damping=0.3, rolling_stiffness=1e-6),
+        dem.Hooke(2e3, 0.0, 300.0, 100.0, 0.4),
+    ],
+)
+def test_a_damper_beside_a_spring_of_no_stiffness_makes_no_energy(device, law):
+    """Each pair starts with an overlap that rounds to nothing, or nearly."""
+    angle = np.arange(100) * 0.01
+    apart = (0.01 - 3e-10) * np.c_[np.cos(angle), np.sin(angle), 0 * angle]
+    first = np.outer(angle, [0, 0, 2])
+    velocity, spin = np.r_[apart, 0 * apart], np.r_[0 * apart + [0, 0, 100], 0 * apart]
+    spheres = grains(np.r_[first, first + apart], velocity=velocity, spin=spin)
+    solver = dem.Solver(dem.Scene(spheres, law, gravity=WEIGHTLESS, steps_per_frame=3), device)
+    energies = []
+    for _ in range(10):
+        summary = solver.summary()
+        energies.append(sum(summary[f"{kind}_energy"] for kind in ("kinetic", "rotational", "elastic")))
+        solver.step()
+    assert np.max(energies) < 1.001 * energies[0], energies
+
+
 def test_a_heap_with_rolling_resistance_stands_still(device):
     sites = (np.indices((6, 6, 7)).reshape(3, -1).T + np.array([0, 0, 0.5])) * 0.0105
     sites += np.random.default_rng(0).uniform(0, 0.0004, sites.shape)

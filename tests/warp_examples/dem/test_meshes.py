@@ -213,6 +213,47 @@ def test_narrow_wedges_and_cones_rebound_as_asked(device, restitution):
     assert rebound[:, 2] == approx(np.full(len(throws), restitution), rel=0.05)
 
 
+def wedge_faces(half_degrees):
+    """Each face of a V whose edge is the y axis, with the direction up along it and its normal."""
+    triangles, half = fold(180 - 2 * half_degrees, size=0.4), np.radians(half_degrees)
+    for side in (1, -1):
+        face = triangles[side * triangles[:, :, 0].sum(axis=1) > 0]
+        yield face, np.array([side * np.sin(half), 0, np.cos(half)]), [-side * np.cos(half), 0, np.sin(half)]
+
+
+@pytest.mark.parametrize("modulus", [1.1e7, 2e11])
+@pytest.mark.parametrize("half_degrees", [3, 10, 20])
+def test_a_wedge_of_two_materials_rebounds_as_asked(device, half_degrees, modulus):
+    law = dem.Hertz(1e7, 0.3, 0.3, 0.0)
+    (left, *_), (right, *_) = wedge_faces(half_degrees)
+    walls = [as_mesh(left), as_mesh(right, contact=dem.Hertz(modulus, 0.3, 0.3, 0.0))]
+    sphere = grains((RADIUS / np.sin(np.radians(half_degrees)) + 1e-4) * UP, velocity=-0.5 * UP)
+    solver = stepped(dem.Scene(sphere, law, walls=walls, gravity=WEIGHTLESS), device, 10)
+    assert solver.snapshot()["velocity"][0, 2] == approx(0.15, rel=0.05)
+
+
+@pytest.mark.parametrize("speed", [1.0, -1.0])
+def test_frictionless_faces_that_slide_in_their_own_planes_drag_nothing(device, speed):
+    walls = [as_mesh(face - 0.2 * (speed > 0) * up, velocity=speed * up) for face, up, _ in wedge_faces(10)]
+    sphere = grains(RADIUS / np.sin(np.radians(10)) * UP)
+    solver = stepped(dem.Scene(sphere, dem.Hertz(1e7, 0.3, 0.1, 0.0), walls=walls), device, 40)
+    sideways = WEIGHT / 2 / np.tan(np.radians(10))
+    assert [abs(force[0]) for force in solver.summary()["wall_forces"].values()] == approx([sideways] * 2, rel=0.01)
+
+
+def test_jaws_that_close_on_a_sphere_push_it_as_planes_do(device):
+    faces, sphere = list(wedge_faces(2)), grains(RADIUS / np.sin(np.radians(2)) * UP)
+    meshes = [as_mesh(face, velocity=0.01 * np.array(normal)) for face, _, normal in faces]
+    planes = [dem.Plane((0, 0, 0), normal, velocity=0.01 * np.array(normal)) for *_, normal in faces]
+    law = dem.Hertz(1e7, 0.3, 0.5, 0.0)
+    on_meshes, on_planes = (
+        stepped(dem.Scene(sphere, law, walls=walls, gravity=WEIGHTLESS), device, 1).snapshot()["velocity"][0, 2]
+        for walls in (meshes, planes)
+    )
+    assert on_meshes == approx(on_planes, rel=0.01)
+    assert on_planes > 0.01
+
+
 def test_damped_hits_from_any_side_lose_energy(device):
     random, throws = np.random.default_rng(3), []
     for _ in range(40):

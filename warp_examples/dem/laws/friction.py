@@ -11,6 +11,8 @@ from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, spr
 
 SLIDING = Spring("contact_spring", sign_if_swapped=-1.0)
 ROLLING = Spring("contact_rolling_spring", sign_if_swapped=1.0)
+_NO_STIFFNESS = 1.0e-18  # [N/m]
+_LONGEST_ROLLING_SPRING = 10.0  # radii, unless the contact has really rolled that far
 
 
 @wp.struct
@@ -49,8 +51,14 @@ def coulomb(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) -
     if wp.length_sq(force) > limit * limit:
         # As in LAMMPS, a contact that slips in the pass before the first step has no friction yet.
         force *= wp.where(wp.length_sq(spring) > 0.0, limit / wp.length(force), 0.0)
-        return force, (force + damping) * (-1.0 / wp.max(stiffness, 1.0e-30))
+        return force, (force + damping) * wp.where(stiffness > _NO_STIFFNESS, -1.0 / stiffness, 0.0)
     return force, spring
+
+
+@wp.func
+def stored_energy(limit: float, stiffness: float, spring: wp.vec3) -> float:
+    """[J]. A damper that is past the `limit` [N] winds a spring backwards, further than it could ever give back."""
+    return 0.5 * wp.min(stiffness * wp.length_sq(spring), limit * limit / wp.max(stiffness, _NO_STIFFNESS))
 
 
 @wp.func
@@ -61,9 +69,15 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
     stiffness = rolling.stiffness + rolling.stiffness_ratio * sliding.normal_stiffness
     damper = rolling.damping + rolling.damping_ratio * wp.sqrt(contact.mass * stiffness)
     stretched = turned_into_plane(spring, contact.normal) + velocity * contact.dt
-    force, kept = coulomb(rolling.friction * wp.abs(response.normal), stiffness, stretched, damper * velocity)
+    limit = rolling.friction * wp.abs(response.normal)
+    force, kept = coulomb(limit, stiffness, stretched, damper * velocity)
+    # Slipping would wind a very soft spring up without end.
+    longest = _LONGEST_ROLLING_SPRING * contact.radius
+    longest_squared = wp.max(wp.length_sq(stretched), longest * longest)
+    if wp.length_sq(kept) > longest_squared:
+        kept = -wp.sqrt(longest_squared) * wp.normalize(force + damper * velocity)
     response.couple = contact.radius * wp.cross(contact.normal, force)
-    response.energy += 0.5 * stiffness * wp.length_sq(kept)
+    response.energy += stored_energy(limit, stiffness, kept)
     return response, kept
 
 

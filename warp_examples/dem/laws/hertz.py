@@ -9,7 +9,15 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import require
-from warp_examples.dem.laws.friction import Rolling, RollingKeys, Sliding, coulomb, frictional_law, turned_into_plane
+from warp_examples.dem.laws.friction import (
+    Rolling,
+    RollingKeys,
+    Sliding,
+    coulomb,
+    frictional_law,
+    stored_energy,
+    turned_into_plane,
+)
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law
 
 
@@ -34,13 +42,14 @@ def hertz(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Slidi
     elastic = normal_stiffness * contact.overlap
     normal = elastic - damper * approach
     stretched = turned_into_plane(spring, contact.normal) + slip * contact.dt
-    tangential, kept = coulomb(constants.friction * wp.abs(normal), stiffness, stretched, damper * slip)
+    limit = constants.friction * wp.abs(normal)
+    tangential, kept = coulomb(limit, stiffness, stretched, damper * slip)
 
     result = Sliding()
     result.response.normal = normal
     result.response.tangential = tangential
     result.response.inset = 0.5 * contact.overlap
-    result.response.energy = 0.4 * elastic * contact.overlap + 0.5 * stiffness * wp.length_sq(kept)
+    result.response.energy = 0.4 * elastic * contact.overlap + stored_energy(limit, stiffness, kept)
     result.spring = kept
     result.normal_stiffness = normal_stiffness
     return result

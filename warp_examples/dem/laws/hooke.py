@@ -8,7 +8,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import require
-from warp_examples.dem.laws.friction import Rolling, RollingKeys, Sliding, coulomb, frictional_law
+from warp_examples.dem.laws.friction import Rolling, RollingKeys, Sliding, coulomb, frictional_law, stored_energy
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, contact_time
 
 
@@ -33,12 +33,13 @@ def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Slidi
     stretched -= wp.dot(stretched, contact.normal) * contact.normal
     stiffness = constants.tangential_stiffness
     damping = contact.mass * constants.tangential_damping * slip
-    tangential, kept = coulomb(constants.friction * wp.abs(normal), stiffness, stretched, damping)
+    limit = constants.friction * wp.abs(normal)
+    tangential, kept = coulomb(limit, stiffness, stretched, damping)
 
     result = Sliding()
     result.response.normal = normal
     result.response.tangential = tangential
-    result.response.energy = 0.5 * (elastic * contact.overlap + stiffness * wp.length_sq(kept))
+    result.response.energy = 0.5 * elastic * contact.overlap + stored_energy(limit, stiffness, kept)
     result.spring = kept
     result.normal_stiffness = constants.normal_stiffness
     return result

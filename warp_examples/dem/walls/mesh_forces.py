@@ -20,9 +20,10 @@ from warp_examples.dem.model import (
 )
 from warp_examples.dem.observations import note_depth, note_wall_force
 from warp_examples.dem.walls.candidates import NO_VISITOR, Visitor
-from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.damping import Wedge, damper_factor, find_wedge, stiffness_of, wedging_speed
+from warp_examples.dem.walls.poses import Surface, surface_at
 from warp_examples.dem.walls.roster import assignment, make_roster
-from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load
+from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load, share_of
 from warp_examples.dem.walls.teams import Team, anyone, team_votes, wait_for_team
 from warp_examples.dem.walls.touch_room import gathered_touches, store_touch, touch_room
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
@@ -58,49 +59,26 @@ def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distan
 
 
 @wp.func
-def _share_of(touch: Touch) -> float:
-    """How much of a whole contact a loaded touch is."""
-    return float(touch.load) / float(touch.demand)
-
-
-@wp.struct
-class Damping:
-    """What makes a head-on hit on several touches rebound as it does from a plane."""
-
-    factor: float  # for each contact's own damper; it is at most 1
-    heading: wp.vec3  # the mean direction of the touches, weighted by their dampers
-    drag: float  # along the heading alone; times a touch's slope, it is the share of the speed lost in a step
+def _surface_under(model: Model, sphere: Sphere, start: View, touch: Touch) -> Surface:
+    view = view_for(model, sphere, model.visits.candidates[touch.candidate], start)
+    return surface_at(model.poses, sphere.k, view.wall, view.centre - touch.direction * wp.float64(touch.distance))
 
 
 @wp.func
-def _joint_damping(touches: wp.array[Touch], dent: Dent, first_damper: float) -> Damping:
-    """`first_damper` is the share of the sphere's speed that the first touch's damper would take away in a step.
-
-    The slope of a demand goes as the square root of the contact's stiffness, and so does its damper.
-    """
-    push = wp.vec3()
-    for index in range(dent.loads):
-        push += _share_of(touches[index]) * touches[index].slope * wp.vec3(touches[index].direction)
-    heading = wp.normalize(push)
+def _speed_in_wedge(
+    model: Model, sphere: Sphere, start: View, touches: wp.array[Touch], dent: Dent, wedge: Wedge
+) -> float:
+    """Along its axis [m/s]."""
+    opening = wp.vec3d()
+    passing = wp.vec3()
     stiffness = float(0.0)
-    damping = float(0.0)
     for index in range(dent.loads):
-        cosine = wp.dot(heading, wp.vec3(touches[index].direction))
-        stiffness += _share_of(touches[index]) * cosine * cosine * touches[index].slope * touches[index].slope
-        damping += _share_of(touches[index]) * cosine * cosine * touches[index].slope
-    if damping == 0.0:  # the touches balance exactly, so there is no heading
-        return Damping(1.0, heading, 0.0)
-    wanted = wp.sqrt(stiffness) / damping
-    # A narrow wedge needs far more damping along it. The same across it would be unstable.
-    factor = wp.min(wanted, 1.0)
-    return Damping(factor, heading, (wanted - factor) * first_damper / touches[0].slope)
-
-
-@wp.func
-def _drag_along_heading(damping: Damping, touch: Touch, velocity: wp.vec3) -> wp.vec3:
-    """The change of velocity in a step [m/s] that the drag along the heading gives a whole contact."""
-    cosine = wp.dot(damping.heading, wp.vec3(touch.direction))
-    return -damping.drag * cosine * cosine * touch.slope * wp.dot(velocity, damping.heading) * damping.heading
+        touch = touches[index]
+        velocity = sphere.grain.velocity - _surface_under(model, sphere, start, touch).velocity
+        opening += wp.float64(stiffness_of(touch)) * wp.dot(wp.vec3d(velocity), touch.direction) * touch.direction
+        passing += stiffness_of(touch) * velocity
+        stiffness += stiffness_of(touch)
+    return wedging_speed(float(wp.dot(wedge.speed_weights, opening)), wp.dot(wedge.axis, passing) / stiffness)
 
 
 @wp.func
@@ -163,7 +141,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
 
     @wp.func
     def damper_of(model: Model, constants: wp.array[Constants], sphere: Sphere, touch: Touch) -> float:
-        """The share of the sphere's speed that the law's damper would take away in a step."""
+        """That of the law, for a whole contact [N s/m]."""
         closing = Contact()
         closing.normal = wp.vec3(0.0, 0.0, 1.0)
         closing.overlap = touch.overlap
@@ -173,7 +151,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         closing.velocity = -speed * closing.normal
         response, _springs = respond(constants[touch.wall], closing, Springs())
         elastic = touch.slope * float(touch.demand)
-        return (response.normal - elastic) / speed * model.dt * sphere.grain.inverse_mass
+        return (response.normal - elastic) / speed
 
     @wp.func
     def try_candidate(
@@ -255,19 +233,22 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         """Put each loaded touch through the law, and give it its share of the result."""
         visitor = before
         effect = Effect()
-        damping = Damping(1.0, wp.vec3(), 0.0)
+        factor = float(1.0)
+        wedge = Wedge()
+        lacking_speed = float(0.0)
         if dent.loads > 1:
-            damping = _joint_damping(touches, dent, damper_of(model, constants, sphere, touches[0]))
+            factor = damper_factor(touches, dent)
+            wedge = find_wedge(touches, dent, factor)
+        if wedge.shortfall > 0.0:
+            lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, touches, dent, wedge)
         keeps_springs = wp.static(has_springs) and not observing and sphere.spring_time > 0.0
         kept = int(0)
         for index in range(dent.loads):
             touch = touches[index]
-            view = view_for(model, sphere, model.visits.candidates[touch.candidate], start)
-            point = view.centre - touch.direction * wp.float64(touch.distance)
             push = wp.vec3(touch.direction) + touch.tilt
-            surface = surface_at(model.poses, sphere.k, view.wall, point)
+            surface = _surface_under(model, sphere, start, touch)
             contact = wall_contact(sphere.grain, surface, wp.normalize(push), touch.overlap, sphere.spring_time)
-            contact.velocity += (damping.factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
+            contact.velocity += (factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
             key = wall_key(touch.wall, contact.normal)
             earlier = _earlier_contact(model.table, before, key)
             springs = load_springs(model.table, earlier, earlier >= wp.int64(0))
@@ -277,10 +258,11 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
                 store_springs(model.table, before.free_at + wp.int64(kept), stretched)
                 kept += 1
 
-            share = _share_of(touch)
+            share = share_of(touch)
             effect.energy += share * response.energy
-            drag = _drag_along_heading(damping, touch, sphere.grain.velocity - surface.velocity)
-            force = share * drag * (contact.mass / model.dt)
+            force = wp.vec3()
+            if lacking_speed != 0.0:
+                force = -share * damper_of(model, constants, sphere, touch) * lacking_speed * wedge.axis
             share *= wp.length(push)
             force += share * force_of(contact, response)
             effect.force += force

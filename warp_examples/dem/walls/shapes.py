@@ -89,13 +89,14 @@ class Mesh(Wall):
     faces: np.ndarray
 
     def __post_init__(self) -> None:
-        vertices, faces = np.asarray(self.vertices, dtype=float), np.asarray(self.faces, dtype=np.int32)
+        vertices, faces = np.asarray(self.vertices, dtype=float), np.asarray(self.faces, dtype=float)
         if vertices.ndim != 2 or faces.ndim != 2 or vertices.shape[1] != 3 or faces.shape[1] != 3:
             raise InputError("a mesh needs vertices of shape (V, 3) and faces of shape (F, 3)")
         if not np.isfinite(vertices).all():
             raise InputError("a vertex of the mesh is NaN or infinite")
-        if faces.size and not 0 <= faces.min() <= faces.max() < len(vertices):
+        if not ((faces >= 0) & (faces < len(vertices)) & (faces == np.floor(faces))).all():
             raise InputError("a face of the mesh names a vertex that does not exist")
+        faces = faces.astype(np.int32)
         corners = vertices[faces]
         has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any(axis=1)
         if not has_area.any():

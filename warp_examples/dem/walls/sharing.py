@@ -59,6 +59,12 @@ class Dent:
 
 
 @wp.func
+def share_of(touch: Touch) -> float:
+    """How much of a whole contact a loaded touch is."""
+    return float(touch.load) / float(touch.demand)
+
+
+@wp.func
 def _coupling(dent: Dent, cosine: wp.float64) -> wp.float64:
     one = wp.float64(1.0)
     return one - dent.narrowing * (one - wp.float64(0.5) * cosine * cosine * (one + cosine))
