@@ -32,8 +32,9 @@ from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, steps_taken
 
-# For each GPU thread. More of them keep more loads in flight, and fewer threads.
-_REGISTERS_WITH_SPIN, _REGISTERS_WITHOUT = 48, 40
+# For each GPU thread, under a law with no spring, one, or more. More of them keep more loads in flight,
+# and fewer threads.
+_REGISTERS = (40, 48, 64)
 
 
 @wp.func
@@ -120,7 +121,7 @@ def make_step_kernels(variant: Variant) -> StepKernels:
 
     finish = record if observing else integrate
     name = "dem_observe" if observing else "dem_step"
-    registers = _REGISTERS_WITH_SPIN if spins else _REGISTERS_WITHOUT
+    registers = _REGISTERS[min(len(variant.law.springs), 2)]
 
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
     def main(
