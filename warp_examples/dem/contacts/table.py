@@ -103,9 +103,15 @@ def partner_of(table: Table, run: Run, word: int, first_row: int) -> int:
 
 
 @wp.func
+def _order_key(radius: float, particle: wp.uint32) -> wp.uint64:
+    """Comparing two of these takes no branch, which a CPU would guess wrong half of the time."""
+    return wp.uint64(wp.cast(radius, wp.uint32)) << wp.uint64(32) | wp.uint64(particle)
+
+
+@wp.func
 def comes_first(radius: float, own_id: wp.uint32, other_radius: float, other_id: wp.uint32) -> bool:
     """The first body of a pair is the smaller particle, or else the one with the lower id, wherever it is listed."""
-    return radius < other_radius or (radius == other_radius and own_id < other_id)
+    return _order_key(radius, own_id) < _order_key(other_radius, other_id)
 
 
 @wp.func
