@@ -119,7 +119,7 @@ class Solver(Simulation):
         model, contacts, kernels = self._model, self._contacts, make_step_kernels(Variant(self._law, observing))
 
         def pairs_and_primitives() -> None:
-            # Every batch starts at step 0, so no idle pair goes unseen for longer than this.
+            # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
             if self._layout.idle_pairs and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
             wp.launch(kernels.main, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])

@@ -32,8 +32,8 @@ from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, steps_taken
 
-# For each GPU thread, under a law with no spring, one, or more. More of them keep more loads in flight,
-# and fewer threads.
+# The registers of a GPU thread, for a law with no spring, with one, and with more.
+# More registers let a thread wait for more loads at once, but let fewer threads run.
 _REGISTERS = (40, 48, 64)
 
 

@@ -12,6 +12,7 @@ from surfaces import as_mesh, cone, distances, fold, turned
 
 from warp_examples import dem
 from warp_examples.dem.contacts import listing
+from warp_examples.dem.contacts.room import Room
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
 from warp_examples.dem.contacts.table import CROWDED
 from warp_examples.dem.scene.saved import restore_scene
@@ -183,7 +184,7 @@ def long_batches(monkeypatch):
 
 
 @pytest.mark.parametrize("changes", [{"near_rows": 20}, {"entries": 0, "both_sides": True}], ids=str)
-def test_idle_pairs_change_no_bit_through_odd_frames_pauses_and_a_resume(device, usual_outcome, long_batches, changes):
+def test_idle_pairs_change_no_bit_through_odd_frames_growth_and_a_resume(device, usual_outcome, long_batches, changes):
     blocks = {"block_rows": 256} if device == "cuda" else {}
     with layout_with(idle_pairs=True, thickest_skin=3.0, sort_cost=1e4, **blocks, **changes):
         solver = stepped(busy_scene(steps_per_frame=75), device, 12)
@@ -252,6 +253,24 @@ def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
     assert solver._contacts.room.candidates > room
     on_plane = stepped(replace(scene, walls=[dem.Plane((0, 0, 0), (0, 0, 1))]), device, 6)
     assert height == pytest.approx(on_plane.summary()["mean_position"][2], rel=1e-5)
+
+
+def test_idle_pairs_change_no_bit_through_a_pause(long_batches, monkeypatch):
+    """The spheres close in on each other as they land."""
+    scene = onto_a_fine_mesh()
+    position = scene.particles.position
+    scene.particles = grains(position, velocity=[0, 0, -1] - position * [20, 20, 0])
+    usual = outcome(scene, "cpu", steps=600)
+    pauses, grow = [], Room.grow
+
+    def grow_and_note(room, schedule, paused):
+        pauses.append(paused and schedule.clock.numpy()[0]["steps_done"] > 0)
+        return grow(room, schedule, paused)
+
+    monkeypatch.setattr(Room, "grow", grow_and_note)
+    with layout_with(idle_pairs=True):
+        assert differing(outcome(scene, "cpu", steps=600), usual) == []
+    assert any(pauses)
 
 
 def test_a_list_that_cannot_grow_stops_the_run_and_says_why(device, monkeypatch):

@@ -182,6 +182,12 @@ def test_a_sphere_may_pass_through_a_hole_or_by_an_edge(device):
     assert solver.snapshot()["velocity"][:, 2].tolist() == [-100, -100]
 
 
+@pytest.mark.parametrize("vertex", [-1, 3, 0.5, 2**32, np.nan])
+def test_a_face_that_names_no_vertex_is_refused(vertex):
+    with pytest.raises(InputError, match="names a vertex that does not exist"):
+        dem.Mesh(np.eye(3), np.array([[vertex, 1, 2]]))
+
+
 def test_a_mesh_that_turns_too_far_in_a_step_is_refused():
     blade = as_mesh(fold(0), name="blade", angular_velocity=(0, 4000, 0))
     with pytest.raises(InputError, match=r"'blade' turns by 0\.16 radians in a step.* dt = 2\.3e-05"):

@@ -235,7 +235,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         effect = Effect()
         factor = float(1.0)
         wedge = Wedge()
-        lacking_speed = float(0.0)
+        lacking_speed = float(0.0)  # times a touch's damper, it is the force that a wedge lacks [m/s]
         if dent.loads > 1:
             factor = damper_factor(touches, dent)
             wedge = find_wedge(touches, dent, factor)
