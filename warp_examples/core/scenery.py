@@ -1,5 +1,6 @@
 """What a solver shows around its particles. Renderers need nothing else of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -44,6 +45,17 @@ class Surface:
         return np.concatenate([unique[(uses == 1) | sharp], self.marks])
 
 
+@dataclass(frozen=True)
+class SurfaceState:
+    """A surface at one moment."""
+
+    transform: np.ndarray
+    """The 4 × 4 matrix that places its vertices."""
+    present: bool = True
+    wear: np.ndarray | None = None
+    """The depth that each face has lost [m], if the surface wears."""
+
+
 @dataclass
 class Scenery:
     up: np.ndarray = field(default_factory=lambda: np.array([0.0, 0.0, 1.0]))
@@ -54,6 +66,18 @@ class Scenery:
     """Draw the particles as points of light, such as stars, and not as solid spheres."""
     elevation: float = 20.0
     """How far above the horizon the camera starts [degrees]."""
+    read_states: Callable[[], list[SurfaceState]] | None = None
+    """Gives each surface's present state. Without it, every surface keeps to its own steady motion."""
+    categories: dict[str, list[str]] = field(default_factory=dict)
+    """The fields whose values are not amounts, but places in a list of names."""
+    bounds: np.ndarray | None = None
+    """The low and the high corner of where particles come in [m]. It stays in view, even while there are none."""
+
+    def states(self, time: float) -> list[SurfaceState]:
+        """The state of each surface, for a solver that is at `time` [s]."""
+        if self.read_states:
+            return self.read_states()
+        return [SurfaceState(surface.transform(time)) for surface in self.surfaces]
 
     @property
     def axes(self) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,16 @@ import warp as wp
 from warp_examples.core.scenery import Scenery
 
 Reader = Callable[[wp.array], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A number that a run was made for, such as a mill's power."""
+
+    name: str
+    value: float
+    """It is NaN if the run did not get far enough."""
+    unit: str
 
 
 class Simulation(ABC):
@@ -29,6 +40,8 @@ class Simulation(ABC):
     """For each axis, None or its bounds [m]."""
     frame = 0
     """Frames submitted since the original start."""
+    count_changes = False
+    """Whether particles enter or leave. If so `count` may be 0, and reading it waits for the device."""
     graphed = True
     """Set it to False to launch every kernel separately, as some profilers need."""
 

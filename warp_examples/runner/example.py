@@ -1,12 +1,12 @@
 """What an example tells the runner about itself."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from warp_examples.core.simulation import Finding
 from warp_examples.files.table import ParticleTable
 
 
@@ -24,10 +24,18 @@ class Example:
     """Puts the particles of `--input` into a scene."""
     restore: Callable[[Mapping[str, np.ndarray]], Any] | None = None
     """Makes the scene that goes on from a saved state, for `--resume`."""
-    read_scene: Callable[[Path, Path | None], Any] | None = None
-    """Reads a `.toml` scene; the second path, from `--input`, replaces its particles."""
+    read_scene: Callable[..., Any] | None = None
+    """Reads a `.toml` scene from a path. A second path, from `--input`, or else None, replaces its particles."""
     cpu_particles: int = 4096
     gpu_particles: int = 1_048_576
     frames: int = 200
     exponent: int = 1
     """A step's cost is expected to grow as the count to this power."""
+    override: Callable[[Any, Mapping[str, Any]], Any] | None = None
+    """Applies the keys and values of `--set` to a built-in scene. With it, `read_scene` is given `overrides=` too."""
+    frames_of: Callable[[Any], int | None] | None = None
+    """The frames that a scene asks for, if it does."""
+    findings: Callable[[Any], Sequence[Finding]] | None = None
+    """What to print about a solver at the end of its run."""
+    contacts: Callable[[Any], Mapping[str, np.ndarray]] | None = None
+    """A solver's contacts, for ParaView, as `dem.Solver.contacts` gives them."""
