@@ -99,7 +99,8 @@ class Recorder:
         first_frame: The first frame's number, for a run that continues another.
         name: What to call the run.
         parameters: Anything worth keeping in the log. With `particles` and `steps_per_frame`, the
-            summary gives particle-steps/s.
+            summary gives particle-steps/s. With `count_changes=True`, it takes `particles` from each
+            frame's `note` instead.
         output: What to print. `"progress"`: a bar, then the summary. `"frames"`: a row a frame, then
             the summary. `"summary"`: only that. `"details"`: that with the scopes and the critical
             path. `"none"`: nothing.

@@ -182,6 +182,7 @@ def _circumstances(run: Run) -> dict[str, str]:
         if key in conditions:  # readings always differ a little
             conditions[key] = f"about {round(conditions[key][-1] / step) * step}"
     facts |= {**header.get("versions", {}), **header.get("machine", {}), **run.parameters, **conditions}
+    facts.pop("findings", None)  # they are a run's results
     return {key: str(value) for key, value in facts.items() if value not in (None, []) and key not in ("type", "card")}
 
 

@@ -21,10 +21,10 @@ class Point:
 
 
 def scaling(runs: Sequence[Run]) -> list[Point]:
-    """One point for each particle count, from its sync run where it has one."""
+    """One point for each particle count, from its sync run where it has one. A count that changes has none."""
     chosen: dict[int, Run] = {}
     for run in sorted(runs, key=lambda run: run.mode == "sync"):
-        if isinstance(count := run.parameters.get("particles"), int) and run.frames.measured.total("execute_ms"):
+        if (count := run.fixed_count) and run.frames.measured.total("execute_ms"):
             chosen[count] = run
     common = min((run.frames.measured.count for run in chosen.values()), default=0)
     points: list[Point] = []

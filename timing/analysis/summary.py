@@ -68,8 +68,8 @@ def summarize(run: Run) -> Summary:
     execute, copying = table.total("execute_ms"), table.total("readback_ms")
     backlog = _warmup_backlog(run)
     elapsed = max(whole - backlog, execute)
-    particles, steps = run.parameters.get("particles"), run.parameters.get("steps_per_frame")
-    work = particles * steps * table.count if isinstance(particles, int) and isinstance(steps, int) else 0
+    particles, steps = run.particle_frames, run.parameters.get("steps_per_frame")
+    work = particles * steps if particles and isinstance(steps, int) else 0
     nbytes = int(table.total("readback_bytes"))
     bound: str | None = None
     if phases and whole > 0:

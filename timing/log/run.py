@@ -4,7 +4,9 @@ from typing import Any
 
 import orjson
 
+from timing.log.counts import ParticleCounts
 from timing.log.table import FrameTable
+from timing.units import counted
 
 FORMAT = 1
 STRETCH_FORMAT = 2
@@ -55,12 +57,15 @@ class Run:
         self.gaps: list[str] = []
         """What the reader could not use, such as a last line that was cut off."""
         self._frames = Frames(limit)
+        self._counts = ParticleCounts()
         self._others: dict[str, list[Record]] = {}
 
     def add(self, record: Record, line: bytes) -> None:
         kind = record["type"]
         if kind == "frame":
             self._frames.add(record, line)
+            if self.count_changes:
+                self._counts.add(record)
         elif kind == "aside":
             self.asides.add(record, line)
         elif kind == "note":
@@ -108,11 +113,36 @@ class Run:
         return str(self.header.get("mode", "sync"))
 
     @property
+    def count_changes(self) -> bool:
+        """Whether particles enter or leave, so that only each frame's values can say how many there are."""
+        return self.parameters.get("count_changes") is True
+
+    @property
+    def fixed_count(self) -> int | None:
+        """The number of particles, if it is known and the same in every frame."""
+        count = self.parameters.get("particles")
+        return count if isinstance(count, int) and not self.count_changes else None
+
+    @property
+    def particle_frames(self) -> int | None:
+        """The number of particles, summed over the measured frames, if it is known for them all."""
+        if self.count_changes:
+            return self._counts.measured_total
+        return None if self.fixed_count is None else self.fixed_count * self.frames.measured.count
+
+    def _describe_count(self) -> str | None:
+        if not self.count_changes:
+            return None if self.fixed_count is None else counted(self.fixed_count, "particle")
+        if self._counts.span is None or self._counts.measured_total is None:
+            return "a changing number of particles"
+        fewest, most = self._counts.span
+        return counted(most, "particle") if fewest == most else f"{fewest:,} to {most:,} particles"
+
+    @property
     def title(self) -> str:
         device, name = self.header.get("device"), self.header.get("device_name")
         parts = [self.header.get("name"), f"{name} ({device})" if name else device, f"{self.mode} mode"]
         if limit := self.header.get("max_in_flight"):
             parts.append(f"at most {limit} in flight")
-        if isinstance(particles := self.parameters.get("particles"), int):
-            parts.insert(1, f"{particles:,} particle{'s' * (particles != 1)}")
+        parts.insert(1, self._describe_count())
         return ", ".join(str(part) for part in parts if part) + (", emulated queue" if self.emulated else "")

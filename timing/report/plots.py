@@ -115,7 +115,7 @@ def across_counts(runs: Sequence[Run]) -> Figure | None:
         counts, [p.execute_ms for p in points], "o-", color=COLORS["execute"], label="execute, over the same frames"
     )
     naive = {
-        run.parameters.get("particles"): saturation(run).naive_before_ms
+        run.fixed_count: saturation(run).naive_before_ms
         for run in runs
         if run.mode == "async" and not run.header.get("max_in_flight")
     }
