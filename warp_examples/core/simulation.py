@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import warp as wp
 
+from warp_examples.core.capacity import capacity_for
 from warp_examples.core.scenery import Scenery
 
 Reader = Callable[[wp.array], np.ndarray]
@@ -142,16 +143,24 @@ class Simulation(ABC):
 
     @property
     def positions(self) -> wp.array:
-        """Positions [m] in input order. Each use submits a gather into the same device array."""
+        """Positions [m] in input order. Each use submits a gather into `position_buffer`."""
+        buffer, count = self.position_buffer, self.count
+        if not count:
+            return wp.empty(0, wp.vec3, device=self.device)
         with wp.ScopedDevice(self.device):
-            self.launch_positions(self.position_buffer)
-        return self.position_buffer
+            self.launch_positions(buffer)
+        return buffer[:count] if self.count_changes else buffer
 
     @property
     def position_buffer(self) -> wp.array:
-        """The array that `positions` fills, as it is."""
-        if self._positions is None:
-            self._positions = wp.empty(self.count, wp.vec3, device=self.device)
+        """The array that `positions` fills, as it is.
+
+        If the count changes, it has rows to spare after the first `count`, and is replaced now and then.
+        """
+        held = 0 if self._positions is None else len(self._positions)
+        length = capacity_for(self.count, held) if self.count_changes else self.count
+        if self._positions is None or length != held:
+            self._positions = wp.zeros(length, wp.vec3, device=self.device)
         return self._positions
 
     @property

@@ -15,6 +15,7 @@ from warp_examples.files.text import group_columns, parse_rows, read_lines, warn
 
 _CHUNK_BYTES = 1 << 24
 _CHUNK_ROWS = 10_000
+_EMPTY_BOUNDS = (-0.5, 0.5)  # readers need a box with a volume, even around no atoms
 _WRITTEN = {
     "position": ("x y z", "%.15g"),
     "velocity": ("vx vy vz", "%.9g"),
@@ -63,6 +64,10 @@ def read_dump(path: Path) -> ParticleTable:
             f"{path}, line {(numbers or [at])[-1]}: the last snapshot has {len(rows):,} of its {count:,.0f} atoms. "
             f"If the file is cut off, delete it from line {first} on."
         )
+    if not count:
+        raise InputError(
+            f"{path}, line {first}: the last snapshot has no atoms. To read an earlier one, delete from that line on."
+        )
     names = [word.lower().replace("omega", "w") for word in words]
     if "element" in names:  # the one column of words
         skip = names.index("element")
@@ -99,22 +104,29 @@ def rewind_dump(path: Path, step: int) -> None:
     os.truncate(path, end)
 
 
+def _box(rows: Mapping[str, np.ndarray], periodic: Sequence[tuple[float, float] | None]) -> list[tuple[float, float]]:
+    """An axis that is not periodic is wrapped around the particles."""
+    position = rows["position"]
+    if not len(position):
+        return [period or _EMPTY_BOUNDS for period in periodic]
+    margin = rows["radius"].max() if "radius" in rows else 0.0
+    return [
+        period or (axis.min() - margin, axis.max() + margin) for period, axis in zip(periodic, position.T, strict=True)
+    ]
+
+
 def write_dump(
     path: Path, step: int, rows: Mapping[str, np.ndarray], periodic: Sequence[tuple[float, float] | None], append: bool
 ) -> None:
     """Write one snapshot of a solver's particles."""
-    position, margin = rows["position"], rows["radius"].max() if "radius" in rows else 0.0
-    count, present = len(position), [name for name in _WRITTEN if name in rows]
+    count, present = len(rows["position"]), [name for name in _WRITTEN if name in rows]
     labels = rows.get("id", np.arange(1, count + 1)), rows.get("type", np.ones(count))
     table = np.column_stack([*labels, *(rows[name] for name in present)])
     row = "%d %d" + "".join(f" {_WRITTEN[name][1]}" * len(_WRITTEN[name][0].split()) for name in present) + "\n"
-    box = [
-        period or (axis.min() - margin, axis.max() + margin) for period, axis in zip(periodic, position.T, strict=True)
-    ]
     header = [
         f"ITEM: TIMESTEP\n{step}\nITEM: NUMBER OF ATOMS\n{count}",
         "ITEM: BOX BOUNDS " + " ".join("pp" if period else "ss" for period in periodic),
-        *(f"{low:.17g} {high:.17g}" for low, high in box),
+        *(f"{low:.17g} {high:.17g}" for low, high in _box(rows, periodic)),
         "ITEM: ATOMS id type " + " ".join(_WRITTEN[name][0] for name in present),
     ]
     try:
