@@ -22,6 +22,8 @@ class Surface:
     center: Vector = _STILL
     marks: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
     """Pairs of vertices to join with lines, beyond the outline."""
+    wall: int | None = None
+    """The index by which the solver's contacts name it. By default, its place among the surfaces."""
 
     def transform(self, time: float) -> np.ndarray:
         """The 4 × 4 matrix that places the vertices at `time` [s]."""
@@ -72,6 +74,8 @@ class Scenery:
     """The fields whose values are not amounts, but places in a list of names."""
     bounds: np.ndarray | None = None
     """The low and the high corner of where particles come in [m]. It stays in view, even while there are none."""
+    floor_wall: int | None = None
+    """The index by which the solver's contacts name the floor. By default, the one after the surfaces."""
 
     def states(self, time: float) -> list[SurfaceState]:
         """The state of each surface, for a solver that is at `time` [s]."""

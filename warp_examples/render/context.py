@@ -14,7 +14,7 @@ _MESA = "On Debian or Ubuntu: apt install libegl1 libgl1 libglu1-mesa libegl-mes
 def open_window(size: tuple[int, int], title: str, visible: bool, device: wp.Device) -> Any:
     """A pyglet window with OpenGL 3.3. One that is not visible uses EGL on Linux, and needs no display."""
     linux = sys.platform.startswith("linux")
-    no_display = "--render window needs a display. Use --render png, video or usd, which do not."
+    no_display = "--render window needs a display. Use --render png, video, usd or paraview, which do not."
     if visible and linux and not os.environ.get("DISPLAY"):
         raise InputError(no_display)
     try:

@@ -96,6 +96,10 @@ class Target:
 class Buffer:
     def __init__(self, nbytes: int) -> None:
         self.name = _generate(gl.glGenBuffers)
+        self.allocate(nbytes)
+
+    def allocate(self, nbytes: int) -> None:
+        """Its contents are lost. It keeps its name, so the vertex arrays that use it stay valid."""
         gl.glBindBuffer(gl.GL_ARRAY_BUFFER, self.name)
         gl.glBufferData(gl.GL_ARRAY_BUFFER, nbytes, None, gl.GL_DYNAMIC_DRAW)
         if gl.glGetError() == gl.GL_OUT_OF_MEMORY:

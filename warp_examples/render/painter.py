@@ -1,19 +1,19 @@
 """Draws the particles and their scenery with OpenGL. Import this only once a context is open."""
 
 import math
-from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
-import warp as wp
 from pyglet import gl
 
-from warp_examples.core.scenery import Surface
-from warp_examples.render import panels
+from warp_examples.render import legends
 from warp_examples.render.camera import Camera
-from warp_examples.render.gl import Buffer, Program, Target, Texture, vertex_array
-from warp_examples.render.palette import PALETTE
+from warp_examples.render.framing import UNIT_BOX, Framing
+from warp_examples.render.gl import Program, Target, Texture, vertex_array
+from warp_examples.render.palette import PALETTE, SWATCHES, WEAR_COLORS, WEAR_OPACITY
+from warp_examples.render.point_buffers import PointBuffers
 from warp_examples.render.points import Points
+from warp_examples.render.wall_buffers import WallBuffers
 
 _LARGEST_SPRITE = 14  # a radius in pixels; sprites are faster, but vanish at the picture's edge and have a size limit
 _LARGEST_SPECK = 1.6  # a radius in pixels, below which a sphere's shape cannot be seen
@@ -21,65 +21,53 @@ _SLABS = 64
 _SMOOTHED_UP_TO = 300_000  # particles; so few are drawn at twice the size and scaled down
 
 
-class _Wall:
-    def __init__(self, surface: Surface) -> None:
-        self.surface = surface
-        self.parts = []
-        for mode, corners in ((gl.GL_TRIANGLES, surface.faces), (gl.GL_LINES, surface.outline())):
-            vertices = np.ascontiguousarray(surface.vertices[corners.ravel()], dtype=np.float32)
-            buffer = Buffer(vertices.nbytes)
-            buffer.upload(vertices)
-            self.parts.append((mode, vertex_array((buffer, 3)), len(vertices)))
+def _lookup(colors: np.ndarray, smooth: bool) -> Texture:
+    texture = Texture(smooth)
+    texture.upload(np.column_stack([colors, np.full(len(colors), 255, np.uint8)])[None])
+    return texture
 
 
 class Painter:
     def __init__(self, points: Points, smooth: bool) -> None:
-        self.points, self._solver = points, points.solver
-        count, scenery = self._solver.count, self._solver.scenery()
+        self.points, self._solver, self._smooth = points, points.solver, smooth
+        scenery = self._solver.scenery()
         self._scenery, self.camera = scenery, Camera(scenery.axes, scenery.elevation)
-        self._oversample = 2 if smooth and count <= _SMOOTHED_UP_TO else 1
-        self._buffers = Buffer(16 * count), Buffer(4 * count)
-        self._shared = self._share_buffers()
-        attributes = (self._buffers[0], 4), (self._buffers[1], 1)
+        self._framing = Framing(scenery, keep_particles=self._solver.count_changes)
+        self._saw_nothing = False
+        self._buffers = PointBuffers(points)
+        attributes = self._buffers.attributes
         glow = ["GLOW"] * scenery.glow
         self._sprites = Program("spheres", *glow), vertex_array(*attributes)
         self._specks = Program("spheres", "SPECKS", *glow), self._sprites[1]
         self._quads = Program("spheres", "QUADS", *glow), vertex_array(*attributes, per_instance=True)
         self._programs = {name: Program(name) for name in ("backdrop", "walls", "finish", "panel")}
-        self._walls = [_Wall(surface) for surface in scenery.surfaces]
+        self._walls = [WallBuffers(surface) for surface in scenery.surfaces]
         self._nothing = vertex_array()
         self._scene, self.picture = Target(gl.GL_RGBA16F if scenery.glow else gl.GL_RGBA8), Target()
-        self._palette, self._panel = Texture(), Texture(smooth=False)
-        self._palette.upload(np.column_stack([PALETTE, np.full(256, 255, np.uint8)])[None])
-
-    def _share_buffers(self) -> list[wp.RegisteredGLBuffer]:
-        """Let CUDA write straight into GL's buffers, which needs both to be on the same card."""
-        device = self._solver.device
-        if device.is_cuda and "NVIDIA" in gl.gl_info.get_vendor():
-            with suppress(RuntimeError):
-                flags = wp.RegisteredGLBuffer.WRITE_DISCARD
-                return [wp.RegisteredGLBuffer(b.name, device, flags, fallback_to_copy=False) for b in self._buffers]
-        return []
+        self._palette, self._swatches = _lookup(PALETTE, smooth=True), _lookup(SWATCHES, smooth=False)
+        self._panel = Texture(smooth=False)
 
     def close(self) -> None:
-        self._shared.clear()
+        self._buffers.close()
+
+    def reframe(self) -> None:
+        """Forget what has been in view, and frame what is there at the next `load`."""
+        self._framing.forget()
+        self.camera.reframe()
 
     def load(self, aspect: float) -> None:
         """Take in the solver's present state, and move the camera after it."""
-        if self._shared:
-            kinds = zip(self._shared, (wp.vec4, wp.float32), strict=True)
-            points, values = (buffer.map(dtype, (self._solver.count,)) for buffer, dtype in kinds)
-            try:
-                self.points.pack(points, values)
-            finally:
-                for buffer in self._shared:
-                    buffer.unmap()
-        else:
-            for target, array in zip(self._buffers, self.points.on_host(), strict=True):
-                target.upload(array)
+        self._buffers.fill()
         self._spread = self.points.spread()
-        seen = np.concatenate([self._spread.box, *(wall.surface.vertices for wall in self._walls)])
-        self.camera.follow(np.array([seen.min(axis=0), seen.max(axis=0)]), aspect)
+        states = self._scenery.states(self._solver.time)
+        for wall, state in zip(self._walls, states, strict=True):
+            wall.load(state)
+        self._wear_top = legends.wear_top(max((wall.deepest_wear for wall in self._walls), default=0.0))
+        box = self._framing.update(self._spread.box, states)
+        if box is not None and self._saw_nothing and self.camera.following:
+            self.camera.reframe()
+        self._saw_nothing = box is None
+        self.camera.follow(UNIT_BOX if box is None else box, aspect)
 
     def _cover(self) -> None:
         gl.glBindVertexArray(self._nothing)
@@ -103,13 +91,19 @@ class Painter:
         gl.glDepthFunc(gl.GL_LESS)
 
     def _draw_particles(self, lens: dict, view: np.ndarray) -> None:
-        spread, count, camera = self._spread, self._solver.count, self.camera
+        spread, count, camera = self._spread, self.points.count, self.camera
+        if not count:
+            return
         nearest = max(camera.distance - camera.size, 0.1 * camera.distance)
         pixels = spread.radius * lens["focal"][1] * lens["resolution"][1] / 2 / nearest
         speck = pixels < _LARGEST_SPECK and not self._scenery.glow
         program, vertices = self._quads if pixels > _LARGEST_SPRITE else self._specks if speck else self._sprites
         brightness = min(1.5, 0.5 * lens["resolution"][1] ** 2 / count / max(1.0, pixels) ** 2)
-        program.use(**lens, view=view, value_range=spread.values, palette=self._palette.bind(), brightness=brightness)
+        if self.points.field in self._scenery.categories:
+            value_range, palette = (0.0, len(SWATCHES) - 1.0), self._swatches
+        else:
+            value_range, palette = spread.values, self._palette
+        program.use(**lens, view=view, value_range=value_range, palette=palette.bind(), brightness=brightness)
         if self._scenery.glow:
             gl.glEnable(gl.GL_BLEND)
             gl.glBlendFunc(gl.GL_ONE, gl.GL_ONE)
@@ -127,18 +121,25 @@ class Painter:
         gl.glEnable(gl.GL_BLEND)
         gl.glBlendFunc(gl.GL_SRC_ALPHA, gl.GL_ONE_MINUS_SRC_ALPHA)
         gl.glDepthMask(False)
+        light, deep = (np.array(color) / 255 for color in WEAR_COLORS)
+        self._programs["walls"].use(light_wear=light, deep_wear=deep, wear_opacity=WEAR_OPACITY)
         for wall in self._walls:
-            placed = view @ wall.surface.transform(self._solver.time)
+            if not wall.state.present:
+                continue
+            placed = view @ wall.state.transform
+            wear_scale = 1 / self._wear_top if wall.deepest_wear else 0.0
             for mode, vertices, count in wall.parts:
-                self._programs["walls"].use(**lens, view=placed, outline=float(mode == gl.GL_LINES))
+                outline = float(mode == gl.GL_LINES)
+                self._programs["walls"].use(**lens, view=placed, outline=outline, wear_scale=wear_scale)
                 gl.glBindVertexArray(vertices)
                 gl.glDrawArrays(mode, 0, count)
         gl.glDepthMask(True)
         gl.glDisable(gl.GL_BLEND)
 
     def paint(self, size: tuple[int, int]) -> None:
-        """Draw what was last loaded into `picture`, with its legend."""
-        camera, factor = self.camera, self._oversample if max(size) <= 4096 else 1
+        """Draw what was last loaded into `picture`, with its legends."""
+        smoothed = self._smooth and self.points.count <= _SMOOTHED_UP_TO and max(size) <= 4096
+        camera, factor = self.camera, 2 if smoothed else 1
         large = size[0] * factor, size[1] * factor
         lens = {"focal": camera.focal(size[0] / size[1]), "clip": camera.clip, "resolution": large}
         self._scene.bind(large)
@@ -155,9 +156,22 @@ class Painter:
         textures = {"scene": self._scene.color.bind(0), "depth": self._scene.depth.bind(1)}
         self._programs["finish"].use(**lens | {"resolution": size}, **textures, glow=float(self._scenery.glow))
         self._cover()
+        self._draw_legends(size)
+
+    def _draw_legends(self, size: tuple[int, int]) -> None:
         scale, field = max(0.75, size[1] / 720), self.points.field
-        legend = panels.legend(field, self._solver.fields[field], *self._spread.values, scale)
-        self.overlay(legend, size[0] - legend.shape[1] - round(20 * scale), round(14 * scale))
+        if field in self._scenery.categories:
+            room = round(0.3 * size[0]), round(0.6 * size[1])
+            panels = [legends.categories(field, tuple(self._scenery.categories[field]), scale, room)]
+        else:
+            panels = [legends.amounts(field, self._solver.fields[field], *self._spread.values, scale)]
+        if self._wear_top:
+            panels.append(legends.wear(self._wear_top, scale))
+        left = size[0] - max(panel.shape[1] for panel in panels) - round(20 * scale)
+        top = round(14 * scale)
+        for panel in panels:
+            self.overlay(panel, left, top)
+            top += panel.shape[0] + round(12 * scale)
 
     def overlay(self, panel: np.ndarray, left: int, top: int) -> None:
         """Put a panel on the picture; the position is in pixels from the top left."""

@@ -5,38 +5,21 @@ from collections import deque
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageColor, ImageDraw, ImageFont
+from PIL import Image, ImageColor, ImageDraw
 
 from timing.report.colors import PHASE_COLORS
 from timing.units import number
-from warp_examples.render.palette import PALETTE
+from warp_examples.render.lettering import FAINT, INK, plain_font
 
-_INK, _FAINT, _BACK = (232, 236, 244), (160, 170, 186), (10, 13, 20, 190)
+_BACK = (10, 13, 20, 190)
 _HISTORY = 130
-
-
-@functools.cache
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
-
-
-@functools.lru_cache(8)
-def legend(field: str, unit: str, low: float, high: float, scale: float) -> np.ndarray:
-    width, line = round(200 * scale), round(18 * scale)
-    image = Image.new("RGBA", (width, 3 * line), (*_INK, 0))
-    image.paste(Image.fromarray(PALETTE[None]).resize((width, line // 2)), (0, line + line // 4))
-    draw, font = ImageDraw.Draw(image), _font(round(14 * scale))
-    draw.text((0, 0), f"{field}, {unit}" if unit else field, _INK, font)
-    draw.text((0, 2 * line), f"{low:.4g}", _INK, font)
-    draw.text((width - 1, 2 * line), f"{high:.4g}", _INK, font, anchor="ra")
-    return np.asarray(image)
 
 
 @functools.lru_cache(8)
 def caption(text: str) -> np.ndarray:
-    font = _font(13)
+    font = plain_font(13)
     image = Image.new("RGBA", (round(font.getlength(text)) + 16, 24), _BACK)
-    ImageDraw.Draw(image).text((8, 4), text, _INK, font)
+    ImageDraw.Draw(image).text((8, 4), text, INK, font)
     return np.asarray(image)
 
 
@@ -54,16 +37,16 @@ class PhaseChart:
 
     def _figures(self, last: dict[str, Any], top: float) -> np.ndarray:
         image = Image.new("RGBA", (2 * _HISTORY + 20, 174), _BACK)
-        draw, font = ImageDraw.Draw(image), _font(13)
+        draw, font = ImageDraw.Draw(image), plain_font(13)
         emulated = ", emulated" * bool(last.get("emulated"))
-        draw.text((10, 6), f"frame {last['frame']:,}{emulated}", _INK, font)
-        draw.text((2 * _HISTORY + 10, 6), f"top: {number(top)} ms", _FAINT, font, anchor="ra")
+        draw.text((10, 6), f"frame {last['frame']:,}{emulated}", INK, font)
+        draw.text((2 * _HISTORY + 10, 6), f"top: {number(top)} ms", FAINT, font, anchor="ra")
         for index, (name, color) in enumerate([*PHASE_COLORS.items(), ("wall", "#00000000")]):
             x, y = 10 + index // 4 * 138, 98 + index % 4 * 18
             if name != "wall":
                 draw.rectangle((x, y + 4, x + 8, y + 12), color)
-            draw.text((x + 14, y), name, _FAINT, font)
-            draw.text((x + 122, y), number(last[f"{name}_ms"]), _INK, font, anchor="ra")
+            draw.text((x + 14, y), name, FAINT, font)
+            draw.text((x + 122, y), number(last[f"{name}_ms"]), INK, font, anchor="ra")
         return np.asarray(image)
 
     def picture(self) -> np.ndarray | None:

@@ -6,18 +6,20 @@ frame. The stage is replaced after each clip, so it always opens and always ends
 
 import math
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import timing
-from warp_examples.core.scenery import Surface
+from warp_examples.core.scenery import Surface, SurfaceState
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
+from warp_examples.render.framing import UNIT_BOX, Framing, floor_under
 from warp_examples.render.output import Output
-from warp_examples.render.palette import colors_of
+from warp_examples.render.palette import colors_of, colors_of_categories
 from warp_examples.render.points import Points
 
 try:
@@ -27,10 +29,23 @@ except ImportError:
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc")
 _PARTICLES = "/World/Particles"
+_WALL = "/World/Wall"
+Samples = dict[str, tuple[Any, Any]]  # the type and the value of each attribute, by its path
 
 
 def _vectors(values: np.ndarray) -> Any:
     return Vt.Vec3fArray.FromNumpy(np.ascontiguousarray(values, dtype=np.float32))
+
+
+def _widths(points: np.ndarray) -> Any:
+    return Vt.FloatArray.FromNumpy(2 * points[:, 3])
+
+
+def _extent(points: np.ndarray) -> np.ndarray:
+    if not len(points):
+        return np.zeros((2, 3))
+    radius = points[:, 3].max()
+    return np.array([points[:, :3].min(axis=0) - radius, points[:, :3].max(axis=0) + radius])
 
 
 class Stage(Output):
@@ -42,25 +57,29 @@ class Stage(Output):
         require_writable(path)
         require_writable(self._folder, folder=True)
         self._first: int | None = None
-        self._moving: dict[str, Surface] = {}
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
         self._points = Points(solver, recorder, self._field)
+        self._read = partial(recorder.readback, name="ids")
 
     @staticmethod
     def _export(layer: Any, path: Path) -> None:
-        partial = path.with_name(f".{os.getpid()}.partial{path.suffix}")
+        unfinished = path.with_name(f".{os.getpid()}.partial{path.suffix}")
         try:
-            if not layer.Export(str(partial)):
+            if not layer.Export(str(unfinished)):
                 raise OSError
-            partial.replace(path)
+            unfinished.replace(path)
         except (Tf.ErrorException, OSError):
             raise OSError(f"cannot write {path}. Free some space, or choose another path.") from None
         finally:
-            partial.unlink(missing_ok=True)
+            unfinished.unlink(missing_ok=True)
 
-    def _add_surface(self, stage: Any, path: str, surface: Surface, opacity: float) -> None:
+    def _may_move(self, surface: Surface) -> bool:
+        return self._scenery.read_states is not None or any(surface.velocity) or any(surface.angular_velocity)
+
+    @staticmethod
+    def _add_surface(stage: Any, path: str, surface: Surface, opacity: float) -> Any:
         mesh = UsdGeom.Mesh.Define(stage, path)
         mesh.GetPrim().SetDisplayName(surface.name)
         mesh.CreatePointsAttr(_vectors(surface.vertices))
@@ -71,9 +90,7 @@ class Stage(Output):
         mesh.CreateDoubleSidedAttr(True)
         mesh.CreateDisplayColorAttr([(0.45, 0.5, 0.58)])
         mesh.CreateDisplayOpacityAttr([opacity])
-        if any(surface.velocity) or any(surface.angular_velocity):
-            mesh.AddTransformOp()
-            self._moving[path] = surface
+        return mesh
 
     def _write_still_parts(self, points: np.ndarray, box: np.ndarray) -> None:
         stage, scenery = Usd.Stage.CreateInMemory(), self._scenery
@@ -83,19 +100,18 @@ class Stage(Output):
         if scenery.up @ upright < 0.71:  # USD knows only +y and +z as up
             world.AddOrientOp().Set(Gf.Quatf(Gf.Rotation(Gf.Vec3d(*scenery.up), Gf.Vec3d(*upright)).GetQuat()))
         particles = UsdGeom.Points.Define(stage, _PARTICLES)
-        particles.CreateWidthsAttr(Vt.FloatArray.FromNumpy(2 * points[:, 3]))
+        particles.CreateWidthsAttr(None if self._solver.count_changes else _widths(points))
         particles.SetWidthsInterpolation("vertex")
         particles.CreateDisplayColorPrimvar("vertex")
         for number, surface in enumerate(scenery.surfaces, 1):
-            self._add_surface(stage, f"/World/Wall{number}", surface, 0.2)
+            mesh = self._add_surface(stage, f"{_WALL}{number}", surface, 0.2)
+            if self._may_move(surface):
+                mesh.AddTransformOp()
         if scenery.floor is not None:
-            middle = np.append(scenery.axes[:2] @ box.mean(axis=0), scenery.floor)
-            square = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * 8 * np.ptp(box, axis=0).max()
-            floor = Surface("floor", (middle + square) @ scenery.axes, np.array([[0, 1, 2], [0, 2, 3]]))
-            self._add_surface(stage, "/World/Floor", floor, 1.0)
+            self._add_surface(stage, "/World/Floor", floor_under(scenery, box, 8.0), 1.0)
         self._export(stage.GetRootLayer(), self._folder / "still.usdc")
 
-    def _clip(self, samples: dict[str, tuple[Any, Any]], code: int | None) -> Any:
+    def _clip(self, samples: Samples, code: int | None) -> Any:
         """A layer with these attributes at one time code; with None, only their declarations."""
         layer = Sdf.Layer.CreateAnonymous(".usdc")
         for name, (kind, value) in samples.items():
@@ -133,22 +149,44 @@ class Stage(Output):
         prim.referenceList.Prepend(Sdf.Reference(f"{folder}/still.usdc", "/World"))
         self._export(layer, self._path)
 
-    def write(self, frame: int) -> None:
-        code = frame + 1  # frames completed, so that a time code over the rate is the simulated time
-        points, values = self._points.on_host(in_order=True)
-        spread, types = self._points.spread(), Sdf.ValueTypeNames
-        if self._first is None:
-            self._write_still_parts(points, spread.box)
-        radius = points[:, 3].max()
-        extent = np.array([points[:, :3].min(axis=0) - radius, points[:, :3].max(axis=0) + radius])
+    def _particle_samples(self, points: np.ndarray, colors: np.ndarray) -> Samples:
+        types = Sdf.ValueTypeNames
         samples = {
             f"{_PARTICLES}.points": (types.Point3fArray, _vectors(points[:, :3])),
-            f"{_PARTICLES}.extent": (types.Float3Array, _vectors(extent)),
-            f"{_PARTICLES}.primvars:displayColor": (types.Color3fArray, _vectors(colors_of(values, *spread.values))),
+            f"{_PARTICLES}.extent": (types.Float3Array, _vectors(_extent(points))),
+            f"{_PARTICLES}.primvars:displayColor": (types.Color3fArray, _vectors(colors)),
         }
-        for path, surface in self._moving.items():
-            matrix = Gf.Matrix4d(surface.transform(self._solver.time).T.tolist())
-            samples[f"{path}.xformOp:transform"] = (types.Matrix4d, matrix)
+        if self._solver.count_changes:
+            samples[f"{_PARTICLES}.widths"] = (types.FloatArray, _widths(points))
+            if (ids := self._solver.snapshot(self._read).get("id")) is not None:
+                samples[f"{_PARTICLES}.ids"] = (types.Int64Array, Vt.Int64Array.FromNumpy(ids.astype(np.int64)))
+        return samples
+
+    def _wall_samples(self, states: list[SurfaceState]) -> Samples:
+        types, samples = Sdf.ValueTypeNames, {}
+        for number, (surface, state) in enumerate(zip(self._scenery.surfaces, states, strict=True), 1):
+            if self._may_move(surface):
+                matrix = Gf.Matrix4d(state.transform.T.tolist())
+                samples[f"{_WALL}{number}.xformOp:transform"] = (types.Matrix4d, matrix)
+            if self._scenery.read_states:
+                samples[f"{_WALL}{number}.visibility"] = (types.Token, "inherited" if state.present else "invisible")
+        return samples
+
+    def write(self, frame: int) -> None:
+        code = frame + 1  # frames completed, so that a time code over the rate is the simulated time
+        self._points.recount()
+        points, values = self._points.on_host(in_order=True)
+        spread, states = self._points.spread(), self._scenery.states(self._solver.time)
+        if self._first is None:
+            box = spread.box
+            if self._solver.count_changes:  # the first particles say little about where the later ones will be
+                box = Framing(self._scenery, keep_particles=True).update(box, states)
+            self._write_still_parts(points, UNIT_BOX if box is None else box)
+        if self._field in self._scenery.categories:
+            colors = colors_of_categories(values)
+        else:
+            colors = colors_of(values, *spread.values)
+        samples = self._particle_samples(points, colors) | self._wall_samples(states)
         if self._first is None:
             self._first = code
             self._export(self._clip(samples, None), self._folder / "manifest.usdc")

@@ -76,7 +76,7 @@ class Window(Drawn):
         elif symbol in (key.N, key.RIGHT):
             self._paused = self._step = True
         elif symbol == key.F:
-            self.painter.camera.reframe()
+            self.painter.reframe()
             self._stale = True
         elif symbol == key.C:
             points = self.painter.points

@@ -1,0 +1,61 @@
+"""VTK's unstructured grids (.vtu) of points, lines or triangles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from pyevtk.vtk import VtkFile, VtkLine, VtkTriangle, VtkUnstructuredGrid, VtkVertex
+
+from warp_examples.files.atomic import write_failure
+
+_CELL_TYPES = {1: VtkVertex.tid, 2: VtkLine.tid, 3: VtkTriangle.tid}
+
+
+@dataclass(frozen=True)
+class Grid:
+    points: np.ndarray
+    cells: np.ndarray
+    """A row for each cell, with the indices of its one, two or three points."""
+    point_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+    cell_data: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+def _sections(grid: Grid) -> dict[str, Mapping[str, np.ndarray]]:
+    count, corners = grid.cells.shape
+    cells = {
+        "connectivity": grid.cells.astype(np.int64).ravel(),
+        "offsets": corners * np.arange(1, count + 1, dtype=np.int64),
+        "types": np.full(count, _CELL_TYPES[corners], np.uint8),
+    }
+    return {"Points": {"points": grid.points}, "Cells": cells, "PointData": grid.point_data, "CellData": grid.cell_data}
+
+
+def _write(file: VtkFile, grid: Grid) -> None:
+    file.openGrid()
+    file.openPiece(npoints=str(len(grid.points)), ncells=str(len(grid.cells)))  # pyevtk refuses the number 0
+    blocks = []
+    for section, arrays in _sections(grid).items():
+        file.openElement(section)
+        for name, values in arrays.items():
+            block = np.ascontiguousarray(values, np.uint8 if values.dtype == bool else values.dtype.name)
+            layout = block.dtype.name, len(block), int(np.prod(block.shape[1:]))
+            file.addHeader(name, *layout)
+            blocks.append((layout, block))
+        file.closeElement(section)
+    file.closePiece()
+    file.closeGrid()
+    for layout, block in blocks:  # pyevtk's `appendData` would pack the numbers one by one
+        file.appendHeader(*layout)
+        file.xml.stream.write(block.data)
+    file.save()
+
+
+def write_grid(path: Path, grid: Grid) -> None:
+    """`path` ends in .vtu."""
+    try:
+        file = VtkFile(str(path.with_suffix("")), VtkUnstructuredGrid)
+        with file.xml.stream:
+            _write(file, grid)
+    except OSError as error:
+        raise write_failure(path, error) from None

@@ -1,0 +1,65 @@
+"""The particles, the contacts and the walls of one frame, each as a grid."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from warp_examples.core.scenery import Scenery, SurfaceState
+from warp_examples.files.vtk_grids import Grid
+from warp_examples.render.framing import floor_under, placed
+
+Columns = Mapping[str, np.ndarray]
+_FLOOR_REACH = 0.75  # ParaView frames everything that it shows, so a wider floor would make the particles small
+
+
+def particle_grid(snapshot: Columns) -> Grid:
+    """A point for each particle, with every array of the snapshot that has numbers for each."""
+    position = snapshot["position"]
+    data = {}
+    for name, values in snapshot.items():
+        if name != "position" and np.shape(values)[:1] == (len(position),) and values.dtype.kind in "biuf":
+            data[name] = values
+    return Grid(position, np.arange(len(position)).reshape(-1, 1), point_data=data)
+
+
+def contact_grid(contacts: Columns, radius: np.ndarray) -> Grid:
+    """A line from the first particle's centre to the second's, or to the point on the wall.
+
+    The ends are measured from the contact's point, so a pair across a periodic boundary stays short.
+    """
+    point, normal, overlap, force = (contacts[name] for name in ("point", "normal", "overlap", "force"))
+    first, second = contacts["rows"].T
+    on_wall = contacts["wall"] >= 0
+    to_first = radius[first] - np.where(on_wall, overlap, overlap / 2)
+    to_second = np.where(on_wall, 0.0, radius[second] - overlap / 2)
+    ends = np.stack([point + normal * to_first[:, None], point - normal * to_second[:, None]], axis=1)
+    data = {
+        "force": force,
+        "normal_force": (force * normal).sum(axis=1),
+        "overlap": overlap,
+        "ids": contacts["ids"],
+        "wall": contacts["wall"],
+    }
+    return Grid(ends.reshape(-1, 3), np.arange(2 * len(point)).reshape(-1, 2), cell_data=data)
+
+
+def wall_grid(scenery: Scenery, states: list[SurfaceState], box: np.ndarray) -> Grid:
+    """The triangles of the surfaces that are present, and of the floor under `box`."""
+    walls = []
+    for index, (surface, state) in enumerate(zip(scenery.surfaces, states, strict=True)):
+        if state.present:
+            walls.append((index if surface.wall is None else surface.wall, surface, state))
+    if scenery.floor is not None:
+        index = len(scenery.surfaces) if scenery.floor_wall is None else scenery.floor_wall
+        walls.append((index, floor_under(scenery, box, _FLOOR_REACH), SurfaceState(np.eye(4))))
+    vertices, faces = [np.empty((0, 3))], [np.empty((0, 3), np.int64)]
+    numbers, wear = [np.empty(0, np.int32)], [np.empty(0)]
+    first_vertex = 0
+    for index, surface, state in walls:
+        vertices.append(placed(surface.vertices, state.transform))
+        faces.append(surface.faces.astype(np.int64) + first_vertex)
+        numbers.append(np.full(len(surface.faces), index, np.int32))
+        wear.append(np.zeros(len(surface.faces)) if state.wear is None else state.wear)
+        first_vertex += len(surface.vertices)
+    data: Columns = {"wall": np.concatenate(numbers), "wear": np.concatenate(wear)}
+    return Grid(np.concatenate(vertices), np.concatenate(faces), cell_data=data)
