@@ -21,7 +21,8 @@ class FrameLoop:
     ) -> None:
         self._outputs = outputs
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
-        self._positions = solver.position_buffer if options.readback == "positions" else None
+        if options.readback == "positions":
+            _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
 
     def submit(self, name: str, *works: Callable[[], object]) -> None:
         with self._recorder.submit(name):
@@ -38,15 +39,28 @@ class FrameLoop:
         else:
             self.submit("step", solver.step)
 
+    def _note_count(self) -> None:
+        """Reading a count that changes waits for the device, so that wait is booked first."""
+        if self._solver.count_changes:
+            self._recorder.wait("count")
+            self._recorder.note(particles=int(self._solver.count))
+
     def _read_back(self) -> None:
         recorder, solver = self._recorder, self._solver
         if self._options.readback == "summary":
             totals = recorder.readback(solver.totals, name="summary", reuse=True)
             solver.check()
-            recorder.note(**solver.interpret(totals))
+            values = solver.interpret(totals)
+            recorder.note(**values)
+            if "particles" not in values:
+                self._note_count()
         elif self._options.readback == "positions":
+            self._note_count()
+            buffer = solver.position_buffer  # the recorder reuses its own buffer for as long as this array lasts
             self.submit("gather", lambda: solver.positions)
-            recorder.readback(self._positions, name="positions", reuse=True)
+            recorder.readback(buffer, name="positions", reuse=True)
+        elif self._options.timing == "sync":
+            self._note_count()
 
     def _write(self, frame: int) -> None:
         for output in self._outputs:

@@ -14,10 +14,11 @@ from timing.commands import BAD_INPUT, FAILED, INTERRUPTED
 from timing.devices import select_device
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
-from warp_examples.core.simulation import Simulation
+from warp_examples.core.simulation import Finding, Simulation
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.render.output import Output
 from warp_examples.runner.example import Example
+from warp_examples.runner.findings import finding_lines, finding_records
 from warp_examples.runner.loop import FrameLoop
 from warp_examples.runner.options import parse_options
 from warp_examples.runner.outputs import open_outputs
@@ -45,7 +46,8 @@ def _recorder(
             "scene": job.scene_name,
             "particles": job.scene.count,
             "frames": job.frames,
-            "seed": options.seed or 0,
+            "seed": options.set.get("seed", options.seed or 0),
+            **({"set": options.set} if options.set else {}),
             "readback": options.readback,
             "render": options.render,
             "rate_hz": options.rate,
@@ -68,6 +70,8 @@ def _start(
         solver.graphed = not recorder.kernels_need_plain_launches
         solver.capture()
     recorder.note(steps_per_frame=solver.steps_per_frame, dt=solver.dt, **solver.describe())
+    if solver.count_changes:
+        recorder.note(count_changes=True)
     return solver
 
 
@@ -78,7 +82,8 @@ def _keep_earlier_log(log: Path) -> None:
         warn(f"the earlier log is now {log.rename(next(name for name in names if not name.exists()))}")
 
 
-def _simulate(example: Example, options: Namespace) -> None:
+def _simulate(example: Example, options: Namespace, findings: list[Finding]) -> None:
+    """Run to the end or to an interrupt. Either way, what the run found is added to `findings`."""
     try:
         device = select_device(options.device)
     except ValueError as error:
@@ -98,6 +103,9 @@ def _simulate(example: Example, options: Namespace) -> None:
                 for output in outputs:
                     output.complete()
                 closing.close()
+                if example.findings:
+                    findings += example.findings(solver)
+                    recorder.note(findings=finding_records(findings))
             if stop.made:
                 raise KeyboardInterrupt
     if not options.quiet:
@@ -107,10 +115,11 @@ def _simulate(example: Example, options: Namespace) -> None:
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:
     """Run the example with these flags, or the command line's, and return the exit status."""
     options = parse_options(example, arguments)
+    findings: list[Finding] = []
     try:
         with wp.ScopedLogLevel(wp.LOG_WARNING), warnings.catch_warnings():
             warnings.showwarning = lambda message, *where: warn(message)  # type: ignore[assignment]
-            _simulate(example, options)
+            _simulate(example, options, findings)
     except InputError as error:
         complain(error)
         return BAD_INPUT
@@ -124,4 +133,7 @@ def run(example: Example, arguments: Sequence[str] | None = None) -> int:
             raise
         complain(f"out of memory ({error}). Use fewer particles, or stop what else is using the device.")
         return FAILED
+    finally:
+        if findings:
+            show(finding_lines(findings))
     return 0

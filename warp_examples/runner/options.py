@@ -9,8 +9,17 @@ from timing.commands import Parser
 from warp_examples.runner import values
 from warp_examples.runner.example import Example
 
-_RENDERERS = {"": "png", ".png": "png", ".mp4": "video", ".gif": "video", ".usd": "usd", ".usda": "usd", ".usdc": "usd"}
-_DEFAULT_OUTPUTS = {"png": "{}-frames", "video": "{}.mp4", "usd": "{}.usd"}
+_RENDERERS = {
+    "": "png",
+    ".png": "png",
+    ".mp4": "video",
+    ".gif": "video",
+    ".usd": "usd",
+    ".usda": "usd",
+    ".usdc": "usd",
+    ".pvd": "paraview",
+}
+_DEFAULT_OUTPUTS = {"png": "{}-frames", "video": "{}.mp4", "usd": "{}.usd", "paraview": "{}.pvd"}
 
 
 def _path(text: str) -> Path:
@@ -27,11 +36,14 @@ def _parser(example: Example) -> Parser:
 
     add = parser.add_argument_group("simulation").add_argument
     add("--particles", type=values.count, metavar="N", help="exactly N, such as 65536, 1e6, 250k or 4M")
-    frames = f"the total, warm-up and resumed frames included (default: {example.frames})"
+    usual = f"what the scene asks for, or {example.frames}" if example.frames_of else example.frames
+    frames = f"the total, warm-up and resumed frames included (default: {usual})"
     add("--frames", "--num-frames", type=values.whole(0), metavar="F", help=frames)
     add("--device", metavar="D", help="cpu, cuda or cuda:1 (default: a GPU if there is one)")
     add("--scene", metavar="S", help=f"{scenes} (default: the first)")
     add("--seed", type=values.whole(0), metavar="S", help="of the scene's random numbers (default: 0)")
+    change = "change one of the scene's values; it may be repeated" if example.override else SUPPRESS
+    add("--set", type=values.setting, action="append", default=[], metavar="KEY=VALUE", help=change)
 
     add = parser.add_argument_group("timing").add_argument
     add("--timing", choices=("sync", "async"), default="sync", help="sync keeps the phases apart (default)")
@@ -50,8 +62,8 @@ def _parser(example: Example) -> Parser:
 
     add = parser.add_argument_group("pictures").add_argument
     add("--headless", action="store_true", help="open no window; with no --render, nothing is drawn (the default)")
-    add("--render", choices=("window", "png", "video", "usd"), help="default: what --output's extension says")
-    output = "a folder for PNG frames, a .png for the last frame, or a .mp4, .gif, .usd, .usda or .usdc file"
+    add("--render", choices=("window", *_DEFAULT_OUTPUTS), help="default: what --output's extension says")
+    output = "a folder for PNG frames, a .png for the last frame, or a .mp4, .gif, .usd, .usda, .usdc or .pvd file"
     add("--output", type=_optional_path, default=SUPPRESS, metavar="PATH", help=output)
     stage = "the same as --render usd --output P; None means no output"
     add("--stage-path", "--stage_path", type=_optional_path, default=SUPPRESS, metavar="P", help=stage)
@@ -122,6 +134,16 @@ def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespac
     for flag in ("input", "scene", "seed"):
         if options.resume and getattr(options, flag) is not None:
             parser.error(f"a saved state has its own particles and scene, so --resume does not go with --{flag}")
+    if options.set and not example.override:
+        parser.error(f"the scenes of {example.name} have no values that --set can change")
+    if options.set and options.resume:
+        parser.error(
+            "a saved state has its own scene, so --resume does not go with --set. "
+            "To go on from its particles with other values, use --scene FILE --input STATE"
+        )
+    options.set = dict(options.set)
+    if "seed" in options.set and options.seed is not None:
+        parser.error("--seed and --set seed=... both give the seed; leave one out")
     if options.emulate_queue:
         if options.device not in (None, "cpu"):
             parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")

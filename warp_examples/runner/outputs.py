@@ -16,7 +16,12 @@ from warp_examples.runner.example import Example
 from warp_examples.runner.preparation import Job
 
 
-def _renderer(options: Namespace, title: str, device: wp.Device) -> Output:
+def _renderer(example: Example, options: Namespace, title: str, device: wp.Device) -> Output:
+    if options.render == "paraview":
+        from warp_examples.render.paraview import TimeSeries
+
+        return TimeSeries(options.output, example.contacts, resumed=options.resume is not None)
+
     from warp_examples.render import files
 
     if options.render == "usd":
@@ -80,7 +85,7 @@ def open_outputs(example: Example, options: Namespace, job: Job, device: wp.Devi
     if options.dump:
         outputs.append(Trajectory(options.dump, options.dump_every or 1, append=options.resume is not None))
     if options.render:
-        outputs.append(_renderer(options, f"{example.name} {job.scene_name}", device))
+        outputs.append(_renderer(example, options, f"{example.name} {job.scene_name}", device))
         outputs[-1].every = options.render_every
         closing.callback(outputs[-1].close)
     return outputs

@@ -39,6 +39,7 @@ def _check_memory(example: Example, options: Namespace, device: wp.Device, like:
     for flag, each in (
         ("--readback positions", 12 * (options.readback == "positions")),
         ("--save or --dump", _SAVE_BYTES * bool(options.save or options.dump)),
+        ("--render paraview", _SAVE_BYTES * (options.render == "paraview")),
     ):
         if each * count > (free := free_host_memory()):
             raise InputError(
@@ -66,6 +67,31 @@ def _built_in(example: Example, options: Namespace, device: wp.Device, name: str
     return make(count, seed)
 
 
+def _from_file(example: Example, options: Namespace, path: Path) -> Any:
+    assert example.read_scene is not None
+    if example.override is None:
+        return example.read_scene(path, options.input)
+    seed = {} if options.seed is None else {"seed": options.seed}
+    return example.read_scene(path, options.input, overrides=options.set | seed)
+
+
+def _usual_frames(example: Example, scene: Any) -> int:
+    asked = example.frames_of(scene) if example.frames_of else None
+    return example.frames if asked is None else asked
+
+
+def _check_count(asked: int | None, scene: Any) -> None:
+    if asked is None:
+        return
+    if scene.count == 0 or getattr(scene, "count_changes", False):
+        raise InputError(
+            f"--particles fixes the count, but this scene starts with {scene.count:,} and its particles "
+            "enter or leave as it runs; leave the flag out"
+        )
+    if asked != scene.count:
+        raise InputError(f"--particles is {asked:,}, but there are {scene.count:,} particles; leave the flag out")
+
+
 def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
     """The scene, its name, its frame, and where to stop: at the planned end, or else after as long again."""
     state, path = read_arrays(options.resume), options.resume
@@ -90,9 +116,10 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
         raise InputError(f"{path} is damaged: {error}") from None
 
 
-def _check_outputs(options: Namespace, sources: Sequence[Path]) -> None:
+def _check_outputs(options: Namespace, sources: Sequence[object]) -> None:
+    read = [source.resolve() for source in sources if isinstance(source, Path)]
     for path in filter(None, (options.save, options.dump, options.log, options.output)):
-        if path.resolve() in [source.resolve() for source in sources]:
+        if path.resolve() in read:
             raise InputError(f"the scene reads {path}, which this run would overwrite; give the output another name")
     for path in filter(None, (options.save, options.dump, options.log)):
         require_writable(path)
@@ -107,21 +134,23 @@ def _check_outputs(options: Namespace, sources: Sequence[Path]) -> None:
 
 def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
     require_recent_warp()
-    reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * bool(options.render)
-    name, first, frames = options.scene or next(iter(example.scenes)), 0, example.frames
+    draws = options.render not in (None, "paraview")
+    reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * draws
+    name, first = options.scene or next(iter(example.scenes)), 0
     if options.resume:
         scene, name, first, frames = _resumed(example, options)
     elif example.read_scene and name.lower().endswith(".toml"):
-        scene = example.read_scene(Path(name).expanduser(), options.input)
+        scene = _from_file(example, options, Path(name).expanduser())
+        frames = _usual_frames(example, scene)
     else:
         scene = _built_in(example, options, device, name, reserve)
+        if example.override and options.set:
+            scene = example.override(scene, options.set)
+        frames = _usual_frames(example, scene)
     frames = frames if options.frames is None else options.frames
     if frames < first:
         raise InputError(f"--frames counts from the original start, and {options.resume} is at frame {first} already")
-    if options.particles not in (None, scene.count):
-        raise InputError(
-            f"--particles is {options.particles:,}, but there are {scene.count:,} particles; leave the flag out"
-        )
+    _check_count(options.particles, scene)
     _check_memory(example, options, device, scene, scene.count, reserve)
     _check_outputs(options, getattr(scene, "sources", ()))
     return Job(scene, name, first, frames, reserve)

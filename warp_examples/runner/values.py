@@ -2,9 +2,11 @@
 
 import math
 import re
+import tomllib
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Any
 
 _COUNT = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*)(\.\d+)?(e\+?\d{1,2})?\s*([kmbg]?)", re.IGNORECASE | re.ASCII)
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
@@ -43,6 +45,18 @@ def positive(text: str) -> float:
     if not 0 < value < math.inf:
         raise ArgumentTypeError(f"{text!r} is not a number above 0")
     return value
+
+
+def setting(text: str) -> tuple[str, Any]:
+    """KEY=VALUE. The value is read as TOML, and is plain text if it is not one TOML value."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not key or not equals:
+        raise ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
+    try:
+        document = tomllib.loads(f"value = {value}")
+    except tomllib.TOMLDecodeError:
+        return key, value
+    return key, document["value"] if len(document) == 1 else value
 
 
 def picture_size(text: str) -> tuple[int, int]:

@@ -1,0 +1,29 @@
+"""What a run found, for the screen and for the log."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from rich.cells import cell_len
+
+from timing.report.blocks import Note
+from warp_examples.core.simulation import Finding
+
+
+def finding_lines(findings: Sequence[Finding]) -> list[Note]:
+    """A line for each, with the values one under another."""
+    widest = max((cell_len(finding.name) for finding in findings), default=0)
+    lines = []
+    for finding in findings:
+        padding = " " * (widest - cell_len(finding.name))
+        amount = "not reached" if math.isnan(finding.value) else f"{finding.value:.4g} {finding.unit}"
+        lines.append(Note(f"{finding.name}: {padding}{amount}".rstrip()))
+    return lines
+
+
+def finding_records(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+    records = []
+    for finding in findings:
+        value = float(finding.value) if math.isfinite(finding.value) else None
+        records.append({"name": finding.name, "value": value, "unit": finding.unit})
+    return records
