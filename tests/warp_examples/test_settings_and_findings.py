@@ -89,15 +89,12 @@ def test_findings_come_last_and_go_into_the_log(log, tmp_path, capsys):
 
 
 def test_a_quiet_interrupted_run_gives_its_findings_and_last_warning(capsys, monkeypatch):
-    def launch_frame(solver):
-        if solver.frame == 1:
-            signal.raise_signal(signal.SIGINT)
-
     def check(solver):
+        if solver.frame == 1:  # as the second frame begins
+            signal.raise_signal(signal.SIGINT)
         if solver.frame == 2:
             warnings.warn("the source cannot keep up", stacklevel=1)
 
-    monkeypatch.setattr(Scripted, "launch_frame", launch_frame)
     monkeypatch.setattr(Scripted, "check", check)
     assert play("--quiet", "--readback", "none", example=scripted(findings=findings)) == 130
     printed = capsys.readouterr()
