@@ -137,3 +137,10 @@ def test_split_boxes_add_up_and_periodic_images_equal_copies():
 def test_every_sphere_of_a_large_snapshot_counts():
     particles = snapshot(np.zeros((100_003, 3)), 0.01)
     assert solid([[-1, 1]] * 3, particles) == pytest.approx(100_003 * SPHERE * 1e-6)
+
+
+def test_centres_on_the_faces_count_once_when_rounding_shortens_the_box():
+    box = np.array([[0.1, 0.7]] * 3, np.float32)
+    particles = snapshot([[0.1] * 3, [0.7] * 3], 0.01, [[1.0, 0, 0], [-1.0, 0, 0]])
+    stress = stress_in(box, particles, touching(), [(0.1, 0.7)] * 3)
+    assert stress[0, 0] == pytest.approx(2 / 0.6**3)
