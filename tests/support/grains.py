@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 
 from warp_examples import dem
+from warp_examples.dem import plans
 
 GRAIN = dem.Hertz(1e7, 0.3, 0.5, 0.5)
 ELASTIC = dem.Hertz(1e7, 0.3, 1.0, 0.0)
@@ -31,8 +32,8 @@ def stepped(scene, device, frames, **options):
 @contextmanager
 def layout_with(**changes):
     """Solvers made inside have these sizes in place of the usual ones."""
-    usual = dem.solver.usual_layout
-    with mock.patch.object(dem.solver, "usual_layout", lambda *arguments: replace(usual(*arguments), **changes)):
+    usual = plans.usual_layout
+    with mock.patch.object(plans, "usual_layout", lambda *arguments: replace(usual(*arguments), **changes)):
         yield
 
 

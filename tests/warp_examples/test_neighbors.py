@@ -52,9 +52,7 @@ def run(device, position, velocity, periods=(None,) * 3, slots=24):
     with wp.ScopedDevice(device):
         loop.launch_sort(lists.launch_sort)
         with wp.ScopedCapture() as capture:
-            loop.launch_steps(
-                STEPS, lambda *step: wp.launch(drift, count, [lists.search, *step, met]), lists.launch_sort
-            )
+            loop.launch_frame(lambda *step: wp.launch(drift, count, [lists.search, *step, met]), lists.launch_sort)
         for _ in range(2):
             wp.capture_launch(capture.graph)
         wp.synchronize_device()

@@ -41,6 +41,10 @@ def lane_max(value: int) -> int: ...
 def lane_total(value: int) -> int: ...
 
 
+@wp.func_native(_ACROSS_LANES.format("value + other"))
+def lane_long_total(value: wp.int64) -> wp.int64: ...
+
+
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
     const unsigned votes = __ballot_sync(0xffffffff, vote);

@@ -1,17 +1,20 @@
 """The discrete element method: spheres that touch, roll and slide.
 
 solver = dem.Solver(dem.bed(10_000))
-for _ in range(100):
-    solver.step()
+solver.run(seconds=0.4)
 print(solver.summary()["kinetic_energy"])
 """
 
 from warp_examples.dem.laws import Cohesive, Hertz, Hooke
+from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
 from warp_examples.dem.scene.file import read_scene
+from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
+from warp_examples.dem.sources.tables import Sink, Source
+from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
 
 __all__ = [
@@ -19,10 +22,16 @@ __all__ = [
     "Cylinder",
     "Hertz",
     "Hooke",
+    "Material",
     "Mesh",
+    "Motion",
+    "Pair",
     "Plane",
+    "Report",
     "Scene",
+    "Sink",
     "Solver",
+    "Source",
     "Spheres",
     "bed",
     "block",

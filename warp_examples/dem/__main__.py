@@ -1,10 +1,10 @@
 """python -m warp_examples.dem --particles 1M"""
 
 from warp_examples.dem.scene.built_in import SCENES
-from warp_examples.dem.scene.file import read_scene
+from warp_examples.dem.scene.file import override_built_in, read_scene
 from warp_examples.dem.scene.inputs import with_particles
 from warp_examples.dem.scene.saved import restore_scene
-from warp_examples.dem.solver import Solver
+from warp_examples.dem.solver import Solver, findings_of
 from warp_examples.runner import Example, run
 
 EXAMPLE = Example(
@@ -15,6 +15,10 @@ EXAMPLE = Example(
     with_particles=with_particles,
     restore=restore_scene,
     read_scene=read_scene,
+    override=override_built_in,
+    frames_of=lambda scene: scene.frames,
+    findings=findings_of,
+    contacts=Solver.contacts,
 )
 
 if __name__ == "__main__":

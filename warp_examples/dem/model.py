@@ -1,7 +1,7 @@
 """Everything that a step's kernels are given, and the pieces that all kinds of contact share."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import warp as wp
@@ -10,8 +10,9 @@ from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Sums
 from warp_examples.dem.contacts.table import Table, load_spring, store_spring
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
-from warp_examples.dem.observations import Observations
+from warp_examples.dem.observations import NOBODY, Observations, note_contact, note_depth
 from warp_examples.dem.walls.candidates import Visits
+from warp_examples.dem.walls.loads import Loads, Push, note_push
 from warp_examples.dem.walls.meshes import Meshes
 from warp_examples.dem.walls.poses import Pose, Surface
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
@@ -32,7 +33,9 @@ class Model:
     meshes: Meshes
     visits: Visits
     observations: Observations
-    gravity: wp.vec3  # [m/s²]
+    loads: Loads
+    materials: wp.array[wp.uint8]  # by row; empty where all particles are of one
+    gravity: wp.array[wp.vec3]  # one, which a program may change between frames [m/s²]
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the same, for any mesh [m]
@@ -55,8 +58,14 @@ class Variant:
     """What is fixed when a kernel is compiled, so that a scene pays only for what it uses."""
 
     law: DeviceLaw
-    observing: bool
+    mixed: bool = False
+    """Whether particles are of several materials."""
+    observing: bool = False
     """Whether it measures the particles and leaves them as they are, in place of taking a step."""
+
+    @property
+    def observer(self) -> "Variant":
+        return replace(self, observing=True)
 
 
 @wp.func
@@ -70,6 +79,18 @@ def pass_is_skipped(model: Model, k: int, observing: bool) -> bool:
 def spring_time(model: Model, k: int) -> float:
     """How long springs stretch in this pass [s]. The one before the first step leaves them alone."""
     return wp.where(steps_taken(model.schedule, k) == wp.int64(0), 0.0, model.dt)
+
+
+@wp.func_native("return materials.data[unsigned(row)];")
+def load_material(materials: wp.array[wp.uint8], row: int) -> int: ...
+
+
+@wp.func
+def material_in(model: Model, row: int) -> int:
+    """It is 0 where all particles are of one."""
+    if model.materials.shape[0] == 0:
+        return 0
+    return load_material(model.materials, row)
 
 
 @wp.func
@@ -100,6 +121,17 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
     contact.mass = 1.0 / grain.inverse_mass
     contact.dt = dt
     return contact
+
+
+@wp.func
+def note_wall_contact(
+    model: Model, k: int, grain: Grain, contact: Contact, push: Push, copy: int, observing: bool
+) -> None:
+    """Add a contact to its wall's totals. `copy` had best differ between threads."""
+    note_push(model.loads, model.poses, k, push, contact, copy, model.dt, observing)
+    if observing:
+        note_depth(model.observations, contact.overlap / grain.radius, grain.id)
+        note_contact(model.observations, int(grain.id), NOBODY, push.wall, contact, push.force)
 
 
 @dataclass(frozen=True)

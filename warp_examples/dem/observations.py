@@ -3,20 +3,31 @@
 import numpy as np
 import warp as wp
 
+from warp_examples.dem.laws.law import Contact
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store, vector_of
 
-WALL_FORCE_PARTS = float(2**30)  # of a unit
+NOBODY = -1
 _NOTED_DEPTH = 0.25  # radii
+
+
+@wp.struct
+class ContactRecord:
+    first: int  # an id
+    second: int  # an id, or `NOBODY` for a wall
+    wall: int  # or `NOBODY` for a pair
+    overlap: float  # [m]
+    normal: wp.vec3  # towards the first
+    force: wp.vec3  # on the first [N]
 
 
 @wp.struct
 class Observations:
     """What only a pass that observes writes."""
 
-    wall_forces: wp.array2d[wp.vec2l]  # by wall and axis, in whole units and in parts, so that order cannot matter
-    units_per_newton: wp.float64
     deepest: wp.array[wp.int64]  # see `note_depth`
+    contacts: wp.array[ContactRecord]  # empty unless they were asked for
+    contact_count: wp.array[wp.int32]  # it goes on past the room in `contacts`
 
 
 @wp.func
@@ -29,21 +40,14 @@ def note_depth(observations: Observations, depth: float, particle: wp.uint32) ->
         wp.atomic_max(observations.deepest, 0, wp.int64(wp.cast(depth, wp.int32)) << wp.int64(32) | wp.int64(~particle))
 
 
-@wp.func_native("""
-    auto* words = wall_forces.data[wall * 3 + axis].c;
-    wp::atomic_add(words, whole);
-    wp::atomic_add(words + 1, parts);
-""")
-def _add_words(wall_forces: wp.array2d[wp.vec2l], wall: int, axis: int, whole: wp.int64, parts: wp.int64) -> None: ...
-
-
 @wp.func
-def note_wall_force(observations: Observations, wall: int, force_on_particle: wp.vec3) -> None:
-    for axis in range(3):
-        units = -wp.float64(force_on_particle[axis]) * observations.units_per_newton
-        whole = wp.rint(units)
-        parts = wp.rint((units - whole) * wp.float64(WALL_FORCE_PARTS))
-        _add_words(observations.wall_forces, wall, axis, wp.int64(whole), wp.int64(parts))
+def note_contact(
+    observations: Observations, first: int, second: int, wall: int, contact: Contact, force: wp.vec3
+) -> None:
+    if observations.contacts.shape[0] > 0:
+        place = wp.atomic_add(observations.contact_count, 0, 1)
+        if place < observations.contacts.shape[0]:
+            observations.contacts[place] = ContactRecord(first, second, wall, contact.overlap, contact.normal, force)
 
 
 def deepest_overlap(observations: Observations) -> tuple[int, float]:

@@ -1,65 +1,53 @@
-"""The DEM solver. To follow a step, start at `Solver.step`."""
+"""The DEM solver as programs use it. The steps themselves are in `engine.py`."""
 
-from typing import Any, ClassVar
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 import warp as wp
 
 from timing.devices import select_device
-from warp_examples.core.memory import require_memory, usable_memory
+from warp_examples.core.checks import Vector, require, vector
 from warp_examples.core.scenery import Scenery
-from warp_examples.core.simulation import Reader, Simulation
-from warp_examples.dem import totals
-from warp_examples.dem.contacts import activation
-from warp_examples.dem.contacts.layout import Layout, usual_layout
-from warp_examples.dem.contacts.listing import ContactList
-from warp_examples.dem.contacts.saved import download_contacts, upload_contacts
-from warp_examples.dem.contacts.sums import host_sum_bytes, make_sums
-from warp_examples.dem.contacts.table import threads_in_block
-from warp_examples.dem.laws.law import DeviceLaw
-from warp_examples.dem.model import Model, Variant
+from warp_examples.core.simulation import Finding, Reader, Simulation
+from warp_examples.dem import arrays, plans, totals
+from warp_examples.dem.arrays import Arrays
+from warp_examples.dem.contacts.saved import download_contacts
+from warp_examples.dem.engine import Engine
+from warp_examples.dem.results.contacts import read_contacts
+from warp_examples.dem.results.readings import Readings
+from warp_examples.dem.results.regions import porosity_in, stress_in
+from warp_examples.dem.scene.keys import as_box
 from warp_examples.dem.scene.overlaps import refuse_deep_overlap
 from warp_examples.dem.scene.saved import describe_scene
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.dem.step import make_step_kernels
-from warp_examples.dem.walls import candidates
-from warp_examples.dem.walls.centre_forces import make_centre_kernel
+from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.walls.drawing import wall_scenery
-from warp_examples.dem.walls.mesh_forces import make_surface_kernel
-from warp_examples.neighbors.sort import copied_anchors
-from warp_examples.particles import export, lattice
-from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column, Particles
-from warp_examples.particles.space import aligned_origin, make_space
-from warp_examples.particles.store import ParticleStore
-from warp_examples.stepping.fork import Fork
-from warp_examples.stepping.loop import StepLoop
+from warp_examples.dem.walls.motion import step_at
+from warp_examples.dem.walls.steering import LiveWalls
+from warp_examples.errors import InputError
+from warp_examples.particles import export
+from warp_examples.particles.columns import SPIN, VELOCITY
+from warp_examples.stepping.clock import NEVER
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _columns(scene: Scene) -> tuple[Column, ...]:
-    return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
+def _on_own_device(method: Method) -> Method:
+    @functools.wraps(method)
+    def scoped(solver: "Solver", *arguments: Any, **options: Any) -> Any:
+        with wp.ScopedDevice(solver.device):
+            return method(solver, *arguments, **options)
 
-
-def _mesh_kernel(law: DeviceLaw) -> wp.Kernel:
-    return make_surface_kernel(law) if law.spins else make_centre_kernel(law)
-
-
-def _usual_layout(scene: Scene, count: int, device: wp.Device) -> Layout:
-    flows = scene.has_meshes or any(wall.moves for wall in scene.walls)
-    return usual_layout(count, bool(scene.device_law.springs), flows, device)
-
-
-def _footprint(scene: Scene, count: int, layout: Layout) -> int:
-    sums = 0 if layout.block_rows > 1 else host_sum_bytes(count)
-    return ParticleStore.footprint(count, _columns(scene)) + ContactList.footprint(scene, count, layout) + sums
+    return cast(Method, scoped)
 
 
 class Solver(Simulation):
     """Advances a `Scene`, one graph launch a frame.
 
-        solver = dem.Solver(dem.block(65_536))
-        for _ in range(200):
-            solver.step()
+        solver = dem.Solver(dem.bed(10_000))
+        solver.run(seconds=0.5)
         positions = solver.positions.numpy()
 
     Args:
@@ -68,239 +56,225 @@ class Solver(Simulation):
         reserve: Device memory to leave free [bytes a particle].
     """
 
-    fields: ClassVar = {"speed": "m/s", "height": "m", "radius": "m", "spin": "rad/s"}
+    fields: ClassVar = {"speed": "m/s", "height": "m", "radius": "m", "spin": "rad/s", "material": ""}
 
     def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: int = 0) -> None:
         self.scene, self.device = scene, select_device(device)
         assert scene.dt is not None
-        self.count, self.dt, self.steps_per_frame = scene.count, scene.dt, scene.steps_per_frame
-        self.periodic = scene.periodic
-        self.frame = scene.resumption.frame if scene.resumption else 0
-        self._layout = self._choose_layout(lean, reserve)
-        self._law, self._wall_names = scene.device_law, scene.wall_names
-        self._fork = Fork(self.device)
-
+        self.dt, self.steps_per_frame = scene.dt, scene.steps_per_frame
+        self.periodic, self.count_changes = scene.periodic, scene.count_changes
+        self._gravity = scene.resumption.gravity if scene.resumption else scene.gravity
         with wp.ScopedDevice(self.device):
-            self._particles = self._make_store()
-            self._loop = StepLoop(self._particles, self.steps_per_frame, self.frame, sort_every_frame=False)
-            self._contacts = ContactList(scene, self._particles, self._loop.schedule, self._layout)
-            self._summary = totals.Summary(scene, self.device)
+            engine = self._engine = Engine(scene, self.device, lean, reserve)
+            self.frame, self._revision = engine.steps // self.steps_per_frame, engine.revision
+            self._summary = totals.Summary(scene, engine.ledger, engine.exchange, self._gravity, self.device)
             self.totals = self._summary.values
-            self._model = self._make_model()
-            self._constants = scene.contact.constants()
-            wall_constants = [scene.contact.constants(wall.rigid, wall.contact) for wall in scene.walls]
-            self._wall_constants = wp.array(wall_constants, dtype=self._law.constants_type)
-            self._fill()
-            self._loop.launch_sort(self._contacts.launch_sort_and_fill)
-            self._catch_up()
+            self._arrays, self._readings = Arrays(engine), Readings(scene)
             if isinstance(scene.particles, Spheres) and scene.resumption is None:
-                self._launch_observe()
-                refuse_deep_overlap(scene, self._model.observations, self._loop)
-
-    # A frame, and its steps
-
-    def step(self) -> None:
-        """Submit one frame, which is a graph of `launch_frame`. On a GPU this returns before the frame has run."""
-        super().step()
-        # A CPU has finished the frame, so its list can grow at once. A GPU's grows at a later `check`.
-        if self.device.is_cpu and self._contacts.room.wants_more.raised:
-            self._catch_up()
-
-    def launch_frame(self) -> None:
-        self._launch_steps(self.steps_per_frame)
-
-    def _launch_steps(self, steps: int) -> None:
-        """The loop places the walls before each batch of steps, and rebuilds the list whenever it is stale."""
-        contacts = self._contacts
-        self._loop.launch_steps(steps, self._launch_step, contacts.launch_rebuild, contacts.poses.launch)
-
-    def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
-        """Step `k` of a batch, from one copy of the particles into the other."""
-        model, contacts, kernels = self._model, self._contacts, make_step_kernels(Variant(self._law, observing))
-
-        def pairs_and_primitives() -> None:
-            # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
-            if self._layout.idle_pairs and k % activation.STEPS_BETWEEN == 0:
-                wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
-            wp.launch(kernels.main, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
-
-        def meshes() -> None:
-            inputs = [model, self._wall_constants, k, source, contacts.mesh_threads, observing]
-            wp.launch(_mesh_kernel(self._law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
-
-        if not contacts.meshes.count:
-            pairs_and_primitives()
-            return
-        # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
-        self._fork.side_by_side(meshes, pairs_and_primitives)
-        inputs = [model, k, source, target, contacts.mesh_threads]
-        wp.launch(kernels.visitors, contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
-
-    def _launch_observe(self) -> None:
-        self._model.observations.wall_forces.zero_()
-        self._contacts.poses.launch()
-        self._launch_step(0, self._particles.current, self._particles.spare, observing=True)
-
-    # Setting up
+                engine.launch_observe()
+                refuse_deep_overlap(scene, engine.model.observations, engine.loop)
+        self.check()
+        self._readings.take_those_due(self, engine.steps)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
-        return _footprint(scene, count, _usual_layout(scene, count, select_device(None)).leaner())
+        return plans.footprint(scene, count, plans.roomy_layout(scene, count, select_device(None)).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        ContactList.compile(scene, device)
-        passes = [make_step_kernels(Variant(scene.device_law, observing)) for observing in (False, True)]
-        modules = [totals, *(kernels.main.module for kernels in passes)]
-        if _usual_layout(scene, scene.count, device).idle_pairs:
-            modules.append(activation)
-        if scene.has_meshes:
-            for kernel in (_mesh_kernel(scene.device_law), *(kernels.visitors for kernels in passes)):
-                wp.load_module(kernel.module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
-        for module in modules:
-            wp.load_module(module, device=device, block_dim=threads_in_block(device))
+        plans.compile_kernels(scene, device)
 
-    def _choose_layout(self, lean: bool | None, reserve: int) -> Layout:
-        """The roomy layout if it fits with `reserve` a particle to spare, or else the lean one."""
-        scene, layout = self.scene, _usual_layout(self.scene, self.count, self.device)
-        if lean is None:
-            lean = _footprint(scene, self.count, layout) + reserve * self.count > usable_memory(self.device)
-        if lean:
-            layout = layout.leaner()
-        require_memory(self.count, lambda count: _footprint(scene, count, layout) + reserve * count, self.device)
-        return layout
+    # Moving on
 
-    def _make_store(self) -> ParticleStore:
-        scene = self.scene
-        radius = scene.particles.radius.astype(np.float32)
-        smallest, largest = float(radius.min()), float(radius.max())
-        origin = (
-            scene.resumption.origin if scene.resumption else aligned_origin(scene.particles.bounds.mean(0), largest)
-        )
-        space = make_space(smallest, largest, origin.tolist(), scene.periodic)
-        return ParticleStore(
-            self.count, _columns(scene), space, self.device, copied_anchors(self.count, scene.size_classes)
-        )
+    def step(self) -> None:
+        """Submit one frame, or the rest of one that `run` stopped in. On a GPU this returns before it has run."""
+        self._submit_until((self.frame + 1) * self.steps_per_frame)
 
-    def _make_model(self) -> Model:
-        scene, contacts, model = self.scene, self._contacts, Model()
-        model.rows, model.schedule = self._particles.on_device, self._loop.schedule
-        model.table, model.visits = contacts.table, contacts.visits
-        model.poses, model.meshes = contacts.poses.poses, contacts.meshes.on_device
-        model.sums = make_sums(
-            scene.particles.radius,
-            scene.full_forces(),
-            scene.contact.force_resolution,
-            self._particles.capacity,
-            self.device,
-        )
-        model.observations = totals.make_observations(scene, model.sums, self.device)
-        model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), self.dt, scene.contact.reach
-        model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(scene.particles.mass[0])
-        return model
+    def run(self, seconds: float | None = None) -> None:
+        """Take the whole number of steps that is nearest to `seconds`, and wait for them.
 
-    def _fill(self) -> None:
-        given, resumed = self.scene.particles, self.scene.resumption
-        if isinstance(given, Packing):
-            lattice.place(given.lattice, self._particles, given.one_radius, 1 / given.one_mass)
-            return
-        velocity, spin = (resumed.velocity, resumed.spin) if resumed else (given.velocity, given.spin)
-        values = {VELOCITY: velocity, RADIUS: given.radius, SPIN: spin, INVERSE_MASS: ~given.frozen / given.mass}
-        self._particles.upload(given.position, values)
-        if resumed and self._law.springs:
-            self._contacts.room.reserve(len(resumed.contacts["contact_key"]), 0)
-            upload_contacts(self._contacts.stash, self._law.springs, resumed.contacts, given.radius)
-            self._model.table = self._contacts.table  # a struct holds a copy of those inside it
+        By default it runs to the end of the scene's `duration`.
+        """
+        if seconds is not None:
+            require("seconds", seconds)
+            end = self._engine.steps + step_at(seconds, self.dt)
+        elif self.scene.frames is not None:
+            end = self.scene.frames * self.steps_per_frame
+        else:
+            raise InputError("give run its seconds, since the scene has no duration")
+        while self._engine.steps < end:
+            self._submit_until(min(end, (self.frame + 1) * self.steps_per_frame))
+        self._finish()
 
-    # Keeping the list in memory
+    def _submit_until(self, steps: int) -> None:
+        engine, ends_frame = self._engine, steps % self.steps_per_frame == 0
+        self.check()
+        engine.make_room_until(steps)
+        if not ends_frame:
+            engine.loop.end_frames_at(steps)
+        self._run("advance", self.launch_frame)
+        if not ends_frame:
+            engine.loop.end_frames_at(NEVER)
+        engine.steps, self.frame = steps, steps // self.steps_per_frame
+        # A CPU has finished the frame, so its list can grow at once. A GPU's grows at a later `check`.
+        if self.device.is_cpu and engine.contacts.room.wants_more.raised:
+            engine.catch_up()
+        if ends_frame:
+            self._readings.take_those_due(self, steps)
 
-    def _catch_up(self) -> None:
-        """Wait for the device. If the list has outgrown its memory, give it more, and take any steps that are owed."""
-        contacts, schedule = self._contacts, self._loop.schedule
-        with wp.ScopedDevice(self.device):
-            wp.synchronize_device()
-            while contacts.room.wants_more.raised:
-                paused = bool(schedule.clock.numpy()[0]["paused"])
-                if contacts.room.grow(schedule, paused):
-                    self._model.table, self._model.visits = contacts.table, contacts.visits
-                    self._graphs = None
-                contacts.room.wants_more.lower()
-                if paused:
-                    self._loop.launch_sort(contacts.launch_fill)
-                    self._launch_steps(0)
-                    wp.synchronize_device()
+    def launch_frame(self) -> None:
+        self._engine.launch_frame()
+
+    def capture(self) -> None:
+        if self._revision != self._engine.revision:
+            self._graphs, self._revision = None, self._engine.revision
+        super().capture()
 
     def check(self) -> None:
-        if self.device.is_cuda and self._contacts.room.wants_more.raised:
-            self._catch_up()
-        self._loop.check(wall_names=self._wall_names)
+        if self.device.is_cuda and self._engine.contacts.room.wants_more.raised:
+            self._engine.catch_up()
+        self._engine.check()
+
+    def _finish(self) -> None:
+        """Wait until every submitted step has been taken, and raise if one went wrong."""
+        self._engine.recount()
+        self._engine.check(wait=True)
+
+    @property
+    def time(self) -> float:
+        return self._engine.steps * self.dt
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The live particles. With sources or sinks, this waits for the device."""
+        return self._engine.recount() if self.count_changes else self._engine.particles.count
+
+    # Changing things between steps
+
+    @property
+    def walls(self) -> LiveWalls:
+        """The walls by name, to read and to steer: `solver.walls["lid"].velocity = (0, 0, -0.01)`."""
+        return LiveWalls(self._engine)
+
+    @property
+    def gravity(self) -> Vector:
+        """[m/s²]. Setting it acts from the present instant."""
+        return self._gravity
+
+    @gravity.setter
+    def gravity(self, gravity: Vector) -> None:
+        gravity = vector("gravity", gravity)
+        self._finish()
+        arrays.change_gravity(self._engine, self._gravity, gravity)
+        self._summary.set_gravity(gravity)
+        self._gravity = gravity
+
+    @property
+    def arrays(self) -> Arrays:
+        """The particles as device arrays, for Warp and PyTorch. Change them in place, and then `write_back()`."""
+        return self._arrays
 
     # Looking at the result
 
     def launch_totals(self) -> None:
-        self._launch_observe()
-        self._summary.launch(self._model, self._particles.current, self._particles.spare)
+        engine = self._engine
+        engine.launch_observe()
+        self._summary.launch(engine.model, engine.particles, engine.register.entries)
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         if self._summary.was_halted(totals):
-            self._catch_up()
-            self._loop.check(wait=True, wall_names=self._wall_names)
+            self._finish()
             return self.summary()
         return self._summary.named(totals, self.time)
 
+    @_on_own_device
+    def contacts(self) -> dict[str, np.ndarray]:
+        """Every contact, with each pair once, as arrays on the host.
+
+        `ids` and `rows` name both particles, by their ids and by their rows of a snapshot. Where the second is a wall
+        they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
+        particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
+        """
+        return read_contacts(self._engine, self.snapshot())
+
+    @_on_own_device
+    def stress(self, box: Any) -> np.ndarray:
+        """The mean stress [Pa] of the particles whose centres are in a box: 3 × 3, with compression positive.
+
+        The box is [[x low, x high], [y low, y high], [z low, z high]].
+        """
+        bounds, rows = np.array(as_box("box", box)), self.snapshot()
+        return stress_in(bounds, rows, read_contacts(self._engine, rows), self.periodic)
+
+    def porosity(self, box: Any) -> float:
+        """The share of a box that is not solid. A sphere that the box cuts counts by the part inside."""
+        return porosity_in(np.array(as_box("box", box)), self.snapshot(), self.periodic)
+
+    def results(self) -> dict[str, float]:
+        """The value of each of the scene's reports, by its name. It is NaN until the run has got far enough."""
+        return {finding.name: finding.value for finding in findings_of(self)}
+
     def launch_positions(self, positions: wp.array) -> None:
+        engine = self._engine
         # Particles that reach a fine mesh can pause a run at any time, so such a scene waits to be sure.
-        if self._contacts.meshes.count and self.device.is_cuda:
-            self._catch_up()
-        export.launch_positions(self._particles, positions)
+        if self.count_changes or (engine.contacts.meshes.count and self.device.is_cuda):
+            engine.recount()
+        export.launch_positions(engine.particles, positions)
         if self.device.is_cuda:
-            threads = min(self.count, 1024)
-            wp.launch(totals.blank_if_paused, threads, [self._model, threads, positions])
+            threads = min(len(positions), 1024)
+            wp.launch(totals.blank_if_paused, threads, [engine.model, threads, positions])
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
-        if self.device.is_cuda:
-            self._catch_up()
-        export.launch_points(self._particles, points, values, field, in_order, self._up)
+        engine = self._engine
+        if self.count_changes or self.device.is_cuda:
+            engine.recount()
+        materials = engine.register.materials_to_draw
+        export.launch_points(engine.particles, points, values, field, in_order, self.scene.up, materials=materials)
 
     def scenery(self) -> Scenery:
-        return wall_scenery(self.scene, self._up)
-
-    @property
-    def _up(self) -> np.ndarray:
-        gravity = np.array(self.scene.gravity)
-        return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
+        return wall_scenery(self.scene, self.walls)
 
     def describe(self) -> dict[str, Any]:
-        return {
+        engine, capacity = self._engine, self._engine.particles.capacity
+        described = {
             "law": self.scene.contact.name,
-            "layout": "lean" if self._layout.lean else "roomy",
-            "list_slots": round(self._contacts.room.entries / self.count),
-            "solver_bytes": _footprint(self.scene, self.count, self._layout),
+            "layout": "lean" if engine.layout.lean else "roomy",
+            "list_slots": round(engine.contacts.room.entries / capacity),
+            "solver_bytes": plans.footprint(self.scene, capacity, engine.layout),
         }
+        return described | ({"seed": self.scene.seed} if self.scene.feeds else {})
 
+    @_on_own_device
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
-        given, observed = self.scene.particles, self._particles.spare
-        self._catch_up()
-        with wp.ScopedDevice(self.device):
-            self._launch_observe()
-        self._loop.check(wait=True, wall_names=self._wall_names)
-        rows = {"position": self._particles.download(read)["position"]}
-        for column in (VELOCITY, SPIN) if self._law.spins else (VELOCITY,):
-            rows[column.name] = (
-                read(getattr(observed, column.record)[: self.count]).view(column.dtype)[:, column.words].copy()
-            )
-        for name in ("radius", "mass", "frozen"):
-            rows[name] = np.broadcast_to(getattr(given, name), self.count)
-        return {**rows, "id": given.ids, "type": given.types}
+        engine, particles = self._engine, self._engine.particles
+        engine.recount()
+        engine.launch_observe()
+        engine.check(wait=True)
+        rows = {"position": particles.download(read)["position"]}
+        for column in (VELOCITY, SPIN) if engine.law.spins else (VELOCITY,):
+            records = particles.read_live(getattr(particles.spare, column.record), read)
+            rows[column.name] = records.view(column.dtype)[:, column.words].copy()
+        return rows | engine.register.download(read)
 
+    @_on_own_device
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
-        origin = np.array([float(component) for component in self._particles.space.origin])
-        state = {"origin": origin, **describe_scene(self.scene)}
-        if self._law.spins:
-            columns = self._particles.download(read)
-            with wp.ScopedDevice(self.device):
-                self._contacts.launch_stash(to_save=True)
+        engine = self._engine
+        state = {"origin": np.array([float(component) for component in engine.particles.space.origin])}
+        state |= describe_scene(self.scene, self._gravity, engine.walls.steered)
+        state |= engine.walls.saved() | engine.ledger.saved() | self._readings.taken
+        if into_frame := engine.steps % self.steps_per_frame:
+            state |= {"steps_into_frame": np.array(into_frame), "format": np.array(2)}
+        if engine.exchange:
+            state |= engine.exchange.saved() | engine.decisive_kinds()
+        if engine.law.spins:
+            columns = engine.particles.download(read)
+            engine.contacts.launch_stash(to_save=True)
             frozen = columns["inverse_mass"] == 0
-            state |= download_contacts(self._contacts.stash, self._law.springs, columns["row"], frozen, read)
+            state |= download_contacts(engine.contacts.stash, engine.law.springs, columns["row"], frozen, read)
             state |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}
         return state
+
+
+def findings_of(solver: Solver) -> list[Finding]:
+    """The scene's reports with their units, for the command line."""
+    return solver._readings.findings(solver)

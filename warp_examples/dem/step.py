@@ -11,7 +11,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int, multiply_add
-from warp_examples.dem.contacts.forces import Block, make_block_forces
+from warp_examples.dem.contacts.forces import Block, make_block_forces, pair_constants_type
 from warp_examples.dem.contacts.sums import (
     CHANNELS,
     FORCE,
@@ -44,10 +44,11 @@ def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain
     Which kernel does this depends on the skin, so none may round it in a way of its own.
     """
     grain = start
+    gravity = model.gravity[0]
     if grain.inverse_mass > 0.0:
         spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
         for axis in range(3):
-            acceleration = multiply_add(total.force[axis], grain.inverse_mass, model.gravity[axis])
+            acceleration = multiply_add(total.force[axis], grain.inverse_mass, gravity[axis])
             grain.velocity[axis] = multiply_add(acceleration, time, start.velocity[axis])
             grain.spin[axis] = multiply_add(total.torque[axis], spin_per_torque, start.spin[axis])
     return grain
@@ -80,6 +81,7 @@ def make_step_kernels(variant: Variant) -> StepKernels:
     """A step moves the particles from `source` into `target`. A pass that observes puts `Observed` records there."""
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
+    PairConstants = pair_constants_type(variant)
     load_grain = law_access(variant.law).load_grain
     forces = make_block_forces(variant)
     add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces
@@ -126,8 +128,8 @@ def make_step_kernels(variant: Variant) -> StepKernels:
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
     def main(
         model: Model,
-        constants: Constants,
-        wall_constants: wp.array[Constants],
+        constants: PairConstants,
+        wall_constants: wp.array2d[Constants],
         k: int,
         source: Particles,
         target: Particles,

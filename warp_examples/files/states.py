@@ -14,12 +14,13 @@ from warp_examples.core.memory import free_host_memory
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
+"""The newest. A state is of format 1 unless it says otherwise."""
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        np.savez(file, format=FORMAT, **state)
+        np.savez(file, **{"format": 1, **state})
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -41,5 +42,5 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} holds something other than plain arrays: {error}") from None
     version = arrays.get("format", np.array(FORMAT))
     if version.shape == () and version.dtype.kind in "iu" and version > FORMAT:
-        raise InputError(f"{path} has format {version}, and this release reads format {FORMAT}. Upgrade it.")
+        raise InputError(f"{path} has format {version}, and this release reads formats up to {FORMAT}. Upgrade it.")
     return arrays

@@ -32,7 +32,6 @@ class Tuning:
     thickest_skin: float  # [m]
     sort_cost: float  # [m]; the best skin is sqrt(sort_cost × relative motion in a step)
     longest_life: int  # of a list, in steps
-    wall_step: float  # the furthest that any mesh moves in a step [m]
     wall_travel: float  # how far a mesh may move past the particles during a list's life [m]
     has_idle_pairs: int  # whether the lists need a `relative_step_limit`
 
@@ -108,8 +107,11 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
         fastest = float(extremes[_STEP + axis]) * space.quantum[axis]
         slowest = -float(extremes[_MINUS_STEP + axis]) * space.quantum[axis]
         drift[axis] = 0.5 * (fastest + slowest)
-        spread[axis] = 0.5 * (fastest - slowest)
-        extent[axis] = (float(extremes[_ANCHOR + axis]) + float(extremes[_MINUS_ANCHOR + axis])) / 4294967296.0
+        # With no particles, these two would be negative.
+        spread[axis] = wp.max(0.5 * (fastest - slowest), 0.0)
+        extent[axis] = (
+            wp.max(float(extremes[_ANCHOR + axis]) + float(extremes[_MINUS_ANCHOR + axis]), 0.0) / 4294967296.0
+        )
     for index in range(EXTREMES):
         extremes[index] = LOWEST
 
@@ -121,7 +123,7 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
     skin = wp.clamp(wp.min(best, schedule.clock[0].skin_limit), tuning.thinnest_skin, tuning.thickest_skin)
     schedule.clock[0].skin_limit *= 1.01  # so that a thicker skin is tried again in time
     # A list must reach as far as the meshes can move in its life, so it is given little more than it will use.
-    wall_life = tuning.wall_travel / (tuning.wall_step + speed)
+    wall_life = tuning.wall_travel / (schedule.clock[0].wall_step + speed)
     life = wp.max(1.0, wp.min(life, wp.clamp(0.75 * skin / wp.max(motion, 1.0e-30), 0.25 * wall_life, wall_life)))
     schedule.clock[0].skin = skin
     schedule.clock[0].drift = drift

@@ -16,12 +16,13 @@ class SizeClass:
     """Of all particles."""
 
 
-def size_classes(radii: np.ndarray) -> list[SizeClass]:
-    """The classes of these radii [m], smallest first."""
+def size_classes(radii: np.ndarray, weights: np.ndarray) -> list[SizeClass]:
+    """The classes of these radii [m], smallest first. `weights` are how many particles have each."""
     radii = radii.astype(np.float32)
     band = (np.log(radii.max() / radii) / math.log(_WIDEST_CLASS)).astype(int)
-    members = [radii[band == number] for number in np.unique(band)[::-1]]
-    return [SizeClass(float(group.max()), len(group) / len(radii)) for group in members]
+    members = [band == number for number in np.unique(band)[::-1]]
+    total = float(weights.sum()) or 1.0
+    return [SizeClass(float(radii[group].max()), float(weights[group].sum()) / total) for group in members]
 
 
 def most_numerous(classes: list[SizeClass]) -> SizeClass:

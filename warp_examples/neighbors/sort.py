@@ -1,4 +1,7 @@
-"""Sorting the particles by cell. Whichever copy held them, a sort leaves them in the current one."""
+"""Sorting the particles by cell. Whichever copy held them, a sort leaves them in the current one.
+
+It leaves out those that are marked as removed.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ from warp_examples.neighbors import plan
 from warp_examples.neighbors.grid import Grid, Level, cell_of, entry_of, level_of
 from warp_examples.neighbors.sizes import SizeClass, most_numerous
 from warp_examples.particles import export, lattice
-from warp_examples.particles.columns import Particles, id_of, radius_of
+from warp_examples.particles.columns import Particles, id_of, is_removed, radius_of
 from warp_examples.particles.records import RECORD_BYTES, Record, load, store
 from warp_examples.particles.space import nearest_anchor
 from warp_examples.particles.store import ParticleStore, Store, copy_particle
@@ -38,6 +41,11 @@ def _entry(grid: Grid, level: int, anchor: Record) -> int:
     return entry_of(grid.levels[level], cell_of(grid.levels[level], anchor))
 
 
+@wp.func
+def _sorted_count(grid: Grid) -> int:
+    return grid.cell_start[int(grid.levels[grid.row_level].entry_mask) + 1]
+
+
 @wp.kernel
 def count_cells(
     schedule: Schedule, rows: Store, grid: Grid, current: Particles, spare: Particles, scratch: Scratch
@@ -51,6 +59,8 @@ def count_cells(
         copy_particle(current, row, spare, row)
     else:
         position = load(spare.position, row)
+    if is_removed(position):
+        return
     anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
     anchor[3] = wp.uint32(wp.atomic_add(grid.cell_start, _entry(grid, grid.row_level, anchor) + 1, 1))
     store(scratch.anchor, row, anchor)
@@ -97,6 +107,8 @@ def move_particles(
     if old_row >= rows.live[0]:
         return
     position = load(spare.position, old_row)
+    if is_removed(position):
+        return
     anchor = load(scratch.anchor, old_row)
     row = grid.cell_start[_entry(grid, grid.row_level, anchor)] + int(anchor[3])
     anchor[3] = position[3]
@@ -108,7 +120,12 @@ def move_particles(
     if level != grid.row_level:
         slot = grid.cell_start[_entry(grid, level, anchor)] + scratch.copy_place[old_row]
         store(rows.anchor, slot, anchor)
-        grid.copied_row[slot - rows.live[0]] = row
+        grid.copied_row[slot - _sorted_count(grid)] = row
+
+
+@wp.kernel
+def recount(rows: Store, grid: Grid) -> None:
+    rows.live[0] = _sorted_count(grid)
 
 
 def compile_sorting(device: wp.Device) -> None:
@@ -117,8 +134,10 @@ def compile_sorting(device: wp.Device) -> None:
         wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
 
 
-def copied_anchors(capacity: int, classes: Sequence[SizeClass]) -> int:
-    """How many particles are outside the most numerous class."""
+def copied_anchors(capacity: int, classes: Sequence[SizeClass], count_changes: bool = False) -> int:
+    """How many particles can be outside the most numerous class."""
+    if count_changes and len(classes) > 1:
+        return capacity
     return round(capacity * (1 - most_numerous(list(classes)).share))
 
 
@@ -139,6 +158,7 @@ class Sorter:
         cutoff: The range of forces beyond the particles' surfaces [m].
         table_size: Entries of the cell table for each particle. More of them are shared by fewer cells.
         by_id: Whether the order within a cell must be repeatable. That needs a single class.
+        count_changes: Whether particles come and go, so that the classes' shares are only a guess.
     """
 
     def __init__(
@@ -150,7 +170,9 @@ class Sorter:
         tuning: plan.Tuning,
         table_size: float,
         by_id: bool = False,
+        count_changes: bool = False,
     ) -> None:
+        self._count_changes = count_changes
         self._particles, self._schedule, self.tuning, self._by_id = particles, schedule, tuning, by_id
         device = particles.device
         entries = _table_entries(particles.capacity, classes, table_size)
@@ -167,15 +189,15 @@ class Sorter:
             levels.append(level)
         grid.levels = wp.array(levels, dtype=Level, device=device)
         grid.cell_start = wp.empty(next_entry + 1, wp.int32, device=device)
-        grid.copied_row = wp.empty(copied_anchors(particles.capacity, classes), wp.int32, device=device)
+        grid.copied_row = wp.empty(copied_anchors(particles.capacity, classes, count_changes), wp.int32, device=device)
         scan_bytes = wp.utils.array_scan_temp_storage_size(grid.cell_start.size, wp.int32, device)
         self._scan_storage = wp.empty(max(1, scan_bytes), wp.uint8, device=device)
         self._extremes = wp.full(plan.EXTREMES, plan.LOWEST, dtype=wp.int32, device=device)
 
     @staticmethod
-    def footprint(capacity: int, classes: Sequence[SizeClass], table_size: float) -> int:
+    def footprint(capacity: int, classes: Sequence[SizeClass], table_size: float, count_changes: bool = False) -> int:
         """Device memory [bytes]."""
-        copies = copied_anchors(capacity, classes) * (RECORD_BYTES + 4)
+        copies = copied_anchors(capacity, classes, count_changes) * (RECORD_BYTES + 4)
         return 4 * sum(_table_entries(capacity, classes, table_size)) + copies
 
     def _scratch_in(self, memory: wp.array) -> Scratch:
@@ -205,3 +227,5 @@ class Sorter:
             wp.launch(note_ids, capacity, [rows, grid, spare, scratch])
             wp.launch(order_by_id, capacity, [schedule, rows, grid, spare, scratch])
         wp.launch(move_particles, capacity, [rows, grid, current, spare, scratch, old_rows])
+        if self._count_changes:
+            wp.launch(recount, 1, [rows, grid])

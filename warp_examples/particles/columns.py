@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
-from warp_examples.particles.records import Record, load
+from warp_examples.particles.records import Record, load, store
 
 
 @wp.struct
@@ -34,9 +34,10 @@ class Column:
 
 
 _VECTOR, _LAST_WORD = slice(0, 3), 3
+_REMOVED = 2**31 - 1  # as an id, no particle has it; as a radius, it is a NaN
 
 ID = Column("id", "", "velocity", _LAST_WORD, np.uint32)
-"""A particle's place in the input. It never changes, while its row changes at every sort."""
+"""A particle's place in the order of creation, among those that are live. Its row changes at every sort."""
 VELOCITY = Column("velocity", "m/s", "velocity", _VECTOR)
 RADIUS = Column("radius", "m", "position", _LAST_WORD)
 DENSITY = Column("density", "kg/m3", "position", _LAST_WORD)
@@ -75,3 +76,19 @@ def is_frozen(particles: Particles, row: int) -> bool:
     if particles.spin.shape[0] == 0:
         return False
     return inverse_mass_of(load(particles.spin, row)) == 0.0
+
+
+@wp.func
+def _with_last_word(record: Record, word: wp.uint32) -> Record:
+    return Record(record[0], record[1], record[2], word)
+
+
+@wp.func
+def mark_removed(particles: Particles, row: int) -> None:
+    store(particles.position, row, _with_last_word(load(particles.position, row), wp.uint32(_REMOVED)))
+    store(particles.velocity, row, _with_last_word(load(particles.velocity, row), wp.uint32(_REMOVED)))
+
+
+@wp.func
+def is_removed(position: Record) -> bool:
+    return position[3] == wp.uint32(_REMOVED)

@@ -10,8 +10,8 @@ from warp_examples.particles.store import ParticleStore, Store
 
 wp.set_module_options({"enable_backward": False})
 
-SPEED, HEIGHT, RADIUS, DENSITY, SPIN = range(5)
-_FIELDS = {"speed": SPEED, "height": HEIGHT, "radius": RADIUS, "density": DENSITY, "spin": SPIN}
+SPEED, HEIGHT, RADIUS, DENSITY, SPIN, MATERIAL = range(6)
+_FIELDS = {"speed": SPEED, "height": HEIGHT, "radius": RADIUS, "density": DENSITY, "spin": SPIN, "material": MATERIAL}
 
 
 @wp.kernel
@@ -27,6 +27,7 @@ class Drawing:
     up: wp.vec3
     radius: float  # [m], or 0 where particles carry their own
     in_order: int
+    materials: wp.array[wp.uint8]  # by row; or a single one, for all
 
 
 @wp.kernel
@@ -46,6 +47,8 @@ def pack_points(
         value = radius_of(position)
     elif drawing.field == DENSITY:
         value = density_of(position)
+    elif drawing.field == MATERIAL:
+        value = float(drawing.materials[wp.min(row, drawing.materials.shape[0] - 1)])
     elif particles.spin.shape[0] > 0:
         value = wp.length(vector_of(load(particles.spin, row)))
     place = wp.where(drawing.in_order == 1, int(id_of(velocity)), row)
@@ -65,8 +68,10 @@ def launch_points(
     in_order: bool,
     up: np.ndarray,
     radius: float = 0.0,
+    materials: wp.array | None = None,
 ) -> None:
     drawing = Drawing()
     drawing.field, drawing.up, drawing.radius, drawing.in_order = _FIELDS[field], wp.vec3(*up), radius, int(in_order)
+    drawing.materials = materials
     inputs = [particles.on_device, particles.current, drawing, points, values]
     wp.launch(pack_points, particles.count, inputs, device=particles.device)

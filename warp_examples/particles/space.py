@@ -86,6 +86,19 @@ def from_fixed(space: Space, low: np.ndarray, anchors: np.ndarray) -> np.ndarray
 
 
 @wp.func
+def fixed_position(space: Space, point: wp.vec3d, radius: float) -> tuple[Record, Record]:
+    """The position and the anchor of a particle at `point` [m]. It is `to_fixed` for kernels."""
+    position = Record(wp.cast(radius, wp.uint32))
+    anchor = Record(wp.cast(radius, wp.uint32))
+    for axis in range(3):
+        shift = wp.int64(space.shift[axis])
+        quanta = wp.int64(wp.rint((point[axis] - space.origin[axis]) / wp.float64(space.quantum[axis])))
+        position[axis] = wp.uint32(quanta)
+        anchor[axis] = wp.uint32((quanta + (wp.int64(1) << shift >> wp.int64(1))) >> shift)
+    return position, anchor
+
+
+@wp.func
 def difference(a: Record, b: Record, scale: wp.vec3) -> wp.vec3:
     """a − b to the nearest image [m], for two positions (scale: quantum) or two anchors (scale: unit)."""
     whole = wp.vec3(float(wp.int32(a[0] - b[0])), float(wp.int32(a[1] - b[1])), float(wp.int32(a[2] - b[2])))

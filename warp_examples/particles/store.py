@@ -1,7 +1,8 @@
 """The particles' arrays, and their way to and from the host.
 
 Four numbers are kept apart. The *capacity* is the rows that are allocated. The *live count* is the rows in
-use, which are the first ones. A particle's *id* is its own for good, and its *row* is where it is now.
+use, which are the first ones. A particle's *id* is its place in the order of creation, and its *row* is where it
+is now.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,16 @@ def copy_particle(source: Particles, source_row: int, target: Particles, target_
         store(target.spin, target_row, load(source.spin, source_row))
 
 
+def enlarged(array: wp.array, length: int) -> wp.array:
+    """A longer array that starts with the same contents."""
+    if length == len(array):
+        return array
+    longer = wp.empty((length, *array.shape[1:]), array.dtype, device=array.device)
+    if array.size:
+        wp.copy(longer[: len(array)], array)
+    return longer
+
+
 class ParticleStore:
     """Two copies of the particles, which steps read and write in turn.
 
@@ -45,15 +56,28 @@ class ParticleStore:
     def __init__(
         self, capacity: int, columns: Sequence[Column], space: Space, device: wp.Device, extra_anchors: int = 0
     ) -> None:
-        self.capacity, self.columns, self.space, self.device = capacity, columns, space, device
+        self.columns, self.space, self.device = columns, space, device
         self.count = 0
-        shape = (len(records_for(columns)), capacity)
-        self._memory = [wp.empty(shape, Record, device=device) for _ in range(2)]
-        self.current, self.spare = (self._copy_in(memory) for memory in self._memory)
+        """The live count, as the host last knew it."""
+        self._allocate(capacity)
         self.on_device = Store()
         self.on_device.space = space
         self.on_device.anchor = wp.empty(capacity + extra_anchors + _READ_AHEAD, Record, device=device)
         self.on_device.live = wp.zeros(1, wp.int32, device=device)
+
+    def _allocate(self, capacity: int) -> None:
+        self.capacity = capacity
+        shape = (len(records_for(self.columns)), capacity)
+        self._memory = [wp.empty(shape, Record, device=self.device) for _ in range(2)]
+        self.current, self.spare = (self._copy_in(memory) for memory in self._memory)
+
+    def grow(self, capacity: int, extra_anchors: int) -> None:
+        """Every particle keeps its row."""
+        old = self._memory[0]
+        self._allocate(capacity)
+        for record in range(len(old)):
+            wp.copy(self._memory[0][record], old[record], count=old.shape[1])
+        self.on_device.anchor = enlarged(self.on_device.anchor, capacity + extra_anchors + _READ_AHEAD)
 
     @staticmethod
     def footprint(capacity: int, columns: Sequence[Column]) -> int:
@@ -89,14 +113,16 @@ class ParticleStore:
             getattr(self.current, name)[:count].assign(words)
         self.on_device.anchor[:count].assign(anchors)
 
+    def read_live(self, array: wp.array, read: Reader) -> np.ndarray:
+        """A copy of the part of an array that is in use."""
+        return np.array(read(array[: max(1, self.count)])[: self.count])
+
     def download(self, read: Reader) -> dict[str, np.ndarray]:
         """`position` [m] in float64 and every column, by name and in the order of ids. `row` is where each is."""
-        records = {
-            name: np.array(read(getattr(self.current, name)[: self.count])) for name in records_for(self.columns)
-        }
+        records = {name: self.read_live(getattr(self.current, name), read) for name in records_for(self.columns)}
         rows = np.empty(self.count, np.int64)
         rows[records[ID.record][:, ID.words]] = np.arange(self.count)
-        anchors = read(self.on_device.anchor[: self.count])
+        anchors = self.read_live(self.on_device.anchor, read)
         values = {"row": rows, "position": from_fixed(self.space, records["position"][rows, :3], anchors[rows, :3])}
         for column in self.columns:
             values[column.name] = records[column.record].view(column.dtype)[rows, column.words]

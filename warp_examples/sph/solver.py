@@ -55,7 +55,7 @@ class Solver(Simulation):
 
         particles = ParticleStore(self.count, _COLUMNS, make_space(h, h, (0.0, 0.0, 0.0), self.periodic), self.device)
         self._particles = particles
-        self._loop = StepLoop(particles, self.steps_per_frame, self.frame, sort_every_frame=True)
+        self._loop = StepLoop(particles, self.steps_per_frame, self.frame * self.steps_per_frame, sort_every_frame=True)
         tuning = Tuning()
         tuning.dt, tuning.longest_life, tuning.wall_travel = self.dt, self.steps_per_frame, math.inf
         tuning.thinnest_skin, tuning.thickest_skin, tuning.sort_cost = 0.1 * h, 0.25 * h, 2 * h
@@ -91,7 +91,7 @@ class Solver(Simulation):
             wp.launch(kernel, self.count, [self._lists.search, self._fluid, k, source, target])
 
     def launch_frame(self) -> None:
-        self._loop.launch_steps(self.steps_per_frame, self._step, self._lists.launch_sort)
+        self._loop.launch_frame(self._step, self._lists.launch_sort)
 
     def launch_totals(self) -> None:
         self._totals.reduce(kernels.sum_fluid, self._lists.search, self._fluid, self._particles.current)

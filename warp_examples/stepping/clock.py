@@ -11,11 +11,16 @@ from warp_examples.particles.space import displacement, moved
 from warp_examples.particles.store import Store
 from warp_examples.stepping.faults import UNSTABLE
 
+NEVER = 2**62  # a step that no run reaches
+
 
 @wp.struct
 class Clock:
     steps_done: wp.int64  # since the original start, and before this batch
     steps_due: wp.int64  # by the end of the frames that have been launched
+    last_step_due: wp.int64  # a frame that is launched ends here at the latest
+    next_stop: wp.int64  # a sort must come at this step, for something that changes then
+    batch_period: int  # if it is not 0, a batch ends at each multiple of this many steps
     batch_length: int  # the steps of this batch that may run
     stale: int  # whether a sort must come before the next batch
     age: int  # steps between the last sort and this batch
@@ -24,6 +29,7 @@ class Clock:
     was_halted: int  # `halted` as of the last batch or sort; unlike that, it cannot change during a kernel
     sorts: int
     skin_limit: float  # [m]; a thicker skin has lately made the lists too long for their memory
+    wall_step: float  # the furthest that any mesh can move in a step [m]
     # Each sort plans these.
     skin: float  # [m]; lists reach this much further than forces do
     drift: wp.vec3  # the common motion, which does not age the lists [m a step]

@@ -9,7 +9,7 @@ from warp_examples.core.checks import require_recent_warp
 from warp_examples.errors import SimulationError
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore, copy_particle
-from warp_examples.stepping.clock import Clock, Fault, Schedule, halted
+from warp_examples.stepping.clock import NEVER, Clock, Fault, Schedule, halted
 from warp_examples.stepping.faults import MESSAGES
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -35,8 +35,10 @@ class Conditions:
 def decide(schedule: Schedule, conditions: Conditions) -> None:
     """Choose what comes next: a batch, a sort, or the end of the frame."""
     clock = schedule.clock[0]
-    left = int(wp.min(clock.steps_due - clock.steps_done, wp.int64(schedule.batch)))
+    left = int(wp.min(wp.min(clock.steps_due, clock.next_stop) - clock.steps_done, wp.int64(schedule.batch)))
     length = wp.min(left, clock.longest_life - clock.age)
+    if clock.batch_period > 0:
+        length = wp.min(length, clock.batch_period - int(clock.steps_done % wp.int64(clock.batch_period)))
     running = not halted(schedule)
     schedule.clock[0].was_halted = wp.where(running, 0, 1)
     schedule.clock[0].batch_length = length
@@ -45,8 +47,12 @@ def decide(schedule: Schedule, conditions: Conditions) -> None:
 
 
 @wp.kernel
-def add_steps(schedule: Schedule, conditions: Conditions, steps: int) -> None:
-    schedule.clock[0].steps_due += wp.int64(steps)
+def begin_frame(schedule: Schedule, conditions: Conditions, is_new: bool) -> None:
+    """A new frame that is launched during a pause does nothing, and the host launches it again."""
+    if is_new and schedule.clock[0].paused == 0:
+        steps = wp.int64(schedule.steps_per_frame)
+        frame_end = (schedule.clock[0].steps_due // steps + wp.int64(1)) * steps
+        schedule.clock[0].steps_due = wp.min(frame_end, schedule.clock[0].last_step_due)
     decide(schedule, conditions)
 
 
@@ -56,7 +62,8 @@ def end_batch(schedule: Schedule, conditions: Conditions, sort_every_frame: bool
     clock.steps_done += wp.int64(clock.batch_length)
     clock.age += clock.batch_length
     clock.in_spare = clock.batch_length & 1
-    if clock.age >= clock.longest_life or (sort_every_frame and clock.steps_done == clock.steps_due):
+    must_stop = clock.steps_done == clock.next_stop or (sort_every_frame and clock.steps_done == clock.steps_due)
+    if must_stop or clock.age >= clock.longest_life:
         clock.stale = 1
     schedule.clock[0] = clock
     decide(schedule, conditions)
@@ -81,10 +88,20 @@ def bring_back(schedule: Schedule, current: Particles, spare: Particles) -> None
 
 
 @wp.kernel
-def end_frame(schedule: Schedule, alarm: wp.array[wp.int32]) -> None:
+def note_brought_back(schedule: Schedule, alarm: wp.array[wp.int32]) -> None:
     schedule.clock[0].in_spare = 0
     if schedule.faulted[0] != 0:
         alarm[0] = 1
+
+
+@wp.kernel
+def set_last_step(schedule: Schedule, step: wp.int64) -> None:
+    schedule.clock[0].last_step_due = step
+
+
+@wp.kernel
+def set_batch_period(schedule: Schedule, steps: int) -> None:
+    schedule.clock[0].batch_period = steps
 
 
 class HostFlag:
@@ -107,17 +124,18 @@ class StepLoop:
     """Launches frames. Between them the particles are in the store's `current` copy, and the lists are valid.
 
     Args:
-        frame: The frames that came before this solver was made.
+        steps: Those that came before this solver was made.
         sort_every_frame: For a solver whose sums depend on the order of its lists. A saved state then
             needs none of them, and a resumed run still repeats an unbroken one bit for bit.
     """
 
-    def __init__(self, particles: ParticleStore, steps_per_frame: int, frame: int, sort_every_frame: bool) -> None:
+    def __init__(self, particles: ParticleStore, steps_per_frame: int, steps: int, sort_every_frame: bool) -> None:
         require_recent_warp()
         self._particles, self._sort_every_frame = particles, sort_every_frame
         device = particles.device
         clock = Clock()
-        clock.steps_done = clock.steps_due = frame * steps_per_frame
+        clock.steps_done = clock.steps_due = steps
+        clock.last_step_due = clock.next_stop = NEVER
         clock.skin_limit = math.inf
         schedule = self.schedule = Schedule()
         schedule.clock = wp.array([clock], dtype=Clock, device=device)
@@ -135,8 +153,10 @@ class StepLoop:
         sort()
         wp.launch(end_sort, 1, [self.schedule, self._conditions])
 
-    def launch_steps(self, steps: int, step: StepLaunch, sort: Launches, before_batch: Launches | None = None) -> None:
-        """Launch `steps` more steps, and any that are owed from a pause, with the sorts that they need."""
+    def launch_frame(
+        self, step: StepLaunch, sort: Launches, before_batch: Launches | None = None, is_new: bool = True
+    ) -> None:
+        """Launch the steps up to the end of the next frame, or else of the one that paused, with their sorts."""
         schedule, conditions = self.schedule, self._conditions
         current, spare = self._particles.current, self._particles.spare
 
@@ -154,11 +174,23 @@ class StepLoop:
 
         # Run batches of steps until the lists are stale. Then, as often as needed, sort and run more batches.
         # A step's `k` is its place in its batch.
-        wp.launch(add_steps, 1, [schedule, conditions, steps])
+        wp.launch(begin_frame, 1, [schedule, conditions, is_new])
         wp.capture_while(conditions.may_step, batch)
         wp.capture_while(conditions.must_sort, sort_and_go_on)
-        wp.launch(bring_back, self._particles.capacity, [schedule, current, spare])
-        wp.launch(end_frame, 1, [schedule, self._alarm.on_device])
+        self.launch_bring_back()
+
+    def launch_bring_back(self) -> None:
+        """See that the particles are in the current copy, and that the host hears of any fault."""
+        particles = self._particles
+        wp.launch(bring_back, particles.capacity, [self.schedule, particles.current, particles.spare])
+        wp.launch(note_brought_back, 1, [self.schedule, self._alarm.on_device])
+
+    def end_frames_at(self, step: int) -> None:
+        """Frames that are launched from now on go no further than this step. `NEVER` lifts that."""
+        wp.launch(set_last_step, 1, [self.schedule, wp.int64(step)], device=self._particles.device)
+
+    def end_batches_every(self, steps: int) -> None:
+        wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
     def check(self, wait: bool = False, wall_names: Sequence[str] = ()) -> None:
         """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now."""

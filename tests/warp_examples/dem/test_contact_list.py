@@ -172,7 +172,7 @@ def test_a_warp_and_one_thread_give_a_crowded_sphere_the_same_bits(monkeypatch):
         monkeypatch.setattr(listing, "_MOST_MESH_THREADS", threads)
         solver = stepped(scene, "cuda", 3)
         states.append(solver.state())
-        assert solver._contacts.table.needs.numpy()[CROWDED] == crowded
+        assert solver._engine.contacts.table.needs.numpy()[CROWDED] == crowded
     assert len(states[0]["contact_key"]) > 7
     assert [differing(states[0], state) for state in states[1:]] == [[], [], []]
 
@@ -190,7 +190,7 @@ def test_idle_pairs_change_no_bit_through_odd_frames_growth_and_a_resume(device,
         solver = stepped(busy_scene(steps_per_frame=75), device, 12)
         halfway = solver.state()
         assert differing(outcome(restore_scene(halfway), device, steps=600), usual_outcome) == []
-    runs = solver._contacts.table.runs.numpy()
+    runs = solver._engine.contacts.table.runs.numpy()
     assert (runs["close_end"] < runs["active_end"]).any() and (runs["active_end"] < runs["pairs_end"]).any()
 
 
@@ -241,7 +241,7 @@ def onto_a_fine_mesh():
 def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
     scene = onto_a_fine_mesh()
     solver = dem.Solver(scene, device)
-    room = solver._contacts.room.candidates
+    room = solver._engine.contacts.room.candidates
     for _ in range(6):
         solver.step()
     height = {
@@ -250,7 +250,7 @@ def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
         "summary": lambda: solver.summary()["mean_position"][2],
         "measure": lambda: solver.interpret(solver.measure().numpy())["mean_position"][2],
     }[look]()
-    assert solver._contacts.room.candidates > room
+    assert solver._engine.contacts.room.candidates > room
     on_plane = stepped(replace(scene, walls=[dem.Plane((0, 0, 0), (0, 0, 1))]), device, 6)
     assert height == pytest.approx(on_plane.summary()["mean_position"][2], rel=1e-5)
 

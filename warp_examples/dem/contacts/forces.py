@@ -38,10 +38,14 @@ from warp_examples.dem.model import (
     force_of,
     friction_torque,
     law_access,
+    load_material,
+    material_in,
+    note_wall_contact,
     wall_contact,
 )
-from warp_examples.dem.observations import note_depth, note_wall_force
-from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.observations import NOBODY, note_contact, note_depth
+from warp_examples.dem.walls.loads import NO_FACE, Push
+from warp_examples.dem.walls.poses import surface_at, with_belt
 from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -91,15 +95,28 @@ def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
     return wp.cross(normal, rims)
 
 
+def pair_constants_type(variant: Variant) -> Any:
+    """A table by both materials; or, where particles are of one, the struct itself, which costs no load."""
+    return wp.array2d[variant.law.constants_type] if variant.mixed else variant.law.constants_type
+
+
 @functools.cache
 def make_block_forces(variant: Variant) -> BlockForces:
     law, observing = variant.law, variant.observing
     respond, spins = law.respond, law.spins
     Constants: Any = law.constants_type
+    PairConstants: Any = pair_constants_type(variant)
     Springs: Any = springs_type(len(law.springs))
     keeps_springs = bool(law.springs) and not observing
     access = law_access(law)
     load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
+
+    @wp.func
+    def look_up(model: Model, constants: PairConstants, row: int, other_row: int) -> Constants:
+        if wp.static(variant.mixed):
+            return constants[load_material(model.materials, row), load_material(model.materials, other_row)]
+        else:
+            return constants
 
     @wp.func
     def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
@@ -131,7 +148,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
 
     @wp.func
     def add_pair(
-        model: Model, constants: Constants, particles: Particles, block: Block, entry: wp.int64, word: int
+        model: Model, constants: PairConstants, particles: Particles, block: Block, entry: wp.int64, word: int
     ) -> None:
         owner_row = owner_of(word, block.first_row)
         partner_row = partner_of(model.table, block.run, word, block.first_row)
@@ -155,7 +172,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
         if wp.static(spins):
             contact.velocity += _slip_from_spins(owner, partner, contact.normal)
         # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
-        response, stretched = respond(constants, contact, springs)
+        response, stretched = respond(look_up(model, constants, owner_row, partner_row), contact, springs)
         remember(model, block, entry, word, stretched)
 
         effect = Effect()
@@ -172,10 +189,14 @@ def make_block_forces(variant: Variant) -> BlockForces:
         if wp.static(observing):
             depth = (radii - wp.sqrt(squared)) / wp.min(owner.radius, partner.radius)
             note_depth(model.observations, depth, wp.min(owner.id, partner.id))
+            if block_sums_row(model.table, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
+                first = int(wp.where(side > 0.0, owner.id, partner.id))
+                second = int(wp.where(side > 0.0, partner.id, owner.id))
+                note_contact(model.observations, first, second, NOBODY, contact, force_of(contact, response))
 
     @wp.func
     def add_primitive(
-        model: Model, wall_constants: wp.array[Constants], particles: Particles, block: Block, entry: wp.int64
+        model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block, entry: wp.int64
     ) -> None:
         word = load_word(model.table.words, entry)
         row = owner_of(word, block.first_row)
@@ -184,6 +205,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
         anchor = load(model.rows.anchor, row)
         nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
         surface = surface_at(model.poses, block.k, wall, nearest.point)
+        surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
         grain = load_grain(model, particles, row, position)
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
         if overlap <= -model.poses[0, wall].reach or grain.inverse_mass == 0.0:
@@ -191,7 +213,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
             return
         contact = wall_contact(grain, surface, nearest.normal, overlap, block.spring_time)
         springs = load_springs(model.table, entry, word & HELD != 0)
-        response, stretched = respond(wall_constants[wall], contact, springs)
+        response, stretched = respond(wall_constants[material_in(model, row), wall], contact, springs)
         remember(model, block, entry, word, stretched)
 
         effect = Effect()
@@ -199,12 +221,14 @@ def make_block_forces(variant: Variant) -> BlockForces:
         effect.torque = friction_torque(grain.radius, contact, response, 1.0)
         effect.energy = response.energy
         add_effect(model, block, row, grain, effect)
-        if wp.static(observing):
-            note_depth(model.observations, overlap / grain.radius, grain.id)
-            note_wall_force(model.observations, wall, effect.force)
+        moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)
+        if wp.static(spins):
+            moment += effect.torque
+        push = Push(wall, NO_FACE, nearest.point, surface, effect.force, moment, response.normal)
+        note_wall_contact(model, block.k, grain, contact, push, block.lane, wp.static(observing))
 
     @wp.func
-    def add_pair_forces(model: Model, constants: Constants, particles: Particles, block: Block) -> None:
+    def add_pair_forces(model: Model, constants: PairConstants, particles: Particles, block: Block) -> None:
         index = block.lane
         end = block.run.active_end
         word = word_at(model.table, block.run, index, end)
@@ -217,7 +241,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
 
     @wp.func
     def add_primitive_forces(
-        model: Model, wall_constants: wp.array[Constants], particles: Particles, block: Block
+        model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block
     ) -> None:
         # The last lanes go first here, since they had the fewest pairs.
         index = block.run.pairs_end + block_threads() - 1 - block.lane

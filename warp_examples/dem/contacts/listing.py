@@ -13,10 +13,10 @@ from warp_examples.dem.contacts.stash import END, Stash
 from warp_examples.dem.contacts.sums import Effect, most_contacts
 from warp_examples.dem.contacts.table import NEEDS, SECTIONS, Run, Table, threads_in_block
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.walls import candidates, meshes, poses, primitives, roster
+from warp_examples.dem.walls import candidates, meshes, primitives, roster
 from warp_examples.dem.walls.candidates import MeshSearch, Visitor, Visits
+from warp_examples.dem.walls.courses import WallCourses
 from warp_examples.dem.walls.meshes import MeshBodies
-from warp_examples.dem.walls.poses import WallPoses
 from warp_examples.dem.walls.shapes import Mesh
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.neighbors.sizes import most_numerous
@@ -43,34 +43,43 @@ def _whole_warps(threads: int) -> int:
 class ContactList:
     """Everything that follows from where the particles are: their order, their pairs, and the walls near them."""
 
-    def __init__(self, scene: Scene, particles: ParticleStore, schedule: Schedule, layout: Layout) -> None:
+    def __init__(
+        self, scene: Scene, particles: ParticleStore, schedule: Schedule, layout: Layout, walls: WallCourses
+    ) -> None:
         assert scene.dt is not None
+        self._walls = walls
         self._particles, self._schedule, self._dt = particles, schedule, scene.dt
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
         self._fork = Fork(device)
         self._springs = len(scene.device_law.springs)
         self._spins = scene.contact.spins
-        self._smallest = float(scene.particles.radius.min())
+        self._smallest = float(scene.kinds.radius.min())
         self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
-        mesh_laws = [wall.contact or scene.contact for wall in scene.walls if isinstance(wall, Mesh)]
-        self.mesh_reach = max((law.reach for law in mesh_laws), default=0.0)
+        reaches = zip(scene.walls, scene.wall_reaches, strict=True)
+        self.mesh_reach = max((reach for wall, reach in reaches if isinstance(wall, Mesh)), default=0.0)
         # Skins are measured in this. One of many small radii would list each small particle with thousands.
         usual_radius = min(most_numerous(classes).largest, 3 * self._smallest)
 
-        self.poses = WallPoses(scene.walls, scene.contact, schedule, scene.dt, device)
         numbers = [number for number, wall in enumerate(scene.walls) if not isinstance(wall, Mesh)]
         self._primitives = wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
         usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
-        self.meshes = MeshBodies(scene.walls, scene.periodic, usual_reach, 2 * capacity, device)
+        self.meshes = MeshBodies(scene.walls, walls.steered, scene.periodic, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
         tuning.dt, tuning.longest_life, tuning.sort_cost = scene.dt, _LONGEST_LIFE, layout.sort_cost * usual_radius
         tuning.thickest_skin = layout.thickest_skin * usual_radius
         tuning.thinnest_skin = 0.1 * usual_radius
-        tuning.wall_step = self.meshes.fastest * scene.dt
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
         tuning.has_idle_pairs = int(layout.idle_pairs)
-        self._sorter = Sorter(particles, schedule, classes, scene.contact.reach, tuning, layout.table_size)
+        self._sorter = Sorter(
+            particles,
+            schedule,
+            classes,
+            scene.contact.reach,
+            tuning,
+            layout.table_size,
+            count_changes=scene.count_changes,
+        )
 
         self._slots = _whole_warps(capacity + len(self._sorter.grid.copied_row))
         self._notes = particles.spare_words()
@@ -119,7 +128,7 @@ class ContactList:
             + room_for_candidates * room.CANDIDATE_BYTES
             + math.ceil(capacity / layout.block_rows) * each_block
             + capacity * each_particle
-            + Sorter.footprint(capacity, scene.size_classes, layout.table_size)
+            + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes)
         )
 
     @staticmethod
@@ -128,8 +137,6 @@ class ContactList:
         modules = [search, room]
         if scene.device_law.springs:
             modules.append(stash)
-        if any(wall.moves for wall in scene.walls):
-            modules.append(poses)
         if not all(isinstance(wall, Mesh) for wall in scene.walls):
             modules.append(primitives)
         if scene.has_meshes:
@@ -143,9 +150,13 @@ class ContactList:
         """For a kernel whose threads stride over each block's run."""
         return self.blocks * threads_in_block(self._particles.device)
 
-    def launch_rebuild(self) -> None:
-        self.launch_stash()
-        self.launch_sort_and_fill()
+    def take_over(self, earlier: Stash) -> None:
+        """Start from the springs that an earlier list stashed."""
+        if self._springs:
+            self.room.reserve(earlier.nodes.size, 0)
+            for name in ("heads", "nodes", "springs"):
+                stashed = getattr(earlier, name)
+                wp.copy(getattr(self.stash, name)[: len(stashed)], stashed)
 
     def launch_stash(self, to_save: bool = False) -> None:
         """Copy the springs of all live contacts to the stash."""
@@ -162,12 +173,14 @@ class ContactList:
             wp.launch(candidates.stash_mesh_springs, particles.capacity, inputs, block_dim=candidates.BLOCK)
 
     def launch_sort_and_fill(self) -> None:
+        """The walls must have been placed."""
+        if self.meshes.count and self._walls.moving:
+            wp.launch(meshes.note_fastest_mesh, 1, [self._schedule, self.meshes.on_device, self._walls.poses, self._dt])
         self._sorter.launch(self.table.words, self.stash.old_rows if self._springs else None)
         self.launch_fill()
 
     def launch_fill(self) -> None:
         """List the contacts of sorted particles, and give them their springs from the stash."""
-        self.poses.launch()
         wp.launch(room.start_counting, 1, [self.room.must_count])
         wp.capture_while(self.room.must_count, self._launch_count)
         self._launch_place()
@@ -206,12 +219,12 @@ class ContactList:
         common = [self._schedule, self.table]
         wp.launch(stash.restore_springs, self.threads, [*common, self.stash, self._particles.current])
         if self.meshes.count:
-            inputs = [*common, self.visits, self.stash, self.poses.poses]
+            inputs = [*common, self.visits, self.stash, self._walls.poses]
             wp.launch(candidates.restore_mesh_springs, self._particles.capacity, inputs, block_dim=candidates.BLOCK)
 
     def _launch_primitives(self, placing: bool) -> None:
         if len(self._primitives):
-            common = [self._particles.on_device, self._schedule, self.table, self.poses.poses, self._primitives]
+            common = [self._particles.on_device, self._schedule, self.table, self._walls.poses, self._primitives]
             wp.launch(primitives.find_primitives, self._particles.capacity, [*common, self._dt, self._spins, placing])
 
     def _pair_search(self) -> PairSearch:
@@ -230,6 +243,6 @@ class ContactList:
         near = MeshSearch()
         near.rows, near.particles = self._particles.on_device, self._particles.current
         near.schedule, near.table, near.visits = self._schedule, self.table, self.visits
-        near.poses, near.meshes = self.poses.poses, self.meshes.on_device
+        near.poses, near.meshes = self._walls.poses, self.meshes.on_device
         near.reach, near.dt = self.mesh_reach, self._dt
         return near

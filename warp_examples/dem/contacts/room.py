@@ -17,6 +17,7 @@ from warp_examples.dem.walls.candidates import Candidate, Visits
 from warp_examples.dem.walls.sharing import Touch
 from warp_examples.errors import SimulationError
 from warp_examples.neighbors.plan import Tuning
+from warp_examples.particles.store import enlarged
 from warp_examples.stepping.clock import Schedule, halted
 from warp_examples.stepping.loop import HostFlag
 
@@ -73,16 +74,6 @@ def end_pause(schedule: Schedule) -> None:
     schedule.clock[0].skin_limit = wp.inf
 
 
-def _enlarged(array: wp.array, length: int) -> wp.array:
-    """A longer array that starts with the same contents."""
-    if length == len(array):
-        return array
-    longer = wp.empty((length, *array.shape[1:]), array.dtype, device=array.device)
-    if array.size:
-        wp.copy(longer[: len(array)], array)
-    return longer
-
-
 class Room:
     """Allocates the arrays of `table`, `stash` and `visits` whose length follows the contacts."""
 
@@ -112,14 +103,14 @@ class Room:
         """Make room for at least this many, and keep what is there."""
         table, stash, visits = self._table, self._stash, self._visits
         rows = math.ceil(min(max(entries, self.entries), self._most_entries) / 32)
-        table.words = _enlarged(table.words, rows)
+        table.words = enlarged(table.words, rows)
         if self._springs:
-            table.springs, stash.springs = _enlarged(table.springs, rows), _enlarged(stash.springs, rows)
-            stash.nodes = _enlarged(stash.nodes, rows)
+            table.springs, stash.springs = enlarged(table.springs, rows), enlarged(stash.springs, rows)
+            stash.nodes = enlarged(stash.nodes, rows)
         candidates = max(candidates, self.candidates)
-        visits.candidates = _enlarged(visits.candidates, candidates)
-        visits.screens = _enlarged(visits.screens, candidates)
-        visits.touches = _enlarged(visits.touches, candidates)
+        visits.candidates = enlarged(visits.candidates, candidates)
+        visits.screens = enlarged(visits.screens, candidates)
+        visits.touches = enlarged(visits.touches, candidates)
 
     def launch_judge(self, schedule: Schedule, tuning: Tuning) -> None:
         flags = [self.must_count, self._wanted, self.wants_more.on_device]

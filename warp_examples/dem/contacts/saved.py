@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from warp_examples.core.simulation import Reader
-from warp_examples.dem.contacts.stash import END, Stash
+from warp_examples.dem.contacts.stash import DIRECTION_BITS, END, Stash
 from warp_examples.dem.laws.law import Spring
 
 Arrays = dict[str, np.ndarray]
@@ -43,6 +43,22 @@ def download_contacts(
     order = order[~frozen[particle[order]]]
     arrays = {"contact_particle": particle[order].astype(np.int32), "contact_key": key[order].astype(np.int32)}
     return arrays | {spring.name: values[order, index] for index, spring in enumerate(springs)}
+
+
+def check_contacts(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], count: int, walls: int) -> None:
+    """Raise `ValueError` if a state's contacts are damaged. It must have the first spring, and may lack the others."""
+    particle, key = saved["contact_particle"], saved["contact_key"]
+    names = [springs[0].name, *(spring.name for spring in springs[1:] if spring.name in saved)]
+    fits = particle.shape == key.shape and particle.ndim == 1 and particle.dtype.kind == key.dtype.kind == "i"
+    fits &= all(saved[name].shape == (*key.shape, 3) for name in names)
+    lowest_key = -(walls << DIRECTION_BITS)
+    if not fits or ((particle < 0) | (particle >= count) | (key < lowest_key) | (key >= count)).any():
+        raise ValueError("its contacts do not match its particles. Start edited particles with --input")
+    if (key == particle).any():
+        raise ValueError("it lists a particle as touching itself")
+    for name in names:
+        if not np.isfinite(saved[name]).all():
+            raise ValueError(f"{name} holds a NaN or an infinity")
 
 
 def upload_contacts(

@@ -59,13 +59,18 @@ def host_sum_bytes(capacity: int) -> int:
     return capacity * 3 * CHANNELS * 8
 
 
+def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
+    """Each full force [N], as `scale_of` sees it for its radius [m]. The greatest sets the range."""
+    power_of_two = np.ldexp(0.5, np.frexp(radius.astype(np.float32))[1])
+    return np.asarray(full_force / power_of_two**2)
+
+
 def make_sums(radius: np.ndarray, full_force: np.ndarray, resolution: float, capacity: int, device: wp.Device) -> Sums:
     """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it."""
-    power_of_two = np.ldexp(0.5, np.frexp(radius.astype(np.float32))[1])
     parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min())
     full_forces_per_unit = max(resolution * parts_per_unit, _FULL_FORCES_IN_RANGE / MOST_UNITS)
     sums = Sums()
-    sums.units_per_newton = 1 / (full_forces_per_unit * float((full_force / power_of_two**2).max()))
+    sums.units_per_newton = 1 / (full_forces_per_unit * float(strengths(radius, full_force).max()))
     sums.parts_per_unit = parts_per_unit
     sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 3 * CHANNELS), wp.int64, device=device)
     return sums

@@ -66,6 +66,7 @@ class Hertz(RollingKeys, Law):
     """
 
     name: ClassVar[str] = "hertz"
+    body_keys: ClassVar[tuple[str, ...]] = ("youngs_modulus", "poisson_ratio")
     youngs_modulus: float
     """[Pa]"""
     poisson_ratio: float
@@ -88,7 +89,7 @@ class Hertz(RollingKeys, Law):
         return frictional_law(hertz, HertzConstants, any(law.rolling_friction > 0 for law in (self, *walls)))
 
     def constants(self, rigid: bool = False, wall: Self | None = None) -> HertzConstants:
-        """A wall's modulus and Poisson's ratio are those of its body, and its other values those of the pair."""
+        """The modulus and Poisson's ratio of `wall` are those of its body, and its other values those of the pair."""
         pair = wall or self
         bodies = [self] if rigid else [self, pair]
         normal_compliance = sum((1 - body.poisson_ratio**2) / body.youngs_modulus for body in bodies)

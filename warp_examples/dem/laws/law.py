@@ -73,6 +73,8 @@ class Law(ABC):
 
     Without, they have one mass, meet walls with their centres, and move by symplectic Euler.
     """
+    body_keys: ClassVar[tuple[str, ...]] = ()
+    """The keys that describe one body. The others describe a contact, so a pair of materials may set them."""
     force_resolution: ClassVar[float] = 0.0
     """The share of `full_force` below which forces do not matter. By default sums are as fine as they can be."""
     reach: float = 0.0
@@ -80,11 +82,11 @@ class Law(ABC):
 
     @abstractmethod
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        """The law for a scene whose walls have these values. It leaves out whatever none of them uses."""
+        """The law for a scene whose other contacts have these values. It leaves out whatever none of them uses."""
 
     @abstractmethod
     def constants(self, rigid: bool = False, wall: Self | None = None) -> Any:
-        """The struct for contacts between particles, or with a wall that is rigid or has its own values."""
+        """The struct for a particle of these values against its like, or a body that is rigid or has other values."""
 
     @abstractmethod
     def time_steps(self, radius: float, mass: float) -> tuple[float, float]:

@@ -1,19 +1,23 @@
 """Reads a scene from TOML. Paths in it are relative to the file."""
 
-import difflib
 import os
 import tomllib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import MISSING, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from warp_examples.core.checks import require, require_whole
 from warp_examples.dem.laws import LAWS, Law
+from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.inputs import spheres_from
+from warp_examples.dem.scene.keys import SETTINGS, Table, as_list, checked, from_table, keys_of, within
+from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.overrides import overridden
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.shapes import SHAPES, Wall
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh
@@ -22,38 +26,8 @@ from warp_examples.files.table import ParticleTable
 from warp_examples.files.text import decode
 from warp_examples.particles.space import Period
 
-_SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet")
-Table = dict[str, Any]
-
-
-@contextmanager
-def _within(place: object) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
-
-
-def _checked(table: Any, known: Iterable[str], required: Iterable[str] = ()) -> Table:
-    if not isinstance(table, dict):
-        raise InputError(f"this must be a table of keys, not {table!r}")
-    known = list(known)
-    for key in table:
-        if key not in known:
-            close = difflib.get_close_matches(key.lower(), known, 1)
-            hint = f"Did you mean {close[0]}?" if close else f"The keys here are: {', '.join(known)}."
-            if key in _SETTINGS:
-                hint = "Move it above the first [table]."
-            raise InputError(f"the key {key!r} is unknown. {hint}")
-    for key in required:
-        if key not in table:
-            raise InputError(f"the key {key} is missing; add it")
-    return table
-
-
-def _keys(kind: type) -> tuple[list[str], list[str]]:
-    """A dataclass's fields, and those that have no default."""
-    return [f.name for f in fields(kind)], [f.name for f in fields(kind) if f.default is MISSING]
+_TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report")
+_PARTICLE_KEYS = ("file", "radius", "density", "frozen_types", "material")
 
 
 def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
@@ -71,22 +45,37 @@ def _file(folder: Path, name: Any) -> Path:
 
 def _law(table: Any) -> Law:
     kind = _choice(table, "law", LAWS)
-    known, required = _keys(kind)
-    law: Law = kind(**{key: value for key, value in _checked(table, ["law", *known], required).items() if key != "law"})
+    known, required = keys_of(kind)
+    law: Law = kind(**{key: value for key, value in checked(table, ["law", *known], required).items() if key != "law"})
     return law
 
 
-def _wall(table: Any, law: Law, folder: Path) -> Wall:
+def _material(table: Any, law: Law) -> Material:
+    return Material(**checked(table, ["name", "type", "density", *keys_of(law)[0]], ["name"]))
+
+
+def _pair(table: Any, law: Law) -> Pair:
+    return Pair(**checked(table, ["between", *keys_of(law)[0]], ["between"]))
+
+
+def _source(table: Any, density: float | None) -> Source:
+    """`density` is that of `[particles]`, which stands in if the source gives none and names no material."""
+    source = from_table(Source, table)
+    return replace(source, density=source.density or density) if source.material is None else source
+
+
+def _wall(table: Any, law: Law, folder: Path, has_materials: bool) -> Wall:
     kind = _choice(table, "shape", SHAPES)
-    known, required = _keys(kind)
-    known, material = [key for key in known if key not in ("contact", "vertices", "faces")], _keys(type(law))[0]
-    if kind.shape == "mesh":
-        known, required = [*known, "file", "scale"], ["file"]
-    _checked(table, ["shape", *known, *material], required)
+    known, required = keys_of(kind)
+    known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
+    from_file = kind.shape == "mesh" and ("file" in table or "vertices" not in table)
+    if from_file:
+        known, required = [*(key for key in known if key not in ("vertices", "faces")), "file", "scale"], ["file"]
+    checked(table, ["shape", *known, *law_keys], required)
     options = {key: table[key] for key in known if key in table}
-    if overrides := {key: table[key] for key in material if key in table}:
-        options["contact"] = replace(law, **overrides)
-    if kind.shape == "mesh":
+    if overrides := {key: table[key] for key in law_keys if key in table}:
+        options["contact"] = overrides if has_materials else replace(law, **overrides)
+    if from_file:
         require("scale", scale := options.pop("scale", 1.0), above=True)
         vertices, options["faces"] = read_mesh(_file(folder, options.pop("file")))
         options["vertices"] = vertices * scale
@@ -94,20 +83,17 @@ def _wall(table: Any, law: Law, folder: Path) -> Wall:
     return wall
 
 
-def _particles(table: Any, folder: Path, source: Path | None) -> tuple[Spheres, ParticleTable]:
-    _checked(table, ("file", "radius", "density", "frozen_types"), () if source else ("file",))
-    for key in ("radius", "density"):
-        if key in table:
-            require(key, table[key], above=True)
-    frozen = table.get("frozen_types", [])
-    for kind in frozen if isinstance(frozen, list) else (frozen := [frozen]):
+def _particles(table: Table, path: Path, materials: Sequence[Material]) -> tuple[Spheres, ParticleTable]:
+    frozen = as_list(table.get("frozen_types", []))
+    for kind in frozen:
         require_whole("each of frozen_types", kind, 0)
-    rows = read_particles(source or _file(folder, table["file"]))
-    return spheres_from(rows, table.get("radius"), table.get("density"), tuple(frozen)), rows
+    rows = read_particles(path)
+    given = table.get("radius"), table.get("density"), tuple(frozen)
+    return spheres_from(rows, *given, materials=materials, material=table.get("material")), rows
 
 
 def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Period]:
-    axes = _checked(table, ("periodic", "bounds")).get("periodic", [])
+    axes = checked(table, ("periodic", "bounds")).get("periodic", [])
     if not isinstance(axes, list) or not all(str(axis).lower() in ("x", "y", "z") for axis in axes):
         raise InputError(f'periodic must be a list of axes, such as ["x", "y"], not {axes!r}')
     axes = [axis.lower() for axis in axes]
@@ -126,8 +112,73 @@ def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Pe
     return [(float(named[axis][0]), float(named[axis][1])) if axis in axes else None for axis in "xyz"]
 
 
-def read_scene(path: str | os.PathLike[str], particles: str | os.PathLike[str] | None = None) -> Scene:
-    """Read a scene file. `particles` names a file to use in place of the scene's own."""
+def _each(document: Table, name: str, label: object, make: Callable[[Any], Any]) -> list[Any]:
+    """What each table of this name describes."""
+    made = []
+    for number, table in enumerate(as_list(document.get(name, [])), 1):
+        own_name = table.get("name") if isinstance(table, dict) else None
+        with within(f"{label}, [[{name}]] {number}" + (f" ({own_name!r})" if own_name else "")):
+            made.append(make(table))
+    return made
+
+
+def scene_from(document: Table, label: object, folder: Path, particles: Any = None) -> Scene:
+    """The scene of a parsed file, which errors call `label`. `particles` are its particles, or a file of them."""
+    with within(label):
+        checked(document, (*SETTINGS, *_TABLES), ("contact",))
+    with within(f"{label}, [contact]"):
+        law = _law(document["contact"])
+    materials = _each(document, "material", label, partial(_material, law=law))
+    pairs = _each(document, "pair", label, partial(_pair, law=law))
+    walls = _each(document, "wall", label, partial(_wall, law=law, folder=folder, has_materials=bool(materials)))
+    files = [_file(folder, wall["file"]) for wall in as_list(document.get("wall", [])) if "file" in wall]
+
+    bounds = None
+    with within(f"{label}, [particles]"):
+        needs_file = particles is None and not document.get("source")
+        table = checked(document.get("particles", {}), _PARTICLE_KEYS, ["file"] if needs_file else [])
+        for key in ("radius", "density"):
+            if key in table:
+                require(key, table[key], above=True)
+        if particles is None and "file" in table:
+            particles = _file(folder, table["file"])
+        if isinstance(particles, Path):
+            particles, rows = _particles(table, particles, materials)
+            files, bounds = [rows.path, *files], rows.bounds
+    with within(f"{label}, [domain]"):
+        periodic = _periods(document.get("domain", {}), bounds)
+
+    sources = _each(document, "source", label, partial(_source, density=table.get("density")))
+    sinks = _each(document, "sink", label, partial(from_table, Sink))
+    reports = _each(document, "report", label, partial(from_table, Report))
+    settings = {key: document[key] for key in SETTINGS if key in document}
+    with within(label):
+        return Scene(
+            particles,
+            law,
+            walls=walls,
+            periodic=periodic,
+            materials=materials,
+            pairs=pairs,
+            sources=[*sources, *files],
+            sinks=sinks,
+            reports=reports,
+            **settings,
+        )
+
+
+def read_scene(
+    path: str | os.PathLike[str],
+    particles: str | os.PathLike[str] | None = None,
+    *,
+    overrides: Mapping[str, Any] | None = None,
+) -> Scene:
+    """Read a scene file.
+
+    Args:
+        particles: A file to use in place of the scene's own.
+        overrides: Values that replace the file's, by the keys of `--set`: `{"contact.friction": 0.4}`.
+    """
     path = Path(path)
     try:
         document = tomllib.loads(decode(path.read_bytes(), path))
@@ -135,21 +186,25 @@ def read_scene(path: str | os.PathLike[str], particles: str | os.PathLike[str] |
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    with _within(path):
-        _checked(document, (*_SETTINGS, "particles", "contact", "domain", "wall"), ("contact",))
-    with _within(f"{path}, [contact]"):
-        law = _law(document["contact"])
-    walls, tables = [], document.get("wall", [])
-    tables = tables if isinstance(tables, list) else [tables]
-    for number, table in enumerate(tables, 1):
-        with _within(f"{path}, [[wall]] {number}"):
-            walls.append(_wall(table, law, path.parent))
-    with _within(f"{path}, [particles]"):
-        spheres, rows = _particles(document.get("particles", {}), path.parent, Path(particles) if particles else None)
-    with _within(f"{path}, [domain]"):
-        periodic = _periods(document.get("domain", {}), rows.bounds)
-    with _within(path):
-        settings = {key: document[key] for key in _SETTINGS if key in document}
-        scene = Scene(spheres, law, walls=walls, periodic=periodic, **settings)
-    scene.sources = [rows.path, *(_file(path.parent, table["file"]) for table in tables if "file" in table)]
-    return scene
+    with within(path):
+        document = overridden(document, overrides or {})
+    return scene_from(document, path, path.parent, Path(particles) if particles else None)
+
+
+def _document_of(scene: Scene) -> Table:
+    """A built-in scene, all but its particles, as if it had been read from a file."""
+    walls = []
+    for wall in scene.walls:
+        table = {key: getattr(wall, key) for key in keys_of(wall)[0]} | {"shape": wall.shape}
+        if isinstance(law := table.pop("contact"), Law):
+            table |= {key: value for key, value in vars(law).items() if value != getattr(scene.contact, key)}
+        walls.append({key: list(value) if isinstance(value, tuple) else value for key, value in table.items()})
+    settings = {key: getattr(scene, key) for key in SETTINGS} | {"gravity": list(scene.gravity)}
+    return {**settings, "contact": {"law": scene.contact.name, **vars(scene.contact)}, "wall": walls}
+
+
+def override_built_in(scene: Scene, overrides: Mapping[str, Any]) -> Scene:
+    document = overridden(_document_of(scene), overrides)
+    if "particles" in document:
+        raise InputError("--set cannot change a built-in scene's particles; use --particles or --input")
+    return scene_from(document, "--set", Path(), scene.particles)

@@ -1,33 +1,58 @@
 """Particles from a file, put into a scene."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from warp_examples.dem.scene.keys import require_known
+from warp_examples.dem.scene.materials import Material, materials_of_types
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres, sphere_mass
 from warp_examples.errors import InputError
 from warp_examples.files.table import ParticleTable
 
 
+def _densities(
+    types: np.ndarray, materials: Sequence[Material], material: str | None, otherwise: float | None
+) -> np.ndarray | None:
+    """That of each particle's material [kg/m³], or None if any is unknown."""
+    if material is None:
+        numbers = materials_of_types(types, materials)
+    else:
+        names = [known.name for known in materials]
+        require_known("material", material, names, "materials")
+        numbers = np.full(len(types), names.index(material))
+    by_number = [known.density or otherwise for known in materials] + [otherwise]
+    densities = np.array(by_number, dtype=float)[numbers]
+    return None if np.isnan(densities).any() else densities
+
+
 def spheres_from(
-    table: ParticleTable, radius: float | None, density: float | None, frozen_types: tuple[int, ...] = ()
+    table: ParticleTable,
+    radius: float | None,
+    density: float | None,
+    frozen_types: tuple[int, ...] = (),
+    materials: Sequence[Material] = (),
+    material: str | None = None,
 ) -> Spheres:
-    """`radius` [m] and `density` [kg/m³] stand in where the file has none."""
+    """`radius` [m] stands in where the file has none. So does a material's density, or else `density` [kg/m³]."""
     columns = table.columns
-    radii, densities = columns.get("radius", radius), columns.get("density", density)
+    types = columns.get("type", np.ones(table.count))
+    radii = columns.get("radius", radius)
+    densities = columns.get("density", _densities(types, materials, material, density))
     if radii is None:
         raise InputError(f"{table.path} has no radius or diameter column; add one, or set particles.radius")
     if densities is None and "mass" not in columns:
-        raise InputError(f"{table.path} has no density or mass column; add one, or set particles.density")
+        other_way = ", or give its particles a [[material]] that has a density" if materials else ""
+        raise InputError(f"{table.path} has no density or mass column; add one, or set particles.density{other_way}")
     if (
         "mass" in columns
         and "density" in columns
         and not np.allclose(columns["mass"], sphere_mass(radii, columns["density"]), rtol=0.01, atol=0)
     ):
         warnings.warn(f"{table.path}: the mass and density columns disagree; mass is used", stacklevel=2)
-    types = columns.get("type", np.ones(table.count))
     if absent := [kind for kind in frozen_types if kind not in types]:
         present = ", ".join(f"{kind:.0f}" for kind in np.unique(types)[:10])
         raise InputError(f"particles.frozen_types names type {absent[0]}, but {table.path} has only: {present}")
@@ -42,12 +67,13 @@ def spheres_from(
         ids=columns.get("id"),
         types=types,
         locate=table.locate,
+        material=material,
     )
 
 
 def with_particles(scene: Scene, table: ParticleTable) -> Scene:
     """A built-in scene's law and walls around the file's particles."""
-    radius, mass = float(scene.particles.radius[0]), float(scene.particles.mass[0])
+    radius, mass = float(scene.kinds.radius[0]), float(scene.kinds.mass[0])
     if not scene.contact.spins:
         table.columns.setdefault("mass", np.full(table.count, mass))
     return replace(scene, particles=spheres_from(table, radius, float(mass / sphere_mass(radius, 1.0))))

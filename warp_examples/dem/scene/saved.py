@@ -1,4 +1,7 @@
-"""A scene to and from the arrays of a saved state."""
+"""A scene to and from the arrays of a saved state.
+
+A state is of format 1 unless it has something that a reader of that format would refuse or miss.
+"""
 
 import json
 from collections.abc import Mapping
@@ -7,38 +10,74 @@ from typing import Any
 
 import numpy as np
 
-from warp_examples.core.checks import vector
-from warp_examples.dem.contacts.stash import DIRECTION_BITS
+from warp_examples.core.checks import require_whole, vector
+from warp_examples.dem.contacts.saved import check_contacts
 from warp_examples.dem.laws import LAWS, Law
+from warp_examples.dem.results.reports import Report
+from warp_examples.dem.scene.kinds import Kinds
+from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.scene import Resumption, Scene
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.sources.tables import Sink, Source
+from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import SHAPES, Wall
 
 _SETTINGS = ("gravity", "dt", "steps_per_frame", "periodic", "outlet")
+_LATER_WALL_KEYS = ("material", "surface_velocity", "wear", "motion")  # format 1 has none of these
 
 
-def _describe_law(law: Law | None) -> dict[str, Any] | None:
-    if law is None:
-        return None
+def _describe_law(law: Law | Mapping[str, Any] | None) -> Mapping[str, Any] | None:
+    if not isinstance(law, Law):
+        return law and dict(law)
     return {"law": law.name} | {key: value for key, value in asdict(law).items() if value is not None}
 
 
-def _restore_law(table: dict[str, Any]) -> Law:
-    return LAWS[table.pop("law")](**table)
+def _restore_law(table: dict[str, Any]) -> Any:
+    """A table that names no law is a wall's own keys."""
+    return LAWS[table.pop("law")](**table) if "law" in table else table
 
 
-def describe_scene(scene: Scene) -> dict[str, np.ndarray]:
-    """All of a scene but its particles: JSON under `scene`, and an array for each part of a mesh."""
-    arrays, walls = {}, []
-    for number, wall in enumerate(scene.walls):
-        table = {field.name: getattr(wall, field.name) for field in fields(wall)}
+def _describe_wall(wall: Wall) -> dict[str, Any]:
+    table = {field.name: getattr(wall, field.name) for field in fields(wall)}
+    table |= {"shape": wall.shape, "contact": _describe_law(wall.contact)}
+    for field in fields(wall):
+        if field.name in _LATER_WALL_KEYS and table[field.name] == field.default:
+            del table[field.name]
+    if wall.motion:
+        table["motion"] = [asdict(stage) for stage in wall.motion]
+    return table
+
+
+def _describe_later_parts(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, Any]:
+    parts = {
+        "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
+        "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
+        "sources": [asdict(source) for source in scene.feeds],
+        "sinks": [asdict(sink) for sink in scene.sinks],
+        "reports": [asdict(report) for report in scene.reports],
+        "steered": {str(number): asdict(steered[number]) for number in sorted(steered)},
+        "present_gravity": gravity if gravity != scene.gravity else None,
+    }
+    return {key: part for key, part in parts.items() if part}
+
+
+def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, np.ndarray]:
+    """All of a scene but its particles: JSON under `scene`, an array for each part of a mesh, and the `format`.
+
+    `gravity` and `steered` are as a program has changed them.
+    """
+    arrays, walls = {}, [_describe_wall(wall) for wall in scene.walls]
+    for number, table in enumerate(walls):
         for key in ("vertices", "faces"):
             if key in table:
                 arrays[f"wall_{number}_{key}"] = table.pop(key)
-        walls.append(table | {"shape": wall.shape, "contact": _describe_law(wall.contact)})
-    settings = {key: getattr(scene, key) for key in _SETTINGS}
-    text = json.dumps({"contact": _describe_law(scene.contact), "walls": walls, **settings}, default=np.generic.item)
-    return {"scene": np.array(text), **arrays}
+    later = _describe_later_parts(scene, gravity, steered)
+    has_later_walls = any(key in table for table in walls for key in _LATER_WALL_KEYS)
+    if later or has_later_walls or any(isinstance(wall.contact, Mapping) for wall in scene.walls):
+        arrays["format"] = np.array(2)
+    settings = {key: getattr(scene, key) for key in (*_SETTINGS, "duration", "seed")}
+    described = {"contact": _describe_law(scene.contact), "walls": walls, **settings, **later}
+    return {"scene": np.array(json.dumps(described, default=np.generic.item)), **arrays}
 
 
 def _restore_wall(number: int, table: dict[str, Any], state: Mapping[str, np.ndarray]) -> Wall:
@@ -49,27 +88,10 @@ def _restore_wall(number: int, table: dict[str, Any], state: Mapping[str, np.nda
     return SHAPES[shape](**table)
 
 
-def _check_contacts(resumption: Resumption, count: int, walls: int) -> None:
-    springs = dict(resumption.contacts)
-    particle, key = springs.pop("contact_particle"), springs.pop("contact_key")
-    fits = resumption.velocity.shape == resumption.spin.shape == (count, 3)
-    fits &= particle.shape == key.shape and particle.ndim == 1 and particle.dtype.kind == key.dtype.kind == "i"
-    fits &= all(spring.shape == (*key.shape, 3) for spring in springs.values())
-    lowest_key = -(walls << DIRECTION_BITS)
-    if not fits or ((particle < 0) | (particle >= count) | (key < lowest_key) | (key >= count)).any():
-        raise ValueError("its contacts and half steps do not match its particles. Start edited particles with --input")
-    if (key == particle).any():
-        raise ValueError("it lists a particle as touching itself")
-    half_steps = {"half_step_velocity": resumption.velocity, "half_step_spin": resumption.spin}
-    for name, values in (half_steps | springs).items():
-        if not np.isfinite(values).all():
-            raise ValueError(f"{name} holds a NaN or an infinity")
-
-
-def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
-    """The scene that goes on exactly from what `Solver.state` returned."""
-    described = json.loads(str(state["scene"]))
-    spheres = Spheres(
+def _restore_spheres(state: Mapping[str, np.ndarray]) -> Spheres | None:
+    if state["position"].shape == (0, 3):
+        return None
+    return Spheres(
         state["position"],
         state["radius"],
         mass=state["mass"],
@@ -79,18 +101,64 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
         ids=state.get("id"),
         types=state.get("type", 1),
     )
-    walls = [_restore_wall(number, table, state) for number, table in enumerate(described["walls"])]
+
+
+def _checked_materials(state: Mapping[str, np.ndarray], name: str, count: int, most: int) -> np.ndarray:
+    numbers = state[name]
+    if numbers.shape != (count,) or numbers.dtype.kind not in "iu" or ((numbers < 0) | (numbers > most)).any():
+        raise ValueError(f"{name} does not match its particles and materials")
+    return numbers
+
+
+def _resumption(state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool) -> Resumption:
+    count, into_frame = len(state["position"]), int(state.get("steps_into_frame", 0))
+    require_whole("steps_into_frame", into_frame, 0, described["steps_per_frame"] - 1)
+    resumption = Resumption(
+        steps=int(state["frame"]) * described["steps_per_frame"] + into_frame,
+        origin=np.array(vector("origin", state["origin"].tolist())),
+        velocity=state["half_step_velocity" if spins else "velocity"],
+        spin=state["half_step_spin"] if spins else np.zeros((count, 3)),
+        gravity=vector("gravity", described.get("present_gravity", described["gravity"])),
+        steered={int(number): Motion(**stage) for number, stage in described.get("steered", {}).items()},
+        arrays=dict(state),
+    )
+    for name, values in (("half_step_velocity", resumption.velocity), ("half_step_spin", resumption.spin)):
+        if values.shape != (count, 3):
+            raise ValueError("its half steps do not match its particles. Start edited particles with --input")
+        if not np.isfinite(values).all():
+            raise ValueError(f"{name} holds a NaN or an infinity")
+    materials = len(described.get("materials", []))
+    if materials:
+        resumption.material = _checked_materials(state, "material", count, materials)
+    if "sources" in described or "sinks" in described:
+        radius, mass = state["kind_radius"], state["kind_mass"]
+        numbers = _checked_materials(state, "kind_material", len(radius), materials)
+        if mass.shape != radius.shape or not len(mass) or not (np.isfinite(radius * mass) & (radius * mass > 0)).all():
+            raise ValueError("kind_radius and kind_mass are not sizes and masses")
+        resumption.earlier_kinds = Kinds(radius, mass, numbers, np.zeros(len(radius)))
+    elif not count:
+        raise ValueError("it has no particles")
+    return resumption
+
+
+def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
+    """The scene that goes on exactly from what `Solver.state` returned."""
+    described = json.loads(str(state["scene"]))
     law = _restore_law(described["contact"])
-    scene = Scene(spheres, law, walls=walls, **{key: described[key] for key in _SETTINGS})
-    origin = np.array(vector("origin", state["origin"].tolist()))
-    scene.resumption = Resumption(int(state["frame"]), origin, spheres.velocity, spheres.spin)
-    if law.spins:
-        scene.resumption.velocity = state["half_step_velocity"]
-        scene.resumption.spin = state["half_step_spin"]
+    scene = Scene(
+        _restore_spheres(state),
+        law,
+        walls=[_restore_wall(number, table, state) for number, table in enumerate(described["walls"])],
+        materials=[Material(**table) for table in described.get("materials", [])],
+        pairs=[Pair(**table) for table in described.get("pairs", [])],
+        sources=[Source(**table) for table in described.get("sources", [])],
+        sinks=[Sink(**table) for table in described.get("sinks", [])],
+        reports=[Report(**table) for table in described.get("reports", [])],
+        duration=described.get("duration"),
+        seed=described.get("seed", 0),
+        resumption=_resumption(state, described, law.spins),
+        **{key: described[key] for key in _SETTINGS},
+    )
     if springs := scene.device_law.springs:
-        # The first spring has always been saved. Any other that a state lacks starts at zero.
-        names = ["contact_particle", "contact_key", springs[0].name]
-        names += [spring.name for spring in springs[1:] if spring.name in state]
-        scene.resumption.contacts = {name: state[name] for name in names}
-        _check_contacts(scene.resumption, spheres.count, len(walls))
+        check_contacts(state, springs, scene.count, len(scene.walls))
     return scene

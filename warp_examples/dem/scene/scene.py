@@ -1,7 +1,6 @@
 """A DEM problem: particles, a contact law, walls and a time step."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -9,31 +8,40 @@ from pathlib import Path
 import numpy as np
 
 from warp_examples.core.checks import Vector, require, require_whole, vector
-from warp_examples.dem.contacts.stash import MOST_WALLS
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.law import DeviceLaw
+from warp_examples.dem.results.reports import Report
+from warp_examples.dem.scene import checks
+from warp_examples.dem.scene.keys import within
+from warp_examples.dem.scene.kinds import Kinds
+from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, materials_of_types
 from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.dem.walls.periodic import require_repeatable
+from warp_examples.dem.sources.stocks import Stock, stocks_of
+from warp_examples.dem.sources.tables import Sink, Source
+from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import Mesh, Wall
-from warp_examples.errors import InputError
 from warp_examples.neighbors.sizes import SizeClass, size_classes
 from warp_examples.particles.space import Period
-
-WIDEST_SIZE_RATIO = 50
-_WIDEST_TURN = 0.1  # radians in a step; the test for passing through a mesh takes a step's path as straight
 
 
 @dataclass
 class Resumption:
     """What a saved state holds beyond its particles and its scene."""
 
-    frame: int
+    steps: int
     origin: np.ndarray
     velocity: np.ndarray
     """As the integrator holds it: under a frictional law, half a step behind the positions."""
     spin: np.ndarray
-    contacts: dict[str, np.ndarray] = field(default_factory=dict)
-    """The arrays whose names start with `contact_`."""
+    gravity: Vector
+    """The present one, which a program may have changed."""
+    steered: dict[int, Motion] = field(default_factory=dict)
+    """By wall, the last motion that a program gave it."""
+    material: np.ndarray | None = None
+    earlier_kinds: Kinds | None = None
+    """Those that set the run's ranges, which sinks may since have removed."""
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    """The rest of the state, for the parts of the solver that wrote it."""
 
 
 @dataclass
@@ -41,13 +49,18 @@ class Scene:
     """Everything that defines a run.
 
     Args:
+        particles: Those at the start. With a source, it may be None.
+        contact: The law, and the default for whatever a material or a pair leaves out.
         dt: The time step [s]. By default the law derives it from the lightest, smallest particle.
         gravity: [m/s²].
         periodic: For each axis, None or its (low, high) bounds [m].
         outlet: A height [m], against gravity. The mass below it is reported as discharged.
+        sources: Where particles come from. `read_scene` also lists here the path of each file that it read.
+        duration: How long the command line, and `Solver.run`, go on by default [s].
+        seed: Of the sources' random numbers.
     """
 
-    particles: Spheres | Packing
+    particles: Spheres | Packing | None
     contact: Law
     _: KW_ONLY
     walls: Sequence[Wall] = ()
@@ -56,117 +69,159 @@ class Scene:
     steps_per_frame: int = 100
     periodic: Sequence[Period] = (None, None, None)
     outlet: float | None = None
-    sources: list[Path] = field(default_factory=list, init=False, repr=False)
-    """The files that it was read from."""
-    resumption: Resumption | None = field(default=None, init=False, repr=False)
+    materials: Sequence[Material] = ()
+    pairs: Sequence[Pair] = ()
+    sources: Sequence[Source | Path] = field(default_factory=list)
+    sinks: Sequence[Sink] = ()
+    reports: Sequence[Report] = ()
+    duration: float | None = None
+    seed: int = 0
+    resumption: Resumption | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         self.gravity = vector("gravity", self.gravity)
         require_whole("steps_per_frame", self.steps_per_frame)
-        self.steps_per_frame = int(self.steps_per_frame)
+        require_whole("seed", self.seed, 0)
+        self.steps_per_frame, self.seed = int(self.steps_per_frame), int(self.seed)
         if self.outlet is not None:
             require("outlet", self.outlet, -1e30)
-        self._check_sizes()
-        self._check_periods()
-        self._check_walls()
-        self._choose_step()
-        self._check_meshes()
+        if self.duration is not None:
+            require("duration", self.duration, above=True)
+        checks.check_parts(self)
+        self.dt = checks.checked_step(self)
+        checks.check_timing(self)
 
     @property
     def count(self) -> int:
-        return self.particles.count
+        """Particles at the start, with those of the sources that fill at once."""
+        given = self.particles.count if self.particles else 0
+        if self.resumption:
+            return given
+        return given + sum(stock.count for stock in self.stocks if self.feeds[stock.source].start == 0)
+
+    @property
+    def frames(self) -> int | None:
+        """Those that cover `duration`."""
+        assert self.dt is not None
+        if self.duration is None:
+            return None
+        return max(1, math.ceil(min(self.duration / (self.dt * self.steps_per_frame), 2**31 - 1) - 1e-6))
+
+    @property
+    def up(self) -> np.ndarray:
+        gravity = np.array(self.gravity)
+        return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The low and the high corner of where particles start or come in [m]."""
+        boxes = [source.region.bounds for source in self.feeds]
+        if self.particles:
+            boxes.append(self.particles.bounds)
+        if not boxes:
+            assert self.resumption is not None  # its sinks have taken every particle
+            boxes.append(self.resumption.origin[None])
+        corners = np.concatenate(boxes)
+        return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+    # Walls, sources and sinks
 
     @property
     def wall_names(self) -> list[str]:
         return [wall.name or f"{wall.shape} {number}" for number, wall in enumerate(self.walls, 1)]
 
     @property
+    def wall_reaches(self) -> list[float]:
+        """The widest gap that counts as a contact with each [m]."""
+        table = self.material_table
+        return [table.against(table.default, wall).reach for wall in self.walls]
+
+    @property
     def has_meshes(self) -> bool:
         return any(isinstance(wall, Mesh) for wall in self.walls)
 
     @property
-    def size_classes(self) -> list[SizeClass]:
-        return size_classes(self.particles.radius)
+    def feeds(self) -> list[Source]:
+        """The `sources` that are not files."""
+        return [source for source in self.sources if isinstance(source, Source)]
 
     @property
-    def _wall_laws(self) -> list[Law]:
-        return [wall.contact for wall in self.walls if wall.contact]
+    def source_names(self) -> list[str]:
+        return [source.name or f"source {number}" for number, source in enumerate(self.feeds, 1)]
+
+    @property
+    def sink_names(self) -> list[str]:
+        return [sink.name or f"sink {number}" for number, sink in enumerate(self.sinks, 1)]
+
+    @property
+    def count_changes(self) -> bool:
+        """Whether particles may enter or leave."""
+        return bool(self.feeds or self.sinks)
+
+    @property
+    def stocks(self) -> list[Stock]:
+        table, stocks = self.material_table, []
+        for number, (name, source) in enumerate(zip(self.source_names, self.feeds, strict=True)):
+            with within(f"[[source]] {name!r}"):
+                stocks += stocks_of(number, source, self.materials, table, self.periodic)
+        return stocks
+
+    # The particles that a run can hold, and the laws between them
+
+    @property
+    def material_table(self) -> MaterialTable:
+        return MaterialTable(self.contact, self.materials, self.pairs)
+
+    @property
+    def particle_materials(self) -> np.ndarray:
+        """The number of each given particle's material. A packing has one for all."""
+        assert self.particles is not None
+        if self.resumption and self.resumption.material is not None:
+            return self.resumption.material
+        with within("[particles]"):
+            if self.particles.material is not None or not self.materials:
+                number = np.uint8(self.material_table.number_of(self.particles.material))
+                return np.broadcast_to(number, self.particles.radius.shape)
+            types = self.particles.types if isinstance(self.particles, Spheres) else np.ones(1, int)
+            return materials_of_types(types, self.materials)
+
+    @property
+    def kinds(self) -> Kinds:
+        parts = []
+        if self.resumption and self.resumption.earlier_kinds:
+            parts.append(self.resumption.earlier_kinds)
+        if given := self.particles:
+            weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
+            parts.append(Kinds(given.radius, given.mass, self.particle_materials, weight))
+        for stock in self.stocks:
+            expected = stock.count + stock.rate * (self.duration or 1.0)
+            parts.append(Kinds(*(np.array([value]) for value in (stock.radius, stock.mass, stock.material, expected))))
+        return Kinds.joined(parts)
+
+    @property
+    def size_classes(self) -> list[SizeClass]:
+        kinds = self.kinds
+        return size_classes(kinds.radius, kinds.weight)
+
+    def laws_met(self) -> dict[int, set[Law]]:
+        """For each material that particles have, the law's values against all that they can touch."""
+        table, in_use = self.material_table, self.kinds.materials
+        return {
+            own: {table.between(own, other) for other in in_use} | {table.against(own, wall) for wall in self.walls}
+            for own in in_use
+        }
 
     @property
     def device_law(self) -> DeviceLaw:
-        return self.contact.on_device(self._wall_laws)
+        first, *others = (law for laws in self.laws_met().values() for law in laws)
+        return first.on_device(others)
 
     def full_forces(self) -> np.ndarray:
-        """For each radius, the law's `full_force` against whatever gives the most [N]."""
-        radius, mass = self.particles.radius, self.particles.mass
-        return np.max([self.contact.full_force(radius, mass, wall) for wall in {None, *self._wall_laws}], axis=0)
-
-    def _check_sizes(self) -> None:
-        particles = self.particles
-        smallest, largest = particles.radius.min(), particles.radius.max()
-        if largest > WIDEST_SIZE_RATIO * smallest * (1 + 1e-6):
-            assert isinstance(particles, Spheres)
-            raise InputError(
-                f"radii run from {smallest:g} ({particles.locate(int(particles.radius.argmin()))}) to {largest:g} "
-                f"({particles.locate(int(particles.radius.argmax()))}); the widest ratio is 1:{WIDEST_SIZE_RATIO}"
-            )
-        if not self.contact.spins and (np.ptp(particles.mass) > 1e-6 * particles.mass[0] or particles.frozen.any()):
-            raise InputError(f"the {self.contact.name} law needs equal masses and none frozen; use hertz or hooke")
-        require("reach", self.contact.reach, high=2 * smallest)
-
-    def _check_periods(self) -> None:
-        if len(self.periodic) != 3:
-            raise InputError("periodic needs one entry for each axis: None, or (low, high)")
-        needed = 4 * self.particles.radius.max() + 2 * self.contact.reach
-        for axis, period in zip("xyz", self.periodic, strict=True):
-            if period is not None and not needed < period[1] - period[0] < np.inf:
-                raise InputError(
-                    f"the periodic box is {period[1] - period[0]:g} long in {axis}, so a particle could touch another "
-                    f"on both sides. Make it longer than {needed:g}, twice the largest diameter."
-                )
-
-    def _check_walls(self) -> None:
-        if len(self.walls) > MOST_WALLS:
-            raise InputError(f"a scene has at most {MOST_WALLS} walls; join the others into a mesh")
-        names = self.wall_names
-        for name, wall in zip(names, self.walls, strict=True):
-            if names.count(name) > 1:
-                raise InputError(f"two walls are named {name!r}; give each its own name")
-            if wall.contact is not None and wall.contact.name != self.contact.name:
-                raise InputError(f"the wall {name!r} must use the particles' law, {self.contact.name}")
-            require_repeatable(name, wall, self.periodic, float(self.particles.radius.max()))
-
-    def _choose_step(self) -> None:
-        radius, mass = self.particles.radius, self.particles.mass
-        critical = {int(mass.argmin()), int((mass / radius).argmin())}  # the least contact and Rayleigh times
-        usual, longest = min(
-            self.contact.wall_time_steps(other, float(radius[row]), float(mass[row]))
-            for row in critical
-            for other in (self.contact, *self._wall_laws)
-        )
-        if self.dt is None:
-            self.dt = float(f"{usual:.2g}")
-        require("dt", self.dt, above=True)
-        if self.dt > longest:
-            warnings.warn(
-                f"dt = {self.dt:g} s is likely to be unstable for this material and its smallest particle. "
-                f"{usual:.2g} s is safe.",
-                stacklevel=4,
-            )
-
-    def _check_meshes(self) -> None:
-        assert self.dt is not None
-        for name, wall in zip(self.wall_names, self.walls, strict=True):
-            turn = math.hypot(*wall.angular_velocity) * self.dt
-            if isinstance(wall, Mesh) and turn > _WIDEST_TURN:
-                safe_step = 0.9 * self.dt * _WIDEST_TURN / turn
-                raise InputError(
-                    f"the wall {name!r} turns by {turn:.2g} radians in a step, so it could sweep through particles "
-                    f"unnoticed. Check that angular_velocity is in rad/s, or use dt = {safe_step:.2g}."
-                )
-        if self.has_meshes and not self.contact.spins:
-            warnings.warn(
-                f"under the {self.contact.name} law a mesh holds a particle's centre only within `reach`, and a load "
-                "over stiffness times reach presses it through. Use hertz or hooke for a solid mesh.",
-                stacklevel=4,
-            )
+        """For each of `kinds`, the law's `full_force` against whatever gives the most [N]."""
+        kinds, table = self.kinds, self.material_table
+        forces = np.empty(len(kinds.radius))
+        for material, laws in self.laws_met().items():
+            rows = kinds.material == material
+            own, radius, mass = table.own(material), kinds.radius[rows], kinds.mass[rows]
+            forces[rows] = np.max([own.full_force(radius, mass, other) for other in laws], axis=0)
+        return forces

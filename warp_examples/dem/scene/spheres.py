@@ -30,6 +30,7 @@ class Spheres:
         spin: [rad/s].
         frozen: Particles that never move.
         ids, types: Labels for `--dump`; by default 1 to N, and 1.
+        material: The name of the scene's material for them all. By default each has the one that claims its type.
         locate: Names a row in messages, such as by its file and line.
     """
 
@@ -46,8 +47,9 @@ class Spheres:
         ids: ArrayLike | None = None,
         types: ArrayLike = 1,
         locate: Callable[[int], str] = _numbered,
+        material: str | None = None,
     ) -> None:
-        self.locate = locate
+        self.locate, self.material = locate, material
         self.position = np.asarray(position, dtype=float)
         if self.position.ndim != 2 or self.position.shape[1] != 3 or not len(self.position):
             raise InputError(f"position must have shape (N, 3) with N at least 1, not {self.position.shape}")
@@ -90,6 +92,7 @@ class Packing:
     lattice: Lattice
     one_radius: float
     one_mass: float
+    material: str | None = None
     frozen: np.ndarray = field(default_factory=lambda: np.zeros(1, bool), init=False)
 
     @property

@@ -17,13 +17,13 @@ from warp_examples.dem.contacts.table import (
     load_word,
     store_word,
 )
-from warp_examples.dem.walls.meshes import Body, Meshes, clearance_at, rounding_margin
+from warp_examples.dem.walls.images import Nearby, image_in_body, images_near
+from warp_examples.dem.walls.meshes import Body, Meshes, clearance_at, rounding_margin, unsteady_speed
 from warp_examples.dem.walls.poses import MESH, Pose
 from warp_examples.dem.walls.sharing import MOST_LOADS, Touch
 from warp_examples.dem.walls.triangles import from_triangle
 from warp_examples.particles.columns import Particles, is_frozen, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.space import anchor_position, period_of
 from warp_examples.particles.store import Store
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -80,51 +80,15 @@ class MeshSearch:
     dt: float  # [s]
 
 
-@wp.struct
-class Nearby:
-    """The images of one particle that are near one body."""
-
-    to_middle: wp.vec3d  # from the particle's anchor to the middle of the body's box [m]
-    reach: float  # [m]
-    first: wp.vec3i
-    count: wp.vec3i
-
-
 @wp.func
 def _nearby(search: MeshSearch, body: Body, row: int) -> Nearby:
     anchor = load(search.rows.anchor, row)
     # The last step is in reach too, so that a particle that has just jumped over a triangle is caught.
     last_step = wp.length(vector_of(load(search.particles.velocity, row))) * search.dt
     sliding = wp.length(wp.vec3(search.poses[0, body.wall].velocity) * search.dt - search.schedule.clock[0].drift)
-    travel = (sliding + body.turning_speed * search.dt) * float(search.schedule.clock[0].longest_life)
-    nearby = Nearby()
-    nearby.reach = radius_of(anchor) + search.reach + 0.5 * search.schedule.clock[0].skin + last_step + travel
-
-    rotation = search.poses[0, body.wall].rotation
-    middle = search.poses[0, body.wall].center + rotation * body.middle
-    nearby.to_middle = middle - anchor_position(search.rows.space, anchor)
-    nearby.count = wp.vec3i(1)
-    for axis in range(3):
-        if search.rows.space.periodic[axis] == 1:
-            period = period_of(search.rows.space, axis)
-            half = wp.dot(wp.abs(wp.vec3(rotation[axis])), body.half_size) + nearby.reach + rounding_margin(body)
-            first = int(wp.ceil((nearby.to_middle[axis] - wp.float64(half)) / period))
-            last = int(wp.floor((nearby.to_middle[axis] + wp.float64(half)) / period))
-            nearby.first[axis] = first
-            nearby.count[axis] = last - first + 1
-    return nearby
-
-
-@wp.func
-def _image(search: MeshSearch, body: Body, nearby: Nearby, number: int) -> tuple[wp.vec3i, wp.vec3d]:
-    """One of the nearby images, and where it is in the body's frame, from the middle of its box [m]."""
-    space = search.rows.space
-    count = nearby.count
-    image = nearby.first
-    if number > 0:
-        image += wp.vec3i(number % count.x, number // count.x % count.y, number // (count.x * count.y))
-    shift = wp.cw_mul(wp.vec3d(image), wp.vec3d(period_of(space, 0), period_of(space, 1), period_of(space, 2)))
-    return image, (shift - nearby.to_middle) * search.poses[0, body.wall].rotation
+    travel = (sliding + unsteady_speed(search.poses, body) * search.dt) * float(search.schedule.clock[0].longest_life)
+    reach = radius_of(anchor) + search.reach + 0.5 * search.schedule.clock[0].skin + last_step + travel
+    return images_near(search.rows.space, search.poses, body, anchor, reach)
 
 
 @wp.kernel
@@ -138,7 +102,7 @@ def find_suspects(search: MeshSearch) -> None:
         body = search.meshes.bodies[index]
         nearby = _nearby(search, body, row)
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
-            _periods, point = _image(search, body, nearby, number)
+            _periods, point = image_in_body(search.rows.space, search.poses, body, nearby, number)
             if clearance_at(search.meshes, body, wp.vec3(point)) <= nearby.reach:
                 search.visits.suspects[int(wp.atomic_add(search.table.needs, SUSPECTS, wp.int64(1)))] = row
                 return
@@ -160,7 +124,7 @@ def _query_trees(search: MeshSearch, row: int, candidates: wp.array[Candidate], 
         nearby = _nearby(search, body, row)
         corner = wp.vec3(nearby.reach + rounding_margin(body))
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
-            image, point = _image(search, body, nearby, number)
+            image, point = image_in_body(search.rows.space, search.poses, body, nearby, number)
             query = wp.bvh_query_aabb(body.tree, wp.vec3(point) - corner, wp.vec3(point) + corner)
             found = int(0)
             while wp.bvh_query_next(query, found):

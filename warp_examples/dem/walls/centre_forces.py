@@ -18,12 +18,13 @@ from warp_examples.dem.model import (
     Model,
     force_of,
     law_access,
+    note_wall_contact,
     pass_is_skipped,
     wall_contact,
 )
-from warp_examples.dem.observations import note_wall_force
 from warp_examples.dem.walls.candidates import Visitor
-from warp_examples.dem.walls.poses import surface_at
+from warp_examples.dem.walls.loads import Push
+from warp_examples.dem.walls.poses import surface_at, with_belt
 from warp_examples.dem.walls.teams import Team
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.dem.walls.views import (
@@ -52,6 +53,7 @@ class NearestPoint:
     rank: wp.int64  # of its candidate
     point: wp.vec3d  # [m]
     normal: wp.vec3  # towards the centre
+    face: int
     pose: int  # the wall whose pose its body has
 
 
@@ -119,15 +121,17 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
                     best.rank = candidate_rank(candidate)
                     best.point = view.centre - rotation * offset
                     best.normal = wp.vec3(rotation * normal)
+                    best.face = triangle.face
                     best.pose = view.wall
         return best
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
-        model: Model, constants: wp.array[Constants], k: int, particles: Particles, threads: int, observing: bool
+        model: Model, wall_constants: wp.array2d[Constants], k: int, particles: Particles, threads: int, observing: bool
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
+        constants = wall_constants[0]
         for number in range(wp.tid(), int(model.table.needs[VISITORS]), threads):
             visitor = model.visits.visitors[number]
             sphere = sphere_in(model, particles, visitor.row, k)
@@ -137,13 +141,16 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
             nearest = next_wall(model, constants, sphere, visitor, -1)
             while nearest.wall != _NO_WALL:
                 surface = surface_at(model.poses, k, nearest.pose, nearest.point)
+                surface = with_belt(model.poses, k, nearest.wall, surface, nearest.normal)
                 overlap = -float(nearest.distance)
                 contact = wall_contact(sphere.grain, surface, nearest.normal, overlap, sphere.spring_time)
                 response, _springs = respond(constants[nearest.wall], contact, NoSprings())
-                effect.force += force_of(contact, response)
+                force = force_of(contact, response)
+                effect.force += force
                 effect.energy += response.energy
-                if observing:
-                    note_wall_force(model.observations, nearest.wall, force_of(contact, response))
+                moment = wp.cross(float(nearest.distance) * nearest.normal, force)
+                push = Push(nearest.wall, nearest.face, nearest.point, surface, force, moment, response.normal)
+                note_wall_contact(model, k, sphere.grain, contact, push, int(sphere.grain.id), observing)
                 nearest = next_wall(model, constants, sphere, visitor, nearest.wall)
             model.visits.visitors[number].effect = effect
 

@@ -5,9 +5,10 @@ from itertools import product
 
 import numpy as np
 
-from warp_examples.core.scenery import Scenery, Surface, frame_around
+from warp_examples.core.scenery import Scenery, Surface, SurfaceState, frame_around
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
+from warp_examples.dem.walls.steering import LiveWalls
 
 _SEGMENTS = 72
 HalfSpace = tuple[np.ndarray, np.ndarray]  # a point, and the direction of the side to keep
@@ -20,6 +21,8 @@ def _ring(wall: Cylinder) -> np.ndarray:
 
 def _limits(scene: Scene, corners: np.ndarray) -> Iterator[HalfSpace]:
     for wall in scene.walls:
+        if wall.stage_at(0.0).removed:
+            continue
         if isinstance(wall, Plane):
             yield np.array(wall.point), np.array(wall.normal)
         elif isinstance(wall, Cylinder) and wall.inside:
@@ -67,19 +70,38 @@ def _triangles(wall: Wall, scene: Scene, corners: np.ndarray) -> tuple[np.ndarra
     return polygon, fan, no_marks
 
 
-def wall_scenery(scene: Scene, up: np.ndarray) -> Scenery:
-    scenery, bounds = Scenery(up), scene.particles.bounds
-    margin = 2 * scene.particles.radius.max() + 0.03 * np.ptp(bounds, axis=0).max()
-    corners = np.array(list(product(*(bounds + np.array([[-margin], [margin]])).T)))
-    for name, wall in zip(scene.wall_names, scene.walls, strict=True):
-        stays_level = abs(wall.velocity @ up) < 1e-12 and np.allclose(np.cross(wall.angular_velocity, up), 0)
-        if isinstance(wall, Plane) and wall.normal @ up > 0.9999 and stays_level and scenery.floor is None:
-            scenery.floor = float(wall.point @ up)
+def _is_level_floor(wall: Wall, up: np.ndarray) -> bool:
+    stays_level = abs(wall.velocity @ up) < 1e-12 and np.allclose(np.cross(wall.angular_velocity, up), 0)
+    return isinstance(wall, Plane) and wall.normal @ up > 0.9999 and stays_level and not wall.motion
+
+
+def _drawn_bounds(scene: Scene) -> np.ndarray:
+    """Around the particles. What a source feeds falls to the floor, so then these reach down to that."""
+    points = [scene.bounds]
+    for wall in scene.walls:
+        if scene.feeds and isinstance(wall, Plane) and wall.normal @ scene.up > 0:
+            points.append(scene.bounds - np.outer((scene.bounds - wall.point) @ wall.normal, wall.normal))
+    bounds = np.array([np.concatenate(points).min(axis=0), np.concatenate(points).max(axis=0)])
+    margin = 2 * scene.kinds.radius.max() + 0.03 * np.ptp(bounds, axis=0).max()
+    return np.asarray(bounds + np.array([[-margin], [margin]]))
+
+
+def wall_scenery(scene: Scene, live: LiveWalls) -> Scenery:
+    scenery, corners = Scenery(scene.up), np.array(list(product(*_drawn_bounds(scene).T)))
+    names = [material.name for material in scene.materials]
+    scenery.categories = {"material": names + ["default"] * (len(names) in scene.kinds.materials)}
+    if scene.feeds:
+        scenery.bounds = scene.bounds
+    for number, (name, wall) in enumerate(zip(scene.wall_names, scene.walls, strict=True)):
+        if isinstance(wall, Plane) and _is_level_floor(wall, scene.up) and scenery.floor is None:
+            scenery.floor, scenery.floor_wall = float(wall.point @ scene.up), number
             continue
         vertices, faces, marks = _triangles(wall, scene, corners)
         if len(faces):
             assert wall.center is not None
-            scenery.surfaces.append(
-                Surface(name, vertices, faces, wall.velocity, wall.angular_velocity, wall.center, marks)
-            )
+            motion = wall.velocity, wall.angular_velocity, wall.center
+            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number))
+    if any(wall.motion or wall.wear for wall in scene.walls) or (scene.resumption and scene.resumption.steered):
+        drawn = [live[surface.name] for surface in scenery.surfaces]
+        scenery.read_states = lambda: [SurfaceState(wall.transform, not wall.removed, wall.wear) for wall in drawn]
     return scenery

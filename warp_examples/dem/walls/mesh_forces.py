@@ -15,13 +15,15 @@ from warp_examples.dem.model import (
     force_of,
     friction_torque,
     law_access,
+    material_in,
+    note_wall_contact,
     pass_is_skipped,
     wall_contact,
 )
-from warp_examples.dem.observations import note_depth, note_wall_force
 from warp_examples.dem.walls.candidates import NO_VISITOR, Visitor
 from warp_examples.dem.walls.damping import Wedge, damper_factor, find_wedge, stiffness_of, wedging_speed
-from warp_examples.dem.walls.poses import Surface, surface_at
+from warp_examples.dem.walls.loads import Push
+from warp_examples.dem.walls.poses import surface_at, with_belt
 from warp_examples.dem.walls.roster import assignment, make_roster
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load, share_of
 from warp_examples.dem.walls.teams import Team, anyone, team_votes, wait_for_team
@@ -59,9 +61,16 @@ def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distan
 
 
 @wp.func
-def _surface_under(model: Model, sphere: Sphere, start: View, touch: Touch) -> Surface:
-    view = view_for(model, sphere, model.visits.candidates[touch.candidate], start)
-    return surface_at(model.poses, sphere.k, view.wall, view.centre - touch.direction * wp.float64(touch.distance))
+def _place_of(model: Model, sphere: Sphere, start: View, touch: Touch) -> Push:
+    """Where a touch is, and how its wall moves there, without any belt. The forces are left at zero."""
+    candidate = model.visits.candidates[touch.candidate]
+    view = view_for(model, sphere, candidate, start)
+    push = Push()
+    push.wall = touch.wall
+    push.face = model.meshes.triangles[candidate.triangle].face
+    push.point = view.centre - touch.direction * wp.float64(touch.distance)
+    push.surface = surface_at(model.poses, sphere.k, view.wall, push.point)
+    return push
 
 
 @wp.func
@@ -74,7 +83,7 @@ def _speed_in_wedge(
     stiffness = float(0.0)
     for index in range(dent.loads):
         touch = touches[index]
-        velocity = sphere.grain.velocity - _surface_under(model, sphere, start, touch).velocity
+        velocity = sphere.grain.velocity - _place_of(model, sphere, start, touch).surface.velocity
         opening += wp.float64(stiffness_of(touch)) * wp.dot(wp.vec3d(velocity), touch.direction) * touch.direction
         passing += stiffness_of(touch) * velocity
         stiffness += stiffness_of(touch)
@@ -245,9 +254,11 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         kept = int(0)
         for index in range(dent.loads):
             touch = touches[index]
-            push = wp.vec3(touch.direction) + touch.tilt
-            surface = _surface_under(model, sphere, start, touch)
-            contact = wall_contact(sphere.grain, surface, wp.normalize(push), touch.overlap, sphere.spring_time)
+            tilted = wp.vec3(touch.direction) + touch.tilt
+            normal = wp.normalize(tilted)
+            push = _place_of(model, sphere, start, touch)
+            push.surface = with_belt(model.poses, sphere.k, touch.wall, push.surface, normal)
+            contact = wall_contact(sphere.grain, push.surface, normal, touch.overlap, sphere.spring_time)
             contact.velocity += (factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
             key = wall_key(touch.wall, contact.normal)
             earlier = _earlier_contact(model.table, before, key)
@@ -263,13 +274,16 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             force = wp.vec3()
             if lacking_speed != 0.0:
                 force = -share * damper_of(model, constants, sphere, touch) * lacking_speed * wedge.axis
-            share *= wp.length(push)
+            share *= wp.length(tilted)
             force += share * force_of(contact, response)
             effect.force += force
-            effect.torque += share * friction_torque(sphere.grain.radius, contact, response, 1.0)
-            if observing:
-                note_depth(model.observations, touch.overlap / sphere.grain.radius, sphere.grain.id)
-                note_wall_force(model.observations, touch.wall, force)
+            torque = share * friction_torque(sphere.grain.radius, contact, response, 1.0)
+            effect.torque += torque
+
+            push.force = force
+            push.moment = torque + wp.cross(touch.distance * wp.vec3(touch.direction), force)
+            push.normal_force = share * response.normal
+            note_wall_contact(model, sphere.k, sphere.grain, contact, push, int(sphere.grain.id), observing)
         visitor.effect = effect
         if keeps_springs:
             visitor.held = kept
@@ -279,7 +293,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
-        model: Model, constants: wp.array[Constants], k: int, particles: Particles, threads: int, observing: bool
+        model: Model, wall_constants: wp.array2d[Constants], k: int, particles: Particles, threads: int, observing: bool
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
@@ -289,6 +303,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             if number == NO_VISITOR:
                 continue
             visitor = model.visits.visitors[number]
+            constants = wall_constants[material_in(model, visitor.row)]
             sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
             view = first_view(model, sphere, visitor)

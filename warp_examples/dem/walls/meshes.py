@@ -1,15 +1,19 @@
 """Meshes on the device. Those that move as one are joined into a *body*, with one tree of triangles."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import warp as wp
 
+from warp_examples.dem.walls.ledger import first_faces
+from warp_examples.dem.walls.loads import NO_FACE
 from warp_examples.dem.walls.periodic import within_one_period
+from warp_examples.dem.walls.poses import Pose
 from warp_examples.dem.walls.shapes import Mesh, Wall
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.particles.space import Period
+from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False})
 
@@ -22,7 +26,7 @@ class Body:
     first_triangle: int
     middle: wp.vec3d  # of its bounding box, relative to its centre of rotation [m]
     half_size: wp.vec3  # of that box [m]
-    turning_speed: float  # of its fastest corner, from rotation alone [m/s]
+    arm: float  # no corner is further from any axis that it turns about [m]
     tree: wp.uint64  # of its triangles' boxes, relative to `middle`
     # A map of the box, which spares most particles the tree. Each cell has a distance that no triangle is within.
     first_cell: int
@@ -52,6 +56,22 @@ def clearance_at(meshes: Meshes, body: Body, point: wp.vec3) -> float:
     return wp.max(mapped, wp.length(point - inside)) - rounding_margin(body)
 
 
+@wp.func
+def unsteady_speed(poses: wp.array2d[Pose], body: Body) -> float:
+    """The most that any corner's velocity can differ from the body's present one, until its stage ends [m/s]."""
+    return poses[0, body.wall].speed_change + poses[0, body.wall].turn_rate * body.arm
+
+
+@wp.kernel
+def note_fastest_mesh(schedule: Schedule, meshes: Meshes, poses: wp.array2d[Pose], dt: float) -> None:
+    fastest = float(0.0)
+    for index in range(meshes.bodies.shape[0]):
+        body = meshes.bodies[index]
+        if poses[0, body.wall].removed == 0:
+            fastest = wp.max(fastest, wp.length(wp.vec3(poses[0, body.wall].velocity)) + unsteady_speed(poses, body))
+    schedule.clock[0].wall_step = fastest * dt
+
+
 @wp.kernel
 def map_clearances(meshes: Meshes, index: int, far_enough: float) -> None:
     """Fill one body's map. No clearance is measured beyond `far_enough` [m]."""
@@ -71,27 +91,38 @@ def map_clearances(meshes: Meshes, index: int, far_enough: float) -> None:
     meshes.clearances[body.first_cell + number] = distance - half_diagonal
 
 
-def _moving_as_one(walls: Sequence[Wall]) -> list[list[int]]:
+def _moving_as_one(walls: Sequence[Wall], steered: Collection[int]) -> list[list[int]]:
     """The numbers of the meshes, grouped by their motion."""
     groups: dict[object, list[int]] = {}
     for number, wall in enumerate(walls):
         if isinstance(wall, Mesh):
-            pivot = wall.center if any(wall.angular_velocity) else None
-            groups.setdefault((wall.velocity, wall.angular_velocity, pivot), []).append(number)
+            pivot = wall.center if any(stage.spins for stage in wall.stages) else None
+            goes_alone = number in steered or any(stage.servo for stage in wall.stages)
+            groups.setdefault(number if goes_alone else (tuple(wall.stages), pivot), []).append(number)
     return list(groups.values())
 
 
+def _longest_arm(corners: np.ndarray, wall: Wall, is_steered: bool) -> float:
+    """From the one axis that a wall turns about; or, if it may turn about several, from its centre [m]."""
+    spins = np.array([spin for stage in wall.stages for spin in stage.spins])
+    if is_steered or not len(spins) or np.cross(spins, spins[0]).any():
+        return float(np.linalg.norm(corners, axis=2).max())
+    return float(np.linalg.norm(np.cross(spins[0] / np.linalg.norm(spins[0]), corners), axis=2).max())
+
+
 def _triangles_of(walls: Sequence[Wall], group: list[int], periodic: Sequence[Period]) -> np.ndarray:
-    parts = []
+    parts, firsts = [], first_faces(walls)
     for number in group:
         wall = walls[number]
         assert isinstance(wall, Mesh)
-        corners = within_one_period(wall.vertices[wall.faces], periodic) - np.array(walls[group[0]].center)
+        corners, faces = within_one_period(wall.vertices[wall.faces], periodic)
+        corners = corners - np.array(walls[group[0]].center)
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         areas = np.linalg.norm(normals, axis=1)
         part: np.ndarray = np.zeros(len(corners), Triangle.numpy_dtype())  # type: ignore[attr-defined]
         part["a"], part["b"], part["c"] = corners.transpose(1, 0, 2)
         part["normal"], part["wall"] = normals / np.maximum(areas, 1e-300)[:, None], number
+        part["face"] = firsts[number] + faces if wall.wear else NO_FACE
         # Corners that are in line but for rounding have no plane to speak of.
         longest_side = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).max(axis=1)
         parts.append(part[areas > 1e-12 * longest_side**2])
@@ -102,24 +133,29 @@ class MeshBodies:
     """Builds the bodies of a scene's meshes.
 
     Args:
+        steered: The numbers of the walls that a program moves.
         usual_reach: About how far from a particle's centre its candidates lie, at most [m].
         cells: For all the maps of clearances together.
     """
 
     def __init__(
-        self, walls: Sequence[Wall], periodic: Sequence[Period], usual_reach: float, cells: int, device: wp.Device
+        self,
+        walls: Sequence[Wall],
+        steered: Collection[int],
+        periodic: Sequence[Period],
+        usual_reach: float,
+        cells: int,
+        device: wp.Device,
     ) -> None:
         self._device = device
         self._trees: list[wp.Bvh] = []
-        self.fastest = 0.0
-        """The speed of the fastest corner of any mesh [m/s]."""
-        groups = _moving_as_one(walls)
+        groups = _moving_as_one(walls, steered)
         cells_each = min(max(cells // max(1, len(groups)), _FEWEST_CELLS), _MOST_CELLS)
         bodies, parts, triangle_count, cell_count = [], [], 0, 0
         for group in groups:
             triangles = _triangles_of(walls, group, periodic)
             if len(triangles):
-                body = self._body(triangles, walls[group[0]], cells_each, usual_reach)
+                body = self._body(triangles, walls[group[0]], group[0] in steered, cells_each, usual_reach)
                 body.wall, body.first_triangle, body.first_cell = group[0], triangle_count, cell_count
                 bodies.append(body)
                 parts.append(triangles)
@@ -134,7 +170,7 @@ class MeshBodies:
         for index, body in enumerate(bodies):
             wp.launch(map_clearances, math.prod(body.cells), [meshes, index, usual_reach], device=device)
 
-    def _body(self, triangles: np.ndarray, wall: Wall, cells: int, usual_reach: float) -> Body:
+    def _body(self, triangles: np.ndarray, wall: Wall, is_steered: bool, cells: int, usual_reach: float) -> Body:
         corners = np.stack([triangles["a"], triangles["b"], triangles["c"]], axis=1)
         low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
         middle, size = (low + high) / 2, high - low
@@ -143,12 +179,9 @@ class MeshBodies:
         cell_size = usual_reach / 4
         while np.prod(size // cell_size + 1) > cells:
             cell_size *= 1.1
-        spin = np.array(wall.angular_velocity)
-        turning_speed = float(np.linalg.norm(np.cross(spin, corners), axis=2).max())
-        self.fastest = max(self.fastest, turning_speed + math.hypot(*wall.velocity))
 
         body = Body()
         body.middle, body.half_size, body.tree = wp.vec3d(*middle), wp.vec3(*size / 2), self._trees[-1].id
-        body.turning_speed = turning_speed
+        body.arm = _longest_arm(corners, wall, is_steered)
         body.cells, body.cell_size = wp.vec3i(*(size // cell_size + 1).astype(int).tolist()), cell_size
         return body

@@ -49,10 +49,11 @@ def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drif
     speed = wp.abs(wp.dot(relative, direction))
     if poses[0, wall].shape == CYLINDER:
         speed = wp.length(wp.cross(relative, direction)) + poses[0, wall].sway
+    speed += poses[0, wall].speed_change
     if poses[0, wall].tilt_rate > 0.0:
         center = poses[0, wall].center
         arm = wp.length(nearest.point - center) + wp.abs(nearest.distance) + wp.length(poses[0, wall].point - center)
-        speed += poses[0, wall].tilt_rate * (float(arm) + wp.length(relative) * time)
+        speed += poses[0, wall].tilt_rate * (float(arm) + (wp.length(relative) + poses[0, wall].speed_change) * time)
     return speed * time
 
 
@@ -86,6 +87,8 @@ def find_primitives(
     )
     for index in range(primitives.shape[0]):
         wall = primitives[index]
+        if poses[0, wall].removed == 1:
+            continue
         nearest = nearest_on_primitive(rows.space, poses, 0, wall, position, anchor)
         closing = _closing_distance(poses, wall, nearest, drift, life)
         if float(nearest.distance) < own_reach + poses[0, wall].reach + closing:

@@ -1,15 +1,17 @@
 """Walls as users describe them."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar
+from itertools import pairwise
+from typing import Any, ClassVar
 
 import numpy as np
 
 from warp_examples.core.checks import Vector, require, vector
 from warp_examples.dem.laws import Law
+from warp_examples.dem.scene.keys import as_list, from_table, within
+from warp_examples.dem.walls.motion import STILL, Motion
 from warp_examples.errors import InputError
-
-_ZERO = (0.0, 0.0, 0.0)
 
 
 @dataclass
@@ -20,32 +22,71 @@ class Wall:
     _: KW_ONLY
     name: str | None = None
     """Its key among the wall forces. By default, its shape and its number."""
-    velocity: Vector = _ZERO
+    velocity: Vector = STILL
     """[m/s]"""
-    angular_velocity: Vector = _ZERO
+    angular_velocity: Vector = STILL
     """[rad/s]"""
     center: Vector | None = None
     """[m]; by default the wall's `point`, or a mesh's origin."""
     rigid: bool = False
     """Under `Hertz`, whether the wall is infinitely stiff, and not of the particles' material."""
-    contact: Law | None = None
-    """The same kind of law as between the particles, with other values.
+    contact: Law | Mapping[str, Any] | None = None
+    """The same kind of law as between the particles, with other values; or only the keys that differ.
 
     Under `Hertz`, the modulus and Poisson's ratio are the wall's own, and are mixed with the particle's.
     """
+    material: str | None = None
+    """The name of one of the scene's materials. By default a wall is of the material that touches it."""
+    surface_velocity: Vector = STILL
+    """A belt's: the surface slides at the part of this that lies along it, and the wall stays where it is [m/s]."""
+    wear: float = 0.0
+    """Archard's K/H: the volume lost for each newton of load and metre of sliding [1/Pa]."""
+    motion: Sequence[Motion] = ()
+    """Stages, in order. `velocity` and `angular_velocity` hold until the first."""
 
     def __post_init__(self) -> None:
         self.velocity = vector("velocity", self.velocity)
         self.angular_velocity = vector("angular_velocity", self.angular_velocity)
-        self.center = vector("center", getattr(self, "point", _ZERO) if self.center is None else self.center)
+        self.center = vector("center", getattr(self, "point", STILL) if self.center is None else self.center)
         if not isinstance(self.rigid, bool):
             raise InputError(f"rigid must be true or false, not {self.rigid!r}")
         if not isinstance(self.name, str | None):
             raise InputError(f"name must be text, not {self.name!r}")
+        if self.material is not None and isinstance(self.contact, Law):
+            raise InputError(
+                "a whole law as contact leaves nothing for material to say; give only the keys that differ"
+            )
+        self.surface_velocity = vector("surface_velocity", self.surface_velocity)
+        require("wear", self.wear, high=1e30)
+        stages = []
+        for number, stage in enumerate(as_list(self.motion), 1):
+            with within(f"[[wall.motion]] {number}"):
+                stages.append(from_table(Motion, stage))
+                self.require_possible(stages[-1])
+        self.motion = tuple(stages)
+        for number, (earlier, later) in enumerate(pairwise(stages), 2):
+            if later.start <= earlier.start:
+                raise InputError(
+                    f"[[wall.motion]] {number}: start is {later.start:g}, and must be after the {earlier.start:g} "
+                    "of the stage before. List the stages in order."
+                )
+
+    def require_possible(self, stage: Motion) -> None:
+        if stage.servo and stage.servo.direction is None and not isinstance(self, Plane):
+            raise InputError(f"servo: the key direction is missing; a {self.shape} has no one normal to press along")
+
+    @property
+    def stages(self) -> list[Motion]:
+        """All of its motion. The first is the wall's own."""
+        return [Motion(velocity=self.velocity, angular_velocity=self.angular_velocity), *self.motion]
+
+    def stage_at(self, time: float) -> Motion:
+        return [stage for stage in self.stages if stage.start <= time][-1]
 
     @property
     def moves(self) -> bool:
-        return any(self.velocity) or any(self.angular_velocity)
+        """Whether its place or its motion ever changes."""
+        return any(self.velocity) or any(self.angular_velocity) or bool(self.motion)
 
 
 @dataclass

@@ -12,6 +12,7 @@ class Triangle:
     c: wp.vec3d
     normal: wp.vec3d
     wall: int
+    face: int  # its row in the tally of wear, if its wall wears
 
 
 @wp.func

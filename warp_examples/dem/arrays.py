@@ -1,0 +1,220 @@
+"""The particles as plain device arrays, and the way back from those."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import Vector
+from warp_examples.dem.observations import load_observed
+from warp_examples.errors import InputError
+from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
+from warp_examples.particles.records import Record, load, pack, store, vector_of
+from warp_examples.particles.space import Space, fixed_position, world_position
+from warp_examples.particles.store import Store
+
+if TYPE_CHECKING:
+    from warp_examples.dem.engine import Engine
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_NOBODY = 2**31 - 1
+_FIXED_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
+
+
+@wp.struct
+class Motions:
+    """By id."""
+
+    position: wp.array[wp.vec3]  # [m]
+    velocity: wp.array[wp.vec3]  # [m/s]
+    spin: wp.array[wp.vec3]  # [rad/s]
+
+
+@wp.kernel
+def gather_motions(rows: Store, particles: Particles, spare: Particles, motions: Motions) -> None:
+    particle = wp.tid()
+    observed = load_observed(spare, particle)
+    at = world_position(rows.space, load(particles.position, observed.row), load(rows.anchor, observed.row))
+    motions.position[particle] = wp.vec3(at)
+    motions.velocity[particle] = observed.velocity
+    motions.spin[particle] = observed.spin
+
+
+@wp.func
+def _is_in_range(space: Space, position: wp.vec3) -> bool:
+    """Whether the position can be held in fixed point. It is false of a NaN too."""
+    fits = bool(True)
+    for axis in range(3):
+        units = wp.abs(float(wp.float64(position[axis]) - space.origin[axis])) / space.unit[axis]
+        fits = fits and units < wp.where(space.periodic[axis] == 1, 2.0**44.0, 2.0**30.0)
+    return fits
+
+
+@wp.kernel
+def find_unusable(space: Space, edited: Motions, first: wp.array[wp.int32]) -> None:
+    particle = wp.tid()
+    is_finite = wp.isfinite(edited.velocity[particle]) and wp.isfinite(edited.spin[particle])
+    if not is_finite or not _is_in_range(space, edited.position[particle]):
+        wp.atomic_min(first, 0, particle)
+
+
+@wp.kernel
+def write_positions(rows: Store, particles: Particles, given: Motions, edited: Motions) -> None:
+    """A component that was left alone keeps the bits that float32 could not show."""
+    row = wp.tid()
+    particle = int(id_of(load(particles.velocity, row)))
+    position = load(particles.position, row)
+    anchor = load(rows.anchor, row)
+    new_position, new_anchor = fixed_position(rows.space, wp.vec3d(edited.position[particle]), radius_of(position))
+    for axis in range(3):
+        if edited.position[particle][axis] != given.position[particle][axis]:
+            position[axis] = new_position[axis]
+            anchor[axis] = new_anchor[axis]
+    store(particles.position, row, position)
+    store(rows.anchor, row, anchor)
+
+
+@wp.func
+def _shift(records: wp.array[Record], row: int, given: wp.vec3, edited: wp.vec3, observed: wp.vec3) -> None:
+    """What is stored is half a step behind what is observed, and stays as far behind what was asked for."""
+    record = load(records, row)
+    stored = vector_of(record)
+    for axis in range(3):
+        if edited[axis] != given[axis]:
+            stored[axis] = edited[axis] + (stored[axis] - observed[axis])
+    store(records, row, pack(stored, record[3]))
+
+
+@wp.kernel
+def write_velocities(particles: Particles, spare: Particles, given: Motions, edited: Motions) -> None:
+    particle = wp.tid()
+    observed = load_observed(spare, particle)
+    row = observed.row
+    if not is_frozen(particles, row):
+        _shift(particles.velocity, row, given.velocity[particle], edited.velocity[particle], observed.velocity)
+        if particles.spin.shape[0] > 0:
+            _shift(particles.spin, row, given.spin[particle], edited.spin[particle], observed.spin)
+
+
+@wp.kernel
+def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
+    row = wp.tid()
+    if not is_frozen(particles, row):
+        record = load(particles.velocity, row)
+        store(particles.velocity, row, pack(vector_of(record) + change, record[3]))
+
+
+def change_gravity(engine: "Engine", old: Vector, new: Vector) -> None:
+    """The next kick covers half a step that is already past, so that half is given its old gravity now."""
+    engine.gravity.fill_(wp.vec3(*new))
+    if engine.law.spins and engine.steps and old != new:
+        change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
+        wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)
+
+
+def _motions(count: int, device: wp.Device) -> Motions:
+    motions = Motions()
+    motions.position, motions.velocity, motions.spin = (wp.empty(count, wp.vec3, device=device) for _ in range(3))
+    return motions
+
+
+class Arrays:
+    """Warp arrays on the solver's device, with the rows of a snapshot. They are read again after every step.
+
+    velocity = wp.to_torch(solver.arrays.velocity)
+    velocity[:, 2] += 1.0
+    solver.arrays.write_back()
+    """
+
+    __slots__ = ("_edited", "_engine", "_fixed", "_given", "_read_at")
+
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._read_at: int | None = None
+        self._given = self._edited = Motions()
+        self._fixed: dict[str, wp.array] = {}
+
+    def _read(self) -> Motions:
+        engine, particles = self._engine, self._engine.particles
+        if self._read_at == engine.steps:
+            return self._edited
+        count = engine.recount()
+        if self._read_at is None or count != len(self._given.position):
+            self._given, self._edited = _motions(count, engine.device), _motions(count, engine.device)
+        if engine.exchange:
+            self._fixed.clear()
+        with wp.ScopedDevice(engine.device):
+            engine.launch_observe()
+            for motions in (self._given, self._edited):
+                wp.launch(gather_motions, count, [particles.on_device, particles.current, particles.spare, motions])
+        engine.check(wait=True)
+        self._read_at = engine.steps
+        return self._edited
+
+    def _read_fixed(self, name: str) -> wp.array:
+        self._read()
+        if name not in self._fixed:
+            values = self._engine.register.download(wp.array.numpy)[name]
+            self._fixed[name] = wp.array(np.array(values), dtype=_FIXED_DTYPES[name], device=self._engine.device)
+        return self._fixed[name]
+
+    @property
+    def position(self) -> wp.array:
+        """[m]"""
+        return self._read().position
+
+    @property
+    def velocity(self) -> wp.array:
+        """[m/s]"""
+        return self._read().velocity
+
+    @property
+    def spin(self) -> wp.array:
+        """[rad/s]"""
+        return self._read().spin
+
+    @property
+    def radius(self) -> wp.array:
+        """[m]. This and those below are not written back."""
+        return self._read_fixed("radius")
+
+    @property
+    def mass(self) -> wp.array:
+        """[kg]"""
+        return self._read_fixed("mass")
+
+    @property
+    def id(self) -> wp.array:
+        return self._read_fixed("id")
+
+    @property
+    def type(self) -> wp.array:
+        return self._read_fixed("type")
+
+    def write_back(self) -> None:
+        """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
+        engine, particles = self._engine, self._engine.particles
+        if self._read_at != engine.steps:
+            raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
+        with wp.ScopedDevice(engine.device):
+            wp.synchronize_device()  # another library may have written them on a stream of its own
+            self._refuse_unusable()
+            changes = [self._given, self._edited]
+            wp.launch(write_positions, particles.count, [particles.on_device, particles.current, *changes])
+            engine.rebuild_now()
+            engine.launch_observe()
+            engine.check(wait=True)
+            wp.launch(write_velocities, particles.count, [particles.current, particles.spare, *changes])
+            engine.rebuild_now()  # the list allows for the particles' speeds
+            for name in ("position", "velocity", "spin"):
+                wp.copy(getattr(self._given, name), getattr(self._edited, name))
+
+    def _refuse_unusable(self) -> None:
+        particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)
+        wp.launch(find_unusable, particles.count, [particles.space, self._edited, first])
+        if (row := int(first.numpy()[0])) != _NOBODY:
+            raise InputError(
+                f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away. "
+                "Nothing was written back."
+            )

@@ -1,0 +1,255 @@
+"""What a DEM run keeps on its device, and the launches that move it on. To follow a step, start at `launch_frame`."""
+
+import math
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.memory import MAX_PARTICLES, require_memory, usable_memory
+from warp_examples.dem import plans
+from warp_examples.dem.contacts import activation
+from warp_examples.dem.contacts.layout import Layout
+from warp_examples.dem.contacts.listing import ContactList
+from warp_examples.dem.contacts.saved import upload_contacts
+from warp_examples.dem.contacts.sums import make_sums
+from warp_examples.dem.model import Model
+from warp_examples.dem.observations import Observations
+from warp_examples.dem.register import Register
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.spheres import Packing
+from warp_examples.dem.sources.exchange import Exchange
+from warp_examples.dem.step import make_step_kernels
+from warp_examples.dem.walls import candidates
+from warp_examples.dem.walls.courses import WallCourses
+from warp_examples.dem.walls.ledger import Ledger
+from warp_examples.errors import SimulationError
+from warp_examples.neighbors.sort import copied_anchors
+from warp_examples.particles import lattice
+from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SPIN, VELOCITY, Particles
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.clock import NEVER
+from warp_examples.stepping.fork import Fork
+from warp_examples.stepping.loop import StepLoop
+
+_LEAST_CAPACITY = 512  # of a scene with sources
+_GROWTH = 1.4
+_LEAST_GROWTH = 1.02  # where the device has no room for more
+
+
+class Engine:
+    """Make it, and call its `launch_` methods, with its device as Warp's current one."""
+
+    def __init__(self, scene: Scene, device: wp.Device, lean: bool | None, reserve: int) -> None:
+        self.scene, self.device, self._lean, self._reserve = scene, device, lean, reserve
+        self.steps = scene.resumption.steps if scene.resumption else 0
+        """Those submitted since the original start."""
+        self.revision = 0
+        """It rises whenever graphs that were captured earlier become wrong."""
+        self.law, self._variant, self._wall_names = scene.device_law, plans.variant(scene), scene.wall_names
+        self.gravity = wp.array([scene.resumption.gravity if scene.resumption else scene.gravity], dtype=wp.vec3)
+        self.largest_radius = float(scene.kinds.radius.max())
+        self._fork = Fork(device)
+
+        capacity = max(scene.count, _LEAST_CAPACITY if scene.feeds else 1)
+        self.layout = plans.fitting_layout(scene, capacity, device, lean, reserve, usable_memory(device))
+        require_memory(capacity, lambda count: plans.footprint(scene, count, self.layout) + reserve * count, device)
+        extra_anchors = copied_anchors(capacity, scene.size_classes, scene.count_changes)
+        self.particles = ParticleStore(capacity, plans.columns(scene), plans.space(scene), device, extra_anchors)
+        self.loop = StepLoop(self.particles, scene.steps_per_frame, self.steps, sort_every_frame=False)
+        self.register = Register(scene, self.particles)
+        self.ledger = Ledger(scene, self.loop.schedule)
+        self.walls = WallCourses(scene, self.loop, self.ledger.on_device)
+        self.exchange = Exchange(scene, self.loop, device) if scene.count_changes else None
+        self._constants, self._wall_constants = plans.constants(scene, self.law, device)
+        self._make_list_and_model()
+        self._fill()
+        self.loop.launch_sort(self._launch_first_list)
+        self.recount()
+
+    # A frame, and its steps
+
+    def launch_frame(self, is_new: bool = True) -> None:
+        """The loop places the walls before each batch of steps, and rebuilds the list whenever it is stale."""
+        if is_new:
+            self.ledger.launch_frame_start()
+        self.loop.launch_frame(self._launch_step, self._launch_rebuild, self.walls.launch, is_new)
+
+    def _launch_rebuild(self) -> None:
+        self._launch_changes()
+        self.contacts.launch_stash()
+        self._launch_list()
+
+    def _launch_first_list(self) -> None:
+        """As a rebuild, but the springs are in the stash already."""
+        self._launch_changes()
+        self._launch_list()
+
+    def _launch_changes(self) -> None:
+        """Begin the walls' stages that are due, and remove and add the particles that are."""
+        self.walls.launch(with_stages=True)
+        if self.exchange:
+            self.exchange.launch()
+
+    def _launch_list(self) -> None:
+        self.contacts.launch_sort_and_fill()
+        self.register.launch_after_sort()
+
+    def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+        """Step `k` of a batch, from one copy of the particles into the other."""
+        model, contacts = self.model, self.contacts
+        kernels = make_step_kernels(self._variant.observer if observing else self._variant)
+
+        def pairs_and_primitives() -> None:
+            # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
+            if self.layout.idle_pairs and k % activation.STEPS_BETWEEN == 0:
+                wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
+            wp.launch(kernels.main, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
+
+        def meshes() -> None:
+            inputs = [model, self._wall_constants, k, source, contacts.mesh_threads, observing]
+            wp.launch(plans.mesh_kernel(self.law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
+
+        if not contacts.meshes.count:
+            pairs_and_primitives()
+            return
+        # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
+        self._fork.side_by_side(meshes, pairs_and_primitives)
+        inputs = [model, k, source, target, contacts.mesh_threads]
+        wp.launch(kernels.visitors, contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
+
+    def launch_observe(self) -> None:
+        """Measure every particle at the whole step, into the spare copy, and the walls' present loads."""
+        self.ledger.launch_clear_present()
+        self.walls.launch()
+        self._launch_step(0, self.particles.current, self.particles.spare, observing=True)
+
+    # Setting up
+
+    def _make_list_and_model(self) -> None:
+        scene, particles, kinds = self.scene, self.particles, self.scene.kinds
+        contacts = self.contacts = ContactList(scene, particles, self.loop.schedule, self.layout, self.walls)
+        model = self.model = Model()
+        model.rows, model.schedule = particles.on_device, self.loop.schedule
+        model.table, model.visits = contacts.table, contacts.visits
+        model.poses, model.meshes, model.loads = self.walls.poses, contacts.meshes.on_device, self.ledger.on_device
+        resolution = scene.contact.force_resolution
+        model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, particles.capacity, self.device)
+        model.observations = Observations()
+        model.observations.deepest = wp.zeros(1, wp.int64)
+        model.gravity, model.dt, model.reach = self.gravity, scene.dt, scene.contact.reach
+        model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
+        model.materials = self.register.materials
+        if self.exchange:
+            self.exchange.attach(model, particles, self.register)
+
+    def _fill(self) -> None:
+        given, resumed = self.scene.particles, self.scene.resumption
+        if given is None:
+            return
+        if isinstance(given, Packing):
+            lattice.place(given.lattice, self.particles, given.one_radius, 1 / given.one_mass)
+            return
+        velocity, spin = (resumed.velocity, resumed.spin) if resumed else (given.velocity, given.spin)
+        values = {VELOCITY: velocity, RADIUS: given.radius, SPIN: spin, INVERSE_MASS: ~given.frozen / given.mass}
+        self.particles.upload(given.position, values)
+        if resumed and self.law.springs:
+            self.contacts.room.reserve(len(resumed.arrays["contact_key"]), 0)
+            upload_contacts(self.contacts.stash, self.law.springs, resumed.arrays, given.radius)
+            self.model.table = self.contacts.table  # a struct holds a copy of those inside it
+
+    # Keeping everything in memory. All of these wait for the device.
+
+    def catch_up(self) -> None:
+        """If the list has outgrown its memory, give it more, and take any steps that are owed."""
+        wp.synchronize_device(self.device)
+        while self.contacts.room.wants_more.raised:
+            with wp.ScopedDevice(self.device):
+                self._grow_list()
+                wp.synchronize_device()
+
+    def _grow_list(self) -> None:
+        schedule, room = self.loop.schedule, self.contacts.room
+        paused = bool(schedule.clock.numpy()[0]["paused"])
+        if room.grow(schedule, paused):
+            self.model.table, self.model.visits = self.contacts.table, self.contacts.visits
+            self.revision += 1
+        room.wants_more.lower()
+        if paused:
+            self.loop.launch_sort(self.contacts.launch_fill)
+            self.launch_frame(is_new=False)
+            self._launch_missed_frames()
+
+    def _launch_missed_frames(self) -> None:
+        """Those that were launched during a pause. Another pause, or a fault, cuts this short."""
+        schedule = self.loop.schedule
+        self.loop.end_frames_at(self.steps)
+        while (clock := schedule.clock.numpy()[0])["steps_due"] < self.steps and not clock["was_halted"]:
+            self.launch_frame()
+        self.loop.end_frames_at(NEVER)
+
+    def check(self, wait: bool = False) -> None:
+        self.loop.check(wait, self._wall_names)
+        if self.exchange:
+            self.exchange.warn_of_shortfalls()
+
+    def recount(self) -> int:
+        """Catch up, and return the live count."""
+        self.catch_up()
+        if self.exchange and self.exchange.counted_at != self.steps:
+            self.particles.count = int(self.particles.on_device.live.numpy()[0])
+            self.exchange.recount(self.steps)
+        return self.particles.count
+
+    def make_room_until(self, steps: int) -> None:
+        """See that there are rows for all that the sources can add by this step. It waits only if there may not be."""
+        exchange, particles = self.exchange, self.particles
+        if exchange is None or particles.count + exchange.most_added(steps) <= particles.capacity:
+            return
+        needed = self.recount() + exchange.most_added(steps)
+        if needed > particles.capacity:
+            self.check(wait=True)
+            with wp.ScopedDevice(self.device):
+                self.lay_out_again(*self._room_for(needed))
+
+    def _room_for(self, needed: int) -> tuple[int, Layout]:
+        """A capacity and a layout. About half of the old list is let go before the new one is made."""
+        scene = self.scene
+        free = usable_memory(self.device) + plans.footprint(scene, self.particles.capacity, self.layout) // 2
+        for growth in (_GROWTH, _LEAST_GROWTH):
+            capacity = math.ceil(growth * needed)
+            layout = plans.fitting_layout(scene, capacity, self.device, self._lean, self._reserve, free)
+            if (
+                capacity <= MAX_PARTICLES
+                and plans.footprint(scene, capacity, layout) + self._reserve * capacity <= free
+            ):
+                return capacity, layout
+        raise SimulationError(
+            f"the sources would bring the count to {needed:,} particles, which do not fit on {self.device}. "
+            "Add a sink, or feed less."
+        )
+
+    def lay_out_again(self, capacity: int, layout: Layout) -> None:
+        """Make the list and the meshes' bodies anew, for this capacity. No result changes by a bit."""
+        self.catch_up()
+        self.contacts.launch_stash()
+        stash = self.contacts.stash
+        del self.contacts, self.model
+        self.layout, self.revision = layout, self.revision + 1
+        if capacity > self.particles.capacity:
+            self.particles.grow(capacity, copied_anchors(capacity, self.scene.size_classes, count_changes=True))
+            self.register.make_room()
+        self._make_list_and_model()
+        self.contacts.take_over(stash)
+        self.model.table = self.contacts.table
+        self.loop.launch_sort(self._launch_first_list)
+        self.catch_up()
+
+    def rebuild_now(self) -> None:
+        """After a program has moved particles or walls."""
+        self.loop.launch_sort(self._launch_rebuild)
+        self.catch_up()
+
+    def decisive_kinds(self) -> dict[str, np.ndarray]:
+        """For a saved state: the kinds that set this run's ranges, so that a resumed run has the same ones."""
+        kinds = self.scene.kinds.chosen(plans.decisive_rows(self.scene))
+        return {"kind_radius": kinds.radius, "kind_mass": kinds.mass, "kind_material": kinds.material.astype(np.int32)}

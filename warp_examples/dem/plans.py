@@ -1,0 +1,121 @@
+"""What follows from a scene before anything is allocated: its kernels, its constants and its memory."""
+
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem import register, tally, totals
+from warp_examples.dem.contacts import activation
+from warp_examples.dem.contacts.layout import Layout, usual_layout
+from warp_examples.dem.contacts.listing import ContactList
+from warp_examples.dem.contacts.sums import host_sum_bytes, strengths
+from warp_examples.dem.contacts.table import threads_in_block
+from warp_examples.dem.laws.law import DeviceLaw
+from warp_examples.dem.model import Variant
+from warp_examples.dem.register import Register
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.sources.exchange import Exchange
+from warp_examples.dem.step import make_step_kernels
+from warp_examples.dem.walls import candidates, ledger, poses, servo
+from warp_examples.dem.walls.centre_forces import make_centre_kernel
+from warp_examples.dem.walls.mesh_forces import make_surface_kernel
+from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
+from warp_examples.particles.space import Space, aligned_origin, make_space
+from warp_examples.particles.store import ParticleStore
+
+
+def columns(scene: Scene) -> tuple[Column, ...]:
+    return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
+
+
+def space(scene: Scene) -> Space:
+    radius = scene.kinds.radius.astype(np.float32)
+    smallest, largest = float(radius.min()), float(radius.max())
+    origin = scene.resumption.origin if scene.resumption else aligned_origin(scene.bounds.mean(0), largest)
+    return make_space(smallest, largest, origin.tolist(), scene.periodic)
+
+
+def decisive_rows(scene: Scene) -> np.ndarray:
+    """The few of a scene's `kinds` that give the same kernels, ranges and resolutions as all of them."""
+    kinds, forces = scene.kinds, scene.full_forces()
+    rows = [0, kinds.radius.argmin(), kinds.radius.argmax(), kinds.mass.argmin(), forces.argmin()]
+    rows += [strengths(kinds.radius, forces).argmax(), *np.unique(kinds.material, return_index=True)[1]]
+    return np.unique(rows)
+
+
+def variant(scene: Scene) -> Variant:
+    return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1)
+
+
+def mesh_kernel(law: DeviceLaw) -> wp.Kernel:
+    return make_surface_kernel(law) if law.spins else make_centre_kernel(law)
+
+
+def constants(scene: Scene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.array]:
+    """The law's constants for pairs, by both materials; and for walls, by the material and the wall.
+
+    If all particles are of one material, kernels take it for number 0, and the first is a single struct.
+    """
+    table, in_use = scene.material_table, scene.kinds.materials
+    numbers = in_use if len(in_use) == 1 else list(range(max(in_use) + 1))
+
+    def of_pair(first: int, second: int) -> Any:
+        return table.own(first).constants(wall=table.between(first, second))
+
+    def as_array(rows: list[list[Any]]) -> wp.array:
+        structs = [struct for row in rows for struct in row]
+        return wp.array(structs, dtype=law.constants_type, device=device).reshape((len(rows), len(rows[0])))
+
+    walls = [
+        [table.own(own).constants(wall.rigid, table.against(own, wall)) for wall in scene.walls] for own in numbers
+    ]
+    if len(in_use) == 1:
+        return of_pair(in_use[0], in_use[0]), as_array(walls)
+    return as_array([[of_pair(*sorted((first, second))) for second in numbers] for first in numbers]), as_array(walls)
+
+
+def roomy_layout(scene: Scene, capacity: int, device: wp.Device) -> Layout:
+    flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
+    return usual_layout(capacity, bool(scene.device_law.springs), flows, device)
+
+
+def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
+    """Device memory at the start [bytes]."""
+    sums = 0 if layout.block_rows > 1 else host_sum_bytes(capacity)
+    particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity)
+    return particles + ContactList.footprint(scene, capacity, layout) + sums
+
+
+def fitting_layout(
+    scene: Scene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int
+) -> Layout:
+    """The roomy layout if it fits in `free` bytes with `reserve` a particle to spare, or else the lean one."""
+    layout = roomy_layout(scene, capacity, device)
+    if lean is None:
+        lean = footprint(scene, capacity, layout) + reserve * capacity > free
+    return layout.leaner() if lean else layout
+
+
+def compile_kernels(scene: Scene, device: wp.Device) -> None:
+    ContactList.compile(scene, device)
+    stepper = variant(scene)
+    passes = [make_step_kernels(stepper), make_step_kernels(stepper.observer)]
+    modules = [totals, *(kernels.main.module for kernels in passes)]
+    if scene.walls or scene.count_changes:
+        modules += [poses, ledger]
+    if scene.count_changes or any(wall.wear for wall in scene.walls):
+        modules.append(tally)
+    if any(stage.servo for wall in scene.walls for stage in wall.motion):
+        modules.append(servo)
+    if stepper.mixed:
+        modules.append(register)
+    if roomy_layout(scene, scene.count, device).idle_pairs:
+        modules.append(activation)
+    if scene.count_changes:
+        Exchange.compile(scene, device)
+    if scene.has_meshes:
+        for kernel in (mesh_kernel(stepper.law), *(kernels.visitors for kernels in passes)):
+            wp.load_module(kernel.module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
+    for module in modules:
+        wp.load_module(module, device=device, block_dim=threads_in_block(device))

@@ -1,0 +1,96 @@
+"""What is known about each particle but that no step needs, kept by id.
+
+Ids count the live particles in the order of their creation, from 0. When some leave, the rest are renumbered in the
+same order, so ids never run out. The number that users see, and that never changes, is the *label*.
+"""
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.simulation import Reader
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.particles.columns import Particles, id_of
+from warp_examples.particles.records import load
+from warp_examples.particles.store import ParticleStore, Store, enlarged
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+
+@wp.struct
+class Entry:
+    label: wp.int64
+    radius: wp.float64  # [m]
+    mass: wp.float64  # [kg]
+    type: int
+    material: wp.uint8
+    frozen: wp.uint8
+
+
+@wp.kernel
+def copy_materials(rows: Store, particles: Particles, entries: wp.array[Entry], materials: wp.array[wp.uint8]) -> None:
+    row = wp.tid()
+    if row < rows.live[0]:
+        materials[row] = entries[int(id_of(load(particles.velocity, row)))].material
+
+
+def _given(scene: Scene) -> dict[str, np.ndarray]:
+    """The fields of `Entry` for the scene's own particles."""
+    given = scene.particles
+    assert given is not None
+    columns = {"label": given.ids, "type": given.types, "material": scene.particle_materials}
+    columns |= {name: getattr(given, name) for name in ("radius", "mass", "frozen")}
+    return {name: np.broadcast_to(values, given.count) for name, values in columns.items()}
+
+
+class Register:
+    """A scene of one material that no particle enters or leaves needs nothing on the device."""
+
+    def __init__(self, scene: Scene, particles: ParticleStore) -> None:
+        self._scene, self._particles = scene, particles
+        self._is_mixed = len(scene.kinds.materials) > 1
+        self.entries = wp.empty(0, Entry, device=particles.device)
+        self.materials = wp.empty(0, wp.uint8, device=particles.device)
+        """By row, where particles are of several."""
+        self._one_material = wp.array(scene.kinds.materials[:1], dtype=wp.uint8, device=particles.device)
+        self.make_room()
+        if len(self.entries) and scene.particles:
+            entries = np.zeros(scene.particles.count, Entry.numpy_dtype())  # type: ignore[attr-defined]
+            for name, values in _given(scene).items():
+                entries[name] = values
+            self.entries[: len(entries)].assign(entries)
+
+    @staticmethod
+    def footprint(scene: Scene, capacity: int) -> int:
+        is_needed = scene.count_changes or len(scene.kinds.materials) > 1
+        return capacity * (wp.types.type_size_in_bytes(Entry) + 1) if is_needed else 0
+
+    def make_room(self) -> None:
+        """Follow the store's capacity."""
+        if self._scene.count_changes or self._is_mixed:
+            self.entries = enlarged(self.entries, self._particles.capacity)
+        if self._is_mixed:
+            self.materials = enlarged(self.materials, self._particles.capacity)
+
+    @property
+    def materials_to_draw(self) -> wp.array:
+        """By row; or a single one, for all."""
+        return self.materials if self._is_mixed else self._one_material
+
+    def launch_after_sort(self) -> None:
+        particles = self._particles
+        wp.launch(
+            copy_materials, len(self.materials), [particles.on_device, particles.current, self.entries, self.materials]
+        )
+
+    def download(self, read: Reader) -> dict[str, np.ndarray]:
+        """The arrays of a snapshot that it holds."""
+        if self._scene.count_changes:
+            entries = self._particles.read_live(self.entries, read)
+            columns = {name: entries[name].copy() for name in entries.dtype.names or ()}
+        else:
+            columns = _given(self._scene)
+        rows = {name: columns[name] for name in ("radius", "mass", "type")}
+        rows |= {"frozen": columns["frozen"].astype(bool), "id": columns["label"]}
+        if self._scene.materials:
+            rows["material"] = columns["material"].astype(np.int32)
+        return rows

@@ -1,0 +1,51 @@
+"""Every contact of the present instant, on the host."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.engine import Engine
+from warp_examples.dem.observations import ContactRecord
+
+_FIRST_GUESS = 4  # contacts for each particle; with more, the pass is repeated
+
+
+def _records(engine: Engine) -> np.ndarray:
+    model, observations = engine.model, engine.model.observations
+    observations.contact_count = wp.zeros(1, wp.int32)
+    room = _FIRST_GUESS * engine.particles.count + 1
+    try:
+        while True:
+            observations.contacts = wp.empty(room, ContactRecord)
+            observations.contact_count.zero_()
+            model.observations = observations  # a struct holds a copy of those inside it
+            engine.launch_observe()
+            found = int(observations.contact_count.numpy()[0])
+            if found <= room:
+                return np.array(observations.contacts.numpy()[:found])
+            room = found
+    finally:
+        observations.contacts = observations.contact_count = None
+        model.observations = observations
+
+
+def read_contacts(engine: Engine, snapshot: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """What `Solver.contacts` returns, in order of the first particle, the second, the wall and the normal."""
+    records = _records(engine)
+    records = records[np.lexsort((*records["normal"].T, records["wall"], records["second"], records["first"]))]
+    first, second, is_pair = records["first"], records["second"], records["wall"] < 0
+    normal, overlap = records["normal"].astype(float), records["overlap"].astype(float)
+    radius = snapshot["radius"][first]
+    if not engine.law.spins:  # such a law measures a wall's overlap from the centre
+        overlap[~is_pair] += radius[~is_pair]
+    arm = radius - np.where(is_pair, overlap / 2, overlap)
+    return {
+        "ids": np.column_stack([snapshot["id"][first], np.where(is_pair, snapshot["id"][second], -1)]),
+        "rows": np.column_stack([first, second]),
+        "wall": records["wall"].copy(),
+        "point": snapshot["position"][first] - arm[:, None] * normal,
+        "normal": normal,
+        "overlap": overlap,
+        "force": records["force"].astype(float),
+    }

@@ -1,0 +1,64 @@
+"""The readings that a scene's reports need, taken as the run passes their starts and ends."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warp_examples.core.simulation import Finding
+from warp_examples.dem.results.reports import QUANTITIES
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.walls.motion import step_at
+
+if TYPE_CHECKING:
+    from warp_examples.dem.solver import Solver
+
+
+class Readings:
+    """A reading is an array: the time [s], and then the quantity's own numbers. Each has a name in a saved state."""
+
+    def __init__(self, scene: Scene) -> None:
+        assert scene.dt is not None
+        self._reports = list(scene.reports)
+        self.taken: dict[str, np.ndarray] = {}
+        self._due: dict[str, tuple[int, int]] = {}  # the step, and the report's number
+        saved = scene.resumption.arrays if scene.resumption else {}
+        for number, report in enumerate(self._reports):
+            times = {"start": report.start if QUANTITIES[report.quantity].result else None, "end": report.end}
+            for moment, time in times.items():
+                name = f"report_{number}_{moment}"
+                if name in saved:
+                    self.taken[name] = saved[name]
+                elif time is not None:
+                    self._due[name] = step_at(time, scene.dt), number
+
+    def _read(self, solver: "Solver", number: int) -> np.ndarray:
+        report = self._reports[number]
+        return np.append(solver.time, QUANTITIES[report.quantity].read(solver, report))
+
+    def take_those_due(self, solver: "Solver", steps: int) -> None:
+        """Call it at the end of each frame. It waits for the device only if a reading is due."""
+        for name, (step, number) in list(self._due.items()):
+            if step <= steps:
+                self.taken[name] = self._read(solver, number)
+                del self._due[name]
+
+    def findings(self, solver: "Solver") -> list[Finding]:
+        return [
+            Finding(report.title, self._value(solver, number), QUANTITIES[report.quantity].unit)
+            for number, report in enumerate(self._reports)
+        ]
+
+    def _value(self, solver: "Solver", number: int) -> float:
+        """NaN until the run has passed the report's start, and its end if it has one."""
+        if any(waiting == number for _step, waiting in self._due.values()):
+            return math.nan
+        result = QUANTITIES[self._reports[number].quantity].result
+        last = self.taken.get(f"report_{number}_end")
+        if last is None:
+            last = self._read(solver, number)
+        if result is None:
+            return float(last[1])
+        first = self.taken[f"report_{number}_start"]
+        seconds = float(last[0] - first[0])
+        return result(first[1:], last[1:], seconds) if seconds > 0 else math.nan

@@ -1,0 +1,155 @@
+"""The numbers that a scene asks for, such as a mill's power, and how each is read from a solver."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warp_examples.core.checks import require
+from warp_examples.dem.results.heap import angle_of_repose
+from warp_examples.dem.scene.keys import Box, as_box, require_known, require_name
+from warp_examples.dem.walls.shapes import Mesh, Plane
+from warp_examples.errors import InputError
+
+if TYPE_CHECKING:
+    from warp_examples.dem.scene.scene import Scene
+    from warp_examples.dem.solver import Solver
+
+_MILLIMETRES_AN_HOUR = 3.6e6  # in 1 m/s
+
+
+@dataclass(frozen=True)
+class Quantity:
+    unit: str
+    keys: tuple[str, ...]
+    """Those of a report that it needs."""
+    read: Callable[["Solver", "Report"], np.ndarray | float]
+    """Takes a reading now."""
+    result: Callable[[np.ndarray, np.ndarray, float], float] | None = None
+    """From the readings at the start and the end, and the seconds between. Without it, the last reading is all."""
+
+
+def _angle(solver: "Solver", report: "Report") -> float:
+    rows, scene = solver.snapshot(), solver.scene
+    moving = ~rows["frozen"]
+    return angle_of_repose(rows["position"][moving], rows["radius"][moving], scene.up, scene.periodic)
+
+
+def _gap(solver: "Solver", report: "Report") -> float:
+    """From the base plane to the wall's own point [m]."""
+    scene, placed = solver.scene, []
+    for name in (report.base, report.wall):
+        wall, transform = scene.walls[scene.wall_names.index(str(name))], solver.walls[str(name)].transform
+        assert isinstance(wall, Plane | Mesh)
+        point = wall.point if isinstance(wall, Plane) else wall.vertices.mean(axis=0)
+        placed.append(transform[:3, :3] @ point + transform[:3, 3])
+    base = scene.walls[scene.wall_names.index(str(report.base))]
+    assert isinstance(base, Plane)
+    return float((placed[1] - placed[0]) @ solver.walls[str(report.base)].transform[:3, :3] @ base.normal)
+
+
+def _mean(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    return float((last - first)[0]) / seconds
+
+
+def _size_of_mean(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    return float(np.linalg.norm(last - first)) / seconds
+
+
+def _growth(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    return float((last - first)[0])
+
+
+def _fastest_wear(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    return float((last - first).max()) / seconds * _MILLIMETRES_AN_HOUR
+
+
+def _shortening(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    return 100 * float(1 - last[0] / first[0])
+
+
+QUANTITIES = {
+    "angle_of_repose": Quantity("degrees", (), _angle),
+    "porosity": Quantity("", ("box",), lambda solver, report: solver.porosity(report.box)),
+    "flow": Quantity("kg/s", ("sink",), lambda solver, report: solver.summary()["sink_mass"][report.sink], _mean),
+    "power": Quantity("W", ("wall",), lambda solver, report: solver.walls[report.wall].totals.work, _mean),
+    "force": Quantity("N", ("wall",), lambda solver, report: solver.walls[report.wall].totals.impulse, _size_of_mean),
+    "torque": Quantity(
+        "N m", ("wall",), lambda solver, report: solver.walls[report.wall].totals.angular_impulse, _size_of_mean
+    ),
+    "stress": Quantity(
+        "Pa",
+        ("wall", "area"),
+        lambda solver, report: solver.walls[report.wall].totals.impulse / report.area,
+        _size_of_mean,
+    ),
+    "strain": Quantity("%", ("wall", "base"), _gap, _shortening),
+    "wear": Quantity("m³", ("wall",), lambda solver, report: solver.walls[report.wall].totals.worn_volume, _growth),
+    "wear_rate": Quantity("mm/h", ("wall",), lambda solver, report: solver.walls[report.wall].wear, _fastest_wear),
+}
+
+
+@dataclass
+class Report:
+    """A number to print at the end of a run.
+
+    Report("power", wall="shell", start=2.0)
+    """
+
+    quantity: str
+    _: KW_ONLY
+    name: str | None = None
+    wall: str | None = None
+    sink: str | None = None
+    base: str | None = None
+    """The plane that a strain is measured from."""
+    area: float | None = None
+    """[m²]"""
+    box: Box | None = None
+    start: float = 0.0
+    """[s]"""
+    end: float | None = None
+    """[s]; by default the end of the run."""
+
+    def __post_init__(self) -> None:
+        require_known("quantity", self.quantity, list(QUANTITIES), "quantities")
+        quantity = QUANTITIES[self.quantity]
+        for key in ("wall", "sink", "base", "area", "box"):
+            if key in quantity.keys and getattr(self, key) is None:
+                raise InputError(f"the key {key} is missing; {self.quantity} needs it")
+            if key not in quantity.keys and getattr(self, key) is not None:
+                raise InputError(f"the key {key} does not go with {self.quantity}")
+        if self.name is not None:
+            require_name("name", self.name)
+        if self.area is not None:
+            require("area", self.area, above=True)
+        if self.box is not None:
+            self.box = as_box("box", self.box)
+        require("start", self.start)
+        if self.start and quantity.result is None:
+            raise InputError(f"the key start does not go with {self.quantity}, which is read once, at the end")
+        if self.end is not None:
+            require("end", self.end, self.start, above=True)
+
+    @property
+    def title(self) -> str:
+        words, subject = self.quantity.replace("_", " "), self.wall or self.sink
+        return self.name or (f"{words} ({subject})" if subject else words)
+
+    def check_against(self, scene: "Scene") -> None:
+        if self.sink is not None:
+            require_known("sink", self.sink, scene.sink_names, "sinks")
+        if self.wall is None:
+            return
+        require_known("wall", self.wall, scene.wall_names, "walls")
+        wall = scene.walls[scene.wall_names.index(self.wall)]
+        if self.quantity in ("wear", "wear_rate") and not wall.wear:
+            raise InputError(f"wall names {self.wall!r}, which has no wear key")
+        if self.quantity == "wear_rate" and not isinstance(wall, Mesh):
+            raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
+        if self.base is not None:
+            require_known("base", self.base, scene.wall_names, "walls")
+            base = scene.walls[scene.wall_names.index(self.base)]
+            if base is wall or not isinstance(base, Plane) or not isinstance(wall, Plane | Mesh):
+                raise InputError("base must name a plane, and wall another plane or a mesh")

@@ -1,0 +1,166 @@
+"""What can be refused about a scene as a whole, before anything is compiled."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warp_examples.core.checks import require
+from warp_examples.dem.contacts.stash import MOST_WALLS
+from warp_examples.dem.laws import Law
+from warp_examples.dem.results.reports import Report
+from warp_examples.dem.scene.keys import require_distinct, within
+from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.sources.clearance import require_clear
+from warp_examples.dem.sources.tables import Sink, Source
+from warp_examples.dem.walls.motion import Motion
+from warp_examples.dem.walls.periodic import require_repeatable
+from warp_examples.dem.walls.shapes import Mesh
+from warp_examples.errors import InputError
+
+if TYPE_CHECKING:
+    from warp_examples.dem.scene.scene import Scene
+
+WIDEST_SIZE_RATIO = 50
+_WIDEST_TURN = 0.1  # radians in a step; the test for passing through a mesh takes a step's path as straight
+_FEWEST_STEPS_IN_A_CYCLE = 20
+_CALLER = 4  # the stack level of the line that made the scene
+
+
+def check_parts(scene: "Scene") -> None:
+    """Everything that does not depend on the time step."""
+    _check_lists(scene)
+    _check_wall_contacts(scene)
+    _check_sizes(scene)
+    _check_periods(scene)
+    _check_sources(scene)
+    for number, report in enumerate(scene.reports, 1):
+        with within(f"[[report]] {number}"):
+            report.check_against(scene)
+    require_distinct([report.title for report in scene.reports], "reports")
+
+
+def _check_lists(scene: "Scene") -> None:
+    kinds = {"materials": Material, "pairs": Pair, "sources": Source, "sinks": Sink, "reports": Report}
+    for key, kind in kinds.items():
+        items = getattr(scene, key)
+        if not isinstance(items, list | tuple) or not all(isinstance(item, kind | Path) for item in items):
+            raise InputError(f"{key} must be a list of dem.{kind.__name__}")
+    if scene.particles is None and not scene.feeds and not scene.resumption:
+        raise InputError("there are no particles; give some, or a source")
+    if len(scene.periodic) != 3:
+        raise InputError("periodic needs one entry for each axis: None, or (low, high)")
+    if len(scene.walls) > MOST_WALLS:
+        raise InputError(f"a scene has at most {MOST_WALLS} walls; join the others into a mesh")
+    require_distinct(scene.wall_names, "walls")
+    require_distinct(scene.source_names, "sources")
+    require_distinct(scene.sink_names, "sinks")
+
+
+def _check_wall_contacts(scene: "Scene") -> None:
+    table = scene.material_table
+    for name, wall in zip(scene.wall_names, scene.walls, strict=True):
+        is_own_law = isinstance(wall.contact, Law) and wall.contact.name == scene.contact.name
+        if not (wall.contact is None or is_own_law or isinstance(wall.contact, Mapping)):
+            raise InputError(f"the wall {name!r} must use the particles' law, {scene.contact.name}")
+        with within(f"[[wall]] {name!r}"):
+            table.against(table.default, wall)
+
+
+def _check_sizes(scene: "Scene") -> None:
+    kinds, particles, law = scene.kinds, scene.particles, scene.contact
+
+    def described(radius: float) -> str:
+        if isinstance(particles, Spheres) and radius in particles.radius:
+            return f"{radius:g} ({particles.locate(int((particles.radius == radius).argmax()))})"
+        sources = [scene.source_names[stock.source] for stock in scene.stocks if stock.radius == radius]
+        return f"{radius:g} (the diameters of [[source]] {sources[0]!r})" if sources else f"{radius:g}"
+
+    smallest, largest = kinds.radius.min(), kinds.radius.max()
+    if largest > WIDEST_SIZE_RATIO * smallest * (1 + 1e-6):
+        raise InputError(
+            f"radii run from {described(smallest)} to {described(largest)}; the widest ratio is 1:{WIDEST_SIZE_RATIO}"
+        )
+    any_frozen = particles is not None and particles.frozen.any()
+    if not law.spins and (np.ptp(kinds.mass) > 1e-6 * kinds.mass[0] or any_frozen):
+        raise InputError(f"the {law.name} law needs equal masses and none frozen; use hertz or hooke")
+    require("reach", law.reach, high=2 * smallest)
+
+
+def _check_periods(scene: "Scene") -> None:
+    needed = 4 * scene.kinds.radius.max() + 2 * scene.contact.reach
+    for axis, period in zip("xyz", scene.periodic, strict=True):
+        if period is not None and not needed < period[1] - period[0] < np.inf:
+            raise InputError(
+                f"the periodic box is {period[1] - period[0]:g} long in {axis}, so a particle could touch another "
+                f"on both sides. Make it longer than {needed:g}, twice the largest diameter."
+            )
+
+
+def _check_sources(scene: "Scene") -> None:
+    walls, stocks = dict(zip(scene.wall_names, scene.walls, strict=True)), scene.stocks
+    for number, (name, source) in enumerate(zip(scene.source_names, scene.feeds, strict=True)):
+        own = [stock for stock in stocks if stock.source == number and (stock.count or stock.rate)]
+        if own:
+            with within(f"[[source]] {name!r}"):
+                require_clear(source, own[0], walls)
+
+
+def checked_step(scene: "Scene") -> float:
+    """The scene's `dt`, or else the default [s]."""
+    kinds, table, limits = scene.kinds, scene.material_table, []
+    for material, laws in scene.laws_met().items():
+        own = kinds.chosen(kinds.material == material)
+        for row in {own.mass.argmin(), (own.mass / own.radius).argmin()}:  # the least contact and Rayleigh times
+            radius, mass = float(own.radius[row]), float(own.mass[row])
+            limits += [table.own(material).wall_time_steps(other, radius, mass) for other in laws]
+    usual, longest = min(limits)
+    if scene.dt is None:
+        return float(f"{usual:.2g}")
+    require("dt", scene.dt, above=True)
+    if scene.dt > longest:
+        warnings.warn(
+            f"dt = {scene.dt:g} s is likely to be unstable for this material and its smallest particle. "
+            f"{usual:.2g} s is safe.",
+            stacklevel=_CALLER,
+        )
+    return scene.dt
+
+
+def check_timing(scene: "Scene") -> None:
+    """Everything that depends on the time step."""
+    largest_radius = float(scene.kinds.radius.max())
+    for number, wall in enumerate(scene.walls):
+        for stage in wall.stages:
+            check_stage(scene, number, stage, largest_radius)
+    if scene.has_meshes and not scene.contact.spins:
+        warnings.warn(
+            f"under the {scene.contact.name} law a mesh holds a particle's centre only within `reach`, and a load "
+            "over stiffness times reach presses it through. Use hertz or hooke for a solid mesh.",
+            stacklevel=_CALLER,
+        )
+
+
+def check_stage(scene: "Scene", number: int, stage: Motion, largest_radius: float) -> None:
+    """Refuse a motion that the wall of this number cannot have."""
+    assert scene.dt is not None
+    wall = scene.walls[number]
+    name = wall.name or scene.wall_names[number]
+    require_repeatable(name, wall, stage, scene.periodic, largest_radius)
+    turn = sum(math.hypot(*spin) for spin in stage.spins) * scene.dt
+    if isinstance(wall, Mesh) and turn > _WIDEST_TURN:
+        safe_step = 0.9 * scene.dt * _WIDEST_TURN / turn
+        raise InputError(
+            f"the wall {name!r} turns by {turn:.2g} radians in a step, so it could sweep through particles "
+            f"unnoticed. Check that angular_velocity is in rad/s, or use dt = {safe_step:.2g}."
+        )
+    if stage.oscillation and stage.oscillation.frequency * scene.dt * _FEWEST_STEPS_IN_A_CYCLE > 1:
+        safe_step = 0.9 / (stage.oscillation.frequency * _FEWEST_STEPS_IN_A_CYCLE)
+        raise InputError(
+            f"[[wall]] {name!r}: the oscillation's frequency leaves under {_FEWEST_STEPS_IN_A_CYCLE} steps for a "
+            f"cycle. Check that it is in Hz, or use dt = {safe_step:.2g}."
+        )

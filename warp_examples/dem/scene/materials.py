@@ -1,0 +1,152 @@
+"""Named materials, and the law's values for every two bodies that can meet."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from warp_examples.core.checks import require, require_whole
+from warp_examples.dem.laws import Law
+from warp_examples.dem.scene.keys import (
+    as_list,
+    checked,
+    keys_of,
+    require_distinct,
+    require_known,
+    require_name,
+    within,
+)
+from warp_examples.dem.walls.shapes import Wall
+from warp_examples.errors import InputError
+
+MOST_MATERIALS = 64
+
+
+@dataclass(init=False)
+class Material:
+    """What particles and walls are made of. The scene's law is the default for whatever it leaves out.
+
+        Material("rock", type=1, density=2500, youngs_modulus=1e9, poisson_ratio=0.2)
+
+    Args:
+        type: Particles with this `type` are of it, and those that a source makes of it get this type.
+        density: [kg/m³], for sources, and for particle files that have none.
+        values: Any keys of the law.
+    """
+
+    name: str
+    type: int | None
+    density: float | None
+    values: dict[str, Any]
+
+    def __init__(self, name: str, *, type: int | None = None, density: float | None = None, **values: Any) -> None:
+        require_name("name", name)
+        if type is not None:
+            require_whole("type", type, 0, 2**30)
+        if density is not None:
+            require("density", density, high=1e30, above=True)
+        self.name, self.density, self.values = name, density, values
+        self.type = None if type is None else int(type)
+
+
+@dataclass(init=False)
+class Pair:
+    """The law's values for contacts between two materials, which may be the same one.
+
+    Pair(("rock", "steel"), restitution=0.4, friction=0.2)
+    """
+
+    between: tuple[str, str]
+    values: dict[str, Any]
+
+    def __init__(self, between: Sequence[str], **values: Any) -> None:
+        names = as_list(between)
+        if len(names) != 2 or not all(isinstance(name, str) for name in names):
+            raise InputError(f'between must be two materials, such as ["rock", "steel"], not {between!r}')
+        self.between, self.values = (names[0], names[1]), values
+
+
+def _mixed(first: float | None, second: float | None) -> float | None:
+    """The geometric mean, as LAMMPS takes it. A value of None is one that the law works out for itself."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first if first == second else math.sqrt(first * second)
+
+
+class MaterialTable:
+    """Materials have numbers, from 0 in the scene's order. The one after the last is the law's own, `default`."""
+
+    def __init__(self, law: Law, materials: Sequence[Material], pairs: Sequence[Pair]) -> None:
+        if materials and not law.spins:
+            raise InputError(f"[[material]]: the {law.name} law has one material; use hertz or hooke")
+        if len(materials) > MOST_MATERIALS:
+            raise InputError(f"[[material]]: a scene has at most {MOST_MATERIALS} materials")
+        self.names = [material.name for material in materials]
+        self.default = len(materials)
+        self._keys = keys_of(law)[0]
+        self._contact_keys = [key for key in self._keys if key not in law.body_keys]
+        require_distinct(self.names, "materials")
+        self._laws = [self._law_of(law, material, materials) for material in materials] + [law]
+        self._pairs: dict[frozenset[int], dict[str, Any]] = {}
+        for number, pair in enumerate(pairs, 1):
+            with within(f"[[pair]] {number}"):
+                self._add_pair(law, pair)
+
+    def _law_of(self, law: Law, material: Material, materials: Sequence[Material]) -> Law:
+        with within(f"[[material]] {material.name!r}"):
+            for other in materials:
+                if other is not material and material.type is not None and other.type == material.type:
+                    raise InputError(f"type {material.type} is also that of {other.name!r}")
+            return replace(law, **checked(material.values, ["type", "density", *self._keys]))
+
+    def _add_pair(self, law: Law, pair: Pair) -> None:
+        both = frozenset(self.number_of(name, "between") for name in pair.between)
+        if both in self._pairs:
+            raise InputError(f"between names {' and '.join(pair.between)}, as an earlier pair does")
+        for key in pair.values:
+            if key in law.body_keys:
+                raise InputError(f"{key} belongs to one body, so give it in that [[material]]")
+        replace(law, **checked(pair.values, self._contact_keys))  # the law checks the values
+        self._pairs[both] = pair.values
+
+    def number_of(self, name: str | None, key: str = "material") -> int:
+        if name is None:
+            return self.default
+        require_known(key, name, self.names, "materials")
+        return self.names.index(name)
+
+    def own(self, material: int) -> Law:
+        """The law as a particle of this material has it."""
+        return self._laws[material]
+
+    def between(self, first: int, second: int) -> Law:
+        """The second's own values, with those of the pair. It is what `Law.constants` takes as the other body."""
+        one, other = self._laws[first], self._laws[second]
+        values = {key: _mixed(getattr(one, key), getattr(other, key)) for key in self._contact_keys}
+        return replace(other, **values | self._pairs.get(frozenset((first, second)), {}))
+
+    def against(self, material: int, wall: Wall) -> Law:
+        """`between` a particle and a wall. A wall that names no material is of the particle's."""
+        if isinstance(wall.contact, Law):
+            return wall.contact
+        law = self.between(material, material if wall.material is None else self.number_of(wall.material))
+        if isinstance(wall.contact, Mapping):
+            return replace(law, **checked(wall.contact, self._keys))
+        return law
+
+
+def materials_of_types(types: np.ndarray, materials: Sequence[Material]) -> np.ndarray:
+    """The number of the material that claims each type. If none claims any, all are of the default."""
+    numbers = np.full(len(types), len(materials), np.uint8)
+    claims = {material.type: number for number, material in enumerate(materials) if material.type is not None}
+    for kind, number in claims.items():
+        numbers[types == kind] = number
+    unclaimed = types[numbers == len(materials)]
+    if claims and len(unclaimed):
+        raise InputError(
+            f"no [[material]] has type = {unclaimed[0]:.0f}, which some particles have. "
+            "Add one, or name one material for them all."
+        )
+    return numbers

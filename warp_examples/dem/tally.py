@@ -1,0 +1,98 @@
+"""Running totals that any thread may add to, and that do not depend on the order of their terms.
+
+A *tally* is an array with a row for each total. A total is two whole numbers: of units, and of parts of a unit. Each
+row has several copies, so that threads seldom queue for one address. Folding gathers them all into the first.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.reduce import lane_long_total, lanes
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+Total: TypeAlias = wp.vec2l
+_PART_BITS = 32
+_PARTS = float(2**_PART_BITS)
+
+_ADD = f"""
+    auto* words = tally.data[(size_t)row * tally.shape[1] + (copy & (tally.shape[1] - 1))].c;
+    const auto whole = wp::rint(units);
+    if (whole != 0)
+        wp::atomic_add(words, (wp::int64)whole);
+    if (units != whole)
+        wp::atomic_add(words + 1, (wp::int64)((units - whole) * {_PARTS}f));
+"""
+
+
+@wp.func_native(_ADD)
+def add_term(tally: wp.array2d[Total], row: int, copy: int, units: float) -> None:
+    """`copy` may be any number, and had best differ between threads."""
+
+
+@wp.func_native(_ADD)
+def add_precise_term(tally: wp.array2d[Total], row: int, copy: int, units: wp.float64) -> None: ...
+
+
+@wp.func
+def units_in(total: Total) -> wp.float64:
+    return wp.float64(total[0]) + wp.float64(total[1]) / wp.float64(_PARTS)
+
+
+@wp.func
+def take_total(tally: wp.array2d[Total], row: int, lane: int) -> Total:
+    """A row's total, which leaves the row at zero. Every lane of a warp must call it."""
+    own = Total()
+    for copy in range(lane, tally.shape[1], lanes()):
+        own += tally[row, copy]
+        tally[row, copy] = Total()
+    parts = lane_long_total(own[1])
+    carried = parts >> wp.int64(_PART_BITS)
+    return Total(lane_long_total(own[0]) + carried, parts - (carried << wp.int64(_PART_BITS)))
+
+
+@wp.kernel
+def fold_rows(tally: wp.array2d[Total]) -> None:
+    row, lane = wp.tid()
+    total = take_total(tally, row, lane)
+    if lane == 0:
+        tally[row, 0] = total
+
+
+def lanes_on(device: wp.Device) -> int:
+    return 32 if device.is_cuda else 1
+
+
+def make_tally(rows: int, cells: int, device: wp.Device) -> wp.array:
+    """On a GPU it has about `cells` in all, and no more than 256 copies."""
+    copies = min(256, max(1, cells // max(1, rows))) if device.is_cuda else 1
+    return wp.zeros((rows, 1 << copies.bit_length() - 1), Total, device=device)
+
+
+def launch_fold(tally: wp.array) -> None:
+    """The parts of a copy overflow after 4 billion terms, so fold a tally in every frame."""
+    wp.launch(fold_rows, (len(tally), lanes_on(tally.device)), [tally], device=tally.device)
+
+
+def download_totals(tally: wp.array) -> np.ndarray:
+    """The two whole numbers of each row. Equal totals give equal numbers."""
+    launch_fold(tally)
+    return np.array(tally.numpy().reshape(*tally.shape, 2)[:, 0])
+
+
+def upload_totals(tally: wp.array, totals: np.ndarray) -> None:
+    words = np.zeros((*tally.shape, 2), np.int64)
+    words[: len(totals), 0] = totals
+    if words.size:
+        tally.assign(words)
+
+
+def as_units(totals: np.ndarray) -> np.ndarray:
+    return np.asarray(totals[..., 0] + totals[..., 1] / _PARTS)
+
+
+def power_of_two(value: float) -> float:
+    """One near `value`. Scaling by it loses no bits."""
+    return float(np.ldexp(1.0, np.frexp(value)[1]))

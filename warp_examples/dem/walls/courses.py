@@ -1,0 +1,144 @@
+"""The owner of the walls' courses and poses, which moves them on from stage to stage."""
+
+import math
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.state_arrays import saved_array
+from warp_examples.dem.tally import lanes_on
+from warp_examples.dem.walls import poses, servo
+from warp_examples.dem.walls.loads import Loads
+from warp_examples.dem.walls.motion import Motion, step_at
+from warp_examples.dem.walls.poses import CYLINDER, MESH, PLANE, SERVO_STEPS, Course, Pose, Stage
+from warp_examples.dem.walls.shapes import Cylinder, Plane, Wall
+from warp_examples.stepping.clock import NEVER
+from warp_examples.stepping.loop import StepLoop
+
+_SAVED_FIELDS = ("is_steered", "since", "center", "turn", "servo_step", "servo_travel", "servo_speed", "servo_creep")
+
+
+def _start_pose(wall: Wall, reach: float) -> Pose:
+    pose = Pose()
+    pose.shape, pose.reach, pose.wears = MESH, reach, int(wall.wear > 0)
+    pose.center = wp.vec3d(*np.array(wall.center))
+    if isinstance(wall, Plane):
+        pose.shape, pose.point, pose.direction = PLANE, wp.vec3d(*wall.point), wp.vec3d(*wall.normal)
+    elif isinstance(wall, Cylinder):
+        pose.shape, pose.point, pose.direction = CYLINDER, wp.vec3d(*wall.point), wp.vec3d(*wall.axis)
+        pose.radius = wall.radius if wall.inside else -wall.radius
+    return pose
+
+
+def _stage(wall: Wall, motion: Motion, dt: float) -> Stage:
+    stage = Stage()
+    stage.first_step, stage.removed = step_at(motion.start, dt), int(motion.removed)
+    stage.velocity, stage.angular_velocity = wp.vec3d(*motion.velocity), wp.vec3d(*motion.angular_velocity)
+    stage.belt = wp.vec3d(*(motion.surface_velocity or wall.surface_velocity))
+    if swing := motion.oscillation:
+        stage.frequency = 2 * math.pi * swing.frequency
+        stage.amplitude, stage.angle = wp.vec3d(*swing.amplitude), wp.vec3d(*swing.angle)
+    if motion.servo:
+        stage.servo_force, stage.servo_limit = motion.servo.force, motion.servo.max_speed
+        stage.servo_direction = wp.vec3d(*(motion.servo.direction or getattr(wall, "normal")))  # noqa: B009
+    return stage
+
+
+class WallCourses:
+    """`poses[k, wall]` is where a wall is for step k of the batch."""
+
+    def __init__(self, scene: Scene, loop: StepLoop, loads: Loads) -> None:
+        assert scene.dt is not None
+        self._walls, self._dt, self._loop, self._loads = list(scene.walls), scene.dt, loop, loads
+        self._device, self._count_changes = loop.schedule.clock.device, scene.count_changes
+        self.steered: dict[int, Motion] = dict(scene.resumption.steered) if scene.resumption else {}
+        """By wall, the last motion that a program gave it."""
+        self.moving = bool(self.steered) or any(wall.moves for wall in self._walls)
+        self.has_servos = False
+        for motion in [*self.steered.values(), *(stage for wall in self._walls for stage in wall.motion)]:
+            self._allow_for(motion)
+
+        start = [_start_pose(wall, reach) for wall, reach in zip(self._walls, scene.wall_reaches, strict=True)]
+        self._start = wp.array(start, dtype=Pose, device=self._device)
+        self.poses = wp.empty((loop.schedule.batch, len(self._walls)), Pose, device=self._device)
+        self._lay_out_courses(scene)
+        self._launch_poses()
+
+    def _lay_out_courses(self, scene: Scene) -> None:
+        saved = scene.resumption.arrays if scene.resumption and self._has_history else None
+        now = scene.resumption.steps if scene.resumption else -1
+        stages, courses, last = [], [], Stage()
+        last.first_step = NEVER
+        for wall in self._walls:
+            own = [_stage(wall, motion, self._dt) for motion in wall.stages]
+            passed = sum(int(stage.first_step) <= now for stage in own[1:])
+            course = Course()
+            course.stage, course.next_stage = own[passed], len(stages) + passed
+            course.center, course.turn = wp.vec3d(*np.array(wall.center)), wp.quat_identity(wp.float64)
+            courses.append(course)
+            stages += [*own[1:], last]
+        self._stages = wp.array(stages, dtype=Stage, device=self._device)
+        self._courses = wp.array(courses, dtype=Course, device=self._device)
+        if saved is not None:
+            rows = self._courses.numpy().copy()
+            for name in _SAVED_FIELDS:
+                rows[name] = saved_array(saved, f"wall_{name}", rows[name].shape, rows[name].dtype.type)
+            for number, motion in self.steered.items():
+                if rows["is_steered"][number]:
+                    rows["stage"][number] = _stage(self._walls[number], motion, self._dt).numpy_value()
+            self._courses.assign(rows)
+
+    @property
+    def _has_history(self) -> bool:
+        """Whether the scene and the time are not enough to say where the walls are."""
+        return bool(self.steered) or any(wall.motion for wall in self._walls)
+
+    def _allow_for(self, motion: Motion) -> None:
+        if motion.servo and not self.has_servos:
+            self.has_servos = True
+            self._loop.end_batches_every(SERVO_STEPS)
+
+    def _launch_servos(self) -> None:
+        if self.has_servos:
+            inputs = [self._loop.schedule, wp.float64(self._dt), self._loads, self._courses]
+            wp.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
+
+    def _launch_poses(self) -> None:
+        inputs = [self._loop.schedule, wp.float64(self._dt), self._start, self._courses, self.poses]
+        wp.launch(poses.pose_walls, self.poses.shape, inputs)
+
+    def launch(self, with_stages: bool = False) -> None:
+        """Place the moving walls for the next batch. Stages begin only at a rebuild, since lists allow for one."""
+        self._launch_servos()
+        if with_stages and (self._count_changes or any(wall.motion for wall in self._walls)):
+            wp.launch(poses.begin_stages, 1, [self._loop.schedule, wp.float64(self._dt), self._stages, self._courses])
+        if self.moving:
+            self._launch_poses()
+
+    def motion_of(self, wall: int, steps: int) -> Motion:
+        """The stage that a wall is in, after this many steps."""
+        if self._courses.numpy()[wall]["is_steered"]:
+            return self.steered[wall]
+        return [stage for stage in self._walls[wall].stages if step_at(stage.start, self._dt) <= steps][-1]
+
+    def steer(self, wall: int, motion: Motion) -> None:
+        """Give a wall this motion from where it is now, until the next stage of its scene."""
+        self._launch_servos()
+        self._allow_for(motion)
+        self.steered[wall], self.moving = motion, True
+        stage = _stage(self._walls[wall], motion, self._dt)
+        wp.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._courses])
+
+    def present_poses(self) -> np.ndarray:
+        """A `Pose` for each wall."""
+        with wp.ScopedDevice(self._device):
+            self.launch()
+        return np.array(self.poses.numpy()[0])
+
+    def saved(self) -> dict[str, np.ndarray]:
+        if not self._has_history:
+            return {}
+        self._launch_servos()
+        rows = self._courses.numpy()
+        return {f"wall_{name}": rows[name].copy() for name in _SAVED_FIELDS}

@@ -1,0 +1,166 @@
+"""The owner of the walls' totals. They run from the start, so a frame's mean is the difference of two."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem import tally
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.state_arrays import saved_array
+from warp_examples.dem.tally import Total, power_of_two, take_total, units_in
+from warp_examples.dem.walls.loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
+from warp_examples.dem.walls.shapes import Mesh, Wall
+from warp_examples.stepping.clock import Schedule, halted
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+# A wall's numbers in a summary: the means of its `LOADS`, but the whole of its `RUBBING`; and then its present force.
+PRESENT_FORCE, SUMMARY = LOADS, LOADS + 3
+_UNITS_IN_A_FULL_FORCE = 2.0**12  # of the weakest particle, so a part is 2⁻⁴⁴ of that
+
+
+@wp.struct
+class Mark:
+    """A total as it was at the start of the frame."""
+
+    total: Total
+    step: wp.int64
+
+
+@wp.kernel
+def mark_frame(schedule: Schedule, loads: Loads, marks: wp.array[Mark]) -> None:
+    row, lane = wp.tid()
+    total = take_total(loads.walls, row, lane)
+    step = schedule.clock[0].steps_done
+    if lane == 0:
+        loads.walls[row, 0] = total
+        if step % wp.int64(schedule.steps_per_frame) == wp.int64(0) and not halted(schedule):
+            marks[row] = Mark(total, step)
+
+
+@wp.kernel
+def sum_up_walls(schedule: Schedule, loads: Loads, marks: wp.array[Mark], summary: wp.array[wp.float64]) -> None:
+    """Before a frame's first step, the present loads stand in for its means."""
+    row, lane = wp.tid()
+    total = take_total(loads.walls, row, lane)
+    present = units_in(take_total(loads.walls, marks.shape[0] + row, lane))
+    if lane != 0:
+        return
+    loads.walls[row, 0] = total
+    load = row % LOADS
+    first = row // LOADS * SUMMARY
+    scale = wp.float64(wp.where(load < TORQUE, loads.per_newton, loads.per_newton_metre))
+    if load >= POWER:
+        scale = wp.float64(loads.per_watt)
+    steps = schedule.clock[0].steps_done - marks[row].step
+    value = present
+    if load == RUBBING:
+        value = units_in(total)
+    elif steps > wp.int64(0):
+        value = units_in(total - marks[row].total) / wp.float64(steps)
+    summary[first + load] = value / scale
+    if load < TORQUE:
+        summary[first + PRESENT_FORCE + load] = present / scale
+
+
+def first_faces(walls: Sequence[Wall]) -> list[int]:
+    """Where each wall's rows of `Loads.faces` start, and where the last one's end."""
+    counts = [len(wall.faces) if isinstance(wall, Mesh) and wall.wear else 0 for wall in walls]
+    return [0, *np.cumsum(counts, dtype=int).tolist()]
+
+
+@dataclass(frozen=True)
+class WallTotals:
+    """Since the start of the run."""
+
+    impulse: np.ndarray
+    """On the wall [N s]."""
+    angular_impulse: np.ndarray
+    """On the wall, about its centre [N m s]."""
+    work: float
+    """Done by the wall on the particles [J]."""
+    worn_volume: float
+    """[m³]"""
+
+
+class Ledger:
+    def __init__(self, scene: Scene, schedule: Schedule) -> None:
+        assert scene.dt is not None
+        self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
+        self._names, self._first_faces = scene.wall_names, first_faces(scene.walls)
+        device, rows = schedule.clock.device, len(scene.walls) * LOADS
+        self._warps = rows, tally.lanes_on(device)
+        loads = self.on_device = Loads()
+        loads.walls = tally.make_tally(2 * rows, 2**15, device)
+        loads.faces = tally.make_tally(self._first_faces[-1], 2**16, device)
+        loads.servos = tally.make_tally(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
+        weakest_force, smallest_radius = float(scene.full_forces().min()), float(scene.kinds.radius.min())
+        usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
+        loads.per_newton = power_of_two(_UNITS_IN_A_FULL_FORCE / weakest_force)
+        loads.per_newton_metre = loads.per_newton / usual_lever
+        loads.per_watt, loads.per_resistance = loads.per_newton / usual_speed, loads.per_newton * usual_speed
+
+        marks = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
+        if scene.resumption:
+            marks["step"] = scene.resumption.steps
+            saved = scene.resumption.arrays
+            if "wall_totals" in saved:  # the first release kept none
+                marks["total"] = saved_array(saved, "wall_totals", (rows, 2), np.int64)
+                tally.upload_totals(loads.walls, marks["total"])
+            if len(loads.faces):
+                tally.upload_totals(loads.faces, saved_array(saved, "wall_wear", (len(loads.faces), 2), np.int64))
+        self._marks = wp.array(marks, dtype=Mark, device=device)
+
+    def launch_frame_start(self) -> None:
+        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._marks])
+        tally.launch_fold(self.on_device.faces)
+
+    def launch_clear_present(self) -> None:
+        if self._walls:
+            self.on_device.walls[len(self._marks) :].zero_()
+
+    def launch_summary(self, summary: wp.array) -> None:
+        """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
+        wp.launch(sum_up_walls, self._warps, [self._schedule, self.on_device, self._marks, summary])
+
+    def named(self, summary: Sequence[float]) -> dict[str, Mapping[str, object]]:
+        rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(self._names)}
+        values: dict[str, Mapping[str, object]] = {
+            "wall_forces": {name: row[PRESENT_FORCE:] for name, row in rows.items()},
+            "wall_mean_forces": {name: row[FORCE:TORQUE] for name, row in rows.items()},
+            "wall_torques": {name: row[TORQUE:POWER] for name, row in rows.items()},
+            "wall_power": {name: row[POWER] for name, row in rows.items()},
+        }
+        wearing = [(name, wall.wear) for name, wall in zip(self._names, self._walls, strict=True) if wall.wear]
+        if wearing:
+            values["wall_wear"] = {name: wear * rows[name][RUBBING] * self._dt for name, wear in wearing}
+        return values
+
+    def totals_of(self, wall: int) -> WallTotals:
+        loads = self.on_device
+        sums = tally.as_units(tally.download_totals(loads.walls[wall * LOADS : (wall + 1) * LOADS])) * self._dt
+        return WallTotals(
+            impulse=sums[FORCE:TORQUE] / loads.per_newton,
+            angular_impulse=sums[TORQUE:POWER] / loads.per_newton_metre,
+            work=float(sums[POWER]) / loads.per_watt,
+            worn_volume=self._walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
+        )
+
+    def wear_depths(self, wall: int) -> np.ndarray | None:
+        """For each face of a mesh that wears [m]."""
+        mesh, first, end = self._walls[wall], self._first_faces[wall], self._first_faces[wall + 1]
+        if first == end:
+            return None
+        assert isinstance(mesh, Mesh)
+        rubbing = tally.as_units(tally.download_totals(self.on_device.faces[first:end])) / self.on_device.per_watt
+        a, b, c = mesh.vertices[mesh.faces].transpose(1, 0, 2)
+        areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
+        return np.asarray(mesh.wear * rubbing * self._dt / areas)
+
+    def saved(self) -> dict[str, np.ndarray]:
+        arrays = {"wall_totals": tally.download_totals(self.on_device.walls)[: len(self._marks)]}
+        if len(self.on_device.faces):
+            arrays["wall_wear"] = tally.download_totals(self.on_device.faces)
+        return arrays

@@ -1,0 +1,73 @@
+"""What each contact with a wall adds to that wall's totals, in every step."""
+
+import warp as wp
+
+from warp_examples.dem.laws.law import Contact
+from warp_examples.dem.tally import Total, add_term
+from warp_examples.dem.walls.poses import SERVO_STEPS, Pose, Surface
+
+# The rows of one wall. `RUBBING` is the normal force times the speed of sliding, which wear is in proportion to.
+FORCE, TORQUE, POWER, RUBBING, LOADS = 0, 3, 6, 7, 8
+# The rows of one servo. `SPRINGINESS` is the stiffness times the interval between its choices.
+PRESS, SPRINGINESS, IMPEDANCE, SERVO_READINGS = range(4)
+NO_FACE = -1
+
+
+@wp.struct
+class Loads:
+    walls: wp.array2d[Total]  # every wall's sums over all steps; then every wall's in a pass that observes
+    faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
+    servos: wp.array2d[Total]
+    # Units of those tallies.
+    per_newton: float
+    per_newton_metre: float
+    per_watt: float
+    per_resistance: float  # [m/(N s)]
+
+
+@wp.struct
+class Push:
+    """What a wall does to a particle at one point."""
+
+    wall: int
+    face: int  # its row of `Loads.faces`, or `NO_FACE`
+    point: wp.vec3d  # [m]
+    surface: Surface  # with its belt's motion
+    force: wp.vec3  # [N]
+    moment: wp.vec3  # about the point [N m]
+    normal_force: float  # [N]
+
+
+@wp.func
+def _note_for_servo(loads: Loads, pressing: wp.vec3, push: Push, contact: Contact, copy: int, dt: float) -> None:
+    # A damper makes a fresh contact seem stiffer than any that the step could follow.
+    stiffness = wp.min(wp.abs(push.normal_force) / wp.max(wp.abs(contact.overlap), 1.0e-30), contact.mass / (dt * dt))
+    first = push.wall * SERVO_READINGS
+    add_term(loads.servos, first + PRESS, copy, wp.dot(push.force, pressing) * loads.per_newton)
+    add_term(loads.servos, first + SPRINGINESS, copy, stiffness * dt * float(SERVO_STEPS) * loads.per_resistance)
+    add_term(loads.servos, first + IMPEDANCE, copy, wp.sqrt(contact.mass * stiffness) * loads.per_resistance)
+
+
+@wp.func
+def note_push(
+    loads: Loads, poses: wp.array2d[Pose], k: int, push: Push, contact: Contact, copy: int, dt: float, observing: bool
+) -> None:
+    """The wall feels the opposite of the push, and its power is the work that it does on the particle."""
+    first = LOADS * wp.where(observing, push.wall + poses.shape[1], push.wall)
+    torque = push.moment + wp.cross(wp.vec3(push.point - poses[k, push.wall].center), push.force)
+    for axis in range(3):
+        add_term(loads.walls, first + FORCE + axis, copy, -push.force[axis] * loads.per_newton)
+        add_term(loads.walls, first + TORQUE + axis, copy, -torque[axis] * loads.per_newton_metre)
+    power = wp.dot(push.force, push.surface.velocity) + wp.dot(push.moment, push.surface.spin)
+    add_term(loads.walls, first + POWER, copy, power * loads.per_watt)
+    if observing:
+        return
+    if poses[k, push.wall].wears == 1:
+        sliding = contact.velocity - wp.dot(contact.velocity, contact.normal) * contact.normal
+        rubbing = wp.abs(push.normal_force) * wp.length(sliding) * loads.per_watt
+        add_term(loads.walls, first + RUBBING, copy, rubbing)
+        if push.face != NO_FACE:
+            add_term(loads.faces, push.face, copy, rubbing)
+    pressing = poses[k, push.wall].pressing
+    if wp.length_sq(pressing) > 0.0:
+        _note_for_servo(loads, pressing, push, contact, copy, dt)

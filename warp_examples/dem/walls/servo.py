@@ -1,0 +1,52 @@
+"""How a servo chooses its speed. It needs no tuning, since it measures the contacts that it presses on.
+
+Moving at a speed v raises the force by about v × R before the next choice, where the *resistance* R is the contacts'
+stiffness times that interval, plus their impedance, sqrt(mass × stiffness). The servo makes up a fixed share of its
+error in this way, so it is stable on any pack, and soaks up the waves that reach it. A slowly learned *creep* takes
+away the error that would remain on a pack that keeps giving way.
+"""
+
+import warp as wp
+
+from warp_examples.dem.tally import take_total, units_in
+from warp_examples.dem.walls.loads import IMPEDANCE, PRESS, SERVO_READINGS, SPRINGINESS, Loads
+from warp_examples.dem.walls.poses import SERVO_STEPS, Course
+from warp_examples.stepping.clock import Schedule
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_GAIN = 0.4  # the damper of any restitution is under √5 impedances, so with this the loop's gain stays under 1
+_CREEP_RADIANS = 100.0  # creep is learned over this much of a contact's own vibration
+_LEARNED_ERROR = 0.1  # of the force; a greater error adds no more creep, or each new load would overshoot
+
+
+@wp.kernel
+def choose_speeds(schedule: Schedule, dt: wp.float64, loads: Loads, courses: wp.array[Course]) -> None:
+    """One warp for each wall."""
+    wall, lane = wp.tid()
+    step = schedule.clock[0].steps_done
+    course = courses[wall]
+    target = course.stage.servo_force
+    if target == wp.float64(0.0) or step % wp.int64(SERVO_STEPS) != wp.int64(0) or course.servo_step == step:
+        return
+    first = wall * SERVO_READINGS
+    per_resistance = wp.float64(loads.per_resistance)
+    force = units_in(take_total(loads.servos, first + PRESS, lane)) / wp.float64(loads.per_newton)
+    springiness = units_in(take_total(loads.servos, first + SPRINGINESS, lane)) / per_resistance
+    impedance = units_in(take_total(loads.servos, first + IMPEDANCE, lane)) / per_resistance
+    if lane != 0:
+        return
+
+    limit = course.stage.servo_limit
+    course.servo_travel += course.servo_speed * wp.float64(step - course.servo_step) * dt
+    course.servo_step = step
+    course.servo_speed = limit
+    if impedance > wp.float64(0.0):
+        speed_per_newton = wp.float64(_GAIN) / (springiness + impedance)
+        speed = course.servo_creep + speed_per_newton * (target - force)
+        course.servo_speed = wp.clamp(speed, -limit, limit)
+        error = wp.clamp(target - force, -wp.float64(_LEARNED_ERROR) * target, wp.float64(_LEARNED_ERROR) * target)
+        radians = springiness / impedance
+        if speed == course.servo_speed:
+            course.servo_creep += speed_per_newton * error * radians / wp.float64(_CREEP_RADIANS)
+    courses[wall] = course

@@ -1,0 +1,160 @@
+"""The walls of a running solver, as programs read and steer them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import Vector
+from warp_examples.dem.scene.checks import check_stage
+from warp_examples.dem.walls.ledger import WallTotals
+from warp_examples.dem.walls.motion import STILL, Motion
+from warp_examples.dem.walls.shapes import Mesh
+from warp_examples.errors import InputError
+
+if TYPE_CHECKING:
+    from warp_examples.dem.engine import Engine
+
+
+def _as_vector(values: np.ndarray) -> Vector:
+    return float(values[0]), float(values[1]), float(values[2])
+
+
+def _without(stage: Motion, part: str) -> Any:
+    """The stage's oscillation without its `amplitude` or its `angle`, or None if nothing is left of it."""
+    swing = stage.oscillation
+    if swing is None or not any(swing.angle if part == "amplitude" else swing.amplitude):
+        return None
+    return replace(swing, **{part: STILL})
+
+
+def transform_of(pose: np.void, start_center: Any) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, :3] = pose["rotation"]
+    matrix[:3, 3] = pose["center"] - pose["rotation"] @ start_center
+    return matrix
+
+
+class LiveWall:
+    """One wall. Everything here waits for the device.
+
+    What is set holds from where the wall is now, until the next stage in its scene. Every contact keeps its history.
+    """
+
+    __slots__ = ("_engine", "_number")
+
+    def __init__(self, engine: "Engine", number: int) -> None:
+        self._engine, self._number = engine, number
+
+    def _pose(self) -> np.void:
+        self._engine.catch_up()
+        pose: np.void = self._engine.walls.present_poses()[self._number]
+        return pose
+
+    def _steer(self, stage: Motion) -> None:
+        engine, number, scene = self._engine, self._number, self._engine.scene
+        scene.walls[number].require_possible(stage)
+        check_stage(scene, number, stage, engine.largest_radius)
+        walls, was_removed = engine.walls, self.motion.removed
+        engine.check(wait=True)
+        is_first, kernels_before = number not in walls.steered, (walls.moving, walls.has_servos)
+        with wp.ScopedDevice(engine.device):
+            walls.steer(number, stage)
+            if kernels_before != (walls.moving, walls.has_servos):
+                engine.revision += 1
+            if is_first and isinstance(scene.walls[number], Mesh):  # it needs a body of its own
+                engine.lay_out_again(engine.particles.capacity, engine.layout)
+            elif stage.removed != was_removed:
+                engine.rebuild_now()
+
+    @property
+    def motion(self) -> Motion:
+        """The stage that it is in. Set it to a `Motion` with no `start` to replace all of that."""
+        self._engine.catch_up()
+        return self._engine.walls.motion_of(self._number, self._engine.steps)
+
+    @motion.setter
+    def motion(self, stage: Motion) -> None:
+        if not isinstance(stage, Motion):
+            raise InputError(f"motion must be a dem.Motion, not {stage!r}")
+        now = self._engine.steps * float(self._engine.scene.dt or 0)
+        if stage.start > now * (1 + 1e-9) + self._engine.model.dt:
+            raise InputError("a motion that is set begins now, so leave its start out; later stages go in the scene")
+        self._steer(replace(stage, start=now))
+
+    @property
+    def velocity(self) -> Vector:
+        """Of its centre [m/s]. Setting it also ends a servo, and an oscillation's `amplitude`."""
+        return _as_vector(self._pose()["velocity"])
+
+    @velocity.setter
+    def velocity(self, velocity: Vector) -> None:
+        stage = self.motion
+        self._steer(replace(stage, velocity=velocity, servo=None, oscillation=_without(stage, "amplitude")))
+
+    @property
+    def angular_velocity(self) -> Vector:
+        """[rad/s]. Setting it also ends an oscillation's `angle`."""
+        return _as_vector(self._pose()["angular_velocity"])
+
+    @angular_velocity.setter
+    def angular_velocity(self, angular_velocity: Vector) -> None:
+        stage = self.motion
+        self._steer(replace(stage, angular_velocity=angular_velocity, oscillation=_without(stage, "angle")))
+
+    @property
+    def surface_velocity(self) -> Vector:
+        """[m/s], as the wall lay at the start."""
+        return self.motion.surface_velocity or self._engine.scene.walls[self._number].surface_velocity
+
+    @surface_velocity.setter
+    def surface_velocity(self, surface_velocity: Vector) -> None:
+        self._steer(replace(self.motion, surface_velocity=surface_velocity))
+
+    @property
+    def removed(self) -> bool:
+        return self.motion.removed
+
+    @removed.setter
+    def removed(self, removed: bool) -> None:
+        self._steer(replace(self.motion, removed=removed))
+
+    @property
+    def center(self) -> Vector:
+        """Where its centre is now [m]. That of a plane or a cylinder is its `point`, unless it was given another."""
+        return _as_vector(self._pose()["center"])
+
+    @property
+    def transform(self) -> np.ndarray:
+        """The 4 × 4 matrix that takes its points from where they started to where they are."""
+        return transform_of(self._pose(), self._engine.scene.walls[self._number].center)
+
+    @property
+    def totals(self) -> WallTotals:
+        """Its `impulse`, `angular_impulse`, `work` and `worn_volume` since the start of the run."""
+        self._engine.catch_up()
+        return self._engine.ledger.totals_of(self._number)
+
+    @property
+    def wear(self) -> np.ndarray | None:
+        """The depth that each of a mesh's `faces` has lost [m]; None for a wall that is no mesh, or does not wear."""
+        self._engine.catch_up()
+        return self._engine.ledger.wear_depths(self._number)
+
+
+class LiveWalls(Mapping[str, LiveWall]):
+    def __init__(self, engine: "Engine") -> None:
+        self._engine, self._names = engine, engine.scene.wall_names
+
+    def __getitem__(self, name: str | None) -> LiveWall:
+        if name not in self._names:
+            raise KeyError(f"there is no wall {name!r}; the walls are: {', '.join(self._names) or 'none'}")
+        return LiveWall(self._engine, self._names.index(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
