@@ -127,6 +127,7 @@ class Engine:
 
     def _make_list_and_model(self) -> None:
         scene, particles, kinds = self.scene, self.particles, self.scene.kinds
+        assert scene.dt is not None
         contacts = self.contacts = ContactList(scene, particles, self.loop.schedule, self.layout, self.walls)
         model = self.model = Model()
         model.rows, model.schedule = particles.on_device, self.loop.schedule

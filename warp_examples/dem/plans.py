@@ -41,7 +41,7 @@ def decisive_rows(scene: Scene) -> np.ndarray:
     kinds, forces = scene.kinds, scene.full_forces()
     rows = [0, kinds.radius.argmin(), kinds.radius.argmax(), kinds.mass.argmin(), forces.argmin()]
     rows += [strengths(kinds.radius, forces).argmax(), *np.unique(kinds.material, return_index=True)[1]]
-    return np.unique(rows)
+    return np.unique(np.array(rows))
 
 
 def variant(scene: Scene) -> Variant:

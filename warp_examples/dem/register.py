@@ -54,7 +54,7 @@ class Register:
         self._one_material = wp.array(scene.kinds.materials[:1], dtype=wp.uint8, device=particles.device)
         self.make_room()
         if len(self.entries) and scene.particles:
-            entries = np.zeros(scene.particles.count, Entry.numpy_dtype())  # type: ignore[attr-defined]
+            entries: np.ndarray = np.zeros(scene.particles.count, Entry.numpy_dtype())  # type: ignore[attr-defined]
             for name, values in _given(scene).items():
                 entries[name] = values
             self.entries[: len(entries)].assign(entries)

@@ -81,7 +81,7 @@ def make_step_kernels(variant: Variant) -> StepKernels:
     """A step moves the particles from `source` into `target`. A pass that observes puts `Observed` records there."""
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
-    PairConstants = pair_constants_type(variant)
+    PairConstants: Any = pair_constants_type(variant)
     load_grain = law_access(variant.law).load_grain
     forces = make_block_forces(variant)
     add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces

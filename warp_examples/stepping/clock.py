@@ -12,6 +12,7 @@ from warp_examples.particles.store import Store
 from warp_examples.stepping.faults import UNSTABLE
 
 NEVER = 2**62  # a step that no run reaches
+NEVER_IN_KERNELS = wp.int64(NEVER)
 
 
 @wp.struct

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class Quantity:
     unit: str
     keys: tuple[str, ...]
     """Those of a report that it needs."""
-    read: Callable[["Solver", "Report"], np.ndarray | float]
-    """Takes a reading now."""
+    read: Callable[["Solver", "Report"], Any]
+    """Takes a reading now: a number, or an array."""
     result: Callable[[np.ndarray, np.ndarray, float], float] | None = None
     """From the readings at the start and the end, and the seconds between. Without it, the last reading is all."""
 

@@ -116,8 +116,8 @@ def _each(document: Table, name: str, label: object, make: Callable[[Any], Any])
     """What each table of this name describes."""
     made = []
     for number, table in enumerate(as_list(document.get(name, [])), 1):
-        own_name = table.get("name") if isinstance(table, dict) else None
-        with within(f"{label}, [[{name}]] {number}" + (f" ({own_name!r})" if own_name else "")):
+        named = f"{table['name']!r} in " if isinstance(table, dict) and "name" in table else ""
+        with within(f"{label}, {named}[[{name}]] {number}"):
             made.append(make(table))
     return made
 

@@ -75,7 +75,8 @@ def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) ->
     has_later_walls = any(key in table for table in walls for key in _LATER_WALL_KEYS)
     if later or has_later_walls or any(isinstance(wall.contact, Mapping) for wall in scene.walls):
         arrays["format"] = np.array(2)
-    settings = {key: getattr(scene, key) for key in (*_SETTINGS, "duration", "seed")}
+    settings = {key: getattr(scene, key) for key in _SETTINGS}
+    settings |= {key: getattr(scene, key) for key in ("duration", "seed") if getattr(scene, key)}
     described = {"contact": _describe_law(scene.contact), "walls": walls, **settings, **later}
     return {"scene": np.array(json.dumps(described, default=np.generic.item)), **arrays}
 

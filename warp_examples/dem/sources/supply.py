@@ -2,7 +2,7 @@
 
 import warp as wp
 
-from warp_examples.stepping.clock import NEVER, Schedule, halted
+from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -91,7 +91,7 @@ def plan_exchange(schedule: Schedule, traffic: Traffic) -> None:
     """Exchanges end each frame, and split a long one evenly. They stop while there is nothing for them to do."""
     step = schedule.clock[0].steps_done
     is_busy = traffic.has_sinks == 1
-    due = wp.int64(NEVER)
+    due = wp.int64(NEVER_IN_KERNELS)
     for stock in range(traffic.supplies.shape[0]):
         supply = traffic.supplies[stock]
         if step < supply.first_step:

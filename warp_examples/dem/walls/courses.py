@@ -68,7 +68,8 @@ class WallCourses:
     def _lay_out_courses(self, scene: Scene) -> None:
         saved = scene.resumption.arrays if scene.resumption and self._has_history else None
         now = scene.resumption.steps if scene.resumption else -1
-        stages, courses, last = [], [], Stage()
+        stages: list[Stage] = []
+        courses, last = [], Stage()
         last.first_step = NEVER
         for wall in self._walls:
             own = [_stage(wall, motion, self._dt) for motion in wall.stages]
@@ -86,7 +87,8 @@ class WallCourses:
                 rows[name] = saved_array(saved, f"wall_{name}", rows[name].shape, rows[name].dtype.type)
             for number, motion in self.steered.items():
                 if rows["is_steered"][number]:
-                    rows["stage"][number] = _stage(self._walls[number], motion, self._dt).numpy_value()
+                    stage = _stage(self._walls[number], motion, self._dt)
+                    rows["stage"][number] = stage.numpy_value()  # type: ignore[attr-defined]
             self._courses.assign(rows)
 
     @property

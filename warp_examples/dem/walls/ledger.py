@@ -102,7 +102,7 @@ class Ledger:
         loads.per_newton_metre = loads.per_newton / usual_lever
         loads.per_watt, loads.per_resistance = loads.per_newton / usual_speed, loads.per_newton * usual_speed
 
-        marks = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
+        marks: np.ndarray = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
         if scene.resumption:
             marks["step"] = scene.resumption.steps
             saved = scene.resumption.arrays

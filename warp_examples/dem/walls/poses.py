@@ -6,7 +6,7 @@ so no error builds up from step to step.
 
 import warp as wp
 
-from warp_examples.stepping.clock import NEVER, Schedule, steps_taken
+from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule, steps_taken
 
 wp.set_module_options({"enable_backward": False})
 
@@ -174,7 +174,7 @@ def _entering(old: Course, stage: Stage, step: wp.int64, dt: wp.float64) -> Cour
 def begin_stages(schedule: Schedule, dt: wp.float64, stages: wp.array[Stage], courses: wp.array[Course]) -> None:
     """Begin the stages that are due, and stop the loop again for the next. Each wall's last stage never comes."""
     step = schedule.clock[0].steps_done
-    next_stop = wp.int64(NEVER)
+    next_stop = wp.int64(NEVER_IN_KERNELS)
     for wall in range(courses.shape[0]):
         while stages[courses[wall].next_stage].first_step <= step:
             course = _entering(courses[wall], stages[courses[wall].next_stage], step, dt)
