@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from surfaces import as_mesh, cone, distances, fold, turned
 
 from warp_examples import dem
+from warp_examples.dem import engine
 from warp_examples.dem.contacts import listing
 from warp_examples.dem.contacts.room import Room
 from warp_examples.dem.contacts.stash import DIRECTION_BITS
@@ -116,6 +117,8 @@ def outcome(scene, device, steps=1500, **options):
     solver = stepped(scene, device, steps // scene.steps_per_frame, **options)
     state, summary = solver.state(), solver.summary()
     del state["scene"], state["frame"], summary["time"]
+    for mean in ("wall_mean_forces", "wall_torques", "wall_power"):  # the state has the totals that these come from
+        del summary[mean]
     return state | {"summary": np.array(repr(summary))}
 
 
@@ -324,11 +327,11 @@ def test_a_force_beyond_the_range_of_the_sums_is_a_fault(device):
 
 
 def test_spare_rows_are_left_alone(device, usual_outcome, monkeypatch):
-    class RoomyStore(dem.solver.ParticleStore):
+    class RoomyStore(engine.ParticleStore):
         def __init__(self, capacity, *rest):
             super().__init__(capacity + 300, *rest)
 
-    monkeypatch.setattr(dem.solver, "ParticleStore", RoomyStore)
+    monkeypatch.setattr(engine, "ParticleStore", RoomyStore)
     assert differing(outcome(busy_scene(), device), usual_outcome) == []
 
 
