@@ -148,6 +148,7 @@ class StepLoop:
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
         self._alarm = HostFlag(device)
+        self._has_batch_period = False
 
     def launch_sort(self, sort: Launches) -> None:
         sort()
@@ -161,6 +162,8 @@ class StepLoop:
         current, spare = self._particles.current, self._particles.spare
 
         def batch() -> None:
+            if self._has_batch_period:  # then a batch of odd length may come just before this one
+                wp.launch(bring_back, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
             for k in range(0, schedule.batch, 2):
@@ -190,6 +193,8 @@ class StepLoop:
         wp.launch(set_last_step, 1, [self.schedule, wp.int64(step)], device=self._particles.device)
 
     def end_batches_every(self, steps: int) -> None:
+        """Frames must be captured again after this."""
+        self._has_batch_period = True
         wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
     def check(self, wait: bool = False, wall_names: Sequence[str] = ()) -> None:
