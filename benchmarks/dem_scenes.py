@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +17,9 @@ def meshed_drum(particles: int, around: int, along: int, parts: int = 1) -> dem.
     angle, y = np.meshgrid(
         np.linspace(0, 2 * math.pi, around + 1), np.linspace(0, back.point[1], along + 1), indexing="ij"
     )
-    vertices = np.column_stack([radius * np.cos(angle).ravel(), y.ravel(), radius * np.sin(angle).ravel()])
-    corner = (np.arange(around)[:, None] * (along + 1) + np.arange(along)).ravel()
-    faces = (corner[:, None, None] + [[0, 1, along + 2], [0, along + 2, along + 1]]).reshape(-1, 3)
-    meshes = [dem.Mesh(vertices, part, angular_velocity=shell.angular_velocity) for part in np.split(faces, parts)]
+    whole = _grid_mesh(np.stack([radius * np.cos(angle), y, radius * np.sin(angle)], axis=2))
+    turning = shell.angular_velocity
+    meshes = [dem.Mesh(whole.vertices, part, angular_velocity=turning) for part in np.split(whole.faces, parts)]
     return replace(scene, walls=[*meshes, front, back])
 
 
@@ -49,12 +48,43 @@ def two_sizes(particles: int, ratio: int) -> dem.Scene:
     return replace(scene, particles=dem.Spheres(position, radius, density=2500, velocity=velocity))
 
 
-def dosta_drum(folder: Path) -> dem.Scene:
-    """The drum of Dosta et al. (2024), all of their first material.
+def _grid_mesh(corners: np.ndarray, **options: Any) -> dem.Mesh:
+    """Two triangles for each cell of a grid of points, of shape (rows, columns, 3)."""
+    columns = corners.shape[1]
+    first = (np.arange(len(corners) - 1)[:, None] * columns + np.arange(columns - 1)).ravel()
+    faces = (first[:, None, None] + [[0, 1, columns + 1], [0, columns + 1, columns]]).reshape(-1, 3)
+    return dem.Mesh(corners.reshape(-1, 3), faces, **options)
 
-    The folder has `drum.npz`, with `position` and `radius`, and `drum-walls.npz`, with `triangles` of shape (F, 3, 3).
-    """
-    start, corners = np.load(folder / "drum.npz"), np.load(folder / "drum-walls.npz")["triangles"].reshape(-1, 3)
-    wall = dem.Mesh(corners, np.arange(len(corners)).reshape(-1, 3), angular_velocity=(0, -2, 0), rigid=True)
-    spheres = dem.Spheres(start["position"], start["radius"], density=2500)
-    return dem.Scene(spheres, dem.Hertz(1e9, 0.2, 0.5, 0.3), walls=[wall], dt=8e-7, steps_per_frame=1000)
+
+def fed_chute(width: float = 2.0) -> dem.Scene:
+    """Rock of two sizes runs down 4 m of steel that wears, and onto a belt. Each metre of width holds about 500,000."""
+    slope, length = math.radians(25), 4.0
+    along, across = np.meshgrid(np.linspace(-0.3, length, 87), np.linspace(0, width, 41), indexing="ij")
+    bottom = np.stack([along * math.cos(slope), across, -along * math.sin(slope)], axis=2)
+    sides = [bottom[:, [edge]] + (0, 0, 0.6) for edge in (0, -1)]
+    chute = _grid_mesh(np.hstack([sides[0], bottom, sides[1]]), name="chute", material="steel", wear=1e-13)
+    end, _, lip = bottom[-1, 0]
+    belt = dem.Plane((0, 0, lip - 0.3), (0, 0, 1), name="belt", material="rubber", surface_velocity=(3, 0, 0))
+    feed = dem.Source(
+        "feed",
+        material="rock",
+        box=[[0, 0.5], [0, width], [0.1, 0.3]],
+        mass_rate=270 * width,
+        diameters=[0.008, 0.012],
+        mass_fractions=[0.4, 0.6],
+        velocity=(1.0, 0, -1.5),
+    )
+    return dem.Scene(
+        None,
+        dem.Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5),
+        materials=[
+            dem.Material("rock", density=2500),
+            dem.Material("steel", youngs_modulus=2e11),
+            dem.Material("rubber"),
+        ],
+        pairs=[dem.Pair(("rock", "steel"), friction=0.35), dem.Pair(("rock", "rubber"), restitution=0.3, friction=0.7)],
+        walls=[chute, belt],
+        sources=[feed],
+        sinks=[dem.Sink("away", outside=[[-1, end + 1.2], [-0.5, width + 0.5], [lip - 1, 2]])],
+        steps_per_frame=250,
+    )

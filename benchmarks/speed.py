@@ -16,6 +16,7 @@ from benchmarks import dem_scenes
 from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
 from benchmarks.validation import bulk
+from benchmarks.validation.dosta import data_folder, drum_scene
 from timing.units import rate, size
 from warp_examples import dem, nbody, sph
 from warp_examples.core.simulation import Simulation
@@ -86,8 +87,27 @@ def two_sizes(device: wp.Device) -> Iterator[Row]:
 
 
 def dosta(device: wp.Device) -> Iterator[Row]:
-    if folder := os.environ.get("DOSTA_DRUM"):
-        yield "Dosta's drum, 38,000", _settled(dem_scenes.dosta_drum(Path(folder)), device, 20, 5)[1], "20 µs"
+    if folder := data_folder():
+        yield "Dosta's drum, 38,000", _settled(drum_scene(folder), device, 20, 5)[1], "20 µs"
+
+
+def fed_chute(device: wp.Device) -> Iterator[Row]:
+    """Timed once it is full. A second's feed is about half of what it holds."""
+    before = wp.get_mempool_used_mem_current(device)
+    solver = dem.Solver(dem_scenes.fed_chute(), device)
+    solver.run(seconds=2.6)
+    counts, memory, frames, took = [solver.count], [wp.get_mempool_used_mem_current(device) - before], 30, 0.0
+    fed_before = solver.snapshot()["id"][-1]
+    for _ in range(4):
+        took += seconds(solver.step, frames, device)
+        counts.append(solver.count)
+        memory.append(wp.get_mempool_used_mem_current(device) - before)
+    speed = np.mean(counts) * 4 * frames * solver.steps_per_frame / took
+    figure = (
+        f"{rate(speed)} particle-steps/s; {size(memory[0])} before {solver.snapshot()['id'][-1] - fed_before:,} more "
+        f"were fed, and at most {size(max(memory))} during that"
+    )
+    yield f"a fed chute that holds {np.mean(counts):,.0f}", figure, "4 G; flat memory"
 
 
 def bandwidth(device: wp.Device) -> Iterator[Row]:
@@ -187,6 +207,7 @@ if __name__ == "__main__":
         "hopper": hopper,
         "two-sizes": two_sizes,
         "dosta": dosta,
+        "fed-chute": fed_chute,
         "sph": fluid,
         "nbody": gravity,
         "start": start,

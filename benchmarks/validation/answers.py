@@ -27,6 +27,8 @@ class Result:
     answers: list[Answer] = field(default_factory=list)
     draw: Callable[[Any], None] | None = None
     """Draws the case on matplotlib axes."""
+    remark: str = ""
+    """A sentence for under the table; or, with no answers, why there are none."""
 
     @property
     def misses(self) -> list[Answer]:

@@ -18,7 +18,7 @@ from warp_examples.dem.register import Register
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing
 from warp_examples.dem.sources.exchange import Exchange
-from warp_examples.dem.step import make_step_kernels
+from warp_examples.dem.step import make_step_kernel
 from warp_examples.dem.walls import candidates
 from warp_examples.dem.walls.courses import WallCourses
 from warp_examples.dem.walls.ledger import Ledger
@@ -97,16 +97,16 @@ class Engine:
     def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         """Step `k` of a batch, from one copy of the particles into the other."""
         model, contacts = self.model, self.contacts
-        kernels = make_step_kernels(self._variant.observer if observing else self._variant)
+        kernel = make_step_kernel(self._variant.observer if observing else self._variant)
 
         def pairs_and_primitives() -> None:
             # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
             if self.layout.idle_pairs and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
-            wp.launch(kernels.main, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
+            wp.launch(kernel, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
 
         def meshes() -> None:
-            inputs = [model, self._wall_constants, k, source, contacts.mesh_threads, observing]
+            inputs = [model, self._wall_constants, k, source, target, contacts.mesh_threads, observing]
             wp.launch(plans.mesh_kernel(self.law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
 
         if not contacts.meshes.count:
@@ -114,8 +114,6 @@ class Engine:
             return
         # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
         self._fork.side_by_side(meshes, pairs_and_primitives)
-        inputs = [model, k, source, target, contacts.mesh_threads]
-        wp.launch(kernels.visitors, contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
 
     def launch_observe(self) -> None:
         """Measure every particle at the whole step, into the spare copy, and the walls' present loads."""

@@ -16,7 +16,7 @@ from warp_examples.dem.model import Variant
 from warp_examples.dem.register import Register
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.sources.exchange import Exchange
-from warp_examples.dem.step import make_step_kernels
+from warp_examples.dem.step import make_step_kernel
 from warp_examples.dem.walls import candidates, ledger, poses, servo
 from warp_examples.dem.walls.centre_forces import make_centre_kernel
 from warp_examples.dem.walls.mesh_forces import make_surface_kernel
@@ -100,8 +100,7 @@ def fitting_layout(
 def compile_kernels(scene: Scene, device: wp.Device) -> None:
     ContactList.compile(scene, device)
     stepper = variant(scene)
-    passes = [make_step_kernels(stepper), make_step_kernels(stepper.observer)]
-    modules = [totals, *(kernels.main.module for kernels in passes)]
+    modules = [totals, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
     if scene.walls or scene.count_changes:
         modules += [poses, ledger]
     if scene.count_changes or any(wall.wear for wall in scene.walls):
@@ -115,7 +114,8 @@ def compile_kernels(scene: Scene, device: wp.Device) -> None:
     if scene.count_changes:
         Exchange.compile(scene, device)
     if scene.has_meshes:
-        for kernel in (mesh_kernel(stepper.law), *(kernels.visitors for kernels in passes)):
-            wp.load_module(kernel.module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
+        wp.load_module(
+            mesh_kernel(stepper.law).module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1
+        )
     for module in modules:
         wp.load_module(module, device=device, block_dim=threads_in_block(device))

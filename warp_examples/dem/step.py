@@ -1,16 +1,11 @@
-"""The main kernel of a step, and its twin that measures the particles without changing them.
-
-Laws with spin use velocity Verlet in its leapfrog form: between steps, velocities are half a step behind
-positions, and observing brings them level. Other laws update velocity and then position.
-"""
+"""The main kernel of a step, and its twin that measures the particles without changing them."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import warp as wp
 
-from warp_examples.core.intrinsics import load_int, multiply_add
+from warp_examples.core.intrinsics import load_int
 from warp_examples.dem.contacts.forces import Block, make_block_forces, pair_constants_type
 from warp_examples.dem.contacts.sums import (
     CHANNELS,
@@ -24,34 +19,17 @@ from warp_examples.dem.contacts.sums import (
     tallied,
     wait_for_block,
 )
-from warp_examples.dem.contacts.table import VISITORS, block_of, lane_in_block
-from warp_examples.dem.model import KERNEL_OPTIONS, Grain, Model, Variant, law_access, pass_is_skipped, spring_time
-from warp_examples.dem.observations import Observed, store_observed
+from warp_examples.dem.contacts.table import block_of, lane_in_block
+from warp_examples.dem.finishing import make_finish
+from warp_examples.dem.model import KERNEL_OPTIONS, Model, Variant, pass_is_skipped, spring_time
 from warp_examples.dem.walls.candidates import NO_VISITOR
+from warp_examples.dem.walls.handover import FROM_OTHERS, hand_over
 from warp_examples.particles.columns import Particles, radius_of
-from warp_examples.particles.records import load, pack, store
-from warp_examples.stepping.clock import advance, steps_taken
+from warp_examples.particles.records import load
 
 # The registers of a GPU thread, for a law with no spring, with one, and with more.
 # More registers let a thread wait for more loads at once, but let fewer threads run.
 _REGISTERS = (40, 48, 64)
-
-
-@wp.func
-def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain:
-    """The particle after gravity and `total` have acted for `time` [s].
-
-    Which kernel does this depends on the skin, so none may round it in a way of its own.
-    """
-    grain = start
-    gravity = model.gravity[0]
-    if grain.inverse_mass > 0.0:
-        spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
-        for axis in range(3):
-            acceleration = multiply_add(total.force[axis], grain.inverse_mass, gravity[axis])
-            grain.velocity[axis] = multiply_add(acceleration, time, start.velocity[axis])
-            grain.spin[axis] = multiply_add(total.torque[axis], spin_per_torque, start.spin[axis])
-    return grain
 
 
 @wp.func
@@ -68,21 +46,13 @@ def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Blo
     return block
 
 
-@dataclass(frozen=True)
-class StepKernels:
-    main: wp.Kernel
-    """`dem_step` or `dem_observe`. It sums all but the meshes' forces, and finishes the particles near no mesh."""
-    visitors: wp.Kernel
-    """Finishes the others, once the meshes' forces are known too."""
-
-
 @functools.cache
-def make_step_kernels(variant: Variant) -> StepKernels:
-    """A step moves the particles from `source` into `target`. A pass that observes puts `Observed` records there."""
+def make_step_kernel(variant: Variant) -> wp.Kernel:
+    """`dem_step` or `dem_observe`. It sums all but the meshes' forces, and then finishes each particle."""
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
     PairConstants: Any = pair_constants_type(variant)
-    load_grain = law_access(variant.law).load_grain
+    finish = make_finish(variant.law)
     forces = make_block_forces(variant)
     add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces
     start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
@@ -100,28 +70,6 @@ def make_step_kernels(variant: Variant) -> StepKernels:
             total.energy = energy
         return total
 
-    @wp.func
-    def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
-        position = load(source.position, row)
-        # The first step starts from velocities that are level with the positions, so its kick is half as long.
-        is_first = steps_taken(model.schedule, k) == wp.int64(0)
-        kick = wp.where(wp.static(spins) and is_first, 0.5 * model.dt, model.dt)
-        grain = accelerated(model, load_grain(model, source, row, position), total, kick)
-        moved = advance(model.schedule, model.rows, k, row, position, grain.velocity * model.dt, grain.id)
-        store(target.position, row, moved)
-        store(target.velocity, row, pack(grain.velocity, grain.id))
-        if wp.static(spins):
-            store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
-
-    @wp.func
-    def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
-        is_behind = wp.static(spins) and steps_taken(model.schedule, k) > wp.int64(0)
-        kick = wp.where(is_behind, 0.5 * model.dt, 0.0)
-        grain = accelerated(model, load_grain(model, source, row, load(source.position, row)), total, kick)
-        observed = Observed(row, grain.velocity, grain.spin, grain.inverse_mass, total.pairs, total.energy)
-        store_observed(target, int(grain.id), observed)
-
-    finish = record if observing else integrate
     name = "dem_observe" if observing else "dem_step"
     registers = _REGISTERS[min(len(variant.law.springs), 2)]
 
@@ -150,21 +98,10 @@ def make_step_kernels(variant: Variant) -> StepKernels:
         visitor = int(NO_VISITOR)
         if model.visits.visitor_of.shape[0] > 0:
             visitor = load_int(model.visits.visitor_of, row)
-        if visitor == NO_VISITOR:
-            finish(model, k, row, total, source, target)
-        else:
-            model.visits.other_effects[visitor] = total
+        if visitor != NO_VISITOR:
+            is_last, total = hand_over(model.visits, visitor, FROM_OTHERS, total)
+            if not is_last:
+                return
+        finish(model, k, row, total, source, target, wp.static(observing))
 
-    @wp.kernel(name=f"{name}_visitors", module="unique", module_options=KERNEL_OPTIONS)
-    def visitors(model: Model, k: int, source: Particles, target: Particles, threads: int) -> None:
-        if pass_is_skipped(model, k, wp.static(observing)):
-            return
-        for number in range(wp.tid(), int(model.table.needs[VISITORS]), threads):
-            total = model.visits.other_effects[number]
-            from_meshes = model.visits.visitors[number].effect
-            total.force += from_meshes.force
-            total.torque += from_meshes.torque
-            total.energy += from_meshes.energy
-            finish(model, k, model.visits.visitors[number].row, total, source, target)
-
-    return StepKernels(main, visitors)
+    return main

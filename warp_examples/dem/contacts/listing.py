@@ -31,8 +31,8 @@ _SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a s
 _LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
 _MOST_MESH_THREADS = 65_536  # whole warps
 _MOST_TEAMS = 4096  # two turns for each of those warps
-# For each particle: a visitor and its effects, its places in two lists of rows, and two cells of the maps.
-_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + wp.types.type_size_in_bytes(Effect) + 4 * 4
+# For each particle: a visitor, its effects and their flag, its places in two lists of rows, and two cells of the maps.
+_VISITOR_BYTES = wp.types.type_size_in_bytes(Visitor) + 2 * wp.types.type_size_in_bytes(Effect) + 5 * 4
 _CANDIDATES_EACH = 0.25  # the room at the start, for each particle
 
 
@@ -101,7 +101,8 @@ class ContactList:
             self.visits.visitor_of = wp.empty(capacity, wp.int32, device=device)
             self.visits.suspects = wp.empty(capacity, wp.int32, device=device)
             self.visits.crowded = wp.empty(_MOST_TEAMS, wp.int32, device=device)
-            self.visits.other_effects = wp.empty(capacity, Effect, device=device)
+            self.visits.halves = wp.empty((capacity, 2), Effect, device=device)
+            self.visits.has_half = wp.zeros(capacity, wp.int32, device=device)
             self.visits.visitors = wp.empty(capacity, Visitor, device=device)
         self.room = Room(table, self.stash, self.visits, self._springs, layout.lean, device)
         self.room.reserve(*self._starting_room(capacity, layout, bool(self.meshes.count)))

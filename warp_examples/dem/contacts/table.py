@@ -23,8 +23,9 @@ _PARTNER_SHIFT = 10
 
 # The sections of a run.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
-# What a search finds that the list needs in all. `UNNOTED` is only whether any particle's notes overflowed.
-ENTRIES, CANDIDATES, VISITORS, CROWDED, SUSPECTS, UNNOTED, NEEDS = range(7)
+# What a search finds that the list needs in all. `UNNOTED` is only whether any particle's notes overflowed, and
+# `MOST_ALONE` and `SPACING` are those of `walls/roster.py`.
+ENTRIES, CANDIDATES, VISITORS, CROWDED, SUSPECTS, UNNOTED, MOST_ALONE, SPACING, NEEDS = range(9)
 
 
 @wp.struct

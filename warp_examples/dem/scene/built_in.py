@@ -55,7 +55,7 @@ def bed(particles: int, seed: int = 0) -> Scene:
     return Scene(_grains(particles, sites, seed), _GRAIN, walls=walls, dt=4e-5)
 
 
-def _revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.ndarray, np.ndarray]:
+def revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.ndarray, np.ndarray]:
     """The vertices and faces of a surface of revolution about z, through (radius, height) points."""
     angles = np.arange(segments) * 2 * math.pi / segments
     rings = [np.column_stack([r * np.cos(angles), r * np.sin(angles), np.full(segments, z)]) for r, z in profile]
@@ -89,7 +89,7 @@ def hopper(
     sites = grid_sites((corner, corner, rim + _SPACING / 2), (_SPACING,) * 3, (across, across, 1))
     sites = sites[np.hypot(sites[:, 0], sites[:, 1]) < 0.497 * width - _RADIUS]
     top = rim + (-(-particles // len(sites)) + 1) * _SPACING
-    silo = Mesh(*_revolve([(orifice / 2, 0.0), (width / 2, rim), (width / 2, top)]), name="silo")
+    silo = Mesh(*revolve([(orifice / 2, 0.0), (width / 2, rim), (width / 2, top)]), name="silo")
     floor = Plane((0, 0, -0.8 * width), _UP, name="floor")
     grain = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5, rolling_friction=0.1)
     return Scene(_grains(particles, sites, seed), grain, walls=[silo, floor], dt=4e-5, steps_per_frame=250, outlet=0.0)

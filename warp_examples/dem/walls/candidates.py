@@ -51,7 +51,6 @@ class Visitor:
     held: int  # the contacts that it had in the last step
     held_at: wp.int64  # the entry where those start
     free_at: wp.int64  # the entry where the next step's go
-    effect: Effect  # of all meshes, in this step
 
 
 @wp.struct
@@ -59,7 +58,8 @@ class Visits:
     visitor_of: wp.array[wp.int32]  # by row; empty in a scene without meshes
     suspects: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
     visitors: wp.array[Visitor]
-    other_effects: wp.array[Effect]  # by visitor: that of all its other contacts, in this step
+    halves: wp.array2d[Effect]  # by visitor; see `handover.py`
+    has_half: wp.array[wp.int32]
     crowded: wp.array[wp.int32]  # the numbers of the visitors that have many candidates; see `roster.py`
     candidates: wp.array[Candidate]
     # For each, a plane that its whole triangle is behind, from its body's middle. It rules most of them out cheaply.

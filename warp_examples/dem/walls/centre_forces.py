@@ -12,6 +12,7 @@ import warp as wp
 from warp_examples.dem.contacts.stash import MOST_WALLS
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import VISITORS
+from warp_examples.dem.finishing import make_finish
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
     KERNEL_OPTIONS,
@@ -23,6 +24,7 @@ from warp_examples.dem.model import (
     wall_contact,
 )
 from warp_examples.dem.walls.candidates import Visitor
+from warp_examples.dem.walls.handover import FROM_MESHES, hand_over
 from warp_examples.dem.walls.loads import Push
 from warp_examples.dem.walls.poses import surface_at, with_belt
 from warp_examples.dem.walls.teams import Team
@@ -68,6 +70,7 @@ def _comes_before(wall: int, distance: wp.float64, rank: wp.int64, best: Nearest
 def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
     """For a law with no spin or history. It takes the same arguments as the kernel for surfaces."""
     respond, load_grain = law.respond, law_access(law).load_grain
+    finish = make_finish(law)
     Constants: Any = law.constants_type
     NoSprings = springs_type(0)
 
@@ -127,7 +130,13 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
-        model: Model, wall_constants: wp.array2d[Constants], k: int, particles: Particles, threads: int, observing: bool
+        model: Model,
+        wall_constants: wp.array2d[Constants],
+        k: int,
+        particles: Particles,
+        target: Particles,
+        threads: int,
+        observing: bool,
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
@@ -152,6 +161,8 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
                 push = Push(nearest.wall, nearest.face, nearest.point, surface, force, moment, response.normal)
                 note_wall_contact(model, k, sphere.grain, contact, push, int(sphere.grain.id), observing)
                 nearest = next_wall(model, constants, sphere, visitor, nearest.wall)
-            model.visits.visitors[number].effect = effect
+            is_last, total = hand_over(model.visits, number, FROM_MESHES, effect)
+            if is_last:
+                finish(model, k, visitor.row, total, particles, target, observing)
 
     return kernel

@@ -57,6 +57,16 @@ def damper_factor(touches: wp.array[Touch], dent: Dent) -> float:
 
 
 @wp.func
+def any_face_each_other(touches: wp.array[Touch], dent: Dent) -> bool:
+    """Whether any two loads are over a right angle apart. Only then can they form a wedge."""
+    for index in range(1, dent.loads):
+        for other in range(index):
+            if wp.dot(touches[index].direction, touches[other].direction) < wp.float64(-_NO_WEDGE):
+                return True
+    return False
+
+
+@wp.func
 def find_wedge(touches: wp.array[Touch], dent: Dent, factor: float) -> Wedge:
     """`factor` is the `damper_factor`. Where the touches form no wedge, the shortfall is 0."""
     stiffness = wp.mat33d()

@@ -8,6 +8,7 @@ import warp as wp
 from warp_examples.dem.contacts.stash import direction_in_key, wall_key
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import Table, load_word, store_word
+from warp_examples.dem.finishing import make_finish
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
     KERNEL_OPTIONS,
@@ -21,7 +22,15 @@ from warp_examples.dem.model import (
     wall_contact,
 )
 from warp_examples.dem.walls.candidates import NO_VISITOR, Visitor
-from warp_examples.dem.walls.damping import Wedge, damper_factor, find_wedge, stiffness_of, wedging_speed
+from warp_examples.dem.walls.damping import (
+    Wedge,
+    any_face_each_other,
+    damper_factor,
+    find_wedge,
+    stiffness_of,
+    wedging_speed,
+)
+from warp_examples.dem.walls.handover import FROM_MESHES, hand_over
 from warp_examples.dem.walls.loads import Push
 from warp_examples.dem.walls.poses import surface_at, with_belt
 from warp_examples.dem.walls.roster import assignment, make_roster
@@ -122,6 +131,7 @@ def _has_key(table: Table, first: wp.int64, count: int, key: int) -> bool:
 def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
     """For a law that acts only where surfaces overlap."""
     respond, has_springs = law.respond, bool(law.springs)
+    finish = make_finish(law)
     Constants: Any = law.constants_type
     Springs = springs_type(len(law.springs))
     access = law_access(law)
@@ -238,7 +248,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         touches: wp.array[Touch],
         dent: Dent,
         observing: bool,
-    ) -> Visitor:
+    ) -> tuple[Visitor, Effect]:
         """Put each loaded touch through the law, and give it its share of the result."""
         visitor = before
         effect = Effect()
@@ -247,7 +257,8 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         lacking_speed = float(0.0)  # times a touch's damper, it is the force that a wedge lacks [m/s]
         if dent.loads > 1:
             factor = damper_factor(touches, dent)
-            wedge = find_wedge(touches, dent, factor)
+            if any_face_each_other(touches, dent):
+                wedge = find_wedge(touches, dent, factor)
         if wedge.shortfall > 0.0:
             lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, touches, dent, wedge)
         keeps_springs = wp.static(has_springs) and not observing and sphere.spring_time > 0.0
@@ -284,20 +295,25 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             push.moment = torque + wp.cross(touch.distance * wp.vec3(touch.direction), force)
             push.normal_force = share * response.normal
             note_wall_contact(model, sphere.k, sphere.grain, contact, push, int(sphere.grain.id), observing)
-        visitor.effect = effect
         if keeps_springs:
             visitor.held = kept
             visitor.held_at = before.free_at
             visitor.free_at = before.held_at
-        return visitor
+        return visitor, effect
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
-        model: Model, wall_constants: wp.array2d[Constants], k: int, particles: Particles, threads: int, observing: bool
+        model: Model,
+        wall_constants: wp.array2d[Constants],
+        k: int,
+        particles: Particles,
+        target: Particles,
+        threads: int,
+        observing: bool,
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
-        roster = make_roster(model.table, model.visits, threads)
+        roster = make_roster(model.table)
         for slot in range(wp.tid(), roster.slots, threads):
             number, team = assignment(roster, model.visits, slot)
             if number == NO_VISITOR:
@@ -319,9 +335,11 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
                     break
                 move_touches(model, constants, team, sphere, view, touches)
             if team.member == 0:
-                model.visits.visitors[number] = apply_loads(
-                    model, constants, sphere, visitor, view, touches, dent, observing
-                )
+                after, effect = apply_loads(model, constants, sphere, visitor, view, touches, dent, observing)
+                model.visits.visitors[number] = after
+                is_last, total = hand_over(model.visits, number, FROM_MESHES, effect)
+                if is_last:
+                    finish(model, k, visitor.row, total, particles, target, observing)
             wait_for_team(team)
 
     return kernel

@@ -3,13 +3,15 @@
 import warp as wp
 
 from warp_examples.core.reduce import lanes
-from warp_examples.dem.contacts.table import CANDIDATES, CROWDED, VISITORS, Table
+from warp_examples.dem.contacts.table import CANDIDATES, CROWDED, MOST_ALONE, SPACING, VISITORS, Table
 from warp_examples.dem.walls.candidates import NO_VISITOR, Visits
 from warp_examples.dem.walls.teams import Team
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _MOST_ALONE = 32  # candidates for one thread, while there are warps to spare
+_SPREAD = 2  # visitors are spread over one in this many of the kernel's threads
+_WIDEST_SPACING = 16
 
 
 @wp.struct
@@ -22,28 +24,27 @@ class Roster:
     most_alone: int  # a visitor with more candidates is crowded
 
 
-@wp.func
-def _most_alone(table: Table, visits: Visits) -> int:
-    """On a mesh that is fine all over, this rises so that the crowded visitors always fit in their list."""
-    return wp.max(_MOST_ALONE, int(table.needs[CANDIDATES] // wp.int64(visits.crowded.shape[0])))
-
-
 @wp.kernel
 def list_crowded(table: Table, visits: Visits, threads: int) -> None:
-    for number in range(wp.tid(), int(table.needs[VISITORS]), threads):
-        if visits.visitors[number].candidates > _most_alone(table, visits):
+    visitors = int(table.needs[VISITORS])
+    # On a mesh that is fine all over, this rises so that the crowded visitors always fit in their list.
+    most_alone = wp.max(_MOST_ALONE, int(table.needs[CANDIDATES] // wp.int64(visits.crowded.shape[0])))
+    for number in range(wp.tid(), visitors, threads):
+        if visits.visitors[number].candidates > most_alone:
             visits.crowded[int(wp.atomic_add(table.needs, CROWDED, wp.int64(1)))] = number
+    if wp.tid() == 0:
+        table.needs[MOST_ALONE] = wp.int64(most_alone)
+        # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
+        table.needs[SPACING] = wp.int64(wp.clamp(threads // _SPREAD // wp.max(visitors, 1), 1, _WIDEST_SPACING))
 
 
 @wp.func
-def make_roster(table: Table, visits: Visits, threads: int) -> Roster:
-    visitors = int(table.needs[VISITORS])
+def make_roster(table: Table) -> Roster:
     roster = Roster()
     roster.team_slots = int(table.needs[CROWDED]) * lanes()
-    # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
-    roster.spacing = wp.clamp(threads // 2 // wp.max(visitors, 1), 1, 16)
-    roster.slots = roster.team_slots + visitors * roster.spacing
-    roster.most_alone = _most_alone(table, visits)
+    roster.spacing = wp.max(int(table.needs[SPACING]), 1)
+    roster.slots = roster.team_slots + int(table.needs[VISITORS]) * roster.spacing
+    roster.most_alone = int(table.needs[MOST_ALONE])
     return roster
 
 

@@ -1,0 +1,73 @@
+"""The end of a step for one particle, once all the forces on it are known.
+
+Laws with spin use velocity Verlet in its leapfrog form: between steps, velocities are half a step behind
+positions, and observing brings them level. Other laws update velocity and then position.
+"""
+
+import functools
+
+import warp as wp
+
+from warp_examples.core.intrinsics import multiply_add
+from warp_examples.dem.contacts.sums import Effect
+from warp_examples.dem.laws.law import DeviceLaw
+from warp_examples.dem.model import Grain, Model, law_access
+from warp_examples.dem.observations import Observed, store_observed
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import load, pack, store
+from warp_examples.stepping.clock import advance, steps_taken
+
+
+@wp.func
+def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain:
+    """The particle after gravity and `total` have acted for `time` [s].
+
+    Which kernel does this depends on the skin and on chance, so none may round it in a way of its own.
+    """
+    grain = start
+    gravity = model.gravity[0]
+    if grain.inverse_mass > 0.0:
+        spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
+        for axis in range(3):
+            acceleration = multiply_add(total.force[axis], grain.inverse_mass, gravity[axis])
+            grain.velocity[axis] = multiply_add(acceleration, time, start.velocity[axis])
+            grain.spin[axis] = multiply_add(total.torque[axis], spin_per_torque, start.spin[axis])
+    return grain
+
+
+@functools.cache
+def make_finish(law: DeviceLaw) -> wp.Function:
+    """Build `finish`, which moves a particle from `source` into `target`, or else puts its `Observed` record there."""
+    spins, load_grain = law.spins, law_access(law).load_grain
+
+    @wp.func
+    def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+        position = load(source.position, row)
+        # The first step starts from velocities that are level with the positions, so its kick is half as long.
+        is_first = steps_taken(model.schedule, k) == wp.int64(0)
+        kick = wp.where(wp.static(spins) and is_first, 0.5 * model.dt, model.dt)
+        grain = accelerated(model, load_grain(model, source, row, position), total, kick)
+        moved = advance(model.schedule, model.rows, k, row, position, grain.velocity * model.dt, grain.id)
+        store(target.position, row, moved)
+        store(target.velocity, row, pack(grain.velocity, grain.id))
+        if wp.static(spins):
+            store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
+
+    @wp.func
+    def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+        is_behind = wp.static(spins) and steps_taken(model.schedule, k) > wp.int64(0)
+        kick = wp.where(is_behind, 0.5 * model.dt, 0.0)
+        grain = accelerated(model, load_grain(model, source, row, load(source.position, row)), total, kick)
+        observed = Observed(row, grain.velocity, grain.spin, grain.inverse_mass, total.pairs, total.energy)
+        store_observed(target, int(grain.id), observed)
+
+    @wp.func
+    def finish(
+        model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles, observing: bool
+    ) -> None:
+        if observing:
+            record(model, k, row, total, source, target)
+        else:
+            integrate(model, k, row, total, source, target)
+
+    return finish

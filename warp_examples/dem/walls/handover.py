@@ -1,0 +1,58 @@
+"""Two kernels run side by side, and each knows half of a visitor's forces. Whichever is done last moves the particle.
+
+The first leaves its half and raises a flag. The second reads that half past its own cache, which may be out of date.
+"""
+
+import warp as wp
+
+from warp_examples.dem.contacts.sums import Effect
+from warp_examples.dem.walls.candidates import Visits
+
+FROM_MESHES, FROM_OTHERS = range(2)
+
+
+@wp.func_native("return *(volatile int*)(flags.data + visitor);")
+def _is_raised(flags: wp.array[wp.int32], visitor: int) -> bool: ...
+
+
+@wp.func_native("""
+    int was_raised = 0;
+#ifdef __CUDA_ARCH__
+    asm volatile("atom.release.gpu.exch.b32 %0, [%1], 1;" : "=r"(was_raised) : "l"(flags.data + visitor) : "memory");
+#else
+    flags.data[visitor] = 1;
+#endif
+    return was_raised;
+""")
+def _raise(flags: wp.array[wp.int32], visitor: int) -> bool:
+    """Raise a flag, after all that this thread has written. Say whether it was raised already."""
+
+
+@wp.func_native("""
+    const float other = ((const volatile float*)(halves.data + 2 * (size_t)visitor + side))[index];
+#ifdef __CUDA_ARCH__
+    return __fadd_rn(own, other);
+#else
+    return own + other;
+#endif
+""")
+def _plus(own: float, halves: wp.array2d[Effect], visitor: int, side: int, index: int) -> float:
+    """Add a number of the other half. The compiler may not fuse this, so either kernel gets the same bits."""
+
+
+@wp.func
+def hand_over(visits: Visits, visitor: int, side: int, own: Effect) -> tuple[bool, Effect]:
+    """Whether the caller is the last, and if so the whole effect."""
+    if not _is_raised(visits.has_half, visitor):
+        visits.halves[visitor, side] = own
+        if not _raise(visits.has_half, visitor):
+            return False, own
+    visits.has_half[visitor] = 0
+    other = 1 - side
+    whole = Effect()
+    for axis in range(3):
+        whole.force[axis] = _plus(own.force[axis], visits.halves, visitor, other, axis)
+        whole.torque[axis] = _plus(own.torque[axis], visits.halves, visitor, other, 3 + axis)
+    whole.energy = _plus(own.energy, visits.halves, visitor, other, 6)
+    whole.pairs = _plus(own.pairs, visits.halves, visitor, other, 7)
+    return True, whole
