@@ -46,7 +46,9 @@ class Engine:
         self.revision = 0
         """It rises whenever graphs that were captured earlier become wrong."""
         self.law, self._variant, self._wall_names = scene.device_law, plans.variant(scene), scene.wall_names
-        self.gravity = wp.array([scene.resumption.gravity if scene.resumption else scene.gravity], dtype=wp.vec3)
+        self.changed_gravity = wp.empty(0, wp.vec3)
+        if scene.resumption and scene.resumption.gravity != scene.gravity:
+            self.changed_gravity = wp.array([scene.resumption.gravity], dtype=wp.vec3)
         self.largest_radius = float(scene.kinds.radius.max())
         self._fork = Fork(device)
 
@@ -76,6 +78,7 @@ class Engine:
 
     def _launch_rebuild(self) -> None:
         self._launch_changes()
+        self.ledger.launch_fold()
         self.contacts.launch_stash()
         self._launch_list()
 
@@ -130,16 +133,25 @@ class Engine:
         model = self.model = Model()
         model.rows, model.schedule = particles.on_device, self.loop.schedule
         model.table, model.visits = contacts.table, contacts.visits
-        model.poses, model.meshes, model.loads = self.walls.poses, contacts.meshes.on_device, self.ledger.on_device
+        model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
         resolution = scene.contact.force_resolution
         model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, particles.capacity, self.device)
         model.observations = Observations()
         model.observations.deepest = wp.zeros(1, wp.int64)
-        model.gravity, model.dt, model.reach = self.gravity, scene.dt, scene.contact.reach
+        model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), scene.dt, scene.contact.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
         model.materials = self.register.materials
+        self.allow_for_changes()
+
+    def allow_for_changes(self) -> None:
+        """Have kernels look at all that the walls may now do, and at a gravity that a program has changed."""
+        loads = self.ledger.on_device
+        loads.walls_do_more = int(self.walls.do_more)
+        loads.walls_move = int(self.walls.do_more or self.walls.moving)
+        self.model.loads, self.model.changed_gravity = loads, self.changed_gravity
         if self.exchange:
-            self.exchange.attach(model, particles, self.register)
+            self.exchange.attach(self.model, self.particles, self.register)
+        self.revision += 1
 
     def _fill(self) -> None:
         given, resumed = self.scene.particles, self.scene.resumption
@@ -233,7 +245,7 @@ class Engine:
         self.contacts.launch_stash()
         stash = self.contacts.stash
         del self.contacts, self.model
-        self.layout, self.revision = layout, self.revision + 1
+        self.layout = layout
         if capacity > self.particles.capacity:
             self.particles.grow(capacity, copied_anchors(capacity, self.scene.size_classes, count_changes=True))
             self.register.make_room()

@@ -11,7 +11,7 @@ import warp as wp
 from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.laws.law import DeviceLaw
-from warp_examples.dem.model import Grain, Model, law_access
+from warp_examples.dem.model import Grain, Model, gravity_in, law_access
 from warp_examples.dem.observations import Observed, store_observed
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store
@@ -25,7 +25,7 @@ def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain
     Which kernel does this depends on the skin and on chance, so none may round it in a way of its own.
     """
     grain = start
-    gravity = model.gravity[0]
+    gravity = gravity_in(model)
     if grain.inverse_mass > 0.0:
         spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
         for axis in range(3):

@@ -35,7 +35,8 @@ class Model:
     observations: Observations
     loads: Loads
     materials: wp.array[wp.uint8]  # by row; empty where all particles are of one
-    gravity: wp.array[wp.vec3]  # one, which a program may change between frames [m/s²]
+    gravity: wp.vec3  # the scene's [m/s²]
+    changed_gravity: wp.array[wp.vec3]  # empty, until a program gives one
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the same, for any mesh [m]
@@ -91,6 +92,14 @@ def material_in(model: Model, row: int) -> int:
     if model.materials.shape[0] == 0:
         return 0
     return load_material(model.materials, row)
+
+
+@wp.func
+def gravity_in(model: Model) -> wp.vec3:
+    """[m/s²]. A graph holds the scene's by value, which costs no load."""
+    if model.changed_gravity.shape[0] > 0:
+        return model.changed_gravity[0]
+    return model.gravity
 
 
 @wp.func

@@ -16,6 +16,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 Total: TypeAlias = wp.vec2l
 _PART_BITS = 32
 _PARTS = float(2**_PART_BITS)
+_SMALL = 256.0  # units; the parts of one copy have room for 8 million such terms
 
 _ADD = f"""
     auto* words = tally.data[(size_t)row * tally.shape[1] + (copy & (tally.shape[1] - 1))].c;
@@ -34,6 +35,33 @@ def add_term(tally: wp.array2d[Total], row: int, copy: int, units: float) -> Non
 
 @wp.func_native(_ADD)
 def add_precise_term(tally: wp.array2d[Total], row: int, copy: int, units: wp.float64) -> None: ...
+
+
+@wp.func_native(f"""
+    const float terms[6] = {{first.c[0], first.c[1], first.c[2], second.c[0], second.c[1], second.c[2]}};
+    float size = 0.0f;
+    for (int index = 0; index < 6; ++index)
+        size += wp::abs(terms[index]);
+    if (!(size < {_SMALL}f))
+        return false;
+    auto* total = tally.data + (unsigned)(row * tally.shape[1] + (copy & (tally.shape[1] - 1)));
+    for (int index = 0; index < 6; ++index, total += tally.shape[1])
+        wp::atomic_add(total->c + 1, (wp::int64)(terms[index] * {_PARTS}f));
+    return true;
+""")
+def _add_if_small(tally: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3) -> bool:
+    """Small terms fit in the parts alone, which takes a fifth of the instructions."""
+
+
+@wp.func
+def add_vectors(tally: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3) -> None:
+    """Add to six rows. Fold such a tally at every sort."""
+    if not _add_if_small(tally, row, copy, first, second):
+        index = int(0)
+        while index < 3:
+            add_term(tally, row + index, copy, first[index])
+            add_term(tally, row + 3 + index, copy, second[index])
+            index += 1
 
 
 @wp.func
@@ -65,9 +93,9 @@ def lanes_on(device: wp.Device) -> int:
     return 32 if device.is_cuda else 1
 
 
-def make_tally(rows: int, cells: int, device: wp.Device) -> wp.array:
-    """On a GPU it has about `cells` in all, and no more than 256 copies."""
-    copies = min(256, max(1, cells // max(1, rows))) if device.is_cuda else 1
+def make_tally(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
+    """On a GPU it has about `cells` in all, with from `fewest` to 256 copies."""
+    copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1
     return wp.zeros((rows, 1 << copies.bit_length() - 1), Total, device=device)
 
 

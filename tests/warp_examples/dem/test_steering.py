@@ -96,9 +96,9 @@ def test_neither_the_skin_nor_pauses_for_memory_change_a_bit_of_it(device, unbro
 
 
 @pytest.mark.parametrize("name", ["wall_turn", "wall_totals", "wall_wear", "source_made", "sink_totals", "material"])
-def test_a_damaged_array_is_named(unbroken, name):
+def test_a_damaged_array_is_named(device, unbroken, name):
     with pytest.raises(ValueError, match=name):
-        dem.Solver(restore_scene(unbroken | {name: unbroken[name][1:]}), "cpu")
+        dem.Solver(restore_scene(unbroken | {name: unbroken[name][1:]}), device)
 
 
 def test_a_state_that_the_first_release_can_read_keeps_its_format():

@@ -45,7 +45,7 @@ from warp_examples.dem.model import (
 )
 from warp_examples.dem.observations import NOBODY, note_contact, note_depth
 from warp_examples.dem.walls.loads import NO_FACE, Push
-from warp_examples.dem.walls.poses import surface_at, with_belt
+from warp_examples.dem.walls.poses import Surface, surface_at, with_belt
 from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -204,13 +204,16 @@ def make_block_forces(variant: Variant) -> BlockForces:
         position = load(particles.position, row)
         anchor = load(model.rows.anchor, row)
         nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
-        surface = surface_at(model.poses, block.k, wall, nearest.point)
-        surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
         grain = load_grain(model, particles, row, position)
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
         if overlap <= -model.poses[0, wall].reach or grain.inverse_mass == 0.0:
             forget(model, entry, word)
             return
+        surface = Surface()
+        if model.loads.walls_move == 1:
+            surface = surface_at(model.poses, block.k, wall, nearest.point)
+        if model.loads.walls_do_more == 1:
+            surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
         contact = wall_contact(grain, surface, nearest.normal, overlap, block.spring_time)
         springs = load_springs(model.table, entry, word & HELD != 0)
         response, stretched = respond(wall_constants[material_in(model, row), wall], contact, springs)

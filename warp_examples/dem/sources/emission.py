@@ -7,19 +7,18 @@ seed, the step and its number alone, so the outcome does not depend on rows or o
 
 import warp as wp
 
+from warp_examples.dem.model import Model, gravity_in
 from warp_examples.dem.register import Entry
 from warp_examples.dem.sources.supply import Supply, Traffic, owed_by
 from warp_examples.dem.walls.images import image_in_body, images_near
-from warp_examples.dem.walls.meshes import Meshes, clearance_at, rounding_margin
-from warp_examples.dem.walls.poses import MESH, Pose
+from warp_examples.dem.walls.meshes import clearance_at, rounding_margin
+from warp_examples.dem.walls.poses import MESH
 from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.dem.walls.triangles import from_triangle
 from warp_examples.neighbors.grid import Level, cell_of
 from warp_examples.particles.columns import Particles, is_removed, radius_of
 from warp_examples.particles.records import Record, load, pack, store
 from warp_examples.particles.space import difference, fixed_position, nearest_anchor
-from warp_examples.particles.store import Store
-from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -40,14 +39,10 @@ class Round:
 
 @wp.struct
 class Emission:
-    rows: Store
+    model: Model
     particles: Particles
     entries: wp.array[Entry]
-    schedule: Schedule
     traffic: Traffic
-    poses: wp.array2d[Pose]
-    meshes: Meshes
-    gravity: wp.array[wp.vec3]
     lag: float  # how far velocities are behind positions, once the run has begun [s]
     gap: float  # kept between spheres, since they are compared by their anchors [m]
     round: wp.array[Round]
@@ -65,7 +60,7 @@ class Emission:
 def _plan_round(emission: Emission, start: Round) -> None:
     """Go on with the stock of `start`, or with the next that owes any."""
     traffic = emission.traffic
-    step = emission.schedule.clock[0].steps_done
+    step = emission.model.schedule.clock[0].steps_done
     now = start
     while now.stock < traffic.supplies.shape[0]:
         if now.setbacks < _MOST_SETBACKS and owed_by(traffic, now.stock, step) > wp.int64(0):
@@ -83,7 +78,7 @@ def _plan_round(emission: Emission, start: Round) -> None:
         level = Level()
         for axis in range(3):
             level.cells[axis] = wp.uint32(
-                wp.max(0.9999 * 4294967296.0 * emission.rows.space.unit[axis] / cell_size, 1.0)
+                wp.max(0.9999 * 4294967296.0 * emission.model.rows.space.unit[axis] / cell_size, 1.0)
             )
         now.level = level
     emission.round[0] = now
@@ -92,7 +87,7 @@ def _plan_round(emission: Emission, start: Round) -> None:
 @wp.kernel
 def plan_first_round(emission: Emission) -> None:
     if emission.traffic.has_sinks == 0:
-        emission.traffic.next_id[0] = emission.rows.live[0]
+        emission.traffic.next_id[0] = emission.model.rows.live[0]
     _plan_round(emission, Round())
 
 
@@ -127,8 +122,8 @@ def propose(emission: Emission) -> None:
     if proposal >= now.proposals:
         return
     supply = emission.traffic.supplies[now.stock]
-    place = _random_place(supply, emission.schedule.clock[0].steps_done, now.number, proposal)
-    position, anchor = fixed_position(emission.rows.space, place, float(supply.radius))
+    place = _random_place(supply, emission.model.schedule.clock[0].steps_done, now.number, proposal)
+    position, anchor = fixed_position(emission.model.rows.space, place, float(supply.radius))
     store(emission.positions, proposal, position)
     store(emission.anchors, proposal, anchor)
     chain = _chain_of(emission, now.level, cell_of(now.level, anchor))
@@ -138,14 +133,17 @@ def propose(emission: Emission) -> None:
 
 @wp.func
 def _overlaps(emission: Emission, anchor: Record, proposal: int, reach: float) -> bool:
-    return wp.length_sq(difference(anchor, load(emission.anchors, proposal), emission.rows.space.unit)) < reach * reach
+    return (
+        wp.length_sq(difference(anchor, load(emission.anchors, proposal), emission.model.rows.space.unit))
+        < reach * reach
+    )
 
 
 @wp.kernel
 def strike_out_by_particles(emission: Emission) -> None:
     """Each particle looks among the proposals, so that it may be of any size."""
     row = wp.tid()
-    rows = emission.rows
+    rows = emission.model.rows
     if row >= rows.live[0]:
         return
     position = load(emission.particles.position, row)
@@ -173,10 +171,10 @@ def strike_out_by_particles(emission: Emission) -> None:
 
 @wp.func
 def _meets_primitive(emission: Emission, position: Record, anchor: Record) -> bool:
-    poses = emission.poses
+    poses = emission.model.poses
     for wall in range(poses.shape[1]):
         if poses[0, wall].shape != MESH and poses[0, wall].removed == 0:
-            nearest = nearest_on_primitive(emission.rows.space, poses, 0, wall, position, anchor)
+            nearest = nearest_on_primitive(emission.model.rows.space, poses, 0, wall, position, anchor)
             if float(nearest.distance) < 0.999999 * radius_of(position):  # so that a sphere fits a slot exactly
                 return True
     return False
@@ -184,14 +182,14 @@ def _meets_primitive(emission: Emission, position: Record, anchor: Record) -> bo
 
 @wp.func
 def _meets_mesh(emission: Emission, anchor: Record) -> bool:
-    meshes = emission.meshes
+    meshes = emission.model.meshes
     reach = radius_of(anchor) + emission.gap
     for index in range(meshes.bodies.shape[0]):
         body = meshes.bodies[index]
-        nearby = images_near(emission.rows.space, emission.poses, body, anchor, reach)
+        nearby = images_near(emission.model.rows.space, emission.model.poses, body, anchor, reach)
         corner = wp.vec3(reach + rounding_margin(body))
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
-            _periods, point = image_in_body(emission.rows.space, emission.poses, body, nearby, number)
+            _periods, point = image_in_body(emission.model.rows.space, emission.model.poses, body, nearby, number)
             if clearance_at(meshes, body, wp.vec3(point)) > reach:
                 continue
             query = wp.bvh_query_aabb(body.tree, wp.vec3(point) - corner, wp.vec3(point) + corner)
@@ -237,7 +235,7 @@ def accept_earliest(emission: Emission) -> None:
 @wp.func
 def _yield_of(emission: Emission, now: Round) -> int:
     """The host has made room for all that are asked for, so the last limit is only a safeguard."""
-    free_rows = emission.entries.shape[0] - emission.rows.live[0]
+    free_rows = emission.entries.shape[0] - emission.model.rows.live[0]
     return wp.min(wp.min(emission.ranks[now.proposals], now.wanted), free_rows)
 
 
@@ -250,12 +248,14 @@ def create_particles(emission: Emission) -> None:
         return
     traffic = emission.traffic
     supply = traffic.supplies[now.stock]
-    row = emission.rows.live[0] + rank
+    row = emission.model.rows.live[0] + rank
     particle = traffic.next_id[0] + rank
-    lag = wp.where(emission.schedule.clock[0].steps_done > wp.int64(0), emission.lag, 0.0)
+    lag = wp.where(emission.model.schedule.clock[0].steps_done > wp.int64(0), emission.lag, 0.0)
     store(emission.particles.position, row, load(emission.positions, proposal))
-    store(emission.rows.anchor, row, load(emission.anchors, proposal))
-    store(emission.particles.velocity, row, pack(supply.velocity - lag * emission.gravity[0], wp.uint32(particle)))
+    store(emission.model.rows.anchor, row, load(emission.anchors, proposal))
+    store(
+        emission.particles.velocity, row, pack(supply.velocity - lag * gravity_in(emission.model), wp.uint32(particle))
+    )
     if emission.particles.spin.shape[0] > 0:
         inverse_mass = float(wp.float64(1.0) / supply.mass)
         store(emission.particles.spin, row, pack(wp.vec3(), wp.cast(inverse_mass, wp.uint32)))
@@ -273,11 +273,11 @@ def end_round(emission: Emission) -> None:
     now = emission.round[0]
     traffic = emission.traffic
     made = _yield_of(emission, now)
-    emission.rows.live[0] += made
+    emission.model.rows.live[0] += made
     traffic.next_id[0] += made
     traffic.next_label[0] += wp.int64(made)
     traffic.made[now.stock] += wp.int64(made)
-    is_new_fill = traffic.supplies[now.stock].first_step == emission.schedule.clock[0].steps_done
+    is_new_fill = traffic.supplies[now.stock].first_step == emission.model.schedule.clock[0].steps_done
     if float(made) < wp.where(is_new_fill, _LEAST_YIELD_OF_A_NEW_FILL, _LEAST_YIELD) * float(now.proposals):
         now.setbacks += 1
     now.number += 1

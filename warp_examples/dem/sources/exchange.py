@@ -116,7 +116,7 @@ class Exchange:
         assert scene.dt is not None
         device, sources = self._device, Emission()
         room = max((int(supply.most_proposals) for supply in self._supplies), default=0)
-        sources.schedule, sources.traffic = self._loop.schedule, self._traffic
+        sources.traffic = self._traffic
         sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
         sources.gap = _GAP * float(scene.kinds.radius.min())
         sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
@@ -127,10 +127,9 @@ class Exchange:
         self._emission, self._scan_ranks = sources, _scanner(sources.ranks)
 
     def attach(self, model: Model, particles: ParticleStore, register: Register) -> None:
-        """Take up the arrays that are made anew when the capacity grows."""
+        """Take up the arrays that are made anew when the capacity grows. It uses no part of the model's list."""
         self._particles, sources, sinks = particles, self._emission, self._removal
-        sources.rows, sources.particles, sources.entries = particles.on_device, particles.current, register.entries
-        sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
+        sources.model, sources.particles, sources.entries = model, particles.current, register.entries
         if self._sink_names:
             spare = particles.spare_words()
             sinks.entries = register.entries

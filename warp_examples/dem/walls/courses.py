@@ -92,6 +92,11 @@ class WallCourses:
             self._courses.assign(rows)
 
     @property
+    def do_more(self) -> bool:
+        """Whether any wall may have a belt, wear or a servo."""
+        return self._has_history or any(wall.wear or any(wall.surface_velocity) for wall in self._walls)
+
+    @property
     def _has_history(self) -> bool:
         """Whether the scene and the time are not enough to say where the walls are."""
         return bool(self.steered) or any(wall.motion for wall in self._walls)

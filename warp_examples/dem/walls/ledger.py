@@ -93,7 +93,7 @@ class Ledger:
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self._warps = rows, tally.lanes_on(device)
         loads = self.on_device = Loads()
-        loads.walls = tally.make_tally(2 * rows, 2**15, device)
+        loads.walls = tally.make_tally(2 * rows, 2**15, device, fewest=32)
         loads.faces = tally.make_tally(self._first_faces[-1], 2**16, device)
         loads.servos = tally.make_tally(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
         weakest_force, smallest_radius = float(scene.full_forces().min()), float(scene.kinds.radius.min())
@@ -116,6 +116,9 @@ class Ledger:
     def launch_frame_start(self) -> None:
         wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._marks])
         tally.launch_fold(self.on_device.faces)
+
+    def launch_fold(self) -> None:
+        tally.launch_fold(self.on_device.walls)
 
     def launch_clear_present(self) -> None:
         if self._walls:

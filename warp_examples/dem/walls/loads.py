@@ -3,7 +3,7 @@
 import warp as wp
 
 from warp_examples.dem.laws.law import Contact
-from warp_examples.dem.tally import Total, add_term
+from warp_examples.dem.tally import Total, add_term, add_vectors
 from warp_examples.dem.walls.poses import SERVO_STEPS, Pose, Surface
 
 # The rows of one wall. `RUBBING` is the normal force times the speed of sliding, which wear is in proportion to.
@@ -18,6 +18,9 @@ class Loads:
     walls: wp.array2d[Total]  # every wall's sums over all steps; then every wall's in a pass that observes
     faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
     servos: wp.array2d[Total]
+    # These spare plain walls the time that it takes to look at their poses.
+    walls_move: int  # it is 1 too if they do more
+    walls_do_more: int  # whether any may have a belt, wear or a servo
     # Units of those tallies.
     per_newton: float
     per_newton_metre: float
@@ -55,12 +58,12 @@ def note_push(
     """The wall feels the opposite of the push, and its power is the work that it does on the particle."""
     first = LOADS * wp.where(observing, push.wall + poses.shape[1], push.wall)
     torque = push.moment + wp.cross(wp.vec3(push.point - poses[k, push.wall].center), push.force)
-    for axis in range(3):
-        add_term(loads.walls, first + FORCE + axis, copy, -push.force[axis] * loads.per_newton)
-        add_term(loads.walls, first + TORQUE + axis, copy, -torque[axis] * loads.per_newton_metre)
+    add_vectors(loads.walls, first + FORCE, copy, -loads.per_newton * push.force, -loads.per_newton_metre * torque)
+    if loads.walls_move == 0:
+        return
     power = wp.dot(push.force, push.surface.velocity) + wp.dot(push.moment, push.surface.spin)
     add_term(loads.walls, first + POWER, copy, power * loads.per_watt)
-    if observing:
+    if observing or loads.walls_do_more == 0:
         return
     if poses[k, push.wall].wears == 1:
         sliding = contact.velocity - wp.dot(contact.velocity, contact.normal) * contact.normal

@@ -5,6 +5,7 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.core.intrinsics import precise_inverse_root
 from warp_examples.dem.contacts.stash import direction_in_key, wall_key
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import Table, load_word, store_word
@@ -36,7 +37,7 @@ from warp_examples.dem.walls.poses import surface_at, with_belt
 from warp_examples.dem.walls.roster import assignment, make_roster
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load, share_of
 from warp_examples.dem.walls.teams import Team, anyone, team_votes, wait_for_team
-from warp_examples.dem.walls.touch_room import gathered_touches, store_touch, touch_room
+from warp_examples.dem.walls.touch_room import TouchRoom, gathered_touches, store_touch, touch_room
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.dem.walls.views import (
     CROSSING_MARGIN,
@@ -72,11 +73,9 @@ def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distan
 @wp.func
 def _place_of(model: Model, sphere: Sphere, start: View, touch: Touch) -> Push:
     """Where a touch is, and how its wall moves there, without any belt. The forces are left at zero."""
-    candidate = model.visits.candidates[touch.candidate]
-    view = view_for(model, sphere, candidate, start)
+    view = view_for(model, sphere, model.visits.candidates[touch.candidate], start)
     push = Push()
     push.wall = touch.wall
-    push.face = model.meshes.triangles[candidate.triangle].face
     push.point = view.centre - touch.direction * wp.float64(touch.distance)
     push.surface = surface_at(model.poses, sphere.k, view.wall, push.point)
     return push
@@ -140,10 +139,12 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
     @wp.func
     def touch_at(model: Model, constants: wp.array[Constants], sphere: Sphere, wall: int, offset: wp.vec3d) -> Touch:
         """The touch of a point of `wall`, from which the sphere's centre is at `offset` [m]."""
-        distance = wp.length(offset)
+        squared = wp.length_sq(offset)
+        inverse = precise_inverse_root(wp.max(squared, wp.float64(1.0e-60)))
+        distance = squared * inverse
         touch = Touch()
         touch.wall = wall
-        touch.direction = offset * (wp.float64(1.0) / wp.max(distance, wp.float64(1.0e-30)))
+        touch.direction = offset * inverse
         touch.distance = float(distance)
         touch.overlap = float(wp.float64(sphere.grain.radius) - distance)
         # The demand comes from the law itself, asked about a contact at rest.
@@ -192,10 +193,15 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
 
     @wp.func
     def find_touches(
-        model: Model, constants: wp.array[Constants], team: Team, sphere: Sphere, visitor: Visitor, start: View
+        model: Model,
+        constants: wp.array[Constants],
+        team: Team,
+        sphere: Sphere,
+        visitor: Visitor,
+        start: View,
+        room: TouchRoom,
     ) -> tuple[wp.uint64, int]:
         """Write a touch for each candidate that the sphere overlaps. Return their address and their number."""
-        room = touch_room(model.visits, visitor, team)
         count = int(0)
         view = start
         first = int(visitor.first_candidate)
@@ -268,7 +274,9 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             tilted = wp.vec3(touch.direction) + touch.tilt
             normal = wp.normalize(tilted)
             push = _place_of(model, sphere, start, touch)
-            push.surface = with_belt(model.poses, sphere.k, touch.wall, push.surface, normal)
+            if model.loads.walls_do_more == 1:
+                push.face = model.meshes.triangles[model.visits.candidates[touch.candidate].triangle].face
+                push.surface = with_belt(model.poses, sphere.k, touch.wall, push.surface, normal)
             contact = wall_contact(sphere.grain, push.surface, normal, touch.overlap, sphere.spring_time)
             contact.velocity += (factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
             key = wall_key(touch.wall, contact.normal)
@@ -323,7 +331,8 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
             view = first_view(model, sphere, visitor)
-            address, count = find_touches(model, constants, team, sphere, visitor, view)
+            room = touch_room(model.visits, visitor, team, wp.where(roster.slots <= threads, roster.spacing, 1))
+            address, count = find_touches(model, constants, team, sphere, visitor, view, room)
             touches = wp.array(ptr=address, shape=(count,), dtype=Touch)
 
             passes = int(0)

@@ -17,7 +17,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _GAIN = 0.4  # the damper of any restitution is under √5 impedances, so with this the loop's gain stays under 1
 _CREEP_RADIANS = 100.0  # creep is learned over this much of a contact's own vibration
-_LEARNED_ERROR = 0.1  # of the force; a greater error adds no more creep, or each new load would overshoot
+_LEARNED_ERROR = 0.05  # of the force; a greater error adds no more creep, or each new load would overshoot
 
 
 @wp.kernel

@@ -132,9 +132,27 @@ def _exact_loads(touches: wp.array[Touch], dent: Dent) -> Loads:
 
 
 @wp.func
+def _balance_two(touches: wp.array[Touch], dent: Dent) -> bool:
+    """The commonest case has a closed form, and needs no matrix. Say whether both touches push."""
+    diagonal = wp.float64(1.0) + wp.float64(_RIDGE)
+    coupling = _coupling(dent, wp.dot(touches[0].direction, touches[1].direction))
+    scale = wp.float64(1.0) / ((diagonal - coupling) * (diagonal + coupling))
+    first = (diagonal * touches[0].demand - coupling * touches[1].demand) * scale
+    second = (diagonal * touches[1].demand - coupling * touches[0].demand) * scale
+    if not (first >= wp.float64(0.0) and second >= wp.float64(0.0)):
+        return False
+    touches[0].load = first
+    touches[1].load = second
+    return True
+
+
+@wp.func
 def _rebalance(touches: wp.array[Touch], start: Dent) -> Dent:
     """Move the loads towards the exact ones, and unload any touch that would have to pull."""
     dent = start
+    if dent.loads == 2:  # noqa: SIM102
+        if _balance_two(touches, dent):
+            return dent
     while dent.loads > 0:
         exact = _exact_loads(touches, dent)
         share = wp.float64(1.0)

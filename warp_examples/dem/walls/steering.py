@@ -59,11 +59,11 @@ class LiveWall:
         check_stage(scene, number, stage, engine.largest_radius)
         walls, was_removed = engine.walls, self.motion.removed
         engine.check(wait=True)
-        is_first, kernels_before = number not in walls.steered, (walls.moving, walls.has_servos)
+        is_first, kernels_before = number not in walls.steered, (walls.moving, walls.do_more, walls.has_servos)
         with wp.ScopedDevice(engine.device):
             walls.steer(number, stage)
-            if kernels_before != (walls.moving, walls.has_servos):
-                engine.revision += 1
+            if kernels_before != (walls.moving, walls.do_more, walls.has_servos):
+                engine.allow_for_changes()
             if is_first and isinstance(scene.walls[number], Mesh):  # it needs a body of its own
                 engine.lay_out_again(engine.particles.capacity, engine.layout)
             elif stage.removed != was_removed:

@@ -2,6 +2,8 @@
 
 import warp as wp
 
+from warp_examples.core.reduce import lanes
+from warp_examples.dem.contacts.table import lane_in_block
 from warp_examples.dem.walls.candidates import BLOCK, Visitor, Visits
 from warp_examples.dem.walls.sharing import Touch
 from warp_examples.dem.walls.teams import Team
@@ -17,6 +19,7 @@ class TouchRoom:
 
     quick: wp.uint64  # for the first few
     ample: wp.uint64  # for one to each candidate
+    few: int
 
 
 @wp.func_native(f"""
@@ -37,14 +40,16 @@ def _address_of(touches: wp.array[Touch], first: int) -> wp.uint64: ...
 
 
 @wp.func
-def touch_room(visits: Visits, visitor: Visitor, team: Team) -> TouchRoom:
+def touch_room(visits: Visits, visitor: Visitor, team: Team, spacing: int) -> TouchRoom:
+    """Of each `spacing` threads only one has work. It takes the others' room too, as far as its warp goes."""
+    few = _QUICK_TOUCHES * wp.min(spacing, lanes() - lane_in_block() % lanes())
     ample = _address_of(visits.touches, visitor.first_candidate)
-    return TouchRoom(wp.where(team.size == 1, _quick_memory(ample), ample), ample)
+    return TouchRoom(wp.where(team.size == 1, _quick_memory(ample), ample), ample, few)
 
 
 @wp.func
 def store_touch(room: TouchRoom, index: int, touch: Touch) -> None:
-    address = wp.where(index < _QUICK_TOUCHES, room.quick, room.ample)
+    address = wp.where(index < room.few, room.quick, room.ample)
     touches = wp.array(ptr=address, shape=(index + 1,), dtype=Touch)
     touches[index] = touch
 
@@ -52,10 +57,10 @@ def store_touch(room: TouchRoom, index: int, touch: Touch) -> None:
 @wp.func
 def gathered_touches(room: TouchRoom, count: int) -> wp.uint64:
     """Bring the `count` stored touches into one array, and return its address."""
-    if count <= _QUICK_TOUCHES or room.quick == room.ample:
+    if count <= room.few or room.quick == room.ample:
         return room.quick
-    quick = wp.array(ptr=room.quick, shape=(_QUICK_TOUCHES,), dtype=Touch)
+    quick = wp.array(ptr=room.quick, shape=(room.few,), dtype=Touch)
     ample = wp.array(ptr=room.ample, shape=(count,), dtype=Touch)
-    for index in range(_QUICK_TOUCHES):
+    for index in range(room.few):
         ample[index] = quick[index]
     return room.ample
