@@ -49,7 +49,7 @@ def _triangles(wall: Wall, scene: Scene, corners: np.ndarray) -> tuple[np.ndarra
         along = (corners - wall.point) @ axis
         low, high = along.min(), along.max()
         for cap in scene.walls:
-            if isinstance(cap, Plane) and abs(facing := cap.normal @ axis) > 0.99:
+            if isinstance(cap, Plane) and not cap.stage_at(0.0).removed and abs(facing := cap.normal @ axis) > 0.99:
                 at = (np.array(cap.point) - wall.point) @ axis
                 low, high = (max(low, at), high) if facing > 0 else (low, min(high, at))
         vertices = np.concatenate([wall.point + wall.radius * _ring(wall) + end * axis for end in (low, high)])
