@@ -24,6 +24,8 @@ class Surface:
     """Pairs of vertices to join with lines, beyond the outline."""
     wall: int | None = None
     """The index by which the solver's contacts name it. By default, its place among the surfaces."""
+    frosted: bool = False
+    """Draw it as frosted glass. A clear lid cannot be seen on the particles that it presses."""
 
     def transform(self, time: float) -> np.ndarray:
         """The 4 × 4 matrix that places the vertices at `time` [s]."""

@@ -128,6 +128,7 @@ class Painter:
                 continue
             placed = view @ wall.state.transform
             wear_scale = 1 / self._wear_top if wall.deepest_wear else 0.0
+            self._programs["walls"].use(opacity=wall.opacity)
             for mode, vertices, count in wall.parts:
                 outline = float(mode == gl.GL_LINES)
                 self._programs["walls"].use(**lens, view=placed, outline=outline, wear_scale=wear_scale)

@@ -23,6 +23,8 @@ class WallBuffers:
             (gl.GL_LINES, vertex_array((_buffer_of(ends), 3)), len(ends)),
         ]
         """The faces and the outline, each as a drawing mode, a vertex array and its length."""
+        self.opacity = 0.5 if surface.frosted else 0.04
+        """Of a face that is seen square on."""
         self.state = SurfaceState(np.eye(4))
         self.deepest_wear = 0.0
         """It is 0 while the surface is absent [m]."""

@@ -100,7 +100,8 @@ def wall_scenery(scene: Scene, live: LiveWalls) -> Scenery:
         if len(faces):
             assert wall.center is not None
             motion = wall.velocity, wall.angular_velocity, wall.center
-            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number))
+            presses = any(stage.servo for stage in wall.motion)
+            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
     if any(wall.motion or wall.wear for wall in scene.walls) or (scene.resumption and scene.resumption.steered):
         drawn = [live[surface.name] for surface in scenery.surfaces]
         scenery.read_states = lambda: [SurfaceState(wall.transform, not wall.removed, wall.wear) for wall in drawn]
