@@ -105,7 +105,7 @@ def lammps_curve(position: np.ndarray, radius: np.ndarray) -> np.ndarray:
         return -np.loadtxt(Path(folder, "curve"))[:, 1] / WIDTH**2
 
 
-def _reference(device: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def reference(device: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pack's centres and radii, and LAMMPS's curve for it."""
     cache = os.environ.get("OEDOMETER_CACHE")
     if cache and Path(cache).exists():
@@ -136,7 +136,7 @@ def _under_a_lid(position: np.ndarray, radius: np.ndarray, motion: dem.Motion, d
 
 def oedometer(device: Any) -> Result:
     """An oedometer, against LAMMPS"""
-    position, radius, theirs = _reference(device)
+    position, radius, theirs = reference(device)
     driven = _under_a_lid(position, radius, dem.Motion(velocity=(0, 0, -LID_SPEED)), device)
     ours = _lid_forces(driven, POINTS) / WIDTH**2
     worst = np.abs(ours / theirs - 1).argmax()
