@@ -49,7 +49,7 @@ def _triangles(wall: Wall, scene: Scene, corners: np.ndarray) -> tuple[np.ndarra
         along = (corners - wall.point) @ axis
         low, high = along.min(), along.max()
         for cap in scene.walls:
-            if isinstance(cap, Plane) and abs(facing := cap.normal @ axis) > 0.99:
+            if isinstance(cap, Plane) and not cap.stage_at(0.0).removed and abs(facing := cap.normal @ axis) > 0.99:
                 at = (np.array(cap.point) - wall.point) @ axis
                 low, high = (max(low, at), high) if facing > 0 else (low, min(high, at))
         vertices = np.concatenate([wall.point + wall.radius * _ring(wall) + end * axis for end in (low, high)])
@@ -100,7 +100,8 @@ def wall_scenery(scene: Scene, live: LiveWalls) -> Scenery:
         if len(faces):
             assert wall.center is not None
             motion = wall.velocity, wall.angular_velocity, wall.center
-            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number))
+            presses = any(stage.servo for stage in wall.motion)
+            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
     if any(wall.motion or wall.wear for wall in scene.walls) or (scene.resumption and scene.resumption.steered):
         drawn = [live[surface.name] for surface in scenery.surfaces]
         scenery.read_states = lambda: [SurfaceState(wall.transform, not wall.removed, wall.wear) for wall in drawn]
