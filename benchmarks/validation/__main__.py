@@ -2,12 +2,12 @@
 
 import argparse
 
-from benchmarks.validation import bulk, contacts, fluid, gravity, page, process
+from benchmarks.validation import bulk, contacts, fluid, gravity, oedometer, page, process
 from benchmarks.validation.answers import Result
 
 CASES = (
     *(contacts.two_spheres, contacts.sphere_on_wall, contacts.restitution, contacts.oblique, contacts.rolling),
-    *(process.two_materials, process.lattice_stress, process.archard),
+    *(process.two_materials, process.lattice_stress, process.archard, oedometer.oedometer),
     *(bulk.chute, bulk.bed, bulk.beverloo),
     *(fluid.dam_break, fluid.tank, gravity.accelerations, gravity.figure_eight, gravity.plummer),
 )

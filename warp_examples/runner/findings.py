@@ -10,13 +10,18 @@ from timing.report.blocks import Note
 from warp_examples.core.simulation import Finding
 
 
+def _figure(value: float) -> str:
+    """Four significant digits, or else the whole number, up to a billion."""
+    return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
 def finding_lines(findings: Sequence[Finding]) -> list[Note]:
     """A line for each, with the values one under another."""
     widest = max((cell_len(finding.name) for finding in findings), default=0)
     lines = []
     for finding in findings:
         padding = " " * (widest - cell_len(finding.name))
-        amount = "not reached" if math.isnan(finding.value) else f"{finding.value:.4g} {finding.unit}"
+        amount = "not reached" if math.isnan(finding.value) else f"{_figure(finding.value)} {finding.unit}"
         lines.append(Note(f"{finding.name}: {padding}{amount}".rstrip()))
     return lines
 

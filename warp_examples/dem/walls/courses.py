@@ -16,7 +16,17 @@ from warp_examples.dem.walls.shapes import Cylinder, Plane, Wall
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
 
-_SAVED_FIELDS = ("is_steered", "since", "center", "turn", "servo_step", "servo_travel", "servo_speed", "servo_creep")
+_SAVED_FIELDS = (
+    "is_steered",
+    "since",
+    "center",
+    "turn",
+    "servo_step",
+    "servo_travel",
+    "servo_speed",
+    "servo_trim",
+    "servo_has_arrived",
+)
 
 
 def _start_pose(wall: Wall, reach: float) -> Pose:

@@ -64,7 +64,8 @@ class Course:
     servo_step: wp.int64  # at which the servo last chose its speed
     servo_travel: wp.float64  # from `since` to `servo_step` [m]
     servo_speed: wp.float64  # [m/s]
-    servo_creep: wp.float64  # the part of that which remains when the force is right [m/s]
+    servo_trim: wp.float64  # see `servo.py` [N]
+    servo_has_arrived: int
 
 
 @wp.struct

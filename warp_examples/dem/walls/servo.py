@@ -2,8 +2,9 @@
 
 Moving at a speed v raises the force by about v × R before the next choice, where the *resistance* R is the contacts'
 stiffness times that interval, plus their impedance, sqrt(mass × stiffness). The servo makes up a fixed share of its
-error in this way, so it is stable on any pack, and soaks up the waves that reach it. A slowly learned *creep* takes
-away the error that would remain on a pack that keeps giving way.
+error in this way, so it is stable on any pack, and soaks up the waves that reach it. On a pack that keeps giving way an
+error would remain, so it aims off by a *trim*, which it learns slowly. What it learned while the pack closed up
+would overload that, so it forgets it the first time that the force is too high.
 """
 
 import warp as wp
@@ -16,8 +17,9 @@ from warp_examples.stepping.clock import Schedule
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _GAIN = 0.4  # the damper of any restitution is under √5 impedances, so with this the loop's gain stays under 1
-_CREEP_RADIANS = 100.0  # creep is learned over this much of a contact's own vibration
-_LEARNED_ERROR = 0.05  # of the force; a greater error adds no more creep, or each new load would overshoot
+_TRIM_RADIANS = 100.0  # the trim is learned over this much of a contact's own vibration
+_LEARNED_ERROR = 0.1  # of the force; a greater error trims no faster, or each new load would overshoot
+_TOO_HIGH = 1.01  # of the force
 
 
 @wp.kernel
@@ -42,11 +44,13 @@ def choose_speeds(schedule: Schedule, dt: wp.float64, loads: Loads, courses: wp.
     course.servo_step = step
     course.servo_speed = limit
     if impedance > wp.float64(0.0):
-        speed_per_newton = wp.float64(_GAIN) / (springiness + impedance)
-        speed = course.servo_creep + speed_per_newton * (target - force)
+        if course.servo_has_arrived == 0 and force > wp.float64(_TOO_HIGH) * target:
+            course.servo_has_arrived = 1
+            course.servo_trim = wp.float64(0.0)
+        speed = wp.float64(_GAIN) * (target + course.servo_trim - force) / (springiness + impedance)
         course.servo_speed = wp.clamp(speed, -limit, limit)
         error = wp.clamp(target - force, -wp.float64(_LEARNED_ERROR) * target, wp.float64(_LEARNED_ERROR) * target)
         radians = springiness / impedance
-        if speed == course.servo_speed:
-            course.servo_creep += speed_per_newton * error * radians / wp.float64(_CREEP_RADIANS)
+        if speed == course.servo_speed or error * speed < wp.float64(0.0):
+            course.servo_trim += error * radians / wp.float64(_TRIM_RADIANS)
     courses[wall] = course
