@@ -66,6 +66,26 @@ def rejoin_lanes() -> None:
     """Wait for the warp's other lanes. After loops of uneven length, they may otherwise go on one by one."""
 
 
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return __ballot_sync(0xffffffff, vote);
+#else
+    return vote;
+#endif
+""")
+def lanes_that(vote: bool) -> wp.uint32:
+    """A bit for each lane that voted yes. Every lane must call it."""
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    __syncwarp(some);
+#endif
+""")
+def rejoin(some: wp.uint32) -> None:
+    """`rejoin_lanes` for the lanes that have a bit here."""
+
+
 def reducer_threads(count: int, device: wp.Device) -> int:
     return min(-(-count // 128) * 32, 131_072) if device.is_cuda else 1
 

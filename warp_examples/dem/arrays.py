@@ -105,13 +105,12 @@ def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
         store(particles.velocity, row, pack(vector_of(record) + change, record[3]))
 
 
-def change_gravity(engine: "Engine", old: Vector, new: Vector) -> None:
-    """The next kick covers half a step that is already past, so that half is given its old gravity now."""
-    if not len(engine.changed_gravity):
-        engine.changed_gravity = wp.empty(1, wp.vec3, device=engine.device)
-        with wp.ScopedDevice(engine.device):
-            engine.allow_for_changes()
-    engine.changed_gravity.fill_(wp.vec3(*new))
+def change_gravity(engine: "Engine", new: Vector) -> None:
+    old, engine.gravity = engine.gravity, new
+    engine.model.gravity.fill_(wp.vec3(*new))
+    if (old == engine.scene.gravity) != (new == engine.scene.gravity):
+        engine.allow_for_changes()
+    # The next kick covers half a step that is already past, so that half is given its old gravity now.
     if engine.law.spins and engine.steps and old != new:
         change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
         wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)

@@ -45,10 +45,8 @@ class Engine:
         """Those submitted since the original start."""
         self.revision = 0
         """It rises whenever graphs that were captured earlier become wrong."""
-        self.law, self._variant, self._wall_names = scene.device_law, plans.variant(scene), scene.wall_names
-        self.changed_gravity = wp.empty(0, wp.vec3)
-        if scene.resumption and scene.resumption.gravity != scene.gravity:
-            self.changed_gravity = wp.array([scene.resumption.gravity], dtype=wp.vec3)
+        self.law, self._wall_names = scene.device_law, scene.wall_names
+        self.gravity = scene.resumption.gravity if scene.resumption else scene.gravity
         self.largest_radius = float(scene.kinds.radius.max())
         self._fork = Fork(device)
 
@@ -138,19 +136,20 @@ class Engine:
         model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, particles.capacity, self.device)
         model.observations = Observations()
         model.observations.deepest = wp.zeros(1, wp.int64)
-        model.gravity, model.dt, model.reach = wp.vec3(*scene.gravity), scene.dt, scene.contact.reach
+        model.gravity, model.scene_gravity = wp.array([self.gravity], dtype=wp.vec3), wp.vec3(*scene.gravity)
+        model.dt, model.reach = scene.dt, scene.contact.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
         model.materials = self.register.materials
+        if self.exchange:
+            self.exchange.attach(model, particles, self.register)
         self.allow_for_changes()
 
     def allow_for_changes(self) -> None:
-        """Have kernels look at all that the walls may now do, and at a gravity that a program has changed."""
-        loads = self.ledger.on_device
-        loads.walls_do_more = int(self.walls.do_more)
-        loads.walls_move = int(self.walls.do_more or self.walls.moving)
-        self.model.loads, self.model.changed_gravity = loads, self.changed_gravity
-        if self.exchange:
-            self.exchange.attach(self.model, self.particles, self.register)
+        """Choose kernels that look at all that the walls may now do, and at a gravity that a program has changed."""
+        is_changed = bool(self.walls.steered) or self.gravity != self.scene.gravity
+        self._variant = plans.variant(self.scene, self.device, is_changed)
+        self.ledger.on_device.walls_do_more = int(self.walls.do_more)
+        self.model.loads = self.ledger.on_device
         self.revision += 1
 
     def _fill(self) -> None:

@@ -11,7 +11,7 @@ import warp as wp
 from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.laws.law import DeviceLaw
-from warp_examples.dem.model import Grain, Model, gravity_in, law_access
+from warp_examples.dem.model import Grain, Model, law_access
 from warp_examples.dem.observations import Observed, store_observed
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store
@@ -19,13 +19,12 @@ from warp_examples.stepping.clock import advance, steps_taken
 
 
 @wp.func
-def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain:
+def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float) -> Grain:
     """The particle after gravity and `total` have acted for `time` [s].
 
     Which kernel does this depends on the skin and on chance, so none may round it in a way of its own.
     """
     grain = start
-    gravity = gravity_in(model)
     if grain.inverse_mass > 0.0:
         spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
         for axis in range(3):
@@ -36,9 +35,16 @@ def accelerated(model: Model, start: Grain, total: Effect, time: float) -> Grain
 
 
 @functools.cache
-def make_finish(law: DeviceLaw) -> wp.Function:
+def make_finish(law: DeviceLaw, plain: bool) -> wp.Function:
     """Build `finish`, which moves a particle from `source` into `target`, or else puts its `Observed` record there."""
     spins, load_grain = law.spins, law_access(law).load_grain
+
+    @wp.func
+    def gravity_in(model: Model) -> wp.vec3:
+        if wp.static(plain):
+            return model.scene_gravity
+        else:
+            return model.gravity[0]
 
     @wp.func
     def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
@@ -46,7 +52,7 @@ def make_finish(law: DeviceLaw) -> wp.Function:
         # The first step starts from velocities that are level with the positions, so its kick is half as long.
         is_first = steps_taken(model.schedule, k) == wp.int64(0)
         kick = wp.where(wp.static(spins) and is_first, 0.5 * model.dt, model.dt)
-        grain = accelerated(model, load_grain(model, source, row, position), total, kick)
+        grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick)
         moved = advance(model.schedule, model.rows, k, row, position, grain.velocity * model.dt, grain.id)
         store(target.position, row, moved)
         store(target.velocity, row, pack(grain.velocity, grain.id))
@@ -57,7 +63,7 @@ def make_finish(law: DeviceLaw) -> wp.Function:
     def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
         is_behind = wp.static(spins) and steps_taken(model.schedule, k) > wp.int64(0)
         kick = wp.where(is_behind, 0.5 * model.dt, 0.0)
-        grain = accelerated(model, load_grain(model, source, row, load(source.position, row)), total, kick)
+        grain = accelerated(gravity_in(model), load_grain(model, source, row, load(source.position, row)), total, kick)
         observed = Observed(row, grain.velocity, grain.spin, grain.inverse_mass, total.pairs, total.energy)
         store_observed(target, int(grain.id), observed)
 

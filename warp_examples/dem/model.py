@@ -12,7 +12,7 @@ from warp_examples.dem.contacts.table import Table, load_spring, store_spring
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
 from warp_examples.dem.observations import NOBODY, Observations, note_contact, note_depth
 from warp_examples.dem.walls.candidates import Visits
-from warp_examples.dem.walls.loads import Loads, Push, note_push
+from warp_examples.dem.walls.loads import Loads, Push
 from warp_examples.dem.walls.meshes import Meshes
 from warp_examples.dem.walls.poses import Pose, Surface
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
@@ -35,8 +35,8 @@ class Model:
     observations: Observations
     loads: Loads
     materials: wp.array[wp.uint8]  # by row; empty where all particles are of one
-    gravity: wp.vec3  # the scene's [m/s²]
-    changed_gravity: wp.array[wp.vec3]  # empty, until a program gives one
+    gravity: wp.array[wp.vec3]  # one, which a program may change between frames [m/s²]
+    scene_gravity: wp.vec3  # for a plain variant, since it costs no load
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the same, for any mesh [m]
@@ -61,6 +61,8 @@ class Variant:
     law: DeviceLaw
     mixed: bool = False
     """Whether particles are of several materials."""
+    plain: bool = False
+    """Whether there are no meshes, gravity is the scene's, and all walls stand still with no belt or wear."""
     observing: bool = False
     """Whether it measures the particles and leaves them as they are, in place of taking a step."""
 
@@ -95,14 +97,6 @@ def material_in(model: Model, row: int) -> int:
 
 
 @wp.func
-def gravity_in(model: Model) -> wp.vec3:
-    """[m/s²]. A graph holds the scene's by value, which costs no load."""
-    if model.changed_gravity.shape[0] > 0:
-        return model.changed_gravity[0]
-    return model.gravity
-
-
-@wp.func
 def force_of(contact: Contact, response: Response) -> wp.vec3:
     """On the first body [N]."""
     return response.normal * contact.normal + response.tangential
@@ -133,14 +127,10 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
 
 
 @wp.func
-def note_wall_contact(
-    model: Model, k: int, grain: Grain, contact: Contact, push: Push, copy: int, observing: bool
-) -> None:
-    """Add a contact to its wall's totals. `copy` had best differ between threads."""
-    note_push(model.loads, model.poses, k, push, contact, copy, model.dt, observing)
-    if observing:
-        note_depth(model.observations, contact.overlap / grain.radius, grain.id)
-        note_contact(model.observations, int(grain.id), NOBODY, push.wall, contact, push.force)
+def note_wall_contact(model: Model, grain: Grain, contact: Contact, push: Push) -> None:
+    """What a pass that observes keeps of it."""
+    note_depth(model.observations, contact.overlap / grain.radius, grain.id)
+    note_contact(model.observations, int(grain.id), NOBODY, push.wall, contact, push.force)
 
 
 @dataclass(frozen=True)

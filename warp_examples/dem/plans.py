@@ -44,8 +44,11 @@ def decisive_rows(scene: Scene) -> np.ndarray:
     return np.unique(np.array(rows))
 
 
-def variant(scene: Scene) -> Variant:
-    return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1)
+def variant(scene: Scene, device: wp.Device, is_changed: bool = False) -> Variant:
+    """`is_changed` is whether a program has steered a wall, or set another gravity. A CPU gains nothing from `plain`."""
+    walls_do_nothing = not any(wall.moves or wall.wear or any(wall.surface_velocity) for wall in scene.walls)
+    plain = device.is_cuda and walls_do_nothing and not scene.has_meshes and not is_changed
+    return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1, plain=plain)
 
 
 def mesh_kernel(law: DeviceLaw) -> wp.Kernel:
@@ -99,7 +102,7 @@ def fitting_layout(
 
 def compile_kernels(scene: Scene, device: wp.Device) -> None:
     ContactList.compile(scene, device)
-    stepper = variant(scene)
+    stepper = variant(scene, device)
     modules = [totals, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
     if scene.walls or scene.count_changes:
         modules += [poses, ledger]

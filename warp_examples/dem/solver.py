@@ -63,11 +63,10 @@ class Solver(Simulation):
         assert scene.dt is not None
         self.dt, self.steps_per_frame = scene.dt, scene.steps_per_frame
         self.periodic, self.count_changes = scene.periodic, scene.count_changes
-        self._gravity = scene.resumption.gravity if scene.resumption else scene.gravity
         with wp.ScopedDevice(self.device):
             engine = self._engine = Engine(scene, self.device, lean, reserve)
             self.frame, self._revision = engine.steps // self.steps_per_frame, engine.revision
-            self._summary = totals.Summary(scene, engine.ledger, engine.exchange, self._gravity, self.device)
+            self._summary = totals.Summary(scene, engine.ledger, engine.exchange, engine.gravity, self.device)
             self.totals = self._summary.values
             self._arrays, self._readings = Arrays(engine), Readings(scene)
             if isinstance(scene.particles, Spheres) and scene.resumption is None:
@@ -159,15 +158,14 @@ class Solver(Simulation):
     @property
     def gravity(self) -> Vector:
         """[m/s²]. Setting it acts from the present instant."""
-        return self._gravity
+        return self._engine.gravity
 
     @gravity.setter
     def gravity(self, gravity: Vector) -> None:
         gravity = vector("gravity", gravity)
         self._finish()
-        arrays.change_gravity(self._engine, self._gravity, gravity)
+        arrays.change_gravity(self._engine, gravity)
         self._summary.set_gravity(gravity)
-        self._gravity = gravity
 
     @property
     def arrays(self) -> Arrays:
@@ -260,7 +258,7 @@ class Solver(Simulation):
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
         engine = self._engine
         state = {"origin": np.array([float(component) for component in engine.particles.space.origin])}
-        state |= describe_scene(self.scene, self._gravity, engine.walls.steered)
+        state |= describe_scene(self.scene, engine.gravity, engine.walls.steered)
         state |= engine.walls.saved() | engine.ledger.saved() | self._readings.taken
         if into_frame := engine.steps % self.steps_per_frame:
             state |= {"steps_into_frame": np.array(into_frame), "format": np.array(2)}

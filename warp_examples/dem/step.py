@@ -52,7 +52,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
     PairConstants: Any = pair_constants_type(variant)
-    finish = make_finish(variant.law)
+    finish = make_finish(variant.law, variant.plain)
     forces = make_block_forces(variant)
     add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces
     start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
@@ -95,13 +95,14 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if block.lane >= block_rows or row >= model.rows.live[0]:
             return
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
-        visitor = int(NO_VISITOR)
-        if model.visits.visitor_of.shape[0] > 0:
-            visitor = load_int(model.visits.visitor_of, row)
-        if visitor != NO_VISITOR:
-            is_last, total = hand_over(model.visits, visitor, FROM_OTHERS, total)
-            if not is_last:
-                return
+        if wp.static(not variant.plain):
+            visitor = int(NO_VISITOR)
+            if model.visits.visitor_of.shape[0] > 0:
+                visitor = load_int(model.visits.visitor_of, row)
+            if visitor != NO_VISITOR:
+                is_last, total = hand_over(model.visits, visitor, FROM_OTHERS, total)
+                if not is_last:
+                    return
         finish(model, k, row, total, source, target, wp.static(observing))
 
     return main

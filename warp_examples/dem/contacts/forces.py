@@ -39,13 +39,12 @@ from warp_examples.dem.model import (
     friction_torque,
     law_access,
     load_material,
-    material_in,
     note_wall_contact,
     wall_contact,
 )
 from warp_examples.dem.observations import NOBODY, note_contact, note_depth
-from warp_examples.dem.walls.loads import NO_FACE, Push
-from warp_examples.dem.walls.poses import Surface, surface_at, with_belt
+from warp_examples.dem.walls.loads import NO_FACE, Push, note_force, note_push
+from warp_examples.dem.walls.poses import Surface, lever_to, surface_at, with_belt
 from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -204,19 +203,22 @@ def make_block_forces(variant: Variant) -> BlockForces:
         position = load(particles.position, row)
         anchor = load(model.rows.anchor, row)
         nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
+        lever = lever_to(model.poses, block.k, wall, nearest.point)
+        surface = Surface()
+        if wp.static(not variant.plain):
+            surface = surface_at(model.poses, block.k, wall, nearest.point)
+            surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
+        material = int(0)
+        if wp.static(variant.mixed):
+            material = load_material(model.materials, row)
         grain = load_grain(model, particles, row, position)
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
         if overlap <= -model.poses[0, wall].reach or grain.inverse_mass == 0.0:
             forget(model, entry, word)
             return
-        surface = Surface()
-        if model.loads.walls_move == 1:
-            surface = surface_at(model.poses, block.k, wall, nearest.point)
-        if model.loads.walls_do_more == 1:
-            surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
         contact = wall_contact(grain, surface, nearest.normal, overlap, block.spring_time)
         springs = load_springs(model.table, entry, word & HELD != 0)
-        response, stretched = respond(wall_constants[material_in(model, row), wall], contact, springs)
+        response, stretched = respond(wall_constants[material, wall], contact, springs)
         remember(model, block, entry, word, stretched)
 
         effect = Effect()
@@ -227,8 +229,13 @@ def make_block_forces(variant: Variant) -> BlockForces:
         moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)
         if wp.static(spins):
             moment += effect.torque
-        push = Push(wall, NO_FACE, nearest.point, surface, effect.force, moment, response.normal)
-        note_wall_contact(model, block.k, grain, contact, push, block.lane, wp.static(observing))
+        push = Push(wall, NO_FACE, lever, surface, effect.force, moment, response.normal)
+        if wp.static(variant.plain):
+            note_force(model.loads, push, block.lane, wp.static(observing))
+        else:
+            note_push(model.loads, model.poses, block.k, push, contact, block.lane, model.dt, wp.static(observing))
+        if wp.static(observing):
+            note_wall_contact(model, grain, contact, push)
 
     @wp.func
     def add_pair_forces(model: Model, constants: PairConstants, particles: Particles, block: Block) -> None:

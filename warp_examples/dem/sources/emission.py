@@ -7,7 +7,7 @@ seed, the step and its number alone, so the outcome does not depend on rows or o
 
 import warp as wp
 
-from warp_examples.dem.model import Model, gravity_in
+from warp_examples.dem.model import Model
 from warp_examples.dem.register import Entry
 from warp_examples.dem.sources.supply import Supply, Traffic, owed_by
 from warp_examples.dem.walls.images import image_in_body, images_near
@@ -254,7 +254,7 @@ def create_particles(emission: Emission) -> None:
     store(emission.particles.position, row, load(emission.positions, proposal))
     store(emission.model.rows.anchor, row, load(emission.anchors, proposal))
     store(
-        emission.particles.velocity, row, pack(supply.velocity - lag * gravity_in(emission.model), wp.uint32(particle))
+        emission.particles.velocity, row, pack(supply.velocity - lag * emission.model.gravity[0], wp.uint32(particle))
     )
     if emission.particles.spin.shape[0] > 0:
         inverse_mass = float(wp.float64(1.0) / supply.mass)

@@ -25,8 +25,8 @@ from warp_examples.dem.model import (
 )
 from warp_examples.dem.walls.candidates import Visitor
 from warp_examples.dem.walls.handover import FROM_MESHES, hand_over
-from warp_examples.dem.walls.loads import Push
-from warp_examples.dem.walls.poses import surface_at, with_belt
+from warp_examples.dem.walls.loads import Push, note_push
+from warp_examples.dem.walls.poses import lever_to, surface_at, with_belt
 from warp_examples.dem.walls.teams import Team
 from warp_examples.dem.walls.triangles import Triangle, from_triangle
 from warp_examples.dem.walls.views import (
@@ -70,7 +70,7 @@ def _comes_before(wall: int, distance: wp.float64, rank: wp.int64, best: Nearest
 def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
     """For a law with no spin or history. It takes the same arguments as the kernel for surfaces."""
     respond, load_grain = law.respond, law_access(law).load_grain
-    finish = make_finish(law)
+    finish = make_finish(law, plain=False)
     Constants: Any = law.constants_type
     NoSprings = springs_type(0)
 
@@ -158,8 +158,11 @@ def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
                 effect.force += force
                 effect.energy += response.energy
                 moment = wp.cross(float(nearest.distance) * nearest.normal, force)
-                push = Push(nearest.wall, nearest.face, nearest.point, surface, force, moment, response.normal)
-                note_wall_contact(model, k, sphere.grain, contact, push, int(sphere.grain.id), observing)
+                lever = lever_to(model.poses, k, nearest.wall, nearest.point)
+                push = Push(nearest.wall, nearest.face, lever, surface, force, moment, response.normal)
+                note_push(model.loads, model.poses, k, push, contact, int(sphere.grain.id), model.dt, observing)
+                if observing:
+                    note_wall_contact(model, sphere.grain, contact, push)
                 nearest = next_wall(model, constants, sphere, visitor, nearest.wall)
             is_last, total = hand_over(model.visits, number, FROM_MESHES, effect)
             if is_last:

@@ -18,9 +18,7 @@ class Loads:
     walls: wp.array2d[Total]  # every wall's sums over all steps; then every wall's in a pass that observes
     faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
     servos: wp.array2d[Total]
-    # These spare plain walls the time that it takes to look at their poses.
-    walls_move: int  # it is 1 too if they do more
-    walls_do_more: int  # whether any may have a belt, wear or a servo
+    walls_do_more: int  # whether any may have a belt, wear or a servo; if not, no contact looks for those
     # Units of those tallies.
     per_newton: float
     per_newton_metre: float
@@ -34,7 +32,7 @@ class Push:
 
     wall: int
     face: int  # its row of `Loads.faces`, or `NO_FACE`
-    point: wp.vec3d  # [m]
+    lever: wp.vec3  # from the wall's centre to the point [m]
     surface: Surface  # with its belt's motion
     force: wp.vec3  # [N]
     moment: wp.vec3  # about the point [N m]
@@ -52,15 +50,25 @@ def _note_for_servo(loads: Loads, pressing: wp.vec3, push: Push, contact: Contac
 
 
 @wp.func
+def _first_row(loads: Loads, wall: int, observing: bool) -> int:
+    return LOADS * wall + wp.where(observing, loads.walls.shape[0] // 2, 0)
+
+
+@wp.func
+def note_force(loads: Loads, push: Push, copy: int, observing: bool) -> None:
+    """The wall feels the opposite of the push. `copy` had best differ between threads."""
+    torque = push.moment + wp.cross(push.lever, push.force)
+    first = _first_row(loads, push.wall, observing)
+    add_vectors(loads.walls, first + FORCE, copy, -loads.per_newton * push.force, -loads.per_newton_metre * torque)
+
+
+@wp.func
 def note_push(
     loads: Loads, poses: wp.array2d[Pose], k: int, push: Push, contact: Contact, copy: int, dt: float, observing: bool
 ) -> None:
-    """The wall feels the opposite of the push, and its power is the work that it does on the particle."""
-    first = LOADS * wp.where(observing, push.wall + poses.shape[1], push.wall)
-    torque = push.moment + wp.cross(wp.vec3(push.point - poses[k, push.wall].center), push.force)
-    add_vectors(loads.walls, first + FORCE, copy, -loads.per_newton * push.force, -loads.per_newton_metre * torque)
-    if loads.walls_move == 0:
-        return
+    """The force and the torque, and all that a wall may have beyond those. Its power is what it gives the particle."""
+    note_force(loads, push, copy, observing)
+    first = _first_row(loads, push.wall, observing)
     power = wp.dot(push.force, push.surface.velocity) + wp.dot(push.moment, push.surface.spin)
     add_term(loads.walls, first + POWER, copy, power * loads.per_watt)
     if observing or loads.walls_do_more == 0:

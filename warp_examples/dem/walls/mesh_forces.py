@@ -6,6 +6,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import precise_inverse_root
+from warp_examples.core.reduce import lanes, lanes_that, rejoin
 from warp_examples.dem.contacts.stash import direction_in_key, wall_key
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.contacts.table import Table, load_word, store_word
@@ -32,8 +33,8 @@ from warp_examples.dem.walls.damping import (
     wedging_speed,
 )
 from warp_examples.dem.walls.handover import FROM_MESHES, hand_over
-from warp_examples.dem.walls.loads import Push
-from warp_examples.dem.walls.poses import surface_at, with_belt
+from warp_examples.dem.walls.loads import Push, note_push
+from warp_examples.dem.walls.poses import lever_to, surface_at, with_belt
 from warp_examples.dem.walls.roster import assignment, make_roster
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load, share_of
 from warp_examples.dem.walls.teams import Team, anyone, team_votes, wait_for_team
@@ -76,8 +77,9 @@ def _place_of(model: Model, sphere: Sphere, start: View, touch: Touch) -> Push:
     view = view_for(model, sphere, model.visits.candidates[touch.candidate], start)
     push = Push()
     push.wall = touch.wall
-    push.point = view.centre - touch.direction * wp.float64(touch.distance)
-    push.surface = surface_at(model.poses, sphere.k, view.wall, push.point)
+    point = view.centre - touch.direction * wp.float64(touch.distance)
+    push.lever = lever_to(model.poses, sphere.k, touch.wall, point)
+    push.surface = surface_at(model.poses, sphere.k, view.wall, point)
     return push
 
 
@@ -130,7 +132,7 @@ def _has_key(table: Table, first: wp.int64, count: int, key: int) -> bool:
 def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
     """For a law that acts only where surfaces overlap."""
     respond, has_springs = law.respond, bool(law.springs)
-    finish = make_finish(law)
+    finish = make_finish(law, plain=False)
     Constants: Any = law.constants_type
     Springs = springs_type(len(law.springs))
     access = law_access(law)
@@ -302,7 +304,9 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             push.force = force
             push.moment = torque + wp.cross(touch.distance * wp.vec3(touch.direction), force)
             push.normal_force = share * response.normal
-            note_wall_contact(model, sphere.k, sphere.grain, contact, push, int(sphere.grain.id), observing)
+            note_push(model.loads, model.poses, sphere.k, push, contact, int(sphere.grain.id), model.dt, observing)
+            if observing:
+                note_wall_contact(model, sphere.grain, contact, push)
         if keeps_springs:
             visitor.held = kept
             visitor.held_at = before.free_at
@@ -322,8 +326,10 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         if pass_is_skipped(model, k, observing):
             return
         roster = make_roster(model.table)
-        for slot in range(wp.tid(), roster.slots, threads):
-            number, team = assignment(roster, model.visits, slot)
+        for first_slot in range(wp.tid() - wp.tid() % lanes(), roster.slots, threads):
+            number, team = assignment(roster, model.visits, first_slot + wp.tid() % lanes())
+            # Lanes part ways in every stage. Unless they then wait for each other, each runs all the rest alone.
+            working = lanes_that(number != NO_VISITOR)
             if number == NO_VISITOR:
                 continue
             visitor = model.visits.visitors[number]
@@ -331,9 +337,11 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
             view = first_view(model, sphere, visitor)
-            room = touch_room(model.visits, visitor, team, wp.where(roster.slots <= threads, roster.spacing, 1))
+            room = touch_room(model.visits, visitor, team, roster.spacing)
             address, count = find_touches(model, constants, team, sphere, visitor, view, room)
             touches = wp.array(ptr=address, shape=(count,), dtype=Touch)
+
+            rejoin(working)
 
             passes = int(0)
             dent = Dent()
@@ -343,6 +351,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
                 if count < 2 or passes == _MOST_PASSES or not plan_tilts(team, touches, dent):
                     break
                 move_touches(model, constants, team, sphere, view, touches)
+            rejoin(working)
             if team.member == 0:
                 after, effect = apply_loads(model, constants, sphere, visitor, view, touches, dent, observing)
                 model.visits.visitors[number] = after

@@ -77,9 +77,14 @@ class Surface:
 
 
 @wp.func
+def lever_to(poses: wp.array2d[Pose], k: int, wall: int, point: wp.vec3d) -> wp.vec3:
+    return wp.vec3(point - poses[k, wall].center)
+
+
+@wp.func
 def surface_at(poses: wp.array2d[Pose], k: int, wall: int, point: wp.vec3d) -> Surface:
     spin = wp.vec3(poses[k, wall].angular_velocity)
-    return Surface(wp.vec3(poses[k, wall].velocity) + wp.cross(spin, wp.vec3(point - poses[k, wall].center)), spin)
+    return Surface(wp.vec3(poses[k, wall].velocity) + wp.cross(spin, lever_to(poses, k, wall, point)), spin)
 
 
 @wp.func

@@ -53,6 +53,8 @@ def assignment(roster: Roster, visits: Visits, slot: int) -> tuple[int, Team]:
     """The number of the visitor in this slot, or `NO_VISITOR`, and the team that works on it."""
     if slot < roster.team_slots:
         return visits.crowded[slot // lanes()], Team(slot % lanes(), lanes())
+    if slot >= roster.slots:
+        return NO_VISITOR, Team(0, 1)
     later = slot - roster.team_slots
     number = later // roster.spacing
     if later % roster.spacing != 0 or visits.visitors[number].candidates > roster.most_alone:

@@ -59,10 +59,10 @@ class LiveWall:
         check_stage(scene, number, stage, engine.largest_radius)
         walls, was_removed = engine.walls, self.motion.removed
         engine.check(wait=True)
-        is_first, kernels_before = number not in walls.steered, (walls.moving, walls.do_more, walls.has_servos)
+        is_first, had_servos = number not in walls.steered, walls.has_servos
         with wp.ScopedDevice(engine.device):
             walls.steer(number, stage)
-            if kernels_before != (walls.moving, walls.do_more, walls.has_servos):
+            if is_first or walls.has_servos != had_servos:
                 engine.allow_for_changes()
             if is_first and isinstance(scene.walls[number], Mesh):  # it needs a body of its own
                 engine.lay_out_again(engine.particles.capacity, engine.layout)
