@@ -62,7 +62,7 @@ class Variant:
     mixed: bool = False
     """Whether particles are of several materials."""
     plain: bool = False
-    """Whether there are no meshes, gravity is the scene's, and all walls stand still with no belt or wear."""
+    """Whether gravity is the scene's, and all walls are still planes with no belt, wear or periodic images."""
     observing: bool = False
     """Whether it measures the particles and leaves them as they are, in place of taking a step."""
 

@@ -20,6 +20,7 @@ from warp_examples.dem.step import make_step_kernel
 from warp_examples.dem.walls import candidates, ledger, poses, servo
 from warp_examples.dem.walls.centre_forces import make_centre_kernel
 from warp_examples.dem.walls.mesh_forces import make_surface_kernel
+from warp_examples.dem.walls.shapes import Plane
 from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
 from warp_examples.particles.space import Space, aligned_origin, make_space
 from warp_examples.particles.store import ParticleStore
@@ -46,8 +47,10 @@ def decisive_rows(scene: Scene) -> np.ndarray:
 
 def variant(scene: Scene, device: wp.Device, is_changed: bool = False) -> Variant:
     """`is_changed` is whether a program has steered a wall, or set another gravity. A CPU gains nothing from `plain`."""
-    walls_do_nothing = not any(wall.moves or wall.wear or any(wall.surface_velocity) for wall in scene.walls)
-    plain = device.is_cuda and walls_do_nothing and not scene.has_meshes and not is_changed
+    plain = device.is_cuda and not is_changed
+    for wall in scene.walls:
+        does_more = wall.moves or wall.wear or any(wall.surface_velocity)
+        plain = plain and isinstance(wall, Plane) and not does_more and not any(scene.periodic)
     return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1, plain=plain)
 
 

@@ -45,7 +45,7 @@ from warp_examples.dem.model import (
 from warp_examples.dem.observations import NOBODY, note_contact, note_depth
 from warp_examples.dem.walls.loads import NO_FACE, Push, note_force, note_push
 from warp_examples.dem.walls.poses import Surface, lever_to, surface_at, with_belt
-from warp_examples.dem.walls.primitives import nearest_on_primitive
+from warp_examples.dem.walls.primitives import nearest_on_plane, nearest_on_primitive
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
 from warp_examples.particles.space import difference
@@ -202,12 +202,14 @@ def make_block_forces(variant: Variant) -> BlockForces:
         wall = wall_of(word)
         position = load(particles.position, row)
         anchor = load(model.rows.anchor, row)
-        nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
-        lever = lever_to(model.poses, block.k, wall, nearest.point)
-        surface = Surface()
-        if wp.static(not variant.plain):
+        if wp.static(variant.plain):
+            nearest = nearest_on_plane(model.rows.space, model.poses, wall, position, anchor)
+            surface = Surface()
+        else:
+            nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
             surface = surface_at(model.poses, block.k, wall, nearest.point)
             surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
+        lever = lever_to(model.poses, wp.where(wp.static(variant.plain), 0, block.k), wall, nearest.point)
         material = int(0)
         if wp.static(variant.mixed):
             material = load_material(model.materials, row)

@@ -323,9 +323,9 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         threads: int,
         observing: bool,
     ) -> None:
+        roster = make_roster(model.table)
         if pass_is_skipped(model, k, observing):
             return
-        roster = make_roster(model.table)
         for first_slot in range(wp.tid() - wp.tid() % lanes(), roster.slots, threads):
             number, team = assignment(roster, model.visits, first_slot + wp.tid() % lanes())
             # Lanes part ways in every stage. Unless they then wait for each other, each runs all the rest alone.
@@ -340,7 +340,6 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             room = touch_room(model.visits, visitor, team, roster.spacing)
             address, count = find_touches(model, constants, team, sphere, visitor, view, room)
             touches = wp.array(ptr=address, shape=(count,), dtype=Touch)
-
             rejoin(working)
 
             passes = int(0)

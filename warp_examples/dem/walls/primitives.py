@@ -6,7 +6,7 @@ from warp_examples.dem.contacts.table import WALL, Table, make_word, store_word
 from warp_examples.dem.walls.poses import CYLINDER, Pose
 from warp_examples.particles.columns import radius_of
 from warp_examples.particles.records import Record, load
-from warp_examples.particles.space import Space, at_anchor, position_near
+from warp_examples.particles.space import Space, at_anchor, exact_position, position_near
 from warp_examples.particles.store import Store
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -21,6 +21,15 @@ class Nearest:
     point: wp.vec3d  # [m]
     normal: wp.vec3  # towards the particles' side
     distance: wp.float64  # [m]; it is negative on the other side
+
+
+@wp.func
+def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position: Record, anchor: Record) -> Nearest:
+    """For a plane that stands still, in a space with no periodic axis."""
+    centre = exact_position(space, position, anchor, wp.vec3i())
+    normal = poses[0, wall].direction
+    distance = wp.dot(centre - poses[0, wall].point, normal)
+    return Nearest(centre - distance * normal, wp.vec3(normal), distance)
 
 
 @wp.func

@@ -132,17 +132,32 @@ def _exact_loads(touches: wp.array[Touch], dent: Dent) -> Loads:
 
 
 @wp.func
-def _balance_two(touches: wp.array[Touch], dent: Dent) -> bool:
-    """The commonest case has a closed form, and needs no matrix. Say whether both touches push."""
-    diagonal = wp.float64(1.0) + wp.float64(_RIDGE)
-    coupling = _coupling(dent, wp.dot(touches[0].direction, touches[1].direction))
-    scale = wp.float64(1.0) / ((diagonal - coupling) * (diagonal + coupling))
-    first = (diagonal * touches[0].demand - coupling * touches[1].demand) * scale
-    second = (diagonal * touches[1].demand - coupling * touches[0].demand) * scale
-    if not (first >= wp.float64(0.0) and second >= wp.float64(0.0)):
+def _balance_few(touches: wp.array[Touch], dent: Dent) -> bool:
+    """Two or three loads are solved for by elimination, which stays in registers. Say whether all of them push."""
+    diagonal = wp.float64(1.0) + wp.float64(_RIDGE)  # its inverse is 1 − ridge, to rounding
+    inverse = wp.float64(1.0) - wp.float64(_RIDGE)
+    coupling_01 = _coupling(dent, wp.dot(touches[0].direction, touches[1].direction))
+    pivot_1 = wp.max(diagonal - coupling_01 * coupling_01 * inverse, wp.float64(_RIDGE))
+    rest_0 = touches[0].demand
+    rest_1 = touches[1].demand - coupling_01 * inverse * rest_0
+    third = wp.float64(0.0)
+    if dent.loads == 3:
+        coupling_02 = _coupling(dent, wp.dot(touches[0].direction, touches[2].direction))
+        coupling_12 = _coupling(dent, wp.dot(touches[1].direction, touches[2].direction))
+        coupling_12 -= coupling_01 * coupling_02 * inverse
+        ratio = coupling_12 / pivot_1
+        pivot_2 = wp.max(diagonal - coupling_02 * coupling_02 * inverse - coupling_12 * ratio, wp.float64(_RIDGE))
+        third = (touches[2].demand - coupling_02 * inverse * rest_0 - ratio * rest_1) / pivot_2
+        rest_0 -= coupling_02 * third
+        rest_1 -= coupling_12 * third
+    second = rest_1 / pivot_1
+    first = (rest_0 - coupling_01 * second) * inverse
+    if not wp.min(wp.vec3d(first, second, third)) >= wp.float64(0.0):
         return False
     touches[0].load = first
     touches[1].load = second
+    if dent.loads == 3:
+        touches[2].load = third
     return True
 
 
@@ -150,8 +165,8 @@ def _balance_two(touches: wp.array[Touch], dent: Dent) -> bool:
 def _rebalance(touches: wp.array[Touch], start: Dent) -> Dent:
     """Move the loads towards the exact ones, and unload any touch that would have to pull."""
     dent = start
-    if dent.loads == 2:  # noqa: SIM102
-        if _balance_two(touches, dent):
+    if dent.loads <= 3:  # noqa: SIM102
+        if _balance_few(touches, dent):
             return dent
     while dent.loads > 0:
         exact = _exact_loads(touches, dent)
