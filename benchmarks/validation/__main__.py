@@ -11,7 +11,7 @@ CASES = (
     *(bulk.chute, bulk.bed, bulk.beverloo),
     *(fluid.dam_break, fluid.tank, gravity.accelerations, gravity.figure_eight, gravity.plummer),
 )
-_INTRODUCTION = """`python -m benchmarks.validation` wrote this section on {device}. Every case runs through the real solver.
+_INTRODUCTION = """`python -m benchmarks.validation` wrote this section on {device}. Every case uses the real solver.
 
 ![The plotted cases](images/validation.png)
 

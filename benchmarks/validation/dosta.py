@@ -43,12 +43,12 @@ _INTRODUCTION = """`python -m benchmarks.validation.dosta --data FOLDER` wrote t
 
 These are the three cases of Dosta et al., Comput. Phys. Commun. 296, 109066 (2024), each for its whole length and with
 its own materials. The known answers are reruns in LIGGGHTS and MUSEN, published in
-`computational-chemical-engineering/peclet-examples`. The silo is the large one, and fills itself. The drum counts the small
-spheres in one quadrant; the two codes themselves differ there by up to 859.
+`computational-chemical-engineering/peclet-examples`. The silo is the large one, and fills itself. The drum counts the
+small spheres in one quadrant; the two codes themselves differ there by up to 859.
 
 The folder holds the starting states from MercuryDPM's `Drivers/Papers/OSBenchmark`, in SI units: `drum.npz` and
-`penetration.npz` with `position` and `radius`, and `drum-walls.npz` and `penetration-walls.npz` with `triangles` of shape
-(F, 3, 3).
+`penetration.npz` with `position` and `radius`, and `drum-walls.npz` and `penetration-walls.npz` with `triangles` of
+shape (F, 3, 3).
 """
 
 

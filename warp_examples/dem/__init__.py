@@ -10,6 +10,7 @@ from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
 from warp_examples.dem.scene.file import read_scene
 from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.saved import read_state
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
@@ -38,4 +39,5 @@ __all__ = [
     "drum",
     "hopper",
     "read_scene",
+    "read_state",
 ]

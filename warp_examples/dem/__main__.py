@@ -4,7 +4,7 @@ from warp_examples.dem.scene.built_in import SCENES
 from warp_examples.dem.scene.file import override_built_in, read_scene
 from warp_examples.dem.scene.inputs import with_particles
 from warp_examples.dem.scene.saved import restore_scene
-from warp_examples.dem.solver import Solver, findings_of
+from warp_examples.dem.solver import Solver
 from warp_examples.runner import Example, run
 
 EXAMPLE = Example(
@@ -17,7 +17,7 @@ EXAMPLE = Example(
     read_scene=read_scene,
     override=override_built_in,
     frames_of=lambda scene: scene.frames,
-    findings=findings_of,
+    findings=Solver.findings,
     contacts=Solver.contacts,
 )
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import Vector
 from warp_examples.dem.observations import load_observed
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
@@ -95,25 +94,6 @@ def write_velocities(particles: Particles, spare: Particles, given: Motions, edi
         _shift(particles.velocity, row, given.velocity[particle], edited.velocity[particle], observed.velocity)
         if particles.spin.shape[0] > 0:
             _shift(particles.spin, row, given.spin[particle], edited.spin[particle], observed.spin)
-
-
-@wp.kernel
-def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
-    row = wp.tid()
-    if not is_frozen(particles, row):
-        record = load(particles.velocity, row)
-        store(particles.velocity, row, pack(vector_of(record) + change, record[3]))
-
-
-def change_gravity(engine: "Engine", new: Vector) -> None:
-    old, engine.gravity = engine.gravity, new
-    engine.model.gravity.fill_(wp.vec3(*new))
-    if (old == engine.scene.gravity) != (new == engine.scene.gravity):
-        engine.allow_for_changes()
-    # The next kick covers half a step that is already past, so that half is given its old gravity now.
-    if engine.law.spins and engine.steps and old != new:
-        change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
-        wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)
 
 
 def _motions(count: int, device: wp.Device) -> Motions:

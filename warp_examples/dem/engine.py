@@ -19,7 +19,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.step import make_step_kernel
-from warp_examples.dem.walls import candidates
+from warp_examples.dem.walls import candidates, nearness
 from warp_examples.dem.walls.courses import WallCourses
 from warp_examples.dem.walls.ledger import Ledger
 from warp_examples.errors import SimulationError
@@ -41,6 +41,8 @@ class Engine:
 
     def __init__(self, scene: Scene, device: wp.Device, lean: bool | None, reserve: int) -> None:
         self.scene, self.device, self._lean, self._reserve = scene, device, lean, reserve
+        assert scene.dt is not None
+        self.dt = scene.dt
         self.steps = scene.resumption.steps if scene.resumption else 0
         """Those submitted since the original start."""
         self.revision = 0
@@ -50,12 +52,18 @@ class Engine:
         self.largest_radius = float(scene.kinds.radius.max())
         self._fork = Fork(device)
 
-        capacity = max(scene.count, _LEAST_CAPACITY if scene.feeds else 1)
+        capacity = max(scene.count, _LEAST_CAPACITY if scene.particle_sources else 1)
         self.layout = plans.fitting_layout(scene, capacity, device, lean, reserve, usable_memory(device))
         require_memory(capacity, lambda count: plans.footprint(scene, count, self.layout) + reserve * count, device)
         extra_anchors = copied_anchors(capacity, scene.size_classes, scene.count_changes)
         self.particles = ParticleStore(capacity, plans.columns(scene), plans.space(scene), device, extra_anchors)
-        self.loop = StepLoop(self.particles, scene.steps_per_frame, self.steps, sort_every_frame=False)
+        self.loop = StepLoop(
+            self.particles,
+            scene.steps_per_frame,
+            self.steps,
+            sort_every_frame=False,
+            long_batches=plans.sorts_seldom(scene),
+        )
         self.register = Register(scene, self.particles)
         self.ledger = Ledger(scene, self.loop.schedule)
         self.walls = WallCourses(scene, self.loop, self.ledger.on_device)
@@ -72,7 +80,7 @@ class Engine:
         """The loop places the walls before each batch of steps, and rebuilds the list whenever it is stale."""
         if is_new:
             self.ledger.launch_frame_start()
-        self.loop.launch_frame(self._launch_step, self._launch_rebuild, self.walls.launch, is_new)
+        self.loop.launch_frame(self._launch_step, self._launch_rebuild, self.walls.launch_placing, is_new)
 
     def _launch_rebuild(self) -> None:
         self._launch_changes()
@@ -87,13 +95,18 @@ class Engine:
 
     def _launch_changes(self) -> None:
         """Begin the walls' stages that are due, and remove and add the particles that are."""
-        self.walls.launch(with_stages=True)
+        self.walls.launch_placing(with_stages=True)
         if self.exchange:
             self.exchange.launch()
 
     def _launch_list(self) -> None:
         self.contacts.launch_sort_and_fill()
         self.register.launch_after_sort()
+        if self.walls.may_return:
+            # As at the start, an overlap may be half a radius; or, where walls meet centres, one and a half.
+            common = [self.loop.schedule, self.particles.on_device, self.particles.current, self.walls.poses]
+            least_radii = 0.5 if self.law.spins else -1.5
+            wp.launch(nearness.refuse_returns, self.particles.capacity, [*common, self.model.meshes, least_radii])
 
     def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         """Step `k` of a batch, from one copy of the particles into the other."""
@@ -119,14 +132,13 @@ class Engine:
     def launch_observe(self) -> None:
         """Measure every particle at the whole step, into the spare copy, and the walls' present loads."""
         self.ledger.launch_clear_present()
-        self.walls.launch()
+        self.walls.launch_placing()
         self._launch_step(0, self.particles.current, self.particles.spare, observing=True)
 
     # Setting up
 
     def _make_list_and_model(self) -> None:
         scene, particles, kinds = self.scene, self.particles, self.scene.kinds
-        assert scene.dt is not None
         contacts = self.contacts = ContactList(scene, particles, self.loop.schedule, self.layout, self.walls)
         model = self.model = Model()
         model.rows, model.schedule = particles.on_device, self.loop.schedule
@@ -137,7 +149,7 @@ class Engine:
         model.observations = Observations()
         model.observations.deepest = wp.zeros(1, wp.int64)
         model.gravity, model.scene_gravity = wp.array([self.gravity], dtype=wp.vec3), wp.vec3(*scene.gravity)
-        model.dt, model.reach = scene.dt, scene.contact.reach
+        model.dt, model.reach = self.dt, scene.contact.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
         model.materials = self.register.materials
         if self.exchange:
@@ -148,8 +160,9 @@ class Engine:
         """Choose kernels that look at all that the walls may now do, and at a gravity that a program has changed."""
         is_changed = bool(self.walls.steered) or self.gravity != self.scene.gravity
         self._variant = plans.variant(self.scene, self.device, is_changed)
-        self.ledger.on_device.walls_do_more = int(self.walls.do_more)
-        self.model.loads = self.ledger.on_device
+        self.model.loads = self.ledger.allow_for(
+            self.particles.capacity, self.layout.longest_life, self.walls.have_extras
+        )
         self.revision += 1
 
     def _fill(self) -> None:
@@ -177,6 +190,11 @@ class Engine:
                 self._grow_list()
                 wp.synchronize_device()
 
+    def catch_up_if_asked(self) -> None:
+        """It waits only if the device has asked for memory."""
+        if self.contacts.room.wants_more.raised:
+            self.catch_up()
+
     def _grow_list(self) -> None:
         schedule, room = self.loop.schedule, self.contacts.room
         paused = bool(schedule.clock.numpy()[0]["paused"])
@@ -198,9 +216,14 @@ class Engine:
         self.loop.end_frames_at(NEVER)
 
     def check(self, wait: bool = False) -> None:
-        self.loop.check(wait, self._wall_names)
+        self.loop.check(wait, self._wall_names, self.register.name_of)
         if self.exchange:
             self.exchange.warn_of_shortfalls()
+
+    def finish(self) -> None:
+        """Wait until every submitted step has been taken, and raise if one went wrong."""
+        self.recount()
+        self.check(wait=True)
 
     def recount(self) -> int:
         """Catch up, and return the live count."""

@@ -17,7 +17,7 @@ from warp_examples.dem.register import Register
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.step import make_step_kernel
-from warp_examples.dem.walls import candidates, ledger, poses, servo
+from warp_examples.dem.walls import candidates, ledger, nearness, poses, servo
 from warp_examples.dem.walls.centre_forces import make_centre_kernel
 from warp_examples.dem.walls.mesh_forces import make_surface_kernel
 from warp_examples.dem.walls.shapes import Plane
@@ -46,7 +46,7 @@ def decisive_rows(scene: Scene) -> np.ndarray:
 
 
 def variant(scene: Scene, device: wp.Device, is_changed: bool = False) -> Variant:
-    """`is_changed` is whether a program has steered a wall, or set another gravity. A CPU gains nothing from `plain`."""
+    """`is_changed` is whether a program has steered a wall or changed gravity. A CPU gains nothing from `plain`."""
     plain = device.is_cuda and not is_changed
     for wall in scene.walls:
         does_more = wall.moves or wall.wear or any(wall.surface_velocity)
@@ -81,9 +81,15 @@ def constants(scene: Scene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.
     return as_array([[of_pair(*sorted((first, second))) for second in numbers] for first in numbers]), as_array(walls)
 
 
+def sorts_seldom(scene: Scene) -> bool:
+    """Stiff particles take such short steps that at 1 m/s they need hundreds to move by a radius."""
+    assert scene.dt is not None
+    return float(scene.kinds.radius.min()) / scene.dt > 500 and scene.steps_per_frame >= 250
+
+
 def roomy_layout(scene: Scene, capacity: int, device: wp.Device) -> Layout:
     flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
-    return usual_layout(capacity, bool(scene.device_law.springs), flows, device)
+    return usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
 
 
 def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
@@ -113,6 +119,8 @@ def compile_kernels(scene: Scene, device: wp.Device) -> None:
         modules.append(tally)
     if any(stage.servo for wall in scene.walls for stage in wall.motion):
         modules.append(servo)
+    if any(stage.removed for wall in scene.walls for stage in wall.motion):
+        modules.append(nearness)
     if stepper.mixed:
         modules.append(register)
     if roomy_layout(scene, scene.count, device).idle_pairs:

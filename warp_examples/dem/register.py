@@ -82,6 +82,12 @@ class Register:
             copy_materials, len(self.materials), [particles.on_device, particles.current, self.entries, self.materials]
         )
 
+    def name_of(self, particle: int) -> str:
+        """For a message. Where ids close up, only the label says which particle it is."""
+        if self._scene.count_changes and particle < len(self.entries):
+            return f"the particle with id {self.entries[particle : particle + 1].numpy()['label'][0]}"
+        return f"particle {particle}"
+
     def download(self, read: Reader) -> dict[str, np.ndarray]:
         """The arrays of a snapshot that it holds."""
         if self._scene.count_changes:

@@ -1,7 +1,9 @@
 """The DEM solver as programs use it. The steps themselves are in `engine.py`."""
 
 import functools
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
@@ -11,10 +13,11 @@ from timing.devices import select_device
 from warp_examples.core.checks import Vector, require, vector
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
-from warp_examples.dem import arrays, plans, totals
+from warp_examples.dem import plans, totals
 from warp_examples.dem.arrays import Arrays
 from warp_examples.dem.contacts.saved import download_contacts
 from warp_examples.dem.engine import Engine
+from warp_examples.dem.gravity import change_gravity
 from warp_examples.dem.results.contacts import read_contacts
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
@@ -27,6 +30,7 @@ from warp_examples.dem.walls.drawing import wall_scenery
 from warp_examples.dem.walls.motion import step_at
 from warp_examples.dem.walls.steering import LiveWalls
 from warp_examples.errors import InputError
+from warp_examples.files.states import write_state
 from warp_examples.particles import export
 from warp_examples.particles.columns import SPIN, VELOCITY
 from warp_examples.stepping.clock import NEVER
@@ -73,7 +77,8 @@ class Solver(Simulation):
                 engine.launch_observe()
                 refuse_deep_overlap(scene, engine.model.observations, engine.loop)
         self.check()
-        self._readings.take_those_due(self, engine.steps)
+        if engine.steps % self.steps_per_frame == 0:
+            self._readings.take_those_due(self, engine.steps)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
@@ -103,7 +108,7 @@ class Solver(Simulation):
             raise InputError("give run its seconds, since the scene has no duration")
         while self._engine.steps < end:
             self._submit_until(min(end, (self.frame + 1) * self.steps_per_frame))
-        self._finish()
+        self._engine.finish()
 
     def _submit_until(self, steps: int) -> None:
         engine, ends_frame = self._engine, steps % self.steps_per_frame == 0
@@ -115,9 +120,8 @@ class Solver(Simulation):
         if not ends_frame:
             engine.loop.end_frames_at(NEVER)
         engine.steps, self.frame = steps, steps // self.steps_per_frame
-        # A CPU has finished the frame, so its list can grow at once. A GPU's grows at a later `check`.
-        if self.device.is_cpu and engine.contacts.room.wants_more.raised:
-            engine.catch_up()
+        if self.device.is_cpu:  # it has finished the frame, so its list can grow at once; a GPU's at a later `check`
+            engine.catch_up_if_asked()
         if ends_frame:
             self._readings.take_those_due(self, steps)
 
@@ -130,14 +134,9 @@ class Solver(Simulation):
         super().capture()
 
     def check(self) -> None:
-        if self.device.is_cuda and self._engine.contacts.room.wants_more.raised:
-            self._engine.catch_up()
+        if self.device.is_cuda:
+            self._engine.catch_up_if_asked()
         self._engine.check()
-
-    def _finish(self) -> None:
-        """Wait until every submitted step has been taken, and raise if one went wrong."""
-        self._engine.recount()
-        self._engine.check(wait=True)
 
     @property
     def time(self) -> float:
@@ -163,8 +162,8 @@ class Solver(Simulation):
     @gravity.setter
     def gravity(self, gravity: Vector) -> None:
         gravity = vector("gravity", gravity)
-        self._finish()
-        arrays.change_gravity(self._engine, gravity)
+        self._engine.finish()
+        change_gravity(self._engine, gravity)
         self._summary.set_gravity(gravity)
 
     @property
@@ -181,7 +180,7 @@ class Solver(Simulation):
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         if self._summary.was_halted(totals):
-            self._finish()
+            self._engine.finish()
             return self.summary()
         return self._summary.named(totals, self.time)
 
@@ -210,7 +209,11 @@ class Solver(Simulation):
 
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by its name. It is NaN until the run has got far enough."""
-        return {finding.name: finding.value for finding in findings_of(self)}
+        return {finding.name: finding.value for finding in self.findings()}
+
+    def findings(self) -> list[Finding]:
+        """The `results` with their units, for the command line."""
+        return self._readings.findings(self)
 
     def launch_positions(self, positions: wp.array) -> None:
         engine = self._engine
@@ -240,7 +243,7 @@ class Solver(Simulation):
             "list_slots": round(engine.contacts.room.entries / capacity),
             "solver_bytes": plans.footprint(self.scene, capacity, engine.layout),
         }
-        return described | ({"seed": self.scene.seed} if self.scene.feeds else {})
+        return described | ({"seed": self.scene.seed} if self.scene.particle_sources else {})
 
     @_on_own_device
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
@@ -254,13 +257,21 @@ class Solver(Simulation):
             rows[column.name] = records.view(column.dtype)[:, column.words].copy()
         return rows | engine.register.download(read)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state, which `dem.read_state` and `--resume` go on from."""
+        labels = {"example": "dem", "scene_name": "saved", "frames": self.scene.frames or self.frame}
+        write_state(Path(path), labels | self.state())
+
     @_on_own_device
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
         engine = self._engine
         state = {"origin": np.array([float(component) for component in engine.particles.space.origin])}
         state |= describe_scene(self.scene, engine.gravity, engine.walls.steered)
-        state |= engine.walls.saved() | engine.ledger.saved() | self._readings.taken
-        if into_frame := engine.steps % self.steps_per_frame:
+        into_frame = engine.steps % self.steps_per_frame
+        state |= engine.walls.saved() | engine.ledger.saved(is_inside_frame=into_frame > 0) | self._readings.taken
+        if self.scene.materials:
+            state["material_names"] = np.array([material.name for material in self.scene.materials])
+        if into_frame:
             state |= {"steps_into_frame": np.array(into_frame), "format": np.array(2)}
         if engine.exchange:
             state |= engine.exchange.saved() | engine.decisive_kinds()
@@ -271,8 +282,3 @@ class Solver(Simulation):
             state |= download_contacts(engine.contacts.stash, engine.law.springs, columns["row"], frozen, read)
             state |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}
         return state
-
-
-def findings_of(solver: Solver) -> list[Finding]:
-    """The scene's reports with their units, for the command line."""
-    return solver._readings.findings(solver)

@@ -16,7 +16,6 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 Total: TypeAlias = wp.vec2l
 _PART_BITS = 32
 _PARTS = float(2**_PART_BITS)
-_SMALL = 256.0  # units; the parts of one copy have room for 8 million such terms
 
 _ADD = f"""
     auto* words = tally.data[(size_t)row * tally.shape[1] + (copy & (tally.shape[1] - 1))].c;
@@ -42,21 +41,21 @@ def add_precise_term(tally: wp.array2d[Total], row: int, copy: int, units: wp.fl
     float size = 0.0f;
     for (int index = 0; index < 6; ++index)
         size += wp::abs(terms[index]);
-    if (!(size < {_SMALL}f))
+    if (!(size < small))
         return false;
     auto* total = tally.data + (unsigned)(row * tally.shape[1] + (copy & (tally.shape[1] - 1)));
     for (int index = 0; index < 6; ++index, total += tally.shape[1])
         wp::atomic_add(total->c + 1, (wp::int64)(terms[index] * {_PARTS}f));
     return true;
 """)
-def _add_if_small(tally: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3) -> bool:
+def _add_if_small(tally: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float) -> bool:
     """Small terms fit in the parts alone, which takes a fifth of the instructions."""
 
 
 @wp.func
-def add_vectors(tally: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3) -> None:
-    """Add to six rows. Fold such a tally at every sort."""
-    if not _add_if_small(tally, row, copy, first, second):
+def add_vectors(tally: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float) -> None:
+    """Add to six rows. `small` comes from `small_enough`, and changes no bit of a total."""
+    if not _add_if_small(tally, row, copy, first, second, small):
         index = int(0)
         while index < 3:
             add_term(tally, row + index, copy, first[index])
@@ -70,15 +69,20 @@ def units_in(total: Total) -> wp.float64:
 
 
 @wp.func
+def _carried(total: Total) -> Total:
+    """The same total, with fewer parts than a unit has."""
+    units = total[1] >> wp.int64(_PART_BITS)
+    return Total(total[0] + units, total[1] - (units << wp.int64(_PART_BITS)))
+
+
+@wp.func
 def take_total(tally: wp.array2d[Total], row: int, lane: int) -> Total:
     """A row's total, which leaves the row at zero. Every lane of a warp must call it."""
     own = Total()
     for copy in range(lane, tally.shape[1], lanes()):
-        own += tally[row, copy]
+        own += _carried(tally[row, copy])
         tally[row, copy] = Total()
-    parts = lane_long_total(own[1])
-    carried = parts >> wp.int64(_PART_BITS)
-    return Total(lane_long_total(own[0]) + carried, parts - (carried << wp.int64(_PART_BITS)))
+    return _carried(Total(lane_long_total(own[0]), lane_long_total(own[1])))
 
 
 @wp.kernel
@@ -96,11 +100,16 @@ def lanes_on(device: wp.Device) -> int:
 def make_tally(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
     """On a GPU it has about `cells` in all, with from `fewest` to 256 copies."""
     copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1
-    return wp.zeros((rows, 1 << copies.bit_length() - 1), Total, device=device)
+    return wp.zeros((rows, 2 ** (copies.bit_length() - 1)), Total, device=device)
+
+
+def small_enough(tally: wp.array, terms: int) -> float:
+    """The units of a term that the parts alone have room for, if a row gets this many terms between two folds."""
+    return 2.0 ** (63 - _PART_BITS) * int(tally.shape[1]) / terms
 
 
 def launch_fold(tally: wp.array) -> None:
-    """The parts of a copy overflow after 4 billion terms, so fold a tally in every frame."""
+    """Fold a tally in every frame at least: a copy has room for the parts of 4 billion of `add_term`'s terms."""
     wp.launch(fold_rows, (len(tally), lanes_on(tally.device)), [tally], device=tally.device)
 
 

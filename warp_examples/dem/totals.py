@@ -91,6 +91,7 @@ class Summary:
         self._totals = Totals(_SUMMED_AS_IF if exchange else scene.count, SUMS, device, extra)
         self.values = self._totals.values
         self._last_discharge: tuple[float, float] | None = None
+        self._last_rate: dict[str, float] = {}
 
     def set_gravity(self, gravity: Vector) -> None:
         self._gravity.fill_(wp.vec3d(*gravity))
@@ -134,6 +135,7 @@ class Summary:
             values["discharged_mass"] = discharged
             if self._last_discharge and time > self._last_discharge[0]:
                 then, mass = self._last_discharge
-                values["discharge_rate"] = (discharged - mass) / (time - then)
+                self._last_rate = {"discharge_rate": (discharged - mass) / (time - then)}
+            values |= self._last_rate
             self._last_discharge = time, discharged
         return values

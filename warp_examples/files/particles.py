@@ -34,7 +34,14 @@ def _read_archive(path: Path) -> ParticleTable:
             ):
                 raise InputError(f"{path}: the array {name!r} is unknown. Did you mean {close[0]}?")
             warnings.warn(f"{path}: the array {name!r} is not used", stacklevel=2)
-    return ParticleTable(path, with_radius(str(path), columns, columns.pop("diameter", None)))
+    is_state, names = "example" in arrays, arrays.get("material_names", np.array([])).ravel().tolist()
+    if is_state and names:
+        numbers = arrays.get("material", np.array([]))
+        if numbers.shape != (count,) or not np.isin(numbers, range(len(names) + 1)).all():
+            raise InputError(f"{path}: material does not match the particles and material_names")
+        columns["material"] = numbers.astype(float)
+    columns = with_radius(str(path), columns, columns.pop("diameter", None))
+    return ParticleTable(path, columns, is_state=is_state, material_names=names)
 
 
 def read_particles(path: Path) -> ParticleTable:

@@ -3,7 +3,8 @@
 import math
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,3 +45,14 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
     if version.shape == () and version.dtype.kind in "iu" and version > FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads formats up to {FORMAT}. Upgrade it.")
     return arrays
+
+
+@contextmanager
+def damage_reported(path: Path) -> Iterator[None]:
+    """Whatever goes wrong while a state is taken apart becomes an `InputError` that names the file."""
+    try:
+        yield
+    except KeyError as missing:
+        raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{path} is damaged: {error}") from None

@@ -1,5 +1,6 @@
 """Particles as a file gave them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +27,10 @@ class ParticleTable:
     """The line of the file that each row came from."""
     bounds: list[tuple[float, float]] | None = None
     """The box of a LAMMPS file [m]."""
+    is_state: bool = False
+    """Whether it is from a saved state."""
+    material_names: Sequence[str] = ()
+    """Those that a state's column `material` counts through. The number after the last is for none."""
     _rows: np.ndarray | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:

@@ -16,7 +16,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
 from warp_examples.files.dumps import require_dump_path
 from warp_examples.files.particles import read_particles
-from warp_examples.files.states import read_arrays
+from warp_examples.files.states import damage_reported, read_arrays
 from warp_examples.runner.example import Example
 
 _SAMPLE = 1000  # a scene this small says what each particle of a large one needs
@@ -101,7 +101,7 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
         raise InputError(f"{path} is a state of the {state['example']} example, not of {example.name}")
     if example.restore is None:
         raise InputError(f"{example.name} cannot resume")
-    try:
+    with damage_reported(path):
         require_whole("frame", state["frame"].item(), low=0)
         frame, planned = int(state["frame"]), int(state["frames"])
         return (
@@ -110,10 +110,6 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
             frame,
             planned if planned > frame else frame + (planned or example.frames),
         )
-    except KeyError as missing:
-        raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
-        raise InputError(f"{path} is damaged: {error}") from None
 
 
 def _check_outputs(options: Namespace, sources: Sequence[object]) -> None:

@@ -16,7 +16,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 # Steps in a batch. Stopping one wastes its remaining launches; on a GPU, so does starting the next one.
 # The numbers are even, so that every batch starts from the current copy.
-_GPU_BATCH, _CPU_BATCH = 8, 2
+_GPU_BATCH, _LONG_GPU_BATCH, _CPU_BATCH = 8, 32, 2
 
 Launches = Callable[[], None]
 StepLaunch = Callable[[int, Particles, Particles], None]
@@ -127,9 +127,17 @@ class StepLoop:
         steps: Those that came before this solver was made.
         sort_every_frame: For a solver whose sums depend on the order of its lists. A saved state then
             needs none of them, and a resumed run still repeats an unbroken one bit for bit.
+        long_batches: For a solver that takes hundreds of steps between sorts.
     """
 
-    def __init__(self, particles: ParticleStore, steps_per_frame: int, steps: int, sort_every_frame: bool) -> None:
+    def __init__(
+        self,
+        particles: ParticleStore,
+        steps_per_frame: int,
+        steps: int,
+        sort_every_frame: bool,
+        long_batches: bool = False,
+    ) -> None:
         require_recent_warp()
         self._particles, self._sort_every_frame = particles, sort_every_frame
         device = particles.device
@@ -142,13 +150,14 @@ class StepLoop:
         schedule.faulted = wp.zeros(1, wp.int32, device=device)
         schedule.fault = wp.zeros(1, Fault, device=device)
         schedule.steps_per_frame = steps_per_frame
-        schedule.batch = _GPU_BATCH if device.is_cuda else _CPU_BATCH
+        gpu_batch = _LONG_GPU_BATCH if long_batches else _GPU_BATCH
+        schedule.batch = gpu_batch if device.is_cuda else _CPU_BATCH
         schedule.longest_step = 2.0**30 * min(particles.space.quantum)
         self._conditions = Conditions()
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
         self._alarm = HostFlag(device)
-        self._has_batch_period = False
+        self._batch_period = 0
 
     def launch_sort(self, sort: Launches) -> None:
         sort()
@@ -162,11 +171,11 @@ class StepLoop:
         current, spare = self._particles.current, self._particles.spare
 
         def batch() -> None:
-            if self._has_batch_period:  # then a batch of odd length may come just before this one
+            if self._batch_period:  # then a batch of odd length may come just before this one
                 wp.launch(bring_back, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
-            for k in range(0, schedule.batch, 2):
+            for k in range(0, min(schedule.batch, self._batch_period or schedule.batch), 2):
                 step(k, current, spare)
                 step(k + 1, spare, current)
             wp.launch(end_batch, 1, [schedule, conditions, self._sort_every_frame])
@@ -194,10 +203,12 @@ class StepLoop:
 
     def end_batches_every(self, steps: int) -> None:
         """Frames must be captured again after this."""
-        self._has_batch_period = True
+        self._batch_period = steps
         wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
-    def check(self, wait: bool = False, wall_names: Sequence[str] = ()) -> None:
+    def check(
+        self, wait: bool = False, wall_names: Sequence[str] = (), name_of: Callable[[int], str] = "particle {}".format
+    ) -> None:
         """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now."""
         if wait or self._alarm.raised:
             fault = self.schedule.fault.numpy()[0]
@@ -205,4 +216,4 @@ class StepLoop:
                 wall = repr(wall_names[fault["wall"]]) if wall_names else ""
                 what = MESSAGES[fault["kind"]].format(wall=wall)
                 frame = fault["step"] // self.schedule.steps_per_frame
-                raise SimulationError(f"in frame {frame}, particle {fault['particle']} {what}.")
+                raise SimulationError(f"in frame {frame}, {name_of(int(fault['particle']))} {what}.")

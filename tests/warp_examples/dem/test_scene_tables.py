@@ -134,6 +134,7 @@ def test_a_file_gives_each_particle_its_materials_density_and_type(scene_file):
         ("start = 0.06", "start = 0.01", "[[wall]] 2: [[wall.motion]] 2: start is 0.01, and must be after the 0.02"),
         ("max_speed = 0.05", "speed = 0.05", "[[wall.motion]] 1: servo: the key 'speed' is unknown. Did you mean max_"),
         ("removed = true", "oscillation = { frequency = 1e4, amplitude = [0, 0, 1] }", "frequency leaves under 20"),
+        ("max_speed = 0.05", "max_speed = 0.05, direction = [1, 0, 0]", "servo: direction lies along the plane"),
         ("wear = 1e-13", "wear = -1", "[[wall]] 1: wear must be"),
         ('sink = "outlet"', 'sink = "exit"', "[[report]] 1: sink names 'exit', which is unknown"),
         ('quantity = "flow"', 'quantity = "power"', "[[report]] 1: the key wall is missing"),
@@ -179,6 +180,32 @@ def test_one_command_runs_to_the_duration_prints_its_report_and_resumes(scene_fi
     assert capsys.readouterr().out == printed
     whole, part = np.load("whole.npz"), np.load("part.npz")
     assert [name for name in whole if not np.array_equal(whole[name], part[name])] == []
+
+
+def test_a_states_particles_keep_their_materials_by_name_in_another_scene(scene_file):
+    assert dem_command("--scene scene.toml --save end.npz") == 0
+    scene_file.write_text(SCENE.replace("[[material]]", '[[material]]\nname = "first"\n\n[[material]]', 1))
+    with pytest.warns(UserWarning, match="walls start again"):
+        scene = dem.read_scene(scene_file, "end.npz", overrides={"gravity.z": -1.62})
+    assert scene.gravity == (0, 0, -1.62)
+    assert scene.particle_materials.tolist() == (np.load("end.npz")["material"] + 1).tolist()
+
+
+@pytest.mark.parametrize(("start", "message"), [(0.2, "not read within"), (0.09, "no whole frame")])
+def test_a_report_that_can_never_be_read_draws_a_warning(scene_file, start, message):
+    with pytest.warns(UserWarning, match=message):
+        dem.read_scene(scene_file, overrides={"report.start": start})
+
+
+def test_a_torque_is_about_the_shaft_and_a_stress_along_the_normal():
+    plate = dem.Plane((0, 0, 0), (0, 0, 1), name="plate", angular_velocity=(0, 0, 200))
+    reports = [dem.Report("torque", wall="plate"), dem.Report("stress", wall="plate", area=2.0)]
+    reports += [dem.Report("force", wall="plate"), dem.Report("force", wall="plate", axis=(0, 3, 0), name="drag")]
+    sphere = dem.Spheres([[0.5, 0, 0.005 - 8.488e-6]], 0.005, density=2500)
+    solver = dem.Solver(dem.Scene(sphere, dem.Hertz(1e7, 0.3, 0.5, 0.5), walls=[plate], reports=reports), "cpu")
+    solver.run(seconds=0.02)
+    expected = np.array([0.5 * 0.5, 1 / 2, math.hypot(1, 0.5), 0.5]) * 9.81 * float(sphere.mass[0])
+    assert list(solver.results().values()) == pytest.approx(expected, rel=0.01)
 
 
 def test_paraview_gets_the_particles_contacts_and_worn_walls(scene_file, need):

@@ -104,6 +104,7 @@ def test_mass_in_equals_mass_held_plus_mass_out_from_empty_to_empty(device):
     assert max(counts) > engine._LEAST_CAPACITY and counts[-1] == 0
     assert min(values["sink_mass"].values()) > 0.01
     assert values["sink_mass"]["bottom"] <= values["discharged_mass"] < gone
+    assert solver.summary()["discharge_rate"] == values["discharge_rate"]
     assert values["source_shortfall"] == {"in": 0.0}
     radii = np.array(list(seen.values()))
     shares = [(radii[radii == radius] ** 3).sum() / (radii**3).sum() for radius in (0.002, 0.003, 0.005)]
@@ -187,6 +188,18 @@ def test_a_later_fill_comes_at_its_start_and_not_before(device):
     assert solver.count == 0
     solver.run(seconds=1e-5)
     assert solver.count == 20
+
+
+def test_a_fill_that_starts_within_half_a_step_is_there_at_once(device):
+    fill = source(count=1000, start=4e-6, diameters=[0.005])
+    assert dem.Solver(dem.Scene(None, GRAIN, sources=[fill], dt=1e-5), device).count == 1000
+
+
+def test_a_long_frame_is_fed_and_drained_all_through(device):
+    solver = stepped(stream(steps_per_frame=10_000), device, 1)
+    values = solver.summary()
+    assert values["source_mass"]["in"] == pytest.approx(3.0 * 0.18, abs=MASS)
+    assert sum(values["sink_mass"].values()) > 0.3 * values["source_mass"]["in"]
 
 
 def test_cohesive_particles_can_be_fed_and_removed(device):

@@ -7,8 +7,7 @@ from grains import GRAIN, MASS, RADIUS, WEIGHT, WEIGHTLESS, differing, grains, l
 
 from warp_examples import dem
 from warp_examples.dem.scene.saved import restore_scene
-from warp_examples.errors import InputError
-from warp_examples.files.states import read_arrays, write_state
+from warp_examples.errors import InputError, SimulationError
 
 
 def tray(name="tray", **keys):
@@ -31,7 +30,7 @@ def plant(**options):
         dem.Plane((-0.05, 0, 0), (1, 0, 0), name="ram", motion=[pressing], material="ore"),
         dem.Plane((0.14, 0, 0), (-1, 0, 0), name="gate", motion=[dem.Motion(0.16, removed=True)], wear=1e-9),
     ]
-    reports = [dem.Report("flow", sink="out", start=0.05), dem.Report("wear_rate", wall="tray", start=0.1, end=0.2)]
+    reports = [dem.Report("flow", sink="out", start=0.11), dem.Report("wear_rate", wall="tray", start=0.1, end=0.2)]
     return dem.Scene(
         dem.Spheres([[0.115, 0, 0.02], [0.09, 0.02, 0.04]], [0.02, 0.002], density=900, material="coal"),
         GRAIN,
@@ -52,8 +51,8 @@ def outcome(solver):
 
 
 def resumed(solver, folder):
-    write_state(folder / "state.npz", solver.state())
-    return dem.Solver(restore_scene(read_arrays(folder / "state.npz")), solver.device)
+    solver.save(folder / "state.npz")
+    return dem.Solver(dem.read_state(folder / "state.npz"), solver.device)
 
 
 def operate(solver, between=lambda solver: solver):
@@ -91,8 +90,19 @@ def test_a_resume_is_exact_with_everything_in_use(device, unbroken, tmp_path):
 def test_neither_the_skin_nor_pauses_for_memory_change_a_bit_of_it(device, unbroken, monkeypatch):
     monkeypatch.setattr("warp_examples.dem.contacts.listing._CANDIDATES_EACH", 0)
     monkeypatch.setattr("warp_examples.dem.contacts.listing.LEAST_ROOM", 8)
+    # Frames then queue up behind a pause on a CPU too, as they can on a GPU.
+    monkeypatch.setattr("warp_examples.dem.engine.Engine.catch_up_if_asked", lambda engine: None)
     with layout_with(thickest_skin=0.15, entries=5.1, idle_pairs=True):
         assert differing(operate(dem.Solver(plant(steps_per_frame=301), device)), unbroken) == []
+
+
+def test_a_resume_inside_a_frame_keeps_that_frames_means(device, tmp_path):
+    solver = dem.Solver(plant(steps_per_frame=301), device)
+    solver.run(seconds=0.0702)
+    again = resumed(solver, tmp_path)
+    for either in (solver, again):
+        either.step()
+    assert differing(outcome(again), outcome(solver)) == []
 
 
 @pytest.mark.parametrize("name", ["wall_turn", "wall_totals", "wall_wear", "source_made", "sink_totals", "material"])
@@ -164,6 +174,34 @@ def test_steering_gives_what_the_same_stage_in_the_scene_gives(device):
     steered.run(seconds=0.0195)
     assert planned.walls["floor"].center[2] > 1e-4
     assert differing(planned.snapshot(), steered.snapshot()) == []
+
+
+def test_setting_an_oscillation_again_keeps_its_phase(device):
+    def shaking(amplitude):
+        return dem.Motion(oscillation={"frequency": 25, "amplitude": (0, 0, amplitude)})
+
+    solver = dem.Solver(dem.Scene(grains([0, 0, 1]), GRAIN, walls=[tray(motion=[shaking(1e-3)])], dt=1e-5), device)
+    for _ in range(50):
+        solver.step()
+        solver.walls["tray"].motion = shaking(1e-3)
+    assert solver.walls["tray"].center == pytest.approx((0, 0, 1e-3))
+
+
+@pytest.mark.parametrize("shape", ["plane", "mesh"])
+def test_a_wall_that_comes_back_is_felt_at_once_or_else_stops_the_run_if_a_particle_is_in_its_way(device, shape):
+    def fallen(seconds):
+        gate = tray() if shape == "mesh" else dem.Plane((0, 0, 0), (0, 0, 1), name="tray")
+        spheres = grains([[0, 0, -1], [0, 0, RADIUS]], ids=[7, 30])
+        gate.motion = [dem.Motion(removed=True)]
+        solver = dem.Solver(dem.Scene(spheres, GRAIN, walls=[gate], sinks=[dem.Sink(below=-0.5)], dt=1e-5), device)
+        solver.walls["tray"].velocity = (0, 0, 0)
+        solver.run(seconds=seconds)
+        solver.walls["tray"].removed = False
+        return solver
+
+    assert fallen(0.003).contacts()["overlap"] == pytest.approx([9.81 / 2 * 0.003**2], rel=1e-3)
+    with pytest.raises(SimulationError, match="the particle with id 30 is in the way of 'tray'"):
+        fallen(0.03)
 
 
 def test_gravity_changes_at_the_very_instant(device):

@@ -131,7 +131,12 @@ def test_wear_goes_to_the_faces_that_were_rubbed_even_where_a_period_cuts_them(d
     solver.run(seconds=0.047)  # it slides for 31 mm
     depths = solver.walls["strip"].wear
     assert np.flatnonzero(depths > 0.02 * depths.max()).tolist() == [2, 4, 10]
-    assert depths.sum() * 2e-4 == pytest.approx(solver.summary()["wall_wear"]["strip"], rel=1e-9)
+    kept_areas = {2: 1.5e-4, 4: 2e-4, 10: 0.5e-4, 11: 1.5e-4, 3: 0.5e-4}
+    volume = sum(depths[face] * area for face, area in kept_areas.items())
+    assert volume == pytest.approx(solver.summary()["wall_wear"]["strip"], rel=1e-6)
+    drawn = solver.scenery()
+    assert np.ptp(drawn.surfaces[1].vertices[:, 0]) == pytest.approx(0.08)
+    assert drawn.states(solver.time)[1].wear.max() == depths.max()
     assert solver.walls["unused"].wear.tolist() == [0, 0]
 
 
@@ -170,7 +175,7 @@ def test_a_servo_reaches_and_holds_each_force_within_its_speed(device, shape, dt
     assert forces[125:150] == pytest.approx(20, rel=0.01)
     assert forces[200:225] == pytest.approx(100, rel=0.01)
     assert forces[275:] == pytest.approx(50, rel=0.01)
-    assert forces.max() < 105
+    assert forces[:150].max() < 21 and forces.max() < 105
 
 
 def test_a_servo_holds_its_force_on_a_pack_that_keeps_giving_way(device):

@@ -232,10 +232,11 @@ def make_block_forces(variant: Variant) -> BlockForces:
         if wp.static(spins):
             moment += effect.torque
         push = Push(wall, NO_FACE, lever, surface, effect.force, moment, response.normal)
+        copy = block.lane + (block.first_row >> model.table.block_shift) * 32  # each block turns to other copies
         if wp.static(variant.plain):
-            note_force(model.loads, push, block.lane, wp.static(observing))
+            note_force(model.loads, push, copy, wp.static(observing))
         else:
-            note_push(model.loads, model.poses, block.k, push, contact, block.lane, model.dt, wp.static(observing))
+            note_push(model.loads, model.poses, block.k, push, contact, copy, model.dt, wp.static(observing))
         if wp.static(observing):
             note_wall_contact(model, grain, contact, push)
 

@@ -8,6 +8,7 @@ from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS, NEAR_ROWS
 
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
 _MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
+_FEW = 70_000
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -29,6 +30,8 @@ class Layout:
     """For what each particle finds in a search. With 0, the notes borrow the spare copy of the particles."""
     table_size: float = 2.0
     """Entries of the cell table, for each particle."""
+    longest_life: int = 500
+    """In steps. A list is then rebuilt anyway, for a skin and an order that suit the present."""
     near_rows: int = NEAR_ROWS
     lean: bool = False
 
@@ -44,7 +47,7 @@ _SETTLING = Layout(entries=8.5, thickest_skin=0.6, sort_cost=30.0)
 _FLOWING = Layout(entries=12.0, thickest_skin=1.0, sort_cost=50.0, note_words=20)
 
 
-def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device) -> Layout:
+def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device, has_meshes: bool) -> Layout:
     layout = (_FLOWING if flows else _SETTLING) if has_springs else _WITHOUT_SPRINGS
     if device.is_cpu:
         return replace(layout, note_words=24)
@@ -54,4 +57,7 @@ def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device) 
     # The smaller the blocks, the more pairs lie across two.
     entries = layout.entries * (1.0 if block_rows == MOST_BLOCK_ROWS else 1.4)
     idle_pairs = has_springs and flows and count >= _MANY  # in other lists, most pairs touch
+    if has_meshes and count < _FEW:
+        # Each step then waits for the meshes' kernel, so more pairs cost nothing, while a sort takes a dozen steps.
+        layout = replace(layout, sort_cost=8 * layout.sort_cost, longest_life=2000)
     return replace(layout, entries=entries, block_rows=block_rows, both_sides=True, idle_pairs=idle_pairs)

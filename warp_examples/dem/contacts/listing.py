@@ -28,7 +28,6 @@ from warp_examples.stepping.fork import Fork
 # These gaps are in radii of the smallest particle, and less than the thinnest skin.
 _CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
 _SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
-_LONGEST_LIFE = 500  # steps; a list is then rebuilt anyway, for a skin and an order that suit the present
 _MOST_MESH_THREADS = 65_536  # whole warps
 _MOST_TEAMS = 4096  # two turns for each of those warps
 # For each particle: a visitor, its effects and their flag, its places in two lists of rows, and two cells of the maps.
@@ -66,7 +65,11 @@ class ContactList:
         self.meshes = MeshBodies(scene.walls, walls.steered, scene.periodic, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
-        tuning.dt, tuning.longest_life, tuning.sort_cost = scene.dt, _LONGEST_LIFE, layout.sort_cost * usual_radius
+        tuning.dt, tuning.longest_life, tuning.sort_cost = (
+            scene.dt,
+            layout.longest_life,
+            layout.sort_cost * usual_radius,
+        )
         tuning.thickest_skin = layout.thickest_skin * usual_radius
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf

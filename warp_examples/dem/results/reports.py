@@ -1,15 +1,17 @@
 """The numbers that a scene asks for, such as a mill's power, and how each is read from a solver."""
 
+import math
+import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import Vector, require, vector
 from warp_examples.dem.results.heap import angle_of_repose
 from warp_examples.dem.scene.keys import Box, as_box, require_known, require_name
-from warp_examples.dem.walls.shapes import Mesh, Plane
+from warp_examples.dem.walls.shapes import Mesh, Plane, Wall
 from warp_examples.errors import InputError
 
 if TYPE_CHECKING:
@@ -30,6 +32,10 @@ class Quantity:
     """From the readings at the start and the end, and the seconds between. Without it, the last reading is all."""
 
 
+def _wall_named(scene: "Scene", name: str | None) -> Wall:
+    return scene.walls[scene.wall_names.index(str(name))]
+
+
 def _angle(solver: "Solver", report: "Report") -> float:
     rows, scene = solver.snapshot(), solver.scene
     moving = ~rows["frozen"]
@@ -38,15 +44,31 @@ def _angle(solver: "Solver", report: "Report") -> float:
 
 def _gap(solver: "Solver", report: "Report") -> float:
     """From the base plane to the wall's own point [m]."""
-    scene, placed = solver.scene, []
-    for name in (report.base, report.wall):
-        wall, transform = scene.walls[scene.wall_names.index(str(name))], solver.walls[str(name)].transform
-        assert isinstance(wall, Plane | Mesh)
-        point = wall.point if isinstance(wall, Plane) else wall.vertices.mean(axis=0)
-        placed.append(transform[:3, :3] @ point + transform[:3, 3])
-    base = scene.walls[scene.wall_names.index(str(report.base))]
-    assert isinstance(base, Plane)
-    return float((placed[1] - placed[0]) @ solver.walls[str(report.base)].transform[:3, :3] @ base.normal)
+    wall, base = _wall_named(solver.scene, report.wall), _wall_named(solver.scene, report.base)
+    assert isinstance(wall, Plane | Mesh) and isinstance(base, Plane)
+    point = wall.point if isinstance(wall, Plane) else wall.vertices.mean(axis=0)
+    as_base_sees_it = np.linalg.solve(solver.walls[report.base].transform, solver.walls[report.wall].transform)
+    return float(((as_base_sees_it @ [*point, 1])[:3] - base.point) @ base.normal)
+
+
+def _along(values: np.ndarray, axis: Vector | None) -> np.ndarray:
+    return values if axis is None else np.array([values @ axis / np.linalg.norm(axis)])
+
+
+def _force(solver: "Solver", report: "Report") -> np.ndarray:
+    return _along(solver.walls[report.wall].totals.impulse, report.axis)
+
+
+def _stress(solver: "Solver", report: "Report") -> np.ndarray:
+    """By default along a plane's normal."""
+    normal = getattr(_wall_named(solver.scene, report.wall), "normal", None)
+    return np.asarray(_along(solver.walls[report.wall].totals.impulse, report.axis or normal) / report.area)
+
+
+def _torque(solver: "Solver", report: "Report") -> np.ndarray:
+    """By default about the shaft of a wall that has one."""
+    shaft = _wall_named(solver.scene, report.wall).shaft
+    return _along(solver.walls[report.wall].totals.angular_impulse, report.axis or shaft)
 
 
 def _mean(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
@@ -74,16 +96,9 @@ QUANTITIES = {
     "porosity": Quantity("", ("box",), lambda solver, report: solver.porosity(report.box)),
     "flow": Quantity("kg/s", ("sink",), lambda solver, report: solver.summary()["sink_mass"][report.sink], _mean),
     "power": Quantity("W", ("wall",), lambda solver, report: solver.walls[report.wall].totals.work, _mean),
-    "force": Quantity("N", ("wall",), lambda solver, report: solver.walls[report.wall].totals.impulse, _size_of_mean),
-    "torque": Quantity(
-        "N m", ("wall",), lambda solver, report: solver.walls[report.wall].totals.angular_impulse, _size_of_mean
-    ),
-    "stress": Quantity(
-        "Pa",
-        ("wall", "area"),
-        lambda solver, report: solver.walls[report.wall].totals.impulse / report.area,
-        _size_of_mean,
-    ),
+    "force": Quantity("N", ("wall",), _force, _size_of_mean),
+    "torque": Quantity("N m", ("wall",), _torque, _size_of_mean),
+    "stress": Quantity("Pa", ("wall", "area"), _stress, _size_of_mean),
     "strain": Quantity("%", ("wall", "base"), _gap, _shortening),
     "wear": Quantity("m³", ("wall",), lambda solver, report: solver.walls[report.wall].totals.worn_volume, _growth),
     "wear_rate": Quantity("mm/h", ("wall",), lambda solver, report: solver.walls[report.wall].wear, _fastest_wear),
@@ -107,6 +122,8 @@ class Report:
     area: float | None = None
     """[m²]"""
     box: Box | None = None
+    axis: Vector | None = None
+    """Of a force, a stress or a torque, the component that counts."""
     start: float = 0.0
     """[s]"""
     end: float | None = None
@@ -120,6 +137,10 @@ class Report:
                 raise InputError(f"the key {key} is missing; {self.quantity} needs it")
             if key not in quantity.keys and getattr(self, key) is not None:
                 raise InputError(f"the key {key} does not go with {self.quantity}")
+        if self.axis is not None:
+            if self.quantity not in ("force", "stress", "torque"):
+                raise InputError(f"the key axis does not go with {self.quantity}")
+            self.axis = vector("axis", self.axis, unit=True)
         if self.name is not None:
             require_name("name", self.name)
         if self.area is not None:
@@ -143,13 +164,28 @@ class Report:
         if self.wall is None:
             return
         require_known("wall", self.wall, scene.wall_names, "walls")
-        wall = scene.walls[scene.wall_names.index(self.wall)]
+        wall = _wall_named(scene, self.wall)
         if self.quantity in ("wear", "wear_rate") and not wall.wear:
-            raise InputError(f"wall names {self.wall!r}, which has no wear key")
+            raise InputError(f"wall names {self.wall!r}, which does not wear; give it a wear above 0")
         if self.quantity == "wear_rate" and not isinstance(wall, Mesh):
             raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
         if self.base is not None:
             require_known("base", self.base, scene.wall_names, "walls")
-            base = scene.walls[scene.wall_names.index(self.base)]
+            base = _wall_named(scene, self.base)
             if base is wall or not isinstance(base, Plane) or not isinstance(wall, Plane | Mesh):
                 raise InputError("base must name a plane, and wall another plane or a mesh")
+            if isinstance(wall, Plane) and np.dot(wall.normal, base.normal) > -0.999:
+                raise InputError(f"base names {self.base!r}, which does not face {self.wall!r}")
+
+    def warn_if_unreadable(self, frame_time: float, duration: float | None) -> None:
+        """Readings are taken at the ends of frames, which are `frame_time` [s] apart."""
+        run_end = math.inf if duration is None else duration
+        first, last, final = (np.ceil(time / frame_time - 1e-6) for time in (self.start, self.end or run_end, run_end))
+        if max(first, last) > final:
+            warnings.warn(f"the report {self.title!r} is not read within the scene's duration", stacklevel=5)
+        elif first == last:
+            warnings.warn(
+                f"the report {self.title!r} has no whole frame after its start, so it cannot be read. "
+                "Start it earlier, or use fewer steps_per_frame.",
+                stacklevel=5,
+            )

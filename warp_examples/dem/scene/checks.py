@@ -50,7 +50,7 @@ def _check_lists(scene: "Scene") -> None:
         items = getattr(scene, key)
         if not isinstance(items, list | tuple) or not all(isinstance(item, kind | Path) for item in items):
             raise InputError(f"{key} must be a list of dem.{kind.__name__}")
-    if scene.particles is None and not scene.feeds and not scene.resumption:
+    if scene.particles is None and not scene.particle_sources and not scene.resumption:
         raise InputError("there are no particles; give some, or a source")
     if len(scene.periodic) != 3:
         raise InputError("periodic needs one entry for each axis: None, or (low, high)")
@@ -103,7 +103,7 @@ def _check_periods(scene: "Scene") -> None:
 
 def _check_sources(scene: "Scene") -> None:
     walls, stocks = dict(zip(scene.wall_names, scene.walls, strict=True)), scene.stocks
-    for number, (name, source) in enumerate(zip(scene.source_names, scene.feeds, strict=True)):
+    for number, (name, source) in enumerate(zip(scene.source_names, scene.particle_sources, strict=True)):
         own = [stock for stock in stocks if stock.source == number and (stock.count or stock.rate)]
         if own:
             with within(f"[[source]] {name!r}"):
@@ -137,6 +137,9 @@ def check_timing(scene: "Scene") -> None:
     for number, wall in enumerate(scene.walls):
         for stage in wall.stages:
             check_stage(scene, number, stage, largest_radius)
+    assert scene.dt is not None
+    for report in scene.reports:
+        report.warn_if_unreadable(scene.dt * scene.steps_per_frame, scene.duration)
     if scene.has_meshes and not scene.contact.spins:
         warnings.warn(
             f"under the {scene.contact.name} law a mesh holds a particle's centre only within `reach`, and a load "

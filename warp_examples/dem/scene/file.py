@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -31,7 +32,9 @@ _PARTICLE_KEYS = ("file", "radius", "density", "frozen_types", "material")
 
 
 def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
-    value = table.get(key) if isinstance(table, dict) else None
+    if not isinstance(table, dict):
+        raise InputError("this must be one table of keys, with single brackets around its name")
+    value = table.get(key)
     if str(value).lower() not in choices:
         raise InputError(f"{key} must be one of {', '.join(choices)}" + (f", not {value!r}" if value else ""))
     return choices[str(value).lower()]
@@ -122,6 +125,19 @@ def _each(document: Table, name: str, label: object, make: Callable[[Any], Any])
     return made
 
 
+def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> None:
+    """A state that is read for its particles alone does not go on where it stopped."""
+    if any(source.count or source.mass for source in sources):
+        warnings.warn(
+            "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
+            stacklevel=4,
+        )
+    if any(wall.motion or (wall.moves and wall.shape == "mesh") for wall in walls):
+        warnings.warn(
+            "the walls start again from their first places and stages; only --resume keeps them", stacklevel=4
+        )
+
+
 def scene_from(document: Table, label: object, folder: Path, particles: Any = None) -> Scene:
     """The scene of a parsed file, which errors call `label`. `particles` are its particles, or a file of them."""
     with within(label):
@@ -133,7 +149,7 @@ def scene_from(document: Table, label: object, folder: Path, particles: Any = No
     walls = _each(document, "wall", label, partial(_wall, law=law, folder=folder, has_materials=bool(materials)))
     files = [_file(folder, wall["file"]) for wall in as_list(document.get("wall", [])) if "file" in wall]
 
-    bounds = None
+    bounds, is_from_state = None, False
     with within(f"{label}, [particles]"):
         needs_file = particles is None and not document.get("source")
         table = checked(document.get("particles", {}), _PARTICLE_KEYS, ["file"] if needs_file else [])
@@ -144,13 +160,15 @@ def scene_from(document: Table, label: object, folder: Path, particles: Any = No
             particles = _file(folder, table["file"])
         if isinstance(particles, Path):
             particles, rows = _particles(table, particles, materials)
-            files, bounds = [rows.path, *files], rows.bounds
+            files, bounds, is_from_state = [rows.path, *files], rows.bounds, rows.is_state
     with within(f"{label}, [domain]"):
         periodic = _periods(document.get("domain", {}), bounds)
 
     sources = _each(document, "source", label, partial(_source, density=table.get("density")))
     sinks = _each(document, "sink", label, partial(from_table, Sink))
     reports = _each(document, "report", label, partial(from_table, Report))
+    if is_from_state:
+        _warn_of_a_new_start(sources, walls)
     settings = {key: document[key] for key in SETTINGS if key in document}
     with within(label):
         return Scene(
@@ -187,7 +205,7 @@ def read_scene(
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
     with within(path):
-        document = overridden(document, overrides or {})
+        document = overridden({"gravity": list(Scene.gravity)} | document, overrides or {})
     return scene_from(document, path, path.parent, Path(particles) if particles else None)
 
 

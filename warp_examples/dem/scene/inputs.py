@@ -3,29 +3,21 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from warp_examples.dem.scene.keys import require_known
-from warp_examples.dem.scene.materials import Material, materials_of_types
+from warp_examples.dem.scene.materials import Material, material_numbers
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres, sphere_mass
 from warp_examples.errors import InputError
 from warp_examples.files.table import ParticleTable
 
 
-def _densities(
-    types: np.ndarray, materials: Sequence[Material], material: str | None, otherwise: float | None
-) -> np.ndarray | None:
+def _densities(types: np.ndarray, materials: Sequence[Material], named: Any, otherwise: float | None) -> Any:
     """That of each particle's material [kg/m³], or None if any is unknown."""
-    if material is None:
-        numbers = materials_of_types(types, materials)
-    else:
-        names = [known.name for known in materials]
-        require_known("material", material, names, "materials")
-        numbers = np.full(len(types), names.index(material))
     by_number = [known.density or otherwise for known in materials] + [otherwise]
-    densities = np.array(by_number, dtype=float)[numbers]
+    densities = np.array(by_number, dtype=float)[material_numbers(materials, types, named)]
     return None if np.isnan(densities).any() else densities
 
 
@@ -40,8 +32,11 @@ def spheres_from(
     """`radius` [m] stands in where the file has none. So does a material's density, or else `density` [kg/m³]."""
     columns = table.columns
     types = columns.get("type", np.ones(table.count))
+    named: Any = material
+    if material is None and materials and "material" in columns:  # a saved state knows each particle's
+        named = np.array([*table.material_names, ""])[columns["material"].astype(int)]
     radii = columns.get("radius", radius)
-    densities = columns.get("density", _densities(types, materials, material, density))
+    densities = columns.get("density", _densities(types, materials, named, density))
     if radii is None:
         raise InputError(f"{table.path} has no radius or diameter column; add one, or set particles.radius")
     if densities is None and "mass" not in columns:
@@ -67,7 +62,7 @@ def spheres_from(
         ids=columns.get("id"),
         types=types,
         locate=table.locate,
-        material=material,
+        material=named,
     )
 
 

@@ -137,8 +137,20 @@ class MaterialTable:
         return law
 
 
-def materials_of_types(types: np.ndarray, materials: Sequence[Material]) -> np.ndarray:
-    """The number of the material that claims each type. If none claims any, all are of the default."""
+def material_numbers(materials: Sequence[Material], types: np.ndarray, named: Any) -> np.ndarray:
+    """Each particle's material: the one that is `named` for all or for each, or else the one that claims its type.
+
+    If none claims any type, all are of the default. So is one whose name is empty.
+    """
+    if named is not None:
+        known = [material.name for material in materials]
+        if np.shape(named) not in ((), types.shape):
+            raise InputError(f"material must be one name, or one for each of the {len(types):,} particles")
+        names, places = np.unique(np.asarray(named, dtype=str), return_inverse=True)
+        for name in filter(None, names.tolist()):
+            require_known("material", name, known, "materials")
+        numbers = np.array([known.index(name) if name else len(known) for name in names], np.uint8)
+        return np.broadcast_to(numbers[places], types.shape)
     numbers = np.full(len(types), len(materials), np.uint8)
     claims = {material.type: number for number, material in enumerate(materials) if material.type is not None}
     for kind, number in claims.items():

@@ -4,8 +4,10 @@ A state is of format 1 unless it has something that a reader of that format woul
 """
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +23,8 @@ from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import SHAPES, Wall
+from warp_examples.errors import InputError
+from warp_examples.files.states import damage_reported, read_arrays
 
 _SETTINGS = ("gravity", "dt", "steps_per_frame", "periodic", "outlet")
 _LATER_WALL_KEYS = ("material", "surface_velocity", "wear", "motion")  # format 1 has none of these
@@ -52,7 +56,7 @@ def _describe_later_parts(scene: Scene, gravity: Any, steered: Mapping[int, Moti
     parts = {
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
-        "sources": [asdict(source) for source in scene.feeds],
+        "sources": [asdict(source) for source in scene.particle_sources],
         "sinks": [asdict(sink) for sink in scene.sinks],
         "reports": [asdict(report) for report in scene.reports],
         "steered": {str(number): asdict(steered[number]) for number in sorted(steered)},
@@ -163,3 +167,12 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
     if springs := scene.device_law.springs:
         check_contacts(state, springs, scene.count, len(scene.walls))
     return scene
+
+
+def read_state(path: str | os.PathLike[str]) -> Scene:
+    """The scene that goes on exactly from a file of `Solver.save` or `--save`."""
+    state = read_arrays(Path(path))
+    if str(state.get("example")) != "dem":
+        raise InputError(f"{path} is not a saved state of DEM")
+    with damage_reported(Path(path)):
+        return restore_scene(state)

@@ -14,11 +14,11 @@ from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene import checks
 from warp_examples.dem.scene.keys import within
 from warp_examples.dem.scene.kinds import Kinds
-from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, materials_of_types
+from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.sources.stocks import Stock, stocks_of
 from warp_examples.dem.sources.tables import Sink, Source
-from warp_examples.dem.walls.motion import Motion
+from warp_examples.dem.walls.motion import Motion, step_at
 from warp_examples.dem.walls.shapes import Mesh, Wall
 from warp_examples.neighbors.sizes import SizeClass, size_classes
 from warp_examples.particles.space import Period
@@ -97,7 +97,9 @@ class Scene:
         given = self.particles.count if self.particles else 0
         if self.resumption:
             return given
-        return given + sum(stock.count for stock in self.stocks if self.feeds[stock.source].start == 0)
+        assert self.dt is not None
+        at_once = [step_at(source.start, self.dt) == 0 for source in self.particle_sources]
+        return given + sum(stock.count for stock in self.stocks if at_once[stock.source])
 
     @property
     def frames(self) -> int | None:
@@ -115,7 +117,7 @@ class Scene:
     @property
     def bounds(self) -> np.ndarray:
         """The low and the high corner of where particles start or come in [m]."""
-        boxes = [source.region.bounds for source in self.feeds]
+        boxes = [source.region.bounds for source in self.particle_sources]
         if self.particles:
             boxes.append(self.particles.bounds)
         if not boxes:
@@ -141,13 +143,13 @@ class Scene:
         return any(isinstance(wall, Mesh) for wall in self.walls)
 
     @property
-    def feeds(self) -> list[Source]:
+    def particle_sources(self) -> list[Source]:
         """The `sources` that are not files."""
         return [source for source in self.sources if isinstance(source, Source)]
 
     @property
     def source_names(self) -> list[str]:
-        return [source.name or f"source {number}" for number, source in enumerate(self.feeds, 1)]
+        return [source.name or f"source {number}" for number, source in enumerate(self.particle_sources, 1)]
 
     @property
     def sink_names(self) -> list[str]:
@@ -156,12 +158,12 @@ class Scene:
     @property
     def count_changes(self) -> bool:
         """Whether particles may enter or leave."""
-        return bool(self.feeds or self.sinks)
+        return bool(self.particle_sources or self.sinks)
 
     @property
     def stocks(self) -> list[Stock]:
         table, stocks = self.material_table, []
-        for number, (name, source) in enumerate(zip(self.source_names, self.feeds, strict=True)):
+        for number, (name, source) in enumerate(zip(self.source_names, self.particle_sources, strict=True)):
             with within(f"[[source]] {name!r}"):
                 stocks += stocks_of(number, source, self.materials, table, self.periodic)
         return stocks
@@ -179,11 +181,8 @@ class Scene:
         if self.resumption and self.resumption.material is not None:
             return self.resumption.material
         with within("[particles]"):
-            if self.particles.material is not None or not self.materials:
-                number = np.uint8(self.material_table.number_of(self.particles.material))
-                return np.broadcast_to(number, self.particles.radius.shape)
             types = self.particles.types if isinstance(self.particles, Spheres) else np.ones(1, int)
-            return materials_of_types(types, self.materials)
+            return material_numbers(self.materials, types, self.particles.material)
 
     @property
     def kinds(self) -> Kinds:

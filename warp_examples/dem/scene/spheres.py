@@ -30,7 +30,7 @@ class Spheres:
         spin: [rad/s].
         frozen: Particles that never move.
         ids, types: Labels for `--dump`; by default 1 to N, and 1.
-        material: The name of the scene's material for them all. By default each has the one that claims its type.
+        material: A name from the scene's materials. By default each has the one that claims its type.
         locate: Names a row in messages, such as by its file and line.
     """
 
@@ -47,7 +47,7 @@ class Spheres:
         ids: ArrayLike | None = None,
         types: ArrayLike = 1,
         locate: Callable[[int], str] = _numbered,
-        material: str | None = None,
+        material: ArrayLike | None = None,
     ) -> None:
         self.locate, self.material = locate, material
         self.position = np.asarray(position, dtype=float)

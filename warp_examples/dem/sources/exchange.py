@@ -15,9 +15,9 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.sources import emission, removal, supply
 from warp_examples.dem.sources.emission import END, Emission, Round
-from warp_examples.dem.sources.removal import BELOW, INSIDE, OUTSIDE, Drain, Removal
+from warp_examples.dem.sources.removal import BELOW, INSIDE, OUTSIDE, DeviceSink, Removal
 from warp_examples.dem.sources.stocks import Stock
-from warp_examples.dem.sources.supply import Supply, Traffic
+from warp_examples.dem.sources.supply import DeviceStock, Traffic
 from warp_examples.dem.sources.tables import Sink
 from warp_examples.dem.walls.motion import step_at
 from warp_examples.particles.records import Record
@@ -34,9 +34,9 @@ def _interval(steps_per_frame: int) -> int:
     return math.ceil(steps_per_frame / math.ceil(steps_per_frame / _LONGEST_INTERVAL))
 
 
-def _supply(scene: Scene, number: int, stock: Stock) -> Supply:
+def _device_stock(scene: Scene, number: int, stock: Stock) -> DeviceStock:
     assert scene.dt is not None
-    source, centres, made = scene.feeds[stock.source], stock.centres, Supply()
+    source, centres, made = scene.particle_sources[stock.source], stock.centres, DeviceStock()
     made.first_step = step_at(source.start, scene.dt)
     made.last_step = NEVER if source.end is None else step_at(source.end, scene.dt)
     made.count, made.rate = stock.count, stock.rate * scene.dt
@@ -51,14 +51,14 @@ def _supply(scene: Scene, number: int, stock: Stock) -> Supply:
     return made
 
 
-def _drain(sink: Sink) -> Drain:
-    drain = Drain()
+def _device_sink(sink: Sink) -> DeviceSink:
+    made = DeviceSink()
     if sink.below is not None:
-        drain.kind, drain.height = BELOW, sink.below
+        made.kind, made.height = BELOW, sink.below
     else:
         low, high = np.array(sink.box or sink.outside).T
-        drain.kind, drain.low, drain.high = INSIDE if sink.box else OUTSIDE, wp.vec3d(*low), wp.vec3d(*high)
-    return drain
+        made.kind, made.low, made.high = INSIDE if sink.box else OUTSIDE, wp.vec3d(*low), wp.vec3d(*high)
+    return made
 
 
 def _scanner(values: wp.array) -> Any:
@@ -77,8 +77,8 @@ class Exchange:
     def __init__(self, scene: Scene, loop: StepLoop, device: wp.Device) -> None:
         self._loop, self._device = loop, device
         self._stocks, self._source_names, self._sink_names = scene.stocks, scene.source_names, scene.sink_names
-        self._regions = [source.region_key for source in scene.feeds]
-        self._supplies = [_supply(scene, number, stock) for number, stock in enumerate(self._stocks)]
+        self._regions = [source.region_key for source in scene.particle_sources]
+        self._device_stocks = [_device_stock(scene, number, stock) for number, stock in enumerate(self._stocks)]
         self.summary_length = 2 * len(self._stocks) + len(scene.sinks) + 1
         self._fell_behind, self._warned = HostFlag(device), set[int]()
         self._make_traffic(scene)
@@ -92,7 +92,7 @@ class Exchange:
         if scene.resumption:
             made = saved_array(scene.resumption.arrays, "source_made", (stocks,), np.int64)
             next_label = int(saved_array(scene.resumption.arrays, "next_id", (), np.int64))
-        traffic.supplies = wp.array(self._supplies, dtype=Supply, device=device)
+        traffic.stocks = wp.array(self._device_stocks, dtype=DeviceStock, device=device)
         traffic.made = wp.array(made, dtype=wp.int64, device=device)
         traffic.behind, traffic.fell_behind = wp.zeros(stocks, wp.int32, device=device), self._fell_behind.on_device
         traffic.next_id, traffic.is_due = wp.zeros(1, wp.int32, device=device), wp.zeros(1, wp.int32, device=device)
@@ -104,7 +104,7 @@ class Exchange:
 
     def _make_removal(self, scene: Scene) -> None:
         sinks = self._removal = Removal()
-        sinks.drains = wp.array([_drain(sink) for sink in scene.sinks], dtype=Drain, device=self._device)
+        sinks.sinks = wp.array([_device_sink(sink) for sink in scene.sinks], dtype=DeviceSink, device=self._device)
         sinks.up, sinks.outlet = wp.vec3d(*scene.up), -math.inf if scene.outlet is None else scene.outlet
         sinks.masses = tally.make_tally(len(scene.sinks) + 1, 256, self._device)
         sinks.per_kilogram = tally.power_of_two(1024 / float(scene.kinds.mass.min()))
@@ -115,8 +115,8 @@ class Exchange:
     def _make_emission(self, scene: Scene) -> None:
         assert scene.dt is not None
         device, sources = self._device, Emission()
-        room = max((int(supply.most_proposals) for supply in self._supplies), default=0)
-        sources.traffic = self._traffic
+        room = max((int(supply.most_proposals) for supply in self._device_stocks), default=0)
+        sources.schedule, sources.traffic = self._loop.schedule, self._traffic
         sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
         sources.gap = _GAP * float(scene.kinds.radius.min())
         sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
@@ -127,9 +127,10 @@ class Exchange:
         self._emission, self._scan_ranks = sources, _scanner(sources.ranks)
 
     def attach(self, model: Model, particles: ParticleStore, register: Register) -> None:
-        """Take up the arrays that are made anew when the capacity grows. It uses no part of the model's list."""
+        """Take up the arrays that are made anew when the capacity grows."""
         self._particles, sources, sinks = particles, self._emission, self._removal
-        sources.model, sources.particles, sources.entries = model, particles.current, register.entries
+        sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
+        sources.rows, sources.particles, sources.entries = particles.on_device, particles.current, register.entries
         if self._sink_names:
             spare = particles.spare_words()
             sinks.entries = register.entries
@@ -142,7 +143,7 @@ class Exchange:
         modules = [sum_up_sinks.module, supply]
         if scene.sinks:
             modules.append(removal)
-        if scene.feeds:
+        if scene.particle_sources:
             modules.append(emission)
         for module in modules:
             wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
@@ -195,7 +196,7 @@ class Exchange:
         # The ends of frames, and each source's start and end, may add to the evenly spaced exchanges.
         exchanges = 2 * (steps - self.counted_at) // self._traffic.interval + 2 * len(self._source_names) + 1
         most = 0.0
-        for stock, plan, made in zip(self._stocks, self._supplies, self._made.tolist(), strict=True):
+        for stock, plan, made in zip(self._stocks, self._device_stocks, self._made.tolist(), strict=True):
             first, last = int(plan.first_step), int(plan.last_step)
             if first <= steps and self.counted_at < last:
                 asked = stock.count + float(plan.rate) * (min(steps, last) - first) + 0.5
@@ -207,7 +208,7 @@ class Exchange:
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `summary_length` numbers."""
         masses = self._removal.masses
-        wp.launch(supply.sum_up_supplies, len(self._stocks), [self._loop.schedule, self._traffic, summary])
+        wp.launch(supply.sum_up_stocks, len(self._stocks), [self._loop.schedule, self._traffic, summary])
         wp.launch(sum_up_sinks, len(masses), [masses, self._removal.per_kilogram, summary[2 * len(self._stocks) :]])
 
     def _by_source(self, counts: Sequence[float]) -> dict[str, float]:

@@ -16,7 +16,7 @@ BELOW, INSIDE, OUTSIDE = range(3)
 
 
 @wp.struct
-class Drain:
+class DeviceSink:
     """A `Sink`."""
 
     kind: int
@@ -27,7 +27,7 @@ class Drain:
 
 @wp.struct
 class Removal:
-    drains: wp.array[Drain]
+    sinks: wp.array[DeviceSink]
     up: wp.vec3d
     outlet: wp.float64  # the scene's, as a height [m]
     masses: wp.array2d[Total]  # what each sink has taken; and then what all took below the outlet
@@ -38,11 +38,11 @@ class Removal:
 
 
 @wp.func
-def _takes(drain: Drain, up: wp.vec3d, centre: wp.vec3d) -> bool:
-    if drain.kind == BELOW:
-        return wp.dot(centre, up) < drain.height
-    is_inside = wp.min(wp.min(centre - drain.low, drain.high - centre)) >= wp.float64(0.0)
-    return is_inside == (drain.kind == INSIDE)
+def _takes(sink: DeviceSink, up: wp.vec3d, centre: wp.vec3d) -> bool:
+    if sink.kind == BELOW:
+        return wp.dot(centre, up) < sink.height
+    is_inside = wp.min(wp.min(centre - sink.low, sink.high - centre)) >= wp.float64(0.0)
+    return is_inside == (sink.kind == INSIDE)
 
 
 @wp.kernel
@@ -57,13 +57,13 @@ def find_leavers(schedule: Schedule, rows: Store, particles: Particles, removal:
     if is_frozen(particles, row) or schedule.clock[0].steps_done == wp.int64(0):
         return
     centre = world_position(rows.space, load(particles.position, row), load(rows.anchor, row))
-    for sink in range(removal.drains.shape[0]):
-        if _takes(removal.drains[sink], removal.up, centre):
+    for sink in range(removal.sinks.shape[0]):
+        if _takes(removal.sinks[sink], removal.up, centre):
             removal.new_ids[particle + 1] = 0
             units = removal.entries[particle].mass * removal.per_kilogram
             add_precise_term(removal.masses, sink, row, units)
             if wp.dot(centre, removal.up) < removal.outlet:
-                add_precise_term(removal.masses, removal.drains.shape[0], row, units)
+                add_precise_term(removal.masses, removal.sinks.shape[0], row, units)
             return
 
 

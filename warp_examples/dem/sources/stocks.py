@@ -49,7 +49,7 @@ def _counts_for_mass(mass: float, masses: np.ndarray, fractions: np.ndarray) -> 
         wanted = mass * fractions[size] + short
         counts[size] = max(0.0, np.rint(wanted / masses[size]))
         short = wanted - counts[size] * masses[size]
-    if not counts.any():
+    if mass and not counts.any():
         raise InputError(f"mass is less than that of one sphere, {masses.min():g} kg")
     return counts
 

@@ -10,7 +10,7 @@ _TRAILING_EXCHANGES = 4  # a feed may be this far behind, and two spheres more, 
 
 
 @wp.struct
-class Supply:
+class DeviceStock:
     """A `Stock`."""
 
     first_step: wp.int64
@@ -34,7 +34,7 @@ class Supply:
 
 @wp.struct
 class Traffic:
-    supplies: wp.array[Supply]
+    stocks: wp.array[DeviceStock]
     made: wp.array[wp.int64]  # by stock
     behind: wp.array[wp.int32]  # by stock: whether it has ever failed to keep up
     fell_behind: wp.array[wp.int32]  # a flag for the host
@@ -47,7 +47,7 @@ class Traffic:
 
 
 @wp.func
-def asked_of(supply: Supply, step: wp.int64) -> wp.int64:
+def asked_of(supply: DeviceStock, step: wp.int64) -> wp.int64:
     """How many it should have made by this step."""
     if step < supply.first_step:
         return wp.int64(0)
@@ -58,7 +58,7 @@ def asked_of(supply: Supply, step: wp.int64) -> wp.int64:
 @wp.func
 def owed_by(traffic: Traffic, stock: int, step: wp.int64) -> wp.int64:
     """How many it may make now. A fill goes on until it is done, and a feed stops at its end."""
-    supply = traffic.supplies[stock]
+    supply = traffic.stocks[stock]
     if step > supply.last_step:
         return wp.int64(0)
     return asked_of(supply, step) - traffic.made[stock]
@@ -74,7 +74,7 @@ def check_due(schedule: Schedule, traffic: Traffic) -> None:
 def note_shortfalls(schedule: Schedule, traffic: Traffic) -> None:
     stock = wp.tid()
     step = schedule.clock[0].steps_done
-    supply = traffic.supplies[stock]
+    supply = traffic.stocks[stock]
     allowed = wp.int64(0)
     if supply.rate > wp.float64(0.0):
         allowed = wp.int64(2)
@@ -92,8 +92,8 @@ def plan_exchange(schedule: Schedule, traffic: Traffic) -> None:
     step = schedule.clock[0].steps_done
     is_busy = traffic.has_sinks == 1
     due = wp.int64(NEVER_IN_KERNELS)
-    for stock in range(traffic.supplies.shape[0]):
-        supply = traffic.supplies[stock]
+    for stock in range(traffic.stocks.shape[0]):
+        supply = traffic.stocks[stock]
         if step < supply.first_step:
             due = wp.min(due, supply.first_step)
         elif step < supply.last_step and (supply.rate > wp.float64(0.0) or traffic.made[stock] < supply.count):
@@ -109,12 +109,12 @@ def plan_exchange(schedule: Schedule, traffic: Traffic) -> None:
 
 
 @wp.kernel
-def sum_up_supplies(schedule: Schedule, traffic: Traffic, summary: wp.array[wp.float64]) -> None:
+def sum_up_stocks(schedule: Schedule, traffic: Traffic, summary: wp.array[wp.float64]) -> None:
     """For each stock, how many it has made; and then how many it lacked at the last exchange."""
     stock = wp.tid()
     step = schedule.clock[0].steps_done
     into_frame = step % wp.int64(schedule.steps_per_frame)
     last_exchange = step - into_frame % wp.int64(traffic.interval)
-    lacking = wp.max(asked_of(traffic.supplies[stock], last_exchange) - traffic.made[stock], wp.int64(0))
+    lacking = wp.max(asked_of(traffic.stocks[stock], last_exchange) - traffic.made[stock], wp.int64(0))
     summary[stock] = wp.float64(traffic.made[stock])
     summary[traffic.made.shape[0] + stock] = wp.float64(lacking)

@@ -81,7 +81,7 @@ class Source:
             require_whole("count", self.count, 0)
             self.count = int(self.count)
         if self.mass is not None:
-            require("mass", self.mass, high=1e30, above=True)
+            require("mass", self.mass, high=1e30)
         if self.mass_rate is not None:
             require("mass_rate", self.mass_rate, high=1e30)
         if self.end is not None:

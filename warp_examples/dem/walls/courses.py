@@ -65,7 +65,7 @@ class WallCourses:
         self.steered: dict[int, Motion] = dict(scene.resumption.steered) if scene.resumption else {}
         """By wall, the last motion that a program gave it."""
         self.moving = bool(self.steered) or any(wall.moves for wall in self._walls)
-        self.has_servos = False
+        self.has_servos = self.may_return = False
         for motion in [*self.steered.values(), *(stage for wall in self._walls for stage in wall.motion)]:
             self._allow_for(motion)
 
@@ -102,7 +102,7 @@ class WallCourses:
             self._courses.assign(rows)
 
     @property
-    def do_more(self) -> bool:
+    def have_extras(self) -> bool:
         """Whether any wall may have a belt, wear or a servo."""
         return self._has_history or any(wall.wear or any(wall.surface_velocity) for wall in self._walls)
 
@@ -112,6 +112,7 @@ class WallCourses:
         return bool(self.steered) or any(wall.motion for wall in self._walls)
 
     def _allow_for(self, motion: Motion) -> None:
+        self.may_return |= motion.removed
         if motion.servo and not self.has_servos:
             self.has_servos = True
             self._loop.end_batches_every(SERVO_STEPS)
@@ -125,7 +126,7 @@ class WallCourses:
         inputs = [self._loop.schedule, wp.float64(self._dt), self._start, self._courses, self.poses]
         wp.launch(poses.pose_walls, self.poses.shape, inputs)
 
-    def launch(self, with_stages: bool = False) -> None:
+    def launch_placing(self, with_stages: bool = False) -> None:
         """Place the moving walls for the next batch. Stages begin only at a rebuild, since lists allow for one."""
         self._launch_servos()
         if with_stages and (self._count_changes or any(wall.motion for wall in self._walls)):
@@ -150,12 +151,12 @@ class WallCourses:
     def present_poses(self) -> np.ndarray:
         """A `Pose` for each wall."""
         with wp.ScopedDevice(self._device):
-            self.launch()
+            self.launch_placing()
         return np.array(self.poses.numpy()[0])
 
     def saved(self) -> dict[str, np.ndarray]:
         if not self._has_history:
             return {}
-        self._launch_servos()
+        self._launch_servos()  # a choice of speed that is due now is made first, as on a resume it would not be
         rows = self._courses.numpy()
         return {f"wall_{name}": rows[name].copy() for name in _SAVED_FIELDS}

@@ -7,8 +7,9 @@ import numpy as np
 
 from warp_examples.core.scenery import Scenery, Surface, SurfaceState, frame_around
 from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.walls.periodic import within_one_period
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
-from warp_examples.dem.walls.steering import LiveWalls
+from warp_examples.dem.walls.steering import LiveWall, LiveWalls
 
 _SEGMENTS = 72
 HalfSpace = tuple[np.ndarray, np.ndarray]  # a point, and the direction of the side to keep
@@ -79,30 +80,55 @@ def _drawn_bounds(scene: Scene) -> np.ndarray:
     """Around the particles. What a source feeds falls to the floor, so then these reach down to that."""
     points = [scene.bounds]
     for wall in scene.walls:
-        if scene.feeds and isinstance(wall, Plane) and wall.normal @ scene.up > 0:
+        if scene.particle_sources and isinstance(wall, Plane) and wall.normal @ scene.up > 0:
             points.append(scene.bounds - np.outer((scene.bounds - wall.point) @ wall.normal, wall.normal))
     bounds = np.array([np.concatenate(points).min(axis=0), np.concatenate(points).max(axis=0)])
     margin = 2 * scene.kinds.radius.max() + 0.03 * np.ptp(bounds, axis=0).max()
     return np.asarray(bounds + np.array([[-margin], [margin]]))
 
 
+def _cut_to_period(mesh: Mesh, scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The vertices and faces of the part that the solver keeps, and the mesh's face that each is from."""
+    corners, origins = within_one_period(mesh.vertices[mesh.faces], scene.periodic)
+    vertices, places = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
+    return vertices, places.reshape(-1, 3), origins
+
+
+def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: Scene) -> SurfaceState:
+    """Along a periodic axis, the image that is nearest to where the wall started is drawn."""
+    transform, wear = wall.transform, wall.wear
+    travel = (transform @ [*surface.center, 1])[:3] - surface.center
+    for axis, period in enumerate(scene.periodic):
+        if period is not None:
+            transform[axis, 3] -= np.rint(travel[axis] / np.ptp(period)) * np.ptp(period)
+    return SurfaceState(transform, not wall.removed, None if wear is None else wear[origins])
+
+
 def wall_scenery(scene: Scene, live: LiveWalls) -> Scenery:
     scenery, corners = Scenery(scene.up), np.array(list(product(*_drawn_bounds(scene).T)))
+    drawn: list[tuple[LiveWall, np.ndarray]] = []
     names = [material.name for material in scene.materials]
     scenery.categories = {"material": names + ["default"] * (len(names) in scene.kinds.materials)}
-    if scene.feeds:
+    if scene.particle_sources:
         scenery.bounds = scene.bounds
     for number, (name, wall) in enumerate(zip(scene.wall_names, scene.walls, strict=True)):
         if isinstance(wall, Plane) and _is_level_floor(wall, scene.up) and scenery.floor is None:
             scenery.floor, scenery.floor_wall = float(wall.point @ scene.up), number
             continue
         vertices, faces, marks = _triangles(wall, scene, corners)
+        origins = np.arange(len(faces))
+        if isinstance(wall, Mesh) and any(scene.periodic):
+            vertices, faces, origins = _cut_to_period(wall, scene)
         if len(faces):
+            drawn.append((live[name], origins))
             assert wall.center is not None
             motion = wall.velocity, wall.angular_velocity, wall.center
             presses = any(stage.servo for stage in wall.motion)
             scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
-    if any(wall.motion or wall.wear for wall in scene.walls) or (scene.resumption and scene.resumption.steered):
-        drawn = [live[surface.name] for surface in scenery.surfaces]
-        scenery.read_states = lambda: [SurfaceState(wall.transform, not wall.removed, wall.wear) for wall in drawn]
+    is_steered = bool(scene.resumption and scene.resumption.steered)
+    if is_steered or any(wall.motion or wall.wear or (wall.moves and any(scene.periodic)) for wall in scene.walls):
+        scenery.read_states = lambda: [
+            _state_of(wall, surface, origins, scene)
+            for (wall, origins), surface in zip(drawn, scenery.surfaces, strict=True)
+        ]
     return scenery

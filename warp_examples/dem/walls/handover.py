@@ -1,6 +1,8 @@
 """Two kernels run side by side, and each knows half of a visitor's forces. Whichever is done last moves the particle.
 
 The first leaves its half and raises a flag. The second reads that half past its own cache, which may be out of date.
+It does so with volatile loads after it has seen the flag, and not behind an acquiring fence, since that would empty the
+cache under every other thread.
 """
 
 import warp as wp

@@ -11,6 +11,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.tally import Total, power_of_two, take_total, units_in
 from warp_examples.dem.walls.loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
+from warp_examples.dem.walls.periodic import within_one_period
 from warp_examples.dem.walls.shapes import Mesh, Wall
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -90,6 +91,7 @@ class Ledger:
         assert scene.dt is not None
         self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
         self._names, self._first_faces = scene.wall_names, first_faces(scene.walls)
+        self._periodic = scene.periodic
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self._warps = rows, tally.lanes_on(device)
         loads = self.on_device = Loads()
@@ -109,9 +111,19 @@ class Ledger:
             if "wall_totals" in saved:  # the first release kept none
                 marks["total"] = saved_array(saved, "wall_totals", (rows, 2), np.int64)
                 tally.upload_totals(loads.walls, marks["total"])
+            if into_frame := scene.resumption.steps % scene.steps_per_frame:
+                marks["total"] = saved_array(saved, "wall_marks", (rows, 2), np.int64)
+                marks["step"] -= into_frame
             if len(loads.faces):
                 tally.upload_totals(loads.faces, saved_array(saved, "wall_wear", (len(loads.faces), 2), np.int64))
         self._marks = wp.array(marks, dtype=Mark, device=device)
+
+    def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
+        """The struct for kernels. The walls' tally is folded at each sort, and few particles touch one wall twice."""
+        loads = self.on_device
+        loads.small = tally.small_enough(loads.walls, 2 * capacity * longest_life)
+        loads.walls_have_extras = int(walls_have_extras)
+        return loads
 
     def launch_frame_start(self) -> None:
         wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._marks])
@@ -152,18 +164,21 @@ class Ledger:
         )
 
     def wear_depths(self, wall: int) -> np.ndarray | None:
-        """For each face of a mesh that wears [m]."""
+        """For each face of a mesh that wears [m]. Of a face that a period cuts, only the part that is kept counts."""
         mesh, first, end = self._walls[wall], self._first_faces[wall], self._first_faces[wall + 1]
         if first == end:
             return None
         assert isinstance(mesh, Mesh)
         rubbing = tally.as_units(tally.download_totals(self.on_device.faces[first:end])) / self.on_device.per_watt
-        a, b, c = mesh.vertices[mesh.faces].transpose(1, 0, 2)
-        areas = np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2
-        return np.asarray(mesh.wear * rubbing * self._dt / areas)
+        corners, faces = within_one_period(mesh.vertices[mesh.faces], self._periodic)
+        a, b, c = corners.transpose(1, 0, 2)
+        areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
+        return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
 
-    def saved(self) -> dict[str, np.ndarray]:
+    def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
         arrays = {"wall_totals": tally.download_totals(self.on_device.walls)[: len(self._marks)]}
+        if is_inside_frame:
+            arrays["wall_marks"] = self._marks.numpy()["total"].reshape(-1, 2).copy()
         if len(self.on_device.faces):
             arrays["wall_wear"] = tally.download_totals(self.on_device.faces)
         return arrays

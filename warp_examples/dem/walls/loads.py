@@ -18,7 +18,8 @@ class Loads:
     walls: wp.array2d[Total]  # every wall's sums over all steps; then every wall's in a pass that observes
     faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
     servos: wp.array2d[Total]
-    walls_do_more: int  # whether any may have a belt, wear or a servo; if not, no contact looks for those
+    walls_have_extras: int  # whether any may have a belt, wear or a servo; if not, no contact looks for those
+    small: float  # see `add_vectors`
     # Units of those tallies.
     per_newton: float
     per_newton_metre: float
@@ -59,7 +60,9 @@ def note_force(loads: Loads, push: Push, copy: int, observing: bool) -> None:
     """The wall feels the opposite of the push. `copy` had best differ between threads."""
     torque = push.moment + wp.cross(push.lever, push.force)
     first = _first_row(loads, push.wall, observing)
-    add_vectors(loads.walls, first + FORCE, copy, -loads.per_newton * push.force, -loads.per_newton_metre * torque)
+    add_vectors(
+        loads.walls, first + FORCE, copy, -loads.per_newton * push.force, -loads.per_newton_metre * torque, loads.small
+    )
 
 
 @wp.func
@@ -71,7 +74,7 @@ def note_push(
     first = _first_row(loads, push.wall, observing)
     power = wp.dot(push.force, push.surface.velocity) + wp.dot(push.moment, push.surface.spin)
     add_term(loads.walls, first + POWER, copy, power * loads.per_watt)
-    if observing or loads.walls_do_more == 0:
+    if observing or loads.walls_have_extras == 0:
         return
     if poses[k, push.wall].wears == 1:
         sliding = contact.velocity - wp.dot(contact.velocity, contact.normal) * contact.normal

@@ -104,10 +104,9 @@ def _moving_as_one(walls: Sequence[Wall], steered: Collection[int]) -> list[list
 
 def _longest_arm(corners: np.ndarray, wall: Wall, is_steered: bool) -> float:
     """From the one axis that a wall turns about; or, if it may turn about several, from its centre [m]."""
-    spins = np.array([spin for stage in wall.stages for spin in stage.spins])
-    if is_steered or not len(spins) or np.cross(spins, spins[0]).any():
+    if is_steered or wall.shaft is None:
         return float(np.linalg.norm(corners, axis=2).max())
-    return float(np.linalg.norm(np.cross(spins[0] / np.linalg.norm(spins[0]), corners), axis=2).max())
+    return float(np.linalg.norm(np.cross(wall.shaft, corners), axis=2).max() / np.linalg.norm(wall.shaft))
 
 
 def _triangles_of(walls: Sequence[Wall], group: list[int], periodic: Sequence[Period]) -> np.ndarray:

@@ -27,6 +27,7 @@ class Pose:
     angular_velocity: wp.vec3d  # [rad/s]
     belt: wp.vec3  # the velocity of its surface over itself [m/s]
     removed: int
+    has_returned: int  # whether it was removed until this very step
     wears: int
     pressing: wp.vec3  # its servo's direction in a step whose force the servo reads, and otherwise zero
     # Lists allow for these bounds, which hold until the stage ends.
@@ -58,6 +59,7 @@ class Course:
     stage: Stage
     next_stage: int  # its place among all walls' stages
     is_steered: int  # whether `stage` came from a program, and not from the scene
+    was_removed: int  # in the stage before
     since: wp.int64  # the step at which the wall had this `center` and `turn`
     center: wp.vec3d  # [m]
     turn: wp.quatd
@@ -151,6 +153,7 @@ def pose_walls(
     pose.angular_velocity = placed.angular_velocity
     pose.belt = wp.vec3(pose.rotation * stage.belt)
     pose.removed = stage.removed
+    pose.has_returned = wp.where(course.was_removed == 1 and stage.removed == 0 and step == course.since, 1, 0)
     if stage.servo_force > wp.float64(0.0) and (step + wp.int64(1)) % wp.int64(SERVO_STEPS) == wp.int64(0):
         pose.pressing = wp.vec3(wp.quat_rotate(course.turn, stage.servo_direction))
 
@@ -169,6 +172,7 @@ def _entering(old: Course, stage: Stage, step: wp.int64, dt: wp.float64) -> Cour
     course = Course()
     course.stage = stage
     course.next_stage = old.next_stage
+    course.was_removed = wp.where(old.since == step and old.was_removed == 1, 1, old.stage.removed)
     course.since = step
     course.center = placed.center
     course.turn = wp.normalize(placed.turn)

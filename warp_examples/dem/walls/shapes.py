@@ -74,11 +74,24 @@ class Wall:
     def require_possible(self, stage: Motion) -> None:
         if stage.servo and stage.servo.direction is None and not isinstance(self, Plane):
             raise InputError(f"servo: the key direction is missing; a {self.shape} has no one normal to press along")
+        if (
+            stage.servo
+            and stage.servo.direction
+            and isinstance(self, Plane)
+            and np.dot(stage.servo.direction, self.normal) < 0.1
+        ):
+            raise InputError("servo: direction lies along the plane or points behind it, so it could not press")
 
     @property
     def stages(self) -> list[Motion]:
         """All of its motion. The first is the wall's own."""
         return [Motion(velocity=self.velocity, angular_velocity=self.angular_velocity), *self.motion]
+
+    @property
+    def shaft(self) -> Vector | None:
+        """The direction of the axis that it turns about, if it turns, and about no other."""
+        spins = [spin for stage in self.stages for spin in stage.spins]
+        return spins[0] if spins and not np.cross(spins, spins[0]).any() else None
 
     def stage_at(self, time: float) -> Motion:
         return [stage for stage in self.stages if stage.start <= time][-1]

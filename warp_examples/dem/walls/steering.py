@@ -49,7 +49,7 @@ class LiveWall:
         self._engine, self._number = engine, number
 
     def _pose(self) -> np.void:
-        self._engine.catch_up()
+        self._engine.finish()
         pose: np.void = self._engine.walls.present_poses()[self._number]
         return pose
 
@@ -58,31 +58,36 @@ class LiveWall:
         scene.walls[number].require_possible(stage)
         check_stage(scene, number, stage, engine.largest_radius)
         walls, was_removed = engine.walls, self.motion.removed
-        engine.check(wait=True)
-        is_first, had_servos = number not in walls.steered, walls.has_servos
+        is_first, kernels_before = number not in walls.steered, (walls.has_servos, walls.may_return)
         with wp.ScopedDevice(engine.device):
             walls.steer(number, stage)
-            if is_first or walls.has_servos != had_servos:
+            if is_first or kernels_before != (walls.has_servos, walls.may_return):
                 engine.allow_for_changes()
             if is_first and isinstance(scene.walls[number], Mesh):  # it needs a body of its own
                 engine.lay_out_again(engine.particles.capacity, engine.layout)
             elif stage.removed != was_removed:
                 engine.rebuild_now()
+        engine.check(wait=stage.removed != was_removed)
 
     @property
     def motion(self) -> Motion:
         """The stage that it is in. Set it to a `Motion` with no `start` to replace all of that."""
-        self._engine.catch_up()
+        self._engine.finish()
         return self._engine.walls.motion_of(self._number, self._engine.steps)
 
     @motion.setter
     def motion(self, stage: Motion) -> None:
         if not isinstance(stage, Motion):
             raise InputError(f"motion must be a dem.Motion, not {stage!r}")
-        now = self._engine.steps * float(self._engine.scene.dt or 0)
-        if stage.start > now * (1 + 1e-9) + self._engine.model.dt:
+        now = self._engine.steps * self._engine.dt
+        if stage.start > now + self._engine.dt:
             raise InputError("a motion that is set begins now, so leave its start out; later stages go in the scene")
-        self._steer(replace(stage, start=now))
+        start, swing, earlier = now, stage.oscillation, self.motion
+        if swing and earlier.oscillation:  # its phase goes on, or each new amplitude would shift the wall
+            cycles = (now - earlier.start) * earlier.oscillation.frequency
+            is_in_step = swing.frequency == earlier.oscillation.frequency
+            start = earlier.start if is_in_step else max(0.0, now - cycles % 1 / swing.frequency)
+        self._steer(replace(stage, start=start))
 
     @property
     def velocity(self) -> Vector:
@@ -134,13 +139,13 @@ class LiveWall:
     @property
     def totals(self) -> WallTotals:
         """Its `impulse`, `angular_impulse`, `work` and `worn_volume` since the start of the run."""
-        self._engine.catch_up()
+        self._engine.finish()
         return self._engine.ledger.totals_of(self._number)
 
     @property
     def wear(self) -> np.ndarray | None:
         """The depth that each of a mesh's `faces` has lost [m]; None for a wall that is no mesh, or does not wear."""
-        self._engine.catch_up()
+        self._engine.finish()
         return self._engine.ledger.wear_depths(self._number)
 
 
