@@ -35,7 +35,6 @@ from warp_examples.dem.walls.damping import (
 from warp_examples.dem.walls.handover import FROM_MESHES, hand_over
 from warp_examples.dem.walls.loads import Push, note_push
 from warp_examples.dem.walls.poses import lever_to, surface_at, with_belt
-from warp_examples.dem.walls.prefetch import fetch_lists, fetch_start, fetch_triangles, fetch_walls
 from warp_examples.dem.walls.roster import assignment, make_roster
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load, share_of
 from warp_examples.dem.walls.teams import Team, anyone, team_votes, wait_for_team
@@ -135,7 +134,6 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
     respond, has_springs = law.respond, bool(law.springs)
     finish = make_finish(law, plain=False)
     Constants: Any = law.constants_type
-    constants_bytes = wp.types.type_size_in_bytes(Constants)
     Springs = springs_type(len(law.springs))
     access = law_access(law)
     load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
@@ -325,8 +323,6 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         threads: int,
         observing: bool,
     ) -> None:
-        fetch_walls(model, k)
-        fetch_start(wall_constants.ptr, 0, wall_constants.shape[0] * wall_constants.shape[1] * constants_bytes)
         roster = make_roster(model.table)
         if pass_is_skipped(model, k, observing):
             return
@@ -337,11 +333,9 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             if number == NO_VISITOR:
                 continue
             visitor = model.visits.visitors[number]
-            fetch_lists(model, visitor)
             constants = wall_constants[material_in(model, visitor.row)]
             sphere = sphere_in(model, particles, visitor.row, k)
             sphere.grain = load_grain(model, particles, visitor.row, sphere.position)
-            fetch_triangles(model, visitor)
             view = first_view(model, sphere, visitor)
             room = touch_room(model.visits, visitor, team, roster.spacing)
             address, count = find_touches(model, constants, team, sphere, visitor, view, room)
