@@ -44,7 +44,7 @@ _INTRODUCTION = """`python -m benchmarks.validation.dosta --data FOLDER` wrote t
 These are the three cases of Dosta et al., Comput. Phys. Commun. 296, 109066 (2024), each for its whole length and with
 its own materials. The known answers are reruns in LIGGGHTS and MUSEN, published in
 `computational-chemical-engineering/peclet-examples`. The silo is the large one, and fills itself. The drum counts the
-small spheres in one quadrant; the two codes themselves differ there by up to 859.
+small spheres with x < 0 and z < 0; the two codes themselves differ there by up to 859.
 
 The folder holds the starting states from MercuryDPM's `Drivers/Papers/OSBenchmark`, in SI units: `drum.npz` and
 `penetration.npz` with `position` and `radius`, and `drum-walls.npz` and `penetration-walls.npz` with `triangles` of
@@ -140,7 +140,7 @@ def drum(device: Any, folder: Path) -> Result:
         axes.plot(np.arange(101) * 0.05, counts, label="solver")
         for code, known in _DRUM_COUNTS.items():
             axes.plot(_DRUM_TIMES, known, _MARKS[code], fillstyle="none", label=code)
-        axes.set(xlabel="time, s", ylabel="small spheres with x < 0 and z < 0", ylim=(-500, 27_000))
+        axes.set(xlabel="time, s", ylabel="small spheres in the quadrant", ylim=(-500, 27_000))
 
     answers = [
         Answer("count at the start", counts[0], 15_047, 0.0),
