@@ -28,13 +28,14 @@ def test_a_total_is_exact_over_twenty_orders_of_size_by_either_path(device):
         assert found == exact + [-total for total in exact]
 
 
-def test_a_long_frame_of_large_terms_does_not_overflow(device):
+@pytest.mark.parametrize("lever", [4e3, 4e6])
+def test_a_long_frame_of_large_terms_does_not_overflow(device, lever):
     """With such long levers, a frame's terms add up to more than the parts of a total have room for."""
     resting = RADIUS - (WEIGHT / (4 / 3 * 1e7 / (2 * 0.91) * np.sqrt(RADIUS))) ** (2 / 3)
     position = np.indices((30, 30, 1)).reshape(3, -1).T * 3 * RADIUS + [0, 0, resting]
-    floor = dem.Plane((0, 0, 0), (0, 0, 1), name="floor", center=(-4000, 0, 0))
+    floor = dem.Plane((0, 0, 0), (0, 0, 1), name="floor", center=(-lever, 0, 0))
     solver = dem.Solver(dem.Scene(grains(position), GRAIN, walls=[floor], steps_per_frame=4000), device)
     solver.step()
     assert solver.summary()["wall_torques"]["floor"][1] == pytest.approx(
-        WEIGHT * (position[:, 0] + 4000).sum(), rel=1e-4
+        WEIGHT * (position[:, 0] + lever).sum(), rel=1e-4
     )

@@ -50,6 +50,19 @@ def test_a_wall_that_starts_late_strikes_a_distant_sphere_at_the_right_speed(dev
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+def test_a_list_that_is_made_while_a_wall_turns_round_allows_for_its_next_swing(device, shape):
+    wall = sheet(shape, motion=[dem.Motion(oscillation={"frequency": 125, "amplitude": (0, 0, -0.003)})])
+    scene = dem.Scene(grains([0.1, 0.2, 0.002 + RADIUS]), GRAIN, walls=[wall], gravity=WEIGHTLESS, dt=1e-5)
+    usual, relisted = dem.Solver(scene, device), dem.Solver(scene, device)
+    usual.run(seconds=0.007)
+    relisted.run(seconds=0.002)
+    assert relisted.arrays.velocity.numpy().tolist() == [[0, 0, 0]]
+    relisted.arrays.write_back()
+    relisted.run(seconds=0.005)
+    assert relisted.snapshot()["velocity"][0, 2] == usual.snapshot()["velocity"][0, 2] > 1
+
+
+@pytest.mark.parametrize("shape", SHAPES)
 def test_a_sphere_falls_from_the_moment_that_its_floor_is_removed_until_another_appears(device, shape):
     gate = sheet(shape, motion=[dem.Motion(0.1003, removed=True)])
     net = sheet(shape, -0.02, name="net", motion=[dem.Motion(0, removed=True), dem.Motion(0.15)])
