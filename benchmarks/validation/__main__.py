@@ -31,7 +31,9 @@ def main() -> int:
         title = str(case.__doc__)
         if case in (bulk.bed, bulk.beverloo) and device.is_cpu:
             results[title] = Result(remark="not run: it needs a GPU")
-        elif case is bulk.chute and not bulk.chute_data():
+        elif (case is bulk.chute and not bulk.chute_data()) or (
+            case is oedometer.oedometer and not oedometer.can_run()
+        ):
             results[title] = Result(remark="not run: it needs LAMMPS")
         else:
             results[title] = case(device)

@@ -31,6 +31,10 @@ def lammps_program() -> str | None:
     return shutil.which("lmp", path=Path(sys.executable).parent) or shutil.which("lmp")
 
 
+def can_run() -> bool:
+    return lammps_program() is not None or Path(os.environ.get("OEDOMETER_CACHE", "")).is_file()
+
+
 def _cell() -> list[dem.Plane]:
     floor_and_near = [dem.Plane((0, 0, 0), normal) for normal in ((0, 0, 1), (1, 0, 0), (0, 1, 0))]
     return floor_and_near + [dem.Plane((WIDTH, WIDTH, 0), normal) for normal in ((-1, 0, 0), (0, -1, 0))]

@@ -233,7 +233,7 @@ class Solver(Simulation):
         export.launch_points(engine.particles, points, values, field, in_order, self.scene.up, materials=materials)
 
     def scenery(self) -> Scenery:
-        return wall_scenery(self.scene, self.walls)
+        return wall_scenery(self.scene, self.walls, bool(self._engine.walls.steered))
 
     def describe(self) -> dict[str, Any]:
         engine, capacity = self._engine, self._engine.particles.capacity

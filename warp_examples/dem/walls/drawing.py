@@ -104,7 +104,7 @@ def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: Scen
     return SurfaceState(transform, not wall.removed, None if wear is None else wear[origins])
 
 
-def wall_scenery(scene: Scene, live: LiveWalls) -> Scenery:
+def wall_scenery(scene: Scene, live: LiveWalls, is_steered: bool) -> Scenery:
     scenery, corners = Scenery(scene.up), np.array(list(product(*_drawn_bounds(scene).T)))
     drawn: list[tuple[LiveWall, np.ndarray]] = []
     names = [material.name for material in scene.materials]
@@ -125,7 +125,6 @@ def wall_scenery(scene: Scene, live: LiveWalls) -> Scenery:
             motion = wall.velocity, wall.angular_velocity, wall.center
             presses = any(stage.servo for stage in wall.motion)
             scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
-    is_steered = bool(scene.resumption and scene.resumption.steered)
     if is_steered or any(wall.motion or wall.wear or (wall.moves and any(scene.periodic)) for wall in scene.walls):
         scenery.read_states = lambda: [
             _state_of(wall, surface, origins, scene)
