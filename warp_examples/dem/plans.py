@@ -114,9 +114,7 @@ def compile_kernels(scene: Scene, device: wp.Device) -> None:
     stepper = variant(scene, device)
     modules = [totals, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
     if scene.walls or scene.count_changes:
-        modules += [poses, ledger]
-    if scene.count_changes or any(wall.wear for wall in scene.walls):
-        modules.append(tally)
+        modules += [poses, ledger, tally]
     if any(stage.servo for wall in scene.walls for stage in wall.motion):
         modules.append(servo)
     if any(stage.removed for wall in scene.walls for stage in wall.motion):

@@ -1,1 +1,1 @@
-"""Measures of a snapshot, made on the host: stress, porosity and the angle of a heap."""
+"""What the host works out from a run: contacts, stress, porosity, the angle of a heap and a scene's reports."""

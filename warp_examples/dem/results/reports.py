@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from warp_examples.core.checks import Vector, require, vector
-from warp_examples.dem.results.heap import angle_of_repose
 from warp_examples.dem.scene.keys import Box, as_box, require_known, require_name
 from warp_examples.dem.walls.shapes import Mesh, Plane, Wall
 from warp_examples.errors import InputError
@@ -37,6 +36,9 @@ def _wall_named(scene: "Scene", name: str | None) -> Wall:
 
 
 def _angle(solver: "Solver", report: "Report") -> float:
+    # SciPy is slow to import, so only a scene that asks for the angle loads it.
+    from warp_examples.dem.results.heap import angle_of_repose
+
     rows, scene = solver.snapshot(), solver.scene
     moving = ~rows["frozen"]
     return angle_of_repose(rows["position"][moving], rows["radius"][moving], scene.up, scene.periodic)
