@@ -189,13 +189,15 @@ class Bookkeeper:
         # A render scope in sync mode begins on an idle device, so it can wait only for its own work.
         if timeline.stack and timeline.stack[-1].phase == "render" and self.spans.gated:
             return None
+        if timeline.stack and timeline.stack[-1].phase == "wait":  # all its time is counted already
+            return None
         waiting = timeline.add("synchronize", "wait", start, end)
         waiting.hidden = self.hides_waits(timeline)
         return waiting
 
     def hides_waits(self, timeline: Timeline) -> bool:
         """Whether a wait made now would pass for submission."""
-        return bool(timeline.submits)
+        return bool(timeline.submits) and not timeline.is_submitting_paused
 
     def _book_poll(self, timeline: Timeline, start: int, end: int) -> None:
         """Asking again and again, with nothing in between, is waiting for as long as the device has work."""
@@ -218,7 +220,7 @@ class Bookkeeper:
     def _book_compile(self, timeline: Timeline, start: int, end: int) -> None:
         assert timeline.frame is not None
         timeline.frame.compiled += end - start
-        if timeline.stack and timeline.stack[-1].phase == "execute":
+        if timeline.stack and timeline.stack[-1].phase in ("execute", "communicate"):
             for scope in timeline.stack:
                 scope.compiled += end - start
             timeline.add("compile", "other", start, end)
@@ -263,7 +265,7 @@ class Bookkeeper:
             frame.executed += length
         elif innermost.phase == "execute":  # all its time is counted already
             innermost.executed += length
-        elif innermost.phase == "other":
+        elif innermost.phase in ("other", "communicate"):
             frame.executed += length
             innermost.executed += length
 

@@ -4,9 +4,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from timing.clocks.protocol import Lane
+from timing.folding import folded_entries
 from timing.overlap import covered
+from timing.units import MS
 
-MS = 1e6
+_MOST_UNFOLDED = 48  # scopes and spans, in a frame that communicates
 _BLANK_RECORD: dict[str, Any] = {
     **dict.fromkeys(("type", "frame", "warmup")),
     **dict.fromkeys(("start_ms", "idle_ms", "wall_ms", "submit_ms", "blocked_ms", "execute_ms", "wait_ms"), 0.0),
@@ -15,6 +17,8 @@ _BLANK_RECORD: dict[str, Any] = {
     **dict.fromkeys(("hidden_sync_ms", "compile_ms", "gc_ms", "overhead_ms", "unsure_ms"), 0.0),
     **dict.fromkeys(("overlapped_readback_ms", "thread_wait_ms"), 0.0),
     **dict.fromkeys(("ungated", "untimed_launches"), 0),
+    **dict.fromkeys(("communicate_ms", "rank_wait_ms"), 0.0),
+    "communicate_bytes": 0,
     "scopes": None,
 }
 """Copying this and changing a few values takes half as long as building each record anew."""
@@ -40,6 +44,7 @@ class Span:
     is_read: bool = False  # the device has finished it, and the next two are known
     device_start: int = 0
     length: int = 0
+    ends_with_launch: bool = False  # the host goes on to other things than launching
     is_whole_stretch: bool = False  # under `timing run`, a graph launch that is a stretch of its own
 
     @property
@@ -75,6 +80,15 @@ class Scope:
     nested: bool = False  # an enclosing scope lists the same spans
     ungated: str | None = None
     lane: Lane | None = None  # the one to time even if no launch on it is seen
+    waiting: bool = False  # a communicate scope that waits for a slower rank
+    communicated: int = 0  # the time of communicate scopes inside it
+
+    @property
+    def own_execute(self) -> int:
+        """The CPU's work in it."""
+        if self.phase == "execute":
+            return self.end - self.start - self.compiled - self.communicated
+        return self.executed
 
     def entry(self, origin: int) -> dict[str, Any]:
         """The scope as it goes in the log."""
@@ -98,13 +112,19 @@ class Scope:
         elif self.hidden:
             entry["hidden"] = True
         elif self.phase == "execute":
-            if self.compiled:
-                entry["execute_ms"] = (length - self.compiled) / MS
+            if self.compiled or self.communicated:
+                entry["execute_ms"] = self.own_execute / MS
         elif self.executed:
             entry["execute_ms"] = self.executed / MS
         if self.nbytes is not None:
             entry["bytes"] = self.nbytes
+        if self.waiting:
+            entry["waiting"] = True
         return entry
+
+    @property
+    def has_device_work(self) -> bool:
+        return any(self._is_own(span) for span in self.spans)
 
     def _is_own(self, span: Span) -> bool:
         """Copies to the host are listed under readback scopes, and all other work under the rest."""
@@ -151,27 +171,40 @@ class Frame:
     queued_copies: int = 0  # copies to the host that this thread did not stop for
     untimed: int = 0  # launches that could not be timed
     values: dict[str, Any] | None = None
+    communicates: bool = False  # it has a communicate scope
+    communicated: int = 0
+    rank_wait: int = 0  # the part of that spent waiting for slower ranks
+    communicate_bytes: int = 0
 
     def record(self, origin: int) -> dict[str, Any]:
         """The frame as it goes in the log; times count from `origin`."""
         record = _BLANK_RECORD.copy()
         own = {"submit": 0, "execute": 0, "wait": 0, "readback": 0, "render": 0, "other": 0}
         blocked = 0
-        entries = record["scopes"] = []
         for scope in self.scopes:
+            if scope.phase == "communicate":  # added up when it ended
+                continue
             length = scope.end - scope.start
             own[scope.phase] += length - scope.inner - scope.blocked
-            entries.append(entry := scope.entry(origin))
             blocked += scope.blocked
             if scope.hidden:
                 record["hidden_sync_ms"] += length / MS
             elif scope.nbytes:
                 record["readback_bytes"] += scope.nbytes
-            elif "ungated" in entry:
+            elif scope.ungated and scope.has_device_work:
                 record["ungated"] += 1
+        if self.communicates:
+            record["communicate_ms"] = self.communicated / MS
+            record["rank_wait_ms"] = self.rank_wait / MS
+            record["communicate_bytes"] = self.communicate_bytes
+        if self.communicates and len(self.scopes) + len(self.spans) > _MOST_UNFOLDED:
+            record["folded"] = True
+            record["scopes"] = folded_entries(self.scopes, origin)
+        else:
+            record["scopes"] = [scope.entry(origin) for scope in self.scopes]
 
         wall = self.end - self.start
-        other = wall - own["submit"] - blocked - own["wait"] - own["readback"] - own["render"]
+        other = wall - own["submit"] - blocked - own["wait"] - own["readback"] - own["render"] - self.communicated
         if at_once := own["execute"] + self.executed:
             at_once = min(at_once, other)  # several threads' kernels can overlap
             other -= at_once

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from types import TracebackType
 from typing import Any, Literal, Self, get_args
@@ -14,6 +14,7 @@ from timing.clocks.cpu import CpuClock
 from timing.clocks.protocol import Clock, Lane
 from timing.devices import select_device
 from timing.errors import CaptureError
+from timing.log.ranks import Communicator, join_job, rank_log
 from timing.own_calls import own_calls
 from timing.report import sections, terminal
 from timing.report.blocks import Note
@@ -51,6 +52,41 @@ class _ScopeContext:
                     timeline.resume()
                 inherited = timeline.stack[-1].phase if timeline.stack else "other"
                 self.scope = timeline.begin(self.name, self.phase or inherited)
+                if self.scope.phase == "communicate":
+                    self.scope.waiting = timeline.stack[-2].waiting
+        except BaseException:
+            if self.opened_aside:
+                session.end_frame()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        try:
+            self.session.timeline.end(self.scope)
+        finally:
+            if self.opened_aside:
+                self.session.end_frame()
+
+
+class _CommunicateContext:
+    """A scope of the phase `communicate`. A solver opens thousands in a frame, so it does as little as it can."""
+
+    __slots__ = ("name", "nbytes", "opened_aside", "scope", "session", "waiting")
+
+    def __init__(self, session: Session, name: str, waiting: bool, nbytes: int | None) -> None:
+        self.session = session
+        self.name = str(name)
+        self.waiting = bool(waiting)
+        self.nbytes = None if nbytes is None else int(nbytes)
+        if self.nbytes and self.nbytes < 0:
+            raise ValueError(f"nbytes is a number of bytes, not {nbytes}")
+
+    def __enter__(self) -> None:
+        session = self.session
+        _lane_outside_capture(session)
+        self.opened_aside = session.ensure_frame(session.now())
+        try:
+            self.scope = session.timeline.begin_communicate(self.name, self.waiting)
+            self.scope.nbytes = self.nbytes
         except BaseException:
             if self.opened_aside:
                 session.end_frame()
@@ -105,6 +141,8 @@ class Recorder:
             the summary. `"summary"`: only that. `"details"`: that with the scopes and the critical
             path. `"none"`: nothing.
         clock: An `EmulatedQueue`, to stand in for the device.
+        comm: An mpi4py communicator, if the program runs on several ranks. Each rank then writes its own
+            log, and rank 0 prints for them all. Entering and leaving the `with` block are collective.
     """
 
     def __init__(
@@ -122,6 +160,7 @@ class Recorder:
         parameters: Mapping[str, Any] | None = None,
         output: Output = "progress",
         clock: Clock | None = None,
+        comm: Communicator | None = None,
     ) -> None:
         if mode not in ("sync", "async"):
             raise ValueError(f'mode is "sync" or "async", not {mode!r}')
@@ -141,21 +180,30 @@ class Recorder:
             "kernels": kernels,
             "parameters": dict(parameters or {}),
         }
+        self._comm = comm if comm is not None and comm.size > 1 else None
+        if self._comm is not None and self._comm.rank != 0:
+            self._output = "none"
         self._opened: Session | None = None
         self._closed = False
 
     def __enter__(self) -> Self:
         if self._opened is not None:
             raise RuntimeError("a recorder times one run; make a new one")
-        device = select_device(self._device)
+        # The other ranks wait in this call, so it comes before anything that can fail.
+        job = {} if self._comm is None else join_job(self._comm)
+        device, log = select_device(self._device), self._log
+        if job and log is not None:
+            log = rank_log(log, job["rank"])
+        if job and device.is_cuda and self._clock is None:
+            job["card"] = device.uuid
         clock, progress = self._clock, None
         if clock is None:
             clock = _clock_of(device, gated=self._settings["mode"] == "sync", follow_current=self._device is None)
         if self._output in ("progress", "frames"):
             if not wp.is_cuda_available():
                 terminal.show([Note("No GPU here, so this runs on the CPU.")])
-            progress = Progress(self._expected, self._output == "frames", clock.describe()["emulated"])
-        self._opened = Session(clock, self._settings, self._log, progress)
+            progress = Progress(self._expected, self._output == "frames", clock.describe()["emulated"], bool(job))
+        self._opened = Session(clock, self._settings | job, log, progress)
         return self
 
     def __exit__(
@@ -193,6 +241,16 @@ class Recorder:
         """Drawing or writing a frame. In sync mode it first waits for the device, booked as `wait`."""
         return _ScopeContext(self._session, name, "render")
 
+    def communicate(
+        self, name: str = "communicate", *, waiting: bool = False, nbytes: int | None = None
+    ) -> AbstractContextManager[None]:
+        """An exchange between ranks. In sync mode it first waits for the device, booked as `wait`.
+
+        `waiting=True` marks time spent waiting for a slower rank, as in a barrier ahead of the payload.
+        `nbytes` is how much the exchange moves.
+        """
+        return _CommunicateContext(self._session, name, waiting, nbytes)
+
     def scope(self, name: str) -> AbstractContextManager[None]:
         """Other host work. It counts as `other`, or as the phase of the scope around it."""
         return _ScopeContext(self._session, name, None)
@@ -229,11 +287,15 @@ class Recorder:
         finally:
             self._end_waiting(opened_aside)
 
-    def wait(self, name: str = "wait") -> None:
-        """Wait for the device to finish, booked as `wait`."""
+    def wait(self, name: str = "wait", *, meanwhile: Callable[[], object] | None = None) -> None:
+        """Wait for the device to finish, booked as `wait`.
+
+        `meanwhile` is called first, while the device runs, and its time is `wait` too. It is for host
+        work that ends when the device's does, such as driving a non-blocking exchange.
+        """
         opened_aside = self._begin_waiting()
         try:
-            self._wait(name)
+            self._wait(name, meanwhile=meanwhile)
         finally:
             self._end_waiting(opened_aside)
 
@@ -243,11 +305,13 @@ class Recorder:
         _lane_outside_capture(session)
         return session.ensure_frame(entered)
 
-    def _wait(self, name: str, array: Any = None) -> None:
+    def _wait(self, name: str, array: Any = None, meanwhile: Callable[[], object] | None = None) -> None:
         session = self._session
         if session.run.queued:
-            session.timeline.drain(name, array)
+            session.timeline.drain(name, array, meanwhile)
         else:
+            if meanwhile is not None:
+                meanwhile()
             session.clock.drain(array)
 
     def _end_waiting(self, opened_aside: bool) -> None:

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from timing.bookkeeper import Bookkeeper
 from timing.clocks.protocol import Clock
 from timing.errors import CaptureError, DeviceError
-from timing.frames import MS, Frame
+from timing.frames import Frame
 from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
 from timing.log.journal import Journal, first_record, outcome
@@ -18,6 +18,7 @@ from timing.report.progress import Progress
 from timing.sources.choice import sources_for
 from timing.spans import Spans
 from timing.timeline import Timeline
+from timing.units import MS
 
 
 class _FrameContext:

@@ -121,7 +121,7 @@ class Spans:
             if not span.launching and span in self._closing:
                 self._closing.remove(span)
                 self._mark_end(span)
-        elif span.lane.private or span.copied or (is_work and scope.launched in scope.pauses):
+        elif span.lane.private or span.copied or span.ends_with_launch or (is_work and scope.launched in scope.pauses):
             self.cut()  # after a copy, the program may watch the memory and make no call that could be heard
 
     def _notice_pause(self, span: Span, now: int) -> None:

@@ -11,6 +11,7 @@ from timing.spans import Spans
 OUTSIDE_SCOPES = "outside scopes"
 COPY = "copy to host"
 _BATCH_NS = 500_000
+_NOT_SUBMITTING = ("communicate", "wait")
 
 
 class Timeline:
@@ -28,13 +29,14 @@ class Timeline:
         self.drawing_launches = 0
         """Launches in a render scope that nothing has waited for yet."""
         self._sync = sync
+        self._queued = spans.clock.describe()["queued"]
         self._emit = emit
         self._outside_scope: Scope | None = None
         self._not_waited_for: list[Span] = []
         self._last_end: int | None = None
         self._logging_time = self._flushed = 0
         # Very short frames cost less to write in batches. In async mode their records come late anyway.
-        self._batch = _BATCH_NS if not sync and spans.clock.describe()["queued"] else -1
+        self._batch = _BATCH_NS if not sync and self._queued else -1
         self._nvtx = _nvtx_if_watched()
 
     @property
@@ -44,6 +46,12 @@ class Timeline:
             return self.stack[-1]
         except IndexError:
             return None
+
+    @property
+    def is_submitting_paused(self) -> bool:
+        """Whether the host is communicating or waiting, so that the device may idle and no span may stay open."""
+        scope = self.innermost
+        return scope is not None and scope.phase in _NOT_SUBMITTING
 
     def begin_frame(self, index: int, warmup: bool, entered: int) -> Frame:
         # Writing the last frame out was work too, so it is charged to this one.
@@ -174,10 +182,45 @@ class Timeline:
                 self._nvtx.pop_range()
             if stack:
                 stack[-1].inner += scope.end - scope.start
-        if is_submit and submits:
+        if scope.phase == "communicate":
+            self._book_communication(scope)
+        elif is_submit and submits:
             self.resume()
         elif is_submit and then_wait and self._not_waited_for:
             self.wait_for_submitted(scope.name)
+
+    def begin_communicate(self, name: str, waiting: bool) -> Scope:
+        """Open a scope that holds none of the device's time, and whose own time is in no span."""
+        assert self.frame is not None
+        spans = self.spans
+        if self.drawing_launches:
+            self._finish_drawing()
+        if self._sync and spans.visibility.unseen and self._queued:  # there may be work that no source has seen
+            self.drain(name)
+        elif spans.open or spans.held_lanes:
+            self.cut()
+        if self._not_waited_for:
+            self.wait_for_submitted(name)
+        self.frame.communicates = True
+        scope = self.begin(name, "communicate")
+        scope.waiting = waiting
+        return scope
+
+    def _book_communication(self, scope: Scope) -> None:
+        frame = self.frame
+        assert frame is not None
+        own = scope.end - scope.start - scope.inner - scope.executed
+        if own < 0:  # another thread's kernel began before the scope did
+            own = 0
+        frame.communicated += own
+        if scope.waiting:
+            frame.rank_wait += own
+        if scope.nbytes:
+            frame.communicate_bytes += scope.nbytes
+        for outer in self.stack:
+            outer.communicated += own
+        if self.submits:
+            self.resume()
 
     def _finish_drawing(self) -> None:
         """A render scope has not waited for its own kernels, which the next wait would absorb."""
@@ -252,6 +295,7 @@ class Timeline:
         assert self.frame is not None
         owner = self._owner()
         span = self.spans.begin(lane, owner, self.frame, gate and bool(self.submits))
+        span.ends_with_launch = self.is_submitting_paused
         for scope in self.submits or (owner,):
             scope.spans.append(span)
         if copied:
@@ -270,24 +314,36 @@ class Timeline:
     def resume(self) -> None:
         """Where launches can go unseen, time the innermost submit scope's lane from now on, launch or no launch."""
         spans = self.spans
-        if spans.visibility.unseen and self.submits and (lane := self.submits[-1].lane):
+        if (
+            spans.visibility.unseen
+            and self.submits
+            and (lane := self.submits[-1].lane)
+            and not self.is_submitting_paused
+        ):
             start = self.now()
             with spans.lock:
                 if lane not in spans.open and not spans.clock.is_capturing(lane):
                     self.begin_span(lane).has_work = True
             self.book_overhead(self.now() - start)
 
-    def drain(self, name: str, array: Any = None) -> None:
-        """Wait for the whole device. Call `resume` afterwards."""
+    def drain(self, name: str, array: Any = None, meanwhile: Callable[[], object] | None = None) -> None:
+        """Wait for the whole device, after calling `meanwhile`. Call `resume` afterwards."""
         spans, start, thread = self.spans, self.now(), threading.get_ident()
         with spans.lock:
             spans.cut()
-            spans.waiting[thread] = None
+            if meanwhile is None:
+                spans.waiting[thread] = None
             self._not_waited_for, self.drawing_launches = [], 0
         self.book_overhead(self.now() - start)
+        hidden = not self._sync and not self.is_submitting_paused and any(scope.spans for scope in self.submits)
         waiting = self.begin(name, "wait")
-        waiting.hidden = not self._sync and any(scope.spans for scope in self.submits)
+        waiting.hidden = hidden
         try:
+            if meanwhile is not None:
+                meanwhile()
+                with spans.lock:  # another thread may have launched, and closed a gate
+                    spans.cut()
+                    spans.waiting[thread] = None
             spans.clock.drain(array)
         finally:
             spans.waiting.pop(thread, None)

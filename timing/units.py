@@ -2,6 +2,9 @@
 
 import math
 
+MS = 1e6
+"""Nanoseconds in a millisecond."""
+
 
 def number(value: float) -> str:
     """About three significant digits, with no exponent."""

@@ -13,14 +13,13 @@ import psutil
 from timing.analysis.summary import summarize
 from timing.attach.children import Plan
 from timing.errors import LogError
-from timing.frames import MS
 from timing.log.journal import Journal, first_record, outcome
 from timing.log.reader import read_log, read_records
 from timing.log.run import Record, Run, device_ends
 from timing.report import sections
 from timing.report.blocks import Block, Note
 from timing.report.terminal import show
-from timing.units import counted
+from timing.units import MS, counted
 
 if TYPE_CHECKING:
     from timing.attach.observer import Observer

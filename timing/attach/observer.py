@@ -20,7 +20,7 @@ from timing.bookkeeper import Bookkeeper
 from timing.clocks.cpu import CpuClock
 from timing.clocks.protocol import Clock, Lane
 from timing.errors import CaptureError
-from timing.frames import MS, Frame, Scope, Span
+from timing.frames import Frame, Scope, Span
 from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
 from timing.log.journal import first_record
@@ -30,6 +30,7 @@ from timing.sources.choice import sources_for, warp_host
 from timing.sources.protocol import Call, Launch
 from timing.spans import Spans
 from timing.timeline import Timeline
+from timing.units import MS
 
 _LONGEST_STRETCH_NS = 1_000_000_000
 _MOST_STRETCHES_A_FRAME = 200

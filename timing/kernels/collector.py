@@ -7,8 +7,8 @@ import struct
 import tempfile
 from collections.abc import Iterator
 
-from timing.frames import MS
 from timing.log.run import Record
+from timing.units import MS
 
 KEPT_ACTIVITIES = 200_000
 _OWN = "timing_gate"

@@ -6,7 +6,8 @@ from typing import Any
 
 
 class ParticleCounts:
-    def __init__(self) -> None:
+    def __init__(self, key: str = "particles") -> None:
+        self._key = key
         self.span: tuple[int, int] | None = None
         """The fewest and the most in any frame."""
         self.measured_total: int | None = 0
@@ -14,7 +15,7 @@ class ParticleCounts:
 
     def add(self, frame: dict[str, Any]) -> None:
         values = frame.get("values")
-        count = values.get("particles") if isinstance(values, dict) else None
+        count = values.get(self._key) if isinstance(values, dict) else None
         if not isinstance(count, Real) or not 0 <= float(count) < math.inf:
             if not frame["warmup"]:
                 self.measured_total = None

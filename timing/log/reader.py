@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from timing.errors import LogError
-from timing.log.run import DETAILED_FRAMES, FORMAT, STRETCH_FORMAT, Record, Run
+from timing.log.run import DETAILED_FRAMES, FORMAT, RANK_FORMAT, STRETCH_FORMAT, Record, Run
 from timing.units import counted
 
 Line = tuple[int, Any, bytes]
@@ -54,8 +54,14 @@ def _check_first(record: Any, where: str) -> None:
     version = record.get("format")
     if not isinstance(version, int) or version < 1:
         raise LogError(f"{where}: the first record has no valid format number")
-    if version > (STRETCH_FORMAT if record.get("in_stretches") else FORMAT):
-        raise LogError(f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it.")
+    is_rank = "rank" in record or "ranks" in record
+    newest = RANK_FORMAT if is_rank else STRETCH_FORMAT if record.get("in_stretches") else FORMAT
+    if version > newest:
+        raise LogError(f"{where}: this log has format {version}, and this release reads format {newest}. Upgrade it.")
+    if is_rank:
+        rank, ranks = record.get("rank"), record.get("ranks")
+        if not (isinstance(rank, int) and isinstance(ranks, int) and 0 <= rank < ranks):
+            raise LogError(f"{where}: the first record has no valid rank and number of ranks")
 
 
 def _add(run: Run, record: Any, line: bytes, thorough: bool) -> None:

@@ -5,12 +5,14 @@ from typing import Any
 import orjson
 
 from timing.log.counts import ParticleCounts
-from timing.log.table import FrameTable
+from timing.log.table import ALL_PHASES, PHASES, FrameTable
 from timing.units import counted
 
 FORMAT = 1
 STRETCH_FORMAT = 2
 """Of the log of a `timing run` that has not ended, in which a reader of format 1 would find no frames."""
+RANK_FORMAT = 2
+"""Of one rank's log, which a reader of format 1 would take for the whole run, with a phase missing."""
 DETAILED_FRAMES = 20_000
 Record = dict[str, Any]
 
@@ -58,6 +60,7 @@ class Run:
         """What the reader could not use, such as a last line that was cut off."""
         self._frames = Frames(limit)
         self._counts = ParticleCounts()
+        self._rank_counts = ParticleCounts("rank_particles")
         self._others: dict[str, list[Record]] = {}
 
     def add(self, record: Record, line: bytes) -> None:
@@ -66,6 +69,8 @@ class Run:
             self._frames.add(record, line)
             if self.count_changes:
                 self._counts.add(record)
+            if "ranks" in self.header:
+                self._rank_counts.add(record)
         elif kind == "aside":
             self.asides.add(record, line)
         elif kind == "note":
@@ -113,6 +118,30 @@ class Run:
         return str(self.header.get("mode", "sync"))
 
     @property
+    def rank(self) -> int:
+        return int(self.header.get("rank", 0))
+
+    @property
+    def ranks(self) -> int:
+        """How many ranks the job has of which this run is one."""
+        return int(self.header.get("ranks", 1))
+
+    @property
+    def communicates(self) -> bool:
+        return self.ranks > 1 or self.frames.measured.total("communicate_ms") > 0
+
+    @property
+    def phases(self) -> tuple[str, ...]:
+        """The phases to show."""
+        return ALL_PHASES if self.communicates else PHASES
+
+    @property
+    def rank_particles(self) -> float | None:
+        """The mean number of this rank's own particles, if every measured frame gives it."""
+        total, frames = self._rank_counts.measured_total, self._frames.measured.count
+        return total / frames if total is not None and frames and self.ranks > 1 else None
+
+    @property
     def count_changes(self) -> bool:
         """Whether particles enter or leave, so that only each frame's values can say how many there are."""
         return self.parameters.get("count_changes") is True
@@ -141,7 +170,11 @@ class Run:
     @property
     def title(self) -> str:
         device, name = self.header.get("device"), self.header.get("device_name")
-        parts = [self.header.get("name"), f"{name} ({device})" if name else device, f"{self.mode} mode"]
+        where = f"{name} ({device})" if name else device
+        return self.title_on(f"rank {self.rank} of {self.ranks} on {where}" if self.ranks > 1 else where)
+
+    def title_on(self, where: str | None) -> str:
+        parts = [self.header.get("name"), where, f"{self.mode} mode"]
         if limit := self.header.get("max_in_flight"):
             parts.append(f"at most {limit} in flight")
         parts.insert(1, self._describe_count())

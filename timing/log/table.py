@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 PHASES = ("submit", "blocked", "execute", "wait", "readback", "render", "other")
+"""The phases that every log has."""
+ALL_PHASES = (*PHASES[:-1], "communicate", "other")
 REQUIRED = ("frame", "wall_ms", *(f"{phase}_ms" for phase in PHASES), "in_flight")
 OPTIONAL = (
     "start_ms",
@@ -22,6 +24,9 @@ OPTIONAL = (
     "unsure_ms",
     "overlapped_readback_ms",
     "thread_wait_ms",
+    "communicate_ms",
+    "rank_wait_ms",
+    "communicate_bytes",
 )
 COLUMNS = REQUIRED + OPTIONAL
 _INDEX = {name: index for index, name in enumerate(COLUMNS)}

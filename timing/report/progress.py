@@ -6,7 +6,7 @@ import time
 from typing import TextIO
 
 from timing.log.run import Record
-from timing.log.table import PHASES
+from timing.log.table import ALL_PHASES, PHASES
 from timing.report.terminal import emit
 from timing.units import duration
 
@@ -16,7 +16,8 @@ _BAR = 24
 class Progress:
     """A bar on a terminal, a line every few seconds when piped, or a table row for every frame."""
 
-    def __init__(self, total: int | None, per_frame: bool, emulated: bool) -> None:
+    def __init__(self, total: int | None, per_frame: bool, emulated: bool, of_ranks: bool = False) -> None:
+        self._communicates = of_ranks
         self._total = total
         self._per_frame = per_frame
         self._label = " (emulated)" if emulated else ""
@@ -35,16 +36,19 @@ class Progress:
         self._started = True
 
     def _row(self, frame: Record) -> None:
-        names = ("wall", *PHASES)
-        if not self._started:
-            self._write(f"{'frame':>7}{''.join(f'{name:>10}' for name in names)}  in flight  [ms]{self._label}\n")
-        times = "".join(f"{frame[f'{name}_ms']:10.3f}" for name in names)
+        gains_column = frame["communicate_ms"] > 0 and not self._communicates
+        self._communicates |= gains_column
+        widths = {name: max(10, len(name) + 2) for name in ("wall", *(ALL_PHASES if self._communicates else PHASES))}
+        if gains_column or not self._started:
+            heading = "".join(name.rjust(width) for name, width in widths.items())
+            self._write(f"{'frame':>7}{heading}  in flight  [ms]{self._label}\n")
+        times = "".join(f"{frame[f'{name}_ms']:{width}.3f}" for name, width in widths.items())
         self._write(f"{frame['frame']:7}{times}{frame['in_flight']:11}{'  warm-up' * frame['warmup']}\n")
 
     def _status(self, frame: Record) -> None:
         done = frame["frame"] + 1
         text = f"frame {done:,}" + (f"/{self._total:,}" if self._total else "") + self._label
-        text += "".join(f"  {name} {duration(ms)}" for name in PHASES[:-1] if (ms := frame[f"{name}_ms"]))
+        text += "".join(f"  {name} {duration(ms)}" for name in ALL_PHASES[:-1] if (ms := frame[f"{name}_ms"]))
         if not self._bar:
             self._write(f"{text}{'  (warm-up)' * frame['warmup']}\n")
             return
