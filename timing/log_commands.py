@@ -8,11 +8,13 @@ from timing.analysis.compare import compare
 from timing.analysis.regression import regressions, unfinished, unlike_frames
 from timing.commands import FAILED, require_new_files
 from timing.errors import LogError
+from timing.log.job import Job, read_jobs
 from timing.log.reader import read_log
 from timing.log.run import Run
 from timing.report import exports, sections
-from timing.report.blocks import Note
+from timing.report.blocks import Block, Note
 from timing.report.comparison import describe_comparison
+from timing.report.ranks import JobReport
 from timing.report.terminal import complain, show, warn
 
 
@@ -23,23 +25,31 @@ def _logs(path: Path) -> list[Path]:
     return logs
 
 
+def _describe(job: Job) -> list[Block]:
+    if job.size > 1:
+        return JobReport(job).describe()
+    return [*sections.describe(job.runs[0], details=True), *(Note(gap, "warning") for gap in job.gaps)]
+
+
 def report(options: Namespace) -> int:
     paths = [log for path in options.logs for log in _logs(path)]
     outputs = [path for path in (options.html, options.csv, options.trace) if path]
     require_new_files(outputs, paths)
-    runs = [read_log(path) for path in paths]
-    for run in runs:
-        show([*sections.describe(run, details=True), Note("")])
+    jobs = read_jobs(paths)
+    logs = [(path, run) for job in jobs for path, run in job.logs.items()]
+    require_new_files(outputs, [path for path, _ in logs])
+    for job in jobs:
+        show([*_describe(job), Note("")])
     for path in outputs:
         path.parent.mkdir(parents=True, exist_ok=True)
     if options.html:
         from timing.report.page import write_page
 
-        write_page(options.html, runs)
+        write_page(options.html, jobs)
     if options.csv:
-        exports.write_csv(options.csv, [(str(path), run) for path, run in zip(paths, runs, strict=True)])
+        exports.write_csv(options.csv, [(str(path), run) for path, run in logs])
     if options.trace:
-        exports.write_trace(options.trace, runs)
+        exports.write_trace(options.trace, [run for _, run in logs])
     show(Note(f"Wrote {path}") for path in outputs)
     return 0
 
@@ -47,9 +57,25 @@ def report(options: Namespace) -> int:
 Side = dict[Path, Run]
 
 
-def _side(path: Path) -> tuple[Side, Side]:
-    """The runs at a path, and those of their child processes. Children of earlier runs are left out."""
-    runs = {log: read_log(log) for log in _logs(path)}
+def _runs_to_compare(path: Path) -> tuple[Side, list[str]]:
+    """One run for each job, and the faults of the ranks that it stands for.
+
+    A job's ranks keep step, so they are not repeats. The one that executes longest stands for them all.
+    """
+    runs, faults = {}, []
+    for job in read_jobs(_logs(path)):
+        chosen = max(job.logs, key=lambda log: job.logs[log].frames.measured.total("execute_ms"))
+        runs[chosen] = job.logs[chosen]
+        if job.size > 1:
+            show([Note(f"{chosen} stands for its job of {job.size} ranks, as the rank that executes longest.")])
+        if len(job.logs) < job.size:
+            faults.append(f"{chosen} is of a job that lacks logs. {' '.join(job.gaps)}")
+        faults += [f"{log} {fault}" for log, run in job.logs.items() if log != chosen and (fault := unfinished(run))]
+    return runs, faults
+
+
+def _side(runs: Side) -> tuple[Side, Side]:
+    """The runs of programs, and those of their child processes. Children of earlier runs are left out."""
     parents = {log: run for log, run in runs.items() if "child_of" not in run.header} or runs
     children = {}
     for log, parent in parents.items():
@@ -79,9 +105,10 @@ def _compare_sides(a: Side, b: Side, limit: float | None) -> list[str]:
 
 
 def compare_logs(options: Namespace) -> int:
-    (a, a_children), (b, b_children), limit = _side(options.a), _side(options.b), options.fail_above
+    (a_runs, a_faults), (b_runs, b_faults) = _runs_to_compare(options.a), _runs_to_compare(options.b)
+    (a, a_children), (b, b_children), limit = _side(a_runs), _side(b_runs), options.fail_above
     runs = a | a_children | b | b_children
-    faults = [f"{log} {fault}" for log, run in runs.items() if (fault := unfinished(run))]
+    faults = [f"{log} {fault}" for log, run in runs.items() if (fault := unfinished(run))] + a_faults + b_faults
     groups = {"": (a, b)}
     if a_children and b_children:
         groups["Child processes"] = _with_loops(a_children), _with_loops(b_children)

@@ -10,13 +10,14 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 import warp as wp
 
+from timing.analysis.ranks import RankFigures, rank_figures
 from timing.clocks.cpu import CpuClock
 from timing.clocks.protocol import Clock, Lane
 from timing.devices import select_device
 from timing.errors import CaptureError
 from timing.log.ranks import Communicator, join_job, rank_log
 from timing.own_calls import own_calls
-from timing.report import sections, terminal
+from timing.report import ranks, sections, terminal
 from timing.report.blocks import Note
 from timing.report.progress import Progress
 from timing.session import Session
@@ -211,12 +212,26 @@ class Recorder:
     ) -> None:
         session = self._session
         self._closed = True
+        gathered = None
         try:
             session.close(error)
+            # After an error the other ranks may never get here, so a collective call could hang.
+            if self._comm is not None and error is None:
+                gathered = self._comm.gather(rank_figures(session.run), root=0)
         finally:
             if self._output != "none" and (error is None or session.run.frames.count):
-                details = self._output == "details" or session.kernels is not None
-                terminal.show(sections.describe(session.run, details))
+                self._show_summary(session, gathered)
+
+    def _show_summary(self, session: Session, gathered: list[RankFigures] | None) -> None:
+        details = self._output == "details" or session.kernels is not None
+        if gathered:
+            terminal.show(ranks.describe_gathered(session.run, gathered, details))
+            return
+        blocks = sections.describe(session.run, details)
+        if self._comm is not None:
+            merged = "" if self._log is None else " `python -m timing report` merges the logs of all ranks."
+            blocks.append(Note(f"These are rank 0's figures alone, because the run was cut short.{merged}", "warning"))
+        terminal.show(blocks)
 
     @property
     def _session(self) -> Session:

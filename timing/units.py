@@ -1,9 +1,11 @@
 """Numbers as people read them."""
 
 import math
+from collections.abc import Iterable
 
 MS = 1e6
 """Nanoseconds in a millisecond."""
+_MOST_NAMED = 8
 
 
 def number(value: float) -> str:
@@ -31,6 +33,25 @@ def rate(per_second: float) -> str:
         if per_second >= scale:
             return f"{number(per_second / scale)} {prefix}"
     return number(per_second)
+
+
+def named_ranks(ranks: Iterable[int]) -> str:
+    """Such as `rank 2`, or `ranks 0 to 3, 6 and 7`."""
+    numbers = sorted(ranks)
+    runs: list[list[int]] = []
+    for rank in numbers:
+        if runs and runs[-1][-1] == rank - 1:
+            runs[-1].append(rank)
+        else:
+            runs.append([rank])
+    parts: list[str] = []
+    for index, run in enumerate(runs):
+        if len(parts) >= _MOST_NAMED:
+            parts.append(f"{sum(map(len, runs[index:]))} more")
+            break
+        parts += [f"{run[0]} to {run[-1]}"] if len(run) > 2 else map(str, run)
+    listed = f"{', '.join(parts[:-1])} and {parts[-1]}" if len(parts) > 1 else parts[0]
+    return f"rank {listed}" if len(numbers) == 1 else f"ranks {listed}"
 
 
 def counted(count: float, noun: str) -> str:

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 
 from timing.analysis.summary import summarize
 from timing.log.run import Run
-from timing.log.table import PHASES
+from timing.log.table import ALL_PHASES
 
 CONFIDENCE = 0.98
 SAME_WITHIN = 0.04
@@ -165,7 +165,7 @@ def _change(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: b
 
 def compare(before: Sequence[Run], after: Sequence[Run]) -> list[Change]:
     """The change of each phase that either side has, then of the totals. Every run must have a measured frame."""
-    typical = (_change(phase, before, after) for phase in ("wall", *PHASES))
+    typical = (_change(phase, before, after) for phase in ("wall", *ALL_PHASES))
     totals = (_change(phase, before, after, is_total=True) for phase in ("wall", "execute"))
     return [change for change in (*typical, *totals) if change]
 
@@ -177,6 +177,7 @@ def spread_is_measured(before: Sequence[Run], after: Sequence[Run]) -> bool:
 def _circumstances(run: Run) -> dict[str, str]:
     header, conditions = run.header, dict(run.last("conditions"))
     facts = {key: header.get(key) for key in ("device_name", "mode", "max_in_flight", "emulated")}
+    facts["ranks"] = run.ranks
     facts["frames"] = run.frames.measured.count
     for key, step in (("clock_mhz", 100), ("memory_clock_mhz", 100), ("temperature_c", 15)):
         if key in conditions:  # readings always differ a little

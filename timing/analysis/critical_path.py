@@ -9,7 +9,16 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from dataclasses import dataclass
 
-from timing.analysis.intervals import DeviceInterval, Kernel, device_intervals, host_intervals, kernel_intervals
+from timing.analysis.intervals import (
+    WAITS,
+    DeviceInterval,
+    HostInterval,
+    Kernel,
+    device_intervals,
+    folded_device_ms,
+    host_intervals,
+    kernel_intervals,
+)
 from timing.log.run import Run
 from timing.overlap import covered
 
@@ -17,7 +26,6 @@ LATENCY = "launch and wake-up latency"
 _SLACK_MS = 0.02  # how closely the two clocks are aligned
 _DRIFT_MS = 0.3  # how far apart they can get in a run that seldom waits
 _HANDOVER_MS = 0.05  # work that starts this soon after other work ends was waiting for it
-_WAITS = ("wait", "blocked")
 
 
 @dataclass(frozen=True)
@@ -100,11 +108,22 @@ class _Walk:
                 now = min(now, work.submitted)
         return now
 
+    def _add_sum(self, interval: HostInterval, end: float) -> None:
+        if interval.awaited is not None:
+            side, name = "device", interval.awaited
+        elif interval.phase in WAITS:
+            side, name = "neither", LATENCY
+        else:
+            side, name = "device" if interval.phase == "execute" else "host", interval.name
+        self._add(side, name, interval.start, end)
+
     def run(self) -> None:
         now = self.host[-1].end
         while now > self.host[0].start:
             interval = self.host[bisect_left(self._host_starts, now) - 1]
-            if interval.phase in _WAITS:
+            if interval.is_sum:
+                self._add_sum(interval, now)
+            elif interval.phase in WAITS:
                 index = self._awaited(interval.start, now)
                 if (back := self._follow_device(index, now)) < now:
                     now = back
@@ -125,7 +144,7 @@ def critical_path(run: Run) -> CriticalPath | None:
     start, end = walk.host[0].start, walk.host[-1].end
     waiting: defaultdict[tuple[str, str], float] = defaultdict(float)
     for interval in walk.host:
-        if interval.phase in _WAITS:
+        if interval.phase in WAITS:
             waiting["host", interval.name] += interval.end - interval.start
     steps = [
         Step(name, side, walk.path[side, name], walk.path[side, name] / (end - start), waiting[side, name])
@@ -134,4 +153,4 @@ def critical_path(run: Run) -> CriticalPath | None:
     working = [(i.start, i.end) for i in walk.device] + [(i.start, i.end) for i in walk.host if i.phase == "execute"]
     steps.sort(key=lambda step: (-step.path_ms, -step.waiting_ms))
     busy = covered(((low, min(high, end)) for low, high in working if low < end), start)
-    return CriticalPath(end - start, end - start - busy, steps)
+    return CriticalPath(end - start, max(0.0, end - start - busy - folded_device_ms(run)), steps)

@@ -37,7 +37,8 @@ def _conditions(run: Run) -> Iterator[str]:
         yield "CUDA_LAUNCH_BLOCKING is set: every launch waits for its kernel, so nothing overlaps."
     if (scale := conditions.get("CUDA_SCALE_LAUNCH_QUEUES")) not in (None, "", "1x") and run.mode == "async":
         yield f"CUDA_SCALE_LAUNCH_QUEUES is {scale}, so the queue fills at another frame than usual."
-    if others := conditions.get("other_processes"):
+    own_job = run.parameters.get("ranks_on_device", 1) if run.ranks > 1 else 1  # the job's report names those
+    if (others := conditions.get("other_processes")) and not (isinstance(own_job, int) and others < own_job):
         yield f"The card was shared with {counted(others, 'other process')}, whose work can land in execute."
     if throttled := conditions.get("throttled"):
         yield f"The card lowered its clocks during the run ({', '.join(throttled)})."
@@ -75,7 +76,7 @@ def _coverage(run: Run) -> Iterator[str]:
 
 def _steadiness(run: Run, grew: bool) -> Iterator[str]:
     table = run.frames.measured
-    own = table["wall_ms"] - table["wait_ms"] - table["blocked_ms"] - table["overhead_ms"]
+    own = table["wall_ms"] - table["wait_ms"] - table["blocked_ms"] - table["overhead_ms"] - table["communicate_ms"]
     if table.count >= 5 and run.frames is not run.asides:
         for series in (own, table["execute_ms"]):
             if series[0] > 3 * np.median(series[1:10]) + 2.0:

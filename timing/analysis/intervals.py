@@ -7,6 +7,7 @@ from typing import NamedTuple
 from timing.log.run import Record, Run
 
 PAUSE = "pause between frames"
+WAITS = ("wait", "blocked")
 _ROUNDING_MS = 1e-6
 
 
@@ -15,6 +16,10 @@ class HostInterval(NamedTuple):
     end: float
     name: str
     phase: str
+    is_sum: bool = False
+    """It stands for many shorter ones in a folded frame, so its length is true and its place is not."""
+    awaited: str | None = None
+    """For a sum of waits, the scope whose device work they waited for, if any."""
 
 
 class DeviceInterval(NamedTuple):
@@ -31,6 +36,12 @@ class Kernel(NamedTuple):
     end: float
     name: str
     stream: int
+
+
+class _Sum(NamedTuple):
+    name: str
+    phase: str
+    ms: float
 
 
 class _Open(NamedTuple):
@@ -65,8 +76,63 @@ def _executing_shares(frame: Record, scopes: list[Record], queued: bool) -> list
     ]
 
 
-def _own_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
+def scope_label(scope: Record) -> str:
+    """A scope's name. A communicate scope's also says what it is, since it often shares its name with a submit."""
+    if scope["phase"] != "communicate":
+        return str(scope["name"])
+    kind = "waiting for ranks" if scope.get("waiting") else "communicate"
+    return kind if scope["name"] == "communicate" else f"{kind}: {scope['name']}"
+
+
+def _own_sums(frame: Record, queued: bool) -> list[_Sum]:
+    """The time of a folded frame and of each of its entries, less that of the entries inside."""
+    scopes = frame.get("scopes", ())
+    host = [frame["wall_ms"], *(scope["host_ms"] for scope in scopes)]
+    latest_at_depth = {-1: 0}
+    for index, scope in enumerate(scopes, 1):
+        depth = scope.get("depth", 0)
+        host[latest_at_depth.get(depth - 1, 0)] -= scope["host_ms"]
+        latest_at_depth[depth] = index
+    sums = []
+    for scope, own in zip(scopes, host[1:], strict=True):
+        kernels = 0.0 if queued or scope["phase"] == "execute" else min(own, scope.get("execute_ms", 0.0))
+        blocked = scope.get("blocked_ms", 0.0)
+        name = scope_label(scope)
+        sums += [_Sum(name, "execute", kernels), _Sum(name, "blocked", blocked)]
+        sums.append(_Sum(name, scope["phase"], own - kernels - blocked))
+    loose_kernels = 0.0 if queued else frame["execute_ms"] - sum(part.ms for part in sums if part.phase == "execute")
+    loose_kernels = max(0.0, min(host[0], loose_kernels))
+    sums += [_Sum("other", "execute", loose_kernels), _Sum("other", "other", host[0] - loose_kernels)]
+    return [part for part in sums if part.ms > _ROUNDING_MS]
+
+
+def _folded_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
+    """A folded frame's sums, end to end. Its waits are for its own device work, as far as that goes."""
+    sums = _own_sums(frame, queued)
+    working = [
+        _Sum(scope["name"], "execute", scope.get("execute_ms", 0.0))
+        for scope in frame.get("scopes", ())
+        if scope.get("device") and not scope.get("nested")
+    ]
+    waited = sum(part.ms for part in sums if part.phase in WAITS)
+    whole = max(waited, sum(work.ms for work in working))
+    now = frame.get("start_ms", 0.0)
+    for part in sums:
+        end = now + part.ms
+        for work in working if part.phase in WAITS else ():
+            length = part.ms * work.ms / whole
+            yield HostInterval(now, now + length, part.name, part.phase, True, work.name)
+            now += length
+        if end > now + _ROUNDING_MS:
+            yield HostInterval(now, end, part.name, part.phase, True)
+        now = end
+
+
+def own_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
     """The frame cut into pieces, each owned by the innermost scope that was open."""
+    if frame.get("folded"):
+        yield from _folded_time(frame, queued)
+        return
     now = frame.get("start_ms", 0.0)
     scopes = [scope for scope in frame.get("scopes", ()) if "thread" not in scope]
     scopes.sort(key=lambda scope: (scope["start_ms"], -scope["host_ms"]))
@@ -90,18 +156,18 @@ def _own_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
         yield from until(scope["start_ms"])
         end = scope["start_ms"] + scope["host_ms"]
         share = 0.0 if scope["phase"] == "execute" else share
-        stack.append(_Open(end, scope["name"], scope["phase"], scope.get("blocked_ms", 0.0), share))
+        stack.append(_Open(end, scope_label(scope), scope["phase"], scope.get("blocked_ms", 0.0), share))
     yield from until(math.inf)
 
 
 def host_intervals(run: Run) -> list[HostInterval]:
     """From the first measured frame to the end of the drain, with no gaps."""
-    pieces = [piece for frame in run.frames.detail if not frame["warmup"] for piece in _own_time(frame, run.queued)]
+    pieces = [piece for frame in run.frames.detail if not frame["warmup"] for piece in own_time(frame, run.queued)]
     if pieces and len(run.frames.detail) == run.frames.count:
         drains = (drain for drain in run.records("drain") if drain["wait_ms"])
         pieces += [HostInterval(d["start_ms"], d["start_ms"] + d["wait_ms"], "final drain", "wait") for d in drains]
     joined: list[HostInterval] = []
-    for piece in sorted(pieces):
+    for piece in sorted(pieces, key=lambda piece: (piece.start, piece.end)):
         reached = joined[-1].end if joined else piece.start
         if piece.start > reached:
             joined.append(HostInterval(reached, piece.start, PAUSE, "idle"))
@@ -122,12 +188,21 @@ def device_intervals(run: Run) -> list[DeviceInterval]:
             later = () if "submitted_ms" in scope["device"][0] else scopes[index + 1 :]  # older logs lack that key
             waits = [s for s in later if s["phase"] == "wait" and s["start_ms"] < end]
             for span in scope["device"]:
+                if "calls" in span:  # a sum has no place in time
+                    continue
                 finish = span["start_ms"] + span["execute_ms"]
                 stopped = [wait["start_ms"] for wait in waits if wait["start_ms"] + wait["host_ms"] > span["start_ms"]]
                 handed_over = span.get("submitted_ms", end) - scope.get("blocked_ms", 0.0)
                 submitted = min([handed_over, finish, *stopped])
                 intervals.append(DeviceInterval(span["start_ms"], finish, scope["name"], span["stream"], submitted))
     return sorted(intervals, key=lambda interval: interval.end)
+
+
+def folded_device_ms(run: Run) -> float:
+    """The measured frames' device work that `device_intervals` leaves out, because the log has only its sum."""
+    frames = (frame for frame in run.frames.detail if frame.get("folded") and not frame["warmup"])
+    scopes = (scope for frame in frames for scope in frame.get("scopes", ()) if not scope.get("nested"))
+    return float(sum(span["execute_ms"] for scope in scopes for span in scope.get("device", ()) if "calls" in span))
 
 
 def kernel_intervals(run: Run) -> list[Kernel]:

@@ -149,5 +149,7 @@ def diagnose(run: Run) -> list[Finding]:
     length = table.total("wall_ms") + run.drain_ms
     if not table.count or length <= 0:
         return []
-    found = (test(run, table, length) for test in (_full_queue, _hidden_sync, _slow_host, _device_grew))
+    # Ranks must wait for their devices before they exchange, so that is no fault, and it keeps the queue short.
+    of_the_queue = () if run.communicates else (_full_queue, _hidden_sync)
+    found = (test(run, table, length) for test in (*of_the_queue, _slow_host, _device_grew))
     return sorted((finding for finding in found if finding), key=lambda finding: -finding.cost_ms)

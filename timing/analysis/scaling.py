@@ -21,10 +21,13 @@ class Point:
 
 
 def scaling(runs: Sequence[Run]) -> list[Point]:
-    """One point for each particle count, from its sync run where it has one. A count that changes has none."""
+    """One point for each particle count, from its sync run where it has one.
+
+    A count that changes has none, and neither has a rank, which runs only a part of its count.
+    """
     chosen: dict[int, Run] = {}
     for run in sorted(runs, key=lambda run: run.mode == "sync"):
-        if (count := run.fixed_count) and run.frames.measured.total("execute_ms"):
+        if (count := run.fixed_count) and run.ranks == 1 and run.frames.measured.total("execute_ms"):
             chosen[count] = run
     common = min((run.frames.measured.count for run in chosen.values()), default=0)
     points: list[Point] = []

@@ -6,7 +6,6 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from timing.log.run import Run
-from timing.log.table import PHASES
 
 _AROUND = 7  # frames to each side
 
@@ -34,7 +33,7 @@ def spikes(run: Run, most: int = 5) -> tuple[int, list[Spike]]:
     largest = []
     for index in np.sort(found[np.argsort(usual[found] - wall[found])[:most]]):
         near = slice(max(0, index - _AROUND), index + _AROUND + 1)
-        growth = {p: float(table[f"{p}_ms"][index] - np.median(table[f"{p}_ms"][near])) for p in PHASES}
+        growth = {p: float(table[f"{p}_ms"][index] - np.median(table[f"{p}_ms"][near])) for p in run.phases}
         del growth["blocked"]
         execute = growth.pop("execute") if run.queued else 0.0
         phase = max(growth, key=growth.__getitem__)

@@ -6,7 +6,7 @@ import numpy as np
 
 from timing.analysis.verdict import judge
 from timing.log.run import Run, device_ends
-from timing.log.table import PHASES, FrameTable
+from timing.log.table import FrameTable
 
 
 @dataclass(frozen=True)
@@ -29,16 +29,19 @@ class Summary:
     """Each of the phases, and `wall`. Empty if no frame was measured."""
     overhead: Phase | None
     """The timer's own time, which is part of `other`. None if the log does not have it."""
+    rank_wait: Phase | None
+    """Waiting for slower ranks, which is part of `communicate`. None if the run does not communicate."""
     sampled: bool
     drain_ms: float
     elapsed_ms: float
     """From the first measured frame until the device had finished, less any pauses."""
     particle_steps_per_s: float | None
     device_particle_steps_per_s: float | None
+    """None for a rank, whose execute covers only its part of the particles."""
     readback_bytes: int
     readback_gb_per_s: float | None
     bound: str | None
-    """`device`, `host` or `unknown`; None if no frame was measured."""
+    """`device`, `host`, `communication` or `unknown`; None if no frame was measured."""
     verdict: str
     unseen: str | None
     """What the timer could not see."""
@@ -64,7 +67,7 @@ def summarize(run: Run) -> Summary:
     table, warmup = run.frames.measured, run.frames.warmup
     drain = run.drain_ms
     whole = table.total("wall_ms") + drain
-    phases = {name: _phase(table, f"{name}_ms", whole) for name in (*PHASES, "wall")} if table.count else {}
+    phases = {name: _phase(table, f"{name}_ms", whole) for name in (*run.phases, "wall")} if table.count else {}
     execute, copying = table.total("execute_ms"), table.total("readback_ms")
     backlog = _warmup_backlog(run)
     elapsed = max(whole - backlog, execute)
@@ -84,11 +87,12 @@ def summarize(run: Run) -> Summary:
         warmup_ms=warmup.total("wall_ms"),
         phases=phases,
         overhead=_phase(table, "overhead_ms", whole) if table.total("overhead_ms") else None,
+        rank_wait=_phase(table, "rank_wait_ms", whole) if "communicate" in phases else None,
         sampled=table.sampled,
         drain_ms=drain,
         elapsed_ms=elapsed,
         particle_steps_per_s=work / elapsed * 1e3 if work and elapsed else None,
-        device_particle_steps_per_s=work / execute * 1e3 if work and execute else None,
+        device_particle_steps_per_s=work / execute * 1e3 if work and execute and run.ranks == 1 else None,
         readback_bytes=nbytes,
         readback_gb_per_s=nbytes / copying / 1e6 if nbytes and copying else None,
         bound=bound,
@@ -106,6 +110,8 @@ class NamedScope:
     execute_ms: float | None
     timer_ms: float | None
     """What the program's own `wp.ScopedTimer` read."""
+    waiting: bool = False
+    """Whether it is a communicate scope that waits for a slower rank."""
 
 
 def _with_execute(scope: dict) -> dict:
@@ -124,27 +130,36 @@ def _add_to_last_call(calls: list[dict], rest: dict) -> bool:
     return False
 
 
+def _median_call(scopes: list[dict], key: str) -> float | None:
+    """Each of the calls in a folded entry counts as their mean."""
+    having = [scope for scope in scopes if key in scope]
+    if not having:
+        return None
+    calls = np.array([scope.get("calls", 1) for scope in having])
+    each = np.array([scope[key] for scope in having]) / calls
+    order = np.argsort(each)
+    middle = [(calls.sum() - 1) // 2, calls.sum() // 2]
+    return float(each[order][np.searchsorted(np.cumsum(calls[order]), middle, side="right")].mean())
+
+
 def named_scopes(run: Run) -> list[NamedScope]:
     """The median of each named scope, over the measured frames that the run keeps whole, or else the warm-up."""
-    groups: dict[tuple[str, str], list[dict]] = {}
+    groups: dict[tuple[str, str, bool], list[dict]] = {}
     for frame in run.frames.detail:
         for scope in () if frame["warmup"] and run.frames.measured.count else frame.get("scopes", ()):
-            calls = groups.setdefault((scope["name"], scope["phase"]), [])
+            calls = groups.setdefault((scope["name"], scope["phase"], bool(scope.get("waiting"))), [])
             if not (scope.get("continued") and _add_to_last_call(calls, scope)):
                 calls.append(scope)
-
-    def median(scopes: list[dict], key: str) -> float | None:
-        values = [scope[key] for scope in scopes if key in scope]
-        return float(np.median(values)) if values else None
 
     return [
         NamedScope(
             name,
             phase,
-            len(scopes),
-            median(scopes, "host_ms") or 0.0,
-            median([_with_execute(scope) for scope in scopes], "execute_ms"),
-            median(scopes, "timer_ms"),
+            sum(scope.get("calls", 1) for scope in scopes),
+            _median_call(scopes, "host_ms") or 0.0,
+            _median_call([_with_execute(scope) for scope in scopes], "execute_ms"),
+            _median_call(scopes, "timer_ms"),
+            waiting,
         )
-        for (name, phase), scopes in groups.items()
+        for (name, phase, waiting), scopes in groups.items()
     ]

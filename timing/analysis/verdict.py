@@ -1,4 +1,4 @@
-"""What bounds a run: the device, the host, or `unknown` where the evidence is short."""
+"""What bounds a run: the device, the host, communication, or `unknown` where the evidence is short."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -58,6 +58,7 @@ def _shares(run: Run, whole: float, warmup_backlog: float) -> _Shares:
     table = run.frames.measured
     total = table.total
     host = {phase: total(f"{phase}_ms") for phase in _HOST_SENTENCES}
+    host["communicate"] = total("communicate_ms")
     host["other"] -= total("overhead_ms")
     own_waiting = total("wait_ms") + total("blocked_ms") + run.drain_ms
     # A queued copy costs the run only as far as the host waits for more than the device's work.
@@ -100,6 +101,17 @@ def _why_unexplained(run: Run) -> str:
     return "it may be work from before the first frame, or another process's"
 
 
+def _communication(run: Run, whole: float) -> Verdict:
+    total = run.frames.measured.total
+    waiting = total("rank_wait_ms") / whole
+    moving = total("communicate_ms") / whole - waiting
+    return Verdict(
+        "communication",
+        f"Communication bounds this {'rank' if run.ranks > 1 else 'run'}: it waits for slower ranks "
+        f"for {waiting:.0%} of the time, and moves data for {abs(moving):.0%}.",
+    )
+
+
 def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     """`whole` is the run's length, and `warmup_backlog` the part spent finishing warm-up frames [ms]."""
     shares, conditions = _shares(run, whole, warmup_backlog), run.last("conditions")
@@ -129,6 +141,8 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
             f"the host and the device are too close to call, given that the timer takes {shares.overhead:.0%} "
             "of the time and slows the host; fewer scopes cost less"
         )
+    if phase == "communicate":
+        return _communication(run, whole)
     # With Warp alone in the process, Warp's calls are all there is to see.
     if conditions.get("unseen") and (conditions.get("other_gpu_libraries") or conditions.get("source") == "nothing"):
         return _unknown(f"the host looks slow, but the timer could not see {conditions['unseen']}")

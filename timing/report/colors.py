@@ -9,3 +9,6 @@ PHASE_COLORS = {
     "render": "#b266a6",
     "other": "#9a9a9a",
 }
+MOVING_COLOR = "#7a4a21"
+RANK_WAIT_COLOR = "#e8d44d"
+"""The two parts of `communicate`, which only a run that communicates shows."""

@@ -15,6 +15,8 @@ _MOST_ROWS = 14
 
 
 def labelled(run: Run, title: str) -> str:
+    if run.ranks > 1:
+        title = f"Rank {run.rank}: {title}"
     return f"{title} (emulated)" if run.emulated else title
 
 
@@ -26,11 +28,26 @@ def _detail_limit(run: Run) -> list[str]:
     return [f"From the first {DETAILED_FRAMES:,} frames."] if run.frames.count > DETAILED_FRAMES else []
 
 
+def _has_folded_frames(run: Run) -> bool:
+    return run.communicates and any(frame.get("folded") for frame in run.frames.detail)
+
+
 def scope_table(run: Run) -> Iterator[Block]:
     scopes = named_scopes(run)
     columns = ["scope", "phase", "calls", "host", "execute"]
-    rows = [[s.name, s.phase, f"{s.calls:,}", number(s.host_ms), _optional(s.execute_ms)] for s in scopes]
+    rows = [
+        [
+            s.name,
+            f"{s.phase}, waiting" if s.waiting else s.phase,
+            f"{s.calls:,}",
+            number(s.host_ms),
+            _optional(s.execute_ms),
+        ]
+        for s in scopes
+    ]
     footnotes = _detail_limit(run)
+    if _has_folded_frames(run):
+        footnotes.append("The log sums the repeats within a frame, so each call counts as their mean.")
     if any(scope.timer_ms is not None for scope in scopes):
         columns.append("its own timer")
         rows = [[*row, _optional(scope.timer_ms)] for row, scope in zip(rows, scopes, strict=True)]
@@ -93,6 +110,8 @@ def critical_path_table(run: Run) -> Iterator[Block]:
     columns = ["name", "side", "share", "on the path, ms", "waiting, ms"]
     title = labelled(run, f"Critical path, {duration(path.length_ms)}")
     footnotes = [idle, *_detail_limit(run)]
+    if _has_folded_frames(run):
+        footnotes.append("Where the log sums a frame's repeats, the path comes from those sums, and names no kernels.")
     table = run.frames.measured
     if (overhead := table.total("overhead_ms") / table.total("wall_ms")) >= 0.1:
         footnotes.append(f"The host's rows include the timer's own time, which is {overhead:.0%} of the run.")

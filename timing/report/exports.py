@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from timing.analysis.intervals import kernel_intervals
+from timing.analysis.intervals import kernel_intervals, own_time, scope_label
 from timing.log.run import Record, Run
 from timing.log.table import COLUMNS
 
@@ -24,13 +24,13 @@ def csv_text(value: Any) -> Any:
 def write_csv(path: Path, runs: Sequence[tuple[str, Run]]) -> None:
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         writer = csv.writer(file)
-        writer.writerow(["log", "queue", "warmup", *COLUMNS])
+        writer.writerow(["log", "queue", "warmup", *COLUMNS, "rank"])
         for name, run in runs:
             queue = "emulated" if run.emulated else "real" if run.queued else "none"
             for warmup, table in ((1, run.frames.warmup), (0, run.frames.measured)):
                 columns = [table[c] if c.endswith("_ms") else table[c].astype(np.int64) for c in COLUMNS]
                 label = (csv_text(name), queue, warmup)
-                writer.writerows((*label, *row) for row in zip(*(c.tolist() for c in columns), strict=True))
+                writer.writerows((*label, *row, run.rank) for row in zip(*(c.tolist() for c in columns), strict=True))
 
 
 class _Trace:
@@ -59,22 +59,48 @@ class _Trace:
         self._reached[track_name] = start + length
         return self._slice(name, "execute", start, length) | self._track(self._device, track_name)
 
+    def _as_sum(self, event: Record, calls: int, track_name: str, frame_start: float) -> Record:
+        """A sum has a length and no place in time, so it goes on a track of its own, from the frame's start."""
+        start = max(frame_start, self._reached.get(track_name, frame_start))
+        self._reached[track_name] = start + event["dur"] / _US
+        name = f"{event['name']} (sum of {calls:,})"
+        placed = self._slice(name, event["cat"], start, event["dur"] / _US, calls=calls, **event["args"])
+        return placed | self._track(event["pid"], track_name)
+
+    def _cpu_pieces(self, frame: Record) -> Iterator[Record]:
+        for piece in own_time(frame, queued=False):
+            if piece.phase == "execute":
+                name, track = (f"{piece.name} (sum)", "sums: cpu") if piece.is_sum else (piece.name, "cpu")
+                yield self._on_device(name, track, piece.start, piece.end - piece.start)
+
     def _frame(self, frame: Record) -> Iterator[Record]:
         start, name = frame.get("start_ms", 0.0), f"frame {frame['frame']}" + " (warm-up)" * frame["warmup"]
         yield self._slice(name, "frame", start, frame["wall_ms"], **{k: frame[k] for k in COLUMNS if k in frame})
         counter = {"ph": "C", "name": "frames in flight", "pid": self._host, "ts": (start + frame["wall_ms"]) * _US}
         yield counter | {"args": {"frames": frame["in_flight"]}}
+        # On the CPU, a submit scope that holds exchanges is not execute from end to end.
+        in_pieces = not self._run.queued and bool(frame.get("communicate_ms") or frame.get("folded"))
+        if in_pieces:
+            yield from self._cpu_pieces(frame)
         for scope in frame.get("scopes", ()):
             name, phase = scope["name"], scope["phase"]
-            label = name if name == phase else f"{phase}: {name}"
+            label = scope_label(scope) if phase in (name, "communicate") else f"{phase}: {name}"
             host = self._slice(label, phase, scope["start_ms"], scope["host_ms"], blocked_ms=scope.get("blocked_ms", 0))
+            if phase == "communicate" and "bytes" in scope:
+                host["args"]["bytes"] = scope["bytes"]
+            if "calls" in scope:
+                host = self._as_sum(host, scope["calls"], f"sums: {label}, depth {scope.get('depth', 0)}", start)
             if "thread" in scope:
                 host |= self._track(self._host, f"thread {scope['thread']}")
             yield host
-            if phase == "execute":
+            if phase == "execute" and not in_pieces:
                 yield self._on_device(name, "cpu", scope["start_ms"], scope["host_ms"])
             for span in scope.get("device", ()):
                 track = span["stream"] + (f", depth {scope['depth']}" if scope.get("nested") else "")
+                if "calls" in span:
+                    work = self._slice(name, "execute", span["start_ms"], span["execute_ms"]) | {"pid": self._device}
+                    yield self._as_sum(work, span["calls"], f"sums: {name}, {track}", start)
+                    continue
                 yield (work := self._on_device(name, track, span["start_ms"], span["execute_ms"]))
                 self._arrows += 1
                 for kind, end in (("s", host), ("f", work)):

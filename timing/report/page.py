@@ -6,13 +6,16 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
 from timing.analysis.summary import summarize
+from timing.log.job import Job
 from timing.log.run import Run
 from timing.report import plots, sections
 from timing.report.blocks import Block, Note, Table
+from timing.report.ranks import JobReport
 
 
 def _table(table: Table) -> str:
@@ -42,23 +45,44 @@ def _html(parts: Iterable[Block | Figure]) -> str:
     )
 
 
-def _run(run: Run) -> str:
+class _Section(NamedTuple):
+    title: str
+    verdict: str
+    html: str
+
+
+def _of_run(run: Run, gaps: Sequence[str] = ()) -> _Section:
     summary = summarize(run)
     *notes, verdict = sections.conclusions(run, summary)
-    return _html([verdict, *notes, *plots.run_plots(run), *sections.measurements(run, summary, details=True)])
+    notes += [Note(gap, "warning") for gap in gaps]
+    parts = [verdict, *notes, *plots.run_plots(run), *sections.measurements(run, summary, details=True)]
+    return _Section(run.title, summary.verdict, _html(parts))
 
 
-def write_page(path: Path, runs: Sequence[Run], title: str | None = None, lead: Sequence[Block | Figure] = ()) -> None:
+def _of_job(job: Job) -> _Section:
+    if job.size == 1:
+        return _of_run(job.runs[0], job.gaps)
+    report = JobReport(job)
+    *notes, verdict = report.conclusions
+    by_rank = [plots.phases_by_rank(report.ranks)] if report.ranks else []
+    parts = [verdict, *notes, *by_rank, *report.overview, *plots.run_plots(report.detailed), *report.details]
+    return _Section(report.title, verdict.text, _html(parts))
+
+
+def write_page(
+    path: Path, runs: Sequence[Run | Job], title: str | None = None, lead: Sequence[Block | Figure] = ()
+) -> None:
     """A page that opens with the verdict. With a `lead`, that comes first and the runs are folded away."""
-    title = title or (runs[0].title if len(runs) == 1 else f"Timing of {len(runs)} runs")
+    shown = [_of_job(run) if isinstance(run, Job) else _of_run(run) for run in runs]
+    title = title or (shown[0].title if len(runs) == 1 else f"Timing of {len(runs)} runs")
     if lead:
-        parts = [_html(lead), *(f"<details><summary>{escape(r.title)}</summary>{_run(r)}</details>" for r in runs)]
+        parts = [_html(lead), *(f"<details><summary>{escape(s.title)}</summary>{s.html}</details>" for s in shown)]
     elif len(runs) == 1:
-        parts = [_run(runs[0])]
+        parts = [shown[0].html]
     else:
-        verdicts = [Note(f"{run.title}. {summarize(run).verdict}", "finding") for run in runs]
-        across = plots.across_counts(runs)
-        parts = [_html([*verdicts, *filter(None, [across])]), *(f"<h2>{escape(r.title)}</h2>{_run(r)}" for r in runs)]
+        verdicts = [Note(f"{section.title}. {section.verdict}", "finding") for section in shown]
+        across = plots.across_counts([run.runs[0] if isinstance(run, Job) else run for run in runs])
+        parts = [_html([*verdicts, *filter(None, [across])]), *(f"<h2>{escape(s.title)}</h2>{s.html}" for s in shown)]
     style = files("timing.report").joinpath("page.css").read_text()
     head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
     text = f'<!doctype html>\n<html lang="en"><head>{head}<title>{escape(title)}</title><style>{style}</style></head>'

@@ -7,13 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator, NullFormatter
 
+from timing.analysis.ranks import RankFigures
 from timing.analysis.saturation import naive_times, saturation
 from timing.analysis.scaling import scaling
 from timing.log.run import Run
+from timing.report.colors import MOVING_COLOR, RANK_WAIT_COLOR
 from timing.report.colors import PHASE_COLORS as COLORS
 from timing.report.details import labelled
 
 _MOST_POINTS = 1500
+_MOVING, _WAITING = "communicate: moving", "communicate: waiting"
 
 
 def new_axes(*titles: str, width: float = 9.0, height: float = 3.2) -> tuple[Figure, list[Axes]]:
@@ -54,8 +57,10 @@ def _mark_saturation(run: Run, axes: Axes) -> None:
         axes.axvline(first, color=COLORS["blocked"], linestyle="--", linewidth=1, label=f"first blocked frame: {first}")
 
 
-def _legend(figure: Figure) -> None:
-    figure.legend(loc="outside lower center", ncols=7, frameon=False)
+def add_legend(figure: Figure) -> None:
+    labels = [label for axes in figure.axes for label in axes.get_legend_handles_labels()[1]]
+    columns = 4 if _WAITING in labels and len(labels) > 5 else 7  # those labels are long
+    figure.legend(loc="outside lower center", ncols=columns, frameon=False)
 
 
 def naive_against_true(run: Run, title: str = "What a timer reads, and what the device does") -> Figure:
@@ -66,7 +71,7 @@ def naive_against_true(run: Run, title: str = "What a timer reads, and what the 
     axes.plot(frames, thin(naive_times(table)), color=COLORS["submit"], linewidth=1.2, label="an unsynchronized timer")
     _mark_saturation(run, axes)
     _plain_log(axes)
-    _legend(figure)
+    add_legend(figure)
     return figure
 
 
@@ -85,10 +90,41 @@ def stacked_phases(run: Run) -> Figure:
     figure, axes, thin = _per_frame(run, "Where each frame's wall time goes", "ms a frame")
     names = [name for name in COLORS if table.total(f"{name}_ms") and not (name == "execute" and run.queued)]
     layers = [thin(table[f"{name}_ms"]) for name in names]
+    colors = [COLORS[name] for name in names]
+    if run.communicates:
+        names += [_MOVING, _WAITING]
+        layers += [thin(table["communicate_ms"] - table["rank_wait_ms"]), thin(table["rank_wait_ms"])]
+        colors += [MOVING_COLOR, RANK_WAIT_COLOR]
     if layers:
-        colors = [COLORS[name] for name in names]
         axes.stackplot(thin(table["frame"]), layers, labels=names, colors=colors, step="mid", linewidth=0)
-        _legend(figure)
+        add_legend(figure)
+    return figure
+
+
+def phases_by_rank(ranks: Sequence[RankFigures]) -> Figure:
+    """Communicating is on top, so that the ranks' own times stand side by side."""
+    figure, (axes,) = new_axes("Where each rank's time goes", height=3.8)
+    numbers = [rank.rank for rank in ranks]
+    layers = [
+        (name, color, [0.0 if name == "execute" and rank.queued else rank.mean_ms[name] for rank in ranks])
+        for name, color in COLORS.items()
+    ]
+    layers.append((_MOVING, MOVING_COLOR, [rank.moving_ms for rank in ranks]))
+    layers.append((_WAITING, RANK_WAIT_COLOR, [rank.waiting_ms for rank in ranks]))
+    width, below = (0.6 if len(ranks) <= 8 else 0.85), np.zeros(len(ranks))
+    for name, color, heights in layers:
+        if any(heights):
+            axes.bar(numbers, heights, width, bottom=below, color=color, linewidth=0, label=name)
+            below += heights
+    if queued := [rank for rank in ranks if rank.queued]:
+        middles = np.array([rank.rank for rank in queued])
+        execute = [rank.mean_ms["execute"] for rank in queued]
+        axes.hlines(execute, middles - width / 2, middles + width / 2, COLORS["execute"], linewidth=2, label="execute")
+    axes.set(xlabel="rank", ylabel="mean ms a frame", xlim=(min(numbers) - 0.6, max(numbers) + 0.6))
+    axes.set_ylim(0, 1.05 * max(below.max(), *(rank.mean_ms["execute"] for rank in ranks)) or 1)
+    axes.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 4, 8, 10]))
+    axes.grid(axis="x", visible=False)
+    add_legend(figure)
     return figure
 
 
@@ -100,7 +136,7 @@ def idle_latency(run: Run) -> Figure:
     axes.bar(pauses, host, 0.6, color=COLORS["submit"], label="host: submitting it")
     axes.bar(pauses, device, 0.6, bottom=host, color=COLORS["execute"], label="device: until it has finished")
     axes.set(xlabel="pause, s", ylabel="median µs")
-    _legend(figure)
+    add_legend(figure)
     return figure
 
 
@@ -129,7 +165,7 @@ def across_counts(runs: Sequence[Run]) -> Figure | None:
         axes.xaxis.set_minor_formatter(NullFormatter())
         _plain_log(axes)
     speed.yaxis.set_major_formatter(EngFormatter(sep=""))
-    _legend(figure)
+    add_legend(figure)
     return figure
 
 
@@ -137,7 +173,7 @@ def run_plots(run: Run) -> Iterator[Figure]:
     if run.records("idle"):
         yield idle_latency(run)
     elif run.frames.measured.count > 1:
-        if run.queued and run.frames.measured.total("execute_ms"):
+        if run.queued and run.frames.measured.total("execute_ms") and not run.communicates:
             yield naive_against_true(run)
             if run.mode == "async":
                 yield frames_in_flight(run)

@@ -12,13 +12,14 @@ from timing.report.blocks import Block, Note, Table
 from timing.units import counted, duration, number, rate, size
 
 _OVERHEAD = "└ the timer"
+_RANK_WAIT = "└ waiting for ranks"
 _ENDINGS = {
     "interrupted": "The run was interrupted; these figures cover the frames that finished.",
     "failed": "The run failed; these figures cover the frames before that.",
 }
 
 
-def _preamble(run: Run, summary: Summary) -> Iterator[Block]:
+def preamble(run: Run, summary: Summary) -> Iterator[Block]:
     startup = [f"{record['name']} {duration(record['host_ms'])}" for record in run.records("startup")]
     if summary.warmup_frames:
         startup.append(f"{counted(summary.warmup_frames, 'warm-up frame')} {duration(summary.warmup_ms)}")
@@ -39,6 +40,8 @@ def _preamble(run: Run, summary: Summary) -> Iterator[Block]:
 
 def _phases(run: Run, summary: Summary) -> Table:
     phases = list(summary.phases.items())
+    if summary.rank_wait:
+        phases.insert(list(summary.phases).index("communicate") + 1, (_RANK_WAIT, summary.rank_wait))
     if summary.overhead:
         phases.insert(-1, (_OVERHEAD, summary.overhead))
     rows = [[name, *map(number, (p.median_ms, p.p95_ms, p.p99_ms, p.max_ms)), f"{p.share:.1%}"] for name, p in phases]
@@ -59,6 +62,7 @@ def _figures(run: Run, summary: Summary) -> Iterator[Block]:
         alone = summary.device_particle_steps_per_s
         yield Note(
             f"Throughput: {rate(summary.particle_steps_per_s)} particle-steps/s"
+            + (", for all ranks together" if run.ranks > 1 else "")
             + (f" ({rate(alone)} counting execute alone)." if alone else ".")
         )
     if summary.readback_gb_per_s:
@@ -88,16 +92,19 @@ def conclusions(run: Run, summary: Summary) -> list[Block]:
     return [*notes, Note(summary.verdict, "verdict")]
 
 
-def measurements(run: Run, summary: Summary, details: bool) -> list[Block]:
-    blocks = list(_preamble(run, summary))
-    if run.records("idle"):
-        return [*blocks, *tables.idle_table(run), *tables.conditions_note(run)]
-    if summary.phases:
-        blocks += [_phases(run, summary), *tables.spike_table(run)]
+def run_tables(run: Run, summary: Summary, details: bool) -> list[Block]:
+    blocks: list[Block] = [_phases(run, summary), *tables.spike_table(run)] if summary.phases else []
     if details:
         for table in (tables.scope_table, tables.kernel_tables, tables.critical_path_table, tables.conditions_note):
             blocks += table(run)
-    return [*blocks, *_figures(run, summary)]
+    return blocks
+
+
+def measurements(run: Run, summary: Summary, details: bool) -> list[Block]:
+    blocks = list(preamble(run, summary))
+    if run.records("idle"):
+        return [*blocks, *tables.idle_table(run), *tables.conditions_note(run)]
+    return [*blocks, *run_tables(run, summary, details), *_figures(run, summary)]
 
 
 def describe(run: Run, details: bool = False) -> list[Block]:
