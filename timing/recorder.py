@@ -83,10 +83,13 @@ class _CommunicateContext:
 
     def __enter__(self) -> None:
         session = self.session
+        entered = session.now()
         _lane_outside_capture(session)
-        self.opened_aside = session.ensure_frame(session.now())
+        self.opened_aside = session.ensure_frame(entered)
         try:
-            self.scope = session.timeline.begin_communicate(self.name, self.waiting)
+            self.scope = session.timeline.begin_communicate(
+                self.name, self.waiting, session.now() if self.opened_aside else entered
+            )
             self.scope.nbytes = self.nbytes
         except BaseException:
             if self.opened_aside:

@@ -189,7 +189,7 @@ class Timeline:
         elif is_submit and then_wait and self._not_waited_for:
             self.wait_for_submitted(scope.name)
 
-    def begin_communicate(self, name: str, waiting: bool) -> Scope:
+    def begin_communicate(self, name: str, waiting: bool, entered: int) -> Scope:
         """Open a scope that holds none of the device's time, and whose own time is in no span."""
         assert self.frame is not None
         spans = self.spans
@@ -204,6 +204,8 @@ class Timeline:
         self.frame.communicates = True
         scope = self.begin(name, "communicate")
         scope.waiting = waiting
+        if not self._queued:  # the time that opening it took would otherwise pass for the CPU's kernels
+            scope.start = entered
         return scope
 
     def _book_communication(self, scope: Scope) -> None:

@@ -1,6 +1,7 @@
 """A GPU made of arithmetic, so that timing logic is tested exactly and with no waiting."""
 
 import json
+import pickle
 from collections import deque
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -219,3 +220,41 @@ def submitting(work):
 
 def steady(ms):
     return submitting(lambda clock, _: clock.launch(ms))
+
+
+class VirtualRank:
+    """A communicator for ranks that run one after another, rank 0 last. They share the dict `gathered`."""
+
+    def __init__(self, rank, size, gathered, job):
+        self.rank, self.size, self.gathered, self.job = rank, size, gathered, job
+
+    def bcast(self, obj, root=0):
+        return self.job
+
+    def gather(self, obj, root=0):
+        self.gathered[self.rank] = pickle.loads(pickle.dumps(obj))
+        return [self.gathered[rank] for rank in range(self.size)] if self.rank == root else None
+
+
+def record_job(path, size, execute, render=None, moving=0.1, frames=10, job="a job", **options):
+    """Ranks that keep step. `execute` and `render` give the ms of a rank in a frame."""
+    render = render or (lambda rank, frame: 0)
+    gathered = {}
+
+    def body(rank, recorder, clock, frame):
+        own = [execute(other, frame) + render(other, frame) for other in range(size)]
+        with recorder.render():
+            clock.sleep(render(rank, frame))
+        with recorder.submit("step"):
+            clock.launch(execute(rank, frame))
+            with recorder.communicate("step", waiting=True):
+                clock.sleep(max(own) - own[rank])
+            with recorder.communicate("ghosts", nbytes=1000):
+                clock.sleep(moving)
+        recorder.note(rank_particles=100 * execute(rank, 0))
+
+    for rank in reversed(range(size)):
+        with recording(path, comm=VirtualRank(rank, size, gathered, job), **options) as (recorder, clock):
+            for frame in range(frames):
+                with recorder.frame():
+                    body(rank, recorder, clock, frame)

@@ -1,7 +1,7 @@
 """Reads the logs of a job's ranks together."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 

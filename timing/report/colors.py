@@ -10,5 +10,5 @@ PHASE_COLORS = {
     "other": "#9a9a9a",
 }
 MOVING_COLOR = "#7a4a21"
-RANK_WAIT_COLOR = "#e8d44d"
+RANK_WAIT_COLOR = "#eedc9a"
 """The two parts of `communicate`, which only a run that communicates shows."""

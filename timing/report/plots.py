@@ -57,7 +57,7 @@ def _mark_saturation(run: Run, axes: Axes) -> None:
         axes.axvline(first, color=COLORS["blocked"], linestyle="--", linewidth=1, label=f"first blocked frame: {first}")
 
 
-def add_legend(figure: Figure) -> None:
+def _legend(figure: Figure) -> None:
     labels = [label for axes in figure.axes for label in axes.get_legend_handles_labels()[1]]
     columns = 4 if _WAITING in labels and len(labels) > 5 else 7  # those labels are long
     figure.legend(loc="outside lower center", ncols=columns, frameon=False)
@@ -71,7 +71,7 @@ def naive_against_true(run: Run, title: str = "What a timer reads, and what the 
     axes.plot(frames, thin(naive_times(table)), color=COLORS["submit"], linewidth=1.2, label="an unsynchronized timer")
     _mark_saturation(run, axes)
     _plain_log(axes)
-    add_legend(figure)
+    _legend(figure)
     return figure
 
 
@@ -97,7 +97,7 @@ def stacked_phases(run: Run) -> Figure:
         colors += [MOVING_COLOR, RANK_WAIT_COLOR]
     if layers:
         axes.stackplot(thin(table["frame"]), layers, labels=names, colors=colors, step="mid", linewidth=0)
-        add_legend(figure)
+        _legend(figure)
     return figure
 
 
@@ -124,7 +124,7 @@ def phases_by_rank(ranks: Sequence[RankFigures]) -> Figure:
     axes.set_ylim(0, 1.05 * max(below.max(), *(rank.mean_ms["execute"] for rank in ranks)) or 1)
     axes.xaxis.set_major_locator(MaxNLocator(16, integer=True, steps=[1, 2, 4, 8, 10]))
     axes.grid(axis="x", visible=False)
-    add_legend(figure)
+    _legend(figure)
     return figure
 
 
@@ -136,7 +136,7 @@ def idle_latency(run: Run) -> Figure:
     axes.bar(pauses, host, 0.6, color=COLORS["submit"], label="host: submitting it")
     axes.bar(pauses, device, 0.6, bottom=host, color=COLORS["execute"], label="device: until it has finished")
     axes.set(xlabel="pause, s", ylabel="median µs")
-    add_legend(figure)
+    _legend(figure)
     return figure
 
 
@@ -165,7 +165,7 @@ def across_counts(runs: Sequence[Run]) -> Figure | None:
         axes.xaxis.set_minor_formatter(NullFormatter())
         _plain_log(axes)
     speed.yaxis.set_major_formatter(EngFormatter(sep=""))
-    add_legend(figure)
+    _legend(figure)
     return figure
 
 

@@ -62,7 +62,7 @@ def _rank_table(ranks: Sequence[RankFigures]) -> Table:
     rows = [row(str(rank.rank), rank.particles, _times(rank)) for rank in shown]
     means = {name: fmean(ms[name] for ms in times) for name in columns}
     rows.append(row("mean", fmean(counts) if counts else None, means))
-    footnotes = ["communicate is waiting for a slower rank, and moving bytes."]
+    footnotes = ["comm. is communicate, in its two parts: waiting for a slower rank, and moving bytes."]
     if any(rank.queued for rank in ranks):
         footnotes.append("execute is on the device's clock; it overlaps the other phases.")
     if len(shown) < len(ranks):

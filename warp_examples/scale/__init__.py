@@ -1,1 +1,1 @@
-"""Runs an example at growing particle counts, to show where the launch queue fills."""
+"""Runs an example at growing particle counts, to show where the launch queue fills, or on more and more ranks."""

@@ -2,7 +2,7 @@
 
 import signal
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import warp as wp
@@ -18,14 +18,18 @@ from warp_examples.core.memory import largest_count, usable_memory
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
 from warp_examples.runner import Example, values
-from warp_examples.scale.counts import geometric, parse_counts
+from warp_examples.scale.counts import geometric, parse_counts, parse_ranks
+from warp_examples.scale.processes import find_launcher
+from warp_examples.scale.rank_sweep import RankSetup, RankSweep
+from warp_examples.scale.rank_table import RankResults
 from warp_examples.scale.sweep import Setup, Sweep
 from warp_examples.scale.table import Results
 
 
 def _options(arguments: Sequence[str] | None) -> Namespace:
     parser = Parser(
-        "python -m warp_examples.scale", "Runs an example at growing counts, and shows where the queue fills."
+        "python -m warp_examples.scale",
+        "Runs an example at growing counts, and shows where the queue fills. With --ranks, shows how it scales on MPI.",
     )
     add = parser.add_argument
     add("--example", default="dem", metavar="NAME", help="dem (the default), sph, nbody, or a module of your own")
@@ -46,7 +50,17 @@ def _options(arguments: Sequence[str] | None) -> Namespace:
         metavar="DEPTH",
         help="run on the CPU, with this depth (default there: 48)",
     )
-    return parser.parse_args(arguments)
+    add = parser.add_argument_group("MPI ranks").add_argument
+    ranks = "such as 1,2,4: strong scaling with --particles in all, and weak scaling with that many on each rank"
+    add("--ranks", type=parse_ranks, metavar="COUNTS", help=ranks)
+    add("--launcher", metavar="COMMAND", help='such as "srun --mpi=pmix"; it is given -n RANKS (default: mpiexec)')
+    add("--frames", type=values.whole(3), metavar="F", help="for each run (default: as the budget allows, up to 100)")
+    options = parser.parse_args(arguments)
+    if options.ranks and options.emulate_queue:
+        parser.error("--emulate-queue cannot be used with --ranks, since ranks wait for their devices in every step")
+    if not options.ranks and (options.launcher is not None or options.frames):
+        parser.error("--launcher and --frames need --ranks")
+    return options
 
 
 def _default_counts(example: Example, scene: str, device: wp.Device) -> list[int]:
@@ -61,6 +75,55 @@ def _default_counts(example: Example, scene: str, device: wp.Device) -> list[int
     )
 
 
+def _say(line: str) -> None:
+    show([Note(line)])
+
+
+def _device_name(device: wp.Device) -> str:
+    return device.name if device.is_cuda else processor_name()
+
+
+def _run_and_report(
+    sweep: Sweep | RankSweep, counts: list[int], budget: float, collect: Callable[[], Results | RankResults]
+) -> int:
+    status = 0
+    try:
+        sweep.compile()
+        sweep.run(counts, budget)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    results = collect()
+    show([*results.tables(), *results.verdict()])
+    results.write()
+    again = " Run the same command again to go on." if status else ""
+    _say(f"Wrote {sweep.folder / 'report.html'}, results.csv and the logs.{again}")
+    return status or (0 if results.runs else FAILED)
+
+
+def _sweep_counts(options: Namespace, module: str, example: Example, scene: str, device: wp.Device) -> int:
+    counts = options.particles or _default_counts(example, scene, device)
+    folder = options.output or Path("scale-results", f"{example.name}-{scene}")
+    require_writable(folder, folder=True)
+    emulated = None if device.is_cuda else options.emulate_queue or 48
+    depth = emulated or queue_depth(device) or 1024
+    sweep = Sweep(Setup(module, scene, device.alias, _device_name(device), emulated), folder, depth, _say)
+    if emulated:
+        _say(f"The CPU has no launch queue, so one of depth {depth} is emulated. The kernels and their times are real.")
+    return _run_and_report(sweep, counts, options.budget, lambda: Results(sweep, counts))
+
+
+def _sweep_ranks(options: Namespace, module: str, example: Example, scene: str, device: wp.Device) -> int:
+    if example.mpi_solver is None:
+        raise InputError(f"{example.name} cannot run on several ranks; leave out --ranks")
+    launcher = find_launcher(options.launcher)
+    counts = options.particles or [example.gpu_particles if device.is_cuda else example.cpu_particles]
+    folder = options.output or Path("scale-results", f"{example.name}-{scene}-ranks")
+    require_writable(folder, folder=True)
+    setup = RankSetup(module, scene, options.device, _device_name(device), options.frames)
+    sweep = RankSweep(setup, folder, launcher, options.ranks, _say)
+    return _run_and_report(sweep, counts, options.budget, lambda: RankResults(sweep, counts))
+
+
 def _sweep(options: Namespace) -> int:
     if options.emulate_queue and options.device not in (None, "cpu"):
         raise InputError("--emulate-queue runs on the CPU; a GPU has a real queue")
@@ -70,35 +133,7 @@ def _sweep(options: Namespace) -> int:
     scene = options.scene or next(iter(example.scenes))
     if scene not in example.scenes:
         raise InputError(f"{example.name} has no scene {scene!r}; choose from {', '.join(example.scenes)}")
-    counts = options.particles or _default_counts(example, scene, device)
-    folder = options.output or Path("scale-results", f"{example.name}-{scene}")
-    require_writable(folder, folder=True)
-
-    emulated = None if device.is_cuda else options.emulate_queue or 48
-    depth = emulated or queue_depth(device) or 1024
-    setup = Setup(module, scene, device.alias, device.name if device.is_cuda else processor_name(), emulated)
-    sweep = Sweep(setup, folder, depth, lambda line: show([Note(line)]))
-    if emulated:
-        show(
-            [
-                Note(
-                    f"The CPU has no launch queue, so one of depth {depth} is emulated. The kernels "
-                    "and their times are real."
-                )
-            ]
-        )
-    status = 0
-    try:
-        sweep.compile()
-        sweep.run(counts, options.budget)
-    except KeyboardInterrupt:
-        status = INTERRUPTED
-    results = Results(sweep, counts)
-    show([results.table(), *results.verdict()])
-    results.write()
-    again = " Run the same command again to go on." if status else ""
-    show([Note(f"Wrote {folder / 'report.html'}, results.csv and the logs.{again}")])
-    return status or (0 if results.runs else FAILED)
+    return (_sweep_ranks if options.ranks else _sweep_counts)(options, module, example, scene, device)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""Which particle counts to run."""
+"""Which counts of particles and of ranks to run."""
 
 import re
 from argparse import ArgumentTypeError
@@ -19,6 +19,11 @@ def parse_counts(text: str) -> list[int]:
     if any(part.startswith("0") and part.isdigit() for part in parts[1:]):
         raise ArgumentTypeError(f"in {text!r}, commas separate counts; write a million as 1M or 1_000_000")
     return sorted({values.count(part) for part in parts})
+
+
+def parse_ranks(text: str) -> list[int]:
+    """A list such as `1,2,4`."""
+    return sorted({values.whole(1)(part.strip()) for part in text.split(",")})
 
 
 def geometric(first: int, last: int, factor: float) -> list[int]:

@@ -1,7 +1,6 @@
 """The sweep's rows, its verdict, and its files."""
 
-import csv
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from timing.analysis.saturation import saturation
@@ -9,8 +8,8 @@ from timing.analysis.scaling import Point, scaling
 from timing.analysis.summary import summarize
 from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
-from timing.report.exports import csv_text
 from timing.units import duration, number
+from warp_examples.scale.rows import write_rows
 from warp_examples.scale.sweep import MODES, Sweep
 
 if TYPE_CHECKING:
@@ -107,7 +106,7 @@ class Results:
                 notes.append(Note(f"{row.particles:,} particles: {row.status}", "warning"))
         return notes
 
-    def table(self) -> Table:
+    def tables(self) -> list[Table]:
         def cells(row: Row) -> list[str]:
             times = (row.naive_before_ms, row.naive_after_ms, row.execute_ms, row.readback_ms)
             rest = (row.drain_ms, row.ns_per_particle_step, row.bytes_per_particle)
@@ -130,7 +129,7 @@ class Results:
             "cost rose from the row above."
         )
         title = f"{self.title}{self._label}"
-        return Table(title, columns, [cells(row) for row in self.rows], 0, [footnote])
+        return [Table(title, columns, [cells(row) for row in self.rows], 0, [footnote])]
 
     @property
     def title(self) -> str:
@@ -150,9 +149,6 @@ class Results:
         from timing.report.page import write_page
 
         folder = self._sweep.folder
-        with (folder / "results.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, [field.name for field in fields(Row)])
-            writer.writeheader()
-            writer.writerows({key: csv_text(value) for key, value in asdict(row).items()} for row in self.rows)
-        lead = [*self.verdict(), *self.figures(), self.table()]
+        write_rows(folder / "results.csv", self.rows)
+        lead = [*self.verdict(), *self.figures(), *self.tables()]
         write_page(folder / "report.html", self.runs, f"Scaling: {self.title}{self._label}", lead)

@@ -1,0 +1,49 @@
+"""Communicating inside a submit scope, while the device idles."""
+
+import time
+
+import pytest
+from loads import busy
+from pytest import approx
+
+pytestmark = [
+    pytest.mark.gpu(shared=False),
+    pytest.mark.parametrize("mode", ["sync", "async"]),
+    pytest.mark.parametrize("source", ["CUPTI", "adapter"]),
+]
+
+
+@pytest.fixture(autouse=True)
+def chosen_source(request, source):
+    if source == "adapter":
+        request.getfixturevalue("without_cupti")
+
+
+def test_an_idle_device_is_not_execute(measure, mode):
+    def body(recorder, frame):
+        with recorder.submit():
+            busy(3)
+            with recorder.communicate():
+                time.sleep(0.01)
+            busy(2)
+
+    run = measure(body=body, mode=mode)
+    assert run.execute == approx(5, abs=0.3)
+    assert 10 <= run.communicate < 12
+    assert run.wait == approx(5 if mode == "sync" else 0, abs=0.4)
+
+
+def test_many_steps_fold_into_a_few_entries(measure, mode):
+    def body(recorder, frame):
+        with recorder.submit():
+            for _ in range(30):
+                busy(1)
+                recorder.wait("step", meanwhile=lambda: time.sleep(0.0002))
+                with recorder.communicate("ghosts"):
+                    time.sleep(0.0005)
+
+    run = measure(body=body, mode=mode, frames=6)
+    assert (run.execute, run.wait) == (approx(30, rel=0.1), approx(30, rel=0.1))
+    assert run.communicate >= 15
+    assert len(run.frames[-1]["scopes"]) < 8
+    assert "hidden synchronization" not in run.causes

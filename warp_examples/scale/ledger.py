@@ -1,0 +1,42 @@
+"""Remembers how each run of a sweep ended, so that the same command can go on from there."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from warp_examples.errors import InputError
+from warp_examples.files.atomic import replacing
+
+
+class Ledger:
+    """`setup` is what must be the same for a sweep to go on from an earlier one."""
+
+    def __init__(self, folder: Path, setup: dict[str, Any]) -> None:
+        self._path, self._setup = folder / "sweep.json", setup
+        self._outcomes: dict[str, str] = {}
+        if self._path.exists():
+            try:
+                saved = json.loads(self._path.read_text(encoding="utf-8-sig"))
+                earlier, self._outcomes = saved["setup"], dict(saved["outcomes"])
+            except (ValueError, KeyError, TypeError):
+                raise InputError(f"{self._path} is damaged; delete it, or choose another --output") from None
+            if earlier != setup:
+                raise InputError(
+                    f"{folder} holds a sweep of another kind, example, scene, device or --frames; "
+                    "choose another --output"
+                )
+        elif any(folder.glob("*.jsonl")) or any((folder / name).exists() for name in ("report.html", "results.csv")):
+            raise InputError(f"{folder} holds logs or results that are not a sweep's; choose another --output")
+        self._save()
+
+    def _save(self) -> None:
+        with replacing(self._path) as file:
+            file.write(json.dumps({"format": 1, "setup": self._setup, "outcomes": self._outcomes}, indent=1).encode())
+
+    def outcome(self, log: Path) -> str | None:
+        """`done`, or what went wrong. None if the run has not been tried."""
+        return self._outcomes.get(log.name)
+
+    def record(self, log: Path, outcome: str) -> None:
+        self._outcomes[log.name] = outcome
+        self._save()

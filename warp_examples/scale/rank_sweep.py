@@ -1,0 +1,125 @@
+"""Runs an example on each number of ranks, for strong and for weak scaling, within a time budget."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from timing.errors import LogError
+from timing.log.job import Job, read_jobs
+from timing.units import counted
+from warp_examples.scale.ledger import Ledger
+from warp_examples.scale.processes import COMPILE_ALLOWANCE, execute, execute_by
+from warp_examples.scale.sweep import LAST_CHANCE, MODES, seconds_in_frames
+
+SCALINGS = ("strong", "weak")
+_MOST_FRAMES = 100
+_GRACE = 2.0  # for the launcher to end its ranks [s]
+_COMPILING_PARTICLES = 2000  # few, yet enough to divide between two ranks
+
+
+@dataclass(frozen=True)
+class RankSetup:
+    """What must be the same for a sweep to go on from an earlier one."""
+
+    module: str
+    scene: str
+    device: str | None
+    """None lets each rank take its own GPU."""
+    device_name: str
+    frames: int | None
+    """None leaves them to the budget."""
+
+
+class Case(NamedTuple):
+    particles: int
+    """On all the ranks together."""
+    ranks: int
+
+
+class RankSweep:
+    def __init__(
+        self, setup: RankSetup, folder: Path, launcher: list[str], ranks: list[int], say: Callable[[str], None]
+    ) -> None:
+        self.setup, self.folder = setup, folder
+        self._launcher, self._ranks, self._say = launcher, ranks, say
+        self._overhead = 3.0  # of starting a job [s]; replaced by what is seen
+        self._ledger = Ledger(folder, asdict(setup))
+
+    def cases(self, scaling: str, count: int) -> list[Case]:
+        return [Case(count if scaling == "strong" else count * ranks, ranks) for ranks in self._ranks]
+
+    def _log(self, case: Case) -> Path:
+        return self.folder / f"{case.particles}-on-{case.ranks}.jsonl"
+
+    def _read(self, case: Case) -> Job | str:
+        """The job of a run that ended well, or why its logs are of no use."""
+        try:
+            (job,) = read_jobs([self._log(case)])
+        except LogError as error:
+            return f"no log: {error}"
+        if job.size != case.ranks:
+            return (
+                f"wrong launcher: it started a job of {counted(job.size, 'rank')}, and not {case.ranks}. "
+                "Use the launcher of the MPI that mpi4py loads."
+            )
+        if job.gaps:
+            return f"no log: {job.gaps[0]}"
+        if not all(run.frames.measured.count for run in job.runs):
+            return "too slow: there was time only for the warm-up. Give a longer --budget."
+        return job
+
+    def result(self, case: Case) -> Job | str:
+        """The job, or what went wrong."""
+        outcome = self._ledger.outcome(self._log(case)) or "not run"
+        return self._read(case) if outcome == "done" else outcome
+
+    def _command(self, case: Case) -> list[str]:
+        setup = self.setup
+        command = [*self._launcher, "-n", str(case.ranks), sys.executable, "-m", setup.module, "--scene", setup.scene]
+        if setup.device:
+            command += ["--device", setup.device]
+        return [*command, "--particles", str(case.particles), "--quiet"]
+
+    def compile(self) -> None:
+        """Fill the kernel cache with tiny runs, so that compiling is charged to none. One rank has other kernels."""
+        for ranks in sorted({min(ranks, 2) for ranks in self._ranks}):
+            execute([*self._command(Case(_COMPILING_PARTICLES, ranks)), "--frames", "0"], COMPILE_ALLOWANCE, _GRACE)
+
+    def _run_case(self, case: Case, frames: int, limit: float, last_chance: float) -> Job | str:
+        start = time.monotonic()
+        command = [*self._command(case), "--log", str(self._log(case)), *MODES["sync"], "--frames", str(frames)]
+        if self.setup.frames is None:
+            command += ["--time-limit", f"{max(0.5, limit):.2f}"]
+        self._ledger.record(self._log(case), execute_by(command, last_chance, _GRACE))
+        result, took = self.result(case), time.monotonic() - start
+        if isinstance(result, Job):
+            self._overhead = took - seconds_in_frames(result.runs[0])
+        said = f"{result.runs[0].frames.count} frames in {took:.1f} s" if isinstance(result, Job) else result
+        self._say(f"{case.particles:>13,} on {counted(case.ranks, 'rank'):<9} {said}")
+        return result
+
+    def _run_count(self, count: int, deadline: float, last_chance: float) -> None:
+        """The first run finds how many frames fit the time, and the others repeat them."""
+        cases = list(dict.fromkeys(case for scaling in SCALINGS for case in self.cases(scaling, count)))
+        frames: int | None = None
+        for index, case in enumerate(cases):
+            result = self.result(case)
+            if not isinstance(result, Job):
+                left = cases[index:]
+                # More ranks may be no faster, so time is shared out by particles alone.
+                for_frames = deadline - time.monotonic() - self._overhead * len(left)
+                share = for_frames * case.particles / sum(other.particles for other in left)
+                # A run that is cut short shortens them all, so those that repeat may take from the later ones.
+                limit = 0.7 * share if frames is None else max(3 * share, (last_chance - deadline) / len(left))
+                result = self._run_case(case, frames or self.setup.frames or _MOST_FRAMES, limit, last_chance)
+            if isinstance(result, Job):
+                frames = result.runs[0].frames.count
+
+    def run(self, counts: list[int], budget: float) -> None:
+        start = time.monotonic()
+        for index, count in enumerate(counts):
+            now = time.monotonic()
+            self._run_count(count, now + (start + budget - now) / (len(counts) - index), start + LAST_CHANCE * budget)

@@ -1,0 +1,92 @@
+"""The tables, the verdict and the files of a sweep over ranks."""
+
+from timing.log.job import Job
+from timing.report.blocks import Block, Note, Table
+from timing.units import counted, number
+from warp_examples.scale.rank_sweep import SCALINGS, RankSweep
+from warp_examples.scale.rows import write_rows
+from warp_examples.scale.series import RankRow, Series, make_series
+
+_COLUMNS = ["ranks", "particles", "wall", "speed-\nup", "effi-\nciency", "execute"]
+_COLUMNS += ["comm.\nwaiting", "comm.\nmoving", "imba-\nlance", "bound"]
+_FOOTNOTE = (
+    "Times are mean ms a frame, over the ranks. Speed-up: particle-steps/s, over those of the first row. "
+    "Imbalance: the busiest rank over the mean, without communicate."
+)
+
+
+def _cells(row: RankRow) -> list[str]:
+    case = [str(row.ranks) + ("*" if row.shares_hardware else ""), f"{row.particles:,}"]
+    if row.status != "done":
+        return [*case, *["-"] * (len(_COLUMNS) - len(case) - 1), row.status.split(":")[0]]
+    times = (row.execute_ms, row.communicate_waiting_ms, row.communicate_moving_ms)
+    return [
+        *case,
+        number(row.wall_ms or 0),
+        f"{row.speed_up:.2f}",
+        f"{row.efficiency:.0%}",
+        *(number(ms or 0) for ms in times),
+        f"{row.imbalance:.0%}",
+        row.bound or "-",
+    ]
+
+
+def _sentence(series: Series) -> str:
+    subject = f"{series.scaling.capitalize()} scaling, {series.particles}"
+    if len(series.done) < 2:
+        return f"{subject}: it takes two finished runs to compare."
+    base, last = series.done[0], series.done[-1]
+    communicating = ((last.communicate_waiting_ms or 0) + (last.communicate_moving_ms or 0)) / (last.wall_ms or 1)
+    return (
+        f"{subject}: {last.ranks} ranks have {last.speed_up:.2f} times the throughput of {base.ranks}, "
+        f"an efficiency of {last.efficiency:.0%}, and communicate for {communicating:.0%} of the time."
+    )
+
+
+class RankResults:
+    def __init__(self, sweep: RankSweep, counts: list[int]) -> None:
+        self._sweep = sweep
+        cases = {(scaling, count): sweep.cases(scaling, count) for scaling in SCALINGS for count in counts}
+        distinct = sorted({case for listed in cases.values() for case in listed})
+        self._results = {case: sweep.result(case) for case in distinct}
+        self.runs = [result for result in self._results.values() if isinstance(result, Job)]
+        self._series = [
+            make_series(scaling, count, {case: self._results[case] for case in listed})
+            for (scaling, count), listed in cases.items()
+        ]
+
+    def tables(self) -> list[Table]:
+        tables = []
+        for series in self._series:
+            title = f"{series.scaling.capitalize()} scaling: {series.particles}"
+            if series.done:
+                title += f", {counted(series.done[0].frames or 0, 'frame')}"
+            footnotes = ["* These ranks share a card or a core."] if series.crowding else []
+            if series is self._series[-1]:
+                footnotes.append(_FOOTNOTE)
+            tables.append(Table(title, _COLUMNS, [_cells(row) for row in series.rows], 0, footnotes))
+        return tables
+
+    def verdict(self) -> list[Block]:
+        notes: list[Block] = [Note(_sentence(series), "verdict") for series in self._series]
+        shared = dict.fromkeys(text for series in self._series for text in series.crowding)
+        notes += [Note(text, "warning") for text in shared]
+        for case, result in self._results.items():
+            if isinstance(result, str):
+                notes.append(
+                    Note(f"{case.particles:,} particles on {counted(case.ranks, 'rank')}: {result}", "warning")
+                )
+        return notes
+
+    def write(self) -> None:
+        from timing.report.page import write_page
+        from warp_examples.scale.rank_plots import scaling_plots
+
+        folder, setup = self._sweep.folder, self._sweep.setup
+        write_rows(folder / "results.csv", [row for series in self._series for row in series.rows])
+        figure = scaling_plots(self._series)
+        lead = [*self.verdict(), *([figure] if figure else []), *self.tables()]
+        title = (
+            f"Scaling over ranks: {setup.module.removeprefix('warp_examples.')} {setup.scene} on {setup.device_name}"
+        )
+        write_page(folder / "report.html", self.runs, title, lead)

@@ -1,0 +1,91 @@
+"""Speed-up and efficiency from one number of ranks to the next."""
+
+from dataclasses import dataclass
+from statistics import fmean
+
+from timing.analysis.balance import crowding, imbalance, judge_ranks
+from timing.analysis.ranks import rank_figures
+from timing.log.job import Job
+from warp_examples.scale.rank_sweep import Case
+
+
+@dataclass
+class RankRow:
+    scaling: str
+    ranks: int
+    particles: int
+    status: str
+    frames: int | None = None
+    wall_ms: float | None = None
+    particle_steps_per_s: float | None = None
+    speed_up: float | None = None
+    """The throughput, over that of the fewest ranks that ran."""
+    efficiency: float | None = None
+    execute_ms: float | None = None
+    communicate_waiting_ms: float | None = None
+    communicate_moving_ms: float | None = None
+    imbalance: float | None = None
+    bound: str | None = None
+    shares_hardware: bool = False
+    """Whether ranks took turns on a card or a core."""
+
+
+@dataclass(frozen=True)
+class Series:
+    scaling: str
+    count: int
+    """The particles in all for strong scaling, and on each rank for weak."""
+    rows: list[RankRow]
+    crowding: list[str]
+    """What its most crowded run shared, in words."""
+
+    @property
+    def done(self) -> list[RankRow]:
+        return [row for row in self.rows if row.status == "done"]
+
+    @property
+    def particles(self) -> str:
+        return f"{self.count:,} particles" + (" a rank" if self.scaling == "weak" else "")
+
+
+def _fill(row: RankRow, job: Job, frames: int) -> list[str]:
+    """Returns what the job's ranks shared."""
+    run, ranks = job.runs[0], [rank_figures(run, frames) for run in job.runs]
+    row.frames = frames
+    row.wall_ms = max(rank.mean_ms["wall"] for rank in ranks)
+    # A scene may round its count, or take more steps when it is larger.
+    particles = run.particle_frames / run.frames.measured.count if run.particle_frames else row.particles
+    row.particle_steps_per_s = particles * run.parameters.get("steps_per_frame", 1) / row.wall_ms * 1e3
+    row.execute_ms = fmean(rank.mean_ms["execute"] for rank in ranks)
+    row.communicate_waiting_ms = fmean(rank.waiting_ms for rank in ranks)
+    row.communicate_moving_ms = fmean(rank.moving_ms for rank in ranks)
+    row.imbalance = imbalance(ranks)
+    if job.size == 1:
+        row.bound = ranks[0].summary.bound
+    else:
+        balance = judge_ranks(ranks, job.size)
+        row.bound = f"rank {balance.slowest[0]}" if len(balance.slowest) == 1 else balance.bound
+        if len(balance.slowest) > 1:
+            row.bound = f"{len(balance.slowest)} slow ranks"
+    shared = list(crowding(ranks))
+    row.shares_hardware = bool(shared)
+    return shared
+
+
+def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Series:
+    """Every row covers the same frames, since a scene's cost changes as it goes."""
+    jobs = [result for result in results.values() if isinstance(result, Job)]
+    frames = min((run.frames.measured.count for job in jobs for run in job.runs), default=0)
+    rows: list[RankRow] = []
+    shared: list[str] = []
+    for case, result in results.items():
+        rows.append(RankRow(scaling, case.ranks, case.particles, "done" if isinstance(result, Job) else result))
+        if isinstance(result, Job):
+            shared = _fill(rows[-1], result, frames) or shared
+    series = Series(scaling, count, rows, shared)
+    for row in series.done:
+        base = series.done[0]
+        assert row.particle_steps_per_s and base.particle_steps_per_s
+        row.speed_up = row.particle_steps_per_s / base.particle_steps_per_s
+        row.efficiency = row.speed_up * base.ranks / row.ranks
+    return series
