@@ -58,7 +58,7 @@ def main(description: str | None, gpu_cases: Mapping[str, Case], cpu_cases: Mapp
     cases = gpu_cases if device.is_cuda else cpu_cases
     if not cases or set(options.cases) - set(cases):
         parser.error(f"on {device} the cases are: {', '.join(cases) or 'none; this needs a GPU'}")
-    name = device.name if device.is_cuda else f"{processor_name()}, one core"
+    name = device.name if device.is_cuda else processor_name()
     lines = [f"| {name} | measured | target |", "| --- | --- | --- |"]
     print(*lines, sep="\n")
     with wp.ScopedDevice(device):

@@ -2,7 +2,6 @@
 
 import importlib.util
 import os
-import re
 import subprocess
 import sys
 import time
@@ -15,7 +14,6 @@ import warp as wp
 from benchmarks import dem_scenes
 from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
-from benchmarks.validation import bulk
 from benchmarks.validation.dosta import data_folder, drum_scene
 from timing.units import rate, size
 from warp_examples import dem, nbody, sph
@@ -164,21 +162,6 @@ def lean(device: wp.Device) -> Iterator[Row]:
     yield "`block`, 1,048,576, 200 frames, in the lean layout", f"{rate(speed)} particle-steps/s", "4 G"
 
 
-def chute(device: wp.Device) -> Iterator[Row]:
-    if data := bulk.chute_data():
-        script = data.with_name("in.chute").read_text().replace("data.chute", f'"{data}"')
-        script = re.sub(r"run\s+100", "run 100\nrun 900", script)
-        command = [str(Path(sys.executable).with_name("lmp")), "-log", "none"]
-        one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-        ours = theirs = 0.0
-        for _ in range(5):  # a shared core's speed drifts, so the two take turns, and each keeps its best
-            output = subprocess.check_output(command, input=script, text=True, env=one_thread)
-            theirs = max(theirs, 32_000 * 900 / float(re.findall(r"Loop time of (\S+)", output)[-1]))
-            ours = max(ours, _particle_steps(dem.Solver(bulk.chute_scene(), device), 9))
-        figure = f"{rate(ours)} particle-steps/s; LAMMPS {rate(theirs)}: {ours / theirs:.2f} times"
-        yield "LAMMPS's chute, steps 100 to 1,000, best of 5", figure, "1 times"
-
-
 def fluid(device: wp.Device) -> Iterator[Row]:
     solver = sph.Solver(sph.dam_break(1_024_000), device)
     figure = (
@@ -215,4 +198,4 @@ if __name__ == "__main__":
         "bandwidth": bandwidth,
         "sizes": sizes,
     }
-    main(__doc__, on_gpu, {"block": block, "chute": chute})
+    main(__doc__, on_gpu, {"block": block})

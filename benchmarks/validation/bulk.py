@@ -11,6 +11,8 @@ import numpy as np
 from benchmarks.validation.answers import Answer, Result
 from warp_examples import dem
 
+CHUTE_SCENE = Path(__file__).with_name("chute.toml")
+
 
 def chute_data() -> Path | None:
     """LAMMPS's own `data.chute`, from its package or from the folder in LAMMPS_BENCH."""
@@ -21,7 +23,7 @@ def chute_data() -> Path | None:
 
 
 def chute_scene() -> dem.Scene:
-    return dem.read_scene(Path(__file__).with_name("chute.toml"), chute_data())
+    return dem.read_scene(CHUTE_SCENE, chute_data())
 
 
 def chute(device: Any) -> Result:

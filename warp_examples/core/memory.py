@@ -11,6 +11,7 @@ from timing.units import size
 from warp_examples.errors import InputError
 
 MAX_PARTICLES = 2**31 - 2**20  # Warp indexes arrays with 32-bit integers
+MOST_ON_RANKS = 2**40  # particles in all
 _RESERVE = 400_000_000  # for modules, graphs and the allocator's rounding [bytes]
 
 
@@ -27,16 +28,25 @@ def usable_memory(device: wp.Device) -> int:
     return max(0, (device.free_memory if device.is_cuda else free_host_memory()) - _RESERVE)
 
 
-def largest_count(footprint: Callable[[int], int], available: int) -> int:
-    return bisect_right(range(1, MAX_PARTICLES + 1), available, key=footprint)
+def largest_count(footprint: Callable[[int], int], available: int, ranks: int = 1) -> int:
+    return bisect_right(range(1, _most(ranks) + 1), available, key=footprint)
 
 
-def require_memory(count: int, footprint: Callable[[int], int], device: wp.Device) -> None:
-    """Raise `InputError` unless `footprint(count)` bytes fit on the device."""
-    available = usable_memory(device)
-    if count > MAX_PARTICLES or footprint(count) > available:
-        limit = f" No array may hold over {MAX_PARTICLES:,}." if count > MAX_PARTICLES else ""
+def _most(ranks: int) -> int:
+    """A rank keeps half of its rows for ghosts and for imbalance."""
+    return MAX_PARTICLES if ranks == 1 else min(MOST_ON_RANKS, ranks * (MAX_PARTICLES // 2))
+
+
+def require_memory(
+    count: int, footprint: Callable[[int], int], device: wp.Device, available: int | None = None, ranks: int = 1
+) -> None:
+    """Raise `InputError` unless `footprint(count)` bytes fit on the device; with ranks, on that of each."""
+    available = usable_memory(device) if available is None else available
+    if count > _most(ranks) or footprint(count) > available:
+        holder = "No array may" if ranks == 1 else f"{ranks} ranks cannot"
+        limit = f" {holder} hold over {_most(ranks):,}." if count > _most(ranks) else ""
+        each = "" if ranks == 1 else f" for each of {ranks} ranks"
         raise InputError(
-            f"{count:,} particles need {size(footprint(count))} on {device}, and {size(available)} is free.{limit} "
-            f"The largest count that fits is {largest_count(footprint, available):,}."
+            f"{count:,} particles need {size(footprint(count))} on {device}{each}, and {size(available)} is free."
+            f"{limit} The largest count that fits is {largest_count(footprint, available, ranks):,}."
         )

@@ -4,6 +4,8 @@ A reducing kernel runs on `reducer_threads` threads. Each walks the particles wi
 the lanes of a warp then combine their results. On the CPU there is one thread, and one lane.
 """
 
+from collections.abc import Callable
+
 import warp as wp
 
 wp.set_module_options({"enable_backward": False})
@@ -86,6 +88,18 @@ def rejoin(some: wp.uint32) -> None:
     """`rejoin_lanes` for the lanes that have a bit here."""
 
 
+def lanes_on(device: wp.Device) -> int:
+    """`lanes`, on the host."""
+    return 32 if device.is_cuda else 1
+
+
+def scanner(values: wp.array) -> Callable[[], None]:
+    """What launches a scan of `values` in place. A loop in a graph cannot allocate, so it has its own memory."""
+    length = wp.utils.array_scan_temp_storage_size(len(values), wp.int32, values.device)
+    storage = wp.empty(max(1, length), wp.uint8, device=values.device)
+    return lambda: wp.utils.array_scan(values, values, temp_storage=storage)
+
+
 def reducer_threads(count: int, device: wp.Device) -> int:
     return min(-(-count // 128) * 32, 131_072) if device.is_cuda else 1
 
@@ -113,7 +127,7 @@ class Totals:
     """Sums of `width` quantities, followed by `extra` slots that are the caller's to fill."""
 
     def __init__(self, count: int, width: int, device: wp.Device, extra: int = 0) -> None:
-        self._lanes = 32 if device.is_cuda else 1
+        self._lanes = lanes_on(device)
         self._threads = reducer_threads(count, device)
         self._partials = wp.zeros((width, self._threads // self._lanes), wp.float64, device=device)
         self.values = wp.zeros(width + extra, wp.float64, device=device)

@@ -15,6 +15,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
 from warp_examples.dem.sources.tables import Sink, Source
+from warp_examples.dem.split.solver import MpiSolver
 from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
 
@@ -26,6 +27,7 @@ __all__ = [
     "Material",
     "Mesh",
     "Motion",
+    "MpiSolver",
     "Pair",
     "Plane",
     "Report",

@@ -5,6 +5,7 @@ from warp_examples.dem.scene.file import override_built_in, read_scene
 from warp_examples.dem.scene.inputs import with_particles
 from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.dem.solver import Solver
+from warp_examples.dem.split.solver import MpiSolver
 from warp_examples.runner import Example, run
 
 EXAMPLE = Example(
@@ -17,8 +18,9 @@ EXAMPLE = Example(
     read_scene=read_scene,
     override=override_built_in,
     frames_of=lambda scene: scene.frames,
-    findings=Solver.findings,
-    contacts=Solver.contacts,
+    findings=lambda solver: solver.findings(),
+    contacts=lambda solver: solver.contacts(),
+    mpi_solver=MpiSolver,
 )
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import warp as wp
 
-from warp_examples.core.memory import MAX_PARTICLES, require_memory, usable_memory
+from warp_examples.core.memory import MAX_PARTICLES, require_memory
 from warp_examples.dem import plans
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout
@@ -16,12 +16,13 @@ from warp_examples.dem.model import Model
 from warp_examples.dem.observations import Observations
 from warp_examples.dem.register import Register
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.spheres import Packing
+from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.step import make_step_kernel
 from warp_examples.dem.walls import candidates, nearness
 from warp_examples.dem.walls.courses import WallCourses
 from warp_examples.dem.walls.ledger import Ledger
+from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import SimulationError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
@@ -39,7 +40,8 @@ _LEAST_GROWTH = 1.02  # where the device has no room for more
 class Engine:
     """Make it, and call its `launch_` methods, with its device as Warp's current one."""
 
-    def __init__(self, scene: Scene, device: wp.Device, lean: bool | None, reserve: int) -> None:
+    def __init__(self, scene: Scene, device: wp.Device, lean: bool | None, reserve: int, ranks: Ranks) -> None:
+        self.ranks, self._is_split = ranks, ranks.size > 1
         self.scene, self.device, self._lean, self._reserve = scene, device, lean, reserve
         assert scene.dt is not None
         self.dt = scene.dt
@@ -52,27 +54,19 @@ class Engine:
         self.largest_radius = float(scene.kinds.radius.max())
         self._fork = Fork(device)
 
-        capacity = max(scene.count, _LEAST_CAPACITY if scene.particle_sources else 1)
-        self.layout = plans.fitting_layout(scene, capacity, device, lean, reserve, usable_memory(device))
-        require_memory(capacity, lambda count: plans.footprint(scene, count, self.layout) + reserve * count, device)
-        extra_anchors = copied_anchors(capacity, scene.size_classes, scene.count_changes)
-        self.particles = ParticleStore(capacity, plans.columns(scene), plans.space(scene), device, extra_anchors)
-        self.loop = StepLoop(
-            self.particles,
-            scene.steps_per_frame,
-            self.steps,
-            sort_every_frame=False,
-            long_batches=plans.sorts_seldom(scene),
-        )
+        capacity, free = self._first_capacity(), ranks.usable_memory(device)
+        self.layout = plans.fitting_layout(scene, capacity, device, lean, reserve, free, self._is_split)
+        require_memory(capacity, lambda rows: plans.footprint(scene, rows, self.layout) + reserve * rows, device, free)
+        columns, space = plans.columns(scene), plans.space(scene)
+        self.particles = ParticleStore(capacity, columns, space, device, self._extra_anchors(capacity), self._is_split)
+        self.loop = self._make_loop()
         self.register = Register(scene, self.particles)
-        self.ledger = Ledger(scene, self.loop.schedule)
+        self.ledger = Ledger(scene, self.loop.schedule, ranks)
         self.walls = WallCourses(scene, self.loop, self.ledger.on_device)
-        self.exchange = Exchange(scene, self.loop, device) if scene.count_changes else None
+        self.exchange = Exchange(scene, self.loop, device, ranks) if scene.count_changes else None
         self._constants, self._wall_constants = plans.constants(scene, self.law, device)
         self._make_list_and_model()
-        self._fill()
-        self.loop.launch_sort(self._launch_first_list)
-        self.recount()
+        self._start()
 
     # A frame, and its steps
 
@@ -100,24 +94,31 @@ class Engine:
             self.exchange.launch()
 
     def _launch_list(self) -> None:
-        self.contacts.launch_sort_and_fill()
+        self.contacts.launch_survey()
+        self.contacts.sorter.launch_plan()
+        self._launch_planned_list()
+
+    def _launch_planned_list(self) -> None:
+        self.contacts.launch_sort()
         self.register.launch_after_sort()
+        self.contacts.launch_fill()
         if self.walls.may_return:
             # As at the start, an overlap may be half a radius; or, where walls meet centres, one and a half.
             common = [self.loop.schedule, self.particles.on_device, self.particles.current, self.walls.poses]
             least_radii = 0.5 if self.law.spins else -1.5
             wp.launch(nearness.refuse_returns, self.particles.capacity, [*common, self.model.meshes, least_radii])
 
-    def _launch_step(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+    def _launch_step(
+        self, k: int, source: Particles, target: Particles, observing: bool = False, may_activate: bool = True
+    ) -> None:
         """Step `k` of a batch, from one copy of the particles into the other."""
         model, contacts = self.model, self.contacts
-        kernel = make_step_kernel(self._variant.observer if observing else self._variant)
 
         def pairs_and_primitives() -> None:
             # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
-            if self.layout.idle_pairs and k % activation.STEPS_BETWEEN == 0:
+            if self.layout.idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
-            wp.launch(kernel, contacts.threads, [model, self._constants, self._wall_constants, k, source, target])
+            self._launch_step_kernel(k, source, target, observing)
 
         def meshes() -> None:
             inputs = [model, self._wall_constants, k, source, target, contacts.mesh_threads, observing]
@@ -129,6 +130,10 @@ class Engine:
         # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
         self._fork.side_by_side(meshes, pairs_and_primitives)
 
+    def _launch_step_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+        kernel = make_step_kernel(self._variant.observer if observing else self._variant)
+        wp.launch(kernel, self.contacts.threads, [self.model, self._constants, self._wall_constants, k, source, target])
+
     def launch_observe(self) -> None:
         """Measure every particle at the whole step, into the spare copy, and the walls' present loads."""
         self.ledger.launch_clear_present()
@@ -136,6 +141,16 @@ class Engine:
         self._launch_step(0, self.particles.current, self.particles.spare, observing=True)
 
     # Setting up
+
+    def _first_capacity(self) -> int:
+        return max(self.scene.count, _LEAST_CAPACITY if self.scene.particle_sources else 1)
+
+    def _extra_anchors(self, capacity: int) -> int:
+        return copied_anchors(capacity, self.scene.size_classes, self.scene.count_changes or self._is_split)
+
+    def _make_loop(self) -> StepLoop:
+        steps_per_frame, long_batches = self.scene.steps_per_frame, plans.sorts_seldom(self.scene)
+        return StepLoop(self.particles, steps_per_frame, self.steps, sort_every_frame=False, long_batches=long_batches)
 
     def _make_list_and_model(self) -> None:
         scene, particles, kinds = self.scene, self.particles, self.scene.kinds
@@ -159,26 +174,37 @@ class Engine:
     def allow_for_changes(self) -> None:
         """Choose kernels that look at all that the walls may now do, and at a gravity that a program has changed."""
         is_changed = bool(self.walls.steered) or self.gravity != self.scene.gravity
-        self._variant = plans.variant(self.scene, self.device, is_changed)
+        self._variant = plans.variant(self.scene, self.device, self._is_split, is_changed)
         self.model.loads = self.ledger.allow_for(
             self.particles.capacity, self.layout.longest_life, self.walls.have_extras
         )
         self.revision += 1
 
-    def _fill(self) -> None:
+    def _start(self) -> None:
         given, resumed = self.scene.particles, self.scene.resumption
-        if given is None:
-            return
         if isinstance(given, Packing):
             lattice.place(given.lattice, self.particles, given.one_radius, 1 / given.one_mass)
-            return
+            self.register.upload()
+        elif given is not None:
+            self._upload(given, slice(None))
+            if resumed and self.law.springs:
+                self._reserve_entries(len(resumed.arrays["contact_key"]))
+                upload_contacts(self.contacts.stash, self.law.springs, resumed.arrays, given.radius)
+        self.loop.launch_sort(self._launch_first_list)
+        self.recount()
+
+    def _upload(self, given: Spheres, chosen: np.ndarray | slice) -> None:
+        resumed = self.scene.resumption
         velocity, spin = (resumed.velocity, resumed.spin) if resumed else (given.velocity, given.spin)
         values = {VELOCITY: velocity, RADIUS: given.radius, SPIN: spin, INVERSE_MASS: ~given.frozen / given.mass}
-        self.particles.upload(given.position, values)
-        if resumed and self.law.springs:
-            self.contacts.room.reserve(len(resumed.arrays["contact_key"]), 0)
-            upload_contacts(self.contacts.stash, self.law.springs, resumed.arrays, given.radius)
+        self.particles.upload(given.position[chosen], {column: rows[chosen] for column, rows in values.items()})
+        self.register.upload(chosen)
+
+    def _reserve_entries(self, entries: int) -> None:
+        if entries > self.contacts.room.entries:
+            self.contacts.room.reserve(entries, 0)
             self.model.table = self.contacts.table  # a struct holds a copy of those inside it
+            self.revision += 1
 
     # Keeping everything in memory. All of these wait for the device.
 
@@ -204,12 +230,12 @@ class Engine:
         room.wants_more.lower()
         if paused:
             self.loop.launch_sort(self.contacts.launch_fill)
-            self.launch_frame(is_new=False)
-            self._launch_missed_frames()
+            self._launch_missed_steps()
 
-    def _launch_missed_frames(self) -> None:
+    def _launch_missed_steps(self) -> None:
         """Those that were launched during a pause. Another pause, or a fault, cuts this short."""
         schedule = self.loop.schedule
+        self.launch_frame(is_new=False)
         self.loop.end_frames_at(self.steps)
         while (clock := schedule.clock.numpy()[0])["steps_due"] < self.steps and not clock["was_halted"]:
             self.launch_frame()
@@ -247,16 +273,19 @@ class Engine:
     def _room_for(self, needed: int) -> tuple[int, Layout]:
         """A capacity and a layout. About half of the old list is let go before the new one is made."""
         scene = self.scene
-        free = usable_memory(self.device) + plans.footprint(scene, self.particles.capacity, self.layout) // 2
+        free = self.ranks.usable_memory(self.device) + plans.footprint(scene, self.particles.capacity, self.layout) // 2
         for growth in (_GROWTH, _LEAST_GROWTH):
             capacity = math.ceil(growth * needed)
-            layout = plans.fitting_layout(scene, capacity, self.device, self._lean, self._reserve, free)
+            layout = plans.fitting_layout(scene, capacity, self.device, self._lean, self._reserve, free, self._is_split)
             if (
                 capacity <= MAX_PARTICLES
                 and plans.footprint(scene, capacity, layout) + self._reserve * capacity <= free
             ):
                 return capacity, layout
-        raise SimulationError(
+        raise SimulationError(self._why_full(needed))
+
+    def _why_full(self, needed: int) -> str:
+        return (
             f"the sources would bring the count to {needed:,} particles, which do not fit on {self.device}. "
             "Add a sink, or feed less."
         )
@@ -265,17 +294,21 @@ class Engine:
         """Make the list and the meshes' bodies anew, for this capacity. No result changes by a bit."""
         self.catch_up()
         self.contacts.launch_stash()
+        self._remake(capacity, layout)
+        self.loop.launch_sort(self._launch_first_list)
+        self.catch_up()
+
+    def _remake(self, capacity: int, layout: Layout) -> None:
+        """The new list is empty, and the springs stay in the stash."""
         stash = self.contacts.stash
         del self.contacts, self.model
         self.layout = layout
         if capacity > self.particles.capacity:
-            self.particles.grow(capacity, copied_anchors(capacity, self.scene.size_classes, count_changes=True))
+            self.particles.grow(capacity, self._extra_anchors(capacity))
             self.register.make_room()
         self._make_list_and_model()
         self.contacts.take_over(stash)
         self.model.table = self.contacts.table
-        self.loop.launch_sort(self._launch_first_list)
-        self.catch_up()
 
     def rebuild_now(self) -> None:
         """After a program has moved particles or walls."""

@@ -35,6 +35,7 @@ class Model:
     observations: Observations
     loads: Loads
     materials: wp.array[wp.uint8]  # by row; empty where all particles are of one
+    skipped_blocks: wp.array[wp.uint8]  # where a step is launched in two parts, whether each is in the other part
     gravity: wp.array[wp.vec3]  # one, which a program may change between frames [m/s²]
     scene_gravity: wp.vec3  # for a plain variant, since it costs no load
     dt: float  # [s]
@@ -63,6 +64,8 @@ class Variant:
     """Whether particles are of several materials."""
     plain: bool = False
     """Whether gravity is the scene's, and all walls are still planes with no belt, wear or periodic images."""
+    split: bool = False
+    """Whether some rows are ghosts, and a step may be launched in two parts."""
     observing: bool = False
     """Whether it measures the particles and leaves them as they are, in place of taking a step."""
 

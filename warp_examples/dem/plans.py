@@ -1,10 +1,12 @@
 """What follows from a scene before anything is allocated: its kernels, its constants and its memory."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import warp as wp
 
+from warp_examples.core import precise
 from warp_examples.dem import register, tally, totals
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout, usual_layout
@@ -24,6 +26,9 @@ from warp_examples.dem.walls.shapes import Plane
 from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
 from warp_examples.particles.space import Space, aligned_origin, make_space
 from warp_examples.particles.store import ParticleStore
+
+MIGRATION_BYTES = 24
+"""The working memory of a migration between ranks, for each row."""
 
 
 def columns(scene: Scene) -> tuple[Column, ...]:
@@ -45,13 +50,16 @@ def decisive_rows(scene: Scene) -> np.ndarray:
     return np.unique(np.array(rows))
 
 
-def variant(scene: Scene, device: wp.Device, is_changed: bool = False) -> Variant:
-    """`is_changed` is whether a program has steered a wall or changed gravity. A CPU gains nothing from `plain`."""
+def variant(scene: Scene, device: wp.Device, split: bool, is_changed: bool = False) -> Variant:
+    """`is_changed` is whether a program has steered a wall or changed gravity.
+
+    A CPU gains nothing from `plain`, and loses nothing by `split`, so it needs fewer kernels.
+    """
     plain = device.is_cuda and not is_changed
     for wall in scene.walls:
         does_more = wall.moves or wall.wear or any(wall.surface_velocity)
         plain = plain and isinstance(wall, Plane) and not does_more and not any(scene.periodic)
-    return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1, plain=plain)
+    return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1, plain=plain, split=split or device.is_cpu)
 
 
 def mesh_kernel(law: DeviceLaw) -> wp.Kernel:
@@ -87,39 +95,41 @@ def sorts_seldom(scene: Scene) -> bool:
     return float(scene.kinds.radius.min()) / scene.dt > 500 and scene.steps_per_frame >= 250
 
 
-def roomy_layout(scene: Scene, capacity: int, device: wp.Device) -> Layout:
+def roomy_layout(scene: Scene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
     flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
-    return usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
+    layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
+    return replace(layout, split=split)
 
 
 def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
     """Device memory at the start [bytes]."""
     sums = 0 if layout.block_rows > 1 else host_sum_bytes(capacity)
-    particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity)
-    return particles + ContactList.footprint(scene, capacity, layout) + sums
+    particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity, layout.split)
+    migrating = MIGRATION_BYTES * capacity if layout.split else 0
+    return particles + ContactList.footprint(scene, capacity, layout) + sums + migrating
 
 
 def fitting_layout(
-    scene: Scene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int
+    scene: Scene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int, split: bool
 ) -> Layout:
     """The roomy layout if it fits in `free` bytes with `reserve` a particle to spare, or else the lean one."""
-    layout = roomy_layout(scene, capacity, device)
+    layout = roomy_layout(scene, capacity, device, split)
     if lean is None:
         lean = footprint(scene, capacity, layout) + reserve * capacity > free
     return layout.leaner() if lean else layout
 
 
-def compile_kernels(scene: Scene, device: wp.Device) -> None:
+def compile_kernels(scene: Scene, device: wp.Device, split: bool = False) -> None:
     ContactList.compile(scene, device)
-    stepper = variant(scene, device)
-    modules = [totals, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
+    stepper = variant(scene, device, split)
+    modules = [totals, precise, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
     if scene.walls or scene.count_changes:
         modules += [poses, ledger, tally]
     if any(stage.servo for wall in scene.walls for stage in wall.motion):
         modules.append(servo)
     if any(stage.removed for wall in scene.walls for stage in wall.motion):
         modules.append(nearness)
-    if stepper.mixed:
+    if stepper.mixed or split:
         modules.append(register)
     if roomy_layout(scene, scene.count, device).idle_pairs:
         modules.append(activation)

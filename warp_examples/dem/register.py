@@ -2,6 +2,9 @@
 
 Ids count the live particles in the order of their creation, from 0. When some leave, the rest are renumbered in the
 same order, so ids never run out. The number that users see, and that never changes, is the *label*.
+
+Each of several ranks numbers its own particles and ghosts in that way, so every rank sees a pair in the same order.
+What fixes that order across the ranks is a particle's *serial*, which has 64 bits and never changes.
 """
 
 import numpy as np
@@ -24,6 +27,7 @@ class Entry:
     type: int
     material: wp.uint8
     frozen: wp.uint8
+    is_ghost: wp.uint8
 
 
 @wp.kernel
@@ -31,6 +35,13 @@ def copy_materials(rows: Store, particles: Particles, entries: wp.array[Entry], 
     row = wp.tid()
     if row < rows.live[0]:
         materials[row] = entries[int(id_of(load(particles.velocity, row)))].material
+
+
+@wp.kernel
+def copy_ghost_marks(rows: Store, particles: Particles, entries: wp.array[Entry]) -> None:
+    row = wp.tid()
+    if row < rows.live[0]:
+        rows.ghosts[row] = entries[int(id_of(load(particles.velocity, row)))].is_ghost
 
 
 def _given(scene: Scene) -> dict[str, np.ndarray]:
@@ -43,31 +54,44 @@ def _given(scene: Scene) -> dict[str, np.ndarray]:
 
 
 class Register:
-    """A scene of one material that no particle enters or leaves needs nothing on the device."""
+    """A scene of one material that no particle enters or leaves needs nothing on the device, in one process."""
 
     def __init__(self, scene: Scene, particles: ParticleStore) -> None:
         self._scene, self._particles = scene, particles
         self._is_mixed = len(scene.kinds.materials) > 1
+        self._rows_change = scene.count_changes or particles.has_ghosts
         self.entries = wp.empty(0, Entry, device=particles.device)
+        self.serials = wp.empty(0, wp.int64, device=particles.device)
+        """By id, and so in ascending order. One process needs none."""
         self.materials = wp.empty(0, wp.uint8, device=particles.device)
         """By row, where particles are of several."""
         self._one_material = wp.array(scene.kinds.materials[:1], dtype=wp.uint8, device=particles.device)
         self.make_room()
-        if len(self.entries) and scene.particles:
-            entries: np.ndarray = np.zeros(scene.particles.count, Entry.numpy_dtype())  # type: ignore[attr-defined]
-            for name, values in _given(scene).items():
-                entries[name] = values
+
+    def upload(self, chosen: np.ndarray | slice = slice(None)) -> None:
+        """Enter the scene's own particles, or some of them."""
+        if not len(self.entries):
+            return
+        columns = {name: values[chosen] for name, values in _given(self._scene).items()}
+        entries: np.ndarray = np.zeros(len(columns["label"]), Entry.numpy_dtype())  # type: ignore[attr-defined]
+        for name, values in columns.items():
+            entries[name] = values
+        if len(entries):
             self.entries[: len(entries)].assign(entries)
 
     @staticmethod
-    def footprint(scene: Scene, capacity: int) -> int:
-        is_needed = scene.count_changes or len(scene.kinds.materials) > 1
-        return capacity * (wp.types.type_size_in_bytes(Entry) + 1) if is_needed else 0
+    def footprint(scene: Scene, capacity: int, split: bool) -> int:
+        is_needed = scene.count_changes or len(scene.kinds.materials) > 1 or split
+        each = wp.types.type_size_in_bytes(Entry) + 1 if is_needed else 0
+        serial_and_mark = 8 + 1 if split else 0
+        return capacity * (each + serial_and_mark)
 
     def make_room(self) -> None:
         """Follow the store's capacity."""
-        if self._scene.count_changes or self._is_mixed:
+        if self._rows_change or self._is_mixed:
             self.entries = enlarged(self.entries, self._particles.capacity)
+        if self._particles.has_ghosts:
+            self.serials = enlarged(self.serials, self._particles.capacity)
         if self._is_mixed:
             self.materials = enlarged(self.materials, self._particles.capacity)
 
@@ -78,19 +102,26 @@ class Register:
 
     def launch_after_sort(self) -> None:
         particles = self._particles
-        wp.launch(
-            copy_materials, len(self.materials), [particles.on_device, particles.current, self.entries, self.materials]
-        )
+        inputs = [particles.on_device, particles.current, self.entries]
+        wp.launch(copy_materials, len(self.materials), [*inputs, self.materials])
+        wp.launch(copy_ghost_marks, len(self.serials), inputs)
+
+    def serial_of(self, particle: int) -> int:
+        """Its row in the scene, if none has entered or left."""
+        return int(self.serials[particle : particle + 1].numpy()[0]) if particle < len(self.serials) else particle
 
     def name_of(self, particle: int) -> str:
         """For a message. Where ids close up, only the label says which particle it is."""
         if self._scene.count_changes and particle < len(self.entries):
             return f"the particle with id {self.entries[particle : particle + 1].numpy()['label'][0]}"
-        return f"particle {particle}"
+        return f"particle {self.serial_of(particle)}"
+
+    def download_ghost_marks(self, read: Reader) -> np.ndarray:
+        return self._particles.read_live(self.entries, read)["is_ghost"].astype(bool)
 
     def download(self, read: Reader) -> dict[str, np.ndarray]:
         """The arrays of a snapshot that it holds."""
-        if self._scene.count_changes:
+        if self._rows_change:
             entries = self._particles.read_live(self.entries, read)
             columns = {name: entries[name].copy() for name in entries.dtype.names or ()}
         else:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
 
@@ -18,7 +18,7 @@ from warp_examples.dem.arrays import Arrays
 from warp_examples.dem.contacts.saved import download_contacts
 from warp_examples.dem.engine import Engine
 from warp_examples.dem.gravity import change_gravity
-from warp_examples.dem.results.contacts import read_contacts
+from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
 from warp_examples.dem.scene.keys import as_box
@@ -29,6 +29,7 @@ from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.walls.drawing import wall_scenery
 from warp_examples.dem.walls.motion import step_at
 from warp_examples.dem.walls.steering import LiveWalls
+from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.states import write_state
 from warp_examples.particles import export
@@ -68,17 +69,24 @@ class Solver(Simulation):
         self.dt, self.steps_per_frame = scene.dt, scene.steps_per_frame
         self.periodic, self.count_changes = scene.periodic, scene.count_changes
         with wp.ScopedDevice(self.device):
-            engine = self._engine = Engine(scene, self.device, lean, reserve)
+            engine = self._engine = self._make_engine(lean, reserve)
             self.frame, self._revision = engine.steps // self.steps_per_frame, engine.revision
-            self._summary = totals.Summary(scene, engine.ledger, engine.exchange, engine.gravity, self.device)
+            self._summary = totals.Summary(
+                scene, engine.ledger, engine.exchange, engine.gravity, self.device, engine.ranks
+            )
             self.totals = self._summary.values
             self._arrays, self._readings = Arrays(engine), Readings(scene)
             if isinstance(scene.particles, Spheres) and scene.resumption is None:
                 engine.launch_observe()
-                refuse_deep_overlap(scene, engine.model.observations, engine.loop)
+                refuse_deep_overlap(scene, engine.model.observations, engine.loop, engine.register)
         self.check()
         if engine.steps % self.steps_per_frame == 0:
             self._readings.take_those_due(self, engine.steps)
+
+    def _make_engine(self, lean: bool | None, reserve: int) -> Engine:
+        if self.scene.resumption and self.scene.resumption.share:
+            raise InputError("this scene has one rank's share of a state, so it needs a dem.MpiSolver on those ranks")
+        return Engine(self.scene, self.device, lean, reserve, Ranks())
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
@@ -111,19 +119,23 @@ class Solver(Simulation):
         self._engine.finish()
 
     def _submit_until(self, steps: int) -> None:
-        engine, ends_frame = self._engine, steps % self.steps_per_frame == 0
         self.check()
+        self._launch_until(steps)
+        self.frame = steps // self.steps_per_frame
+        if steps % self.steps_per_frame == 0:
+            self._readings.take_those_due(self, steps)
+
+    def _launch_until(self, steps: int) -> None:
+        engine, ends_frame = self._engine, steps % self.steps_per_frame == 0
         engine.make_room_until(steps)
         if not ends_frame:
             engine.loop.end_frames_at(steps)
         self._run("advance", self.launch_frame)
         if not ends_frame:
             engine.loop.end_frames_at(NEVER)
-        engine.steps, self.frame = steps, steps // self.steps_per_frame
+        engine.steps = steps
         if self.device.is_cpu:  # it has finished the frame, so its list can grow at once; a GPU's at a later `check`
             engine.catch_up_if_asked()
-        if ends_frame:
-            self._readings.take_those_due(self, steps)
 
     def launch_frame(self) -> None:
         self._engine.launch_frame()
@@ -192,7 +204,8 @@ class Solver(Simulation):
         they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
         particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
         """
-        return read_contacts(self._engine, self.snapshot())
+        rows = self.snapshot()
+        return describe_contacts(read_records(self._engine), rows, self._engine.law.spins)
 
     @_on_own_device
     def stress(self, box: Any) -> np.ndarray:
@@ -201,7 +214,7 @@ class Solver(Simulation):
         The box is [[x low, x high], [y low, y high], [z low, z high]].
         """
         bounds, rows = np.array(as_box("box", box)), self.snapshot()
-        return stress_in(bounds, rows, read_contacts(self._engine, rows), self.periodic)
+        return stress_in(bounds, rows, self.contacts(), self.periodic)
 
     def porosity(self, box: Any) -> float:
         """The share of a box that is not solid. A sphere that the box cuts counts by the part inside."""
@@ -260,10 +273,17 @@ class Solver(Simulation):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, which `dem.read_state` and `--resume` go on from."""
         labels = {"example": "dem", "scene_name": "saved", "frames": self.scene.frames or self.frame}
-        write_state(Path(path), labels | self.state())
+        self.write_state(Path(path), labels)
+
+    def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
+        write_state(path, {**labels, **self.state(read)})
 
     @_on_own_device
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
+        return self._run_history() | self._particle_history(read)
+
+    def _run_history(self) -> dict[str, np.ndarray]:
+        """The arrays of a state that belong to no particle."""
         engine = self._engine
         state = {"origin": np.array([float(component) for component in engine.particles.space.origin])}
         state |= describe_scene(self.scene, engine.gravity, engine.walls.steered)
@@ -275,10 +295,14 @@ class Solver(Simulation):
             state |= {"steps_into_frame": np.array(into_frame), "format": np.array(2)}
         if engine.exchange:
             state |= engine.exchange.saved() | engine.decisive_kinds()
-        if engine.law.spins:
-            columns = engine.particles.download(read)
-            engine.contacts.launch_stash(to_save=True)
-            frozen = columns["inverse_mass"] == 0
-            state |= download_contacts(engine.contacts.stash, engine.law.springs, columns["row"], frozen, read)
-            state |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}
         return state
+
+    def _particle_history(self, read: Reader) -> dict[str, np.ndarray]:
+        engine = self._engine
+        if not engine.law.spins:
+            return {}
+        columns = engine.particles.download(read)
+        engine.contacts.launch_stash(to_save=True)
+        frozen = columns["inverse_mass"] == 0
+        state = download_contacts(engine.contacts.stash, engine.law.springs, columns["row"], frozen, read)
+        return state | {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}

@@ -26,6 +26,7 @@ from warp_examples.dem.walls.candidates import NO_VISITOR
 from warp_examples.dem.walls.handover import FROM_OTHERS, hand_over
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
+from warp_examples.particles.store import is_ghost
 
 # The registers of a GPU thread, for a law with no spring, with one, and with more.
 # More registers let a thread wait for more loads at once, but let fewer threads run.
@@ -44,6 +45,13 @@ def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Blo
     block.spring_time = spring_time(model, k)
     block.sums_address = sums_address
     return block
+
+
+@wp.func
+def _is_in_other_part(model: Model, thread: int) -> bool:
+    if model.skipped_blocks.shape[0] == 0:
+        return False
+    return model.skipped_blocks[block_of(thread)] != wp.uint8(0)
 
 
 @functools.cache
@@ -84,6 +92,9 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ) -> None:
         if pass_is_skipped(model, k, wp.static(observing)):
             return
+        if wp.static(variant.split):  # noqa: SIM102
+            if _is_in_other_part(model, wp.tid()):
+                return
         sums_address = start_sums()
         add_pair_forces(model, constants, source, own_block(model, wp.tid(), k, sums_address))
         add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
@@ -95,6 +106,9 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if block.lane >= block_rows or row >= model.rows.live[0]:
             return
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
+        if wp.static(variant.split):  # noqa: SIM102
+            if is_ghost(model.rows, row):
+                return
         if wp.static(not variant.plain):
             visitor = int(NO_VISITOR)
             if model.visits.visitor_of.shape[0] > 0:

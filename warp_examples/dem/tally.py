@@ -2,6 +2,7 @@
 
 A *tally* is an array with a row for each total. A total is two whole numbers: of units, and of parts of a unit. Each
 row has several copies, so that threads seldom queue for one address. Folding gathers them all into the first.
+Each of several ranks has a tally of its own, and a total is the sum of theirs.
 """
 
 from typing import TypeAlias
@@ -9,7 +10,8 @@ from typing import TypeAlias
 import numpy as np
 import warp as wp
 
-from warp_examples.core.reduce import lane_long_total, lanes
+from warp_examples.core.reduce import lane_long_total, lanes, lanes_on
+from warp_examples.domain.ranks import Ranks
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -93,10 +95,6 @@ def fold_rows(tally: wp.array2d[Total]) -> None:
         tally[row, 0] = total
 
 
-def lanes_on(device: wp.Device) -> int:
-    return 32 if device.is_cuda else 1
-
-
 def make_tally(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
     """On a GPU it has about `cells` in all, with from `fewest` to 256 copies."""
     copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1
@@ -113,10 +111,28 @@ def launch_fold(tally: wp.array) -> None:
     wp.launch(fold_rows, (len(tally), lanes_on(tally.device)), [tally], device=tally.device)
 
 
-def download_totals(tally: wp.array) -> np.ndarray:
-    """The two whole numbers of each row. Equal totals give equal numbers."""
+def pooled(totals: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """The sum of every rank's totals. Equal totals give equal numbers."""
+    units, parts = ranks.total(totals).T
+    return np.column_stack([units + (parts >> _PART_BITS), parts & (2**_PART_BITS - 1)])
+
+
+def download_totals(tally: wp.array, ranks: Ranks) -> np.ndarray:
+    """The two whole numbers of each row, over all ranks."""
     launch_fold(tally)
-    return np.array(tally.numpy().reshape(*tally.shape, 2)[:, 0])
+    return pooled(tally.numpy().reshape(*tally.shape, 2)[:, 0], ranks)
+
+
+def pooled_copy(tally: wp.array, ranks: Ranks) -> wp.array:
+    """A tally with the totals of all ranks, for a kernel to read. In one process it is the tally itself."""
+    if ranks.size == 1:
+        return tally
+    return wp.array(download_totals(tally, ranks)[:, None], dtype=Total, device=tally.device)
+
+
+def own_part(totals: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """What this rank goes on from, of saved totals. The first rank takes them all."""
+    return totals if ranks.rank == 0 else np.zeros_like(totals)
 
 
 def upload_totals(tally: wp.array, totals: np.ndarray) -> None:

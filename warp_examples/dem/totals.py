@@ -6,31 +6,33 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import Vector
-from warp_examples.core.reduce import Totals, contribute
+from warp_examples.core.precise import PreciseTotals, contribute, plus
 from warp_examples.dem.model import Model
 from warp_examples.dem.observations import load_observed
 from warp_examples.dem.register import Entry
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.walls.ledger import SUMMARY, Ledger
+from warp_examples.domain.ranks import Ranks
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
 from warp_examples.particles.space import world_position
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import halted
 
-wp.set_module_options({"enable_backward": False})
+# A precise sum needs each term rounded before it is added.
+wp.set_module_options({"enable_backward": False, "fuse_fp": False})
 
 # The sums over particles. `HALTED` is only whether the run was. After them come the walls', and then the exchange's.
 X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, HALTED, SUMS = range(14)
-GrainSums = wp.types.vector(SUMS, wp.float64)
-_SUMMED_AS_IF = 2**18  # particles, where the count changes; the bits of a sum then do not depend on the capacity
+GrainSums = wp.types.matrix((SUMS, 2), wp.float64)  # a precise sum in each row
+_SUMMED_AS_IF = 2**18  # particles, where the count changes
 
 
 @wp.kernel
 def sum_grains(
     threads: int,
-    partials: wp.array2d[wp.float64],
+    partials: wp.array2d[wp.vec2d],
     model: Model,
     particles: Particles,
     spare: Particles,
@@ -39,32 +41,34 @@ def sum_grains(
     up: wp.vec3d,
     outlet: wp.float64,
 ) -> None:
-    """Particles are taken in the order of their ids, so the sums do not depend on their rows."""
     thread = wp.tid()
+    one = wp.float64(1.0)
     sums = GrainSums()
-    sums[HALTED] = wp.float64(wp.where(halted(model.schedule), 1, 0))
+    sums[HALTED, 0] = wp.float64(wp.where(halted(model.schedule), 1, 0))
     count = wp.where(halted(model.schedule), 0, model.rows.live[0])
     for part in range((count - 1 - thread + threads) // threads):
         particle = thread + part * threads
+        if entries.shape[0] > 0:
+            if entries[particle].is_ghost != wp.uint8(0):
+                continue
+            sums[MASS] = plus(sums[MASS], entries[particle].mass)
         observed = load_observed(spare, particle)
         position = load(particles.position, observed.row)
         at = world_position(model.rows.space, position, load(model.rows.anchor, observed.row))
-        sums[X] += at.x
-        sums[Y] += at.y
-        sums[Z] += at.z
-        sums[LIVE] += wp.float64(1.0)
-        if entries.shape[0] > 0:
-            sums[MASS] += entries[particle].mass
+        for axis in range(3):
+            sums[X + axis] = plus(sums[X + axis], at[axis])
+        sums[LIVE, 0] += one
         if observed.inverse_mass > 0.0:
             mass = 1.0 / observed.inverse_mass
-            sums[KINETIC] += wp.float64(0.5 * mass * wp.length_sq(observed.velocity))
-            sums[ROTATIONAL] += wp.float64(0.2 * mass * wp.length_sq(observed.spin * radius_of(position)))
-            sums[PAIRS] += wp.float64(observed.pairs)
-            sums[ELASTIC] += wp.float64(observed.energy)
-            sums[POTENTIAL] -= wp.float64(mass) * wp.dot(gravity[0], at)
-            sums[MOVING] += wp.float64(1.0)
+            rim_velocity = observed.spin * radius_of(position)
+            sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(observed.velocity)))
+            sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(0.2 * mass * wp.length_sq(rim_velocity)))
+            sums[ELASTIC] = plus(sums[ELASTIC], wp.float64(observed.energy))
+            sums[POTENTIAL] = plus(sums[POTENTIAL], -wp.float64(mass) * wp.dot(gravity[0], at))
+            sums[PAIRS, 0] += wp.float64(observed.pairs)
+            sums[MOVING, 0] += one
             if wp.dot(up, at) < outlet:
-                sums[DISCHARGED] += wp.float64(mass)
+                sums[DISCHARGED] = plus(sums[DISCHARGED], wp.float64(mass))
     for index in range(SUMS):
         contribute(partials, thread, index, sums[index])
 
@@ -81,14 +85,14 @@ class Summary:
     """Reduces what `dem_observe` recorded, and names the numbers."""
 
     def __init__(
-        self, scene: Scene, ledger: Ledger, exchange: Exchange | None, gravity: Vector, device: wp.Device
+        self, scene: Scene, ledger: Ledger, exchange: Exchange | None, gravity: Vector, device: wp.Device, ranks: Ranks
     ) -> None:
         self._ledger, self._exchange, self._up = ledger, exchange, wp.vec3d(*scene.up)
-        self._outlet = scene.outlet
+        self._outlet, self._ranks = scene.outlet, ranks
         self._gravity = wp.array([gravity], dtype=wp.vec3d, device=device)
         self._walls_end = SUMS + SUMMARY * len(scene.walls)
         extra = self._walls_end - SUMS + (exchange.summary_length if exchange else 0)
-        self._totals = Totals(_SUMMED_AS_IF if exchange else scene.count, SUMS, device, extra)
+        self._totals = PreciseTotals(_SUMMED_AS_IF if exchange else scene.count, SUMS, device, extra)
         self.values = self._totals.values
         self._last_discharge: tuple[float, float] | None = None
         self._last_rate: dict[str, float] = {}
@@ -101,6 +105,8 @@ class Summary:
         self._totals.reduce(
             sum_grains, model, particles.current, particles.spare, entries, self._gravity, self._up, outlet
         )
+        if self._ranks.size > 1:
+            self._totals.replace(self._ranks.allgather(self._totals.download(), "totals"))
         if self._walls_end > SUMS:
             self._ledger.launch_summary(self.values[SUMS : self._walls_end])
         if self._exchange:

@@ -1,10 +1,17 @@
-"""Saved states: NumPy archives without pickles."""
+"""Saved states: NumPy archives without pickles.
+
+A large state of several ranks is an *index*, `NAME.npz`, and a folder of parts in `NAME.parts`. Each save has a new
+folder, and takes effect when its index replaces the earlier one. The index's own arrays start with `parts_`.
+"""
 
 import math
+import re
+import secrets
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,27 +19,76 @@ import numpy as np
 
 from timing.units import size
 from warp_examples.core.memory import free_host_memory
+from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import replacing
+from warp_examples.files.atomic import replacing, write_failure
+from warp_examples.files.parts import Arrays, as_whole, merged, rows_of
 
-FORMAT = 2
-"""The newest. A state is of format 1 unless it says otherwise."""
+FORMAT = 3
+"""The newest, which only an index has. A state is of format 1 unless it says otherwise."""
+_SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")
+
+
+def parts_folder(path: Path) -> Path:
+    return path.resolve().with_suffix(".parts")
+
+
+def _part_path(path: Path, save: str, number: int) -> Path:
+    return parts_folder(path) / save / f"part{number}.npz"
+
+
+def _write_archive(path: Path, arrays: Mapping[str, Any]) -> None:
+    with replacing(path) as file:
+        np.savez(file, **arrays)
+
+
+def _remove_saves(path: Path, but: str | None) -> None:
+    """Those that no index names any more. Nothing else in the folder is touched."""
+    for folder in parts_folder(path).glob("save-*"):
+        if _SAVE_NAME.fullmatch(folder.name) and folder.name != but:
+            shutil.rmtree(folder, ignore_errors=True)
+    with suppress(OSError):
+        parts_folder(path).rmdir()
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
-    with replacing(path) as file:
-        np.savez(file, **{"format": 1, **state})
+    _write_archive(path, {"format": 1, **state})
+    _remove_saves(path, but=None)
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    """Every array of an archive, by its name in lower case."""
+def write_parts(path: Path, common: Mapping[str, Any], part: Arrays, ranks: Ranks) -> None:
+    """Every rank calls it, with its own part. If any fails, the earlier state stays as it was."""
+    save = ranks.bcast(f"save-{secrets.token_hex(8)}")
+    own = _part_path(path, save, ranks.rank)
+    try:
+        own.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise write_failure(own, error) from None
+    _write_archive(own, part)
+    counts = ranks.allgather(len(part["serial"]), "save")
+    if ranks.rank > 0:
+        return
+    for number in range(ranks.size):
+        if not _part_path(path, save, number).exists():
+            raise OSError(f"rank 0 cannot see {_part_path(path, save, number)}. Save to a folder that all ranks share.")
+    index = {"format": FORMAT, "parts_format": common.get("format", 1), "parts_save": save, "parts_counts": counts}
+    _write_archive(path, {**common, **index})
+    _remove_saves(path, but=save)
+
+
+def _require_room(path: Path, needed: float, advice: str = "") -> None:
+    if 2 * needed > (free := free_host_memory()):
+        raise InputError(
+            f"{path} unpacks to {size(needed)}, and needs twice that; {size(free)} of memory is free{advice}"
+        )
+
+
+def _read_archive(path: Path) -> Arrays:
     try:
         with zipfile.ZipFile(path) as archive:
-            needed = math.fsum(member.file_size for member in archive.infolist())
-        if 2 * needed > (free := free_host_memory()):
-            raise InputError(f"{path} unpacks to {size(needed)}, and needs twice that; {size(free)} of memory is free")
+            _require_room(path, math.fsum(member.file_size for member in archive.infolist()))
         with np.load(path, allow_pickle=False) as archive:
-            arrays = {name.lower(): np.asarray(archive[name]) for name in archive.files}
+            return {name.lower(): np.asarray(archive[name]) for name in archive.files}
     except InputError:
         raise
     except OSError as error:
@@ -41,10 +97,59 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is cut off, or is not a NumPy .npz archive; write it with numpy.savez") from None
     except ValueError as error:
         raise InputError(f"{path} holds something other than plain arrays: {error}") from None
+
+
+def _read_part(path: Path, count: int) -> Arrays:
+    part = _read_archive(path)
+    serials = part.get("serial", np.empty(()))
+    if serials.shape != (count,) or serials.dtype != np.int64 or (np.diff(serials, prepend=-1) <= 0).any():
+        raise InputError(f"{path} is damaged, or is a part of another state")
+    for name, values in part.items():
+        if len(values) != (len(part["contact_particle"]) if name.startswith("contact_") else count):
+            raise InputError(f"{path} is damaged: {name} has the wrong length")
+    return part
+
+
+def _read_share(path: Path, index: Arrays, ranks: Ranks) -> Arrays:
+    """This rank's rows of all the parts, laid end to end. With as many ranks as parts, each takes one."""
+    save, counts = str(index["parts_save"]), index["parts_counts"].tolist()
+    if not _SAVE_NAME.fullmatch(save):
+        raise ValueError("parts_save is not the name of a folder of parts")
+    files = [_part_path(path, save, number) for number in range(len(counts))]
+    if missing := [file for file in files if not file.is_file()]:
+        raise InputError(
+            f"{path} was saved in parts, and {missing[0]} is missing. "
+            "Copy, move or rename a state and its .parts folder together."
+        )
+    share = math.fsum(file.stat().st_size for file in files) / ranks.size
+    _require_room(path, share, ". Resume it on more machines.")
+    ends = np.cumsum([0, *counts]).tolist()
+    cuts = ends if ranks.size == len(counts) else [ends[-1] * rank // ranks.size for rank in range(ranks.size + 1)]
+    first, end, pieces = cuts[ranks.rank], cuts[ranks.rank + 1], []
+    for file, count, start in zip(files, counts, ends, strict=False):
+        if start < end and first < start + count:
+            pieces.append(rows_of(_read_part(file, count), slice(max(first - start, 0), end - start)))
+    return merged(pieces or [rows_of(_read_part(files[0], counts[0]), slice(0))])
+
+
+def read_arrays(path: Path, ranks: Ranks | None = None) -> Arrays:
+    """Every array of an archive, by its name in lower case.
+
+    A state in parts reads as if one process had saved it. But with several `ranks`, each gets the index and a share of
+    the particles, which is a part as `parts.py` describes it.
+    """
+    arrays = _read_archive(path)
     version = arrays.get("format", np.array(FORMAT))
     if version.shape == () and version.dtype.kind in "iu" and version > FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads formats up to {FORMAT}. Upgrade it.")
-    return arrays
+    if "parts_save" not in arrays:
+        return arrays
+    with damage_reported(path):
+        share = _read_share(path, arrays, ranks or Ranks())
+        if ranks and ranks.size > 1:
+            return arrays | share
+        common = {name: values for name, values in arrays.items() if not name.startswith("parts_")}
+        return common | {"format": arrays["parts_format"]} | as_whole(share)
 
 
 @contextmanager
@@ -55,4 +160,6 @@ def damage_reported(path: Path) -> Iterator[None]:
     except KeyError as missing:
         raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
     except (ValueError, TypeError, AttributeError, IndexError) as error:
+        if isinstance(error, InputError) and str(path.stem) in str(error):  # it names the file already
+            raise
         raise InputError(f"{path} is damaged: {error}") from None

@@ -19,7 +19,7 @@ _EDGE = 2**31 - 2**26  # anchors beyond this are about to wrap
 _SPEED_MARGIN = 1.15  # over the fastest particle at the sort
 _LEAST_STEP_LIMIT = 1 / 40  # of the skin; a particle as fast as that soon makes a list stale anyway
 # The survey finds the largest of four vectors. These are their places in one array.
-_ANCHOR, _MINUS_ANCHOR, _STEP, _MINUS_STEP, EXTREMES = 0, 3, 6, 9, 12
+ANCHOR, MINUS_ANCHOR, _STEP, _MINUS_STEP, EXTREMES = 0, 3, 6, 9, 12
 Extremes = wp.types.vector(EXTREMES, wp.int32)
 
 
@@ -59,8 +59,8 @@ def survey_particles(
         for axis in range(3):
             at = wp.max(wp.int32(anchor[axis]), LOWEST)
             step = int(wp.clamp(vector_of(velocity)[axis] * dt * space.per_metre[axis], -2.0e9, 2.0e9))
-            most[_ANCHOR + axis] = wp.max(most[_ANCHOR + axis], at)
-            most[_MINUS_ANCHOR + axis] = wp.max(most[_MINUS_ANCHOR + axis], -at)
+            most[ANCHOR + axis] = wp.max(most[ANCHOR + axis], at)
+            most[MINUS_ANCHOR + axis] = wp.max(most[MINUS_ANCHOR + axis], -at)
             most[_STEP + axis] = wp.max(most[_STEP + axis], step)
             most[_MINUS_STEP + axis] = wp.max(most[_MINUS_STEP + axis], -step)
             if space.periodic[axis] == 0 and wp.abs(at) > _EDGE:
@@ -109,9 +109,7 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
         drift[axis] = 0.5 * (fastest + slowest)
         # With no particles, these two would be negative.
         spread[axis] = wp.max(0.5 * (fastest - slowest), 0.0)
-        extent[axis] = (
-            wp.max(float(extremes[_ANCHOR + axis]) + float(extremes[_MINUS_ANCHOR + axis]), 0.0) / 4294967296.0
-        )
+        extent[axis] = wp.max(float(extremes[ANCHOR + axis]) + float(extremes[MINUS_ANCHOR + axis]), 0.0) / 4294967296.0
     for index in range(EXTREMES):
         extremes[index] = LOWEST
 

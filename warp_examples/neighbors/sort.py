@@ -190,9 +190,9 @@ class Sorter:
         grid.levels = wp.array(levels, dtype=Level, device=device)
         grid.cell_start = wp.empty(next_entry + 1, wp.int32, device=device)
         grid.copied_row = wp.empty(copied_anchors(particles.capacity, classes, count_changes), wp.int32, device=device)
-        scan_bytes = wp.utils.array_scan_temp_storage_size(grid.cell_start.size, wp.int32, device)
-        self._scan_storage = wp.empty(max(1, scan_bytes), wp.uint8, device=device)
-        self._extremes = wp.full(plan.EXTREMES, plan.LOWEST, dtype=wp.int32, device=device)
+        self._scan_cells = reduce.scanner(grid.cell_start)
+        self.extremes = wp.full(plan.EXTREMES, plan.LOWEST, dtype=wp.int32, device=device)
+        """What a survey finds, and a plan uses up."""
 
     @staticmethod
     def footprint(capacity: int, classes: Sequence[SizeClass], table_size: float, count_changes: bool = False) -> int:
@@ -209,20 +209,29 @@ class Sorter:
         scratch.copy_place = scratch.ids = wp.array(ptr=after_anchors, dtype=wp.int32, shape=capacity, device=device)
         return scratch
 
-    def launch(self, memory: wp.array, old_rows: wp.array | None = None) -> None:
-        """Launch a sort, which overwrites `memory`. It fills `old_rows` with the row that each particle had."""
+    def launch(self, memory: wp.array) -> None:
+        """Launch the three stages of a sort."""
+        self.launch_survey()
+        self.launch_plan()
+        self.launch_order(memory)
+
+    def launch_survey(self) -> None:
+        particles = self._particles
+        threads = reduce.reducer_threads(particles.capacity, particles.device)
+        common = [threads, self._schedule, particles.on_device, particles.current, particles.spare]
+        wp.launch(plan.survey_particles, threads, [*common, self.tuning.dt, self.extremes])
+
+    def launch_plan(self) -> None:
+        wp.launch(plan.plan_sort, 1, [self._schedule, self._particles.space, self.grid, self.tuning, self.extremes])
+
+    def launch_order(self, memory: wp.array, old_rows: wp.array | None = None) -> None:
+        """Move the particles, which overwrites `memory`. It fills `old_rows` with the row that each had."""
         particles, schedule, grid = self._particles, self._schedule, self.grid
         rows, current, spare, capacity = particles.on_device, particles.current, particles.spare, particles.capacity
         scratch = self._scratch_in(memory)
-
-        threads = reduce.reducer_threads(capacity, particles.device)
-        survey = [threads, schedule, rows, current, spare, self.tuning.dt, self._extremes]
-        wp.launch(plan.survey_particles, threads, survey)
-        wp.launch(plan.plan_sort, 1, [schedule, rows.space, grid, self.tuning, self._extremes])
-
         grid.cell_start.zero_()
         wp.launch(count_cells, capacity, [schedule, rows, grid, current, spare, scratch])
-        wp.utils.array_scan(grid.cell_start, grid.cell_start, temp_storage=self._scan_storage)
+        self._scan_cells()
         if self._by_id:
             wp.launch(note_ids, capacity, [rows, grid, spare, scratch])
             wp.launch(order_by_id, capacity, [schedule, rows, grid, spare, scratch])

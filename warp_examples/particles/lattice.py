@@ -28,6 +28,11 @@ class Lattice:
     """Added to each velocity component, uniform in ±agitation [m/s]."""
     seed: int = 0
 
+    def middles(self, numbers: np.ndarray) -> np.ndarray:
+        """Where the particles of these numbers are, to within half of the jitter [m]."""
+        layers, sites = np.divmod(numbers, len(self.sites))
+        return np.asarray(self.sites[sites] + layers[:, None] * np.array(self.pitch) + self.jitter / 2)
+
     @property
     def bounds(self) -> np.ndarray:
         first = self.sites[: self.count]
@@ -50,14 +55,23 @@ class Recipe:
     seed: int
     radius_or_density: float
     inverse_mass: float
+    numbers: wp.array[wp.int64]  # of the particles to make, by row; if it is empty, they are the rows
+
+
+@wp.func
+def site_of(recipe: Recipe, number: wp.int64) -> wp.vec3d:
+    per_layer = wp.int64(recipe.sites.shape[0])
+    return recipe.sites[int(number % per_layer)] + recipe.pitch * wp.float64(number // per_layer)
 
 
 @wp.kernel
 def place_particles(rows: Store, particles: Particles, recipe: Recipe) -> None:
     i = wp.tid()
-    random = wp.rand_init(recipe.seed, i)
-    per_layer = recipe.sites.shape[0]
-    site = recipe.sites[i % per_layer] + recipe.pitch * wp.float64(i // per_layer) - rows.space.origin
+    number = wp.int64(i)
+    if recipe.numbers.shape[0] > 0:
+        number = recipe.numbers[i]
+    random = wp.rand_init(recipe.seed, wp.int32(number))
+    site = site_of(recipe, number) - rows.space.origin
     position = Record(wp.cast(recipe.radius_or_density, wp.uint32))
     anchor = Record()
     velocity = recipe.velocity
@@ -74,12 +88,24 @@ def place_particles(rows: Store, particles: Particles, recipe: Recipe) -> None:
         store(particles.spin, i, pack(wp.vec3(), wp.cast(recipe.inverse_mass, wp.uint32)))
 
 
-def place(lattice: Lattice, particles: ParticleStore, radius_or_density: float, inverse_mass: float) -> None:
-    device = particles.device
-    particles.set_count(lattice.count)
+def recipe_for(lattice: Lattice, device: wp.Device) -> Recipe:
     recipe = Recipe()
     recipe.sites = wp.array(np.ascontiguousarray(lattice.sites, dtype=float), dtype=wp.vec3d, device=device)
-    recipe.pitch, recipe.jitter = wp.vec3d(*lattice.pitch), lattice.jitter
+    recipe.pitch, recipe.jitter, recipe.seed = wp.vec3d(*lattice.pitch), lattice.jitter, lattice.seed
     recipe.velocity, recipe.agitation = wp.vec3(*lattice.velocity), lattice.agitation
-    recipe.seed, recipe.radius_or_density, recipe.inverse_mass = lattice.seed, radius_or_density, inverse_mass
-    wp.launch(place_particles, lattice.count, [particles.on_device, particles.current, recipe], device=device)
+    return recipe
+
+
+def place(
+    lattice: Lattice,
+    particles: ParticleStore,
+    radius_or_density: float,
+    inverse_mass: float,
+    numbers: wp.array | None = None,
+) -> None:
+    """Make all of the lattice's particles, or else those of these `numbers`."""
+    particles.set_count(lattice.count if numbers is None else len(numbers))
+    recipe = recipe_for(lattice, particles.device)
+    recipe.radius_or_density, recipe.inverse_mass, recipe.numbers = radius_or_density, inverse_mass, numbers
+    inputs = [particles.on_device, particles.current, recipe]
+    wp.launch(place_particles, particles.count, inputs, device=particles.device)

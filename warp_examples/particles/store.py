@@ -26,6 +26,14 @@ class Store:
     space: Space
     anchor: wp.array[Record]  # by row: the position at the last sort, and the radius
     live: wp.array[wp.int32]  # one number, the live count
+    ghosts: wp.array[wp.uint8]  # by row: whether it is a copy of another rank's particle. One process has no such array
+
+
+@wp.func
+def is_ghost(rows: Store, row: int) -> bool:
+    if rows.ghosts.shape[0] == 0:
+        return False
+    return rows.ghosts[row] != wp.uint8(0)
 
 
 @wp.func
@@ -54,9 +62,15 @@ class ParticleStore:
     """
 
     def __init__(
-        self, capacity: int, columns: Sequence[Column], space: Space, device: wp.Device, extra_anchors: int = 0
+        self,
+        capacity: int,
+        columns: Sequence[Column],
+        space: Space,
+        device: wp.Device,
+        extra_anchors: int = 0,
+        has_ghosts: bool = False,
     ) -> None:
-        self.columns, self.space, self.device = columns, space, device
+        self.columns, self.space, self.device, self.has_ghosts = columns, space, device, has_ghosts
         self.count = 0
         """The live count, as the host last knew it."""
         self._allocate(capacity)
@@ -64,6 +78,7 @@ class ParticleStore:
         self.on_device.space = space
         self.on_device.anchor = wp.empty(capacity + extra_anchors + _READ_AHEAD, Record, device=device)
         self.on_device.live = wp.zeros(1, wp.int32, device=device)
+        self.on_device.ghosts = wp.zeros(capacity if has_ghosts else 0, wp.uint8, device=device)
 
     def _allocate(self, capacity: int) -> None:
         self.capacity = capacity
@@ -78,6 +93,8 @@ class ParticleStore:
         for record in range(len(old)):
             wp.copy(self._memory[0][record], old[record], count=old.shape[1])
         self.on_device.anchor = enlarged(self.on_device.anchor, capacity + extra_anchors + _READ_AHEAD)
+        if self.has_ghosts:
+            self.on_device.ghosts = enlarged(self.on_device.ghosts, capacity)
 
     @staticmethod
     def footprint(capacity: int, columns: Sequence[Column]) -> int:
@@ -103,6 +120,8 @@ class ParticleStore:
         """Fill `current` from positions [m] and a value for each column. Ids are given in this order."""
         count = len(position)
         self.set_count(count)
+        if not count:
+            return
         records = {name: np.zeros((count, 4), np.uint32) for name in records_for(self.columns)}
         anchors = np.zeros((count, 4), np.uint32)
         records["position"][:, :3], anchors[:, :3] = to_fixed(self.space, position)

@@ -39,3 +39,5 @@ class Example:
     """What to print about a solver at the end of its run."""
     contacts: Callable[[Any], Mapping[str, np.ndarray]] | None = None
     """A solver's contacts, for ParaView, as `dem.Solver.contacts` gives them."""
+    mpi_solver: Any = None
+    """The solver for several ranks, which only DEM has."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import timing
 from warp_examples.core.simulation import Simulation
+from warp_examples.domain.ranks import Ranks
 from warp_examples.render.output import Output
 from warp_examples.runner.signals import StopRequest
 
@@ -18,8 +19,9 @@ class FrameLoop:
         options: Namespace,
         queue: timing.EmulatedQueue | None,
         outputs: list[Output],
+        ranks: Ranks,
     ) -> None:
-        self._outputs = outputs
+        self._outputs, self._ranks = outputs, ranks
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         if options.readback == "positions":
             _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
@@ -85,15 +87,16 @@ class FrameLoop:
                 while (pause := due - time.perf_counter()) > 0 and not stop.made:
                     time.sleep(min(pause, 0.1))
                 due = max(due, time.perf_counter() - 1 / rate) + 1 / rate
-            while not stop.made and any(output.holds() for output in self._outputs):
+            while not self._ranks.any(stop.made) and any(output.holds() for output in self._outputs):
                 pass
-            if stop.made or any(output.finished for output in self._outputs):
+            is_late = bool(limit) and frame > frames.start + 2 and self._out_of_time(frame, start + limit)
+            if self._ranks.any(stop.made or is_late or any(output.finished for output in self._outputs)):
                 return
-            if limit and frame > frames.start + 2 and self._out_of_time(frame, start + limit):
-                return
-            with self._recorder.frame():
+            with self._recorder.frame(), self._ranks.booked_to(self._recorder):
                 self._step()
                 self._read_back()
+                if self._ranks.size > 1:
+                    self._recorder.note(**self._solver.rank_values())  # type: ignore[attr-defined]
                 self._write(frame)
                 if limit and frame == frames.start:
                     self._recorder.wait("first frame")  # nothing can be budgeted until one frame's cost is known

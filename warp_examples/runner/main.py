@@ -1,20 +1,24 @@
 """Runs an example from its command line."""
 
+import io
 import itertools
+import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext, redirect_stdout
 from pathlib import Path
 
 import warp as wp
 
 import timing
 from timing.commands import BAD_INPUT, FAILED, INTERRUPTED
-from timing.devices import select_device
+from timing.log.ranks import rank_log
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
 from warp_examples.core.simulation import Finding, Simulation
+from warp_examples.domain.launcher import ALONE, Launch, join, present_launch
+from warp_examples.domain.ranks import RankError, Ranks
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.render.output import Output
 from warp_examples.runner.example import Example
@@ -27,7 +31,7 @@ from warp_examples.runner.signals import StopRequest
 
 
 def _recorder(
-    example: Example, options: Namespace, job: Job, device: wp.Device, queue: timing.EmulatedQueue | None
+    example: Example, options: Namespace, job: Job, device: wp.Device, queue: timing.EmulatedQueue | None, ranks: Ranks
 ) -> timing.Recorder:
     to_run = job.frames - job.first_frame
     return timing.Recorder(
@@ -54,16 +58,22 @@ def _recorder(
             "cost_exponent": example.exponent,
         },
         output="none" if options.quiet else "frames" if options.per_frame else "progress",
+        comm=ranks,
     )
 
 
 def _start(
-    example: Example, job: Job, device: wp.Device, recorder: timing.Recorder, outputs: list[Output]
+    example: Example, job: Job, device: wp.Device, recorder: timing.Recorder, outputs: list[Output], ranks: Ranks
 ) -> Simulation:
-    with recorder.startup("compile"):
-        example.solver.compile(job.scene, device)
+    with recorder.startup("compile"), ranks.first_on_each_machine():
+        (example.solver if ranks.size == 1 else example.mpi_solver).compile(job.scene, device)
     with recorder.startup("allocate"):
-        solver: Simulation = example.solver(job.scene, device, reserve=job.reserve)
+        solver: Simulation
+        if ranks.size == 1:
+            solver = example.solver(job.scene, device, reserve=job.reserve)
+        else:
+            solver = example.mpi_solver(job.scene, ranks, device, reserve=job.reserve)
+            recorder.note(ranks_on_device=ranks.ranks_on(device))
         for output in outputs:
             output.attach(solver, recorder)
     with recorder.startup("capture"):
@@ -75,29 +85,42 @@ def _start(
     return solver
 
 
-def _keep_earlier_log(log: Path) -> None:
-    """A log holds one run, so the one that is being continued moves aside."""
-    if log.is_file() and log.stat().st_size:
-        names = (log.with_name(f"{log.stem}.{number}{log.suffix}") for number in itertools.count(1))
-        warn(f"the earlier log is now {log.rename(next(name for name in names if not name.exists()))}")
+def _keep_earlier_logs(log: Path) -> None:
+    """A log holds one run, so the one that is being continued moves aside, with those of its other ranks."""
+    if not log.is_file() or not log.stat().st_size:
+        return
+    names = (log.with_name(f"{log.stem}.{number}{log.suffix}") for number in itertools.count(1))
+    aside = log.rename(next(name for name in names if not name.exists()))
+    for rank in itertools.takewhile(lambda rank: rank_log(log, rank).is_file(), itertools.count(1)):
+        rank_log(log, rank).rename(rank_log(aside, rank))
+    warn(f"the earlier log is now {aside}")
 
 
-def _simulate(example: Example, options: Namespace, findings: list[Finding]) -> None:
+def _simulate(example: Example, options: Namespace, findings: list[Finding], ranks: Ranks, stop: StopRequest) -> None:
     """Run to the end or to an interrupt. Either way, what the run found is added to `findings`."""
+
+    def end_if_asked() -> None:
+        if ranks.any(stop.made):
+            raise KeyboardInterrupt
+
     try:
-        device = select_device(options.device)
+        device = ranks.choose_device(options.device)
     except ValueError as error:
         raise InputError(error) from None
-    job = prepare(example, options, device)
+    job = prepare(example, options, device, ranks)
+    end_if_asked()
     queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None
     with wp.ScopedDevice(device), ExitStack() as closing:
-        outputs = open_outputs(example, options, job, device, closing)
-        if options.resume and options.log:
-            _keep_earlier_log(options.log)
-        with _recorder(example, options, job, device, queue) as recorder:
-            solver = _start(example, job, device, recorder, outputs)
-            with StopRequest() as stop:
-                FrameLoop(recorder, solver, options, queue, outputs).run(range(job.first_frame, job.frames), stop)
+        outputs = open_outputs(example, options, job, device, closing, ranks)
+        if options.resume and options.log and ranks.rank == 0:
+            _keep_earlier_logs(options.log)
+        end_if_asked()
+        with _recorder(example, options, job, device, queue, ranks) as recorder:
+            solver = _start(example, job, device, recorder, outputs, ranks)
+            end_if_asked()
+            with stop:
+                frames = range(job.first_frame, job.frames)
+                FrameLoop(recorder, solver, options, queue, outputs, ranks).run(frames, stop)
                 recorder.drain()
                 solver.check()
                 for output in outputs:
@@ -106,34 +129,78 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding]) -> 
                 if example.findings:
                     findings += example.findings(solver)
                     recorder.note(findings=finding_records(findings))
-            if stop.made:
-                raise KeyboardInterrupt
-    if not options.quiet:
+            end_if_asked()
+    if not options.quiet and ranks.rank == 0:
         show(Note(f"Wrote {path}") for path in (options.output, options.dump, options.save, options.log) if path)
 
 
-def run(example: Example, arguments: Sequence[str] | None = None) -> int:
-    """Run the example with these flags, or the command line's, and return the exit status."""
-    options = parse_options(example, arguments)
+def _join(example: Example, launch: Launch) -> Ranks:
+    if launch.size > 1 and example.mpi_solver is None:
+        raise InputError(
+            f"{example.name} runs in one process, and was started on {launch.size} ranks; only dem can be split. "
+            f"Start it without mpiexec, or set {ALONE}=1 for a whole run in each process."
+        )
+    return join(launch)
+
+
+def _shared_options(example: Example, arguments: Sequence[str] | None, ranks: Ranks) -> Namespace:
+    with nullcontext() if ranks.rank == 0 else redirect_stdout(io.StringIO()):  # so that --help shows once
+        options = parse_options(example, arguments, ranks.size)
+    own = {flag: value for flag, value in vars(options).items() if flag != "device"}
+    first = ranks.bcast(own)
+    if flag := next((flag for flag in own if repr(own[flag]) != repr(first.get(flag))), None):
+        raise InputError(
+            f"--{flag.replace('_', '-')} differs from rank 0's, and the ranks share one run. Give them the same "
+            f"flags, or set {ALONE}=1 for a whole run in each process."
+        )
+    return options
+
+
+def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ranks) -> int:
+    """Every rank ends with the same error, so only the first says anything."""
     findings: list[Finding] = []
+    is_first, stop = ranks.rank == 0, StopRequest()
     try:
-        with wp.ScopedLogLevel(wp.LOG_WARNING), warnings.catch_warnings():
-            warnings.showwarning = lambda message, *where: warn(message)  # type: ignore[assignment]
-            _simulate(example, options, findings)
-    except InputError as error:
-        complain(error)
-        return BAD_INPUT
+        # A signal must not break into an exchange, so ranks listen for one from the start.
+        with stop if ranks.size > 1 else nullcontext(), ranks.together():
+            options = _shared_options(example, arguments, ranks)
+            with wp.ScopedLogLevel(wp.LOG_WARNING), warnings.catch_warnings():
+                warnings.showwarning = lambda message, *where: is_first and warn(message)  # type: ignore[assignment, func-returns-value]
+                _simulate(example, options, findings, ranks, stop)
+        return 0
     except KeyboardInterrupt:
         return INTERRUPTED
+    except InputError as error:
+        status, message = BAD_INPUT, str(error)
     except (SimulationError, timing.DeviceError, OSError) as error:
-        complain(error)
+        status, message = FAILED, str(error)
+    except RankError as error:
+        if is_first:
+            print(error, file=sys.stderr)
         return FAILED
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, RuntimeError) and "allocate" not in str(error):
             raise
-        complain(f"out of memory ({error}). Use fewer particles, or stop what else is using the device.")
-        return FAILED
+        status, message = (
+            FAILED,
+            f"out of memory ({error}). Use fewer particles, or stop what else is using the device.",
+        )
     finally:
-        if findings:
+        if findings and is_first:
             show(finding_lines(findings))
-    return 0
+    if is_first:
+        complain(message)
+    return status
+
+
+def run(example: Example, arguments: Sequence[str] | None = None) -> int:
+    """Run the example with these flags, or the command line's, and return the exit status."""
+    launch = present_launch()
+    try:
+        ranks = _join(example, launch)
+    except InputError as error:
+        if launch.rank > 0:
+            return 0  # a launcher that sees a failure may end rank 0 before that has said why
+        complain(error)
+        return BAD_INPUT
+    return _run_to_status(example, arguments, ranks)

@@ -4,8 +4,10 @@ import os
 from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from timing.commands import Parser
+from warp_examples.errors import InputError
 from warp_examples.runner import values
 from warp_examples.runner.example import Example
 
@@ -30,8 +32,15 @@ def _optional_path(text: str) -> Path | None:
     return None if text == "None" else _path(text)
 
 
-def _parser(example: Example) -> Parser:
-    parser = Parser(f"python -m warp_examples.{example.name}", example.description)
+class _RaisingParser(Parser):
+    """For several ranks, of which only one may print the error."""
+
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See {self.prog} --help.")
+
+
+def _parser(example: Example, kind: type[Parser]) -> Parser:
+    parser = kind(f"python -m warp_examples.{example.name}", example.description)
     scenes = ", ".join(example.scenes) + (", or a .toml file" if example.read_scene else "")
 
     add = parser.add_argument_group("simulation").add_argument
@@ -122,8 +131,8 @@ def _choose_renderer(parser: Parser, options: Namespace, name: str) -> None:
             parser.error(f"the format of {options.output} is unknown; use a folder, or one of{' '.join(_RENDERERS)}")
 
 
-def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespace:
-    parser = _parser(example)
+def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int = 1) -> Namespace:
+    parser = _parser(example, Parser if ranks == 1 else _RaisingParser)
     options = parser.parse_args(arguments)
     if options.max_in_flight and options.timing != "async":
         parser.error("--max-in-flight needs --timing async")
@@ -145,6 +154,8 @@ def parse_options(example: Example, arguments: Sequence[str] | None) -> Namespac
     if "seed" in options.set and options.seed is not None:
         parser.error("--seed and --set seed=... both give the seed; leave one out")
     if options.emulate_queue:
+        if ranks > 1:
+            parser.error("ranks wait for each other at every step, so they have no queue for --emulate-queue to fill")
         if options.device not in (None, "cpu"):
             parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")
         options.device = "cpu"

@@ -3,15 +3,18 @@
 from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import warp as wp
 
+from timing.log.ranks import rank_log
 from timing.log.writer import require_log_path
 from timing.units import size
 from warp_examples.core.checks import require_recent_warp, require_whole
-from warp_examples.core.memory import free_host_memory, largest_count, require_memory, usable_memory
+from warp_examples.core.memory import free_host_memory, largest_count, require_memory
+from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
 from warp_examples.files.dumps import require_dump_path
@@ -34,21 +37,46 @@ class Job:
     """Device memory that the run needs beside the solver's [bytes a particle]."""
 
 
-def _check_memory(example: Example, options: Namespace, device: wp.Device, like: Any, count: int, reserve: int) -> None:
-    require_memory(count, lambda n: example.solver.footprint(like, n) + reserve * n, device)
+@dataclass(frozen=True)
+class _Room:
+    """What each rank has of its device, and what a run needs of that."""
+
+    device: wp.Device
+    ranks: int
+    free: int
+    """[bytes]"""
+    solver: Any
+    reserve: int
+    """Beside the solver's memory [bytes for each of a rank's particles]."""
+
+    def footprint(self, like: Any, count: int) -> int:
+        own = -(-count // self.ranks)
+        return int(self.solver.footprint(like, own) + self.reserve * own)
+
+
+def _room(example: Example, options: Namespace, device: wp.Device, ranks: Ranks) -> _Room:
+    draws = options.render not in (None, "paraview")  # rank 0 draws the particles of all
+    reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * draws * ranks.size
+    solver = example.solver if ranks.size == 1 else example.mpi_solver
+    return _Room(device, ranks.size, ranks.usable_memory(device), solver, reserve)
+
+
+def _check_memory(options: Namespace, room: _Room, like: Any, count: int) -> None:
+    require_memory(count, partial(room.footprint, like), room.device, room.free, room.ranks)
     for flag, each in (
-        ("--readback positions", 12 * (options.readback == "positions")),
-        ("--save or --dump", _SAVE_BYTES * bool(options.save or options.dump)),
+        ("--readback positions", 12 * (options.readback == "positions") / room.ranks),
+        ("--dump", _SAVE_BYTES * bool(options.dump)),
+        ("--save", _SAVE_BYTES * bool(options.save) / room.ranks),
         ("--render paraview", _SAVE_BYTES * (options.render == "paraview")),
     ):
         if each * count > (free := free_host_memory()):
             raise InputError(
                 f"{flag} needs {size(each * count)} of host memory for {count:,} particles, and {size(free)} is free. "
-                f"The largest count that fits is {free // each:,}."
+                f"The largest count that fits is {int(free // each):,}."
             )
 
 
-def _built_in(example: Example, options: Namespace, device: wp.Device, name: str, reserve: int) -> Any:
+def _built_in(example: Example, options: Namespace, room: _Room, name: str) -> Any:
     if name not in example.scenes:
         known = ", ".join(example.scenes) + (", or a file that ends in .toml" if example.read_scene else "")
         raise InputError(f"there is no scene {name!r}; choose from {known}")
@@ -61,9 +89,9 @@ def _built_in(example: Example, options: Namespace, device: wp.Device, name: str
     sample = make(min(_SAMPLE, options.particles or _SAMPLE), seed)
     count = options.particles
     if count is None:
-        fits = largest_count(lambda n: example.solver.footprint(sample, n) + reserve * n, usable_memory(device) // 2)
-        count = max(1, min(fits, example.gpu_particles if device.is_cuda else example.cpu_particles))
-    _check_memory(example, options, device, sample, count, reserve)
+        fits = largest_count(partial(room.footprint, sample), room.free // 2, room.ranks)
+        count = max(1, min(fits, example.gpu_particles if room.device.is_cuda else example.cpu_particles))
+    _check_memory(options, room, sample, count)
     return make(count, seed)
 
 
@@ -92,9 +120,9 @@ def _check_count(asked: int | None, scene: Any) -> None:
         raise InputError(f"--particles is {asked:,}, but there are {scene.count:,} particles; leave the flag out")
 
 
-def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
+def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, str, int, int]:
     """The scene, its name, its frame, and where to stop: at the planned end, or else after as long again."""
-    state, path = read_arrays(options.resume), options.resume
+    state, path = read_arrays(options.resume, ranks), options.resume
     if "example" not in state:
         raise InputError(f"{path} was not written by --save; start from its particles with --input")
     if str(state["example"]) != example.name:
@@ -112,34 +140,35 @@ def _resumed(example: Example, options: Namespace) -> tuple[Any, str, int, int]:
         )
 
 
-def _check_outputs(options: Namespace, sources: Sequence[object]) -> None:
+def _check_outputs(options: Namespace, sources: Sequence[object], rank: int) -> None:
+    log = options.log and rank_log(options.log, rank)
+    dump = options.dump if rank == 0 else None
     read = [source.resolve() for source in sources if isinstance(source, Path)]
-    for path in filter(None, (options.save, options.dump, options.log, options.output)):
+    for path in filter(None, (options.save, dump, log, options.output)):
         if path.resolve() in read:
             raise InputError(f"the scene reads {path}, which this run would overwrite; give the output another name")
-    for path in filter(None, (options.save, options.dump, options.log)):
+    for path in filter(None, (options.save, dump, log)):
         require_writable(path)
-    if options.dump:
-        require_dump_path(options.dump)
-    if options.log:
+    if dump:
+        require_dump_path(dump)
+    if log:
         try:
-            require_log_path(options.log)
+            require_log_path(log)
         except ValueError as error:
             raise InputError(error) from None
 
 
-def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
+def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Ranks) -> Job:
     require_recent_warp()
-    draws = options.render not in (None, "paraview")
-    reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * draws
+    room = _room(example, options, device, ranks)
     name, first = options.scene or next(iter(example.scenes)), 0
     if options.resume:
-        scene, name, first, frames = _resumed(example, options)
+        scene, name, first, frames = _resumed(example, options, ranks)
     elif example.read_scene and name.lower().endswith(".toml"):
         scene = _from_file(example, options, Path(name).expanduser())
         frames = _usual_frames(example, scene)
     else:
-        scene = _built_in(example, options, device, name, reserve)
+        scene = _built_in(example, options, room, name)
         if example.override and options.set:
             scene = example.override(scene, options.set)
         frames = _usual_frames(example, scene)
@@ -147,6 +176,7 @@ def prepare(example: Example, options: Namespace, device: wp.Device) -> Job:
     if frames < first:
         raise InputError(f"--frames counts from the original start, and {options.resume} is at frame {first} already")
     _check_count(options.particles, scene)
-    _check_memory(example, options, device, scene, scene.count, reserve)
-    _check_outputs(options, getattr(scene, "sources", ()))
-    return Job(scene, name, first, frames, reserve)
+    _check_memory(options, room, scene, scene.count)
+    _check_outputs(options, getattr(scene, "sources", ()), ranks.rank)
+    ranks.any(False)  # no rank touches an output until all have found theirs usable
+    return Job(scene, name, first, frames, room.reserve)

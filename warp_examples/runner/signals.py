@@ -11,17 +11,18 @@ class StopRequest:
 
     def __init__(self) -> None:
         self.made = False
-        self._previous: dict[int, Any] = {}
+        self._previous: list[dict[int, Any]] = []  # the handlers from before each `with` that is open
 
     def __enter__(self) -> Self:
+        self._previous.append({})
         if threading.current_thread() is threading.main_thread():
             # A hang-up that is being ignored, as under nohup, stays ignored.
             hang_up = [n for n in [getattr(signal, "SIGHUP", None)] if n and signal.getsignal(n) != signal.SIG_IGN]
-            self._previous = {n: signal.signal(n, self._hear) for n in (signal.SIGINT, signal.SIGTERM, *hang_up)}
+            self._previous[-1] = {n: signal.signal(n, self._hear) for n in (signal.SIGINT, signal.SIGTERM, *hang_up)}
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for number, handler in self._previous.items():
+        for number, handler in self._previous.pop().items():
             signal.signal(number, handler)
 
     def _hear(self, number: int, frame: FrameType | None) -> None:

@@ -116,6 +116,10 @@ class HostFlag:
     def raised(self) -> bool:
         return bool(self._view[0])
 
+    @property
+    def value(self) -> int:
+        return self._view[0]
+
     def lower(self) -> None:
         self._view[0] = 0
 

@@ -9,6 +9,7 @@ from grains import GRAIN, RADIUS, WEIGHT, grains
 
 from warp_examples import dem
 from warp_examples.dem import tally
+from warp_examples.domain.ranks import Ranks
 
 
 @wp.kernel(enable_backward=False)
@@ -24,7 +25,7 @@ def test_a_total_is_exact_over_twenty_orders_of_size_by_either_path(device):
         totals = tally.make_tally(6, 6 * 256, wp.get_device(device))
         small = quick * tally.small_enough(totals, len(terms))
         wp.launch(add_all, len(terms), [totals, wp.array(terms, dtype=wp.vec3, device=device), small], device=device)
-        found = [whole * 2**32 + parts for whole, parts in tally.download_totals(totals).tolist()]
+        found = [whole * 2**32 + parts for whole, parts in tally.download_totals(totals, Ranks()).tolist()]
         assert found == exact + [-total for total in exact]
 
 

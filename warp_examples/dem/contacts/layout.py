@@ -8,7 +8,7 @@ from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS, NEAR_ROWS
 
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
 _MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
-_FEW = 70_000
+_FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -34,6 +34,8 @@ class Layout:
     """In steps. A list is then rebuilt anyway, for a skin and an order that suit the present."""
     near_rows: int = NEAR_ROWS
     lean: bool = False
+    split: bool = False
+    """Whether it is for one of several ranks."""
 
     def leaner(self) -> "Layout":
         """Room for packed spheres with a thin skin, and a quarter of the cell table."""

@@ -74,17 +74,17 @@ class ContactList:
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
         tuning.has_idle_pairs = int(layout.idle_pairs)
-        self._sorter = Sorter(
+        self.sorter = Sorter(
             particles,
             schedule,
             classes,
             scene.contact.reach,
             tuning,
             layout.table_size,
-            count_changes=scene.count_changes,
+            count_changes=scene.count_changes or layout.split,
         )
 
-        self._slots = _whole_warps(capacity + len(self._sorter.grid.copied_row))
+        self._slots = _whole_warps(capacity + len(self.sorter.grid.copied_row))
         self._notes = particles.spare_words()
         if layout.note_words:
             self._notes = wp.empty((layout.note_words, capacity), wp.int32, device=device)
@@ -132,7 +132,7 @@ class ContactList:
             + room_for_candidates * room.CANDIDATE_BYTES
             + math.ceil(capacity / layout.block_rows) * each_block
             + capacity * each_particle
-            + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes)
+            + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes or layout.split)
         )
 
     @staticmethod
@@ -176,12 +176,15 @@ class ContactList:
             inputs = [schedule, self.table, self.visits, self.stash]
             wp.launch(candidates.stash_mesh_springs, particles.capacity, inputs, block_dim=candidates.BLOCK)
 
-    def launch_sort_and_fill(self) -> None:
-        """The walls must have been placed."""
+    def launch_survey(self) -> None:
+        """Find what the sorter's plan needs. The walls must have been placed."""
         if self.meshes.count and self._walls.moving:
             wp.launch(meshes.note_fastest_mesh, 1, [self._schedule, self.meshes.on_device, self._walls.poses, self._dt])
-        self._sorter.launch(self.table.words, self.stash.old_rows if self._springs else None)
-        self.launch_fill()
+        self.sorter.launch_survey()
+
+    def launch_sort(self) -> None:
+        """It follows the sorter's plan, and uses the list's memory."""
+        self.sorter.launch_order(self.table.words, self.stash.old_rows if self._springs else None)
 
     def launch_fill(self) -> None:
         """List the contacts of sorted particles, and give them their springs from the stash."""
@@ -199,7 +202,7 @@ class ContactList:
         else:
             self._launch_count_entries()
         wp.launch(search.lay_out_runs, self.blocks, [self.table])
-        self.room.launch_judge(self._schedule, self._sorter.tuning)
+        self.room.launch_judge(self._schedule, self.sorter.tuning)
 
     def _launch_count_entries(self) -> None:
         wp.launch(search.count_pairs, self._slots, [self._pair_search()])
@@ -236,7 +239,7 @@ class ContactList:
         pairs.rows, pairs.particles = self._particles.on_device, self._particles.current
         pairs.schedule, pairs.grid, pairs.table, pairs.notes = (
             self._schedule,
-            self._sorter.grid,
+            self.sorter.grid,
             self.table,
             self._notes,
         )

@@ -1,7 +1,8 @@
 """Kernels that find the pairs and write them into the list.
 
 A pair is found by only one of its particles: the smaller, or within a size class the one whose cell comes first.
-Two frozen particles are no pair, since users build walls from spheres that overlap deeply.
+Two frozen particles are no pair, since users build walls from spheres that overlap deeply. A ghost counts as frozen,
+since another rank moves it.
 
 `count_pairs` searches, notes what each particle found, and counts every block's entries. Once the runs are laid
 out, `place_pairs` writes the entries from those notes. A particle that found more than its notes hold searches again.
@@ -38,7 +39,7 @@ from warp_examples.neighbors.grid import (
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import difference
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule, halted, report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
@@ -150,6 +151,11 @@ def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
 
 
 @wp.func
+def _is_passive(search: PairSearch, row: int) -> bool:
+    return is_frozen(search.particles, row) or is_ghost(search.rows, row)
+
+
+@wp.func
 def _row_in(search: PairSearch, slot: int) -> int:
     if slot >= search.rows.live[0]:
         return load_int(search.grid.copied_row, slot - search.rows.live[0])
@@ -193,7 +199,7 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
         anchor = load(rows.anchor, wp.where(row == NOBODY, 0, slot))
         own_level = wp.where(row == NOBODY, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
         listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
-        frozen = is_frozen(search.particles, wp.max(row, 0))
+        is_passive = _is_passive(search, wp.max(row, 0))
         found = int(0)
         for index in range(-lane_max(-own_level), grid.levels.shape[0]):
             level = grid.levels[index]
@@ -212,8 +218,8 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
                     other = load(rows.anchor, other_slot)
                     in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
                     is_pair = _within(rows, anchor, other, listed_reach) and in_class
-                    if frozen and is_pair:
-                        is_pair = not is_frozen(search.particles, _row_in(search, other_slot))
+                    if is_passive and is_pair:
+                        is_pair = not _is_passive(search, _row_in(search, other_slot))
                     if is_pair:
                         found_pair(search, row, other_slot, found, placing)
                         found += 1

@@ -79,7 +79,7 @@ def node_at(stash: Stash, link: int) -> wp.vec2i: ...
 
 
 @wp.func_native("stash.nodes.data[(unsigned)link] = node;")
-def _store_node(stash: Stash, link: int, node: wp.vec2i) -> None: ...
+def store_node(stash: Stash, link: int, node: wp.vec2i) -> None: ...
 
 
 @wp.func_native(
@@ -93,7 +93,7 @@ def _store_node(stash: Stash, link: int, node: wp.vec2i) -> None: ...
 #endif
 """
 )
-def _load_stashed(stash: Stash, link: int, index: int) -> wp.vec3: ...
+def load_stashed(stash: Stash, link: int, index: int) -> wp.vec3: ...
 
 
 @wp.func_native(
@@ -106,7 +106,7 @@ def _load_stashed(stash: Stash, link: int, index: int) -> wp.vec3: ...
 #endif
 """
 )
-def _store_stashed(stash: Stash, link: int, index: int, spring: wp.vec3) -> None: ...
+def store_stashed(stash: Stash, link: int, index: int, spring: wp.vec3) -> None: ...
 
 
 @wp.func
@@ -114,15 +114,15 @@ def put_away(stash: Stash, table: Table, entry: wp.int64, row: int, key: int) ->
     link = wp.int32(entry)
     next_link = wp.atomic_exch(stash.heads, row, link)
     for index in range(stash.springs.shape[1] >> 5):
-        _store_stashed(stash, link, index, load_spring(table.springs, entry, index))
-    _store_node(stash, link, wp.vec2i(key, next_link))
+        store_stashed(stash, link, index, load_spring(table.springs, entry, index))
+    store_node(stash, link, wp.vec2i(key, next_link))
 
 
 @wp.func
 def take_out(stash: Stash, link: int, table: Table, entry: wp.int64) -> None:
     """Copy a stashed contact's springs to an entry of the list."""
     for index in range(stash.springs.shape[1] >> 5):
-        store_spring(table.springs, entry, index, _load_stashed(stash, link, index))
+        store_spring(table.springs, entry, index, load_stashed(stash, link, index))
 
 
 @wp.func

@@ -11,7 +11,8 @@ from warp_examples.dem.observations import ContactRecord
 _FIRST_GUESS = 4  # contacts for each particle; with more, the pass is repeated
 
 
-def _records(engine: Engine) -> np.ndarray:
+def read_records(engine: Engine) -> np.ndarray:
+    """A `ContactRecord` for each, in no order."""
     model, observations = engine.model, engine.model.observations
     observations.contact_count = wp.zeros(1, wp.int32)
     room = _FIRST_GUESS * engine.particles.count + 1
@@ -30,14 +31,13 @@ def _records(engine: Engine) -> np.ndarray:
         model.observations = observations
 
 
-def read_contacts(engine: Engine, snapshot: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def describe_contacts(records: np.ndarray, snapshot: Mapping[str, np.ndarray], spins: bool) -> dict[str, np.ndarray]:
     """What `Solver.contacts` returns, in order of the first particle, the second, the wall and the normal."""
-    records = _records(engine)
     records = records[np.lexsort((*records["normal"].T, records["wall"], records["second"], records["first"]))]
     first, second, is_pair = records["first"], records["second"], records["wall"] < 0
     normal, overlap = records["normal"].astype(float), records["overlap"].astype(float)
     radius = snapshot["radius"][first]
-    if not engine.law.spins:  # such a law measures a wall's overlap from the centre
+    if not spins:  # such a law measures a wall's overlap from the centre
         overlap[~is_pair] += radius[~is_pair]
     arm = radius - np.where(is_pair, overlap / 2, overlap)
     return {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from warp_examples.core.checks import require_whole
+from warp_examples.core.memory import MOST_ON_RANKS
 from warp_examples.dem.laws import Cohesive, Hertz
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, sphere_mass
@@ -25,7 +26,7 @@ def _grains(count: int, sites: np.ndarray, seed: int) -> Packing:
 
 def block(particles: int, seed: int = 0) -> Scene:
     """A cohesive block that is thrown, lands and breaks up: the physics of Warp's own DEM example."""
-    require_whole("particles", particles)
+    require_whole("particles", particles, high=MOST_ON_RANKS)
     radius = 0.1
     high = min(64, max(1, round((4 * particles) ** (1 / 3))))
     wide = max(1, round(math.sqrt(particles / high)))
@@ -40,7 +41,7 @@ def block(particles: int, seed: int = 0) -> Scene:
 
 def bed(particles: int, seed: int = 0) -> Scene:
     """Frictional grains that settle in an open box."""
-    require_whole("particles", particles)
+    require_whole("particles", particles, high=MOST_ON_RANKS)
     high = min(64, max(1, round((particles / 4) ** (1 / 3))))
     wide = math.ceil(math.sqrt(particles / high))
     side, half = wide * _SPACING, _SPACING / 2
@@ -80,7 +81,7 @@ def hopper(
         width: The silo's diameter [m]. By default the grains stand about 1.5 times as high.
         slope: Of the funnel, from the horizontal [degrees]; 0 is a flat bottom.
     """
-    require_whole("particles", particles)
+    require_whole("particles", particles, high=MOST_ON_RANKS)
     width = width or _SPACING * max(10.0, (particles / 1.2) ** (1 / 3))
     orifice = orifice or max(12 * _RADIUS, width / 4)
     rim = (width - orifice) / 2 * math.tan(math.radians(slope))
@@ -97,7 +98,7 @@ def hopper(
 
 def drum(particles: int, seed: int = 0) -> Scene:
     """A drum, about a third full, that turns about the y axis at a Froude number of 0.1."""
-    require_whole("particles", particles)
+    require_whole("particles", particles, high=MOST_ON_RANKS)
     wide = math.ceil((2 * particles) ** (1 / 3))
     deep = -(-particles // wide**2)
     radius, length = (wide + 0.5) * _SPACING / math.sqrt(2), deep * _SPACING

@@ -18,7 +18,7 @@ from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, Pair
-from warp_examples.dem.scene.scene import Resumption, Scene
+from warp_examples.dem.scene.scene import Resumption, Scene, Share
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.motion import Motion
@@ -85,6 +85,20 @@ def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) ->
     return {"scene": np.array(json.dumps(described, default=np.generic.item)), **arrays}
 
 
+def describe_whole(scene: Scene, decisive_rows: np.ndarray) -> dict[str, np.ndarray]:
+    """For the index of a state in parts, so that every rank resumes with the same ranges and size classes."""
+    kinds, classes = scene.kinds, scene.size_classes
+    largest_rows = [int(np.argmax(kinds.radius.astype(np.float32) == size.largest)) for size in classes]
+    chosen = kinds.chosen([*decisive_rows, *largest_rows])
+    return {
+        "parts_bounds": scene.bounds,
+        "parts_radius": chosen.radius,
+        "parts_mass": chosen.mass,
+        "parts_material": chosen.material.astype(np.int32),
+        "parts_weight": np.array([0.0] * len(decisive_rows) + [size.share for size in classes]),
+    }
+
+
 def _restore_wall(number: int, table: dict[str, Any], state: Mapping[str, np.ndarray]) -> Wall:
     shape = table.pop("shape")
     if shape == "mesh":
@@ -115,6 +129,14 @@ def _checked_materials(state: Mapping[str, np.ndarray], name: str, count: int, m
     return numbers
 
 
+def _checked_kinds(state: Mapping[str, np.ndarray], prefix: str, materials: int) -> Kinds:
+    radius, mass = state[f"{prefix}_radius"], state[f"{prefix}_mass"]
+    numbers = _checked_materials(state, f"{prefix}_material", len(radius), materials)
+    if mass.shape != radius.shape or not len(mass) or not (np.isfinite(radius * mass) & (radius * mass > 0)).all():
+        raise ValueError(f"{prefix}_radius and {prefix}_mass are not sizes and masses")
+    return Kinds(radius, mass, numbers, state.get(f"{prefix}_weight", np.zeros(len(radius))))
+
+
 def _resumption(state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool) -> Resumption:
     count, into_frame = len(state["position"]), int(state.get("steps_into_frame", 0))
     require_whole("steps_into_frame", into_frame, 0, described["steps_per_frame"] - 1)
@@ -135,12 +157,11 @@ def _resumption(state: Mapping[str, np.ndarray], described: dict[str, Any], spin
     materials = len(described.get("materials", []))
     if materials:
         resumption.material = _checked_materials(state, "material", count, materials)
-    if "sources" in described or "sinks" in described:
-        radius, mass = state["kind_radius"], state["kind_mass"]
-        numbers = _checked_materials(state, "kind_material", len(radius), materials)
-        if mass.shape != radius.shape or not len(mass) or not (np.isfinite(radius * mass) & (radius * mass > 0)).all():
-            raise ValueError("kind_radius and kind_mass are not sizes and masses")
-        resumption.earlier_kinds = Kinds(radius, mass, numbers, np.zeros(len(radius)))
+    if "parts_save" in state:
+        kinds = _checked_kinds(state, "parts", materials)
+        resumption.share = Share(state["serial"], int(state["parts_counts"].sum()), state["parts_bounds"], kinds)
+    elif "sources" in described or "sinks" in described:
+        resumption.earlier_kinds = _checked_kinds(state, "kind", materials)
     elif not count:
         raise ValueError("it has no particles")
     return resumption
@@ -165,13 +186,17 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
         **{key: described[key] for key in _SETTINGS},
     )
     if springs := scene.device_law.springs:
-        check_contacts(state, springs, scene.count, len(scene.walls))
+        count = 2**63 - 1 if "parts_save" in state else scene.count  # a share's contacts have serials
+        check_contacts(state, springs, count, len(scene.walls))
     return scene
 
 
-def read_state(path: str | os.PathLike[str]) -> Scene:
-    """The scene that goes on exactly from a file of `Solver.save` or `--save`."""
-    state = read_arrays(Path(path))
+def read_state(path: str | os.PathLike[str], comm: Any = None) -> Scene:
+    """The scene that goes on exactly from a file of `Solver.save` or `--save`.
+
+    With the communicator of an `MpiSolver`, each rank reads only its share of a state that was saved in parts.
+    """
+    state = read_arrays(Path(path), comm)
     if str(state.get("example")) != "dem":
         raise InputError(f"{path} is not a saved state of DEM")
     with damage_reported(Path(path)):

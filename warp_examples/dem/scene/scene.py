@@ -24,6 +24,17 @@ from warp_examples.neighbors.sizes import SizeClass, size_classes
 from warp_examples.particles.space import Period
 
 
+@dataclass(frozen=True)
+class Share:
+    """What one rank knows of the whole, where its scene has only some of a state's particles."""
+
+    serials: np.ndarray
+    """Of those particles."""
+    count: int
+    bounds: np.ndarray
+    kinds: Kinds
+
+
 @dataclass
 class Resumption:
     """What a saved state holds beyond its particles and its scene."""
@@ -40,6 +51,7 @@ class Resumption:
     material: np.ndarray | None = None
     earlier_kinds: Kinds | None = None
     """Those that set the run's ranges, which sinks may since have removed."""
+    share: Share | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """The rest of the state, for the parts of the solver that wrote it."""
 
@@ -96,7 +108,7 @@ class Scene:
         """Particles at the start, with those of the sources that fill at once."""
         given = self.particles.count if self.particles else 0
         if self.resumption:
-            return given
+            return self.resumption.share.count if self.resumption.share else given
         assert self.dt is not None
         at_once = [step_at(source.start, self.dt) == 0 for source in self.particle_sources]
         return given + sum(stock.count for stock in self.stocks if at_once[stock.source])
@@ -117,6 +129,8 @@ class Scene:
     @property
     def bounds(self) -> np.ndarray:
         """The low and the high corner of where particles start or come in [m]."""
+        if self.resumption and self.resumption.share:
+            return self.resumption.share.bounds
         boxes = [source.region.bounds for source in self.particle_sources]
         if self.particles:
             boxes.append(self.particles.bounds)
@@ -186,6 +200,8 @@ class Scene:
 
     @property
     def kinds(self) -> Kinds:
+        if self.resumption and self.resumption.share:
+            return self.resumption.share.kinds
         parts = []
         if self.resumption and self.resumption.earlier_kinds:
             parts.append(self.resumption.earlier_kinds)

@@ -81,6 +81,10 @@ class Spheres:
         return column
 
     @property
+    def last_id(self) -> int:
+        return int(self.ids.max())
+
+    @property
     def bounds(self) -> np.ndarray:
         return np.array([self.position.min(axis=0), self.position.max(axis=0)])
 
@@ -114,6 +118,10 @@ class Packing:
     @property
     def ids(self) -> np.ndarray:
         return np.arange(1, self.count + 1)
+
+    @property
+    def last_id(self) -> int:
+        return self.count
 
     @property
     def types(self) -> np.ndarray:

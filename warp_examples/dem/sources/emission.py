@@ -3,6 +3,9 @@
 They work in *rounds*, on one stock at a time. A round proposes many random places, and strikes out those that overlap a
 particle, a wall, or an earlier proposal. The first of the rest become particles. Each proposal's place follows from the
 seed, the step and its number alone, so the outcome does not depend on rows or on the order of threads.
+
+Several ranks all make the same proposals, and pool what they strike out. They then take the new particles in turn,
+wherever those are, and the migration that follows brings each to its owner.
 """
 
 import warp as wp
@@ -45,6 +48,10 @@ class Emission:
     gravity: wp.array[wp.vec3]
     particles: Particles
     entries: wp.array[Entry]
+    serials: wp.array[wp.int64]  # empty in one process
+    serial_offset: wp.int64  # a new particle's serial, less its label
+    turns: int  # the number of ranks
+    own_turn: int
     traffic: Traffic
     lag: float  # how far velocities are behind positions, once the run has begun [s]
     gap: float  # kept between spheres, since they are compared by their anchors [m]
@@ -56,7 +63,7 @@ class Emission:
     anchors: wp.array[Record]
     links: wp.array[wp.int32]
     is_clear: wp.array[wp.int32]  # of all particles and walls
-    ranks: wp.array[wp.int32]  # at its number + 1, whether it is accepted; and once that is scanned, how many before
+    places: wp.array[wp.int32]  # at its number + 1, whether it is accepted; and once that is scanned, how many before
 
 
 @wp.func
@@ -89,7 +96,7 @@ def _plan_round(emission: Emission, start: Round) -> None:
 
 @wp.kernel
 def plan_first_round(emission: Emission) -> None:
-    if emission.traffic.has_sinks == 0:
+    if emission.traffic.has_sinks == 0 or emission.turns > 1:  # then no ids have closed up
         emission.traffic.next_id[0] = emission.rows.live[0]
     _plan_round(emission, Round())
 
@@ -198,7 +205,7 @@ def accept_earliest(emission: Emission) -> None:
     """Accept each clear proposal that overlaps no earlier clear one."""
     proposal = wp.tid()
     now = emission.round[0]
-    emission.ranks[proposal + 1] = 0
+    emission.places[proposal + 1] = 0
     if proposal >= now.proposals or emission.is_clear[proposal] == 0:
         return
     anchor = load(emission.anchors, proposal)
@@ -211,27 +218,39 @@ def accept_earliest(emission: Emission) -> None:
             if other < proposal and emission.is_clear[other] == 1 and _overlaps(emission, anchor, other, reach):
                 return
             other = emission.links[other]
-    emission.ranks[proposal + 1] = 1
+    emission.places[proposal + 1] = 1
 
 
 @wp.func
 def _yield_of(emission: Emission, now: Round) -> int:
     """The host has made room for all that are asked for, so the last limit is only a safeguard."""
+    accepted = wp.min(emission.places[now.proposals], now.wanted)
     free_rows = emission.entries.shape[0] - emission.rows.live[0]
-    return wp.min(wp.min(emission.ranks[now.proposals], now.wanted), free_rows)
+    return wp.where(emission.turns == 1, wp.min(accepted, free_rows), accepted)
+
+
+@wp.func
+def _own_among(emission: Emission, count: int) -> int:
+    """How many of the next `count` new particles are this rank's to make."""
+    turns = wp.int64(emission.turns)
+    start = emission.traffic.next_label[0] + emission.serial_offset + turns - wp.int64(1 + emission.own_turn)
+    return int((start + wp.int64(count)) // turns - start // turns)
 
 
 @wp.kernel
 def create_particles(emission: Emission) -> None:
     proposal = wp.tid()
     now = emission.round[0]
-    rank = emission.ranks[proposal]
-    if emission.ranks[proposal + 1] == rank or rank >= _yield_of(emission, now):
+    place = emission.places[proposal]
+    if emission.places[proposal + 1] == place or place >= _yield_of(emission, now):
+        return
+    own_before = _own_among(emission, place)
+    if _own_among(emission, place + 1) == own_before:
         return
     traffic = emission.traffic
     supply = traffic.stocks[now.stock]
-    row = emission.rows.live[0] + rank
-    particle = traffic.next_id[0] + rank
+    row = emission.rows.live[0] + own_before
+    particle = traffic.next_id[0] + own_before
     lag = wp.where(emission.schedule.clock[0].steps_done > wp.int64(0), emission.lag, 0.0)
     store(emission.particles.position, row, load(emission.positions, proposal))
     store(emission.rows.anchor, row, load(emission.anchors, proposal))
@@ -240,12 +259,14 @@ def create_particles(emission: Emission) -> None:
         inverse_mass = float(wp.float64(1.0) / supply.mass)
         store(emission.particles.spin, row, pack(wp.vec3(), wp.cast(inverse_mass, wp.uint32)))
     entry = Entry()
-    entry.label = traffic.next_label[0] + wp.int64(rank)
+    entry.label = traffic.next_label[0] + wp.int64(place)
     entry.radius = supply.radius
     entry.mass = supply.mass
     entry.type = supply.type
     entry.material = wp.uint8(supply.material)
     emission.entries[particle] = entry
+    if emission.serials.shape[0] > 0:
+        emission.serials[particle] = entry.label + emission.serial_offset
 
 
 @wp.kernel
@@ -253,8 +274,9 @@ def end_round(emission: Emission) -> None:
     now = emission.round[0]
     traffic = emission.traffic
     made = _yield_of(emission, now)
-    emission.rows.live[0] += made
-    traffic.next_id[0] += made
+    own = _own_among(emission, made)
+    emission.rows.live[0] += own
+    traffic.next_id[0] += own
     traffic.next_label[0] += wp.int64(made)
     traffic.made[now.stock] += wp.int64(made)
     is_new_fill = traffic.stocks[now.stock].first_step == emission.schedule.clock[0].steps_done

@@ -3,11 +3,11 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import warp as wp
 
+from warp_examples.core.reduce import scanner
 from warp_examples.dem import tally
 from warp_examples.dem.model import Model
 from warp_examples.dem.register import Entry, Register
@@ -20,6 +20,7 @@ from warp_examples.dem.sources.stocks import Stock
 from warp_examples.dem.sources.supply import DeviceStock, Traffic
 from warp_examples.dem.sources.tables import Sink
 from warp_examples.dem.walls.motion import step_at
+from warp_examples.domain.ranks import Ranks
 from warp_examples.particles.records import Record
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
@@ -61,21 +62,14 @@ def _device_sink(sink: Sink) -> DeviceSink:
     return made
 
 
-def _scanner(values: wp.array) -> Any:
-    """What launches a scan of `values` in place. A loop in a graph cannot allocate, so it has its own memory."""
-    length = wp.utils.array_scan_temp_storage_size(len(values), wp.int32, values.device)
-    storage = wp.empty(max(1, length), wp.uint8, device=values.device)
-    return lambda: wp.utils.array_scan(values, values, temp_storage=storage)
-
-
 @wp.kernel(enable_backward=False)
 def sum_up_sinks(masses: wp.array2d[tally.Total], per_kilogram: wp.float64, summary: wp.array[wp.float64]) -> None:
     summary[wp.tid()] = tally.units_in(masses[wp.tid(), 0]) / per_kilogram
 
 
 class Exchange:
-    def __init__(self, scene: Scene, loop: StepLoop, device: wp.Device) -> None:
-        self._loop, self._device = loop, device
+    def __init__(self, scene: Scene, loop: StepLoop, device: wp.Device, ranks: Ranks) -> None:
+        self._loop, self._device, self._ranks = loop, device, ranks
         self._stocks, self._source_names, self._sink_names = scene.stocks, scene.source_names, scene.sink_names
         self._regions = [source.region_key for source in scene.particle_sources]
         self._device_stocks = [_device_stock(scene, number, stock) for number, stock in enumerate(self._stocks)]
@@ -88,7 +82,7 @@ class Exchange:
 
     def _make_traffic(self, scene: Scene) -> None:
         device, stocks, traffic = self._device, len(self._stocks), Traffic()
-        made, next_label = np.zeros(stocks, np.int64), int(scene.particles.ids.max()) + 1 if scene.particles else 1
+        made, next_label = np.zeros(stocks, np.int64), scene.particles.last_id + 1 if scene.particles else 1
         if scene.resumption:
             made = saved_array(scene.resumption.arrays, "source_made", (stocks,), np.int64)
             next_label = int(saved_array(scene.resumption.arrays, "next_id", (), np.int64))
@@ -110,33 +104,39 @@ class Exchange:
         sinks.per_kilogram = tally.power_of_two(1024 / float(scene.kinds.mass.min()))
         if scene.resumption:
             totals = saved_array(scene.resumption.arrays, "sink_totals", (len(sinks.masses), 2), np.int64)
-            tally.upload_totals(sinks.masses, totals)
+            tally.upload_totals(sinks.masses, tally.own_part(totals, self._ranks))
 
     def _make_emission(self, scene: Scene) -> None:
         assert scene.dt is not None
         device, sources = self._device, Emission()
         room = max((int(supply.most_proposals) for supply in self._device_stocks), default=0)
         sources.schedule, sources.traffic = self._loop.schedule, self._traffic
+        sources.turns, sources.own_turn = self._ranks.size, self._ranks.rank
         sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
         sources.gap = _GAP * float(scene.kinds.radius.min())
         sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
         sources.heads = wp.empty(2 * room, wp.int32, device=device)
         sources.positions, sources.anchors = (wp.empty(room, Record, device=device) for _ in range(2))
         sources.links, sources.is_clear = (wp.empty(room, wp.int32, device=device) for _ in range(2))
-        sources.ranks = wp.zeros(room + 1, wp.int32, device=device)
-        self._emission, self._scan_ranks = sources, _scanner(sources.ranks)
+        sources.places = wp.zeros(room + 1, wp.int32, device=device)
+        self._emission, self._scan_places = sources, scanner(sources.places)
 
     def attach(self, model: Model, particles: ParticleStore, register: Register) -> None:
         """Take up the arrays that are made anew when the capacity grows."""
         self._particles, sources, sinks = particles, self._emission, self._removal
         sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
         sources.rows, sources.particles, sources.entries = particles.on_device, particles.current, register.entries
+        sources.serials = register.serials
         if self._sink_names:
             spare = particles.spare_words()
             sinks.entries = register.entries
             sinks.kept_entries = wp.array(ptr=spare.ptr, dtype=Entry, shape=particles.capacity, device=self._device)
             sinks.new_ids = wp.zeros(particles.capacity + 1, wp.int32, device=self._device)
-            self._scan_ids = _scanner(sinks.new_ids)
+            self._scan_ids = scanner(sinks.new_ids)
+
+    def start_serials_at(self, serial: int) -> None:
+        """On several ranks, give the next new particle this serial."""
+        self._emission.serial_offset = serial - int(self._traffic.next_label.numpy()[0])
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
@@ -169,9 +169,12 @@ class Exchange:
     def _launch_removal(self) -> None:
         rows, current, capacity = self._particles.on_device, self._particles.current, self._particles.capacity
         wp.launch(removal.find_leavers, capacity, [self._loop.schedule, rows, current, self._removal])
-        self._scan_ids()
-        wp.launch(removal.renumber, capacity, [rows, current, self._removal])
-        wp.launch(removal.close_up_entries, capacity, [rows, self._removal, self._traffic.next_id])
+        if self._ranks.size > 1:
+            wp.launch(removal.mark_leavers, capacity, [rows, current, self._removal])
+        else:
+            self._scan_ids()
+            wp.launch(removal.renumber, capacity, [rows, current, self._removal])
+            wp.launch(removal.close_up_entries, capacity, [rows, self._removal, self._traffic.next_id])
         tally.launch_fold(self._removal.masses)
 
     def _launch_round(self) -> None:
@@ -180,8 +183,11 @@ class Exchange:
         wp.launch(emission.propose, proposals, inputs)
         wp.launch(emission.strike_out_by_particles, self._particles.capacity, inputs)
         wp.launch(emission.strike_out_by_walls, proposals, inputs)
+        if self._ranks.size > 1:
+            is_struck_out = self._ranks.greatest((self._emission.is_clear.numpy() == 0).view(np.uint8), "sources")
+            self._emission.is_clear.assign(1 - is_struck_out.astype(np.int32))
         wp.launch(emission.accept_earliest, proposals, inputs)
-        self._scan_ranks()
+        self._scan_places()
         wp.launch(emission.create_particles, proposals, inputs)
         wp.launch(emission.end_round, 1, inputs)
 
@@ -207,7 +213,7 @@ class Exchange:
 
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `summary_length` numbers."""
-        masses = self._removal.masses
+        masses = tally.pooled_copy(self._removal.masses, self._ranks)
         wp.launch(supply.sum_up_stocks, len(self._stocks), [self._loop.schedule, self._traffic, summary])
         wp.launch(sum_up_sinks, len(masses), [masses, self._removal.per_kilogram, summary[2 * len(self._stocks) :]])
 
@@ -257,5 +263,5 @@ class Exchange:
         return {
             "source_made": self._traffic.made.numpy().copy(),
             "next_id": np.array(self._traffic.next_label.numpy()[0]),
-            "sink_totals": tally.download_totals(self._removal.masses),
+            "sink_totals": tally.download_totals(self._removal.masses, self._ranks),
         }

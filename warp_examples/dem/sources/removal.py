@@ -7,7 +7,7 @@ from warp_examples.dem.tally import Total, add_precise_term
 from warp_examples.particles.columns import Particles, id_of, is_frozen, mark_removed
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import world_position
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -60,11 +60,23 @@ def find_leavers(schedule: Schedule, rows: Store, particles: Particles, removal:
     for sink in range(removal.sinks.shape[0]):
         if _takes(removal.sinks[sink], removal.up, centre):
             removal.new_ids[particle + 1] = 0
+            if is_ghost(rows, row):  # its owner counts its mass
+                return
             units = removal.entries[particle].mass * removal.per_kilogram
             add_precise_term(removal.masses, sink, row, units)
             if wp.dot(centre, removal.up) < removal.outlet:
                 add_precise_term(removal.masses, removal.sinks.shape[0], row, units)
             return
+
+
+@wp.kernel
+def mark_leavers(rows: Store, particles: Particles, removal: Removal) -> None:
+    """On several ranks this is all, since the migration that follows closes the ids up."""
+    row = wp.tid()
+    if row >= rows.live[0]:
+        return
+    if removal.new_ids[int(id_of(load(particles.velocity, row))) + 1] == 0:
+        mark_removed(particles, row)
 
 
 @wp.kernel

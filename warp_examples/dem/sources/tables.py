@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from warp_examples.core.checks import Vector, require, require_whole, vector
+from warp_examples.core.memory import MOST_ON_RANKS
 from warp_examples.dem.scene.keys import Box, as_box, as_list, from_table, require_name, require_one_of, within
 from warp_examples.dem.sources.regions import Column, Region
 from warp_examples.errors import InputError
@@ -78,7 +79,7 @@ class Source:
         require_one_of(count=self.count, mass=self.mass, mass_rate=self.mass_rate)
         require("start", self.start)
         if self.count is not None:
-            require_whole("count", self.count, 0)
+            require_whole("count", self.count, 0, MOST_ON_RANKS)
             self.count = int(self.count)
         if self.mass is not None:
             require("mass", self.mass, high=1e30)

@@ -24,7 +24,7 @@ from warp_examples.dem.walls.sharing import MOST_LOADS, Touch
 from warp_examples.dem.walls.triangles import from_triangle
 from warp_examples.particles.columns import Particles, is_frozen, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
 # Both passes must agree on every candidate, so the compiler may not fuse their arithmetic in different ways.
@@ -98,6 +98,8 @@ def find_suspects(search: MeshSearch) -> None:
     if row >= search.rows.live[0] or halted(search.schedule):
         return
     search.visits.visitor_of[row] = NO_VISITOR
+    if is_ghost(search.rows, row):
+        return
     for index in range(search.meshes.bodies.shape[0]):
         body = search.meshes.bodies[index]
         nearby = _nearby(search, body, row)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import warp as wp
 
+from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.state_arrays import saved_array
-from warp_examples.dem.tally import lanes_on
 from warp_examples.dem.walls import poses, servo
 from warp_examples.dem.walls.loads import Loads
 from warp_examples.dem.walls.motion import Motion, step_at

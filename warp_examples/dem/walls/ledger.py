@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
+from warp_examples.core.reduce import lanes_on
 from warp_examples.dem import tally
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.state_arrays import saved_array
@@ -13,6 +14,7 @@ from warp_examples.dem.tally import Total, power_of_two, take_total, units_in
 from warp_examples.dem.walls.loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
 from warp_examples.dem.walls.periodic import within_one_period
 from warp_examples.dem.walls.shapes import Mesh, Wall
+from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -87,13 +89,14 @@ class WallTotals:
 
 
 class Ledger:
-    def __init__(self, scene: Scene, schedule: Schedule) -> None:
+    def __init__(self, scene: Scene, schedule: Schedule, ranks: Ranks) -> None:
         assert scene.dt is not None
+        self._ranks = ranks
         self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
         self._names, self._first_faces = scene.wall_names, first_faces(scene.walls)
         self._periodic = scene.periodic
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
-        self._warps = rows, tally.lanes_on(device)
+        self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
         loads.walls = tally.make_tally(2 * rows, 2**15, device, fewest=32)
         loads.faces = tally.make_tally(self._first_faces[-1], 2**16, device)
@@ -108,14 +111,18 @@ class Ledger:
         if scene.resumption:
             marks["step"] = scene.resumption.steps
             saved = scene.resumption.arrays
+
+            def own_part(name: str, length: int) -> np.ndarray:
+                return tally.own_part(saved_array(saved, name, (length, 2), np.int64), ranks)
+
             if "wall_totals" in saved:  # the first release kept none
-                marks["total"] = saved_array(saved, "wall_totals", (rows, 2), np.int64)
+                marks["total"] = own_part("wall_totals", rows)
                 tally.upload_totals(loads.walls, marks["total"])
             if into_frame := scene.resumption.steps % scene.steps_per_frame:
-                marks["total"] = saved_array(saved, "wall_marks", (rows, 2), np.int64)
+                marks["total"] = own_part("wall_marks", rows)
                 marks["step"] -= into_frame
             if len(loads.faces):
-                tally.upload_totals(loads.faces, saved_array(saved, "wall_wear", (len(loads.faces), 2), np.int64))
+                tally.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces)))
         self._marks = wp.array(marks, dtype=Mark, device=device)
 
     def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
@@ -138,7 +145,24 @@ class Ledger:
 
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
-        wp.launch(sum_up_walls, self._warps, [self._schedule, self.on_device, self._marks, summary])
+        loads, marks = (self.on_device, self._marks) if self._ranks.size == 1 else self._pooled()
+        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, marks, summary])
+
+    def _pooled(self) -> tuple[Loads, wp.array]:
+        """Copies of the walls' tally and of its marks, with the totals of all ranks."""
+        own, loads, marks = self.on_device, Loads(), self._marks.numpy().copy()
+        loads.walls = tally.pooled_copy(own.walls, self._ranks)
+        loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
+        marks["total"] = self._marked_totals()
+        return loads, wp.array(marks, dtype=Mark, device=self._marks.device)
+
+    def _marked_totals(self) -> np.ndarray:
+        return tally.pooled(self._marks.numpy()["total"].reshape(-1, 2), self._ranks)
+
+    def pool_servo_readings(self) -> None:
+        """Give every rank the readings of all, once, after the step that took them."""
+        servos = self.on_device.servos
+        tally.upload_totals(servos, tally.download_totals(servos, self._ranks))
 
     def named(self, summary: Sequence[float]) -> dict[str, Mapping[str, object]]:
         rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(self._names)}
@@ -155,7 +179,8 @@ class Ledger:
 
     def totals_of(self, wall: int) -> WallTotals:
         loads = self.on_device
-        sums = tally.as_units(tally.download_totals(loads.walls[wall * LOADS : (wall + 1) * LOADS])) * self._dt
+        totals = tally.download_totals(loads.walls[wall * LOADS : (wall + 1) * LOADS], self._ranks)
+        sums = tally.as_units(totals) * self._dt
         return WallTotals(
             impulse=sums[FORCE:TORQUE] / loads.per_newton,
             angular_impulse=sums[TORQUE:POWER] / loads.per_newton_metre,
@@ -169,16 +194,17 @@ class Ledger:
         if first == end:
             return None
         assert isinstance(mesh, Mesh)
-        rubbing = tally.as_units(tally.download_totals(self.on_device.faces[first:end])) / self.on_device.per_watt
+        totals = tally.download_totals(self.on_device.faces[first:end], self._ranks)
+        rubbing = tally.as_units(totals) / self.on_device.per_watt
         corners, faces = within_one_period(mesh.vertices[mesh.faces], self._periodic)
         a, b, c = corners.transpose(1, 0, 2)
         areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
         return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
-        arrays = {"wall_totals": tally.download_totals(self.on_device.walls)[: len(self._marks)]}
+        arrays = {"wall_totals": tally.download_totals(self.on_device.walls, self._ranks)[: len(self._marks)]}
         if is_inside_frame:
-            arrays["wall_marks"] = self._marks.numpy()["total"].reshape(-1, 2).copy()
+            arrays["wall_marks"] = self._marked_totals()
         if len(self.on_device.faces):
-            arrays["wall_wear"] = tally.download_totals(self.on_device.faces)
+            arrays["wall_wear"] = tally.download_totals(self.on_device.faces, self._ranks)
         return arrays

@@ -7,7 +7,7 @@ from warp_examples.dem.walls.poses import CYLINDER, Pose
 from warp_examples.particles.columns import radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, at_anchor, exact_position, position_near
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
 # Both passes must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
@@ -82,7 +82,7 @@ def find_primitives(
     `at_surfaces` is whether walls meet the particles' surfaces, and not their centres.
     """
     row = wp.tid()
-    if row >= rows.live[0] or halted(schedule):
+    if row >= rows.live[0] or halted(schedule) or is_ghost(rows, row):
         return
     block = row >> table.block_shift
     if placing and table.runs[block].walls_end == table.runs[block].pairs_end:

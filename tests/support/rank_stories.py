@@ -1,0 +1,210 @@
+"""Runs that must end with the same bits on any number of ranks: python -m rank_stories DEVICE NAME...
+
+Each story writes a folder of its name. Several share one launch, since starting takes longer than most of them do.
+"""
+
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import warp as wp
+from grains import GRAIN, RADIUS, SPRING, layout_with
+from surfaces import as_mesh, fold
+
+from timing.devices import select_device
+from warp_examples import dem
+from warp_examples.dem.__main__ import EXAMPLE
+from warp_examples.dem.contacts import listing
+from warp_examples.dem.split import solver as split_solver
+from warp_examples.domain.launcher import present_launch
+from warp_examples.runner import run
+
+ROLLING = replace(GRAIN, rolling_friction=0.1)
+FLOOR = dem.Plane((0, 0, 0), (0, 0, 1), name="floor")
+
+PERIODIC = """
+dt = 4e-5
+gravity = [6.0, 2.0, -7.0]
+[domain]
+periodic = ["x", "y"]
+bounds = [[0.0, 0.09], [0.0, 0.035]]
+[contact]
+law = "hertz"
+youngs_modulus = 1e7
+poisson_ratio = 0.3
+restitution = 0.5
+friction = 0.5
+[[source]]
+box = [[0.0, 0.09], [0.0, 0.035], [0.0, 0.09]]
+count = 220
+diameters = [0.006, 0.012]
+mass_fractions = [0.3, 0.7]
+density = 2500.0
+velocity = [0.9, 0.4, -1.5]
+[[wall]]
+shape = "plane"
+point = [0.0, 0.0, 0.0]
+normal = [0.0, 0.0, 1.0]
+"""
+
+
+class Stage:
+    """What a story is told: where to write, and how to make a solver on the ranks that there are."""
+
+    def __init__(self, folder, device):
+        self.folder, self.device, self.launch = folder, device, present_launch()
+        self.comm = None
+        if self.launch.size > 1:
+            from mpi4py import MPI
+
+            self.comm = MPI.COMM_WORLD
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def command(self, *flags):
+        outputs = ["--save", self.folder / "end.npz", "--log", self.folder / "run.jsonl", "--device", self.device]
+        assert run(EXAMPLE, [*map(str, flags), *map(str, outputs), "--quiet"]) == 0
+
+    def scene_file(self, text):
+        path = self.folder / "scene.toml"
+        if self.launch.rank == 0:
+            path.write_text(text)
+        return path
+
+    def solver(self, scene):
+        return dem.MpiSolver(scene, self.comm, self.device) if self.comm else dem.Solver(scene, self.device)
+
+    def finish(self, solver):
+        """The last rank writes what it was told, since every rank must get the whole."""
+        solver.save(self.folder / "end.npz")
+        seen = {f"contact_{name}": values for name, values in solver.contacts().items()} | solver.snapshot()
+        seen["numbers"] = np.array(json.dumps([solver.summary(), solver.results(), solver.count]))
+        for name, wall in solver.walls.items():
+            seen |= {f"{name} impulse": wall.totals.impulse, f"{name} transform": wall.transform}
+        if self.launch.rank == self.launch.size - 1:
+            np.savez(self.folder / "seen.npz", **seen)
+
+
+def bed(stage):
+    stage.command("--scene", "bed", "--particles", 700, "--frames", 8, "--dump", stage.folder / "run.dump")
+
+
+def hopper(stage):
+    picture = ["--output", stage.folder / "run.pvd", "--render-every", 3]
+    stage.command("--scene", "hopper", "--particles", 500, "--frames", 4, "--set", "gravity=[0, 0, -150]", *picture)
+
+
+def periodic(stage):
+    stage.command("--scene", stage.scene_file(PERIODIC), "--frames", 10)
+
+
+def fed(stage):
+    """Materials, three sizes, a feed, belts, wear and a sink."""
+    changes = {
+        "source.feed.mass_rate": 30,
+        "source.feed.velocity": [6, 0, -1],
+        "sink.delivered.box": [[0.0, 1.1], [-0.2, 0.2], [-0.02, 0.6]],
+        "steps_per_frame": 200,
+    }
+    flags = [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
+    stage.command("--scene", Path(__file__).parents[2] / "scenes" / "chute.toml", "--frames", 7, *flags)
+
+
+def block(stage):
+    """The cohesive law has no springs, and the whole block drifts through the ranks' boxes."""
+    stage.command("--scene", "block", "--particles", 600, "--frames", 24)
+
+
+def _packed(shape, random, pitch=2.0 * RADIUS):
+    sites = (np.indices(shape).reshape(3, -1).T + 0.5) * pitch
+    return sites, random.uniform(-0.4, 0.4, sites.shape)
+
+
+def pressed(stage):
+    """A servo on a pack with a frozen layer and labels in no order, which a program then steers."""
+    random = np.random.default_rng(1)
+    position, velocity = _packed((8, 6, 6), random)
+    spheres = dem.Spheres(
+        position,
+        RADIUS * random.uniform(0.9, 1.0, len(position)),
+        density=2500,
+        velocity=velocity,
+        frozen=position[:, 2] < 2 * RADIUS,
+        ids=4_000_000_000 + random.permutation(len(position)),
+    )
+    servo = dem.Motion(servo={"force": 30.0, "max_speed": 0.5})
+    lid = dem.Plane((0, 0, 12 * RADIUS), (0, 0, -1), name="lid", motion=[servo])
+    reports = [dem.Report("force", wall="lid", start=0.004), dem.Report("porosity", box=[[0, 0.05]] * 3)]
+    periods = [(0, 16 * RADIUS), (0, 12 * RADIUS), None]
+    solver = stage.solver(dem.Scene(spheres, ROLLING, walls=[lid], periodic=periods, dt=4e-5, reports=reports))
+    solver.run(seconds=0.0133)
+    solver.gravity = (40, 0, -9)
+    solver.walls["lid"].velocity = (2.0, 0, -0.02)
+    solver.run(seconds=0.0131)
+    stage.finish(solver)
+
+
+def _avalanche():
+    """Small spheres and a few of four times their size slide off to one side, over a mesh that wears."""
+    random = np.random.default_rng(2)
+    position, velocity = _packed((10, 6, 5), random)
+    large = np.array([[0.03, 0.03, 0.02], [0.075, 0.03, 0.02]])
+    clear = np.linalg.norm(position[:, None] - large, axis=2).min(axis=1) > 5 * RADIUS
+    position = np.concatenate([position[clear], large]) + (-0.05, -0.03, 0.0016)
+    radius = np.r_[np.full(clear.sum(), RADIUS), 4 * RADIUS, 4 * RADIUS]
+    velocity = np.r_[velocity[clear], np.zeros((2, 3))] + (1.0, 0, -0.5)
+    trough = as_mesh(fold(3, cells=4, size=0.2), name="trough", wear=1e-12)
+    spheres = dem.Spheres(position, radius, density=2500, velocity=velocity)
+    return dem.Scene(
+        spheres,
+        ROLLING,
+        walls=[trough],
+        gravity=(30, 0, -80),
+        dt=4e-5,
+        sinks=[dem.Sink(box=[[0.07, 1]] + [[-1, 1]] * 2)],
+    )
+
+
+def avalanche(stage):
+    """The list starts with too little room, and a program steers the mesh."""
+    with layout_with(entries=5.0, thickest_skin=3.0, sort_cost=1e4), mock.patch.object(listing, "LEAST_ROOM", 32):
+        solver = stage.solver(_avalanche())
+        solver.run(seconds=0.016)
+        solver.walls["trough"].velocity = (0, 0.1, 0.1)
+        solver.run(seconds=0.016)
+        stage.finish(solver)
+
+
+def two(stage):
+    """Fewer particles than ranks. They collide across a periodic face."""
+    spheres = dem.Spheres([[0.01, 0, 0], [0.09, 0.002, 0]], RADIUS, density=2500, velocity=[[-1, 0, 0], [1, 0, 0]])
+    solver = stage.solver(dem.Scene(spheres, SPRING, periodic=[(0, 0.1), None, None], dt=2e-5))
+    solver.run(seconds=0.006)
+    stage.finish(solver)
+
+
+def first_half(stage):
+    """It is saved in parts, as a large state is."""
+    solver = stage.solver(_avalanche())
+    solver.run(seconds=0.0141)
+    with mock.patch.object(split_solver, "IN_PARTS_FROM", 1):
+        solver.save(stage.folder / "end.npz")
+
+
+def second_half(stage):
+    solver = stage.solver(dem.read_state(stage.folder.parent / "start.npz", stage.comm))
+    solver.run(seconds=0.012)
+    stage.finish(solver)
+
+
+def tell(folder, device, names):
+    for name in names:
+        globals()[name](Stage(Path(folder, name), device))
+
+
+if __name__ == "__main__":
+    select_device()
+    wp.config.log_level = wp.LOG_WARNING
+    tell(".", sys.argv[1], sys.argv[2:])

@@ -1,0 +1,1 @@
+"""DEM split between MPI ranks."""

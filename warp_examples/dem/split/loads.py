@@ -1,0 +1,59 @@
+"""A sample of this rank's particles, with the work that each stands for."""
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.contacts.table import Table
+from warp_examples.dem.register import Entry
+from warp_examples.domain.bisection import Sample
+from warp_examples.domain.post import Post
+from warp_examples.particles.columns import Particles, id_of, is_removed
+from warp_examples.particles.records import load
+from warp_examples.particles.space import nearest_anchor
+from warp_examples.particles.store import ParticleStore, Store
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_PARTICLE_COST = 2.0  # in close pairs
+_UNITS = 256.0  # of a load, in a close pair
+
+
+@wp.kernel
+def sample_loads(
+    rows: Store, particles: Particles, entries: wp.array[Entry], table: Table, count: int, samples: wp.array[wp.vec4i]
+) -> None:
+    """Each thread takes a random row from a stretch of its own. Rows are in order of place, so that is even."""
+    stretch = wp.tid()
+    first = int(wp.int64(stretch) * wp.int64(rows.live[0]) // wp.int64(count))
+    end = int(wp.int64(stretch + 1) * wp.int64(rows.live[0]) // wp.int64(count))
+    random = wp.rand_init(0, stretch)
+    row = wp.randi(random, first, end)
+    position = load(particles.position, row)
+    samples[stretch] = wp.vec4i()
+    if is_removed(position):
+        return
+    if entries[int(id_of(load(particles.velocity, row)))].is_ghost != wp.uint8(0):
+        return
+    anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
+    pairs = float(table.runs[row >> table.block_shift].close_end) / float(1 << table.block_shift)
+    work = int(_UNITS * (_PARTICLE_COST + pairs))
+    samples[stretch] = wp.vec4i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2]), work)
+
+
+class LoadSampler:
+    def __init__(self, particles: ParticleStore, most: int) -> None:
+        self._particles, self._most = particles, most
+        self._samples = Post(wp.vec4i, particles.device)
+        self._samples.lay_out(np.array([most]))
+
+    def launch(self, entries: wp.array, table: Table) -> None:
+        particles = self._particles
+        self._count = min(self._most, particles.count)
+        inputs = [particles.on_device, particles.current, entries, table, self._count, self._samples.on_device]
+        wp.launch(sample_loads, self._count, inputs)
+
+    def read(self) -> Sample:
+        """The device must have finished."""
+        samples = self._samples.runs[0][: self._count].view(np.int32)
+        samples = samples[samples[:, 3] > 0]
+        return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, self._count)))

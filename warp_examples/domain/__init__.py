@@ -1,0 +1,1 @@
+"""One process, or several MPI ranks that each hold a box of space: how they agree, and what they exchange."""

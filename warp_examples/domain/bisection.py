@@ -1,0 +1,103 @@
+"""Choosing the ranks' boxes from a sample of the particles: cut space in two, and then each half again.
+
+Every rank works this out from the same sample, and gets the same boxes. They bear on speed and memory alone.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from warp_examples.domain.boxes import WHOLE_RANGE
+
+_GHOST_COST = 0.5  # of a particle's own
+_HABIT = 0.7  # a cut keeps its axis unless another saves this much, since turning it moves half of the particles
+
+
+@dataclass(frozen=True)
+class Sample:
+    anchors: np.ndarray
+    """Of shape (count, 3), as signed whole numbers."""
+    loads: np.ndarray
+    """The work that each stands for."""
+
+    def chosen(self, rows: np.ndarray) -> "Sample":
+        return Sample(self.anchors[rows], self.loads[rows])
+
+
+@dataclass(frozen=True)
+class Ground:
+    """What the cost of a cut depends on, along each axis."""
+
+    periodic: np.ndarray
+    ghost_depth: np.ndarray
+    """In the units of anchors."""
+
+
+@dataclass
+class Partition:
+    low: np.ndarray
+    """Of shape (ranks, 3)."""
+    high: np.ndarray
+    loads: np.ndarray
+    """Each rank's part of the sample's load."""
+    axes: dict[range, int] = field(default_factory=dict)
+    """That of the cut through each group of ranks."""
+
+    @property
+    def imbalance(self) -> float:
+        return imbalance_of(self.loads)
+
+    def holds(self, rank: int, anchors: np.ndarray) -> np.ndarray:
+        return np.asarray(((anchors >= self.low[rank]) & (anchors < self.high[rank])).all(axis=1))
+
+
+def imbalance_of(loads: np.ndarray) -> float:
+    """The greatest load over the mean."""
+    return float(loads.max() / loads.mean()) if loads.any() else 1.0
+
+
+def _cut_at(places: np.ndarray, loads: np.ndarray, share: float, low: int, high: int) -> int:
+    """The place that leaves most nearly this share of the load below it. It is halfway between two particles."""
+    distinct, which = np.unique(places, return_inverse=True)
+    if len(distinct) < 2:
+        return (low + high) // 2
+    below = np.cumsum(np.bincount(which, loads))
+    last = int(np.abs(below[:-1] - share * below[-1]).argmin())
+    return int(distinct[last] + distinct[last + 1] + 1) // 2
+
+
+def _waste(sample: Sample, ground: Ground, axis: int, cut: int, share: float, wraps: bool) -> float:
+    """What a cut adds to the work of the slower side, as a share of that: its ghosts, and its excess."""
+    places, whole = sample.anchors[:, axis], float(sample.loads.sum()) or 1.0
+    # A band of several layers, so that it does not matter where the cut falls among those of a lattice.
+    band = 2 * ground.ghost_depth[axis]
+    in_band = float(sample.loads[np.abs(places - cut) < band].sum())
+    if wraps:
+        in_band += float(sample.loads[np.abs(places) > WHOLE_RANGE // 2 - band].sum())
+    below = float(sample.loads[places < cut].sum()) / whole
+    excess = max(below / share, (1 - below) / (1 - share)) - 1
+    return _GHOST_COST * in_band / 2 / whole + excess
+
+
+def bisect(sample: Sample, ranks: int, ground: Ground, earlier: Partition | None = None) -> Partition:
+    low, high = (np.full((ranks, 3), sign * WHOLE_RANGE // 2, np.int64) for sign in (-1, 1))
+    partition = Partition(low, high, np.zeros(ranks))
+    groups = [(range(ranks), sample)]
+    while groups:
+        group, own = groups.pop()
+        if len(group) == 1:
+            partition.loads[group[0]] = own.loads.sum()
+            continue
+        lower, upper = group[: len(group) // 2], group[len(group) // 2 :]
+        share, cuts, wastes = len(lower) / len(group), [], []
+        for axis in range(3):
+            start, end = int(low[group[0], axis]), int(high[group[0], axis])
+            cuts.append(_cut_at(own.anchors[:, axis], own.loads, share, start, end))
+            wraps = bool(ground.periodic[axis]) and end - start == WHOLE_RANGE
+            habit = _HABIT if earlier and earlier.axes[group] == axis else 1.0
+            wastes.append(habit * _waste(own, ground, axis, cuts[axis], share, wraps))
+        axis = partition.axes[group] = int(np.argmin(wastes))
+        high[lower, axis] = low[upper, axis] = cuts[axis]
+        is_below = own.anchors[:, axis] < cuts[axis]
+        groups += [(lower, own.chosen(is_below)), (upper, own.chosen(~is_below))]
+    return partition

@@ -1,0 +1,159 @@
+"""Keeping ghosts up to date: after every step, each rank sends the particles that are ghosts elsewhere.
+
+A *link* is one particle that goes to one rank, or one ghost that comes from one. Both ends put their links in the order
+of ids, which is the same order on every rank, so a message needs to hold nothing but the particles' records.
+"""
+
+import numpy as np
+import warp as wp
+
+from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
+from warp_examples.domain.post import Post, starts_of
+from warp_examples.particles.columns import Particles, id_of, radius_of, records_for
+from warp_examples.particles.records import Record, load, store
+from warp_examples.particles.store import ParticleStore, Store, is_ghost
+from warp_examples.stepping.loop import HostFlag
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_GPU_THREADS = 16_384  # enough to keep the bus full, and few enough to leave the GPU to the step beside them
+_OUTGOING, _INCOMING, _UNREAD, _THREADS_DONE, _COUNTS = range(5)
+
+
+@wp.struct
+class Links:
+    """The outgoing ones by rank, and then the incoming ones by rank."""
+
+    keys: wp.array[wp.int64]  # the run in the high half, and the id in the low half
+    rows: wp.array[wp.int32]
+    counts: wp.array[wp.int32]  # of links out and in; of ghosts that wait to be unpacked; of threads that have packed
+    records: int  # of each particle
+
+
+@wp.func
+def _link(links: Links, cursors: wp.array[wp.int32], run: int, row: int, particle: wp.uint32, placing: bool) -> None:
+    place = wp.atomic_add(cursors, run, 1)
+    if placing:
+        links.keys[place] = wp.int64(run) << wp.int64(32) | wp.int64(particle)
+        links.rows[place] = row
+
+
+@wp.kernel
+def find_links(
+    rows: Store, particles: Particles, boxes: Boxes, links: Links, cursors: wp.array[wp.int32], placing: bool
+) -> None:
+    """Count each run's links, or place them."""
+    row = wp.tid()
+    anchor = load(rows.anchor, row)
+    reach = reach_of(boxes, rows.space, radius_of(anchor))
+    if is_deep_inside(boxes, anchor, reach):
+        return
+    particle = id_of(load(particles.velocity, row))
+    ranks = boxes.low.shape[0]
+    if is_ghost(rows, row):
+        _link(links, cursors, ranks + owner_at(boxes, anchor), row, particle, placing)
+        return
+    for rank in range(ranks):
+        if rank != boxes.own and is_near(boxes, rank, anchor, reach):
+            _link(links, cursors, rank, row, particle, placing)
+
+
+@wp.kernel
+def mark_border(links: Links, block_shift: int, is_border: wp.array[wp.uint8], is_interior: wp.array[wp.uint8]) -> None:
+    block = links.rows[wp.tid()] >> block_shift
+    is_border[block] = wp.uint8(1)
+    is_interior[block] = wp.uint8(0)
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    __threadfence_system();
+#endif
+""")
+def _show_writes_to_host() -> None: ...
+
+
+@wp.func
+def _records_of(particles: Particles, which: int) -> wp.array[Record]:
+    if which == 0:
+        return particles.position
+    if which == 1:
+        return particles.velocity
+    return particles.spin
+
+
+@wp.kernel
+def pack(
+    threads: int, links: Links, particles: Particles, outgoing: wp.array[Record], is_packed: wp.array[wp.int32]
+) -> None:
+    """The last thread to finish tells the host. A kernel of its own would have to queue behind the interior's step."""
+    for place in range(wp.tid(), links.counts[_OUTGOING] * links.records, threads):
+        store(outgoing, place, load(_records_of(particles, place % links.records), links.rows[place // links.records]))
+    _show_writes_to_host()
+    if wp.atomic_add(links.counts, _THREADS_DONE, 1) == threads - 1:
+        links.counts[_THREADS_DONE] = 0
+        links.counts[_UNREAD] = links.counts[_INCOMING]
+        _show_writes_to_host()
+        is_packed[0] = 1
+
+
+@wp.kernel
+def unpack(threads: int, links: Links, incoming: wp.array[Record], particles: Particles) -> None:
+    for place in range(wp.tid(), links.counts[_UNREAD] * links.records, threads):
+        link = links.counts[_OUTGOING] + place // links.records
+        record = load(incoming, place)
+        if place % links.records == 1:  # the velocity came with the sender's id for it
+            record[3] = wp.uint32(links.keys[link])
+        store(_records_of(particles, place % links.records), links.rows[link], record)
+
+
+@wp.kernel
+def note_unpacked(links: Links) -> None:
+    links.counts[_UNREAD] = 0
+
+
+class Halo:
+    def __init__(self, particles: ParticleStore, ranks: int) -> None:
+        device = particles.device
+        self._particles, self._ranks = particles, ranks
+        self._threads = _GPU_THREADS if device.is_cuda else 1
+        links = self._links = Links()
+        links.records = len(records_for(particles.columns))
+        links.keys, links.rows = wp.empty(0, wp.int64, device=device), wp.empty(0, wp.int32, device=device)
+        links.counts = wp.zeros(_COUNTS, wp.int32, device=device)
+        self.outgoing, self.incoming = Post(Record, device, links.records), Post(Record, device, links.records)
+        self.is_packed = HostFlag(device)
+
+    def link_up(self, boxes: Boxes) -> bool:
+        """Find the links of particles that have just been sorted. Say whether graphs must be captured again."""
+        particles, links = self._particles, self._links
+        inputs = [particles.on_device, particles.current, boxes, links]
+        cursors = wp.zeros(2 * self._ranks, wp.int32)
+        wp.launch(find_links, particles.count, [*inputs, cursors, False])
+        counts = cursors.numpy().astype(np.int64)
+        total = int(counts.sum())
+        have_moved = [self.outgoing.lay_out(counts[: self._ranks]), self.incoming.lay_out(counts[self._ranks :])]
+        if len(links.keys) < 2 * total:  # sorting needs as much room again
+            links.keys, links.rows = wp.empty(3 * total, wp.int64), wp.empty(3 * total, wp.int32)
+            have_moved.append(True)
+        cursors.assign(starts_of(counts).astype(np.int32))
+        wp.launch(find_links, particles.count, [*inputs, cursors, True])
+        wp.utils.radix_sort_pairs(links.keys, links.rows, total)
+        links.counts.assign(np.array([self.outgoing.count, self.incoming.count, 0, 0], np.int32))
+        return any(have_moved)
+
+    def mark_border(self, block_shift: int, is_border: wp.array, is_interior: wp.array) -> None:
+        """Say which blocks of rows have a particle to send."""
+        is_border.zero_()
+        is_interior.fill_(1)
+        wp.launch(mark_border, self.outgoing.count, [self._links, block_shift, is_border, is_interior])
+
+    def launch_pack(self, particles: Particles) -> None:
+        inputs = [self._threads, self._links, particles, self.outgoing.on_device, self.is_packed.on_device]
+        wp.launch(pack, self._threads, inputs)
+
+    def launch_unpack(self, particles: Particles, is_last: bool = False) -> None:
+        """It does nothing after a sort, or after an unpacking that `is_last`, until the next packing."""
+        wp.launch(unpack, self._threads, [self._threads, self._links, self.incoming.on_device, particles])
+        if is_last:
+            wp.launch(note_unpacked, 1, [self._links])

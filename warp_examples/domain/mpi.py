@@ -1,0 +1,231 @@
+"""Several ranks, through mpi4py. Only a run that has them imports this.
+
+Every exchange begins with an *agreement*: one tiny reduction, always of the same shape. That has two uses. Its time is
+the wait for the slowest rank, so what follows it is only the moving of bytes. And a rank that fails makes one more
+agreement, to say so, which meets whichever one the others come to next. So none is left waiting.
+"""
+
+import os
+import time
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+import numpy as np
+import warp as wp
+from mpi4py import MPI
+from mpi4py.util import pkl5
+
+from timing.commands import FAILED, complain
+from timing.devices import select_device
+from timing.errors import DeviceError
+from warp_examples.core.memory import usable_memory
+from warp_examples.domain.ranks import RankError, Ranks
+from warp_examples.errors import InputError, SimulationError
+
+_FLAG, _HAS_FAILED = range(2)  # the numbers of an agreement
+_LONG_WAIT = 0.02  # [s]; after this, a waiting rank sleeps between its looks
+_NAP = 0.0005  # [s]
+_PATIENCE = 120.0  # [s] that a rank which failed gives the others to hear of it
+_EXPECTED = (InputError, SimulationError, DeviceError, OSError, MemoryError, KeyboardInterrupt)
+_let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
+
+
+@dataclass(frozen=True)
+class _Failure:
+    kind: type[BaseException]
+    message: str
+
+    @staticmethod
+    def of(error: BaseException) -> "_Failure":
+        for kind in _EXPECTED:
+            if isinstance(error, kind):
+                return _Failure(kind, str(error))
+        if isinstance(error, RuntimeError) and "allocate" in str(error):  # Warp has no class for this
+            return _Failure(MemoryError, str(error))
+        return _Failure(RankError, "".join(traceback.format_exception(error)).rstrip())
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Messages that are on their way."""
+
+    requests: list[MPI.Request]
+    nbytes: int
+
+    def has_arrived(self) -> bool:
+        """Asking also lets MPI move them on."""
+        return MPI.Request.Testall(self.requests)
+
+
+class MpiRanks(Ranks):
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self._comm = comm.Dup()  # so that our messages never meet the program's own
+        self._objects = pkl5.Intracomm(self._comm)  # it takes arrays without copying them, and over 2 GB
+        self._machine = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
+        self.rank, self.size = comm.rank, comm.size
+        self._said, self._heard = np.zeros(2, np.int32), np.zeros(2, np.int32)
+        self._depth = 0  # of `together` blocks
+        self._all_know_of_failure = False
+        self._is_in_step = True  # false from the start of an exchange to its end
+
+    # Agreeing, and failing together
+
+    def _booked(self, name: str, waiting: bool = False, nbytes: int | None = None) -> AbstractContextManager[None]:
+        return self.recorder.communicate(name, waiting=waiting, nbytes=nbytes) if self.recorder else nullcontext()
+
+    @staticmethod
+    def _wait_for(requests: list[MPI.Request], patience: float = float("inf")) -> bool:
+        """MPI's own wait spins, which starves a rank on the same core, and does not hear signals."""
+        start = time.perf_counter()
+        while not MPI.Request.Testall(requests):
+            waited = time.perf_counter() - start
+            if waited > patience:
+                return False
+            if waited > _LONG_WAIT:
+                time.sleep(_NAP)
+            else:
+                _let_others_run()
+        return True
+
+    def _begin_agreement(self, flag: bool, has_failed: bool) -> list[MPI.Request]:
+        self._said[_FLAG], self._said[_HAS_FAILED] = flag, has_failed
+        return [self._comm.Iallreduce(self._said, self._heard, MPI.MAX)]
+
+    def any(self, flag: bool, name: str = "agree") -> bool:
+        with self._booked(name, waiting=True):
+            self._is_in_step = False
+            self._wait_for(self._begin_agreement(flag, has_failed=False))
+            self._is_in_step = True
+        if self._heard[_HAS_FAILED]:
+            raise self._common_error(None)
+        return bool(self._heard[_FLAG])
+
+    def _common_error(self, own: _Failure | None) -> BaseException:
+        """That of the first rank that failed. It names the rank, unless all failed alike."""
+        failures = self._objects.allgather(own)
+        self._all_know_of_failure = self._depth > 0
+        rank, first = next((rank, failure) for rank, failure in enumerate(failures) if failure)
+        is_general = all(failure == first for failure in failures) or first.kind is KeyboardInterrupt
+        return first.kind(first.message if is_general else f"on rank {rank}: {first.message}")
+
+    def _abort(self, failure: _Failure) -> NoReturn:
+        complain(f"on rank {self.rank}: {failure.message or 'interrupted'}")
+        self._comm.Abort(FAILED)
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        self._depth += 1
+        try:
+            yield
+            if self._depth == 1:
+                self.any(False)
+        except (Exception, KeyboardInterrupt) as error:
+            if self._depth > 1 or self._all_know_of_failure:
+                raise
+            failure = _Failure.of(error)
+            if not self._is_in_step or not self._wait_for(self._begin_agreement(False, has_failed=True), _PATIENCE):
+                self._abort(failure)
+            raise self._common_error(failure) from error
+        finally:
+            self._depth -= 1
+            if self._depth == 0:
+                self._all_know_of_failure = False
+
+    @contextmanager
+    def _exchanging(self, name: str, nbytes: int | None = None) -> Iterator[None]:
+        self.any(False, name)
+        with self._booked(name, nbytes=nbytes):
+            self._is_in_step = False
+            yield
+            self._is_in_step = True
+
+    # Exchanges in which all ranks take part
+
+    def _reduced(self, values: np.ndarray, operation: MPI.Op, name: str) -> np.ndarray:
+        result = np.array(values, order="C")
+        with self._exchanging(name, result.nbytes):
+            self._wait_for([self._comm.Iallreduce(MPI.IN_PLACE, result, operation)])
+        return result
+
+    def total(self, values: np.ndarray, name: str = "totals") -> np.ndarray:
+        return self._reduced(values, MPI.SUM, name)
+
+    def greatest(self, values: np.ndarray, name: str = "totals") -> np.ndarray:
+        return self._reduced(values, MPI.MAX, name)
+
+    def stacked(self, values: np.ndarray, name: str) -> np.ndarray:
+        """Every rank's array, of which all have one shape, along a new first axis."""
+        own = np.ascontiguousarray(values)
+        result = np.empty((self.size, *own.shape), own.dtype)
+        with self._exchanging(name, own.nbytes):
+            self._wait_for([self._comm.Iallgather(own, result)])
+        return result
+
+    def allgather(self, item: Any, name: str = "gather") -> list[Any]:
+        with self._exchanging(name):
+            return list(self._objects.allgather(item))
+
+    def gather(self, item: Any, root: int = 0) -> list[Any] | None:
+        with self._exchanging("gather"):
+            items: list[Any] | None = self._objects.gather(item, root)
+            return items
+
+    def bcast(self, item: Any, root: int = 0) -> Any:
+        with self._exchanging("broadcast"):
+            return self._objects.bcast(item, root)
+
+    # Messages between pairs of ranks. Each mapping gives an array of 64-bit words for a rank.
+
+    def start_transfer(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> Transfer:
+        """An agreement must come between this and `finish_transfer`, or just before this."""
+        requests = [self._comm.Irecv(words, rank) for rank, words in receives.items()]
+        requests += [self._comm.Isend(words, rank) for rank, words in sends.items()]
+        return Transfer(requests, sum(words.nbytes for words in sends.values()))
+
+    def finish_transfer(self, transfer: Transfer, name: str) -> None:
+        with self._booked(name, nbytes=transfer.nbytes):
+            self._is_in_step = False
+            self._wait_for(transfer.requests)
+            self._is_in_step = True
+
+    def transfer(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray], name: str) -> None:
+        """Start a transfer and finish it. An agreement must come just before."""
+        with self._booked(name, nbytes=sum(words.nbytes for words in sends.values())):
+            self._is_in_step = False
+            self._wait_for(self.start_transfer(sends, receives).requests)
+            self._is_in_step = True
+
+    # Devices
+
+    def choose_device(self, name: "str | wp.Device | None") -> wp.Device:
+        """Unless one card is named, the ranks of a machine take its cards in turn."""
+        device = select_device(name)
+        if device.is_cuda and (name is None or (isinstance(name, str) and name == "cuda")):
+            device = wp.get_cuda_device(self._machine.rank % wp.get_cuda_device_count())
+        kinds: Sequence[bool] = self.allgather(device.is_cuda)
+        if len(set(kinds)) > 1:
+            raise InputError(
+                f"rank {kinds.index(True)} has a GPU and rank {kinds.index(False)} has none, and the two round "
+                "differently. Give every rank a GPU, or use --device cpu."
+            )
+        return device
+
+    def ranks_on(self, device: wp.Device) -> int:
+        own = device.uuid if device.is_cuda else "cpu"
+        with self._exchanging("devices"):
+            return int(self._machine.allgather(own).count(own))
+
+    def usable_memory(self, device: wp.Device) -> int:
+        sharing = self.ranks_on(device)
+        return int(self.stacked(np.array(usable_memory(device) // sharing), "devices").min())
+
+    @contextmanager
+    def first_on_each_machine(self) -> Iterator[None]:
+        if self._machine.rank > 0:
+            self.any(False)
+        yield
+        if self._machine.rank == 0:
+            self.any(False)
