@@ -91,6 +91,22 @@ def test_what_bounds_a_job(log, job, bound, slowest, words):
     assert words in balance.sentence
 
 
+@pytest.mark.parametrize(("rank_0_renders", "words"), [(True, "Rank 0 bounds"), (False, "rank 1 spends")])
+def test_time_between_frames_is_nobodys_work(log, rank_0_renders, words):
+    """Rank 1 pauses between frames: to wait for rank 0's rendering, or while rank 0 waits for it."""
+    gathered = {}
+    for rank in (1, 0):
+        with recording(log, comm=VirtualRank(rank, 2, gathered, "a job")) as (recorder, clock):
+            for _ in range(10):
+                with recorder.frame():
+                    clock.launch(10)
+                    recorder.wait()
+                    with recorder.render() if rank_0_renders else recorder.communicate(waiting=True):
+                        clock.sleep(20 if rank == 0 else 0)
+                clock.sleep(20 if rank == 1 else 0)
+    assert words in judge_ranks(figures(log), 2).sentence
+
+
 def test_many_noisy_ranks_make_a_short_report_that_names_none(log, report):
     noise = np.random.default_rng(0).uniform(8, 14, (64, 6))
     record_job(log, 64, lambda rank, frame: noise[rank, frame], frames=6)

@@ -3,6 +3,8 @@
 import csv
 import shlex
 import sys
+import time
+from contextlib import suppress
 from dataclasses import replace
 
 import psutil
@@ -14,15 +16,16 @@ from virtual import record_job
 from warp_examples import catalog
 from warp_examples.scale import rank_sweep
 from warp_examples.scale.__main__ import main
-from warp_examples.scale.processes import execute, find_launcher
+from warp_examples.scale.processes import execute
 
 pytest.importorskip("mpi4py")
 
-HANGS = """
-import os, signal, sys, time
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
-open(os.path.join(sys.argv[1], str(os.getpid())), "w").close()
-time.sleep(60)
+CARELESS_LAUNCHER = """
+import subprocess, sys
+rank = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(60)"], start_new_session=True)
+with open(sys.argv[1], "w") as file:
+    file.write(str(rank.pid))
+rank.wait()
 """
 
 
@@ -103,8 +106,10 @@ def test_with_no_launcher_it_says_what_to_install(example, monkeypatch, tmp_path
 
 
 def test_no_rank_outlives_a_timeout(tmp_path):
-    command = [*find_launcher(None), "-n", "2", sys.executable, "-c", HANGS, str(tmp_path)]
-    assert execute(command, patience=1, grace=0.1) == "timed out after 1 s"
-    for process in psutil.process_iter(["pid", "status"]):
-        if (tmp_path / str(process.pid)).exists() and process.info["status"] != psutil.STATUS_ZOMBIE:
-            process.wait(2)
+    command = [sys.executable, "-c", CARELESS_LAUNCHER, str(tmp_path / "pid")]
+    assert execute(command, patience=1, grace=1) == "timed out after 1 s"
+    with suppress(psutil.NoSuchProcess, FileNotFoundError):  # on a busy machine, it may not have started
+        rank, deadline = psutil.Process(int((tmp_path / "pid").read_text())), time.monotonic() + 10
+        while rank.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)

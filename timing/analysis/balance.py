@@ -26,7 +26,6 @@ _CAUSES = {
     "readback": "its readback",
     "render": "its rendering",
     "other": "its code outside the timed phases",
-    "idle": "its code between frames",
 }
 
 
@@ -80,13 +79,10 @@ def _slow_ranks(ranks: Sequence[RankFigures], slowest: RankFigures, frame_ms: fl
     if len(tied) > 1:
         subject = f"{named_ranks(numbers).capitalize()} bound this run. Rank {slowest.rank} does so by"
     rest = "the other rank, which waits" if len(others) == 1 else "the other ranks, which wait"
-    waiting = fmean(rank.waiting_ms for rank in others) / frame_ms
-    if waiting < _MATTERS:  # the program marks no waiting, so it is among the moving
-        rest = rest.replace("wait", "communicate")
-        waiting = fmean(rank.mean_ms["communicate"] for rank in others) / frame_ms
+    waiting = (slowest.own_ms - fmean(rank.own_ms for rank in others)) / frame_ms
     sentence = (
         f"{subject} {_CAUSES[cause]}: {duration(own[cause])} a frame, against {duration(usual[cause])} "
-        f"on {rest} for {waiting:.0%} of the time."
+        f"on {rest} for it {waiting:.0%} of the time."
     )
     counts = [rank.particles for rank in ranks if rank.particles is not None]
     if cause in ("wait", "execute") and slowest.particles and slowest.particles > _MORE_PARTICLES * fmean(counts):
@@ -94,18 +90,15 @@ def _slow_ranks(ranks: Sequence[RankFigures], slowest: RankFigures, frame_ms: fl
     return Balance("rank", sentence, numbers)
 
 
-def _communication(slowest: RankFigures, frame_ms: float) -> Balance:
-    if slowest.moving_ms >= slowest.waiting_ms:
-        why = (
-            f"moving data takes {slowest.moving_ms / frame_ms:.0%} of the time even on the busiest rank. "
-            "Give each rank more work, or use a faster link."
-        )
+def _communication(least: RankFigures, frame_ms: float) -> Balance:
+    """`least` is the rank that communicates least, so none of its waiting is for a rank that is always slower."""
+    if least.moving_ms >= least.waiting_ms:
+        why = "moving data. Give each rank more work, or use a faster link."
     else:
-        why = (
-            f"even the busiest rank waits for others for {slowest.waiting_ms / frame_ms:.0%} of the time. "
-            "The ranks take turns at being late, or the messages' latency adds up. Give each rank more work."
-        )
-    return Balance("communication", f"Communication bounds this run: {why}")
+        why = "waiting: the ranks take turns at being late, or latency adds up. Give each rank more work."
+    share = least.mean_ms["communicate"] / frame_ms
+    sentence = f"Communication bounds this run: every rank spends {share:.0%} of the time or more on it, mostly {why}"
+    return Balance("communication", sentence)
 
 
 def _unknown(reason: str) -> Balance:
@@ -124,13 +117,18 @@ def judge_ranks(ranks: Sequence[RankFigures], size: int) -> Balance:
         return _unknown("its frames took no time")
     parts = _own_parts(slowest)
     lost_to_imbalance = slowest.own_ms - fmean(rank.own_ms for rank in ranks)
-    if slowest.mean_ms["communicate"] > max(lost_to_imbalance, slowest.mean_ms["execute"], *parts.values()):
-        return _communication(slowest, frame_ms)
+    least = min(ranks, key=lambda rank: rank.mean_ms["communicate"])
+    if least.mean_ms["communicate"] > max(lost_to_imbalance, slowest.mean_ms["execute"], *parts.values()):
+        return _communication(least, frame_ms)
     if lost_to_imbalance >= _MATTERS * frame_ms:
         others = [rank for rank in ranks if rank is not slowest]
         if _is_steadily_slower(slowest, others, size):
             return _slow_ranks(ranks, slowest, frame_ms)
         return _unknown("the ranks' times differ, but no rank is steadily the slowest; more frames may tell")
+    pausing = max(ranks, key=lambda rank: rank.mean_ms["idle"])
+    if pausing.mean_ms["idle"] - fmean(rank.mean_ms["idle"] for rank in ranks) >= _MATTERS * frame_ms:
+        pause = duration(pausing.mean_ms["idle"])
+        return _unknown(f"the frames are balanced, but rank {pausing.rank} spends {pause} between them, in no phase")
     cause = max(parts, key=parts.__getitem__)
     share = fmean(_own_parts(rank)[cause] for rank in ranks) / frame_ms
     communicating = fmean(rank.mean_ms["communicate"] for rank in ranks) / frame_ms

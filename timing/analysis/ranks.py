@@ -47,8 +47,8 @@ class RankFigures:
 
     @property
     def own_ms(self) -> float:
-        """From one frame's start to the next, less communicating. The other ranks may have to wait for any of it."""
-        return self.mean_ms["wall"] + self.mean_ms["idle"] - self.mean_ms["communicate"]
+        """A frame less its communicating. Time between frames is left out, since it may be work or waiting."""
+        return self.mean_ms["wall"] - self.mean_ms["communicate"]
 
 
 def _card(run: Run) -> str | None:
@@ -70,7 +70,7 @@ def rank_figures(run: Run, most_frames: int | None = None) -> RankFigures:
     drain = 0.0 if is_cut else run.drain_ms / max(1, frames)
     mean_ms["wall"] += drain
     mean_ms["wait"] += drain
-    own = (table["wall_ms"] + table["idle_ms"] - table["communicate_ms"])[:frames] + drain
+    own = (table["wall_ms"] - table["communicate_ms"])[:frames] + drain
     batches = np.array_split(own, min(_BATCHES, own.size)) if own.size else []
     findings = diagnose(run)
     sharing = run.parameters.get("ranks_on_device")

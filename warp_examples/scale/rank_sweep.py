@@ -92,6 +92,8 @@ class RankSweep:
         start = time.monotonic()
         command = [*self._command(case), "--log", str(self._log(case)), *MODES["sync"], "--frames", str(frames)]
         if self.setup.frames is None:
+            # A run that stops by itself gives figures, and one that is killed gives none. More ranks start more slowly.
+            limit = min(limit, 0.8 * (last_chance - start) - 2 * self._overhead)
             command += ["--time-limit", f"{max(0.5, limit):.2f}"]
         self._ledger.record(self._log(case), execute_by(command, last_chance, _GRACE))
         result, took = self.result(case), time.monotonic() - start

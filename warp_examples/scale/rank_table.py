@@ -18,7 +18,7 @@ _FOOTNOTE = (
 def _cells(row: RankRow) -> list[str]:
     case = [str(row.ranks) + ("*" if row.shares_hardware else ""), f"{row.particles:,}"]
     if row.status != "done":
-        return [*case, *["-"] * (len(_COLUMNS) - len(case) - 1), row.status.split(":")[0]]
+        return [*case, *["-"] * (len(_COLUMNS) - len(case) - 1), row.status.split(":")[0].split(" after ")[0]]
     times = (row.execute_ms, row.communicate_waiting_ms, row.communicate_moving_ms)
     return [
         *case,
@@ -27,7 +27,7 @@ def _cells(row: RankRow) -> list[str]:
         f"{row.efficiency:.0%}",
         *(number(ms or 0) for ms in times),
         f"{row.imbalance:.0%}",
-        row.bound or "-",
+        "comm." if row.bound == "communication" else row.bound or "-",
     ]
 
 
