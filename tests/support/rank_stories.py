@@ -23,7 +23,7 @@ from warp_examples.domain.launcher import present_launch
 from warp_examples.runner import run
 
 ROLLING = replace(GRAIN, rolling_friction=0.1)
-FLOOR = dem.Plane((0, 0, 0), (0, 0, 1), name="floor")
+FIRST_HALF, SECOND_HALF = 0.0141, 0.012  # [s]; neither ends with a frame
 
 PERIODIC = """
 dt = 4e-5
@@ -68,7 +68,7 @@ class Stage:
         assert run(EXAMPLE, [*map(str, flags), *map(str, outputs), "--quiet"]) == 0
 
     def scene_file(self, text):
-        path = self.folder / "scene.toml"
+        path = self.folder.resolve().parents[1] / "scene.toml"  # a state names it, so it is the same for all runs
         if self.launch.rank == 0:
             path.write_text(text)
         return path
@@ -106,6 +106,7 @@ def fed(stage):
         "source.feed.mass_rate": 30,
         "source.feed.velocity": [6, 0, -1],
         "sink.delivered.box": [[0.0, 1.1], [-0.2, 0.2], [-0.02, 0.6]],
+        "wall.1.wear": 1e-12,
         "steps_per_frame": 200,
     }
     flags = [word for key, value in changes.items() for word in ("--set", f"{key}={value}")]
@@ -146,7 +147,7 @@ def pressed(stage):
     stage.finish(solver)
 
 
-def _avalanche():
+def avalanche_scene():
     """Small spheres and a few of four times their size slide off to one side, over a mesh that wears."""
     random = np.random.default_rng(2)
     position, velocity = _packed((10, 6, 5), random)
@@ -170,7 +171,7 @@ def _avalanche():
 def avalanche(stage):
     """The list starts with too little room, and a program steers the mesh."""
     with layout_with(entries=5.0, thickest_skin=3.0, sort_cost=1e4), mock.patch.object(listing, "LEAST_ROOM", 32):
-        solver = stage.solver(_avalanche())
+        solver = stage.solver(avalanche_scene())
         solver.run(seconds=0.016)
         solver.walls["trough"].velocity = (0, 0.1, 0.1)
         solver.run(seconds=0.016)
@@ -185,17 +186,28 @@ def two(stage):
     stage.finish(solver)
 
 
-def first_half(stage):
-    """It is saved in parts, as a large state is."""
-    solver = stage.solver(_avalanche())
-    solver.run(seconds=0.0141)
+def _save_in_parts(stage, scene):
+    """As a large state is saved."""
+    solver = stage.solver(scene)
+    solver.run(seconds=FIRST_HALF)
     with mock.patch.object(split_solver, "IN_PARTS_FROM", 1):
         solver.save(stage.folder / "end.npz")
 
 
+def first_half(stage):
+    _save_in_parts(stage, avalanche_scene())
+
+
+def first_feed(stage):
+    feed = dem.Source(
+        box=[[0, 0.08], [0, 0.08], [0, 0.03]], mass_rate=1.5, diameters=[0.006], density=2500, velocity=(0, 0, -2)
+    )
+    _save_in_parts(stage, dem.Scene(None, GRAIN, walls=[dem.Plane((0, 0, 0), (0, 0, 1))], sources=[feed], dt=2e-5))
+
+
 def second_half(stage):
     solver = stage.solver(dem.read_state(stage.folder.parent / "start.npz", stage.comm))
-    solver.run(seconds=0.012)
+    solver.run(seconds=SECOND_HALF)
     stage.finish(solver)
 
 

@@ -1,6 +1,5 @@
 """What follows from a scene before anything is allocated: its kernels, its constants and its memory."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -98,12 +97,12 @@ def sorts_seldom(scene: Scene) -> bool:
 def roomy_layout(scene: Scene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
     flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
     layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
-    return replace(layout, split=split)
+    return layout.for_ranks(capacity, device) if split else layout
 
 
 def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
     """Device memory at the start [bytes]."""
-    sums = 0 if layout.block_rows > 1 else host_sum_bytes(capacity)
+    sums = 0 if layout.both_sides else host_sum_bytes(capacity)
     particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity, layout.split)
     migrating = MIGRATION_BYTES * capacity if layout.split else 0
     return particles + ContactList.footprint(scene, capacity, layout) + sums + migrating

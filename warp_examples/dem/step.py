@@ -19,7 +19,7 @@ from warp_examples.dem.contacts.sums import (
     tallied,
     wait_for_block,
 )
-from warp_examples.dem.contacts.table import block_of, lane_in_block
+from warp_examples.dem.contacts.table import block_of, lane_in_block, rows_for_each_thread
 from warp_examples.dem.finishing import make_finish
 from warp_examples.dem.model import KERNEL_OPTIONS, Model, Variant, pass_is_skipped, spring_time
 from warp_examples.dem.walls.candidates import NO_VISITOR
@@ -48,10 +48,13 @@ def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Blo
 
 
 @wp.func
-def _is_in_other_part(model: Model, thread: int) -> bool:
+def _is_left_out(model: Model, block: int) -> bool:
+    """Whether a block is among the rows to spare, or in the other part of a step that has two."""
+    if block << model.table.block_shift >= model.rows.live[0]:
+        return True
     if model.skipped_blocks.shape[0] == 0:
         return False
-    return model.skipped_blocks[block_of(thread)] != wp.uint8(0)
+    return model.skipped_blocks[block] != wp.uint8(0)
 
 
 @functools.cache
@@ -78,6 +81,22 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
             total.energy = energy
         return total
 
+    @wp.func
+    def finish_row(model: Model, block: Block, row: int, source: Particles, target: Particles) -> None:
+        total = summed_effect(model, block, row, radius_of(load(source.position, row)))
+        if wp.static(variant.split):  # noqa: SIM102
+            if is_ghost(model.rows, row):
+                return
+        if wp.static(not variant.plain):
+            visitor = int(NO_VISITOR)
+            if model.visits.visitor_of.shape[0] > 0:
+                visitor = load_int(model.visits.visitor_of, row)
+            if visitor != NO_VISITOR:
+                is_last, total = hand_over(model.visits, visitor, FROM_OTHERS, total)
+                if not is_last:
+                    return
+        finish(model, block.k, row, total, source, target, wp.static(observing))
+
     name = "dem_observe" if observing else "dem_step"
     registers = _REGISTERS[min(len(variant.law.springs), 2)]
 
@@ -93,7 +112,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if pass_is_skipped(model, k, wp.static(observing)):
             return
         if wp.static(variant.split):  # noqa: SIM102
-            if _is_in_other_part(model, wp.tid()):
+            if _is_left_out(model, block_of(wp.tid())):
                 return
         sums_address = start_sums()
         add_pair_forces(model, constants, source, own_block(model, wp.tid(), k, sums_address))
@@ -101,22 +120,10 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         wait_for_block()
 
         block = own_block(model, wp.tid(), k, sums_address)
-        row = block.first_row + block.lane
         block_rows = 1 << model.table.block_shift
-        if block.lane >= block_rows or row >= model.rows.live[0]:
-            return
-        total = summed_effect(model, block, row, radius_of(load(source.position, row)))
-        if wp.static(variant.split):  # noqa: SIM102
-            if is_ghost(model.rows, row):
-                return
-        if wp.static(not variant.plain):
-            visitor = int(NO_VISITOR)
-            if model.visits.visitor_of.shape[0] > 0:
-                visitor = load_int(model.visits.visitor_of, row)
-            if visitor != NO_VISITOR:
-                is_last, total = hand_over(model.visits, visitor, FROM_OTHERS, total)
-                if not is_last:
-                    return
-        finish(model, k, row, total, source, target, wp.static(observing))
+        for turn in range(rows_for_each_thread(block_rows)):
+            row = block.first_row + block.lane + turn
+            if block.lane < block_rows and row < model.rows.live[0]:
+                finish_row(model, block, row, source, target)
 
     return main

@@ -6,7 +6,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.domain.bisection import Ground, Partition, Sample, bisect, imbalance_of
-from warp_examples.domain.boxes import Boxes
+from warp_examples.domain.boxes import SPARE_UNITS, WHOLE_RANGE, Boxes
 from warp_examples.particles.space import Space
 
 if TYPE_CHECKING:
@@ -14,7 +14,18 @@ if TYPE_CHECKING:
 
 _TOLERANCE = 1.03  # the boxes stay until the imbalance is this much worse than when they were cut
 _FORGETTING = 0.9  # at each sort; the layers of a lattice may allow no even cut now, but will once they have mixed
-_SAMPLES_IN_ALL, _FEWEST_SAMPLES_EACH = 16_384, 2048
+_USUAL_GHOST_DEPTH = 2.5  # of the largest radius
+_SHORTEST_TIMING = 0.02  # [s]; a shorter one is mostly noise
+_MOST_SLOWNESS = 1.3  # a fast rank needs memory for the particles that it takes over
+_SAMPLES_IN_ALL, _FEWEST_SAMPLES_EACH = 8192, 2048
+
+
+def slowness_of(loads: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+    """Each rank's time for a unit of load, over the mean. Cores can differ, as when another program shares one."""
+    if seconds.min() < _SHORTEST_TIMING or loads.min() <= 0:
+        return np.ones(len(loads))
+    each = seconds / loads
+    return np.asarray(np.clip(each / each.mean(), 1 / _MOST_SLOWNESS, _MOST_SLOWNESS))
 
 
 def samples_each(ranks: int) -> int:
@@ -22,11 +33,11 @@ def samples_each(ranks: int) -> int:
 
 
 class Balance:
-    """`ghost_depth` [m] is about how thick a layer of ghosts is."""
-
-    def __init__(self, ranks: "MpiRanks", space: Space, ghost_depth: float, start: Sample, device: wp.Device) -> None:
-        self._ranks = ranks
-        self.ghost_depth = ghost_depth / np.array(list(space.unit), float)
+    def __init__(
+        self, ranks: "MpiRanks", space: Space, largest_radius: float, start: Sample, device: wp.Device
+    ) -> None:
+        self._ranks, self._largest_radius, self._unit = ranks, largest_radius, np.array(list(space.unit), float)
+        self.ghost_depth = _USUAL_GHOST_DEPTH * largest_radius / self._unit
         """In the units of anchors."""
         self._ground = Ground(np.array(list(space.periodic)), self.ghost_depth)
         self.on_device = Boxes()
@@ -40,10 +51,26 @@ class Balance:
         self.on_device.low.assign(self.partition.low)
         self.on_device.high.assign(self.partition.high)
 
-    def review(self, loads: np.ndarray, own: Sample) -> None:
-        """Cut space anew if need be. `loads` is every rank's whole load, and `own` a sample of this rank's."""
+    def set_margin(self, margin: float) -> None:
+        """Say how far ghosts reach beyond their radius [m], after each `review`."""
+        boxes, low, high = self.on_device, self.partition.low[self._ranks.rank], self.partition.high[self._ranks.rank]
+        farthest = np.ceil(1.001 * (self._largest_radius + margin) / self._unit).astype(np.int64) + SPARE_UNITS
+        farthest[high - low == WHOLE_RANGE] = 0  # no cut crosses such an axis
+        inner_low, inner_high = low + farthest, high - 1 - farthest
+        boxes.margin, boxes.has_inner = margin, int((inner_low <= inner_high).all())
+        if boxes.has_inner:
+            boxes.inner_low, boxes.inner_high = wp.vec3i(*inner_low.tolist()), wp.vec3i(*inner_high.tolist())
+
+    def review(self, loads: np.ndarray, seconds: np.ndarray, own: Sample) -> None:
+        """Cut space anew if need be.
+
+        `loads` is every rank's whole load, `seconds` what its steps have lately taken, or 0, and `own` a sample of
+        this rank's load.
+        """
+        slowness = slowness_of(loads, seconds)
         self._excess *= _FORGETTING
-        if imbalance_of(loads) > _TOLERANCE * (1 + self._excess):
-            samples: list[Sample] = self._ranks.allgather(own, "balance")
+        if imbalance_of(loads * slowness) > _TOLERANCE * (1 + self._excess):
+            weighed = Sample(own.anchors, own.loads * slowness[self._ranks.rank])
+            samples: list[Sample] = self._ranks.allgather(weighed, "balance")
             anchors = np.concatenate([sample.anchors for sample in samples])
             self._cut(Sample(anchors, np.concatenate([sample.loads for sample in samples])), self.partition)

@@ -11,6 +11,7 @@ from warp_examples.particles.space import Space
 
 WHOLE_RANGE = 2**32
 _WHOLE_RANGE = wp.int64(WHOLE_RANGE)
+SPARE_UNITS = 2  # of a reach, for rounding
 
 
 @wp.struct
@@ -19,6 +20,10 @@ class Boxes:
     high: wp.array[wp.vec3l]  # just outside; in an empty box it equals `low` on some axis
     own: int  # this rank
     margin: float  # [m]; a particle is near a box within its radius and this
+    # The part of this rank's box in which not even the largest particle is near another. Its corners are included.
+    inner_low: wp.vec3i
+    inner_high: wp.vec3i
+    has_inner: int
 
 
 @wp.func
@@ -47,7 +52,7 @@ def reach_of(boxes: Boxes, space: Space, radius: float) -> wp.vec3l:
     """In units, along each axis. Two ranks must get the same, so there is nothing here for a compiler to fuse."""
     reach = wp.vec3l()
     for axis in range(3):
-        reach[axis] = wp.int64((radius + boxes.margin) / space.unit[axis]) + wp.int64(2)
+        reach[axis] = wp.int64((radius + boxes.margin) / space.unit[axis]) + wp.int64(SPARE_UNITS)
     return reach
 
 
@@ -64,13 +69,7 @@ def is_near(boxes: Boxes, rank: int, anchor: Record, reach: wp.vec3l) -> bool:
 
 
 @wp.func
-def is_deep_inside(boxes: Boxes, anchor: Record, reach: wp.vec3l) -> bool:
+def is_deep_inside(boxes: Boxes, anchor: Record) -> bool:
     """Whether it is in this rank's box, and near no other. That spares most particles a look at every box."""
-    at = _whole(anchor)
-    low = boxes.low[boxes.own]
-    high = boxes.high[boxes.own]
-    deep = bool(True)
-    for axis in range(3):
-        is_clear = at[axis] - reach[axis] >= low[axis] and at[axis] + reach[axis] < high[axis]
-        deep = deep and (is_clear or high[axis] - low[axis] == _WHOLE_RANGE)
-    return deep
+    at = wp.vec3i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2]))
+    return wp.min(wp.max(at, boxes.inner_low), boxes.inner_high) == at and boxes.has_inner == 1

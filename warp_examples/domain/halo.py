@@ -16,7 +16,8 @@ from warp_examples.stepping.loop import HostFlag
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_GPU_THREADS = 16_384  # enough to keep the bus full, and few enough to leave the GPU to the step beside them
+_GPU_TEAMS = 4096  # enough to keep the bus full, and few enough to leave the GPU to the step beside them
+_POSITION, _VELOCITY = range(2)  # a particle's first records
 _OUTGOING, _INCOMING, _UNREAD, _THREADS_DONE, _COUNTS = range(5)
 
 
@@ -28,6 +29,7 @@ class Links:
     rows: wp.array[wp.int32]
     counts: wp.array[wp.int32]  # of links out and in; of ghosts that wait to be unpacked; of threads that have packed
     records: int  # of each particle
+    team: int  # the threads that copy one; on a GPU each takes a record, so that a warp's go over the bus in one piece
 
 
 @wp.func
@@ -45,9 +47,9 @@ def find_links(
     """Count each run's links, or place them."""
     row = wp.tid()
     anchor = load(rows.anchor, row)
-    reach = reach_of(boxes, rows.space, radius_of(anchor))
-    if is_deep_inside(boxes, anchor, reach):
+    if is_deep_inside(boxes, anchor):
         return
+    reach = reach_of(boxes, rows.space, radius_of(anchor))
     particle = id_of(load(particles.velocity, row))
     ranks = boxes.low.shape[0]
     if is_ghost(rows, row):
@@ -73,22 +75,21 @@ def mark_border(links: Links, block_shift: int, is_border: wp.array[wp.uint8], i
 def _show_writes_to_host() -> None: ...
 
 
-@wp.func
-def _records_of(particles: Particles, which: int) -> wp.array[Record]:
-    if which == 0:
-        return particles.position
-    if which == 1:
-        return particles.velocity
-    return particles.spin
-
-
 @wp.kernel
 def pack(
     threads: int, links: Links, particles: Particles, outgoing: wp.array[Record], is_packed: wp.array[wp.int32]
 ) -> None:
     """The last thread to finish tells the host. A kernel of its own would have to queue behind the interior's step."""
-    for place in range(wp.tid(), links.counts[_OUTGOING] * links.records, threads):
-        store(outgoing, place, load(_records_of(particles, place % links.records), links.rows[place // links.records]))
+    for link in range(wp.tid() // links.team, links.counts[_OUTGOING], threads // links.team):
+        row = links.rows[link]
+        for which in range(wp.tid() % links.team, links.records, links.team):
+            if which == _POSITION:
+                record = load(particles.position, row)
+            elif which == _VELOCITY:
+                record = load(particles.velocity, row)
+            else:
+                record = load(particles.spin, row)
+            store(outgoing, link * links.records + which, record)
     _show_writes_to_host()
     if wp.atomic_add(links.counts, _THREADS_DONE, 1) == threads - 1:
         links.counts[_THREADS_DONE] = 0
@@ -99,12 +100,18 @@ def pack(
 
 @wp.kernel
 def unpack(threads: int, links: Links, incoming: wp.array[Record], particles: Particles) -> None:
-    for place in range(wp.tid(), links.counts[_UNREAD] * links.records, threads):
-        link = links.counts[_OUTGOING] + place // links.records
-        record = load(incoming, place)
-        if place % links.records == 1:  # the velocity came with the sender's id for it
-            record[3] = wp.uint32(links.keys[link])
-        store(_records_of(particles, place % links.records), links.rows[link], record)
+    for ghost in range(wp.tid() // links.team, links.counts[_UNREAD], threads // links.team):
+        link = links.counts[_OUTGOING] + ghost
+        row = links.rows[link]
+        for which in range(wp.tid() % links.team, links.records, links.team):
+            record = load(incoming, ghost * links.records + which)
+            if which == _POSITION:
+                store(particles.position, row, record)
+            elif which == _VELOCITY:
+                record[3] = wp.uint32(links.keys[link])  # it came with the sender's id for it
+                store(particles.velocity, row, record)
+            else:
+                store(particles.spin, row, record)
 
 
 @wp.kernel
@@ -116,9 +123,10 @@ class Halo:
     def __init__(self, particles: ParticleStore, ranks: int) -> None:
         device = particles.device
         self._particles, self._ranks = particles, ranks
-        self._threads = _GPU_THREADS if device.is_cuda else 1
         links = self._links = Links()
         links.records = len(records_for(particles.columns))
+        links.team = links.records if device.is_cuda else 1
+        self._threads = _GPU_TEAMS * links.team if device.is_cuda else 1
         links.keys, links.rows = wp.empty(0, wp.int64, device=device), wp.empty(0, wp.int32, device=device)
         links.counts = wp.zeros(_COUNTS, wp.int32, device=device)
         self.outgoing, self.incoming = Post(Record, device, links.records), Post(Record, device, links.records)

@@ -54,6 +54,7 @@ class Lockstep(StepLoop):
         self._graphs: dict[Hashable, wp.Graph] = {}
         self._outcome = HostFlag(self._device)
         self._in_spare = False
+        self._stepping_time = 0.0
         self._transfer: Transfer | None = None
 
     def set_clock(self, **values: float) -> None:
@@ -103,7 +104,10 @@ class Lockstep(StepLoop):
 
         self._outcome.lower()
         self.halo.is_packed.lower()
+        start = time.perf_counter()
         self.replay((kind, self._in_spare), launches)
+        if self._device.is_cpu:
+            self._stepping_time += time.perf_counter() - start
         self._in_spare = not self._in_spare
         self.wait_for_device("step", meanwhile=self._send_early)
         if self._outcome.value == _FAULTED:
@@ -114,6 +118,11 @@ class Lockstep(StepLoop):
         else:
             self._ranks.finish_transfer(self._transfer, "ghosts")
         return is_stale
+
+    def take_stepping_time(self) -> float:
+        """What a CPU's steps have taken since the last call [s]. GPUs are taken to be alike, and give 0."""
+        seconds, self._stepping_time = self._stepping_time, 0.0
+        return seconds
 
     def _send_early(self) -> None:
         """Send the ghosts as soon as they are packed, and keep them moving for as long as the device works."""

@@ -9,6 +9,7 @@ from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS, NEAR_ROWS
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
 _MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
+_SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -20,8 +21,8 @@ class Layout:
     """In radii of the most numerous size."""
     sort_cost: float
     """In the same radii. The more a sort costs beside a step, the thicker the best skin."""
-    block_rows: int = 1
-    """A power of two. It is 1 on a CPU."""
+    block_rows: int = MOST_BLOCK_ROWS
+    """A power of two. A CPU likes it large: it guesses the ends of long loops, and that loose pairs do not touch."""
     both_sides: bool = False
     """Whether a pair across two blocks is listed in both. A GPU needs that."""
     idle_pairs: bool = False
@@ -36,6 +37,11 @@ class Layout:
     lean: bool = False
     split: bool = False
     """Whether it is for one of several ranks."""
+
+    def for_ranks(self, count: int, device: wp.Device) -> "Layout":
+        """A sort then has a migration too, whose many small launches and waits leave a GPU idle."""
+        dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
+        return replace(self, sort_cost=dearer * self.sort_cost, split=True)
 
     def leaner(self) -> "Layout":
         """Room for packed spheres with a thin skin, and a quarter of the cell table."""

@@ -1,7 +1,7 @@
 """The list of contacts, as kernels see it.
 
-Rows are taken in *blocks*. On a GPU a block is the particles of one block of threads, and on a CPU it is one
-particle. Each block owns one run of the list:
+Rows are taken in *blocks*. On a GPU a block is the particles of one block of threads, and on a CPU one thread
+does all of its work. Each block owns one run of the list:
 
     | close pairs | loose pairs, within the skin: active, then idle | planes and cylinders | rows of far partners |
 
@@ -150,6 +150,16 @@ def block_of(thread: int) -> int:
 #endif
 """)
 def lane_in_block() -> int: ...
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return 1;
+#else
+    return block_rows;
+#endif
+""")
+def rows_for_each_thread(block_rows: int) -> int: ...
 
 
 def threads_in_block(device: wp.Device) -> int:

@@ -267,6 +267,7 @@ def create_particles(emission: Emission) -> None:
     emission.entries[particle] = entry
     if emission.serials.shape[0] > 0:
         emission.serials[particle] = entry.label + emission.serial_offset
+        emission.rows.ghosts[row] = wp.uint8(0)
 
 
 @wp.kernel

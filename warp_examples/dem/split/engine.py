@@ -34,7 +34,6 @@ if TYPE_CHECKING:
 _SPARE_ROWS = 1.05  # for imbalance
 _GHOSTS_ON_A_FACE = 10  # for each particle along the face of a cube of them; it allows for six faces
 _LEAST_ROWS = 512
-_USUAL_GHOST_DEPTH = 2.5  # of the largest radius
 _ROUNDING = 1.001  # the search for pairs compares distances in float32
 
 
@@ -176,21 +175,22 @@ class SplitEngine(Engine):
         """Agree on the boxes, the skin and the drift. The grid is planned for this rank's own box."""
         sorter = self.contacts.sorter
         self.contacts.launch_survey()
-        self._sampler.launch(self.register.entries, self.contacts.table)
+        self._sampler.launch(self.contacts.table)
         self.loop.wait_for_device("sort")
         self._raise_fault()  # while the fault's id is still that of its particle
         sample = self._sampler.read()
-        surveys = self.ranks.stacked(np.append(sorter.extremes.numpy(), sample.loads.sum()), "plan")
-        self._balance.review(surveys[:, -1], sample)
+        own = np.array([sample.loads.sum(), self.loop.take_stepping_time(), *sorter.extremes.numpy()])
+        surveys = self.ranks.stacked(own, "plan")
+        self._balance.review(surveys[:, 0], surveys[:, 1], sample)
 
-        extremes, partition, rank = surveys[:, :-1].max(axis=0), self._balance.partition, self.ranks.rank
+        extremes, partition, rank = surveys[:, 2:].max(axis=0), self._balance.partition, self.ranks.rank
         highest, minus_lowest = extremes[ANCHOR : ANCHOR + 3], extremes[MINUS_ANCHOR : MINUS_ANCHOR + 3]
         np.minimum(highest, partition.high[rank] + self._balance.ghost_depth, out=highest)
         np.minimum(minus_lowest, self._balance.ghost_depth - partition.low[rank], out=minus_lowest)
         sorter.extremes.assign(np.maximum(extremes, LOWEST).astype(np.int32))
         sorter.launch_plan()
         skin = float(self.loop.schedule.clock.numpy()[0]["skin"])
-        self._balance.on_device.margin = _ROUNDING * (self.largest_radius + self.scene.contact.reach + skin)
+        self._balance.set_margin(_ROUNDING * (self.largest_radius + self.scene.contact.reach + skin))
 
     def _link_up(self) -> None:
         """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
@@ -206,6 +206,10 @@ class SplitEngine(Engine):
         if skins.min() < clock["skin"] or skin_limits.min() < clock["skin_limit"]:
             self.loop.set_clock(skin=skins.min(), skin_limit=skin_limits.min())
         self.whole_count, self._most_rows = int(own_counts.sum()), int(rows.max())
+
+    def finish(self) -> None:
+        with self.ranks.together():
+            super().finish()
 
     def recount(self) -> int:
         """This rank's rows, which every sort counts."""
@@ -227,7 +231,7 @@ class SplitEngine(Engine):
     def _start(self) -> None:
         space, ranks = self.particles.space, self.ranks
         sample = start.first_sample(self.scene, space, ranks)
-        self._balance = Balance(ranks, space, _USUAL_GHOST_DEPTH * self.largest_radius, sample, self.device)
+        self._balance = Balance(ranks, space, self.largest_radius, sample, self.device)
         self._sampler = LoadSampler(self.particles, samples_each(ranks.size))
         self._migration = Migration(ranks, self.particles, self.register, self.law.springs)
         self._captured_revision = self.revision

@@ -4,13 +4,12 @@ import numpy as np
 import warp as wp
 
 from warp_examples.dem.contacts.table import Table
-from warp_examples.dem.register import Entry
 from warp_examples.domain.bisection import Sample
 from warp_examples.domain.post import Post
-from warp_examples.particles.columns import Particles, id_of, is_removed
+from warp_examples.particles.columns import Particles, is_removed
 from warp_examples.particles.records import load
 from warp_examples.particles.space import nearest_anchor
-from warp_examples.particles.store import ParticleStore, Store
+from warp_examples.particles.store import ParticleStore, Store, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -19,9 +18,7 @@ _UNITS = 256.0  # of a load, in a close pair
 
 
 @wp.kernel
-def sample_loads(
-    rows: Store, particles: Particles, entries: wp.array[Entry], table: Table, count: int, samples: wp.array[wp.vec4i]
-) -> None:
+def sample_loads(rows: Store, particles: Particles, table: Table, count: int, samples: wp.array[wp.vec4i]) -> None:
     """Each thread takes a random row from a stretch of its own. Rows are in order of place, so that is even."""
     stretch = wp.tid()
     first = int(wp.int64(stretch) * wp.int64(rows.live[0]) // wp.int64(count))
@@ -30,9 +27,7 @@ def sample_loads(
     row = wp.randi(random, first, end)
     position = load(particles.position, row)
     samples[stretch] = wp.vec4i()
-    if is_removed(position):
-        return
-    if entries[int(id_of(load(particles.velocity, row)))].is_ghost != wp.uint8(0):
+    if is_removed(position) or is_ghost(rows, row):
         return
     anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
     pairs = float(table.runs[row >> table.block_shift].close_end) / float(1 << table.block_shift)
@@ -46,10 +41,10 @@ class LoadSampler:
         self._samples = Post(wp.vec4i, particles.device)
         self._samples.lay_out(np.array([most]))
 
-    def launch(self, entries: wp.array, table: Table) -> None:
+    def launch(self, table: Table) -> None:
         particles = self._particles
         self._count = min(self._most, particles.count)
-        inputs = [particles.on_device, particles.current, entries, table, self._count, self._samples.on_device]
+        inputs = [particles.on_device, particles.current, table, self._count, self._samples.on_device]
         wp.launch(sample_loads, self._count, inputs)
 
     def read(self) -> Sample:

@@ -11,7 +11,7 @@ from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at,
 from warp_examples.particles.columns import Particles, id_of, is_removed, mark_removed, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
 from warp_examples.particles.space import nearest_anchor
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Store, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -65,15 +65,14 @@ def count_below(serials: wp.array[wp.int64], length: int, serial: wp.int64) -> i
     high = int(length)
     while low < high:
         middle = low + (high - low) // 2
-        if serials[middle] < serial:
-            low = middle + 1
-        else:
-            high = middle
+        is_lower = serials[middle] < serial  # a CPU would guess a branch on this wrong half of the time
+        low = wp.where(is_lower, middle + 1, low)
+        high = wp.where(is_lower, high, middle)
     return low
 
 
 @wp.func
-def _parcel_of(move: Move, row: int, anchor: Record, is_ghost: bool) -> Parcel:
+def _parcel_of(move: Move, row: int, anchor: Record, as_ghost: bool) -> Parcel:
     parcel = Parcel()
     parcel.position = load(move.particles.position, row)
     parcel.velocity = load(move.particles.velocity, row)
@@ -82,7 +81,7 @@ def _parcel_of(move: Move, row: int, anchor: Record, is_ghost: bool) -> Parcel:
     parcel.anchor = anchor
     particle = int(id_of(parcel.velocity))
     entry = move.entries[particle]
-    entry.is_ghost = wp.uint8(wp.where(is_ghost, 1, 0))
+    entry.is_ghost = wp.uint8(wp.where(as_ghost, 1, 0))
     parcel.entry = entry
     parcel.serial = move.serials[particle]
     return parcel
@@ -94,16 +93,14 @@ def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: wp.array
     position = load(move.particles.position, row)
     if is_removed(position):
         return NOBODY
-    particle = int(id_of(load(move.particles.velocity, row)))
-    if move.entries[particle].is_ghost != wp.uint8(0):
+    if is_ghost(move.rows, row):
         return NOBODY
     boxes = move.boxes
     anchor = nearest_anchor(move.rows.space, position, load(move.rows.anchor, row))
+    if is_deep_inside(boxes, anchor):
+        return boxes.own
     reach = reach_of(boxes, move.rows.space, radius_of(position))
     owner = owner_at(boxes, anchor)
-    move.new_owners[particle] = owner
-    if is_deep_inside(boxes, anchor, reach):
-        return owner
     for rank in range(boxes.low.shape[0]):
         if wp.where(rank == owner, rank != boxes.own, is_near(boxes, rank, anchor, reach)):
             place = wp.atomic_add(cursors, rank, 1)
@@ -119,8 +116,11 @@ def route(move: Move, cursors: wp.array[wp.int32], outgoing: wp.array[Parcel], p
     owner = _route(move, row, cursors, outgoing, placing)
     if placing:
         return
+    particle = int(id_of(load(move.particles.velocity, row)))
+    if owner != NOBODY:
+        move.new_owners[particle] = owner
     if owner == move.boxes.own:
-        move.kept_before[int(id_of(load(move.particles.velocity, row))) + 1] = 1
+        move.kept_before[particle + 1] = 1
     else:
         move.vacated[wp.atomic_add(move.vacancies, 0, 1)] = row
 

@@ -1,0 +1,42 @@
+"""DEM's command line, with saves in parts and something wrong on rank 1: python -m rank_mishaps MISHAP FLAG..."""
+
+import errno
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from warp_examples.dem.__main__ import EXAMPLE
+from warp_examples.dem.split import solver
+from warp_examples.dem.split.migration import Migration
+from warp_examples.domain.launcher import present_launch
+from warp_examples.domain.lockstep import Lockstep
+from warp_examples.runner import run
+
+# What fails, after how many calls, and with which error.
+MISHAPS = {
+    "full_disk": (np, "savez", 2, OSError(errno.ENOSPC, "No space left on device")),
+    "bug_in_a_sort": (Migration, "take_in", 12, ZeroDivisionError("a bug")),
+    "no_memory_in_a_step": (Lockstep, "replay", 250, RuntimeError("Failed to allocate 8 bytes")),
+}
+
+
+def fail_later(owner, name, calls, error):
+    original, left = getattr(owner, name), iter(range(calls))
+
+    def failing(*arguments, **options):
+        if next(left, None) is None:
+            raise error
+        return original(*arguments, **options)
+
+    setattr(owner, name, failing)
+
+
+if __name__ == "__main__":
+    rank = present_launch().rank
+    Path(f"pid{rank}").write_text(str(os.getpid()))
+    solver.IN_PARTS_FROM = 1
+    if rank == 1 and sys.argv[1] in MISHAPS:
+        fail_later(*MISHAPS[sys.argv[1]])
+    raise SystemExit(run(EXAMPLE, sys.argv[2:]))
