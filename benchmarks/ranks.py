@@ -38,10 +38,12 @@ def _launcher(ranks: int) -> list[str]:
 
 @dataclass(frozen=True)
 class Steps:
-    """Means over the measured steps of a run, as rank 0 logged them."""
+    """Means over the measured steps of a run, as rank 0 logged them. Sorts are included, and times are in seconds."""
 
-    seconds: float
-    waiting: float
+    wall: float
+    execute: float
+    host: float
+    """Launching, reading back, and the timer."""
     moving: float
     ghosts: float
 
@@ -54,10 +56,14 @@ def _run(ranks: int, device: wp.Device, *flags: object) -> Steps:
         run = read_log(log)
     frames = run.frames.measured
     per_step = 1e-3 / (frames.count * run.parameters["steps_per_frame"])
-    waiting = frames.total("rank_wait_ms") * per_step
     ghosts = [frame.get("values", {}).get("ghosts", 0) for frame in run.frames.detail if not frame["warmup"]]
-    moving = frames.total("communicate_ms") * per_step - waiting
-    return Steps(frames.total("wall_ms") * per_step, waiting, moving, float(np.mean(ghosts)))
+    return Steps(
+        wall=frames.total("wall_ms") * per_step,
+        execute=frames.total("execute_ms") * per_step,
+        host=sum(frames.total(f"{phase}_ms") for phase in ("submit", "readback", "other")) * per_step,
+        moving=(frames.total("communicate_ms") - frames.total("rank_wait_ms")) * per_step,
+        ghosts=float(np.mean(ghosts)),
+    )
 
 
 def _lammps_chute(ranks: int, data: Path) -> float:
@@ -83,7 +89,7 @@ def chute(device: wp.Device) -> Iterator[Row]:
     for _ in range(5):  # a shared core's speed drifts, so all four take turns, and each keeps its best
         for ranks in (1, 2):
             theirs[ranks] = max(theirs[ranks], _lammps_chute(ranks, data))
-            ours[ranks] = max(ours[ranks], 32_000 / _run(ranks, device, *flags).seconds)
+            ours[ranks] = max(ours[ranks], 32_000 / _run(ranks, device, *flags).wall)
     for ranks, cores in ((1, "one core"), (2, "two cores")):
         ratio = ours[ranks] / theirs[ranks]
         figure = f"{rate(ours[ranks])} particle-steps/s; LAMMPS {rate(theirs[ranks])}: {ratio:.2f} times"
@@ -91,37 +97,31 @@ def chute(device: wp.Device) -> Iterator[Row]:
     yield "two cores over one", f"{ours[2] / ours[1]:.2f} times; LAMMPS {theirs[2] / theirs[1]:.2f}", "1.7 times"
 
 
-def _projected(ranks: int, own: int, step: float, fixed: float, per_ghost: float, ghosts_on_face: float) -> str:
-    """A bed is flat, so its ranks lie side by side, each with up to four neighbours. No transfer is taken as hidden."""
-    ghosts = 4 * ghosts_on_face
-    network = ghosts * _GHOST_BYTES / _BYTES_A_SECOND + _LATENCY * math.log2(ranks)
-    seconds = step + fixed + per_ghost * ghosts + network
-    return f"{rate(ranks * own / seconds)} particle-steps/s, {step / seconds:.0%} efficient"
+def _projected_step(ranks: int, alone: Steps, split: Steps) -> float:
+    """[s]. A bed is flat, so a rank has up to four neighbours, where the measured one had one.
+
+    All that the split added to `execute` is taken to grow with the ghosts, and nothing is taken to overlap.
+    """
+    each_neighbour = split.execute - alone.execute + split.moving + split.ghosts * _GHOST_BYTES / _BYTES_A_SECOND
+    neighbours = 3 if ranks == 8 else 4  # as 2 × 4 boxes, or as 8 × 8
+    return alone.execute + split.host + neighbours * each_neighbour + _LATENCY * math.log2(ranks)
 
 
 def exchange(device: wp.Device) -> Iterator[Row]:
-    """Two ranks on one card do the work of one process, and the exchange. So the difference is what that costs."""
-    measured = {}
-    for count in (2**18, 2**21, 2**24):
-        flags = ["--scene", "bed", "--particles", count, "--frames", 60, "--warmup", 40]
-        one, two = measured[count] = _run(1, device, *flags), _run(2, device, *flags)
+    """Two ranks share the card, so their wall time is mostly each other's turns. Each one's own phases are not."""
+    for own in (2**20, 2**22, 2**24):
+        flags = ["--scene", "bed", "--frames", 50, "--warmup", 40, "--particles"]
+        alone, split = _run(1, device, *flags, own), _run(2, device, *flags, 2 * own)
         figure = (
-            f"one process {one.seconds * 1e6:,.0f} µs a step; two ranks {two.seconds * 1e6:,.0f}, of which "
-            f"{two.waiting * 1e6:,.0f} waiting and {two.moving * 1e6:,.0f} moving; {two.ghosts:,.0f} ghosts each"
+            f"µs a step: one process {alone.wall * 1e6:,.0f}; as one of two ranks, execute {split.execute * 1e6:,.0f}, "
+            f"host {split.host * 1e6:,.0f}, moving {split.moving * 1e6:,.0f}, and wall {split.wall * 1e6:,.0f}; "
+            f"{split.ghosts:,.0f} ghosts"
         )
-        yield f"`bed`, {count:,}, steps 4,000 to 6,000", figure, ""
-    ghosts = [2 * two.ghosts for _one, two in measured.values()]
-    per_ghost, fixed = np.polyfit(ghosts, [two.seconds - one.seconds for one, two in measured.values()], 1)
-    yield (
-        "the exchange, as a line through those",
-        f"{fixed * 1e6:.0f} µs a step, and {per_ghost * 1e9:.1f} ns a ghost",
-        "",
-    )
-    for own in (2**21, 2**24):
-        one, two = measured[own]
+        yield f"`bed`, {own:,} each, steps 4,000 to 5,000", figure, ""
         for ranks in (8, 64):
-            figure = _projected(ranks, own, one.seconds, fixed, per_ghost, two.ghosts)
-            yield f"PROJECTED, not measured: {ranks} GPUs with {own:,} each", figure, ""
+            step = _projected_step(ranks, alone, split)
+            figure = f"{rate(ranks * own / step)} particle-steps/s, {alone.wall / step:.0%} efficient"
+            yield f"projected, and not measured: {ranks} such GPUs", figure, ""
 
 
 if __name__ == "__main__":

@@ -197,12 +197,13 @@ class Solver(Simulation):
         return self._summary.named(totals, self.time)
 
     @_on_own_device
-    def contacts(self) -> dict[str, np.ndarray]:
+    def contacts(self, everywhere: bool = True) -> dict[str, np.ndarray]:
         """Every contact, with each pair once, as arrays on the host.
 
         `ids` and `rows` name both particles, by their ids and by their rows of a snapshot. Where the second is a wall
         they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
         particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
+        `everywhere`, here and in `snapshot`, matters only on several ranks.
         """
         rows = self.snapshot()
         return describe_contacts(read_records(self._engine), rows, self._engine.law.spins)
@@ -259,7 +260,7 @@ class Solver(Simulation):
         return described | ({"seed": self.scene.seed} if self.scene.particle_sources else {})
 
     @_on_own_device
-    def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
+    def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> dict[str, np.ndarray]:
         engine, particles = self._engine, self._engine.particles
         engine.recount()
         engine.launch_observe()

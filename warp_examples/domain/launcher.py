@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
@@ -33,6 +34,15 @@ def present_launch() -> Launch:
     return Launch()
 
 
+def ranks_of(comm: Any) -> Ranks:
+    """The ranks of an mpi4py communicator, or one process for None. Every rank must call it."""
+    if comm is None or isinstance(comm, Ranks):
+        return comm or Ranks()
+    from warp_examples.domain.mpi import MpiRanks
+
+    return MpiRanks(comm)
+
+
 def join(launch: Launch) -> Ranks:
     """Start MPI, if the launch has several ranks."""
     if launch.size == 1:
@@ -47,6 +57,4 @@ def join(launch: Launch) -> Ranks:
             f"the launcher started {launch.size} ranks, but mpi4py sees {MPI.COMM_WORLD.size}. It uses "
             f"{MPI.get_vendor()[0]}, so start the run with that library's mpiexec."
         )
-    from warp_examples.domain.mpi import MpiRanks
-
-    return MpiRanks(MPI.COMM_WORLD)
+    return ranks_of(MPI.COMM_WORLD)

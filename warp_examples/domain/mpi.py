@@ -1,7 +1,7 @@
 """Several ranks, through mpi4py. Only a run that has them imports this.
 
-Every exchange begins with an *agreement*: one tiny reduction, always of the same shape. That has two uses. Its time is
-the wait for the slowest rank, so what follows it is only the moving of bytes. And a rank that fails makes one more
+All communication begins with an *agreement*: one tiny reduction, always of the same shape. That has two uses. Its time
+is the wait for the slowest rank, so what follows it is only the moving of bytes. And a rank that fails makes one more
 agreement, to say so, which meets whichever one the others come to next. So none is left waiting.
 """
 
@@ -60,16 +60,33 @@ class Transfer:
         return MPI.Request.Testall(self.requests)
 
 
+def _free_copies(comm: MPI.Comm, key: int, copies: tuple[MPI.Comm, ...]) -> None:
+    for copy in copies:
+        copy.free()
+
+
+_COPIES = MPI.Comm.Create_keyval(delete_fn=_free_copies)
+
+
+def _copies_of(comm: MPI.Intracomm) -> tuple[MPI.Intracomm, MPI.Intracomm]:
+    """One of all its ranks, so that our messages never meet the program's own, and one of this machine's.
+
+    MPI allows only a few thousand communicators, so these are made once, and live as long as `comm` does.
+    """
+    if comm.Get_attr(_COPIES) is None:
+        comm.Set_attr(_COPIES, (comm.Dup(), comm.Split_type(MPI.COMM_TYPE_SHARED)))
+    return comm.Get_attr(_COPIES)  # type: ignore[return-value]
+
+
 class MpiRanks(Ranks):
     def __init__(self, comm: MPI.Intracomm) -> None:
-        self._comm = comm.Dup()  # so that our messages never meet the program's own
+        self._comm, self._machine = _copies_of(comm)
         self._objects = pkl5.Intracomm(self._comm)  # it takes arrays without copying them, and over 2 GB
-        self._machine = self._comm.Split_type(MPI.COMM_TYPE_SHARED)
-        self.rank, self.size = comm.rank, comm.size
+        self.rank, self.size, self.on_machine = comm.rank, comm.size, self._machine.size
         self._said, self._heard = np.zeros(2, np.int32), np.zeros(2, np.int32)
         self._depth = 0  # of `together` blocks
         self._all_know_of_failure = False
-        self._is_in_step = True  # false from the start of an exchange to its end
+        self._is_in_step = True  # false while messages are half sent
 
     # Agreeing, and failing together
 
@@ -135,18 +152,18 @@ class MpiRanks(Ranks):
                 self._all_know_of_failure = False
 
     @contextmanager
-    def _exchanging(self, name: str, nbytes: int | None = None) -> Iterator[None]:
+    def _collective(self, name: str, nbytes: int | None = None) -> Iterator[None]:
         self.any(False, name)
         with self._booked(name, nbytes=nbytes):
             self._is_in_step = False
             yield
             self._is_in_step = True
 
-    # Exchanges in which all ranks take part
+    # Collectives
 
     def _reduced(self, values: np.ndarray, operation: MPI.Op, name: str) -> np.ndarray:
         result = np.array(values, order="C")
-        with self._exchanging(name, result.nbytes):
+        with self._collective(name, result.nbytes):
             self._wait_for([self._comm.Iallreduce(MPI.IN_PLACE, result, operation)])
         return result
 
@@ -160,21 +177,21 @@ class MpiRanks(Ranks):
         """Every rank's array, of which all have one shape, along a new first axis."""
         own = np.ascontiguousarray(values)
         result = np.empty((self.size, *own.shape), own.dtype)
-        with self._exchanging(name, own.nbytes):
+        with self._collective(name, own.nbytes):
             self._wait_for([self._comm.Iallgather(own, result)])
         return result
 
     def allgather(self, item: Any, name: str = "gather") -> list[Any]:
-        with self._exchanging(name):
+        with self._collective(name):
             return list(self._objects.allgather(item))
 
     def gather(self, item: Any, root: int = 0) -> list[Any] | None:
-        with self._exchanging("gather"):
+        with self._collective("gather"):
             items: list[Any] | None = self._objects.gather(item, root)
             return items
 
     def bcast(self, item: Any, root: int = 0) -> Any:
-        with self._exchanging("broadcast"):
+        with self._collective("broadcast"):
             return self._objects.bcast(item, root)
 
     # Messages between pairs of ranks. Each mapping gives an array of 64-bit words for a rank.
@@ -215,7 +232,7 @@ class MpiRanks(Ranks):
 
     def ranks_on(self, device: wp.Device) -> int:
         own = device.uuid if device.is_cuda else "cpu"
-        with self._exchanging("devices"):
+        with self._collective("devices"):
             return int(self._machine.allgather(own).count(own))
 
     def usable_memory(self, device: wp.Device) -> int:

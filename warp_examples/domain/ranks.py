@@ -19,12 +19,14 @@ class RankError(RuntimeError):
 
 
 class Ranks:
-    """Every rank must call these methods, in the same order. `name` is what the timing log calls the exchange."""
+    """Every rank must call these methods, in the same order. `name` is what the timing log calls it."""
 
     rank = 0
     size = 1
+    on_machine = 1
+    """How many ranks share this machine, and so its memory."""
     recorder: "timing.Recorder | None" = None
-    """Books the time that exchanges take."""
+    """Books the time that they take to communicate."""
 
     @contextmanager
     def booked_to(self, recorder: "timing.Recorder") -> Iterator[None]:

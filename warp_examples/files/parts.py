@@ -8,26 +8,26 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-Arrays = dict[str, np.ndarray]
+HostArrays = dict[str, np.ndarray]
 
 
-def _is_by_contact(name: str) -> bool:
+def is_by_contact(name: str) -> bool:
     return name.startswith("contact_")
 
 
-def merged(parts: Sequence[Mapping[str, np.ndarray]]) -> Arrays:
+def merged(parts: Sequence[Mapping[str, np.ndarray]]) -> HostArrays:
     """One part that has the particles of all these."""
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.argsort(arrays["serial"], kind="stable")  # the fastest kind, on runs that are in order
-    return {name: values if _is_by_contact(name) else values[order] for name, values in arrays.items()}
+    return {name: values if is_by_contact(name) else values[order] for name, values in arrays.items()}
 
 
-def rows_of(part: Mapping[str, np.ndarray], rows: slice | np.ndarray) -> Arrays:
+def rows_of(part: Mapping[str, np.ndarray], rows: slice | np.ndarray) -> HostArrays:
     """A part with only some of its particles, and their contacts."""
-    kept = {name: values[rows] for name, values in part.items() if not _is_by_contact(name)}
+    kept = {name: values[rows] for name, values in part.items() if not is_by_contact(name)}
     if "contact_particle" in part:
         is_kept = np.isin(part["contact_particle"], kept["serial"])
-        kept |= {name: values[is_kept] for name, values in part.items() if _is_by_contact(name)}
+        kept |= {name: values[is_kept] for name, values in part.items() if is_by_contact(name)}
     return kept
 
 
@@ -38,7 +38,7 @@ def _rows_with(serials: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return rows
 
 
-def as_whole(part: Mapping[str, np.ndarray]) -> Arrays:
+def as_whole(part: Mapping[str, np.ndarray]) -> HostArrays:
     """What one process would have saved, from a part that has every particle."""
     arrays = dict(part)
     serials = arrays.pop("serial")
@@ -48,4 +48,4 @@ def as_whole(part: Mapping[str, np.ndarray]) -> Arrays:
     key[key >= 0] = _rows_with(serials, key[key >= 0])
     arrays |= {"contact_particle": particle.astype(np.int32), "contact_key": key.astype(np.int32)}
     order = np.lexsort((key, particle))
-    return {name: values[order] if _is_by_contact(name) else values for name, values in arrays.items()}
+    return {name: values[order] if is_by_contact(name) else values for name, values in arrays.items()}

@@ -22,7 +22,7 @@ from warp_examples.core.memory import free_host_memory
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import replacing, write_failure
-from warp_examples.files.parts import Arrays, as_whole, merged, rows_of
+from warp_examples.files.parts import HostArrays, as_whole, is_by_contact, merged, rows_of
 
 FORMAT = 3
 """The newest, which only an index has. A state is of format 1 unless it says otherwise."""
@@ -30,7 +30,9 @@ _SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")
 
 
 def parts_folder(path: Path) -> Path:
-    return path.resolve().with_suffix(".parts")
+    """Only `.npz` is dropped from the name, or `mu0.3` and `mu0.5` would remove each other's parts."""
+    path = path.resolve()
+    return path.with_suffix(".parts") if path.suffix == ".npz" else path.with_name(f"{path.name}-parts")
 
 
 def _part_path(path: Path, save: str, number: int) -> Path:
@@ -56,7 +58,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
     _remove_saves(path, but=None)
 
 
-def write_parts(path: Path, common: Mapping[str, Any], part: Arrays, ranks: Ranks) -> None:
+def write_parts(path: Path, common: Mapping[str, Any], part: HostArrays, ranks: Ranks) -> None:
     """Every rank calls it, with its own part. If any fails, the earlier state stays as it was."""
     save = ranks.bcast(f"save-{secrets.token_hex(8)}")
     own = _part_path(path, save, ranks.rank)
@@ -76,17 +78,19 @@ def write_parts(path: Path, common: Mapping[str, Any], part: Arrays, ranks: Rank
     _remove_saves(path, but=save)
 
 
-def _require_room(path: Path, needed: float, advice: str = "") -> None:
-    if 2 * needed > (free := free_host_memory()):
+def _require_room(path: Path, needed: float, readers: int) -> None:
+    """`readers` is the number of this machine's ranks that each need so much."""
+    if 2 * needed * readers > (free := free_host_memory()):
+        each = f" on each of this machine's {readers} ranks" if readers > 1 else ""
         raise InputError(
-            f"{path} unpacks to {size(needed)}, and needs twice that; {size(free)} of memory is free{advice}"
+            f"{path} unpacks to {size(needed)}{each}, and needs twice that; {size(free)} of memory is free"
         )
 
 
-def _read_archive(path: Path) -> Arrays:
+def _read_archive(path: Path, readers: int = 1) -> HostArrays:
     try:
         with zipfile.ZipFile(path) as archive:
-            _require_room(path, math.fsum(member.file_size for member in archive.infolist()))
+            _require_room(path, math.fsum(member.file_size for member in archive.infolist()), readers)
         with np.load(path, allow_pickle=False) as archive:
             return {name.lower(): np.asarray(archive[name]) for name in archive.files}
     except InputError:
@@ -99,18 +103,18 @@ def _read_archive(path: Path) -> Arrays:
         raise InputError(f"{path} holds something other than plain arrays: {error}") from None
 
 
-def _read_part(path: Path, count: int) -> Arrays:
+def _read_part(path: Path, count: int) -> HostArrays:
     part = _read_archive(path)
     serials = part.get("serial", np.empty(()))
     if serials.shape != (count,) or serials.dtype != np.int64 or (np.diff(serials, prepend=-1) <= 0).any():
         raise InputError(f"{path} is damaged, or is a part of another state")
     for name, values in part.items():
-        if len(values) != (len(part["contact_particle"]) if name.startswith("contact_") else count):
+        if len(values) != (len(part["contact_particle"]) if is_by_contact(name) else count):
             raise InputError(f"{path} is damaged: {name} has the wrong length")
     return part
 
 
-def _read_share(path: Path, index: Arrays, ranks: Ranks) -> Arrays:
+def _read_share(path: Path, index: HostArrays, ranks: Ranks) -> HostArrays:
     """This rank's rows of all the parts, laid end to end. With as many ranks as parts, each takes one."""
     save, counts = str(index["parts_save"]), index["parts_counts"].tolist()
     if not _SAVE_NAME.fullmatch(save):
@@ -122,7 +126,7 @@ def _read_share(path: Path, index: Arrays, ranks: Ranks) -> Arrays:
             "Copy, move or rename a state and its .parts folder together."
         )
     share = math.fsum(file.stat().st_size for file in files) / ranks.size
-    _require_room(path, share, ". Resume it on more machines.")
+    _require_room(path, share, ranks.on_machine)
     ends = np.cumsum([0, *counts]).tolist()
     cuts = ends if ranks.size == len(counts) else [ends[-1] * rank // ranks.size for rank in range(ranks.size + 1)]
     first, end, pieces = cuts[ranks.rank], cuts[ranks.rank + 1], []
@@ -132,21 +136,22 @@ def _read_share(path: Path, index: Arrays, ranks: Ranks) -> Arrays:
     return merged(pieces or [rows_of(_read_part(files[0], counts[0]), slice(0))])
 
 
-def read_arrays(path: Path, ranks: Ranks | None = None) -> Arrays:
+def read_arrays(path: Path, ranks: Ranks | None = None) -> HostArrays:
     """Every array of an archive, by its name in lower case.
 
     A state in parts reads as if one process had saved it. But with several `ranks`, each gets the index and a share of
     the particles, which is a part as `parts.py` describes it.
     """
-    arrays = _read_archive(path)
+    ranks = ranks or Ranks()
+    arrays = _read_archive(path, ranks.on_machine)
     version = arrays.get("format", np.array(FORMAT))
     if version.shape == () and version.dtype.kind in "iu" and version > FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads formats up to {FORMAT}. Upgrade it.")
     if "parts_save" not in arrays:
         return arrays
     with damage_reported(path):
-        share = _read_share(path, arrays, ranks or Ranks())
-        if ranks and ranks.size > 1:
+        share = _read_share(path, arrays, ranks)
+        if ranks.size > 1:
             return arrays | share
         common = {name: values for name, values in arrays.items() if not name.startswith("parts_")}
         return common | {"format": arrays["parts_format"]} | as_whole(share)

@@ -7,12 +7,17 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
-from timing.report.colors import PHASE_COLORS
+from timing.report.colors import MOVING_COLOR, PHASE_COLORS
 from timing.units import number
 from warp_examples.render.lettering import FAINT, INK, plain_font
 
 _BACK = (10, 13, 20, 190)
 _HISTORY = 130
+_SHORT_NAMES = {"communicate": "comm."}
+
+
+def _colors_for(frame: dict[str, Any]) -> dict[str, str]:
+    return PHASE_COLORS | {"communicate": MOVING_COLOR} if frame.get("communicate_ms") else PHASE_COLORS
 
 
 @functools.lru_cache(8)
@@ -36,16 +41,18 @@ class PhaseChart:
             self._frames.append(frame)
 
     def _figures(self, last: dict[str, Any], top: float) -> np.ndarray:
-        image = Image.new("RGBA", (2 * _HISTORY + 20, 174), _BACK)
+        legend = [*_colors_for(last).items(), ("wall", "#00000000")]
+        lines = (len(legend) + 1) // 2
+        image = Image.new("RGBA", (2 * _HISTORY + 20, 102 + 18 * lines), _BACK)
         draw, font = ImageDraw.Draw(image), plain_font(13)
         emulated = ", emulated" * bool(last.get("emulated"))
         draw.text((10, 6), f"frame {last['frame']:,}{emulated}", INK, font)
         draw.text((2 * _HISTORY + 10, 6), f"top: {number(top)} ms", FAINT, font, anchor="ra")
-        for index, (name, color) in enumerate([*PHASE_COLORS.items(), ("wall", "#00000000")]):
-            x, y = 10 + index // 4 * 138, 98 + index % 4 * 18
+        for index, (name, color) in enumerate(legend):
+            x, y = 10 + index // lines * 138, 98 + index % lines * 18
             if name != "wall":
                 draw.rectangle((x, y + 4, x + 8, y + 12), color)
-            draw.text((x + 14, y), name, FAINT, font)
+            draw.text((x + 14, y), _SHORT_NAMES.get(name, name), FAINT, font)
             draw.text((x + 122, y), number(last[f"{name}_ms"]), INK, font, anchor="ra")
         return np.asarray(image)
 
@@ -54,12 +61,13 @@ class PhaseChart:
             return None
         last = self._frames[-1]
         overlaps = last["submit_ms"] > 0  # then execute runs beside the host's phases, and is drawn as a line
-        names = [name for name in PHASE_COLORS if not (overlaps and name == "execute")]
+        color_of = _colors_for(last)
+        names = [name for name in color_of if not (overlaps and name == "execute")]
         tops = np.cumsum([[frame[f"{name}_ms"] for name in names] for frame in self._frames], axis=1)
         top = 1.15 * float(np.percentile(tops[:, -1], 95))
         if last["start_ms"] >= self._text_due:  # text is slow to draw, and unreadable if it changes faster
             self._text, self._text_due = self._figures(last, top), last["start_ms"] + 250
-        colors = np.array([*(ImageColor.getcolor(PHASE_COLORS[name], "RGBA") for name in names), _BACK], np.uint8)
+        colors = np.array([*(ImageColor.getcolor(color_of[name], "RGBA") for name in names), _BACK], np.uint8)
         levels = np.linspace(top, 0, 64)
         bars = colors[(levels[:, None, None] >= tops[None]).sum(axis=2)]
         if overlaps:

@@ -161,7 +161,7 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
     findings: list[Finding] = []
     is_first, stop = ranks.rank == 0, StopRequest()
     try:
-        # A signal must not break into an exchange, so ranks listen for one from the start.
+        # A signal must not break into a message, so ranks listen for one from the start.
         with stop if ranks.size > 1 else nullcontext(), ranks.together():
             options = _shared_options(example, arguments, ranks)
             with wp.ScopedLogLevel(wp.LOG_WARNING), warnings.catch_warnings():

@@ -43,6 +43,7 @@ class _Room:
 
     device: wp.Device
     ranks: int
+    ranks_on_machine: int
     free: int
     """[bytes]"""
     solver: Any
@@ -58,15 +59,16 @@ def _room(example: Example, options: Namespace, device: wp.Device, ranks: Ranks)
     draws = options.render not in (None, "paraview")  # rank 0 draws the particles of all
     reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * draws * ranks.size
     solver = example.solver if ranks.size == 1 else example.mpi_solver
-    return _Room(device, ranks.size, ranks.usable_memory(device), solver, reserve)
+    return _Room(device, ranks.size, ranks.on_machine, ranks.usable_memory(device), solver, reserve)
 
 
 def _check_memory(options: Namespace, room: _Room, like: Any, count: int) -> None:
     require_memory(count, partial(room.footprint, like), room.device, room.free, room.ranks)
+    share = room.ranks_on_machine / room.ranks  # of the particles, on this machine
     for flag, each in (
-        ("--readback positions", 12 * (options.readback == "positions") / room.ranks),
+        ("--readback positions", 12 * (options.readback == "positions") * share),
         ("--dump", _SAVE_BYTES * bool(options.dump)),
-        ("--save", _SAVE_BYTES * bool(options.save) / room.ranks),
+        ("--save", _SAVE_BYTES * bool(options.save) * share),
         ("--render paraview", _SAVE_BYTES * (options.render == "paraview")),
     ):
         if each * count > (free := free_host_memory()):

@@ -33,7 +33,7 @@ def test_an_idle_device_is_not_execute(measure, mode):
     assert run.wait == approx(5 if mode == "sync" else 0, abs=0.4)
 
 
-def test_many_steps_fold_into_a_few_entries(measure, mode):
+def test_many_steps_fold_into_a_few_entries(measure, mode, source):
     def body(recorder, frame):
         with recorder.submit():
             for _ in range(30):
@@ -43,7 +43,13 @@ def test_many_steps_fold_into_a_few_entries(measure, mode):
                     time.sleep(0.0005)
 
     run = measure(body=body, mode=mode, frames=6)
-    assert (run.execute, run.wait) == (approx(30, rel=0.1), approx(30, rel=0.1))
-    assert run.communicate >= 15
+    assert run.wait == approx(30, rel=0.1) and run.communicate >= 15
+    if (mode, source) == ("async", "adapter"):
+        # With no gate and no CUPTI, a span begins before the host has launched anything, and `unsure_ms` must say so.
+        for frame in run.frames[2:]:
+            assert frame["execute_ms"] - frame["unsure_ms"] < 30.3 and frame["execute_ms"] > 29.9
+            assert frame["execute_ms"] + frame["communicate_ms"] < frame["wall_ms"]
+    else:
+        assert run.execute == approx(30, rel=0.1)
     assert len(run.frames[-1]["scopes"]) < 8
     assert "hidden synchronization" not in run.causes

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from warp_examples.errors import InputError
+from warp_examples.files import states
 from warp_examples.files.particles import read_particles
 from warp_examples.files.parts import rows_of
 from warp_examples.files.states import read_arrays, write_parts, write_state
@@ -60,7 +61,7 @@ def test_one_process_reads_it_whole_and_older_releases_refuse_it(path):
 
 @pytest.mark.parametrize("size", [2, 3, 4, 13])
 def test_the_shares_of_any_number_of_ranks_have_everything_once(path, size):
-    shares = [read_arrays(path, SimpleNamespace(rank=rank, size=size)) for rank in range(size)]
+    shares = [read_arrays(path, SimpleNamespace(rank=rank, size=size, on_machine=1)) for rank in range(size)]
     assert sorted(np.concatenate([share["serial"] for share in shares])) == SERIALS.tolist()
     assert sum(len(share["contact_key"]) for share in shares) == 4
     for share in shares:
@@ -74,6 +75,21 @@ def test_a_later_save_removes_the_earlier_parts_and_nothing_else(path):
     assert len(list(path.with_suffix(".parts").glob("*/*.npz"))) == 2
     write_state(path, WHOLE)
     assert list(path.with_suffix(".parts").iterdir()) == [notes]
+
+
+def test_states_whose_names_differ_only_at_the_end_keep_their_own_parts(path):
+    others = [path.with_name(name) for name in ("state", "state.bak", "state.bak.npz", "mu0.3", "mu0.5")]
+    for other in others:
+        save(other, np.arange(10) % 2, 2)
+    assert all(len(read_arrays(each)["position"]) == 10 for each in [path, *others])
+
+
+def test_the_ranks_of_a_machine_must_all_have_room_to_read(tmp_path, monkeypatch):
+    write_state(tmp_path / "whole.npz", {"position": np.zeros((1000, 3))})
+    monkeypatch.setattr(states, "free_host_memory", lambda: 100_000)
+    assert "position" in read_arrays(tmp_path / "whole.npz", SimpleNamespace(rank=0, size=8, on_machine=2))
+    with pytest.raises(InputError, match="on each of this machine's 4 ranks"):
+        read_arrays(tmp_path / "whole.npz", SimpleNamespace(rank=0, size=8, on_machine=4))
 
 
 def test_a_missing_cut_off_or_swapped_part_is_named(path):

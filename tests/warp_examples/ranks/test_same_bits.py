@@ -73,6 +73,7 @@ def test_a_state_in_parts_resumes_on_any_number_of_ranks(device, tmp_path):
 
     saved = tell(3, tmp_path / "saved", device, "first_half") / "first_half"
     assert len(list(saved.glob("end.parts/*/part*.npz"))) == 3
+    assert np.array_equal(np.load(saved / "end.npz")["parts_bounds"], dem.read_state(saved / "end.npz").bounds)
     for ranks in (1, 2, 3, 4):
         folder = tmp_path / str(ranks)
         shutil.copytree(saved / "end.parts", folder / "start.parts")
@@ -101,6 +102,13 @@ def test_serials_and_ids_go_past_four_billion(device, tmp_path):
     assert differing_files(tmp_path / "1" / "second_half", tmp_path / "3" / "second_half") == []
     ids = read_arrays(tmp_path / "3" / "second_half" / "end.npz")["id"]
     assert ids.min() < 2**32 < ids.max() and (np.diff(ids) > 0).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_one_program_serves_any_number_of_ranks(ranks, tmp_path):
+    on_ranks(ranks, "mpi4py", "-m", "rank_program", folder=tmp_path)
+    assert (tmp_path / "finished").exists()
 
 
 @pytest.mark.slow

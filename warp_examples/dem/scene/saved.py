@@ -23,6 +23,7 @@ from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import SHAPES, Wall
+from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
 from warp_examples.files.states import damage_reported, read_arrays
 
@@ -85,13 +86,13 @@ def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) ->
     return {"scene": np.array(json.dumps(described, default=np.generic.item)), **arrays}
 
 
-def describe_whole(scene: Scene, decisive_rows: np.ndarray) -> dict[str, np.ndarray]:
+def describe_whole(scene: Scene, decisive_rows: np.ndarray, bounds: np.ndarray) -> dict[str, np.ndarray]:
     """For the index of a state in parts, so that every rank resumes with the same ranges and size classes."""
     kinds, classes = scene.kinds, scene.size_classes
     largest_rows = [int(np.argmax(kinds.radius.astype(np.float32) == size.largest)) for size in classes]
     chosen = kinds.chosen([*decisive_rows, *largest_rows])
     return {
-        "parts_bounds": scene.bounds,
+        "parts_bounds": bounds,
         "parts_radius": chosen.radius,
         "parts_mass": chosen.mass,
         "parts_material": chosen.material.astype(np.int32),
@@ -196,8 +197,10 @@ def read_state(path: str | os.PathLike[str], comm: Any = None) -> Scene:
 
     With the communicator of an `MpiSolver`, each rank reads only its share of a state that was saved in parts.
     """
-    state = read_arrays(Path(path), comm)
-    if str(state.get("example")) != "dem":
-        raise InputError(f"{path} is not a saved state of DEM")
-    with damage_reported(Path(path)):
-        return restore_scene(state)
+    ranks = ranks_of(comm)
+    with ranks.together():
+        state = read_arrays(Path(path), ranks)
+        if str(state.get("example")) != "dem":
+            raise InputError(f"{path} is not a saved state of DEM")
+        with damage_reported(Path(path)):
+            return restore_scene(state)

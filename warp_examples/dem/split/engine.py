@@ -20,7 +20,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.split import loads, parcels, springs, start
 from warp_examples.dem.split.loads import LoadSampler
-from warp_examples.dem.split.migration import Migration, Traffic
+from warp_examples.dem.split.migration import Manifest, Migration
 from warp_examples.dem.walls.poses import SERVO_STEPS
 from warp_examples.domain import halo, lockstep
 from warp_examples.domain.balance import Balance, samples_each
@@ -79,6 +79,7 @@ class SplitEngine(Engine):
             if is_stale:
                 self.rebuild_now()
                 self._raise_fault()
+        self._follow_revision()
         self.loop.settle()
 
     def _launch_parts(self, activates: bool, source: Particles, target: Particles) -> None:
@@ -124,16 +125,17 @@ class SplitEngine(Engine):
         if remakes:
             self._remake(self.particles.capacity, self.layout)
         self._run_exchange()
-        traffic = self._plan_migration()
-        self._migration.send(traffic, self.contacts.stash)
-        letters = int(traffic.letters[:, self.ranks.rank].sum())
+        manifest = self._plan_migration()
+        is_resuming = self._migration.saved is not None  # then every spring comes as a letter, this once
+        self._migration.send(manifest, self.contacts.stash)
+        letters = int(manifest.letters[:, self.ranks.rank].sum())
         if self.law.springs and stash_used + letters > self.contacts.room.entries:
-            self._reserve_entries(stash_used + letters + letters // 2)
-        self._migration.take_in(traffic, self.contacts.stash, stash_used)
+            self._reserve_entries(stash_used + letters + (0 if is_resuming else letters // 2))
+        self._migration.take_in(manifest, self.contacts.stash, stash_used)
 
         self._follow_revision()
         self.loop.replay("list", partial(self.loop.launch_sort, self._launch_planned_list))
-        self.particles.count, self._age = int(traffic.new_counts[self.ranks.rank]), 0
+        self.particles.count, self._age = int(manifest.new_counts[self.ranks.rank]), 0
         self.loop.wait_for_device("sort")
         self.catch_up()
         self._link_up()
@@ -164,12 +166,12 @@ class SplitEngine(Engine):
             "Use more ranks, or fewer particles."
         )
 
-    def _plan_migration(self) -> Traffic:
+    def _plan_migration(self) -> Manifest:
         while True:
             self._plan_sort()
-            traffic = self._migration.count(self._balance.on_device, self.contacts.stash)
-            if not self._make_room(int(traffic.new_counts.max())):
-                return traffic
+            manifest = self._migration.count(self._balance.on_device, self.contacts.stash)
+            if not self._make_room(int(manifest.new_counts.max())):
+                return manifest
 
     def _plan_sort(self) -> None:
         """Agree on the boxes, the skin and the drift. The grid is planned for this rank's own box."""

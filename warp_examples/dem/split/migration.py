@@ -36,7 +36,7 @@ class SavedSprings:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class Manifest:
     """What every rank has counted."""
 
     parcels: np.ndarray
@@ -106,7 +106,7 @@ class Migration:
     def _destinations_of(self, saved: SavedSprings) -> np.ndarray:
         return np.asarray(self._move.new_owners.numpy()[saved.owners])
 
-    def count(self, boxes: Boxes, stash: Stash) -> Traffic:
+    def count(self, boxes: Boxes, stash: Stash) -> Manifest:
         if self._capacity != self._particles.capacity:
             self._follow_capacity()
         move, size = self._move, self._ranks.size
@@ -119,13 +119,13 @@ class Migration:
         if self.saved:
             own[size : 2 * size] = np.bincount(self._destinations_of(self.saved), minlength=size)
         counts = self._ranks.stacked(own, "migrate")
-        return Traffic(counts[:, :size], counts[:, size : 2 * size], rows=counts[:, -1], vacancies=counts[:, -2])
+        return Manifest(counts[:, :size], counts[:, size : 2 * size], rows=counts[:, -1], vacancies=counts[:, -2])
 
-    def send(self, traffic: Traffic, stash: Stash) -> None:
+    def send(self, manifest: Manifest, stash: Stash) -> None:
         rank, outgoing, incoming = self._ranks.rank, self._outgoing, self._incoming
-        outgoing.lay_out(traffic.parcels[rank], traffic.letters[rank])
-        incoming.lay_out(traffic.parcels[:, rank], traffic.letters[:, rank])
-        cursors = [*starts_of(traffic.parcels[rank]), *starts_of(traffic.letters[rank]), traffic.vacancies[rank]]
+        outgoing.lay_out(manifest.parcels[rank], manifest.letters[rank])
+        incoming.lay_out(manifest.parcels[:, rank], manifest.letters[:, rank])
+        cursors = [*starts_of(manifest.parcels[rank]), *starts_of(manifest.letters[rank]), manifest.vacancies[rank]]
         self._cursors.assign(np.array(cursors, np.int32))
         self._launch_routing(stash, placing=True)
         if self.saved:
@@ -146,12 +146,12 @@ class Migration:
         wp.utils.radix_sort_pairs(arrivals.serials, arrivals.places, post.count)
         return arrivals
 
-    def take_in(self, traffic: Traffic, stash: Stash, stash_used: int) -> None:
+    def take_in(self, manifest: Manifest, stash: Stash, stash_used: int) -> None:
         """The stash must have room for this rank's letters, after its first `stash_used` entries."""
         move, rank = self._move, self._ranks.rank
-        count, arrivals = int(traffic.new_counts[rank]), self._sorted_arrivals()
+        count, arrivals = int(manifest.new_counts[rank]), self._sorted_arrivals()
         self._scan_kept()
-        wp.launch(parcels.vacate, int(traffic.vacancies[rank]), [move])
+        wp.launch(parcels.vacate, int(manifest.vacancies[rank]), [move])
         wp.launch(parcels.renumber_kept, move.count, [move, arrivals])
         if self._has_springs:
             wp.launch(springs.renumber_keys, move.count, [move, stash])

@@ -38,7 +38,9 @@ class Move:
     count: int  # of rows, and so of ids, before the move
 
     # By old id.
-    new_owners: wp.array[wp.int32]  # `NOBODY` for a ghost, or for one that a sink has taken
+    # `new_owners` is `NOBODY` for a ghost, or for one that a sink has taken. To save memory, `renumber_kept` then
+    # overwrites it with the new id of each particle that stays.
+    new_owners: wp.array[wp.int32]
     kept_before: wp.array[wp.int32]  # at id + 1, whether it stays; and once that is scanned, how many before it do
 
     vacated: wp.array[wp.int32]  # rows

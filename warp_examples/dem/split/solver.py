@@ -17,9 +17,9 @@ from warp_examples.dem.solver import Method, Solver
 from warp_examples.dem.split.engine import SplitEngine, compile_kernels, rows_for
 from warp_examples.dem.split.own import OwnPositions, own_points
 from warp_examples.dem.split.view import WholeView
-from warp_examples.domain.ranks import Ranks
+from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
-from warp_examples.files.parts import Arrays, as_whole, merged, rows_of
+from warp_examples.files.parts import HostArrays, as_whole, merged, rows_of
 from warp_examples.files.states import write_parts, write_state
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ class MpiSolver(Solver):
 
     Args:
         device: By default, the ranks of a machine take its GPUs in turn.
-        recorder: It books the time of exchanges as `communicate`, and must be open whenever the solver is used.
+        recorder: It books the time that ranks take to `communicate`, and must be open whenever the solver is used.
     """
 
     _engine: SplitEngine
@@ -70,9 +70,7 @@ class MpiSolver(Solver):
         lean: bool | None = None,
         reserve: int = 0,
     ) -> None:
-        from warp_examples.domain.mpi import MpiRanks
-
-        self.ranks = comm if isinstance(comm, Ranks) else MpiRanks(comm)
+        self.ranks = ranks_of(comm)
         with self.ranks.together():
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
             self._own_positions = OwnPositions(self._engine)
@@ -132,7 +130,7 @@ class MpiSolver(Solver):
         particles, register = self._engine.particles, self._engine.register
         return particles.read_live(register.serials, read), register.download_ghost_marks(read)
 
-    def _own_part(self, read: Reader, to_resume: bool) -> Arrays:
+    def _own_part(self, read: Reader, to_resume: bool) -> HostArrays:
         """This rank's rows of a snapshot, or of a state."""
         part = super().snapshot(read)
         serials, is_ghost = self._serials_and_ghosts(read)
@@ -146,7 +144,7 @@ class MpiSolver(Solver):
 
     # The whole scene. With `everywhere=False` only rank 0 gets it.
 
-    def _gathered(self, part: Arrays, everywhere: bool) -> Arrays:
+    def _gathered(self, part: HostArrays, everywhere: bool) -> HostArrays:
         parts = self.ranks.allgather(part) if everywhere else self.ranks.gather(part)
         return merged(parts) if parts else {}
 
@@ -159,12 +157,12 @@ class MpiSolver(Solver):
     findings = _together(Solver.findings)
 
     @_together
-    def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> Arrays:
+    def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> HostArrays:
         rows = self._gathered(self._own_part(read, to_resume=False), everywhere)
         return rows and as_whole(rows)
 
     @_together
-    def contacts(self, everywhere: bool = True) -> Arrays:
+    def contacts(self, everywhere: bool = True) -> HostArrays:
         part = self._own_part(wp.array.numpy, to_resume=False)
         serials, is_ghost = self._serials_and_ghosts(wp.array.numpy)
         # A pair is its first particle's owner's to report. But only the other's owner lists one whose first is frozen.
@@ -182,22 +180,31 @@ class MpiSolver(Solver):
         return WholeView(self, read)
 
     @_together
-    def gather_points(self, field: str, read: Reader) -> Arrays:
+    def gather_points(self, field: str, read: Reader) -> HostArrays:
         """What `launch_points` writes, for rank 0: `points` and `values`."""
         points, values = own_points(self._engine, field, read)
         serials, is_ghost = self._serials_and_ghosts(read)
         return self._gathered(rows_of({"points": points, "values": values, "serial": serials}, ~is_ghost), False)
 
     @_together
-    def state(self, read: Reader = wp.array.numpy) -> Arrays:
+    def state(self, read: Reader = wp.array.numpy) -> HostArrays:
         rows = as_whole(self._gathered(self._own_part(read, to_resume=True), everywhere=True))
         return rows | {"frame": np.array(self.frame)} | self._run_history()
+
+    def _present_bounds(self, part: HostArrays) -> np.ndarray:
+        """What `Scene.bounds` would be for one process that resumed from here."""
+        boxes = [source.region.bounds for source in self.scene.particle_sources]
+        if len(part["serial"]):
+            boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
+        corners = np.concatenate([box for own in self.ranks.allgather(boxes, "save") for box in own])
+        return np.array([corners.min(axis=0), corners.max(axis=0)])
 
     @_together
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         part = self._own_part(read, to_resume=True)
         common = {**labels, "frame": np.array(self.frame), **self._run_history()}
         if self.count >= IN_PARTS_FROM:
-            write_parts(path, common | describe_whole(self.scene, plans.decisive_rows(self.scene)), part, self.ranks)
+            whole = describe_whole(self.scene, plans.decisive_rows(self.scene), self._present_bounds(part))
+            write_parts(path, common | whole, part, self.ranks)
         elif whole := self._gathered(part, everywhere=False):
             write_state(path, common | as_whole(whole))

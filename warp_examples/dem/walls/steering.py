@@ -59,7 +59,7 @@ class LiveWall:
         check_stage(scene, number, stage, engine.largest_radius)
         walls, was_removed = engine.walls, self.motion.removed
         is_first, kernels_before = number not in walls.steered, (walls.has_servos, walls.may_return)
-        with wp.ScopedDevice(engine.device):
+        with engine.ranks.together(), wp.ScopedDevice(engine.device):
             walls.steer(number, stage)
             if is_first or kernels_before != (walls.has_servos, walls.may_return):
                 engine.allow_for_changes()
@@ -67,7 +67,7 @@ class LiveWall:
                 engine.lay_out_again(engine.particles.capacity, engine.layout)
             elif stage.removed != was_removed:
                 engine.rebuild_now()
-        engine.check(wait=stage.removed != was_removed)
+            engine.check(wait=stage.removed != was_removed)
 
     @property
     def motion(self) -> Motion:

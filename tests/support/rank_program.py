@@ -1,0 +1,25 @@
+"""A user's program on the CPU, which checks what `MpiSolver` promises: mpiexec -n 2 python -m mpi4py -m rank_program"""
+
+from pathlib import Path
+
+import pytest
+from mpi4py import MPI
+
+from warp_examples import dem
+from warp_examples.domain.launcher import ranks_of
+from warp_examples.errors import InputError
+
+comm = MPI.COMM_WORLD
+solver = dem.MpiSolver(dem.bed(200), comm, "cpu")
+solver.step()
+on_first = solver.snapshot(everywhere=False), solver.contacts(everywhere=False)
+assert [bool(arrays) for arrays in on_first] == [comm.rank == 0] * 2
+
+# MPICH runs out of communicators at about 2,000, which a sweep of many small scenes must not reach.
+assert [ranks_of(comm) for _ in range(3000)]
+
+# What only one rank cannot read is an error on all.
+solver.save("bed.npz")
+with pytest.raises(InputError, match=r"cannot read nowhere\.npz"):
+    dem.read_state("nowhere.npz" if comm.rank == comm.size - 1 else "bed.npz", comm)
+Path("finished").touch()
