@@ -40,8 +40,10 @@ _LEAST_GROWTH = 1.02  # where the device has no room for more
 class Engine:
     """Make it, and call its `launch_` methods, with its device as Warp's current one."""
 
+    _is_split = False
+
     def __init__(self, scene: Scene, device: wp.Device, lean: bool | None, reserve: int, ranks: Ranks) -> None:
-        self.ranks, self._is_split = ranks, ranks.size > 1
+        self.ranks = ranks
         self.scene, self.device, self._lean, self._reserve = scene, device, lean, reserve
         assert scene.dt is not None
         self.dt = scene.dt

@@ -51,6 +51,7 @@ def compile_kernels(scene: Scene, device: wp.Device) -> None:
 class SplitEngine(Engine):
     """Every rank must make the same calls."""
 
+    _is_split = True
     ranks: "MpiRanks"
     loop: Lockstep
     own_count: int
