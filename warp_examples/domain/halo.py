@@ -4,10 +4,13 @@ A *link* is one particle that goes to one rank, or one ghost that comes from one
 of ids, which is the same order on every rank, so a message needs to hold nothing but the particles' records.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import warp as wp
 
 from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
+from warp_examples.domain.mirror import Mirror
 from warp_examples.domain.post import Post, starts_of
 from warp_examples.particles.columns import Particles, id_of, radius_of, records_for
 from warp_examples.particles.records import Record, load, store
@@ -131,23 +134,30 @@ class Halo:
         links.counts = wp.zeros(_COUNTS, wp.int32, device=device)
         self.outgoing, self.incoming = Post(Record, device, links.records), Post(Record, device, links.records)
         self.is_packed = HostFlag(device)
+        self._cursors = wp.zeros(2 * ranks, wp.int32, device=device)
+        self._cursors_on_host, self._counts_on_host = Mirror(self._cursors), Mirror(links.counts)
 
-    def link_up(self, boxes: Boxes) -> bool:
+    def link_up(self, boxes: Boxes, wait_for_device: Callable[[], None]) -> bool:
         """Find the links of particles that have just been sorted. Say whether graphs must be captured again."""
         particles, links = self._particles, self._links
         inputs = [particles.on_device, particles.current, boxes, links]
-        cursors = wp.zeros(2 * self._ranks, wp.int32)
+        cursors, on_host = self._cursors, self._cursors_on_host
+        cursors.zero_()
         wp.launch(find_links, particles.count, [*inputs, cursors, False])
-        counts = cursors.numpy().astype(np.int64)
+        on_host.launch_read(cursors)
+        wait_for_device()
+        counts = on_host.values.astype(np.int64)
         total = int(counts.sum())
         have_moved = [self.outgoing.lay_out(counts[: self._ranks]), self.incoming.lay_out(counts[self._ranks :])]
         if len(links.keys) < 2 * total:  # sorting needs as much room again
             links.keys, links.rows = wp.empty(3 * total, wp.int64), wp.empty(3 * total, wp.int32)
             have_moved.append(True)
-        cursors.assign(starts_of(counts).astype(np.int32))
+        on_host.values[:] = starts_of(counts)
+        on_host.launch_write(cursors)
         wp.launch(find_links, particles.count, [*inputs, cursors, True])
         wp.utils.radix_sort_pairs(links.keys, links.rows, total)
-        links.counts.assign(np.array([self.outgoing.count, self.incoming.count, 0, 0], np.int32))
+        self._counts_on_host.values[[_OUTGOING, _INCOMING]] = self.outgoing.count, self.incoming.count
+        self._counts_on_host.launch_write(links.counts)
         return any(have_moved)
 
     def mark_border(self, block_shift: int, is_border: wp.array, is_interior: wp.array) -> None:

@@ -12,9 +12,11 @@ import time
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
+import numpy as np
 import warp as wp
 
 from warp_examples.domain.halo import Halo
+from warp_examples.domain.mirror import Mirror
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER, Schedule
@@ -56,6 +58,20 @@ class Lockstep(StepLoop):
         self._in_spare = False
         self._stepping_time = 0.0
         self._transfer: Transfer | None = None
+        self._clock, self._faulted = Mirror(self.schedule.clock), Mirror(self.schedule.faulted)
+
+    def launch_report(self) -> None:
+        """Once the device has finished this, `reported_clock` and `has_reported_fault` are up to date."""
+        self._clock.launch_read(self.schedule.clock)
+        self._faulted.launch_read(self.schedule.faulted)
+
+    @property
+    def reported_clock(self) -> np.void:
+        return self._clock.values[0]  # type: ignore[no-any-return]
+
+    @property
+    def has_reported_fault(self) -> bool:
+        return bool(self._faulted.values[0])
 
     def set_clock(self, **values: float) -> None:
         clock = self.schedule.clock.numpy().copy()

@@ -25,6 +25,7 @@ from warp_examples.dem.walls.poses import SERVO_STEPS
 from warp_examples.domain import halo, lockstep
 from warp_examples.domain.balance import Balance, samples_each
 from warp_examples.domain.lockstep import Lockstep
+from warp_examples.domain.mirror import Mirror
 from warp_examples.neighbors.plan import ANCHOR, LOWEST, MINUS_ANCHOR
 from warp_examples.particles.columns import Particles
 
@@ -79,7 +80,7 @@ class SplitEngine(Engine):
                 self.ledger.pool_servo_readings()
             if is_stale:
                 self.rebuild_now()
-                self._raise_fault()
+                self._raise_reported_fault()
         self._follow_revision()
         self.loop.settle()
 
@@ -105,6 +106,9 @@ class SplitEngine(Engine):
     def _raise_fault(self) -> None:
         self.check(wait=True)
 
+    def _raise_reported_fault(self) -> None:
+        self.check(wait=self.loop.has_reported_fault)
+
     def _launch_missed_steps(self) -> None:
         """There are none, since the host gives a list its room before any step."""
 
@@ -121,30 +125,49 @@ class SplitEngine(Engine):
         self._follow_revision()
         self.loop.settle()
         self.loop.replay("stash", self._launch_stash)
-        self.loop.wait_for_device("sort")
-        stash_used = int(self.contacts.table.needs.numpy()[ENTRIES])
         if remakes:
             self._remake(self.particles.capacity, self.layout)
         self._run_exchange()
         manifest = self._plan_migration()
         is_resuming = self._migration.saved is not None  # then every spring comes as a letter, this once
-        self._migration.send(manifest, self.contacts.stash)
+        self._migration.send(manifest, self.contacts.stash, self._wait)
+        stash_used = int(self._needs.values[ENTRIES])
         letters = int(manifest.letters[:, self.ranks.rank].sum())
         if self.law.springs and stash_used + letters > self.contacts.room.entries:
             self._reserve_entries(stash_used + letters + (0 if is_resuming else letters // 2))
         self._migration.take_in(manifest, self.contacts.stash, stash_used)
 
         self._follow_revision()
-        self.loop.replay("list", partial(self.loop.launch_sort, self._launch_planned_list))
+        self.loop.replay("list", self._launch_new_list)
         self.particles.count, self._age = int(manifest.new_counts[self.ranks.rank]), 0
-        self.loop.wait_for_device("sort")
-        self.catch_up()
+        self._wait()
+        if self.contacts.room.wants_more.raised:
+            self.catch_up()
+            self.loop.launch_report()
         self._link_up()
+
+    def _wait(self) -> None:
+        self.loop.wait_for_device("sort")
 
     def _launch_stash(self) -> None:
         self.walls.launch_placing(with_stages=True)
         self.ledger.launch_fold()
         self.contacts.launch_stash()
+        self._needs.launch_read(self.contacts.table.needs)
+
+    def _launch_survey(self) -> None:
+        self.contacts.launch_survey()
+        self._extremes.launch_read(self.contacts.sorter.extremes)
+        self.loop.launch_report()
+
+    def _launch_plan(self) -> None:
+        self._extremes.launch_write(self.contacts.sorter.extremes)
+        self.contacts.sorter.launch_plan()
+        self.loop.launch_report()
+
+    def _launch_new_list(self) -> None:
+        self.loop.launch_sort(self._launch_planned_list)
+        self.loop.launch_report()
 
     def _run_exchange(self) -> None:
         if self.exchange is None:
@@ -170,19 +193,19 @@ class SplitEngine(Engine):
     def _plan_migration(self) -> Manifest:
         while True:
             self._plan_sort()
-            manifest = self._migration.count(self._balance.on_device, self.contacts.stash)
+            manifest = self._migration.count(self._balance.on_device, self.contacts.stash, self._wait)
             if not self._make_room(int(manifest.new_counts.max())):
                 return manifest
 
     def _plan_sort(self) -> None:
         """Agree on the boxes, the skin and the drift. The grid is planned for this rank's own box."""
-        sorter = self.contacts.sorter
-        self.contacts.launch_survey()
+        self._follow_revision()
+        self.loop.replay("survey", self._launch_survey)
         self._sampler.launch(self.contacts.table)
-        self.loop.wait_for_device("sort")
-        self._raise_fault()  # while the fault's id is still that of its particle
+        self._wait()
+        self._raise_reported_fault()  # while the fault's id is still that of its particle
         sample = self._sampler.read()
-        own = np.array([sample.loads.sum(), self.loop.take_stepping_time(), *sorter.extremes.numpy()])
+        own = np.array([sample.loads.sum(), self.loop.take_stepping_time(), *self._extremes.values])
         surveys = self.ranks.stacked(own, "plan")
         self._balance.review(surveys[:, 0], surveys[:, 1], sample)
 
@@ -190,20 +213,21 @@ class SplitEngine(Engine):
         highest, minus_lowest = extremes[ANCHOR : ANCHOR + 3], extremes[MINUS_ANCHOR : MINUS_ANCHOR + 3]
         np.minimum(highest, partition.high[rank] + self._balance.ghost_depth, out=highest)
         np.minimum(minus_lowest, self._balance.ghost_depth - partition.low[rank], out=minus_lowest)
-        sorter.extremes.assign(np.maximum(extremes, LOWEST).astype(np.int32))
-        sorter.launch_plan()
-        skin = float(self.loop.schedule.clock.numpy()[0]["skin"])
+        self._extremes.values[:] = np.maximum(extremes, LOWEST)
+        self.loop.replay("plan", self._launch_plan)
+        self._wait()
+        skin = float(self.loop.reported_clock["skin"])
         self._balance.set_margin(_ROUNDING * (self.largest_radius + self.scene.contact.reach + skin))
 
     def _link_up(self) -> None:
         """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
         ghosts = self.loop.halo
-        if ghosts.link_up(self._balance.on_device):
+        if ghosts.link_up(self._balance.on_device, self._wait):
             self.revision += 1
         if self.device.is_cuda:
             ghosts.mark_border(self.model.table.block_shift, self._is_border, self._is_interior)
         self.own_count = self.particles.count - ghosts.incoming.count
-        clock = self.loop.schedule.clock.numpy()[0]
+        clock = self.loop.reported_clock
         own = np.array([clock["skin"], clock["skin_limit"], self.own_count, self.particles.count], float)
         skins, skin_limits, own_counts, rows = self.ranks.stacked(own, "plan").T
         if skins.min() < clock["skin"] or skin_limits.min() < clock["skin_limit"]:
@@ -237,6 +261,7 @@ class SplitEngine(Engine):
         self._balance = Balance(ranks, space, self.largest_radius, sample, self.device)
         self._sampler = LoadSampler(self.particles, samples_each(ranks.size))
         self._migration = Migration(ranks, self.particles, self.register, self.law.springs)
+        self._needs, self._extremes = Mirror(self.contacts.table.needs), Mirror(self.contacts.sorter.extremes)
         self._captured_revision = self.revision
         given = self.scene.particles
         if isinstance(given, Packing):

@@ -1,6 +1,6 @@
 """A migration, as the host runs it: count what must go where, send it, and take in what comes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from warp_examples.dem.split import parcels, springs
 from warp_examples.dem.split.parcels import NOBODY, Arrivals, Move, Parcel
 from warp_examples.dem.split.springs import Letters
 from warp_examples.domain.boxes import Boxes
+from warp_examples.domain.mirror import Mirror
 from warp_examples.domain.post import Post, starts_of
 from warp_examples.particles.store import ParticleStore
 
@@ -81,6 +82,7 @@ class Migration:
         self._outgoing, self._incoming = _Mail(len(law), particles.device), _Mail(len(law), particles.device)
         self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # for parcels, for letters, and the vacancies
         self._cursors_of = [self._cursors[kind * ranks.size : (kind + 1) * ranks.size] for kind in (_PARCELS, _LETTERS)]
+        self._cursors_on_host = Mirror(self._cursors)
         self._move, self._capacity = Move(), 0
         self.saved: SavedSprings | None = None
 
@@ -106,7 +108,7 @@ class Migration:
     def _destinations_of(self, saved: SavedSprings) -> np.ndarray:
         return np.asarray(self._move.new_owners.numpy()[saved.owners])
 
-    def count(self, boxes: Boxes, stash: Stash) -> Manifest:
+    def count(self, boxes: Boxes, stash: Stash, wait_for_device: Callable[[], None]) -> Manifest:
         if self._capacity != self._particles.capacity:
             self._follow_capacity()
         move, size = self._move, self._ranks.size
@@ -115,25 +117,28 @@ class Migration:
         move.kept_before.zero_()
         self._cursors.zero_()
         self._launch_routing(stash, placing=False)
-        own = np.append(self._cursors.numpy(), move.count).astype(np.int64)
+        self._cursors_on_host.launch_read(self._cursors)
+        wait_for_device()
+        own = np.append(self._cursors_on_host.values, move.count).astype(np.int64)
         if self.saved:
             own[size : 2 * size] = np.bincount(self._destinations_of(self.saved), minlength=size)
         counts = self._ranks.stacked(own, "migrate")
         return Manifest(counts[:, :size], counts[:, size : 2 * size], rows=counts[:, -1], vacancies=counts[:, -2])
 
-    def send(self, manifest: Manifest, stash: Stash) -> None:
+    def send(self, manifest: Manifest, stash: Stash, wait_for_device: Callable[[], None]) -> None:
         rank, outgoing, incoming = self._ranks.rank, self._outgoing, self._incoming
         outgoing.lay_out(manifest.parcels[rank], manifest.letters[rank])
         incoming.lay_out(manifest.parcels[:, rank], manifest.letters[:, rank])
         cursors = [*starts_of(manifest.parcels[rank]), *starts_of(manifest.letters[rank]), manifest.vacancies[rank]]
-        self._cursors.assign(np.array(cursors, np.int32))
+        self._cursors_on_host.values[:] = cursors
+        self._cursors_on_host.launch_write(self._cursors)
         self._launch_routing(stash, placing=True)
         if self.saved:
             order = np.argsort(self._destinations_of(self.saved), kind="stable")
             outgoing.ends.fill(self.saved.ends[order])
             outgoing.springs.fill(self.saved.values[order])
             self.saved = None
-        wp.synchronize_device()
+        wait_for_device()
         self._ranks.any(False, "migrate")
         for name in ("parcels", "ends", "springs"):
             self._ranks.transfer(getattr(outgoing, name).runs, getattr(incoming, name).runs, "migrate")
