@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import numpy as np
 from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.dem.split import solver
 from warp_examples.dem.split.migration import Migration
+from warp_examples.domain import launcher
 from warp_examples.domain.launcher import present_launch
 from warp_examples.domain.lockstep import Lockstep
 from warp_examples.runner import run
@@ -33,10 +35,22 @@ def fail_later(owner, name, calls, error):
     setattr(owner, name, failing)
 
 
+def interrupt_as_mpi_starts():
+    original = launcher.ranks_of
+
+    def interrupted(comm):
+        signal.raise_signal(signal.SIGINT)
+        return original(comm)
+
+    launcher.ranks_of = interrupted
+
+
 if __name__ == "__main__":
     rank = present_launch().rank
     Path(f"pid{rank}").write_text(str(os.getpid()))
     solver.IN_PARTS_FROM = 1
     if rank == 1 and sys.argv[1] in MISHAPS:
         fail_later(*MISHAPS[sys.argv[1]])
+    if rank == 1 and sys.argv[1] == "early_interrupt":
+        interrupt_as_mpi_starts()
     raise SystemExit(run(EXAMPLE, sys.argv[2:]))

@@ -1,5 +1,6 @@
 """A user's program on the CPU, which checks what `MpiSolver` promises: mpiexec -n 2 python -m mpi4py -m rank_program"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,4 +23,13 @@ assert [ranks_of(comm) for _ in range(3000)]
 solver.save("bed.npz")
 with pytest.raises(InputError, match=r"cannot read nowhere\.npz"):
     dem.read_state("nowhere.npz" if comm.rank == comm.size - 1 else "bed.npz", comm)
+
+if comm.size > 1:
+    with pytest.raises(InputError, match="rank 1's scene has other particles"):
+        dem.MpiSolver(dem.bed(200, seed=comm.rank), comm, "cpu")
+    with pytest.raises(InputError, match="rank 1's scene has other walls or settings"):
+        dem.MpiSolver(replace(dem.bed(200), gravity=(0, 0, -1 - comm.rank)), comm, "cpu")
+    with pytest.raises(InputError, match="the ranks have made different calls"):
+        solver.summary() if comm.rank == 0 else solver.step()
+assert type(dem.MpiSolver(dem.bed(200), None, "cpu")) is dem.Solver
 Path("finished").touch()

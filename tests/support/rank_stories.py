@@ -186,6 +186,14 @@ def two(stage):
     stage.finish(solver)
 
 
+def released(stage):
+    """A state of the first release, in which the two sides of a pair have slightly different springs."""
+    path = Path(__file__).parents[1] / "warp_examples" / "format-1" / "dem-springs.npz"
+    solver = stage.solver(dem.read_state(path, stage.comm))
+    solver.step()
+    stage.finish(solver)
+
+
 def _save_in_parts(stage, scene):
     """As a large state is saved."""
     solver = stage.solver(scene)

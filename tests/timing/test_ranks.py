@@ -149,6 +149,13 @@ def test_missing_stale_and_damaged_logs_are_said(log, tmp_path, report):
         assert printed.count(words) == 1, words
 
 
+def test_a_communicate_scope_is_not_added_to_the_scope_of_its_name_around_it(tmp_path, capsys):
+    record_job(tmp_path / "a.jsonl", 2, even)
+    record_job(tmp_path / "b.jsonl", 2, lambda rank, frame: 20, render=lambda rank, frame: 3 * rank)
+    assert main(["compare", str(tmp_path / "a.jsonl"), str(tmp_path / "b.jsonl"), "--fail-above", "10%"]) == 1
+    assert "the scope 'step', from 10.1 ms to 23.1 ms" in " ".join(capsys.readouterr().err.split())
+
+
 def test_ranks_are_not_repeats(tmp_path, capsys):
     record_job(tmp_path / "a" / "run.jsonl", 3, even)
     record_job(tmp_path / "b" / "run.jsonl", 3, rank_1_is_slow)

@@ -10,7 +10,7 @@ from timing.log.run import Record, Run
 from timing.units import counted, duration
 
 LIMITED_PHASES = ("wall", "execute")
-_NO_SCOPE = ""
+_NO_SCOPE = "the time outside any scope"
 _MOST_OF_IT = 0.8
 
 
@@ -25,12 +25,16 @@ def unfinished(run: Run) -> str | None:
 
 
 def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
-    """Each scope's name, depth and time. A wait is the cost of the work that it waits for, so it is left out."""
+    """Each scope in words, its depth and its time.
+
+    A wait is the cost of the work that it waits for, so it is left out.
+    """
     scopes = frame.get("scopes", ())
     for scope in scopes:
         if scope["phase"] != "wait":
             host = scope["host_ms"] - scope.get("blocked_ms", 0.0)
-            yield scope["name"], scope.get("depth", 0), max(host, scope.get("execute_ms", 0.0))
+            kind = "communicate scope" if scope["phase"] == "communicate" else "scope"  # it may share its name
+            yield f"the {kind} {scope['name']!r}", scope.get("depth", 0), max(host, scope.get("execute_ms", 0.0))
     outermost = (scope for scope in scopes if not scope.get("depth") and "thread" not in scope)
     yield _NO_SCOPE, 0, frame["wall_ms"] - sum(scope["host_ms"] for scope in outermost)
 
@@ -59,8 +63,7 @@ def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
         return None
     candidates = (name for name in growth if growth[name] >= _MOST_OF_IT * most)
     name = max(candidates, key=lambda name: (depths[name], growth[name]))
-    where = "the time outside any scope" if name == _NO_SCOPE else f"the scope {name!r}"
-    return f"{where}, from {duration(a[name])} to {duration(b[name])} a frame on average"
+    return f"{name}, from {duration(a[name])} to {duration(b[name])} a frame on average"
 
 
 def unlike_frames(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:

@@ -115,7 +115,13 @@ def fitting_layout(
     layout = roomy_layout(scene, capacity, device, split)
     if lean is None:
         lean = footprint(scene, capacity, layout) + reserve * capacity > free
-    return layout.leaner() if lean else layout
+    if lean:
+        return layout.leaner()
+    if split and device.is_cuda:  # a migration leaves a GPU idle, so memory to spare is spent on having fewer
+        thicker = layout.thicker(capacity, bool(scene.device_law.springs))
+        if footprint(scene, capacity, thicker) + reserve * capacity < free / 4:
+            return thicker
+    return layout
 
 
 def compile_kernels(scene: Scene, device: wp.Device, split: bool = False) -> None:
@@ -130,7 +136,7 @@ def compile_kernels(scene: Scene, device: wp.Device, split: bool = False) -> Non
         modules.append(nearness)
     if stepper.mixed or split:
         modules.append(register)
-    if roomy_layout(scene, scene.count, device).idle_pairs:
+    if roomy_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda):
         modules.append(activation)
     if scene.count_changes:
         Exchange.compile(scene, device)

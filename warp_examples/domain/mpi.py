@@ -8,6 +8,8 @@ agreement, to say so, which meets whichever one the others come to next. So none
 import os
 import time
 import traceback
+import zlib
+from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
@@ -25,11 +27,16 @@ from warp_examples.core.memory import usable_memory
 from warp_examples.domain.ranks import RankError, Ranks
 from warp_examples.errors import InputError, SimulationError
 
-_FLAG, _HAS_FAILED = range(2)  # the numbers of an agreement
+# The numbers of an agreement, of which all ranks hear the greatest. The last two tell whether all came for one reason.
+_FLAG, _HAS_FAILED, _REASON, _MINUS_REASON, _NUMBERS = range(5)
 _LONG_WAIT = 0.02  # [s]; after this, a waiting rank sleeps between its looks
 _NAP = 0.0005  # [s]
 _PATIENCE = 120.0  # [s] that a rank which failed gives the others to hear of it
 _EXPECTED = (InputError, SimulationError, DeviceError, OSError, MemoryError, KeyboardInterrupt)
+_OUT_OF_STEP = (
+    "the ranks have made different calls. Every rank must make each call of the solver and its walls, in the same "
+    "order, even one whose result only rank 0 prints."
+)
 _let_others_run = getattr(os, "sched_yield", lambda: time.sleep(0))
 
 
@@ -83,7 +90,7 @@ class MpiRanks(Ranks):
         self._comm, self._machine = _copies_of(comm)
         self._objects = pkl5.Intracomm(self._comm)  # it takes arrays without copying them, and over 2 GB
         self.rank, self.size, self.on_machine = comm.rank, comm.size, self._machine.size
-        self._said, self._heard = np.zeros(2, np.int32), np.zeros(2, np.int32)
+        self._said, self._heard = array("q", [0] * _NUMBERS), array("q", [0] * _NUMBERS)
         self._depth = 0  # of `together` blocks
         self._all_know_of_failure = False
         self._is_in_step = True  # false while messages are half sent
@@ -107,17 +114,21 @@ class MpiRanks(Ranks):
                 _let_others_run()
         return True
 
-    def _begin_agreement(self, flag: bool, has_failed: bool) -> list[MPI.Request]:
-        self._said[_FLAG], self._said[_HAS_FAILED] = flag, has_failed
+    def _begin_agreement(self, flag: bool, has_failed: bool, name: str = "") -> list[MPI.Request]:
+        reason = zlib.crc32(name.encode())
+        self._said[_FLAG], self._said[_HAS_FAILED] = bool(flag), has_failed
+        self._said[_REASON], self._said[_MINUS_REASON] = reason, -reason
         return [self._comm.Iallreduce(self._said, self._heard, MPI.MAX)]
 
     def any(self, flag: bool, name: str = "agree") -> bool:
         with self._booked(name, waiting=True):
             self._is_in_step = False
-            self._wait_for(self._begin_agreement(flag, has_failed=False))
+            self._wait_for(self._begin_agreement(flag, has_failed=False, name=name))
             self._is_in_step = True
         if self._heard[_HAS_FAILED]:
             raise self._common_error(None)
+        if self._heard[_REASON] != -self._heard[_MINUS_REASON]:
+            raise self._common_error(_Failure(InputError, _OUT_OF_STEP))
         return bool(self._heard[_FLAG])
 
     def _common_error(self, own: _Failure | None) -> BaseException:

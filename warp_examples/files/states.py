@@ -41,7 +41,7 @@ def _part_path(path: Path, save: str, number: int) -> Path:
 
 def _write_archive(path: Path, arrays: Mapping[str, Any]) -> None:
     with replacing(path) as file:
-        np.savez(file, **arrays)
+        np.savez(file, **dict(sorted(arrays.items())))  # so that equal states are equal files
 
 
 def _remove_saves(path: Path, but: str | None) -> None:

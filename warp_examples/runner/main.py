@@ -156,13 +156,12 @@ def _shared_options(example: Example, arguments: Sequence[str] | None, ranks: Ra
     return options
 
 
-def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ranks) -> int:
+def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ranks, stop: StopRequest) -> int:
     """Every rank ends with the same error, so only the first says anything."""
     findings: list[Finding] = []
-    is_first, stop = ranks.rank == 0, StopRequest()
+    is_first = ranks.rank == 0
     try:
-        # A signal must not break into a message, so ranks listen for one from the start.
-        with stop if ranks.size > 1 else nullcontext(), ranks.together():
+        with ranks.together():
             options = _shared_options(example, arguments, ranks)
             with wp.ScopedLogLevel(wp.LOG_WARNING), warnings.catch_warnings():
                 warnings.showwarning = lambda message, *where: is_first and warn(message)  # type: ignore[assignment, func-returns-value]
@@ -195,12 +194,14 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
 
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:
     """Run the example with these flags, or the command line's, and return the exit status."""
-    launch = present_launch()
-    try:
-        ranks = _join(example, launch)
-    except InputError as error:
-        if launch.rank > 0:
-            return 0  # a launcher that sees a failure may end rank 0 before that has said why
-        complain(error)
-        return BAD_INPUT
-    return _run_to_status(example, arguments, ranks)
+    launch, stop = present_launch(), StopRequest()
+    # A signal must not break into a message, so ranks listen for one from before MPI starts.
+    with stop if launch.size > 1 else nullcontext():
+        try:
+            ranks = _join(example, launch)
+        except InputError as error:
+            if launch.rank > 0:
+                return 0  # a launcher that sees a failure may end rank 0 before that has said why
+            complain(error)
+            return BAD_INPUT
+        return _run_to_status(example, arguments, ranks, stop)

@@ -70,6 +70,12 @@ def test_a_signal_to_one_rank_stops_all_after_the_same_frame(mpi, number, rank, 
     assert_goes_on_as_unbroken(tmp_path, 1 + 2 * rank, "cpu")
 
 
+@pytest.mark.slow
+def test_a_signal_to_one_rank_as_mpi_starts_stops_all(mpi, tmp_path):
+    done = on_ranks(2, "rank_mishaps", "early_interrupt", *BED, "--device", "cpu", folder=tmp_path, status=130)
+    assert messages(done) == []
+
+
 @pytest.mark.parametrize(
     ("mishap", "words"),
     [

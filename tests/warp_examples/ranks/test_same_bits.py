@@ -12,7 +12,7 @@ from warp_examples import dem
 from warp_examples.files.states import read_arrays
 
 pytestmark = pytest.mark.usefixtures("mpi")
-STORIES = ["bed", "hopper", "periodic", "fed", "block", "pressed", "avalanche", "two"]
+STORIES = ["bed", "hopper", "periodic", "fed", "block", "pressed", "avalanche", "two", "released"]
 
 
 def tell(ranks, folder, device, *stories):
@@ -48,6 +48,7 @@ def differing_files(alone, split):
 def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, device, tmp_path):
     alone, split = tell(1, tmp_path / "alone", device, *STORIES), tell(ranks, tmp_path / "split", device, *STORIES)
     assert differing_files(alone, split) == []
+    assert (alone / "bed" / "end.npz").read_bytes() == (split / "bed" / "end.npz").read_bytes()
 
     # The stories must have had something to get wrong.
     for story in set(STORIES) - {"block"}:

@@ -10,6 +10,7 @@ _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
 _MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
 _SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
+_THICKER = 1.6
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -42,6 +43,17 @@ class Layout:
         """A sort then has a migration too, whose many small launches and waits leave a GPU idle."""
         dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
         return replace(self, sort_cost=dearer * self.sort_cost, split=True)
+
+    def thicker(self, count: int, has_springs: bool) -> "Layout":
+        """Half as much memory again, for fewer sorts."""
+        return replace(
+            self,
+            entries=_THICKER * self.entries,
+            thickest_skin=_THICKER * self.thickest_skin,
+            sort_cost=_THICKER**2 * self.sort_cost,
+            note_words=max(20, int(_THICKER * self.note_words)),
+            idle_pairs=has_springs and count >= _MANY,
+        )
 
     def leaner(self) -> "Layout":
         """Room for packed spheres with a thin skin, and a quarter of the cell table."""

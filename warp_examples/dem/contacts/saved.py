@@ -13,10 +13,13 @@ from warp_examples.dem.contacts.stash import DIRECTION_BITS, END, Stash
 from warp_examples.dem.laws.law import Spring
 
 Arrays = dict[str, np.ndarray]
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""For each row of contacts: its particle, its key, and its springs."""
 
 
-def _with_both_sides(particle: np.ndarray, key: np.ndarray, values: np.ndarray, springs: Sequence[Spring]) -> tuple:
+def with_both_sides(contacts: Rows, springs: Sequence[Spring]) -> Rows:
     """The contacts, followed by each pair as its other particle sees it."""
+    particle, key, values = contacts
     pairs = key >= 0
     signs = np.array([spring.sign_if_swapped for spring in springs], np.float32)[:, None]
     return np.r_[particle, key[pairs]], np.r_[key, particle[pairs]], np.concatenate([values, values[pairs] * signs])
@@ -38,7 +41,7 @@ def download_contacts(
     key = keys[entry]
     values = read(stash.springs).reshape(-1, len(springs), 4)[entry, :, :3]
 
-    particle, key, values = _with_both_sides(np.concatenate(owners), key, values, springs)
+    particle, key, values = with_both_sides((np.concatenate(owners), key, values), springs)
     order = np.lexsort((key, particle))
     order = order[~frozen[particle[order]]]
     arrays = {"contact_particle": particle[order].astype(np.int32), "contact_key": key[order].astype(np.int32)}
@@ -61,17 +64,16 @@ def check_contacts(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], c
             raise ValueError(f"{name} holds a NaN or an infinity")
 
 
-def upload_contacts(
-    stash: Stash, springs: Sequence[Spring], saved: Mapping[str, np.ndarray], radius: np.ndarray
-) -> None:
-    """Fill the stash, while rows are still ids. A spring that the state lacks starts at zero."""
+def saved_rows(saved: Mapping[str, np.ndarray], springs: Sequence[Spring]) -> Rows:
+    """A spring that the state lacks starts at zero."""
     particle, key = saved["contact_particle"].astype(np.int64), saved["contact_key"].astype(np.int64)
-    if not len(key):
-        return
-    values = np.stack([saved.get(spring.name, np.zeros((len(key), 3))) for spring in springs], axis=1)
-    particle, key, values = _with_both_sides(particle, key, values.astype(np.float32), springs)
+    values = np.stack([saved.get(spring.name, np.zeros((len(key), 3), np.float32)) for spring in springs], axis=1)
+    return particle, key, values.astype(np.float32, copy=False)
 
-    # Keep one row for each contact: of a pair, the one from its first particle.
+
+def one_row_each(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], radius: np.ndarray) -> Rows:
+    """Of a pair's two rows, that of its first particle counts. In the first release's states they differ slightly."""
+    particle, key, values = with_both_sides(saved_rows(saved, springs), springs)
     radius = radius.astype(np.float32)
     other = np.maximum(key, 0)
     is_first = (radius[particle] < radius[other]) | ((radius[particle] == radius[other]) & (particle < other))
@@ -79,8 +81,16 @@ def upload_contacts(
     contact_number = particle[chosen] * 2**32 + key[chosen]
     _, first_of_each = np.unique(contact_number, return_index=True)  # it also puts them in order of particle
     chosen = chosen[first_of_each]
-    particle, key, values = particle[chosen], key[chosen], values[chosen]
+    return particle[chosen], key[chosen], values[chosen]
 
+
+def upload_contacts(
+    stash: Stash, springs: Sequence[Spring], saved: Mapping[str, np.ndarray], radius: np.ndarray
+) -> None:
+    """Fill the stash, while rows are still ids."""
+    particle, key, values = one_row_each(saved, springs, radius)
+    if not len(key):
+        return
     entry = np.arange(len(key))
     heads = np.full(len(stash.heads), END, np.int32)
     owners, firsts = np.unique(particle, return_index=True)

@@ -295,5 +295,5 @@ class SplitEngine(Engine):
         self._upload(given, chosen)
         self.register.serials[: len(serials)].assign(serials)
         if resumed and self.law.springs:
-            self._migration.saved = start.saved_springs(resumed, serials, self.law.springs)
+            self._migration.saved = start.saved_springs(resumed, given, serials, self.law.springs)
         return int(serials[-1]) + 1

@@ -10,12 +10,15 @@ import warp as wp
 
 from warp_examples.core.simulation import Reader
 from warp_examples.dem import plans
+from warp_examples.dem.contacts.table import threads_in_block
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.scene.saved import describe_whole
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Method, Solver
+from warp_examples.dem.split import own
 from warp_examples.dem.split.engine import SplitEngine, compile_kernels, rows_for
 from warp_examples.dem.split.own import OwnPositions, own_points
+from warp_examples.dem.split.sameness import require_one_scene
 from warp_examples.dem.split.view import WholeView
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
@@ -48,7 +51,7 @@ class MpiSolver(Solver):
         print(solver.summary()["kinetic_energy"])
 
     Every rank makes the same calls, and gets the results of the whole scene, with the bits that one process gets.
-    Only `positions` is the rank's own. With one rank this makes a plain `Solver`.
+    Only `positions` is the rank's own. With one rank, or with None, this makes a plain `Solver`.
 
     Args:
         device: By default, the ranks of a machine take its GPUs in turn.
@@ -58,7 +61,7 @@ class MpiSolver(Solver):
     _engine: SplitEngine
 
     def __new__(cls, scene: Scene, comm: Any, device: Any = None, *, recorder: Any = None, **options: Any) -> Any:
-        return Solver(scene, device, **options) if comm.size == 1 else super().__new__(cls)
+        return Solver(scene, device, **options) if comm is None or comm.size == 1 else super().__new__(cls)
 
     def __init__(
         self,
@@ -72,6 +75,7 @@ class MpiSolver(Solver):
     ) -> None:
         self.ranks = ranks_of(comm)
         with self.ranks.together():
+            require_one_scene(scene, self.ranks)
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
             self._own_positions = OwnPositions(self._engine)
         self.ranks.recorder = recorder
@@ -88,6 +92,7 @@ class MpiSolver(Solver):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         compile_kernels(scene, device)
+        wp.load_module(own, device=device, block_dim=threads_in_block(device))
 
     # Moving on
 
@@ -196,7 +201,7 @@ class MpiSolver(Solver):
         boxes = [source.region.bounds for source in self.scene.particle_sources]
         if len(part["serial"]):
             boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
-        corners = np.concatenate([box for own in self.ranks.allgather(boxes, "save") for box in own])
+        corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
     @_together

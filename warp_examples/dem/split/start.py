@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import warp as wp
 
+from warp_examples.dem.contacts.saved import one_row_each, saved_rows, with_both_sides
 from warp_examples.dem.laws.law import Spring
 from warp_examples.dem.register import Entry, Register
 from warp_examples.dem.scene.scene import Resumption, Scene
-from warp_examples.dem.scene.spheres import Packing
+from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.split.migration import SavedSprings
 from warp_examples.domain.balance import samples_each
 from warp_examples.domain.bisection import Sample
@@ -110,13 +111,14 @@ def enter_sites(common: Entry, serials: wp.array[wp.int64], entries: wp.array[En
     entries[particle].label = serials[particle] + wp.int64(1)
 
 
-def saved_springs(resumed: Resumption, serials: np.ndarray, law: Sequence[Spring]) -> SavedSprings:
-    """Those of the particles with these serials. A spring that the state lacks starts at zero."""
-    particle, key = resumed.arrays["contact_particle"], resumed.arrays["contact_key"]
+def saved_springs(resumed: Resumption, given: Spheres, serials: np.ndarray, law: Sequence[Spring]) -> SavedSprings:
+    """Those of the particles with these serials."""
+    if resumed.share:
+        particle, key, springs = saved_rows(resumed.arrays, law)
+    else:
+        particle, key, springs = with_both_sides(one_row_each(resumed.arrays, law, given.radius), law)
     own = np.flatnonzero(np.isin(particle, serials))
     values = np.zeros((len(own), len(law), 4), np.float32)
-    for index, spring in enumerate(law):
-        if spring.name in resumed.arrays:
-            values[:, index, :3] = resumed.arrays[spring.name][own]
-    ends = np.column_stack([particle[own], key[own]]).astype(np.int64)
+    values[:, :, :3] = springs[own]
+    ends = np.column_stack([particle[own], key[own]])
     return SavedSprings(np.searchsorted(serials, ends[:, 0]), ends, values)
