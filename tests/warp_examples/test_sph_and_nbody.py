@@ -110,4 +110,5 @@ def test_the_docs_python_runs(tmp_path, monkeypatch):
     blocks = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert blocks
     for code in blocks:
-        exec(code, {})
+        if "mpi4py" not in code:  # those run under mpiexec, among the tests of ranks
+            exec(code, {})
