@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -17,6 +18,9 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 select_device()
 wp.config.log_level = wp.LOG_WARNING
+
+# A shell's background job ignores Ctrl-C and passes that on, so the programs that tests interrupt would run on.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
