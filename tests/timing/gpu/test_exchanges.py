@@ -44,16 +44,22 @@ def test_an_idle_device_is_not_execute(measure, mode, source):
 
 
 def test_many_steps_fold_into_a_few_entries(measure, mode, source):
+    stopwatch_ms = [0.0] * 6
+
     def body(recorder, frame):
         with recorder.submit():
             for _ in range(30):
                 busy(1)
+                start = time.perf_counter()
                 recorder.wait("step", meanwhile=lambda: time.sleep(0.0002))
+                stopwatch_ms[frame] += 1e3 * (time.perf_counter() - start)
                 with recorder.communicate("ghosts"):
                     time.sleep(0.0005)
 
     run = measure(body=body, mode=mode, frames=6)
-    assert run.wait == approx(30, rel=0.1) and run.communicate >= 15
+    # A busy host oversleeps, and then really waits for longer than the kernels take. So a stopwatch gives the limit.
+    assert all(frame["wait_ms"] <= limit for frame, limit in zip(run.frames, stopwatch_ms, strict=True))
+    assert run.wait >= 27 and run.communicate >= 15
     assert_execute(run, 30, 3, mode, source)
     assert len(run.frames[-1]["scopes"]) < 8
     assert "hidden synchronization" not in run.causes
