@@ -11,6 +11,7 @@ from card import card_lock
 from hypothesis import settings
 
 from timing.devices import select_device
+from timing.graphs.sites import labels_by_site
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,6 +35,13 @@ def share_the_card(request):
     marker = request.node.get_closest_marker("gpu")
     with card_lock(exclusive=False) if marker and marker.kwargs.get("shared", True) else nullcontext():
         yield
+
+
+@pytest.fixture(autouse=True)
+def forget_captured_scopes():
+    """Once a process has captured a scope, all its recorders spend queue slots on reading stamps."""
+    yield
+    labels_by_site.clear()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], scope="session")

@@ -30,6 +30,7 @@ def _module_exists(name: str) -> bool:
 
 
 def _run(options: Namespace) -> Any:
+    from timing.attach.children import run_settings
     from timing.attach.program import run_program
     from timing.log.writer import require_log_path
 
@@ -54,16 +55,9 @@ def _run(options: Namespace) -> Any:
             log.parent.mkdir(parents=True, exist_ok=True)
         if not log.is_fifo():
             log.open("wb").close()
-    settings = {
-        "name": target,
-        "mode": options.timing,
-        "max_in_flight": None,
-        "first_frame": 0,
-        "warmup": options.warmup,
-        "kernels": options.kernels,
-        "frame": options.frame,
-        "parameters": {"arguments": arguments},
-    }
+    settings = run_settings(
+        target, options.timing, frame=options.frame, warmup=options.warmup, kernels=options.kernels, arguments=arguments
+    )
     return run_program(settings, log, is_module, arguments)
 
 
@@ -115,6 +109,7 @@ def _parser() -> Parser:
     report.add_argument("--html", type=Path, metavar="FILE", help="write one page with plots")
     report.add_argument("--csv", type=Path, metavar="FILE", help="write a table of the frames")
     report.add_argument("--trace", type=Path, metavar="FILE", help="write a Chrome trace, which Perfetto opens")
+    report.add_argument("--json", action="store_true", help="print the results as JSON, in place of the tables")
     report.set_defaults(command=_report)
 
     versus = commands.add_parser("compare", help="say whether B is faster or slower than A")
@@ -122,6 +117,7 @@ def _parser() -> Parser:
         versus.add_argument(side, type=Path, metavar=side.upper(), help="a log, or a folder of repeats")
     limit = "exit with status 1 if a run did not finish, or if B is slower by more than this, such as 5%%"
     versus.add_argument("--fail-above", type=_percent, metavar="PERCENT", help=limit)
+    versus.add_argument("--json", action="store_true", help="print the results as JSON, in place of the tables")
     versus.set_defaults(command=_compare)
 
     probe = commands.add_parser("probe", help="measure the launch queue's depth, or latency after a pause")

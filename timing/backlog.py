@@ -4,6 +4,7 @@ from collections import deque
 
 from timing.clocks.protocol import Clock
 from timing.frames import Frame, Scope, Span
+from timing.graphs.replays import Replays
 from timing.overlap import Coverage
 
 MOST_BEHIND_GATE = 100
@@ -13,8 +14,8 @@ _SAME_LENGTH = 0.95
 
 
 class Backlog:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
+    def __init__(self, clock: Clock, replays: Replays | None) -> None:
+        self._clock, self._replays = clock, replays
         self.frames: deque[Frame] = deque()
         self.spans: deque[Span] = deque()
         self.slots_filled = 0
@@ -32,6 +33,8 @@ class Backlog:
             span = spans.popleft()
             span.device_start, span.length = timed
             span.is_read = True
+            if span.bracket and self._replays:
+                self._replays.read_span(span)
             span.frame.unread -= 1
             self.slots_freed = span.slots_at_end
             if (finished := span.device_start + span.length) > self.busy_until:

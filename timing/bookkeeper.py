@@ -6,6 +6,8 @@ from typing import Any
 
 from timing.clocks.protocol import Lane
 from timing.frames import Frame, Scope, Span
+from timing.graphs.replays import Replays
+from timing.graphs.sites import labels_by_site
 from timing.overlap import BusyTime
 from timing.sources.protocol import Call, Launch, Visibility
 from timing.spans import SLOW_LAUNCH_NS, Spans
@@ -84,6 +86,8 @@ class Bookkeeper:
                 span = self._span_for(timeline, lane, kind, copied)
             if span is not None:
                 spans.launch_begins(span)
+                if kind is Launch.GRAPH:
+                    span.has_graph = True
             return span
 
     def add_rival(self, rival: "Bookkeeper") -> None:
@@ -244,6 +248,9 @@ class Bookkeeper:
     def before_cpu_work(self) -> int:
         if self.rivals:
             self._tell_rivals(None)
+        if labels_by_site and (replays := self._cpu_replays()):
+            with self.spans.lock:
+                replays.before_cpu_replay()
         self.cpu_busy.begin(start := self.now())
         return start
 
@@ -251,6 +258,13 @@ class Bookkeeper:
         if self.on_cpu_work:
             self.on_cpu_work(name, start, end, nbytes)
         self.book_cpu_work(self.cpu_busy.take(end, finished=True), start, end)
+        if labels_by_site and name == "graph" and (replays := self._cpu_replays()):
+            with self.spans.lock:
+                replays.after_cpu_replay(self.timeline.frame, self.timeline.innermost)
+
+    def _cpu_replays(self) -> Replays | None:
+        """Behind a queue, the spans tell replays apart instead."""
+        return None if self._queued else self.spans.replays
 
     def book_cpu_work(self, length: int, start: int, end: int) -> None:
         """`length` is the part of the time from `start` to `end` that has not been booked yet."""

@@ -6,12 +6,12 @@ class DeviceError(RuntimeError):
 
 
 class CaptureError(RuntimeError):
-    """A scope was used while a graph was being captured."""
+    """A call that must wait for the device was made while a graph was being captured."""
 
     def __init__(self) -> None:
         super().__init__(
-            "a timing scope cannot be used during graph capture, because captured work does not run yet. "
-            "Capture first, then put the scope around wp.capture_launch(graph)."
+            "the recorder cannot wait, read back or time other work during graph capture, because captured work "
+            "does not run yet. Capture first, then make this call after wp.capture_launch(graph)."
         )
 
 

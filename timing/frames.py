@@ -5,6 +5,7 @@ from typing import Any
 
 from timing.clocks.protocol import Lane
 from timing.folding import folded_entries
+from timing.graphs.entries import ScopeRun, captured_entries
 from timing.overlap import covered
 from timing.units import MS
 
@@ -46,6 +47,8 @@ class Span:
     length: int = 0
     ends_with_launch: bool = False  # the host goes on to other things than launching
     is_whole_stretch: bool = False  # under `timing run`, a graph launch that is a stretch of its own
+    has_graph: bool = False  # a graph was heard to be launched in it
+    bracket: int = 0  # the number of the stamp ahead of it, if its device has captured scopes
 
     @property
     def interval(self) -> tuple[int, int]:
@@ -158,6 +161,7 @@ class Frame:
     kind: str = "frame"  # its record's type
     scopes: list[Scope] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
+    scope_runs: list[ScopeRun] = field(default_factory=list)  # of the scopes inside its graphs
     in_flight: int = 0
     end: int = 0
     unread: int = 0  # spans whose device times are not known yet
@@ -202,6 +206,8 @@ class Frame:
             record["scopes"] = folded_entries(self.scopes, origin)
         else:
             record["scopes"] = [scope.entry(origin) for scope in self.scopes]
+        if self.scope_runs:
+            record["graph_scopes"] = captured_entries(self.scope_runs, origin)
 
         wall = self.end - self.start
         other = wall - own["submit"] - blocked - own["wait"] - own["readback"] - own["render"] - self.communicated

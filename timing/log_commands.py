@@ -1,20 +1,22 @@
 """The commands that work on logs: report and compare."""
 
 import glob
+import sys
 from argparse import Namespace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from timing.analysis.compare import compare
+from timing.analysis.compare import Comparison, compare
 from timing.analysis.regression import regressions, unfinished, unlike_frames
 from timing.commands import FAILED, require_new_files
 from timing.errors import LogError
-from timing.log.job import Job, read_jobs
+from timing.log.job import read_jobs
 from timing.log.reader import read_log
 from timing.log.run import Run
-from timing.report import exports, sections
-from timing.report.blocks import Block, Note
+from timing.report import as_json, exports
+from timing.report.blocks import Note
 from timing.report.comparison import describe_comparison
-from timing.report.ranks import JobReport
+from timing.report.jobs import describe_job
 from timing.report.terminal import complain, show, warn
 
 
@@ -25,12 +27,6 @@ def _logs(path: Path) -> list[Path]:
     return logs
 
 
-def _describe(job: Job) -> list[Block]:
-    if job.size > 1:
-        return JobReport(job).describe()
-    return [*sections.describe(job.runs[0], details=True), *(Note(gap, "warning") for gap in job.gaps)]
-
-
 def report(options: Namespace) -> int:
     paths = [log for path in options.logs for log in _logs(path)]
     outputs = [path for path in (options.html, options.csv, options.trace) if path]
@@ -38,8 +34,11 @@ def report(options: Namespace) -> int:
     jobs = read_jobs(paths)
     logs = [(path, run) for job in jobs for path, run in job.logs.items()]
     require_new_files(outputs, [path for path, _ in logs])
-    for job in jobs:
-        show([*_describe(job), Note("")])
+    if options.json:
+        as_json.print_json(as_json.of_report(jobs))
+    else:
+        for job in jobs:
+            show([*describe_job(job), Note("")])
     for path in outputs:
         path.parent.mkdir(parents=True, exist_ok=True)
     if options.html:
@@ -50,28 +49,40 @@ def report(options: Namespace) -> int:
         exports.write_csv(options.csv, [(str(path), run) for path, run in logs])
     if options.trace:
         exports.write_trace(options.trace, [run for _, run in logs])
-    show(Note(f"Wrote {path}") for path in outputs)
+    show([Note(f"Wrote {path}") for path in outputs], sys.stderr if options.json else sys.stdout)
     return 0
 
 
 Side = dict[Path, Run]
 
 
-def _runs_to_compare(path: Path) -> tuple[Side, list[str]]:
-    """One run for each job, and the faults of the ranks that it stands for.
+@dataclass
+class _Results:
+    """What `compare` has found."""
+
+    notes: list[str] = field(default_factory=list)
+    programs: Comparison | None = None
+    children: Comparison | None = None
+    doubts: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    """What fails a limit, if one is set."""
+
+
+def _runs_to_compare(path: Path, results: _Results) -> Side:
+    """One run for each job.
 
     A job's ranks keep step, so they are not repeats. The one that executes longest stands for them all.
     """
-    runs, faults = {}, []
+    runs, faults = {}, results.faults
     for job in read_jobs(_logs(path)):
         chosen = max(job.logs, key=lambda log: job.logs[log].frames.measured.total("execute_ms"))
         runs[chosen] = job.logs[chosen]
         if job.size > 1:
-            show([Note(f"{chosen} stands for its job of {job.size} ranks, as the rank that executes longest.")])
+            results.notes.append(f"{chosen} stands for its job of {job.size} ranks, as the rank that executes longest.")
         if len(job.logs) < job.size:
             faults.append(f"{chosen} is of a job that lacks logs. {' '.join(job.gaps)}")
         faults += [f"{log} {fault}" for log, run in job.logs.items() if log != chosen and (fault := unfinished(run))]
-    return runs, faults
+    return runs
 
 
 def _side(runs: Side) -> tuple[Side, Side]:
@@ -93,36 +104,58 @@ def _with_loops(side: Side) -> Side:
     return {log: run for log, run in side.items() if run.frames.measured.count and not run.has_no_loop} or side
 
 
-def _compare_sides(a: Side, b: Side, limit: float | None) -> list[str]:
-    """Print the comparison, and return what fails the limit."""
+def _compare_sides(a: Side, b: Side, limit: float | None, results: _Results, label: str = "") -> Comparison | None:
+    """None if a run has nothing to compare, and the limit has been failed for that already."""
+    if empty := [log for log, run in (a | b).items() if not run.frames.measured.count]:
+        if results.faults and limit is not None:
+            return None
+        raise LogError(f"{empty[0]} has no measured frame to compare")
     before, after = list(a.values()), list(b.values())
     changes = compare(before, after)
-    show(describe_comparison(before, after, changes))
     failures, doubts = ([], []) if limit is None else regressions(before, after, changes, limit)
-    for doubt in (*doubts, *unlike_frames(before, after)):
-        warn(doubt)
-    return failures
+    results.doubts += [*doubts, *unlike_frames(before, after)]
+    results.faults += [label + failure for failure in failures]
+    return Comparison(before, after, changes)
+
+
+def _compare(options: Namespace) -> _Results:
+    results, limit = _Results(), options.fail_above
+    a, a_children = _side(_runs_to_compare(options.a, results))
+    b, b_children = _side(_runs_to_compare(options.b, results))
+    runs = a | a_children | b | b_children
+    results.faults[:0] = [f"{log} {fault}" for log, run in runs.items() if (fault := unfinished(run))]
+    both_have_children = bool(a_children and b_children)
+    if not both_have_children and (a_children or b_children):
+        results.doubts.append("only one side has child processes, so theirs are not compared")
+    if not both_have_children or any(run.frames.measured.count for run in (a | b).values()):
+        results.programs = _compare_sides(a, b, limit, results)
+    if both_have_children:
+        a_children, b_children = _with_loops(a_children), _with_loops(b_children)
+        results.children = _compare_sides(a_children, b_children, limit, results, "Child processes: ")
+    return results
+
+
+def _print_tables(results: _Results) -> None:
+    show(Note(text) for text in results.notes)
+    if results.programs:
+        show(describe_comparison(results.programs))
+    if results.children:
+        show([Note(""), Note("Child processes", "verdict"), *describe_comparison(results.children)])
 
 
 def compare_logs(options: Namespace) -> int:
-    (a_runs, a_faults), (b_runs, b_faults) = _runs_to_compare(options.a), _runs_to_compare(options.b)
-    (a, a_children), (b, b_children), limit = _side(a_runs), _side(b_runs), options.fail_above
-    runs = a | a_children | b | b_children
-    faults = [f"{log} {fault}" for log, run in runs.items() if (fault := unfinished(run))] + a_faults + b_faults
-    groups = {"": (a, b)}
-    if a_children and b_children:
-        groups["Child processes"] = _with_loops(a_children), _with_loops(b_children)
-        if not any(run.frames.measured.count for run in (a | b).values()):
-            del groups[""]
-    elif a_children or b_children:
-        warn("only one side has child processes, so theirs are not compared")
-    for title, (before, after) in groups.items():
-        empty = [log for log, run in (before | after).items() if not run.frames.measured.count]
-        if empty and not (faults and limit is not None):
-            raise LogError(f"{empty[0]} has no measured frame to compare")
-        if not empty:
-            show([Note(""), Note(title, "verdict")] if title else [])
-            faults += [f"{title}: {fault}" if title else fault for fault in _compare_sides(before, after, limit)]
-    for fault in faults:
-        (warn if limit is None else complain)(fault)
-    return FAILED if faults and limit is not None else 0
+    results = _compare(options)
+    failures = [] if options.fail_above is None else results.faults
+    doubts = results.doubts + (results.faults if options.fail_above is None else [])
+    if options.json:
+        compared = as_json.of_comparison(results.programs or Comparison([], [], []))
+        children = results.children and as_json.of_comparison(results.children)
+        remarks = {"notes": results.notes, "warnings": doubts, "failures": failures}
+        as_json.print_json({**compared, "children": children, **remarks})
+    else:
+        _print_tables(results)
+    for doubt in doubts:
+        warn(doubt)
+    for failure in failures:
+        complain(failure)
+    return FAILED if failures else 0

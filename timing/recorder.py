@@ -1,9 +1,8 @@
-"""The scopes that users write."""
+"""The recorder, whose frames and scopes users write."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from types import TracebackType
 from typing import Any, Literal, Self, get_args
 
@@ -11,122 +10,26 @@ import numpy as np
 import warp as wp
 
 from timing.analysis.ranks import RankFigures, rank_figures
-from timing.clocks.cpu import CpuClock
-from timing.clocks.protocol import Clock, Lane
+from timing.clocks.choice import clock_of
+from timing.clocks.protocol import Clock
 from timing.devices import select_device
-from timing.errors import CaptureError
 from timing.log.ranks import Communicator, join_job, rank_log
 from timing.own_calls import own_calls
-from timing.report import ranks, sections, terminal
+from timing.report import notebook, ranks, sections
 from timing.report.blocks import Note
 from timing.report.progress import Progress
+from timing.scopes import FrameContext, ScopeContext, SessionSlot, lane_outside_capture
 from timing.session import Session
 
 Output = Literal["progress", "frames", "summary", "details", "none"]
-
-
-class _ScopeContext:
-    """A scope of any phase. Outside a frame it makes a frame of its own, which the log calls an aside."""
-
-    __slots__ = ("device", "name", "opened_aside", "phase", "scope", "session", "stream")
-
-    def __init__(self, session: Session, name: str, phase: str | None, device: Any = None, stream: Any = None):
-        self.session = session
-        self.name = str(name)
-        self.phase = phase
-        self.device = device
-        self.stream = stream
-
-    def __enter__(self) -> None:
-        session = self.session
-        entered, timeline = session.now(), session.timeline
-        lane = _lane_outside_capture(session, self.device, self.stream)
-        self.opened_aside = session.ensure_frame(entered)
-        try:
-            if self.phase == "submit" and lane is not None:
-                self.scope = timeline.begin_submit(self.name, lane, session.now() if self.opened_aside else entered)
-            elif self.phase == "submit":  # on the CPU, work runs at once
-                self.scope = timeline.begin(self.name, "execute")
-            else:
-                if self.phase == "render" and session.sync and session.run.queued:
-                    timeline.drain(self.name)
-                    timeline.resume()
-                inherited = timeline.stack[-1].phase if timeline.stack else "other"
-                self.scope = timeline.begin(self.name, self.phase or inherited)
-                if self.scope.phase == "communicate":
-                    self.scope.waiting = timeline.stack[-2].waiting
-        except BaseException:
-            if self.opened_aside:
-                session.end_frame()
-            raise
-
-    def __exit__(self, *exception: object) -> None:
-        try:
-            self.session.timeline.end(self.scope)
-        finally:
-            if self.opened_aside:
-                self.session.end_frame()
-
-
-class _CommunicateContext:
-    """A scope of the phase `communicate`. A solver opens thousands in a frame, so it does as little as it can."""
-
-    __slots__ = ("name", "nbytes", "opened_aside", "scope", "session", "waiting")
-
-    def __init__(self, session: Session, name: str, waiting: bool, nbytes: int | None) -> None:
-        self.session = session
-        self.name = str(name)
-        self.waiting = bool(waiting)
-        self.nbytes = None if nbytes is None else int(nbytes)
-        if self.nbytes and self.nbytes < 0:
-            raise ValueError(f"nbytes is a number of bytes, not {nbytes}")
-
-    def __enter__(self) -> None:
-        session = self.session
-        entered = session.now()
-        _lane_outside_capture(session)
-        self.opened_aside = session.ensure_frame(entered)
-        try:
-            self.scope = session.timeline.begin_communicate(
-                self.name, self.waiting, session.now() if self.opened_aside else entered
-            )
-            self.scope.nbytes = self.nbytes
-        except BaseException:
-            if self.opened_aside:
-                session.end_frame()
-            raise
-
-    def __exit__(self, *exception: object) -> None:
-        try:
-            self.session.timeline.end(self.scope)
-        finally:
-            if self.opened_aside:
-                self.session.end_frame()
-
-
-def _lane_outside_capture(session: Session, device: Any = None, stream: Any = None) -> Lane | None:
-    bookkeeper, lane = session.bookkeeper, session.clock.lane(device, stream)
-    if bookkeeper.may_be_capturing and (
-        threading.get_ident() in bookkeeper.capturing.values() or (lane and session.clock.is_capturing(lane))
-    ):
-        raise CaptureError
-    return lane
-
-
-def _clock_of(device: wp.Device, gated: bool, follow_current: bool) -> Clock:
-    if device.is_cpu:
-        return CpuClock()
-    from timing.clocks.cuda import CudaClock  # it needs the driver's bindings
-
-    clock = CudaClock(device, gated, follow_current)
-    clock.lane_at(device.context, device.stream.cuda_stream or 0)  # so that the first frame does not set the card up
-    return clock
 
 
 class Recorder:
     """Times the frames of a Warp program, phase by phase. Use it in a `with` block.
 
     One thread at a time may have a frame or a scope open. What other threads launch meanwhile is timed too.
+    Frames and scopes are decorators too; while the recorder is not open, their functions run untimed.
+    A scope that opens while a graph is being captured is timed in each of the graph's replays.
 
     Args:
         log: A JSON Lines file, written as the run goes.
@@ -188,7 +91,8 @@ class Recorder:
         if self._comm is not None and self._comm.rank != 0:
             self._output = "none"
         self._opened: Session | None = None
-        self._closed = False
+        self._slot = SessionSlot()
+        self._frame = FrameContext(self._slot)
 
     def __enter__(self) -> Self:
         if self._opened is not None:
@@ -202,19 +106,19 @@ class Recorder:
             job["card"] = device.uuid
         clock, progress = self._clock, None
         if clock is None:
-            clock = _clock_of(device, gated=self._settings["mode"] == "sync", follow_current=self._device is None)
+            clock = clock_of(device, gated=self._settings["mode"] == "sync", follow_current=self._device is None)
         if self._output in ("progress", "frames"):
             if not wp.is_cuda_available():
-                terminal.show([Note("No GPU here, so this runs on the CPU.")])
+                notebook.show([Note("No GPU here, so this runs on the CPU.")])
             progress = Progress(self._expected, self._output == "frames", clock.describe()["emulated"], bool(job))
-        self._opened = Session(clock, self._settings | job, log, progress)
+        self._opened = self._slot.session = Session(clock, self._settings | job, log, progress, self._slot.owner)
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         session = self._session
-        self._closed = True
+        self._slot.session = None
         gathered = None
         try:
             session.close(error)
@@ -228,50 +132,50 @@ class Recorder:
     def _show_summary(self, session: Session, gathered: list[RankFigures] | None) -> None:
         details = self._output == "details" or session.kernels is not None
         if gathered:
-            terminal.show(ranks.describe_gathered(session.run, gathered, details))
+            notebook.show(ranks.describe_gathered(session.run, gathered, details))
             return
         blocks = sections.describe(session.run, details)
         if self._comm is not None:
             merged = "" if self._log is None else " `python -m timing report` merges the logs of all ranks."
             blocks.append(Note(f"These are rank 0's figures alone, because the run was cut short.{merged}", "warning"))
-        terminal.show(blocks)
+        notebook.show(blocks)
 
     @property
     def _session(self) -> Session:
-        if self._opened is None or self._closed:
-            raise RuntimeError("this recorder is not open; use it as `with timing.Recorder() as recorder:`")
-        return self._opened
+        return self._slot.require()
 
-    def frame(self) -> AbstractContextManager[None]:
+    def frame(self) -> FrameContext:
         """One frame: the unit of the log and the statistics."""
-        return self._session.frame_context
+        return self._frame
 
-    def submit(self, name: str = "step", *, device: Any = None, stream: Any = None) -> AbstractContextManager[None]:
+    def submit(self, name: str = "step", *, device: Any = None, stream: Any = None) -> ScopeContext:
         """Code that hands work to the device. Its host time is `submit`, and the work's is `execute`.
 
         It times what any library launches inside it, on any stream and any thread. Without CUPTI it
         times Warp's launches, and all work on the current stream or the `stream` or `device` given.
         `stream` may be Warp's, PyTorch's or CuPy's.
         """
-        return _ScopeContext(self._session, name, "submit", device, stream)
+        return ScopeContext(self._slot, name, "submit", device, stream)
 
-    def render(self, name: str = "render") -> AbstractContextManager[None]:
+    def render(self, name: str = "render") -> ScopeContext:
         """Drawing or writing a frame. In sync mode it first waits for the device, booked as `wait`."""
-        return _ScopeContext(self._session, name, "render")
+        return ScopeContext(self._slot, name, "render")
 
     def communicate(
         self, name: str = "communicate", *, waiting: bool = False, nbytes: int | None = None
-    ) -> AbstractContextManager[None]:
+    ) -> ScopeContext:
         """An exchange between ranks. In sync mode it first waits for the device, booked as `wait`.
 
         `waiting=True` marks time spent waiting for a slower rank, as in a barrier ahead of the payload.
         `nbytes` is how much the exchange moves.
         """
-        return _CommunicateContext(self._session, name, waiting, nbytes)
+        if nbytes is not None and (nbytes := int(nbytes)) < 0:
+            raise ValueError(f"nbytes is a number of bytes, not {nbytes}")
+        return ScopeContext(self._slot, name, "communicate", None, None, bool(waiting), nbytes)
 
-    def scope(self, name: str) -> AbstractContextManager[None]:
+    def scope(self, name: str) -> ScopeContext:
         """Other host work. It counts as `other`, or as the phase of the scope around it."""
-        return _ScopeContext(self._session, name, None)
+        return ScopeContext(self._slot, name, None)
 
     def readback(self, array: Any, *, name: str = "readback", reuse: bool = False) -> np.ndarray:
         """Wait for the device (`wait`), then copy a Warp, PyTorch or CuPy array to the host (`readback`).
@@ -320,7 +224,7 @@ class Recorder:
     def _begin_waiting(self) -> bool:
         session = self._session
         entered = session.now()
-        _lane_outside_capture(session)
+        lane_outside_capture(session)
         return session.ensure_frame(entered)
 
     def _wait(self, name: str, array: Any = None, meanwhile: Callable[[], object] | None = None) -> None:
@@ -377,6 +281,6 @@ class Recorder:
     @property
     def summary(self) -> dict[str, Any]:
         """The log's `summary` record, once the `with` block has ended."""
-        if self._opened is None or not self._closed:
+        if self._opened is None or self._slot.session is not None:
             raise RuntimeError("the summary is ready when the recorder's `with` block has ended")
         return self._opened.run.last("summary")

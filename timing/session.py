@@ -4,11 +4,16 @@ import gc
 import os
 import threading
 from contextlib import ExitStack
+from typing import Any
 
+from timing.attach.children import log_for_sweep
 from timing.bookkeeper import Bookkeeper
 from timing.clocks.protocol import Clock
 from timing.errors import CaptureError, DeviceError
 from timing.frames import Frame
+from timing.graphs.capture import Capture, find_capture
+from timing.graphs.replays import Replays
+from timing.graphs.sites import Owner
 from timing.kernels import Collector, open_collector
 from timing.log.conditions import Conditions
 from timing.log.journal import Journal, first_record, outcome
@@ -21,24 +26,16 @@ from timing.timeline import Timeline
 from timing.units import MS
 
 
-class _FrameContext:
-    """What `Recorder.frame` returns."""
-
-    def __init__(self, session: "Session") -> None:
-        self._session = session
-
-    def __enter__(self) -> None:
-        self._session.begin_frame()
-
-    def __exit__(self, *exception: object) -> None:
-        self._session.end_frame()
-
-
 class Session:
     def __init__(
-        self, clock: Clock, settings: Record, log: str | os.PathLike[str] | None, progress: Progress | None
+        self,
+        clock: Clock,
+        settings: Record,
+        log: str | os.PathLike[str] | None,
+        progress: Progress | None,
+        owner: Owner,
     ) -> None:
-        self._journal = Journal(first_record(clock.describe(), settings), log)
+        self._journal = Journal(first_record(clock.describe(), settings), log, log_for_sweep())
         self.run, self.add = self._journal.run, self._journal.add
         self.clock, self.now = clock, clock.now
         self.sync = settings["mode"] == "sync"
@@ -49,9 +46,9 @@ class Session:
         self._first_measured = self._next_frame + settings["warmup"]
         self._asides = 0
         self._measured_since = 0
-        self.frame_context = _FrameContext(self)
         self._frame_lock = threading.Lock()
-        self.timeline = Timeline(Spans(clock, gated=self.sync), self.sync, self._emit)
+        self._replays = Replays(clock, owner)
+        self.timeline = Timeline(Spans(clock, self.sync, self._replays), self.sync, self._emit)
         self._conditions = Conditions(self.run.header["device"])
         self.bookkeeper = Bookkeeper(self.timeline, self._conditions.note)
         self.kernels: Collector | None = None
@@ -68,8 +65,15 @@ class Session:
             self.add(self._conditions.record)
             gc.callbacks.append(self.bookkeeper.on_collection)
             closing.callback(gc.callbacks.remove, self.bookkeeper.on_collection)
+            owner.is_open = True
+            closing.callback(setattr, owner, "is_open", False)
             self._closing = closing.pop_all()
         self._origin = clock.now()
+
+    def find_capture(self, device: Any, stream: Any) -> Capture | None:
+        if hasattr(self.clock, "find_capture"):  # a stand-in that has graphs of its own
+            return self.clock.find_capture()
+        return find_capture(device, stream, self.bookkeeper.capturing)
 
     def log_interval(self, kind: str, start: int, end: int, length_key: str, **fields: object) -> None:
         times = {"start_ms": (start - self._origin) / MS, length_key: (end - start) / MS}
@@ -171,7 +175,7 @@ class Session:
                 if self.kernels:
                     for record in self.kernels.records(self._origin, self._measured_since):
                         self.add(record)
-                self.add(self._conditions.record)
+                self.add(*self._replays.missing_times(), self._conditions.record)
                 self._journal.summarize({**outcome(error), "peak_memory_bytes": self.clock.peak_memory()})
             finally:
                 self._journal.close()

@@ -11,6 +11,8 @@ from collections import Counter, defaultdict
 from timing.backlog import MOST_BEHIND_GATE, Backlog
 from timing.clocks.protocol import GATE_TIMEOUT_NS, Clock, Lane
 from timing.frames import Frame, Scope, Span
+from timing.graphs.replays import Replays
+from timing.graphs.sites import labels_by_site
 from timing.sources.protocol import Visibility
 
 SLOW_LAUNCH_NS = 50_000
@@ -24,10 +26,12 @@ _MOST_TIMEOUTS = 2
 class Spans:
     """Shared by all threads. Every method but `wait_for` and `is_reentered` needs `lock`."""
 
-    def __init__(self, clock: Clock, gated: bool) -> None:
+    def __init__(self, clock: Clock, gated: bool, replays: Replays | None = None) -> None:
+        """Without `replays`, scopes inside graphs are not read."""
         self.clock = clock
         self.now = clock.now
-        self.backlog = Backlog(clock)
+        self.backlog = Backlog(clock, replays)
+        self.replays = replays
         self.lock = threading.RLock()
         self.visibility = Visibility("the host's clock")
         self.open: dict[Lane, Span] = {}
@@ -72,7 +76,12 @@ class Spans:
                 self.held_lanes.add(lane)
                 self.clock.hold(lane)
                 backlog.slots_filled += 1
+        bracket = self.replays.open_bracket(lane) if labels_by_site and self.replays else 0
         span = self.open[lane] = Span(lane, self.clock.mark(lane), lane in self.held_lanes, scope, frame)
+        if bracket and self.replays:
+            span.bracket = bracket
+            self.replays.expect(span)
+            backlog.slots_filled += 2
         if span.gated:
             self._held_spans.append(span)
         frame.spans.append(span)
@@ -167,6 +176,8 @@ class Spans:
             span.end_marked_at = self._count_mark(span, start)
             span.slots_at_end = self.backlog.slots_filled
             self.backlog.spans.append(span)
+        if span.bracket and self.replays:
+            self.replays.close_bracket(span)
 
     def end_all(self) -> None:
         while self.open:

@@ -10,6 +10,7 @@ import numpy as np
 
 import timing
 from timing.clocks.protocol import Lane
+from timing.graphs.cpu_stamps import CpuStamps
 from timing.sources.protocol import Call, Launch, Visibility
 from timing.sources.ticker import TICK_NS
 
@@ -32,6 +33,10 @@ class VirtualClock:
         self.depth = depth
         self.visibility = visibility or Visibility("everything")
         self.capturing = False
+        self.graph = None
+        """While one is captured: its kernels' lengths [ms] as floats, and its stamps' numbers as ints."""
+        self.stamps = None
+        self._unwritten = []
         self.lanes = {}
         self.holds = 0
         self.drains = 0
@@ -51,7 +56,8 @@ class VirtualClock:
 
     def _tick(self):
         self.time += TICK_NS - self.time % TICK_NS
-        self.listener.tick()
+        if self.listener:
+            self.listener.tick()
 
     def launch(self, ms, stream="main", copied=0, kind=Launch.WORK):
         lane, entered = self._lane(stream), self.time
@@ -63,6 +69,26 @@ class VirtualClock:
         elif span is not None:
             self.listener.after_launch(span, entered, start, self.time, 5_000)
         return item
+
+    @contextmanager
+    def capture(self):
+        self.stamps = self.stamps or CpuStamps()
+        self.capturing, self.graph = True, []
+        try:
+            yield self.graph
+        finally:
+            self.capturing, self.graph = False, None
+
+    def replay(self, graph, stream="main"):
+        lane, entered = self._lane(stream), self.time
+        span = self.listener.before_launch(lane, Launch.GRAPH)
+        for node in graph:
+            if isinstance(node, int):
+                self.stamp(lane, node)
+            else:
+                self._queue(lane, round(node * MS), 0)
+        if span is not None:
+            self.listener.after_launch(span, entered, entered, self.time, 5_000)
 
     def record_event(self):
         return self.launch(0, kind=Launch.EVENT)
@@ -158,7 +184,27 @@ class VirtualClock:
     def mark(self, lane):
         return self._queue(lane, 0, self.MARK)
 
+    def find_capture(self):
+        if self.graph is not None:
+            return SimpleNamespace(obstacle=None, is_going=lambda: self.capturing, stamp=self.graph.append)
+
+    def stamp_ring(self, lane):
+        return self.stamps and self.stamps.ring
+
+    def stamp(self, lane, number):
+        self._unwritten.append((self._queue(lane, 0, 0), number))
+
+    def _write_stamps(self):
+        """The device's clock has an origin of its own."""
+        passed = [(item, number) for item, number in self._unwritten if item.end is not None and item.end <= self.time]
+        self._unwritten = [
+            (item, number) for item, number in self._unwritten if item.end is None or item.end > self.time
+        ]
+        for item, number in sorted(passed, key=lambda stamp: stamp[0].end):
+            self.stamps.write(number, item.end + 777 * MS)
+
     def read(self, start, end):
+        self._write_stamps()
         return None if end.end is None or end.end > self.time else (start.end, end.end - start.end)
 
     def wait(self, mark):

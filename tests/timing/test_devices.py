@@ -35,12 +35,12 @@ def test_any_array_reads_back(device, reuse):
         assert recorder.readback(wp.empty(0, wp.vec3, device=device), reuse=reuse).shape == (0, 3)
 
 
-def test_a_scope_during_a_real_capture_is_refused(device):
+def test_a_readback_during_a_real_capture_is_refused(device):
     array = wp.zeros(4, device=device)
     with timing.Recorder(device=device, output="none") as recorder, wp.ScopedCapture(device):
         array.fill_(1.0)
-        with pytest.raises(timing.CaptureError), recorder.submit():
-            pass
+        with pytest.raises(timing.CaptureError):
+            recorder.readback(array)
 
 
 def test_on_the_cpu_work_is_execute(log, monkeypatch):

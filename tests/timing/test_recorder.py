@@ -190,11 +190,11 @@ def test_the_log_is_written_as_the_run_goes(log):
             assert len(records(log)) == frame + 1
 
 
-def test_a_scope_during_capture_is_refused(log):
+def test_a_wait_during_capture_is_refused(log):
     with recording(log) as (recorder, clock), recorder.frame():
         clock.capturing = True
-        with pytest.raises(timing.CaptureError, match="capture_launch"), recorder.submit():
-            pass
+        with pytest.raises(timing.CaptureError, match="capture_launch"):
+            recorder.wait()
 
 
 def test_misuse_is_named():

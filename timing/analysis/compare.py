@@ -47,6 +47,13 @@ class Change:
         return f"total {self.phase}" if self.is_total else self.phase
 
 
+@dataclass(frozen=True)
+class Comparison:
+    before: Sequence[Run]
+    after: Sequence[Run]
+    changes: list[Change]
+
+
 def _with_asides(run: Run, phase: str) -> np.ndarray:
     """Each frame's time, and that of any scopes between it and the next frame."""
     table, asides = run.frames.measured, run.asides.measured

@@ -10,7 +10,7 @@ from timing.log.run import Run
 from timing.units import counted, duration
 
 _DRIFT = 0.2
-_UNGATED = {
+WHY_UNGATED = {
     "synchronized": "it synchronizes",
     "compiled": "it compiles",
     "timed out": "it took too long, filled the queue, or synchronized outside Warp",
@@ -21,11 +21,11 @@ _UNGATED = {
 }
 
 
-def _conditions(run: Run) -> Iterator[str]:
+def doubtful_conditions(run: Run, with_unseen: bool = True) -> Iterator[str]:
     conditions = run.last("conditions")
     if conditions.get("profiler"):
         yield f"This ran under {conditions['profiler']}, which changes what launches cost."
-    if conditions.get("unseen"):
+    if conditions.get("unseen") and with_unseen:
         yield f"The timer could not see {conditions['unseen']}."
     if conditions.get("rival"):
         yield f"Execute is not reliable: {conditions['rival']}."
@@ -53,7 +53,7 @@ def _coverage(run: Run) -> Iterator[str]:
         if "ungated" in scope and not frame["warmup"]
     )
     for (name, cause), count in causes.most_common(3):
-        why = _UNGATED.get(cause, cause)
+        why = WHY_UNGATED.get(cause, cause)
         yield f"The scope {name!r} ran ungated {counted(count, 'time')}, because {why}: its execute may hold host gaps."
     if untimed := table.total("untimed_launches"):
         yield f"Work that was not timed ({counted(untimed, 'launch')}) is missing from execute, and can show as wait."
@@ -95,8 +95,16 @@ def _steadiness(run: Run, grew: bool) -> Iterator[str]:
             )
 
 
+def _untimed_scopes(run: Run) -> Iterator[str]:
+    for record in run.records("untimed_scope"):
+        if record.get("name") is None:
+            yield f"Some replays have no times for their scopes, because {record['reason']}."
+        else:
+            yield f"The captured scope {record['name']!r} has no time, because {record['reason']}."
+
+
 def doubts(run: Run, grew: bool = False) -> list[str]:
     """With `grew`, the growth of the device's work has been reported already."""
     if not run.frames.measured.count:
-        return []
-    return [*_conditions(run), *_coverage(run), *_steadiness(run, grew)]
+        return list(_untimed_scopes(run))
+    return [*doubtful_conditions(run), *_coverage(run), *_untimed_scopes(run), *_steadiness(run, grew)]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from timing.analysis.compare import Change
-from timing.log.run import Record, Run
+from timing.log.run import Record, Run, all_scopes
 from timing.units import counted, duration
 
 LIMITED_PHASES = ("wall", "execute")
@@ -29,7 +29,7 @@ def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
 
     A wait is the cost of the work that it waits for, so it is left out.
     """
-    scopes = frame.get("scopes", ())
+    scopes = all_scopes(frame)
     for scope in scopes:
         if scope["phase"] != "wait":
             host = scope["host_ms"] - scope.get("blocked_ms", 0.0)
@@ -64,6 +64,12 @@ def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
     candidates = (name for name in growth if growth[name] >= _MOST_OF_IT * most)
     name = max(candidates, key=lambda name: (depths[name], growth[name]))
     return f"{name}, from {duration(a[name])} to {duration(b[name])} a frame on average"
+
+
+def what_slowed(before: Sequence[Run], after: Sequence[Run], changes: list[Change]) -> str | None:
+    """The same, but only if B is slower."""
+    is_slower = any(change.verdict == "slower" and change.phase in LIMITED_PHASES for change in changes)
+    return what_grew(before, after) if is_slower else None
 
 
 def unlike_frames(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from timing.analysis.verdict import judge
-from timing.log.run import Run, device_ends
+from timing.log.run import Run, all_scopes, device_ends
 from timing.log.table import FrameTable
 
 
@@ -112,9 +112,11 @@ class NamedScope:
     """What the program's own `wp.ScopedTimer` read."""
     waiting: bool = False
     """Whether it is a communicate scope that waits for a slower rank."""
+    captured: bool = False
+    """Whether it is inside a graph, where it has no host time."""
 
 
-def _with_execute(scope: dict) -> dict:
+def with_execute(scope: dict) -> dict:
     """On the CPU a submit scope's host time is its execute, unless the log gives that apart."""
     return {"execute_ms": scope["host_ms"]} | scope if scope["phase"] == "execute" else scope
 
@@ -144,10 +146,11 @@ def _median_call(scopes: list[dict], key: str) -> float | None:
 
 def named_scopes(run: Run) -> list[NamedScope]:
     """The median of each named scope, over the measured frames that the run keeps whole, or else the warm-up."""
-    groups: dict[tuple[str, str, bool], list[dict]] = {}
+    groups: dict[tuple[str, str, bool, bool], list[dict]] = {}
     for frame in run.frames.detail:
-        for scope in () if frame["warmup"] and run.frames.measured.count else frame.get("scopes", ()):
-            calls = groups.setdefault((scope["name"], scope["phase"], bool(scope.get("waiting"))), [])
+        for scope in () if frame["warmup"] and run.frames.measured.count else all_scopes(frame):
+            kind = (scope["name"], scope["phase"], bool(scope.get("waiting")), bool(scope.get("captured")))
+            calls = groups.setdefault(kind, [])
             if not (scope.get("continued") and _add_to_last_call(calls, scope)):
                 calls.append(scope)
 
@@ -157,9 +160,10 @@ def named_scopes(run: Run) -> list[NamedScope]:
             phase,
             sum(scope.get("calls", 1) for scope in scopes),
             _median_call(scopes, "host_ms") or 0.0,
-            _median_call([_with_execute(scope) for scope in scopes], "execute_ms"),
+            _median_call([with_execute(scope) for scope in scopes], "execute_ms"),
             _median_call(scopes, "timer_ms"),
             waiting,
+            captured,
         )
-        for (name, phase, waiting), scopes in groups.items()
+        for (name, phase, waiting, captured), scopes in groups.items()
     ]

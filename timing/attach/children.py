@@ -1,5 +1,6 @@
 """How a child process learns that it is to be timed, and where its log goes."""
 
+import itertools
 import json
 import os
 from contextlib import suppress
@@ -9,6 +10,25 @@ from typing import Any, Literal
 
 VARIABLE = "TIMING_RUN"
 Role = Literal["child", "terminated"]
+
+
+_recorders = itertools.count()
+
+
+def run_settings(
+    name: str, mode: str, *, frame: str | None, warmup: int = 2, kernels: bool = False, **parameters: Any
+) -> dict[str, Any]:
+    """Keys of the first record, for a program that is timed unedited."""
+    fixed = {"max_in_flight": None, "first_frame": 0}
+    return {
+        "name": name,
+        "mode": mode,
+        **fixed,
+        "warmup": warmup,
+        "kernels": kernels,
+        "frame": frame,
+        "parameters": parameters,
+    }
 
 
 @dataclass(frozen=True)
@@ -22,12 +42,14 @@ class Plan:
     folder: str
     """A temporary folder, with an empty file for each child that has a log, and each that was stopped on purpose."""
     first_process: int
+    is_sweep: bool = False
+    """The first process is a sweep. It also wants programs that do not use Warp, and their own recorders' logs."""
 
-    def pass_on(self) -> None:
-        """Have every Python that the program starts run `startup/sitecustomize.py`."""
-        os.environ[VARIABLE] = json.dumps(asdict(self))
+    def variables(self) -> dict[str, str]:
+        """With these in its environment, every Python that starts runs `startup/sitecustomize.py`."""
         startup = str(Path(__file__).with_name("startup"))
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+        path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
 
     def log_of(self, process: int) -> Path:
         log = Path(self.log)
@@ -43,3 +65,11 @@ class Plan:
 
 def inherited_plan() -> Plan | None:
     return Plan(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
+
+
+def log_for_sweep() -> Path | None:
+    """Where a recorder that opens now must copy its log, if the program is being swept."""
+    plan = inherited_plan()
+    if plan is None or not plan.is_sweep or not Path(plan.folder).is_dir():
+        return None
+    return Path(plan.folder, f"recorder.{os.getpid()}.{next(_recorders)}.jsonl")

@@ -13,8 +13,10 @@ from timing.attach.children import Plan, inherited_plan
 from timing.attach.functions import FUNCTION, FunctionWatch
 from timing.attach.hooks import Hooks
 from timing.attach.imports import standard_library_first
+from timing.attach.other_libraries import start_warp, start_warp_with_other_libraries
 from timing.commands import complain
 from timing.errors import DeviceError
+from timing.failures import failure_of, report_failure
 from timing.own_calls import own_calls
 
 if TYPE_CHECKING:
@@ -39,6 +41,8 @@ class Process:
         self._function = FunctionWatch(what, self._time_call) if what and FUNCTION.fullmatch(what) else None
         wrapt.register_post_import_hook(self._hooks.install, "warp")
         wrapt.register_post_import_hook(self._watch_terminations, "multiprocessing.process")
+        if plan.is_sweep:
+            start_warp_with_other_libraries()
         # Handlers run in reverse, after the program's threads have ended. So this one comes last of all.
         atexit.register(self.finish)
         wrapt.wrap_function_wrapper(os, "_exit", self._finish_before_exit)
@@ -80,6 +84,8 @@ class Process:
         return observer
 
     def _time_call(self, function: Any, instance: Any, arguments: Any, options: Any) -> Any:
+        if self._plan.is_sweep:
+            start_warp()
         observer = self._hooks.active_observer() if "warp" in sys.modules else None
         if observer is None:
             return function(*arguments, **options)
@@ -107,6 +113,8 @@ class Process:
             exit_now(*arguments, **options)
 
     def finish(self) -> None:
+        if self._plan.is_sweep and isinstance(uncaught := getattr(sys, "last_value", None), Exception):
+            report_failure(failure_of(uncaught))
         observer, self._observer, self._is_over = self._observer, None, True
         after_finishing, self._after_finishing = self._after_finishing, None
         if observer is None and after_finishing is None:

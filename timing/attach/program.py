@@ -67,7 +67,7 @@ def run_program(settings: dict[str, Any], log: Path | None, is_module: bool, arg
     # The log is rewritten at the end, which a pipe or a device would not allow.
     own_log = log if log is not None and log.is_file() else Path(folder, "run.jsonl")
     plan = Plan(settings, str(own_log), folder, os.getpid())
-    plan.pass_on()
+    os.environ.update(plan.variables())
     atexit.register(_remove_folder, plan)
     sys.argv = [target, *arguments]
     process = Process(plan, partial(_print_summaries, plan, log))

@@ -10,6 +10,7 @@ import warp as wp
 from timing.clocks.copies import HostBuffers, device_of
 from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
+from timing.graphs.ring import Ring
 from timing.log.machine import processor_name
 
 
@@ -56,6 +57,16 @@ class CpuClock:
 
     def release(self) -> bool:
         return True
+
+    def stamp_ring(self, lane: Lane | None) -> Ring | None:
+        from timing.graphs import cpu_stamps  # it has a kernel, which a program that loads them all would compile
+
+        return cpu_stamps.of_this_process().ring
+
+    def stamp(self, lane: Lane, number: int) -> None:
+        from timing.graphs import cpu_stamps
+
+        cpu_stamps.of_this_process().write(number)
 
     def copy(self, array: Any, reuse: bool) -> Copy:
         return self._buffers.copy(array, reuse)

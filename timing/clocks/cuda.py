@@ -13,11 +13,14 @@ from timing.clocks.driver import InContext, checked, cuda
 from timing.clocks.gate import Gate
 from timing.clocks.protocol import Copy, Lane
 from timing.errors import CaptureError
+from timing.graphs import cuda_stamps
+from timing.graphs.ring import Ring
 from timing.own_calls import own_call
 
 _EVENT_BATCH = 64
 _POLLING_NS = 200_000
 _ALIGNMENT_TRIES = 8
+_EMPTY_PTX = ".visible .entry timing_empty() { ret; }"
 _idle_cards: defaultdict[int, list["_Card"]] = defaultdict(list)
 """By context. A closed clock leaves its cards to the next, since freeing a gate would wait for the device."""
 
@@ -39,6 +42,7 @@ class _Card:
     def __init__(self, context: int) -> None:
         self.context = cuda.CUcontext(context)
         self.gate: Gate | None = None
+        self.empty_kernel: Any = None
         self.free: list[_Mark] = []
         self.grow(32 * _EVENT_BATCH)  # enough to fill the usual queue without making more mid-run
         self.base, self.base_time = self.free.pop(), 0
@@ -65,16 +69,6 @@ class _Card:
         checked(cuda.cuEventRecord(probe, stream))
         checked(cuda.cuEventSynchronize(probe))
         return time.perf_counter_ns() - round(1e6 * checked(cuda.cuEventElapsedTime(self.base.event, probe)))
-
-
-def _stream_handle(stream: Any) -> int:
-    """The driver's handle of a Warp, PyTorch or CuPy stream."""
-    if hasattr(stream, "__cuda_stream__"):
-        return int(stream.__cuda_stream__()[1] or 0)
-    for attribute in ("cuda_stream", "ptr"):  # older PyTorch and CuPy
-        if hasattr(stream, attribute) and hasattr(stream, "wait_event"):
-            return int(getattr(stream, attribute) or 0)
-    raise TypeError(f"stream takes a Warp, PyTorch or CuPy stream, not {type(stream).__name__}")
 
 
 class CudaClock:
@@ -150,7 +144,7 @@ class CudaClock:
                     raise CaptureError
                 return None
             device = self.device
-        handle = (device.stream.cuda_stream or 0) if stream is None else _stream_handle(stream)
+        handle = (device.stream.cuda_stream or 0) if stream is None else driver.stream_handle(stream)
         lane = self._lanes.get(handle) or self.lane_at(device.context, handle)
         if lane is None or device.captures:
             raise CaptureError
@@ -224,6 +218,20 @@ class CudaClock:
             if card.gate is not None:
                 held &= card.gate.release()
         return held
+
+    def launch_empty(self, lane: Lane) -> None:
+        """Queue a kernel that does nothing."""
+        card: _Card = lane.card
+        with InContext(card.context):
+            card.empty_kernel = card.empty_kernel or driver.load_kernel(_EMPTY_PTX, "timing_empty")
+            driver.launch_one_thread(card.empty_kernel, lane.handle)
+
+    def stamp_ring(self, lane: Lane | None) -> Ring | None:
+        stamps = cuda_stamps.by_context.get(int(lane.card.context)) if lane else None
+        return stamps.ring if stamps else None
+
+    def stamp(self, lane: Lane, number: int) -> None:
+        cuda_stamps.by_context[int(lane.card.context)].stamp(lane.handle, number)
 
     def copy(self, array: Any, reuse: bool) -> Copy:
         return self._buffers.copy(array, reuse)

@@ -3,6 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from timing.clocks.cpu import CpuClock
@@ -122,6 +123,9 @@ class EmulatedQueue(CpuClock):
     def mark(self, lane: Lane) -> _Mark:
         self._put(mark := _Mark())
         return mark
+
+    def stamp(self, lane: Lane, number: int) -> None:
+        self._put(partial(super().stamp, lane, number))
 
     def read(self, start: Any, end: Any) -> tuple[int, int] | None:
         return None if end.time is None else (start.time, end.busy - start.busy)

@@ -6,15 +6,10 @@ It goes straight to the driver, so it is in none of the results that Warp keeps 
 import ctypes
 from typing import Any
 
-from timing.clocks.driver import checked, cuda
+from timing.clocks.driver import launch_one_thread, load_kernel, mapped_memory
 from timing.clocks.protocol import GATE_TIMEOUT_NS
-from timing.own_calls import own_call
 
 _PTX = f"""
-.version 7.0
-.target sm_52
-.address_size 64
-
 // Spin until word 0 reaches the ticket. On running out of patience, put the ticket in word 1.
 .visible .entry timing_gate(.param .u64 words_parameter, .param .u64 ticket_parameter)
 {{
@@ -42,19 +37,17 @@ class Gate:
     """Holds streams of the current context. It opens on a write to pinned memory, which needs no driver call."""
 
     def __init__(self) -> None:
-        module = checked(cuda.cuModuleLoadData(_PTX.encode() + b"\0"))
-        self._kernel = checked(cuda.cuModuleGetFunction(module, b"timing_gate"))
-        memory = checked(cuda.cuMemHostAlloc(16, cuda.CU_MEMHOSTALLOC_DEVICEMAP))
-        self._words = (ctypes.c_uint64 * 2).from_address(memory)
+        self._kernel = load_kernel(_PTX, "timing_gate")
+        on_host, on_device = mapped_memory(16)
+        self._words = (ctypes.c_uint64 * 2).from_address(on_host)
         self._words[_OPENED] = self._words[_GAVE_UP] = 0
-        self._address = ctypes.c_uint64(int(checked(cuda.cuMemHostGetDevicePointer(memory, 0))))
+        self._address = ctypes.c_uint64(on_device)
         self._ticket = ctypes.c_uint64(1)
         self._arguments = (ctypes.c_void_p * 2)(ctypes.addressof(self._address), ctypes.addressof(self._ticket))
         self._arguments_address = ctypes.addressof(self._arguments)
 
     def hold(self, stream: Any) -> None:
-        shape = (1, 1, 1, 1, 1, 1)
-        checked(own_call(cuda.cuLaunchKernel, self._kernel, *shape, 0, stream, self._arguments_address, 0))
+        launch_one_thread(self._kernel, stream, self._arguments_address)
 
     def release(self) -> bool:
         """Open the gate. False if it had timed out first."""

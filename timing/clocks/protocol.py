@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 if TYPE_CHECKING:  # `timing run` needs this module before the program has imported NumPy
     import numpy as np
 
+    from timing.graphs.ring import Ring
+
 GATE_TIMEOUT_NS = 250_000_000
 """A gate lets go by itself after this long, well inside the 2 s after which Windows resets a busy display card."""
 
@@ -76,6 +78,12 @@ class Clock(Protocol):
 
     def release(self) -> bool:
         """Let all held lanes go. False if one had already let go by itself."""
+
+    def stamp_ring(self, lane: Lane | None) -> "Ring | None":
+        """Where the stamps of the lane's device go; None if no scope has been captured for it."""
+
+    def stamp(self, lane: Lane, number: int) -> None:
+        """Queue a stamp, outside any graph."""
 
     def copy(self, array: Any, reuse: bool) -> Copy: ...
 

@@ -11,7 +11,7 @@ from timing.log.run import Record
 from timing.units import MS
 
 KEPT_ACTIVITIES = 200_000
-_OWN = "timing_gate"
+_OWN = ("timing_gate", "timing_stamp", "timing_empty")
 _ROW = struct.Struct("5q")  # the name's number, the stream, the start, the length, and the bytes or -1
 
 
@@ -51,7 +51,7 @@ class Collector:
     def add(self, name: str, start: int, length: int, stream: int = 0, nbytes: int | None = None) -> None:
         """One kernel or copy; times in ns, on the host's clock."""
         name = readable(name)
-        if name != _OWN:
+        if name not in _OWN:
             number = self._names.setdefault(name, len(self._names))
             self._rows.write(_ROW.pack(number, stream, start, length, -1 if nbytes is None else nbytes))
 

@@ -25,12 +25,12 @@ def outcome(error: BaseException | None) -> Record:
 
 
 class Journal:
-    def __init__(self, header: Record, log: str | os.PathLike[str] | None) -> None:
+    def __init__(self, header: Record, *logs: str | os.PathLike[str] | None) -> None:
         self.run = Run(header)
         self._label = {"emulated": True} if self.run.emulated else None
-        self._writer = None if log is None else LogWriter(log)
-        if self._writer:
-            self._writer.write(encode(header))
+        self._writers = [LogWriter(log) for log in logs if log is not None]
+        for writer in self._writers:
+            writer.write(encode(header))
 
     def add(self, *records: Record) -> None:
         lines = []
@@ -39,12 +39,12 @@ class Journal:
                 record.update(self._label)
             lines.append(line := encode(record))
             self.run.add(record, line)
-        if self._writer:
-            self._writer.write(b"".join(lines))
+        for writer in self._writers:
+            writer.write(b"".join(lines))
 
     def summarize(self, ending: Record) -> None:
         self.add({"type": "summary", **ending, **asdict(summarize(self.run))})
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.close()
+        for writer in self._writers:
+            writer.close()

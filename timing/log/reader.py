@@ -21,9 +21,11 @@ _EXACT_FRAMES = 2_000_000
 _NUMBER = (int, float)
 _SHAPES: dict[str, dict[str, Any]] = {
     "scope": {"name": str, "phase": str, "start_ms": _NUMBER, "host_ms": _NUMBER},
+    "graph scope": {"name": str, "start_ms": _NUMBER, "execute_ms": _NUMBER},
     "span": {"stream": str, "start_ms": _NUMBER, "execute_ms": _NUMBER},
     "startup": {"name": str, "host_ms": _NUMBER},
     "drain": {"start_ms": _NUMBER, "wait_ms": _NUMBER},
+    "untimed_scope": {"reason": str},
     "note": {"values": dict},
     "kernels": {"source": str, "rows": list},
     "activity": {"names": list, "rows": list},
@@ -75,11 +77,13 @@ def _add(run: Run, record: Any, line: bytes, thorough: bool) -> None:
             _check_shape(scope, "scope")
             for span in scope.get("device", ()):
                 _check_shape(span, "span")
+        for scope in record.get("graph_scopes", ()):
+            _check_shape(scope, "graph scope")
     run.add(record, line)
 
 
 @contextmanager
-def _naming_damage(where: Callable[[], str]) -> Iterator[None]:
+def naming_damage(where: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except LogError:
@@ -123,7 +127,7 @@ def _framed(path: Path, header: Record, lines: Iterator[Line]) -> Iterator[Line]
     from timing.attach.framing import Stretches
 
     stretches, others, gpu, number = Stretches(), [], None, 1
-    with _naming_damage(lambda: f"{path}, line {number}"):
+    with naming_damage(lambda: f"{path}, line {number}"):
         for number, record, line in lines:
             if record["type"] == "stretch":
                 stretches.add(record)
@@ -131,10 +135,16 @@ def _framed(path: Path, header: Record, lines: Iterator[Line]) -> Iterator[Line]
                 gpu = record | {"type": "run"}
             else:
                 others.append((number, record, line))
-    with _naming_damage(lambda: f"{path}, among its stretches"):
+    with naming_damage(lambda: f"{path}, among its stretches"):
         for record in stretches.as_frames(header, gpu):
             yield number, record, orjson.dumps(record)
     yield from others
+
+
+def is_in_stretches(path: Path) -> bool:
+    """Whether it is the log of a `timing run` that has not ended."""
+    _, header, _ = next(_parsed(path, []))
+    return bool(header.get("in_stretches"))
 
 
 def read_records(path: Path, gaps: list[str]) -> Iterator[Line]:
@@ -162,7 +172,7 @@ def read_log(path: str | os.PathLike[str]) -> Run:
         run = Run(header, _EXACT_FRAMES)
     except (TypeError, ValueError):
         raise LogError(f"{path}, line {number}: the run's parameters are not an object") from None
-    with _naming_damage(lambda: f"{path}, line {number}"):
+    with naming_damage(lambda: f"{path}, line {number}"):
         for number, record, line in lines:
             _add(run, record, line, number <= 2 * DETAILED_FRAMES)
     run.gaps += gaps

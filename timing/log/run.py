@@ -23,6 +23,14 @@ def device_ends(frame: Record) -> list[float]:
     return [span["start_ms"] + span["execute_ms"] for span in spans]
 
 
+def all_scopes(frame: Record) -> list[Record]:
+    """A frame's scopes, and then those that ran inside its graphs, which take none of the host's time."""
+    in_graphs = [
+        scope | {"phase": "execute", "host_ms": 0.0, "captured": True} for scope in frame.get("graph_scopes", ())
+    ]
+    return [*frame.get("scopes", ()), *in_graphs]
+
+
 class Frames:
     """A series of frames: numbers for all, and whole records for the first `DETAILED_FRAMES`."""
 

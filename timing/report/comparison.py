@@ -1,15 +1,13 @@
 """What `compare` prints."""
 
-from collections.abc import Sequence
-
-from timing.analysis.compare import CONFIDENCE, RUN_SPREAD, SAME_WITHIN, Change, differences, spread_is_measured
-from timing.analysis.regression import LIMITED_PHASES, what_grew
-from timing.log.run import Run
+from timing.analysis.compare import CONFIDENCE, RUN_SPREAD, SAME_WITHIN, Comparison, differences, spread_is_measured
+from timing.analysis.regression import what_slowed
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, number
 
 
-def describe_comparison(before: Sequence[Run], after: Sequence[Run], changes: list[Change]) -> list[Block]:
+def describe_comparison(comparison: Comparison) -> list[Block]:
+    before, after, changes = comparison.before, comparison.after, comparison.changes
     rows = [
         [
             change.label,
@@ -34,8 +32,7 @@ def describe_comparison(before: Sequence[Run], after: Sequence[Run], changes: li
     title = f"B ({counted(len(after), 'run')}) against A ({counted(len(before), 'run')}), ms a frame{emulated}"
     columns = ["phase", "B is", "A", "B", "B / A", f"{CONFIDENCE:.0%} interval"]
     differing = [list(row) for row in differences(before, after)]
-    is_slower = any(change.verdict == "slower" and change.phase in LIMITED_PHASES for change in changes)
-    grown = is_slower and what_grew(before, after)
+    grown = what_slowed(before, after, changes)
     return [
         Table(title, columns, rows, 2, footnotes),
         *([Note(f"Most of the growth is in {grown}.", "finding")] if grown else []),

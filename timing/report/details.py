@@ -6,8 +6,8 @@ import numpy as np
 
 from timing.analysis.critical_path import critical_path
 from timing.analysis.spikes import spikes
-from timing.analysis.summary import named_scopes
-from timing.log.run import DETAILED_FRAMES, Run
+from timing.analysis.summary import NamedScope, named_scopes
+from timing.log.run import DETAILED_FRAMES, Run, all_scopes
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, duration, number, size
 
@@ -32,21 +32,27 @@ def _has_folded_frames(run: Run) -> bool:
     return run.communicates and any(frame.get("folded") for frame in run.frames.detail)
 
 
+def _kind_of(scope: NamedScope) -> str:
+    if scope.captured:
+        return "in a graph"
+    return f"{scope.phase}, waiting" if scope.waiting else scope.phase
+
+
 def scope_table(run: Run) -> Iterator[Block]:
     scopes = named_scopes(run)
     columns = ["scope", "phase", "calls", "host", "execute"]
     rows = [
         [
             s.name,
-            f"{s.phase}, waiting" if s.waiting else s.phase,
+            _kind_of(s),
             f"{s.calls:,}",
-            number(s.host_ms),
+            "" if s.captured else number(s.host_ms),
             _optional(s.execute_ms),
         ]
         for s in scopes
     ]
     footnotes = _detail_limit(run)
-    if _has_folded_frames(run):
+    if any("calls" in scope for frame in run.frames.detail for scope in all_scopes(frame)):
         footnotes.append("The log sums the repeats within a frame, so each call counts as their mean.")
     if any(scope.timer_ms is not None for scope in scopes):
         columns.append("its own timer")

@@ -73,6 +73,16 @@ class _Trace:
                 name, track = (f"{piece.name} (sum)", "sums: cpu") if piece.is_sum else (piece.name, "cpu")
                 yield self._on_device(name, track, piece.start, piece.end - piece.start)
 
+    def _captured_scopes(self, frame: Record) -> Iterator[Record]:
+        """Scopes inside graphs can run side by side, so each name has a track."""
+        for scope in frame.get("graph_scopes", ()):
+            name, start, length = scope["name"], scope["start_ms"], scope["execute_ms"]
+            if "calls" in scope:
+                work = self._slice(name, "execute", start, length) | {"pid": self._device}
+                yield self._as_sum(work, scope["calls"], f"sums in graphs: {name}", start)
+            else:
+                yield self._on_device(name, f"in graphs: {name}", start, length)
+
     def _frame(self, frame: Record) -> Iterator[Record]:
         start, name = frame.get("start_ms", 0.0), f"frame {frame['frame']}" + " (warm-up)" * frame["warmup"]
         yield self._slice(name, "frame", start, frame["wall_ms"], **{k: frame[k] for k in COLUMNS if k in frame})
@@ -82,6 +92,7 @@ class _Trace:
         in_pieces = not self._run.queued and bool(frame.get("communicate_ms") or frame.get("folded"))
         if in_pieces:
             yield from self._cpu_pieces(frame)
+        yield from self._captured_scopes(frame)
         for scope in frame.get("scopes", ()):
             name, phase = scope["name"], scope["phase"]
             label = scope_label(scope) if phase in (name, "communicate") else f"{phase}: {name}"

@@ -14,19 +14,9 @@ from timing.analysis.summary import summarize
 from timing.log.job import Job
 from timing.log.run import Run
 from timing.report import plots, sections
-from timing.report.blocks import Block, Note, Table
+from timing.report.blocks import Block, Note
+from timing.report.markup import html_of
 from timing.report.ranks import JobReport
-
-
-def _table(table: Table) -> str:
-    def row(cells: list[str], tag: str) -> str:
-        kinds = (' class="words"' * (index < table.text_columns) for index in range(len(cells)))
-        return "".join(f"<{tag}{kind}>{escape(cell)}</{tag}>" for kind, cell in zip(kinds, cells, strict=True))
-
-    body = "".join(f"<tr>{row(cells, 'td')}</tr>" for cells in table.rows)
-    footnotes = "".join(f'<p class="footnote">{escape(text)}</p>' for text in table.footnotes)
-    grid = f"<table><thead><tr>{row(table.columns, 'th')}</tr></thead><tbody>{body}</tbody></table>"
-    return f'<h3>{escape(table.title)}</h3><div class="scroll">{grid}</div>{footnotes}'
 
 
 def _figure(figure: Figure) -> str:
@@ -37,12 +27,7 @@ def _figure(figure: Figure) -> str:
 
 
 def _html(parts: Iterable[Block | Figure]) -> str:
-    return "\n".join(
-        f'<p class="{part.tone}">{escape(part.text)}</p>'
-        if isinstance(part, Note)
-        else (_table(part) if isinstance(part, Table) else _figure(part))
-        for part in parts
-    )
+    return "\n".join(_figure(part) if isinstance(part, Figure) else html_of(part) for part in parts)
 
 
 class _Section(NamedTuple):

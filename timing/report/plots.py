@@ -169,6 +169,17 @@ def across_counts(runs: Sequence[Run]) -> Figure | None:
     return figure
 
 
+def process_times(seconds: dict[int, float]) -> Figure:
+    """`seconds` is by particle count."""
+    figure, (axes,) = new_axes("Time for the whole process")
+    axes.plot(list(seconds), list(seconds.values()), "o-", color=COLORS["submit"])
+    axes.set(xscale="log", xlabel="particles", ylabel="s")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    _plain_log(axes)
+    return figure
+
+
 def run_plots(run: Run) -> Iterator[Figure]:
     if run.records("idle"):
         yield idle_latency(run)

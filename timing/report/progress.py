@@ -7,6 +7,7 @@ from typing import TextIO
 
 from timing.log.run import Record
 from timing.log.table import ALL_PHASES, PHASES
+from timing.report import notebook
 from timing.report.terminal import emit
 from timing.units import duration
 
@@ -14,7 +15,7 @@ _BAR = 24
 
 
 class Progress:
-    """A bar on a terminal, a line every few seconds when piped, or a table row for every frame."""
+    """A bar on a terminal or in a notebook, a line every few seconds when piped, or a table row for every frame."""
 
     def __init__(self, total: int | None, per_frame: bool, emulated: bool, of_ranks: bool = False) -> None:
         self._communicates = of_ranks
@@ -22,8 +23,9 @@ class Progress:
         self._per_frame = per_frame
         self._label = " (emulated)" if emulated else ""
         self._stream: TextIO = sys.stdout
-        self._bar = self._stream.isatty() and not per_frame
-        self._interval = 0.1 if self._bar else 2.0
+        self._in_cell = notebook.StatusLine() if notebook.is_active() else None
+        self._bar = bool(self._in_cell or self._stream.isatty()) and not per_frame
+        self._interval = 0.5 if self._in_cell else 0.1 if self._bar else 2.0
         self._due = 0.0
         self._started = False
 
@@ -55,12 +57,18 @@ class Progress:
         if self._total:
             filled = min(_BAR, _BAR * done // self._total)
             text = f"{'━' * filled}{'·' * (_BAR - filled)} {text}"
-        width = shutil.get_terminal_size().columns - 1
-        self._write(f"\r{text[:width]:<{width}}")
+        self._set_bar(text)
+
+    def _set_bar(self, text: str) -> None:
+        if self._in_cell:
+            self._in_cell.set(text)
+        else:
+            width = shutil.get_terminal_size().columns - 1
+            self._write(f"\r{text[:width]:<{width}}" + ("" if text else "\r"))
 
     def _write(self, text: str) -> None:
         emit(text, self._stream)
 
     def close(self) -> None:
         if self._bar and self._started:
-            self._write(f"\r{'':<{shutil.get_terminal_size().columns - 1}}\r")
+            self._set_bar("")

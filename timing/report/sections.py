@@ -94,6 +94,8 @@ def conclusions(run: Run, summary: Summary) -> list[Block]:
 
 def run_tables(run: Run, summary: Summary, details: bool) -> list[Block]:
     blocks: list[Block] = [_phases(run, summary), *tables.spike_table(run)] if summary.phases else []
+    if not details and "graph_scopes" in (run.frames.last or {}):
+        blocks += tables.scope_table(run)  # the phases do not show the parts of a graph
     if details:
         for table in (tables.scope_table, tables.kernel_tables, tables.critical_path_table, tables.conditions_note):
             blocks += table(run)

@@ -1,5 +1,6 @@
 """Draws report blocks on a terminal, or as plain lines when piped."""
 
+import io
 import os
 import re
 import sys
@@ -33,10 +34,15 @@ def show(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     if stream.closed:
         return
-    console = Console(file=stream, highlight=False, width=None if stream.isatty() else 200)
+    console = Console(file=stream, highlight=False, force_jupyter=False, width=None if stream.isatty() else 200)
     with console.capture() as captured:
         _draw(blocks, console, stream)
     emit(captured.get(), stream)
+
+
+def as_text(blocks: Iterable[Block]) -> str:
+    show(blocks, text := io.StringIO())
+    return text.getvalue()
 
 
 def _draw(blocks: Iterable[Block], console: Console, stream: TextIO) -> None:

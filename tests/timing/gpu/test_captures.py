@@ -59,12 +59,12 @@ def test_a_capture_on_another_thread_survives(measure, torch):
     assert (run.execute, value.item()) == (near(2), 1)
 
 
-def test_a_scope_inside_a_torch_capture_is_refused(torch):
+def test_a_wait_inside_a_torch_capture_is_refused(torch):
     value = torch.zeros(1, device="cuda")
     with timing.Recorder(output="none") as recorder, torch.cuda.graph(torch.cuda.CUDAGraph()):
         value.add_(1)
-        with pytest.raises(timing.CaptureError), recorder.submit():
-            pass
+        with pytest.raises(timing.CaptureError):
+            recorder.wait()
 
 
 def test_a_refused_capture_leaves_the_recorder_working(measure):

@@ -1,0 +1,122 @@
+"""Scopes inside real graphs, around kernels of known lengths."""
+
+import threading
+
+import pytest
+import warp as wp
+from loads import busy, cupy_busy, torch_busy
+from pytest import approx
+from virtual import records
+
+import timing
+
+pytestmark = [
+    pytest.mark.gpu(shared=False),
+    pytest.mark.parametrize("mode", ["sync", "async"]),
+    pytest.mark.parametrize("source", ["CUPTI", "adapter"]),
+]
+LENGTHS = {"short": 0.02, "middle": 0.3, "long": 2.0}
+
+
+@pytest.fixture(autouse=True)
+def chosen_source(request, source):
+    if source == "adapter":
+        request.getfixturevalue("without_cupti")
+
+
+def three_scopes(recorder, work=busy):
+    for name, ms in LENGTHS.items():
+        with recorder.submit(name):
+            work(ms)
+
+
+def replay(recorder, launch, frames=20):
+    for _ in range(frames):
+        with recorder.frame(), recorder.submit():
+            launch()
+
+
+def assert_lengths(log, frames=20, **tolerance):
+    readings = [{scope["name"]: scope["execute_ms"] for scope in frame["graph_scopes"]} for frame in records(log)]
+    assert readings == [approx(LENGTHS, **(tolerance or {"abs": 0.005}))] * frames
+
+
+def test_three_scopes_in_one_graph(log, mode):
+    with timing.Recorder(log, mode=mode, output="none") as recorder:
+        with wp.ScopedCapture() as capture:
+            three_scopes(recorder)
+        replay(recorder, lambda: wp.capture_launch(capture.graph), frames=300)  # enough to fill the queue
+    assert_lengths(log, frames=300)
+
+
+def test_in_a_conditional_body_and_on_a_side_stream(log, mode):
+    side, yes = wp.Stream(), wp.ones(1, int)
+    wp.synchronize()
+    with timing.Recorder(log, mode=mode, output="none") as recorder:
+        with wp.ScopedCapture(stream=side) as capture:
+            wp.capture_if(yes, lambda: three_scopes(recorder, lambda ms: busy(ms, stream=side)), stream=side)
+        replay(recorder, lambda: wp.capture_launch(capture.graph, side))
+    assert_lengths(log)
+
+
+def test_branches_that_run_side_by_side(log, mode):
+    main, streams = wp.get_stream(), [wp.Stream() for _ in LENGTHS]
+    with timing.Recorder(log, mode=mode, output="none") as recorder:
+        with wp.ScopedCapture() as capture:
+            for stream, (name, ms) in zip(streams, LENGTHS.items(), strict=True):
+                with wp.ScopedStream(stream), recorder.submit(name):
+                    busy(ms)
+            for stream in streams:
+                main.wait_stream(stream)
+        replay(recorder, lambda: wp.capture_launch(capture.graph))
+    assert_lengths(log)
+    assert recorder.summary["phases"]["execute"]["median_ms"] < 2.2
+
+
+def test_a_pytorch_graph(log, mode, torch):
+    graph = torch.cuda.CUDAGraph()
+    with timing.Recorder(log, mode=mode, output="none") as recorder:
+        with torch.cuda.graph(graph):
+            three_scopes(recorder, torch_busy)
+        replay(recorder, graph.replay)
+    assert_lengths(log, rel=0.02, abs=0.005)
+
+
+def test_a_cupy_graph(log, mode, cupy):
+    with timing.Recorder(log, mode=mode, output="none") as recorder, cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        three_scopes(recorder, cupy_busy)
+        graph = stream.end_capture()
+        for _ in range(20):
+            with recorder.frame(), recorder.submit(stream=stream):
+                graph.launch(stream)
+    assert_lengths(log)
+
+
+def test_two_threads_each_read_their_own_graph(tmp_path, mode):
+    both_open = threading.Barrier(2)
+
+    def loop(name):
+        with recorders[name] as recorder:
+            both_open.wait(30)
+            for _ in range(20):
+                with recorder.frame(), recorder.submit(stream=streams[name]):
+                    wp.capture_launch(graphs[name], streams[name])
+            recorder.drain()
+            both_open.wait(30)
+
+    recorders = {name: timing.Recorder(tmp_path / name, mode=mode, output="none") for name in ("middle", "long")}
+    streams, graphs = {name: wp.Stream() for name in recorders}, {}
+    for name, stream in streams.items():
+        with wp.ScopedCapture(stream=stream) as capture, recorders[name].submit(name, stream=stream):
+            busy(LENGTHS[name], stream=stream)
+        graphs[name] = capture.graph
+        wp.capture_launch(capture.graph, stream)
+    threads = [threading.Thread(target=loop, args=[name]) for name in recorders]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for name in recorders:
+        readings = [[(s["name"], s["execute_ms"]) for s in frame["graph_scopes"]] for frame in records(tmp_path / name)]
+        assert readings == [[(name, approx(LENGTHS[name], abs=0.005))]] * 20

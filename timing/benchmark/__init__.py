@@ -1,0 +1,55 @@
+"""`timing.bench`: how long one call takes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import warp as wp
+
+from timing.benchmark.caches import cache_flusher
+from timing.benchmark.device import bench_on_device
+from timing.benchmark.host import bench_on_host
+from timing.benchmark.result import Benchmark
+from timing.benchmark.sampling import Job
+from timing.callables import require_plain_function
+from timing.clocks.choice import clock_of
+from timing.devices import select_device
+
+
+def bench(
+    fn: Callable[[], object],
+    *,
+    setup: Callable[[], object] | None = None,
+    flush_l2: bool = False,
+    seconds: float = 1.0,
+    device: Any = None,
+    stream: Any = None,
+) -> Benchmark:
+    """Time `fn()`, which may use Warp, PyTorch, CuPy or the CPU alone. It is called many times.
+
+    Args:
+        fn: What to time.
+        setup: Called before each call of `fn`. Neither it nor the work that it launches is timed.
+        flush_l2: Empty the L2 cache before each call, after `setup`.
+        seconds: About the longest to sample for. It stops sooner once `execute` is known to 0.5%, and takes
+            six samples however long they are.
+        device: The GPU that `fn` uses, if it is not Warp's current one. With `"cpu"`, no GPU is watched.
+        stream: The stream that `fn` uses, which matters only where there is no CUPTI.
+    """
+    require_plain_function(fn)
+    if setup is not None:
+        require_plain_function(setup)
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"seconds is a time above 0, not {seconds}")
+    chosen = select_device(device)
+    if device is None and chosen.is_cpu and wp.is_cuda_available():  # other libraries may use the GPU all the same
+        chosen = wp.get_device("cuda:0")
+    job = Job(fn, setup, seconds)
+    warnings = None
+    if chosen.is_cuda:
+        flush = cache_flusher(chosen) if flush_l2 else None
+        result = bench_on_device(job, clock_of(chosen, gated=True, follow_current=False), chosen, stream, flush)
+        if isinstance(result, Benchmark):
+            return result
+        warnings = result.warnings
+    return bench_on_host(job, cache_flusher(wp.get_device("cpu")) if flush_l2 else None, warnings)

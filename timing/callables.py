@@ -1,0 +1,14 @@
+"""A check of the functions that users hand over to be timed."""
+
+import inspect
+
+_DEFERRING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+
+
+def require_plain_function(function: object) -> None:
+    """Raise `TypeError` unless calling it does its work."""
+    if not callable(function):
+        raise TypeError(f"expected a function, and got a {type(function).__name__}; pass it without calling it")
+    if any(defers(function) for defers in _DEFERRING):
+        name = getattr(function, "__name__", "this function")
+        raise TypeError(f"calling {name} does not run its body, so there would be nothing to time")

@@ -1,0 +1,53 @@
+"""What the number in a stamp stands for.
+
+Each time that a scope is captured is a *site*. Site k begins with the stamp 2k and ends with 2k + 1. The numbers
+from `FIRST_BRACKET` up are not in graphs: they go before and after each span, to show which replays are in it.
+"""
+
+import itertools
+import threading
+from dataclasses import dataclass, field
+
+FIRST_BRACKET = 1 << 31
+_BRACKET_PAIRS = 1 << 30
+
+
+@dataclass(eq=False)
+class Owner:
+    """A recorder, as its sites know it. They can be captured before it opens, and replayed after it has closed."""
+
+    is_open: bool = False
+    labels: dict[tuple[str, ...], "Label"] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Label:
+    """What a recorder's sites of one name, and inside the same scopes, have in common."""
+
+    path: tuple[str, ...]
+    """The names of the captured scopes around it, and last its own."""
+    owner: Owner
+    has_time: bool = False
+    obstacle: str | None = None
+    """Why it could not be stamped."""
+
+
+labels_by_site: list[Label] = []
+_adding = threading.Lock()
+_brackets = itertools.count()
+
+
+def label_of(owner: Owner, path: tuple[str, ...]) -> Label:
+    return owner.labels.setdefault(path, Label(path, owner))
+
+
+def add_site(label: Label) -> int:
+    """Returns the number that begins it."""
+    with _adding:
+        labels_by_site.append(label)
+        return 2 * (len(labels_by_site) - 1)
+
+
+def next_bracket() -> int:
+    """The number that goes before a span. The one after that goes behind it."""
+    return FIRST_BRACKET + 2 * (next(_brackets) % _BRACKET_PAIRS)
