@@ -15,6 +15,10 @@ MOST_ON_RANKS = 2**40  # particles in all
 _RESERVE = 400_000_000  # for modules, graphs and the allocator's rounding [bytes]
 
 
+class TooLargeError(InputError, MemoryError):
+    """A size that would not fit."""
+
+
 def free_host_memory() -> int:
     free = int(psutil.virtual_memory().available)
     try:  # a container's limit may be lower than the machine's
@@ -46,7 +50,7 @@ def require_memory(
         holder = "No array may" if ranks == 1 else f"{ranks} ranks cannot"
         limit = f" {holder} hold over {_most(ranks):,}." if count > _most(ranks) else ""
         each = "" if ranks == 1 else f" for each of {ranks} ranks"
-        raise InputError(
+        raise TooLargeError(
             f"{count:,} particles need {size(footprint(count))} on {device}{each}, and {size(available)} is free."
             f"{limit} The largest count that fits is {largest_count(footprint, available, ranks):,}."
         )

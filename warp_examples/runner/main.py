@@ -13,6 +13,7 @@ import warp as wp
 
 import timing
 from timing.commands import BAD_INPUT, FAILED, INTERRUPTED
+from timing.failures import OUT_OF_MEMORY, Failure, failure_of, is_out_of_memory, report_failure
 from timing.log.ranks import rank_log
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
@@ -171,19 +172,21 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
         return INTERRUPTED
     except InputError as error:
         status, message = BAD_INPUT, str(error)
+        report_failure(Failure(OUT_OF_MEMORY if is_out_of_memory(error) else "refused", message))
     except (SimulationError, timing.DeviceError, OSError) as error:
         status, message = FAILED, str(error)
+        report_failure(Failure("crashed", message))
     except RankError as error:
+        report_failure(Failure("crashed", str(error).splitlines()[-1]))  # it holds a rank's traceback
         if is_first:
             print(error, file=sys.stderr)
         return FAILED
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, RuntimeError) and "allocate" not in str(error):
+    except Exception as error:
+        report_failure(failure_of(error))
+        if not is_out_of_memory(error):
             raise
-        status, message = (
-            FAILED,
-            f"out of memory ({error}). Use fewer particles, or stop what else is using the device.",
-        )
+        status = FAILED
+        message = f"out of memory ({error}). Use fewer particles, or stop what else is using the device."
     finally:
         if findings and is_first:
             show(finding_lines(findings))

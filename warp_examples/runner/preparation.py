@@ -13,7 +13,7 @@ from timing.log.ranks import rank_log
 from timing.log.writer import require_log_path
 from timing.units import size
 from warp_examples.core.checks import require_recent_warp, require_whole
-from warp_examples.core.memory import free_host_memory, largest_count, require_memory
+from warp_examples.core.memory import TooLargeError, free_host_memory, largest_count, require_memory
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import require_writable
@@ -72,7 +72,7 @@ def _check_memory(options: Namespace, room: _Room, like: Any, count: int) -> Non
         ("--render paraview", _SAVE_BYTES * (options.render == "paraview")),
     ):
         if each * count > (free := free_host_memory()):
-            raise InputError(
+            raise TooLargeError(
                 f"{flag} needs {size(each * count)} of host memory for {count:,} particles, and {size(free)} is free. "
                 f"The largest count that fits is {int(free // each):,}."
             )

@@ -1,6 +1,8 @@
 """python -m warp_examples.scale --particles 10k,100k,1M"""
 
+import re
 import signal
+import zlib
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,6 +22,9 @@ from warp_examples.files.atomic import require_writable
 from warp_examples.runner import Example, values
 from warp_examples.scale.counts import geometric, parse_counts, parse_ranks
 from warp_examples.scale.processes import find_launcher
+from warp_examples.scale.program import Program, parse_command, program_name
+from warp_examples.scale.program_sweep import ProgramSweep
+from warp_examples.scale.program_table import ProgramResults
 from warp_examples.scale.rank_sweep import RankSetup, RankSweep
 from warp_examples.scale.rank_table import RankResults
 from warp_examples.scale.sweep import Setup, Sweep
@@ -29,10 +34,11 @@ from warp_examples.scale.table import Results
 def _options(arguments: Sequence[str] | None) -> Namespace:
     parser = Parser(
         "python -m warp_examples.scale",
-        "Runs an example at growing counts, and shows where the queue fills. With --ranks, shows how it scales on MPI.",
+        "Runs an example or your own program at growing counts, and shows where the queue fills. "
+        "With --ranks, shows how it scales on MPI.",
     )
     add = parser.add_argument
-    add("--example", default="dem", metavar="NAME", help="dem (the default), sph, nbody, or a module of your own")
+    add("--example", metavar="NAME", help="dem (the default), basic, sph, nbody, or a module of your own")
     add("--scene", metavar="S", help="one of the example's scenes (default: its first)")
     counts = "a list such as 10k,100k,1M, or a range such as 10k..64M (×4) or 10k..1M:10 (default: from free memory)"
     add("--particles", type=parse_counts, metavar="COUNTS", help=counts)
@@ -50,12 +56,25 @@ def _options(arguments: Sequence[str] | None) -> Namespace:
         metavar="DEPTH",
         help="run on the CPU, with this depth (default there: 48)",
     )
+    add = parser.add_argument_group("any Python program").add_argument
+    add("--command", metavar="COMMAND", help='such as "python mine.py --n {n}"; --particles gives the values of {n}')
+    add("--frame", metavar="WHAT", help="what begins its frames: a timer's name, module:function, or graph")
     add = parser.add_argument_group("MPI ranks").add_argument
     ranks = "such as 1,2,4: strong scaling with --particles in all, and weak scaling with that many on each rank"
     add("--ranks", type=parse_ranks, metavar="COUNTS", help=ranks)
     add("--launcher", metavar="COMMAND", help='such as "srun --mpi=pmix"; it is given -n RANKS (default: mpiexec)')
     add("--frames", type=values.whole(3), metavar="F", help="for each run (default: as the budget allows, up to 100)")
     options = parser.parse_args(arguments)
+    if options.command is not None:
+        for flag in ("example", "scene", "device", "emulate_queue", "ranks", "frames"):
+            if getattr(options, flag) is not None:
+                parser.error(
+                    f"--{flag.replace('_', '-')} is for the examples; with --command, the program has its own flags"
+                )
+        if not options.particles:
+            parser.error("--command needs --particles, which gives the values of {n}")
+    elif options.frame is not None:
+        parser.error("--frame needs --command")
     if options.ranks and options.emulate_queue:
         parser.error("--emulate-queue cannot be used with --ranks, since ranks wait for their devices in every step")
     if not options.ranks and (options.launcher is not None or options.frames):
@@ -84,11 +103,13 @@ def _device_name(device: wp.Device) -> str:
 
 
 def _run_and_report(
-    sweep: Sweep | RankSweep, counts: list[int], budget: float, collect: Callable[[], Results | RankResults]
+    sweep: Sweep | RankSweep | ProgramSweep,
+    counts: list[int],
+    budget: float,
+    collect: Callable[[], Results | RankResults],
 ) -> int:
     status = 0
     try:
-        sweep.compile()
         sweep.run(counts, budget)
     except KeyboardInterrupt:
         status = INTERRUPTED
@@ -97,7 +118,7 @@ def _run_and_report(
     results.write()
     again = " Run the same command again to go on." if status else ""
     _say(f"Wrote {sweep.folder / 'report.html'}, results.csv and the logs.{again}")
-    return status or (0 if results.runs else FAILED)
+    return status or (0 if results.has_figures else FAILED)
 
 
 def _sweep_counts(options: Namespace, module: str, example: Example, scene: str, device: wp.Device) -> int:
@@ -124,12 +145,26 @@ def _sweep_ranks(options: Namespace, module: str, example: Example, scene: str, 
     return _run_and_report(sweep, counts, options.budget, lambda: RankResults(sweep, counts))
 
 
+def _sweep_program(options: Namespace) -> int:
+    program = Program(parse_command(options.command), options.frame)
+    # Another command gets another folder, so that changing a flag overwrites nothing.
+    name = re.sub(r"[^\w.-]", "_", program_name(program.words).removesuffix(".py"))
+    checksum = zlib.crc32(ascii((options.command, options.frame)).encode())
+    folder = options.output or Path("scale-results", f"{name}-{checksum:08x}")
+    require_writable(folder, folder=True)
+    device = select_device()
+    sweep = ProgramSweep(program, folder, _device_name(device), device.is_cuda, _say)
+    return _run_and_report(sweep, options.particles, options.budget, lambda: ProgramResults(sweep, options.particles))
+
+
 def _sweep(options: Namespace) -> int:
+    if options.command is not None:
+        return _sweep_program(options)
     if options.emulate_queue and options.device not in (None, "cpu"):
         raise InputError("--emulate-queue runs on the CPU; a GPU has a real queue")
     device = select_device("cpu" if options.emulate_queue else options.device)
     wp.config.log_level = wp.LOG_WARNING
-    module, example = catalog.find(options.example)
+    module, example = catalog.find(options.example or "dem")
     scene = options.scene or next(iter(example.scenes))
     if scene not in example.scenes:
         raise InputError(f"{example.name} has no scene {scene!r}; choose from {', '.join(example.scenes)}")

@@ -14,15 +14,18 @@ class Ledger:
     def __init__(self, folder: Path, setup: dict[str, Any]) -> None:
         self._path, self._setup = folder / "sweep.json", setup
         self._outcomes: dict[str, str] = {}
+        self._seconds: dict[str, float] = {}
+        self.is_finished = False
         if self._path.exists():
             try:
                 saved = json.loads(self._path.read_text(encoding="utf-8-sig"))
                 earlier, self._outcomes = saved["setup"], dict(saved["outcomes"])
+                self._seconds, self.is_finished = dict(saved.get("seconds", {})), bool(saved.get("finished"))
             except (ValueError, KeyError, TypeError):
                 raise InputError(f"{self._path} is damaged; delete it, or choose another --output") from None
             if earlier != setup:
                 raise InputError(
-                    f"{folder} holds a sweep of another kind, example, scene, device or --frames; "
+                    f"{folder} holds a sweep of another kind, example, command, scene, device or --frames; "
                     "choose another --output"
                 )
         elif any(folder.glob("*.jsonl")) or any((folder / name).exists() for name in ("report.html", "results.csv")):
@@ -30,13 +33,27 @@ class Ledger:
         self._save()
 
     def _save(self) -> None:
+        runs = {"outcomes": self._outcomes, "seconds": self._seconds, "finished": self.is_finished}
         with replacing(self._path) as file:
-            file.write(json.dumps({"format": 1, "setup": self._setup, "outcomes": self._outcomes}, indent=1).encode())
+            file.write(json.dumps({"format": 1, "setup": self._setup, **runs}, indent=1).encode())
 
     def outcome(self, log: Path) -> str | None:
         """`done`, or what went wrong. None if the run has not been tried."""
         return self._outcomes.get(log.name)
 
-    def record(self, log: Path, outcome: str) -> None:
+    def seconds(self, log: Path) -> float | None:
+        return self._seconds.get(log.name)
+
+    def record(self, log: Path, outcome: str, seconds: float | None = None) -> None:
         self._outcomes[log.name] = outcome
+        if seconds is not None:
+            self._seconds[log.name] = seconds
+        self._save()
+
+    def finish(self) -> None:
+        self.is_finished = True
+        self._save()
+
+    def clear(self) -> None:
+        self._outcomes, self._seconds, self.is_finished = {}, {}, False
         self._save()

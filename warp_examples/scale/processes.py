@@ -1,24 +1,32 @@
 """Starts a sweep's processes, says how each ended, and leaves none running."""
 
 import importlib.util
-import re
+import os
 import shlex
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import psutil
 
-from timing.commands import BAD_INPUT
+from timing.failures import OUT_OF_MEMORY, Failure, read_failure
+from timing.failures import VARIABLE as FAILURE_VARIABLE
 from warp_examples.errors import InputError
 
 COMPILE_ALLOWANCE = 90.0  # [s]
-_NAMES_AN_ERROR = re.compile(r"error: |[\w.]+Error: ")
+_LOOK_EVERY = 0.5  # [s]
+_TIME_TO_FINISH = 5.0  # after a Ctrl-C [s]
+_LAST_BYTES = 4096
+_LONGEST_MESSAGE = 300
 _INSTALL = 'install MPI with: pip install ".[mpi]"'
 
 
@@ -58,34 +66,92 @@ def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
         process.wait()
 
 
-def _failure(status: int, errors: str) -> str:
-    lines = [line for line in errors.splitlines() if line.strip()] or [f"exit status {status}"]
-    # A launcher adds lines of its own after the program's.
-    named = [line for line in lines if _NAMES_AN_ERROR.match(line)]
-    last = (named or lines)[-1].removeprefix("error: ")
-    if "largest count that fits" in last or "out of memory" in last:
-        return f"out of memory: {last}"
+def _kills_for_memory() -> int:
+    """How many processes Linux has killed for want of memory, in this control group if it says, or else in all."""
+    for path in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
+        with suppress(OSError, KeyError):
+            return int(dict(line.split() for line in Path(path).read_text().splitlines())["oom_kill"])
+    return 0
+
+
+def _what_went_wrong(status: int, failure: Failure | None, was_killed_for_memory: bool, errors: IO[bytes]) -> str:
+    """The cause comes from the process's record, or from the system. Its last words are only passed on."""
+    if failure:
+        return f"{failure.cause}: {_one_line(failure.message)}"
+    if status < 0 and was_killed_for_memory and -status == signal.SIGKILL:
+        return f"{OUT_OF_MEMORY}: the system killed it"
     if status < 0:
         return f"crashed: {signal.strsignal(-status)}"
-    return f"{'refused' if status == BAD_INPUT else 'crashed'}: {last}"
+    errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
+    last_words = errors.read().decode(errors="replace").strip().splitlines()[-1:]
+    return ": ".join([f"failed: exit status {status}", *map(_one_line, last_words)])
+
+
+def _one_line(text: str) -> str:
+    return textwrap.shorten(text, _LONGEST_MESSAGE, placeholder=" ...")
+
+
+@dataclass(frozen=True)
+class Patience:
+    seconds: float
+    """After this long, the process is killed."""
+    grace: float = 0.0
+    """How long it then has to end its own children [s]."""
+    has_had_enough: Callable[[], bool] = lambda: False
+    """It is asked now and then. Once it is true, the process is sent a Ctrl-C."""
+
+
+def _wait(process: subprocess.Popen[bytes], patience: Patience) -> str | None:
+    """Why the process did not get to its own end, if it did not."""
+    kill_at = time.monotonic() + patience.seconds
+    while True:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(max(0.0, min(_LOOK_EVERY, kill_at - time.monotonic())))
+            return None
+        if patience.has_had_enough():
+            break
+        if time.monotonic() >= kill_at:
+            return f"timed out after {patience.seconds:.0f} s"
+    if hasattr(os, "killpg"):  # Windows has no way to send one process a Ctrl-C, so there it is killed
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_TIME_TO_FINISH)
+    return "stopped"
+
+
+def execute_patiently(
+    command: list[str], patience: Patience, variables: Mapping[str, str] | None = None, output: Path | None = None
+) -> str:
+    """`done`, `stopped`, or what went wrong. What the process prints is kept in `output`, if that is given."""
+    with tempfile.TemporaryDirectory() as folder, (output or Path(folder, "errors")).open("w+b") as printed:
+        record, kills_before = Path(folder, "failure.json"), _kills_for_memory()
+        environment = {**os.environ, **(variables or {}), FAILURE_VARIABLE: str(record)}
+        if output:
+            environment["PYTHONUNBUFFERED"] = "1"  # so that its lines and its errors stay in order
+        # A session of its own keeps the terminal's Ctrl-C from the child, which is killed along with its queue.
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=printed if output else subprocess.DEVNULL,
+            stderr=printed,
+            env=environment,
+            start_new_session=True,
+        )
+        try:
+            if cut_short := _wait(process, patience):
+                return cut_short
+        finally:
+            if process.poll() is None:
+                _stop(process, patience.grace)
+        if process.returncode == 0:
+            return "done"
+        return _what_went_wrong(process.returncode, read_failure(record), _kills_for_memory() > kills_before, printed)
 
 
 def execute(command: list[str], patience: float, grace: float = 0.0) -> str:
-    """`done`, or what went wrong. A process that must stop gets `grace` seconds to end its own children."""
-    with tempfile.TemporaryFile() as errors:
-        # A session of its own keeps the terminal's Ctrl-C from the child, which is killed along with its queue.
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors, start_new_session=True
-        )
-        try:
-            status = process.wait(patience)
-        except subprocess.TimeoutExpired:
-            return f"timed out after {patience:.0f} s"
-        finally:
-            if process.poll() is None:
-                _stop(process, grace)
-        errors.seek(0)
-        return "done" if status == 0 else _failure(status, errors.read().decode(errors="replace"))
+    """`done`, or what went wrong within `patience` seconds."""
+    return execute_patiently(command, Patience(patience, grace))
 
 
 def execute_by(command: list[str], deadline: float, grace: float = 0.0) -> str:

@@ -83,7 +83,7 @@ class RankSweep:
             command += ["--device", setup.device]
         return [*command, "--particles", str(case.particles), "--quiet"]
 
-    def compile(self) -> None:
+    def _compile(self) -> None:
         """Fill the kernel cache with tiny runs, so that compiling is charged to none. One rank has other kernels."""
         for ranks in sorted({min(ranks, 2) for ranks in self._ranks}):
             execute([*self._command(Case(_COMPILING_PARTICLES, ranks)), "--frames", "0"], COMPILE_ALLOWANCE, _GRACE)
@@ -121,6 +121,7 @@ class RankSweep:
                 frames = result.runs[0].frames.count
 
     def run(self, counts: list[int], budget: float) -> None:
+        self._compile()
         start = time.monotonic()
         for index, count in enumerate(counts):
             now = time.monotonic()

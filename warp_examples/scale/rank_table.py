@@ -67,6 +67,10 @@ class RankResults:
             tables.append(Table(title, _COLUMNS, [_cells(row) for row in series.rows], 0, footnotes))
         return tables
 
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.runs)
+
     def verdict(self) -> list[Block]:
         notes: list[Block] = [Note(_sentence(series), "verdict") for series in self._series]
         shared = dict.fromkeys(text for series in self._series for text in series.crowding)

@@ -55,6 +55,22 @@ class Sweep:
         except LogError:
             return None
 
+    def runs(self, count: int) -> dict[str, Run]:
+        """By mode."""
+        return {mode: run for mode in MODES if (run := self.result(count, mode))}
+
+    def status(self, count: int) -> str:
+        finished = self.runs(count)
+        return next((self.outcome(count, mode) or "not run" for mode in MODES if mode not in finished), "done")
+
+    @property
+    def name(self) -> str:
+        return f"{self.setup.module.removeprefix('warp_examples.')} {self.setup.scene}"
+
+    @property
+    def device_name(self) -> str:
+        return self.setup.device_name
+
     def _command(self, count: int, mode: str) -> list[str]:
         setup = self.setup
         command = [sys.executable, "-m", setup.module, "--scene", setup.scene, "--device", setup.device, "--quiet"]
@@ -62,7 +78,7 @@ class Sweep:
             command += ["--emulate-queue", str(setup.emulated_depth)]
         return [*command, "--particles", str(count), "--log", str(self.log(count, mode)), *MODES[mode]]
 
-    def compile(self) -> None:
+    def _compile(self) -> None:
         """Fill the kernel cache with one tiny run, so that compiling is charged to no count."""
         command = [sys.executable, "-m", self.setup.module, "--scene", self.setup.scene, "--device", self.setup.device]
         execute([*command, "--particles", "64", "--frames", "0", "--quiet"], COMPILE_ALLOWANCE)
@@ -90,6 +106,7 @@ class Sweep:
 
     def run(self, counts: list[int], budget: float) -> None:
         """Time that one count does not use goes to the larger ones. Nothing outlasts 1.25 budgets."""
+        self._compile()
         start = time.monotonic()
         for index, count in enumerate(counts):
             now = time.monotonic()

@@ -1,7 +1,8 @@
 """The sweep's rows, its verdict, and its files."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
 
 from timing.analysis.saturation import saturation
 from timing.analysis.scaling import Point, scaling
@@ -10,10 +11,25 @@ from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
 from timing.units import duration, number
 from warp_examples.scale.rows import write_rows
-from warp_examples.scale.sweep import MODES, Sweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+
+class Swept(Protocol):
+    """A sweep of an example, or of a user's program."""
+
+    folder: Path
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def device_name(self) -> str: ...
+
+    def runs(self, count: int) -> dict[str, Run]: ...
+
+    def status(self, count: int) -> str: ...
 
 
 @dataclass
@@ -37,14 +53,16 @@ class Row:
 
 
 def _fill(row: Row, runs: dict[str, Run], point: Point | None) -> None:
-    if run := runs.get("sync"):
+    if run := runs.get("sync") or runs.get("async"):
         summary = summarize(run)
         row.frames, row.bound = run.frames.count, summary.bound
         row.execute_ms, row.readback_ms = (summary.phases[p].total_ms / summary.frames for p in ("execute", "readback"))
-        row.ns_per_particle_step = 1e9 / (summary.device_particle_steps_per_s or float("inf"))
+        if summary.device_particle_steps_per_s:
+            row.ns_per_particle_step = 1e9 / summary.device_particle_steps_per_s
         # On the CPU the peak is the whole process's, so the solver's own account is used there.
-        memory = run.parameters.get("solver_bytes") if run.emulated else run.last("summary").get("peak_memory_bytes")
-        row.bytes_per_particle = memory and memory / row.particles
+        on_cpu = run.header.get("device") == "cpu"
+        memory = run.parameters.get("solver_bytes") if on_cpu else run.last("summary").get("peak_memory_bytes")
+        row.bytes_per_particle = memory / row.particles if memory else None
     if run := runs.get("async"):
         found = saturation(run)
         row.naive_before_ms, row.naive_after_ms = found.naive_before_ms, found.naive_after_ms
@@ -60,18 +78,37 @@ def _fill(row: Row, runs: dict[str, Run], point: Point | None) -> None:
 
 
 class Results:
-    def __init__(self, sweep: Sweep, counts: list[int]) -> None:
+    row_type = Row
+    remedy = "Read execute, and bound the backlog with --max-in-flight 2."
+
+    def __init__(self, sweep: Swept, counts: list[int]) -> None:
         self._sweep = sweep
-        self._label = " (emulated)" if sweep.setup.emulated_depth else ""
-        found = {count: {mode: sweep.result(count, mode) for mode in MODES} for count in counts}
-        self._runs = {n: {m: r for m, r in runs.items() if r and r.frames.measured.count} for n, runs in found.items()}
+        self._runs = {
+            count: {mode: run for mode, run in sweep.runs(count).items() if run.frames.measured.count}
+            for count in counts
+        }
         self.runs = [run for runs in self._runs.values() for run in runs.values()]
+        emulated = any(run.emulated for run in self.runs)
+        # A program may choose another device than the sweep would.
+        self._device_name = self.runs[-1].header.get("device_name") if self.runs else sweep.device_name
+        self._label = " (emulated)" if emulated else ""
+        queue = "emulated" if emulated else "real" if any(run.queued for run in self.runs) else "none"
         points = {point.particles: point for point in scaling(self.runs)}
-        self.rows = []
-        for count in counts:
-            failures = [sweep.outcome(count, mode) or "not run" for mode in MODES if not found[count][mode]]
-            self.rows.append(Row(count, "emulated" if self._label else "real", failures[0] if failures else "done"))
-            _fill(self.rows[-1], self._runs[count], points.get(count))
+        self.rows = [self.row_type(count, queue, sweep.status(count)) for count in counts]
+        for row in self.rows:
+            _fill(row, self._runs[row.particles], points.get(row.particles))
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.runs)
+
+    def _unfilled_queue(self) -> str:
+        return "The launch queue did not fill at any count that ran. Try larger counts, or a longer --budget."
+
+    def _failures(self) -> list[Block]:
+        return [
+            Note(f"{row.particles:,} particles: {row.status}", "warning") for row in self.rows if row.status != "done"
+        ]
 
     @property
     def _saturated(self) -> Row | None:
@@ -82,7 +119,7 @@ class Results:
 
     def verdict(self) -> list[Block]:
         if (row := self._saturated) is None:
-            text = "The launch queue did not fill at any count that ran. Try larger counts, or a longer --budget."
+            text = self._unfilled_queue()
         else:
             text = (
                 f"At {row.particles:,} particles an unsynchronized timer reads "
@@ -91,7 +128,7 @@ class Results:
                 f"{row.first_blocked_frame}, and "
                 f"{duration(row.naive_after_ms or 0)} after that. The device took "
                 f"{duration(row.execute_ms or 0)} a frame "
-                "on average all along. Read execute, and bound the backlog with --max-in-flight 2."
+                f"on average all along. {self.remedy}"
             )
         notes: list[Block] = [Note(text, "verdict")]
         if self.runs and (expected := self.runs[0].parameters.get("cost_exponent", 1)) != 1:
@@ -102,9 +139,7 @@ class Results:
                 notes.append(
                     Note(f"At {row.particles:,} particles cost grew faster than expected: {growth}.", "warning")
                 )
-            if row.status != "done":
-                notes.append(Note(f"{row.particles:,} particles: {row.status}", "warning"))
-        return notes
+        return [*notes, *self._failures()]
 
     def tables(self) -> list[Table]:
         def cells(row: Row) -> list[str]:
@@ -133,15 +168,14 @@ class Results:
 
     @property
     def title(self) -> str:
-        setup = self._sweep.setup
-        return f"{setup.module.removeprefix('warp_examples.')} {setup.scene} on {setup.device_name}"
+        return f"{self._sweep.name} on {self._device_name}"
 
     def figures(self) -> list["Figure"]:
         from timing.report import plots
 
         figures = [plots.across_counts(self.runs)]
         if row := self._saturated:
-            title = f"{row.particles:,} particles on {self._sweep.setup.device_name}: what a timer reads, and the truth"
+            title = f"{row.particles:,} particles on {self._device_name}: what a timer reads, and the truth"
             figures.insert(0, plots.naive_against_true(self._runs[row.particles]["async"], title))
         return [figure for figure in figures if figure]
 

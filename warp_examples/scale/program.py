@@ -1,0 +1,132 @@
+"""A user's command, and one timed run of it."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from timing.attach.children import Plan, run_settings
+from timing.attach.finish import finish_log
+from timing.errors import LogError
+from timing.log.reader import is_in_stretches, read_log, read_records
+from timing.log.run import Run
+from timing.log.writer import encode
+from warp_examples.errors import InputError
+from warp_examples.files.atomic import replacing
+from warp_examples.scale.processes import Patience, execute_patiently
+
+SIZE = "{n}"
+_SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
+_FEWEST_FRAMES = 3  # that are measured, before a run may be stopped
+_LONGEST_LOG_BYTES = 8_000_000  # some ten thousand frames; reading many more would use up the budget
+
+
+def parse_command(text: str) -> list[str]:
+    """The command's words. A bare `python` is this one, which is sure to have the timer."""
+    try:
+        words = shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
+    except ValueError as error:
+        raise InputError(f"cannot split --command {text!r} into words: {error}") from None
+    if not any(SIZE in word for word in words):
+        raise InputError(f'--command needs {SIZE} where the size goes, as in "python mine.py --n {SIZE}"')
+    for word in words:
+        if word in _SHELL_WORDS and f"'{word}'" not in text and f'"{word}"' not in text:
+            raise InputError(f"--command is never given to a shell, so {word} would be an argument; remove or quote it")
+    if words[0] in ("python", "python3"):
+        words[0] = sys.executable
+    elif shutil.which(words[0]) is None:
+        hint = f'; write "env {words[0]} ..."' if "=" in words[0] else '; write "python mine.py ..."'
+        raise InputError(f"--command begins with {words[0]!r}, which is not a program that can be run{hint}")
+    is_script = len(words) > 1 and words[0] == sys.executable and not words[1].startswith("-") and SIZE not in words[1]
+    if is_script and not Path(words[1]).exists():
+        raise InputError(f"there is no script {words[1]}")
+    return words
+
+
+def program_name(words: list[str]) -> str:
+    """The script's or the module's name."""
+    if "-m" in words[:-1] and not any(word.endswith(".py") for word in words[: words.index("-m")]):
+        return words[words.index("-m") + 1]
+    return Path(next((word for word in words if word.endswith(".py")), words[0])).name
+
+
+@dataclass(frozen=True)
+class Program:
+    words: list[str]
+    frame: str | None
+    """What begins a frame, as for `timing run`."""
+
+    def run(self, size: int, mode: str, log: Path, stop_at: float, kill_at: float) -> str:
+        """Returns `done`, `stopped`, or what went wrong. The log is written only if something was timed.
+
+        From `stop_at` on, the program is interrupted as soon as it has frames. Both are on `time.monotonic`'s clock.
+        """
+        log.unlink(missing_ok=True)
+        if time.monotonic() >= kill_at:
+            return "not run: no time was left"
+        with tempfile.TemporaryDirectory(prefix="sweep-", ignore_cleanup_errors=True) as folder:
+            settings = run_settings(program_name(self.words), mode, frame=self.frame, steps_per_frame=1)
+            plan = Plan(settings, str(Path(folder, "run.jsonl")), folder, os.getpid(), is_sweep=True)
+            command = [word.replace(SIZE, str(size)) for word in self.words]
+            patience = Patience(
+                kill_at - time.monotonic(), has_had_enough=partial(_has_had_enough, Path(folder), stop_at)
+            )
+            outcome = execute_patiently(command, patience, plan.variables(), log.with_suffix(".txt"))
+            if runs := dict(_measured_runs(Path(folder), _finished)):
+                _keep(max(runs, key=lambda path: _weight(runs[path])), log, size)
+            return outcome
+
+
+def _logs(folder: Path) -> list[Path]:
+    """Those of the program's processes and of its own recorders, but none that is half rewritten."""
+    return sorted(folder.glob("[!.]*.jsonl"))
+
+
+def _measured_runs(folder: Path, read: Callable[[Path], Run]) -> Iterator[tuple[Path, Run]]:
+    for path in _logs(folder):
+        with suppress(LogError):  # its process has only just begun it
+            if (run := read(path)).frames.measured.count:
+                yield path, run
+
+
+def _has_had_enough(folder: Path, stop_at: float) -> bool:
+    if sum(path.stat().st_size for path in _logs(folder)) > _LONGEST_LOG_BYTES:
+        return True
+    if time.monotonic() < stop_at:
+        return False
+    return any(run.frames.measured.count >= _FEWEST_FRAMES for _, run in _measured_runs(folder, read_log))
+
+
+def _finished(path: Path) -> Run:
+    """A process that was killed has not yet rewritten its log with frames."""
+    return finish_log(path, None, KeyboardInterrupt()) if is_in_stretches(path) else read_log(path)
+
+
+def is_programs_own(run: Run) -> bool:
+    """Whether the program has a recorder, whose mode is for the program to choose."""
+    return "process" not in run.header
+
+
+def _weight(run: Run) -> tuple[bool, float, float]:
+    """The log that stands for the program has a loop, and then the most work."""
+    table = run.frames.measured
+    return not run.has_no_loop and table.count > 1, table.total("execute_ms"), table.total("wall_ms")
+
+
+def _keep(source: Path, target: Path, size: int) -> None:
+    """Copy a log, with the size as its count of particles."""
+    with replacing(target) as file:
+        for _, record, _ in read_records(source, []):
+            if record["type"] == "run":
+                record.pop("child_of", None)
+                record["parameters"] = (record.get("parameters") or {}) | {"particles": size}
+            elif record["type"] == "note":
+                record["values"].pop("particles", None)
+            file.write(encode(record))
