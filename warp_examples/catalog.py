@@ -21,8 +21,8 @@ def _load(module: str) -> Example | None:
 
 
 def built_in() -> dict[str, Example]:
-    packages = (found.name for found in pkgutil.iter_modules(warp_examples.__path__) if found.ispkg)
-    return {name: example for name in packages if (example := _load(f"warp_examples.{name}"))}
+    names = (found.name for found in pkgutil.iter_modules(warp_examples.__path__) if found.name != "__main__")
+    return {name: example for name in names if (example := _load(f"warp_examples.{name}"))}
 
 
 def find(name: str) -> tuple[str, Example]:
