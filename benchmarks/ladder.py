@@ -1,4 +1,4 @@
-"""From the basic DEM to the fast one: each change on top of those before it, on the same heap."""
+"""From the basic DEM to the fast one: each change on top of those before it, on the same heap. Best of 3."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ SKIN = 0.6 * RADIUS
 REACH = 2 * RADIUS + SKIN
 MOST_NEIGHBOURS = 32
 STEPS_A_LIST = 8
-_SLUMPING_FRAMES, _TIMED_FRAMES = 120, 10
+_SLUMPING_FRAMES, _TIMED_FRAMES, _TRIES = 120, 5, 3
 
 
 @wp.struct
@@ -168,7 +168,7 @@ def climb(device: wp.Device, count: int, shuffled: bool = False) -> Iterator[Row
     slumping.step()
     heights = np.sort(slumping.position.numpy()[:, 2])
     for name, make in RUNGS.items():
-        step = duration(_step_ms(make(heap, device), heights))
+        step = duration(min(_step_ms(make(heap, device), heights) for _ in range(_TRIES)))
         yield f"{count:,}{', shuffled' if shuffled else ''}: {name}", f"{step} a step", ""
 
 

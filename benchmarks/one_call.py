@@ -50,7 +50,9 @@ def _timers() -> dict[str, Callable[[Call], float]]:
     if importlib.util.find_spec("cupy"):
         from cupyx.profiler import benchmark
 
-        timers["CuPy's `benchmark`"] = lambda call: 1e6 * median(benchmark(call, max_duration=1).gpu_times[0])
+        timers["CuPy's `benchmark`"] = lambda call: (
+            1e6 * median(benchmark(call, name="call", max_duration=1).gpu_times[0])
+        )
     return timers
 
 

@@ -20,7 +20,7 @@ from warp_examples.core.checks import require_recent_warp
 from warp_examples.core.memory import require_memory
 from warp_examples.runner import values
 
-FRAMES = 8
+FRAMES = 4  # few enough for the queue to hold
 _LANDING_FRAMES = 30  # after these, frames cost about the same
 _EMULATED_DEPTH = 48
 _MOST_FRAMES = 6000  # more than the deepest queue that the driver offers
@@ -96,7 +96,7 @@ def readback(machine: Machine) -> None:
 
 def truth(machine: Machine) -> None:
     with timing.Recorder(name="basic", device=machine.solver.device, clock=machine.queue, output="summary") as recorder:
-        for _ in range(FRAMES + 2):
+        for _ in range(12):
             with recorder.frame():
                 with recorder.submit("step"):
                     machine.step()

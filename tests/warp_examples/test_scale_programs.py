@@ -124,8 +124,9 @@ OTHER_LIBRARIES = {
 def test_a_program_that_never_uses_warp(sweep, tmp_path, monkeypatch, library):
     pytest.importorskip(library)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    code = f"import sys; n = int(sys.argv[1]); {OTHER_LIBRARIES[library]}\nfor _ in range(20): step()"
-    (tmp_path / "mine.py").write_text(code)
-    rows, printed = sweep("python mine.py {n}", "10M,900B")
+    code = f"import sys; n = int(sys.argv[1]); {OTHER_LIBRARIES[library]}\ndef frame(): step()"
+    (tmp_path / "mine.py").write_text(f"{code}\nfor _ in range(20): frame()")
+    # JAX reads on threads of its own, where the loop's reads cannot be told from any others.
+    rows, printed = sweep("python mine.py {n}", "10M,900B", *(["--frame", "mine:frame"] if library == "jax" else []))
     assert float(rows[10**7]["execute_ms"]) > 0 and rows[10**7]["frames"] == "20", printed
     assert rows[900 * 10**9]["status"].startswith("crashed" if library == "jax" else "out of memory")

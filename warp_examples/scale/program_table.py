@@ -53,7 +53,7 @@ class ProgramResults(Results):
         if any(is_programs_own(run) for run in self.runs):
             yield Note("The program has a recorder of its own, so the frames and the mode are that one's.", "finding")
         elif found := next((run.header.get("frames_found") for run in reversed(self.runs)), None):
-            yield Note(str(found), "finding")
+            yield Note(str(found), "warning" if self.runs[-1].has_no_loop else "finding")
         if len({run.header.get("frames_by") for run in self.runs}) > 1:
             yield Note(
                 "The runs' frames were found in different ways, so the rows may not compare. Give --frame.", "warning"

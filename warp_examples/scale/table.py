@@ -119,7 +119,8 @@ class Results:
 
     def verdict(self) -> list[Block]:
         if (row := self._saturated) is None:
-            text = self._unfilled_queue()
+            filled = any(row.first_blocked_frame is not None for row in self.rows)
+            text = "The launch queue was full from the first measured frame on." if filled else self._unfilled_queue()
         else:
             text = (
                 f"At {row.particles:,} particles an unsynchronized timer reads "

@@ -26,7 +26,8 @@ def assert_execute(run, true_ms, tolerance, mode, source):
     # With no gate and no CUPTI, a span begins before the host has launched anything, and `unsure_ms` must say so.
     for frame in run.frames[2:]:
         assert frame["execute_ms"] - frame["unsure_ms"] < 1.01 * true_ms and frame["execute_ms"] > 0.99 * true_ms
-    assert run.execute - true_ms < run.communicate / 2
+    # The excess is no more than the host took outside its exchanges, however busy the host is.
+    assert run.execute - true_ms < run.submit + run.other
 
 
 def test_an_idle_device_is_not_execute(measure, mode, source):
