@@ -79,3 +79,10 @@ def need():
             (pytest.fail if os.environ.get("WARP_PARTICLES_FULL_TESTS") else pytest.skip)(reason)
 
     return check
+
+
+@pytest.fixture(scope="session")
+def egl(need):
+    code = "import pyglet; pyglet.options['headless'] = True; import pyglet.window; pyglet.window.Window(16, 16)"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
+    need(done.returncode == 0, "needs OpenGL through EGL, such as Mesa's")

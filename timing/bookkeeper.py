@@ -125,9 +125,9 @@ class Bookkeeper:
             spans.cut()
         return timeline.begin_span(lane, kind is not Launch.BUILD, copied)
 
-    def after_launch(self, span: Span, entered: int, start: int, end: int, usual: int) -> None:
+    def after_launch(self, span: Span, entered: int, start: int, end: int, usual: int, slots: int = 1) -> None:
         with self.spans.lock:
-            self.spans.launch_returned(span, end, True)
+            self.spans.launch_returned(span, end, True, slots)
         if timeline := self.own_timeline():
             if self.spans.visibility.ungated == "launches block":
                 self._book_wait(timeline, start, end)

@@ -117,10 +117,10 @@ class Spans:
         if span.has_work:
             self._notice_pause(span, self.now())
 
-    def launch_returned(self, span: Span, end: int, is_work: bool) -> None:
+    def launch_returned(self, span: Span, end: int, is_work: bool, slots: int = 1) -> None:
         """What is not work is one of the program's own events."""
         scope = span.scope
-        self.backlog.slots_filled += 1
+        self.backlog.slots_filled += slots
         span.launching -= 1
         if is_work:
             span.has_work = True

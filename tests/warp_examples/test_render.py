@@ -16,13 +16,6 @@ from warp_examples.runner import run
 DEM = ("warp_examples.dem", "--quiet", "--size", "320x240")
 
 
-@pytest.fixture(scope="module")
-def egl(need):
-    code = "import pyglet; pyglet.options['headless'] = True; import pyglet.window; pyglet.window.Window(16, 16)"
-    done = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
-    need(done.returncode == 0, "needs OpenGL through EGL, such as Mesa's")
-
-
 def colorful(picture):
     """Which pixels show a particle: the scenery is all greys. The legend is left out."""
     picture = picture[picture.shape[0] // 4 :, :, :3].astype(int)

@@ -92,7 +92,7 @@ def test_saving_resuming_and_input(device, name, scene, tmp_path, monkeypatch):
 
 def test_the_list_of_examples(command):
     printed = command("warp_examples").stdout
-    assert all(word in printed for word in ("dem", "hopper", "sph", "dam-break", "nbody", "figure-eight"))
+    assert all(word in printed for word in ("basic", "dem", "hopper", "sph", "dam-break", "nbody", "figure-eight"))
 
 
 def test_the_docs_example_runs_with_every_shared_feature(command, tmp_path):

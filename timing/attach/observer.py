@@ -283,10 +283,10 @@ class Observer(Bookkeeper):
             span.is_whole_stretch = True
         return span
 
-    def after_launch(self, span: Span, entered: int, start: int, end: int, usual: int) -> None:
+    def after_launch(self, span: Span, entered: int, start: int, end: int, usual: int, slots: int = 1) -> None:
         if span.is_whole_stretch:
             entered = max(entered, span.scope.start)  # the time before that is booked already
-        super().after_launch(span, entered, start, end, usual)
+        super().after_launch(span, entered, start, end, usual, slots)
         if span.is_whole_stretch:
             self.graph_ends()
 

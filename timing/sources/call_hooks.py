@@ -14,6 +14,10 @@ Finish = Callable[[], None] | None
 _SLOWEST_USUAL_NS = 200_000
 _STAGED_UPLOAD_BYTES = 64 * 1024  # the driver queues a pageable upload up to this size without waiting
 _quickest: dict[Launch, int] = dict.fromkeys(Launch, _SLOWEST_USUAL_NS)
+_SLOWEST_GRAPH_NS = 2_000_000  # about what it takes to fill the whole queue
+_GRAPH_SLOT_NS = 10_000
+_MOST_GRAPHS = 4096
+_quickest_by_graph: dict[int, int] = {}
 
 
 def launch(listener: Listener, context: int, stream: int, kind: Launch = Launch.WORK, copied: int = 0) -> Finish:
@@ -29,6 +33,29 @@ def launch(listener: Listener, context: int, stream: int, kind: Launch = Launch.
         if end - start < usual:
             _quickest[kind] = end - start
         listener.after_launch(span, entered, start, end, usual)
+
+    start = now()
+    return finish
+
+
+def graph_launch(listener: Listener, context: int, stream: int, graph: int) -> Finish:
+    """A graph of kernels alone takes one slot of the queue, but one with many fills and copies can take hundreds.
+
+    The driver does not say how many. Each costs the host a few microseconds, so the graph's quickest launch gives a
+    lower bound.
+    """
+    entered = now()
+    lane = listener.clock.lane_at(context, stream)
+    span = lane and listener.before_launch(lane, Launch.GRAPH)
+    if span is None:
+        return None
+
+    def finish() -> None:
+        end = now()
+        if len(_quickest_by_graph) > _MOST_GRAPHS:
+            _quickest_by_graph.clear()
+        usual = _quickest_by_graph[graph] = min(end - start, _quickest_by_graph.get(graph, _SLOWEST_GRAPH_NS))
+        listener.after_launch(span, entered, start, end, usual, max(1, usual // _GRAPH_SLOT_NS))
 
     start = now()
     return finish

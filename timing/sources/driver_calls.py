@@ -14,7 +14,7 @@ from timing.clocks.driver import cuda
 from timing.own_calls import own_calls
 from timing.sources import call_hooks
 from timing.sources.call_hooks import Finish
-from timing.sources.protocol import Call, Launch, Listener
+from timing.sources.protocol import Call, Listener
 
 Words = ctypes.Array[ctypes.c_uint64]
 words_at = (ctypes.c_uint64 * 10).from_address
@@ -188,7 +188,7 @@ class DriverCalls:
     def _graph(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         if words[0] not in self.graphs_built:
             self.older_graph_launches += 1
-        return call_hooks.launch(listener, context, words[1] or default, Launch.GRAPH)
+        return call_hooks.graph_launch(listener, context, words[1] or default, words[0])
 
     def _build_graph(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         result = ctypes.c_uint64.from_address(words[0]) if words[0] else None

@@ -68,8 +68,8 @@ class Listener(Protocol):
     def before_launch(self, lane: Lane, kind: Launch, copied: int = 0) -> Any:
         """Returns what `after_launch` needs, or None if the launch is not timed. `copied` is bytes to the host."""
 
-    def after_launch(self, span: Any, entered: int, start: int, end: int, usual: int) -> None:
-        """`usual` is what such a call costs when nothing holds it up."""
+    def after_launch(self, span: Any, entered: int, start: int, end: int, usual: int, slots: int = 1) -> None:
+        """`usual` is what such a call costs when nothing holds it up, and `slots` what it takes of the queue."""
 
     def after_event(self, span: Any, entered: int, is_timer: bool) -> None: ...
 

@@ -57,8 +57,13 @@ def _place(stream: Any = _CURRENT_STREAM) -> tuple[int, int]:
     return device.context, _integer(device.stream.cuda_stream) if handle == _CURRENT_STREAM else handle
 
 
-def _launch(position: int, kind: Launch, listener: Listener, arguments: tuple[Any, ...]) -> Finish:
-    return call_hooks.launch(listener, *_place(arguments[position]), kind)
+def _launch(position: int, listener: Listener, arguments: tuple[Any, ...]) -> Finish:
+    return call_hooks.launch(listener, *_place(arguments[position]))
+
+
+def _graph_launch(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
+    graph, stream = arguments
+    return call_hooks.graph_launch(listener, *_place(stream), _integer(graph))
 
 
 def _host_copy(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
@@ -81,9 +86,9 @@ class WarpCalls:
 
     def _report_for(self, name: str) -> Report | None:
         if name in _STREAM_ARGUMENT:
-            return partial(_launch, _STREAM_ARGUMENT[name], Launch.WORK)
+            return partial(_launch, _STREAM_ARGUMENT[name])
         if name == "wp_cuda_graph_launch":
-            return partial(_launch, 1, Launch.GRAPH)
+            return _graph_launch
         if name in ("wp_memcpy_d2h", "wp_memcpy_h2d"):
             return _host_copy
         if name == "wp_cuda_stream_destroy":

@@ -75,3 +75,16 @@ def test_a_refused_capture_leaves_the_recorder_working(measure):
         busy(2)
 
     assert measure(work).execute == near(2)
+
+
+@pytest.mark.parametrize("limit", [None, 2])
+def test_a_graph_that_takes_many_slots_fills_the_queue_in_a_few_frames(measure, limit):
+    points, grid = wp.zeros(1000, wp.vec3), wp.HashGrid(8, 8, 8)
+    grid.build(points, 1.0)
+    with wp.ScopedCapture() as capture:
+        for _ in range(32):
+            grid.build(points, 1.0)
+            busy(0.25)
+    run = measure(lambda _: wp.capture_launch(capture.graph), frames=80, mode="async", max_in_flight=limit)
+    assert ("full queue" in run.causes) == (limit is None)
+    assert run.submit < run.execute / 4

@@ -1,0 +1,41 @@
+"""The tutorial's commands and the notebook, as a reader would run them."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).parents[2] / "docs"
+SHELL_BLOCKS = re.findall(r"```sh\n(.*?)\n```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
+EXPECTED = {
+    "warp_examples.basic": "Wrote heap.gif",
+    "submission": "The device then needed",
+    "queue": "the launch queue was full",
+    "readback": "the same readback takes",
+    "truth": "bounds this run",
+    "warp_examples.scale": "Wrote results/report.html",
+}
+
+
+@pytest.mark.parametrize(("line", "key"), list(zip(SHELL_BLOCKS, EXPECTED, strict=True)), ids=list(EXPECTED))
+def test_each_command(command, device, line, key, request):
+    python, flag, *words = shlex.split(line)
+    assert (python, flag) == ("python", "-m") and key in words
+    if "heap.gif" in words:
+        request.getfixturevalue("egl")
+    printed = command(*words, "--device", device).stdout
+    assert EXPECTED[key] in printed
+    assert ("emulated" in printed) == (device == "cpu" and key != "warp_examples.basic")
+
+
+def test_the_notebook(command, tmp_path):
+    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
+    notebook = nbformat.read(DOCS / "notebook.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    _, one_call, recorded, in_pandas = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
+    assert re.fullmatch(r"execute .* samples\).*", one_call[-1].data["text/plain"])
+    # Of 500 frames there is left a note that there is no GPU, an emptied line of progress, and the summary.
+    assert len(recorded) <= 3 and all(output.output_type == "display_data" for output in recorded)
+    assert "<table>" in recorded[-1].data["text/html"] and "in a graph" in recorded[-1].data["text/plain"]
+    assert all(name in in_pandas[-1].data["text/plain"] for name in ("grid", "forces", "move", "498"))
