@@ -30,8 +30,7 @@ def _module_exists(name: str) -> bool:
 
 
 def _run(options: Namespace) -> Any:
-    from timing.attach.children import run_settings
-    from timing.attach.program import run_program
+    from timing.attach.program import run_program, run_settings
     from timing.log.writer import require_log_path
 
     is_module = options.module is not None

@@ -6,8 +6,8 @@ from typing import Any
 
 from timing.clocks.protocol import Lane
 from timing.frames import Frame, Scope, Span
-from timing.graphs.replays import Replays
-from timing.graphs.sites import labels_by_site
+from timing.graphs.replays import CpuReplay, Replays
+from timing.graphs.sites import any_scope_was_captured
 from timing.overlap import BusyTime
 from timing.sources.protocol import Call, Launch, Visibility
 from timing.spans import SLOW_LAUNCH_NS, Spans
@@ -248,7 +248,7 @@ class Bookkeeper:
     def before_cpu_work(self) -> int:
         if self.rivals:
             self._tell_rivals(None)
-        if labels_by_site and (replays := self._cpu_replays()):
+        if any_scope_was_captured() and (replays := self._cpu_replays()):
             with self.spans.lock:
                 replays.before_cpu_replay()
         self.cpu_busy.begin(start := self.now())
@@ -258,9 +258,8 @@ class Bookkeeper:
         if self.on_cpu_work:
             self.on_cpu_work(name, start, end, nbytes)
         self.book_cpu_work(self.cpu_busy.take(end, finished=True), start, end)
-        if labels_by_site and name == "graph" and (replays := self._cpu_replays()):
-            with self.spans.lock:
-                replays.after_cpu_replay(self.timeline.frame, self.timeline.innermost)
+        if name == "graph" and any_scope_was_captured() and self.timeline.frame and (replays := self._cpu_replays()):
+            replays.cpu_replays.append(CpuReplay(start, end, self.timeline.innermost))
 
     def _cpu_replays(self) -> Replays | None:
         """Behind a queue, the spans tell replays apart instead."""

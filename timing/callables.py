@@ -7,6 +7,8 @@ _DEFERRING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.
 
 def require_plain_function(function: object) -> None:
     """Raise `TypeError` unless calling it does its work."""
+    if isinstance(function, classmethod | property):
+        raise TypeError(f"put @{type(function).__name__} above the scope's decorator, and not below it")
     if not callable(function):
         raise TypeError(f"expected a function, and got a {type(function).__name__}; pass it without calling it")
     if any(defers(function) for defers in _DEFERRING):

@@ -10,7 +10,7 @@ class CaptureError(RuntimeError):
 
     def __init__(self) -> None:
         super().__init__(
-            "the recorder cannot wait, read back or time other work during graph capture, because captured work "
+            "the timer cannot wait, read back or time other work during graph capture, because captured work "
             "does not run yet. Capture first, then make this call after wp.capture_launch(graph)."
         )
 

@@ -10,6 +10,7 @@ import numpy as np
 import warp as wp
 
 from timing.analysis.ranks import RankFigures, rank_figures
+from timing.attach.children import inherited_plan
 from timing.clocks.choice import clock_of
 from timing.clocks.protocol import Clock
 from timing.devices import select_device
@@ -28,7 +29,7 @@ class Recorder:
     """Times the frames of a Warp program, phase by phase. Use it in a `with` block.
 
     One thread at a time may have a frame or a scope open. What other threads launch meanwhile is timed too.
-    Frames and scopes are decorators too; while the recorder is not open, their functions run untimed.
+    `frame`, `submit`, `scope`, `render` and `communicate` are decorators too, which time nothing unless it is open.
     A scope that opens while a graph is being captured is timed in each of the graph's replays.
 
     Args:
@@ -111,7 +112,9 @@ class Recorder:
             if not wp.is_cuda_available():
                 notebook.show([Note("No GPU here, so this runs on the CPU.")])
             progress = Progress(self._expected, self._output == "frames", clock.describe()["emulated"], bool(job))
-        self._opened = self._slot.session = Session(clock, self._settings | job, log, progress, self._slot.owner)
+        plan = inherited_plan()
+        logs = (log, plan.log_of_recorder() if plan else None)
+        self._opened = self._slot.session = Session(clock, self._settings | job, logs, progress, self._slot.owner)
         return self
 
     def __exit__(

@@ -1,6 +1,7 @@
 """What `Recorder.frame`, `submit` and the other scopes return. Each serves in a `with` block, or as a decorator."""
 
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -90,7 +91,7 @@ class ScopeContext:
         waiting: bool = False,
         nbytes: int | None = None,
     ) -> None:
-        if callable(name):
+        if type(name) is not str and inspect.isroutine(name):
             raise TypeError('as a decorator a scope needs its brackets, as in @recorder.submit("step")')
         self.slot, self.name, self.phase = slot, str(name), phase
         self.device, self.stream = device, stream

@@ -3,10 +3,10 @@
 import gc
 import os
 import threading
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from timing.attach.children import log_for_sweep
 from timing.bookkeeper import Bookkeeper
 from timing.clocks.protocol import Clock
 from timing.errors import CaptureError, DeviceError
@@ -31,11 +31,11 @@ class Session:
         self,
         clock: Clock,
         settings: Record,
-        log: str | os.PathLike[str] | None,
+        logs: Sequence[str | os.PathLike[str] | None],
         progress: Progress | None,
         owner: Owner,
     ) -> None:
-        self._journal = Journal(first_record(clock.describe(), settings), log, log_for_sweep())
+        self._journal = Journal(first_record(clock.describe(), settings), *logs)
         self.run, self.add = self._journal.run, self._journal.add
         self.clock, self.now = clock, clock.now
         self.sync = settings["mode"] == "sync"
@@ -65,8 +65,8 @@ class Session:
             self.add(self._conditions.record)
             gc.callbacks.append(self.bookkeeper.on_collection)
             closing.callback(gc.callbacks.remove, self.bookkeeper.on_collection)
-            owner.is_open = True
-            closing.callback(setattr, owner, "is_open", False)
+            owner.open()
+            closing.callback(owner.close)
             self._closing = closing.pop_all()
         self._origin = clock.now()
 
@@ -141,11 +141,21 @@ class Session:
             if self.bookkeeper.cpu_busy.workers:  # another thread's kernel runs on into the next frame
                 now = self.now()
                 self.bookkeeper.book_cpu_work(self.bookkeeper.cpu_busy.take(now), now, now)
+            if self._replays.cpu_replays:
+                self._read_cpu_replays()
             self.timeline.end_frame()
             if self.kernels:
                 self.kernels.collect()
         finally:
             self._frame_lock.release()
+
+    def _read_cpu_replays(self) -> None:
+        """This waits for the frame's end, since inside a submit scope its time would pass for the CPU's work."""
+        start, timeline = self.now(), self.timeline
+        assert timeline.frame is not None
+        with timeline.spans.lock:
+            self._replays.read_cpu_replays(timeline.frame)
+        timeline.book_overhead(self.now() - start)
 
     def drain(self) -> None:
         spans, start = self.timeline.spans, self.now()

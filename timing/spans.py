@@ -12,7 +12,7 @@ from timing.backlog import MOST_BEHIND_GATE, Backlog
 from timing.clocks.protocol import GATE_TIMEOUT_NS, Clock, Lane
 from timing.frames import Frame, Scope, Span
 from timing.graphs.replays import Replays
-from timing.graphs.sites import labels_by_site
+from timing.graphs.sites import any_scope_was_captured
 from timing.sources.protocol import Visibility
 
 SLOW_LAUNCH_NS = 50_000
@@ -76,7 +76,7 @@ class Spans:
                 self.held_lanes.add(lane)
                 self.clock.hold(lane)
                 backlog.slots_filled += 1
-        bracket = self.replays.open_bracket(lane) if labels_by_site and self.replays else 0
+        bracket = self.replays.open_bracket(lane) if self.replays and any_scope_was_captured() else 0
         span = self.open[lane] = Span(lane, self.clock.mark(lane), lane in self.held_lanes, scope, frame)
         if bracket and self.replays:
             span.bracket = bracket

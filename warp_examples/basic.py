@@ -132,8 +132,10 @@ class Solver(Simulation):
         wp.utils.array_inner(self.velocity, self.velocity, out=self.totals)
 
     def interpret(self, totals: np.ndarray) -> dict[str, float]:
-        if not np.isfinite(totals[0]):
-            raise SimulationError(f"by frame {self.frame} the velocities hold NaN; DT may be too long for STIFFNESS")
+        if not totals[0] / self.count < (RADIUS / DT) ** 2:  # the mean squared speed, which may be NaN
+            raise SimulationError(
+                f"by frame {self.frame} the spheres jump a radius a step; DT is too long for STIFFNESS"
+            )
         return {"kinetic_energy": 0.5 * MASS * float(totals[0])}
 
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:

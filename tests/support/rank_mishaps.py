@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import warp as wp
 
 from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.dem.split import solver
@@ -16,11 +17,19 @@ from warp_examples.domain.launcher import present_launch
 from warp_examples.domain.lockstep import Lockstep
 from warp_examples.runner import run
 
+
+def failed_allocation():
+    try:
+        wp.empty((2**24, 2**24), device="cpu")
+    except RuntimeError as error:
+        return error
+
+
 # What fails, after how many calls, and with which error.
 MISHAPS = {
     "full_disk": (np, "savez", 2, OSError(errno.ENOSPC, "No space left on device")),
     "bug_in_a_sort": (Migration, "take_in", 12, ZeroDivisionError("a bug")),
-    "no_memory_in_a_step": (Lockstep, "replay", 250, RuntimeError("Failed to allocate 8 bytes")),
+    "no_memory_in_a_step": (Lockstep, "replay", 250, failed_allocation()),
 }
 
 

@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 import pytest
+import warp as wp
 from pytest import approx
-from virtual import MS, VirtualClock
+from virtual import MS, WARP_ONLY, VirtualClock
 
 import timing
 from timing.benchmark.device import NoDeviceWork, bench_on_device
@@ -30,8 +31,8 @@ class Card(VirtualClock):
         return found and (found[0], found[1] + 1_000)
 
 
-def on_card(work, setup=None, flush=None, seconds=1.0):
-    card = Card()
+def on_card(work, setup=None, flush=None, seconds=1.0, visibility=None):
+    card = Card(visibility=visibility)
     job = Job(lambda: work(card), setup and (lambda: setup(card)), seconds)
     return bench_on_device(job, card, "cpu", None, flush and (lambda: flush(card)))
 
@@ -83,8 +84,23 @@ def test_throttling_is_named(monkeypatch):
     assert "lowered its clocks during the run (power cap)" in repr(on_card(lambda card: card.launch(1)))
 
 
-def test_a_call_with_no_device_work_is_left_to_the_host():
-    assert on_card(lambda card: card.sleep(1)) == NoDeviceWork([])
+@pytest.mark.parametrize("visibility", [None, WARP_ONLY])
+@pytest.mark.parametrize("ms", [1, 300])
+def test_a_call_with_no_device_work_is_left_to_the_host(monkeypatch, visibility, ms):
+    monkeypatch.setattr("timing.log.conditions._GPU_LIBRARIES", ())
+    assert on_card(lambda card: card.sleep(ms), visibility=visibility) == NoDeviceWork([])
+
+
+def test_work_that_no_source_hears_is_still_timed():
+    result = on_card(lambda card: card.foreign_launch(2.001), visibility=WARP_ONLY)
+    assert result.execute_ms == approx(2, abs=1e-5)
+
+
+def test_a_call_that_launches_only_now_and_then_is_named():
+    calls = itertools.count(1)
+    result = on_card(lambda card: (card.sleep(30), next(calls) % 3 or card.launch(5)))
+    launching = sum(sample["execute_ms"] > 0 for sample in result.samples)
+    assert f"Only {launching} of {len(result.samples)} calls launched work" in str(result)
 
 
 def on_host(lengths_ms, seconds=1.0):
@@ -135,3 +151,7 @@ def test_misuse_is_named():
         timing.bench(list, seconds=float("nan"))
     with pytest.raises(ZeroDivisionError):
         timing.bench(lambda: 1 / 0)
+    with wp.ScopedCapture(), pytest.raises(timing.CaptureError):
+        timing.bench(list)
+    with timing.Recorder(output="none"):
+        assert "is open too" in str(timing.bench(list, seconds=0.01))

@@ -36,12 +36,14 @@ def verdicts(scale, repeats, trials):
 
 
 @pytest.mark.parametrize("repeats", [1, 2, 5])
+@pytest.mark.slow
 def test_equal_runs_are_rarely_called_different(repeats):
     found = verdicts(1.0, repeats, 150)
     assert found.count("faster") + found.count("slower") <= 0.05 * len(found)
 
 
 @pytest.mark.parametrize(("repeats", "power"), [(1, 0.6), (5, 0.95)])
+@pytest.mark.slow
 def test_a_change_of_five_percent_is_found(repeats, power):
     found = verdicts(1.05, repeats, 100)
     assert found.count("slower") >= power * len(found)
@@ -82,6 +84,7 @@ def stalling_run(random):
 
 
 @pytest.mark.parametrize("repeats", [1, 2, 3, 5])
+@pytest.mark.slow
 def test_the_gate_rarely_fails_equal_runs_that_have_stalls(repeats):
     random, alarms = np.random.default_rng(3), 0
     for _ in range(200):

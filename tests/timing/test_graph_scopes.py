@@ -13,6 +13,7 @@ from virtual import VirtualClock, recording, records
 
 import timing
 from timing.__main__ import main
+from timing.clocks.cpu import CpuClock
 from timing.graphs import ring
 from timing.graphs.cpu_stamps import CpuStamps
 from timing.log.reader import read_log
@@ -117,11 +118,11 @@ def test_reports_show_the_parts_and_compare_names_the_one_that_grew(tmp_path, ca
         with recording(tmp_path / f"{name}.jsonl", output="summary") as (recorder, clock):
             graph = capture(recorder, clock, collide=2, solve=solve_ms)
             for _ in range(10):
-                with recorder.frame(), recorder.submit():
+                with recorder.frame(), recorder.submit("solve"):
                     clock.replay(graph)
     assert "solve in a graph 10 8.00" in " ".join(capsys.readouterr().out.split())
     assert main(["compare", str(tmp_path / "a.jsonl"), str(tmp_path / "b.jsonl")]) == 0
-    assert "growth is in the scope 'solve', from 5.00 ms to 8.00 ms" in capsys.readouterr().out
+    assert "growth is in the captured scope 'solve', from 5.00 ms to 8.00 ms" in capsys.readouterr().out
     assert main(["report", str(tmp_path / "a.jsonl"), "--trace", str(tmp_path / "trace.json")]) == 0
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert [event["dur"] for event in events if event["name"] == "collide"] == [approx(2000)] * 10
@@ -179,6 +180,20 @@ def test_a_later_recorder_reads_the_scopes_but_one_beside_it_does_not(device, tm
         graph = looping_graph(first, device, turns=1)
         assert replays_seen("beside") == 0
     assert replays_seen("later") == 2
+
+
+def test_reading_the_stamps_is_the_timers_time_and_not_the_cpus_work(log, monkeypatch):
+    virtual, take = VirtualClock(), ring.RingReader.take
+    monkeypatch.setattr(CpuClock, "now", staticmethod(virtual.now))
+    monkeypatch.setattr(
+        ring.RingReader, "take", lambda reader: setattr(virtual, "time", virtual.time + 10**6) or take(reader)
+    )
+    with timing.Recorder(log, device="cpu", output="none") as recorder:
+        graph = looping_graph(recorder, "cpu", turns=1)
+        with recorder.frame(), recorder.submit():
+            wp.capture_launch(graph)
+    (frame,) = records(log)
+    assert (frame["execute_ms"], frame["overhead_ms"]) == (0, 1)
 
 
 def test_behind_an_emulated_queue(log):

@@ -8,6 +8,7 @@ from pytest import approx
 
 from warp_examples import basic
 from warp_examples.basic import DAMPING, DT, FRICTION, MASS, RADIUS, STIFFNESS
+from warp_examples.errors import SimulationError
 from warp_examples.runner import run
 
 
@@ -60,6 +61,12 @@ def test_the_grid_finds_every_contact(device, offset):
         position = position + velocity * DT
     assert np.abs(rows["position"] - position).max() < 2e-4
     assert solver.summary()["kinetic_energy"] == approx(0.5 * MASS * (velocity**2).sum(), rel=2e-3)
+
+
+def test_a_blow_up_is_an_error(device):
+    _, solver = after(0, [[0, 0, 1]], [[0, 0, 2 * RADIUS / DT]], device)
+    with pytest.raises(SimulationError, match="DT is too long"):
+        solver.summary()
 
 
 def test_the_shared_flags(device, tmp_path, monkeypatch, capsys):

@@ -50,6 +50,7 @@ def test_the_nearer_sphere_hides_the_farther(egl, command, tmp_path):
 
 
 @pytest.mark.parametrize(("name", "count"), [("a.mp4", 1), ("a.mp4", 1000), ("a.gif", 2), ("a.gif", 3), ("a.mp4", 4)])
+@pytest.mark.slow
 def test_video_decodes(egl, command, name, count):
     command(*DEM, "--particles", count, "--frames", 6, "--output", name)
     frames = list(iio.imiter(name))
@@ -129,6 +130,7 @@ def display(need, monkeypatch):
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 1000])
+@pytest.mark.slow
 def test_the_window_obeys_keys_and_mouse(display, command, count, tmp_path):
     log = tmp_path / "run.jsonl"
     flags = f"--particles {count} --frames 1M --render window --size 800x500 --log {log} --device cpu".split()

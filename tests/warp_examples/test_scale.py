@@ -73,6 +73,7 @@ def test_only_unexpected_growth_is_flagged(tmp_path, exponent, expected, flagged
     assert (point.exponent, point.too_steep) == (pytest.approx(exponent), flagged)
 
 
+@pytest.mark.slow
 def test_a_sweep_says_emulated_survives_failures_and_goes_on(command, tmp_path):
     (tmp_path / "fragile.py").write_text(FRAGILE)
     flags = ("warp_examples.scale", "--example", "fragile", "--emulate-queue", 24, "--output", "out", "--budget", 500)
@@ -96,6 +97,7 @@ def test_a_folder_of_other_results_is_left_alone(tmp_path, capsys):
     assert "another --output" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_keeps_what_has_finished(command, tmp_path):
     (tmp_path / "fragile.py").write_text(FRAGILE)
     flags = [

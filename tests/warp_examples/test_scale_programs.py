@@ -2,8 +2,10 @@
 
 import csv
 import shlex
+import signal
 import sys
 
+import psutil
 import pytest
 import warp as wp
 
@@ -12,7 +14,7 @@ from warp_examples.scale import processes
 from warp_examples.scale.__main__ import main
 
 MINE = """
-import os, sys
+import os, sys, time
 assert sys.argv[2:] == ["a b; $HOME {}"], sys.argv
 n = int(sys.argv[1].removeprefix("--n="))
 if n == 1:
@@ -25,9 +27,11 @@ if n == 4:
     bytearray(2**60)
 import warp as wp
 source, target = wp.ones(n), wp.zeros(n)
-for _ in range(10**9 if n == 5 else 12):
+for frame in range(10**9 if n == 5 else 12):
     with wp.ScopedTimer("step", print=False):
         wp.copy(target, source)
+        if frame == 400:
+            time.sleep(1000)
 """
 
 
@@ -44,29 +48,52 @@ def sweep(command, tmp_path, capsys):
 
 
 def test_each_size_is_a_row_and_each_failure_has_its_cause(sweep, tmp_path, monkeypatch):
-    monkeypatch.setattr("warp_examples.scale.program._LONGEST_LOG_BYTES", 200_000)
+    monkeypatch.setattr("warp_examples.scale.program._LONGEST_LOG_BYTES", 100_000)
     (tmp_path / "mine.py").write_text(MINE)
     rows, printed = sweep("python mine.py --n={n} 'a b; $HOME {}'", "1,2,3,4,5,1M")
     assert [row["status"] for row in rows.values()] == [
         "crashed: ValueError: =out of memory, or so it says",
         "crashed: Aborted",
-        "failed: exit status 1: [red]no such size",
+        'failed: exit status 1; the last line printed was "[red]no such size"',
         "out of memory: MemoryError:",
         "done",
         "done",
     ]
-    assert int(rows[5]["frames"]) > 100 and "interrupted at 5." in printed
+    # It is interrupted in frame 400 at the latest, and that frame must not count.
+    assert 100 < int(rows[5]["frames"]) <= 400 and "At 5 the program was interrupted" in printed
     assert rows[10**6]["frames"] == "12" and float(rows[10**6]["ns_per_particle_step"]) > 0
     assert "[red]no such size" in printed and "Traceback" in (tmp_path / "out" / "1-sync.txt").read_text()
     assert "Time a frame" in (tmp_path / "out" / "report.html").read_text()
 
 
-def test_a_finished_sweep_runs_anew_and_any_program_gets_its_time(sweep, tmp_path):
-    for text, status in (("raise KeyError", 1), ("pass", 0)):
-        (tmp_path / "mine.py").write_text(text)
-        rows, printed = sweep("python mine.py {n}", "1,2", status=status)
-    assert float(rows[2]["process_s"]) > 0 and not rows[2]["execute_ms"]
-    assert "saw no work" in printed
+COUNTING = """
+import os, signal, subprocess, sys
+with open("runs", "a") as file:
+    print(sys.argv[1], subprocess.Popen(["sleep", "1000"]).pid, file=file)
+if sys.argv[1] == "2" and os.path.exists("hang up"):
+    os.remove("hang up")
+    os.kill(os.getppid(), signal.SIGHUP)
+    signal.pause()
+"""
+
+
+@pytest.mark.parametrize(("edited", "expected"), [(False, "1221"), (True, "12121")])
+def test_only_an_unfinished_sweep_of_the_same_program_goes_on(sweep, tmp_path, request, edited, expected):
+    previous = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # pytest may be running under nohup
+    request.addfinalizer(lambda: signal.signal(signal.SIGHUP, previous))
+    (tmp_path / "mine.py").write_text(COUNTING)
+    (tmp_path / "hang up").touch()
+    sweep("python mine.py {n}", "1,2", status=130)
+    if edited:
+        (tmp_path / "mine.py").write_text(COUNTING + "pass")
+    rows, printed = sweep("python mine.py {n}", "1,2")
+    assert float(rows[1]["process_s"]) > 0 and not rows[1]["execute_ms"] and "saw no work" in printed
+    sweep("python mine.py {n}", "1")
+    assert not (tmp_path / "out" / "2-sync.txt").exists()
+    sizes, helpers = zip(*map(str.split, (tmp_path / "runs").read_text().splitlines()), strict=True)
+    assert "".join(sizes) == expected
+    alive = [psutil.Process(int(helper)) for helper in helpers if psutil.pid_exists(int(helper))]
+    assert all(helper.status() == psutil.STATUS_ZOMBIE for helper in alive)
 
 
 def test_a_program_with_its_own_recorder_keeps_its_log_and_its_mode(sweep, tmp_path):

@@ -14,10 +14,12 @@ from warp_examples.runner import run
 DOCS = Path(__file__).parents[2] / "docs"
 
 
+@pytest.mark.slow
 def test_the_dam_break(device):
     assert fluid.dam_break(device, 3456, frames=120).misses == []
 
 
+@pytest.mark.slow
 def test_the_tank(device):
     assert fluid.tank(device, 1000, seconds=2).misses == []
 
@@ -95,6 +97,7 @@ def test_the_list_of_examples(command):
     assert all(word in printed for word in ("basic", "dem", "hopper", "sph", "dam-break", "nbody", "figure-eight"))
 
 
+@pytest.mark.slow
 def test_the_docs_example_runs_with_every_shared_feature(command, tmp_path):
     (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "adding-an-example.md").read_text(), re.DOTALL)
     (tmp_path / "fountain.py").write_text(code)

@@ -19,6 +19,7 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize(("line", "key"), list(zip(SHELL_BLOCKS, EXPECTED, strict=True)), ids=list(EXPECTED))
+@pytest.mark.slow
 def test_each_command(command, device, line, key, request):
     python, flag, *words = shlex.split(line)
     assert (python, flag) == ("python", "-m") and key in words

@@ -100,7 +100,8 @@ def _untimed_scopes(run: Run) -> Iterator[str]:
         if record.get("name") is None:
             yield f"Some replays have no times for their scopes, because {record['reason']}."
         else:
-            yield f"The captured scope {record['name']!r} has no time, because {record['reason']}."
+            where = " in one of its graphs" if record.get("has_other_times") else ""
+            yield f"The captured scope {record['name']!r} has no time{where}, because {record['reason']}."
 
 
 def doubts(run: Run, grew: bool = False) -> list[str]:

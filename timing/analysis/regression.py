@@ -24,6 +24,13 @@ def unfinished(run: Run) -> str | None:
     return "is of a run that was interrupted" if summary.get("status") == "interrupted" else None
 
 
+def _kind_of(scope: Record) -> str:
+    """Scopes of different kinds often share a name."""
+    if scope.get("captured"):
+        return "captured scope"
+    return "communicate scope" if scope["phase"] == "communicate" else "scope"
+
+
 def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
     """Each scope in words, its depth and its time.
 
@@ -33,8 +40,11 @@ def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
     for scope in scopes:
         if scope["phase"] != "wait":
             host = scope["host_ms"] - scope.get("blocked_ms", 0.0)
-            kind = "communicate scope" if scope["phase"] == "communicate" else "scope"  # it may share its name
-            yield f"the {kind} {scope['name']!r}", scope.get("depth", 0), max(host, scope.get("execute_ms", 0.0))
+            yield (
+                f"the {_kind_of(scope)} {scope['name']!r}",
+                scope.get("depth", 0),
+                max(host, scope.get("execute_ms", 0.0)),
+            )
     outermost = (scope for scope in scopes if not scope.get("depth") and "thread" not in scope)
     yield _NO_SCOPE, 0, frame["wall_ms"] - sum(scope["host_ms"] for scope in outermost)
 

@@ -1,8 +1,8 @@
 """How a child process learns that it is to be timed, and where its log goes."""
 
-import itertools
 import json
 import os
+import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -10,25 +10,6 @@ from typing import Any, Literal
 
 VARIABLE = "TIMING_RUN"
 Role = Literal["child", "terminated"]
-
-
-_recorders = itertools.count()
-
-
-def run_settings(
-    name: str, mode: str, *, frame: str | None, warmup: int = 2, kernels: bool = False, **parameters: Any
-) -> dict[str, Any]:
-    """Keys of the first record, for a program that is timed unedited."""
-    fixed = {"max_in_flight": None, "first_frame": 0}
-    return {
-        "name": name,
-        "mode": mode,
-        **fixed,
-        "warmup": warmup,
-        "kernels": kernels,
-        "frame": frame,
-        "parameters": parameters,
-    }
 
 
 @dataclass(frozen=True)
@@ -55,6 +36,12 @@ class Plan:
         log = Path(self.log)
         return log if process == self.first_process else log.with_name(f"{log.stem}.{process}{log.suffix}")
 
+    def log_of_recorder(self) -> Path | None:
+        """Where a recorder that opens now must copy its log, if a sweep is still waiting for it."""
+        if not self.is_sweep or not Path(self.folder).is_dir():
+            return None
+        return Path(self.folder, f"recorder.{os.getpid()}.{time.monotonic_ns()}.jsonl")
+
     def enlist(self, process: int, role: Role) -> None:
         with suppress(FileNotFoundError):  # the first process may have ended already
             Path(self.folder, f"{process}.{role}").touch()
@@ -65,11 +52,3 @@ class Plan:
 
 def inherited_plan() -> Plan | None:
     return Plan(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None
-
-
-def log_for_sweep() -> Path | None:
-    """Where a recorder that opens now must copy its log, if the program is being swept."""
-    plan = inherited_plan()
-    if plan is None or not plan.is_sweep or not Path(plan.folder).is_dir():
-        return None
-    return Path(plan.folder, f"recorder.{os.getpid()}.{next(_recorders)}.jsonl")

@@ -20,6 +20,22 @@ if TYPE_CHECKING:
     from timing.log.run import Run
 
 
+def run_settings(
+    name: str, mode: str, *, frame: str | None, warmup: int = 2, kernels: bool = False, **parameters: Any
+) -> dict[str, Any]:
+    """Keys of the first record, for a program that is timed unedited."""
+    fixed = {"max_in_flight": None, "first_frame": 0}
+    return {
+        "name": name,
+        "mode": mode,
+        **fixed,
+        "warmup": warmup,
+        "kernels": kernels,
+        "frame": frame,
+        "parameters": parameters,
+    }
+
+
 def _new_main() -> dict[str, Any]:
     """The names of a fresh `__main__` module."""
     module = sys.modules["__main__"] = types.ModuleType("__main__")

@@ -2,18 +2,26 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import warp as wp
 
 from timing.benchmark.caches import cache_flusher
 from timing.benchmark.device import bench_on_device
-from timing.benchmark.host import bench_on_host
+from timing.benchmark.host import bench_on_host, unwatched_gpus
 from timing.benchmark.result import Benchmark
 from timing.benchmark.sampling import Job
 from timing.callables import require_plain_function
 from timing.clocks.choice import clock_of
 from timing.devices import select_device
+from timing.errors import CaptureError
+from timing.graphs.capture import find_capture
+from timing.sources.choice import warp_host
+
+_UNDER_A_RECORDER = (
+    "A recorder or `timing run` is open too, which adds tens of microseconds to each launch on the host."
+)
 
 
 def bench(
@@ -44,12 +52,20 @@ def bench(
     chosen = select_device(device)
     if device is None and chosen.is_cpu and wp.is_cuda_available():  # other libraries may use the GPU all the same
         chosen = wp.get_device("cuda:0")
-    job = Job(fn, setup, seconds)
-    warnings = None
-    if chosen.is_cuda:
-        flush = cache_flusher(chosen) if flush_l2 else None
-        result = bench_on_device(job, clock_of(chosen, gated=True, follow_current=False), chosen, stream, flush)
+    if find_capture(chosen, stream, {}):
+        raise CaptureError
+    is_watched_already = bool(warp_host.listeners)
+    result = _measure(Job(fn, setup, seconds), chosen, stream, flush_l2)
+    return replace(result, warnings=(*result.warnings, _UNDER_A_RECORDER)) if is_watched_already else result
+
+
+def _measure(job: Job, device: wp.Device, stream: Any, flush_l2: bool) -> Benchmark:
+    if device.is_cuda:
+        flush = cache_flusher(device) if flush_l2 else None
+        result = bench_on_device(job, clock_of(device, gated=True, follow_current=False), device, stream, flush)
         if isinstance(result, Benchmark):
             return result
         warnings = result.warnings
+    else:
+        warnings = unwatched_gpus()
     return bench_on_host(job, cache_flusher(wp.get_device("cpu")) if flush_l2 else None, warnings)

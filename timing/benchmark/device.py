@@ -4,6 +4,7 @@
 slower, so `submit` comes from further calls, which nothing watches.
 """
 
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
@@ -15,10 +16,12 @@ from timing.benchmark.sampling import Job, estimate, take_samples, warm_up
 from timing.clocks.protocol import Lane
 from timing.log.run import Record, Run
 from timing.overlap import covered
-from timing.recorder import Recorder
+from timing.scopes import FrameContext, ScopeContext, SessionSlot
+from timing.session import Session
 from timing.units import MS, duration, size
 
 _CALIBRATION_TRIES = 15
+_SETTINGS = {"mode": "sync", "max_in_flight": None, "first_frame": 0, "warmup": 0, "kernels": False}
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,9 @@ def _event_cost(clock: Any, lane: Lane) -> _EventCost:
 class _Sample:
     execute_ms: float
     spans: int
+    launches: int
+    """Those that were heard."""
+    late_launches: int
     frame: Record
 
     @property
@@ -78,14 +84,57 @@ class _Sample:
         return self.synchronizes or self.frame["blocked_ms"] > 0
 
     @property
-    def uses_device(self) -> bool:
-        return self.execute_ms > 0 or self.synchronizes or self.frame["readback_bytes"] > 0
+    def was_heard(self) -> bool:
+        return bool(self.launches or self.late_launches or self.synchronizes or self.frame["readback_bytes"])
 
 
-def _sample_of(frame: Record, cost: _EventCost) -> _Sample:
-    spans = frame["scopes"][0].get("device", ())
-    work = [(span["start_ms"], span["start_ms"] + span["execute_ms"] - cost.middle) for span in spans]
-    return _Sample(covered([(start, end) for start, end in work if end > start], 0.0), len(spans), frame)
+class _WatchedCalls:
+    """Makes each call a frame of a session of its own."""
+
+    def __init__(self, job: Job, clock: Any, device: Any, stream: Any, flush: Callable[[], None] | None) -> None:
+        self._job, self._clock, self._device, self._stream, self._flush = job, clock, device, stream, flush
+        self._slot = SessionSlot()
+        self._session = self._slot.session = Session(clock, _SETTINGS, (), None, self._slot.owner)
+        self.run = self._session.run
+        self.cost = _EventCost(0.0, 0.0)
+
+    def sample_and_close(self) -> list[_Sample]:
+        clock = self._clock
+        try:
+            clock.drain()
+            if not self._session.timeline.spans.visibility.ungated:
+                self.cost = _event_cost(clock, clock.lane(self._device, self._stream))
+            warm_up(self._take, clock.now)
+            return take_samples(self._take, lambda sample: sample.execute_ms, clock.now, self._job.seconds / 2)
+        finally:
+            self._session.close(sys.exception())
+
+    def _take(self) -> _Sample:
+        timeline = self._session.timeline
+        self._job.prepare(self._flush)
+        self._clock.drain()
+        timeline.untimed = 0
+        call = ScopeContext(self._slot, "call", "submit", self._device, self._stream)
+        with FrameContext(self._slot), call:
+            self._job.fn()
+        self._clock.drain()
+        timeline.flush()
+        frame = self._session.latest
+        assert frame is not None
+        spans = frame["scopes"][0].get("device", ())
+        work = [(span["start_ms"], span["start_ms"] + span["execute_ms"] - self.cost.middle) for span in spans]
+        execute_ms = covered([(start, end) for start, end in work if end > start], 0.0)
+        return _Sample(execute_ms, len(spans), call.scope.launched, timeline.untimed, frame)
+
+
+def _uses_device(samples: list[_Sample], run: Run, cost: _EventCost) -> bool:
+    """Without CUPTI, another library's work shows only as time between the events."""
+    conditions = run.last("conditions")
+    if any(sample.was_heard for sample in samples):
+        return True
+    if any(sample.ungated for sample in samples):  # the host's own time is between the events too
+        return bool(conditions.get("other_gpu_libraries"))
+    return bool(conditions.get("unseen")) and median(sample.execute_ms for sample in samples) > cost.doubt / 2
 
 
 def _unwatched_submit_ms(job: Job, clock: Any, flush: Callable[[], None] | None) -> float:
@@ -101,7 +150,7 @@ def _conditions(run: Run) -> list[str]:
     return list(doubtful_conditions(run, with_unseen=bool(run.last("conditions").get("other_gpu_libraries"))))
 
 
-def _warnings(samples: list[_Sample], late_launches: bool) -> Iterator[str]:
+def _warnings(samples: list[_Sample]) -> Iterator[str]:
     def mean(key: str) -> float:
         return fmean(sample.frame[key] for sample in samples)
 
@@ -112,60 +161,44 @@ def _warnings(samples: list[_Sample], late_launches: bool) -> Iterator[str]:
         yield f"It also copies {size(nbytes)} to the host, in {duration(mean('readback_ms'))}."
     if mean("blocked_ms"):
         yield f"It fills the launch queue: the host waits {duration(mean('blocked_ms'))}, which is not in submit."
+    launching = sum(sample.launches > 0 for sample in samples)
+    if 0 < launching < len(samples):
+        yield f"Only {launching:,} of {len(samples):,} calls launched work, so the median does not speak for all."
     if cause := next((sample.ungated for sample in samples if sample.ungated), None):
         yield f"Execute may hold host gaps, because {WHY_UNGATED.get(cause, cause)}."
-    if late_launches:
+        if not any(sample.was_heard for sample in samples):
+            yield 'The timer cannot tell whether it uses the GPU at all; if it does not, give device="cpu".'
+    if any(sample.late_launches for sample in samples):
         yield "Work was launched after it had returned, and is missing from execute."
 
 
 def bench_on_device(
     job: Job, clock: Any, device: Any, stream: Any, flush: Callable[[], None] | None
 ) -> Benchmark | NoDeviceWork:
-    late_launches = False
-    with Recorder(device=device, clock=clock, warmup=0, output="none") as recorder:
-        session = recorder._session
-        clock.drain()
-        visibility = session.timeline.spans.visibility
-        cost = _EventCost(0.0, 0.0) if visibility.ungated else _event_cost(clock, clock.lane(device, stream))
+    watched = _WatchedCalls(job, clock, device, stream, flush)
+    samples = watched.sample_and_close()
+    has_unseen_calls = bool(watched.run.last("conditions").get("unseen"))
+    if not _uses_device(samples, watched.run, watched.cost):
+        return NoDeviceWork(_conditions(watched.run) if has_unseen_calls else [])
 
-        def take() -> _Sample:
-            nonlocal late_launches
-            with recorder.startup("setup"):
-                job.prepare(flush)
-            with recorder.frame(), recorder.submit("call", device=device, stream=stream):
-                job.fn()
-            clock.drain()
-            late_launches |= session.timeline.untimed > 0
-            assert recorder.last_frame is not None
-            return _sample_of(recorder.last_frame, cost)
-
-        # The first call may use the GPU only to set something up.
-        uses_device = any(sample.uses_device for sample in warm_up(take, clock.now)[1:]) or late_launches
-        samples = (
-            take_samples(take, lambda sample: sample.execute_ms, clock.now, job.seconds / 2) if uses_device else []
-        )
-    if not samples:
-        return NoDeviceWork(_conditions(session.run) if visibility.unseen else [])
-
-    # Without CUPTI, another library's wait shows only in that it outlasts the gate.
-    waits_unseen = bool(visibility.unseen) and any(sample.ungated == "timed out" for sample in samples)
     if any(sample.stalls for sample in samples):
         submit_times = [sample.frame["submit_ms"] for sample in samples]
     else:
         submit_times = [_unwatched_submit_ms(job, clock, flush) for _ in samples]
         clock.drain()
-    execute, submit = estimate([sample.execute_ms for sample in samples]), estimate(submit_times)
-    doubt = cost.doubt * median(sample.spans for sample in samples)
+    execute_times = [sample.execute_ms for sample in samples]
+    execute, submit = estimate(execute_times), estimate(submit_times)
+    doubt = watched.cost.doubt * median(sample.spans for sample in samples)
+    # Without CUPTI, another library's wait shows only in that it outlasts the gate.
+    waits_unseen = has_unseen_calls and any(sample.ungated == "timed out" for sample in samples)
     return Benchmark(
         execute_ms=execute.median,
         execute_interval_ms=(max(0.0, execute.low - doubt), execute.high + doubt),
         submit_ms=submit.median,
         submit_interval_ms=(submit.low, submit.high),
-        samples=[
-            {"execute_ms": sample.execute_ms, "submit_ms": ms} for sample, ms in zip(samples, submit_times, strict=True)
-        ],
-        device=clock.describe()["device_name"],
+        samples=[{"execute_ms": ran, "submit_ms": took} for ran, took in zip(execute_times, submit_times, strict=True)],
+        device=watched.run.header["device_name"],
         flushed=flush is not None,
         synchronizes=waits_unseen or any(sample.synchronizes for sample in samples),
-        warnings=(*_warnings(samples, late_launches), *_conditions(session.run)),
+        warnings=(*_warnings(samples), *_conditions(watched.run)),
     )

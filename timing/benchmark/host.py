@@ -18,7 +18,7 @@ def _stopwatch(fn: Callable[[], object], now: Callable[[], int]) -> int:
     return now() - start
 
 
-def _unwatched_gpus() -> list[str]:
+def unwatched_gpus() -> list[str]:
     """PyTorch can reach GPUs that Warp cannot, such as Apple's, or one with an older driver."""
     torch = sys.modules.get("torch")
     if torch and (torch.cuda.is_initialized() or torch.backends.mps.is_available()):
@@ -29,10 +29,9 @@ def _unwatched_gpus() -> list[str]:
 def bench_on_host(
     job: Job,
     flush: Callable[[], None] | None,
-    warnings: list[str] | None,
+    warnings: list[str],
     now: Callable[[], int] = time.perf_counter_ns,
 ) -> Benchmark:
-    """`warnings` are those of having watched a GPU, or None if none was watched."""
     clock_cost = median(_stopwatch(lambda: None, now) for _ in range(_CLOCK_TRIES))
 
     def take() -> float:
@@ -51,5 +50,5 @@ def bench_on_host(
         device="CPU",
         flushed=flush is not None,
         synchronizes=False,
-        warnings=tuple(_unwatched_gpus() if warnings is None else warnings),
+        warnings=tuple(warnings),
     )

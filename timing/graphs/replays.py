@@ -1,5 +1,6 @@
 """Reads stamps back, and gives each run of a captured scope to the frame whose replay it was part of."""
 
+from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -20,6 +21,14 @@ class _StampedRun(NamedTuple):
     label: Label
     start: int
     end: int
+
+
+class CpuReplay(NamedTuple):
+    """On the plain CPU a replay has finished when it returns, and its stamps are on the host's clock."""
+
+    start: int
+    end: int
+    scope: Scope | None
 
 
 @dataclass(slots=True, eq=False)
@@ -60,6 +69,8 @@ class Replays:
         self._sources: dict[Ring, _Source] = {}
         self._unread: dict[int, _Bracket] = {}
         self._lost_some = False
+        self.cpu_replays: list[CpuReplay] = []
+        """Those of the open frame. Any thread may add one."""
 
     def _source(self, lane: Lane | None) -> _Source | None:
         ring = self._clock.stamp_ring(lane)
@@ -107,16 +118,21 @@ class Replays:
     def before_cpu_replay(self) -> None:
         self._source(None)
 
-    def after_cpu_replay(self, frame: Frame | None, scope: Scope | None) -> None:
-        """On the plain CPU a replay has finished when it returns, and its clock is the host's."""
+    def read_cpu_replays(self, frame: Frame) -> None:
+        replays, self.cpu_replays = sorted(self.cpu_replays, key=lambda replay: replay.start), []
         source = self._source(None)
         assert source is not None
         stamps, overwritten = source.take()
-        runs = list(self._finished_runs(stamps, source))
-        if frame is not None and overwritten:
+        if overwritten and stamps[0].time > replays[0].start:
             self._lost_some = True
-        elif frame is not None:
-            self._add([run for run in runs if run.start >= frame.start], frame, scope, 0)
+            return
+        starts = [replay.start for replay in replays]
+        for run in self._finished_runs(stamps, source):
+            latest = bisect_right(starts, run.start) - 1
+            # Only on several threads can a replay that began earlier still be going.
+            around = (replays[index] for index in range(latest, -1, -1) if run.end <= replays[index].end)
+            if replay := next(around, None):
+                self._add([run], frame, replay.scope, 0)
 
     def _add(self, runs: list[_StampedRun], frame: Frame, scope: Scope | None, shift: int) -> None:
         for label, start, end in runs:
@@ -132,7 +148,7 @@ class Replays:
                 source.begun[site] = stamp.time
             elif (start := source.begun.pop(site, None)) is not None:
                 label = sites.labels_by_site[site]
-                if label.owner is self._owner or not label.owner.is_open:  # an open recorder reports its own
+                if self._owner.reports(label):
                     yield _StampedRun(label, start, stamp.time)
 
     def _pass_bracket(self, stamp: Stamp, source: _Source) -> None:
@@ -146,7 +162,8 @@ class Replays:
         """The log's records of the captured scopes that lack times, with the reasons."""
         for label in tuple(self._owner.labels.values()):
             if label.obstacle or not (label.has_time or self._lost_some):
-                yield {"type": "untimed_scope", "name": " > ".join(label.path), "reason": label.obstacle or _NEVER_RAN}
+                why = {"reason": label.obstacle or _NEVER_RAN, "has_other_times": label.has_time}
+                yield {"type": "untimed_scope", "name": " > ".join(label.path), **why}
         if self._lost_some:
             yield {"type": "untimed_scope", "name": None, "reason": _OVERWRITTEN}
 

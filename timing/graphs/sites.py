@@ -5,7 +5,9 @@ from `FIRST_BRACKET` up are not in graphs: they go before and after each span, t
 """
 
 import itertools
+import math
 import threading
+import time
 from dataclasses import dataclass, field
 
 FIRST_BRACKET = 1 << 31
@@ -16,8 +18,19 @@ _BRACKET_PAIRS = 1 << 30
 class Owner:
     """A recorder, as its sites know it. They can be captured before it opens, and replayed after it has closed."""
 
-    is_open: bool = False
+    opened_at: float = math.inf
+    closed_at: float = -math.inf
     labels: dict[tuple[str, ...], "Label"] = field(default_factory=dict)
+
+    def open(self) -> None:
+        self.opened_at, self.closed_at = time.perf_counter(), math.inf
+
+    def close(self) -> None:
+        self.closed_at = time.perf_counter()
+
+    def reports(self, label: "Label") -> bool:
+        """Another recorder's scopes are left to that one, if the two have been open at the same time."""
+        return label.owner is self or label.owner.closed_at < self.opened_at
 
 
 @dataclass(eq=False)
@@ -35,6 +48,10 @@ class Label:
 labels_by_site: list[Label] = []
 _adding = threading.Lock()
 _brackets = itertools.count()
+
+
+def any_scope_was_captured() -> bool:
+    return bool(labels_by_site)
 
 
 def label_of(owner: Owner, path: tuple[str, ...]) -> Label:

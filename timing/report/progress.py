@@ -25,7 +25,9 @@ class Progress:
         self._stream: TextIO = sys.stdout
         self._in_cell = notebook.StatusLine() if notebook.is_active() else None
         self._bar = bool(self._in_cell or self._stream.isatty()) and not per_frame
-        self._interval = 0.5 if self._in_cell else 0.1 if self._bar else 2.0
+        self._interval = 0.1 if self._bar else 2.0
+        if self._in_cell:
+            self._interval = 0.5
         self._due = 0.0
         self._started = False
 

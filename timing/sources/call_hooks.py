@@ -16,11 +16,13 @@ _STAGED_UPLOAD_BYTES = 64 * 1024  # the driver queues a pageable upload up to th
 _quickest: dict[Launch, int] = dict.fromkeys(Launch, _SLOWEST_USUAL_NS)
 _SLOWEST_GRAPH_NS = 2_000_000  # about what it takes to fill the whole queue
 _GRAPH_SLOT_NS = 10_000
-_MOST_GRAPHS = 4096
 _quickest_by_graph: dict[int, int] = {}
 
 
-def launch(listener: Listener, context: int, stream: int, kind: Launch = Launch.WORK, copied: int = 0) -> Finish:
+def launch(
+    listener: Listener, context: int, stream: int, kind: Launch = Launch.WORK, copied: int = 0, graph: int = 0
+) -> Finish:
+    """`graph` is the handle of the graph, if it launches one."""
     entered = now()
     lane = listener.clock.lane_at(context, stream)
     span = lane and listener.before_launch(lane, kind, copied)
@@ -29,36 +31,31 @@ def launch(listener: Listener, context: int, stream: int, kind: Launch = Launch.
 
     def finish() -> None:
         end = now()
-        usual = _quickest[kind]
+        usual, slots = _quickest[kind], 1
         if end - start < usual:
             _quickest[kind] = end - start
-        listener.after_launch(span, entered, start, end, usual)
+        if graph and (own_usual := _usual_for_graph(graph, end - start)):
+            usual, slots = own_usual, max(1, own_usual // _GRAPH_SLOT_NS)
+        listener.after_launch(span, entered, start, end, usual, slots)
 
     start = now()
     return finish
 
 
-def graph_launch(listener: Listener, context: int, stream: int, graph: int) -> Finish:
-    """A graph of kernels alone takes one slot of the queue, but one with many fills and copies can take hundreds.
+def _usual_for_graph(graph: int, took: int) -> int | None:
+    """The graph's quickest launch; None at its first, which uploads it and so says nothing of the others.
 
-    The driver does not say how many. Each costs the host a few microseconds, so the graph's quickest launch gives a
-    lower bound.
+    A graph can take one slot of the queue or hundreds, and the driver does not say how many. Each costs the host a few
+    microseconds, so this gives a lower bound.
     """
-    entered = now()
-    lane = listener.clock.lane_at(context, stream)
-    span = lane and listener.before_launch(lane, Launch.GRAPH)
-    if span is None:
-        return None
+    quickest = _quickest_by_graph.get(graph)
+    _quickest_by_graph[graph] = min(took, quickest or _SLOWEST_GRAPH_NS)
+    return None if quickest is None else _quickest_by_graph[graph]
 
-    def finish() -> None:
-        end = now()
-        if len(_quickest_by_graph) > _MOST_GRAPHS:
-            _quickest_by_graph.clear()
-        usual = _quickest_by_graph[graph] = min(end - start, _quickest_by_graph.get(graph, _SLOWEST_GRAPH_NS))
-        listener.after_launch(span, entered, start, end, usual, max(1, usual // _GRAPH_SLOT_NS))
 
-    start = now()
-    return finish
+def graph_closing(listener: Listener, graph: int) -> Finish:
+    _quickest_by_graph.pop(graph, None)  # the driver may give its handle to another
+    return call(listener, Call.MAY_WAIT)
 
 
 def event(listener: Listener, context: int, stream: int, handle: int) -> Finish:

@@ -14,7 +14,7 @@ from timing.clocks.driver import cuda
 from timing.own_calls import own_calls
 from timing.sources import call_hooks
 from timing.sources.call_hooks import Finish
-from timing.sources.protocol import Call, Listener
+from timing.sources.protocol import Call, Launch, Listener
 
 Words = ctypes.Array[ctypes.c_uint64]
 words_at = (ctypes.c_uint64 * 10).from_address
@@ -47,7 +47,7 @@ _HOST_CALLS = {
     Call.POLL: ("cuEventQuery", "cuStreamQuery"),
     Call.MAY_WAIT: (
         *("cuMemFree_v2", "cuMemFreeHost", "cuMemHostUnregister", "cuMemUnmap", "cuMemPoolTrimTo"),
-        *("cuArrayDestroy", "cuMipmappedArrayDestroy", "cuGraphExecDestroy", "cuDeviceGraphMemTrim"),
+        *("cuArrayDestroy", "cuMipmappedArrayDestroy", "cuDeviceGraphMemTrim"),
         *("cuStreamCreate", "cuStreamCreateWithPriority", "cuCtxSetLimit"),
         *("cuGraphicsMapResources", "cuGraphicsUnmapResources", "cuGraphicsUnregisterResource"),
         *("cuMemcpyHtoA_v2", "cuMemcpyHtoAAsync_v2", "cuMemcpyAtoH_v2", "cuMemcpyAtoHAsync_v2"),
@@ -104,6 +104,10 @@ def _stream_destroy(listener: Listener, context: int, words: Words, default: int
     call_hooks.stream_closing(listener, words[0])
 
 
+def _graph_destroy(listener: Listener, context: int, words: Words, default: int) -> Finish:
+    return call_hooks.graph_closing(listener, words[0])
+
+
 def _begin_capture(listener: Listener, context: int, words: Words, default: int) -> Finish:
     listener.end_spans()
     listener.capturing.setdefault(words[0] or default, threading.get_ident())
@@ -138,6 +142,7 @@ class DriverCalls:
             "cuGraphLaunch": self._graph,
             "cuStreamSynchronize": _stream_synchronize,
             "cuStreamDestroy_v2": _stream_destroy,
+            "cuGraphExecDestroy": _graph_destroy,
             "cuStreamEndCapture": _end_capture,
             "cuModuleUnload": self._unload,
             "cuLibraryUnload": self._unload,
@@ -188,7 +193,7 @@ class DriverCalls:
     def _graph(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         if words[0] not in self.graphs_built:
             self.older_graph_launches += 1
-        return call_hooks.graph_launch(listener, context, words[1] or default, words[0])
+        return call_hooks.launch(listener, context, words[1] or default, Launch.GRAPH, graph=words[0])
 
     def _build_graph(self, listener: Listener, context: int, words: Words, default: int) -> Finish:
         result = ctypes.c_uint64.from_address(words[0]) if words[0] else None

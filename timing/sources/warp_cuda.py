@@ -36,7 +36,7 @@ _HOST_CALLS = {
     Call.POLL: re.compile(r"wp_cuda_(stream|event)_query"),
     Call.MAY_WAIT: re.compile(
         r"wp_(free_device_default|free_pinned|\w+_(destroy|reserve)_device|texture_create_device"
-        r"|cuda_(stream_create|graph_exec_destroy|unload_module|graphics_(map|unmap)))"
+        r"|cuda_(stream_create|unload_module|graphics_(map|unmap)))"
     ),
     Call.COMPILE: re.compile(r"wp_(cuda_(get_kernel|graph_create_exec)|apic_get_cuda_graph(_exec)?)"),
 }
@@ -63,7 +63,7 @@ def _launch(position: int, listener: Listener, arguments: tuple[Any, ...]) -> Fi
 
 def _graph_launch(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
     graph, stream = arguments
-    return call_hooks.graph_launch(listener, *_place(stream), _integer(graph))
+    return call_hooks.launch(listener, *_place(stream), Launch.GRAPH, graph=_integer(graph))
 
 
 def _host_copy(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
@@ -93,6 +93,8 @@ class WarpCalls:
             return _host_copy
         if name == "wp_cuda_stream_destroy":
             return lambda listener, arguments: call_hooks.stream_closing(listener, _integer(arguments[1]))
+        if name == "wp_cuda_graph_exec_destroy":
+            return lambda listener, arguments: call_hooks.graph_closing(listener, _integer(arguments[1]))
         if name == "wp_cuda_graph_begin_capture":
             return lambda listener, _: listener.end_spans()
         if _BUILDS.fullmatch(name):

@@ -175,7 +175,7 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
         report_failure(Failure(OUT_OF_MEMORY if is_out_of_memory(error) else "refused", message))
     except (SimulationError, timing.DeviceError, OSError) as error:
         status, message = FAILED, str(error)
-        report_failure(Failure("crashed", message))
+        report_failure(Failure(failure_of(error).cause, message))
     except RankError as error:
         report_failure(Failure("crashed", str(error).splitlines()[-1]))  # it holds a rank's traceback
         if is_first:

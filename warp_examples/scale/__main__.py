@@ -173,7 +173,10 @@ def _sweep(options: Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _options(arguments)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no child is left running
+    # These act as a Ctrl-C, so that no child is left running. Under nohup, a hang-up stays ignored.
+    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    heard = [number for number in stops if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in heard}
     try:
         return _sweep(options)
     except (ValueError, OSError) as error:
@@ -182,7 +185,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return INTERRUPTED
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
 
 
 if __name__ == "__main__":

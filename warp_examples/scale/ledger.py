@@ -15,12 +15,12 @@ class Ledger:
         self._path, self._setup = folder / "sweep.json", setup
         self._outcomes: dict[str, str] = {}
         self._seconds: dict[str, float] = {}
-        self.is_finished = False
+        self._unfinished: dict[str, int] | None = None
         if self._path.exists():
             try:
                 saved = json.loads(self._path.read_text(encoding="utf-8-sig"))
                 earlier, self._outcomes = saved["setup"], dict(saved["outcomes"])
-                self._seconds, self.is_finished = dict(saved.get("seconds", {})), bool(saved.get("finished"))
+                self._seconds, self._unfinished = dict(saved.get("seconds", {})), saved.get("unfinished")
             except (ValueError, KeyError, TypeError):
                 raise InputError(f"{self._path} is damaged; delete it, or choose another --output") from None
             if earlier != setup:
@@ -33,7 +33,7 @@ class Ledger:
         self._save()
 
     def _save(self) -> None:
-        runs = {"outcomes": self._outcomes, "seconds": self._seconds, "finished": self.is_finished}
+        runs = {"outcomes": self._outcomes, "seconds": self._seconds, "unfinished": self._unfinished}
         with replacing(self._path) as file:
             file.write(json.dumps({"format": 1, "setup": self._setup, **runs}, indent=1).encode())
 
@@ -50,10 +50,17 @@ class Ledger:
             self._seconds[log.name] = seconds
         self._save()
 
-    def finish(self) -> None:
-        self.is_finished = True
+    def begin(self, edit_times: dict[str, int]) -> None:
+        """For a program that the user edits: keep only the runs of an unfinished sweep of the same files."""
+        if edit_times != self._unfinished:
+            for name in self._outcomes:
+                log = self._path.parent / Path(name).name
+                log.unlink(missing_ok=True)
+                log.with_suffix(".txt").unlink(missing_ok=True)
+            self._outcomes, self._seconds = {}, {}
+        self._unfinished = edit_times
         self._save()
 
-    def clear(self) -> None:
-        self._outcomes, self._seconds, self.is_finished = {}, {}, False
+    def finish(self) -> None:
+        self._unfinished = None
         self._save()

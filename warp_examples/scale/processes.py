@@ -84,7 +84,9 @@ def _what_went_wrong(status: int, failure: Failure | None, was_killed_for_memory
         return f"crashed: {signal.strsignal(-status)}"
     errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
     last_words = errors.read().decode(errors="replace").strip().splitlines()[-1:]
-    return ": ".join([f"failed: exit status {status}", *map(_one_line, last_words)])
+    return f"failed: exit status {status}" + "".join(
+        f'; the last line printed was "{_one_line(line)}"' for line in last_words
+    )
 
 
 def _one_line(text: str) -> str:
@@ -144,6 +146,9 @@ def execute_patiently(
         finally:
             if process.poll() is None:
                 _stop(process, patience.grace)
+            if hasattr(os, "killpg"):  # a helper that it left running would slow the later runs
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)
         if process.returncode == 0:
             return "done"
         return _what_went_wrong(process.returncode, read_failure(record), _kills_for_memory() > kills_before, printed)

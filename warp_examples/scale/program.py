@@ -7,24 +7,24 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from timing.attach.children import Plan, run_settings
+from timing.attach.children import Plan
 from timing.attach.finish import finish_log
+from timing.attach.program import run_settings
 from timing.errors import LogError
+from timing.log.journal import Journal
 from timing.log.reader import is_in_stretches, read_log, read_records
 from timing.log.run import Run
-from timing.log.writer import encode
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import replacing
 from warp_examples.scale.processes import Patience, execute_patiently
 
 SIZE = "{n}"
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
-_FEWEST_FRAMES = 3  # that are measured, before a run may be stopped
+_FEWEST_FRAMES = 4  # that are measured, before a run may be stopped
 _LONGEST_LOG_BYTES = 8_000_000  # some ten thousand frames; reading many more would use up the budget
 
 
@@ -63,6 +63,13 @@ class Program:
     frame: str | None
     """What begins a frame, as for `timing run`."""
 
+    def edit_times(self) -> dict[str, int]:
+        """When its scripts, the Python files beside them and those in this folder were last changed."""
+        folders = {Path(), *(Path(word).parent for word in self.words if word.endswith(".py"))}
+        return {
+            str(file): file.stat().st_mtime_ns for folder in folders for file in folder.glob("*.py") if file.exists()
+        }
+
     def run(self, size: int, mode: str, log: Path, stop_at: float, kill_at: float) -> str:
         """Returns `done`, `stopped`, or what went wrong. The log is written only if something was timed.
 
@@ -72,7 +79,7 @@ class Program:
         if time.monotonic() >= kill_at:
             return "not run: no time was left"
         with tempfile.TemporaryDirectory(prefix="sweep-", ignore_cleanup_errors=True) as folder:
-            settings = run_settings(program_name(self.words), mode, frame=self.frame, steps_per_frame=1)
+            settings = run_settings(program_name(self.words), mode, frame=self.frame)
             plan = Plan(settings, str(Path(folder, "run.jsonl")), folder, os.getpid(), is_sweep=True)
             command = [word.replace(SIZE, str(size)) for word in self.words]
             patience = Patience(
@@ -80,7 +87,8 @@ class Program:
             )
             outcome = execute_patiently(command, patience, plan.variables(), log.with_suffix(".txt"))
             if runs := dict(_measured_runs(Path(folder), _finished)):
-                _keep(max(runs, key=lambda path: _weight(runs[path])), log, size)
+                chosen = max(runs, key=lambda path: _weight(runs[path]))
+                _keep(chosen, runs[chosen], log, size, was_stopped=outcome == "stopped")
             return outcome
 
 
@@ -120,13 +128,16 @@ def _weight(run: Run) -> tuple[bool, float, float]:
     return not run.has_no_loop and table.count > 1, table.total("execute_ms"), table.total("wall_ms")
 
 
-def _keep(source: Path, target: Path, size: int) -> None:
-    """Copy a log, with the size as its count of particles."""
-    with replacing(target) as file:
-        for _, record, _ in read_records(source, []):
-            if record["type"] == "run":
-                record.pop("child_of", None)
-                record["parameters"] = (record.get("parameters") or {}) | {"particles": size}
-            elif record["type"] == "note":
-                record["values"].pop("particles", None)
-            file.write(encode(record))
+def _keep(source: Path, run: Run, target: Path, size: int, was_stopped: bool) -> None:
+    """Copy a log with the size as its count of particles, and without a frame that was cut short by stopping it."""
+    records = (record for _, record, _ in read_records(source, []))
+    header = next(records)
+    header.pop("child_of", None)
+    header["parameters"] = {"steps_per_frame": 1} | run.parameters | {"particles": size}
+    cut_short = run.frames.last if was_stopped and run.frames.measured.count > 1 else None
+    with closing(Journal(header, target)) as journal:
+        for record in records:
+            if record["type"] not in ("note", "summary") and record != cut_short:
+                journal.add(record)
+        if ending := run.last("summary"):
+            journal.summarize({key: ending[key] for key in ("status", "error", "peak_memory_bytes") if key in ending})

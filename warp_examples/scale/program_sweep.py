@@ -23,11 +23,11 @@ class ProgramSweep:
     ) -> None:
         self.folder, self.name, self.device_name = folder, program_name(program.words), device_name
         self._program, self._say = program, say
+        self.frame = program.frame
         self._runs_a_size = 2 if has_gpu else 1
-        setup = {"command": program.words[1:], "frame": program.frame, "device_name": device_name}
+        setup = {"command": program.words, "frame": program.frame, "device_name": device_name}
         self._ledger = Ledger(folder, setup)
-        if self._ledger.is_finished:  # the program may have been edited since
-            self._ledger.clear()
+        self._ledger.begin(program.edit_times())
 
     def _log(self, count: int, mode: str) -> Path:
         return self.folder / f"{count}-{mode}.jsonl"

@@ -1,6 +1,6 @@
 """What a sweep of a user's program shows beyond that of an example."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,13 +22,14 @@ class ProgramRow(Row):
 
 class ProgramResults(Results):
     row_type = ProgramRow
+    rows: Sequence[ProgramRow]
     remedy = "Read execute, and wait for the device every few frames to bound the backlog."
 
     def __init__(self, sweep: ProgramSweep, counts: list[int]) -> None:
         super().__init__(sweep, counts)
         self._stopped = [count for count in counts if sweep.was_stopped(count)]
-        self._own_rows = [row for row in self.rows if isinstance(row, ProgramRow)]
-        for row in self._own_rows:
+        self._has_frame_flag = sweep.frame is not None
+        for row in self.rows:
             row.process_s = sweep.process_seconds(row.particles)
             if run := next(iter(self._runs[row.particles].values()), None):
                 row.wall_ms = (run.frames.measured.total("wall_ms") + run.drain_ms) / run.frames.measured.count
@@ -39,10 +40,8 @@ class ProgramResults(Results):
 
     def _unfilled_queue(self) -> str:
         if not any(run.frames.measured.total("execute_ms") for run in self.runs):
-            return (
-                "The timer saw no work of Warp's or of a GPU's, so only the host's times are shown. "
-                "--frame module:function gives the time of each call."
-            )
+            hint = "" if self._has_frame_flag else " --frame module:function gives the time of each call."
+            return f"The timer saw no work of Warp's or of a GPU's, so only the host's times are shown.{hint}"
         if not any(run.queued for run in self.runs):
             return "The program ran on the CPU, which has no launch queue to fill."
         if not any(run.mode == "async" for run in self.runs):
@@ -61,9 +60,13 @@ class ProgramResults(Results):
         if self._stopped:
             sizes = " and ".join(f"{count:,}" for count in self._stopped)
             yield Note(
-                f"To keep to the budget, the program was interrupted at {sizes}. Its frames until then count.",
+                f"At {sizes} the program was interrupted, to keep to the budget or keep its log short.",
                 "warning",
             )
+        for row in self.rows:
+            endings = [run.last("summary") for run in self._runs[row.particles].values()]
+            if errors := [ending.get("error") for ending in endings if ending.get("status") == "failed"]:
+                yield Note(f"At {row.particles:,}, the process whose frames are shown failed ({errors[0]}).", "warning")
         if any(row.status != "done" for row in self.rows):
             yield Note(f"The output of each run is in a .txt file in {self._sweep.folder}.")
 
@@ -73,18 +76,19 @@ class ProgramResults(Results):
     def tables(self) -> list[Table]:
         rows = [
             [f"{row.particles:,}", *("-" if value is None else number(value) for value in (row.wall_ms, row.process_s))]
-            for row in self._own_rows
+            for row in self.rows
         ]
         footnote = "Both are under the timer. The process includes starting and compiling."
         on_host = Table("On the host's clock", ["particles", "ms a frame", "s for the process"], rows, 0, [footnote])
         (table,) = super().tables()
         table.footnotes.append(
-            "Particles is the command's {n}, a step is a frame, and bytes are those of Warp's arrays."
+            "Particles is the command's {n}. A step is a frame, unless the program's own recorder says otherwise. "
+            "Bytes are those of Warp's arrays on a GPU."
         )
         return [table, on_host]
 
     def figures(self) -> list["Figure"]:
         from timing.report import plots
 
-        timed = {row.particles: row.process_s for row in self._own_rows if row.process_s}
+        timed = {row.particles: row.process_s for row in self.rows if row.process_s}
         return super().figures() or ([plots.process_times(timed)] if len(timed) > 1 else [])

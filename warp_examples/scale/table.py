@@ -1,5 +1,6 @@
 """The sweep's rows, its verdict, and its files."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -9,7 +10,7 @@ from timing.analysis.scaling import Point, scaling
 from timing.analysis.summary import summarize
 from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
-from timing.units import duration, number
+from timing.units import counted, duration, number
 from warp_examples.scale.rows import write_rows
 
 if TYPE_CHECKING:
@@ -92,9 +93,11 @@ class Results:
         # A program may choose another device than the sweep would.
         self._device_name = self.runs[-1].header.get("device_name") if self.runs else sweep.device_name
         self._label = " (emulated)" if emulated else ""
-        queue = "emulated" if emulated else "real" if any(run.queued for run in self.runs) else "none"
+        queue = "real" if any(run.queued for run in self.runs) else "none"
+        if emulated:
+            queue = "emulated"
         points = {point.particles: point for point in scaling(self.runs)}
-        self.rows = [self.row_type(count, queue, sweep.status(count)) for count in counts]
+        self.rows: Sequence[Row] = [self.row_type(count, queue, sweep.status(count)) for count in counts]
         for row in self.rows:
             _fill(row, self._runs[row.particles], points.get(row.particles))
 
@@ -107,7 +110,9 @@ class Results:
 
     def _failures(self) -> list[Block]:
         return [
-            Note(f"{row.particles:,} particles: {row.status}", "warning") for row in self.rows if row.status != "done"
+            Note(f"{counted(row.particles, 'particle')}: {row.status}", "warning")
+            for row in self.rows
+            if row.status != "done"
         ]
 
     @property

@@ -1,6 +1,8 @@
 """Communicating inside a submit scope, while the device idles."""
 
 import time
+from collections import Counter
+from contextlib import contextmanager
 
 import pytest
 from loads import busy
@@ -19,48 +21,56 @@ def chosen_source(request, source):
         request.getfixturevalue("without_cupti")
 
 
-def assert_execute(run, true_ms, tolerance, mode, source):
+@contextmanager
+def stopwatch(totals_ms, frame):
+    start = time.perf_counter()
+    yield
+    totals_ms[frame] += 1e3 * (time.perf_counter() - start)
+
+
+def assert_execute(run, true_ms, tolerance, mode, source, paused_ms):
     if (mode, source) != ("async", "adapter"):
         assert run.execute == approx(true_ms, abs=tolerance)
         return
     # With no gate and no CUPTI, a span begins before the host has launched anything, and `unsure_ms` must say so.
     for frame in run.frames[2:]:
         assert frame["execute_ms"] - frame["unsure_ms"] < 1.01 * true_ms and frame["execute_ms"] > 0.99 * true_ms
-    # The excess is no more than the host took outside its exchanges, however busy the host is.
-    assert run.execute - true_ms < run.submit + run.other
+        # However busy the host is, the excess is no more than it took outside its exchanges and waits.
+        assert frame["execute_ms"] - true_ms < frame["wall_ms"] - paused_ms[frame["frame"]]
 
 
 def test_an_idle_device_is_not_execute(measure, mode, source):
+    asleep_ms = Counter()
+
     def body(recorder, frame):
         with recorder.submit():
             busy(3)
-            with recorder.communicate():
+            with recorder.communicate(), stopwatch(asleep_ms, frame):
                 time.sleep(0.01)
             busy(2)
 
     run = measure(body=body, mode=mode)
-    assert_execute(run, 5, 0.3, mode, source)
+    assert_execute(run, 5, 0.3, mode, source, asleep_ms)
     assert 10 <= run.communicate < 12
     assert run.wait == approx(5 if mode == "sync" else 0, abs=0.4)
 
 
 def test_many_steps_fold_into_a_few_entries(measure, mode, source):
-    stopwatch_ms = [0.0] * 6
+    waited_ms, asleep_ms = Counter(), Counter()
 
     def body(recorder, frame):
         with recorder.submit():
             for _ in range(30):
                 busy(1)
-                start = time.perf_counter()
-                recorder.wait("step", meanwhile=lambda: time.sleep(0.0002))
-                stopwatch_ms[frame] += 1e3 * (time.perf_counter() - start)
-                with recorder.communicate("ghosts"):
+                with stopwatch(waited_ms, frame):
+                    recorder.wait("step", meanwhile=lambda: time.sleep(0.0002))
+                with recorder.communicate("ghosts"), stopwatch(asleep_ms, frame):
                     time.sleep(0.0005)
 
     run = measure(body=body, mode=mode, frames=6)
     # A busy host oversleeps, and then really waits for longer than the kernels take. So a stopwatch gives the limit.
-    assert all(frame["wait_ms"] <= limit for frame, limit in zip(run.frames, stopwatch_ms, strict=True))
+    assert all(frame["wait_ms"] <= waited_ms[frame["frame"]] for frame in run.frames)
     assert run.wait >= 27 and run.communicate >= 15
-    assert_execute(run, 30, 3, mode, source)
+    assert_execute(run, 30, 3, mode, source, asleep_ms + waited_ms)
     assert len(run.frames[-1]["scopes"]) < 8
     assert "hidden synchronization" not in run.causes

@@ -55,6 +55,7 @@ def test_the_same_seed_gives_the_same_bits(device):
     assert not np.array_equal(first, final(device, seed=1))
 
 
+@pytest.mark.slow
 def test_the_lean_layout_computes_the_same_frame(device):
     landed = dem.Solver(dem.block(2000), device)
     for _ in range(40):

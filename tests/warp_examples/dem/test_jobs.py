@@ -17,6 +17,7 @@ def job(name, device, overrides):
     return dem.Solver(dem.read_scene(SCENES / f"{name}.toml", overrides=overrides), device)
 
 
+@pytest.mark.slow
 def test_the_oedometer_agrees_with_lammps(device, need, tmp_path, monkeypatch):
     cache = Path(os.environ.get("OEDOMETER_CACHE") or tmp_path / "oedometer.npz")
     need(cache.exists() or oedometer.lammps_program(), "needs LAMMPS: pip install 'lammps[mpi]'")
