@@ -44,6 +44,7 @@ def test_each_replay_goes_to_its_own_frame(tmp_path_factory, mode, launches, als
                     clock.replay(graphs[which])
             if also_between_frames:
                 clock.replay(graphs[0])
+                clock.sleep(200)  # so that its stamps have been written when the frame before it is read
     for frame, launched in zip(records(log), launches, strict=True):
         assert times(frame) == [item for which in launched for item in lengths[which].items()]
         assert frame["execute_ms"] == approx(sum(sum(lengths[which].values()) for which in launched), abs=0.01)

@@ -104,9 +104,9 @@ def test_a_program_with_its_own_recorder_keeps_its_log_and_its_mode(sweep, tmp_p
     assert "recorder of its own" in printed and (tmp_path / "own.jsonl").stat().st_size
 
 
-def test_a_failed_allocation_is_known_by_where_it_was_raised(device):
+def test_a_failed_allocation_is_known_by_where_it_was_raised():
     with pytest.raises(RuntimeError) as raised:
-        wp.empty((2**24, 2**24), device=device)
+        wp.empty((2**24, 2**24), device="cpu")  # on a GPU it would leave an error behind, for a later test
     assert failure_of(raised.value).cause == "out of memory"
     assert failure_of(RuntimeError(str(raised.value))).cause == "crashed"
 
@@ -139,7 +139,8 @@ def test_a_wrong_command_is_refused_before_anything_is_written(tmp_path, capsys,
     assert not (tmp_path / "out").exists()
 
 
-OTHER_LIBRARIES = {
+LIBRARIES = {
+    "warp": "import warp as wp; x = wp.ones((n // 1000, 1000)); step = lambda: (x.fill_(2.0), wp.synchronize())",
     "torch": "import torch; x = torch.ones(n, device='cuda'); step = lambda: x.mul_(1).sum().item()",
     "cupy": "import cupy; x = cupy.ones(n); step = lambda: float((x * 2).sum())",
     "jax": "import jax.numpy as np; x = np.ones(n); step = lambda: float((x * 2).sum())",
@@ -147,11 +148,11 @@ OTHER_LIBRARIES = {
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("library", OTHER_LIBRARIES)
-def test_a_program_that_never_uses_warp(sweep, tmp_path, monkeypatch, library):
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_a_program_of_each_library_on_a_gpu(sweep, tmp_path, monkeypatch, library):
     pytest.importorskip(library)
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    code = f"import sys; n = int(sys.argv[1]); {OTHER_LIBRARIES[library]}\ndef frame(): step()"
+    code = f"import sys; n = int(sys.argv[1]); {LIBRARIES[library]}\ndef frame(): step()"
     (tmp_path / "mine.py").write_text(f"{code}\nfor _ in range(20): frame()")
     # JAX reads on threads of its own, where the loop's reads cannot be told from any others.
     rows, printed = sweep("python mine.py {n}", "10M,900B", *(["--frame", "mine:frame"] if library == "jax" else []))

@@ -45,14 +45,9 @@ def differing_files(alone, split):
     return [str(file) for file in files if contents(alone / file) != contents(split / file)]
 
 
-@pytest.fixture(scope="module")
-def alone(device, tmp_path_factory):
-    return tell(1, tmp_path_factory.mktemp("alone"), device, *STORIES)
-
-
 @pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)])
-def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, alone, device, tmp_path):
-    split = tell(ranks, tmp_path / "split", device, *STORIES)
+def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, device, tmp_path):
+    alone, split = tell(1, tmp_path / "alone", device, *STORIES), tell(ranks, tmp_path / "split", device, *STORIES)
     assert differing_files(alone, split) == []
     assert (alone / "bed" / "end.npz").read_bytes() == (split / "bed" / "end.npz").read_bytes()
 
