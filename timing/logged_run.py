@@ -3,10 +3,10 @@
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from timing.analysis.summary import summarize, with_execute
+from timing.analysis.summary import kernel_rows, summary_of, with_execute
 from timing.log.job import Job, read_jobs
 from timing.log.reader import naming_damage, read_records
 from timing.log.run import Record, Run, all_scopes
@@ -71,22 +71,6 @@ def _scope_row(scope: Record, frame: Record, run: Run) -> Record:
         "bytes": scope.get("bytes"),
         "ungated": scope.get("ungated"),
     }
-
-
-def kernel_rows(run: Run) -> list[Record]:
-    """The longest first."""
-    rows = sorted(run.last("kernels").get("rows", ()), key=lambda row: -row["total_ms"])
-    return [
-        row | {"mean_ms": row["total_ms"] / row["calls"], "bytes": row.get("bytes"), "rank": run.rank} for row in rows
-    ]
-
-
-def summary_of(run: Run) -> Record:
-    ending = run.last("summary")
-    logged = {"status": ending.get("status", "cut off")} | {
-        key: ending.get(key) for key in ("error", "peak_memory_bytes")
-    }
-    return logged | asdict(summarize(run))
 
 
 def _with_same_keys(rows: list[Record]) -> list[Record]:

@@ -1,11 +1,11 @@
 """The statistics of a run."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
 from timing.analysis.verdict import judge
-from timing.log.run import Run, all_scopes, device_ends
+from timing.log.run import Record, Run, all_scopes, device_ends
 from timing.log.table import FrameTable
 
 
@@ -167,3 +167,20 @@ def named_scopes(run: Run) -> list[NamedScope]:
         )
         for (name, phase, waiting, captured), scopes in groups.items()
     ]
+
+
+def kernel_rows(run: Run) -> list[Record]:
+    """The longest first."""
+    rows = sorted(run.last("kernels").get("rows", ()), key=lambda row: -row["total_ms"])
+    return [
+        row | {"mean_ms": row["total_ms"] / row["calls"], "bytes": row.get("bytes"), "rank": run.rank} for row in rows
+    ]
+
+
+def summary_of(run: Run) -> Record:
+    """The statistics and how the run ended, as plain data. A log that is cut off has them too."""
+    ending = run.last("summary")
+    logged = {"status": ending.get("status", "cut off")} | {
+        key: ending.get(key) for key in ("error", "peak_memory_bytes")
+    }
+    return logged | asdict(summarize(run))

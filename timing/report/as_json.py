@@ -10,11 +10,10 @@ from timing.analysis.critical_path import critical_path
 from timing.analysis.regression import what_slowed
 from timing.analysis.saturation import diagnose, saturation
 from timing.analysis.spikes import spikes
-from timing.analysis.summary import named_scopes, summarize
+from timing.analysis.summary import kernel_rows, named_scopes, summarize, summary_of
 from timing.log.job import Job
 from timing.log.run import Record, Run
 from timing.log.writer import encode
-from timing.logged_run import kernel_rows, summary_of
 from timing.report.blocks import Block, Note
 from timing.report.ranks import JobReport
 from timing.report.sections import conclusions

@@ -6,7 +6,7 @@ import numpy as np
 
 from timing.analysis.critical_path import critical_path
 from timing.analysis.spikes import spikes
-from timing.analysis.summary import NamedScope, named_scopes
+from timing.analysis.summary import NamedScope, kernel_rows, named_scopes
 from timing.log.run import DETAILED_FRAMES, Run, all_scopes
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, duration, number, size
@@ -65,8 +65,8 @@ def scope_table(run: Run) -> Iterator[Block]:
 
 def kernel_tables(run: Run) -> Iterator[Block]:
     record = run.last("kernels")
-    rows = sorted(record.get("rows", ()), key=lambda row: -row["total_ms"])
-    kernels, copies = ([row for row in rows if ("bytes" in row) == is_copy] for is_copy in (False, True))
+    rows = kernel_rows(run)
+    kernels, copies = ([row for row in rows if (row["bytes"] is not None) == is_copy] for is_copy in (False, True))
     whole, frames = sum(row["total_ms"] for row in kernels) or 1.0, max(1, run.frames.measured.count)
     if record:
         columns = ["kernel", "share", "total ms", "calls", "a frame", "mean µs", "min µs", "max µs"]
@@ -77,7 +77,7 @@ def kernel_tables(run: Run) -> Iterator[Block]:
                 number(row["total_ms"]),
                 f"{row['calls']:,}",
                 f"{row['calls'] / frames:.4g}",
-                *(number(1e3 * ms) for ms in (row["total_ms"] / row["calls"], row["min_ms"], row["max_ms"])),
+                *(number(1e3 * ms) for ms in (row["mean_ms"], row["min_ms"], row["max_ms"])),
             ]
             for row in kernels
         ]

@@ -140,6 +140,13 @@ def idle_latency(run: Run) -> Figure:
     return figure
 
 
+def _against_counts(axes: Axes, unit: str) -> None:
+    axes.set(xscale="log", xlabel="particles", ylabel=unit)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.xaxis.set_minor_formatter(NullFormatter())
+    _plain_log(axes)
+
+
 def across_counts(runs: Sequence[Run]) -> Figure | None:
     points = scaling(runs)
     if len(points) < 2:
@@ -159,11 +166,8 @@ def across_counts(runs: Sequence[Run]) -> Figure | None:
         label = "an unsynchronized timer, before the queue fills"
         time.plot(seen, [naive[count] or 0 for count in seen], "o-", color=COLORS["submit"], label=label)
     speed.plot(counts, [point.particle_steps_per_s for point in points], "o-", color=COLORS["execute"])
-    for axes, unit in ((time, "ms"), (speed, "particle-steps/s")):
-        axes.set(xscale="log", xlabel="particles", ylabel=unit)
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.xaxis.set_minor_formatter(NullFormatter())
-        _plain_log(axes)
+    _against_counts(time, "ms")
+    _against_counts(speed, "particle-steps/s")
     speed.yaxis.set_major_formatter(EngFormatter(sep=""))
     _legend(figure)
     return figure
@@ -173,10 +177,7 @@ def process_times(seconds: dict[int, float]) -> Figure:
     """`seconds` is by particle count."""
     figure, (axes,) = new_axes("Time for the whole process")
     axes.plot(list(seconds), list(seconds.values()), "o-", color=COLORS["submit"])
-    axes.set(xscale="log", xlabel="particles", ylabel="s")
-    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.xaxis.set_minor_formatter(NullFormatter())
-    _plain_log(axes)
+    _against_counts(axes, "s")
     return figure
 
 

@@ -4,8 +4,14 @@ import json
 from pathlib import Path
 from typing import Any
 
+from timing.errors import LogError
+from timing.log.reader import read_log
+from timing.log.run import Run
 from warp_examples.errors import InputError
 from warp_examples.files.atomic import replacing
+
+USABLE = ("done", "stopped")
+"""The outcomes of runs whose logs count."""
 
 
 class Ledger:
@@ -40,6 +46,13 @@ class Ledger:
     def outcome(self, log: Path) -> str | None:
         """`done`, or what went wrong. None if the run has not been tried."""
         return self._outcomes.get(log.name)
+
+    def run_of(self, log: Path) -> Run | None:
+        """The run, if it ended well and its log can be read."""
+        try:
+            return read_log(log) if self.outcome(log) in USABLE else None
+        except LogError:
+            return None
 
     def seconds(self, log: Path) -> float | None:
         return self._seconds.get(log.name)

@@ -4,15 +4,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from timing.errors import LogError
-from timing.log.reader import read_log
 from timing.log.run import Run
 from timing.units import counted
-from warp_examples.scale.ledger import Ledger
+from warp_examples.scale.ledger import USABLE, Ledger
 from warp_examples.scale.program import Program, is_programs_own, program_name
 from warp_examples.scale.sweep import LAST_CHANCE
-
-_USABLE = ("done", "stopped")
 
 
 class ProgramSweep:
@@ -35,20 +31,11 @@ class ProgramSweep:
     def _outcome(self, count: int, mode: str) -> str | None:
         return self._ledger.outcome(self._log(count, mode))
 
-    def _result(self, count: int, mode: str) -> Run | None:
-        try:
-            return read_log(self._log(count, mode)) if self._outcome(count, mode) in _USABLE else None
-        except LogError:
-            return None
-
-    def runs(self, count: int) -> dict[str, Run]:
-        """By mode."""
-        found = (self._result(count, mode) for mode in ("sync", "async"))
-        return {run.mode: run for run in found if run}
-
-    def status(self, count: int) -> str:
+    def results(self, count: int) -> tuple[dict[str, Run], str]:
+        found = (self._ledger.run_of(self._log(count, mode)) for mode in ("sync", "async"))
         outcomes = (self._outcome(count, "sync") or "not run", self._outcome(count, "async") or "done")
-        return next((outcome for outcome in outcomes if outcome not in _USABLE), "done")
+        status = next((outcome for outcome in outcomes if outcome not in USABLE), "done")
+        return {run.mode: run for run in found if run}, status
 
     def was_stopped(self, count: int) -> bool:
         return "stopped" in (self._outcome(count, "sync"), self._outcome(count, "async"))
@@ -58,15 +45,16 @@ class ProgramSweep:
         return self._ledger.seconds(self._log(count, "sync")) if self._outcome(count, "sync") == "done" else None
 
     def _run_once(self, count: int, mode: str, stop_at: float, kill_at: float) -> Run | None:
-        if self._outcome(count, mode) in _USABLE:
+        log = self._log(count, mode)
+        if self._ledger.outcome(log) in USABLE:
             self._say(f"{count:>13,} {mode:<8} kept from the sweep that was interrupted")
-            return self._result(count, mode)
-        start, log = time.monotonic(), self._log(count, mode)
+            return self._ledger.run_of(log)
+        start = time.monotonic()
         outcome = self._program.run(count, mode, log, stop_at, kill_at)
         took = time.monotonic() - start
         self._ledger.record(log, outcome, took)
-        run = self._result(count, mode)
-        if outcome in _USABLE:
+        run = self._ledger.run_of(log)
+        if outcome in USABLE:
             outcome = f"{counted(run.frames.count, 'frame') if run else 'no timed work'} in {took:.1f} s"
         self._say(f"{count:>13,} {mode:<8} {outcome}")
         return run

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from timing.errors import LogError
-from timing.log.reader import read_log
 from timing.log.run import Run
 from warp_examples.scale.ledger import Ledger
 from warp_examples.scale.processes import COMPILE_ALLOWANCE, execute, execute_by
@@ -46,22 +44,10 @@ class Sweep:
     def log(self, count: int, mode: str) -> Path:
         return self.folder / f"{count}-{mode}.jsonl"
 
-    def outcome(self, count: int, mode: str) -> str | None:
-        return self._ledger.outcome(self.log(count, mode))
-
-    def result(self, count: int, mode: str) -> Run | None:
-        try:
-            return read_log(self.log(count, mode)) if self.outcome(count, mode) == "done" else None
-        except LogError:
-            return None
-
-    def runs(self, count: int) -> dict[str, Run]:
-        """By mode."""
-        return {mode: run for mode in MODES if (run := self.result(count, mode))}
-
-    def status(self, count: int) -> str:
-        finished = self.runs(count)
-        return next((self.outcome(count, mode) or "not run" for mode in MODES if mode not in finished), "done")
+    def results(self, count: int) -> tuple[dict[str, Run], str]:
+        runs = {mode: run for mode in MODES if (run := self._ledger.run_of(self.log(count, mode)))}
+        failures = [self._ledger.outcome(self.log(count, mode)) or "not run" for mode in MODES if mode not in runs]
+        return runs, failures[0] if failures else "done"
 
     @property
     def name(self) -> str:
@@ -86,7 +72,7 @@ class Sweep:
     def _run_count(self, count: int, deadline: float, last_chance: float) -> None:
         frames = self._filling_frames
         for done, mode in enumerate(MODES):
-            run = self.result(count, mode)
+            run = self._ledger.run_of(self.log(count, mode))
             if run is None:
                 start = time.monotonic()
                 share = (deadline - start) / (len(MODES) - done) - self._overhead
@@ -95,7 +81,7 @@ class Sweep:
                 command = [*self._command(count, mode), "--frames", str(frames), "--time-limit", f"{limit:.2f}"]
                 outcome = execute_by(command, last_chance)
                 self._ledger.record(self.log(count, mode), outcome)
-                run = self.result(count, mode)
+                run = self._ledger.run_of(self.log(count, mode))
                 took = time.monotonic() - start
                 self._say(f"{count:>13,} {mode:<8} {f'{run.frames.count} frames in {took:.1f} s' if run else outcome}")
                 if run is None:

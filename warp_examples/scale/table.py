@@ -28,9 +28,8 @@ class Swept(Protocol):
     @property
     def device_name(self) -> str: ...
 
-    def runs(self, count: int) -> dict[str, Run]: ...
-
-    def status(self, count: int) -> str: ...
+    def results(self, count: int) -> tuple[dict[str, Run], str]:
+        """The count's runs by mode, and `done` or else the first thing that went wrong."""
 
 
 @dataclass
@@ -84,10 +83,11 @@ class Results:
 
     def __init__(self, sweep: Swept, counts: list[int]) -> None:
         self._sweep = sweep
-        self._runs = {
-            count: {mode: run for mode, run in sweep.runs(count).items() if run.frames.measured.count}
-            for count in counts
-        }
+        self._runs: dict[int, dict[str, Run]] = {}
+        statuses = {}
+        for count in counts:
+            runs, statuses[count] = sweep.results(count)
+            self._runs[count] = {mode: run for mode, run in runs.items() if run.frames.measured.count}
         self.runs = [run for runs in self._runs.values() for run in runs.values()]
         emulated = any(run.emulated for run in self.runs)
         # A program may choose another device than the sweep would.
@@ -97,7 +97,7 @@ class Results:
         if emulated:
             queue = "emulated"
         points = {point.particles: point for point in scaling(self.runs)}
-        self.rows: Sequence[Row] = [self.row_type(count, queue, sweep.status(count)) for count in counts]
+        self.rows: Sequence[Row] = [self.row_type(count, queue, statuses[count]) for count in counts]
         for row in self.rows:
             _fill(row, self._runs[row.particles], points.get(row.particles))
 
