@@ -5,5 +5,9 @@ class InputError(ValueError):
     """A flag, file or parameter is wrong, or asks for more than the device has. Exit status 2."""
 
 
+class UnusableStateError(InputError):
+    """A saved state is sound, but cannot go on with what it was given. Its words follow the file's name."""
+
+
 class SimulationError(RuntimeError):
     """A run cannot go on and still be right. Exit status 1."""

@@ -3,6 +3,7 @@
 import math
 from numbers import Real
 
+import numpy as np
 import warp as wp
 
 from warp_examples.errors import InputError
@@ -27,6 +28,11 @@ def require(name: str, value: object, low: float = 0.0, high: float = math.inf, 
 def require_whole(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
     if not isinstance(value, Real) or not _is_number(value) or value % 1 or not low <= float(value) <= high:
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def require_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be true or false, not {value!r}")
 
 
 def vector(name: str, value: object, unit: bool = False) -> Vector:

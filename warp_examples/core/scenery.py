@@ -73,7 +73,7 @@ class Scenery:
     read_states: Callable[[], list[SurfaceState]] | None = None
     """Gives each surface's present state. Without it, every surface keeps to its own steady motion."""
     categories: dict[str, list[str]] = field(default_factory=dict)
-    """The fields whose values are not amounts, but places in a list of names."""
+    """The fields whose values are not amounts, but places in a list of names. With no names there is no legend."""
     bounds: np.ndarray | None = None
     """The low and the high corner of where particles come in [m]. It stays in view, even while there are none."""
     floor_wall: int | None = None

@@ -5,7 +5,13 @@ solver.run(seconds=0.4)
 print(solver.summary()["kinetic_energy"])
 """
 
+from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.clumps.placed import Clumps
+from warp_examples.dem.clumps.shapes import Clump
+from warp_examples.dem.custom.forces import Particle, body_force
+from warp_examples.dem.custom.laws import contact_law
 from warp_examples.dem.laws import Cohesive, Hertz, Hooke
+from warp_examples.dem.laws.law import Contact, Response
 from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
 from warp_examples.dem.scene.file import read_scene
@@ -20,7 +26,11 @@ from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
 
 __all__ = [
+    "Bonds",
+    "Clump",
+    "Clumps",
     "Cohesive",
+    "Contact",
     "Cylinder",
     "Hertz",
     "Hooke",
@@ -29,8 +39,10 @@ __all__ = [
     "Motion",
     "MpiSolver",
     "Pair",
+    "Particle",
     "Plane",
     "Report",
+    "Response",
     "Scene",
     "Sink",
     "Solver",
@@ -38,6 +50,8 @@ __all__ = [
     "Spheres",
     "bed",
     "block",
+    "body_force",
+    "contact_law",
     "drum",
     "hopper",
     "read_scene",

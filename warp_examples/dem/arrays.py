@@ -180,6 +180,8 @@ class Arrays:
         engine, particles = self._engine, self._engine.particles
         if self._read_at != engine.steps:
             raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
+        if engine.bodies.is_used:
+            raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
         with wp.ScopedDevice(engine.device):
             wp.synchronize_device()  # another library may have written them on a stream of its own
             self._refuse_unusable()

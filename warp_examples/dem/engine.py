@@ -7,11 +7,16 @@ import warp as wp
 
 from warp_examples.core.memory import MAX_PARTICLES, require_memory
 from warp_examples.dem import plans
+from warp_examples.dem.bonds.counts import BondCounts
+from warp_examples.dem.clumps.motion import make_body_kernel
+from warp_examples.dem.clumps.roll import BodyRoll
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout
 from warp_examples.dem.contacts.listing import ContactList
 from warp_examples.dem.contacts.saved import upload_contacts
 from warp_examples.dem.contacts.sums import make_sums
+from warp_examples.dem.custom.forces import force_parameters
+from warp_examples.dem.custom.functions import Nothing
 from warp_examples.dem.model import Model
 from warp_examples.dem.observations import Observations
 from warp_examples.dem.register import Register
@@ -51,7 +56,7 @@ class Engine:
         """Those submitted since the original start."""
         self.revision = 0
         """It rises whenever graphs that were captured earlier become wrong."""
-        self.law, self._wall_names = scene.device_law, scene.wall_names
+        self.law, self._wall_names, self._user_code = scene.device_law, scene.wall_names, scene.user_code
         self.gravity = scene.resumption.gravity if scene.resumption else scene.gravity
         self.largest_radius = float(scene.kinds.radius.max())
         self._fork = Fork(device)
@@ -63,6 +68,9 @@ class Engine:
         self.particles = ParticleStore(capacity, columns, space, device, self._extra_anchors(capacity), self._is_split)
         self.loop = self._make_loop()
         self.register = Register(scene, self.particles)
+        self.bodies = BodyRoll(scene, self.particles)
+        self.bonds = BondCounts(scene, device, ranks) if scene.bonds else None
+        self._forces, self._force_parameters = scene.device_forces, force_parameters(scene.forces, device)
         self.ledger = Ledger(scene, self.loop.schedule, ranks)
         self.walls = WallCourses(scene, self.loop, self.ledger.on_device)
         self.exchange = Exchange(scene, self.loop, device, ranks) if scene.count_changes else None
@@ -103,6 +111,7 @@ class Engine:
     def _launch_planned_list(self) -> None:
         self.contacts.launch_sort()
         self.register.launch_after_sort()
+        self.bodies.launch_after_sort()
         self.contacts.launch_fill()
         if self.walls.may_return:
             # As at the start, an overlap may be half a radius; or, where walls meet centres, one and a half.
@@ -124,21 +133,29 @@ class Engine:
 
         def meshes() -> None:
             inputs = [model, self._wall_constants, k, source, target, contacts.mesh_threads, observing]
-            wp.launch(plans.mesh_kernel(self.law), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
+            wp.launch(plans.mesh_kernel(self._variant), contacts.mesh_threads, inputs, block_dim=candidates.BLOCK)
 
-        if not contacts.meshes.count:
+        if contacts.meshes.count:
+            # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
+            self._fork.side_by_side(meshes, pairs_and_primitives)
+        else:
             pairs_and_primitives()
-            return
-        # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
-        self._fork.side_by_side(meshes, pairs_and_primitives)
+        if self.bodies.is_used:
+            inputs = [model, self.bodies.on_device, self._force_parameters, k, source, target, observing]
+            wp.launch(make_body_kernel(self._forces), self.particles.capacity, inputs)
 
     def _launch_step_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         kernel = make_step_kernel(self._variant.observer if observing else self._variant)
-        wp.launch(kernel, self.contacts.threads, [self.model, self._constants, self._wall_constants, k, source, target])
+        bonding = self.bonds.on_device if self.bonds else Nothing()
+        forces = Nothing() if self.bodies.is_used else self._force_parameters
+        laws = [self._constants, self._wall_constants, bonding, forces]
+        wp.launch(kernel, self.contacts.threads, [self.model, *laws, k, source, target])
 
     def launch_observe(self) -> None:
         """Measure every particle at the whole step, into the spare copy, and the walls' present loads."""
         self.ledger.launch_clear_present()
+        if self.bonds:
+            self.bonds.launch_clear_present()
         self.walls.launch_placing()
         self._launch_step(0, self.particles.current, self.particles.spare, observing=True)
 
@@ -156,21 +173,28 @@ class Engine:
 
     def _make_list_and_model(self) -> None:
         scene, particles, kinds = self.scene, self.particles, self.scene.kinds
-        contacts = self.contacts = ContactList(scene, particles, self.loop.schedule, self.layout, self.walls)
+        contacts = self.contacts = ContactList(
+            scene, particles, self.loop.schedule, self.layout, self.walls, self.bodies.body_in_row
+        )
         model = self.model = Model()
         model.rows, model.schedule = particles.on_device, self.loop.schedule
         model.table, model.visits = contacts.table, contacts.visits
         model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
         resolution = scene.contact.force_resolution
-        model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, particles.capacity, self.device)
+        is_crowded = scene.has_clumps or self.law.clings or self.law.bonded
+        model.sums = make_sums(
+            kinds.radius, scene.full_forces(), resolution, is_crowded, particles.capacity, self.device
+        )
         model.observations = Observations()
         model.observations.deepest = wp.zeros(1, wp.int64)
         model.gravity, model.scene_gravity = wp.array([self.gravity], dtype=wp.vec3), wp.vec3(*scene.gravity)
-        model.dt, model.reach = self.dt, scene.contact.reach
+        model.dt, model.reach = self.dt, scene.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
         model.materials = self.register.materials
         if self.exchange:
-            self.exchange.attach(model, particles, self.register)
+            self.exchange.attach(model, particles, self.register, self.bodies)
+        if self.bonds:
+            self.bonds.on_device.entries = self.register.entries
         self.allow_for_changes()
 
     def allow_for_changes(self) -> None:
@@ -192,6 +216,7 @@ class Engine:
             if resumed and self.law.springs:
                 self._reserve_entries(len(resumed.arrays["contact_key"]))
                 upload_contacts(self.contacts.stash, self.law.springs, resumed.arrays, given.radius)
+        self.bodies.upload(given.grouping if isinstance(given, Spheres) else None)
         self.loop.launch_sort(self._launch_first_list)
         self.recount()
 
@@ -199,6 +224,8 @@ class Engine:
         resumed = self.scene.resumption
         velocity, spin = (resumed.velocity, resumed.spin) if resumed else (given.velocity, given.spin)
         values = {VELOCITY: velocity, RADIUS: given.radius, SPIN: spin, INVERSE_MASS: ~given.frozen / given.mass}
+        if given.grouping:  # contacts see the mass of a whole clump
+            values[INVERSE_MASS] = given.grouping.for_each_sphere(given.grouping.inverse_mass)
         self.particles.upload(given.position[chosen], {column: rows[chosen] for column, rows in values.items()})
         self.register.upload(chosen)
 
@@ -244,7 +271,7 @@ class Engine:
         self.loop.end_frames_at(NEVER)
 
     def check(self, wait: bool = False) -> None:
-        self.loop.check(wait, self._wall_names, self.register.name_of)
+        self.loop.check(wait, self._wall_names, self.register.name_of, self._user_code)
         if self.exchange:
             self.exchange.warn_of_shortfalls()
 
@@ -308,6 +335,7 @@ class Engine:
         if capacity > self.particles.capacity:
             self.particles.grow(capacity, self._extra_anchors(capacity))
             self.register.make_room()
+            self.bodies.make_room()
         self._make_list_and_model()
         self.contacts.take_over(stash)
         self.model.table = self.contacts.table

@@ -11,11 +11,11 @@ import warp as wp
 from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Effect
 from warp_examples.dem.laws.law import DeviceLaw
-from warp_examples.dem.model import Grain, Model, law_access
+from warp_examples.dem.model import Grain, Model, kick_time, law_access
 from warp_examples.dem.observations import Observed, store_observed
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store
-from warp_examples.stepping.clock import advance, steps_taken
+from warp_examples.stepping.clock import advance
 
 
 @wp.func
@@ -34,9 +34,22 @@ def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float) -> G
     return grain
 
 
+@wp.func
+def _leave_for_body(row: int, grain: Grain, total: Effect, target: Particles, observing: bool) -> None:
+    if observing:
+        observed = Observed(row, total.force, total.torque, grain.inverse_mass, total.pairs, total.energy)
+        store_observed(target, int(grain.id), observed)
+    else:
+        store(target.velocity, row, pack(total.force, grain.id))
+        store(target.spin, row, pack(total.torque, grain.id))
+
+
 @functools.cache
-def make_finish(law: DeviceLaw, plain: bool) -> wp.Function:
-    """Build `finish`, which moves a particle from `source` into `target`, or else puts its `Observed` record there."""
+def make_finish(law: DeviceLaw, plain: bool, clumped: bool = False) -> wp.Function:
+    """Build `finish`, which moves a particle from `source` into `target`, or else puts its `Observed` record there.
+
+    In a scene with clumps it leaves the force and the torque there, for `clumps/motion.py` to go on from.
+    """
     spins, load_grain = law.spins, law_access(law).load_grain
 
     @wp.func
@@ -49,9 +62,7 @@ def make_finish(law: DeviceLaw, plain: bool) -> wp.Function:
     @wp.func
     def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
         position = load(source.position, row)
-        # The first step starts from velocities that are level with the positions, so its kick is half as long.
-        is_first = steps_taken(model.schedule, k) == wp.int64(0)
-        kick = wp.where(wp.static(spins) and is_first, 0.5 * model.dt, model.dt)
+        kick = wp.where(wp.static(spins), kick_time(model, k, False), model.dt)
         grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick)
         moved = advance(model.schedule, model.rows, k, row, position, grain.velocity * model.dt, grain.id)
         store(target.position, row, moved)
@@ -61,8 +72,7 @@ def make_finish(law: DeviceLaw, plain: bool) -> wp.Function:
 
     @wp.func
     def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
-        is_behind = wp.static(spins) and steps_taken(model.schedule, k) > wp.int64(0)
-        kick = wp.where(is_behind, 0.5 * model.dt, 0.0)
+        kick = wp.where(wp.static(spins), kick_time(model, k, True), 0.0)
         grain = accelerated(gravity_in(model), load_grain(model, source, row, load(source.position, row)), total, kick)
         observed = Observed(row, grain.velocity, grain.spin, grain.inverse_mass, total.pairs, total.energy)
         store_observed(target, int(grain.id), observed)
@@ -71,7 +81,9 @@ def make_finish(law: DeviceLaw, plain: bool) -> wp.Function:
     def finish(
         model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles, observing: bool
     ) -> None:
-        if observing:
+        if wp.static(clumped):
+            _leave_for_body(row, load_grain(model, source, row, load(source.position, row)), total, target, observing)
+        elif observing:
             record(model, k, row, total, source, target)
         else:
             integrate(model, k, row, total, source, target)

@@ -28,3 +28,4 @@ def change_gravity(engine: Engine, new: Vector) -> None:
     if engine.law.spins and engine.steps and old != new:
         change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
         wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)
+        engine.bodies.launch_add_to_velocities(change)

@@ -9,8 +9,9 @@ import warp as wp
 from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.contacts.sums import Sums
 from warp_examples.dem.contacts.table import Table, load_spring, store_spring
+from warp_examples.dem.custom.forces import NO_FORCES, DeviceForces
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
-from warp_examples.dem.observations import NOBODY, Observations, note_contact, note_depth
+from warp_examples.dem.observations import NO_BOND, NOBODY, Observations, note_contact, note_depth
 from warp_examples.dem.walls.candidates import Visits
 from warp_examples.dem.walls.loads import Loads, Push
 from warp_examples.dem.walls.meshes import Meshes
@@ -66,6 +67,10 @@ class Variant:
     """Whether gravity is the scene's, and all walls are still planes with no belt, wear or periodic images."""
     split: bool = False
     """Whether some rows are ghosts, and a step may be launched in two parts."""
+    clumped: bool = False
+    """Whether a kernel of its own moves the particles, as rigid bodies."""
+    forces: DeviceForces = NO_FORCES
+    """Those that the main kernel adds. In a scene with clumps it has none, since they act on whole bodies."""
     observing: bool = False
     """Whether it measures the particles and leaves them as they are, in place of taking a step."""
 
@@ -85,6 +90,25 @@ def pass_is_skipped(model: Model, k: int, observing: bool) -> bool:
 def spring_time(model: Model, k: int) -> float:
     """How long springs stretch in this pass [s]. The one before the first step leaves them alone."""
     return wp.where(steps_taken(model.schedule, k) == wp.int64(0), 0.0, model.dt)
+
+
+@wp.func
+def kick_time(model: Model, k: int, observing: bool) -> float:
+    """For how long forces act in this pass, under velocity Verlet [s].
+
+    A run starts from velocities that are level with the positions, so its first kick is half as long. After that they
+    are half a step behind, and a pass that observes brings them level.
+    """
+    is_first = steps_taken(model.schedule, k) == wp.int64(0)
+    if observing:
+        return wp.where(is_first, 0.0, 0.5 * model.dt)
+    return wp.where(is_first, 0.5 * model.dt, model.dt)
+
+
+@wp.func
+def time_at(model: Model, k: int) -> float:
+    """At the start of step `k` of the batch [s]."""
+    return float(steps_taken(model.schedule, k)) * model.dt
 
 
 @wp.func_native("return materials.data[unsigned(row)];")
@@ -117,6 +141,14 @@ def friction_torque(radius: float, contact: Contact, response: Response, side: f
 
 
 @wp.func
+def wall_torque(radius: float, contact: Contact, response: Response) -> wp.vec3:
+    """On a particle, about its centre [N m]. As in LAMMPS, a wall's friction has the whole radius as its arm."""
+    on_surface = response
+    on_surface.inset = 0.0
+    return friction_torque(radius, contact, on_surface, 1.0)
+
+
+@wp.func
 def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float, dt: float) -> Contact:
     contact = Contact()
     contact.normal = normal
@@ -126,6 +158,7 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
     contact.radius = grain.radius
     contact.mass = 1.0 / grain.inverse_mass
     contact.dt = dt
+    contact.first_radius = grain.radius
     return contact
 
 
@@ -133,7 +166,7 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
 def note_wall_contact(model: Model, grain: Grain, contact: Contact, push: Push) -> None:
     """What a pass that observes keeps of it."""
     note_depth(model.observations, contact.overlap / grain.radius, grain.id)
-    note_contact(model.observations, int(grain.id), NOBODY, push.wall, contact, push.force)
+    note_contact(model.observations, int(grain.id), NOBODY, push.wall, contact, push.force, NO_BOND)
 
 
 @dataclass(frozen=True)

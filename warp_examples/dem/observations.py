@@ -8,6 +8,7 @@ from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store, vector_of
 
 NOBODY = -1
+NO_BOND = -1.0
 _NOTED_DEPTH = 0.25  # radii
 
 
@@ -19,6 +20,7 @@ class ContactRecord:
     overlap: float  # [m]
     normal: wp.vec3  # towards the first
     force: wp.vec3  # on the first [N]
+    bond_load: float  # a bond breaks at 1; or `NO_BOND`
 
 
 @wp.struct
@@ -42,12 +44,13 @@ def note_depth(observations: Observations, depth: float, particle: wp.uint32) ->
 
 @wp.func
 def note_contact(
-    observations: Observations, first: int, second: int, wall: int, contact: Contact, force: wp.vec3
+    observations: Observations, first: int, second: int, wall: int, contact: Contact, force: wp.vec3, bond_load: float
 ) -> None:
     if observations.contacts.shape[0] > 0:
         place = wp.atomic_add(observations.contact_count, 0, 1)
         if place < observations.contacts.shape[0]:
-            observations.contacts[place] = ContactRecord(first, second, wall, contact.overlap, contact.normal, force)
+            record = ContactRecord(first, second, wall, contact.overlap, contact.normal, force, bond_load)
+            observations.contacts[place] = record
 
 
 def deepest_overlap(observations: Observations) -> tuple[int, float]:

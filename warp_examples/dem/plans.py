@@ -7,11 +7,15 @@ import warp as wp
 
 from warp_examples.core import precise
 from warp_examples.dem import register, tally, totals
+from warp_examples.dem.clumps import roll
+from warp_examples.dem.clumps.motion import make_body_kernel
+from warp_examples.dem.clumps.roll import BodyRoll
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout, usual_layout
 from warp_examples.dem.contacts.listing import ContactList
 from warp_examples.dem.contacts.sums import host_sum_bytes, strengths
 from warp_examples.dem.contacts.table import threads_in_block
+from warp_examples.dem.custom.forces import NO_FORCES
 from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.model import Variant
 from warp_examples.dem.register import Register
@@ -58,11 +62,19 @@ def variant(scene: Scene, device: wp.Device, split: bool, is_changed: bool = Fal
     for wall in scene.walls:
         does_more = wall.moves or wall.wear or any(wall.surface_velocity)
         plain = plain and isinstance(wall, Plane) and not does_more and not any(scene.periodic)
-    return Variant(scene.device_law, mixed=len(scene.kinds.materials) > 1, plain=plain, split=split or device.is_cpu)
+    return Variant(
+        scene.device_law,
+        mixed=len(scene.kinds.materials) > 1,
+        plain=plain,
+        split=split or device.is_cpu,
+        clumped=scene.has_clumps,
+        forces=NO_FORCES if scene.has_clumps else scene.device_forces,
+    )
 
 
-def mesh_kernel(law: DeviceLaw) -> wp.Kernel:
-    return make_surface_kernel(law) if law.spins else make_centre_kernel(law)
+def mesh_kernel(variant: Variant) -> wp.Kernel:
+    law = variant.law
+    return make_surface_kernel(law, variant.clumped) if law.spins else make_centre_kernel(law)
 
 
 def constants(scene: Scene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.array]:
@@ -104,6 +116,7 @@ def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
     """Device memory at the start [bytes]."""
     sums = 0 if layout.both_sides else host_sum_bytes(capacity)
     particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity, layout.split)
+    particles += BodyRoll.footprint(scene, capacity)
     migrating = MIGRATION_BYTES * capacity if layout.split else 0
     return particles + ContactList.footprint(scene, capacity, layout) + sums + migrating
 
@@ -128,21 +141,21 @@ def compile_kernels(scene: Scene, device: wp.Device, split: bool = False) -> Non
     ContactList.compile(scene, device)
     stepper = variant(scene, device, split)
     modules = [totals, precise, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
-    if scene.walls or scene.count_changes:
+    if scene.has_clumps:
+        modules += [roll, make_body_kernel(scene.device_forces).module]
+    if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, ledger, tally]
     if any(stage.servo for wall in scene.walls for stage in wall.motion):
         modules.append(servo)
     if any(stage.removed for wall in scene.walls for stage in wall.motion):
         modules.append(nearness)
-    if stepper.mixed or split:
+    if stepper.mixed or split or scene.bonds:
         modules.append(register)
     if roomy_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda):
         modules.append(activation)
     if scene.count_changes:
         Exchange.compile(scene, device)
     if scene.has_meshes:
-        wp.load_module(
-            mesh_kernel(stepper.law).module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1
-        )
+        wp.load_module(mesh_kernel(stepper).module, device=device, block_dim=candidates.BLOCK if device.is_cuda else 1)
     for module in modules:
         wp.load_module(module, device=device, block_dim=threads_in_block(device))

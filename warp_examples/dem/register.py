@@ -12,6 +12,7 @@ import warp as wp
 
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.particles.columns import Particles, id_of
 from warp_examples.particles.records import load
 from warp_examples.particles.store import ParticleStore, Store, enlarged
@@ -28,6 +29,25 @@ class Entry:
     material: wp.uint8
     frozen: wp.uint8
     is_ghost: wp.uint8
+    broken_bonds: wp.uint8  # it stops at 255
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    // There is no atomic for one byte. This one is the last of an entry's four, so it is the top of a word.
+    unsigned* word = (unsigned*)&entries.data[particle].material;
+    unsigned expected, found = *word;
+    do {
+        expected = found;
+        if (expected >> 24 == 255)
+            return;
+        found = atomicCAS(word, expected, expected + (1u << 24));
+    } while (found != expected);
+#else
+    entries.data[particle].broken_bonds += entries.data[particle].broken_bonds < 255;
+#endif
+""")
+def count_broken_bond(entries: wp.array[Entry], particle: int) -> None: ...
 
 
 @wp.kernel
@@ -50,16 +70,18 @@ def _given(scene: Scene) -> dict[str, np.ndarray]:
     assert given is not None
     columns = {"label": given.ids, "type": given.types, "material": scene.particle_materials}
     columns |= {name: getattr(given, name) for name in ("radius", "mass", "frozen")}
+    if scene.bonds and scene.resumption and "broken_bonds" in scene.resumption.arrays:
+        columns["broken_bonds"] = saved_array(scene.resumption.arrays, "broken_bonds", (given.count,), np.uint8)
     return {name: np.broadcast_to(values, given.count) for name, values in columns.items()}
 
 
 class Register:
-    """A scene of one material that no particle enters or leaves needs nothing on the device, in one process."""
+    """In one process it is on the device only if there are several materials or bonds, or the count changes."""
 
     def __init__(self, scene: Scene, particles: ParticleStore) -> None:
         self._scene, self._particles = scene, particles
         self._is_mixed = len(scene.kinds.materials) > 1
-        self._rows_change = scene.count_changes or particles.has_ghosts
+        self._entries_change = scene.count_changes or particles.has_ghosts or scene.bonds is not None
         self.entries = wp.empty(0, Entry, device=particles.device)
         self.serials = wp.empty(0, wp.int64, device=particles.device)
         """By id, and so in ascending order. One process needs none."""
@@ -81,14 +103,14 @@ class Register:
 
     @staticmethod
     def footprint(scene: Scene, capacity: int, split: bool) -> int:
-        is_needed = scene.count_changes or len(scene.kinds.materials) > 1 or split
+        is_needed = scene.count_changes or len(scene.kinds.materials) > 1 or split or scene.bonds
         each = wp.types.type_size_in_bytes(Entry) + 1 if is_needed else 0
         serial_and_mark = 8 + 1 if split else 0
         return capacity * (each + serial_and_mark)
 
     def make_room(self) -> None:
         """Follow the store's capacity."""
-        if self._rows_change or self._is_mixed:
+        if self._entries_change or self._is_mixed:
             self.entries = enlarged(self.entries, self._particles.capacity)
         if self._particles.has_ghosts:
             self.serials = enlarged(self.serials, self._particles.capacity)
@@ -121,7 +143,7 @@ class Register:
 
     def download(self, read: Reader) -> dict[str, np.ndarray]:
         """The arrays of a snapshot that it holds."""
-        if self._rows_change:
+        if self._entries_change:
             entries = self._particles.read_live(self.entries, read)
             columns = {name: entries[name].copy() for name in entries.dtype.names or ()}
         else:
@@ -130,4 +152,6 @@ class Register:
         rows |= {"frozen": columns["frozen"].astype(bool), "id": columns["label"]}
         if self._scene.materials:
             rows["material"] = columns["material"].astype(np.int32)
+        if self._scene.bonds:
+            rows["broken_bonds"] = columns["broken_bonds"]
         return rows

@@ -13,11 +13,12 @@ from timing.devices import select_device
 from warp_examples.core.checks import Vector, require, vector
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
-from warp_examples.dem import plans, totals
+from warp_examples.dem import colours, plans, totals
 from warp_examples.dem.arrays import Arrays
 from warp_examples.dem.contacts.saved import download_contacts
 from warp_examples.dem.engine import Engine
 from warp_examples.dem.gravity import change_gravity
+from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
@@ -61,7 +62,7 @@ class Solver(Simulation):
         reserve: Device memory to leave free [bytes a particle].
     """
 
-    fields: ClassVar = {"speed": "m/s", "height": "m", "radius": "m", "spin": "rad/s", "material": ""}
+    fields: ClassVar = colours.FIELDS
 
     def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: int = 0) -> None:
         self.scene, self.device = scene, select_device(device)
@@ -72,7 +73,7 @@ class Solver(Simulation):
             engine = self._engine = self._make_engine(lean, reserve)
             self.frame, self._revision = engine.steps // self.steps_per_frame, engine.revision
             self._summary = totals.Summary(
-                scene, engine.ledger, engine.exchange, engine.gravity, self.device, engine.ranks
+                scene, engine.ledger, engine.exchange, engine.bonds, engine.gravity, self.device, engine.ranks
             )
             self.totals = self._summary.values
             self._arrays, self._readings = Arrays(engine), Readings(scene)
@@ -188,7 +189,7 @@ class Solver(Simulation):
     def launch_totals(self) -> None:
         engine = self._engine
         engine.launch_observe()
-        self._summary.launch(engine.model, engine.particles, engine.register.entries)
+        self._summary.launch(engine.model, engine.particles, engine.register.entries, engine.bodies.on_device)
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         if self._summary.was_halted(totals):
@@ -203,10 +204,28 @@ class Solver(Simulation):
         `ids` and `rows` name both particles, by their ids and by their rows of a snapshot. Where the second is a wall
         they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
         particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
+        In a scene with bonds, those are among them: `bonded` says which, and each breaks when its `bond_load` is 1.
         `everywhere`, here and in `snapshot`, matters only on several ranks.
         """
         rows = self.snapshot()
-        return describe_contacts(read_records(self._engine), rows, self._engine.law.spins)
+        return describe_contacts(read_records(self._engine), rows, self._engine.law)
+
+    @_on_own_device
+    def clumps(self) -> dict[str, np.ndarray]:
+        """Every clump as one body, in the order of creation.
+
+        Its spheres are the `rows` of a snapshot from the first number up to the second, and its `id` is the first
+        sphere's. `position` [m] and `velocity` [m/s] are of its centre of mass, and `orientation` is a quaternion
+        (x, y, z, w). It also has its shape's `name`, its `spin` and `mass`, and the `radius` of a sphere as large.
+        """
+        if not self._engine.bodies.is_used:
+            raise InputError("this scene has no clumps")
+        return describe_clumps(self.snapshot(), self._engine.bodies.download(wp.array.numpy), self.periodic)
+
+    def _solids(self) -> dict[str, np.ndarray]:
+        """A snapshot, with what `results/regions.py` needs to know of any clumps."""
+        rows, bodies = self.snapshot(), self._engine.bodies
+        return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
 
     @_on_own_device
     def stress(self, box: Any) -> np.ndarray:
@@ -214,12 +233,12 @@ class Solver(Simulation):
 
         The box is [[x low, x high], [y low, y high], [z low, z high]].
         """
-        bounds, rows = np.array(as_box("box", box)), self.snapshot()
+        bounds, rows = np.array(as_box("box", box)), self._solids()
         return stress_in(bounds, rows, self.contacts(), self.periodic)
 
     def porosity(self, box: Any) -> float:
         """The share of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        return porosity_in(np.array(as_box("box", box)), self.snapshot(), self.periodic)
+        return porosity_in(np.array(as_box("box", box)), self._solids(), self.periodic)
 
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by its name. It is NaN until the run has got far enough."""
@@ -243,8 +262,7 @@ class Solver(Simulation):
         engine = self._engine
         if self.count_changes or self.device.is_cuda:
             engine.recount()
-        materials = engine.register.materials_to_draw
-        export.launch_points(engine.particles, points, values, field, in_order, self.scene.up, materials=materials)
+        colours.launch_points(engine, points, values, field, in_order)
 
     def scenery(self) -> Scenery:
         return wall_scenery(self.scene, self.walls, bool(self._engine.walls.steered))
@@ -269,7 +287,11 @@ class Solver(Simulation):
         for column in (VELOCITY, SPIN) if engine.law.spins else (VELOCITY,):
             records = particles.read_live(getattr(particles.spare, column.record), read)
             rows[column.name] = records.view(column.dtype)[:, column.words].copy()
-        return rows | engine.register.download(read)
+        rows |= engine.register.download(read)
+        if engine.bodies.is_used:
+            grouping = engine.bodies.download(read)
+            rows["clump"] = grouping.for_each_sphere(rows["id"][grouping.first_rows])
+        return rows
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, which `dem.read_state` and `--resume` go on from."""
@@ -293,7 +315,9 @@ class Solver(Simulation):
         if self.scene.materials:
             state["material_names"] = np.array([material.name for material in self.scene.materials])
         if into_frame:
-            state |= {"steps_into_frame": np.array(into_frame), "format": np.array(2)}
+            state |= {"steps_into_frame": np.array(into_frame), "format": np.maximum(state.get("format", 1), 2)}
+        if engine.bonds:
+            state |= engine.bonds.saved()
         if engine.exchange:
             state |= engine.exchange.saved() | engine.decisive_kinds()
         return state
@@ -306,4 +330,6 @@ class Solver(Simulation):
         engine.contacts.launch_stash(to_save=True)
         frozen = columns["inverse_mass"] == 0
         state = download_contacts(engine.contacts.stash, engine.law.springs, columns["row"], frozen, read)
+        if engine.bodies.is_used:
+            state |= engine.bodies.download(read).saved()
         return state | {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}

@@ -6,7 +6,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int
-from warp_examples.dem.contacts.forces import Block, make_block_forces, pair_constants_type
+from warp_examples.dem.contacts.forces import Block, bonding_type, make_block_forces, pair_constants_type
 from warp_examples.dem.contacts.sums import (
     CHANNELS,
     FORCE,
@@ -20,17 +20,20 @@ from warp_examples.dem.contacts.sums import (
     wait_for_block,
 )
 from warp_examples.dem.contacts.table import block_of, lane_in_block, rows_for_each_thread
+from warp_examples.dem.custom.forces import NO_FORCES, Particle
 from warp_examples.dem.finishing import make_finish
-from warp_examples.dem.model import KERNEL_OPTIONS, Model, Variant, pass_is_skipped, spring_time
+from warp_examples.dem.model import KERNEL_OPTIONS, Model, Variant, law_access, pass_is_skipped, spring_time, time_at
 from warp_examples.dem.walls.candidates import NO_VISITOR
 from warp_examples.dem.walls.handover import FROM_OTHERS, hand_over
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
+from warp_examples.particles.space import world_position
 from warp_examples.particles.store import is_ghost
 
 # The registers of a GPU thread, for a law with no spring, with one, and with more.
 # More registers let a thread wait for more loads at once, but let fewer threads run.
 _REGISTERS = (40, 48, 64)
+_REGISTERS_WITH_BONDS = 128
 
 
 @wp.func
@@ -63,7 +66,11 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
     PairConstants: Any = pair_constants_type(variant)
-    finish = make_finish(variant.law, variant.plain)
+    Bonding: Any = bonding_type(variant.law)
+    ForceParameters: Any = variant.forces.parameters_type
+    total_force, has_forces = variant.forces.total, variant.forces is not NO_FORCES
+    load_grain = law_access(variant.law).load_grain
+    finish = make_finish(variant.law, variant.plain, variant.clumped)
     forces = make_block_forces(variant)
     add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces
     start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
@@ -82,11 +89,33 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         return total
 
     @wp.func
-    def finish_row(model: Model, block: Block, row: int, source: Particles, target: Particles) -> None:
+    def with_body_forces(
+        model: Model, parameters: ForceParameters, k: int, row: int, source: Particles, others: Effect
+    ) -> Effect:
+        position = load(source.position, row)
+        grain = load_grain(model, source, row, position)
+        total = others
+        if grain.inverse_mass > 0.0:
+            at = wp.vec3(world_position(model.rows.space, position, load(model.rows.anchor, row)))
+            mass = 1.0 / grain.inverse_mass
+            force, torque = total_force(
+                parameters, Particle(at, grain.velocity, grain.spin, grain.radius, mass, time_at(model, k))
+            )
+            total.force += force
+            if wp.static(spins):
+                total.torque += torque
+        return total
+
+    @wp.func
+    def finish_row(
+        model: Model, parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
+    ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
         if wp.static(variant.split):  # noqa: SIM102
             if is_ghost(model.rows, row):
                 return
+        if wp.static(has_forces):
+            total = with_body_forces(model, parameters, block.k, row, source, total)
         if wp.static(not variant.plain):
             visitor = int(NO_VISITOR)
             if model.visits.visitor_of.shape[0] > 0:
@@ -98,13 +127,15 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         finish(model, block.k, row, total, source, target, wp.static(observing))
 
     name = "dem_observe" if observing else "dem_step"
-    registers = _REGISTERS[min(len(variant.law.springs), 2)]
+    registers = _REGISTERS_WITH_BONDS if variant.law.bonded else _REGISTERS[min(len(variant.law.springs), 2)]
 
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
     def main(
         model: Model,
         constants: PairConstants,
         wall_constants: wp.array2d[Constants],
+        bonding: Bonding,
+        force_parameters: ForceParameters,
         k: int,
         source: Particles,
         target: Particles,
@@ -115,7 +146,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
             if _is_left_out(model, block_of(wp.tid())):
                 return
         sums_address = start_sums()
-        add_pair_forces(model, constants, source, own_block(model, wp.tid(), k, sums_address))
+        add_pair_forces(model, constants, bonding, source, own_block(model, wp.tid(), k, sums_address))
         add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
         wait_for_block()
 
@@ -124,6 +155,6 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         for turn in range(rows_for_each_thread(block_rows)):
             row = block.first_row + block.lane + turn
             if block.lane < block_rows and row < model.rows.live[0]:
-                finish_row(model, block, row, source, target)
+                finish_row(model, force_parameters, block, row, source, target)
 
     return main

@@ -95,6 +95,16 @@ def fold_rows(tally: wp.array2d[Total]) -> None:
         tally[row, 0] = total
 
 
+@wp.kernel
+def read_rows(tally: wp.array2d[Total], units_in_one: wp.float64, numbers: wp.array[wp.float64]) -> None:
+    numbers[wp.tid()] = units_in(tally[wp.tid(), 0]) / units_in_one
+
+
+def launch_read(tally: wp.array, units_in_one: float, numbers: wp.array) -> None:
+    """Write each total of a tally that has been folded."""
+    wp.launch(read_rows, len(tally), [tally, units_in_one, numbers])
+
+
 def make_tally(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
     """On a GPU it has about `cells` in all, with from `fewest` to 256 copies."""
     copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1

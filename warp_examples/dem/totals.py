@@ -7,26 +7,64 @@ import warp as wp
 
 from warp_examples.core.checks import Vector
 from warp_examples.core.precise import PreciseTotals, contribute, plus
+from warp_examples.dem.bonds.counts import BondCounts
+from warp_examples.dem.clumps.bodies import Bodies, centre_of, member_at, offset_of
 from warp_examples.dem.model import Model
-from warp_examples.dem.observations import load_observed
+from warp_examples.dem.observations import Observed, load_observed
 from warp_examples.dem.register import Entry
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.walls.ledger import SUMMARY, Ledger
 from warp_examples.domain.ranks import Ranks
 from warp_examples.particles.columns import Particles, radius_of
-from warp_examples.particles.records import load
-from warp_examples.particles.space import world_position
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import Space, world_position
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import halted
 
 # A precise sum needs each term rounded before it is added.
 wp.set_module_options({"enable_backward": False, "fuse_fp": False})
 
-# The sums over particles. `HALTED` is only whether the run was. After them come the walls', and then the exchange's.
+# The sums over particles. `HALTED` is only whether the run was. Then come the walls', the exchange's and the bonds'.
 X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, HALTED, SUMS = range(14)
 GrainSums = wp.types.matrix((SUMS, 2), wp.float64)  # a precise sum in each row
 _SUMMED_AS_IF = 2**18  # particles, where the count changes
+
+
+@wp.struct
+class Mover:
+    """A sphere; or a whole clump, which its first sphere stands for."""
+
+    mass: float  # [kg]
+    centre: wp.vec3d  # [m]
+    velocity: wp.vec3  # [m/s]
+    rotational_energy: float  # [J]
+
+
+@wp.func
+def _sphere_as_mover(observed: Observed, radius: float, at: wp.vec3d) -> Mover:
+    mass = 1.0 / observed.inverse_mass
+    return Mover(mass, at, observed.velocity, 0.2 * mass * wp.length_sq(observed.spin * radius))
+
+
+@wp.func
+def _body_as_mover(
+    bodies: Bodies, particle: int, observed: Observed, space: Space, position: Record, anchor: Record
+) -> Mover:
+    member = member_at(bodies, particle)
+    if member.place != 0:
+        return Mover()
+    body = bodies.states[particle]
+    orientation = wp.quat(body.orientation)
+    offset = offset_of(member, orientation, body.radius)
+    rim_velocity = wp.quat_rotate_inv(orientation, observed.spin) * body.radius
+    mover = Mover()
+    mover.mass = 1.0 / body.inverse_mass
+    mover.centre = centre_of(space, position, anchor, offset)
+    mover.velocity = observed.velocity - wp.cross(observed.spin, offset)
+    inertia = wp.inverse(bodies.inverse_inertias[member.shape])
+    mover.rotational_energy = 0.5 * mover.mass * wp.dot(rim_velocity, inertia * rim_velocity)
+    return mover
 
 
 @wp.kernel
@@ -37,6 +75,7 @@ def sum_grains(
     particles: Particles,
     spare: Particles,
     entries: wp.array[Entry],
+    bodies: Bodies,
     gravity: wp.array[wp.vec3d],
     up: wp.vec3d,
     outlet: wp.float64,
@@ -54,20 +93,23 @@ def sum_grains(
             sums[MASS] = plus(sums[MASS], entries[particle].mass)
         observed = load_observed(spare, particle)
         position = load(particles.position, observed.row)
-        at = world_position(model.rows.space, position, load(model.rows.anchor, observed.row))
+        anchor = load(model.rows.anchor, observed.row)
+        at = world_position(model.rows.space, position, anchor)
         for axis in range(3):
             sums[X + axis] = plus(sums[X + axis], at[axis])
         sums[LIVE, 0] += one
         if observed.inverse_mass > 0.0:
-            mass = 1.0 / observed.inverse_mass
-            rim_velocity = observed.spin * radius_of(position)
-            sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(observed.velocity)))
-            sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(0.2 * mass * wp.length_sq(rim_velocity)))
+            mover = _sphere_as_mover(observed, radius_of(position), at)
+            if bodies.states.shape[0] > 0:
+                mover = _body_as_mover(bodies, particle, observed, model.rows.space, position, anchor)
+            mass = mover.mass
+            sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(mover.velocity)))
+            sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(mover.rotational_energy))
             sums[ELASTIC] = plus(sums[ELASTIC], wp.float64(observed.energy))
-            sums[POTENTIAL] = plus(sums[POTENTIAL], -wp.float64(mass) * wp.dot(gravity[0], at))
+            sums[POTENTIAL] = plus(sums[POTENTIAL], -wp.float64(mass) * wp.dot(gravity[0], mover.centre))
             sums[PAIRS, 0] += wp.float64(observed.pairs)
             sums[MOVING, 0] += one
-            if wp.dot(up, at) < outlet:
+            if wp.dot(up, mover.centre) < outlet:
                 sums[DISCHARGED] = plus(sums[DISCHARGED], wp.float64(mass))
     for index in range(SUMS):
         contribute(partials, thread, index, sums[index])
@@ -85,13 +127,21 @@ class Summary:
     """Reduces what `dem_observe` recorded, and names the numbers."""
 
     def __init__(
-        self, scene: Scene, ledger: Ledger, exchange: Exchange | None, gravity: Vector, device: wp.Device, ranks: Ranks
+        self,
+        scene: Scene,
+        ledger: Ledger,
+        exchange: Exchange | None,
+        bonds: BondCounts | None,
+        gravity: Vector,
+        device: wp.Device,
+        ranks: Ranks,
     ) -> None:
         self._ledger, self._exchange, self._up = ledger, exchange, wp.vec3d(*scene.up)
         self._outlet, self._ranks = scene.outlet, ranks
         self._gravity = wp.array([gravity], dtype=wp.vec3d, device=device)
         self._walls_end = SUMS + SUMMARY * len(scene.walls)
-        extra = self._walls_end - SUMS + (exchange.summary_length if exchange else 0)
+        self._exchange_end, self._bonds = self._walls_end + (exchange.summary_length if exchange else 0), bonds
+        extra = self._exchange_end - SUMS + (bonds.summary_length if bonds else 0)
         self._totals = PreciseTotals(_SUMMED_AS_IF if exchange else scene.count, SUMS, device, extra)
         self.values = self._totals.values
         self._last_discharge: tuple[float, float] | None = None
@@ -100,17 +150,19 @@ class Summary:
     def set_gravity(self, gravity: Vector) -> None:
         self._gravity.fill_(wp.vec3d(*gravity))
 
-    def launch(self, model: Model, particles: ParticleStore, entries: wp.array) -> None:
+    def launch(self, model: Model, particles: ParticleStore, entries: wp.array, bodies: Bodies) -> None:
         outlet = wp.float64(-np.inf if self._outlet is None else self._outlet)
         self._totals.reduce(
-            sum_grains, model, particles.current, particles.spare, entries, self._gravity, self._up, outlet
+            sum_grains, model, particles.current, particles.spare, entries, bodies, self._gravity, self._up, outlet
         )
         if self._ranks.size > 1:
             self._totals.replace(self._ranks.allgather(self._totals.download(), "totals"))
         if self._walls_end > SUMS:
             self._ledger.launch_summary(self.values[SUMS : self._walls_end])
         if self._exchange:
-            self._exchange.launch_summary(self.values[self._walls_end :])
+            self._exchange.launch_summary(self.values[self._walls_end : self._exchange_end])
+        if self._bonds:
+            self._bonds.launch_summary(self.values[self._exchange_end :])
 
     @staticmethod
     def was_halted(totals: np.ndarray) -> bool:
@@ -132,9 +184,11 @@ class Summary:
             "source_mass": {},
             "sink_mass": {},
         }
+        if self._bonds:
+            values |= self._bonds.named(sums[self._exchange_end :], time)
         discharged = sums[DISCHARGED]
         if self._exchange:
-            flows, removed_below_outlet = self._exchange.named(sums[self._walls_end :])
+            flows, removed_below_outlet = self._exchange.named(sums[self._walls_end : self._exchange_end])
             values |= flows | {"mass": sums[MASS]}
             discharged += removed_below_outlet
         if self._outlet is not None:

@@ -23,6 +23,8 @@ _WRITTEN = {
     "radius": ("radius", "%.9g"),
     "mass": ("mass", "%.9g"),
     "density": ("density", "%.9g"),
+    "clump": ("mol", "%d"),
+    "broken_bonds": ("broken_bonds", "%d"),
 }
 
 

@@ -35,6 +35,10 @@ def _read_archive(path: Path) -> ParticleTable:
                 raise InputError(f"{path}: the array {name!r} is unknown. Did you mean {close[0]}?")
             warnings.warn(f"{path}: the array {name!r} is not used", stacklevel=2)
     is_state, names = "example" in arrays, arrays.get("material_names", np.array([])).ravel().tolist()
+    if is_state and "clump" in arrays:
+        warnings.warn(
+            f"{path} has clumps, whose spheres are read as loose ones; only a resume keeps them", stacklevel=2
+        )
     if is_state and names:
         numbers = arrays.get("material", np.array([]))
         if numbers.shape != (count,) or not np.isin(numbers, range(len(names) + 1)).all():

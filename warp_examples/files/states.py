@@ -20,12 +20,13 @@ import numpy as np
 from timing.units import size
 from warp_examples.core.memory import free_host_memory
 from warp_examples.domain.ranks import Ranks
-from warp_examples.errors import InputError
+from warp_examples.errors import InputError, UnusableStateError
 from warp_examples.files.atomic import replacing, write_failure
 from warp_examples.files.parts import HostArrays, as_whole, is_by_contact, merged, rows_of
 
-FORMAT = 3
-"""The newest, which only an index has. A state is of format 1 unless it says otherwise."""
+FORMAT = 4
+"""The newest. A state is of format 1 unless it says otherwise."""
+_INDEX_FORMAT = 3  # the least that an index has
 _SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")
 
 
@@ -73,7 +74,13 @@ def write_parts(path: Path, common: Mapping[str, Any], part: HostArrays, ranks: 
     for number in range(ranks.size):
         if not _part_path(path, save, number).exists():
             raise OSError(f"rank 0 cannot see {_part_path(path, save, number)}. Save to a folder that all ranks share.")
-    index = {"format": FORMAT, "parts_format": common.get("format", 1), "parts_save": save, "parts_counts": counts}
+    own_format = int(common.get("format", 1))
+    index = {
+        "format": max(own_format, _INDEX_FORMAT),
+        "parts_format": own_format,
+        "parts_save": save,
+        "parts_counts": counts,
+    }
     _write_archive(path, {**common, **index})
     _remove_saves(path, but=save)
 
@@ -162,6 +169,8 @@ def damage_reported(path: Path) -> Iterator[None]:
     """Whatever goes wrong while a state is taken apart becomes an `InputError` that names the file."""
     try:
         yield
+    except UnusableStateError as error:
+        raise InputError(f"{path} {error}") from None
     except KeyError as missing:
         raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
     except (ValueError, TypeError, AttributeError, IndexError) as error:

@@ -161,14 +161,15 @@ class Painter:
 
     def _draw_legends(self, size: tuple[int, int]) -> None:
         scale, field = max(0.75, size[1] / 720), self.points.field
-        if field in self._scenery.categories:
+        panels = []
+        if field not in self._scenery.categories:
+            panels.append(legends.amounts(field, self._solver.fields[field], *self._spread.values, scale))
+        elif names := self._scenery.categories[field]:  # colours that only tell particles apart have none
             room = round(0.3 * size[0]), round(0.6 * size[1])
-            panels = [legends.categories(field, tuple(self._scenery.categories[field]), scale, room)]
-        else:
-            panels = [legends.amounts(field, self._solver.fields[field], *self._spread.values, scale)]
+            panels.append(legends.categories(field, tuple(names), scale, room))
         if self._wear_top:
             panels.append(legends.wear(self._wear_top, scale))
-        left = size[0] - max(panel.shape[1] for panel in panels) - round(20 * scale)
+        left = size[0] - max((panel.shape[1] for panel in panels), default=0) - round(20 * scale)
         top = round(14 * scale)
         for panel in panels:
             self.overlay(panel, left, top)

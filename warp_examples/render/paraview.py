@@ -16,7 +16,7 @@ from warp_examples.files.vtk_collections import read_collection, time_of, write_
 from warp_examples.files.vtk_grids import Grid, write_grid
 from warp_examples.render.framing import UNIT_BOX, Framing, box_around
 from warp_examples.render.output import Output
-from warp_examples.render.paraview_parts import Columns, contact_grid, particle_grid, wall_grid
+from warp_examples.render.paraview_parts import Columns, contact_grids, particle_grid, wall_grid
 
 
 class TimeSeries(Output):
@@ -46,7 +46,7 @@ class TimeSeries(Output):
         snapshot = solver.snapshot(self._read)
         yield "particles", particle_grid(snapshot)
         if self._contacts:
-            yield "contacts", contact_grid(self._contacts(solver), snapshot["radius"])
+            yield from contact_grids(self._contacts(solver), snapshot["radius"]).items()
         if scenery.surfaces or scenery.floor is not None:
             states = scenery.states(solver.time)
             particles = box_around(snapshot["position"])

@@ -1,4 +1,4 @@
-"""The particles, the contacts and the walls of one frame, each as a grid."""
+"""The particles, the contacts, the bonds and the walls of one frame, each as a grid."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ def particle_grid(snapshot: Columns) -> Grid:
     return Grid(position, np.arange(len(position)).reshape(-1, 1), point_data=data)
 
 
-def contact_grid(contacts: Columns, radius: np.ndarray) -> Grid:
+def _line_grid(contacts: Columns, radius: np.ndarray) -> Grid:
     """A line from the first particle's centre to the second's, or to the point on the wall.
 
     The ends are measured from the contact's point, so a pair across a periodic boundary stays short.
@@ -40,7 +40,19 @@ def contact_grid(contacts: Columns, radius: np.ndarray) -> Grid:
         "ids": contacts["ids"],
         "wall": contacts["wall"],
     }
+    if "bond_load" in contacts:
+        data["bond_load"] = contacts["bond_load"]
     return Grid(ends.reshape(-1, 3), np.arange(2 * len(point)).reshape(-1, 2), cell_data=data)
+
+
+def contact_grids(contacts: Columns, radius: np.ndarray) -> dict[str, Grid]:
+    """By the name of the part. Bonds have one of their own."""
+    if "bonded" not in contacts:
+        return {"contacts": _line_grid(contacts, radius)}
+    bonded = contacts["bonded"]
+    touching = {name: values[~bonded] for name, values in contacts.items() if name != "bond_load"}
+    bonds = {name: values[bonded] for name, values in contacts.items()}
+    return {"contacts": _line_grid(touching, radius), "bonds": _line_grid(bonds, radius)}
 
 
 def wall_grid(scenery: Scenery, states: list[SurfaceState], box: np.ndarray) -> Grid:

@@ -88,24 +88,38 @@ def steps_taken(schedule: Schedule, k: int) -> wp.int64:
 
 
 @wp.func
-def advance(
-    schedule: Schedule, rows: Store, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
-) -> Record:
-    """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the lists are now stale.
+def is_sound_step(schedule: Schedule, k: int, step: wp.vec3, particle: wp.uint32) -> bool:
+    """Whether a particle can move by `step` [m] in step `k` of the batch. If not, that is a fault."""
+    if not wp.length_sq(step) < schedule.longest_step * schedule.longest_step:  # true of NaN too
+        report_fault(schedule, UNSTABLE, particle)
+        schedule.clock[0].batch_length = k + 1
+        return False
+    return True
+
+
+@wp.func
+def note_move(schedule: Schedule, rows: Store, k: int, row: int, position: Record, step: wp.vec3) -> None:
+    """End the batch if the lists are stale, now that `step` [m] has brought a particle to this position.
 
     While every particle is within half a skin of its anchor plus the common drift, no two can have
     closed in by a whole skin. The limit on one step is for `dem/contacts/activation.py`.
     """
-    if not wp.length_sq(step) < schedule.longest_step * schedule.longest_step:  # true of NaN too
-        report_fault(schedule, UNSTABLE, particle)
-        schedule.clock[0].batch_length = k + 1
-        return position
-    result = moved(rows.space, position, step, steps_taken(schedule, k))
     age = schedule.clock[0].age + k + 1
-    strayed = displacement(rows.space, result, load(rows.anchor, row)) - schedule.clock[0].drift * float(age)
+    strayed = displacement(rows.space, position, load(rows.anchor, row)) - schedule.clock[0].drift * float(age)
     allowed = 0.499 * schedule.clock[0].skin
     limit = schedule.clock[0].relative_step_limit
     if wp.length_sq(strayed) > allowed * allowed or wp.length_sq(step - schedule.clock[0].drift) > limit * limit:
         schedule.clock[0].batch_length = k + 1
         schedule.clock[0].stale = 1
+
+
+@wp.func
+def advance(
+    schedule: Schedule, rows: Store, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
+) -> Record:
+    """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the lists are now stale."""
+    if not is_sound_step(schedule, k, step, particle):
+        return position
+    result = moved(rows.space, position, step, steps_taken(schedule, k))
+    note_move(schedule, rows, k, row, result, step)
     return result

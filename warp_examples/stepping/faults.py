@@ -8,6 +8,7 @@ SUPERSONIC = 5
 FORCE_OUT_OF_RANGE = 6
 THROUGH_MESH = 7
 WALL_RETURNED = 8
+BOND_OVERSTRETCHED = 9
 
 MESSAGES = {
     UNSTABLE: "has a NaN velocity, or crossed many radii in one step. The time step is too long "
@@ -24,4 +25,6 @@ MESSAGES = {
     "for the speed or the load: use a stiffer material or a shorter time step",
     WALL_RETURNED: "is in the way of {wall}, which was removed and has come back, and would be shot away. "
     "Bring the wall back clear of the particles, and then move it in",
+    BOND_OVERSTRETCHED: "has a bond that has stretched by a whole radius of the smallest sphere, and has not broken. "
+    "Give the bonds a lower tensile_strength, or a higher youngs_modulus",
 }

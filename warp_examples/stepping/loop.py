@@ -10,7 +10,7 @@ from warp_examples.errors import SimulationError
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore, copy_particle
 from warp_examples.stepping.clock import NEVER, Clock, Fault, Schedule, halted
-from warp_examples.stepping.faults import MESSAGES
+from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE, MESSAGES, UNSTABLE
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -211,13 +211,22 @@ class StepLoop:
         wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
     def check(
-        self, wait: bool = False, wall_names: Sequence[str] = (), name_of: Callable[[int], str] = "particle {}".format
+        self,
+        wait: bool = False,
+        wall_names: Sequence[str] = (),
+        name_of: Callable[[int], str] = "particle {}".format,
+        user_code: Sequence[str] = (),
     ) -> None:
-        """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now."""
+        """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now.
+
+        `user_code` names the functions of the user's that a wrong force may have come from.
+        """
         if wait or self._alarm.raised:
             fault = self.schedule.fault.numpy()[0]
             if fault["kind"]:
                 wall = repr(wall_names[fault["wall"]]) if wall_names else ""
                 what = MESSAGES[fault["kind"]].format(wall=wall)
+                if user_code and fault["kind"] in (UNSTABLE, FORCE_OUT_OF_RANGE):
+                    what += f". Or else the force came from {' or '.join(user_code)}"
                 frame = fault["step"] // self.schedule.steps_per_frame
                 raise SimulationError(f"in frame {frame}, {name_of(int(fault['particle']))} {what}.")

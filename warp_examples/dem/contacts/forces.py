@@ -7,6 +7,8 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root, sum_of_products
+from warp_examples.dem.bonds import pairs as bonds
+from warp_examples.dem.bonds.pairs import End, make_bonded_response
 from warp_examples.dem.contacts.sums import (
     FORCE,
     TALLY,
@@ -30,7 +32,8 @@ from warp_examples.dem.contacts.table import (
     wall_of,
     word_at,
 )
-from warp_examples.dem.laws.law import Contact, springs_type
+from warp_examples.dem.custom.functions import Nothing
+from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
     Grain,
     Model,
@@ -41,8 +44,9 @@ from warp_examples.dem.model import (
     load_material,
     note_wall_contact,
     wall_contact,
+    wall_torque,
 )
-from warp_examples.dem.observations import NOBODY, note_contact, note_depth
+from warp_examples.dem.observations import NO_BOND, NOBODY, note_contact, note_depth
 from warp_examples.dem.walls.loads import NO_FACE, Push, note_force, note_push
 from warp_examples.dem.walls.poses import Surface, lever_to, surface_at, with_belt
 from warp_examples.dem.walls.primitives import nearest_on_plane, nearest_on_primitive
@@ -82,6 +86,8 @@ def _pair_contact(owner: Grain, partner: Grain, side: float, normal: wp.vec3, ov
     contact.radius = owner.radius * partner.radius / (owner.radius + partner.radius)
     contact.mass = 1.0 / (owner.inverse_mass + partner.inverse_mass)
     contact.dt = dt
+    contact.first_radius = wp.min(owner.radius, partner.radius)
+    contact.second_radius = wp.max(owner.radius, partner.radius)
     return contact
 
 
@@ -99,13 +105,19 @@ def pair_constants_type(variant: Variant) -> Any:
     return wp.array2d[variant.law.constants_type] if variant.mixed else variant.law.constants_type
 
 
+def bonding_type(law: DeviceLaw) -> Any:
+    return bonds.Bonding if law.bonded else Nothing
+
+
 @functools.cache
 def make_block_forces(variant: Variant) -> BlockForces:
     law, observing = variant.law, variant.observing
     respond, spins = law.respond, law.spins
     Constants: Any = law.constants_type
     PairConstants: Any = pair_constants_type(variant)
+    Bonding: Any = bonding_type(law)
     Springs: Any = springs_type(len(law.springs))
+    respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
     keeps_springs = bool(law.springs) and not observing
     access = law_access(law)
     load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
@@ -132,9 +144,10 @@ def make_block_forces(variant: Variant) -> BlockForces:
             report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
 
     @wp.func
-    def remember(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs) -> None:
+    def remember(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, at_once: bool) -> None:
+        """Before the first step no spring has stretched, so only what holds two bodies together is kept `at_once`."""
         if wp.static(keeps_springs):  # noqa: SIM102
-            if block.spring_time > 0.0:
+            if at_once or block.spring_time > 0.0:
                 store_springs(model.table, entry, springs)
                 if word & HELD == 0:
                     store_word(model.table.words, entry, word | HELD)
@@ -147,7 +160,13 @@ def make_block_forces(variant: Variant) -> BlockForces:
 
     @wp.func
     def add_pair(
-        model: Model, constants: PairConstants, particles: Particles, block: Block, entry: wp.int64, word: int
+        model: Model,
+        constants: PairConstants,
+        bonding: Bonding,
+        particles: Particles,
+        block: Block,
+        entry: wp.int64,
+        word: int,
     ) -> None:
         owner_row = owner_of(word, block.first_row)
         partner_row = partner_of(model.table, block.run, word, block.first_row)
@@ -170,9 +189,25 @@ def make_block_forces(variant: Variant) -> BlockForces:
         contact = _pair_contact(owner, partner, side, apart * inverse_distance, overlap, block.spring_time)
         if wp.static(spins):
             contact.velocity += _slip_from_spins(owner, partner, contact.normal)
-        # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
-        response, stretched = respond(look_up(model, constants, owner_row, partner_row), contact, springs)
-        remember(model, block, entry, word, stretched)
+        contact.is_new = word & HELD == 0
+        own_constants = look_up(model, constants, owner_row, partner_row)
+        if wp.static(law.bonded):
+            owner_end = End(owner_row, owner_position, owner)
+            partner_end = End(partner_row, partner_position, partner)
+            first_end = wp.where(side > 0.0, owner_end, partner_end)
+            second_end = wp.where(side > 0.0, partner_end, owner_end)
+            response, stretched, bond_load = respond_with_bonds(
+                model, bonding, own_constants, block.k, block.first_row, first_end, second_end, contact, springs
+            )
+        else:
+            # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
+            response, stretched = respond(own_constants, contact, springs)
+            bond_load = float(NO_BOND)
+        if wp.static(law.clings or law.bonded):  # noqa: SIM102
+            if response.apart:
+                forget(model, entry, word)
+                return
+        remember(model, block, entry, word, stretched, wp.static(law.clings or law.bonded))
 
         effect = Effect()
         effect.force = side * force_of(contact, response)
@@ -191,7 +226,7 @@ def make_block_forces(variant: Variant) -> BlockForces:
             if block_sums_row(model.table, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
                 first = int(wp.where(side > 0.0, owner.id, partner.id))
                 second = int(wp.where(side > 0.0, partner.id, owner.id))
-                note_contact(model.observations, first, second, NOBODY, contact, force_of(contact, response))
+                note_contact(model.observations, first, second, NOBODY, contact, force_of(contact, response), bond_load)
 
     @wp.func
     def add_primitive(
@@ -219,13 +254,18 @@ def make_block_forces(variant: Variant) -> BlockForces:
             forget(model, entry, word)
             return
         contact = wall_contact(grain, surface, nearest.normal, overlap, block.spring_time)
+        contact.is_new = word & HELD == 0
         springs = load_springs(model.table, entry, word & HELD != 0)
         response, stretched = respond(wall_constants[material, wall], contact, springs)
-        remember(model, block, entry, word, stretched)
+        if wp.static(law.clings):  # noqa: SIM102
+            if response.apart:
+                forget(model, entry, word)
+                return
+        remember(model, block, entry, word, stretched, wp.static(law.clings))
 
         effect = Effect()
         effect.force = force_of(contact, response)
-        effect.torque = friction_torque(grain.radius, contact, response, 1.0)
+        effect.torque = wall_torque(grain.radius, contact, response)
         effect.energy = response.energy
         add_effect(model, block, row, grain, effect)
         moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)
@@ -241,14 +281,16 @@ def make_block_forces(variant: Variant) -> BlockForces:
             note_wall_contact(model, grain, contact, push)
 
     @wp.func
-    def add_pair_forces(model: Model, constants: PairConstants, particles: Particles, block: Block) -> None:
+    def add_pair_forces(
+        model: Model, constants: PairConstants, bonding: Bonding, particles: Particles, block: Block
+    ) -> None:
         index = block.lane
         end = block.run.active_end
         word = word_at(model.table, block.run, index, end)
         while index < end:
             # The next word arrives while this pair is worked on.
             next_word = word_at(model.table, block.run, index + block_threads(), end)
-            add_pair(model, constants, particles, block, block.run.start + wp.int64(index), word)
+            add_pair(model, constants, bonding, particles, block, block.run.start + wp.int64(index), word)
             index += block_threads()
             word = next_word
 

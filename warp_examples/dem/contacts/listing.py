@@ -25,7 +25,7 @@ from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import Schedule
 from warp_examples.stepping.fork import Fork
 
-# These gaps are in radii of the smallest particle, and less than the thinnest skin.
+# These gaps are beyond the law's reach, in radii of the smallest particle, and less than the thinnest skin.
 _CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
 _SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
 _MOST_MESH_THREADS = 65_536  # whole warps
@@ -43,10 +43,16 @@ class ContactList:
     """Everything that follows from where the particles are: their order, their pairs, and the walls near them."""
 
     def __init__(
-        self, scene: Scene, particles: ParticleStore, schedule: Schedule, layout: Layout, walls: WallCourses
+        self,
+        scene: Scene,
+        particles: ParticleStore,
+        schedule: Schedule,
+        layout: Layout,
+        walls: WallCourses,
+        body_in_row: wp.array,
     ) -> None:
         assert scene.dt is not None
-        self._walls = walls
+        self._walls, self._body_in_row, self._reach = walls, body_in_row, scene.reach
         self._particles, self._schedule, self._dt = particles, schedule, scene.dt
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
         self._fork = Fork(device)
@@ -78,7 +84,7 @@ class ContactList:
             particles,
             schedule,
             classes,
-            scene.contact.reach,
+            self._reach,
             tuning,
             layout.table_size,
             count_changes=scene.count_changes or layout.split,
@@ -168,7 +174,7 @@ class ContactList:
             return
         particles, schedule = self._particles, self._schedule
         self.stash.heads.fill_(END)
-        gap = _SAVED_GAP * self._smallest if to_save else 0.0
+        gap = self._reach + _SAVED_GAP * self._smallest if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.space, self.table, self.stash, *copies, gap]
         wp.launch(stash.stash_springs, self.threads, inputs)
@@ -244,6 +250,7 @@ class ContactList:
             self._notes,
         )
         pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
+        pairs.body_in_row = self._body_in_row
         return pairs
 
     def _mesh_search(self) -> MeshSearch:

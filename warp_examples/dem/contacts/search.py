@@ -2,7 +2,7 @@
 
 A pair is found by only one of its particles: the smaller, or within a size class the one whose cell comes first.
 Two frozen particles are no pair, since users build walls from spheres that overlap deeply. A ghost counts as frozen,
-since another rank moves it.
+since another rank moves it. Nor are two spheres of one clump a pair.
 
 `count_pairs` searches, notes what each particle found, and counts every block's entries. Once the runs are laid
 out, `place_pairs` writes the entries from those notes. A particle that found more than its notes hold searches again.
@@ -60,6 +60,7 @@ class PairSearch:
     notes: wp.array2d[wp.int32]
     close_gap: float  # [m]; pairs with a narrower gap come first in a run, and may have springs
     most_found: int  # by one particle
+    body_in_row: wp.array[wp.int32]  # empty in a scene without clumps
 
 
 @wp.struct
@@ -156,6 +157,15 @@ def _is_passive(search: PairSearch, row: int) -> bool:
 
 
 @wp.func
+def _can_be_pair(search: PairSearch, row: int, other_row: int) -> bool:
+    if _is_passive(search, row) and _is_passive(search, other_row):
+        return False
+    if search.body_in_row.shape[0] == 0:
+        return True
+    return load_int(search.body_in_row, row) != load_int(search.body_in_row, other_row)
+
+
+@wp.func
 def _row_in(search: PairSearch, slot: int) -> int:
     if slot >= search.rows.live[0]:
         return load_int(search.grid.copied_row, slot - search.rows.live[0])
@@ -199,7 +209,7 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
         anchor = load(rows.anchor, wp.where(row == NOBODY, 0, slot))
         own_level = wp.where(row == NOBODY, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
         listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
-        is_passive = _is_passive(search, wp.max(row, 0))
+        has_exceptions = _is_passive(search, wp.max(row, 0)) or search.body_in_row.shape[0] > 0
         found = int(0)
         for index in range(-lane_max(-own_level), grid.levels.shape[0]):
             level = grid.levels[index]
@@ -218,8 +228,8 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
                     other = load(rows.anchor, other_slot)
                     in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
                     is_pair = _within(rows, anchor, other, listed_reach) and in_class
-                    if is_passive and is_pair:
-                        is_pair = not _is_passive(search, _row_in(search, other_slot))
+                    if has_exceptions and is_pair:
+                        is_pair = _can_be_pair(search, row, _row_in(search, other_slot))
                     if is_pair:
                         found_pair(search, row, other_slot, found, placing)
                         found += 1

@@ -21,6 +21,7 @@ from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS
 FORCE, TORQUE, TALLY, CHANNELS = range(4)  # each is a vector of three sums
 MOST_UNITS = float(2**22 - 1)
 _FULL_FORCES_IN_RANGE = 4
+_CROWDING = 16
 _ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
 _ENERGY_PARTS = float(2**20)
 
@@ -65,9 +66,14 @@ def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
     return np.asarray(full_force / power_of_two**2)
 
 
-def make_sums(radius: np.ndarray, full_force: np.ndarray, resolution: float, capacity: int, device: wp.Device) -> Sums:
-    """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it."""
-    parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min())
+def make_sums(
+    radius: np.ndarray, full_force: np.ndarray, resolution: float, is_crowded: bool, capacity: int, device: wp.Device
+) -> Sums:
+    """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it.
+
+    A sphere `is_crowded` if it can have more contacts than fit around it: with clumps, or with a long reach.
+    """
+    parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min()) / (_CROWDING if is_crowded else 1)
     full_forces_per_unit = max(resolution * parts_per_unit, _FULL_FORCES_IN_RANGE / MOST_UNITS)
     sums = Sums()
     sums.units_per_newton = 1 / (full_forces_per_unit * float(strengths(radius, full_force).max()))

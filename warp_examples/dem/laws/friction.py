@@ -1,27 +1,33 @@
-"""What the frictional laws share: a spring that slips, and resistance to rolling."""
+"""What the frictional laws share: a spring that slips, and resistance to rolling and to twisting."""
 
 import functools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import warp as wp
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import require, require_switch
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, springs_type
 
 SLIDING = Spring("contact_spring", sign_if_swapped=-1.0)
 ROLLING = Spring("contact_rolling_spring", sign_if_swapped=1.0)
+TWISTING = Spring("contact_twisting_spring", sign_if_swapped=1.0)  # only its first number is used
 _NO_STIFFNESS = 1.0e-18  # [N/m]
 _LONGEST_ROLLING_SPRING = 10.0  # radii, unless the contact has really rolled that far
 
 
 @wp.struct
 class Sliding:
-    """What a frictional law makes of a contact, before any resistance to rolling."""
+    """What a frictional law makes of a contact, before any resistance to rolling or twisting."""
 
     response: Response
     spring: wp.vec3  # [m]
-    normal_stiffness: float  # the elastic force over the overlap [N/m]
+    load: float  # what each limit of friction is in proportion to [N]
+    patch: float  # the radius of the circle of contact [m]
+    normal_stiffness: float  # without adhesion, the elastic force over the overlap [N/m]
+    tangential_stiffness: float  # [N/m]
+    tangential_damper: float  # [N s/m]
 
 
 @wp.struct
@@ -69,7 +75,7 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
     stiffness = rolling.stiffness + rolling.stiffness_ratio * sliding.normal_stiffness
     damper = rolling.damping + rolling.damping_ratio * wp.sqrt(contact.mass * stiffness)
     stretched = turned_into_plane(spring, contact.normal) + velocity * contact.dt
-    limit = rolling.friction * wp.abs(response.normal)
+    limit = rolling.friction * sliding.load
     force, kept = coulomb(limit, stiffness, stretched, damper * velocity)
     # Slipping would wind a very soft spring up without end.
     longest = _LONGEST_ROLLING_SPRING * contact.radius
@@ -81,11 +87,39 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
     return response, kept
 
 
+@wp.func
+def resist_twisting(friction: float, contact: Contact, sliding: Sliding, spring: wp.vec3) -> tuple[Response, wp.vec3]:
+    """Add Marshall's couple about the normal: −(Kt φ + Ct Ω) a²/2, held to (2/3) a μ |Fn|."""
+    response = sliding.response
+    rate = wp.vec3(wp.dot(contact.spin, contact.normal), 0.0, 0.0)
+    stiffness = sliding.tangential_stiffness
+    # It is worked out as a force at the patch's radius of gyration, where it is a sliding spring like any other.
+    arm = wp.sqrt(0.5) * sliding.patch
+    if arm == 0.0:
+        return response, spring
+    limit = (2.0 / 3.0) * wp.sqrt(2.0) * friction * sliding.load
+    stretched = arm * (spring + rate * contact.dt)
+    force, kept = coulomb(limit, stiffness, stretched, sliding.tangential_damper * arm * rate)
+    response.couple += arm * force.x * contact.normal
+    response.energy += stored_energy(limit, stiffness, kept)
+    return response, kept / arm
+
+
 @functools.cache
-def frictional_law(slide: wp.Function, constants_type: Any, rolls: bool) -> DeviceLaw:
-    """A whole law from `slide(constants, contact, spring) -> Sliding`. The constants have a field `rolling`."""
-    kept = (SLIDING, ROLLING) if rolls else (SLIDING,)
+def frictional_law(
+    slide: wp.Function, constants_type: Any, rolls: bool, twists: bool, clings: bool = False
+) -> DeviceLaw:
+    """A whole law from `slide(constants, contact, spring) -> Sliding`.
+
+    The constants have the fields `rolling` and `twisting_friction`.
+    """
+    kept = [SLIDING]
+    if rolls:
+        kept.append(ROLLING)
+    if twists:
+        kept.append(TWISTING)
     Springs: Any = springs_type(len(kept))
+    last = len(kept) - 1
 
     @wp.func
     def respond(constants: constants_type, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
@@ -96,24 +130,43 @@ def frictional_law(slide: wp.Function, constants_type: Any, rolls: bool) -> Devi
         if wp.static(rolls):
             response, rolled = resist_rolling(constants.rolling, contact, sliding, springs[1])
             after[1] = rolled
+        if wp.static(twists):
+            sliding.response = response
+            response, twisted = resist_twisting(constants.twisting_friction, contact, sliding, springs[last])
+            after[last] = twisted
+        if wp.static(clings):  # noqa: SIM102
+            if contact.dt == 0.0:  # such a contact is remembered before the first step too, but with slack springs
+                after = springs
         return response, after
 
-    return DeviceLaw(respond, constants_type, kept, spins=True)
+    return DeviceLaw(respond, constants_type, tuple(kept), spins=True, clings=clings)
 
 
-class RollingKeys:
-    """The keys for rolling, which each frictional law declares as its last fields."""
+class TurningKeys:
+    """The keys for rolling and twisting, which each frictional law declares as fields."""
 
+    friction: float
+    twisting: bool
     rolling_friction: float
     rolling_stiffness: float | None
     rolling_damping: float | None
 
-    def check_rolling(self) -> None:
+    def check_turning(self) -> None:
+        require_switch("twisting", self.twisting)
         require("rolling_friction", self.rolling_friction, high=1e18)
         if self.rolling_stiffness is not None:
             require("rolling_stiffness", self.rolling_stiffness, high=1e18, above=True)
         if self.rolling_damping is not None:
             require("rolling_damping", self.rolling_damping, high=1e18)
+
+    def turnings(self, others: Sequence[Self]) -> tuple[bool, bool]:
+        """Whether any of these laws resists rolling, and whether any resists twisting."""
+        laws = (self, *others)
+        return any(law.rolling_friction > 0 for law in laws), any(law.twisting for law in laws)
+
+    @property
+    def twisting_friction(self) -> float:
+        return self.friction if self.twisting else 0.0
 
     def rolling_constants(self) -> Rolling:
         """By default kr = 2.25 μr² Kn, but no more than Kn / 2, with 30% of the critical damping."""

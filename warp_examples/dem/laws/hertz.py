@@ -1,4 +1,4 @@
-"""The Hertz–Mindlin law."""
+"""The Hertz–Mindlin law, dry or with adhesion."""
 
 import math
 from collections.abc import Sequence
@@ -11,14 +11,15 @@ import warp as wp
 from warp_examples.core.checks import require
 from warp_examples.dem.laws.friction import (
     Rolling,
-    RollingKeys,
     Sliding,
+    TurningKeys,
     coulomb,
     frictional_law,
     stored_energy,
     turned_into_plane,
 )
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law
+from warp_examples.dem.laws.patches import NECK_SHARE, Patch, dry_patch, longest_neck, sticky_patch
 
 
 @wp.struct
@@ -28,39 +29,62 @@ class HertzConstants:
     normal_damping: float  # α
     friction: float
     rolling: Rolling
+    twisting_friction: float
+    stickiness: float  # sqrt(4 π γ / E*) [sqrt(m)]
 
 
 @wp.func
-def hertz(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding:
-    """With a = sqrt(R* δ): Kn = (4/3) E* a, Kt = 8 G* a, and both dampers are α sqrt(m* Kn)."""
+def _mindlin(constants: HertzConstants, contact: Contact, spring: wp.vec3, patch: Patch, sticks: bool) -> Sliding:
+    """With the patch's radius a: Kn = (4/3) E* a, Kt = 8 G* a, and both dampers are α sqrt(m* Kn)."""
     approach = wp.dot(contact.velocity, contact.normal)
     slip = contact.velocity - approach * contact.normal
-    patch = wp.sqrt(contact.overlap * contact.radius)
-    normal_stiffness = constants.normal_stiffness * patch
-    stiffness = constants.tangential_stiffness * patch
+    normal_stiffness = constants.normal_stiffness * patch.radius
+    stiffness = constants.tangential_stiffness * patch.radius
     damper = constants.normal_damping * wp.sqrt(contact.mass * normal_stiffness)
-    elastic = normal_stiffness * contact.overlap
-    normal = elastic - damper * approach
+    normal = patch.force - damper * approach
     stretched = turned_into_plane(spring, contact.normal) + slip * contact.dt
-    limit = constants.friction * wp.abs(normal)
+    load = wp.abs(wp.where(sticks, patch.force + 2.0 * patch.pull_off, normal))
+    limit = constants.friction * load
     tangential, kept = coulomb(limit, stiffness, stretched, damper * slip)
 
     result = Sliding()
     result.response.normal = normal
     result.response.tangential = tangential
     result.response.inset = 0.5 * contact.overlap
-    result.response.energy = 0.4 * elastic * contact.overlap + stored_energy(limit, stiffness, kept)
+    result.response.energy = patch.energy + stored_energy(limit, stiffness, kept)
     result.spring = kept
+    result.load = load
+    result.patch = patch.radius
     result.normal_stiffness = normal_stiffness
+    result.tangential_stiffness = stiffness
+    result.tangential_damper = damper
     return result
 
 
+@wp.func
+def hertz(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding:
+    return _mindlin(constants, contact, spring, dry_patch(constants.normal_stiffness, contact), False)
+
+
+@wp.func
+def jkr(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding:
+    """A contact starts when the surfaces meet, and lasts until its pull is greatest."""
+    least_overlap = wp.where(contact.is_new, 0.0, -longest_neck(constants.stickiness, contact.radius))
+    if contact.overlap <= least_overlap:
+        parted = Sliding()
+        parted.response.apart = True
+        return parted
+    patch = sticky_patch(constants.normal_stiffness, constants.stickiness, contact)
+    return _mindlin(constants, contact, spring, patch, constants.stickiness > 0.0)
+
+
 @dataclass(frozen=True)
-class Hertz(RollingKeys, Law):
+class Hertz(TurningKeys, Law):
     """Hertz–Mindlin, with damping set by the coefficient of restitution.
 
     Fn = (4/3) E* sqrt(R*) δ^1.5 − Cn vn and Ft = −8 G* sqrt(R* δ) s − Cn vt, held to μ |Fn|.
     It matches LAMMPS's `granular` style with `hertz/material`, `mindlin` and `coeff_restitution`.
+    With a `surface_energy`, the normal force and the radius of contact are those of JKR.
 
         Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5)
     """
@@ -77,16 +101,28 @@ class Hertz(RollingKeys, Law):
     """[N/m]"""
     rolling_damping: float | None = None
     """[N s/m]"""
+    twisting: bool = False
+    surface_energy: float = 0.0
+    """γ [J/m²]. The work of adhesion is twice this."""
 
     def __post_init__(self) -> None:
         require("youngs_modulus", self.youngs_modulus, high=1e15, above=True)
         require("poisson_ratio", self.poisson_ratio, -1.0, 0.5, above=True)
         require("restitution", self.restitution, high=1.0, above=True)
         require("friction", self.friction)
-        self.check_rolling()
+        require("surface_energy", self.surface_energy, high=1e15)
+        self.check_turning()
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        return frictional_law(hertz, HertzConstants, any(law.rolling_friction > 0 for law in (self, *walls)))
+        sticks = any(law.surface_energy > 0 for law in (self, *walls))
+        return frictional_law(jkr if sticks else hertz, HertzConstants, *self.turnings(walls), clings=sticks)
+
+    def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
+        """A little more than `longest_neck`, so that it is the law that ends a contact."""
+        if not other.surface_energy:
+            return 0.0
+        stickiness = float(self.constants(rigid, other).stickiness)
+        return float(1.01 * NECK_SHARE * (stickiness * radius) ** (4 / 3) / radius + 1e-6 * radius)
 
     def constants(self, rigid: bool = False, wall: Self | None = None) -> HertzConstants:
         """The modulus and Poisson's ratio of `wall` are those of its body, and its other values those of the pair."""
@@ -101,6 +137,8 @@ class Hertz(RollingKeys, Law):
         constants.normal_stiffness, constants.tangential_stiffness = 4 / 3 / normal_compliance, 8 / shear_compliance
         constants.normal_damping = -math.sqrt(5) * decrement / math.hypot(math.pi, decrement)
         constants.friction, constants.rolling = pair.friction, pair.rolling_constants()
+        constants.twisting_friction = pair.twisting_friction
+        constants.stickiness = math.sqrt(4 * math.pi * pair.surface_energy * normal_compliance)
         return constants
 
     def time_steps(self, radius: float, mass: float) -> tuple[float, float]:

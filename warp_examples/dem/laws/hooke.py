@@ -8,7 +8,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import require
-from warp_examples.dem.laws.friction import Rolling, RollingKeys, Sliding, coulomb, frictional_law, stored_energy
+from warp_examples.dem.laws.friction import Rolling, Sliding, TurningKeys, coulomb, frictional_law, stored_energy
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, contact_time
 
 
@@ -20,6 +20,7 @@ class HookeConstants:
     tangential_damping: float  # [1/s]
     friction: float
     rolling: Rolling
+    twisting_friction: float
 
 
 @wp.func
@@ -32,21 +33,25 @@ def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Slidi
     stretched = spring + slip * contact.dt
     stretched -= wp.dot(stretched, contact.normal) * contact.normal
     stiffness = constants.tangential_stiffness
-    damping = contact.mass * constants.tangential_damping * slip
+    damper = contact.mass * constants.tangential_damping
     limit = constants.friction * wp.abs(normal)
-    tangential, kept = coulomb(limit, stiffness, stretched, damping)
+    tangential, kept = coulomb(limit, stiffness, stretched, damper * slip)
 
     result = Sliding()
     result.response.normal = normal
     result.response.tangential = tangential
     result.response.energy = 0.5 * elastic * contact.overlap + stored_energy(limit, stiffness, kept)
     result.spring = kept
+    result.load = wp.abs(normal)
+    result.patch = wp.sqrt(contact.overlap * contact.radius)
     result.normal_stiffness = constants.normal_stiffness
+    result.tangential_stiffness = stiffness
+    result.tangential_damper = damper
     return result
 
 
 @dataclass(frozen=True)
-class Hooke(RollingKeys, Law):
+class Hooke(TurningKeys, Law):
     """Linear springs and dampers: Fn = kn δ − m* γn vn and Ft = −kt s − m* γt vt, held to μ |Fn|.
 
     It matches LAMMPS's `gran/hooke/history`.
@@ -69,15 +74,16 @@ class Hooke(RollingKeys, Law):
     """[N/m]"""
     rolling_damping: float | None = None
     """[N s/m]"""
+    twisting: bool = False
 
     def __post_init__(self) -> None:
         require("kn", self.kn, high=1e18, above=True)
         for name in ("kt", "gamma_n", "gamma_t", "friction"):
             require(name, getattr(self, name))
-        self.check_rolling()
+        self.check_turning()
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        return frictional_law(hooke, HookeConstants, any(law.rolling_friction > 0 for law in (self, *walls)))
+        return frictional_law(hooke, HookeConstants, *self.turnings(walls))
 
     def constants(self, rigid: bool = False, wall: Self | None = None) -> HookeConstants:
         """The values describe a contact and not a body, so nothing is mixed, and a rigid wall changes nothing."""
@@ -85,6 +91,7 @@ class Hooke(RollingKeys, Law):
         constants.normal_stiffness, constants.tangential_stiffness = pair.kn, pair.kt
         constants.normal_damping, constants.tangential_damping = pair.gamma_n, pair.gamma_t
         constants.friction, constants.rolling = pair.friction, pair.rolling_constants()
+        constants.twisting_friction = pair.twisting_friction
         return constants
 
     def time_steps(self, radius: float, mass: float) -> tuple[float, float]:

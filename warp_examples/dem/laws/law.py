@@ -13,15 +13,21 @@ import warp as wp
 
 @wp.struct
 class Contact:
-    """Two bodies that touch. The first is a particle, and the second is another or a wall."""
+    """Two bodies within a law's reach. The first is a particle, and the second is another or a wall.
+
+    The same particle is the first for as long as a contact lasts.
+    """
 
     normal: wp.vec3  # towards the first
-    overlap: float  # [m]
+    overlap: float  # negative across a gap [m]
     velocity: wp.vec3  # of the first's surface, relative to the second's [m/s]
     spin: wp.vec3  # of the first, relative to the second [rad/s]
     radius: float  # R1 R2 / (R1 + R2) [m]
     mass: float  # m1 m2 / (m1 + m2) [kg]
-    dt: float  # over which springs stretch [s]
+    dt: float  # over which springs stretch; 0 before the run's first step [s]
+    first_radius: float  # [m]
+    second_radius: float  # 0 for a wall [m]
+    is_new: bool  # whether the two had no contact in the last step
 
 
 @wp.struct
@@ -31,8 +37,9 @@ class Response:
     normal: float  # repulsion [N]
     tangential: wp.vec3  # [N]
     couple: wp.vec3  # a torque beyond that of the tangential force [N m]
-    inset: float  # how far inside each surface the tangential force acts [m]
+    inset: float  # how far inside each surface of a pair the tangential force acts [m]
     energy: float  # stored elastically [J]
+    apart: bool  # whether there is no contact after all: nothing is felt, and the history is forgotten
 
 
 @dataclass(frozen=True)
@@ -61,6 +68,10 @@ class DeviceLaw:
     """The struct that `Law.constants` returns."""
     springs: tuple[Spring, ...]
     spins: bool
+    clings: bool = False
+    """Whether it may pull across a gap, and says itself when two bodies are `apart`."""
+    bonded: bool = False
+    """Whether the last of its springs are those of a bond, which takes the law's place while it holds."""
 
 
 class Law(ABC):
@@ -78,7 +89,7 @@ class Law(ABC):
     force_resolution: ClassVar[float] = 0.0
     """The share of `full_force` below which forces do not matter. By default sums are as fine as they can be."""
     reach: float = 0.0
-    """The widest gap that still counts as a contact [m]."""
+    """The widest gap that still counts as a contact [m], where that does not depend on the bodies."""
 
     @abstractmethod
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
@@ -87,6 +98,18 @@ class Law(ABC):
     @abstractmethod
     def constants(self, rigid: bool = False, wall: Self | None = None) -> Any:
         """The struct for a particle of these values against its like, or a body that is rigid or has other values."""
+
+    def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
+        """The `reach` of a contact whose `Contact.radius` is at most this [m]. `other` is as `wall` in `constants`."""
+        return other.reach
+
+    def mixed(self, key: str, first: Any, second: Any) -> Any:
+        """A contact's value from those of two materials, which differ: their geometric mean, as LAMMPS takes it."""
+        if first is None or second is None:  # a value that the law works out for itself
+            return second if first is None else first
+        if isinstance(first, bool | np.bool_):
+            return first and second
+        return math.sqrt(first * second)
 
     @abstractmethod
     def time_steps(self, radius: float, mass: float) -> tuple[float, float]:

@@ -6,7 +6,8 @@ import numpy as np
 import warp as wp
 
 from warp_examples.dem.engine import Engine
-from warp_examples.dem.observations import ContactRecord
+from warp_examples.dem.laws.law import DeviceLaw
+from warp_examples.dem.observations import NO_BOND, ContactRecord
 
 _FIRST_GUESS = 4  # contacts for each particle; with more, the pass is repeated
 
@@ -31,16 +32,16 @@ def read_records(engine: Engine) -> np.ndarray:
         model.observations = observations
 
 
-def describe_contacts(records: np.ndarray, snapshot: Mapping[str, np.ndarray], spins: bool) -> dict[str, np.ndarray]:
+def describe_contacts(records: np.ndarray, snapshot: Mapping[str, np.ndarray], law: DeviceLaw) -> dict[str, np.ndarray]:
     """What `Solver.contacts` returns, in order of the first particle, the second, the wall and the normal."""
     records = records[np.lexsort((*records["normal"].T, records["wall"], records["second"], records["first"]))]
     first, second, is_pair = records["first"], records["second"], records["wall"] < 0
     normal, overlap = records["normal"].astype(float), records["overlap"].astype(float)
     radius = snapshot["radius"][first]
-    if not spins:  # such a law measures a wall's overlap from the centre
+    if not law.spins:  # such a law measures a wall's overlap from the centre
         overlap[~is_pair] += radius[~is_pair]
     arm = radius - np.where(is_pair, overlap / 2, overlap)
-    return {
+    contacts = {
         "ids": np.column_stack([snapshot["id"][first], np.where(is_pair, snapshot["id"][second], -1)]),
         "rows": np.column_stack([first, second]),
         "wall": records["wall"].copy(),
@@ -49,3 +50,9 @@ def describe_contacts(records: np.ndarray, snapshot: Mapping[str, np.ndarray], s
         "overlap": overlap,
         "force": records["force"].astype(float),
     }
+    if law.bonded:
+        contacts |= {
+            "bonded": records["bond_load"] != NO_BOND,
+            "bond_load": records["bond_load"].clip(min=0).astype(float),
+        }
+    return contacts

@@ -31,6 +31,9 @@ class Readings:
                     self.taken[name] = saved[name]
                 elif time is not None:
                     self._due[name] = step_at(time, scene.dt), number
+            for name in (f"report_{number}_latest", f"report_{number}_peak"):
+                if name in saved:
+                    self.taken[name] = saved[name]
 
     def _read(self, solver: "Solver", number: int) -> np.ndarray:
         report = self._reports[number]
@@ -38,10 +41,23 @@ class Readings:
 
     def take_those_due(self, solver: "Solver", steps: int) -> None:
         """Call it at the end of each frame. It waits for the device only if a reading is due."""
+        for number, report in enumerate(self._reports):
+            is_running = f"report_{number}_start" in self.taken and f"report_{number}_end" not in self.taken
+            if is_running and QUANTITIES[report.quantity].is_peak:
+                self._follow_peak(solver, number)
         for name, (step, number) in list(self._due.items()):
             if step <= steps:
                 self.taken[name] = self._read(solver, number)
                 del self._due[name]
+
+    def _follow_peak(self, solver: "Solver", number: int) -> None:
+        result = QUANTITIES[self._reports[number].quantity].result
+        assert result is not None
+        before = self.taken.get(f"report_{number}_latest", self.taken[f"report_{number}_start"])
+        now = self.taken[f"report_{number}_latest"] = self._read(solver, number)
+        if now[0] > before[0]:
+            value = result(before[1:], now[1:], float(now[0] - before[0]))
+            self.taken[f"report_{number}_peak"] = np.array(max(value, self.taken.get(f"report_{number}_peak", value)))
 
     def findings(self, solver: "Solver") -> list[Finding]:
         return [
@@ -53,7 +69,10 @@ class Readings:
         """NaN until the run has passed the report's start, and its end if it has one."""
         if any(waiting == number for _step, waiting in self._due.values()):
             return math.nan
-        result = QUANTITIES[self._reports[number].quantity].result
+        quantity = QUANTITIES[self._reports[number].quantity]
+        if quantity.is_peak:
+            return float(self.taken.get(f"report_{number}_peak", math.nan))
+        result = quantity.result
         last = self.taken.get(f"report_{number}_end")
         if last is None:
             last = self._read(solver, number)

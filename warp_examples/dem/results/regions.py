@@ -19,34 +19,45 @@ def stress_in(box: np.ndarray, particles: Columns, contacts: Columns, periodic: 
 
     Each adds Σ (centre − contact point) ⊗ F over its contacts, and m u ⊗ u, where u is its velocity less the
     mass-weighted mean in the box. A centre on a low face is inside, and one on a high face is not.
+    A clump is one particle, whose spheres each have an `offset` from its centre.
     """
     box = np.asarray(box, dtype=float)
-    inside = _centres_inside(box, particles["position"], periodic)
+    offset = particles.get("offset")
+    inside = _centres_inside(box, particles["position"] - (0 if offset is None else offset), periodic)
     if not inside.any():
         return np.zeros((3, 3))
     mass = particles["mass"][inside].astype(float)
     velocity = particles["velocity"][inside].astype(float)
+    moment = _contact_moment(inside, particles["radius"], contacts)
+    if offset is not None:
+        velocity -= np.cross(particles["spin"][inside], offset[inside])
+        moment += _offset_moment(offset * inside[:, None], contacts)
     velocity -= np.average(velocity, axis=0, weights=mass)
     kinetic = (mass[:, None] * velocity).T @ velocity
-    return np.asarray((kinetic + _contact_moment(inside, particles["radius"], contacts)) / _volume(box))
+    return np.asarray((kinetic + moment) / _volume(box))
 
 
 def porosity_in(box: np.ndarray, particles: Columns, periodic: Sequence[Period]) -> float:
-    """The share of the box that is not solid. Cut spheres count exactly, and where two overlap both count."""
+    """The share of the box that is not solid. Cut spheres count exactly, and where two overlap both count.
+
+    Of a clump's spheres only the `solid_share` counts, so that together they have the volume of their union.
+    """
     box = np.asarray(box, dtype=float)
     bounds = _cutting_bounds(box, periodic)
     solid = 0.0
     for start in range(0, len(particles["position"]), _BATCH):
         position = particles["position"][start : start + _BATCH].astype(float)
         radius = particles["radius"][start : start + _BATCH].astype(float)
+        share = particles["solid_share"][start : start + _BATCH] if "solid_share" in particles else np.ones(len(radius))
         for axis in range(3):
-            position, radius = _spheres_reaching(bounds[axis], axis, periodic[axis], position, radius)
+            position, rows = _spheres_reaching(bounds[axis], axis, periodic[axis], position, radius)
+            radius, share = radius[rows], share[rows]
         low = (bounds[:, 0] - position) / radius[:, None]
         high = (bounds[:, 1] - position) / radius[:, None]
         cut = ((low > -1) | (high < 1)).any(axis=1)
         unit_volume = np.full(len(radius), 4 / 3 * math.pi)
         unit_volume[cut] = _unit_sphere_between(low[cut], high[cut])
-        solid += float(np.sum(unit_volume * radius**3))
+        solid += float(np.sum(share * unit_volume * radius**3))
     return 1.0 - solid / _volume(box)
 
 
@@ -92,17 +103,24 @@ def _contact_moment(inside: np.ndarray, radius: np.ndarray, contacts: Columns) -
     return np.asarray((arm[:, None] * contacts["normal"]).T @ contacts["force"])
 
 
+def _offset_moment(offset: np.ndarray, contacts: Columns) -> np.ndarray:
+    """What `_contact_moment` lacks, since an arm starts at the centre of a clump and not at that of its sphere."""
+    first, second = contacts["rows"].T
+    arm = np.where((second >= 0)[:, None], offset[second], 0.0) - offset[first]
+    return np.asarray(arm.T @ contacts["force"])
+
+
 def _spheres_reaching(
     span: np.ndarray, axis: int, period: Period, position: np.ndarray, radius: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The spheres, and their periodic images, that reach into [low, high] on one axis."""
+    """The positions and the rows of the spheres, and of their periodic images, that reach into `span` on one axis."""
     low, high = span
     if math.isinf(low):
-        return position, radius
+        return position, np.arange(len(radius))
     along = position[:, axis]
     if period is None:
         reaching = (along + radius > low) & (along - radius < high)
-        return position[reaching], radius[reaching]
+        return position[reaching], np.flatnonzero(reaching)
     length = float(period[1]) - float(period[0])
     first_shift = np.ceil((low - radius - along) / length)
     last_shift = np.floor((high + radius - along) / length)
@@ -111,7 +129,7 @@ def _spheres_reaching(
     image_number = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
     images = position[rows]
     images[:, axis] += (first_shift[rows] + image_number) * length
-    return images, radius[rows]
+    return images, rows
 
 
 def _unit_sphere_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ class Quantity:
     """Takes a reading now: a number, or an array."""
     result: Callable[[np.ndarray, np.ndarray, float], float] | None = None
     """From the readings at the start and the end, and the seconds between. Without it, the last reading is all."""
+    is_peak: bool = False
+    """Whether it is read in every frame, and is the greatest `result` of any one."""
 
 
 def _wall_named(scene: "Scene", name: str | None) -> Wall:
@@ -101,6 +103,8 @@ QUANTITIES = {
     "force": Quantity("N", ("wall",), _force, _size_of_mean),
     "torque": Quantity("N m", ("wall",), _torque, _size_of_mean),
     "stress": Quantity("Pa", ("wall", "area"), _stress, _size_of_mean),
+    "peak_stress": Quantity("Pa", ("wall", "area"), _stress, _size_of_mean, is_peak=True),
+    "broken_bonds": Quantity("", (), lambda solver, report: solver.summary()["broken_bonds"]),
     "strain": Quantity("%", ("wall", "base"), _gap, _shortening),
     "wear": Quantity("m³", ("wall",), lambda solver, report: solver.walls[report.wall].totals.worn_volume, _growth),
     "wear_rate": Quantity("mm/h", ("wall",), lambda solver, report: solver.walls[report.wall].wear, _fastest_wear),
@@ -140,7 +144,7 @@ class Report:
             if key not in quantity.keys and getattr(self, key) is not None:
                 raise InputError(f"the key {key} does not go with {self.quantity}")
         if self.axis is not None:
-            if self.quantity not in ("force", "stress", "torque"):
+            if self.quantity not in ("force", "stress", "peak_stress", "torque"):
                 raise InputError(f"the key axis does not go with {self.quantity}")
             self.axis = vector("axis", self.axis, unit=True)
         if self.name is not None:
@@ -161,6 +165,8 @@ class Report:
         return self.name or (f"{words} ({subject})" if subject else words)
 
     def check_against(self, scene: "Scene") -> None:
+        if self.quantity == "broken_bonds" and scene.bonds is None:
+            raise InputError("broken_bonds needs a scene with [bonds]")
         if self.sink is not None:
             require_known("sink", self.sink, scene.sink_names, "sinks")
         if self.wall is None:

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warp_examples.core.checks import require
+from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.clumps.shapes import Clump, unit_shape
 from warp_examples.dem.contacts.stash import MOST_WALLS
+from warp_examples.dem.custom.laws import UserLaw
 from warp_examples.dem.laws import Law
 from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.keys import require_distinct, within
@@ -33,9 +36,9 @@ _CALLER = 4  # the stack level of the line that made the scene
 
 def check_parts(scene: "Scene") -> None:
     """Everything that does not depend on the time step."""
-    _check_lists(scene)
     _check_wall_contacts(scene)
     _check_sizes(scene)
+    _check_law(scene)
     _check_periods(scene)
     _check_sources(scene)
     for number, report in enumerate(scene.reports, 1):
@@ -44,12 +47,14 @@ def check_parts(scene: "Scene") -> None:
     require_distinct([report.title for report in scene.reports], "reports")
 
 
-def _check_lists(scene: "Scene") -> None:
-    kinds = {"materials": Material, "pairs": Pair, "sources": Source, "sinks": Sink, "reports": Report}
+def check_lists(scene: "Scene") -> None:
+    kinds = {"materials": Material, "pairs": Pair, "sources": Source, "sinks": Sink, "reports": Report, "clumps": Clump}
     for key, kind in kinds.items():
         items = getattr(scene, key)
         if not isinstance(items, list | tuple) or not all(isinstance(item, kind | Path) for item in items):
             raise InputError(f"{key} must be a list of dem.{kind.__name__}")
+    if not isinstance(scene.bonds, Bonds | None):
+        raise InputError("bonds must be a dem.Bonds")
     if scene.particles is None and not scene.particle_sources and not scene.resumption:
         raise InputError("there are no particles; give some, or a source")
     if len(scene.periodic) != 3:
@@ -59,6 +64,7 @@ def _check_lists(scene: "Scene") -> None:
     require_distinct(scene.wall_names, "walls")
     require_distinct(scene.source_names, "sources")
     require_distinct(scene.sink_names, "sinks")
+    require_distinct([clump.name for clump in scene.clumps], "clumps")
 
 
 def _check_wall_contacts(scene: "Scene") -> None:
@@ -77,7 +83,7 @@ def _check_sizes(scene: "Scene") -> None:
     def described(radius: float) -> str:
         if isinstance(particles, Spheres) and radius in particles.radius:
             return f"{radius:g} ({particles.locate(int((particles.radius == radius).argmax()))})"
-        sources = [scene.source_names[stock.source] for stock in scene.stocks if stock.radius == radius]
+        sources = [scene.source_names[stock.source] for stock in scene.stocks if radius in stock.radii]
         return f"{radius:g} (the diameters of [[source]] {sources[0]!r})" if sources else f"{radius:g}"
 
     smallest, largest = kinds.radius.min(), kinds.radius.max()
@@ -88,17 +94,48 @@ def _check_sizes(scene: "Scene") -> None:
     any_frozen = particles is not None and particles.frozen.any()
     if not law.spins and (np.ptp(kinds.mass) > 1e-6 * kinds.mass[0] or any_frozen):
         raise InputError(f"the {law.name} law needs equal masses and none frozen; use hertz or hooke")
+
+
+def _check_law(scene: "Scene") -> None:
+    law, smallest = scene.contact, float(scene.kinds.radius.min())
+    if not law.spins and (scene.has_clumps or scene.bonds):
+        raise InputError(f"the {law.name} law has no spin, which clumps and bonds need; use hertz or hooke")
     require("reach", law.reach, high=2 * smallest)
+    if scene.bonds:
+        with within("[bonds]"):
+            require("gap", scene.bonds.gap, high=smallest)
+    if (reach := scene.contact_reach) > 2 * smallest:
+        raise InputError(
+            f"some contacts would reach across {reach:.3g} m, more than the smallest diameter. "
+            "Check each reach; or for adhesion, use less surface_energy or a higher youngs_modulus."
+        )
+    if isinstance(law, UserLaw) and not scene.full_forces().all():
+        raise law.written.mistake("gives no force at any overlap, for some of the particles; set its Response's normal")
 
 
 def _check_periods(scene: "Scene") -> None:
-    needed = 4 * scene.kinds.radius.max() + 2 * scene.contact.reach
+    if not any(scene.periodic):
+        return
+    needed = 4 * scene.kinds.radius.max() + 2 * scene.reach
     for axis, period in zip("xyz", scene.periodic, strict=True):
         if period is not None and not needed < period[1] - period[0] < np.inf:
             raise InputError(
                 f"the periodic box is {period[1] - period[0]:g} long in {axis}, so a particle could touch another "
                 f"on both sides. Make it longer than {needed:g}, twice the largest diameter."
             )
+    if scene.has_clumps:
+        _check_clumps_in_periods(scene)
+
+
+def _check_clumps_in_periods(scene: "Scene") -> None:
+    """A clump's spheres never touch each other, so they would pass through its own images."""
+    sized = [(stock.shape, stock.radius) for stock in scene.stocks]
+    if isinstance(scene.particles, Spheres) and (given := scene.particles.grouping):
+        sized += [(shape, given.radius[given.kind == kind].max(initial=0)) for kind, shape in enumerate(given.shapes)]
+    shortest = min(period[1] - period[0] for period in scene.periodic if period)
+    for shape, radius in sized:
+        if (across := 2 * radius * unit_shape(shape).extent) > shortest:
+            raise InputError(f"the clump {shape.name!r} could touch its own image; make each period over {across:g}")
 
 
 def _check_sources(scene: "Scene") -> None:
@@ -118,8 +155,12 @@ def checked_step(scene: "Scene") -> float:
         for row in {own.mass.argmin(), (own.mass / own.radius).argmin()}:  # the least contact and Rayleigh times
             radius, mass = float(own.radius[row]), float(own.mass[row])
             limits += [table.own(material).wall_time_steps(other, radius, mass) for other in laws]
-    usual, longest = min(limits)
+            if scene.bonds:
+                limits.append(scene.bonds.time_steps(radius, mass, float(kinds.radius.max())))
+    usual, longest = np.min(limits, axis=0)
     if scene.dt is None:
+        if math.isinf(usual):
+            raise InputError(f"the {scene.contact.name} law has no stiffness or damping to derive a step from; give dt")
         return float(f"{usual:.2g}")
     require("dt", scene.dt, above=True)
     if scene.dt > longest:

@@ -10,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from warp_examples.core.checks import require, require_whole
+from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.clumps.shapes import Clump
+from warp_examples.dem.custom.laws import UserLaw, law_class
 from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene.inputs import spheres_from
@@ -27,7 +30,7 @@ from warp_examples.files.table import ParticleTable
 from warp_examples.files.text import decode
 from warp_examples.particles.space import Period
 
-_TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report")
+_TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
 _PARTICLE_KEYS = ("file", "radius", "density", "frozen_types", "material")
 
 
@@ -46,8 +49,15 @@ def _file(folder: Path, name: Any) -> Path:
     return folder / os.path.expanduser(name.replace("\\", "/"))
 
 
-def _law(table: Any) -> Law:
-    kind = _choice(table, "law", LAWS)
+def _law(table: Any, passed: Any) -> Law:
+    """`passed` is a user's law, whose values the table may replace; or its bare function; or None."""
+    laws = LAWS
+    if passed is not None:
+        users = law_class(passed)
+        laws = {users.name.lower(): users}
+    kind = _choice(table, "law", laws)
+    if isinstance(passed, UserLaw):
+        table = vars(passed) | table
     known, required = keys_of(kind)
     law: Law = kind(**{key: value for key, value in checked(table, ["law", *known], required).items() if key != "law"})
     return law
@@ -65,6 +75,13 @@ def _source(table: Any, density: float | None) -> Source:
     """`density` is that of `[particles]`, which stands in if the source gives none and names no material."""
     source = from_table(Source, table)
     return replace(source, density=source.density or density) if source.material is None else source
+
+
+def _clump(table: Any, folder: Path) -> Clump:
+    keys = checked(table, ("name", "spheres", "file", "scale"), ["name"])
+    if "file" in keys:
+        keys["file"] = _file(folder, keys["file"])
+    return Clump(**keys)
 
 
 def _wall(table: Any, law: Law, folder: Path, has_materials: bool) -> Wall:
@@ -138,16 +155,20 @@ def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> No
         )
 
 
-def scene_from(document: Table, label: object, folder: Path, particles: Any = None) -> Scene:
+def scene_from(document: Table, label: object, folder: Path, particles: Any = None, user_law: Any = None) -> Scene:
     """The scene of a parsed file, which errors call `label`. `particles` are its particles, or a file of them."""
     with within(label):
         checked(document, (*SETTINGS, *_TABLES), ("contact",))
     with within(f"{label}, [contact]"):
-        law = _law(document["contact"])
+        law = _law(document["contact"], user_law)
     materials = _each(document, "material", label, partial(_material, law=law))
     pairs = _each(document, "pair", label, partial(_pair, law=law))
     walls = _each(document, "wall", label, partial(_wall, law=law, folder=folder, has_materials=bool(materials)))
-    files = [_file(folder, wall["file"]) for wall in as_list(document.get("wall", [])) if "file" in wall]
+    clumps = _each(document, "clump", label, partial(_clump, folder=folder))
+    with_files = as_list(document.get("wall", [])) + as_list(document.get("clump", []))
+    files = [_file(folder, table["file"]) for table in with_files if "file" in table]
+    with within(f"{label}, [bonds]"):
+        bonds = from_table(Bonds, document["bonds"]) if "bonds" in document else None
 
     bounds, is_from_state = None, False
     with within(f"{label}, [particles]"):
@@ -181,6 +202,8 @@ def scene_from(document: Table, label: object, folder: Path, particles: Any = No
             sources=[*sources, *files],
             sinks=sinks,
             reports=reports,
+            clumps=clumps,
+            bonds=bonds,
             **settings,
         )
 
@@ -190,12 +213,14 @@ def read_scene(
     particles: str | os.PathLike[str] | None = None,
     *,
     overrides: Mapping[str, Any] | None = None,
+    law: Any = None,
 ) -> Scene:
     """Read a scene file.
 
     Args:
         particles: A file to use in place of the scene's own.
         overrides: Values that replace the file's, by the keys of `--set`: `{"contact.friction": 0.4}`.
+        law: Your own, or its `wp.func`, for a file whose `[contact]` names it. The file may give its parameters.
     """
     path = Path(path)
     try:
@@ -206,7 +231,7 @@ def read_scene(
         raise InputError(f"{path} is not valid TOML: {error}") from None
     with within(path):
         document = overridden({"gravity": list(Scene.gravity)} | document, overrides or {})
-    return scene_from(document, path, path.parent, Path(particles) if particles else None)
+    return scene_from(document, path, path.parent, Path(particles) if particles else None, law)
 
 
 def _document_of(scene: Scene) -> Table:

@@ -12,6 +12,7 @@ class Kinds:
 
     radius: np.ndarray
     mass: np.ndarray
+    """A clump's sphere has the mass that it would have if it were loose."""
     material: np.ndarray
     weight: np.ndarray
     """About how many there will be. It bears on speed alone."""

@@ -1,6 +1,5 @@
 """Named materials, and the law's values for every two bodies that can meet."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -68,13 +67,6 @@ class Pair:
         self.between, self.values = (names[0], names[1]), values
 
 
-def _mixed(first: float | None, second: float | None) -> float | None:
-    """The geometric mean, as LAMMPS takes it. A value of None is one that the law works out for itself."""
-    if first is None or second is None:
-        return second if first is None else first
-    return first if first == second else math.sqrt(first * second)
-
-
 class MaterialTable:
     """Materials have numbers, from 0 in the scene's order. The one after the last is the law's own, `default`."""
 
@@ -123,9 +115,12 @@ class MaterialTable:
 
     def between(self, first: int, second: int) -> Law:
         """The second's own values, with those of the pair. It is what `Law.constants` takes as the other body."""
-        one, other = self._laws[first], self._laws[second]
-        values = {key: _mixed(getattr(one, key), getattr(other, key)) for key in self._contact_keys}
-        return replace(other, **values | self._pairs.get(frozenset((first, second)), {}))
+        one, other = self._laws[min(first, second)], self._laws[max(first, second)]
+        values = dict(self._pairs.get(frozenset((first, second)), {}))
+        for key in self._contact_keys:
+            if key not in values and getattr(one, key) != getattr(other, key):
+                values[key] = one.mixed(key, getattr(one, key), getattr(other, key))
+        return replace(self._laws[second], **values)
 
     def against(self, material: int, wall: Wall) -> Law:
         """`between` a particle and a wall. A wall that names no material is of the particle's."""

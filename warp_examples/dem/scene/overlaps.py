@@ -21,6 +21,9 @@ def _deepest_pair(scene: Scene, spheres: Spheres, row: int) -> tuple[int, float]
     depth = overlap / np.minimum(spheres.radius, spheres.radius[row])
     depth[row] = 0.0
     depth[spheres.frozen & spheres.frozen[row]] = 0.0
+    if spheres.grouping:
+        body = spheres.grouping.for_each_sphere(spheres.grouping.first_rows)
+        depth[body == body[row]] = 0.0
     return int(depth.argmax()), float(depth.max())
 
 
@@ -41,4 +44,4 @@ def refuse_deep_overlap(scene: Scene, observations: Observations, loop: StepLoop
             f"{spheres.locate(row)} overlaps {what} by {depth:.0%} of a radius, and would be shot away. "
             "Check the units, that diameters were not given as radii, and which way each wall faces."
         )
-    loop.check(wait=True, wall_names=scene.wall_names, name_of=register.name_of)
+    loop.check(wait=True, wall_names=scene.wall_names, name_of=register.name_of, user_code=scene.user_code)

@@ -1,11 +1,12 @@
 """A scene to and from the arrays of a saved state.
 
-A state is of format 1 unless it has something that a reader of that format would refuse or miss.
+A state is of format 1 unless it has something that a reader of that format would refuse or miss. Format 2 added
+materials, sources and stages, and format 4 adhesion, twisting, clumps, bonds and users' code.
 """
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,14 @@ from typing import Any
 import numpy as np
 
 from warp_examples.core.checks import require_whole, vector
+from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.clumps.grouping import Grouping
+from warp_examples.dem.clumps.shapes import Clump
 from warp_examples.dem.contacts.saved import check_contacts
+from warp_examples.dem.custom.saved import describe_code, restore_forces, restore_user_law
 from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.results.reports import Report
+from warp_examples.dem.scene.keys import as_list
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.scene import Resumption, Scene, Share
@@ -29,17 +35,21 @@ from warp_examples.files.states import damage_reported, read_arrays
 
 _SETTINGS = ("gravity", "dt", "steps_per_frame", "periodic", "outlet")
 _LATER_WALL_KEYS = ("material", "surface_velocity", "wear", "motion")  # format 1 has none of these
+_LATEST_LAW_KEYS = ("twisting", "surface_energy")  # only format 4 has these
 
 
 def _describe_law(law: Law | Mapping[str, Any] | None) -> Mapping[str, Any] | None:
     if not isinstance(law, Law):
         return law and dict(law)
-    return {"law": law.name} | {key: value for key, value in asdict(law).items() if value is not None}
+    values = {key: value for key, value in asdict(law).items() if value is not None}
+    if type(law) in LAWS.values():
+        values = {key: value for key, value in values.items() if value or key not in _LATEST_LAW_KEYS}
+    return {"law": law.name} | values
 
 
-def _restore_law(table: dict[str, Any]) -> Any:
+def _restore_law(table: dict[str, Any], laws: Mapping[str, type[Law]]) -> Any:
     """A table that names no law is a wall's own keys."""
-    return LAWS[table.pop("law")](**table) if "law" in table else table
+    return laws[table.pop("law")](**table) if "law" in table else table
 
 
 def _describe_wall(wall: Wall) -> dict[str, Any]:
@@ -53,17 +63,38 @@ def _describe_wall(wall: Wall) -> dict[str, Any]:
     return table
 
 
+def _describe_source(source: Source) -> dict[str, Any]:
+    table = asdict(source)
+    if source.clump is None:
+        del table["clump"]
+    return table
+
+
+def _describe_latest_parts(scene: Scene) -> dict[str, Any]:
+    parts = describe_code(scene.contact, scene.forces)
+    if scene.has_clumps:
+        parts["clumps"] = [[shape.name, shape.spheres, shape in scene.clumps] for shape in scene.clump_shapes]
+    if scene.bonds:
+        parts["bonds"] = asdict(scene.bonds)
+    return parts
+
+
 def _describe_later_parts(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, Any]:
     parts = {
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
-        "sources": [asdict(source) for source in scene.particle_sources],
+        "sources": [_describe_source(source) for source in scene.particle_sources],
         "sinks": [asdict(sink) for sink in scene.sinks],
         "reports": [asdict(report) for report in scene.reports],
         "steered": {str(number): asdict(steered[number]) for number in sorted(steered)},
         "present_gravity": gravity if gravity != scene.gravity else None,
     }
     return {key: part for key, part in parts.items() if part}
+
+
+def _as_plain(value: Any) -> Any:
+    """NumPy's numbers and arrays, and Warp's vectors, for JSON."""
+    return np.asarray(value).tolist()
 
 
 def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, np.ndarray]:
@@ -82,8 +113,13 @@ def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) ->
         arrays["format"] = np.array(2)
     settings = {key: getattr(scene, key) for key in _SETTINGS}
     settings |= {key: getattr(scene, key) for key in ("duration", "seed") if getattr(scene, key)}
-    described = {"contact": _describe_law(scene.contact), "walls": walls, **settings, **later}
-    return {"scene": np.array(json.dumps(described, default=np.generic.item)), **arrays}
+    latest, contact = _describe_latest_parts(scene), _describe_law(scene.contact)
+    law_tables = [contact, *(wall["contact"] for wall in walls), *later.get("materials", []), *later.get("pairs", [])]
+    has_latest_keys = any(key in table for table in law_tables if table for key in _LATEST_LAW_KEYS)
+    if latest or has_latest_keys or any(report.quantity == "peak_stress" for report in scene.reports):
+        arrays["format"] = np.array(4)
+    described = {"contact": contact, "walls": walls, **settings, **later, **latest}
+    return {"scene": np.array(json.dumps(described, default=_as_plain)), **arrays}
 
 
 def describe_whole(scene: Scene, decisive_rows: np.ndarray, bounds: np.ndarray) -> dict[str, np.ndarray]:
@@ -100,18 +136,20 @@ def describe_whole(scene: Scene, decisive_rows: np.ndarray, bounds: np.ndarray) 
     }
 
 
-def _restore_wall(number: int, table: dict[str, Any], state: Mapping[str, np.ndarray]) -> Wall:
+def _restore_wall(
+    number: int, table: dict[str, Any], state: Mapping[str, np.ndarray], laws: Mapping[str, type[Law]]
+) -> Wall:
     shape = table.pop("shape")
     if shape == "mesh":
         table |= {key: state[f"wall_{number}_{key}"] for key in ("vertices", "faces")}
-    table["contact"] = table["contact"] and _restore_law(table["contact"])
+    table["contact"] = table["contact"] and _restore_law(table["contact"], laws)
     return SHAPES[shape](**table)
 
 
-def _restore_spheres(state: Mapping[str, np.ndarray]) -> Spheres | None:
+def _restore_spheres(state: Mapping[str, np.ndarray], shapes: Sequence[Clump]) -> Spheres | None:
     if state["position"].shape == (0, 3):
         return None
-    return Spheres(
+    spheres = Spheres(
         state["position"],
         state["radius"],
         mass=state["mass"],
@@ -121,6 +159,9 @@ def _restore_spheres(state: Mapping[str, np.ndarray]) -> Spheres | None:
         ids=state.get("id"),
         types=state.get("type", 1),
     )
+    if shapes:
+        spheres.grouping = Grouping.restored(shapes, state)
+    return spheres
 
 
 def _checked_materials(state: Mapping[str, np.ndarray], name: str, count: int, most: int) -> np.ndarray:
@@ -168,14 +209,17 @@ def _resumption(state: Mapping[str, np.ndarray], described: dict[str, Any], spin
     return resumption
 
 
-def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
-    """The scene that goes on exactly from what `Solver.state` returned."""
+def restore_scene(state: Mapping[str, np.ndarray], passed_law: Any = None, passed_forces: Any = ()) -> Scene:
+    """The scene that goes on exactly from what `Solver.state` returned, with any code of the user's passed again."""
     described = json.loads(str(state["scene"]))
-    law = _restore_law(described["contact"])
+    user_law, forces = restore_user_law(described, passed_law), restore_forces(described, as_list(passed_forces))
+    laws = {user_law.name: type(user_law)} if user_law else LAWS
+    law = user_law or _restore_law(described["contact"], laws)
+    shapes = {Clump(name, spheres): is_named for name, spheres, is_named in described.get("clumps", [])}
     scene = Scene(
-        _restore_spheres(state),
+        _restore_spheres(state, list(shapes)),
         law,
-        walls=[_restore_wall(number, table, state) for number, table in enumerate(described["walls"])],
+        walls=[_restore_wall(number, table, state, laws) for number, table in enumerate(described["walls"])],
         materials=[Material(**table) for table in described.get("materials", [])],
         pairs=[Pair(**table) for table in described.get("pairs", [])],
         sources=[Source(**table) for table in described.get("sources", [])],
@@ -183,6 +227,9 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
         reports=[Report(**table) for table in described.get("reports", [])],
         duration=described.get("duration"),
         seed=described.get("seed", 0),
+        forces=forces,
+        clumps=[shape for shape, is_named in shapes.items() if is_named],
+        bonds=Bonds(**described["bonds"]) if "bonds" in described else None,
         resumption=_resumption(state, described, law.spins),
         **{key: described[key] for key in _SETTINGS},
     )
@@ -192,10 +239,14 @@ def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
     return scene
 
 
-def read_state(path: str | os.PathLike[str], comm: Any = None) -> Scene:
+def read_state(path: str | os.PathLike[str], comm: Any = None, *, law: Any = None, forces: Sequence[Any] = ()) -> Scene:
     """The scene that goes on exactly from a file of `Solver.save` or `--save`.
 
     With the communicator of an `MpiSolver`, each rank reads only its share of a state that was saved in parts.
+
+    Args:
+        law, forces: A state holds no code, so pass again any of your own that it was saved with. A bare `wp.func`
+            gets the saved parameters.
     """
     ranks = ranks_of(comm)
     with ranks.together():
@@ -203,4 +254,4 @@ def read_state(path: str | os.PathLike[str], comm: Any = None) -> Scene:
         if str(state.get("example")) != "dem":
             raise InputError(f"{path} is not a saved state of DEM")
         with damage_reported(Path(path)):
-            return restore_scene(state)
+            return restore_scene(state, law, forces)

@@ -8,11 +8,17 @@ from pathlib import Path
 import numpy as np
 
 from warp_examples.core.checks import Vector, require, require_whole, vector
+from warp_examples.dem.bonds.springs import with_bonds
+from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.clumps.placed import joined
+from warp_examples.dem.clumps.shapes import SPHERE, Clump, unit_shape
+from warp_examples.dem.custom.forces import BodyForce, DeviceForces, body_force, device_forces
+from warp_examples.dem.custom.laws import UserLaw, contact_law
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene import checks
-from warp_examples.dem.scene.keys import within
+from warp_examples.dem.scene.keys import as_list, within
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
 from warp_examples.dem.scene.spheres import Packing, Spheres
@@ -61,8 +67,8 @@ class Scene:
     """Everything that defines a run.
 
     Args:
-        particles: Those at the start. With a source, it may be None.
-        contact: The law, and the default for whatever a material or a pair leaves out.
+        particles: Those at the start: `Spheres`, `Clumps`, or a list of those. With a source, it may be None.
+        contact: The law, and the default for whatever a material or a pair leaves out. See `contact_law` for your own.
         dt: The time step [s]. By default the law derives it from the lightest, smallest particle.
         gravity: [m/s²].
         periodic: For each axis, None or its (low, high) bounds [m].
@@ -70,6 +76,9 @@ class Scene:
         sources: Where particles come from. `read_scene` also lists here the path of each file that it read.
         duration: How long the command line, and `Solver.run`, go on by default [s].
         seed: Of the sources' random numbers.
+        forces: Your own, on each particle; see `body_force`. A force or a law with no parameters may be a bare
+            `wp.func`.
+        clumps: The shapes that sources name.
     """
 
     particles: Spheres | Packing | None
@@ -88,6 +97,9 @@ class Scene:
     reports: Sequence[Report] = ()
     duration: float | None = None
     seed: int = 0
+    forces: Sequence[BodyForce] = ()
+    clumps: Sequence[Clump] = ()
+    bonds: Bonds | None = None
     resumption: Resumption | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
@@ -99,19 +111,29 @@ class Scene:
             require("outlet", self.outlet, -1e30)
         if self.duration is not None:
             require("duration", self.duration, above=True)
+        checks.check_lists(self)
+        if not isinstance(self.contact, Law):
+            with within("contact"):
+                self.contact = contact_law(self.contact)
+        with within("forces"):
+            self.forces = [
+                force if isinstance(force, BodyForce) else body_force(force) for force in as_list(self.forces)
+            ]
+        if isinstance(self.particles, list | tuple):
+            self.particles = joined(self.particles, self.materials)
         checks.check_parts(self)
         self.dt = checks.checked_step(self)
         checks.check_timing(self)
 
     @property
     def count(self) -> int:
-        """Particles at the start, with those of the sources that fill at once."""
+        """Spheres at the start, with those of the sources that fill at once."""
         given = self.particles.count if self.particles else 0
         if self.resumption:
             return self.resumption.share.count if self.resumption.share else given
         assert self.dt is not None
         at_once = [step_at(source.start, self.dt) == 0 for source in self.particle_sources]
-        return given + sum(stock.count for stock in self.stocks if at_once[stock.source])
+        return given + sum(stock.count * len(stock.radii) for stock in self.stocks if at_once[stock.source])
 
     @property
     def frames(self) -> int | None:
@@ -149,8 +171,14 @@ class Scene:
     @property
     def wall_reaches(self) -> list[float]:
         """The widest gap that counts as a contact with each [m]."""
-        table = self.material_table
-        return [table.against(table.default, wall).reach for wall in self.walls]
+        table, largest = self.material_table, self._largest_radii
+        return [
+            max(
+                table.own(own).reach_against(table.against(own, wall), radius, wall.rigid)
+                for own, radius in largest.items()
+            )
+            for wall in self.walls
+        ]
 
     @property
     def has_meshes(self) -> bool:
@@ -179,8 +207,33 @@ class Scene:
         table, stocks = self.material_table, []
         for number, (name, source) in enumerate(zip(self.source_names, self.particle_sources, strict=True)):
             with within(f"[[source]] {name!r}"):
-                stocks += stocks_of(number, source, self.materials, table, self.periodic)
+                stocks += stocks_of(number, source, self.materials, table, self.periodic, self.clumps)
         return stocks
+
+    # Clumps and forces
+
+    @property
+    def has_clumps(self) -> bool:
+        was_saved_with_any = self.resumption is not None and "body_kind" in self.resumption.arrays
+        is_given_any = isinstance(self.particles, Spheres) and self.particles.grouping is not None
+        return was_saved_with_any or is_given_any or any(source.clump for source in self.particle_sources)
+
+    @property
+    def clump_shapes(self) -> list[Clump]:
+        """All that a run can hold, from `SPHERE` on."""
+        given = self.particles.grouping if isinstance(self.particles, Spheres) else None
+        return list(dict.fromkeys([SPHERE, *self.clumps, *(given.shapes if given else ())]))
+
+    @property
+    def device_forces(self) -> DeviceForces:
+        return device_forces(self.forces)
+
+    @property
+    def user_code(self) -> list[str]:
+        """The name and the place of each function of the user's, for messages."""
+        functions = [self.contact.written] if isinstance(self.contact, UserLaw) else []
+        functions += [force.written for force in self.forces]
+        return [f"{function.name} ({function.place})" for function in functions]
 
     # The particles that a run can hold, and the laws between them
 
@@ -207,10 +260,13 @@ class Scene:
             parts.append(self.resumption.earlier_kinds)
         if given := self.particles:
             weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
-            parts.append(Kinds(given.radius, given.mass, self.particle_materials, weight))
+            mass = given.mass * given.grouping.bulks if isinstance(given, Spheres) and given.grouping else given.mass
+            parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
         for stock in self.stocks:
             expected = stock.count + stock.rate * (self.duration or 1.0)
-            parts.append(Kinds(*(np.array([value]) for value in (stock.radius, stock.mass, stock.material, expected))))
+            unit, members = unit_shape(stock.shape), len(stock.radii)
+            mass = stock.mass * unit.mass_shares * unit.bulk
+            parts.append(Kinds(stock.radii, mass, np.full(members, stock.material), np.full(members, expected)))
         return Kinds.joined(parts)
 
     @property
@@ -229,7 +285,32 @@ class Scene:
     @property
     def device_law(self) -> DeviceLaw:
         first, *others = (law for laws in self.laws_met().values() for law in laws)
-        return first.on_device(others)
+        law = first.on_device(others)
+        return with_bonds(law) if self.bonds else law
+
+    @property
+    def _largest_radii(self) -> dict[int, float]:
+        """By material, for those that particles have [m]."""
+        kinds = self.kinds
+        return {own: float(kinds.radius[kinds.material == own].max()) for own in kinds.materials}
+
+    @property
+    def contact_reach(self) -> float:
+        """The widest gap between two particles that the law can count as a contact [m]."""
+        table, largest = self.material_table, self._largest_radii
+        return max(
+            table.own(one).reach_against(table.between(one, other), 1 / (1 / largest[one] + 1 / largest[other]))
+            for one in largest
+            for other in largest
+        )
+
+    @property
+    def reach(self) -> float:
+        """The widest gap across which two particles can act on each other, by the law or by a bond [m]."""
+        if self.bonds is None:
+            return self.contact_reach
+        radius = self.kinds.radius
+        return max(self.contact_reach, self.bonds.reach(float(radius.min()), float(radius.max())))
 
     def full_forces(self) -> np.ndarray:
         """For each of `kinds`, the law's `full_force` against whatever gives the most [N]."""
@@ -239,4 +320,4 @@ class Scene:
             rows = kinds.material == material
             own, radius, mass = table.own(material), kinds.radius[rows], kinds.mass[rows]
             forces[rows] = np.max([own.full_force(radius, mass, other) for other in laws], axis=0)
-        return forces
+        return np.maximum(forces, self.bonds.full_force(kinds.radius)) if self.bonds else forces

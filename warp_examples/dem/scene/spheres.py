@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.errors import InputError
 from warp_examples.particles.lattice import Lattice
 
@@ -50,6 +51,8 @@ class Spheres:
         material: ArrayLike | None = None,
     ) -> None:
         self.locate, self.material = locate, material
+        self.grouping: Grouping | None = None
+        """Which of them move as one, if any do."""
         self.position = np.asarray(position, dtype=float)
         if self.position.ndim != 2 or self.position.shape[1] != 3 or not len(self.position):
             raise InputError(f"position must have shape (N, 3) with N at least 1, not {self.position.shape}")

@@ -48,16 +48,16 @@ def _distances(wall: Wall, points: np.ndarray, far_enough: float) -> np.ndarray:
 
 def require_clear(source: Source, largest: Stock, walls: Mapping[str, Wall]) -> None:
     """A wall that may have moved away by the time that the source needs the room is not held against it."""
-    points = _samples(largest.centres)
+    points, radius = _samples(largest.centres), float(largest.radii.max())
     fills_at_once = source.start == 0 and source.mass_rate is None
     for name, wall in sorted(walls.items(), key=lambda item: isinstance(item[1], Mesh)):
         if wall.stage_at(0.0).removed or (wall.moves and not fills_at_once):
             continue
         if isinstance(wall, Mesh):
             points = points[:_SAMPLES_FOR_MESHES]
-        points = points[_distances(wall, points, largest.radius) >= largest.radius * (1 - 1e-6)]
+        points = points[_distances(wall, points, radius) >= radius * (1 - 1e-6)]
         if not len(points):
             raise InputError(
                 f"{source.region_key} is inside or behind the wall {name!r}, so it has no room for a sphere of "
-                f"diameter {2 * largest.radius:g}. Move it, or check which way the wall faces."
+                f"diameter {2 * radius:g}. Move it, or check which way the wall faces."
             )

@@ -4,12 +4,15 @@ They work in *rounds*, on one stock at a time. A round proposes many random plac
 particle, a wall, or an earlier proposal. The first of the rest become particles. Each proposal's place follows from the
 seed, the step and its number alone, so the outcome does not depend on rows or on the order of threads.
 
+A proposal is a whole clump, whose spheres are each tested as they really lie. A loose sphere is a clump of one.
+
 Several ranks all make the same proposals, and pool what they strike out. They then take the new particles in turn,
 wherever those are, and the migration that follows brings each to its owner.
 """
 
 import warp as wp
 
+from warp_examples.dem.clumps.bodies import Bodies, Body, offset_of
 from warp_examples.dem.register import Entry
 from warp_examples.dem.sources.supply import DeviceStock, Traffic, owed_by
 from warp_examples.dem.walls.meshes import Meshes
@@ -24,7 +27,7 @@ from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-END = -1  # of a cell's chain of proposals
+END = -1  # of a cell's chain of proposed spheres
 _MOST_SETBACKS = 10  # rounds that yield too little, after which a stock waits for the next exchange
 _LEAST_YIELD, _LEAST_YIELD_OF_A_NEW_FILL = 1 / 32, 1 / 2048  # of a round's proposals
 
@@ -48,6 +51,7 @@ class Emission:
     gravity: wp.array[wp.vec3]
     particles: Particles
     entries: wp.array[Entry]
+    bodies: Bodies
     serials: wp.array[wp.int64]  # empty in one process
     serial_offset: wp.int64  # a new particle's serial, less its label
     turns: int  # the number of ranks
@@ -58,10 +62,12 @@ class Emission:
     round: wp.array[Round]
     goes_on: wp.array[wp.int32]
     heads: wp.array[wp.int32]  # of each hashed cell's chain
-    # These are by proposal.
+    # These are by proposed sphere. Those of one proposal follow each other.
     positions: wp.array[Record]
     anchors: wp.array[Record]
     links: wp.array[wp.int32]
+    # These are by proposal.
+    orientations: wp.array[wp.quat]
     is_clear: wp.array[wp.int32]  # of all particles and walls
     places: wp.array[wp.int32]  # at its number + 1, whether it is accepted; and once that is scanned, how many before
 
@@ -84,7 +90,7 @@ def _plan_round(emission: Emission, start: Round) -> None:
         now.wanted = int(wp.min(owed_by(traffic, now.stock, step), wp.int64(supply.most_proposals)))
         proposals = wp.int64(2 * now.wanted + 16) << wp.int64(wp.min(now.number, 20))
         now.proposals = int(wp.min(proposals, wp.int64(supply.most_proposals)))
-        cell_size = 2.0 * float(supply.radius) + emission.gap
+        cell_size = 2.0 * supply.largest_radius + emission.gap
         level = Level()
         for axis in range(3):
             level.cells[axis] = wp.uint32(
@@ -113,7 +119,7 @@ def _chain_of(emission: Emission, level: Level, cell: wp.vec3i) -> int:
 
 
 @wp.func
-def _random_place(supply: DeviceStock, step: wp.int64, round_number: int, proposal: int) -> wp.vec3d:
+def _random_pose(supply: DeviceStock, step: wp.int64, round_number: int, proposal: int) -> tuple[wp.vec3d, wp.quat]:
     random = wp.rand_init(supply.seed, wp.int32(step >> wp.int64(32)))
     random = wp.rand_init(wp.int32(random), wp.int32(step))
     random = wp.rand_init(wp.int32(random), round_number)
@@ -122,7 +128,20 @@ def _random_place(supply: DeviceStock, step: wp.int64, round_number: int, propos
     while supply.is_round == 1 and wp.length_sq(across) > 1.0:
         across = wp.vec2(wp.randf(random, -1.0, 1.0), wp.randf(random, -1.0, 1.0))
     within = wp.vec3d(wp.vec3(across.x, across.y, wp.randf(random, -1.0, 1.0)))
-    return supply.centre + wp.cw_mul(within, supply.half_size) * supply.axes
+    # Four normal numbers point every way alike, and so as a quaternion they give every orientation alike.
+    normal = wp.vec4()
+    for index in range(4):
+        normal[index] = wp.randn(random)
+    orientation = wp.normalize(wp.quat(normal.x, normal.y, normal.z, normal.w))
+    return supply.centre + wp.cw_mul(within, supply.half_size) * supply.axes, orientation
+
+
+@wp.func
+def _is_in_region(supply: DeviceStock, centre: wp.vec3d, radius: wp.float64) -> bool:
+    from_middle = wp.abs(supply.axes * (centre - supply.centre))
+    if supply.is_round == 1:
+        from_middle.x = wp.length(wp.vec2d(from_middle.x, from_middle.y))
+    return wp.min(supply.inside - from_middle) >= radius
 
 
 @wp.kernel
@@ -132,18 +151,35 @@ def propose(emission: Emission) -> None:
     if proposal >= now.proposals:
         return
     supply = emission.traffic.stocks[now.stock]
-    place = _random_place(supply, emission.schedule.clock[0].steps_done, now.number, proposal)
-    position, anchor = fixed_position(emission.rows.space, place, float(supply.radius))
-    store(emission.positions, proposal, position)
-    store(emission.anchors, proposal, anchor)
-    chain = _chain_of(emission, now.level, cell_of(now.level, anchor))
-    emission.links[proposal] = wp.atomic_exch(emission.heads, chain, proposal)
-    emission.is_clear[proposal] = 1
+    centre, orientation = _random_pose(supply, emission.schedule.clock[0].steps_done, now.number, proposal)
+    emission.orientations[proposal] = orientation
+    is_clear = bool(True)
+    for place in range(supply.members):
+        member = emission.bodies.members[supply.first_member + place]
+        at = centre + wp.vec3d(offset_of(member, orientation, float(supply.radius)))
+        radius = supply.radius * member.radius
+        if supply.members > 1:  # a loose sphere is only proposed where it fits
+            is_clear = is_clear and _is_in_region(supply, at, radius)
+        sphere = proposal * supply.members + place
+        position, anchor = fixed_position(emission.rows.space, at, float(radius))
+        store(emission.positions, sphere, position)
+        store(emission.anchors, sphere, anchor)
+        chain = _chain_of(emission, now.level, cell_of(now.level, anchor))
+        emission.links[sphere] = wp.atomic_exch(emission.heads, chain, sphere)
+    emission.is_clear[proposal] = wp.where(is_clear, 1, 0)
 
 
 @wp.func
-def _overlaps(emission: Emission, anchor: Record, proposal: int, reach: float) -> bool:
-    return wp.length_sq(difference(anchor, load(emission.anchors, proposal), emission.rows.space.unit)) < reach * reach
+def _overlaps(emission: Emission, anchor: Record, radius: float, sphere: int) -> bool:
+    other = load(emission.anchors, sphere)
+    reach = radius + radius_of(other) + emission.gap
+    return wp.length_sq(difference(anchor, other, emission.rows.space.unit)) < reach * reach
+
+
+@wp.func
+def _members(emission: Emission) -> int:
+    """The spheres in each of this round's proposals."""
+    return emission.traffic.stocks[emission.round[0].stock].members
 
 
 @wp.kernel
@@ -157,7 +193,7 @@ def strike_out_by_particles(emission: Emission) -> None:
     if is_removed(position):
         return
     now = emission.round[0]
-    radius = float(emission.traffic.stocks[now.stock].radius)
+    radius = emission.traffic.stocks[now.stock].largest_radius
     reach = radius_of(position) + radius + emission.gap
     anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
     _position, middle = fixed_position(rows.space, emission.traffic.stocks[now.stock].centre, radius)
@@ -169,21 +205,22 @@ def strike_out_by_particles(emission: Emission) -> None:
     for x in range(-span, span + 1):
         for y in range(-span, span + 1):
             for z in range(-span, span + 1):
-                proposal = emission.heads[_chain_of(emission, now.level, home + wp.vec3i(x, y, z))]
-                while proposal != END:
-                    if _overlaps(emission, anchor, proposal, reach):
-                        emission.is_clear[proposal] = 0
-                    proposal = emission.links[proposal]
+                sphere = emission.heads[_chain_of(emission, now.level, home + wp.vec3i(x, y, z))]
+                while sphere != END:
+                    if _overlaps(emission, anchor, radius_of(position), sphere):
+                        emission.is_clear[sphere // _members(emission)] = 0
+                    sphere = emission.links[sphere]
 
 
 @wp.kernel
 def strike_out_by_walls(emission: Emission) -> None:
-    proposal = wp.tid()
+    sphere = wp.tid()
+    proposal = sphere // _members(emission)
     if proposal >= emission.round[0].proposals or emission.is_clear[proposal] == 0:
         return
     space = emission.rows.space
-    position = load(emission.positions, proposal)
-    anchor = load(emission.anchors, proposal)
+    position = load(emission.positions, sphere)
+    anchor = load(emission.anchors, sphere)
     radius = radius_of(anchor)
     is_clear = bool(True)
     for wall in range(emission.poses.shape[1]):
@@ -197,7 +234,8 @@ def strike_out_by_walls(emission: Emission) -> None:
             is_clear
             and mesh_within(space, emission.poses, emission.meshes, body, anchor, radius + emission.gap) == NO_WALL
         )
-    emission.is_clear[proposal] = wp.where(is_clear, 1, 0)
+    if not is_clear:
+        emission.is_clear[proposal] = 0
 
 
 @wp.kernel
@@ -208,16 +246,19 @@ def accept_earliest(emission: Emission) -> None:
     emission.places[proposal + 1] = 0
     if proposal >= now.proposals or emission.is_clear[proposal] == 0:
         return
-    anchor = load(emission.anchors, proposal)
-    reach = 2.0 * radius_of(anchor) + emission.gap
-    home = cell_of(now.level, anchor)
-    for around in range(27):
-        cell = home + wp.vec3i(around % 3 - 1, around // 3 % 3 - 1, around // 9 - 1)
-        other = emission.heads[_chain_of(emission, now.level, cell)]
-        while other != END:
-            if other < proposal and emission.is_clear[other] == 1 and _overlaps(emission, anchor, other, reach):
-                return
-            other = emission.links[other]
+    members = _members(emission)
+    first = proposal * members
+    for sphere in range(first, first + members):
+        anchor = load(emission.anchors, sphere)
+        home = cell_of(now.level, anchor)
+        for around in range(27):
+            cell = home + wp.vec3i(around % 3 - 1, around // 3 % 3 - 1, around // 9 - 1)
+            other = emission.heads[_chain_of(emission, now.level, cell)]
+            while other != END:
+                is_rival = other < first and emission.is_clear[other // members] == 1
+                if is_rival and _overlaps(emission, anchor, radius_of(anchor), other):
+                    return
+                other = emission.links[other]
     emission.places[proposal + 1] = 1
 
 
@@ -226,12 +267,12 @@ def _yield_of(emission: Emission, now: Round) -> int:
     """The host has made room for all that are asked for, so the last limit is only a safeguard."""
     accepted = wp.min(emission.places[now.proposals], now.wanted)
     free_rows = emission.entries.shape[0] - emission.rows.live[0]
-    return wp.where(emission.turns == 1, wp.min(accepted, free_rows), accepted)
+    return wp.where(emission.turns == 1, wp.min(accepted, free_rows // _members(emission)), accepted)
 
 
 @wp.func
 def _own_among(emission: Emission, count: int) -> int:
-    """How many of the next `count` new particles are this rank's to make."""
+    """How many of the next `count` new particles are this rank's to make. Clumps have one rank, which makes all."""
     turns = wp.int64(emission.turns)
     start = emission.traffic.next_label[0] + emission.serial_offset + turns - wp.int64(1 + emission.own_turn)
     return int((start + wp.int64(count)) // turns - start // turns)
@@ -249,25 +290,35 @@ def create_particles(emission: Emission) -> None:
         return
     traffic = emission.traffic
     supply = traffic.stocks[now.stock]
-    row = emission.rows.live[0] + own_before
-    particle = traffic.next_id[0] + own_before
     lag = wp.where(emission.schedule.clock[0].steps_done > wp.int64(0), emission.lag, 0.0)
-    store(emission.particles.position, row, load(emission.positions, proposal))
-    store(emission.rows.anchor, row, load(emission.anchors, proposal))
-    store(emission.particles.velocity, row, pack(supply.velocity - lag * emission.gravity[0], wp.uint32(particle)))
-    if emission.particles.spin.shape[0] > 0:
-        inverse_mass = float(wp.float64(1.0) / supply.mass)
-        store(emission.particles.spin, row, pack(wp.vec3(), wp.cast(inverse_mass, wp.uint32)))
-    entry = Entry()
-    entry.label = traffic.next_label[0] + wp.int64(place)
-    entry.radius = supply.radius
-    entry.mass = supply.mass
-    entry.type = supply.type
-    entry.material = wp.uint8(supply.material)
-    emission.entries[particle] = entry
-    if emission.serials.shape[0] > 0:
-        emission.serials[particle] = entry.label + emission.serial_offset
-        emission.rows.ghosts[row] = wp.uint8(0)
+    body = Body()
+    body.orientation = wp.normalize(wp.quatd(emission.orientations[proposal]))
+    body.velocity = supply.velocity - lag * emission.gravity[0]
+    body.inverse_mass = float(wp.float64(1.0) / supply.mass)
+    body.radius = float(supply.radius)
+    for index in range(supply.members):
+        member = emission.bodies.members[supply.first_member + index]
+        sphere = proposal * supply.members + index
+        row = emission.rows.live[0] + own_before * supply.members + index
+        particle = traffic.next_id[0] + own_before * supply.members + index
+        store(emission.particles.position, row, load(emission.positions, sphere))
+        store(emission.rows.anchor, row, load(emission.anchors, sphere))
+        store(emission.particles.velocity, row, pack(body.velocity, wp.uint32(particle)))
+        if emission.particles.spin.shape[0] > 0:
+            store(emission.particles.spin, row, pack(wp.vec3(), wp.cast(body.inverse_mass, wp.uint32)))
+        if emission.bodies.states.shape[0] > 0:
+            emission.bodies.member_of[particle] = supply.first_member + index
+            emission.bodies.states[particle] = body
+        entry = Entry()
+        entry.label = traffic.next_label[0] + wp.int64(place * supply.members + index)
+        entry.radius = supply.radius * member.radius
+        entry.mass = supply.mass * member.mass_share
+        entry.type = supply.type
+        entry.material = wp.uint8(supply.material)
+        emission.entries[particle] = entry
+        if emission.serials.shape[0] > 0:
+            emission.serials[particle] = entry.label + emission.serial_offset
+            emission.rows.ghosts[row] = wp.uint8(0)
 
 
 @wp.kernel
@@ -275,10 +326,10 @@ def end_round(emission: Emission) -> None:
     now = emission.round[0]
     traffic = emission.traffic
     made = _yield_of(emission, now)
-    own = _own_among(emission, made)
+    own = _own_among(emission, made) * _members(emission)
     emission.rows.live[0] += own
     traffic.next_id[0] += own
-    traffic.next_label[0] += wp.int64(made)
+    traffic.next_label[0] += wp.int64(made * _members(emission))
     traffic.made[now.stock] += wp.int64(made)
     is_new_fill = traffic.stocks[now.stock].first_step == emission.schedule.clock[0].steps_done
     if float(made) < wp.where(is_new_fill, _LEAST_YIELD_OF_A_NEW_FILL, _LEAST_YIELD) * float(now.proposals):

@@ -9,6 +9,8 @@ import warp as wp
 
 from warp_examples.core.reduce import scanner
 from warp_examples.dem import tally
+from warp_examples.dem.clumps.bodies import first_members
+from warp_examples.dem.clumps.roll import BodyRoll
 from warp_examples.dem.model import Model
 from warp_examples.dem.register import Entry, Register
 from warp_examples.dem.scene.scene import Scene
@@ -27,7 +29,8 @@ from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import HostFlag, StepLoop
 
 _LONGEST_INTERVAL = 250  # steps between exchanges
-_FEWEST_PROPOSALS, _MOST_PROPOSALS = 256, 2**18  # that a round has room for
+_FEWEST_PROPOSALS = 256  # that a round has room for
+_MOST_SPHERES = 2**18  # in all of a round's proposals
 _GAP = 0.02  # of the smallest radius; two anchors are off by less
 
 
@@ -42,13 +45,16 @@ def _device_stock(scene: Scene, number: int, stock: Stock) -> DeviceStock:
     made.last_step = NEVER if source.end is None else step_at(source.end, scene.dt)
     made.count, made.rate = stock.count, stock.rate * scene.dt
     made.radius, made.mass, made.material, made.type = stock.radius, stock.mass, stock.material, stock.type
+    shapes = scene.clump_shapes
+    made.first_member, made.members = first_members(shapes)[shapes.index(stock.shape)], len(stock.radii)
+    made.largest_radius, made.inside = stock.radii.max(), wp.vec3d(*stock.inside)
     made.velocity = wp.vec3(*source.velocity)
     made.seed = int(np.random.SeedSequence([scene.seed, number]).generate_state(1)[0] >> 1)
     made.centre, made.axes = wp.vec3d(*centres.centre), wp.mat33d(centres.axes)
     made.half_size, made.is_round = wp.vec3d(*centres.half_size), int(centres.is_round)
     made.extent = wp.vec3(*np.ptp(centres.bounds, axis=0) / 2)
     at_once = stock.count + stock.rate * scene.dt * _interval(scene.steps_per_frame)
-    made.most_proposals = int(np.clip(min(16 * at_once, stock.room), _FEWEST_PROPOSALS, _MOST_PROPOSALS))
+    made.most_proposals = int(np.clip(min(16 * at_once, stock.room), _FEWEST_PROPOSALS, _MOST_SPHERES // made.members))
     return made
 
 
@@ -60,11 +66,6 @@ def _device_sink(sink: Sink) -> DeviceSink:
         low, high = np.array(sink.box or sink.outside).T
         made.kind, made.low, made.high = INSIDE if sink.box else OUTSIDE, wp.vec3d(*low), wp.vec3d(*high)
     return made
-
-
-@wp.kernel(enable_backward=False)
-def sum_up_sinks(masses: wp.array2d[tally.Total], per_kilogram: wp.float64, summary: wp.array[wp.float64]) -> None:
-    summary[wp.tid()] = tally.units_in(masses[wp.tid(), 0]) / per_kilogram
 
 
 class Exchange:
@@ -110,23 +111,26 @@ class Exchange:
         assert scene.dt is not None
         device, sources = self._device, Emission()
         room = max((int(supply.most_proposals) for supply in self._device_stocks), default=0)
+        spheres = max((int(supply.most_proposals * supply.members) for supply in self._device_stocks), default=0)
         sources.schedule, sources.traffic = self._loop.schedule, self._traffic
         sources.turns, sources.own_turn = self._ranks.size, self._ranks.rank
         sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
         sources.gap = _GAP * float(scene.kinds.radius.min())
         sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
-        sources.heads = wp.empty(2 * room, wp.int32, device=device)
-        sources.positions, sources.anchors = (wp.empty(room, Record, device=device) for _ in range(2))
-        sources.links, sources.is_clear = (wp.empty(room, wp.int32, device=device) for _ in range(2))
+        sources.heads = wp.empty(2 * spheres, wp.int32, device=device)
+        sources.positions, sources.anchors = (wp.empty(spheres, Record, device=device) for _ in range(2))
+        sources.links, sources.is_clear = (wp.empty(length, wp.int32, device=device) for length in (spheres, room))
+        sources.orientations = wp.empty(room, wp.quat, device=device)
         sources.places = wp.zeros(room + 1, wp.int32, device=device)
         self._emission, self._scan_places = sources, scanner(sources.places)
 
-    def attach(self, model: Model, particles: ParticleStore, register: Register) -> None:
+    def attach(self, model: Model, particles: ParticleStore, register: Register, bodies: BodyRoll) -> None:
         """Take up the arrays that are made anew when the capacity grows."""
         self._particles, sources, sinks = particles, self._emission, self._removal
         sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
         sources.rows, sources.particles, sources.entries = particles.on_device, particles.current, register.entries
-        sources.serials = register.serials
+        sources.serials, self._bodies = register.serials, bodies
+        sources.bodies = sinks.bodies = bodies.on_device
         if self._sink_names:
             spare = particles.spare_words()
             sinks.entries = register.entries
@@ -140,7 +144,7 @@ class Exchange:
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        modules = [sum_up_sinks.module, supply]
+        modules = [supply]
         if scene.sinks:
             modules.append(removal)
         if scene.particle_sources:
@@ -173,16 +177,17 @@ class Exchange:
             wp.launch(removal.mark_leavers, capacity, [rows, current, self._removal])
         else:
             self._scan_ids()
+            self._bodies.launch_close_up(self._removal.new_ids)
             wp.launch(removal.renumber, capacity, [rows, current, self._removal])
             wp.launch(removal.close_up_entries, capacity, [rows, self._removal, self._traffic.next_id])
         tally.launch_fold(self._removal.masses)
 
     def _launch_round(self) -> None:
-        inputs, proposals = [self._emission], len(self._emission.links)
+        inputs, proposals = [self._emission], len(self._emission.is_clear)
         self._emission.heads.fill_(END)
         wp.launch(emission.propose, proposals, inputs)
         wp.launch(emission.strike_out_by_particles, self._particles.capacity, inputs)
-        wp.launch(emission.strike_out_by_walls, proposals, inputs)
+        wp.launch(emission.strike_out_by_walls, len(self._emission.links), inputs)
         if self._ranks.size > 1:
             is_struck_out = self._ranks.greatest((self._emission.is_clear.numpy() == 0).view(np.uint8), "sources")
             self._emission.is_clear.assign(1 - is_struck_out.astype(np.int32))
@@ -206,7 +211,7 @@ class Exchange:
             first, last = int(plan.first_step), int(plan.last_step)
             if first <= steps and self.counted_at < last:
                 asked = stock.count + float(plan.rate) * (min(steps, last) - first) + 0.5
-                most += min(asked - made, exchanges * stock.room)
+                most += math.floor(min(asked - made, exchanges * stock.room)) * int(plan.members)
         return int(most)
 
     # Results
@@ -215,7 +220,7 @@ class Exchange:
         """Fill `summary_length` numbers."""
         masses = tally.pooled_copy(self._removal.masses, self._ranks)
         wp.launch(supply.sum_up_stocks, len(self._stocks), [self._loop.schedule, self._traffic, summary])
-        wp.launch(sum_up_sinks, len(masses), [masses, self._removal.per_kilogram, summary[2 * len(self._stocks) :]])
+        tally.launch_read(masses, self._removal.per_kilogram, summary[2 * len(self._stocks) :])
 
     def _by_source(self, counts: Sequence[float]) -> dict[str, float]:
         masses = dict.fromkeys(self._source_names, 0.0)
@@ -249,14 +254,15 @@ class Exchange:
     def _shortfall_in_words(self, source: int, made: np.ndarray) -> str:
         name, region = self._source_names[source], self._regions[source]
         own = [index for index, stock in enumerate(self._stocks) if stock.source == source]
+        what = "spheres" if len(self._stocks[own[0]].radii) == 1 else "clumps"
         if asked := sum(self._stocks[index].count for index in own):
             return (
-                f"the source {name!r} cannot keep up: it found no room for all of its {asked:,} spheres at once, and "
+                f"the source {name!r} cannot keep up: it found no room for all of its {asked:,} {what} at once, and "
                 f"has placed {made[own].sum():,}. The rest follow as room appears; a larger {region} would take all."
             )
         return (
             f"the source {name!r} cannot keep up with its mass_rate, since its {region} is too full. Make that larger, "
-            "or give the spheres a velocity that clears it. source_shortfall has the mass that is missing."
+            f"or give the {what} a velocity that clears it. source_shortfall has the mass that is missing."
         )
 
     def saved(self) -> dict[str, np.ndarray]:

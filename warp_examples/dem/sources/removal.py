@@ -2,17 +2,18 @@
 
 import warp as wp
 
+from warp_examples.dem.clumps.bodies import Bodies, centre_of, member_at, offset_of
 from warp_examples.dem.register import Entry
 from warp_examples.dem.tally import Total, add_precise_term
 from warp_examples.particles.columns import Particles, id_of, is_frozen, mark_removed
 from warp_examples.particles.records import load, pack, store, vector_of
-from warp_examples.particles.space import world_position
 from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 BELOW, INSIDE, OUTSIDE = range(3)
+_NO_SINK = -1
 
 
 @wp.struct
@@ -32,6 +33,7 @@ class Removal:
     outlet: wp.float64  # the scene's, as a height [m]
     masses: wp.array2d[Total]  # what each sink has taken; and then what all took below the outlet
     per_kilogram: wp.float64  # units of that tally
+    bodies: Bodies
     entries: wp.array[Entry]
     kept_entries: wp.array[Entry]  # by new id, in the spare copy of the particles
     new_ids: wp.array[wp.int32]  # at id + 1, whether the particle stays; and once that is scanned, at id, its new id
@@ -45,28 +47,44 @@ def _takes(sink: DeviceSink, up: wp.vec3d, centre: wp.vec3d) -> bool:
     return is_inside == (sink.kind == INSIDE)
 
 
+@wp.func
+def _count_mass(removal: Removal, sink: int, particle: int, centre: wp.vec3d) -> None:
+    units = removal.entries[particle].mass * removal.per_kilogram
+    add_precise_term(removal.masses, sink, particle, units)
+    if wp.dot(centre, removal.up) < removal.outlet:
+        add_precise_term(removal.masses, removal.sinks.shape[0], particle, units)
+
+
 @wp.kernel
 def find_leavers(schedule: Schedule, rows: Store, particles: Particles, removal: Removal) -> None:
-    """Where sinks overlap, the first takes the particle. None acts before the first step."""
+    """Where sinks overlap, the first takes the particle. None acts before the first step.
+
+    A clump goes as a whole, by its centre of mass. Its first sphere decides for the others.
+    """
     row = wp.tid()
     if row >= rows.live[0]:
         removal.new_ids[row + 1] = 0
         return
-    particle = int(id_of(load(particles.velocity, row)))
-    removal.new_ids[particle + 1] = 1
-    if is_frozen(particles, row) or schedule.clock[0].steps_done == wp.int64(0):
-        return
-    centre = world_position(rows.space, load(particles.position, row), load(rows.anchor, row))
-    for sink in range(removal.sinks.shape[0]):
-        if _takes(removal.sinks[sink], removal.up, centre):
-            removal.new_ids[particle + 1] = 0
-            if is_ghost(rows, row):  # its owner counts its mass
-                return
-            units = removal.entries[particle].mass * removal.per_kilogram
-            add_precise_term(removal.masses, sink, row, units)
-            if wp.dot(centre, removal.up) < removal.outlet:
-                add_precise_term(removal.masses, removal.sinks.shape[0], row, units)
+    first = int(id_of(load(particles.velocity, row)))
+    count = int(1)
+    offset = wp.vec3()
+    if removal.bodies.states.shape[0] > 0:
+        member = member_at(removal.bodies, first)
+        if member.place != 0:
             return
+        body = removal.bodies.states[first]
+        count = member.count
+        offset = offset_of(member, wp.quat(body.orientation), body.radius)
+    centre = centre_of(rows.space, load(particles.position, row), load(rows.anchor, row), offset)
+    taker = int(_NO_SINK)
+    if not is_frozen(particles, row) and schedule.clock[0].steps_done > wp.int64(0):
+        for sink in range(removal.sinks.shape[0]):
+            if taker == _NO_SINK and _takes(removal.sinks[sink], removal.up, centre):
+                taker = sink
+    for particle in range(first, first + count):
+        removal.new_ids[particle + 1] = wp.where(taker == _NO_SINK, 1, 0)
+        if taker != _NO_SINK and not is_ghost(rows, row):  # a ghost's owner counts its mass
+            _count_mass(removal, taker, particle, centre)
 
 
 @wp.kernel

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from warp_examples.dem.clumps.shapes import SPHERE, Clump, rotations, unit_shape
+from warp_examples.dem.scene.keys import require_known
 from warp_examples.dem.scene.materials import Material, MaterialTable
 from warp_examples.dem.scene.spheres import sphere_mass
 from warp_examples.dem.sources.regions import Region
@@ -13,6 +15,7 @@ from warp_examples.dem.sources.tables import Source
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
+_TURNS_TRIED = 4096
 _DENSEST_FILL = 0.64  # the solid's share of a poured pack
 
 
@@ -20,7 +23,9 @@ _DENSEST_FILL = 0.64  # the solid's share of a poured pack
 class Stock:
     source: int
     """Its number among the scene's, from 0."""
+    shape: Clump
     radius: float
+    """Of a sphere; or of one that has a clump's volume [m]."""
     mass: float
     material: int
     type: int
@@ -31,7 +36,14 @@ class Stock:
     centres: Region
     """Where a centre may be."""
     room: float
-    """No more spheres than this fit in the source's region at once."""
+    """No more than this fit in the source's region at once."""
+    inside: np.ndarray
+    """Half the size of the region that every sphere must be wholly in; it is endless where it spans a period [m]."""
+
+    @property
+    def radii(self) -> np.ndarray:
+        """Of the spheres that each one has [m]."""
+        return self.radius * unit_shape(self.shape).radii
 
 
 def _counts_for_count(count: int, masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:
@@ -54,9 +66,9 @@ def _counts_for_mass(mass: float, masses: np.ndarray, fractions: np.ndarray) -> 
     return counts
 
 
-def _centres(source: Source, radius: float, periodic: Sequence[Period]) -> Region:
+def _inside(source: Source, periodic: Sequence[Period]) -> np.ndarray:
     region = source.region
-    half_size = region.half_size - radius
+    half_size = region.half_size.copy()
     for axis, period in enumerate(periodic):
         if period is not None:
             length = period[1] - period[0]
@@ -64,13 +76,40 @@ def _centres(source: Source, radius: float, periodic: Sequence[Period]) -> Regio
                 raise InputError(f"{source.region_key} is longer than the period along {'xyz'[axis]}")
             # A box that spans a period has no faces there.
             if not region.is_round and 2 * region.half_size[axis] > length * (1 - 1e-6):
-                half_size[axis] = length / 2
-    if (half_size < -1e-9 * radius).any():
-        raise InputError(
-            f"{source.region_key} is {2 * region.half_size.min():g} across, so a sphere of diameter {2 * radius:g} "
-            "does not fit in it"
-        )
-    return replace(region, half_size=np.maximum(half_size, 0.0))
+                half_size[axis] = math.inf
+    return half_size
+
+
+def _require_fit(source: Source, shape: Clump, radius: float, inside: np.ndarray) -> None:
+    """A clump that is longer than the region must fit in it when it is turned in some of many ways."""
+    unit = unit_shape(shape)
+    if (radius * unit.extent * (1 - 1e-9) <= inside).all():
+        return
+    what = f"a sphere of diameter {2 * radius:g}"
+    if len(unit.radii) > 1:
+        what = f"the clump {shape.name!r}, which reaches {radius * unit.extent:g} from its centre,"
+        turns = rotations(np.random.default_rng(0).normal(size=(_TURNS_TRIED, 4)))
+        offsets, radii = radius * np.einsum("nij,mj->nmi", turns, unit.offsets), radius * unit.radii[:, None]
+        half_widths = ((offsets + radii).max(axis=1) - (offsets - radii).min(axis=1)) / 2
+        if (half_widths <= inside).all(axis=1).any():
+            return
+    raise InputError(f"{source.region_key} is {2 * inside.min():g} across, so {what} does not fit in it")
+
+
+def _centres(source: Source, smallest_radius: float, inside: np.ndarray, periodic: Sequence[Period]) -> Region:
+    half_size = np.maximum(inside - smallest_radius, 0.0)
+    for axis, period in enumerate(periodic):
+        if period is not None and math.isinf(inside[axis]):
+            half_size[axis] = (period[1] - period[0]) / 2
+    return replace(source.region, half_size=half_size)
+
+
+def _shape_of(source: Source, clumps: Sequence[Clump]) -> Clump:
+    if source.clump is None:
+        return SPHERE
+    names = [clump.name for clump in clumps]
+    require_known("clump", source.clump, names, "clumps")
+    return clumps[names.index(source.clump)]
 
 
 def type_for(material: int, materials: Sequence[Material]) -> int:
@@ -83,15 +122,22 @@ def type_for(material: int, materials: Sequence[Material]) -> int:
 
 
 def stocks_of(
-    number: int, source: Source, materials: Sequence[Material], table: MaterialTable, periodic: Sequence[Period]
+    number: int,
+    source: Source,
+    materials: Sequence[Material],
+    table: MaterialTable,
+    periodic: Sequence[Period],
+    clumps: Sequence[Clump],
 ) -> list[Stock]:
     """The largest come first, since those are the hardest to find room for."""
     material = table.number_of(source.material)
     density = source.density or (materials[material].density if source.material is not None else None)
     if density is None:
         raise InputError("the key density is missing; give it here, or name a material that has one")
-    assert source.mass_fractions is not None
-    sizes = sorted(zip(source.diameters, source.mass_fractions, strict=True), reverse=True)
+    shape = _shape_of(source, clumps)
+    sizes = sorted(
+        zip(source.diameters or [2 * shape.radius], source.mass_fractions or [1.0], strict=True), reverse=True
+    )
     diameters, fractions = np.array([size for size in sizes if size[1] > 0], dtype=float).T
     fractions /= math.fsum(fractions)
     masses = sphere_mass(diameters / 2, density)
@@ -101,17 +147,20 @@ def stocks_of(
         counts = _counts_for_count(source.count, masses, fractions)
     elif source.mass is not None:
         counts = _counts_for_mass(source.mass, masses, fractions)
-    regions = [_centres(source, diameter / 2, periodic) for diameter in diameters]
+    inside, smallest_member = _inside(source, periodic), unit_shape(shape).radii.min()
+    _require_fit(source, shape, diameters[0] / 2, inside)
+    regions = [_centres(source, smallest_member * diameter / 2, inside, periodic) for diameter in diameters]
     solid_share = float(counts @ masses) / density / source.region.volume
     if solid_share > _DENSEST_FILL:
         key = "mass" if source.count is None else "count"
         raise InputError(
-            f"{key} asks for spheres that take {solid_share:.0%} of the {source.region_key}, and about 30% fit at "
+            f"{key} asks for particles that take {solid_share:.0%} of the {source.region_key}, and about 30% fit at "
             f"once. Make the {source.region_key} larger, or feed it with mass_rate."
         )
     return [
         Stock(
             source=number,
+            shape=shape,
             radius=float(diameters[size] / 2),
             mass=float(masses[size]),
             material=material,
@@ -120,6 +169,7 @@ def stocks_of(
             rate=float((source.mass_rate or 0.0) * fractions[size] / masses[size]),
             centres=regions[size],
             room=source.region.volume * density / float(masses[size]),
+            inside=inside,
         )
         for size in range(len(masses))
     ]

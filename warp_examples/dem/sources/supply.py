@@ -17,8 +17,11 @@ class DeviceStock:
     last_step: wp.int64  # of a feed
     count: wp.int64  # of a fill
     rate: wp.float64  # of a feed [1/step]
-    radius: wp.float64  # [m]
+    radius: wp.float64  # that its shape is scaled by [m]
     mass: wp.float64  # [kg]
+    first_member: int  # of its shape, in `Bodies.members`
+    members: int
+    largest_radius: float  # of those [m]
     material: int
     type: int
     velocity: wp.vec3  # [m/s]
@@ -28,6 +31,7 @@ class DeviceStock:
     axes: wp.mat33d
     half_size: wp.vec3d
     is_round: int
+    inside: wp.vec3d  # see `Stock`
     extent: wp.vec3  # half the size of a box around all those places [m]
     most_proposals: int  # in one round
 

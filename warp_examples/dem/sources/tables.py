@@ -17,7 +17,7 @@ _FRACTIONS_ADD_UP_WITHIN = 0.002  # so that three of 0.333 do
 
 @dataclass
 class Source:
-    """Puts spheres at random places wholly inside a box or a cylinder, clear of every particle and wall.
+    """Puts spheres or clumps at random places wholly inside a box or a cylinder, clear of every particle and wall.
 
     It fills that once, to a `count` or a `mass`, or else it feeds it at a `mass_rate`.
 
@@ -27,8 +27,8 @@ class Source:
     name: str | None = None
     """Its key in `source_mass`. By default "source" and its number."""
     _: KW_ONLY
-    diameters: Sequence[float]
-    """[m]"""
+    diameters: Sequence[float] = ()
+    """[m]. A clump is scaled to the volume of a sphere of each; by default it has its own size."""
     mass_fractions: Sequence[float] | None = None
     """The share of the mass that each diameter has."""
     box: Box | None = None
@@ -48,6 +48,8 @@ class Source:
     """[kg/m³]; by default the material's."""
     velocity: Vector = (0.0, 0.0, 0.0)
     """Of the new spheres [m/s]."""
+    clump: str | None = None
+    """The name of a shape to make in place of spheres, each turned at random. `count` then counts whole clumps."""
 
     def __post_init__(self) -> None:
         if self.name is not None:
@@ -61,7 +63,15 @@ class Source:
 
     def _check_sizes(self) -> None:
         self.diameters = as_list(self.diameters)
-        if not 1 <= len(self.diameters) <= MOST_SIZES:
+        if self.clump is not None:
+            require_name("clump", self.clump)
+            if not self.diameters and self.mass_fractions is None:
+                return
+        if not self.diameters:
+            raise InputError(
+                "the key diameters is missing; add it" + (", or name a clump" if self.clump is None else "")
+            )
+        if len(self.diameters) > MOST_SIZES:
             raise InputError(f"diameters must list from 1 to {MOST_SIZES} sizes")
         for diameter in self.diameters:
             require("each of diameters", diameter, 1e-9, 1e9)

@@ -217,7 +217,7 @@ class SplitEngine(Engine):
         self.loop.replay("plan", self._launch_plan)
         self._wait()
         skin = float(self.loop.reported_clock["skin"])
-        self._balance.set_margin(_ROUNDING * (self.largest_radius + self.scene.contact.reach + skin))
+        self._balance.set_margin(_ROUNDING * (self.largest_radius + self._reach + skin))
 
     def _link_up(self) -> None:
         """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
@@ -262,7 +262,7 @@ class SplitEngine(Engine):
         self._sampler = LoadSampler(self.particles, samples_each(ranks.size))
         self._migration = Migration(ranks, self.particles, self.register, self.law.springs)
         self._needs, self._extremes = Mirror(self.contacts.table.needs), Mirror(self.contacts.sorter.extremes)
-        self._captured_revision = self.revision
+        self._captured_revision, self._reach = self.revision, self.scene.reach
         given = self.scene.particles
         if isinstance(given, Packing):
             sites = start.OwnSites(given, space, self._balance.on_device, self.device)

@@ -5,6 +5,7 @@ import warp as wp
 
 from warp_examples.core.capacity import capacity_for
 from warp_examples.core.simulation import Reader
+from warp_examples.dem import colours
 from warp_examples.dem.register import Entry
 from warp_examples.dem.split.engine import SplitEngine
 from warp_examples.particles import export
@@ -56,6 +57,5 @@ def own_points(engine: SplitEngine, field: str, read: Reader) -> tuple[np.ndarra
     """What to draw, by id and on the host. The ghosts are still among them."""
     particles = engine.particles
     points, values = wp.empty(particles.count + 1, wp.vec4), wp.empty(particles.count + 1, float)
-    materials = engine.register.materials_to_draw
-    export.launch_points(particles, points, values, field, True, engine.scene.up, materials=materials)
+    colours.launch_points(engine, points, values, field, in_order=True)
     return particles.read_live(points, read), particles.read_live(values, read)

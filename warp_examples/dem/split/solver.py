@@ -43,6 +43,11 @@ def _together(method: Method) -> Method:
     return cast(Method, shared)
 
 
+def _refuse_clumps(scene: Scene) -> None:
+    if scene.has_clumps:
+        raise InputError("a scene with clumps runs on one rank only; start it without mpiexec, or with -n 1")
+
+
 class MpiSolver(Solver):
     """A `Solver` that splits its scene between the ranks of an mpi4py communicator.
 
@@ -76,6 +81,7 @@ class MpiSolver(Solver):
         self.ranks = ranks_of(comm)
         with self.ranks.together():
             require_one_scene(scene, self.ranks)
+            _refuse_clumps(scene)
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
             self._own_positions = OwnPositions(self._engine)
         self.ranks.recorder = recorder
@@ -86,6 +92,7 @@ class MpiSolver(Solver):
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         """For a rank that owns `count` particles."""
+        _refuse_clumps(scene)
         rows = rows_for(count)
         return plans.footprint(scene, rows, plans.roomy_layout(scene, rows, wp.get_device(), split=True).leaner())
 
@@ -179,7 +186,7 @@ class MpiSolver(Solver):
             return {}
         records, rows = whole["contact_record"], np.searchsorted(whole["serial"], whole["contact_ends"])
         records["first"], records["second"] = rows[:, 0], np.where(records["wall"] < 0, rows[:, 1], -1)
-        return describe_contacts(records, whole, self._engine.law.spins)
+        return describe_contacts(records, whole, self._engine.law)
 
     def whole_view(self, read: Reader) -> WholeView:
         return WholeView(self, read)

@@ -108,7 +108,7 @@ def wall_scenery(scene: Scene, live: LiveWalls, is_steered: bool) -> Scenery:
     scenery, corners = Scenery(scene.up), np.array(list(product(*_drawn_bounds(scene).T)))
     drawn: list[tuple[LiveWall, np.ndarray]] = []
     names = [material.name for material in scene.materials]
-    scenery.categories = {"material": names + ["default"] * (len(names) in scene.kinds.materials)}
+    scenery.categories = {"material": names + ["default"] * (len(names) in scene.kinds.materials), "clump": []}
     if scene.particle_sources:
         scenery.bounds = scene.bounds
     for number, (name, wall) in enumerate(zip(scene.wall_names, scene.walls, strict=True)):

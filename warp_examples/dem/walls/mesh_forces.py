@@ -5,23 +5,22 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core.intrinsics import precise_inverse_root
 from warp_examples.core.reduce import lanes, lanes_that, rejoin
-from warp_examples.dem.contacts.stash import direction_in_key, wall_key
+from warp_examples.dem.contacts.stash import wall_key
 from warp_examples.dem.contacts.sums import Effect
-from warp_examples.dem.contacts.table import Table, load_word, store_word
+from warp_examples.dem.contacts.table import store_word
 from warp_examples.dem.finishing import make_finish
-from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
+from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.model import (
     KERNEL_OPTIONS,
     Model,
     force_of,
-    friction_torque,
     law_access,
     material_in,
     note_wall_contact,
     pass_is_skipped,
     wall_contact,
+    wall_torque,
 )
 from warp_examples.dem.walls.candidates import NO_VISITOR, Visitor
 from warp_examples.dem.walls.damping import (
@@ -32,8 +31,10 @@ from warp_examples.dem.walls.damping import (
     stiffness_of,
     wedging_speed,
 )
+from warp_examples.dem.walls.demands import make_demands
 from warp_examples.dem.walls.handover import FROM_MESHES, hand_over
 from warp_examples.dem.walls.loads import Push, note_push
+from warp_examples.dem.walls.memory import earlier_contact, has_key
 from warp_examples.dem.walls.poses import lever_to, surface_at, with_belt
 from warp_examples.dem.walls.roster import assignment, make_roster
 from warp_examples.dem.walls.sharing import Dent, Touch, plan_tilts, share_load, share_of
@@ -57,7 +58,6 @@ from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
-_SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
 
 @wp.func
@@ -100,84 +100,20 @@ def _speed_in_wedge(
     return wedging_speed(float(wp.dot(wedge.speed_weights, opening)), wp.dot(wedge.axis, passing) / stiffness)
 
 
-@wp.func
-def _earlier_contact(table: Table, visitor: Visitor, key: int) -> wp.int64:
-    """The entry of the last step's contact with the nearest direction, if one is within about 30°, or else −1.
-
-    Following the direction and not the triangle carries a spring across seams.
-    """
-    best = wp.int64(-1)
-    best_key = int(0)
-    least = int(_SAME_CONTACT)
-    for index in range(visitor.held):
-        entry = visitor.held_at + wp.int64(index)
-        earlier = load_word(table.words, entry)
-        turn = direction_in_key(earlier) - direction_in_key(key)
-        if wp.dot(turn, turn) < least or (wp.dot(turn, turn) == least and earlier < best_key):
-            best = entry
-            best_key = earlier
-            least = wp.dot(turn, turn)
-    return best
-
-
-@wp.func
-def _has_key(table: Table, first: wp.int64, count: int, key: int) -> bool:
-    found = bool(False)
-    for index in range(count):
-        found = found or load_word(table.words, first + wp.int64(index)) == key
-    return found
-
-
 @functools.cache
-def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
-    """For a law that acts only where surfaces overlap."""
-    respond, has_springs = law.respond, bool(law.springs)
-    finish = make_finish(law, plain=False)
+def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
+    """For a law that meets walls with the particles' surfaces."""
+    respond, has_springs, clings = law.respond, bool(law.springs), law.clings
+    finish = make_finish(law, plain=False, clumped=clumped)
+    demands = make_demands(law)
+    touch_at, damper_of, is_apart = demands.touch_at, demands.damper_of, demands.is_apart
     Constants: Any = law.constants_type
-    Springs = springs_type(len(law.springs))
     access = law_access(law)
     load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
 
     @wp.func
-    def touch_at(model: Model, constants: wp.array[Constants], sphere: Sphere, wall: int, offset: wp.vec3d) -> Touch:
-        """The touch of a point of `wall`, from which the sphere's centre is at `offset` [m]."""
-        squared = wp.length_sq(offset)
-        inverse = precise_inverse_root(wp.max(squared, wp.float64(1.0e-60)))
-        distance = squared * inverse
-        touch = Touch()
-        touch.wall = wall
-        touch.direction = offset * inverse
-        touch.distance = float(distance)
-        touch.overlap = float(wp.float64(sphere.grain.radius) - distance)
-        # The demand comes from the law itself, asked about a contact at rest.
-        at_rest = Contact()
-        at_rest.normal = wp.vec3(0.0, 0.0, 1.0)
-        at_rest.overlap = touch.overlap
-        at_rest.radius = sphere.grain.radius
-        if at_rest.overlap > 0.0:
-            response, _springs = respond(constants[wall], at_rest, Springs())
-            demand = wp.sqrt(2.0 * response.energy)
-            touch.demand = wp.float64(demand)
-            touch.slope = wp.where(demand > 0.0, response.normal / demand, 0.0)
-        return touch
-
-    @wp.func
-    def damper_of(model: Model, constants: wp.array[Constants], sphere: Sphere, touch: Touch) -> float:
-        """That of the law, for a whole contact [N s/m]."""
-        closing = Contact()
-        closing.normal = wp.vec3(0.0, 0.0, 1.0)
-        closing.overlap = touch.overlap
-        closing.radius = sphere.grain.radius
-        closing.mass = 1.0 / sphere.grain.inverse_mass
-        speed = closing.overlap / model.dt
-        closing.velocity = -speed * closing.normal
-        response, _springs = respond(constants[touch.wall], closing, Springs())
-        elastic = touch.slope * float(touch.demand)
-        return (response.normal - elastic) / speed
-
-    @wp.func
     def try_candidate(
-        model: Model, constants: wp.array[Constants], sphere: Sphere, view: View, index: int
+        model: Model, constants: wp.array[Constants], sphere: Sphere, visitor: Visitor, view: View, index: int
     ) -> tuple[bool, Touch]:
         """Whether the sphere overlaps a candidate's triangle, and if so their touch."""
         candidate = model.visits.candidates[index]
@@ -186,9 +122,15 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
         squared = float(wp.length_sq(offset))
         if _went_through(sphere, triangle, view, squared):
             report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
-        if not squared < 1.000001 * sphere.grain.radius * sphere.grain.radius:
+        reach = sphere.grain.radius
+        if wp.static(clings):
+            reach += model.mesh_reach
+        if not squared < 1.000001 * reach * reach:
             return False, Touch()
         touch = touch_at(model, constants, sphere, triangle.wall, model.poses[sphere.k, view.wall].rotation * offset)
+        if wp.static(clings):  # noqa: SIM102
+            if touch.overlap <= 0.0 and is_apart(model, constants, sphere, visitor, touch):
+                return False, Touch()
         touch.candidate = index
         touch.rank = candidate_rank(candidate)
         return True, touch
@@ -217,7 +159,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
                 if sifted.remaining != wp.uint32(0):
                     index, remaining = pop_remaining(team, sifted)
                     sifted.remaining = remaining
-                    overlaps, touch = try_candidate(model, constants, sphere, view, index)
+                    overlaps, touch = try_candidate(model, constants, sphere, visitor, view, index)
                 votes = team_votes(team, overlaps)
                 if overlaps:
                     store_touch(room, count + votes[0], touch)
@@ -269,7 +211,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
                 wedge = find_wedge(touches, dent, factor)
         if wedge.shortfall > 0.0:
             lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, touches, dent, wedge)
-        keeps_springs = wp.static(has_springs) and not observing and sphere.spring_time > 0.0
+        keeps_springs = wp.static(has_springs) and not observing and (wp.static(clings) or sphere.spring_time > 0.0)
         kept = int(0)
         for index in range(dent.loads):
             touch = touches[index]
@@ -282,10 +224,14 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             contact = wall_contact(sphere.grain, push.surface, normal, touch.overlap, sphere.spring_time)
             contact.velocity += (factor - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
             key = wall_key(touch.wall, contact.normal)
-            earlier = _earlier_contact(model.table, before, key)
+            earlier = earlier_contact(model.table, before, key)
+            contact.is_new = earlier < wp.int64(0)
             springs = load_springs(model.table, earlier, earlier >= wp.int64(0))
             response, stretched = respond(constants[touch.wall], contact, springs)
-            if keeps_springs and not _has_key(model.table, before.free_at, kept, key):
+            if wp.static(clings):  # noqa: SIM102
+                if response.apart:
+                    continue
+            if keeps_springs and not has_key(model.table, before.free_at, kept, key):
                 store_word(model.table.words, before.free_at + wp.int64(kept), key)
                 store_springs(model.table, before.free_at + wp.int64(kept), stretched)
                 kept += 1
@@ -298,7 +244,7 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             share *= wp.length(tilted)
             force += share * force_of(contact, response)
             effect.force += force
-            torque = share * friction_torque(sphere.grain.radius, contact, response, 1.0)
+            torque = share * wall_torque(sphere.grain.radius, contact, response)
             effect.torque += torque
 
             push.force = force
@@ -347,6 +293,9 @@ def make_surface_kernel(law: DeviceLaw) -> wp.Kernel:
             while True:
                 dent = share_load(team, touches, count)
                 passes += 1
+                if wp.static(clings):  # noqa: SIM102
+                    if model.mesh_reach > 0.0:  # demands then are not the real dent, whose slope is what tilts a touch
+                        break
                 if count < 2 or passes == _MOST_PASSES or not plan_tilts(team, touches, dent):
                     break
                 move_touches(model, constants, team, sphere, view, touches)

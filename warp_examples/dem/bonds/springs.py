@@ -1,0 +1,38 @@
+"""Room for a bond among a law's springs."""
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+import warp as wp
+
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, springs_type
+
+BOND_SPRINGS = (
+    # The first number is 1 while there is a bond, and −1 for one step after it has broken. The second is its rest gap.
+    Spring("contact_bond", sign_if_swapped=1.0),
+    Spring("contact_bond_shear", sign_if_swapped=-1.0),
+    Spring("contact_bond_turn", sign_if_swapped=-1.0),
+)
+
+
+@functools.cache
+def with_bonds(law: DeviceLaw) -> DeviceLaw:
+    """The same law, with `BOND_SPRINGS` after its own. It leaves those at zero."""
+    respond_alone, count = law.respond, len(law.springs)
+    Constants: Any = law.constants_type
+    OwnSprings: Any = springs_type(count)
+    Springs: Any = springs_type(count + len(BOND_SPRINGS))
+
+    @wp.func
+    def respond(constants: Constants, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
+        own = OwnSprings()
+        for index in range(count):
+            own[index] = springs[index]
+        response, stretched = respond_alone(constants, contact, own)
+        after = Springs()
+        for index in range(count):
+            after[index] = stretched[index]
+        return response, after
+
+    return replace(law, respond=respond, springs=law.springs + BOND_SPRINGS, bonded=True)

@@ -1,0 +1,78 @@
+"""Bonds as users describe them, and the step and the reach that they need."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from warp_examples.core.checks import require
+from warp_examples.dem.laws.law import contact_time
+from warp_examples.dem.scene.keys import require_known
+
+MODELS = ("beam", "parallel")
+LONGEST_STRETCH = 1.0  # of any bond, in radii of the scene's smallest sphere
+_REACH_MARGIN = 0.05  # in the same radii; a bond is still in the list in the step in which it breaks
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bonds:
+    """Joins each two spheres that are within `gap` of each other at `start`, by a rod between their centres.
+
+    Bonds(gap=1e-5, youngs_modulus=1e9, shear_modulus=4e8, tensile_strength=1e6, shear_strength=2e6)
+    """
+
+    youngs_modulus: float
+    """[Pa]"""
+    shear_modulus: float
+    """[Pa]"""
+    tensile_strength: float
+    """[Pa]"""
+    shear_strength: float
+    """[Pa]"""
+    gap: float = 0.0
+    """[m]"""
+    radius_ratio: float = 1.0
+    """The rod's radius, over that of the smaller sphere."""
+    damping: float = 0.0
+    """The share of the critical damping, for two spheres alone."""
+    model: str = "beam"
+    """A "beam" bends as Euler's does, and breaks as LAMMPS's do. A "parallel" bond is Potyondy and Cundall's."""
+    start: float = 0.0
+    """[s]"""
+
+    def __post_init__(self) -> None:
+        for name in ("youngs_modulus", "shear_modulus"):
+            require(name, getattr(self, name), high=1e15, above=True)
+        for name in ("tensile_strength", "shear_strength"):
+            if getattr(self, name) != math.inf:
+                require(name, getattr(self, name), 1e-20)
+        require("gap", self.gap)
+        require("radius_ratio", self.radius_ratio, 1e-3, 2.0)
+        require("damping", self.damping, high=1.0)
+        require("start", self.start)
+        require_known("model", self.model, MODELS, "models")
+
+    def reach(self, smallest: float, largest: float) -> float:
+        """The widest gap that a bond between spheres of such radii can span [m]."""
+        at_break = self.tensile_strength / self.youngs_modulus * (2 * largest + self.gap)
+        return self.gap + min(at_break, LONGEST_STRETCH * smallest) + _REACH_MARGIN * smallest
+
+    def time_steps(self, radius: float, mass: float, largest: float) -> tuple[float, float]:
+        """The default step and the longest stable one [s], for a sphere that is bonded to its like or the largest."""
+        area = math.pi * (self.radius_ratio * radius) ** 2
+        second_moment, inertia_per_mass = area**2 / (4 * math.pi), 0.4 * radius**2
+        stiffnesses = []  # each is scaled to one along the bond that would be as quick
+        for length in (2 * radius, radius + largest + self.gap):
+            shear = self.shear_modulus * area / length
+            if self.model == "beam":
+                shear = 12 * self.youngs_modulus * second_moment / length**3
+            turning = max(self.youngs_modulus, 2 * self.shear_modulus) * second_moment / length
+            stiffnesses.append(self.youngs_modulus * area / length)
+            stiffnesses.append(shear * (1 + length**2 / 4 / inertia_per_mass))
+            stiffnesses.append(turning / inertia_per_mass)
+        shortest = contact_time(mass, max(stiffnesses)) / (1 + 3 * self.damping)
+        return shortest / 15, shortest / 6
+
+    def full_force(self, radius: np.ndarray) -> np.ndarray:
+        """As `Law.full_force` [N]."""
+        return np.asarray(max(self.youngs_modulus, self.shear_modulus) * np.pi * (self.radius_ratio * radius) ** 2)

@@ -1,0 +1,132 @@
+"""The shape of a clump, as users describe it and as the solver scales it."""
+
+import math
+import os
+from dataclasses import KW_ONLY, InitVar, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from warp_examples.core.checks import require
+from warp_examples.dem.clumps.union import Solid, union_of
+from warp_examples.dem.scene.keys import as_list, require_name, require_one_of
+from warp_examples.errors import InputError
+from warp_examples.files.particles import read_particles
+
+MOST_MEMBERS = 1000
+
+
+@dataclass(frozen=True)
+class UnitShape:
+    """A clump about its centre of mass, scaled to the volume of a sphere of radius 1. Its spheres are its *members*."""
+
+    offsets: np.ndarray
+    radii: np.ndarray
+    inertia: np.ndarray
+    """Over the mass."""
+
+    @property
+    def bulk(self) -> float:
+        """The members' volumes together, over that of their union."""
+        return math.fsum(self.radii**3)
+
+    @property
+    def mass_shares(self) -> np.ndarray:
+        """What snapshots and sinks count for each member. The motion is that of the union."""
+        return np.asarray(self.radii**3 / self.bulk)
+
+    @property
+    def extent(self) -> float:
+        """The furthest that any surface is from the centre."""
+        return float((np.linalg.norm(self.offsets, axis=1) + self.radii).max())
+
+
+def _rows_in(path: Path) -> np.ndarray:
+    columns = read_particles(path).columns
+    if "radius" not in columns:
+        raise InputError(f"{path} has no radius or diameter column, which a clump needs")
+    return np.column_stack([columns["position"], columns["radius"]])
+
+
+@dataclass(frozen=True)
+class Clump:
+    """The shape of a rigid body: spheres that may overlap. It has the mass and the inertia of their union.
+
+        Clump("pebble", spheres=[[0, 0, 0, 0.004], [0.004, 0, 0, 0.004]])
+
+    Args:
+        spheres: x, y, z and the radius of each [m].
+        file: In their place, a particle file that has radii.
+        scale: What their lengths are multiplied by.
+    """
+
+    name: str
+    spheres: Any = None
+    _: KW_ONLY
+    file: InitVar[str | os.PathLike[str] | None] = None
+    scale: InitVar[float] = 1.0
+
+    def __post_init__(self, file: str | os.PathLike[str] | None, scale: float) -> None:
+        require_name("name", self.name)
+        require_one_of(spheres=self.spheres, file=file)
+        require("scale", scale, above=True)
+        rows = [as_list(row) for row in as_list(self.spheres if file is None else _rows_in(Path(file)))]
+        if not 1 <= len(rows) <= MOST_MEMBERS:
+            raise InputError(f"a clump has from 1 to {MOST_MEMBERS:,} spheres, not {len(rows):,}")
+        for number, row in enumerate(rows, 1):
+            if len(row) != 4:
+                raise InputError(f"spheres must be a list of [x, y, z, radius], and number {number} is {row!r}")
+            for axis, value in zip("xyz", row, strict=False):
+                require(f"{axis} of sphere {number}", value, -1e9, 1e9)
+            require(f"the radius of sphere {number}", row[3], high=1e9, above=True)
+        object.__setattr__(self, "spheres", tuple(tuple(float(value * scale) for value in row) for row in rows))
+
+    @cached_property
+    def _solid(self) -> Solid:
+        rows = np.array(self.spheres)
+        return union_of(rows[:, :3], rows[:, 3])
+
+    @property
+    def volume(self) -> float:
+        """[m³]"""
+        return self._solid.volume
+
+    @property
+    def center(self) -> np.ndarray:
+        """Of mass [m]."""
+        return self._solid.centre.copy()
+
+    @property
+    def inertia(self) -> np.ndarray:
+        """About that centre, over the mass: 3 × 3 [m²]."""
+        return self._solid.inertia.copy()
+
+    @property
+    def radius(self) -> float:
+        """Of a sphere of the same volume [m]."""
+        return float(self.spheres[0][3] if len(self.spheres) == 1 else np.cbrt(self.volume * 3 / (4 * math.pi)))
+
+    @cached_property
+    def _unit(self) -> UnitShape:
+        rows = np.array(self.spheres)
+        return UnitShape(
+            (rows[:, :3] - self.center) / self.radius, rows[:, 3] / self.radius, self.inertia / self.radius**2
+        )
+
+
+SPHERE = Clump("sphere", [[0.0, 0.0, 0.0, 1.0]])
+"""In a scene that has clumps, a loose sphere is moved as a clump of this shape."""
+_UNIT_SPHERE = UnitShape(np.zeros((1, 3)), np.ones(1), 0.4 * np.eye(3))
+
+
+def unit_shape(clump: Clump) -> UnitShape:
+    return _UNIT_SPHERE if len(clump.spheres) == 1 else clump._unit
+
+
+def rotations(orientations: np.ndarray) -> np.ndarray:
+    """A matrix for each quaternion (x, y, z, w). SciPy is slow to import, so only a scene with clumps loads it."""
+    from scipy.spatial.transform import Rotation
+
+    return np.asarray(Rotation.from_quat(orientations).as_matrix()) if len(orientations) else np.empty((0, 3, 3))

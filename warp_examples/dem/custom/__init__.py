@@ -1,0 +1,1 @@
+"""Contact laws and body forces that users write as Warp functions."""

@@ -1,0 +1,156 @@
+"""A user's Warp function: what it takes, whether it compiles, and where in the user's file a mistake is."""
+
+import ast
+import functools
+import re
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.checks import require, require_switch, require_whole, vector
+from warp_examples.dem.scene.keys import checked
+from warp_examples.errors import InputError
+
+# Warp's message has one of these for each function that it was in, outermost first, and then the cause.
+_WARP_PLACE = re.compile(r'Error while parsing function "[^"]*" at (?P<file>.+):(?P<line>\d+):\n(?P<code>.*)\n;')
+_PLAIN_KINDS = {wp.float32: "float", wp.int32: "int", wp.bool: "bool", wp.vec3: "wp.vec3"}
+
+
+@wp.struct
+class Nothing:
+    """It stands in for a struct that a function does not take."""
+
+    unused: float
+
+
+def is_struct(kind: Any) -> bool:
+    return hasattr(kind, "vars") and hasattr(kind, "cls")
+
+
+def field_kinds(struct: Any) -> dict[str, str | None]:
+    """By field: "float", "int", "bool" or "wp.vec3", or None for any other type."""
+    if struct is Nothing:
+        return {}
+    return {name: _PLAIN_KINDS.get(field.type) for name, field in struct.vars.items()}
+
+
+@dataclass(frozen=True)
+class UserFunction:
+    function: wp.Function
+    parameters: Any
+    """The struct that it takes before its subject, or `Nothing`."""
+    history: Any
+    """The struct that it takes after its subject, or `Nothing`."""
+
+    @property
+    def name(self) -> str:
+        return str(self.function.func.__name__)
+
+    @property
+    def place(self) -> str:
+        code = self.function.func.__code__
+        return f"{code.co_filename}, line {code.co_firstlineno}"
+
+    def mistake(self, words: str) -> InputError:
+        return InputError(f"{self.place}: {self.name} {words}")
+
+    @property
+    def returns_two(self) -> bool:
+        returns = [node for node in ast.walk(self.function.adj.tree) if isinstance(node, ast.Return)]
+        is_declared = typing.get_origin(self.function.adj.arg_types.get("return")) is tuple
+        return is_declared or any(isinstance(node.value, ast.Tuple) for node in returns)
+
+    @property
+    def defaults(self) -> dict[str, Any]:
+        """The values that the struct of parameters gives its fields."""
+        written = vars(self.parameters.cls)
+        return {name: written[name] for name in field_kinds(self.parameters) if name in written}
+
+    def checked_values(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A value for each parameter. Numbers and vectors come back as Python's own, and the rest as they are."""
+        kinds = field_kinds(self.parameters)
+        try:
+            values = checked(self.defaults | dict(given), kinds, kinds)
+            return {name: _checked_value(name, kind, values[name]) for name, kind in kinds.items()}
+        except InputError as error:
+            raise InputError(f"the parameters of {self.name} ({self.place}): {error}") from None
+
+    def filled(self, values: Mapping[str, Any]) -> Any:
+        """The struct of parameters."""
+        struct = self.parameters()
+        for name, kind in field_kinds(self.parameters).items():
+            try:
+                setattr(struct, name, wp.vec3(*values[name]) if kind == "wp.vec3" else values[name])
+            except (TypeError, ValueError, AssertionError) as error:
+                raise self.mistake(f"cannot take this value for {name}: {error}") from None
+        return struct
+
+    def compile_in(self, kernel: wp.Kernel, must_return: str) -> None:
+        """Compile a small kernel that calls it, so that a mistake shows now and not inside a step."""
+        device = probing_device()
+        try:
+            wp.load_module(kernel.module, device=device, block_dim=256 if device.is_cuda else 1)
+        except Exception as error:  # Warp raises whatever the user's line did
+            places = list(_WARP_PLACE.finditer(str(error)))
+            cause = str(error)[places[-1].end() :] if places else str(error)
+            theirs = [place for place in places if Path(place["file"]).parent != Path(__file__).parent]
+            if not theirs:
+                raise self.mistake(f"must return {must_return}. Warp says: {cause}") from None
+            line = theirs[-1]
+            raise InputError(f"{line['file']}, line {line['line']}: {cause}\n    {line['code'].strip()}") from None
+
+
+def probing_device() -> wp.Device:
+    """Where a function is tried out. A scene belongs to no GPU, so that is the CPU if Warp can compile for it."""
+    return wp.get_device("cpu" if wp.is_cpu_available() else None)
+
+
+def _checked_value(name: str, kind: str | None, value: Any) -> Any:
+    if kind == "float":
+        require(name, value, -1e38, 1e38)
+        return float(value)
+    if kind == "int":
+        require_whole(name, value, -(2**31))
+        return int(value)
+    if kind == "bool":
+        require_switch(name, value)
+        return bool(value)
+    if kind == "wp.vec3":
+        return vector(name, list(value) if isinstance(value, wp.vec3) else value)
+    return value
+
+
+def _always_returns(body: list[ast.stmt]) -> bool:
+    """Warp compiles a function that can run off its end, and it then returns garbage."""
+    last = body[-1] if body else None
+    if isinstance(last, ast.If):
+        return _always_returns(last.body) and _always_returns(last.orelse)
+    is_endless = isinstance(last, ast.While) and isinstance(last.test, ast.Constant)
+    return is_endless or isinstance(last, ast.Return)
+
+
+@functools.cache
+def _read(function: wp.Function, subject: Any, form: str) -> UserFunction:
+    kinds = list(function.input_types.values())
+    at = next((index for index, kind in enumerate(kinds) if kind is subject), None)
+    before, after = kinds[:at], kinds[(at or 0) + 1 :]
+    found = UserFunction(function, before[0] if before else Nothing, after[0] if after else Nothing)
+    if at is None or len(before) > 1 or len(after) > 1 or not all(map(is_struct, before + after)):
+        raise found.mistake(f"must take {form}")
+    if function.native_snippet is None and not _always_returns(function.adj.tree.body[0].body):
+        raise found.mistake("can reach its end without a return")
+    return found
+
+
+def read_function(function: Any, subject: Any, form: str) -> UserFunction:
+    """`subject` is the struct that it must take, and `form` says what else it may."""
+    if not isinstance(function, wp.Function) or function.func is None:
+        code = getattr(function, "__code__", None)
+        if code is None:
+            raise InputError(f"this must be a function of your own, marked with @wp.func, not {function!r}")
+        raise InputError(f"{code.co_filename}, line {code.co_firstlineno}: mark {function.__name__} with @wp.func")
+    return _read(function, subject, form)
