@@ -1,4 +1,4 @@
-"""Scenes like those that engineers bring: meshes, and mixed sizes."""
+"""Scenes like those that engineers bring: meshes, mixed sizes, clumps and bonds."""
 
 import math
 from dataclasses import replace
@@ -46,6 +46,27 @@ def two_sizes(particles: int, ratio: int) -> dem.Scene:
     radius = np.where(np.arange(len(position)) < len(large), ratio * small, small)
     velocity = random.uniform(-0.2, 0.2, position.shape)
     return replace(scene, particles=dem.Spheres(position, radius, density=2500, velocity=velocity))
+
+
+def clump_bed(spheres: int) -> dem.Scene:
+    """`bed`, with its spheres in rows of three that are a radius apart. The rows start turned at random."""
+    rod = dem.Clump("rod", [[x, 0, 0, 0.005] for x in (-0.005, 0, 0.005)])
+    count, pitch, random = math.ceil(spheres / 3), 0.0205, np.random.default_rng(0)
+    wide = math.ceil((2 * count) ** (1 / 3))
+    layer, row, column = np.unravel_index(np.arange(count), (count, wide, wide))
+    motion = {"orientation": random.normal(size=(count, 4)), "velocity": random.uniform(-0.2, 0.2, (count, 3))}
+    clumps = dem.Clumps(rod, (np.column_stack([column, row, layer]) + 0.5) * pitch, density=2500, **motion)
+    scene = dem.bed(1)
+    walls = [replace(wall, point=np.sign(wall.point) * wide * pitch, center=None) for wall in scene.walls]
+    return replace(scene, particles=clumps, walls=walls)
+
+
+def bonded_bed(spheres: int) -> dem.Scene:
+    """`bed`, cemented once it has nearly settled."""
+    bonds = dem.Bonds(
+        gap=1e-4, youngs_modulus=2e5, shear_modulus=1e5, tensile_strength=2e4, shear_strength=2e4, start=0.7
+    )
+    return replace(dem.bed(spheres), bonds=bonds)
 
 
 def _grid_mesh(corners: np.ndarray, **options: Any) -> dem.Mesh:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import warp as wp
 from benchmarks import dem_scenes
 from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
+from benchmarks.user_laws import own_hertz
 from benchmarks.validation.dosta import data_folder, drum_scene
 from timing.units import rate, size
 from warp_examples import dem, nbody, sph
@@ -64,6 +66,22 @@ def bed(device: wp.Device) -> Iterator[Row]:
         theirs, height = map(float, subprocess.check_output(command, text=True).split()[-2:])
         figure = f"{rate(theirs)} particle-steps/s, mean height {height:.4f} m: ours is {ours / theirs:.1f} times"
         yield "`bed` in DEM-Engine", figure, "20 times"
+
+
+def user_law(device: wp.Device) -> Iterator[Row]:
+    scene = dem.bed(MILLION)
+    built_in = _settled(scene, device, 200, 30)[0]
+    ours, figure = _settled(replace(scene, contact=own_hertz(scene.contact)), device, 200, 30)
+    yield "`bed`, with Hertz as a user's law", f"{figure}; {ours / built_in:.1%} of the built-in law's speed", "95%"
+
+
+def beyond_spheres(device: wp.Device) -> Iterator[Row]:
+    scene = dem_scenes.clump_bed(MILLION)
+    yield f"a bed of {scene.count:,} spheres in clumps of three", _settled(scene, device, 250, 30)[1], "1.5 G"
+    scene = dem.bed(MILLION)
+    sticky = replace(scene.contact, surface_energy=0.5, rolling_friction=0.1, twisting=True)
+    yield "`bed`, with JKR, rolling and twisting", _settled(replace(scene, contact=sticky), device, 200, 30)[1], ""
+    yield "`bed`, bonded", _settled(dem_scenes.bonded_bed(MILLION), device, 200, 30)[1], ""
 
 
 def drum(device: wp.Device) -> Iterator[Row]:
@@ -186,6 +204,8 @@ if __name__ == "__main__":
     on_gpu = {
         "block": block,
         "bed": bed,
+        "user-law": user_law,
+        "beyond-spheres": beyond_spheres,
         "drum": drum,
         "hopper": hopper,
         "two-sizes": two_sizes,

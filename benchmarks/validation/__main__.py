@@ -2,12 +2,26 @@
 
 import argparse
 
-from benchmarks.validation import bulk, contacts, fluid, gravity, oedometer, page, process
+from benchmarks.validation import (
+    adhesion,
+    bonds,
+    bulk,
+    clumps,
+    contacts,
+    fluid,
+    gravity,
+    oedometer,
+    page,
+    process,
+    turning,
+)
 from benchmarks.validation.answers import Result
 
 CASES = (
     *(contacts.two_spheres, contacts.sphere_on_wall, contacts.restitution, contacts.oblique, contacts.rolling),
     *(process.two_materials, process.lattice_stress, process.archard, oedometer.oedometer),
+    *(turning.rolling_spring, turning.twisting_spring, adhesion.jkr),
+    *(clumps.inertia, clumps.tumbling, clumps.off_centre, bonds.cantilever),
     *(bulk.chute, bulk.bed, bulk.beverloo),
     *(fluid.dam_break, fluid.tank, gravity.accelerations, gravity.figure_eight, gravity.plummer),
 )
@@ -19,8 +33,12 @@ The four impacts are tests 1 to 4 of Chung & Ooi (2011), with answers from Hertz
 mechanics. The hit of two materials, the oedometer and the chute's energies are LAMMPS's, and the bed's height is
 DEM-Engine's. A sphere that is launched without spin rubs by m v² / (7 μ) before it rolls. Beverloo's law is
 rate = C ρ √g (D − 1.5 d)^2.5, here for a flat bottom; C is known only roughly. The dam break is against
-Martin & Moyce (1952), as digitised in PySPH. The tests also run LAMMPS itself on a periodic pack of mixed
-sizes, under each law.
+Martin & Moyce (1952), as digitised in PySPH.
+
+The oblique hits under twisting and adhesion, and the L's hit on a wall, are LAMMPS's. Its twisting stiffness kφ and its
+damping of JKR [are not ours](dem.md#twisting), so the rows that name those run a [user's law](own-laws.md) that has them.
+The L's tumble is from a Runge–Kutta solution of Euler's equations, and the beam's answers from Euler's theory. The tests
+also run LAMMPS itself on packs under each law, on clumps and on bonds.
 """
 
 
