@@ -1,4 +1,5 @@
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -107,11 +108,15 @@ def test_the_docs_example_runs_with_every_shared_feature(command, tmp_path):
     assert "fountain" in command("warp_examples.scale", *flags).stdout
 
 
+TESTED_APART = ("adding-an-example", "own-laws")
+
+
 def test_the_docs_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pages = [page for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) if page.stem != "adding-an-example"]
+    pages = [page for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) if page.stem not in TESTED_APART]
     blocks = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert blocks
-    for code in blocks:
+    for number, code in enumerate(blocks):
         if "mpi4py" not in code:  # those run under mpiexec, among the tests of ranks
-            exec(code, {})
+            (tmp_path / f"block_{number}.py").write_text(code)  # Warp reads a function's source from its file
+            runpy.run_path(f"block_{number}.py", run_name=f"block_{number}")
