@@ -34,7 +34,8 @@ def slipping(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) 
     """The force of a spring and a damper, held to a limit, and the spring that is left."""
     force = -stiffness * spring - damping
     if wp.length_sq(force) > limit * limit:
-        force *= limit / wp.length(force)
+        # As in LAMMPS, a contact that slips at the very start has no friction yet.
+        force *= wp.where(wp.length_sq(spring) > 0.0, limit / wp.length(force), 0.0)
         return force, -(force + damping) / stiffness
     return force, spring
 
@@ -54,7 +55,7 @@ def hertz(law: Elastic, contact: dem.Contact, history: Slip) -> tuple[dem.Respon
     response.tangential = tangential
     response.inset = 0.5 * contact.overlap
     response.energy = 0.4 * normal_stiffness * contact.overlap * contact.overlap
-    return response, Slip(spring)
+    return response, Slip(wp.where(contact.dt > 0.0, spring, history.spring))
 
 
 def _elastic_values(law: dem.Hertz) -> dict[str, float]:
@@ -130,7 +131,7 @@ def granular(law: Granular, contact: dem.Contact, history: Springs) -> tuple[dem
     response.tangential = friction
     response.couple = contact.radius * wp.cross(contact.normal, drag) + couple
     response.inset = 0.5 * contact.overlap
-    return response, Springs(sliding, rolling, wp.dot(twist, contact.normal))
+    return response, wp.where(contact.dt > 0.0, Springs(sliding, rolling, wp.dot(twist, contact.normal)), history)
 
 
 def as_in_lammps(law: dem.Hertz, viscosity: float = 0.0) -> Law:

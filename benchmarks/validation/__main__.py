@@ -35,10 +35,10 @@ DEM-Engine's. A sphere that is launched without spin rubs by m v² / (7 μ) befo
 rate = C ρ √g (D − 1.5 d)^2.5, here for a flat bottom; C is known only roughly. The dam break is against
 Martin & Moyce (1952), as digitised in PySPH.
 
-The oblique hits under twisting and adhesion, and the L's hit on a wall, are LAMMPS's. Its twisting stiffness kφ and its
-damping of JKR [are not ours](dem.md#twisting), so the rows that name those run a [user's law](own-laws.md) that has them.
-The L's tumble is from a Runge–Kutta solution of Euler's equations, and the beam's answers from Euler's theory. The tests
-also run LAMMPS itself on packs under each law, on clumps and on bonds.
+The oblique hits under twisting and adhesion, and the L's hit on a wall, are LAMMPS's. Its twisting stiffness kφ and
+its damping of JKR [are not ours](dem.md#twisting), so the rows that name those run a [user's law](own-laws.md) that
+has them. The L's tumble is from a Runge–Kutta solution of Euler's equations, and the beam's answers are from Euler's
+theory. The tests also run LAMMPS itself on packs under each law, on clumps and on bonds.
 """
 
 

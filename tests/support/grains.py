@@ -22,6 +22,16 @@ def grains(position, **options):
     return dem.Spheres(np.reshape(position, (-1, 3)), RADIUS, density=2500, **options)
 
 
+def pack(seed, ratio=2.0, side=6):
+    """Overlapping spheres of mixed sizes and densities, in a periodic box."""
+    random = np.random.default_rng(seed)
+    length = side * 0.0092
+    position = (np.indices((side,) * 3).reshape(3, -1).T + 0.5) * 0.0092
+    radius = np.where(random.random(side**3) < 0.8, random.uniform(0.0044, 0.00465, side**3), 0.00465 / ratio)
+    motion = {"velocity": random.uniform(-0.3, 0.3, (side**3, 3)), "spin": random.uniform(-30, 30, (side**3, 3))}
+    return dem.Spheres(position, radius, density=random.uniform(1500, 4000, side**3), **motion), length
+
+
 def stepped(scene, device, frames, **options):
     solver = dem.Solver(scene, device, **options)
     for _ in range(frames):

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from mixtures import clump_scene
 from mpi4py import MPI
 
 from warp_examples import dem
@@ -25,6 +26,8 @@ with pytest.raises(InputError, match=r"cannot read nowhere\.npz"):
     dem.read_state("nowhere.npz" if comm.rank == comm.size - 1 else "bed.npz", comm)
 
 if comm.size > 1:
+    with pytest.raises(InputError, match="clumps runs on one rank only"):
+        dem.MpiSolver(clump_scene(), comm, "cpu")
     with pytest.raises(InputError, match="rank 1's scene has other particles"):
         dem.MpiSolver(dem.bed(200, seed=comm.rank), comm, "cpu")
     with pytest.raises(InputError, match="rank 1's scene has other walls or settings"):

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
+import mixtures
 import numpy as np
 import warp as wp
 from grains import GRAIN, RADIUS, SPRING, layout_with
@@ -192,6 +193,31 @@ def released(stage):
     solver = stage.solver(dem.read_state(path, stage.comm))
     solver.step()
     stage.finish(solver)
+
+
+def _mixture(stage, name):
+    """It is saved in parts half way, and goes on from those."""
+    solver = stage.solver(mixtures.SCENES[name]())
+    solver.run(seconds=FIRST_HALF)
+    path = stage.folder.resolve().parents[1] / f"{name}.npz"
+    with mock.patch.object(split_solver, "IN_PARTS_FROM", 1):
+        solver.save(path)
+    if stage.comm:
+        solver = stage.solver(dem.read_state(path, stage.comm, **mixtures.PASSED_AGAIN.get(name, {})))
+    solver.run(seconds=SECOND_HALF)
+    stage.finish(solver)
+
+
+def wet(stage):
+    _mixture(stage, "wet")
+
+
+def sticky(stage):
+    _mixture(stage, "sticky")
+
+
+def bonded(stage):
+    _mixture(stage, "bonded")
 
 
 def _save_in_parts(stage, scene):

@@ -5,7 +5,7 @@ solver.run(seconds=0.4)
 print(solver.summary()["kinetic_energy"])
 """
 
-from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.placed import Clumps
 from warp_examples.dem.clumps.shapes import Clump
 from warp_examples.dem.custom.forces import Particle, body_force

@@ -185,6 +185,10 @@ class Arrays:
         with wp.ScopedDevice(engine.device):
             wp.synchronize_device()  # another library may have written them on a stream of its own
             self._refuse_unusable()
+            if engine.bonds and not np.array_equal(self._given.position.numpy(), self._edited.position.numpy()):
+                raise InputError(
+                    "in a scene with bonds only velocity and spin can be changed. Nothing was written back."
+                )
             changes = [self._given, self._edited]
             wp.launch(write_positions, particles.count, [particles.on_device, particles.current, *changes])
             engine.rebuild_now()

@@ -6,17 +6,17 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.memory import MAX_PARTICLES, require_memory
+from warp_examples.core.structs import Nothing
 from warp_examples.dem import plans
-from warp_examples.dem.bonds.counts import BondCounts
+from warp_examples.dem.bonds.keeper import BondKeeper
 from warp_examples.dem.clumps.motion import make_body_kernel
-from warp_examples.dem.clumps.roll import BodyRoll
+from warp_examples.dem.clumps.store import BodyStore
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout
 from warp_examples.dem.contacts.listing import ContactList
 from warp_examples.dem.contacts.saved import upload_contacts
 from warp_examples.dem.contacts.sums import make_sums
 from warp_examples.dem.custom.forces import force_parameters
-from warp_examples.dem.custom.functions import Nothing
 from warp_examples.dem.model import Model
 from warp_examples.dem.observations import Observations
 from warp_examples.dem.register import Register
@@ -68,8 +68,8 @@ class Engine:
         self.particles = ParticleStore(capacity, columns, space, device, self._extra_anchors(capacity), self._is_split)
         self.loop = self._make_loop()
         self.register = Register(scene, self.particles)
-        self.bodies = BodyRoll(scene, self.particles)
-        self.bonds = BondCounts(scene, device, ranks) if scene.bonds else None
+        self.bodies = BodyStore(scene, self.particles)
+        self.bonds = BondKeeper(scene, device, ranks) if scene.bonds else None
         self._forces, self._force_parameters = scene.device_forces, force_parameters(scene.forces, device)
         self.ledger = Ledger(scene, self.loop.schedule, ranks)
         self.walls = WallCourses(scene, self.loop, self.ledger.on_device)
@@ -181,7 +181,7 @@ class Engine:
         model.table, model.visits = contacts.table, contacts.visits
         model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
         resolution = scene.contact.force_resolution
-        is_crowded = scene.has_clumps or self.law.clings or self.law.bonded
+        is_crowded = scene.has_clumps or self.law.acts_across_gaps or self.law.bonded
         model.sums = make_sums(
             kinds.radius, scene.full_forces(), resolution, is_crowded, particles.capacity, self.device
         )

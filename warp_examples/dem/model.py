@@ -19,7 +19,8 @@ from warp_examples.dem.walls.poses import Pose, Surface
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import Record, load, vector_of
 from warp_examples.particles.store import Store
-from warp_examples.stepping.clock import Schedule, step_is_skipped, steps_taken
+from warp_examples.stepping.clock import Schedule, report_fault, step_is_skipped, steps_taken
+from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE
 
 KERNEL_OPTIONS = {"fast_math": True, "enable_backward": False, "default_grid_stride": False}
 
@@ -111,6 +112,13 @@ def time_at(model: Model, k: int) -> float:
     return float(steps_taken(model.schedule, k)) * model.dt
 
 
+@wp.func
+def check_body_force(model: Model, particle: wp.uint32, force: wp.vec3, torque: wp.vec3) -> None:
+    """A spin that is NaN would otherwise go unnoticed until the particle touched something."""
+    if not wp.dot(wp.abs(force) + wp.abs(torque), wp.vec3(1.0)) < 1.0e38:
+        report_fault(model.schedule, FORCE_OUT_OF_RANGE, particle)
+
+
 @wp.func_native("return materials.data[unsigned(row)];")
 def load_material(materials: wp.array[wp.uint8], row: int) -> int: ...
 
@@ -138,14 +146,6 @@ def friction_torque(radius: float, contact: Contact, response: Response, side: f
         # Left to itself, the compiler could round this one way for an entry's owner and another for its partner.
         torque[axis] = multiply_add(response.inset - radius, lever[axis], side * response.couple[axis])
     return torque
-
-
-@wp.func
-def wall_torque(radius: float, contact: Contact, response: Response) -> wp.vec3:
-    """On a particle, about its centre [N m]. As in LAMMPS, a wall's friction has the whole radius as its arm."""
-    on_surface = response
-    on_surface.inset = 0.0
-    return friction_torque(radius, contact, on_surface, 1.0)
 
 
 @wp.func

@@ -7,9 +7,9 @@ import warp as wp
 
 from warp_examples.core import precise
 from warp_examples.dem import register, tally, totals
-from warp_examples.dem.clumps import roll
+from warp_examples.dem.clumps import store as body_store
 from warp_examples.dem.clumps.motion import make_body_kernel
-from warp_examples.dem.clumps.roll import BodyRoll
+from warp_examples.dem.clumps.store import BodyStore
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout, usual_layout
 from warp_examples.dem.contacts.listing import ContactList
@@ -50,6 +50,8 @@ def decisive_rows(scene: Scene) -> np.ndarray:
     kinds, forces = scene.kinds, scene.full_forces()
     rows = [0, kinds.radius.argmin(), kinds.radius.argmax(), kinds.mass.argmin(), forces.argmin()]
     rows += [strengths(kinds.radius, forces).argmax(), *np.unique(kinds.material, return_index=True)[1]]
+    for material in kinds.materials:  # the reach of adhesion follows each one's largest radius
+        rows.append(np.where(kinds.material == material, kinds.radius, 0).argmax())
     return np.unique(np.array(rows))
 
 
@@ -116,7 +118,7 @@ def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
     """Device memory at the start [bytes]."""
     sums = 0 if layout.both_sides else host_sum_bytes(capacity)
     particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity, layout.split)
-    particles += BodyRoll.footprint(scene, capacity)
+    particles += BodyStore.footprint(scene, capacity)
     migrating = MIGRATION_BYTES * capacity if layout.split else 0
     return particles + ContactList.footprint(scene, capacity, layout) + sums + migrating
 
@@ -142,7 +144,7 @@ def compile_kernels(scene: Scene, device: wp.Device, split: bool = False) -> Non
     stepper = variant(scene, device, split)
     modules = [totals, precise, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
     if scene.has_clumps:
-        modules += [roll, make_body_kernel(scene.device_forces).module]
+        modules += [body_store, make_body_kernel(scene.device_forces).module]
     if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, ledger, tally]
     if any(stage.servo for wall in scene.walls for stage in wall.motion):

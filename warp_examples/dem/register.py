@@ -75,13 +75,17 @@ def _given(scene: Scene) -> dict[str, np.ndarray]:
     return {name: np.broadcast_to(values, given.count) for name, values in columns.items()}
 
 
+def _is_on_device(scene: Scene, split: bool) -> bool:
+    return scene.count_changes or len(scene.kinds.materials) > 1 or scene.bonds is not None or split
+
+
 class Register:
     """In one process it is on the device only if there are several materials or bonds, or the count changes."""
 
     def __init__(self, scene: Scene, particles: ParticleStore) -> None:
         self._scene, self._particles = scene, particles
         self._is_mixed = len(scene.kinds.materials) > 1
-        self._entries_change = scene.count_changes or particles.has_ghosts or scene.bonds is not None
+        self._is_on_device = _is_on_device(scene, particles.has_ghosts)
         self.entries = wp.empty(0, Entry, device=particles.device)
         self.serials = wp.empty(0, wp.int64, device=particles.device)
         """By id, and so in ascending order. One process needs none."""
@@ -103,14 +107,13 @@ class Register:
 
     @staticmethod
     def footprint(scene: Scene, capacity: int, split: bool) -> int:
-        is_needed = scene.count_changes or len(scene.kinds.materials) > 1 or split or scene.bonds
-        each = wp.types.type_size_in_bytes(Entry) + 1 if is_needed else 0
+        each = wp.types.type_size_in_bytes(Entry) + 1 if _is_on_device(scene, split) else 0
         serial_and_mark = 8 + 1 if split else 0
         return capacity * (each + serial_and_mark)
 
     def make_room(self) -> None:
         """Follow the store's capacity."""
-        if self._entries_change or self._is_mixed:
+        if self._is_on_device:
             self.entries = enlarged(self.entries, self._particles.capacity)
         if self._particles.has_ghosts:
             self.serials = enlarged(self.serials, self._particles.capacity)
@@ -143,7 +146,7 @@ class Register:
 
     def download(self, read: Reader) -> dict[str, np.ndarray]:
         """The arrays of a snapshot that it holds."""
-        if self._entries_change:
+        if self._is_on_device:
             entries = self._particles.read_live(self.entries, read)
             columns = {name: entries[name].copy() for name in entries.dtype.names or ()}
         else:

@@ -22,7 +22,16 @@ from warp_examples.dem.contacts.sums import (
 from warp_examples.dem.contacts.table import block_of, lane_in_block, rows_for_each_thread
 from warp_examples.dem.custom.forces import NO_FORCES, Particle
 from warp_examples.dem.finishing import make_finish
-from warp_examples.dem.model import KERNEL_OPTIONS, Model, Variant, law_access, pass_is_skipped, spring_time, time_at
+from warp_examples.dem.model import (
+    KERNEL_OPTIONS,
+    Model,
+    Variant,
+    check_body_force,
+    law_access,
+    pass_is_skipped,
+    spring_time,
+    time_at,
+)
 from warp_examples.dem.walls.candidates import NO_VISITOR
 from warp_examples.dem.walls.handover import FROM_OTHERS, hand_over
 from warp_examples.particles.columns import Particles, radius_of
@@ -101,9 +110,9 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
             force, torque = total_force(
                 parameters, Particle(at, grain.velocity, grain.spin, grain.radius, mass, time_at(model, k))
             )
+            check_body_force(model, grain.id, force, torque)
             total.force += force
-            if wp.static(spins):
-                total.torque += torque
+            total.torque += torque
         return total
 
     @wp.func

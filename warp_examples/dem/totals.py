@@ -7,7 +7,7 @@ import warp as wp
 
 from warp_examples.core.checks import Vector
 from warp_examples.core.precise import PreciseTotals, contribute, plus
-from warp_examples.dem.bonds.counts import BondCounts
+from warp_examples.dem.bonds.keeper import BondKeeper
 from warp_examples.dem.clumps.bodies import Bodies, centre_of, member_at, offset_of
 from warp_examples.dem.model import Model
 from warp_examples.dem.observations import Observed, load_observed
@@ -131,7 +131,7 @@ class Summary:
         scene: Scene,
         ledger: Ledger,
         exchange: Exchange | None,
-        bonds: BondCounts | None,
+        bonds: BondKeeper | None,
         gravity: Vector,
         device: wp.Device,
         ranks: Ranks,

@@ -1,10 +1,6 @@
-import subprocess
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
-from grains import DOWN, ELASTIC, GRAIN, MASS, SPRING, WEIGHT, WEIGHTLESS, grains, stepped
+from grains import DOWN, ELASTIC, GRAIN, MASS, SPRING, WEIGHT, WEIGHTLESS, grains, pack, stepped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
@@ -12,7 +8,6 @@ from pytest import approx
 from benchmarks.validation import bulk, contacts
 from benchmarks.validation.contacts import simulate
 from warp_examples import dem
-from warp_examples.files.particles import read_particles
 
 
 def sheet(cells=1, size=0.2):
@@ -35,62 +30,6 @@ def test_known_answers(device, case):
 def test_the_chute_from_lammpss_own_file(device, need):
     need(bulk.chute_data(), "needs LAMMPS: pip install 'lammps[mpi]'")
     assert bulk.chute(device).misses == []
-
-
-def pack(seed, ratio=2.0, side=6):
-    """Overlapping spheres of mixed sizes and densities, in a periodic box."""
-    random = np.random.default_rng(seed)
-    length = side * 0.0092
-    position = (np.indices((side,) * 3).reshape(3, -1).T + 0.5) * 0.0092
-    radius = np.where(random.random(side**3) < 0.8, random.uniform(0.0044, 0.00465, side**3), 0.00465 / ratio)
-    motion = {"velocity": random.uniform(-0.3, 0.3, (side**3, 3)), "spin": random.uniform(-30, 30, (side**3, 3))}
-    return dem.Spheres(position, radius, density=random.uniform(1500, 4000, side**3), **motion), length
-
-
-@pytest.mark.parametrize(
-    ("law", "style", "steps"),
-    [
-        (SPRING, "pair_style gran/hooke/history 2e3 6e2 300 100 0.4 1\npair_coeff * *", 600),
-        (
-            GRAIN,
-            "pair_style granular\npair_coeff * * hertz/material 1e7 0.5 0.3 tangential mindlin NULL 1 "
-            "0.5 damping coeff_restitution",
-            600,
-        ),
-        (
-            dem.Hertz(1e7, 0.3, 0.5, 0.5, rolling_friction=0.1, rolling_stiffness=500, rolling_damping=0.01),
-            "pair_style granular\npair_coeff * * hertz/material 1e7 0.5 0.3 tangential mindlin NULL 1 "
-            "0.5 damping coeff_restitution rolling sds 500 0.01 0.1",
-            300,  # with two springs that slip, it turns chaotic sooner
-        ),
-    ],
-)
-def test_a_periodic_pack_agrees_with_lammps(need, law, style, steps, tmp_path):
-    program = Path(sys.executable).with_name("lmp")
-    need(program.exists(), "needs LAMMPS: pip install 'lammps[mpi]'")
-    spheres, length = pack(3, ratio=5.0)
-    density = spheres.mass / (4 / 3 * np.pi * spheres.radius**3)
-    with (tmp_path / "data").open("w") as file:
-        file.write(
-            "pack\n\n216 atoms\n1 atom types\n" + "".join(f"0 {length} {a}lo {a}hi\n" for a in "xyz") + "\nAtoms\n\n"
-        )
-        np.savetxt(file, np.c_[spheres.ids, spheres.types, 2 * spheres.radius, density, spheres.position], "%.17g")
-        file.write("\nVelocities\n\n")
-        np.savetxt(file, np.c_[spheres.ids, spheres.velocity, spheres.spin], "%.17g")
-    script = f"""units si\natom_style sphere\nboundary p p p\nnewton off\ncomm_modify vel yes\nread_data data\n{style}
-        neighbor 0.002 bin\nneigh_modify delay 0\ntimestep 5e-6\nfix 1 all nve/sphere\nrun {steps}
-        write_dump all custom end id x y z vx vy vz omegax omegay omegaz\n"""
-    subprocess.run([program], input=script, text=True, cwd=tmp_path, check=True, capture_output=True)
-    # Several collisions each. Much later the pack is chaotic, and LAMMPS parts even from itself.
-    theirs = read_particles(tmp_path / "end").columns
-    ours = simulate("cpu", spheres, law, 3, dt=5e-6, steps_per_frame=steps // 3, periodic=[(0, length)] * 3)
-    for name in ("velocity", "spin"):
-        scale = np.linalg.norm(theirs[name])
-        assert (
-            np.linalg.norm(ours[name][-1] - theirs[name])
-            < 0.01 * scale
-            < 0.1 * np.linalg.norm(ours[name][0] - theirs[name])
-        )
 
 
 @settings(max_examples=6)

@@ -67,6 +67,15 @@ def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, de
 
 
 @pytest.mark.slow
+def test_users_laws_adhesion_and_bonds_give_the_same_bits_on_three_ranks(device, tmp_path):
+    stories = "wet", "sticky", "bonded"
+    alone, split = tell(1, tmp_path / "alone", device, *stories), tell(3, tmp_path / "split", device, *stories)
+    assert differing_files(alone, split) == []
+    assert read_arrays(split / "bonded" / "end.npz")["bond_break_count"] > 20
+    assert np.load(tmp_path / "bonded.npz")["format"] == 4
+
+
+@pytest.mark.slow
 def test_a_state_in_parts_resumes_on_any_number_of_ranks(device, tmp_path):
     unbroken = dem.Solver(rank_stories.avalanche_scene(), device)
     unbroken.run(seconds=rank_stories.FIRST_HALF)

@@ -6,7 +6,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.bonds.rod import Bond, Cement, Span, strain
-from warp_examples.dem.bonds.springs import BOND_SPRINGS
+from warp_examples.dem.bonds.springs import BOND_SPRINGS, HOLDS, JUST_BROKE, REST_GAP, STATUS
 from warp_examples.dem.contacts.table import block_sums_row
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
 from warp_examples.dem.model import Grain, Model
@@ -90,10 +90,10 @@ def _breaks(model: Model, cement: Cement, span: Span, bond: Bond, load: float) -
 @functools.cache
 def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
     """Build `respond` for two particles. It also returns the bond's load, or `NO_BOND`."""
-    respond_unbonded, clings = law.respond, law.clings
+    respond_unbonded, acts_across_gaps = law.respond, law.acts_across_gaps
     Constants: Any = law.constants_type
     Springs: Any = springs_type(len(law.springs))
-    marker, shear, turn = range(len(law.springs) - len(BOND_SPRINGS), len(law.springs))
+    record, shear, turn = range(len(law.springs) - len(BOND_SPRINGS), len(law.springs))
 
     @wp.func
     def respond(
@@ -107,12 +107,12 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
         contact: Contact,
         springs: Springs,
     ) -> tuple[Response, Springs, float]:
-        is_bonded = springs[marker, 0] > 0.0
+        is_bonded = springs[record, STATUS] == HOLDS
         is_due = steps_taken(model.schedule, k) == bonding.step
         if is_bonded or is_due:
             span = Span(first.grain, second.grain, contact.normal, _exact_gap(model.rows.space.quantum, first, second))
             if is_bonded or span.gap <= bonding.gap + _ROUNDING * second.grain.radius:
-                bond = Bond(wp.where(is_bonded, springs[marker, 1], span.gap), springs[shear], springs[turn])
+                bond = Bond(wp.where(is_bonded, springs[record, REST_GAP], span.gap), springs[shear], springs[turn])
                 strained = strain(bonding.cement, span, bond, wp.where(is_bonded, contact.dt, 0.0))
                 # A bond still pulls in the step in which it breaks, so a pass that observes sees what that step will.
                 kept = Springs()
@@ -120,24 +120,22 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
                     _count(model, bonding, first_row, first, second, INTACT)
                 elif _breaks(model, bonding.cement, span, bond, strained.load):
                     _note_break(model, bonding, first_row, first, second)
-                    kept[marker, 0] = -1.0
+                    kept[record, STATUS] = JUST_BROKE
                 else:
-                    kept[marker] = wp.vec3(1.0, bond.rest_gap, 0.0)
+                    kept[record, STATUS] = HOLDS
+                    kept[record, REST_GAP] = bond.rest_gap
                     kept[shear] = strained.bond.shear
                     kept[turn] = strained.bond.turn
                 return strained.response, kept, strained.load
 
-        if wp.static(not clings):  # noqa: SIM102
+        if wp.static(not acts_across_gaps):  # noqa: SIM102
             if contact.overlap < 0.0:  # the list reaches as far as bonds do, and the law does not
                 parted = Response()
                 parted.apart = True
                 return parted, springs, NO_BOND
         unbonded = contact
-        unbonded.is_new = contact.is_new or springs[marker, 0] < 0.0
+        unbonded.is_new = contact.is_new or springs[record, STATUS] == JUST_BROKE
         response, after = respond_unbonded(constants, unbonded, springs)
-        if wp.static(not clings):  # noqa: SIM102
-            if contact.dt == 0.0:  # such a law's springs stay slack before the first step
-                after = springs
         return response, after, NO_BOND
 
     return respond

@@ -8,8 +8,9 @@ import warp as wp
 
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, springs_type
 
+STATUS, REST_GAP = range(2)  # the numbers of the first of these springs
+HOLDS, JUST_BROKE = 1.0, -1.0  # a pair with no bond has the status 0
 BOND_SPRINGS = (
-    # The first number is 1 while there is a bond, and −1 for one step after it has broken. The second is its rest gap.
     Spring("contact_bond", sign_if_swapped=1.0),
     Spring("contact_bond_shear", sign_if_swapped=-1.0),
     Spring("contact_bond_turn", sign_if_swapped=-1.0),

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.clumps.shapes import Clump, unit_shape
+from warp_examples.dem.clumps.shapes import Clump, first_members, unit_shape
 from warp_examples.particles.records import Record
 from warp_examples.particles.space import Space, world_position
 
@@ -72,7 +72,7 @@ def _in_quanta(space: Space, offset: wp.vec3) -> wp.vec3l:
 
 
 @wp.func
-def swung(space: Space, position: Record, old_offset: wp.vec3, new_offset: wp.vec3) -> Record:
+def with_new_offset(space: Space, position: Record, old_offset: wp.vec3, new_offset: wp.vec3) -> Record:
     """A member's position once its offset has changed. Each offset is rounded by itself, so no error builds up."""
     change = _in_quanta(space, new_offset) - _in_quanta(space, old_offset)
     result = position
@@ -91,11 +91,6 @@ def centre_of(space: Space, position: Record, anchor: Record, offset: wp.vec3) -
         centre[axis] = position[axis] + wp.uint32(shift[axis])
         centre_anchor[axis] = anchor[axis] + wp.uint32(shift[axis] >> wp.int64(space.shift[axis]))
     return world_position(space, centre, centre_anchor)
-
-
-def first_members(shapes: Sequence[Clump]) -> list[int]:
-    """Where each shape starts in `Bodies.members`."""
-    return [0, *np.cumsum([len(shape.spheres) for shape in shapes]).tolist()]
 
 
 def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:

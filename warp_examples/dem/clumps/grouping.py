@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from warp_examples.dem.clumps.shapes import SPHERE, Clump, rotations, unit_shape
+from warp_examples.dem.clumps.shapes import SPHERE, Clump, first_members, rotations, unit_shape
 
 # The arrays of a `Grouping`: the shape of a row of each, and its type.
 _ARRAYS = {
@@ -20,7 +20,7 @@ _ARRAYS = {
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each array has a row for each body, and all but `kind` are as in `motion.Body`.
+    """Each array has a row for each body, and all but `kind` are as in `bodies.Body`.
 
     A body's spheres follow each other, in the order of its shape's, and come right after those of the body before.
     """
@@ -70,13 +70,13 @@ class Grouping:
 
     def members_among(self, shapes: Sequence[Clump]) -> np.ndarray:
         """For each sphere, its place among the members of these shapes, laid end to end."""
-        first_members = np.cumsum([0, *(len(shape.spheres) for shape in shapes)])[self.kind_among(shapes)]
-        return np.asarray(self.for_each_sphere(first_members - self.first_rows) + np.arange(self.sizes.sum()))
+        firsts = np.array(first_members(shapes))[self.kind_among(shapes)]
+        return np.asarray(self.for_each_sphere(firsts - self.first_rows) + np.arange(self.sizes.sum()))
 
     @property
-    def bulks(self) -> np.ndarray:
-        """For each sphere, the `UnitShape.bulk` of its body."""
-        return self.for_each_sphere(np.array([unit_shape(shape).bulk for shape in self.shapes])[self.kind])
+    def volume_ratios(self) -> np.ndarray:
+        """For each sphere, the `UnitShape.volume_ratio` of its body."""
+        return self.for_each_sphere(np.array([unit_shape(shape).volume_ratio for shape in self.shapes])[self.kind])
 
     @property
     def offsets(self) -> np.ndarray:

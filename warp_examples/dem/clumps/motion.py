@@ -8,9 +8,9 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.dem.clumps.bodies import Bodies, Body, centre_of, member_at, offset_of, spin_of, swung
+from warp_examples.dem.clumps.bodies import Bodies, Body, centre_of, member_at, offset_of, spin_of, with_new_offset
 from warp_examples.dem.custom.forces import NO_FORCES, DeviceForces, Particle
-from warp_examples.dem.model import Model, kick_time, pass_is_skipped, time_at
+from warp_examples.dem.model import Model, check_body_force, kick_time, pass_is_skipped, time_at
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved
@@ -73,7 +73,9 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
         step = shift + (offset - old_offset)
         position = load(source.position, row)
         if is_sound_step(model.schedule, k, step, wp.uint32(particle)):
-            position = swung(space, moved(space, position, shift, steps_taken(model.schedule, k)), old_offset, offset)
+            position = with_new_offset(
+                space, moved(space, position, shift, steps_taken(model.schedule, k)), old_offset, offset
+            )
             note_move(model.schedule, model.rows, k, row, position, step)
         store(target.position, row, position)
         store(target.velocity, row, pack(body.velocity + wp.cross(spin, offset), wp.uint32(particle)))
@@ -114,6 +116,7 @@ def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
             force, torque = _gathered(bodies, first, body, target, observing)
             if wp.static(has_forces):
                 own_force, own_torque = total_force(parameters, as_particle(model, bodies, k, first, body, source))
+                check_body_force(model, wp.uint32(first), own_force, own_torque)
                 force += own_force
                 torque += own_torque
             kick = kick_time(model, k, observing)

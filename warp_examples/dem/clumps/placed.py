@@ -1,13 +1,10 @@
-"""Clumps that are given one by one, and joining them to other particles."""
-
-from collections.abc import Sequence
+"""Clumps that are given one by one."""
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.dem.clumps.shapes import Clump, rotations, unit_shape
-from warp_examples.dem.scene.materials import Material, material_numbers
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
 
@@ -24,7 +21,7 @@ def _unit_quaternions(orientation: ArrayLike, count: int) -> np.ndarray:
 
 
 class Clumps(Spheres):
-    """Clumps of one shape. All but `position` may be one value for all. Its own attributes are those of its spheres.
+    """Clumps of one shape. All but `position` may be one value for all. Its attributes are its spheres', for reading.
 
         Clumps(pebble, [[0, 0, 0.1]], density=2500, spin=(0, 10, 0))
 
@@ -77,32 +74,4 @@ class Clumps(Spheres):
         arrays = {"kind": np.zeros(whole.count), "orientation": quaternions, "radius": whole.radius}
         arrays |= {"inverse_mass": 1 / whole.mass, "velocity": whole.velocity, "momentum": momentum}
         self.grouping = Grouping.of([clump], arrays)
-
-
-def _grouping_of(spheres: Spheres) -> Grouping:
-    """Its own; or else one in which each sphere is a body."""
-    if spheres.grouping:
-        return spheres.grouping
-    return Grouping.of_loose_spheres(spheres.radius, ~spheres.frozen / spheres.mass, spheres.velocity, spheres.spin)
-
-
-def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
-    """One after another. They keep their ids if no two share one, and are otherwise numbered from 1."""
-    if not parts or not all(isinstance(part, Spheres) for part in parts):
-        raise InputError("particles must be dem.Spheres or dem.Clumps, or a list of those")
-    starts = np.cumsum([0, *(part.count for part in parts)])
-
-    def locate(row: int) -> str:
-        number = int(np.searchsorted(starts, row, side="right")) - 1
-        return f"{parts[number].locate(int(row - starts[number]))} of particles[{number}]"
-
-    names = np.array([*(material.name for material in materials), ""])
-    named = [names[material_numbers(materials, part.types, part.material)] for part in parts]
-    columns = ("position", "radius", "mass", "velocity", "spin", "frozen", "ids", "types")
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
-    if len(np.unique(arrays["ids"])) < starts[-1]:
-        del arrays["ids"]
-    spheres = Spheres(**arrays, locate=locate, material=np.concatenate(named))
-    if any(part.grouping for part in parts):
-        spheres.grouping = Grouping.joined([_grouping_of(part) for part in parts])
-    return spheres
+        self.velocity.flags.writeable = self.spin.flags.writeable = False  # a solver starts from those of `grouping`

@@ -2,7 +2,8 @@
 
 import math
 import os
-from dataclasses import KW_ONLY, InitVar, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -28,14 +29,14 @@ class UnitShape:
     """Over the mass."""
 
     @property
-    def bulk(self) -> float:
+    def volume_ratio(self) -> float:
         """The members' volumes together, over that of their union."""
         return math.fsum(self.radii**3)
 
     @property
     def mass_shares(self) -> np.ndarray:
         """What snapshots and sinks count for each member. The motion is that of the union."""
-        return np.asarray(self.radii**3 / self.bulk)
+        return np.asarray(self.radii**3 / self.volume_ratio)
 
     @property
     def extent(self) -> float:
@@ -50,7 +51,7 @@ def _rows_in(path: Path) -> np.ndarray:
     return np.column_stack([columns["position"], columns["radius"]])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Clump:
     """The shape of a rigid body: spheres that may overlap. It has the mass and the inertia of their union.
 
@@ -63,16 +64,15 @@ class Clump:
     """
 
     name: str
-    spheres: Any = None
-    _: KW_ONLY
-    file: InitVar[str | os.PathLike[str] | None] = None
-    scale: InitVar[float] = 1.0
+    spheres: tuple[tuple[float, ...], ...]
 
-    def __post_init__(self, file: str | os.PathLike[str] | None, scale: float) -> None:
-        require_name("name", self.name)
-        require_one_of(spheres=self.spheres, file=file)
+    def __init__(
+        self, name: str, spheres: Any = None, *, file: str | os.PathLike[str] | None = None, scale: float = 1.0
+    ) -> None:
+        require_name("name", name)
+        require_one_of(spheres=spheres, file=file)
         require("scale", scale, above=True)
-        rows = [as_list(row) for row in as_list(self.spheres if file is None else _rows_in(Path(file)))]
+        rows = [as_list(row) for row in as_list(spheres if file is None else _rows_in(Path(file)))]
         if not 1 <= len(rows) <= MOST_MEMBERS:
             raise InputError(f"a clump has from 1 to {MOST_MEMBERS:,} spheres, not {len(rows):,}")
         for number, row in enumerate(rows, 1):
@@ -81,6 +81,7 @@ class Clump:
             for axis, value in zip("xyz", row, strict=False):
                 require(f"{axis} of sphere {number}", value, -1e9, 1e9)
             require(f"the radius of sphere {number}", row[3], high=1e9, above=True)
+        object.__setattr__(self, "name", name)
         object.__setattr__(self, "spheres", tuple(tuple(float(value * scale) for value in row) for row in rows))
 
     @cached_property
@@ -123,6 +124,11 @@ _UNIT_SPHERE = UnitShape(np.zeros((1, 3)), np.ones(1), 0.4 * np.eye(3))
 
 def unit_shape(clump: Clump) -> UnitShape:
     return _UNIT_SPHERE if len(clump.spheres) == 1 else clump._unit
+
+
+def first_members(shapes: Sequence[Clump]) -> list[int]:
+    """Where each shape starts among the members of all, laid end to end; and where the last one ends."""
+    return [0, *np.cumsum([len(shape.spheres) for shape in shapes]).tolist()]
 
 
 def rotations(orientations: np.ndarray) -> np.ndarray:

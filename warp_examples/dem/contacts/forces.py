@@ -7,6 +7,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root, sum_of_products
+from warp_examples.core.structs import Nothing
 from warp_examples.dem.bonds import pairs as bonds
 from warp_examples.dem.bonds.pairs import End, make_bonded_response
 from warp_examples.dem.contacts.sums import (
@@ -32,7 +33,6 @@ from warp_examples.dem.contacts.table import (
     wall_of,
     word_at,
 )
-from warp_examples.dem.custom.functions import Nothing
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.model import (
     Grain,
@@ -44,7 +44,6 @@ from warp_examples.dem.model import (
     load_material,
     note_wall_contact,
     wall_contact,
-    wall_torque,
 )
 from warp_examples.dem.observations import NO_BOND, NOBODY, note_contact, note_depth
 from warp_examples.dem.walls.loads import NO_FACE, Push, note_force, note_push
@@ -203,11 +202,11 @@ def make_block_forces(variant: Variant) -> BlockForces:
             # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
             response, stretched = respond(own_constants, contact, springs)
             bond_load = float(NO_BOND)
-        if wp.static(law.clings or law.bonded):  # noqa: SIM102
+        if wp.static(law.acts_across_gaps or law.bonded):  # noqa: SIM102
             if response.apart:
                 forget(model, entry, word)
                 return
-        remember(model, block, entry, word, stretched, wp.static(law.clings or law.bonded))
+        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps) or bond_load != NO_BOND)
 
         effect = Effect()
         effect.force = side * force_of(contact, response)
@@ -257,15 +256,15 @@ def make_block_forces(variant: Variant) -> BlockForces:
         contact.is_new = word & HELD == 0
         springs = load_springs(model.table, entry, word & HELD != 0)
         response, stretched = respond(wall_constants[material, wall], contact, springs)
-        if wp.static(law.clings):  # noqa: SIM102
+        if wp.static(law.acts_across_gaps):  # noqa: SIM102
             if response.apart:
                 forget(model, entry, word)
                 return
-        remember(model, block, entry, word, stretched, wp.static(law.clings))
+        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps))
 
         effect = Effect()
         effect.force = force_of(contact, response)
-        effect.torque = wall_torque(grain.radius, contact, response)
+        effect.torque = friction_torque(grain.radius, contact, response, 1.0)
         effect.energy = response.energy
         add_effect(model, block, row, grain, effect)
         moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)

@@ -2,9 +2,9 @@
 
 The rule for range and resolution. A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶
 parts to a unit, or as few as 2¹⁶ where a large sphere has room for thousands of small ones around it, so that
-no sum of up to `most_contacts` terms overflows. A part is the law's `force_resolution` of its `full_force`,
-which is about the force at an overlap of a whole radius. But the range is never less than 4 full forces, and a
-term beyond it is a fault.
+no sum of up to `most_contacts` terms overflows. Clumps, bonds and laws that act across gaps allow for 16 times as many
+terms, with 16 times fewer parts. A part is the law's `force_resolution` of its `full_force`, which is about the force
+at an overlap of a whole radius. But the range is never less than 4 full forces, and a term beyond it is a fault.
 
 On a GPU a block keeps its particles' units and parts in two 32-bit words of shared memory, whose atomics
 are far faster than 64-bit ones. A term under half a unit needs only one of them. On a CPU each sum is one 64-bit word.

@@ -7,7 +7,8 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.dem.custom.functions import Nothing, UserFunction, field_kinds, read_function
+from warp_examples.core.structs import Nothing
+from warp_examples.dem.custom.functions import UserFunction, field_kinds, read_function
 
 _FORM = "a dem.Particle, and nothing after it. One @wp.struct of parameters may come before it"
 

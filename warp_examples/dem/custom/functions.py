@@ -12,19 +12,13 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.checks import require, require_switch, require_whole, vector
+from warp_examples.core.structs import Nothing
 from warp_examples.dem.scene.keys import checked
 from warp_examples.errors import InputError
 
 # Warp's message has one of these for each function that it was in, outermost first, and then the cause.
 _WARP_PLACE = re.compile(r'Error while parsing function "[^"]*" at (?P<file>.+):(?P<line>\d+):\n(?P<code>.*)\n;')
 _PLAIN_KINDS = {wp.float32: "float", wp.int32: "int", wp.bool: "bool", wp.vec3: "wp.vec3"}
-
-
-@wp.struct
-class Nothing:
-    """It stands in for a struct that a function does not take."""
-
-    unused: float
 
 
 def is_struct(kind: Any) -> bool:
@@ -136,14 +130,25 @@ def _always_returns(body: list[ast.stmt]) -> bool:
 @functools.cache
 def _read(function: wp.Function, subject: Any, form: str) -> UserFunction:
     kinds = list(function.input_types.values())
-    at = next((index for index, kind in enumerate(kinds) if kind is subject), None)
-    before, after = kinds[:at], kinds[(at or 0) + 1 :]
+    if subject not in kinds:
+        raise UserFunction(function, Nothing, Nothing).mistake(f"must take {form}")
+    at = kinds.index(subject)
+    before, after = kinds[:at], kinds[at + 1 :]
     found = UserFunction(function, before[0] if before else Nothing, after[0] if after else Nothing)
-    if at is None or len(before) > 1 or len(after) > 1 or not all(map(is_struct, before + after)):
+    if len(before) > 1 or len(after) > 1 or not all(map(is_struct, before + after)):
         raise found.mistake(f"must take {form}")
     if function.native_snippet is None and not _always_returns(function.adj.tree.body[0].body):
         raise found.mistake("can reach its end without a return")
     return found
+
+
+def _newest_version(function: wp.Function) -> wp.Function:
+    """A function that is defined again with other types, as in a notebook, is to Warp an overload of its old self.
+
+    Warp numbers the versions of a name as it meets them, and ends each one's C++ name with that number.
+    """
+    versions = [function, *function.user_overloads.values()]
+    return max(versions, key=lambda version: int(version.native_func.rpartition("_")[2]))
 
 
 def read_function(function: Any, subject: Any, form: str) -> UserFunction:
@@ -153,4 +158,4 @@ def read_function(function: Any, subject: Any, form: str) -> UserFunction:
         if code is None:
             raise InputError(f"this must be a function of your own, marked with @wp.func, not {function!r}")
         raise InputError(f"{code.co_filename}, line {code.co_firstlineno}: mark {function.__name__} with @wp.func")
-    return _read(function, subject, form)
+    return _read(_newest_version(function), subject, form)

@@ -10,7 +10,8 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import require
-from warp_examples.dem.custom.functions import Nothing, UserFunction, field_kinds, read_function
+from warp_examples.core.structs import Nothing
+from warp_examples.dem.custom.functions import UserFunction, field_kinds, read_function
 from warp_examples.dem.custom.history import history_access
 from warp_examples.dem.custom.probing import Measures, measure, probe_kernel
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Response, springs_type
@@ -56,7 +57,7 @@ def _device_law(law: UserFunction) -> DeviceLaw:
             after = history
         return response, pack(after, Springs())
 
-    device_law = DeviceLaw(respond, Constants, access.springs, spins=True, clings=True)
+    device_law = DeviceLaw(respond, Constants, access.springs, spins=True, acts_across_gaps=True)
     law.compile_in(probe_kernel(device_law), "a dem.Response" + (", and then its history" if has_history else ""))
     return device_law
 
@@ -101,10 +102,14 @@ class UserLaw(Law):
 
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
         """Particles are measured in groups: each as one whose radius and mass are the next powers of two."""
-        groups, group_of = np.unique(np.frexp(radius)[1] + 1j * np.frexp(mass)[1], return_inverse=True)
-        forces = [_measured(wall or self, 2.0**group.real, 2.0**group.imag).full_force for group in groups]
-        # A power of two hides the last bits, which may differ between the machines of one job.
-        return np.array([2.0 ** math.ceil(math.log2(force)) if force else 0.0 for force in forces])[group_of]
+        radius_powers, mass_powers, forces = np.frexp(radius)[1], np.frexp(mass)[1], np.zeros(len(radius))
+        for radius_power in np.unique(radius_powers):
+            of_this_size = radius_powers == radius_power
+            for mass_power in np.unique(mass_powers[of_this_size]):
+                if force := _measured(wall or self, 2.0 ** int(radius_power), 2.0 ** int(mass_power)).full_force:
+                    # Rounding up hides the last bits, which may differ between the machines of one job.
+                    forces[of_this_size & (mass_powers == mass_power)] = 2.0 ** math.ceil(math.log2(force))
+        return forces
 
 
 @functools.lru_cache(maxsize=4096)

@@ -14,7 +14,8 @@ from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, contact_tim
 _USUAL_OVERLAP = 0.01  # radii; the Hertz law's own default step is that of this overlap
 _DEEPEST_CHECKED = 0.1  # radii; a law need not be finite beyond this
 _NUDGE = 1e-5  # radii; springs are stretched by this much, which is too little to make them slip
-_SLOW = 1e-3  # [radii/s]; dampers are tried at this speed
+_SLOW = 1e-3  # [radii/s]; so are dampers tried at this speed
+_CLOSING = 1.0  # [radii/s]; the normal damper is tried faster, so that it shows beside the elastic force
 _NORMAL, _ALONG, _ACROSS = np.eye(3)[[2, 0, 1]]
 
 
@@ -96,7 +97,7 @@ def measure(function: UserFunction, law: DeviceLaw, constants: Any, radius: floa
     deeper = {"overlap": 1.1 * _USUAL_OVERLAP * radius}
     # Each spring and damper is scaled to a normal one that would be as quick. Sliding is 3.5 times as easy.
     stiffnesses = [bench.change("normal", {}, deeper) / (0.1 * _USUAL_OVERLAP * radius)]
-    dampers = [bench.change("normal", {}, {"velocity": -1000 * speed * _NORMAL}) / (1000 * speed)]
+    dampers = [bench.change("normal", {}, {"velocity": -_CLOSING * radius * _NORMAL}) / (_CLOSING * radius)]
     stiffnesses.append(3.5 * bench.change("tangential", {"velocity": nudge * _ALONG, "dt": 1.0}, {}) / nudge)
     dampers.append(3.5 * bench.change("tangential", {}, {"velocity": speed * _ALONG}) / speed)
     for axis in (_ACROSS, _NORMAL):
@@ -105,5 +106,7 @@ def measure(function: UserFunction, law: DeviceLaw, constants: Any, radius: floa
     if not np.isfinite([*stiffnesses, *dampers]).all():
         raise function.mistake(f"gives a NaN or an infinity for two spheres of radius {radius:.3g} m that move")
     springy = contact_time(mass, max(stiffnesses)) if max(stiffnesses) else math.inf
+    # These two are the rules of `Hooke`: the time that a damper allows, and the force that it adds on the way in.
     damped = 2.5 * (mass / 2) / max(dampers) if max(dampers) else math.inf
-    return Measures(min(springy, damped), greatest + dampers[0] ** 2 / mass * radius)
+    from_damper = dampers[0] ** 2 / mass * radius
+    return Measures(min(springy, damped), greatest + from_damper)

@@ -82,7 +82,9 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
     longest_squared = wp.max(wp.length_sq(stretched), longest * longest)
     if wp.length_sq(kept) > longest_squared:
         kept = -wp.sqrt(longest_squared) * wp.normalize(force + damper * velocity)
-    response.couple = contact.radius * wp.cross(contact.normal, force)
+    # On a wall this couple balances friction's, so it has the same arm. A sphere then rolls from a slope of just μr.
+    arm = contact.radius - wp.where(contact.second_radius == 0.0, response.inset, 0.0)
+    response.couple = arm * wp.cross(contact.normal, force)
     response.energy += stored_energy(limit, stiffness, kept)
     return response, kept
 
@@ -107,7 +109,7 @@ def resist_twisting(friction: float, contact: Contact, sliding: Sliding, spring:
 
 @functools.cache
 def frictional_law(
-    slide: wp.Function, constants_type: Any, rolls: bool, twists: bool, clings: bool = False
+    slide: wp.Function, constants_type: Any, rolls: bool, twists: bool, acts_across_gaps: bool = False
 ) -> DeviceLaw:
     """A whole law from `slide(constants, contact, spring) -> Sliding`.
 
@@ -134,12 +136,12 @@ def frictional_law(
             sliding.response = response
             response, twisted = resist_twisting(constants.twisting_friction, contact, sliding, springs[last])
             after[last] = twisted
-        if wp.static(clings):  # noqa: SIM102
+        if wp.static(acts_across_gaps):  # noqa: SIM102
             if contact.dt == 0.0:  # such a contact is remembered before the first step too, but with slack springs
                 after = springs
         return response, after
 
-    return DeviceLaw(respond, constants_type, tuple(kept), spins=True, clings=clings)
+    return DeviceLaw(respond, constants_type, tuple(kept), spins=True, acts_across_gaps=acts_across_gaps)
 
 
 class TurningKeys:

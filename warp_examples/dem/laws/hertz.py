@@ -115,7 +115,7 @@ class Hertz(TurningKeys, Law):
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
         sticks = any(law.surface_energy > 0 for law in (self, *walls))
-        return frictional_law(jkr if sticks else hertz, HertzConstants, *self.turnings(walls), clings=sticks)
+        return frictional_law(jkr if sticks else hertz, HertzConstants, *self.turnings(walls), acts_across_gaps=sticks)
 
     def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
         """A little more than `longest_neck`, so that it is the law that ends a contact."""

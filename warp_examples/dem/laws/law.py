@@ -24,7 +24,7 @@ class Contact:
     spin: wp.vec3  # of the first, relative to the second [rad/s]
     radius: float  # R1 R2 / (R1 + R2) [m]
     mass: float  # m1 m2 / (m1 + m2) [kg]
-    dt: float  # over which springs stretch; 0 before the run's first step [s]
+    dt: float  # over which springs stretch; 0 for the forces at the very start of a run [s]
     first_radius: float  # [m]
     second_radius: float  # 0 for a wall [m]
     is_new: bool  # whether the two had no contact in the last step
@@ -37,7 +37,7 @@ class Response:
     normal: float  # repulsion [N]
     tangential: wp.vec3  # [N]
     couple: wp.vec3  # a torque beyond that of the tangential force [N m]
-    inset: float  # how far inside each surface of a pair the tangential force acts [m]
+    inset: float  # how far inside each surface the tangential force acts [m]
     energy: float  # stored elastically [J]
     apart: bool  # whether there is no contact after all: nothing is felt, and the history is forgotten
 
@@ -68,7 +68,7 @@ class DeviceLaw:
     """The struct that `Law.constants` returns."""
     springs: tuple[Spring, ...]
     spins: bool
-    clings: bool = False
+    acts_across_gaps: bool = False
     """Whether it may pull across a gap, and says itself when two bodies are `apart`."""
     bonded: bool = False
     """Whether the last of its springs are those of a bond, which takes the law's place while it holds."""

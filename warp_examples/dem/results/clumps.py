@@ -13,7 +13,7 @@ Columns = Mapping[str, np.ndarray]
 
 def with_bodies(spheres: Columns, grouping: Grouping) -> dict[str, np.ndarray]:
     """The snapshot, with each sphere's `offset` from its body's centre, and the `solid_share` of it that counts."""
-    return {**spheres, "offset": grouping.offsets, "solid_share": 1 / grouping.bulks}
+    return {**spheres, "offset": grouping.offsets, "solid_share": 1 / grouping.volume_ratios}
 
 
 def describe_clumps(spheres: Columns, grouping: Grouping, periodic: Sequence[Period]) -> dict[str, np.ndarray]:

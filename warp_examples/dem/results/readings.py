@@ -40,7 +40,7 @@ class Readings:
         return np.append(solver.time, QUANTITIES[report.quantity].read(solver, report))
 
     def take_those_due(self, solver: "Solver", steps: int) -> None:
-        """Call it at the end of each frame. It waits for the device only if a reading is due."""
+        """Call it at the end of each frame. It waits for the device only if a reading is due, or a peak is followed."""
         for number, report in enumerate(self._reports):
             is_running = f"report_{number}_start" in self.taken and f"report_{number}_end" not in self.taken
             if is_running and QUANTITIES[report.quantity].is_peak:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warp_examples.core.checks import require
-from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.shapes import Clump, unit_shape
 from warp_examples.dem.contacts.stash import MOST_WALLS
 from warp_examples.dem.custom.laws import UserLaw
@@ -53,6 +53,10 @@ def check_lists(scene: "Scene") -> None:
         items = getattr(scene, key)
         if not isinstance(items, list | tuple) or not all(isinstance(item, kind | Path) for item in items):
             raise InputError(f"{key} must be a list of dem.{kind.__name__}")
+    if not isinstance(scene.contact, Law) and (isinstance(scene.contact, type) or not callable(scene.contact)):
+        raise InputError(
+            f"contact must be a law, such as dem.Hertz(...) or dem.contact_law(...), not {scene.contact!r}"
+        )
     if not isinstance(scene.bonds, Bonds | None):
         raise InputError("bonds must be a dem.Bonds")
     if scene.particles is None and not scene.particle_sources and not scene.resumption:
@@ -98,13 +102,15 @@ def _check_sizes(scene: "Scene") -> None:
 
 def _check_law(scene: "Scene") -> None:
     law, smallest = scene.contact, float(scene.kinds.radius.min())
-    if not law.spins and (scene.has_clumps or scene.bonds):
-        raise InputError(f"the {law.name} law has no spin, which clumps and bonds need; use hertz or hooke")
+    if not law.spins and (scene.has_clumps or scene.bonds or any(force.written.returns_two for force in scene.forces)):
+        raise InputError(f"the {law.name} law has no spin, which clumps, bonds and torques need; use hertz or hooke")
     require("reach", law.reach, high=2 * smallest)
     if scene.bonds:
         with within("[bonds]"):
             require("gap", scene.bonds.gap, high=smallest)
-    if (reach := scene.contact_reach) > 2 * smallest:
+    # A law without spin meets walls with centres, and a wall's own reach may then be anything.
+    reach = max([scene.contact_reach, *scene.wall_reaches]) if law.spins else scene.contact_reach
+    if reach > 2 * smallest:
         raise InputError(
             f"some contacts would reach across {reach:.3g} m, more than the smallest diameter. "
             "Check each reach; or for adhesion, use less surface_energy or a higher youngs_modulus."

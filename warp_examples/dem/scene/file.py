@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from warp_examples.core.checks import require, require_whole
-from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.shapes import Clump
 from warp_examples.dem.custom.laws import UserLaw, law_class
 from warp_examples.dem.laws import LAWS, Law
@@ -55,7 +55,12 @@ def _law(table: Any, passed: Any) -> Law:
     if passed is not None:
         users = law_class(passed)
         laws = {users.name.lower(): users}
-    kind = _choice(table, "law", laws)
+    try:
+        kind = _choice(table, "law", laws)
+    except InputError as error:
+        is_users = passed is None and isinstance(table, dict) and "law" in table
+        hint = ". A law of your own is passed from Python: dem.read_scene(path, law=...)" if is_users else ""
+        raise InputError(f"{error}{hint}") from None
     if isinstance(passed, UserLaw):
         table = vars(passed) | table
     known, required = keys_of(kind)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from warp_examples.core.checks import require_whole, vector
-from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.dem.clumps.shapes import Clump
 from warp_examples.dem.contacts.saved import check_contacts
@@ -34,8 +34,8 @@ from warp_examples.errors import InputError
 from warp_examples.files.states import damage_reported, read_arrays
 
 _SETTINGS = ("gravity", "dt", "steps_per_frame", "periodic", "outlet")
-_LATER_WALL_KEYS = ("material", "surface_velocity", "wear", "motion")  # format 1 has none of these
-_LATEST_LAW_KEYS = ("twisting", "surface_energy")  # only format 4 has these
+_FORMAT_2_WALL_KEYS = ("material", "surface_velocity", "wear", "motion")
+_FORMAT_4_LAW_KEYS = ("twisting", "surface_energy")
 
 
 def _describe_law(law: Law | Mapping[str, Any] | None) -> Mapping[str, Any] | None:
@@ -43,7 +43,7 @@ def _describe_law(law: Law | Mapping[str, Any] | None) -> Mapping[str, Any] | No
         return law and dict(law)
     values = {key: value for key, value in asdict(law).items() if value is not None}
     if type(law) in LAWS.values():
-        values = {key: value for key, value in values.items() if value or key not in _LATEST_LAW_KEYS}
+        values = {key: value for key, value in values.items() if value or key not in _FORMAT_4_LAW_KEYS}
     return {"law": law.name} | values
 
 
@@ -56,7 +56,7 @@ def _describe_wall(wall: Wall) -> dict[str, Any]:
     table = {field.name: getattr(wall, field.name) for field in fields(wall)}
     table |= {"shape": wall.shape, "contact": _describe_law(wall.contact)}
     for field in fields(wall):
-        if field.name in _LATER_WALL_KEYS and table[field.name] == field.default:
+        if field.name in _FORMAT_2_WALL_KEYS and table[field.name] == field.default:
             del table[field.name]
     if wall.motion:
         table["motion"] = [asdict(stage) for stage in wall.motion]
@@ -70,7 +70,7 @@ def _describe_source(source: Source) -> dict[str, Any]:
     return table
 
 
-def _describe_latest_parts(scene: Scene) -> dict[str, Any]:
+def _format_4_parts(scene: Scene) -> dict[str, Any]:
     parts = describe_code(scene.contact, scene.forces)
     if scene.has_clumps:
         parts["clumps"] = [[shape.name, shape.spheres, shape in scene.clumps] for shape in scene.clump_shapes]
@@ -79,7 +79,7 @@ def _describe_latest_parts(scene: Scene) -> dict[str, Any]:
     return parts
 
 
-def _describe_later_parts(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, Any]:
+def _format_2_parts(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, Any]:
     parts = {
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
@@ -107,18 +107,23 @@ def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) ->
         for key in ("vertices", "faces"):
             if key in table:
                 arrays[f"wall_{number}_{key}"] = table.pop(key)
-    later = _describe_later_parts(scene, gravity, steered)
-    has_later_walls = any(key in table for table in walls for key in _LATER_WALL_KEYS)
-    if later or has_later_walls or any(isinstance(wall.contact, Mapping) for wall in scene.walls):
+    format_2 = _format_2_parts(scene, gravity, steered)
+    has_format_2_walls = any(key in table for table in walls for key in _FORMAT_2_WALL_KEYS)
+    if format_2 or has_format_2_walls or any(isinstance(wall.contact, Mapping) for wall in scene.walls):
         arrays["format"] = np.array(2)
     settings = {key: getattr(scene, key) for key in _SETTINGS}
     settings |= {key: getattr(scene, key) for key in ("duration", "seed") if getattr(scene, key)}
-    latest, contact = _describe_latest_parts(scene), _describe_law(scene.contact)
-    law_tables = [contact, *(wall["contact"] for wall in walls), *later.get("materials", []), *later.get("pairs", [])]
-    has_latest_keys = any(key in table for table in law_tables if table for key in _LATEST_LAW_KEYS)
-    if latest or has_latest_keys or any(report.quantity == "peak_stress" for report in scene.reports):
+    format_4, contact = _format_4_parts(scene), _describe_law(scene.contact)
+    law_tables = [
+        contact,
+        *(wall["contact"] for wall in walls),
+        *format_2.get("materials", []),
+        *format_2.get("pairs", []),
+    ]
+    has_format_4_keys = any(key in table for table in law_tables if table for key in _FORMAT_4_LAW_KEYS)
+    if format_4 or has_format_4_keys or any(report.quantity == "peak_stress" for report in scene.reports):
         arrays["format"] = np.array(4)
-    described = {"contact": contact, "walls": walls, **settings, **later, **latest}
+    described = {"contact": contact, "walls": walls, **settings, **format_2, **format_4}
     return {"scene": np.array(json.dumps(described, default=_as_plain)), **arrays}
 
 

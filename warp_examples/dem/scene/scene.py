@@ -8,9 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from warp_examples.core.checks import Vector, require, require_whole, vector
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.bonds.springs import with_bonds
-from warp_examples.dem.bonds.table import Bonds
-from warp_examples.dem.clumps.placed import joined
 from warp_examples.dem.clumps.shapes import SPHERE, Clump, unit_shape
 from warp_examples.dem.custom.forces import BodyForce, DeviceForces, body_force, device_forces
 from warp_examples.dem.custom.laws import UserLaw, contact_law
@@ -18,6 +17,7 @@ from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.results.reports import Report
 from warp_examples.dem.scene import checks
+from warp_examples.dem.scene.joining import joined
 from warp_examples.dem.scene.keys import as_list, within
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
@@ -260,12 +260,16 @@ class Scene:
             parts.append(self.resumption.earlier_kinds)
         if given := self.particles:
             weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
-            mass = given.mass * given.grouping.bulks if isinstance(given, Spheres) and given.grouping else given.mass
+            mass = (
+                given.mass * given.grouping.volume_ratios
+                if isinstance(given, Spheres) and given.grouping
+                else given.mass
+            )
             parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
         for stock in self.stocks:
             expected = stock.count + stock.rate * (self.duration or 1.0)
             unit, members = unit_shape(stock.shape), len(stock.radii)
-            mass = stock.mass * unit.mass_shares * unit.bulk
+            mass = stock.mass * unit.mass_shares * unit.volume_ratio
             parts.append(Kinds(stock.radii, mass, np.full(members, stock.material), np.full(members, expected)))
         return Kinds.joined(parts)
 
@@ -306,7 +310,10 @@ class Scene:
 
     @property
     def reach(self) -> float:
-        """The widest gap across which two particles can act on each other, by the law or by a bond [m]."""
+        """The widest gap across which two particles can act on each other, by the law or by a bond [m].
+
+        The list has every pair within this, and the law or the bond then decides for each. Walls have `wall_reaches`.
+        """
         if self.bonds is None:
             return self.contact_reach
         radius = self.kinds.radius

@@ -9,8 +9,8 @@ import warp as wp
 
 from warp_examples.core.reduce import scanner
 from warp_examples.dem import tally
-from warp_examples.dem.clumps.bodies import first_members
-from warp_examples.dem.clumps.roll import BodyRoll
+from warp_examples.dem.clumps.shapes import first_members
+from warp_examples.dem.clumps.store import BodyStore
 from warp_examples.dem.model import Model
 from warp_examples.dem.register import Entry, Register
 from warp_examples.dem.scene.scene import Scene
@@ -124,7 +124,7 @@ class Exchange:
         sources.places = wp.zeros(room + 1, wp.int32, device=device)
         self._emission, self._scan_places = sources, scanner(sources.places)
 
-    def attach(self, model: Model, particles: ParticleStore, register: Register, bodies: BodyRoll) -> None:
+    def attach(self, model: Model, particles: ParticleStore, register: Register, bodies: BodyStore) -> None:
         """Take up the arrays that are made anew when the capacity grows."""
         self._particles, sources, sinks = particles, self._emission, self._removal
         sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity

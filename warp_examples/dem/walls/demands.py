@@ -1,7 +1,7 @@
 """What a mesh's touch asks of the law, before the load is shared. See `sharing.py`.
 
-A law that `clings` has no energy to measure a demand by. Its touches demand what Hertz's law would of a sphere that was
-larger by the reach. One contact, or several at right angles, are still exact.
+A law that `acts_across_gaps` has no energy to measure a demand by. Its touches demand what Hertz's law would of a
+sphere that was larger by the reach. One contact, or several at right angles, are still exact.
 """
 
 import functools
@@ -40,7 +40,7 @@ def _at_rest(sphere: Sphere, touch: Touch) -> Contact:
 
 @functools.cache
 def make_demands(law: DeviceLaw) -> Demands:
-    respond, clings, load_springs = law.respond, law.clings, law_access(law).load_springs
+    respond, acts_across_gaps, load_springs = law.respond, law.acts_across_gaps, law_access(law).load_springs
     Constants: Any = law.constants_type
     Springs = springs_type(len(law.springs))
 
@@ -55,7 +55,7 @@ def make_demands(law: DeviceLaw) -> Demands:
         touch.direction = offset * inverse
         touch.distance = float(distance)
         touch.overlap = float(wp.float64(sphere.grain.radius) - distance)
-        if wp.static(clings):
+        if wp.static(acts_across_gaps):
             depth = touch.overlap + model.mesh_reach
             if depth > 0.0:
                 demand = wp.pow(depth / sphere.grain.radius, 1.25)
@@ -75,7 +75,7 @@ def make_demands(law: DeviceLaw) -> Demands:
         closing.mass = 1.0 / sphere.grain.inverse_mass
         elastic = touch.slope * float(touch.demand)
         speed = closing.overlap / model.dt
-        if wp.static(clings):
+        if wp.static(acts_across_gaps):
             still, _unused = respond(constants[touch.wall], closing, Springs())
             elastic = still.normal
             speed = (closing.overlap + model.mesh_reach) / model.dt

@@ -15,12 +15,12 @@ from warp_examples.dem.model import (
     KERNEL_OPTIONS,
     Model,
     force_of,
+    friction_torque,
     law_access,
     material_in,
     note_wall_contact,
     pass_is_skipped,
     wall_contact,
-    wall_torque,
 )
 from warp_examples.dem.walls.candidates import NO_VISITOR, Visitor
 from warp_examples.dem.walls.damping import (
@@ -103,7 +103,7 @@ def _speed_in_wedge(
 @functools.cache
 def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
     """For a law that meets walls with the particles' surfaces."""
-    respond, has_springs, clings = law.respond, bool(law.springs), law.clings
+    respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
     finish = make_finish(law, plain=False, clumped=clumped)
     demands = make_demands(law)
     touch_at, damper_of, is_apart = demands.touch_at, demands.damper_of, demands.is_apart
@@ -123,12 +123,12 @@ def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
         if _went_through(sphere, triangle, view, squared):
             report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
         reach = sphere.grain.radius
-        if wp.static(clings):
+        if wp.static(acts_across_gaps):
             reach += model.mesh_reach
         if not squared < 1.000001 * reach * reach:
             return False, Touch()
         touch = touch_at(model, constants, sphere, triangle.wall, model.poses[sphere.k, view.wall].rotation * offset)
-        if wp.static(clings):  # noqa: SIM102
+        if wp.static(acts_across_gaps):  # noqa: SIM102
             if touch.overlap <= 0.0 and is_apart(model, constants, sphere, visitor, touch):
                 return False, Touch()
         touch.candidate = index
@@ -211,7 +211,9 @@ def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
                 wedge = find_wedge(touches, dent, factor)
         if wedge.shortfall > 0.0:
             lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, touches, dent, wedge)
-        keeps_springs = wp.static(has_springs) and not observing and (wp.static(clings) or sphere.spring_time > 0.0)
+        keeps_springs = (
+            wp.static(has_springs) and not observing and (wp.static(acts_across_gaps) or sphere.spring_time > 0.0)
+        )
         kept = int(0)
         for index in range(dent.loads):
             touch = touches[index]
@@ -228,7 +230,7 @@ def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
             contact.is_new = earlier < wp.int64(0)
             springs = load_springs(model.table, earlier, earlier >= wp.int64(0))
             response, stretched = respond(constants[touch.wall], contact, springs)
-            if wp.static(clings):  # noqa: SIM102
+            if wp.static(acts_across_gaps):  # noqa: SIM102
                 if response.apart:
                     continue
             if keeps_springs and not has_key(model.table, before.free_at, kept, key):
@@ -244,7 +246,7 @@ def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
             share *= wp.length(tilted)
             force += share * force_of(contact, response)
             effect.force += force
-            torque = share * wall_torque(sphere.grain.radius, contact, response)
+            torque = share * friction_torque(sphere.grain.radius, contact, response, 1.0)
             effect.torque += torque
 
             push.force = force
@@ -293,7 +295,7 @@ def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
             while True:
                 dent = share_load(team, touches, count)
                 passes += 1
-                if wp.static(clings):  # noqa: SIM102
+                if wp.static(acts_across_gaps):  # noqa: SIM102
                     if model.mesh_reach > 0.0:  # demands then are not the real dent, whose slope is what tilts a touch
                         break
                 if count < 2 or passes == _MOST_PASSES or not plan_tilts(team, touches, dent):

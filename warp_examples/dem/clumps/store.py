@@ -4,16 +4,15 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.simulation import Reader
-from warp_examples.dem.clumps.bodies import Bodies, Body, bodies_of, first_members, member_at
+from warp_examples.dem.clumps.bodies import Bodies, Body, bodies_of, member_at
 from warp_examples.dem.clumps.grouping import Grouping
+from warp_examples.dem.clumps.shapes import first_members
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.store import ParticleStore, Store, enlarged
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
-
-_STATE = ("orientation", "velocity", "momentum", "inverse_mass", "radius")  # the fields of a `Body`
 
 
 @wp.kernel
@@ -58,7 +57,7 @@ def add_to_velocities(bodies: Bodies, change: wp.vec3) -> None:
         bodies.states[particle].velocity += change
 
 
-class BodyRoll:
+class BodyStore:
     """In a scene without clumps it is empty, and launches nothing."""
 
     def __init__(self, scene: Scene, particles: ParticleStore) -> None:
@@ -92,7 +91,7 @@ class BodyRoll:
             return
         members = grouping.members_among(self._shapes).astype(np.int32)
         states: np.ndarray = np.zeros(len(members), Body.numpy_dtype())  # type: ignore[attr-defined]
-        for name in _STATE:
+        for name in states.dtype.names or ():
             states[name][grouping.first_rows] = getattr(grouping, name)
         self.on_device.member_of[: len(members)].assign(members)
         self.on_device.states[: len(members)].assign(states)
@@ -101,7 +100,7 @@ class BodyRoll:
         members, firsts = self._particles.read_live(self.on_device.member_of, read), first_members(self._shapes)
         is_first = np.isin(members, firsts)
         states = self._particles.read_live(self.on_device.states, read)[is_first]
-        arrays = {name: states[name].copy() for name in _STATE}
+        arrays = {name: states[name].copy() for name in states.dtype.names or ()}
         return Grouping.of(self._shapes, arrays | {"kind": np.searchsorted(firsts, members[is_first])})
 
     def launch_after_sort(self) -> None:

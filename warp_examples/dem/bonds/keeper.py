@@ -9,7 +9,7 @@ import warp as wp
 from warp_examples.dem import tally
 from warp_examples.dem.bonds.pairs import BROKEN, COUNTS, INTACT, Bonding
 from warp_examples.dem.bonds.rod import Cement
-from warp_examples.dem.bonds.table import Bonds
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.walls.motion import step_at
@@ -25,7 +25,7 @@ def _cement(bonds: Bonds) -> Cement:
     return cement
 
 
-class BondCounts:
+class BondKeeper:
     summary_length = COUNTS
 
     def __init__(self, scene: Scene, device: wp.Device, ranks: Ranks) -> None:
@@ -35,13 +35,14 @@ class BondCounts:
         bonding.cement, bonding.gap = _cement(scene.bonds), scene.bonds.gap
         bonding.counts = tally.make_tally(COUNTS, 256 * COUNTS, device)
         resumed, self._step = scene.resumption, step_at(scene.bonds.start, scene.dt)
-        if resumed and "bond_step" in resumed.arrays:
-            self._step = int(saved_array(resumed.arrays, "bond_step", (), np.int64))
-            totals = np.zeros((COUNTS, 2), np.int64)
-            totals[BROKEN, 0] = saved_array(resumed.arrays, "bonds_broken", (), np.int64)
-            tally.upload_totals(bonding.counts, tally.own_part(totals, ranks))
-        elif resumed:  # a program has added bonds to a saved scene
+        if resumed:  # a program may have added bonds to a saved scene
             self._step = max(self._step, resumed.steps)
+        if resumed and "bond_step" in resumed.arrays:
+            if (saved_step := int(saved_array(resumed.arrays, "bond_step", (), np.int64))) < resumed.steps:
+                self._step = saved_step  # they are made only once
+            totals = np.zeros((COUNTS, 2), np.int64)
+            totals[BROKEN, 0] = saved_array(resumed.arrays, "bond_break_count", (), np.int64)
+            tally.upload_totals(bonding.counts, tally.own_part(totals, ranks))
         bonding.step = self._step
         self._made_at, self._may_warn = self._step * scene.dt, True
 
@@ -62,4 +63,4 @@ class BondCounts:
 
     def saved(self) -> dict[str, np.ndarray]:
         broken = tally.download_totals(self.on_device.counts, self._ranks)[BROKEN, 0]
-        return {"bond_step": np.array(self._step, np.int64), "bonds_broken": np.array(broken)}
+        return {"bond_step": np.array(self._step, np.int64), "bond_break_count": np.array(broken)}
