@@ -72,8 +72,8 @@ def wet_scene():
 
 
 def sticky_scene():
-    """It is barely damped, so that its contacts keep stretching."""
-    return _scene(_pack(2), replace(STICKY, restitution=0.95))
+    """It is barely damped, and only so sticky that contacts keep stretching and letting go."""
+    return _scene(_pack(2), replace(STICKY, restitution=0.9, surface_energy=8.0))
 
 
 def bonded_scene():

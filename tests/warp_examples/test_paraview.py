@@ -4,11 +4,15 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from mixtures import SCENES
 from scripted import FACES, PLATE, Script, Scripted, play, rows_at, scripted
 from virtual import records
 
+from warp_examples import dem
+from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.errors import SimulationError
 from warp_examples.nbody.__main__ import EXAMPLE as NBODY
+from warp_examples.runner import run
 from warp_examples.sph.__main__ import EXAMPLE as SPH
 
 
@@ -43,6 +47,30 @@ def read(need, capfd):
         return series
 
     return read_series
+
+
+def test_bonds_are_a_part_of_their_own_and_particles_show_their_clump_and_their_damage(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("bonded", "clumps"):
+        dem.Solver(SCENES[name](), "cpu").save(f"{name}.npz")
+        outputs = ["--output", f"{name}.pvd", "--dump", f"{name}.dump", "--save", "end.npz", "--log", "run.jsonl"]
+        assert run(DEM, ["--resume", f"{name}.npz", "--frames", "6", *outputs, "--quiet", "--device", "cpu"]) == 0
+        series, state = read(tmp_path / f"{name}.pvd"), np.load("end.npz")
+        parts = series[max(series)]
+        column = "broken_bonds" if name == "bonded" else "clump"
+        dumped = np.loadtxt(Path(f"{name}.dump").read_text().splitlines()[-len(state["id"]) :])[:, -1]
+        assert (
+            state[column].any()
+            and (parts["particles"][column] == state[column]).all()
+            and (dumped == state[column]).all()
+        )
+        assert ("bonds" in parts) == (name == "bonded")
+        if name == "bonded":
+            solver = dem.Solver(dem.read_state("end.npz"), "cpu")
+            assert len(parts["bonds"]["corners"]) == solver.summary()["bonds"] > 20
+            assert len(parts["bonds"]["corners"]) + len(parts["contacts"]["corners"]) == len(solver.contacts()["wall"])
+            assert 0.3 < parts["bonds"]["bond_load"].max() < 1.1
+            assert list(records(Path("run.jsonl"), "frame"))[-1]["values"]["broken_bonds"] == state["bond_break_count"]
 
 
 def contacts(solver):

@@ -15,7 +15,8 @@ from warp_examples.dem.model import Grain, Model, kick_time, law_access
 from warp_examples.dem.observations import Observed, store_observed
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store
-from warp_examples.stepping.clock import advance
+from warp_examples.particles.space import rounding_offset
+from warp_examples.stepping.clock import advance, steps_taken
 
 
 @wp.func
@@ -32,6 +33,17 @@ def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float) -> G
             grain.velocity[axis] = multiply_add(acceleration, time, start.velocity[axis])
             grain.spin[axis] = multiply_add(total.torque[axis], spin_per_torque, start.spin[axis])
     return grain
+
+
+@wp.func
+def kicked_fairly(model: Model, k: int, velocity: wp.vec3, change: wp.vec3) -> wp.vec3:
+    """The sum, rounded as `moved` rounds a position: on average it follows a change that is under its last bit."""
+    offset = wp.float64(rounding_offset(steps_taken(model.schedule, k)))
+    result = wp.vec3()
+    for axis in range(3):
+        last_bit = wp.cast(wp.cast(velocity[axis], wp.int32) & 0x7F800000, wp.float32) / 8388608.0
+        result[axis] = float(wp.float64(velocity[axis]) + wp.float64(change[axis]) + offset * wp.float64(last_bit))
+    return result
 
 
 @wp.func
@@ -63,7 +75,14 @@ def make_finish(law: DeviceLaw, plain: bool, clumped: bool = False) -> wp.Functi
     def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
         position = load(source.position, row)
         kick = wp.where(wp.static(spins), kick_time(model, k, False), model.dt)
-        grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick)
+        start = load_grain(model, source, row, position)
+        if wp.static(law.bonded):  # the step of a stiff bond is so short that float32 would lose gravity's kick
+            at_rest = start
+            at_rest.velocity = wp.vec3()
+            grain = accelerated(gravity_in(model), at_rest, total, kick)
+            grain.velocity = kicked_fairly(model, k, start.velocity, grain.velocity)
+        else:
+            grain = accelerated(gravity_in(model), start, total, kick)
         moved = advance(model.schedule, model.rows, k, row, position, grain.velocity * model.dt, grain.id)
         store(target.position, row, moved)
         store(target.velocity, row, pack(grain.velocity, grain.id))

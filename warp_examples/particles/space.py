@@ -168,15 +168,21 @@ def world_position(space: Space, position: Record, anchor: Record) -> wp.vec3d:
 
 
 @wp.func
+def rounding_offset(step_number: wp.int64) -> float:
+    """From −0.5 to 0.5. It changes from one step to the next by the golden ratio, and so covers that range evenly."""
+    turn = wp.int32(wp.uint32(step_number) * wp.uint32(_GOLDEN_TURN))
+    return float(turn >> 8) / 16777216.0
+
+
+@wp.func
 def moved(space: Space, position: Record, step: wp.vec3, step_number: wp.int64) -> Record:
     """The position after a `step` [m].
 
     Plain rounding would never move a particle that is slower than half a quantum a step, and a damped
     contact could then hold it for ever. So the point at which steps round up changes from one step to
-    the next, by the golden ratio, and on average every speed is followed exactly.
+    the next, and on average every speed is followed exactly.
     """
-    turn = wp.int32(wp.uint32(step_number) * wp.uint32(_GOLDEN_TURN))
-    offset = float(turn >> 8) / 16777216.0  # from −0.5 to 0.5
+    offset = rounding_offset(step_number)
     result = position
     for axis in range(3):
         result[axis] = position[axis] + wp.uint32(nearest_int(multiply_add(step[axis], space.per_metre[axis], offset)))

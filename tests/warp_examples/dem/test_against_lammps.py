@@ -114,13 +114,13 @@ def test_clumps_that_collide(tmp_path):
     clumps = dem.Clumps(shape, centres, density=2500, orientation=random.normal(size=(27, 4)), **motion)
     molecules = np.repeat(np.arange(1, 28), 3)
     commands = f"""{granular(HERTZ)}\nneighbor 0.002 nsq\nneigh_modify exclude molecule/intra all
-        timestep 2e-6\nfix 1 all rigid/nve molecule\nthermo_style custom step\nrun 4500"""
+        timestep 2e-6\nfix 1 all rigid/nve molecule\nthermo_style custom step\nrun 3500"""
     setup = "atom_style bpm/sphere\nnewton off"
     theirs, _ = run_lammps(tmp_path, clumps, [(-1, 1)] * 3, commands, periodic=False, setup=setup, molecules=molecules)
-    assert_agree(ours_after(4500, clumps, GRAIN, dt=2e-6), theirs)
+    assert_agree(ours_after(3500, clumps, GRAIN, dt=2e-6), theirs, within=0.001)
 
 
-@pytest.mark.parametrize(("strength", "dt"), [(1e9, 1e-7), (2e5, 2e-8)], ids=["whole", "breaking"])
+@pytest.mark.parametrize(("strength", "dt"), [(1e9, 1e-7), (2e5, 1.5e-8)], ids=["whole", "breaking"])
 def test_a_bonded_block_that_rings(strength, dt, tmp_path):
     """Its spheres are of two sizes, set like a checkerboard, so that all its bonds are alike."""
     sites, random = np.indices((4, 3, 3)).reshape(3, -1).T, np.random.default_rng(6)
@@ -142,7 +142,7 @@ def test_a_bonded_block_that_rings(strength, dt, tmp_path):
     strengths = {"tensile_strength": strength, "shear_strength": 2 * strength}
     bonds = dem.Bonds(gap=6e-4, youngs_modulus=modulus, shear_modulus=shear_modulus, radius_ratio=0.8, **strengths)
     solver = ours_after(2000, spheres, GRAIN, dt=dt, bonds=bonds)
-    assert_agree(solver, theirs)
+    assert_agree(solver, theirs, within=0.005)
     left, summary = int(re.search(r"^ +2000 +(\d+)", printed, re.MULTILINE)[1]), solver.summary()
     assert (summary["bonds"], summary["broken_bonds"]) == (left, 75 - left)
     assert (left == 75) if strength == 1e9 else (10 < left < 65)

@@ -31,9 +31,10 @@ def test_no_bit_depends_on_saves_or_on_sorts(device, name, tmp_path):
     unbroken.run(seconds=0.03)
 
     # These saves are at the start, in the step that makes the bonds, inside a frame, and at the end of one.
-    resumed = dem.Solver(SCENES[name](), device)
+    resumed, saved_stretched = dem.Solver(SCENES[name](), device), 0
     for seconds in (0.0, 0.001, 0.0121, 0.0069):
         resumed.run(seconds=seconds)
+        saved_stretched += (resumed.contacts()["overlap"] < 0).sum()
         resumed.save(tmp_path / "state.npz")
         resumed = dem.Solver(dem.read_state(tmp_path / "state.npz", **PASSED_AGAIN.get(name, {})), device)
     resumed.run(seconds=0.01)
@@ -53,7 +54,7 @@ def test_no_bit_depends_on_saves_or_on_sorts(device, name, tmp_path):
     if name == "clumps":
         assert unbroken.count > 512 and summary["sink_mass"]["sink 1"] > 0
     else:
-        assert (contacts["overlap"] < 0).sum() > 5
+        assert saved_stretched > 5
     if name == "bonded":
         assert min(summary["bonds"], summary["broken_bonds"]) > 20 and summary["sink_mass"]["sink 1"] > 0
 

@@ -2,11 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import warp as wp
 from grains import GRAIN, MASS, RADIUS, WEIGHTLESS, grains
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from mixtures import CEMENT, bonded_scene
 from pytest import approx
+from scipy.spatial.distance import pdist
 
 from warp_examples import dem
 from warp_examples.errors import InputError, SimulationError
@@ -69,6 +71,28 @@ def test_a_block_that_tumbles_gathers_no_strain(device):
     assert energy(solver.summary()) == approx(energy(early), rel=2e-3)
 
 
+def test_real_rock_falls_at_g_and_is_not_heated_by_rounding(device):
+    """Gravity's kick is under the last bit of the velocity, and a bond's stretch is under one quantum of position."""
+    position, spin = np.array([[0, 0, 0], [0.002, 0, 0], [0.001, 0.001 * np.sqrt(3), 0]]), np.array([1.0, 2.0, 3.0])
+    spheres = dem.Spheres(position, 0.001, density=2500, velocity=np.cross(spin, position) + (0, 0, -10), spin=spin)
+    rock = dem.Bonds(youngs_modulus=5e10, shear_modulus=2e10, tensile_strength=5e6, shear_strength=1e7)
+    solver = bonded(device, spheres, rock, gravity=(0, 0, -9.81), steps_per_frame=10_000)
+    solver.run(seconds=100_000 * solver.dt)
+    gained = (spheres.velocity - solver.snapshot()["velocity"])[:, 2].mean()
+    assert gained / solver.time == approx(9.81, rel=0.005)
+    assert solver.summary()["bonds"] == 3 and solver.contacts()["bond_load"].max() < 1e-3
+
+
+def test_bonded_clumps_that_tumble_keep_their_distance(device):
+    centres, spin = np.array([[0, 0, 0], [0.003, 0.01, 0]]), np.array([40.0, 20.0, 90.0])
+    dumbbell = dem.Clump("dumbbell", [[0, 0, 0, RADIUS], [0.008, 0, 0, RADIUS]])
+    clumps = dem.Clumps(dumbbell, centres, density=2500, velocity=np.cross(spin, centres), spin=spin)
+    solver = bonded(device, clumps, replace(CEMENT, youngs_modulus=5e7, shear_modulus=2e7, damping=0.2))
+    solver.run(seconds=0.5)
+    assert solver.summary()["bonds"] == 3
+    assert pdist(solver.snapshot()["position"]) == approx(pdist(clumps.position), rel=2e-4)
+
+
 @pytest.mark.parametrize("model", ["beam", "parallel"])
 def test_a_twist_or_a_bend_alone_breaks_a_bond_at_its_strength(device, model):
     """Each pair's energy all goes into its bond. That of the first two is a little too low to break it."""
@@ -83,6 +107,9 @@ def test_a_twist_or_a_bend_alone_breaks_a_bond_at_its_strength(device, model):
     solver = bonded(device, grains(position, spin=spin), replace(CEMENT, model=model), dt=5e-6)
     solver.run(seconds=0.005)
     assert solver.snapshot()["broken_bonds"].tolist() == [0] * 4 + [1] * 4
+    points, values = wp.empty(8, wp.vec4, device=device), wp.empty(8, float, device=device)
+    solver.launch_points(points, values, "damage", in_order=True)
+    assert values.numpy().tolist() == [0] * 4 + [1] * 4
     assert solver.contacts()["bonded"].sum() == solver.summary()["bonds"] == solver.summary()["broken_bonds"] == 2
 
 

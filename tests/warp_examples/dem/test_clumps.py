@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import warp as wp
 from grains import ELASTIC, GRAIN, WEIGHTLESS
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -114,6 +115,17 @@ def test_a_resting_clump_gives_the_stress_and_the_porosity_of_one_body(device):
     with pytest.raises(InputError, match="only for reading"):
         solver.arrays.velocity.zero_()
         solver.arrays.write_back()
+
+
+def test_each_clump_keeps_one_colour_as_others_leave(device):
+    solver, colours = dem.Solver(clump_scene(), device), {}
+    for _ in range(3):
+        solver.run(seconds=0.01)
+        points, values = wp.empty(solver.count, wp.vec4, device=device), wp.empty(solver.count, float, device=device)
+        solver.launch_points(points, values, "clump", in_order=True)
+        for clump, colour in zip(solver.snapshot()["clump"], values.numpy(), strict=True):
+            assert colours.setdefault(clump, colour) == colour
+    assert len(set(colours.values())) == 10
 
 
 def test_a_force_acts_once_on_a_whole_clump_at_its_centre(device):

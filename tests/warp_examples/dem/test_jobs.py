@@ -36,6 +36,46 @@ def test_a_poured_heap_stands(device):
     assert 20 < solver.results()["angle of repose"] < 42
 
 
+@pytest.mark.slow
+def test_clumps_stand_steeper_than_spheres_of_their_volume(device):
+    angles = {}
+    for shape in ("lobed", "ball"):
+        coarser = {"source.diameters": [0.017, 0.02], "source.cylinder.radius": 0.045, "source.mass_rate": 3.0}
+        changes = {"source.clump": shape, "source.end": 1.1, "duration": 1.7, "contact.youngs_modulus": 1e6}
+        solver = job("clumps", device, coarser | changes)
+        solver.run()
+        angles[shape] = solver.results()["angle of repose"]
+    assert angles["lobed"] > angles["ball"] + 5
+
+
+@pytest.mark.slow
+def test_a_powder_stands_steeper_for_its_adhesion(device):
+    angles = []
+    for surface_energy in (0.01, 0.0):
+        coarser = {"source.diameters": [0.001, 0.0013], "source.mass_rate": 0.003, "source.cylinder.radius": 0.0035}
+        changes = {"contact.surface_energy": surface_energy, "source.end": 0.35, "duration": 0.48}
+        solver = job("powder", device, coarser | changes)
+        solver.run()
+        angles.append(solver.results()["angle of repose"])
+    assert angles[0] > angles[1] + 5
+
+
+def test_a_crushed_cylinders_strength_is_the_peak_of_its_load_curve(device, tmp_path):
+    coarser = {"source.diameters": [0.01, 0.013], "bonds.gap": 0.0016, "source.mass": 0.26, "steps_per_frame": 200}
+    solver, loads = job("crush", device, coarser), []
+    solver.run(seconds=0.16)
+    while solver.frame < solver.scene.frames:
+        solver.step()
+        loads.append(solver.summary()["wall_mean_forces"]["platen"][2] / 0.001963)
+        if len(loads) == 3 or len(loads) == 70:  # before the peak, and after it
+            solver.save(tmp_path / "state.npz")
+            solver = dem.Solver(dem.read_state(tmp_path / "state.npz"), device)
+    results = solver.results()
+    assert results["strength"] == approx(max(loads), rel=1e-6)
+    assert loads[0] < 0.7 * max(loads) and loads[-1] < 0.3 * max(loads)
+    assert results["broken bonds"] > 20
+
+
 def test_a_mills_power_is_that_of_lifting_its_charge(device):
     coarser = {"source.balls.diameters": [0.05], "source.ore.diameters": [0.035, 0.04]}
     solver, moments = job("mill", device, coarser | {"material.steel.youngs_modulus": 3e7, "steps_per_frame": 200}), []

@@ -114,6 +114,8 @@ def test_a_state_holds_no_code_and_says_what_it_needs(tmp_path, capsys):
         ("if contact.overlap > 0.0:\n        return response", 6, "without a return"),
         ("return contact.overlap", 9, "return type"),
         ("response.normal = wp.sqrt(contact.overlap)\n    return response", 6, "NaN.*overlap of -"),
+        ("response.force = 1.0\n    return response", 9, "no field or name force"),
+        ("response.normal = depth\n    return response", 9, "depth"),
         ("return response", 6, "no force"),
     ],
 )
@@ -135,6 +137,27 @@ def test_a_law_that_is_defined_again_with_other_types_is_the_new_one(tmp_path):
         for keys in ({}, {"factor": 20})
     ]
     assert steps[0] == approx(2 * steps[1], rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_notebooks_cells_can_be_run_again_with_or_without_changes(tmp_path):
+    cell = f"""{HEADER}    response.normal = spring.stiffness * squashed(contact.overlap)
+    return response
+@wp.func
+def push(spring: Spring, particle: dem.Particle) -> wp.vec3:
+    return wp.vec3(squashed(spring.stiffness) * particle.mass, 0.0, 0.0)
+"""
+    helper = "@wp.func\ndef squashed(overlap: float) -> float:\n    return {} * overlap\n"
+    use = """
+sphere, floor = dem.Spheres([[0, 0, 0.009]], 0.01, mass=1.0), dem.Plane((0, 0, 0), (0, 0, 1))
+forces = [dem.body_force(push, stiffness=1.0)]
+solver = dem.Solver(dem.Scene(sphere, dem.contact_law(law, stiffness=1e3), walls=[floor], forces=forces), "cpu")
+felt.append(solver.contacts()["force"][0, 2])
+solver.run(seconds=solver.dt)
+felt.append(solver.snapshot()["velocity"][0, 0] / solver.dt)
+"""
+    cells = ["import warp as wp\nfelt = []\n", helper.format(2.0), cell, use, cell, use, helper.format(3.0), use]
+    assert program(tmp_path, "".join(cells))["felt"] == approx([2, 2, 2, 2, 3, 3], rel=1e-4)
 
 
 def test_wrong_arguments_are_refused():

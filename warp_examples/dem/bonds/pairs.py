@@ -6,20 +6,19 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.bonds.rod import Bond, Cement, Span, strain
-from warp_examples.dem.bonds.springs import BOND_SPRINGS, HOLDS, JUST_BROKE, REST_GAP, STATUS
+from warp_examples.dem.bonds.springs import BOND_SPRINGS, HOLDS, JUST_BROKE, REST_GAP, STATUS, STRETCH
 from warp_examples.dem.contacts.table import block_sums_row
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, springs_type
 from warp_examples.dem.model import Grain, Model
 from warp_examples.dem.observations import NO_BOND
 from warp_examples.dem.register import Entry, count_broken_bond
 from warp_examples.dem.tally import Total, add_term
-from warp_examples.particles.records import Record
 from warp_examples.particles.store import is_ghost
 from warp_examples.stepping.clock import report_fault, steps_taken
 from warp_examples.stepping.faults import BOND_OVERSTRETCHED
 
 INTACT, BROKEN, COUNTS = range(3)  # the rows of `Bonding.counts`
-_ROUNDING = 1.0e-6  # radii; spheres that were meant to touch are bonded at a gap of 0
+_ROUNDING = 1.0e-4  # radii; spheres that were meant to touch are bonded at a gap of 0
 
 
 @wp.struct
@@ -36,18 +35,7 @@ class End:
     """One particle of a pair."""
 
     row: int
-    position: Record
     grain: Grain
-
-
-@wp.func
-def _exact_gap(quantum: wp.vec3, first: End, second: End) -> float:
-    """In float32 a distance is off by 10⁻⁷ of itself, which would be a large part of a stiff bond's stretch."""
-    apart = wp.vec3d()
-    for axis in range(3):
-        quanta = wp.int32(first.position[axis] - second.position[axis])
-        apart[axis] = wp.float64(quanta) * wp.float64(quantum[axis])
-    return float(wp.length(apart) - (wp.float64(first.grain.radius) + wp.float64(second.grain.radius)))
 
 
 @wp.func
@@ -110,9 +98,10 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
         is_bonded = springs[record, STATUS] == HOLDS
         is_due = steps_taken(model.schedule, k) == bonding.step
         if is_bonded or is_due:
-            span = Span(first.grain, second.grain, contact.normal, _exact_gap(model.rows.space.quantum, first, second))
+            span = Span(first.grain, second.grain, contact.normal, -contact.overlap)
             if is_bonded or span.gap <= bonding.gap + _ROUNDING * second.grain.radius:
-                bond = Bond(wp.where(is_bonded, springs[record, REST_GAP], span.gap), springs[shear], springs[turn])
+                rest_gap = wp.where(is_bonded, springs[record, REST_GAP], span.gap)
+                bond = Bond(rest_gap, springs[record, STRETCH], springs[shear], springs[turn])
                 strained = strain(bonding.cement, span, bond, wp.where(is_bonded, contact.dt, 0.0))
                 # A bond still pulls in the step in which it breaks, so a pass that observes sees what that step will.
                 kept = Springs()
@@ -124,6 +113,7 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
                 else:
                     kept[record, STATUS] = HOLDS
                     kept[record, REST_GAP] = bond.rest_gap
+                    kept[record, STRETCH] = strained.bond.stretch
                     kept[shear] = strained.bond.shear
                     kept[turn] = strained.bond.turn
                 return strained.response, kept, strained.load

@@ -1,8 +1,8 @@
 """The mechanics of one bond.
 
-Its stretch comes from the positions. Its shear and its turn add up step by step, and are carried along as the pair
-turns, so spheres need no orientations. Both are taken at the middle of the step, where the velocities are: a body
-that tumbles then gathers no strain.
+Its stretch, its shear and its turn add up step by step, and are carried along as the pair turns, so spheres need no
+orientations. All are taken at the middle of the step, where the velocities are: a body that tumbles then gathers no
+strain. A stretch that came from the positions would feel their rounding in every step, and heat a stiff body up.
 """
 
 import warp as wp
@@ -27,6 +27,7 @@ class Cement:
 @wp.struct
 class Bond:
     rest_gap: float  # between the surfaces, when it was made [m]
+    stretch: float  # [m]
     shear: wp.vec3  # of the first sphere against the second, half way between their centres [m]
     turn: wp.vec3  # of the first against the second: a twist about the normal, and a bend across it [rad]
 
@@ -82,10 +83,12 @@ def strain(cement: Cement, span: Span, before: Bond, dt: float) -> Strained:
     slip = _across(velocity, midway_normal) - wp.cross(mean_spin, midway)
     pair_spin = wp.cross(midway, velocity) / wp.length_sq(midway) + wp.dot(mean_spin, midway_normal) * midway_normal
     angle = pair_spin * dt
+    opening = wp.dot(velocity, midway_normal)
     bond = before
+    bond.stretch += opening * dt
     bond.shear = _across(_turned(before.shear, angle) + _turned(slip * dt, 0.5 * angle), normal)
     bond.turn = _turned(before.turn, angle) + _turned(turning * dt, 0.5 * angle)
-    stretch = span.gap - bond.rest_gap
+    stretch = bond.stretch
     twist = wp.dot(bond.turn, normal)
     bend = bond.turn - twist * normal
 
@@ -103,7 +106,7 @@ def strain(cement: Cement, span: Span, before: Bond, dt: float) -> Strained:
     turning_damping = moving_damping * wp.sqrt(0.4) * first.radius
     twist_rate = wp.dot(turning, normal)
     response = Response()
-    response.normal = -along * stretch - moving_damping * wp.sqrt(along) * wp.dot(velocity, midway_normal)
+    response.normal = -along * stretch - moving_damping * wp.sqrt(along) * opening
     response.tangential = -sideways * bond.shear - moving_damping * wp.sqrt(sideways) * _across(slip, normal)
     response.couple = -in_bending * bend - turning_damping * wp.sqrt(in_bending) * (turning - twist_rate * normal)
     response.couple -= (in_twisting * twist + turning_damping * wp.sqrt(in_twisting) * twist_rate) * normal

@@ -70,7 +70,8 @@ class Bonds:
             stiffnesses.append(self.youngs_modulus * area / length)
             stiffnesses.append(shear * (1 + length**2 / 4 / inertia_per_mass))
             stiffnesses.append(turning / inertia_per_mass)
-        shortest = contact_time(mass, max(stiffnesses)) / (1 + 3 * self.damping)
+        # This leaves room for a sphere with as many bonds as the gap allows, whose springs and dampers all add up.
+        shortest = contact_time(mass, max(stiffnesses)) / (1 + 5 * self.damping) / (1 + 0.5 * self.gap / radius)
         return shortest / 15, shortest / 6
 
     def full_force(self, radius: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ import warp as wp
 
 from warp_examples.dem.clumps.bodies import Bodies, Body, centre_of, member_at, offset_of, spin_of, with_new_offset
 from warp_examples.dem.custom.forces import NO_FORCES, DeviceForces, Particle
+from warp_examples.dem.finishing import kicked_fairly
 from warp_examples.dem.model import Model, check_body_force, kick_time, pass_is_skipped, time_at
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store, vector_of
@@ -28,10 +29,10 @@ def _rotated(orientation: wp.quatd, angle: wp.vec3) -> wp.quatd:
 
 
 @wp.func
-def _orientation_after(body: Body, inverse_inertia: wp.mat33, dt: float) -> wp.quatd:
-    """It turns at the spin that it has half way through the step, which is of second order."""
+def _midway_spin(body: Body, inverse_inertia: wp.mat33, dt: float) -> wp.vec3:
+    """Turning at the spin that it has half way through the step is of second order."""
     midway = _rotated(body.orientation, 0.5 * dt * spin_of(inverse_inertia, wp.quat(body.orientation), body.momentum))
-    return _rotated(body.orientation, dt * spin_of(inverse_inertia, wp.quat(midway), body.momentum))
+    return spin_of(inverse_inertia, wp.quat(midway), body.momentum)
 
 
 @wp.func
@@ -59,11 +60,10 @@ def _record(bodies: Bodies, first: int, body: Body, spin: wp.vec3, target: Parti
 @wp.func
 def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source: Particles, target: Particles) -> None:
     space = model.rows.space
-    inverse_inertia = bodies.inverse_inertias[member_at(bodies, first).shape]
+    spin = _midway_spin(kicked, bodies.inverse_inertias[member_at(bodies, first).shape], model.dt)
     body = kicked
-    body.orientation = _orientation_after(kicked, inverse_inertia, model.dt)
+    body.orientation = _rotated(kicked.orientation, spin * model.dt)
     bodies.states[first] = body
-    spin = spin_of(inverse_inertia, wp.quat(body.orientation), body.momentum)
     shift = body.velocity * model.dt
     for particle in range(first, first + member_at(bodies, first).count):
         row = bodies.row_of[particle]
@@ -78,7 +78,8 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
             )
             note_move(model.schedule, model.rows, k, row, position, step)
         store(target.position, row, position)
-        store(target.velocity, row, pack(body.velocity + wp.cross(spin, offset), wp.uint32(particle)))
+        midway_velocity = body.velocity + wp.cross(spin, 0.5 * (old_offset + offset))
+        store(target.velocity, row, pack(midway_velocity, wp.uint32(particle)))
         store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
 
 
@@ -120,7 +121,8 @@ def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
                 force += own_force
                 torque += own_torque
             kick = kick_time(model, k, observing)
-            body.velocity += (force * body.inverse_mass + model.gravity[0]) * kick
+            change = (force * body.inverse_mass + model.gravity[0]) * kick
+            body.velocity = wp.where(observing, body.velocity + change, kicked_fairly(model, k, body.velocity, change))
             body.momentum += torque * (body.inverse_mass * kick / (body.radius * body.radius))
         if observing:
             spin = spin_of(bodies.inverse_inertias[member.shape], wp.quat(body.orientation), body.momentum)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,6 +49,8 @@ def _rows_in(path: Path) -> np.ndarray:
     columns = read_particles(path).columns
     if "radius" not in columns:
         raise InputError(f"{path} has no radius or diameter column, which a clump needs")
+    if unused := [name for name in ("density", "mass") if name in columns]:
+        warnings.warn(f"{path}: the {unused[0]} column is not used, since a clump has one density", stacklevel=3)
     return np.column_stack([columns["position"], columns["radius"]])
 
 

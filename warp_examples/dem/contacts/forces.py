@@ -191,8 +191,8 @@ def make_block_forces(variant: Variant) -> BlockForces:
         contact.is_new = word & HELD == 0
         own_constants = look_up(model, constants, owner_row, partner_row)
         if wp.static(law.bonded):
-            owner_end = End(owner_row, owner_position, owner)
-            partner_end = End(partner_row, partner_position, partner)
+            owner_end = End(owner_row, owner)
+            partner_end = End(partner_row, partner)
             first_end = wp.where(side > 0.0, owner_end, partner_end)
             second_end = wp.where(side > 0.0, partner_end, owner_end)
             response, stretched, bond_load = respond_with_bonds(

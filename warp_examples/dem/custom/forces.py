@@ -8,7 +8,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.structs import Nothing
-from warp_examples.dem.custom.functions import UserFunction, field_kinds, read_function
+from warp_examples.dem.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 
 _FORM = "a dem.Particle, and nothing after it. One @wp.struct of parameters may come before it"
 
@@ -52,16 +52,19 @@ NO_FORCES = DeviceForces(_no_force, Nothing)
 
 
 @functools.cache
-def _with_one_more(earlier: DeviceForces, force: UserFunction) -> DeviceForces:
-    written, earlier_total = force.function, earlier.total
-    Own: Any = force.parameters
-    Earlier: Any = earlier.parameters_type
-    has_parameters, has_torque = Own is not Nothing, force.returns_two
-
-    @wp.struct
+def _parameters_type(Own: Any, Earlier: Any) -> Any:
+    @distinct_struct
     class Parameters:
         own: Own
         earlier: Earlier
+
+    return Parameters
+
+
+def _new_sum(earlier: DeviceForces, force: UserFunction) -> DeviceForces:
+    written, earlier_total = force.function, earlier.total
+    Parameters: Any = _parameters_type(force.parameters, earlier.parameters_type)
+    has_parameters, has_torque = force.parameters is not Nothing, force.returns_two
 
     @wp.func
     def total(parameters: Parameters, particle: Particle) -> tuple[wp.vec3, wp.vec3]:
@@ -81,8 +84,11 @@ def _with_one_more(earlier: DeviceForces, force: UserFunction) -> DeviceForces:
     return DeviceForces(total, Parameters)
 
 
+_sum = functools.cache(_new_sum)
+
+
 def device_forces(forces: Sequence[BodyForce]) -> DeviceForces:
-    return functools.reduce(_with_one_more, [force.written for force in forces], NO_FORCES)
+    return functools.reduce(_sum, [force.written for force in forces], NO_FORCES)
 
 
 def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
@@ -97,9 +103,8 @@ def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
     return parameters
 
 
-@functools.cache
-def _require_compilable(force: UserFunction) -> None:
-    alone = _with_one_more(NO_FORCES, force)
+def _compiled(force: UserFunction) -> UserFunction:
+    alone = _new_sum(NO_FORCES, force)
     total = alone.total
     Parameters: Any = alone.parameters_type
 
@@ -107,7 +112,7 @@ def _require_compilable(force: UserFunction) -> None:
     def probe(parameters: Parameters, particle: Particle) -> None:
         total(parameters, particle)
 
-    force.compile_in(probe, "a force as a wp.vec3, and may return a torque after it")
+    return force.compiled_in(probe, "a force as a wp.vec3, and may return a torque after it")
 
 
 def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
@@ -126,7 +131,6 @@ def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
     written = read_function(function, Particle, _FORM)
     if written.history is not Nothing:
         raise written.mistake(f"must take {_FORM}")
-    _require_compilable(written)
-    force = BodyForce(written, written.checked_values(values))
+    force = BodyForce(_compiled(written), written.checked_values(values))
     written.filled(force.values)  # Warp checks the types of the values that are not plain
     return force

@@ -4,10 +4,11 @@ import ast
 import functools
 import re
 import typing
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import warp as wp
 
@@ -18,6 +19,7 @@ from warp_examples.errors import InputError
 
 # Warp's message has one of these for each function that it was in, outermost first, and then the cause.
 _WARP_PLACE = re.compile(r'Error while parsing function "[^"]*" at (?P<file>.+):(?P<line>\d+):\n(?P<code>.*)\n;')
+_times_defined: Counter[str] = Counter()
 _PLAIN_KINDS = {wp.float32: "float", wp.int32: "int", wp.bool: "bool", wp.vec3: "wp.vec3"}
 
 
@@ -39,6 +41,8 @@ class UserFunction:
     """The struct that it takes before its subject, or `Nothing`."""
     history: Any
     """The struct that it takes after its subject, or `Nothing`."""
+    version: str = ""
+    """It changes with the function's code, and with that of the functions and the constants that it uses."""
 
     @property
     def name(self) -> str:
@@ -83,19 +87,35 @@ class UserFunction:
                 raise self.mistake(f"cannot take this value for {name}: {error}") from None
         return struct
 
-    def compile_in(self, kernel: wp.Kernel, must_return: str) -> None:
-        """Compile a small kernel that calls it, so that a mistake shows now and not inside a step."""
+    def compiled_in(self, kernel: wp.Kernel, must_return: str) -> Self:
+        """Compile a small, new kernel that calls it, so that a mistake shows now. The result knows its `version`."""
         device = probing_device()
         try:
             wp.load_module(kernel.module, device=device, block_dim=256 if device.is_cuda else 1)
         except Exception as error:  # Warp raises whatever the user's line did
-            places = list(_WARP_PLACE.finditer(str(error)))
-            cause = str(error)[places[-1].end() :] if places else str(error)
+            words = str(error.args[0]) if error.args else ""
+            places = list(_WARP_PLACE.finditer(words))
+            cause = words[places[-1].end() :] if places else words
+            if cause.strip("'").isidentifier():
+                cause = f"there is no field or name {cause}"
             theirs = [place for place in places if Path(place["file"]).parent != Path(__file__).parent]
             if not theirs:
                 raise self.mistake(f"must return {must_return}. Warp says: {cause}") from None
             line = theirs[-1]
             raise InputError(f"{line['file']}, line {line['line']}: {cause}\n    {line['code'].strip()}") from None
+        return replace(self, version=kernel.module.name)  # Warp names a kernel's own module by the hash of its code
+
+
+def distinct_struct(fields: type) -> Any:
+    """`wp.struct`, under a name that no struct with the same fields has had.
+
+    Warp takes two kernels with the same code for one, and then refuses the second one's structs. That is what happens
+    when a notebook's cell is run again.
+    """
+    name = wp.struct(type(fields.__name__, (), {"__annotations__": fields.__annotations__})).native_name
+    fields.__qualname__ += str(_times_defined[name])
+    _times_defined[name] += 1
+    return wp.struct(fields)
 
 
 def probing_device() -> wp.Device:

@@ -6,6 +6,7 @@ Each vector takes a spring, and numbers and switches share springs in threes.
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import warp as wp
 
 from warp_examples.dem.custom.functions import UserFunction, field_kinds
@@ -27,6 +28,8 @@ def _numbers_of(law: UserFunction) -> list[str]:
     """Each number of the history, as C++ names it."""
     in_vectors, alone = [], []
     for name, kind in field_kinds(law.history).items():
+        if np.any(vars(law.history.cls).get(name, 0)):
+            raise law.mistake(f"has a history, which starts at zero; set its field {name} when contact.is_new")
         if kind == "wp.vec3":
             in_vectors += [f"history.{name}.c[{axis}]" for axis in range(3)]
         elif kind in ("float", "bool"):

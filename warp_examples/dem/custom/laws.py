@@ -11,9 +11,9 @@ import warp as wp
 
 from warp_examples.core.checks import require
 from warp_examples.core.structs import Nothing
-from warp_examples.dem.custom.functions import UserFunction, field_kinds, read_function
+from warp_examples.dem.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 from warp_examples.dem.custom.history import history_access
-from warp_examples.dem.custom.probing import Measures, measure, probe_kernel
+from warp_examples.dem.custom.probing import Measures, measure, new_probe_kernel
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Response, springs_type
 from warp_examples.dem.scene.keys import checked
 from warp_examples.errors import InputError
@@ -24,18 +24,23 @@ _TABLE_KEYS = ("law", "mix", "type", "density", "between")  # these stand beside
 
 
 @functools.cache
-def _device_law(law: UserFunction) -> DeviceLaw:
-    written, access = law.function, history_access(law)
-    unpack, pack = access.unpack, access.pack
-    Parameters: Any = law.parameters
-    History: Any = law.history
-    Springs: Any = springs_type(len(access.springs))
-    has_parameters, has_history = Parameters is not Nothing, History is not Nothing
-
-    @wp.struct
+def _constants_type(Parameters: Any) -> Any:
+    @distinct_struct
     class Constants:
         parameters: Parameters
         reach: float  # the list's is that of the material that reaches furthest [m]
+
+    return Constants
+
+
+def _new_device_law(law: UserFunction) -> DeviceLaw:
+    written, access = law.function, history_access(law)
+    unpack, pack = access.unpack, access.pack
+    Parameters: Any = law.parameters
+    Constants: Any = _constants_type(Parameters)
+    History: Any = law.history
+    Springs: Any = springs_type(len(access.springs))
+    has_parameters, has_history = Parameters is not Nothing, History is not Nothing
 
     @wp.func
     def respond(constants: Constants, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
@@ -57,9 +62,21 @@ def _device_law(law: UserFunction) -> DeviceLaw:
             after = history
         return response, pack(after, Springs())
 
-    device_law = DeviceLaw(respond, Constants, access.springs, spins=True, acts_across_gaps=True)
-    law.compile_in(probe_kernel(device_law), "a dem.Response" + (", and then its history" if has_history else ""))
-    return device_law
+    return DeviceLaw(respond, Constants, access.springs, spins=True, acts_across_gaps=True)
+
+
+_device_law = functools.cache(_new_device_law)
+
+
+def _compiled(law: UserFunction) -> UserFunction:
+    has_history = law.history is not Nothing
+    if has_history and not law.returns_two:
+        raise law.mistake(
+            "takes a struct after its Contact, which is its history, so it must return a dem.Response and then that. "
+            "A struct of parameters comes before the Contact."
+        )
+    must_return = "a dem.Response" + (", and then its history" if has_history else "")
+    return law.compiled_in(new_probe_kernel(_new_device_law(law)), must_return)
 
 
 class UserLaw(Law):
@@ -144,8 +161,7 @@ def law_class(function: Any, mix: Mapping[str, MixingRule] | None = None) -> typ
     for name, rule in rules.items():
         if not callable(rule):
             raise InputError(f"mix must have a function of two values for {name}, such as min, not {rule!r}")
-    _device_law(written)  # it compiles the function
-    return _law_class(written, tuple(sorted(rules.items())))
+    return _law_class(_compiled(written), tuple(sorted(rules.items())))
 
 
 def contact_law(function: wp.Function, /, *, mix: Mapping[str, MixingRule] | None = None, **values: Any) -> Law:
@@ -159,7 +175,7 @@ def contact_law(function: wp.Function, /, *, mix: Mapping[str, MixingRule] | Non
     Args:
         function: It takes a struct of parameters, a `Contact`, and a struct of history. It may leave out either struct.
             It returns a `Response`, and then the new history if it has one.
-        mix: By parameter, a function that gives a contact's value from those of two materials, where they differ.
+        mix: By parameter, a function that gives a contact's value from those of two materials, if those differ.
             By default that is their geometric mean.
         values: One for each parameter; and `reach`, the widest gap at which the function is called [m].
     """

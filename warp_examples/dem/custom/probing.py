@@ -27,8 +27,7 @@ class Measures:
     """As `Law.full_force` [N]."""
 
 
-@functools.cache
-def probe_kernel(law: DeviceLaw) -> wp.Kernel:
+def new_probe_kernel(law: DeviceLaw) -> wp.Kernel:
     respond = law.respond
     Constants: Any = law.constants_type
     Springs: Any = springs_type(len(law.springs))
@@ -43,6 +42,9 @@ def probe_kernel(law: DeviceLaw) -> wp.Kernel:
             responses[wp.tid()] = response
 
     return probe
+
+
+_probe_kernel = functools.cache(new_probe_kernel)
 
 
 class _Bench:
@@ -66,7 +68,7 @@ class _Bench:
                 trials[name][:, step] = values
         with wp.ScopedDevice(probing_device()):
             on_device, results = wp.array(trials, dtype=Contact), wp.empty(count, Response)
-            wp.launch(probe_kernel(self._law), count, [self._constants, on_device, results])
+            wp.launch(_probe_kernel(self._law), count, [self._constants, on_device, results])
             responses = results.numpy().copy()
         responses[responses["apart"].astype(bool)] = 0
         return responses

@@ -127,7 +127,8 @@ def _check_periods(scene: "Scene") -> None:
         if period is not None and not needed < period[1] - period[0] < np.inf:
             raise InputError(
                 f"the periodic box is {period[1] - period[0]:g} long in {axis}, so a particle could touch another "
-                f"on both sides. Make it longer than {needed:g}, twice the largest diameter."
+                f"on both sides. Make it longer than {needed:g}, twice the largest diameter"
+                + (" and the reach." if scene.reach else ".")
             )
     if scene.has_clumps:
         _check_clumps_in_periods(scene)
@@ -187,6 +188,8 @@ def check_timing(scene: "Scene") -> None:
     assert scene.dt is not None
     for report in scene.reports:
         report.warn_if_unreadable(scene.dt * scene.steps_per_frame, scene.duration)
+    if scene.bonds and scene.duration and scene.bonds.start > scene.duration:
+        warnings.warn("the bonds are not made within the scene's duration; check their start", stacklevel=_CALLER)
     if scene.has_meshes and not scene.contact.spins:
         warnings.warn(
             f"under the {scene.contact.name} law a mesh holds a particle's centre only within `reach`, and a load "

@@ -59,7 +59,11 @@ def _law(table: Any, passed: Any) -> Law:
         kind = _choice(table, "law", laws)
     except InputError as error:
         is_users = passed is None and isinstance(table, dict) and "law" in table
-        hint = ". A law of your own is passed from Python: dem.read_scene(path, law=...)" if is_users else ""
+        hint = (
+            ". JKR is hertz with a surface_energy. Pass a law of your own to dem.read_scene(path, law=...)"
+            if is_users
+            else ""
+        )
         raise InputError(f"{error}{hint}") from None
     if isinstance(passed, UserLaw):
         table = vars(passed) | table
