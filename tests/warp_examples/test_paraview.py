@@ -67,8 +67,8 @@ def test_bonds_are_a_part_of_their_own_and_particles_show_their_clump_and_their_
         assert ("bonds" in parts) == (name == "bonded")
         if name == "bonded":
             solver = dem.Solver(dem.read_state("end.npz"), "cpu")
-            assert len(parts["bonds"]["corners"]) == solver.summary()["bonds"] > 20
-            assert len(parts["bonds"]["corners"]) + len(parts["contacts"]["corners"]) == len(solver.contacts()["wall"])
+            assert len(parts["bonds"]["wall"]) == solver.summary()["bonds"] > 20
+            assert len(parts["bonds"]["wall"]) + len(parts["contacts"]["wall"]) == len(solver.contacts()["wall"])
             assert 0.3 < parts["bonds"]["bond_load"].max() < 1.1
             assert list(records(Path("run.jsonl"), "frame"))[-1]["values"]["broken_bonds"] == state["bond_break_count"]
 

@@ -1,6 +1,8 @@
 """The jobs in scenes/, each made small, and the oedometer against LAMMPS."""
 
 import os
+import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,8 @@ from pytest import approx
 
 from benchmarks.validation import oedometer
 from warp_examples import dem
+from warp_examples.dem.__main__ import EXAMPLE
+from warp_examples.runner import run
 
 SCENES = Path(__file__).parents[3] / "scenes"
 
@@ -61,19 +65,41 @@ def test_a_powder_stands_steeper_for_its_adhesion(device):
 
 
 def test_a_crushed_cylinders_strength_is_the_peak_of_its_load_curve(device, tmp_path):
-    coarser = {"source.diameters": [0.01, 0.013], "bonds.gap": 0.0016, "source.mass": 0.26, "steps_per_frame": 200}
-    solver, loads = job("crush", device, coarser), []
-    solver.run(seconds=0.16)
+    coarser = {"source.diameters": [0.01, 0.013], "bonds.gap": 0.0016, "source.mass": 0.26, "duration": 0.24}
+    solver, loads = job("crush", device, coarser | {"steps_per_frame": 200}), []
+    solver.run(seconds=0.145)
     while solver.frame < solver.scene.frames:
         solver.step()
         loads.append(solver.summary()["wall_mean_forces"]["platen"][2] / 0.001963)
-        if len(loads) == 3 or len(loads) == 70:  # before the peak, and after it
+        if len(loads) in (3, 100):  # before the peak, and after it
             solver.save(tmp_path / "state.npz")
             solver = dem.Solver(dem.read_state(tmp_path / "state.npz"), device)
     results = solver.results()
     assert results["strength"] == approx(max(loads), rel=1e-6)
     assert loads[0] < 0.7 * max(loads) and loads[-1] < 0.3 * max(loads)
     assert results["broken bonds"] > 20
+
+
+def test_the_load_curve_is_drawn_from_a_log(tmp_path, monkeypatch):
+    flags = [
+        "--scene",
+        str(SCENES / "crush.toml"),
+        "--set",
+        "source.diameters=[0.01, 0.013]",
+        "--set",
+        "source.mass=0.2",
+    ]
+    assert run(EXAMPLE, [*flags, "--log", str(tmp_path / "crush.jsonl"), "--device", "cpu", "--quiet"]) == 0
+    monkeypatch.setattr(sys, "argv", ["load_curve.py", str(tmp_path / "crush.jsonl")])
+    drawn = runpy.run_path(str(SCENES / "load_curve.py"))
+    assert (tmp_path / "crush.png").exists() and len(drawn["travel"]) > 5
+    scene = dem.read_scene(SCENES / "crush.toml")
+    crushing = scene.walls[2].motion[-1]
+    assert (drawn["START"], drawn["SPEED"], drawn["AREA"]) == (
+        crushing.start,
+        -crushing.velocity[2],
+        scene.reports[0].area,
+    )
 
 
 def test_a_mills_power_is_that_of_lifting_its_charge(device):
