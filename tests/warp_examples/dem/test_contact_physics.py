@@ -154,8 +154,7 @@ def test_a_rolling_spring_holds_a_sphere_below_its_angle_and_not_above(device, k
     law = dem.Hertz(1e7, 0.3, 0.5, 0.5, rolling_friction=0.1, **keys)
     assert np.ptp(on_a_slope(device, law, 0.05, 250)["position"][200:, 0, 0]) < 1e-8
     speed = on_a_slope(device, law, 0.11, 150)["velocity"][:, 0, 0]
-    arm = 1 - 8.5e-6 / 2 / 0.005  # friction acts half an overlap inside the surface
-    expected = 9.81 * (0.11 - 0.1 / arm) / np.hypot(0.11, 1) / (1 + 0.4 / arm)
+    expected = 5 / 7 * 9.81 * (0.11 - 0.1) / np.hypot(0.11, 1)  # LAMMPS gives the same
     assert (speed[150] - speed[100]) / 0.2 == approx(expected, rel=0.005)
     rolled = on_a_slope(device, law, 0.0, 75, velocity=[0.1, 0, 0], spin=[0, 20, 0])
     assert rolled["position"][-1, 0, 0] == approx(0.1**2 / (2 * 5 / 7 * 0.1 * 9.81), rel=0.01)

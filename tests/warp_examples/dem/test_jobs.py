@@ -44,7 +44,7 @@ def test_a_poured_heap_stands(device):
 def test_clumps_stand_steeper_than_spheres_of_their_volume(device):
     angles = {}
     for shape in ("lobed", "ball"):
-        coarser = {"source.diameters": [0.017, 0.02], "source.cylinder.radius": 0.045, "source.mass_rate": 3.0}
+        coarser = {"source.diameters": [0.017, 0.02], "source.cylinder.radius": 0.055, "source.mass_rate": 3.0}
         changes = {"source.clump": shape, "source.end": 1.1, "duration": 1.7, "contact.youngs_modulus": 1e6}
         solver = job("clumps", device, coarser | changes)
         solver.run()

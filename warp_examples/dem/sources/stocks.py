@@ -1,5 +1,6 @@
 """A *stock* is one size of one source. Each is counted on its own, so the sizes keep their shares of the mass."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -80,19 +81,25 @@ def _inside(source: Source, periodic: Sequence[Period]) -> np.ndarray:
     return half_size
 
 
-def _require_fit(source: Source, shape: Clump, radius: float, inside: np.ndarray) -> None:
-    """A clump that is longer than the region must fit in it when it is turned in some of many ways."""
+@functools.lru_cache
+def _half_widths(shape: Clump) -> np.ndarray:
+    """Of its `UnitShape` along each axis, when it is turned in each of many ways."""
     unit = unit_shape(shape)
-    if (radius * unit.extent * (1 - 1e-9) <= inside).all():
+    turns = rotations(np.random.default_rng(0).normal(size=(_TURNS_TRIED, 4)))
+    offsets, radii = np.einsum("nij,mj->nmi", turns, unit.offsets), unit.radii[:, None]
+    return np.asarray((offsets + radii).max(axis=1) - (offsets - radii).min(axis=1)) / 2
+
+
+def _require_fit(source: Source, shape: Clump, radius: float, inside: np.ndarray) -> None:
+    """A clump that is longer than the region may still fit in it when it is turned."""
+    extent = radius * unit_shape(shape).extent
+    if (extent * (1 - 1e-9) <= inside).all():
         return
     what = f"a sphere of diameter {2 * radius:g}"
-    if len(unit.radii) > 1:
-        what = f"the clump {shape.name!r}, which reaches {radius * unit.extent:g} from its centre,"
-        turns = rotations(np.random.default_rng(0).normal(size=(_TURNS_TRIED, 4)))
-        offsets, radii = radius * np.einsum("nij,mj->nmi", turns, unit.offsets), radius * unit.radii[:, None]
-        half_widths = ((offsets + radii).max(axis=1) - (offsets - radii).min(axis=1)) / 2
-        if (half_widths <= inside).all(axis=1).any():
+    if len(shape.spheres) > 1:
+        if (radius * _half_widths(shape) <= inside).all(axis=1).any():
             return
+        what = f"the clump {shape.name!r}, which reaches {extent:g} from its centre,"
     raise InputError(f"{source.region_key} is {2 * inside.min():g} across, so {what} does not fit in it")
 
 
@@ -153,8 +160,9 @@ def stocks_of(
     solid_share = float(counts @ masses) / density / source.region.volume
     if solid_share > _DENSEST_FILL:
         key = "mass" if source.count is None else "count"
+        what = "spheres" if source.clump is None else "clumps"
         raise InputError(
-            f"{key} asks for particles that take {solid_share:.0%} of the {source.region_key}, and about 30% fit at "
+            f"{key} asks for {what} that take {solid_share:.0%} of the {source.region_key}, and about 30% fit at "
             f"once. Make the {source.region_key} larger, or feed it with mass_rate."
         )
     return [
