@@ -58,6 +58,7 @@ def test_a_block_that_rings_keeps_its_energy_and_its_momenta_at_the_default_step
     assert angular_momentum(solver.snapshot()) == approx(start, abs=1e-3 * np.linalg.norm(start))
 
 
+@pytest.mark.slow
 def test_a_block_that_tumbles_gathers_no_strain(device):
     """After 20 turns its bonds bear what they did after 2, which is the centrifugal load."""
     position, radius, _ = block(1)
@@ -83,6 +84,7 @@ def test_real_rock_falls_at_g_and_is_not_heated_by_rounding(device):
     assert solver.summary()["bonds"] == 3 and solver.contacts()["bond_load"].max() < 1e-3
 
 
+@pytest.mark.slow
 def test_bonded_clumps_that_tumble_keep_their_distance(device):
     centres, spin = np.array([[0, 0, 0], [0.003, 0.01, 0]]), np.array([40.0, 20.0, 90.0])
     dumbbell = dem.Clump("dumbbell", [[0, 0, 0, RADIUS], [0.008, 0, 0, RADIUS]])
