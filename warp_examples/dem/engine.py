@@ -181,9 +181,8 @@ class Engine:
         model.table, model.visits = contacts.table, contacts.visits
         model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
         resolution = scene.contact.force_resolution
-        is_crowded = scene.has_clumps or self.law.acts_across_gaps or self.law.bonded
         model.sums = make_sums(
-            kinds.radius, scene.full_forces(), resolution, is_crowded, particles.capacity, self.device
+            kinds.radius, scene.full_forces(), resolution, plans.crowding(scene), particles.capacity, self.device
         )
         model.observations = Observations()
         model.observations.deepest = wp.zeros(1, wp.int64)

@@ -1,5 +1,6 @@
 """What follows from a scene before anything is allocated: its kernels, its constants and its memory."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from warp_examples.core import precise
 from warp_examples.dem import register, tally, totals
 from warp_examples.dem.clumps import store as body_store
 from warp_examples.dem.clumps.motion import make_body_kernel
+from warp_examples.dem.clumps.shapes import unit_shape
 from warp_examples.dem.clumps.store import BodyStore
 from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout, usual_layout
@@ -53,6 +55,13 @@ def decisive_rows(scene: Scene) -> np.ndarray:
     for material in kinds.materials:  # the reach of adhesion follows each one's largest radius
         rows.append(np.where(kinds.material == material, kinds.radius, 0).argmax())
     return np.unique(np.array(rows))
+
+
+def crowding(scene: Scene) -> int:
+    """By how many times a sphere's contacts can outnumber those of loose spheres that touch: a power of two."""
+    overlapping = max(unit_shape(shape).volume_ratio for shape in scene.clump_shapes) if scene.has_clumps else 1.0
+    layers = 4 if scene.contact.spins and scene.contact_reach > scene.kinds.radius.min() else 1
+    return int(layers * 2 ** math.ceil(math.log2(overlapping) - 1e-9))
 
 
 def variant(scene: Scene, device: wp.Device, split: bool, is_changed: bool = False) -> Variant:

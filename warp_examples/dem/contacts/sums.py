@@ -2,9 +2,9 @@
 
 The rule for range and resolution. A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶
 parts to a unit, or as few as 2¹⁶ where a large sphere has room for thousands of small ones around it, so that
-no sum of up to `most_contacts` terms overflows. Clumps, bonds and laws that act across gaps allow for 16 times as many
-terms, with 16 times fewer parts. A part is the law's `force_resolution` of its `full_force`, which is about the force
-at an overlap of a whole radius. But the range is never less than 4 full forces, and a term beyond it is a fault.
+no sum of up to `most_contacts` terms overflows. Clumps and a long reach allow for a few times as many terms, with
+that many times fewer parts. A part is the law's `force_resolution` of its `full_force`, which is about the force at
+an overlap of a whole radius. But the range is never less than 4 full forces, and a term beyond it is a fault.
 
 On a GPU a block keeps its particles' units and parts in two 32-bit words of shared memory, whose atomics
 are far faster than 64-bit ones. A term under half a unit needs only one of them. On a CPU each sum is one 64-bit word.
@@ -21,7 +21,6 @@ from warp_examples.dem.contacts.table import MOST_BLOCK_ROWS
 FORCE, TORQUE, TALLY, CHANNELS = range(4)  # each is a vector of three sums
 MOST_UNITS = float(2**22 - 1)
 _FULL_FORCES_IN_RANGE = 4
-_CROWDING = 16
 _ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
 _ENERGY_PARTS = float(2**20)
 
@@ -67,13 +66,13 @@ def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
 
 
 def make_sums(
-    radius: np.ndarray, full_force: np.ndarray, resolution: float, is_crowded: bool, capacity: int, device: wp.Device
+    radius: np.ndarray, full_force: np.ndarray, resolution: float, crowding: int, capacity: int, device: wp.Device
 ) -> Sums:
     """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it.
 
-    A sphere `is_crowded` if it can have more contacts than fit around it: with clumps, or with a long reach.
+    A sphere may have `crowding` times `most_contacts`. That is a power of two.
     """
-    parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min()) / (_CROWDING if is_crowded else 1)
+    parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min()) / crowding
     full_forces_per_unit = max(resolution * parts_per_unit, _FULL_FORCES_IN_RANGE / MOST_UNITS)
     sums = Sums()
     sums.units_per_newton = 1 / (full_forces_per_unit * float(strengths(radius, full_force).max()))

@@ -184,7 +184,9 @@ def _checked_kinds(state: Mapping[str, np.ndarray], prefix: str, materials: int)
     return Kinds(radius, mass, numbers, state.get(f"{prefix}_weight", np.zeros(len(radius))))
 
 
-def _resumption(state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool) -> Resumption:
+def _resumption(
+    state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool, shapes: Sequence[Clump]
+) -> Resumption:
     count, into_frame = len(state["position"]), int(state.get("steps_into_frame", 0))
     require_whole("steps_into_frame", into_frame, 0, described["steps_per_frame"] - 1)
     resumption = Resumption(
@@ -194,6 +196,7 @@ def _resumption(state: Mapping[str, np.ndarray], described: dict[str, Any], spin
         spin=state["half_step_spin"] if spins else np.zeros((count, 3)),
         gravity=vector("gravity", described.get("present_gravity", described["gravity"])),
         steered={int(number): Motion(**stage) for number, stage in described.get("steered", {}).items()},
+        clump_shapes=shapes,
         arrays=dict(state),
     )
     for name, values in (("half_step_velocity", resumption.velocity), ("half_step_spin", resumption.spin)):
@@ -235,7 +238,7 @@ def restore_scene(state: Mapping[str, np.ndarray], passed_law: Any = None, passe
         forces=forces,
         clumps=[shape for shape, is_named in shapes.items() if is_named],
         bonds=Bonds(**described["bonds"]) if "bonds" in described else None,
-        resumption=_resumption(state, described, law.spins),
+        resumption=_resumption(state, described, law.spins, list(shapes)),
         **{key: described[key] for key in _SETTINGS},
     )
     if springs := scene.device_law.springs:

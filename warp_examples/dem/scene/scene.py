@@ -57,6 +57,8 @@ class Resumption:
     material: np.ndarray | None = None
     earlier_kinds: Kinds | None = None
     """Those that set the run's ranges, which sinks may since have removed."""
+    clump_shapes: Sequence[Clump] = ()
+    """All that the run has had, if it has clumps."""
     share: Share | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
     """The rest of the state, for the parts of the solver that wrote it."""
@@ -214,7 +216,7 @@ class Scene:
 
     @property
     def has_clumps(self) -> bool:
-        was_saved_with_any = self.resumption is not None and "body_kind" in self.resumption.arrays
+        was_saved_with_any = bool(self.resumption and self.resumption.clump_shapes)
         is_given_any = isinstance(self.particles, Spheres) and self.particles.grouping is not None
         return was_saved_with_any or is_given_any or any(source.clump for source in self.particle_sources)
 
@@ -222,7 +224,8 @@ class Scene:
     def clump_shapes(self) -> list[Clump]:
         """All that a run can hold, from `SPHERE` on."""
         given = self.particles.grouping if isinstance(self.particles, Spheres) else None
-        return list(dict.fromkeys([SPHERE, *self.clumps, *(given.shapes if given else ())]))
+        earlier = self.resumption.clump_shapes if self.resumption else ()
+        return list(dict.fromkeys([SPHERE, *earlier, *self.clumps, *(given.shapes if given else ())]))
 
     @property
     def device_forces(self) -> DeviceForces:
