@@ -1,12 +1,13 @@
 """Runs an example from its command line."""
 
+import gc
 import io
 import itertools
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext, redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 from pathlib import Path
 
 import warp as wp
@@ -195,11 +196,23 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
     return status
 
 
+@contextmanager
+def _imports_left_alone() -> Iterator[None]:
+    """Importing kernels makes many objects that last. Each full collection would spend a tenth of a second on them."""
+    was_frozen = gc.get_freeze_count() > 0
+    gc.freeze()
+    try:
+        yield
+    finally:
+        if not was_frozen:
+            gc.unfreeze()
+
+
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:
     """Run the example with these flags, or the command line's, and return the exit status."""
     launch, stop = present_launch(), StopRequest()
     # A signal must not break into a message, so ranks listen for one from before MPI starts.
-    with stop if launch.size > 1 else nullcontext():
+    with _imports_left_alone(), stop if launch.size > 1 else nullcontext():
         try:
             ranks = _join(example, launch)
         except InputError as error:
