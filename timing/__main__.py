@@ -4,6 +4,7 @@ Each command imports what it needs when it runs, so that under `run` the program
 """
 
 import argparse
+import atexit
 import importlib.machinery
 import importlib.util
 import math
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, complain, require_new_files
+from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, complain, open_closed_streams
 from timing.errors import DeviceError
 
 
@@ -31,7 +32,8 @@ def _module_exists(name: str) -> bool:
 
 def _run(options: Namespace) -> Any:
     from timing.attach.program import run_program, run_settings
-    from timing.log.writer import require_log_path
+    from timing.log.writer import LOG
+    from timing.outputs import Claims
 
     is_module = options.module is not None
     words = [*(options.module or ()), *options.program]
@@ -45,13 +47,12 @@ def _run(options: Namespace) -> Any:
         raise ValueError(f"the timing.py beside {target} has this package's name, and would be hidden by it; rename it")
     if options.warmup < 0:
         raise ValueError(f"--warmup is a number of frames, not {options.warmup}")
-    log = options.log
+    log, claims = options.log, Claims(Path(word) for word in words)
+    atexit.register(claims.release)  # it runs after the handler that finishes the log, which is registered later
     if log:
-        require_new_files([log], [Path(word) for word in words])
-        require_log_path(log)
+        claims.claim(log, LOG)
         if log.is_file() or not log.exists():
             log = log.resolve()
-            log.parent.mkdir(parents=True, exist_ok=True)
         if not log.is_fifo():
             log.open("wb").close()
     settings = run_settings(
@@ -129,6 +130,7 @@ def _parser() -> Parser:
 
 
 def main(arguments: Sequence[str] | None = None) -> Any:
+    open_closed_streams()
     options = _parser().parse_args(arguments)
     try:
         return options.command(options)

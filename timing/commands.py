@@ -1,8 +1,8 @@
-"""What the command lines share: exit statuses, a parser whose errors are one message, and a check of paths."""
+"""What the command lines share: exit statuses, a parser whose errors are one message, and usable streams."""
 
 import argparse
-from collections.abc import Sequence
-from pathlib import Path
+import os
+import sys
 from typing import NoReturn
 
 BAD_INPUT = 2
@@ -26,9 +26,8 @@ class Parser(argparse.ArgumentParser):
         raise SystemExit(BAD_INPUT)
 
 
-def require_new_files(outputs: Sequence[Path], inputs: Sequence[Path]) -> None:
-    taken = {path.resolve() for path in inputs}
-    for path in outputs:
-        if path.resolve() in taken:
-            raise ValueError(f"writing {path} would overwrite another of this command's files; choose a new name")
-        taken.add(path.resolve())
+def open_closed_streams() -> None:
+    """After `>&-`, the next file to be opened would take the place of the standard output, and get what is printed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # a new file gets the lowest number that is free, which is this stream's
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from timing.analysis.compare import Comparison, compare
 from timing.analysis.regression import regressions, unfinished, unlike_frames
-from timing.commands import FAILED, require_new_files
+from timing.commands import FAILED
 from timing.errors import LogError
 from timing.log.job import read_jobs
 from timing.log.reader import read_log
 from timing.log.run import Run
+from timing.outputs import Claims
 from timing.report import as_json, exports
 from timing.report.blocks import Note
 from timing.report.comparison import describe_comparison
@@ -29,27 +30,27 @@ def _logs(path: Path) -> list[Path]:
 
 def report(options: Namespace) -> int:
     paths = [log for path in options.logs for log in _logs(path)]
-    outputs = [path for path in (options.html, options.csv, options.trace) if path]
-    require_new_files(outputs, paths)
-    jobs = read_jobs(paths)
-    logs = [(path, run) for job in jobs for path, run in job.logs.items()]
-    require_new_files(outputs, [path for path, _ in logs])
-    if options.json:
-        as_json.print_json(as_json.of_report(jobs))
-    else:
-        for job in jobs:
-            show([*describe_job(job), Note("")])
-    for path in outputs:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    if options.html:
-        from timing.report.page import write_page
+    kinds = ((options.html, exports.PAGE), (options.csv, exports.CSV), (options.trace, exports.TRACE))
+    outputs = [(path, kind) for path, kind in kinds if path]
+    with Claims(paths) as claims:
+        for path, kind in outputs:
+            claims.claim(path, kind)
+        jobs = read_jobs(paths)
+        logs = [(path, run) for job in jobs for path, run in job.logs.items()]
+        if options.json:
+            as_json.print_json(as_json.of_report(jobs))
+        else:
+            for job in jobs:
+                show([*describe_job(job), Note("")])
+        if options.html:
+            from timing.report.page import write_page  # Matplotlib is slow to import
 
-        write_page(options.html, jobs)
-    if options.csv:
-        exports.write_csv(options.csv, [(str(path), run) for path, run in logs])
-    if options.trace:
-        exports.write_trace(options.trace, [run for _, run in logs])
-    show([Note(f"Wrote {path}") for path in outputs], sys.stderr if options.json else sys.stdout)
+            write_page(options.html, jobs)
+        if options.csv:
+            exports.write_csv(options.csv, [(str(path), run) for path, run in logs])
+        if options.trace:
+            exports.write_trace(options.trace, [run for _, run in logs])
+    show([Note(f"Wrote {path}") for path, _ in outputs], sys.stderr if options.json else sys.stdout)
     return 0
 
 

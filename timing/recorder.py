@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from types import TracebackType
 from typing import Any, Literal, Self, get_args
 
@@ -15,6 +16,8 @@ from timing.clocks.choice import clock_of
 from timing.clocks.protocol import Clock
 from timing.devices import select_device
 from timing.log.ranks import Communicator, join_job, rank_log
+from timing.log.writer import LOG
+from timing.outputs import Claims
 from timing.own_calls import own_calls
 from timing.report import notebook, ranks, sections
 from timing.report.blocks import Note
@@ -33,7 +36,8 @@ class Recorder:
     A scope that opens while a graph is being captured is timed in each of the graph's replays.
 
     Args:
-        log: A JSON Lines file, written as the run goes.
+        log: A JSON Lines file, written as the run goes. It may replace an earlier log, but no other file. If writing
+            it fails, `OSError` is raised at the end of that frame.
         mode: `"sync"` keeps the phases apart. `"async"` adds no synchronization.
         device: The device that submit scopes time. By default, the current one when each opens.
         max_in_flight: In async mode, wait before a frame so that at most this many are unfinished.
@@ -93,6 +97,7 @@ class Recorder:
             self._output = "none"
         self._opened: Session | None = None
         self._slot = SessionSlot()
+        self._claims = Claims()
         self._frame = FrameContext(self._slot)
 
     def __enter__(self) -> Self:
@@ -103,6 +108,15 @@ class Recorder:
         device, log = select_device(self._device), self._log
         if job and log is not None:
             log = rank_log(log, job["rank"])
+        with ExitStack() as on_failure:
+            on_failure.callback(self._claims.release)
+            if log is not None:
+                self._claims.claim(Path(log), LOG)
+            self._open(device, job, log)
+            on_failure.pop_all()
+        return self
+
+    def _open(self, device: wp.Device, job: dict[str, Any], log: str | os.PathLike[str] | None) -> None:
         if job and device.is_cuda and self._clock is None:
             job["card"] = device.uuid
         clock, progress = self._clock, None
@@ -115,7 +129,6 @@ class Recorder:
         plan = inherited_plan()
         logs = (log, plan.log_of_recorder() if plan else None)
         self._opened = self._slot.session = Session(clock, self._settings | job, logs, progress, self._slot.owner)
-        return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
@@ -129,6 +142,7 @@ class Recorder:
             if self._comm is not None and error is None:
                 gathered = self._comm.gather(rank_figures(session.run), root=0)
         finally:
+            self._claims.release()
             if self._output != "none" and (error is None or session.run.frames.count):
                 self._show_summary(session, gathered)
 

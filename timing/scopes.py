@@ -57,8 +57,10 @@ class FrameContext:
         self._session = self._slot.require()
         self._session.begin_frame()
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *exception: object) -> None:
         self._session.end_frame()
+        if kind is None:  # between frames, the program's state is whole and can be saved
+            self._session.raise_log_failure()
 
     def __call__(self, function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
         return _decorated(function, lambda: self if self._slot.session else None)

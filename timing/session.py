@@ -36,7 +36,7 @@ class Session:
         owner: Owner,
     ) -> None:
         self._journal = Journal(first_record(clock.describe(), settings), *logs)
-        self.run, self.add = self._journal.run, self._journal.add
+        self.run, self.add, self.raise_log_failure = self._journal.run, self._journal.add, self._journal.raise_failure
         self.clock, self.now = clock, clock.now
         self.sync = settings["mode"] == "sync"
         self.latest: Record | None = None
@@ -191,3 +191,5 @@ class Session:
                 self._journal.close()
                 if self._progress:
                     self._progress.close()
+        if error is None:
+            self.raise_log_failure()

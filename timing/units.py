@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Numbers and names as people read them."""
 
 import math
 from collections.abc import Iterable
@@ -6,6 +6,11 @@ from collections.abc import Iterable
 MS = 1e6
 """Nanoseconds in a millisecond."""
 _MOST_NAMED = 8
+
+
+def shortened(text: str, most: int = 1500) -> str:
+    """Without its middle, if it is longer than `most`. A message may quote a value of any length."""
+    return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
 
 
 def number(value: float) -> str:

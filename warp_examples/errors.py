@@ -1,8 +1,13 @@
 """Expected errors. The command line prints each as one message."""
 
+from timing.units import shortened
+
 
 class InputError(ValueError):
     """A flag, file or parameter is wrong, or asks for more than the device has. Exit status 2."""
+
+    def __str__(self) -> str:
+        return shortened(super().__str__())
 
 
 class UnusableStateError(InputError):

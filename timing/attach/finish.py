@@ -67,6 +67,7 @@ def finish_log(path: Path, observer: "Observer | None", failure: BaseException |
         clock = observer and (observer.clock if journal.run.queued else observer.cpu_clock)
         journal.summarize({**outcome(failure), "peak_memory_bytes": clock.peak_memory() if clock else None})
         journal.close()
+        journal.raise_failure()
         if not in_place:
             shutil.copymode(path, unfinished)
             unfinished.replace(path)
@@ -81,6 +82,7 @@ def write_idle_log(path: Path, settings: Record, failure: BaseException | None) 
     journal = Journal(first_record({"device": "cpu", "queued": False, "emulated": False}, settings), path)
     journal.summarize(outcome(failure))
     journal.close()
+    journal.raise_failure()
 
 
 def _child_run(plan: Plan, child: int) -> Run:

@@ -33,3 +33,4 @@ class StretchLog:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
                 with self._path.open("wb") as copy:
                     shutil.copyfileobj(self._reader, copy)
+        self._writer.raise_failure()

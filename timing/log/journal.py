@@ -31,6 +31,7 @@ class Journal:
         self._writers = [LogWriter(log) for log in logs if log is not None]
         for writer in self._writers:
             writer.write(encode(header))
+        self.raise_failure()
 
     def add(self, *records: Record) -> None:
         lines = []
@@ -44,6 +45,12 @@ class Journal:
 
     def summarize(self, ending: Record) -> None:
         self.add({"type": "summary", **ending, **asdict(summarize(self.run))})
+
+    def raise_failure(self) -> None:
+        """Raise `LogWriteError` if a log has failed since the last call."""
+        for writer in self._writers:
+            if writer.failure:
+                writer.raise_failure()
 
     def close(self) -> None:
         for writer in self._writers:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from timing.log.run import RANK_FORMAT, Record
+from timing.outputs import is_stream
 
 
 class Communicator(Protocol):
@@ -23,14 +24,6 @@ class Communicator(Protocol):
     def gather(self, obj: Any, root: int = 0) -> Any: ...
 
 
-def _is_stream(path: Path) -> bool:
-    """`/dev/stdout` passes for a plain file when the output is redirected, so its folder counts too."""
-    folder = Path(os.path.abspath(path)).parent
-    if folder in (Path("/dev"), Path("/dev/fd")) or folder.is_relative_to("/proc"):
-        return True
-    return path.is_char_device() or path.is_fifo()
-
-
 def rank_log(path: str | os.PathLike[str], rank: int) -> Path:
     """The log of one rank: `run.jsonl` for rank 0, and `run.rank2.jsonl` for rank 2.
 
@@ -39,7 +32,7 @@ def rank_log(path: str | os.PathLike[str], rank: int) -> Path:
     path = Path(path)
     if rank == 0:
         return path
-    if _is_stream(path):
+    if is_stream(path):
         return Path(os.devnull)
     return path.parent / f"{path.stem}.rank{rank}{path.suffix}"
 

@@ -1,7 +1,5 @@
 """Reads a log as far as it goes."""
 
-import codecs
-import io
 import os
 import struct
 from collections.abc import Callable, Iterator
@@ -13,6 +11,7 @@ import orjson
 
 from timing.errors import LogError
 from timing.log.run import DETAILED_FRAMES, FORMAT, RANK_FORMAT, STRETCH_FORMAT, Record, Run
+from timing.text import as_text_stream
 from timing.units import counted
 
 Line = tuple[int, Any, bytes]
@@ -35,13 +34,8 @@ _SHAPES: dict[str, dict[str, Any]] = {
 
 def _lines(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
-        start = file.peek(3)
-        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            yield from (line.encode() for line in io.TextIOWrapper(file, "utf-16", errors="replace"))
-        else:
-            if start.startswith(codecs.BOM_UTF8):
-                file.read(3)
-            yield from file
+        for line in as_text_stream(file):
+            yield line.removeprefix("\ufeff").encode()
 
 
 def _check_shape(record: Record, shape: str) -> None:
@@ -115,6 +109,8 @@ def _parsed(path: Path, gaps: list[str]) -> Iterator[Line]:
                 _check_first(record, f"{path}, line {number}")
                 started = True
             yield number, record, line
+    except UnicodeError:
+        raise LogError(f"{path} is not a timing log, or is damaged at its start") from None
     except OSError as error:
         raise LogError(f"cannot read {path}: {error.strerror}") from None
     if not started:

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from timing.outputs import Kind, OutputError, head_of
+
 if TYPE_CHECKING:  # `timing run` needs this module before the program has imported NumPy
     from timing.log.run import Record
 
@@ -36,38 +38,50 @@ def encode(record: "Record") -> bytes:
         return orjson.dumps(_printable(record), _plain, _OPTIONS)
 
 
-def require_log_path(path: Path) -> None:
-    """A log may replace an earlier log, but not a file that is plainly something else."""
-    if path.is_file() and path.suffix.lower() not in (".jsonl", ".log"):
-        with path.open("rb") as file:
-            head = file.read(64)
-        if head and b'"type":"run"' not in head.replace(b" ", b""):
-            raise ValueError(f"{path} exists and is not a timing log; give the log another name")
+def _is_log(path: Path) -> bool:
+    """Its spaces are left out, and so are the zeros of UTF-16. A full disk may have cut it off at its very start."""
+    head = head_of(path, 256).translate(None, b" \0")
+    return b'"type":"run"' in head or b'{"type":"run"'.startswith(head)
+
+
+LOG = Kind("a timing log", _is_log, in_place=True)
+
+
+class LogWriteError(OutputError):
+    def __init__(self, path: Path, error: OSError) -> None:
+        super().__init__(f"cannot write the log {path}: {error.strerror}. Free some space, or choose another path.")
 
 
 class LogWriter:
-    """An unbuffered log, so that a crash loses nothing that had been recorded."""
+    """An unbuffered log, so that a crash loses nothing that had been recorded.
+
+    A write comes in the middle of the program's work, so its failure is not raised there. It is kept in `failure`,
+    and the later lines are dropped.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
+        self.failure: LogWriteError | None = None
         try:
-            require_log_path(self._path)
             self._path.parent.mkdir(parents=True, exist_ok=True)
             self._file = self._path.open("wb", buffering=0)
         except OSError as error:
-            raise self._failure(error) from None
-
-    def _failure(self, error: OSError) -> OSError:
-        return OSError(f"cannot write the log {self._path}: {error.strerror}. Choose another path.")
+            raise LogWriteError(self._path, error) from None
 
     def write(self, line: bytes) -> None:
-        """Write whole lines. After a failure, which is raised once, the rest are dropped."""
+        """Write whole lines."""
         try:
             while line and not self._file.closed:
                 line = line[self._file.write(line) :]
         except OSError as error:
             self._file.close()
-            raise self._failure(error) from None
+            self.failure = LogWriteError(self._path, error)
+
+    def raise_failure(self) -> None:
+        """Raise the failure, if there is one that has not been raised."""
+        failure, self.failure = self.failure, None
+        if failure:
+            raise failure
 
     def close(self) -> None:
         self._file.close()

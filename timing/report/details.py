@@ -1,17 +1,20 @@
 """The tables that say where the time went: scopes, kernels, the critical path, spikes and conditions."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from timing.analysis.critical_path import critical_path
 from timing.analysis.spikes import spikes
 from timing.analysis.summary import NamedScope, kernel_rows, named_scopes
-from timing.log.run import DETAILED_FRAMES, Run, all_scopes
+from timing.log.run import DETAILED_FRAMES, Record, Run, all_scopes
 from timing.report.blocks import Block, Note, Table
 from timing.units import counted, duration, number, size
 
 _MOST_ROWS = 14
+_MOST_NAMES = 60
+"""Of scopes, and of kernels. A program that numbers its names can have any number."""
 
 
 def labelled(run: Run, title: str) -> str:
@@ -38,8 +41,48 @@ def _kind_of(scope: NamedScope) -> str:
     return f"{scope.phase}, waiting" if scope.waiting else scope.phase
 
 
+def _longest_and_rest(scopes: list[NamedScope]) -> list[NamedScope]:
+    """Those that take the most time keep their rows, in their order, and the others share one."""
+    if len(scopes) <= _MOST_NAMES:
+        return scopes
+    times = [scope.calls * max(scope.host_ms, scope.execute_ms or 0.0) for scope in scopes]
+    order = np.argsort(times)[::-1]
+    rest = [scopes[index] for index in order[_MOST_NAMES - 1 :]]
+    executing = [scope for scope in rest if scope.execute_ms is not None]
+
+    def typical(values: list[Any], among: list[NamedScope]) -> float:
+        return float(np.average(values, weights=[max(1, scope.calls) for scope in among]))
+
+    together = NamedScope(
+        f"the other {len(rest):,}, on average",
+        phase="",
+        calls=sum(scope.calls for scope in rest),
+        host_ms=typical([scope.host_ms for scope in rest], rest),
+        execute_ms=typical([scope.execute_ms for scope in executing], executing) if executing else None,
+        timer_ms=None,
+    )
+    return [*(scopes[index] for index in sorted(order[: _MOST_NAMES - 1])), together]
+
+
+def _longest_kernels_and_rest(kernels: list[Record]) -> list[Record]:
+    if len(kernels) <= _MOST_NAMES:
+        return kernels
+    ordered = sorted(kernels, key=lambda row: -row["total_ms"])
+    rest = ordered[_MOST_NAMES - 1 :]
+    total, calls = sum(row["total_ms"] for row in rest), sum(row["calls"] for row in rest)
+    together = {
+        "name": f"the other {len(rest):,}",
+        "total_ms": total,
+        "calls": calls,
+        "mean_ms": total / max(1, calls),
+        "min_ms": min(row["min_ms"] for row in rest),
+        "max_ms": max(row["max_ms"] for row in rest),
+    }
+    return [*ordered[: _MOST_NAMES - 1], together]
+
+
 def scope_table(run: Run) -> Iterator[Block]:
-    scopes = named_scopes(run)
+    scopes = _longest_and_rest(named_scopes(run))
     columns = ["scope", "phase", "calls", "host", "execute"]
     rows = [
         [
@@ -79,7 +122,7 @@ def kernel_tables(run: Run) -> Iterator[Block]:
                 f"{row['calls'] / frames:.4g}",
                 *(number(1e3 * ms) for ms in (row["mean_ms"], row["min_ms"], row["max_ms"])),
             ]
-            for row in kernels
+            for row in _longest_kernels_and_rest(kernels)
         ]
         limits = [record["limits"]] if record.get("limits") else []
         limits += [f"Incomplete: {reason}." for reason in record.get("incomplete", ())]
@@ -108,7 +151,7 @@ def critical_path_table(run: Run) -> Iterator[Block]:
     if (path := critical_path(run)) is None:
         return
     shown = [step for step in path.steps if max(step.path_ms, step.waiting_ms) >= 0.001 * path.length_ms]
-    shown = shown[:_MOST_ROWS] + [step for step in shown[_MOST_ROWS:] if step.waiting_ms]
+    shown = shown[:_MOST_ROWS] + [step for step in shown[_MOST_ROWS:] if step.waiting_ms][:_MOST_ROWS]
     rows = [[s.name, s.side, f"{s.share:.1%}", number(s.path_ms), number(s.waiting_ms)] for s in shown]
     if (rest := path.length_ms - sum(step.path_ms for step in shown)) > 0.0005 * path.length_ms:
         rows.append(["the rest", "", f"{rest / path.length_ms:.1%}", number(rest), ""])

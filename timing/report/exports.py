@@ -1,7 +1,8 @@
 """Runs as files for other programs: a CSV table of frames, and a Chrome trace."""
 
 import csv
-from collections.abc import Iterator, Sequence
+import io
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,21 @@ import orjson
 from timing.analysis.intervals import kernel_intervals, own_time, scope_label
 from timing.log.run import Record, Run
 from timing.log.table import COLUMNS
+from timing.outputs import Kind, head_of, replacing
 
 _US = 1000.0
 _TRACKS_A_RUN = 100_000
+_PAGE_HEAD = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+PAGE_START = f'<!doctype html>\n<html lang="en"><head>{_PAGE_HEAD}<title>'
+
+
+def _starts_with(start: str) -> Callable[[Path], bool]:
+    return lambda path: head_of(path).replace(b"\r", b"").startswith(start.encode())
+
+
+PAGE = Kind("a page that this command wrote", _starts_with(PAGE_START))
+CSV = Kind("a table that this command wrote", _starts_with("log,queue,warmup,"))
+TRACE = Kind("a trace that this command wrote", _starts_with('{"traceEvents":[{"ph":'))
 
 
 def csv_text(value: Any) -> Any:
@@ -21,16 +34,23 @@ def csv_text(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
+def write_table(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    with replacing(path) as file, io.TextIOWrapper(file, "utf-8", "backslashreplace", newline="") as text:
+        csv.writer(text).writerows(rows)
+
+
+def _frame_rows(runs: Sequence[tuple[str, Run]]) -> Iterator[Sequence[Any]]:
+    yield ["log", "queue", "warmup", *COLUMNS, "rank"]
+    for name, run in runs:
+        queue = "emulated" if run.emulated else "real" if run.queued else "none"
+        for warmup, table in ((1, run.frames.warmup), (0, run.frames.measured)):
+            columns = [table[c] if c.endswith("_ms") else table[c].astype(np.int64) for c in COLUMNS]
+            label = (csv_text(name), queue, warmup)
+            yield from ((*label, *row, run.rank) for row in zip(*(c.tolist() for c in columns), strict=True))
+
+
 def write_csv(path: Path, runs: Sequence[tuple[str, Run]]) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        writer = csv.writer(file)
-        writer.writerow(["log", "queue", "warmup", *COLUMNS, "rank"])
-        for name, run in runs:
-            queue = "emulated" if run.emulated else "real" if run.queued else "none"
-            for warmup, table in ((1, run.frames.warmup), (0, run.frames.measured)):
-                columns = [table[c] if c.endswith("_ms") else table[c].astype(np.int64) for c in COLUMNS]
-                label = (csv_text(name), queue, warmup)
-                writer.writerows((*label, *row, run.rank) for row in zip(*(c.tolist() for c in columns), strict=True))
+    write_table(path, _frame_rows(runs))
 
 
 class _Trace:
@@ -138,4 +158,5 @@ class _Trace:
 
 def write_trace(path: Path, runs: Sequence[Run]) -> None:
     events = [event for number, run in enumerate(runs) for event in _Trace(run, number).events()]
-    path.write_bytes(orjson.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+    with replacing(path) as file:
+        file.write(orjson.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))

@@ -13,8 +13,10 @@ from matplotlib.figure import Figure
 from timing.analysis.summary import summarize
 from timing.log.job import Job
 from timing.log.run import Run
+from timing.outputs import replacing
 from timing.report import plots, sections
 from timing.report.blocks import Block, Note
+from timing.report.exports import PAGE_START
 from timing.report.markup import html_of
 from timing.report.ranks import JobReport
 
@@ -69,6 +71,6 @@ def write_page(
         across = plots.across_counts([run.runs[0] if isinstance(run, Job) else run for run in runs])
         parts = [_html([*verdicts, *filter(None, [across])]), *(f"<h2>{escape(s.title)}</h2>{s.html}" for s in shown)]
     style = files("timing.report").joinpath("page.css").read_text()
-    head = '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-    text = f'<!doctype html>\n<html lang="en"><head>{head}<title>{escape(title)}</title><style>{style}</style></head>'
-    path.write_text(f"{text}<body><h1>{escape(title)}</h1>\n{''.join(parts)}</body></html>\n", "utf-8", "replace")
+    head = f"{PAGE_START}{escape(title)}</title><style>{style}</style></head>"
+    with replacing(path) as file:
+        file.write(f"{head}<body><h1>{escape(title)}</h1>\n{''.join(parts)}</body></html>\n".encode(errors="replace"))

@@ -22,9 +22,9 @@ class Progress:
         self._total = total
         self._per_frame = per_frame
         self._label = " (emulated)" if emulated else ""
-        self._stream: TextIO = sys.stdout
+        self._stream: TextIO | None = sys.stdout
         self._in_cell = notebook.StatusLine() if notebook.is_active() else None
-        self._bar = bool(self._in_cell or self._stream.isatty()) and not per_frame
+        self._bar = bool(self._in_cell or (self._stream and self._stream.isatty())) and not per_frame
         self._interval = 0.1 if self._bar else 2.0
         if self._in_cell:
             self._interval = 0.5

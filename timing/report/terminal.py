@@ -13,13 +13,16 @@ from rich.console import Console
 from rich.text import Text
 
 from timing.report.blocks import Block, Note, Table
+from timing.units import shortened
 
 _STYLES = {"plain": "", "verdict": "bold", "finding": "cyan", "warning": "yellow"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def emit(text: str, stream: TextIO) -> None:
+def emit(text: str, stream: TextIO | None) -> None:
     """Write and flush. A reader that has gone away, as after `| head`, must not end the run."""
+    if stream is None:
+        return
     encoding = stream.encoding or "utf-8"
     try:
         stream.write(text.encode(encoding, "replace").decode(encoding))
@@ -32,7 +35,7 @@ def emit(text: str, stream: TextIO) -> None:
 
 def show(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
-    if stream.closed:
+    if stream is None or stream.closed:
         return
     console = Console(file=stream, highlight=False, force_jupyter=False, width=None if stream.isatty() else 200)
     with console.capture() as captured:
@@ -72,8 +75,10 @@ def _draw(blocks: Iterable[Block], console: Console, stream: TextIO) -> None:
 
 def complain(message: object) -> None:
     """Print an expected error: one message, no traceback."""
-    show([Note(f"error: {message}")], sys.stderr)
+    if sys.stderr is not None:
+        show([Note(f"error: {shortened(str(message))}")], sys.stderr)
 
 
 def warn(message: object) -> None:
-    show([Note(f"warning: {message}", "warning")], sys.stderr)
+    if sys.stderr is not None:
+        show([Note(f"warning: {shortened(str(message))}", "warning")], sys.stderr)

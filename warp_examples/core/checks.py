@@ -1,6 +1,7 @@
 """Checks of the numbers that users give."""
 
 import math
+import sys
 from numbers import Real
 
 import numpy as np
@@ -9,9 +10,15 @@ import warp as wp
 from warp_examples.errors import InputError
 
 Vector = tuple[float, float, float]
+SHORTEST_STEP, LONGEST_STEP = 1e-20, 1e20
+"""[s]; the kernels' float32 could not hold the product of a step beyond these with a force or a speed."""
+MOST_STEPS_A_FRAME = 100_000_000
+"""A run can stop and save only between frames."""
 
 
 def _is_number(value: object) -> bool:
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        return False
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
@@ -28,6 +35,10 @@ def require(name: str, value: object, low: float = 0.0, high: float = math.inf, 
 def require_whole(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
     if not isinstance(value, Real) or not _is_number(value) or value % 1 or not low <= float(value) <= high:
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+
+
+def require_step(dt: object) -> None:
+    require("dt", dt, SHORTEST_STEP, LONGEST_STEP)
 
 
 def require_switch(name: str, value: object) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import warp as wp
 
 from timing.devices import select_device
+from timing.outputs import Claims
 from warp_examples.core.checks import Vector, require, vector
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
@@ -32,7 +33,7 @@ from warp_examples.dem.walls.motion import step_at
 from warp_examples.dem.walls.steering import LiveWalls
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
-from warp_examples.files.states import write_state
+from warp_examples.files.states import STATE, write_state
 from warp_examples.particles import export
 from warp_examples.particles.columns import SPIN, VELOCITY
 from warp_examples.stepping.clock import NEVER
@@ -296,7 +297,12 @@ class Solver(Simulation):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state, which `dem.read_state` and `--resume` go on from."""
         labels = {"example": "dem", "scene_name": "saved", "frames": self.scene.frames or self.frame}
-        self.write_state(Path(path), labels)
+        with Claims() as claims:
+            self._claim_state(Path(path), claims)
+            self.write_state(Path(path), labels)
+
+    def _claim_state(self, path: Path, claims: Claims) -> None:
+        claims.claim(path, STATE)
 
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         write_state(path, {**labels, **self.state(read)})

@@ -24,6 +24,7 @@ from timing.commands import FAILED, complain
 from timing.devices import select_device
 from timing.errors import DeviceError
 from timing.failures import is_out_of_memory
+from timing.outputs import RefusedOutputError
 from warp_examples.core.memory import TooLargeError, usable_memory
 from warp_examples.domain.ranks import RankError, Ranks
 from warp_examples.errors import InputError, SimulationError
@@ -33,7 +34,16 @@ _FLAG, _HAS_FAILED, _REASON, _MINUS_REASON, _NUMBERS = range(5)
 _LONG_WAIT = 0.02  # [s]; after this, a waiting rank sleeps between its looks
 _NAP = 0.0005  # [s]
 _PATIENCE = 120.0  # [s] that a rank which failed gives the others to hear of it
-_EXPECTED = (TooLargeError, InputError, SimulationError, DeviceError, OSError, MemoryError, KeyboardInterrupt)
+_EXPECTED = (
+    TooLargeError,
+    InputError,
+    RefusedOutputError,
+    SimulationError,
+    DeviceError,
+    OSError,
+    MemoryError,
+    KeyboardInterrupt,
+)
 _OUT_OF_STEP = (
     "the ranks have made different calls. Every rank must make each call of the solver and its walls, in the same "
     "order, even one whose result only rank 0 prints."

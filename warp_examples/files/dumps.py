@@ -1,141 +1,179 @@
-"""LAMMPS and LIGGGHTS custom dumps."""
+"""Reads the custom dumps of LAMMPS, LIGGGHTS and OVITO."""
 
 import mmap
-import os
-import re
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import write_failure
+from warp_examples.files.columns import NAMES, Heading, group_columns, heading_of, require_few, with_our_names
+from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box, warn_of_units
 from warp_examples.files.table import ParticleTable
-from warp_examples.files.text import group_columns, parse_rows, read_lines, warn_of_units
+from warp_examples.files.text import (
+    Rows,
+    first_match,
+    is_number,
+    parse_rows,
+    quoted,
+    read_lines,
+    warn_of_unused,
+    wrong_width,
+)
 
+SNAPSHOT_START = b"ITEM: TIMESTEP"
+MOST_TYPE_LABELS = 1000
 _CHUNK_BYTES = 1 << 24
-_CHUNK_ROWS = 10_000
-_EMPTY_BOUNDS = (-0.5, 0.5)  # readers need a box with a volume, even around no atoms
-_WRITTEN = {
-    "position": ("x y z", "%.15g"),
-    "velocity": ("vx vy vz", "%.9g"),
-    "spin": ("omegax omegay omegaz", "%.9g"),
-    "radius": ("radius", "%.9g"),
-    "mass": ("mass", "%.9g"),
-    "density": ("density", "%.9g"),
-    "clump": ("mol", "%d"),
-    "broken_bonds": ("broken_bonds", "%d"),
-}
+_ITEMS_READ = ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX", "ATOMS")
+_COORDINATE_ENDINGS = ("", "u", "s", "su")  # plain, unwrapped, scaled, or both; the first that is there is read
+
+
+@dataclass
+class _Item:
+    where: str
+    words: list[str]
+    """Those of its own line, after `ITEM:`."""
+    rows: Rows = field(default_factory=Rows)
 
 
 def _last_snapshot(path: Path) -> tuple[int, int]:
     """Its offset and its first line's number, found without holding the whole trajectory."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        offset = max(0, data.rfind(b"ITEM: TIMESTEP"))
+        offset = max(0, data.rfind(SNAPSHOT_START))
         chunks = (data[at : min(offset, at + _CHUNK_BYTES)] for at in range(0, offset, _CHUNK_BYTES))
         return offset, 1 + sum(chunk.count(b"\n") for chunk in chunks)
 
 
-def read_dump(path: Path) -> ParticleTable:
-    """The last snapshot."""
-    offset, first = _last_snapshot(path)
-    items: dict[str, tuple[int, list[str], list[str], list[int]]] = {}
-    rows: list[str] = []
-    numbers: list[int] = []
-    for number, line in enumerate(read_lines(path, offset), first):
+def _items(path: Path, lines: list[str], first_number: int) -> dict[str, _Item]:
+    """Those of the last snapshot in these lines, by their first word."""
+    items: dict[str, _Item] = {}
+    rows = Rows()
+    for number, line in enumerate(lines, first_number):
         line = line.partition("#")[0].strip()
-        if line.startswith("ITEM:"):
-            kind, *words = line[5:].split() or [""]
-            rows, numbers = [], []
-            items[kind] = number, words, rows, numbers
+        if line[:5].upper() == "ITEM:":
+            words = line[5:].split() or [""]
+            kind = words[0].upper()
+            if kind == "TIMESTEP" or kind in items:
+                items = {}
+            items[kind] = _Item(f"{path}, line {number}", words)
+            rows = items[kind].rows
         elif line:
-            rows.append(line)
-            numbers.append(number)
-    if not {"NUMBER", "BOX", "ATOMS"} <= set(items) or len(items["NUMBER"][2]) != 1 or len(items["BOX"][2]) != 3:
-        raise InputError(f"{path}, line {first}: the last snapshot lacks its count, box or atoms. Is the file cut off?")
-    with path.open("rb") as file:
-        warn_of_units(path, re.search(r"ITEM: UNITS\s+(\w+)", file.read(64).decode(errors="replace")))
-    at, words, box, box_lines = items["BOX"]
-    if "xy" in words or "abc" in words:
-        raise InputError(f"{path}, line {at}: the box is tilted; only rectangular boxes are read")
-    bounds = parse_rows(path, box, box_lines, ("low", "high"))
-    count = parse_rows(path, *items["NUMBER"][2:], ["the number of atoms"])[0, 0]
-    at, words, rows, numbers = items["ATOMS"]
-    if len(rows) != count:
+            rows.add(line, number)
+    return items
+
+
+def _bounds(path: Path, box: _Item) -> Bounds:
+    if len(box.rows.texts) != 3:
+        raise InputError(f"{box.where}: the box has {len(box.rows.texts)} lines, and needs one for each axis")
+    words = [word.lower() for word in box.words]
+    if "abc" in words:
+        values = parse_rows(path, box.rows, ("x", "y", "z", "origin"))
+        return upright_box(box.where, values[:, 3], values[:, :3])
+    values = parse_rows(path, box.rows, ("low", "high", "tilt") if "xy" in words else ("low", "high"))
+    bounds = [(float(row[0]), float(row[1])) for row in values]
+    if "xy" in words:
+        require_no_tilt(box.where, bounds, values[:, 2])
+    return bounds
+
+
+def _require_whole_snapshot(path: Path, items: dict[str, _Item], first_number: int) -> None:
+    if "ATOMS" not in items and "ENTRIES" in items:
+        raise InputError(f"{items['ENTRIES'].where}: this is a local dump, of pairs or bonds; give a dump of atoms")
+    if "ATOMS" not in items or "NUMBER" not in items or len(items["NUMBER"].rows.texts) != 1:
+        raise InputError(f"{path}, line {first_number}: the last snapshot lacks its count or atoms. Is it cut off?")
+    atoms = items["ATOMS"]
+    count = parse_rows(path, items["NUMBER"].rows, ["the number of atoms"])[0, 0]
+    if len(atoms.rows.texts) != count:
+        where = f"{path}, line {atoms.rows.numbers[-1]}" if atoms.rows.texts else atoms.where
+        declared = f"{count:,.0f}" if abs(count) < 1e18 else f"{count:g}"
         raise InputError(
-            f"{path}, line {(numbers or [at])[-1]}: the last snapshot has {len(rows):,} of its {count:,.0f} atoms. "
-            f"If the file is cut off, delete it from line {first} on."
+            f"{where}: the last snapshot has {len(atoms.rows.texts):,} of its {declared} atoms. "
+            f"If the file is cut off, delete it from line {first_number} on."
         )
     if not count:
         raise InputError(
-            f"{path}, line {first}: the last snapshot has no atoms. To read an earlier one, delete from that line on."
+            f"{path}, line {first_number}: the last snapshot has no atoms. "
+            "To read an earlier one, delete from that line on."
         )
-    names = [word.lower().replace("omega", "w") for word in words]
-    if "element" in names:  # the one column of words
-        skip = names.index("element")
-        rows = [" ".join((cells := row.split())[:skip] + cells[skip + 1 :]) for row in rows]
-        del names[skip]
-    named = dict(zip(names, parse_rows(path, rows, numbers, names).T, strict=True))
-    for axis, (low, high) in zip("xyz", bounds, strict=True):
-        for suffix in ("u", "s", "su"):  # unwrapped, scaled, or both
-            if (column := named.get(axis + suffix)) is not None:
-                named.setdefault(axis, low + (high - low) * column if "s" in suffix else column)
-    box_bounds = [(float(low), float(high)) for low, high in bounds]
-    return ParticleTable(path, group_columns(f"{path}, line {at}", named), np.array(numbers), box_bounds)
 
 
-def require_dump_path(path: Path) -> None:
-    """A dump may replace an earlier dump, but nothing else."""
-    if path.is_file():
-        with path.open("rb") as file:
-            if not b"ITEM:".startswith(file.read(5)):
-                raise InputError(f"{path} exists and is not a LAMMPS dump; give --dump another name")
+def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
+    """The index of each, by its name."""
+    names = [heading.name for heading in headings]
+    wanted = [name for name in (*NAMES, "typelabel") if name not in ("x", "y", "z")]
+    for axis in "xyz":
+        wanted += [axis + ending for ending in _COORDINATE_ENDINGS if axis + ending in names][:1]
+    return {name: names.index(name) for name in wanted if name in names}
 
 
-def rewind_dump(path: Path, step: int) -> None:
-    """Drop what a crashed run wrote after the state that is being resumed, since it will be written again."""
-    if not path.is_file() or not (end := path.stat().st_size):
-        return
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        while end and (start := max(0, data.rfind(b"ITEM: TIMESTEP", 0, end))) < end:
-            header = re.match(rb"ITEM: TIMESTEP\s+(\d+)\s+ITEM: NUMBER OF ATOMS\s+(\d+)\n", data[start : start + 99])
-            if header and int(header[1]) <= step and (rows := data[start:end]).count(b"\n") >= int(header[2]) + 9:
-                end = start + rows.rindex(b"\n") + 1
-                break
-            end = start
-    os.truncate(path, end)
+def _numbers_for_labels(where: str, labels: Sequence[str]) -> dict[str, int]:
+    """A dump does not say what the labels' numbers were, so they get new ones."""
+    distinct = sorted(set(labels))
+    if len(distinct) > MOST_TYPE_LABELS:
+        raise InputError(f"{where}: there are {len(distinct):,} type labels, and a file may have {MOST_TYPE_LABELS:,}")
+    numbers = {label: number for number, label in enumerate(distinct, 1)}
+    listed = ", ".join(f"{quoted(label)} is {number}" for label, number in numbers.items())
+    warnings.warn(f"{where}: the types are labels, and are numbered in alphabetical order: {listed}", stacklevel=2)
+    return numbers
 
 
-def _box(rows: Mapping[str, np.ndarray], periodic: Sequence[tuple[float, float] | None]) -> list[tuple[float, float]]:
-    """An axis that is not periodic is wrapped around the particles."""
-    position = rows["position"]
-    if not len(position):
-        return [period or _EMPTY_BOUNDS for period in periodic]
-    margin = rows["radius"].max() if "radius" in rows else 0.0
-    return [
-        period or (axis.min() - margin, axis.max() + margin) for period, axis in zip(periodic, position.T, strict=True)
-    ]
+def _read_atoms(path: Path, atoms: _Item) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+    """The columns that are read, and the label of each type that has one."""
+    written = atoms.words[1:]
+    require_few(atoms.where, len(written))
+    # A dump's names have no units, and those in brackets count a compute's components.
+    headings = [heading_of(word) if word.replace(".", "").isalnum() else Heading(word, word) for word in written]
+    read = _columns_read(with_our_names(headings))
+    warn_of_unused(atoms.where, "column", [word for index, word in enumerate(written) if index not in read.values()])
+
+    label_column = read.pop("typelabel", None)
+    first_cells = atoms.rows.texts[0].split()
+    if "type" in read and len(first_cells) == len(written) and not is_number(first_cells[read["type"]]):
+        label_column = read.pop("type")
+    texts, labels = [], []
+    for row, number in zip(atoms.rows.texts, atoms.rows.numbers, strict=True):
+        cells = row.split()
+        if len(cells) != len(written):
+            raise wrong_width(path, atoms.rows, number, len(cells), written)
+        texts.append(" ".join([cells[index] for index in read.values()]))
+        if label_column is not None:
+            labels.append(cells[label_column])
+    values = parse_rows(path, replace(atoms.rows, texts=texts), list(read)).T if read else ()
+    named = dict(zip(read, values, strict=True))
+    if not labels:
+        return named, {}
+    if "type" not in named:
+        numbers = _numbers_for_labels(atoms.where, labels)
+        named["type"] = np.array([numbers[label] for label in labels], float)
+    return named, dict(zip(named["type"].tolist(), labels, strict=True))
 
 
-def write_dump(
-    path: Path, step: int, rows: Mapping[str, np.ndarray], periodic: Sequence[tuple[float, float] | None], append: bool
-) -> None:
-    """Write one snapshot of a solver's particles."""
-    count, present = len(rows["position"]), [name for name in _WRITTEN if name in rows]
-    labels = rows.get("id", np.arange(1, count + 1)), rows.get("type", np.ones(count))
-    table = np.column_stack([*labels, *(rows[name] for name in present)])
-    row = "%d %d" + "".join(f" {_WRITTEN[name][1]}" * len(_WRITTEN[name][0].split()) for name in present) + "\n"
-    header = [
-        f"ITEM: TIMESTEP\n{step}\nITEM: NUMBER OF ATOMS\n{count}",
-        "ITEM: BOX BOUNDS " + " ".join("pp" if period else "ss" for period in periodic),
-        *(f"{low:.17g} {high:.17g}" for low, high in _box(rows, periodic)),
-        "ITEM: ATOMS id type " + " ".join(_WRITTEN[name][0] for name in present),
-    ]
-    try:
-        with path.open("a" if append else "w", newline="\n") as file:
-            file.write("\n".join(header) + "\n")
-            for start in range(0, count, _CHUNK_ROWS):
-                chunk = table[start : start + _CHUNK_ROWS]
-                file.write(row * len(chunk) % tuple(chunk.ravel().tolist()))
-    except OSError as error:
-        raise write_failure(path, error) from None
+def _plain_coordinates(where: str, named: dict[str, np.ndarray], bounds: Bounds | None) -> dict[str, np.ndarray]:
+    coordinates = {}
+    for index, axis in enumerate("xyz"):
+        for name in (axis + ending for ending in _COORDINATE_ENDINGS if axis + ending in named):
+            coordinates[axis] = named[name]
+            if "s" in name:
+                if bounds is None:
+                    raise InputError(f"{where}: {name} is a fraction of the box, and the snapshot has no box")
+                low, high = bounds[index]
+                with np.errstate(over="ignore", invalid="ignore"):  # the table refuses what is not finite
+                    coordinates[axis] = low + (high - low) * named[name]
+    return coordinates
+
+
+def read_dump(path: Path, head: str) -> ParticleTable:
+    """The last snapshot. `head` is the start of the file."""
+    offset, first_number = _last_snapshot(path)
+    lines = read_lines(path, offset, first_number)
+    items = _items(path, lines, first_number)
+    _require_whole_snapshot(path, items, first_number)
+    require_ended_line(path, lines, first_number)
+    warn_of_units(path, first_match(r"ITEM: UNITS\s+(\w+)", head))
+    warn_of_unused(path, "item", [" ".join(item.words) for kind, item in items.items() if kind not in _ITEMS_READ])
+    atoms, bounds = items["ATOMS"], _bounds(path, items["BOX"]) if "BOX" in items else None
+    named, labels = _read_atoms(path, atoms)
+    columns = group_columns(atoms.where, named | _plain_coordinates(atoms.where, named, bounds))
+    return ParticleTable(path, columns, np.array(atoms.rows.numbers), bounds, type_labels=labels)

@@ -1,78 +1,199 @@
-"""LAMMPS data files, of `atom_style sphere`."""
+"""LAMMPS and LIGGGHTS data files, of `atom_style sphere`."""
 
 import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from warp_examples.errors import InputError
+from warp_examples.files.columns import group_columns
+from warp_examples.files.lammps import (
+    DEFAULT_BOUNDS,
+    Bounds,
+    require_ended_line,
+    require_no_tilt,
+    upright_box,
+    warn_of_units,
+)
 from warp_examples.files.table import ParticleTable
-from warp_examples.files.text import group_columns, is_number, parse_rows, read_lines, warn_of_units
+from warp_examples.files.text import (
+    Rows,
+    first_match,
+    is_number,
+    parse_rows,
+    quoted,
+    read_lines,
+    warn_of_unused,
+    wrong_width,
+)
 
 _ATOM = ("id", "type", "diameter", "density", "x", "y", "z")
+_IMAGE_FLAGS = ("ix", "iy", "iz")
 _VELOCITY = ("id", "vx", "vy", "vz", "wx", "wy", "wz")
-Section = tuple[list[str], list[int]]
+_SECTIONS_READ = ("atoms", "velocities", "atom type labels")
+_OTHER_STYLES = re.compile(
+    "amoeba|angle|apip|atomic|body|bond|bpm|charge|dielectric|dipole|[emt]?dpd|electron|ellipsoid|full|hybrid|line|"
+    "molecular|oxdna|peri|rheo|smd|sph|spin|superquadric|template|tri|wavepacket"
+)
+# For each line of the header that is read, the names of its numbers.
+_HEADER_LINES = {
+    "atoms": ("the number of atoms",),
+    **{f"{axis}lo {axis}hi": (f"{axis}lo", f"{axis}hi") for axis in "xyz"},
+    "xy xz yz": ("xy", "xz", "yz"),
+    **{name: tuple(f"{axis} of {name}" for axis in "xyz") for name in ("avec", "bvec", "cvec", "abc origin")},
+}
+_COUNTS = re.compile(r"(bond|angle|dihedral|improper|ellipsoid|line|triangle)s|bodies|\w+ types|extra \w+ per atom")
 
 
-def _sections(path: Path) -> dict[str, Section]:
-    """The rows under each heading, without comments, and their line numbers. The header's heading is ""."""
-    sections: dict[str, Section] = {"": ([], [])}
-    rows, numbers = sections[""]
-    for number, line in enumerate(read_lines(path), 1):
-        if number == 1:
-            warn_of_units(path, re.search(r"units = (\w+)", line))
+@dataclass
+class _Section:
+    title: str = ""
+    number: int = 1
+    """Of the title's line."""
+    comment: str = ""
+    rows: Rows = field(default_factory=Rows)
+
+
+def _sections(path: Path, lines: list[str]) -> dict[str, _Section]:
+    """By title, in lower case. The header's is ""."""
+    section = _Section()
+    sections = {"": section}
+    for number, line in enumerate(lines, 1):
         content, _, comment = line.partition("#")
         content = content.strip()
-        if not content or (number == 1 and not content.endswith(" atoms")):  # the first line is a title
+        if not content or (number == 1 and content.lower().split()[1:] != ["atoms"]):  # the first line is a title
             continue
-        if content[0].isalpha() and len(sections[""][0]) > 0 and not any(map(str.isdigit, content)):
-            if content.lower() == "atoms" and comment.split()[:1] not in ([], ["sphere"]):
-                raise InputError(f"{path}, line {number}: the atom style is {comment.strip()}; only sphere is read")
-            if content.lower() in sections:
-                raise InputError(f"{path}, line {number}: a second {content} section; keep one")
-            rows, numbers = sections[content.lower()] = [], []
+        if content[0].isalpha() and not sections[""].rows.texts:
+            continue  # the title goes on
+        if not content[0].isalpha() or any(map(is_number, content.split())):
+            section.rows.add(content, number)
         else:
-            rows.append(content)
-            numbers.append(number)
+            key = " ".join(content.lower().split())
+            if key in sections:
+                raise InputError(f"{path}, line {number}: a second {quoted(content)} section; keep one")
+            section = sections[key] = _Section(content, number, comment.strip())
     return sections
 
 
-def _header(path: Path, section: Section) -> tuple[int, list[tuple[float, float]] | None]:
-    count, bounds = 0, {}
-    for row, number in zip(*section, strict=True):
-        words = row.split()
-        if words[1:] == ["atoms"] and words[0].isdigit():
-            count = int(words[0])
-        elif len(words) == 4 and words[2] in ("xlo", "ylo", "zlo"):
-            low, high = parse_rows(path, [" ".join(words[:2])], [number], words[2:])[0]
-            bounds[words[2][0]] = float(low), float(high)
-        elif words[-3:] == ["xy", "xz", "yz"] and any(not is_number(word) or float(word) for word in words[:-3]):
-            raise InputError(f"{path}, line {number}: the box is tilted; only rectangular boxes are read")
-    return count, [bounds[axis] for axis in "xyz"] if len(bounds) == 3 else None
+@dataclass(frozen=True)
+class _HeaderLine:
+    where: str
+    values: np.ndarray
 
 
-def _values(path: Path, title: str, section: Section, names: tuple[str, ...], count: int) -> dict[str, np.ndarray]:
-    rows, numbers = section
-    if len(rows) != count:
-        where = f"{path}, line {numbers[-1]}" if rows else path
-        hint = "Is the file cut off?" if len(rows) < count else "Correct the count."
-        raise InputError(f"{where}: {title} has {len(rows):,} rows, and the header says {count:,} atoms. {hint}")
-    if title == "Atoms":  # image flags say only which copy of the box a particle began in
-        rows = [" ".join(cells[:7]) if len(cells := row.split()) == 10 else row for row in rows]
-    return dict(zip(names, parse_rows(path, rows, numbers, names).T, strict=True))
+def _header(path: Path, rows: Rows) -> dict[str, _HeaderLine]:
+    """By keyword."""
+    header, unknown = {}, []
+    for row, number in zip(rows.texts, rows.numbers, strict=True):
+        words, where = row.lower().split(), f"{path}, line {number}"
+        keyword = next((key for key in _HEADER_LINES if words[-len(key.split()) :] == key.split()), None)
+        if keyword and len(words) > len(keyword.split()):
+            numbers = " ".join(words[: -len(keyword.split())])
+            header[keyword] = _HeaderLine(where, parse_rows(path, Rows([numbers], [number]), _HEADER_LINES[keyword])[0])
+        elif not _COUNTS.fullmatch(" ".join(words[1:])):
+            unknown.append(row)
+    warn_of_unused(path, "header line", unknown)
+    return header
+
+
+def _count(path: Path, header: dict[str, _HeaderLine]) -> int:
+    if "atoms" not in header:
+        raise InputError(f"{path}: the header, which is all before the first section, gives no number of atoms")
+    (count,) = header["atoms"].values
+    if not 0 <= count < 2**53 or count % 1:
+        raise InputError(f"{header['atoms'].where}: {count:g} is not a number of atoms")
+    return int(count)
+
+
+def _bounds(header: dict[str, _HeaderLine]) -> Bounds:
+    edge_names = ("avec", "bvec", "cvec")
+    if given := [header[name] for name in (*edge_names, "abc origin") if name in header]:
+        edges = [header[name].values if name in header else np.eye(3)[axis] for axis, name in enumerate(edge_names)]
+        origin = header["abc origin"].values if "abc origin" in header else np.zeros(3)
+        return upright_box(given[0].where, origin, np.array(edges))
+    bounds = []
+    for axis in "xyz":
+        line = header.get(f"{axis}lo {axis}hi")
+        bounds.append((float(line.values[0]), float(line.values[1])) if line else DEFAULT_BOUNDS)
+    if tilts := header.get("xy xz yz"):
+        require_no_tilt(tilts.where, bounds, tilts.values)
+    return bounds
+
+
+def _require_sphere_style(path: Path, atoms: _Section) -> None:
+    """The comment after `Atoms` is often the style, with a suffix such as `/kk`. Or it may name the columns."""
+    words = re.findall(r"[a-z]+", atoms.comment.lower())
+    names_other_columns = {"x", "y", "z"} <= set(words) and "id" in words and words.index("x") < len(_ATOM) - 3
+    has_other_columns = "x" in words and not {"q", "charge", "mol", "molecule"}.isdisjoint(words)
+    if words and (_OTHER_STYLES.fullmatch(words[0]) or names_other_columns or has_other_columns):
+        raise InputError(
+            f"{path}, line {atoms.number}: the atom style is {atoms.comment}; only sphere is read, "
+            f"whose columns are {' '.join(_ATOM)}"
+        )
+
+
+def _type_labels(path: Path, rows: Rows) -> dict[int, str]:
+    labels = {}
+    for row, number in zip(rows.texts, rows.numbers, strict=True):
+        match = re.fullmatch(r"([0-9]{1,9})\s+(\S+)", row)
+        if not match:
+            raise InputError(f"{path}, line {number}: a type label is a number and a name, not {quoted(row)}")
+        labels[int(match[1])] = match[2]
+    return labels
+
+
+def _require_count(path: Path, title: str, rows: Rows, count: int) -> None:
+    if len(rows.texts) != count:
+        where = f"{path}, line {rows.numbers[-1]}" if rows.texts else path
+        hint = "Is the file cut off?" if len(rows.texts) < count else "Correct the count."
+        raise InputError(f"{where}: {title} has {len(rows.texts):,} rows, and the header says {count:,} atoms. {hint}")
+
+
+def _atom_rows(path: Path, rows: Rows, labels: dict[int, str]) -> Rows:
+    """With numbers for type labels, and without image flags, which say only which copy of the box an atom is in."""
+    numbers_of = {label: str(number) for number, label in labels.items()}
+    texts, has_flags = [], False
+    for row, number in zip(rows.texts, rows.numbers, strict=True):
+        cells = row.split()
+        if len(cells) not in (len(_ATOM), len(_ATOM) + len(_IMAGE_FLAGS)):
+            raise wrong_width(path, rows, number, len(cells), _ATOM)
+        has_flags = has_flags or any(flag != "0" for flag in cells[len(_ATOM) :])
+        cells[1] = numbers_of.get(cells[1], cells[1])
+        texts.append(" ".join(cells[: len(_ATOM)]))
+    warn_of_unused(path, "image flag", _IMAGE_FLAGS if has_flags else ())
+    return Rows(texts, rows.numbers)
+
+
+def _add_velocities(table: ParticleTable, rows: Rows) -> None:
+    path = table.path
+    _require_count(path, "Velocities", rows, table.count)
+    named = dict(zip(_VELOCITY, parse_rows(path, rows, _VELOCITY).T, strict=True))
+    # A table of their own checks them, and puts them in the order of the ids.
+    columns = group_columns(str(path), named | dict.fromkeys("xyz", np.zeros(table.count)))
+    moving = ParticleTable(path, columns, np.array(rows.numbers))
+    if (strangers := np.flatnonzero(~np.isin(moving.columns["id"], table.columns["id"]))).size:
+        raise InputError(f"{moving.locate(int(strangers[0]))}: no atom has this id")
+    table.columns |= {name: moving.columns[name] for name in ("velocity", "spin")}
 
 
 def read_data(path: Path) -> ParticleTable:
-    sections = _sections(path)
-    count, bounds = _header(path, sections[""])
-    atoms = sections.get("atoms", ([], []))
-    named = _values(path, "Atoms", atoms, _ATOM, count)
-    table = ParticleTable(path, group_columns(str(path), named), np.array(atoms[1]), bounds)
+    lines = read_lines(path)
+    warn_of_units(path, first_match(r"units = (\w+)", lines[0]))
+    if first_match(r"(via write_data|written by OVITO)", lines[0]):
+        require_ended_line(path, lines)
+    sections = _sections(path, lines)
+    header = _header(path, sections.pop("").rows)
+    count, bounds = _count(path, header), _bounds(header)
+    warn_of_unused(path, "section", [section.title for key, section in sections.items() if key not in _SECTIONS_READ])
+
+    atoms = sections.get("atoms", _Section())
+    _require_sphere_style(path, atoms)
+    _require_count(path, "Atoms", atoms.rows, count)
+    labels = _type_labels(path, sections.get("atom type labels", _Section()).rows)
+    named = dict(zip(_ATOM, parse_rows(path, _atom_rows(path, atoms.rows, labels), _ATOM).T, strict=True))
+    columns = group_columns(str(path), named)
+    table = ParticleTable(path, columns, np.array(atoms.rows.numbers), bounds, type_labels=labels)
     if "velocities" in sections:
-        moving = _values(path, "Velocities", sections["velocities"], _VELOCITY, count)
-        columns = group_columns(str(path), moving | {axis: named[axis] for axis in "xyz"})
-        speeds = ParticleTable(path, columns, np.array(sections["velocities"][1]))
-        if (strangers := np.flatnonzero(~np.isin(speeds.columns["id"], table.columns["id"]))).size:
-            raise InputError(f"{speeds.locate(int(strangers[0]))}: no atom has this id")
-        table.columns |= {name: speeds.columns[name] for name in ("velocity", "spin")}
+        _add_velocities(table, sections["velocities"].rows)
     return table

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-HostArrays = dict[str, np.ndarray]
+from warp_examples.files.archives import HostArrays
 
 
 def is_by_contact(name: str) -> bool:

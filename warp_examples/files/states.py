@@ -9,7 +9,6 @@ import re
 import secrets
 import shutil
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -17,15 +16,16 @@ from typing import Any
 
 import numpy as np
 
-from timing.units import size
-from warp_examples.core.memory import free_host_memory
+from timing.outputs import Kind, naming_failure
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError
-from warp_examples.files.atomic import replacing, write_failure
-from warp_examples.files.parts import HostArrays, as_whole, is_by_contact, merged, rows_of
+from warp_examples.files.archives import HostArrays, read_archive, require_room, write_archive
+from warp_examples.files.parts import as_whole, is_by_contact, merged, rows_of
 
 FORMAT = 4
 """The newest. A state is of format 1 unless it says otherwise."""
+COMMENT = "comment"
+"""The bytes under this key of a state become its archive's comment, and are not one of its arrays."""
 _INDEX_FORMAT = 3  # the least that an index has
 _SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")
 
@@ -40,9 +40,18 @@ def _part_path(path: Path, save: str, number: int) -> Path:
     return parts_folder(path) / save / f"part{number}.npz"
 
 
-def _write_archive(path: Path, arrays: Mapping[str, Any]) -> None:
-    with replacing(path) as file:
-        np.savez(file, **dict(sorted(arrays.items())))  # so that equal states are equal files
+def _is_state(path: Path) -> bool:
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        return {"example.npy", "frame.npy", "scene_name.npy"} <= set(archive.namelist())
+    return False
+
+
+STATE = Kind("a saved state", _is_state)
+
+
+def _write_main_file(path: Path, state: Mapping[str, Any]) -> None:
+    arrays = dict(state)
+    write_archive(path, arrays, arrays.pop(COMMENT, b""))
 
 
 def _remove_saves(path: Path, but: str | None) -> None:
@@ -55,7 +64,7 @@ def _remove_saves(path: Path, but: str | None) -> None:
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
-    _write_archive(path, {"format": 1, **state})
+    _write_main_file(path, {"format": 1, **state})
     _remove_saves(path, but=None)
 
 
@@ -63,11 +72,9 @@ def write_parts(path: Path, common: Mapping[str, Any], part: HostArrays, ranks: 
     """Every rank calls it, with its own part. If any fails, the earlier state stays as it was."""
     save = ranks.bcast(f"save-{secrets.token_hex(8)}")
     own = _part_path(path, save, ranks.rank)
-    try:
+    with naming_failure(own):
         own.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise write_failure(own, error) from None
-    _write_archive(own, part)
+    write_archive(own, part)
     counts = ranks.allgather(len(part["serial"]), "save")
     if ranks.rank > 0:
         return
@@ -81,37 +88,12 @@ def write_parts(path: Path, common: Mapping[str, Any], part: HostArrays, ranks: 
         "parts_save": save,
         "parts_counts": counts,
     }
-    _write_archive(path, {**common, **index})
+    _write_main_file(path, {**common, **index})
     _remove_saves(path, but=save)
 
 
-def _require_room(path: Path, needed: float, readers: int) -> None:
-    """`readers` is the number of this machine's ranks that each need so much."""
-    if 2 * needed * readers > (free := free_host_memory()):
-        each = f" on each of this machine's {readers} ranks" if readers > 1 else ""
-        raise InputError(
-            f"{path} unpacks to {size(needed)}{each}, and needs twice that; {size(free)} of memory is free"
-        )
-
-
-def _read_archive(path: Path, readers: int = 1) -> HostArrays:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            _require_room(path, math.fsum(member.file_size for member in archive.infolist()), readers)
-        with np.load(path, allow_pickle=False) as archive:
-            return {name.lower(): np.asarray(archive[name]) for name in archive.files}
-    except InputError:
-        raise
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError):
-        raise InputError(f"{path} is cut off, or is not a NumPy .npz archive; write it with numpy.savez") from None
-    except ValueError as error:
-        raise InputError(f"{path} holds something other than plain arrays: {error}") from None
-
-
 def _read_part(path: Path, count: int) -> HostArrays:
-    part = _read_archive(path)
+    part = read_archive(path)
     serials = part.get("serial", np.empty(()))
     if serials.shape != (count,) or serials.dtype != np.int64 or (np.diff(serials, prepend=-1) <= 0).any():
         raise InputError(f"{path} is damaged, or is a part of another state")
@@ -133,7 +115,7 @@ def _read_share(path: Path, index: HostArrays, ranks: Ranks) -> HostArrays:
             "Copy, move or rename a state and its .parts folder together."
         )
     share = math.fsum(file.stat().st_size for file in files) / ranks.size
-    _require_room(path, share, ranks.on_machine)
+    require_room(path, share, ranks.on_machine)
     ends = np.cumsum([0, *counts]).tolist()
     cuts = ends if ranks.size == len(counts) else [ends[-1] * rank // ranks.size for rank in range(ranks.size + 1)]
     first, end, pieces = cuts[ranks.rank], cuts[ranks.rank + 1], []
@@ -150,7 +132,7 @@ def read_arrays(path: Path, ranks: Ranks | None = None) -> HostArrays:
     the particles, which is a part as `parts.py` describes it.
     """
     ranks = ranks or Ranks()
-    arrays = _read_archive(path, ranks.on_machine)
+    arrays = read_archive(path, ranks.on_machine)
     version = arrays.get("format", np.array(FORMAT))
     if version.shape == () and version.dtype.kind in "iu" and version > FORMAT:
         raise InputError(f"{path} has format {version}, and this release reads formats up to {FORMAT}. Upgrade it.")
@@ -173,7 +155,9 @@ def damage_reported(path: Path) -> Iterator[None]:
         raise InputError(f"{path} {error}") from None
     except KeyError as missing:
         raise InputError(f"{path} is damaged: it has no {missing}. --input can still read its particles.") from None
-    except (ValueError, TypeError, AttributeError, IndexError) as error:
+    except RecursionError:
+        raise InputError(f"{path} is damaged: its scene is nested too deeply") from None
+    except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError) as error:
         if isinstance(error, InputError) and str(path.stem) in str(error):  # it names the file already
             raise
         raise InputError(f"{path} is damaged: {error}") from None

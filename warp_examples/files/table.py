@@ -1,6 +1,6 @@
 """Particles as a file gave them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,6 +12,7 @@ VECTORS = ("position", "velocity", "spin")
 POSITIVE = ("radius", "mass", "density")
 WHOLE = ("id", "type")
 SCALARS = (*POSITIVE, *WHOLE, "frozen")
+LARGEST_NUMBER = 1e30
 
 
 @dataclass
@@ -31,19 +32,20 @@ class ParticleTable:
     """Whether it is from a saved state."""
     material_names: Sequence[str] = ()
     """Those that a state's column `material` counts through. The number after the last is for none."""
+    type_labels: Mapping[int, str] = field(default_factory=dict)
+    """What a LAMMPS file calls each type."""
     _rows: np.ndarray | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if not self.count:
             raise InputError(f"{self.path} has no particles")
         for name, column in self.columns.items():
-            self._refuse(name, ~(np.abs(column) < 1e30), "a finite number")
+            self._refuse(name, ~(np.abs(column) < LARGEST_NUMBER), "a finite number")
             if name in POSITIVE:
                 self._refuse(name, column <= 0, "above 0")
             elif name in WHOLE:
-                self._refuse(
-                    name, (column % 1 != 0) | (np.abs(column) > 2 ** (53 if name == "id" else 30)), "a whole number"
-                )
+                most = 2**53 - 1 if name == "id" else 2**30  # beyond that, two ids may round to one number
+                self._refuse(name, (column % 1 != 0) | (np.abs(column) > most), f"a whole number up to {most:,}")
         if "id" in self.columns:
             self._sort_by_id()
 

@@ -1,69 +1,84 @@
-"""What the text formats share: encodings, rows of numbers, and column names."""
+"""What the text formats share: lines, rows of numbers, and the words of their messages."""
 
-import codecs
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
-from timing.units import size
+from timing.text import decode
+from timing.units import shortened, size
 from warp_examples.core.memory import free_host_memory
 from warp_examples.errors import InputError
-from warp_examples.files.table import SCALARS
+from warp_examples.files.table import LARGEST_NUMBER
 
+LONGEST_LINE = 100_000
+"""Of a particle file [characters]."""
 _MEMORY_PER_BYTE = 12
+_MOST_NAMED = 12
 _LOOK_ALIKES = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""}
-COMPONENTS = {"position": ("x", "y", "z"), "velocity": ("vx", "vy", "vz"), "spin": ("wx", "wy", "wz")}
-NAMES = (*(name for names in COMPONENTS.values() for name in names), *SCALARS, "diameter")
 
 
-def decode(data: bytes, path: Path) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    if b"\0" in data[:4096]:
-        raise InputError(f"{path} is not text; if it is compressed or binary, unpack it or save it as text")
+@dataclass
+class Rows:
+    """Some of a file's lines."""
+
+    texts: list[str] = field(default_factory=list)
+    numbers: list[int] = field(default_factory=list)
+    """Where each is in the file, from 1."""
+
+    def add(self, text: str, number: int) -> None:
+        self.texts.append(text)
+        self.numbers.append(number)
+
+
+def read_bytes(path: Path, offset: int = 0) -> bytes:
+    """The file from `offset` on, if there is the memory to take it apart."""
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is a folder, a device or a pipe; give a file")
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
+        needed = _MEMORY_PER_BYTE * (path.stat().st_size - offset)
+        if needed > (free := free_host_memory()):
+            raise InputError(f"reading {path} needs about {size(needed)} of memory, and {size(free)} is free")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_lines(path: Path, offset: int = 0) -> list[str]:
-    needed = _MEMORY_PER_BYTE * (path.stat().st_size - offset)
-    if needed > (free := free_host_memory()):
-        raise InputError(f"reading {path} needs about {size(needed)}, and {size(free)} is free; give it as .npz")
-    with path.open("rb") as file:
-        file.seek(offset)
-        text = decode(file.read(), path)
+def text_of(data: bytes, path: Path) -> str:
+    """Each of its lines ends in a plain newline."""
+    try:
+        text = decode(data)
+    except UnicodeError:
+        raise InputError(f"{path} is not text, or is damaged; save it again as UTF-8") from None
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def require_text(text: str, path: Path) -> None:
+    if "\0" in text:
+        raise InputError(f"{path} is not text; if it is compressed or binary, unpack it or save it as text")
+
+
+def with_plain_signs(text: str) -> str:
+    """Word processors and web pages have their own minus signs and spaces."""
     for odd, plain in _LOOK_ALIKES.items():
         text = text.replace(odd, plain)
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return text
 
 
-def parse_rows(
-    path: Path, rows: list[str], lines: Sequence[int], names: Sequence[str], delimiter: str | None = None
-) -> np.ndarray:
-    """Rows of exactly one number for each name. `lines` are their line numbers."""
-    try:
-        values = np.loadtxt(rows, delimiter=delimiter, ndmin=2, comments=None) if rows else np.empty((0, len(names)))
-        if values.shape == (len(rows), len(names)):
-            return values
-    except ValueError:
-        pass
-    for line, row in zip(lines, rows, strict=True):
-        cells = row.split(delimiter)
-        if len(cells) != len(names):
-            cut = " Is the file cut off?" if line == lines[-1] and len(cells) < len(names) else ""
+def read_lines(path: Path, offset: int = 0, first_number: int = 1) -> list[str]:
+    """The lines of a particle file. The last one is empty if the file ends with a newline."""
+    lines = with_plain_signs(text_of(read_bytes(path, offset), path)).split("\n")
+    for number, line in enumerate(lines, first_number):
+        if len(line) > LONGEST_LINE:
             raise InputError(
-                f"{path}, line {line}: {len(cells)} values, where {len(names)} are expected ({' '.join(names)}).{cut}"
+                f"{path}, line {number}: it has {len(line):,} characters, and a line may have {LONGEST_LINE:,}"
             )
-        for name, cell in zip(names, cells, strict=True):
-            if not is_number(cell):
-                found = f"{cell.strip()!r}, which is not a number" if cell.strip() else "empty"
-                raise InputError(f"{path}, line {line}: {name} is {found}. Correct it, or delete the row.")
-    raise InputError(f"{path}: the rows from line {lines[0]} on are not plain numbers")
+    return lines
 
 
 def is_number(text: str) -> bool:
@@ -71,31 +86,65 @@ def is_number(text: str) -> bool:
         float(text)
     except ValueError:
         return False
-    return "_" not in text and text.isascii()
+    return "_" not in text and text.strip().isascii()
 
 
-def group_columns(where: str, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """From columns with `NAMES` to those of a `ParticleTable`."""
-    columns = {name: named[name] for name in SCALARS if name in named}
-    for vector, parts in COMPONENTS.items():
-        missing = [part for part in parts if part not in named]
-        if not missing:
-            columns[vector] = np.column_stack([named[part] for part in parts])
-        elif len(missing) < 3 or vector == "position":
-            raise InputError(f"{where}: there is no column {missing[0]}; {vector} needs all of {', '.join(parts)}")
-    return with_radius(where, columns, named.get("diameter"))
+def quoted(text: str) -> str:
+    """A piece of a file, for a message."""
+    return repr(shortened(text.strip(), 40))
 
 
-def with_radius(where: str, columns: dict[str, np.ndarray], diameter: np.ndarray | None) -> dict[str, np.ndarray]:
-    if diameter is not None:
-        radius = columns.setdefault("radius", diameter / 2)
-        if not np.allclose(2 * radius, diameter, rtol=1e-4, atol=0, equal_nan=True):
-            raise InputError(f"{where}: the radius and diameter columns disagree; keep only one")
-    return columns
+def parse_rows(path: Path, rows: Rows, names: Sequence[str], delimiter: str | None = None) -> np.ndarray:
+    """Rows of exactly one number for each name."""
+    if not rows.texts:
+        return np.empty((0, len(names)))
+    try:
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns of empty rows, which are refused below
+            values = np.loadtxt(rows.texts, delimiter=delimiter, ndmin=2, comments=None)
+        if values.shape == (len(rows.texts), len(names)):
+            return values
+    except ValueError:
+        pass
+    for number, row in zip(rows.numbers, rows.texts, strict=True):
+        cells = row.split(delimiter)
+        if len(cells) != len(names):
+            raise wrong_width(path, rows, number, len(cells), names)
+        for name, cell in zip(names, cells, strict=True):
+            if not is_number(cell):
+                found = f"{quoted(cell)}, which is not a number" if cell.strip() else "empty"
+                raise InputError(f"{path}, line {number}: {name} is {found}. Correct it.")
+    raise InputError(f"{path}: the rows from line {rows.numbers[0]} on are not plain numbers")
 
 
-def warn_of_units(path: Path, declared: re.Match[str] | None) -> None:
-    if declared and declared[1] not in ("si", "lj"):
-        warnings.warn(
-            f"{path} is in {declared[1]} units, and is not converted: give the scene in them too", stacklevel=2
-        )
+def parse_points(path: Path, rows: Rows) -> np.ndarray:
+    """Rows of x, y and z."""
+    points = parse_rows(path, rows, "xyz")
+    if (wrong := np.flatnonzero(~(np.abs(points) < LARGEST_NUMBER).all(axis=1))).size:
+        raise InputError(f"{path}, line {rows.numbers[wrong[0]]}: the vertex is not at a finite place")
+    return points
+
+
+def wrong_width(path: Path, rows: Rows, number: int, found: int, names: Sequence[str]) -> InputError:
+    """For the row at the line `number`."""
+    hint = " Is the file cut off?" if number == rows.numbers[-1] and found < len(names) else ""
+    return InputError(
+        f"{path}, line {number}: {found} values, where {len(names)} are expected ({' '.join(names)}).{hint}"
+    )
+
+
+def warn_of_unused(where: object, noun: str, names: Sequence[str]) -> None:
+    """One warning for all the columns, sections or lines of a file that are left out."""
+    names = list(dict.fromkeys(names))
+    if not names:
+        return
+    listed = ", ".join(quoted(name) for name in names[:_MOST_NAMED])
+    if len(names) > _MOST_NAMED:
+        listed += f" and {len(names) - _MOST_NAMED:,} more"
+    subject = f"the {noun} {listed} is" if len(names) == 1 else f"the {noun}s {listed} are"
+    warnings.warn(f"{where}: {subject} not used", stacklevel=3)
+
+
+def first_match(pattern: str, text: str) -> str | None:
+    """The pattern's group, where it first matches a line, in any letter case."""
+    match = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
+    return match[1] if match else None

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pyevtk.vtk import VtkFile, VtkLine, VtkTriangle, VtkUnstructuredGrid, VtkVertex
 
-from warp_examples.files.atomic import write_failure
+from timing.outputs import replacing_by_name
 
 _CELL_TYPES = {1: VtkVertex.tid, 2: VtkLine.tid, 3: VtkTriangle.tid}
 
@@ -53,9 +53,7 @@ def _write(file: VtkFile, grid: Grid) -> None:
 
 def write_grid(path: Path, grid: Grid) -> None:
     """`path` ends in .vtu."""
-    try:
-        file = VtkFile(str(path.with_suffix("")), VtkUnstructuredGrid)
+    with replacing_by_name(path, synced=False) as name:
+        file = VtkFile(str(name.with_suffix("")), VtkUnstructuredGrid)
         with file.xml.stream:
             _write(file, grid)
-    except OSError as error:
-        raise write_failure(path, error) from None

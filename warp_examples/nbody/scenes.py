@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from warp_examples.core.checks import require, require_whole
+from warp_examples.core.checks import MOST_STEPS_A_FRAME, require, require_step, require_whole
 from warp_examples.files.table import ParticleTable
 
 SETTINGS = ("softening", "dt", "steps_per_frame", "frame")
@@ -25,8 +25,8 @@ class Scene:
 
     def __post_init__(self) -> None:
         require("softening", self.softening)
-        require("dt", self.dt, above=True)
-        require_whole("steps_per_frame", self.steps_per_frame)
+        require_step(self.dt)
+        require_whole("steps_per_frame", self.steps_per_frame, 1, MOST_STEPS_A_FRAME)
 
     @property
     def count(self) -> int:

@@ -4,41 +4,78 @@ The .pvd file is an index of the .vtu files in a folder beside it. It is replace
 and names only files that are whole.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import timing
+from timing.outputs import Claims, Kind, has_content, require_folder
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import require_writable
-from warp_examples.files.vtk_collections import read_collection, time_of, write_collection
+from warp_examples.files.resuming import Mark, Resume, mark_of
+from warp_examples.files.vtk_collections import Entry, read_collection, write_collection
 from warp_examples.files.vtk_grids import Grid, write_grid
 from warp_examples.render.framing import UNIT_BOX, Framing, box_around
 from warp_examples.render.output import Output
 from warp_examples.render.paraview_parts import Columns, contact_grids, particle_grid, wall_grid
 
 
+def _folder_of(path: Path) -> Path:
+    return path.with_name(f"{path.stem}_vtu")
+
+
+def _piece(part: str, frames_done: int) -> str:
+    return f"{part}_{frames_done:05d}.vtu"
+
+
+def _frames_done(entry: Entry) -> int:
+    return int(Path(entry["file"]).stem.rpartition("_")[2])
+
+
+def _is_own(path: Path) -> bool:
+    entries, own_file = read_collection(path), rf"{re.escape(_folder_of(path).name)}/[a-z]+_[0-9]{{5,12}}\.vtu"
+    return entries is not None and all(re.fullmatch(own_file, entry.get("file", "")) for entry in entries)
+
+
+_SERIES = Kind("a VTK collection that --output wrote", _is_own)
+
+
 class TimeSeries(Output):
-    def __init__(self, path: Path, contacts: Callable[[Simulation], Columns] | None, resumed: bool) -> None:
+    def __init__(
+        self, path: Path, contacts: Callable[[Simulation], Columns] | None, claims: Claims, resume: Resume | None
+    ) -> None:
         if path.suffix.lower() != ".pvd":
             raise InputError(f"--render paraview writes .pvd, not {path}")
         if any(letter < " " or "\ud800" <= letter <= "\udfff" for letter in path.name):
             raise InputError(f"a .pvd file is XML, which cannot hold the name {path.name!r}; give it another name")
-        self._path, self._folder = path, path.with_name(f"{path.stem}_vtu")
-        self._contacts = contacts
-        earlier = read_collection(path)
-        self._entries = earlier if resumed else []
-        require_writable(path)
-        require_writable(self._folder, folder=True)
+        self._path, self._folder, self._contacts = path, _folder_of(path), contacts
+        self._entries: list[Entry] = []
+        self._earlier_mark: Mark | None = None
+        self._last_piece: str | None = None
+        claims.claim(path, _SERIES)
+        if resume and has_content(path):
+            self._go_on_from(resume)
+        require_folder(self._folder)
+
+    def _go_on_from(self, resume: Resume) -> None:
+        self._entries = [entry for entry in read_collection(self._path) or () if _frames_done(entry) <= resume.frame]
+        self._earlier_mark = resume.take_mark(self._folder)
+        if self._entries and not self._earlier_mark:
+            saved_frame, shows_the_state = self._folder / _piece("particles", resume.frame), None
+            if (
+                _frames_done(self._entries[-1]) == resume.frame
+                and saved_frame.is_file()
+                and resume.position is not None
+            ):
+                shows_the_state = resume.position.tobytes() in saved_frame.read_bytes()  # its numbers are stored raw
+            resume.require_own(self._path, shows_the_state)
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
         self._read = partial(recorder.readback, name="paraview")
         self._framing = Framing(self._scenery, keep_particles=True)
         # The files of later frames are about to be written again, so the index lets go of them first.
-        start = solver.time + solver.dt / 2
-        self._entries = [entry for entry in self._entries if time_of(entry) < start]
         write_collection(self._path, self._entries)
 
     def _parts(self) -> Iterator[tuple[str, Grid]]:
@@ -56,9 +93,16 @@ class TimeSeries(Output):
             yield "walls", wall_grid(scenery, states, UNIT_BOX if box is None else box)
 
     def write(self, frame: int) -> None:
-        time = f"{self._solver.time:.15g}"
+        time, added = f"{self._solver.time:.15g}", []
         for part, (name, grid) in enumerate(self._parts()):
-            file = f"{self._folder.name}/{name}_{frame + 1:05d}.vtu"
-            write_grid(self._path.parent / file, grid)
-            self._entries.append({"timestep": time, "part": str(part), "name": name, "file": file})
-        write_collection(self._path, self._entries)
+            piece = _piece(name, frame + 1)
+            write_grid(self._folder / piece, grid)
+            added.append({"timestep": time, "part": str(part), "name": name, "file": f"{self._folder.name}/{piece}"})
+        while self._entries and _frames_done(self._entries[-1]) > frame:  # an earlier try made up for this frame
+            self._entries.pop()
+        write_collection(self._path, [*self._entries, *added])
+        self._entries += added
+        self._last_piece = _piece("particles", frame + 1)
+
+    def mark(self) -> Mark | None:
+        return mark_of(self._folder, self._last_piece) if self._last_piece else self._earlier_mark

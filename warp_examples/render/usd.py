@@ -5,7 +5,8 @@ frame. The stage is replaced after each clip, so it always opens and always ends
 """
 
 import math
-import os
+import re
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,11 @@ from typing import Any
 import numpy as np
 
 import timing
+from timing.outputs import Claims, Kind, has_content, naming_failure, replacing_by_name, require_folder
 from warp_examples.core.scenery import Surface, SurfaceState
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import require_writable
+from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.render.framing import UNIT_BOX, Framing, floor_under
 from warp_examples.render.output import Output
 from warp_examples.render.palette import colors_of, colors_of_categories
@@ -25,7 +27,10 @@ from warp_examples.render.points import Points
 try:
     from pxr import Gf, Sdf, Tf, Usd, UsdGeom, Vt
 except ImportError:
-    raise InputError("--render usd needs usd-core: pip install usd-core, or use --render png") from None
+    raise InputError(
+        "USD output needs the package usd-core, which is not installed. It has no build for some platforms and "
+        "Python versions. Try pip install usd-core, or write .pvd, .mp4 or .png."
+    ) from None
 
 USD_SUFFIXES = (".usd", ".usda", ".usdc")
 _PARTICLES = "/World/Particles"
@@ -48,32 +53,87 @@ def _extent(points: np.ndarray) -> np.ndarray:
     return np.array([points[:, :3].min(axis=0) - radius, points[:, :3].max(axis=0) + radius])
 
 
+def _folder_of(path: Path) -> Path:
+    return path.with_name(f"{path.stem.replace('#', '_')}_{path.suffix[1:]}_clips")
+
+
+def _clip_name(code: int | str) -> str:
+    return f"frame.{code}.usdc"
+
+
+def _clip_codes(path: Path) -> range | None:
+    """The time codes at which a stage looks for clips in its folder. None if it is not a stage of ours."""
+    with suppress(Tf.ErrorException, KeyError, AttributeError):
+        layer = Sdf.Layer.OpenAsAnonymous(str(path))
+        clips = layer.GetPrimAtPath("/World").GetInfo("clips")["default"]
+        if clips["templateAssetPath"] == f"./{_folder_of(path).name}/{_clip_name('#')}":
+            return range(
+                int(clips["templateStartTime"]), int(clips["templateEndTime"]) + 1, int(clips["templateStride"])
+            )
+    return None
+
+
+_STAGE = Kind("a stage that --output wrote", lambda path: _clip_codes(path) is not None)
+
+
 class Stage(Output):
-    def __init__(self, path: Path, field: str) -> None:
+    def __init__(self, path: Path, field: str, claims: Claims, resume: Resume | None) -> None:
         if path.suffix not in USD_SUFFIXES:
             raise InputError(f"--render usd writes {', '.join(USD_SUFFIXES)}, not {path}")
-        self._path, self._field = path, field
-        self._folder = path.with_name(f"{path.stem.replace('#', '_')}_{path.suffix[1:]}_clips")
-        require_writable(path)
-        require_writable(self._folder, folder=True)
-        self._first: int | None = None
+        self._path, self._field, self._folder = path, field, _folder_of(path)
+        self._kept = range(0)
+        """The time codes of the earlier frames, if the run is resumed."""
+        self._earlier_mark: Mark | None = None
+        self._last: int | None = None
+        claims.claim(path, _STAGE)
+        if resume and has_content(path):
+            self._go_on_from(resume)
+        self._first = self._kept.start if self._kept else None
+        require_folder(self._folder)
+
+    def _go_on_from(self, resume: Resume) -> None:
+        codes = _clip_codes(self._path) or range(0)
+        self._kept = range(codes.start, min(codes.stop, resume.frame + 1), codes.step)
+        self._earlier_mark = resume.take_mark(self._folder)
+        if self._kept and not self._earlier_mark:
+            resume.require_own(self._path, self._shows(resume) if resume.frame in self._kept else None)
+
+    def _shows(self, resume: Resume) -> bool | None:
+        with suppress(Tf.ErrorException):
+            if clip := Sdf.Layer.OpenAsAnonymous(str(self._folder / _clip_name(resume.frame))):
+                return resume.is_at(np.array(clip.QueryTimeSample(f"{_PARTICLES}.points", resume.frame)).reshape(-1, 3))
+        return None
+
+    def _remove_other_clips(self) -> None:
+        """The stage shows whichever clips it finds, and must not find older ones between those of this run."""
+        for clip in self._folder.iterdir():
+            code = re.fullmatch(r"frame\.([0-9]{1,12})\.usdc", clip.name)
+            if code and int(code[1]) not in self._kept:
+                with naming_failure(clip):
+                    clip.unlink()
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
         self._points = Points(solver, recorder, self._field)
         self._read = partial(recorder.readback, name="ids")
+        self._upright = (0, 1, 0) if abs(self._scenery.up[1]) > 0.71 else (0, 0, 1)
+        self._stride = math.gcd(self._kept.step, self.every) if self._kept else self.every
+        if self._kept:
+            self._write_stage(self._kept[-1])
+            self._remove_other_clips()
+
+    def mark(self) -> Mark | None:
+        return mark_of(self._folder, _clip_name(self._last)) if self._last else self._earlier_mark
 
     @staticmethod
     def _export(layer: Any, path: Path) -> None:
-        unfinished = path.with_name(f".{os.getpid()}.partial{path.suffix}")
-        try:
-            if not layer.Export(str(unfinished)):
-                raise OSError
-            unfinished.replace(path)
-        except (Tf.ErrorException, OSError):
-            raise OSError(f"cannot write {path}. Free some space, or choose another path.") from None
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with replacing_by_name(path, synced=False) as name:
+            try:
+                is_written = layer.Export(str(name))
+            except Tf.ErrorException as error:
+                raise OSError(error.args[0].commentary.rpartition(": ")[2]) from None
+            if not is_written:
+                raise OSError("USD gave no reason")
 
     def _may_move(self, surface: Surface) -> bool:
         return self._scenery.read_states is not None or any(surface.velocity) or any(surface.angular_velocity)
@@ -95,8 +155,7 @@ class Stage(Output):
     def _write_still_parts(self, points: np.ndarray, box: np.ndarray) -> None:
         stage, scenery = Usd.Stage.CreateInMemory(), self._scenery
         world = UsdGeom.Xform.Define(stage, "/World")
-        upright = (0, 1, 0) if abs(scenery.up[1]) > 0.71 else (0, 0, 1)
-        self._up_axis = "Y" if upright[1] else "Z"
+        upright = self._upright
         if scenery.up @ upright < 0.71:  # USD knows only +y and +z as up
             world.AddOrientOp().Set(Gf.Quatf(Gf.Rotation(Gf.Vec3d(*scenery.up), Gf.Vec3d(*upright)).GetQuat()))
         particles = UsdGeom.Points.Define(stage, _PARTICLES)
@@ -124,10 +183,10 @@ class Stage(Output):
     def _write_stage(self, last: int) -> None:
         stage, folder = Usd.Stage.CreateInMemory(), f"./{self._folder.name}"
         rate = 1 / (self._solver.dt * self._solver.steps_per_frame)
-        rate = round(rate) if math.isclose(rate, round(rate)) else rate
+        rate = float(round(rate)) if math.isclose(rate, round(rate)) else rate
         world = stage.OverridePrim("/World")
         stage.SetDefaultPrim(world)
-        UsdGeom.SetStageUpAxis(stage, self._up_axis)
+        UsdGeom.SetStageUpAxis(stage, "Y" if self._upright[1] else "Z")
         UsdGeom.SetStageMetersPerUnit(stage, 1.0)
         stage.SetTimeCodesPerSecond(rate)
         stage.SetFramesPerSecond(rate)
@@ -138,13 +197,13 @@ class Stage(Output):
         clips.SetClipManifestAssetPath(f"{folder}/manifest.usdc")
         clips.SetClipTemplateStartTime(self._first)
         clips.SetClipTemplateEndTime(last)
-        clips.SetClipTemplateStride(self.every)
+        clips.SetClipTemplateStride(self._stride)
         layer = Sdf.Layer.CreateAnonymous()
         layer.TransferContent(stage.GetRootLayer())
         # Added off the stage, which would otherwise load the still parts and search the clips every frame.
         prim = layer.GetPrimAtPath("/World")
         settings = prim.GetInfo("clips")
-        settings["default"]["templateAssetPath"] = f"{folder}/frame.#.usdc"
+        settings["default"]["templateAssetPath"] = f"{folder}/{_clip_name('#')}"
         prim.SetInfo("clips", settings)
         prim.referenceList.Prepend(Sdf.Reference(f"{folder}/still.usdc", "/World"))
         self._export(layer, self._path)
@@ -190,5 +249,6 @@ class Stage(Output):
         if self._first is None:
             self._first = code
             self._export(self._clip(samples, None), self._folder / "manifest.usdc")
-        self._export(self._clip(samples, code), self._folder / f"frame.{code}.usdc")
+        self._export(self._clip(samples, code), self._folder / _clip_name(code))
         self._write_stage(code)
+        self._last = code

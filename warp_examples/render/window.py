@@ -7,7 +7,7 @@ from pathlib import Path
 import warp as wp
 
 from warp_examples.render import panels
-from warp_examples.render.files import Drawn, write_png
+from warp_examples.render.pictures import Drawn, write_png
 
 _HELP = (
     "drag: orbit   right drag: pan   wheel: zoom   space: pause   N: step   F: frame   C: "

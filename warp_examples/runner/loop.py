@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 import timing
+from timing.log.writer import LogWriteError
 from warp_examples.core.simulation import Simulation
 from warp_examples.domain.ranks import Ranks
 from warp_examples.render.output import Output
@@ -22,6 +23,8 @@ class FrameLoop:
         ranks: Ranks,
     ) -> None:
         self._outputs, self._ranks = outputs, ranks
+        self.log_failure: LogWriteError | None = None
+        """It ends the loop, as the failure of any other output does."""
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         if options.readback == "positions":
             _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
@@ -79,6 +82,16 @@ class FrameLoop:
         queued = (frame - last["frame"]) * last["execute_ms"] / 1e3 if last else 0.0
         return time.perf_counter() + queued > deadline
 
+    def _take_frame(self, frame: int, is_budgeted: bool) -> None:
+        with self._recorder.frame(), self._ranks.booked_to(self._recorder):
+            self._step()
+            self._read_back()
+            if self._ranks.size > 1:
+                self._recorder.note(**self._solver.rank_values())  # type: ignore[attr-defined]
+            self._write(frame)
+            if is_budgeted:
+                self._recorder.wait("first frame")  # nothing can be budgeted until one frame's cost is known
+
     def run(self, frames: range, stop: StopRequest) -> None:
         limit, rate = self._options.time_limit, self._options.rate
         due = start = time.perf_counter()
@@ -90,13 +103,10 @@ class FrameLoop:
             while not self._ranks.any(stop.made) and any(output.holds() for output in self._outputs):
                 pass
             is_late = bool(limit) and frame > frames.start + 2 and self._out_of_time(frame, start + limit)
-            if self._ranks.any(stop.made or is_late or any(output.finished for output in self._outputs)):
+            has_ended = self.log_failure is not None or any(output.finished for output in self._outputs)
+            if self._ranks.any(stop.made or is_late or has_ended):
                 return
-            with self._recorder.frame(), self._ranks.booked_to(self._recorder):
-                self._step()
-                self._read_back()
-                if self._ranks.size > 1:
-                    self._recorder.note(**self._solver.rank_values())  # type: ignore[attr-defined]
-                self._write(frame)
-                if limit and frame == frames.start:
-                    self._recorder.wait("first frame")  # nothing can be budgeted until one frame's cost is known
+            try:
+                self._take_frame(frame, is_budgeted=bool(limit) and frame == frames.start)
+            except LogWriteError as error:
+                self.log_failure = error

@@ -2,20 +2,18 @@
 
 import gc
 import io
-import itertools
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
-from pathlib import Path
 
 import warp as wp
 
 import timing
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED
+from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, open_closed_streams
 from timing.failures import OUT_OF_MEMORY, Failure, failure_of, is_out_of_memory, report_failure
-from timing.log.ranks import rank_log
+from timing.outputs import Claims, OutputError, RefusedOutputError
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
 from warp_examples.core.simulation import Finding, Simulation
@@ -27,9 +25,9 @@ from warp_examples.runner.example import Example
 from warp_examples.runner.findings import finding_lines, finding_records
 from warp_examples.runner.loop import FrameLoop
 from warp_examples.runner.options import parse_options
-from warp_examples.runner.outputs import open_outputs
+from warp_examples.runner.outputs import Outputs
 from warp_examples.runner.preparation import Job, prepare
-from warp_examples.runner.signals import StopRequest
+from warp_examples.runner.signals import StopRequest, second_interrupt_enforced
 
 
 def _recorder(
@@ -87,15 +85,11 @@ def _start(
     return solver
 
 
-def _keep_earlier_logs(log: Path) -> None:
-    """A log holds one run, so the one that is being continued moves aside, with those of its other ranks."""
-    if not log.is_file() or not log.stat().st_size:
-        return
-    names = (log.with_name(f"{log.stem}.{number}{log.suffix}") for number in itertools.count(1))
-    aside = log.rename(next(name for name in names if not name.exists()))
-    for rank in itertools.takewhile(lambda rank: rank_log(log, rank).is_file(), itertools.count(1)):
-        rank_log(log, rank).rename(rank_log(aside, rank))
-    warn(f"the earlier log is now {aside}")
+def _end_if_an_output_failed(failure: OutputError | None, options: Namespace, frame: int) -> None:
+    if failure and options.save:
+        raise OutputError(f"{failure} The state after frame {frame:,} is in {options.save}, for --resume.")
+    if failure:
+        raise failure
 
 
 def _simulate(example: Example, options: Namespace, findings: list[Finding], ranks: Ranks, stop: StopRequest) -> None:
@@ -112,25 +106,31 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding], ran
     job = prepare(example, options, device, ranks)
     end_if_asked()
     queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None
-    with wp.ScopedDevice(device), ExitStack() as closing:
-        outputs = open_outputs(example, options, job, device, closing, ranks)
-        if options.resume and options.log and ranks.rank == 0:
-            _keep_earlier_logs(options.log)
+    with wp.ScopedDevice(device), Claims(job.inputs) as claims, ExitStack() as closing:
+        outputs = Outputs(example, options, job, device, ranks, claims, closing)
         end_if_asked()
         with _recorder(example, options, job, device, queue, ranks) as recorder:
-            solver = _start(example, job, device, recorder, outputs, ranks)
+            solver = _start(example, job, device, recorder, outputs.in_order, ranks)
+            for output in outputs.to_make_up:
+                if output.wants(job.first_frame - 1):
+                    output.write(job.first_frame - 1)
             end_if_asked()
             with stop:
-                frames = range(job.first_frame, job.frames)
-                FrameLoop(recorder, solver, options, queue, outputs, ranks).run(frames, stop)
+                loop = FrameLoop(recorder, solver, options, queue, outputs.in_order, ranks)
+                loop.run(range(job.first_frame, job.frames), stop)
                 recorder.drain()
                 solver.check()
-                for output in outputs:
+                for output in outputs.in_order:
                     output.complete()
-                closing.close()
+                failure = outputs.failure or loop.log_failure
+                try:
+                    closing.close()
+                except OutputError as error:
+                    failure = failure or error
                 if example.findings:
                     findings += example.findings(solver)
                     recorder.note(findings=finding_records(findings))
+            _end_if_an_output_failed(failure, options, solver.frame)
             end_if_asked()
     if not options.quiet and ranks.rank == 0:
         show(Note(f"Wrote {path}") for path in (options.output, options.dump, options.save, options.log) if path)
@@ -171,7 +171,7 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
         return 0
     except KeyboardInterrupt:
         return INTERRUPTED
-    except InputError as error:
+    except (InputError, RefusedOutputError) as error:
         status, message = BAD_INPUT, str(error)
         report_failure(Failure(OUT_OF_MEMORY if is_out_of_memory(error) else "refused", message))
     except (SimulationError, timing.DeviceError, OSError) as error:
@@ -210,9 +210,10 @@ def _imports_left_alone() -> Iterator[None]:
 
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:
     """Run the example with these flags, or the command line's, and return the exit status."""
+    open_closed_streams()
     launch, stop = present_launch(), StopRequest()
     # A signal must not break into a message, so ranks listen for one from before MPI starts.
-    with _imports_left_alone(), stop if launch.size > 1 else nullcontext():
+    with _imports_left_alone(), second_interrupt_enforced(), stop if launch.size > 1 else nullcontext():
         try:
             ranks = _join(example, launch)
         except InputError as error:

@@ -1,5 +1,6 @@
 """The command line."""
 
+import itertools
 import os
 from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from timing.commands import Parser
+from timing.outputs import is_same_file
 from warp_examples.errors import InputError
 from warp_examples.runner import values
 from warp_examples.runner.example import Example
@@ -97,13 +99,12 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
 
 
 def _check_paths(parser: Parser, options: Namespace) -> None:
-    """No output may overwrite an input or another output, except a state that replaces the one it came from."""
-    seen: dict[Path, str] = {}
-    for flag in ("input", "resume", "scene", "save", "log", "dump", "output"):
-        if path := getattr(options, flag, None):
-            other = seen.setdefault(Path(path).resolve(), flag)
-            if other != flag and (other, flag) != ("resume", "save"):
-                parser.error(f"--{flag} would overwrite the file of --{other}, {path}; give it another name")
+    """No two flags may name one file, except for a state that replaces the one it came from."""
+    flags = [flag for flag in ("input", "resume", "save", "log", "dump", "output") if getattr(options, flag)]
+    for earlier, later in itertools.combinations(flags, 2):
+        path = getattr(options, later)
+        if (earlier, later) != ("resume", "save") and is_same_file(getattr(options, earlier), path):
+            parser.error(f"--{later} would overwrite the file of --{earlier}, {path}; give it another name")
     if options.save and options.save.suffix.lower() != ".npz":
         parser.error(f"--save writes a NumPy archive, so {options.save} must end in .npz")
 

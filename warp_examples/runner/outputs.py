@@ -1,5 +1,6 @@
-"""From flags to the outputs that frames are handed to."""
+"""From flags to the outputs that frames are handed to. Any that cannot be used is refused before one is changed."""
 
+import itertools
 from argparse import Namespace
 from contextlib import ExitStack
 from functools import partial
@@ -9,87 +10,41 @@ from typing import Any
 import warp as wp
 
 import timing
-from warp_examples.core.simulation import Reader, Simulation
+from timing.log.ranks import rank_log
+from timing.log.writer import LOG
+from timing.outputs import Claims, OutputError, has_content, move_aside, require_folder
+from timing.report.terminal import warn
 from warp_examples.domain.ranks import Ranks
-from warp_examples.files.dumps import rewind_dump, write_dump
-from warp_examples.files.states import write_state
+from warp_examples.files.states import STATE
 from warp_examples.render.output import Output
+from warp_examples.runner.checkpoints import Checkpoint, Guarded, Reservation, SharedCheckpoint
 from warp_examples.runner.example import Example
 from warp_examples.runner.preparation import Job
+from warp_examples.runner.trajectory import Trajectory
 
 
-def _renderer(example: Example, options: Namespace, title: str, device: wp.Device) -> Output:
+def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device, claims: Claims) -> Output:
+    """Each is imported only when it is used, since their libraries are slow to load."""
     if options.render == "paraview":
         from warp_examples.render.paraview import TimeSeries
 
-        return TimeSeries(options.output, example.contacts, resumed=options.resume is not None)
-
-    from warp_examples.render import files
-
+        return TimeSeries(options.output, example.contacts, claims, job.resume)
     if options.render == "usd":
         from warp_examples.render.usd import Stage
 
-        return Stage(options.output, options.color)
+        return Stage(options.output, options.color, claims, job.resume)
     if options.render == "window":
         from warp_examples.render.window import Window
 
-        return Window(options.size, options.color, device, title)
-    kind = files.Pictures if options.render == "png" else files.Video
-    return kind(options.output, options.size, options.color, device)
+        return Window(options.size, options.color, device, f"{example.name} {job.scene_name}")
+    if options.render == "video":
+        from warp_examples.render.video import Video
 
+        return Video(options.output, options.size, options.color, device, claims, job.resume is not None)
 
-class _Periodic(Output):
-    """Copies the particles to the host after each `every` frames, if that is not 0."""
+    from warp_examples.render.pictures import Pictures
 
-    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
-        self._solver, self._recorder = solver, recorder
-
-    def wants(self, frame: int) -> bool:
-        return self.every > 0 and (frame + 1) % self.every == 0
-
-
-class Checkpoint(_Periodic):
-    """Saves the state periodically, and at the end."""
-
-    def __init__(self, path: Path, every: int, example: Example, job: Job) -> None:
-        self._path, self.every = path, every
-        self._labels = {"example": example.name, "scene_name": job.scene_name, "frames": job.frames}
-
-    def _save(self, read: Reader) -> None:
-        write_state(self._path, self._labels | self._solver.state(read))
-
-    def write(self, frame: int) -> None:
-        self._save(partial(self._recorder.readback, name="state"))
-
-    def complete(self) -> None:
-        self._save(wp.array.numpy)
-
-
-class SharedCheckpoint(Checkpoint):
-    """Every rank takes part in it."""
-
-    _solver: Any
-
-    def _save(self, read: Reader) -> None:
-        self._solver.write_state(self._path, self._labels, read)
-
-
-class Trajectory(_Periodic):
-    """Writes a LAMMPS dump. A resumed run adds to the end of the file."""
-
-    def __init__(self, path: Path, every: int, append: bool) -> None:
-        self._path, self.every, self._append = path, every, append
-
-    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
-        super().attach(solver, recorder)
-        if self._append:
-            rewind_dump(self._path, solver.frame * solver.steps_per_frame)
-
-    def write(self, frame: int) -> None:
-        solver = self._solver
-        rows = solver.snapshot(partial(self._recorder.readback, name="dump"))
-        write_dump(self._path, solver.frame * solver.steps_per_frame, rows, solver.periodic, self._append)
-        self._append = True
+    return Pictures(options.output, options.size, options.color, device, claims, job.first_frame)
 
 
 class OnFirstRank(Output):
@@ -115,26 +70,71 @@ class OnFirstRank(Output):
     def holds(self) -> bool:
         return bool(self._view.lead(self._output.holds))
 
-    def complete(self) -> None:
-        self._view.lead(self._output.complete)
+
+def _keep_earlier_logs(log: Path) -> None:
+    """A log holds one run, so the one that is being continued moves aside, with those of its other ranks."""
+    if has_content(log):
+        aside = move_aside(log)
+        for rank in itertools.takewhile(lambda rank: rank_log(log, rank).is_file(), itertools.count(1)):
+            rank_log(log, rank).rename(rank_log(aside, rank))
+        warn(f"the earlier log is now {aside}")
 
 
-def open_outputs(
-    example: Example, options: Namespace, job: Job, device: wp.Device, closing: ExitStack, ranks: Ranks
-) -> list[Output]:
-    outputs: list[Output] = []
-    if ranks.rank > 0:
-        outputs += [Output() for wanted in (options.dump, options.render) if wanted]
-    else:
-        if options.dump:
-            outputs.append(Trajectory(options.dump, options.dump_every or 1, append=options.resume is not None))
-        if options.render:
-            outputs.append(_renderer(example, options, f"{example.name} {job.scene_name}", device))
-            outputs[-1].every = options.render_every
-            closing.callback(outputs[-1].close)
-    if ranks.size > 1:
-        outputs = [OnFirstRank(output, ranks) for output in outputs]
-    if options.save:
-        kind = Checkpoint if ranks.size == 1 else SharedCheckpoint
-        outputs.insert(0, kind(options.save, options.save_every or 0, example, job))
-    return outputs
+class Outputs:
+    """All that a run writes. `claims` holds their files, and `closing` finishes them."""
+
+    def __init__(
+        self,
+        example: Example,
+        options: Namespace,
+        job: Job,
+        device: wp.Device,
+        ranks: Ranks,
+        claims: Claims,
+        closing: ExitStack,
+    ) -> None:
+        self._guarded: list[Guarded] = []
+        self.in_order: list[Output] = []
+        """The state is last, so that it is never ahead of the others."""
+        self.to_make_up: list[Output] = []
+        """Those that failed to write the frame that this run resumes from."""
+        is_first, log = ranks.rank == 0, options.log and rank_log(options.log, ranks.rank)
+        if options.save and is_first:
+            claims.claim(options.save, STATE)
+        elif options.save:
+            require_folder(options.save.parent)
+        if log:
+            claims.claim(log, LOG)
+        has_others = options.log or options.dump or options.output
+        reservation = Reservation(options.save) if options.save and is_first and has_others else None
+
+        made: dict[str, Output] = {flag: Output() for flag in ("dump", "render") if getattr(options, flag)}
+        if options.dump and is_first:
+            steps_per_frame = getattr(job.scene, "steps_per_frame", None)
+            made["dump"] = Trajectory(options.dump, options.dump_every or 1, claims, job.resume, steps_per_frame)
+        if options.render and is_first:
+            made["render"] = _renderer(example, options, job, device, claims)
+            made["render"].every = options.render_every
+            closing.callback(made["render"].close)
+        for flag, output in made.items():
+            self._guarded.append(guarded := Guarded(flag, output, reservation))
+            self.in_order.append(guarded if ranks.size == 1 else OnFirstRank(guarded, ranks))
+            if job.resume and flag in job.resume.unwritten and (flag == "dump" or options.output):
+                self.to_make_up.append(self.in_order[-1])
+
+        if options.save:
+            kind = Checkpoint if ranks.size == 1 else SharedCheckpoint
+            labels = {"example": example.name, "scene_name": job.scene_name, "frames": job.frames}
+            marks = job.resume.marks if job.resume else []
+            self.in_order.append(kind(options.save, options.save_every or 0, labels, self._guarded, marks, reservation))
+            closing.callback(self.in_order[-1].close)
+
+        ranks.any(False)  # no rank changes a file until all have found theirs usable
+        if log and job.resume and is_first:
+            _keep_earlier_logs(log)
+        if log:
+            claims.release(log)  # the recorder claims it for itself
+
+    @property
+    def failure(self) -> OutputError | None:
+        return next((output.failure for output in self._guarded if output.failure), None)

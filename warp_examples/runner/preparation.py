@@ -1,7 +1,6 @@
-"""From flags to a scene. Everything that can be refused is refused here, before any output is touched."""
+"""From flags to a scene. Bad input is refused here, before any output is touched."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,32 +8,36 @@ from typing import Any
 
 import warp as wp
 
-from timing.log.ranks import rank_log
-from timing.log.writer import require_log_path
 from timing.units import size
 from warp_examples.core.checks import require_recent_warp, require_whole
 from warp_examples.core.memory import TooLargeError, free_host_memory, largest_count, require_memory
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import require_writable
-from warp_examples.files.dumps import require_dump_path
-from warp_examples.files.particles import read_particles
+from warp_examples.files.particles import column_names, read_particles
+from warp_examples.files.resuming import Resume
 from warp_examples.files.states import damage_reported, read_arrays
+from warp_examples.runner.checkpoints import STATE_BYTES
 from warp_examples.runner.example import Example
 
 _SAMPLE = 1000  # a scene this small says what each particle of a large one needs
-_SAVE_BYTES = 600  # of host memory for each particle, while a state is written
+_COLUMNS_KEY = "particles.columns"
 
 
 @dataclass(frozen=True)
 class Job:
     scene: Any
     scene_name: str
-    first_frame: int
     frames: int
     """The total, from the original start."""
     reserve: int
     """Device memory that the run needs beside the solver's [bytes a particle]."""
+    inputs: list[Path]
+    """The scene file, and those that it names."""
+    resume: Resume | None
+
+    @property
+    def first_frame(self) -> int:
+        return self.resume.frame if self.resume else 0
 
 
 @dataclass(frozen=True)
@@ -67,9 +70,9 @@ def _check_memory(options: Namespace, room: _Room, like: Any, count: int) -> Non
     share = room.ranks_on_machine / room.ranks  # of the particles, on this machine
     for flag, each in (
         ("--readback positions", 12 * (options.readback == "positions") * share),
-        ("--dump", _SAVE_BYTES * bool(options.dump)),
-        ("--save", _SAVE_BYTES * bool(options.save) * share),
-        ("--render paraview", _SAVE_BYTES * (options.render == "paraview")),
+        ("--dump", STATE_BYTES * bool(options.dump)),
+        ("--save", STATE_BYTES * bool(options.save) * share),
+        ("--render paraview", STATE_BYTES * (options.render == "paraview")),
     ):
         if each * count > (free := free_host_memory()):
             raise TooLargeError(
@@ -86,7 +89,7 @@ def _built_in(example: Example, options: Namespace, room: _Room, name: str) -> A
     if options.input:
         if example.with_particles is None:
             raise InputError(f"{example.name} does not take --input")
-        table = read_particles(options.input)
+        table = read_particles(options.input, column_names(options.set.get(_COLUMNS_KEY)))
         return example.with_particles(make(table.count, seed), table)
     sample = make(min(_SAMPLE, options.particles or _SAMPLE), seed)
     count = options.particles
@@ -122,8 +125,8 @@ def _check_count(asked: int | None, scene: Any) -> None:
         raise InputError(f"--particles is {asked:,}, but there are {scene.count:,} particles; leave the flag out")
 
 
-def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, str, int, int]:
-    """The scene, its name, its frame, and where to stop: at the planned end, or else after as long again."""
+def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, str, Resume, int]:
+    """The scene, its name, where it had come to, and where to stop: at the planned end, or else after as long again."""
     state, path = read_arrays(options.resume, ranks), options.resume
     if "example" not in state:
         raise InputError(f"{path} was not written by --save; start from its particles with --input")
@@ -133,52 +136,41 @@ def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, s
         raise InputError(f"{example.name} cannot resume")
     with damage_reported(path):
         require_whole("frame", state["frame"].item(), low=0)
+        require_whole("frames", state["frames"].item(), low=0)
         frame, planned = int(state["frame"]), int(state["frames"])
+        resume = Resume(frame, None if "parts_save" in state else state.get("position"))
+        resume.read_note(path)
         return (
             example.restore(state),
             str(state["scene_name"]),
-            frame,
+            resume,
             planned if planned > frame else frame + (planned or example.frames),
         )
-
-
-def _check_outputs(options: Namespace, sources: Sequence[object], rank: int) -> None:
-    log = options.log and rank_log(options.log, rank)
-    dump = options.dump if rank == 0 else None
-    read = [source.resolve() for source in sources if isinstance(source, Path)]
-    for path in filter(None, (options.save, dump, log, options.output)):
-        if path.resolve() in read:
-            raise InputError(f"the scene reads {path}, which this run would overwrite; give the output another name")
-    for path in filter(None, (options.save, dump, log)):
-        require_writable(path)
-    if dump:
-        require_dump_path(dump)
-    if log:
-        try:
-            require_log_path(log)
-        except ValueError as error:
-            raise InputError(error) from None
 
 
 def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Ranks) -> Job:
     require_recent_warp()
     room = _room(example, options, device, ranks)
-    name, first = options.scene or next(iter(example.scenes)), 0
+    name, resume = options.scene or next(iter(example.scenes)), None
+    inputs = []
     if options.resume:
-        scene, name, first, frames = _resumed(example, options, ranks)
+        scene, name, resume, frames = _resumed(example, options, ranks)
     elif example.read_scene and name.lower().endswith(".toml"):
-        scene = _from_file(example, options, Path(name).expanduser())
+        inputs.append(Path(name).expanduser())
+        scene = _from_file(example, options, inputs[-1])
         frames = _usual_frames(example, scene)
     else:
         scene = _built_in(example, options, room, name)
-        if example.override and options.set:
-            scene = example.override(scene, options.set)
+        changes = {key: value for key, value in options.set.items() if not (options.input and key == _COLUMNS_KEY)}
+        if example.override and changes:
+            scene = example.override(scene, changes)
         frames = _usual_frames(example, scene)
     frames = frames if options.frames is None else options.frames
-    if frames < first:
-        raise InputError(f"--frames counts from the original start, and {options.resume} is at frame {first} already")
+    if resume and frames < resume.frame:
+        raise InputError(
+            f"--frames counts from the original start, and {options.resume} is at frame {resume.frame} already"
+        )
     _check_count(options.particles, scene)
     _check_memory(options, room, scene, scene.count)
-    _check_outputs(options, getattr(scene, "sources", ()), ranks.rank)
-    ranks.any(False)  # no rank touches an output until all have found theirs usable
-    return Job(scene, name, first, frames, room.reserve)
+    inputs += [source for source in getattr(scene, "sources", ()) if isinstance(source, Path)]
+    return Job(scene, name, frames, room.reserve, inputs, resume)

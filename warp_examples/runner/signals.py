@@ -1,9 +1,25 @@
 """Stopping between frames, so that the log and the saved state are whole."""
 
+import os
 import signal
+import socket
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
+
+from timing.commands import INTERRUPTED
+
+_TIME_TO_CLOSE = 3.0  # [s] that a second Ctrl-C leaves a run for closing its files
+
+
+def _stop_signals() -> list[int]:
+    """A hang-up that is being ignored, as under nohup, stays ignored."""
+    numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        numbers.append(signal.SIGHUP)
+    return numbers
 
 
 class StopRequest:
@@ -16,9 +32,7 @@ class StopRequest:
     def __enter__(self) -> Self:
         self._previous.append({})
         if threading.current_thread() is threading.main_thread():
-            # A hang-up that is being ignored, as under nohup, stays ignored.
-            hang_up = [n for n in [getattr(signal, "SIGHUP", None)] if n and signal.getsignal(n) != signal.SIG_IGN]
-            self._previous[-1] = {n: signal.signal(n, self._hear) for n in (signal.SIGINT, signal.SIGTERM, *hang_up)}
+            self._previous[-1] = {number: signal.signal(number, self._hear) for number in _stop_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -29,3 +43,39 @@ class StopRequest:
         if self.made and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.made = True
+
+
+def _watch(signals: socket.socket, stop_signals: list[int], is_over: threading.Event) -> None:
+    was_asked = False
+    while heard := signals.recv(1):
+        if was_asked and heard[0] == signal.SIGINT and not is_over.wait(_TIME_TO_CLOSE):
+            os._exit(INTERRUPTED)
+        was_asked = was_asked or heard[0] in stop_signals
+
+
+@contextmanager
+def second_interrupt_enforced() -> Iterator[None]:
+    """Python runs no handler while it waits inside a kernel or for the device, so a thread listens as well."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    is_over = threading.Event()
+    watcher = threading.Thread(target=_watch, args=(reader, _stop_signals(), is_over), name="interrupts", daemon=True)
+    previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
+    # A notebook or an event loop has its own use for signals, and its process must not be ended.
+    if previous == -1:
+        watcher.start()
+    else:
+        signal.set_wakeup_fd(previous)
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(previous)
+        is_over.set()
+        writer.shutdown(socket.SHUT_WR)
+        if watcher.is_alive():
+            watcher.join()
+        reader.close()
+        writer.close()

@@ -8,17 +8,27 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
 
+from warp_examples.errors import InputError
+from warp_examples.files.toml import parse_toml
+
 _COUNT = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*)(\.\d+)?(e\+?\d{1,2})?\s*([kmbg]?)", re.IGNORECASE | re.ASCII)
+_LONGEST_COUNT = 30  # characters
+_LARGEST_COUNT = 10**18
+MOST_PIXELS = 8192 * 8192
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
 
 def count(text: str) -> int:
     """A positive whole number, written as 65536, 1e6, 1_000_000, 1,000,000, 250k, 4M or 1B."""
+    if len(text.strip()) > _LONGEST_COUNT:
+        raise ArgumentTypeError(f"a count has at most {_LONGEST_COUNT} characters, not {len(text):,}")
     match = _COUNT.fullmatch(text.strip())
     if match and match[2] and len(match[2]) == 4 and not (match[3] or match[4]):
         raise ArgumentTypeError(f"{text!r} is ambiguous; write thousands as 1000, 1,000 or 1k")
     if match:
         value = Decimal("".join(match.groups("")[:3]).replace(",", "")) * _SCALES[match[4].lower()]
+        if value > _LARGEST_COUNT:
+            raise ArgumentTypeError(f"{text!r} is over the largest count, {_LARGEST_COUNT:.0e}")
         if value >= 1 and value == value.to_integral_value():
             return int(value)
     raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1, such as 65536, 1e6, 250k or 4M")
@@ -53,14 +63,19 @@ def setting(text: str) -> tuple[str, Any]:
     if not key or not equals:
         raise ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")
     try:
-        document = tomllib.loads(f"value = {value}")
+        document = parse_toml(f"value = {value}")
+    except InputError as error:
+        raise ArgumentTypeError(f"the value of {key}, {error}") from None
     except tomllib.TOMLDecodeError:
         return key, value
     return key, document["value"] if len(document) == 1 else value
 
 
 def picture_size(text: str) -> tuple[int, int]:
-    match = re.fullmatch(r"(\d+)\s*[x×,]\s*(\d+)", text.strip().lower())
+    match = re.fullmatch(r"(\d{1,9})\s*[x×,]\s*(\d{1,9})", text.strip().lower())
     if not match or not all(16 <= int(side) <= 16384 for side in match.groups()):
         raise ArgumentTypeError(f"{text!r} is not a size such as 1920x1080, with sides from 16 to 16384")
-    return int(match[1]), int(match[2])
+    width, height = int(match[1]), int(match[2])
+    if width * height > MOST_PIXELS:
+        raise ArgumentTypeError(f"{text!r} is too large; a picture may have as many pixels as 8192x8192")
+    return width, height

@@ -9,18 +9,19 @@ from pathlib import Path
 
 import warp as wp
 
-from timing.clocks.cpu import processor_name
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser
+from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, open_closed_streams
 from timing.devices import select_device
+from timing.log.machine import processor_name
+from timing.outputs import Claims
 from timing.probes import queue_depth
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show
 from warp_examples import catalog
 from warp_examples.core.memory import largest_count, usable_memory
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import require_writable
 from warp_examples.runner import Example, values
 from warp_examples.scale.counts import geometric, parse_counts, parse_ranks
+from warp_examples.scale.ledger import claim_folder
 from warp_examples.scale.processes import find_launcher
 from warp_examples.scale.program import Program, parse_command, program_name
 from warp_examples.scale.program_sweep import ProgramSweep
@@ -121,10 +122,12 @@ def _run_and_report(
     return status or (0 if results.has_figures else FAILED)
 
 
-def _sweep_counts(options: Namespace, module: str, example: Example, scene: str, device: wp.Device) -> int:
+def _sweep_counts(
+    options: Namespace, module: str, example: Example, scene: str, device: wp.Device, claims: Claims
+) -> int:
     counts = options.particles or _default_counts(example, scene, device)
     folder = options.output or Path("scale-results", f"{example.name}-{scene}")
-    require_writable(folder, folder=True)
+    claim_folder(folder, claims)
     emulated = None if device.is_cuda else options.emulate_queue or 48
     depth = emulated or queue_depth(device) or 1024
     sweep = Sweep(Setup(module, scene, device.alias, _device_name(device), emulated), folder, depth, _say)
@@ -133,33 +136,35 @@ def _sweep_counts(options: Namespace, module: str, example: Example, scene: str,
     return _run_and_report(sweep, counts, options.budget, lambda: Results(sweep, counts))
 
 
-def _sweep_ranks(options: Namespace, module: str, example: Example, scene: str, device: wp.Device) -> int:
+def _sweep_ranks(
+    options: Namespace, module: str, example: Example, scene: str, device: wp.Device, claims: Claims
+) -> int:
     if example.mpi_solver is None:
         raise InputError(f"{example.name} cannot run on several ranks; leave out --ranks")
     launcher = find_launcher(options.launcher)
     counts = options.particles or [example.gpu_particles if device.is_cuda else example.cpu_particles]
     folder = options.output or Path("scale-results", f"{example.name}-{scene}-ranks")
-    require_writable(folder, folder=True)
+    claim_folder(folder, claims)
     setup = RankSetup(module, scene, options.device, _device_name(device), options.frames)
     sweep = RankSweep(setup, folder, launcher, options.ranks, _say)
     return _run_and_report(sweep, counts, options.budget, lambda: RankResults(sweep, counts))
 
 
-def _sweep_program(options: Namespace) -> int:
+def _sweep_program(options: Namespace, claims: Claims) -> int:
     program = Program(parse_command(options.command), options.frame)
     # Another command gets another folder, so that changing a flag overwrites nothing.
     name = re.sub(r"[^\w.-]", "_", program_name(program.words).removesuffix(".py"))
     checksum = zlib.crc32(ascii((options.command, options.frame)).encode())
     folder = options.output or Path("scale-results", f"{name}-{checksum:08x}")
-    require_writable(folder, folder=True)
+    claim_folder(folder, claims)
     device = select_device()
     sweep = ProgramSweep(program, folder, _device_name(device), device.is_cuda, _say)
     return _run_and_report(sweep, options.particles, options.budget, lambda: ProgramResults(sweep, options.particles))
 
 
-def _sweep(options: Namespace) -> int:
+def _sweep(options: Namespace, claims: Claims) -> int:
     if options.command is not None:
-        return _sweep_program(options)
+        return _sweep_program(options, claims)
     if options.emulate_queue and options.device not in (None, "cpu"):
         raise InputError("--emulate-queue runs on the CPU; a GPU has a real queue")
     device = select_device("cpu" if options.emulate_queue else options.device)
@@ -168,17 +173,19 @@ def _sweep(options: Namespace) -> int:
     scene = options.scene or next(iter(example.scenes))
     if scene not in example.scenes:
         raise InputError(f"{example.name} has no scene {scene!r}; choose from {', '.join(example.scenes)}")
-    return (_sweep_ranks if options.ranks else _sweep_counts)(options, module, example, scene, device)
+    return (_sweep_ranks if options.ranks else _sweep_counts)(options, module, example, scene, device, claims)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    open_closed_streams()
     options = _options(arguments)
     # These act as a Ctrl-C, so that no child is left running. Under nohup, a hang-up stays ignored.
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     heard = [number for number in stops if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, signal.default_int_handler) for number in heard}
     try:
-        return _sweep(options)
+        with Claims() as claims:
+            return _sweep(options, claims)
     except (ValueError, OSError) as error:
         complain(error)
         return BAD_INPUT if isinstance(error, ValueError) else FAILED

@@ -1,5 +1,6 @@
 """Which counts of particles and of ranks to run."""
 
+import math
 import re
 from argparse import ArgumentTypeError
 
@@ -28,7 +29,9 @@ def parse_ranks(text: str) -> list[int]:
 
 def geometric(first: int, last: int, factor: float) -> list[int]:
     """From `first` to `last`, both included."""
-    counts = [round(first * factor**power) for power in range(_MOST + 1) if first * factor ** (power + 0.3) < last]
-    if len(counts) > _MOST:
-        raise ArgumentTypeError(f"that range has over {_MOST} counts; use a larger factor")
+    counts: list[int] = []
+    while math.log(factor) * (len(counts) + 0.3) < math.log(last / first):  # one too near the last is left out
+        if len(counts) == _MOST:
+            raise ArgumentTypeError(f"that range has over {_MOST} counts; use a larger factor")
+        counts.append(round(first * factor ** len(counts)))
     return sorted({first, *counts, last})

@@ -7,27 +7,36 @@ from typing import Any
 from timing.errors import LogError
 from timing.log.reader import read_log
 from timing.log.run import Run
+from timing.outputs import Claims, Kind, replacing, require_folder
+from timing.text import decode
 from warp_examples.errors import InputError
-from warp_examples.files.atomic import replacing
 
 USABLE = ("done", "stopped")
 """The outcomes of runs whose logs count."""
+_NAME = "sweep.json"
+
+
+def claim_folder(folder: Path, claims: Claims) -> None:
+    """Whoever holds the ledger holds the whole folder. `Ledger` checks that what is there is this sweep's."""
+    require_folder(folder)
+    for name in (_NAME, "results.csv", "report.html"):
+        claims.claim(folder / name, Kind("a sweep's", is_own=lambda path: True))
 
 
 class Ledger:
     """`setup` is what must be the same for a sweep to go on from an earlier one."""
 
     def __init__(self, folder: Path, setup: dict[str, Any]) -> None:
-        self._path, self._setup = folder / "sweep.json", setup
+        self._path, self._setup = folder / _NAME, setup
         self._outcomes: dict[str, str] = {}
         self._seconds: dict[str, float] = {}
         self._unfinished: dict[str, int] | None = None
         if self._path.exists():
             try:
-                saved = json.loads(self._path.read_text(encoding="utf-8-sig"))
+                saved = json.loads(decode(self._path.read_bytes()))
                 earlier, self._outcomes = saved["setup"], dict(saved["outcomes"])
                 self._seconds, self._unfinished = dict(saved.get("seconds", {})), saved.get("unfinished")
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, RecursionError):
                 raise InputError(f"{self._path} is damaged; delete it, or choose another --output") from None
             if earlier != setup:
                 raise InputError(

@@ -141,3 +141,4 @@ def _keep(source: Path, run: Run, target: Path, size: int, was_stopped: bool) ->
                 journal.add(record)
         if ending := run.last("summary"):
             journal.summarize({key: ending[key] for key in ("status", "error", "peak_memory_bytes") if key in ending})
+        journal.raise_failure()

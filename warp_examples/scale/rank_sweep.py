@@ -12,7 +12,7 @@ from timing.log.job import Job, read_jobs
 from timing.units import counted
 from warp_examples.scale.ledger import Ledger
 from warp_examples.scale.processes import COMPILE_ALLOWANCE, execute, execute_by
-from warp_examples.scale.sweep import LAST_CHANCE, MODES, seconds_in_frames
+from warp_examples.scale.sweep import MODES, deadlines, seconds_in_frames
 
 SCALINGS = ("strong", "weak")
 _MOST_FRAMES = 100
@@ -122,7 +122,5 @@ class RankSweep:
 
     def run(self, counts: list[int], budget: float) -> None:
         self._compile()
-        start = time.monotonic()
-        for index, count in enumerate(counts):
-            now = time.monotonic()
-            self._run_count(count, now + (start + budget - now) / (len(counts) - index), start + LAST_CHANCE * budget)
+        for count, deadline, last_chance in deadlines(counts, budget):
+            self._run_count(count, deadline, last_chance)

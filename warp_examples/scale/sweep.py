@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -28,6 +28,14 @@ class Setup:
     device: str
     device_name: str
     emulated_depth: int | None
+
+
+def deadlines(counts: list[int], budget: float) -> Iterator[tuple[int, float, float]]:
+    """Each count, when it should be done, and when it is killed. Time that one does not use goes to the larger ones."""
+    start = time.monotonic()
+    for index, count in enumerate(counts):
+        now = time.monotonic()
+        yield count, now + (start + budget - now) / (len(counts) - index), start + LAST_CHANCE * budget
 
 
 def seconds_in_frames(run: Run) -> float:
@@ -91,9 +99,6 @@ class Sweep:
                 frames = run.frames.count
 
     def run(self, counts: list[int], budget: float) -> None:
-        """Time that one count does not use goes to the larger ones. Nothing outlasts 1.25 budgets."""
         self._compile()
-        start = time.monotonic()
-        for index, count in enumerate(counts):
-            now = time.monotonic()
-            self._run_count(count, now + (start + budget - now) / (len(counts) - index), start + LAST_CHANCE * budget)
+        for count, deadline, last_chance in deadlines(counts, budget):
+            self._run_count(count, deadline, last_chance)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from warp_examples.errors import InputError
-from warp_examples.files import states
+from warp_examples.files import archives
 from warp_examples.files.particles import read_particles
 from warp_examples.files.parts import rows_of
 from warp_examples.files.states import read_arrays, write_parts, write_state
@@ -86,7 +86,7 @@ def test_states_whose_names_differ_only_at_the_end_keep_their_own_parts(path):
 
 def test_the_ranks_of_a_machine_must_all_have_room_to_read(tmp_path, monkeypatch):
     write_state(tmp_path / "whole.npz", {"position": np.zeros((1000, 3))})
-    monkeypatch.setattr(states, "free_host_memory", lambda: 100_000)
+    monkeypatch.setattr(archives, "free_host_memory", lambda: 100_000)
     assert "position" in read_arrays(tmp_path / "whole.npz", SimpleNamespace(rank=0, size=8, on_machine=2))
     with pytest.raises(InputError, match="on each of this machine's 4 ranks"):
         read_arrays(tmp_path / "whole.npz", SimpleNamespace(rank=0, size=8, on_machine=4))

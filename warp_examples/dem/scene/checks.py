@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import require, require_step
 from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.shapes import Clump, unit_shape
 from warp_examples.dem.contacts.stash import MOST_WALLS
@@ -168,8 +168,10 @@ def checked_step(scene: "Scene") -> float:
     if scene.dt is None:
         if math.isinf(usual):
             raise InputError(f"the {scene.contact.name} law has no stiffness or damping to derive a step from; give dt")
+        with within("the step that follows from the law and the particles"):
+            require_step(float(usual))
         return float(f"{usual:.2g}")
-    require("dt", scene.dt, above=True)
+    require_step(scene.dt)
     if scene.dt > longest:
         warnings.warn(
             f"dt = {scene.dt:g} s is likely to be unstable for this material and its smallest particle. "

@@ -1,7 +1,6 @@
 """Reads a scene from TOML. Paths in it are relative to the file."""
 
 import os
-import tomllib
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -25,13 +24,16 @@ from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.shapes import SHAPES, Wall
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh
-from warp_examples.files.particles import read_particles
+from warp_examples.files.particles import column_names, read_particles
 from warp_examples.files.table import ParticleTable
-from warp_examples.files.text import decode
+from warp_examples.files.toml import read_toml
 from warp_examples.particles.space import Period
 
 _TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
-_PARTICLE_KEYS = ("file", "radius", "density", "frozen_types", "material")
+MOST_TABLES = 4096
+"""Of each kind."""
+_LONGEST_PATH = 4096
+_PARTICLE_KEYS = ("file", "columns", "radius", "density", "frozen_types", "material")
 
 
 def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
@@ -44,7 +46,7 @@ def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
 
 
 def _file(folder: Path, name: Any) -> Path:
-    if not isinstance(name, str):
+    if not isinstance(name, str) or "\0" in name or len(name) > _LONGEST_PATH:
         raise InputError(f"file must be a path in quotes, not {name!r}")
     return folder / os.path.expanduser(name.replace("\\", "/"))
 
@@ -116,7 +118,7 @@ def _particles(table: Table, path: Path, materials: Sequence[Material]) -> tuple
     frozen = as_list(table.get("frozen_types", []))
     for kind in frozen:
         require_whole("each of frozen_types", kind, 0)
-    rows = read_particles(path)
+    rows = read_particles(path, column_names(table.get("columns")))
     given = table.get("radius"), table.get("density"), tuple(frozen)
     return spheres_from(rows, *given, materials=materials, material=table.get("material")), rows
 
@@ -143,8 +145,12 @@ def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Pe
 
 def _each(document: Table, name: str, label: object, make: Callable[[Any], Any]) -> list[Any]:
     """What each table of this name describes."""
-    made = []
-    for number, table in enumerate(as_list(document.get(name, [])), 1):
+    made, tables = [], as_list(document.get(name, []))
+    if len(tables) > MOST_TABLES:
+        raise InputError(
+            f"{label} has {len(tables):,} [[{name}]] tables, and a file may have {MOST_TABLES:,} of a kind"
+        )
+    for number, table in enumerate(tables, 1):
         named = f"{table['name']!r} in " if isinstance(table, dict) and "name" in table else ""
         with within(f"{label}, {named}[[{name}]] {number}"):
             made.append(make(table))
@@ -232,12 +238,7 @@ def read_scene(
         law: Your own, or its `wp.func`, for a file whose `[contact]` names it. The file may give its parameters.
     """
     path = Path(path)
-    try:
-        document = tomllib.loads(decode(path.read_bytes(), path))
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}") from None
+    document = read_toml(path)
     with within(path):
         document = overridden({"gravity": list(Scene.gravity)} | document, overrides or {})
     return scene_from(document, path, path.parent, Path(particles) if particles else None, law)

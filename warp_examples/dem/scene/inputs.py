@@ -21,6 +21,13 @@ def _densities(types: np.ndarray, materials: Sequence[Material], named: Any, oth
     return None if np.isnan(densities).any() else densities
 
 
+def _materials_by_label(table: ParticleTable, materials: Sequence[Material]) -> np.ndarray | None:
+    """Each particle's type label, if all of those are the names of materials."""
+    kinds, places = np.unique(table.columns["type"], return_inverse=True)
+    labels = [table.type_labels.get(kind) for kind in kinds.tolist()]
+    return np.array(labels)[places] if set(labels) <= {known.name for known in materials} else None
+
+
 def spheres_from(
     table: ParticleTable,
     radius: float | None,
@@ -35,6 +42,8 @@ def spheres_from(
     named: Any = material
     if material is None and materials and "material" in columns:  # a saved state knows each particle's
         named = np.array([*table.material_names, ""])[columns["material"].astype(int)]
+    elif material is None and table.type_labels:
+        named = _materials_by_label(table, materials)
     radii = columns.get("radius", radius)
     densities = columns.get("density", _densities(types, materials, named, density))
     if radii is None:

@@ -1,6 +1,7 @@
 """Checks of tables of keys, whether they come from a scene file or from Python."""
 
 import difflib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import MISSING, fields
@@ -30,7 +31,7 @@ def within(place: object) -> Iterator[None]:
 
 
 def _hint(word: object, known: Sequence[str], plural: str) -> str:
-    close = difflib.get_close_matches(str(word).lower(), known, 1)
+    close = difflib.get_close_matches(str(word)[:100].lower(), known, 1)
     if close:
         return f"Did you mean {close[0]}?"
     return f"The {plural} here are: {', '.join(known)}." if known else f"There are no {plural}."
@@ -75,8 +76,8 @@ def require_name(key: str, name: object) -> None:
 
 
 def require_distinct(names: Sequence[str], plural: str) -> None:
-    for name in names:
-        if names.count(name) > 1:
+    for name, times in Counter(names).items():
+        if times > 1:
             raise InputError(f"two {plural} are named {name!r}; give each its own name")
 
 

@@ -8,10 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warp_examples.errors import InputError
+from warp_examples.files.toml import DEEPEST
 
 Table = dict[str, Any]
 _ARRAYS = ("wall", "material", "source", "sink", "report", "pair", "clump")
 _INNER_TABLES = ("motion", "servo", "oscillation", "cylinder")
+_LONGEST_KEY = 1000
 _AXES = ("x", "y", "z")
 _PART = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^.\s"'][^.]*?))\s*(\.|\Z)""")
 
@@ -46,6 +48,8 @@ def _copied(value: Any) -> Any:
 
 
 def _split(key: str) -> list[_Part]:
+    if len(key) > _LONGEST_KEY or key.count(".") >= DEEPEST:
+        raise InputError(f"a key has at most {_LONGEST_KEY:,} characters and {DEEPEST} parts")
     parts, start = [], 0
     while match := _PART.match(key, start):
         double_quoted, single_quoted, bare, dot = match.groups()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from warp_examples.core.checks import Vector, require, require_whole, vector
+from warp_examples.core.checks import MOST_STEPS_A_FRAME, Vector, require, require_whole, vector
 from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.bonds.springs import with_bonds
 from warp_examples.dem.clumps.shapes import SPHERE, Clump, unit_shape
@@ -106,7 +106,7 @@ class Scene:
 
     def __post_init__(self) -> None:
         self.gravity = vector("gravity", self.gravity)
-        require_whole("steps_per_frame", self.steps_per_frame)
+        require_whole("steps_per_frame", self.steps_per_frame, 1, MOST_STEPS_A_FRAME)
         require_whole("seed", self.seed, 0)
         self.steps_per_frame, self.seed = int(self.steps_per_frame), int(self.seed)
         if self.outlet is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 import numpy as np
 import warp as wp
 
+from timing.outputs import Claims
 from warp_examples.core.simulation import Reader
 from warp_examples.dem import plans
 from warp_examples.dem.contacts.table import threads_in_block
@@ -22,7 +23,8 @@ from warp_examples.dem.split.sameness import require_one_scene
 from warp_examples.dem.split.view import WholeView
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
-from warp_examples.files.parts import HostArrays, as_whole, merged, rows_of
+from warp_examples.files.archives import HostArrays
+from warp_examples.files.parts import as_whole, merged, rows_of
 from warp_examples.files.states import write_parts, write_state
 
 if TYPE_CHECKING:
@@ -210,6 +212,11 @@ class MpiSolver(Solver):
             boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
         corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
         return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+    @_together
+    def _claim_state(self, path: Path, claims: Claims) -> None:
+        if self.ranks.rank == 0:
+            super()._claim_state(path, claims)
 
     @_together
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:

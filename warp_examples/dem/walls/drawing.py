@@ -1,7 +1,7 @@
 """Walls as triangles, for drawing. Endless ones are cut off at each other and around the particles."""
 
-from collections.abc import Iterator
 from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,16 @@ from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
 from warp_examples.dem.walls.steering import LiveWall, LiveWalls
 
 _SEGMENTS = 72
-HalfSpace = tuple[np.ndarray, np.ndarray]  # a point, and the direction of the side to keep
+
+
+class _Limits(NamedTuple):
+    """The half-spaces that endless walls are cut to."""
+
+    points: np.ndarray
+    normals: np.ndarray
+    """Towards the side to keep."""
+    is_plane: np.ndarray
+    """Whether it is one of the scene's planes."""
 
 
 def _ring(wall: Cylinder) -> np.ndarray:
@@ -20,39 +29,60 @@ def _ring(wall: Cylinder) -> np.ndarray:
     return np.column_stack([np.cos(angles), np.sin(angles)]) @ frame_around(np.array(wall.axis))[:2]
 
 
-def _limits(scene: Scene, corners: np.ndarray) -> Iterator[HalfSpace]:
+def _limits(scene: Scene, corners: np.ndarray) -> _Limits:
+    rows: list[tuple[Any, Any, bool]] = []
     for wall in scene.walls:
         if wall.stage_at(0.0).removed:
             continue
         if isinstance(wall, Plane):
-            yield np.array(wall.point), np.array(wall.normal)
+            rows.append((wall.point, wall.normal, True))
         elif isinstance(wall, Cylinder) and wall.inside:
-            yield from ((wall.point + wall.radius * outward, -outward) for outward in _ring(wall))
+            rows += [(wall.point + wall.radius * outward, -outward, False) for outward in _ring(wall)]
     enclosed = [np.array(wall.axis) for wall in scene.walls if isinstance(wall, Cylinder) and wall.inside]
     for axis in np.eye(3):
         if all(abs(axis @ along) > 0.1 for along in enclosed):
-            yield from ((corners[0], axis), (corners[-1], -axis))
+            rows += [(corners[0], axis, False), (corners[-1], -axis, False)]
+    points, normals = (np.array([row[column] for row in rows], float).reshape(-1, 3) for column in (0, 1))
+    return _Limits(points, normals, np.array([row[2] for row in rows], bool))
 
 
-def _clip(polygon: np.ndarray, point: np.ndarray, normal: np.ndarray, tolerance: float) -> np.ndarray:
-    heights, kept = (polygon - point) @ normal + tolerance, []
-    for a, b, ha, hb in zip(polygon, np.roll(polygon, -1, 0), heights, np.roll(heights, -1), strict=True):
-        kept += [a] * bool(ha >= 0) + ([a + (b - a) * ha / (ha - hb)] if ha * hb < 0 else [])
+def _clip(polygon: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """The part of a polygon where the height, which is given at its corners, is not negative."""
+    kept = []
+    for corner in range(len(polygon)):
+        following = (corner + 1) % len(polygon)
+        if heights[corner] >= 0:
+            kept.append(polygon[corner])
+        if heights[corner] * heights[following] < 0:
+            share = heights[corner] / (heights[corner] - heights[following])
+            kept.append(polygon[corner] + share * (polygon[following] - polygon[corner]))
     return np.array(kept).reshape(-1, 3)
 
 
-def _triangles(wall: Wall, scene: Scene, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _clip_to_all(polygon: np.ndarray, points: np.ndarray, normals: np.ndarray, tolerance: float) -> np.ndarray:
+    """The deepest cut is made first. Among many walls, most of the others then miss what is left."""
+    offsets = tolerance - (points * normals).sum(axis=1)
+    while len(polygon) and len(normals):
+        heights = normals @ polygon.T + offsets[:, None]
+        lowest = heights.min(axis=1)
+        deepest = lowest.argmin()
+        polygon = _clip(polygon, heights[deepest])
+        still_cuts = lowest < 0
+        still_cuts[deepest] = False
+        normals, offsets = normals[still_cuts], offsets[still_cuts]
+    return polygon
+
+
+def _triangles(wall: Wall, limits: _Limits, corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     no_marks = np.empty((0, 2), int)
     if isinstance(wall, Mesh):
         return wall.vertices, wall.faces, no_marks
     if isinstance(wall, Cylinder):
         axis = np.array(wall.axis)
         along = (corners - wall.point) @ axis
-        low, high = along.min(), along.max()
-        for cap in scene.walls:
-            if isinstance(cap, Plane) and not cap.stage_at(0.0).removed and abs(facing := cap.normal @ axis) > 0.99:
-                at = (np.array(cap.point) - wall.point) @ axis
-                low, high = (max(low, at), high) if facing > 0 else (low, min(high, at))
+        facing, places = limits.normals @ axis, (limits.points - wall.point) @ axis
+        low = places[limits.is_plane & (facing > 0.99)].max(initial=along.min())
+        high = places[limits.is_plane & (facing < -0.99)].min(initial=along.max())
         vertices = np.concatenate([wall.point + wall.radius * _ring(wall) + end * axis for end in (low, high)])
         a = np.arange(_SEGMENTS)
         b = (a + 1) % _SEGMENTS
@@ -64,9 +94,8 @@ def _triangles(wall: Wall, scene: Scene, corners: np.ndarray) -> tuple[np.ndarra
     axes, size, middle = frame_around(np.array(wall.normal)), float(np.ptp(corners, axis=0).max()), corners.mean(axis=0)
     foot = middle - axes[2] * ((middle - wall.point) @ axes[2])
     polygon = foot + 4 * size * np.array([[-1, -1], [1, -1], [1, 1], [-1, 1]]) @ axes[:2]
-    for point, normal in _limits(scene, corners):
-        if abs(normal @ axes[2]) < 0.999:
-            polygon = _clip(polygon, point, normal, 1e-9 * size)
+    crosses = np.abs(limits.normals @ axes[2]) < 0.999
+    polygon = _clip_to_all(polygon, limits.points[crosses], limits.normals[crosses], 1e-9 * size)
     fan = np.array([[0, k, k + 1] for k in range(1, len(polygon) - 1)], dtype=int).reshape(-1, 3)
     return polygon, fan, no_marks
 
@@ -106,6 +135,7 @@ def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: Scen
 
 def wall_scenery(scene: Scene, live: LiveWalls, is_steered: bool) -> Scenery:
     scenery, corners = Scenery(scene.up), np.array(list(product(*_drawn_bounds(scene).T)))
+    limits = _limits(scene, corners)
     drawn: list[tuple[LiveWall, np.ndarray]] = []
     names = [material.name for material in scene.materials]
     scenery.categories = {"material": names + ["default"] * (len(names) in scene.kinds.materials), "clump": []}
@@ -115,7 +145,7 @@ def wall_scenery(scene: Scene, live: LiveWalls, is_steered: bool) -> Scenery:
         if isinstance(wall, Plane) and _is_level_floor(wall, scene.up) and scenery.floor is None:
             scenery.floor, scenery.floor_wall = float(wall.point @ scene.up), number
             continue
-        vertices, faces, marks = _triangles(wall, scene, corners)
+        vertices, faces, marks = _triangles(wall, limits, corners)
         origins = np.arange(len(faces))
         if isinstance(wall, Mesh) and any(scene.periodic):
             vertices, faces, origins = _cut_to_period(wall, scene)

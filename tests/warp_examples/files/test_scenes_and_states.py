@@ -14,107 +14,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.particles import read_particles
 from warp_examples.runner import run
 
-SCENES = Path(__file__).parents[2] / "scenes"
-CLEAN = "x,y,z,radius\n0.5,-1.5,2,0.25\n3,4,5.5,0.125\n"
-DATA = """a title, with 3 words
-
-2 atoms # a comment
-1 atom types
--2 8 xlo xhi
--2 8 ylo yhi
--2 8 zlo zhi
-
-Atoms # sphere
-
-7 1 0.25 1000 3 4 5.5 1 0 -2
-2 1 0.5 1000 0.5 -1.5 2
-
-Velocities
-
-2 1 2 3 4 5 6
-7 0 0 0 0 0 0
-"""
-DUMP = "ITEM: TIMESTEP\n0\nITEM: NUMBER OF ATOMS\n2\nITEM: BOX BOUNDS pp pp ff\n-2 8\n-2 8\n-2 8\nITEM: ATOMS "
-
-
-def read(tmp_path, content):
-    (tmp_path / "grains").write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_particles(tmp_path / "grains")
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN,
-        CLEAN.rstrip(),
-        CLEAN.encode("utf-8-sig"),
-        CLEAN.replace(",", "\t").encode("utf-16"),
-        CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace("\n", "\r"),
-        CLEAN.replace(",", ";").replace(".", ","),
-        CLEAN.replace(",", "  "),
-        CLEAN.replace(",", " , ").replace("-", "\u2212"),
-        CLEAN.replace("\n", ",,\n,,,,,\n"),
-        "Größe, run 3\n\n".encode("cp1252") + CLEAN.encode(),
-        "# the columns are x y z radius\n" + CLEAN.replace("0.25", "0.25 # big\n# next"),
-        "# " + CLEAN,
-        'sep=,\n"X","Y","Z","Radius"\n"0,5","-1,5",2,"0,25"\n3,4,"5,5","0,125"\n',
-        "Diameter [mm];Z (m);ID;Y;X\n250;5.5;9;4;3\n500;2;4;-1.5;0.5\n",
-        "x_mm,y_mm,z_mm,radius_mm,frozen\n500,-1500,2000,250,True\n3000,4000,5500,125,False\n",
-        DATA,
-        DATA.replace("\n", "\r"),
-        DATA.replace("\n", "\r\n").encode("utf-8-sig"),
-        f"{DUMP}id x y z radius\n1 0 0 0 1\n2 0 0 0 1\n{DUMP}id radius x y z ix c_k\n2 .125 3 4 "
-        "5.5 1 0\n1 .25 .5 -1.5 2 0 0\n",
-        f"{DUMP}xs ys zs diameter element\n.25 .05 .4 .5 Si\n.5 .6 .75 .25 Si\n",
-    ],
-)
-def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
-    columns = read(tmp_path, content).columns
-    assert columns["position"] == pytest.approx(np.array([[0.5, -1.5, 2], [3, 4, 5.5]]))
-    assert columns["radius"].tolist() == [0.25, 0.125]
-
-
-def test_velocities_follow_their_ids(tmp_path):
-    table = read(tmp_path, DATA)
-    assert (table.columns["velocity"][0].tolist(), table.columns["spin"][0].tolist()) == ([1, 2, 3], [4, 5, 6])
-    assert table.bounds == [(-2, 8)] * 3
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        ("", "no header row"),
-        ("1,2,3\n", "no header row"),
-        ("x,y,z\n", "has no particles"),
-        (CLEAN.replace("radius", "raduis"), "line 1: .*Did you mean radius"),
-        (CLEAN.replace("radius", "radius [ft]"), "line 1: the unit 'ft'"),
-        (CLEAN.replace("radius", "vx"), "no column vy"),
-        (CLEAN.replace("0.125", "-0.125"), "line 3: radius is -0.125"),
-        (CLEAN.replace("5.5", "NaN"), "line 3: position .* finite"),
-        (CLEAN.replace("5.5", ""), "line 3: z is empty"),
-        (CLEAN.replace("5.5", "five"), "line 3: z is 'five'"),
-        (CLEAN.replace("\n3,", "\n#DIV/0!,"), "line 3: x is '#DIV/0!'"),
-        (CLEAN.replace("0.125", "#N/A"), "line 3: radius is '#N/A'"),
-        (CLEAN.replace("radius\n", "radius\nmm,mm,mm,mm\n"), "line 2: x is 'mm'"),
-        ('x,y,z,density\n1,2,3,"2,500"\n', "line 2: its comma may mark"),
-        (CLEAN[:-8], "line 3: 3 values.*cut off"),
-        (CLEAN.replace(".", ","), "line 2: .*Decimal commas"),
-        ("x;y;z;density\n0,5;1;1;2.500\n", "line 2 .*thousands"),
-        ("id,x,y,z\n1,0,0,0\n1,1,1,1\n", "line 3: id 1 is also at .*line 2"),
-        (DATA[:-16], "line 16: Velocities has 1 rows.*cut off"),
-        (DATA.replace("2 atoms", "900000000000 atoms"), "header says 900,000,000,000"),
-        (DATA.replace("sphere", "full"), "line 9: the atom style is full"),
-        (DATA.replace("\n7 0", "\n8 0"), "line 17: no atom has this id"),
-        (DATA.replace("zhi", "zhi\n0.5 0 0 xy xz yz"), "line 8: the box is tilted"),
-        (f"{DUMP}x y z\n1 1 1\n", "line 10: .*1 of its 2 atoms"),
-        (b"\x1f\x8b\x08\0\0\0", "not text"),
-        (b"PK\x03\x04 and no more", "cut off"),
-    ],
-)
-def test_a_wrong_file_is_refused_by_line(tmp_path, content, message):
-    with pytest.raises(InputError, match=f"grains.*{message}"):
-        read(tmp_path, content)
+SCENES = Path(__file__).parents[3] / "scenes"
 
 
 @pytest.fixture
@@ -286,7 +186,7 @@ def test_an_edited_state_or_a_misspelt_array_is_refused(tmp_path, capsys):
     ],
 )
 def test_a_damaged_state_is_refused_with_its_cause(tmp_path, capsys, name, damage, message):
-    state = dict(np.load(Path(__file__).with_name("format-1") / "dem-springs.npz"))
+    state = dict(np.load(Path(__file__).parents[1] / "format-1" / "dem-springs.npz"))
     np.savez(tmp_path / "a.npz", **state | {name: damage(state)})
     assert run(EXAMPLE, ["--resume", str(tmp_path / "a.npz")]) == 2
     assert message in " ".join(capsys.readouterr().err.split())

@@ -1,0 +1,131 @@
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from disks import contents, files_limited_to
+
+import timing
+from timing.__main__ import main
+from timing.outputs import Claims, Kind, RefusedOutputError, replacing
+
+ANYTHING = Kind("anything", lambda path: True)
+
+
+def record(log, frames=4, names=1):
+    with timing.Recorder(log, device="cpu", output="none") as recorder:
+        for frame in range(frames):
+            with recorder.frame():
+                for name in range(names):
+                    with recorder.submit(f"scope {frame} {name}"):
+                        pass
+
+
+@pytest.mark.parametrize("flag", ["--html", "--csv", "--trace"])
+def test_a_report_replaces_only_a_report_and_only_when_it_is_whole(flag, log, tmp_path, capsys):
+    record(log)
+    record(other := tmp_path / "other.jsonl")
+    report = tmp_path / "report"
+    assert main(["report", str(log), flag, str(report)]) == 0
+    report.chmod(0o640)
+    before = contents(tmp_path)
+    assert main(["report", str(log), flag, str(other)]) == 2
+    assert "other.jsonl exists and is not" in capsys.readouterr().err
+    with files_limited_to(100):
+        assert main(["report", str(other), flag, str(report)]) == 2
+    assert f"cannot write {report}: File too large" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+    assert main(["report", str(other), flag, str(report)]) == 0
+    assert report.read_bytes() != before[report] and report.stat().st_mode & 0o777 == 0o640
+
+
+def test_two_recorders_cannot_share_a_log(log):
+    with timing.Recorder(log, device="cpu", output="none"), pytest.raises(ValueError, match="another run is writing"):
+        record(log)
+    record(log)
+    assert len(timing.read(log).frames) == 4 and os.listdir(log.parent) == [log.name]
+
+
+def test_a_full_log_is_raised_between_frames(log):
+    begun = ended = 0
+    with files_limited_to(3000), pytest.raises(OSError, match="File too large"):  # noqa: SIM117
+        with timing.Recorder(log, device="cpu", output="none", mode="async") as recorder:
+            for _ in range(100):
+                with recorder.frame():
+                    begun += 1
+                    with recorder.submit():
+                        assert recorder.last_frame is None or recorder.last_frame["frame"] < begun
+                    ended += 1
+    assert 0 < begun == ended < 100
+
+
+def test_a_full_log_does_not_stop_an_unedited_program(command):
+    Path("job.py").write_text(
+        "import resource, warp as wp\n"
+        "values = wp.zeros(4, device='cpu')\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n"
+        "for _ in range(300):\n"
+        "    with wp.ScopedTimer('step', print=False):\n"
+        "        values.zero_()\n"
+        "print('all done')\n"
+    )
+    done = command("timing", "run", "--log", "run.jsonl", "job.py")
+    assert "all done" in done.stdout and "run.jsonl: File too large" in done.stderr
+
+
+def test_a_long_name_a_link_and_a_pipe_are_written_through(tmp_path):
+    real, link, pipe = tmp_path / ("a" * 250), tmp_path / "link", tmp_path / "pipe"
+    link.symlink_to(real)
+    os.mkfifo(pipe)
+    reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+    for path in (link, pipe):
+        with Claims() as claims:
+            claims.claim(path, ANYTHING)
+            with replacing(path) as file:
+                file.write(b"whole")
+    assert (real.read_bytes(), os.read(reader, 99)) == (b"whole", b"whole") and link.is_symlink() and pipe.is_fifo()
+    os.close(reader)
+
+
+def test_a_killed_run_holds_nothing_and_its_leftovers_go(command, tmp_path):
+    code = (
+        "import os, pathlib; from timing.outputs import *\n"
+        "claims = Claims(); claims.claim(path := pathlib.Path('out'), Kind('', bool))\n"
+        "with replacing(path): print(flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        with Claims() as claims, pytest.raises(RefusedOutputError, match="another run"):
+            claims.claim(Path("out"), ANYTHING)
+        job.kill()
+    assert len(os.listdir()) == 2
+    with Claims() as claims:
+        claims.claim(Path("out"), ANYTHING)
+    assert not os.listdir()
+
+
+def test_a_writable_file_in_a_read_only_folder_can_be_added_to_but_not_replaced(command):
+    code = (
+        "import encodings.ascii, os, pathlib, sys, portalocker; from timing.outputs import *\n"
+        "if os.getuid() == 0: os.setuid(65534)  # root may write anywhere\n"
+        "for in_place in (True, False):\n"
+        "    with Claims() as claims:\n"
+        "        claims.claim(pathlib.Path(sys.argv[1]), Kind('', bool, in_place))\n"
+        "        print(in_place)"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "out")).touch()
+        path.chmod(0o666)
+        Path(folder).chmod(0o555)
+        done = subprocess.run([sys.executable, "-c", code, path], capture_output=True, text=True)
+    assert done.stdout == "True\n" and f"cannot write {path}: Permission denied" in done.stderr
+
+
+def test_a_report_of_very_many_names_shows_the_top_rows_and_the_rest_as_one(log, capsys):
+    record(log, frames=7, names=100)
+    assert main(["report", str(log)]) == 0
+    rows = [line for line in capsys.readouterr().out.splitlines() if " execute " in line or "the other" in line]
+    assert len([row for row in rows if row.startswith("scope ")]) == 59
+    assert any(row.startswith("the other 441, on average") for row in rows)

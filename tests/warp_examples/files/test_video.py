@@ -1,0 +1,66 @@
+"""Video and pictures as files. What they show is in test_render.py."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import imageio.v3 as iio
+import imageio_ffmpeg
+import numpy as np
+import pytest
+
+# OpenGL needs a process of its own, so each test runs its steps in one.
+STEPS = """
+from disks import files_limited_to
+from scripted import Script, play, scripted
+
+def go(*flags):
+    print(play("--quiet", "--size", "160x120", *flags, example=scripted(Script(counts=(300,)))))
+"""
+
+
+def statuses(steps):
+    done = subprocess.run([sys.executable, "-c", STEPS + steps], capture_output=True, text=True)
+    assert "Traceback" not in done.stderr, done.stderr
+    return [int(word) for word in done.stdout.split()], done.stderr
+
+
+def frames_of(*names):
+    return np.array([frame[..., :3] for name in names for frame in iio.imiter(name)], float)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".gif"])
+def test_a_resume_keeps_every_earlier_frame(egl, command, suffix):
+    codes, said = statuses(f"""
+go("--frames", 2, "--output", "v{suffix}")
+for output in ("v{suffix}", "pictures"):
+    go("--frames", 4, "--output", output, "--save", "a.npz")
+    go("--frames", 6, "--output", output, "--resume", "a.npz", "--save", "a.npz")
+    go("--frames", 8, "--output", output, "--resume", "a.npz")
+""")
+    assert codes == [0] * 7 and f"the earlier frames are now in v.2{suffix}" in said
+    video = frames_of(f"v.1{suffix}", f"v.2{suffix}", f"v{suffix}")
+    pictures = frames_of(*sorted(Path("pictures").iterdir()))
+    differences = np.abs(video[:, None] - pictures[None]).mean(axis=(2, 3, 4))
+    assert differences.argmin(axis=1).tolist() == list(range(8))
+    assert np.abs((video[:4] - pictures[:4]).mean(axis=(0, 1, 2))).max() < 3
+    if suffix == ".mp4":
+        data = Path("v.mp4").read_bytes()
+        assert data.index(b"moov") < data.index(b"mdat") and b"moof" not in data
+        described = subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), "-i", "v.mp4"], capture_output=True, text=True)
+        assert "yuv420p(tv, bt709" in described.stderr
+
+
+def test_a_full_disk_leaves_the_reason_the_state_and_a_video_that_plays(egl, command):
+    codes, said = statuses("""
+go("--frames", 1, "--output", "a.png")
+with files_limited_to(60_000):
+    go("--frames", 1000, "--output", "v.mp4", "--save", "a.npz")
+    go("--frames", 1000, "--output", "pictures", "--size", "1280x960", "--save", "b.npz")
+go("--frames", 2, "--output", "pictures", "--resume", "b.npz")
+go("--frames", 1, "--output", "a.png")
+""")
+    assert codes == [0, 1, 1, 0, 0]
+    assert "cannot write v.mp4: File too large" in said and "frame_00000.png: File too large" in said
+    assert 15 < len(frames_of("v.mp4")) < np.load("a.npz")["frame"] < 1000
+    assert sorted(path.name for path in Path("pictures").iterdir()) == ["frame_00000.png", "frame_00001.png"]

@@ -1,0 +1,121 @@
+"""Wavefront OBJ files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from warp_examples.errors import InputError
+from warp_examples.files.polygons import CrossedPolygonError, triangles_of
+from warp_examples.files.text import (
+    Rows,
+    is_number,
+    parse_points,
+    quoted,
+    require_text,
+    text_of,
+    warn_of_unused,
+    with_plain_signs,
+)
+
+MOST_CORNERS = 20_000
+_NOT_OF_THE_SHAPE = frozenset({"vt", "vn", "vp", "o", "g", "s", "mg", "usemtl", "mtllib", "usemap", "maplib"})
+_INDEX = re.compile(r"[-+]?[0-9]{1,15}")
+_VERTEX_WIDTHS = (3, 4, 6, 7)  # x, y and z may be followed by a weight, a colour, or both
+
+
+@dataclass
+class _Faces:
+    """Those that have one number of corners."""
+
+    indices: list[int] = field(default_factory=list)
+    """Of their vertices, from 0, laid end to end."""
+    lines: list[int] = field(default_factory=list)
+
+
+def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the words of each. A line that ends in a backslash goes on in the next."""
+    words: list[str] = []
+    for number, line in enumerate(text.split("\n"), 1):
+        content = line.partition("#")[0].rstrip()
+        words += content.removesuffix("\\").split()
+        goes_on = content.endswith("\\") and bool(words) and words[0].lower() not in _NOT_OF_THE_SHAPE
+        if words and not goes_on:
+            yield number, words
+            words = []
+    if words:
+        yield number, words
+
+
+def _refuse_unfinished_end(text: str, path: Path) -> None:
+    whole_lines, _, unended = text.rpartition("\n")
+    words = unended.lower().split()
+    if 0 < len(words) < 4 and words[0] in ("v", "f"):
+        line = 2 + whole_lines.count("\n")
+        raise InputError(f"{path}, line {line}: the file is cut off, in the middle of its last line")
+
+
+def _coordinates(words: list[str], path: Path, number: int) -> str:
+    if len(words) != 3 and not (len(words) in _VERTEX_WIDTHS and all(map(is_number, words))):
+        raise InputError(f"{path}, line {number}: a vertex has three numbers, not {quoted(' '.join(words))}")
+    return " ".join(words[:3])
+
+
+def _corners(words: list[str], vertices_so_far: int, path: Path, number: int) -> list[int]:
+    """A corner such as `7/2/5` starts with its vertex, which counts from 1, or back from the latest."""
+    if not 3 <= len(words) <= MOST_CORNERS:
+        raise InputError(f"{path}, line {number}: a face has from 3 to {MOST_CORNERS:,} corners, not {len(words):,}")
+    corners = []
+    for word in words:
+        vertex = word.partition("/")[0]
+        if not _INDEX.fullmatch(vertex):
+            raise InputError(f"{path}, line {number}: {quoted(word)} is not the number of a vertex")
+        index = int(vertex)
+        if index == 0 or index < -vertices_so_far:
+            raise InputError(f"{path}, line {number}: there is no vertex of index {vertex}; OBJ counts them from 1")
+        corners.append(index - 1 if index > 0 else vertices_so_far + index)
+    return corners
+
+
+def _triangles(path: Path, points: np.ndarray, faces: _Faces) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of each, and the line that it came from."""
+    indices = np.array(faces.indices).reshape(len(faces.lines), -1)
+    if (beyond := np.flatnonzero(indices.max(axis=1) >= len(points))).size:
+        raise InputError(
+            f"{path}, line {faces.lines[beyond[0]]}: there is no vertex of index {indices[beyond[0]].max() + 1}, "
+            f"since the file has {len(points):,}"
+        )
+    try:
+        triangles, owners = triangles_of(points[indices])
+    except CrossedPolygonError as error:
+        raise InputError(
+            f"{path}, line {faces.lines[error.index]}: the face crosses itself; export the mesh as triangles"
+        ) from None
+    return triangles, np.array(faces.lines)[owners]
+
+
+def read_obj(data: bytes, path: Path) -> np.ndarray:
+    """The three corners of each triangle, in the order of the file's faces."""
+    text = with_plain_signs(text_of(data, path)).rstrip("\0")
+    require_text(text, path)
+    _refuse_unfinished_end(text, path)
+    vertices, unused = Rows(), []
+    faces: dict[int, _Faces] = defaultdict(_Faces)
+    for number, (keyword, *words) in _statements(text):
+        keyword = keyword.lower()
+        if keyword == "v":
+            vertices.add(_coordinates(words, path, number), number)
+        elif keyword in ("f", "fo"):
+            faces[len(words)].indices += _corners(words, len(vertices.texts), path, number)
+            faces[len(words)].lines.append(number)
+        elif keyword not in _NOT_OF_THE_SHAPE:
+            unused.append(keyword)
+    warn_of_unused(path, "statement", unused)
+    if not faces:
+        return np.empty((0, 3, 3))
+    points = parse_points(path, vertices)
+    triangles, lines = zip(*(_triangles(path, points, alike) for alike in faces.values()), strict=True)
+    return np.concatenate(triangles)[np.argsort(np.concatenate(lines), kind="stable")]

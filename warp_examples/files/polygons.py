@@ -1,0 +1,54 @@
+"""Cuts the faces of a mesh into triangles that cover just what they do."""
+
+import numpy as np
+
+_ROUNDING = 1e-6  # of a face's area
+
+
+class CrossedPolygonError(ValueError):
+    def __init__(self, index: int) -> None:
+        super().__init__(f"polygon {index} crosses itself")
+        self.index = index
+
+
+def _area_vectors(triangles: np.ndarray) -> np.ndarray:
+    first, second, third = np.moveaxis(triangles, -2, 0)
+    return np.cross(second - first, third - first) / 2
+
+
+def _cut_concave(corners: np.ndarray, normal: np.ndarray, index: int) -> np.ndarray:
+    """It is cut as it looks along `normal`, and its triangles turn the same way as it does."""
+    import mapbox_earcut
+
+    across = np.linalg.svd(normal[None])[2][1:]  # two directions at right angles to the normal
+    outline = (corners - corners[0]) @ across.T
+    indices = mapbox_earcut.triangulate_float64(outline, np.array([len(corners)], np.uint32))
+    triangles = corners[indices.reshape(-1, 3)]
+    area = np.cross(corners - corners[0], np.roll(corners, -1, axis=0) - corners[0]).sum(axis=0) @ normal / 2
+    areas = _area_vectors(triangles) @ normal
+    if not len(triangles) or abs(np.abs(areas).sum() - abs(area)) > _ROUNDING * abs(area):
+        raise CrossedPolygonError(index)
+    return np.where((areas * area < 0)[:, None, None], triangles[:, ::-1], triangles)
+
+
+def triangles_of(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The corners of each triangle, and the index of its polygon. `polygons` has the shape (count, corners, 3).
+
+    A polygon is cut into a fan from its first corner, unless one of that fan's triangles would lie face down.
+    """
+    count, corners, _ = polygons.shape
+    fans = polygons[:, [[0, corner, corner + 1] for corner in range(1, corners - 1)]]
+    if corners == 3:
+        return fans[:, 0], np.arange(count)
+    area_vectors = _area_vectors(fans)
+    sizes = np.linalg.norm(area_vectors, axis=2)
+    largest = area_vectors[np.arange(count), sizes.argmax(axis=1)]
+    facing = np.einsum("ptk,pk->pt", area_vectors, largest)
+    is_concave = (facing < -_ROUNDING * sizes.max(axis=1, keepdims=True) ** 2).any(axis=1)
+
+    triangles = [fans[~is_concave].reshape(-1, 3, 3)]
+    owners = [np.repeat(np.flatnonzero(~is_concave), corners - 2)]
+    for index in np.flatnonzero(is_concave):
+        triangles.append(_cut_concave(polygons[index], largest[index] / sizes[index].max(), int(index)))
+        owners.append(np.full(len(triangles[-1]), index))
+    return np.concatenate(triangles), np.concatenate(owners)

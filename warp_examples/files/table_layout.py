@@ -1,0 +1,159 @@
+"""How a delimited table is laid out: its delimiter, its header and units, and where its rows start."""
+
+import csv
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from warp_examples.errors import InputError
+from warp_examples.files.columns import KNOWN_UNITS, NAMES, Heading, heading_of, plain_unit, require_few, with_our_names
+from warp_examples.files.text import is_number, quoted
+
+MOST_TITLE_LINES = 1000
+_DELIMITERS = (";", "\t", ",", "|", None)  # None stands for any run of spaces
+_HASH = r"#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|#+[,;\t])"  # a spreadsheet's error is no comment
+_COMMENT = re.compile(rf"{_HASH}|%|//")
+_TRAILING_COMMENT = re.compile(rf"(?<![#,;\t]){_HASH}.*")
+
+
+@dataclass(frozen=True)
+class Layout:
+    where: str
+    """What names the columns, for messages."""
+    delimiter: str | None
+    headings: Sequence[Heading]
+    first_row: int
+    """The index of the first line that can hold a particle."""
+    header_lines: Sequence[str] = ()
+    """These are skipped wherever they come again, as they do in files that were joined."""
+
+    @property
+    def used(self) -> list[int]:
+        """The indices of the columns that are read."""
+        return [index for index, heading in enumerate(self.headings) if heading.name in NAMES]
+
+
+def is_content(line: str) -> bool:
+    """Whether it is neither a comment nor a row of empty cells."""
+    content = line.strip(' \t,;|"')
+    return bool(content) and not _COMMENT.match(content)
+
+
+def cells_of(line: str, delimiter: str | None) -> list[str]:
+    if '"' not in line:
+        return (_TRAILING_COMMENT.sub("", line) if "#" in line else line).split(delimiter)
+    if delimiter is None:
+        return next(csv.reader([line.replace("\t", " ").strip()], delimiter=" ", skipinitialspace=True))
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+
+
+def looks_like_a_number(cell: str) -> bool:
+    return is_number(cell.replace(",", "."))
+
+
+def _header_cells(line: str, delimiter: str | None) -> list[str]:
+    """A header may be written as a comment, and one of its names may be or hold a `#`."""
+    if not line.lstrip().startswith(f"#{delimiter}") or delimiter == "\t":
+        line = line.lstrip("#% ")
+    if delimiter is None:
+        line = " ".join(line.split()).replace(" [", "[").replace(" (", "(")
+    return cells_of(line, delimiter) if '"' in line else line.split(delimiter)
+
+
+def _header_in(line: str) -> tuple[str | None, list[Heading]] | None:
+    """The delimiter and the headings, if the line names x, y and z."""
+    if not re.search("z|po", line, re.IGNORECASE):  # most lines cannot, and this says so quickly
+        return None
+    for delimiter in _DELIMITERS:
+        headings = with_our_names([heading_of(cell) for cell in _header_cells(line, delimiter)])
+        if {"x", "y", "z"} <= {heading.name for heading in headings}:
+            return delimiter, headings
+    return None
+
+
+def _find_header(path: Path, lines: list[str]) -> Layout | None:
+    """A title or a comment may name the columns too. Of all that come before a particle, the last one counts."""
+    found = None
+    for index, line in enumerate(lines[:MOST_TITLE_LINES]):
+        is_only_a_remark = found and is_content(found.header_lines[0]) and not is_content(line)
+        if not is_only_a_remark and (header := _header_in(line)):
+            if not (found and line in found.header_lines):
+                found = Layout(f"{path}, line {index + 1}", *header, index + 1, [line])
+        elif found and is_content(line) and _is_particle(line, found):
+            break
+    return found
+
+
+def _is_particle(line: str, layout: Layout) -> bool:
+    """Whether any of the columns that are read has a number."""
+    cells = cells_of(line, layout.delimiter)
+    return any(index < len(cells) and looks_like_a_number(cells[index]) for index in layout.used)
+
+
+def _with_units(path: Path, lines: list[str], layout: Layout) -> Layout:
+    """Takes in a row of units, which is the next line under the header that is not empty."""
+    index = next((at for at in range(layout.first_row, len(lines)) if lines[at].strip(' \t,;|"')), None)
+    if index is None:
+        return layout
+    line, where = lines[index], f"{path}, line {index + 1}"
+    uncommented = line.lstrip("#%/ ")
+    cells = cells_of(uncommented, layout.delimiter)
+    units = [plain_unit(cell) for cell in cells]
+    is_units = any(unit in KNOWN_UNITS for unit in units) or re.search(r"^\W*[\[(]", uncommented)
+    # A column with no unit may be marked 1, but a row that has no other kind of cell is a particle.
+    used_units = {units[column] for column in layout.used if column < len(units)}
+    if not is_units or used_units <= {"1"} or any(map(looks_like_a_number, used_units - {"1"})):
+        return layout
+    if not is_content(line) and len(cells) != len(layout.headings):
+        return layout  # an ordinary comment
+    if layout.delimiter is None and len(cells) != len(layout.headings):
+        raise InputError(
+            f"{where}: {len(cells)} units for {len(layout.headings)} columns. Write - where there is none."
+        )
+    headings = list(layout.headings)
+    for column in layout.used:
+        heading, unit = headings[column], units[column] if column < len(units) else ""
+        if unit and heading.unit not in ("", unit):
+            raise InputError(f"{where}: {heading.name} is in {quoted(unit)} here, and {quoted(heading.unit)} above")
+        headings[column] = replace(heading, unit=unit or heading.unit)
+    return replace(layout, headings=headings, first_row=index + 1, header_lines=[*layout.header_lines, line])
+
+
+def _named_by_the_user(path: Path, lines: list[str], columns: Sequence[str]) -> Layout:
+    headings = with_our_names([heading_of(name) for name in columns])
+    layout = Layout(f"{path}, by its columns key", None, headings, 0)
+    for index, line in enumerate(lines[:MOST_TITLE_LINES]):
+        if not is_content(line):
+            continue
+        choices = [replace(layout, delimiter=delimiter, first_row=index) for delimiter in _DELIMITERS]
+        for choice in choices:
+            cells = cells_of(line, choice.delimiter)
+            has_the_width = len(cells) >= len(headings) and not "".join(cells[len(headings) :]).strip()
+            if has_the_width and _is_particle(line, choice):
+                return choice
+        if re.match(r'[\s"]*[-+]?\.?\d', line):
+            raise InputError(
+                f"{path}, line {index + 1}: this row does not have the {len(headings)} values that columns names. "
+                'Name every column, with "" for one to skip.'
+            )
+        warnings.warn(f"{path}, line {index + 1} is taken for a title, and is not read", stacklevel=2)
+    raise InputError(f"{path} has no particles in its first {MOST_TITLE_LINES:,} lines")
+
+
+def find_layout(path: Path, lines: list[str], columns: Sequence[str] | None) -> Layout:
+    """`columns` names the columns of a table that has no header."""
+    layout = _find_header(path, lines)
+    if columns is not None:
+        require_few(f"{path}, by its columns key", len(columns))
+        if layout is None or not is_content(layout.header_lines[0]):
+            return _named_by_the_user(path, lines, columns)
+        warnings.warn(f"{layout.where} names the columns, so the columns key is not used", stacklevel=2)
+    if layout is None:
+        raise InputError(
+            f"{path}, line 1: no header row names the columns x, y and z. Add one, such as x,y,z,radius, "
+            'or name them in a scene\'s [particles], as in columns = ["x", "y", "z", "radius"]'
+        )
+    require_few(layout.where, len(layout.headings))
+    return _with_units(path, lines, layout)

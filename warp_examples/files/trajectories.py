@@ -1,0 +1,124 @@
+"""Writes LAMMPS dumps, and finds where to go on in one."""
+
+import io
+import mmap
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from timing.outputs import Kind, head_of, is_stream, naming_failure
+from warp_examples.files.dumps import SNAPSHOT_START
+from warp_examples.files.lammps import DEFAULT_BOUNDS, Bounds
+
+Periods = Sequence[tuple[float, float] | None]
+_CHUNK_ROWS = 10_000
+_BOUND_FORMAT = ".17g"
+_WRITTEN = {
+    "position": ("x y z", "%.15g"),
+    "velocity": ("vx vy vz", "%.9g"),
+    "spin": ("omegax omegay omegaz", "%.9g"),
+    "radius": ("radius", "%.9g"),
+    "mass": ("mass", "%.9g"),
+    "density": ("density", "%.9g"),
+    "clump": ("mol", "%d"),
+    "broken_bonds": ("broken_bonds", "%d"),
+}
+_ANY_COLUMNS = "".join(f"(?: {names})?" for names, _ in _WRITTEN.values())
+_HEADER = re.compile(
+    (
+        r"ITEM: TIMESTEP\s+(?P<step>\d{1,20})\s+ITEM: NUMBER OF ATOMS\s+(?P<count>\d{1,20})\s+"
+        r"ITEM: BOX BOUNDS(?: pp| ss){3}(?P<bounds>(?:\s+[-+.e\d]+){6})\s+"
+        rf"ITEM: ATOMS id type{_ANY_COLUMNS}\r?\n"
+    ).encode()
+)
+
+
+def _is_own(path: Path) -> bool:
+    """LAMMPS's own dumps have other columns, or spell their bounds in another way."""
+    head = head_of(path)
+    if header := _HEADER.search(head):
+        with suppress(ValueError):
+            return all(format(float(bound), _BOUND_FORMAT) == bound for bound in header["bounds"].decode().split())
+    ends_in_its_header = head.count(b"\n") < 9
+    return ends_in_its_header and SNAPSHOT_START.startswith(head[: len(SNAPSHOT_START)])
+
+
+DUMP = Kind("a dump that --dump wrote", _is_own, in_place=True)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    step: int
+    rows_start: int
+    end: int
+    """Both are offsets in the file."""
+
+
+def last_snapshot_until(path: Path, step: int) -> Snapshot | None:
+    """The last one that is whole, and is of this step or an earlier one."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = len(data)
+        while (start := data.rfind(SNAPSHOT_START, 0, start)) >= 0:
+            header = _HEADER.match(data[start : start + 1000])
+            if header and int(header["step"]) <= step:
+                rows_start = start + header.end()
+                next_item = data.find(b"I", rows_start)  # no number has this letter
+                rows = data[rows_start : len(data) if next_item < 0 else next_item]
+                if rows.count(b"\n") >= int(header["count"]):
+                    return Snapshot(int(header["step"]), rows_start, rows_start + rows.rfind(b"\n") + 1)
+    return None
+
+
+def positions_in(path: Path, snapshot: Snapshot) -> np.ndarray:
+    """None at all, if the rows are damaged."""
+    with path.open("rb") as file, suppress(ValueError):
+        file.seek(snapshot.rows_start)
+        if rows := file.read(snapshot.end - snapshot.rows_start):
+            return np.loadtxt(io.BytesIO(rows), usecols=(2, 3, 4), ndmin=2)
+    return np.empty((0, 3))
+
+
+def _box(rows: Mapping[str, np.ndarray], periodic: Periods) -> Bounds:
+    """An axis that is not periodic is wrapped around the particles. Readers need it to have a length."""
+    position = rows["position"]
+    if not len(position):
+        return [period or DEFAULT_BOUNDS for period in periodic]
+    margin = float(rows["radius"].max()) if "radius" in rows else 0.0
+    spare = float(np.ptp(position, axis=0).max()) / 2 or DEFAULT_BOUNDS[1]
+    bounds = []
+    for period, axis in zip(periodic, position.T, strict=True):
+        low, high = axis.min() - margin, axis.max() + margin
+        bounds.append(period or ((low, high) if low < high else (low - spare, high + spare)))
+    return bounds
+
+
+def write_snapshot(path: Path, start: int, step: int, rows: Mapping[str, np.ndarray], periodic: Periods) -> int:
+    """Write a solver's particles at the offset `start`, and return where they end. A failure leaves none of them."""
+    count, present = len(rows["position"]), [name for name in _WRITTEN if name in rows]
+    labels = rows.get("id", np.arange(1, count + 1)), rows.get("type", np.ones(count))
+    table = np.column_stack([*labels, *(rows[name] for name in present)])
+    row = "%d %d" + "".join(f" {_WRITTEN[name][1]}" * len(_WRITTEN[name][0].split()) for name in present) + "\n"
+    header = [
+        f"ITEM: TIMESTEP\n{step}\nITEM: NUMBER OF ATOMS\n{count}",
+        "ITEM: BOX BOUNDS " + " ".join("pp" if period else "ss" for period in periodic),
+        *(f"{low:{_BOUND_FORMAT}} {high:{_BOUND_FORMAT}}" for low, high in _box(rows, periodic)),
+        "ITEM: ATOMS id type " + " ".join(_WRITTEN[name][0] for name in present),
+    ]
+    with naming_failure(path):
+        try:
+            with path.open("ab" if start or is_stream(path) else "wb") as file:
+                end = start + file.write("\n".join([*header, ""]).encode())
+                for first in range(0, count, _CHUNK_ROWS):
+                    chunk = table[first : first + _CHUNK_ROWS]
+                    end += file.write((row * len(chunk) % tuple(chunk.ravel().tolist())).encode())
+        except OSError:
+            if not is_stream(path):
+                with suppress(OSError):
+                    os.truncate(path, start)
+            raise
+    return end

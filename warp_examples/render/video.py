@@ -1,0 +1,152 @@
+"""MP4 and GIF, streamed to ffmpeg so that memory stays flat."""
+
+import signal
+import subprocess
+import tempfile
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import warp as wp
+
+from timing.outputs import (
+    Claims,
+    Kind,
+    OutputError,
+    has_content,
+    head_of,
+    move_aside,
+    replacing_by_name,
+    write_failure,
+)
+from warp_examples.errors import InputError
+from warp_examples.render.pictures import Drawn
+
+# Players take an untagged HD video for BT.709, and ffmpeg would convert it by BT.601.
+_BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
+_BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
+# In fragments, a video plays up to wherever a crash or a full disk ended it.
+_FRAGMENTS = "-movflags +empty_moov+delay_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
+_GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_RATES = {".mp4": "30", ".gif": "25"}
+_SETTINGS = {
+    ".mp4": f"-vf {_BT709},{_BT709_TAGS} -c:v libx264 -crf 20 -preset fast {_FRAGMENTS} -f mp4",
+    ".gif": f"-vf {_GIF_FILTER} -f gif",
+}
+
+
+def _is_own_mp4(path: Path) -> bool:
+    """x264 notes its settings in the first frame, which follows an index of some bytes for each frame."""
+    head = head_of(path, 1 << 24)
+    has_no_frame = head[4:8] == b"ftyp" and len(head) < 2048
+    return has_no_frame or (b" subme=6 " in head and b" crf=20.0 " in head and b"soun" not in head[:4096])
+
+
+def _is_own_gif(path: Path) -> bool:
+    """After a full palette, ffmpeg's has an endless loop, and then our 4 hundredths of a second for a frame."""
+    head = head_of(path)
+    loop = b"!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0!\xf9\x04"
+    after_palette = head[13 + 3 * 256 :]
+    return head.startswith(b"GIF89a") and after_palette.startswith(loop) and after_palette[len(loop) + 1] == 4
+
+
+_KINDS = {
+    ".mp4": Kind("a video that --output wrote", _is_own_mp4),
+    ".gif": Kind("a GIF that --output wrote", _is_own_gif),
+}
+
+
+class _Ffmpeg:
+    """One run of ffmpeg, which writes `target`. Errors call that `path`."""
+
+    def __init__(self, program: str, arguments: list[str], target: Path, path: Path) -> None:
+        self._path = path
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        # In a session of its own it does not hear Ctrl-C, and so lives to finish the file. With Python's signal
+        # settings, a limit on the size of files is an error that it reports, and not a signal that kills it.
+        self._process = subprocess.Popen(
+            [program, "-y", "-v", "error", *arguments, f"file:{target}"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=self._complaints,
+            start_new_session=True,
+            restore_signals=False,
+        )
+
+    def send(self, data: bytes) -> bool:
+        """False if it has ended."""
+        assert self._process.stdin is not None
+        with suppress(OSError):
+            self._process.stdin.write(data)
+            return True
+        return False
+
+    def finish(self) -> None:
+        self._process.communicate()
+        with self._complaints as complaints:
+            complaints.seek(0)
+            reason = complaints.read().decode(errors="replace").strip().rpartition(": ")[2]
+        status = self._process.returncode
+        if status < 0:
+            raise write_failure(self._path, f"ffmpeg was stopped by a signal ({signal.strsignal(-status)})")
+        if status or reason:
+            raise write_failure(self._path, reason or f"ffmpeg ended with status {status}")
+
+
+class Video(Drawn):
+    """A video cannot be added to, so a resumed run moves the earlier one aside."""
+
+    def __init__(
+        self, path: Path, size: tuple[int, int], field: str, device: wp.Device, claims: Claims, is_resumed: bool
+    ) -> None:
+        self._path, self._suffix, self._is_resumed = path, path.suffix.lower(), is_resumed
+        if self._suffix not in _KINDS:
+            raise InputError(f"--render video writes {' or '.join(_KINDS)}, not {path}")
+        if self._suffix == ".mp4" and (size[0] % 2 or size[1] % 2):
+            raise InputError(f"MP4 needs an even width and height, not --size {size[0]}x{size[1]}")
+        try:
+            import imageio_ffmpeg
+
+            self._program = imageio_ffmpeg.get_ffmpeg_exe()
+        except (ImportError, RuntimeError):
+            raise InputError("video needs ffmpeg: pip install imageio-ffmpeg, or use --render png") from None
+        claims.claim(path, _KINDS[self._suffix])
+        super().__init__(size, field, device)
+        self._encoder: _Ffmpeg | None = None
+
+    def _start(self) -> _Ffmpeg:
+        if self._is_resumed and has_content(self._path):
+            warnings.warn(f"the earlier frames are now in {move_aside(self._path)}", stacklevel=2)
+        rate, (width, height) = _RATES[self._suffix], self.size
+        arguments = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i - -r {rate} {_SETTINGS[self._suffix]}"
+        return _Ffmpeg(self._program, arguments.split(), self._path, self._path)
+
+    def _join_fragments(self) -> None:
+        """With one index at its start, every player can seek in it, and a browser can play it while it loads."""
+        arguments = ["-i", f"file:{self._path}", "-c", "copy", "-movflags", "+faststart", "-f", "mp4"]
+        try:
+            with replacing_by_name(self._path) as whole:
+                _Ffmpeg(self._program, arguments, whole, self._path).finish()
+        except OutputError as error:
+            warnings.warn(f"the video has every frame, but stays in fragments: {error}", stacklevel=2)
+
+    def _stop(self) -> None:
+        encoder, self._encoder = self._encoder, None
+        if encoder:
+            encoder.finish()
+            if self._suffix == ".mp4" and has_content(self._path):
+                self._join_fragments()
+
+    def write(self, frame: int) -> None:
+        self.draw()
+        with self.recorder.scope("encode"):
+            self._encoder = self._encoder or self._start()
+            if not self._encoder.send(self.painter.picture.read().tobytes()):
+                self._stop()
+                raise write_failure(self._path, "ffmpeg ended early")
+
+    def close(self) -> None:
+        try:
+            self._stop()
+        finally:
+            super().close()

@@ -1,0 +1,150 @@
+"""The output of `--save`, which no other output may put at risk."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import warp as wp
+
+import timing
+from timing.outputs import OutputError
+from warp_examples.core.simulation import Reader, Simulation
+from warp_examples.files.resuming import Mark, note_of
+from warp_examples.files.states import COMMENT, write_state
+from warp_examples.render.output import Output
+
+STATE_BYTES = 600
+"""For each particle: more than a state takes, on the disk or in memory while it is written."""
+_BYTES_BESIDE_PARTICLES = 16_000
+
+
+class Reservation:
+    """Holds room on the disk for the state, so that other outputs cannot fill it. Its file has no name."""
+
+    def __init__(self, state: Path) -> None:
+        self._folder = Path(os.path.realpath(state)).parent
+        self._file: IO[bytes] | None = None
+        self._held = self._for_the_scene = 0
+
+    def allow_for(self, solver: Simulation) -> None:
+        surfaces = solver.scenery().surfaces
+        self._for_the_scene = _BYTES_BESIDE_PARTICLES + 2 * sum(s.vertices.nbytes + s.faces.nbytes for s in surfaces)
+
+    def keep(self, particles: int) -> None:
+        needed = self._for_the_scene + STATE_BYTES * particles
+        if needed <= self._held or not hasattr(os, "posix_fallocate"):
+            return
+        self.release()
+        self._held = needed
+        try:
+            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            os.posix_fallocate(self._file.fileno(), 0, needed)
+        except OSError:  # the state is smaller than this, and may still fit
+            self._close()
+
+    def _close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+    def release(self) -> None:
+        self._close()
+        self._held = 0
+
+
+class Guarded(Output):
+    """An output whose failure ends the run only after the frame, when the state can be saved."""
+
+    def __init__(self, flag: str, output: Output, reservation: Reservation | None) -> None:
+        self.flag, self._output, self._reservation = flag, output, reservation
+        self.failure: OutputError | None = None
+
+    @property
+    def finished(self) -> bool:  # type: ignore[override]
+        return self.failure is not None or self._output.finished
+
+    def wants(self, frame: int) -> bool:
+        return self._output.wants(frame)
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        self._solver = solver
+        self._output.attach(solver, recorder)
+
+    def write(self, frame: int) -> None:
+        if self._reservation:
+            self._reservation.keep(self._solver.count)
+        try:
+            self._output.write(frame)
+        except OutputError as error:
+            self.failure = error
+
+    def mark(self) -> Mark | None:
+        with suppress(OSError):  # somebody may have removed the output
+            return self._output.mark()
+        return None
+
+    def holds(self) -> bool:
+        return self._output.holds()
+
+
+class Checkpoint(Output):
+    """Saves the state after each `every` frames, if that is not 0, and at the end.
+
+    It comes after the `others` in each frame, and notes how far they have come. `marks` are those of earlier outputs
+    that this run does not write.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        every: int,
+        labels: dict[str, Any],
+        others: Sequence[Guarded],
+        marks: Sequence[Mark],
+        reservation: Reservation | None,
+    ) -> None:
+        self._path, self.every, self._labels = path, every, labels
+        self._others, self._marks, self._reservation = others, marks, reservation
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        self._solver, self._recorder = solver, recorder
+        if self._reservation:
+            self._reservation.allow_for(solver)
+            self._reservation.keep(solver.count)
+
+    def wants(self, frame: int) -> bool:
+        return self.every > 0 and (frame + 1) % self.every == 0
+
+    def _write_state(self, labels: dict[str, Any], read: Reader) -> None:
+        write_state(self._path, labels | self._solver.state(read))
+
+    def _save(self, read: Reader) -> None:
+        marks = [*self._marks, *filter(None, (other.mark() for other in self._others))]
+        unwritten = [other.flag for other in self._others if other.failure]
+        self.close()
+        self._write_state(self._labels | {COMMENT: note_of(marks, unwritten)}, read)
+
+    def write(self, frame: int) -> None:
+        self._save(partial(self._recorder.readback, name="state"))
+        if self._reservation:
+            self._reservation.keep(self._solver.count)
+
+    def complete(self) -> None:
+        self._save(wp.array.numpy)
+
+    def close(self) -> None:
+        if self._reservation:
+            self._reservation.release()
+
+
+class SharedCheckpoint(Checkpoint):
+    """Every rank takes part in it."""
+
+    _solver: Any
+
+    def _write_state(self, labels: dict[str, Any], read: Reader) -> None:
+        self._solver.write_state(self._path, labels, read)

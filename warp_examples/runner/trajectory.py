@@ -1,0 +1,79 @@
+"""The output of `--dump`."""
+
+import os
+import shutil
+import warnings
+from functools import partial
+from pathlib import Path
+
+import timing
+from timing.outputs import Claims, free_name_beside, has_content, is_stream, naming_failure, replacing
+from warp_examples.core.simulation import Simulation
+from warp_examples.files.resuming import Mark, Resume, mark_of
+from warp_examples.files.trajectories import DUMP, last_snapshot_until, positions_in, write_snapshot
+from warp_examples.render.output import Output
+
+
+class Trajectory(Output):
+    """A resumed run goes on after the last snapshot that its state had come to.
+
+    `steps_per_frame` is the scene's, if it says. A dump of another run is then refused before there is a solver.
+    """
+
+    def __init__(
+        self, path: Path, every: int, claims: Claims, resume: Resume | None, steps_per_frame: int | None
+    ) -> None:
+        claims.claim(path, DUMP)
+        self._path, self.every = path, every
+        self._resume = resume if has_content(path) else None
+        self._last_start: int | None = None
+        self._end = 0
+        self._last_step = -1
+        self._earlier_mark: Mark | None = None
+        self._is_proven: bool | None = None
+        if self._resume and steps_per_frame:
+            self._find_place(self._resume, steps_per_frame)
+
+    def _find_place(self, resume: Resume, steps_per_frame: int) -> None:
+        step = resume.frame * steps_per_frame
+        kept = last_snapshot_until(self._path, step)
+        self._earlier_mark = resume.take_mark(self._path)
+        self._is_proven = self._earlier_mark is not None
+        if kept:
+            self._end, self._last_step = kept.end, kept.step
+            if not self._is_proven:
+                shows_the_state = resume.is_at(positions_in(self._path, kept)) if kept.step == step else None
+                resume.require_own(self._path, shows_the_state)
+                self._is_proven = bool(shows_the_state)
+
+    def _rewind(self) -> None:
+        """What follows the state is about to be written again. If it may be another run's, a copy of it is kept."""
+        if not self._is_proven and self._path.stat().st_size > self._end:
+            aside = free_name_beside(self._path)
+            with self._path.open("rb") as dump, replacing(aside) as copy:
+                dump.seek(self._end)
+                shutil.copyfileobj(dump, copy)
+            warnings.warn(f"the snapshots of {self._path} after the saved frame are now in {aside}", stacklevel=2)
+        with naming_failure(self._path):
+            os.truncate(self._path, self._end)
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        self._solver, self._read = solver, partial(recorder.readback, name="dump")
+        if self._resume:
+            if self._is_proven is None:
+                self._find_place(self._resume, solver.steps_per_frame)
+            self._rewind()
+
+    def wants(self, frame: int) -> bool:
+        return (frame + 1) % self.every == 0
+
+    def write(self, frame: int) -> None:
+        solver, step = self._solver, self._solver.frame * self._solver.steps_per_frame
+        if step > self._last_step:  # a frame that is made up for after a failure may be there from an earlier try
+            end = write_snapshot(self._path, self._end, step, solver.snapshot(self._read), solver.periodic)
+            self._last_start, self._end, self._last_step = self._end, end, step
+
+    def mark(self) -> Mark | None:
+        if self._last_start is None or is_stream(self._path):
+            return self._earlier_mark
+        return mark_of(self._path, "", self._last_start, self._end - self._last_start)
