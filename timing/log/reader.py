@@ -33,8 +33,8 @@ _SHAPES: dict[str, dict[str, Any]] = {
 
 
 def _lines(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
-        for line in as_text_stream(file):
+    with path.open("rb") as file, as_text_stream(file) as text:
+        for line in text:
             yield line.removeprefix("\ufeff").encode()
 
 
