@@ -3,9 +3,8 @@
 import functools
 from typing import Any
 
-import wrapt
-
 from timing.own_calls import own_calls
+from timing.sources.patches import wrap_once_imported
 
 # A module, and a function in it that runs when the library begins to use a device. By then the program has chosen one.
 _FIRST_USES = (
@@ -29,9 +28,5 @@ def start_warp_with_other_libraries() -> None:
             start_warp()
         return result
 
-    def watch(name: str, module: Any) -> None:
-        if hasattr(module, name):
-            wrapt.wrap_function_wrapper(module, name, first_use)
-
     for module_name, name in _FIRST_USES:
-        wrapt.register_post_import_hook(functools.partial(watch, name), module_name)
+        wrap_once_imported(module_name, name, first_use)

@@ -1,7 +1,22 @@
-"""Replacing other modules' attributes for a while."""
+"""Replacing other modules' attributes, for a while or for good."""
 
 from collections.abc import Callable
 from typing import Any
+
+import wrapt
+
+
+def wrap_once_imported(module_name: str, path: str, wrapper: Callable[..., Any]) -> None:
+    """Wrap a module's function for good, now or when the program imports it. A module that lacks it is left alone.
+
+    `path` is "function" or "Class.method". `wrapper` takes the original, the instance, the arguments and the options.
+    """
+
+    def wrap(module: Any) -> None:
+        if hasattr(module, path.partition(".")[0]):
+            wrapt.wrap_function_wrapper(module, path, wrapper)
+
+    wrapt.register_post_import_hook(wrap, module_name)
 
 
 class Patches:

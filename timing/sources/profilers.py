@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-import wrapt
+from timing.sources.patches import wrap_once_imported
 
 _VARIABLES = {
     "NSYS_PROFILING_SESSION_ID": "Nsight Systems",
@@ -32,13 +32,9 @@ def injected_profiler() -> str | None:
 def announce_profilers(give_way: Callable[[str], None]) -> None:
     """From now on, call `give_way(name)` just before a profiler starts, even one that is imported later."""
 
-    def watch(path: str, name: str, module: Any) -> None:
-        def starting(original: Any, instance: Any, arguments: Any, options: Any) -> Any:
-            give_way(name)
-            return original(*arguments, **options)
-
-        if hasattr(module, path.partition(".")[0]):
-            wrapt.wrap_function_wrapper(module, path, starting)
+    def starting(name: str, original: Any, instance: Any, arguments: Any, options: Any) -> Any:
+        give_way(name)
+        return original(*arguments, **options)
 
     for module_name, path, name in _STARTS:
-        wrapt.register_post_import_hook(functools.partial(watch, path, name), module_name)
+        wrap_once_imported(module_name, path, functools.partial(starting, name))
