@@ -40,16 +40,17 @@ def log(tmp_path):
         yield tmp_path / "run.jsonl"
 
 
-KINDS = ["launch", "tiles", "zero", "fill", "copy", "graph", "loaded graph", "mesh", "refit", "bvh", "grid", "scan"]
+KINDS = ["launch", "tiles", "zero", "fill", "copy", "scan", "graph", "loaded graph"]
+BUILDS = ["mesh", "refit", "bvh", "grid", "volume"]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", KINDS + BUILDS)
 def test_work_outside_any_scope_is_execute(log, monkeypatch, kind):
     if kind == "tiles":
         monkeypatch.setattr(wp.config, "enable_cpu_blocks", True, raising=False)
     values, other = wp.zeros(64), wp.zeros(64)
     points = wp.array(np.random.default_rng(0).random((30, 3)), dtype=wp.vec3)
-    indices = wp.array(np.arange(30), dtype=int)
+    indices, voxels = wp.array(np.arange(30), dtype=int), wp.array([[0, 0, 0], [1, 2, 3]], dtype=wp.vec3i)
     mesh, grid = wp.Mesh(points, indices), wp.HashGrid(8, 8, 8)
     work = {
         "launch": lambda: wp.launch(add_one, 64, [values]),
@@ -61,6 +62,7 @@ def test_work_outside_any_scope_is_execute(log, monkeypatch, kind):
         "refit": mesh.refit,
         "bvh": lambda: wp.Bvh(points, points),
         "grid": lambda: grid.build(points, 0.2),
+        "volume": lambda: wp.Volume.allocate_by_voxels(voxels, 1.0),
         "scan": lambda: wp.utils.array_scan(values, other),
     }.get(kind) or replay(values, log.parent, saved=kind == "loaded graph")
     work()

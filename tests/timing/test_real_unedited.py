@@ -194,4 +194,7 @@ def test_torchs_profiler_keeps_working(timed, parts):
     assert run.printed == ["spin"] * 6
     assert "gave way" in run.summary["unseen"]
     assert run.frames[-1]["execute_ms"] == approx(2, abs=0.5)
-    assert not run.kernels or run.kernels["incomplete"]
+    if "kernels=True" in parts["before"]:
+        assert run.kernels["incomplete"]
+    else:
+        assert not run.kernels

@@ -2,6 +2,7 @@
 
 import ctypes
 import ctypes.util
+import importlib
 import sys
 from enum import IntEnum
 from types import SimpleNamespace
@@ -10,7 +11,10 @@ import pytest
 import warp as wp
 
 from timing.log.conditions import Conditions
+from timing.sources import call_hooks, profilers, warp_cuda
 from timing.sources.interrupts import Redelivery
+from timing.sources.protocol import Call, Launch
+from timing.sources.warp_host import native_library
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="CUPTI's callbacks exist only on Linux")
@@ -93,6 +97,54 @@ def test_a_cards_state_is_read_or_said_to_be_unknown(monkeypatch, known_as):
         assert record["unreadable"] == "Not Found"
     else:
         assert (record["throttled"], record["other_processes"]) == (["heat"], 1)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("wp_volume_create_device", Launch.BUILD),
+        ("wp_volume_from_active_voxels_device", Launch.BUILD),
+        ("wp_mesh_create_device", Launch.BUILD),
+        ("wp_bvh_create_device", Launch.BUILD),
+        ("wp_mesh_refit_device", Launch.WORK),
+        ("wp_memcpy_p2p", Launch.WORK),
+        ("wp_memcpy_batch", Launch.WORK),
+        ("wp_texture_copy_device", Launch.WORK),
+        ("wp_apic_get_cuda_graph_exec", Call.COMPILE),
+        ("wp_texture_get_mip_level_array_device", None),
+    ],
+)
+def test_without_cupti_warps_native_calls_are_heard_as_what_they_are(monkeypatch, name, kind):
+    wp.init()
+    heard, arguments = [], [0] * len(getattr(native_library(), name).argtypes)
+    core = SimpleNamespace(**{name: lambda *_: "result"})
+    monkeypatch.setattr(warp_cuda, "native_library", lambda: core)
+    monkeypatch.setattr(warp_cuda, "_place", lambda *_: (1, 2))
+    monkeypatch.setattr(call_hooks, "launch", lambda listener, context, stream, kind=Launch.WORK: heard.append(kind))
+    monkeypatch.setattr(call_hooks, "call", lambda listener, kind: heard.append(kind))
+    warp_cuda.WarpCalls(SimpleNamespace(listener=object))
+    getattr(core, name)(*arguments)  # a first use may also load Warp's own kernels
+    heard.clear()
+    assert getattr(core, name)(*arguments) == "result"
+    assert heard == ([kind] if kind else [])
+
+
+def test_a_profiler_is_announced_before_it_starts_whenever_it_is_imported(tmp_path, monkeypatch):
+    code = "class Profile:\n    def __init__(self, heard): heard.append('started')"
+    for name in ("early_profiler", "late_profiler"):
+        (tmp_path / f"{name}.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    starts = [
+        ("early_profiler", "Profile.__init__", "early"),
+        ("late_profiler", "Profile.__init__", "late"),
+        ("late_profiler", "a_call_of_another_version", "late"),
+    ]
+    monkeypatch.setattr(profilers, "_STARTS", starts)
+    heard, early = [], importlib.import_module("early_profiler")
+    profilers.announce_profilers(heard.append)
+    early.Profile(heard)
+    importlib.import_module("late_profiler").Profile(heard)
+    assert heard == ["early", "started", "late", "started"]
 
 
 def test_threads_that_open_their_first_recorders_at_once_share_one_source(command, tmp_path):
