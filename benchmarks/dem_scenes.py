@@ -77,9 +77,9 @@ def _grid_mesh(corners: np.ndarray, **options: Any) -> dem.Mesh:
     return dem.Mesh(corners.reshape(-1, 3), faces, **options)
 
 
-def fed_chute(width: float = 2.0) -> dem.Scene:
-    """Rock of two sizes runs down 4 m of steel that wears, and onto a belt. Each metre of width holds about 500,000."""
-    slope, length = math.radians(25), 4.0
+def fed_chute() -> dem.Scene:
+    """Rock of two sizes runs down 4 m of steel that wears, and onto a belt. It holds about a million."""
+    slope, length, width = math.radians(25), 4.0, 2.0
     along, across = np.meshgrid(np.linspace(-0.3, length, 87), np.linspace(0, width, 41), indexing="ij")
     bottom = np.stack([along * math.cos(slope), across, -along * math.sin(slope)], axis=2)
     sides = [bottom[:, [edge]] + (0, 0, 0.6) for edge in (0, -1)]

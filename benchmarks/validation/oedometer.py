@@ -40,7 +40,7 @@ def _cell() -> list[dem.Plane]:
     return floor_and_near + [dem.Plane((WIDTH, WIDTH, 0), normal) for normal in ((-1, 0, 0), (0, -1, 0))]
 
 
-def settled_pack(device: Any, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def settled_pack(device: Any) -> tuple[np.ndarray, np.ndarray]:
     """The centres and radii [m] of 600 spheres that have fallen into the cell.
 
     They fall without friction, so the pack is dense, and needs no contact history to stand. One that falls with
@@ -54,7 +54,7 @@ def settled_pack(device: Any, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
         density=DENSITY,
     )
     slippery = replace(LAW, friction=0.0)
-    solver = dem.Solver(dem.Scene(None, slippery, walls=_cell(), sources=[fill], dt=DT, seed=seed), device)
+    solver = dem.Solver(dem.Scene(None, slippery, walls=_cell(), sources=[fill], dt=DT), device)
     solver.run(seconds=0.4)
     rows = solver.snapshot()
     return rows["position"].astype(float), rows["radius"].astype(float)

@@ -119,8 +119,8 @@ def block(stage):
     stage.command("--scene", "block", "--particles", 600, "--frames", 24)
 
 
-def _packed(shape, random, pitch=2.0 * RADIUS):
-    sites = (np.indices(shape).reshape(3, -1).T + 0.5) * pitch
+def _packed(shape, random):
+    sites = (np.indices(shape).reshape(3, -1).T + 0.5) * (2.0 * RADIUS)
     return sites, random.uniform(-0.4, 0.4, sites.shape)
 
 

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from timing.log.run import Run
 
 _AROUND = 7  # frames to each side
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Spike:
     idle_before_ms: float
 
 
-def spikes(run: Run, most: int = 5) -> tuple[int, list[Spike]]:
+def spikes(run: Run) -> tuple[int, list[Spike]]:
     """How many spikes there were, and the largest of them in frame order."""
     table = run.frames.measured
     wall = table["wall_ms"] - table["blocked_ms"]  # a full queue has its own diagnosis
@@ -31,7 +32,7 @@ def spikes(run: Run, most: int = 5) -> tuple[int, list[Spike]]:
     scatter = np.median(np.abs(wall - usual))
     found = np.flatnonzero(wall > 1.5 * usual + 8 * scatter + 0.1)
     largest = []
-    for index in np.sort(found[np.argsort(usual[found] - wall[found])[:most]]):
+    for index in np.sort(found[np.argsort(usual[found] - wall[found])[:_MOST_LISTED]]):
         near = slice(max(0, index - _AROUND), index + _AROUND + 1)
         growth = {p: float(table[f"{p}_ms"][index] - np.median(table[f"{p}_ms"][near])) for p in run.phases}
         del growth["blocked"]

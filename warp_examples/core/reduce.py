@@ -124,13 +124,13 @@ def fold_totals(partials: wp.array2d[wp.float64], totals: wp.array[wp.float64]) 
 
 
 class Totals:
-    """Sums of `width` quantities, followed by `extra` slots that are the caller's to fill."""
+    """Sums of `width` quantities."""
 
-    def __init__(self, count: int, width: int, device: wp.Device, extra: int = 0) -> None:
+    def __init__(self, count: int, width: int, device: wp.Device) -> None:
         self._lanes = lanes_on(device)
         self._threads = reducer_threads(count, device)
         self._partials = wp.zeros((width, self._threads // self._lanes), wp.float64, device=device)
-        self.values = wp.zeros(width + extra, wp.float64, device=device)
+        self.values = wp.zeros(width, wp.float64, device=device)
 
     def reduce(self, kernel: wp.Kernel, *inputs: object) -> wp.array:
         """Launch `kernel(threads, partials, *inputs)`, and add up what it contributes."""

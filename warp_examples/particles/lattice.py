@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
+from warp_examples.core.checks import Vector
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, pack, store
 from warp_examples.particles.store import ParticleStore, Store
 
 wp.set_module_options({"enable_backward": False})
-
-Vector = tuple[float, float, float]
 
 
 @dataclass(frozen=True)
