@@ -57,7 +57,7 @@ def main() -> int:
             results[title] = case(device)
         print(*page.rows(title, results[title]), sep="\n", flush=True)
     page.write(options.output, "## Known answers", _INTRODUCTION, results, "validation.png", device)
-    return int(any(result.misses for result in results.values()))
+    return page.exit_status(results)
 
 
 if __name__ == "__main__":

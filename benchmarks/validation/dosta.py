@@ -36,7 +36,7 @@ _DRUM_COUNTS = {
 _FALL_TIMES = [0.01, 0.02, 0.03]
 _FALLS = {"LIGGGHTS": [50.7, 102.2, 138.4], "MUSEN": [50.5, 102.0, 138.0]}
 _MARKS = {"LIGGGHTS": "ko", "MUSEN": "kx"}
-HEADING = "## The benchmark of Dosta et al."
+_HEADING = "## The benchmark of Dosta et al."
 _INTRODUCTION = """`python -m benchmarks.validation.dosta --data FOLDER` wrote this section on {device}.
 
 ![The silo, the drum and the ball](images/dosta.png)
@@ -177,8 +177,8 @@ def main() -> int:
     for case in (silo, drum, penetration):
         results[str(case.__doc__)] = case(device, options.data)
         print(*page.rows(str(case.__doc__), results[str(case.__doc__)]), sep="\n", flush=True)
-    page.write(options.output, HEADING, _INTRODUCTION, results, "dosta.png", device)
-    return int(any(result.misses for result in results.values()))
+    page.write(options.output, _HEADING, _INTRODUCTION, results, "dosta.png", device)
+    return page.exit_status(results)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,12 +11,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from benchmarks.validation.answers import Answer, Result
-from timing.clocks.cpu import processor_name
 from timing.devices import select_device
+from timing.log.machine import processor_name
 
-_TABLE_HEAD = (
-    "| case | quantity | measured | known | error | allowed | |\n| --- | --- | ---: | ---: | ---: | ---: | --- |"
-)
+_TABLE_HEAD = "| case | quantity | measured | known | error | allowed |\n| --- | --- | ---: | ---: | ---: | ---: |"
 
 
 def parse(parser: argparse.ArgumentParser) -> tuple[argparse.Namespace, wp.Device]:
@@ -31,12 +30,12 @@ def _row(case: str, answer: Answer) -> str:
         figures = f"{answer.measured:.7g} | {answer.expected:.7g} | {answer.error:+.3%} | {100 * answer.tolerance:g}%"
     else:
         figures = f"{answer.measured:.2g} | 0 | | {answer.tolerance:g}"
-    return f"| {case} | {answer.name} | {figures} | {'met' if answer.met else '**missed**'} |"
+    return f"| {case} | {answer.name} | {figures} |"
 
 
 def rows(title: str, result: Result) -> list[str]:
     if not result.answers:
-        return [f"| {title} | {result.remark} | | | | | |"]
+        return [f"| {title} | {result.remark} | | | | |"]
     return [_row(title * (index == 0), answer) for index, answer in enumerate(result.answers)]
 
 
@@ -69,3 +68,11 @@ def write(
     earlier = re.split(r"\n+(?=## )", path.read_text("utf-8").strip())[1:] if path.exists() else []
     sections = {section.partition("\n")[0]: section for section in earlier} | {heading: own}
     path.write_text("\n\n".join(["# Validation", *(sections[key] for key in sorted(sections))]) + "\n", "utf-8")
+
+
+def exit_status(results: Mapping[str, Result]) -> int:
+    """1 if any answer is outside its tolerance. Each of those is named on the standard error."""
+    outside = [_row(title, answer) for title, result in results.items() for answer in result.misses]
+    if outside:
+        print("Outside the allowed error:", *outside, sep="\n", file=sys.stderr)
+    return int(bool(outside))
