@@ -149,7 +149,8 @@ RUNGS = {
 def _step_ms(solver: Simulation, heights_after_a_frame: np.ndarray) -> float:
     solver.step()
     if isinstance(solver, basic.Solver):  # sorting changes the rows' order, so the heights are compared by rank
-        np.testing.assert_allclose(np.sort(solver.position.numpy()[:, 2]), heights_after_a_frame, atol=1e-4)
+        heights = np.sort(solver.position.numpy()[:, 2])
+        np.testing.assert_allclose(heights, heights_after_a_frame, atol=1e-4, equal_nan=False)
     solver.step()
     took = seconds(solver.step, _TIMED_FRAMES, solver.device)
     solver.check()

@@ -68,7 +68,8 @@ def tank(device: Any, particles: int | None = None, seconds: int = 5) -> Result:
         depth = scene.depth - rows["position"][:, 2]
         deep = ~(depth <= 0.25 * scene.depth)
         errors = np.abs(rows["pressure"][deep] / (1000 * 9.81 * depth[deep]) - 1)
-        worst = float(np.max(errors, initial=worst))  # unlike Python's max, it keeps a NaN
+        # Unlike Python's max, NumPy's keeps a NaN. A tank with no deep water has no answer either.
+        worst = float(np.max(errors, initial=worst)) if deep.any() else math.nan
 
     def draw(axes: Any) -> None:
         axes.plot(depth[::7], rows["pressure"][::7] / 1e3, ".", markersize=3, label=f"solver, after {seconds} s")

@@ -47,7 +47,7 @@ def two_materials(device: Any) -> Result:
 
 def lattice_stress(device: Any) -> Result:
     """A pressed cubic lattice"""
-    spacing, across, radius = 0.0099, 6, 0.005
+    spacing, across, radius, known_force = 0.0099, 6, 0.005, 0.3663004
     box = [(0.0, across * spacing)] * 3
     spheres = dem.Spheres((np.indices((across,) * 3).reshape(3, -1).T + 0.5) * spacing, radius, density=2500)
     solver = dem.Solver(dem.Scene(spheres, _SOFT, periodic=box, gravity=(0, 0, 0)), device)
@@ -55,7 +55,12 @@ def lattice_stress(device: Any) -> Result:
     return Result(
         [
             Answer("contacts for each sphere", len(forces) / across**3, 3, 0.0),
-            Answer("force of each, N", float(forces.mean()), 0.3663004, _WITHIN),
+            Answer(
+                "force of each, at its worst, N",
+                float(forces[np.abs(forces - known_force).argmax()]),
+                known_force,
+                _WITHIN,
+            ),
             Answer("normal stress, Pa", float(np.trace(stress)) / 3, 3737.377, _WITHIN),
             Answer("its departure from isotropy", float(np.abs(stress / stress[0, 0] - np.eye(3)).max()), 0, _WITHIN),
             Answer("porosity", solver.porosity(box), 1 - 4 / 3 * math.pi * (radius / spacing) ** 3, _WITHIN),
