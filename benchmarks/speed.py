@@ -126,12 +126,6 @@ def fed_chute(device: wp.Device) -> Iterator[Row]:
     yield f"a fed chute that holds {np.mean(counts):,.0f}", figure, "4 G; flat memory"
 
 
-def bandwidth(device: wp.Device) -> Iterator[Row]:
-    source, target = (wp.ones(2**28, device=device) for _ in range(2))
-    took = min(seconds(lambda: wp.copy(target, source), 10, device) for _ in range(3))
-    yield "a copy on the device, read plus written", f"{size(10 * 2 * 4 * 2**28 / took)}/s", ""
-
-
 def sizes(device: wp.Device) -> Iterator[Row]:
     """The same four frames of free fall at each size, checked against the exact fall."""
     for power in (22, 24, 26, 28, 29, 30):
@@ -215,7 +209,6 @@ if __name__ == "__main__":
         "nbody": gravity,
         "start": start,
         "lean": lean,
-        "bandwidth": bandwidth,
         "sizes": sizes,
     }
     main(__doc__, on_gpu, {"block": block})

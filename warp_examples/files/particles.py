@@ -71,6 +71,8 @@ def _read_by_content(path: Path, columns: Sequence[str] | None) -> ParticleTable
     else:
         head = text_of(start, path)
         require_text(head[:4096], path)
+        if not head.strip() and len(start) < _HEAD_BYTES:
+            raise InputError(f"{path} is empty")
         if first_match(r"^[ \t]*(ITEM:)[ \t]*(TIME|NUMBER|UNITS)", head):
             table = read_dump(path, head)
         elif first_match(r"^[ \t]*(\d+)[ \t]+atoms[ \t]*(#|$)", head):

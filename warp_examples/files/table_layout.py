@@ -8,7 +8,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from warp_examples.errors import InputError
-from warp_examples.files.columns import KNOWN_UNITS, NAMES, Heading, heading_of, plain_unit, require_few, with_our_names
+from warp_examples.files.columns import (
+    KNOWN_UNITS,
+    NAMES,
+    Heading,
+    heading_of,
+    plain_unit,
+    require_few,
+    scale_of,
+    with_our_names,
+)
 from warp_examples.files.text import is_number, quoted
 
 MOST_TITLE_LINES = 1000
@@ -92,32 +101,39 @@ def _is_particle(line: str, layout: Layout) -> bool:
     return any(index < len(cells) and looks_like_a_number(cells[index]) for index in layout.used)
 
 
+def _is_row_of_units(line: str, units: Sequence[str], layout: Layout) -> bool:
+    """A column with no unit may be marked 1. A comment must name a known unit, and have a cell for each column."""
+    of_used_columns = {units[column] for column in layout.used if column < len(units)} - {"", "1"}
+    if not of_used_columns or any(map(looks_like_a_number, of_used_columns)):
+        return False
+    is_known = not KNOWN_UNITS.isdisjoint(of_used_columns)
+    has_every_cell = len(units) == len(layout.headings)
+    if not is_content(line):
+        return is_known and has_every_cell
+    return is_known or (has_every_cell and "1" not in units and line not in layout.header_lines)
+
+
 def _with_units(path: Path, lines: list[str], layout: Layout) -> Layout:
     """Takes in a row of units, which is the next line under the header that is not empty."""
     index = next((at for at in range(layout.first_row, len(lines)) if lines[at].strip(' \t,;|"')), None)
     if index is None:
         return layout
     line, where = lines[index], f"{path}, line {index + 1}"
-    uncommented = line.lstrip("#%/ ")
-    cells = cells_of(uncommented, layout.delimiter)
-    units = [plain_unit(cell) for cell in cells]
-    is_units = any(unit in KNOWN_UNITS for unit in units) or re.search(r"^\W*[\[(]", uncommented)
-    # A column with no unit may be marked 1, but a row that has no other kind of cell is a particle.
-    used_units = {units[column] for column in layout.used if column < len(units)}
-    if not is_units or used_units <= {"1"} or any(map(looks_like_a_number, used_units - {"1"})):
+    units = [plain_unit(cell) for cell in cells_of(line.lstrip("#%/ "), layout.delimiter)]
+    if not _is_row_of_units(line, units, layout):
         return layout
-    if not is_content(line) and len(cells) != len(layout.headings):
-        return layout  # an ordinary comment
-    if layout.delimiter is None and len(cells) != len(layout.headings):
+    if layout.delimiter is None and len(units) != len(layout.headings):
         raise InputError(
-            f"{where}: {len(cells)} units for {len(layout.headings)} columns. Write - where there is none."
+            f"{where}: {len(units)} units for {len(layout.headings)} columns. Write - where there is none."
         )
     headings = list(layout.headings)
     for column in layout.used:
-        heading, unit = headings[column], units[column] if column < len(units) else ""
+        heading, unit = headings[column], units[column].strip("-") if column < len(units) else ""
         if unit and heading.unit not in ("", unit):
             raise InputError(f"{where}: {heading.name} is in {quoted(unit)} here, and {quoted(heading.unit)} above")
-        headings[column] = replace(heading, unit=unit or heading.unit)
+        if unit:
+            headings[column] = replace(heading, unit=unit)
+            scale_of(where, headings[column])  # so that an unknown unit is refused with this line's number
     return replace(layout, headings=headings, first_row=index + 1, header_lines=[*layout.header_lines, line])
 
 

@@ -57,6 +57,7 @@ def assert_is_the_sample(table):
         "x,y,z,radius\n\n# (mm), (mm), (mm), (mm)\n" + IN_MM,
         "x y z radius id\nmm mm mm mm -\n500 -1500 2000 250 1\n3000 4000 5500 125 2\n",
         "x;y;z;radius\nm;m;m;µm\n0,5;-1,5;2;250000\n3;4;5,5;125000\n".encode("cp1252"),
+        "x,y,z,radius\n-,-,-,-\n" + ROWS,
         "x,y,z,radius\n# all lengths are in m\n" + ROWS,
         "x,y,z,radius\nmm,mm,mm,mm\n500,-1500,2000,250\nx,y,z,radius\nmm,mm,mm,mm\n3000,4000,5500,125\n",
         '"Points:0","Points:1","Points:2","radius"\n' + ROWS,
@@ -216,7 +217,7 @@ def test_velocities_follow_their_ids(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "no header row"),
+        ("", "is empty"),
         ("1,2,3\n", "no header row"),
         ("x,y,z\n", "has no particles"),
         (CLEAN.replace("radius", "raduis"), "line 1: .*Did you mean radius"),
@@ -228,7 +229,8 @@ def test_velocities_follow_their_ids(tmp_path):
         (CLEAN.replace("5.5", "five"), "line 3: z is 'five'"),
         (CLEAN.replace("\n3,", "\n#DIV/0!,"), "line 3: x is '#DIV/0!'"),
         (CLEAN.replace("0.125", "#N/A"), "line 3: radius is '#N/A'"),
-        (CLEAN.replace("radius\n", "radius\n[ft],[ft],[ft],[ft]\n"), "the unit 'ft' of x"),
+        (CLEAN.replace("radius\n", "radius\n[ft],[ft],[ft],[ft]\n"), "line 2: the unit 'ft' of x"),
+        (CLEAN.replace("radius\n", "radius\nft,ft,ft,\n"), "line 2: the unit 'ft' of x"),
         (CLEAN.replace("radius\n", "radius [m]\nmm,mm,mm,mm\n"), "line 2: radius is in 'mm' here, and 'm' above"),
         ("id x y z\nmm mm mm\n1 0 0 0\n", "line 2: 3 units for 4 columns"),
         (CLEAN + "\nSecond batch\n1,1,1,0.1\n", "line 5: 1 values"),

@@ -147,3 +147,15 @@ def test_ranks_without_mpi4py_say_how_to_get_it_or_can_each_run_alone(monkeypatc
 def test_importing_dem_does_not_import_mpi4py():
     code = "import sys, warp_examples.dem.__main__; sys.exit('mpi4py' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.slow
+def test_an_output_that_fails_on_one_rank_costs_no_state_and_no_frame(mpi, tmp_path):
+    flags = ["--device", "cpu", "--output", "a.pvd", "--dump", "a.dump", "--save", "s.npz", "--quiet"]
+    (blocked := tmp_path / "a_vtu" / "particles_00002.vtu").mkdir(parents=True)
+    done = on_ranks(2, "warp_examples.dem", *BED, "--frames", 4, *flags, folder=tmp_path, status=1)
+    (message,) = messages(done)
+    assert "after frame 2 is in s.npz" in message
+    blocked.rmdir()
+    on_ranks(2, "warp_examples.dem", "--resume", "s.npz", *flags, folder=tmp_path)
+    assert (tmp_path / "a.pvd").read_text().count("particles_") == (tmp_path / "a.dump").read_text().count("STEP") == 4

@@ -107,7 +107,7 @@ def _wall(table: Any, law: Law, folder: Path, has_materials: bool) -> Wall:
     if overrides := {key: table[key] for key in law_keys if key in table}:
         options["contact"] = overrides if has_materials else replace(law, **overrides)
     if from_file:
-        require("scale", scale := options.pop("scale", 1.0), above=True)
+        require("scale", scale := options.pop("scale", 1.0), high=1e30, above=True)
         vertices, options["faces"] = read_mesh(_file(folder, options.pop("file")))
         options["vertices"] = vertices * scale
     wall: Wall = kind(**options)

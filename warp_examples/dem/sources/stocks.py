@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from warp_examples.core.checks import require
 from warp_examples.dem.clumps.shapes import SPHERE, Clump, rotations, unit_shape
 from warp_examples.dem.scene.keys import require_known
 from warp_examples.dem.scene.materials import Material, MaterialTable
@@ -17,6 +18,7 @@ from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
 _TURNS_TRIED = 4096
+_LIGHTEST = 1e-35  # [kg]; float32 holds little less
 _DENSEST_FILL = 0.64  # the solid's share of a poured pack
 
 
@@ -148,6 +150,7 @@ def stocks_of(
     diameters, fractions = np.array([size for size in sizes if size[1] > 0], dtype=float).T
     fractions /= math.fsum(fractions)
     masses = sphere_mass(diameters / 2, density)
+    require("the mass that follows from its density and diameters", float(masses.min()), _LIGHTEST)
 
     counts = np.zeros(len(masses))
     if source.count is not None:
