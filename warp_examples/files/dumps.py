@@ -55,7 +55,7 @@ def _items(path: Path, lines: list[str], first_number: int) -> dict[str, _Item]:
         if line[:5].upper() == "ITEM:":
             words = line[5:].split() or [""]
             kind = words[0].upper()
-            if kind == "TIMESTEP" or kind in items:
+            if kind == "TIMESTEP":
                 items = {}
             items[kind] = _Item(f"{path}, line {number}", words)
             rows = items[kind].rows
@@ -136,7 +136,7 @@ def _read_atoms(path: Path, atoms: _Item) -> tuple[dict[str, np.ndarray], dict[i
     for row, number in zip(atoms.rows.texts, atoms.rows.numbers, strict=True):
         cells = row.split()
         if len(cells) != len(written):
-            raise wrong_width(path, atoms.rows, number, len(cells), written)
+            raise wrong_width(path, number, len(cells), written)
         texts.append(" ".join([cells[index] for index in read.values()]))
         if label_column is not None:
             labels.append(cells[label_column])

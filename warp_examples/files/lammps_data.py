@@ -157,7 +157,7 @@ def _atom_rows(path: Path, rows: Rows, labels: dict[int, str]) -> Rows:
     for row, number in zip(rows.texts, rows.numbers, strict=True):
         cells = row.split()
         if len(cells) not in (len(_ATOM), len(_ATOM) + len(_IMAGE_FLAGS)):
-            raise wrong_width(path, rows, number, len(cells), _ATOM)
+            raise wrong_width(path, number, len(cells), _ATOM)
         has_flags = has_flags or any(flag != "0" for flag in cells[len(_ATOM) :])
         cells[1] = numbers_of.get(cells[1], cells[1])
         texts.append(" ".join(cells[: len(_ATOM)]))
@@ -177,11 +177,19 @@ def _add_velocities(table: ParticleTable, rows: Rows) -> None:
     table.columns |= {name: moving.columns[name] for name in ("velocity", "spin")}
 
 
+def _refuse_unfinished_end(path: Path, lines: list[str]) -> None:
+    """A person may leave the last line without an end, but not with fewer values than the row above it."""
+    if first_match(r"(via write_data|written by OVITO)", lines[0]):
+        require_ended_line(path, lines)
+    *_, above, last = (line.partition("#")[0].split() for line in ["", *lines[-2:]])
+    if 0 < len(last) < min(len(above), len(_ATOM)):
+        raise InputError(f"{path}, line {len(lines)}: the file is cut off, in the middle of its last line")
+
+
 def read_data(path: Path) -> ParticleTable:
     lines = read_lines(path)
     warn_of_units(path, first_match(r"units = (\w+)", lines[0]))
-    if first_match(r"(via write_data|written by OVITO)", lines[0]):
-        require_ended_line(path, lines)
+    _refuse_unfinished_end(path, lines)
     sections = _sections(path, lines)
     header = _header(path, sections.pop("").rows)
     count, bounds = _count(path, header), _bounds(header)

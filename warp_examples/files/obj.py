@@ -1,6 +1,7 @@
 """Wavefront OBJ files."""
 
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from warp_examples.errors import InputError
-from warp_examples.files.polygons import CrossedPolygonError, triangles_of
+from warp_examples.files.polygons import triangles_of
 from warp_examples.files.text import (
     Rows,
     is_number,
@@ -88,12 +89,13 @@ def _triangles(path: Path, points: np.ndarray, faces: _Faces) -> tuple[np.ndarra
             f"{path}, line {faces.lines[beyond[0]]}: there is no vertex of index {indices[beyond[0]].max() + 1}, "
             f"since the file has {len(points):,}"
         )
-    try:
-        triangles, owners = triangles_of(points[indices])
-    except CrossedPolygonError as error:
-        raise InputError(
-            f"{path}, line {faces.lines[error.index]}: the face crosses itself; export the mesh as triangles"
-        ) from None
+    triangles, owners, crossed = triangles_of(points[indices])
+    if crossed:
+        warnings.warn(
+            f"{path}, line {faces.lines[crossed[0]]}: the face crosses itself, so it may not be read as it was meant. "
+            "Export the mesh as triangles.",
+            stacklevel=2,
+        )
     return triangles, np.array(faces.lines)[owners]
 
 

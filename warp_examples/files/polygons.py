@@ -1,14 +1,19 @@
 """Cuts the faces of a mesh into triangles that cover just what they do."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 _ROUNDING = 1e-6  # of a face's area
 
 
-class CrossedPolygonError(ValueError):
-    def __init__(self, index: int) -> None:
-        super().__init__(f"polygon {index} crosses itself")
-        self.index = index
+class Triangulation(NamedTuple):
+    triangles: np.ndarray
+    """The three corners of each."""
+    owners: np.ndarray
+    """The index of each one's polygon."""
+    crossed: list[int]
+    """The polygons that cross themselves, and so have no clear inside."""
 
 
 def _area_vectors(triangles: np.ndarray) -> np.ndarray:
@@ -16,8 +21,8 @@ def _area_vectors(triangles: np.ndarray) -> np.ndarray:
     return np.cross(second - first, third - first) / 2
 
 
-def _cut_concave(corners: np.ndarray, normal: np.ndarray, index: int) -> np.ndarray:
-    """It is cut as it looks along `normal`, and its triangles turn the same way as it does."""
+def _cut_concave(corners: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Its triangles, which turn the same way as it does, and whether it crosses itself, as seen along `normal`."""
     import mapbox_earcut
 
     across = np.linalg.svd(normal[None])[2][1:]  # two directions at right angles to the normal
@@ -26,20 +31,19 @@ def _cut_concave(corners: np.ndarray, normal: np.ndarray, index: int) -> np.ndar
     triangles = corners[indices.reshape(-1, 3)]
     area = np.cross(corners - corners[0], np.roll(corners, -1, axis=0) - corners[0]).sum(axis=0) @ normal / 2
     areas = _area_vectors(triangles) @ normal
-    if not len(triangles) or abs(np.abs(areas).sum() - abs(area)) > _ROUNDING * abs(area):
-        raise CrossedPolygonError(index)
-    return np.where((areas * area < 0)[:, None, None], triangles[:, ::-1], triangles)
+    is_crossed = not len(triangles) or abs(np.abs(areas).sum() - abs(area)) > _ROUNDING * abs(area)
+    return np.where((areas * area < 0)[:, None, None], triangles[:, ::-1], triangles), is_crossed
 
 
-def triangles_of(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of each triangle, and the index of its polygon. `polygons` has the shape (count, corners, 3).
+def triangles_of(polygons: np.ndarray) -> Triangulation:
+    """`polygons` has the shape (count, corners, 3).
 
     A polygon is cut into a fan from its first corner, unless one of that fan's triangles would lie face down.
     """
     count, corners, _ = polygons.shape
     fans = polygons[:, [[0, corner, corner + 1] for corner in range(1, corners - 1)]]
     if corners == 3:
-        return fans[:, 0], np.arange(count)
+        return Triangulation(fans[:, 0], np.arange(count), [])
     area_vectors = _area_vectors(fans)
     sizes = np.linalg.norm(area_vectors, axis=2)
     largest = area_vectors[np.arange(count), sizes.argmax(axis=1)]
@@ -48,7 +52,11 @@ def triangles_of(polygons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     triangles = [fans[~is_concave].reshape(-1, 3, 3)]
     owners = [np.repeat(np.flatnonzero(~is_concave), corners - 2)]
-    for index in np.flatnonzero(is_concave):
-        triangles.append(_cut_concave(polygons[index], largest[index] / sizes[index].max(), int(index)))
-        owners.append(np.full(len(triangles[-1]), index))
-    return np.concatenate(triangles), np.concatenate(owners)
+    crossed = []
+    for index in np.flatnonzero(is_concave).tolist():
+        pieces, is_crossed = _cut_concave(polygons[index], largest[index] / sizes[index].max())
+        triangles.append(pieces)
+        owners.append(np.full(len(pieces), index))
+        if is_crossed:
+            crossed.append(index)
+    return Triangulation(np.concatenate(triangles), np.concatenate(owners), crossed)

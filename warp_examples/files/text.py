@@ -108,7 +108,7 @@ def parse_rows(path: Path, rows: Rows, names: Sequence[str], delimiter: str | No
     for number, row in zip(rows.numbers, rows.texts, strict=True):
         cells = row.split(delimiter)
         if len(cells) != len(names):
-            raise wrong_width(path, rows, number, len(cells), names)
+            raise wrong_width(path, number, len(cells), names)
         for name, cell in zip(names, cells, strict=True):
             if not is_number(cell):
                 found = f"{quoted(cell)}, which is not a number" if cell.strip() else "empty"
@@ -124,12 +124,8 @@ def parse_points(path: Path, rows: Rows) -> np.ndarray:
     return points
 
 
-def wrong_width(path: Path, rows: Rows, number: int, found: int, names: Sequence[str]) -> InputError:
-    """For the row at the line `number`."""
-    hint = " Is the file cut off?" if number == rows.numbers[-1] and found < len(names) else ""
-    return InputError(
-        f"{path}, line {number}: {found} values, where {len(names)} are expected ({' '.join(names)}).{hint}"
-    )
+def wrong_width(path: Path, number: int, found: int, names: Sequence[str]) -> InputError:
+    return InputError(f"{path}, line {number}: {found} values, where {len(names)} are expected ({' '.join(names)})")
 
 
 def warn_of_unused(where: object, noun: str, names: Sequence[str]) -> None:

@@ -63,7 +63,6 @@ def test_a_mesh_as_programs_write_it_reads_like_a_clean_one(tmp_path, kind, cont
         ("obj", OBJ.replace("2 2 0", "2 nan 0"), "line 3: the vertex is not at a finite place"),
         ("obj", OBJ.replace("2 2 0", "2 2"), "line 3: a vertex has three numbers"),
         ("obj", OBJ[:-3], "line 6: the file is cut off"),
-        ("obj", VERTICES + "f 1 2 4 3\n", "line 5: the face crosses itself"),
         ("obj", VERTICES + "f" + " 1" * 20_001 + "\n", "line 5: a face has from 3 to 20,000 corners"),
         ("obj", binary_stl(), "not text"),
         ("stl", STL + STL[:-40], "cut off"),
@@ -83,6 +82,8 @@ def test_a_wrong_mesh_is_refused_with_its_cause(tmp_path, kind, content, message
 def test_what_is_odd_but_clear_is_read_with_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="counts 0 triangles and holds 2"):
         assert triangles_in(tmp_path, "stl", binary_stl(count=0)).tolist() == SQUARE.tolist()
+    with pytest.warns(UserWarning, match="line 7: the face crosses itself"):
+        assert triangles_in(tmp_path, "obj", OBJ + "f 1 2 4 3\n")[:2].tolist() == SQUARE.tolist()
     with pytest.warns(UserWarning, match="statements 'l', 'surf' are not used"):
         assert triangles_in(tmp_path, "obj", OBJ + "l 1 2\nsurf 0 1\n").tolist() == SQUARE.tolist()
 

@@ -243,6 +243,7 @@ def test_velocities_follow_their_ids(tmp_path):
         (DATA.replace("sphere", "bpm/sphere"), "only sphere is read"),
         (DATA.replace("7 1 0", "7 sand 0"), "line 11: type is 'sand'"),
         ("LAMMPS data file via write_data" + DATA[21:-1], "line 17: the file seems cut off"),
+        (DATA[:-4], "line 17: the file is cut off"),
         (DUMP[:-2], "line 11: the file seems cut off"),
         (DUMP.replace(BOX, "xy xz yz pp pp ff\n-2 9 1\n-2 8 0\n-2 8 0"), "line 5: the box is tilted"),
         (DUMP.replace(BOX, "abc origin ff ff ff\n10 0 0 -2\n1 10 0 -2\n0 0 10 -2"), "line 5: the box is tilted"),
