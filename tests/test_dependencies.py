@@ -1,0 +1,53 @@
+"""What pyproject.toml asks for, on each platform where Warp runs."""
+
+import runpy
+import tomllib
+from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+ROOT = Path(__file__).parents[1]
+PYPROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
+PROJECT = tomllib.loads(PYPROJECT)["project"]
+lowest_versions = runpy.run_path(str(ROOT / ".ci" / "lowest.py"))["lowest_versions"]
+
+# The packages that have no wheel on each platform that Warp has one for.
+NO_WHEEL = {
+    ("linux", "x86_64"): {"impi-rt"},
+    ("linux", "aarch64"): {"impi-rt"},
+    ("darwin", "arm64"): {"cuda-bindings", "cupti-python", "nvtx", "impi-rt"},
+    ("win32", "AMD64"): {"cupti-python", "mpich"},
+    ("win32", "ARM64"): {"usd-core", "cupti-python", "mpi4py", "mpich", "impi-rt", "vtk", "lammps"},
+}
+ONLY_BEFORE_PYTHON_3_15 = {"usd-core", "cupti-python"}
+
+
+def requirements(*extras):
+    lines = PROJECT["dependencies"] + [line for extra in extras for line in PROJECT["optional-dependencies"][extra]]
+    return [wanted for wanted in map(Requirement, lines) if wanted.name != PROJECT["name"]]
+
+
+@pytest.mark.parametrize("minor", range(11, 17))
+@pytest.mark.parametrize(("system", "machine"), NO_WHEEL)
+def test_a_package_is_left_out_just_where_it_has_no_wheel(system, machine, minor):
+    there = {"sys_platform": system, "platform_machine": machine, "python_version": f"3.{minor}"}
+    everything = requirements(*PROJECT["optional-dependencies"])
+    left_out = {wanted.name for wanted in everything if wanted.marker and not wanted.marker.evaluate(there)}
+    assert left_out == NO_WHEEL[system, machine] | (ONLY_BEFORE_PYTHON_3_15 if minor >= 15 else set())
+
+
+def test_all_that_users_install_has_a_lower_bound_that_ci_runs_on():
+    pins = {pin.name: pin for pin in map(Requirement, lowest_versions(PYPROJECT))}
+    for wanted in requirements(*PROJECT["optional-dependencies"].keys() - {"dev"}):
+        bounds = [f"=={limit.version}" for limit in wanted.specifier if limit.operator == ">="]
+        assert bounds, f"{wanted} has no lower bound"
+        assert ([str(pins[wanted.name].specifier)], pins[wanted.name].marker) == (bounds, wanted.marker)
+
+
+def test_a_bound_is_found_beside_extras_ceilings_and_markers():
+    pyproject = """[project]
+        dependencies = ["a-b>=1.2,<2", "c[d] <3, >= 2", "e; python_version >= '3.12'"]
+        optional-dependencies = {f = ["g>=4; python_version >= '3.12'", "h"]}
+    """
+    assert lowest_versions(pyproject) == ["a-b==1.2", "c==2", "g==4; python_version >= '3.12'"]
