@@ -15,13 +15,22 @@ from warp_examples.files.states import read_arrays
 pytestmark = pytest.mark.usefixtures("mpi")
 STORIES = ["bed", "hopper", "periodic", "fed", "block", "pressed", "avalanche", "two", "released"]
 
+# A rank that waits offers its core and asks again. Several on one core would spend half the test offering it to each
+# other, so they sleep instead. Two ranks wait as a user's do.
+SLEEPING_RANKS = """
+import os, runpy, time
+os.sched_yield = lambda: time.sleep(0)
+runpy.run_module("rank_stories", run_name="__main__", alter_sys=True)
+"""
+
 
 def tell(ranks, folder, device, *stories):
     folder.mkdir(exist_ok=True)
     if ranks == 1:
         rank_stories.tell(folder, device, stories)
     else:
-        on_ranks(ranks, "mpi4py", "-m", "rank_stories", device, *stories, folder=folder)
+        program = ["-m", "rank_stories"] if ranks == 2 else ["-c", SLEEPING_RANKS]
+        on_ranks(ranks, "mpi4py", *program, device, *stories, folder=folder)
     return folder
 
 
