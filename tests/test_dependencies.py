@@ -20,7 +20,7 @@ NO_WHEEL = {
     ("win32", "AMD64"): {"cupti-python", "mpich"},
     ("win32", "ARM64"): {"usd-core", "cupti-python", "mpi4py", "mpich", "impi-rt", "vtk", "lammps"},
 }
-ONLY_BEFORE_PYTHON_3_15 = {"usd-core", "cupti-python"}
+ONLY_BEFORE_PYTHON_3_15 = {"usd-core", "cupti-python"}  # nvtx has no wheel there either, but builds from source
 
 
 def requirements(*extras):
