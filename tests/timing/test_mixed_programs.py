@@ -313,7 +313,7 @@ def test_a_verdict_agrees_with_its_table(tmp_path_factory, kernel, host, drawing
     record(log, 30, body, mode=mode)
     if kernel > host + drawing + 0.1:
         assert summary(log)["bound"] == "device"
-    elif max(host, drawing) > kernel + 0.1:
+    elif max(host, drawing) > kernel + 0.1 and 0.9 * (host + drawing) > kernel + 0.1:  # nearer than that is a tie
         assert summary(log)["bound"] == "host"
         assert summary(log)["verdict"].startswith("Rendering") == (drawing > host) or abs(drawing - host) < 0.1
 

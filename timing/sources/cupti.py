@@ -45,7 +45,7 @@ def load_cupti() -> Any:
     try:
         from cupti import cupti
     except ImportError:
-        raise Unavailable("cupti-python is not installed; it is for Linux only") from None
+        raise Unavailable("cupti-python is not installed; it needs Linux, and a Python that it is built for") from None
     try:
         cupti.get_timestamp()
     except Exception as error:  # its loader and its library raise unrelated types

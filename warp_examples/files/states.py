@@ -158,6 +158,6 @@ def damage_reported(path: Path) -> Iterator[None]:
     except RecursionError:
         raise InputError(f"{path} is damaged: its scene is nested too deeply") from None
     except (ValueError, TypeError, AttributeError, IndexError, ArithmeticError) as error:
-        if isinstance(error, InputError) and str(path.stem) in str(error):  # it names the file already
+        if isinstance(error, InputError) and any(str(name) in str(error) for name in (path, parts_folder(path))):
             raise
         raise InputError(f"{path} is damaged: {error}") from None

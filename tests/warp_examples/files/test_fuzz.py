@@ -9,6 +9,7 @@ import random
 import re
 import warnings
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -137,16 +138,13 @@ def test_a_stray_letter_never_changes_the_result_in_silence(tmp_path, name):
 
 
 def test_a_damaged_log_or_state_is_never_a_traceback(tmp_path):
-    with timing.Recorder(tmp_path / "run.jsonl", device="cpu", output="none") as recorder:
-        for _ in range(4):
-            with recorder.frame(), recorder.submit():
-                pass
-    log, chance = (tmp_path / "run.jsonl").read_bytes(), random.Random(1)
+    lines = (Path(__file__).parents[3] / "docs" / "sample-gpu.jsonl").read_bytes().splitlines(True)
+    log, chance = b"".join(lines[:10] + lines[-3:]), random.Random(1)
     results = [outcome(timing.read, tmp_path / "a.jsonl", damaged(log, chance)) for _ in range(ROUNDS)]
     assert None in results
 
     dem.Solver(dem.bed(20), "cpu").save(tmp_path / "a.npz")
-    state = dict(np.load(tmp_path / "a.npz"))
+    state, chance = dict(np.load(tmp_path / "a.npz")), random.Random(2)
     for _ in range(ROUNDS // 2):
         with suppress(UnicodeError):
             scene = damaged(str(state["scene"]).encode(), chance).decode()
