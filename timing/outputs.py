@@ -9,6 +9,7 @@ import os
 import shutil
 import stat
 import tempfile
+import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -35,6 +36,8 @@ class Kind:
     """Whether a file that is not empty is an earlier output of this kind, and so may be replaced."""
     in_place: bool = False
     """It is only ever added to, so its folder need not take new files."""
+    may_be_own: Callable[[Path], bool] = lambda path: False
+    """Whether it is like what the first release wrote, which bore no signature. See `spare_if_in_doubt`."""
 
 
 def head_of(path: Path, nbytes: int = 4096) -> bytes:
@@ -151,8 +154,14 @@ def require_folder(folder: Path) -> None:
 
 def require_own(path: Path, kind: Kind) -> None:
     with _refused_on_error(path):
-        if has_content(path) and not kind.is_own(path):
+        if has_content(path) and not (kind.is_own(path) or kind.may_be_own(path)):
             raise RefusedOutputError(f"{path} exists and is not {kind.name}; delete it, or choose another name")
+
+
+def spare_if_in_doubt(path: Path, kind: Kind) -> None:
+    """Call it before replacing a claimed file. One that only may be an earlier output is moved aside."""
+    if has_content(path) and not kind.is_own(path):
+        warnings.warn(f"{path} may be another program's file, so it is now {move_aside(path)}", stacklevel=2)
 
 
 def _require_replaceable(path: Path) -> None:
@@ -170,10 +179,21 @@ def _locked(file: IO[bytes], path: Path) -> IO[bytes]:
         portalocker.lock(file, portalocker.LOCK_EX | portalocker.LOCK_NB)
     except portalocker.AlreadyLocked:
         file.close()
-        raise RefusedOutputError(f"another run is writing {path}; wait for it, or choose another name") from None
+        raise RefusedOutputError(
+            f"another run is writing {path}, or another timer of this run is; wait for it, or choose another name"
+        ) from None
     except portalocker.LockException:  # some clusters' file systems have no locks, and must still be usable
         pass
     return file
+
+
+def _open_helper(helper: Path) -> IO[bytes]:
+    try:
+        return helper.open("ab")
+    except PermissionError:
+        if not helper.exists():
+            raise
+        return helper.open("rb")  # another user's run left it
 
 
 class _Lock:
@@ -186,13 +206,15 @@ class _Lock:
             self._helper, self._file = None, _locked(path.open("ab"), path)
             return
         while True:
-            self._file = _locked(self._helper.open("ab"), path)
+            self._file = _locked(_open_helper(self._helper), path)
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(self._file.fileno()), self._helper.stat()):
                     return
             self._file.close()  # its last holder removed it just as it was opened
 
     def release(self) -> None:
+        if os.name == "nt":  # Windows removes no file that is open, so there it cannot be another run's by then
+            self._file.close()
         if self._helper and os.getpid() == self._process:  # a forked child leaves its parent's claims alone
             with suppress(OSError):
                 self._helper.unlink()

@@ -4,11 +4,11 @@ import io
 
 
 def _encoding_of(data: bytes) -> str:
-    """UTF-8, UTF-16 with a byte-order mark, or the single bytes of an older Windows or Mac program."""
+    """UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
     import ftfy  # it is slow to import, and a built-in scene reads no file
 
-    whole_pairs = data + b" " * (len(data) % 2)  # a file may be cut off in the middle of a UTF-16 character
-    return ftfy.guess_bytes(whole_pairs)[1]
+    # The newlines keep lone carriage returns from passing for a Mac's, and complete a UTF-16 character that is cut off.
+    return ftfy.guess_bytes(data + b"\n" * (2 - len(data) % 2))[1]
 
 
 def decode(data: bytes) -> str:

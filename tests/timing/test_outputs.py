@@ -2,8 +2,10 @@ import os
 import subprocess
 import sys
 import tempfile
+from contextlib import ExitStack
 from pathlib import Path
 
+import portalocker
 import pytest
 from disks import contents, files_limited_to
 
@@ -59,6 +61,26 @@ def test_a_full_log_is_raised_between_frames(log):
                         assert recorder.last_frame is None or recorder.last_frame["frame"] < begun
                     ended += 1
     assert 0 < begun == ended < 100
+
+
+def test_a_log_that_fails_after_the_last_frame_is_raised_at_the_end(log):
+    with ExitStack() as limit, pytest.raises(OSError, match="File too large"), timing.Recorder(log, output="none"):
+        limit.enter_context(files_limited_to(log.stat().st_size))
+
+
+def test_a_file_system_without_locks_is_usable(log, monkeypatch):
+    def fail(file, flags):
+        raise portalocker.LockException("not supported")
+
+    monkeypatch.setattr(portalocker, "lock", fail)
+    record(log)
+    assert len(timing.read(log).frames) == 4
+
+
+def test_a_private_files_successor_is_private_from_its_start(tmp_path):
+    (path := tmp_path / "out").touch(0o600)
+    with replacing(path) as file:
+        assert os.fstat(file.fileno()).st_mode & 0o777 == 0o600
 
 
 def test_a_full_log_does_not_stop_an_unedited_program(command):

@@ -2,9 +2,9 @@
 
 import math
 import os
-import shutil
 import sys
 from collections.abc import Iterator
+from contextlib import closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from timing.errors import LogError
 from timing.log.journal import Journal, first_record, outcome
 from timing.log.reader import read_log, read_records
 from timing.log.run import Record, Run, device_ends
+from timing.outputs import replacing_by_name
 from timing.report import sections
 from timing.report.blocks import Block, Note
 from timing.report.terminal import show
@@ -48,11 +49,9 @@ def finish_log(path: Path, observer: "Observer | None", failure: BaseException |
     if path.stat().st_size > _SLOW_TO_REWRITE_BYTES:
         show([Note("Finding the frames, which takes a while in so long a run.")], sys.__stderr__)
     records = (record for _, record, _ in read_records(path, []))
-    unfinished = path.with_name(f".{path.name}.{os.getpid()}.jsonl")
+    header, window = next(records), _Window()  # by now every stretch has been read
     in_place = not os.access(path.parent, os.W_OK)
-    header = next(records)  # by now every stretch has been read
-    journal, window = Journal(header, path if in_place else unfinished), _Window()
-    try:
+    with nullcontext(path) if in_place else replacing_by_name(path) as name, closing(Journal(header, name)) as journal:
         collector = observer.collectors.get(header["device"].partition(":")[0]) if observer else None
         for record in records:
             if record["type"] == "frame":
@@ -66,14 +65,7 @@ def finish_log(path: Path, observer: "Observer | None", failure: BaseException |
                 journal.add(record)
         clock = observer and (observer.clock if journal.run.queued else observer.cpu_clock)
         journal.summarize({**outcome(failure), "peak_memory_bytes": clock.peak_memory() if clock else None})
-        journal.close()
         journal.raise_failure()
-        if not in_place:
-            shutil.copymode(path, unfinished)
-            unfinished.replace(path)
-    finally:
-        journal.close()
-        unfinished.unlink(missing_ok=True)
     return journal.run
 
 

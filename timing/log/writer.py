@@ -40,8 +40,8 @@ def encode(record: "Record") -> bytes:
 
 def _is_log(path: Path) -> bool:
     """Its spaces are left out, and so are the zeros of UTF-16. A full disk may have cut it off at its very start."""
-    head = head_of(path, 256).translate(None, b" \0")
-    return b'"type":"run"' in head or b'{"type":"run"'.startswith(head)
+    head = head_of(path, 256)
+    return b'"type":"run"' in head.translate(None, b" \0") or b'{"type":"run"'.startswith(head)
 
 
 LOG = Kind("a timing log", _is_log, in_place=True)

@@ -55,11 +55,12 @@ def heading_of(cell: str) -> Heading:
     written = cell.strip().strip("'\"")
     name, unit = written.lower(), ""
     if name.endswith(("]", ")")) and (bracket := re.search(r"[\[(]", name)):
-        name, unit = name[: bracket.start()].rstrip(), name[bracket.start() :]
+        name, unit = name[: bracket.start()].rstrip(), plain_unit(name[bracket.start() :])
     if ending := _UNIT_AT_THE_END.search(name, 1):
-        name, unit = name[: ending.start()], ending[1]
+        name = name[: ending.start()]
+        unit = ending[1] if unit in ("", ending[1]) else f"{ending[1]} and {unit}"  # which is then refused
     name = re.sub(r"[\s_:.]", "", name)
-    return Heading(written, _SHORT_NAMES.get(name, name), plain_unit(unit))
+    return Heading(written, _SHORT_NAMES.get(name, name), unit)
 
 
 def with_our_names(headings: Sequence[Heading]) -> list[Heading]:

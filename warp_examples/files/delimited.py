@@ -10,7 +10,14 @@ import numpy as np
 from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, group_columns, refuse_misspellings, scale_of
 from warp_examples.files.table import ParticleTable
-from warp_examples.files.table_layout import Layout, cells_of, find_layout, is_content, looks_like_a_number
+from warp_examples.files.table_layout import (
+    Layout,
+    cells_of,
+    find_layout,
+    is_content,
+    looks_like_a_number,
+    refuse_another_layout,
+)
 from warp_examples.files.text import Rows, parse_rows, quoted, read_lines, warn_of_unused
 
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
@@ -31,16 +38,19 @@ def _scales(layout: Layout) -> dict[str, float]:
     return scales
 
 
-def _starts_another_section(lines: list[str], index: int, layout: Layout) -> bool:
-    """Whether the table has ended at an empty line and a title, with nothing like a particle after them."""
-    if lines[index - 1].strip(" \t,;") or any(map(looks_like_a_number, cells_of(lines[index], layout.delimiter))):
-        return False
+def _is_title(lines: list[str], index: int, layout: Layout) -> bool:
+    """Whether the line follows an empty one, and has no number."""
+    cells = cells_of(lines[index], layout.delimiter)
+    return not lines[index - 1].strip(" \t,;") and not any(map(looks_like_a_number, cells))
+
+
+def _has_particles(lines: list[str], layout: Layout) -> bool:
     used = layout.used
-    for line in filter(is_content, lines[index:]):
+    for line in filter(is_content, lines):
         cells = cells_of(line, layout.delimiter)
         if used[-1] < len(cells) <= len(layout.headings) and all(looks_like_a_number(cells[at]) for at in used):
-            return False
-    return True
+            return True
+    return False
 
 
 def _wrong_width(where: str, found: int, width: int, is_last_line: bool) -> InputError:
@@ -58,9 +68,15 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
     doubtful = []
     for index in range(layout.first_row, len(lines)):
         line, number = lines[index], index + 1
-        if not is_content(line) or line in layout.header_lines:
+        if line in layout.header_lines:
             continue
-        if rows.numbers and rows.numbers[-1] < index and _starts_another_section(lines, index, layout):
+        if not is_content(line):
+            if rows.numbers and layout.header_lines and line.strip(" \t,;"):
+                refuse_another_layout(f"{path}, line {number}", line, layout)
+            continue
+        if rows.numbers and rows.numbers[-1] < index and _is_title(lines, index, layout):
+            if _has_particles(lines[index:], layout):
+                raise InputError(f"{path}, line {number}: {quoted(line)} is among the particles; put a # before it")
             warnings.warn(f"{path}, line {number}: the table ends here, and {quoted(line)} is not read", stacklevel=2)
             break
         cells = cells_of(line, layout.delimiter)
@@ -69,6 +85,9 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
                 raise _wrong_width(f"{path}, line {number}", len(cells), width, number == len(lines))
             if layout.headings[-1].name and len(cells) < width and (layout.delimiter is None or number == len(lines)):
                 doubtful.append(number)
+        if not rows.numbers and layout.header_lines:
+            nameless = [at for at, cell in enumerate(cells[:width]) if cell.strip() and not layout.headings[at].name]
+            warn_of_unused(layout.where, "nameless column", [f"number {at + 1}" for at in nameless])
         if frozen is not None:
             cells[frozen] = _SWITCHES.get(cells[frozen].strip().lower(), cells[frozen])
         rows.add(_BETWEEN.join([cells[column] for column in used]), number)

@@ -25,7 +25,7 @@ from warp_examples.files.text import (
 MOST_CORNERS = 20_000
 _NOT_OF_THE_SHAPE = frozenset({"vt", "vn", "vp", "o", "g", "s", "mg", "usemtl", "mtllib", "usemap", "maplib"})
 _INDEX = re.compile(r"[-+]?[0-9]{1,15}")
-_VERTEX_WIDTHS = (3, 4, 6, 7)  # x, y and z may be followed by a weight, a colour, or both
+_VERTEX_WIDTHS = range(3, 8)  # x, y and z may be followed by a weight, a colour, or both
 
 
 @dataclass

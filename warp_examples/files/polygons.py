@@ -13,7 +13,7 @@ class Triangulation(NamedTuple):
     owners: np.ndarray
     """The index of each one's polygon."""
     crossed: list[int]
-    """The polygons that cross themselves, and so have no clear inside."""
+    """The polygons that cross themselves, and so have no clear inside. They are left as fans."""
 
 
 def _area_vectors(triangles: np.ndarray) -> np.ndarray:
@@ -21,8 +21,8 @@ def _area_vectors(triangles: np.ndarray) -> np.ndarray:
     return np.cross(second - first, third - first) / 2
 
 
-def _cut_concave(corners: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Its triangles, which turn the same way as it does, and whether it crosses itself, as seen along `normal`."""
+def _cut_concave(corners: np.ndarray, normal: np.ndarray) -> np.ndarray | None:
+    """Its triangles, which turn the same way as it does. None if it crosses itself, as seen along `normal`."""
     import mapbox_earcut
 
     across = np.linalg.svd(normal[None])[2][1:]  # two directions at right angles to the normal
@@ -31,8 +31,9 @@ def _cut_concave(corners: np.ndarray, normal: np.ndarray) -> tuple[np.ndarray, b
     triangles = corners[indices.reshape(-1, 3)]
     area = np.cross(corners - corners[0], np.roll(corners, -1, axis=0) - corners[0]).sum(axis=0) @ normal / 2
     areas = _area_vectors(triangles) @ normal
-    is_crossed = not len(triangles) or abs(np.abs(areas).sum() - abs(area)) > _ROUNDING * abs(area)
-    return np.where((areas * area < 0)[:, None, None], triangles[:, ::-1], triangles), is_crossed
+    if not len(triangles) or abs(np.abs(areas).sum() - abs(area)) > _ROUNDING * abs(area):
+        return None
+    return np.where((areas * area < 0)[:, None, None], triangles[:, ::-1], triangles)
 
 
 def triangles_of(polygons: np.ndarray) -> Triangulation:
@@ -54,9 +55,10 @@ def triangles_of(polygons: np.ndarray) -> Triangulation:
     owners = [np.repeat(np.flatnonzero(~is_concave), corners - 2)]
     crossed = []
     for index in np.flatnonzero(is_concave).tolist():
-        pieces, is_crossed = _cut_concave(polygons[index], largest[index] / sizes[index].max())
+        pieces = _cut_concave(polygons[index], largest[index] / sizes[index].max())
+        if pieces is None:
+            pieces = fans[index]
+            crossed.append(index)
         triangles.append(pieces)
         owners.append(np.full(len(pieces), index))
-        if is_crossed:
-            crossed.append(index)
     return Triangulation(np.concatenate(triangles), np.concatenate(owners), crossed)

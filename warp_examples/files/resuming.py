@@ -46,6 +46,12 @@ def note_of(marks: Sequence[Mark], unwritten: Sequence[str]) -> bytes:
     return json.dumps({"marks": [asdict(mark) for mark in marks[-_MOST_MARKS:]], "unwritten": unwritten}).encode()
 
 
+def _another_runs(path: Path) -> RefusedOutputError:
+    return RefusedOutputError(
+        f"{path} was written by another run than the one that is being resumed; choose another name"
+    )
+
+
 @dataclass
 class Resume:
     """What the outputs of a resumed run know of its state."""
@@ -78,9 +84,12 @@ class Resume:
     def require_own(self, path: Path, shows_the_state: bool | None) -> None:
         """For an output that has earlier frames and no mark. `shows_the_state` is None if it lacks the saved frame."""
         if shows_the_state is False or (shows_the_state is None and self.has_note):
-            raise RefusedOutputError(
-                f"{path} was written by another run than the one that is being resumed; choose another name"
-            )
+            raise _another_runs(path)
+
+    def require_earlier_try(self, path: Path, first_frame: int, spacing: int) -> None:
+        """An output that has only later frames is replaced if it starts where a resume from this state would."""
+        if first_frame - spacing > self.frame:
+            raise _another_runs(path)
 
     def is_at(self, position: np.ndarray) -> bool | None:
         """Whether the particles are at these places, as far as float32 can tell. None if that is not known."""

@@ -24,7 +24,7 @@ from warp_examples.files.parts import as_whole, is_by_contact, merged, rows_of
 
 FORMAT = 4
 """The newest. A state is of format 1 unless it says otherwise."""
-COMMENT = "comment"
+COMMENT = "the archive's comment"
 """The bytes under this key of a state become its archive's comment, and are not one of its arrays."""
 _INDEX_FORMAT = 3  # the least that an index has
 _SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")

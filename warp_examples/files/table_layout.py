@@ -101,28 +101,45 @@ def _is_particle(line: str, layout: Layout) -> bool:
     return any(index < len(cells) and looks_like_a_number(cells[index]) for index in layout.used)
 
 
-def _is_row_of_units(line: str, units: Sequence[str], layout: Layout) -> bool:
-    """A column with no unit may be marked 1. A comment must name a known unit, and have a cell for each column."""
-    of_used_columns = {units[column] for column in layout.used if column < len(units)} - {"", "1"}
-    if not of_used_columns or any(map(looks_like_a_number, of_used_columns)):
-        return False
-    is_known = not KNOWN_UNITS.isdisjoint(of_used_columns)
-    has_every_cell = len(units) == len(layout.headings)
+def _units_in(line: str, layout: Layout) -> list[str] | None:
+    """The line's cells, if it is a row of units. A column with no unit may be marked - or 1."""
+    cells = cells_of(line.lstrip("#%/ "), layout.delimiter)
+    units = [plain_unit(cell) for cell in cells]
     if not is_content(line):
-        return is_known and has_every_cell
-    return is_known or (has_every_cell and "1" not in units and line not in layout.header_lines)
+        stated = [(cell.strip(), unit) for cell, unit in zip(cells, units, strict=True) if unit not in ("", "-", "1")]
+        are_all_units = all(unit in KNOWN_UNITS or re.fullmatch(r"[\[(][^\d\s].*[\])]", cell) for cell, unit in stated)
+        return units if len(stated) > 1 and are_all_units else None
+    of_used_columns = {units[column] for column in layout.used if column < len(units)} - {"", "1"}
+    if not of_used_columns or any(map(looks_like_a_number, of_used_columns)) or line in layout.header_lines:
+        return None
+    is_known = not KNOWN_UNITS.isdisjoint(of_used_columns)
+    return units if is_known or (len(units) == len(layout.headings) and "1" not in units) else None
+
+
+def refuse_another_layout(where: str, comment: str, layout: Layout) -> None:
+    """Files that were joined may differ in their columns or units, and say so only in a comment."""
+    columns = [(heading.name, heading.unit) for heading in layout.headings]
+    known_names = {*NAMES, *(name for name, _ in columns)}
+    others = [(heading.name, heading.unit) for heading in (_header_in(comment) or (None, []))[1]]
+    is_another_header = others and others != columns and all(name in known_names for name, _ in others)
+    if is_another_header or _units_in(comment, layout):
+        raise InputError(f"{where}: the columns or their units change here; give each part as a file of its own")
 
 
 def _with_units(path: Path, lines: list[str], layout: Layout) -> Layout:
-    """Takes in a row of units, which is the next line under the header that is not empty."""
-    index = next((at for at in range(layout.first_row, len(lines)) if lines[at].strip(' \t,;|"')), None)
-    if index is None:
-        return layout
-    line, where = lines[index], f"{path}, line {index + 1}"
-    units = [plain_unit(cell) for cell in cells_of(line.lstrip("#%/ "), layout.delimiter)]
-    if not _is_row_of_units(line, units, layout):
-        return layout
-    if layout.delimiter is None and len(units) != len(layout.headings):
+    """Takes in a row of units, which lies between the header and the first particle, and may be a comment."""
+    for index in range(layout.first_row, len(lines)):
+        if units := _units_in(lines[index], layout):
+            layout = replace(layout, first_row=index + 1, header_lines=[*layout.header_lines, lines[index]])
+            return _apply_units(f"{path}, line {index + 1}", units, is_content(lines[index]), layout)
+        if is_content(lines[index]):
+            break
+    return layout
+
+
+def _apply_units(where: str, units: list[str], is_a_row: bool, layout: Layout) -> Layout:
+    """Only the delimiters of a row that is no comment show which of its cells are empty."""
+    if len(units) != len(layout.headings) and not (is_a_row and layout.delimiter):
         raise InputError(
             f"{where}: {len(units)} units for {len(layout.headings)} columns. Write - where there is none."
         )
@@ -134,7 +151,7 @@ def _with_units(path: Path, lines: list[str], layout: Layout) -> Layout:
         if unit:
             headings[column] = replace(heading, unit=unit)
             scale_of(where, headings[column])  # so that an unknown unit is refused with this line's number
-    return replace(layout, headings=headings, first_row=index + 1, header_lines=[*layout.header_lines, line])
+    return replace(layout, headings=headings)
 
 
 def _named_by_the_user(path: Path, lines: list[str], columns: Sequence[str]) -> Layout:

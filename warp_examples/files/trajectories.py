@@ -14,10 +14,11 @@ import numpy as np
 from timing.outputs import Kind, head_of, is_stream, naming_failure
 from warp_examples.files.dumps import SNAPSHOT_START
 from warp_examples.files.lammps import DEFAULT_BOUNDS, Bounds
+from warp_examples.files.text import is_number
 
 Periods = Sequence[tuple[float, float] | None]
 _CHUNK_ROWS = 10_000
-_BOUND_FORMAT = ".17g"
+_BOUND_FORMAT = ".16E"  # no other program writes that capital, so it marks a dump as ours
 _WRITTEN = {
     "position": ("x y z", "%.15g"),
     "velocity": ("vx vy vz", "%.9g"),
@@ -32,23 +33,34 @@ _ANY_COLUMNS = "".join(f"(?: {names})?" for names, _ in _WRITTEN.values())
 _HEADER = re.compile(
     (
         r"ITEM: TIMESTEP\s+(?P<step>\d{1,20})\s+ITEM: NUMBER OF ATOMS\s+(?P<count>\d{1,20})\s+"
-        r"ITEM: BOX BOUNDS(?: pp| ss){3}(?P<bounds>(?:\s+[-+.e\d]+){6})\s+"
+        r"ITEM: BOX BOUNDS(?: pp| ss){3}(?P<bounds>(?:\s+[-+.eE\d]+){6})\s+"
         rf"ITEM: ATOMS id type{_ANY_COLUMNS}\r?\n"
     ).encode()
 )
 
 
+def _bounds_in(head: bytes) -> list[str]:
+    """As the first snapshot spells them, if its header has the form of ours."""
+    header = _HEADER.search(head)
+    return [bound for bound in header["bounds"].decode().split() if is_number(bound)] if header else []
+
+
+def _has_first_spelling(path: Path) -> bool:
+    """The first release wrote bounds with as few digits as %.17g needs. So does LIGGGHTS, if they are round."""
+    bounds = _bounds_in(head_of(path))
+    return len(bounds) == 6 and all(format(float(bound), ".17g") == bound for bound in bounds)
+
+
 def _is_own(path: Path) -> bool:
-    """LAMMPS's own dumps have other columns, or spell their bounds in another way."""
     head = head_of(path)
-    if header := _HEADER.search(head):
-        with suppress(ValueError):
-            return all(format(float(bound), _BOUND_FORMAT) == bound for bound in header["bounds"].decode().split())
+    if bounds := _bounds_in(head):
+        is_signed = all(format(float(bound), _BOUND_FORMAT) == bound for bound in bounds)
+        return is_signed or (_has_first_spelling(path) and max(map(len, bounds)) > 15)
     ends_in_its_header = head.count(b"\n") < 9
     return ends_in_its_header and SNAPSHOT_START.startswith(head[: len(SNAPSHOT_START)])
 
 
-DUMP = Kind("a dump that --dump wrote", _is_own, in_place=True)
+DUMP = Kind("a dump that --dump wrote", _is_own, in_place=True, may_be_own=_has_first_spelling)
 
 
 @dataclass(frozen=True)

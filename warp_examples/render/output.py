@@ -30,8 +30,5 @@ class Output:
         """Called between frames, again and again for as long as it returns True."""
         return False
 
-    def complete(self) -> None:
-        """Called after the last frame, an interrupt or a failed output, unless the simulation itself failed."""
-
     def close(self) -> None:
         """Called however the run ends."""

@@ -59,7 +59,10 @@ class TimeSeries(Output):
         require_folder(self._folder)
 
     def _go_on_from(self, resume: Resume) -> None:
-        self._entries = [entry for entry in read_collection(self._path) or () if _frames_done(entry) <= resume.frame]
+        entries = read_collection(self._path) or []
+        if len(frames := sorted({_frames_done(entry) for entry in entries})) > 1:
+            resume.require_earlier_try(self._path, frames[0], frames[1] - frames[0])
+        self._entries = [entry for entry in entries if _frames_done(entry) <= resume.frame]
         self._earlier_mark = resume.take_mark(self._folder)
         if self._entries and not self._earlier_mark:
             saved_frame, shows_the_state = self._folder / _piece("particles", resume.frame), None

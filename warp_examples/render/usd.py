@@ -94,6 +94,7 @@ class Stage(Output):
     def _go_on_from(self, resume: Resume) -> None:
         codes = _clip_codes(self._path) or range(0)
         self._kept = range(codes.start, min(codes.stop, resume.frame + 1), codes.step)
+        resume.require_earlier_try(self._path, codes.start, codes.step)
         self._earlier_mark = resume.take_mark(self._folder)
         if self._kept and not self._earlier_mark:
             resume.require_own(self._path, self._shows(resume) if resume.frame in self._kept else None)

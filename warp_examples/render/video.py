@@ -1,5 +1,6 @@
 """MP4 and GIF, streamed to ffmpeg so that memory stays flat."""
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -16,43 +17,60 @@ from timing.outputs import (
     has_content,
     head_of,
     move_aside,
+    naming_failure,
     replacing_by_name,
+    spare_if_in_doubt,
     write_failure,
 )
 from warp_examples.errors import InputError
 from warp_examples.render.pictures import Drawn
 
+_SIGNATURE = "made_by_warp_particles"
+_LONGEST_INDEX = 1 << 25  # [bytes]
+# A comment, and then the byte that ends every GIF.
+_GIF_ENDING = b"!\xfe" + bytes([len(_SIGNATURE)]) + _SIGNATURE.encode() + b"\0;"
 # Players take an untagged HD video for BT.709, and ffmpeg would convert it by BT.601.
 _BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
 _BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
 # In fragments, a video plays up to wherever a crash or a full disk ended it.
 _FRAGMENTS = "-movflags +empty_moov+delay_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
+_COMMENT = f"-metadata comment={_SIGNATURE}"
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _RATES = {".mp4": "30", ".gif": "25"}
 _SETTINGS = {
-    ".mp4": f"-vf {_BT709},{_BT709_TAGS} -c:v libx264 -crf 20 -preset fast {_FRAGMENTS} -f mp4",
+    ".mp4": f"-vf {_BT709},{_BT709_TAGS} -c:v libx264 -crf 20 -preset fast {_FRAGMENTS} {_COMMENT} -f mp4",
     ".gif": f"-vf {_GIF_FILTER} -f gif",
 }
 
 
 def _is_own_mp4(path: Path) -> bool:
-    """x264 notes its settings in the first frame, which follows an index of some bytes for each frame."""
-    head = head_of(path, 1 << 24)
-    has_no_frame = head[4:8] == b"ftyp" and len(head) < 2048
-    return has_no_frame or (b" subme=6 " in head and b" crf=20.0 " in head and b"soun" not in head[:4096])
+    """The signature is at the end of the index, which comes first and has some bytes for each frame."""
+    head = head_of(path, _LONGEST_INDEX)
+    has_no_frame = head[4:8] == b"ftyp" and len(head) < 1000
+    return has_no_frame or _SIGNATURE.encode() in head
+
+
+def _is_like_own_mp4(path: Path) -> bool:
+    """x264 notes its settings in the first frame."""
+    head = head_of(path)
+    return b" subme=6 " in head and b" crf=20.0 " in head
 
 
 def _is_own_gif(path: Path) -> bool:
-    """After a full palette, ffmpeg's has an endless loop, and then our 4 hundredths of a second for a frame."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - len(_GIF_ENDING)))
+        return file.read() == _GIF_ENDING
+
+
+def _is_like_own_gif(path: Path) -> bool:
+    """After a full palette, ffmpeg's has an endless loop."""
     head = head_of(path)
-    loop = b"!\xff\x0bNETSCAPE2.0\x03\x01\0\0\0!\xf9\x04"
-    after_palette = head[13 + 3 * 256 :]
-    return head.startswith(b"GIF89a") and after_palette.startswith(loop) and after_palette[len(loop) + 1] == 4
+    return head.startswith(b"GIF89a") and head[13 + 3 * 256 :].startswith(b"!\xff\x0bNETSCAPE2.0")
 
 
 _KINDS = {
-    ".mp4": Kind("a video that --output wrote", _is_own_mp4),
-    ".gif": Kind("a GIF that --output wrote", _is_own_gif),
+    ".mp4": Kind("a video that --output wrote", _is_own_mp4, may_be_own=_is_like_own_mp4),
+    ".gif": Kind("a GIF that --output wrote", _is_own_gif, may_be_own=_is_like_own_gif),
 }
 
 
@@ -117,6 +135,7 @@ class Video(Drawn):
     def _start(self) -> _Ffmpeg:
         if self._is_resumed and has_content(self._path):
             warnings.warn(f"the earlier frames are now in {move_aside(self._path)}", stacklevel=2)
+        spare_if_in_doubt(self._path, _KINDS[self._suffix])
         rate, (width, height) = _RATES[self._suffix], self.size
         arguments = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i - -r {rate} {_SETTINGS[self._suffix]}"
         return _Ffmpeg(self._program, arguments.split(), self._path, self._path)
@@ -130,17 +149,23 @@ class Video(Drawn):
         except OutputError as error:
             warnings.warn(f"the video has every frame, but stays in fragments: {error}", stacklevel=2)
 
+    def _sign_gif(self) -> None:
+        with naming_failure(self._path), self._path.open("r+b") as file:
+            file.seek(-1, os.SEEK_END)
+            file.write(_GIF_ENDING)
+
     def _stop(self) -> None:
         encoder, self._encoder = self._encoder, None
         if encoder:
             encoder.finish()
-            if self._suffix == ".mp4" and has_content(self._path):
-                self._join_fragments()
+            if has_content(self._path):
+                (self._join_fragments if self._suffix == ".mp4" else self._sign_gif)()
 
     def write(self, frame: int) -> None:
         self.draw()
         with self.recorder.scope("encode"):
-            self._encoder = self._encoder or self._start()
+            with naming_failure(self._path):
+                self._encoder = self._encoder or self._start()
             if not self._encoder.send(self.painter.picture.read().tobytes()):
                 self._stop()
                 raise write_failure(self._path, "ffmpeg ended early")

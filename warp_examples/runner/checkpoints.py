@@ -28,32 +28,36 @@ class Reservation:
     def __init__(self, state: Path) -> None:
         self._folder = Path(os.path.realpath(state)).parent
         self._file: IO[bytes] | None = None
-        self._held = self._for_the_scene = 0
+        self._held = self._asked_for = self._for_the_scene = 0
 
     def allow_for(self, solver: Simulation) -> None:
         surfaces = solver.scenery().surfaces
         self._for_the_scene = _BYTES_BESIDE_PARTICLES + 2 * sum(s.vertices.nbytes + s.faces.nbytes for s in surfaces)
 
-    def keep(self, particles: int) -> None:
-        needed = self._for_the_scene + STATE_BYTES * particles
-        if needed <= self._held or not hasattr(os, "posix_fallocate"):
-            return
-        self.release()
-        self._held = needed
+    def _grow_to(self, nbytes: int) -> bool:
         try:
-            self._file = tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
-            os.posix_fallocate(self._file.fileno(), 0, needed)
-        except OSError:  # the state is smaller than this, and may still fit
-            self._close()
+            self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
+            os.posix_fallocate(self._file.fileno(), self._held, nbytes - self._held)
+        except OSError:
+            if self._file:
+                self._file.truncate(self._held)  # a call that fails may have taken all that was free
+            return False
+        self._held = nbytes
+        return True
 
-    def _close(self) -> None:
-        if self._file:
-            self._file.close()
-        self._file = None
+    def keep(self, particles: int) -> None:
+        """Most states are far smaller than is asked for, so where that much is not free, a part of it is held."""
+        needed = self._for_the_scene + STATE_BYTES * particles
+        if needed > self._asked_for and hasattr(os, "posix_fallocate"):
+            self._asked_for = needed
+            for nbytes in (needed, needed // 2, needed // 4):
+                if nbytes <= self._held or self._grow_to(nbytes):
+                    break
 
     def release(self) -> None:
-        self._close()
-        self._held = 0
+        if self._file:
+            self._file.close()
+        self._file, self._held, self._asked_for = None, 0, 0
 
 
 class Guarded(Output):
@@ -125,7 +129,8 @@ class Checkpoint(Output):
     def _save(self, read: Reader) -> None:
         marks = [*self._marks, *filter(None, (other.mark() for other in self._others))]
         unwritten = [other.flag for other in self._others if other.failure]
-        self.close()
+        if self._reservation:
+            self._reservation.release()
         self._write_state(self._labels | {COMMENT: note_of(marks, unwritten)}, read)
 
     def write(self, frame: int) -> None:
@@ -133,12 +138,8 @@ class Checkpoint(Output):
         if self._reservation:
             self._reservation.keep(self._solver.count)
 
-    def complete(self) -> None:
+    def save_at_the_end(self) -> None:
         self._save(wp.array.numpy)
-
-    def close(self) -> None:
-        if self._reservation:
-            self._reservation.release()
 
 
 class SharedCheckpoint(Checkpoint):

@@ -120,8 +120,8 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding], ran
                 loop.run(range(job.first_frame, job.frames), stop)
                 recorder.drain()
                 solver.check()
-                for output in outputs.in_order:
-                    output.complete()
+                if outputs.checkpoint:
+                    outputs.checkpoint.save_at_the_end()
                 failure = outputs.failure or loop.log_failure
                 try:
                     closing.close()

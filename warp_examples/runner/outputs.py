@@ -98,6 +98,7 @@ class Outputs:
         """The state is last, so that it is never ahead of the others."""
         self.to_make_up: list[Output] = []
         """Those that failed to write the frame that this run resumes from."""
+        self.checkpoint: Checkpoint | None = None
         is_first, log = ranks.rank == 0, options.log and rank_log(options.log, ranks.rank)
         if options.save and is_first:
             claims.claim(options.save, STATE)
@@ -126,8 +127,10 @@ class Outputs:
             kind = Checkpoint if ranks.size == 1 else SharedCheckpoint
             labels = {"example": example.name, "scene_name": job.scene_name, "frames": job.frames}
             marks = job.resume.marks if job.resume else []
-            self.in_order.append(kind(options.save, options.save_every or 0, labels, self._guarded, marks, reservation))
-            closing.callback(self.in_order[-1].close)
+            self.checkpoint = kind(options.save, options.save_every or 0, labels, self._guarded, marks, reservation)
+            self.in_order.append(self.checkpoint)
+        if reservation:
+            closing.callback(reservation.release)
 
         ranks.any(False)  # no rank changes a file until all have found theirs usable
         if log and job.resume and is_first:

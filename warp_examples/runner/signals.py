@@ -23,7 +23,7 @@ def _stop_signals() -> list[int]:
 
 
 class StopRequest:
-    """The first Ctrl-C, SIGTERM or SIGHUP sets `made`. A second Ctrl-C stops at once."""
+    """The first Ctrl-C, SIGTERM or SIGHUP sets `made`. A second Ctrl-C raises `KeyboardInterrupt`."""
 
     def __init__(self) -> None:
         self.made = False

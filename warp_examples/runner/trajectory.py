@@ -7,7 +7,15 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.outputs import Claims, free_name_beside, has_content, is_stream, naming_failure, replacing
+from timing.outputs import (
+    Claims,
+    free_name_beside,
+    has_content,
+    is_stream,
+    naming_failure,
+    replacing,
+    spare_if_in_doubt,
+)
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.trajectories import DUMP, last_snapshot_until, positions_in, write_snapshot
@@ -63,6 +71,10 @@ class Trajectory(Output):
             if self._is_proven is None:
                 self._find_place(self._resume, solver.steps_per_frame)
             self._rewind()
+        elif has_content(self._path):
+            spare_if_in_doubt(self._path, DUMP)
+            with naming_failure(self._path):
+                self._path.write_bytes(b"")
 
     def wants(self, frame: int) -> bool:
         return (frame + 1) % self.every == 0

@@ -83,7 +83,8 @@ def test_what_is_odd_but_clear_is_read_with_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="counts 0 triangles and holds 2"):
         assert triangles_in(tmp_path, "stl", binary_stl(count=0)).tolist() == SQUARE.tolist()
     with pytest.warns(UserWarning, match="line 7: the face crosses itself"):
-        assert triangles_in(tmp_path, "obj", OBJ + "f 1 2 4 3\n")[:2].tolist() == SQUARE.tolist()
+        triangles = triangles_in(tmp_path, "obj", VERTICES + "f 1 2 3\n\nf 1 2 4 3\nf 1 3 4\n")
+    assert len(triangles) == 4 and triangles[[0, 3]].tolist() == SQUARE.tolist()
     with pytest.warns(UserWarning, match="statements 'l', 'surf' are not used"):
         assert triangles_in(tmp_path, "obj", OBJ + "l 1 2\nsurf 0 1\n").tolist() == SQUARE.tolist()
 

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,12 +14,14 @@ from disks import contents, files_limited_to
 from samples import DUMP, written
 from scripted import Script, Scripted, play, rows_at, scripted
 
-from timing.outputs import Claims, Kind
+from timing.outputs import Claims, Kind, OutputError
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.files.particles import read_particles
 from warp_examples.nbody.__main__ import EXAMPLE as NBODY
+from warp_examples.render.paraview import TimeSeries
 from warp_examples.runner.checkpoints import Reservation
+from warp_examples.scale.__main__ import main as sweep
 
 STEADY = scripted(Script(counts=(30,)))
 SERIES = [("--dump", "run.dump"), ("--output", "run.pvd"), ("--output", "run.usda")]
@@ -69,6 +70,7 @@ def every(flag, frames):
         ("--dump", "a.dump", DUMP.replace("pp pp ff", "pp pp pp").replace("-2 8", "-2.0e+00 8.0e+00")),
         ("--log", "a.jsonl", '{"loss": 0.5}\n'),
         ("--log", "a.log", "my notes"),
+        ("--log", "a.raw", bytes(9000)),
         ("--save", "a.npz", None),
         ("--output", "a.pvd", '<VTKFile type="Collection"><Collection><DataSet file="b.vtu"/></Collection></VTKFile>'),
         ("--output", "a.usda", '#usda 1.0\ndef Xform "World" {}\n'),
@@ -116,6 +118,32 @@ def test_a_run_holds_its_outputs_until_it_ends(monkeypatch):
     monkeypatch.setattr(Scripted, "step", step_and_start_rivals)
     assert go(*(word for pair in outputs.items() for word in pair)) == 0
     assert statuses == [2] * 4 and frames_in("a.dump") == [1, 2, 3, 4, 5]
+
+
+def test_a_dump_that_may_be_another_programs_is_moved_aside_and_an_earlier_one_is_emptied(capsys):
+    theirs = written(Path("a.dump"), DUMP.replace("pp pp ff", "pp pp pp")).read_bytes()
+    assert go("--dump", "a.dump") == 0
+    assert "it is now a.1.dump" in capsys.readouterr().err and Path("a.1.dump").read_bytes() == theirs
+    assert go("--dump", "a.dump", "--dump-every", 10) == 0
+    assert frames_in("a.dump") == [] and not Path("a.2.dump").exists()
+
+
+def test_a_file_that_the_scene_reads_is_refused(capsys):
+    assert go("--dump", "grains.dump", "--scene", "bed", "--particles", 20, "--frames", 1, example=DEM) == 0
+    law = 'law = "hooke"\nkn = 1e4\nkt = 1e4\ngamma_n = 1\ngamma_t = 1\nfriction = 0.5'
+    written(Path("a.toml"), f'[particles]\nfile = "grains.dump"\n[contact]\n{law}')
+    assert go("--scene", "a.toml", "--dump", "grains.dump", example=DEM) == 2
+    assert "which this command also uses" in capsys.readouterr().err
+
+
+def test_a_folder_of_pictures_or_of_a_sweep_is_refused_if_held_or_somebody_elses(capsys):
+    with Claims() as others:
+        for name in ("out/frame_00000.png", "out/sweep.json"):
+            others.claim(Path(name), Kind("anything", lambda path: True))
+        assert go("--output", "out") == 2 and sweep(["--output", "out", "--particles", "10"]) == 2
+    assert capsys.readouterr().err.count("another run is writing") == 2
+    written(Path("out/frame_00003.png"), "mine")
+    assert go("--output", "out") == 2 and "frame_00003.png exists and is not" in capsys.readouterr().err
 
 
 def test_a_link_to_an_input_is_refused(capsys):
@@ -184,6 +212,24 @@ def test_a_state_of_an_earlier_release_goes_on_in_its_outputs(flag, name, spacin
         assert frames_in("run.1.dump") == [6, 9, 12]
 
 
+@pytest.mark.parametrize("name", ["run.pvd", "run.usda"])
+def test_an_output_of_later_frames_is_replaced_only_by_the_same_resume(name, capsys):
+    for frames in (2, 6):
+        assert go("--frames", frames, "--save", f"{frames}.npz") == 0
+    for frames in (10, 9):
+        assert go("--resume", "6.npz", "--frames", frames, "--output", name) == 0
+    assert go("--resume", "2.npz", "--frames", 8, "--output", name) == 2
+    assert "another run" in capsys.readouterr().err and frames_in(name) == [7, 8, 9]
+
+
+def test_a_snapshot_that_is_cut_off_is_not_kept():
+    assert go("--frames", 3, "--save", "a.npz", "--dump", "a.dump") == 0
+    np.savez("old.npz", **np.load("a.npz"))
+    written(Path("a.dump"), Path("a.dump").read_bytes()[:-200])
+    assert go("--frames", 4, "--resume", "old.npz", "--dump", "a.dump") == 0
+    assert frames_in("a.dump") == [1, 2, 4]
+
+
 def test_a_rewind_leaves_no_time_behind():
     assert go("--dump", "a.dump", "--frames", 2, "--save", "a.npz") == 0
     assert go("--dump", "a.dump") == 0
@@ -230,6 +276,15 @@ def test_a_full_log_costs_neither_the_state_nor_a_snapshot(mode, capsys):
     assert 1 < (saved := np.load("a.npz")["frame"]) < 40 and frames_in("a.dump") == list(range(1, saved + 1))
 
 
+def test_a_failure_at_the_close_comes_after_the_state(monkeypatch, capsys):
+    def fail(output):
+        raise OutputError("it did not close.")
+
+    monkeypatch.setattr(TimeSeries, "close", fail)
+    assert go("--output", "a.pvd", "--save", "a.npz") == 1
+    assert "it did not close. The state after frame 5" in capsys.readouterr().err and np.load("a.npz")["frame"] == 5
+
+
 def test_a_checkpoint_is_never_ahead_of_the_dump(monkeypatch):
     seen, state = [], Scripted.state
 
@@ -243,19 +298,29 @@ def test_a_checkpoint_is_never_ahead_of_the_dump(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="needs posix_fallocate")
-def test_room_is_held_for_the_state_while_other_outputs_are_written(monkeypatch):
-    held, keep = [], Reservation.keep
+def test_room_is_held_for_the_state_except_while_it_is_written(monkeypatch):
+    reservations, held, make, snapshot = [], [], Reservation.__init__, Scripted.snapshot
 
-    def keep_and_look(reservation, particles):
-        keep(reservation, particles)
-        held.append(512 * os.fstat(reservation._file.fileno()).st_blocks)
+    def look_and_give_the_snapshot(solver, read):
+        file = reservations[0]._file
+        held.append(512 * os.fstat(file.fileno()).st_blocks if file else 0)
+        return snapshot(solver, read)
 
-    monkeypatch.setattr(Reservation, "keep", keep_and_look)
-    assert (
-        go("--dump", "a.dump", "--save", "a.npz", "--scene", "bed", "--particles", 400, example=replace(DEM, frames=30))
-        == 0
-    )
-    assert len(held) == 31 and min(held) > Path("a.npz").stat().st_size
+    monkeypatch.setattr(Reservation, "__init__", lambda own, path: (make(own, path), reservations.append(own))[0])
+    monkeypatch.setattr(Scripted, "snapshot", look_and_give_the_snapshot)
+    assert go("--dump", "a.dump", "--save", "a.npz", "--save-every", 2, "--frames", 3) == 0
+    assert [room > Path("a.npz").stat().st_size for room in held] == [True, True, False, True, False]
+    assert held[2] == held[4] == 0
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="needs posix_fallocate")
+def test_room_that_is_held_stays_held_when_there_is_no_more():
+    reservation = Reservation(Path("a.npz"))
+    with files_limited_to(100_000):
+        for particles, room in ((200, 60_000), (201, 60_300), (5000, 60_300)):
+            reservation.keep(particles)
+            assert os.fstat(reservation._file.fileno()).st_size == room
+    reservation.release()
 
 
 def test_a_run_with_no_standard_streams_prints_into_none_of_its_files(command):

@@ -58,6 +58,9 @@ def assert_is_the_sample(table):
         "x y z radius id\nmm mm mm mm -\n500 -1500 2000 250 1\n3000 4000 5500 125 2\n",
         "x;y;z;radius\nm;m;m;µm\n0,5;-1,5;2;250000\n3;4;5,5;125000\n".encode("cp1252"),
         "x,y,z,radius\n-,-,-,-\n" + ROWS,
+        "x,y,z,radius\n# from the sieve\n# mm,mm,mm,mm\n" + IN_MM,
+        "x,y,z,radius,density [kg/m³]\r0.5,-1.5,2,0.25,1\r3,4,5.5,0.125,1\r".encode("cp1252"),
+        CLEAN.replace("\n3", "\n# x, y, z, as measured\n3"),
         "x,y,z,radius\n# all lengths are in m\n" + ROWS,
         "x,y,z,radius\nmm,mm,mm,mm\n500,-1500,2000,250\nx,y,z,radius\nmm,mm,mm,mm\n3000,4000,5500,125\n",
         '"Points:0","Points:1","Points:2","radius"\n' + ROWS,
@@ -103,6 +106,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         (DATA.replace("zhi", "zhi\n0 1 wlo whi"), "header line '0 1 wlo whi'"),
         (CLEAN + "\nContacts\nslots 2\n0 0\n", "line 5: the table ends here, and 'Contacts' is not read"),
         ("x,y,z,r,Points:0,Points:1,Points:2\n0.5,-1.5,2,0.25,0,0,0\n3,4,5.5,0.125,0,0,0\n", "'Points:0', "),
+        (",x,y,z,r\n0,0.5,-1.5,2,0.25\n1,3,4,5.5,0.125\n", "nameless column 'number 1'"),
         ("x y z r heat\n0.5 -1.5 2 0.25 9\n3 4 5.5 0.125\n", "line 3: a value is missing"),
     ],
     ids=lambda content: ascii(content)[:50],
@@ -126,6 +130,27 @@ def test_what_is_not_used_is_named(tmp_path, content, message):
 def test_other_programs_names_for_motion(tmp_path, header):
     columns = read(tmp_path, f"{header}\n0,1,2,3,4,5,6,7,8,1\n").columns
     assert [columns[name][0].tolist() for name in ("velocity", "spin", "frozen")] == [[3, 4, 5], [6, 7, 8], 1]
+
+
+def test_units_and_switches(tmp_path):
+    header = "x [cm],y [um],z,vx [mm/s],vy [cm/s],vz,mass [g],density (g/cm^3),frozen\n"
+    columns = read(
+        tmp_path, header + "".join(f"1,1,1,1,1,1,1,1,{word}\n" for word in ("TRUE", "no", "yes", "False"))
+    ).columns
+    assert columns["position"][0].tolist() == [0.01, 1e-6, 1] and columns["velocity"][0].tolist() == [0.001, 0.01, 1]
+    assert (columns["mass"][0], columns["density"][0], columns["frozen"].tolist()) == (0.001, 1000, [1, 0, 1, 0])
+
+
+def test_labels_with_no_numbers_are_numbered_in_alphabetical_order(tmp_path):
+    with pytest.warns(UserWarning, match="'rock' is 1, 'steel' is 2"):
+        table = read(tmp_path, f"{DUMP_HEADER}type x y z\nsteel 0 0 0\nrock 1 1 1\n")
+    assert table.columns["type"].tolist() == [2, 1]
+
+
+def test_a_file_too_large_for_the_memory_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("warp_examples.files.text.free_host_memory", lambda: 100)
+    with pytest.raises(InputError, match="100 B is free"):
+        read(tmp_path, CLEAN)
 
 
 def test_ovitos_spins_and_the_box_that_lammps_assumes(tmp_path):
@@ -233,7 +258,13 @@ def test_velocities_follow_their_ids(tmp_path):
         (CLEAN.replace("radius\n", "radius\nft,ft,ft,\n"), "line 2: the unit 'ft' of x"),
         (CLEAN.replace("radius\n", "radius [m]\nmm,mm,mm,mm\n"), "line 2: radius is in 'mm' here, and 'm' above"),
         ("id x y z\nmm mm mm\n1 0 0 0\n", "line 2: 3 units for 4 columns"),
-        (CLEAN + "\nSecond batch\n1,1,1,0.1\n", "line 5: 1 values"),
+        (CLEAN + "\nSecond batch\n1,1,1,0.1\n", "line 5: 'Second batch' is among the particles"),
+        ("# id x y z r\n# mm mm mm mm\n1 0 0 0 1\n", "line 2: 4 units for 5 columns"),
+        (CLEAN.replace("radius\n", "radius\n# [in],[in],[in],[in]\n"), "line 2: the unit 'in' of x"),
+        (CLEAN.replace("radius", "radius_mm [m]"), "the unit 'mm and m' of radius"),
+        ("# x y z r\n0 0 0 1\n# r x y z\n1 5 5 5\n", "line 3: the columns or their units change"),
+        ("# x[m] y[m] z[m]\n0 0 0\n# x[mm] y[mm] z[mm]\n5 5 5\n", "line 3: the columns or their units change"),
+        ("x y z\n0 0 0\n# mm mm mm\n5 5 5\n", "line 3: the columns or their units change"),
         (CLEAN.replace("5.5", "five" * 10_000), r"line 3: z is '(five){5} \.\.\. (five){5}', which"),
         (CLEAN.replace("5.5", '"' + "5" * 200_000 + '"'), "line 3: it has 200,012 characters"),
         ("x,y,z" + ",c" * 3000 + "\n", "3,003 columns"),

@@ -51,6 +51,20 @@ for output in ("v{suffix}", "pictures"):
         assert "yuv420p(tv, bt709" in described.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "settings", "is_refused"),
+    [("v.mp4", "", True), ("v.mp4", "-preset fast -crf 20", False), ("v.gif", "", False)],
+)
+def test_a_users_own_video_is_never_lost(egl, command, name, settings, is_refused):
+    making = f"-v error -f lavfi -i testsrc=duration=0.2 {settings} {name}"
+    subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *making.split()], check=True)
+    theirs = Path(name).read_bytes()
+    assert statuses(f"for _ in range(2): go('--frames', 1, '--output', '{name}')")[0] == [2 * is_refused] * 2
+    assert Path(name if is_refused else name.replace(".", ".1.")).read_bytes() == theirs
+    assert len(list(Path().iterdir())) == 2 - is_refused
+
+
 def test_a_full_disk_leaves_the_reason_the_state_and_a_video_that_plays(egl, command):
     codes, said = statuses("""
 go("--frames", 1, "--output", "a.png")
@@ -59,8 +73,10 @@ with files_limited_to(60_000):
     go("--frames", 1000, "--output", "pictures", "--size", "1280x960", "--save", "b.npz")
 go("--frames", 2, "--output", "pictures", "--resume", "b.npz")
 go("--frames", 1, "--output", "a.png")
+import os; os.environ["IMAGEIO_FFMPEG_EXE"] = "missing"
+go("--output", "w.mp4", "--save", "c.npz")
 """)
-    assert codes == [0, 1, 1, 0, 0]
+    assert codes == [0, 1, 1, 0, 0, 1] and np.load("c.npz")["frame"] == 1
     assert "cannot write v.mp4: File too large" in said and "frame_00000.png: File too large" in said
     assert 15 < len(frames_of("v.mp4")) < np.load("a.npz")["frame"] < 1000
     assert sorted(path.name for path in Path("pictures").iterdir()) == ["frame_00000.png", "frame_00001.png"]
