@@ -37,6 +37,7 @@ def show(blocks: Iterable[Block], stream: TextIO | None = None) -> None:
     stream = stream or sys.stdout
     if stream is None or stream.closed:
         return
+    emit("", stream)  # Rich flushes the stream too, so one that is full must be put right first
     console = Console(file=stream, highlight=False, force_jupyter=False, width=None if stream.isatty() else 200)
     with console.capture() as captured:
         _draw(blocks, console, stream)

@@ -16,8 +16,15 @@ COMPONENTS = {"position": ("x", "y", "z"), "velocity": ("vx", "vy", "vz"), "spin
 NAMES = (*(name for names in COMPONENTS.values() for name in names), *SCALARS, "diameter")
 
 _SHORT_NAMES = {"r": "radius", "d": "diameter", "rho": "density", "omegax": "wx", "omegay": "wy", "omegaz": "wz"}
-# What ParaView, OVITO and Chrono write. These count only where no column has our own name.
-_OTHER_SCALARS = {"fixed": "frozen", "particleidentifier": "id", "particletype": "type"}
+# What ParaView, OVITO, Chrono and people write. These count only where no column has our own name.
+_OTHER_SCALARS = {
+    "radii": "radius",
+    "rad": "radius",
+    "diam": "diameter",
+    "fixed": "frozen",
+    "particleidentifier": "id",
+    "particletype": "type",
+}
 _OTHER_VECTORS = {
     "position": ("points", "position", "pos"),
     "velocity": ("v", "vel", "velocity"),
@@ -81,7 +88,8 @@ def require_few(where: str, columns: int) -> None:
 
 
 def refuse_misspellings(where: str, headings: Sequence[Heading]) -> None:
-    missing = [name for name in NAMES if all(heading.name != name for heading in headings)]
+    """Names that are near `id`, such as `pid`, are common, and no harm comes of leaving them out."""
+    missing = [name for name in NAMES if name != "id" and all(heading.name != name for heading in headings)]
     for heading in headings:
         if heading.name not in NAMES and (close := difflib.get_close_matches(heading.name, missing, 1, 0.75)):
             raise InputError(

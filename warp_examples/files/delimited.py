@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from timing.units import counted
 from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, group_columns, refuse_misspellings, scale_of
 from warp_examples.files.table import ParticleTable
@@ -20,7 +21,7 @@ from warp_examples.files.table_layout import (
 )
 from warp_examples.files.text import Rows, parse_rows, quoted, read_lines, warn_of_unused
 
-_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2},\d{3}\s*")
+_THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[,.]\d{3}\s*")
 _SWITCHES = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _BETWEEN = "\x1f"  # it joins the cells that are read, since no cell has one
 
@@ -44,28 +45,27 @@ def _is_title(lines: list[str], index: int, layout: Layout) -> bool:
     return not lines[index - 1].strip(" \t,;") and not any(map(looks_like_a_number, cells))
 
 
-def _has_particles(lines: list[str], layout: Layout) -> bool:
-    used = layout.used
-    for line in filter(is_content, lines):
-        cells = cells_of(line, layout.delimiter)
-        if used[-1] < len(cells) <= len(layout.headings) and all(looks_like_a_number(cells[at]) for at in used):
-            return True
-    return False
+def _is_whole_row(line: str, layout: Layout) -> bool:
+    cells, used = cells_of(line, layout.delimiter), layout.used
+    return used[-1] < len(cells) <= len(layout.headings) and all(looks_like_a_number(cells[at]) for at in used)
 
 
-def _wrong_width(where: str, found: int, width: int, is_last_line: bool) -> InputError:
-    if found > width:
-        hint = "Decimal commas need semicolons between the values."
+def _wrong_width(where: str, line: str, layout: Layout, is_last_line: bool) -> InputError:
+    found, width = len(cells_of(line, layout.delimiter)), len(layout.headings)
+    if line.count('"') % 2:
+        hint = "A cell in quotes must end on its own line."
+    elif found > width:
+        hint = "Decimal commas need semicolons between the values." if layout.delimiter == "," else "Name every column."
     else:
         hint = "Is it cut off?" if is_last_line else "Correct it, or delete the row."
-    return InputError(f"{where}: {found} values, where there are {width} columns. {hint}")
+    return InputError(f"{where}: {counted(found, 'value')}, where there are {width} columns. {hint}")
 
 
 def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
     """Each has only the cells that are read."""
     rows, used, width = Rows(), layout.used, len(layout.headings)
     frozen = next((index for index in used if layout.headings[index].name == "frozen"), None)
-    doubtful = []
+    doubtful, commented = [], []
     for index in range(layout.first_row, len(lines)):
         line, number = lines[index], index + 1
         if line in layout.header_lines:
@@ -73,16 +73,18 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
         if not is_content(line):
             if rows.numbers and layout.header_lines and line.strip(" \t,;"):
                 refuse_another_layout(f"{path}, line {number}", line, layout)
+            if used[0] > 0 and _is_whole_row(line, layout):
+                commented.append(number)  # its first cell is a label, which may really start with that sign
             continue
         if rows.numbers and rows.numbers[-1] < index and _is_title(lines, index, layout):
-            if _has_particles(lines[index:], layout):
+            if any(_is_whole_row(later, layout) for later in filter(is_content, lines[index:])):
                 raise InputError(f"{path}, line {number}: {quoted(line)} is among the particles; put a # before it")
             warnings.warn(f"{path}, line {number}: the table ends here, and {quoted(line)} is not read", stacklevel=2)
             break
         cells = cells_of(line, layout.delimiter)
         if len(cells) != width:
             if len(cells) <= used[-1] or "".join(cells[width:]).strip():
-                raise _wrong_width(f"{path}, line {number}", len(cells), width, number == len(lines))
+                raise _wrong_width(f"{path}, line {number}", line, layout, number == len(lines))
             if layout.headings[-1].name and len(cells) < width and (layout.delimiter is None or number == len(lines)):
                 doubtful.append(number)
         if not rows.numbers and layout.header_lines:
@@ -91,14 +93,27 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
         if frozen is not None:
             cells[frozen] = _SWITCHES.get(cells[frozen].strip().lower(), cells[frozen])
         rows.add(_BETWEEN.join([cells[column] for column in used]), number)
+    if commented:
+        warnings.warn(
+            f"{path}, line {commented[0]} is taken for a comment. If it is a particle, put its first cell in quotes.",
+            stacklevel=2,
+        )
     if doubtful:
         warnings.warn(f"{path}, line {doubtful[0]}: a value is missing, and is taken to be the last", stacklevel=2)
     return rows
 
 
+def _all_may_be_thousands(rows: Rows, mark: str) -> bool:
+    """Whether some cells have the mark, and all of those have three digits after it."""
+    marked = (cell for row in rows.texts if mark in row for cell in row.split(_BETWEEN) if mark in cell)
+    return any(mark in row for row in rows.texts) and all(map(_THOUSANDS.fullmatch, marked))
+
+
 def _with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
     comma = next((number for row, number in zip(rows.texts, rows.numbers, strict=True) if "," in row), None)
     if comma is None:
+        if delimiter == ";" and _all_may_be_thousands(rows, "."):
+            warnings.warn(f"{path}: its points are read as decimal marks, and not as marks of thousands", stacklevel=2)
         return rows
     point = next((number for row, number in zip(rows.texts, rows.numbers, strict=True) if "." in row), None)
     if point is not None:
@@ -106,8 +121,7 @@ def _with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
             f"{path}, line {comma} has a comma in a number and line {point} a point, so one may "
             "separate thousands. Use one decimal mark, and no thousands separator."
         )
-    with_commas = (cell for row in rows.texts for cell in row.split(_BETWEEN) if "," in cell)
-    if delimiter != ";" and all(map(_THOUSANDS.fullmatch, with_commas)):
+    if delimiter != ";" and _all_may_be_thousands(rows, ","):
         raise InputError(
             f"{path}, line {comma}: its comma may mark decimals or thousands. Use a point, or leave it out."
         )

@@ -170,7 +170,8 @@ def read_dump(path: Path, head: str) -> ParticleTable:
     lines = read_lines(path, offset, first_number)
     items = _items(path, lines, first_number)
     _require_whole_snapshot(path, items, first_number)
-    require_ended_line(path, lines, first_number)
+    if not lines[-1].startswith("ITEM:"):  # if only the next snapshot is cut off, this one is whole
+        require_ended_line(path, lines, first_number)
     warn_of_units(path, first_match(r"ITEM: UNITS\s+(\w+)", head))
     warn_of_unused(path, "item", [" ".join(item.words) for kind, item in items.items() if kind not in _ITEMS_READ])
     atoms, bounds = items["ATOMS"], _bounds(path, items["BOX"]) if "BOX" in items else None

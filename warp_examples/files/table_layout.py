@@ -24,7 +24,7 @@ MOST_TITLE_LINES = 1000
 _DELIMITERS = (";", "\t", ",", "|", None)  # None stands for any run of spaces
 _HASH = r"#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|#+[,;\t])"  # a spreadsheet's error is no comment
 _COMMENT = re.compile(rf"{_HASH}|%|//")
-_TRAILING_COMMENT = re.compile(rf"(?<![#,;\t]){_HASH}.*")
+_TRAILING_COMMENT = re.compile(rf"(?<=[ \d.]){_HASH}.*")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,8 @@ class Layout:
 def is_content(line: str) -> bool:
     """Whether it is neither a comment nor a row of empty cells."""
     content = line.strip(' \t,;|"')
-    return bool(content) and not _COMMENT.match(content)
+    is_quoted_label = line.startswith('"') and re.search(r'"[,;\t| ]+"?[-+.\d]', line)
+    return bool(content) and (not _COMMENT.match(content) or bool(is_quoted_label))
 
 
 def cells_of(line: str, delimiter: str | None) -> list[str]:
@@ -154,6 +155,13 @@ def _apply_units(where: str, units: list[str], is_a_row: bool, layout: Layout) -
     return replace(layout, headings=headings)
 
 
+def _with_spaced_rows(lines: list[str], layout: Layout) -> Layout:
+    """NumPy's `savetxt` puts spaces between the numbers, under a header that is often written with commas."""
+    row = next(filter(is_content, lines[layout.first_row : layout.first_row + MOST_TITLE_LINES]), "")
+    has_spaces = layout.delimiter and layout.delimiter not in row and len(cells_of(row, None)) == len(layout.headings)
+    return replace(layout, delimiter=None) if has_spaces else layout
+
+
 def _named_by_the_user(path: Path, lines: list[str], columns: Sequence[str]) -> Layout:
     headings = with_our_names([heading_of(name) for name in columns])
     layout = Layout(f"{path}, by its columns key", None, headings, 0)
@@ -189,4 +197,4 @@ def find_layout(path: Path, lines: list[str], columns: Sequence[str] | None) -> 
             'or name them in a scene\'s [particles], as in columns = ["x", "y", "z", "radius"]'
         )
     require_few(layout.where, len(layout.headings))
-    return _with_units(path, lines, layout)
+    return _with_units(path, lines, _with_spaced_rows(lines, layout))

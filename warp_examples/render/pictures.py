@@ -8,27 +8,35 @@ import numpy as np
 import warp as wp
 
 import timing
-from timing.outputs import Claims, Kind, head_of, replacing, require_folder, require_own
+from timing.outputs import Claims, Kind, head_of, replacing, require_folder, require_own, spare_if_in_doubt
 from warp_examples.core.simulation import Simulation
+from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.render.context import open_window
 from warp_examples.render.output import Output
 from warp_examples.render.points import Points
 
+SIGNATURE = "made_by_warp_particles"
+"""A comment in each picture and video, by which a later run knows that it may replace the file."""
 
-def _is_own(path: Path) -> bool:
-    """Ours are RGB, have nothing between their header and their pixels, and are compressed lightly."""
+
+def _is_like_own(path: Path) -> bool:
+    """The first release's are RGB, have nothing between their header and their pixels, and are compressed lightly."""
     head = head_of(path, 64)
     return head.startswith(b"\x89PNG") and head[24:26] == b"\x08\x02" and head[37:43] == b"IDAT\x78\x5e"
 
 
-_PICTURE = Kind("a picture that --output wrote", _is_own)
+_PICTURE = Kind(
+    "a picture that --output wrote", lambda path: SIGNATURE.encode() in head_of(path, 128), may_be_own=_is_like_own
+)
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
-    import imageio.v3
+    from PIL import Image, PngImagePlugin
 
+    notes = PngImagePlugin.PngInfo()
+    notes.add_text("Comment", SIGNATURE)
     with replacing(path) as file:
-        file.write(imageio.v3.imwrite("<bytes>", np.ascontiguousarray(pixels), extension=".png", compress_level=2))
+        Image.fromarray(np.ascontiguousarray(pixels)).save(file, "png", pnginfo=notes, compress_level=2)
 
 
 class Drawn(Output):
@@ -59,41 +67,54 @@ class Pictures(Drawn):
     """A folder of PNG files; or, given a path that ends in .png, the last frame alone."""
 
     def __init__(
-        self, path: Path, size: tuple[int, int], field: str, device: wp.Device, claims: Claims, first_frame: int
+        self, path: Path, size: tuple[int, int], field: str, device: wp.Device, claims: Claims, resume: Resume | None
     ) -> None:
-        self._path, self._single, self._drawn = path, path.suffix.lower() == ".png", False
+        self._path, self._single = path, path.suffix.lower() == ".png"
+        self._last: int | None = None
+        self._earlier_mark: Mark | None = None
         if self._single:
             claims.claim(path, _PICTURE)
         else:
-            self._claim_folder(claims, first_frame)
+            self._claim_folder(claims, resume)
         super().__init__(size, field, device)
 
-    def _claim_folder(self, claims: Claims, first_frame: int) -> None:
+    def _claim_folder(self, claims: Claims, resume: Resume | None) -> None:
         """Whoever holds its first frame holds the folder."""
         require_folder(self._path)
         claims.claim(self._file_of(0), _PICTURE)
         names = (re.fullmatch(r"frame_([0-9]{5,12})\.png", file.name) for file in self._path.iterdir())
-        in_the_way = [self._path / name[0] for name in names if name and int(name[1]) >= first_frame]
-        for file in in_the_way:
-            require_own(file, _PICTURE)
-        if in_the_way:
-            warnings.warn(
-                f"{self._path} has frames already; those that this run does not replace will stay", stacklevel=2
-            )
+        frames = sorted(int(name[1]) for name in names if name)
+        in_the_way = [frame for frame in frames if not resume or frame >= resume.frame]
+        for frame in in_the_way:
+            require_own(self._file_of(frame), _PICTURE)
+        self._earlier_mark = resume.take_mark(self._path) if resume else None
+        if not in_the_way or self._earlier_mark:
+            return
+        if resume and frames[0] < resume.frame:
+            resume.require_own(self._path, shows_the_state=None)
+        elif resume and len(frames) > 1:
+            resume.require_earlier_try(self._path, frames[0] + 1, frames[1] - frames[0])
+        warnings.warn(f"{self._path} has frames already; those that this run does not replace will stay", stacklevel=2)
 
     def _file_of(self, frame: int) -> Path:
         return self._path / f"frame_{frame:05d}.png"
 
     def write(self, frame: int) -> None:
         self.draw()
-        self._drawn = True
         if not self._single:
             with self.recorder.scope("encode"):
                 write_png(self._file_of(frame), self.painter.picture.read())
+        self._last = frame
+
+    def mark(self) -> Mark | None:
+        if self._single or self._last is None:
+            return self._earlier_mark
+        return mark_of(self._path, self._file_of(self._last).name)
 
     def close(self) -> None:
         try:
-            if self._single and self._drawn:
+            if self._single and self._last is not None:
+                spare_if_in_doubt(self._path, _PICTURE)
                 write_png(self._path, self.painter.picture.read())
         finally:
             super().close()

@@ -23,18 +23,17 @@ from timing.outputs import (
     write_failure,
 )
 from warp_examples.errors import InputError
-from warp_examples.render.pictures import Drawn
+from warp_examples.render.pictures import SIGNATURE, Drawn
 
-_SIGNATURE = "made_by_warp_particles"
 _LONGEST_INDEX = 1 << 25  # [bytes]
 # A comment, and then the byte that ends every GIF.
-_GIF_ENDING = b"!\xfe" + bytes([len(_SIGNATURE)]) + _SIGNATURE.encode() + b"\0;"
+_GIF_ENDING = b"!\xfe" + bytes([len(SIGNATURE)]) + SIGNATURE.encode() + b"\0;"
 # Players take an untagged HD video for BT.709, and ffmpeg would convert it by BT.601.
 _BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
 _BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
 # In fragments, a video plays up to wherever a crash or a full disk ended it.
 _FRAGMENTS = "-movflags +empty_moov+delay_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
-_COMMENT = f"-metadata comment={_SIGNATURE}"
+_COMMENT = f"-metadata comment={SIGNATURE}"
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _RATES = {".mp4": "30", ".gif": "25"}
 _SETTINGS = {
@@ -47,7 +46,7 @@ def _is_own_mp4(path: Path) -> bool:
     """The signature is at the end of the index, which comes first and has some bytes for each frame."""
     head = head_of(path, _LONGEST_INDEX)
     has_no_frame = head[4:8] == b"ftyp" and len(head) < 1000
-    return has_no_frame or _SIGNATURE.encode() in head
+    return has_no_frame or SIGNATURE.encode() in head
 
 
 def _is_like_own_mp4(path: Path) -> bool:
@@ -157,7 +156,10 @@ class Video(Drawn):
     def _stop(self) -> None:
         encoder, self._encoder = self._encoder, None
         if encoder:
-            encoder.finish()
+            try:
+                encoder.finish()
+            except OutputError as error:
+                raise OutputError(f"{error} It lacks the last frames, which the encoder still held.") from None
             if has_content(self._path):
                 (self._join_fragments if self._suffix == ".mp4" else self._sign_gif)()
 

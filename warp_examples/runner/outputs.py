@@ -3,6 +3,7 @@
 import itertools
 from argparse import Namespace
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,7 @@ def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device,
 
     from warp_examples.render.pictures import Pictures
 
-    return Pictures(options.output, options.size, options.color, device, claims, job.first_frame)
+    return Pictures(options.output, options.size, options.color, device, claims, job.resume)
 
 
 class OnFirstRank(Output):
@@ -105,7 +106,8 @@ class Outputs:
         elif options.save:
             require_folder(options.save.parent)
         if log:
-            claims.claim(log, LOG)
+            is_to_be_moved = job.resume is not None and has_content(log)
+            claims.claim(log, replace(LOG, in_place=not is_to_be_moved))
         has_others = options.log or options.dump or options.output
         reservation = Reservation(options.save) if options.save and is_first and has_others else None
 

@@ -1,5 +1,6 @@
 """What is refused, what a resume keeps, and what a failed output costs. Pictures and video are in test_video.py."""
 
+import io
 import os
 import re
 import subprocess
@@ -328,6 +329,14 @@ def test_a_run_with_no_standard_streams_prints_into_none_of_its_files(command):
     code += "exit(scripted.play('--log', 'a.jsonl', '--save', 'a.npz'))"
     assert subprocess.run(["sh", "-c", 'exec "$0" -c "$1" >&- 2>&- <&-', sys.executable, code]).returncode == 0
     assert "position" in np.load("a.npz") and b"noise" not in Path("a.jsonl").read_bytes()
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_standard_output_does_not_stop_the_run(monkeypatch):
+    with io.TextIOWrapper(io.FileIO("/dev/full", "w"), write_through=True) as full, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", full)
+        assert play("--save", "a.npz") == 0
+    assert np.load("a.npz")["frame"] == 5
 
 
 # Formats

@@ -61,6 +61,7 @@ def assert_is_the_sample(table):
         "x,y,z,radius\n# from the sieve\n# mm,mm,mm,mm\n" + IN_MM,
         "x,y,z,radius,density [kg/m³]\r0.5,-1.5,2,0.25,1\r3,4,5.5,0.125,1\r".encode("cp1252"),
         CLEAN.replace("\n3", "\n# x, y, z, as measured\n3"),
+        "# x,y,z,radii\n" + ROWS.replace(",", " "),
         "x,y,z,radius\n# all lengths are in m\n" + ROWS,
         "x,y,z,radius\nmm,mm,mm,mm\n500,-1500,2000,250\nx,y,z,radius\nmm,mm,mm,mm\n3000,4000,5500,125\n",
         '"Points:0","Points:1","Points:2","radius"\n' + ROWS,
@@ -107,6 +108,8 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         (CLEAN + "\nContacts\nslots 2\n0 0\n", "line 5: the table ends here, and 'Contacts' is not read"),
         ("x,y,z,r,Points:0,Points:1,Points:2\n0.5,-1.5,2,0.25,0,0,0\n3,4,5.5,0.125,0,0,0\n", "'Points:0', "),
         (",x,y,z,r\n0,0.5,-1.5,2,0.25\n1,3,4,5.5,0.125\n", "nameless column 'number 1'"),
+        ('tag,x,y,z,r\na#1,0.5,-1.5,2,0.25\n#2,1,1,1,1\n"#3",3,4,5.5,0.125\n', "line 3 is taken for a comment"),
+        (DUMP + "ITEM: TIMES", "item 'TIMES' is not used"),
         ("x y z r heat\n0.5 -1.5 2 0.25 9\n3 4 5.5 0.125\n", "line 3: a value is missing"),
     ],
     ids=lambda content: ascii(content)[:50],
@@ -139,6 +142,11 @@ def test_units_and_switches(tmp_path):
     ).columns
     assert columns["position"][0].tolist() == [0.01, 1e-6, 1] and columns["velocity"][0].tolist() == [0.001, 0.01, 1]
     assert (columns["mass"][0], columns["density"][0], columns["frozen"].tolist()) == (0.001, 1000, [1, 0, 1, 0])
+
+
+def test_points_that_may_mark_thousands_draw_a_warning(tmp_path):
+    with pytest.warns(UserWarning, match="read as decimal marks"):
+        assert read(tmp_path, "x;y;z\n12.500;0;4.000\n").columns["position"].tolist() == [[12.5, 0, 4]]
 
 
 def test_labels_with_no_numbers_are_numbered_in_alphabetical_order(tmp_path):

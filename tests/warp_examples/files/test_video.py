@@ -37,8 +37,10 @@ for output in ("v{suffix}", "pictures"):
     go("--frames", 4, "--output", output, "--save", "a.npz")
     go("--frames", 6, "--output", output, "--resume", "a.npz", "--save", "a.npz")
     go("--frames", 8, "--output", output, "--resume", "a.npz")
+go("--frames", 3, "--save", "b.npz")
+go("--frames", 8, "--output", "pictures", "--resume", "b.npz")
 """)
-    assert codes == [0] * 7 and f"the earlier frames are now in v.2{suffix}" in said
+    assert codes == [0] * 8 + [2] and f"the earlier frames are now in v.2{suffix}" in said
     video = frames_of(f"v.1{suffix}", f"v.2{suffix}", f"v{suffix}")
     pictures = frames_of(*sorted(Path("pictures").iterdir()))
     differences = np.abs(video[:, None] - pictures[None]).mean(axis=(2, 3, 4))
