@@ -277,6 +277,19 @@ def test_a_full_log_costs_neither_the_state_nor_a_snapshot(mode, capsys):
     assert 1 < (saved := np.load("a.npz")["frame"]) < 40 and frames_in("a.dump") == list(range(1, saved + 1))
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_real_run_that_an_output_ended_goes_on_as_an_unbroken_one(device, mode):
+    bed, flags = ["--scene", "bed", "--particles", 200], ["--frames", 5, "--timing", mode, "--device", device]
+    assert go(*bed, *flags, "--dump", "whole.dump", "--output", "whole.pvd", example=DEM) == 0
+    flags += ["--dump", "a.dump", "--output", "a.pvd", "--save", "a.npz", "--log", "a.jsonl"]
+    (blocked := Path("a_vtu/particles_00003.vtu")).mkdir(parents=True)
+    assert go(*bed, *flags, example=DEM) == 1
+    blocked.rmdir()
+    assert go("--resume", "a.npz", *flags, example=DEM) == 0
+    assert Path("a.dump").read_bytes() == Path("whole.dump").read_bytes()
+    assert blocked.read_bytes() == Path("whole_vtu/particles_00003.vtu").read_bytes()
+
+
 def test_a_failure_at_the_close_comes_after_the_state(monkeypatch, capsys):
     def fail(output):
         raise OutputError("it did not close.")
