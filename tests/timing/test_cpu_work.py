@@ -112,6 +112,7 @@ def test_a_wait_that_no_source_sees_does_not_blame_the_host(log):
     assert recorder.summary["bound"] == "device"
 
 
+@pytest.mark.slow
 def test_a_full_emulated_queue_is_not_deadlocked_by_its_workers_compiling(log):
     nonce, is_full = uuid.uuid4().int % 2**31, threading.Event()
 

@@ -247,6 +247,7 @@ def test_work_after_the_last_frame_is_counted_and_said(timed, tmp_path):
     assert "of execute came before or after the frames" in run.text
 
 
+@pytest.mark.slow
 def test_a_pools_workers_did_not_crash_and_are_compared(timed, command, tmp_path):
     program = """
         import multiprocessing

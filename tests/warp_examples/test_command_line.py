@@ -97,6 +97,7 @@ def test_an_interrupt_leaves_a_log_a_summary_and_a_state(command, device, number
     assert np.load(tmp_path / "end.npz")["frame"] == len(records(log))
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_does_not_end_the_run(command, tmp_path):
     flags = ["--particles", "50", "--frames", "300", "--per-frame", "--save", "end.npz"]
     with subprocess.Popen([sys.executable, "-m", "warp_examples.dem", *flags], stdout=subprocess.PIPE) as job:

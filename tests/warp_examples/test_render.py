@@ -22,7 +22,7 @@ def colorful(picture):
     return np.ptp(picture, axis=2) > 45
 
 
-@pytest.mark.parametrize("count", [1, 2, 3, 4, 1000])
+@pytest.mark.parametrize("count", [1, *(pytest.param(few, marks=pytest.mark.slow) for few in (2, 3, 4)), 1000])
 def test_pictures_through_egl(egl, command, device, count, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out" / "notes.txt").write_text("mine")
@@ -37,6 +37,7 @@ def test_pictures_through_egl(egl, command, device, count, tmp_path):
     assert (frames[0]["readback_bytes"] - frames[1]["readback_bytes"] - 200) == (20 * count if device == "cpu" else 0)
 
 
+@pytest.mark.slow
 def test_the_nearer_sphere_hides_the_farther(egl, command, tmp_path):
     toward_eye = np.array([-0.83, 0.34, 0.44])
     position = np.array([0, 50, 0]) + np.outer([0, 1], 0.6 * toward_eye)
@@ -61,6 +62,7 @@ def test_video_decodes(egl, command, name, count):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 @pytest.mark.parametrize(("flag", "name"), [("--output", "a.mp4"), ("--log", "a.jsonl"), ("--dump", "a.dump")])
+@pytest.mark.slow
 def test_a_full_disk_is_one_message(egl, command, flag, name):
     Path(name).symlink_to("/dev/full")
     (line,) = command(*DEM, "--particles", 9, "--frames", 3, flag, name, status=1).stderr.splitlines()
@@ -106,6 +108,7 @@ def test_a_killed_run_leaves_a_stage_with_turning_walls(command):
         ("--render usd --output a.mp4", "writes .usd"),
     ],
 )
+@pytest.mark.slow
 def test_a_picture_that_cannot_be_made_is_refused_first(command, monkeypatch, flags, message):
     if "window" in flags and sys.platform != "linux":
         pytest.skip("only Linux can be without a display")
@@ -114,6 +117,7 @@ def test_a_picture_that_cannot_be_made_is_refused_first(command, monkeypatch, fl
     assert not os.listdir()
 
 
+@pytest.mark.slow
 def test_stage_path_none_writes_nothing(command):
     command(*DEM, "--stage-path", "None", "--headless", "--frames", 1, "--particles", 5)
     assert not os.listdir()

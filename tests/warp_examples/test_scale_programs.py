@@ -47,6 +47,7 @@ def sweep(command, tmp_path, capsys):
     return run
 
 
+@pytest.mark.slow
 def test_each_size_is_a_row_and_each_failure_has_its_cause(sweep, tmp_path, monkeypatch):
     monkeypatch.setattr("warp_examples.scale.program._LONGEST_LOG_BYTES", 100_000)
     (tmp_path / "mine.py").write_text(MINE)

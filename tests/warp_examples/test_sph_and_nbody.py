@@ -63,6 +63,7 @@ def test_accelerations_for_any_count(device, count):
     assert gravity.accelerations(device, count).misses == []
 
 
+@pytest.mark.slow
 def test_orbits(device):
     assert gravity.figure_eight(device).misses == []
     assert gravity.plummer(device, 400).misses == []

@@ -32,12 +32,14 @@ _GIF_ENDING = b"!\xfe" + bytes([len(SIGNATURE)]) + SIGNATURE.encode() + b"\0;"
 _BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
 _BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
 # In fragments, a video plays up to wherever a crash or a full disk ended it.
-_FRAGMENTS = "-movflags +empty_moov+delay_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
+_FRAGMENTS = "-movflags +empty_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
+# With its frames in order, a video needs no edit list, by which an older ffmpeg would hide the last one.
+_IN_ORDER = "-bf 0 -use_editlist 0"
 _COMMENT = f"-metadata comment={SIGNATURE}"
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _RATES = {".mp4": "30", ".gif": "25"}
 _SETTINGS = {
-    ".mp4": f"-vf {_BT709},{_BT709_TAGS} -c:v libx264 -crf 20 -preset fast {_FRAGMENTS} {_COMMENT} -f mp4",
+    ".mp4": f"-vf {_BT709},{_BT709_TAGS} -c:v libx264 -crf 20 -preset fast {_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4",
     ".gif": f"-vf {_GIF_FILTER} -f gif",
 }
 
@@ -141,10 +143,10 @@ class Video(Drawn):
 
     def _join_fragments(self) -> None:
         """With one index at its start, every player can seek in it, and a browser can play it while it loads."""
-        arguments = ["-i", f"file:{self._path}", "-c", "copy", "-movflags", "+faststart", "-f", "mp4"]
+        arguments = ["-i", f"file:{self._path}", "-c", "copy", "-use_editlist", "0", "-movflags", "+faststart"]
         try:
             with replacing_by_name(self._path) as whole:
-                _Ffmpeg(self._program, arguments, whole, self._path).finish()
+                _Ffmpeg(self._program, [*arguments, "-f", "mp4"], whole, self._path).finish()
         except OutputError as error:
             warnings.warn(f"the video has every frame, but stays in fragments: {error}", stacklevel=2)
 

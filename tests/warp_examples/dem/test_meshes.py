@@ -132,6 +132,7 @@ def test_a_square_corner_is_two_planes(device):
 
 @pytest.mark.parametrize("segments", [5, 24, 1000])
 @pytest.mark.parametrize("shape", ["cone", "hole"])
+@pytest.mark.slow
 def test_a_ring_holds_a_sphere(device, shape, segments):
     surface = cone(50, segments) if shape == "cone" else holed_plate(0.9 * RADIUS, segments)
     rest = just_above(surface, 0, 0, RADIUS)

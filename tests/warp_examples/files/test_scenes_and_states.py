@@ -99,6 +99,7 @@ def test_a_resumed_run_ends_with_the_same_bits(device, flags, scene, tmp_path, m
     assert "block" in flags or len(np.load("whole.npz")["contact_key"]) > 50
 
 
+@pytest.mark.slow
 def test_a_kill_during_saving_leaves_the_previous_state_whole(command, tmp_path):
     command("warp_examples.dem", "--scene", "bed", "--particles", 200, "--frames", 2, "--save", "state.npz")
     before = Path("state.npz").read_bytes()
