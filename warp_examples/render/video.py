@@ -31,6 +31,7 @@ _GIF_ENDING = b"!\xfe" + bytes([len(SIGNATURE)]) + SIGNATURE.encode() + b"\0;"
 # Players take an untagged HD video for BT.709, and ffmpeg would convert it by BT.601.
 _BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
 _BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
+_BT709_TAGS_BEFORE_FFMPEG_7 = "-colorspace bt709 -color_primaries bt709 -color_trc bt709 -color_range tv"
 # In fragments, a video plays up to wherever a crash or a full disk ended it.
 _FRAGMENTS = "-movflags +empty_moov+default_base_moof -frag_duration 500000 -flush_packets 1"
 # With its frames in order, a video needs no edit list, by which an older ffmpeg would hide the last one.
@@ -39,7 +40,10 @@ _COMMENT = f"-metadata comment={SIGNATURE}"
 _GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
 _RATES = {".mp4": "30", ".gif": "25"}
 _SETTINGS = {
-    ".mp4": f"-vf {_BT709},{_BT709_TAGS} -c:v libx264 -crf 20 -preset fast {_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4",
+    ".mp4": (
+        f"-vf {_BT709},{_BT709_TAGS} {_BT709_TAGS_BEFORE_FFMPEG_7} -c:v libx264 -crf 20 -preset fast "
+        f"{_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4"
+    ),
     ".gif": f"-vf {_GIF_FILTER} -f gif",
 }
 

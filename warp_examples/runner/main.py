@@ -1,5 +1,6 @@
 """Runs an example from its command line."""
 
+import atexit
 import gc
 import io
 import sys
@@ -208,9 +209,17 @@ def _imports_left_alone() -> Iterator[None]:
             gc.unfreeze()
 
 
+def _skip_the_last_collection() -> None:
+    """As Python exits, it spends half a second on collecting Warp's objects. Our own commands need none of that."""
+    main = getattr(sys.modules["__main__"], "__spec__", None)
+    if main is not None and main.name.startswith("warp_examples."):
+        atexit.register(gc.freeze)
+
+
 def run(example: Example, arguments: Sequence[str] | None = None) -> int:
     """Run the example with these flags, or the command line's, and return the exit status."""
     open_closed_streams()
+    _skip_the_last_collection()
     launch, stop = present_launch(), StopRequest()
     # A signal must not break into a message, so ranks listen for one from before MPI starts.
     with _imports_left_alone(), second_interrupt_enforced(), stop if launch.size > 1 else nullcontext():
