@@ -1,11 +1,14 @@
 """What pyproject.toml asks for, on each platform where Warp runs."""
 
+import ast
 import runpy
+import sys
 import tomllib
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[1]
 PYPROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
@@ -51,3 +54,27 @@ def test_a_bound_is_found_beside_extras_ceilings_and_markers():
         optional-dependencies = {f = ["g>=4; python_version >= '3.12'", "h"]}
     """
     assert lowest_versions(pyproject) == ["a-b==1.2", "c==2", "g==4; python_version >= '3.12'"]
+
+
+def test_whatever_the_source_imports_is_declared_for_users():
+    """The tests have more packages than users do, and so would not miss one."""
+    extras = (PROJECT["optional-dependencies"][extra] for extra in ("nvtx", "notebook", "mpi"))
+    lines = [line for group in (PROJECT["dependencies"], *extras) for line in group]
+    declared = {canonicalize_name(Requirement(line).name) for line in lines}
+    imported = set()
+    for source in (*ROOT.glob("timing/**/*.py"), *ROOT.glob("warp_examples/**/*.py")):
+        for node in ast.walk(ast.parse(source.read_bytes())):
+            if isinstance(node, ast.Import):
+                imported |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                imported.add(node.module.partition(".")[0])
+    packages = {
+        "warp": "warp-lang",
+        "pxr": "usd-core",
+        "PIL": "pillow",
+        "pynvml": "nvidia-ml-py",
+        "cuda": "cuda-bindings",
+        "cupti": "cupti-python",
+    }
+    others = imported - sys.stdlib_module_names - {"timing", "warp_examples"}
+    assert {canonicalize_name(packages.get(name, name)) for name in others} - declared == set()

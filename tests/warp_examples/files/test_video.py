@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 import imageio.v3 as iio
-import imageio_ffmpeg
 import numpy as np
 import pytest
+
+imageio_ffmpeg = pytest.importorskip("imageio_ffmpeg")
 
 # OpenGL needs a process of its own, so each test runs its steps in one.
 STEPS = """
