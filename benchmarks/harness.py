@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import warp as wp
 
-from timing.devices import select_device
+from timing.clocks.devices import select_device
 from timing.log.machine import processor_name
 from timing.log.reader import read_log
 from timing.log.run import Run

@@ -6,7 +6,7 @@ import numpy as np
 import warp as wp
 
 from benchmarks.harness import Row, main, seconds
-from timing.units import duration
+from timing.support.units import duration
 from warp_examples import basic, dem
 from warp_examples.basic import DAMPING, DT, FRICTION, GRAVITY, MASS, RADIUS, STIFFNESS, contact_force
 from warp_examples.core.simulation import Simulation

@@ -17,7 +17,7 @@ from mpi4py import MPI
 import timing
 from benchmarks.harness import Row, main, seconds
 from benchmarks.ranks import run_on_ranks, seconds_a_step
-from timing.units import rate
+from timing.support.units import rate
 from warp_examples import dem
 from warp_examples.domain.ranks import Ranks
 

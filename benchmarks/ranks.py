@@ -15,7 +15,7 @@ from benchmarks.harness import Row, main
 from benchmarks.validation import bulk
 from timing.log.reader import read_log
 from timing.log.run import Run
-from timing.units import rate
+from timing.support.units import rate
 
 
 def _program(name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import warp as wp
 
 from benchmarks.harness import Row, main, run_example
-from timing.units import size
+from timing.support.units import size
 
 
 def draw(device: wp.Device) -> Iterator[Row]:

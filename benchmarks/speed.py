@@ -17,7 +17,7 @@ from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
 from benchmarks.user_laws import own_hertz
 from benchmarks.validation.dosta import data_folder, drum_scene
-from timing.units import rate, size
+from timing.support.units import rate, size
 from warp_examples import dem, nbody, sph
 from warp_examples.core.simulation import Simulation
 

@@ -10,8 +10,8 @@ import warp as wp
 from card import card_lock
 from hypothesis import settings
 
-from timing.devices import select_device
-from timing.graphs.sites import labels_by_site
+from timing.clocks.devices import select_device
+from timing.recording.graphs.sites import labels_by_site
 
 ROOT = Path(__file__).parent.parent
 
@@ -39,7 +39,7 @@ def share_the_card(request):
 
 @pytest.fixture(autouse=True)
 def forget_captured_scopes():
-    """Once a process has captured a scope, all its recorders spend queue slots on reading stamps."""
+    """Once a process has captured a scope, all its recorders look for stamps."""
     yield
     labels_by_site.clear()
 

@@ -18,7 +18,7 @@ import pytest
 
 import timing
 from timing.benchmark.result import Benchmark
-from timing.logged_run import LoggedRun
+from timing.report.logged_run import LoggedRun
 from warp_examples import catalog, dem, errors, runner
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding

@@ -1,4 +1,4 @@
-"""True timing for NVIDIA Warp: submission, execution and readback, each on its own clock.
+"""True timing for Python programs on a GPU: submission, execution and readback, each on its own clock.
 
 with timing.Recorder(log="run.jsonl") as recorder:
     for _ in range(200):
@@ -14,23 +14,26 @@ run = timing.read("run.jsonl")
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from timing.errors import CaptureError, DeviceError
+from timing.support import VERSION
+from timing.support.errors import CaptureError, DeviceError
 
 if TYPE_CHECKING:
-    from timing.benchmark import bench
-    from timing.clocks.emulated import EmulatedQueue
-    from timing.logged_run import read
-    from timing.recorder import Recorder
+    from timing.benchmark.bench import bench
+    from timing.comparing import compare
+    from timing.recording.devices.emulated import EmulatedQueue
+    from timing.recording.recorder import Recorder
+    from timing.report.logged_run import read
 
-__version__ = "0.1.0"
-__all__ = ["CaptureError", "DeviceError", "EmulatedQueue", "Recorder", "bench", "read"]
+__version__ = VERSION
+__all__ = ["CaptureError", "DeviceError", "EmulatedQueue", "Recorder", "bench", "compare", "read"]
 
 # Imported on first use, so that reading a log does not load Warp.
 _HOMES = {
-    "Recorder": "timing.recorder",
-    "EmulatedQueue": "timing.clocks.emulated",
-    "bench": "timing.benchmark",
-    "read": "timing.logged_run",
+    "Recorder": "timing.recording.recorder",
+    "EmulatedQueue": "timing.recording.devices.emulated",
+    "bench": "timing.benchmark.bench",
+    "compare": "timing.comparing",
+    "read": "timing.report.logged_run",
 }
 
 

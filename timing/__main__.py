@@ -7,15 +7,15 @@ import argparse
 import atexit
 import importlib.machinery
 import importlib.util
-import math
 import os
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, complain, open_closed_streams
-from timing.errors import DeviceError
+from timing.cli.parser import BAD_INPUT, FAILED, INTERRUPTED, Parser, complain, open_closed_streams
+from timing.support.errors import DeviceError
+from timing.support.units import percentage
 
 
 def _module_exists(name: str) -> bool:
@@ -33,7 +33,7 @@ def _module_exists(name: str) -> bool:
 def _run(options: Namespace) -> Any:
     from timing.attach.program import run_program, run_settings
     from timing.log.writer import LOG
-    from timing.outputs import Claims
+    from timing.support.outputs import Claims
 
     is_module = options.module is not None
     words = [*(options.module or ()), *options.program]
@@ -62,38 +62,36 @@ def _run(options: Namespace) -> Any:
 
 
 def _report(options: Namespace) -> int:
-    from timing.log_commands import report
+    from timing.cli.logs import report
 
     return report(options)
 
 
 def _compare(options: Namespace) -> int:
-    from timing.log_commands import compare_logs
+    from timing.cli.logs import compare_logs
 
     return compare_logs(options)
 
 
 def _probe(options: Namespace) -> int:
-    from timing.probe_command import probe
+    from timing.cli.probe import probe
 
     return probe(options)
 
 
-def _percent(text: str) -> float:
+def _percent(text: str) -> str:
     try:
-        value = float(text.strip().removesuffix("%")) if text.strip().endswith("%") else math.nan
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a percentage such as 5%")
-    return value / 100
+        percentage(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+    return text
 
 
 def _parser() -> Parser:
-    parser = Parser("python -m timing", "True timing for Warp programs.")
+    parser = Parser("python -m timing", "True timing for Python programs on a GPU.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    run = commands.add_parser("run", help="time a Warp program without editing it")
+    run = commands.add_parser("run", help="time a program without editing it")
     run.add_argument("--log", type=Path, metavar="FILE", help="write a JSON Lines log")
     run.add_argument("--timing", choices=("sync", "async"), default="sync", help="default: sync")
     run.add_argument("--warmup", type=int, default=2, metavar="F", help="frames kept out of the statistics (2)")
@@ -117,6 +115,7 @@ def _parser() -> Parser:
         versus.add_argument(side, type=Path, metavar=side.upper(), help="a log, or a folder of repeats")
     limit = "exit with status 1 if a run did not finish, or if B is slower by more than this, such as 5%%"
     versus.add_argument("--fail-above", type=_percent, metavar="PERCENT", help=limit)
+    versus.add_argument("--html", type=Path, metavar="FILE", help="write one page with plots")
     versus.add_argument("--json", action="store_true", help="print the results as JSON, in place of the tables")
     versus.set_defaults(command=_compare)
 

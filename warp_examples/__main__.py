@@ -2,7 +2,7 @@
 
 import inspect
 
-from timing.commands import Parser
+from timing.cli.parser import Parser
 from timing.report.blocks import Note, Table
 from timing.report.terminal import show
 from warp_examples import catalog

@@ -1,6 +1,6 @@
 """Expected errors. The command line prints each as one message."""
 
-from timing.units import shortened
+from timing.support.units import shortened
 
 
 class InputError(ValueError):

@@ -12,9 +12,9 @@ import numpy as np
 import warp as wp
 
 import timing
-from timing.commands import BAD_INPUT, INTERRUPTED, Parser, complain
-from timing.devices import select_device
-from timing.units import duration
+from timing.cli.parser import BAD_INPUT, INTERRUPTED, Parser, complain
+from timing.clocks.devices import select_device
+from timing.support.units import duration
 from warp_examples import basic
 from warp_examples.core.checks import require_recent_warp
 from warp_examples.core.memory import require_memory

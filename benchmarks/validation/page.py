@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from benchmarks.validation.answers import Answer, Result
-from timing.devices import select_device
+from timing.clocks.devices import select_device
 from timing.log.machine import processor_name
 
 _TABLE_HEAD = "| case | quantity | measured | known | error | allowed |\n| --- | --- | ---: | ---: | ---: | ---: |"

@@ -15,7 +15,7 @@ import warp as wp
 from grains import GRAIN, RADIUS, SPRING, layout_with
 from surfaces import as_mesh, fold
 
-from timing.devices import select_device
+from timing.clocks.devices import select_device
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.dem.contacts import listing

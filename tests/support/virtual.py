@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import threading
 from collections import deque
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -9,70 +10,94 @@ from types import SimpleNamespace
 import numpy as np
 
 import timing
-from timing.clocks.protocol import Lane
-from timing.graphs.cpu_stamps import CpuStamps
-from timing.sources.protocol import Call, Launch, Visibility
-from timing.sources.ticker import TICK_NS
+from timing.clocks.stamps import ring
+from timing.recording.devices.protocol import Device
+from timing.sources import sites
+from timing.sources.calls import Call, Kind
+from timing.sources.protocol import Source
 
 MS = 1_000_000
-WARP_ONLY = Visibility("Warp's calls", unseen="the launches and waits of libraries other than Warp (a test)")
+WARP_ONLY = "the launches and waits of libraries other than Warp (a test)"
+STREAMS = {"main": 7, "side": 13, "long": 14, "short": 15, "launch": 16}
 
 
-class VirtualClock:
-    """It is its own source too. `visibility` says how much of the program it admits to seeing."""
+class VirtualStamps:
+    """The device's clock has an origin of its own, which `error` [ms] keeps the timer from knowing exactly."""
 
-    shallowest_queue = 32
-    counts_idle_time = True
+    card, ORIGIN = 0, 777 * MS
+
+    def __init__(self, error=0.0):
+        self.ring, self._written, self._error = ring.Ring(), 0, round(error * MS)
+
+    def write(self, number, time):
+        laps_done, slot = divmod(self._written, ring.SLOTS)
+        self._written += 1
+        self.ring.slots[slot] = (laps_done + 1) << ring.NUMBER_BITS | number, time + self.ORIGIN
+
+    def clock_offset(self):
+        return self._error - self.ORIGIN
+
+
+class VirtualGpu(Device, Source):
+    """It is its own source too. With `unseen` it admits to missing that, and brackets each submit scope's stream."""
+
     LAUNCH = 5_000
-    MARK = 1_000
-    HOLD = 0
-    PATIENCE = 250 * MS
+    SCOPE = 0
+    """What opening a submit scope costs the timer."""
+    runs_in_real_time = False
+    replay_kinds = (Kind.GRAPH,)
 
-    def __init__(self, depth=1022, visibility=None):
-        self.time = 10**12
-        self.depth = depth
-        self.visibility = visibility or Visibility("everything")
-        self.capturing = False
+    def __init__(self, depth=1022, unseen=None):
+        Source.__init__(self)
+        self.sources = (self,)
+        self.time, self.depth, self.unseen = 10**12, depth, unseen
+        self.must_bracket = bool(unseen)
+        self.capturing, self.drains = False, 0
         self.graph = None
         """While one is captured: its kernels' lengths [ms] as floats, and its stamps' numbers as ints."""
-        self.stamps = None
-        self._unwritten = []
-        self.lanes = {}
-        self.holds = 0
-        self.drains = 0
-        self._held_since = None
-        self._expired = False
-
-    def _lane(self, name):
-        return self.lanes.setdefault(name, Lane(name, SimpleNamespace(free=0, queue=deque(), held=[])))
+        self.ring_of_stamps = None
+        self._unwritten, self._unreported, self._launched, self._bracket = [], deque(), [], None
+        self._free, self._queues = {}, {}
 
     # What a program does.
 
     def sleep(self, ms):
-        end = self.time + round(ms * MS)
-        while self.time // TICK_NS < end // TICK_NS:
-            self._tick()
-        self.time = max(self.time, end)
+        self.time += round(ms * MS)
 
-    def _tick(self):
-        self.time += TICK_NS - self.time % TICK_NS
-        if self.listener:
-            self.listener.tick()
+    def _queue(self, stream, length):
+        """Returns when the work starts and ends, and how long the launch stood at a full queue."""
+        queue, start = self._queues.setdefault(stream, deque()), self.time
+        while queue and (queue[0] <= self.time or len(queue) >= self.depth):
+            self.time = max(self.time, queue.popleft())
+        blocked = self.time - start
+        self.time += self.LAUNCH
+        begins = max(self.time, self._free.get(stream, 0))
+        self._free[stream] = begins + length
+        queue.append(begins + length)
+        return begins, begins + length, blocked
 
-    def launch(self, ms, stream="main", copied=0, kind=Launch.WORK):
-        lane, entered = self._lane(stream), self.time
-        span = self.listener.before_launch(lane, kind, copied)
+    def _report(self, kind, start, nbytes=0, stream="main", work=(0, 0, 0), site=None, **more):
+        if self.listeners:
+            site = sites.here() if site is None else site
+            call = Call(kind, threading.get_ident(), start, self.time, site, nbytes, STREAMS[stream], *work, **more)
+            self._unreported.append(call)
+            self._launched += [call] if call.work_end else []
+            return call
+
+    def launch(self, ms, stream="main", kind=Kind.LAUNCH, nbytes=0):
         start = self.time
-        item = self._queue(lane, round(ms * MS), self.LAUNCH)
-        if span is not None and kind is Launch.EVENT:
-            self.listener.after_event(span, entered, True)
-        elif span is not None:
-            self.listener.after_launch(span, entered, start, self.time, 5_000)
-        return item
+        work = self._queue(stream, round(ms * MS))
+        return self._report(kind, start, nbytes, stream, work, site=0 if kind is Kind.LAUNCH else None)
+
+    def blocking_copy(self, kind, ms, nbytes):
+        start = self.time
+        work = self._queue("main", round(ms * MS))
+        self.time = work[1]
+        self._report(kind, start, nbytes, work=work)
 
     @contextmanager
     def capture(self):
-        self.stamps = self.stamps or CpuStamps()
+        self.ring_of_stamps = self.ring_of_stamps or VirtualStamps()
         self.capturing, self.graph = True, []
         try:
             yield self.graph
@@ -80,152 +105,103 @@ class VirtualClock:
             self.capturing, self.graph = False, None
 
     def replay(self, graph, stream="main"):
-        lane, entered = self._lane(stream), self.time
-        span = self.listener.before_launch(lane, Launch.GRAPH)
+        time = self.launch(sum(node for node in graph if isinstance(node, float)), stream, Kind.GRAPH).work_start
         for node in graph:
             if isinstance(node, int):
-                self.stamp(lane, node)
+                self._unwritten.append((time, node))
             else:
-                self._queue(lane, round(node * MS), 0)
-        if span is not None:
-            self.listener.after_launch(span, entered, entered, self.time, 5_000)
-
-    def record_event(self):
-        return self.launch(0, kind=Launch.EVENT)
+                time += round(node * MS)
 
     def foreign_launch(self, ms, stream="main"):
-        """Unseen by the recorder."""
-        self._queue(self._lane(stream), round(ms * MS), self.LAUNCH)
+        """No source hears it."""
+        self._queue(stream, round(ms * MS))
 
-    def call(self, kind, action, nbytes=0):
-        entered = self.time
-        self.listener.before_call(kind)
+    def call(self, kind, ms, nbytes=0):
         start = self.time
-        action()
-        self.listener.after_call(kind, entered, start, self.time, nbytes)
+        self.sleep(ms)
+        self._report(kind, start, nbytes)
 
-    def synchronize(self):
-        self.call(Call.SYNC, self._finish)
+    def synchronize(self, kind=Kind.WAIT):
+        start = self.time
+        self.foreign_synchronize()
+        self._report(kind, start)
 
     def foreign_synchronize(self):
-        """Unseen by the recorder."""
-        while self._held_since is not None and self.time < self._held_since + self.PATIENCE:
-            self._tick()
-        self._expire(force=True)
-        while (left := max(lane.handle.free for lane in self.lanes.values()) - self.time) > 0:
-            self.sleep(left / MS)
+        """No source hears it."""
+        self.time = max([self.time + 1, *self._free.values()])
 
     def compile(self, ms):
-        self.call(Call.COMPILE, lambda: self.sleep(ms))
+        self.call(Kind.COMPILE, ms)
 
-    # The device.
+    # As a source.
 
-    def _schedule(self, state, item, earliest):
-        item.end = state.free = max(state.free, earliest) + item.length
+    def start(self):
+        self.listeners[0].note_conditions(source="a test", unseen=self.unseen)
 
-    def _open_gate(self, at):
-        self._held_since = None
-        for lane in self.lanes.values():
-            for item in lane.handle.held:
-                self._schedule(lane.handle, item, at)
-            lane.handle.held.clear()
-
-    def _expire(self, force=False):
-        if self._held_since is not None and (force or self.time > self._held_since + self.PATIENCE):
-            self._expired = True
-            self._open_gate(self._held_since + self.PATIENCE)
-
-    def _queue(self, lane, length, cost):
-        state = lane.handle
-        self._expire(force=len(state.held) >= self.depth)
-        while state.queue and state.queue[0].end is not None:
-            if state.queue[0].end > self.time and len(state.queue) < self.depth:
-                break
-            self.time = max(self.time, state.queue.popleft().end)
-        self.time += cost
-        item = SimpleNamespace(length=length, end=None)
-        state.queue.append(item)
-        if self._held_since is None:
-            self._schedule(state, item, self.time)
-        else:
-            state.held.append(item)
-        return item
-
-    def _finish(self):
-        self._expire(force=True)
-        self.time = max([self.time, *(lane.handle.free for lane in self.lanes.values())])
-
-    # The clock protocol.
-
-    def describe(self):
-        return {"device": "virtual", "device_name": "Virtual GPU", "queued": True, "emulated": False}
-
-    def attach(self, listener):
-        self.listener = listener
-        listener.set_visibility(self.visibility)
-
-    def detach(self, listener):
-        self.listener = None
-
-    def close(self):
+    def stop(self):
         pass
 
-    def is_capturing(self, lane):
-        return self.capturing
+    def gather(self, ready, until, is_urgent):
+        calls = self._unreported
+        while calls and calls[0].work_end <= self.time:
+            ready.append(calls.popleft())
+        for time, number in sorted((stamp for stamp in self._unwritten if stamp[0] <= self.time), key=lambda it: it[0]):
+            self.ring_of_stamps.write(number, time)
+        self._unwritten = [stamp for stamp in self._unwritten if stamp[0] > self.time]
+        return min(until, calls[0].end - 1) if calls else until
+
+    # As a device.
 
     def now(self):
         return self.time
 
-    def lane(self, device, stream):
+    def pause(self, seconds):
+        self.time = min(self.time + round(seconds * 1e9), max(self.time + 1, *self._free.values(), 0))
+
+    def describe(self):
+        return {"device": "virtual", "device_name": "Virtual GPU", "queued": True, "emulated": False}
+
+    def stream_of(self, device, stream):
         if self.capturing:
             raise timing.CaptureError
-        return self._lane(stream or "main")
+        self.time += self.SCOPE
+        return stream or "main"
 
-    def mark(self, lane):
-        return self._queue(lane, 0, self.MARK)
-
-    def find_capture(self):
+    def find_capture(self, device, stream):
         if self.graph is not None:
             return SimpleNamespace(obstacle=None, is_going=lambda: self.capturing, stamp=self.graph.append)
 
-    def stamp_ring(self, lane):
-        return self.stamps and self.stamps.ring
+    def report_bookkeeping(self, start):
+        self._report(Kind.BOOKKEEPING, start)
 
-    def stamp(self, lane, number):
-        self._unwritten.append((self._queue(lane, 0, 0), number))
+    def open_bracket(self, stream):
+        self._bracket = stream, self.time, max(self.time, self._free.get(stream, 0))
 
-    def _write_stamps(self):
-        """The device's clock has an origin of its own."""
-        passed = [(item, number) for item, number in self._unwritten if item.end is not None and item.end <= self.time]
-        self._unwritten = [
-            (item, number) for item, number in self._unwritten if item.end is None or item.end > self.time
-        ]
-        for item, number in sorted(passed, key=lambda stamp: stamp[0].end):
-            self.stamps.write(number, item.end + 777 * MS)
+    def close_bracket(self):
+        if self._bracket and self.time > self._bracket[1]:
+            stream, start, begins = self._bracket
+            ends = max(self.time, self._free.get(stream, 0))
+            self._report(Kind.UNHEARD_WORK, start, 0, stream, (begins, ends, 0), unsure=max(0, self.time - begins))
+        self._bracket = None
 
-    def read(self, start, end):
-        self._write_stamps()
-        return None if end.end is None or end.end > self.time else (start.end, end.end - start.end)
+    def mark_launches(self, since, others):
+        ends = [call.work_end for call in self._launched if call.end > since and call.thread not in others]
+        self._launched = self._launched[-5000:]
 
-    def wait(self, mark):
-        assert mark.end is not None, "waiting behind a closed gate"
-        self.time = max(self.time, mark.end)
+        def wait():
+            self.time = max(self.time, *ends)
+
+        return [SimpleNamespace(is_done=lambda: self.time >= max(ends), wait=wait)] if ends else []
+
+    def has_launched(self, since, others):
+        return bool(self.mark_launches(since, others))
 
     def drain(self, array=None):
-        assert self._held_since is None, "draining behind a closed gate"
         self.drains += 1
-        self._finish()
+        self.time = max([self.time, *self._free.values()])
 
-    def hold(self, lane):
-        self.holds += 1
-        self.time += self.HOLD
-        self._held_since = self._held_since or self.time
-
-    def release(self):
-        self._expire()
-        held, self._expired = not self._expired, False
-        self._open_gate(self.time)
-        return held
+    def stamps(self):
+        return [self.ring_of_stamps] if self.ring_of_stamps else []
 
     def copy(self, array, reuse):
         """At 10 GB/s."""
@@ -242,7 +218,7 @@ def records(path, kind="frame"):
 
 @contextmanager
 def recording(path, clock=None, **options):
-    clock = clock or VirtualClock()
+    clock = clock or VirtualGpu()
     with timing.Recorder(path, **{"output": "none", "warmup": 0, "clock": clock, **options}) as recorder:
         yield recorder, clock
 

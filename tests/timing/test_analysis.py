@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 from pytest import approx
-from virtual import VirtualClock, record, recording, steady, submitting
+from virtual import VirtualGpu, record, recording, steady, submitting
 
 from timing.analysis.critical_path import critical_path
 from timing.analysis.doubts import doubts
@@ -18,7 +18,7 @@ from timing.log.reader import read_log
 @pytest.fixture
 def staged(tmp_path):
     def stage(frames, body, depth=1022, mode="async", **options):
-        record(tmp_path / "log", frames, body, VirtualClock(depth), mode=mode, **options)
+        record(tmp_path / "log", frames, body, VirtualGpu(depth), mode=mode, **options)
         return read_log(tmp_path / "log")
 
     return stage
@@ -26,9 +26,9 @@ def staged(tmp_path):
 
 @pytest.mark.parametrize("depth", [254, 1022, 4094])
 def test_the_first_blocked_frame_follows_the_depth(staged, depth):
-    run = staged(depth // 2, steady(10), depth)
+    run = staged(depth + 400, steady(10), depth)
     found = saturation(run)
-    assert (found.first_blocked_frame, found.in_flight) == approx((depth / 3, depth / 3), abs=2)
+    assert (found.first_blocked_frame, found.in_flight) == approx((depth, depth), abs=3)
     assert found.naive_before_ms < 0.01
     assert (found.naive_after_ms, found.execute_before_ms, found.execute_after_ms) == approx((10, 10, 10), abs=0.02)
     assert run.frames.measured.peak("submit_ms") < 0.05
@@ -37,11 +37,11 @@ def test_the_first_blocked_frame_follows_the_depth(staged, depth):
 @pytest.mark.parametrize(
     ("cause", "hint", "frames", "work"),
     [
-        ("full queue", "--max-in-flight", 600, lambda c, f: c.launch(1)),
+        ("full queue", "max_in_flight=2", 1500, lambda c, f: c.launch(1)),
         ("hidden synchronization", ".numpy()", 200, lambda c, f: (c.launch(1), f >= 100 and c.synchronize())),
         ("hidden synchronization", "frame 1:", 200, lambda c, f: (f and c.synchronize(), c.launch(1))),
         ("slow host", "sleep", 200, lambda c, f: (f >= 100 and c.sleep(5), c.launch(1))),
-        ("slow host", "sleep", 200, lambda c, f: (c.sleep(5), c.launch(1))),
+        ("slow host", "5.00 ms a frame in its submit", 200, lambda c, f: (c.sleep(4.995), c.launch(1))),
         ("slow host", "compiling", 200, lambda c, f: (f == 100 and c.compile(900), c.launch(1))),
         ("slow host", "sleep", 200, lambda c, f: (f == 150 and c.sleep(50), c.launch(1))),
         ("device work grew", "from 1.00 ms to 5.00 ms", 200, lambda c, f: c.launch(1 if f < 100 else 5)),
@@ -63,7 +63,7 @@ def test_a_slow_launch_on_the_way_up_is_not_saturation(staged):
         clock.LAUNCH = 400_000 if frame == 200 else 5_000
         clock.launch(10)
 
-    assert saturation(staged(400, submitting(work))).first_blocked_frame == approx(341, abs=2)
+    assert saturation(staged(1100, submitting(work))).first_blocked_frame == approx(1022, abs=2)
 
 
 @pytest.mark.parametrize("options", [{"mode": "sync"}, {"max_in_flight": 2}])
@@ -91,7 +91,7 @@ def two_streams(recorder, clock, frame):
     recorder.wait()
 
 
-def nested_behind_one_gate(recorder, clock, frame):
+def nested(recorder, clock, frame):
     with recorder.submit():
         for _ in range(4):
             overlapped(0.5, 2)(recorder, clock, frame)
@@ -106,7 +106,7 @@ def nested_behind_one_gate(recorder, clock, frame):
         (overlapped(8, 2), {"max_in_flight": 2}, {"step": 8}, 6, 0),
         (overlapped(8, 5, wait=True), {}, {"step": 8}, 3, 0),
         (overlapped(8, 5), {"mode": "sync"}, {"step": 8, "host": 5}, 8, 5),
-        (nested_behind_one_gate, {"mode": "sync"}, {"host": 8, "step": 2}, 2, 8),
+        (nested, {"mode": "sync"}, {"host": 8}, 0, 6),
         (two_streams, {}, {"long": 8}, 8, 0),
         (submitting(lambda clock, _: (clock.launch(8), clock.synchronize())), {}, {"step": 8}, 8, 0),
     ],

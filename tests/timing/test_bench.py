@@ -1,47 +1,46 @@
 """`timing.bench`, on virtual clocks."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import warp as wp
 from pytest import approx
-from virtual import MS, WARP_ONLY, VirtualClock
+from virtual import MS, WARP_ONLY, VirtualGpu
 
 import timing
 from timing.benchmark.device import NoDeviceWork, bench_on_device
 from timing.benchmark.host import bench_on_host
 from timing.benchmark.sampling import Job, estimate
-from timing.log.conditions import Conditions
+from timing.sources.conditions import Conditions
 
 
-class Card(VirtualClock):
-    """A pair of its events reads 1 µs too long around nothing, and 3 µs too long around an empty kernel."""
-
+class Card(VirtualGpu):
     def launch(self, ms, stream="main"):
-        if self.listener:
-            self.time += 30_000  # what being watched costs
-        (super().launch if self.listener else self.foreign_launch)(ms + 0.001, stream)
+        if self.listeners:
+            self.time += 3_000  # This is what being heard costs.
+        super().launch(ms, stream)
 
-    def launch_empty(self, lane):
-        self._queue(lane, 2_000, 0)
+    def close_bracket(self):
+        """A pair of its events reads 2 µs too long."""
+        if self._bracket:
+            self._free["main"] = max(self.time, self._free.get("main", 0)) + 2_000
+        super().close_bracket()
 
-    def read(self, start, end):
-        found = super().read(start, end)
-        return found and (found[0], found[1] + 1_000)
 
-
-def on_card(work, setup=None, flush=None, seconds=1.0, visibility=None):
-    card = Card(visibility=visibility)
+def on_card(work, setup=None, flush=None, seconds=1.0, unseen=None):
+    card = Card(unseen=unseen)
     job = Job(lambda: work(card), setup and (lambda: setup(card)), seconds)
-    return bench_on_device(job, card, "cpu", None, flush and (lambda: flush(card)))
+    head_start = SimpleNamespace(event_cost_ms=0.002, doubt_ms=0.001, give=lambda ms: card.foreign_launch(2 * ms + 1))
+    return bench_on_device(job, card, None, flush and (lambda: flush(card)), lambda: head_start)
 
 
 @pytest.mark.parametrize("ms", [0.002, 1, 400])
-def test_it_takes_off_its_own_events_and_its_own_cost(ms):
+def test_its_own_cost_is_in_neither_time(ms):
     result = on_card(lambda card: card.launch(ms))
     assert (result.execute_ms, result.submit_ms) == (approx(ms, abs=1e-6), approx(0.005))
-    assert result.execute_interval_ms == approx((ms - 0.001, ms + 0.001), abs=1e-6)
+    assert result.execute_interval_ms == approx((ms, ms), abs=1e-6)
     assert not result.synchronizes and not result.warnings
     assert len(result.samples) == 6 if ms == 400 else len(result.samples) >= 20
 
@@ -54,7 +53,7 @@ def test_host_gaps_are_submit_and_parallel_streams_count_once():
         card.launch(3, "side")
 
     result = on_card(work)
-    assert (result.execute_ms, result.submit_ms) == (approx(4, abs=0.002), approx(5.015))
+    assert (result.execute_ms, result.submit_ms) == (approx(5.008), approx(5.015))
 
 
 def test_a_first_call_that_compiles_and_a_set_up_are_left_out():
@@ -84,16 +83,17 @@ def test_throttling_is_named(monkeypatch):
     assert "lowered its clocks during the run (power cap)" in repr(on_card(lambda card: card.launch(1)))
 
 
-@pytest.mark.parametrize("visibility", [None, WARP_ONLY])
+@pytest.mark.parametrize("unseen", [None, WARP_ONLY])
 @pytest.mark.parametrize("ms", [1, 300])
-def test_a_call_with_no_device_work_is_left_to_the_host(monkeypatch, visibility, ms):
-    monkeypatch.setattr("timing.log.conditions._GPU_LIBRARIES", ())
-    assert on_card(lambda card: card.sleep(ms), visibility=visibility) == NoDeviceWork([])
+def test_a_call_with_no_device_work_is_left_to_the_host(monkeypatch, unseen, ms):
+    monkeypatch.setattr("timing.sources.conditions.other_gpu_libraries", list)
+    assert on_card(lambda card: card.sleep(ms), unseen=unseen) == NoDeviceWork([])
 
 
 def test_work_that_no_source_hears_is_still_timed():
-    result = on_card(lambda card: card.foreign_launch(2.001), visibility=WARP_ONLY)
+    result = on_card(lambda card: card.foreign_launch(2), unseen=WARP_ONLY)
     assert result.execute_ms == approx(2, abs=1e-5)
+    assert result.execute_interval_ms == approx((1.999, 2.001))
 
 
 def test_a_call_that_launches_only_now_and_then_is_named():
@@ -104,7 +104,7 @@ def test_a_call_that_launches_only_now_and_then_is_named():
 
 
 def on_host(lengths_ms, seconds=1.0):
-    clock = VirtualClock()
+    clock = VirtualGpu()
 
     def now():
         clock.time += 40

@@ -4,34 +4,33 @@ import json
 
 import pytest
 from pytest import approx
-from virtual import MS, WARP_ONLY, VirtualClock, record, records, steady
+from virtual import WARP_ONLY, VirtualGpu, record, records, steady
 
 from timing.__main__ import main
 from timing.analysis.critical_path import critical_path
 from timing.analysis.saturation import diagnose
-from timing.analysis.summary import named_scopes, summarize
+from timing.analysis.scopes import named_scopes
+from timing.analysis.summary import summarize
 from timing.log.reader import read_log
 from timing.log.table import ALL_PHASES
-from timing.sources.protocol import Call
+from timing.sources.calls import Kind
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
-both_sources = pytest.mark.parametrize("visibility", [None, WARP_ONLY], ids=["CUPTI", "adapter"])
+both_sources = pytest.mark.parametrize("unseen", [None, WARP_ONLY], ids=["CUPTI", "adapter"])
 unfolded_and_folded = pytest.mark.parametrize("steps", [2, 200])
 
 
-class VirtualCpu(VirtualClock):
+class VirtualCpu(VirtualGpu):
     """Work runs at once."""
 
     def describe(self):
         return {"device": "cpu", "device_name": "Virtual CPU", "queued": False, "emulated": False}
 
-    def lane(self, device, stream):
+    def stream_of(self, device, stream):
         return None
 
     def launch(self, ms):
-        start = self.listener.before_cpu_work()
-        self.time += round(ms * MS)
-        self.listener.after_cpu_work("kernel", start, self.time, None)
+        self.call(Kind.CPU_WORK, ms)
 
 
 def stepping(steps):
@@ -41,7 +40,7 @@ def stepping(steps):
         with recorder.submit("step"):
             for _ in range(steps):
                 clock.launch(4)
-                recorder.wait("step", meanwhile=lambda: clock.call(Call.POLL, lambda: None))
+                recorder.wait("step", meanwhile=lambda: clock.call(Kind.POLL, 0.001))
                 with recorder.communicate("step", waiting=True):
                     clock.sleep(2)
                 with recorder.communicate("ghosts", nbytes=100):
@@ -56,7 +55,7 @@ def near(ms):
 
 @both_modes
 @both_sources
-def test_an_idle_device_is_not_execute_and_later_launches_are_timed(log, mode, visibility):
+def test_an_idle_device_is_not_execute_and_later_launches_are_timed(log, mode, unseen):
     def body(recorder, clock, frame):
         with recorder.submit():
             clock.launch(3)
@@ -67,7 +66,7 @@ def test_an_idle_device_is_not_execute_and_later_launches_are_timed(log, mode, v
                 clock.sleep(10)
             clock.launch(2)
 
-    frame = record(log, 2, body, VirtualClock(visibility=visibility), mode=mode)[-1]
+    frame = record(log, 2, body, VirtualGpu(unseen=unseen), mode=mode)[-1]
     assert (frame["execute_ms"], frame["communicate_ms"]) == (near(6), near(20))
     assert (frame["wait_ms"], frame["hidden_sync_ms"]) == (near(5 if mode == "sync" else 0), 0)
     assert sum(frame[f"{phase}_ms"] for phase in ALL_PHASES if phase != "execute") == approx(frame["wall_ms"])
@@ -88,20 +87,20 @@ def test_a_synchronize_inside_is_wait_and_rendering_keeps_only_its_own_time(log)
 
 
 def test_with_nothing_launched_it_leaves_the_device_alone(log):
-    clock = VirtualClock()
+    clock = VirtualGpu()
     (frame,) = record(log, 1, stepping(1), clock)
-    assert (clock.drains, clock.holds) == (1, 1)
+    assert clock.drains == 1
     assert [scope["phase"] for scope in frame["scopes"]] == ["submit", "wait", "communicate", "communicate"]
 
 
 @both_sources
-def test_meanwhile_runs_beside_the_device(log, visibility):
+def test_meanwhile_runs_beside_the_device(log, unseen):
     def body(recorder, clock, frame):
         with recorder.submit():
             clock.launch(5)
             recorder.wait(meanwhile=lambda: (clock.sleep(3), clock.synchronize()))
 
-    (frame,) = record(log, 1, body, VirtualClock(visibility=visibility))
+    (frame,) = record(log, 1, body, VirtualGpu(unseen=unseen))
     assert (frame["execute_ms"], frame["wait_ms"], frame["wall_ms"]) == (near(5), near(5), near(5))
 
 
@@ -118,7 +117,7 @@ def test_cpu_kernels_inside_are_execute(log):
 
 
 @unfolded_and_folded
-@pytest.mark.parametrize(("clock", "mode"), [(VirtualClock, "sync"), (VirtualClock, "async"), (VirtualCpu, "sync")])
+@pytest.mark.parametrize(("clock", "mode"), [(VirtualGpu, "sync"), (VirtualGpu, "async"), (VirtualCpu, "sync")])
 def test_every_view_of_a_frame_gives_the_same_times(log, tmp_path, clock, mode, steps):
     frame = record(log, 3, stepping(steps), clock(), mode=mode)[-1]
     assert len(json.dumps(frame)) < 2500
@@ -158,7 +157,7 @@ def test_communication_can_bound_a_run(log):
 
     record(log, 3, body)
     assert summarize(read_log(log)).bound == "communication"
-    assert records(log, "run")[0]["format"] == 1
+    assert records(log, "run")[0]["format"] == 3
 
 
 def test_a_program_that_never_communicates_is_shown_no_such_phase(log, capsys):

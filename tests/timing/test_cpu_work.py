@@ -122,7 +122,7 @@ def test_a_full_emulated_queue_is_not_deadlocked_by_its_workers_compiling(log):
 
     def first():
         is_full.wait()
-        time.sleep(0.05)  # the host is now stuck at the scope's end mark
+        time.sleep(0.05)  # The host is now stuck at the full queue.
         wp.launch(fresh, 1, [out], device="cpu")
 
     def run():
@@ -130,6 +130,7 @@ def test_a_full_emulated_queue_is_not_deadlocked_by_its_workers_compiling(log):
             for work in (first, int, int, int):
                 queue.launch(work)
             is_full.set()
+            queue.launch(int)
 
     out, queue = wp.zeros(1, dtype=int), timing.EmulatedQueue(4)
     thread = threading.Thread(target=run, daemon=True)

@@ -1,15 +1,13 @@
 """The recorder on real devices. How accurate its times are is for benchmarks/timer.py."""
 
-import sys
-
 import numpy as np
 import pytest
 import warp as wp
 from loads import busy
-from virtual import MS, VirtualClock, records
+from virtual import MS, VirtualGpu, records
 
 import timing
-from timing.clocks.cpu import CpuClock
+from timing.recording.devices.cpu import CpuDevice
 from timing.log.table import COLUMNS, PHASES, FrameTable
 
 
@@ -44,8 +42,8 @@ def test_a_readback_during_a_real_capture_is_refused(device):
 
 
 def test_on_the_cpu_work_is_execute(log, monkeypatch):
-    virtual, array = VirtualClock(), wp.zeros(1000, device="cpu")
-    monkeypatch.setattr(CpuClock, "now", staticmethod(virtual.now))
+    virtual, array = VirtualGpu(), wp.zeros(1000, device="cpu")
+    monkeypatch.setattr(CpuDevice, "now", staticmethod(virtual.now))
     with timing.Recorder(log, device="cpu", output="none") as recorder, recorder.frame():
         with recorder.submit():
             virtual.time += 7 * MS
@@ -90,16 +88,16 @@ def fresh_kernel():
     ],
     ids=["nothing", "synchronize", "read", "compile", "many launches"],
 )
-def test_the_real_gate_never_runs_out_of_patience(log, monkeypatch, source, disturb):
+def test_whatever_a_scope_does_its_work_is_timed(log, monkeypatch, source, disturb):
     if source == "adapter":
-        monkeypatch.setitem(sys.modules, "cupti", None)
+        monkeypatch.setenv("TIMING_CUPTI", "0")
     busy()
     with timing.Recorder(log, device="cuda", output="none") as recorder:
         for _ in range(3):
             with recorder.frame(), recorder.submit():
                 busy()
                 disturb()
-    assert [frame["scopes"][0].get("ungated") for frame in records(log)] == [None] * 3
+    assert [frame["execute_ms"] >= 0.1 and not frame.get("unseen") for frame in records(log)] == [True] * 3
 
 
 @pytest.mark.gpu
@@ -124,4 +122,5 @@ def test_real_streams_are_followed(log):
 def test_blocking_launches_do_not_hang(command, monkeypatch, tmp_path):
     monkeypatch.setenv("CUDA_LAUNCH_BLOCKING", "1")
     command("warp_examples.dem", "--particles", 1000, "--frames", 4, "--log", "run.jsonl")
-    assert {frame["scopes"][0]["ungated"] for frame in records(tmp_path / "run.jsonl")} == {"launches block"}
+    frame = records(tmp_path / "run.jsonl")[-1]
+    assert frame["wait_ms"] > 0.8 * frame["execute_ms"] > 0

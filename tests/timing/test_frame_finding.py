@@ -209,7 +209,7 @@ def test_the_log_of_a_killed_program_opens_with_its_frames(timed, tmp_path):
     """
     assert len(timed(program, status=-9).frames) == 10
     assert read_log(tmp_path / "run.jsonl").gaps
-    assert records(tmp_path / "run.jsonl", "run")[0]["format"] == 2  # a reader of format 1 would find no frames
+    assert records(tmp_path / "run.jsonl", "run")[0]["in_stretches"]
 
 
 @pytest.mark.parametrize("start", ["fork", "spawn", "subprocess"])
@@ -281,9 +281,9 @@ def test_the_programs_own_files_and_habits_do_not_lose_the_log(timed, tmp_path):
     assert "3 frames" in run.text
 
 
-def test_a_program_that_never_starts_warp_has_a_whole_log(command, tmp_path):
+def test_a_program_that_uses_no_gpu_has_a_whole_log(command, tmp_path):
     (tmp_path / "program.py").write_text("pass")
-    assert "never started Warp" in command("timing", "run", "--log", "run.jsonl", "program.py").stderr
+    assert "neither a GPU nor Warp" in command("timing", "run", "--log", "run.jsonl", "program.py").stderr
     assert read_log(tmp_path / "run.jsonl").gaps == []
 
 

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -9,13 +10,12 @@ import warp as wp
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from virtual import VirtualClock, recording, records
+from virtual import VirtualGpu, VirtualStamps, recording, records
 
 import timing
 from timing.__main__ import main
-from timing.clocks.cpu import CpuClock
-from timing.graphs import ring
-from timing.graphs.cpu_stamps import CpuStamps
+from timing.clocks.stamps import ring
+from timing.recording.devices.cpu import CpuDevice
 from timing.log.reader import read_log
 from timing.report.sections import describe
 
@@ -50,6 +50,18 @@ def test_each_replay_goes_to_its_own_frame(tmp_path_factory, mode, launches, als
         assert frame["execute_ms"] == approx(sum(sum(lengths[which].values()) for which in launched), abs=0.01)
 
 
+@pytest.mark.parametrize("error", [-0.025, 0.025])
+def test_short_replays_back_to_back_keep_their_frames_though_the_clocks_disagree(log, error):
+    clock = VirtualGpu()
+    clock.clock_slack, clock.ring_of_stamps = 30_000, VirtualStamps(error)
+    with recording(log, clock, mode="async") as (recorder, _):
+        graph = capture(recorder, clock, first=0.004, second=0.008)
+        for _ in range(200):
+            with recorder.frame(), recorder.submit():
+                clock.replay(graph)
+    assert [times(frame) for frame in records(log)] == [[("first", 0.004), ("second", 0.008)]] * 200
+
+
 def test_nested_scopes_have_their_depth_and_place(log):
     with recording(log) as (recorder, clock):
         with clock.capture() as graph, recorder.scope("outer"):
@@ -76,7 +88,7 @@ def test_graphs_on_two_streams_at_once_keep_their_times(log):
 
 
 def test_very_many_runs_are_summed(log):
-    with recording(log, VirtualClock(depth=10**5)) as (recorder, clock):
+    with recording(log, VirtualGpu(depth=10**5)) as (recorder, clock):
         graph = capture(recorder, clock, part=0.5)
         with recorder.frame(), recorder.submit():
             clock.replay(graph * 1500)
@@ -86,7 +98,6 @@ def test_very_many_runs_are_summed(log):
 
 def test_overwritten_stamps_are_owned_up_to(log, monkeypatch):
     monkeypatch.setattr(ring, "SLOTS", 16)
-    monkeypatch.setattr("timing.graphs.cpu_stamps.SLOTS", 16)
     with recording(log) as (recorder, clock):
         graph = capture(recorder, clock, part=1)
         for repeats in (2, 30, 1):
@@ -100,8 +111,7 @@ def test_overwritten_stamps_are_owned_up_to(log, monkeypatch):
 def test_a_ring_gives_each_stamp_once_or_says_that_it_cannot(bursts):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ring, "SLOTS", 16)
-        patch.setattr("timing.graphs.cpu_stamps.SLOTS", 16)
-        stamps, written = CpuStamps(), 0
+        stamps, written = VirtualStamps(), 0
         reader = ring.RingReader(stamps.ring)
         for burst in bursts:
             for number in range(written, written + burst):
@@ -110,7 +120,8 @@ def test_a_ring_gives_each_stamp_once_or_says_that_it_cannot(bursts):
             taken, overwritten = reader.take()
             assert overwritten == (burst > 16)
             assert taken == [
-                (number, 10 * number) for number in range(written - (8 if overwritten else burst), written)
+                (number, 10 * number + stamps.ORIGIN)
+                for number in range(written - (8 if overwritten else burst), written)
             ]
 
 
@@ -184,17 +195,16 @@ def test_a_later_recorder_reads_the_scopes_but_one_beside_it_does_not(device, tm
 
 
 def test_reading_the_stamps_is_the_timers_time_and_not_the_cpus_work(log, monkeypatch):
-    virtual, take = VirtualClock(), ring.RingReader.take
-    monkeypatch.setattr(CpuClock, "now", staticmethod(virtual.now))
-    monkeypatch.setattr(
-        ring.RingReader, "take", lambda reader: setattr(virtual, "time", virtual.time + 10**6) or take(reader)
-    )
+    late, take = [0], ring.RingReader.take
+    monkeypatch.setattr(CpuDevice, "now", staticmethod(lambda: time.perf_counter_ns() + late[0]))
+    monkeypatch.setattr(ring.RingReader, "take", lambda reader: late.__setitem__(0, 10**10) or take(reader))
     with timing.Recorder(log, device="cpu", output="none") as recorder:
         graph = looping_graph(recorder, "cpu", turns=1)
-        with recorder.frame(), recorder.submit():
-            wp.capture_launch(graph)
-    (frame,) = records(log)
-    assert (frame["execute_ms"], frame["overhead_ms"]) == (0, 1)
+        for _ in range(2):
+            with recorder.frame(), recorder.submit():
+                wp.capture_launch(graph)
+    first, second = records(log)
+    assert first["wall_ms"] + second["idle_ms"] + second["wall_ms"] < 10_000 <= second["logging_ms"]
 
 
 def test_behind_an_emulated_queue(log):
@@ -231,7 +241,7 @@ def test_a_scope_that_outlasts_its_capture_says_so(device, log):
 
 
 def test_decorators(log):
-    clock = VirtualClock()
+    clock = VirtualGpu()
     recorder = timing.Recorder(log, clock=clock, output="none")
 
     @recorder.submit("level")

@@ -1,21 +1,20 @@
 """Programs that wait, pause, copy and use threads in the middle of a scope, on the virtual clock."""
 
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
-import warp as wp
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady, submitting
+from virtual import WARP_ONLY, VirtualGpu, record, recording, records, steady, submitting
 
 from timing.analysis.doubts import doubts
 from timing.analysis.saturation import diagnose
-from timing.attach.observer import Observer
 from timing.log.reader import read_log
-from timing.overlap import Coverage, covered
-from timing.sources.protocol import Call, Launch
+from timing.support.overlap import Coverage, covered, merged
+from timing.sources.calls import Kind
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
 
@@ -49,11 +48,10 @@ def test_a_sleep_after_a_wait_is_not_execute(log, mode):
     assert (frame["execute_ms"], frame["submit_ms"]) == approx((2, 20), abs=0.03)
 
 
-def test_without_a_gate_a_pause_is_doubted_once_and_then_left_out(log):
+@both_modes
+def test_a_pause_between_launches_is_never_execute(log, mode):
     work = submitting(lambda clock, _: (clock.launch(1), clock.sleep(5), clock.launch(1), clock.sleep(3)))
-    first, *later = record(log, 3, work, mode="async")
-    assert first["execute_ms"] - first["unsure_ms"] <= 2 < first["execute_ms"]
-    assert [frame["execute_ms"] for frame in later] == approx([2, 2], abs=0.02)
+    assert [(frame["execute_ms"], frame["unsure_ms"]) for frame in record(log, 3, work, mode=mode)] == [(2, 0)] * 3
 
 
 @both_modes
@@ -61,7 +59,7 @@ def test_a_queued_copy_to_the_host_is_readback(log, mode):
     def body(recorder, clock, frame):
         with recorder.submit():
             clock.launch(1)
-            clock.launch(5, copied=256 << 20)
+            clock.launch(5, kind=Kind.QUEUED_READBACK, nbytes=256 << 20)
             clock.launch(1)
         recorder.wait()
 
@@ -74,35 +72,19 @@ def test_a_queued_copy_to_the_host_is_readback(log, mode):
 def test_a_free_is_a_wait_only_while_the_device_works(log):
     def work(clock, _):
         clock.launch(4)
-        clock.call(Call.MAY_WAIT, lambda: clock.sleep(7))
+        clock.call(Kind.FREE, 7)
 
     (frame,) = record(log, 1, submitting(work))
-    assert (frame["wait_ms"], frame["submit_ms"]) == approx((4, 3), abs=0.02)
+    assert (frame["wait_ms"], frame["allocate_ms"]) == approx((4, 3), abs=0.02)
 
 
 def test_polling_in_a_tight_loop_is_waiting(log):
     def work(clock, _):
-        kernel = clock.launch(8)
-        while kernel.end is None or kernel.end > clock.time:
-            clock.call(Call.POLL, lambda: clock.sleep(0.01))
+        clock.launch(8)
+        clock.synchronize(Kind.POLL)
 
     (frame,) = record(log, 1, submitting(work))
     assert (frame["execute_ms"], frame["wait_ms"], frame["submit_ms"]) == approx((8, 8, 0), abs=0.05)
-
-
-def test_no_gate_stands_between_the_programs_own_events(log):
-    readings = []
-
-    def work(clock, _):
-        start = clock.record_event()
-        for _ in range(250):
-            clock.launch(0.1)
-        end = clock.record_event()
-        clock.sleep(10)
-        readings.append((start, end))
-
-    record(log, 2, submitting(work))
-    assert [(end.end - start.end) / 1e6 for start, end in readings] == approx([25, 25], abs=0.02)
 
 
 def test_the_cost_of_many_scopes_is_the_timers(log):
@@ -110,14 +92,14 @@ def test_the_cost_of_many_scopes_is_the_timers(log):
         for _ in range(200):
             steady(0.04)(recorder, clock, frame)
 
-    clock = VirtualClock()
-    clock.HOLD, clock.MARK = 40_000, 20_000
+    clock = VirtualGpu()
+    clock.SCOPE = 80_000
     frame = record(log, 6, body, clock)[-1]
     assert (frame["execute_ms"], frame["submit_ms"], frame["overhead_ms"]) == approx((8, 1, 16))
     assert summary(log)["bound"] == "device"
     run = read_log(log)
     assert diagnose(run) == []
-    assert ["The timer's own cost is 16.0 ms" in doubt for doubt in doubts(run)] == [True]
+    assert ["Timing costs 16.0 ms" in doubt for doubt in doubts(run)] == [True]
 
 
 @pytest.mark.parametrize(("host_ms", "bound"), [(0.05, "unknown"), (0.2, "host")])
@@ -126,8 +108,8 @@ def test_a_costly_timer_does_not_decide_a_close_race(log, host_ms, bound):
         for _ in range(50):
             submitting(lambda clock, _: (clock.sleep(host_ms), clock.launch(0.04)))(recorder, clock, frame)
 
-    clock = VirtualClock()
-    clock.HOLD, clock.MARK = 40_000, 20_000
+    clock = VirtualGpu()
+    clock.SCOPE = 80_000
     record(log, 6, body, clock)
     assert summary(log)["bound"] == bound
 
@@ -163,42 +145,24 @@ def test_a_second_thread_is_refused_while_a_frame_is_open(log, use):
 
 
 @both_modes
-def test_a_launch_that_reports_late_does_not_count_the_next_one_twice(log, mode):
-    def body(recorder, clock, frame):
-        with recorder.submit("first"):
-            lane, start = clock.lane(None, None), clock.time
-            span = on_another_thread(lambda: clock.listener.before_launch(lane, Launch.WORK))
-            clock.foreign_launch(1)
-        with recorder.submit("second"):
-            clock.launch(10)
-            on_another_thread(lambda: clock.listener.after_launch(span, start, start, clock.time, 5000))
+def test_a_finalizer_that_asks_for_the_last_frame_inside_the_timers_own_work_does_no_harm(log, mode):
+    class Interrupted(VirtualGpu):
+        def gather(self, ready, until, is_urgent):
+            _ = recorders and recorders[0].last_frame
+            return super().gather(ready, until, is_urgent)
 
-    (frame,) = record(log, 1, body, mode=mode)
-    assert frame["execute_ms"] == approx(11, abs=0.03)
-
-
-@both_modes
-def test_a_finalizer_that_waits_inside_the_timers_own_work_does_no_harm(log, mode):
-    class Interrupted(VirtualClock):
-        def read(self, start, end):
-            self.call(Call.MAY_WAIT, lambda: None)
-            return super().read(start, end)
-
-        def mark(self, lane):
-            self.call(Call.MAY_WAIT, self._finish)
-            return super().mark(lane)
+    recorders = []
 
     def body(recorder, clock, frame):
+        recorders[:] = [recorder]
         steady(1)(recorder, clock, frame)
         steady(7)(recorder, clock, frame)
 
-    frames = record(log, 5, body, Interrupted(), mode=mode)
-    assert [frame["execute_ms"] for frame in frames] == approx([8] * 5, abs=0.03)
-    assert max(frame["wall_ms"] for frame in frames) < 8.1
+    assert [frame["execute_ms"] for frame in record(log, 5, body, Interrupted(), mode=mode)] == [8] * 5
 
 
 def test_a_copy_that_hides_behind_a_kernel_does_not_bound_the_run(log):
-    work = submitting(lambda clock, _: (clock.launch(8, "side", copied=1 << 28), clock.launch(10)))
+    work = submitting(lambda clock, _: (clock.launch(8, "side", Kind.QUEUED_READBACK, 1 << 28), clock.launch(10)))
     frame = record(log, 8, work)[-1]
     assert (frame["wait_ms"], frame["overlapped_readback_ms"]) == approx((10, 8), abs=0.05)
     assert summary(log)["bound"] == "device"
@@ -228,57 +192,29 @@ def test_launches_between_frames_are_counted_despite_a_wait_there(log):
     assert [frame["untimed_launches"] for frame in records(log)] == [0, 1, 1, 1]
 
 
-def test_one_hiccup_does_not_split_a_scope_for_good(log):
-    def body(recorder, clock, frame):
-        with recorder.submit():
-            for launch in range(5):
-                clock.launch(1)
-                clock.sleep(0.5 if (frame, launch) == (1, 2) else 0)
-
-    assert [len(frame["scopes"][0]["device"]) for frame in record(log, 5, body, mode="async")] == [1, 1, 2, 1, 1]
-
-
 def test_host_work_between_polls_of_an_idle_device_is_not_waiting(log):
     def work(clock, _):
         clock.launch(1)
-        for _ in range(100):
-            clock.call(Call.POLL, lambda: None)
-            clock.sleep(0.15)
+        clock.call(Kind.POLL, 15)
 
     (frame,) = record(log, 1, submitting(work))
     assert frame["wait_ms"] < 1.2
 
 
 def test_the_run_goes_on_after_ctrl_c_in_the_wait_for_a_free_frame(log):
-    def interrupt(mark):
-        del clock.wait
-        raise KeyboardInterrupt
+    class Interrupted(VirtualGpu):
+        def mark_launches(self, since, others):
+            markers = super().mark_launches(since, others)
+            if frame == 1:
+                finish = markers[0].wait
+                markers[0].wait = lambda: (setattr(markers[0], "wait", finish), signal.raise_signal(signal.SIGINT))
+            return markers
 
-    with recording(log, mode="async", max_in_flight=1) as (recorder, clock):
+    with recording(log, Interrupted(), mode="async", max_in_flight=1) as (recorder, clock):
         for frame in range(4):
-            if frame == 2:
-                clock.wait = interrupt
             with suppress(KeyboardInterrupt), recorder.frame():
                 steady(5)(recorder, clock, frame)
     assert [frame["execute_ms"] for frame in records(log)] == approx([5, 5, 0, 5], abs=0.02)
-
-
-def test_timing_run_waits_in_a_long_timer_that_was_once_short(log, monkeypatch):
-    clock = VirtualClock()
-    monkeypatch.setattr("timing.attach.observer._gpu_clock", lambda gated: clock)
-    monkeypatch.setattr(wp, "is_cuda_available", lambda: True)
-    monkeypatch.setattr(Observer, "_note_first_device", lambda self, lane: None)
-    observer = Observer({"mode": "sync", "kernels": False, "frame": None}, log, use_gpu=True)
-    for steps in (2, 300):
-        whole = observer.timer_begins("simulate")
-        for _ in range(steps):
-            step = observer.timer_begins("step")
-            clock.launch(2)
-            observer.timer_ends(step, None)
-        observer.timer_ends(whole, None)
-    observer.close()
-    waits = [stretch["wait_ms"] for stretch in records(log, "stretch") if "wait_ms" in stretch]
-    assert waits[-100:] == approx([2] * 100, abs=0.02)
 
 
 def test_waiting_for_unseen_work_has_no_verdict(log):
@@ -287,18 +223,22 @@ def test_waiting_for_unseen_work_has_no_verdict(log):
         steady(0.5)(recorder, clock, frame)
         recorder.wait()
 
-    record(log, 8, body, VirtualClock(visibility=WARP_ONLY))
+    record(log, 8, body, VirtualGpu(unseen=WARP_ONLY))
     assert summary(log)["bound"] == "unknown"
-    assert WARP_ONLY.unseen in summary(log)["verdict"]
+    assert WARP_ONLY in summary(log)["verdict"]
 
 
-def test_execute_that_may_be_host_gaps_has_no_verdict(log):
-    work = submitting(lambda clock, _: [(clock.launch(0.001), clock.sleep(0.03)) for _ in range(100)])
-    record(log, 8, work, mode="async")
+@both_modes
+def test_a_host_that_starves_the_device_is_named_unless_only_events_time_it(log, mode):
+    def work(launch):
+        return submitting(lambda clock, _: [(launch(clock, 0.001), clock.sleep(0.03)) for _ in range(100)])
+
+    record(log, 8, work(VirtualGpu.launch), mode=mode)
+    assert (summary(log)["bound"], summary(log)["phases"]["execute"]["median_ms"]) == ("host", approx(0.1))
+    assert "100 launches, at 35.0 µs each, so fuse them or capture a graph" in summary(log)["verdict"]
+    record(log, 8, work(VirtualGpu.foreign_launch), VirtualGpu(unseen=WARP_ONLY), mode=mode)
     assert summary(log)["bound"] == "unknown"
-    assert "sync mode tells them apart" in summary(log)["verdict"]
-    record(log, 8, work)
-    assert summary(log)["bound"] == "host"
+    assert "may be the device waiting for its next launch" in summary(log)["verdict"]
 
 
 @given(st.floats(0, 20), st.floats(0, 20), st.floats(0, 20), st.sampled_from(["sync", "async"]))
@@ -323,4 +263,8 @@ def test_overlapping_work_counts_once(work):
     intervals = [(start, start + length) for start, length in work]
     instants = {instant for start, end in intervals for instant in range(start, end)}
     coverage = Coverage()
-    assert sum(coverage.add(*interval) for interval in intervals) == covered(intervals, 0) == len(instants)
+    total = 0
+    for pair in zip(intervals[::2], intervals[1::2] + intervals[-1:], strict=False):
+        total += coverage.uncovered(merged(list(pair)))
+        coverage.add(merged(list(pair)))
+    assert total == covered(intervals, 0) == len(instants)

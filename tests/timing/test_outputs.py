@@ -11,7 +11,7 @@ from disks import contents, files_limited_to
 
 import timing
 from timing.__main__ import main
-from timing.outputs import Claims, Kind, RefusedOutputError, replacing
+from timing.support.outputs import Claims, Kind, RefusedOutputError, replacing
 
 ANYTHING = Kind("anything", lambda path: True)
 
@@ -113,7 +113,7 @@ def test_a_long_name_a_link_and_a_pipe_are_written_through(tmp_path):
 
 def test_a_killed_run_holds_nothing_and_its_leftovers_go(command, tmp_path):
     code = (
-        "import os, pathlib; from timing.outputs import *\n"
+        "import os, pathlib; from timing.support.outputs import *\n"
         "claims = Claims(); claims.claim(path := pathlib.Path('out'), Kind('', bool))\n"
         "with replacing(path): print(flush=True); input()"
     )
@@ -130,7 +130,7 @@ def test_a_killed_run_holds_nothing_and_its_leftovers_go(command, tmp_path):
 
 def test_a_writable_file_in_a_read_only_folder_can_be_added_to_but_not_replaced(command):
     code = (
-        "import encodings.ascii, os, pathlib, sys, portalocker; from timing.outputs import *\n"
+        "import encodings.ascii, os, pathlib, sys, portalocker; from timing.support.outputs import *\n"
         "if os.getuid() == 0: os.setuid(65534)  # root may write anywhere\n"
         "for in_place in (True, False):\n"
         "    with Claims() as claims:\n"

@@ -47,7 +47,7 @@ def test_where_each_rank_writes():
 def test_a_job_has_a_log_for_each_rank_and_one_summary(log, capsys):
     record_job(log, 3, rank_1_is_slow, output="summary", parameters={"particles": 3600, "steps_per_frame": 1})
     (header,) = records(rank_log(log, 2), "run")
-    assert (header["format"], header["rank"], header["ranks"], header["job"]) == (2, 2, 3, "a job")
+    assert (header["format"], header["rank"], header["ranks"], header["job"]) == (3, 2, 3, "a job")
     printed = capsys.readouterr().out
     assert printed.count("by rank") == printed.count("Throughput") == 1
     assert "Throughput: 224 k particle-steps/s, for all ranks together" in printed
@@ -60,7 +60,7 @@ def test_a_job_has_a_log_for_each_rank_and_one_summary(log, capsys):
 def test_one_rank_is_no_job(log):
     record(log, 1, steady(1), comm=VirtualRank(0, 1, None, "a job"))
     (header,) = records(log, "run")
-    assert header["format"] == 1 and "rank" not in header
+    assert header["format"] == 3 and "rank" not in header
 
 
 def test_an_error_makes_no_collective_call(log, capsys):

@@ -8,7 +8,7 @@ import pytest
 from pytest import approx
 from virtual import records
 
-from timing.analysis.summary import named_scopes
+from timing.analysis.scopes import named_scopes
 from timing.log.reader import read_log
 
 pytestmark = pytest.mark.gpu(shared=False)

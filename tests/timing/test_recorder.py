@@ -7,15 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
-from virtual import WARP_ONLY, VirtualClock, record, recording, records, steady
+from virtual import VirtualGpu, record, recording, records, steady
 
 import timing
-from timing.sources.protocol import Visibility
 
 HOST = ("submit", "blocked", "wait", "readback", "render", "other")
 
 
-def test_gate_keeps_a_host_gap_out_of_execute(log):
+def test_a_host_gap_is_not_execute(log):
     def body(recorder, clock, frame):
         with recorder.submit():
             clock.launch(1)
@@ -23,8 +22,8 @@ def test_gate_keeps_a_host_gap_out_of_execute(log):
             clock.launch(1)
 
     (frame,) = record(log, 1, body)
-    assert (frame["submit_ms"], frame["execute_ms"], frame["wait_ms"]) == approx((20, 2, 2), abs=0.02)
-    assert frame["scopes"][0]["device"][0]["gated"]
+    assert (frame["submit_ms"], frame["execute_ms"], frame["wait_ms"]) == approx((20, 2, 1), abs=0.02)
+    assert [span["execute_ms"] for span in frame["scopes"][0]["device"]] == [1, 1]
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
@@ -73,8 +72,9 @@ def test_work_on_another_stream_is_followed(log):
             clock.launch(5, stream="side")
 
     (frame,) = record(log, 1, body)
-    assert {span["stream"]: span["execute_ms"] for span in frame["scopes"][0]["device"]} == {"main": 3, "side": 5}
-    assert frame["execute_ms"] == 5
+    spans = {span["stream"]: span["execute_ms"] for span in frame["scopes"][0]["device"]}
+    assert spans == {"cuda:0 stream 7": 3, "cuda:0 stream 13": 5}
+    assert frame["execute_ms"] == approx(5.005)
 
 
 def test_scopes_survive_an_exception(log):
@@ -104,7 +104,7 @@ def test_an_abandoned_run_leaves_a_whole_log(log, error, status):
         (lambda clock: [clock.launch(0) for _ in range(3000)], 15),
     ],
 )
-def test_nothing_in_a_scope_makes_the_gate_stall_or_miscount(log, disturb, host_ms):
+def test_nothing_in_a_scope_stalls_or_miscounts(log, disturb, host_ms):
     def body(recorder, clock, frame):
         with recorder.submit():
             clock.launch(1)
@@ -112,46 +112,15 @@ def test_nothing_in_a_scope_makes_the_gate_stall_or_miscount(log, disturb, host_
                 disturb(clock)
             clock.launch(1)
 
-    frames = record(log, 3, body, VirtualClock(254))
-    assert [(frame["execute_ms"], frame["ungated"]) for frame in frames] == [(2, 0)] * 3
+    frames = record(log, 3, body, VirtualGpu(254))
+    assert [frame["execute_ms"] for frame in frames] == [2] * 3
     assert host_ms + 1 <= frames[1]["wall_ms"] < host_ms + 2.2
 
 
-@pytest.mark.parametrize("disturb", [lambda clock: clock.foreign_synchronize(), lambda clock: clock.sleep(300)])
-def test_a_gate_that_lets_go_marks_its_scope(log, disturb):
-    def body(recorder, clock, frame):
-        with recorder.submit():
-            clock.launch(1)
-            if frame == 1:
-                disturb(clock)
-
-    frames = record(log, 3, body, VirtualClock(visibility=WARP_ONLY))
-    assert [frame["scopes"][0].get("ungated") for frame in frames] == [None, "timed out", None]
-    assert not frames[1]["scopes"][0]["device"][0]["gated"]
-
-
-def test_a_scope_that_keeps_timing_out_goes_on_ungated(log):
-    def body(recorder, clock, frame):
-        with recorder.submit():
-            clock.launch(1)
-            clock.foreign_synchronize()
-
-    clock = VirtualClock(visibility=WARP_ONLY)
-    frames = record(log, 6, body, clock)
-    assert clock.holds == 2
-    assert frames[-1]["wall_ms"] == approx(1, abs=0.05)
-    assert all(frame["ungated"] for frame in frames)
-
-
-def test_blocking_launches_are_marked(log):
-    (frame,) = record(log, 1, steady(1), VirtualClock(visibility=Visibility("everything", ungated="launches block")))
-    assert frame["scopes"][0]["ungated"] == "launches block"
-
-
 def test_async_adds_no_synchronization_and_shows_the_drain(log):
-    clock = VirtualClock()
+    clock = VirtualGpu()
     frames = record(log, 20, steady(10), clock, mode="async")
-    assert clock.holds == clock.drains == 0
+    assert clock.drains == 0
     assert [frame["in_flight"] for frame in frames] == list(range(1, 21))
     assert sum(frame["wait_ms"] for frame in frames) == 0
     (drain,) = records(log, "drain")
@@ -233,17 +202,17 @@ def test_any_programs_time_is_in_the_right_phases(tmp_path_factory, program, mod
             else:
                 clock.synchronize() if action == "sync" else recorder.wait()
 
-    log, clock = tmp_path_factory.mktemp("logs") / "run.jsonl", VirtualClock(depth=10**6)
-    clock.LAUNCH = clock.MARK = 0
+    log, clock = tmp_path_factory.mktemp("logs") / "run.jsonl", VirtualGpu(depth=10**6)
+    clock.LAUNCH = 1
     frames = record(log, 10, lambda recorder, clock, _: play(recorder, clock, program, "other"), clock, mode=mode)
-    total = {phase: sum(frame[f"{phase}_ms"] for frame in frames) for phase in (*HOST, "execute", "unsure", "wall")}
+    total = {phase: sum(frame[f"{phase}_ms"] for frame in frames) for phase in (*HOST, "execute", "wall")}
     assert min(frame[f"{phase}_ms"] for frame in frames for phase in HOST) >= 0
     for phase in ("submit", "readback", "other"):
         assert total[phase] == approx(account[phase], abs=0.01), phase
     # Drawing's own kernels are part of drawing, and so is a wait for them.
     assert account["render"] - 0.01 <= total["render"] <= account["render"] + account["drawing"] + 0.01
     assert total["execute"] >= max(account["launch"], account["side"]) - 0.01
-    assert total["execute"] - total["unsure"] <= account["launch"] + account["side"] + account["drawing"] + 0.01
+    assert total["execute"] <= account["launch"] + account["side"] + account["drawing"] + 0.01
 
 
 def test_scopes_are_nvtx_ranges_under_a_profiler(log, monkeypatch):

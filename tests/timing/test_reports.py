@@ -4,12 +4,12 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from virtual import VirtualClock, record
+from virtual import VirtualGpu, record
 
 from timing.__main__ import main
 from timing.analysis.saturation import saturation
 from timing.analysis.summary import summarize
-from timing.errors import LogError
+from timing.support.errors import LogError
 from timing.log.reader import read_log
 
 NAME = "<b>[red]=x\x1b[2J"
@@ -22,7 +22,7 @@ def log(tmp_path):
         with recorder.submit(NAME), recorder.submit("inner"):
             clock.launch(10)
 
-    record(tmp_path / "=run.jsonl", 40, body, VirtualClock(60), mode="async", name=NAME, warmup=2)
+    record(tmp_path / "=run.jsonl", 40, body, VirtualGpu(20), mode="async", name=NAME, warmup=2)
     return tmp_path / "=run.jsonl"
 
 
@@ -57,7 +57,7 @@ def test_a_log_cut_anywhere_opens_as_far_as_it_goes(log):
     [
         (lambda lines: [], "line 1: the log is empty"),
         (lambda lines: ["x,y", *lines], "line 1: not a timing log"),
-        (lambda lines: [lines[0].replace('"format":1', '"format":2')], "has format 2"),
+        (lambda lines: [lines[0].replace('"format":3', '"format":4')], "has format 4"),
         (lambda lines: [*lines[:4], lines[4][:50], *lines[5:]], "line 5: not valid JSON"),
         (lambda lines: [*lines[:4], lines[4].replace("wall_ms", "wall")], "line 5: the record has no 'wall_ms'"),
         (lambda lines: [*lines[:4], lines[4].replace('"wait_ms":0.0', '"wait_ms":"0"')], "line 5: .* wrong type"),
@@ -85,7 +85,7 @@ def test_names_stay_text_everywhere(log, monkeypatch, capsys):
     assert "<b>[red]=x\\x1b[2J" in printed
     assert "\x1b" not in printed
     assert "<b>" not in page
-    assert page.count("data:image/png") == 3
+    assert page.count("data:image/png") == 4
     assert page.index("bounds this run") < page.index("<img")
     rows = list(csv.DictReader(Path("frames.csv").read_text().splitlines()))
     assert [(row["log"], int(row["frame"])) for row in rows] == [("'=run.jsonl", frame) for frame in range(40)]

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 import warp as wp
 
-from timing.log.conditions import Conditions
+from timing.sources.conditions import Conditions
 from timing.sources import call_hooks, profilers, warp_cuda
 from timing.sources.interrupts import Redelivery
 from timing.sources.protocol import Call, Launch

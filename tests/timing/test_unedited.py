@@ -3,7 +3,7 @@ import re
 import pytest
 from virtual import records
 
-from timing.kernels.collector import readable
+from timing.recording.kernels import readable
 
 PROGRAM = """
 import sys
@@ -47,7 +47,7 @@ def test_timers_become_frames_and_nothing_else_changes(command, device, program,
     flags = ("--log", program, "--timing", mode, "--kernels")
     timed = command("timing", "run", *flags, *target, device, "--timers", 3, status=3)
     assert re.sub("took .*", "", timed.stdout) == re.sub("took .*", "", alone.stdout)
-    assert "its own timer" in timed.stderr
+    assert "ScopedTimer" in timed.stderr
     frames = records(program)
     assert len(frames) == 8
     timers = [scope["name"] for scope in frames[-1]["scopes"] if "timer_ms" in scope]

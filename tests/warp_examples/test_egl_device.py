@@ -17,7 +17,7 @@ SOFTWARE, OTHER, HIDDEN = EglDevice(software=True), EglDevice(), EglDevice(nvidi
 # pyglet keeps the first display that a process opens, so each card needs a process of its own.
 SAY_WHAT_DRAWS = """
 import ctypes, sys, uuid
-from timing.devices import select_device
+from timing.clocks.devices import select_device
 from warp_examples.render.context import open_window
 
 window = open_window((16, 16), "", False, select_device(sys.argv[1]))

@@ -9,7 +9,7 @@ import psutil
 import pytest
 import warp as wp
 
-from timing.failures import failure_of
+from timing.support.failures import failure_of
 from warp_examples.scale import processes
 from warp_examples.scale.__main__ import main
 

@@ -12,7 +12,7 @@ from statistics import fmean
 import numpy as np
 
 from timing.analysis.ranks import RankFigures
-from timing.units import counted, duration, named_ranks
+from timing.support.units import counted, duration, named_ranks
 
 _FEWEST_FRAMES = 5
 _MATTERS = 0.05  # of a frame
@@ -24,6 +24,7 @@ _CAUSES = {
     "execute": "its kernels",
     "submit": "its submitting",
     "readback": "its readback",
+    "upload": "its uploads",
     "render": "its rendering",
     "other": "its code outside the timed phases",
 }

@@ -16,6 +16,7 @@ from timing.analysis.summary import summarize
 from timing.log.run import Run
 from timing.log.table import ALL_PHASES
 
+BETWEEN_FRAMES = "between frames"
 CONFIDENCE = 0.98
 SAME_WITHIN = 0.04
 RUN_SPREAD = {"device": 0.01, "host": 0.03}  # assumed standard deviations between runs
@@ -52,6 +53,8 @@ class Comparison:
     before: Sequence[Run]
     after: Sequence[Run]
     changes: list[Change]
+    unit: str = "frame"
+    """What each time is of."""
 
 
 def _with_asides(run: Run, phase: str) -> np.ndarray:
@@ -69,7 +72,14 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
     table = run.frames.measured
     if phase == "wall" and run.mode == "async":  # a frame's own wall time says little until the queue is full
         return np.full(min(_BATCHES, table.count), summarize(run).elapsed_ms / table.count)
-    values = _with_asides(run, phase) if is_total else table[f"{phase}_ms"]
+    if phase == BETWEEN_FRAMES:
+        values = table["idle_ms"]
+    elif not is_total or (phase == "execute" and table.total("unseen")):
+        values = table.seen(f"{phase}_ms")
+    else:
+        values = _with_asides(run, phase)
+    if is_total and phase == "wall" and not run.is_paced:
+        values = values + table["idle_ms"]
     parts = np.array_split(values, min(_BATCHES, values.size))
     if is_total:  # weighted so that their mean is the run's, however unevenly the frames divide
         return np.array([part.mean() for part in parts]) * _exact_mean_scale(run, phase, values, parts)
@@ -79,7 +89,8 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
 
 def _exact_mean_scale(run: Run, phase: str, values: np.ndarray, parts: list[np.ndarray]) -> float:
     table = run.frames.measured
-    exact = table.total(f"{phase}_ms") / table.count if table.sampled else values.mean()
+    total = table.total(f"{phase}_ms") + (run.between_frames_ms if phase == "wall" else 0.0)
+    exact = total / table.count if table.sampled else values.mean()
     return float(exact / (np.mean([part.mean() for part in parts]) or 1.0))
 
 
@@ -143,7 +154,7 @@ def _uncertainty_of_totals(sides: list[list[np.ndarray]], paired: bool, assumed:
     return min(half, _half_width([*scatter, _assumed(_STALL_SPREAD**2, sides)]))
 
 
-def _change(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: bool = False) -> Change | None:
+def change_in(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: bool = False) -> Change | None:
     sides = [[_batches(run, phase, is_total) for run in runs] for runs in (before, after)]
     a, b = (float(np.mean([run.mean() for run in side])) for side in sides)
     if not a and not b:
@@ -172,8 +183,9 @@ def _change(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: b
 
 def compare(before: Sequence[Run], after: Sequence[Run]) -> list[Change]:
     """The change of each phase that either side has, then of the totals. Every run must have a measured frame."""
-    typical = (_change(phase, before, after) for phase in ("wall", *ALL_PHASES))
-    totals = (_change(phase, before, after, is_total=True) for phase in ("wall", "execute"))
+    between = () if any(run.is_paced for run in (*before, *after)) else (BETWEEN_FRAMES,)
+    typical = (change_in(phase, before, after) for phase in ("wall", *ALL_PHASES, *between))
+    totals = (change_in(phase, before, after, is_total=True) for phase in ("wall", "execute"))
     return [change for change in (*typical, *totals) if change]
 
 
@@ -185,7 +197,7 @@ def _circumstances(run: Run) -> dict[str, str]:
     header, conditions = run.header, dict(run.last("conditions"))
     facts = {key: header.get(key) for key in ("device_name", "mode", "max_in_flight", "emulated")}
     facts["ranks"] = run.ranks
-    facts["frames"] = run.frames.measured.count
+    facts["frames"] = run.frames.measured.count if run.frames.detail else None
     for key, step in (("clock_mhz", 100), ("memory_clock_mhz", 100), ("temperature_c", 15)):
         if key in conditions:  # readings always differ a little
             conditions[key] = f"about {round(conditions[key][-1] / step) * step}"

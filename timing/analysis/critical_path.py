@@ -15,12 +15,12 @@ from timing.analysis.intervals import (
     HostInterval,
     Kernel,
     device_intervals,
-    folded_device_ms,
     host_intervals,
     kernel_intervals,
+    unplaced_device_ms,
 )
 from timing.log.run import Run
-from timing.overlap import covered
+from timing.support.overlap import covered
 
 LATENCY = "launch and wake-up latency"
 _SLACK_MS = 0.02  # how closely the two clocks are aligned
@@ -32,7 +32,7 @@ _HANDOVER_MS = 0.05  # work that starts this soon after other work ends was wait
 class Step:
     name: str
     side: str
-    """`host`, `device`, or `neither` for pauses and latency."""
+    """`host`, `device`, or `both` for the latency between them."""
     path_ms: float
     share: float
     waiting_ms: float
@@ -97,14 +97,14 @@ class _Walk:
         work: DeviceInterval
         while index is not None and now > self.host[0].start:
             work = self.device[index]
-            self._add("neither", LATENCY, work.end, now)
+            self._add("both", LATENCY, work.end, now)
             now = min(now, work.end)
             # Work that began before it was all submitted was being fed by the host until then.
             began = min(now, max(work.start, work.submitted))
             self._add_work("device", work.name, began, now)
             now, index = began, self._ahead_of(index)
             if index is None:
-                self._add("neither", LATENCY, work.submitted, now)
+                self._add("both", LATENCY, work.submitted, now)
                 now = min(now, work.submitted)
         return now
 
@@ -112,7 +112,7 @@ class _Walk:
         if interval.awaited is not None:
             side, name = "device", interval.awaited
         elif interval.phase in WAITS:
-            side, name = "neither", LATENCY
+            side, name = "both", LATENCY
         else:
             side, name = "device" if interval.phase == "execute" else "host", interval.name
         self._add(side, name, interval.start, end)
@@ -128,11 +128,11 @@ class _Walk:
                 if (back := self._follow_device(index, now)) < now:
                     now = back
                     continue
-                self._add("neither", LATENCY, interval.start, now)
+                self._add("both", LATENCY, interval.start, now)
             elif interval.phase == "execute":
                 self._add_work("device", interval.name, interval.start, now)
             else:
-                self._add("neither" if interval.phase == "idle" else "host", interval.name, interval.start, now)
+                self._add("host", interval.name, interval.start, now)
             now = interval.start
 
 
@@ -153,4 +153,4 @@ def critical_path(run: Run) -> CriticalPath | None:
     working = [(i.start, i.end) for i in walk.device] + [(i.start, i.end) for i in walk.host if i.phase == "execute"]
     steps.sort(key=lambda step: (-step.path_ms, -step.waiting_ms))
     busy = covered(((low, min(high, end)) for low, high in working if low < end), start)
-    return CriticalPath(end - start, max(0.0, end - start - busy - folded_device_ms(run)), steps)
+    return CriticalPath(end - start, max(0.0, end - start - max(0.0, busy + unplaced_device_ms(run))), steps)

@@ -1,32 +1,31 @@
 """Reasons not to trust a run's numbers. A run with none gets no warning."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from timing.analysis.verdict import unsure_ms
 from timing.log.run import Run
-from timing.units import counted, duration
+from timing.support.units import counted, duration
 
 _DRIFT = 0.2
-WHY_UNGATED = {
-    "synchronized": "it synchronizes",
-    "compiled": "it compiles",
-    "timed out": "it took too long, filled the queue, or synchronized outside Warp",
-    "launches block": "launches block",
-    "profiled": "a gate would show in the profiler's results",
-    "own events": "a gate would stand between the program's own timing events",
-    "another thread waits": "another thread was waiting for the device",
-}
+
+
+def unseen_in(run: Run) -> str | None:
+    """What the timer could not see, in all of the run or in a part of it."""
+    conditions = run.last("conditions")
+    if conditions.get("why_no_cupti") and not conditions.get("unseen"):
+        why = conditions["why_no_cupti"]
+        return f"the launches and waits of libraries other than Warp in a part of the run ({why})"
+    return conditions.get("unseen")
 
 
 def doubtful_conditions(run: Run, with_unseen: bool = True) -> Iterator[str]:
     conditions = run.last("conditions")
     if conditions.get("profiler"):
         yield f"This ran under {conditions['profiler']}, which changes what launches cost."
-    if conditions.get("unseen") and with_unseen:
-        yield f"The timer could not see {conditions['unseen']}."
+    if with_unseen and (unseen := unseen_in(run)):
+        yield f"The timer could not see {unseen}."
     if conditions.get("rival"):
         yield f"Execute is not reliable: {conditions['rival']}."
     if not run.queued or run.emulated:
@@ -46,15 +45,11 @@ def doubtful_conditions(run: Run, with_unseen: bool = True) -> Iterator[str]:
 
 def _coverage(run: Run) -> Iterator[str]:
     table = run.frames.measured
-    causes = Counter(
-        (scope["name"], scope["ungated"])
-        for frame in (run.frames.detail if table.total("ungated") else ())
-        for scope in frame.get("scopes", ())
-        if "ungated" in scope and not frame["warmup"]
-    )
-    for (name, cause), count in causes.most_common(3):
-        why = WHY_UNGATED.get(cause, cause)
-        yield f"The scope {name!r} ran ungated {counted(count, 'time')}, because {why}: its execute may hold host gaps."
+    if unseen := table.total("unseen"):
+        effect = "so execute is not known" if unseen >= table.count else "which the percentiles of execute leave out"
+        yield f"Work may have gone unseen in {counted(unseen, 'frame')}, {effect}."
+    if ungated := table.total("ungated"):  # Only logs before format 3 have such scopes.
+        yield f"The execute of {counted(ungated, 'scope')}, marked as ungated in the log, may hold host gaps."
     if untimed := table.total("untimed_launches"):
         yield f"Work that was not timed ({counted(untimed, 'launch')}) is missing from execute, and can show as wait."
     if (outside := run.execute_outside_frames_ms) > 0.25 * table.total("execute_ms"):
@@ -62,15 +57,14 @@ def _coverage(run: Run) -> Iterator[str]:
             f"{duration(outside)} of execute came before or after the frames, beside "
             f"{duration(table.total('execute_ms'))} in them. If that was more than setting up, --frame can choose it."
         )
-    if not causes and (unsure := unsure_ms(run)) > 0.1 * table.total("execute_ms"):
-        remedy = "Sync mode removes them." if run.mode == "async" else "Put the launches in a submit scope."
+    if not ungated and (unsure := unsure_ms(run)) > 0.1 * table.total("execute_ms"):
         share = unsure / table.total("execute_ms")
-        yield f"The device kept catching up with the host, so up to {share:.0%} of execute is host gaps. {remedy}"
-    overhead = table.total("overhead_ms")
-    if overhead > 0.1 * table.total("wall_ms") and overhead > 0.5 * table.count:
+        yield f"Execute was measured between events, so up to {share:.0%} of it is the device waiting for the host."
+    overhead = table.total("overhead_ms") + table.total("logging_ms")
+    if overhead > 0.1 * run.length_ms and overhead > 0.5 * table.count:
         yield (
-            f"The timer's own cost is {duration(overhead / table.count)} a frame, and the program would run faster "
-            "without it. Fewer scopes cost less."
+            f"Timing costs {duration(overhead / table.count)} a frame, and the program would run faster without it. "
+            "Fewer scopes cost less."
         )
 
 
@@ -85,7 +79,7 @@ def _steadiness(run: Run, grew: bool) -> Iterator[str]:
                     "next ones. Warm up for longer."
                 )
                 break
-    execute = table["execute_ms"]
+    execute = table.seen("execute_ms")
     if execute.size >= 40 and not grew:
         first, last = (float(np.median(part)) for part in np.array_split(execute, 4)[::3])
         if first > 0 and abs(last / first - 1) > _DRIFT:

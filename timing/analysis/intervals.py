@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from timing.log.run import Record, Run
+from timing.log.records import Record, span_end
+from timing.log.run import Run
 
-PAUSE = "pause between frames"
+PAUSE = "time between frames"
 WAITS = ("wait", "blocked")
 _ROUNDING_MS = 1e-6
 
@@ -190,7 +191,7 @@ def device_intervals(run: Run) -> list[DeviceInterval]:
             for span in scope["device"]:
                 if "calls" in span:  # a sum has no place in time
                     continue
-                finish = span["start_ms"] + span["execute_ms"]
+                finish = span_end(span)
                 stopped = [wait["start_ms"] for wait in waits if wait["start_ms"] + wait["host_ms"] > span["start_ms"]]
                 handed_over = span.get("submitted_ms", end) - scope.get("blocked_ms", 0.0)
                 submitted = min([handed_over, finish, *stopped])
@@ -198,11 +199,17 @@ def device_intervals(run: Run) -> list[DeviceInterval]:
     return sorted(intervals, key=lambda interval: interval.end)
 
 
-def folded_device_ms(run: Run) -> float:
-    """The measured frames' device work that `device_intervals` leaves out, because the log has only its sum."""
-    frames = (frame for frame in run.frames.detail if frame.get("folded") and not frame["warmup"])
+def unplaced_device_ms(run: Run) -> float:
+    """What to add to the length of `device_intervals` to get the measured frames' work.
+
+    That is the work of which the log has only a sum, less the gaps inside spans.
+    """
+    frames = (frame for frame in run.frames.detail if not frame["warmup"])
     scopes = (scope for frame in frames for scope in frame.get("scopes", ()) if not scope.get("nested"))
-    return float(sum(span["execute_ms"] for scope in scopes for span in scope.get("device", ()) if "calls" in span))
+    spans = (span for scope in scopes for span in scope.get("device", ()))
+    return float(
+        sum(span["execute_ms"] - (0 if "calls" in span else span_end(span) - span["start_ms"]) for span in spans)
+    )
 
 
 def kernel_intervals(run: Run) -> list[Kernel]:

@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from timing.analysis.compare import Change
-from timing.log.run import Record, Run, all_scopes
-from timing.units import counted, duration
+from timing.log.records import Record, all_scopes
+from timing.log.run import Run
+from timing.support.units import counted, duration
 
 LIMITED_PHASES = ("wall", "execute")
 _NO_SCOPE = "the time outside any scope"
+_BETWEEN_FRAMES = "the time between frames"
 _MOST_OF_IT = 0.8
 
 
@@ -61,6 +63,9 @@ def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str,
         for name, depth, ms in (cost for frame in (*frames, *between) for cost in _costs(frame)):
             means[name] += ms / len(frames) / len(runs)
             depths[name] = max(depth, depths.get(name, 0))
+        if frames:
+            means[_BETWEEN_FRAMES] += run.between_frames_ms / run.frames.measured.count / len(runs)
+            depths[_BETWEEN_FRAMES] = 0
     return means
 
 
@@ -91,6 +96,9 @@ def unlike_frames(before: Sequence[Run], after: Sequence[Run]) -> Iterator[str]:
     counts = [run.frames.measured.count for run in (a, b)]
     if counts[0] != counts[1]:
         yield f"A has {counted(counts[0], 'frame')} and B has {counts[1]:,}, and only times a frame are compared"
+    for label, side in (("A", before), ("B", after)):
+        if unseen := sum(run.frames.measured.total("unseen") for run in side):
+            yield f"work may have gone unseen in {counted(unseen, 'frame')} of {label}, so its execute may be too short"
     outside = [fmean(run.execute_outside_frames_ms for run in side) for side in (before, after)]
     if outside[1] - outside[0] > 0.25 * a.frames.measured.total("execute_ms"):
         yield f"execute outside the frames, which is not judged, grew from {' to '.join(map(duration, outside))}"

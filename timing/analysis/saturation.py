@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timing.analysis.advice import at_line, for_a_full_queue, option
 from timing.analysis.summary import summarize
 from timing.analysis.verdict import unsure_by_frame
 from timing.log.run import Run
 from timing.log.table import FrameTable
-from timing.units import counted, duration
+from timing.support.units import counted, duration
 
 _MATTERS = 0.05  # of the run's length
 _GROWTH = 1.5
@@ -70,12 +71,11 @@ def _full_queue(run: Run, table: FrameTable, length: float) -> Finding | None:
     after = duration(found.naive_after_ms or 0.0)
     reading = f"jumps from {duration(found.naive_before_ms)} to {after}" if found.naive_before_ms else f"reads {after}"
     execute = duration(float(np.median(table["execute_ms"])))
-    if run.mode == "async":
+    if run.mode == "async" or found.in_flight:
         where = f"filled at frame {found.first_blocked_frame}, with {counted(found.in_flight or 0, 'frame')} in flight"
-        remedy = "Read execute, not that timer, and bound the backlog with --max-in-flight 2."
     else:
         where = f"fills within one scope, from frame {found.first_blocked_frame} on"
-        remedy = "Capture the launches in a graph, which takes one slot."
+    remedy = for_a_full_queue(run)
     text = f"{queue} {where}: an unsynchronized timer {reading}, while the device takes {execute} a frame. {remedy}"
     return Finding("full queue", blocked, text)
 
@@ -86,22 +86,24 @@ def _hidden_sync(run: Run, table: FrameTable, length: float) -> Finding | None:
         return None
     first = int(table["frame"][np.argmax(table["hidden_sync_ms"] > 0)])
     text = (
-        f"A submit scope synchronizes, first in frame {first}: a call such as .numpy() waited "
-        f"{duration(hidden)} in all for the device, and left the queue empty. "
+        f"A submit scope synchronizes, first in frame {first}: calls such as .numpy() or .item() waited "
+        f"{duration(hidden)} in all for the device{at_line(run, 'waits')}, and left the queue empty. "
         "Move that call out of the scope, or make it less often."
     )
     return Finding("hidden synchronization", hidden, text)
 
 
 def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
-    own = table["submit_ms"] + table["other_ms"] - table["overhead_ms"]
+    own = table["submit_ms"] + table["other_ms"] - table["overhead_ms"] - table["allocate_ms"]
     usual = float(np.percentile(own, 10))
     # A host that takes no longer than the device may be waiting for it, in a way that no source sees.
     outlasts_device = own > 1.25 * (table["execute_ms"] - table["unsure_ms"]) if run.queued else True
     slow = (own > max(5 * usual, usual + 1.0)) & outlasts_device
     lost = float((own[slow] - usual).sum()) * table.count / own.size
     submit = float(np.median(table["submit_ms"]))
-    if run.last("conditions").get("other_gpu_libraries"):  # their waits were not seen, and look the same
+    if run.last("conditions").get("other_gpu_libraries") or table.total(
+        "unseen"
+    ):  # their waits were not seen, and look the same
         return None
     if lost >= _MATTERS * length:
         where = (
@@ -109,8 +111,10 @@ def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
             f"by {duration(lost)} in all"
         )
     elif submit > 1.0 and table.total("submit_ms") > 0.5 * length and summarize(run).bound == "host":
-        lost = table.total("submit_ms")
-        where = f"The host itself spends {duration(submit)} a frame in its submit scopes"
+        text = (
+            f"The host itself spends {duration(submit)} a frame in its submit scopes, and not for want of the device."
+        )
+        return Finding("slow host", table.total("submit_ms"), text)
     else:
         return None
     if table.total("compile_ms") > 0.3 * lost:
@@ -118,17 +122,17 @@ def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
     elif table.total("gc_ms") > 0.3 * lost:
         why = "it was collecting garbage. Make fewer objects in the loop, or call gc.freeze() before it."
     else:
-        why = "the time went to its own code or a sleep. Move that out of the loop, or capture the launches in a graph."
+        why = "the time went to its own code or a sleep. Move that out of the loop."
     return Finding("slow host", lost, f"{where}, and not for want of the device: {why}")
 
 
 def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:
     execute = table["execute_ms"]
     part = max(3, execute.size // 10)
-    if execute.size < 2 * part:
+    if execute.size < 2 * part or table.total("unseen"):
         return None
     before, after = float(np.median(execute[:part])), float(np.median(execute[-part:]))
-    # With no gate, a host gap inside a scope lands in execute. Growth that it could explain is not counted.
+    # Between events, a host gap inside a scope lands in execute. Growth that it could explain is not counted.
     gaps = unsure_by_frame(run)
     explained = max(0.0, float(np.median(gaps[-part:]) - np.median(gaps[:part])))
     extra = float(np.maximum(execute - gaps - before, 0).sum()) * table.count / execute.size
@@ -138,7 +142,7 @@ def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:
         return None
     text = (
         f"The device's work really grew, from {duration(before)} to {duration(after)} a frame. "
-        "That cost is in the kernels, not the timer: --kernels shows which."
+        f"That cost is in the kernels, not the timer: {option(run, '--kernels', 'kernels=True')} shows which."
     )
     return Finding("device work grew", extra, text)
 
@@ -146,7 +150,7 @@ def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:
 def diagnose(run: Run) -> list[Finding]:
     """Every cause that cost the run a noticeable time, the costliest first."""
     table = run.frames.measured
-    length = table.total("wall_ms") + run.drain_ms
+    length = run.length_ms
     if not table.count or length <= 0:
         return []
     # Ranks must wait for their devices before they exchange, so that is no fault, and it keeps the queue short.

@@ -25,7 +25,7 @@ class Spike:
 def spikes(run: Run) -> tuple[int, list[Spike]]:
     """How many spikes there were, and the largest of them in frame order."""
     table = run.frames.measured
-    wall = table["wall_ms"] - table["blocked_ms"]  # a full queue has its own diagnosis
+    wall = table["wall_ms"] - table["blocked_ms"] - table["overhead_ms"]  # A full queue has its own diagnosis.
     if wall.size <= _AROUND:
         return 0, []
     usual = np.median(sliding_window_view(np.pad(wall, _AROUND, "reflect"), 2 * _AROUND + 1), axis=1)

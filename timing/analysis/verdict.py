@@ -5,19 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from timing.analysis.advice import host_verdict
 from timing.log.run import Run
-from timing.units import counted
+from timing.support.units import counted
 
 _HIDES_HOST_SHARE = 0.9
 _MOST_DISTORTION = 0.75  # of submit
 _WAKING_MS = 0.05  # what any wait takes beyond the work that it waits for
-_HOST_SENTENCES = {
-    "submit": "The host bounds this run: handing work over takes {} of the time, "
-    "so give each launch more work or capture a graph.",
-    "readback": "Readback bounds this run: copies take {} of the time, so read less or less often.",
-    "render": "Rendering bounds this run: it takes {} of the time, so draw less often.",
-    "other": "The host bounds this run: code outside the timed phases takes {} of the time.",
-}
+_HOST_PHASES = ("submit", "readback", "upload", "render", "communicate", "allocate", "other")
 
 
 class Verdict(NamedTuple):
@@ -43,9 +38,9 @@ class _Shares:
 def unsure_by_frame(run: Run) -> np.ndarray:
     """How much of each frame's `execute` may be host gaps [ms]."""
     table = run.frames.measured
-    if "source" in run.last("conditions") or not run.queued:
+    if "source" in run.last("conditions") or not run.queued or run.header.get("format", 3) >= 3:
         return table["unsure_ms"]
-    # A log that names no source has no such figure. With no gate and no backlog, any of `submit` may be a gap.
+    # The first release logged no such figure. Where it held no work back, any of `submit` may be a gap.
     is_exposed = ((table["ungated"] > 0) | (run.mode == "async")) & (table["in_flight"] <= 1)
     return np.minimum(table["submit_ms"], table["execute_ms"]) * is_exposed
 
@@ -57,20 +52,25 @@ def unsure_ms(run: Run) -> float:
 def _shares(run: Run, whole: float, warmup_backlog: float) -> _Shares:
     table = run.frames.measured
     total = table.total
-    host = {phase: total(f"{phase}_ms") for phase in _HOST_SENTENCES}
-    host["communicate"] = total("communicate_ms")
-    host["other"] -= total("overhead_ms")
-    own_waiting = total("wait_ms") + total("blocked_ms") + run.drain_ms
-    # A queued copy costs the run only as far as the host waits for more than the device's work.
-    overlapped = total("overlapped_readback_ms")
-    host["readback"] -= overlapped - min(overlapped, max(0.0, own_waiting - total("execute_ms")))
-    explained = total("execute_ms") + overlapped + warmup_backlog
-    waking = total("overhead_ms") + _WAKING_MS * table.count
+    host = {phase: total(f"{phase}_ms") for phase in _HOST_PHASES}
+    host["other"] -= total("overhead_ms") + total("allocate_ms")
+    waiting_between_frames = min(total("idle_wait_ms"), run.between_frames_ms)
+    host["between frames"] = run.between_frames_ms - waiting_between_frames
+    own_waiting = total("wait_ms") + total("blocked_ms") + run.drain_ms + waiting_between_frames
+    explained = total("execute_ms")
+    for phase in ("readback", "upload"):
+        # A queued copy costs the run only as far as the host waits for more than the device's other work.
+        overlapped = total(f"overlapped_{phase}_ms")
+        host[phase] -= overlapped - min(overlapped, max(0.0, own_waiting - explained))
+        explained += overlapped
+    explained += warmup_backlog
+    overhead = total("overhead_ms") + total("logging_ms")
+    waking = overhead + _WAKING_MS * table.count
     return _Shares(
         execute=total("execute_ms") / whole,
         unsure=unsure_ms(run) / whole,
         host={phase: ms / whole for phase, ms in host.items()},
-        overhead=total("overhead_ms") / whole,
+        overhead=overhead / whole,
         waiting=(own_waiting + total("thread_wait_ms")) / whole,
         unexplained=(own_waiting - explained - waking) / whole,
     )
@@ -121,24 +121,23 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     if shares.unexplained > max(shares.execute, shares.host[phase]):
         waited = f"the host spends {shares.unexplained:.0%} of the time waiting for work that is not in execute"
         return _unknown(f"{waited}; {_why_unexplained(run)}")
-    timer = f", and the timer itself takes {shares.overhead:.0%}" if shares.overhead >= 0.1 else ""
+    timer = f", and timing it takes {shares.overhead:.0%}" if shares.overhead >= 0.1 else ""
     if _device_bounds(run, shares, shares.execute - shares.unsure):
         subject = "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
         executes = f"it executes for {min(1.0, shares.execute):.0%} of the time"
         return Verdict("device", f"{subject} bounds this run: {executes}{timer}.")
     if _device_bounds(run, shares, shares.execute):
-        remedy = "; sync mode tells them apart" if run.mode == "async" else ""
         return _unknown(
             f"the device kept up with the host, so up to {shares.unsure / shares.execute:.0%} of execute "
-            f"may be the device waiting for its next launch, and not working{remedy}"
+            f"may be the device waiting for its next launch, and not working"
         )
-    # The timer cannot book all its cost: getting into its callbacks takes time, and it pushes the program's code out
-    # of the caches. Allow as much again as it did book.
+    # The timer cannot book all its cost: CUPTI slows each launch a little, and the timer pushes the program's code
+    # out of the caches. Allow as much again as it did book.
     submit = shares.host["submit"]
     untimed = replace(shares, host=shares.host | {"submit": submit - min(shares.overhead, _MOST_DISTORTION * submit)})
     if _device_bounds(run, untimed, shares.execute):
         return _unknown(
-            f"the host and the device are too close to call, given that the timer takes {shares.overhead:.0%} "
+            f"the host and the device are too close to call, given that timing takes {shares.overhead:.0%} "
             "of the time and slows the host; fewer scopes cost less"
         )
     if phase == "communicate":
@@ -146,9 +145,11 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     # With Warp alone in the process, Warp's calls are all there is to see.
     if conditions.get("unseen") and (conditions.get("other_gpu_libraries") or conditions.get("source") == "nothing"):
         return _unknown(f"the host looks slow, but the timer could not see {conditions['unseen']}")
-    if run.has_no_loop:
+    if (unseen := run.frames.measured.total("unseen")) > run.frames.measured.count / 2:
+        return _unknown(f"the host looks slow, but the timer did not see all the work of {counted(unseen, 'frame')}")
+    if run.has_no_loop and phase not in ("upload", "readback"):
         return _unknown("nothing repeats in this process, so its setting up cannot be told from its work")
-    sentence = _HOST_SENTENCES[phase].format(f"{shares.host[phase]:.0%}")
+    sentence = host_verdict(run, phase, shares.host[phase])
     if shares.execute > shares.host[phase]:
         sentence += f" The device keeps up, and is idle for {1 - shares.execute:.0%} of the time."
     return Verdict("host", sentence)

@@ -1,80 +1,67 @@
 """After the program: rewrites a log of stretches as a log of frames, and says what it shows."""
 
-import math
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import psutil
 
 from timing.analysis.summary import summarize
-from timing.attach.children import Plan
-from timing.errors import LogError
-from timing.log.journal import Journal, first_record, outcome
+from timing.attach.observer import Observer
+from timing.log.machine import describe_machine, peak_process_memory, processor_name
 from timing.log.reader import read_log, read_records
-from timing.log.run import Record, Run, device_ends
-from timing.outputs import replacing_by_name
+from timing.log.run import Run
+from timing.recording.children import Plan
+from timing.recording.journal import Journal, outcome
+from timing.recording.kernels import ON_THE_CPU, MeasuredWindow
 from timing.report import sections
 from timing.report.blocks import Block, Note
 from timing.report.terminal import show
-from timing.units import MS, counted
+from timing.sources.libraries import warp_runtime
+from timing.support.errors import LogError
+from timing.support.outputs import replacing_by_name
+from timing.support.units import counted
 
-if TYPE_CHECKING:
-    from timing.attach.observer import Observer
-
-_ALIGNED_MS = 0.01
 _SLOW_TO_REWRITE_BYTES = 30_000_000
 
 
-class _Window:
-    """When the measured frames' work ran [ms]."""
+def _peak_memory(run: Run) -> int | None:
+    """On a GPU, only the memory of Warp's arrays is known."""
+    if not run.queued:
+        return peak_process_memory()
+    if warp_runtime() is None:
+        return None
+    import warp as wp
 
-    def __init__(self) -> None:
-        self.since, self.until, self._warm_until = math.inf, 0.0, 0.0
-
-    def add(self, frame: Record) -> None:
-        finished = max(device_ends(frame), default=0.0)
-        if frame["warmup"]:
-            self._warm_until = max(self._warm_until, finished)
-        else:
-            self.since = min(self.since, max(frame["start_ms"], self._warm_until))
-            self.until = max(self.until, frame["start_ms"] + frame["wall_ms"], finished + _ALIGNED_MS)
+    device = wp.get_device(run.header["device"])
+    return int(wp.get_mempool_used_mem_high(device)) if device.has_context and wp.is_mempool_enabled(device) else None
 
 
-def finish_log(path: Path, observer: "Observer | None", failure: BaseException | None) -> Run:
+def finish_log(path: Path, observer: Observer | None, failure: BaseException | None) -> Run:
     """The log of stretches is replaced only once the new one is whole. Another process's comes with no `observer`."""
     if path.stat().st_size > _SLOW_TO_REWRITE_BYTES:
         show([Note("Finding the frames, which takes a while in so long a run.")], sys.__stderr__)
     records = (record for _, record, _ in read_records(path, []))
-    header, window = next(records), _Window()  # by now every stretch has been read
+    header = next(records)  # By now every stretch has been read.
+    header = {"device_name": processor_name(), **describe_machine()} | header
+    on_gpu, window = header["device"] != "cpu", MeasuredWindow()
+    table = observer.kernels.get(on_gpu) if observer else None
+    kernel_timing = observer.kernel_timing if observer and on_gpu else ON_THE_CPU
     in_place = not os.access(path.parent, os.W_OK)
     with nullcontext(path) if in_place else replacing_by_name(path) as name, closing(Journal(header, name)) as journal:
-        collector = observer.collectors.get(header["device"].partition(":")[0]) if observer else None
         for record in records:
             if record["type"] == "frame":
                 window.add(record)
             elif record["type"] == "conditions":
-                record["kernel_timing"] = collector and collector.source
+                record["kernel_timing"] = table and kernel_timing.source
             journal.add(record)
-        if observer and collector:
-            since, until = (observer.origin + ms * MS for ms in (window.since, window.until))
-            for record in collector.records(observer.origin, since, until):
-                journal.add(record)
-        clock = observer and (observer.clock if journal.run.queued else observer.cpu_clock)
-        journal.summarize({**outcome(failure), "peak_memory_bytes": clock.peak_memory() if clock else None})
+        if observer and table:
+            journal.add(*table.records(kernel_timing, observer.history.origin, window))
+        journal.summarize({**outcome(failure), "peak_memory_bytes": _peak_memory(journal.run) if observer else None})
         journal.raise_failure()
     return journal.run
-
-
-def write_idle_log(path: Path, settings: Record, failure: BaseException | None) -> None:
-    """The log of a process that never started Warp."""
-    journal = Journal(first_record({"device": "cpu", "queued": False, "emulated": False}, settings), path)
-    journal.summarize(outcome(failure))
-    journal.close()
-    journal.raise_failure()
 
 
 def _child_run(plan: Plan, child: int) -> Run:
@@ -84,14 +71,22 @@ def _child_run(plan: Plan, child: int) -> Run:
     return run
 
 
-def describe_program(plan: Plan, run: Run | None, logs_are_kept: bool) -> Iterator[Block]:
+def _why_nothing_was_timed(run: Run) -> str:
+    if unseen := run.last("conditions").get("unseen"):
+        return f"Nothing was timed: the timer could not see {unseen}."
+    what = run.header.get("frame")
+    advice = f"It never reached --frame {what!r}." if what else "--frame module:function times each call of a function."
+    return f"Nothing was timed, because the program used neither a GPU nor Warp. {advice}"
+
+
+def describe_program(plan: Plan, run: Run, logs_are_kept: bool) -> Iterator[Block]:
     """The first process's report, and a line for each child. If only children had frames, their whole reports."""
     children = plan.enlisted("child")
-    has_frames = run is not None and run.frames.count > 0 and not run.has_no_loop
-    if run is not None and (has_frames or not children):
+    has_frames = run.frames.count > 0 and not run.has_no_loop
+    if has_frames or (run.frames.count and not children):
         yield from sections.describe(run, details=True)
     elif not children:
-        yield Note("The program never started Warp, so nothing was timed.", "warning")
+        yield Note(_why_nothing_was_timed(run), "warning")
     for child in children:
         try:
             child_run = _child_run(plan, child)

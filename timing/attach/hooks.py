@@ -1,35 +1,48 @@
-"""Wraps the public Warp calls that can begin a frame, and starts the observer when the program starts Warp."""
+"""Wraps the public Warp calls that can begin a frame."""
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from threading import get_ident
+from time import perf_counter_ns as now
+from typing import Any
 
-from timing.own_calls import own_calls
-from timing.sources.patches import Patches
-from timing.sources.protocol import Call
-
-if TYPE_CHECKING:
-    from timing.attach.observer import Observer
+from timing.attach.timers import Timer, Timers
+from timing.sources.calls import Kind
+from timing.sources.gpu import gpu_calls
+from timing.sources.host import host_calls
+from timing.sources.libraries import warp_internals, warp_runtime
+from timing.support.patches import Patches
 
 _WAITS = ("synchronize", "synchronize_device", "synchronize_stream", "synchronize_event")
 
 
-class Hooks:
-    """`observer(start)` gives the process's observer or None, starting it first if `start` is true."""
+def is_capturing() -> bool:
+    """Whether this thread's launches may be going into a graph."""
+    subscription = gpu_calls.subscription
+    if subscription and subscription.listener.captures.value:
+        return get_ident() in subscription.capturing_streams().values()
+    if warp_runtime() is None:
+        return False
+    devices = sys.modules["warp"].get_devices()
+    return any(
+        (device.is_cpu or (not subscription and device.has_context)) and device.is_capturing for device in devices
+    )
 
-    def __init__(self, observer: Callable[[bool], "Observer | None"]) -> None:
-        self._observer = observer
-        self._open_timers: dict[int, tuple[Observer, object]] = {}
-        self._internals: Any = None
+
+class Hooks:
+    """`timers()` gives those of this process, or None once it has finished. `on_start` is called when Warp starts."""
+
+    def __init__(self, timers: Callable[[], Timers | None], on_start: Callable[[], None]) -> None:
+        self._timers, self._on_start = timers, on_start
+        self._open_timers: dict[int, tuple[Timers, Timer]] = {}
+        self._has_started = False
 
     def install(self, warp: Any) -> None:
         """Call this as soon as Warp has been imported. The wrappers stay until the process ends."""
         patches = Patches()
-        # Warp starts itself at its first use. Observing any earlier would override the program's own settings.
-        self._internals = sys.modules.get("warp._src.context")
-        if not (hasattr(self._internals, "runtime") and patches.wrap(self._internals, "init", self._starting)):
-            self._internals = None
+        # Warp starts itself at its first use. Starting it any earlier would override the program's own settings.
+        patches.wrap(warp_internals(), "init", self._starting)
         patches.wrap(warp, "init", self._starting)
         patches.wrap(warp.ScopedTimer, "__enter__", self._entering)
         patches.wrap(warp.ScopedTimer, "__exit__", self._leaving)
@@ -39,20 +52,15 @@ class Hooks:
             patches.wrap(warp, name, self._reading)
         for name in ("init", "capture_launch", *_WAITS):
             if hasattr(warp, name):
-                getattr(warp, name).__module__ = "warp"  # where pickle must look to find the wrapper
-
-    def active_observer(self) -> "Observer | None":
-        """The observer, unless this is the timer's own call or part of a capture."""
-        if own_calls.depth:
-            return None
-        observer = self._observer(self._internals is None or self._internals.runtime is not None)
-        return None if observer is None or observer.is_capturing() or observer.is_interrupted() else observer
+                getattr(warp, name).__module__ = "warp"  # This is where pickle must look to find the wrapper.
 
     def _starting(self, original: Any) -> Any:
         @functools.wraps(original)
         def init(*arguments: Any, **options: Any) -> Any:
             result = original(*arguments, **options)
-            self._observer(not own_calls.depth)
+            if not self._has_started:
+                self._has_started = True
+                self._on_start()
             return result
 
         return init
@@ -61,13 +69,12 @@ class Hooks:
         @functools.wraps(original)
         def enter(timer: Any) -> Any:
             is_warps_own = sys._getframe(1).f_globals.get("__name__", "").startswith("warp._src")
-            if is_warps_own or not (observer := self.active_observer()):
+            if is_warps_own or not (timers := self._timers()) or is_capturing():
                 return original(timer)
-            if not timer.active and observer.skips_inactive_timer():
+            if not timer.active and timers.skips_inactive_timer():
                 return original(timer)
-            times_kernels = bool(timer.active and getattr(timer, "cuda_filter", 0))
-            self._open_timers[id(timer)] = observer, observer.timer_begins(str(timer.name), times_kernels)
-            with observer.in_timer_call:
+            self._open_timers[id(timer)] = timers, timers.begin(str(timer.name))
+            with timers.in_timers_code():
                 return original(timer)
 
         return enter
@@ -75,51 +82,40 @@ class Hooks:
     def _leaving(self, original: Any) -> Any:
         @functools.wraps(original)
         def leave(timer: Any, *exception: Any) -> Any:
-            observer, opened = self._open_timers.pop(id(timer), (None, None))
-            if observer is None or observer is not self._observer(False):  # a fork or the end came in between
+            timers, opened = self._open_timers.pop(id(timer), (None, None))
+            if timers is None or opened is None or timers is not self._timers():  # A fork or the end came in between.
                 return original(timer, *exception)
             try:
-                with observer.in_timer_call:
+                with timers.in_timers_code():
                     return original(timer, *exception)
             finally:
-                observer.timer_ends(opened, timer.elapsed if timer.active else None)
+                timers.end(opened, timer.elapsed if timer.active else None)
 
         return leave
 
     def _launching_graph(self, original: Any) -> Any:
         @functools.wraps(original)
         def capture_launch(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.active_observer()) or not observer.graph_is_boundary():
-                return original(*arguments, **options)
-            observer.graph_begins()
-            try:
-                with observer.in_warp_call:
-                    return original(*arguments, **options)
-            finally:
-                observer.graph_ends()
+            result = original(*arguments, **options)
+            if (timers := self._timers()) and not is_capturing():
+                timers.after_graph()
+            return result
 
         return capture_launch
 
     def _reading(self, original: Any) -> Any:
+        """No source hears a read on the CPU, nor a wait in a Warp that the timer does not know."""
+
         @functools.wraps(original)
         def read(*arguments: Any, **options: Any) -> Any:
-            if not (observer := self.active_observer()) or observer.in_warp_call.depth:
-                return original(*arguments, **options)
-            observer.thread_state()  # a thread that reads needs a timeline before its wait is booked
-            device = getattr(arguments[0], "device", None) if arguments else None
-            on_gpu = observer.card is not None and not getattr(device, "is_cpu", False)
-            is_unseen_wait = on_gpu and not observer.spans.visibility.sees_launches
-            start = observer.now()
-            with observer.in_warp_call:
-                if is_unseen_wait:
-                    observer.before_call(Call.SYNC)
-                try:
-                    result = original(*arguments, **options)
-                finally:
-                    if is_unseen_wait:
-                        observer.after_call(Call.SYNC, start, start, observer.now())
-            if observer.call_can_be_boundary():
-                observer.read_ends(on_gpu)
+            start = now()
+            result = original(*arguments, **options)
+            if self._timers() and warp_runtime():
+                device = getattr(arguments[0], "device", None) if arguments else None
+                if (device or sys.modules["warp"].get_device()).is_cpu:
+                    host_calls.report(Kind.CPU_READ, start)
+                elif not gpu_calls.hears_warp:
+                    host_calls.report(Kind.WAIT, start)
             return result
 
         return read

@@ -13,8 +13,8 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from timing.attach.children import Plan
 from timing.attach.process import Process
+from timing.recording.children import Plan
 
 if TYPE_CHECKING:
     from timing.log.run import Run
@@ -61,7 +61,7 @@ def _run_module(name: str) -> None:
     runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # this is what `python -m` calls
 
 
-def _print_summaries(plan: Plan, log: Path | None, run: "Run | None") -> None:
+def _print_summaries(plan: Plan, log: Path | None, run: "Run") -> None:
     from timing.attach.finish import describe_program
     from timing.report import terminal
 

@@ -2,35 +2,65 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from time import perf_counter_ns as now
+from typing import BinaryIO
 
-from timing.log.run import STRETCH_FORMAT, Record
+from timing.log.records import Record, first_record
 from timing.log.writer import LogWriter, encode
-
-REAL_COMPILE_MS = 1.0
-"""Anything shorter only looked up code that was loaded already."""
 
 
 class StretchLog:
-    def __init__(self, path: Path, header: Record) -> None:
-        self._path = path
-        self._writer = LogWriter(path)
-        self._reader = path.open("rb")
-        self.write(header | {"format": STRETCH_FORMAT, "in_stretches": True})
+    """The file is made at the first record, so a child process that does no work has none.
 
-    def write(self, record: Record) -> None:
-        self._writer.write(encode(record))
+    `may_begin` is called just before that, and says whether to.
+    """
+
+    def __init__(self, path: Path, settings: Record, may_begin: Callable[[], bool]) -> None:
+        self.path, self.flushed_at = path, now()
+        self._header = first_record({"device": "cpu", "queued": False, "emulated": False}, settings)
+        self._may_begin: Callable[[], bool] | None = may_begin
+        self._files: tuple[LogWriter, BinaryIO] | None = None
+
+    @property
+    def exists(self) -> bool:
+        return self._files is not None
+
+    def begin(self) -> None:
+        may_begin, self._may_begin = self._may_begin, None
+        if may_begin and may_begin():
+            writer = LogWriter(self.path)
+            self._files = writer, self.path.open("rb")
+            writer.write(encode(self._header | {"in_stretches": True}))
+            writer.flush()
+
+    def write(self, *records: Record) -> None:
+        if records and self._may_begin:
+            self.begin()
+        for record in records if self._files else ():
+            self._files[0].write(encode(record))  # type: ignore[index]
+
+    def flush(self) -> None:
+        self.flushed_at = now()
+        if self._files:
+            self._files[0].flush()
 
     def abandon(self) -> None:
-        self._writer.close()
-        self._reader.close()
+        if self._files:
+            self._files[0].abandon()
+            self._files[1].close()
 
-    def close(self) -> None:
+    def close(self, last_record: Record) -> None:
         """Programs often empty their output folder. If the log went with it, this puts it back."""
-        self._writer.close()
-        with self._reader:
-            if not self._path.exists() or not os.path.samestat(self._path.stat(), os.fstat(self._reader.fileno())):
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                with self._path.open("wb") as copy:
-                    shutil.copyfileobj(self._reader, copy)
-        self._writer.raise_failure()
+        if self._files is None:
+            return
+        writer, reader = self._files
+        writer.write(encode(last_record))
+        writer.close()
+        with reader:
+            if not self.path.exists() or not os.path.samestat(self.path.stat(), os.fstat(reader.fileno())):
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                with self.path.open("wb") as copy:
+                    shutil.copyfileobj(reader, copy)
+        writer.raise_failure()

@@ -8,6 +8,8 @@ from collections.abc import Callable
 import numpy as np
 import warp as wp
 
+from timing.clocks import driver
+
 _CPU_BYTES = 64 << 20  # over any core's L2
 _CACHES_READ = 4  # a cache does not evict strictly by age, so once through would leave some of it
 
@@ -17,11 +19,8 @@ def cache_flusher(device: wp.Device) -> Callable[[], None]:
         on_host = np.ones(_CPU_BYTES // 8, np.int64)
         return lambda: on_host.max()
     from timing.benchmark.kernels import read_all
-    from timing.clocks.driver import checked, cuda
 
-    cache_bytes = checked(
-        cuda.cuDeviceGetAttribute(cuda.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, device.ordinal)
-    )
+    cache_bytes = driver.l2_cache_bytes(device.ordinal)
     with wp.ScopedLogLevel(wp.LOG_WARNING):
         wp.load_module(read_all.module, device=device)
     zeros = wp.zeros(_CACHES_READ * cache_bytes // 4, wp.int32, device=device)

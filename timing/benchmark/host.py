@@ -7,7 +7,7 @@ from statistics import median
 
 from timing.benchmark.result import Benchmark
 from timing.benchmark.sampling import Job, estimate, take_samples, warm_up
-from timing.units import MS
+from timing.support.units import MS
 
 _CLOCK_TRIES = 101
 

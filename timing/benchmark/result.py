@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from timing.units import counted, duration
+from timing.support.units import counted, duration
 
 
 @dataclass(frozen=True, repr=False)

@@ -47,13 +47,13 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(median, min(median, medians[1]), max(median, medians[-2]))
 
 
-def warm_up(take: Callable[[], Sample], now: Callable[[], int]) -> list[Sample]:
+def warm_up(take: Callable[[], object], now: Callable[[], int], has_begun: bool = False) -> None:
     """One call, which may compile, and then enough for the clocks and the caches to settle."""
-    samples = [take()]
+    if not has_begun:
+        take()
     until = now() + _WARM_UP_NS
     while now() < until:
-        samples.append(take())
-    return samples
+        take()
 
 
 def take_samples(

@@ -1,1 +1,1 @@
-"""Clocks measure device work. They know nothing of what the program calls; `timing.sources` observes that."""
+"""What measures: the CUDA driver, its events, timestamps inside graphs, and copies to the host."""

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from timing.clocks import driver
+
 _DLPACK_CUDA = (2, 13)  # device memory and managed memory
 
 
@@ -36,11 +38,10 @@ class BufferedCopy:
 
 def _transfer(source: object, address: int, target: np.ndarray, device: wp.Device) -> Callable[[], None]:
     """A copy of contiguous device memory. `wp.copy`'s checks would outlast a small one."""
-    from timing.clocks.driver import InContext, checked, cuda
 
     def run(keep_alive: object = source) -> None:
-        with InContext(device.context):
-            checked(cuda.cuMemcpyDtoH(target_address, address, target.nbytes))
+        with driver.in_context(device.context):
+            driver.call("cuMemcpyDtoH_v2", target_address, address, target.nbytes)
 
     target_address = target.ctypes.data
     return run
@@ -110,7 +111,7 @@ class HostBuffers:
         source = _contiguous(array)
         if device.is_cpu:
             return BufferedCopy(partial(np.copyto, view, np.asarray(source)), view, False, nbytes)
-        wp.synchronize_device(device)  # making it contiguous was a launch
+        driver.synchronize(device.context)  # Making it contiguous was a launch.
         address = source.__cuda_array_interface__["data"][0]
         return BufferedCopy(_transfer(source, address, view, device), view, memory is self._staging, nbytes)
 

@@ -1,97 +1,206 @@
-"""The CUDA driver, through `cuda-bindings`. Import this only where there is a GPU.
+"""The few CUDA driver calls that the timer makes. Importing this loads nothing, and neither does it start CUDA.
 
-Warp's own wrappers hide errors: a failed event reads as "not finished" for ever, and its elapsed
-time as 0. The driver's calls return their status.
+Warp's own wrappers hide errors, and `cuda-bindings` is tied to one major version of CUDA. These calls are the same in
+CUDA 12 and 13, and all their arguments are integers or addresses.
 """
 
-from typing import Any
+import ctypes
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+from uuid import UUID
 
-from cuda.bindings import driver as cuda
+from timing.support.errors import DeviceError
 
-from timing.errors import DeviceError
-from timing.own_calls import own_call, own_calls
-
-NOT_READY = cuda.CUresult.CUDA_ERROR_NOT_READY
-INVALID_HANDLE = cuda.CUresult.CUDA_ERROR_INVALID_HANDLE
+NOT_READY = 600
 LEGACY_STREAM = 1
 PER_THREAD_STREAM = 2
-_RELAXED = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-_RECORDING = cuda.CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
+_NO_DEVICE = 100
+_CAPTURE_IMPLICIT = 906
+_RELAXED_CAPTURE = 2
+_RECORDING = 1
+_NON_BLOCKING = 1
+_MAPPED = 2
+_MEMORY_TYPE, _HOST_MEMORY = 2, 1
+_L2_CACHE_SIZE = 38
 _PTX_HEADER = ".version 7.0\n.target sm_52\n.address_size 64\n"
-_MEMORY_TYPE = cuda.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
-_HOST_MEMORY = int(cuda.CUmemorytype.CU_MEMORYTYPE_HOST)
+_Arguments = ctypes.c_uint64 * 11
+
+call_unheard: Callable[[int, Any], int] | None = None
+"""Makes a call that CUPTI's listener ignores. The listener sets this when it is loaded."""
 
 
-def checked(result: tuple[Any, ...]) -> Any:
-    """The value that a driver call returned beside its status. Raises `DeviceError` if it failed."""
-    if status := result[0]:
-        text = cuda.cuGetErrorString(status)[1] or b"unknown"
-        raise DeviceError(f"the device failed: {text.decode()} (CUDA error {int(status)})")
-    return result[-1]
+class Card(NamedTuple):
+    alias: str
+    name: str
+    uuid: str
 
 
-class InContext:
-    """Inside this, calls go to `context`, are not heard by sources, and cannot break a graph capture."""
+@functools.cache
+def library() -> ctypes.CDLL | None:
+    """None where there is no driver."""
+    try:
+        return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return None
 
-    __slots__ = ("_context", "_mode")
 
-    def __init__(self, context: Any) -> None:
-        self._context = context
+@functools.cache
+def address_of(name: str) -> int:
+    return ctypes.cast(getattr(library(), name), ctypes.c_void_p).value or 0
 
-    def __enter__(self) -> None:
-        checked(cuda.cuCtxPushCurrent(self._context))
-        self._mode = cuda.cuThreadExchangeStreamCaptureMode(_RELAXED)[1]
-        own_calls.depth += 1
 
-    def __exit__(self, *exception: object) -> None:
-        own_calls.depth -= 1
-        if self._mode is not None:  # it is None once the device has failed
-            cuda.cuThreadExchangeStreamCaptureMode(self._mode)
-        cuda.cuCtxPopCurrent()
+def attempt_heard(name: str, *arguments: int) -> int:
+    """Make a call that the listener takes for the program's, and return its status."""
+    return int(getattr(library(), name)(*map(ctypes.c_uint64, arguments)))
+
+
+def attempt(name: str, *arguments: int) -> int:
+    """Make a call, and return its status."""
+    if call_unheard:
+        return call_unheard(address_of(name), _Arguments(*arguments))
+    return attempt_heard(name, *arguments)
+
+
+def check(status: int) -> None:
+    if status:
+        text = ctypes.c_char_p()
+        attempt("cuGetErrorString", status, ctypes.addressof(text))
+        raise DeviceError(f"the device failed: {(text.value or b'unknown').decode()} (CUDA error {status})")
+
+
+def call(name: str, *arguments: int) -> None:
+    """Make a call, and raise `DeviceError` if it fails."""
+    check(attempt(name, *arguments))
+
+
+def get(name: str, *arguments: int) -> int:
+    """Make a call whose first argument is the address of its result, and return that result."""
+    result = ctypes.c_uint64()
+    call(name, ctypes.addressof(result), *arguments)
+    return result.value
+
+
+def version() -> int:
+    """The newest CUDA that the driver runs, such as 13000, or 0 if there is no driver."""
+    found = ctypes.c_int()
+    return found.value if library() and not attempt("cuDriverGetVersion", ctypes.addressof(found)) else 0
+
+
+def has_no_gpu() -> bool:
+    """True when there is no driver, or a driver with no card. Asking starts CUDA."""
+    return library() is None or attempt("cuInit", 0) == _NO_DEVICE
+
+
+def is_started() -> bool:
+    """Whether anything in this process has started CUDA."""
+    count = ctypes.c_int()
+    return library() is not None and not attempt("cuDeviceGetCount", ctypes.addressof(count))
+
+
+def current_context() -> int:
+    """This thread's context, or 0."""
+    context = ctypes.c_uint64()
+    return context.value if library() and not attempt("cuCtxGetCurrent", ctypes.addressof(context)) else 0
+
+
+def describe_card(ordinal: int) -> Card:
+    name, uuid = ctypes.create_string_buffer(256), ctypes.create_string_buffer(16)
+    call("cuDeviceGetName", ctypes.addressof(name), len(name), ordinal)
+    call("cuDeviceGetUuid_v2", ctypes.addressof(uuid), ordinal)
+    return Card(f"cuda:{ordinal}", name.value.decode(), f"GPU-{UUID(bytes=uuid.raw)}")
+
+
+def l2_cache_bytes(ordinal: int) -> int:
+    return get("cuDeviceGetAttribute", _L2_CACHE_SIZE, ordinal)
+
+
+@contextmanager
+def in_context(context: int) -> Iterator[None]:
+    """Inside this, calls go to `context`, and cannot break another thread's graph capture."""
+    mode, popped = ctypes.c_int(_RELAXED_CAPTURE), ctypes.c_uint64()
+    call("cuCtxPushCurrent_v2", context)
+    try:
+        attempt("cuThreadExchangeStreamCaptureMode", ctypes.addressof(mode))
+        yield
+    finally:
+        attempt("cuThreadExchangeStreamCaptureMode", ctypes.addressof(mode))
+        attempt("cuCtxPopCurrent_v2", ctypes.addressof(popped))
+
+
+def synchronize(context: int) -> None:
+    with in_context(context):
+        call("cuCtxSynchronize")
+
+
+def context_of(stream: int) -> int:
+    context = ctypes.c_uint64()
+    call("cuStreamGetCtx", stream, ctypes.addressof(context))
+    return context.value
+
+
+def kernel_name(kernel: int) -> str:
+    name = ctypes.c_char_p()
+    if not hasattr(library(), "cuFuncGetName") or attempt("cuFuncGetName", ctypes.addressof(name), kernel):
+        return "kernel"
+    return (name.value or b"kernel").decode(errors="replace")
+
+
+def new_stream() -> int:
+    """A stream of the current context that waits for no other."""
+    return get("cuStreamCreate", _NON_BLOCKING)
 
 
 def memory_kind(address: int) -> str:
     """`device`, `pinned` or `pageable`. Managed memory counts as the device's."""
-    status, kind = cuda.cuPointerGetAttribute(_MEMORY_TYPE, address)
-    if status:
+    kind = ctypes.c_uint()
+    if attempt("cuPointerGetAttribute", ctypes.addressof(kind), _MEMORY_TYPE, address):
         return "pageable"
-    return "pinned" if int(kind) == _HOST_MEMORY else "device"
+    return "pinned" if kind.value == _HOST_MEMORY else "device"
 
 
 def stream_handle(stream: Any) -> int:
     """The driver's handle of a Warp, PyTorch or CuPy stream."""
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1] or 0)
-    for attribute in ("cuda_stream", "ptr"):  # older PyTorch and CuPy
+    for attribute in ("cuda_stream", "ptr"):  # Older PyTorch and CuPy have these.
         if hasattr(stream, attribute) and hasattr(stream, "wait_event"):
             return int(getattr(stream, attribute) or 0)
     raise TypeError(f"stream takes a Warp, PyTorch or CuPy stream, not {type(stream).__name__}")
 
 
-def is_capturing(stream: Any) -> bool:
+def _capture_status(stream: int) -> tuple[int, int]:
+    capture = ctypes.c_int()
+    return attempt("cuStreamIsCapturing", stream, ctypes.addressof(capture)), capture.value
+
+
+def is_capturing(stream: int) -> bool:
     """Whether the stream is being captured, or cannot be used because of a capture."""
-    status, capture = cuda.cuStreamIsCapturing(stream)
-    return bool(capture) or status == cuda.CUresult.CUDA_ERROR_STREAM_CAPTURE_IMPLICIT
+    status, capture = _capture_status(stream)
+    return bool(capture) or status == _CAPTURE_IMPLICIT
 
 
 def is_recording(stream: int) -> bool:
     """Whether a launch on the stream would go into a graph. It would not if the capture has failed."""
-    status, capture = cuda.cuStreamIsCapturing(stream)
-    return not status and capture == _RECORDING
+    return _capture_status(stream) == (0, _RECORDING)
 
 
-def load_kernel(ptx: str, name: str) -> Any:
+def load_kernel(ptx: str, name: str) -> int:
     """Compile one of the timer's own kernels, for the current context."""
-    module = checked(cuda.cuModuleLoadData((_PTX_HEADER + ptx).encode() + b"\0"))
-    return checked(cuda.cuModuleGetFunction(module, name.encode()))
+    source, entry = (ctypes.create_string_buffer(text.encode()) for text in (_PTX_HEADER + ptx, name))
+    return get("cuModuleGetFunction", get("cuModuleLoadData", ctypes.addressof(source)), ctypes.addressof(entry))
 
 
-def launch_one_thread(kernel: Any, stream: Any, arguments: int = 0) -> None:
-    """`arguments` is the address of a list of the addresses of the kernel's arguments."""
-    checked(own_call(cuda.cuLaunchKernel, kernel, 1, 1, 1, 1, 1, 1, 0, stream, arguments, 0))
+def launch_one_thread(kernel: int, stream: int, *arguments: int) -> None:
+    """The kernel's parameters must all be 64-bit integers."""
+    values = [ctypes.c_uint64(argument) for argument in arguments]
+    addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+    call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, ctypes.addressof(addresses), 0)
 
 
 def mapped_memory(nbytes: int) -> tuple[int, int]:
     """Allocate host memory that the device can reach, and return its addresses on the host and on the device."""
-    memory = checked(cuda.cuMemHostAlloc(nbytes, cuda.CU_MEMHOSTALLOC_DEVICEMAP))
-    return int(memory), int(checked(cuda.cuMemHostGetDevicePointer(memory, 0)))
+    memory = get("cuMemHostAlloc", nbytes, _MAPPED)
+    return memory, get("cuMemHostGetDevicePointer_v2", memory, 0)

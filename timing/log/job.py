@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from timing.errors import LogError
 from timing.log.ranks import rank_log
 from timing.log.reader import read_log
 from timing.log.run import Run
-from timing.units import named_ranks
+from timing.support.errors import LogError
+from timing.support.units import named_ranks
 
 _RANK_NAME = re.compile(r"(?P<stem>.*)\.rank[1-9][0-9]*(?P<suffix>\.[^.]*)?")
 

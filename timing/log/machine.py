@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from timing import __version__
-from timing.log.run import Record
+from timing.log.records import Record
+from timing.support import VERSION
 
 
 def processor_name() -> str:
@@ -20,10 +20,19 @@ def processor_name() -> str:
     return platform.processor() or platform.machine()
 
 
+def peak_process_memory() -> int:
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return max(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit, psutil.Process().memory_info().rss)
+
+
 def describe_machine() -> Record:
     return {
         "versions": {
-            "timing": __version__,
+            "timing": VERSION,
             "warp": getattr(sys.modules.get("warp"), "__version__", None),
             "numpy": np.__version__,
             "python": platform.python_version(),

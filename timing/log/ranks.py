@@ -6,8 +6,8 @@ import uuid
 from pathlib import Path
 from typing import Any, Protocol
 
-from timing.log.run import RANK_FORMAT, Record
-from timing.outputs import is_stream
+from timing.log.records import Record
+from timing.support.outputs import is_stream
 
 
 class Communicator(Protocol):
@@ -47,7 +47,6 @@ def join_job(comm: Communicator) -> Record:
     """The keys that a rank adds to its first record. Every rank must call this."""
     job = comm.bcast(uuid.uuid4().hex if comm.rank == 0 else None, root=0)
     return {
-        "format": RANK_FORMAT,
         "rank": comm.rank,
         "ranks": comm.size,
         "job": job,

@@ -9,10 +9,12 @@ from typing import Any
 
 import orjson
 
-from timing.errors import LogError
-from timing.log.run import DETAILED_FRAMES, FORMAT, RANK_FORMAT, STRETCH_FORMAT, Record, Run
-from timing.text import as_text_stream
-from timing.units import counted
+from timing.log.records import FORMAT, Record
+from timing.log.run import DETAILED_FRAMES, Run
+from timing.log.stretches.framing import Stretches
+from timing.support.errors import LogError
+from timing.support.text import as_text_stream
+from timing.support.units import counted
 
 Line = tuple[int, Any, bytes]
 """A line's number, its record, and its text."""
@@ -50,11 +52,9 @@ def _check_first(record: Any, where: str) -> None:
     version = record.get("format")
     if not isinstance(version, int) or version < 1:
         raise LogError(f"{where}: the first record has no valid format number")
-    is_rank = "rank" in record or "ranks" in record
-    newest = RANK_FORMAT if is_rank else STRETCH_FORMAT if record.get("in_stretches") else FORMAT
-    if version > newest:
-        raise LogError(f"{where}: this log has format {version}, and this release reads format {newest}. Upgrade it.")
-    if is_rank:
+    if version > FORMAT:
+        raise LogError(f"{where}: this log has format {version}, and this release reads format {FORMAT}. Upgrade it.")
+    if "rank" in record or "ranks" in record:
         rank, ranks = record.get("rank"), record.get("ranks")
         if not (isinstance(rank, int) and isinstance(ranks, int) and 0 <= rank < ranks):
             raise LogError(f"{where}: the first record has no valid rank and number of ranks")
@@ -120,8 +120,6 @@ def _parsed(path: Path, gaps: list[str]) -> Iterator[Line]:
 
 
 def _framed(path: Path, header: Record, lines: Iterator[Line]) -> Iterator[Line]:
-    from timing.attach.framing import Stretches
-
     stretches, others, gpu, number = Stretches(), [], None, 1
     with naming_damage(lambda: f"{path}, line {number}"):
         for number, record, line in lines:
@@ -148,7 +146,7 @@ def read_records(path: Path, gaps: list[str]) -> Iterator[Line]:
     lines = _parsed(path, gaps)
     number, header, line = next(lines)
     if header.pop("in_stretches", False):
-        yield from _framed(path, header | {"format": FORMAT}, lines)
+        yield from _framed(path, header, lines)
     else:
         yield number, header, line
         yield from lines

@@ -1,34 +1,14 @@
 """A run, built up from its records: live by the recorder, or afterwards by the reader."""
 
-from typing import Any
-
 import orjson
 
 from timing.log.counts import ParticleCounts
-from timing.log.table import ALL_PHASES, PHASES, FrameTable
-from timing.units import counted
+from timing.log.records import Record
+from timing.log.table import ALL_PHASES, FrameTable
+from timing.support.units import counted
 
-FORMAT = 1
-STRETCH_FORMAT = 2
-"""Of the log of a `timing run` that has not ended, in which a reader of format 1 would find no frames."""
-RANK_FORMAT = 2
-"""Of one rank's log, which a reader of format 1 would take for the whole run, with a phase missing."""
 DETAILED_FRAMES = 20_000
-Record = dict[str, Any]
-
-
-def device_ends(frame: Record) -> list[float]:
-    """When each span of a frame's record finished on the device [ms]."""
-    spans = (span for scope in frame.get("scopes", ()) for span in scope.get("device", ()))
-    return [span["start_ms"] + span["execute_ms"] for span in spans]
-
-
-def all_scopes(frame: Record) -> list[Record]:
-    """A frame's scopes, and then those that ran inside its graphs, which take none of the host's time."""
-    in_graphs = [
-        scope | {"phase": "execute", "host_ms": 0.0, "captured": True} for scope in frame.get("graph_scopes", ())
-    ]
-    return [*frame.get("scopes", ()), *in_graphs]
+LINE_TABLES = ("waits", "uploads", "allocations")
 
 
 class Frames:
@@ -69,6 +49,8 @@ class Run:
         self._frames = Frames(limit)
         self._counts = ParticleCounts()
         self._rank_counts = ParticleCounts("rank_particles")
+        self.lines: dict[str, dict[tuple[str | None, int | None], Record]] = {table: {} for table in LINE_TABLES}
+        """The totals of each of those tables, by the file and the line of the user's code."""
         self._others: dict[str, list[Record]] = {}
 
     def add(self, record: Record, line: bytes) -> None:
@@ -83,8 +65,20 @@ class Run:
             self.asides.add(record, line)
         elif kind == "note":
             self.parameters.update(record["values"])
+        elif kind == "lines":
+            self._add_lines(record)
         else:
             self._others.setdefault(kind, []).append(record)
+
+    def _add_lines(self, record: Record) -> None:
+        for table, totals in self.lines.items():
+            for row in record.get(table, ()):
+                place = row["file"], row["line"]
+                blank = {"file": place[0], "line": place[1], "calls": 0, "total_ms": 0.0, "bytes": 0, "marked": True}
+                total = totals.setdefault(place, blank)
+                total["marked"] &= bool(row.get("marked"))
+                for key in ("calls", "total_ms", "bytes"):
+                    total[key] += row[key]
 
     @property
     def frames(self) -> Frames:
@@ -111,6 +105,17 @@ class Run:
     @property
     def drain_ms(self) -> float:
         return float(sum(record["wait_ms"] for record in self.records("drain")))
+
+    @property
+    def between_frames_ms(self) -> float:
+        """The program's own time before each measured frame, unless that is pacing."""
+        return 0.0 if self.is_paced else self.frames.measured.total("idle_ms")
+
+    @property
+    def length_ms(self) -> float:
+        """The measured frames, the time between them, and the final drain."""
+        total = self.frames.measured.total
+        return total("wall_ms") + total("logging_ms") + self.between_frames_ms + self.drain_ms
 
     @property
     def queued(self) -> bool:
@@ -141,7 +146,13 @@ class Run:
     @property
     def phases(self) -> tuple[str, ...]:
         """The phases to show."""
-        return ALL_PHASES if self.communicates else PHASES
+        is_shown = {"communicate": self.communicates, "upload": self.frames.measured.total("upload_ms") > 0}
+        return tuple(phase for phase in ALL_PHASES if is_shown.get(phase, True))
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether the program pauses between frames on purpose, so that this time is no cost."""
+        return bool(self.parameters.get("rate_hz")) or bool(self.records("idle"))
 
     @property
     def rank_particles(self) -> float | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 PHASES = ("submit", "blocked", "execute", "wait", "readback", "render", "other")
 """The phases that every log has."""
-ALL_PHASES = (*PHASES[:-1], "communicate", "other")
+ALL_PHASES = ("submit", "blocked", "execute", "wait", "readback", "upload", "render", "communicate", "other")
 REQUIRED = ("frame", "wall_ms", *(f"{phase}_ms" for phase in PHASES), "in_flight")
 OPTIONAL = (
     "start_ms",
@@ -27,11 +27,21 @@ OPTIONAL = (
     "communicate_ms",
     "rank_wait_ms",
     "communicate_bytes",
+    "launches",
+    "upload_ms",
+    "upload_bytes",
+    "overlapped_upload_ms",
+    "allocate_ms",
+    "allocations",
+    "idle_wait_ms",
+    "logging_ms",
+    "unseen",
 )
 COLUMNS = REQUIRED + OPTIONAL
 _INDEX = {name: index for index, name in enumerate(COLUMNS)}
 _row_of = itemgetter(*COLUMNS)
 _pack = struct.Struct(f"{len(COLUMNS)}d").pack
+_ZEROS = dict.fromkeys(OPTIONAL, 0)
 _BATCH = 512 * len(COLUMNS)
 
 
@@ -50,11 +60,7 @@ class FrameTable:
         self._random = np.random.default_rng(0)
 
     def add(self, record: dict[str, Any]) -> None:
-        try:
-            row = _row_of(record)
-        except KeyError:
-            row = (*(record[key] for key in REQUIRED), *(record.get(key, 0) for key in OPTIONAL))
-        self._fresh.frombytes(_pack(*row))
+        self._fresh.frombytes(_pack(*_row_of(_ZEROS | record)))
         self.count += 1
         if len(self._fresh) >= _BATCH:
             self._fold()
@@ -96,6 +102,11 @@ class FrameTable:
         rows = self._rows()
         column = rows[:, _INDEX[name]]
         return column[np.argsort(rows[:, _INDEX["frame"]])] if self.sampled else column
+
+    def seen(self, name: str) -> np.ndarray:
+        """The same, but `execute_ms` leaves out the frames that may lack work, unless all may."""
+        is_partly_seen = name == "execute_ms" and 0 < self.total("unseen") < self.count and not self["unseen"].all()
+        return self[name][self["unseen"] == 0] if is_partly_seen else self[name]
 
     def total(self, name: str) -> float:
         self._fold()

@@ -2,14 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
-from timing.outputs import Kind, OutputError, head_of
-
-if TYPE_CHECKING:  # `timing run` needs this module before the program has imported NumPy
-    from timing.log.run import Record
+from timing.log.records import Record
+from timing.support.outputs import Kind, OutputError, head_of
 
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 
@@ -31,7 +29,7 @@ def _printable(value: Any) -> Any:
     return value
 
 
-def encode(record: "Record") -> bytes:
+def encode(record: Record) -> bytes:
     try:
         return orjson.dumps(record, _plain, _OPTIONS)
     except orjson.JSONEncodeError:
@@ -53,7 +51,7 @@ class LogWriteError(OutputError):
 
 
 class LogWriter:
-    """An unbuffered log, so that a crash loses nothing that had been recorded.
+    """A log that reaches the file at each `flush`, so that a crash loses little.
 
     A write comes in the middle of the program's work, so its failure is not raised there. It is kept in `failure`,
     and the later lines are dropped.
@@ -67,14 +65,23 @@ class LogWriter:
             self._file = self._path.open("wb", buffering=0)
         except OSError as error:
             raise LogWriteError(self._path, error) from None
+        self._lines: list[bytes] = []
+        self._is_open = True
 
     def write(self, line: bytes) -> None:
-        """Write whole lines."""
+        self._lines.append(line)
+
+    def flush(self) -> None:
+        if not self._lines:
+            return
+        text = b"".join(self._lines)
         try:
-            while line and not self._file.closed:
-                line = line[self._file.write(line) :]
+            del self._lines[:]  # Python handles no signal from here until the file has the text.
+            written = self._file.write(text) if self._is_open else len(text)
+            while written < len(text):
+                written += self._file.write(text[written:])
         except OSError as error:
-            self._file.close()
+            self.abandon()
             self.failure = LogWriteError(self._path, error)
 
     def raise_failure(self) -> None:
@@ -84,4 +91,10 @@ class LogWriter:
             raise failure
 
     def close(self) -> None:
+        self.flush()
+        self.abandon()
+
+    def abandon(self) -> None:
+        """Close the file without writing what is left."""
+        self._is_open = False
         self._file.close()

@@ -7,12 +7,15 @@ from dataclasses import asdict
 from timing.analysis.balance import imbalance, judge_ranks
 from timing.analysis.compare import CONFIDENCE, Comparison, differences
 from timing.analysis.critical_path import critical_path
+from timing.analysis.lines import lines_of
 from timing.analysis.regression import what_slowed
 from timing.analysis.saturation import diagnose, saturation
+from timing.analysis.scopes import named_scopes
 from timing.analysis.spikes import spikes
-from timing.analysis.summary import kernel_rows, named_scopes, summarize, summary_of
+from timing.analysis.summary import kernel_rows, summarize, summary_of
 from timing.log.job import Job
-from timing.log.run import Record, Run
+from timing.log.records import Record
+from timing.log.run import Run
 from timing.log.writer import encode
 from timing.report.blocks import Block, Note
 from timing.report.ranks import JobReport
@@ -36,6 +39,7 @@ def _of_run(log: str, run: Run) -> Record:
         "parameters": run.parameters,
         "summary": summary_of(run),
         "scopes": [asdict(scope) for scope in named_scopes(run)],
+        "waits": lines_of(run, "waits"),
         "kernels": kernel_rows(run),
         "kernels_incomplete": run.last("kernels").get("incomplete", []),
         "critical_path": path and asdict(path),

@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 
 from timing.analysis.critical_path import critical_path
+from timing.analysis.lines import UNKNOWN_LINE, line_label, lines_of
+from timing.analysis.scopes import NamedScope, named_scopes
 from timing.analysis.spikes import spikes
-from timing.analysis.summary import NamedScope, kernel_rows, named_scopes
-from timing.log.run import DETAILED_FRAMES, Record, Run, all_scopes
+from timing.analysis.summary import kernel_rows
+from timing.log.records import Record, all_scopes
+from timing.log.run import DETAILED_FRAMES, Run
 from timing.report.blocks import Block, Note, Table
-from timing.units import counted, duration, number, size
+from timing.support.units import counted, duration, number, size
 
 _MOST_ROWS = 14
 _MOST_NAMES = 60
@@ -83,27 +86,48 @@ def _longest_kernels_and_rest(kernels: list[Record]) -> list[Record]:
 
 def scope_table(run: Run) -> Iterator[Block]:
     scopes = _longest_and_rest(named_scopes(run))
-    columns = ["scope", "phase", "calls", "host", "execute"]
-    rows = [
-        [
-            s.name,
-            _kind_of(s),
-            f"{s.calls:,}",
-            "" if s.captured else number(s.host_ms),
-            _optional(s.execute_ms),
-        ]
-        for s in scopes
-    ]
+    columns = ["scope", "phase", "calls", "host\nmedian", "host\np99", "execute\nmedian", "execute\np99"]
+    rows = []
+    for scope in scopes:
+        host = (None, None) if scope.captured else (scope.host_ms, scope.host_p99_ms)
+        times = map(_optional, (*host, scope.execute_ms, scope.execute_p99_ms))
+        rows.append([scope.name, _kind_of(scope), f"{scope.calls:,}", *times])
     footnotes = _detail_limit(run)
     if any("calls" in scope for frame in run.frames.detail for scope in all_scopes(frame)):
         footnotes.append("The log sums the repeats within a frame, so each call counts as their mean.")
     if any(scope.timer_ms is not None for scope in scopes):
-        columns.append("its own timer")
+        columns.append("ScopedTimer\nread")
         rows = [[*row, _optional(scope.timer_ms)] for row, scope in zip(rows, scopes, strict=True)]
         if run.queued:
             footnotes.append("A wp.ScopedTimer that does not synchronize reads the host's time; the work's is execute.")
     if rows:
-        yield Table(labelled(run, "Scopes, median ms a call"), columns, rows, 2, footnotes)
+        yield Table(labelled(run, "Scopes, ms a call"), columns, rows, 2, footnotes)
+
+
+def wait_table(run: Run) -> Iterator[Block]:
+    waits = lines_of(run, "waits")
+    shown, rest = waits[:_MOST_ROWS], waits[_MOST_ROWS:]
+    has_namesakes = len({line_label(row) for row in shown}) < len(shown)
+    lines = [(line_label(row, folders=2 * has_namesakes), row) for row in shown]
+    if rest:
+        together = {key: sum(row[key] for row in rest) for key in ("calls", "total_ms", "bytes")}
+        lines.append((f"the other {len(rest):,}", together))
+    rows = [
+        [
+            label,
+            f"{row['calls']:,}",
+            number(row["total_ms"]),
+            number(row["total_ms"] / max(1, row["calls"])),
+            size(row["bytes"]) if row["bytes"] else "",
+        ]
+        for label, row in lines
+    ]
+    footnotes = ["These are for the whole run, with its start-up and warm-up."]
+    if any(row["file"] is None for row in shown):
+        footnotes.append(f"{UNKNOWN_LINE} stands for waits inside a launch, or on a library's own thread.")
+    if rows:
+        title = labelled(run, "Waits and readbacks, by line")
+        yield Table(title, ["line", "calls", "total ms", "mean ms", "read"], rows, footnotes=footnotes)
 
 
 def kernel_tables(run: Run) -> Iterator[Block]:
@@ -156,14 +180,14 @@ def critical_path_table(run: Run) -> Iterator[Block]:
     if (rest := path.length_ms - sum(step.path_ms for step in shown)) > 0.0005 * path.length_ms:
         rows.append(["the rest", "", f"{rest / path.length_ms:.1%}", number(rest), ""])
     idle = f"The device was idle for {duration(path.device_idle_ms)} ({path.device_idle_ms / path.length_ms:.1%})."
-    columns = ["name", "side", "share", "on the path, ms", "waiting, ms"]
+    columns = ["name", "where", "share", "on the path, ms", "waiting, ms"]
     title = labelled(run, f"Critical path, {duration(path.length_ms)}")
     footnotes = [idle, *_detail_limit(run)]
     if _has_folded_frames(run):
         footnotes.append("Where the log sums a frame's repeats, the path comes from those sums, and names no kernels.")
     table = run.frames.measured
-    if (overhead := table.total("overhead_ms") / table.total("wall_ms")) >= 0.1:
-        footnotes.append(f"The host's rows include the timer's own time, which is {overhead:.0%} of the run.")
+    if (overhead := (table.total("overhead_ms") + table.total("logging_ms")) / run.length_ms) >= 0.1:
+        footnotes.append(f"The host's rows include the cost of timing, which is {overhead:.0%} of the run.")
     yield Table(title, columns, rows, 2, footnotes)
 
 
@@ -175,7 +199,7 @@ def spike_table(run: Run) -> Iterator[Block]:
             for s in largest
         ]
         title = counted(count, "latency spike") + (f", the {len(largest)} largest" if count > len(largest) else "")
-        yield Table(labelled(run, f"{title}, ms"), ["frame", "grew", "by", "wall", "usual", "idle before"], rows, 2)
+        yield Table(labelled(run, f"{title}, ms"), ["frame", "grew", "by", "wall", "usual", "pause before"], rows, 2)
 
 
 def idle_table(run: Run) -> Iterator[Block]:

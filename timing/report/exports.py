@@ -10,9 +10,10 @@ import numpy as np
 import orjson
 
 from timing.analysis.intervals import kernel_intervals, own_time, scope_label
-from timing.log.run import Record, Run
+from timing.log.records import Record, span_end
+from timing.log.run import Run
 from timing.log.table import COLUMNS
-from timing.outputs import Kind, head_of, replacing
+from timing.support.outputs import Kind, head_of, replacing
 
 _US = 1000.0
 _TRACKS_A_RUN = 100_000
@@ -132,7 +133,10 @@ class _Trace:
                     work = self._slice(name, "execute", span["start_ms"], span["execute_ms"]) | {"pid": self._device}
                     yield self._as_sum(work, span["calls"], f"sums: {name}, {track}", start)
                     continue
-                yield (work := self._on_device(name, track, span["start_ms"], span["execute_ms"]))
+                length = span_end(span) - span["start_ms"]
+                gaps = f" ({span['execute_ms'] / length:.0%} busy)" if span["execute_ms"] < 0.95 * length else ""
+                work = self._on_device(name + gaps, track, span["start_ms"], length)
+                yield work | {"args": {"execute_ms": span["execute_ms"]}}
                 self._arrows += 1
                 for kind, end in (("s", host), ("f", work)):
                     place = {key: end[key] for key in ("pid", "tid", "ts")}

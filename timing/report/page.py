@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 from matplotlib.figure import Figure
 
+from timing.analysis.compare import Comparison
 from timing.analysis.summary import summarize
 from timing.log.job import Job
 from timing.log.run import Run
-from timing.outputs import replacing
 from timing.report import plots, sections
 from timing.report.blocks import Block, Note
+from timing.report.comparison import headline
+from timing.report.comparison_plots import comparison_plots
 from timing.report.exports import PAGE_START
 from timing.report.markup import html_of
 from timing.report.ranks import JobReport
+from timing.support.outputs import replacing
 
 
 def _figure(figure: Figure) -> str:
@@ -70,6 +73,19 @@ def write_page(
         verdicts = [Note(f"{section.title}. {section.verdict}", "finding") for section in shown]
         across = plots.across_counts([run.runs[0] if isinstance(run, Job) else run for run in runs])
         parts = [_html([*verdicts, *filter(None, [across])]), *(f"<h2>{escape(s.title)}</h2>{s.html}" for s in shown)]
+    _write(path, title, parts)
+
+
+def write_comparison(
+    path: Path, title: str, comparison: Comparison | None, remarks: Sequence[Block], tables: Sequence[Block]
+) -> None:
+    lead: list[Block | Figure] = [Note(headline(comparison), "verdict")] if comparison else []
+    findings = [block for block in tables if isinstance(block, Note) and block.tone == "finding"]
+    plotted = comparison_plots(comparison) if comparison else ()
+    _write(path, title, [_html([*lead, *findings, *remarks, *plotted, *(it for it in tables if it not in findings)])])
+
+
+def _write(path: Path, title: str, parts: Sequence[str]) -> None:
     style = files("timing.report").joinpath("page.css").read_text()
     head = f"{PAGE_START}{escape(title)}</title><style>{style}</style></head>"
     with replacing(path) as file:

@@ -11,23 +11,14 @@ from timing.analysis.ranks import RankFigures
 from timing.analysis.saturation import naive_times, saturation
 from timing.analysis.scaling import scaling
 from timing.log.run import Run
-from timing.report.colors import MOVING_COLOR, RANK_WAIT_COLOR
+from timing.report.colors import BETWEEN_COLOR, MOVING_COLOR, RANK_WAIT_COLOR
 from timing.report.colors import PHASE_COLORS as COLORS
 from timing.report.details import labelled
+from timing.report.figures import new_axes
+from timing.report.timeline import host_and_device
 
 _MOST_POINTS = 1500
 _MOVING, _WAITING = "communicate: moving", "communicate: waiting"
-
-
-def new_axes(*titles: str, width: float = 9.0, height: float = 3.2) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(width, height), layout="constrained")
-    panels = list(figure.subplots(1, len(titles), squeeze=False)[0])
-    for axes, title in zip(panels, titles, strict=True):
-        axes.set_title(title, loc="left", fontsize=11, fontweight="bold", parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#e8e8e8")
-        axes.set_axisbelow(True)
-    return figure, panels
 
 
 def _plain_log(axes: Axes) -> None:
@@ -87,7 +78,7 @@ def frames_in_flight(run: Run) -> Figure:
 
 def stacked_phases(run: Run) -> Figure:
     table = run.frames.measured
-    figure, axes, thin = _per_frame(run, "Where each frame's wall time goes", "ms a frame")
+    figure, axes, thin = _per_frame(run, "Where each frame's time goes", "ms a frame")
     names = [name for name in COLORS if table.total(f"{name}_ms") and not (name == "execute" and run.queued)]
     layers = [thin(table[f"{name}_ms"]) for name in names]
     colors = [COLORS[name] for name in names]
@@ -95,6 +86,8 @@ def stacked_phases(run: Run) -> Figure:
         names += [_MOVING, _WAITING]
         layers += [thin(table["communicate_ms"] - table["rank_wait_ms"]), thin(table["rank_wait_ms"])]
         colors += [MOVING_COLOR, RANK_WAIT_COLOR]
+    if run.between_frames_ms > 0.01 * run.length_ms:
+        names, layers, colors = [*names, "between frames"], [*layers, thin(table["idle_ms"])], [*colors, BETWEEN_COLOR]
     if layers:
         axes.stackplot(thin(table["frame"]), layers, labels=names, colors=colors, step="mid", linewidth=0)
         _legend(figure)
@@ -184,7 +177,10 @@ def process_times(seconds: dict[int, float]) -> Figure:
 def run_plots(run: Run) -> Iterator[Figure]:
     if run.records("idle"):
         yield idle_latency(run)
-    elif run.frames.measured.count > 1:
+        return
+    if timeline := host_and_device(run):
+        yield timeline
+    if run.frames.measured.count > 1:
         if run.queued and run.frames.measured.total("execute_ms") and not run.communicates:
             yield naive_against_true(run)
             if run.mode == "async":

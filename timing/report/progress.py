@@ -5,11 +5,11 @@ import sys
 import time
 from typing import TextIO
 
-from timing.log.run import Record
+from timing.log.records import Record
 from timing.log.table import ALL_PHASES, PHASES
 from timing.report import notebook
 from timing.report.terminal import emit
-from timing.units import duration
+from timing.support.units import duration
 
 _BAR = 24
 
@@ -18,7 +18,7 @@ class Progress:
     """A bar on a terminal or in a notebook, a line every few seconds when piped, or a table row for every frame."""
 
     def __init__(self, total: int | None, per_frame: bool, emulated: bool, of_ranks: bool = False) -> None:
-        self._communicates = of_ranks
+        self._extra_phases = {"communicate"} if of_ranks else set()
         self._total = total
         self._per_frame = per_frame
         self._label = " (emulated)" if emulated else ""
@@ -40,9 +40,10 @@ class Progress:
         self._started = True
 
     def _row(self, frame: Record) -> None:
-        gains_column = frame["communicate_ms"] > 0 and not self._communicates
-        self._communicates |= gains_column
-        widths = {name: max(10, len(name) + 2) for name in ("wall", *(ALL_PHASES if self._communicates else PHASES))}
+        gains_column = {name for name in ALL_PHASES if name not in PHASES and frame[f"{name}_ms"]} - self._extra_phases
+        self._extra_phases |= gains_column
+        names = [name for name in ALL_PHASES if name in PHASES or name in self._extra_phases]
+        widths = {name: max(10, len(name) + 2) for name in ("wall", *names)}
         if gains_column or not self._started:
             heading = "".join(name.rjust(width) for name, width in widths.items())
             self._write(f"{'frame':>7}{heading}  in flight  [ms]{self._label}\n")

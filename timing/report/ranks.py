@@ -12,7 +12,7 @@ from timing.log.job import Job
 from timing.log.run import Run
 from timing.report import sections
 from timing.report.blocks import Block, Note, Table
-from timing.units import counted, named_ranks, number, rate, size
+from timing.support.units import counted, named_ranks, number, rate, size
 
 _MOST_ROWS = 16
 _AT_EACH_END = 4
@@ -32,6 +32,7 @@ def _times(rank: RankFigures) -> dict[str, float]:
         "submit": ms["submit"] + ms["blocked"],
         "wait": ms["wait"],
         "read-\nback": ms["readback"],
+        "upload": ms["upload"],
         "render": ms["render"],
         "comm.\nwaiting": rank.waiting_ms,
         "comm.\nmoving": rank.moving_ms,

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from statistics import median
 
 from timing.analysis.doubts import doubts
+from timing.analysis.lines import has_unmarked_waits
 from timing.analysis.saturation import diagnose
-from timing.analysis.summary import Summary, summarize
+from timing.analysis.summary import Phase, Summary, summarize
 from timing.log.run import Run
 from timing.report import details as tables
 from timing.report.blocks import Block, Note, Table
-from timing.units import counted, duration, number, rate, size
+from timing.support.units import counted, duration, number, rate, size
 
-_OVERHEAD = "└ the timer"
-_RANK_WAIT = "└ waiting for ranks"
 _ENDINGS = {
     "interrupted": "The run was interrupted; these figures cover the frames that finished.",
     "failed": "The run failed; these figures cover the frames before that.",
@@ -38,26 +37,53 @@ def preamble(run: Run, summary: Summary) -> Iterator[Block]:
         yield Note("Only the solver's lean layout fits. It is much slower once the particles are packed.")
 
 
+def _row(name: str, phase: Phase, share: str | None = None) -> list[str]:
+    times = map(number, (phase.median_ms, phase.p95_ms, phase.p99_ms, phase.max_ms))
+    return [name, *times, f"{phase.share:.1%}" if share is None else share]
+
+
+def _phase_rows(run: Run, summary: Summary) -> Iterator[list[str]]:
+    parts = {
+        "communicate": [("└ waiting for ranks", summary.rank_wait)],
+        "other": [("└ allocating", summary.allocating), ("└ cost of timing", summary.overhead)],
+    }
+    for name, phase in summary.phases.items():
+        is_unseen = name == "execute" and summary.unseen_frames >= summary.frames
+        yield [name, *["unseen"] * 5] if is_unseen else _row(name, phase)
+        yield from (_row(label, part) for label, part in parts.get(name, ()) if part)
+    if summary.between_frames:
+        yield _row("between frames", summary.between_frames, "paced" if run.is_paced else None)
+    if summary.logging:
+        yield _row("logging the frames", summary.logging)
+    if summary.drain_ms:
+        yield ["final drain", "", "", "", "", f"{summary.drain_ms / run.length_ms:.1%}"]
+
+
 def _phases(run: Run, summary: Summary) -> Table:
-    phases = list(summary.phases.items())
-    if summary.rank_wait:
-        phases.insert(list(summary.phases).index("communicate") + 1, (_RANK_WAIT, summary.rank_wait))
-    if summary.overhead:
-        phases.insert(-1, (_OVERHEAD, summary.overhead))
-    rows = [[name, *map(number, (p.median_ms, p.p95_ms, p.p99_ms, p.max_ms)), f"{p.share:.1%}"] for name, p in phases]
-    footnotes = ["execute is on the device's clock; it overlaps the other phases."] if run.queued else []
-    if run.frames.measured.total("overlapped_readback_ms") > 0.01 * run.frames.measured.total("wall_ms"):
-        footnotes.append("readback includes copies that ran while the host went on.")
+    total = run.frames.measured.total
+    footnotes = ["wall is the whole frame. With the rows below it, it makes up the run."]
+    if run.queued:
+        footnotes.append("execute is on the device's clock; it overlaps the other phases.")
+    if summary.unseen_frames >= summary.frames and (seen := summary.phases["execute"].median_ms):
+        footnotes.append(f"The work that was seen took {duration(seen)} a frame.")
+    for phase in ("readback", "upload"):
+        if total(f"overlapped_{phase}_ms") > 0.01 * total("wall_ms"):
+            footnotes.append(f"{phase} includes copies that ran while the host went on.")
+    if total("idle_wait_ms") > 0.05 * run.length_ms:
+        share = min(1.0, total("idle_wait_ms") / (total("idle_ms") or 1.0))
+        footnotes.append(f"For {share:.0%} of the time between frames, the host was waiting for the device.")
     if summary.sampled:
         footnotes.append("Percentiles are from an even sample of the frames; maxima and shares are exact.")
     title = tables.labelled(run, f"{counted(summary.frames, 'frame')}, ms a frame")
-    return Table(title, ["phase", "median", "p95", "p99", "max", "share"], rows, footnotes=footnotes)
+    return Table(
+        title, ["phase", "median", "p95", "p99", "max", "share"], list(_phase_rows(run, summary)), footnotes=footnotes
+    )
 
 
 def _figures(run: Run, summary: Summary) -> Iterator[Block]:
-    if run.mode == "async" and run.queued and (drain := run.last("drain")):
+    if run.queued and (drain := run.last("drain")):
         frames = counted(drain.get("frames", 0), "frame")
-        yield Note(f"Final drain: {duration(summary.drain_ms)}, for {frames} still in flight.")
+        yield Note(f"Final drain: the device ran on for {duration(summary.drain_ms)}, with {frames} still to finish.")
     if summary.particle_steps_per_s:
         alone = summary.device_particle_steps_per_s
         yield Note(
@@ -68,6 +94,9 @@ def _figures(run: Run, summary: Summary) -> Iterator[Block]:
     if summary.readback_gb_per_s:
         each = size(summary.readback_bytes / summary.frames)
         yield Note(f"Readback: {each} a frame, at {number(summary.readback_gb_per_s)} GB/s.")
+    if summary.upload_gb_per_s:
+        each = size(summary.upload_bytes / summary.frames)
+        yield Note(f"Upload: {each} a frame, at {number(summary.upload_gb_per_s)} GB/s.")
     if peak := run.last("summary").get("peak_memory_bytes"):
         whose = " (the whole process)" if run.header.get("device") == "cpu" else ""
         yield Note(f"Peak device memory: {size(peak)}{whose}.")
@@ -96,6 +125,8 @@ def run_tables(run: Run, summary: Summary, details: bool) -> list[Block]:
     blocks: list[Block] = [_phases(run, summary), *tables.spike_table(run)] if summary.phases else []
     if not details and "graph_scopes" in (run.frames.last or {}):
         blocks += tables.scope_table(run)  # the phases do not show the parts of a graph
+    if details or has_unmarked_waits(run):
+        blocks += tables.wait_table(run)
     if details:
         for table in (tables.scope_table, tables.kernel_tables, tables.critical_path_table, tables.conditions_note):
             blocks += table(run)

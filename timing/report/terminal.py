@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.text import Text
 
 from timing.report.blocks import Block, Note, Table
-from timing.units import shortened
+from timing.support.units import shortened
 
 _STYLES = {"plain": "", "verdict": "bold", "finding": "cyan", "warning": "yellow"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")

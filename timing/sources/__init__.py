@@ -1,1 +1,1 @@
-"""Sources observe what the program asks of a device, and tell a `Listener`. They measure no device time."""
+"""What observes. Each source turns the program's calls into `Call` records, and knows nothing of frames."""

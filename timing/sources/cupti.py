@@ -1,108 +1,172 @@
-"""Hears every library's calls into the CUDA driver, on every thread, through CUPTI's callbacks."""
+"""Hears every library's driver calls on every thread, and times their work, through CUPTI and the native listener."""
 
 import ctypes
+import functools
+import struct
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 from timing.clocks import driver
-from timing.own_calls import own_calls
-from timing.sources.call_hooks import Finish
-from timing.sources.driver_calls import DriverCalls, Handler, words_at
-from timing.sources.interrupts import Redelivery
-from timing.sources.protocol import Source
+from timing.clocks.markers import DisposableEvent, Marker, WholeContext
+from timing.sources import native
+from timing.sources.cupti_library import Unavailable, load_cupti
+from timing.sources.driver_calls import rule_for
 
+_DRIVER_DOMAIN, _RESOURCE_DOMAIN = 1, 3
+_RESOURCE_CALLBACKS = (2, 13)  # A context is destroyed, and a graph gains a node.
+_MOST_CALLBACK_IDS = 2000
+_WORK_RECORDS = (1, 2, 10, 22)  # These are copies, fills, kernels, and copies between cards.
+_OVERHEAD_RECORDS = 17
 _ANOTHER_SUBSCRIBER = 39
-_STREAM_VARIANTS = {"": driver.LEGACY_STREAM, "_ptsz": driver.PER_THREAD_STREAM, "_ptds": driver.PER_THREAD_STREAM}
-
-
-class Unavailable(Exception):
-    """CUPTI is not installed, or will not start. The message says which."""
+_VERSION_WITH_CAUSES = 22  # From CUDA 12.4 on, a record says when a call met a full queue or loaded a kernel.
+_VERSION_SAFE_TO_RESTART = 24  # Before CUDA 12.6, restarting CUPTI can crash a program that has graphs.
+_SERIAL_KERNEL_RECORDS = 3
+_KEEPING_GIL_NS = 300_000
 
 
 class Taken(Unavailable):
     """CUPTI takes one subscriber, and has one already."""
 
 
-class _CallbackData(ctypes.Structure):
-    """The start of CUpti_CallbackData."""
-
-    _fields_ = (
-        ("has_returned", ctypes.c_int),
-        ("function_name", ctypes.c_uint64),
-        ("arguments", ctypes.c_uint64),
-        ("status", ctypes.c_uint64),
-        ("symbol_name", ctypes.c_uint64),
-        ("context", ctypes.c_uint64),
-    )
-
-
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int, ctypes.c_int, ctypes.c_void_p)
-_callbacks: list[Any] = []
-"""Kept for good, since another thread may still be inside one when its subscription ends."""
+@functools.cache
+def _heard_calls(cupti: ctypes.CDLL, listener: native.Listener) -> list[int]:
+    """Give the listener its rules, and return the numbers by which this CUPTI knows those calls."""
+    numbers, name = [], ctypes.c_char_p()
+    for number in range(1, _MOST_CALLBACK_IDS):
+        is_known = not cupti.cuptiGetCallbackName(_DRIVER_DOMAIN, number, ctypes.byref(name))
+        if is_known and name.value and (rule := rule_for(name.value.decode())):
+            listener.set_rule(number, *rule)
+            numbers.append(number)
+    return numbers
 
 
-def load_cupti() -> Any:
-    """The `cupti` module, with its native library loaded."""
-    try:
-        from cupti import cupti
-    except ImportError:
-        raise Unavailable("cupti-python is not installed; it needs Linux, and a Python that it is built for") from None
-    try:
-        cupti.get_timestamp()
-    except Exception as error:  # its loader and its library raise unrelated types
-        raise Unavailable(f"CUPTI would not start: {error}") from None
-    return cupti
+def _thread_list(threads: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(threads) + 1}Q", *threads, 0) if threads else bytes(8)
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
+
+
+def _version(cupti: ctypes.CDLL) -> int:
+    version = ctypes.c_uint32()
+    cupti.cuptiGetVersion(ctypes.byref(version))
+    return version.value
+
+
+def shut_down() -> None:
+    """End CUPTI's thread and its subscription, whoever holds that. Its next call starts it again."""
+    load_cupti().cuptiFinalize()
+
+
+def is_held_idle() -> bool:
+    """Whether the holder of CUPTI is recording no kernels, and CUPTI may be restarted to get it back."""
+    cupti = load_cupti()
+    # CUPTI refuses this kind of record while the kind that profilers use is on.
+    if _version(cupti) < _VERSION_SAFE_TO_RESTART or cupti.cuptiActivityEnable(_SERIAL_KERNEL_RECORDS):
+        return False
+    cupti.cuptiActivityDisable(_SERIAL_KERNEL_RECORDS)
+    return True
 
 
 class Subscription:
-    """Reports driver calls to the source's listeners until it is closed."""
+    """The listener hears the process from when this is made until it is closed."""
 
-    def __init__(self, source: Source) -> None:
-        self._cupti, self._source = load_cupti(), source
-        self.calls = DriverCalls()
-        self._handlers: dict[int, tuple[Handler, int]] = {}
-        self._unfinished: dict[int, Finish] = {}
-        # cupti-python's own `subscribe` costs three times as much a launch, and its 13.0 hides the arguments.
-        try:
-            self._library = ctypes.CDLL("libcupti.so.13")
-        except OSError as error:
-            raise Unavailable(f"CUPTI would not start: {error}") from None
-        callback = self._on_call
-        _callbacks.append(_Callback(callback))
+    def __init__(self) -> None:
+        if (listener := native.load_listener()) is None:
+            raise Unavailable("NVIDIA makes no CUPTI for this platform")
+        self.listener, self._cupti = listener, load_cupti()
         self._subscriber = ctypes.c_void_p()
-        if status := self._library.cuptiSubscribe(ctypes.byref(self._subscriber), _callbacks[-1], None):
-            raise Taken if status == _ANOTHER_SUBSCRIBER else Unavailable(f"CUPTI would not start: error {status}")
-        self._redelivery = Redelivery(callback, self._recover)
+        status = self._cupti.cuptiSubscribe(ctypes.byref(self._subscriber), listener.address_of("on_callback"), None)
+        if status == _ANOTHER_SUBSCRIBER:
+            raise Taken("it gave way to another profiler, which holds CUPTI")
+        self._check(status)
+        self.reports_blocking = _version(self._cupti) >= _VERSION_WITH_CAUSES
+        self._is_over, self._lost_before = ctypes.c_int(), listener.lost_records.value
+        try:
+            self._start()
+        except BaseException:
+            self._stop()
+            raise
+        self._flusher = threading.Thread(
+            target=listener.keep_flushing, args=[ctypes.byref(self._is_over)], name="timing flusher", daemon=True
+        )
+        self._flusher.start()
 
-    def listen(self, events: bool) -> None:
-        """Switch the callbacks on. The program's event records matter only where there are gates."""
-        cupti = self._cupti
-        identifiers = cupti.driver_api_trace_cbid.__members__
-        for name, handler in self.calls.handlers(events).items():
-            for suffix, default_stream in _STREAM_VARIANTS.items():
-                if (identifier := identifiers.get(name + suffix)) and identifier not in self._handlers:
-                    self._handlers[int(identifier)] = handler, default_stream
-                    cupti.enable_callback(1, self._subscriber.value, cupti.CallbackDomain.DRIVER_API, identifier)
+    def _check(self, status: int) -> None:
+        if status:
+            text = ctypes.c_char_p()
+            self._cupti.cuptiGetResultString(status, ctypes.byref(text))
+            raise Unavailable(f"CUPTI would not start: {(text.value or b'error %d' % status).decode()}")
 
-    def _on_call(self, user: object, domain: int, identifier: int, address: int) -> None:
-        if own_calls.depth:
-            return
-        call = _CallbackData.from_address(address)
-        # A call's arguments keep one address until it returns, which no other call in progress shares.
-        arguments = call.arguments
-        if call.has_returned:
-            if finish := self._unfinished.pop(arguments or address, None):
-                finish()
-        elif (listener := self._source.listener()) and (context := call.context):
-            handler, default_stream = self._handlers[identifier]
-            if finish := handler(listener, context, words_at(arguments), default_stream):
-                self._unfinished[arguments or address] = finish
+    def _start(self) -> None:
+        cupti, listener = self._cupti, self.listener
+        driver.call_unheard = listener.call_unheard
+        driver_functions = (driver.address_of(field[0]) for field in native.DriverFunctions._fields_)
+        listener.set_driver(ctypes.byref(native.DriverFunctions(*driver_functions)))
+        cupti_functions = (_address(cupti[field[0]]) for field in native.CuptiFunctions._fields_[:-1])
+        listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, self.reports_blocking)))
+        listener.forget_streams()
+        listener.reset(False)
+        listener.is_listening.value, listener.keeps_kernels.value = True, False
+        self._check(cupti.cuptiActivityRegisterTimestampCallback(listener.address_of("timestamp")))
+        on_request, on_completion = map(listener.address_of, ("on_buffer_requested", "on_buffer_completed"))
+        self._check(cupti.cuptiActivityRegisterCallbacks(on_request, on_completion))
+        for kind in (*_WORK_RECORDS, _OVERHEAD_RECORDS):
+            self._check(cupti.cuptiActivityEnable(kind))
+        for number in _RESOURCE_CALLBACKS:
+            self._check(cupti.cuptiEnableCallback(1, self._subscriber, _RESOURCE_DOMAIN, number))
+        for number in _heard_calls(cupti, listener):
+            self._check(cupti.cuptiEnableCallback(1, self._subscriber, _DRIVER_DOMAIN, number))
+        self._check(listener.record_whole_graphs(True))  # This is safe only while the callbacks are on.
 
-    def _recover(self) -> None:
-        self._unfinished.clear()
-        for listener in self._source.listeners:
-            listener.recover()
+    def keep_kernels(self, wanted: bool) -> None:
+        """A graph is otherwise recorded as a whole, which does not slow its kernels."""
+        if wanted != bool(self.listener.keeps_kernels.value):
+            self.listener.flush(False)
+            self.listener.keeps_kernels.value = wanted
+            self.listener.record_whole_graphs(not wanted)
+
+    def lost_records(self) -> int:
+        return self.listener.lost_records.value - self._lost_before
+
+    def has_launched(self, since: int, others: Sequence[int]) -> bool:
+        return bool(self.listener.count_streams(since, _thread_list(others)))
+
+    def launches_finish_soon(self, since: int, others: Sequence[int]) -> bool:
+        """Wait a moment for the launches without giving up the GIL, which a function in a stream might need."""
+        patience = 0 if self.listener.has_host_functions.value else _KEEPING_GIL_NS
+        return bool(self.listener.streams_finish(since, _thread_list(others), patience))
+
+    def mark_launches(self, since: int, others: Sequence[int]) -> list[Marker]:
+        found = (ctypes.c_uint64 * 2 * native.MOST_STREAMS)()
+        count = self.listener.mark_streams(since, _thread_list(others), found)
+        driver.check(max(0, -count))
+        # Waiting for a whole context, as a stream that is out of reach needs, would break any capture in it.
+        may_wait_for_context = not self.listener.captures.value
+        return [
+            DisposableEvent(context, event) if event else WholeContext(context)
+            for context, event in found[:count]
+            if context and (event or may_wait_for_context)
+        ]
+
+    def capturing_streams(self) -> dict[int, int]:
+        """The thread that began each capture in progress, by its stream."""
+        captures = (ctypes.c_uint64 * 2 * native.MOST_CAPTURES)()
+        return {capture[0]: capture[1] for capture in captures[: self.listener.capturing_streams(captures)]}
+
+    def _stop(self) -> None:
+        self.listener.record_whole_graphs(False)
+        self._cupti.cuptiEnableAllDomains(0, self._subscriber)
+        self.listener.flush(True)
+        for kind in (*_WORK_RECORDS, _OVERHEAD_RECORDS):
+            self._cupti.cuptiActivityDisable(kind)
+        self._cupti.cuptiUnsubscribe(self._subscriber)
+        self.listener.is_listening.value = False
 
     def close(self) -> None:
-        self._library.cuptiUnsubscribe(self._subscriber)
-        self._redelivery.close()
-        self._recover()
+        """Work that has not finished by now is reported as lost."""
+        self._is_over.value = True
+        self._flusher.join()
+        self._stop()

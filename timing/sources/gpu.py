@@ -1,82 +1,255 @@
-"""Chooses how GPU calls are observed: through CUPTI, or else through Warp, or else not at all."""
+"""Chooses how the GPU is observed: through CUPTI, or else through Warp and events. It changes over as profilers do."""
 
+import math
 import os
-from collections.abc import Callable
-from dataclasses import replace
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from time import perf_counter_ns as now
 
-import warp as wp
-
-from timing.sources import cupti, warp_cuda
+from timing.clocks import driver
+from timing.clocks.markers import Marker
+from timing.sources import cupti, native, warp_cuda
+from timing.sources.blocking import BlockingEstimate
+from timing.sources.calls import Activity, Call, Kind
+from timing.sources.cupti_library import Unavailable
+from timing.sources.event_pairs import EventPairs
+from timing.sources.libraries import other_gpu_libraries, torch_on_gpu, warp_runtime
 from timing.sources.profilers import announce_profilers, injected_profiler
-from timing.sources.protocol import Listener, Source, Visibility
+from timing.sources.protocol import Listener, Source, locks
+from timing.support.errors import DeviceError
+from timing.support.patches import Patches
+
+_RETRY_NS = 1_000_000_000
 
 
 class GpuCalls(Source):
     def __init__(self) -> None:
         super().__init__()
         self.subscription: cupti.Subscription | None = None
-        self.no_cupti = ""
-        """Why there is no subscription."""
-        self.before_giving_way: list[Callable[[str], None]] = []
-        self._adapter: warp_cuda.WarpCalls | None = None
-        self._visibility = Visibility("nothing")
+        self.pairs = EventPairs()
+        self.hears_warp = False
+        self.why_no_cupti = ""
+        self.spells_without_cupti: list[list[float]] = []
+        """Each is a start and an end, which is infinite while it lasts."""
+        self._native: native.Listener | None = None
+        self._patches = Patches()
+        self._blocking: BlockingEstimate | None = None
+        self._running_profiler: str | None = None
+        self._next_try = math.inf
+        self._is_stopped = self._was_stopped_for_fork = False
+
+    @property
+    def misses_work(self) -> bool:
+        """Whether the program may launch work that no source hears."""
+        return self.subscription is None and self.would_miss_work
+
+    @property
+    def would_miss_work(self) -> bool:
+        """Whether it may do so whenever there is no CUPTI."""
+        return bool(other_gpu_libraries()) or not warp_cuda.knows_this_warp()
+
+    # Starting and stopping.
 
     def attach(self, listener: Listener) -> None:
-        super().attach(listener)
-        if self.subscription:
-            self.subscription.listen(events=listener.clock.gated)
-        self._send_visibility(listener)
+        with locks.collecting:
+            super().attach(listener)
+            self._keep_kernels()
+            self._tell(listener)
+
+    def detach(self, listener: Listener, now: int) -> int:
+        with locks.collecting:
+            complete_until = super().detach(listener, now)
+            self._keep_kernels()
+            return complete_until
 
     def start(self) -> None:
-        if profiler := injected_profiler():
-            self._fall_back(f"it gave way to {profiler}", profiled=True)
-            return
-        try:
-            self.subscription = cupti.Subscription(self)
-        except cupti.Taken:
-            self._fall_back("it gave way to another profiler, which holds CUPTI", profiled=True)
-        except cupti.Unavailable as reason:
-            self._fall_back(str(reason), profiled=False)
-        else:
-            self._visibility = Visibility("CUPTI")
-            announce_profilers(self._give_way)
-
-    def _fall_back(self, reason: str, profiled: bool) -> None:
-        self.no_cupti = reason
-        ungated = "profiled" if profiled else None  # a gate would show in the profiler's results
-        if warp_cuda.knows_this_warp():
-            self._adapter = warp_cuda.WarpCalls(self)
-            unseen = f"the launches and waits of libraries other than Warp ({reason})"
-            self._visibility = Visibility("Warp's calls", unseen=unseen, ungated=ungated)
-        else:
-            unseen = f"any launch or wait ({reason}, and its adapter does not know Warp {wp.__version__})"
-            self._visibility = Visibility("nothing", sees_launches=False, unseen=unseen, ungated=ungated)
-
-    def _send_visibility(self, listener: Listener) -> None:
-        launches_block = os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0")
-        listener.set_visibility(
-            replace(self._visibility, ungated="launches block") if launches_block else self._visibility
-        )
-
-    def _give_way(self, profiler: str) -> None:
-        with self._changing:
-            if self.subscription is None or not self.listeners:
-                return
-            for stop_using_cupti in list(self.before_giving_way):
-                stop_using_cupti(profiler)
-            self.stop()
-            self._fall_back(f"it gave way to {profiler}", profiled=True)
-            for listener in self.listeners:
-                self._send_visibility(listener)
+        self.pairs, self.spells_without_cupti, self._is_stopped = EventPairs(), [], False
+        announce_profilers(self._give_way, self._take_back)
+        self._choose()
 
     def stop(self) -> None:
-        for observer in (self.subscription, self._adapter):
-            if observer:
-                observer.close()
-        self.subscription = self._adapter = None
+        self._patches.undo()
+        self._unsubscribe()
+        self._is_stopped = True
+
+    def _choose(self) -> None:
+        """Subscribe to CUPTI if that can be done, and wrap Warp's calls to suit."""
+        self._next_try = math.inf
+        try:
+            self.subscription = subscription = self._subscribe()
+        except Unavailable as reason:
+            self.why_no_cupti = str(reason)
+            if isinstance(reason, cupti.Taken):
+                self._next_try = now() + _RETRY_NS
+            if not self.spells_without_cupti or self.spells_without_cupti[-1][1] < math.inf:
+                self.spells_without_cupti.append([now(), math.inf])
+        else:
+            self._native = subscription.listener
+            self._blocking = None if subscription.reports_blocking else BlockingEstimate()
+            self._keep_kernels()
+            for spell in self.spells_without_cupti[-1:]:
+                spell[1] = min(spell[1], now())
+        self.watch_warp()
+
+    def _subscribe(self) -> cupti.Subscription:
+        if os.environ.get("TIMING_CUPTI") == "0":
+            raise Unavailable("TIMING_CUPTI is 0")
+        if profiler := self._running_profiler or injected_profiler():
+            raise Unavailable(f"it gave way to {profiler}")
+        try:
+            return cupti.Subscription()
+        except cupti.Taken:
+            # PyTorch's profiler never lets go by itself, and subscribes again without trouble.
+            if not (torch_on_gpu() and "cupti.cupti" not in sys.modules and cupti.is_held_idle()):
+                raise
+        cupti.shut_down()
+        return cupti.Subscription()
+
+    def _unsubscribe(self) -> None:
+        subscription, self.subscription = self.subscription, None
+        if subscription:
+            subscription.close()
+
+    def _keep_kernels(self) -> None:
+        if self.subscription:
+            self.subscription.keep_kernels(any(listener.wants_kernels for listener in self.listeners))
+
+    def watch_warp(self) -> None:
+        """Call this again when Warp has started."""
+        self._patches.undo()
+        knows_warp = bool(self.listeners) and warp_cuda.knows_this_warp()
+        self.hears_warp = knows_warp or self.subscription is not None
+        if knows_warp and self.subscription:
+            warp_cuda.time_warps_graphs(self._patches, self.pairs, self._graph_needs_events)
+        elif knows_warp:
+            warp_cuda.hear_warps_calls(self._patches, self.pairs)
+        for listener in self.listeners:
+            self._tell(listener)
+
+    def _graph_needs_events(self, graph: int) -> bool:
+        subscription = self.subscription
+        return not subscription or subscription.listener.prepare_for_graph(graph, True) != native.AS_A_WHOLE
+
+    def _tell(self, listener: Listener) -> None:
+        reason = self.why_no_cupti
+        if self.subscription:
+            listener.note_conditions(source="CUPTI", unseen=None)
+        elif self.hears_warp:
+            unseen = f"the launches and waits of libraries other than Warp ({reason})"
+            listener.note_conditions(source="Warp's calls", unseen=unseen, why_no_cupti=reason)
+        else:
+            version = warp_runtime() and sys.modules["warp"].__version__
+            unknown = f", and its adapter does not know Warp {version}" if version else ""
+            unseen = f"any launch or wait ({reason}{unknown})"
+            listener.note_conditions(source="nothing", unseen=unseen, why_no_cupti=reason)
+
+    # Other users of CUPTI.
+
+    def _give_way(self, profiler: str) -> None:
+        with locks.collecting:
+            self._running_profiler = profiler
+            if self.subscription:
+                with suppress(DeviceError):  # Work that has not finished by the end would have no time.
+                    for marker in self.subscription.mark_launches(0, ()):
+                        marker.wait()
+                self.spells_without_cupti.append([now(), math.inf])
+                self._unsubscribe()
+                self._choose()
+
+    def _take_back(self) -> None:
+        with locks.collecting:
+            self._running_profiler = None
+            if self.listeners and not self.subscription:
+                self._choose()
+
+    def retry_cupti(self) -> None:
+        """A profiler that the timer does not know may have let go. Only the program's own threads may call this."""
+        if now() > self._next_try:
+            self._take_back()
+
+    def before_fork(self) -> None:
+        """A child may use CUDA if its parent has not yet, but it would hang without CUPTI's own thread."""
+        if self.subscription and not driver.is_started():
+            with locks.collecting:
+                self._unsubscribe()
+                cupti.shut_down()
+                self._was_stopped_for_fork = True
+
+    def after_fork_in_parent(self) -> None:
+        if self._was_stopped_for_fork:
+            self._was_stopped_for_fork = False
+            self._take_back()
+
+    def after_fork_in_child(self) -> None:
+        self.forget_listeners()
+        self._patches.undo()
+        self.subscription, self._was_stopped_for_fork = None, False
+        if self._native:
+            self._native.reset(True)
+
+    # What the listeners get.
+
+    def gather(self, ready: list[Call], until: int, is_urgent: bool) -> int:
+        activities: list[Activity] = []
+        known = len(ready)
+        if (listener := self._native) is not None:
+            if self.subscription:
+                if is_urgent:
+                    listener.flush(False)
+                until = min(until, listener.complete_until.value)
+            listener.move_calls(ready)
+            if self._blocking:
+                ready[known:] = map(self._blocking.applied_to, ready[known:])
+            activities = listener.take_kernels()
+        first_unread = self.pairs.gather(ready, activities, self.subscription is None, self._is_stopped)
+        if len(ready) > known and os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0"):
+            ready += _waits_in_launches(ready[known:])
+        if activities:
+            self.give_kernels(activities, on_gpu=True)
+        return until if first_unread is None else min(until, first_unread - 1)
+
+    def gaps_in_kernels(self) -> list[str]:
+        """Why a table of kernels may lack some that ran. Ask before detaching."""
+        gaps = []
+        if self.spells_without_cupti and self._native and self.would_miss_work:
+            gaps.append(f"it lacks other libraries' kernels from a part of the run, when {self.why_no_cupti}")
+        if self.subscription and self.subscription.lost_records():
+            gaps.append(f"CUPTI lost {self.subscription.lost_records():,} of its records")
+        if self.subscription and self.subscription.listener.older_graphs.value:
+            gaps.append(
+                "a graph was built before kernel timing began, and CUPTI undercounts the loops in such a graph; "
+                "open the recorder before the graph's first launch"
+            )
+        return gaps
+
+    # Waiting. Each method is about what any thread but the `others` has launched, from `since` on.
+
+    def has_launched(self, since: int, others: Sequence[int]) -> bool:
+        subscription = self.subscription
+        return subscription.has_launched(since, others) if subscription else bool(self.pairs.launched(since, others))
+
+    def mark_launches(self, since: int, others: Sequence[int]) -> Sequence[Marker]:
+        subscription = self.subscription
+        return subscription.mark_launches(since, others) if subscription else self.pairs.launched(since, others)
+
+    def wait_for_launches(self, since: int, others: Sequence[int]) -> None:
+        subscription = self.subscription
+        if not (subscription and subscription.launches_finish_soon(since, others)):
+            for marker in self.mark_launches(since, others):
+                marker.wait()
 
 
-# It is made here because a module runs only once, however many threads ask for it at the same time.
-of_this_process = GpuCalls()
+def _waits_in_launches(calls: list[Call]) -> list[Call]:
+    """With `CUDA_LAUNCH_BLOCKING`, each launch also waits for its work."""
+    launches = (call for call in calls if call.kind in (Kind.LAUNCH, Kind.GRAPH) and call.work_start < call.end)
+    return [Call(Kind.WAIT, call.thread, max(call.start, call.work_start), call.end) for call in launches]
+
+
+gpu_calls = GpuCalls()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=of_this_process.forget_listeners)
+    os.register_at_fork(
+        before=gpu_calls.before_fork,
+        after_in_parent=gpu_calls.after_fork_in_parent,
+        after_in_child=gpu_calls.after_fork_in_child,
+    )

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from timing.sources.patches import wrap_once_imported
+from timing.support.patches import wrap_once_imported
 
 _VARIABLES = {
     "NSYS_PROFILING_SESSION_ID": "Nsight Systems",
@@ -13,13 +13,21 @@ _VARIABLES = {
     "NV_SANITIZER_INJECTION_PORT_BASE": "Compute Sanitizer",
     "CUDA_INJECTION64_PATH": "an injected CUDA tool",
 }
-# A module, the call in it that comes before its profiler subscribes, and that profiler's name.
+# Each row is a module, the call in it that comes before its profiler subscribes, and that profiler's name.
 _STARTS = (
-    ("torch.autograd.profiler", "profile.__init__", "torch.profiler"),
+    ("torch.autograd.profiler", "_prepare_profiler", "torch.profiler"),
+    ("jax._src.profiler", "start_trace", "jax.profiler"),
     ("jax.profiler", "start_trace", "jax.profiler"),
-    ("jax.profiler", "trace", "jax.profiler"),
     ("triton.profiler", "start", "Triton's profiler"),
     ("cupti.cupti", "subscribe", "the program's own CUPTI client"),
+)
+# Each row is a module, and the call in it after which its profiler has stopped.
+_STOPS = (
+    ("torch.autograd.profiler", "_disable_profiler"),
+    ("jax._src.profiler", "stop_trace"),
+    ("jax.profiler", "stop_trace"),
+    ("triton.profiler", "finalize"),
+    ("cupti.cupti", "unsubscribe"),
 )
 
 
@@ -29,12 +37,22 @@ def injected_profiler() -> str | None:
 
 
 @functools.cache
-def announce_profilers(give_way: Callable[[str], None]) -> None:
-    """From now on, call `give_way(name)` just before a profiler starts, even one that is imported later."""
+def announce_profilers(give_way: Callable[[str], None], take_back: Callable[[], None]) -> None:
+    """From now on, call `give_way(name)` before a profiler starts and `take_back()` after it stops.
+
+    That includes a profiler that is imported later.
+    """
 
     def starting(name: str, original: Any, instance: Any, arguments: Any, options: Any) -> Any:
         give_way(name)
         return original(*arguments, **options)
 
+    def stopping(original: Any, instance: Any, arguments: Any, options: Any) -> Any:
+        result = original(*arguments, **options)
+        take_back()
+        return result
+
     for module_name, path, name in _STARTS:
         wrap_once_imported(module_name, path, functools.partial(starting, name))
+    for module_name, path in _STOPS:
+        wrap_once_imported(module_name, path, stopping)

@@ -1,95 +1,50 @@
-"""What sources report. All times are integer nanoseconds on the host's monotonic clock."""
+"""How a source hands its calls to the runs that are listening."""
 
+import os
 import threading
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, Protocol
+from collections.abc import Iterable
+from typing import NamedTuple, Protocol
 
-from timing.clocks.protocol import Lane
-
-
-class Launch(StrEnum):
-    """A call that puts something in a stream's queue, and stalls only when that is full."""
-
-    WORK = "a kernel, a fill or a copy"
-    GRAPH = "a graph"
-    EVENT = "one of the program's own events"
-    BUILD = "work during which the call waits for the device, so that it cannot run behind a gate"
+from timing.sources.calls import Activity, Call, Kind
 
 
-class Call(StrEnum):
-    """A call that keeps the host. None may be made behind a closed gate."""
+class _Locks:
+    """Only the timer's own bookkeeping takes this lock. None of the program's calls ever waits for it."""
 
-    SYNC = "waits for the device"
-    MAY_WAIT = "waits for the device, or does host work, as a free or an upload does"
-    POLL = "asks whether the device has finished"
-    READBACK = "copies to the host from a device that has finished"
-    COMPILE = "compiles or loads code, or builds a graph"
+    collecting = threading.RLock()
 
 
-@dataclass(frozen=True)
-class Visibility:
-    """How much of the program a source can see."""
+locks = _Locks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(locks, "collecting", threading.RLock()))
 
-    source: str
-    sees_launches: bool = True
-    """Whether it sees Warp's launches, at least."""
-    unseen: str | None = None
-    """What it misses and why, in words for the summary. None if it sees every call."""
-    ungated: str | None = None
-    """Why no gate may be used, if none may."""
+
+class Claim(NamedTuple):
+    """Of several listeners, the one with the highest claim gets a call."""
+
+    strength: int
+    frame_start: int = 0
+    """Of two frames that are open on one thread, the inner one gets the call."""
+
+
+UNEDITED, OTHER_THREAD, OWN_THREAD, OWN_FRAME = range(4)
+"""The strengths of claims. A recorder of the program's own always comes before `timing run`."""
 
 
 class Listener(Protocol):
-    """Hears the program's calls, on whichever thread makes them.
+    calls: list[Call]
+    """Sources add to this, under the lock."""
+    wants_kernels: bool
 
-    `entered` is when the source got control. From then until `start` was the timer's own time.
-    """
+    def claim(self, thread: int, time: int) -> Claim: ...
 
-    clock: Any
-    capturing: dict[int, int]
-    """The thread that began each capture in progress, by stream."""
-    device_thread: int | None
-    """The thread that plays the device, for an emulated queue."""
-    device_compile_time: int
-    """How long that thread has spent compiling so far."""
+    def busy_threads(self) -> Iterable[int]:
+        """The threads that run frames of this listener's."""
 
-    def add_rival(self, rival: Any) -> None:
-        """Another listener is open too, and will hear some of the calls in this one's place."""
+    def add_kernels(self, activities: Iterable[Activity], on_gpu: bool) -> None: ...
 
-    def remove_rival(self, rival: Any) -> None: ...
-
-    def claim_on_this_thread(self) -> int:
-        """Of several listeners, the one with the highest claim hears a thread."""
-
-    def set_visibility(self, visibility: Visibility) -> None: ...
-
-    def before_launch(self, lane: Lane, kind: Launch, copied: int = 0) -> Any:
-        """Returns what `after_launch` needs, or None if the launch is not timed. `copied` is bytes to the host."""
-
-    def after_launch(self, span: Any, entered: int, start: int, end: int, usual: int, slots: int = 1) -> None:
-        """`usual` is what such a call costs when nothing holds it up, and `slots` what it takes of the queue."""
-
-    def after_event(self, span: Any, entered: int, is_timer: bool) -> None: ...
-
-    def before_call(self, call: Call, lane: Lane | None = None) -> None: ...
-
-    def after_call(self, call: Call, entered: int, start: int, end: int, nbytes: int = 0) -> None: ...
-
-    def before_cpu_work(self) -> int:
-        """The CPU device is about to do some work, at once. Returns the time."""
-
-    def after_cpu_work(self, name: str, start: int, end: int, nbytes: int | None) -> None: ...
-
-    def end_spans(self) -> None:
-        """Leave no mark or gate pending: a stream is about to be captured or destroyed."""
-
-    def tick(self) -> None:
-        """Time has passed."""
-
-    def recover(self) -> None:
-        """An exception cut a report short, so its `after_` call may never come."""
+    def note_conditions(self, **facts: str | None) -> None: ...
 
 
 class Source(ABC):
@@ -97,34 +52,76 @@ class Source(ABC):
 
     def __init__(self) -> None:
         self.listeners: list[Listener] = []
-        self._changing = threading.RLock()
-
-    def attach(self, listener: Listener) -> None:
-        with self._changing:
-            self.listeners = [*self.listeners, listener]
-            if len(self.listeners) == 1:
-                self.start()
-
-    def detach(self, listener: Listener) -> None:
-        with self._changing:
-            if self.listeners == [listener]:
-                self.stop()
-            self.listeners = [other for other in self.listeners if other is not listener]
-
-    def listener(self) -> Listener | None:
-        """Who hears this thread. Among equal claims, the newest listener does."""
-        listeners = self.listeners
-        if len(listeners) > 1:
-            return max(reversed(listeners), key=lambda listener: listener.claim_on_this_thread())
-        return listeners[-1] if listeners else None
-
-    def forget_listeners(self) -> None:
-        """In a forked child, whose calls are not the parent's to record."""
-        self.listeners = []
-        self._changing = threading.RLock()
+        self._ready: list[Call] = []
+        self._stream_users: dict[int, tuple[Listener, Call]] = {}
 
     @abstractmethod
     def start(self) -> None: ...
 
     @abstractmethod
-    def stop(self) -> None: ...
+    def stop(self) -> None:
+        """Stop watching. The next `gather` must give all that is left."""
+
+    @abstractmethod
+    def gather(self, ready: list[Call], until: int, is_urgent: bool) -> int:
+        """Add the calls whose work has finished to `ready`, and return the time up to which none is missing.
+
+        It need not look past `until`. With `is_urgent` it may spend time to be up to date.
+        """
+
+    def attach(self, listener: Listener) -> None:
+        with locks.collecting:
+            self.listeners = [*self.listeners, listener]
+            if len(self.listeners) == 1:
+                self.start()
+
+    def detach(self, listener: Listener, now: int) -> int:
+        """Returns what `gather` does."""
+        with locks.collecting:
+            try:
+                if self.listeners == [listener]:
+                    self.stop()
+                return self.collect(now, is_urgent=False)
+            finally:
+                self.listeners = [other for other in self.listeners if other is not listener]
+                self._stream_users.clear()
+
+    def forget_listeners(self) -> None:
+        """A forked child's calls are not the parent's to record."""
+        self.listeners, self._ready = [], []
+
+    def collect(self, until: int, is_urgent: bool) -> int:
+        """Hand the calls that are ready to the listeners, and return what `gather` does. It needs the lock."""
+        ready = self._ready
+        complete_until = self.gather(ready, until, is_urgent)
+        if len(self.listeners) == 1:
+            self.listeners[0].calls += ready
+        elif self.listeners:
+            for call in ready:
+                self._listener_of(call).calls.append(call)
+        ready.clear()
+        return complete_until
+
+    def give_kernels(self, activities: list[Activity], on_gpu: bool) -> None:
+        for listener in self.listeners:
+            if listener.wants_kernels:
+                listener.add_kernels(activities, on_gpu)
+
+    def _listener_of(self, call: Call) -> Listener:
+        """Among equal claims the newest listener wins. The others are told if they lose by it."""
+        claims = {listener: listener.claim(call.thread, call.end) for listener in reversed(self.listeners)}
+        winner = max(claims, key=claims.__getitem__)
+        if not call.work_end and call.kind != Kind.CPU_WORK:
+            return winner
+        for listener, claim in claims.items():
+            if claim.strength == OWN_FRAME and listener is not winner:
+                listener.note_conditions(rival="a recorder that was opened inside this run timed some of its launches")
+        if call.work_end and claims[winner].strength == OWN_FRAME:
+            user, earlier = self._stream_users.get(call.stream, (winner, call))
+            if user is not winner and earlier.thread != call.thread:
+                for listener in (user, winner):
+                    listener.note_conditions(
+                        rival="another recorder launched on the same stream; give each thread its own"
+                    )
+            self._stream_users[call.stream] = winner, call
+        return winner

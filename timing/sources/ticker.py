@@ -1,26 +1,24 @@
-"""Tells listeners that time is passing, so that a program which has gone quiet is noticed."""
+"""A thread that does the timer's bookkeeping when the program's own threads give it no chance to."""
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
-from timing.errors import DeviceError
-from timing.sources.protocol import Source
-
-TICK_NS = 25_000_000
+from timing.support.errors import DeviceError
 
 
-class Ticker(Source):
-    def start(self) -> None:
+class Ticker:
+    def __init__(self, tick: Callable[[], float], first_pause: float) -> None:
+        """`tick` returns how long to pause before it is called again [s]."""
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="timing ticker", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(tick, first_pause), name="timing ticker", daemon=True)
         self._thread.start()
 
-    def _run(self) -> None:
-        while not self._stopped.wait(TICK_NS / 1e9):
-            for listener in self.listeners:
-                with suppress(DeviceError):  # the program's own thread meets the same error, and reports it
-                    listener.tick()
+    def _run(self, tick: Callable[[], float], pause: float) -> None:
+        while not self._stopped.wait(pause):
+            with suppress(DeviceError):  # The program's own thread meets the same error, and reports it.
+                pause = tick()
 
-    def stop(self) -> None:
+    def close(self) -> None:
         self._stopped.set()
         self._thread.join()

@@ -1,26 +1,26 @@
-"""Where there is no CUPTI: hears Warp's own calls into its native library, and no other library's."""
+"""Where there is no CUPTI: hears Warp's own calls into its native library, and times each between two events."""
 
 import re
+import sys
 from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import warp as wp
+from time import perf_counter_ns as now
+from typing import Any, NamedTuple
 
 from timing.clocks import driver
-from timing.own_calls import own_calls
-from timing.sources import call_hooks
-from timing.sources.call_hooks import Finish
-from timing.sources.patches import Patches
-from timing.sources.protocol import Call, Launch, Listener, Source
-from timing.sources.warp_host import native_library
+from timing.sources import sites
+from timing.sources.calls import Kind
+from timing.sources.event_pairs import EventPairs
+from timing.sources.host import host_calls
+from timing.sources.libraries import warp_library
+from timing.support.patches import Patches
 
 KNOWN_VERSIONS = ("1.17", "1.18", "1.19", "1.20")
 """Streams are picked out of private calls by position, which is safe only where that has been checked."""
 
-_CURRENT_STREAM = 0xFFFF_FFFF_FFFF_FFFF  # how Warp says "the context's current stream"
+_CURRENT_STREAM = 0xFFFF_FFFF_FFFF_FFFF  # This is how Warp says "the context's current stream".
+_MOST_BOOKKEEPING_NS = 100_000  # Two events take longer than this only at a full queue.
 _STREAM_ARGUMENT = {
-    "wp_cuda_launch_kernel": 9,
     "wp_memcpy_d2d": 4,
     "wp_memcpy_p2p": 5,
     "wp_memcpy_batch": 5,
@@ -28,100 +28,118 @@ _STREAM_ARGUMENT = {
     "wp_texture_copy_device": 12,
 }
 _BUILT_IN_WORK = re.compile(
-    r"wp_(memtile|array_\w+|\w+_sort_pairs_\w+|runlength_\w+|bsr_\w+|\w+_(refit|update|set_points))_device"
+    r"wp_(memtile|array_\w+|\w+_sort_pairs_\w+|runlength_\w+|bsr_\w+|\w+_(refit|update|set_points)"
+    r"|(mesh|bvh|volume)_(create|rebuild)|volume_(\w*from_\w+|get_tiles|get_voxels))_device"
 )
-_BUILDS = re.compile(r"wp_((mesh|bvh|volume)_(create|rebuild)|volume_(\w*from_\w+|get_tiles|get_voxels))_device")
 _HOST_CALLS = {
-    Call.SYNC: re.compile(r"wp_cuda_(context_check|(context|stream|event)_synchronize)"),
-    Call.POLL: re.compile(r"wp_cuda_(stream|event)_query"),
-    Call.MAY_WAIT: re.compile(
-        r"wp_(free_device_default|free_pinned|\w+_(destroy|reserve)_device|texture_create_device"
-        r"|cuda_(stream_create|unload_module|graphics_(map|unmap)))"
-    ),
-    Call.COMPILE: re.compile(r"wp_(cuda_(get_kernel|graph_create_exec)|apic_get_cuda_graph(_exec)?)"),
+    Kind.WAIT: re.compile(r"wp_cuda_(context_check|(context|stream|event)_synchronize)"),
+    Kind.FREE: re.compile(r"wp_(free_device_default|free_pinned|\w+_destroy_device)"),
+    Kind.MAY_WAIT: re.compile(r"wp_(\w+_reserve_device|texture_create_device|cuda_(stream_create|unload_module))"),
+    Kind.COMPILE: re.compile(r"wp_(cuda_(get_kernel|graph_create_exec)|apic_get_cuda_graph(_exec)?)"),
 }
-Report = Callable[[Listener, tuple[Any, ...]], Finish]
+
+
+class Launch(NamedTuple):
+    kind: Kind
+    name: str
+    stream: Any = _CURRENT_STREAM
+    nbytes: int = 0
 
 
 def knows_this_warp() -> bool:
-    return ".".join(wp.__version__.split(".")[:2]) in KNOWN_VERSIONS and native_library() is not None
+    version = getattr(sys.modules.get("warp"), "__version__", "")
+    return ".".join(version.split(".")[:2]) in KNOWN_VERSIONS and warp_library() is not None
 
 
 def _integer(argument: Any) -> int:
     return getattr(argument, "value", argument) or 0
 
 
-def _place(stream: Any = _CURRENT_STREAM) -> tuple[int, int]:
-    """The current context, and the driver's handle of a stream argument."""
-    device, handle = wp.get_device("cuda"), _integer(stream)
+def _place(stream: Any) -> tuple[int, int]:
+    """The context and the driver's handle of a stream argument."""
+    handle = _integer(stream)
+    if driver.PER_THREAD_STREAM < handle < _CURRENT_STREAM:
+        return driver.context_of(handle), handle
+    device = sys.modules["warp"].get_device("cuda")
     return device.context, _integer(device.stream.cuda_stream) if handle == _CURRENT_STREAM else handle
 
 
-def _launch(position: int, listener: Listener, arguments: tuple[Any, ...]) -> Finish:
-    return call_hooks.launch(listener, *_place(arguments[position]))
+def _kernel(*arguments: Any) -> Launch:
+    return Launch(Kind.LAUNCH, driver.kernel_name(_integer(arguments[1])), arguments[9])
 
 
-def _graph_launch(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
-    graph, stream = arguments
-    return call_hooks.launch(listener, *_place(stream), Launch.GRAPH, graph=_integer(graph))
+def _graph(graph: Any, stream: Any) -> Launch:
+    return Launch(Kind.GRAPH, "graph", stream)
 
 
-def _host_copy(listener: Listener, arguments: tuple[Any, ...]) -> Finish:
-    _, target, source, nbytes, stream = arguments
-    kinds = driver.memory_kind(_integer(source)), driver.memory_kind(_integer(target))
-    return call_hooks.copy(listener, *_place(stream), *kinds, _integer(nbytes), waits=False)
+def _upload(context: Any, target: Any, source: Any, nbytes: Any, stream: Any) -> Launch:
+    kind = Kind.UPLOAD if driver.memory_kind(_integer(source)) == "pageable" else Kind.QUEUED_UPLOAD
+    return Launch(kind, "copy, host to device", stream, _integer(nbytes))
 
 
-class WarpCalls:
-    """Reports Warp's calls to the source's listeners until it is closed."""
+def _readback(context: Any, target: Any, source: Any, nbytes: Any, stream: Any) -> Launch:
+    kind = Kind.READBACK if driver.memory_kind(_integer(target)) == "pageable" else Kind.QUEUED_READBACK
+    return Launch(kind, "copy, device to host", stream, _integer(nbytes))
 
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._used: set[str] = set()
-        self._patches = Patches()
-        core = native_library()
-        for name in list(vars(core)):
-            if report := self._report_for(name):
-                self._patches.wrap(core, name, partial(self._wrapper, report))
 
-    def _report_for(self, name: str) -> Report | None:
-        if name in _STREAM_ARGUMENT:
-            return partial(_launch, _STREAM_ARGUMENT[name])
-        if name == "wp_cuda_graph_launch":
-            return _graph_launch
-        if name in ("wp_memcpy_d2h", "wp_memcpy_h2d"):
-            return _host_copy
-        if name == "wp_cuda_stream_destroy":
-            return lambda listener, arguments: call_hooks.stream_closing(listener, _integer(arguments[1]))
-        if name == "wp_cuda_graph_exec_destroy":
-            return lambda listener, arguments: call_hooks.graph_closing(listener, _integer(arguments[1]))
-        if name == "wp_cuda_graph_begin_capture":
-            return lambda listener, _: listener.end_spans()
-        if _BUILDS.fullmatch(name):
-            return lambda listener, _: call_hooks.launch(listener, *_place(), Launch.BUILD)
-        if _BUILT_IN_WORK.fullmatch(name):
-            return partial(self._built_in, name)
-        for kind, names in _HOST_CALLS.items():
-            if names.fullmatch(name):
-                return lambda listener, _, kind=kind: call_hooks.call(listener, kind)  # type: ignore[misc]
-        return None
+_LAUNCHES: dict[str, Callable[..., Launch]] = {
+    "wp_cuda_launch_kernel": _kernel,
+    "wp_cuda_graph_launch": _graph,
+    "wp_memcpy_h2d": _upload,
+    "wp_memcpy_d2h": _readback,
+}
 
-    def _built_in(self, name: str, listener: Listener, arguments: tuple[Any, ...]) -> Finish:
-        kind = Launch.WORK if name in self._used else Launch.BUILD  # the first use loads its kernels, and waits
-        self._used.add(name)
-        return call_hooks.launch(listener, *_place(), kind)
 
-    def _wrapper(self, report: Report, original: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            listener = None if own_calls.depth else self._source.listener()
-            finish = report(listener, arguments) if listener else None
-            try:
-                return original(*arguments)
-            finally:
-                if finish:
-                    finish()
+def _describer(name: str) -> Callable[..., Launch] | None:
+    """What turns the arguments of a call that launches work into its `Launch`."""
+    work = name.removeprefix("wp_").removesuffix("_device")
+    if name in _STREAM_ARGUMENT:
+        return lambda *arguments: Launch(Kind.LAUNCH, work, arguments[_STREAM_ARGUMENT[name]])
+    return (lambda *_: Launch(Kind.LAUNCH, work)) if _BUILT_IN_WORK.fullmatch(name) else _LAUNCHES.get(name)
 
-        return call
 
-    def close(self) -> None:
-        self._patches.undo()
+def _between_events(pairs: EventPairs, describe: Callable[..., Launch], is_listed: bool, original: Any) -> Any:
+    def call(*arguments: Any) -> Any:
+        entered, launch = now(), describe(*arguments)
+        site = 0 if launch.kind is Kind.LAUNCH else sites.here()
+        if (pair := pairs.begin(*_place(launch.stream))) is None:
+            return original(*arguments)
+        start = now()
+        try:
+            return original(*arguments)
+        finally:
+            length = now() - start
+            pairs.end(pair, launch.kind, site, launch.nbytes, launch.name if is_listed else None)
+            host_calls.report(Kind.BOOKKEEPING, max(entered + length, now() - _MOST_BOOKKEEPING_NS))
+
+    return call
+
+
+def _on_host(kind: Kind, original: Any) -> Any:
+    def call(*arguments: Any) -> Any:
+        start = now()
+        try:
+            return original(*arguments)
+        finally:
+            host_calls.report(kind, start)
+
+    return call
+
+
+def hear_warps_calls(patches: Patches, pairs: EventPairs) -> None:
+    core = warp_library()
+    for name in list(vars(core)):
+        if describe := _describer(name):
+            patches.wrap(core, name, partial(_between_events, pairs, describe, True))
+        elif kind := next((kind for kind, names in _HOST_CALLS.items() if names.fullmatch(name)), None):
+            patches.wrap(core, name, partial(_on_host, kind))
+
+
+def time_warps_graphs(patches: Patches, pairs: EventPairs, needs_events: Callable[[int], bool]) -> None:
+    """Put events around the graphs that CUPTI cannot time as wholes. It would miss the bodies of their loops."""
+
+    def wrapper(original: Any) -> Any:
+        with_events = _between_events(pairs, _graph, False, original)
+        return lambda graph, stream: (with_events if needs_events(_integer(graph)) else original)(graph, stream)
+
+    patches.wrap(warp_library(), "wp_cuda_graph_launch", wrapper)

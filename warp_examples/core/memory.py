@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import warp as wp
 
-from timing.units import size
+from timing.support.units import size
 from warp_examples.errors import InputError
 
 MAX_PARTICLES = 2**31 - 2**20  # Warp indexes arrays with 32-bit integers

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 import warp as wp
 
-from timing.devices import select_device
-from timing.outputs import Claims
+from timing.clocks.devices import select_device
+from timing.support.outputs import Claims
 from warp_examples.core.checks import Vector, require, vector
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation

@@ -20,11 +20,11 @@ import warp as wp
 from mpi4py import MPI
 from mpi4py.util import pkl5
 
-from timing.commands import FAILED, complain
-from timing.devices import select_device
-from timing.errors import DeviceError
-from timing.failures import is_out_of_memory
-from timing.outputs import RefusedOutputError
+from timing.cli.parser import FAILED, complain
+from timing.clocks.devices import select_device
+from timing.support.errors import DeviceError
+from timing.support.failures import is_out_of_memory
+from timing.support.outputs import RefusedOutputError
 from warp_examples.core.memory import TooLargeError, usable_memory
 from warp_examples.domain.ranks import RankError, Ranks
 from warp_examples.errors import InputError, SimulationError

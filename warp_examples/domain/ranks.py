@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import warp as wp
 
-from timing.devices import select_device
+from timing.clocks.devices import select_device
 from warp_examples.core.memory import usable_memory
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from timing.outputs import replacing
-from timing.units import size
+from timing.support.outputs import replacing
+from timing.support.units import size
 from warp_examples.core.memory import free_host_memory
 from warp_examples.errors import InputError
 

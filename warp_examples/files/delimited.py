@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from timing.units import counted
+from timing.support.units import counted
 from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, group_columns, refuse_misspellings, scale_of
 from warp_examples.files.table import ParticleTable

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from timing.outputs import RefusedOutputError
+from timing.support.outputs import RefusedOutputError
 
 _MOST_MARKS = 64
 _CHUNK_BYTES = 1 << 24

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from timing.outputs import Kind, naming_failure
+from timing.support.outputs import Kind, naming_failure
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError
 from warp_examples.files.archives import HostArrays, read_archive, require_room, write_archive

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from timing.text import decode
-from timing.units import shortened, size
+from timing.support.text import decode
+from timing.support.units import shortened, size
 from warp_examples.core.memory import free_host_memory
 from warp_examples.errors import InputError
 from warp_examples.files.table import LARGEST_NUMBER

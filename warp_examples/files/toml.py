@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from timing.units import size
+from timing.support.units import size
 from warp_examples.errors import InputError
 from warp_examples.files.text import read_bytes, require_text, text_of
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from timing.outputs import Kind, head_of, is_stream, naming_failure
+from timing.support.outputs import Kind, head_of, is_stream, naming_failure
 from warp_examples.files.dumps import SNAPSHOT_START
 from warp_examples.files.lammps import DEFAULT_BOUNDS, Bounds
 from warp_examples.files.text import is_number

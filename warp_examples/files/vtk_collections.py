@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from timing.outputs import replacing
+from timing.support.outputs import replacing
 
 Entry = dict[str, str]
 """The attributes of one `DataSet` element, such as `timestep`, `part`, `name` and `file`."""

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from pyevtk.vtk import VtkFile, VtkLine, VtkTriangle, VtkUnstructuredGrid, VtkVertex
 
-from timing.outputs import replacing_by_name
+from timing.support.outputs import replacing_by_name
 
 _CELL_TYPES = {1: VtkVertex.tid, 2: VtkLine.tid, 3: VtkTriangle.tid}
 

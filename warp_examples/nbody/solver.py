@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 import warp as wp
 
-from timing.devices import select_device
+from timing.clocks.devices import select_device
 from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery

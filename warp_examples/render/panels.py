@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw
 
 from timing.report.colors import MOVING_COLOR, PHASE_COLORS
-from timing.units import number
+from timing.support.units import number
 from warp_examples.render.lettering import FAINT, INK, plain_font
 
 _BACK = (10, 13, 20, 190)

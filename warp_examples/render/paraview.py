@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.outputs import Claims, Kind, has_content, require_folder
+from timing.support.outputs import Claims, Kind, has_content, require_folder
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.resuming import Mark, Resume, mark_of

@@ -8,7 +8,7 @@ import numpy as np
 import warp as wp
 
 import timing
-from timing.outputs import Claims, Kind, head_of, replacing, require_folder, require_own, spare_if_in_doubt
+from timing.support.outputs import Claims, Kind, head_of, replacing, require_folder, require_own, spare_if_in_doubt
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.render.context import open_window

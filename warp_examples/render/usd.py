@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 import timing
-from timing.outputs import Claims, Kind, has_content, naming_failure, replacing_by_name, require_folder
+from timing.support.outputs import Claims, Kind, has_content, naming_failure, replacing_by_name, require_folder
 from warp_examples.core.scenery import Surface, SurfaceState
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError

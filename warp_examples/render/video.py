@@ -10,7 +10,7 @@ from pathlib import Path
 
 import warp as wp
 
-from timing.outputs import (
+from timing.support.outputs import (
     Claims,
     Kind,
     OutputError,

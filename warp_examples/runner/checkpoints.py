@@ -11,7 +11,7 @@ from typing import IO, Any
 import warp as wp
 
 import timing
-from timing.outputs import OutputError
+from timing.support.outputs import OutputError
 from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.files.resuming import Mark, note_of
 from warp_examples.files.states import COMMENT, write_state

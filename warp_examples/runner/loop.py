@@ -26,6 +26,8 @@ class FrameLoop:
         self.log_failure: LogWriteError | None = None
         """It ends the loop, as the failure of any other output does."""
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
+        self._last_finished: dict[str, object] | None = None
+        self._finished_by = 0.0
         if options.readback == "positions":
             _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
 
@@ -79,8 +81,13 @@ class FrameLoop:
     def _out_of_time(self, frame: int, deadline: float) -> bool:
         """Whether one more frame, behind those still in flight, would end after the deadline."""
         last = self._recorder.last_frame
-        queued = (frame - last["frame"]) * last["execute_ms"] / 1e3 if last else 0.0
-        return time.perf_counter() + queued > deadline
+        now = time.perf_counter()
+        if last is None:
+            return now > deadline
+        each, behind = last["execute_ms"] / 1e3, frame - last["frame"]
+        if last is not self._last_finished:  # A GPU's records come in batches, so this frame may stay the last a while.
+            self._last_finished, self._finished_by = last, now
+        return max(now + each, self._finished_by + behind * each) > deadline
 
     def _take_frame(self, frame: int, is_budgeted: bool) -> None:
         with self._recorder.frame(), self._ranks.booked_to(self._recorder):

@@ -12,11 +12,11 @@ from contextlib import ExitStack, contextmanager, nullcontext, redirect_stdout
 import warp as wp
 
 import timing
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, open_closed_streams
-from timing.failures import OUT_OF_MEMORY, Failure, failure_of, is_out_of_memory, report_failure
-from timing.outputs import Claims, OutputError, RefusedOutputError
+from timing.cli.parser import BAD_INPUT, FAILED, INTERRUPTED, open_closed_streams
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
+from timing.support.failures import OUT_OF_MEMORY, Failure, failure_of, is_out_of_memory, report_failure
+from timing.support.outputs import Claims, OutputError, RefusedOutputError
 from warp_examples.core.simulation import Finding, Simulation
 from warp_examples.domain.launcher import ALONE, Launch, join, present_launch
 from warp_examples.domain.ranks import RankError, Ranks

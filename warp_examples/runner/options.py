@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from timing.commands import Parser
-from timing.outputs import is_same_file
+from timing.cli.parser import Parser
+from timing.support.outputs import is_same_file
 from warp_examples.errors import InputError
 from warp_examples.runner import values
 from warp_examples.runner.example import Example

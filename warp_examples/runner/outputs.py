@@ -13,8 +13,8 @@ import warp as wp
 import timing
 from timing.log.ranks import rank_log
 from timing.log.writer import LOG
-from timing.outputs import Claims, OutputError, has_content, move_aside, require_folder
 from timing.report.terminal import warn
+from timing.support.outputs import Claims, OutputError, has_content, move_aside, require_folder
 from warp_examples.domain.ranks import Ranks
 from warp_examples.files.states import STATE
 from warp_examples.render.output import Output

@@ -8,7 +8,7 @@ from typing import Any
 
 import warp as wp
 
-from timing.units import size
+from timing.support.units import size
 from warp_examples.core.checks import require_recent_warp, require_whole
 from warp_examples.core.memory import TooLargeError, free_host_memory, largest_count, require_memory
 from warp_examples.domain.ranks import Ranks

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-from timing.commands import INTERRUPTED
+from timing.cli.parser import INTERRUPTED
 
 _TIME_TO_CLOSE = 3.0  # [s] that a second Ctrl-C leaves a run for closing its files
 

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.outputs import (
+from timing.support.outputs import (
     Claims,
     free_name_beside,
     has_content,

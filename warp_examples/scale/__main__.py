@@ -9,13 +9,13 @@ from pathlib import Path
 
 import warp as wp
 
-from timing.commands import BAD_INPUT, FAILED, INTERRUPTED, Parser, open_closed_streams
-from timing.devices import select_device
+from timing.benchmark.probes import queue_depth
+from timing.cli.parser import BAD_INPUT, FAILED, INTERRUPTED, Parser, open_closed_streams
+from timing.clocks.devices import select_device
 from timing.log.machine import processor_name
-from timing.outputs import Claims
-from timing.probes import queue_depth
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show
+from timing.support.outputs import Claims
 from warp_examples import catalog
 from warp_examples.core.memory import largest_count, usable_memory
 from warp_examples.errors import InputError

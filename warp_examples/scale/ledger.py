@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
-from timing.errors import LogError
 from timing.log.reader import read_log
 from timing.log.run import Run
-from timing.outputs import Claims, Kind, replacing, require_folder
-from timing.text import decode
+from timing.support.errors import LogError
+from timing.support.outputs import Claims, Kind, replacing, require_folder
+from timing.support.text import decode
 from warp_examples.errors import InputError
 
 USABLE = ("done", "stopped")

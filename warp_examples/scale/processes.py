@@ -18,8 +18,8 @@ from typing import IO
 
 import psutil
 
-from timing.failures import OUT_OF_MEMORY, Failure, read_failure
-from timing.failures import VARIABLE as FAILURE_VARIABLE
+from timing.support.failures import OUT_OF_MEMORY, Failure, read_failure
+from timing.support.failures import VARIABLE as FAILURE_VARIABLE
 from warp_examples.errors import InputError
 
 COMPILE_ALLOWANCE = 90.0  # [s]

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from timing.attach.children import Plan
 from timing.attach.finish import finish_log
 from timing.attach.program import run_settings
-from timing.errors import LogError
-from timing.log.journal import Journal
 from timing.log.reader import is_in_stretches, read_log, read_records
 from timing.log.run import Run
+from timing.recording.children import Plan
+from timing.recording.journal import Journal
+from timing.support.errors import LogError
 from warp_examples.errors import InputError
 from warp_examples.scale.processes import Patience, execute_patiently
 

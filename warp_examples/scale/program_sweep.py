@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from timing.log.run import Run
-from timing.units import counted
+from timing.support.units import counted
 from warp_examples.scale.ledger import USABLE, Ledger
 from warp_examples.scale.program import Program, is_programs_own, program_name
 from warp_examples.scale.sweep import LAST_CHANCE

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from timing.report.blocks import Block, Note, Table
-from timing.units import number
+from timing.support.units import number
 from warp_examples.scale.program import is_programs_own
 from warp_examples.scale.program_sweep import ProgramSweep
 from warp_examples.scale.table import Results, Row

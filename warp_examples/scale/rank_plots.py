@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullLocator, PercentFormatter
 
 from timing.report.colors import PHASE_COLORS
-from timing.report.plots import new_axes
+from timing.report.figures import new_axes
 from warp_examples.scale.series import RankRow, Series
 
 _COLORS = [PHASE_COLORS[phase] for phase in ("execute", "submit", "readback", "render", "blocked")]

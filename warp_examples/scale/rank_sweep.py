@@ -7,9 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from timing.errors import LogError
 from timing.log.job import Job, read_jobs
-from timing.units import counted
+from timing.support.errors import LogError
+from timing.support.units import counted
 from warp_examples.scale.ledger import Ledger
 from warp_examples.scale.processes import COMPILE_ALLOWANCE, execute, execute_by
 from warp_examples.scale.sweep import MODES, deadlines, seconds_in_frames

@@ -2,7 +2,7 @@
 
 from timing.log.job import Job
 from timing.report.blocks import Block, Note, Table
-from timing.units import counted, number
+from timing.support.units import counted, number
 from warp_examples.scale.rank_sweep import SCALINGS, RankSweep
 from warp_examples.scale.rows import write_rows
 from warp_examples.scale.series import RankRow, Series, make_series

@@ -10,7 +10,7 @@ from timing.analysis.scaling import Point, scaling
 from timing.analysis.summary import summarize
 from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
-from timing.units import counted, duration, number
+from timing.support.units import counted, duration, number
 from warp_examples.scale.rows import write_rows
 
 if TYPE_CHECKING:

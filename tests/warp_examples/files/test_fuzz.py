@@ -16,7 +16,7 @@ import pytest
 from samples import CLEAN, DATA, DUMP, OBJ, binary_stl, text_stl, written
 
 import timing
-from timing.errors import LogError
+from timing.support.errors import LogError
 from warp_examples import dem
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh

@@ -15,7 +15,7 @@ from disks import contents, files_limited_to
 from samples import DUMP, written
 from scripted import Script, Scripted, play, rows_at, scripted
 
-from timing.outputs import Claims, Kind, OutputError
+from timing.support.outputs import Claims, Kind, OutputError
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.files.particles import read_particles

@@ -9,7 +9,7 @@ import math
 import numpy as np
 import warp as wp
 
-from timing.units import size
+from timing.support.units import size
 from warp_examples.core.memory import usable_memory
 from warp_examples.dem.contacts.stash import MOST_ENTRIES, Stash
 from warp_examples.dem.contacts.table import CANDIDATES, ENTRIES, NEEDS, Table

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, cast
 import numpy as np
 import warp as wp
 
-from timing.outputs import Claims
+from timing.support.outputs import Claims
 from warp_examples.core.simulation import Reader
 from warp_examples.dem import plans
 from warp_examples.dem.contacts.table import threads_in_block

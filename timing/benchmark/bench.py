@@ -1,0 +1,74 @@
+"""`timing.bench`: how long one call takes."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import warp as wp
+
+from timing.benchmark.caches import cache_flusher
+from timing.benchmark.device import bench_on_device
+from timing.benchmark.head_start import SpinningHeadStart
+from timing.benchmark.host import bench_on_host, unwatched_gpus
+from timing.benchmark.result import Benchmark
+from timing.benchmark.sampling import Job
+from timing.clocks import driver
+from timing.clocks.devices import select_device
+from timing.recording.devices.brackets import likeliest_handle
+from timing.recording.devices.cuda import CudaDevice
+from timing.recording.graphs.capture import find_capture
+from timing.sources.host import host_calls
+from timing.support.callables import require_plain_function
+from timing.support.errors import CaptureError
+
+_UNDER_A_RECORDER = "A recorder or `timing run` is open too, which adds some microseconds to each launch on the host."
+
+
+def bench(
+    fn: Callable[[], object],
+    *,
+    setup: Callable[[], object] | None = None,
+    flush_l2: bool = False,
+    seconds: float = 1.0,
+    device: Any = None,
+    stream: Any = None,
+) -> Benchmark:
+    """Time `fn()`, which may use Warp, PyTorch, CuPy or the CPU alone. It is called many times.
+
+    Args:
+        fn: What to time.
+        setup: Called before each call of `fn`. Neither it nor the work that it launches is timed.
+        flush_l2: Empty the L2 cache before each call, after `setup`.
+        seconds: About the longest to sample for. It stops sooner once `execute` is known to 0.5%, and takes
+            six samples however long they are.
+        device: The GPU that `fn` uses, if it is not Warp's current one. With `"cpu"`, no GPU is watched.
+        stream: The stream that `fn` uses, which matters only where there is no CUPTI.
+    """
+    require_plain_function(fn)
+    if setup is not None:
+        require_plain_function(setup)
+    if not 0 < seconds < math.inf:
+        raise ValueError(f"seconds is a time above 0, not {seconds}")
+    chosen = select_device(device)
+    if device is None and chosen.is_cpu and wp.is_cuda_available():  # other libraries may use the GPU all the same
+        chosen = wp.get_device("cuda:0")
+    if find_capture(chosen, stream):
+        raise CaptureError
+    is_watched_already = bool(host_calls.listeners)
+    result = _measure(Job(fn, setup, seconds), chosen, stream, flush_l2)
+    return replace(result, warnings=(*result.warnings, _UNDER_A_RECORDER)) if is_watched_already else result
+
+
+def _measure(job: Job, device: wp.Device, stream: Any, flush_l2: bool) -> Benchmark:
+    if device.is_cuda:
+        flush = cache_flusher(device) if flush_l2 else None
+        handle = likeliest_handle(device) if stream is None else driver.stream_handle(stream)
+        cuda = CudaDevice(device, is_sync=True, follow_current=False)
+        result = bench_on_device(job, cuda, stream, flush, lambda: SpinningHeadStart(device.context, handle))
+        if isinstance(result, Benchmark):
+            return result
+        warnings = result.warnings
+    else:
+        warnings = unwatched_gpus()
+    return bench_on_host(job, cache_flusher(wp.get_device("cpu")) if flush_l2 else None, warnings)

@@ -1,0 +1,189 @@
+"""Turns a log of stretches into a log of frames."""
+
+import itertools
+import math
+import tempfile
+from bisect import bisect_left
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import orjson
+
+from timing.log.records import Record, device_ends
+from timing.log.stretches.finder import Boundary, FoundFrames, Key, WorkDone, find_frames
+from timing.log.stretches.merge import FrameBuilder
+from timing.log.stretches.names import REAL_COMPILE_MS, without_numbers
+
+_LONGEST_CYCLE = 32  # of numbered names that are different timers, such as "layer 1" and "layer 2"
+_FIRST_FORMAT_WITH_PAUSES = 3
+_CLOCK_SLACK_MS = 0.03
+_HOST_WEIGHT = 0.001  # host time only breaks ties between loops that do no work
+
+
+class _Entry(NamedTuple):
+    start: float
+    end: float
+    offset: int
+    """In the temporary file."""
+    work: float
+    compiling: float
+    gpu_ms: float
+    cpu_ms: float
+
+
+def _without_pauses(stretches: list[Record], start: float, end: float) -> tuple[float, float]:
+    """A frame lasts from its first timer or call to its last. The rest is the time between frames."""
+    active = [stretch for stretch in stretches if not stretch.get("quiet")]
+    if not active:
+        return start, end
+    last = max(scope["start_ms"] + scope["host_ms"] for scope in active[-1]["scopes"])
+    first = max(start, active[0]["scopes"][0]["start_ms"])
+    return first, max(first, min(end, last))
+
+
+class Stretches:
+    """Keeps the stretches in a temporary file, since a long run has millions."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115  it is closed once the frames are made
+        self._entries: list[_Entry] = []
+        self._timer_names: Counter[str] = Counter()
+
+    def add(self, stretch: Record) -> None:
+        start, wall, compiling = (stretch.get(key, 0.0) for key in ("start_ms", "wall_ms", "compile_ms"))
+        gpu_ms, cpu_ms = stretch.get("execute_ms", 0.0), stretch.get("cpu_busy_ms", 0.0)
+        work = gpu_ms + cpu_ms + stretch.get("readback_ms", 0.0) + stretch.get("upload_ms", 0.0)
+        work += _HOST_WEIGHT * (stretch["scopes"][0]["host_ms"] * (not stretch.get("quiet")) - compiling)
+        self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, gpu_ms, cpu_ms))
+        if stretch.get("opens_timer"):
+            self._timer_names[stretch["timers"][-1][0]] += 1
+        self._file.write(orjson.dumps(stretch, option=orjson.OPT_APPEND_NEWLINE))
+
+    def _load(self, entry: _Entry) -> Record:
+        self._file.seek(entry.offset)
+        return orjson.loads(self._file.readline())  # type: ignore[no-any-return]
+
+    def _shown_names(self) -> dict[str, str]:
+        """A number that counts frames is dropped from a timer's name. One that keeps coming back is kept."""
+        families: defaultdict[str, list[str]] = defaultdict(list)
+        for name in self._timer_names:
+            families[without_numbers(name)].append(name)
+        shown: dict[str, str] = {}
+        for family, names in families.items():
+            uses = sum(self._timer_names[name] for name in names)
+            counts_frames = len(names) > _LONGEST_CYCLE or (len(names) > 1 and uses < 2 * len(names))
+            shown |= {name: family if counts_frames else name for name in names}
+        return shown
+
+    def _boundaries(self, names: dict[str, str]) -> list[Boundary]:
+        boundaries: list[Boundary] = []
+        open_timers: dict[int, Boundary] = {}
+        last_reads: dict[int, Boundary] = {}
+        keys: dict[Key, Key] = {}
+
+        def add(kind: str, around: tuple[str, ...], site: int, name: str, loops: Any = None, *more: bool) -> Boundary:
+            key = Key(kind, name, site, around, None if loops is None else tuple(loops), *more)
+            boundaries.append(Boundary(keys.setdefault(key, key), thread, entry.start, entry.end))
+            return boundaries[-1]
+
+        for entry in self._entries:
+            stretch = self._load(entry)
+            thread, timers = stretch["thread"], stretch.get("timers", ())
+            path = tuple(names.setdefault(name, name) for name, _ in timers)
+            last_read = last_reads.pop(thread, None)
+            if stretch.get("opens_timer"):
+                open_timers[timers[-1][1]] = add("timer", path[:-1], 0, path[-1])
+            if "graph" in stretch:
+                add("graph", path, *stretch["graph"])
+            if "read" in stretch:
+                site = stretch["read"][0]
+                if last_read and last_read.key.site == site and not (entry.gpu_ms or "cpu_ms" in stretch):
+                    last_read.end, last_reads[thread] = entry.end, last_read  # one read is often several waits
+                else:
+                    last_reads[thread] = add("read", path, *stretch["read"])
+            if "closes_timer" in stretch and (timer := open_timers.pop(timers[-1][1], None)):
+                timer.end = entry.end
+        return boundaries
+
+    def _only_frame(self) -> FoundFrames:
+        """With nothing that repeats, the busiest part of the program in which nothing was compiled."""
+        parts = [
+            list(entries)
+            for compiles, entries in itertools.groupby(self._entries, lambda entry: entry.compiling > REAL_COMPILE_MS)
+            if not compiles
+        ]
+        part = max(parts, key=lambda entries: sum(entry.work for entry in entries), default=self._entries)
+        sentence = (
+            "No timer, graph launch or read repeats, so the program's work counts as one frame. "
+            "--frame module:function makes each call of a function a frame."
+        )
+        return FoundFrames([part[0].start], max(entry.end for entry in part), "nothing", sentence)
+
+    def as_frames(self, header: Record, gpu: Record | None) -> Iterator[Record]:
+        """The log's first record, completed; then the frames, what came before and after them, and the drain."""
+        with self._file:
+            entries = self._entries
+            if not entries:
+                yield header
+                return
+            entries.sort()
+            self._starts = [entry.start for entry in entries]
+            self._names = self._shown_names()
+            self._has_pauses = header["format"] >= _FIRST_FORMAT_WITH_PAUSES
+            work = WorkDone(self._starts, [entry.work for entry in entries])
+            what = header.get("frame")
+            found = find_frames(self._boundaries(self._names), work, what) or self._only_frame()
+            sentence = found.sentence
+            if what and found.source != "--frame":
+                timers = ", ".join(repr(name) for name in list(dict.fromkeys(self._names.values()))[:12]) or "none"
+                sentence = f"The program never reached --frame {what!r} (its timers: {timers}). {sentence}"
+            self._on_gpu = gpu is not None and any(entry.gpu_ms for entry in self._within(found.starts[0], found.end))
+            yield header | (gpu if gpu and self._on_gpu else {}) | {"frames_by": found.source, "frames_found": sentence}
+            yield from self._aside(0, entries[0].start, found.starts[0])
+            yield from self._frames(found, 0 if found.source == "nothing" else header.get("warmup", 0), header)
+            yield from self._aside(1, found.end, max(entry.end for entry in entries))
+
+    def _within(self, start: float, end: float) -> list[_Entry]:
+        # A stretch begins where the last one ended, to within rounding.
+        return self._entries[bisect_left(self._starts, start - 1e-7) : bisect_left(self._starts, end - 1e-7)]
+
+    def _merged(self, start: float, end: float) -> Record:
+        stretches = [self._load(entry) for entry in self._within(start, end)]
+        thread = stretches[0]["thread"] if stretches else 0
+        if self._has_pauses:
+            start, end = _without_pauses([it for it in stretches if it["thread"] == thread], start, end)
+        return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(start, end)
+
+    def _aside(self, number: int, start: float, end: float) -> Iterator[Record]:
+        """Only its totals are kept, since setting up can have any number of scopes."""
+        if entries := self._within(start, end):
+            totals = FrameBuilder([], 0, self._on_gpu, {}).record(start, end)
+            totals["compile_ms"] = sum(entry.compiling for entry in entries)
+            totals["execute_ms"] = sum(entry.gpu_ms if self._on_gpu else entry.cpu_ms for entry in entries)
+            if not self._on_gpu:
+                totals["other_ms"] = max(0.0, totals["other_ms"] - totals["execute_ms"])
+            yield {"type": "aside", "frame": number, "warmup": False, "in_flight": 0, **totals}
+
+    def _frames(self, found: FoundFrames, warmup: int, header: Record) -> Iterator[Record]:
+        windows = list(itertools.pairwise([*found.starts, found.end]))
+        compiles = [sum(e.compiling for e in self._within(start, end)) > 0.5 * (end - start) for start, end in windows]
+        if sum(compiles[warmup:]) > max(1, len(windows) / 4):  # then compiling is what the program does
+            compiles = [False] * len(windows)
+        unfinished: deque[float] = deque()
+        finished, last_end = -math.inf, None
+        for index, (start, end) in enumerate(windows):
+            frame = self._merged(start, end)
+            end = frame["start_ms"] + frame["wall_ms"]
+            frame["idle_ms"] = (
+                0.0 if last_end is None or not self._has_pauses else max(0.0, frame["start_ms"] - last_end)
+            )
+            finished, last_end = max([finished, *device_ends(frame)]), end
+            unfinished.append(finished)
+            while unfinished and unfinished[0] <= end + _CLOCK_SLACK_MS:
+                unfinished.popleft()
+            is_warmup = index < warmup or (compiles[index] and len(windows) > 1)
+            yield {"type": "frame", "frame": index, "warmup": is_warmup, "in_flight": len(unfinished), **frame}
+        if self._on_gpu and (header.get("mode") == "async" or unfinished):
+            wait = max(0.0, finished - end)
+            yield {"type": "drain", "start_ms": end, "wait_ms": wait, "frames": len(unfinished)}

@@ -1,0 +1,1 @@
+"""The recorder, and turning what the sources observed into frames."""

@@ -1,0 +1,135 @@
+"""A recorder's frames that the host has finished, until the device has too and they are written."""
+
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from timing.log.records import Record
+from timing.recording.account import Account, History
+from timing.recording.books import Books, compacted
+from timing.recording.devices.protocol import Device
+from timing.recording.frames import Frame
+from timing.recording.graphs.replays import Replays
+from timing.recording.graphs.sites import Owner, any_scope_was_captured
+from timing.recording.statement import Statement
+from timing.recording.timeline import Timeline
+from timing.sources.conditions import Conditions
+from timing.sources.garbage import GarbageClock
+from timing.sources.protocol import OTHER_THREAD, OWN_FRAME, OWN_THREAD, Claim
+from timing.support.units import MS
+
+_MOST_KEPT_CALLS = 100_000
+
+
+class Backlog(Books):
+    """The `Listener` of a recorder. `write` takes each finished record."""
+
+    def __init__(
+        self,
+        device: Device,
+        timeline: Timeline,
+        history: History,
+        conditions: Conditions,
+        kernels: bool,
+        owner: Owner,
+        write: Callable[[Record], None],
+    ) -> None:
+        super().__init__(device.sources, history, conditions, kernels)
+        self._device, self._timeline, self._write = device, timeline, write
+        self.replays = Replays(device, owner)
+        self.garbage = GarbageClock(device.now)
+        self._calls_before_compacting = _MOST_KEPT_CALLS
+        self._since_last_frame: Record = {}
+        self._finish_times: deque[int] = deque()
+        """When the device finished each of the latest frames."""
+
+    def claim(self, thread: int, time: int) -> Claim:
+        timeline = self._timeline
+        for frame in (timeline.frame, *reversed(list(timeline.finished))):
+            if frame is not None and frame.start < time:
+                if frame.thread == thread and (not frame.end or time <= frame.end):
+                    return Claim(OWN_FRAME, frame.start)
+                break
+        return Claim(OWN_THREAD if thread == timeline.thread else OTHER_THREAD)
+
+    def busy_threads(self) -> Iterable[int]:
+        return (self._timeline.thread,)
+
+    def unfinished_at(self, time: int) -> int:
+        """How many of the frames that have been written the device had not finished by then."""
+        return len(self._finish_times) - bisect_right(self._finish_times, time)
+
+    def write_finished(self, until: int, is_urgent: bool, most_frames: int) -> None:
+        """Write the frames whose work is known."""
+        frames = self._timeline.finished
+        if is_urgent or len(frames) < most_frames or frames[most_frames - 1].end > self.complete_until:
+            self.collect_calls(until, is_urgent)
+        self._write_until(self.complete_until, most_frames)
+        if len(self.calls) > self._calls_before_compacting and not frames:
+            self._compact()
+            self._calls_before_compacting = len(self.calls) + _MOST_KEPT_CALLS
+
+    def write_the_rest(self, now: int) -> None:
+        """The sources have been detached, so no more calls will come. A frame that may lack some is marked unseen."""
+        self._write_until(now, len(self._timeline.finished))
+        self._count_leftovers(now)
+
+    def _write_until(self, time: int, most_frames: int) -> None:
+        frames = self._timeline.finished
+        if any_scope_was_captured():
+            self.replays.read(self.calls[: self.count_until(time)])
+        while most_frames and frames and frames[0].end <= time:
+            self._write_frame(frames[0], self.count_until(frames[0].end))
+            most_frames -= 1
+
+    def _write_frame(self, frame: Frame, count: int) -> None:
+        account = Account(frame, self.calls[:count], self.history)
+        statement = Statement(account)
+        record, finished_at = statement.record, account.busy_until()
+        if self.replays.runs:
+            self.replays.add_to(record, account)
+        if self._device.was_blind(frame.start, frame.end) or frame.end > self.complete_until:
+            record["unseen"] = 1
+        # Nothing has changed so far. An interrupt from here on can lose this one frame, but cannot write it twice.
+        del self._timeline.finished[0], self.calls[:count]
+        if self.garbage.has_any:
+            record["gc_ms"] = self.garbage.take(frame.start, frame.end) / MS
+        if frame.kind == "aside" or self._since_last_frame:
+            self._carry_over(frame, record)
+        finish_times = self._finish_times
+        while finish_times and finish_times[0] <= frame.end:
+            finish_times.popleft()
+        if finished_at > frame.end + self._device.clock_slack:
+            finish_times.append(finished_at)
+            record["in_flight"] = len(finish_times)
+        self._write(record)
+        self.enter(statement, finished_at)
+        for scope in frame.scopes:  # A submit scope is its own owner, and such cycles set off the garbage collector.
+            scope.owner = None
+
+    def _carry_over(self, frame: Frame, record: Record) -> None:
+        """What happened between two frames goes in the second one's record, even if an aside came after it."""
+        carried = self._since_last_frame
+        if frame.kind == "frame":
+            record |= {key: record.get(key, 0) + carried.pop(key) for key in list(carried)}
+        elif frame.is_between_frames:
+            for key in ("untimed_launches", "idle_wait_ms"):
+                carried[key], record[key] = carried.get(key, 0) + record.get(key, 0), 0
+
+    def _compact(self) -> None:
+        frame = self._timeline.frame
+        if frame is None:
+            self._count_leftovers(self.calls[-1].end)
+        else:
+            scopes = list(frame.scopes)
+            marks = sorted([frame.start, *(scope.start for scope in scopes), *(scope.end for scope in scopes)])
+            self.calls[:] = compacted(self.calls, marks)
+
+    def _count_leftovers(self, until: int) -> None:
+        """Count the waits among the calls up to `until`, which are in no frame."""
+        after = Frame("aside", 0, False, self._timeline.thread, until, [], until)
+        count = self.count_until(until)
+        account = Account(after, self.calls[:count], self.history)
+        statement = Statement(account)
+        del self.calls[:count]
+        self.enter(statement, account.busy_until())

@@ -1,0 +1,95 @@
+"""Keeps the calls that the sources hand over, until the frames that they belong to can be written."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from operator import itemgetter
+
+from timing.recording.account import History
+from timing.recording.kernels import KernelTable
+from timing.recording.lines import LineTotals
+from timing.recording.statement import Statement
+from timing.sources.calls import Activity, Call, Kind
+from timing.sources.conditions import Conditions
+from timing.sources.protocol import Listener, Source
+
+RETURN_TIME = itemgetter(Call._fields.index("end"))
+
+
+class Books(Listener):
+    """The part of a `Listener` that a recorder and `timing run` share. Its methods need the collecting lock."""
+
+    def __init__(self, sources: Sequence[Source], history: History, conditions: Conditions, kernels: bool) -> None:
+        self.sources, self.history, self.conditions = sources, history, conditions
+        self.complete_until = 0
+        """No call that returned by this time is still to come."""
+        self.calls: list[Call] = []
+        self.lines = LineTotals()
+        self.wants_kernels = kernels
+        self.kernels = {on_gpu: KernelTable() for on_gpu in (False, True)} if kernels else {}
+        """The table of the GPU's kernels is under True, and that of the CPU's under False."""
+
+    def note_conditions(self, **facts: str | None) -> None:
+        self.conditions.note(**facts)
+
+    def attach(self) -> None:
+        for source in self.sources:
+            source.attach(self)
+
+    def detach(self, now: Callable[[], int]) -> None:
+        """The sources first hand over all that they have."""
+        ends = [source.detach(self, now()) for source in self.sources if self in source.listeners]
+        self.complete_until = min(ends, default=0)
+        self.calls.sort(key=RETURN_TIME)
+
+    def add_kernels(self, activities: Iterable[Activity], on_gpu: bool) -> None:
+        self.kernels[on_gpu].add(activities)
+
+    def collect_calls(self, until: int, is_urgent: bool) -> int:
+        """Fill `calls`, in the order of their returns. Returns the time up to which none is missing."""
+        for source in self.sources:
+            until = min(until, source.collect(until, is_urgent))
+        self.calls.sort(key=RETURN_TIME)
+        self.complete_until = until
+        return until
+
+    def count_until(self, time: int) -> int:
+        """The index of the first call that returned after `time`."""
+        return bisect_right(self.calls, time, key=RETURN_TIME)
+
+    def enter(self, statement: Statement, busy_until: int) -> None:
+        """Let later frames know of this one."""
+        history = self.history
+        history.busy.add(statement.edges)
+        history.busy_until = busy_until
+        if statement.costs:
+            self.lines.add(statement.costs)
+
+
+def compacted(calls: Sequence[Call], marks: Sequence[int]) -> list[Call]:
+    """Merge each run of plain launches that no mark divides, so that a very long frame takes little memory.
+
+    A merged launch keeps the sum of the lengths, and the end of the last. That is exact for one stream.
+    """
+    kept: list[Call] = []
+    latest: dict[tuple[int, int, int], int] = {}
+    segment = 0
+    for call in calls:
+        if call.kind not in (Kind.LAUNCH, Kind.CPU_WORK) or call.site or call.compiling:
+            kept.append(call)
+            continue
+        if (here := bisect_right(marks, call.end - 1)) != segment:
+            segment, latest = here, {}
+        key = call.kind, call.thread, call.stream
+        if (index := latest.get(key)) is None:
+            latest[key] = len(kept)
+            kept.append(call)
+        elif call.kind == Kind.CPU_WORK:
+            kept[index] = call._replace(start=call.start - (kept[index].end - kept[index].start))
+        else:
+            earlier = kept[index]
+            kept[index] = call._replace(
+                work_start=call.work_start - (earlier.work_end - earlier.work_start),
+                blocked=call.blocked + earlier.blocked,
+                unsure=call.unsure + earlier.unsure,
+            )
+    return sorted(kept, key=RETURN_TIME)

@@ -1,0 +1,54 @@
+"""How a child process learns that it is to be timed, and where its log goes."""
+
+import json
+import os
+import time
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+VARIABLE = "TIMING_RUN"
+Role = Literal["child", "terminated"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `timing run` was asked for. Every process of the program has the same one."""
+
+    settings: dict[str, Any]
+    """Keys of the log's first record."""
+    log: str
+    """The first process's log."""
+    folder: str
+    """A temporary folder, with an empty file for each child that has a log, and each that was stopped on purpose."""
+    first_process: int
+    is_sweep: bool = False
+    """The first process is a sweep. It also wants programs that do not use Warp, and their own recorders' logs."""
+
+    def variables(self) -> dict[str, str]:
+        """With these in its environment, every Python that starts runs `startup/sitecustomize.py`."""
+        startup = str(Path(__file__).parents[1] / "attach" / "startup")
+        path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+        return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
+
+    def log_of(self, process: int) -> Path:
+        log = Path(self.log)
+        return log if process == self.first_process else log.with_name(f"{log.stem}.{process}{log.suffix}")
+
+    def log_of_recorder(self) -> Path | None:
+        """Where a recorder that opens now must copy its log, if a sweep is still waiting for it."""
+        if not self.is_sweep or not Path(self.folder).is_dir():
+            return None
+        return Path(self.folder, f"recorder.{os.getpid()}.{time.monotonic_ns()}.jsonl")
+
+    def enlist(self, process: int, role: Role) -> None:
+        with suppress(FileNotFoundError):  # the first process may have ended already
+            Path(self.folder, f"{process}.{role}").touch()
+
+    def enlisted(self, role: Role) -> list[int]:
+        return sorted(int(path.stem) for path in Path(self.folder).glob(f"*.{role}"))
+
+
+def inherited_plan() -> Plan | None:
+    return Plan(**json.loads(os.environ[VARIABLE])) if VARIABLE in os.environ else None

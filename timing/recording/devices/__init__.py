@@ -1,0 +1,1 @@
+"""What a recorder needs of a GPU, of the CPU, and of an emulated queue."""

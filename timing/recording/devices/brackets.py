@@ -1,0 +1,69 @@
+"""Without CUPTI, times the work that no source hears: all that runs on one stream while a scope is open."""
+
+import sys
+from time import perf_counter_ns as now
+from typing import Any, NamedTuple
+
+from timing.clocks import driver
+from timing.sources.calls import Call, Kind
+from timing.sources.event_pairs import Pair
+from timing.sources.gpu import gpu_calls
+from timing.sources.host import host_calls
+from timing.sources.libraries import current_streams, warp_runtime
+
+_IDLE_WAIT_NS = 150_000  # Waiting for a context that has no work takes less than this.
+
+
+class StreamInContext(NamedTuple):
+    context: int
+    handle: int
+
+
+class Brackets:
+    """One thread's."""
+
+    def __init__(self) -> None:
+        self._open: Pair | None = None
+        self._last: tuple[int, Call] | None = None
+        """The context and the call of the last bracket that has not been waited for."""
+
+    def open(self, stream: StreamInContext) -> None:
+        self._open = gpu_calls.pairs.begin(*stream) if gpu_calls.misses_work else None
+
+    def close(self) -> None:
+        if pair := self._open:
+            self._open = None
+            self._last = pair.pool.context, gpu_calls.pairs.end(pair, Kind.UNHEARD_WORK)
+
+    def wait_for_other_streams(self) -> None:
+        """Call this once the heard work has finished. Any other that is still running becomes the last bracket's."""
+        last, self._last = self._last, None
+        if last is None:
+            return
+        (context, call), start = last, now()
+        driver.synchronize(context)
+        if (end := now()) - start > _IDLE_WAIT_NS:
+            # The work began at some time in the bracket, and was running for certain from the bracket's end on.
+            host_calls.add(call._replace(work_start=call.start, work_end=end, unsure=call.end - call.start))
+
+
+def likeliest_handle(warp_device: Any) -> int:
+    """The stream to bracket. Where Warp's own launches are heard, another library's current stream comes first."""
+    theirs = [handle for handle in current_streams() if handle]
+    warps = warp_device.stream.cuda_stream or 0 if warp_device else 0
+    return theirs[0] if theirs and (gpu_calls.hears_warp or not warps) else warps
+
+
+def current_stream() -> StreamInContext | None:
+    """The stream to bracket in a program that need not use Warp. None if the program has not begun to use a GPU."""
+    if not (context := driver.current_context()):
+        return None
+    device = sys.modules["warp"].get_device() if warp_runtime() else None
+    is_warps = device is not None and device.is_cuda and device.has_context and device.context == context
+    return StreamInContext(context, likeliest_handle(device if is_warps else None))
+
+
+def was_without_cupti(start: int, end: int) -> bool:
+    """Whether the program may have launched work unheard in this period."""
+    is_in_spell = any(since < end and start < until for since, until in gpu_calls.spells_without_cupti)
+    return is_in_spell and gpu_calls.would_miss_work and driver.is_started()

@@ -1,0 +1,121 @@
+"""A recorder's GPUs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import warp as wp
+
+from timing.clocks import driver
+from timing.clocks.copies import HostBuffers, device_of
+from timing.clocks.markers import Marker
+from timing.clocks.stamps import cuda as cuda_stamps
+from timing.log.records import Record
+from timing.recording.devices.brackets import Brackets, StreamInContext, likeliest_handle, was_without_cupti
+from timing.recording.devices.protocol import Copy, Device, Stamps
+from timing.recording.graphs.capture import Capture, find_capture
+from timing.recording.kernels import KernelTiming, on_the_gpu
+from timing.sources.calls import Kind
+from timing.sources.gpu import gpu_calls
+from timing.sources.host import host_calls
+from timing.support.errors import CaptureError
+
+_ANY_STREAM = StreamInContext(0, 0)
+
+
+class CudaDevice(Device):
+    """Times any stream of any CUDA device. `device` is the one that the log describes."""
+
+    sources = (gpu_calls, host_calls)
+    writing_period = 100_000_000
+    frames_a_batch = 128
+    clock_slack = 30_000
+    replay_kinds = (Kind.GRAPH, Kind.UNHEARD_WORK)
+
+    def __init__(self, device: wp.Device, is_sync: bool, follow_current: bool) -> None:
+        self._device, self._is_sync = device, is_sync
+        self._default = None if follow_current else device
+        self.card = driver.Card(device.alias, device.name, device.uuid)
+        self._context = device.context
+        self._buffers = HostBuffers()
+        self._brackets = Brackets()
+        self._began_in_capture = False
+
+    def describe(self) -> Record:
+        return {"device": self._device.alias, "device_name": self._device.name, "queued": True, "emulated": False}
+
+    def open(self) -> None:
+        self._began_in_capture = self.find_capture(None, None) is not None
+
+    def close(self) -> None:
+        self._buffers = HostBuffers()
+
+    def stream_of(self, device: Any, stream: Any) -> Any:
+        if isinstance(stream, wp.Stream):
+            device = stream.device
+        else:
+            device = wp.get_device(self._default if device is None else device)
+        handle = None if stream is None else driver.stream_handle(stream)
+        if device.is_cpu:
+            if device.is_capturing:
+                raise CaptureError
+            if stream is None:
+                return None
+            device = self._device
+        if not gpu_calls.subscription:
+            gpu_calls.retry_cupti()
+        subscription = gpu_calls.subscription
+        may_be_capturing = not subscription or subscription.listener.captures.value or self._began_in_capture
+        if device.captures or (may_be_capturing and self.find_capture(device, stream)):
+            raise CaptureError
+        if subscription:
+            return _ANY_STREAM
+        self.must_bracket = True
+        return StreamInContext(device.context, likeliest_handle(device) if handle is None else handle)
+
+    def find_capture(self, device: Any, stream: Any) -> Capture | None:
+        subscription = gpu_calls.subscription
+        return find_capture(device, stream, subscription.capturing_streams() if subscription else {})
+
+    def open_bracket(self, stream: Any) -> None:
+        if stream is not _ANY_STREAM:
+            self._brackets.open(stream)
+
+    def close_bracket(self) -> None:
+        self._brackets.close()
+
+    def was_blind(self, start: int, end: int) -> bool:
+        """Sync mode also waits for the streams that it cannot hear, and so misses nothing."""
+        return bool(gpu_calls.spells_without_cupti) and not self._is_sync and was_without_cupti(start, end)
+
+    def has_launched(self, since: int, others: Sequence[int]) -> bool:
+        return gpu_calls.has_launched(since, others)
+
+    def mark_launches(self, since: int, others: Sequence[int]) -> Sequence[Marker]:
+        return gpu_calls.mark_launches(since, others)
+
+    def wait_for_launches(self, since: int, others: Sequence[int]) -> None:
+        gpu_calls.wait_for_launches(since, others)
+        if self.must_bracket and not others:
+            self._brackets.wait_for_other_streams()
+
+    def drain(self, array: Any = None) -> None:
+        device = self._device if array is None else device_of(array)
+        if device.is_capturing:
+            raise CaptureError
+        if device.is_cuda:
+            driver.synchronize(device.context)
+
+    def stamps(self) -> Sequence[Stamps]:
+        return list(cuda_stamps.by_context.values())
+
+    def kernel_timing(self) -> KernelTiming:
+        return on_the_gpu()
+
+    def copy(self, array: Any, reuse: bool) -> Copy:
+        return self._buffers.copy(array, reuse)
+
+    def peak_memory(self) -> int | None:
+        if not wp.is_mempool_enabled(self._device):
+            return None
+        with driver.in_context(self._context):
+            return int(wp.get_mempool_used_mem_high(self._device))

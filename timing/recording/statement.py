@@ -1,0 +1,280 @@
+"""Turns a frame's account into its log record."""
+
+from bisect import bisect_left, bisect_right
+from typing import NamedTuple
+
+from timing.log.records import Record
+from timing.recording.account import Account, Booking, Rare
+from timing.recording.folding import folded
+from timing.recording.frames import Scope
+from timing.recording.lines import LineCost
+from timing.recording.spans import span_entries
+from timing.sources.calls import Call
+from timing.support.overlap import Interval, covered, covered_by_both, merged
+from timing.support.units import MS
+
+OUTSIDE_SCOPES = "outside scopes"
+_NAMES = {"wait": "synchronize", "readback": "copy to host", "upload": "copy to device", "allocate": "allocate"}
+_MOST_UNFOLDED = 48  # This counts the scopes and spans of a frame that communicates.
+_SHORTEST_LISTED_ALLOCATION_NS = 50_000
+_NO_TIME = dict.fromkeys(("submit", "execute", "wait", "readback", "upload", "render", "communicate", "other"), 0)
+_BLANK_RECORD: Record = {
+    **dict.fromkeys(("type", "frame", "warmup")),
+    **dict.fromkeys(("start_ms", "idle_ms", "logging_ms", "wall_ms", "submit_ms", "blocked_ms", "execute_ms"), 0.0),
+    **dict.fromkeys(("wait_ms", "readback_ms", "upload_ms", "render_ms", "communicate_ms", "other_ms"), 0.0),
+    **dict.fromkeys(("in_flight", "readback_bytes", "upload_bytes", "communicate_bytes"), 0),
+    **dict.fromkeys(("launches", "untimed_launches"), 0),
+    **dict.fromkeys(("hidden_sync_ms", "compile_ms", "gc_ms", "overhead_ms", "unsure_ms", "rank_wait_ms"), 0.0),
+    **dict.fromkeys(("overlapped_readback_ms", "thread_wait_ms"), 0.0),
+    "scopes": None,
+}
+"""Copying this and changing a few values takes half as long as building each record anew."""
+
+
+class _Union(NamedTuple):
+    """Some intervals, as `merged` gives them."""
+
+    edges: list[int]
+
+    def within(self, start: int, end: int) -> int:
+        first, last = bisect_right(self.edges, start), bisect_left(self.edges, end)
+        inside = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
+        return sum(inside[1::2]) - sum(inside[::2]) if first <= last else 0
+
+
+class Statement:
+    """`record` is the frame as it goes in the log. The other members are what later frames must know of it."""
+
+    __slots__ = ("_account", "_communicates", "_entries", "_own", "_phases", "_work", "costs", "cpu_edges", "edges", "record")
+
+    def __init__(self, account: Account) -> None:
+        frame, history, rare = account.frame, account.history, account.rare
+        self._account, origin = account, history.origin
+        self.record = record = _BLANK_RECORD.copy()
+        self.costs: list[LineCost] = rare.costs.copy() if rare else []
+        self.cpu_edges: list[int] = []
+        self._communicates = False
+        own: dict[Scope, int] = {}
+        """Each scope's time that belongs to its own phase."""
+        entries: dict[Scope, Record] = {}
+        self._own, self._entries = own, entries
+        self._phases = phases = _NO_TIME.copy()
+        overhead, is_plain = frame.overhead, rare is None and history.is_queued
+        for scope in frame.scopes:
+            own[scope] = length = scope.end - scope.start
+            entries[scope] = {
+                "name": scope.name,
+                "phase": scope.phase,
+                "depth": scope.depth,
+                "start_ms": (scope.start - origin) / MS,
+                "host_ms": length / MS,
+            }
+            overhead += scope.overhead
+            if scope.parent:
+                own[scope.parent] -= length + scope.overhead
+            if scope.site or scope.phase in ("communicate", "execute"):
+                self._add_marks(scope)
+                is_plain = False
+        record["scopes"] = list(entries.values())
+        self._add_launches()
+        if not is_plain:
+            overhead += self._add_rare(account.need_rare())
+        for scope, length in own.items():
+            phases[scope.phase] += length if length > 0 else 0
+        self._add_totals(overhead, is_plain)
+
+    def _add_marks(self, scope: Scope) -> None:
+        """The program marked this scope as a wait, a readback or an exchange."""
+        entry, record, length = self._entries[scope], self.record, scope.end - scope.start
+        if scope.nbytes is not None:
+            entry["bytes"] = scope.nbytes
+            record[f"{scope.phase}_bytes"] += scope.nbytes
+        self._communicates |= scope.phase == "communicate"
+        if scope.waiting:
+            entry["waiting"] = True
+        if scope.site:
+            is_first_part = scope.phase == "wait" or not self._account.history.is_queued
+            self.costs.append(LineCost("waits", scope.site, is_first_part, length, scope.nbytes or 0, True))
+            in_submit = scope.parent is not None and scope.parent.phase == "submit"
+            if scope.phase == "wait" and in_submit and not self._account.history.is_sync:
+                entry["hidden"] = True
+                record["hidden_sync_ms"] += length / MS
+
+    def _add_launches(self) -> None:
+        account, launches = self._account, self._account.launches
+        self._work: list[Call] = []
+        by_scope = launches
+        if len(launches) > 1 or any(owner and owner.parent for owner in launches):
+            by_scope = {}
+            for owner, calls in launches.items():
+                by_scope.setdefault(owner, []).extend(calls)
+                while owner and (owner := owner.parent and owner.parent.owner):  # Outer submit scopes have it too.
+                    by_scope.setdefault(owner, []).extend(calls)
+        for calls in launches.values():
+            self._work += calls
+        for owner, calls in by_scope.items():
+            if not calls:
+                continue
+            entry = self._entries[owner] if owner else self._add_instant(OUTSIDE_SCOPES, "other", None, calls[0].end)
+            entry["device"] = spans = span_entries(calls, account.history.origin, self._communicates)
+            entry["execute_ms"] = spans[0]["execute_ms"] if len(spans) == 1 else covered(_intervals(calls), 0) / MS
+            if owner and owner.parent and owner.parent.owner:
+                entry["nested"] = True
+        work = self._work
+        self.edges = [work[0].work_start, work[0].work_end] if len(work) == 1 else merged(_intervals(work))
+
+    def _add_instant(self, name: str, phase: str, parent: Scope | None, start: int) -> Record:
+        """Add an entry with no host time to the record."""
+        depth, start_ms = parent.depth + 1 if parent else 0, (start - self._account.history.origin) / MS
+        entry = {"name": name, "phase": phase, "depth": depth, "start_ms": start_ms, "host_ms": 0.0}
+        self.record["scopes"].append(entry)
+        return entry
+
+    def _take_from(self, scope: Scope | None, length: int) -> None:
+        if scope:
+            self._own[scope] -= length
+
+    def _add_rare(self, rare: Rare) -> int:
+        """Returns the timer's own time among it."""
+        record, waits = self.record, self._account.waiting()
+        for key, amount in rare.values.items():
+            record[key] = amount / MS if key.endswith("_ms") else amount
+        for booking in rare.bookings:
+            self._add_booking(booking)
+        self._add_queued_copies([booking for booking in rare.bookings if booking.queued_copy], waits)
+        for scope, blocked in rare.blocked.items():
+            blocked = max(0, min(blocked, self._own[scope]))
+            self._take_from(scope, blocked)
+            record["blocked_ms"] += blocked / MS
+            self._entries[scope]["blocked_ms"] = blocked / MS
+        overhead = 0
+        for parent, call in rare.timers_own:  # A thread that waits for the device loses nothing without the GIL.
+            start = max(call.start, parent.start if parent else self._account.frame.start)
+            lost = call.end - start - covered_by_both([(start, call.end)], waits)
+            lost = max(0, min(lost, self._own[parent])) if parent else lost
+            self._take_from(parent, lost)
+            overhead += lost
+        if rare.compiling:
+            record["compile_ms"] = covered(rare.compiling, 0) / MS
+        self._add_cpu_work(rare)
+        return overhead
+
+    def _add_booking(self, booking: Booking) -> None:
+        stall, record = booking.stall, self.record
+        length, is_allocation = stall.end - stall.start, stall.phase == "allocate"
+        self._take_from(booking.parent, length)
+        if is_allocation:
+            record["allocate_ms"] = record.get("allocate_ms", 0.0) + length / MS
+            if length < _SHORTEST_LISTED_ALLOCATION_NS:
+                return
+        else:
+            self._phases[stall.phase] += length
+        entry = self._add_instant(
+            _NAMES[stall.phase], "other" if is_allocation else stall.phase, booking.parent, stall.start
+        )
+        entry["host_ms"] = length / MS
+        if booking.is_hidden:
+            entry["hidden"] = True
+            record["hidden_sync_ms"] += length / MS
+        if stall.phase != "wait":
+            entry["bytes"] = stall.nbytes
+        if stall.phase in ("readback", "upload"):
+            record[f"{stall.phase}_bytes"] += stall.nbytes
+        if copy := booking.queued_copy:
+            entry["device"] = span_entries([copy], self._account.history.origin)
+            entry["execute_ms"] = (copy.work_end - copy.work_start) / MS
+
+    def _add_queued_copies(self, bookings: list[Booking], waits: list[Interval]) -> None:
+        """They are timed on the device. Where the host waited for nothing else, that wait is the copy's time."""
+        if not bookings:
+            return
+        first_wait = min(waits, default=(0, 0))[0]
+        other_work = [interval for interval in _intervals(self._work) if interval[1] > first_wait]
+        for phase in ("readback", "upload"):
+            copies = _intervals([it.queued_copy for it in bookings if it.queued_copy and it.stall.phase == phase])
+            if copies:
+                awaited = covered_by_both(waits, copies + other_work) - covered_by_both(waits, other_work)
+                self._phases["wait"] -= awaited
+                self._phases[phase] += awaited
+                self.record[f"overlapped_{phase}_ms"] = (covered(copies, 0) - awaited) / MS
+                other_work += copies
+
+    def _add_cpu_work(self, rare: Rare) -> None:
+        """On the CPU all of a submit scope is `execute`, and elsewhere only the work that was heard."""
+        frame, history = self._account.frame, self._account.history
+        compiling, working = _Union(merged(rare.compiling)), _Union(merged(rare.cpu_work))
+        self.cpu_edges = working.edges
+        if history.is_queued and not any(scope.phase == "execute" for scope in frame.scopes):
+            return
+        if history.is_queued:
+            working = _Union([])
+        # These are for the scopes' own time. Each starts as the whole scope's, and loses that of the scopes inside.
+        compiled = {scope: compiling.within(scope.start, scope.end) for scope in frame.scopes}
+        worked = {scope: working.within(scope.start, scope.end) for scope in frame.scopes}
+        outside = working.within(frame.start, frame.end)
+        for scope in frame.scopes:
+            if scope.parent:
+                compiled[scope.parent] -= compiled[scope]
+                worked[scope.parent] -= worked[scope]
+            else:
+                outside -= worked[scope]
+        self._phases["execute"] += outside
+        not_executing = dict.fromkeys(frame.scopes, 0)
+        for scope in reversed(frame.scopes):
+            if scope.phase in ("execute", "communicate"):
+                self._own[scope] -= compiled[scope]
+                not_executing[scope] += compiled[scope]
+            if scope.phase in ("other", "communicate") and worked[scope]:
+                self._own[scope] -= worked[scope]
+                self._phases["execute"] += worked[scope]
+                self._entries[scope]["execute_ms"] = worked[scope] / MS
+            if scope.phase == "communicate":
+                not_executing[scope] += max(0, self._own[scope])
+            if scope.phase == "execute" and not_executing[scope]:
+                self._entries[scope]["execute_ms"] = (scope.end - scope.start - not_executing[scope]) / MS
+            if scope.parent:
+                not_executing[scope.parent] += not_executing[scope]
+
+    def _add_totals(self, overhead: int, is_plain: bool) -> None:
+        frame, history, record, phases = self._account.frame, self._account.history, self.record, self._phases
+        wall, busy = frame.end - frame.start, history.busy.uncovered(self.edges)
+        other = wall - phases["submit"] - phases["wait"] - phases["render"]
+        if not is_plain or len(record["scopes"]) > len(frame.scopes):
+            other -= self._add_rare_totals(other)
+        record["type"], record["frame"], record["warmup"] = frame.kind, frame.index, frame.warmup
+        record["start_ms"] = (frame.start - history.origin) / MS
+        record["idle_ms"] = frame.idle / MS
+        record["logging_ms"] = frame.logging / MS
+        record["wall_ms"] = wall / MS
+        record["submit_ms"] = phases["submit"] / MS
+        record["execute_ms"] = (phases["execute"] + busy) / MS
+        record["launches"] = len(self._work)
+        record["wait_ms"] = phases["wait"] / MS
+        record["render_ms"] = phases["render"] / MS
+        record["other_ms"] = other / MS
+        record["overhead_ms"] = (overhead if overhead < other else other) / MS
+        if any([call.unsure for call in self._work]):  # noqa: C419  A list is quicker than a generator.
+            sure = covered([(call.work_start + call.unsure, call.work_end) for call in self._work], 0)
+            record["unsure_ms"] = max(0, busy - sure) / MS
+        if frame.values:
+            record["values"] = frame.values
+
+    def _add_rare_totals(self, left: int) -> int:
+        """Returns how much these phases take of the frame's time that is `left`."""
+        record, phases, scopes = self.record, self._phases, self._account.frame.scopes
+        for phase in ("readback", "upload"):
+            record[f"{phase}_ms"] = phases[phase] / MS + record.get(f"overlapped_{phase}_ms", 0.0)
+        record["communicate_ms"] = phases["communicate"] / MS
+        record["rank_wait_ms"] = sum(max(0, self._own[scope]) for scope in scopes if scope.waiting) / MS
+        entries = record["scopes"]
+        if len(entries) > len(scopes):
+            entries.sort(key=lambda entry: (entry["start_ms"], entry["depth"]))
+        if self._communicates and sum(1 + len(entry.get("device", ())) for entry in entries) > _MOST_UNFOLDED:
+            record["folded"], record["scopes"] = True, folded(entries)
+        taken = phases["readback"] + phases["upload"] + phases["communicate"] + round(record["blocked_ms"] * MS)
+        phases["execute"] = max(0, min(phases["execute"], left - taken))
+        return min(left, taken + phases["execute"])
+
+
+def _intervals(calls: list[Call]) -> list[Interval]:
+    return [call[7:9] for call in calls]  # type: ignore[misc]  # Slicing out `work_start` and `work_end` is quickest.

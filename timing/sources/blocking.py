@@ -1,0 +1,28 @@
+"""Estimates how long launches stood at a full queue, where CUPTI does not say."""
+
+from collections import deque
+
+from timing.sources.calls import Call
+
+_STALL_NS = 50_000
+_FEWEST_OUTSTANDING = 32
+
+
+class BlockingEstimate:
+    """A launch was blocked if it was slow, many were outstanding, and one of those finished while it stood there."""
+
+    def __init__(self) -> None:
+        self._outstanding: deque[int] = deque()
+        self._quickest: dict[int, int] = {}
+
+    def applied_to(self, call: Call) -> Call:
+        """The calls must come in the order of their returns."""
+        if not call.work_end:
+            return call
+        outstanding, length = self._outstanding, call.end - call.start
+        while outstanding and outstanding[0] < call.start:
+            outstanding.popleft()
+        usual = self._quickest[call.kind] = min(length, self._quickest.get(call.kind, length))
+        was_full = len(outstanding) >= _FEWEST_OUTSTANDING and outstanding[0] <= call.end + _STALL_NS
+        outstanding.append(call.work_end)
+        return call._replace(blocked=length - usual) if was_full and length > 2 * usual + _STALL_NS else call

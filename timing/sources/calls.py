@@ -1,0 +1,86 @@
+"""What every source reports. All times are integer nanoseconds on the host's monotonic clock."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Kind(IntEnum):
+    """What a call does. The values up to `LOST` are also in native/listener.h."""
+
+    LAUNCH = 0
+    """It queues a kernel, a fill, or a copy within the device."""
+    GRAPH = 1
+    """It queues a graph."""
+    UPLOAD = 2
+    """It copies to the device, and keeps the host until the host's memory has been read."""
+    READBACK = 3
+    """It waits for its stream, and then copies to the host."""
+    QUEUED_UPLOAD = 4
+    QUEUED_READBACK = 5
+    """These two queue a copy from or to pinned memory, and return at once."""
+    WAIT = 6
+    """It waits for the device. Where it stands for a library's whole read, `nbytes` is the size of that read."""
+    POLL = 7
+    """A tight loop asks whether the device has finished."""
+    ALLOCATE = 8
+    FREE = 9
+    MAY_WAIT = 10
+    """It does work on the host, for which the driver may first wait for the device."""
+    COMPILE = 11
+    """It compiles or loads code, or builds a graph."""
+    STOPWATCH = 12
+    """It reads the time between two of the program's own events."""
+    ORDERING = 13
+    """It takes a slot in the queue without being work, as an event does."""
+    LOST = 14
+    """It launched work whose time is not known."""
+    UNHEARD_WORK = 15
+    """This is no call. Its interval on the device holds whatever was launched where no source could hear it."""
+    CPU_WORK = 16
+    """It is work of the CPU device, which has finished when the call returns. Only a graph's has a site."""
+    CPU_READ = 17
+    """It reads an array of the CPU device, which neither waits nor copies."""
+    BOOKKEEPING = 18
+    """The timer itself held the GIL."""
+
+
+class Call(NamedTuple):
+    """One call of the program's, with the device work that it launched."""
+
+    kind: int
+    thread: int
+    start: int
+    end: int
+    site: int = 0
+    """The key of its Python stack in `sites`, or 0 if that is not known."""
+    nbytes: int = 0
+    stream: int = 0
+    """The card's ordinal is in the bits from 32 up, and the stream's number is below them."""
+    work_start: int = 0
+    work_end: int = 0
+    """Both are 0 if it launched nothing."""
+    blocked: int = 0
+    """How long it stood at a full launch queue."""
+    compiling: int = 0
+    """How long the driver loaded or compiled code inside it."""
+    unsure: int = 0
+    """The part of its work in which the device may have been waiting for the host."""
+
+
+class Activity(NamedTuple):
+    """One run of a kernel or a copy, for the table of kernels."""
+
+    name: str
+    stream: int
+    start: int
+    end: int
+    nbytes: int | None = None
+    """Only a copy has bytes."""
+
+
+def card_of(stream: int) -> int:
+    return stream >> 32
+
+
+def stream_key(card: int, number: int) -> int:
+    return card << 32 | number

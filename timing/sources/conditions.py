@@ -1,0 +1,117 @@
+"""What else could have moved the numbers: the card's state, its other users, and the environment.
+
+NVML is only read, before and after the frames and once a second from another thread.
+"""
+
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from timing.clocks.driver import Card
+from timing.sources.libraries import other_gpu_libraries
+from timing.sources.profilers import injected_profiler
+
+_VARIABLES = ("CUDA_LAUNCH_BLOCKING", "CUDA_SCALE_LAUNCH_QUEUES")
+_THROTTLES = {0x4: "power cap", 0x8: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+def _profiler() -> str | None:
+    if name := injected_profiler():
+        return name
+    monitoring = getattr(sys, "monitoring", None)
+    watched = sys.getprofile() or sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.PROFILER_ID))
+    return "a Python profiler or debugger" if watched else None
+
+
+def _find_card(nvml: Any, uuid: str) -> tuple[Any, Any]:
+    """The whole card, which has the clocks, and the part of it that this process shares with others."""
+    try:
+        card = nvml.nvmlDeviceGetHandleByUUID(uuid)
+        return card, card
+    except nvml.NVMLError:  # The driver spells the id of a MIG instance like that of a card.
+        instance = nvml.nvmlDeviceGetHandleByUUID(uuid.replace("GPU-", "MIG-", 1))
+        return nvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance), instance
+
+
+class Conditions:
+    def __init__(self, card: Card | None) -> None:
+        self._record: dict[str, Any] = {
+            "type": "conditions",
+            **{variable: os.environ.get(variable) for variable in _VARIABLES},
+            "profiler": _profiler(),
+            "kernel_timing": None,
+        }
+        self._nvml: Any = None
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._watch, name="card conditions", daemon=True)
+        if card:
+            self.watch_card(card)
+
+    def note(self, **facts: str | None) -> None:
+        self._record.update(facts)
+
+    @staticmethod
+    def prepare_to_watch() -> None:
+        """An import in `watch_card` would hold up a program that is running by then."""
+        importlib.import_module("pynvml")
+
+    def watch_card(self, card: Card) -> None:
+        import pynvml
+
+        self._record |= {
+            variable: os.environ.get(variable) for variable in _VARIABLES
+        }  # The program may have set them.
+        try:
+            pynvml.nvmlInit()
+            self._card, self._instance = _find_card(pynvml, card.uuid)
+            self._record |= {"card": card.name, "driver": pynvml.nvmlSystemGetDriverVersion(), "throttled": []}
+        except pynvml.NVMLError as error:
+            self._record["unreadable"] = str(error)
+            return
+        self._nvml = pynvml
+        self._sample()
+        self._thread.start()
+
+    def _read(self, query: Callable[..., Any], *arguments: Any) -> Any:
+        with suppress(self._nvml.NVMLError):  # cards differ in what they report
+            return query(*arguments)
+        return None
+
+    def _sample(self) -> None:
+        nvml, card, record = self._nvml, self._card, self._record
+        readings = {
+            "clock_mhz": self._read(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_SM),
+            "memory_clock_mhz": self._read(nvml.nvmlDeviceGetClockInfo, card, nvml.NVML_CLOCK_MEM),
+            "temperature_c": self._read(nvml.nvmlDeviceGetTemperatureV, card, nvml.NVML_TEMPERATURE_GPU),
+        }
+        for key, value in readings.items():
+            if value is not None:
+                low, high = record.get(key, (value, value))
+                record[key] = [min(low, value), max(high, value)]
+        reasons = self._read(nvml.nvmlDeviceGetCurrentClocksEventReasons, card) or 0
+        record["throttled"] = sorted({*record["throttled"], *(why for bit, why in _THROTTLES.items() if reasons & bit)})
+        # Inside a container the card reports other process ids, so this process is counted and not named.
+        users = self._read(nvml.nvmlDeviceGetComputeRunningProcesses, self._instance) or ()
+        record["other_processes"] = max(record.get("other_processes", 0), len(users) - 1)
+
+    def _watch(self) -> None:
+        while not self._stop.wait(1.0):
+            self._sample()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """Clocks and temperature are [lowest, highest]."""
+        return dict(self._record)
+
+    def close(self) -> None:
+        if self._record.get("unseen"):
+            self._record["other_gpu_libraries"] = other_gpu_libraries()
+        if self._nvml:
+            self._stop.set()
+            self._thread.join()
+            self._sample()
+            self._nvml.nvmlShutdown()

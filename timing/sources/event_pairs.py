@@ -1,0 +1,118 @@
+"""Times work between two CUDA events, where CUPTI cannot."""
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass
+from threading import get_ident
+from time import perf_counter_ns as now
+
+from timing.clocks import driver
+from timing.clocks.events import Event, EventPool, pool_of
+from timing.clocks.markers import event_is_done, wait_for_event
+from timing.sources.blocking import BlockingEstimate
+from timing.sources.calls import Activity, Call, Kind, stream_key
+from timing.support.errors import DeviceError
+
+_FIRST_STREAM_NUMBER = 1001  # CUPTI numbers its streams from 1, and a log may have both kinds.
+
+
+@dataclass(slots=True, eq=False)
+class Pair:
+    """A call's two events. It is also a `Marker` of that call's work."""
+
+    pool: EventPool
+    stream: int
+    entered: int
+    first: Event
+    second: Event | None = None
+    call: Call | None = None
+    name: str | None = None
+    """Its name in the table of kernels."""
+    is_read: bool = False
+
+    def is_done(self) -> bool:
+        return self.is_read or self.second is None or event_is_done(self.pool.context, self.second.handle)
+
+    def wait(self) -> None:
+        if not self.is_read and self.second:
+            wait_for_event(self.pool.context, self.second.handle)
+
+
+class EventPairs:
+    def __init__(self) -> None:
+        self._unread: deque[Pair] = deque()
+        self._latest: dict[tuple[int, int], Pair] = {}
+        """The last pair of each thread on each stream."""
+        self._aligned: set[EventPool] = set()
+        self._streams: dict[tuple[int, int], int] = {}
+        self._blocking = BlockingEstimate()
+
+    def begin(self, context: int, stream: int) -> Pair | None:
+        """Record the first event. None if the stream is being captured, so that nothing runs now."""
+        entered = now()
+        if _is_capturing(context, stream):
+            return None
+        pool = pool_of(context)
+        if pool not in self._aligned:
+            pool.align()
+            self._aligned.add(pool)
+        return Pair(pool, stream, entered, pool.record(stream))
+
+    def end(self, pair: Pair, kind: Kind, site: int = 0, nbytes: int = 0, name: str | None = None) -> Call:
+        """Record the second event, and return the call without its work."""
+        if kind is Kind.UNHEARD_WORK and _is_capturing(pair.pool.context, pair.stream):
+            kind = Kind.LOST  # A capture has begun since the first event.
+        else:
+            pair.second = pair.pool.record(pair.stream)
+        key = pair.pool.context, max(pair.stream, driver.LEGACY_STREAM)
+        stream = stream_key(pair.pool.card, self._streams.setdefault(key, _FIRST_STREAM_NUMBER + len(self._streams)))
+        pair.call, pair.name = Call(kind, get_ident(), pair.entered, now(), site, nbytes, stream), name
+        self._unread.append(pair)
+        self._latest[pair.call.thread, stream] = pair
+        return pair.call
+
+    def launched(self, since: int, others: Sequence[int]) -> list[Pair]:
+        """The last pair on each stream that any thread but the `others` has launched on, from `since` on."""
+        pairs = list(self._latest.values())
+        return [pair for pair in pairs if pair.call and pair.call.end >= since and pair.call.thread not in others]
+
+    def gather(
+        self, ready: list[Call], activities: list[Activity], estimates_blocking: bool, is_last: bool
+    ) -> int | None:
+        """Read the pairs that the device has passed. Returns when the first of the others was made, if any is left."""
+        unread = self._unread
+        while unread:
+            pair = unread[0]
+            assert pair.call is not None
+            call, times = pair.call, self._read(pair)
+            if times is None and pair.second and not is_last:
+                return call.end
+            unread.popleft()
+            pair.is_read = True
+            if times is None or pair.second is None:
+                ready.append(call._replace(kind=Kind.LOST))
+                continue
+            start, end = times
+            # Until the host had recorded the second event, the device may have been waiting for it.
+            call = call._replace(work_start=start, work_end=end, unsure=max(0, min(end, pair.second.issued) - start))
+            is_launch = estimates_blocking and call.kind != Kind.UNHEARD_WORK
+            ready.append(self._blocking.applied_to(call) if is_launch else call)
+            if pair.name:
+                activities.append(Activity(pair.name, call.stream, start, end, call.nbytes or None))
+        return None
+
+    @staticmethod
+    def _read(pair: Pair) -> tuple[int, int] | None:
+        try:
+            with driver.in_context(pair.pool.context):
+                return pair.second and pair.pool.read(pair.first, pair.second)
+        except DeviceError:  # The next wait meets the same error, and raises it.
+            pair.second = None
+            return None
+
+
+def _is_capturing(context: int, stream: int) -> bool:
+    if stream > driver.PER_THREAD_STREAM:
+        return driver.is_capturing(stream)
+    with driver.in_context(context):
+        return driver.is_capturing(stream)

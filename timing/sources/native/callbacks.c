@@ -1,0 +1,153 @@
+// Notes each of the program's driver calls as it returns.
+#include "listener.h"
+
+enum { DRIVER_DOMAIN = 1, RESOURCE_DOMAIN = 3 };
+enum { CONTEXT_DESTROY_STARTING = 2, GRAPH_NODE_CREATED = 13 };
+enum { NOT_READY = 600, MOST_CALLBACK_IDS = 4096, NO_ARGUMENT = -1, IN_LAUNCH_CONFIG = -2, CONFIG_STREAM_WORD = 4 };
+enum { TIGHT_POLLING_NS = 200000, RECENT_CALLS = 16 };
+
+// This is the start of CUpti_CallbackData.
+typedef struct {
+    int has_returned;
+    const char *function_name;
+    const uint64_t *arguments;
+    const int *status;
+    const char *symbol_name;
+    void *context;
+    uint32_t context_id;
+    uint64_t *kept_until_return;
+    uint32_t correlation;
+} CallbackData;
+
+// How to read one driver function's arguments, which are taken as 8-byte words.
+typedef struct {
+    int kind, stream_word, size_word, default_stream;
+} Rule;
+
+static Rule rules[MOST_CALLBACK_IDS];
+Lock lists_lock = UNLOCKED;
+List heard_calls;
+_Thread_local int is_own_call;
+static _Thread_local int made_graph_node, made_condition, last_poll_failed, graph_timing;
+
+EXPORTED int timing_has_host_functions;
+
+EXPORTED void timing_set_rule(int id, int kind, int stream_word, int size_word, int default_stream) {
+    if (id < MOST_CALLBACK_IDS) rules[id] = (Rule){kind, stream_word, size_word, default_stream};
+}
+
+static void *stream_of(const Rule *rule, const uint64_t *arguments) {
+    uint64_t stream = 0;
+    if (rule->stream_word == IN_LAUNCH_CONFIG) stream = ((const uint64_t *)arguments[0])[CONFIG_STREAM_WORD];
+    else if (rule->stream_word != NO_ARGUMENT) stream = arguments[rule->stream_word];
+    return (void *)(stream ? stream : (uint64_t)rule->default_stream);
+}
+
+// A loop that asks again and again whether the device has finished becomes one wait. This needs the lists' lock.
+static int extends_polling(const Call *poll) {
+    HeardCall *calls = ITEMS(heard_calls, HeardCall);
+    size_t count = COUNT(heard_calls, HeardCall);
+    for (size_t back = 1; back <= count && back <= RECENT_CALLS; back++) {
+        HeardCall last = calls[count - back];
+        if (last.call.thread != poll->thread) continue;
+        if (last.call.kind != POLL || last.call.site != poll->site) return 0;
+        if (poll->start - last.call.end > TIGHT_POLLING_NS) return 0;
+        last.call.end = poll->end;
+        memmove(&calls[count - back], &calls[count - back + 1], (back - 1) * sizeof(HeardCall));
+        last.call.nbytes = 1;  // It was asked more than once.
+        calls[count - 1] = last;
+        return 1;
+    }
+    return 0;
+}
+
+static void add_call(HeardCall *heard, int follows_failed_poll) {
+    lock(&lists_lock);
+    heard->call.end = now();  // It is read under the lock, so that the list is in the order of returns.
+    if (!(follows_failed_poll && extends_polling(&heard->call))) append(&heard_calls, heard, sizeof *heard);
+    unlock(&lists_lock);
+}
+
+// Returns 0 for a call that Python need not hear of.
+static int is_worth_keeping(int kind, const CallbackData *data, const Call *call) {
+    if (kind == POLL) return last_poll_failed || *data->status == NOT_READY;
+    if (*data->status || (made_graph_node && kind != BUILD_GRAPH)) return 0;
+    if (kind == ORDERING || kind == COMPILE) return now() - call->start > SLOW_CALL_NS;
+    return kind != BEGIN_CAPTURE && kind != END_CAPTURE && kind != DESTROY_STREAM && kind != ADD_CONDITION;
+}
+
+static int reported_kind(int kind) {
+    if (kind == BUILD_GRAPH || kind == UPLOAD_GRAPH) return COMPILE;
+    if (kind == DESTROY_GRAPH) return MAY_WAIT;
+    if (kind == HOST_FUNCTION || (kind == GRAPH && graph_timing == BY_EVENTS)) return ORDERING;
+    return kind == GRAPH && graph_timing == NOT_AT_ALL ? LOST : kind;
+}
+
+static void on_return(const Rule *rule, const CallbackData *data) {
+    int kind = rule->kind, status = *data->status, follows_failed_poll = kind == POLL && last_poll_failed;
+    HeardCall heard = {{reported_kind(kind), this_thread(), (int64_t)*data->kept_until_return}, data->correlation};
+    int is_kept = is_worth_keeping(kind, data, &heard.call);
+    if (kind == POLL) last_poll_failed = status == NOT_READY;
+    // An end that fails has usually ended the capture all the same.
+    if (kind == END_CAPTURE || (kind == BEGIN_CAPTURE && status)) note_capture(stream_of(rule, data->arguments), 0);
+    if (!is_kept) return;
+    if (rule->size_word != NO_ARGUMENT && !(heard.call.nbytes = data->arguments[rule->size_word])) return;
+    if (kind == BUILD_GRAPH) {
+        note_graph(*(void **)data->arguments[0], made_condition);
+        made_condition = 0;
+    }
+    if (kind == LAUNCH || kind == GRAPH || kind == BLOCKING_COPY || kind == QUEUED_COPY || kind == HOST_FUNCTION) {
+        note_launch(data->context, stream_of(rule, data->arguments), now());
+        heard.expects_work = heard.call.kind != ORDERING && heard.call.kind != LOST;
+        heard.has_many_records = kind == GRAPH && graph_timing == BY_ITS_KERNELS;
+    }
+    if (heard.call.kind != LAUNCH && heard.call.kind != ORDERING) heard.call.site = python_stack();
+    add_call(&heard, follows_failed_poll);
+}
+
+static void on_entry(const Rule *rule, const CallbackData *data) {
+    int kind = rule->kind;
+    if (kind == BEGIN_CAPTURE) note_capture(stream_of(rule, data->arguments), 1);
+    if (kind == DESTROY_STREAM) forget_stream(stream_of(rule, data->arguments));
+    if (kind == HOST_FUNCTION) timing_has_host_functions = 1;
+    if (kind == ADD_CONDITION) made_condition = 1;
+    if (kind == DESTROY_GRAPH) forget_graph((void *)data->arguments[0]);
+    if (kind == GRAPH || kind == UPLOAD_GRAPH) graph_timing = timing_prepare_for_graph((void *)data->arguments[0], 0);
+    made_graph_node = 0;
+    *data->kept_until_return = now();
+}
+
+// CUPTI calls this before and after each driver call that has a rule, and when certain resources come or go.
+EXPORTED void timing_on_callback(void *unused, int domain, uint32_t id, const void *information) {
+    if (domain == RESOURCE_DOMAIN) {
+        if (id == GRAPH_NODE_CREATED) made_graph_node = 1;  // The call in progress is captured, and does not run.
+        if (id == CONTEXT_DESTROY_STARTING) forget_context(*(void *const *)information);
+    } else if (domain == DRIVER_DOMAIN && id < MOST_CALLBACK_IDS && !is_own_call) {
+        const CallbackData *data = information;
+        if (!data->has_returned) on_entry(&rules[id], data);
+        else if (*data->kept_until_return) on_return(&rules[id], data);
+    }
+}
+
+// Makes one of the timer's own driver calls, which the callbacks ignore. No signal can come between the three steps.
+typedef int (*AnyFunction)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
+                           uint64_t, uint64_t);
+EXPORTED int timing_call_unheard(AnyFunction function, const uint64_t *a) {
+    is_own_call++;
+    int status = function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
+    is_own_call--;
+    return status;
+}
+
+// Forgets all that has been heard. In a forked child, a thread that no longer exists may also hold a lock.
+EXPORTED void timing_reset(int is_forked_child) {
+    if (is_forked_child) {
+        lists_lock = (Lock)UNLOCKED;
+        reset_streams();
+        reset_graphs();
+    }
+    lock(&lists_lock);
+    heard_calls.size = 0;
+    reset_activity();
+    unlock(&lists_lock);
+}
