@@ -1,4 +1,4 @@
-"""`timing.bench` beside its peers, against CUPTI's own durations; and scopes inside a graph, against known lengths."""
+"""`timing.bench` beside its peers, against PyTorch's profiler; and scopes inside a graph, against known lengths."""
 
 import importlib.util
 import time
@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from statistics import median
 
+import torch
 import warp as wp
 
 import timing
 from benchmarks.harness import Row, main
 from timing.clocks.spin import spin
-from timing.sources.cupti import load_cupti
 
 Call = Callable[[], object]
 _TRACED_CALLS = 40
@@ -21,29 +21,23 @@ def _busy(us: float) -> None:
     wp.launch(spin, 1, [round(us * 1e3)])
 
 
-def _cupti_us(call: Call) -> float:
-    """The median length of the call's one kernel."""
-    cupti, lengths = load_cupti(), []
-    kind = cupti.ActivityKind.CONCURRENT_KERNEL
-    cupti.activity_register_callbacks(
-        lambda: (8 << 20, 0), lambda records: lengths.extend(r.end - r.start for r in records if r.kind == kind)
-    )
+def _profiler_us(call: Call) -> float:
+    """The median length of the call's one kernel, in PyTorch's profiler."""
     call()
     wp.synchronize()
-    cupti.activity_enable(kind)
-    for _ in range(_TRACED_CALLS):
-        call()
-        wp.synchronize()
-    cupti.activity_flush_all(1)
-    cupti.activity_disable(kind)
+    with torch.profiler.profile() as profiler:
+        for _ in range(_TRACED_CALLS):
+            call()
+            wp.synchronize()
+    lengths = [event.device_time for event in profiler.events() if event.device_type.name == "CUDA"]
     assert len(lengths) == _TRACED_CALLS, lengths
-    return median(lengths) / 1e3
+    return median(lengths)
 
 
 def _timers() -> dict[str, Callable[[Call], float]]:
     """Each gives a median [µs]. The peers have their defaults, but CuPy stops after a second and not 10,000 calls."""
     timers = {"`timing.bench`": lambda call: 1e3 * timing.bench(call).execute_ms}
-    if importlib.util.find_spec("triton") and importlib.util.find_spec("torch"):
+    if importlib.util.find_spec("triton"):
         from triton.testing import do_bench
 
         timers["`do_bench`"] = lambda call: 1e3 * do_bench(call, return_mode="median")
@@ -58,12 +52,9 @@ def _timers() -> dict[str, Callable[[Call], float]]:
 
 def _kernels() -> dict[str, Call]:
     kernels: dict[str, Call] = {f"a spin of {us:,} µs": partial(_busy, us) for us in (2, 10, 100, 1000, 10_000)}
-    if importlib.util.find_spec("torch"):
-        import torch
-
-        small, large = (torch.randn(2**power, device="cuda") for power in (20, 28))
-        kernels["PyTorch, adding to 4 MB"] = partial(small.add_, 1)
-        kernels["PyTorch, adding to 1 GB"] = partial(large.add_, 1)
+    small, large = (torch.randn(2**power, device="cuda") for power in (20, 28))
+    kernels["PyTorch, adding to 4 MB"] = partial(small.add_, 1)
+    kernels["PyTorch, adding to 1 GB"] = partial(large.add_, 1)
     return kernels
 
 
@@ -74,12 +65,12 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
         for timer in timers.values():
             timer(partial(_busy, 100))  # each has a start-up of its own, which is left out
         for name, call in _kernels().items():
-            true_us, figures = _cupti_us(call), []
+            true_us, figures = _profiler_us(call), []
             for timer_name, timer in timers.items():
                 start = time.perf_counter()
                 error = timer(call) - true_us
                 figures.append(f"{timer_name} {error:+.2f} µs, in {time.perf_counter() - start:.2f} s")
-            yield f"{name}: {true_us:,.2f} µs by CUPTI", "; ".join(figures), f"{1 + 0.005 * true_us:.2f} µs"
+            yield f"{name}: {true_us:,.2f} µs in `torch.profiler`", "; ".join(figures), f"{1 + 0.005 * true_us:.2f} µs"
 
 
 def graph_scopes(device: wp.Device) -> Iterator[Row]:

@@ -85,6 +85,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
 
     table = recorded(103, stamped).frames.measured
     booked = sum(table[f"{p}_ms"][:-1].sum() for p in ("submit", "blocked", "wait", "readback", "render", "other"))
+    booked += table["idle_ms"][1:].sum() + table["logging_ms"][1:].sum()
     yield ("host phases against an outside clock", f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}", "within 1%")
 
 
@@ -98,7 +99,7 @@ def cost(device: wp.Device) -> Iterator[Row]:
         if sync:
             wp.synchronize_stream()
 
-    for mode, target in (("sync", 80), ("async", 40)):
+    for mode, target in (("sync", 60), ("async", 30)):
         without = min(seconds(lambda: bare(mode == "sync"), 2000, device) for _ in range(5))  # noqa: B023
         with (
             tempfile.TemporaryDirectory() as folder,

@@ -19,11 +19,11 @@ lowest_versions = runpy.run_path(str(ROOT / ".ci" / "lowest.py"))["lowest_versio
 NO_WHEEL = {
     ("linux", "x86_64"): {"impi-rt"},
     ("linux", "aarch64"): {"impi-rt"},
-    ("darwin", "arm64"): {"cuda-bindings", "cupti-python", "nvtx", "impi-rt"},
-    ("win32", "AMD64"): {"cupti-python", "mpich"},
-    ("win32", "ARM64"): {"usd-core", "cupti-python", "mpi4py", "mpich", "impi-rt", "vtk", "lammps"},
+    ("darwin", "arm64"): {"nvidia-cuda-cupti", "nvtx", "impi-rt"},
+    ("win32", "AMD64"): {"mpich"},
+    ("win32", "ARM64"): {"usd-core", "nvidia-cuda-cupti", "mpi4py", "mpich", "impi-rt", "vtk", "lammps"},
 }
-ONLY_BEFORE_PYTHON_3_15 = {"usd-core", "cupti-python"}  # nvtx has no wheel there either, but builds from source
+ONLY_BEFORE_PYTHON_3_15 = {"usd-core"}  # nvtx has no wheel there either, but builds from source
 
 
 def requirements(*extras):
@@ -73,8 +73,6 @@ def test_whatever_the_source_imports_is_declared_for_users():
         "pxr": "usd-core",
         "PIL": "pillow",
         "pynvml": "nvidia-ml-py",
-        "cuda": "cuda-bindings",
-        "cupti": "cupti-python",
     }
-    others = imported - sys.stdlib_module_names - {"timing", "warp_examples"}
+    others = imported - sys.stdlib_module_names - {"timing", "warp_examples", "pytest"}  # Only pytest loads the plugin.
     assert {canonicalize_name(packages.get(name, name)) for name in others} - declared == set()

@@ -7,8 +7,8 @@ from loads import busy
 from virtual import MS, VirtualGpu, records
 
 import timing
-from timing.recording.devices.cpu import CpuDevice
 from timing.log.table import COLUMNS, PHASES, FrameTable
+from timing.recording.devices.cpu import CpuDevice
 
 
 def test_a_readback_changes_only_if_reuse_was_asked_for(device):

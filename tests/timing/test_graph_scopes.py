@@ -15,8 +15,8 @@ from virtual import VirtualGpu, VirtualStamps, recording, records
 import timing
 from timing.__main__ import main
 from timing.clocks.stamps import ring
-from timing.recording.devices.cpu import CpuDevice
 from timing.log.reader import read_log
+from timing.recording.devices.cpu import CpuDevice
 from timing.report.sections import describe
 
 

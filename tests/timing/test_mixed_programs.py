@@ -13,8 +13,8 @@ from virtual import WARP_ONLY, VirtualGpu, record, recording, records, steady, s
 from timing.analysis.doubts import doubts
 from timing.analysis.saturation import diagnose
 from timing.log.reader import read_log
-from timing.support.overlap import Coverage, covered, merged
 from timing.sources.calls import Kind
+from timing.support.overlap import Coverage, covered, merged
 
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
 

@@ -28,8 +28,9 @@ busy()
 
 
 @pytest.fixture
-def timed(command, tmp_path):
-    def run(program, *flags, torch=False, module=("timing", "run", "--log", "run.jsonl"), imports=""):
+def timed(command, tmp_path, monkeypatch):
+    def run(program, *flags, torch=False, module=("timing", "run", "--log", "run.jsonl"), imports="", cupti=True):
+        monkeypatch.setenv("TIMING_CUPTI", str(int(cupti)))
         if torch:
             pytest.importorskip("torch")
             imports += "\nimport torch"
@@ -69,8 +70,8 @@ def test_each_timer_has_its_own_librarys_work(timed, mode):
     assert run.execute == approx(11, rel=0.02)
 
 
-@pytest.mark.parametrize("imports", ["", "sys.modules['cupti'] = None"], ids=["CUPTI", "adapter"])
-def test_torch_captures_a_warp_launch(timed, imports):
+@pytest.mark.parametrize("cupti", [True, False], ids=["CUPTI", "adapter"])
+def test_torch_captures_a_warp_launch(timed, cupti):
     program = """
         graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
         with wp.ScopedStream(wp.stream_from_torch(stream)), torch.cuda.graph(graph, stream=stream):
@@ -79,8 +80,8 @@ def test_torch_captures_a_warp_launch(timed, imports):
         for _ in range(20):
             graph.replay()
     """
-    run = timed(program, torch=True, imports=imports)
-    if imports:
+    run = timed(program, torch=True, cupti=cupti)
+    if not cupti:
         assert run.summary["bound"] == "unknown"
     else:
         assert (len(run.frames), run.execute) == (20, approx(3, rel=0.02))
@@ -104,7 +105,7 @@ def test_a_read_does_not_wait_for_a_non_blocking_stream(timed):
 
 
 @pytest.mark.parametrize("launches", [1, 250])
-def test_warps_own_kernel_timing_sees_no_gate(timed, launches):
+def test_warps_own_kernel_timing_reads_what_it_would_alone(timed, launches):
     program = f"""
         for _ in range(6):
             with wp.ScopedTimer("step", print=False, cuda_filter=wp.TIMING_ALL) as timer:
@@ -157,7 +158,7 @@ def test_an_unknown_warp_without_cupti_still_has_its_times(timed):
             with wp.ScopedTimer("step", print=False, synchronize=True):
                 busy(4)
     """
-    run = timed(program, imports="sys.modules['cupti'] = None; import warp; warp.__version__ = '3.0.0'")
+    run = timed(program, imports="import warp; warp.__version__ = '3.0.0'", cupti=False)
     assert (len(run.frames), run.execute) == (12, approx(4, rel=0.02))
     assert "does not know Warp 3.0.0" in run.text
 

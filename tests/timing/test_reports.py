@@ -9,8 +9,8 @@ from virtual import VirtualGpu, record
 from timing.__main__ import main
 from timing.analysis.saturation import saturation
 from timing.analysis.summary import summarize
-from timing.support.errors import LogError
 from timing.log.reader import read_log
+from timing.support.errors import LogError
 
 NAME = "<b>[red]=x\x1b[2J"
 SAMPLE = Path(__file__).parents[2] / "docs" / "sample-gpu.jsonl"

@@ -1,70 +1,20 @@
 """The parts of observing a GPU that can be tested without one."""
 
-import ctypes
-import ctypes.util
+import gc
 import importlib
 import sys
-from enum import IntEnum
 from types import SimpleNamespace
 
 import pytest
 import warp as wp
 
+from timing.clocks import driver
+from timing.sources import cupti, cupti_library, gpu, libraries, profilers, sites, warp_cuda
+from timing.sources.blocking import BlockingEstimate
+from timing.sources.calls import Call, Kind
 from timing.sources.conditions import Conditions
-from timing.sources import call_hooks, profilers, warp_cuda
-from timing.sources.interrupts import Redelivery
-from timing.sources.protocol import Call, Launch
-from timing.sources.warp_host import native_library
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="CUPTI's callbacks exist only on Linux")
-def test_ctrl_c_inside_a_callback_reaches_the_program():
-    def callback(*_):
-        raise KeyboardInterrupt
-
-    recoveries, numbers = [], (ctypes.c_int * 2)()
-    native = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(callback)
-    redelivery = Redelivery(callback, lambda: recoveries.append(1))
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            ctypes.CDLL(ctypes.util.find_library("c")).qsort(numbers, 2, 4, native)
-            recoveries.append("the program went on")
-    finally:
-        redelivery.close()
-    assert recoveries == [1]
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="CUPTI exists only on Linux")
-def test_unfinished_and_dropped_kernel_records_mark_the_table(monkeypatch):
-    from timing.kernels import cupti as module
-
-    def count_dropped(context, stream, address):
-        ctypes.c_size_t.from_address(address).value = 3
-
-    def flush(flags):
-        kernel = {"kind": kinds.CONCURRENT_KERNEL, "name": "step", "stream_id": 7}
-        copy = {"kind": kinds.MEMCPY2, "copy_kind": 10, "bytes": 64, "stream_id": 7}
-        times = [(kernel, 10**15, 10**15 + 2000), (kernel, 10**15, 0), (kernel, 0, 0), (copy, 10**15, 10**15 + 9)]
-        takers[0]([SimpleNamespace(**fields, start=start, end=end) for fields, start, end in times])
-
-    kinds, takers = IntEnum("Kind", "CONCURRENT_KERNEL MEMCPY MEMCPY2 MEMSET OVERHEAD"), []
-    cupti = SimpleNamespace(
-        ActivityKind=kinds,
-        get_timestamp=lambda: 10**15,
-        activity_register_callbacks=lambda request, take: takers.append(take),
-        activity_enable=int,
-        activity_disable=int,
-        activity_flush_all=flush,
-        activity_get_num_dropped_records=count_dropped,
-    )
-    monkeypatch.setattr(module, "load_cupti", lambda: cupti)
-    subscription = SimpleNamespace(calls=SimpleNamespace(graphs_built=set()))
-    collector = module.CuptiCollector(SimpleNamespace(subscription=subscription, before_giving_way=[]))
-    collector.close()
-    table, activity = collector.records(0, 0)
-    rows = [(row["name"], row["calls"], row["total_ms"]) for row in table["rows"]]
-    assert rows == [("step", 1, 0.002), ("copy, peer to peer", 1, 0.000009)]
-    assert (table["incomplete"], activity["complete"]) == (["CUPTI lost 5 records"], False)
+from timing.sources.garbage import GarbageClock
+from timing.support.patches import Patches
 
 
 @pytest.mark.parametrize("known_as", ["GPU-1f", "MIG-1f", "nothing"])
@@ -89,8 +39,7 @@ def test_a_cards_state_is_read_or_said_to_be_unknown(monkeypatch, known_as):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(pynvml, name, answer)
-    monkeypatch.setattr(wp, "get_device", lambda name: SimpleNamespace(uuid="GPU-1f", name="A card"))
-    conditions = Conditions("cuda:0")
+    conditions = Conditions(driver.Card("cuda:0", "A card", "GPU-1f"))
     conditions.close()
     record = conditions.record
     if known_as == "nothing":
@@ -102,35 +51,45 @@ def test_a_cards_state_is_read_or_said_to_be_unknown(monkeypatch, known_as):
 @pytest.mark.parametrize(
     ("name", "kind"),
     [
-        ("wp_volume_create_device", Launch.BUILD),
-        ("wp_volume_from_active_voxels_device", Launch.BUILD),
-        ("wp_mesh_create_device", Launch.BUILD),
-        ("wp_bvh_create_device", Launch.BUILD),
-        ("wp_mesh_refit_device", Launch.WORK),
-        ("wp_memcpy_p2p", Launch.WORK),
-        ("wp_memcpy_batch", Launch.WORK),
-        ("wp_texture_copy_device", Launch.WORK),
-        ("wp_apic_get_cuda_graph_exec", Call.COMPILE),
+        ("wp_volume_create_device", Kind.LAUNCH),
+        ("wp_volume_from_active_voxels_device", Kind.LAUNCH),
+        ("wp_mesh_create_device", Kind.LAUNCH),
+        ("wp_bvh_create_device", Kind.LAUNCH),
+        ("wp_mesh_refit_device", Kind.LAUNCH),
+        ("wp_memcpy_p2p", Kind.LAUNCH),
+        ("wp_memcpy_batch", Kind.LAUNCH),
+        ("wp_texture_copy_device", Kind.LAUNCH),
+        ("wp_cuda_graph_launch", Kind.GRAPH),
+        ("wp_cuda_stream_synchronize", Kind.WAIT),
+        ("wp_apic_get_cuda_graph_exec", Kind.COMPILE),
         ("wp_texture_get_mip_level_array_device", None),
     ],
 )
 def test_without_cupti_warps_native_calls_are_heard_as_what_they_are(monkeypatch, name, kind):
     wp.init()
-    heard, arguments = [], [0] * len(getattr(native_library(), name).argtypes)
+    heard, arguments = [], [0] * len(getattr(libraries.warp_library(), name).argtypes)
     core = SimpleNamespace(**{name: lambda *_: "result"})
-    monkeypatch.setattr(warp_cuda, "native_library", lambda: core)
+    monkeypatch.setattr(warp_cuda, "warp_library", lambda: core)
     monkeypatch.setattr(warp_cuda, "_place", lambda *_: (1, 2))
-    monkeypatch.setattr(call_hooks, "launch", lambda listener, context, stream, kind=Launch.WORK: heard.append(kind))
-    monkeypatch.setattr(call_hooks, "call", lambda listener, kind: heard.append(kind))
-    warp_cuda.WarpCalls(SimpleNamespace(listener=object))
-    getattr(core, name)(*arguments)  # a first use may also load Warp's own kernels
-    heard.clear()
+    monkeypatch.setattr(warp_cuda.host_calls, "report", lambda kind, start: heard.append(kind))
+    pairs = SimpleNamespace(begin=lambda *_: "a pair", end=lambda pair, kind, *_: heard.append(kind))
+    warp_cuda.hear_warps_calls(Patches(), pairs)
     assert getattr(core, name)(*arguments) == "result"
-    assert heard == ([kind] if kind else [])
+    assert [it for it in heard if it != Kind.BOOKKEEPING] == ([] if kind is None else [kind])
 
 
-def test_a_profiler_is_announced_before_it_starts_whenever_it_is_imported(tmp_path, monkeypatch):
-    code = "class Profile:\n    def __init__(self, heard): heard.append('started')"
+def test_without_cuptis_word_a_slow_launch_is_blocked_only_at_a_full_queue():
+    def blocked(outstanding):
+        estimate = BlockingEstimate()
+        for index in range(outstanding):
+            estimate.applied_to(Call(Kind.LAUNCH, 1, index * 5000, index * 5000 + 5000, work_end=2_000_000 + index))
+        return estimate.applied_to(Call(Kind.LAUNCH, 1, 1_000_000, 2_000_000, work_end=9_000_000)).blocked
+
+    assert (blocked(100), blocked(3)) == (995_000, 0)
+
+
+def test_a_profiler_is_announced_before_it_starts_and_after_it_stops_whenever_it_is_imported(tmp_path, monkeypatch):
+    code = "class Profile:\n    def __init__(self, heard): heard.append('started')\n    def stop(self): pass"
     for name in ("early_profiler", "late_profiler"):
         (tmp_path / f"{name}.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
@@ -140,18 +99,133 @@ def test_a_profiler_is_announced_before_it_starts_whenever_it_is_imported(tmp_pa
         ("late_profiler", "a_call_of_another_version", "late"),
     ]
     monkeypatch.setattr(profilers, "_STARTS", starts)
+    monkeypatch.setattr(profilers, "_STOPS", [("late_profiler", "Profile.stop")])
     heard, early = [], importlib.import_module("early_profiler")
-    profilers.announce_profilers(heard.append)
+    profilers.announce_profilers(heard.append, lambda: heard.append("stopped"))
     early.Profile(heard)
-    importlib.import_module("late_profiler").Profile(heard)
-    assert heard == ["early", "started", "late", "started"]
+    importlib.import_module("late_profiler").Profile(heard).stop()
+    assert heard == ["early", "started", "late", "started", "stopped"]
 
 
-def test_threads_that_open_their_first_recorders_at_once_share_one_source(command, tmp_path):
-    """A second source would be refused by CUPTI, and the first would hear both threads."""
-    (tmp_path / "program.py").write_text(
-        "from concurrent.futures import ThreadPoolExecutor\n"
-        "from timing.sources.choice import gpu_calls\n"
-        "print(len(set(ThreadPoolExecutor(8).map(lambda _: gpu_calls(), range(8)))))"
-    )
-    assert command("program").stdout.strip() == "1"
+class Subscription:
+    """Stands in for CUPTI, which takes one subscriber."""
+
+    holder = None
+    listener, reports_blocking = None, True
+
+    def __init__(self):
+        if Subscription.holder:
+            raise cupti.Taken("it gave way to another profiler, which holds CUPTI")
+        Subscription.holder = self
+
+    def close(self):
+        Subscription.holder = None
+
+    def keep_kernels(self, wanted):
+        pass
+
+    def mark_launches(self, since, others):
+        return []
+
+
+@pytest.fixture
+def watching(monkeypatch):
+    """Attaches a listener to a source of its own, and gives that, the noted conditions and the profilers' hooks."""
+
+    def attach():
+        source, conditions, hooks = gpu.GpuCalls(), {}, []
+        monkeypatch.setattr(gpu, "announce_profilers", lambda *pair: hooks.extend(pair))
+        source.attach(SimpleNamespace(wants_kernels=False, note_conditions=conditions.update))
+        return source, conditions, hooks
+
+    monkeypatch.setattr(cupti, "Subscription", Subscription)
+    monkeypatch.setattr(Subscription, "holder", None)
+    monkeypatch.setattr(gpu, "torch_on_gpu", lambda: None)
+    monkeypatch.setattr(warp_cuda, "knows_this_warp", lambda: False)
+    monkeypatch.delenv("TIMING_CUPTI", raising=False)
+    return attach
+
+
+def test_cupti_is_lent_to_a_profiler_and_taken_back(watching):
+    source, conditions, (give_way, take_back) = watching()
+    give_way("torch.profiler")
+    assert Subscription.holder is None and "gave way to torch.profiler" in conditions["unseen"]
+    take_back()
+    assert (source.subscription, conditions["unseen"]) == (Subscription.holder, None)
+    ((since, until),) = source.spells_without_cupti
+    assert since < until < float("inf")
+
+
+def test_cupti_is_taken_back_from_a_profiler_that_the_timer_does_not_know(watching, monkeypatch):
+    monkeypatch.setattr(gpu, "_RETRY_NS", -1)
+    Subscription.holder = "another profiler"
+    source, conditions, _ = watching()
+    source.retry_cupti()
+    assert conditions["source"] == "nothing"
+    Subscription.holder = None
+    source.retry_cupti()
+    assert conditions["source"] == "CUPTI"
+
+
+def test_timing_cupti_0_leaves_cupti_alone(watching, monkeypatch):
+    monkeypatch.setenv("TIMING_CUPTI", "0")
+    _, conditions, _ = watching()
+    assert (Subscription.holder, conditions["why_no_cupti"]) == (None, "TIMING_CUPTI is 0")
+
+
+@pytest.mark.parametrize(
+    ("system", "driver_version", "has_runtime_12", "wanted"),
+    [
+        ("linux", 13000, False, "cu13/lib/libcupti.so.13"),
+        ("linux", 13000, True, "cuda_cupti/lib/libcupti.so.12"),
+        ("linux", 12080, False, "cuda_cupti/lib/libcupti.so.12"),
+        ("win32", 13000, False, "cu13/bin/x86_64/cupti64_2025.3.1.dll"),
+        ("win32", 12080, False, "cuda_cupti/bin/cupti64_2025.2.1.dll"),
+    ],
+)
+def test_the_cupti_that_suits_the_driver_is_loaded(
+    tmp_path, monkeypatch, system, driver_version, has_runtime_12, wanted
+):
+    in_wheels = ["cu13/lib/libcupti.so.13", "cuda_cupti/lib/libcupti.so.12", "cu13/bin/x86_64/cupti64_2025.3.1.dll"]
+    for file in [*in_wheels, "cuda_cupti/bin/cupti64_2025.2.1.dll", *["cuda_runtime/lib/any"] * has_runtime_12]:
+        (tmp_path / file).parent.mkdir(parents=True)
+        (tmp_path / file).touch()
+    wheels = SimpleNamespace(find_spec=lambda name: SimpleNamespace(submodule_search_locations=[tmp_path]))
+    monkeypatch.setattr(cupti_library, "importlib", SimpleNamespace(util=wheels))
+    monkeypatch.setattr(cupti_library, "sys", SimpleNamespace(platform=system, prefix=sys.prefix))
+    monkeypatch.setattr(cupti_library, "ctypes", SimpleNamespace(CDLL=str))
+    monkeypatch.setattr(cupti_library, "_already_loaded", tuple)
+    monkeypatch.setattr(driver, "version", lambda: driver_version)
+    assert cupti_library.load_cupti.__wrapped__() == str(tmp_path / wanted)
+
+
+@pytest.mark.parametrize(
+    ("files", "named"),
+    [
+        (["env/site-packages/trainer/loop.py", "home/model.py", "home/main.py"], "home/model.py"),
+        ([wp.__file__, "<string>", "home/main.py"], "home/main.py"),
+        ([wp.__file__, "env/site-packages/trainer/loop.py", "<frozen runpy>"], "env/site-packages/trainer/loop.py"),
+        ([wp.__file__, "<string>"], "<string>"),
+    ],
+    ids=["a script", "generated code", "an installed program", "python -c"],
+)
+def test_a_call_is_named_by_the_users_line_and_not_a_librarys(monkeypatch, files, named):
+    monkeypatch.setattr(sites, "by_key", {})
+    sites.define(1, [sites.Place(file.replace("/", sites.os.sep), 5) for file in files])
+    assert sites.by_key[1].file == named.replace("/", sites.os.sep)
+
+
+def test_garbage_collections_are_timed_with_no_python_function():
+    times, called = iter(range(10, 10**6, 10)), []
+    gc.disable()
+    clock = GarbageClock(times.__next__)
+    try:
+        sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_filename))
+        gc.collect(0)
+        gc.collect(0)
+    finally:
+        sys.setprofile(None)
+        clock.close()
+        gc.enable()
+    assert clock.take(25, 100) == 10
+    assert not [file for file in called if file.endswith("garbage.py")]

@@ -45,7 +45,18 @@ class _Union(NamedTuple):
 class Statement:
     """`record` is the frame as it goes in the log. The other members are what later frames must know of it."""
 
-    __slots__ = ("_account", "_communicates", "_entries", "_own", "_phases", "_work", "costs", "cpu_edges", "edges", "record")
+    __slots__ = (
+        "_account",
+        "_communicates",
+        "_entries",
+        "_own",
+        "_phases",
+        "_work",
+        "costs",
+        "cpu_edges",
+        "edges",
+        "record",
+    )
 
     def __init__(self, account: Account) -> None:
         frame, history, rare = account.frame, account.history, account.rare

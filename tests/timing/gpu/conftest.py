@@ -1,7 +1,6 @@
 """Fixtures for programs that run in this process on a real GPU, with work of a known length."""
 
 import gc
-import sys
 from types import SimpleNamespace
 
 import pytest
@@ -15,6 +14,7 @@ from timing.analysis.critical_path import critical_path
 from timing.analysis.saturation import diagnose
 from timing.log.reader import read_log
 from timing.report.sections import describe
+from timing.sources import libraries
 
 
 @pytest.fixture
@@ -43,8 +43,13 @@ def card_to_itself(request):
 
 
 @pytest.fixture
-def without_cupti(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupti", None)
+def without_cupti(request, monkeypatch):
+    """Libraries that only other tests have loaded do not count as the program's."""
+    monkeypatch.setenv("TIMING_CUPTI", "0")
+    if not {"torch", "cupy"} & set(request.fixturenames):
+        monkeypatch.setattr(
+            libraries, "sys", SimpleNamespace(modules={"warp._src.context": libraries.warp_internals()})
+        )
 
 
 @pytest.fixture

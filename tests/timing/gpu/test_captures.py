@@ -68,7 +68,7 @@ def test_a_wait_inside_a_torch_capture_is_refused(torch):
 
 
 def test_a_refused_capture_leaves_the_recorder_working(measure):
-    from cuda.bindings import driver
+    driver = pytest.importorskip("cuda.bindings.driver")
 
     def work(_):
         assert driver.cuStreamBeginCapture(0, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)[0]

@@ -32,7 +32,7 @@ def assert_execute(run, true_ms, tolerance, mode, source, paused_ms):
     if (mode, source) != ("async", "adapter"):
         assert run.execute == approx(true_ms, abs=tolerance)
         return
-    # With no gate and no CUPTI, a span begins before the host has launched anything, and `unsure_ms` must say so.
+    # Without CUPTI, a span begins before the host has launched anything, and `unsure_ms` must say so.
     for frame in run.frames[2:]:
         assert frame["execute_ms"] - frame["unsure_ms"] < 1.01 * true_ms and frame["execute_ms"] > 0.99 * true_ms
         # However busy the host is, the excess is no more than it took outside its exchanges and waits.

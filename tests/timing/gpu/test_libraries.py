@@ -40,7 +40,7 @@ def test_a_cupy_stream_and_its_get_are_seen(measure, cupy, mode):
     assert run.frames[-1]["readback_bytes"] == 4 << 20
 
 
-def test_the_programs_own_events_do_not_read_the_gate(measure, torch):
+def test_the_programs_own_events_read_what_they_would_alone(measure, torch):
     pairs = []
 
     def work(_):

@@ -59,7 +59,7 @@ def test_a_flush_makes_the_call_read_from_memory(torch):
     assert flushed.execute_ms > 1.1 * cached.execute_ms
 
 
-def test_an_error_leaves_no_gate_closed():
+def test_an_error_does_not_spoil_the_next_bench():
     with pytest.raises(ZeroDivisionError):
         timing.bench(lambda: (busy(), 1 / 0))
     assert timing.bench(lambda: busy(1), seconds=0.1).execute_ms == close_to(1)

@@ -60,14 +60,14 @@ def test_a_sleep_after_a_read_is_not_execute(measure, request, mode, source):
         request.getfixturevalue("without_cupti")
     word = wp.zeros(1)
     run = measure(lambda _: (busy(1), word.numpy(), time.sleep(0.02), busy(1)), mode=mode)
-    assert run.execute == approx(2, abs=0.03 if mode == "sync" else 0.3)
+    assert run.execute == approx(2, abs=0.03 if source == "CUPTI" else 0.3)
     assert run.submit > 20
 
 
 def test_three_thousand_launches_hold_no_host_gaps(measure):
     run = measure(lambda _: [busy(0) for _ in range(3000)], frames=6)
     assert run.execute < 12
-    assert run.table.total("ungated") == run.table.total("blocked_ms") == 0
+    assert run.table.total("unsure_ms") == run.table.total("blocked_ms") == 0
     assert run.bound == "host"
 
 
@@ -83,7 +83,7 @@ def test_the_cost_of_many_scopes_is_the_timers(measure):
     assert run.execute == approx(8.6, abs=0.4)
     assert (run.bound, run.causes) == ("device", [])
     assert run.summary["overhead"]["median_ms"] > 0.6 * run.other
-    assert "The timer's own cost" in run.text
+    assert "cost of timing" in run.text
 
 
 @both_modes
@@ -102,7 +102,7 @@ def test_polling_an_event_is_waiting(measure, torch, mode):
     assert run.wait > 7
 
 
-def test_polling_pinned_memory_stalls_only_once(measure):
+def test_polling_pinned_memory_does_not_stall(measure):
     source, flag = wp.ones(1), wp.zeros(1, device="cpu", pinned=True)
     seen = flag.numpy()
 
@@ -115,15 +115,14 @@ def test_polling_pinned_memory_stalls_only_once(measure):
 
     run = measure(work)
     assert (run.execute, run.bound) == (near(3), "device")
-    assert run.frames[0]["wall_ms"] < 150
     assert run.table.peak("wall_ms") < 15
 
 
 @both_modes
 def test_a_long_sleep_is_never_execute(measure, mode):
     run = measure(lambda _: (busy(1), time.sleep(0.3), busy(1)), frames=4, mode=mode)
-    assert (run.execute, run.bound) == (approx(2, abs=0.3), "host")
-    assert run.frames[0]["execute_ms"] < (2.1 if mode == "sync" else 70)
+    assert (run.execute, run.bound) == (near(2), "host")
+    assert run.frames[0]["execute_ms"] == near(2)
 
 
 def test_compiling_and_first_launches_are_never_execute(measure, torch, cupy):

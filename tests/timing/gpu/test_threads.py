@@ -1,7 +1,6 @@
 """Threads, signals and finalizers beside a recorder."""
 
 import gc
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -119,24 +118,15 @@ def test_finalizers_that_free_memory_and_streams_may_run_at_any_moment(measure, 
     assert run.table.peak("wall_ms") < 200
 
 
-def test_a_signal_during_a_wait_reaches_the_program(measure, torch):
-    def interrupt(*_):
-        raise TimeoutError
-
+def test_a_signal_during_a_wait_reaches_the_program(measure, alarm, torch):
     def work(frame):
         if frame == 3:
-            with pytest.raises(TimeoutError):
-                signal.setitimer(signal.ITIMER_REAL, 0.02)
+            with pytest.raises(KeyboardInterrupt):
+                alarm(0.02)
                 busy(60)
                 torch.cuda.synchronize()
                 time.sleep(1)
         busy(1)
 
-    if threading.current_thread() is not threading.main_thread():
-        pytest.skip("signals go to the main thread")
-    earlier = signal.signal(signal.SIGALRM, interrupt)
-    try:
-        run = measure(work)
-    finally:
-        signal.signal(signal.SIGALRM, earlier)
+    run = measure(work)
     assert [frame["execute_ms"] for frame in run.frames[3:5]] == [near(61), near(1)]

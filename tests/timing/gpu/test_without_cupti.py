@@ -31,7 +31,7 @@ def test_without_cupti_a_foreign_wait_gets_no_false_verdict(measure, without_cup
 
     run = measure(work)
     assert (run.bound, run.causes) == ("unknown", [])
-    assert "cupti-python is not installed" in run.summary["verdict"]
+    assert "TIMING_CUPTI is 0" in run.summary["verdict"]
 
 
 @pytest.mark.parametrize("source", ["CUPTI", "nothing"])

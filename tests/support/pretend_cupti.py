@@ -1,0 +1,125 @@
+"""Drives the native listener as CUPTI and the driver would, with CUPTI's own record layouts and no GPU."""
+
+import ctypes
+import itertools
+import shutil
+import struct
+from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from time import perf_counter_ns as now
+
+from timing.sources import native
+from timing.sources.driver_calls import rule_for
+
+DRIVER_DOMAIN, RESOURCE_DOMAIN, GRAPH_NODE_CREATED, NOT_READY = 1, 3, 13, 600
+TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 8
+PAGEABLE, PINNED, DEVICE = 1, 2, 3
+COMMAND_BUFFER_FULL = 6 << 16
+GRAPH_RECORDS = 51
+RECORD_SIZE = 216
+STREAM = 7
+_NAME = ctypes.create_string_buffer(b"step")
+
+
+class CallbackData(ctypes.Structure):
+    _fields_ = (
+        ("callbackSite", c_int),
+        *((name, c_void_p) for name in ("functionName", "functionParams", "functionReturnValue", "symbolName")),
+        ("context", c_void_p),
+        ("contextUid", c_uint32),
+        ("correlationData", c_void_p),
+        ("correlationId", c_uint32),
+    )
+
+
+def _record(kind, *fields):
+    """Each field is an offset in CUPTI's struct, a format and a value."""
+    record = bytearray(RECORD_SIZE)
+    for offset, form, value in ((0, "I", kind), *fields):
+        struct.pack_into(form, record, offset, value)
+    return record
+
+
+def kernel(correlation, start, end):
+    times = (16, "Q", start), (24, "Q", end)
+    return _record(10, *times, (48, "I", STREAM), (92, "I", correlation), (104, "P", ctypes.addressof(_NAME)))
+
+
+def copy(correlation, start, end, direction, host_memory, nbytes):
+    kinds = (4, "B", direction), (5, "B", host_memory), (6, "B", DEVICE)
+    times = (16, "Q", start), (24, "Q", end)
+    return _record(1, *kinds, (8, "Q", nbytes), *times, (40, "I", STREAM), (44, "I", correlation))
+
+
+def graph(correlation, start, end):
+    return _record(GRAPH_RECORDS, (4, "I", correlation), (8, "Q", start), (16, "Q", end), (36, "I", STREAM))
+
+
+def overhead(correlation, start, end, cause):
+    return _record(17, (4, "I", cause), (24, "Q", start), (32, "Q", end), (40, "I", correlation))
+
+
+class PretendCupti:
+    """It loads a copy of the listener, so that the process's own is left alone."""
+
+    def __init__(self, folder):
+        path = shutil.copy(native.library_path(), folder)
+        self.listener, self._library = native.Listener(path), ctypes.PyDLL(str(path))
+        self.enabled = set()
+        self._correlations, self._rules = itertools.count(1), {}
+        self._functions = [
+            CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))(self._next_record),
+            CFUNCTYPE(c_int, c_uint32)(lambda flags: 0),
+            CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.add(kind) or 0),
+            CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.discard(kind) or 0),
+        ]
+        addresses = (ctypes.cast(function, c_void_p) for function in self._functions)
+        self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True)))
+        self.listener.is_listening.value = True
+        self.listener.record_whole_graphs(True)
+
+    @staticmethod
+    def _next_record(buffer, size, record):
+        record[0] = record[0] + RECORD_SIZE if record[0] else buffer
+        return record[0] >= buffer + size
+
+    def call(self, name, *arguments, status=0, meanwhile=None):
+        """Make a driver call, and return its correlation."""
+        if name not in self._rules:
+            self._rules[name] = len(self._rules) + 1
+            self.listener.set_rule(self._rules[name], *rule_for(name))
+        words, result, kept = (c_uint64 * 12)(*arguments), c_int(status), c_uint64()
+        places = map(ctypes.addressof, (words, result))
+        data = CallbackData(0, None, *places, None, 1, 1, ctypes.addressof(kept), next(self._correlations))
+        self._library.timing_on_callback(None, DRIVER_DOMAIN, self._rules[name], byref(data))
+        if meanwhile:
+            meanwhile()
+        data.callbackSite = 1
+        self._library.timing_on_callback(None, DRIVER_DOMAIN, self._rules[name], byref(data))
+        return data.correlationId
+
+    def add_graph_node(self):
+        self._library.timing_on_callback(None, RESOURCE_DOMAIN, GRAPH_NODE_CREATED, None)
+
+    def build_graph(self, handle):
+        result = c_uint64(handle)
+        self.call("cuGraphInstantiateWithFlags", ctypes.addressof(result))
+
+    def request_buffer(self):
+        buffer, size, most_records = c_void_p(), c_size_t(), c_size_t()
+        self._library.timing_on_buffer_requested(byref(buffer), byref(size), byref(most_records))
+        assert size.value >= 4 * RECORD_SIZE
+        return buffer
+
+    def complete(self, *records, buffer=None):
+        """Hand over a buffer of up to four records."""
+        buffer, data = buffer or self.request_buffer(), b"".join(records)
+        ctypes.memmove(buffer, data, len(data))
+        self._library.timing_on_buffer_completed(None, 0, buffer, c_size_t(len(data)), c_size_t(len(data)))
+
+    def finished_calls(self, is_last=False):
+        calls, start = [], now()
+        while now() == start:  # A call counts only if it returned before the flush began.
+            pass
+        self.listener.flush(is_last)
+        self.listener.move_calls(calls)
+        return calls

@@ -1,0 +1,179 @@
+"""The native listener, on any machine that it is built for."""
+
+import importlib.util
+import sys
+import threading
+import time
+
+import pretend_cupti as pretend
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from timing.sources import native, sites
+from timing.sources.calls import Kind
+from timing.sources.driver_calls import Special, rule_for
+from timing.sources.native import build
+
+pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVIDIA makes no CUPTI for this platform")
+
+
+@pytest.fixture
+def cupti(tmp_path, monkeypatch):
+    monkeypatch.setattr(sites, "by_key", {})
+    return pretend.PretendCupti(tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", build.TARGETS)
+def test_each_committed_library_is_what_its_source_builds(need, tmp_path, name):
+    need(importlib.util.find_spec("ziglang"), "needs the extra `dev`")
+    assert build.build(name, tmp_path).read_bytes() == (build.HERE / name).read_bytes()
+
+
+def test_a_launch_gets_its_work_on_pythons_own_clock(cupti):
+    before = time.perf_counter_ns()
+    launch = cupti.call("cuLaunchKernel")
+    after = time.perf_counter_ns()
+    cupti.complete(pretend.kernel(launch, 1000, 3000))
+    (call,) = cupti.finished_calls()
+    assert (call.kind, call.thread, call.stream) == (Kind.LAUNCH, threading.get_ident(), pretend.STREAM)
+    assert (call.work_start, call.work_end) == (1000, 3000)
+    assert before <= call.start <= call.end <= after
+
+
+def test_records_in_any_order_reach_their_own_calls(cupti):
+    @given(st.permutations(range(12)))
+    def check(order):
+        launches = [cupti.call("cuLaunchKernel") for _ in order]
+        for first in range(0, 12, 3):
+            cupti.complete(*(pretend.kernel(launches[i], 100 + i, 200 + i) for i in order[first : first + 3]))
+        assert [call.work_start for call in cupti.finished_calls()] == list(range(100, 112))
+
+    check()
+
+
+def test_a_call_is_held_back_while_its_record_may_still_come(cupti):
+    buffer = cupti.request_buffer()
+    launch = cupti.call("cuLaunchKernel")
+    returned = time.perf_counter_ns()
+    cupti.call("cuCtxSynchronize")
+    assert cupti.finished_calls() == []
+    assert cupti.listener.complete_until.value < returned
+    cupti.complete(pretend.kernel(launch, 1000, 3000), buffer=buffer)
+    assert [call.kind for call in cupti.finished_calls()] == [Kind.LAUNCH, Kind.WAIT]
+    assert cupti.listener.complete_until.value > returned
+
+
+def test_work_with_no_time_is_lost_and_is_not_short(cupti):
+    unfinished, _ = cupti.call("cuLaunchKernel"), cupti.call("cuLaunchKernel")
+    cupti.complete(pretend.kernel(unfinished, 1000, 0))
+    assert [call.kind for call in cupti.finished_calls(is_last=True)] == [Kind.LOST] * 2
+    assert cupti.listener.lost_records.value == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "direction", "memory", "kind"),
+    [
+        ("cuMemcpyAsync", pretend.TO_DEVICE, pretend.PAGEABLE, Kind.UPLOAD),
+        ("cuMemcpyAsync", pretend.TO_DEVICE, pretend.PINNED, Kind.QUEUED_UPLOAD),
+        ("cuMemcpyDtoHAsync_v2", pretend.TO_HOST, pretend.PAGEABLE, Kind.READBACK),
+        ("cuMemcpyDtoHAsync_v2_ptsz", pretend.TO_HOST, pretend.PINNED, Kind.QUEUED_READBACK),
+        ("cuMemcpyDtoH_v2", pretend.TO_HOST, pretend.PINNED, Kind.READBACK),
+        ("cuMemcpyAsync", pretend.WITHIN_DEVICE, pretend.DEVICE, Kind.LAUNCH),
+    ],
+)
+def test_a_copy_is_known_by_its_record(cupti, name, direction, memory, kind):
+    cupti.complete(pretend.copy(cupti.call(name, 1, 2, 4096), 1000, 3000, direction, memory, 4096))
+    assert [(call.kind, call.nbytes) for call in cupti.finished_calls()] == [(kind, 4096)]
+
+
+def test_a_full_queue_is_booked_to_the_call_that_met_it(cupti):
+    launch = cupti.call("cuLaunchKernel")
+    cupti.complete(pretend.overhead(launch, 10, 510, pretend.COMMAND_BUFFER_FULL), pretend.kernel(launch, 1000, 3000))
+    assert [(call.blocked, call.work_end) for call in cupti.finished_calls()] == [(500, 3000)]
+
+
+def test_what_runs_nothing_is_not_heard(cupti):
+    cupti.call("cuLaunchKernel", meanwhile=cupti.add_graph_node)
+    cupti.call("cuLaunchKernel", status=1)
+    cupti.call("cuMemcpyAsync", 1, 2, 0)
+    cupti.call("cuEventQuery", status=pretend.NOT_READY)
+    assert cupti.finished_calls() == []
+
+
+def test_a_loop_of_queries_is_one_wait(cupti):
+    for status in [pretend.NOT_READY] * 200 + [0]:
+        cupti.call("cuStreamQuery", status=status)
+    calls = cupti.finished_calls()
+    assert {call.kind for call in calls} == {Kind.POLL}
+    assert len(calls) < 50  # A busy machine can pause the loop, and so divide it.
+
+
+def test_a_wait_is_named_by_the_line_that_made_it_on_any_thread(cupti, tmp_path):
+    script = tmp_path / "größe 模型.py"
+    code = compile("def wait():\n    cupti.call('cuCtxSynchronize')\n", str(script), "exec")
+    exec(code, names := {"cupti": cupti})
+    thread = threading.Thread(target=names["wait"])
+    thread.start()
+    thread.join()
+    (call,) = cupti.finished_calls()
+    assert (call.kind, call.thread) == (Kind.WAIT, thread.ident)
+    assert sites.by_key[call.site].users_places[1][:2] == (str(script), 2)
+
+
+def test_no_python_runs_in_a_callback(cupti):
+    called = []
+    cupti.call("cuCtxSynchronize")
+    sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
+    cupti.call("cuCtxSynchronize")
+    sys.setprofile(None)
+    assert called == ["call"]
+
+
+def test_graphs_are_recorded_whole_until_one_from_before_is_launched(cupti):
+    """CUPTI would crash on that one."""
+    cupti.build_graph(11)
+    cupti.complete(pretend.graph(cupti.call("cuGraphLaunch", 11), 1000, 9000))
+    assert pretend.GRAPH_RECORDS in cupti.enabled
+    while_launching = []
+    older = cupti.call("cuGraphLaunch", 22, meanwhile=lambda: while_launching.extend(cupti.enabled))
+    assert pretend.GRAPH_RECORDS not in while_launching
+    cupti.complete(pretend.kernel(older, 9000, 9500), pretend.kernel(older, 9600, 9900))
+    graphs = [call for call in cupti.finished_calls() if call.kind == Kind.GRAPH]
+    assert [(call.work_start, call.work_end) for call in graphs] == [(1000, 9000), (9000, 9900)]
+
+
+def test_kernels_are_kept_by_name_only_when_wanted(cupti):
+    cupti.complete(pretend.kernel(cupti.call("cuLaunchKernel"), 1000, 3000))
+    cupti.listener.keeps_kernels.value = True
+    cupti.complete(pretend.kernel(2, 4000, 5000), pretend.copy(3, 6000, 6500, pretend.TO_HOST, pretend.PINNED, 64))
+    assert cupti.listener.take_kernels() == [
+        ("step", pretend.STREAM, 4000, 5000, None),
+        ("copy, device to host", pretend.STREAM, 6000, 6500, 64),
+    ]
+
+
+def test_only_the_streams_of_the_wanted_threads_are_waited_for(cupti):
+    since, nobody = time.perf_counter_ns(), bytes(8)
+    for stream in (0x100, 0x200, 0x100):
+        cupti.call("cuLaunchKernel", 0, 0, 0, 0, 0, stream)
+    assert cupti.listener.count_streams(since, nobody) == 2
+    assert cupti.listener.count_streams(since, threading.get_ident().to_bytes(8, "little") + nobody) == 0
+    assert cupti.listener.count_streams(time.perf_counter_ns() + 1, nobody) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("cuLaunchKernelEx_ptsz", Kind.LAUNCH),
+        ("cuMemsetD8Async", Kind.LAUNCH),
+        ("cuMemcpyHtoD_v2_ptds", Special.BLOCKING_COPY),
+        ("cuMemAllocFromPoolAsync", Kind.ALLOCATE),
+        ("cuCtxSynchronize_v2", Kind.WAIT),
+        ("cuCtxGetCurrent", None),
+    ],
+)
+def test_the_drivers_calls_have_rules(name, kind):
+    rule = rule_for(name)
+    assert (rule and rule.kind) == kind
