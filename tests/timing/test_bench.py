@@ -32,7 +32,12 @@ class Card(VirtualGpu):
 def on_card(work, setup=None, flush=None, seconds=1.0, unseen=None):
     card = Card(unseen=unseen)
     job = Job(lambda: work(card), setup and (lambda: setup(card)), seconds)
-    head_start = SimpleNamespace(event_cost_ms=0.002, doubt_ms=0.001, give=lambda ms: card.foreign_launch(2 * ms + 1))
+
+    def give(host_ms):
+        card.foreign_launch(2 * host_ms + 1)
+        return 2 * host_ms + 1
+
+    head_start = SimpleNamespace(event_cost_ms=0.002, doubt_ms=0.001, give=give)
     return bench_on_device(job, card, None, flush and (lambda: flush(card)), lambda: head_start)
 
 
@@ -94,6 +99,13 @@ def test_work_that_no_source_hears_is_still_timed():
     result = on_card(lambda card: card.foreign_launch(2), unseen=WARP_ONLY)
     assert result.execute_ms == approx(2, abs=1e-5)
     assert result.execute_interval_ms == approx((1.999, 2.001))
+    assert not result.synchronizes
+
+
+def test_a_wait_that_no_source_hears_is_still_named():
+    result = on_card(lambda card: (card.foreign_launch(2), card.foreign_synchronize()), unseen=WARP_ONLY)
+    assert result.synchronizes and "that wait is part of submit" in str(result)
+    assert (result.execute_ms, result.submit_ms) == approx((2, 2), abs=0.01)
 
 
 def test_a_call_that_launches_only_now_and_then_is_named():

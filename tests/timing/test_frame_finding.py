@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 from virtual import records
 
+from timing.analysis.spikes import spikes
 from timing.log.reader import read_log
 
 START = """
@@ -303,3 +304,53 @@ def test_a_program_with_a_recorder_of_its_own_keeps_its_log(timed, tmp_path):
                 with recorder.frame(): work()
     """)
     assert [frame["execute_ms"] > 0 for frame in records(tmp_path / "own.jsonl")] == [True] * 4
+
+
+def test_a_servers_pauses_are_idle_and_its_slow_requests_are_the_spikes(timed, tmp_path):
+    program = """
+        def infer(is_slow):
+            work(30_000 if is_slow else 300)
+            return values.numpy()
+        for index in range(30):
+            time.sleep(0.3 if index in (10, 20) else 0.01)
+            infer(index in (10, 20))
+    """
+    run = timed(program, "--frame", "program:infer")
+    _, largest = spikes(read_log(tmp_path / "run.jsonl"))
+    assert {(spike.frame, spike.phase, spike.idle_before_ms >= 300) for spike in largest[:2]} == {
+        (10, "execute", True),
+        (20, "execute", True),
+    }
+    assert min(frame["idle_ms"] for frame in run.frames[1:]) >= 10
+    assert "graph" not in run.summary["verdict"]
+
+
+@pytest.mark.parametrize("rare", ["if index % 5 == 0: log()", "index % 5 or log()"])
+def test_the_read_in_every_pass_ends_the_frames_and_each_read_has_its_line(timed, tmp_path, rare):
+    program = f"""
+        def has_converged():
+            return values.numpy()[0] > 9
+        def log():
+            print(values.numpy().mean())
+        for index in range(30):
+            work()
+            has_converged()
+            work()
+            {rare}
+    """
+    run = timed(program)
+    lines = (tmp_path / "program.py").read_text().splitlines()
+    assert len(run.frames) == 30
+    assert {lines[row["line"] - 1].strip(): row["calls"] for row in run.summary["waits"]} == {
+        "return values.numpy()[0] > 9": 30,
+        "print(values.numpy().mean())": 6,
+    }
+
+
+def test_a_function_is_timed_in_a_program_that_never_loads_warp(command, tmp_path):
+    (tmp_path / "plain.py").write_text(
+        "import sys, time\ndef infer(): time.sleep(0.005)\nfor _ in range(20): infer()\nprint('warp' in sys.modules)"
+    )
+    done = command("timing", "run", "--log", "run.jsonl", "--frame", "plain:infer", "plain.py")
+    assert done.stdout.strip() == "False"
+    assert [frame["wall_ms"] >= 5 for frame in records(tmp_path / "run.jsonl")] == [True] * 20

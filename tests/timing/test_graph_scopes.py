@@ -62,6 +62,24 @@ def test_short_replays_back_to_back_keep_their_frames_though_the_clocks_disagree
     assert [times(frame) for frame in records(log)] == [[("first", 0.004), ("second", 0.008)]] * 200
 
 
+def test_a_replay_whose_events_hold_idle_time_does_not_take_the_next_ones_first_scope(log):
+    class TimedByEvents(VirtualGpu):
+        clock_slack = 30_000
+
+        def gather(self, ready, until, is_urgent):
+            complete_until = super().gather(ready, until, is_urgent)
+            if ready and not records(log):
+                ready[0] = ready[0]._replace(work_start=ready[0].work_start - 80_000, unsure=80_000)
+            return complete_until
+
+    with recording(log, TimedByEvents(), mode="async") as (recorder, clock):
+        graph = capture(recorder, clock, short=0.02, long=2)
+        for _ in range(5):
+            with recorder.frame(), recorder.submit():
+                clock.replay(graph)
+    assert [times(frame) for frame in records(log)] == [[("short", 0.02), ("long", 2)]] * 5
+
+
 def test_nested_scopes_have_their_depth_and_place(log):
     with recording(log) as (recorder, clock):
         with clock.capture() as graph, recorder.scope("outer"):

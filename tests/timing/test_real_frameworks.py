@@ -10,6 +10,8 @@ from pytest import approx
 from virtual import records
 
 import timing
+from timing.analysis.critical_path import critical_path
+from timing.log.reader import read_log
 
 pytestmark = pytest.mark.gpu(shared=False)
 
@@ -49,6 +51,7 @@ def timed(command, tmp_path):
             text=" ".join(done.stderr.split()),
             frames=records(tmp_path / "run.jsonl"),
             summary=log.summary,
+            path=critical_path(read_log(tmp_path / "run.jsonl")).steps,
             execute=log.summary["phases"]["execute"]["median_ms"],
             waits={lines[row["line"] - 1].strip(): row for row in log.waits if row["file"]},
         )
@@ -135,16 +138,18 @@ def test_a_cupy_loop(timed):
 def test_a_jax_loop(timed, monkeypatch, wait):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     program = f"""
-        matrix, found = jax.numpy.ones((8192, 8192)), []
+        matrix = jax.numpy.ones((8192, 8192))
         step = jax.jit(lambda a: (a @ a @ a).sum())
         for _ in range(30):
-            start = time.perf_counter()
             {wait}
-            found.append(1e3 * (time.perf_counter() - start))
+        start = time.perf_counter()
+        jax.block_until_ready([step(matrix) for _ in range(10)])
+        found = 1e3 * (time.perf_counter() - start) / 10
     """
     run = timed("jax", program)
     assert (len(run.frames), run.summary["bound"]) == (30, "device")
-    assert 0.85 * sorted(run.found)[15] < run.execute < sorted(run.found)[15]
+    assert run.execute == approx(run.found, rel=0.1)  # The card's clock varies under such a load.
+    assert run.path[0].side == "device"
     assert run.waits[wait]["calls"] == 30
     assert run.waits[wait]["total_ms"] > 25 * run.execute
 

@@ -86,9 +86,11 @@ class _Walk:
 
     def _awaited(self, start: float, end: float) -> int | None:
         """The last device work to finish during a wait. If there is none, the clocks may have drifted apart."""
-        index = bisect_right(self._device_ends, end + _SLACK_MS) - 1
-        if index >= 0 and self._device_ends[index] > start:
-            return index
+        index = earlier = bisect_right(self._device_ends, end + _SLACK_MS) - 1
+        while earlier >= 0 and self._device_ends[earlier] > start:
+            if self.device[earlier].submitted < end:  # Another thread may have launched it just after the wait.
+                return earlier
+            earlier -= 1
         late = self.device[index + 1 : index + 2]
         return index + 1 if late and late[0].end < end + _DRIFT_MS and late[0].submitted < end else None
 

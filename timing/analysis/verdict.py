@@ -129,7 +129,8 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     if _device_bounds(run, shares, shares.execute):
         return _unknown(
             f"the device kept up with the host, so up to {shares.unsure / shares.execute:.0%} of execute "
-            f"may be the device waiting for its next launch, and not working"
+            "may be the device waiting for its next launch, and not working"
+            + (f"; the timer could not see {conditions['unseen']}" if conditions.get("unseen") else "")
         )
     # The timer cannot book all its cost: CUPTI slows each launch a little, and the timer pushes the program's code
     # out of the caches. Allow as much again as it did book.

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from timing.attach.loops import nesting_of
-from timing.log.records import Record
+from timing.log.records import CALL_NAMES, Record
 from timing.log.stretches.names import OUTSIDE, REAL_COMPILE_MS, without_numbers
 from timing.recording.frames import Frame, Scope
 from timing.recording.lines import line_of
@@ -209,7 +209,9 @@ def _stretch_of(thread: _Thread, end: int, wait_start: int) -> Frame:
         root.end = max(root.start, min(wait_start, last.end + _MARGIN_NS))
     scopes = [root]
     for call in thread.own_waits:
-        scopes.append(Scope("synchronize", "wait", root, 1, max(start, call.start), call.end, root, site=call.site))
+        scopes.append(
+            Scope(CALL_NAMES["wait"], "wait", root, 1, max(start, call.start), call.end, root, site=call.site)
+        )
     if wait_start < end:
         scopes.append(Scope(root.name, "wait", None, 0, wait_start, end))
     is_quiet = not (first or thread.facts or len(scopes) > 1)

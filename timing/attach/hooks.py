@@ -86,6 +86,7 @@ class Hooks:
             if timers is None or opened is None or timers is not self._timers():  # A fork or the end came in between.
                 return original(timer, *exception)
             try:
+                timers.close_bracket()
                 with timers.in_timers_code():
                     return original(timer, *exception)
             finally:

@@ -93,6 +93,10 @@ class Timers:
         finally:
             self._observer.marks.append(Mark(now(), get_ident(), Action.LEAVES_TIMERS_CODE))
 
+    def close_bracket(self) -> None:
+        """A timer is about to stop. If it waits for the device, the host's waking must not pass for work."""
+        self._thread.brackets.close()
+
     def after_graph(self) -> None:
         """Warp has launched a graph, which sync mode waits for unless it is inside a frame."""
         thread = self._thread

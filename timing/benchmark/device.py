@@ -22,6 +22,7 @@ from timing.sources.gpu import gpu_calls
 from timing.support.units import MS, duration, size
 
 _SETTINGS = {"mode": "sync", "max_in_flight": None, "first_frame": 0, "warmup": 0, "kernels": False}
+_PROBES = 3
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ class HeadStart(Protocol):
     doubt_ms: float
     """How far that figure may be off."""
 
-    def give(self, host_ms: float) -> None:
-        """Call this just before a call that takes the host that long."""
+    def give(self, host_ms: float) -> float:
+        """Call this just before a call that takes the host that long. Returns the head start's length [ms]."""
 
 
 @dataclass(frozen=True)
@@ -66,18 +67,26 @@ class _WatchedCalls:
         self.run = self._session.run
         self.head_start: HeadStart | None = None
         self.has_late_launches = False
-        self._host_ms = 0.0
+        self.waits_unheard = False
+        """Whether the call waits for the device through a library that no source hears."""
+        self._host_ms = self._head_start_ms = 0.0
 
     def sample_and_close(self, make_head_start: Callable[[], HeadStart]) -> list[_Sample]:
         now = self._device.now
         try:
             self._device.drain()
             if self._take().frame["unsure_ms"]:  # Only events have that.
+                second = self._take().frame  # The first call may have compiled.
+                self._host_ms = second["submit_ms"] + second["overhead_ms"]
                 self.head_start = make_head_start()
+                self.waits_unheard = all(self._is_delayed_by_head_start() for _ in range(_PROBES))
             warm_up(self._take, now, has_begun=True)
             return take_samples(self._take, lambda sample: sample.execute_ms, now, self._job.seconds / 2)
         finally:
             self._session.close(sys.exception())
+
+    def _is_delayed_by_head_start(self) -> bool:
+        return self._take().frame["submit_ms"] > self._host_ms + self._head_start_ms / 2
 
     def _count_waits(self) -> int:
         return sum(row["calls"] for row in self.run.lines["waits"].values())
@@ -91,7 +100,7 @@ class _WatchedCalls:
 
     def _call(self) -> None:
         if self.head_start:
-            self.head_start.give(self._host_ms)
+            self._head_start_ms = self.head_start.give(self._host_ms)
         with ScopeContext(self._slot, "call", "submit", None, self._stream):
             self._job.fn()
 
@@ -103,7 +112,6 @@ class _WatchedCalls:
         frame = self._frame_around(self._call)
         self._device.drain()
         self.has_late_launches |= bool(frame["untimed_launches"])
-        self._host_ms = frame["submit_ms"] + frame["overhead_ms"]
         # Events around each of Warp's launches lie inside the bracket around the whole call, if there is one.
         pairs = 1 if self._device.must_bracket and gpu_calls.misses_work else frame["launches"]
         cost = self.head_start.event_cost_ms * pairs if self.head_start else 0.0
@@ -132,13 +140,15 @@ def _conditions(run: Run) -> list[str]:
     return list(doubtful_conditions(run, with_unseen=bool(run.last("conditions").get("other_gpu_libraries"))))
 
 
-def _warnings(samples: list[_Sample], has_late_launches: bool) -> Iterator[str]:
+def _warnings(samples: list[_Sample], watched: _WatchedCalls) -> Iterator[str]:
     def mean(key: str) -> float:
         return fmean(sample.frame.get(key, 0) for sample in samples)
 
     if waiting := sum(sample.waits > 0 for sample in samples):
         often = "" if waiting == len(samples) else f" in {waiting:,} of {len(samples):,} calls"
         yield f"It synchronizes{often}: the host waits {duration(mean('hidden_sync_ms'))}, which is not in submit."
+    if watched.waits_unheard:
+        yield "It synchronizes, and without CUPTI that wait is part of submit."
     for phase, where in (("readback", "host"), ("upload", "device")):
         if nbytes := mean(f"{phase}_bytes"):
             yield f"It also copies {size(nbytes)} to the {where}, in {duration(mean(f'{phase}_ms'))}."
@@ -153,7 +163,7 @@ def _warnings(samples: list[_Sample], has_late_launches: bool) -> Iterator[str]:
         yield f"Up to {duration(mean('unsure_ms'))} of execute may be the device waiting for the host."
     if mean("unseen"):
         yield "Some of its work was not seen, and is missing from execute."
-    if has_late_launches:
+    if watched.has_late_launches:
         yield "Work was launched after it had returned, and is missing from execute."
 
 
@@ -181,6 +191,6 @@ def bench_on_device(
         samples=[{"execute_ms": ran, "submit_ms": took} for ran, took in zip(execute_times, submit_times, strict=True)],
         device=watched.run.header["device_name"],
         flushed=flush is not None,
-        synchronizes=any(sample.waits for sample in samples),
-        warnings=(*_warnings(samples, watched.has_late_launches), *_conditions(watched.run)),
+        synchronizes=watched.waits_unheard or any(sample.waits for sample in samples),
+        warnings=(*_warnings(samples, watched), *_conditions(watched.run)),
     )

@@ -48,8 +48,10 @@ class SpinningHeadStart:
         with driver.in_context(self._context):
             driver.launch_one_thread(kernel, self._stream, round(ms * MS))
 
-    def give(self, host_ms: float) -> None:
-        self._spin(min(_SHORTEST_MS + 2 * host_ms, _LONGEST_MS))
+    def give(self, host_ms: float) -> float:
+        length = min(_SHORTEST_MS + 2 * host_ms, _LONGEST_MS)
+        self._spin(length)
+        return length
 
     def _pair_ms(self, around_kernel: bool) -> float:
         pool = pool_of(self._context)

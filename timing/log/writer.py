@@ -65,18 +65,19 @@ class LogWriter:
             self._file = self._path.open("wb", buffering=0)
         except OSError as error:
             raise LogWriteError(self._path, error) from None
-        self._lines: list[bytes] = []
+        self.lines: list[bytes] = []
+        """Those that have not reached the file."""
         self._is_open = True
 
     def write(self, line: bytes) -> None:
-        self._lines.append(line)
+        self.lines.append(line)
 
     def flush(self) -> None:
-        if not self._lines:
+        if not self.lines:
             return
-        text = b"".join(self._lines)
+        text = b"".join(self.lines)
         try:
-            del self._lines[:]  # Python handles no signal from here until the file has the text.
+            del self.lines[:]  # Python handles no signal from here until the file has the text.
             written = self._file.write(text) if self._is_open else len(text)
             while written < len(text):
                 written += self._file.write(text[written:])

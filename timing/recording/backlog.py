@@ -40,6 +40,7 @@ class Backlog(Books):
         self.garbage = GarbageClock(device.now)
         self._calls_before_compacting = _MOST_KEPT_CALLS
         self._since_last_frame: Record = {}
+        self._unwritten: deque[Record] = deque()
         self._finish_times: deque[int] = deque()
         """When the device finished each of the latest frames."""
 
@@ -76,6 +77,7 @@ class Backlog(Books):
 
     def _write_until(self, time: int, most_frames: int) -> None:
         frames = self._timeline.finished
+        self._write_unwritten()
         if any_scope_was_captured():
             self.replays.read(self.calls[: self.count_until(time)])
         while most_frames and frames and frames[0].end <= time:
@@ -90,8 +92,6 @@ class Backlog(Books):
             self.replays.add_to(record, account)
         if self._device.was_blind(frame.start, frame.end) or frame.end > self.complete_until:
             record["unseen"] = 1
-        # Nothing has changed so far. An interrupt from here on can lose this one frame, but cannot write it twice.
-        del self._timeline.finished[0], self.calls[:count]
         if self.garbage.has_any:
             record["gc_ms"] = self.garbage.take(frame.start, frame.end) / MS
         if frame.kind == "aside" or self._since_last_frame:
@@ -99,13 +99,22 @@ class Backlog(Books):
         finish_times = self._finish_times
         while finish_times and finish_times[0] <= frame.end:
             finish_times.popleft()
-        if finished_at > frame.end + self._device.clock_slack:
-            finish_times.append(finished_at)
-            record["in_flight"] = len(finish_times)
-        self._write(record)
+        # Python handles no signal until the record is in `_unwritten`, so an interrupt cannot lose or repeat a frame.
+        is_in_flight = finished_at > frame.end + self._device.clock_slack
+        if is_in_flight:
+            finish_times += (finished_at,)
+        del self._timeline.finished[0], self.calls[:count]
+        self._unwritten += (record,)
+        record["in_flight"] = len(finish_times) if is_in_flight else 0
         self.enter(statement, finished_at)
+        self._write_unwritten()
         for scope in frame.scopes:  # A submit scope is its own owner, and such cycles set off the garbage collector.
             scope.owner = None
+
+    def _write_unwritten(self) -> None:
+        while self._unwritten:
+            self._write(self._unwritten[0])
+            del self._unwritten[0]
 
     def _carry_over(self, frame: Frame, record: Record) -> None:
         """What happened between two frames goes in the second one's record, even if an aside came after it."""

@@ -22,6 +22,7 @@ class Journal:
     def __init__(self, header: Record, *logs: str | os.PathLike[str] | None) -> None:
         self.run = Run(header)
         self._label = {"emulated": True} if self.run.emulated else None
+        self._latest_frame: Record | None = None
         self._writers = [LogWriter(log) for log in logs if log is not None]
         for writer in self._writers:
             writer.write(encode(header))
@@ -29,12 +30,15 @@ class Journal:
         self.raise_failure()
 
     def add_unflushed(self, record: Record) -> None:
-        """The record reaches the file at the next `add`."""
+        """The record reaches the file at the next `add`. A frame that is given again after an interrupt is written once."""
+        if record is self._latest_frame:
+            return
         if self._label:
             record.update(self._label)
         line = encode(record)
+        self._latest_frame = record if "frame" in record else self._latest_frame
         for writer in self._writers:
-            writer.write(line)
+            writer.lines += (line,)  # Unlike a call, this gives Python no chance to handle a signal.
         self.run.add(record, line)
 
     def add(self, *records: Record) -> None:

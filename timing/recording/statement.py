@@ -3,7 +3,7 @@
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from timing.log.records import Record
+from timing.log.records import CALL_NAMES, Record
 from timing.recording.account import Account, Booking, Rare
 from timing.recording.folding import folded
 from timing.recording.frames import Scope
@@ -14,7 +14,6 @@ from timing.support.overlap import Interval, covered, covered_by_both, merged
 from timing.support.units import MS
 
 OUTSIDE_SCOPES = "outside scopes"
-_NAMES = {"wait": "synchronize", "readback": "copy to host", "upload": "copy to device", "allocate": "allocate"}
 _MOST_UNFOLDED = 48  # This counts the scopes and spans of a frame that communicates.
 _SHORTEST_LISTED_ALLOCATION_NS = 50_000
 _NO_TIME = dict.fromkeys(("submit", "execute", "wait", "readback", "upload", "render", "communicate", "other"), 0)
@@ -181,7 +180,7 @@ class Statement:
         else:
             self._phases[stall.phase] += length
         entry = self._add_instant(
-            _NAMES[stall.phase], "other" if is_allocation else stall.phase, booking.parent, stall.start
+            CALL_NAMES[stall.phase], "other" if is_allocation else stall.phase, booking.parent, stall.start
         )
         entry["host_ms"] = length / MS
         if booking.is_hidden:

@@ -10,8 +10,9 @@ from timing.analysis.lines import UNKNOWN_LINE, line_label, lines_of
 from timing.analysis.scopes import NamedScope, named_scopes
 from timing.analysis.spikes import spikes
 from timing.analysis.summary import kernel_rows
-from timing.log.records import Record, all_scopes
+from timing.log.records import CALL_NAMES, Record, all_scopes
 from timing.log.run import DETAILED_FRAMES, Run
+from timing.log.stretches.names import OUTSIDE
 from timing.report.blocks import Block, Note, Table
 from timing.support.units import counted, duration, number, size
 
@@ -100,7 +101,8 @@ def scope_table(run: Run) -> Iterator[Block]:
         rows = [[*row, _optional(scope.timer_ms)] for row, scope in zip(rows, scopes, strict=True)]
         if run.queued:
             footnotes.append("A wp.ScopedTimer that does not synchronize reads the host's time; the work's is execute.")
-    if rows:
+    # A program with no timers has only scopes that repeat its phases.
+    if any(scope.name not in (OUTSIDE, *CALL_NAMES.values()) for scope in scopes):
         yield Table(labelled(run, "Scopes, ms a call"), columns, rows, 2, footnotes)
 
 

@@ -16,8 +16,10 @@ def shortened(text: str, most: int = 1500) -> str:
 
 def number(value: float) -> str:
     """About three significant digits, with no exponent."""
-    if value == 0 or not math.isfinite(value):
+    if not math.isfinite(value):
         return f"{value:.0f}"
+    if round(value, 4) == 0:
+        return "0"
     return f"{value:,.{min(4, max(0, 2 - math.floor(math.log10(abs(value)))))}f}"
 
 

@@ -37,6 +37,7 @@ def replay(recorder, launch, frames=20):
 
 
 def assert_lengths(log, frames=20, **tolerance):
+    assert [len(frame["graph_scopes"]) for frame in records(log)] == [len(LENGTHS)] * frames
     readings = [{scope["name"]: scope["execute_ms"] for scope in frame["graph_scopes"]} for frame in records(log)]
     assert readings == [approx(LENGTHS, **(tolerance or {"abs": 0.005}))] * frames
 

@@ -45,12 +45,13 @@ def test_the_programs_own_events_read_what_they_would_alone(measure, torch):
 
     def work(_):
         pairs.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
+        torch_busy(1)  # Behind this, the events have no launch latency between them.
         pairs[-1][0].record()
         torch_busy(2)
         pairs[-1][1].record()
         time.sleep(0.01)
 
-    assert measure(work).execute == near(2)
+    assert measure(work).execute == near(3)
     assert [start.elapsed_time(end) for start, end in pairs[2:]] == approx([2] * 10, abs=0.1)
 
 

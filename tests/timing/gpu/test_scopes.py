@@ -80,7 +80,7 @@ def test_the_cost_of_many_scopes_is_the_timers(measure):
                 launch.launch()
 
     run = measure(body=body)
-    assert run.execute == approx(8.6, abs=0.4)
+    assert run.execute == near(200 * 0.0406)
     assert (run.bound, run.causes) == ("device", [])
     assert run.summary["overhead"]["median_ms"] > 0.6 * run.other
     assert "cost of timing" in run.text

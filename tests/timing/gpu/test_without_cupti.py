@@ -40,5 +40,7 @@ def test_the_clocks_work_on_an_unknown_warp(measure, request, monkeypatch, sourc
         request.getfixturevalue("without_cupti")
     monkeypatch.setattr(wp, "__version__", "3.0.0")
     run = measure(lambda _: busy(2))
-    assert (run.execute, run.bound) == (near(2), "device")
+    assert run.bound == "device"
+    for frame in run.frames[2:]:  # Events also hold the launch's latency, which must be owned up to.
+        assert frame["execute_ms"] - frame["unsure_ms"] - 0.01 < 2 < frame["execute_ms"] < 2.3
     assert ("does not know Warp 3.0.0" in run.text) == (source == "nothing")

@@ -37,6 +37,8 @@ class _RingRuns:
         self._runs: list[_StampedRun] = []
         self._offset: int | None = None
         self._aligned_at = self._whole_since = 0
+        self._latest: list[_StampedRun] = []
+        """The runs of the last launch that had any."""
 
     def read(self, now: int) -> bool:
         """Take the new stamps. Returns whether some were overwritten unread."""
@@ -76,6 +78,8 @@ class _RingRuns:
         index = first
         while index < len(self._runs) and (run := self._runs[index]).start <= latest:
             fits = run.end <= min(latest, self._runs[first].start + end - start + (_TICK_NS if slack else 0))
+            if launch.unsure and run.start + run.end > 2 * (end - self._offset):
+                fits = fits and not self._begins_next_replay(run, taken, start - self._offset - slack)
             (taken if fits else left).append(run)
             index += 1
         self._runs[first:index] = left
@@ -85,9 +89,15 @@ class _RingRuns:
             last_end = max(run.end for run in taken)
             self._offset = max(min(self._offset, end - last_end), start - taken[0].start)
             self._aligned_at = start
+        self._latest = taken
         for run in taken:
             run.label.has_time = True
         return [ScopeRun(run.label.path, run.start + self._offset, run.end - run.start) for run in taken]
+
+    def _begins_next_replay(self, run: _StampedRun, taken: list[_StampedRun], since: int) -> bool:
+        """Events can hold idle time, so the next replay's first run may fit too. Its scope has then run just once."""
+        earlier = taken or [other for other in self._latest if other.start >= since]  # A bracket holds other launches.
+        return sum(other.label is run.label for other in earlier) == 1
 
     def forget_until(self, time: int) -> None:
         """No launch that is still to come began before this."""

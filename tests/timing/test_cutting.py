@@ -1,0 +1,113 @@
+"""How `timing run` cuts a GPU program's calls into stretches, and when its sync mode waits. The calls are made up."""
+
+import textwrap
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from timing.attach import timers
+from timing.attach.cutter import Cutter
+from timing.attach.loops import nesting_of
+from timing.recording.books import compacted
+from timing.sources import sites
+from timing.sources.calls import Call, Kind
+
+MAIN, AUTOGRAD = 1, 2
+
+
+@pytest.fixture
+def stretches_of(monkeypatch):
+    """Takes each call's kind, line and thread. Gives the number of launches in each stretch that a read ends."""
+
+    def cut(*steps):
+        stretches = []
+        cutter = Cutter(MAIN, 0, lambda stretch, calls: stretches.append((stretch, calls)))
+        for index, (kind, line, thread) in enumerate(steps, 1):
+            if line:
+                sites.define(line, [sites.Place("program.py", line)])
+            start, work = 1000 * index, kind in (Kind.LAUNCH, Kind.READBACK, Kind.QUEUED_READBACK)
+            cutter.add_call(
+                Call(kind, thread, start, start + 500, line, work_start=start * work, work_end=(start + 9) * work)
+            )
+        cutter.finish(10**6)
+        return [sum(call.kind == Kind.LAUNCH for call in calls) for it, calls in stretches if "read" in it.values]
+
+    monkeypatch.setattr(sites, "by_key", {})
+    return cut
+
+
+LAUNCH = Kind.LAUNCH, 0, MAIN
+
+
+def test_a_copy_and_its_wait_are_one_read(stretches_of):
+    assert stretches_of(*[LAUNCH, (Kind.QUEUED_READBACK, 5, MAIN), (Kind.WAIT, 5, MAIN)] * 3) == [1, 1, 1]
+
+
+def test_autograds_launches_are_the_loops(stretches_of):
+    assert stretches_of(*[LAUNCH, (Kind.LAUNCH, 0, AUTOGRAD), (Kind.READBACK, 5, MAIN)] * 2) == [2, 2]
+
+
+def test_a_library_that_times_its_own_kernels_makes_no_frames(stretches_of):
+    tuning = [LAUNCH, (Kind.WAIT, 3, MAIN), (Kind.STOPWATCH, 3, MAIN)] * 21
+    assert len(stretches_of(*tuning, LAUNCH, (Kind.WAIT, 4, MAIN), (Kind.STOPWATCH, 5, MAIN))) == 1
+
+
+@pytest.mark.parametrize(
+    ("source", "loops", "is_conditional"),
+    [
+        ("read()", 0, False),
+        ("for a in b:\n  while c:\n    read()", 2, False),
+        ("for a in b:\n  if read(): pass", 1, False),
+        ("for a in b:\n  if a: read()", 1, True),
+        ("for a in b:\n  if a: continue\n  read()", 1, True),
+        ("if a:\n  x = [read() for a in b]", 1, False),
+        ("for a in b:\n  def f():\n    read()", 0, False),
+    ],
+)
+def test_the_loops_around_a_call_are_read_from_its_source(tmp_path, source, loops, is_conditional):
+    (tmp_path / "program.py").write_text(textwrap.dedent(source))
+    line, text = next((number, text) for number, text in enumerate(source.splitlines(), 1) if "read" in text)
+    place = sites.Place(str(tmp_path / "program.py"), line, text.index("read"))
+    nesting = nesting_of(sites.Site(1, place.file, line, (place,)))
+    assert (len(nesting.loops), nesting.is_conditional) == (loops, is_conditional)
+
+
+def test_sync_mode_waits_inside_a_timer_only_once_that_is_too_long_to_be_a_frame(monkeypatch):
+    waits = []
+    gpu = SimpleNamespace(subscription=True, has_launched=lambda *_: True, wait_for_launches=lambda *_: waits.append(1))
+    monkeypatch.setattr(timers, "gpu_calls", gpu)
+    watched = timers.Timers(SimpleNamespace(history=SimpleNamespace(is_sync=True), watches_gpu=True, marks=[]), None)
+
+    def waits_inside_epoch(steps):
+        epoch = watched.begin("epoch")
+        waits.clear()
+        for _ in range(steps):
+            watched.after_graph()
+        count = len(waits)
+        watched.end(epoch)
+        return count
+
+    waits_inside_epoch(3)
+    assert waits_inside_epoch(3) == 0
+    assert 750 < waits_inside_epoch(1000) < 850
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.integers(1, 50)), min_size=1), st.lists(st.integers(0, 3000)))
+def test_merging_a_long_frames_launches_keeps_each_scopes_work(launches, marks):
+    calls, free, marks = [], 0, sorted(marks)
+    for index, (gap, length) in enumerate(launches, 1):
+        calls.append(
+            Call(Kind.LAUNCH, MAIN, 100 * index, 100 * index + 5, work_start=free + gap, work_end=free + gap + length)
+        )
+        free += gap + length
+
+    def work_until(calls, mark):
+        return sum(call.work_end - call.work_start for call in calls if call.end <= mark)
+
+    merged = compacted(calls, marks)
+    assert len(merged) <= len(marks) + 1 and merged[-1].work_end == free
+    assert [work_until(merged, mark) for mark in (*marks, 10**9)] == [
+        work_until(calls, mark) for mark in (*marks, 10**9)
+    ]

@@ -1,0 +1,80 @@
+"""Ctrl-C can come between any two lines of the timer's, and the run must go on."""
+
+import itertools
+import sys
+from pathlib import Path
+
+import pytest
+from pytest import approx
+from virtual import recording, records
+
+import timing
+
+PACKAGE = str(Path(timing.__file__).parent)
+
+
+def interrupt_at_call(number):
+    """Python handles signals when a function begins, among other places."""
+    calls = itertools.count()
+
+    def trace(frame, event, argument):
+        if frame.f_code.co_filename.startswith(PACKAGE) and next(calls) == number:
+            raise KeyboardInterrupt
+
+    sys.settrace(trace)
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "sync"}, {"mode": "async"}, {"mode": "async", "max_in_flight": 2}], ids=str
+)
+def test_the_frames_after_an_interrupt_at_any_call_are_right(log, options):
+    def step(ms):
+        with recorder.frame():
+            recorder.note(ms=ms)
+            with recorder.submit(), recorder.scope("inner"):
+                clock.launch(ms)
+
+    with recording(log, **options) as (recorder, clock):
+        for number in itertools.count():
+            try:
+                interrupt_at_call(number)
+                step(1)
+                break
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.settrace(None)
+            step(2)
+            clock.sleep(5)
+    assert number > 20
+    after = [frame["execute_ms"] for frame in records(log) if frame.get("values") == {"ms": 2}]
+    assert after == approx([2] * number)
+    assert recorder.summary["status"] == "done"
+
+
+MAKING_GARBAGE = """
+import random, signal, time
+import timing
+
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+random.seed(0)
+kept, caught = [], 0
+with timing.Recorder(device="cpu", output="none") as recorder:
+    for _ in range(60):
+        try:
+            deadline = time.perf_counter() + 5
+            signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.004))
+            while time.perf_counter() < deadline:
+                with recorder.frame():
+                    kept.append([[index] for index in range(2000)])
+        except KeyboardInterrupt:
+            caught += 1
+print(caught)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no timed signals")
+def test_no_interrupt_is_lost_in_a_garbage_collection(command, tmp_path):
+    """It is a process of its own, because Hypothesis puts a Python function among this one's collector callbacks."""
+    (tmp_path / "program.py").write_text(MAKING_GARBAGE)
+    assert command("program").stdout.strip() == "60"
