@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from timing.analysis.summary import summarize
 from timing.clocks.spin import spin
 from timing.log.reader import read_log
 from timing.log.run import Run
+
+_REPEATS = 2000
 
 
 def busy(ms: float, stream: wp.Stream | None = None) -> None:
@@ -89,33 +92,45 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
     yield ("host phases against an outside clock", f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}", "within 1%")
 
 
-def cost(device: wp.Device) -> Iterator[Row]:
-    """Time a frame with and without the recorder; in sync mode the bare loop synchronizes too."""
+def _graph_launcher() -> Callable[[], None]:
     with wp.ScopedCapture() as capture:
         busy(0)
+    return lambda: wp.capture_launch(capture.graph)
 
-    def bare(sync: bool) -> None:
-        wp.capture_launch(capture.graph)
-        if sync:
+
+def _frame_cost_us(make_launch: Callable[[], Callable[[], None]], mode: Any, device: wp.Device) -> float:
+    """A frame's time with the recorder, less that without. In sync mode the bare loop synchronizes too."""
+    launch = make_launch()
+
+    def bare() -> None:
+        launch()
+        if mode == "sync":
             wp.synchronize_stream()
 
+    def frame() -> None:
+        with recorder.frame(), recorder.submit():
+            launch()
+
+    without = min(seconds(bare, _REPEATS, device) for _ in range(5))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        timing.Recorder(Path(folder, "log"), mode=mode, output="none") as recorder,
+    ):
+        launch = make_launch()
+        timed = min(seconds(frame, _REPEATS, device) for _ in range(5))
+    return (timed - without) / _REPEATS * 1e6
+
+
+def cost(device: wp.Device) -> Iterator[Row]:
+    older_graph = _graph_launcher()
+    loads: dict[str, Callable[[], Callable[[], None]]] = {
+        "a kernel": lambda: partial(busy, 0),
+        "a graph": _graph_launcher,
+        "a graph from before the recorder": lambda: older_graph,
+    }
     for mode, target in (("sync", 60), ("async", 30)):
-        without = min(seconds(lambda: bare(mode == "sync"), 2000, device) for _ in range(5))  # noqa: B023
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            timing.Recorder(Path(folder, "log"), mode=mode, output="none") as recorder,
-        ):  # type: ignore[arg-type]
-
-            def frame() -> None:
-                with recorder.frame(), recorder.submit():
-                    wp.capture_launch(capture.graph)
-
-            timed = min(seconds(frame, 2000, device) for _ in range(5))
-        yield (
-            f"the recorder's cost a frame, {mode}, with a log",
-            f"{(timed - without) / 2000 * 1e6:.0f} µs",
-            f"{target} µs",
-        )
+        costs = "; ".join(f"{name} {_frame_cost_us(load, mode, device):.0f} µs" for name, load in loads.items())
+        yield f"the recorder's cost a frame, {mode}, with a log", costs, f"{target} µs"
 
 
 def main_job(device: wp.Device) -> Iterator[Row]:

@@ -159,9 +159,9 @@ def test_an_unknown_warp_without_cupti_still_has_its_times(timed):
                 busy(4)
     """
     run = timed(program, imports="import warp; warp.__version__ = '3.0.0'", cupti=False)
-    assert len(run.frames) == 12
+    assert (len(run.frames), run.execute) == (12, approx(4, rel=0.05))
     for frame in run.frames[2:]:  # Events also hold the launch's latency, which must be owned up to.
-        assert frame["execute_ms"] - frame["unsure_ms"] - 0.01 < 4 < frame["execute_ms"] < 4.3
+        assert frame["execute_ms"] - frame["unsure_ms"] - 0.01 < 4 < frame["execute_ms"]
     assert "does not know Warp 3.0.0" in run.text
 
 

@@ -30,7 +30,7 @@ class Journal:
         self.raise_failure()
 
     def add_unflushed(self, record: Record) -> None:
-        """The record reaches the file at the next `add`. A frame that is given again after an interrupt is written once."""
+        """The record reaches the file at the next `add`. A frame may be given again after an interrupt."""
         if record is self._latest_frame:
             return
         if self._label:
