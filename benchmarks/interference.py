@@ -3,7 +3,6 @@
 Each way of watching has a process of its own. They take short turns, so that a change in the host's speed meets all.
 """
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -16,72 +15,71 @@ from statistics import median
 import warp as wp
 
 import timing
+from benchmarks import torch_programs
 from benchmarks.harness import Row, main
 
-TARGETS = {
-    "training": "20%",
-    "backward_beside_a_busy_thread": "30%",
-    "serving": "30%",
-    "prefetching": "30%",
-    "compiled_with_a_graph_break": "",
+# Each program has the steps in a turn, which take some tenths of a second, and its target.
+PROGRAMS = {
+    "training": (60, "20%"),
+    "backward_beside_a_busy_thread": (12, "30%"),
+    "serving": (60, "30%"),
+    "prefetching": (200, "30%"),
+    "compiled_with_a_graph_break": (300, ""),
 }
-_TURNS = 9
-_ASYNC, _PROFILER = "`timing run --timing async`", "`torch.profiler`"
+_TURNS = 7
 
 
 def _commands(program: str, log: Path) -> dict[str, list[str]]:
     turns = ["-m", "benchmarks.turns", program]
     commands = {
         "alone": [*turns, "none"],
-        _ASYNC: ["-m", "timing", "run", "--timing=async", f"--log={log}", *turns, "none"],
-        "`timing run`": ["-m", "timing", "run", *turns, "none"],
+        "`timing run --timing async`": ["-m", "timing", "run", "--timing=async", f"--log={log}", *turns, "none"],
         "a recorder": [*turns, "recorder"],
     }
-    return commands | {_PROFILER: [*turns, "profiler"]} if program == "training" else commands
+    return commands | {"`torch.profiler`": [*turns, "profiler"]} if program == "training" else commands
 
 
-def _ask(worker: subprocess.Popen[str]) -> None:
-    print(file=worker.stdin, flush=True)
-
-
-def _answer(worker: subprocess.Popen[str]) -> dict[str, float]:
+def _answer(worker: subprocess.Popen[str]) -> float:
     assert worker.stdout is not None
-    return next(json.loads(line.removeprefix("turn:")) for line in worker.stdout if line.startswith("turn:"))
+    return next(float(line.removeprefix("turn:")) for line in worker.stdout if line.startswith("turn:"))
 
 
-def _take_turns(commands: dict[str, list[str]]) -> dict[str, list[dict[str, float]]]:
+def _step_ms(commands: dict[str, list[str]], steps: int) -> dict[str, float]:
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
     with ExitStack() as running:
         workers = {
             name: running.enter_context(subprocess.Popen([sys.executable, *words], **pipes))
             for name, words in commands.items()
         }
-        for step in (_ask, _answer):  # The first turn warms up, and all take it at once.
-            for worker in workers.values():
-                step(worker)
-        turns: dict[str, list[dict[str, float]]] = {name: [] for name in workers}
+        for worker in workers.values():  # The first turn warms up, and all take it at once.
+            print(steps, file=worker.stdin, flush=True)
+        for worker in workers.values():
+            _answer(worker)
+        turns: dict[str, list[float]] = {name: [] for name in workers}
         for _ in range(_TURNS):
             for name, worker in workers.items():
-                _ask(worker)
+                print(steps, file=worker.stdin, flush=True)
                 turns[name].append(_answer(worker))
-    return turns
+        for worker in workers.values():
+            worker.stdin.close()  # type: ignore[union-attr]
+    return {name: median(times) for name, times in turns.items()}
 
 
 def slowdown(program: str, device: wp.Device) -> Iterator[Row]:
+    steps, target = PROGRAMS[program]
     with tempfile.TemporaryDirectory() as folder:
-        log = Path(folder, "run.jsonl")
-        turns = _take_turns(_commands(program, log))
-        summary = timing.read(log).summary
-    step_ms = {name: median(turn["step_ms"] for turn in results) for name, results in turns.items()}
+        step_ms = _step_ms(_commands(program, Path(folder, "log")), steps)
+        run = timing.read(Path(folder, "log"))
     alone = step_ms.pop("alone")
     figures = "; ".join(f"{name} {ms / alone - 1:+.0%}" for name, ms in step_ms.items())
-    yield f"{program.replace('_', ' ')}: {alone:.2f} ms a step alone", figures, TARGETS[program]
-    if _PROFILER in turns:
-        count, true_ms = (median(turn[key] for turn in turns[_PROFILER]) for key in ("kernels", "kernels_ms"))
-        execute = summary["phases"]["execute"]["median_ms"]
+    yield f"{program.replace('_', ' ')}: {alone:.2f} ms a step alone", figures, target
+    if program == "training":
+        with torch_programs.training() as step:
+            true_ms = torch_programs.kernels_ms(step)
+        execute, launches = (median(frame[key] for frame in run.frames) for key in ("execute_ms", "launches"))
         figure = f"async execute {execute:.3f} ms ({execute / true_ms - 1:+.1%})"
-        yield f"its {count:.0f} kernels, which sum to {true_ms:.3f} ms in {_PROFILER}", figure, "5%"
+        yield f"its {launches:.0f} kernels, which sum to {true_ms:.3f} ms in `torch.profiler`", figure, "5%"
 
 
 if __name__ == "__main__":
-    main(__doc__, {program: partial(slowdown, program) for program in TARGETS}, {})
+    main(__doc__, {program: partial(slowdown, program) for program in PROGRAMS}, {})

@@ -17,6 +17,17 @@ def _network(layers: int) -> torch.nn.Module:
     return torch.nn.Sequential(*parts).cuda()
 
 
+def kernels_ms(step: Step, repeats: int = 10) -> float:
+    """What a step's kernels sum to in PyTorch's profiler."""
+    step()
+    with torch.profiler.profile() as profiler:
+        for _ in range(repeats):
+            step()
+        torch.cuda.synchronize()
+    work = [event for event in profiler.events() if event.device_type.name == "CUDA" and not event.is_user_annotation]
+    return sum(event.device_time for event in work if not event.name.startswith("Memcpy")) / repeats / 1e3
+
+
 @contextmanager
 def beside(work: Step) -> Iterator[None]:
     """Another thread calls `work` again and again."""

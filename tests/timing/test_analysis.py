@@ -41,7 +41,7 @@ def test_the_first_blocked_frame_follows_the_depth(staged, depth):
         ("hidden synchronization", ".numpy()", 200, lambda c, f: (c.launch(1), f >= 100 and c.synchronize())),
         ("hidden synchronization", "frame 1:", 200, lambda c, f: (f and c.synchronize(), c.launch(1))),
         ("slow host", "sleep", 200, lambda c, f: (f >= 100 and c.sleep(5), c.launch(1))),
-        ("slow host", "5.00 ms a frame in its submit", 200, lambda c, f: (c.sleep(4.995), c.launch(1))),
+        ("slow host", "5.00 ms a frame to hand work over", 200, lambda c, f: (c.sleep(4.995), c.launch(1))),
         ("slow host", "compiling", 200, lambda c, f: (f == 100 and c.compile(900), c.launch(1))),
         ("slow host", "sleep", 200, lambda c, f: (f == 150 and c.sleep(50), c.launch(1))),
         ("device work grew", "from 1.00 ms to 5.00 ms", 200, lambda c, f: c.launch(1 if f < 100 else 5)),

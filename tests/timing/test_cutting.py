@@ -78,7 +78,7 @@ def test_sync_mode_waits_inside_a_timer_only_once_that_is_too_long_to_be_a_frame
     waits = []
     gpu = SimpleNamespace(subscription=True, has_launched=lambda *_: True, wait_for_launches=lambda *_: waits.append(1))
     monkeypatch.setattr(timers, "gpu_calls", gpu)
-    watched = timers.Timers(SimpleNamespace(history=SimpleNamespace(is_sync=True), watches_gpu=True, marks=[]), None)
+    watched = timers.Timers(SimpleNamespace(start=SimpleNamespace(is_sync=True), watches_gpu=True, marks=[]), None)
 
     def waits_inside_epoch(steps):
         epoch = watched.begin("epoch")

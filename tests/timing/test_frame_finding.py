@@ -1,6 +1,7 @@
 """Where `timing run` puts the frames of programs as people write them. All run on the CPU."""
 
 import json
+import sys
 import textwrap
 from types import SimpleNamespace
 
@@ -354,3 +355,23 @@ def test_a_function_is_timed_in_a_program_that_never_loads_warp(command, tmp_pat
     done = command("timing", "run", "--log", "run.jsonl", "--frame", "plain:infer", "plain.py")
     assert done.stdout.strip() == "False"
     assert [frame["wall_ms"] >= 5 for frame in records(tmp_path / "run.jsonl")] == [True] * 20
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there the writer stays a child")
+def test_the_program_has_no_child_but_its_own(timed):
+    run = timed("""
+        import psutil
+        for _ in range(5):
+            with timer("step"): work()
+        assert not psutil.Process().children(recursive=True)
+    """)
+    assert len(run.frames) == 5
+
+
+def test_a_graph_that_outlasts_the_timers_bookkeeping_stays_in_its_own_frame(timed):
+    run = timed("""
+        with wp.ScopedCapture() as capture: work(80_000)
+        for _ in range(4): wp.capture_launch(capture.graph)
+    """)
+    assert run.calls == {"graph": 2}
+    assert min(frame["execute_ms"] / frame["wall_ms"] for frame in run.frames) > 0.9

@@ -97,6 +97,17 @@ def test_a_full_log_does_not_stop_an_unedited_program(command):
     assert "all done" in done.stdout and "run.jsonl: File too large" in done.stderr
 
 
+def test_neither_does_a_log_that_its_writer_cannot_write(command):
+    Path("job.py").write_text("def step(): pass\nfor _ in range(3000): step()\nprint('all done')")
+    Path("limited.py").write_text(
+        "import resource, runpy\n"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))\n"
+        "runpy.run_module('timing', run_name='__main__')"
+    )
+    done = command("limited", "run", "--log", "run.jsonl", "--frame", "job:step", "job.py")
+    assert "all done" in done.stdout and "run.jsonl: File too large" in done.stderr
+
+
 def test_a_long_name_a_link_and_a_pipe_are_written_through(tmp_path):
     real, link, pipe = tmp_path / ("a" * 250), tmp_path / "link", tmp_path / "pipe"
     link.symlink_to(real)

@@ -155,4 +155,6 @@ def critical_path(run: Run) -> CriticalPath | None:
     working = [(i.start, i.end) for i in walk.device] + [(i.start, i.end) for i in walk.host if i.phase == "execute"]
     steps.sort(key=lambda step: (-step.path_ms, -step.waiting_ms))
     busy = covered(((low, min(high, end)) for low, high in working if low < end), start)
-    return CriticalPath(end - start, max(0.0, end - start - max(0.0, busy + unplaced_device_ms(run))), steps)
+    # The gaps in spans that overlap are taken off more than once, so the frames' own sum is a floor.
+    executing = sum(frame["execute_ms"] for frame in run.frames.detail if not frame["warmup"])
+    return CriticalPath(end - start, max(0.0, end - start - max(executing, busy + unplaced_device_ms(run))), steps)

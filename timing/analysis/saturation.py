@@ -101,10 +101,8 @@ def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
     slow = (own > max(5 * usual, usual + 1.0)) & outlasts_device
     lost = float((own[slow] - usual).sum()) * table.count / own.size
     submit = float(np.median(table["submit_ms"]))
-    if run.last("conditions").get("other_gpu_libraries") or table.total(
-        "unseen"
-    ):  # their waits were not seen, and look the same
-        return None
+    if run.last("conditions").get("other_gpu_libraries") or table.total("unseen"):
+        return None  # Waits that were not seen look the same.
     if lost >= _MATTERS * length:
         where = (
             f"The host itself was slow in {counted(slow.sum(), 'frame')}, from frame {table['frame'][slow][0]:.0f}, "
@@ -112,7 +110,7 @@ def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
         )
     elif submit > 1.0 and table.total("submit_ms") > 0.5 * length and summarize(run).bound == "host":
         text = (
-            f"The host itself spends {duration(submit)} a frame in its submit scopes, and not for want of the device."
+            f"The host takes {duration(submit)} a frame to hand work over, and none of that is waiting for the device."
         )
         return Finding("slow host", table.total("submit_ms"), text)
     else:
@@ -123,7 +121,7 @@ def _slow_host(run: Run, table: FrameTable, length: float) -> Finding | None:
         why = "it was collecting garbage. Make fewer objects in the loop, or call gc.freeze() before it."
     else:
         why = "the time went to its own code or a sleep. Move that out of the loop."
-    return Finding("slow host", lost, f"{where}, and not for want of the device: {why}")
+    return Finding("slow host", lost, f"{where}, and it was not waiting for the device: {why}")
 
 
 def _device_grew(run: Run, table: FrameTable, length: float) -> Finding | None:

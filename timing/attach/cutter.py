@@ -72,6 +72,11 @@ class _Thread:
         return self.mark.timers if self.mark else ()
 
 
+def is_programs_work(call: Call) -> bool:
+    """A process that has made no such call, and opened no timer, has no stretches."""
+    return call.kind not in (Kind.ORDERING, Kind.COMPILE, Kind.BOOKKEEPING)
+
+
 def _place_of(key: int) -> list[object]:
     """A site as the log has it: its number, its line, its loops, and whether it is conditional."""
     site = sites.by_key[key]
@@ -129,7 +134,7 @@ class Cutter:
         if kind == Kind.BOOKKEEPING:
             thread.calls += [call] if self._has_begun else []
             return
-        self._has_begun |= kind not in (Kind.ORDERING, Kind.COMPILE)
+        self._has_begun |= is_programs_work(call)
         if thread.ending and not self._continues_ending(thread, call):
             self._cut(thread, thread.ending.end)
         is_graph = bool(call.site) and kind in (Kind.GRAPH, Kind.CPU_WORK)

@@ -58,7 +58,7 @@ def finish_log(path: Path, observer: Observer | None, failure: BaseException | N
                 record["kernel_timing"] = table and kernel_timing.source
             journal.add(record)
         if observer and table:
-            journal.add(*table.records(kernel_timing, observer.history.origin, window))
+            journal.add(*table.records(kernel_timing, observer.start.origin, window))
         journal.summarize({**outcome(failure), "peak_memory_bytes": _peak_memory(journal.run) if observer else None})
         journal.raise_failure()
     return journal.run
@@ -81,6 +81,7 @@ def _why_nothing_was_timed(run: Run) -> str:
 
 def describe_program(plan: Plan, run: Run, logs_are_kept: bool) -> Iterator[Block]:
     """The first process's report, and a line for each child. If only children had frames, their whole reports."""
+    plan.wait_for_writers()
     children = plan.enlisted("child")
     has_frames = run.frames.count > 0 and not run.has_no_loop
     if has_frames or (run.frames.count and not children):

@@ -4,6 +4,7 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import wrapt
@@ -15,9 +16,11 @@ from timing.attach.observer import Observer
 from timing.attach.stretch_log import StretchLog
 from timing.attach.timers import Timers
 from timing.clocks import driver
+from timing.log.writer import LogWriteError
 from timing.recording.children import Plan, inherited_plan
 from timing.support.errors import DeviceError
 from timing.support.failures import failure_of, report_failure
+from timing.support.outputs import OutputError
 
 if TYPE_CHECKING:
     from timing.log.run import Run
@@ -50,16 +53,16 @@ class Process:
         if process != plan.first_process:
             settings |= {"name": f"{settings['name']}, process {process}", "child_of": plan.first_process}
         log = StretchLog(plan.log_of(process), settings, self._enlist)
-        if process == plan.first_process:
-            log.begin()
         self._observer = Observer(log, settings["mode"] == "sync", settings["kernels"], self._child_may_use_gpu)
+        if process == plan.first_process:
+            self._observer.begin_log()
         self._timers = Timers(self._observer, settings["frame"])
 
-    def _enlist(self) -> bool:
-        """Returns False if the log belongs in a temporary folder that has gone with the first process."""
+    def _enlist(self) -> Path | None:
+        """Returns the file that marks the log as unfinished, or None if its folder has gone with the first process."""
         if os.getpid() != self._plan.first_process:
             self._plan.enlist(os.getpid(), "child")
-        return self._plan.log_of(os.getpid()).parent.is_dir()
+        return self._plan.enlist(os.getpid(), "writing") if self._plan.log_of(os.getpid()).parent.is_dir() else None
 
     def _watch_warp(self) -> None:
         if self._observer:
@@ -129,7 +132,12 @@ class Process:
             return None
         from timing.attach.finish import finish_log
 
-        return finish_log(observer.log.path, observer, failure)
+        try:
+            return finish_log(observer.log.path, observer, failure)
+        except OutputError:
+            raise
+        except OSError as error:  # It came from a temporary file.
+            raise LogWriteError(observer.log.path, error) from None
 
 
 def _complain(message: object) -> None:

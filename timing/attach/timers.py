@@ -41,7 +41,7 @@ class Timers:
 
     def __init__(self, observer: Observer, chosen_frame: str | None) -> None:
         self._observer, self._chosen_frame = observer, chosen_frame
-        self._waits = observer.history.is_sync and observer.watches_gpu
+        self._waits = observer.start.is_sync and observer.watches_gpu
         self._local = threading.local()
         self._with_timers: set[int] = set()
         """The threads that have opened a timer. Each of them waits for its own work."""
@@ -83,7 +83,7 @@ class Timers:
             self._mark(thread, Action.CLOSES_TIMER, thread.timers[:-1], reading_ms if last is timer else None)
         # With no GPU the records are at hand, so a program that is killed loses none of its frames.
         if not thread.timers and not self._observer.watches_gpu:
-            self._observer.write_finished(now())
+            self._observer.send_now()
 
     @contextmanager
     def in_timers_code(self) -> Iterator[None]:

@@ -135,6 +135,18 @@ def synchronize(context: int) -> None:
         call("cuCtxSynchronize")
 
 
+def node_types(graph: int) -> set[int]:
+    """The `CUgraphNodeType` of each of a graph's own nodes."""
+    count, node_type, types = ctypes.c_size_t(), ctypes.c_int(), set()
+    call("cuGraphGetNodes", graph, 0, ctypes.addressof(count))
+    nodes = (ctypes.c_uint64 * count.value)()
+    call("cuGraphGetNodes", graph, ctypes.addressof(nodes), ctypes.addressof(count))
+    for node in nodes:
+        call("cuGraphNodeGetType", node, ctypes.addressof(node_type))
+        types.add(node_type.value)
+    return types
+
+
 def context_of(stream: int) -> int:
     context = ctypes.c_uint64()
     call("cuStreamGetCtx", stream, ctypes.addressof(context))

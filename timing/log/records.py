@@ -6,6 +6,7 @@ from typing import Any
 FORMAT = 3
 """A reader of format 2 would miss the phase `upload`, and would take a span's `execute_ms` for its extent."""
 Record = dict[str, Any]
+OUTSIDE_SCOPES = "outside scopes"
 CALL_NAMES = {"wait": "synchronize", "readback": "copy to host", "upload": "copy to device", "allocate": "allocate"}
 """What the log calls the scope of a call that the program did not mark, by its phase."""
 

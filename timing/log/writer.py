@@ -62,7 +62,7 @@ class LogWriter:
         self.failure: LogWriteError | None = None
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._file = self._path.open("wb", buffering=0)
+            self.file = self._path.open("wb", buffering=0)
         except OSError as error:
             raise LogWriteError(self._path, error) from None
         self.lines: list[bytes] = []
@@ -78,9 +78,9 @@ class LogWriter:
         text = b"".join(self.lines)
         try:
             del self.lines[:]  # Python handles no signal from here until the file has the text.
-            written = self._file.write(text) if self._is_open else len(text)
+            written = self.file.write(text) if self._is_open else len(text)
             while written < len(text):
-                written += self._file.write(text[written:])
+                written += self.file.write(text[written:])
         except OSError as error:
             self.abandon()
             self.failure = LogWriteError(self._path, error)
@@ -98,4 +98,4 @@ class LogWriter:
     def abandon(self) -> None:
         """Close the file without writing what is left."""
         self._is_open = False
-        self._file.close()
+        self.file.close()

@@ -11,8 +11,10 @@ from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
 from timing.recording.graphs.replays import Replays
 from timing.recording.graphs.sites import Owner, any_scope_was_captured
+from timing.recording.lines import LineTotals
 from timing.recording.statement import Statement
 from timing.recording.timeline import Timeline
+from timing.sources.calls import RETURN_TIME
 from timing.sources.conditions import Conditions
 from timing.sources.garbage import GarbageClock
 from timing.sources.protocol import OTHER_THREAD, OWN_FRAME, OWN_THREAD, Claim
@@ -34,7 +36,8 @@ class Backlog(Books):
         owner: Owner,
         write: Callable[[Record], None],
     ) -> None:
-        super().__init__(device.sources, history, conditions, kernels)
+        super().__init__(device.sources, conditions, kernels)
+        self.history, self.lines = history, LineTotals()
         self._device, self._timeline, self._write = device, timeline, write
         self.replays = Replays(device, owner)
         self.garbage = GarbageClock(device.now)
@@ -75,13 +78,17 @@ class Backlog(Books):
         self._write_until(now, len(self._timeline.finished))
         self._count_leftovers(now)
 
+    def _count_until(self, time: int) -> int:
+        """The index of the first call that returned after `time`."""
+        return bisect_right(self.calls, time, key=RETURN_TIME)
+
     def _write_until(self, time: int, most_frames: int) -> None:
         frames = self._timeline.finished
         self._write_unwritten()
         if any_scope_was_captured():
-            self.replays.read(self.calls[: self.count_until(time)])
+            self.replays.read(self.calls[: self._count_until(time)])
         while most_frames and frames and frames[0].end <= time:
-            self._write_frame(frames[0], self.count_until(frames[0].end))
+            self._write_frame(frames[0], self._count_until(frames[0].end))
             most_frames -= 1
 
     def _write_frame(self, frame: Frame, count: int) -> None:
@@ -106,10 +113,8 @@ class Backlog(Books):
         del self._timeline.finished[0], self.calls[:count]
         self._unwritten += (record,)
         record["in_flight"] = len(finish_times) if is_in_flight else 0
-        self.enter(statement, finished_at)
+        statement.enter(self.lines)
         self._write_unwritten()
-        for scope in frame.scopes:  # A submit scope is its own owner, and such cycles set off the garbage collector.
-            scope.owner = None
 
     def _write_unwritten(self) -> None:
         while self._unwritten:
@@ -137,8 +142,7 @@ class Backlog(Books):
     def _count_leftovers(self, until: int) -> None:
         """Count the waits among the calls up to `until`, which are in no frame."""
         after = Frame("aside", 0, False, self._timeline.thread, until, [], until)
-        count = self.count_until(until)
-        account = Account(after, self.calls[:count], self.history)
-        statement = Statement(account)
+        count = self._count_until(until)
+        statement = Statement(Account(after, self.calls[:count], self.history))
         del self.calls[:count]
-        self.enter(statement, account.busy_until())
+        statement.enter(self.lines)

@@ -2,28 +2,21 @@
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from operator import itemgetter
 
-from timing.recording.account import History
 from timing.recording.kernels import KernelTable
-from timing.recording.lines import LineTotals
-from timing.recording.statement import Statement
-from timing.sources.calls import Activity, Call, Kind
+from timing.sources.calls import RETURN_TIME, Activity, Call, Kind
 from timing.sources.conditions import Conditions
 from timing.sources.protocol import Listener, Source
-
-RETURN_TIME = itemgetter(Call._fields.index("end"))
 
 
 class Books(Listener):
     """The part of a `Listener` that a recorder and `timing run` share. Its methods need the collecting lock."""
 
-    def __init__(self, sources: Sequence[Source], history: History, conditions: Conditions, kernels: bool) -> None:
-        self.sources, self.history, self.conditions = sources, history, conditions
+    def __init__(self, sources: Sequence[Source], conditions: Conditions, kernels: bool) -> None:
+        self.sources, self.conditions = sources, conditions
         self.complete_until = 0
         """No call that returned by this time is still to come."""
         self.calls: list[Call] = []
-        self.lines = LineTotals()
         self.wants_kernels = kernels
         self.kernels = {on_gpu: KernelTable() for on_gpu in (False, True)} if kernels else {}
         """The table of the GPU's kernels is under True, and that of the CPU's under False."""
@@ -51,18 +44,6 @@ class Books(Listener):
         self.calls.sort(key=RETURN_TIME)
         self.complete_until = until
         return until
-
-    def count_until(self, time: int) -> int:
-        """The index of the first call that returned after `time`."""
-        return bisect_right(self.calls, time, key=RETURN_TIME)
-
-    def enter(self, statement: Statement, busy_until: int) -> None:
-        """Let later frames know of this one."""
-        history = self.history
-        history.busy.add(statement.edges)
-        history.busy_until = busy_until
-        if statement.costs:
-            self.lines.add(statement.costs)
 
 
 def compacted(calls: Sequence[Call], marks: Sequence[int]) -> list[Call]:

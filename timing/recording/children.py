@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 VARIABLE = "TIMING_RUN"
-Role = Literal["child", "terminated"]
+_PATIENCE_S = 10
+Role = Literal["child", "terminated", "writing"]
+"""A child that has a log; one that was stopped on purpose; a process whose log is still being written."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Plan:
     log: str
     """The first process's log."""
     folder: str
-    """A temporary folder, with an empty file for each child that has a log, and each that was stopped on purpose."""
+    """A temporary folder, with an empty file for each `Role` that a process has."""
     first_process: int
     is_sweep: bool = False
     """The first process is a sweep. It also wants programs that do not use Warp, and their own recorders' logs."""
@@ -42,12 +44,23 @@ class Plan:
             return None
         return Path(self.folder, f"recorder.{os.getpid()}.{time.monotonic_ns()}.jsonl")
 
-    def enlist(self, process: int, role: Role) -> None:
+    def enlist(self, process: int, role: Role) -> Path:
+        """Returns the file that says so."""
+        file = Path(self.folder, f"{process}.{role}")
         with suppress(FileNotFoundError):  # the first process may have ended already
-            Path(self.folder, f"{process}.{role}").touch()
+            file.touch()
+        return file
 
     def enlisted(self, role: Role) -> list[int]:
         return sorted(int(path.stem) for path in Path(self.folder).glob(f"*.{role}"))
+
+    def wait_for_writers(self) -> None:
+        """The log of a process that was killed is finished a moment later."""
+        import psutil  # It must not be imported before the program is.
+
+        deadline = time.monotonic() + _PATIENCE_S
+        while not all(map(psutil.pid_exists, self.enlisted("writing"))) and time.monotonic() < deadline:
+            time.sleep(0.01)
 
 
 def inherited_plan() -> Plan | None:

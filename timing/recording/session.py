@@ -117,13 +117,12 @@ class Session:
             self.backlog.write_finished(until, is_urgent, most_frames)
             self._journal.add(*self.backlog.lines.take())
 
-    def _tick(self) -> float:
+    def _tick(self) -> None:
         if (start := self.now()) > self._next_writing + _IDLE_S * 1e9 and self.device.runs_in_real_time:
             frame = self.timeline.frame
             self.write_finished(start)
             if frame is not None:
                 self.device.report_bookkeeping(start)
-        return _IDLE_S
 
     def bring_up_to_date(self) -> None:
         """Write the frames that the device has finished, however recently."""

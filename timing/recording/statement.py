@@ -3,17 +3,16 @@
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
-from timing.log.records import CALL_NAMES, Record
+from timing.log.records import CALL_NAMES, OUTSIDE_SCOPES, Record
 from timing.recording.account import Account, Booking, Rare
 from timing.recording.folding import folded
 from timing.recording.frames import Scope
-from timing.recording.lines import LineCost
+from timing.recording.lines import LineCost, LineTotals
 from timing.recording.spans import span_entries
 from timing.sources.calls import Call
 from timing.support.overlap import Interval, covered, covered_by_both, merged
 from timing.support.units import MS
 
-OUTSIDE_SCOPES = "outside scopes"
 _MOST_UNFOLDED = 48  # This counts the scopes and spans of a frame that communicates.
 _SHORTEST_LISTED_ALLOCATION_NS = 50_000
 _NO_TIME = dict.fromkeys(("submit", "execute", "wait", "readback", "upload", "render", "communicate", "other"), 0)
@@ -42,7 +41,7 @@ class _Union(NamedTuple):
 
 
 class Statement:
-    """`record` is the frame as it goes in the log. The other members are what later frames must know of it."""
+    """`record` is the frame as it goes in the log."""
 
     __slots__ = (
         "_account",
@@ -92,6 +91,16 @@ class Statement:
         for scope, length in own.items():
             phases[scope.phase] += length if length > 0 else 0
         self._add_totals(overhead, is_plain)
+
+    def enter(self, lines: LineTotals) -> None:
+        """Let later frames know of this one."""
+        account = self._account
+        account.history.busy.add(self.edges)
+        account.history.busy_until = account.busy_until()
+        if self.costs:
+            lines.add(self.costs)
+        for scope in account.frame.scopes:  # A submit scope owns itself, and such cycles set off the garbage collector.
+            scope.owner = None
 
     def _add_marks(self, scope: Scope) -> None:
         """The program marked this scope as a wait, a readback or an exchange."""

@@ -11,9 +11,9 @@ from threading import get_ident
 from types import FrameType
 from typing import Any
 
+from timing.log.records import OUTSIDE_SCOPES
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame, Scope
-from timing.recording.statement import OUTSIDE_SCOPES
 
 
 class Timeline:

@@ -10,7 +10,7 @@ from timing.analysis.lines import UNKNOWN_LINE, line_label, lines_of
 from timing.analysis.scopes import NamedScope, named_scopes
 from timing.analysis.spikes import spikes
 from timing.analysis.summary import kernel_rows
-from timing.log.records import CALL_NAMES, Record, all_scopes
+from timing.log.records import CALL_NAMES, OUTSIDE_SCOPES, Record, all_scopes
 from timing.log.run import DETAILED_FRAMES, Run
 from timing.log.stretches.names import OUTSIDE
 from timing.report.blocks import Block, Note, Table
@@ -37,6 +37,11 @@ def _detail_limit(run: Run) -> list[str]:
 
 def _has_folded_frames(run: Run) -> bool:
     return run.communicates and any(frame.get("folded") for frame in run.frames.detail)
+
+
+def _has_named_scopes(run: Run) -> bool:
+    unnamed = {OUTSIDE, OUTSIDE_SCOPES, *CALL_NAMES.values()} if "frames_by" in run.header else set()
+    return any(scope["name"] not in unnamed for frame in run.frames.detail for scope in all_scopes(frame))
 
 
 def _kind_of(scope: NamedScope) -> str:
@@ -101,8 +106,7 @@ def scope_table(run: Run) -> Iterator[Block]:
         rows = [[*row, _optional(scope.timer_ms)] for row, scope in zip(rows, scopes, strict=True)]
         if run.queued:
             footnotes.append("A wp.ScopedTimer that does not synchronize reads the host's time; the work's is execute.")
-    # A program with no timers has only scopes that repeat its phases.
-    if any(scope.name not in (OUTSIDE, *CALL_NAMES.values()) for scope in scopes):
+    if _has_named_scopes(run):  # The others only repeat the phases.
         yield Table(labelled(run, "Scopes, ms a call"), columns, rows, 2, footnotes)
 
 
@@ -178,7 +182,11 @@ def critical_path_table(run: Run) -> Iterator[Block]:
         return
     shown = [step for step in path.steps if max(step.path_ms, step.waiting_ms) >= 0.001 * path.length_ms]
     shown = shown[:_MOST_ROWS] + [step for step in shown[_MOST_ROWS:] if step.waiting_ms][:_MOST_ROWS]
-    rows = [[s.name, s.side, f"{s.share:.1%}", number(s.path_ms), number(s.waiting_ms)] for s in shown]
+    outside = OUTSIDE if _has_named_scopes(run) else "the program"
+    rows = [
+        [s.name.replace(OUTSIDE, outside), s.side, f"{s.share:.1%}", number(s.path_ms), number(s.waiting_ms)]
+        for s in shown
+    ]
     if (rest := path.length_ms - sum(step.path_ms for step in shown)) > 0.0005 * path.length_ms:
         rows.append(["the rest", "", f"{rest / path.length_ms:.1%}", number(rest), ""])
     idle = f"The device was idle for {duration(path.device_idle_ms)} ({path.device_idle_ms / path.length_ms:.1%})."

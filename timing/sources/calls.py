@@ -1,6 +1,10 @@
 """What every source reports. All times are integer nanoseconds on the host's monotonic clock."""
 
+import struct
+from collections.abc import Iterable
 from enum import IntEnum
+from itertools import repeat, starmap
+from operator import itemgetter
 from typing import NamedTuple
 
 
@@ -65,6 +69,19 @@ class Call(NamedTuple):
     """How long the driver loaded or compiled code inside it."""
     unsure: int = 0
     """The part of its work in which the device may have been waiting for the host."""
+
+
+RETURN_TIME = itemgetter(Call._fields.index("end"))
+_PACKED_CALL = struct.Struct(f"{len(Call._fields)}q")
+
+
+def packed(calls: Iterable[Call]) -> bytes:
+    """Calls as the native listener keeps them."""
+    return b"".join(starmap(_PACKED_CALL.pack, calls))
+
+
+def unpacked(calls: bytes | bytearray) -> list[Call]:
+    return list(map(tuple.__new__, repeat(Call), _PACKED_CALL.iter_unpack(calls)))
 
 
 class Activity(NamedTuple):

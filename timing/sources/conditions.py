@@ -62,9 +62,8 @@ class Conditions:
     def watch_card(self, card: Card) -> None:
         import pynvml
 
-        self._record |= {
-            variable: os.environ.get(variable) for variable in _VARIABLES
-        }  # The program may have set them.
+        # The program may have set the variables by now.
+        self._record |= {variable: os.environ.get(variable) for variable in _VARIABLES}
         try:
             pynvml.nvmlInit()
             self._card, self._instance = _find_card(pynvml, card.uuid)

@@ -162,6 +162,7 @@ class Subscription:
         self.listener.flush(True)
         for kind in (*_WORK_RECORDS, _OVERHEAD_RECORDS):
             self._cupti.cuptiActivityDisable(kind)
+        self.listener.flush(True)  # Another thread may have begun a buffer, which the next profiler would not know.
         self._cupti.cuptiUnsubscribe(self._subscriber)
         self.listener.is_listening.value = False
 

@@ -121,15 +121,11 @@ class GpuCalls(Source):
         knows_warp = bool(self.listeners) and warp_cuda.knows_this_warp()
         self.hears_warp = knows_warp or self.subscription is not None
         if knows_warp and self.subscription:
-            warp_cuda.time_warps_graphs(self._patches, self.pairs, self._graph_needs_events)
+            warp_cuda.time_warps_graphs(self._patches, self.pairs, self.subscription.listener)
         elif knows_warp:
             warp_cuda.hear_warps_calls(self._patches, self.pairs)
         for listener in self.listeners:
             self._tell(listener)
-
-    def _graph_needs_events(self, graph: int) -> bool:
-        subscription = self.subscription
-        return not subscription or subscription.listener.prepare_for_graph(graph, True) != native.AS_A_WHOLE
 
     def _tell(self, listener: Listener) -> None:
         reason = self.why_no_cupti
@@ -192,18 +188,20 @@ class GpuCalls(Source):
 
     def gather(self, ready: list[Call], until: int, is_urgent: bool) -> int:
         activities: list[Activity] = []
-        known = len(ready)
+        known, launches_block = len(ready), os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0")
         if (listener := self._native) is not None:
             if self.subscription:
                 if is_urgent:
                     listener.flush(False)
                 until = min(until, listener.complete_until.value)
-            listener.move_calls(ready)
+            need_no_change = len(self.listeners) == 1 and not (self._blocking or launches_block)
+            packed_calls = self.listeners[0].packed_calls if need_no_change else None
+            listener.move_calls(ready if packed_calls is None else packed_calls)
             if self._blocking:
                 ready[known:] = map(self._blocking.applied_to, ready[known:])
             activities = listener.take_kernels()
         first_unread = self.pairs.gather(ready, activities, self.subscription is None, self._is_stopped)
-        if len(ready) > known and os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0"):
+        if launches_block:
             ready += _waits_in_launches(ready[known:])
         if activities:
             self.give_kernels(activities, on_gpu=True)

@@ -21,6 +21,7 @@ _HOST_WORK = re.compile(
     r"|volume_(create|\w*from_\w+|get_tiles|get_voxels)|texture_create)_host"
 )
 _GRAPH_REPLAYS = ("wp_apic_cpu_replay_state", "wp_apic_cpu_replay_graph")
+_NEVER = 1 << 62
 Describe = Callable[..., tuple[str, int | None]]
 """Gives a call's name and the bytes that it copies, from its arguments."""
 
@@ -104,10 +105,11 @@ class HostCalls(Source):
                 name, nbytes = describe(*arguments)
                 site, start = sites.here() if name == "graph" else 0, now()
                 try:
-                    self._working[thread] = start
+                    self._working[thread] = _NEVER if site else start  # A graph is reported in one piece.
                     return original(*arguments, **options)
                 finally:
-                    self._calls.append(Call(Kind.CPU_WORK, thread, self._working.pop(thread), end := now(), site))
+                    since = self._working.pop(thread, start)
+                    self._calls.append(Call(Kind.CPU_WORK, thread, start if site else since, end := now(), site))
                     if any(listener.wants_kernels for listener in self.listeners):
                         self._activities.append(Activity(name, 0, start, end, nbytes))
 

@@ -35,6 +35,8 @@ UNEDITED, OTHER_THREAD, OWN_THREAD, OWN_FRAME = range(4)
 class Listener(Protocol):
     calls: list[Call]
     """Sources add to this, under the lock."""
+    packed_calls: bytearray | None = None
+    """If a listener has this, a source may add calls here instead, which spares the program the making of objects."""
     wants_kernels: bool
 
     def claim(self, thread: int, time: int) -> Claim: ...

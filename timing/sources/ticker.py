@@ -8,16 +8,15 @@ from timing.support.errors import DeviceError
 
 
 class Ticker:
-    def __init__(self, tick: Callable[[], float], first_pause: float) -> None:
-        """`tick` returns how long to pause before it is called again [s]."""
+    def __init__(self, tick: Callable[[], None], pause_s: float) -> None:
         self._stopped = threading.Event()
-        self._thread = threading.Thread(target=self._run, args=(tick, first_pause), name="timing ticker", daemon=True)
+        self._thread = threading.Thread(target=self._run, args=(tick, pause_s), name="timing ticker", daemon=True)
         self._thread.start()
 
-    def _run(self, tick: Callable[[], float], pause: float) -> None:
-        while not self._stopped.wait(pause):
+    def _run(self, tick: Callable[[], None], pause_s: float) -> None:
+        while not self._stopped.wait(pause_s):
             with suppress(DeviceError):  # The program's own thread meets the same error, and reports it.
-                pause = tick()
+                tick()
 
     def close(self) -> None:
         self._stopped.set()

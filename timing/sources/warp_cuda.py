@@ -6,13 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from time import perf_counter_ns as now
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from timing.clocks import driver
-from timing.sources import sites
+from timing.sources import native, sites
 from timing.sources.calls import Kind
 from timing.sources.event_pairs import EventPairs
 from timing.sources.host import host_calls
 from timing.sources.libraries import warp_library
+from timing.support.errors import DeviceError
 from timing.support.patches import Patches
 
 KNOWN_VERSIONS = ("1.17", "1.18", "1.19", "1.20")
@@ -37,6 +39,9 @@ _HOST_CALLS = {
     Kind.MAY_WAIT: re.compile(r"wp_(\w+_reserve_device|texture_create_device|cuda_(stream_create|unload_module))"),
     Kind.COMPILE: re.compile(r"wp_(cuda_(get_kernel|graph_create_exec)|apic_get_cuda_graph(_exec)?)"),
 }
+_WORKING_NODES = {0, 1, 2}  # These are a graph's kernels, copies and fills.
+_INSTANT_NODES = {5, 10, 11}  # These are its empty nodes, allocations and frees.
+_plain_graphs: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 class Launch(NamedTuple):
@@ -135,11 +140,35 @@ def hear_warps_calls(patches: Patches, pairs: EventPairs) -> None:
             patches.wrap(core, name, partial(_on_host, kind))
 
 
-def time_warps_graphs(patches: Patches, pairs: EventPairs, needs_events: Callable[[int], bool]) -> None:
-    """Put events around the graphs that CUPTI cannot time as wholes. It would miss the bodies of their loops."""
+def _is_plain(graph: Any) -> bool:
+    """Whether all that one of Warp's graphs does is work of which CUPTI makes a record."""
+    if graph not in _plain_graphs:
+        try:
+            types = driver.node_types(_integer(graph.graph))
+        except DeviceError:  # Some drivers will not name a conditional node.
+            types = set()
+        _plain_graphs[graph] = bool(types & _WORKING_NODES) and types <= _WORKING_NODES | _INSTANT_NODES
+    return _plain_graphs[graph]
+
+
+def time_warps_graphs(patches: Patches, pairs: EventPairs, listener: native.Listener) -> None:
+    """Put events around the graphs that CUPTI cannot time. Kernel by kernel, it would miss the bodies of loops."""
 
     def wrapper(original: Any) -> Any:
         with_events = _between_events(pairs, _graph, False, original)
-        return lambda graph, stream: (with_events if needs_events(_integer(graph)) else original)(graph, stream)
+
+        def launch(handle: Any, stream: Any) -> Any:
+            timing = listener.prepare_for_graph(_integer(handle), False)
+            if timing == native.BY_ITS_KERNELS:
+                graph = sys._getframe(1).f_locals.get("graph")  # The caller is `wp.capture_launch`.
+                is_timed = getattr(graph, "graph_exec", None) is handle and _is_plain(graph)
+            else:
+                is_timed = timing == native.AS_A_WHOLE
+            if is_timed:
+                return original(handle, stream)
+            listener.prepare_for_graph(_integer(handle), True)
+            return with_events(handle, stream)
+
+        return launch
 
     patches.wrap(warp_library(), "wp_cuda_graph_launch", wrapper)

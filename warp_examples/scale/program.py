@@ -86,6 +86,7 @@ class Program:
                 kill_at - time.monotonic(), has_had_enough=partial(_has_had_enough, Path(folder), stop_at)
             )
             outcome = execute_patiently(command, patience, plan.variables(), log.with_suffix(".txt"))
+            plan.wait_for_writers()
             if runs := dict(_measured_runs(Path(folder), _finished)):
                 chosen = max(runs, key=lambda path: _weight(runs[path]))
                 _keep(chosen, runs[chosen], log, size, was_stopped=outcome == "stopped")

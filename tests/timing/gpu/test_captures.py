@@ -36,6 +36,35 @@ def test_a_looping_graph_from_before_is_marked_incomplete(measure):
     assert [row["calls"] for row in run.kernels["rows"] if "count_down" in row["name"]] == [640]
 
 
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("loops", [False, True])
+@pytest.mark.parametrize("built", ["before", "inside"])
+def test_a_graph_is_timed_to_its_end_wherever_it_was_built(measure, mode, loops, built):
+    @wp.kernel(module="unique", enable_backward=False)
+    def count_down(left: wp.array[int]):
+        left[0] -= 1
+
+    def launch(_=None):
+        if not graphs:
+            with wp.ScopedCapture() as capture:
+                left.fill_(4)
+                busy(1)
+                if loops:
+                    wp.capture_while(left, lambda: (busy(1), wp.launch(count_down, 1, [left])))
+                else:
+                    wp.zeros(16)
+                    busy(4)
+            graphs.append(capture.graph)
+        wp.capture_launch(graphs[0])
+
+    left, graphs = wp.zeros(1, dtype=int), []
+    wp.launch(count_down, 1, [left])
+    if built == "before":
+        launch()
+    run = measure(launch, mode=mode)
+    assert (run.execute, run.summary["unseen_frames"]) == (near(5), 0)
+
+
 def test_a_capture_on_another_thread_survives(measure, torch):
     value, graph, steps = torch.zeros(1, device="cuda"), torch.cuda.CUDAGraph(), queue.Queue()
     capturing, side = threading.Event(), wp.Stream()

@@ -30,17 +30,6 @@ def end_a_deadlock():
     faulthandler.cancel_dump_traceback_later()
 
 
-def kernels_ms(torch, step, repeats=20):
-    """What the step's kernels sum to in PyTorch's profiler."""
-    step()
-    with torch.profiler.profile() as profiler:
-        for _ in range(repeats):
-            step()
-        torch.cuda.synchronize()
-    work = [event for event in profiler.events() if event.device_type.name == "CUDA" and not event.is_user_annotation]
-    return sum(event.device_time for event in work if not event.name.startswith("Memcpy")) / repeats / 1e3
-
-
 @both_modes
 def test_no_python_of_the_timers_runs_inside_a_launch_a_copy_or_a_wait(measure, torch, mode):
     value, called = torch.ones(4, device="cuda"), set()
@@ -68,9 +57,9 @@ def test_a_prefetch_stream_beside_a_thread_that_reads_the_allocator(measure, pro
 
 @both_modes
 @pytest.mark.parametrize("name", ["training", "backward_beside_a_busy_thread"])
-def test_execute_is_the_sum_of_the_kernels(measure, torch, programs, name, mode):
+def test_execute_is_the_sum_of_the_kernels(measure, programs, name, mode):
     with getattr(programs, name)() as step:
-        true_ms = kernels_ms(torch, step)
+        true_ms = programs.kernels_ms(step)
         run = measure(lambda _: step(), frames=30, mode=mode)
     assert run.execute == approx(true_ms, rel=0.05)
     assert run.bound != "device"
@@ -106,7 +95,7 @@ def test_tritons_autotuner_reads_the_same_times_inside_a_scope(measure, torch):
 
 
 @both_modes
-def test_a_side_stream_is_timed_after_torchs_profiler_and_in_later_recorders(measure, torch, mode):
+def test_a_side_stream_is_timed_after_torchs_profiler_and_in_later_recorders(measure, torch, programs, mode):
     side = torch.cuda.Stream()
 
     def work(_=None):
@@ -115,14 +104,14 @@ def test_a_side_stream_is_timed_after_torchs_profiler_and_in_later_recorders(mea
 
     def body(recorder, frame):
         if frame == 3:
-            assert kernels_ms(torch, work, repeats=2) == near(3)
+            assert programs.kernels_ms(work, repeats=2) == near(3)
         with recorder.submit():
             work()
 
     around = measure(body=body, mode=mode)
     assert [frame["execute_ms"] for frame in around.frames[4:]] == [near(3)] * 8
     assert [measure(work, mode=mode).execute for _ in range(2)] == [near(3)] * 2
-    assert kernels_ms(torch, work, repeats=2) == near(3)
+    assert programs.kernels_ms(work, repeats=2) == near(3)
     assert measure(work, mode=mode).execute == near(3)
 
 
@@ -198,7 +187,7 @@ def test_each_way_of_waiting_is_booked_to_the_users_line(measure, torch, cupy):
     assert [row["total_ms"] for row in found] == [approx(20, abs=2)] * len(waits)
 
 
-def test_bench_of_a_mask_keeps_its_wait_out_of_submit(torch):
+def test_bench_of_a_mask_keeps_its_wait_out_of_submit(torch, programs):
     values = torch.rand(1 << 20, device="cuda")
     result = timing.bench(lambda: values[values > 0.5], seconds=0.5)
     alone = []
@@ -209,4 +198,4 @@ def test_bench_of_a_mask_keeps_its_wait_out_of_submit(torch):
         alone.append(1e3 * (time.perf_counter() - start))
     assert result.synchronizes
     assert result.submit_ms < 1.2 * sorted(alone)[100]
-    assert result.execute_ms == approx(kernels_ms(torch, lambda: values[values > 0.5]), rel=0.1)
+    assert result.execute_ms == approx(programs.kernels_ms(lambda: values[values > 0.5]), rel=0.1)

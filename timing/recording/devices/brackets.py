@@ -63,7 +63,7 @@ def current_stream() -> StreamInContext | None:
     return StreamInContext(context, likeliest_handle(device if is_warps else None))
 
 
-def was_without_cupti(start: int, end: int) -> bool:
-    """Whether the program may have launched work unheard in this period."""
-    is_in_spell = any(since < end and start < until for since, until in gpu_calls.spells_without_cupti)
-    return is_in_spell and gpu_calls.would_miss_work and driver.is_started()
+def blind_spells() -> list[list[float]]:
+    """The periods in which the program may have launched work unheard."""
+    spells = gpu_calls.spells_without_cupti
+    return spells if spells and gpu_calls.would_miss_work and driver.is_started() else []

@@ -10,7 +10,7 @@ from timing.clocks.copies import HostBuffers, device_of
 from timing.clocks.markers import Marker
 from timing.clocks.stamps import cuda as cuda_stamps
 from timing.log.records import Record
-from timing.recording.devices.brackets import Brackets, StreamInContext, likeliest_handle, was_without_cupti
+from timing.recording.devices.brackets import Brackets, StreamInContext, blind_spells, likeliest_handle
 from timing.recording.devices.protocol import Copy, Device, Stamps
 from timing.recording.graphs.capture import Capture, find_capture
 from timing.recording.kernels import KernelTiming, on_the_gpu
@@ -85,7 +85,7 @@ class CudaDevice(Device):
 
     def was_blind(self, start: int, end: int) -> bool:
         """Sync mode also waits for the streams that it cannot hear, and so misses nothing."""
-        return bool(gpu_calls.spells_without_cupti) and not self._is_sync and was_without_cupti(start, end)
+        return not self._is_sync and any(since < end and start < until for since, until in blind_spells())
 
     def has_launched(self, since: int, others: Sequence[int]) -> bool:
         return gpu_calls.has_launched(since, others)

@@ -7,19 +7,17 @@ import struct
 import sys
 from collections.abc import Callable
 from ctypes import c_int, c_int64, c_void_p
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 from timing.sources import sites
-from timing.sources.calls import Activity, Call
+from timing.sources.calls import Activity, Call, unpacked
 from timing.sources.native.interpreter import describe_interpreter
 
 MOST_STREAMS = 256
 MOST_CAPTURES = 64
-AS_A_WHOLE = 0
-"""What `prepare_for_graph` returns for a launch that CUPTI times from end to end."""
-_CALL = struct.Struct(f"{len(Call._fields)}q")
+AS_A_WHOLE, BY_ITS_KERNELS = range(2)
+"""What `prepare_for_graph` returns for a launch that CUPTI times from end to end, and kernel by kernel."""
 _KERNEL_ROW = struct.Struct(f"{len(Activity._fields)}q")
 _STACK_DEFINITION = 0
 _COPIES = {1: "copy, host to device", 2: "copy, device to host", 8: "copy, device to device", 10: "copy, peer to peer"}
@@ -99,13 +97,13 @@ class Listener:
     def address_of(self, name: str) -> c_void_p:
         return ctypes.cast(self._freeing_gil[f"timing_{name}"], c_void_p)
 
-    def move_calls(self, target: list[Call]) -> None:
-        """Add the calls whose work is known to `target`, in the order of their returns."""
+    def move_calls(self, target: list[Call] | bytearray) -> None:
+        """Add the calls whose work is known to `target`, in the order of their returns. Bytes get them packed."""
         if data := self._calls.peek():
             self.read_definitions()
-            calls = list(map(tuple.__new__, repeat(Call), _CALL.iter_unpack(data)))
-            # Python handles no signal between these two lines, so an interrupt neither loses calls nor repeats them.
+            calls: Any = data if isinstance(target, bytearray) else unpacked(data)
             position = self._calls.position + len(data)
+            # Python handles no signal between these two lines, so an interrupt neither loses calls nor repeats them.
             target += calls
             self._calls.position = position
 

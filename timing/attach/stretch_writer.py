@@ -1,0 +1,152 @@
+"""The *writer*: a process of the timer's own, which turns a program's calls into the stretches of its log.
+
+That work takes some microseconds for each launch. In the program's own process it would hold the GIL for that long.
+"""
+
+import itertools
+import os
+import pickle
+import signal
+import sys
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator
+from operator import itemgetter
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from timing.attach.cutter import Cutter, Mark
+from timing.log.records import Record
+from timing.log.writer import encode
+from timing.recording.account import Account, History
+from timing.recording.frames import Frame
+from timing.recording.lines import LineTotals
+from timing.recording.statement import Statement
+from timing.sources import sites
+from timing.sources.calls import RETURN_TIME, Call, Kind, unpacked
+from timing.sources.garbage import take_collections
+from timing.support.overlap import Interval
+from timing.support.units import MS
+
+_KIND_AND_THREAD = itemgetter(0, 1)
+
+
+class Start(NamedTuple):
+    """The first message that the writer gets."""
+
+    origin: int
+    is_sync: bool
+    first_thread: int
+
+
+class Batch(NamedTuple):
+    """Each later message: what the program has done since the one before."""
+
+    complete_until: int
+    """No call that returned by this time is still to come."""
+    packed_calls: bytes
+    marks: list[Mark]
+    sites: dict[int, sites.Site]
+    collections: list[Interval]
+    """When the garbage collector ran."""
+    blind_spells: list[list[float]]
+    """All the periods so far in which work may have been launched unheard."""
+    records: list[Record]
+    """These go into the log as they are."""
+    program_end: int | None
+    """Only the last batch has this."""
+
+
+class StretchWriter:
+    def __init__(self, start: Start) -> None:
+        self._history = History(start.origin, is_queued=True, is_sync=start.is_sync)
+        self._cutter = Cutter(start.first_thread, start.origin, self._add_stretch)
+        self._lines = LineTotals()
+        self._calls: list[Call] = []
+        self._marks: deque[Mark] = deque()
+        self._collections: deque[Interval] = deque()
+        self._blind_spells: list[list[float]] = []
+        self._records: list[Record] = []
+        self._has_timers = False
+
+    def records_of(self, batch: Batch) -> list[Record]:
+        """The log's next records: the batch's own, and the stretches that it completes."""
+        sites.by_key.update(batch.sites)
+        self._calls = sorted(self._calls + unpacked(batch.packed_calls), key=RETURN_TIME)
+        self._marks += batch.marks
+        self._collections += batch.collections
+        self._blind_spells, self._records = batch.blind_spells, list(batch.records)
+        self._cut_until(batch.complete_until)
+        if batch.program_end is not None:
+            self._cutter.finish(batch.program_end)
+        return self._records + self._lines.take()
+
+    def _cut_until(self, time: int) -> None:
+        calls, marks, done = self._calls, self._marks, 0
+        while True:
+            mark = marks.popleft() if marks and marks[0].time <= time else None
+            count = bisect_right(calls, mark.time if mark else time, done, key=RETURN_TIME)
+            self._cut_calls(calls[done:count])
+            done = count
+            if mark is None:
+                break
+            self._cutter.add_mark(mark)
+            self._has_timers = True
+        del calls[:done]
+        self._cutter.catch_up(time)
+
+    def _cut_calls(self, calls: list[Call]) -> None:
+        for (kind, _), alike in itertools.groupby(calls, _KIND_AND_THREAD):
+            if kind == Kind.LAUNCH:
+                self._cutter.add_launches(list(alike))
+            else:
+                for call in alike:
+                    self._cutter.add_call(call)
+
+    def _add_stretch(self, stretch: Frame, calls: list[Call]) -> None:
+        history = self._history
+        statement = Statement(Account(stretch, calls, history))
+        record = statement.record
+        record.update(record.pop("values"))
+        if edges := statement.cpu_edges:  # This is `execute` only if the program turns out to use no GPU.
+            record["cpu_ms"] = (sum(edges[1::2]) - sum(edges[::2])) / MS
+            record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
+            history.cpu_busy.add(edges)
+        record["gc_ms"] = take_collections(self._collections, stretch.start, stretch.end) / MS
+        is_blind = any(since < stretch.end and stretch.start < until for since, until in self._blind_spells)
+        # Inside timers, sync mode also waits for the work that it cannot hear.
+        if is_blind and not (history.is_sync and self._has_timers):
+            record["unseen"] = 1
+        self._records.append({key: value for key, value in record.items() if value})
+        statement.enter(self._lines)
+
+
+def _batches(source: BinaryIO) -> Iterator[Batch]:
+    """They end with the last, or where a program that was killed broke off."""
+    while True:
+        try:
+            batch: Batch = pickle.load(source)
+        except (EOFError, pickle.UnpicklingError):
+            return
+        yield batch
+        if batch.program_end is not None:
+            return
+
+
+def main(busy_file: str) -> None:
+    """Reads messages from standard input, and writes the log to standard output. Standard error says what failed."""
+    for number in (signal.SIGINT, signal.SIGTERM):  # It ends when the program has, with all of the log written.
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        writer, failure = StretchWriter(pickle.load(sys.stdin.buffer)), None
+        for batch in _batches(sys.stdin.buffer):
+            try:
+                if failure is None:
+                    sys.stdout.buffer.write(b"".join(map(encode, writer.records_of(batch))))
+                    sys.stdout.buffer.flush()
+            except OSError as error:  # The program must not be stopped by that, so the batches are still read.
+                failure = error
+        print(failure.strerror if failure else "", end="", file=sys.stderr, flush=True)
+    finally:
+        Path(busy_file).unlink(missing_ok=True)
+    os._exit(0)  # Python's own ending would try a failed write again.
