@@ -19,7 +19,7 @@ from timing.clocks.spin import spin
 from timing.log.reader import read_log
 from timing.log.run import Run
 
-_REPEATS = 2000
+_REPEATS = 1000
 
 
 def busy(ms: float, stream: wp.Stream | None = None) -> None:
@@ -129,7 +129,8 @@ def cost(device: wp.Device) -> Iterator[Row]:
         "a graph from before the recorder": lambda: older_graph,
     }
     for mode, target in (("sync", 60), ("async", 30)):
-        costs = "; ".join(f"{name} {_frame_cost_us(load, mode, device):.0f} µs" for name, load in loads.items())
+        rounds = [[_frame_cost_us(load, mode, device) for load in loads.values()] for _ in range(3)]
+        costs = "; ".join(f"{name} {us:.0f} µs" for name, us in zip(loads, np.median(rounds, axis=0), strict=True))
         yield f"the recorder's cost a frame, {mode}, with a log", costs, f"{target} µs"
 
 

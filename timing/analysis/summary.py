@@ -11,6 +11,8 @@ from timing.log.records import Record, device_ends
 from timing.log.run import Run
 from timing.log.table import FrameTable
 
+_ROUNDING_MS = 1e-5
+
 
 @dataclass(frozen=True)
 class Phase:
@@ -69,7 +71,7 @@ def _phase(table: FrameTable, name: str, whole: float) -> Phase:
 
 
 def _if_any(table: FrameTable, name: str, whole: float) -> Phase | None:
-    return _phase(table, name, whole) if table.total(name) else None
+    return _phase(table, name, whole) if table.total(name) > _ROUNDING_MS else None
 
 
 def _warmup_backlog(run: Run) -> float:
