@@ -18,6 +18,7 @@ import pytest
 
 import timing
 from timing.benchmark.result import Benchmark
+from timing.comparing.result import Compared
 from timing.report.logged_run import LoggedRun
 from warp_examples import catalog, dem, errors, runner
 from warp_examples.core.scenery import Scenery
@@ -69,7 +70,7 @@ def first_cells(rows):
 
 # docs/api.md
 
-RETURNED = {kind.__name__: kind for kind in (Arrays, Benchmark, Finding, LiveWall, LoggedRun, Scenery)}
+RETURNED = {kind.__name__: kind for kind in (Arrays, Benchmark, Compared, Finding, LiveWall, LoggedRun, Scenery)}
 """The classes that users meet without importing them from a package's `__all__`."""
 WITH_INTERNAL_MEMBERS = {
     *("timing.EmulatedQueue", "Scenery", "sph.Scene", "nbody.Scene", "dem.Scene", "dem.Spheres", "dem.Clumps"),
