@@ -45,10 +45,9 @@ def until_interrupted(step):
         counts["interrupts"] += 1
 
 
-with card_lock(exclusive=True), ExitStack() as everything:
-    torch_busy(0)
+with ExitStack() as everything:
     recorder = everything.enter_context(timing.Recorder("run.jsonl", output="none")) if has_recorder else None
-    with ExitStack() as busy_threads:
+    with card_lock(exclusive=False), ExitStack() as busy_threads:
         train, prefetch, serve = map(
             busy_threads.enter_context, (programs.training(), programs.prefetching(), programs.serving())
         )
@@ -64,6 +63,8 @@ with card_lock(exclusive=True), ExitStack() as everything:
                 with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
                     timed(train)
                 counts["profiles"] += 1
+    everything.enter_context(card_lock(exclusive=True))
+    torch_busy(0)
     torch.cuda.synchronize()
     for _ in range(10):
         timed(lambda: (torch_busy(2), torch.cuda.synchronize()))

@@ -77,7 +77,7 @@ class VirtualGpu(Device, Source):
         return begins, begins + length, blocked
 
     def _report(self, kind, start, nbytes=0, stream="main", work=(0, 0, 0), site=None, **more):
-        if self.listeners:
+        if self.sinks:
             site = sites.here() if site is None else site
             call = Call(kind, threading.get_ident(), start, self.time, site, nbytes, STREAMS[stream], *work, **more)
             self._unreported.append(call)
@@ -136,7 +136,7 @@ class VirtualGpu(Device, Source):
     # As a source.
 
     def start(self):
-        self.listeners[0].note_conditions(source="a test", unseen=self.unseen)
+        self.sinks[0].note_conditions(source="a test", unseen=self.unseen)
 
     def stop(self):
         pass

@@ -18,7 +18,7 @@ from timing.sources.conditions import Conditions
 
 class Card(VirtualGpu):
     def launch(self, ms, stream="main"):
-        if self.listeners:
+        if self.sinks:
             self.time += 3_000  # This is what being heard costs.
         super().launch(ms, stream)
 

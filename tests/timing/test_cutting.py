@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from timing.attach import timers
 from timing.attach.cutter import Cutter
 from timing.attach.loops import nesting_of
-from timing.recording.books import compacted
+from timing.recording.call_buffer import compacted
 from timing.sources import sites
 from timing.sources.calls import Call, Kind
 
@@ -49,6 +49,14 @@ def test_autograds_launches_are_the_loops(stretches_of):
     assert stretches_of(*[LAUNCH, (Kind.LAUNCH, 0, AUTOGRAD), (Kind.READBACK, 5, MAIN)] * 2) == [2, 2]
 
 
+def test_a_thread_that_only_launches_does_not_fill_the_memory():
+    lengths = []
+    cutter = Cutter(MAIN, 0, lambda stretch, calls: lengths.append(len(calls)))
+    for start in range(0, 10**11, 2_000_000):
+        cutter.add_call(Call(Kind.LAUNCH, AUTOGRAD, start, start + 5, work_start=start + 5, work_end=start + 9))
+    assert sum(lengths) > 35_000
+
+
 def test_a_library_that_times_its_own_kernels_makes_no_frames(stretches_of):
     tuning = [LAUNCH, (Kind.WAIT, 3, MAIN), (Kind.STOPWATCH, 3, MAIN)] * 21
     assert len(stretches_of(*tuning, LAUNCH, (Kind.WAIT, 4, MAIN), (Kind.STOPWATCH, 5, MAIN))) == 1
@@ -81,7 +89,7 @@ def test_sync_mode_waits_inside_a_timer_only_once_that_is_too_long_to_be_a_frame
     watched = timers.Timers(SimpleNamespace(start=SimpleNamespace(is_sync=True), watches_gpu=True, marks=[]), None)
 
     def waits_inside_epoch(steps):
-        epoch = watched.begin("epoch")
+        epoch = watched.begin("epoch", lambda: True)
         waits.clear()
         for _ in range(steps):
             watched.after_graph()

@@ -78,3 +78,46 @@ def test_no_interrupt_is_lost_in_a_garbage_collection(command, tmp_path):
     """It is a process of its own, because Hypothesis puts a Python function among this one's collector callbacks."""
     (tmp_path / "program.py").write_text(MAKING_GARBAGE)
     assert command("program").stdout.strip() == "60"
+
+
+INTERRUPTING_THE_TIMER = """
+import itertools, os, sys
+import timing, warp as wp
+
+values, package = wp.zeros(4, device="cpu"), os.path.dirname(timing.__file__)
+
+def step(source):
+    with wp.ScopedTimer("timer", print=False):
+        values.zero_()
+        exec(compile("values.numpy()", source, "exec"))
+
+for number in range(200):
+    calls = itertools.count()
+    def trace(frame, event, argument):
+        is_generator = frame.f_code.co_flags & 0x20  # Closing one is traced too, but no signal is handled there.
+        if frame.f_code.co_filename.startswith(package) and not is_generator and next(calls) == number:
+            {}
+    try:
+        sys.settrace(trace)
+        step(f"cell{{number}}.py")
+    except KeyboardInterrupt:
+        pass
+    sys.settrace(None)
+    step("whole.py")
+"""
+
+
+@pytest.mark.parametrize("frame", ["program:step", "timer"])
+def test_an_interrupt_anywhere_in_timing_run_loses_no_later_frame(command, tmp_path, frame):
+    (tmp_path / "program.py").write_text(INTERRUPTING_THE_TIMER.format("raise KeyboardInterrupt"))
+    command("timing", "run", "--log=run.jsonl", f"--frame={frame}", "program.py")
+    run = timing.read(tmp_path / "run.jsonl")
+    assert [row["calls"] for row in run.waits if row["file"] == "whole.py"] == [200]
+    assert run.summary["status"] == "done" and len(run.frames) > 300
+
+
+def test_a_handler_that_exits_in_the_middle_of_the_timers_bookkeeping_does_not_hang(command, tmp_path):
+    leave = "frame.f_code.co_name == '_send_batches' and (__import__('time').sleep(0.3), os._exit(3))"
+    (tmp_path / "program.py").write_text(INTERRUPTING_THE_TIMER.format(leave))
+    command("timing", "run", "--log=run.jsonl", "--frame=program:step", "program.py", status=3)
+    assert records(tmp_path / "run.jsonl", "summary")

@@ -122,6 +122,25 @@ def test_a_wait_is_named_by_the_line_that_made_it_on_any_thread(cupti, tmp_path)
     assert sites.by_key[call.site].users_places[1][:2] == (str(script), 2)
 
 
+def test_code_that_takes_the_place_of_freed_code_has_its_own_lines(cupti):
+    for cell in range(8):
+        exec(compile("\n" * (cell % 2) + "cupti.call('cuCtxSynchronize')", f"cell{cell // 2}.py", "exec"))
+    places = [sites.by_key[call.site].users_places[1][:2] for call in cupti.finished_calls()]
+    assert places == [(f"cell{cell // 2}.py", 1 + cell % 2) for cell in range(8)]
+
+
+def test_two_threads_can_each_capture_their_default_stream(cupti):
+    def capture():
+        cupti.call("cuStreamBeginCapture_v2_ptsz", 0)
+        cupti.call("cuStreamEndCapture_ptsz", 0)
+
+    cupti.call("cuStreamBeginCapture_v2_ptsz", 0)
+    thread = threading.Thread(target=capture)
+    thread.start()
+    thread.join()
+    assert cupti.listener.captures.value == 1
+
+
 def test_no_python_runs_in_a_callback(cupti):
     called = []
     cupti.call("cuCtxSynchronize")

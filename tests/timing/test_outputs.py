@@ -162,3 +162,35 @@ def test_a_report_of_very_many_names_shows_the_top_rows_and_the_rest_as_one(log,
     rows = [line for line in capsys.readouterr().out.splitlines() if " execute " in line or "the other" in line]
     assert len([row for row in rows if row.startswith("scope ")]) == 59
     assert any(row.startswith("the other 441, on average") for row in rows)
+
+
+def test_a_program_that_closes_every_descriptor_gets_nothing_of_the_timers_in_its_files(command):
+    Path("job.py").write_text(
+        "import os\n"
+        "def step(): pass\n"
+        "step()\n"
+        "os.closerange(3, 256)\n"
+        "files = [open(f'{index}.txt', 'w') for index in range(20)]\n"
+        "for _ in range(5): step()\n"
+        "for file in files: file.write('mine')\n"
+    )
+    done = command("timing", "run", "--frame", "job:step", "job.py")
+    assert [file.read_text() for file in Path().glob("*.txt")] == ["mine"] * 20
+    assert "closed the timer's files" in done.stderr
+
+
+def test_a_forked_child_leaves_its_parents_log_alone(command):
+    Path("job.py").write_text(
+        "import os, sys, timing, warp as wp\n"
+        "values = wp.zeros(4, device='cpu')\n"
+        "with timing.Recorder('run.jsonl', device='cpu', kernels=True, warmup=0, output='none') as recorder:\n"
+        "    for frame in range(6):\n"
+        "        with recorder.frame(): values.zero_()\n"
+        "        if frame == 2 and not os.fork():\n"
+        "            with recorder.frame(): values.zero_()\n"
+        "            sys.exit()\n"
+        "    os.wait()\n"
+    )
+    command("job")
+    run = timing.read("run.jsonl")
+    assert ([frame["frame"] for frame in run.frames], run.kernels[0]["calls"]) == ([0, 1, 2, 3, 4, 5], 6)

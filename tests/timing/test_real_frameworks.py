@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import re
 import textwrap
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -33,8 +35,10 @@ def need_library(name):
 
 
 @pytest.fixture
-def timed(command, tmp_path):
+def timed(command, tmp_path, monkeypatch):
     """The program may set `found`. `waits` is by the text of each line."""
+
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
     def run(library, program, *flags):
         need_library(library)
@@ -135,8 +139,7 @@ def test_a_cupy_loop(timed):
 
 
 @pytest.mark.parametrize("wait", ["value = float(step(matrix))", "step(matrix).block_until_ready()"])
-def test_a_jax_loop(timed, monkeypatch, wait):
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+def test_a_jax_loop(timed, wait):
     program = f"""
         matrix = jax.numpy.ones((8192, 8192))
         step = jax.jit(lambda a: (a @ a @ a).sum())
@@ -152,6 +155,13 @@ def test_a_jax_loop(timed, monkeypatch, wait):
     assert run.path[0].side == "device"
     assert run.waits[wait]["calls"] == 30
     assert run.waits[wait]["total_ms"] > 25 * run.execute
+
+
+@pytest.mark.parametrize(("library", "frames", "bound"), [("torch", 500, "host"), ("jax", 200, "device")])
+def test_the_manuals_programs(timed, library, frames, bound):
+    page = (Path(__file__).parents[2] / "docs" / "profiling.md").read_text(encoding="utf-8")
+    run = timed(library, re.search(f"```python\n(import {library}\n.*?)```", page, re.DOTALL)[1])
+    assert (len(run.frames), run.summary["bound"]) == (frames, bound)
 
 
 def test_an_onnx_runtime_loop(timed):

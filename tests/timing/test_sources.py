@@ -130,7 +130,7 @@ class Subscription:
 
 @pytest.fixture
 def watching(monkeypatch):
-    """Attaches a listener to a source of its own, and gives that, the noted conditions and the profilers' hooks."""
+    """Attaches a sink to a source of its own, and gives that, the noted conditions and the profilers' hooks."""
 
     def attach():
         source, conditions, hooks = gpu.GpuCalls(), {}, []

@@ -35,7 +35,7 @@ def test_the_main_job(command, device, tmp_path):
         assert words in done.stdout
     log = tmp_path / "run.jsonl"
     (header,), frames = records(log, "run"), records(log)
-    assert (header["format"], header["mode"], header["parameters"]["particles"]) == (1, "sync", 1000)
+    assert (header["format"], header["mode"], header["parameters"]["particles"]) == (3, "sync", 1000)
     assert [frame["warmup"] for frame in frames] == [True] * 2 + [False] * 4
     assert frames[-1]["values"]["mean_position"][2] - frames[0]["values"]["mean_position"][2] == pytest.approx(1.25)
 

@@ -20,6 +20,7 @@ from timing.support.units import MS
 
 _LONGEST_STRETCH_NS = 1_000_000_000
 _LONGEST_PENDING_NS = 50_000_000
+_MOST_CALLS = 10_000
 _MARGIN_NS = 200_000  # The Python code just before and after a call is part of making it.
 _READS = (Kind.WAIT, Kind.READBACK, Kind.POLL, Kind.CPU_READ)
 _COPIES_TO_HOST = (Kind.READBACK, Kind.QUEUED_READBACK)
@@ -77,7 +78,7 @@ def is_programs_work(call: Call) -> bool:
     return call.kind not in (Kind.ORDERING, Kind.COMPILE, Kind.BOOKKEEPING)
 
 
-def _place_of(key: int) -> list[object]:
+def _logged_site(key: int) -> list[object]:
     """A site as the log has it: its number, its line, its loops, and whether it is conditional."""
     site = sites.by_key[key]
     return [site.number, f"{os.path.basename(site.file)}:{site.line}", *(nesting_of(site) or ())]
@@ -141,11 +142,12 @@ class Cutter:
         if is_graph and not (thread.mark and thread.mark.is_in_frame):
             self._boundaries += 1
             self._cut(thread, call.start)
-            thread.facts["graph"], thread.ending = _place_of(call.site), call
+            thread.facts["graph"], thread.ending = _logged_site(call.site), call
         elif call.work_end or kind == Kind.CPU_WORK:
             # Work goes to the frame in which its stretch begins, so that stretch must be recent.
             is_stale = thread.boundaries_seen != self._boundaries or call.start - thread.start > _LONGEST_STRETCH_NS
-            if is_stale and thread.identity == call.thread:
+            # A cut could fall inside a wait of the thread's own, so another's work makes one only to bound the memory.
+            if is_stale and (thread.identity == call.thread or len(thread.calls) > _MOST_CALLS):
                 self._cut(thread, call.start)
         self._has_unread_work |= bool(call.work_end) or kind == Kind.CPU_WORK
         if kind in (Kind.WAIT, Kind.CPU_READ) and thread.is_in_timers_code and thread.identity == call.thread:
@@ -162,7 +164,7 @@ class Cutter:
         if call.kind != Kind.CPU_READ or self._has_unread_work:
             self._has_unread_work = False
             self._boundaries += 1
-            thread.facts["read"], thread.ending = _place_of(call.site), call
+            thread.facts["read"], thread.ending = _logged_site(call.site), call
 
     def _continues_ending(self, thread: _Thread, call: Call) -> bool:
         """One read is often a copy and a wait. If the same line also reads events, a library is tuning itself there."""

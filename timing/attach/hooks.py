@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import weakref
 from collections.abc import Callable
 from threading import get_ident
 from time import perf_counter_ns as now
@@ -73,7 +74,7 @@ class Hooks:
                 return original(timer)
             if not timer.active and timers.skips_inactive_timer():
                 return original(timer)
-            self._open_timers[id(timer)] = timers, timers.begin(str(timer.name))
+            self._open_timers[id(timer)] = timers, timers.begin(str(timer.name), weakref.ref(timer))
             with timers.in_timers_code():
                 return original(timer)
 

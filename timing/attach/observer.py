@@ -12,7 +12,7 @@ from timing.attach.stretch_log import StretchLog
 from timing.attach.stretch_writer import Batch, Start
 from timing.clocks import driver
 from timing.log.records import Record
-from timing.recording.books import Books
+from timing.recording.call_buffer import CallBuffer
 from timing.recording.devices.brackets import blind_spells
 from timing.recording.kernels import ON_THE_CPU, on_the_gpu
 from timing.sources import sites
@@ -22,7 +22,7 @@ from timing.sources.garbage import GarbageClock
 from timing.sources.gpu import gpu_calls
 from timing.sources.host import host_calls
 from timing.sources.libraries import warp_runtime
-from timing.sources.protocol import UNEDITED, Claim, locks
+from timing.sources.protocol import WHOLE_PROCESS, Claim, locks
 from timing.sources.ticker import Ticker
 
 _PAUSE_S = 0.1
@@ -30,8 +30,8 @@ _NOTICEABLE_NS = 50_000
 _SETTLING_TRIES = 200
 
 
-class Observer(Books):
-    """The `Listener` of `timing run`."""
+class Observer(CallBuffer):
+    """The `CallSink` of `timing run`."""
 
     packed_calls: bytearray
 
@@ -39,14 +39,15 @@ class Observer(Books):
         self.watches_gpu = may_use_gpu and driver.library() is not None
         super().__init__((gpu_calls, host_calls) if self.watches_gpu else (host_calls,), Conditions(None), kernels)
         self.start = Start(now(), is_sync, get_ident())
-        self.marks: deque[Mark] = deque()
+        self.marks: list[Mark] = []
         """Any thread may add to this."""
         self.card: driver.Card | None = None
         """The card of the first work on a GPU."""
         self.kernel_timing = ON_THE_CPU
         self.log = log
         self.packed_calls = bytearray()
-        self._sites_sent = 0
+        self._unsent: deque[Batch] = deque()
+        self._batches = self._sites_sent = 0
         self._garbage = GarbageClock(now)
         with ExitStack() as closing:
             closing.callback(self._garbage.close)
@@ -59,7 +60,7 @@ class Observer(Books):
             self._closing = closing.pop_all()
 
     def claim(self, thread: int, time: int) -> Claim:
-        return Claim(UNEDITED)
+        return Claim(WHOLE_PROCESS)
 
     def busy_threads(self) -> Iterable[int]:
         return ()
@@ -74,22 +75,21 @@ class Observer(Books):
     def _tick(self) -> None:
         with locks.collecting:
             start = now()
-            batch = self._take_batch(self.collect_calls(start, is_urgent=False))
+            self._add_batch(self.collect_calls(start, is_urgent=False))
             self._book_own_time(start)  # Sending lets go of the GIL, and so takes nothing from the program.
-            self._send(batch)
+            self._send_batches()
 
     def send_now(self) -> None:
         """Send what is known, from one of the program's threads."""
-        # A finalizer or a signal handler can get here in the middle of this thread's own bookkeeping.
-        if not locks.collecting._is_owned():  # type: ignore[attr-defined]  # `threading.Condition` relies on it too.
+        if not locks.is_held_here():
             start = now()
             with locks.collecting:
-                self._send(self._take_batch(self.collect_calls(start, is_urgent=False)))
+                self._add_batch(self.collect_calls(start, is_urgent=False))
+                self._send_batches()
             self._book_own_time(start)
 
-    @staticmethod
-    def _book_own_time(start: int) -> None:
-        if now() - start > _NOTICEABLE_NS:
+    def _book_own_time(self, start: int) -> None:
+        if self.log.has_begun and now() - start > _NOTICEABLE_NS:
             host_calls.report(Kind.BOOKKEEPING, start)
 
     def begin_log(self) -> None:
@@ -97,26 +97,36 @@ class Observer(Books):
             if not self.log.has_begun:
                 self.log.begin(self.start)
 
-    def _send(self, batch: Batch | None) -> None:
-        if batch:
+    def _send_batches(self) -> None:
+        while self._unsent:
             self.begin_log()
-            self.log.send(batch)
+            self.log.send(self._unsent[0])
+            del self._unsent[0]
 
-    def _take_batch(self, complete_until: int, program_end: int | None = None) -> Batch | None:
-        """None until the process has done something that is worth a log."""
+    def _add_batch(self, complete_until: int, program_end: int | None = None) -> None:
+        """There is none until the process has done something that is worth a log."""
         self.packed_calls += packed(self.calls)
-        self.calls.clear()
-        calls, marks, records = bytes(self.packed_calls), self.marks, []
+        del self.calls[:]
+        calls, marks = bytes(self.packed_calls), self.marks[:]
         if not (self.log.has_begun or marks or any(map(is_programs_work, unpacked(calls)))):
-            return None
-        if self.watches_gpu and self.card is None:
-            records = self._note_card(calls)
-        self.packed_calls.clear()
-        new_sites = dict(list(sites.by_key.items())[self._sites_sent :]) if len(sites.by_key) > self._sites_sent else {}
-        self._sites_sent += len(new_sites)
-        taken = [marks.popleft() for _ in range(len(marks))]
-        spells = blind_spells() if self.watches_gpu else []
-        return Batch(complete_until, calls, taken, new_sites, self._garbage.take_ended(), spells, records, program_end)
+            return
+        known_sites = list(sites.by_key.items()) if len(sites.by_key) > self._sites_sent else []
+        batch = Batch(
+            number=self._batches + 1,
+            complete_until=complete_until,
+            packed_calls=calls,
+            marks=marks,
+            sites=dict(known_sites[self._sites_sent :]),
+            collections=self._garbage.take_ended(),
+            blind_spells=blind_spells() if self.watches_gpu else [],
+            records=self._note_card(calls) if self.watches_gpu and self.card is None else [],
+            program_end=program_end,
+        )
+        taken_marks, sites_sent = len(marks), self._sites_sent + len(batch.sites)
+        # Python handles no signal in these lines, so an interrupt cannot lose a part of the batch.
+        self._unsent += (batch,)
+        self._batches, self._sites_sent = batch.number, sites_sent
+        del self.packed_calls[:], self.marks[:taken_marks]
 
     def _note_card(self, calls: bytes) -> list[Record]:
         """Returns the log's records of the card, if any of these calls launched work on one."""
@@ -142,10 +152,11 @@ class Observer(Books):
             self.kernel_timing = on_the_gpu() if self.watches_gpu else ON_THE_CPU
             self._closing.close()
             with locks.collecting:
-                if batch := self._take_batch(now(), end):
+                self._add_batch(now(), end)
+                if self._unsent:
                     self._note_what_was_unseen()
-                    batch.records.append(self.conditions.record)
-                self._send(batch)
+                    self._unsent[-1].records.append(self.conditions.record)
+                self._send_batches()
                 self.log.close()
 
     def _wait_for_device(self, end: int) -> None:

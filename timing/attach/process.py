@@ -56,6 +56,8 @@ class Process:
         self._observer = Observer(log, settings["mode"] == "sync", settings["kernels"], self._child_may_use_gpu)
         if process == plan.first_process:
             self._observer.begin_log()
+            if log.failure:
+                raise log.failure
         self._timers = Timers(self._observer, settings["frame"])
 
     def _enlist(self) -> Path | None:
@@ -81,11 +83,13 @@ class Process:
     def _time_call(self, function: Any, instance: Any, arguments: Any, options: Any) -> Any:
         if (timers := self._timers) is None or is_capturing():
             return function(*arguments, **options)
-        timer = timers.begin(self._plan.settings["frame"])
+        is_running, timer = True, None
         try:
+            timer = timers.begin(self._plan.settings["frame"], lambda: is_running)
             return function(*arguments, **options)
         finally:
-            if timers is self._timers:
+            is_running = False
+            if timer and timers is self._timers:
                 timers.end(timer)
 
     def _before_fork(self) -> None:

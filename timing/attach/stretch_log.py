@@ -6,13 +6,14 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from timing.attach.stretch_writer import Batch, Start
 from timing.log.records import Record, first_record
 from timing.log.writer import LogWriteError, LogWriter, encode
+from timing.support.outputs import OutputError
 
 # The writer forks, so that a program which waits for all its children, or kills them, does not meet it.
 _STARTING_CODE = """
@@ -27,10 +28,30 @@ _IMPORT_PATH = [str(Path(__file__).parents[2]), *map(os.path.abspath, sys.path)]
 _BUFFER_BYTES = 1 << 20  # A message that fits in the buffer is not torn by an interrupt.
 
 
-class _Ends(NamedTuple):
-    to_writer: BinaryIO
-    from_writer: BinaryIO
-    log: BinaryIO
+class _OwnFile:
+    """A program may close every descriptor, as a daemon does, and then get this one's number for a file of its own."""
+
+    def __init__(self, descriptor: int, mode: str) -> None:
+        self._descriptor, self._identity = descriptor, os.fstat(descriptor)
+        self.file: Any = open(descriptor, mode, _BUFFER_BYTES, closefd=False)  # noqa: SIM115
+
+    def is_intact(self) -> bool:
+        try:
+            return os.path.samestat(os.fstat(self._descriptor), self._identity)
+        except OSError:
+            return False
+
+    def abandon(self) -> None:
+        """Close it without writing what is left."""
+        if not self.file.closed and self.is_intact():
+            os.close(self._descriptor)
+        self.file.raw.close()
+
+
+class _Files(NamedTuple):
+    to_writer: _OwnFile
+    from_writer: _OwnFile
+    log: _OwnFile
     """It is open for reading."""
 
 
@@ -45,60 +66,71 @@ class StretchLog:
         self.path, self.has_begun = path, False
         self._header = first_record({"device": "cpu", "queued": False, "emulated": False}, settings)
         self._announce = announce
-        self._ends: _Ends | None = None
+        self._files: _Files | None = None
+        self.failure: OSError | None = None
+        """Why the log could not be begun."""
 
     @property
     def exists(self) -> bool:
-        return self._ends is not None
+        return self._files is not None
 
     def begin(self, start: Start) -> None:
         self.has_begun = True
-        if (busy_file := self._announce()) is None:
-            return
-        header = LogWriter(self.path)
         try:
-            header.write(encode(self._header | {"in_stretches": True}))
-            header.flush()
-            header.raise_failure()
+            if busy_file := self._announce():
+                self._start_writer(busy_file)
+                self.send(start)
+        except OSError as error:  # It must not be raised in the program's own code.
+            self.failure = error
+
+    def _start_writer(self, busy_file: Path) -> None:
+        with ExitStack() as closing:
+            log = LogWriter(self.path)
+            closing.callback(log.close)
+            log.write(encode(self._header | {"in_stretches": True}))
+            log.flush()
+            log.raise_failure()
+            (its_input, to_writer), (from_writer, its_errors) = os.pipe(), os.pipe()
+            closing.callback(os.close, its_input)
+            closing.callback(os.close, its_errors)
             words = [sys.executable, "-I", "-S", "-c", _STARTING_CODE, str(busy_file), *_IMPORT_PATH]
-            self._writer = writer = subprocess.Popen(
-                words,
-                _BUFFER_BYTES,
-                stdin=subprocess.PIPE,
-                stdout=header.file,
-                stderr=subprocess.PIPE,
-                start_new_session=True,
+            self._writer = subprocess.Popen(
+                words, stdin=its_input, stdout=log.file, stderr=its_errors, start_new_session=True
             )
-        finally:
-            header.close()
-        self._ends = _Ends(writer.stdin, writer.stderr, self.path.open("rb"))  # type: ignore[arg-type]  # Both are pipes.
-        self.send(start)
+        reading = os.open(self.path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        self._files = _Files(_OwnFile(to_writer, "wb"), _OwnFile(from_writer, "rb"), _OwnFile(reading, "rb"))
         if hasattr(os, "fork"):
-            writer.wait()
+            self._writer.wait()
 
     def send(self, message: Start | Batch) -> None:
-        if self._ends:
+        if self._files and (pipe := self._files.to_writer).is_intact():
             with suppress(OSError):  # The writer has died, which `close` reports.
-                self._ends.to_writer.write(pickle.dumps(message))
-                self._ends.to_writer.flush()
+                pipe.file.write(pickle.dumps(message))
+                pipe.file.flush()
 
     def abandon(self) -> None:
         """Close the files without sending what is left."""
-        for end in self._ends or ():
-            end.raw.close()  # type: ignore[attr-defined]  # All three are buffered.
+        for file in self._files or ():
+            file.abandon()
 
     def close(self) -> None:
         """Wait for the writer, which has had the last batch."""
-        if self._ends is None:
+        if self.failure:
+            raise self.failure
+        if self._files is None:
             return
         try:
-            complaint = self._ends.from_writer.read().decode(errors="replace").strip()
+            if not all(file.is_intact() for file in self._files):
+                raise OutputError(f"the program closed the timer's files, so {self.path} ends there")
+            complaint = self._files.from_writer.file.read().decode(errors="replace").strip()
             self._writer.wait()
-            self._put_back(self._ends.log)
+            self._put_back(self._files.log.file)
         finally:
             self.abandon()
+        if "\n" in complaint:
+            raise OutputError(f"the process that writes {self.path} crashed:\n{complaint}")
         if complaint:
-            raise LogWriteError(self.path, OSError(None, complaint.splitlines()[-1]))
+            raise LogWriteError(self.path, OSError(None, complaint))
 
     def _put_back(self, log: BinaryIO) -> None:
         """Programs often empty their output folder, and the log may have gone with it."""

@@ -42,6 +42,8 @@ class Start(NamedTuple):
 class Batch(NamedTuple):
     """Each later message: what the program has done since the one before."""
 
+    number: int
+    """They count from 1. After an interrupt, the same batch may be sent again."""
     complete_until: int
     """No call that returned by this time is still to come."""
     packed_calls: bytes
@@ -118,17 +120,20 @@ class StretchWriter:
         if is_blind and not (history.is_sync and self._has_timers):
             record["unseen"] = 1
         self._records.append({key: value for key, value in record.items() if value})
-        statement.enter(self._lines)
+        statement.commit(self._lines)
 
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:
     """They end with the last, or where a program that was killed broke off."""
+    latest = 0
     while True:
         try:
             batch: Batch = pickle.load(source)
         except (EOFError, pickle.UnpicklingError):
             return
-        yield batch
+        if batch.number > latest:
+            latest = batch.number
+            yield batch
         if batch.program_end is not None:
             return
 

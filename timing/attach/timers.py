@@ -3,7 +3,7 @@
 import itertools
 import threading
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from threading import get_ident
@@ -23,6 +23,8 @@ _MOST_INACTIVE_TIMERS = 16
 @dataclass(eq=False)
 class Timer:
     name: str
+    is_running: Callable[[], object]
+    """Once this gives something false, the timer's code has ended, though a Ctrl-C may have kept that from `end`."""
     number: int
     boundaries_before: int
     inactive_inside: int = 0
@@ -64,9 +66,11 @@ class Timers:
         steps[-1].inactive_inside += 1
         return without_numbers(steps[-1].name) in self._crowded_steps
 
-    def begin(self, name: str) -> Timer:
+    def begin(self, name: str, is_running: Callable[[], object]) -> Timer:
         thread = self._thread
-        timer = Timer(name, next(self._numbers), thread.boundaries)
+        for abandoned in [timer for timer in thread.timers if not timer.is_running()]:
+            self.end(abandoned)
+        timer = Timer(name, is_running, next(self._numbers), thread.boundaries)
         self._with_timers.add(get_ident())
         self._mark(thread, Action.OPENS_TIMER, [*thread.timers, timer])
         return timer

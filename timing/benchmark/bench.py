@@ -55,7 +55,7 @@ def bench(
         chosen = wp.get_device("cuda:0")
     if find_capture(chosen, stream):
         raise CaptureError
-    is_watched_already = bool(host_calls.listeners)
+    is_watched_already = bool(host_calls.sinks)
     result = _measure(Job(fn, setup, seconds), chosen, stream, flush_l2)
     return replace(result, warnings=(*result.warnings, _UNDER_A_RECORDER)) if is_watched_already else result
 

@@ -44,7 +44,7 @@ class Booking:
     """Such a copy takes none of the host's time."""
 
 
-class Rare:
+class Extras:
     """What most frames have none of."""
 
     def __init__(self) -> None:
@@ -65,13 +65,13 @@ class Rare:
 class Account:
     """`calls` are those that returned after the frame before had ended, and by the end of this one, in that order."""
 
-    __slots__ = ("_busy_until", "_calls", "_counted", "frame", "history", "launches", "rare")
+    __slots__ = ("_busy_until", "_calls", "_counted", "extras", "frame", "history", "launches")
 
     def __init__(self, frame: Frame, calls: Sequence[Call], history: History) -> None:
         self.frame, self.history, self._calls = frame, history, calls
         self.launches: dict[Scope | None, list[Call]] = {}
         """The calls whose work is `execute`, by the submit scope that made them."""
-        self.rare: Rare | None = None
+        self.extras: Extras | None = None
         self._busy_until, self._counted = history.busy_until, 0
 
         scopes, upcoming = frame.scopes, 0
@@ -95,10 +95,10 @@ class Account:
             else:
                 self._book(call, index, scope)
 
-    def need_rare(self) -> Rare:
-        if self.rare is None:
-            self.rare = Rare()
-        return self.rare
+    def need_extras(self) -> Extras:
+        if self.extras is None:
+            self.extras = Extras()
+        return self.extras
 
     def busy_until(self, index: int | None = None) -> int:
         """When the device finished the work of the calls before this one, or of all. The index may not go back."""
@@ -109,36 +109,36 @@ class Account:
         return self._busy_until
 
     def _stalls(self, call: Call, index: int) -> list[Stall]:
-        rare = self.need_rare()
-        thread = rare.threads.get(call.thread) or rare.threads.setdefault(call.thread, ThreadStalls())
-        return thread.add(call, self.busy_until(index), rare.costs)
+        extras = self.need_extras()
+        thread = extras.threads.get(call.thread) or extras.threads.setdefault(call.thread, ThreadStalls())
+        return thread.add(call, self.busy_until(index), extras.costs)
 
     def _book_between_frames(self, call: Call, index: int) -> None:
-        rare = self.need_rare()
+        extras = self.need_extras()
         is_work = call.kind in (*_WORK, Kind.LOST) or (call.kind == Kind.CPU_WORK and not self.history.is_queued)
         if is_work and self.frame.counts_untimed:
-            rare.count("untimed_launches", 1)
+            extras.count("untimed_launches", 1)
         for stall in self._stalls(call, index):
             if stall.phase == "wait" and call.thread == self.frame.thread:
-                rare.count("idle_wait_ms", stall.end - stall.start)
+                extras.count("idle_wait_ms", stall.end - stall.start)
 
     def _book(self, call: Call, index: int, scope: Scope | None) -> None:
         kind, is_own = call.kind, call.thread == self.frame.thread
         if call.compiling:
-            self.need_rare().compiling.append((call.start, min(call.end, call.start + call.compiling)))
+            self.need_extras().compiling.append((call.start, min(call.end, call.start + call.compiling)))
         if call.blocked and is_own and scope and scope.phase == "submit" and kind not in (Kind.UPLOAD, Kind.READBACK):
-            blocked = self.need_rare().blocked
+            blocked = self.need_extras().blocked
             blocked[scope] = blocked.get(scope, 0) + call.blocked
         if kind in _WORK:
             self._book_work(call, scope, is_own)
         elif kind == Kind.LOST:
-            self.need_rare().values["unseen"] = 1
+            self.need_extras().values["unseen"] = 1
         elif kind == Kind.COMPILE:
-            self.need_rare().compiling.append((max(call.start, self.frame.start), call.end))
+            self.need_extras().compiling.append((max(call.start, self.frame.start), call.end))
         elif kind == Kind.CPU_WORK:
             self._book_cpu_work(call, scope)
         elif kind == Kind.BOOKKEEPING:
-            self.need_rare().timers_own.append((scope, call))
+            self.need_extras().timers_own.append((scope, call))
         else:
             self._book_stalls(call, index, scope, is_own)
 
@@ -147,36 +147,36 @@ class Account:
         if owner or not (is_own and scope and scope.phase == "render"):
             self.launches.setdefault(owner, []).append(call)
         elif not self.history.is_sync:  # Drawing's own kernels are part of drawing, where sync mode waits for them.
-            self.need_rare().count("untimed_launches", 1)
+            self.need_extras().count("untimed_launches", 1)
 
     def _book_cpu_work(self, call: Call, scope: Scope | None) -> None:
         """Drawing's and copying's own work on the CPU stays in those phases."""
         if scope is None or scope.phase in ("other", "communicate", "execute", "submit"):
-            self.need_rare().cpu_work.append((max(call.start, self.frame.start), call.end))
+            self.need_extras().cpu_work.append((max(call.start, self.frame.start), call.end))
 
     def _book_stalls(self, call: Call, index: int, scope: Scope | None, is_own: bool) -> None:
-        rare, phase = self.need_rare(), scope.phase if scope else "other"
+        extras, phase = self.need_extras(), scope.phase if scope else "other"
         if is_own and phase == "readback":  # The recorder's own copy has its line and its time already.
             return
         stalls = self._stalls(call, index)
         if call.kind == Kind.ALLOCATE:
-            rare.count("allocations", 1)
+            extras.count("allocations", 1)
         if call.kind in COPY_PHASES and (not is_own or not stalls or phase == "wait"):
             copy = Stall(COPY_PHASES[Kind(call.kind)], call.end, call.end, call.nbytes)
-            rare.bookings.append(Booking(scope, copy, queued_copy=call))
+            extras.bookings.append(Booking(scope, copy, queued_copy=call))
         for stall in stalls:
             if not is_own:
                 waited = stall.end - max(stall.start, self.frame.start) if stall.phase == "wait" else 0
-                rare.count("thread_wait_ms", max(0, waited))
+                extras.count("thread_wait_ms", max(0, waited))
             elif phase == "wait" or (phase == "render" and stall.phase == "wait" and self.history.is_sync):
                 continue  # A render scope in sync mode begins on an idle device, so it waits only for its own work.
             else:
                 is_hidden = stall.phase == "wait" and bool(scope and scope.owner) and phase not in _NOT_SUBMITTING
                 start = max(stall.start, scope.start if scope else self.frame.start)
-                rare.bookings.append(Booking(scope, stall._replace(start=min(start, stall.end)), is_hidden))
+                extras.bookings.append(Booking(scope, stall._replace(start=min(start, stall.end)), is_hidden))
 
     def waiting(self) -> list[Interval]:
         """When the frame's thread waited for the device."""
-        bookings = self.rare.bookings if self.rare else ()
+        bookings = self.extras.bookings if self.extras else ()
         waits = [(scope.start, scope.end) for scope in self.frame.scopes if scope.phase == "wait"]
         return waits + [(it.stall.start, it.stall.end) for it in bookings if it.stall.phase == "wait"]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 
 from timing.log.records import Record
 from timing.recording.account import Account, History
-from timing.recording.books import Books, compacted
+from timing.recording.call_buffer import CallBuffer, compacted
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
 from timing.recording.graphs.replays import Replays
@@ -23,8 +23,8 @@ from timing.support.units import MS
 _MOST_KEPT_CALLS = 100_000
 
 
-class Backlog(Books):
-    """The `Listener` of a recorder. `write` takes each finished record."""
+class Backlog(CallBuffer):
+    """The `CallSink` of a recorder. `write` takes each finished record."""
 
     def __init__(
         self,
@@ -113,7 +113,7 @@ class Backlog(Books):
         del self._timeline.finished[0], self.calls[:count]
         self._unwritten += (record,)
         record["in_flight"] = len(finish_times) if is_in_flight else 0
-        statement.enter(self.lines)
+        statement.commit(self.lines)
         self._write_unwritten()
 
     def _write_unwritten(self) -> None:
@@ -145,4 +145,4 @@ class Backlog(Books):
         count = self._count_until(until)
         statement = Statement(Account(after, self.calls[:count], self.history))
         del self.calls[:count]
-        statement.enter(self.lines)
+        statement.commit(self.lines)

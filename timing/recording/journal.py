@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import asdict
+from weakref import WeakSet
 
 from timing.analysis.summary import summarize
 from timing.log.records import Record
@@ -18,12 +19,26 @@ def outcome(error: BaseException | None) -> Record:
     return {"status": "failed", "error": f"{type(error).__name__}: {error}"}
 
 
+_open_writers: WeakSet[LogWriter] = WeakSet()
+
+
+def _abandon_logs() -> None:
+    """A forked child that goes on with its parent's recorder must not write into the parent's log."""
+    for writer in _open_writers:
+        writer.abandon()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_abandon_logs)
+
+
 class Journal:
     def __init__(self, header: Record, *logs: str | os.PathLike[str] | None) -> None:
         self.run = Run(header)
         self._label = {"emulated": True} if self.run.emulated else None
         self._latest_frame: Record | None = None
         self._writers = [LogWriter(log) for log in logs if log is not None]
+        _open_writers.update(self._writers)
         for writer in self._writers:
             writer.write(encode(header))
             writer.flush()

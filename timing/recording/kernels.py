@@ -87,13 +87,16 @@ class KernelTable:
 
     def __init__(self) -> None:
         self._names: dict[str, int] = {}
-        self._rows = tempfile.TemporaryFile()  # noqa: SIM115  It is closed once the records are made.
+        # A forked child would write what a buffer held a second time.
+        self._rows = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115  It is closed once the records are made.
 
     def add(self, activities: Iterable[Activity]) -> None:
+        rows = []
         for name, stream, start, end, nbytes in activities:
             if (name := readable(name)) not in _OWN:
                 number = self._names.setdefault(name, len(self._names))
-                self._rows.write(_ROW.pack(number, stream, start, end - start, -1 if nbytes is None else nbytes))
+                rows.append(_ROW.pack(number, stream, start, end - start, -1 if nbytes is None else nbytes))
+        self._rows.write(b"".join(rows))
 
     def _between(self, since: float, until: float) -> Iterator[tuple[int, ...]]:
         with self._rows:

@@ -99,6 +99,7 @@ class Recorder:
         self._comm = comm if comm is not None and comm.size > 1 else None
         if self._comm is not None and self._comm.rank != 0:
             self._output = "none"
+        self._process = 0
         self._opened: Session | None = None
         self._slot = SessionSlot()
         self._claims = Claims()
@@ -109,7 +110,7 @@ class Recorder:
             raise RuntimeError("a recorder times one run; make a new one")
         # The other ranks wait in this call, so it comes before anything that can fail.
         job = {} if self._comm is None else join_job(self._comm)
-        device, log = select_device(self._device), self._log
+        device, log, self._process = select_device(self._device), self._log, os.getpid()
         if job and log is not None:
             log = rank_log(log, job["rank"])
         with ExitStack() as on_failure:
@@ -140,6 +141,8 @@ class Recorder:
     ) -> None:
         session = self._session
         self._slot.session = None
+        if os.getpid() != self._process:  # A forked child is leaving, and the run is still its parent's.
+            return
         gathered = None
         try:
             session.close(error)

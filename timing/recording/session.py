@@ -77,10 +77,10 @@ class Session:
         history.origin = self.now()
 
     def _other_threads(self) -> list[int]:
-        listeners = self.device.sources[0].listeners
-        if len(listeners) == 1:
+        sinks = self.device.sources[0].sinks
+        if len(sinks) == 1:
             return []
-        threads = (thread for other in listeners if other is not self.backlog for thread in other.busy_threads())
+        threads = (thread for other in sinks if other is not self.backlog for thread in other.busy_threads())
         return [thread for thread in threads if thread != get_ident()]
 
     # Records.
@@ -109,8 +109,7 @@ class Session:
 
     def write_finished(self, until: int, is_urgent: bool = False, most_frames: int = sys.maxsize) -> None:
         """A limit on the frames keeps the pause short, in which the device may run dry."""
-        # A finalizer or a signal handler can get here in the middle of this thread's own bookkeeping.
-        if locks.collecting._is_owned():  # type: ignore[attr-defined]  # `threading.Condition` relies on it too.
+        if locks.is_held_here():
             return
         self._next_writing, self.has_news = until + self.device.writing_period, True
         with locks.collecting:

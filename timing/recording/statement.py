@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from timing.log.records import CALL_NAMES, OUTSIDE_SCOPES, Record
-from timing.recording.account import Account, Booking, Rare
+from timing.recording.account import Account, Booking, Extras
 from timing.recording.folding import folded
 from timing.recording.frames import Scope
 from timing.recording.lines import LineCost, LineTotals
@@ -57,10 +57,10 @@ class Statement:
     )
 
     def __init__(self, account: Account) -> None:
-        frame, history, rare = account.frame, account.history, account.rare
+        frame, history, extras = account.frame, account.history, account.extras
         self._account, origin = account, history.origin
         self.record = record = _BLANK_RECORD.copy()
-        self.costs: list[LineCost] = rare.costs.copy() if rare else []
+        self.costs: list[LineCost] = extras.costs.copy() if extras else []
         self.cpu_edges: list[int] = []
         self._communicates = False
         own: dict[Scope, int] = {}
@@ -68,7 +68,7 @@ class Statement:
         entries: dict[Scope, Record] = {}
         self._own, self._entries = own, entries
         self._phases = phases = _NO_TIME.copy()
-        overhead, is_plain = frame.overhead, rare is None and history.is_queued
+        overhead, is_plain = frame.overhead, extras is None and history.is_queued
         for scope in frame.scopes:
             own[scope] = length = scope.end - scope.start
             entries[scope] = {
@@ -87,12 +87,12 @@ class Statement:
         record["scopes"] = list(entries.values())
         self._add_launches()
         if not is_plain:
-            overhead += self._add_rare(account.need_rare())
+            overhead += self._add_extras(account.need_extras())
         for scope, length in own.items():
             phases[scope.phase] += length if length > 0 else 0
         self._add_totals(overhead, is_plain)
 
-    def enter(self, lines: LineTotals) -> None:
+    def commit(self, lines: LineTotals) -> None:
         """Let later frames know of this one."""
         account = self._account
         account.history.busy.add(self.edges)
@@ -153,29 +153,29 @@ class Statement:
         if scope:
             self._own[scope] -= length
 
-    def _add_rare(self, rare: Rare) -> int:
+    def _add_extras(self, extras: Extras) -> int:
         """Returns the timer's own time among it."""
         record, waits = self.record, self._account.waiting()
-        for key, amount in rare.values.items():
+        for key, amount in extras.values.items():
             record[key] = amount / MS if key.endswith("_ms") else amount
-        for booking in rare.bookings:
+        for booking in extras.bookings:
             self._add_booking(booking)
-        self._add_queued_copies([booking for booking in rare.bookings if booking.queued_copy], waits)
-        for scope, blocked in rare.blocked.items():
+        self._add_queued_copies([booking for booking in extras.bookings if booking.queued_copy], waits)
+        for scope, blocked in extras.blocked.items():
             blocked = max(0, min(blocked, self._own[scope]))
             self._take_from(scope, blocked)
             record["blocked_ms"] += blocked / MS
             self._entries[scope]["blocked_ms"] = blocked / MS
         overhead = 0
-        for parent, call in rare.timers_own:  # A thread that waits for the device loses nothing without the GIL.
+        for parent, call in extras.timers_own:  # A thread that waits for the device loses nothing without the GIL.
             start = max(call.start, parent.start if parent else self._account.frame.start)
             lost = call.end - start - covered_by_both([(start, call.end)], waits)
             lost = max(0, min(lost, self._own[parent])) if parent else lost
             self._take_from(parent, lost)
             overhead += lost
-        if rare.compiling:
-            record["compile_ms"] = covered(rare.compiling, 0) / MS
-        self._add_cpu_work(rare)
+        if extras.compiling:
+            record["compile_ms"] = covered(extras.compiling, 0) / MS
+        self._add_cpu_work(extras)
         return overhead
 
     def _add_booking(self, booking: Booking) -> None:
@@ -218,10 +218,10 @@ class Statement:
                 self.record[f"overlapped_{phase}_ms"] = (covered(copies, 0) - awaited) / MS
                 other_work += copies
 
-    def _add_cpu_work(self, rare: Rare) -> None:
+    def _add_cpu_work(self, extras: Extras) -> None:
         """On the CPU all of a submit scope is `execute`, and elsewhere only the work that was heard."""
         frame, history = self._account.frame, self._account.history
-        compiling, working = _Union(merged(rare.compiling)), _Union(merged(rare.cpu_work))
+        compiling, working = _Union(merged(extras.compiling)), _Union(merged(extras.cpu_work))
         self.cpu_edges = working.edges
         if history.is_queued and not any(scope.phase == "execute" for scope in frame.scopes):
             return
@@ -259,7 +259,7 @@ class Statement:
         wall, busy = frame.end - frame.start, history.busy.uncovered(self.edges)
         other = wall - phases["submit"] - phases["wait"] - phases["render"]
         if not is_plain or len(record["scopes"]) > len(frame.scopes):
-            other -= self._add_rare_totals(other)
+            other -= self._add_extras_totals(other)
         record["type"], record["frame"], record["warmup"] = frame.kind, frame.index, frame.warmup
         record["start_ms"] = (frame.start - history.origin) / MS
         record["idle_ms"] = frame.idle / MS
@@ -278,7 +278,7 @@ class Statement:
         if frame.values:
             record["values"] = frame.values
 
-    def _add_rare_totals(self, left: int) -> int:
+    def _add_extras_totals(self, left: int) -> int:
         """Returns how much these phases take of the frame's time that is `left`."""
         record, phases, scopes = self.record, self._phases, self._account.frame.scopes
         for phase in ("readback", "upload"):

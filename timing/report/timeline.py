@@ -11,6 +11,7 @@ from matplotlib.patches import Patch
 from timing.analysis.intervals import own_time
 from timing.log.records import Record, span_end
 from timing.log.run import Run
+from timing.log.stretches.names import OUTSIDE
 from timing.report.colors import BETWEEN_COLOR, MOVING_COLOR, PHASE_COLORS
 from timing.report.details import labelled
 from timing.report.figures import new_axes
@@ -73,12 +74,11 @@ def _style(phase: str) -> dict[str, Any]:
 def _draw(axes: Axes, bars: list[_Bar], rows: list[str], length: float) -> None:
     for row, phase in dict.fromkeys((bar.row, bar.phase) for bar in bars):
         # A bar is at least a pixel wide, so that a short copy or wait still shows.
-        ranges = [
-            (it.start, max(it.end - it.start, length / 1500)) for it in bars if (it.row, it.phase) == (row, phase)
-        ]
+        ranges = [(it.start, max(it.end - it.start, length / 800)) for it in bars if (it.row, it.phase) == (row, phase)]
         axes.broken_barh(ranges, (rows.index(row) - 0.33, 0.66), **_style(phase))
     for bar in bars:
-        if bar.name != "other" and bar.phase != _SPARSE and bar.end - bar.start > length * 0.009 * (len(bar.name) + 1):
+        is_named = bar.name != "other" and not bar.name.startswith(OUTSIDE)
+        if is_named and bar.phase != _SPARSE and bar.end - bar.start > length * 0.009 * (len(bar.name) + 1):
             color = "white" if bar.phase in ("execute", "blocked", "communicate", "readback") else "black"
             place = (bar.start + bar.end) / 2, rows.index(bar.row)
             axes.text(*place, bar.name, ha="center", va="center", fontsize=8, color=color, parse_math=False)

@@ -16,7 +16,7 @@ from timing.sources.cupti_library import Unavailable
 from timing.sources.event_pairs import EventPairs
 from timing.sources.libraries import other_gpu_libraries, torch_on_gpu, warp_runtime
 from timing.sources.profilers import announce_profilers, injected_profiler
-from timing.sources.protocol import Listener, Source, locks
+from timing.sources.protocol import CallSink, Source, locks
 from timing.support.errors import DeviceError
 from timing.support.patches import Patches
 
@@ -51,15 +51,15 @@ class GpuCalls(Source):
 
     # Starting and stopping.
 
-    def attach(self, listener: Listener) -> None:
+    def attach(self, sink: CallSink) -> None:
         with locks.collecting:
-            super().attach(listener)
+            super().attach(sink)
             self._keep_kernels()
-            self._tell(listener)
+            self._tell(sink)
 
-    def detach(self, listener: Listener, now: int) -> int:
+    def detach(self, sink: CallSink, now: int) -> int:
         with locks.collecting:
-            complete_until = super().detach(listener, now)
+            complete_until = super().detach(sink, now)
             self._keep_kernels()
             return complete_until
 
@@ -113,32 +113,32 @@ class GpuCalls(Source):
 
     def _keep_kernels(self) -> None:
         if self.subscription:
-            self.subscription.keep_kernels(any(listener.wants_kernels for listener in self.listeners))
+            self.subscription.keep_kernels(any(sink.wants_kernels for sink in self.sinks))
 
     def watch_warp(self) -> None:
         """Call this again when Warp has started."""
         self._patches.undo()
-        knows_warp = bool(self.listeners) and warp_cuda.knows_this_warp()
+        knows_warp = bool(self.sinks) and warp_cuda.knows_this_warp()
         self.hears_warp = knows_warp or self.subscription is not None
         if knows_warp and self.subscription:
             warp_cuda.time_warps_graphs(self._patches, self.pairs, self.subscription.listener)
         elif knows_warp:
             warp_cuda.hear_warps_calls(self._patches, self.pairs)
-        for listener in self.listeners:
-            self._tell(listener)
+        for sink in self.sinks:
+            self._tell(sink)
 
-    def _tell(self, listener: Listener) -> None:
+    def _tell(self, sink: CallSink) -> None:
         reason = self.why_no_cupti
         if self.subscription:
-            listener.note_conditions(source="CUPTI", unseen=None)
+            sink.note_conditions(source="CUPTI", unseen=None)
         elif self.hears_warp:
             unseen = f"the launches and waits of libraries other than Warp ({reason})"
-            listener.note_conditions(source="Warp's calls", unseen=unseen, why_no_cupti=reason)
+            sink.note_conditions(source="Warp's calls", unseen=unseen, why_no_cupti=reason)
         else:
             version = warp_runtime() and sys.modules["warp"].__version__
             unknown = f", and its adapter does not know Warp {version}" if version else ""
             unseen = f"any launch or wait ({reason}{unknown})"
-            listener.note_conditions(source="nothing", unseen=unseen, why_no_cupti=reason)
+            sink.note_conditions(source="nothing", unseen=unseen, why_no_cupti=reason)
 
     # Other users of CUPTI.
 
@@ -156,7 +156,7 @@ class GpuCalls(Source):
     def _take_back(self) -> None:
         with locks.collecting:
             self._running_profiler = None
-            if self.listeners and not self.subscription:
+            if self.sinks and not self.subscription:
                 self._choose()
 
     def retry_cupti(self) -> None:
@@ -178,13 +178,13 @@ class GpuCalls(Source):
             self._take_back()
 
     def after_fork_in_child(self) -> None:
-        self.forget_listeners()
+        self.forget_sinks()
         self._patches.undo()
         self.subscription, self._was_stopped_for_fork = None, False
         if self._native:
             self._native.reset(True)
 
-    # What the listeners get.
+    # What the sinks get.
 
     def gather(self, ready: list[Call], until: int, is_urgent: bool) -> int:
         activities: list[Activity] = []
@@ -194,8 +194,8 @@ class GpuCalls(Source):
                 if is_urgent:
                     listener.flush(False)
                 until = min(until, listener.complete_until.value)
-            need_no_change = len(self.listeners) == 1 and not (self._blocking or launches_block)
-            packed_calls = self.listeners[0].packed_calls if need_no_change else None
+            need_no_change = len(self.sinks) == 1 and not (self._blocking or launches_block)
+            packed_calls = self.sinks[0].packed_calls if need_no_change else None
             listener.move_calls(ready if packed_calls is None else packed_calls)
             if self._blocking:
                 ready[known:] = map(self._blocking.applied_to, ready[known:])

@@ -54,7 +54,7 @@ class HostCalls(Source):
 
     def watch_warp(self) -> None:
         """This does nothing until Warp has started."""
-        if self._patches or not self.listeners or warp_runtime() is None:
+        if self._patches or not self.sinks or warp_runtime() is None:
             return
         import warp as wp
 
@@ -78,7 +78,7 @@ class HostCalls(Source):
 
     def report(self, kind: Kind, start: int, nbytes: int = 0) -> None:
         """Report a call of this thread's that has just returned."""
-        if self.listeners:
+        if self.sinks:
             end, site = now(), 0 if kind in (Kind.BOOKKEEPING, Kind.COMPILE) else sites.here()
             self._calls.append(Call(kind, get_ident(), start, end, site, nbytes))
 
@@ -100,7 +100,7 @@ class HostCalls(Source):
         def wrapper(original: Any) -> Any:
             def run(*arguments: Any, **options: Any) -> Any:
                 thread = get_ident()
-                if thread in self._working or self._cpu.is_capturing or not self.listeners:
+                if thread in self._working or self._cpu.is_capturing or not self.sinks:
                     return original(*arguments, **options)
                 name, nbytes = describe(*arguments)
                 site, start = sites.here() if name == "graph" else 0, now()
@@ -110,7 +110,7 @@ class HostCalls(Source):
                 finally:
                     since = self._working.pop(thread, start)
                     self._calls.append(Call(Kind.CPU_WORK, thread, start if site else since, end := now(), site))
-                    if any(listener.wants_kernels for listener in self.listeners):
+                    if any(sink.wants_kernels for sink in self.sinks):
                         self._activities.append(Activity(name, 0, start, end, nbytes))
 
             return run
@@ -144,5 +144,5 @@ def _is_loaded(module: Any, device: Any = None, block_dim: int | None = None, *_
 
 host_calls = HostCalls()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=host_calls.forget_listeners)
+    os.register_at_fork(after_in_child=host_calls.forget_sinks)
     os.register_at_fork(after_in_child=host_calls._working.clear)

@@ -10,9 +10,13 @@ from timing.sources.calls import Activity, Call, Kind
 
 
 class _Locks:
-    """Only the timer's own bookkeeping takes this lock. None of the program's calls ever waits for it."""
+    """No driver call ever takes this lock. The timer's bookkeeping does, and so may the end of a frame."""
 
     collecting = threading.RLock()
+
+    def is_held_here(self) -> bool:
+        """A finalizer or a signal handler can run in the middle of its own thread's bookkeeping."""
+        return bool(self.collecting._is_owned())  # type: ignore[attr-defined]  # `threading.Condition` uses it too.
 
 
 locks = _Locks()
@@ -21,28 +25,30 @@ if hasattr(os, "register_at_fork"):
 
 
 class Claim(NamedTuple):
-    """Of several listeners, the one with the highest claim gets a call."""
+    """Of several sinks, the one with the highest claim gets a call."""
 
     strength: int
     frame_start: int = 0
     """Of two frames that are open on one thread, the inner one gets the call."""
 
 
-UNEDITED, OTHER_THREAD, OWN_THREAD, OWN_FRAME = range(4)
+WHOLE_PROCESS, OTHER_THREAD, OWN_THREAD, OWN_FRAME = range(4)
 """The strengths of claims. A recorder of the program's own always comes before `timing run`."""
 
 
-class Listener(Protocol):
+class CallSink(Protocol):
+    """A run that takes calls: a recorder, or `timing run`."""
+
     calls: list[Call]
     """Sources add to this, under the lock."""
     packed_calls: bytearray | None = None
-    """If a listener has this, a source may add calls here instead, which spares the program the making of objects."""
+    """If a sink has this, a source may add calls here instead, which spares the program the making of objects."""
     wants_kernels: bool
 
     def claim(self, thread: int, time: int) -> Claim: ...
 
     def busy_threads(self) -> Iterable[int]:
-        """The threads that run frames of this listener's."""
+        """The threads that run frames of this sink's."""
 
     def add_kernels(self, activities: Iterable[Activity], on_gpu: bool) -> None: ...
 
@@ -50,12 +56,12 @@ class Listener(Protocol):
 
 
 class Source(ABC):
-    """Watches the whole process for as long as any listener is attached."""
+    """Watches the whole process for as long as any sink is attached."""
 
     def __init__(self) -> None:
-        self.listeners: list[Listener] = []
+        self.sinks: list[CallSink] = []
         self._ready: list[Call] = []
-        self._stream_users: dict[int, tuple[Listener, Call]] = {}
+        self._stream_users: dict[int, tuple[CallSink, Call]] = {}
 
     @abstractmethod
     def start(self) -> None: ...
@@ -71,59 +77,57 @@ class Source(ABC):
         It need not look past `until`. With `is_urgent` it may spend time to be up to date.
         """
 
-    def attach(self, listener: Listener) -> None:
+    def attach(self, sink: CallSink) -> None:
         with locks.collecting:
-            self.listeners = [*self.listeners, listener]
-            if len(self.listeners) == 1:
+            self.sinks = [*self.sinks, sink]
+            if len(self.sinks) == 1:
                 self.start()
 
-    def detach(self, listener: Listener, now: int) -> int:
+    def detach(self, sink: CallSink, now: int) -> int:
         """Returns what `gather` does."""
         with locks.collecting:
             try:
-                if self.listeners == [listener]:
+                if self.sinks == [sink]:
                     self.stop()
                 return self.collect(now, is_urgent=False)
             finally:
-                self.listeners = [other for other in self.listeners if other is not listener]
+                self.sinks = [other for other in self.sinks if other is not sink]
                 self._stream_users.clear()
 
-    def forget_listeners(self) -> None:
+    def forget_sinks(self) -> None:
         """A forked child's calls are not the parent's to record."""
-        self.listeners, self._ready = [], []
+        self.sinks, self._ready = [], []
 
     def collect(self, until: int, is_urgent: bool) -> int:
-        """Hand the calls that are ready to the listeners, and return what `gather` does. It needs the lock."""
+        """Hand the calls that are ready to the sinks, and return what `gather` does. It needs the lock."""
         ready = self._ready
         complete_until = self.gather(ready, until, is_urgent)
-        if len(self.listeners) == 1:
-            self.listeners[0].calls += ready
-        elif self.listeners:
+        if len(self.sinks) == 1:
+            self.sinks[0].calls += ready
+        elif self.sinks:
             for call in ready:
-                self._listener_of(call).calls.append(call)
+                self._sink_of(call).calls.append(call)
         ready.clear()
         return complete_until
 
     def give_kernels(self, activities: list[Activity], on_gpu: bool) -> None:
-        for listener in self.listeners:
-            if listener.wants_kernels:
-                listener.add_kernels(activities, on_gpu)
+        for sink in self.sinks:
+            if sink.wants_kernels:
+                sink.add_kernels(activities, on_gpu)
 
-    def _listener_of(self, call: Call) -> Listener:
-        """Among equal claims the newest listener wins. The others are told if they lose by it."""
-        claims = {listener: listener.claim(call.thread, call.end) for listener in reversed(self.listeners)}
+    def _sink_of(self, call: Call) -> CallSink:
+        """Among equal claims the newest sink wins. The others are told if they lose by it."""
+        claims = {sink: sink.claim(call.thread, call.end) for sink in reversed(self.sinks)}
         winner = max(claims, key=claims.__getitem__)
         if not call.work_end and call.kind != Kind.CPU_WORK:
             return winner
-        for listener, claim in claims.items():
-            if claim.strength == OWN_FRAME and listener is not winner:
-                listener.note_conditions(rival="a recorder that was opened inside this run timed some of its launches")
+        for sink, claim in claims.items():
+            if claim.strength == OWN_FRAME and sink is not winner:
+                sink.note_conditions(rival="a recorder that was opened inside this run timed some of its launches")
         if call.work_end and claims[winner].strength == OWN_FRAME:
             user, earlier = self._stream_users.get(call.stream, (winner, call))
             if user is not winner and earlier.thread != call.thread:
-                for listener in (user, winner):
-                    listener.note_conditions(
-                        rival="another recorder launched on the same stream; give each thread its own"
-                    )
+                for sink in (user, winner):
+                    sink.note_conditions(rival="another recorder launched on the same stream; give each thread its own")
             self._stream_users[call.stream] = winner, call
         return winner

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
+from timing.sources.protocol import locks
 from timing.support.errors import DeviceError
 
 
@@ -20,4 +21,5 @@ class Ticker:
 
     def close(self) -> None:
         self._stopped.set()
-        self._thread.join()
+        if not locks.is_held_here():  # Otherwise the thread may be waiting for that lock.
+            self._thread.join()

@@ -13,7 +13,7 @@ from timing.recording.devices.cpu import CpuDevice
 from timing.recording.spans import EMULATED_STREAM
 from timing.sources.calls import Call, Kind
 from timing.sources.host import host_calls
-from timing.sources.protocol import Listener, Source
+from timing.sources.protocol import CallSink, Source
 from timing.support.errors import DeviceError
 
 
@@ -47,9 +47,9 @@ class _Queue(Source):
         self._failure: Exception | None = None
         self._is_open = False
 
-    def attach(self, listener: Listener) -> None:
-        super().attach(listener)
-        listener.note_conditions(source="the emulated queue", unseen=None)
+    def attach(self, sink: CallSink) -> None:
+        super().attach(sink)
+        sink.note_conditions(source="the emulated queue", unseen=None)
 
     def start(self) -> None:
         self._is_open, self.last = True, None

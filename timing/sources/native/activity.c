@@ -3,7 +3,8 @@
 
 enum { DRIVER_COMPILER = 1, MODULE_LOADING = 4 << 16, FUNCTION_LOADING = 5 << 16, COMMAND_BUFFER_FULL = 6 << 16 };
 enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, HOST_TO_ARRAY = 3, ARRAY_TO_HOST = 4, PAGEABLE = 1 };
-enum { SMALLEST_BUFFER = 1 << 10, LARGEST_BUFFER = 64 << 10, BUFFER_LIFE_NS = 40000000, FLUSH_PERIOD_MS = 100, NAP_MS = 5 };
+enum { SMALLEST_BUFFER = 1 << 10, LARGEST_BUFFER = 64 << 10, BUFFER_LIFE_NS = 40000000 };
+enum { FLUSH_PERIOD_NS = 100000000, NAP_MS = 5 };
 
 // These are the first fields of CUPTI's records, which are the same in all of CUPTI 12 and 13.
 typedef struct {
@@ -36,7 +37,7 @@ typedef struct {
 // What is kept of one record.
 typedef struct {
     int64_t name, stream, start, end, nbytes;  // These five are `Activity` in calls.py.
-    uint32_t correlation, kind, cause;
+    uint32_t correlation, kind, cause_or_direction;
     int was_pageable;
 } Activity;
 
@@ -56,7 +57,7 @@ EXPORTED void timing_set_cupti(const CuptiFunctions *functions) { cupti = *funct
 // CUPTI converts the device's times to this clock. It keeps the function for good, so other profilers get their own.
 EXPORTED uint64_t timing_timestamp(void) { return timing_is_listening ? now() : cupti_default_clock(); }
 
-// CUPTI hands a buffer back only once all its work has finished. So buffers are sized to fill in some tens of milliseconds.
+// CUPTI hands a buffer back only once all its work has finished. So buffers are sized to fill in about 40 ms.
 EXPORTED void timing_on_buffer_requested(uint8_t **bytes, size_t *size, size_t *most_records) {
     static size_t usual_size = SMALLEST_BUFFER;
     static int64_t last_request;
@@ -116,7 +117,7 @@ EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t
         if (!it.start || it.end < it.start) {  // A forced flush hands over work that has not finished.
             lost += it.kind != OVERHEAD_RECORD;
         } else {
-            append(&found, &it, sizeof it);
+            if (it.correlation) append(&found, &it, sizeof it);  // The body of a conditional node has none.
             if (timing_keeps_kernels && it.kind != OVERHEAD_RECORD) append(&rows, &it, 5 * sizeof(int64_t));
         }
     }
@@ -145,7 +146,8 @@ static int by_correlation(const void *one, const void *other) {
 static void add_to_call(HeardCall *heard, const Activity *it) {
     Call *call = &heard->call;
     if (it->kind == OVERHEAD_RECORD) {
-        *(it->cause == COMMAND_BUFFER_FULL ? &call->blocked : &call->compiling) += it->end - it->start;
+        int64_t *total = it->cause_or_direction == COMMAND_BUFFER_FULL ? &call->blocked : &call->compiling;
+        *total += it->end - it->start;
         return;
     }
     if (!call->work_end) {
@@ -157,7 +159,7 @@ static void add_to_call(HeardCall *heard, const Activity *it) {
     if (it->end > call->work_end) call->work_end = it->end;
     if (call->kind != GRAPH && it->nbytes > 0) {
         call->nbytes += it->nbytes;
-        heard->direction = it->cause;
+        heard->direction = it->cause_or_direction;
         heard->was_pageable |= it->was_pageable;
     }
 }
@@ -177,8 +179,8 @@ static void join_activities(int64_t stale) {
             else high = middle;
         }
         for (; low < count && all[low].correlation == calls[index].correlation; low++) {
-            if (!all[low].kind || (all[low].kind != OVERHEAD_RECORD && !calls[index].expects_work)) continue;
-            add_to_call(&calls[index], &all[low]);
+            if (all[low].kind == OVERHEAD_RECORD || (all[low].kind && calls[index].expects_work))
+                add_to_call(&calls[index], &all[low]);
             all[low].kind = 0;
         }
     }
@@ -190,10 +192,12 @@ static void join_activities(int64_t stale) {
 static int64_t final_kind(const HeardCall *heard) {
     const Call *call = &heard->call;
     int is_copy = call->kind == BLOCKING_COPY || call->kind == QUEUED_COPY;
-    if (heard->expects_work && !call->work_end) return is_copy ? MAY_WAIT : LOST;  // Host-to-host copies leave no record.
+    // A copy from the host to the host leaves no record.
+    if (heard->expects_work && !call->work_end) return is_copy ? MAY_WAIT : LOST;
     if (!is_copy) return call->kind;
     int keeps_host = call->kind == BLOCKING_COPY || heard->was_pageable;
-    if (heard->direction == HOST_TO_DEVICE || heard->direction == HOST_TO_ARRAY) return keeps_host ? UPLOAD : QUEUED_UPLOAD;
+    if (heard->direction == HOST_TO_DEVICE || heard->direction == HOST_TO_ARRAY)
+        return keeps_host ? UPLOAD : QUEUED_UPLOAD;
     if (heard->direction == DEVICE_TO_HOST || heard->direction == ARRAY_TO_HOST)
         return keeps_host ? READBACK : QUEUED_READBACK;
     return LAUNCH;
@@ -205,8 +209,9 @@ static int64_t final_kind(const HeardCall *heard) {
 // last flush began, and before any buffer that is still open was requested.
 static void finish_calls(int is_last) {
     int64_t settled = flushed_at;
+    const Buffer *buffers = ITEMS(open_buffers, Buffer);
     for (size_t index = 0; index < COUNT(open_buffers, Buffer) && !is_last; index++)
-        if (ITEMS(open_buffers, Buffer)[index].requested < settled) settled = ITEMS(open_buffers, Buffer)[index].requested;
+        if (buffers[index].requested < settled) settled = buffers[index].requested;
     join_activities(settled - 2000000000LL);
     HeardCall *calls = ITEMS(heard_calls, HeardCall);
     size_t count = COUNT(heard_calls, HeardCall), index = 0;
@@ -216,9 +221,7 @@ static void finish_calls(int is_last) {
         int may_gain_cause = call.kind != WAIT && call.end - call.start > SLOW_CALL_NS;
         if ((may_gain_work || may_gain_cause) && call.end >= settled) break;
         call.kind = final_kind(&calls[index]);
-        // A single poll is no wait.
-        if (call.kind == POLL && !call.nbytes) continue;
-        if (call.kind == POLL) call.nbytes = 0;
+        if (call.kind == POLL && !calls[index].was_repeated) continue;  // A single poll is no wait.
         append(&finished_calls, &call, sizeof call);
     }
     int64_t complete = index < count && calls[index].call.end < flushed_at ? calls[index].call.end - 1 : flushed_at - 1;
@@ -240,9 +243,9 @@ EXPORTED void timing_flush(int is_last) {
 
 // A flush takes a third of a millisecond, so a thread of the timer's own spends its life in this function.
 EXPORTED void timing_keep_flushing(const volatile int *is_over) {
-    for (int64_t slept = NAP_MS; !*is_over; slept += NAP_MS) {
-        sleep_ms(NAP_MS);
-        if (slept % FLUSH_PERIOD_MS) continue;
+    for (int64_t last_look = now(); !*is_over; sleep_ms(NAP_MS)) {
+        if (now() - last_look < FLUSH_PERIOD_NS) continue;
+        last_look = now();
         lock(&lists_lock);
         int is_quiet = !heard_calls.size && !open_buffers.size;
         if (is_quiet) timing_complete_until = now() - 1;

@@ -3,7 +3,7 @@
 
 enum { DRIVER_DOMAIN = 1, RESOURCE_DOMAIN = 3 };
 enum { CONTEXT_DESTROY_STARTING = 2, GRAPH_NODE_CREATED = 13 };
-enum { NOT_READY = 600, MOST_CALLBACK_IDS = 4096, NO_ARGUMENT = -1, IN_LAUNCH_CONFIG = -2, CONFIG_STREAM_WORD = 4 };
+enum { MOST_CALLBACK_IDS = 4096, NO_ARGUMENT = -1, IN_LAUNCH_CONFIG = -2, CONFIG_STREAM_WORD = 4 };
 enum { TIGHT_POLLING_NS = 200000, RECENT_CALLS = 16 };
 
 // This is the start of CUpti_CallbackData.
@@ -54,7 +54,7 @@ static int extends_polling(const Call *poll) {
         if (poll->start - last.call.end > TIGHT_POLLING_NS) return 0;
         last.call.end = poll->end;
         memmove(&calls[count - back], &calls[count - back + 1], (back - 1) * sizeof(HeardCall));
-        last.call.nbytes = 1;  // It was asked more than once.
+        last.was_repeated = 1;
         calls[count - 1] = last;
         return 1;
     }
@@ -99,7 +99,7 @@ static void on_return(const Rule *rule, const CallbackData *data) {
     if (kind == LAUNCH || kind == GRAPH || kind == BLOCKING_COPY || kind == QUEUED_COPY || kind == HOST_FUNCTION) {
         note_launch(data->context, stream_of(rule, data->arguments), now());
         heard.expects_work = heard.call.kind != ORDERING && heard.call.kind != LOST;
-        heard.has_many_records = kind == GRAPH && graph_timing == BY_ITS_KERNELS;
+        heard.has_many_records = kind == GRAPH && graph_timing != AS_A_WHOLE;
     }
     if (heard.call.kind != LAUNCH && heard.call.kind != ORDERING) heard.call.site = python_stack();
     add_call(&heard, follows_failed_poll);

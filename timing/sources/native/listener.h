@@ -14,6 +14,8 @@ enum {
     BUILD_GRAPH, UPLOAD_GRAPH, DESTROY_GRAPH, ADD_CONDITION,
 };
 
+enum { NOT_READY = 600 };  // This is the driver's answer to a query while the device is still at work.
+
 // A call that takes longer than this may have met a full queue, or loaded a kernel.
 enum { SLOW_CALL_NS = 30000 };
 
@@ -26,11 +28,13 @@ typedef struct {
 typedef struct {
     Call call;
     uint32_t correlation;
-    int expects_work, has_many_records, was_pageable, direction;
+    int expects_work, has_many_records, was_pageable, direction, was_repeated;
 } HeardCall;
 
 // These are the kinds of CUPTI's activity records.
-enum { MEMCPY_RECORD = 1, MEMSET_RECORD = 2, KERNEL_RECORD = 10, OVERHEAD_RECORD = 17, PEER_RECORD = 22, GRAPH_RECORD = 51 };
+enum {
+    MEMCPY_RECORD = 1, MEMSET_RECORD = 2, KERNEL_RECORD = 10, OVERHEAD_RECORD = 17, PEER_RECORD = 22, GRAPH_RECORD = 51,
+};
 
 // This is `CuptiFunctions` in __init__.py.
 typedef struct {

@@ -4,7 +4,7 @@
 // their file names alive. So a callback may read them, as Python's faulthandler does from a signal handler.
 #include "listener.h"
 
-enum { DEEPEST = 96, KNOWN_SLOTS = 1 << 16, MOST_PROBES = 32, POINTER_TAG_BITS = 3 };
+enum { DEEPEST = 96, KNOWN_SLOTS = 1 << 16, MOST_PROBES = 32, POINTER_TAG_BITS = 3, NAME_END = 24 };
 enum { STACK_DEFINITION, KERNEL_NAME_DEFINITION };
 
 // The interpreter's functions and the byte offsets in its structs. This is `Interpreter` in interpreter.py.
@@ -18,7 +18,8 @@ typedef struct {
 } Interpreter;
 
 typedef struct {
-    char *code, *instruction;
+    void *file;
+    int line, column, end_column;
 } Place;
 
 static Interpreter python;
@@ -37,8 +38,6 @@ static uint64_t mixed(uint64_t hash, uint64_t word) {
 
 static int64_t as_key(uint64_t hash) { return (int64_t)(hash >> 2 | 1); }
 
-// Says whether the key has been defined, and remembers that it now will be. A crowded table forgets a key, which only
-// makes that key be defined again.
 static int is_known(int64_t key) {
     size_t first = (size_t)key >> 8;
     for (size_t probe = 0; probe < MOST_PROBES; probe++) {
@@ -49,6 +48,7 @@ static int is_known(int64_t key) {
     return 0;
 }
 
+// A crowded table forgets a key, which only makes that key be defined again.
 static void define(uint32_t type, int64_t key, List *contents) {
     uint32_t head[] = {type, (uint32_t)key, (uint32_t)(key >> 32), (uint32_t)COUNT(*contents, uint32_t)};
     size_t first = (size_t)key >> 8, probe = 0;
@@ -66,16 +66,28 @@ static void define(uint32_t type, int64_t key, List *contents) {
 
 // A frame is its line, its first and last column, the length of its file's name, and that name.
 static void describe(const Place *place, List *words) {
-    int line = 0, column = 0, end_line = 0, end_column = 0;
-    int offset = (int)(place->instruction - place->code - python.bytecode_in_code);
-    python.locate(place->code, offset, &line, &column, &end_line, &end_column);
-    void *file = pointer_at(place->code, python.file_in_code);
-    int32_t head[] = {line, column, end_column, (int32_t)python.length_of(file)};
+    int32_t head[] = {place->line, place->column, place->end_column, (int32_t)python.length_of(place->file)};
     append(words, head, sizeof head);
     for (int32_t index = 0; index < head[3]; index++) {
-        uint32_t character = python.character_at(file, index);
+        uint32_t character = python.character_at(place->file, index);
         append(words, &character, sizeof character);
     }
+}
+
+static Place place_of(char *frame, char *code) {
+    Place place = {pointer_at(code, python.file_in_code)};
+    int offset = (int)(pointer_at(frame, python.instruction_in_frame) - code - python.bytecode_in_code), end_line;
+    python.locate(code, offset, &place.line, &place.column, &end_line, &place.end_column);
+    return place;
+}
+
+// Python reuses the addresses of code that it has freed, such as a notebook's cells. So the end of the name counts too.
+static uint64_t mixed_with_place(uint64_t hash, const Place *place) {
+    hash = mixed(mixed(mixed(mixed(hash, (uint64_t)place->file), place->line), place->column), place->end_column);
+    intptr_t length = python.length_of(place->file);
+    for (intptr_t index = length > NAME_END ? length - NAME_END : 0; index < length; index++)
+        hash = mixed(hash, python.character_at(place->file, index));
+    return hash;
 }
 
 static char *innermost_frame(void) {
@@ -94,8 +106,8 @@ int64_t python_stack(void) {
         char *code = (char *)((uintptr_t)pointer_at(frame, python.code_in_frame) & ~(uintptr_t)POINTER_TAG_BITS);
         // Where C calls Python, the interpreter adds a frame that has no code.
         if (!code || (int64_t)pointer_at(code, python.type_in_object) != python.code_type) continue;
-        places[depth] = (Place){code, pointer_at(frame, python.instruction_in_frame)};
-        hash = mixed(mixed(hash, (uint64_t)places[depth++].instruction), (uint64_t)pointer_at(code, python.file_in_code));
+        places[depth] = place_of(frame, code);
+        hash = mixed_with_place(hash, &places[depth++]);
     }
     if (!depth) return 0;
     int64_t key = as_key(hash);

@@ -3,7 +3,7 @@
 // The functions that call the driver are Python's to call, and never run in a callback.
 #include "listener.h"
 
-enum { MOST_STREAMS = 256, MOST_CAPTURES = 64, PER_THREAD_STREAM = 2, NOT_READY = 600 };
+enum { MOST_STREAMS = 256, MOST_CAPTURES = 64, PER_THREAD_STREAM = 2 };
 enum { RELAXED_CAPTURE = 2, EVENT_WITHOUT_TIMING = 2 };
 
 typedef struct {
@@ -54,7 +54,9 @@ void note_launch(void *context, void *stream, int64_t time) {
 void note_capture(void *stream, int is_going) {
     lock(&streams_lock);
     int index = 0;
-    while (index < timing_captures && capturing[index].stream != stream) index++;
+    for (; index < timing_captures; index++)  // Each thread's default stream has the same handle.
+        if (capturing[index].stream == stream)
+            if (stream != (void *)PER_THREAD_STREAM || capturing[index].thread == this_thread()) break;
     if (is_going && index == timing_captures && index < MOST_CAPTURES) {
         capturing[index].stream = stream;
         capturing[timing_captures++].thread = this_thread();

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from timing.recording.kernels import KernelTable
 from timing.sources.calls import RETURN_TIME, Activity, Call, Kind
 from timing.sources.conditions import Conditions
-from timing.sources.protocol import Listener, Source
+from timing.sources.protocol import CallSink, Source
 
 
-class Books(Listener):
-    """The part of a `Listener` that a recorder and `timing run` share. Its methods need the collecting lock."""
+class CallBuffer(CallSink):
+    """The part of a `CallSink` that a recorder and `timing run` share. Its methods need the collecting lock."""
 
     def __init__(self, sources: Sequence[Source], conditions: Conditions, kernels: bool) -> None:
         self.sources, self.conditions = sources, conditions
@@ -30,7 +30,7 @@ class Books(Listener):
 
     def detach(self, now: Callable[[], int]) -> None:
         """The sources first hand over all that they have."""
-        ends = [source.detach(self, now()) for source in self.sources if self in source.listeners]
+        ends = [source.detach(self, now()) for source in self.sources if self in source.sinks]
         self.complete_until = min(ends, default=0)
         self.calls.sort(key=RETURN_TIME)
 
