@@ -108,7 +108,15 @@ class _Results:
         if report.passed:  # A regression must not become the baseline.
             self._to_save |= {it["name"]: it["record"] for it in measured}
 
-    def pytest_sessionfinish(self) -> None:
+    @property
+    def _checked_nothing(self) -> bool:
+        """One new test has no baseline yet. But where none has, the limit would pass any regression."""
+        has_limit = self._config.option.timing_fail_above and not hasattr(self._config, "workerinput")
+        return bool(has_limit and self._measured and all(it["changes"] is None for it in self._measured))
+
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if self._checked_nothing and session.exitstatus == pytest.ExitCode.OK:
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if self._path and self._to_save:
             from timing.comparing.baselines import write_baseline
 
@@ -121,5 +129,8 @@ class _Results:
         from timing.report.terminal import as_text
 
         terminalreporter.write(as_text(describe_benchmarks(self._measured, _BASELINE in self._config.stash)))
+        if self._checked_nothing:
+            advice = "Save it from the same folder, since a test's name includes its path."
+            terminalreporter.write_line(f"Failed: the baseline has none of these tests. {advice}", red=True)
         if self._path and self._to_save:
             terminalreporter.write_line(f"Wrote {self._path}")

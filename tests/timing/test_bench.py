@@ -50,6 +50,16 @@ def test_its_own_cost_is_in_neither_time(ms):
     assert len(result.samples) == 6 if ms == 400 else len(result.samples) >= 20
 
 
+def test_submit_is_taken_once_the_host_is_warm_again():
+    def work(card):
+        unwatched[0] += not card.sinks
+        card.sleep(1 if 0 < unwatched[0] < 15 else 0)
+        card.launch(0.01)
+
+    unwatched = [0]
+    assert max(sample["submit_ms"] for sample in on_card(work, seconds=0.001).samples) == approx(0.005)
+
+
 def test_host_gaps_are_submit_and_parallel_streams_count_once():
     def work(card):
         card.launch(2)

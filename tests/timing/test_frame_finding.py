@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 from virtual import records
 
+from timing.analysis.critical_path import critical_path
 from timing.analysis.spikes import spikes
 from timing.log.reader import read_log
 
@@ -375,3 +376,72 @@ def test_a_graph_that_outlasts_the_timers_bookkeeping_stays_in_its_own_frame(tim
     """)
     assert run.calls == {"graph": 2}
     assert min(frame["execute_ms"] / frame["wall_ms"] for frame in run.frames) > 0.9
+
+
+def test_a_pools_worker_that_is_terminated_after_its_result_loses_no_frame(command, tmp_path):
+    (tmp_path / "program.py").write_text(
+        "import multiprocessing\n"
+        "def job(frames):\n"
+        "    from cpu_load import values, work\n"
+        "    for _ in range(frames):\n"
+        "        work()\n"
+        "        values.numpy()\n"
+        "if __name__ == '__main__':\n"
+        "    with multiprocessing.get_context('spawn').Pool(1) as pool:\n"
+        "        pool.apply(job, [12])\n"
+    )
+    command("timing", "run", "--log", "run.jsonl", "program.py")
+    (log,) = tmp_path.glob("run.*.jsonl")
+    assert len(records(log)) == 12
+
+
+NAMED_FUNCTIONS = """
+import copy, pickle
+from os.path import basename
+
+def step(): pass
+
+class Model:
+    def __call__(self): pass
+    def method(self): pass
+    @staticmethod
+    def static(): pass
+    @classmethod
+    def of_class(cls): pass
+
+async def serve(): pass
+
+model = Model()
+for _ in range(5):
+    for call in (step, model, model.method, model.static, model.of_class):
+        call()
+        pickle.loads(pickle.dumps(call)), copy.deepcopy(call)
+    pickle.loads(pickle.dumps(basename))("a")
+"""
+
+
+@pytest.mark.parametrize("name", ["step", "basename", "model", "Model.method", "Model.static", "Model.of_class"])
+def test_a_named_function_can_still_be_pickled_and_copied(command, tmp_path, name):
+    (tmp_path / "program.py").write_text(NAMED_FUNCTIONS)
+    command("timing", "run", "--log", "run.jsonl", "--frame", f"program:{name}", "program.py")
+    assert len(records(tmp_path / "run.jsonl")) == 5
+
+
+def test_a_coroutine_is_not_timed_as_if_calling_it_ran_it(command, tmp_path):
+    (tmp_path / "program.py").write_text(NAMED_FUNCTIONS + "serve().close()")
+    done = command("timing", "run", "--log", "run.jsonl", "--frame", "program:serve", "program.py")
+    assert "does not run its body" in done.stderr and not records(tmp_path / "run.jsonl")
+
+
+def test_the_critical_path_names_the_cpus_kernels(timed, tmp_path):
+    timed("""
+        for _ in range(10):
+            with timer("step"):
+                time.sleep(0.003)
+                work(3000)
+    """)
+    run = read_log(tmp_path / "run.jsonl")
+    path = critical_path(run)
+    on_device = {step.name: step.path_ms for step in path.steps if step.side == "device"}
+    assert on_device["step: churn"] == pytest.approx(run.frames.measured.total("execute_ms"), rel=0.02)
+    assert sum(step.path_ms for step in path.steps) == pytest.approx(path.length_ms, rel=0.01)

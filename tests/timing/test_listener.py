@@ -4,15 +4,19 @@ import importlib.util
 import sys
 import threading
 import time
+from types import SimpleNamespace
+from unittest.mock import MagicMock, Mock
 
 import pretend_cupti as pretend
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from timing.sources import native, sites
+from timing.clocks.events import Event
+from timing.sources import event_pairs, native, sites
 from timing.sources.calls import Kind
 from timing.sources.driver_calls import Special, rule_for
+from timing.sources.gpu import GpuCalls
 from timing.sources.native import build
 
 pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVIDIA makes no CUPTI for this platform")
@@ -161,6 +165,30 @@ def test_graphs_are_recorded_whole_until_one_from_before_is_launched(cupti):
     cupti.complete(pretend.kernel(older, 9000, 9500), pretend.kernel(older, 9600, 9900))
     graphs = [call for call in cupti.finished_calls() if call.kind == Kind.GRAPH]
     assert [(call.work_start, call.work_end) for call in graphs] == [(1000, 9000), (9000, 9900)]
+
+
+def test_a_graph_between_events_is_timed_from_its_first_kernel_to_its_second_event(cupti, monkeypatch):
+    def record(stream):
+        return Event(1, time.perf_counter_ns())
+
+    pool = Mock(context=1, card=0, record=record, read=lambda first, _: (first.issued, first.issued + 5_100_000))
+    monkeypatch.setattr(event_pairs, "pool_of", lambda context: pool)
+    monkeypatch.setattr(event_pairs, "driver", MagicMock(LEGACY_STREAM=1, PER_THREAD_STREAM=2, is_capturing=bool))
+    source, ready = GpuCalls(), []
+    source.subscription, source._native = object(), cupti.listener
+    source.sinks = [SimpleNamespace(packed_calls=bytearray())]
+    cupti.listener.prepare_for_graph(22, True)
+
+    buffer, pair = cupti.request_buffer(), source.pairs.begin(1, 0)
+    launch = cupti.call("cuGraphLaunch", 22)
+    source.pairs.end(pair, Kind.GRAPH)
+    assert source.gather(ready, time.perf_counter_ns(), True) < pair.call.end and not ready
+    began = pair.first.issued + 100_000
+    cupti.complete(pretend.kernel(launch, began, began + 2000), buffer=buffer)
+    source.gather(ready, time.perf_counter_ns(), True)
+    assert [(call.kind, call.work_end - call.work_start) for call in ready if call.work_end] == [
+        (Kind.GRAPH, 5_000_000)
+    ]
 
 
 def test_kernels_are_kept_by_name_only_when_wanted(cupti):

@@ -123,6 +123,8 @@ def test_a_regression_fails_its_test_and_does_not_become_the_baseline(run_pytest
     assert "1 failed, 1 passed" in text and "slower" in text
     assert stored()["test_changing"] == 2
     assert "2 passed" in run_pytest("3 2", *gate)  # The first time was only disturbed.
+    (tmp_path / "other.json").write_text((tmp_path / "base.json").read_text().replace("test_users", "tests/test_users"))
+    assert "has none of these tests" in run_pytest("9", "--timing-compare=other.json", gate[1], status=1)
     run_pytest("3", "--timing-save=base.json", "-k", "changing")
     assert stored() == {"test_changing": 3, "test_steady": 1, "test_steady #2": 7}
 

@@ -209,9 +209,13 @@ def _circumstances(run: Run) -> dict[str, str]:
 def differences(before: Sequence[Run], after: Sequence[Run]) -> list[tuple[str, str, str]]:
     """Each condition or parameter that is not the same on both sides, and its values."""
     sides = [[_circumstances(run) for run in runs] for runs in (before, after)]
+    headers = [run.header for run in (*before, *after)]
+    # The log of a program that was killed under `timing run` does not say where it ran.
+    unrecorded = {key for header in headers for part in ("versions", "machine") for key in header.get(part, ())}
+    unrecorded = {*unrecorded, "device_name"} if any("machine" not in header for header in headers) else set()
     rows = []
     for key in dict.fromkeys(key for side in sides for facts in side for key in facts):
         a, b = (", ".join(sorted({facts.get(key, "not set") for facts in side})) for side in sides)
-        if a != b:
+        if a != b and not (key in unrecorded and "not set" in (a, b)):
             rows.append((key, a, b))
     return rows

@@ -75,6 +75,16 @@ class _Walk:
             name = f"{name}: between kernels"
         self._add(side, name, start, end)
 
+    def _add_cpu_work(self, interval: HostInterval, end: float) -> None:
+        """The log says how much of a scope was kernels, but not where. So those in the rest of the scope count too."""
+        following = self.host[(index := bisect_right(self._host_starts, interval.start)) : index + 1]
+        is_shared = following and following[0].name == interval.name and following[0].phase != "execute"
+        reach = following[0].end if is_shared else end
+        self._add_work("device", interval.name, interval.start, reach)
+        if self.path.get(gaps := ("device", f"{interval.name}: between kernels")) is None:
+            gaps = "device", interval.name
+        self.path[gaps] = max(0.0, self.path[gaps] - (reach - end))
+
     def _ahead_of(self, index: int) -> int | None:
         """The device work that this work had to wait for, if it was submitted before that ended."""
         work = self.device[index]
@@ -132,7 +142,7 @@ class _Walk:
                     continue
                 self._add("both", LATENCY, interval.start, now)
             elif interval.phase == "execute":
-                self._add_work("device", interval.name, interval.start, now)
+                self._add_cpu_work(interval, now)
             else:
                 self._add("host", interval.name, interval.start, now)
             now = interval.start

@@ -1,5 +1,8 @@
 """`--frame module:function`: wraps a function as soon as its module has defined it."""
 
+import copy
+import functools
+import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -8,6 +11,8 @@ from types import FrameType
 from typing import Any
 
 import wrapt
+
+from timing.support.callables import require_plain_function
 
 FUNCTION = re.compile(r"(?P<module>[\w.]+):(?P<path>[A-Za-z_][\w.]*)")
 
@@ -20,13 +25,27 @@ def _names_of(namespace: dict[str, Any]) -> set[object]:
     return names
 
 
+class _TimedCallable(wrapt.FunctionWrapper):
+    """Stands for an object such as a model or a jitted function. A copy of it is not timed."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+    def __copy__(self) -> Any:
+        return copy.copy(self.__wrapped__)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(self.__wrapped__, memo)
+
+
 class FunctionWatch:
     """An import hook would miss a script, whose functions run before its body ends. So this traces module bodies."""
 
-    def __init__(self, what: str, wrapper: Callable[..., Any]) -> None:
+    def __init__(self, what: str, time_call: Callable[[Any, Any, Any], Any]) -> None:
+        """`time_call` takes the function, its arguments and its options."""
         match = FUNCTION.fullmatch(what)
         assert match is not None
-        self._module, self._path, self._wrapper = match["module"], match["path"], wrapper
+        self._module, self._path, self._time = match["module"], match["path"], time_call
         if not (self._module in sys.modules and self._wrap(vars(sys.modules[self._module]))):
             sys.settrace(self._on_call)
 
@@ -44,14 +63,36 @@ class FunctionWatch:
         return self._on_line
 
     def _wrap(self, namespace: dict[str, Any]) -> bool:
-        first, _, rest = self._path.partition(".")
-        if first not in namespace:
-            return False
-        if not rest:
-            namespace[first] = wrapt.FunctionWrapper(namespace[first], self._wrapper)
-            return True
+        """Returns whether the function has been defined yet."""
+        first, *rest = self._path.split(".")
         try:
-            wrapt.wrap_function_wrapper(namespace[first], rest, self._wrapper)
-        except AttributeError:
+            owner = functools.reduce(getattr, rest[:-1], namespace[first])
+            original = inspect.getattr_static(owner, rest[-1]) if rest else owner
+        except (KeyError, AttributeError):
             return False
+        function = getattr(owner, rest[-1]) if rest else owner
+        try:
+            require_plain_function(function)
+        except TypeError as error:  # Raising this would end the program, perhaps late in its work.
+            print(f"--frame {self._module}:{self._path} is ignored: {error}", file=sys.stderr)
+            return True
+        if not rest:
+            namespace[first] = timed = self._timed(original)
+            if inspect.isfunction(timed):  # This is where pickle must look to find it.
+                timed.__module__, timed.__qualname__ = namespace["__name__"], first
+        elif isinstance(original, staticmethod | classmethod) and inspect.isclass(owner):
+            setattr(owner, rest[-1], type(original)(self._timed(original.__func__)))
+        else:
+            setattr(owner, rest[-1], self._timed(original if inspect.isclass(owner) else function))
         return True
+
+    def _timed(self, function: Any) -> Any:
+        """A plain function stays one, so that the program can still pickle it and copy it."""
+        if not inspect.isfunction(function):
+            return _TimedCallable(function, lambda call, _, arguments, options: self._time(call, arguments, options))
+
+        @functools.wraps(function)
+        def timed(*arguments: Any, **options: Any) -> Any:
+            return self._time(function, arguments, options)
+
+        return timed

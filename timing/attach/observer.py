@@ -84,7 +84,7 @@ class Observer(CallBuffer):
         if not locks.is_held_here():
             start = now()
             with locks.collecting:
-                self._add_batch(self.collect_calls(start, is_urgent=False))
+                self._add_batch(self.collect_calls(start, is_urgent=True))
                 self._send_batches()
             self._book_own_time(start)
 

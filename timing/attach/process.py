@@ -21,6 +21,7 @@ from timing.recording.children import Plan, inherited_plan
 from timing.support.errors import DeviceError
 from timing.support.failures import failure_of, report_failure
 from timing.support.outputs import OutputError
+from timing.support.patches import wrap_once_imported
 
 if TYPE_CHECKING:
     from timing.log.run import Run
@@ -41,6 +42,7 @@ class Process:
             FunctionWatch(what, self._time_call)
         wrapt.register_post_import_hook(Hooks(lambda: self._timers, self._watch_warp).install, "warp")
         wrapt.register_post_import_hook(self._watch_terminations, "multiprocessing.process")
+        wrap_once_imported("multiprocessing.queues", "SimpleQueue.put", self._send_before_result)
         # Handlers run in reverse, after the program's threads have ended. So this one comes last of all.
         atexit.register(self.finish)
         wrapt.wrap_function_wrapper(os, "_exit", self._finish_before_exit)
@@ -80,7 +82,13 @@ class Process:
 
         wrapt.wrap_function_wrapper(module, "BaseProcess.terminate", terminate)
 
-    def _time_call(self, function: Any, instance: Any, arguments: Any, options: Any) -> Any:
+    def _send_before_result(self, put: Any, queue: Any, arguments: Any, options: Any) -> Any:
+        """A pool's worker hands in each result through such a queue, and may be terminated right afterwards."""
+        if self._observer and sys.modules["multiprocessing"].parent_process():
+            self._observer.send_now()
+        return put(*arguments, **options)
+
+    def _time_call(self, function: Any, arguments: Any, options: Any) -> Any:
         if (timers := self._timers) is None or is_capturing():
             return function(*arguments, **options)
         is_running, timer = True, None

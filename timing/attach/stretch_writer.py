@@ -124,18 +124,17 @@ class StretchWriter:
 
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:
-    """They end with the last, or where a program that was killed broke off."""
-    latest = 0
-    while True:
+    """The last has the program's end. For a program that was killed, that is as far as its calls are known."""
+    latest = Batch(0, 0, b"", [], {}, [], [], [], None)
+    while latest.program_end is None:
         try:
             batch: Batch = pickle.load(source)
         except (EOFError, pickle.UnpicklingError):
-            return
-        if batch.number > latest:
-            latest = batch.number
+            time = latest.complete_until
+            batch = Batch(latest.number + 1, time, b"", [], {}, [], latest.blind_spells, [], time)
+        if batch.number > latest.number:
+            latest = batch
             yield batch
-        if batch.program_end is not None:
-            return
 
 
 def main(busy_file: str) -> None:

@@ -23,6 +23,7 @@ from timing.support.units import MS, duration, size
 
 _SETTINGS = {"mode": "sync", "max_in_flight": None, "first_frame": 0, "warmup": 0, "kernels": False}
 _PROBES = 3
+_QUICK_CALL_MS = 5.0
 
 
 @dataclass(frozen=True)
@@ -175,6 +176,8 @@ def bench_on_device(
     if not _uses_device(samples, watched.head_start):
         return NoDeviceWork(_conditions(watched.run) if watched.run.last("conditions").get("unseen") else [])
 
+    if median(sample.frame["wall_ms"] for sample in samples) < _QUICK_CALL_MS:  # Closing has left the caches cold.
+        warm_up(lambda: _unwatched_ms(job, device, flush), device.now, has_begun=True)
     submit_times = [_unwatched_ms(job, device, flush) for _ in samples]
     device.drain()
     if any(sample.stalls or sample.frame["upload_ms"] or sample.frame.get("allocate_ms") for sample in samples):

@@ -129,6 +129,8 @@ def wait_table(run: Run) -> Iterator[Block]:
         for label, row in lines
     ]
     footnotes = ["These are for the whole run, with its start-up and warm-up."]
+    if not run.queued:
+        footnotes.append("A read on the CPU neither waits nor copies, so its time is part of other.")
     if any(row["file"] is None for row in shown):
         footnotes.append(f"{UNKNOWN_LINE} stands for waits inside a launch, or on a library's own thread.")
     if rows:
@@ -192,7 +194,7 @@ def critical_path_table(run: Run) -> Iterator[Block]:
     idle = f"The device was idle for {duration(path.device_idle_ms)} ({path.device_idle_ms / path.length_ms:.1%})."
     columns = ["name", "where", "share", "on the path, ms", "waiting, ms"]
     title = labelled(run, f"Critical path, {duration(path.length_ms)}")
-    footnotes = [idle, *_detail_limit(run)]
+    footnotes = [idle] * bool(run.frames.measured.total("execute_ms")) + _detail_limit(run)
     if _has_folded_frames(run):
         footnotes.append("Where the log sums a frame's repeats, the path comes from those sums, and names no kernels.")
     table = run.frames.measured

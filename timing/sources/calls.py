@@ -35,7 +35,8 @@ class Kind(IntEnum):
     STOPWATCH = 12
     """It reads the time between two of the program's own events."""
     ORDERING = 13
-    """It takes a slot in the queue without being work, as an event does."""
+    """It takes a slot in the queue without being work, as an event does. Or it launches a graph that is between
+    events, and then `work_start` is when the graph's first kernel began."""
     LOST = 14
     """It launched work whose time is not known."""
     UNHEARD_WORK = 15

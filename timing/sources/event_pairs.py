@@ -1,5 +1,6 @@
 """Times work between two CUDA events, where CUPTI cannot."""
 
+from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,10 +11,11 @@ from timing.clocks import driver
 from timing.clocks.events import Event, EventPool, pool_of
 from timing.clocks.markers import event_is_done, wait_for_event
 from timing.sources.blocking import BlockingEstimate
-from timing.sources.calls import Activity, Call, Kind, stream_key
+from timing.sources.calls import RETURN_TIME, Activity, Call, Kind, stream_key
 from timing.support.errors import DeviceError
 
 _FIRST_STREAM_NUMBER = 1001  # CUPTI numbers its streams from 1, and a log may have both kinds.
+_CLOCK_SLACK_NS = 30_000  # The times of events and of CUPTI agree about this well.
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +31,8 @@ class Pair:
     name: str | None = None
     """Its name in the table of kernels."""
     is_read: bool = False
+    first_kernel: int = 0
+    """When its work began, if CUPTI saw that. The first event comes earlier, by the launch's latency."""
 
     def is_done(self) -> bool:
         return self.is_read or self.second is None or event_is_done(self.pool.context, self.second.handle)
@@ -76,14 +80,33 @@ class EventPairs:
         pairs = list(self._latest.values())
         return [pair for pair in pairs if pair.call and pair.call.end >= since and pair.call.thread not in others]
 
+    @property
+    def has_unread(self) -> bool:
+        return bool(self._unread)
+
+    def note_first_kernels(self, heard: list[Call]) -> None:
+        """These are calls that CUPTI heard, some of which may have been made between a pair's events."""
+        launches = [call for call in heard if call.kind == Kind.ORDERING and call.work_start]
+        for pair in list(self._unread) if launches else ():
+            assert pair.call is not None
+            first = bisect_left(launches, pair.entered, key=RETURN_TIME)
+            for call in launches[first : bisect_right(launches, pair.call.end, key=RETURN_TIME)]:
+                if call.thread == pair.call.thread:
+                    pair.first_kernel = call.work_start
+
     def gather(
-        self, ready: list[Call], activities: list[Activity], estimates_blocking: bool, is_last: bool
+        self, ready: list[Call], activities: list[Activity], heard_until: int | None, is_last: bool
     ) -> int | None:
-        """Read the pairs that the device has passed. Returns when the first of the others was made, if any is left."""
+        """Read the pairs that the device has passed. Returns when the first of the others was made, if any is left.
+
+        CUPTI has handed over the calls up to `heard_until`, which is None if it is not listening.
+        """
         unread = self._unread
         while unread:
             pair = unread[0]
             assert pair.call is not None
+            if heard_until is not None and pair.call.end > heard_until:
+                return pair.call.end
             call, times = pair.call, self._read(pair)
             if times is None and pair.second and not is_last:
                 return call.end
@@ -94,8 +117,11 @@ class EventPairs:
                 continue
             start, end = times
             # Until the host had recorded the second event, the device may have been waiting for it.
-            call = call._replace(work_start=start, work_end=end, unsure=max(0, min(end, pair.second.issued) - start))
-            is_launch = estimates_blocking and call.kind != Kind.UNHEARD_WORK
+            unsure = max(0, min(end, pair.second.issued) - start)
+            if unsure and pair.first_kernel:
+                start, unsure = min(max(start, pair.first_kernel), end), min(unsure, _CLOCK_SLACK_NS)
+            call = call._replace(work_start=start, work_end=end, unsure=unsure)
+            is_launch = heard_until is None and call.kind != Kind.UNHEARD_WORK
             ready.append(self._blocking.applied_to(call) if is_launch else call)
             if pair.name:
                 activities.append(Activity(pair.name, call.stream, start, end, call.nbytes or None))

@@ -194,13 +194,15 @@ class GpuCalls(Source):
                 if is_urgent:
                     listener.flush(False)
                 until = min(until, listener.complete_until.value)
-            need_no_change = len(self.sinks) == 1 and not (self._blocking or launches_block)
+            need_no_change = len(self.sinks) == 1 and not (self._blocking or launches_block or self.pairs.has_unread)
             packed_calls = self.sinks[0].packed_calls if need_no_change else None
             listener.move_calls(ready if packed_calls is None else packed_calls)
             if self._blocking:
                 ready[known:] = map(self._blocking.applied_to, ready[known:])
+            if self.pairs.has_unread:
+                self.pairs.note_first_kernels(ready[known:])
             activities = listener.take_kernels()
-        first_unread = self.pairs.gather(ready, activities, self.subscription is None, self._is_stopped)
+        first_unread = self.pairs.gather(ready, activities, until if self.subscription else None, self._is_stopped)
         if launches_block:
             ready += _waits_in_launches(ready[known:])
         if activities:

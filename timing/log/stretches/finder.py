@@ -208,9 +208,10 @@ def find_frames(boundaries: list[Boundary], work: WorkDone, what: str | None) ->
     """`boundaries` are in order of their starts. None if nothing repeats."""
     if what and (anchor := _chosen(boundaries, what)):
         named = "each graph launch" if anchor[0].key.kind == "graph" else repr(what)
-        return FoundFrames(
-            *_frame_bounds(boundaries, anchor, True), "--frame", f"A frame begins at {named}, as --frame asks."
-        )
+        sentence = f"A frame begins at {named}, as --frame asks."
+        if len({boundary.thread for boundary in boundaries if boundary.key == anchor[0].key}) > 1:
+            sentence += " Where threads are in it at once, the frames are those of one, and hold the work of all."
+        return FoundFrames(*_frame_bounds(boundaries, anchor, True), "--frame", sentence)
     if not (loop := _main_loop(boundaries, work)):
         return None
     anchor = _anchor(loop)

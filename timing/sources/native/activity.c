@@ -179,7 +179,8 @@ static void join_activities(int64_t stale) {
             else high = middle;
         }
         for (; low < count && all[low].correlation == calls[index].correlation; low++) {
-            if (all[low].kind == OVERHEAD_RECORD || (all[low].kind && calls[index].expects_work))
+            int takes_work = calls[index].expects_work || calls[index].call.kind == ORDERING;
+            if (all[low].kind == OVERHEAD_RECORD || (all[low].kind && takes_work))
                 add_to_call(&calls[index], &all[low]);
             all[low].kind = 0;
         }
@@ -221,6 +222,8 @@ static void finish_calls(int is_last) {
         int may_gain_cause = call.kind != WAIT && call.end - call.start > SLOW_CALL_NS;
         if ((may_gain_work || may_gain_cause) && call.end >= settled) break;
         call.kind = final_kind(&calls[index]);
+        // The records of a graph that events time show its start, but may lack its end.
+        if (call.kind == ORDERING) call.work_end = call.nbytes = 0;
         if (call.kind == POLL && !calls[index].was_repeated) continue;  // A single poll is no wait.
         append(&finished_calls, &call, sizeof call);
     }
