@@ -11,6 +11,8 @@ from warp_examples.domain.ranks import Ranks
 from warp_examples.render.output import Output
 from warp_examples.runner.signals import StopRequest
 
+_LOOK_EVERY_S = 0.02
+
 
 class FrameLoop:
     def __init__(
@@ -28,6 +30,7 @@ class FrameLoop:
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         self._last_finished: dict[str, object] | None = None
         self._finished_by = 0.0
+        self._next_look = 0.0
         if options.readback == "positions":
             _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
 
@@ -80,8 +83,9 @@ class FrameLoop:
 
     def _out_of_time(self, frame: int, deadline: float) -> bool:
         """Whether one more frame, behind those still in flight, would end after the deadline."""
-        last = self._recorder.last_frame
-        now = time.perf_counter()
+        last, now = self._last_finished, time.perf_counter()
+        if last is None or now > self._next_look:  # On a GPU, asking takes longer than a small frame does.
+            last, self._next_look = self._recorder.last_frame, now + _LOOK_EVERY_S
         if last is None:
             return now > deadline
         each, behind = last["execute_ms"] / 1e3, frame - last["frame"]

@@ -15,7 +15,6 @@ MODES = {
     "async": ["--timing", "async", "--readback", "none"],
     "bounded": ["--timing", "async", "--readback", "none", "--max-in-flight", "2"],
 }
-_SLOTS_A_FRAME = 3  # the graph and the recorder's two events
 LAST_CHANCE = 1.25  # budgets, after which a process is killed
 
 
@@ -45,7 +44,7 @@ def seconds_in_frames(run: Run) -> float:
 class Sweep:
     def __init__(self, setup: Setup, folder: Path, queue_depth: int, say: Callable[[str], None]) -> None:
         self.setup, self.folder, self._say = setup, folder, say
-        self._filling_frames = round(queue_depth / _SLOTS_A_FRAME * 1.3) + 12
+        self._filling_frames = round(queue_depth * 1.3) + 12  # A frame may take only one slot.
         self._overhead = 3.0  # of starting a process [s]; replaced by what is seen
         self._ledger = Ledger(folder, asdict(setup))
 
