@@ -27,7 +27,7 @@ def _benchmark(record: Record) -> Benchmark:
     if not samples:
         raise ValueError("samples")
     fields: Record = {key: record[key] for key in Benchmark.__dataclass_fields__} | {"samples": samples}
-    return Benchmark(**fields)
+    return Benchmark(**fields | {key: float(record[key]) for key in ("execute_ms", "submit_ms")})
 
 
 def read_baseline(path: Path) -> dict[str, Benchmark]:
@@ -41,11 +41,11 @@ def read_baseline(path: Path) -> dict[str, Benchmark]:
     if not isinstance(stored, dict) or stored.get("type") != _TYPE:
         raise ValueError(f"{path} is not a baseline that --timing-save wrote")
     if stored.get("format") != FORMAT:
-        raise ValueError(f"{path} has format {stored.get('format')}, and this release reads format {FORMAT}")
+        raise ValueError(f"{path} has format {stored.get('format')!r}, and this release reads format {FORMAT}")
     try:
         return {test: _benchmark(record) for test, record in stored["benchmarks"].items()}
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise ValueError(f"{path} is damaged: a benchmark in it has no valid {error}") from None
+        raise ValueError(f"{path} is damaged: a benchmark in it lacks a value, or has a wrong one ({error})") from None
 
 
 def write_baseline(path: Path, records: dict[str, Record]) -> None:
