@@ -77,6 +77,7 @@ def test_a_replay_whose_events_hold_idle_time_does_not_take_the_next_ones_first_
         for _ in range(5):
             with recorder.frame(), recorder.submit():
                 clock.replay(graph)
+        clock.sleep(20)  # Now all the stamps have been written before any is read.
     assert [times(frame) for frame in records(log)] == [[("short", 0.02), ("long", 2)]] * 5
 
 

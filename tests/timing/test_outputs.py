@@ -183,7 +183,7 @@ def test_a_forked_child_leaves_its_parents_log_alone(command):
     Path("job.py").write_text(
         "import os, sys, timing, warp as wp\n"
         "values = wp.zeros(4, device='cpu')\n"
-        "with timing.Recorder('run.jsonl', device='cpu', kernels=True, warmup=0, output='none') as recorder:\n"
+        "with timing.Recorder('run.jsonl', device='cpu', kernels=True, warmup=0, output='summary') as recorder:\n"
         "    for frame in range(6):\n"
         "        with recorder.frame(): values.zero_()\n"
         "        if frame == 2 and not os.fork():\n"
@@ -191,6 +191,6 @@ def test_a_forked_child_leaves_its_parents_log_alone(command):
         "            sys.exit()\n"
         "    os.wait()\n"
     )
-    command("job")
+    assert command("job").stdout.count("ms a frame") == 1
     run = timing.read("run.jsonl")
     assert ([frame["frame"] for frame in run.frames], run.kernels[0]["calls"]) == ([0, 1, 2, 3, 4, 5], 6)

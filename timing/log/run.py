@@ -74,6 +74,8 @@ class Run:
         for table, totals in self.lines.items():
             for row in record.get(table, ()):
                 place = row["file"], row["line"]
+                if not (isinstance(place[0], str | None) and isinstance(place[1], int | None)):
+                    raise TypeError(place)  # The reader names the damaged line.
                 blank = {"file": place[0], "line": place[1], "calls": 0, "total_ms": 0.0, "bytes": 0, "marked": True}
                 total = totals.setdefault(place, blank)
                 total["marked"] &= bool(row.get("marked"))
