@@ -8,13 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from timing.attach import timers
-from timing.attach.cutter import Cutter
+from timing.attach.cutter import Action, Cutter, Mark
 from timing.attach.loops import nesting_of
+from timing.attach.stretch_writer import Batch, Start, StretchWriter
+from timing.log.reader import read_log
+from timing.log.records import first_record
+from timing.log.writer import encode
 from timing.recording.call_buffer import compacted
 from timing.sources import sites
-from timing.sources.calls import Call, Kind
+from timing.sources.calls import Call, Kind, packed
 
 MAIN, AUTOGRAD = 1, 2
+MS = 1_000_000
 
 
 @pytest.fixture
@@ -119,3 +124,22 @@ def test_merging_a_long_frames_launches_keeps_each_scopes_work(launches, marks):
     assert [work_until(merged, mark) for mark in (*marks, 10**9)] == [
         work_until(calls, mark) for mark in (*marks, 10**9)
     ]
+
+
+def test_the_timers_own_time_after_a_frame_is_not_the_programs_pause(tmp_path):
+    """Each frame is a timer of 1 ms. Of the 3 ms after it, the timer itself takes 2."""
+    marks, calls = [], []
+    for number, start in enumerate(range(4 * MS, 24 * MS, 4 * MS)):
+        marks += [
+            Mark(start, MAIN, Action.OPENS_TIMER, 0, (("step", number),)),
+            Mark(start + MS, MAIN, Action.CLOSES_TIMER),
+        ]
+        calls.append(Call(Kind.BOOKKEEPING, MAIN, start + MS, start + 3 * MS))
+    batch = Batch(1, 30 * MS, packed(calls), marks, {}, [], [], [], 30 * MS)
+    header = first_record({"device": "cpu", "queued": False}, {"in_stretches": True})
+    (tmp_path / "log").write_bytes(
+        b"".join(map(encode, [header, *StretchWriter(Start(0, True, MAIN)).records_of(batch)]))
+    )
+    frames = read_log(tmp_path / "log").frames.detail
+    times = [[frame[key] for key in ("wall_ms", "overhead_ms", "logging_ms", "idle_ms")] for frame in frames[1:]]
+    assert times == [pytest.approx([1, 0, 2, 1])] * 4

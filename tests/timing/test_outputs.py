@@ -191,6 +191,6 @@ def test_a_forked_child_leaves_its_parents_log_alone(command):
         "            sys.exit()\n"
         "    os.wait()\n"
     )
-    assert command("job").stdout.count("ms a frame") == 1
+    assert command("job").stdout.count("frames, ms a frame") == 1
     run = timing.read("run.jsonl")
     assert ([frame["frame"] for frame in run.frames], run.kernels[0]["calls"]) == ([0, 1, 2, 3, 4, 5], 6)

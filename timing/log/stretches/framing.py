@@ -148,12 +148,15 @@ class Stretches:
         # A stretch begins where the last one ended, to within rounding.
         return self._entries[bisect_left(self._starts, start - 1e-7) : bisect_left(self._starts, end - 1e-7)]
 
-    def _merged(self, start: float, end: float) -> Record:
+    def _merged(self, start: float, end: float) -> tuple[Record, float]:
+        """The frame, and the timer's own time in the pause after it [ms]."""
         stretches = [self._load(entry) for entry in self._within(start, end)]
         thread = stretches[0]["thread"] if stretches else 0
+        own, timing_after = [it for it in stretches if it["thread"] == thread], 0.0
         if self._has_pauses:
-            start, end = _without_pauses([it for it in stretches if it["thread"] == thread], start, end)
-        return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(start, end)
+            start, end = _without_pauses(own, start, end)
+            timing_after = sum(it.pop("overhead_ms", 0.0) for it in own if it.get("start_ms", 0.0) >= end - 1e-7)
+        return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(start, end), timing_after
 
     def _aside(self, number: int, start: float, end: float) -> Iterator[Record]:
         """Only its totals are kept, since setting up can have any number of scopes."""
@@ -171,13 +174,13 @@ class Stretches:
         if sum(compiles[warmup:]) > max(1, len(windows) / 4):  # then compiling is what the program does
             compiles = [False] * len(windows)
         unfinished: deque[float] = deque()
-        finished, last_end = -math.inf, None
+        finished, last_end, timing_before = -math.inf, None, 0.0
         for index, (start, end) in enumerate(windows):
-            frame = self._merged(start, end)
+            frame, timing_after = self._merged(start, end)
             end = frame["start_ms"] + frame["wall_ms"]
-            frame["idle_ms"] = (
-                0.0 if last_end is None or not self._has_pauses else max(0.0, frame["start_ms"] - last_end)
-            )
+            pause = 0.0 if last_end is None or not self._has_pauses else max(0.0, frame["start_ms"] - last_end)
+            frame["logging_ms"], timing_before = min(pause, timing_before), timing_after
+            frame["idle_ms"] = pause - frame["logging_ms"]
             finished, last_end = max([finished, *device_ends(frame)]), end
             unfinished.append(finished)
             while unfinished and unfinished[0] <= end + _CLOCK_SLACK_MS:
