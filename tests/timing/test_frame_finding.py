@@ -195,7 +195,7 @@ def test_a_servers_pauses_are_idle_and_its_slow_requests_are_the_spikes(timed, t
         (10, "execute", True),
         (20, "execute", True),
     }
-    assert min(frame["idle_ms"] for frame in run.frames[1:]) >= 10
+    assert min(frame["idle_ms"] + frame["logging_ms"] for frame in run.frames[1:]) >= 10
     assert "graph" not in run.summary["verdict"]
 
 

@@ -40,6 +40,6 @@ def spikes(run: Run) -> tuple[int, list[Spike]]:
         phase = max(growth, key=growth.__getitem__)
         if phase == "wait" and execute > 0.5 * growth["wait"]:  # the host waited because the device had more to do
             phase, growth["execute"] = "execute", execute
-        frame, idle = int(table["frame"][index]), float(table["idle_ms"][index])
+        frame, idle = int(table["frame"][index]), float(table["idle_ms"][index] + table["logging_ms"][index])
         largest.append(Spike(frame, float(table["wall_ms"][index]), float(usual[index]), phase, growth[phase], idle))
     return found.size, largest
