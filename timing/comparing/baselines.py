@@ -27,7 +27,8 @@ def _benchmark(record: Record) -> Benchmark:
     if not samples:
         raise ValueError("samples")
     fields: Record = {key: record[key] for key in Benchmark.__dataclass_fields__} | {"samples": samples}
-    return Benchmark(**fields | {key: float(record[key]) for key in ("execute_ms", "submit_ms")})
+    fields |= {key: float(record[key]) for key in ("execute_ms", "submit_ms")}
+    return Benchmark(**fields)
 
 
 def read_baseline(path: Path) -> dict[str, Benchmark]:

@@ -5,6 +5,7 @@ from argparse import Namespace
 from collections.abc import Callable
 
 import timing
+from timing.log.records import Record
 from timing.log.writer import LogWriteError
 from warp_examples.core.simulation import Simulation
 from warp_examples.domain.ranks import Ranks
@@ -28,7 +29,7 @@ class FrameLoop:
         self.log_failure: LogWriteError | None = None
         """It ends the loop, as the failure of any other output does."""
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
-        self._last_finished: dict[str, object] | None = None
+        self._last_finished: Record | None = None
         self._finished_by = 0.0
         self._next_look = 0.0
         if options.readback == "positions":
