@@ -190,7 +190,7 @@ def test_a_servers_pauses_are_idle_and_its_slow_requests_are_the_spikes(timed, t
             infer(index in (10, 20))
     """
     run = timed(program, "--frame", "program:infer")
-    _, largest = spikes(read_log(tmp_path / "run.jsonl"))
+    largest = sorted(spikes(read_log(tmp_path / "run.jsonl"))[1], key=lambda spike: -spike.wall_ms)
     assert {(spike.frame, spike.phase, spike.idle_before_ms >= 300) for spike in largest[:2]} == {
         (10, "execute", True),
         (20, "execute", True),
