@@ -59,14 +59,17 @@ import timing
 signal.signal(signal.SIGALRM, signal.default_int_handler)
 random.seed(0)
 kept, caught = [], 0
+def make_garbage():
+    deadline = time.perf_counter() + 5
+    signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.004))
+    while time.perf_counter() < deadline:
+        with recorder.frame():
+            kept.append([[index] for index in range(2000)])
+
 with timing.Recorder(device="cpu", output="none") as recorder:
     for _ in range(60):
         try:
-            deadline = time.perf_counter() + 5
-            signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.004))
-            while time.perf_counter() < deadline:
-                with recorder.frame():
-                    kept.append([[index] for index in range(2000)])
+            make_garbage()
         except KeyboardInterrupt:
             caught += 1
 print(caught)
