@@ -25,7 +25,7 @@ from timing.recording.statement import Statement
 from timing.sources import sites
 from timing.sources.calls import RETURN_TIME, Call, Kind, unpacked
 from timing.sources.garbage import take_collections
-from timing.support.overlap import Interval
+from timing.support.overlap import Interval, overlaps_any
 from timing.support.units import MS
 
 _KIND_AND_THREAD = itemgetter(0, 1)
@@ -115,7 +115,7 @@ class StretchWriter:
             record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
             history.cpu_busy.add(edges)
         record["gc_ms"] = take_collections(self._collections, stretch.start, stretch.end) / MS
-        is_blind = any(since < stretch.end and stretch.start < until for since, until in self._blind_spells)
+        is_blind = overlaps_any(self._blind_spells, stretch.start, stretch.end)
         # Inside timers, sync mode also waits for the work that it cannot hear.
         if is_blind and not (history.is_sync and self._has_timers):
             record["unseen"] = 1

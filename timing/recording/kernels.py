@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from timing.clocks.agreement import CLOCK_SLACK_MS
 from timing.log.records import Record, device_ends
 from timing.sources.calls import Activity
 from timing.sources.gpu import gpu_calls
@@ -16,7 +17,6 @@ from timing.support.units import MS
 KEPT_ACTIVITIES = 200_000
 _OWN = ("timing_stamp", "timing_spin")
 _ROW = struct.Struct("5q")  # It has the name's number, the stream, the start, the length, and the bytes or -1.
-_ALIGNED_MS = 0.03
 
 
 class KernelTiming(NamedTuple):
@@ -63,7 +63,9 @@ class MeasuredWindow:
             self._warm_until = max([self._warm_until, *ends])
         else:
             self.since = min(self.since, max(record["start_ms"], self._warm_until))
-            self.until = max([self.until, record["start_ms"] + record["wall_ms"], *(end + _ALIGNED_MS for end in ends)])
+            self.until = max(
+                [self.until, record["start_ms"] + record["wall_ms"], *(end + CLOCK_SLACK_MS for end in ends)]
+            )
 
 
 @functools.cache

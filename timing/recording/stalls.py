@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from timing.clocks.agreement import CLOCK_SLACK_NS
 from timing.recording.lines import LineCost, line_of
 from timing.sources.calls import Call, Kind
 from timing.support.overlap import Interval
@@ -12,7 +13,6 @@ COPY_PHASES = {
     Kind.UPLOAD: "upload",
     Kind.QUEUED_UPLOAD: "upload",
 }
-_CLOCK_SLACK_NS = 30_000  # The device's clock and the host's agree about this well.
 
 
 class Stall(NamedTuple):
@@ -38,7 +38,7 @@ def stalls_of(call: Call, busy_until: int) -> list[Stall]:
         return [Stall("wait", start, waited_until), copy] if waited_until > start else [copy]
     if kind in (Kind.ALLOCATE, Kind.FREE, Kind.MAY_WAIT):
         # Such a call has waited if it returned only once the device had finished.
-        has_waited = start + _CLOCK_SLACK_NS < busy_until <= end + _CLOCK_SLACK_NS
+        has_waited = start + CLOCK_SLACK_NS < busy_until <= end + CLOCK_SLACK_NS
         waited_until = min(busy_until, end) if has_waited else start
         stalls = [Stall("wait", start, waited_until)] if has_waited else []
         return stalls if kind == Kind.MAY_WAIT else [*stalls, Stall("allocate", waited_until, end, call.nbytes)]

@@ -8,6 +8,7 @@ from threading import get_ident
 from time import perf_counter_ns as now
 
 from timing.clocks import driver
+from timing.clocks.agreement import CLOCK_SLACK_NS
 from timing.clocks.events import Event, EventPool, pool_of
 from timing.clocks.markers import event_is_done, wait_for_event
 from timing.sources.blocking import BlockingEstimate
@@ -15,7 +16,6 @@ from timing.sources.calls import RETURN_TIME, Activity, Call, Kind, stream_key
 from timing.support.errors import DeviceError
 
 _FIRST_STREAM_NUMBER = 1001  # CUPTI numbers its streams from 1, and a log may have both kinds.
-_CLOCK_SLACK_NS = 30_000  # The times of events and of CUPTI agree about this well.
 
 
 @dataclass(slots=True, eq=False)
@@ -119,7 +119,7 @@ class EventPairs:
             # Until the host had recorded the second event, the device may have been waiting for it.
             unsure = max(0, min(end, pair.second.issued) - start)
             if unsure and pair.first_kernel:
-                start, unsure = min(max(start, pair.first_kernel), end), min(unsure, _CLOCK_SLACK_NS)
+                start, unsure = min(max(start, pair.first_kernel), end), min(unsure, CLOCK_SLACK_NS)
             call = call._replace(work_start=start, work_end=end, unsure=unsure)
             is_launch = heard_until is None and call.kind != Kind.UNHEARD_WORK
             ready.append(self._blocking.applied_to(call) if is_launch else call)

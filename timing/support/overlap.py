@@ -1,7 +1,7 @@
 """How much time a set of intervals covers."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 Time = TypeVar("Time", int, float)
@@ -21,6 +21,11 @@ def covered(intervals: Iterable[tuple[Time, Time]], start: Time) -> Time:
 
 def covered_by_both(some: list[Interval], others: list[Interval]) -> int:
     return covered(some, 0) + covered(others, 0) - covered(some + others, 0)
+
+
+def overlaps_any(periods: Iterable[Sequence[float]], start: int, end: int) -> bool:
+    """Each period is a start and an end."""
+    return any(since < end and start < until for since, until in periods)
 
 
 def merged(intervals: list[Interval]) -> list[int]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from timing.clocks.agreement import CLOCK_SLACK_MS
 from timing.log.records import Record, device_ends
 from timing.log.stretches.finder import Boundary, FoundFrames, Key, WorkDone, find_frames
 from timing.log.stretches.merge import FrameBuilder
@@ -17,7 +18,6 @@ from timing.log.stretches.names import REAL_COMPILE_MS, without_numbers
 
 _LONGEST_CYCLE = 32  # of numbered names that are different timers, such as "layer 1" and "layer 2"
 _FIRST_FORMAT_WITH_PAUSES = 3
-_CLOCK_SLACK_MS = 0.03
 _HOST_WEIGHT = 0.001  # host time only breaks ties between loops that do no work
 
 
@@ -183,7 +183,7 @@ class Stretches:
             frame["idle_ms"] = pause - frame["logging_ms"]
             finished, last_end = max([finished, *device_ends(frame)]), end
             unfinished.append(finished)
-            while unfinished and unfinished[0] <= end + _CLOCK_SLACK_MS:
+            while unfinished and unfinished[0] <= end + CLOCK_SLACK_MS:
                 unfinished.popleft()
             is_warmup = index < warmup or (compiles[index] and len(windows) > 1)
             yield {"type": "frame", "frame": index, "warmup": is_warmup, "in_flight": len(unfinished), **frame}

@@ -6,6 +6,7 @@ from typing import Any
 import warp as wp
 
 from timing.clocks import driver
+from timing.clocks.agreement import CLOCK_SLACK_NS
 from timing.clocks.copies import HostBuffers, device_of
 from timing.clocks.markers import Marker
 from timing.clocks.stamps import cuda as cuda_stamps
@@ -18,6 +19,7 @@ from timing.sources.calls import Kind
 from timing.sources.gpu import gpu_calls
 from timing.sources.host import host_calls
 from timing.support.errors import CaptureError
+from timing.support.overlap import overlaps_any
 
 _ANY_STREAM = StreamInContext(0, 0)
 
@@ -28,7 +30,7 @@ class CudaDevice(Device):
     sources = (gpu_calls, host_calls)
     writing_period = 100_000_000
     frames_a_batch = 128
-    clock_slack = 30_000
+    clock_slack = CLOCK_SLACK_NS
     replay_kinds = (Kind.GRAPH, Kind.UNHEARD_WORK)
 
     def __init__(self, device: wp.Device, is_sync: bool, follow_current: bool) -> None:
@@ -85,7 +87,7 @@ class CudaDevice(Device):
 
     def was_blind(self, start: int, end: int) -> bool:
         """Sync mode also waits for the streams that it cannot hear, and so misses nothing."""
-        return not self._is_sync and any(since < end and start < until for since, until in blind_spells())
+        return not self._is_sync and overlaps_any(blind_spells(), start, end)
 
     def has_launched(self, since: int, others: Sequence[int]) -> bool:
         return gpu_calls.has_launched(since, others)
