@@ -143,3 +143,27 @@ def test_different_numbers_of_frames_get_a_warning(tmp_path, capsys):
         record(tmp_path / f"{frames}.jsonl", frames, steady(10))
     assert main(["compare", str(tmp_path / "20.jsonl"), str(tmp_path / "80.jsonl")]) == 0
     assert "A has 20 frames and B has 80" in capsys.readouterr().err
+
+
+def children_of(parent, *frame_ms):
+    runs = [run_of([ms] * 20, "cpu") for ms in frame_ms]
+    for run in runs:
+        run.header["child_of"] = parent
+    return runs
+
+
+def test_the_children_of_one_run_are_not_repeats():
+    """Siblings meet the same machine, so their agreement says nothing of the spread between runs."""
+    changes = compare(children_of(1, 10, 10.01, 10.02, 10.03), children_of(2, 10.3, 10.31, 10.32, 10.33))
+    assert {change.verdict for change in changes} == {"cannot tell"}
+
+
+def test_children_with_unlike_work_do_not_hide_a_regression():
+    changes = compare(children_of(1, 1, 10, 100), children_of(2, 2, 20, 200))
+    assert {(change.verdict, round(change.ratio, 6)) for change in changes} == {("slower", 2)}
+
+
+def test_children_count_by_their_frames():
+    before, after = children_of(1, 10), [*children_of(2, 10), run_of([52], "cpu")]
+    after[1].header["child_of"] = 2
+    assert [change.after_ms for change in compare(before, after)] == pytest.approx([12] * 4)

@@ -87,6 +87,25 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
     return np.array([typical(part) for part in parts])
 
 
+def repeats_among(runs: Sequence[Run]) -> list[list[Run]]:
+    """The child processes of one run meet the same machine and may do unlike work, so together they are one repeat."""
+    repeats: dict[object, list[Run]] = {}
+    for index, run in enumerate(runs):
+        parent = run.header.get("child_of")
+        repeats.setdefault(index if parent is None else f"children of {parent}", []).append(run)
+    return list(repeats.values())
+
+
+def _pooled_batches(repeat: list[Run], phase: str, is_total: bool) -> np.ndarray:
+    """Each run counts by its frames. One with fewer batches than the others is stretched, which keeps its mean."""
+    series = [_batches(run, phase, is_total) for run in repeat]
+    if len(series) == 1:
+        return series[0]
+    size = max(batches.size for batches in series)
+    stretched = [np.repeat(batches, size).reshape(size, -1).mean(axis=1) for batches in series]
+    return np.average(stretched, axis=0, weights=[run.frames.measured.count for run in repeat])
+
+
 def _exact_mean_scale(run: Run, phase: str, values: np.ndarray, parts: list[np.ndarray]) -> float:
     table = run.frames.measured
     total = table.total(f"{phase}_ms") + (run.between_frames_ms if phase == "wall" else 0.0)
@@ -155,7 +174,8 @@ def _uncertainty_of_totals(sides: list[list[np.ndarray]], paired: bool, assumed:
 
 
 def change_in(phase: str, before: Sequence[Run], after: Sequence[Run], is_total: bool = False) -> Change | None:
-    sides = [[_batches(run, phase, is_total) for run in runs] for runs in (before, after)]
+    repeats = repeats_among(before), repeats_among(after)
+    sides = [[_pooled_batches(repeat, phase, is_total) for repeat in side] for side in repeats]
     a, b = (float(np.mean([run.mean() for run in side])) for side in sides)
     if not a and not b:
         return None
@@ -166,7 +186,8 @@ def change_in(phase: str, before: Sequence[Run], after: Sequence[Run], is_total:
     on_device = all(run.queued and not run.emulated for run in runs) and (
         phase == "execute" or (phase in ("wall", "wait") and all(summarize(run).bound == "device" for run in runs))
     )
-    paired = len({run.frames.measured.count for run in runs}) == 1
+    counts = {tuple(sorted(run.frames.measured.count for run in repeat)) for side in repeats for repeat in side}
+    paired = len(counts) == 1
     logs = [[_linearized(run) if is_total else np.log(run) for run in side] for side in sides]
     uncertainty = _uncertainty_of_totals if is_total else _uncertainty
     half = uncertainty(logs, paired, RUN_SPREAD["device" if on_device else "host"])
@@ -190,7 +211,7 @@ def compare(before: Sequence[Run], after: Sequence[Run]) -> list[Change]:
 
 
 def spread_is_measured(before: Sequence[Run], after: Sequence[Run]) -> bool:
-    return min(len(before), len(after)) >= _ENOUGH_RUNS
+    return min(len(repeats_among(before)), len(repeats_among(after))) >= _ENOUGH_RUNS
 
 
 def _circumstances(run: Run) -> dict[str, str]:

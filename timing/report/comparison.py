@@ -1,6 +1,14 @@
 """What `compare` prints."""
 
-from timing.analysis.compare import CONFIDENCE, RUN_SPREAD, SAME_WITHIN, Comparison, differences, spread_is_measured
+from timing.analysis.compare import (
+    CONFIDENCE,
+    RUN_SPREAD,
+    SAME_WITHIN,
+    Comparison,
+    differences,
+    repeats_among,
+    spread_is_measured,
+)
 from timing.analysis.regression import what_slowed
 from timing.report.blocks import Block, Note, Table
 from timing.support.units import counted, number
@@ -42,9 +50,8 @@ def describe_comparison(comparison: Comparison) -> list[Block]:
             "the host. Three or more runs on each side would measure that."
         )
     emulated = " (emulated)" if any(run.emulated for run in (*before, *after)) else ""
-    title = (
-        f"B ({counted(len(after), 'run')}) against A ({counted(len(before), 'run')}), ms a {comparison.unit}{emulated}"
-    )
+    a_runs, b_runs = (counted(len(repeats_among(side)), "run") for side in (before, after))
+    title = f"B ({b_runs}) against A ({a_runs}), ms a {comparison.unit}{emulated}"
     columns = ["phase", "B is", "A", "B", "B / A", f"{CONFIDENCE:.0%} interval"]
     differing = [list(row) for row in differences(before, after)]
     grown = what_slowed(before, after, changes)
