@@ -20,6 +20,7 @@ from timing.log.reader import read_log
 from timing.log.run import Run
 
 _REPEATS = 1000
+_FRAMES_PAST_A_FULL_QUEUE = 2000  # The queue holds about a thousand launches, and the device takes some meanwhile.
 
 
 def busy(ms: float, stream: wp.Stream | None = None) -> None:
@@ -143,8 +144,8 @@ def main_job(device: wp.Device) -> Iterator[Row]:
 
 def queue(device: wp.Device) -> Iterator[Row]:
     load = submitting(lambda _: busy(2))
-    sync, free = recorded(200, load), recorded(900, load, mode="async")
-    bounded = recorded(900, load, mode="async", max_in_flight=2)
+    sync, free = recorded(200, load), recorded(_FRAMES_PAST_A_FULL_QUEUE, load, mode="async")
+    bounded = recorded(_FRAMES_PAST_A_FULL_QUEUE, load, mode="async", max_in_flight=2)
     found = saturation(free)
     executes = f"{median(sync, 'execute'):.3f}, {found.execute_before_ms:.3f}, {found.execute_after_ms or 0:.3f} ms"
     yield "a 2 ms load: execute in sync mode, before saturation, after it", executes, "within 2%"
@@ -157,7 +158,7 @@ def queue(device: wp.Device) -> Iterator[Row]:
 def causes(device: wp.Device) -> Iterator[Row]:
     word = wp.zeros(1)
     staged: dict[str, tuple[int, Callable[[int], object]]] = {
-        "full queue": (600, lambda _: busy(1)),
+        "full queue": (_FRAMES_PAST_A_FULL_QUEUE, lambda _: busy(1)),
         "hidden synchronization": (200, lambda frame: (busy(1), frame >= 100 and word.numpy())),
         "slow host": (200, lambda frame: (frame >= 100 and time.sleep(0.005), busy(1))),  # type: ignore[func-returns-value]
         "device work grew": (200, lambda frame: busy(1 if frame < 100 else 5)),

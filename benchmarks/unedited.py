@@ -100,11 +100,12 @@ def against_reference(name: str, device: wp.Device) -> Iterator[Row]:
         words += ["-m", f"warp.examples.{example.module}", *example.flags.split()]
         subprocess.run(words, check=True, capture_output=True)
         run = read_log(log)
-    execute = float(run.frames.measured["execute_ms"].mean())
+    execute, launches = (float(run.frames.measured[column].mean()) for column in ("execute_ms", "launches"))
+    difference = f"{execute / reference - 1:+.1%}, or {1e3 * (execute - reference) / launches:+.1f} µs a launch"
     yield (
-        f"{name}: frames, bound, execute",
-        f"{run.frames.count}, {run.last('summary')['bound']}, {execute:.4f} ms ({execute / reference - 1:+.1%})",
-        f"{FRAMES}; events {reference:.4f} ms, within 2%; stopwatch {stopwatch:.4f} ms",
+        f"{name}: frames, launches a frame, bound, execute",
+        f"{run.frames.count}, {launches:.0f}, {run.last('summary')['bound']}, {execute:.4f} ms ({difference})",
+        f"{FRAMES}; events {reference:.4f} ms, which also hold the gaps between launches; stopwatch {stopwatch:.4f} ms",
     )
 
 

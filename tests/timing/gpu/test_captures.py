@@ -117,3 +117,10 @@ def test_a_graph_that_takes_many_slots_fills_the_queue_in_a_few_frames(measure, 
     run = measure(lambda _: wp.capture_launch(capture.graph), frames=80, mode="async", max_in_flight=limit)
     assert ("full queue" in run.causes) == (limit is None)
     assert run.submit < run.execute / 4
+
+
+def test_plain_launches_fill_the_queue_after_about_a_thousand_frames(measure):
+    run = measure(lambda _: busy(1), frames=2000, mode="async")
+    assert run.causes == ["full queue"]
+    assert 900 < run.table.first_blocked["in_flight"] < 1100
+    assert run.table["execute_ms"] == pytest.approx(1, abs=0.005)

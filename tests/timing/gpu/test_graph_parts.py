@@ -46,8 +46,8 @@ def test_three_scopes_in_one_graph(log, mode):
     with timing.Recorder(log, mode=mode, output="none") as recorder:
         with wp.ScopedCapture() as capture:
             three_scopes(recorder)
-        replay(recorder, lambda: wp.capture_launch(capture.graph), frames=300)  # enough to fill the queue
-    assert_lengths(log, frames=300)
+        replay(recorder, lambda: wp.capture_launch(capture.graph), frames=1500)  # enough to fill the queue
+    assert_lengths(log, frames=1500)
 
 
 def test_in_a_conditional_body_and_on_a_side_stream(log, mode):
