@@ -74,7 +74,6 @@ class PretendCupti:
         ]
         addresses = (ctypes.cast(function, c_void_p) for function in self._functions)
         self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True)))
-        self.listener.is_listening.value = True
         self.listener.record_whole_graphs(True)
 
     @staticmethod

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import struct
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ _OVERHEAD_RECORDS = 17
 _ANOTHER_SUBSCRIBER = 39
 _VERSION_WITH_CAUSES = 22  # From CUDA 12.4 on, a record says when a call met a full queue or loaded a kernel.
 _VERSION_SAFE_TO_RESTART = 24  # Before CUDA 12.6, restarting CUPTI can crash a program that has graphs.
+_VERSION_WITH_WHOLE_GRAPHS = 130001  # CUPTI 12.9 never finishes the record of a graph that was running during a flush.
 _SERIAL_KERNEL_RECORDS = 3
 _KEEPING_GIL_NS = 300_000
 
@@ -55,6 +57,18 @@ def _version(cupti: ctypes.CDLL) -> int:
     return version.value
 
 
+def _is_on_pythons_clock(cupti: ctypes.CDLL) -> bool:
+    reading, before = ctypes.c_uint64(), time.perf_counter_ns()
+    cupti.cuptiGetTimestamp(ctypes.byref(reading))
+    return before <= reading.value <= time.perf_counter_ns()
+
+
+def restore_clock(listener: native.Listener) -> None:
+    """CUPTI keeps the timer's clock after a subscription has ended, and another profiler may expect the default."""
+    if _is_on_pythons_clock(cupti := load_cupti()):
+        cupti.cuptiActivityRegisterTimestampCallback(listener.address_of("default_clock"))
+
+
 def shut_down() -> None:
     """End CUPTI's thread and its subscription, whoever holds that. Its next call starts it again."""
     load_cupti().cuptiFinalize()
@@ -83,6 +97,7 @@ class Subscription:
             raise Taken("it gave way to another profiler, which holds CUPTI")
         self._check(status)
         self.reports_blocking = _version(self._cupti) >= _VERSION_WITH_CAUSES
+        self._has_whole_graphs = _version(self._cupti) >= _VERSION_WITH_WHOLE_GRAPHS
         self._is_over, self._lost_before = ctypes.c_int(), listener.lost_records.value
         try:
             self._start()
@@ -109,8 +124,10 @@ class Subscription:
         listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, self.reports_blocking)))
         listener.forget_streams()
         listener.reset(False)
-        listener.is_listening.value, listener.keeps_kernels.value = True, False
-        self._check(cupti.cuptiActivityRegisterTimestampCallback(listener.address_of("timestamp")))
+        listener.keeps_kernels.value = False
+        # CUPTI 12.9 loses the times of the next few kernels when it is given a clock again, even the same one.
+        if not _is_on_pythons_clock(cupti):
+            self._check(cupti.cuptiActivityRegisterTimestampCallback(listener.address_of("pythons_clock")))
         on_request, on_completion = map(listener.address_of, ("on_buffer_requested", "on_buffer_completed"))
         self._check(cupti.cuptiActivityRegisterCallbacks(on_request, on_completion))
         for kind in (*_WORK_RECORDS, _OVERHEAD_RECORDS):
@@ -119,14 +136,14 @@ class Subscription:
             self._check(cupti.cuptiEnableCallback(1, self._subscriber, _RESOURCE_DOMAIN, number))
         for number in _heard_calls(cupti, listener):
             self._check(cupti.cuptiEnableCallback(1, self._subscriber, _DRIVER_DOMAIN, number))
-        self._check(listener.record_whole_graphs(True))  # This is safe only while the callbacks are on.
+        self._check(listener.record_whole_graphs(self._has_whole_graphs))  # This is safe only with the callbacks on.
 
     def keep_kernels(self, wanted: bool) -> None:
         """A graph is otherwise recorded as a whole, which does not slow its kernels."""
         if wanted != bool(self.listener.keeps_kernels.value):
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted
-            self.listener.record_whole_graphs(not wanted)
+            self.listener.record_whole_graphs(self._has_whole_graphs and not wanted)
 
     def lost_records(self) -> int:
         return self.listener.lost_records.value - self._lost_before
@@ -164,7 +181,6 @@ class Subscription:
             self._cupti.cuptiActivityDisable(kind)
         self.listener.flush(True)  # Another thread may have begun a buffer, which the next profiler would not know.
         self._cupti.cuptiUnsubscribe(self._subscriber)
-        self.listener.is_listening.value = False
 
     def close(self) -> None:
         """Work that has not finished by now is reported as lost."""

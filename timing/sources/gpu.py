@@ -152,6 +152,8 @@ class GpuCalls(Source):
                 self.spells_without_cupti.append([now(), math.inf])
                 self._unsubscribe()
                 self._choose()
+            if self._native:
+                cupti.restore_clock(self._native)
 
     def _take_back(self) -> None:
         with locks.collecting:

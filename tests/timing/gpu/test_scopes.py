@@ -176,3 +176,13 @@ def test_building_and_refitting_a_mesh_does_not_stall(measure, request, source, 
     run = measure(work)
     assert run.table.peak("wall_ms") < 25
     assert 4 < run.execute < (4.3 if source == "CUPTI" else 6)
+
+
+@pytest.mark.slow
+def test_a_later_recorder_sees_its_first_kernel_after_the_card_has_idled(measure):
+    """CUPTI compares the two clocks every ten seconds, and version 12.9 goes wrong if its clock is then set again."""
+    measure(lambda _: busy(1), warmup=0)
+    time.sleep(11)
+    run = measure(lambda _: busy(1), warmup=0)
+    assert run.table.total("unseen") == 0
+    assert run.table["execute_ms"] == approx(1, abs=0.005)

@@ -74,9 +74,9 @@ class Listener:
         self.call_unheard = blocking("call_unheard", c_int, c_void_p, c_void_p)
         self.flush = blocking("flush", None, c_int)
         self.keep_flushing = blocking("keep_flushing", None, c_void_p)
-        self.is_listening, self.keeps_kernels, self.captures, self.older_graphs, self.has_host_functions = (
+        self.keeps_kernels, self.captures, self.older_graphs, self.has_host_functions = (
             c_int.in_dll(self._keeping_gil, f"timing_{name}")
-            for name in ("is_listening", "keeps_kernels", "captures", "older_graphs", "has_host_functions")
+            for name in ("keeps_kernels", "captures", "older_graphs", "has_host_functions")
         )
         self.complete_until = c_int64.in_dll(self._keeping_gil, "timing_complete_until")
         self.lost_records = c_int64.in_dll(self._keeping_gil, "timing_lost_records")

@@ -49,13 +49,14 @@ typedef struct {
 CuptiFunctions cupti;
 static List open_buffers, activities, finished_calls, kernel_rows;
 static int64_t flushed_at, calls_dropped, rows_dropped;
-EXPORTED int timing_is_listening, timing_keeps_kernels;
+EXPORTED int timing_keeps_kernels;
 EXPORTED int64_t timing_complete_until, timing_lost_records;
 
 EXPORTED void timing_set_cupti(const CuptiFunctions *functions) { cupti = *functions; }
 
-// CUPTI converts the device's times to this clock. It keeps the function for good, so other profilers get their own.
-EXPORTED uint64_t timing_timestamp(void) { return timing_is_listening ? now() : cupti_default_clock(); }
+// CUPTI converts the device's times to whichever of these clocks it was given last.
+EXPORTED uint64_t timing_pythons_clock(void) { return now(); }
+EXPORTED uint64_t timing_default_clock(void) { return cupti_default_clock(); }
 
 // CUPTI hands a buffer back only once all its work has finished. So buffers are sized to fill in about 40 ms.
 EXPORTED void timing_on_buffer_requested(uint8_t **bytes, size_t *size, size_t *most_records) {
