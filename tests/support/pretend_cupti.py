@@ -15,6 +15,7 @@ TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 8
 PAGEABLE, PINNED, DEVICE = 1, 2, 3
 COMMAND_BUFFER_FULL = 6 << 16
 GRAPH_RECORDS = 51
+WORK_RECORDS = {1, 2, 10}
 RECORD_SIZE = 216
 STREAM = 7
 _NAME = ctypes.create_string_buffer(b"step")
@@ -73,7 +74,7 @@ class PretendCupti:
             CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.discard(kind) or 0),
         ]
         addresses = (ctypes.cast(function, c_void_p) for function in self._functions)
-        self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True)))
+        self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True, True)))
         self.listener.record_whole_graphs(True)
 
     @staticmethod

@@ -177,7 +177,8 @@ def test_a_graph_between_events_is_timed_from_its_first_kernel_to_its_second_eve
     source, ready = GpuCalls(), []
     source.subscription, source._native = object(), cupti.listener
     source.sinks = [SimpleNamespace(packed_calls=bytearray())]
-    cupti.listener.prepare_for_graph(22, True)
+    cupti.listener.prepare_for_graph(22)
+    cupti.listener.time_by_events(22, False)
 
     buffer, pair = cupti.request_buffer(), source.pairs.begin(1, 0)
     launch = cupti.call("cuGraphLaunch", 22)
@@ -189,6 +190,43 @@ def test_a_graph_between_events_is_timed_from_its_first_kernel_to_its_second_eve
     assert [(call.kind, call.work_end - call.work_start) for call in ready if call.work_end] == [
         (Kind.GRAPH, 5_000_000)
     ]
+
+
+def large_graph(cupti):
+    cupti.enabled |= pretend.WORK_RECORDS
+    cupti.listener.prepare_for_graph(22)
+    cupti.listener.time_by_events(22, True)
+
+
+def records_during_a_launch(cupti, status=0, meanwhile=lambda: None):
+    during = set()
+    cupti.call("cuGraphLaunch", 22, status=status, meanwhile=lambda: (meanwhile(), during.update(cupti.enabled)))
+    return during
+
+
+def launch_on_another_thread(cupti):
+    thread = threading.Thread(target=cupti.call, args=["cuLaunchKernel"])
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_a_large_graph_between_events_is_not_traced(cupti, status):
+    large_graph(cupti)
+    assert records_during_a_launch(cupti, status) == set()
+    assert cupti.enabled == pretend.WORK_RECORDS
+
+
+def test_tracing_is_not_paused_for_a_table_of_kernels(cupti):
+    large_graph(cupti)
+    cupti.listener.keeps_kernels.value = True
+    assert records_during_a_launch(cupti) == pretend.WORK_RECORDS
+
+
+def test_another_threads_launch_ends_the_pauses(cupti):
+    large_graph(cupti)
+    assert records_during_a_launch(cupti, meanwhile=lambda: launch_on_another_thread(cupti)) == pretend.WORK_RECORDS
+    assert records_during_a_launch(cupti) == pretend.WORK_RECORDS
 
 
 def test_kernels_are_kept_by_name_only_when_wanted(cupti):

@@ -22,7 +22,9 @@ _OVERHEAD_RECORDS = 17
 _ANOTHER_SUBSCRIBER = 39
 _VERSION_WITH_CAUSES = 22  # From CUDA 12.4 on, a record says when a call met a full queue or loaded a kernel.
 _VERSION_SAFE_TO_RESTART = 24  # Before CUDA 12.6, restarting CUPTI can crash a program that has graphs.
-_VERSION_WITH_WHOLE_GRAPHS = 130001  # CUPTI 12.9 never finishes the record of a graph that was running during a flush.
+# CUPTI 12.9 never finishes the record of a whole graph that was running during a flush. It also waits for the device
+# when a kind of record is turned off. The first version that is known to do neither is 13.0 Update 1.
+_VERSION_GOOD_FOR_GRAPHS = 130001
 _SERIAL_KERNEL_RECORDS = 3
 _KEEPING_GIL_NS = 300_000
 
@@ -97,7 +99,7 @@ class Subscription:
             raise Taken("it gave way to another profiler, which holds CUPTI")
         self._check(status)
         self.reports_blocking = _version(self._cupti) >= _VERSION_WITH_CAUSES
-        self._has_whole_graphs = _version(self._cupti) >= _VERSION_WITH_WHOLE_GRAPHS
+        self._is_good_for_graphs = _version(self._cupti) >= _VERSION_GOOD_FOR_GRAPHS
         self._is_over, self._lost_before = ctypes.c_int(), listener.lost_records.value
         try:
             self._start()
@@ -120,8 +122,9 @@ class Subscription:
         driver.call_unheard = listener.call_unheard
         driver_functions = (driver.address_of(field[0]) for field in native.DriverFunctions._fields_)
         listener.set_driver(ctypes.byref(native.DriverFunctions(*driver_functions)))
-        cupti_functions = (_address(cupti[field[0]]) for field in native.CuptiFunctions._fields_[:-1])
-        listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, self.reports_blocking)))
+        cupti_functions = (_address(cupti[field[0]]) for field in native.CuptiFunctions._fields_[:-2])
+        abilities = self.reports_blocking, self._is_good_for_graphs
+        listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, *abilities)))
         listener.forget_streams()
         listener.reset(False)
         listener.keeps_kernels.value = False
@@ -136,14 +139,14 @@ class Subscription:
             self._check(cupti.cuptiEnableCallback(1, self._subscriber, _RESOURCE_DOMAIN, number))
         for number in _heard_calls(cupti, listener):
             self._check(cupti.cuptiEnableCallback(1, self._subscriber, _DRIVER_DOMAIN, number))
-        self._check(listener.record_whole_graphs(self._has_whole_graphs))  # This is safe only with the callbacks on.
+        self._check(listener.record_whole_graphs(self._is_good_for_graphs))  # This needs the callbacks to be on.
 
     def keep_kernels(self, wanted: bool) -> None:
         """A graph is otherwise recorded as a whole, which does not slow its kernels."""
         if wanted != bool(self.listener.keeps_kernels.value):
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted
-            self.listener.record_whole_graphs(self._has_whole_graphs and not wanted)
+            self.listener.record_whole_graphs(self._is_good_for_graphs and not wanted)
 
     def lost_records(self) -> int:
         return self.listener.lost_records.value - self._lost_before

@@ -41,7 +41,18 @@ _HOST_CALLS = {
 }
 _WORKING_NODES = {0, 1, 2}  # These are a graph's kernels, copies and fills.
 _INSTANT_NODES = {5, 10, 11}  # These are its empty nodes, allocations and frees.
-_plain_graphs: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
+_FEWEST_NODES_OF_A_LARGE_GRAPH = 100  # Tracing adds 0.3 to 0.8 µs to each node, and events add the launch's latency.
+
+
+class GraphShape(NamedTuple):
+    is_plain: bool
+    """All that it does is work of which CUPTI makes a record. CUPTI would miss the bodies of loops."""
+    is_large: bool
+    """Tracing its kernels would make it longer by more than events would."""
+
+
+_UNKNOWN_SHAPE = GraphShape(is_plain=False, is_large=False)
+_shapes: WeakKeyDictionary[Any, GraphShape] = WeakKeyDictionary()
 
 
 class Launch(NamedTuple):
@@ -140,33 +151,33 @@ def hear_warps_calls(patches: Patches, pairs: EventPairs) -> None:
             patches.wrap(core, name, partial(_on_host, kind))
 
 
-def _is_plain(graph: Any) -> bool:
-    """Whether all that one of Warp's graphs does is work of which CUPTI makes a record."""
-    if graph not in _plain_graphs:
+def _shape_of(graph: Any) -> GraphShape:
+    if graph not in _shapes:
         try:
-            types = driver.node_types(_integer(graph.graph))
-        except DeviceError:  # Some drivers will not name a conditional node.
-            types = set()
-        _plain_graphs[graph] = bool(types & _WORKING_NODES) and types <= _WORKING_NODES | _INSTANT_NODES
-    return _plain_graphs[graph]
+            nodes = driver.node_types(_integer(graph.graph))
+        except DeviceError:
+            return _UNKNOWN_SHAPE
+        types = set(nodes)
+        is_plain = bool(types & _WORKING_NODES) and types <= _WORKING_NODES | _INSTANT_NODES
+        _shapes[graph] = GraphShape(is_plain, len(nodes) >= _FEWEST_NODES_OF_A_LARGE_GRAPH)
+    return _shapes[graph]
 
 
 def time_warps_graphs(patches: Patches, pairs: EventPairs, listener: native.Listener) -> None:
-    """Put events around the graphs that CUPTI cannot time. Kernel by kernel, it would miss the bodies of loops."""
+    """Where CUPTI cannot time a graph as a whole, events are better for one that is large or has loops."""
 
     def wrapper(original: Any) -> Any:
         with_events = _between_events(pairs, _graph, False, original)
 
         def launch(handle: Any, stream: Any) -> Any:
-            timing = listener.prepare_for_graph(_integer(handle), False)
-            if timing == native.BY_ITS_KERNELS:
-                graph = sys._getframe(1).f_locals.get("graph")  # The caller is `wp.capture_launch`.
-                is_timed = getattr(graph, "graph_exec", None) is handle and _is_plain(graph)
-            else:
-                is_timed = timing == native.AS_A_WHOLE
-            if is_timed:
+            timing = listener.prepare_for_graph(_integer(handle))
+            if timing == native.AS_A_WHOLE:
                 return original(handle, stream)
-            listener.prepare_for_graph(_integer(handle), True)
+            graph = sys._getframe(1).f_locals.get("graph")  # The caller is `wp.capture_launch`.
+            shape = _shape_of(graph) if getattr(graph, "graph_exec", None) is handle else _UNKNOWN_SHAPE
+            if timing == native.BY_ITS_KERNELS and shape.is_plain and not shape.is_large:
+                return original(handle, stream)
+            listener.time_by_events(_integer(handle), shape.is_large)
             return with_events(handle, stream)
 
         return launch

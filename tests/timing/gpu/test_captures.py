@@ -9,6 +9,7 @@ import warp as wp
 from loads import busy, near
 
 import timing
+from timing.sources import cupti
 
 pytestmark = pytest.mark.gpu(shared=False)
 
@@ -63,6 +64,35 @@ def test_a_graph_is_timed_to_its_end_wherever_it_was_built(measure, mode, loops,
         launch()
     run = measure(launch, mode=mode)
     assert (run.execute, run.summary["unseen_frames"]) == (near(5), 0)
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_large_graph_from_before_is_not_slowed_and_hides_no_other_work(measure, mode):
+    if cupti._version(cupti.load_cupti()) < cupti._VERSION_GOOD_FOR_GRAPHS:
+        pytest.skip("this CUPTI traces every graph kernel by kernel")
+    with wp.ScopedCapture() as capture:
+        for _ in range(1000):
+            busy(0.005)
+    events = [wp.Event(enable_timing=True) for _ in range(2)]
+    for _ in range(2):
+        busy(20)  # The host gets ahead, so the events hold no latency.
+        wp.record_event(events[0])
+        wp.capture_launch(capture.graph)
+        wp.record_event(events[1])
+    alone, value, written = wp.get_event_elapsed_time(*events), wp.zeros(1), []
+
+    def body(recorder, frame):
+        with recorder.submit():
+            busy(5)
+            wp.capture_launch(capture.graph)
+            busy(1)
+            value.zero_()
+        if frame % 10 == 9:
+            recorder.readback(value)
+            written.append(recorder.last_frame["frame"])
+
+    run = measure(body=body, frames=30, mode=mode)
+    assert (run.execute - 6, run.summary["unseen_frames"], written) == (near(alone), 0, [8, 18, 28])
 
 
 def test_a_capture_on_another_thread_survives(measure, torch):

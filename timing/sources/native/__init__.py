@@ -37,6 +37,7 @@ class CuptiFunctions(ctypes.Structure):
     _fields_ = (
         *((f"cuptiActivity{name}", c_void_p) for name in ("GetNextRecord", "FlushAll", "Enable", "Disable")),
         ("has_overhead_correlations", c_int64),
+        ("can_pause", c_int64),
     )
 
 
@@ -67,7 +68,8 @@ class Listener:
         self.capturing_streams = quick("capturing_streams", c_int, c_void_p)
         self.count_streams = quick("count_streams", c_int, c_int64, c_void_p)
         self.streams_finish = quick("streams_finish", c_int, c_int64, c_void_p, c_int64)
-        self.prepare_for_graph = quick("prepare_for_graph", c_int, c_void_p, c_int)
+        self.prepare_for_graph = quick("prepare_for_graph", c_int, c_void_p)
+        self.time_by_events = quick("time_by_events", None, c_void_p, c_int)
         self.record_whole_graphs = blocking("record_whole_graphs", c_int, c_int)
         self.mark_streams = blocking("mark_streams", c_int, c_int64, c_void_p, c_void_p)
         self.forget_streams = blocking("forget_streams", None)

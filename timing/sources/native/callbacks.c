@@ -76,10 +76,15 @@ static int is_worth_keeping(int kind, const CallbackData *data, const Call *call
     return kind != BEGIN_CAPTURE && kind != END_CAPTURE && kind != DESTROY_STREAM && kind != ADD_CONDITION;
 }
 
+static int launches_work(int kind) {
+    return kind == LAUNCH || kind == GRAPH || kind == BLOCKING_COPY || kind == QUEUED_COPY || kind == HOST_FUNCTION;
+}
+
 static int reported_kind(int kind) {
     if (kind == BUILD_GRAPH || kind == UPLOAD_GRAPH) return COMPILE;
     if (kind == DESTROY_GRAPH) return MAY_WAIT;
-    if (kind == HOST_FUNCTION || (kind == GRAPH && graph_timing == BY_EVENTS)) return ORDERING;
+    int is_between_events = kind == GRAPH && (graph_timing == BY_EVENTS || graph_timing == BY_EVENTS_ALONE);
+    if (kind == HOST_FUNCTION || is_between_events) return ORDERING;
     return kind == GRAPH && graph_timing == NOT_AT_ALL ? LOST : kind;
 }
 
@@ -87,6 +92,7 @@ static void on_return(const Rule *rule, const CallbackData *data) {
     int kind = rule->kind, status = *data->status, follows_failed_poll = kind == POLL && last_poll_failed;
     HeardCall heard = {{reported_kind(kind), this_thread(), (int64_t)*data->kept_until_return}, data->correlation};
     int is_kept = is_worth_keeping(kind, data, &heard.call);
+    if (kind == GRAPH) pause_tracing(0);
     if (kind == POLL) last_poll_failed = status == NOT_READY;
     // An end that fails has usually ended the capture all the same.
     if (kind == END_CAPTURE || (kind == BEGIN_CAPTURE && status)) note_capture(stream_of(rule, data->arguments), 0);
@@ -96,7 +102,7 @@ static void on_return(const Rule *rule, const CallbackData *data) {
         note_graph(*(void **)data->arguments[0], made_condition);
         made_condition = 0;
     }
-    if (kind == LAUNCH || kind == GRAPH || kind == BLOCKING_COPY || kind == QUEUED_COPY || kind == HOST_FUNCTION) {
+    if (launches_work(kind)) {
         note_launch(data->context, stream_of(rule, data->arguments), now());
         heard.expects_work = heard.call.kind != ORDERING && heard.call.kind != LOST;
         heard.has_many_records = kind == GRAPH && graph_timing != AS_A_WHOLE;
@@ -112,7 +118,9 @@ static void on_entry(const Rule *rule, const CallbackData *data) {
     if (kind == HOST_FUNCTION) timing_has_host_functions = 1;
     if (kind == ADD_CONDITION) made_condition = 1;
     if (kind == DESTROY_GRAPH) forget_graph((void *)data->arguments[0]);
-    if (kind == GRAPH || kind == UPLOAD_GRAPH) graph_timing = timing_prepare_for_graph((void *)data->arguments[0], 0);
+    if (kind == GRAPH || kind == UPLOAD_GRAPH) graph_timing = timing_prepare_for_graph((void *)data->arguments[0]);
+    // Another thread's launch ends a pause early, so that its work is not lost.
+    if (launches_work(kind)) pause_tracing(kind == GRAPH && graph_timing == BY_EVENTS_ALONE);
     made_graph_node = 0;
     *data->kept_until_return = now();
 }

@@ -1,18 +1,19 @@
-// Decides whether CUPTI may record graphs as wholes.
+// Decides how CUPTI records each launch of a graph.
 //
 // Recording each kernel of a graph slows the graph down, and recording it as a whole does not. But CUPTI then crashes
 // on a graph whose first launch it did not record in that way. So whole graphs are recorded only until the program
-// launches a graph that was built before the recording began.
+// launches a graph that was built before the recording began. From then on, a large graph that is between events
+// is not recorded at all, where that loses no other work.
 #include "listener.h"
 
 typedef struct {
     void *handle;
-    int may_be_whole, has_conditions, is_timed_by_events;
+    int may_be_whole, has_conditions, is_timed_by_events, is_large;
 } Graph;
 
 static List graphs;
 static Lock graphs_lock = UNLOCKED;
-static int records_whole_graphs;
+static int records_whole_graphs, is_paused;
 EXPORTED int timing_older_graphs;
 
 // This needs the lock.
@@ -22,8 +23,19 @@ static Graph *find(void *handle) {
     return NULL;
 }
 
+// Turns CUPTI's records of kernels, fills and copies off or on again.
+void pause_tracing(int is_wanted) {
+    if (__atomic_load_n(&is_paused, __ATOMIC_ACQUIRE) == is_wanted) return;
+    lock(&graphs_lock);
+    const int kinds[] = {KERNEL_RECORD, MEMSET_RECORD, MEMCPY_RECORD};
+    if (__atomic_exchange_n(&is_paused, is_wanted, __ATOMIC_ACQ_REL) != is_wanted)
+        for (int index = 0; index < 3; index++) (is_wanted ? cupti.disable : cupti.enable)(kinds[index]);
+    unlock(&graphs_lock);
+}
+
 // While CUPTI is not listening, a handle can pass to another graph. So each switch forgets all the graphs.
 EXPORTED int timing_record_whole_graphs(int is_wanted) {
+    pause_tracing(0);
     lock(&graphs_lock);
     graphs.size = timing_older_graphs = 0;
     records_whole_graphs = is_wanted;
@@ -45,9 +57,16 @@ void forget_graph(void *handle) {
     unlock(&graphs_lock);
 }
 
-// This must come before each launch of a graph, and says how the launch will be timed. With `can_use_events`, the
-// caller will put events around any launch that is not recorded as a whole.
-EXPORTED int timing_prepare_for_graph(void *handle, int can_use_events) {
+// The caller will put events around each later launch of this graph.
+EXPORTED void timing_time_by_events(void *handle, int is_large) {
+    lock(&graphs_lock);
+    Graph *graph = find(handle);
+    if (graph) graph->is_timed_by_events = 1, graph->is_large = is_large;
+    unlock(&graphs_lock);
+}
+
+// This must come before each launch of a graph, and says how the launch will be timed.
+EXPORTED int timing_prepare_for_graph(void *handle) {
     lock(&graphs_lock);
     Graph *graph = find(handle);
     if (!graph) {
@@ -60,12 +79,15 @@ EXPORTED int timing_prepare_for_graph(void *handle, int can_use_events) {
     }
     int timing = records_whole_graphs ? AS_A_WHOLE : BY_ITS_KERNELS;
     if (graph && timing == BY_ITS_KERNELS) {
-        graph->is_timed_by_events |= can_use_events;
         // CUPTI does not say which launch the kernels of a conditional body belong to.
         timing = graph->is_timed_by_events ? BY_EVENTS : graph->has_conditions ? NOT_AT_ALL : BY_ITS_KERNELS;
     }
+    int is_worth_a_pause = timing == BY_EVENTS && graph->is_large && cupti.can_pause && !timing_keeps_kernels;
     unlock(&graphs_lock);
-    return timing;
+    return is_worth_a_pause && !has_other_thread_launched() ? BY_EVENTS_ALONE : timing;
 }
 
-void reset_graphs(void) { graphs_lock = (Lock)UNLOCKED; }
+void reset_graphs(void) {
+    graphs_lock = (Lock)UNLOCKED;
+    is_paused = 0;
+}

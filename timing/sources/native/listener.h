@@ -40,7 +40,7 @@ enum {
 typedef struct {
     int (*next_record)(uint8_t *buffer, size_t size, void **record), (*flush)(uint32_t flags);
     int (*enable)(int kind), (*disable)(int kind);
-    int64_t has_overhead_correlations;
+    int64_t has_overhead_correlations, can_pause;
 } CuptiFunctions;
 extern CuptiFunctions cupti;
 
@@ -57,18 +57,21 @@ int64_t kernel_name(const char *name);
 
 // streams.c
 void note_launch(void *context, void *stream, int64_t time);
+int has_other_thread_launched(void);
 void note_capture(void *stream, int is_going);
 void forget_stream(void *stream);
 void forget_context(void *context);
 void reset_streams(void);
 
 // graphs.c
-enum { AS_A_WHOLE, BY_ITS_KERNELS, BY_EVENTS, NOT_AT_ALL };
+enum { AS_A_WHOLE, BY_ITS_KERNELS, BY_EVENTS, BY_EVENTS_ALONE, NOT_AT_ALL };
 void note_graph(void *handle, int has_conditions);
 void forget_graph(void *handle);
-EXPORTED int timing_prepare_for_graph(void *handle, int can_use_events);
+EXPORTED int timing_prepare_for_graph(void *handle);
+void pause_tracing(int is_wanted);
 void reset_graphs(void);
 
 // activity.c
+extern EXPORTED int timing_keeps_kernels;
 void reset_activity(void);
 int64_t read_list(List *list, int64_t *dropped, int64_t position, char *target, int64_t room);

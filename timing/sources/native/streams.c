@@ -141,6 +141,11 @@ static int touch(const UsedStream *it, Marker *marker) {
     return status;
 }
 
+int has_other_thread_launched(void) {
+    UsedStream selected[MOST_STREAMS];
+    return select_streams(0, (const int64_t[]){this_thread(), 0}, selected) > 0;
+}
+
 EXPORTED int timing_count_streams(int64_t since, const int64_t *others) {
     UsedStream selected[MOST_STREAMS];
     return select_streams(since, others, selected);
