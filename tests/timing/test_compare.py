@@ -148,7 +148,7 @@ def test_different_numbers_of_frames_get_a_warning(tmp_path, capsys):
 def children_of(parent, *frame_ms):
     runs = [run_of([ms] * 20, "cpu") for ms in frame_ms]
     for run in runs:
-        run.header["child_of"] = parent
+        run.parents_log = f"{parent}.jsonl"
     return runs
 
 
@@ -163,7 +163,8 @@ def test_children_with_unlike_work_do_not_hide_a_regression():
     assert {(change.verdict, round(change.ratio, 6)) for change in changes} == {("slower", 2)}
 
 
-def test_children_count_by_their_frames():
-    before, after = children_of(1, 10), [*children_of(2, 10), run_of([52], "cpu")]
-    after[1].header["child_of"] = 2
-    assert [change.after_ms for change in compare(before, after)] == pytest.approx([12] * 4)
+def test_a_new_share_of_the_frames_does_not_hide_a_regression():
+    before, after = children_of(1, 1, 100), children_of(2, 1, 200)
+    after[0] = run_of([1] * 400, "cpu")
+    after[0].parents_log = after[1].parents_log
+    assert {change.verdict for change in compare(before, after)} == {"slower"}

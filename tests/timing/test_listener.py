@@ -176,9 +176,9 @@ def test_a_graph_between_events_is_timed_from_its_first_kernel_to_its_second_eve
     monkeypatch.setattr(event_pairs, "driver", MagicMock(LEGACY_STREAM=1, PER_THREAD_STREAM=2, is_capturing=bool))
     source, ready = GpuCalls(), []
     source.subscription, source._native = object(), cupti.listener
-    source.sinks = [SimpleNamespace(packed_calls=bytearray())]
+    source.sinks = [SimpleNamespace(packed_calls=bytearray(), note_conditions=Mock())]
     cupti.listener.prepare_for_graph(22)
-    cupti.listener.time_by_events(22, False)
+    cupti.listener.time_by_events(22)
 
     buffer, pair = cupti.request_buffer(), source.pairs.begin(1, 0)
     launch = cupti.call("cuGraphLaunch", 22)
@@ -192,10 +192,10 @@ def test_a_graph_between_events_is_timed_from_its_first_kernel_to_its_second_eve
     ]
 
 
-def large_graph(cupti):
+def graph_between_events(cupti):
     cupti.enabled |= pretend.WORK_RECORDS
     cupti.listener.prepare_for_graph(22)
-    cupti.listener.time_by_events(22, True)
+    cupti.listener.time_by_events(22)
 
 
 def records_during_a_launch(cupti, status=0, meanwhile=lambda: None):
@@ -211,20 +211,34 @@ def launch_on_another_thread(cupti):
 
 
 @pytest.mark.parametrize("status", [0, 1])
-def test_a_large_graph_between_events_is_not_traced(cupti, status):
-    large_graph(cupti)
+def test_a_graph_between_events_is_not_traced(cupti, status):
+    graph_between_events(cupti)
     assert records_during_a_launch(cupti, status) == set()
-    assert cupti.enabled == pretend.WORK_RECORDS
+    assert cupti.enabled == pretend.WORK_RECORDS and not cupti.listener.has_slowed_graphs.value
 
 
 def test_tracing_is_not_paused_for_a_table_of_kernels(cupti):
-    large_graph(cupti)
+    graph_between_events(cupti)
     cupti.listener.keeps_kernels.value = True
     assert records_during_a_launch(cupti) == pretend.WORK_RECORDS
+    assert cupti.listener.has_slowed_graphs.value
+
+
+@pytest.mark.parametrize(("kernels", "is_told"), [(3, False), (100, True)])
+def test_tracing_a_large_graph_is_told(cupti, kernels, is_told):
+    source, conditions, buffer = GpuCalls(), {}, cupti.request_buffer()
+    source.subscription, source._native = object(), cupti.listener
+    source.sinks = [SimpleNamespace(packed_calls=None, note_conditions=conditions.update)]
+    launch = cupti.call("cuGraphLaunch", 22)
+    for index in range(kernels):
+        cupti.complete(pretend.kernel(launch, 1000 + index, 1001 + index))
+    cupti.complete(buffer=buffer)
+    source.gather([], time.perf_counter_ns(), True)
+    assert ("graph_tracing" in conditions) == is_told
 
 
 def test_another_threads_launch_ends_the_pauses(cupti):
-    large_graph(cupti)
+    graph_between_events(cupti)
     assert records_during_a_launch(cupti, meanwhile=lambda: launch_on_another_thread(cupti)) == pretend.WORK_RECORDS
     assert records_during_a_launch(cupti) == pretend.WORK_RECORDS
 

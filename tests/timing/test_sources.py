@@ -88,6 +88,14 @@ def test_without_cuptis_word_a_slow_launch_is_blocked_only_at_a_full_queue():
     assert (blocked(100), blocked(3)) == (995_000, 0)
 
 
+@pytest.mark.parametrize(("length", "blocked"), [(7_000_000, 6_900_000), (600_000, 0)])
+def test_without_cuptis_word_a_few_large_graphs_can_fill_the_queue(length, blocked):
+    estimate = BlockingEstimate()
+    for index in range(5):
+        estimate.applied_to(Call(Kind.GRAPH, 1, index * 10**5, (index + 1) * 10**5, work_end=(index + 1) * 8_000_000))
+    assert estimate.applied_to(Call(Kind.GRAPH, 1, 8_000_000 - length, 8_000_000, work_end=10**8)).blocked == blocked
+
+
 def test_a_profiler_is_announced_before_it_starts_and_after_it_stops_whenever_it_is_imported(tmp_path, monkeypatch):
     code = "class Profile:\n    def __init__(self, heard): heard.append('started')\n    def stop(self): pass"
     for name in ("early_profiler", "late_profiler"):
@@ -135,7 +143,7 @@ def watching(monkeypatch):
     def attach():
         source, conditions, hooks = gpu.GpuCalls(), {}, []
         monkeypatch.setattr(gpu, "announce_profilers", lambda *pair: hooks.extend(pair))
-        source.attach(SimpleNamespace(wants_kernels=False, note_conditions=conditions.update))
+        source.attach(SimpleNamespace(wants_kernels=False, allows_gates=True, note_conditions=conditions.update))
         return source, conditions, hooks
 
     monkeypatch.setattr(cupti, "Subscription", Subscription)
@@ -165,6 +173,54 @@ def test_cupti_is_taken_back_from_a_profiler_that_the_timer_does_not_know(watchi
     Subscription.holder = None
     source.retry_cupti()
     assert conditions["source"] == "CUPTI"
+
+
+@pytest.fixture
+def old_cupti(watching, monkeypatch):
+    """The source is on an old CUPTI, in a program that uses only Warp."""
+    monkeypatch.setattr(gpu.GpuCalls, "would_miss_work", False)
+    monkeypatch.setattr(gpu, "sys", SimpleNamespace(modules={"warp": wp}))
+    source, conditions, _ = watching()
+    source.subscription.listener = SimpleNamespace(captures=SimpleNamespace(value=0))
+    source.subscription.is_good_for_graphs = False
+    return source, conditions
+
+
+OBSTACLES = {
+    "a good CUPTI": lambda source: setattr(source.subscription, "is_good_for_graphs", True),
+    "a capture": lambda source: setattr(source.subscription.listener.captures, "value", 1),
+    "PyTorch": lambda source: gpu.sys.modules.update(torch=None),
+    "kernels": lambda source: setattr(source.sinks[0], "wants_kernels", True),
+}
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_an_old_cupti_is_kept_where_events_would_lose_something(old_cupti, obstacle):
+    source, _ = old_cupti
+    OBSTACLES[obstacle](source)
+    source._leave_old_cupti()
+    assert source.subscription is Subscription.holder is not None
+
+
+@pytest.mark.parametrize("need", ["PyTorch", "kernels"])
+def test_an_old_cupti_is_left_for_events_until_it_is_needed(old_cupti, need):
+    source, conditions = old_cupti
+    source._leave_old_cupti()
+    source.retry_cupti()
+    assert Subscription.holder is None and "would slow" in conditions["why_no_cupti"]
+    OBSTACLES[need](source)
+    source.retry_cupti()
+    assert (source.subscription, conditions["source"]) == (Subscription.holder, "CUPTI")
+
+
+def test_graphs_are_gated_only_if_every_sink_allows_it_and_no_profiler_runs(watching):
+    source, _, (give_way, take_back) = watching()
+    give_way("torch.profiler")
+    assert not source.pairs.has_gates
+    take_back()
+    assert source.pairs.has_gates
+    source.attach(SimpleNamespace(wants_kernels=False, allows_gates=False, note_conditions=dict))
+    assert not source.pairs.has_gates
 
 
 def test_timing_cupti_0_leaves_cupti_alone(watching, monkeypatch):

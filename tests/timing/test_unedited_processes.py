@@ -53,15 +53,17 @@ def test_a_pools_workers_did_not_crash_and_are_compared(timed, command, tmp_path
         def job(rounds):
             for _ in range(20):
                 with timer("step"): work(rounds)
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            pool.map(job, [{}])
+        with multiprocessing.get_context("fork").Pool(2) as pool:
+            pool.map(job, [{}] * 2)
     """
     for side, rounds in (("a", 10), ("b", 3000)):
         assert "crashed" not in timed(program.format(rounds)).text
         (tmp_path / side).mkdir()
         for log in tmp_path.glob("run*.jsonl"):
             log.rename(tmp_path / side / log.name)
-    failure = command("timing", "compare", "a/run.jsonl", "b", "--fail-above", "5%", status=1).stderr
+    done = command("timing", "compare", "a/run.jsonl", "b", "--fail-above", "5%", status=1)
+    failure = done.stderr
+    assert "B (1 run) against A (1 run)" in done.stdout and "2 runs" not in done.stdout
     assert "Child processes: wall is" in failure
     assert "cut off" not in failure
 

@@ -91,19 +91,21 @@ def repeats_among(runs: Sequence[Run]) -> list[list[Run]]:
     """The child processes of one run meet the same machine and may do unlike work, so together they are one repeat."""
     repeats: dict[object, list[Run]] = {}
     for index, run in enumerate(runs):
-        parent = run.header.get("child_of")
-        repeats.setdefault(index if parent is None else f"children of {parent}", []).append(run)
+        repeats.setdefault(run.parents_log or index, []).append(run)
     return list(repeats.values())
 
 
 def _pooled_batches(repeat: list[Run], phase: str, is_total: bool) -> np.ndarray:
-    """Each run counts by its frames. One with fewer batches than the others is stretched, which keeps its mean."""
+    """Each run counts the same, so that a new share of the frames does not pass for a new speed.
+
+    A run with fewer batches than the others is stretched, which keeps its mean.
+    """
     series = [_batches(run, phase, is_total) for run in repeat]
     if len(series) == 1:
         return series[0]
     size = max(batches.size for batches in series)
     stretched = [np.repeat(batches, size).reshape(size, -1).mean(axis=1) for batches in series]
-    return np.average(stretched, axis=0, weights=[run.frames.measured.count for run in repeat])
+    return np.asarray(np.mean(stretched, axis=0))
 
 
 def _exact_mean_scale(run: Run, phase: str, values: np.ndarray, parts: list[np.ndarray]) -> float:

@@ -30,6 +30,8 @@ def doubtful_conditions(run: Run, with_unseen: bool = True) -> Iterator[str]:
         yield f"Execute is not reliable: {conditions['rival']}."
     if not run.queued or run.emulated:
         return
+    if conditions.get("graph_tracing"):
+        yield "CUPTI traced graphs kernel by kernel, so those with short kernels ran slower than they would alone."
     if conditions.get("unreadable"):
         yield f"The card's state could not be read ({conditions['unreadable']}), so throttling or sharing is unknown."
     if conditions.get("CUDA_LAUNCH_BLOCKING") not in (None, "", "0"):

@@ -37,7 +37,8 @@ class Observer(CallBuffer):
 
     def __init__(self, log: StretchLog, is_sync: bool, kernels: bool, may_use_gpu: bool) -> None:
         self.watches_gpu = may_use_gpu and driver.library() is not None
-        super().__init__((gpu_calls, host_calls) if self.watches_gpu else (host_calls,), Conditions(None), kernels)
+        sources = (gpu_calls, host_calls) if self.watches_gpu else (host_calls,)
+        super().__init__(sources, Conditions(None), kernels, is_sync)
         self.start = Start(now(), is_sync, get_ident())
         self.marks: list[Mark] = []
         """Any thread may add to this."""

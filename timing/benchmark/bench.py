@@ -65,6 +65,7 @@ def _measure(job: Job, device: wp.Device, stream: Any, flush_l2: bool) -> Benchm
         flush = cache_flusher(device) if flush_l2 else None
         handle = likeliest_handle(device) if stream is None else driver.stream_handle(stream)
         cuda = CudaDevice(device, is_sync=True, follow_current=False)
+        cuda.allows_gates = False  # A head start does the same, and also allows for the events' own time.
         result = bench_on_device(job, cuda, stream, flush, lambda: SpinningHeadStart(device.context, handle))
         if isinstance(result, Benchmark):
             return result

@@ -135,20 +135,15 @@ def synchronize(context: int) -> None:
         call("cuCtxSynchronize")
 
 
-def node_types(graph: int) -> list[int | None]:
-    """The `CUgraphNodeType` of each of a graph's own nodes. Some drivers will not name a conditional node."""
-    count, node_type = ctypes.c_size_t(), ctypes.c_int()
+def node_types(graph: int) -> list[int]:
+    """The `CUgraphNodeType` of each of a graph's own nodes."""
+    count, node_type, types = ctypes.c_size_t(), ctypes.c_int(), []
     call("cuGraphGetNodes", graph, 0, ctypes.addressof(count))
     nodes = (ctypes.c_uint64 * count.value)()
     call("cuGraphGetNodes", graph, ctypes.addressof(nodes), ctypes.addressof(count))
-    types: list[int | None] = []
     for node in nodes:
-        try:
-            call("cuGraphNodeGetType", node, ctypes.addressof(node_type))
-        except DeviceError:
-            types.append(None)
-        else:
-            types.append(node_type.value)
+        call("cuGraphNodeGetType", node, ctypes.addressof(node_type))
+        types.append(node_type.value)
     return types
 
 

@@ -42,6 +42,7 @@ def _parents_and_children(runs: Side) -> tuple[Side, Side]:
         for sibling in sorted(log.parent.glob(f"{glob.escape(log.stem)}.[0-9]*{glob.escape(log.suffix)}")):
             run = dict(runs).get(sibling) or read_log(sibling)
             if run.header.get("child_of") == parent.header["process"]:
+                run.parents_log = log
                 children.append((sibling, run))
     return parents, children
 

@@ -1,5 +1,7 @@
 """A run, built up from its records: live by the recorder, or afterwards by the reader."""
 
+from pathlib import Path
+
 import orjson
 
 from timing.log.counts import ParticleCounts
@@ -46,6 +48,8 @@ class Run:
         self.asides = Frames(limit)
         self.gaps: list[str] = []
         """What the reader could not use, such as a last line that was cut off."""
+        self.parents_log: Path | None = None
+        """Where this is a child process's run, and its parent's has been read too."""
         self._frames = Frames(limit)
         self._counts = ParticleCounts()
         self._rank_counts = ParticleCounts("rank_particles")

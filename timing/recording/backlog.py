@@ -36,7 +36,7 @@ class Backlog(CallBuffer):
         owner: Owner,
         write: Callable[[Record], None],
     ) -> None:
-        super().__init__(device.sources, conditions, kernels)
+        super().__init__(device.sources, conditions, kernels, history.is_sync and device.allows_gates)
         self.history, self.lines = history, LineTotals()
         self._device, self._timeline, self._write = device, timeline, write
         self.replays = Replays(device, owner)

@@ -12,8 +12,8 @@ from timing.sources.protocol import CallSink, Source
 class CallBuffer(CallSink):
     """The part of a `CallSink` that a recorder and `timing run` share. Its methods need the collecting lock."""
 
-    def __init__(self, sources: Sequence[Source], conditions: Conditions, kernels: bool) -> None:
-        self.sources, self.conditions = sources, conditions
+    def __init__(self, sources: Sequence[Source], conditions: Conditions, kernels: bool, allows_gates: bool) -> None:
+        self.sources, self.conditions, self.allows_gates = sources, conditions, allows_gates
         self.complete_until = 0
         """No call that returned by this time is still to come."""
         self.calls: list[Call] = []

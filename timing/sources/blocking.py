@@ -2,10 +2,11 @@
 
 from collections import deque
 
-from timing.sources.calls import Call
+from timing.sources.calls import Call, Kind
 
 _STALL_NS = 50_000
 _FEWEST_OUTSTANDING = 32
+_LONG_STALL_NS = 1_000_000  # A graph can take many slots, so a stall this long counts behind just two launches.
 
 
 class BlockingEstimate:
@@ -23,6 +24,7 @@ class BlockingEstimate:
         while outstanding and outstanding[0] < call.start:
             outstanding.popleft()
         usual = self._quickest[call.kind] = min(length, self._quickest.get(call.kind, length))
-        was_full = len(outstanding) >= _FEWEST_OUTSTANDING and outstanding[0] <= call.end + _STALL_NS
+        fewest = 2 if call.kind == Kind.GRAPH and length > 2 * usual + _LONG_STALL_NS else _FEWEST_OUTSTANDING
+        was_full = len(outstanding) >= fewest and outstanding[0] <= call.end + _STALL_NS
         outstanding.append(call.work_end)
         return call._replace(blocked=length - usual) if was_full and length > 2 * usual + _STALL_NS else call

@@ -99,7 +99,7 @@ class Subscription:
             raise Taken("it gave way to another profiler, which holds CUPTI")
         self._check(status)
         self.reports_blocking = _version(self._cupti) >= _VERSION_WITH_CAUSES
-        self._is_good_for_graphs = _version(self._cupti) >= _VERSION_GOOD_FOR_GRAPHS
+        self.is_good_for_graphs = _version(self._cupti) >= _VERSION_GOOD_FOR_GRAPHS
         self._is_over, self._lost_before = ctypes.c_int(), listener.lost_records.value
         try:
             self._start()
@@ -122,8 +122,9 @@ class Subscription:
         driver.call_unheard = listener.call_unheard
         driver_functions = (driver.address_of(field[0]) for field in native.DriverFunctions._fields_)
         listener.set_driver(ctypes.byref(native.DriverFunctions(*driver_functions)))
-        cupti_functions = (_address(cupti[field[0]]) for field in native.CuptiFunctions._fields_[:-2])
-        abilities = self.reports_blocking, self._is_good_for_graphs
+        names = (field[0] for field in native.CuptiFunctions._fields_ if field[0].startswith("cupti"))
+        cupti_functions = (_address(cupti[name]) for name in names)
+        abilities = self.reports_blocking, self.is_good_for_graphs
         listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, *abilities)))
         listener.forget_streams()
         listener.reset(False)
@@ -139,14 +140,14 @@ class Subscription:
             self._check(cupti.cuptiEnableCallback(1, self._subscriber, _RESOURCE_DOMAIN, number))
         for number in _heard_calls(cupti, listener):
             self._check(cupti.cuptiEnableCallback(1, self._subscriber, _DRIVER_DOMAIN, number))
-        self._check(listener.record_whole_graphs(self._is_good_for_graphs))  # This needs the callbacks to be on.
+        self._check(listener.record_whole_graphs(self.is_good_for_graphs))  # This needs the callbacks to be on.
 
     def keep_kernels(self, wanted: bool) -> None:
-        """A graph is otherwise recorded as a whole, which does not slow its kernels."""
+        """A graph is otherwise recorded as a whole where CUPTI can, which does not slow its kernels."""
         if wanted != bool(self.listener.keeps_kernels.value):
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted
-            self.listener.record_whole_graphs(self._is_good_for_graphs and not wanted)
+            self.listener.record_whole_graphs(self.is_good_for_graphs and not wanted)
 
     def lost_records(self) -> int:
         return self.listener.lost_records.value - self._lost_before
@@ -188,5 +189,7 @@ class Subscription:
     def close(self) -> None:
         """Work that has not finished by now is reported as lost."""
         self._is_over.value = True
-        self._flusher.join()
-        self._stop()
+        try:
+            self._flusher.join()
+        finally:
+            self._stop()

@@ -10,6 +10,7 @@ from time import perf_counter_ns as now
 from timing.clocks import driver
 from timing.clocks.agreement import CLOCK_SLACK_NS
 from timing.clocks.events import Event, EventPool, pool_of
+from timing.clocks.gate import gate_of
 from timing.clocks.markers import event_is_done, wait_for_event
 from timing.sources.blocking import BlockingEstimate
 from timing.sources.calls import RETURN_TIME, Activity, Call, Kind, stream_key
@@ -26,6 +27,8 @@ class Pair:
     stream: int
     entered: int
     first: Event
+    ticket: int
+    """It opens the gate that is ahead of the first event, or is 0 if there is no gate."""
     second: Event | None = None
     call: Call | None = None
     name: str | None = None
@@ -44,6 +47,8 @@ class Pair:
 
 class EventPairs:
     def __init__(self) -> None:
+        self.has_gates = False
+        """Whether a graph may be held back until its launch has returned."""
         self._unread: deque[Pair] = deque()
         self._latest: dict[tuple[int, int], Pair] = {}
         """The last pair of each thread on each stream."""
@@ -51,7 +56,7 @@ class EventPairs:
         self._streams: dict[tuple[int, int], int] = {}
         self._blocking = BlockingEstimate()
 
-    def begin(self, context: int, stream: int) -> Pair | None:
+    def begin(self, context: int, stream: int, is_graph: bool = False) -> Pair | None:
         """Record the first event. None if the stream is being captured, so that nothing runs now."""
         entered = now()
         if _is_capturing(context, stream):
@@ -60,7 +65,8 @@ class EventPairs:
         if pool not in self._aligned:
             pool.align()
             self._aligned.add(pool)
-        return Pair(pool, stream, entered, pool.record(stream))
+        ticket = gate_of(context).close(stream) if is_graph and self.has_gates else 0
+        return Pair(pool, stream, entered, pool.record(stream), ticket)
 
     def end(self, pair: Pair, kind: Kind, site: int = 0, nbytes: int = 0, name: str | None = None) -> Call:
         """Record the second event, and return the call without its work."""
@@ -68,6 +74,8 @@ class EventPairs:
             kind = Kind.LOST  # A capture has begun since the first event.
         else:
             pair.second = pair.pool.record(pair.stream)
+        if pair.ticket:
+            gate_of(pair.pool.context).open(pair.ticket)
         key = pair.pool.context, max(pair.stream, driver.LEGACY_STREAM)
         stream = stream_key(pair.pool.card, self._streams.setdefault(key, _FIRST_STREAM_NUMBER + len(self._streams)))
         pair.call, pair.name = Call(kind, get_ident(), pair.entered, now(), site, nbytes, stream), name

@@ -9,7 +9,7 @@ from time import perf_counter_ns as now
 
 from timing.clocks import driver
 from timing.clocks.markers import Marker
-from timing.sources import cupti, native, warp_cuda
+from timing.sources import cupti, native, warp_cuda, warp_graphs
 from timing.sources.blocking import BlockingEstimate
 from timing.sources.calls import Activity, Call, Kind
 from timing.sources.cupti_library import Unavailable
@@ -37,7 +37,7 @@ class GpuCalls(Source):
         self._blocking: BlockingEstimate | None = None
         self._running_profiler: str | None = None
         self._next_try = math.inf
-        self._is_stopped = self._was_stopped_for_fork = False
+        self._is_stopped = self._was_stopped_for_fork = self._prefers_events = False
 
     @property
     def misses_work(self) -> bool:
@@ -54,17 +54,19 @@ class GpuCalls(Source):
     def attach(self, sink: CallSink) -> None:
         with locks.collecting:
             super().attach(sink)
-            self._keep_kernels()
+            self.retry_cupti()
+            self._apply_wishes_of_sinks()
             self._tell(sink)
 
     def detach(self, sink: CallSink, now: int) -> int:
         with locks.collecting:
             complete_until = super().detach(sink, now)
-            self._keep_kernels()
+            self._apply_wishes_of_sinks()
             return complete_until
 
     def start(self) -> None:
         self.pairs, self.spells_without_cupti, self._is_stopped = EventPairs(), [], False
+        self._prefers_events = False
         announce_profilers(self._give_way, self._take_back)
         self._choose()
 
@@ -87,9 +89,9 @@ class GpuCalls(Source):
         else:
             self._native = subscription.listener
             self._blocking = None if subscription.reports_blocking else BlockingEstimate()
-            self._keep_kernels()
             for spell in self.spells_without_cupti[-1:]:
                 spell[1] = min(spell[1], now())
+        self._apply_wishes_of_sinks()
         self.watch_warp()
 
     def _subscribe(self) -> cupti.Subscription:
@@ -97,6 +99,8 @@ class GpuCalls(Source):
             raise Unavailable("TIMING_CUPTI is 0")
         if profiler := self._running_profiler or injected_profiler():
             raise Unavailable(f"it gave way to {profiler}")
+        if self._prefers_events:
+            raise Unavailable("this CUPTI is older than 13.0 Update 1, and would slow the program's graphs")
         try:
             return cupti.Subscription()
         except cupti.Taken:
@@ -111,9 +115,38 @@ class GpuCalls(Source):
         if subscription:
             subscription.close()
 
-    def _keep_kernels(self) -> None:
+    def _apply_wishes_of_sinks(self) -> None:
+        wants_kernels = any(sink.wants_kernels for sink in self.sinks)
+        # A gate would show among the kernels, and could never be opened by a host that its own launch blocks.
+        is_unwanted = wants_kernels or self._running_profiler or injected_profiler() or _launches_block()
+        self.pairs.has_gates = all(sink.allows_gates for sink in self.sinks) and not is_unwanted
         if self.subscription:
-            self.subscription.keep_kernels(any(sink.wants_kernels for sink in self.sinks))
+            self.subscription.keep_kernels(wants_kernels)
+
+    def _change_to_events(self) -> None:
+        if self.subscription:
+            with suppress(DeviceError):  # Work that has not finished by the end would have no time.
+                for marker in self.subscription.mark_launches(0, ()):
+                    marker.wait()
+            self.spells_without_cupti.append([now(), math.inf])
+            try:
+                self._unsubscribe()
+            finally:
+                self._choose()
+
+    def _needs_cupti(self) -> bool:
+        """PyTorch counts from its import, since it may start CUDA at any time."""
+        return self.would_miss_work or "torch" in sys.modules or any(sink.wants_kernels for sink in self.sinks)
+
+    def _leave_old_cupti(self) -> None:
+        """An old CUPTI cannot leave a graph untraced. If events can time all of the program's work, change to them."""
+        subscription = self.subscription
+        if not subscription or subscription.is_good_for_graphs or self._needs_cupti():
+            return
+        if not subscription.listener.captures.value:  # Leaving waits for the device, which would break a capture.
+            with locks.collecting:
+                self._prefers_events = True
+                self._change_to_events()
 
     def watch_warp(self) -> None:
         """Call this again when Warp has started."""
@@ -121,7 +154,7 @@ class GpuCalls(Source):
         knows_warp = bool(self.sinks) and warp_cuda.knows_this_warp()
         self.hears_warp = knows_warp or self.subscription is not None
         if knows_warp and self.subscription:
-            warp_cuda.time_warps_graphs(self._patches, self.pairs, self.subscription.listener)
+            warp_graphs.time_warps_graphs(self._patches, self.pairs, self.subscription.listener, self._leave_old_cupti)
         elif knows_warp:
             warp_cuda.hear_warps_calls(self._patches, self.pairs)
         for sink in self.sinks:
@@ -145,13 +178,7 @@ class GpuCalls(Source):
     def _give_way(self, profiler: str) -> None:
         with locks.collecting:
             self._running_profiler = profiler
-            if self.subscription:
-                with suppress(DeviceError):  # Work that has not finished by the end would have no time.
-                    for marker in self.subscription.mark_launches(0, ()):
-                        marker.wait()
-                self.spells_without_cupti.append([now(), math.inf])
-                self._unsubscribe()
-                self._choose()
+            self._change_to_events()
             if self._native:
                 cupti.restore_clock(self._native)
 
@@ -162,8 +189,12 @@ class GpuCalls(Source):
                 self._choose()
 
     def retry_cupti(self) -> None:
-        """A profiler that the timer does not know may have let go. Only the program's own threads may call this."""
-        if now() > self._next_try:
+        """Take CUPTI back if it is free or needed again. Only the program's own threads may call this."""
+        if self._prefers_events and self._needs_cupti():
+            with locks.collecting:
+                self._prefers_events = False
+                self._choose()
+        elif now() > self._next_try:  # A profiler that the timer does not know may have let go.
             self._take_back()
 
     def before_fork(self) -> None:
@@ -190,7 +221,7 @@ class GpuCalls(Source):
 
     def gather(self, ready: list[Call], until: int, is_urgent: bool) -> int:
         activities: list[Activity] = []
-        known, launches_block = len(ready), os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0")
+        known, launches_block = len(ready), _launches_block()
         if (listener := self._native) is not None:
             if self.subscription:
                 if is_urgent:
@@ -204,6 +235,10 @@ class GpuCalls(Source):
             if self.pairs.has_unread:
                 self.pairs.note_first_kernels(ready[known:])
             activities = listener.take_kernels()
+            if listener.has_slowed_graphs.value:
+                listener.has_slowed_graphs.value = False
+                for sink in self.sinks:
+                    sink.note_conditions(graph_tracing="kernel by kernel")
         first_unread = self.pairs.gather(ready, activities, until if self.subscription else None, self._is_stopped)
         if launches_block:
             ready += _waits_in_launches(ready[known:])
@@ -240,6 +275,10 @@ class GpuCalls(Source):
         if not (subscription and subscription.launches_finish_soon(since, others)):
             for marker in self.mark_launches(since, others):
                 marker.wait()
+
+
+def _launches_block() -> bool:
+    return os.environ.get("CUDA_LAUNCH_BLOCKING", "0") not in ("", "0")
 
 
 def _waits_in_launches(calls: list[Call]) -> list[Call]:

@@ -10,7 +10,7 @@ from timing.sources.calls import Activity, Call, Kind
 
 
 class _Locks:
-    """No driver call ever takes this lock. The timer's bookkeeping does, and so may the end of a frame."""
+    """No callback of the driver's ever takes this lock. Bookkeeping does, and so may the end of a frame."""
 
     collecting = threading.RLock()
 
@@ -44,6 +44,8 @@ class CallSink(Protocol):
     packed_calls: bytearray | None = None
     """If a sink has this, a source may add calls here instead, which spares the program the making of objects."""
     wants_kernels: bool
+    allows_gates: bool
+    """Whether a graph's work may be held back until its launch has returned."""
 
     def claim(self, thread: int, time: int) -> Claim: ...
 

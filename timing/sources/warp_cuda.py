@@ -6,20 +6,19 @@ from collections.abc import Callable
 from functools import partial
 from time import perf_counter_ns as now
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from timing.clocks import driver
-from timing.sources import native, sites
+from timing.sources import sites
 from timing.sources.calls import Kind
 from timing.sources.event_pairs import EventPairs
 from timing.sources.host import host_calls
 from timing.sources.libraries import warp_library
-from timing.support.errors import DeviceError
 from timing.support.patches import Patches
 
 KNOWN_VERSIONS = ("1.17", "1.18", "1.19", "1.20")
 """Streams are picked out of private calls by position, which is safe only where that has been checked."""
 
+GRAPH_LAUNCH = "wp_cuda_graph_launch"
 _CURRENT_STREAM = 0xFFFF_FFFF_FFFF_FFFF  # This is how Warp says "the context's current stream".
 _MOST_BOOKKEEPING_NS = 100_000  # Two events take longer than this only at a full queue.
 _STREAM_ARGUMENT = {
@@ -39,20 +38,6 @@ _HOST_CALLS = {
     Kind.MAY_WAIT: re.compile(r"wp_(\w+_reserve_device|texture_create_device|cuda_(stream_create|unload_module))"),
     Kind.COMPILE: re.compile(r"wp_(cuda_(get_kernel|graph_create_exec)|apic_get_cuda_graph(_exec)?)"),
 }
-_WORKING_NODES = {0, 1, 2}  # These are a graph's kernels, copies and fills.
-_INSTANT_NODES = {5, 10, 11}  # These are its empty nodes, allocations and frees.
-_FEWEST_NODES_OF_A_LARGE_GRAPH = 100  # Tracing adds 0.3 to 0.8 µs to each node, and events add the launch's latency.
-
-
-class GraphShape(NamedTuple):
-    is_plain: bool
-    """All that it does is work of which CUPTI makes a record. CUPTI would miss the bodies of loops."""
-    is_large: bool
-    """Tracing its kernels would make it longer by more than events would."""
-
-
-_UNKNOWN_SHAPE = GraphShape(is_plain=False, is_large=False)
-_shapes: WeakKeyDictionary[Any, GraphShape] = WeakKeyDictionary()
 
 
 class Launch(NamedTuple):
@@ -67,21 +52,21 @@ def knows_this_warp() -> bool:
     return ".".join(version.split(".")[:2]) in KNOWN_VERSIONS and warp_library() is not None
 
 
-def _integer(argument: Any) -> int:
+def as_integer(argument: Any) -> int:
     return getattr(argument, "value", argument) or 0
 
 
 def _place(stream: Any) -> tuple[int, int]:
     """The context and the driver's handle of a stream argument."""
-    handle = _integer(stream)
+    handle = as_integer(stream)
     if driver.PER_THREAD_STREAM < handle < _CURRENT_STREAM:
         return driver.context_of(handle), handle
     device = sys.modules["warp"].get_device("cuda")
-    return device.context, _integer(device.stream.cuda_stream) if handle == _CURRENT_STREAM else handle
+    return device.context, as_integer(device.stream.cuda_stream) if handle == _CURRENT_STREAM else handle
 
 
 def _kernel(*arguments: Any) -> Launch:
-    return Launch(Kind.LAUNCH, driver.kernel_name(_integer(arguments[1])), arguments[9])
+    return Launch(Kind.LAUNCH, driver.kernel_name(as_integer(arguments[1])), arguments[9])
 
 
 def _graph(graph: Any, stream: Any) -> Launch:
@@ -89,18 +74,18 @@ def _graph(graph: Any, stream: Any) -> Launch:
 
 
 def _upload(context: Any, target: Any, source: Any, nbytes: Any, stream: Any) -> Launch:
-    kind = Kind.UPLOAD if driver.memory_kind(_integer(source)) == "pageable" else Kind.QUEUED_UPLOAD
-    return Launch(kind, "copy, host to device", stream, _integer(nbytes))
+    kind = Kind.UPLOAD if driver.memory_kind(as_integer(source)) == "pageable" else Kind.QUEUED_UPLOAD
+    return Launch(kind, "copy, host to device", stream, as_integer(nbytes))
 
 
 def _readback(context: Any, target: Any, source: Any, nbytes: Any, stream: Any) -> Launch:
-    kind = Kind.READBACK if driver.memory_kind(_integer(target)) == "pageable" else Kind.QUEUED_READBACK
-    return Launch(kind, "copy, device to host", stream, _integer(nbytes))
+    kind = Kind.READBACK if driver.memory_kind(as_integer(target)) == "pageable" else Kind.QUEUED_READBACK
+    return Launch(kind, "copy, device to host", stream, as_integer(nbytes))
 
 
 _LAUNCHES: dict[str, Callable[..., Launch]] = {
     "wp_cuda_launch_kernel": _kernel,
-    "wp_cuda_graph_launch": _graph,
+    GRAPH_LAUNCH: _graph,
     "wp_memcpy_h2d": _upload,
     "wp_memcpy_d2h": _readback,
 }
@@ -118,7 +103,7 @@ def _between_events(pairs: EventPairs, describe: Callable[..., Launch], is_liste
     def call(*arguments: Any) -> Any:
         entered, launch = now(), describe(*arguments)
         site = 0 if launch.kind is Kind.LAUNCH else sites.here()
-        if (pair := pairs.begin(*_place(launch.stream))) is None:
+        if (pair := pairs.begin(*_place(launch.stream), launch.kind is Kind.GRAPH)) is None:
             return original(*arguments)
         start = now()
         try:
@@ -129,6 +114,11 @@ def _between_events(pairs: EventPairs, describe: Callable[..., Launch], is_liste
             host_calls.report(Kind.BOOKKEEPING, max(entered + length, now() - _MOST_BOOKKEEPING_NS))
 
     return call
+
+
+def graph_between_events(pairs: EventPairs, original: Any) -> Any:
+    """`original` launches a graph, which gets no row of its own in the table of kernels."""
+    return _between_events(pairs, _graph, False, original)
 
 
 def _on_host(kind: Kind, original: Any) -> Any:
@@ -149,37 +139,3 @@ def hear_warps_calls(patches: Patches, pairs: EventPairs) -> None:
             patches.wrap(core, name, partial(_between_events, pairs, describe, True))
         elif kind := next((kind for kind, names in _HOST_CALLS.items() if names.fullmatch(name)), None):
             patches.wrap(core, name, partial(_on_host, kind))
-
-
-def _shape_of(graph: Any) -> GraphShape:
-    if graph not in _shapes:
-        try:
-            nodes = driver.node_types(_integer(graph.graph))
-        except DeviceError:
-            return _UNKNOWN_SHAPE
-        types = set(nodes)
-        is_plain = bool(types & _WORKING_NODES) and types <= _WORKING_NODES | _INSTANT_NODES
-        _shapes[graph] = GraphShape(is_plain, len(nodes) >= _FEWEST_NODES_OF_A_LARGE_GRAPH)
-    return _shapes[graph]
-
-
-def time_warps_graphs(patches: Patches, pairs: EventPairs, listener: native.Listener) -> None:
-    """Where CUPTI cannot time a graph as a whole, events are better for one that is large or has loops."""
-
-    def wrapper(original: Any) -> Any:
-        with_events = _between_events(pairs, _graph, False, original)
-
-        def launch(handle: Any, stream: Any) -> Any:
-            timing = listener.prepare_for_graph(_integer(handle))
-            if timing == native.AS_A_WHOLE:
-                return original(handle, stream)
-            graph = sys._getframe(1).f_locals.get("graph")  # The caller is `wp.capture_launch`.
-            shape = _shape_of(graph) if getattr(graph, "graph_exec", None) is handle else _UNKNOWN_SHAPE
-            if timing == native.BY_ITS_KERNELS and shape.is_plain and not shape.is_large:
-                return original(handle, stream)
-            listener.time_by_events(_integer(handle), shape.is_large)
-            return with_events(handle, stream)
-
-        return launch
-
-    patches.wrap(warp_library(), "wp_cuda_graph_launch", wrapper)

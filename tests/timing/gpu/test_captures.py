@@ -10,15 +10,27 @@ from loads import busy, near
 
 import timing
 from timing.sources import cupti
+from timing.sources.gpu import gpu_calls
 
 pytestmark = pytest.mark.gpu(shared=False)
 
 
-def test_a_looping_graph_from_before_is_marked_incomplete(measure):
-    @wp.kernel(module="unique", enable_backward=False)
-    def count_down(left: wp.array[int]):
-        left[0] -= 1
+@wp.kernel(module="unique", enable_backward=False)
+def count_down(left: wp.array[int]):
+    left[0] -= 1
 
+
+def length_alone(graph):
+    first, second = wp.Event(enable_timing=True), wp.Event(enable_timing=True)
+    for _ in range(2):
+        busy(20)  # The host gets ahead, so the events hold no latency.
+        wp.record_event(first)
+        wp.capture_launch(graph)
+        wp.record_event(second)
+    return wp.get_event_elapsed_time(first, second)
+
+
+def test_a_looping_graph_from_before_is_marked_incomplete(measure):
     def looping_graph():
         with wp.ScopedCapture() as capture:
             left.fill_(64)
@@ -41,10 +53,6 @@ def test_a_looping_graph_from_before_is_marked_incomplete(measure):
 @pytest.mark.parametrize("loops", [False, True])
 @pytest.mark.parametrize("built", ["before", "inside"])
 def test_a_graph_is_timed_to_its_end_wherever_it_was_built(measure, mode, loops, built):
-    @wp.kernel(module="unique", enable_backward=False)
-    def count_down(left: wp.array[int]):
-        left[0] -= 1
-
     def launch(_=None):
         if not graphs:
             with wp.ScopedCapture() as capture:
@@ -67,32 +75,35 @@ def test_a_graph_is_timed_to_its_end_wherever_it_was_built(measure, mode, loops,
 
 
 @pytest.mark.parametrize("mode", ["sync", "async"])
-def test_a_large_graph_from_before_is_not_slowed_and_hides_no_other_work(measure, mode):
-    if cupti._version(cupti.load_cupti()) < cupti._VERSION_GOOD_FOR_GRAPHS:
-        pytest.skip("this CUPTI traces every graph kernel by kernel")
+@pytest.mark.parametrize("loops", [False, True])
+def test_an_older_graph_of_short_kernels_is_not_slowed_and_hides_no_other_work(measure, mode, loops):
+    if cupti._version(cupti.load_cupti()) < cupti._VERSION_GOOD_FOR_GRAPHS and gpu_calls._needs_cupti():
+        pytest.skip("beside other libraries, this CUPTI traces every graph kernel by kernel")
+    left, written = wp.zeros(1, dtype=int), []
+    wp.launch(count_down, 1, [left])
     with wp.ScopedCapture() as capture:
-        for _ in range(1000):
-            busy(0.005)
-    events = [wp.Event(enable_timing=True) for _ in range(2)]
-    for _ in range(2):
-        busy(20)  # The host gets ahead, so the events hold no latency.
-        wp.record_event(events[0])
-        wp.capture_launch(capture.graph)
-        wp.record_event(events[1])
-    alone, value, written = wp.get_event_elapsed_time(*events), wp.zeros(1), []
+        if loops:
+            left.fill_(500)
+            wp.capture_while(left, lambda: (busy(0.005), wp.launch(count_down, 1, [left])))
+        else:
+            for _ in range(1000):
+                busy(0.005)
 
     def body(recorder, frame):
         with recorder.submit():
-            busy(5)
             wp.capture_launch(capture.graph)
-            busy(1)
-            value.zero_()
+        with recorder.submit():
+            busy(2)
+            wp.capture_launch(capture.graph)
+            left.zero_()
         if frame % 10 == 9:
-            recorder.readback(value)
+            recorder.readback(left)
             written.append(recorder.last_frame["frame"])
 
+    alone = length_alone(capture.graph)
     run = measure(body=body, frames=30, mode=mode)
-    assert (run.execute - 6, run.summary["unseen_frames"], written) == (near(alone), 0, [8, 18, 28])
+    assert (run.execute - 2, run.summary["unseen_frames"], written) == (near(2 * alone), 0, [8, 18, 28])
+    assert "kernel by kernel" not in run.text
 
 
 def test_a_capture_on_another_thread_survives(measure, torch):

@@ -54,6 +54,8 @@ class Device(ABC):
     """How far the device's times may be from the host's."""
     replay_kinds: tuple[Kind, ...] = (Kind.CPU_WORK,)
     """The calls whose work can have captured scopes in it."""
+    allows_gates = True
+    """Whether sync mode may hold a graph's work back until its launch has returned."""
     must_bracket = False
     """Whether work can be launched unheard, so that each submit scope needs `open_bracket` and `close_bracket`."""
 

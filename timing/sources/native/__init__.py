@@ -69,7 +69,7 @@ class Listener:
         self.count_streams = quick("count_streams", c_int, c_int64, c_void_p)
         self.streams_finish = quick("streams_finish", c_int, c_int64, c_void_p, c_int64)
         self.prepare_for_graph = quick("prepare_for_graph", c_int, c_void_p)
-        self.time_by_events = quick("time_by_events", None, c_void_p, c_int)
+        self.time_by_events = quick("time_by_events", None, c_void_p)
         self.record_whole_graphs = blocking("record_whole_graphs", c_int, c_int)
         self.mark_streams = blocking("mark_streams", c_int, c_int64, c_void_p, c_void_p)
         self.forget_streams = blocking("forget_streams", None)
@@ -80,6 +80,7 @@ class Listener:
             c_int.in_dll(self._keeping_gil, f"timing_{name}")
             for name in ("keeps_kernels", "captures", "older_graphs", "has_host_functions")
         )
+        self.has_slowed_graphs = c_int.in_dll(self._keeping_gil, "timing_has_slowed_graphs")
         self.complete_until = c_int64.in_dll(self._keeping_gil, "timing_complete_until")
         self.lost_records = c_int64.in_dll(self._keeping_gil, "timing_lost_records")
         self._calls, self._kernels, self._definitions = (

@@ -4,6 +4,7 @@
 enum { DRIVER_COMPILER = 1, MODULE_LOADING = 4 << 16, FUNCTION_LOADING = 5 << 16, COMMAND_BUFFER_FULL = 6 << 16 };
 enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, HOST_TO_ARRAY = 3, ARRAY_TO_HOST = 4, PAGEABLE = 1 };
 enum { SMALLEST_BUFFER = 1 << 10, LARGEST_BUFFER = 64 << 10, BUFFER_LIFE_NS = 40000000 };
+enum { LARGE_GRAPH = 100 };  // This is `_LARGE_GRAPH` in warp_graphs.py.
 enum { FLUSH_PERIOD_NS = 100000000, NAP_MS = 5 };
 
 // These are the first fields of CUPTI's records, which are the same in all of CUPTI 12 and 13.
@@ -49,7 +50,7 @@ typedef struct {
 CuptiFunctions cupti;
 static List open_buffers, activities, finished_calls, kernel_rows;
 static int64_t flushed_at, calls_dropped, rows_dropped;
-EXPORTED int timing_keeps_kernels;
+EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 EXPORTED int64_t timing_complete_until, timing_lost_records;
 
 EXPORTED void timing_set_cupti(const CuptiFunctions *functions) { cupti = *functions; }
@@ -151,6 +152,7 @@ static void add_to_call(HeardCall *heard, const Activity *it) {
         *total += it->end - it->start;
         return;
     }
+    if (call->kind == GRAPH && ++heard->records >= LARGE_GRAPH) timing_has_slowed_graphs = 1;
     if (!call->work_end) {
         call->stream = it->stream;
         call->work_start = it->start;

@@ -83,7 +83,7 @@ static int launches_work(int kind) {
 static int reported_kind(int kind) {
     if (kind == BUILD_GRAPH || kind == UPLOAD_GRAPH) return COMPILE;
     if (kind == DESTROY_GRAPH) return MAY_WAIT;
-    int is_between_events = kind == GRAPH && (graph_timing == BY_EVENTS || graph_timing == BY_EVENTS_ALONE);
+    int is_between_events = kind == GRAPH && (graph_timing == BY_EVENTS || graph_timing == BY_EVENTS_UNTRACED);
     if (kind == HOST_FUNCTION || is_between_events) return ORDERING;
     return kind == GRAPH && graph_timing == NOT_AT_ALL ? LOST : kind;
 }
@@ -98,6 +98,7 @@ static void on_return(const Rule *rule, const CallbackData *data) {
     if (kind == END_CAPTURE || (kind == BEGIN_CAPTURE && status)) note_capture(stream_of(rule, data->arguments), 0);
     if (!is_kept) return;
     if (rule->size_word != NO_ARGUMENT && !(heard.call.nbytes = data->arguments[rule->size_word])) return;
+    if (kind == GRAPH && graph_timing == BY_EVENTS) timing_has_slowed_graphs = 1;
     if (kind == BUILD_GRAPH) {
         note_graph(*(void **)data->arguments[0], made_condition);
         made_condition = 0;
@@ -120,7 +121,7 @@ static void on_entry(const Rule *rule, const CallbackData *data) {
     if (kind == DESTROY_GRAPH) forget_graph((void *)data->arguments[0]);
     if (kind == GRAPH || kind == UPLOAD_GRAPH) graph_timing = timing_prepare_for_graph((void *)data->arguments[0]);
     // Another thread's launch ends a pause early, so that its work is not lost.
-    if (launches_work(kind)) pause_tracing(kind == GRAPH && graph_timing == BY_EVENTS_ALONE);
+    if (launches_work(kind)) pause_tracing(kind == GRAPH && graph_timing == BY_EVENTS_UNTRACED);
     made_graph_node = 0;
     *data->kept_until_return = now();
 }

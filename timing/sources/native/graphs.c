@@ -2,13 +2,13 @@
 //
 // Recording each kernel of a graph slows the graph down, and recording it as a whole does not. But CUPTI then crashes
 // on a graph whose first launch it did not record in that way. So whole graphs are recorded only until the program
-// launches a graph that was built before the recording began. From then on, a large graph that is between events
-// is not recorded at all, where that loses no other work.
+// launches a graph that was built before the recording began. From then on, a graph that is between events is not
+// recorded at all, where that loses no other work.
 #include "listener.h"
 
 typedef struct {
     void *handle;
-    int may_be_whole, has_conditions, is_timed_by_events, is_large;
+    int may_be_whole, has_conditions, is_timed_by_events;
 } Graph;
 
 static List graphs;
@@ -28,8 +28,11 @@ void pause_tracing(int is_wanted) {
     if (__atomic_load_n(&is_paused, __ATOMIC_ACQUIRE) == is_wanted) return;
     lock(&graphs_lock);
     const int kinds[] = {KERNEL_RECORD, MEMSET_RECORD, MEMCPY_RECORD};
-    if (__atomic_exchange_n(&is_paused, is_wanted, __ATOMIC_ACQ_REL) != is_wanted)
+    if (is_paused != is_wanted) {
+        __atomic_store_n(&is_paused, 1, __ATOMIC_RELEASE);  // Another thread's launch must wait out either change.
         for (int index = 0; index < 3; index++) (is_wanted ? cupti.disable : cupti.enable)(kinds[index]);
+        __atomic_store_n(&is_paused, is_wanted, __ATOMIC_RELEASE);
+    }
     unlock(&graphs_lock);
 }
 
@@ -58,10 +61,10 @@ void forget_graph(void *handle) {
 }
 
 // The caller will put events around each later launch of this graph.
-EXPORTED void timing_time_by_events(void *handle, int is_large) {
+EXPORTED void timing_time_by_events(void *handle) {
     lock(&graphs_lock);
     Graph *graph = find(handle);
-    if (graph) graph->is_timed_by_events = 1, graph->is_large = is_large;
+    if (graph) graph->is_timed_by_events = 1;
     unlock(&graphs_lock);
 }
 
@@ -82,9 +85,9 @@ EXPORTED int timing_prepare_for_graph(void *handle) {
         // CUPTI does not say which launch the kernels of a conditional body belong to.
         timing = graph->is_timed_by_events ? BY_EVENTS : graph->has_conditions ? NOT_AT_ALL : BY_ITS_KERNELS;
     }
-    int is_worth_a_pause = timing == BY_EVENTS && graph->is_large && cupti.can_pause && !timing_keeps_kernels;
     unlock(&graphs_lock);
-    return is_worth_a_pause && !has_other_thread_launched() ? BY_EVENTS_ALONE : timing;
+    int may_pause = timing == BY_EVENTS && cupti.can_pause && !timing_keeps_kernels;
+    return may_pause && !has_other_thread_launched() ? BY_EVENTS_UNTRACED : timing;
 }
 
 void reset_graphs(void) {

@@ -28,7 +28,7 @@ typedef struct {
 typedef struct {
     Call call;
     uint32_t correlation;
-    int expects_work, has_many_records, was_pageable, direction, was_repeated;
+    int expects_work, has_many_records, was_pageable, direction, was_repeated, records;
 } HeardCall;
 
 // These are the kinds of CUPTI's activity records.
@@ -64,7 +64,8 @@ void forget_context(void *context);
 void reset_streams(void);
 
 // graphs.c
-enum { AS_A_WHOLE, BY_ITS_KERNELS, BY_EVENTS, BY_EVENTS_ALONE, NOT_AT_ALL };
+// These are the ways to time a launch. CUPTI traces the kernels of a graph that is between events, unless it is paused.
+enum { AS_A_WHOLE, BY_ITS_KERNELS, BY_EVENTS, BY_EVENTS_UNTRACED, NOT_AT_ALL };
 void note_graph(void *handle, int has_conditions);
 void forget_graph(void *handle);
 EXPORTED int timing_prepare_for_graph(void *handle);
@@ -72,6 +73,6 @@ void pause_tracing(int is_wanted);
 void reset_graphs(void);
 
 // activity.c
-extern EXPORTED int timing_keeps_kernels;
+extern EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 void reset_activity(void);
 int64_t read_list(List *list, int64_t *dropped, int64_t position, char *target, int64_t room);
