@@ -25,7 +25,7 @@ from timing.recording.statement import Statement
 from timing.sources import sites
 from timing.sources.calls import RETURN_TIME, Call, Kind, unpacked
 from timing.sources.garbage import take_collections
-from timing.support.overlap import Interval, overlaps_any
+from timing.support.overlap import Interval, length_of, overlaps_any
 from timing.support.units import MS
 
 _KIND_AND_THREAD = itemgetter(0, 1)
@@ -111,7 +111,7 @@ class StretchWriter:
         record = statement.record
         record.update(record.pop("values"))
         if edges := statement.cpu_edges:  # This is `execute` only if the program turns out to use no GPU.
-            record["cpu_ms"] = (sum(edges[1::2]) - sum(edges[::2])) / MS
+            record["cpu_ms"] = length_of(edges) / MS
             record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
             history.cpu_busy.add(edges)
         record["gc_ms"] = take_collections(self._collections, stretch.start, stretch.end) / MS
@@ -125,13 +125,17 @@ class StretchWriter:
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:
     """The last has the program's end. For a program that was killed, that is as far as its calls are known."""
-    latest = Batch(0, 0, b"", [], {}, [], [], [], None)
+    latest = empty = Batch(0, 0, b"", [], {}, [], [], [], None)
     while latest.program_end is None:
         try:
             batch: Batch = pickle.load(source)
         except (EOFError, pickle.UnpicklingError):
-            time = latest.complete_until
-            batch = Batch(latest.number + 1, time, b"", [], {}, [], latest.blind_spells, [], time)
+            batch = empty._replace(
+                number=latest.number + 1,
+                complete_until=latest.complete_until,
+                blind_spells=latest.blind_spells,
+                program_end=latest.complete_until,
+            )
         if batch.number > latest.number:
             latest = batch
             yield batch

@@ -10,7 +10,7 @@ from timing.recording.frames import Scope
 from timing.recording.lines import LineCost, LineTotals
 from timing.recording.spans import span_entries
 from timing.sources.calls import Call
-from timing.support.overlap import Interval, covered, covered_by_both, merged
+from timing.support.overlap import Interval, covered, covered_by_both, length_of, merged
 from timing.support.units import MS
 
 _MOST_UNFOLDED = 48  # This counts the scopes and spans of a frame that communicates.
@@ -37,7 +37,7 @@ class _Union(NamedTuple):
     def within(self, start: int, end: int) -> int:
         first, last = bisect_right(self.edges, start), bisect_left(self.edges, end)
         inside = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
-        return sum(inside[1::2]) - sum(inside[::2]) if first <= last else 0
+        return length_of(inside) if first <= last else 0
 
 
 class Statement:

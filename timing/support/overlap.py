@@ -62,8 +62,8 @@ class Coverage:
     def uncovered(self, edges: list[int]) -> int:
         """How much of these intervals' time is not covered yet."""
         if not edges or not self._edges or edges[0] > self._edges[-1]:
-            return _length(edges)
-        return _length(self._with_known(edges)) - _length(self._edges[self._around(edges)])
+            return length_of(edges)
+        return length_of(self._with_known(edges)) - length_of(self._edges[self._around(edges)])
 
     def add(self, edges: list[int]) -> None:
         if not edges or not self._edges or edges[0] > self._edges[-1]:
@@ -74,5 +74,6 @@ class Coverage:
             del self._edges[: -2 * _REMEMBERED]
 
 
-def _length(edges: list[int]) -> int:
+def length_of(edges: list[int]) -> int:
+    """The total length of what `merged` gives."""
     return edges[1] - edges[0] if len(edges) == 2 else sum(edges[1::2]) - sum(edges[::2])
