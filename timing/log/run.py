@@ -49,7 +49,7 @@ class Run:
         self.gaps: list[str] = []
         """What the reader could not use, such as a last line that was cut off."""
         self.parents_log: Path | None = None
-        """Where this is a child process's run, and its parent's has been read too."""
+        """For a child process's run, the log of its parent. `compare` sets it, to tell siblings from repeats."""
         self._frames = Frames(limit)
         self._counts = ParticleCounts()
         self._rank_counts = ParticleCounts("rank_particles")

@@ -22,8 +22,8 @@ _OVERHEAD_RECORDS = 17
 _ANOTHER_SUBSCRIBER = 39
 _VERSION_WITH_CAUSES = 22  # From CUDA 12.4 on, a record says when a call met a full queue or loaded a kernel.
 _VERSION_SAFE_TO_RESTART = 24  # Before CUDA 12.6, restarting CUPTI can crash a program that has graphs.
-# CUPTI 12.9 never finishes the record of a whole graph that was running during a flush. It also waits for the device
-# when a kind of record is turned off. The first version that is known to do neither is 13.0 Update 1.
+# CUPTI 12.9 never finishes some of its records of whole graphs. It also waits for the device when a kind of record is
+# turned off. The first version that is known to do neither is 13.0 Update 1.
 _VERSION_GOOD_FOR_GRAPHS = 130001
 _SERIAL_KERNEL_RECORDS = 3
 _KEEPING_GIL_NS = 300_000

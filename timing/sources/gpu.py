@@ -117,7 +117,7 @@ class GpuCalls(Source):
 
     def _apply_wishes_of_sinks(self) -> None:
         wants_kernels = any(sink.wants_kernels for sink in self.sinks)
-        # A gate would show among the kernels, and could never be opened by a host that its own launch blocks.
+        # A gate would show among a profiler's kernels. With blocking launches, the host could not go on to open it.
         is_unwanted = wants_kernels or self._running_profiler or injected_profiler() or _launches_block()
         self.pairs.has_gates = all(sink.allows_gates for sink in self.sinks) and not is_unwanted
         if self.subscription:

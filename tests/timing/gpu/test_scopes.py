@@ -180,7 +180,7 @@ def test_building_and_refitting_a_mesh_does_not_stall(measure, request, source, 
 
 @pytest.mark.slow
 def test_a_later_recorder_sees_its_first_kernel_after_the_card_has_idled(measure):
-    """CUPTI compares the two clocks every ten seconds, and version 12.9 goes wrong if its clock is then set again."""
+    """CUPTI 12.9 loses its next few kernels if it is given a clock again after a pause of this length."""
     measure(lambda _: busy(1), warmup=0)
     time.sleep(11)
     run = measure(lambda _: busy(1), warmup=0)

@@ -101,7 +101,7 @@ class Listener:
         return ctypes.cast(self._freeing_gil[f"timing_{name}"], c_void_p)
 
     def move_calls(self, target: list[Call] | bytearray) -> None:
-        """Add the calls whose work is known to `target`, in the order of their returns. Bytes get them packed."""
+        """Add the finished calls to `target`, in the order of their returns. A bytearray gets them packed."""
         if data := self._calls.peek():
             self.read_definitions()
             calls: Any = data if isinstance(target, bytearray) else unpacked(data)
