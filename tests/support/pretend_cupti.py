@@ -115,7 +115,7 @@ class PretendCupti:
     def request_buffer(self):
         buffer, size, most_records = c_void_p(), c_size_t(), c_size_t()
         self._library.timing_on_buffer_requested(byref(buffer), byref(size), byref(most_records))
-        assert size.value >= 4 * RECORD_SIZE
+        assert size.value >= 4 * RECORD_SIZE if buffer else size.value == 0
         return buffer
 
     def complete(self, *records, buffer=None):

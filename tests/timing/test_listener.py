@@ -1,6 +1,7 @@
 """The native listener, on any machine that it is built for."""
 
 import ctypes
+import gc
 import importlib.util
 import sys
 import threading
@@ -78,29 +79,38 @@ def test_work_with_no_time_is_lost_and_is_not_short(cupti):
     assert cupti.listener.lost_records.value == 1
 
 
-def used_buffers(cupti, count):
-    """The addresses of that many buffers, each of which is handed back before the next is requested."""
-    addresses = []
-    for _ in range(count):
-        addresses.append((buffer := cupti.request_buffer()).value)
-        cupti.complete(buffer=buffer)
-    return addresses
+def used_buffer(cupti):
+    cupti.complete(buffer=(buffer := cupti.request_buffer()))
+    return buffer.value
 
 
-def test_a_buffers_memory_is_used_again_but_not_at_once(cupti):
-    addresses = used_buffers(cupti, 2000)
-    assert all(len(set(addresses[first : first + 50])) == 50 for first in range(1950))
-    assert len(set(addresses)) < 1000
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_a_buffer_is_left_alone_for_a_second_and_is_then_used_again(cupti, is_forced):
+    first, start = cupti.request_buffer(), time.perf_counter()
+    ctypes.memset(first, 7, 64)
+    if is_forced:
+        cupti.unfinished.append(first)
+        cupti.finished_calls(is_last=True)
+    else:
+        cupti.complete(buffer=first)
+    while used_buffer(cupti) != first.value:
+        assert time.perf_counter() < start + 8
+        time.sleep(0.01)
+    assert time.perf_counter() > start + 1
+    assert ctypes.string_at(first, 64) == bytes([7] * 64)
 
 
-def test_a_buffer_that_was_forced_out_is_never_used_again(cupti):
-    used_buffers(cupti, 100)  # Buffers are then at their largest.
-    cupti.unfinished.append(forced_out := cupti.request_buffer())
-    ctypes.memset(forced_out, 7, 64)
-    cupti.finished_calls(is_last=True)
-    assert not cupti.unfinished
-    assert forced_out.value not in used_buffers(cupti, 500)
-    assert ctypes.string_at(forced_out, 64) == bytes([7] * 64)
+def test_another_profilers_buffer_is_never_given_out(cupti):
+    foreign = ctypes.create_string_buffer(1024)
+    cupti.complete(buffer=ctypes.c_void_p(ctypes.addressof(foreign)))
+    ours = used_buffer(cupti)
+    time.sleep(1.05)
+    assert used_buffer(cupti) == ours
+
+
+def test_a_listener_that_has_stopped_gives_out_no_buffer(cupti):
+    cupti.listener.declines_requests.value = True
+    assert cupti.request_buffer().value is None
 
 
 def test_other_threads_rest_before_and_during_a_quiet_call(cupti):
@@ -217,6 +227,7 @@ def test_two_threads_can_each_capture_their_default_stream(cupti):
 def test_no_python_runs_in_a_callback(cupti):
     called = []
     cupti.call("cuCtxSynchronize")
+    gc.collect()  # A collection would run the callbacks of Hypothesis, which are Python.
     sys.setprofile(lambda frame, event, _: event == "call" and called.append(frame.f_code.co_name))
     cupti.call("cuCtxSynchronize")
     sys.setprofile(None)

@@ -22,6 +22,7 @@ _OVERHEAD_RECORDS = 17
 _ANOTHER_SUBSCRIBER = 39
 _VERSION_WITH_CAUSES = 22  # From CUDA 12.4 on, a record says when a call met a full queue or loaded a kernel.
 _VERSION_SAFE_TO_RESTART = 24  # Before CUDA 12.6, restarting CUPTI can crash a program that has graphs.
+_VERSION_SAFE_TO_DECLINE = 27  # Before CUDA 12.9, CUPTI crashes if it is given no buffer when it requests one.
 # CUPTI 12.9 never finishes some of its records of whole graphs. It also waits for the device when a kind of record is
 # turned off. The first version that is known to do neither is 13.0 Update 1.
 _VERSION_GOOD_FOR_GRAPHS = 130001
@@ -132,7 +133,7 @@ class Subscription:
         listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, *abilities)))
         listener.forget_streams()
         listener.reset(False)
-        listener.keeps_kernels.value = False
+        listener.keeps_kernels.value = listener.declines_requests.value = False
         # CUPTI 12.9 loses the times of the next few kernels when it is given a clock again, even the same one.
         if not _is_on_pythons_clock(cupti):
             listener.flush(True)  # A thread may hold another profiler's buffer, which was begun on that one's clock.
@@ -189,6 +190,8 @@ class Subscription:
         # The records are turned off before the flush, so that other threads begin no more of them during it.
         for kind in (*_WORK_RECORDS, _OVERHEAD_RECORDS):
             self._cupti.cuptiActivityDisable(kind)
+        # A thread that is inside a call may still request a buffer, which the next profiler would not know.
+        self.listener.declines_requests.value = _version(self._cupti) >= _VERSION_SAFE_TO_DECLINE
         self.listener.flush(True)
         self._cupti.cuptiUnsubscribe(self._subscriber)
 

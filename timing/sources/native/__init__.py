@@ -86,6 +86,7 @@ class Listener:
             for name in ("keeps_kernels", "captures", "older_graphs", "has_host_functions")
         )
         self.has_slowed_graphs = c_int.in_dll(self._keeping_gil, "timing_has_slowed_graphs")
+        self.declines_requests = c_int.in_dll(self._keeping_gil, "timing_declines_requests")
         self.complete_until = c_int64.in_dll(self._keeping_gil, "timing_complete_until")
         self.lost_records = c_int64.in_dll(self._keeping_gil, "timing_lost_records")
         self._calls, self._kernels, self._definitions = (

@@ -3,7 +3,6 @@
 
 enum { DRIVER_COMPILER = 1, MODULE_LOADING = 4 << 16, FUNCTION_LOADING = 5 << 16, COMMAND_BUFFER_FULL = 6 << 16 };
 enum { HOST_TO_DEVICE = 1, DEVICE_TO_HOST = 2, HOST_TO_ARRAY = 3, ARRAY_TO_HOST = 4, PAGEABLE = 1 };
-enum { SMALLEST_BUFFER = 1 << 10, LARGEST_BUFFER = 64 << 10, BUFFER_LIFE_NS = 40000000, RETIRED_BUFFERS = 64 };
 enum { LARGE_GRAPH = 100 };  // This is `_LARGE_GRAPH` in warp_graphs.py.
 enum { FLUSH_PERIOD_NS = 100000000, NAP_MS = 5 };
 
@@ -42,15 +41,9 @@ typedef struct {
     int was_pageable;
 } Activity;
 
-typedef struct {
-    uint8_t *bytes;
-    int64_t requested;
-} Buffer;
-
 CuptiFunctions cupti;
-static List open_buffers, activities, finished_calls, kernel_rows;
+static List activities, finished_calls, kernel_rows;
 static int64_t flushed_at, calls_dropped, rows_dropped;
-static int is_forcing_flush;
 EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 EXPORTED int64_t timing_complete_until, timing_lost_records;
 
@@ -59,23 +52,6 @@ EXPORTED void timing_set_cupti(const CuptiFunctions *functions) { cupti = *funct
 // CUPTI converts the device's times to whichever of these clocks it was given last.
 EXPORTED uint64_t timing_pythons_clock(void) { return now(); }
 EXPORTED uint64_t timing_default_clock(void) { return cupti_default_clock(); }
-
-// CUPTI hands a buffer back only once all its work has finished. So buffers are sized to fill in about 40 ms.
-EXPORTED void timing_on_buffer_requested(uint8_t **bytes, size_t *size, size_t *most_records) {
-    static size_t usual_size = SMALLEST_BUFFER;
-    static int64_t last_request;
-    lock(&lists_lock);
-    Buffer buffer = {NULL, now()};
-    int64_t life = buffer.requested - last_request;
-    if (life < BUFFER_LIFE_NS / 2 && usual_size < LARGEST_BUFFER) usual_size *= 2;
-    for (; life > 2 * BUFFER_LIFE_NS && usual_size > SMALLEST_BUFFER; life /= 2) usual_size /= 2;
-    last_request = buffer.requested;
-    *bytes = buffer.bytes = malloc(usual_size);
-    *size = buffer.bytes ? usual_size : 0;
-    *most_records = 0;
-    if (buffer.bytes) append(&open_buffers, &buffer, sizeof buffer);
-    unlock(&lists_lock);
-}
 
 static int64_t stream_key(uint32_t device, uint32_t stream) { return (int64_t)device << 32 | stream; }
 
@@ -111,18 +87,6 @@ static int decode(const void *record, Activity *it) {
     return 1;
 }
 
-// CUPTI can still write to a buffer that it has handed back, if another thread is launching. So a buffer is freed only
-// when many more have come back. One that had to be forced out holds unfinished work, and is never freed. This needs
-// the lists' lock.
-static void retire(uint8_t *bytes) {
-    static uint8_t *retired[RETIRED_BUFFERS];
-    static int oldest;
-    if (is_forcing_flush) return;
-    free(retired[oldest]);
-    retired[oldest] = bytes;
-    oldest = (oldest + 1) % RETIRED_BUFFERS;
-}
-
 EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t *bytes, size_t size, size_t used) {
     List found = {0}, rows = {0};
     int64_t lost = 0;
@@ -140,14 +104,7 @@ EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t
     if (found.size) append(&activities, found.bytes, found.size);
     if (rows.size) append(&kernel_rows, rows.bytes, rows.size);
     timing_lost_records += lost;
-    Buffer *buffers = ITEMS(open_buffers, Buffer);
-    size_t count = COUNT(open_buffers, Buffer), index = 0;
-    while (index < count && buffers[index].bytes != bytes) index++;
-    if (index < count) {  // Otherwise it is left over from another profiler, and is not ours to free.
-        buffers[index] = buffers[count - 1];
-        open_buffers.size -= sizeof(Buffer);
-        retire(bytes);
-    }
+    close_buffer(bytes);
     unlock(&lists_lock);
     free(found.bytes);
     free(rows.bytes);
@@ -225,10 +182,7 @@ static int64_t final_kind(const HeardCall *heard) {
 // CUPTI reserves a call's records while the call is made. So a call has all that it will get if it returned before the
 // last flush began, and before any buffer that is still open was requested.
 static void finish_calls(int is_last) {
-    int64_t settled = flushed_at;
-    const Buffer *buffers = ITEMS(open_buffers, Buffer);
-    for (size_t index = 0; index < COUNT(open_buffers, Buffer) && !is_last; index++)
-        if (buffers[index].requested < settled) settled = buffers[index].requested;
+    int64_t settled = is_last || flushed_at < oldest_open_buffer() ? flushed_at : oldest_open_buffer();
     join_activities(settled - 2000000000LL);
     HeardCall *calls = ITEMS(heard_calls, HeardCall);
     size_t count = COUNT(heard_calls, HeardCall), index = 0;
@@ -252,12 +206,7 @@ static void finish_calls(int is_last) {
 EXPORTED void timing_flush(int is_last) {
     int64_t start = now();
     is_own_call++;
-    cupti.flush(0);
-    if (is_last) {
-        is_forcing_flush = 1;
-        cupti.flush(1);
-        is_forcing_flush = 0;
-    }
+    cupti.flush(is_last);
     is_own_call--;
     lock(&lists_lock);
     if (start > flushed_at) flushed_at = is_last ? now() : start;
@@ -271,7 +220,7 @@ EXPORTED void timing_keep_flushing(const volatile int *is_over) {
         if (now() - last_look < FLUSH_PERIOD_NS) continue;
         last_look = now();
         lock(&lists_lock);
-        int is_quiet = !heard_calls.size && !open_buffers.size;
+        int is_quiet = !heard_calls.size && oldest_open_buffer() == NEVER;
         if (is_quiet) timing_complete_until = now() - 1;
         unlock(&lists_lock);
         if (!is_quiet) timing_flush(0);
@@ -298,4 +247,4 @@ EXPORTED int64_t timing_read_kernels(int64_t position, char *target, int64_t roo
     return read_list(&kernel_rows, &rows_dropped, position, target, room);
 }
 
-void reset_activity(void) { activities.size = open_buffers.size = 0; }
+void reset_activity(void) { activities.size = 0; }

@@ -189,5 +189,6 @@ EXPORTED void timing_reset(int is_forked_child) {
     heard_calls.size = 0;
     resets++;
     reset_activity();
+    forget_open_buffers();
     unlock(&lists_lock);
 }

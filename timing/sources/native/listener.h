@@ -72,6 +72,12 @@ EXPORTED int timing_prepare_for_graph(void *handle);
 void pause_tracing(int is_wanted);
 void reset_graphs(void);
 
+// buffers.c. Each of these needs the lists' lock.
+#define NEVER INT64_MAX
+void close_buffer(uint8_t *bytes);
+int64_t oldest_open_buffer(void);
+void forget_open_buffers(void);
+
 // activity.c
 extern EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 void reset_activity(void);
