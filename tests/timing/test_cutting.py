@@ -126,6 +126,16 @@ def test_merging_a_long_frames_launches_keeps_each_scopes_work(launches, marks):
     ]
 
 
+def run_of(folder, calls, marks=(), collections=(), records=()):
+    """The run of a program that ends after 30 ms."""
+    batch = Batch(1, 30 * MS, packed(calls), list(marks), {}, list(collections), [], list(records), 30 * MS)
+    header = first_record({"device": "cpu", "queued": False}, {"in_stretches": True})
+    (folder / "log").write_bytes(
+        b"".join(map(encode, [header, *StretchWriter(Start(0, True, MAIN)).records_of(batch)]))
+    )
+    return read_log(folder / "log")
+
+
 def test_the_timers_own_time_after_a_frame_is_not_the_programs_pause(tmp_path):
     """Each frame is a timer of 1 ms. Of the 3 ms after it, the timer itself takes 2."""
     marks, calls = [], []
@@ -135,11 +145,38 @@ def test_the_timers_own_time_after_a_frame_is_not_the_programs_pause(tmp_path):
             Mark(start + MS, MAIN, Action.CLOSES_TIMER),
         ]
         calls.append(Call(Kind.BOOKKEEPING, MAIN, start + MS, start + 3 * MS))
-    batch = Batch(1, 30 * MS, packed(calls), marks, {}, [], [], [], 30 * MS)
-    header = first_record({"device": "cpu", "queued": False}, {"in_stretches": True})
-    (tmp_path / "log").write_bytes(
-        b"".join(map(encode, [header, *StretchWriter(Start(0, True, MAIN)).records_of(batch)]))
-    )
-    frames = read_log(tmp_path / "log").frames.detail
+    frames = run_of(tmp_path, calls, marks).frames.detail
     times = [[frame[key] for key in ("wall_ms", "overhead_ms", "logging_ms", "idle_ms")] for frame in frames[1:]]
     assert times == [pytest.approx([1, 0, 2, 1])] * 4
+
+
+@pytest.fixture
+def loop_of(tmp_path, monkeypatch):
+    """Every 5 ms, a frame makes a call of one kind and then reads. Each takes 0.5 ms, and the rest is a pause."""
+
+    def run(kind, collections=(), own_times=()):
+        calls = [Call(Kind.BOOKKEEPING, MAIN, start, end) for start, end in own_times]
+        for start in range(5 * MS, 30 * MS, 5 * MS):
+            middle, end = start + MS // 2, start + MS
+            work = (0, 0) if kind == Kind.CPU_WORK else (start, middle)
+            calls.append(Call(kind, MAIN, start, middle, 0, 8, 0, *work))
+            calls.append(Call(Kind.READBACK, MAIN, middle, end, 5, 8, 0, middle, end))
+        card = {"type": "gpu", "device": "cuda:0", "device_name": "a card", "queued": True}
+        return run_of(tmp_path, calls, collections=collections, records=[card])
+
+    monkeypatch.setattr(sites, "by_key", {})
+    sites.define(5, [sites.Place("program.py", 5)])
+    return run
+
+
+@pytest.mark.parametrize(("kind", "device"), [(Kind.LAUNCH, "cuda:0"), (Kind.UPLOAD, "cuda:0"), (Kind.CPU_WORK, "cpu")])
+def test_a_loop_that_only_copies_is_on_the_gpu(loop_of, kind, device):
+    assert loop_of(kind).header["device"] == device
+
+
+def test_a_collection_or_the_timers_own_time_in_a_pause_is_not_in_the_next_frame(loop_of):
+    collections = [(12 * MS, 14 * MS), (15 * MS, 15 * MS + MS // 4)]
+    frames = loop_of(Kind.LAUNCH, collections, own_times=[(17 * MS, 19 * MS)]).frames.detail
+    times = {key: [frame[key] for frame in frames if frame["start_ms"] > 10] for key in ("gc_ms", "logging_ms")}
+    assert times == {"gc_ms": pytest.approx([0.25, 0, 0]), "logging_ms": pytest.approx([0, 2, 0])}
+    assert not any(frame["overhead_ms"] for frame in frames)

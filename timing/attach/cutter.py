@@ -195,8 +195,12 @@ class Cutter:
 
     def _cut(self, thread: _Thread, time: int, wait_start: int = 0) -> None:
         """End the thread's stretch at `time`, and begin the next. Sync mode waited from `wait_start` on, if at all."""
-        stretch, calls = _stretch_of(thread, max(time, thread.start + 1), wait_start), thread.calls
-        thread.start, thread.facts, thread.calls, thread.own_waits, thread.ending = stretch.end, {}, [], [], None
+        calls = thread.calls
+        later: list[Call] = []  # The timer may have worked since the read that turns out to end the stretch.
+        while calls and calls[-1].kind == Kind.BOOKKEEPING and calls[-1].start >= time:
+            later.insert(0, calls.pop())
+        stretch = _stretch_of(thread, max(time, thread.start + 1), wait_start)
+        thread.start, thread.facts, thread.calls, thread.own_waits, thread.ending = stretch.end, {}, later, [], None
         thread.boundaries_seen, self._latest = self._boundaries, thread
         self._write(stretch, calls)
 

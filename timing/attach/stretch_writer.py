@@ -114,13 +114,28 @@ class StretchWriter:
             record["cpu_ms"] = length_of(edges) / MS
             record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
             history.cpu_busy.add(edges)
-        record["gc_ms"] = take_collections(self._collections, stretch.start, stretch.end) / MS
+        first, last = stretch.scopes[0].start, max(scope.end for scope in stretch.scopes)
+        record["pause_before"] = self._pause(stretch.start, first, calls)
+        record["gc_ms"] = take_collections(self._collections, stretch.start, last) / MS
+        record["pause_after"] = self._pause(last, stretch.end, calls)
+        record["gc_ms"] += sum(record[pause].get("gc_ms", 0.0) for pause in ("pause_before", "pause_after"))
         is_blind = overlaps_any(self._blind_spells, stretch.start, stretch.end)
         # Inside timers, sync mode also waits for the work that it cannot hear.
         if is_blind and not (history.is_sync and self._has_timers):
             record["unseen"] = 1
         self._records.append({key: value for key, value in record.items() if value})
         statement.commit(self._lines)
+
+    def _pause(self, start: int, end: int, calls: list[Call]) -> Record:
+        """The parts of a stretch's totals that lie in a pause of the program's, which may be between two frames."""
+        if end <= start:
+            return {}
+        own_calls = (call for call in calls if call.kind == Kind.BOOKKEEPING and start < call.end <= end)
+        parts = {
+            "overhead_ms": sum(call.end - max(start, call.start) for call in own_calls),
+            "gc_ms": take_collections(self._collections, start, end),
+        }
+        return {key: length / MS for key, length in parts.items() if length}
 
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:

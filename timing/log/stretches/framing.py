@@ -30,16 +30,44 @@ class _Entry(NamedTuple):
     compiling: float
     gpu_ms: float
     cpu_ms: float
+    copy_ms: float
 
 
-def _without_pauses(stretches: list[Record], start: float, end: float) -> tuple[float, float]:
+class _Extent(NamedTuple):
+    """Where a frame lies, and the timer's own time in the pauses before and after it [ms]."""
+
+    start: float
+    end: float
+    timing_before: float = 0.0
+    timing_after: float = 0.0
+
+
+def _take_pause(quiet: list[Record], neighbour: Record, side: str) -> float:
+    """Take a pause out of the totals of the stretches that it lies in, and return the timer's own time in it."""
+    taken = dict.fromkeys(("overhead_ms", "gc_ms"), 0.0)
+    for key in taken:
+        part = min(neighbour.get(key, 0.0), neighbour.get(side, {}).get(key, 0.0))
+        neighbour[key] = neighbour.get(key, 0.0) - part
+        taken[key] = part + sum(stretch.pop(key, 0.0) for stretch in quiet)
+    return taken["overhead_ms"]
+
+
+def _without_pauses(stretches: list[Record], start: float, end: float) -> _Extent:
     """A frame lasts from its first timer or call to its last. The rest is the time between frames."""
-    active = [stretch for stretch in stretches if not stretch.get("quiet")]
+    active = [index for index, stretch in enumerate(stretches) if not stretch.get("quiet")]
     if not active:
-        return start, end
-    last = max(scope["start_ms"] + scope["host_ms"] for scope in active[-1]["scopes"])
-    first = max(start, active[0]["scopes"][0]["start_ms"])
-    return first, max(first, min(end, last))
+        return _Extent(start, end)
+    first, last = stretches[active[0]], stretches[active[-1]]
+    start = max(start, first["scopes"][0]["start_ms"])
+    end = min(end, max(scope["start_ms"] + scope["host_ms"] for scope in last["scopes"]))
+    before = _take_pause(stretches[: active[0]], first, "pause_before")
+    return _Extent(start, max(start, end), before, _take_pause(stretches[active[-1] + 1 :], last, "pause_after"))
+
+
+def _uses_gpu(entries: list[_Entry]) -> bool:
+    """Frames that only copy to or from the GPU use it too, unless their work is on the CPU."""
+    only_copies = any(entry.copy_ms for entry in entries) and not any(entry.cpu_ms for entry in entries)
+    return only_copies or any(entry.gpu_ms for entry in entries)
 
 
 class Stretches:
@@ -53,9 +81,10 @@ class Stretches:
     def add(self, stretch: Record) -> None:
         start, wall, compiling = (stretch.get(key, 0.0) for key in ("start_ms", "wall_ms", "compile_ms"))
         gpu_ms, cpu_ms = stretch.get("execute_ms", 0.0), stretch.get("cpu_busy_ms", 0.0)
-        work = gpu_ms + cpu_ms + stretch.get("readback_ms", 0.0) + stretch.get("upload_ms", 0.0)
+        copy_ms = stretch.get("readback_ms", 0.0) + stretch.get("upload_ms", 0.0)
+        work = gpu_ms + cpu_ms + copy_ms
         work += _HOST_WEIGHT * (stretch["scopes"][0]["host_ms"] * (not stretch.get("quiet")) - compiling)
-        self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, gpu_ms, cpu_ms))
+        self._entries.append(_Entry(start, start + wall, self._file.tell(), work, compiling, gpu_ms, cpu_ms, copy_ms))
         if stretch.get("opens_timer"):
             self._timer_names[stretch["timers"][-1][0]] += 1
         self._file.write(orjson.dumps(stretch, option=orjson.OPT_APPEND_NEWLINE))
@@ -138,7 +167,7 @@ class Stretches:
             if what and found.source != "--frame":
                 timers = ", ".join(repr(name) for name in list(dict.fromkeys(self._names.values()))[:12]) or "none"
                 sentence = f"The program never reached --frame {what!r} (its timers: {timers}). {sentence}"
-            self._on_gpu = gpu is not None and any(entry.gpu_ms for entry in self._within(found.starts[0], found.end))
+            self._on_gpu = gpu is not None and _uses_gpu(self._within(found.starts[0], found.end))
             yield header | (gpu if gpu and self._on_gpu else {}) | {"frames_by": found.source, "frames_found": sentence}
             yield from self._aside(0, entries[0].start, found.starts[0])
             yield from self._frames(found, 0 if found.source == "nothing" else header.get("warmup", 0), header)
@@ -148,15 +177,12 @@ class Stretches:
         # A stretch begins where the last one ended, to within rounding.
         return self._entries[bisect_left(self._starts, start - 1e-7) : bisect_left(self._starts, end - 1e-7)]
 
-    def _merged(self, start: float, end: float) -> tuple[Record, float]:
-        """The frame, and the timer's own time in the pause after it [ms]."""
+    def _merged(self, start: float, end: float) -> tuple[Record, _Extent]:
         stretches = [self._load(entry) for entry in self._within(start, end)]
         thread = stretches[0]["thread"] if stretches else 0
-        own, timing_after = [it for it in stretches if it["thread"] == thread], 0.0
-        if self._has_pauses:
-            start, end = _without_pauses(own, start, end)
-            timing_after = sum(it.pop("overhead_ms", 0.0) for it in own if it.get("start_ms", 0.0) >= end - 1e-7)
-        return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(start, end), timing_after
+        own = [stretch for stretch in stretches if stretch["thread"] == thread]
+        extent = _without_pauses(own, start, end) if self._has_pauses else _Extent(start, end)
+        return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(extent.start, extent.end), extent
 
     def _aside(self, number: int, start: float, end: float) -> Iterator[Record]:
         """Only its totals are kept, since setting up can have any number of scopes."""
@@ -176,10 +202,10 @@ class Stretches:
         unfinished: deque[float] = deque()
         finished, last_end, timing_before = -math.inf, None, 0.0
         for index, (start, end) in enumerate(windows):
-            frame, timing_after = self._merged(start, end)
+            frame, extent = self._merged(start, end)
             end = frame["start_ms"] + frame["wall_ms"]
             pause = 0.0 if last_end is None or not self._has_pauses else max(0.0, frame["start_ms"] - last_end)
-            frame["logging_ms"], timing_before = min(pause, timing_before), timing_after
+            frame["logging_ms"], timing_before = min(pause, timing_before + extent.timing_before), extent.timing_after
             frame["idle_ms"] = pause - frame["logging_ms"]
             finished, last_end = max([finished, *device_ends(frame)]), end
             unfinished.append(finished)
