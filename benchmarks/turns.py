@@ -14,12 +14,13 @@ from benchmarks.torch_programs import Step
 _WARMUP_STEPS = 3
 
 
-def _alone(step: Step, steps: int) -> float:
+def _alone(step: Step, steps: int, finish: Step = lambda: None) -> float:
     """A mean includes the timer's rare pauses, which a median would hide."""
     for index in range(_WARMUP_STEPS + steps):
         if index == _WARMUP_STEPS:
             start = time.perf_counter()
         step()
+    finish()
     return 1e3 * (time.perf_counter() - start) / steps
 
 
@@ -32,7 +33,8 @@ def _under_recorder(step: Step, steps: int) -> float:
     import timing
 
     with timing.Recorder(output="none") as recorder:
-        return _alone(recorder.frame()(recorder.submit()(step)), steps)
+        # Asking for the last frame writes those that are left, whose cost would otherwise fall after the turn.
+        return _alone(recorder.frame()(recorder.submit()(step)), steps, lambda: recorder.last_frame)
 
 
 WATCHERS = {"none": _alone, "profiler": _under_profiler, "recorder": _under_recorder}
