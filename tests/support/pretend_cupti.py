@@ -68,12 +68,15 @@ class PretendCupti:
         self.enabled = set()
         self.unfinished = []
         """The buffers that only a forced flush hands back."""
+        self.clock_changes = []
+        """Each is the new clock, and how many buffers were unfinished then."""
         self._correlations, self._rules = itertools.count(1), {}
         self._functions = [
             CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))(self._next_record),
             CFUNCTYPE(c_int, c_uint32)(self._flush),
             CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.add(kind) or 0),
             CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.discard(kind) or 0),
+            CFUNCTYPE(c_int, c_void_p)(lambda clock: self.clock_changes.append((clock, len(self.unfinished))) or 0),
         ]
         addresses = (ctypes.cast(function, c_void_p) for function in self._functions)
         self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True, True)))

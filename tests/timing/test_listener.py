@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from timing.clocks.events import Event
+from timing.sources import cupti as cupti_source
 from timing.sources import event_pairs, native, sites
 from timing.sources.calls import Kind
 from timing.sources.driver_calls import Special, rule_for
@@ -133,12 +134,26 @@ def test_a_quiet_call_that_needs_the_gil_still_returns(cupti):
     assert cupti.listener.call_while_threads_rest(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42
 
 
+def test_the_clock_changes_while_threads_rest_and_after_the_last_records(cupti, monkeypatch):
+    listener = cupti.listener
+    monkeypatch.setattr(listener, "call_while_threads_rest", Mock(wraps=listener.call_while_threads_rest))
+    monkeypatch.setattr(cupti_source, "load_cupti", Mock())
+    monkeypatch.setattr(cupti_source, "_is_on_pythons_clock", bool)
+    monkeypatch.setattr(cupti_source.driver, "is_started", lambda: True)
+    cupti.unfinished.append(cupti.request_buffer())
+    cupti_source.restore_clock(listener)
+    assert cupti.clock_changes == [(listener.address_of("default_clock").value, 0)]
+    listener.call_while_threads_rest.assert_called_once()
+
+
 def test_launches_that_share_a_correlation_are_lost_and_none_takes_the_work_of_the_others(cupti):
     stuck = cupti.call("cuLaunchKernel")
     cupti.call("cuStreamSynchronize", correlation=stuck)
     with ThreadPoolExecutor(1) as other_thread:
         sound = other_thread.submit(cupti.call, "cuLaunchKernel").result()
+    assert not cupti.listener.has_stuck_thread.value
     cupti.call("cuMemcpyAsync", 1, 2, 4096, correlation=stuck)
+    assert cupti.listener.has_stuck_thread.value
     cupti.complete(pretend.kernel(stuck, 100, 200), pretend.kernel(sound, 300, 400), pretend.kernel(stuck, 800, 900))
     heard = [(call.kind, call.work_end) for call in cupti.finished_calls()]
     assert heard == [(Kind.LOST, 0), (Kind.WAIT, 0), (Kind.LAUNCH, 400), (Kind.LOST, 0)]

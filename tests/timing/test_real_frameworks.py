@@ -121,7 +121,7 @@ def test_a_librarys_tuning_is_not_taken_for_the_loop(timed):
 
 def test_a_cupy_loop(timed):
     program = """
-        matrix = cupy.ones((4096, 4096), cupy.float32)
+        matrix = cupy.ones((8192, 8192), cupy.float32)
         start, end, found = cupy.cuda.Event(), cupy.cuda.Event(), []
         for _ in range(20):
             start.record()

@@ -66,10 +66,17 @@ def _is_on_pythons_clock(cupti: ctypes.CDLL) -> bool:
     return before <= reading.value <= time.perf_counter_ns()
 
 
+def _change_clock(listener: native.Listener, clock: str) -> int:
+    """Returns CUPTI's status. A thread whose wait for the device ends during the change can crash."""
+    if not driver.is_started():
+        return int(load_cupti().cuptiActivityRegisterTimestampCallback(listener.address_of(clock)))
+    return listener.call_while_threads_rest(listener.address_of("change_clock"), listener.address_of(clock))
+
+
 def restore_clock(listener: native.Listener) -> None:
     """CUPTI keeps the timer's clock after a subscription has ended, and another profiler may expect the default."""
-    if _is_on_pythons_clock(cupti := load_cupti()):
-        cupti.cuptiActivityRegisterTimestampCallback(listener.address_of("default_clock"))
+    if _is_on_pythons_clock(load_cupti()):
+        _change_clock(listener, "default_clock")
 
 
 def shut_down() -> None:
@@ -133,11 +140,10 @@ class Subscription:
         listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, *abilities)))
         listener.forget_streams()
         listener.reset(False)
-        listener.keeps_kernels.value = listener.declines_requests.value = False
+        listener.keeps_kernels.value = listener.declines_requests.value = listener.has_stuck_thread.value = False
         # CUPTI 12.9 loses the times of the next few kernels when it is given a clock again, even the same one.
         if not _is_on_pythons_clock(cupti):
-            listener.flush(True)  # A thread may hold another profiler's buffer, which was begun on that one's clock.
-            self._check(cupti.cuptiActivityRegisterTimestampCallback(listener.address_of("pythons_clock")))
+            self._check(_change_clock(listener, "pythons_clock"))
         self._lost_before = listener.lost_records.value
         on_request, on_completion = map(listener.address_of, ("on_buffer_requested", "on_buffer_completed"))
         self._check(cupti.cuptiActivityRegisterCallbacks(on_request, on_completion))

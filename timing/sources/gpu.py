@@ -101,11 +101,12 @@ class GpuCalls(Source):
             raise Unavailable(f"it gave way to {profiler}")
         if self._prefers_events:
             raise Unavailable("this CUPTI is older than 13.0 Update 1, and would slow the program's graphs")
+        if self._native and self._native.has_stuck_thread.value and _may_restart_cupti():
+            cupti.shut_down()  # Nothing else makes CUPTI tell that thread's launches apart again.
         try:
             return cupti.Subscription()
         except cupti.Taken:
-            # PyTorch's profiler never lets go by itself, and subscribes again without trouble.
-            if not (torch_on_gpu() and "cupti.cupti" not in sys.modules and cupti.is_held_idle()):
+            if not _may_restart_cupti():
                 raise
         cupti.shut_down()
         return cupti.Subscription()
@@ -275,6 +276,11 @@ class GpuCalls(Source):
         if not (subscription and subscription.launches_finish_soon(since, others)):
             for marker in self.mark_launches(since, others):
                 marker.wait()
+
+
+def _may_restart_cupti() -> bool:
+    """PyTorch's profiler never lets go of CUPTI by itself, and works as before after a restart. Another may not."""
+    return bool(torch_on_gpu()) and "cupti.cupti" not in sys.modules and cupti.is_held_idle()
 
 
 def _launches_block() -> bool:

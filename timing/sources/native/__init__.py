@@ -39,6 +39,7 @@ class DriverFunctions(ctypes.Structure):
 class CuptiFunctions(ctypes.Structure):
     _fields_ = (
         *((f"cuptiActivity{name}", c_void_p) for name in ("GetNextRecord", "FlushAll", "Enable", "Disable")),
+        ("cuptiActivityRegisterTimestampCallback", c_void_p),
         ("has_overhead_correlations", c_int64),
         ("can_pause", c_int64),
     )
@@ -74,7 +75,7 @@ class Listener:
         self.prepare_for_graph = quick("prepare_for_graph", c_int, c_void_p)
         self.time_by_events = quick("time_by_events", None, c_void_p)
         self._keep_quiet = quick("keep_quiet", None, c_void_p)
-        self._call_when_quiet = blocking("call_when_quiet", c_int64, c_void_p, c_void_p)
+        self._call_when_quiet = blocking("call_when_quiet", c_int64, c_void_p, c_void_p, c_void_p)
         self.record_whole_graphs = blocking("record_whole_graphs", c_int, c_int)
         self.mark_streams = blocking("mark_streams", c_int, c_int64, c_void_p, c_void_p)
         self.forget_streams = blocking("forget_streams", None)
@@ -85,8 +86,10 @@ class Listener:
             c_int.in_dll(self._keeping_gil, f"timing_{name}")
             for name in ("keeps_kernels", "captures", "older_graphs", "has_host_functions")
         )
-        self.has_slowed_graphs = c_int.in_dll(self._keeping_gil, "timing_has_slowed_graphs")
-        self.declines_requests = c_int.in_dll(self._keeping_gil, "timing_declines_requests")
+        self.has_slowed_graphs, self.has_stuck_thread, self.declines_requests = (
+            c_int.in_dll(self._keeping_gil, f"timing_{name}")
+            for name in ("has_slowed_graphs", "has_stuck_thread", "declines_requests")
+        )
         self.complete_until = c_int64.in_dll(self._keeping_gil, "timing_complete_until")
         self.lost_records = c_int64.in_dll(self._keeping_gil, "timing_lost_records")
         self._calls, self._kernels, self._definitions = (
@@ -106,8 +109,8 @@ class Listener:
     def address_of(self, name: str) -> c_void_p:
         return ctypes.cast(self._freeing_gil[f"timing_{name}"], c_void_p)
 
-    def call_while_threads_rest(self, function: Any) -> int:
-        """Call a native function of no arguments, while Python's other threads are kept from starting CUDA calls."""
+    def call_while_threads_rest(self, function: Any, argument: c_void_p | None = None) -> int:
+        """Call a native function, while Python's other threads are kept from starting CUDA calls."""
         state = c_int(_NOT_YET)
 
         def keep_gil() -> None:
@@ -117,7 +120,7 @@ class Listener:
 
         try:
             threading.Thread(target=keep_gil, name="timing GIL keeper", daemon=True).start()
-            return self._call_when_quiet(ctypes.cast(function, c_void_p), ctypes.byref(state))
+            return self._call_when_quiet(ctypes.cast(function, c_void_p), argument, ctypes.byref(state))
         finally:
             state.value = _OVER
 

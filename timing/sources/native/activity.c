@@ -214,6 +214,12 @@ EXPORTED void timing_flush(int is_last) {
     unlock(&lists_lock);
 }
 
+// The records that were begun on the old clock are handed over first, to whichever profiler began them.
+EXPORTED int64_t timing_change_clock(void *clock) {
+    timing_flush(1);
+    return cupti.set_clock(clock);
+}
+
 // A flush takes a third of a millisecond, so a thread of the timer's own spends its life in this function.
 EXPORTED void timing_keep_flushing(const volatile int *is_over) {
     for (int64_t last_look = now(); !*is_over; sleep_ms(NAP_MS)) {

@@ -31,7 +31,7 @@ _Thread_local int is_own_call;
 static _Thread_local int made_graph_node, made_condition, last_poll_failed, graph_timing;
 static uint32_t resets;  // CUPTI may number its calls afresh in each subscription, and each begins with a reset.
 
-EXPORTED int timing_has_host_functions;
+EXPORTED int timing_has_host_functions, timing_has_stuck_thread;
 
 EXPORTED void timing_set_rule(int id, int kind, int stream_word, int size_word, int default_stream) {
     if (id < MOST_CALLBACK_IDS) rules[id] = (Rule){kind, stream_word, size_word, default_stream};
@@ -88,6 +88,7 @@ static void lose_work(HeardCall *launch) {
         if (earlier->call.kind == LOST) break;
     }
     *launch = as_lost(launch);
+    timing_has_stuck_thread = 1;
 }
 
 static void add_call(HeardCall *heard, int follows_failed_poll) {

@@ -39,7 +39,7 @@ enum {
 // This is `CuptiFunctions` in __init__.py.
 typedef struct {
     int (*next_record)(uint8_t *buffer, size_t size, void **record), (*flush)(uint32_t flags);
-    int (*enable)(int kind), (*disable)(int kind);
+    int (*enable)(int kind), (*disable)(int kind), (*set_clock)(void *clock);
     int64_t has_overhead_correlations, can_pause;
 } CuptiFunctions;
 extern CuptiFunctions cupti;
