@@ -4,7 +4,7 @@ import ctypes
 import itertools
 import shutil
 import struct
-from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, byref, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from time import perf_counter_ns as now
 
 from timing.sources import native
@@ -14,7 +14,8 @@ DRIVER_DOMAIN, RESOURCE_DOMAIN, GRAPH_NODE_CREATED, NOT_READY = 1, 3, 13, 600
 TO_DEVICE, TO_HOST, WITHIN_DEVICE = 1, 2, 8
 PAGEABLE, PINNED, DEVICE = 1, 2, 3
 COMMAND_BUFFER_FULL = 6 << 16
-GRAPH_RECORDS = 51
+NOT_COMPATIBLE, ANOTHER_SUBSCRIBER = 14, 39
+SERIAL_KERNEL_RECORDS, KERNEL_RECORDS, GRAPH_RECORDS = 3, 10, 51
 WORK_RECORDS = {1, 2, 10}
 RECORD_SIZE = 216
 STREAM = 7
@@ -68,19 +69,49 @@ class PretendCupti:
         self.enabled = set()
         self.unfinished = []
         """The buffers that only a forced flush hands back."""
-        self.clock_changes = []
-        """Each is the new clock, and how many buffers were unfinished then."""
+        self.is_taken = self.is_subscribed = False
+        self.callbacks = set()
+        self.clock, self.clock_changes = None, []
+        """Each change is how many buffers were unfinished when it was made."""
         self._correlations, self._rules = itertools.count(1), {}
         self._functions = [
+            CFUNCTYPE(c_int, POINTER(c_void_p), c_void_p, c_void_p)(self._subscribe),
+            CFUNCTYPE(c_int, c_void_p)(lambda handle: setattr(self, "is_subscribed", False) or 0),
+            CFUNCTYPE(c_int, c_int, c_void_p, c_int, c_int)(lambda on, handle, *key: self.callbacks.add(key) or 0),
+            CFUNCTYPE(c_int, c_int, c_void_p)(lambda on, handle: self.callbacks.clear() or 0),
+            CFUNCTYPE(c_int, POINTER(c_int64))(self._read_clock),
+            CFUNCTYPE(c_int, c_void_p)(self._set_clock),
+            CFUNCTYPE(c_int, c_void_p, c_void_p)(lambda on_request, on_completion: 0),
+            CFUNCTYPE(c_int, c_int)(self._enable),
+            CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.discard(kind) or 0),
             CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))(self._next_record),
             CFUNCTYPE(c_int, c_uint32)(self._flush),
-            CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.add(kind) or 0),
-            CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.discard(kind) or 0),
-            CFUNCTYPE(c_int, c_void_p)(lambda clock: self.clock_changes.append((clock, len(self.unfinished))) or 0),
+            CFUNCTYPE(c_int)(lambda: setattr(self, "is_taken", False) or 0),
         ]
         addresses = (ctypes.cast(function, c_void_p) for function in self._functions)
-        self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True, True)))
+        self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True, True, True)))
         self.listener.record_whole_graphs(True)
+
+    def _subscribe(self, handle, on_callback, unused):
+        if self.is_taken:
+            return ANOTHER_SUBSCRIBER
+        handle[0], self.is_subscribed = 1, True
+        return 0
+
+    def _enable(self, kind):
+        if kind == SERIAL_KERNEL_RECORDS and KERNEL_RECORDS in self.enabled:
+            return NOT_COMPATIBLE
+        self.enabled.add(kind)
+        return 0
+
+    def _read_clock(self, reading):
+        reading[0] = CFUNCTYPE(c_int64)(self.clock)() if self.clock else 0
+        return 0
+
+    def _set_clock(self, clock):
+        self.clock = clock
+        self.clock_changes.append(len(self.unfinished))
+        return 0
 
     @staticmethod
     def _next_record(buffer, size, record):

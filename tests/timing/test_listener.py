@@ -1,6 +1,5 @@
 """The native listener, on any machine that it is built for."""
 
-import ctypes
 import gc
 import importlib.util
 import sys
@@ -16,7 +15,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from timing.clocks.events import Event
-from timing.sources import cupti as cupti_source
 from timing.sources import event_pairs, native, sites
 from timing.sources.calls import Kind
 from timing.sources.driver_calls import Special, rule_for
@@ -78,72 +76,6 @@ def test_work_with_no_time_is_lost_and_is_not_short(cupti):
     cupti.complete(pretend.kernel(unfinished, 1000, 0))
     assert [call.kind for call in cupti.finished_calls(is_last=True)] == [Kind.LOST] * 2
     assert cupti.listener.lost_records.value == 1
-
-
-def used_buffer(cupti):
-    cupti.complete(buffer=(buffer := cupti.request_buffer()))
-    return buffer.value
-
-
-@pytest.mark.parametrize("is_forced", [False, True])
-def test_a_buffer_is_left_alone_for_a_second_and_is_then_used_again(cupti, is_forced):
-    first, start = cupti.request_buffer(), time.perf_counter()
-    ctypes.memset(first, 7, 64)
-    if is_forced:
-        cupti.unfinished.append(first)
-        cupti.finished_calls(is_last=True)
-    else:
-        cupti.complete(buffer=first)
-    while used_buffer(cupti) != first.value:
-        assert time.perf_counter() < start + 8
-        time.sleep(0.01)
-    assert time.perf_counter() > start + 1
-    assert ctypes.string_at(first, 64) == bytes([7] * 64)
-
-
-def test_another_profilers_buffer_is_never_given_out(cupti):
-    foreign = ctypes.create_string_buffer(1024)
-    cupti.complete(buffer=ctypes.c_void_p(ctypes.addressof(foreign)))
-    ours = used_buffer(cupti)
-    time.sleep(1.05)
-    assert used_buffer(cupti) == ours
-
-
-def test_a_listener_that_has_stopped_gives_out_no_buffer(cupti):
-    cupti.listener.declines_requests.value = True
-    assert cupti.request_buffer().value is None
-
-
-def test_other_threads_rest_before_and_during_a_quiet_call(cupti):
-    awake_at, is_over = [], threading.Event()
-
-    def stay_awake():
-        while not is_over.wait(0.0005):
-            awake_at.append(time.perf_counter_ns())
-
-    with ThreadPoolExecutor(1) as other_thread:
-        other_thread.submit(stay_awake)
-        while not awake_at:
-            time.sleep(0.001)
-        called_at = cupti.listener.call_while_threads_rest(cupti.listener.address_of("pythons_clock"))
-        is_over.set()
-    assert not [moment for moment in awake_at if called_at - 15_000_000 < moment <= called_at]
-
-
-def test_a_quiet_call_that_needs_the_gil_still_returns(cupti):
-    assert cupti.listener.call_while_threads_rest(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42
-
-
-def test_the_clock_changes_while_threads_rest_and_after_the_last_records(cupti, monkeypatch):
-    listener = cupti.listener
-    monkeypatch.setattr(listener, "call_while_threads_rest", Mock(wraps=listener.call_while_threads_rest))
-    monkeypatch.setattr(cupti_source, "load_cupti", Mock())
-    monkeypatch.setattr(cupti_source, "_is_on_pythons_clock", bool)
-    monkeypatch.setattr(cupti_source.driver, "is_started", lambda: True)
-    cupti.unfinished.append(cupti.request_buffer())
-    cupti_source.restore_clock(listener)
-    assert cupti.clock_changes == [(listener.address_of("default_clock").value, 0)]
-    listener.call_while_threads_rest.assert_called_once()
 
 
 def test_launches_that_share_a_correlation_are_lost_and_none_takes_the_work_of_the_others(cupti):

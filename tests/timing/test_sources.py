@@ -188,14 +188,13 @@ def test_cupti_is_taken_back_from_a_profiler_that_the_timer_does_not_know(watchi
     assert conditions["source"] == "CUPTI"
 
 
-@pytest.mark.parametrize(("is_stuck", "is_idle", "restarts"), [(0, True, 0), (1, True, 1), (1, False, 0)])
-def test_a_cupti_that_has_lost_track_of_a_thread_is_restarted(watching, monkeypatch, is_stuck, is_idle, restarts):
+@pytest.mark.parametrize(("is_stuck", "has_torch", "restarts"), [(0, True, 0), (1, True, 1), (1, False, 0)])
+def test_a_cupti_that_has_lost_track_of_a_thread_is_restarted(watching, monkeypatch, is_stuck, has_torch, restarts):
     source, _, (give_way, take_back) = watching()
     give_way("torch.profiler")
     source._native, shut_downs = SimpleNamespace(has_stuck_thread=SimpleNamespace(value=is_stuck)), []
-    monkeypatch.setattr(gpu, "torch_on_gpu", lambda: True)
-    monkeypatch.setattr(cupti, "is_held_idle", lambda: is_idle)
-    monkeypatch.setattr(cupti, "shut_down", lambda: shut_downs.append(Subscription.holder))
+    monkeypatch.setattr(gpu, "torch_on_gpu", lambda: has_torch)
+    monkeypatch.setattr(cupti, "shut_down_if_idle", lambda: shut_downs.append(Subscription.holder))
     take_back()
     assert shut_downs == [None] * restarts
     assert source.subscription is Subscription.holder is not None

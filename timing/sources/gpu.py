@@ -101,14 +101,13 @@ class GpuCalls(Source):
             raise Unavailable(f"it gave way to {profiler}")
         if self._prefers_events:
             raise Unavailable("this CUPTI is older than 13.0 Update 1, and would slow the program's graphs")
-        if self._native and self._native.has_stuck_thread.value and _may_restart_cupti():
-            cupti.shut_down()  # Nothing else makes CUPTI tell that thread's launches apart again.
+        if self._native and self._native.has_stuck_thread.value:
+            _restart_cupti()  # Nothing else makes CUPTI tell that thread's launches apart again.
         try:
             return cupti.Subscription()
         except cupti.Taken:
-            if not _may_restart_cupti():
+            if not _restart_cupti():
                 raise
-        cupti.shut_down()
         return cupti.Subscription()
 
     def _unsubscribe(self) -> None:
@@ -278,9 +277,9 @@ class GpuCalls(Source):
                 marker.wait()
 
 
-def _may_restart_cupti() -> bool:
-    """PyTorch's profiler never lets go of CUPTI by itself, and works as before after a restart. Another may not."""
-    return bool(torch_on_gpu()) and "cupti.cupti" not in sys.modules and cupti.is_held_idle()
+def _restart_cupti() -> bool:
+    """Returns whether it did. PyTorch's profiler never lets go by itself, and is the one known to survive this."""
+    return bool(torch_on_gpu()) and "cupti.cupti" not in sys.modules and cupti.shut_down_if_idle()
 
 
 def _launches_block() -> bool:

@@ -38,10 +38,12 @@ class DriverFunctions(ctypes.Structure):
 
 class CuptiFunctions(ctypes.Structure):
     _fields_ = (
-        *((f"cuptiActivity{name}", c_void_p) for name in ("GetNextRecord", "FlushAll", "Enable", "Disable")),
-        ("cuptiActivityRegisterTimestampCallback", c_void_p),
-        ("has_overhead_correlations", c_int64),
-        ("can_pause", c_int64),
+        *((f"cupti{name}", c_void_p) for name in ("Subscribe", "Unsubscribe", "EnableCallback", "EnableAllDomains")),
+        ("cuptiGetTimestamp", c_void_p),
+        *((f"cuptiActivity{name}", c_void_p) for name in ("RegisterTimestampCallback", "RegisterCallbacks")),
+        *((f"cuptiActivity{name}", c_void_p) for name in ("Enable", "Disable", "GetNextRecord", "FlushAll")),
+        ("cuptiFinalize", c_void_p),
+        *((name, c_int64) for name in ("has_overhead_correlations", "is_good_for_graphs", "may_decline_requests")),
     )
 
 
@@ -75,7 +77,11 @@ class Listener:
         self.prepare_for_graph = quick("prepare_for_graph", c_int, c_void_p)
         self.time_by_events = quick("time_by_events", None, c_void_p)
         self._keep_quiet = quick("keep_quiet", None, c_void_p)
-        self._call_when_quiet = blocking("call_when_quiet", c_int64, c_void_p, c_void_p, c_void_p)
+        self._call_when_quiet = blocking("call_when_quiet", c_int64, c_void_p, c_void_p)
+        self.subscribe = blocking("subscribe", c_int64)
+        self.unsubscribe = blocking("unsubscribe", None)
+        self.shut_down_if_idle = blocking("shut_down_if_idle", c_int64)
+        self.is_on_pythons_clock = blocking("is_on_pythons_clock", c_int)
         self.record_whole_graphs = blocking("record_whole_graphs", c_int, c_int)
         self.mark_streams = blocking("mark_streams", c_int, c_int64, c_void_p, c_void_p)
         self.forget_streams = blocking("forget_streams", None)
@@ -86,10 +92,8 @@ class Listener:
             c_int.in_dll(self._keeping_gil, f"timing_{name}")
             for name in ("keeps_kernels", "captures", "older_graphs", "has_host_functions")
         )
-        self.has_slowed_graphs, self.has_stuck_thread, self.declines_requests = (
-            c_int.in_dll(self._keeping_gil, f"timing_{name}")
-            for name in ("has_slowed_graphs", "has_stuck_thread", "declines_requests")
-        )
+        self.has_slowed_graphs = c_int.in_dll(self._keeping_gil, "timing_has_slowed_graphs")
+        self.has_stuck_thread = c_int.in_dll(self._keeping_gil, "timing_has_stuck_thread")
         self.complete_until = c_int64.in_dll(self._keeping_gil, "timing_complete_until")
         self.lost_records = c_int64.in_dll(self._keeping_gil, "timing_lost_records")
         self._calls, self._kernels, self._definitions = (
@@ -109,8 +113,8 @@ class Listener:
     def address_of(self, name: str) -> c_void_p:
         return ctypes.cast(self._freeing_gil[f"timing_{name}"], c_void_p)
 
-    def call_while_threads_rest(self, function: Any, argument: c_void_p | None = None) -> int:
-        """Call a native function, while Python's other threads are kept from starting CUDA calls."""
+    def call_while_threads_rest(self, function: Any) -> int:
+        """Call a native function of no arguments, while Python's other threads are kept from starting CUDA calls."""
         state = c_int(_NOT_YET)
 
         def keep_gil() -> None:
@@ -120,7 +124,7 @@ class Listener:
 
         try:
             threading.Thread(target=keep_gil, name="timing GIL keeper", daemon=True).start()
-            return self._call_when_quiet(ctypes.cast(function, c_void_p), argument, ctypes.byref(state))
+            return self._call_when_quiet(ctypes.cast(function, c_void_p), ctypes.byref(state))
         finally:
             state.value = _OVER
 

@@ -41,17 +41,10 @@ typedef struct {
     int was_pageable;
 } Activity;
 
-CuptiFunctions cupti;
 static List activities, finished_calls, kernel_rows;
 static int64_t flushed_at, calls_dropped, rows_dropped;
 EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 EXPORTED int64_t timing_complete_until, timing_lost_records;
-
-EXPORTED void timing_set_cupti(const CuptiFunctions *functions) { cupti = *functions; }
-
-// CUPTI converts the device's times to whichever of these clocks it was given last.
-EXPORTED uint64_t timing_pythons_clock(void) { return now(); }
-EXPORTED uint64_t timing_default_clock(void) { return cupti_default_clock(); }
 
 static int64_t stream_key(uint32_t device, uint32_t stream) { return (int64_t)device << 32 | stream; }
 
@@ -212,12 +205,6 @@ EXPORTED void timing_flush(int is_last) {
     if (start > flushed_at) flushed_at = is_last ? now() : start;
     finish_calls(is_last);
     unlock(&lists_lock);
-}
-
-// The records that were begun on the old clock are handed over first, to whichever profiler began them.
-EXPORTED int64_t timing_change_clock(void *clock) {
-    timing_flush(1);
-    return cupti.set_clock(clock);
 }
 
 // A flush takes a third of a millisecond, so a thread of the timer's own spends its life in this function.

@@ -13,7 +13,7 @@ typedef struct {
 } Buffer;
 
 static List open_buffers, resting_buffers;  // Each is in the order of `since`.
-EXPORTED int timing_declines_requests;
+int declines_requests;
 
 // CUPTI hands a buffer back only once all its work has finished. So buffers are sized to fill in about 40 ms.
 static size_t next_size(int64_t time) {
@@ -40,7 +40,7 @@ static uint8_t *next_memory(int64_t time) {
 EXPORTED void timing_on_buffer_requested(uint8_t **bytes, size_t *size, size_t *most_records) {
     lock(&lists_lock);
     int64_t time = now();
-    *bytes = timing_declines_requests ? NULL : next_memory(time);
+    *bytes = declines_requests ? NULL : next_memory(time);
     *size = *bytes ? next_size(time) : 0;
     *most_records = 0;
     if (*bytes) append(&open_buffers, &(Buffer){*bytes, time}, sizeof(Buffer));

@@ -21,7 +21,7 @@ typedef struct {
 
 // How to read one driver function's arguments, which are taken as 8-byte words.
 typedef struct {
-    int kind, stream_word, size_word, default_stream;
+    int kind, stream_word, size_word, default_stream, is_heard;
 } Rule;
 
 static Rule rules[MOST_CALLBACK_IDS];
@@ -34,7 +34,16 @@ static uint32_t resets;  // CUPTI may number its calls afresh in each subscripti
 EXPORTED int timing_has_host_functions, timing_has_stuck_thread;
 
 EXPORTED void timing_set_rule(int id, int kind, int stream_word, int size_word, int default_stream) {
-    if (id < MOST_CALLBACK_IDS) rules[id] = (Rule){kind, stream_word, size_word, default_stream};
+    if (id < MOST_CALLBACK_IDS) rules[id] = (Rule){kind, stream_word, size_word, default_stream, 1};
+}
+
+// Asks CUPTI for the callbacks that `timing_on_callback` handles, and returns its status.
+int enable_callbacks(void *subscriber) {
+    int status = cupti.enable_callback(1, subscriber, RESOURCE_DOMAIN, CONTEXT_DESTROY_STARTING);
+    if (!status) status = cupti.enable_callback(1, subscriber, RESOURCE_DOMAIN, GRAPH_NODE_CREATED);
+    for (int id = 0; id < MOST_CALLBACK_IDS && !status; id++)
+        if (rules[id].is_heard) status = cupti.enable_callback(1, subscriber, DRIVER_DOMAIN, id);
+    return status;
 }
 
 static void *stream_of(const Rule *rule, const uint64_t *arguments) {

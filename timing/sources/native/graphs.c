@@ -86,7 +86,7 @@ EXPORTED int timing_prepare_for_graph(void *handle) {
         timing = graph->is_timed_by_events ? BY_EVENTS : graph->has_conditions ? NOT_AT_ALL : BY_ITS_KERNELS;
     }
     unlock(&graphs_lock);
-    int may_pause = timing == BY_EVENTS && cupti.can_pause && !timing_keeps_kernels;
+    int may_pause = timing == BY_EVENTS && cupti.is_good_for_graphs && !timing_keeps_kernels;
     return may_pause && !has_other_thread_launched() ? BY_EVENTS_UNTRACED : timing;
 }
 

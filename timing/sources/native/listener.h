@@ -38,9 +38,13 @@ enum {
 
 // This is `CuptiFunctions` in __init__.py.
 typedef struct {
-    int (*next_record)(uint8_t *buffer, size_t size, void **record), (*flush)(uint32_t flags);
-    int (*enable)(int kind), (*disable)(int kind), (*set_clock)(void *clock);
-    int64_t has_overhead_correlations, can_pause;
+    int (*subscribe)(void **subscriber, void *on_callback, void *unused), (*unsubscribe)(void *subscriber);
+    int (*enable_callback)(uint32_t is_on, void *subscriber, int domain, uint32_t id);
+    int (*enable_all_callbacks)(uint32_t is_on, void *subscriber);
+    int (*read_clock)(int64_t *reading), (*set_clock)(void *clock);
+    int (*register_buffers)(void *on_request, void *on_completion), (*enable)(int kind), (*disable)(int kind);
+    int (*next_record)(uint8_t *buffer, size_t size, void **record), (*flush)(uint32_t flags), (*finalize)(void);
+    int64_t has_overhead_correlations, is_good_for_graphs, may_decline_requests;
 } CuptiFunctions;
 extern CuptiFunctions cupti;
 
@@ -50,6 +54,9 @@ extern List heard_calls;
 
 // callbacks.c
 extern _Thread_local int is_own_call;
+extern EXPORTED int timing_has_stuck_thread;
+EXPORTED void timing_on_callback(void *unused, int domain, uint32_t id, const void *information);
+int enable_callbacks(void *subscriber);
 
 // stacks.c
 int64_t python_stack(void);
@@ -68,17 +75,23 @@ void reset_streams(void);
 enum { AS_A_WHOLE, BY_ITS_KERNELS, BY_EVENTS, BY_EVENTS_UNTRACED, NOT_AT_ALL };
 void note_graph(void *handle, int has_conditions);
 void forget_graph(void *handle);
+EXPORTED int timing_record_whole_graphs(int is_wanted);
 EXPORTED int timing_prepare_for_graph(void *handle);
 void pause_tracing(int is_wanted);
 void reset_graphs(void);
 
-// buffers.c. Each of these needs the lists' lock.
+// buffers.c
 #define NEVER INT64_MAX
+extern int declines_requests;
+EXPORTED void timing_on_buffer_requested(uint8_t **bytes, size_t *size, size_t *most_records);
+// These three need the lists' lock.
 void close_buffer(uint8_t *bytes);
 int64_t oldest_open_buffer(void);
 void forget_open_buffers(void);
 
 // activity.c
 extern EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
+EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t *bytes, size_t size, size_t used);
+EXPORTED void timing_flush(int is_last);
 void reset_activity(void);
 int64_t read_list(List *list, int64_t *dropped, int64_t position, char *target, int64_t room);

@@ -13,10 +13,10 @@ static void wait_while(const int *state, int value) {
 }
 
 // Python calls this without the GIL.
-EXPORTED int64_t timing_call_when_quiet(int64_t (*function)(void *), void *argument, int *state) {
+EXPORTED int64_t timing_call_when_quiet(int64_t (*function)(void), int *state) {
     __atomic_store_n(state, CALLER_WAITS, __ATOMIC_RELEASE);
     wait_while(state, CALLER_WAITS);
-    int64_t result = function(argument);
+    int64_t result = function();
     __atomic_store_n(state, OVER, __ATOMIC_RELEASE);
     return result;
 }

@@ -1,0 +1,119 @@
+"""How the listener takes CUPTI, gives it up, and keeps the memory that CUPTI writes in."""
+
+import ctypes
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+import pretend_cupti as pretend
+import pytest
+
+from timing.sources import cupti as source
+from timing.sources import native
+
+pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVIDIA makes no CUPTI for this platform")
+
+
+@pytest.fixture
+def cupti(tmp_path, monkeypatch):
+    """A `Subscription` is made to this CUPTI, in a process that has started CUDA."""
+    cupti = pretend.PretendCupti(tmp_path)
+    monkeypatch.setattr(native, "load_listener", lambda: cupti.listener)
+    monkeypatch.setattr(source, "load_cupti", Mock())
+    monkeypatch.setattr(source, "_introduce", Mock())
+    monkeypatch.setattr(source.driver, "is_started", lambda: True)
+    return cupti
+
+
+def test_a_subscription_turns_on_what_the_listener_hears_and_leaves_nothing_on(cupti):
+    cupti.call("cuLaunchKernel")  # This gives the listener its first rule.
+    subscription = source.Subscription()
+    assert cupti.enabled > pretend.WORK_RECORDS | {pretend.GRAPH_RECORDS}
+    assert {(pretend.DRIVER_DOMAIN, 1), (pretend.RESOURCE_DOMAIN, pretend.GRAPH_NODE_CREATED)} < cupti.callbacks
+    assert (pretend.DRIVER_DOMAIN, 2) not in cupti.callbacks
+    subscription.close()
+    assert not (cupti.enabled or cupti.callbacks or cupti.is_subscribed)
+
+
+def test_after_another_profiler_threads_rest_and_its_buffers_go_back_before_the_clock_changes(cupti, monkeypatch):
+    resting = Mock(wraps=cupti.listener.call_while_threads_rest)
+    monkeypatch.setattr(cupti.listener, "call_while_threads_rest", resting)
+    cupti.unfinished.append(cupti.request_buffer())
+    source.Subscription().close()
+    source.Subscription().close()
+    resting.assert_called_once_with(cupti.listener.subscribe)
+    assert cupti.clock_changes == [0]
+
+
+def test_a_cupti_that_is_taken_is_left_as_it_is(cupti):
+    source.Subscription().close()
+    cupti.is_taken, cupti.enabled = True, set(pretend.WORK_RECORDS)
+    with pytest.raises(source.Taken):
+        source.Subscription()
+    assert cupti.enabled == pretend.WORK_RECORDS
+
+
+@pytest.mark.parametrize("records", [set(), pretend.WORK_RECORDS])
+def test_only_an_idle_profiler_loses_cupti(cupti, monkeypatch, records):
+    monkeypatch.setattr(source, "_version", lambda library: 130001)
+    cupti.is_taken, cupti.enabled = True, set(records)
+    assert source.shut_down_if_idle() == (not records)
+    assert (cupti.is_taken, cupti.enabled) == (bool(records), records)
+
+
+def test_buffers_are_given_out_only_during_a_subscription(cupti):
+    for _ in range(2):
+        subscription = source.Subscription()
+        assert used_buffer(cupti)
+        subscription.close()
+        assert not cupti.request_buffer()
+
+
+def used_buffer(cupti):
+    cupti.complete(buffer=(buffer := cupti.request_buffer()))
+    return buffer.value
+
+
+@pytest.mark.parametrize("is_forced", [False, True])
+def test_a_buffer_is_left_alone_for_a_second_and_is_then_used_again(cupti, is_forced):
+    first, start = cupti.request_buffer(), time.perf_counter()
+    ctypes.memset(first, 7, 64)
+    if is_forced:
+        cupti.unfinished.append(first)
+        cupti.finished_calls(is_last=True)
+    else:
+        cupti.complete(buffer=first)
+    while used_buffer(cupti) != first.value:
+        assert time.perf_counter() < start + 8
+        time.sleep(0.01)
+    assert time.perf_counter() > start + 1
+    assert ctypes.string_at(first, 64) == bytes([7] * 64)
+
+
+def test_another_profilers_buffer_is_never_given_out(cupti):
+    foreign = ctypes.create_string_buffer(1024)
+    cupti.complete(buffer=ctypes.c_void_p(ctypes.addressof(foreign)))
+    ours = used_buffer(cupti)
+    time.sleep(1.05)
+    assert used_buffer(cupti) == ours
+
+
+def test_other_threads_rest_before_and_during_a_quiet_call(cupti):
+    awake_at, is_over = [], threading.Event()
+
+    def stay_awake():
+        while not is_over.wait(0.0005):
+            awake_at.append(time.perf_counter_ns())
+
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(stay_awake)
+        while not awake_at:
+            time.sleep(0.001)
+        called_at = cupti.listener.call_while_threads_rest(cupti.listener.address_of("pythons_clock"))
+        is_over.set()
+    assert not [moment for moment in awake_at if called_at - 15_000_000 < moment <= called_at]
+
+
+def test_a_quiet_call_that_needs_the_gil_still_returns(cupti):
+    assert cupti.listener.call_while_threads_rest(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42
