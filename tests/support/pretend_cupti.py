@@ -33,6 +33,10 @@ class CallbackData(ctypes.Structure):
     )
 
 
+def _function(*arguments):
+    return CFUNCTYPE(c_int, *arguments)
+
+
 def _record(kind, *fields):
     """Each field is an offset in CUPTI's struct, a format and a value."""
     record = bytearray(RECORD_SIZE)
@@ -74,28 +78,37 @@ class PretendCupti:
         self.clock, self.clock_changes = None, []
         """Each change is how many buffers were unfinished when it was made."""
         self._correlations, self._rules = itertools.count(1), {}
-        self._functions = [
-            CFUNCTYPE(c_int, POINTER(c_void_p), c_void_p, c_void_p)(self._subscribe),
-            CFUNCTYPE(c_int, c_void_p)(lambda handle: setattr(self, "is_subscribed", False) or 0),
-            CFUNCTYPE(c_int, c_int, c_void_p, c_int, c_int)(lambda on, handle, *key: self.callbacks.add(key) or 0),
-            CFUNCTYPE(c_int, c_int, c_void_p)(lambda on, handle: self.callbacks.clear() or 0),
-            CFUNCTYPE(c_int, POINTER(c_int64))(self._read_clock),
-            CFUNCTYPE(c_int, c_void_p)(self._set_clock),
-            CFUNCTYPE(c_int, c_void_p, c_void_p)(lambda on_request, on_completion: 0),
-            CFUNCTYPE(c_int, c_int)(self._enable),
-            CFUNCTYPE(c_int, c_int)(lambda kind: self.enabled.discard(kind) or 0),
-            CFUNCTYPE(c_int, c_void_p, c_size_t, POINTER(c_void_p))(self._next_record),
-            CFUNCTYPE(c_int, c_uint32)(self._flush),
-            CFUNCTYPE(c_int)(lambda: setattr(self, "is_taken", False) or 0),
-        ]
-        addresses = (ctypes.cast(function, c_void_p) for function in self._functions)
-        self.listener.set_cupti(byref(native.CuptiFunctions(*addresses, True, True, True)))
+        flag, address = c_int, c_void_p
+        self._functions = {
+            "cuptiSubscribe": _function(POINTER(address), address, address)(self._subscribe),
+            "cuptiUnsubscribe": _function(address)(lambda handle: setattr(self, "is_subscribed", False) or 0),
+            "cuptiEnableCallback": _function(flag, address, c_int, c_int)(self._enable_callback),
+            "cuptiEnableAllDomains": _function(flag, address)(lambda is_on, handle: self.callbacks.clear() or 0),
+            "cuptiGetTimestamp": _function(POINTER(c_int64))(self._read_clock),
+            "cuptiActivityRegisterTimestampCallback": _function(address)(self._set_clock),
+            "cuptiActivityRegisterCallbacks": _function(address, address)(lambda on_request, on_completion: 0),
+            "cuptiActivityEnable": _function(c_int)(self._enable),
+            "cuptiActivityDisable": _function(c_int)(lambda kind: self.enabled.discard(kind) or 0),
+            "cuptiActivityGetNextRecord": _function(address, c_size_t, POINTER(address))(self._next_record),
+            "cuptiActivityFlushAll": _function(c_uint32)(self._flush),
+            "cuptiFinalize": _function()(lambda: setattr(self, "is_taken", False) or 0),
+        }
+        self.introduce()
         self.listener.record_whole_graphs(True)
 
+    def introduce(self, **lacking):
+        addresses = {name: ctypes.cast(function, c_void_p) for name, function in self._functions.items()}
+        abilities = dict.fromkeys(("has_overhead_correlations", "is_good_for_graphs", "may_decline_requests"), True)
+        self.listener.set_cupti(byref(native.CuptiFunctions(**addresses, **abilities | lacking)))
+
     def _subscribe(self, handle, on_callback, unused):
-        if self.is_taken:
+        if self.is_taken or self.is_subscribed:
             return ANOTHER_SUBSCRIBER
         handle[0], self.is_subscribed = 1, True
+        return 0
+
+    def _enable_callback(self, is_on, handle, domain, number):
+        self.callbacks.add((domain, number))
         return 0
 
     def _enable(self, kind):

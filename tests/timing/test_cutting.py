@@ -171,7 +171,8 @@ def loop_of(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("kind", "device"), [(Kind.LAUNCH, "cuda:0"), (Kind.UPLOAD, "cuda:0"), (Kind.CPU_WORK, "cpu")])
 def test_a_loop_that_only_copies_is_on_the_gpu(loop_of, kind, device):
-    assert loop_of(kind).header["device"] == device
+    run = loop_of(kind)
+    assert (run.header["device"], run.frames.count) == (device, 5)
 
 
 def test_a_collection_or_the_timers_own_time_in_a_pause_is_not_in_the_next_frame(loop_of):
@@ -180,3 +181,16 @@ def test_a_collection_or_the_timers_own_time_in_a_pause_is_not_in_the_next_frame
     times = {key: [frame[key] for frame in frames if frame["start_ms"] > 10] for key in ("gc_ms", "logging_ms")}
     assert times == {"gc_ms": pytest.approx([0.25, 0, 0]), "logging_ms": pytest.approx([0, 2, 0])}
     assert not any(frame["overhead_ms"] for frame in frames)
+
+
+def test_a_collection_that_ends_just_before_a_frames_first_call_is_in_it_only_from_its_start(loop_of):
+    frames = loop_of(Kind.LAUNCH, [(12 * MS, 15 * MS - MS // 10)]).frames.detail
+    (frame,) = (frame for frame in frames if frame["gc_ms"])
+    assert frame["gc_ms"] == pytest.approx(14.9 - frame["start_ms"])
+
+
+def test_a_collection_after_a_programs_last_call_is_not_in_its_frame(tmp_path):
+    card = {"type": "gpu", "device": "cuda:0", "queued": True}
+    launch = Call(Kind.LAUNCH, MAIN, MS, 2 * MS, work_start=MS, work_end=2 * MS)
+    (frame,) = run_of(tmp_path, [launch], collections=[(10 * MS, 20 * MS)], records=[card]).frames.detail
+    assert (frame["execute_ms"], frame["gc_ms"]) == (1, 0)

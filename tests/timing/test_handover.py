@@ -19,6 +19,7 @@ pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVID
 def cupti(tmp_path, monkeypatch):
     """A `Subscription` is made to this CUPTI, in a process that has started CUDA."""
     cupti = pretend.PretendCupti(tmp_path)
+    cupti.listener.call_while_threads_rest = Mock(wraps=cupti.listener.call_while_threads_rest)
     monkeypatch.setattr(native, "load_listener", lambda: cupti.listener)
     monkeypatch.setattr(source, "load_cupti", Mock())
     monkeypatch.setattr(source, "_introduce", Mock())
@@ -36,13 +37,11 @@ def test_a_subscription_turns_on_what_the_listener_hears_and_leaves_nothing_on(c
     assert not (cupti.enabled or cupti.callbacks or cupti.is_subscribed)
 
 
-def test_after_another_profiler_threads_rest_and_its_buffers_go_back_before_the_clock_changes(cupti, monkeypatch):
-    resting = Mock(wraps=cupti.listener.call_while_threads_rest)
-    monkeypatch.setattr(cupti.listener, "call_while_threads_rest", resting)
+def test_after_another_profiler_threads_rest_and_its_buffers_go_back_before_the_clock_changes(cupti):
     cupti.unfinished.append(cupti.request_buffer())
     source.Subscription().close()
     source.Subscription().close()
-    resting.assert_called_once_with(cupti.listener.subscribe)
+    cupti.listener.call_while_threads_rest.assert_called_once_with(cupti.listener.subscribe)
     assert cupti.clock_changes == [0]
 
 
@@ -59,6 +58,7 @@ def test_only_an_idle_profiler_loses_cupti(cupti, monkeypatch, records):
     monkeypatch.setattr(source, "_version", lambda library: 130001)
     cupti.is_taken, cupti.enabled = True, set(records)
     assert source.shut_down_if_idle() == (not records)
+    cupti.listener.call_while_threads_rest.assert_called_once()
     assert (cupti.is_taken, cupti.enabled) == (bool(records), records)
 
 
@@ -68,6 +68,21 @@ def test_buffers_are_given_out_only_during_a_subscription(cupti):
         assert used_buffer(cupti)
         subscription.close()
         assert not cupti.request_buffer()
+
+
+def test_an_old_cupti_always_gets_its_buffer(cupti):
+    cupti.introduce(may_decline_requests=False)
+    source.Subscription().close()
+    assert used_buffer(cupti)
+
+
+def test_a_subscription_that_is_interrupted_or_has_no_owner_is_ended(cupti, monkeypatch):
+    cupti.listener.subscribe()
+    cupti.listener.has_stuck_thread.value = True
+    monkeypatch.setattr(threading.Thread, "start", Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        source.Subscription()
+    assert not (cupti.enabled or cupti.is_subscribed or cupti.listener.has_stuck_thread.value)
 
 
 def used_buffer(cupti):

@@ -178,12 +178,15 @@ def test_cupti_is_lent_to_a_profiler_and_taken_back(watching):
 
 
 def test_cupti_is_taken_back_from_a_profiler_that_the_timer_does_not_know(watching, monkeypatch):
-    monkeypatch.setattr(gpu, "_RETRY_NS", -1)
+    seconds, tries = 0, []
+    monkeypatch.setattr(gpu, "now", lambda: seconds * 10**9)
+    monkeypatch.setattr(gpu, "_restart_cupti", lambda: tries.append(seconds))
     Subscription.holder = "another profiler"
     source, conditions, _ = watching()
-    source.retry_cupti()
-    assert conditions["source"] == "nothing"
-    Subscription.holder = None
+    while (seconds := seconds + 1) < 120:
+        source.retry_cupti()
+    assert (conditions["source"], tries) == ("nothing", [0, 2, 6, 14, 30, 61, 92])
+    Subscription.holder, seconds = None, 123
     source.retry_cupti()
     assert conditions["source"] == "CUPTI"
 

@@ -25,7 +25,7 @@ from timing.recording.statement import Statement
 from timing.sources import sites
 from timing.sources.calls import RETURN_TIME, Call, Kind, unpacked
 from timing.sources.garbage import take_collections
-from timing.support.overlap import Interval, length_of, overlaps_any
+from timing.support.overlap import Interval, covered_by_both, length_of, overlaps_any
 from timing.support.units import MS
 
 _KIND_AND_THREAD = itemgetter(0, 1)
@@ -114,11 +114,13 @@ class StretchWriter:
             record["cpu_ms"] = length_of(edges) / MS
             record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
             history.cpu_busy.add(edges)
-        first, last = stretch.scopes[0].start, max(scope.end for scope in stretch.scopes)
-        record["pause_before"] = self._pause(stretch.start, first, calls)
-        record["gc_ms"] = take_collections(self._collections, stretch.start, last) / MS
-        record["pause_after"] = self._pause(last, stretch.end, calls)
-        record["gc_ms"] += sum(record[pause].get("gc_ms", 0.0) for pause in ("pause_before", "pause_after"))
+        collections = list(itertools.takewhile(lambda it: it[1] <= stretch.end, self._collections))
+        record["gc_ms"] = take_collections(self._collections, stretch.start, stretch.end) / MS
+        own_times = [(call.start, call.end) for call in calls if call.kind == Kind.BOOKKEEPING]
+        if collections or own_times:  # The frame that begins or ends with this stretch leaves these parts out.
+            totals = {"gc_ms": collections, "overhead_ms": own_times}
+            record["pause_before"] = _parts_within(totals, stretch.start, stretch.scopes[0].start)
+            record["pause_after"] = _parts_within(totals, max(scope.end for scope in stretch.scopes), stretch.end)
         is_blind = overlaps_any(self._blind_spells, stretch.start, stretch.end)
         # Inside timers, sync mode also waits for the work that it cannot hear.
         if is_blind and not (history.is_sync and self._has_timers):
@@ -126,16 +128,11 @@ class StretchWriter:
         self._records.append({key: value for key, value in record.items() if value})
         statement.commit(self._lines)
 
-    def _pause(self, start: int, end: int, calls: list[Call]) -> Record:
-        """The parts of a stretch's totals that lie in a pause of the program's, which may be between two frames."""
-        if end <= start:
-            return {}
-        own_calls = (call for call in calls if call.kind == Kind.BOOKKEEPING and start < call.end <= end)
-        parts = {
-            "overhead_ms": sum(call.end - max(start, call.start) for call in own_calls),
-            "gc_ms": take_collections(self._collections, start, end),
-        }
-        return {key: length / MS for key, length in parts.items() if length}
+
+def _parts_within(totals: dict[str, list[Interval]], start: int, end: int) -> Record:
+    """How much of each total's intervals lies between two times [ms]."""
+    parts = {key: covered_by_both(intervals, [(start, end)]) for key, intervals in totals.items()}
+    return {key: length / MS for key, length in parts.items() if length}
 
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:

@@ -81,7 +81,7 @@ def shut_down_if_idle() -> bool:
 
 
 class Subscription:
-    """The listener hears the process from when this is made until it is closed."""
+    """The listener hears the process from when this is made until it is closed. There is one at a time."""
 
     def __init__(self) -> None:
         if (listener := native.load_listener()) is None:
@@ -90,23 +90,27 @@ class Subscription:
         self.reports_blocking = _version(self._cupti) >= _VERSION_WITH_CAUSES
         self.is_good_for_graphs = _version(self._cupti) >= _VERSION_GOOD_FOR_GRAPHS
         _introduce(self._cupti, listener)
+        listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
         listener.forget_streams()
         listener.reset(False)
         listener.keeps_kernels.value = False
-        try:
-            self._subscribe()
-        except BaseException:
-            listener.unsubscribe()
-            raise
-        self._lost_before, self._is_over = listener.lost_records.value, ctypes.c_int()
+        self._is_over = ctypes.c_int()
         self._flusher = threading.Thread(
             target=listener.keep_flushing, args=[ctypes.byref(self._is_over)], name="timing flusher", daemon=True
         )
-        self._flusher.start()
+        try:
+            self._subscribe()
+            self._lost_before = listener.lost_records.value
+            self._flusher.start()
+        except BaseException:
+            self._is_over.value = True
+            listener.unsubscribe()
+            raise
 
     def _subscribe(self) -> None:
         """After another profiler has used CUPTI, subscribing can crash a thread that is inside CUDA meanwhile."""
         listener = self.listener
+        # CUPTI is still on Python's clock only if the timer has subscribed before, and has not given way since.
         may_follow_profiler = driver.is_started() and not listener.is_on_pythons_clock()
         status = listener.call_while_threads_rest(listener.subscribe) if may_follow_profiler else listener.subscribe()
         if status == _ANOTHER_SUBSCRIBER:

@@ -20,7 +20,8 @@ from timing.sources.protocol import CallSink, Source, locks
 from timing.support.errors import DeviceError
 from timing.support.patches import Patches
 
-_RETRY_NS = 1_000_000_000
+# Each try to take CUPTI from an unknown profiler pauses the program, so the time between tries doubles.
+_RETRY_NS, _LONGEST_RETRY_NS = 1_000_000_000, 30_000_000_000
 
 
 class GpuCalls(Source):
@@ -82,10 +83,11 @@ class GpuCalls(Source):
             self.subscription = subscription = self._subscribe()
         except Unavailable as reason:
             self.why_no_cupti = str(reason)
-            if isinstance(reason, cupti.Taken):
-                self._next_try = now() + _RETRY_NS
             if not self.spells_without_cupti or self.spells_without_cupti[-1][1] < math.inf:
                 self.spells_without_cupti.append([now(), math.inf])
+            if isinstance(reason, cupti.Taken):
+                time_without = now() - self.spells_without_cupti[-1][0]
+                self._next_try = now() + min(_RETRY_NS + time_without, _LONGEST_RETRY_NS)
         else:
             self._native = subscription.listener
             self._blocking = None if subscription.reports_blocking else BlockingEstimate()
@@ -193,7 +195,8 @@ class GpuCalls(Source):
         if self._prefers_events and self._needs_cupti():
             with locks.collecting:
                 self._prefers_events = False
-                self._choose()
+                if not self.subscription:  # Another thread may have come first.
+                    self._choose()
         elif now() > self._next_try:  # A profiler that the timer does not know may have let go.
             self._take_back()
 

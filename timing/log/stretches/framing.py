@@ -127,7 +127,8 @@ class Stretches:
                 add("graph", path, *stretch["graph"])
             if "read" in stretch:
                 site = stretch["read"][0]
-                if last_read and last_read.key.site == site and not (entry.gpu_ms or "cpu_ms" in stretch):
+                has_work = entry.gpu_ms or "cpu_ms" in stretch or "upload_bytes" in stretch
+                if last_read and last_read.key.site == site and not has_work:
                     last_read.end, last_reads[thread] = entry.end, last_read  # one read is often several waits
                 else:
                     last_reads[thread] = add("read", path, *stretch["read"])

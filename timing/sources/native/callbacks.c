@@ -194,6 +194,7 @@ EXPORTED void timing_reset(int is_forked_child) {
         lists_lock = (Lock)UNLOCKED;
         reset_streams();
         reset_graphs();
+        forget_subscription();
     }
     lock(&lists_lock);
     heard_calls.size = 0;

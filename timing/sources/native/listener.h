@@ -58,6 +58,9 @@ extern EXPORTED int timing_has_stuck_thread;
 EXPORTED void timing_on_callback(void *unused, int domain, uint32_t id, const void *information);
 int enable_callbacks(void *subscriber);
 
+// subscription.c
+void forget_subscription(void);
+
 // stacks.c
 int64_t python_stack(void);
 int64_t kernel_name(const char *name);

@@ -1,4 +1,4 @@
-// Turns CUPTI's callbacks and records on and off. Each change is one native call, so that quiet.c can make it.
+// Turns CUPTI's callbacks and records on and off. Taking CUPTI is one native call, so that quiet.c can make it.
 #include "listener.h"
 
 static const int KINDS[] = {MEMCPY_RECORD, MEMSET_RECORD, KERNEL_RECORD, PEER_RECORD, OVERHEAD_RECORD};
@@ -54,6 +54,9 @@ EXPORTED void timing_unsubscribe(void) {
     cupti.unsubscribe(subscriber);
     subscriber = NULL;
 }
+
+// A forked child must leave its parent's subscription alone.
+void forget_subscription(void) { subscriber = NULL; }
 
 // Ends the subscription of whoever holds CUPTI, unless that is recording kernels. Returns 1 if it did.
 EXPORTED int64_t timing_shut_down_if_idle(void) {
