@@ -1,6 +1,8 @@
 """Time that is neither launching nor executing gets its own name, its line, and advice that fits."""
 
+import gc
 import sys
+from contextlib import ExitStack, nullcontext
 
 import pytest
 from pytest import approx
@@ -174,3 +176,69 @@ def test_the_path_crosses_to_the_device_past_a_copy_that_divides_the_wait(log):
     record(log, 10, submitting(work), mode="async")
     longest = critical_path(read_log(log)).steps[0]
     assert (longest.side, longest.path_ms) == ("device", approx(50, abs=0.1))
+
+
+def loading_in_a_scope(log, load_ms):
+    with recording(log) as (recorder, clock):
+        for _ in range(40):
+            with recorder.scope("load"):
+                clock.sleep(load_ms)
+            with recorder.frame(), recorder.submit("train"):
+                clock.launch(10)
+    return recorder.summary
+
+
+def test_a_scope_between_frames_is_time_between_frames_and_is_named(log):
+    summary = loading_in_a_scope(log, 50)
+    assert (summary["bound"], summary["between_frames"]["median_ms"]) == ("host", approx(50))
+    assert "Most of that is the scope 'load'" in summary["verdict"]
+    assert "work outside frames 50.0 ms" in report(log)  # The first load came before any frame.
+    assert [(scope.calls, scope.host_ms) for scope in named_scopes(read_log(log)) if scope.name == "load"] == [(39, 50)]
+
+
+def test_a_scope_between_frames_counts_once_in_a_comparison(tmp_path, capsys):
+    loading_in_a_scope(tmp_path / "a", 10)
+    loading_in_a_scope(tmp_path / "b", 50)
+    assert main(["compare", str(tmp_path / "a"), str(tmp_path / "b"), "--fail-above=5%"]) == 1
+    text = " ".join("".join(capsys.readouterr()).split())
+    frames_ms = 40 * 10.005
+    assert f"total wall is {(frames_ms + 39 * 50) / (frames_ms + 39 * 10) - 1:.1%} slower" in text
+    assert "the scope 'load', from 9.75 ms to 48.8 ms" in text
+
+
+@pytest.mark.parametrize(("launched_in", "bound", "words"), [("frame", "device", ""), ("aside", "unknown", "'test'")])
+def test_a_wait_in_a_scope_between_frames_is_not_the_hosts_work(log, launched_in, bound, words):
+    with recording(log, mode="async") as (recorder, clock):
+        for _ in range(40):
+            with recorder.frame(), recorder.submit():
+                clock.launch(20 if launched_in == "frame" else 1)
+            with recorder.submit("test"):
+                if launched_in == "aside":
+                    clock.launch(20)
+                recorder.wait()
+    assert recorder.summary["bound"] == bound and words in recorder.summary["verdict"]
+
+
+def test_one_long_pause_is_named(log):
+    with recording(log) as (recorder, clock):
+        for frame in range(40):
+            clock.sleep(1000 if frame == 21 else 0.1)
+            with recorder.frame(), recorder.submit():
+                clock.launch(5)
+    assert "the longest was 1.00 s, before frame 21" in recorder.summary["verdict"]
+
+
+@pytest.mark.parametrize("in_a_scope", [False, True])
+def test_collecting_garbage_between_frames_gets_its_own_advice(log, in_a_scope):
+    def slow_collection(stage, information):
+        clock.sleep(50 * (stage == "start" and information["generation"] == 2))
+
+    with recording(log) as (recorder, clock), ExitStack() as undoing:
+        gc.callbacks.append(slow_collection)
+        undoing.callback(gc.callbacks.remove, slow_collection)
+        for _ in range(5):
+            with recorder.scope("load") if in_a_scope else nullcontext():
+                gc.collect()
+            with recorder.frame(), recorder.submit():
+                clock.launch(5)
+    assert "between frames. Most of that is collecting garbage" in recorder.summary["verdict"]

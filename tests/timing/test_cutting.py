@@ -180,6 +180,7 @@ def test_a_collection_or_the_timers_own_time_in_a_pause_is_not_in_the_next_frame
     frames = loop_of(Kind.LAUNCH, collections, own_times=[(17 * MS, 19 * MS)]).frames.detail
     times = {key: [frame[key] for frame in frames if frame["start_ms"] > 10] for key in ("gc_ms", "logging_ms")}
     assert times == {"gc_ms": pytest.approx([0.25, 0, 0]), "logging_ms": pytest.approx([0, 2, 0])}
+    assert [frame["idle_gc_ms"] for frame in frames] == pytest.approx([0, 0, 2, 0, 0])
     assert not any(frame["overhead_ms"] for frame in frames)
 
 

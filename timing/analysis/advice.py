@@ -1,10 +1,14 @@
 """What to do about each cause of a slow run, in the terms of the way in which the run was timed."""
 
+import numpy as np
+
 from timing.analysis.lines import costliest_line
+from timing.analysis.pauses import costliest_aside
 from timing.log.run import Run
 from timing.support.units import counted, duration, size
 
 _SLOWEST_LAUNCH_MS = 0.15  # Python takes less than this to make one launch, in any library.
+_FOR_GARBAGE = "Most of that is collecting garbage, so make fewer objects in the loop, or call gc.freeze() before it."
 
 
 def _is_unedited(run: Run) -> bool:
@@ -35,7 +39,7 @@ def for_slow_submission(run: Run) -> str:
     if table.total("compile_ms") > 0.5 * submit:
         return "Most of that is compiling, so warm up for longer, or keep shapes and code the same in each frame."
     if table.total("gc_ms") > 0.5 * submit:
-        return "Most of that is collecting garbage, so make fewer objects in the loop, or call gc.freeze() before it."
+        return _FOR_GARBAGE
     if run.header.get("format", 3) < 3:
         return "Give each launch more work, or capture a graph."
     each = counted(launches / table.count, "launch")
@@ -44,6 +48,21 @@ def for_slow_submission(run: Run) -> str:
     if submit < _SLOWEST_LAUNCH_MS * launches:
         return "Give each launch more work."
     return f"A frame has only {each}, so the time is in the program's own code, which a Python profiler would show."
+
+
+def _for_pauses(run: Run) -> str:
+    table, most = run.frames.measured, 0.5 * run.between_frames_ms
+    if table.total("idle_gc_ms") > most + 0.5 * table.total("logging_ms"):  # Logging sets off collections too.
+        return _FOR_GARBAGE
+    pauses, (name, named_ms) = table["idle_ms"], costliest_aside(run, "wall_ms")
+    where = f"Most of that is the scope {name!r}. " if named_ms > most else ""
+    if np.median(pauses) < 0.25 * pauses.mean():
+        longest = f"{duration(pauses.max())}, before frame {table['frame'][pauses.argmax()]:.0f}"
+        where += f"The pauses are uneven, and the longest was {longest}. "
+    return (
+        f"{where}If that is the program's own work, such as loading data, shorten it or move it to another thread. "
+        "If it is waiting for requests, the program simply has time to spare."
+    )
 
 
 def host_verdict(run: Run, cause: str, share: float) -> str:
@@ -66,9 +85,6 @@ def host_verdict(run: Run, cause: str, share: float) -> str:
     if cause == "render":
         return f"Rendering bounds this run: it takes {part}, so draw less often."
     if cause == "between frames":
-        return (
-            f"The host bounds this run: it spends {part} between frames. If it is loading data there, load ahead on "
-            "another thread. If it is waiting for requests, the device simply has time to spare."
-        )
+        return f"The host bounds this run: it spends {part} between frames. {_for_pauses(run)}"
     where = "code outside the timed phases" if table.total("execute_ms") else "its own code, which launches no work,"
     return f"The host bounds this run: {where} takes {part}."

@@ -74,7 +74,7 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
         return np.full(min(_BATCHES, table.count), summarize(run).elapsed_ms / table.count)
     if phase == BETWEEN_FRAMES:
         values = table["idle_ms"]
-    elif not is_total or (phase == "execute" and table.total("unseen")):
+    elif not is_total or (table.total("unseen") if phase == "execute" else run.pauses_hold_asides):
         values = table.seen(f"{phase}_ms")
     else:
         values = _with_asides(run, phase)

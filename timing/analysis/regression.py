@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from timing.analysis.compare import Change
+from timing.analysis.pauses import asides_in_pauses, counted_aside_ms
 from timing.log.records import Record, all_scopes
 from timing.log.run import Run
 from timing.support.units import counted, duration
@@ -56,15 +57,12 @@ def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str,
     means: defaultdict[str, float] = defaultdict(float)
     for run in runs:
         frames = [frame for frame in run.frames.detail if not frame["warmup"]]
-        asides = [] if run.frames is run.asides or not frames else run.asides.detail
-        between = [
-            a for a in asides if frames[0].get("start_ms", 0) < a.get("start_ms", 0) < frames[-1].get("start_ms", 0)
-        ]
-        for name, depth, ms in (cost for frame in (*frames, *between) for cost in _costs(frame)):
+        for name, depth, ms in (cost for frame in (*frames, *asides_in_pauses(run)) for cost in _costs(frame)):
             means[name] += ms / len(frames) / len(runs)
             depths[name] = max(depth, depths.get(name, 0))
         if frames:
-            means[_BETWEEN_FRAMES] += run.between_frames_ms / run.frames.measured.count / len(runs)
+            unnamed = run.between_frames_ms - counted_aside_ms(run)
+            means[_BETWEEN_FRAMES] += unnamed / run.frames.measured.count / len(runs)
             depths[_BETWEEN_FRAMES] = 0
     return means
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from timing.analysis.pauses import asides_in_pauses
 from timing.log.records import all_scopes
 from timing.log.run import Run
 
@@ -56,9 +57,9 @@ def _percentile(scopes: list[dict], key: str, percent: float = 50) -> float | No
 
 
 def named_scopes(run: Run) -> list[NamedScope]:
-    """Over the measured frames that the run keeps whole, or else over the warm-up."""
+    """Over the measured frames that the run keeps whole and the pauses between them, or else over the warm-up."""
     groups: dict[tuple[str, str, bool, bool], list[dict]] = {}
-    for frame in run.frames.detail:
+    for frame in (*run.frames.detail, *asides_in_pauses(run)):
         for scope in () if frame["warmup"] and run.frames.measured.count else all_scopes(frame):
             kind = (scope["name"], scope["phase"], bool(scope.get("waiting")), bool(scope.get("captured")))
             calls = groups.setdefault(kind, [])

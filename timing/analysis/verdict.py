@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from timing.analysis.advice import host_verdict
+from timing.analysis.pauses import costliest_aside
 from timing.log.run import Run
 from timing.support.units import counted
 
@@ -96,6 +97,9 @@ def _why_unexplained(run: Run) -> str:
     conditions = run.last("conditions")
     if untimed := run.frames.measured.total("untimed_launches"):
         return f"{counted(untimed, 'launch')} went untimed"
+    name, execute_ms = costliest_aside(run, "execute_ms")
+    if execute_ms:
+        return f"the scope {name!r} launches work between the frames, so open it inside one"
     if conditions.get("unseen"):
         return f"the timer could not see {conditions['unseen']}"
     return "it may be work from before the first frame, or another process's"

@@ -74,8 +74,9 @@ def _child_run(plan: Plan, child: int) -> Run:
 def _why_nothing_was_timed(run: Run) -> str:
     if unseen := run.last("conditions").get("unseen"):
         return f"Nothing was timed: the timer could not see {unseen}."
-    what = run.header.get("frame")
-    advice = f"It never reached --frame {what!r}." if what else "--frame module:function times each call of a function."
+    if what := run.header.get("frame"):
+        return f"Nothing was timed, because the program never reached --frame {what!r}. Is that name right?"
+    advice = "--frame module:function times each call of a function."
     return f"Nothing was timed, because the program used neither a GPU nor Warp. {advice}"
 
 

@@ -118,6 +118,11 @@ class Run:
         return 0.0 if self.is_paced else self.frames.measured.total("idle_ms")
 
     @property
+    def pauses_hold_asides(self) -> bool:
+        """Whether `between_frames_ms` includes the scopes that were opened between frames."""
+        return self.header.get("format", 3) >= 3 and not self.is_paced
+
+    @property
     def length_ms(self) -> float:
         """The measured frames, the time between them, and the final drain."""
         total = self.frames.measured.total

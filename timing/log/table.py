@@ -36,6 +36,7 @@ OPTIONAL = (
     "idle_wait_ms",
     "logging_ms",
     "unseen",
+    "idle_gc_ms",
 )
 COLUMNS = REQUIRED + OPTIONAL
 _INDEX = {name: index for index, name in enumerate(COLUMNS)}

@@ -100,6 +100,8 @@ class Backlog(CallBuffer):
         if self._device.was_blind(frame.start, frame.end) or frame.end > self.complete_until:
             record["unseen"] = 1
         if self.garbage.has_any:
+            if before := self.garbage.take(0, frame.start):
+                record["idle_gc_ms"] = before / MS
             record["gc_ms"] = self.garbage.take(frame.start, frame.end) / MS
         if frame.kind == "aside" or self._since_last_frame:
             self._carry_over(frame, record)
@@ -129,6 +131,8 @@ class Backlog(CallBuffer):
         elif frame.is_between_frames:
             for key in ("untimed_launches", "idle_wait_ms"):
                 carried[key], record[key] = carried.get(key, 0) + record.get(key, 0), 0
+            carried["idle_wait_ms"] += record["wait_ms"] + record["blocked_ms"]
+            carried["idle_gc_ms"] = carried.get("idle_gc_ms", 0) + record.pop("idle_gc_ms", 0) + record["gc_ms"]
 
     def _compact(self) -> None:
         frame = self._timeline.frame

@@ -193,6 +193,8 @@ class Session:
         finally:
             self.timeline.end_frame(frame)
             self._last_end = end = frame.end
+        if frame.is_between_frames:  # The scope has a record of its own, and is still time between frames.
+            self._idle += end - frame.start
         if end >= self._next_writing or len(self.timeline.finished) % self.device.frames_a_batch == 0:
             self.write_finished(end, most_frames=2 * self.device.frames_a_batch + 64)
         self._last_end = self.now()

@@ -33,23 +33,30 @@ class _Entry(NamedTuple):
     copy_ms: float
 
 
+class _Pause(NamedTuple):
+    """The parts of some time between frames that were the timer's own, and the garbage collector's."""
+
+    overhead_ms: float = 0.0
+    gc_ms: float = 0.0
+
+
 class _Extent(NamedTuple):
-    """Where a frame lies, and the timer's own time in the pauses before and after it [ms]."""
+    """Where a frame lies, and the pauses before and after it."""
 
     start: float
     end: float
-    timing_before: float = 0.0
-    timing_after: float = 0.0
+    before: _Pause = _Pause()
+    after: _Pause = _Pause()
 
 
-def _take_pause(quiet: list[Record], neighbour: Record, side: str) -> float:
-    """Take a pause out of the totals of the stretches that it lies in, and return the timer's own time in it."""
-    taken = dict.fromkeys(("overhead_ms", "gc_ms"), 0.0)
-    for key in taken:
+def _take_pause(quiet: list[Record], neighbour: Record, side: str) -> _Pause:
+    """Take a pause out of the totals of the stretches that it lies in."""
+    taken = {}
+    for key in _Pause._fields:
         part = min(neighbour.get(key, 0.0), neighbour.get(side, {}).get(key, 0.0))
         neighbour[key] = neighbour.get(key, 0.0) - part
         taken[key] = part + sum(stretch.pop(key, 0.0) for stretch in quiet)
-    return taken["overhead_ms"]
+    return _Pause(**taken)
 
 
 def _without_pauses(stretches: list[Record], start: float, end: float) -> _Extent:
@@ -201,13 +208,14 @@ class Stretches:
         if sum(compiles[warmup:]) > max(1, len(windows) / 4):  # then compiling is what the program does
             compiles = [False] * len(windows)
         unfinished: deque[float] = deque()
-        finished, last_end, timing_before = -math.inf, None, 0.0
+        finished, last_end, after_last = -math.inf, None, _Pause()
         for index, (start, end) in enumerate(windows):
             frame, extent = self._merged(start, end)
             end = frame["start_ms"] + frame["wall_ms"]
             pause = 0.0 if last_end is None or not self._has_pauses else max(0.0, frame["start_ms"] - last_end)
-            frame["logging_ms"], timing_before = min(pause, timing_before + extent.timing_before), extent.timing_after
+            frame["logging_ms"] = min(pause, after_last.overhead_ms + extent.before.overhead_ms)
             frame["idle_ms"] = pause - frame["logging_ms"]
+            frame["idle_gc_ms"], after_last = min(pause, after_last.gc_ms + extent.before.gc_ms), extent.after
             finished, last_end = max([finished, *device_ends(frame)]), end
             unfinished.append(finished)
             while unfinished and unfinished[0] <= end + CLOCK_SLACK_MS:
