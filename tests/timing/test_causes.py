@@ -11,6 +11,7 @@ from virtual import WARP_ONLY, VirtualGpu, record, recording, steady, submitting
 import timing
 from timing.__main__ import main
 from timing.analysis.critical_path import critical_path
+from timing.analysis.regression import what_grew
 from timing.analysis.scopes import named_scopes
 from timing.log.reader import read_log
 from timing.report.sections import describe
@@ -242,3 +243,17 @@ def test_collecting_garbage_between_frames_gets_its_own_advice(log, in_a_scope):
             with recorder.frame(), recorder.submit():
                 clock.launch(5)
     assert "between frames. Most of that is collecting garbage" in recorder.summary["verdict"]
+
+
+def test_a_rare_scope_between_frames_has_its_true_mean_in_a_run_that_is_not_kept_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
+    for name, save_ms in (("a", 10), ("b", 50)):
+        with recording(tmp_path / name) as (recorder, clock):
+            for frame in range(100):
+                with recorder.frame(), recorder.submit():
+                    clock.launch(1)
+                if frame % 10 == 5:
+                    with recorder.scope("save"):
+                        clock.sleep(save_ms)
+    grown = what_grew([read_log(tmp_path / "a")], [read_log(tmp_path / "b")])
+    assert grown == "the scope 'save', from 1.00 ms to 5.00 ms a frame on average"

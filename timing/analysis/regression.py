@@ -57,7 +57,10 @@ def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str,
     means: defaultdict[str, float] = defaultdict(float)
     for run in runs:
         frames = [frame for frame in run.frames.detail if not frame["warmup"]]
-        for name, depth, ms in (cost for frame in (*frames, *asides_in_pauses(run)) for cost in _costs(frame)):
+        # A long run keeps only its first frames whole, and the mean is over those.
+        last_start = frames[-1].get("start_ms", 0) if frames else 0
+        asides = [aside for aside in asides_in_pauses(run) if aside["start_ms"] < last_start]
+        for name, depth, ms in (cost for frame in (*frames, *asides) for cost in _costs(frame)):
             means[name] += ms / len(frames) / len(runs)
             depths[name] = max(depth, depths.get(name, 0))
         if frames:
