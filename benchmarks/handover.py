@@ -42,13 +42,7 @@ def _hand_over(has_recorder: bool, counts: Any) -> None:
             threads.enter_context(programs.beside(work))
         while time.monotonic() < end:
             step()
-            try:
-                with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-                    step()
-            except RuntimeError as error:
-                if "inserted.second INTERNAL ASSERT FAILED" not in str(error):
-                    raise
-                counts[_FAILED_PROFILES] += 1
+            counts[_FAILED_PROFILES] += not programs.profile_succeeds(step)
             counts[_PROFILES] += 1
     if has_recorder:
         counts[_UNSEEN_FRAMES] = recorder.summary["unseen_frames"]

@@ -28,6 +28,21 @@ def kernels_ms(step: Step, repeats: int = 10) -> float:
     return sum(event.device_time for event in work if not event.name.startswith("Memcpy")) / repeats / 1e3
 
 
+def profile_succeeds(step: Step) -> bool:
+    """Take a step under PyTorch's profiler, and return whether that ended without failing an assertion of its own.
+
+    Beside busy threads, PyTorch 2.11 fails it within some hundreds of profiles, also in a process with no timer.
+    """
+    try:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+            step()
+    except RuntimeError as error:
+        if "inserted.second INTERNAL ASSERT FAILED" not in str(error):
+            raise
+        return False
+    return True
+
+
 @contextmanager
 def beside(work: Step) -> Iterator[None]:
     """Another thread calls `work` again and again."""

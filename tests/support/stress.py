@@ -45,21 +45,6 @@ def until_interrupted(step):
         counts["interrupts"] += 1
 
 
-def profiled(step):
-    """Beside busy threads, PyTorch 2.11 fails this assertion of its own within some hundreds of profiles.
-
-    It does so in a process that never imports the timer. The program goes on, and the timer must go on too.
-    """
-    try:
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-            timed(step)
-        counts["profiles"] += 1
-    except RuntimeError as error:
-        if "inserted.second INTERNAL ASSERT FAILED" not in str(error):
-            raise
-        counts["profiles_that_torch_failed"] += 1
-
-
 with ExitStack() as everything:
     recorder = everything.enter_context(timing.Recorder("run.jsonl", output="none")) if has_recorder else None
     with card_lock(exclusive=False), ExitStack() as busy_threads:
@@ -75,7 +60,8 @@ with ExitStack() as everything:
             timed(train)
             until_interrupted(lambda: (weights @ weights).sum().backward())
             if counts["rounds"] % 2 == 0:
-                profiled(train)
+                has_succeeded = programs.profile_succeeds(lambda: timed(train))
+                counts["profiles" if has_succeeded else "profiles_that_torch_failed"] += 1
     everything.enter_context(card_lock(exclusive=True))
     torch_busy(0)
     torch.cuda.synchronize()

@@ -74,8 +74,10 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
         return np.full(min(_BATCHES, table.count), summarize(run).elapsed_ms / table.count)
     if phase == BETWEEN_FRAMES:
         values = table["idle_ms"]
-    elif not is_total or (table.total("unseen") if phase == "execute" else run.pauses_hold_asides):
+    elif not is_total or (phase == "execute" and table.total("unseen")):
         values = table.seen(f"{phase}_ms")
+    elif phase == "wall" and run.pauses_hold_asides:  # The time between frames, which is added below, has them.
+        values = table["wall_ms"]
     else:
         values = _with_asides(run, phase)
     if is_total and phase == "wall" and not run.is_paced:

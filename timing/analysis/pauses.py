@@ -16,15 +16,19 @@ def asides_in_pauses(run: Run) -> list[Record]:
     return [aside for aside in run.asides.detail if since < aside.get("start_ms", 0) < until]
 
 
+def _counted_asides(run: Run) -> list[Record]:
+    return asides_in_pauses(run) if run.pauses_hold_asides else []
+
+
 def counted_aside_ms(run: Run) -> float:
     """The part of the run's time between frames that was in those scopes."""
-    return sum(aside["wall_ms"] for aside in asides_in_pauses(run)) if run.pauses_hold_asides else 0.0
+    return sum(aside["wall_ms"] for aside in _counted_asides(run))
 
 
 def costliest_aside(run: Run, key: str) -> tuple[str, float]:
     """The name of the scope between frames with the largest total of that key, and the total [ms]."""
     totals: Counter[str] = Counter()
-    for aside in asides_in_pauses(run) if run.pauses_hold_asides else ():
+    for aside in _counted_asides(run):
         for scope in aside["scopes"][:1]:
             totals[scope["name"]] += aside[key]
     return max(totals.items(), key=lambda item: item[1], default=("", 0.0))

@@ -11,7 +11,8 @@ from timing.log.records import Record, device_ends
 from timing.log.run import Run
 from timing.log.table import FrameTable
 
-_ROUNDING_MS = 1e-5
+ROUNDING_MS = 1e-5
+"""A total below this is only the rounding of its parts."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _phase(table: FrameTable, name: str, whole: float) -> Phase:
 
 
 def _if_any(table: FrameTable, name: str, whole: float) -> Phase | None:
-    return _phase(table, name, whole) if table.total(name) > _ROUNDING_MS else None
+    return _phase(table, name, whole) if table.total(name) > ROUNDING_MS else None
 
 
 def _warmup_backlog(run: Run) -> float:

@@ -7,7 +7,7 @@ from timing.analysis.doubts import doubts
 from timing.analysis.lines import has_unmarked_waits
 from timing.analysis.pauses import counted_aside_ms
 from timing.analysis.saturation import diagnose
-from timing.analysis.summary import Phase, Summary, summarize
+from timing.analysis.summary import ROUNDING_MS, Phase, Summary, summarize
 from timing.log.run import Run
 from timing.report import details as tables
 from timing.report.blocks import Block, Note, Table
@@ -17,7 +17,6 @@ _ENDINGS = {
     "interrupted": "The run was interrupted; these figures cover the frames that finished.",
     "failed": "The run failed; these figures cover the frames before that.",
 }
-_ROUNDING_MS = 1e-5
 
 
 def preamble(run: Run, summary: Summary) -> Iterator[Block]:
@@ -26,7 +25,7 @@ def preamble(run: Run, summary: Summary) -> Iterator[Block]:
         startup.append(f"{counted(summary.warmup_frames, 'warm-up frame')} {duration(summary.warmup_ms)}")
     if run.asides.count and run.frames is not run.asides:
         outside, compiling = (run.asides.measured.total(key) for key in ("wall_ms", "compile_ms"))
-        if (outside := outside - counted_aside_ms(run)) > _ROUNDING_MS:
+        if (outside := outside - counted_aside_ms(run)) > ROUNDING_MS:
             startup.append(f"work outside frames {duration(outside)}")
             if 0.1 * outside < compiling <= outside:
                 startup[-1] += f" ({duration(compiling)} of it compiling)"
