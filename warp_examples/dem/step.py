@@ -6,7 +6,9 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int
-from warp_examples.dem.contacts.forces import Block, bonding_type, make_block_forces, pair_constants_type
+from warp_examples.dem.contacts.forces import Block
+from warp_examples.dem.contacts.pair_forces import bonding_type, make_pair_forces, pair_constants_type
+from warp_examples.dem.contacts.primitive_forces import make_primitive_forces
 from warp_examples.dem.contacts.sums import (
     CHANNELS,
     FORCE,
@@ -81,8 +83,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     checked_force, has_forces = make_checked_force(variant.forces), variant.forces is not NO_FORCES
     load_grain = law_access(variant.law).load_grain
     finish = make_finish(variant.law, variant.plain, variant.has_sinks, variant.clumped)
-    forces = make_block_forces(variant)
-    add_pair_forces, add_primitive_forces = forces.add_pair_forces, forces.add_primitive_forces
+    add_pair_forces, add_primitive_forces = make_pair_forces(variant), make_primitive_forces(variant)
     start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
 
     @wp.func

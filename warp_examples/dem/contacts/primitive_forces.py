@@ -1,0 +1,131 @@
+"""The forces of planes and cylinders. Each such entry of the list becomes a `Contact`, and goes through the law."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.dem.contacts.forces import Block, make_entry_effects
+from warp_examples.dem.contacts.groups import make_damping_share, wall_membership
+from warp_examples.dem.contacts.sums import (
+    Effect,
+)
+from warp_examples.dem.contacts.table import (
+    HELD,
+    block_threads,
+    load_word,
+    owner_of,
+    wall_of,
+)
+from warp_examples.dem.model import (
+    Model,
+    Variant,
+    force_of,
+    friction_torque,
+    law_access,
+    load_material,
+    note_wall_contact,
+    wall_contact,
+    watch_wall_overlap,
+)
+from warp_examples.dem.walls.loads import NO_FACE, Push, note_force, note_push
+from warp_examples.dem.walls.poses import Surface, lever_to, surface_at, with_belt
+from warp_examples.dem.walls.primitives import nearest_on_plane, nearest_on_primitive, overlap_on_the_way
+from warp_examples.dem.walls.ties import Foot, acting_on_primitive, is_second_of_two, place_on_wall
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import load
+
+
+@functools.cache
+def make_primitive_forces(variant: Variant) -> wp.Function:
+    """Build `add_primitive_forces`, which each thread of a block calls for its share of those entries."""
+    law, observing = variant.law, variant.observing
+    respond, spins = law.respond, law.spins
+    Constants: Any = law.constants_type
+    access, effects = law_access(law), make_entry_effects(variant)
+    load_grain, load_springs = access.load_grain, access.load_springs
+    add_effect, remember, forget = effects.add_effect, effects.remember, effects.forget
+    damping_share, with_damping_share = make_damping_share(law)
+
+    @wp.func
+    def add_primitive(
+        model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block, entry: wp.int64
+    ) -> None:
+        word = load_word(model.table.words, entry)
+        row = owner_of(word, block.first_row)
+        wall = wall_of(word)
+        position = load(particles.position, row)
+        anchor = load(model.rows.anchor, row)
+        if wp.static(variant.plain):
+            nearest = nearest_on_plane(model.rows.space, model.poses, wall, position, anchor)
+            surface = Surface()
+        else:
+            nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
+            surface = surface_at(model.poses, block.k, wall, nearest.point)
+            surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
+        lever = lever_to(model.poses, wp.where(wp.static(variant.plain), 0, block.k), wall, nearest.point)
+        material = int(0)
+        if wp.static(variant.mixed):
+            material = load_material(model.materials, row)
+        grain = load_grain(model, particles, row, position)
+        overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
+        if wp.static(variant.has_rods):
+            path = grain.velocity * block.spring_time
+            jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.spring_time, grain.radius)
+            overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
+        push = Push(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
+        is_apart = grain.inverse_mass == 0.0
+        if wp.static(variant.tied):
+            is_apart = is_apart or overlap <= -model.rivals.widest_gap
+            is_apart = is_apart or is_second_of_two(model, block.k, wall, nearest.point, grain.radius)
+            if not is_apart:
+                foot = Foot(position, anchor, nearest.normal, nearest.distance)
+                acting = acting_on_primitive(model, block.k, row, grain, foot, wall, nearest.point)
+                push = place_on_wall(model, block.k, acting, nearest.normal)
+        if is_apart or overlap <= -model.poses[0, push.wall].reach:
+            forget(model, entry, word)
+            return
+        contact = wall_contact(grain, push.surface, nearest.normal, overlap, block.spring_time)
+        watch_wall_overlap(model, block.k, grain, push.wall, contact, wp.static(observing))
+        contact.is_new = word & HELD == 0
+        springs = load_springs(model.table, entry, word & HELD != 0)
+        for_law = contact
+        if wp.static(variant.clumped):
+            member = wall_membership(model.groups, row)
+            for_law = with_damping_share(contact, damping_share(model.groups, member, contact))
+        response, stretched = respond(wall_constants[material, push.wall], for_law, springs)
+        if wp.static(law.acts_across_gaps):  # noqa: SIM102
+            if response.apart:
+                forget(model, entry, word)
+                return
+        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps))
+
+        effect = Effect()
+        effect.force = force_of(contact, response)
+        effect.torque = friction_torque(grain.radius, contact, response, 1.0)
+        effect.energy = response.energy
+        add_effect(model, block, row, grain, effect)
+        push.force = effect.force
+        push.normal_force = response.normal
+        push.moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)
+        if wp.static(spins):
+            push.moment += effect.torque
+        copy = block.lane + (block.first_row >> model.table.block_shift) * 32  # each block turns to other copies
+        if wp.static(variant.plain):
+            note_force(model.loads, push, copy, wp.static(observing))
+        else:
+            note_push(model.loads, model.poses, block.k, push, contact, copy, model.dt, wp.static(observing))
+        if wp.static(observing):
+            note_wall_contact(model, grain, contact, push)
+
+    @wp.func
+    def add_primitive_forces(
+        model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block
+    ) -> None:
+        # The last lanes go first here, since they had the fewest pairs.
+        index = block.run.pairs_end + block_threads() - 1 - block.lane
+        while index < block.run.walls_end:
+            add_primitive(model, wall_constants, particles, block, block.run.start + wp.int64(index))
+            index += block_threads()
+
+    return add_primitive_forces
