@@ -12,6 +12,7 @@ from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.errors import InputError
 from warp_examples.files.particles import read_particles
+from warp_examples.nbody.__main__ import EXAMPLE as NBODY
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = CLEAN.partition("\n")[2]
@@ -306,3 +307,9 @@ def test_velocities_follow_their_ids(tmp_path):
 def test_a_wrong_file_is_refused_by_line(tmp_path, content, message):
     with pytest.raises(InputError, match=f"grains.*{message}"):
         read(tmp_path, content)
+
+
+def test_a_flat_system_is_dumped_in_a_box_with_a_volume(tmp_path):
+    assert play("--quiet", "--scene", "figure-eight", "--frames", 1, "--dump", tmp_path / "a.dump", example=NBODY) == 0
+    low, high = read_particles(tmp_path / "a.dump").bounds[2]
+    assert low < 0 < high
