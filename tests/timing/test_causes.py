@@ -10,6 +10,7 @@ from virtual import WARP_ONLY, VirtualGpu, record, recording, steady, submitting
 
 import timing
 from timing.__main__ import main
+from timing.analysis.compare import change_in
 from timing.analysis.critical_path import critical_path
 from timing.analysis.regression import what_grew
 from timing.analysis.scopes import named_scopes
@@ -257,3 +258,37 @@ def test_a_rare_scope_between_frames_has_its_true_mean_in_a_run_that_is_not_kept
                         clock.sleep(save_ms)
     grown = what_grew([read_log(tmp_path / "a")], [read_log(tmp_path / "b")])
     assert grown == "the scope 'save', from 1.00 ms to 5.00 ms a frame on average"
+
+
+def load_twice_before_each_frame(log, load_ms, name="load"):
+    with recording(log, warmup=1) as (recorder, clock):
+        for frame in range(100):
+            for _ in range(2):
+                with recorder.submit(name.format(frame)):
+                    clock.launch(load_ms)
+            with recorder.frame(), recorder.submit():
+                clock.launch(1)
+
+
+@pytest.mark.parametrize("name", ["load", "load {}"])
+def test_scopes_between_frames_read_the_same_when_the_run_keeps_few_of_them(log, monkeypatch, name):
+    def conclusions():
+        return as_text(describe(read_log(log), details=False))
+
+    load_twice_before_each_frame(log, 10, name)
+    with_all_kept = conclusions()
+    monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
+    monkeypatch.setattr("timing.log.pauses._MOST_NAMES", 5)
+    assert conclusions() == with_all_kept and "work outside frames 20.0 ms" in with_all_kept
+
+
+def test_a_comparison_counts_the_scopes_between_frames_that_the_run_does_not_keep(tmp_path, monkeypatch):
+    monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
+    load_twice_before_each_frame(tmp_path / "a", 10)
+    load_twice_before_each_frame(tmp_path / "b", 20)
+    for limit in (50, 150):  # The first samples the frames too, and the second only the scopes between them.
+        monkeypatch.setattr("timing.log.reader._EXACT_FRAMES", limit)
+        a, b = [read_log(tmp_path / "a")], [read_log(tmp_path / "b")]
+        change = change_in("execute", a, b, is_total=True)
+        assert (change.before_ms, change.after_ms) == approx((21, 41))
+        assert what_grew(a, b) == "the scope 'load', from 20.0 ms to 40.0 ms a frame on average"

@@ -1,13 +1,11 @@
 """What a program did between its frames."""
 
-from collections import Counter
-
 from timing.log.records import Record
 from timing.log.run import Run
 
 
 def asides_in_pauses(run: Run) -> list[Record]:
-    """The records of the scopes that the program opened between its measured frames, or just before the first."""
+    """The records that the run keeps of the scopes between its measured frames, or just before the first."""
     if run.frames is run.asides or not (run.asides.count and run.frames.measured.count):
         return []
     frames = run.frames.detail
@@ -16,19 +14,11 @@ def asides_in_pauses(run: Run) -> list[Record]:
     return [aside for aside in run.asides.detail if since < aside.get("start_ms", 0) < until]
 
 
-def _counted_asides(run: Run) -> list[Record]:
-    return asides_in_pauses(run) if run.pauses_hold_asides else []
-
-
 def counted_aside_ms(run: Run) -> float:
-    """The part of the run's time between frames that was in those scopes."""
-    return sum(aside["wall_ms"] for aside in _counted_asides(run))
+    """The part of the run's time between frames that was in scopes."""
+    return run.pauses.total("wall_ms") if run.pauses_hold_asides else 0.0
 
 
 def costliest_aside(run: Run, key: str) -> tuple[str, float]:
     """The name of the scope between frames with the largest total of that key, and the total [ms]."""
-    totals: Counter[str] = Counter()
-    for aside in _counted_asides(run):
-        for scope in aside["scopes"][:1]:
-            totals[scope["name"]] += aside[key]
-    return max(totals.items(), key=lambda item: item[1], default=("", 0.0))
+    return run.pauses.costliest(key) if run.pauses_hold_asides else ("", 0.0)

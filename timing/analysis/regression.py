@@ -57,7 +57,9 @@ def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str,
     means: defaultdict[str, float] = defaultdict(float)
     for run in runs:
         frames = [frame for frame in run.frames.detail if not frame["warmup"]]
-        # A long run keeps only its first frames whole, and the mean is over those.
+        # A long run keeps only its first frames and asides whole, and the mean is over the time that both cover.
+        if run.frames is not run.asides and len(kept := run.asides.detail) < run.asides.count:
+            frames = [frame for frame in frames if frame.get("start_ms", 0) < kept[-1].get("start_ms", 0)] or frames
         last_start = frames[-1].get("start_ms", 0) if frames else 0
         asides = [aside for aside in asides_in_pauses(run) if aside["start_ms"] < last_start]
         for name, depth, ms in (cost for frame in (*frames, *asides) for cost in _costs(frame)):

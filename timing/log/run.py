@@ -5,6 +5,7 @@ from pathlib import Path
 import orjson
 
 from timing.log.counts import ParticleCounts
+from timing.log.pauses import PauseTotals
 from timing.log.records import Record
 from timing.log.table import ALL_PHASES, FrameTable
 from timing.support.units import counted
@@ -46,6 +47,7 @@ class Run:
         self.header = header
         self.parameters: Record = dict(header.get("parameters") or {})
         self.asides = Frames(limit)
+        self.pauses = PauseTotals()
         self.gaps: list[str] = []
         """What the reader could not use, such as a last line that was cut off."""
         self.parents_log: Path | None = None
@@ -61,12 +63,14 @@ class Run:
         kind = record["type"]
         if kind == "frame":
             self._frames.add(record, line)
+            self.pauses.add_frame(record)
             if self.count_changes:
                 self._counts.add(record)
             if "ranks" in self.header:
                 self._rank_counts.add(record)
         elif kind == "aside":
             self.asides.add(record, line)
+            self.pauses.add_aside(record)
         elif kind == "note":
             self.parameters.update(record["values"])
         elif kind == "lines":
