@@ -31,7 +31,8 @@ def test_the_main_job(command, device, tmp_path):
     assert not done.stderr
     assert done.stdout.count("No GPU") == (not wp.is_cuda_available())
     assert "\r" not in done.stdout and "\x1b" not in done.stdout
-    for words in ("median", "p95", "particle-steps/s", "Peak device memory", "bounds this run", "compile"):
+    memory = "Peak memory of the process" if device == "cpu" else "Peak device memory"
+    for words in ("median", "p95", "particle-steps/s", memory, "bounds this run", "compile"):
         assert words in done.stdout
     log = tmp_path / "run.jsonl"
     (header,), frames = records(log, "run"), records(log)

@@ -86,8 +86,7 @@ def _figures(ranks: Sequence[RankFigures], job_size: int) -> Iterator[Block]:
         yield Note(f"Exchanged: {size(moved)} a frame, and at most {size(most)} by one rank.")
     largest = max(ranks, key=lambda rank: rank.peak_memory_bytes or 0)
     if largest.peak_memory_bytes:
-        whose = " (the whole process)" if largest.device == "cpu" else ""
-        yield Note(f"Peak device memory: {size(largest.peak_memory_bytes)}{whose}, on rank {largest.rank}.")
+        yield Note(f"{sections.peak_memory(largest.peak_memory_bytes, largest.device)}, on rank {largest.rank}.")
 
 
 def _once_each(remarks: Iterable[tuple[int, str]], tone: str) -> Iterator[Note]:

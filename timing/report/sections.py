@@ -100,8 +100,11 @@ def _figures(run: Run, summary: Summary) -> Iterator[Block]:
         each = size(summary.upload_bytes / summary.frames)
         yield Note(f"Upload: {each} a frame, at {number(summary.upload_gb_per_s)} GB/s.")
     if peak := run.last("summary").get("peak_memory_bytes"):
-        whose = " (the whole process)" if run.header.get("device") == "cpu" else ""
-        yield Note(f"Peak device memory: {size(peak)}{whose}.")
+        yield Note(f"{peak_memory(peak, run.header.get('device'))}.")
+
+
+def peak_memory(nbytes: int, device: str | None) -> str:
+    return f"Peak {'memory of the process' if device == 'cpu' else 'device memory'}: {size(nbytes)}"
 
 
 def conclusions(run: Run, summary: Summary) -> list[Block]:
