@@ -5,7 +5,7 @@ import functools
 import struct
 import threading
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from timing.clocks import driver
 from timing.clocks.markers import DisposableEvent, Marker, WholeContext
@@ -43,6 +43,21 @@ def _version(cupti: ctypes.CDLL) -> int:
     return version.value
 
 
+class _Abilities(NamedTuple):
+    """These are the last fields of `native.CuptiFunctions`."""
+
+    has_overhead_correlations: bool
+    is_good_for_graphs: bool
+    may_decline_requests: bool
+
+
+def _abilities(cupti: ctypes.CDLL) -> _Abilities:
+    version = _version(cupti)
+    return _Abilities(
+        version >= _VERSION_WITH_CAUSES, version >= _VERSION_GOOD_FOR_GRAPHS, version >= _VERSION_SAFE_TO_DECLINE
+    )
+
+
 @functools.cache
 def _introduce(cupti: ctypes.CDLL, listener: native.Listener) -> None:
     """Give the listener the driver's functions and CUPTI's, and its rules by the numbers that this CUPTI uses."""
@@ -51,9 +66,7 @@ def _introduce(cupti: ctypes.CDLL, listener: native.Listener) -> None:
     listener.set_driver(ctypes.byref(native.DriverFunctions(*driver_functions)))
     names = (field[0] for field in native.CuptiFunctions._fields_ if field[0].startswith("cupti"))
     cupti_functions = (_address(cupti[name]) for name in names)
-    needed_versions = _VERSION_WITH_CAUSES, _VERSION_GOOD_FOR_GRAPHS, _VERSION_SAFE_TO_DECLINE
-    abilities = (_version(cupti) >= needed for needed in needed_versions)
-    listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, *abilities)))
+    listener.set_cupti(ctypes.byref(native.CuptiFunctions(*cupti_functions, *_abilities(cupti))))
     name = ctypes.c_char_p()
     for number in range(1, _MOST_CALLBACK_IDS):
         is_known = not cupti.cuptiGetCallbackName(_DRIVER_DOMAIN, number, ctypes.byref(name))
@@ -87,8 +100,9 @@ class Subscription:
         if (listener := native.load_listener()) is None:
             raise Unavailable("NVIDIA makes no CUPTI for this platform")
         self.listener, self._cupti = listener, load_cupti()
-        self.reports_blocking = _version(self._cupti) >= _VERSION_WITH_CAUSES
-        self.is_good_for_graphs = _version(self._cupti) >= _VERSION_GOOD_FOR_GRAPHS
+        abilities = _abilities(self._cupti)
+        self.reports_blocking = abilities.has_overhead_correlations
+        self.is_good_for_graphs = abilities.is_good_for_graphs
         _introduce(self._cupti, listener)
         listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
         listener.forget_streams()
