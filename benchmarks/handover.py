@@ -1,12 +1,13 @@
-"""Whether a program survives when CUPTI passes to torch.profiler and back, again and again, beside busy threads.
+"""How often a program crashes when CUPTI passes to torch.profiler and back, again and again, beside busy threads.
 
 A crash there takes thousands of handovers, so many processes run at once. The same loop also runs with no recorder,
-since PyTorch's profiler has races of its own.
+since PyTorch's profiler crashes there by itself.
 """
 
 import multiprocessing
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, nullcontext
 from functools import partial
@@ -28,6 +29,7 @@ def _hand_over(has_recorder: bool, counts: Any) -> None:
 
     from benchmarks import torch_programs as programs
 
+    warnings.filterwarnings("ignore", module="torch.profiler")
     torch.set_num_threads(1)
     values, end = torch.ones(64, device="cuda"), time.monotonic() + _SECONDS
     recorder = timing.Recorder(output="none")
@@ -58,8 +60,11 @@ def survival(has_recorder: bool, device: wp.Device) -> Iterator[Row]:
     for worker in workers:
         worker.join(max(0, deadline - time.monotonic()))
     profiles, failed, unseen = map(sum, zip(*counts, strict=True))
-    yield f"{profiles:,} profiles: processes that crashed or hung", str(sum(it.exitcode != 0 for it in workers)), "0"
-    yield "profiles that failed PyTorch's own assertion; unseen frames", f"{failed:,}; {unseen:,}", ""
+    name = "with a recorder" if has_recorder else "alone"
+    crashed, hung = sum(bool(it.exitcode) for it in workers), sum(it.is_alive() for it in workers)
+    yield f"{name}: crashes", f"{crashed} in {profiles:,} profiles", "as rare as alone" if has_recorder else ""
+    yield f"{name}: processes that hung", str(hung), "0"
+    yield f"{name}: profiles that failed PyTorch's own assertion; unseen frames", f"{failed:,}; {unseen:,}", ""
 
 
 if __name__ == "__main__":

@@ -77,6 +77,7 @@ class PretendCupti:
         self.callbacks = set()
         self.clock, self.clock_changes = None, []
         """Each change is how many buffers were unfinished when it was made."""
+        self.disabled_at = self.flushed_at = 0
         self._correlations, self._rules = itertools.count(1), {}
         flag, address = c_int, c_void_p
         self._functions = {
@@ -88,7 +89,7 @@ class PretendCupti:
             "cuptiActivityRegisterTimestampCallback": _function(address)(self._set_clock),
             "cuptiActivityRegisterCallbacks": _function(address, address)(lambda on_request, on_completion: 0),
             "cuptiActivityEnable": _function(c_int)(self._enable),
-            "cuptiActivityDisable": _function(c_int)(lambda kind: self.enabled.discard(kind) or 0),
+            "cuptiActivityDisable": _function(c_int)(self._disable),
             "cuptiActivityGetNextRecord": _function(address, c_size_t, POINTER(address))(self._next_record),
             "cuptiActivityFlushAll": _function(c_uint32)(self._flush),
             "cuptiFinalize": _function()(lambda: setattr(self, "is_taken", False) or 0),
@@ -117,6 +118,11 @@ class PretendCupti:
         self.enabled.add(kind)
         return 0
 
+    def _disable(self, kind):
+        self.enabled.discard(kind)
+        self.disabled_at = now()
+        return 0
+
     def _read_clock(self, reading):
         reading[0] = CFUNCTYPE(c_int64)(self.clock)() if self.clock else 0
         return 0
@@ -132,6 +138,7 @@ class PretendCupti:
         return record[0] >= buffer + size
 
     def _flush(self, is_forced):
+        self.flushed_at = now()
         while is_forced and self.unfinished:
             self.complete(buffer=self.unfinished.pop())
         return 0

@@ -37,6 +37,18 @@ def test_a_subscription_turns_on_what_the_listener_hears_and_leaves_nothing_on(c
     assert not (cupti.enabled or cupti.callbacks or cupti.is_subscribed)
 
 
+@pytest.mark.parametrize("own_calls", [0, 1])
+@pytest.mark.parametrize("call", ["cuLaunchKernel", "cuEventQuery"])
+def test_other_threads_get_time_to_leave_cupti_before_it_frees_their_memory(cupti, call, own_calls):
+    subscription = source.Subscription()
+    for _ in range(own_calls):
+        cupti.call("cuLaunchKernel")
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(cupti.call, call).result()
+    subscription.close()
+    assert cupti.flushed_at - cupti.disabled_at > 15_000_000
+
+
 def test_after_another_profiler_threads_rest_and_its_buffers_go_back_before_the_clock_changes(cupti):
     cupti.unfinished.append(cupti.request_buffer())
     source.Subscription().close()

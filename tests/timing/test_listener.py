@@ -78,6 +78,19 @@ def test_work_with_no_time_is_lost_and_is_not_short(cupti):
     assert cupti.listener.lost_records.value == 1
 
 
+@pytest.mark.parametrize("has_record", [True, False])
+def test_a_launch_with_no_record_at_all_shows_that_cupti_has_lost_track_of_a_thread(cupti, has_record):
+    cupti.complete(pretend.kernel(cupti.call("cuLaunchKernel"), 1000, 0))
+    cupti.finished_calls(is_last=True)
+    cupti.complete(pretend.kernel(999, 1000, 0))  # This record of an earlier subscription must excuse no launch.
+    cupti.listener.reset(False)
+    launch = cupti.call("cuLaunchKernel")
+    cupti.call("cuMemcpyAsync", 1, 2, 4096)  # A copy from the host to the host has no record either.
+    cupti.complete(*[pretend.kernel(launch, 1000, 0)] * has_record)
+    cupti.finished_calls(is_last=True)
+    assert cupti.listener.has_stuck_thread.value == (not has_record)
+
+
 def test_launches_that_share_a_correlation_are_lost_and_none_takes_the_work_of_the_others(cupti):
     stuck = cupti.call("cuLaunchKernel")
     cupti.call("cuStreamSynchronize", correlation=stuck)

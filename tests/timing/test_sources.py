@@ -194,13 +194,25 @@ def test_cupti_is_taken_back_from_a_profiler_that_the_timer_does_not_know(watchi
 @pytest.mark.parametrize(("is_stuck", "has_torch", "restarts"), [(0, True, 0), (1, True, 1), (1, False, 0)])
 def test_a_cupti_that_has_lost_track_of_a_thread_is_restarted(watching, monkeypatch, is_stuck, has_torch, restarts):
     source, _, (give_way, take_back) = watching()
-    give_way("torch.profiler")
+    give_way("jax.profiler")
     source._native, shut_downs = SimpleNamespace(has_stuck_thread=SimpleNamespace(value=is_stuck)), []
     monkeypatch.setattr(gpu, "torch_on_gpu", lambda: has_torch)
     monkeypatch.setattr(cupti, "shut_down_if_idle", lambda: shut_downs.append(Subscription.holder))
     take_back()
     assert shut_downs == [None] * restarts
     assert source.subscription is Subscription.holder is not None
+
+
+def test_cupti_is_restarted_after_each_of_the_first_few_of_pytorchs_profiles(watching, monkeypatch):
+    source, _, (give_way, take_back) = watching()
+    restarted_after = []
+    monkeypatch.setattr(gpu, "_restart_cupti", lambda: restarted_after.append(profile))
+    for profile in range(20):  # noqa: B007
+        give_way("torch.profiler")
+        take_back()
+        source.stop()
+        source.start()
+    assert restarted_after == list(range(8))
 
 
 @pytest.fixture

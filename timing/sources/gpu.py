@@ -15,13 +15,16 @@ from timing.sources.calls import Activity, Call, Kind
 from timing.sources.cupti_library import Unavailable
 from timing.sources.event_pairs import EventPairs
 from timing.sources.libraries import other_gpu_libraries, torch_on_gpu, warp_runtime
-from timing.sources.profilers import announce_profilers, injected_profiler
+from timing.sources.profilers import TORCH_PROFILER, announce_profilers, injected_profiler
 from timing.sources.protocol import CallSink, Source, locks
 from timing.support.errors import DeviceError
 from timing.support.patches import Patches
 
 # Each try to take CUPTI from an unknown profiler pauses the program, so the time between tries doubles.
 _RETRY_NS, _LONGEST_RETRY_NS = 1_000_000_000, 30_000_000_000
+# torch.profiler can leave CUPTI unable to time one of the program's threads, until CUPTI is restarted. A restart leaks
+# about 7 MB, so after this many profiles there is one only when a thread's work has been lost.
+_PROFILES_WITH_A_RESTART = 8
 
 
 class GpuCalls(Source):
@@ -38,6 +41,7 @@ class GpuCalls(Source):
         self._blocking: BlockingEstimate | None = None
         self._running_profiler: str | None = None
         self._next_try = math.inf
+        self._torch_profiles, self._is_restart_due = 0, False
         self._is_stopped = self._was_stopped_for_fork = self._prefers_events = False
 
     @property
@@ -103,8 +107,9 @@ class GpuCalls(Source):
             raise Unavailable(f"it gave way to {profiler}")
         if self._prefers_events:
             raise Unavailable("this CUPTI is older than 13.0 Update 1, and would slow the program's graphs")
-        if self._native and self._native.has_stuck_thread.value:
-            _restart_cupti()  # Nothing else makes CUPTI tell that thread's launches apart again.
+        if self._is_restart_due or (self._native and self._native.has_stuck_thread.value):
+            self._is_restart_due = False
+            _restart_cupti()
         try:
             return cupti.Subscription()
         except cupti.Taken:
@@ -180,6 +185,9 @@ class GpuCalls(Source):
     def _give_way(self, profiler: str) -> None:
         with locks.collecting:
             self._running_profiler = profiler
+            if profiler == TORCH_PROFILER:
+                self._torch_profiles += 1
+                self._is_restart_due = self._torch_profiles <= _PROFILES_WITH_A_RESTART
             self._change_to_events()
             if self._native:
                 cupti.restore_clock(self._native)

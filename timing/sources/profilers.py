@@ -7,6 +7,7 @@ from typing import Any
 
 from timing.support.patches import wrap_once_imported
 
+TORCH_PROFILER = "torch.profiler"
 _VARIABLES = {
     "NSYS_PROFILING_SESSION_ID": "Nsight Systems",
     "NV_COMPUTE_PROFILER_PERFWORKS_DIR": "Nsight Compute",
@@ -15,7 +16,7 @@ _VARIABLES = {
 }
 # Each row is a module, the call in it that comes before its profiler subscribes, and that profiler's name.
 _STARTS = (
-    ("torch.autograd.profiler", "_prepare_profiler", "torch.profiler"),
+    ("torch.autograd.profiler", "_prepare_profiler", TORCH_PROFILER),
     ("jax._src.profiler", "start_trace", "jax.profiler"),
     ("jax.profiler", "start_trace", "jax.profiler"),
     ("triton.profiler", "start", "Triton's profiler"),

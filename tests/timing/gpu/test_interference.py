@@ -10,6 +10,7 @@ from loads import busy, near, torch_busy
 from pytest import approx
 
 import timing
+from timing.sources.gpu import gpu_calls
 
 pytestmark = pytest.mark.gpu(shared=False)
 both_modes = pytest.mark.parametrize("mode", ["sync", "async"])
@@ -113,6 +114,26 @@ def test_a_side_stream_is_timed_after_torchs_profiler_and_in_later_recorders(mea
     assert [measure(work, mode=mode).execute for _ in range(2)] == [near(3)] * 2
     assert programs.kernels_ms(work, repeats=2) == near(3)
     assert measure(work, mode=mode).execute == near(3)
+
+
+def test_no_thread_goes_unseen_after_profiles_beside_busy_threads(torch, programs, monkeypatch):
+    monkeypatch.setattr(gpu_calls, "_torch_profiles", 0)
+    with timing.Recorder(output="none", warmup=0) as recorder, programs.serving() as serve, programs.beside(serve):
+        for _ in range(8):
+            programs.profile_succeeds(lambda: time.sleep(0.01))
+            with recorder.frame(), recorder.submit():
+                torch_busy(1)
+                time.sleep(0.02)
+    assert (recorder.summary["frames"], recorder.summary["unseen_frames"]) == (8, 0)
+
+
+def test_a_graph_reads_the_same_in_both_tools_however_often_cupti_changes_hands(measure, torch, programs, monkeypatch):
+    monkeypatch.setattr(gpu_calls, "_torch_profiles", 0)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        torch_busy(3)
+    for _ in range(10):
+        assert measure(lambda _: graph.replay()).execute == near(3)
+        assert programs.kernels_ms(graph.replay, repeats=2) == near(3)
 
 
 @both_modes

@@ -43,6 +43,7 @@ typedef struct {
 
 static List activities, finished_calls, kernel_rows;
 static int64_t flushed_at, calls_dropped, rows_dropped;
+static int64_t missing_records;  // This counts the launches that got no time, less the records that came with none.
 EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 EXPORTED int64_t timing_complete_until, timing_lost_records;
 
@@ -97,6 +98,7 @@ EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t
     if (found.size) append(&activities, found.bytes, found.size);
     if (rows.size) append(&kernel_rows, rows.bytes, rows.size);
     timing_lost_records += lost;
+    missing_records -= lost;
     close_buffer(bytes);
     unlock(&lists_lock);
     free(found.bytes);
@@ -184,6 +186,8 @@ static void finish_calls(int is_last) {
         int may_gain_work = calls[index].has_many_records || (calls[index].expects_work && !call.work_end);
         int may_gain_cause = call.kind != WAIT && call.end - call.start > SLOW_CALL_NS;
         if ((may_gain_work || may_gain_cause) && call.end >= settled) break;
+        // After torch.profiler has run beside a thread that was launching, CUPTI may record no more of its kernels.
+        if (call.kind == LAUNCH && !call.work_end && ++missing_records > 0) timing_has_stuck_thread = 1;
         call.kind = final_kind(&calls[index]);
         // The records of a graph that events time show its start, but may lack its end.
         if (call.kind == ORDERING) call.work_end = call.nbytes = 0;
@@ -240,4 +244,4 @@ EXPORTED int64_t timing_read_kernels(int64_t position, char *target, int64_t roo
     return read_list(&kernel_rows, &rows_dropped, position, target, room);
 }
 
-void reset_activity(void) { activities.size = 0; }
+void reset_activity(void) { activities.size = missing_records = 0; }

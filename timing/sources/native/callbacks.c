@@ -4,7 +4,7 @@
 enum { DRIVER_DOMAIN = 1, RESOURCE_DOMAIN = 3 };
 enum { CONTEXT_DESTROY_STARTING = 2, GRAPH_NODE_CREATED = 13 };
 enum { MOST_CALLBACK_IDS = 4096, NO_ARGUMENT = -1, IN_LAUNCH_CONFIG = -2, CONFIG_STREAM_WORD = 4 };
-enum { TIGHT_POLLING_NS = 200000, RECENT_CALLS = 16 };
+enum { TIGHT_POLLING_NS = 200000, RECENT_CALLS = 16, SEVERAL_THREADS = -1 };
 
 // This is the start of CUpti_CallbackData.
 typedef struct {
@@ -30,6 +30,7 @@ List heard_calls;
 _Thread_local int is_own_call;
 static _Thread_local int made_graph_node, made_condition, last_poll_failed, graph_timing;
 static uint32_t resets;  // CUPTI may number its calls afresh in each subscription, and each begins with a reset.
+static int64_t only_thread;  // This is the thread that made every call since the reset, `SEVERAL_THREADS`, or 0.
 
 EXPORTED int timing_has_host_functions, timing_has_stuck_thread;
 
@@ -152,8 +153,21 @@ static void on_return(const Rule *rule, const CallbackData *data) {
     add_call(&heard, follows_failed_poll);
 }
 
+int has_heard_other_thread(void) {
+    int64_t thread = __atomic_load_n(&only_thread, __ATOMIC_RELAXED);
+    return thread && thread != this_thread();
+}
+
+static void note_thread(void) {
+    int64_t known = __atomic_load_n(&only_thread, __ATOMIC_RELAXED), thread = this_thread();
+    if (known == thread || known == SEVERAL_THREADS) return;
+    int is_first = !known && __sync_bool_compare_and_swap(&only_thread, 0, thread);
+    if (!is_first) __atomic_store_n(&only_thread, SEVERAL_THREADS, __ATOMIC_RELAXED);
+}
+
 static void on_entry(const Rule *rule, const CallbackData *data) {
     int kind = rule->kind;
+    note_thread();
     if (kind == BEGIN_CAPTURE) note_capture(stream_of(rule, data->arguments), 1);
     if (kind == DESTROY_STREAM) forget_stream(stream_of(rule, data->arguments));
     if (kind == HOST_FUNCTION) timing_has_host_functions = 1;
@@ -197,7 +211,7 @@ EXPORTED void timing_reset(int is_forked_child) {
         forget_subscription();
     }
     lock(&lists_lock);
-    heard_calls.size = 0;
+    heard_calls.size = only_thread = 0;
     resets++;
     reset_activity();
     forget_open_buffers();

@@ -19,6 +19,9 @@ enum { NOT_READY = 600 };  // This is the driver's answer to a query while the d
 // A call that takes longer than this may have met a full queue, or loaded a kernel.
 enum { SLOW_CALL_NS = 30000 };
 
+// A thread that is inside CUPTI is given this long to leave it, since the system may have set that thread aside.
+enum { SETTLING_MS = 20 };
+
 // One of the program's driver calls, with the device work that it launched. This is `Call` in calls.py.
 typedef struct {
     int64_t kind, thread, start, end, site, nbytes, stream, work_start, work_end, blocked, compiling, unsure;
@@ -57,6 +60,7 @@ extern _Thread_local int is_own_call;
 extern EXPORTED int timing_has_stuck_thread;
 EXPORTED void timing_on_callback(void *unused, int domain, uint32_t id, const void *information);
 int enable_callbacks(void *subscriber);
+int has_heard_other_thread(void);
 
 // subscription.c
 void forget_subscription(void);

@@ -5,7 +5,7 @@
 #include "listener.h"
 
 enum { NOT_YET, CALLER_WAITS, QUIET, OVER };  // These are also in __init__.py.
-enum { SETTLING_MS = 20, PATIENCE_NS = 1000000000 };
+enum { PATIENCE_NS = 1000000000 };
 
 static void wait_while(const int *state, int value) {
     int64_t deadline = now() + PATIENCE_NS;

@@ -46,8 +46,9 @@ EXPORTED void timing_unsubscribe(void) {
     if (!subscriber) return;
     timing_record_whole_graphs(0);
     cupti.enable_all_callbacks(0, subscriber);
-    // The records are turned off before the flush, so that other threads begin no more of them during it.
     for (int index = 0; index < KIND_COUNT; index++) cupti.disable(KINDS[index]);
+    // The flush and the unsubscribing free memory that a thread inside CUPTI still uses. No more threads go in now.
+    if (has_heard_other_thread()) sleep_ms(SETTLING_MS);
     // A thread that is inside a call may still request a buffer, which the next profiler would not know.
     declines_requests = cupti.may_decline_requests;
     timing_flush(1);
