@@ -18,7 +18,7 @@ import warp as wp
 import timing
 from benchmarks.harness import Row, main
 
-_SECONDS = 100
+_SECONDS = 60
 _PATIENCE_S = 60
 _PROFILES, _FAILED_PROFILES, _UNSEEN_FRAMES = range(3)
 

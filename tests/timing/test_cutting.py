@@ -6,19 +6,16 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up import MAIN, run_of
 
 from timing.attach import timers
 from timing.attach.cutter import Action, Cutter, Mark
 from timing.attach.loops import nesting_of
-from timing.attach.stretch_writer import Batch, Start, StretchWriter
-from timing.log.reader import read_log
-from timing.log.records import first_record
-from timing.log.writer import encode
 from timing.recording.call_buffer import compacted
 from timing.sources import sites
-from timing.sources.calls import Call, Kind, packed
+from timing.sources.calls import Call, Kind
 
-MAIN, AUTOGRAD = 1, 2
+AUTOGRAD = 2
 MS = 1_000_000
 
 
@@ -124,16 +121,6 @@ def test_merging_a_long_frames_launches_keeps_each_scopes_work(launches, marks):
     assert [work_until(merged, mark) for mark in (*marks, 10**9)] == [
         work_until(calls, mark) for mark in (*marks, 10**9)
     ]
-
-
-def run_of(folder, calls, marks=(), collections=(), records=()):
-    """The run of a program that ends after 30 ms."""
-    batch = Batch(1, 30 * MS, packed(calls), list(marks), {}, list(collections), [], list(records), 30 * MS)
-    header = first_record({"device": "cpu", "queued": False}, {"in_stretches": True})
-    (folder / "log").write_bytes(
-        b"".join(map(encode, [header, *StretchWriter(Start(0, True, MAIN)).records_of(batch)]))
-    )
-    return read_log(folder / "log")
 
 
 def test_the_timers_own_time_after_a_frame_is_not_the_programs_pause(tmp_path):

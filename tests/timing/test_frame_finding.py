@@ -77,6 +77,17 @@ PROGRAMS = {
         1,
         "the timer 'train'",
     ),
+    "a light loop in each of the epochs": (
+        """
+        for _ in range(2):
+            for _ in range(5):
+                with timer("train"): work(3000)
+            for _ in range(3):
+                with timer("evaluate"): values.numpy()
+        """,
+        1,
+        "the timer 'train'",
+    ),
     "signed and padded numbers": (
         """
         for frame in range(10):

@@ -84,6 +84,23 @@ def test_a_training_loop_is_found_and_its_waits_are_named(timed, mode):
     assert reads == {"total = loss.item()": (60, 240), "saved = network[0].weight.cpu()": (6, 6 * 4 * 256**2)}
 
 
+def test_a_search_that_builds_trains_and_validates_has_its_training_steps_for_frames(timed):
+    program = """
+        batch = torch.randn(256, 256, device="cuda")
+        for trial in range(6):
+            network = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(12)]).cuda()
+            for step in range(30):
+                loss = network(batch).square().mean()
+                loss.backward()
+                total = loss.item()
+            for step in range(8):
+                error = network(batch).mean().item()
+    """
+    run = timed("torch", program)
+    assert len(run.frames) == 6 * 30
+    assert "Frames were found from the read or wait at program.py" in run.text and run.execute > 0
+
+
 def test_four_serving_threads_each_have_their_waits_counted(timed):
     program = """
         from concurrent.futures import ThreadPoolExecutor

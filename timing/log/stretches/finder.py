@@ -17,6 +17,7 @@ _SAME_RATE = 1.5
 _TIMER_WEIGHT = 5
 _MOST_SUBSTEPS = 32  # where nothing but their number says that they are substeps
 _ENOUGH_FRAMES = 5
+_MOST_RIVALS = 4  # A loop is compared with this many of the heaviest, which bounds the time that a long run takes.
 
 
 class Key(NamedTuple):
@@ -33,6 +34,11 @@ class Key(NamedTuple):
     """The loops of the user's code that a call is in, or None if they are not known."""
     is_conditional: bool = False
     """Whether a pass of the innermost of those loops can leave the call out."""
+
+    @property
+    def weight(self) -> int:
+        """A timer is the author's own word on what matters, so its work counts for more."""
+        return _TIMER_WEIGHT if self.kind == "timer" else 1
 
     def encloses(self, other: "Key") -> bool:
         path = (*self.around, self.name)
@@ -99,8 +105,7 @@ def _main_loop(boundaries: list[Boundary], work: WorkDone) -> dict[Key, list[Bou
     repeats = {key: series for key, series in repeats.items() if key.loops != () or covered[key] >= all_work / 2}
     if not (loops := [key for key in repeats if len(repeats[key]) > 2]):
         return repeats
-    # A timer is the author's own word on what matters, so it needs less.
-    weights = {key: covered[key] * (_TIMER_WEIGHT if key.kind == "timer" else 1) for key in repeats}
+    weights = {key: covered[key] * key.weight for key in repeats}
     most, main = max(covered[key] for key in loops), repeats[max(loops, key=weights.__getitem__)]
     return {key: series for key, series in repeats.items() if weights[key] >= most / 2 and _overlap(series, main)}
 
@@ -114,6 +119,25 @@ def _counts_between(inner: list[Boundary], outer: list[Boundary]) -> list[int]:
     starts = [boundary.start for boundary in inner]
     places = [bisect_left(starts, boundary.start) for boundary in outer]
     return [after - before for before, after in itertools.pairwise(places)]
+
+
+def _take_turns(one: list[Boundary], other: list[Boundary]) -> bool:
+    """Whether each mostly repeats without the other, as training and validation do in every epoch."""
+    return not (median(_counts_between(one, other)) or median(_counts_between(other, one)))
+
+
+def _without_interludes(loop: dict[Key, list[Boundary]], work: WorkDone) -> dict[Key, list[Boundary]]:
+    """Of loops that take turns, only the one whose own passes do more work is kept."""
+
+    def own_work(key: Key) -> float:
+        passes = [work.between(before.start, after.start) for before, after in itertools.pairwise(loop[key])]
+        return key.weight * median(passes) * len(passes)
+
+    kept: list[Key] = []
+    for key in sorted(loop, key=own_work, reverse=True):
+        if not any(_take_turns(loop[key], loop[heavier]) for heavier in kept[:_MOST_RIVALS]):
+            kept.append(key)
+    return {key: series for key, series in loop.items() if key in kept}
 
 
 def _is_frame_of(rare: list[Boundary], often: list[Boundary], often_draws: bool) -> bool:
@@ -212,7 +236,7 @@ def find_frames(boundaries: list[Boundary], work: WorkDone, what: str | None) ->
         if len({boundary.thread for boundary in boundaries if boundary.key == anchor[0].key}) > 1:
             sentence += " Where threads are in it at once, the frames are those of one, and hold the work of all."
         return FoundFrames(*_frame_bounds(boundaries, anchor, True), "--frame", sentence)
-    if not (loop := _main_loop(boundaries, work)):
+    if not (loop := _without_interludes(_main_loop(boundaries, work), work)):
         return None
     anchor = _anchor(loop)
     key = anchor[0].key

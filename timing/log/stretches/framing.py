@@ -112,7 +112,9 @@ class Stretches:
             shown |= {name: family if counts_frames else name for name in names}
         return shown
 
-    def _boundaries(self, names: dict[str, str]) -> list[Boundary]:
+    def _boundaries(self, uploads_are_work: bool) -> list[Boundary]:
+        """Waits at one place with no work between them are one read, as when a batch is uploaded piece by piece."""
+        names = self._names
         boundaries: list[Boundary] = []
         open_timers: dict[int, Boundary] = {}
         last_reads: dict[int, Boundary] = {}
@@ -134,14 +136,21 @@ class Stretches:
                 add("graph", path, *stretch["graph"])
             if "read" in stretch:
                 site = stretch["read"][0]
-                has_work = entry.gpu_ms or "cpu_ms" in stretch or "upload_bytes" in stretch
+                has_work = entry.gpu_ms or "cpu_ms" in stretch or (uploads_are_work and "upload_bytes" in stretch)
                 if last_read and last_read.key.site == site and not has_work:
-                    last_read.end, last_reads[thread] = entry.end, last_read  # one read is often several waits
+                    last_read.end, last_reads[thread] = entry.end, last_read
                 else:
                     last_reads[thread] = add("read", path, *stretch["read"])
             if "closes_timer" in stretch and (timer := open_timers.pop(timers[-1][1], None)):
                 timer.end = entry.end
         return boundaries
+
+    def _find_frames(self, what: str | None) -> FoundFrames:
+        work = WorkDone(self._starts, [entry.work for entry in self._entries])
+        found = find_frames(self._boundaries(uploads_are_work=False), work, what)
+        if not found and any(entry.copy_ms for entry in self._entries):  # The loop may do nothing but copy.
+            found = find_frames(self._boundaries(uploads_are_work=True), work, what)
+        return found or self._only_frame()
 
     def _only_frame(self) -> FoundFrames:
         """With nothing that repeats, the busiest part of the program in which nothing was compiled."""
@@ -168,9 +177,8 @@ class Stretches:
             self._starts = [entry.start for entry in entries]
             self._names = self._shown_names()
             self._has_pauses = header["format"] >= _FIRST_FORMAT_WITH_PAUSES
-            work = WorkDone(self._starts, [entry.work for entry in entries])
             what = header.get("frame")
-            found = find_frames(self._boundaries(self._names), work, what) or self._only_frame()
+            found = self._find_frames(what)
             sentence = found.sentence
             if what and found.source != "--frame":
                 timers = ", ".join(repr(name) for name in list(dict.fromkeys(self._names.values()))[:12]) or "none"
