@@ -121,6 +121,18 @@ def test_frames_are_found_from_what_repeats(timed, name):
     assert run.how in run.text
 
 
+def test_a_timed_loop_is_preferred_to_a_somewhat_heavier_one_that_it_takes_turns_with(timed):
+    run = timed("""
+        work(1)
+        for _ in range(3):
+            for _ in range(10):
+                with timer("solve"): work(3000)
+            for _ in range(20):
+                work(3000); values.numpy()
+    """)
+    assert "from the timer 'solve', which comes 30 times" in run.how
+
+
 @pytest.mark.parametrize(("substeps", "scopes"), [(3, 4), (40, 1)])
 def test_a_crowd_of_inactive_timers_is_part_of_its_step(timed, substeps, scopes):
     run = timed(f"""

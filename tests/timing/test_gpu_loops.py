@@ -5,6 +5,8 @@ from statistics import median
 import pytest
 from made_up import MAIN, run_of
 
+from timing.attach import cutter
+from timing.attach.loops import Nesting
 from timing.sources import sites
 from timing.sources.calls import Call, Kind
 
@@ -50,8 +52,19 @@ def test_several_uploads_of_one_batch_are_one_frame(frames_of):
     assert frames_of((uploads(3, line=3) + [(Kind.LAUNCH, 500, 0)]) * 20) == (20, 500)
 
 
-def test_a_loop_of_uploads_alone_has_frames(frames_of):
-    assert frames_of(uploads(20, line=3)) == (20, 0)
+@pytest.mark.parametrize(("before", "after"), [(0, 0), (2, 0), (0, 3)])
+def test_a_loop_of_uploads_has_the_frames_if_it_is_most_of_the_work(frames_of, before, after):
+    assert frames_of(step(20, line=5) * before + uploads(200, line=3) + step(20, line=9) * after) == (200, 0)
+
+
+def test_a_large_model_that_a_library_uploads_is_not_the_loop(frames_of, monkeypatch):
+    monkeypatch.setattr(cutter, "nesting_of", lambda site: Nesting() if site.line == 3 else Nesting(("program.py:4",)))
+    assert frames_of(uploads(200, line=3) + step(20, line=5) * 10) == (10, 20)
+
+
+def test_a_loop_whose_work_is_in_a_few_of_its_passes_still_outweighs_a_lighter_one(frames_of):
+    training = (step(10, line=5) * 3 + step(5000, line=5)) * 10
+    assert frames_of((training + step(100, line=9) * 8) * 6) == (240, 10)
 
 
 @pytest.mark.parametrize(

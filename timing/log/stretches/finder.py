@@ -17,7 +17,7 @@ _SAME_RATE = 1.5
 _TIMER_WEIGHT = 5
 _MOST_SUBSTEPS = 32  # where nothing but their number says that they are substeps
 _ENOUGH_FRAMES = 5
-_MOST_RIVALS = 4  # A loop is compared with this many of the heaviest, which bounds the time that a long run takes.
+_HEAVIEST_LOOPS = 4  # Only so many are checked for taking turns with another, which bounds the time for a long run.
 
 
 class Key(NamedTuple):
@@ -126,18 +126,24 @@ def _take_turns(one: list[Boundary], other: list[Boundary]) -> bool:
     return not (median(_counts_between(one, other)) or median(_counts_between(other, one)))
 
 
-def _without_interludes(loop: dict[Key, list[Boundary]], work: WorkDone) -> dict[Key, list[Boundary]]:
+def _without_lighter_turns(repeats: dict[Key, list[Boundary]], work: WorkDone) -> dict[Key, list[Boundary]]:
     """Of loops that take turns, only the one whose own passes do more work is kept."""
+    all_starts = sorted(boundary.start for series in repeats.values() for boundary in series)
 
     def own_work(key: Key) -> float:
-        passes = [work.between(before.start, after.start) for before, after in itertools.pairwise(loop[key])]
-        return key.weight * median(passes) * len(passes)
+        """A pass with far more boundaries in it than usual holds another loop's turn, and is left out."""
+        passes = list(itertools.pairwise(boundary.start for boundary in repeats[key]))
+        sizes = [bisect_left(all_starts, end) - bisect_left(all_starts, start) for start, end in passes]
+        limit = 2 * median(sizes)
+        return key.weight * sum(
+            work.between(*times) for times, size in zip(passes, sizes, strict=True) if size <= limit
+        )
 
     kept: list[Key] = []
-    for key in sorted(loop, key=own_work, reverse=True):
-        if not any(_take_turns(loop[key], loop[heavier]) for heavier in kept[:_MOST_RIVALS]):
+    for key in sorted(repeats, key=own_work, reverse=True):
+        if not any(_take_turns(repeats[key], repeats[heavier]) for heavier in kept[:_HEAVIEST_LOOPS]):
             kept.append(key)
-    return {key: series for key, series in loop.items() if key in kept}
+    return {key: series for key, series in repeats.items() if key in kept}
 
 
 def _is_frame_of(rare: list[Boundary], often: list[Boundary], often_draws: bool) -> bool:
@@ -236,7 +242,7 @@ def find_frames(boundaries: list[Boundary], work: WorkDone, what: str | None) ->
         if len({boundary.thread for boundary in boundaries if boundary.key == anchor[0].key}) > 1:
             sentence += " Where threads are in it at once, the frames are those of one, and hold the work of all."
         return FoundFrames(*_frame_bounds(boundaries, anchor, True), "--frame", sentence)
-    if not (loop := _without_interludes(_main_loop(boundaries, work), work)):
+    if not (loop := _without_lighter_turns(_main_loop(boundaries, work), work)):
         return None
     anchor = _anchor(loop)
     key = anchor[0].key

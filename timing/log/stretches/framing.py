@@ -113,7 +113,11 @@ class Stretches:
         return shown
 
     def _boundaries(self, uploads_are_work: bool) -> list[Boundary]:
-        """Waits at one place with no work between them are one read, as when a batch is uploaded piece by piece."""
+        """The places at which a frame could begin or end, in order.
+
+        Waits at one line with no work between them are one read, as when a batch is uploaded piece by piece. With
+        `uploads_are_work`, an upload in a loop of the user's parts two such waits.
+        """
         names = self._names
         boundaries: list[Boundary] = []
         open_timers: dict[int, Boundary] = {}
@@ -135,8 +139,9 @@ class Stretches:
             if "graph" in stretch:
                 add("graph", path, *stretch["graph"])
             if "read" in stretch:
-                site = stretch["read"][0]
-                has_work = entry.gpu_ms or "cpu_ms" in stretch or (uploads_are_work and "upload_bytes" in stretch)
+                site, _, *nesting = stretch["read"]
+                is_users_upload = "upload_bytes" in stretch and nesting[:1] != [[]]
+                has_work = entry.gpu_ms or "cpu_ms" in stretch or (uploads_are_work and is_users_upload)
                 if last_read and last_read.key.site == site and not has_work:
                     last_read.end, last_reads[thread] = entry.end, last_read
                 else:
@@ -148,8 +153,9 @@ class Stretches:
     def _find_frames(self, what: str | None) -> FoundFrames:
         work = WorkDone(self._starts, [entry.work for entry in self._entries])
         found = find_frames(self._boundaries(uploads_are_work=False), work, what)
-        if not found and any(entry.copy_ms for entry in self._entries):  # The loop may do nothing but copy.
-            found = find_frames(self._boundaries(uploads_are_work=True), work, what)
+        in_frames = work.between(found.starts[0], found.end) if found else 0.0
+        if 2 * in_frames < sum(entry.copy_ms for entry in self._entries):  # The main loop may do nothing but copy.
+            found = find_frames(self._boundaries(uploads_are_work=True), work, what) or found
         return found or self._only_frame()
 
     def _only_frame(self) -> FoundFrames:
