@@ -278,7 +278,6 @@ def test_scopes_between_frames_read_the_same_when_the_run_keeps_few_of_them(log,
     load_twice_before_each_frame(log, 10, name)
     with_all_kept = conclusions()
     monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
-    monkeypatch.setattr("timing.log.pauses._MOST_NAMES", 5)
     assert conclusions() == with_all_kept and "work outside frames 20.0 ms" in with_all_kept
 
 
@@ -286,9 +285,53 @@ def test_a_comparison_counts_the_scopes_between_frames_that_the_run_does_not_kee
     monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
     load_twice_before_each_frame(tmp_path / "a", 10)
     load_twice_before_each_frame(tmp_path / "b", 20)
-    for limit in (50, 150):  # The first samples the frames too, and the second only the scopes between them.
+    for limit in (50, 150, 1000):  # These sample the frames and the scopes between them, only the scopes, and nothing.
         monkeypatch.setattr("timing.log.reader._EXACT_FRAMES", limit)
         a, b = [read_log(tmp_path / "a")], [read_log(tmp_path / "b")]
         change = change_in("execute", a, b, is_total=True)
         assert (change.before_ms, change.after_ms) == approx((21, 41))
         assert what_grew(a, b) == "the scope 'load', from 20.0 ms to 40.0 ms a frame on average"
+
+
+def checkpointing(log, saves, step_ms=lambda frame: 1, set_up_scopes=0):
+    """`saves` has the length of the checkpoint before each of some frames [ms]."""
+    with recording(log, warmup=2) as (recorder, clock):
+        for _ in range(set_up_scopes):
+            with recorder.scope("set up"):
+                clock.sleep(1)
+        for frame in range(102):
+            if frame in saves:
+                with recorder.submit("save"):
+                    clock.launch(saves[frame])
+            with recorder.frame(), recorder.submit("step"):
+                clock.launch(step_ms(frame))
+    return [read_log(log)]
+
+
+@pytest.mark.parametrize("set_up_scopes", [0, 30])
+def test_a_late_scope_between_frames_is_named_for_its_growth(tmp_path, monkeypatch, set_up_scopes):
+    monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
+    a, b = (checkpointing(tmp_path / str(ms), {90: ms}, set_up_scopes=set_up_scopes) for ms in (100, 900))
+    assert what_grew(a, b) == "the scope 'save', from 1.00 ms to 9.00 ms a frame on average"
+
+
+def test_no_scope_is_blamed_for_growth_in_frames_that_are_not_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
+    a = checkpointing(tmp_path / "a", {5: 10})
+    b = checkpointing(tmp_path / "b", {5: 11}, step_ms=lambda frame: 1 if frame < 50 else 9)
+    assert what_grew(a, b) is None
+
+
+@pytest.mark.parametrize("limit", [50, 1000])
+def test_the_pause_before_the_first_measured_frame_counts_and_earlier_ones_do_not(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr("timing.log.reader._EXACT_FRAMES", limit)
+    run = checkpointing(tmp_path / "a", {0: 7000, 1: 3000, 2: 100})
+    assert change_in("execute", run, run, is_total=True).before_ms == approx(2)
+    assert run[0].pauses.total("execute_ms") == approx(100)
+
+
+def test_scopes_with_ever_new_names_are_totalled_in_bounded_memory(log, monkeypatch):
+    monkeypatch.setattr("timing.log.pauses._MOST_NAMES", 5)
+    load_twice_before_each_frame(log, 10, "load {}")
+    pauses = read_log(log).pauses
+    assert (len(pauses.by_name), pauses.total("execute_ms")) == (6, approx(99 * 20))

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from timing.analysis.pauses import counted_aside_ms
-from timing.analysis.summary import summarize
+from timing.analysis.summary import ROUNDING_MS, summarize
 from timing.log.run import Run
 from timing.log.table import ALL_PHASES
 
@@ -59,12 +59,13 @@ class Comparison:
 
 
 def _with_asides(run: Run, phase: str) -> np.ndarray:
-    """Each frame's time, and that of any scopes between it and the next frame."""
+    """Each frame's time, and that of any scopes between the frame before and it."""
     table, asides = run.frames.measured, run.asides.measured
     values = table[f"{phase}_ms"].copy()
     if run.frames is not run.asides and asides.count and not table.sampled:
-        frames = np.searchsorted(table["start_ms"], asides["start_ms"]) - 1
-        between = (frames >= 0) & (frames < values.size - 1)
+        frames, warmup = np.searchsorted(table["start_ms"], asides["start_ms"]), run.frames.warmup
+        since = warmup.peak("start_ms") if warmup.count else table["start_ms"][0]
+        between = (asides["start_ms"] > since) & (frames < values.size)
         np.add.at(values, frames[between], asides[f"{phase}_ms"][between])
     return values
 
@@ -185,7 +186,7 @@ def change_in(phase: str, before: Sequence[Run], after: Sequence[Run], is_total:
     repeats = repeats_among(before), repeats_among(after)
     sides = [[_pooled_batches(repeat, phase, is_total) for repeat in side] for side in repeats]
     a, b = (float(np.mean([run.mean() for run in side])) for side in sides)
-    if not a and not b:
+    if max(a, b) < ROUNDING_MS:
         return None
     if any((run.mean() if is_total else run.min()) <= 0 for side in sides for run in side):
         verdict = "cannot tell" if a and b else "slower" if b else "faster"

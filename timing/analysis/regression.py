@@ -14,7 +14,7 @@ from timing.support.units import counted, duration
 LIMITED_PHASES = ("wall", "execute")
 _NO_SCOPE = "the time outside any scope"
 _BETWEEN_FRAMES = "the time between frames"
-_MOST_OF_IT = 0.8
+_MOST_OF_IT, _LEAST_OF_IT = 0.8, 0.25
 
 
 def unfinished(run: Run) -> str | None:
@@ -52,24 +52,36 @@ def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
     yield _NO_SCOPE, 0, frame["wall_ms"] - sum(scope["host_ms"] for scope in outermost)
 
 
+def _costs_in_pauses(run: Run) -> Iterator[tuple[str, float]]:
+    """The total time of each outermost scope between frames, and of the rest of the time between them [ms]."""
+    yield _BETWEEN_FRAMES, run.between_frames_ms - counted_aside_ms(run)
+    for name, totals in run.pauses.by_name.items():
+        host = totals["wall_ms"] - totals["wait_ms"] - totals["blocked_ms"]
+        yield _BETWEEN_FRAMES if name is None else f"the scope {name!r}", max(host, totals["execute_ms"])
+
+
 def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str, float]:
     """Each scope's mean time a frame [ms]. `depths` gets how deeply each is nested."""
     means: defaultdict[str, float] = defaultdict(float)
     for run in runs:
-        frames = [frame for frame in run.frames.detail if not frame["warmup"]]
-        # A long run keeps only its first frames and asides whole, and the mean is over the time that both cover.
+        if not (frames := [frame for frame in run.frames.detail if not frame["warmup"]]):
+            continue
+        # A long run keeps only its first frames and asides whole, and these means are over the time that both cover.
         if run.frames is not run.asides and len(kept := run.asides.detail) < run.asides.count:
             frames = [frame for frame in frames if frame.get("start_ms", 0) < kept[-1].get("start_ms", 0)] or frames
-        last_start = frames[-1].get("start_ms", 0) if frames else 0
-        asides = [aside for aside in asides_in_pauses(run) if aside["start_ms"] < last_start]
-        for name, depth, ms in (cost for frame in (*frames, *asides) for cost in _costs(frame)):
+        asides = (aside for aside in asides_in_pauses(run) if aside["start_ms"] < frames[-1].get("start_ms", 0))
+        costs = [cost for frame in frames for cost in _costs(frame)]
+        costs += [(name, depth, ms) for aside in asides for name, depth, ms in _costs(aside) if depth]
+        share_kept = len(frames) / run.frames.measured.count
+        costs += [(name, 0, ms * share_kept) for name, ms in _costs_in_pauses(run)]
+        for name, depth, ms in costs:
             means[name] += ms / len(frames) / len(runs)
             depths[name] = max(depth, depths.get(name, 0))
-        if frames:
-            unnamed = run.between_frames_ms - counted_aside_ms(run)
-            means[_BETWEEN_FRAMES] += unnamed / run.frames.measured.count / len(runs)
-            depths[_BETWEEN_FRAMES] = 0
     return means
+
+
+def _mean_length(runs: Sequence[Run]) -> float:
+    return fmean(run.length_ms / max(1, run.frames.measured.count) for run in runs)
 
 
 def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
@@ -79,6 +91,9 @@ def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
     growth = {name: b[name] - a[name] for name in depths}
     if (most := max(growth.values(), default=0.0)) <= 0:
         return None
+    is_whole = all(len(run.frames.detail) == run.frames.count for run in (*before, *after))
+    if not is_whole and most < _LEAST_OF_IT * (_mean_length(after) - _mean_length(before)):
+        return None  # The growth is in the later frames, whose scopes are not kept.
     candidates = (name for name in growth if growth[name] >= _MOST_OF_IT * most)
     name = max(candidates, key=lambda name: (depths[name], growth[name]))
     return f"{name}, from {duration(a[name])} to {duration(b[name])} a frame on average"

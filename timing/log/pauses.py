@@ -10,12 +10,15 @@ _MOST_NAMES = 1_000
 
 
 class PauseTotals:
-    """A pause counts if it follows a frame and a measured frame follows it. Records must be added in order."""
+    """The times of a run's asides, by the name of each one's outermost scope. Records must be added in order.
+
+    An aside counts if it lies between two frames, of which the second is measured. The name None stands for the asides
+    that have no scope, and for all the names past the limit.
+    """
 
     def __init__(self) -> None:
-        self._counted: defaultdict[str, Counter[str | None]] = defaultdict(Counter)
-        """Each key's total, by the scope's name. Scopes past the limit on names share the name None."""
-        self._latest_pause: Counter[tuple[str, str | None]] = Counter()
+        self.by_name: defaultdict[str | None, Counter[str]] = defaultdict(Counter)
+        self._latest_pause: Counter[tuple[str | None, str]] = Counter()
         self._names: set[str | None] = set()
         self._follows_frame = False
 
@@ -27,19 +30,20 @@ class PauseTotals:
             self._names.add(name)
         for key in _KEYS:
             if value := aside.get(key):
-                self._latest_pause[key, name if name in self._names else None] += value
+                self._latest_pause[name if name in self._names else None, key] += value
 
     def add_frame(self, frame: Record) -> None:
         self._follows_frame = True
         if self._latest_pause:
             if not frame["warmup"]:
-                for (key, name), value in self._latest_pause.items():
-                    self._counted[key][name] += value
+                for (name, key), value in self._latest_pause.items():
+                    self.by_name[name][key] += value
             self._latest_pause.clear()
 
     def total(self, key: str) -> float:
-        return self._counted[key].total()
+        return sum(totals[key] for totals in self.by_name.values())
 
     def costliest(self, key: str) -> tuple[str, float]:
         """The name of the scope with the largest total of that key, and the total."""
-        return next(((name, total) for name, total in self._counted[key].most_common() if name is not None), ("", 0.0))
+        named = ((name, totals[key]) for name, totals in self.by_name.items() if name is not None)
+        return max(named, key=lambda item: item[1], default=("", 0.0))
