@@ -4,11 +4,13 @@ import gc
 import importlib
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import warp as wp
 
 from timing.clocks import driver
+from timing.recording.devices import brackets
 from timing.sources import cupti, cupti_library, gpu, libraries, profilers, sites, warp_cuda
 from timing.sources.blocking import BlockingEstimate
 from timing.sources.calls import Call, Kind
@@ -148,6 +150,9 @@ class Subscription:
     def mark_launches(self, since, others):
         return []
 
+    def has_launched(self, since, others):
+        return False
+
 
 @pytest.fixture
 def watching(monkeypatch):
@@ -215,6 +220,18 @@ def test_cupti_is_restarted_after_each_of_the_first_few_of_pytorchs_profiles(wat
     assert restarted_after == list(range(8))
 
 
+def test_profiles_while_nothing_is_timed_leave_one_restart_due(watching, monkeypatch):
+    source, _, (give_way, take_back) = watching()
+    monkeypatch.setattr(gpu, "_restart_cupti", restart := Mock())
+    sink = source.sinks.pop()
+    source.stop()
+    for _ in range(20):
+        give_way("torch.profiler")
+        take_back()
+    source.attach(sink)
+    restart.assert_called_once()
+
+
 @pytest.fixture
 def old_cupti(watching, monkeypatch):
     """The source is on an old CUPTI, in a program that uses only Warp."""
@@ -224,6 +241,15 @@ def old_cupti(watching, monkeypatch):
     source.subscription.listener = SimpleNamespace(captures=SimpleNamespace(value=0))
     source.subscription.is_good_for_graphs = False
     return source, conditions
+
+
+@pytest.mark.parametrize("has_other_threads", [False, True])
+def test_what_other_threads_launch_while_cupti_is_left_is_unseen(old_cupti, monkeypatch, has_other_threads):
+    source, _ = old_cupti
+    monkeypatch.setattr(brackets, "gpu_calls", source)
+    source.subscription.has_launched = lambda since, others: has_other_threads
+    source._leave_old_cupti()
+    assert [until < float("inf") for _, until in brackets.blind_spells()] == [True] * has_other_threads
 
 
 OBSTACLES = {

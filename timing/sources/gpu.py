@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from threading import get_ident
 from time import perf_counter_ns as now
 
 from timing.clocks import driver
@@ -23,8 +24,8 @@ from timing.support.patches import Patches
 # Each try to take CUPTI from an unknown profiler pauses the program, so the time between tries doubles.
 _RETRY_NS, _LONGEST_RETRY_NS = 1_000_000_000, 30_000_000_000
 # torch.profiler can leave CUPTI unable to time one of the program's threads, until CUPTI is restarted. A restart leaks
-# about 7 MB, so after this many profiles there is one only when a thread's work has been lost.
-_PROFILES_WITH_A_RESTART = 8
+# about 7 MB, so after this many there is another only when a thread's work has been lost.
+_PRECAUTIONARY_RESTARTS = 8
 
 
 class GpuCalls(Source):
@@ -36,12 +37,14 @@ class GpuCalls(Source):
         self.why_no_cupti = ""
         self.spells_without_cupti: list[list[float]] = []
         """Each is a start and an end, which is infinite while it lasts."""
+        self.changeovers: list[list[float]] = []
+        """In each, other threads may have launched after CUPTI had stopped and before Warp's calls were heard."""
         self._native: native.Listener | None = None
         self._patches = Patches()
         self._blocking: BlockingEstimate | None = None
         self._running_profiler: str | None = None
         self._next_try = math.inf
-        self._torch_profiles, self._is_restart_due = 0, False
+        self._restarts, self._is_restart_due = 0, False
         self._is_stopped = self._was_stopped_for_fork = self._prefers_events = False
 
     @property
@@ -71,7 +74,7 @@ class GpuCalls(Source):
 
     def start(self) -> None:
         self.pairs, self.spells_without_cupti, self._is_stopped = EventPairs(), [], False
-        self._prefers_events = False
+        self.changeovers, self._prefers_events = [], False
         announce_profilers(self._give_way, self._take_back)
         self._choose()
 
@@ -108,7 +111,7 @@ class GpuCalls(Source):
         if self._prefers_events:
             raise Unavailable("this CUPTI is older than 13.0 Update 1, and would slow the program's graphs")
         if self._is_restart_due or (self._native and self._native.has_stuck_thread.value):
-            self._is_restart_due = False
+            self._restarts, self._is_restart_due = self._restarts + 1, False
             _restart_cupti()
         try:
             return cupti.Subscription()
@@ -135,11 +138,14 @@ class GpuCalls(Source):
             with suppress(DeviceError):  # Work that has not finished by the end would have no time.
                 for marker in self.subscription.mark_launches(0, ()):
                     marker.wait()
-            self.spells_without_cupti.append([now(), math.inf])
+            since, has_other_threads = now(), self.subscription.has_launched(0, [get_ident()])
+            self.spells_without_cupti.append([since, math.inf])
             try:
                 self._unsubscribe()
             finally:
                 self._choose()
+                if has_other_threads:
+                    self.changeovers.append([since, now()])
 
     def _needs_cupti(self) -> bool:
         """PyTorch counts from its import, since it may start CUDA at any time."""
@@ -185,9 +191,7 @@ class GpuCalls(Source):
     def _give_way(self, profiler: str) -> None:
         with locks.collecting:
             self._running_profiler = profiler
-            if profiler == TORCH_PROFILER:
-                self._torch_profiles += 1
-                self._is_restart_due = self._torch_profiles <= _PROFILES_WITH_A_RESTART
+            self._is_restart_due |= profiler == TORCH_PROFILER and self._restarts < _PRECAUTIONARY_RESTARTS
             self._change_to_events()
             if self._native:
                 cupti.restore_clock(self._native)

@@ -117,7 +117,7 @@ def test_a_side_stream_is_timed_after_torchs_profiler_and_in_later_recorders(mea
 
 
 def test_no_thread_goes_unseen_after_profiles_beside_busy_threads(torch, programs, monkeypatch):
-    monkeypatch.setattr(gpu_calls, "_torch_profiles", 0)
+    monkeypatch.setattr(gpu_calls, "_restarts", 0)
     with timing.Recorder(output="none", warmup=0) as recorder, programs.serving() as serve, programs.beside(serve):
         for _ in range(8):
             programs.profile_succeeds(lambda: time.sleep(0.01))
@@ -128,7 +128,7 @@ def test_no_thread_goes_unseen_after_profiles_beside_busy_threads(torch, program
 
 
 def test_a_graph_reads_the_same_in_both_tools_however_often_cupti_changes_hands(measure, torch, programs, monkeypatch):
-    monkeypatch.setattr(gpu_calls, "_torch_profiles", 0)
+    monkeypatch.setattr(gpu_calls, "_restarts", 0)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         torch_busy(3)
     for _ in range(10):

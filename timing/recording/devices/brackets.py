@@ -66,4 +66,4 @@ def current_stream() -> StreamInContext | None:
 def blind_spells() -> list[list[float]]:
     """The periods in which the program may have launched work unheard."""
     spells = gpu_calls.spells_without_cupti
-    return spells if spells and gpu_calls.would_miss_work and driver.is_started() else []
+    return spells if spells and gpu_calls.would_miss_work and driver.is_started() else gpu_calls.changeovers

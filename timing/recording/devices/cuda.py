@@ -86,8 +86,8 @@ class CudaDevice(Device):
         self._brackets.close()
 
     def was_blind(self, start: int, end: int) -> bool:
-        """Sync mode also waits for the streams that it cannot hear, and so misses nothing."""
-        return not self._is_sync and overlaps_any(blind_spells(), start, end)
+        """Beside other libraries, sync mode also waits for the streams that it cannot hear, and so misses nothing."""
+        return overlaps_any(blind_spells(), start, end) and not (self._is_sync and gpu_calls.would_miss_work)
 
     def has_launched(self, since: int, others: Sequence[int]) -> bool:
         return gpu_calls.has_launched(since, others)

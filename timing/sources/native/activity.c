@@ -43,7 +43,8 @@ typedef struct {
 
 static List activities, finished_calls, kernel_rows;
 static int64_t flushed_at, calls_dropped, rows_dropped;
-static int64_t missing_records;  // This counts the launches that got no time, less the records that came with none.
+// These count from the reset. A launch gets no time if its record was handed over unfinished, or never came.
+static int64_t untimed_launches, unfinished_kernels;
 EXPORTED int timing_keeps_kernels, timing_has_slowed_graphs;
 EXPORTED int64_t timing_complete_until, timing_lost_records;
 
@@ -83,12 +84,13 @@ static int decode(const void *record, Activity *it) {
 
 EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t *bytes, size_t size, size_t used) {
     List found = {0}, rows = {0};
-    int64_t lost = 0;
+    int64_t lost = 0, unfinished = 0;
     Activity it;
     for (void *record = NULL; used && !cupti.next_record(bytes, used, &record);) {
         if (!decode(record, &it)) continue;
         if (!it.start || it.end < it.start) {  // A forced flush hands over work that has not finished.
             lost += it.kind != OVERHEAD_RECORD;
+            unfinished += it.kind == KERNEL_RECORD || it.kind == MEMSET_RECORD;
         } else {
             if (it.correlation) append(&found, &it, sizeof it);  // The body of a conditional node has none.
             if (timing_keeps_kernels && it.kind != OVERHEAD_RECORD) append(&rows, &it, 5 * sizeof(int64_t));
@@ -98,7 +100,7 @@ EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t
     if (found.size) append(&activities, found.bytes, found.size);
     if (rows.size) append(&kernel_rows, rows.bytes, rows.size);
     timing_lost_records += lost;
-    missing_records -= lost;
+    unfinished_kernels += unfinished;
     close_buffer(bytes);
     unlock(&lists_lock);
     free(found.bytes);
@@ -187,7 +189,8 @@ static void finish_calls(int is_last) {
         int may_gain_cause = call.kind != WAIT && call.end - call.start > SLOW_CALL_NS;
         if ((may_gain_work || may_gain_cause) && call.end >= settled) break;
         // After torch.profiler has run beside a thread that was launching, CUPTI may record no more of its kernels.
-        if (call.kind == LAUNCH && !call.work_end && ++missing_records > 0) timing_has_stuck_thread = 1;
+        untimed_launches += call.kind == LAUNCH && !call.work_end;
+        if (untimed_launches > unfinished_kernels) timing_has_stuck_thread = 1;
         call.kind = final_kind(&calls[index]);
         // The records of a graph that events time show its start, but may lack its end.
         if (call.kind == ORDERING) call.work_end = call.nbytes = 0;
@@ -244,4 +247,4 @@ EXPORTED int64_t timing_read_kernels(int64_t position, char *target, int64_t roo
     return read_list(&kernel_rows, &rows_dropped, position, target, room);
 }
 
-void reset_activity(void) { activities.size = missing_records = 0; }
+void reset_activity(void) { activities.size = untimed_launches = unfinished_kernels = 0; }
