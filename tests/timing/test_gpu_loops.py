@@ -76,3 +76,9 @@ def test_of_loops_that_take_turns_the_one_with_more_work_has_the_frames(frames_o
 
 def test_a_read_after_every_few_others_still_ends_a_frame(frames_of):
     assert frames_of((step(100, line=5) * 4 + step(50, line=9)) * 10) == (10, 450)
+
+
+@pytest.mark.parametrize(("steps", "frames"), [(30, 6), (40, 6 * 40)])
+def test_the_steps_of_a_trial_are_its_substeps_only_if_they_are_few(frames_of, steps, frames):
+    trial = uploads(24, line=3) + step(500, line=5) * steps + step(200, line=9) * 8
+    assert frames_of(trial * 6)[0] == frames

@@ -89,7 +89,7 @@ def test_a_search_that_builds_trains_and_validates_has_its_training_steps_for_fr
         batch = torch.randn(256, 256, device="cuda")
         for trial in range(6):
             network = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(12)]).cuda()
-            for step in range(30):
+            for step in range(40):
                 loss = network(batch).square().mean()
                 loss.backward()
                 total = loss.item()
@@ -97,7 +97,7 @@ def test_a_search_that_builds_trains_and_validates_has_its_training_steps_for_fr
                 error = network(batch).mean().item()
     """
     run = timed("torch", program)
-    assert len(run.frames) == 6 * 30
+    assert len(run.frames) == 6 * 40
     assert "Frames were found from the read or wait at program.py" in run.text and run.execute > 0
 
 
