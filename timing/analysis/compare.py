@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from timing.analysis.pauses import counted_aside_ms
+from timing.analysis.pauses import unscoped_pause_ms
 from timing.analysis.summary import ROUNDING_MS, summarize
 from timing.log.run import Run
 from timing.log.table import ALL_PHASES
@@ -114,9 +114,7 @@ def _pooled_batches(repeat: list[Run], phase: str, is_total: bool) -> np.ndarray
 
 def _exact_mean_scale(run: Run, phase: str, values: np.ndarray, parts: list[np.ndarray]) -> float:
     table = run.frames.measured
-    in_pauses = run.pauses.total(f"{phase}_ms")
-    if phase == "wall":
-        in_pauses += run.between_frames_ms - counted_aside_ms(run)
+    in_pauses = run.pauses.total(f"{phase}_ms") + (unscoped_pause_ms(run) if phase == "wall" else 0.0)
     is_sampled = table.sampled or run.asides.measured.sampled
     exact = (table.total(f"{phase}_ms") + in_pauses) / table.count if is_sampled else values.mean()
     return float(exact / (np.mean([part.mean() for part in parts]) or 1.0))

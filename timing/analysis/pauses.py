@@ -19,6 +19,11 @@ def counted_aside_ms(run: Run) -> float:
     return run.pauses.total("wall_ms") if run.pauses_hold_asides else 0.0
 
 
+def unscoped_pause_ms(run: Run) -> float:
+    """The rest of the run's time between frames."""
+    return run.between_frames_ms - counted_aside_ms(run)
+
+
 def costliest_aside(run: Run, key: str) -> tuple[str, float]:
     """The name of the scope between frames with the largest total of that key, and the total [ms]."""
     return run.pauses.costliest(key) if run.pauses_hold_asides else ("", 0.0)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from timing.analysis.compare import Change
-from timing.analysis.pauses import asides_in_pauses, counted_aside_ms
+from timing.analysis.pauses import asides_in_pauses, unscoped_pause_ms
 from timing.log.records import Record, all_scopes
 from timing.log.run import Run
 from timing.support.units import counted, duration
@@ -14,7 +14,8 @@ from timing.support.units import counted, duration
 LIMITED_PHASES = ("wall", "execute")
 _NO_SCOPE = "the time outside any scope"
 _BETWEEN_FRAMES = "the time between frames"
-_MOST_OF_IT, _LEAST_OF_IT = 0.8, 0.25
+_MOST_OF_IT = 0.8
+_LEAST_SHARE_TO_BLAME = 0.25  # In a run that is not kept whole, a scope must explain this much of the growth.
 
 
 def unfinished(run: Run) -> str | None:
@@ -54,28 +55,33 @@ def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
 
 def _costs_in_pauses(run: Run) -> Iterator[tuple[str, float]]:
     """The total time of each outermost scope between frames, and of the rest of the time between them [ms]."""
-    yield _BETWEEN_FRAMES, run.between_frames_ms - counted_aside_ms(run)
+    yield _BETWEEN_FRAMES, unscoped_pause_ms(run)
     for name, totals in run.pauses.by_name.items():
         host = totals["wall_ms"] - totals["wait_ms"] - totals["blocked_ms"]
         yield _BETWEEN_FRAMES if name is None else f"the scope {name!r}", max(host, totals["execute_ms"])
+
+
+def _costs_a_frame(run: Run) -> Iterator[tuple[str, int, float]]:
+    """Costs as `_costs` gives them, each divided by the number of frames that it was added up over."""
+    if not (frames := [frame for frame in run.frames.detail if not frame["warmup"]]):
+        return
+    # A long run keeps only its first frames and asides whole, so their costs are from the time that both cover.
+    if run.frames is not run.asides and len(kept := run.asides.detail) < run.asides.count:
+        frames = [frame for frame in frames if frame.get("start_ms", 0) < kept[-1].get("start_ms", 0)] or frames
+    asides = (aside for aside in asides_in_pauses(run) if aside["start_ms"] < frames[-1].get("start_ms", 0))
+    for frame in frames:
+        yield from ((name, depth, ms / len(frames)) for name, depth, ms in _costs(frame))
+    for aside in asides:  # An aside's outermost scope has an exact total, which comes below.
+        yield from ((name, depth, ms / len(frames)) for name, depth, ms in _costs(aside) if depth)
+    yield from ((name, 0, ms / run.frames.measured.count) for name, ms in _costs_in_pauses(run))
 
 
 def _mean_costs(runs: Sequence[Run], depths: dict[str, int]) -> defaultdict[str, float]:
     """Each scope's mean time a frame [ms]. `depths` gets how deeply each is nested."""
     means: defaultdict[str, float] = defaultdict(float)
     for run in runs:
-        if not (frames := [frame for frame in run.frames.detail if not frame["warmup"]]):
-            continue
-        # A long run keeps only its first frames and asides whole, and these means are over the time that both cover.
-        if run.frames is not run.asides and len(kept := run.asides.detail) < run.asides.count:
-            frames = [frame for frame in frames if frame.get("start_ms", 0) < kept[-1].get("start_ms", 0)] or frames
-        asides = (aside for aside in asides_in_pauses(run) if aside["start_ms"] < frames[-1].get("start_ms", 0))
-        costs = [cost for frame in frames for cost in _costs(frame)]
-        costs += [(name, depth, ms) for aside in asides for name, depth, ms in _costs(aside) if depth]
-        share_kept = len(frames) / run.frames.measured.count
-        costs += [(name, 0, ms * share_kept) for name, ms in _costs_in_pauses(run)]
-        for name, depth, ms in costs:
-            means[name] += ms / len(frames) / len(runs)
+        for name, depth, ms in _costs_a_frame(run):
+            means[name] += ms / len(runs)
             depths[name] = max(depth, depths.get(name, 0))
     return means
 
@@ -92,7 +98,7 @@ def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
     if (most := max(growth.values(), default=0.0)) <= 0:
         return None
     is_whole = all(len(run.frames.detail) == run.frames.count for run in (*before, *after))
-    if not is_whole and most < _LEAST_OF_IT * (_mean_length(after) - _mean_length(before)):
+    if not is_whole and most < _LEAST_SHARE_TO_BLAME * (_mean_length(after) - _mean_length(before)):
         return None  # The growth is in the later frames, whose scopes are not kept.
     candidates = (name for name in growth if growth[name] >= _MOST_OF_IT * most)
     name = max(candidates, key=lambda name: (depths[name], growth[name]))
