@@ -116,7 +116,7 @@ class Stretches:
         """The places at which a frame could begin or end, in order.
 
         Waits at one line with no work between them are one read, as when a batch is uploaded piece by piece. With
-        `uploads_are_work`, an upload in a loop of the user's parts two such waits.
+        `uploads_are_work`, an upload counts as work there, unless it is outside all of the user's loops.
         """
         names = self._names
         boundaries: list[Boundary] = []
@@ -140,7 +140,8 @@ class Stretches:
                 add("graph", path, *stretch["graph"])
             if "read" in stretch:
                 site, _, *nesting = stretch["read"]
-                is_users_upload = "upload_bytes" in stretch and nesting[:1] != [[]]
+                may_be_in_loop = not nesting or bool(nesting[0])  # The loops are not known if the source was not read.
+                is_users_upload = "upload_bytes" in stretch and may_be_in_loop
                 has_work = entry.gpu_ms or "cpu_ms" in stretch or (uploads_are_work and is_users_upload)
                 if last_read and last_read.key.site == site and not has_work:
                     last_read.end, last_reads[thread] = entry.end, last_read
