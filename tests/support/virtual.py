@@ -11,7 +11,10 @@ import numpy as np
 
 import timing
 from timing.clocks.stamps import ring
+from timing.log.reader import read_log
 from timing.recording.devices.protocol import Device
+from timing.report.sections import describe
+from timing.report.terminal import as_text
 from timing.sources import sites
 from timing.sources.calls import Call, Kind
 from timing.sources.protocol import Source
@@ -230,6 +233,10 @@ def record(path, frames, body, clock=None, **options):
             with recorder.frame():
                 body(recorder, clock, frame)
     return records(path)
+
+
+def report(log):
+    return " ".join(as_text(describe(read_log(log), details=True)).split())
 
 
 def submitting(work):
