@@ -122,7 +122,7 @@ class Subscription:
             raise
 
     def _subscribe(self) -> None:
-        """After another profiler, subscribing forces a flush, which can crash a thread that is inside CUDA meanwhile."""
+        """After another profiler, subscribing forces a flush, which can crash a thread that is inside CUDA."""
         listener = self.listener
         # CUPTI is still on Python's clock only if the timer has subscribed before, and has not given way since.
         may_follow_profiler = driver.is_started() and not listener.is_on_pythons_clock()
