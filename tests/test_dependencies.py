@@ -72,6 +72,7 @@ def test_whatever_the_source_imports_is_declared_for_users():
         "warp": "warp-lang",
         "pxr": "usd-core",
         "PIL": "pillow",
+        "vtkmodules": "vtk",
         "pynvml": "nvidia-ml-py",
     }
     others = imported - sys.stdlib_module_names - {"timing", "warp_examples", "pytest"}  # Only pytest loads the plugin.

@@ -210,7 +210,7 @@ def two(stage):
 
 def released(stage):
     """A state of the first release, in which the two sides of a pair have slightly different springs."""
-    path = Path(__file__).parents[1] / "warp_examples" / "format-1" / "dem-springs.npz"
+    path = Path(__file__).parents[1] / "warp_examples" / "released" / "dem-springs.npz"
     solver = stage.solver(dem.read_state(path, stage.comm))
     solver.step()
     stage.finish(solver)

@@ -77,7 +77,13 @@ def test_bad_input_gets_one_message_and_spoils_nothing(flags, message, capsys, t
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_a_blow_up_stops_the_run_with_its_frame(device, mode, capsys, tmp_path):
     np.savez(tmp_path / "bullet.npz", position=[[0, 1e5, 0]], velocity=[[0, -7679.6, 0]])
-    assert run(EXAMPLE, f"--input {tmp_path}/bullet.npz --timing {mode} --device {device} --quiet".split()) == 1
+    assert (
+        run(
+            EXAMPLE,
+            f"--input {tmp_path}/bullet.npz --set dt={1 / 3840} --timing {mode} --device {device} --quiet".split(),
+        )
+        == 1
+    )
     assert "in frame 2, particle 0" in capsys.readouterr().err
 
 

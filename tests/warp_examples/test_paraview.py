@@ -58,7 +58,8 @@ def test_bonds_are_a_part_of_their_own_and_particles_show_their_clump_and_their_
         series, state = read(tmp_path / f"{name}.pvd"), np.load("end.npz")
         parts = series[max(series)]
         column = "broken_bonds" if name == "bonded" else "clump"
-        dumped = np.loadtxt(Path(f"{name}.dump").read_text().splitlines()[-len(state["id"]) :])[:, -1]
+        header, *lines = Path(f"{name}.dump").read_text().splitlines()[-len(state["id"]) - 1 :]
+        dumped = np.loadtxt(lines)[:, header.split()[2:].index(column.replace("clump", "mol"))]
         assert (
             state[column].any()
             and (parts["particles"][column] == state[column]).all()

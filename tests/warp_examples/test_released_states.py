@@ -1,4 +1,4 @@
-"""States saved by the first release. They must open whole in every later one: never regenerate them."""
+"""States saved by earlier releases. They must open whole in every later one: never regenerate them."""
 
 import json
 from pathlib import Path
@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from grains import stepped
 
-from warp_examples import catalog
+from warp_examples import catalog, dem
 from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.files.states import FORMAT, read_arrays
 from warp_examples.runner import run
 
-STATES = Path(__file__).with_name("format-1")
+STATES = Path(__file__).with_name("released")
 
 
 def is_within(old, new):
@@ -32,7 +33,7 @@ def test_a_format_1_state_opens_whole(name, tmp_path):
     new = np.load(tmp_path / "new.npz")
     for key in old:
         if key == "format":
-            assert new[key] >= old[key]
+            assert new[key] == FORMAT
         elif key == "scene":
             assert is_within(json.loads(str(old[key])), json.loads(str(new[key])))
         elif key.startswith("contact_") and old[key].dtype.kind == "f":
@@ -56,6 +57,26 @@ def test_a_format_1_state_steps_on_as_that_release_did_and_needs_every_spring_fo
     solver = stepped(restore_scene(state), device, int(later["frame"] - state["frame"]))
     error = np.abs(solver.snapshot()["position"] - later["position"]).max()
     assert (error < 2e-8) if zeroed is None else (error > 2e-7)
+
+
+@pytest.mark.parametrize("number", [1, 2, 3, 4])
+def test_each_format_opens_whole_and_steps_on_as_its_release_did(device, number, tmp_path):
+    """1 has ids that repeat, 2 a steered run inside a frame, 3 two ranks' parts, and 4 clumps and broken bonds."""
+    path = STATES / f"format-{number}.npz"
+    solver, old = dem.Solver(dem.read_state(path), device), read_arrays(path)
+    solver.save(tmp_path / "new.npz")
+    new = np.load(tmp_path / "new.npz")
+    assert (np.load(path)["format"], new["format"]) == (number, FORMAT)
+    assert is_within(json.loads(str(old.pop("scene"))), json.loads(str(new["scene"])))
+    for key in old.keys() - {"format"}:
+        if old[key].dtype.kind == "f":
+            assert np.allclose(new[key], old[key], rtol=0, atol=1e-4 * np.abs(old[key]).max(initial=0)), key
+        else:
+            assert np.array_equal(new[key], old[key]), key
+    solver.run(seconds=0.004)
+    later = np.load(STATES / "later.npz")[f"format-{number}"]
+    assert np.abs(later - old["position"]).max() > 1e-4
+    assert solver.snapshot()["position"] == pytest.approx(later, abs=1e-7)
 
 
 def test_cohesive_particles_that_rested_on_a_mesh_in_that_release_stay_there(device):

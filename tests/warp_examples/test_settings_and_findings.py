@@ -69,8 +69,8 @@ def test_a_scene_may_ask_for_its_frames(asked, flags, frames, log):
     assert len(records(log)) == frames
 
 
-def test_only_the_paths_among_the_sources_are_protected(log, capsys):
-    scene = SimpleNamespace(count=0, frame=0, sources=[object(), log])
+def test_the_files_that_a_scene_was_read_from_are_protected(log, capsys):
+    scene = SimpleNamespace(count=0, frame=0, files_read=[log])
     assert play("--log", log, example=scripted(scene)) == 2
     assert "would overwrite" in capsys.readouterr().err
 

@@ -71,8 +71,9 @@ def test_a_column_that_hits_the_floor_has_joukowskys_pressure_and_does_not_ring(
 def test_the_damping_of_an_impact_grows_as_its_speed_squared_up_to_the_acoustic_limit(device):
     def slowing(mach):
         rows = {"position": np.array([[0.475, 0.5, 3], [0.525, 0.5, 3]]), "velocity": np.zeros((2, 3))}
-        scene = sph.Scene(rows, 0.05, 1.0, 1.0, 1.0, viscosity=0.0, frame_time=1e-4)
+        scene = sph.Scene(rows, 0.05, 1.0, 1.0, 1.0, viscosity=0.0, frame_time=1e-4, frame=1)
         rows["velocity"][:, 0] = np.array([0.5, -0.5]) * mach * scene.sound_speed
+        scene.particles = rows
         return rows["velocity"][0, 0] - after(1, scene, device)["velocity"][0, 0]
 
     machs = np.array([0.1, 0.2, 0.4, 0.8])
@@ -116,10 +117,13 @@ def test_slow_compression_raises_the_density_at_a_short_step(device):
     ("change", "words"),
     [
         ({"length": 0.9}, "particle 1440: the particle is outside the box"),
-        ({"particles": {"position": np.full((1, 3), np.nan)}}, "outside the box"),
-        ({"particles": {"position": np.zeros((4, 2))}}, "three numbers"),
+        ({"particles": {"position": np.full((1, 3), np.nan)}}, "particle 0: position .* must be finite"),
+        ({"particles": {"position": np.zeros((4, 2))}}, r"position must have shape \(N, 3\)"),
         ({"particles": {"position": block(1, 1, 1), "density": np.ones(1)}}, "far from water's"),
-        ({"particles": {"position": block(1, 1, 3), "velocity": np.zeros((2, 3))}}, "velocity must have a row"),
+        (
+            {"particles": {"position": block(1, 1, 3), "velocity": np.zeros((2, 3))}},
+            r"velocity must have shape \(3, 3\)",
+        ),
         ({"width": 0.225}, "width is 4.5 spacings"),
         ({"width": 0.01}, "width must be"),
         ({"floor_grip": 1.5}, "floor_grip must be"),
@@ -131,10 +135,6 @@ def test_water_that_the_model_cannot_hold_is_refused(change, words):
         replace(scene, **change)
 
 
-def test_a_state_with_the_riemann_solver_has_a_format_of_its_own(device):
-    assert sph.Solver(sph.tank(8), device).state()["format"] == 5
-
-
 def test_a_released_state_steps_on_as_that_release_did(device):
-    scene = restore_scene(np.load(Path(__file__).with_name("format-1") / "sph.npz"))
+    scene = restore_scene(np.load(Path(__file__).with_name("released") / "sph.npz"))
     assert after(50, scene, device)["position"].mean(axis=0)[::2] == pytest.approx([0.68207, 0.15275], rel=1e-3)

@@ -6,10 +6,10 @@ each through `replacing`, or else bit by bit inside `naming_failure`.
 
 import itertools
 import os
+import re
 import shutil
 import stat
 import tempfile
-import warnings
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -36,8 +36,6 @@ class Kind:
     """Whether a file that is not empty is an earlier output of this kind, and so may be replaced."""
     in_place: bool = False
     """It is only ever added to, so its folder need not take new files."""
-    may_be_own: Callable[[Path], bool] = lambda path: False
-    """Whether it is like what the first release wrote, which bore no signature. See `spare_if_in_doubt`."""
 
 
 def head_of(path: Path, nbytes: int = 4096) -> bytes:
@@ -119,6 +117,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         yield file
 
 
+def remove_from(folder: Path, pattern: str, is_stale: Callable[[Path], bool]) -> None:
+    """Remove the stale files of an output that is a folder, among those whose names match the pattern.
+
+    Whatever `replacing` left of such a file, in a run that was killed, goes too.
+    """
+    with naming_failure(folder):
+        for file in folder.iterdir():
+            is_partial = re.fullmatch(rf"\.{pattern}\.[0-9a-f]{{8}}\.[0-9]+\.partial\.\w+", file.name)
+            if file.is_file() and (is_partial or (re.fullmatch(pattern, file.name) and is_stale(file))):
+                file.unlink()
+
+
 def free_name_beside(path: Path) -> Path:
     """`run.1.jsonl` for `run.jsonl`, or the next number that is free."""
     names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
@@ -154,14 +164,8 @@ def require_folder(folder: Path) -> None:
 
 def require_own(path: Path, kind: Kind) -> None:
     with _refused_on_error(path):
-        if has_content(path) and not (kind.is_own(path) or kind.may_be_own(path)):
+        if has_content(path) and not kind.is_own(path):
             raise RefusedOutputError(f"{path} exists and is not {kind.name}; delete it, or choose another name")
-
-
-def spare_if_in_doubt(path: Path, kind: Kind) -> None:
-    """Call it before replacing a claimed file. One that only may be an earlier output is moved aside."""
-    if has_content(path) and not kind.is_own(path):
-        warnings.warn(f"{path} may be another program's file, so it is now {move_aside(path)}", stacklevel=2)
 
 
 def _require_replaceable(path: Path) -> None:
@@ -253,6 +257,14 @@ class Claims:
                 path.open("ab").close()
             if not kind.in_place:
                 self._prepare_to_replace(path)
+
+    def claim_folder(self, folder: Path) -> None:
+        """For a folder that belongs to a claimed file, and whose earlier contents will be removed."""
+        if inside := next((path for path in self._taken if is_same_file(path.parent, folder)), None):
+            raise RefusedOutputError(
+                f"writing to {folder} could remove {inside}, which this command also uses; choose another name"
+            )
+        require_folder(folder)
 
     @staticmethod
     def _prepare_to_replace(path: Path) -> None:

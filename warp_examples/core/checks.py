@@ -1,66 +1,260 @@
-"""Checks of the numbers that users give."""
+"""The one way in which a user's argument is checked, whether it comes from Python or from a scene file.
 
+An argument's type annotation says what it may be. `checked` reads that annotation, and either returns a clean copy of
+the value or raises an `InputError` that names the argument. A range or a shape is a check inside `Annotated`.
+"""
+
+import difflib
+import functools
+import inspect
 import math
+import os
 import sys
+import types
+import typing
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import MISSING, dataclass, fields, is_dataclass
 from numbers import Real
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
-import warp as wp
 
 from warp_examples.errors import InputError
 
-Vector = tuple[float, float, float]
-SHORTEST_STEP, LONGEST_STEP = 1e-20, 1e20
-"""[s]; the kernels' float32 could not hold the product of a step beyond these with a force or a speed."""
+Table = dict[str, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+LARGEST_NUMBER = 1e30
 MOST_STEPS_A_FRAME = 100_000_000
 """A run can stop and save only between frames."""
+_LONGEST_PATH = 4096
 
 
-def _is_number(value: object) -> bool:
-    if isinstance(value, int) and abs(value) > sys.float_info.max:
-        return False
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+@contextmanager
+def within(place: object) -> Iterator[None]:
+    """Errors raised inside say where they are."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
-def require(name: str, value: object, low: float = 0.0, high: float = math.inf, above: bool = False) -> None:
-    """Raise `InputError` unless `value` is a number from `low` (or, with `above`, over it) to `high`."""
-    if _is_number(value):
-        number = float(value)  # type: ignore[arg-type]
-        if (low < number if above else low <= number) and number <= high:
-            return
-    span = f"{'above' if above else 'at least'} {low:g}" + (f" and at most {high:g}" if high < math.inf else "")
-    raise InputError(f"{name} must be a number {span}, not {value!r}")
+def as_list(value: Any) -> list[Any]:
+    """Where a list is expected, one item may stand alone."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def require_whole(name: str, value: object, low: int = 1, high: int = 2**31 - 1) -> None:
-    if not isinstance(value, Real) or not _is_number(value) or value % 1 or not low <= float(value) <= high:
-        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}")
+# Each check takes the argument's name and its value, and returns the clean value.
 
 
-def require_step(dt: object) -> None:
-    require("dt", dt, SHORTEST_STEP, LONGEST_STEP)
+def _is_finite(number: Any) -> bool:
+    """`math.isfinite` would raise for a whole number that no float can hold."""
+    return abs(number) <= sys.float_info.max if isinstance(number, int) else math.isfinite(number)
 
 
-def require_switch(name: str, value: object) -> None:
-    if not isinstance(value, bool | np.bool_):
-        raise InputError(f"{name} must be true or false, not {value!r}")
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and _is_finite(value)
 
 
-def vector(name: str, value: object, unit: bool = False) -> Vector:
-    """Three finite numbers; with `unit`, scaled to length 1."""
-    parts = list(value) if hasattr(value, "__iter__") and not isinstance(value, str) else []
+@dataclass(frozen=True)
+class Number:
+    """A finite number from `low` to `high`. With `above`, `low` itself is refused."""
+
+    low: float = 0.0
+    high: float = math.inf
+    above: bool = False
+    may_be_infinite: bool = False
+
+    def __call__(self, name: str, value: Any) -> float:
+        if _is_number(value) or (self.may_be_infinite and isinstance(value, float)):
+            number = float(value)
+            if (self.low < number if self.above else self.low <= number) and number <= self.high:
+                return number
+        span = f"{'above' if self.above else 'at least'} {self.low:g}"
+        span += f" and at most {self.high:g}" if self.high < math.inf else ""
+        raise InputError(f"{name} must be a number {span}, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Whole:
+    low: int = 0
+    high: int = 2**31 - 1
+
+    def __call__(self, name: str, value: Any) -> int:
+        if not _is_number(value) or value % 1 or not self.low <= value <= self.high:
+            raise InputError(f"{name} must be a whole number from {self.low:,} to {self.high:,}, not {value!r}")
+        return int(value)
+
+
+def hint_for(word: object, known: Sequence[str], plural: str) -> str:
+    if close := difflib.get_close_matches(str(word)[:100].lower(), known, 1):
+        return f"Did you mean {close[0]}?"
+    return f"The {plural} here are: {', '.join(known)}." if known else f"There are no {plural}."
+
+
+@dataclass(frozen=True)
+class OneOf:
+    known: tuple[str, ...]
+    plural: str
+
+    def __call__(self, name: str, value: Any) -> str:
+        if not isinstance(value, str) or value not in self.known:
+            raise InputError(f"{name} names {value!r}, which is unknown. {hint_for(value, self.known, self.plural)}")
+        return str(value)
+
+
+def _name(name: str, value: Any) -> str:
+    if not isinstance(value, str) or not value:
+        raise InputError(f"{name} must be text in quotes, not {value!r}")
+    return str(value)
+
+
+def _path(name: str, value: Any) -> Path:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(text, str) or not text or "\0" in text or len(text) > _LONGEST_PATH:
+        raise InputError(f"{name} must be a path in quotes, not {value!r}")
+    return Path(os.path.expanduser(text))
+
+
+def _vector(name: str, value: Any) -> tuple[float, float, float]:
+    parts = [] if isinstance(value, str | bytes | Mapping | set) or not np.iterable(value) else list(value)
     if len(parts) != 3 or not all(map(_is_number, parts)):
         raise InputError(f"{name} must be three numbers, such as [0.0, 0.0, 1.0], not {value!r}")
-    length = math.hypot(*parts) if unit else 1.0
-    if length == 0:
+    return float(parts[0]), float(parts[1]), float(parts[2])
+
+
+def _direction(name: str, value: Any) -> tuple[float, float, float]:
+    x, y, z = _vector(name, value)
+    if not (length := math.hypot(x, y, z)):
         raise InputError(f"{name} is a direction, so it cannot be zero")
-    if abs(length - 1.0) < 1e-12:  # so that a saved direction comes back with the same bits
-        length = 1.0
-    return float(parts[0]) / length, float(parts[1]) / length, float(parts[2]) / length
+    if abs(length - 1.0) < 1e-12:  # A direction that is checked again, or was saved, keeps its bits.
+        return x, y, z
+    return x / length, y / length, z / length
 
 
-def require_recent_warp() -> None:
-    """The package installs beside an older Warp, which `timing` can use and the solvers cannot."""
-    major, minor = wp.__version__.split(".")[:2]
-    if (int(major), int(minor)) < (1, 20):
-        raise InputError(f"the examples need Warp 1.20 or newer, not {wp.__version__}: pip install -U warp-lang")
+def interval(name: str, axis: str, value: Any) -> tuple[float, float]:
+    """The low and the high bound along one axis of the argument."""
+    if len(ends := as_list(value)) != 2:
+        raise InputError(f"{name} must have a low and a high bound for {axis}, not {value!r}")
+    low = Number(-LARGEST_NUMBER)(f"the low {axis} of {name}", ends[0])
+    return low, Number(low, LARGEST_NUMBER, above=True)(f"the high {axis} of {name}", ends[1])
+
+
+def _box(name: str, value: Any) -> tuple[tuple[float, float], ...]:
+    if [len(as_list(pair)) for pair in as_list(value)] != [2, 2, 2]:
+        raise InputError(f"{name} must be [[x low, x high], [y low, y high], [z low, z high]], not {value!r}")
+    return tuple(interval(name, axis, ends) for axis, ends in zip("xyz", as_list(value), strict=True))
+
+
+NotNegative = Annotated[float, Number()]
+Positive = Annotated[float, Number(above=True)]
+Amount = Annotated[float, Number(high=LARGEST_NUMBER)]
+"""Like `NotNegative`, for a value that kernels hold in float32."""
+PositiveAmount = Annotated[float, Number(high=LARGEST_NUMBER, above=True)]
+Coordinate = Annotated[float, Number(-LARGEST_NUMBER, LARGEST_NUMBER)]
+Fraction = Annotated[float, Number(high=1.0)]
+Step = Annotated[float, Number(1e-20, 1e20)]
+"""A time step [s]. Kernels' float32 could not hold the product of a longer or shorter one with a force or a speed."""
+Index = Annotated[int, Whole()]
+Count = Annotated[int, Whole(1)]
+StepsInFrame = Annotated[int, Whole(1, MOST_STEPS_A_FRAME)]
+Name = Annotated[str, _name]
+FilePath = Annotated[str | os.PathLike[str], _path]
+"""It comes back as a `Path`."""
+Vector = Annotated[tuple[float, float, float], _vector]
+Direction = Annotated[tuple[float, float, float], _direction]
+"""A vector, scaled to length 1."""
+Box = Annotated[tuple[tuple[float, float], tuple[float, float], tuple[float, float]], _box]
+"""The low and the high bound along x, y and z [m]."""
+_PLAIN_TYPES: dict[type, tuple[Any, str]] = {
+    bool: (bool | np.bool_, "true or false"),
+    str: (str, "text in quotes"),
+    dict: (Mapping, "a table of keys"),
+}
+
+
+# Tables of keys
+
+
+def checked_keys(table: Any, known: Iterable[str], required: Iterable[str] = ()) -> Table:
+    if not isinstance(table, Mapping):
+        raise InputError(f"this must be a table of keys, not {table!r}")
+    known = list(known)
+    for key in table:
+        if key not in known:
+            raise InputError(f"the key {key!r} is unknown. {hint_for(key, known, 'keys')}")
+    for key in required:
+        if key not in table:
+            raise InputError(f"the key {key} is missing; add it")
+    return dict(table)
+
+
+def keys_of(kind: Any) -> tuple[list[str], list[str]]:
+    """A dataclass's fields, and those that have no default."""
+    given = [field for field in fields(kind) if field.init]
+    return [field.name for field in given], [field.name for field in given if field.default is MISSING]
+
+
+def from_table(kind: Any, table: Any) -> Any:
+    """The dataclass whose fields are this table's keys."""
+    return kind(**checked_keys(table, *keys_of(kind)))
+
+
+def require_one_of(**choices: object) -> None:
+    """Raise `InputError` unless exactly one of these keys has a value."""
+    given = [key for key, value in choices.items() if value is not None]
+    if len(given) != 1:
+        found = f", not {' and '.join(given)}" if given else ""
+        raise InputError(f"give one of the keys {', '.join(choices)}{found}")
+
+
+# Reading annotations
+
+
+def _instance(name: str, value: Any, kind: type) -> Any:
+    """A class whose `is_inner_table` is true may also be given as a table of its keys."""
+    if kind in _PLAIN_TYPES:
+        accepted, words = _PLAIN_TYPES[kind]
+        if isinstance(value, accepted):
+            return kind(value)
+    elif isinstance(value, kind):
+        return value
+    elif is_dataclass(kind) and getattr(kind, "is_inner_table", False):
+        with within(name):
+            return from_table(kind, value)
+    else:
+        package = kind.__module__.partition(".")[2].partition(".")[0]
+        words = getattr(kind, "in_words", f"{'an' if package in ('sph', 'nbody') else 'a'} {package}.{kind.__name__}")
+    raise InputError(f"{name} must be {words}, not {value!r}")
+
+
+def checked(name: str, value: Any, annotation: Any) -> Any:
+    """The argument's clean value. Numbers come back as Python's own, and lists, tables and arrays as copies."""
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if annotation is Any:
+        return value
+    if origin is Annotated:
+        return arguments[-1](name, value)
+    if origin in (typing.Union, types.UnionType):  # The first choice checks whatever is of no later choice's class.
+        is_taken = any(isinstance(choice, type) and isinstance(value, choice) for choice in arguments[1:])
+        return value if is_taken else checked(name, value, arguments[0])
+    if origin is Sequence:
+        return [checked(f"each of {name}", item, arguments[0]) for item in as_list(value)]
+    return _instance(name, value, origin or annotation)
+
+
+def checks_arguments(function: Function) -> Function:
+    """Make the function check each argument that it is given against that argument's annotation."""
+    signature, annotations = inspect.signature(function), function.__annotations__
+
+    @functools.wraps(function)
+    def checking(*arguments: Any, **options: Any) -> Any:
+        bound = signature.bind(*arguments, **options)
+        for name, value in bound.arguments.items():
+            bound.arguments[name] = checked(name, value, annotations.get(name, Any))
+        return function(*bound.args, **bound.kwargs)
+
+    return cast(Function, checking)

@@ -9,9 +9,12 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.capacity import capacity_for
+from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.core.scenery import Scenery
 
 Reader = Callable[[wp.array], np.ndarray]
+# A user's subclass of a built-in solver may keep attributes of its own, under any names but these.
+_BUILT_IN_NAMES = ("scene", "device", "dt", "steps_per_frame", "periodic", "frame", "count", "count_changes", "totals")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,18 @@ class Simulation(ABC):
 
     _graphs: dict[str, wp.Graph] | None = None
     _positions: wp.array | None = None
+    _settable: tuple[str, ...] | None = None
+    """A built-in solver sets this once it is made. From then on, it refuses assignments to all other public names."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._settable is not None and name[0] != "_" and name not in self._settable:
+            is_users_own = not type(self).__module__.startswith("warp_examples.") and name not in _BUILT_IN_NAMES
+            if not is_users_own:
+                raise RefusedAssignmentError(
+                    f"solver.{name} cannot be set, since the run would not follow it. Change the scene, and make a "
+                    f"new solver from that. Between steps you can set only {', '.join(self._settable)}."
+                )
+        super().__setattr__(name, value)
 
     @staticmethod
     @abstractmethod
@@ -130,7 +145,7 @@ class Simulation(ABC):
         """Submit one frame. On a GPU this returns before the frame has run."""
         self.check()
         self._run("advance", self.launch_frame)
-        self.frame += 1
+        vars(self)["frame"] = self.frame + 1
 
     def measure(self) -> wp.array:
         """Submit the reductions (mean position, energies and so on), and return `totals`."""

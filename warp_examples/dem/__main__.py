@@ -20,7 +20,7 @@ EXAMPLE = Example(
     override=override_scene,
     frames_of=lambda scene: scene.frames,
     findings=lambda solver: solver.findings(),
-    remarks=lambda solver: [overlap_remark(solver.summary()["largest_overlap"], solver.scene.overlap_limit)],
+    remarks=lambda solver: [overlap_remark(solver.summary()["largest_overlap"], solver.scene.resolved().overlap_limit)],
     contacts=lambda solver: solver.contacts(),
     mpi_solver=MpiSolver,
 )

@@ -1,11 +1,14 @@
 """The particles as plain device arrays, and the way back from those."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import warp as wp
 
+from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.dem.observations import load_observed
+from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.start_overlaps import too_deep_overlap
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
@@ -18,6 +21,7 @@ if TYPE_CHECKING:
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _NOBODY = 2**31 - 1
+_MOTIONS = ("position", "velocity", "spin")
 _FIXED_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
 
 
@@ -96,6 +100,17 @@ def write_velocities(particles: Particles, spare: Particles, given: Motions, edi
             _shift(particles.spin, row, given.spin[particle], edited.spin[particle], observed.spin)
 
 
+@wp.kernel
+def note_difference(one: wp.array[wp.int32], other: wp.array[wp.int32], flags: wp.array[wp.int32], place: int) -> None:
+    if one[wp.tid()] != other[wp.tid()]:
+        flags[place] = 1
+
+
+def _as_words(array: wp.array) -> wp.array:
+    words = array.size * wp.types.type_size_in_bytes(array.dtype) // 4
+    return wp.array(ptr=array.ptr, dtype=wp.int32, shape=words, device=array.device)
+
+
 def _motions(count: int, device: wp.Device) -> Motions:
     motions = Motions()
     motions.position, motions.velocity, motions.spin = (wp.empty(count, wp.vec3, device=device) for _ in range(3))
@@ -110,16 +125,30 @@ class Arrays:
     solver.arrays.write_back()
     """
 
-    __slots__ = ("_edited", "_engine", "_fixed", "_given", "_read_at")
+    __slots__ = ("_edited", "_engine", "_fixed", "_given", "_is_lent", "_read_at")
 
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._read_at: int | None = None
         self._given = self._edited = Motions()
-        self._fixed: dict[str, wp.array] = {}
+        self._fixed: dict[str, tuple[wp.array, wp.array]] = {}
+        """By name, each array that is only for reading: as it was given, and the copy that the user has."""
+        self._is_lent = False
+        """Whether the user may have edited an array since the last step, and has not been told so."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Python assigns an array to itself after `arrays.velocity += change` has changed it in place.
+        if name in self.__slots__:
+            super().__setattr__(name, value)
+        elif name not in _MOTIONS or value is not getattr(self, name):
+            raise RefusedAssignmentError(
+                f"solver.arrays.{name} cannot be replaced. Change position, velocity or spin in place, "
+                "as with solver.arrays.velocity.assign(values), and then call solver.arrays.write_back()."
+            )
 
     def _read(self) -> Motions:
         engine, particles = self._engine, self._engine.particles
+        self._is_lent = True
         if self._read_at == engine.steps:
             return self._edited
         count = engine.recount()
@@ -139,8 +168,9 @@ class Arrays:
         self._read()
         if name not in self._fixed:
             values = self._engine.register.download(wp.array.numpy)[name]
-            self._fixed[name] = wp.array(np.array(values), dtype=_FIXED_DTYPES[name], device=self._engine.device)
-        return self._fixed[name]
+            given = wp.array(np.array(values), dtype=_FIXED_DTYPES[name], device=self._engine.device)
+            self._fixed[name] = given, wp.clone(given)
+        return self._fixed[name][1]
 
     @property
     def position(self) -> wp.array:
@@ -159,7 +189,7 @@ class Arrays:
 
     @property
     def radius(self) -> wp.array:
-        """[m]. This and those below are not written back."""
+        """[m]. This and those below are only for reading."""
         return self._read_fixed("radius")
 
     @property
@@ -180,24 +210,72 @@ class Arrays:
         engine, particles = self._engine, self._engine.particles
         if self._read_at != engine.steps:
             raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
+        self._is_lent = False
         if engine.bodies.is_used:
             raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
         with wp.ScopedDevice(engine.device):
-            wp.synchronize_device()  # another library may have written them on a stream of its own
+            has_moved = "position" in self._edited_motions()
             self._refuse_unusable()
-            if engine.bonds and not np.array_equal(self._given.position.numpy(), self._edited.position.numpy()):
+            if has_moved and engine.bonds:
                 raise InputError(
                     "in a scene with bonds only velocity and spin can be changed. Nothing was written back."
                 )
-            changes = [self._given, self._edited]
-            wp.launch(write_positions, particles.count, [particles.on_device, particles.current, *changes])
+            if has_moved:
+                self._write_positions()
+            else:
+                engine.launch_observe()
+            engine.check(wait=True)
+            wp.launch(
+                write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited]
+            )
+            engine.rebuild_now()  # the list allows for the particles' speeds
+            for name in _MOTIONS:
+                wp.copy(getattr(self._given, name), getattr(self._edited, name))
+        self._is_lent = True
+
+    def _write_positions(self) -> None:
+        """Move the particles and observe them there. If any then overlaps too deeply, put them all back."""
+        engine, particles = self._engine, self._engine.particles
+        with engine.trying_positions():
+            changes = [particles.on_device, particles.current, self._given, self._edited]
+            wp.launch(write_positions, particles.count, changes)
             engine.rebuild_now()
             engine.launch_observe()
-            engine.check(wait=True)
-            wp.launch(write_velocities, particles.count, [particles.current, particles.spare, *changes])
-            engine.rebuild_now()  # the list allows for the particles' speeds
-            for name in ("position", "velocity", "spin"):
-                wp.copy(getattr(self._given, name), getattr(self._edited, name))
+            if overlap := too_deep_overlap(engine, self._edited_spheres):
+                raise InputError(f"in the arrays, {overlap}. Nothing was written back.")
+
+    def _edited_spheres(self) -> Spheres:
+        rows = self._engine.register.download(wp.array.numpy)
+        position = self._edited.position.numpy()
+        return Spheres(position, rows["radius"], mass=rows["mass"], frozen=rows["frozen"], locate="row {}".format)
+
+    def _edited_motions(self) -> list[str]:
+        """The names of those that the user has changed. A change to any other array is undone, and refused."""
+        device = self._engine.device
+        pairs = {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._fixed
+        wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
+        flags = wp.zeros(len(pairs), wp.int32, device=device)
+        for place, pair in enumerate(pairs.values()):
+            if pair[0].size:
+                given, edited = map(_as_words, pair)
+                wp.launch(note_difference, len(given), [given, edited, flags, place], device=device)
+        edited_names = [name for name, differs in zip(pairs, flags.numpy(), strict=True) if differs]
+        if fixed := [name for name in edited_names if name in self._fixed]:
+            self._fixed.clear()
+            raise InputError(
+                f"solver.arrays.{fixed[0]} was changed, and is only for reading. Nothing was written back. "
+                "For other particles, make a new solver; to compute with the array, copy it first."
+            )
+        return edited_names
+
+    def _refuse_unwritten_edits(self) -> None:
+        """The solver calls this before it steps, which would drop the edits. It raises only once for them."""
+        was_lent, self._is_lent = self._is_lent, False
+        if was_lent and not self._engine.device.is_capturing and (edited := self._edited_motions()):
+            raise InputError(
+                f"solver.arrays.{edited[0]} was changed, and a step would drop that. Call solver.arrays.write_back() "
+                "first; or to compute with the array, copy it first. No step was taken."
+            )
 
     def _refuse_unusable(self) -> None:
         particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)

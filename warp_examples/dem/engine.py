@@ -1,6 +1,8 @@
 """What a DEM run keeps on its device, and the launches that move it on. To follow a step, start at `launch_frame`."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -24,7 +26,7 @@ from warp_examples.dem.model import Model
 from warp_examples.dem.observations import Observations
 from warp_examples.dem.overlaps import make_overlap_watch
 from warp_examples.dem.register import Register
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.step import make_step_kernel
@@ -34,7 +36,7 @@ from warp_examples.dem.walls.ledger import Ledger
 from warp_examples.dem.walls.lookout import Lookout
 from warp_examples.dem.walls.rivals import make_rivals
 from warp_examples.domain.ranks import Ranks
-from warp_examples.errors import SimulationError
+from warp_examples.errors import InputError, SimulationError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
 from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SPIN, VELOCITY, Particles
@@ -53,17 +55,16 @@ class Engine:
 
     _is_split = False
 
-    def __init__(self, scene: Scene, device: wp.Device, lean: bool | None, reserve: int, ranks: Ranks) -> None:
+    def __init__(self, scene: ResolvedScene, device: wp.Device, lean: bool | None, reserve: int, ranks: Ranks) -> None:
         self.ranks = ranks
         self.scene, self.device, self._lean, self._reserve = scene, device, lean, reserve
-        assert scene.dt is not None
         self.dt = scene.dt
         self.steps = scene.resumption.steps if scene.resumption else 0
         """Those submitted since the original start."""
         self.revision = 0
         """It rises whenever graphs that were captured earlier become wrong."""
         self.law, self._has_groups = scene.device_law, scene.has_groups
-        self.gravity = scene.resumption.gravity if scene.resumption else scene.gravity
+        self.gravity = scene.present_gravity
         self.largest_radius = float(scene.kinds.radius.max())
         self._fork = Fork(device)
 
@@ -185,7 +186,7 @@ class Engine:
     # Setting up
 
     def _first_capacity(self) -> int:
-        return max(self.scene.count, _LEAST_CAPACITY if self.scene.particle_sources else 1)
+        return max(self.scene.count, _LEAST_CAPACITY if self.scene.sources else 1)
 
     def _extra_anchors(self, capacity: int) -> int:
         return copied_anchors(capacity, self.scene.size_classes, self.scene.count_changes or self._is_split)
@@ -239,15 +240,15 @@ class Engine:
         self.revision += 1
 
     def _start(self) -> None:
-        given, resumed = self.scene.particles, self.scene.resumption
+        given, saved = self.scene.particles, self.scene.saved_contacts
         if isinstance(given, Packing):
             lattice.place(given.lattice, self.particles, given.one_radius, 1 / given.one_mass)
             self.register.upload()
         elif given is not None:
             self._upload(given, slice(None))
-            if resumed and self.law.springs:
-                self._reserve_entries(len(resumed.arrays["contact_key"]))
-                upload_contacts(self.contacts.stash, self.law.springs, resumed.arrays, given.radius)
+            if saved is not None:
+                self._reserve_entries(len(saved["contact_key"]))
+                upload_contacts(self.contacts.stash, self.law.springs, saved, given.radius)
         self.bodies.upload(given.grouping if isinstance(given, Spheres) else None)
         self.loop.launch_sort(self._launch_first_list)
         self.recount()
@@ -376,6 +377,22 @@ class Engine:
         """After a program has moved particles or walls."""
         self.loop.launch_sort(self._launch_rebuild)
         self.catch_up()
+
+    @contextmanager
+    def trying_positions(self) -> Iterator[None]:
+        """Around one move and `rebuild_now`. An `InputError` inside puts every particle and spring back."""
+        self.finish()
+        arrays = [*self.particles.lasting_arrays, self.overlaps.deepest]
+        copies = [wp.clone(array) for array in arrays]
+        try:
+            yield
+        except InputError:
+            for array, copy in zip(arrays, copies, strict=True):
+                wp.copy(array, copy)
+            self.loop.forget_fault()
+            self.loop.launch_sort(self._launch_first_list)  # The stash still has the springs, by these very rows.
+            self.catch_up()
+            raise
 
     def decisive_kinds(self) -> dict[str, np.ndarray]:
         """For a saved state: the kinds that set this run's ranges, so that a resumed run has the same ones."""

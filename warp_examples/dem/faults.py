@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.time_step import time_steps
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.stepping import faults
 
 # Bodies that close by under this many smallest radii in the longest stable step are being pressed, and not thrown.
@@ -15,9 +14,8 @@ _LONG_MOVE = 0.5  # smallest radii in a step
 _LONG_STEP_ADVICE = "The likely cause is that dt = {:g} s is too long for this material: leave dt out"
 
 
-def _cause_of_overlap(scene: Scene, closing_speed: float) -> str:
-    assert scene.dt is not None
-    key, smallest, longest_step = scene.contact.stiffness_key, scene.kinds.radius.min(), time_steps(scene).longest
+def _cause_of_overlap(scene: ResolvedScene, closing_speed: float) -> str:
+    key, smallest, longest_step = scene.contact.stiffness_key, scene.kinds.radius.min(), scene.time_steps.longest
     if scene.dt > longest_step:
         return _LONG_STEP_ADVICE.format(scene.dt)
     advice = f"raise the {key} of the softer body"
@@ -30,8 +28,7 @@ def _cause_of_overlap(scene: Scene, closing_speed: float) -> str:
     return f"They close at {closing_speed:.3g} m/s, so the likely cause is a {key} too low for that speed: {advice}"
 
 
-def _stiff_force(scene: Scene, fault: np.void) -> str:
-    assert scene.dt is not None
+def _stiff_force(scene: ResolvedScene, fault: np.void) -> str:
     follows_position = fault["kind"] == faults.FORCE_STIFF_IN_POSITION
     safe_step = 0.5 * scene.dt * float(fault["yardstick"]) / float(fault["measured"])
     names = " or ".join(f"{force.written.name} ({force.written.place})" for force in scene.forces)
@@ -41,9 +38,8 @@ def _stiff_force(scene: Scene, fault: np.void) -> str:
     )
 
 
-def describe_fault(scene: Scene, name_of: Callable[[int], str], fault: np.void) -> str:
+def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: np.void) -> str:
     """A sentence that begins with the particle. `name_of` names an id."""
-    assert scene.dt is not None
     kind, names = int(fault["kind"]), scene.wall_names
     if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
         is_pair = kind == faults.OVERLAP_WITH_PARTICLE
@@ -58,7 +54,7 @@ def describe_fault(scene: Scene, name_of: Callable[[int], str], fault: np.void) 
     else:
         wall, other_wall = (repr(names[fault[key]]) if names else "" for key in ("wall", "other"))
         what = faults.MESSAGES[kind].format(wall=wall, other_wall=other_wall)
-        if kind == faults.TOO_FAST and scene.dt > time_steps(scene).longest:
+        if kind == faults.TOO_FAST and scene.dt > scene.time_steps.longest:
             what += f". {_LONG_STEP_ADVICE.format(scene.dt)}"
         if scene.user_code and kind in (faults.UNSTABLE, faults.FORCE_OUT_OF_RANGE, faults.TOO_FAST):
             what += f". Or else the force came from {' or '.join(scene.user_code)}"

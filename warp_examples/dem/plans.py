@@ -22,7 +22,7 @@ from warp_examples.dem.custom.forces import NO_FORCES
 from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.model import Variant
 from warp_examples.dem.register import Register
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.step import make_step_kernel
 from warp_examples.dem.walls import candidates, ledger, nearness, poses, servo
@@ -39,18 +39,18 @@ MIGRATION_BYTES = 24
 """The working memory of a migration between ranks, for each row."""
 
 
-def columns(scene: Scene) -> tuple[Column, ...]:
+def columns(scene: ResolvedScene) -> tuple[Column, ...]:
     return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
 
 
-def space(scene: Scene) -> Space:
+def space(scene: ResolvedScene) -> Space:
     radius = scene.kinds.radius.astype(np.float32)
     smallest, largest = float(radius.min()), float(radius.max())
     origin = scene.resumption.origin if scene.resumption else aligned_origin(scene.bounds.mean(0), largest)
     return make_space(smallest, largest, origin.tolist(), scene.periodic)
 
 
-def decisive_rows(scene: Scene) -> np.ndarray:
+def decisive_rows(scene: ResolvedScene) -> np.ndarray:
     """The few of a scene's `kinds` that give the same kernels, ranges and resolutions as all of them."""
     kinds, forces = scene.kinds, scene.full_forces()
     rows = [0, kinds.radius.argmin(), kinds.radius.argmax(), kinds.mass.argmin(), forces.argmin()]
@@ -60,7 +60,7 @@ def decisive_rows(scene: Scene) -> np.ndarray:
     return np.unique(np.array(rows))
 
 
-def crowding(scene: Scene) -> int:
+def crowding(scene: ResolvedScene) -> int:
     """By how many times a sphere's contacts can outnumber those of loose spheres that touch: a power of two."""
     overlapping = max(unit_shape(shape).volume_ratio for shape in scene.clump_shapes) if scene.has_clumps else 1.0
     layers = 4 if scene.contact.spins and scene.contact_reach > scene.kinds.radius.min() else 1
@@ -68,7 +68,7 @@ def crowding(scene: Scene) -> int:
 
 
 def variant(
-    scene: Scene, device: wp.Device, split: bool, is_steered: bool = False, has_new_gravity: bool = False
+    scene: ResolvedScene, device: wp.Device, split: bool, is_steered: bool = False, has_new_gravity: bool = False
 ) -> Variant:
     """The last two are whether a program has steered a wall, and whether it has changed gravity.
 
@@ -101,7 +101,7 @@ def mesh_kernel(variant: Variant) -> wp.Kernel:
     return make_surface_kernel(law, variant.clumped) if law.spins else make_centre_kernel(law)
 
 
-def constants(scene: Scene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.array]:
+def constants(scene: ResolvedScene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.array]:
     """The law's constants for pairs, by both materials; and for walls, by the material and the wall.
 
     If all particles are of one material, kernels take it for number 0, and the first is a single struct.
@@ -124,19 +124,18 @@ def constants(scene: Scene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.
     return as_array([[of_pair(*sorted((first, second))) for second in numbers] for first in numbers]), as_array(walls)
 
 
-def sorts_seldom(scene: Scene) -> bool:
+def sorts_seldom(scene: ResolvedScene) -> bool:
     """Stiff particles take such short steps that at 1 m/s they need hundreds to move by a radius."""
-    assert scene.dt is not None
     return float(scene.kinds.radius.min()) / scene.dt > 500 and scene.steps_per_frame >= 250
 
 
-def roomy_layout(scene: Scene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
+def roomy_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
     flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
     layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
     return layout.for_ranks(capacity, device) if split else layout
 
 
-def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
+def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     """Device memory at the start [bytes]."""
     sums = 0 if layout.both_sides else host_sum_bytes(capacity)
     particles = ParticleStore.footprint(capacity, columns(scene)) + Register.footprint(scene, capacity, layout.split)
@@ -147,7 +146,7 @@ def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
 
 
 def fitting_layout(
-    scene: Scene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int, split: bool
+    scene: ResolvedScene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int, split: bool
 ) -> Layout:
     """The roomy layout if it fits in `free` bytes with `reserve` a particle to spare, or else the lean one."""
     layout = roomy_layout(scene, capacity, device, split)
@@ -162,7 +161,7 @@ def fitting_layout(
     return layout
 
 
-def compile_kernels(scene: Scene, device: wp.Device, split: bool = False) -> None:
+def compile_kernels(scene: ResolvedScene, device: wp.Device, split: bool = False) -> None:
     ContactList.compile(scene, device)
     stepper = variant(scene, device, split)
     modules = [totals, precise, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]

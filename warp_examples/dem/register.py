@@ -11,7 +11,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.simulation import Reader
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of
@@ -65,7 +65,7 @@ def copy_ghost_marks(rows: Store, particles: Particles, entries: wp.array[Entry]
         rows.ghosts[row] = entries[int(id_of(load(particles.velocity, row)))].is_ghost
 
 
-def _given(scene: Scene) -> dict[str, np.ndarray]:
+def _given(scene: ResolvedScene) -> dict[str, np.ndarray]:
     """The fields of `Entry` for the scene's own particles."""
     given = scene.particles
     assert given is not None
@@ -73,10 +73,12 @@ def _given(scene: Scene) -> dict[str, np.ndarray]:
     columns |= {name: getattr(given, name) for name in ("radius", "mass", "frozen")}
     if scene.bonds and scene.resumption and "broken_bonds" in scene.resumption.arrays:
         columns["broken_bonds"] = saved_array(scene.resumption.arrays, "broken_bonds", (given.count,), np.uint8)
+    elif scene.existing_bonds:
+        columns["broken_bonds"] = scene.existing_bonds.broken_each
     return {name: np.broadcast_to(values, given.count) for name, values in columns.items()}
 
 
-def _saved_claims(scene: Scene, labels: np.ndarray) -> np.ndarray:
+def _saved_claims(scene: ResolvedScene, labels: np.ndarray) -> np.ndarray:
     """For each of these particles. A state lists the label and the claim of each one that has a claim."""
     claims = np.zeros(len(labels), np.int32)
     if scene.resumption and "sink_claims" in (state := scene.resumption.arrays):
@@ -88,14 +90,14 @@ def _saved_claims(scene: Scene, labels: np.ndarray) -> np.ndarray:
     return claims
 
 
-def _is_on_device(scene: Scene, split: bool) -> bool:
+def _is_on_device(scene: ResolvedScene, split: bool) -> bool:
     return scene.count_changes or len(scene.kinds.materials) > 1 or scene.bonds is not None or split
 
 
 class Register:
     """In one process it is on the device only if there are several materials or bonds, or the count changes."""
 
-    def __init__(self, scene: Scene, particles: ParticleStore) -> None:
+    def __init__(self, scene: ResolvedScene, particles: ParticleStore) -> None:
         self._scene, self._particles = scene, particles
         self._is_mixed = len(scene.kinds.materials) > 1
         self._is_on_device = _is_on_device(scene, particles.has_ghosts)
@@ -123,7 +125,7 @@ class Register:
                 self.claims[: len(entries)].assign(_saved_claims(self._scene, entries["label"]))
 
     @staticmethod
-    def footprint(scene: Scene, capacity: int, split: bool) -> int:
+    def footprint(scene: ResolvedScene, capacity: int, split: bool) -> int:
         each = wp.types.type_size_in_bytes(Entry) + 1 if _is_on_device(scene, split) else 0
         serial_and_mark = 8 + 1 if split else 0
         claim = (8 if split else 4) if scene.sinks else 0  # a migration needs a second copy

@@ -1,7 +1,6 @@
 """The DEM solver as programs use it. The steps themselves are in `engine.py`."""
 
 import functools
-import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
@@ -11,7 +10,8 @@ import warp as wp
 
 from timing.clocks.devices import select_device
 from timing.support.outputs import Claims
-from warp_examples.core.checks import Vector, require, vector
+from warp_examples.core.checks import Amount, Box, FilePath, Index, Vector, checks_arguments
+from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
 from warp_examples.dem import colours, plans, totals
@@ -24,21 +24,20 @@ from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
-from warp_examples.dem.scene.keys import as_box
 from warp_examples.dem.scene.saved import describe_scene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.dem.scene.start_overlaps import refuse_deep_overlap
+from warp_examples.dem.scene.start_overlaps import too_deep_overlap
 from warp_examples.dem.walls.drawing import wall_scenery
-from warp_examples.dem.walls.motion import step_at
 from warp_examples.dem.walls.steering import LiveWalls
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
-from warp_examples.files.states import STATE, write_state
+from warp_examples.files.states import STATE, keep_unfinished, stamp_of, write_state
 from warp_examples.particles import export
 from warp_examples.particles.columns import SPIN, VELOCITY
 from warp_examples.particles.space import host_vector
 from warp_examples.stepping.clock import NEVER
+from warp_examples.stepping.durations import whole_steps
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -59,6 +58,8 @@ class Solver(Simulation):
         solver.run(seconds=0.5)
         positions = solver.positions.numpy()
 
+    It keeps a frozen copy of the scene, so later changes to the scene bear only on later solvers.
+
     Args:
         device: By default a GPU, if there is one.
         lean: Whether to use the layout that saves memory. By default, only if the other does not fit.
@@ -67,38 +68,50 @@ class Solver(Simulation):
 
     fields: ClassVar = colours.FIELDS
 
-    def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: int = 0) -> None:
-        self.scene, self.device = scene, select_device(device)
-        assert scene.dt is not None
-        self.dt, self.steps_per_frame = scene.dt, scene.steps_per_frame
-        self.periodic, self.count_changes = scene.periodic, scene.count_changes
+    @checks_arguments
+    def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: Index = 0) -> None:
+        self.scene: Scene = frozen_copy(scene, Scene)
+        resolved = self._scene = self.scene.resolved()
+        self.device, self.dt, self.steps_per_frame = select_device(device), resolved.dt, resolved.steps_per_frame
+        self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
+        self._seconds_owed = resolved.resumption.seconds_owed if resolved.resumption else 0.0
+        self._own_states = {resolved.resumption.file_stamp} if resolved.resumption else set()
+        """The `stamp_of` each state that this run has come from, or has saved."""
         with wp.ScopedDevice(self.device):
             engine = self._engine = self._make_engine(lean, reserve)
-            self.frame, self._revision = engine.steps // self.steps_per_frame, engine.revision
+            self._revision = engine.revision
             self._summary = totals.Summary(
-                scene, engine.ledger, engine.exchange, engine.bonds, engine.gravity, self.device, engine.ranks
+                resolved, engine.ledger, engine.exchange, engine.bonds, engine.gravity, self.device, engine.ranks
             )
             self.totals = self._summary.values
-            self._arrays, self._readings = Arrays(engine), Readings(scene)
-            if isinstance(scene.particles, Spheres) and scene.resumption is None:
-                engine.launch_observe()
-                refuse_deep_overlap(scene, engine.overlaps, engine.loop, engine.register)
-                engine.check(wait=True)
+            self._arrays, self._readings = Arrays(engine), Readings(resolved)
+            if isinstance(resolved.particles, Spheres) and resolved.resumption is None:
+                self._refuse_deep_overlap(resolved.particles)
         self.check()
         self._readings.take_those_due(self, engine.steps)
+        self._settable = ("gravity", "graphed")
+
+    def _refuse_deep_overlap(self, spheres: Spheres) -> None:
+        self._engine.launch_observe()
+        if overlap := too_deep_overlap(self._engine, lambda: spheres):
+            raise InputError(
+                f"{overlap}. Check the units, that diameters were not given as radii, and which way each wall faces."
+            )
+        self._engine.check(wait=True)
 
     def _make_engine(self, lean: bool | None, reserve: int) -> Engine:
-        if self.scene.resumption and self.scene.resumption.share:
+        if self._scene.resumption and self._scene.resumption.share:
             raise InputError("this scene has one rank's share of a state, so it needs a dem.MpiSolver on those ranks")
-        return Engine(self.scene, self.device, lean, reserve, Ranks())
+        return Engine(self._scene, self.device, lean, reserve, Ranks())
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
-        return plans.footprint(scene, count, plans.roomy_layout(scene, count, select_device(None)).leaner())
+        resolved = scene.resolved()
+        return plans.footprint(resolved, count, plans.roomy_layout(resolved, count, select_device(None)).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        plans.compile_kernels(scene, device)
+        plans.compile_kernels(scene.resolved(), device)
 
     # Moving on
 
@@ -106,27 +119,40 @@ class Solver(Simulation):
         """Submit one frame, or the rest of one that `run` stopped in. On a GPU this returns before it has run."""
         self._submit_until((self.frame + 1) * self.steps_per_frame)
 
-    def run(self, seconds: float | None = None) -> None:
-        """Take the whole number of steps that is nearest to `seconds`, and wait for them.
+    @checks_arguments
+    def run(self, seconds: Amount | None = None) -> None:
+        """Take the steps that make up `seconds`, and wait for them. By default it runs to the scene's `duration`.
 
-        By default it runs to the end of the scene's `duration`.
+        What is left of a step is carried to the next call. The means in a `summary` that follows cover this call.
         """
+        engine = self._engine
+        self._arrays._refuse_unwritten_edits()
         if seconds is not None:
-            require("seconds", seconds)
-            end = self._engine.steps + step_at(seconds, self.dt)
-        elif self.scene.frames is not None:
-            end = self.scene.frames * self.steps_per_frame
+            steps, self._seconds_owed = whole_steps(seconds, self._seconds_owed, self.dt)
+            end = engine.steps + steps
+        elif self._scene.frames is not None:
+            end = self._scene.frames * self.steps_per_frame
         else:
             raise InputError("give run its seconds, since the scene has no duration")
-        while self._engine.steps < end:
+        self._begin_means(end)
+        while engine.steps < end:
             self._submit_until(min(end, (self.frame + 1) * self.steps_per_frame))
-        self._engine.finish()
+        engine.finish()
+
+    @_on_own_device
+    def _begin_means(self, end: int) -> None:
+        """A summary at the step `end` is to give its means from the present step on."""
+        if self._summary.lacks_discharge_at(self.time):
+            self.summary()
+        if self._scene.walls:
+            self._engine.catch_up()
+            self._engine.ledger.launch_span_start(end)
 
     def _submit_until(self, steps: int) -> None:
+        self._arrays._refuse_unwritten_edits()
         self.check()
         for stop in (*self._readings.steps_due_before(steps), steps):
             self._launch_until(stop)
-            self.frame = stop // self.steps_per_frame
             self._readings.take_those_due(self, stop)
 
     def _launch_until(self, steps: int) -> None:
@@ -155,6 +181,10 @@ class Solver(Simulation):
         self._engine.check()
 
     @property
+    def frame(self) -> int:  # type: ignore[override]
+        return self._engine.steps // self.steps_per_frame
+
+    @property
     def time(self) -> float:
         return self._engine.steps * self.dt
 
@@ -176,8 +206,8 @@ class Solver(Simulation):
         return self._engine.gravity
 
     @gravity.setter
+    @checks_arguments
     def gravity(self, gravity: Vector) -> None:
-        gravity = vector("gravity", gravity)
         self._engine.finish()
         change_gravity(self._engine, gravity)
         self._summary.set_gravity(gravity)
@@ -231,17 +261,19 @@ class Solver(Simulation):
         return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
 
     @_on_own_device
-    def stress(self, box: Any) -> np.ndarray:
+    @checks_arguments
+    def stress(self, box: Box) -> np.ndarray:
         """The mean stress [Pa] of the particles whose centres are in a box: 3 × 3, with compression positive.
 
         The box is [[x low, x high], [y low, y high], [z low, z high]].
         """
-        bounds, rows = np.array(as_box("box", box)), self._solids()
+        bounds, rows = np.array(box), self._solids()
         return stress_in(bounds, rows, self.contacts(), self.periodic)
 
-    def porosity(self, box: Any) -> float:
+    @checks_arguments
+    def porosity(self, box: Box) -> float:
         """The share of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        return porosity_in(np.array(as_box("box", box)), self._solids(), self.periodic)
+        return porosity_in(np.array(box), self._solids(), self.periodic)
 
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by its name. It is NaN where `findings` has no value."""
@@ -268,17 +300,17 @@ class Solver(Simulation):
         colours.launch_points(engine, points, values, field, in_order)
 
     def scenery(self) -> Scenery:
-        return wall_scenery(self.scene, self.walls, bool(self._engine.walls.steered))
+        return wall_scenery(self._scene, self.walls, bool(self._engine.walls.steered))
 
     def describe(self) -> dict[str, Any]:
         engine, capacity = self._engine, self._engine.particles.capacity
         described = {
-            "law": self.scene.contact.name,
+            "law": self._scene.contact.name,
             "layout": "lean" if engine.layout.lean else "roomy",
             "list_slots": round(engine.contacts.room.entries / capacity),
-            "solver_bytes": plans.footprint(self.scene, capacity, engine.layout),
+            "solver_bytes": plans.footprint(self._scene, capacity, engine.layout),
         }
-        return described | ({"seed": self.scene.seed} if self.scene.particle_sources else {})
+        return described | ({"seed": self._scene.seed} if self._scene.sources else {})
 
     @_on_own_device
     def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> dict[str, np.ndarray]:
@@ -296,15 +328,19 @@ class Solver(Simulation):
             rows["clump"] = grouping.for_each_sphere(rows["id"][grouping.first_rows])
         return rows
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    @checks_arguments
+    def save(self, path: FilePath) -> None:
         """Write the state, which `dem.read_state` and `--resume` go on from."""
-        labels = {"example": "dem", "scene_name": "saved", "frames": self.scene.frames or self.frame}
+        labels = {"example": "dem", "scene_name": "saved", "frames": self._scene.frames or self.frame}
         with Claims() as claims:
             self._claim_state(Path(path), claims)
             self.write_state(Path(path), labels)
+            self._own_states.add(stamp_of(Path(path)))
 
     def _claim_state(self, path: Path, claims: Claims) -> None:
         claims.claim(path, STATE)
+        if stamp_of(path) not in self._own_states:
+            keep_unfinished(path, self.frame)
 
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         write_state(path, {**labels, **self.state(read)})
@@ -316,12 +352,14 @@ class Solver(Simulation):
     def _run_history(self) -> dict[str, np.ndarray]:
         """The arrays of a state that belong to no particle."""
         engine = self._engine
-        state = {"origin": host_vector(engine.particles.space.origin, float)}
-        state |= describe_scene(self.scene, engine.gravity, engine.walls.steered)
+        state = {"origin": host_vector(engine.particles.space.origin, float), "first_bounds": self._scene.first_bounds}
+        state |= describe_scene(self._scene, engine.gravity, engine.walls.steered)
         into_frame = engine.steps % self.steps_per_frame
         state |= engine.walls.saved() | engine.ledger.saved(is_inside_frame=into_frame > 0) | self._readings.taken
-        if self.scene.materials:
-            state["material_names"] = np.array([material.name for material in self.scene.materials])
+        if self._scene.materials:
+            state["material_names"] = np.array([material.name for material in self._scene.materials])
+        if self._seconds_owed:
+            state["seconds_owed"] = np.array(self._seconds_owed)
         if into_frame:
             state["steps_into_frame"] = np.array(into_frame)
         state["largest_overlap"] = largest_overlap(engine.overlaps, engine.ranks)[0]

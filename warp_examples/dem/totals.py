@@ -13,7 +13,7 @@ from warp_examples.dem.model import Model
 from warp_examples.dem.observations import Observed, load_observed
 from warp_examples.dem.overlaps import largest_depth, largest_overlap
 from warp_examples.dem.register import Entry
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.sources.exchange import Exchange
 from warp_examples.dem.walls.ledger import SUMMARY, Ledger
 from warp_examples.domain.ranks import Ranks
@@ -133,7 +133,7 @@ class Summary:
 
     def __init__(
         self,
-        scene: Scene,
+        scene: ResolvedScene,
         ledger: Ledger,
         exchange: Exchange | None,
         bonds: BondKeeper | None,
@@ -173,6 +173,10 @@ class Summary:
     def was_halted(totals: np.ndarray) -> bool:
         """Whether a fault or a pause kept these totals from being taken."""
         return bool(totals[HALTED])
+
+    def lacks_discharge_at(self, time: float) -> bool:
+        """Whether the scene has a `discharge_rate`, and no summary was named at this time to measure it from."""
+        return self._outlet is not None and (self._last_discharge is None or self._last_discharge[0] != time)
 
     def named(self, totals: np.ndarray, time: float) -> dict[str, Any]:
         sums = totals.tolist()  # this runs in every frame, and NumPy is slow on so few

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from warp_examples.errors import InputError
-from warp_examples.files.table import SCALARS
+from warp_examples.files.table import OUR_OWN, SCALARS
 from warp_examples.files.text import quoted
 
 MOST_COLUMNS = 2000
@@ -21,14 +21,16 @@ _OTHER_SCALARS = {
     "radii": "radius",
     "rad": "radius",
     "diam": "diameter",
+    "diameters": "diameter",
+    "masses": "mass",
     "fixed": "frozen",
     "particleidentifier": "id",
     "particletype": "type",
 }
 _OTHER_VECTORS = {
-    "position": ("points", "position", "pos"),
-    "velocity": ("v", "vel", "velocity"),
-    "spin": ("w", "omega", "spin", "angvel", "angularvelocity"),
+    "position": ("points", "position", "positions", "pos", "p"),
+    "velocity": ("v", "vel", "velo", "velocity", "velocities", "linvelvec"),
+    "spin": ("w", "omega", "spin", "angvel", "angvelvec", "angularvelocity"),
 }
 _OTHER_ENDINGS = (("x", "y", "z"), ("0", "1", "2"))
 
@@ -88,8 +90,8 @@ def require_few(where: str, columns: int) -> None:
 
 
 def refuse_misspellings(where: str, headings: Sequence[Heading]) -> None:
-    """Names that are near `id`, such as `pid`, are common, and no harm comes of leaving them out."""
-    missing = [name for name in NAMES if name != "id" and all(heading.name != name for heading in headings)]
+    """Names that are near `id` or `clump`, such as `pid`, are common, and draw only a warning."""
+    missing = [name for name in NAMES if name not in ("id", "clump", *(heading.name for heading in headings))]
     for heading in headings:
         if heading.name not in NAMES and (close := difflib.get_close_matches(heading.name, missing, 1, 0.75)):
             raise InputError(
@@ -109,7 +111,7 @@ def scale_of(where: str, heading: Heading) -> float:
 
 def group_columns(where: str, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """From columns with `NAMES` to those of a `ParticleTable`."""
-    columns = {name: named[name] for name in SCALARS if name in named}
+    columns = {name: named[name] for name in (*SCALARS, *OUR_OWN) if name in named}
     for vector, parts in COMPONENTS.items():
         missing = [part for part in parts if part not in named]
         if not missing:

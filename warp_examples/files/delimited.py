@@ -10,8 +10,10 @@ import numpy as np
 from timing.support.units import counted
 from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, group_columns, refuse_misspellings, scale_of
+from warp_examples.files.row_labels import count_particles
 from warp_examples.files.table import ParticleTable
 from warp_examples.files.table_layout import (
+    SWITCHES,
     Layout,
     cells_of,
     find_layout,
@@ -19,11 +21,28 @@ from warp_examples.files.table_layout import (
     looks_like_a_number,
     refuse_another_layout,
 )
-from warp_examples.files.text import Rows, parse_rows, quoted, read_lines, warn_of_unused
+from warp_examples.files.text import Rows, parse_rows, quoted, warn_of_unused
 
 _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[,.]\d{3}\s*")
-_SWITCHES = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t|])) *"(?:[^"]|"")*+" *(?=[,;\t|]|$)', re.MULTILINE)
+_ROW = re.compile(rf"^(?![#%])(?:{_QUOTED_CELL.pattern}|[^\n])++", re.MULTILINE)
+_ROW_OF_NUMBERS = re.compile(r"(?:[^,;\t|]*[,;\t|])?(?: *[-+.\d][-+.,\deE]{0,40} *[,;\t|]){3}")
 _BETWEEN = "\x1f"  # it joins the cells that are read, since no cell has one
+
+
+def _with_cells_on_one_line(path: Path, lines: list[str]) -> list[str]:
+    """A cell in quotes may hold line breaks. They become spaces, and empty lines follow, so that lines still count."""
+    if not any(line.count('"') % 2 for line in lines):
+        return lines
+
+    def joined(row: re.Match[str]) -> str:
+        for cell in _QUOTED_CELL.findall(row[0]):
+            if hidden := next(filter(_ROW_OF_NUMBERS.match, cell.split("\n")[1:]), None):
+                line = 1 + row.string.count("\n", 0, row.start())
+                raise InputError(f"{path}, line {line}: a cell's quotes take in the row {quoted(hidden)}; close them")
+        return row[0].replace("\n", " ") + "\n" * row[0].count("\n")
+
+    return _ROW.sub(joined, "\n".join(lines)).split("\n")
 
 
 def _scales(layout: Layout) -> dict[str, float]:
@@ -53,7 +72,7 @@ def _is_whole_row(line: str, layout: Layout) -> bool:
 def _wrong_width(where: str, line: str, layout: Layout, is_last_line: bool) -> InputError:
     found, width = len(cells_of(line, layout.delimiter)), len(layout.headings)
     if line.count('"') % 2:
-        hint = "A cell in quotes must end on its own line."
+        hint = "A cell's quotes are not closed."
     elif found > width:
         hint = "Decimal commas need semicolons between the values." if layout.delimiter == "," else "Name every column."
     else:
@@ -66,6 +85,7 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
     rows, used, width = Rows(), layout.used, len(layout.headings)
     frozen = next((index for index in used if layout.headings[index].name == "frozen"), None)
     doubtful, commented = [], []
+    labels: dict[int, list[str]] = {column: [] for column in range(width) if column not in used}
     for index in range(layout.first_row, len(lines)):
         line, number = lines[index], index + 1
         if line in layout.header_lines:
@@ -90,8 +110,10 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
         if not rows.numbers and layout.header_lines:
             nameless = [at for at, cell in enumerate(cells[:width]) if cell.strip() and not layout.headings[at].name]
             warn_of_unused(layout.where, "nameless column", [f"number {at + 1}" for at in nameless])
+        for column, column_labels in labels.items():
+            column_labels.append(cells[column].strip() if column < len(cells) else "")
         if frozen is not None:
-            cells[frozen] = _SWITCHES.get(cells[frozen].strip().lower(), cells[frozen])
+            cells[frozen] = SWITCHES.get(cells[frozen].strip().lower(), cells[frozen])
         rows.add(_BETWEEN.join([cells[column] for column in used]), number)
     if commented:
         warnings.warn(
@@ -100,7 +122,9 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
         )
     if doubtful:
         warnings.warn(f"{path}, line {doubtful[0]}: a value is missing, and is taken to be the last", stacklevel=2)
-    return rows
+    counts = [count_particles(path, cells, rows.numbers, column < used[0]) for column, cells in labels.items()]
+    count = min(counts, default=len(rows.texts))
+    return Rows(rows.texts[:count], rows.numbers[:count])
 
 
 def _all_may_be_thousands(rows: Rows, mark: str) -> bool:
@@ -128,12 +152,13 @@ def _with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
     return Rows([row.replace(",", ".") for row in rows.texts], rows.numbers)
 
 
-def read_delimited(path: Path, columns: Sequence[str] | None = None) -> ParticleTable:
-    lines = read_lines(path)
-    layout = find_layout(path, lines, columns)
+def read_delimited(path: Path, lines: list[str], columns: Sequence[str] | None, is_clump: bool) -> ParticleTable:
+    lines = _with_cells_on_one_line(path, lines)
+    layout = find_layout(path, lines, columns, is_clump)
     scales = _scales(layout)
     rows = _with_decimal_points(path, _rows(path, lines, layout), layout.delimiter)
     values = parse_rows(path, rows, list(scales), _BETWEEN)
     with np.errstate(over="ignore"):  # the table refuses what is not finite
         named = {name: column * scale for (name, scale), column in zip(scales.items(), values.T, strict=True)}
-    return ParticleTable(path, group_columns(layout.where, named), np.array(rows.numbers))
+    grouped = group_columns(layout.where, named)
+    return ParticleTable(path, grouped, np.array(rows.numbers), takes_units=False, takes_column_names=True)

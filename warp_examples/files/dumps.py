@@ -1,7 +1,6 @@
 """Reads the custom dumps of LAMMPS, LIGGGHTS and OVITO."""
 
-import mmap
-import warnings
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,22 +9,19 @@ import numpy as np
 
 from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, Heading, group_columns, heading_of, require_few, with_our_names
-from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box, warn_of_units
-from warp_examples.files.table import ParticleTable
+from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box
+from warp_examples.files.signature import SIGNATURE, notes_in
+from warp_examples.files.table import OUR_OWN, ParticleTable, numbers_for_labels
 from warp_examples.files.text import (
     Rows,
-    first_match,
     is_number,
     parse_rows,
-    quoted,
-    read_lines,
     warn_of_unused,
     wrong_width,
 )
 
 SNAPSHOT_START = b"ITEM: TIMESTEP"
-MOST_TYPE_LABELS = 1000
-_CHUNK_BYTES = 1 << 24
+_ONLY_IN_OURS = {"mol": "clump", **{name: name for name in OUR_OWN}}
 _ITEMS_READ = ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX", "ATOMS")
 _COORDINATE_ENDINGS = ("", "u", "s", "su")  # plain, unwrapped, scaled, or both; the first that is there is read
 
@@ -36,14 +32,6 @@ class _Item:
     words: list[str]
     """Those of its own line, after `ITEM:`."""
     rows: Rows = field(default_factory=Rows)
-
-
-def _last_snapshot(path: Path) -> tuple[int, int]:
-    """Its offset and its first line's number, found without holding the whole trajectory."""
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        offset = max(0, data.rfind(SNAPSHOT_START))
-        chunks = (data[at : min(offset, at + _CHUNK_BYTES)] for at in range(0, offset, _CHUNK_BYTES))
-        return offset, 1 + sum(chunk.count(b"\n") for chunk in chunks)
 
 
 def _items(path: Path, lines: list[str], first_number: int) -> dict[str, _Item]:
@@ -108,25 +96,17 @@ def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
     return {name: names.index(name) for name in wanted if name in names}
 
 
-def _numbers_for_labels(where: str, labels: Sequence[str]) -> dict[str, int]:
-    """A dump does not say what the labels' numbers were, so they get new ones."""
-    distinct = sorted(set(labels))
-    if len(distinct) > MOST_TYPE_LABELS:
-        raise InputError(f"{where}: there are {len(distinct):,} type labels, and a file may have {MOST_TYPE_LABELS:,}")
-    numbers = {label: number for number, label in enumerate(distinct, 1)}
-    listed = ", ".join(f"{quoted(label)} is {number}" for label, number in numbers.items())
-    warnings.warn(f"{where}: the types are labels, and are numbered in alphabetical order: {listed}", stacklevel=2)
-    return numbers
-
-
-def _read_atoms(path: Path, atoms: _Item) -> tuple[dict[str, np.ndarray], dict[int, str]]:
+def _read_atoms(path: Path, atoms: _Item, is_ours: bool) -> tuple[dict[str, np.ndarray], dict[int, str]]:
     """The columns that are read, and the label of each type that has one."""
     written = atoms.words[1:]
     require_few(atoms.where, len(written))
     # A dump's names have no units, and those in brackets count a compute's components.
     headings = [heading_of(word) if word.replace(".", "").isalnum() else Heading(word, word) for word in written]
     read = _columns_read(with_our_names(headings))
-    warn_of_unused(atoms.where, "column", [word for index, word in enumerate(written) if index not in read.values()])
+    if is_ours:  # In another program's dump, a molecule need not be rigid.
+        read |= {name: written.index(word) for word, name in _ONLY_IN_OURS.items() if word in written}
+    unused = [word for index, word in enumerate(written) if index not in read.values() and SIGNATURE not in word]
+    warn_of_unused(atoms.where, "column", unused)
 
     label_column = read.pop("typelabel", None)
     first_cells = atoms.rows.texts[0].split()
@@ -145,8 +125,7 @@ def _read_atoms(path: Path, atoms: _Item) -> tuple[dict[str, np.ndarray], dict[i
     if not labels:
         return named, {}
     if "type" not in named:
-        numbers = _numbers_for_labels(atoms.where, labels)
-        named["type"] = np.array([numbers[label] for label in labels], float)
+        named["type"] = numbers_for_labels(atoms.where, labels)
     return named, dict(zip(named["type"].tolist(), labels, strict=True))
 
 
@@ -164,17 +143,27 @@ def _plain_coordinates(where: str, named: dict[str, np.ndarray], bounds: Bounds 
     return coordinates
 
 
-def read_dump(path: Path, head: str) -> ParticleTable:
-    """The last snapshot. `head` is the start of the file."""
-    offset, first_number = _last_snapshot(path)
-    lines = read_lines(path, offset, first_number)
+def read_dump(path: Path, lines: list[str], first_number: int, start: bytes) -> ParticleTable:
+    """The last snapshot in these lines. The units are declared only once, at the `start` of the file."""
     items = _items(path, lines, first_number)
     _require_whole_snapshot(path, items, first_number)
     if not lines[-1].startswith("ITEM:"):  # if only the next snapshot is cut off, this one is whole
         require_ended_line(path, lines, first_number)
-    warn_of_units(path, first_match(r"ITEM: UNITS\s+(\w+)", head))
     warn_of_unused(path, "item", [" ".join(item.words) for kind, item in items.items() if kind not in _ITEMS_READ])
     atoms, bounds = items["ATOMS"], _bounds(path, items["BOX"]) if "BOX" in items else None
-    named, labels = _read_atoms(path, atoms)
+    notes = notes_in(" ".join(atoms.words))
+    named, labels = _read_atoms(path, atoms, is_ours=notes is not None)
     columns = group_columns(atoms.where, named | _plain_coordinates(atoms.where, named, bounds))
-    return ParticleTable(path, columns, np.array(atoms.rows.numbers), bounds, type_labels=labels)
+    units = re.search(rb"(?i)ITEM: UNITS\s+(\w+)", start.replace(b"\0", b""))
+    wraps = [word == "pp" for word in items["BOX"].words[-3:]] if bounds else []
+    return ParticleTable(
+        path,
+        columns,
+        np.array(atoms.rows.numbers),
+        bounds,
+        type_labels=labels,
+        declared_units=units[1].decode() if units else None,
+        is_our_output=notes is not None,
+        material_names=(notes or {}).get("material", ()),
+        periodic=[bounds[axis] if bounds and wraps[axis : axis + 1] == [True] else None for axis in range(3)],
+    )

@@ -1,4 +1,4 @@
-"""What LAMMPS's data files and dumps share: the box, units, and the end of the last line."""
+"""What LAMMPS's files share: the box, units, and the end of the last line."""
 
 import warnings
 from pathlib import Path
@@ -6,10 +6,23 @@ from pathlib import Path
 import numpy as np
 
 from warp_examples.errors import InputError
+from warp_examples.files.table import ParticleTable
 
 Bounds = list[tuple[float, float]]
 DEFAULT_BOUNDS = (-0.5, 0.5)
 """LAMMPS's own, for an axis that a file leaves out."""
+_DALTON = 1.66053906660e-27  # A gram for each mole [kg].
+UNITS = {
+    "si": (1.0, 1.0, 1.0),
+    "cgs": (1e-2, 1.0, 1e-3),
+    "micro": (1e-6, 1e-6, 1e-15),
+    "nano": (1e-9, 1e-9, 1e-21),
+    "real": (1e-10, 1e-15, _DALTON),
+    "metal": (1e-10, 1e-12, _DALTON),
+    "electron": (5.29177210903e-11, 1.03275e-15, _DALTON),
+    "lj": (1.0, 1.0, 1.0),
+}
+"""For each of LAMMPS's systems: its length [m], the time in its velocities [s], and its mass [kg]."""
 _ROUNDING = 1e-12  # of the longest edge; a tilt that was worked out may be this far from 0
 
 
@@ -39,6 +52,20 @@ def require_ended_line(path: Path, lines: list[str], first_number: int = 1) -> N
         )
 
 
-def warn_of_units(path: Path, declared: str | None) -> None:
-    if declared and declared.lower() not in ("si", "lj"):
-        warnings.warn(f"{path} is in {declared} units, and is not converted: give the scene in them too", stacklevel=2)
+def convert_to_si(table: ParticleTable, asked: str | None) -> None:
+    """From the system that the user has `asked` for, or else from the one that the file declares."""
+    name = asked or (table.declared_units or "si").lower()
+    if not table.takes_units:
+        if asked:
+            warnings.warn(f"the units key is not used for {table.path}; a table has units in its header", stacklevel=2)
+        return
+    if name not in UNITS:
+        raise InputError(
+            f"{table.path} is in {name} units, which are unknown; set particles.units to one of {', '.join(UNITS)}"
+        )
+    length, time, mass = UNITS[name]
+    scales = {"position": length, "radius": length, "velocity": length / time, "spin": 1 / time, "mass": mass}
+    for column, scale in (scales | {"density": mass / length**3}).items():
+        if column in table.columns:
+            table.columns[column] = table.columns[column] * scale
+    table.bounds = table.bounds and [(low * length, high * length) for low, high in table.bounds]

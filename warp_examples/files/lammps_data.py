@@ -1,4 +1,4 @@
-"""LAMMPS and LIGGGHTS data files, of `atom_style sphere`."""
+"""LAMMPS and LIGGGHTS data files of `atom_style sphere`, and molecule files, which have the same layout."""
 
 import re
 from dataclasses import dataclass, field
@@ -10,20 +10,19 @@ from warp_examples.errors import InputError
 from warp_examples.files.columns import group_columns
 from warp_examples.files.lammps import (
     DEFAULT_BOUNDS,
+    UNITS,
     Bounds,
     require_ended_line,
     require_no_tilt,
     upright_box,
-    warn_of_units,
 )
-from warp_examples.files.table import ParticleTable
+from warp_examples.files.table import ParticleTable, numbers_for_labels
 from warp_examples.files.text import (
     Rows,
     first_match,
     is_number,
     parse_rows,
     quoted,
-    read_lines,
     warn_of_unused,
     wrong_width,
 )
@@ -32,6 +31,7 @@ _ATOM = ("id", "type", "diameter", "density", "x", "y", "z")
 _IMAGE_FLAGS = ("ix", "iy", "iz")
 _VELOCITY = ("id", "vx", "vy", "vz", "wx", "wy", "wz")
 _SECTIONS_READ = ("atoms", "velocities", "atom type labels")
+_IN_A_MOLECULE = {"coords": ("x", "y", "z"), "types": ("type",), "diameters": ("diameter",), "masses": ("mass",)}
 _OTHER_STYLES = re.compile(
     "amoeba|angle|apip|atomic|body|bond|bpm|charge|dielectric|dipole|[emt]?dpd|electron|ellipsoid|full|hybrid|line|"
     "molecular|oxdna|peri|rheo|smd|sph|spin|superquadric|template|tri|wavepacket"
@@ -186,9 +186,12 @@ def _refuse_unfinished_end(path: Path, lines: list[str]) -> None:
         raise InputError(f"{path}, line {len(lines)}: the file is cut off, in the middle of its last line")
 
 
-def read_data(path: Path) -> ParticleTable:
-    lines = read_lines(path)
-    warn_of_units(path, first_match(r"units = (\w+)", lines[0]))
+def _declared_units(lines: list[str]) -> str | None:
+    """LAMMPS ends the title with `units = cgs`, and people write `units cgs`."""
+    return first_match(r"\bunits ?= ?(\w+)", lines[0]) or first_match(rf"\bunits:? ({'|'.join(UNITS)})\b", lines[0])
+
+
+def read_data(path: Path, lines: list[str]) -> ParticleTable:
     _refuse_unfinished_end(path, lines)
     sections = _sections(path, lines)
     header = _header(path, sections.pop("").rows)
@@ -201,7 +204,36 @@ def read_data(path: Path) -> ParticleTable:
     labels = _type_labels(path, sections.get("atom type labels", _Section()).rows)
     named = dict(zip(_ATOM, parse_rows(path, _atom_rows(path, atoms.rows, labels), _ATOM).T, strict=True))
     columns = group_columns(str(path), named)
-    table = ParticleTable(path, columns, np.array(atoms.rows.numbers), bounds, type_labels=labels)
+    table = ParticleTable(path, columns, np.array(atoms.rows.numbers), bounds, labels, _declared_units(lines))
     if "velocities" in sections:
         _add_velocities(table, sections["velocities"].rows)
     return table
+
+
+def _by_id(path: Path, section: _Section, names: tuple[str, ...], count: int) -> np.ndarray:
+    """The rows of a molecule's section in the order of their ids, which run from 1, and without those."""
+    _require_count(path, section.title, section.rows, count)
+    values = parse_rows(path, section.rows, ("id", *names))
+    if sorted(values[:, 0]) != list(range(1, count + 1)):
+        raise InputError(f"{path}, line {section.number}: {section.title} must have each id from 1 to {count:,} once")
+    return values[np.argsort(values[:, 0]), 1:]
+
+
+def read_molecule(path: Path, lines: list[str]) -> ParticleTable:
+    """Its atoms are the spheres of one clump."""
+    sections = _sections(path, lines)
+    count, labels = _count(path, _header(path, sections.pop("").rows)), {}
+    warn_of_unused(path, "section", [section.title for key, section in sections.items() if key not in _IN_A_MOLECULE])
+    if "coords" not in sections:
+        raise InputError(f"{path}: the section Coords must come after the number of atoms")
+    if (types := sections.get("types")) and not all(is_number(row.split()[-1]) for row in types.rows.texts):
+        words = [row.split()[-1] for row in types.rows.texts]
+        numbers = numbers_for_labels(f"{path}, line {types.number}", words).astype(int).tolist()
+        labels = dict(zip(numbers, words, strict=True))
+        types.rows.texts = [f"{row.split()[0]} {kind}" for row, kind in zip(types.rows.texts, numbers, strict=True)]
+    named: dict[str, np.ndarray] = {}
+    for key, names in _IN_A_MOLECULE.items():
+        if key in sections:
+            named |= dict(zip(names, _by_id(path, sections[key], names, count).T, strict=True))
+    columns = group_columns(str(path), named | {"id": np.arange(1.0, count + 1), "clump": np.ones(count)})
+    return ParticleTable(path, columns, type_labels=labels, declared_units=_declared_units(lines))

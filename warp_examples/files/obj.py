@@ -1,16 +1,13 @@
 """Wavefront OBJ files."""
 
 import re
-import warnings
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from warp_examples.errors import InputError
-from warp_examples.files.polygons import triangles_of
+from warp_examples.files.polygons import MOST_CORNERS, triangles_in_order
 from warp_examples.files.text import (
     Rows,
     is_number,
@@ -22,19 +19,9 @@ from warp_examples.files.text import (
     with_plain_signs,
 )
 
-MOST_CORNERS = 20_000
 _NOT_OF_THE_SHAPE = frozenset({"vt", "vn", "vp", "o", "g", "s", "mg", "usemtl", "mtllib", "usemap", "maplib"})
 _INDEX = re.compile(r"[-+]?[0-9]{1,15}")
 _VERTEX_WIDTHS = range(3, 8)  # x, y and z may be followed by a weight, a colour, or both
-
-
-@dataclass
-class _Faces:
-    """Those that have one number of corners."""
-
-    indices: list[int] = field(default_factory=list)
-    """Of their vertices, from 0, laid end to end."""
-    lines: list[int] = field(default_factory=list)
 
 
 def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
@@ -81,43 +68,29 @@ def _corners(words: list[str], vertices_so_far: int, path: Path, number: int) ->
     return corners
 
 
-def _triangles(path: Path, points: np.ndarray, faces: _Faces) -> tuple[np.ndarray, np.ndarray]:
-    """The corners of each, and the line that it came from."""
-    indices = np.array(faces.indices).reshape(len(faces.lines), -1)
-    if (beyond := np.flatnonzero(indices.max(axis=1) >= len(points))).size:
-        raise InputError(
-            f"{path}, line {faces.lines[beyond[0]]}: there is no vertex of index {indices[beyond[0]].max() + 1}, "
-            f"since the file has {len(points):,}"
-        )
-    triangles, owners, crossed = triangles_of(points[indices])
-    if crossed:
-        warnings.warn(
-            f"{path}, line {faces.lines[crossed[0]]}: the face crosses itself, so it may not be read as it was meant. "
-            "Export the mesh as triangles.",
-            stacklevel=2,
-        )
-    return triangles, np.array(faces.lines)[owners]
-
-
 def read_obj(data: bytes, path: Path) -> np.ndarray:
     """The three corners of each triangle, in the order of the file's faces."""
     text = with_plain_signs(text_of(data, path)).rstrip("\0")
     require_text(text, path)
     _refuse_unfinished_end(text, path)
-    vertices, unused = Rows(), []
-    faces: dict[int, _Faces] = defaultdict(_Faces)
+    vertices, faces, lines, unused = Rows(), [], [], []
     for number, (keyword, *words) in _statements(text):
         keyword = keyword.lower()
         if keyword == "v":
             vertices.add(_coordinates(words, path, number), number)
         elif keyword in ("f", "fo"):
-            faces[len(words)].indices += _corners(words, len(vertices.texts), path, number)
-            faces[len(words)].lines.append(number)
+            faces.append(_corners(words, len(vertices.texts), path, number))
+            lines.append(number)
         elif keyword not in _NOT_OF_THE_SHAPE:
             unused.append(keyword)
     warn_of_unused(path, "statement", unused)
     if not faces:
         return np.empty((0, 3, 3))
     points = parse_points(path, vertices)
-    triangles, lines = zip(*(_triangles(path, points, alike) for alike in faces.values()), strict=True)
-    return np.concatenate(triangles)[np.argsort(np.concatenate(lines), kind="stable")]
+    for corners, line in zip(faces, lines, strict=True):
+        if max(corners) >= len(points):
+            raise InputError(
+                f"{path}, line {line}: there is no vertex of index {max(corners) + 1}, "
+                f"since the file has {len(points):,}"
+            )
+    return triangles_in_order(points, faces, lambda face: f"{path}, line {lines[face]}")

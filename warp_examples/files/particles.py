@@ -1,97 +1,91 @@
 """Reads particles from any supported file."""
 
-import difflib
+import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
-import numpy as np
-
+from warp_examples.core.checks import OneOf, keys_of
+from warp_examples.core.descriptions import Description
 from warp_examples.errors import InputError
-from warp_examples.files.columns import with_radius
+from warp_examples.files.compressed import read_bytes, read_from_last, read_start, suffix_of
 from warp_examples.files.delimited import read_delimited
-from warp_examples.files.dumps import read_dump
-from warp_examples.files.lammps_data import read_data
-from warp_examples.files.states import read_arrays
-from warp_examples.files.table import SCALARS, VECTORS, ParticleTable
-from warp_examples.files.text import first_match, require_text, text_of, warn_of_unused
+from warp_examples.files.dumps import SNAPSHOT_START, read_dump
+from warp_examples.files.lammps import UNITS, convert_to_si
+from warp_examples.files.lammps_data import read_data, read_molecule
+from warp_examples.files.particle_archives import read_particle_archive
+from warp_examples.files.table import ParticleTable
+from warp_examples.files.text import first_match, lines_of
+from warp_examples.files.vtk_particles import read_vtk
+from warp_examples.files.xyz import is_xyz, read_xyz
 
 _HEAD_BYTES = 1 << 18
+_HEAD_LINES = 2000
+_COLUMN_OF = {"materials": "material", "clumps": "clump", "bonds": "broken_bonds"}
 
 
-def _read_archive(path: Path) -> ParticleTable:
-    arrays = read_arrays(path)
-    if "position" not in arrays:
-        raise InputError(f"{path} has no array named position; it has: {', '.join(arrays) or 'nothing'}")
-    count = len(np.atleast_1d(arrays["position"]))
-    columns, unused = {}, []
-    for name, values in arrays.items():
-        if name in (*VECTORS, *SCALARS, "diameter"):
-            shape = (count, 3) if name in VECTORS else (count,)
-            if values.dtype.kind not in "biuf" or values.shape not in (shape, () if name not in VECTORS else shape):
-                raise InputError(f"{path}: {name} must be numbers of shape {shape}, not {values.dtype} {values.shape}")
-            columns[name] = np.broadcast_to(values.astype(float), shape)
-        elif "example" not in arrays and name != "format":  # a saved state has more, by design
-            if close := difflib.get_close_matches(
-                name, [key for key in (*VECTORS, *SCALARS) if key not in arrays], 1, 0.7
-            ):
-                raise InputError(f"{path}: the array {name!r} is unknown. Did you mean {close[0]}?")
-            unused.append(name)
-    warn_of_unused(path, "array", unused)
-    is_state, names = "example" in arrays, arrays.get("material_names", np.array([])).ravel().tolist()
-    if is_state and "clump" in arrays:
-        warnings.warn(
-            f"{path} has clumps, whose spheres are read as loose ones; only a resume keeps them", stacklevel=2
-        )
-    if is_state and names:
-        numbers = arrays.get("material", np.array([]))
-        if numbers.shape != (count,) or not np.isin(numbers, range(len(names) + 1)).all():
-            raise InputError(f"{path}: material does not match the particles and material_names")
-        columns["material"] = numbers.astype(float)
-    columns = with_radius(str(path), columns, columns.pop("diameter", None))
-    return ParticleTable(path, columns, is_state=is_state, material_names=names)
-
-
-def column_names(value: object) -> list[str] | None:
-    """The value of the key `columns`, as a list."""
+def _column_names(name: str, value: Any) -> list[str]:
     if isinstance(value, str):
         return value.split(",") if "," in value else value.split()
-    if value is not None and not (isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)):
-        raise InputError(f'columns must be a list of names, such as ["x", "y", "z", "radius"], not {value!r}')
-    return None if value is None else list(value)
+    if not (isinstance(value, list | tuple) and all(isinstance(column, str) for column in value)):
+        raise InputError(f'{name} must be a list of names, such as ["x", "y", "z", "radius"], not {value!r}')
+    return list(value)
 
 
-def _read_by_content(path: Path, columns: Sequence[str] | None) -> ParticleTable:
-    with path.open("rb") as file:
-        start = file.read(_HEAD_BYTES)
-    if path.suffix.lower() in (".xlsx", ".ods") and start.startswith(b"PK"):
+@dataclass
+class Reading(Description):
+    """The keys of `[particles]` that say how its file is read."""
+
+    columns: Annotated[Sequence[str], _column_names] | None = None
+    """The names of the columns of a table that has no header."""
+    units: Annotated[str, OneOf(tuple(UNITS), "units")] | None = None
+    """One of LAMMPS's systems, in place of any that the file declares."""
+    ignore: Sequence[Annotated[str, OneOf(tuple(_COLUMN_OF), "choices")]] = ()
+
+
+READING_KEYS = {f"particles.{key}": key for key in keys_of(Reading)[0]}
+"""The fields of `Reading`, by what `--set` calls them. Every example takes these with `--input`."""
+
+
+def _read_text(path: Path, start: bytes, columns: Sequence[str] | None, is_clump: bool) -> ParticleTable:
+    data, first_number = read_from_last(path, SNAPSHOT_START) if SNAPSHOT_START in start else (read_bytes(path), 1)
+    lines = lines_of(data, path, first_number)
+    head = "\n".join(lines[:_HEAD_LINES])
+    if not any(map(str.strip, lines)):
+        raise InputError(f"{path} is empty")
+    if first_match(r"^[ \t]*(ITEM:)[ \t]*(TIME|NUMBER|UNITS)", head):
+        return read_dump(path, lines, first_number, start)
+    if first_match(r"^[ \t]*(\d+)[ \t]+atoms[ \t]*(#|$)", head):
+        is_molecule = any(line.partition("#")[0].strip().lower() == "coords" for line in lines)
+        return read_molecule(path, lines) if is_molecule else read_data(path, lines)
+    if is_xyz(lines):
+        return read_xyz(path, lines, columns)
+    return read_delimited(path, lines, columns, is_clump)
+
+
+def _read_by_content(path: Path, columns: Sequence[str] | None, is_clump: bool) -> ParticleTable:
+    start, suffix = read_start(path, _HEAD_BYTES), suffix_of(path)
+    if suffix in (".xlsx", ".ods", ".xls") and start.startswith((b"PK", b"\xd0\xcf")):
         raise InputError(f"{path} is a spreadsheet; save it as CSV")
-    if path.suffix.lower() == ".npz" or start.startswith(b"PK\x03\x04"):
-        table = _read_archive(path)
-    else:
-        head = text_of(start, path)
-        require_text(head[:4096], path)
-        if not head.strip() and len(start) < _HEAD_BYTES:
-            raise InputError(f"{path} is empty")
-        if first_match(r"^[ \t]*(ITEM:)[ \t]*(TIME|NUMBER|UNITS)", head):
-            table = read_dump(path, head)
-        elif first_match(r"^[ \t]*(\d+)[ \t]+atoms[ \t]*(#|$)", head):
-            table = read_data(path)
-        else:
-            return read_delimited(path, columns)
-    if columns is not None:
-        warnings.warn(f"{path} is not a plain table, so the columns key is not used", stacklevel=3)
+    if suffix in (".stl", ".obj", ".ply"):
+        raise InputError(f"{path} is a mesh, and holds no particles. A mesh is the file of a [[wall]].")
+    if suffix == ".npz" or start.startswith(b"PK\x03\x04"):
+        return read_particle_archive(path)
+    if re.search(rb"(?i)<VTKFile|# vtk DataFile", start[:2000].replace(b"\0", b"")):
+        return read_vtk(path)
+    return _read_text(path, start, columns, is_clump)
+
+
+def read_particles(path: Path, reading: Reading | None = None, is_clump: bool = False) -> ParticleTable:
+    """The file's content decides its format. A clump's table may have the bare columns x, y, z and radius."""
+    reading = reading or Reading()
+    table = _read_by_content(path, reading.columns, is_clump)
+    if reading.columns is not None and not table.takes_column_names and not table.is_our_output:
+        warnings.warn(f"{path} names its own columns, so the columns key is not used", stacklevel=2)
+    if not table.is_our_output:
+        convert_to_si(table, reading.units)
+    for ignored in reading.ignore:
+        table.columns.pop(_COLUMN_OF[ignored], None)
     return table
-
-
-def read_particles(path: Path, columns: Sequence[str] | None = None) -> ParticleTable:
-    """Read a NumPy archive, a LAMMPS dump or data file, or a delimited table. The content decides which.
-
-    `columns` names the columns of a table that has no header.
-    """
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a folder or a pipe; give the particles as a file")
-    try:
-        return _read_by_content(path, columns)
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None

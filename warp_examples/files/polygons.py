@@ -1,9 +1,12 @@
 """Cuts the faces of a mesh into triangles that cover just what they do."""
 
+import warnings
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+MOST_CORNERS = 20_000
 _ROUNDING = 1e-6  # of a face's area
 
 
@@ -62,3 +65,20 @@ def triangles_of(polygons: np.ndarray) -> Triangulation:
         triangles.append(pieces)
         owners.append(np.full(len(pieces), index))
     return Triangulation(np.concatenate(triangles), np.concatenate(owners), crossed)
+
+
+def triangles_in_order(points: np.ndarray, faces: Sequence[Sequence], locate: Callable[[int], str]) -> np.ndarray:
+    """The three corners of each triangle, face by face. A face is a list of rows of `points`, which `locate` names."""
+    sizes, triangles, owners = np.array([len(face) for face in faces]), [], []
+    for size in np.unique(sizes):
+        alike = np.flatnonzero(sizes == size)
+        cut = triangles_of(points[np.array([faces[face] for face in alike.tolist()], dtype=np.int64)])
+        if cut.crossed:
+            warnings.warn(
+                f"{locate(int(alike[cut.crossed[0]]))}: the face crosses itself, so it may not be read as it was "
+                "meant. Export the mesh as triangles.",
+                stacklevel=2,
+            )
+        triangles.append(cut.triangles)
+        owners.append(alike[cut.owners])
+    return np.concatenate(triangles)[np.argsort(np.concatenate(owners), kind="stable")]

@@ -8,6 +8,7 @@ import math
 import re
 import secrets
 import shutil
+import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -16,17 +17,17 @@ from typing import Any
 
 import numpy as np
 
-from timing.support.outputs import Kind, naming_failure
+from timing.support.outputs import Kind, RefusedOutputError, has_content, move_aside, naming_failure
+from warp_examples.core.checks import Whole
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError
 from warp_examples.files.archives import HostArrays, read_archive, require_room, write_archive
 from warp_examples.files.parts import as_whole, is_by_contact, merged, rows_of
 
 FORMAT = 5
-"""The newest. A state is of format 1 unless it says otherwise."""
+"""Every state is written in this one. One that does not say its format is of format 1."""
 COMMENT = "the archive's comment"
 """The bytes under this key of a state become its archive's comment, and are not one of its arrays."""
-_INDEX_FORMAT = 3  # the least that an index has
 _SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")
 
 
@@ -49,9 +50,53 @@ def _is_state(path: Path) -> bool:
 STATE = Kind("a saved state", _is_state)
 
 
+def stamp_of(path: Path) -> tuple[int, int] | None:
+    """What tells one save to a path from the next. It is None if there is no file."""
+    with suppress(OSError):
+        return path.stat().st_ino, path.stat().st_mtime_ns
+    return None
+
+
+def _progress_of(path: Path) -> tuple[int, int]:
+    """The frames that the state at this path has completed, and those that its run was to have. Both are 0 for none."""
+    with suppress(OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile):
+        if has_content(path):
+            with np.load(path) as state:
+                return int(state["frame"]), int(state["frames"])
+    return 0, 0
+
+
+def refuse_unfinished(path: Path) -> None:
+    """For a run that is about to start, and would replace the state of another."""
+    frame, frames = _progress_of(path)
+    if frame < frames:
+        raise RefusedOutputError(
+            f"{path} is the state of an unfinished run, at frame {frame:,} of {frames:,}. To go on with that run, "
+            f"give --resume {path} in place of the flags of its scene. Or else delete the file, or choose another name."
+        )
+
+
+def keep_unfinished(path: Path, present_frame: int) -> None:
+    """For a run that is saving now, and so cannot be refused. A state that it would set back moves aside."""
+    frame, frames = _progress_of(path)
+    if frame < frames or frame > present_frame:
+        parts, aside = parts_folder(path), move_aside(path)
+        if parts.is_dir():
+            with naming_failure(parts):
+                parts.rename(parts_folder(aside))
+        warnings.warn(f"{path} held another run's state at frame {frame:,}, which is now in {aside}", stacklevel=2)
+
+
+def steps_in(state: Mapping[str, np.ndarray], scene: Mapping[str, Any]) -> int:
+    """The steps that a DEM state has taken. `scene` is its description of its scene."""
+    into_frame = Whole(0, scene["steps_per_frame"] - 1)("steps_into_frame", int(state.get("steps_into_frame", 0)))
+    return int(int(state["frame"]) * scene["steps_per_frame"] + into_frame)
+
+
 def _write_main_file(path: Path, state: Mapping[str, Any]) -> None:
     arrays = dict(state)
-    write_archive(path, arrays, arrays.pop(COMMENT, b""))
+    comment = arrays.pop(COMMENT, b"")
+    write_archive(path, arrays | {"format": FORMAT}, comment)
 
 
 def _remove_saves(path: Path, but: str | None) -> None:
@@ -64,7 +109,7 @@ def _remove_saves(path: Path, but: str | None) -> None:
 
 
 def write_state(path: Path, state: Mapping[str, Any]) -> None:
-    _write_main_file(path, {"format": 1, **state})
+    _write_main_file(path, state)
     _remove_saves(path, but=None)
 
 
@@ -81,14 +126,7 @@ def write_parts(path: Path, common: Mapping[str, Any], part: HostArrays, ranks: 
     for number in range(ranks.size):
         if not _part_path(path, save, number).exists():
             raise OSError(f"rank 0 cannot see {_part_path(path, save, number)}. Save to a folder that all ranks share.")
-    own_format = int(common.get("format", 1))
-    index = {
-        "format": max(own_format, _INDEX_FORMAT),
-        "parts_format": own_format,
-        "parts_save": save,
-        "parts_counts": counts,
-    }
-    _write_main_file(path, {**common, **index})
+    _write_main_file(path, {**common, "parts_save": save, "parts_counts": counts})
     _remove_saves(path, but=save)
 
 
@@ -143,7 +181,7 @@ def read_arrays(path: Path, ranks: Ranks | None = None) -> HostArrays:
         if ranks.size > 1:
             return arrays | share
         common = {name: values for name, values in arrays.items() if not name.startswith("parts_")}
-        return common | {"format": arrays["parts_format"]} | as_whole(share)
+        return common | as_whole(share)
 
 
 @contextmanager

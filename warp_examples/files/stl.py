@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from warp_examples.core.checks import LARGEST_NUMBER
 from warp_examples.errors import InputError
-from warp_examples.files.table import LARGEST_NUMBER
 from warp_examples.files.text import Rows, parse_points, text_of, with_plain_signs
 
 _HEADER_BYTES = 84  # a title, and then the number of triangles

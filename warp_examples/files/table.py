@@ -1,23 +1,41 @@
 """Particles as a file gave them."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from warp_examples.core.checks import LARGEST_NUMBER
 from warp_examples.errors import InputError
+from warp_examples.files.text import quoted
+from warp_examples.particles.space import Period
 
 VECTORS = ("position", "velocity", "spin")
 POSITIVE = ("radius", "mass", "density")
-WHOLE = ("id", "type")
+WHOLE = ("id", "type", "clump")
 SCALARS = (*POSITIVE, *WHOLE, "frozen")
-LARGEST_NUMBER = 1e30
+OUR_OWN = ("material", "broken_bonds")
+"""The columns that are read only from our own outputs."""
+MOST_TYPE_LABELS = 1000
+
+
+def numbers_for_labels(where: str, labels: Sequence[str]) -> np.ndarray:
+    """The type of each particle, for a file that has only labels. Those are numbered in alphabetical order."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    if len(distinct) > MOST_TYPE_LABELS:
+        raise InputError(f"{where}: there are {len(distinct):,} type labels, and a file may have {MOST_TYPE_LABELS:,}")
+    if len(distinct) > 1:
+        listed = ", ".join(f"{quoted(label)} is {number}" for number, label in enumerate(distinct.tolist(), 1))
+        warnings.warn(f"{where}: the types are labels, and are numbered in alphabetical order: {listed}", stacklevel=2)
+    return np.asarray(places + 1.0)
 
 
 @dataclass
 class ParticleTable:
-    """Named columns from `VECTORS` and `SCALARS`, of which only `position` is required.
+    """Named columns from `VECTORS`, `SCALARS` and `OUR_OWN`, of which only `position` is required.
 
     Making one checks the values, and sorts the rows by id if there are ids.
     """
@@ -28,15 +46,31 @@ class ParticleTable:
     """The line of the file that each row came from."""
     bounds: list[tuple[float, float]] | None = None
     """The box of a LAMMPS file [m]."""
-    is_state: bool = False
-    """Whether it is from a saved state."""
-    material_names: Sequence[str] = ()
-    """Those that a state's column `material` counts through. The number after the last is for none."""
     type_labels: Mapping[int, str] = field(default_factory=dict)
     """What a LAMMPS file calls each type."""
-    _rows: np.ndarray | None = field(default=None, init=False)
+    declared_units: str | None = None
+    """The name of a system of LAMMPS's, if the file gives one."""
+    takes_units: bool = True
+    """Whether the key `units` applies. A table gives its units column by column."""
+    takes_column_names: bool = False
+    """Whether the key `columns` applies."""
+
+    # Only our own outputs have the rest.
+    is_our_output: bool = False
+    material_names: Sequence[str] = ()
+    """Those that the column `material` counts through. The number after the last is for none."""
+    periodic: Sequence[Period] = (None, None, None)
+    """That of the run that wrote the file."""
+    bonded_ids: np.ndarray | None = None
+    """From a ParaView file, the two ids of each bond."""
+    state: Mapping[str, np.ndarray] | None = None
+    """All the arrays of a saved state, whose rows are still in the file's order."""
+    saved_scene: Mapping[str, Any] = field(default_factory=dict)
+    """The description of a DEM state's scene."""
 
     def __post_init__(self) -> None:
+        self.file_rows = np.arange(self.count)
+        """Where each row is in the file, from 0."""
         if not self.count:
             raise InputError(f"{self.path} has no particles")
         for name, column in self.columns.items():
@@ -44,8 +78,11 @@ class ParticleTable:
             if name in POSITIVE:
                 self._refuse(name, column <= 0, "above 0")
             elif name in WHOLE:
-                most = 2**53 - 1 if name == "id" else 2**30  # beyond that, two ids may round to one number
+                most = 2**53 - 1 if name != "type" else 2**30  # beyond that, two ids may round to one number
                 self._refuse(name, (column % 1 != 0) | (np.abs(column) > most), f"a whole number up to {most:,}")
+            elif name in OUR_OWN:
+                most = len(self.material_names) if name == "material" else 255
+                self._refuse(name, ~np.isin(column, range(most + 1)), f"a whole number from 0 to {most}")
         if "id" in self.columns:
             self._sort_by_id()
 
@@ -54,7 +91,7 @@ class ParticleTable:
         return len(self.columns["position"])
 
     def locate(self, row: int) -> str:
-        row = row if self._rows is None else int(self._rows[row])
+        row = int(self.file_rows[row])
         return f"{self.path}, row {row}" if self.lines is None else f"{self.path}, line {self.lines[row]}"
 
     def _refuse(self, name: str, wrong: np.ndarray, need: str) -> None:
@@ -62,9 +99,12 @@ class ParticleTable:
             row = int(np.argwhere(wrong)[0][0])
             raise InputError(f"{self.locate(row)}: {name} is {self.columns[name][row].tolist()}, and must be {need}")
 
+    def reorder(self, order: np.ndarray) -> None:
+        self.file_rows = self.file_rows[order]
+        self.columns = {name: column[order] for name, column in self.columns.items()}
+
     def _sort_by_id(self) -> None:
-        self._rows = np.argsort(self.columns["id"], kind="stable")
-        self.columns = {name: column[self._rows] for name, column in self.columns.items()}
+        self.reorder(np.argsort(self.columns["id"], kind="stable"))
         ids = self.columns["id"]
         if (repeats := np.flatnonzero(ids[1:] == ids[:-1])).size:
             row = int(repeats[0])

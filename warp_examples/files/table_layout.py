@@ -18,9 +18,11 @@ from warp_examples.files.columns import (
     scale_of,
     with_our_names,
 )
+from warp_examples.files.compressed import suffix_of
 from warp_examples.files.text import is_number, quoted
 
 MOST_TITLE_LINES = 1000
+SWITCHES = {"true": "1", "t": "1", "yes": "1", "false": "0", "f": "0", "no": "0"}
 _DELIMITERS = (";", "\t", ",", "|", None)  # None stands for any run of spaces
 _HASH = r"#(?!DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|#+[,;\t])"  # a spreadsheet's error is no comment
 _COMMENT = re.compile(rf"{_HASH}|%|//")
@@ -72,9 +74,9 @@ def _header_cells(line: str, delimiter: str | None) -> list[str]:
     return cells_of(line, delimiter) if '"' in line else line.split(delimiter)
 
 
-def _header_in(line: str) -> tuple[str | None, list[Heading]] | None:
+def header_in(line: str) -> tuple[str | None, list[Heading]] | None:
     """The delimiter and the headings, if the line names x, y and z."""
-    if not re.search("z|po", line, re.IGNORECASE):  # most lines cannot, and this says so quickly
+    if not re.search("[zp]", line, re.IGNORECASE):  # most lines cannot, and this says so quickly
         return None
     for delimiter in _DELIMITERS:
         headings = with_our_names([heading_of(cell) for cell in _header_cells(line, delimiter)])
@@ -88,7 +90,7 @@ def _find_header(path: Path, lines: list[str]) -> Layout | None:
     found = None
     for index, line in enumerate(lines[:MOST_TITLE_LINES]):
         is_only_a_remark = found and is_content(found.header_lines[0]) and not is_content(line)
-        if not is_only_a_remark and (header := _header_in(line)):
+        if not is_only_a_remark and (header := header_in(line)):
             if not (found and line in found.header_lines):
                 found = Layout(f"{path}, line {index + 1}", *header, index + 1, [line])
         elif found and is_content(line) and _is_particle(line, found):
@@ -121,7 +123,7 @@ def refuse_another_layout(where: str, comment: str, layout: Layout) -> None:
     """Files that were joined may differ in their columns or units, and say so only in a comment."""
     columns = [(heading.name, heading.unit) for heading in layout.headings]
     known_names = {*NAMES, *(name for name, _ in columns)}
-    others = [(heading.name, heading.unit) for heading in (_header_in(comment) or (None, []))[1]]
+    others = [(heading.name, heading.unit) for heading in (header_in(comment) or (None, []))[1]]
     is_another_header = others and others != columns and all(name in known_names for name, _ in others)
     if is_another_header or _units_in(comment, layout):
         raise InputError(f"{where}: the columns or their units change here; give each part as a file of its own")
@@ -183,7 +185,22 @@ def _named_by_the_user(path: Path, lines: list[str], columns: Sequence[str]) -> 
     raise InputError(f"{path} has no particles in its first {MOST_TITLE_LINES:,} lines")
 
 
-def find_layout(path: Path, lines: list[str], columns: Sequence[str] | None) -> Layout:
+def _bare_layout(path: Path, lines: list[str], is_clump: bool) -> Layout:
+    """Only a clump's template and a point cloud have columns that go without saying."""
+    row = next((line for line in lines[:MOST_TITLE_LINES] if re.match(r'[\s"]*[-+]?\.?\d+\b.*\d', line)), "")
+    rows = ([cell for cell in cells_of(row, delimiter) if cell.strip()] for delimiter in _DELIMITERS)
+    width = next((len(cells) for cells in rows if len(cells) > 2 and all(map(looks_like_a_number, cells))), 0)
+    if is_clump and width == 4:
+        return _named_by_the_user(path, lines, ("x", "y", "z", "radius"))
+    if suffix_of(path) == ".xyz" and width == 3:
+        return _named_by_the_user(path, lines, ("x", "y", "z"))
+    other_way = "" if is_clump else ", or name them with --set particles.columns=x,y,z,radius"
+    raise InputError(
+        f"{path}, line 1: no header row names the columns x, y and z. Add one, such as x,y,z,radius{other_way}"
+    )
+
+
+def find_layout(path: Path, lines: list[str], columns: Sequence[str] | None, is_clump: bool) -> Layout:
     """`columns` names the columns of a table that has no header."""
     layout = _find_header(path, lines)
     if columns is not None:
@@ -192,9 +209,6 @@ def find_layout(path: Path, lines: list[str], columns: Sequence[str] | None) -> 
             return _named_by_the_user(path, lines, columns)
         warnings.warn(f"{layout.where} names the columns, so the columns key is not used", stacklevel=2)
     if layout is None:
-        raise InputError(
-            f"{path}, line 1: no header row names the columns x, y and z. Add one, such as x,y,z,radius, "
-            'or name them in a scene\'s [particles], as in columns = ["x", "y", "z", "radius"]'
-        )
+        return _bare_layout(path, lines, is_clump)
     require_few(layout.where, len(layout.headings))
     return _with_units(path, lines, _with_spaced_rows(lines, layout))

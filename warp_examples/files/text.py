@@ -9,14 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from timing.support.text import decode
-from timing.support.units import shortened, size
-from warp_examples.core.memory import free_host_memory
+from timing.support.units import shortened
+from warp_examples.core.checks import LARGEST_NUMBER
 from warp_examples.errors import InputError
-from warp_examples.files.table import LARGEST_NUMBER
 
 LONGEST_LINE = 100_000
 """Of a particle file [characters]."""
-_MEMORY_PER_BYTE = 12
 _MOST_NAMED = 12
 _LOOK_ALIKES = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""}
 
@@ -34,21 +32,6 @@ class Rows:
         self.numbers.append(number)
 
 
-def read_bytes(path: Path, offset: int = 0) -> bytes:
-    """The file from `offset` on, if there is the memory to take it apart."""
-    if path.exists() and not path.is_file():
-        raise InputError(f"{path} is a folder, a device or a pipe; give a file")
-    try:
-        needed = _MEMORY_PER_BYTE * (path.stat().st_size - offset)
-        if needed > (free := free_host_memory()):
-            raise InputError(f"reading {path} needs about {size(needed)} of memory, and {size(free)} is free")
-        with path.open("rb") as file:
-            file.seek(offset)
-            return file.read()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from None
-
-
 def text_of(data: bytes, path: Path) -> str:
     """Each of its lines ends in a plain newline."""
     try:
@@ -60,7 +43,7 @@ def text_of(data: bytes, path: Path) -> str:
 
 def require_text(text: str, path: Path) -> None:
     if "\0" in text:
-        raise InputError(f"{path} is not text; if it is compressed or binary, unpack it or save it as text")
+        raise InputError(f"{path} is not text; save it as text, which may be compressed by gzip")
 
 
 def with_plain_signs(text: str) -> str:
@@ -70,9 +53,11 @@ def with_plain_signs(text: str) -> str:
     return text
 
 
-def read_lines(path: Path, offset: int = 0, first_number: int = 1) -> list[str]:
+def lines_of(data: bytes, path: Path, first_number: int = 1) -> list[str]:
     """The lines of a particle file. The last one is empty if the file ends with a newline."""
-    lines = with_plain_signs(text_of(read_bytes(path, offset), path)).split("\n")
+    text = text_of(data, path)
+    require_text(text[:4096], path)
+    lines = with_plain_signs(text).split("\n")
     for number, line in enumerate(lines, first_number):
         if len(line) > LONGEST_LINE:
             raise InputError(

@@ -7,7 +7,8 @@ from typing import Any
 
 from timing.support.units import size
 from warp_examples.errors import InputError
-from warp_examples.files.text import read_bytes, require_text, text_of
+from warp_examples.files.compressed import read_bytes
+from warp_examples.files.text import require_text, text_of
 
 MOST_BYTES = 64_000_000
 DEEPEST = 32

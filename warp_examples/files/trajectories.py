@@ -14,11 +14,11 @@ import numpy as np
 from timing.support.outputs import Kind, head_of, is_stream, naming_failure
 from warp_examples.files.dumps import SNAPSHOT_START
 from warp_examples.files.lammps import DEFAULT_BOUNDS, Bounds
-from warp_examples.files.text import is_number
+from warp_examples.files.signature import SIGNATURE, signature_with
 
 Periods = Sequence[tuple[float, float] | None]
 _CHUNK_ROWS = 10_000
-_BOUND_FORMAT = ".16E"  # no other program writes that capital, so it marks a dump as ours
+_LONGEST_HEADER = 1 << 16
 _WRITTEN = {
     "position": ("x y z", "%.15g"),
     "velocity": ("vx vy vz", "%.9g"),
@@ -28,39 +28,15 @@ _WRITTEN = {
     "density": ("density", "%.9g"),
     "clump": ("mol", "%d"),
     "broken_bonds": ("broken_bonds", "%d"),
+    "frozen": ("frozen", "%d"),
+    "material": ("material", "%d"),
 }
-_ANY_COLUMNS = "".join(f"(?: {names})?" for names, _ in _WRITTEN.values())
 _HEADER = re.compile(
-    (
-        r"ITEM: TIMESTEP\s+(?P<step>\d{1,20})\s+ITEM: NUMBER OF ATOMS\s+(?P<count>\d{1,20})\s+"
-        r"ITEM: BOX BOUNDS(?: pp| ss){3}(?P<bounds>(?:\s+[-+.eE\d]+){6})\s+"
-        rf"ITEM: ATOMS id type{_ANY_COLUMNS}\r?\n"
-    ).encode()
+    rb"ITEM: TIMESTEP\s+(?P<step>\d{1,20})\s+ITEM: NUMBER OF ATOMS\s+(?P<count>\d{1,20})\s+"
+    rb"ITEM: BOX BOUNDS[^I]+ITEM: ATOMS id type [^\n]*\n"
 )
 
-
-def _bounds_in(head: bytes) -> list[str]:
-    """As the first snapshot spells them, if its header has the form of ours."""
-    header = _HEADER.search(head)
-    return [bound for bound in header["bounds"].decode().split() if is_number(bound)] if header else []
-
-
-def _has_first_spelling(path: Path) -> bool:
-    """The first release wrote bounds with as few digits as %.17g needs. So does LIGGGHTS, if they are round."""
-    bounds = _bounds_in(head_of(path))
-    return len(bounds) == 6 and all(format(float(bound), ".17g") == bound for bound in bounds)
-
-
-def _is_own(path: Path) -> bool:
-    head = head_of(path)
-    if bounds := _bounds_in(head):
-        is_signed = all(format(float(bound), _BOUND_FORMAT) == bound for bound in bounds)
-        return is_signed or (_has_first_spelling(path) and max(map(len, bounds)) > 15)
-    ends_in_its_header = head.count(b"\n") < 9
-    return ends_in_its_header and SNAPSHOT_START.startswith(head[: len(SNAPSHOT_START)])
-
-
-DUMP = Kind("a dump that --dump wrote", _is_own, in_place=True, may_be_own=_has_first_spelling)
+DUMP = Kind("a dump that --dump wrote", lambda path: SIGNATURE.encode() in head_of(path), in_place=True)
 
 
 @dataclass(frozen=True)
@@ -76,7 +52,7 @@ def last_snapshot_until(path: Path, step: int) -> Snapshot | None:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = len(data)
         while (start := data.rfind(SNAPSHOT_START, 0, start)) >= 0:
-            header = _HEADER.match(data[start : start + 1000])
+            header = _HEADER.match(data[start : start + _LONGEST_HEADER])
             if header and int(header["step"]) <= step:
                 rows_start = start + header.end()
                 next_item = data.find(b"I", rows_start)  # no number has this letter
@@ -109,17 +85,25 @@ def _box(rows: Mapping[str, np.ndarray], periodic: Periods) -> Bounds:
     return bounds
 
 
-def write_snapshot(path: Path, start: int, step: int, rows: Mapping[str, np.ndarray], periodic: Periods) -> int:
-    """Write a solver's particles at the offset `start`, and return where they end. A failure leaves none of them."""
-    count, present = len(rows["position"]), [name for name in _WRITTEN if name in rows]
+def write_snapshot(
+    path: Path, start: int, step: int, rows: Mapping[str, np.ndarray], periodic: Periods, materials: Sequence[str]
+) -> int:
+    """Write a solver's particles at the offset `start`, and return where they end. A failure leaves none of them.
+
+    A dump has no comments, and some readers refuse an item that they do not know. So our mark, with the names of the
+    `materials`, is the name of a last column of zeros.
+    """
+    count = len(rows["position"])
+    present = [name for name in _WRITTEN if name in rows and (name != "frozen" or rows[name].any())]
+    present = [name for name in present if name != "material" or materials]
     labels = rows.get("id", np.arange(1, count + 1)), rows.get("type", np.ones(count))
     table = np.column_stack([*labels, *(rows[name] for name in present)])
-    row = "%d %d" + "".join(f" {_WRITTEN[name][1]}" * len(_WRITTEN[name][0].split()) for name in present) + "\n"
+    row = "%d %d" + "".join(f" {_WRITTEN[name][1]}" * len(_WRITTEN[name][0].split()) for name in present) + " 0\n"
     header = [
         f"ITEM: TIMESTEP\n{step}\nITEM: NUMBER OF ATOMS\n{count}",
         "ITEM: BOX BOUNDS " + " ".join("pp" if period else "ss" for period in periodic),
-        *(f"{low:{_BOUND_FORMAT}} {high:{_BOUND_FORMAT}}" for low, high in _box(rows, periodic)),
-        "ITEM: ATOMS id type " + " ".join(_WRITTEN[name][0] for name in present),
+        *(f"{low:.16e} {high:.16e}" for low, high in _box(rows, periodic)),
+        " ".join(["ITEM: ATOMS id type", *(_WRITTEN[name][0] for name in present), signature_with(material=materials)]),
     ]
     with naming_failure(path):
         try:

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree import ElementTree
 
-from timing.support.outputs import replacing
+from timing.support.outputs import naming_failure, replacing
 
 Entry = dict[str, str]
 """The attributes of one `DataSet` element, such as `timestep`, `part`, `name` and `file`."""
+_START = b'<?xml version="1.0" encoding="utf-8"?>\n<VTKFile type="Collection" version="0.1">\n  <Collection>\n'
+_END = b"  </Collection>\n</VTKFile>\n"
 
 
 def read_collection(path: Path) -> list[Entry] | None:
@@ -21,11 +23,27 @@ def read_collection(path: Path) -> list[Entry] | None:
     return [element.attrib for element in root.iterfind("Collection/DataSet")]
 
 
-def write_collection(path: Path, entries: Sequence[Entry]) -> None:
-    root = ElementTree.Element("VTKFile", type="Collection", version="0.1")
-    collection = ElementTree.SubElement(root, "Collection")
-    for entry in entries:
-        ElementTree.SubElement(collection, "DataSet", entry)
-    ElementTree.indent(root)
-    with replacing(path) as file:
-        ElementTree.ElementTree(root).write(file, encoding="utf-8", xml_declaration=True)
+def _lines(entries: Sequence[Entry]) -> bytes:
+    elements = (ElementTree.tostring(ElementTree.Element("DataSet", entry), "unicode") for entry in entries)
+    return "".join(f"    {element}\n" for element in elements).encode()
+
+
+class Collection:
+    """It replaces the file with these entries. Adding more then costs the same however many there are."""
+
+    def __init__(self, path: Path, entries: Sequence[Entry]) -> None:
+        self._path = path
+        with replacing(path) as file:
+            self._end = file.write(_START + _lines(entries))
+            file.write(_END)
+
+    def add(self, entries: Sequence[Entry]) -> None:
+        """The file first grows by spaces, which XML allows after its end. So a full disk leaves it whole."""
+        lines = _lines(entries)
+        with naming_failure(self._path), self._path.open("r+b") as file:
+            file.seek(self._end + len(_END))
+            file.write(b" " * len(lines))
+            file.flush()
+            file.seek(self._end)
+            file.write(lines + _END)
+        self._end += len(lines)

@@ -31,7 +31,8 @@ def _sections(grid: Grid) -> dict[str, Mapping[str, np.ndarray]]:
     return {"Points": {"points": grid.points}, "Cells": cells, "PointData": grid.point_data, "CellData": grid.cell_data}
 
 
-def _write(file: VtkFile, grid: Grid) -> None:
+def _write(file: VtkFile, grid: Grid, comment: str) -> None:
+    file.xml.addText(f"<!-- {comment} -->")
     file.openGrid()
     file.openPiece(npoints=str(len(grid.points)), ncells=str(len(grid.cells)))  # pyevtk refuses the number 0
     blocks = []
@@ -51,9 +52,9 @@ def _write(file: VtkFile, grid: Grid) -> None:
     file.save()
 
 
-def write_grid(path: Path, grid: Grid) -> None:
+def write_grid(path: Path, grid: Grid, comment: str) -> None:
     """`path` ends in .vtu."""
     with replacing_by_name(path, synced=False) as name:
         file = VtkFile(str(name.with_suffix("")), VtkUnstructuredGrid)
         with file.xml.stream:
-            _write(file, grid)
+            _write(file, grid, comment)

@@ -3,38 +3,37 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import numpy as np
 
-from warp_examples.core.checks import MOST_STEPS_A_FRAME, require, require_step, require_whole
+from warp_examples.core.checks import Count, Index, NotNegative, Number, Step, StepsInFrame, checks_arguments
+from warp_examples.core.descriptions import Description
+from warp_examples.core.rows import Rows
 from warp_examples.errors import InputError
 from warp_examples.files.table import ParticleTable
 
 SETTINGS = ("softening", "dt", "steps_per_frame", "frame")
+_locate = "body {}".format
 
 
 @dataclass
-class Scene:
-    position: np.ndarray
-    velocity: np.ndarray
-    mass: np.ndarray
-    softening: float
+class Scene(Description):
+    position: Annotated[np.ndarray, Rows(3, locate=_locate)]
+    velocity: Annotated[np.ndarray, Rows(3, locate=_locate)]
+    mass: Annotated[np.ndarray, Rows(need="not negative", locate=_locate, largest=math.inf)]
+    softening: NotNegative
     """ε in the potential −m / sqrt(r² + ε²)."""
-    dt: float = 1 / 128
-    steps_per_frame: int = 4
-    frame: int = 0
-    starting_energy: float | None = field(default=None, init=False, repr=False)
+    dt: Step = 1 / 128
+    steps_per_frame: StepsInFrame = 4
+    frame: Index = 0
+    starting_energy: Annotated[float, Number(-math.inf)] | None = field(default=None, init=False, repr=False)
     """That of the original start, if the scene is from a saved state."""
 
-    def __post_init__(self) -> None:
-        require("softening", self.softening)
-        require_step(self.dt)
-        require_whole("steps_per_frame", self.steps_per_frame, 1, MOST_STEPS_A_FRAME)
-        shapes = np.shape(self.position), np.shape(self.velocity), np.shape(self.mass)
-        if shapes != ((self.count, 3), (self.count, 3), (self.count,)):
+    def _check_together(self) -> None:
+        if not self.count == len(self.velocity) == len(self.mass):
+            shapes = self.position.shape, self.velocity.shape, self.mass.shape
             raise InputError(f"position, velocity and mass must have the shapes (N, 3), (N, 3) and (N,), not {shapes}")
-        if np.any(np.asarray(self.mass) < 0):
-            raise InputError("no mass may be negative")
         if not self.frame:
             _require_sizes_in_range(self)
 
@@ -68,9 +67,9 @@ def _softening(count: int) -> float:
     return max(0.02, 0.58 * count**-0.26)
 
 
-def plummer(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def plummer(particles: Count, seed: Index = 0) -> Scene:
     """A star cluster in equilibrium, of mass 1 and energy −1/4. It is crossed in 2.83 time units."""
-    require_whole("particles", particles)
     random, scale = np.random.default_rng(seed), 3 * math.pi / 16
     radius = scale / np.sqrt(random.uniform(1e-9, 0.999, particles) ** (-2 / 3) - 1)
     # As a share q of the escape speed, speeds have the density q² (1 − q²)^3.5, so q² is a beta variate.
@@ -80,9 +79,9 @@ def plummer(particles: int, seed: int = 0) -> Scene:
     return Scene(position - position.mean(axis=0), velocity - velocity.mean(axis=0), mass, _softening(particles))
 
 
-def collision(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def collision(particles: Count, seed: Index = 0) -> Scene:
     """Two galaxies, each a light disc around a heavy bulge, pass close by, throw out tails and merge."""
-    require_whole("particles", particles)
     random = np.random.default_rng(seed)
     bulge, core = plummer(particles, seed), 0.2  # each bulge has mass 0.4, each disc 0.1
     index = np.arange(particles)

@@ -6,6 +6,7 @@ import numpy as np
 import warp as wp
 
 from timing.clocks.devices import select_device
+from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery
@@ -22,7 +23,8 @@ class Solver(Simulation):
     fields: ClassVar = {"speed": "", "binding": ""}
 
     def __init__(self, scene: Scene, device: Any = None, *, reserve: int = 0) -> None:
-        self.scene, self.device, self.count = scene, select_device(device), scene.count
+        scene = self.scene = frozen_copy(scene, Scene)
+        self.device, self.count = select_device(device), scene.count
         self.dt, self.steps_per_frame, self.frame = scene.dt, scene.steps_per_frame, scene.frame
         require_memory(self.count, lambda count: self.footprint(scene, count) + reserve * count, self.device)
         self._softening_squared = max(scene.softening, scene.least_softening) ** 2
@@ -45,6 +47,7 @@ class Solver(Simulation):
         self._watched = Totals(self.count, 5, self.device)  # apart from `totals`, which the user may be reading
         energy = float(self._watched.reduce(kernels.sum_bodies, bodies).numpy()[3:].sum())
         self._starting_energy = energy if scene.starting_energy is None else scene.starting_energy
+        self._settable = ("graphed",)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:

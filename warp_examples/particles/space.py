@@ -198,3 +198,9 @@ def nearest_anchor(space: Space, position: Record, anchor: Record) -> Record:
         ahead = wp.int32(position[axis] - (anchor[axis] << shift) + half)
         result[axis] = anchor[axis] + wp.uint32(ahead >> wp.int32(shift))
     return result
+
+
+def nearest_image(offsets: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
+    """Rows of offsets between points [m], each made as short as whole periods can make it."""
+    lengths = np.array([period[1] - period[0] if period else 0.0 for period in periodic])
+    return np.asarray(offsets - lengths * np.rint(offsets / np.where(lengths > 0, lengths, np.inf)))

@@ -107,6 +107,11 @@ class ParticleStore:
             setattr(particles, record, memory[index])
         return particles
 
+    @property
+    def lasting_arrays(self) -> list[wp.array]:
+        """Those that hold the particles between frames."""
+        return [self._memory[0], self.on_device.anchor]
+
     def spare_words(self) -> wp.array:
         """The spare copy's memory as whole numbers, of shape (words a particle, capacity)."""
         memory = self._memory[1]

@@ -41,6 +41,20 @@ def _inflow_box(scenery: Scenery) -> np.ndarray | None:
     return box_around(corners, corners - np.outer(corners @ scenery.up - scenery.floor, scenery.up))
 
 
+def steady_box(scenery: Scenery, position: np.ndarray, margin: float) -> np.ndarray:
+    """A box around the particles, where they come in, and the walls' first places. `margin` widens the particles [m].
+
+    It depends on no earlier frame, so a resumed run has the same. Its corners lie on a coarse grid, so it seldom moves.
+    """
+    particles = box_around(position)
+    particles = None if particles is None else particles + np.array([[-margin], [margin]])
+    box = box_around(particles, _inflow_box(scenery), *(surface.vertices for surface in scenery.surfaces))
+    if box is None or not (size := np.ptp(box, axis=0).max()):
+        return UNIT_BOX
+    cell = 2.0 ** np.floor(np.log2(size / 2))
+    return np.asarray(cell * np.array([np.floor(box[0] / cell), np.ceil(box[1] / cell)]))
+
+
 class _Wall:
     def __init__(self, surface: Surface) -> None:
         self._vertices, self._middle = surface.vertices, surface.vertices.mean(axis=0)

@@ -1,7 +1,7 @@
 """A time series for ParaView, written as the run goes.
 
-The .pvd file is an index of the .vtu files in a folder beside it. It is replaced after each frame,
-and names only files that are whole.
+The .pvd file is an index of the .vtu files in a folder beside it. It grows after each frame, and names only files
+that are whole.
 """
 
 import re
@@ -10,15 +10,18 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.support.outputs import Claims, Kind, has_content, require_folder
+from timing.support.outputs import Claims, Kind, has_content, head_of, remove_from
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.resuming import Mark, Resume, mark_of
-from warp_examples.files.vtk_collections import Entry, read_collection, write_collection
+from warp_examples.files.signature import SIGNATURE, signature_with
+from warp_examples.files.vtk_collections import Collection, Entry, read_collection
 from warp_examples.files.vtk_grids import Grid, write_grid
-from warp_examples.render.framing import UNIT_BOX, Framing, box_around
+from warp_examples.render.framing import steady_box
 from warp_examples.render.output import Output
 from warp_examples.render.paraview_parts import Columns, contact_grids, particle_grid, wall_grid
+
+_PIECE = r"(particles|contacts|bonds|walls)_[0-9]{5,12}\.vtu"
 
 
 def _folder_of(path: Path) -> Path:
@@ -33,8 +36,12 @@ def _frames_done(entry: Entry) -> int:
     return int(Path(entry["file"]).stem.rpartition("_")[2])
 
 
+def _pieces_in(entries: list[Entry]) -> set[str]:
+    return {Path(entry["file"]).name for entry in entries}
+
+
 def _is_own(path: Path) -> bool:
-    entries, own_file = read_collection(path), rf"{re.escape(_folder_of(path).name)}/[a-z]+_[0-9]{{5,12}}\.vtu"
+    entries, own_file = read_collection(path), f"{re.escape(_folder_of(path).name)}/{_PIECE}"
     return entries is not None and all(re.fullmatch(own_file, entry.get("file", "")) for entry in entries)
 
 
@@ -51,12 +58,13 @@ class TimeSeries(Output):
             raise InputError(f"a .pvd file is XML, which cannot hold the name {path.name!r}; give it another name")
         self._path, self._folder, self._contacts = path, _folder_of(path), contacts
         self._entries: list[Entry] = []
+        """Those of the earlier frames that a resumed run keeps."""
         self._earlier_mark: Mark | None = None
         self._last_piece: str | None = None
         claims.claim(path, _SERIES)
         if resume and has_content(path):
             self._go_on_from(resume)
-        require_folder(self._folder)
+        claims.claim_folder(self._folder)
 
     def _go_on_from(self, resume: Resume) -> None:
         entries = read_collection(self._path) or []
@@ -77,9 +85,17 @@ class TimeSeries(Output):
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
         self._read = partial(recorder.readback, name="paraview")
-        self._framing = Framing(self._scenery, keep_particles=True)
-        # The files of later frames are about to be written again, so the index lets go of them first.
-        write_collection(self._path, self._entries)
+        periods = {
+            axis: list(map(repr, map(float, ends))) for axis, ends in zip("xyz", solver.periodic, strict=True) if ends
+        }
+        self._signature = signature_with(material=self._scenery.categories.get("material", []), **periods)
+        listed = _pieces_in((has_content(self._path) and read_collection(self._path)) or [])
+        self._index, kept = Collection(self._path, self._entries), _pieces_in(self._entries)
+
+        def is_stale(piece: Path) -> bool:
+            return piece.name not in kept and (piece.name in listed or SIGNATURE.encode() in head_of(piece))
+
+        remove_from(self._folder, _PIECE, is_stale)  # The index has let go of them first.
 
     def _parts(self) -> Iterator[tuple[str, Grid]]:
         solver, scenery = self._solver, self._scenery
@@ -89,22 +105,17 @@ class TimeSeries(Output):
             yield from contact_grids(self._contacts(solver), snapshot["radius"]).items()
         if scenery.surfaces or scenery.floor is not None:
             states = scenery.states(solver.time)
-            particles = box_around(snapshot["position"])
-            if particles is not None and "radius" in snapshot:
-                particles += [[-snapshot["radius"].max()], [snapshot["radius"].max()]]
-            box = self._framing.update(particles, states)
-            yield "walls", wall_grid(scenery, states, UNIT_BOX if box is None else box)
+            margin = float(snapshot["radius"].max(initial=0)) if "radius" in snapshot else 0.0
+            yield "walls", wall_grid(scenery, states, steady_box(scenery, snapshot["position"], margin))
 
     def write(self, frame: int) -> None:
         time, added = f"{self._solver.time:.15g}", []
         for part, (name, grid) in enumerate(self._parts()):
             piece = _piece(name, frame + 1)
-            write_grid(self._folder / piece, grid)
+            write_grid(self._folder / piece, grid, self._signature)
             added.append({"timestep": time, "part": str(part), "name": name, "file": f"{self._folder.name}/{piece}"})
-        while self._entries and _frames_done(self._entries[-1]) > frame:  # an earlier try made up for this frame
-            self._entries.pop()
-        write_collection(self._path, [*self._entries, *added])
-        self._entries += added
+        if not self._entries or _frames_done(self._entries[-1]) <= frame:  # Or else an earlier try has listed it.
+            self._index.add(added)
         self._last_piece = _piece("particles", frame + 1)
 
     def mark(self) -> Mark | None:

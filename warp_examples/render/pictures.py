@@ -1,33 +1,22 @@
 """Pictures, drawn with no display."""
 
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
 import warp as wp
 
 import timing
-from timing.support.outputs import Claims, Kind, head_of, replacing, require_folder, require_own, spare_if_in_doubt
+from timing.support.outputs import Claims, Kind, head_of, remove_from, replacing, require_folder, require_own
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
+from warp_examples.files.signature import SIGNATURE
 from warp_examples.render.context import open_window
 from warp_examples.render.output import Output
 from warp_examples.render.points import Points
 
-SIGNATURE = "made_by_warp_particles"
-"""A comment in each picture and video, by which a later run knows that it may replace the file."""
-
-
-def _is_like_own(path: Path) -> bool:
-    """The first release's are RGB, have nothing between their header and their pixels, and are compressed lightly."""
-    head = head_of(path, 64)
-    return head.startswith(b"\x89PNG") and head[24:26] == b"\x08\x02" and head[37:43] == b"IDAT\x78\x5e"
-
-
-_PICTURE = Kind(
-    "a picture that --output wrote", lambda path: SIGNATURE.encode() in head_of(path, 128), may_be_own=_is_like_own
-)
+_FRAME = r"frame_([0-9]{5,12})\.png"
+_PICTURE = Kind("a picture that --output wrote", lambda path: SIGNATURE.encode() in head_of(path, 128))
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:
@@ -82,11 +71,12 @@ class Pictures(Drawn):
         """Whoever holds its first frame holds the folder."""
         require_folder(self._path)
         claims.claim(self._file_of(0), _PICTURE)
-        names = (re.fullmatch(r"frame_([0-9]{5,12})\.png", file.name) for file in self._path.iterdir())
+        names = (re.fullmatch(_FRAME, file.name) for file in self._path.iterdir())
         frames = sorted(int(name[1]) for name in names if name)
         in_the_way = [frame for frame in frames if not resume or frame >= resume.frame]
-        for frame in in_the_way:
-            require_own(self._file_of(frame), _PICTURE)
+        self._stale = {self._file_of(frame) for frame in in_the_way}
+        for file in sorted(self._stale):
+            require_own(file, _PICTURE)
         self._earlier_mark = resume.take_mark(self._path) if resume else None
         if not in_the_way or self._earlier_mark:
             return
@@ -94,7 +84,11 @@ class Pictures(Drawn):
             resume.require_own(self._path, shows_the_state=None)
         elif resume and len(frames) > 1:
             resume.require_earlier_try(self._path, frames[0] + 1, frames[1] - frames[0])
-        warnings.warn(f"{self._path} has frames already; those that this run does not replace will stay", stacklevel=2)
+
+    def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
+        super().attach(solver, recorder)
+        if not self._single:  # A longer run's last frames would pass for this run's.
+            remove_from(self._path, _FRAME, lambda file: file in self._stale)
 
     def _file_of(self, frame: int) -> Path:
         return self._path / f"frame_{frame:05d}.png"
@@ -114,7 +108,6 @@ class Pictures(Drawn):
     def close(self) -> None:
         try:
             if self._single and self._last is not None:
-                spare_if_in_doubt(self._path, _PICTURE)
                 write_png(self._path, self.painter.picture.read())
         finally:
             super().close()

@@ -5,7 +5,6 @@ frame. The stage is replaced after each clip, so it always opens and always ends
 """
 
 import math
-import re
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import timing
-from timing.support.outputs import Claims, Kind, has_content, naming_failure, replacing_by_name, require_folder
+from timing.support.outputs import Claims, Kind, has_content, remove_from, replacing_by_name
 from warp_examples.core.scenery import Surface, SurfaceState
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
@@ -89,7 +88,7 @@ class Stage(Output):
         if resume and has_content(path):
             self._go_on_from(resume)
         self._first = self._kept.start if self._kept else None
-        require_folder(self._folder)
+        claims.claim_folder(self._folder)
 
     def _go_on_from(self, resume: Resume) -> None:
         codes = _clip_codes(self._path) or range(0)
@@ -107,11 +106,8 @@ class Stage(Output):
 
     def _remove_other_clips(self) -> None:
         """The stage shows whichever clips it finds, and must not find older ones between those of this run."""
-        for clip in self._folder.iterdir():
-            code = re.fullmatch(r"frame\.([0-9]{1,12})\.usdc", clip.name)
-            if code and int(code[1]) not in self._kept:
-                with naming_failure(clip):
-                    clip.unlink()
+        remove_from(self._folder, r"frame\.[0-9]{1,12}\.usdc", lambda clip: int(clip.suffixes[0][1:]) not in self._kept)
+        remove_from(self._folder, r"(still|manifest)\.usdc", lambda part: False)
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
@@ -238,6 +234,7 @@ class Stage(Output):
         points, values = self._points.on_host(in_order=True)
         spread, states = self._points.spread(), self._scenery.states(self._solver.time)
         if self._first is None:
+            self._remove_other_clips()
             box = spread.box
             if self._solver.count_changes:  # the first particles say little about where the later ones will be
                 box = Framing(self._scenery, keep_particles=True).update(box, states)

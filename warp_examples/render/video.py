@@ -1,6 +1,5 @@
-"""MP4 and GIF, streamed to ffmpeg so that memory stays flat."""
+"""MP4, streamed to ffmpeg so that memory stays flat."""
 
-import os
 import signal
 import subprocess
 import tempfile
@@ -19,15 +18,13 @@ from timing.support.outputs import (
     move_aside,
     naming_failure,
     replacing_by_name,
-    spare_if_in_doubt,
     write_failure,
 )
 from warp_examples.errors import InputError
-from warp_examples.render.pictures import SIGNATURE, Drawn
+from warp_examples.files.signature import SIGNATURE
+from warp_examples.render.pictures import Drawn
 
 _LONGEST_INDEX = 1 << 25  # [bytes]
-# A comment, and then the byte that ends every GIF.
-_GIF_ENDING = b"!\xfe" + bytes([len(SIGNATURE)]) + SIGNATURE.encode() + b"\0;"
 # Players take an untagged HD video for BT.709, and ffmpeg would convert it by BT.601.
 _BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
 _BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
@@ -37,46 +34,13 @@ _FRAGMENTS = "-movflags +empty_moov+default_base_moof -frag_duration 500000 -flu
 # With its frames in order, a video needs no edit list, by which an older ffmpeg would hide the last one.
 _IN_ORDER = "-bf 0 -use_editlist 0"
 _COMMENT = f"-metadata comment={SIGNATURE}"
-_GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
-_RATES = {".mp4": "30", ".gif": "25"}
-_SETTINGS = {
-    ".mp4": (
-        f"-vf {_BT709},{_BT709_TAGS} {_BT709_TAGS_BEFORE_FFMPEG_7} -c:v libx264 -crf 20 -preset fast "
-        f"{_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4"
-    ),
-    ".gif": f"-vf {_GIF_FILTER} -f gif",
-}
-
-
-def _is_own_mp4(path: Path) -> bool:
-    """The signature is at the end of the index, which comes first and has some bytes for each frame."""
-    head = head_of(path, _LONGEST_INDEX)
-    has_no_frame = head[4:8] == b"ftyp" and len(head) < 1000
-    return has_no_frame or SIGNATURE.encode() in head
-
-
-def _is_like_own_mp4(path: Path) -> bool:
-    """x264 notes its settings in the first frame."""
-    head = head_of(path)
-    return b" subme=6 " in head and b" crf=20.0 " in head
-
-
-def _is_own_gif(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - len(_GIF_ENDING)))
-        return file.read() == _GIF_ENDING
-
-
-def _is_like_own_gif(path: Path) -> bool:
-    """After a full palette, ffmpeg's has an endless loop."""
-    head = head_of(path)
-    return head.startswith(b"GIF89a") and head[13 + 3 * 256 :].startswith(b"!\xff\x0bNETSCAPE2.0")
-
-
-_KINDS = {
-    ".mp4": Kind("a video that --output wrote", _is_own_mp4, may_be_own=_is_like_own_mp4),
-    ".gif": Kind("a GIF that --output wrote", _is_own_gif, may_be_own=_is_like_own_gif),
-}
+_RATE = 30
+_SETTINGS = (
+    f"-vf {_BT709},{_BT709_TAGS} {_BT709_TAGS_BEFORE_FFMPEG_7} -c:v libx264 -crf 20 -preset fast "
+    f"{_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4"
+)
+# The mark is at the end of the index, which comes first and has some bytes for each frame.
+_VIDEO = Kind("a video that --output wrote", lambda path: SIGNATURE.encode() in head_of(path, _LONGEST_INDEX))
 
 
 class _Ffmpeg:
@@ -122,10 +86,10 @@ class Video(Drawn):
     def __init__(
         self, path: Path, size: tuple[int, int], field: str, device: wp.Device, claims: Claims, is_resumed: bool
     ) -> None:
-        self._path, self._suffix, self._is_resumed = path, path.suffix.lower(), is_resumed
-        if self._suffix not in _KINDS:
-            raise InputError(f"--render video writes {' or '.join(_KINDS)}, not {path}")
-        if self._suffix == ".mp4" and (size[0] % 2 or size[1] % 2):
+        self._path, self._is_resumed = path, is_resumed
+        if path.suffix.lower() != ".mp4":
+            raise InputError(f"--render video writes .mp4 or .gif, not {path}")
+        if size[0] % 2 or size[1] % 2:
             raise InputError(f"MP4 needs an even width and height, not --size {size[0]}x{size[1]}")
         try:
             import imageio_ffmpeg
@@ -133,16 +97,15 @@ class Video(Drawn):
             self._program = imageio_ffmpeg.get_ffmpeg_exe()
         except (ImportError, RuntimeError):
             raise InputError("video needs ffmpeg: pip install imageio-ffmpeg, or use --render png") from None
-        claims.claim(path, _KINDS[self._suffix])
+        claims.claim(path, _VIDEO)
         super().__init__(size, field, device)
         self._encoder: _Ffmpeg | None = None
 
     def _start(self) -> _Ffmpeg:
         if self._is_resumed and has_content(self._path):
             warnings.warn(f"the earlier frames are now in {move_aside(self._path)}", stacklevel=2)
-        spare_if_in_doubt(self._path, _KINDS[self._suffix])
-        rate, (width, height) = _RATES[self._suffix], self.size
-        arguments = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i - -r {rate} {_SETTINGS[self._suffix]}"
+        width, height = self.size
+        arguments = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {_RATE} -i - -r {_RATE} {_SETTINGS}"
         return _Ffmpeg(self._program, arguments.split(), self._path, self._path)
 
     def _join_fragments(self) -> None:
@@ -154,11 +117,6 @@ class Video(Drawn):
         except OutputError as error:
             warnings.warn(f"the video has every frame, but stays in fragments: {error}", stacklevel=2)
 
-    def _sign_gif(self) -> None:
-        with naming_failure(self._path), self._path.open("r+b") as file:
-            file.seek(-1, os.SEEK_END)
-            file.write(_GIF_ENDING)
-
     def _stop(self) -> None:
         encoder, self._encoder = self._encoder, None
         if encoder:
@@ -167,7 +125,7 @@ class Video(Drawn):
             except OutputError as error:
                 raise OutputError(f"{error} It lacks the last frames, which the encoder still held.") from None
             if has_content(self._path):
-                (self._join_fragments if self._suffix == ".mp4" else self._sign_gif)()
+                self._join_fragments()
 
     def write(self, frame: int) -> None:
         self.draw()

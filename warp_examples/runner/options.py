@@ -10,6 +10,7 @@ from typing import NoReturn
 from timing.cli.parser import Parser
 from timing.support.outputs import is_same_file
 from warp_examples.errors import InputError
+from warp_examples.files.particles import READING_KEYS
 from warp_examples.runner import values
 from warp_examples.runner.example import Example
 
@@ -88,7 +89,7 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
         "--input",
         type=_path,
         metavar="FILE",
-        help="start from these particles: .npz, CSV, or a LAMMPS data or dump file",
+        help="start from these particles: a table, a state, or a LAMMPS, XYZ or VTK file",
     )
     add("--save", type=_path, metavar="FILE.npz", help="write the final state, also on Ctrl-C or SIGTERM")
     add("--save-every", type=values.whole(1), metavar="K", help="also write it every K frames")
@@ -144,7 +145,8 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
     for flag in ("input", "scene", "seed"):
         if options.resume and getattr(options, flag) is not None:
             parser.error(f"a saved state has its own particles and scene, so --resume does not go with --{flag}")
-    if options.set and not example.override:
+    changes = [key for key, _value in options.set if not (options.input and key in READING_KEYS)]
+    if changes and not example.override:
         parser.error(f"the scenes of {example.name} have no values that --set can change")
     options.set = dict(options.set)
     if options.resume and set(options.set) - {"max_overlap"}:  # that limit changes no result

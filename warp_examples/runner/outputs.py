@@ -14,9 +14,9 @@ import timing
 from timing.log.ranks import rank_log
 from timing.log.writer import LOG
 from timing.report.terminal import warn
-from timing.support.outputs import Claims, OutputError, has_content, move_aside, require_folder
+from timing.support.outputs import Claims, OutputError, has_content, is_same_file, move_aside, require_folder
 from warp_examples.domain.ranks import Ranks
-from warp_examples.files.states import STATE
+from warp_examples.files.states import STATE, refuse_unfinished
 from warp_examples.render.output import Output
 from warp_examples.runner.checkpoints import Checkpoint, Guarded, Reservation, SharedCheckpoint
 from warp_examples.runner.example import Example
@@ -39,9 +39,11 @@ def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device,
 
         return Window(options.size, options.color, device, f"{example.name} {job.scene_name}")
     if options.render == "video":
+        from warp_examples.render.gif import Gif
         from warp_examples.render.video import Video
 
-        return Video(options.output, options.size, options.color, device, claims, job.resume is not None)
+        kind = Gif if options.output.suffix.lower() == ".gif" else Video
+        return kind(options.output, options.size, options.color, device, claims, job.resume is not None)
 
     from warp_examples.render.pictures import Pictures
 
@@ -103,6 +105,8 @@ class Outputs:
         is_first, log = ranks.rank == 0, options.log and rank_log(options.log, ranks.rank)
         if options.save and is_first:
             claims.claim(options.save, STATE)
+            if not (options.resume and is_same_file(options.resume, options.save)):
+                refuse_unfinished(options.save)
         elif options.save:
             require_folder(options.save.parent)
         if log:

@@ -9,18 +9,18 @@ from typing import Any
 import warp as wp
 
 from timing.support.units import size
-from warp_examples.core.checks import require_recent_warp, require_whole
+from warp_examples.core.checks import Whole, from_table, within
 from warp_examples.core.memory import TooLargeError, free_host_memory, largest_count, require_memory
+from warp_examples.core.versions import require_recent_warp
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
-from warp_examples.files.particles import column_names, read_particles
+from warp_examples.files.particles import READING_KEYS, Reading, read_particles
 from warp_examples.files.resuming import Resume
 from warp_examples.files.states import damage_reported, read_arrays
 from warp_examples.runner.checkpoints import STATE_BYTES
 from warp_examples.runner.example import Example
 
 _SAMPLE = 1000  # a scene this small says what each particle of a large one needs
-_COLUMNS_KEY = "particles.columns"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Job:
     reserve: int
     """Device memory that the run needs beside the solver's [bytes a particle]."""
     inputs: list[Path]
-    """The scene file, and those that it names."""
+    """The scene file, those that it names, and that of `--input`."""
     resume: Resume | None
 
     @property
@@ -89,7 +89,11 @@ def _built_in(example: Example, options: Namespace, room: _Room, name: str) -> A
     if options.input:
         if example.with_particles is None:
             raise InputError(f"{example.name} does not take --input")
-        table = read_particles(options.input, column_names(options.set.get(_COLUMNS_KEY)))
+        with within("--set"):
+            reading = from_table(
+                Reading, {READING_KEYS[key]: options.set[key] for key in READING_KEYS.keys() & options.set}
+            )
+        table = read_particles(options.input, reading)
         return example.with_particles(make(table.count, seed), table)
     sample = make(min(_SAMPLE, options.particles or _SAMPLE), seed)
     count = options.particles
@@ -135,9 +139,7 @@ def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, s
     if example.restore is None:
         raise InputError(f"{example.name} cannot resume")
     with damage_reported(path):
-        require_whole("frame", state["frame"].item(), low=0)
-        require_whole("frames", state["frames"].item(), low=0)
-        frame, planned = int(state["frame"]), int(state["frames"])
+        frame, planned = (Whole()(name, state[name].item()) for name in ("frame", "frames"))
         resume = Resume(frame, None if "parts_save" in state else state.get("position"))
         resume.read_note(path)
         return (
@@ -152,7 +154,7 @@ def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Rank
     require_recent_warp()
     room = _room(example, options, device, ranks)
     name, resume = options.scene or next(iter(example.scenes)), None
-    inputs = []
+    inputs = [options.input] if options.input else []
     if options.resume:
         scene, name, resume, frames = _resumed(example, options, ranks)
         if example.override and options.set:
@@ -163,7 +165,7 @@ def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Rank
         frames = _usual_frames(example, scene)
     else:
         scene = _built_in(example, options, room, name)
-        changes = {key: value for key, value in options.set.items() if not (options.input and key == _COLUMNS_KEY)}
+        changes = {key: value for key, value in options.set.items() if not (options.input and key in READING_KEYS)}
         if example.override and changes:
             scene = example.override(scene, changes)
         frames = _usual_frames(example, scene)
@@ -174,5 +176,5 @@ def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Rank
         )
     _check_count(options.particles, scene)
     _check_memory(options, room, scene, scene.count)
-    inputs += [source for source in getattr(scene, "sources", ()) if isinstance(source, Path)]
+    inputs += getattr(scene, "files_read", ())
     return Job(scene, name, frames, room.reserve, inputs, resume)

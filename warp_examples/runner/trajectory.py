@@ -3,6 +3,7 @@
 import os
 import shutil
 import warnings
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from timing.support.outputs import (
     is_stream,
     naming_failure,
     replacing,
-    spare_if_in_doubt,
 )
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
@@ -31,13 +31,14 @@ class Trajectory(Output):
     def __init__(
         self, path: Path, every: int, claims: Claims, resume: Resume | None, steps_per_frame: int | None
     ) -> None:
-        claims.claim(path, DUMP)
         self._path, self.every = path, every
         self._resume = resume if has_content(path) else None
         self._last_start: int | None = None
         self._end = 0
         self._last_step = -1
-        self._earlier_mark: Mark | None = None
+        self._earlier_mark = self._resume.take_mark(path) if self._resume else None
+        # The state's checksum of the dump counts as our mark.
+        claims.claim(path, replace(DUMP, is_own=lambda path: True) if self._earlier_mark else DUMP)
         self._is_proven: bool | None = None
         if self._resume and steps_per_frame:
             self._find_place(self._resume, steps_per_frame)
@@ -45,7 +46,6 @@ class Trajectory(Output):
     def _find_place(self, resume: Resume, steps_per_frame: int) -> None:
         step = resume.frame * steps_per_frame
         kept = last_snapshot_until(self._path, step)
-        self._earlier_mark = resume.take_mark(self._path)
         self._is_proven = self._earlier_mark is not None
         if kept:
             self._end, self._last_step = kept.end, kept.step
@@ -67,12 +67,12 @@ class Trajectory(Output):
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._read = solver, partial(recorder.readback, name="dump")
+        self._materials = solver.scenery().categories.get("material", [])
         if self._resume:
             if self._is_proven is None:
                 self._find_place(self._resume, solver.steps_per_frame)
             self._rewind()
         elif has_content(self._path):
-            spare_if_in_doubt(self._path, DUMP)
             with naming_failure(self._path):
                 self._path.write_bytes(b"")
 
@@ -82,7 +82,8 @@ class Trajectory(Output):
     def write(self, frame: int) -> None:
         solver, step = self._solver, self._solver.frame * self._solver.steps_per_frame
         if step > self._last_step:  # a frame that is made up for after a failure may be there from an earlier try
-            end = write_snapshot(self._path, self._end, step, solver.snapshot(self._read), solver.periodic)
+            rows = solver.snapshot(self._read)
+            end = write_snapshot(self._path, self._end, step, rows, solver.periodic, self._materials)
             self._last_start, self._end, self._last_step = self._end, end, step
 
     def mark(self) -> Mark | None:

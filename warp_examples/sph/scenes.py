@@ -1,15 +1,29 @@
 """Water in an open box. SI units, with z up."""
 
+import difflib
 import json
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Annotated, Any
 
 import numpy as np
 
-from warp_examples.core.checks import require, require_whole
+from warp_examples.core.checks import (
+    LARGEST_NUMBER,
+    Count,
+    Fraction,
+    Index,
+    NotNegative,
+    Number,
+    Positive,
+    checked,
+    checks_arguments,
+)
+from warp_examples.core.descriptions import Description
+from warp_examples.core.rows import Locate, Rows, numbered
 from warp_examples.errors import InputError
-from warp_examples.files.table import LARGEST_NUMBER, ParticleTable
+from warp_examples.files.table import ParticleTable
 from warp_examples.particles.lattice import Lattice, grid_sites
 
 GRAVITY = 9.81
@@ -17,18 +31,31 @@ REST_DENSITY = 1000.0
 _COURANT = 0.35
 _NARROW = 5.2  # A particle in a box of under this many spacings can feel both its walls.
 _SPARE_HEAD = 1.1  # A head of up to this many depths keeps the depth as it was given.
+_ARRAYS = {"position": Rows(3), "velocity": Rows(3), "density": Rows()}
 _SETTINGS = ("spacing", "length", "width", "depth", "viscosity", "diffusion", "floor_grip", "frame_time")
 
 
+def _arrays(name: str, value: Any) -> dict[str, np.ndarray]:
+    """Arrays of other names, such as the rest of a snapshot, are left out, unless they look like misspellings."""
+    given = checked(name, value, dict)
+    for key in given.keys() - _ARRAYS.keys():
+        if close := difflib.get_close_matches(str(key).lower(), _ARRAYS.keys() - given.keys(), 1):
+            raise InputError(f"{name} has the array {key!r}, which is unknown. Did you mean {close[0]}?")
+    if "position" not in given:
+        raise InputError(f"{name} needs an array named position")
+    count = len(_ARRAYS["position"]("position", given["position"]))
+    return {key: check(key, given[key], count) for key, check in _ARRAYS.items() if key in given}
+
+
 @dataclass
-class Scene:
+class Scene(Description):
     """Water in the box from the origin to (length, width), whose walls have no top.
 
     Args:
         particles: A lattice, which starts at the pressure of water at rest; or arrays named `position`, and
             optionally `velocity` and `density`.
         spacing: Between particles at rest [m]. It sets their mass and the smoothing length.
-        depth: Of the deepest water [m]. It sets the speed of sound, and is raised if the water starts with more head.
+        depth: Of the deepest water [m]. It sets the speed of sound, unless the water starts with more head.
         viscosity: Monaghan's α.
         diffusion: The δ of a plain diffusion of density, which then takes the place of the Riemann solver.
         floor_grip: From 0, where water slides freely over the floor, to 1, for no slip. It acts through `viscosity`.
@@ -36,31 +63,23 @@ class Scene:
         face: The x of a lattice's free side, which has no pressure on it [m]; 0 if it fills the box.
     """
 
-    particles: Lattice | Mapping[str, np.ndarray]
-    spacing: float
-    length: float
-    width: float
-    depth: float
-    viscosity: float = 0.1
-    diffusion: float | None = None
-    floor_grip: float = 0.0
-    frame_time: float = 0.01
-    face: float = 0.0
-    frame: int = field(default=0, repr=False)
+    particles: Annotated[Mapping[str, np.ndarray], _arrays] | Lattice
+    spacing: Positive
+    length: Positive
+    width: Positive
+    depth: Positive
+    viscosity: NotNegative = 0.1
+    diffusion: NotNegative | None = None
+    floor_grip: Fraction = 0.0
+    frame_time: Positive = 0.01
+    face: NotNegative = 0.0
+    frame: Index = field(default=0, repr=False)
 
-    def __post_init__(self) -> None:
-        for name in ("spacing", "depth", "frame_time"):
-            require(name, getattr(self, name), above=True)
+    def _check_together(self) -> None:
         for name in ("length", "width"):
-            require(name, getattr(self, name), 0.999 * self.spacing)
-        require("viscosity", self.viscosity)
-        if self.diffusion is not None:
-            require("diffusion", self.diffusion)
-        require("floor_grip", self.floor_grip, high=1.0)
+            Number(0.999 * self.spacing)(name, getattr(self, name))
         if not isinstance(self.particles, Lattice):
-            _require_water(self, self.particles, "particle {}".format)
-        if not self.frame and (head := _greatest_head(self.particles)) > _SPARE_HEAD * self.depth:
-            self.depth = head
+            _require_water(self, self.particles, numbered)
 
     @property
     def count(self) -> int:
@@ -72,9 +91,15 @@ class Scene:
         return 1.3 * self.spacing
 
     @property
+    def head(self) -> float:
+        """The `depth`, or else the greater head with which the water starts [m]."""
+        greatest = 0.0 if self.frame else _greatest_head(self.particles)
+        return greatest if greatest > _SPARE_HEAD * self.depth else self.depth
+
+    @property
     def sound_speed(self) -> float:
-        """Ten times the speed of a fall from the full depth, which keeps density within about 1% [m/s]."""
-        return 10 * math.sqrt(2 * GRAVITY * self.depth)
+        """Ten times the speed of a fall from the full head, which keeps density within about 1% [m/s]."""
+        return 10 * math.sqrt(2 * GRAVITY * self.head)
 
     @property
     def steps_per_frame(self) -> int:
@@ -83,8 +108,8 @@ class Scene:
         return math.ceil(self.frame_time * signal / (_COURANT * self.smoothing))
 
     def describe(self) -> str:
-        values = {name: getattr(self, name) for name in _SETTINGS}
-        return json.dumps({name: None if value is None else float(value) for name, value in values.items()})
+        values = {name: getattr(self, name) for name in _SETTINGS} | {"depth": self.head}
+        return json.dumps(values)
 
 
 def level_of(lattice: Lattice) -> float:
@@ -100,19 +125,14 @@ def _greatest_head(particles: Lattice | Mapping[str, np.ndarray]) -> float:
     return float((np.asarray(particles["position"])[:, 2] + (velocity**2).sum(axis=-1) / (2 * GRAVITY)).max())
 
 
-def _require_water(scene: Scene, rows: Mapping[str, np.ndarray], locate: Callable[[int], str]) -> None:
+def _require_water(scene: Scene, rows: Mapping[str, np.ndarray], locate: Locate) -> None:
     """Refuse particles that the walls could not hold, or that are not water."""
-    position = np.asarray(rows["position"], dtype=float)
-    if position.ndim != 2 or position.shape[1] != 3 or not len(position):
-        raise InputError(f"position must have a row of three numbers for each particle, not the shape {position.shape}")
+    position = rows["position"]
     box, rounding = np.array([scene.length, scene.width, LARGEST_NUMBER]), 1e-3 * scene.spacing
     outside = ~((position >= -rounding) & (position <= box + rounding)).all(axis=1)
     if outside.any():
         span = f"x from 0 to {scene.length:g}, y from 0 to {scene.width:g}, and z above 0"
         raise InputError(f"{locate(int(outside.argmax()))}: the particle is outside the box, which has {span}")
-    velocity = np.asarray(rows.get("velocity", np.zeros(3)), dtype=float)
-    if velocity.shape not in (position.shape, (3,)) or not np.isfinite(velocity).all():
-        raise InputError(f"velocity must have a row of three finite numbers for each of the {len(position)} particles")
     if scene.frame:
         return  # a saved run has passed the other checks at its start
     for name, side in zip(("length", "width"), box[:2] / scene.spacing, strict=True):
@@ -128,7 +148,6 @@ def _require_water(scene: Scene, rows: Mapping[str, np.ndarray], locate: Callabl
 
 def _water(particles: int, length: float, depth: float, box_length: float) -> Scene:
     """A block of about these proportions, as wide as it is long; its top layer may be partial."""
-    require_whole("particles", particles)
     along = max(1, round((particles * length / depth) ** (1 / 3)))
     spacing = length / along
     across = max(1, round(particles / (along * depth / spacing)))
@@ -146,12 +165,14 @@ def _water(particles: int, length: float, depth: float, box_length: float) -> Sc
     )
 
 
-def dam_break(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def dam_break(particles: Count, seed: Index = 0) -> Scene:
     """Martin and Moyce's column, 0.5 m long and 1 m high, collapses into a 4 m channel. Nothing is random."""
     return _water(particles, 0.5, 1.0, 4.0)
 
 
-def tank(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def tank(particles: Count, seed: Index = 0) -> Scene:
     """A cubic metre of water at rest. Nothing is random."""
     return _water(particles, 1.0, 1.0, 1.0)
 
@@ -162,7 +183,7 @@ SCENES: dict[str, Callable[[int, int], Scene]] = {"dam-break": dam_break, "tank"
 def with_particles(scene: Scene, table: ParticleTable) -> Scene:
     """The box and the resolution of the built-in scene of this count, around the file's particles."""
     _require_water(scene, table.columns, table.locate)
-    return replace(scene, particles=table.columns)
+    return replace(scene, particles={name: table.columns[name] for name in _ARRAYS if name in table.columns})
 
 
 def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:

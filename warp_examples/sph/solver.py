@@ -8,6 +8,7 @@ import numpy as np
 import warp as wp
 
 from timing.clocks.devices import select_device
+from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery, Surface
@@ -55,7 +56,8 @@ class Solver(Simulation):
     fields: ClassVar = {"speed": "m/s", "height": "m", "density": "kg/m3"}
 
     def __init__(self, scene: Scene, device: Any = None, *, reserve: int = 0) -> None:
-        self.scene, self.device, self.count, self.frame = scene, select_device(device), scene.count, scene.frame
+        scene = self.scene = frozen_copy(scene, Scene)
+        self.device, self.count, self.frame = select_device(device), scene.count, scene.frame
         self.steps_per_frame = scene.steps_per_frame
         self.dt = scene.frame_time / self.steps_per_frame
         require_memory(self.count, lambda count: self.footprint(scene, count) + reserve * count, self.device)
@@ -73,6 +75,7 @@ class Solver(Simulation):
         with wp.ScopedDevice(self.device):
             self._fill(scene)
             self._loop.launch_sort(self._lists.launch_sort)
+        self._settable = ("graphed",)
 
     def _fill(self, scene: Scene) -> None:
         particles, given = self._particles, scene.particles
@@ -148,10 +151,7 @@ class Solver(Simulation):
         }
 
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
-        arrays = {"scene": np.array(self.scene.describe())}
-        if self.scene.diffusion is None:
-            arrays["format"] = np.array(5)  # a reader of earlier formats has no Riemann solver
-        return arrays
+        return {"scene": np.array(self.scene.describe())}
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
         up, radius = np.array([0.0, 0.0, 1.0]), 0.62 * self.scene.spacing  # a sphere of the particle's volume
@@ -159,7 +159,7 @@ class Solver(Simulation):
 
     def scenery(self) -> Scenery:
         scene = self.scene
-        corners = np.array(list(product((0, scene.length), (0, scene.width), (0, 1.2 * scene.depth))), dtype=float)
+        corners = np.array(list(product((0, scene.length), (0, scene.width), (0, 1.2 * scene.head))), dtype=float)
         sides = [(0, 2, 3, 1), (2, 6, 7, 3), (6, 4, 5, 7), (4, 0, 1, 5)]
         faces = np.array([triangle for a, b, c, d in sides for triangle in ((a, b, c), (a, c, d))])
         return Scenery(floor=0.0, surfaces=[Surface("box", corners, faces)])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import require_recent_warp
+from warp_examples.core.versions import require_recent_warp
 from warp_examples.errors import SimulationError
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore, copy_particle
@@ -215,6 +215,13 @@ class StepLoop:
         """Frames must be captured again after this."""
         self._batch_period = steps
         wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
+
+    def forget_fault(self) -> None:
+        """For a caller that has undone what caused it. A sort must follow."""
+        self.schedule.faulted.zero_()
+        self.schedule.fault.zero_()
+        wp.synchronize_device(self._particles.device)
+        self._alarm.lower()
 
     def check(self, wait: bool = False, describe: Callable[[np.void], str] = _describe) -> None:
         """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now."""

@@ -46,7 +46,7 @@ def test_bodies_that_are_near_but_have_not_met_feel_nothing(device, ceiling):
     spheres = grains([[0, 0, -RADIUS - 1e-6], [2 * RADIUS + 1e-6, 0, -RADIUS - 1e-6]])
     solver = dem.Solver(dem.Scene(spheres, STICKY, walls=[CEILINGS[ceiling]()], gravity=WEIGHTLESS), device)
     solver.step()
-    assert solver.scene.reach > 1e-6
+    assert solver.scene.resolved().reach > 1e-6
     assert not solver.snapshot()["velocity"].any() and not len(solver.contacts()["wall"])
     assert solver.summary()["contacts_per_particle"] == 0
 
@@ -75,7 +75,9 @@ def test_the_reach_is_the_same_after_a_resume_although_a_sink_has_taken_the_sphe
     solver = dem.Solver(dem.Scene(spheres, STICKY, materials=materials, sinks=sinks), "cpu")
     solver.step()
     solver.save(tmp_path / "state.npz")
-    assert solver.count == 3 and dem.read_state(tmp_path / "state.npz").reach == solver.scene.reach
+    assert (
+        solver.count == 3 and dem.read_state(tmp_path / "state.npz").resolved().reach == solver.scene.resolved().reach
+    )
 
 
 def test_a_stuck_pair_that_rings_keeps_its_energy(device):

@@ -28,7 +28,8 @@ def test_known_answers(device, case):
 @pytest.mark.parametrize("name", SCENES)
 def test_no_bit_depends_on_saves_or_on_sorts(device, name, tmp_path):
     unbroken = dem.Solver(SCENES[name](), device)
-    unbroken.run(seconds=0.03)
+    unbroken.run(seconds=0.02)
+    unbroken.run(seconds=0.01)  # The summary's means cover the last call.
 
     # These saves are at the start, in the step that makes the bonds, inside a frame, and at the end of one.
     resumed, saved_stretched = dem.Solver(SCENES[name](), device), 0

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from warp_examples import dem
+from warp_examples.dem.clumps import union
 from warp_examples.errors import InputError
 
 ROD = dem.Clump("rod", [[0.004 * place, 0, 0, 0.003] for place in range(8)])
@@ -143,7 +145,7 @@ def test_a_clump_is_read_from_a_file_beside_its_scene(tmp_path):
     (tmp_path / "scene.toml").write_text(f'{law}{source}[[clump]]\nname = "pair"\nfile = "pair.csv"\nscale = 1e-3')
     scene = dem.read_scene(tmp_path / "scene.toml")
     assert scene.clumps == [dem.Clump("pair", [[0, 0, 0, 0.004], [0.004, 0, 0, 0.004]])]
-    assert tmp_path / "pair.csv" in scene.sources
+    assert tmp_path / "pair.csv" in scene.files_read
 
 
 def test_bad_clumps_are_refused():
@@ -153,10 +155,10 @@ def test_bad_clumps_are_refused():
 
     one = dem.Clumps(ROD, [[0, 0, 0]], density=2500)
     for make, words in (
-        (lambda: dem.Clump("flat", [0, 0, 0, 1]), r"list of \[x, y, z, radius\]"),
+        (lambda: dem.Clump("flat", [0, 0, 0, 1]), r"\[x, y, z, radius\]: spheres must have shape \(N, 4\)"),
         (lambda: dem.Clump("hollow", [[0, 0, 0, 0]]), "radius of sphere 1"),
         (lambda: dem.Clump("nothing"), "spheres, file"),
-        (lambda: dem.Clumps(ROD, [[0, 0, 0]], density=2500, orientation=(0, 0, 0, 0)), "not zero"),
+        (lambda: dem.Clumps(ROD, [[0, 0, 0]], density=2500, orientation=(0, 0, 0, 0)), "cannot be zero"),
         (lambda: fed(clump="rods"), "Did you mean rod"),
         (lambda: fed(box=[[0, 0.015]] * 3), "'rod'.*does not fit"),
         (lambda: replace(fed(), contact=dem.Cohesive()), "use hertz or hooke"),
@@ -169,3 +171,27 @@ def test_bad_clumps_are_refused():
     ):
         with pytest.raises(InputError, match=words):
             make()
+
+
+@pytest.mark.parametrize("layout", ["cloud", "lattice", "row", "twins"])
+def test_many_spheres_are_cut_by_few_planes_and_give_what_all_planes_give(layout, monkeypatch):
+    random = np.random.default_rng(0)
+    centres, radii = {
+        "cloud": (random.normal(size=(200, 3)), random.uniform(0.3, 1.5, 200)),
+        "lattice": (np.indices((6, 6, 5)).reshape(3, -1).T * 1.0, np.full(180, 1.6)),
+        "row": (np.outer(np.arange(150), [0.1, 0, 0]), np.ones(150)),
+        "twins": (np.tile(random.normal(size=(75, 3)), (2, 1)), np.ones(150)),
+    }[layout]
+    assert np.mean([len(near) for near in union._neighbours(centres, radii)]) < 20
+    quick = union.union_of(centres, radii)
+    monkeypatch.setattr(union, "_FEW_SPHERES", 1000)
+    full = union.union_of(centres, radii)
+    assert quick.volume == pytest.approx(full.volume, rel=1e-6) and np.allclose(quick.inertia, full.inertia, atol=1e-5)
+
+
+def test_a_shape_is_worked_out_once_for_its_scene_and_its_states(tmp_path):
+    with mock.patch("warp_examples.dem.clumps.shapes.union_of", wraps=union.union_of) as working_out:
+        clumps = dem.Clumps(dem.Clump("new", [[0, 0, 0, 0.00412], [0.004, 0, 0, 0.003]]), [[0, 0, 0]], density=2500)
+        dem.Solver(dem.Scene(clumps, GRAIN), "cpu").save(tmp_path / "a.npz")
+        dem.Solver(dem.read_state(tmp_path / "a.npz"), "cpu")
+    assert sum(len(call.args[1]) == 2 for call in working_out.call_args_list) == 1

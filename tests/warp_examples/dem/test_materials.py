@@ -90,5 +90,5 @@ def test_the_default_step_suits_the_stiffest_particle_and_ignores_a_stiff_wall()
 
 
 def test_rolling_resistance_is_compiled_only_if_a_pair_that_can_meet_has_it():
-    assert len(mixture(pairs=[dem.Pair(("steel", "steel"), rolling_friction=0.1)]).device_law.springs) == 1
-    assert len(mixture(pairs=[dem.Pair(("glass", "steel"), rolling_friction=0.1)]).device_law.springs) == 2
+    assert len(mixture(pairs=[dem.Pair(("steel", "steel"), rolling_friction=0.1)]).resolved().device_law.springs) == 1
+    assert len(mixture(pairs=[dem.Pair(("glass", "steel"), rolling_friction=0.1)]).resolved().device_law.springs) == 2

@@ -192,7 +192,7 @@ def test_a_sphere_may_pass_through_a_hole_or_by_an_edge(device):
 
 @pytest.mark.parametrize("vertex", [-1, 3, 0.5, 2**32, np.nan])
 def test_a_face_that_names_no_vertex_is_refused(vertex):
-    with pytest.raises(InputError, match="names a vertex that does not exist"):
+    with pytest.raises(InputError, match="names a vertex that does not exist" if vertex % 1 == 0 else "a whole number"):
         dem.Mesh(np.eye(3), np.array([[vertex, 1, 2]]))
 
 

@@ -73,7 +73,7 @@ def test_materials_pairs_and_walls_set_parameters_and_reach(device):
         scene = dem.Scene(grains(position, material=names), law, forces=[drag()], **settings)
         contacts = dem.Solver(scene, device).contacts()
         assert (contacts["force"] * contacts["normal"]).sum(axis=1) == approx([-0.05, -mixed, 0.3, -0.7], abs=1e-4)
-        assert (scene.reach, scene.wall_reaches) == (4e-4, [2e-3])
+        assert (scene.resolved().reach, scene.resolved().wall_reaches) == (4e-4, [2e-3])
     with pytest.raises(InputError, match="no geometric mean"):
         dem.Scene(grains(position, material=names), wet_law(pull=-1.0), **settings)
 

@@ -105,7 +105,7 @@ def test_a_file_gives_each_particle_its_materials_density_and_type(scene_file):
     rows = solver.snapshot()
     assert rows["mass"] / (4 / 3 * math.pi * rows["radius"] ** 3) == pytest.approx([2500] + [7800] * (solver.count - 1))
     assert rows["type"].tolist() == [4] + [1] * (solver.count - 1)
-    assert [path.name for path in scene.sources[1:]] == ["start.csv", "belt.obj"]
+    assert [path.name for path in scene.files_read] == ["start.csv", "belt.obj"]
     assert math.isnan(solver.results()["flow (outlet)"])
 
 
@@ -188,7 +188,7 @@ def test_a_states_particles_keep_their_materials_by_name_in_another_scene(scene_
     with pytest.warns(UserWarning, match="walls start again"):
         scene = dem.read_scene(scene_file, "end.npz", overrides={"gravity.z": -1.62})
     assert scene.gravity == (0, 0, -1.62)
-    assert scene.particle_materials.tolist() == (np.load("end.npz")["material"] + 1).tolist()
+    assert scene.resolved().particle_materials.tolist() == (np.load("end.npz")["material"] + 1).tolist()
 
 
 @pytest.mark.parametrize(("start", "message"), [(0.2, "not read within"), (0.09, "no whole frame")])

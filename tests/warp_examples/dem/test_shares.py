@@ -123,7 +123,7 @@ def test_a_feed_goes_on_at_its_rate_from_counts_that_were_each_rounded(device):
     solver = dem.Solver(scene_of(sieve_curve(256), box=[[0, 0.3]] * 3, mass_rate=240.0, scene=keys), device)
     solver.run(seconds=0.001)
     before = solver.snapshot()
-    solver = resumed_with_only([round(stock.rate * 0.001) for stock in solver.scene.stocks], solver, device)
+    solver = resumed_with_only([round(stock.rate * 0.001) for stock in solver.scene.resolved().stocks], solver, device)
     solver.run(seconds=0.0005)
     assert solver.snapshot()["mass"].sum() - before["mass"].sum() == pytest.approx(0.12, abs=0.006)
     assert worst_error(solver, after=before["id"].max()) < 1.5

@@ -114,7 +114,8 @@ def test_a_damaged_array_is_named(device, unbroken, name):
 def test_run_takes_the_nearest_whole_steps_however_it_is_split(device):
     whole, split = dem.Solver(dem.bed(60), device), dem.Solver(dem.bed(60), device)
     whole.run(seconds=0.05001)
-    for seconds in (0.00013, 0.0, 0.03, 0.01987):
+    whole.run(seconds=0.0)  # The summary's means cover the last call.
+    for seconds in (0.00013, 0.03, 0.01988, 0.0):
         split.run(seconds=seconds)
     assert whole.time == pytest.approx(0.05) and whole.frame == 12
     assert differing(outcome(whole), outcome(split)) == []
@@ -275,4 +276,5 @@ def test_mistakes_are_refused_and_lose_nothing(device):
     with pytest.raises(InputError, match="give run its seconds"):
         solver.run()
     solver.run(seconds=0.1)
+    solver.run(seconds=0.004)
     assert solver.summary()["wall_mean_forces"]["tray"] == pytest.approx([0, 0, -WEIGHT], abs=1e-6)

@@ -3,6 +3,7 @@
 Set FUZZ_ROUNDS for a longer run.
 """
 
+import gzip
 import io
 import os
 import random
@@ -13,14 +14,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import CLEAN, DATA, DUMP, OBJ, binary_stl, text_stl, written
+from samples import CLEAN, DATA, DUMP, EXTENDED_XYZ, LEGACY_VTK, MOLECULE, OBJ, binary_stl, ply, text_stl, written
 
 import timing
 from timing.support.errors import LogError
 from warp_examples import dem
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh
-from warp_examples.files.particles import read_particles
+from warp_examples.files.particles import Reading, read_particles
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 250))
 SCENE = """dt = 1e-5
@@ -75,9 +76,15 @@ def triangles(path):
 SAMPLES = {
     "table.csv": (CLEAN, particles),
     "units.csv": ('Title\n"x";y;z;d [mm];fixed\nm;m;m;mm;\n0,5;1;2;500;no\n3;4;5,5;250;yes\n', particles),
-    "bare.txt": ("0.5 1 2 0.25\n3 4 5 0.125\n", lambda path: read_particles(path, list("xyzr")).count),
+    "bare.txt": ("0.5 1 2 0.25\n3 4 5 0.125\n", lambda path: read_particles(path, Reading(list("xyzr"))).count),
     "a.data": (DATA, particles),
     "a.dump": (DUMP + DUMP, particles),
+    "a.dump.gz": (gzip.compress(DUMP.encode(), mtime=0), particles),
+    "a.xyz": (EXTENDED_XYZ, particles),
+    "a.mol": (MOLECULE, particles),
+    "a.vtk": (LEGACY_VTK, particles),
+    "text.ply": (ply(), triangles),
+    "binary.ply": (ply(order="<"), triangles),
     "a.obj": (OBJ + "f 4 3 2 1\n", triangles),
     "text.stl": (text_stl(), triangles),
     "binary.stl": (binary_stl(), triangles),
@@ -121,14 +128,16 @@ def test_damage_is_never_a_traceback(tmp_path, name):
     assert None in results
 
 
-@pytest.mark.parametrize("name", ["a.dump", "text.stl", "binary.stl", "a.npz"])
+@pytest.mark.parametrize("name", ["a.dump", "text.stl", "binary.stl", "a.npz", "a.dump.gz", "text.ply", "binary.ply"])
 def test_a_file_that_is_cut_off_anywhere_never_reads_as_something_else(tmp_path, name):
     content, read = SAMPLES[name]
     whole = read(written(tmp_path / name, content))
     assert all(outcome(read, tmp_path / name, content[:end]) in (None, whole) for end in range(len(content)))
 
 
-@pytest.mark.parametrize("name", ["table.csv", "units.csv", "a.data", "a.dump", "a.obj", "text.stl"])
+@pytest.mark.parametrize(
+    "name", ["table.csv", "units.csv", "a.data", "a.dump", "a.obj", "text.stl", "a.mol", "text.ply"]
+)
 def test_a_stray_letter_never_changes_the_result_in_silence(tmp_path, name):
     content, read = SAMPLES[name]
     whole = read(written(tmp_path / name, content))

@@ -13,7 +13,7 @@ from scripted import play
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.scale.counts import parse_counts
 
-STATE = Path(__file__).parents[1] / "format-1" / "dem.npz"
+STATE = Path(__file__).parents[1] / "released" / "dem.npz"
 BED = "--scene bed --particles 50"
 
 

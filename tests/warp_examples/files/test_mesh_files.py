@@ -1,8 +1,10 @@
+import gzip
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import OBJ, SQUARE, binary_stl, text_stl, written
+from samples import OBJ, SQUARE, binary_stl, ply, text_stl, written
 
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh
@@ -33,6 +35,12 @@ def area_vectors(triangles):
         ("obj", "mtllib C:\\parts\\\n" + VERTICES + "vt 0 0\nvn 0 0 1\ns off\nf 1/1/1 2//1 \\\n 3/1 4\n"),
         ("obj", "o a\nv 0 0 0\nv 2 0 0\nv 2 2 0\nf -3 -2 -1\no b\nusemtl b\nv 0 0 0\nv 2 2 0\nv 0 2 0\nf -3 -2 -1\n"),
         ("obj", "f 1 2 3 4\n" + VERTICES + "v 9 9 9\n"),
+        ("obj.gz", gzip.compress(OBJ.encode())),
+        ("ply", ply()),
+        ("PLY", ply([(0, 1, 2, 3)]).replace("\n", "\r\n\r\n").replace("plate", "plaque à").encode("cp1252")),
+        ("ply", ply().replace("indices", "index").rstrip().encode("utf-16")),
+        ("ply", ply(order="<")),
+        ("ply.gz", gzip.compress(ply([(0, 1, 2, 3)], ">"))),
         ("stl", STL),
         ("STL", STL.upper().replace("\n", "\r\n").encode("utf-16")),
         ("stl", STL.replace("\n", " ")),
@@ -65,6 +73,11 @@ def test_a_mesh_as_programs_write_it_reads_like_a_clean_one(tmp_path, kind, cont
         ("obj", OBJ[:-3], "line 6: the file is cut off"),
         ("obj", VERTICES + "f" + " 1" * 20_001 + "\n", "line 5: a face has from 3 to 20,000 corners"),
         ("obj", binary_stl(), "not text"),
+        ("ply", ply()[:-6], "cut off: it has 1 of its 2 rows of face"),
+        ("ply", ply(order="<")[:-60], "cut off: it has 2 of its 4 rows of vertex"),
+        ("ply", ply()[:50], "no end_header"),
+        ("ply", ply([(0, 1, 4)]), "face 0: it must name 3 or more of the 4 vertices"),
+        ("ply", ply([]), "holds no triangles"),
         ("stl", STL + STL[:-40], "cut off"),
         ("stl", STL.replace("  vertex", "  vrtex", 1), "line 7: this facet has 2 vertices"),
         ("stl", STL.replace("2.000000e+00", "2,000000e+00", 1), "line 5: x is '2,000000e"),
@@ -77,6 +90,10 @@ def test_a_mesh_as_programs_write_it_reads_like_a_clean_one(tmp_path, kind, cont
 def test_a_wrong_mesh_is_refused_with_its_cause(tmp_path, kind, content, message):
     with pytest.raises(InputError, match=f"wall.{kind}.*{message}"):
         triangles_in(tmp_path, kind, content)
+
+
+def test_a_binary_ply_may_mix_triangles_and_larger_faces(tmp_path):
+    assert triangles_in(tmp_path, "ply", ply([(0, 1, 2), (0, 1, 2, 3)], "<")).tolist() == SQUARE[[0, 0, 1]].tolist()
 
 
 def test_what_is_odd_but_clear_is_read_with_a_warning(tmp_path):

@@ -11,7 +11,7 @@ from scripted import play
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.errors import InputError
-from warp_examples.files.particles import read_particles
+from warp_examples.files.particles import Reading, read_particles
 from warp_examples.nbody.__main__ import EXAMPLE as NBODY
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -23,7 +23,7 @@ EDGES = "10 0 0 avec\n0 10 0 bvec\n0 0 10 cvec\n-2 -2 -2 abc origin"
 
 
 def read(tmp_path, content, columns=None):
-    return read_particles(written(tmp_path / "grains", content), columns)
+    return read_particles(written(tmp_path / "grains", content), Reading(columns))
 
 
 def assert_is_the_sample(table):
@@ -60,7 +60,8 @@ def assert_is_the_sample(table):
         "x;y;z;radius\nm;m;m;µm\n0,5;-1,5;2;250000\n3;4;5,5;125000\n".encode("cp1252"),
         "x,y,z,radius\n-,-,-,-\n" + ROWS,
         "x,y,z,radius\n# from the sieve\n# mm,mm,mm,mm\n" + IN_MM,
-        "x,y,z,radius,density [kg/m³]\r0.5,-1.5,2,0.25,1\r3,4,5.5,0.125,1\r".encode("cp1252"),
+        "x,y,z,radius,density [kg/m³]\r0.5,-1.5,2,0.25,1\r3,4,5.5,0.125,1\r".replace("\r", "\r\n").encode("cp1252"),
+        "Größe\rx,y,z,r [µm]\r0.5,-1.5,2,250000\r3,4,5.5,125000".encode("mac-roman"),
         CLEAN.replace("\n3", "\n# x, y, z, as measured\n3"),
         "# x,y,z,radii\n" + ROWS.replace(",", " "),
         "x,y,z,radius\n# all lengths are in m\n" + ROWS,
@@ -101,7 +102,6 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path, content):
         (f"{DUMP_HEADER}x y z radius element\n.5 -1.5 2 .25 Si\n3 4 5.5 .125 Si\n", "'element' is not used"),
         (f"{DUMP_HEADER}xu yu zu x y z radius\n9 9 9 .5 -1.5 2 .25\n9 9 9 3 4 5.5 .125\n", "'xu', 'yu', 'zu' are"),
         (DUMP.replace("ITEM: BOX", "ITEM: ENERGY\n5\nITEM: BOX"), "item 'ENERGY' is not used"),
-        ("ITEM: UNITS\ncgs\n" + DUMP, "in cgs units"),
         (DATA.replace("Velocities", "Velocity"), "section 'Velocity' is not used"),
         (DATA + "\nBonds\n\n1 1 2 7\n\nExtra2 # a fix's\n\n2 0\n", "sections 'Bonds', 'Extra2' are not used"),
         (DATA.replace("5.5 0 0 0", "5.5 1 0 -2"), "image flags"),
@@ -157,7 +157,7 @@ def test_labels_with_no_numbers_are_numbered_in_alphabetical_order(tmp_path):
 
 
 def test_a_file_too_large_for_the_memory_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("warp_examples.files.text.free_host_memory", lambda: 100)
+    monkeypatch.setattr("warp_examples.files.compressed.free_host_memory", lambda: 100)
     with pytest.raises(InputError, match="100 B is free"):
         read(tmp_path, CLEAN)
 
@@ -239,7 +239,7 @@ def test_what_lammps_itself_writes_with_type_labels(need, tmp_path):
     for name in ("numbers.data", "labels.data", "labels.dump", "both.dump"):
         assert_is_the_sample(table := read_particles(tmp_path / name))
         assert table.columns["spin"].tolist() == [[0, 0, 0], [1, 2, 3]]
-        assert dem.read_scene(scene_file, tmp_path / name).particle_materials.tolist() == [1, 0], name
+        assert dem.read_scene(scene_file, tmp_path / name).resolved().particle_materials.tolist() == [1, 0], name
 
 
 def test_velocities_follow_their_ids(tmp_path):
@@ -299,7 +299,8 @@ def test_velocities_follow_their_ids(tmp_path):
         (DATA.replace("\n7 0", "\n8 0"), "line 17: no atom has this id"),
         (DATA.replace("zhi", "zhi\n0.5 0 0 xy xz yz"), "line 8: the box is tilted"),
         (f"{DUMP_HEADER}x y z\n1 1 1\n", "line 10: .*1 of its 2 atoms"),
-        (b"\x1f\x8b\x08\0\0\0", "not text"),
+        (b"\x1f\x8b\x08\0\0\0", "compressed, and is cut off"),
+        (b"\x28\xb5\x2f\xfd\0\0", "not text"),
         (b"PK\x03\x04 and no more", "cut off"),
     ],
     ids=lambda content: ascii(content)[:50],

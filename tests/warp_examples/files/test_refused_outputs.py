@@ -25,6 +25,10 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     ("flag", "name", "content"),
     [
         ("--dump", "a.dump", DUMP.replace("pp pp ff", "pp pp pp").replace("-2 8", "-2.0e+00 8.0e+00")),
+        ("--dump", "a.dump", DUMP.replace("pp pp ff", "pp pp pp")),
+        ("--dump", "a.dump", DUMP.replace("pp pp ff", "ss ss ss").replace("-2 8", f"{-2:.16E} {8:.16E}")),
+        ("--dump", "a.dump", "ITEM: TIMESTEP\n0\n"),
+        ("--output", "a.mp4", b"\0\0\0\x20ftypisom"),
         ("--log", "a.jsonl", '{"loss": 0.5}\n'),
         ("--log", "a.log", "my notes"),
         ("--log", "a.raw", bytes(9000)),
@@ -77,12 +81,9 @@ def test_a_run_holds_its_outputs_until_it_ends(monkeypatch):
     assert statuses == [2] * 4 and frames_in("a.dump") == [1, 2, 3, 4, 5]
 
 
-def test_a_dump_that_may_be_another_programs_is_moved_aside_and_an_earlier_one_is_emptied(capsys):
-    theirs = written(Path("a.dump"), DUMP.replace("pp pp ff", "pp pp pp")).read_bytes()
-    assert go("--dump", "a.dump") == 0
-    assert "it is now a.1.dump" in capsys.readouterr().err and Path("a.1.dump").read_bytes() == theirs
-    assert go("--dump", "a.dump", "--dump-every", 10) == 0
-    assert frames_in("a.dump") == [] and not Path("a.2.dump").exists()
+def test_an_earlier_dump_is_emptied():
+    assert go("--dump", "a.dump") == 0 and go("--dump", "a.dump", "--dump-every", 10) == 0
+    assert frames_in("a.dump") == []
 
 
 def test_a_file_that_the_scene_reads_is_refused(capsys):

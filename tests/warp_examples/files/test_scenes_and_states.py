@@ -37,7 +37,7 @@ def scene(tmp_path):
         ('"hertz" ', '"herz" ', "law must be one of"),
         ("normal = [0.0, 0.0, 1.0]", "normal = [0, 0, 0]", "[[wall]] 2: normal is a direction"),
         ("normal = [0.0, 0.0, 1.0]", "normal = [0, 0, -1]", "overlaps a wall"),
-        ("funnel.obj", "grains.csv", "must be an .stl or .obj"),
+        ("funnel.obj", "grains.csv", "must be an .stl, .obj or .ply"),
         ("grains.csv", "none.csv", "cannot read"),
         ("density = 2500.0", "", "no density or mass column"),
         ("density = 2500.0", "density = 2500.0\nfrozen_types = [2]", "names type 2"),
@@ -187,7 +187,7 @@ def test_an_edited_state_or_a_misspelt_array_is_refused(tmp_path, capsys):
     ],
 )
 def test_a_damaged_state_is_refused_with_its_cause(tmp_path, capsys, name, damage, message):
-    state = dict(np.load(Path(__file__).parents[1] / "format-1" / "dem-springs.npz"))
+    state = dict(np.load(Path(__file__).parents[1] / "released" / "dem-springs.npz"))
     np.savez(tmp_path / "a.npz", **state | {name: damage(state)})
     assert run(EXAMPLE, ["--resume", str(tmp_path / "a.npz")]) == 2
     assert message in " ".join(capsys.readouterr().err.split())

@@ -55,17 +55,32 @@ go("--frames", 8, "--output", "pictures", "--resume", "b.npz")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "settings", "is_refused"),
-    [("v.mp4", "", True), ("v.mp4", "-preset fast -crf 20", False), ("v.gif", "", False)],
-)
-def test_a_users_own_video_is_never_lost(egl, command, name, settings, is_refused):
+@pytest.mark.parametrize(("name", "settings"), [("v.mp4", "-preset fast -crf 20"), ("v.gif", "")])
+def test_a_users_own_video_is_refused_even_if_it_has_our_settings(egl, command, name, settings):
     making = f"-v error -f lavfi -i testsrc=duration=0.2 {settings} {name}"
     subprocess.run([imageio_ffmpeg.get_ffmpeg_exe(), *making.split()], check=True)
     theirs = Path(name).read_bytes()
-    assert statuses(f"for _ in range(2): go('--frames', 1, '--output', '{name}')")[0] == [2 * is_refused] * 2
-    assert Path(name if is_refused else name.replace(".", ".1.")).read_bytes() == theirs
-    assert len(list(Path().iterdir())) == 2 - is_refused
+    assert statuses(f"go('--frames', 1, '--output', '{name}')")[0] == [2]
+    assert [path.read_bytes() for path in Path().iterdir()] == [theirs]
+
+
+def test_a_run_leaves_no_earlier_pictures_and_a_gif_that_was_cut_short_is_known_as_ours(egl, command):
+    codes, said = statuses("""
+from pathlib import Path
+go("--frames", 5, "--output", "pictures")
+Path("pictures/.frame_00004.png.0123abcd.77.partial.png").touch(), Path("pictures/notes.txt").touch()
+go("--frames", 2, "--output", "pictures")
+with files_limited_to(30_000):
+    go("--frames", 1000, "--output", "v.gif", "--save", "a.npz")
+go("--frames", 30, "--output", "v.gif", "--resume", "a.npz")
+""")
+    assert codes == [0, 0, 1, 0] and "cannot write v.gif: File too large" in said
+    assert sorted(path.name for path in Path("pictures").iterdir()) == [
+        "frame_00000.png",
+        "frame_00001.png",
+        "notes.txt",
+    ]
+    assert len(frames_of("v.1.gif")) > 0 and len(frames_of("v.1.gif", "v.gif")) == 30
 
 
 def test_a_full_disk_leaves_the_reason_the_state_and_a_video_that_plays(egl, command):

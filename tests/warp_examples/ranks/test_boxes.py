@@ -56,6 +56,7 @@ def test_a_slow_core_counts_for_more_unless_its_timing_is_too_short():
 @pytest.mark.parametrize("count", [20_000, pytest.param(4_400_000_000, marks=pytest.mark.gpu)])
 def test_each_rank_finds_its_own_part_of_a_lattice(count):
     scene, size = dem.hopper(count), 5
+    scene = scene.resolved()
     device, space = wp.get_device("cpu" if count < 2**31 else "cuda"), plans.space(scene)
     counts = []
     with wp.ScopedDevice(device):

@@ -53,10 +53,10 @@ def path(tmp_path):
 
 def test_one_process_reads_it_whole_and_older_releases_refuse_it(path):
     arrays = read_arrays(path)
-    assert sorted(arrays) == sorted([*WHOLE, "example", "format"]) and arrays["format"] == 1
+    assert sorted(arrays) == sorted([*WHOLE, "example", "format"])
     assert all(arrays[name].tobytes() == values.tobytes() for name, values in WHOLE.items())
     assert np.array_equal(read_particles(path).columns["position"], WHOLE["position"])
-    assert np.load(path)["format"] == 3
+    assert np.load(path)["format"] == 5
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 13])

@@ -10,10 +10,12 @@ from warp_examples.dem import tally
 from warp_examples.dem.bonds.pairs import BROKEN, COUNTS, INTACT, Bonding
 from warp_examples.dem.bonds.rod import Cement
 from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.walls.motion import step_at
 from warp_examples.domain.ranks import Ranks
+
+_BEFORE_THE_START = -1  # The step in which bonds count as made, if the particles bring them along.
 
 
 def _cement(bonds: Bonds) -> Cement:
@@ -28,8 +30,8 @@ def _cement(bonds: Bonds) -> Cement:
 class BondKeeper:
     summary_length = COUNTS
 
-    def __init__(self, scene: Scene, device: wp.Device, ranks: Ranks) -> None:
-        assert scene.bonds is not None and scene.dt is not None
+    def __init__(self, scene: ResolvedScene, device: wp.Device, ranks: Ranks) -> None:
+        assert scene.bonds is not None
         self._ranks = ranks
         bonding = self.on_device = Bonding()
         bonding.cement, bonding.gap = _cement(scene.bonds), scene.bonds.gap
@@ -37,12 +39,14 @@ class BondKeeper:
         resumed, self._step = scene.resumption, step_at(scene.bonds.start, scene.dt)
         if resumed:  # a program may have added bonds to a saved scene
             self._step = max(self._step, resumed.steps)
+        totals = np.zeros((COUNTS, 2), np.int64)
+        if scene.existing_bonds:
+            self._step, totals[BROKEN, 0] = _BEFORE_THE_START, scene.existing_bonds.broken
         if resumed and "bond_step" in resumed.arrays:
             if (saved_step := int(saved_array(resumed.arrays, "bond_step", (), np.int64))) < resumed.steps:
                 self._step = saved_step  # they are made only once
-            totals = np.zeros((COUNTS, 2), np.int64)
             totals[BROKEN, 0] = saved_array(resumed.arrays, "bond_break_count", (), np.int64)
-            tally.upload_totals(bonding.counts, tally.own_part(totals, ranks))
+        tally.upload_totals(bonding.counts, tally.own_part(totals, ranks))
         bonding.step = self._step
         self._made_at, self._may_warn = self._step * scene.dt, True
 

@@ -2,55 +2,45 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import Fraction, NotNegative, Number, OneOf
+from warp_examples.core.descriptions import Value
 from warp_examples.dem.laws.law import TimeSteps, contact_time
-from warp_examples.dem.scene.keys import require_known
 
-MODELS = ("beam", "parallel")
 LONGEST_STRETCH = 1.0  # of any bond, in radii of the scene's smallest sphere
 _REACH_MARGIN = 0.05  # in the same radii; a bond is still in the list in the step in which it breaks
+Modulus = Annotated[float, Number(high=1e15, above=True)]
+Strength = Annotated[float, Number(1e-20, may_be_infinite=True)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Bonds:
+@dataclass(unsafe_hash=True, kw_only=True)
+class Bonds(Value):
     """Joins each two spheres that are within `gap` of each other at `start`, by a rod between their centres.
 
     Bonds(gap=1e-5, youngs_modulus=1e9, shear_modulus=4e8, tensile_strength=1e6, shear_strength=2e6)
     """
 
-    youngs_modulus: float
+    youngs_modulus: Modulus
     """[Pa]"""
-    shear_modulus: float
+    shear_modulus: Modulus
     """[Pa]"""
-    tensile_strength: float
+    tensile_strength: Strength
     """[Pa]"""
-    shear_strength: float
+    shear_strength: Strength
     """[Pa]"""
-    gap: float = 0.0
+    gap: NotNegative = 0.0
     """[m]"""
-    radius_ratio: float = 1.0
+    radius_ratio: Annotated[float, Number(1e-3, 2.0)] = 1.0
     """The rod's radius, over that of the smaller sphere."""
-    damping: float = 0.0
+    damping: Fraction = 0.0
     """The share of the critical damping, for two spheres alone."""
-    model: str = "beam"
+    model: Annotated[str, OneOf(("beam", "parallel"), "models")] = "beam"
     """A "beam" bends as Euler's does, and breaks as LAMMPS's do. A "parallel" bond is Potyondy and Cundall's."""
-    start: float = 0.0
+    start: NotNegative = 0.0
     """[s]"""
-
-    def __post_init__(self) -> None:
-        for name in ("youngs_modulus", "shear_modulus"):
-            require(name, getattr(self, name), high=1e15, above=True)
-        for name in ("tensile_strength", "shear_strength"):
-            if getattr(self, name) != math.inf:
-                require(name, getattr(self, name), 1e-20)
-        require("gap", self.gap)
-        require("radius_ratio", self.radius_ratio, 1e-3, 2.0)
-        require("damping", self.damping, high=1.0)
-        require("start", self.start)
-        require_known("model", self.model, MODELS, "models")
 
     def reach(self, smallest: float, largest: float) -> float:
         """The widest gap that a bond between spheres of such radii can span [m]."""

@@ -47,6 +47,22 @@ class Grouping:
         return Grouping.of([SPHERE], arrays | {"kind": np.zeros(len(radius)), "orientation": upright})
 
     @staticmethod
+    def in_motion(
+        shapes: Sequence[Clump],
+        kind: np.ndarray,
+        orientation: np.ndarray,
+        radius: np.ndarray,
+        mass: np.ndarray,
+        velocity: np.ndarray,
+        spin: np.ndarray,
+    ) -> "Grouping":
+        """From the mass of each body [kg], the velocity of its centre [m/s] and its spin [rad/s]."""
+        turns, inertia = rotations(orientation), np.array([unit_shape(shape).inertia for shape in shapes])[kind]
+        momentum = np.einsum("nij,njk,nlk,nl->ni", turns, inertia, turns, spin, optimize=True)
+        arrays = {"kind": kind, "orientation": orientation, "radius": radius, "inverse_mass": 1 / mass}
+        return Grouping.of(shapes, arrays | {"velocity": velocity, "momentum": momentum})
+
+    @staticmethod
     def joined(parts: Sequence["Grouping"]) -> "Grouping":
         shapes = list(dict.fromkeys(shape for part in parts for shape in part.shapes))
         arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in _ARRAYS}

@@ -1,22 +1,29 @@
 """Clumps that are given one by one."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
+from warp_examples.core.checks import checked
+from warp_examples.core.rows import PositiveNumbers, Rows, for_each
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.dem.clumps.shapes import Clump, rotations, unit_shape
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
 
+_locate = "clump {}".format
+
+
+def _locate_member(members: int, row: int) -> str:
+    return f"sphere {row % members} of clump {row // members}"
+
 
 def _unit_quaternions(orientation: ArrayLike, count: int) -> np.ndarray:
-    try:
-        quaternions = np.broadcast_to(np.asarray(orientation, dtype=float), (count, 4))
-    except ValueError:
-        raise InputError(f"orientation must be quaternions (x, y, z, w), of shape {(count, 4)}") from None
+    quaternions = Rows(4, locate=_locate)("orientation", orientation, count)
     lengths = np.linalg.norm(quaternions, axis=1)
-    if (wrong := ~((lengths > 0) & np.isfinite(lengths))).any():
-        raise InputError(f"clump {wrong.argmax()}: orientation must be finite, and not zero")
+    if not lengths.all():
+        raise InputError(f"{_locate(lengths.argmin())}: orientation is a quaternion (x, y, z, w), so it cannot be zero")
     return np.asarray(quaternions / lengths[:, None])
 
 
@@ -46,20 +53,24 @@ class Clumps(Spheres):
         types: ArrayLike = 1,
         material: ArrayLike | None = None,
     ) -> None:
-        if not isinstance(clump, Clump):
-            raise InputError(f"clump must be a dem.Clump, not {clump!r}")
-        unit = unit_shape(clump)
-        members = len(unit.radii)
+        unit = unit_shape(checked("clump", clump, Clump))
+        members, centres = len(unit.radii), Rows(3, locate=_locate)("position", position)
+        radius = for_each(len(centres), "scale", scale, PositiveNumbers, _locate) * clump.radius
         # Spheres of the clumps' volumes have their masses, and check what was given.
-        radius = np.asarray(scale, dtype=float) * clump.radius
-        motion = {"velocity": velocity, "spin": spin}
-        whole = Spheres(position, radius, mass=mass, density=density, types=types, locate="clump {}".format, **motion)
+        whole = Spheres(
+            centres,
+            radius,
+            mass=mass,
+            density=density,
+            velocity=velocity,
+            spin=spin,
+            types=types,
+            material=material,
+            locate=_locate,
+        )
         quaternions = _unit_quaternions(orientation, whole.count)
         turns = rotations(quaternions)
         offsets = np.einsum("nij,mj->nmi", turns * whole.radius[:, None, None], unit.offsets)
-        names = np.asarray(material)
-        if names.shape not in ((), (whole.count,)):
-            raise InputError(f"material must be one name, or one for each of the {whole.count:,} clumps")
         super().__init__(
             (whole.position[:, None] + offsets).reshape(-1, 3),
             np.outer(whole.radius, unit.radii).ravel(),
@@ -67,11 +78,10 @@ class Clumps(Spheres):
             velocity=(whole.velocity[:, None] + np.cross(whole.spin[:, None], offsets)).reshape(-1, 3),
             spin=np.repeat(whole.spin, members, axis=0),
             types=np.repeat(whole.types, members),
-            locate=lambda row: f"sphere {row % members} of clump {row // members}",
-            material=np.repeat(names, members) if names.shape else material,
+            locate=partial(_locate_member, members),
+            material=np.repeat(whole.material, members) if np.ndim(whole.material) else whole.material,
         )
-        momentum = np.einsum("nij,jk,nlk,nl->ni", turns, unit.inertia, turns, whole.spin, optimize=True)
-        arrays = {"kind": np.zeros(whole.count), "orientation": quaternions, "radius": whole.radius}
-        arrays |= {"inverse_mass": 1 / whole.mass, "velocity": whole.velocity, "momentum": momentum}
-        self.grouping = Grouping.of([clump], arrays)
-        self.velocity.flags.writeable = self.spin.flags.writeable = False  # a solver starts from those of `grouping`
+        kind = np.zeros(whole.count, int)
+        self.tie_together(
+            Grouping.in_motion([clump], kind, quaternions, whole.radius, whole.mass, whole.velocity, whole.spin)
+        )

@@ -5,15 +5,16 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import FilePath, Name, Number, Positive, checked, require_one_of, within
+from warp_examples.core.descriptions import Value
+from warp_examples.core.rows import Rows
 from warp_examples.dem.clumps.union import Solid, union_of
-from warp_examples.dem.scene.keys import as_list, require_name, require_one_of
 from warp_examples.errors import InputError
 from warp_examples.files.particles import read_particles
 
@@ -46,7 +47,7 @@ class UnitShape:
 
 
 def _rows_in(path: Path) -> np.ndarray:
-    columns = read_particles(path).columns
+    columns = read_particles(path, is_clump=True).columns
     if "radius" not in columns:
         raise InputError(f"{path} has no radius or diameter column, which a clump needs")
     if unused := [name for name in ("density", "mass") if name in columns]:
@@ -54,8 +55,24 @@ def _rows_in(path: Path) -> np.ndarray:
     return np.column_stack([columns["position"], columns["radius"]])
 
 
-@dataclass(frozen=True, init=False)
-class Clump:
+def _members(name: str, value: Any) -> tuple[tuple[float, ...], ...]:
+    with within("each sphere is [x, y, z, radius]"):
+        rows = Rows(4, locate=lambda row: f"sphere {row + 1}")(name, value)
+    if len(rows) > MOST_MEMBERS:
+        raise InputError(f"a clump has from 1 to {MOST_MEMBERS:,} spheres, not {len(rows):,}")
+    Number(high=1e9, above=True)(f"the radius of sphere {rows[:, 3].argmin() + 1}", float(rows[:, 3].min()))
+    return tuple(map(tuple, rows.tolist()))
+
+
+@lru_cache(maxsize=256)
+def _solid_of(spheres: tuple[tuple[float, ...], ...]) -> Solid:
+    """Equal shapes share the result, so that reading a state does not work it out again."""
+    rows = np.array(spheres)
+    return union_of(rows[:, :3], rows[:, 3])
+
+
+@dataclass(init=False, unsafe_hash=True)
+class Clump(Value):
     """The shape of a rigid body: spheres that may overlap. It has the mass and the inertia of their union.
 
         Clump("pebble", spheres=[[0, 0, 0, 0.004], [0.004, 0, 0, 0.004]])
@@ -66,31 +83,19 @@ class Clump:
         scale: What their lengths are multiplied by.
     """
 
-    name: str
-    spheres: tuple[tuple[float, ...], ...]
+    name: Name
+    spheres: Annotated[tuple[tuple[float, ...], ...], _members]
 
     def __init__(
         self, name: str, spheres: Any = None, *, file: str | os.PathLike[str] | None = None, scale: float = 1.0
     ) -> None:
-        require_name("name", name)
         require_one_of(spheres=spheres, file=file)
-        require("scale", scale, above=True)
-        rows = [as_list(row) for row in as_list(spheres if file is None else _rows_in(Path(file)))]
-        if not 1 <= len(rows) <= MOST_MEMBERS:
-            raise InputError(f"a clump has from 1 to {MOST_MEMBERS:,} spheres, not {len(rows):,}")
-        for number, row in enumerate(rows, 1):
-            if len(row) != 4:
-                raise InputError(f"spheres must be a list of [x, y, z, radius], and number {number} is {row!r}")
-            for axis, value in zip("xyz", row, strict=False):
-                require(f"{axis} of sphere {number}", value, -1e9, 1e9)
-            require(f"the radius of sphere {number}", row[3], high=1e9, above=True)
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "spheres", tuple(tuple(float(value * scale) for value in row) for row in rows))
+        rows = _members("spheres", spheres if file is None else _rows_in(checked("file", file, FilePath)))
+        self.name, self.spheres = name, np.array(rows) * checked("scale", scale, Positive)
 
     @cached_property
     def _solid(self) -> Solid:
-        rows = np.array(self.spheres)
-        return union_of(rows[:, :3], rows[:, 3])
+        return _solid_of(self.spheres)
 
     @property
     def volume(self) -> float:

@@ -7,7 +7,7 @@ from warp_examples.core.simulation import Reader
 from warp_examples.dem.clumps.bodies import Bodies, Body, bodies_of, member_at
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.dem.clumps.shapes import first_members
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.store import ParticleStore, Store, enlarged
@@ -61,7 +61,7 @@ def add_to_velocities(bodies: Bodies, change: wp.vec3) -> None:
 class BodyStore:
     """In a scene without clumps it is empty, and launches nothing."""
 
-    def __init__(self, scene: Scene, particles: ParticleStore) -> None:
+    def __init__(self, scene: ResolvedScene, particles: ParticleStore) -> None:
         self._shapes, self._particles = scene.clump_shapes, particles
         self.is_used, self._has_sinks = scene.has_clumps, bool(scene.sinks)
         self.on_device = bodies_of(self._shapes, particles.device)
@@ -70,7 +70,7 @@ class BodyStore:
         self.make_room()
 
     @staticmethod
-    def footprint(scene: Scene, capacity: int) -> int:
+    def footprint(scene: ResolvedScene, capacity: int) -> int:
         state_bytes = wp.types.type_size_in_bytes(Body)
         return capacity * (state_bytes * (2 if scene.sinks else 1) + 3 * 4) if scene.has_clumps else 0
 

@@ -2,6 +2,7 @@
 
 Between each two spheres lies the plane through the circle where they meet. Those planes cut the union into one convex
 part for each sphere, which is integrated along rays from its centre. A sphere that overlaps no other is exact.
+The parts are the cells of a power diagram. Each has some fifteen faces, so the work is linear in the spheres.
 """
 
 import math
@@ -11,6 +12,7 @@ import numpy as np
 
 _RAYS_IN_ALL = 200_000
 _FEWEST_RAYS = 2_000  # for each sphere
+_FEW_SPHERES = 32  # With no more than this, trying every plane is quicker than finding the faces.
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,26 @@ def _directions(count: int) -> np.ndarray:
     height = 1 - (2 * np.arange(count) + 1) / count
     turn, across = np.arange(count) * math.pi * (3 - math.sqrt(5)), np.sqrt(1 - height**2)
     return np.column_stack([across * np.cos(turn), across * np.sin(turn), height])
+
+
+def _neighbours(centres: np.ndarray, radii: np.ndarray) -> list[np.ndarray]:
+    """For each sphere, itself and those whose planes may bound its part, in order. One that has no part has none."""
+    count = len(radii)
+    if count <= _FEW_SPHERES:
+        return [np.arange(count)] * count
+    from scipy.spatial import ConvexHull
+
+    # Two cells share a face where their spheres, lifted to the height |c|² − r², share an edge of the lower hull.
+    # Points far away close the outer cells, and give the hull a volume even if the centres lie in a line.
+    _, distinct = np.unique(np.column_stack([centres, radii]), axis=0, return_index=True)
+    size = (np.linalg.norm(centres, axis=1) + radii).max()
+    points = np.concatenate([centres[distinct] / size, 4 * _directions(8)])
+    heights = (points**2).sum(axis=1) - np.pad(radii[distinct] / size, (0, 8)) ** 2
+    hull = ConvexHull(np.column_stack([points, heights]), qhull_options="QJ")
+    corners = np.append(distinct, [count] * 8)[hull.simplices[hull.equations[:, 3] < 0]]
+    pairs = np.unique(np.column_stack([np.repeat(corners, 4, axis=1).ravel(), np.tile(corners, 4).ravel()]), axis=0)
+    pairs = pairs[(pairs < count).all(axis=1)]
+    return np.split(pairs[:, 1], np.searchsorted(pairs[:, 0], np.arange(1, count)))
 
 
 def _own_stretch(centres: np.ndarray, radii: np.ndarray, own: int, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,8 +72,11 @@ def union_of(centres: np.ndarray, radii: np.ndarray) -> Solid:
     rays = _directions(max(_FEWEST_RAYS, _RAYS_IN_ALL // len(radii)))
     middle = centres.mean(axis=0)
     volume, first_moment, second_moment = 0.0, np.zeros(3), np.zeros((3, 3))
-    for own, (centre, radius) in enumerate(zip(centres - middle, radii, strict=True)):
-        enters, leaves = _own_stretch(centres, radii, own, rays)
+    for own, near in enumerate(_neighbours(centres - middle, radii)):
+        if not len(near):
+            continue
+        centre, radius = centres[own] - middle, radii[own]
+        enters, leaves = _own_stretch(centres[near], radii[near], int(np.searchsorted(near, own)), rays)
         if not (leaves > enters).any():
             continue
         # For each ray, the integrals of r², r³ and r⁴ over what is cut away from the whole sphere.

@@ -12,7 +12,7 @@ from warp_examples.dem.contacts.search import PairSearch
 from warp_examples.dem.contacts.stash import END, Stash
 from warp_examples.dem.contacts.sums import Effect, most_contacts
 from warp_examples.dem.contacts.table import NEEDS, SECTIONS, Run, Table, threads_in_block
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.walls import candidates, meshes, primitives, roster
 from warp_examples.dem.walls.candidates import MeshSearch, Visitor, Visits
 from warp_examples.dem.walls.courses import WallCourses
@@ -44,14 +44,13 @@ class ContactList:
 
     def __init__(
         self,
-        scene: Scene,
+        scene: ResolvedScene,
         particles: ParticleStore,
         schedule: Schedule,
         layout: Layout,
         walls: WallCourses,
         body_in_row: wp.array,
     ) -> None:
-        assert scene.dt is not None
         self._walls, self._body_in_row, self._reach = walls, body_in_row, scene.reach
         self._particles, self._schedule, self._dt = particles, schedule, scene.dt
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
@@ -122,7 +121,7 @@ class ContactList:
         return max(LEAST_ROOM, int(layout.entries * capacity)), room_for_candidates
 
     @staticmethod
-    def footprint(scene: Scene, capacity: int, layout: Layout) -> int:
+    def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
         """Device memory at the start [bytes], without the triangles."""
         springs, has_meshes = len(scene.device_law.springs), scene.has_meshes
         entries, room_for_candidates = ContactList._starting_room(capacity, layout, has_meshes)
@@ -141,7 +140,7 @@ class ContactList:
         )
 
     @staticmethod
-    def compile(scene: Scene, device: wp.Device) -> None:
+    def compile(scene: ResolvedScene, device: wp.Device) -> None:
         compile_sorting(device)
         modules = [search, room]
         if scene.device_law.springs:

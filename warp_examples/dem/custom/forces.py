@@ -7,6 +7,7 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.core.descriptions import Description
 from warp_examples.core.structs import Nothing
 from warp_examples.dem.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 
@@ -25,10 +26,14 @@ class Particle:
     time: float  # since the original start [s]
 
 
-@dataclass(frozen=True, eq=False)
-class BodyForce:
+@dataclass(eq=False)
+class BodyForce(Description):
     written: UserFunction
     values: dict[str, Any]
+
+    def _check_together(self) -> None:
+        self.values = self.written.checked_values(self.values)
+        self.written.filled(self.values)  # Warp checks the types of the values that are not plain.
 
     @property
     def plain_values(self) -> dict[str, Any]:
@@ -131,6 +136,4 @@ def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
     written = read_function(function, Particle, _FORM)
     if written.history is not Nothing:
         raise written.mistake(f"must take {_FORM}")
-    force = BodyForce(_compiled(written), written.checked_values(values))
-    written.filled(force.values)  # Warp checks the types of the values that are not plain
-    return force
+    return BodyForce(_compiled(written), values)

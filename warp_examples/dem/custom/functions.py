@@ -6,21 +6,28 @@ import re
 import typing
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import warp as wp
 
-from warp_examples.core.checks import require, require_switch, require_whole, vector
+from warp_examples.core.checks import Number, Vector, Whole, checked, checked_keys, within
 from warp_examples.core.structs import Nothing
-from warp_examples.dem.scene.keys import checked
 from warp_examples.errors import InputError
 
 # Warp's message has one of these for each function that it was in, outermost first, and then the cause.
 _WARP_PLACE = re.compile(r'Error while parsing function "[^"]*" at (?P<file>.+):(?P<line>\d+):\n(?P<code>.*)\n;')
 _times_defined: Counter[str] = Counter()
 _PLAIN_KINDS = {wp.float32: "float", wp.int32: "int", wp.bool: "bool", wp.vec3: "wp.vec3"}
+_ANNOTATIONS: dict[str | None, Any] = {
+    "float": Annotated[float, Number(-1e38, 1e38)],
+    "int": Annotated[int, Whole(-(2**31))],
+    "bool": bool,
+    "wp.vec3": Vector,
+    None: Any,
+}
 
 
 def is_struct(kind: Any) -> bool:
@@ -68,14 +75,20 @@ class UserFunction:
         written = vars(self.parameters.cls)
         return {name: written[name] for name in field_kinds(self.parameters) if name in written}
 
+    @property
+    def annotations(self) -> dict[str, Any]:
+        """By parameter, what `checked` holds its value to."""
+        return {name: _ANNOTATIONS[kind] for name, kind in field_kinds(self.parameters).items()}
+
+    def naming_parameters(self) -> AbstractContextManager[None]:
+        return within(f"the parameters of {self.name} ({self.place})")
+
     def checked_values(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A value for each parameter. Numbers and vectors come back as Python's own, and the rest as they are."""
-        kinds = field_kinds(self.parameters)
-        try:
-            values = checked(self.defaults | dict(given), kinds, kinds)
-            return {name: _checked_value(name, kind, values[name]) for name, kind in kinds.items()}
-        except InputError as error:
-            raise InputError(f"the parameters of {self.name} ({self.place}): {error}") from None
+        annotations = self.annotations
+        with self.naming_parameters():
+            values = checked_keys(self.defaults | dict(given), annotations, annotations)
+            return {name: checked(name, values[name], annotation) for name, annotation in annotations.items()}
 
     def filled(self, values: Mapping[str, Any]) -> Any:
         """The struct of parameters."""
@@ -121,21 +134,6 @@ def distinct_struct(fields: type) -> Any:
 def probing_device() -> wp.Device:
     """Where a function is tried out. A scene belongs to no GPU, so that is the CPU if Warp can compile for it."""
     return wp.get_device("cpu" if wp.is_cpu_available() else None)
-
-
-def _checked_value(name: str, kind: str | None, value: Any) -> Any:
-    if kind == "float":
-        require(name, value, -1e38, 1e38)
-        return float(value)
-    if kind == "int":
-        require_whole(name, value, -(2**31))
-        return int(value)
-    if kind == "bool":
-        require_switch(name, value)
-        return bool(value)
-    if kind == "wp.vec3":
-        return vector(name, list(value) if isinstance(value, wp.vec3) else value)
-    return value
 
 
 def _always_returns(body: list[ast.stmt]) -> bool:

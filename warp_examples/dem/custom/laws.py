@@ -9,13 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import NotNegative, checked_keys
 from warp_examples.core.structs import Nothing
 from warp_examples.dem.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 from warp_examples.dem.custom.history import history_access
 from warp_examples.dem.custom.probing import Measures, measure, new_probe_kernel
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Meeting, Response, TimeSteps, springs_type
-from warp_examples.dem.scene.keys import checked
 from warp_examples.errors import InputError
 
 MixingRule = Callable[[Any, Any], Any]
@@ -85,11 +84,9 @@ class UserLaw(Law):
     written: ClassVar[UserFunction]
     mixing_rules: ClassVar[Mapping[str, MixingRule]]
 
-    def __post_init__(self) -> None:
-        require("reach", self.reach)
-        given = {name: getattr(self, name) for name in field_kinds(self.written.parameters)}
-        for name, value in self.written.checked_values(given).items():
-            object.__setattr__(self, name, value)
+    def _checked(self, name: str, value: Any, annotation: Any) -> Any:
+        with self.written.naming_parameters():
+            return super()._checked(name, value, annotation)
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
         return _device_law(self.written)
@@ -142,12 +139,13 @@ def _law_class(written: UserFunction, rules: tuple[tuple[str, MixingRule], ...])
         if kind is None:
             raise written.mistake(f"has a parameter, {name}, that is not a float, an int, a bool or a wp.vec3")
     defaults = {"reach": 0.0} | written.defaults
+    annotations = written.annotations | {"reach": NotNegative}
     fields = [
-        (name, Any, field(default=defaults[name]) if name in defaults else field())
-        for name in dict.fromkeys([*kinds, "reach"])
+        (name, annotation, field(default=defaults[name]) if name in defaults else field())
+        for name, annotation in annotations.items()
     ]
     namespace = {"name": written.name, "written": written, "mixing_rules": dict(rules)}
-    return make_dataclass(written.name, fields, bases=(UserLaw,), namespace=namespace, frozen=True, kw_only=True)
+    return make_dataclass(written.name, fields, bases=(UserLaw,), namespace=namespace, unsafe_hash=True, kw_only=True)
 
 
 def law_class(function: Any, mix: Mapping[str, MixingRule] | None = None) -> type[UserLaw]:
@@ -155,7 +153,7 @@ def law_class(function: Any, mix: Mapping[str, MixingRule] | None = None) -> typ
     if isinstance(function, UserLaw):
         return type(function)
     written = read_function(function, Contact, _FORM)
-    rules = checked(mix or {}, [*field_kinds(written.parameters), "reach"])
+    rules = checked_keys(mix or {}, [*field_kinds(written.parameters), "reach"])
     for name, rule in rules.items():
         if not callable(rule):
             raise InputError(f"mix must have a function of two values for {name}, such as min, not {rule!r}")

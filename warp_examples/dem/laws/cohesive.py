@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import NotNegative, Number
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Meeting, Response, TimeSteps, contact_time, springs_type
 
 NoSprings: Any = springs_type(0)
@@ -42,7 +42,7 @@ def cohesive(constants: CohesiveConstants, contact: Contact, springs: NoSprings)
 _ON_DEVICE = DeviceLaw(cohesive, CohesiveConstants, springs=(), spins=False)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Cohesive(Law):
     """A spring that also pulls across a small gap, with no spin or history: the law of Warp's own example.
 
@@ -55,20 +55,15 @@ class Cohesive(Law):
     force_resolution: ClassVar[float] = 2**-28  # less than the force of one quantum of position
     overlap_limit: ClassVar[float] = 1.0
     rolling_friction: ClassVar[float] = 0.0
-    stiffness: float = 8000.0
+    stiffness: Annotated[float, Number(high=1e18, above=True)] = 8000.0
     """[N/m]"""
-    damping: float = 2.0
+    damping: NotNegative = 2.0
     """[N s/m]"""
-    drag: float = 1.0
+    drag: NotNegative = 1.0
     """[N s/m]"""
-    friction: float = 1e5
-    reach: float = 0.0075
+    friction: NotNegative = 1e5
+    reach: NotNegative = 0.0075
     """[m]"""
-
-    def __post_init__(self) -> None:
-        require("stiffness", self.stiffness, high=1e18, above=True)
-        for name in ("damping", "drag", "friction", "reach"):
-            require(name, getattr(self, name))
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
         return _ON_DEVICE

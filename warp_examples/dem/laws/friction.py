@@ -3,11 +3,11 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import warp as wp
 
-from warp_examples.core.checks import require, require_switch
+from warp_examples.core.checks import Number
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, springs_type
 
 SLIDING = Spring("contact_spring", sign_if_swapped=-1.0)
@@ -145,6 +145,10 @@ def frictional_law(
     return DeviceLaw(respond, constants_type, tuple(kept), spins=True, **traits)
 
 
+Coefficient = Annotated[float, Number(high=1e18)]
+Stiffness = Annotated[float, Number(high=1e18, above=True)]
+
+
 class TurningKeys:
     """The keys for rolling and twisting, which each frictional law declares as fields."""
 
@@ -153,14 +157,6 @@ class TurningKeys:
     rolling_friction: float
     rolling_stiffness: float | None
     rolling_damping: float | None
-
-    def check_turning(self) -> None:
-        require_switch("twisting", self.twisting)
-        require("rolling_friction", self.rolling_friction, high=1e18)
-        if self.rolling_stiffness is not None:
-            require("rolling_stiffness", self.rolling_stiffness, high=1e18, above=True)
-        if self.rolling_damping is not None:
-            require("rolling_damping", self.rolling_damping, high=1e18)
 
     def turnings(self, others: Sequence[Self]) -> tuple[bool, bool]:
         """Whether any of these laws resists rolling, and whether any resists twisting."""

@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import NotNegative, Number
 from warp_examples.dem.laws.friction import (
+    Coefficient,
     Rolling,
     Sliding,
+    Stiffness,
     TurningKeys,
     coulomb,
     frictional_law,
@@ -86,7 +88,7 @@ def _damping_for(restitution: float) -> float:
     return -math.sqrt(5) * decrement / math.hypot(math.pi, decrement)
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Hertz(TurningKeys, Law):
     """Hertz–Mindlin, with damping set by the coefficient of restitution.
 
@@ -100,27 +102,19 @@ class Hertz(TurningKeys, Law):
     name: ClassVar[str] = "hertz"
     body_keys: ClassVar[tuple[str, ...]] = ("youngs_modulus", "poisson_ratio")
     stiffness_key: ClassVar[str] = "youngs_modulus"
-    youngs_modulus: float
+    youngs_modulus: Annotated[float, Number(high=1e15, above=True)]
     """[Pa]"""
-    poisson_ratio: float
-    restitution: float
-    friction: float
-    rolling_friction: float = 0.0
-    rolling_stiffness: float | None = None
+    poisson_ratio: Annotated[float, Number(-1.0, 0.5, above=True)]
+    restitution: Annotated[float, Number(high=1.0, above=True)]
+    friction: NotNegative
+    rolling_friction: Coefficient = 0.0
+    rolling_stiffness: Stiffness | None = None
     """[N/m]"""
-    rolling_damping: float | None = None
+    rolling_damping: Coefficient | None = None
     """[N s/m]"""
     twisting: bool = False
-    surface_energy: float = 0.0
+    surface_energy: Annotated[float, Number(high=1e15)] = 0.0
     """γ [J/m²]. The work of adhesion is twice this."""
-
-    def __post_init__(self) -> None:
-        require("youngs_modulus", self.youngs_modulus, high=1e15, above=True)
-        require("poisson_ratio", self.poisson_ratio, -1.0, 0.5, above=True)
-        require("restitution", self.restitution, high=1.0, above=True)
-        require("friction", self.friction)
-        require("surface_energy", self.surface_energy, high=1e15)
-        self.check_turning()
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
         sticks = any(law.surface_energy > 0 for law in (self, *walls))

@@ -7,8 +7,17 @@ from typing import ClassVar, Self
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import require
-from warp_examples.dem.laws.friction import Rolling, Sliding, TurningKeys, coulomb, frictional_law, stored_energy
+from warp_examples.core.checks import NotNegative
+from warp_examples.dem.laws.friction import (
+    Coefficient,
+    Rolling,
+    Sliding,
+    Stiffness,
+    TurningKeys,
+    coulomb,
+    frictional_law,
+    stored_energy,
+)
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Meeting, TimeSteps, contact_time, step_for_damper
 
 
@@ -50,7 +59,7 @@ def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Slidi
     return result
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Hooke(TurningKeys, Law):
     """Linear springs and dampers: Fn = kn δ − m* γn vn and Ft = −kt s − m* γt vt, held to μ |Fn|.
 
@@ -61,27 +70,21 @@ class Hooke(TurningKeys, Law):
 
     name: ClassVar[str] = "hooke"
     stiffness_key: ClassVar[str] = "kn"
-    kn: float
+    kn: Stiffness
     """[N/m]"""
-    kt: float
+    kt: NotNegative
     """[N/m]"""
-    gamma_n: float
+    gamma_n: NotNegative
     """[1/s]"""
-    gamma_t: float
+    gamma_t: NotNegative
     """[1/s]"""
-    friction: float
-    rolling_friction: float = 0.0
-    rolling_stiffness: float | None = None
+    friction: NotNegative
+    rolling_friction: Coefficient = 0.0
+    rolling_stiffness: Stiffness | None = None
     """[N/m]"""
-    rolling_damping: float | None = None
+    rolling_damping: Coefficient | None = None
     """[N s/m]"""
     twisting: bool = False
-
-    def __post_init__(self) -> None:
-        require("kn", self.kn, high=1e18, above=True)
-        for name in ("kt", "gamma_n", "gamma_t", "friction"):
-            require(name, getattr(self, name))
-        self.check_turning()
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
         return frictional_law(hooke, HookeConstants, *self.turnings(walls), stiffens=False)

@@ -10,6 +10,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 import warp as wp
 
+from warp_examples.core.descriptions import Value
+
 DEEPEST_IMPACT = 0.5
 """Default steps are accurate for impacts that reach this overlap [radii]."""
 LEAST_RESTITUTION = 0.05
@@ -121,10 +123,11 @@ class Meeting:
         return 1.0 if self.is_wall else 0.5
 
 
-class Law(ABC):
-    """A subclass is a frozen dataclass, whose fields are the keys of `[contact]` in a scene file."""
+class Law(Value, ABC):
+    """A subclass is a hashable dataclass, whose fields are the keys of `[contact]` in a scene file."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
+    in_words: ClassVar[str] = "a law, such as dem.Hertz(...) or dem.contact_law(...)"
     name: ClassVar[str]
     spins: ClassVar[bool] = True
     """Whether particles have spin and their own masses, and move by velocity Verlet.
@@ -139,8 +142,8 @@ class Law(ABC):
     """The default `max_overlap` [radii]."""
     stiffness_key: ClassVar[str] = "stiffness"
     """What to raise for smaller overlaps, for messages."""
-    reach: float = 0.0
-    """The widest gap that still counts as a contact [m], where that does not depend on the bodies."""
+    reach = 0.0
+    """The widest gap that still counts as a contact [m]. It is a field of the laws that let users choose it."""
 
     @abstractmethod
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import least_squares
 from scipy.spatial import KDTree
 
-from warp_examples.core.checks import vector
+from warp_examples.core.checks import Direction, checked
 from warp_examples.core.graphs import components
 from warp_examples.dem.results.reports import NoAngle
 from warp_examples.particles.space import Period
@@ -39,7 +39,7 @@ def angle_of_repose(
         return NoAngle.FEW
     radii = np.broadcast_to(np.asarray(radius, dtype=float), len(position))
     diameter = 2 * float(np.quantile(radii, 0.5, weights=radii**3, method="inverted_cdf"))
-    points, radii = _upright(position, np.array(vector("up", up, unit=True)), periodic) / diameter, radii / diameter
+    points, radii = _upright(position, np.array(checked("up", up, Direction)), periodic) / diameter, radii / diameter
     for choose in (_resting, _largest_body):
         chosen = choose(points, radii)
         points, radii = points[chosen], radii[chosen]

@@ -7,7 +7,7 @@ import numpy as np
 
 from warp_examples.core.simulation import Finding
 from warp_examples.dem.results.reports import QUANTITIES
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.walls.motion import step_at
 
 if TYPE_CHECKING:
@@ -17,8 +17,7 @@ if TYPE_CHECKING:
 class Readings:
     """A reading is an array: the time [s], and then the quantity's own numbers. Each has a name in a saved state."""
 
-    def __init__(self, scene: Scene) -> None:
-        assert scene.dt is not None
+    def __init__(self, scene: ResolvedScene) -> None:
         self._reports = list(scene.reports)
         self.taken: dict[str, np.ndarray] = {}
         self._due: dict[str, tuple[int, int]] = {}  # the step, and the report's number

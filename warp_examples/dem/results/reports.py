@@ -2,20 +2,19 @@
 
 import enum
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 
-from warp_examples.core.checks import Vector, require, vector
-from warp_examples.dem.scene.keys import Box, as_box, require_known, require_name
+from warp_examples.core.checks import Box, Direction, Name, NotNegative, Number, OneOf, Positive, Vector
+from warp_examples.core.descriptions import Description
 from warp_examples.dem.walls.shapes import Mesh, Plane, Wall
 from warp_examples.errors import InputError
 
 if TYPE_CHECKING:
-    from warp_examples.dem.scene.scene import Scene
+    from warp_examples.dem.scene.resolved import ResolvedScene
     from warp_examples.dem.solver import Solver
 
 _MILLIMETRES_AN_HOUR = 3.6e6  # in 1 m/s
@@ -48,7 +47,7 @@ class Quantity:
     """Why it may have no value. The second number of a reading says which, counted from 1."""
 
 
-def _wall_named(scene: "Scene", name: str | None) -> Wall:
+def _wall_named(scene: "ResolvedScene", name: str | None) -> Wall:
     return scene.walls[scene.wall_names.index(str(name))]
 
 
@@ -56,15 +55,20 @@ def _angle(solver: "Solver", report: "Report") -> tuple[float, int]:
     # SciPy is slow to import, so only a scene that asks for the angle loads it.
     from warp_examples.dem.results.heap import angle_of_repose
 
-    rows, scene = solver.snapshot(), solver.scene
+    rows, scene = solver.snapshot(), solver.scene.resolved()
     moving = ~rows["frozen"]
     angle = angle_of_repose(rows["position"][moving], rows["radius"][moving], scene.up, scene.periodic)
     return (math.nan, list(NoAngle).index(angle) + 1) if isinstance(angle, NoAngle) else (angle, 0)
 
 
+def _porosity(solver: "Solver", report: "Report") -> float:
+    assert report.box is not None
+    return solver.porosity(report.box)
+
+
 def _gap(solver: "Solver", report: "Report") -> float:
     """From the base plane to the wall's own point [m]."""
-    wall, base = _wall_named(solver.scene, report.wall), _wall_named(solver.scene, report.base)
+    wall, base = _wall_named(solver.scene.resolved(), report.wall), _wall_named(solver.scene.resolved(), report.base)
     assert isinstance(wall, Plane | Mesh) and isinstance(base, Plane)
     point = wall.point if isinstance(wall, Plane) else wall.vertices.mean(axis=0)
     as_base_sees_it = np.linalg.solve(solver.walls[report.base].transform, solver.walls[report.wall].transform)
@@ -81,13 +85,13 @@ def _force(solver: "Solver", report: "Report") -> np.ndarray:
 
 def _stress(solver: "Solver", report: "Report") -> np.ndarray:
     """By default along a plane's normal."""
-    normal = getattr(_wall_named(solver.scene, report.wall), "normal", None)
+    normal = getattr(_wall_named(solver.scene.resolved(), report.wall), "normal", None)
     return np.asarray(_along(solver.walls[report.wall].totals.impulse, report.axis or normal) / report.area)
 
 
 def _torque(solver: "Solver", report: "Report") -> np.ndarray:
     """By default about the shaft of a wall that has one."""
-    shaft = _wall_named(solver.scene, report.wall).shaft
+    shaft = _wall_named(solver.scene.resolved(), report.wall).shaft
     return _along(solver.walls[report.wall].totals.angular_impulse, report.axis or shaft)
 
 
@@ -113,7 +117,7 @@ def _shortening(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
 
 QUANTITIES = {
     "angle_of_repose": Quantity("degrees", (), _angle, reasons=tuple(why.value for why in NoAngle)),
-    "porosity": Quantity("", ("box",), lambda solver, report: solver.porosity(report.box)),
+    "porosity": Quantity("", ("box",), _porosity),
     "flow": Quantity("kg/s", ("sink",), lambda solver, report: solver.summary()["sink_mass"][report.sink], _mean),
     "power": Quantity("W", ("wall",), lambda solver, report: solver.walls[report.wall].totals.work, _mean),
     "force": Quantity("N", ("wall",), _force, _size_of_mean),
@@ -128,89 +132,78 @@ QUANTITIES = {
 
 
 @dataclass
-class Report:
+class Report(Description):
     """A number to print at the end of a run.
 
     Report("power", wall="shell", start=2.0)
     """
 
-    quantity: str
+    quantity: Annotated[str, OneOf(tuple(QUANTITIES), "quantities")]
     _: KW_ONLY
-    name: str | None = None
+    name: Name | None = None
     wall: str | None = None
     sink: str | None = None
     base: str | None = None
     """The plane that a strain is measured from."""
-    area: float | None = None
+    area: Positive | None = None
     """[m²]"""
     box: Box | None = None
-    axis: Vector | None = None
+    axis: Direction | None = None
     """Of a force, a stress or a torque, the component that counts."""
-    start: float = 0.0
+    start: NotNegative = 0.0
     """[s]"""
-    end: float | None = None
+    end: NotNegative | None = None
     """[s]; by default the end of the run."""
 
-    def __post_init__(self) -> None:
-        require_known("quantity", self.quantity, list(QUANTITIES), "quantities")
+    def _check_together(self) -> None:
         quantity = QUANTITIES[self.quantity]
         for key in ("wall", "sink", "base", "area", "box"):
             if key in quantity.keys and getattr(self, key) is None:
                 raise InputError(f"the key {key} is missing; {self.quantity} needs it")
             if key not in quantity.keys and getattr(self, key) is not None:
                 raise InputError(f"the key {key} does not go with {self.quantity}")
-        if self.axis is not None:
-            if self.quantity not in ("force", "stress", "peak_stress", "torque"):
-                raise InputError(f"the key axis does not go with {self.quantity}")
-            self.axis = vector("axis", self.axis, unit=True)
-        if self.name is not None:
-            require_name("name", self.name)
-        if self.area is not None:
-            require("area", self.area, above=True)
-        if self.box is not None:
-            self.box = as_box("box", self.box)
-        require("start", self.start)
+        if self.axis is not None and self.quantity not in ("force", "stress", "peak_stress", "torque"):
+            raise InputError(f"the key axis does not go with {self.quantity}")
         if self.start and quantity.result is None:
             raise InputError(f"the key start does not go with {self.quantity}, which is read once, at the end")
         if self.end is not None:
-            require("end", self.end, self.start, above=True)
+            Number(self.start, above=True)("end", self.end)
 
     @property
     def title(self) -> str:
         words, subject = self.quantity.replace("_", " "), self.wall or self.sink
         return self.name or (f"{words} ({subject})" if subject else words)
 
-    def check_against(self, scene: "Scene") -> None:
+    def check_against(self, scene: "ResolvedScene") -> None:
         if self.quantity == "broken_bonds" and scene.bonds is None:
             raise InputError("broken_bonds needs a scene with [bonds]")
         if self.sink is not None:
-            require_known("sink", self.sink, scene.sink_names, "sinks")
+            OneOf(tuple(scene.sink_names), "sinks")("sink", self.sink)
         if self.wall is None:
             return
-        require_known("wall", self.wall, scene.wall_names, "walls")
-        wall = _wall_named(scene, self.wall)
+        known_wall = OneOf(tuple(scene.wall_names), "walls")
+        wall = _wall_named(scene, known_wall("wall", self.wall))
         if self.quantity in ("wear", "wear_rate") and not wall.wear:
             raise InputError(f"wall names {self.wall!r}, which does not wear; give it a wear above 0")
         if self.quantity == "wear_rate" and not isinstance(wall, Mesh):
             raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
         if self.base is not None:
-            require_known("base", self.base, scene.wall_names, "walls")
-            base = _wall_named(scene, self.base)
+            base = _wall_named(scene, known_wall("base", self.base))
             if base is wall or not isinstance(base, Plane) or not isinstance(wall, Plane | Mesh):
                 raise InputError("base must name a plane, and wall another plane or a mesh")
             if isinstance(wall, Plane) and np.dot(wall.normal, base.normal) > -0.999:
                 raise InputError(f"base names {self.base!r}, which does not face {self.wall!r}")
 
-    def warn_if_unreadable(self, frame_time: float, duration: float | None) -> None:
+    def why_unreadable(self, frame_time: float, duration: float | None) -> str | None:
         """A run ends with a frame, and a peak is that of whole frames. Each lasts `frame_time` [s]."""
         run_end = math.inf if duration is None else np.ceil(duration / frame_time - 1e-6)
         first, last = (np.ceil(time / frame_time - 1e-6) for time in (self.start, self.end or math.inf))
         is_too_late = self.start > 0 and self.start / frame_time > run_end - 1e-6
         if is_too_late or (self.end is not None and last > run_end):
-            warnings.warn(f"the report {self.title!r} is not read within the scene's duration", stacklevel=5)
-        elif QUANTITIES[self.quantity].is_peak and first == min(last, run_end):
-            warnings.warn(
+            return f"the report {self.title!r} is not read within the scene's duration"
+        if QUANTITIES[self.quantity].is_peak and first == min(last, run_end):
+            return (
                 f"the report {self.title!r} has no whole frame after its start, so it cannot be read. "
-                "Start it earlier, or use fewer steps_per_frame.",
-                stacklevel=5,
+                "Start it earlier, or use fewer steps_per_frame."
             )
+        return None

@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from warp_examples.core.checks import require_whole
+from warp_examples.core.checks import Index, Number, Positive, Whole, checks_arguments
 from warp_examples.core.memory import MOST_ON_RANKS
-from warp_examples.dem.laws import Cohesive, Hertz
+from warp_examples.dem.laws import Cohesive, Hertz, Law
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, sphere_mass
+from warp_examples.dem.scene.time_step import DefaultStep
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
+from warp_examples.errors import InputError
 from warp_examples.particles.lattice import Lattice, grid_sites
 
 _RADIUS = 0.005
@@ -20,6 +22,15 @@ _SPACING = 2.2 * _RADIUS
 _GRAIN = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5)
 _WIDEST_SOFT = 4.0  # [m]
 _UP = (0.0, 0.0, 1.0)
+_Count = Annotated[int, Whole(1, MOST_ON_RANKS)]
+
+
+def _tuned(particles: Packing, contact: Law, *, dt: float, **settings: Any) -> Scene:
+    """A scene whose `dt` holds only for these particles and this law."""
+    scene, step = Scene(particles, contact, **settings), DefaultStep(dt)
+    step.tuned = dt, scene.resolved().time_steps.usual
+    scene.dt = step
+    return scene
 
 
 def _grains(count: int, sites: np.ndarray, seed: int) -> Packing:
@@ -37,9 +48,9 @@ def _as_stiff_as_needed(law: Hertz, width: float) -> dict[str, Any]:
     return {"contact": law, "dt": 4e-5 / math.sqrt(stiffening), "steps_per_frame": 250, "max_overlap": 1.0}
 
 
-def block(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def block(particles: _Count, seed: Index = 0) -> Scene:
     """A cohesive block that is thrown, lands and breaks up: the physics of Warp's own DEM example."""
-    require_whole("particles", particles, high=MOST_ON_RANKS)
     radius = 0.1
     high = min(64, max(1, round((4 * particles) ** (1 / 3))))
     wide = max(1, round(math.sqrt(particles / high)))
@@ -47,14 +58,14 @@ def block(particles: int, seed: int = 0) -> Scene:
     dx, dy, dz = (2 * radius * n / max(1, n - 1) for n in (wide, high, deep))
     sites = grid_sites((0.0, 0.5, 0.0), (dx, dy, dz), (wide, high, 1))
     lattice = Lattice(particles, sites, (0.0, 0.0, dz), jitter=0.1 * radius, velocity=(0.0, 0.0, 15.0), seed=seed)
-    floor = Plane((0, 0, 0), (0, 1, 0), name="floor", contact=Cohesive(drag=100.0, friction=0.5, reach=0.02))
+    floor = Plane((0, 0, 0), (0, 1, 0), name="floor", contact={"drag": 100.0, "friction": 0.5, "reach": 0.02})
     packing = Packing(lattice, radius, 1 / 64)
-    return Scene(packing, Cohesive(), walls=[floor], gravity=(0.0, -9.8, 0.0), dt=1 / 3840, steps_per_frame=64)
+    return _tuned(packing, Cohesive(), walls=[floor], gravity=(0.0, -9.8, 0.0), dt=1 / 3840, steps_per_frame=64)
 
 
-def bed(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def bed(particles: _Count, seed: Index = 0) -> Scene:
     """Frictional grains that settle in an open box."""
-    require_whole("particles", particles, high=MOST_ON_RANKS)
     high = min(64, max(1, round((particles / 4) ** (1 / 3))))
     wide = math.ceil(math.sqrt(particles / high))
     side, half = wide * _SPACING, _SPACING / 2
@@ -66,7 +77,7 @@ def bed(particles: int, seed: int = 0) -> Scene:
         Plane((0, side, 0), (0, -1, 0), name="y high"),
     ]
     sites = grid_sites((half, half, half), (_SPACING,) * 3, (wide, wide, 1))
-    return Scene(_grains(particles, sites, seed), _GRAIN, walls=walls, dt=4e-5)
+    return _tuned(_grains(particles, sites, seed), _GRAIN, walls=walls, dt=4e-5)
 
 
 def revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.ndarray, np.ndarray]:
@@ -79,13 +90,14 @@ def revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.
     return np.concatenate(rings), np.concatenate(faces)
 
 
+@checks_arguments
 def hopper(
-    particles: int,
-    seed: int = 0,
+    particles: _Count,
+    seed: Index = 0,
     *,
-    orifice: float | None = None,
-    width: float | None = None,
-    slope: float = 40.0,
+    orifice: Positive | None = None,
+    width: Positive | None = None,
+    slope: Annotated[float, Number(high=89.0)] = 40.0,
 ) -> Scene:
     """A round silo that empties through an orifice onto a floor.
 
@@ -94,9 +106,10 @@ def hopper(
         width: The silo's diameter [m]. By default the grains stand about 1.5 times as high.
         slope: Of the funnel, from the horizontal [degrees]; 0 is a flat bottom.
     """
-    require_whole("particles", particles, high=MOST_ON_RANKS)
     width = width or _SPACING * max(10.0, (particles / 1.2) ** (1 / 3))
     orifice = orifice or max(12 * _RADIUS, width / 4)
+    if not orifice <= width or width < 2 * _SPACING:
+        raise InputError(f"width must be at least the orifice's {orifice:g} and two grains, not {width:g}")
     rim = (width - orifice) / 2 * math.tan(math.radians(slope))
     across = int(width / _SPACING)
     corner = -(across - 1) / 2 * _SPACING
@@ -106,12 +119,12 @@ def hopper(
     silo = Mesh(*revolve([(orifice / 2, 0.0), (width / 2, rim), (width / 2, top)]), name="silo")
     floor = Plane((0, 0, -0.8 * width), _UP, name="floor")
     grain = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5, rolling_friction=0.1)
-    return Scene(_grains(particles, sites, seed), **_as_stiff_as_needed(grain, width), walls=[silo, floor], outlet=0.0)
+    return _tuned(_grains(particles, sites, seed), **_as_stiff_as_needed(grain, width), walls=[silo, floor], outlet=0.0)
 
 
-def drum(particles: int, seed: int = 0) -> Scene:
+@checks_arguments
+def drum(particles: _Count, seed: Index = 0) -> Scene:
     """A drum, about a third full, that turns about the y axis at a Froude number of 0.1."""
-    require_whole("particles", particles, high=MOST_ON_RANKS)
     wide = math.ceil((2 * particles) ** (1 / 3))
     deep = -(-particles // wide**2)
     radius, length = (wide + 0.5) * _SPACING / math.sqrt(2), deep * _SPACING
@@ -123,7 +136,7 @@ def drum(particles: int, seed: int = 0) -> Scene:
     ]
     corner = -(wide - 1) / 2 * _SPACING
     sites = grid_sites((corner, _SPACING / 2, corner), (_SPACING,) * 3, (wide, deep, 1))
-    return Scene(_grains(particles, sites, seed), **_as_stiff_as_needed(_GRAIN, 2 * radius), walls=walls)
+    return _tuned(_grains(particles, sites, seed), **_as_stiff_as_needed(_GRAIN, 2 * radius), walls=walls)
 
 
 SCENES: dict[str, Callable[[int, int], Scene]] = {"block": block, "bed": bed, "hopper": hopper, "drum": drum}

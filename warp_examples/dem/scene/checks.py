@@ -1,88 +1,111 @@
 """What can be refused about a scene as a whole, before anything is compiled."""
 
 import math
-import warnings
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from warp_examples.core.checks import require, require_step
-from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.clumps.shapes import Clump, unit_shape
+from warp_examples.core.checks import Number, within
+from warp_examples.dem.bonds.springs import HOLDS, STATUS
+from warp_examples.dem.clumps.shapes import unit_shape
 from warp_examples.dem.contacts.stash import MOST_WALLS
 from warp_examples.dem.custom.laws import UserLaw
 from warp_examples.dem.laws import Law
-from warp_examples.dem.results.reports import Report
-from warp_examples.dem.scene.keys import require_distinct, within
-from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.dem.scene.time_step import time_steps
 from warp_examples.dem.sources.clearance import require_clear
-from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.periodic import require_repeatable
 from warp_examples.dem.walls.shapes import Mesh
 from warp_examples.errors import InputError
-
-if TYPE_CHECKING:
-    from warp_examples.dem.scene.scene import Scene
+from warp_examples.particles.space import nearest_image
 
 WIDEST_SIZE_RATIO = 50
 _WIDEST_TURN = 0.1  # radians in a step; the test for passing through a mesh takes a step's path as straight
 _FEWEST_STEPS_IN_A_CYCLE = 20
-_CALLER = 4  # the stack level of the line that made the scene
 
 
-def check_parts(scene: "Scene") -> None:
-    """Everything that does not depend on the time step."""
+def check_scene(scene: ResolvedScene) -> None:
+    _check_lists(scene)
     _check_wall_contacts(scene)
     _check_sizes(scene)
     _check_law(scene)
+    _check_existing_bonds(scene)
     _check_periods(scene)
     _check_sources(scene)
     for number, report in enumerate(scene.reports, 1):
         with within(f"[[report]] {number}"):
             report.check_against(scene)
-    require_distinct([report.title for report in scene.reports], "reports")
+    largest_radius = float(scene.kinds.radius.max())
+    for number, wall in enumerate(scene.walls):
+        for stage in wall.stages:
+            check_stage(scene, number, stage, largest_radius)
 
 
-def check_lists(scene: "Scene") -> None:
-    kinds = {"materials": Material, "pairs": Pair, "sources": Source, "sinks": Sink, "reports": Report, "clumps": Clump}
-    for key, kind in kinds.items():
-        items = getattr(scene, key)
-        if not isinstance(items, list | tuple) or not all(isinstance(item, kind | Path) for item in items):
-            raise InputError(f"{key} must be a list of dem.{kind.__name__}")
-    if not isinstance(scene.contact, Law) and (isinstance(scene.contact, type) or not callable(scene.contact)):
-        raise InputError(
-            f"contact must be a law, such as dem.Hertz(...) or dem.contact_law(...), not {scene.contact!r}"
+def doubts_about(scene: ResolvedScene) -> Iterator[str]:
+    """What is allowed, but is unlikely to be meant."""
+    if scene.dt > scene.time_steps.longest:
+        yield (
+            f"dt = {scene.dt:g} s is likely to be unstable for this material and its smallest particle. "
+            f"{scene.time_steps.usual:.2g} s is safe."
         )
-    if not isinstance(scene.bonds, Bonds | None):
-        raise InputError("bonds must be a dem.Bonds")
-    if scene.particles is None and not scene.particle_sources and not scene.resumption:
+    for report in scene.reports:
+        if reason := report.why_unreadable(scene.dt * scene.steps_per_frame, scene.duration):
+            yield reason
+    if scene.bonds and scene.duration and scene.bonds.start > scene.duration and not scene.existing_bonds:
+        yield "the bonds are not made within the scene's duration; check their start"
+
+
+def _require_distinct(names: Sequence[str], plural: str) -> None:
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise InputError(f"two {plural} are named {name!r}; give each its own name")
+
+
+def _check_lists(scene: ResolvedScene) -> None:
+    if scene.particles is None and not scene.sources and not scene.resumption:
         raise InputError("there are no particles; give some, or a source")
-    if len(scene.periodic) != 3:
-        raise InputError("periodic needs one entry for each axis: None, or (low, high)")
     if len(scene.walls) > MOST_WALLS:
         raise InputError(f"a scene has at most {MOST_WALLS} walls; join the others into a mesh")
-    require_distinct(scene.wall_names, "walls")
-    require_distinct(scene.source_names, "sources")
-    require_distinct(scene.sink_names, "sinks")
-    require_distinct([clump.name for clump in scene.clumps], "clumps")
+    _require_distinct(scene.wall_names, "walls")
+    _require_distinct(scene.source_names, "sources")
+    _require_distinct(scene.sink_names, "sinks")
+    _require_distinct([clump.name for clump in scene.clumps], "clumps")
+    _require_distinct([material.name for material in scene.materials], "materials")
+    _require_distinct([report.title for report in scene.reports], "reports")
 
 
-def _check_wall_contacts(scene: "Scene") -> None:
+def _check_existing_bonds(scene: ResolvedScene) -> None:
+    """A bond that the list of contacts cannot reach would be lost in silence."""
+    if not scene.existing_bonds:
+        return
+    if scene.bonds is None:
+        raise InputError("the particles are bonded, so the scene needs bonds that say how stiff and strong those are")
+    spheres, contacts = scene.particles, scene.existing_bonds.contacts
+    assert isinstance(spheres, Spheres)
+    holds = contacts["contact_bond"][:, STATUS] == HOLDS
+    first, second = contacts["contact_particle"][holds], contacts["contact_key"][holds]
+    apart = nearest_image(spheres.position[first] - spheres.position[second], scene.periodic)
+    gaps = np.linalg.norm(apart, axis=1) - spheres.radius[first] - spheres.radius[second]
+    if len(gaps) and gaps.max() > scene.reach:
+        one, other = (spheres.locate(int(rows[gaps.argmax()])) for rows in (first, second))
+        raise InputError(
+            f"the bond between {one} and {other} spans {gaps.max():.3g} m, which the scene's bonds cannot. "
+            "Give the scene the gap of bonds and the periodic axes that it was made with."
+        )
+
+
+def _check_wall_contacts(scene: ResolvedScene) -> None:
     table = scene.material_table
     for name, wall in zip(scene.wall_names, scene.walls, strict=True):
-        is_own_law = isinstance(wall.contact, Law) and wall.contact.name == scene.contact.name
-        if not (wall.contact is None or is_own_law or isinstance(wall.contact, Mapping)):
+        if isinstance(wall.contact, Law) and wall.contact.name != scene.contact.name:
             raise InputError(f"the wall {name!r} must use the particles' law, {scene.contact.name}")
         with within(f"[[wall]] {name!r}"):
             table.against(table.default, wall)
 
 
-def _check_sizes(scene: "Scene") -> None:
+def _check_sizes(scene: ResolvedScene) -> None:
     kinds, particles, law = scene.kinds, scene.particles, scene.contact
 
     def described(radius: float) -> str:
@@ -101,14 +124,14 @@ def _check_sizes(scene: "Scene") -> None:
         raise InputError(f"the {law.name} law needs equal masses and none frozen; use hertz or hooke")
 
 
-def _check_law(scene: "Scene") -> None:
+def _check_law(scene: ResolvedScene) -> None:
     law, smallest = scene.contact, float(scene.kinds.radius.min())
     if not law.spins and (scene.has_clumps or scene.bonds or any(force.written.returns_two for force in scene.forces)):
         raise InputError(f"the {law.name} law has no spin, which clumps, bonds and torques need; use hertz or hooke")
-    require("reach", law.reach, high=2 * smallest)
+    Number(high=2 * smallest)("reach", law.reach)
     if scene.bonds:
         with within("[bonds]"):
-            require("gap", scene.bonds.gap, high=smallest)
+            Number(high=smallest)("gap", scene.bonds.gap)
     # A law without spin meets walls with centres, and a wall's own reach may then be anything.
     reach = max([scene.contact_reach, *scene.wall_reaches]) if law.spins else scene.contact_reach
     if reach > 2 * smallest:
@@ -120,7 +143,7 @@ def _check_law(scene: "Scene") -> None:
         raise law.written.mistake("gives no force at any overlap, for some of the particles; set its Response's normal")
 
 
-def _check_periods(scene: "Scene") -> None:
+def _check_periods(scene: ResolvedScene) -> None:
     if not any(scene.periodic):
         return
     needed = 4 * scene.kinds.radius.max() + 2 * scene.reach
@@ -135,7 +158,7 @@ def _check_periods(scene: "Scene") -> None:
         _check_clumps_in_periods(scene)
 
 
-def _check_clumps_in_periods(scene: "Scene") -> None:
+def _check_clumps_in_periods(scene: ResolvedScene) -> None:
     """A clump's spheres never touch each other, so they would pass through its own images."""
     sized = [(stock.shape, stock.radius) for stock in scene.stocks]
     if isinstance(scene.particles, Spheres) and (given := scene.particles.grouping):
@@ -146,50 +169,17 @@ def _check_clumps_in_periods(scene: "Scene") -> None:
             raise InputError(f"the clump {shape.name!r} could touch its own image; make each period over {across:g}")
 
 
-def _check_sources(scene: "Scene") -> None:
+def _check_sources(scene: ResolvedScene) -> None:
     walls, stocks = dict(zip(scene.wall_names, scene.walls, strict=True)), scene.stocks
-    for number, (name, source) in enumerate(zip(scene.source_names, scene.particle_sources, strict=True)):
+    for number, (name, source) in enumerate(zip(scene.source_names, scene.sources, strict=True)):
         own = [stock for stock in stocks if stock.source == number and (stock.count or stock.rate)]
         if own:
             with within(f"[[source]] {name!r}"):
                 require_clear(source, own[0], walls)
 
 
-def checked_step(scene: "Scene") -> float:
-    """The scene's `dt`, or else the default [s]."""
-    usual, longest = time_steps(scene)
-    if scene.dt is None:
-        if math.isinf(usual):
-            raise InputError(f"the {scene.contact.name} law has no stiffness or damping to derive a step from; give dt")
-        with within("the step that follows from the law and the particles"):
-            require_step(usual)
-        return usual
-    require_step(scene.dt)
-    if scene.dt > longest:
-        warnings.warn(
-            f"dt = {scene.dt:g} s is likely to be unstable for this material and its smallest particle. "
-            f"{usual:.2g} s is safe.",
-            stacklevel=_CALLER,
-        )
-    return scene.dt
-
-
-def check_timing(scene: "Scene") -> None:
-    """Everything that depends on the time step."""
-    largest_radius = float(scene.kinds.radius.max())
-    for number, wall in enumerate(scene.walls):
-        for stage in wall.stages:
-            check_stage(scene, number, stage, largest_radius)
-    assert scene.dt is not None
-    for report in scene.reports:
-        report.warn_if_unreadable(scene.dt * scene.steps_per_frame, scene.duration)
-    if scene.bonds and scene.duration and scene.bonds.start > scene.duration:
-        warnings.warn("the bonds are not made within the scene's duration; check their start", stacklevel=_CALLER)
-
-
-def check_stage(scene: "Scene", number: int, stage: Motion, largest_radius: float) -> None:
+def check_stage(scene: ResolvedScene, number: int, stage: Motion, largest_radius: float) -> None:
     """Refuse a motion that the wall of this number cannot have."""
-    assert scene.dt is not None
     wall = scene.walls[number]
     name = wall.name or scene.wall_names[number]
     require_repeatable(name, wall, stage, scene.periodic, largest_radius)

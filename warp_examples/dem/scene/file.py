@@ -1,6 +1,5 @@
 """Reads a scene from TOML. Paths in it are relative to the file."""
 
-import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -8,32 +7,42 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from warp_examples.core.checks import require, require_whole
+from warp_examples.core.checks import (
+    FilePath,
+    PositiveAmount,
+    Table,
+    as_list,
+    checked,
+    checked_keys,
+    checks_arguments,
+    from_table,
+    interval,
+    keys_of,
+    within,
+)
 from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.shapes import Clump
 from warp_examples.dem.custom.laws import UserLaw, law_class
 from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.results.reports import Report
-from warp_examples.dem.scene.inputs import spheres_from
-from warp_examples.dem.scene.keys import SETTINGS, Table, as_list, checked, from_table, keys_of, within
+from warp_examples.dem.scene.inputs import ParticleKeys, scene_around
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.overrides import overridden
+from warp_examples.dem.scene.saved import described_parts
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.shapes import SHAPES, Wall
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh
-from warp_examples.files.particles import column_names, read_particles
-from warp_examples.files.table import ParticleTable
+from warp_examples.files.particles import read_particles
 from warp_examples.files.toml import read_toml
 from warp_examples.particles.space import Period
 
+SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "seed", "max_overlap")
+"""The keys of a scene file that are in no table."""
 _TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
 MOST_TABLES = 4096
 """Of each kind."""
-_LONGEST_PATH = 4096
-_PARTICLE_KEYS = ("file", "columns", "radius", "density", "frozen_types", "material")
 
 
 def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
@@ -46,9 +55,8 @@ def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
 
 
 def _file(folder: Path, name: Any) -> Path:
-    if not isinstance(name, str) or "\0" in name or len(name) > _LONGEST_PATH:
-        raise InputError(f"file must be a path in quotes, not {name!r}")
-    return folder / os.path.expanduser(name.replace("\\", "/"))
+    """A scene that was written on Windows may have backslashes in its paths."""
+    return folder / str(checked("file", name, FilePath)).replace("\\", "/")
 
 
 def _law(table: Any, passed: Any) -> Law:
@@ -70,61 +78,55 @@ def _law(table: Any, passed: Any) -> Law:
     if isinstance(passed, UserLaw):
         table = vars(passed) | table
     known, required = keys_of(kind)
-    law: Law = kind(**{key: value for key, value in checked(table, ["law", *known], required).items() if key != "law"})
+    law: Law = kind(
+        **{key: value for key, value in checked_keys(table, ["law", *known], required).items() if key != "law"}
+    )
     return law
 
 
 def _material(table: Any, law: Law) -> Material:
-    return Material(**checked(table, ["name", "type", "density", *keys_of(law)[0]], ["name"]))
+    return Material(**checked_keys(table, ["name", "type", "density", *keys_of(law)[0]], ["name"]))
 
 
 def _pair(table: Any, law: Law) -> Pair:
-    return Pair(**checked(table, ["between", *keys_of(law)[0]], ["between"]))
+    return Pair(**checked_keys(table, ["between", *keys_of(law)[0]], ["between"]))
 
 
 def _source(table: Any, density: float | None) -> Source:
     """`density` is that of `[particles]`, which stands in if the source gives none and names no material."""
-    source = from_table(Source, table)
+    source: Source = from_table(Source, table)
     return replace(source, density=source.density or density) if source.material is None else source
 
 
 def _clump(table: Any, folder: Path) -> Clump:
-    keys = checked(table, ("name", "spheres", "file", "scale"), ["name"])
+    keys = checked_keys(table, ("name", "spheres", "file", "scale"), ["name"])
     if "file" in keys:
         keys["file"] = _file(folder, keys["file"])
     return Clump(**keys)
 
 
-def _wall(table: Any, law: Law, folder: Path, has_materials: bool) -> Wall:
+def _wall(table: Any, law: Law, folder: Path) -> Wall:
     kind = _choice(table, "shape", SHAPES)
     known, required = keys_of(kind)
     known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
     from_file = kind.shape == "mesh" and ("file" in table or "vertices" not in table)
     if from_file:
         known, required = [*(key for key in known if key not in ("vertices", "faces")), "file", "scale"], ["file"]
-    checked(table, ["shape", *known, *law_keys], required)
+    checked_keys(table, ["shape", *known, *law_keys], required)
     options = {key: table[key] for key in known if key in table}
     if overrides := {key: table[key] for key in law_keys if key in table}:
-        options["contact"] = overrides if has_materials else replace(law, **overrides)
+        options["contact"] = overrides
+        replace(law, **overrides)  # The law checks the values.
     if from_file:
-        require("scale", scale := options.pop("scale", 1.0), high=1e30, above=True)
+        scale = checked("scale", options.pop("scale", 1.0), PositiveAmount)
         vertices, options["faces"] = read_mesh(_file(folder, options.pop("file")))
         options["vertices"] = vertices * scale
     wall: Wall = kind(**options)
     return wall
 
 
-def _particles(table: Table, path: Path, materials: Sequence[Material]) -> tuple[Spheres, ParticleTable]:
-    frozen = as_list(table.get("frozen_types", []))
-    for kind in frozen:
-        require_whole("each of frozen_types", kind, 0)
-    rows = read_particles(path, column_names(table.get("columns")))
-    given = table.get("radius"), table.get("density"), tuple(frozen)
-    return spheres_from(rows, *given, materials=materials, material=table.get("material")), rows
-
-
 def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Period]:
-    axes = checked(table, ("periodic", "bounds")).get("periodic", [])
+    axes = checked_keys(table, ("periodic", "bounds")).get("periodic", [])
     if not isinstance(axes, list) or not all(str(axis).lower() in ("x", "y", "z") for axis in axes):
         raise InputError(f'periodic must be a list of axes, such as ["x", "y"], not {axes!r}')
     axes = [axis.lower() for axis in axes]
@@ -137,10 +139,7 @@ def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Pe
     if not pairs or len(bounds) not in (3, len(axes)):
         raise InputError("periodic axes need bounds = [[low, high], ...], for all three axes or for each periodic one")
     named = dict(zip("xyz" if len(bounds) == 3 else axes, bounds, strict=True))
-    for axis in axes:
-        require(f"the low bound of {axis}", named[axis][0], -1e30)
-        require(f"the high bound of {axis}", named[axis][1], named[axis][0], above=True)
-    return [(float(named[axis][0]), float(named[axis][1])) if axis in axes else None for axis in "xyz"]
+    return [interval("bounds", axis, named[axis]) if axis in axes else None for axis in "xyz"]
 
 
 def _each(document: Table, name: str, label: object, make: Callable[[Any], Any]) -> list[Any]:
@@ -158,7 +157,7 @@ def _each(document: Table, name: str, label: object, make: Callable[[Any], Any])
 
 
 def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> None:
-    """A state that is read for its particles alone does not go on where it stopped."""
+    """A run's output that is read for its particles alone does not go on where the run stopped."""
     if any(source.count or source.mass for source in sources):
         warnings.warn(
             "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
@@ -170,64 +169,69 @@ def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> No
         )
 
 
+def _refuse_misplaced_settings(document: Table) -> None:
+    """In TOML, every key below a table's title belongs to that table."""
+    for name in _TABLES:
+        for table in as_list(document.get(name, [])):
+            if misplaced := [key for key in SETTINGS if isinstance(table, dict) and key in table]:
+                raise InputError(f"[{name}]: the key {misplaced[0]!r} is unknown. Move it above the first [table].")
+
+
+def _parts(document: Table, label: object, folder: Path, law: Law, density: float | None) -> dict[str, Any]:
+    """The arguments of the `Scene` that need no particles."""
+    with within(f"{label}, [bonds]"):
+        bonds = from_table(Bonds, document["bonds"]) if "bonds" in document else None
+    return {
+        **{key: document[key] for key in SETTINGS if key in document},
+        "contact": law,
+        "bonds": bonds,
+        "materials": _each(document, "material", label, partial(_material, law=law)),
+        "pairs": _each(document, "pair", label, partial(_pair, law=law)),
+        "walls": _each(document, "wall", label, partial(_wall, law=law, folder=folder)),
+        "clumps": _each(document, "clump", label, partial(_clump, folder=folder)),
+        "sources": _each(document, "source", label, partial(_source, density=density)),
+        "sinks": _each(document, "sink", label, partial(from_table, Sink)),
+        "reports": _each(document, "report", label, partial(from_table, Report)),
+    }
+
+
 def scene_from(document: Table, label: object, folder: Path, particles: Any = None, user_law: Any = None) -> Scene:
     """The scene of a parsed file, which errors call `label`. `particles` are its particles, or a file of them."""
     with within(label):
-        checked(document, (*SETTINGS, *_TABLES), ("contact",))
+        checked_keys(document, (*SETTINGS, *_TABLES), ("contact",))
+        if user_law is None:  # A user's law may have a parameter with the name of a setting.
+            _refuse_misplaced_settings(document)
     with within(f"{label}, [contact]"):
         law = _law(document["contact"], user_law)
-    materials = _each(document, "material", label, partial(_material, law=law))
-    pairs = _each(document, "pair", label, partial(_pair, law=law))
-    walls = _each(document, "wall", label, partial(_wall, law=law, folder=folder, has_materials=bool(materials)))
-    clumps = _each(document, "clump", label, partial(_clump, folder=folder))
-    with_files = as_list(document.get("wall", [])) + as_list(document.get("clump", []))
-    files = [_file(folder, table["file"]) for table in with_files if "file" in table]
-    with within(f"{label}, [bonds]"):
-        bonds = from_table(Bonds, document["bonds"]) if "bonds" in document else None
-
-    bounds, is_from_state = None, False
     with within(f"{label}, [particles]"):
-        needs_file = particles is None and not document.get("source")
-        table = checked(document.get("particles", {}), _PARTICLE_KEYS, ["file"] if needs_file else [])
-        for key in ("radius", "density"):
-            if key in table:
-                require(key, table[key], above=True)
-        if particles is None and "file" in table:
-            particles = _file(folder, table["file"])
-        if isinstance(particles, Path):
-            particles, rows = _particles(table, particles, materials)
-            files, bounds, is_from_state = [rows.path, *files], rows.bounds, rows.is_state
+        keys: ParticleKeys = from_table(ParticleKeys, document.get("particles", {}))
+    parts = _parts(document, label, folder, law, keys.density)
+    with within(f"{label}, [particles]"):
+        if particles is None and keys.file is None and not parts["sources"]:
+            raise InputError("the key file is missing; add it")
+        if particles is None and keys.file:
+            particles = _file(folder, keys.file)
+        table = read_particles(particles, keys) if isinstance(particles, Path) else None
     with within(f"{label}, [domain]"):
-        periodic = _periods(document.get("domain", {}), bounds)
-
-    sources = _each(document, "source", label, partial(_source, density=table.get("density")))
-    sinks = _each(document, "sink", label, partial(from_table, Sink))
-    reports = _each(document, "report", label, partial(from_table, Report))
-    if is_from_state:
-        _warn_of_a_new_start(sources, walls)
-    settings = {key: document[key] for key in SETTINGS if key in document}
+        parts["periodic"] = _periods(document.get("domain", {}), table.bounds if table else None)
+    with within(f"{label}, [particles]"):
+        parts = scene_around(table, keys, parts) if table else parts | {"particles": particles}
+    if table and table.is_our_output:
+        _warn_of_a_new_start(parts["sources"], parts["walls"])
     with within(label):
-        return Scene(
-            particles,
-            law,
-            walls=walls,
-            periodic=periodic,
-            materials=materials,
-            pairs=pairs,
-            sources=[*sources, *files],
-            sinks=sinks,
-            reports=reports,
-            clumps=clumps,
-            bonds=bonds,
-            **settings,
-        )
+        scene = Scene(**parts)
+    with_files = as_list(document.get("wall", [])) + as_list(document.get("clump", []))
+    scene.files_read.extend([table.path] if table else [])
+    scene.files_read.extend(_file(folder, keys["file"]) for keys in with_files if "file" in keys)
+    return scene
 
 
+@checks_arguments
 def read_scene(
-    path: str | os.PathLike[str],
-    particles: str | os.PathLike[str] | None = None,
+    path: FilePath,
+    particles: FilePath | None = None,
     *,
-    overrides: Mapping[str, Any] | None = None,
+    overrides: dict[str, Any] | None = None,
     law: Any = None,
 ) -> Scene:
     """Read a scene file.
@@ -241,19 +245,21 @@ def read_scene(
     document = read_toml(path)
     with within(path):
         document = overridden({"gravity": list(Scene.gravity)} | document, overrides or {})
-    return scene_from(document, path, path.parent, Path(particles) if particles else None, law)
+    return scene_from(document, path, path.parent, particles, law)
 
 
 def _document_of(scene: Scene) -> Table:
     """A built-in scene, all but its particles, as if it had been read from a file."""
     walls = []
     for wall in scene.walls:
-        table = {key: getattr(wall, key) for key in keys_of(wall)[0]} | {"shape": wall.shape}
-        if isinstance(law := table.pop("contact"), Law):
-            table |= {key: value for key, value in vars(law).items() if value != getattr(scene.contact, key)}
+        table: Table = {key: getattr(wall, key) for key in keys_of(wall)[0]} | {"shape": wall.shape}
+        table |= table.pop("contact") or {}
         walls.append({key: list(value) if isinstance(value, tuple) else value for key, value in table.items()})
     settings = {key: getattr(scene, key) for key in SETTINGS} | {"gravity": list(scene.gravity)}
-    return {**settings, "contact": {"law": scene.contact.name, **vars(scene.contact)}, "wall": walls}
+    document = {**settings, "contact": {"law": scene.contact.name, **vars(scene.contact)}, "wall": walls}
+    brought = described_parts(scene)  # The particles of --input may have brought these.
+    tables = {"material": brought["materials"], "pair": brought["pairs"], "bonds": brought["bonds"]}
+    return document | {name: table for name, table in tables.items() if table}
 
 
 def override_scene(scene: Scene, overrides: Mapping[str, Any]) -> Scene:

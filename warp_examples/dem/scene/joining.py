@@ -1,6 +1,7 @@
 """A list of spheres and clumps as one set of particles."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -17,23 +18,33 @@ def _grouping_of(spheres: Spheres) -> Grouping:
     return Grouping.of_loose_spheres(spheres.radius, ~spheres.frozen / spheres.mass, spheres.velocity, spheres.spin)
 
 
+def _joined_ids(parts: Sequence[Spheres]) -> np.ndarray:
+    """Where ids would repeat, the parts that were given none are numbered on from the greatest of the others."""
+    ids = np.concatenate([part.ids for part in parts])
+    if len(np.unique(ids)) < len(ids):
+        is_default = [np.array_equal(part.ids, np.arange(1, part.count + 1)) for part in parts]
+        is_free = np.repeat(is_default, [part.count for part in parts])
+        ids[is_free] = ids[~is_free].max(initial=0) + np.arange(1, is_free.sum() + 1)
+    return ids
+
+
+def _locate(parts: Sequence[Spheres], row: int) -> str:
+    for number, part in enumerate(parts):
+        if row < part.count:
+            return f"{part.locate(row)} of particles[{number}]"
+        row -= part.count
+    raise IndexError(row)
+
+
 def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
-    """One after another. They keep their ids if no two share one, and are otherwise numbered from 1."""
-    if not parts or not all(isinstance(part, Spheres) for part in parts):
-        raise InputError("particles must be dem.Spheres or dem.Clumps, or a list of those")
-    starts = np.cumsum([0, *(part.count for part in parts)])
-
-    def locate(row: int) -> str:
-        number = int(np.searchsorted(starts, row, side="right")) - 1
-        return f"{parts[number].locate(int(row - starts[number]))} of particles[{number}]"
-
+    """The parts, one after another."""
+    if any(part.bonds for part in parts):
+        raise InputError("spheres that are bonded already must be a scene's only particles; add others by a source")
     names = np.array([*(material.name for material in materials), ""])
     named = [names[material_numbers(materials, part.types, part.material)] for part in parts]
-    columns = ("position", "radius", "mass", "velocity", "spin", "frozen", "ids", "types")
+    columns = ("position", "radius", "mass", "velocity", "spin", "frozen", "types")
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
-    if len(np.unique(arrays["ids"])) < starts[-1]:
-        del arrays["ids"]
-    spheres = Spheres(**arrays, locate=locate, material=np.concatenate(named))
+    spheres = Spheres(**arrays, ids=_joined_ids(parts), locate=partial(_locate, parts), material=np.concatenate(named))
     if any(part.grouping for part in parts):
-        spheres.grouping = Grouping.joined([_grouping_of(part) for part in parts])
+        spheres.tie_together(Grouping.joined([_grouping_of(part) for part in parts]))
     return spheres

@@ -2,29 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from warp_examples.core.checks import require, require_whole
+from warp_examples.core.checks import Name, OneOf, PositiveAmount, Whole, as_list, checked_keys, keys_of, within
+from warp_examples.core.descriptions import Description
 from warp_examples.dem.laws import Law
-from warp_examples.dem.scene.keys import (
-    as_list,
-    checked,
-    keys_of,
-    require_distinct,
-    require_known,
-    require_name,
-    within,
-)
 from warp_examples.dem.walls.shapes import Wall
 from warp_examples.errors import InputError
 
 MOST_MATERIALS = 64
+UNNAMED = "default"
+"""What outputs call the material of the particles that have none."""
 
 
 @dataclass(init=False)
-class Material:
+class Material(Description):
     """What particles and walls are made of. The scene's law is the default for whatever it leaves out.
 
         Material("rock", type=1, density=2500, youngs_modulus=1e9, poisson_ratio=0.2)
@@ -35,36 +29,34 @@ class Material:
         values: Any keys of the law.
     """
 
-    name: str
-    type: int | None
-    density: float | None
+    name: Name
+    type: Annotated[int, Whole(0, 2**30)] | None
+    density: PositiveAmount | None
     values: dict[str, Any]
 
     def __init__(self, name: str, *, type: int | None = None, density: float | None = None, **values: Any) -> None:
-        require_name("name", name)
-        if type is not None:
-            require_whole("type", type, 0, 2**30)
-        if density is not None:
-            require("density", density, high=1e30, above=True)
-        self.name, self.density, self.values = name, density, values
-        self.type = None if type is None else int(type)
+        self.name, self.type, self.density, self.values = name, type, density, values
+
+
+def _two_names(name: str, value: Any) -> tuple[str, str]:
+    names = as_list(value)
+    if len(names) != 2 or not all(isinstance(material, str) for material in names):
+        raise InputError(f'{name} must be two materials, such as ["rock", "steel"], not {value!r}')
+    return names[0], names[1]
 
 
 @dataclass(init=False)
-class Pair:
+class Pair(Description):
     """The law's values for contacts between two materials, which may be the same one.
 
     Pair(("rock", "steel"), restitution=0.4, friction=0.2)
     """
 
-    between: tuple[str, str]
+    between: Annotated[Sequence[str], _two_names]
     values: dict[str, Any]
 
     def __init__(self, between: Sequence[str], **values: Any) -> None:
-        names = as_list(between)
-        if len(names) != 2 or not all(isinstance(name, str) for name in names):
-            raise InputError(f'between must be two materials, such as ["rock", "steel"], not {between!r}')
-        self.between, self.values = (names[0], names[1]), values
+        self.between, self.values = between, values
 
 
 class MaterialTable:
@@ -79,7 +71,6 @@ class MaterialTable:
         self.default = len(materials)
         self._keys = keys_of(law)[0]
         self._contact_keys = [key for key in self._keys if key not in law.body_keys]
-        require_distinct(self.names, "materials")
         self._laws = [self._law_of(law, material, materials) for material in materials] + [law]
         self._pairs: dict[frozenset[int], dict[str, Any]] = {}
         for number, pair in enumerate(pairs, 1):
@@ -91,7 +82,7 @@ class MaterialTable:
             for other in materials:
                 if other is not material and material.type is not None and other.type == material.type:
                     raise InputError(f"type {material.type} is also that of {other.name!r}")
-            return replace(law, **checked(material.values, ["type", "density", *self._keys]))
+            return replace(law, **checked_keys(material.values, self._keys))
 
     def _add_pair(self, law: Law, pair: Pair) -> None:
         both = frozenset(self.number_of(name, "between") for name in pair.between)
@@ -100,14 +91,13 @@ class MaterialTable:
         for key in pair.values:
             if key in law.body_keys:
                 raise InputError(f"{key} belongs to one body, so give it in that [[material]]")
-        replace(law, **checked(pair.values, self._contact_keys))  # the law checks the values
+        replace(law, **checked_keys(pair.values, self._contact_keys))  # the law checks the values
         self._pairs[both] = pair.values
 
     def number_of(self, name: str | None, key: str = "material") -> int:
         if name is None:
             return self.default
-        require_known(key, name, self.names, "materials")
-        return self.names.index(name)
+        return self.names.index(OneOf(tuple(self.names), "materials")(key, name))
 
     def own(self, material: int) -> Law:
         """The law as a particle of this material has it."""
@@ -128,7 +118,7 @@ class MaterialTable:
             return wall.contact
         law = self.between(material, material if wall.material is None else self.number_of(wall.material))
         if isinstance(wall.contact, Mapping):
-            return replace(law, **checked(wall.contact, self._keys))
+            return replace(law, **checked_keys(wall.contact, self._keys))
         return law
 
 
@@ -139,11 +129,9 @@ def material_numbers(materials: Sequence[Material], types: np.ndarray, named: An
     """
     if named is not None:
         known = [material.name for material in materials]
-        if np.shape(named) not in ((), types.shape):
-            raise InputError(f"material must be one name, or one for each of the {len(types):,} particles")
         names, places = np.unique(np.asarray(named, dtype=str), return_inverse=True)
         for name in filter(None, names.tolist()):
-            require_known("material", name, known, "materials")
+            OneOf(tuple(known), "materials")("material", name)
         numbers = np.array([known.index(name) if name else len(known) for name in names], np.uint8)
         return np.broadcast_to(numbers[places], types.shape)
     numbers = np.full(len(types), len(materials), np.uint8)

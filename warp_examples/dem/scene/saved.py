@@ -6,7 +6,6 @@ proxies of cohesive particles on meshes.
 """
 
 import json
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
@@ -14,7 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from warp_examples.core.checks import require, require_whole, vector
+from warp_examples.core.checks import Amount, FilePath, Number, Vector, as_list, checked, checks_arguments
+from warp_examples.core.descriptions import sealed
+from warp_examples.core.rows import Rows
+from warp_examples.dem.bonds.existing import ExistingBonds
 from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.dem.clumps.shapes import Clump
@@ -23,17 +25,19 @@ from warp_examples.dem.custom.saved import describe_code, restore_forces, restor
 from warp_examples.dem.laws import LAWS, Cohesive, Law
 from warp_examples.dem.laws.law import PROXY
 from warp_examples.dem.results.reports import Report
-from warp_examples.dem.scene.keys import as_list
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, Pair
-from warp_examples.dem.scene.scene import Resumption, Scene, Share
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.resumed_edits import NEW_START, as_saved
+from warp_examples.dem.scene.resumption import Resumption, Share
+from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import SHAPES, Wall
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
-from warp_examples.files.states import FORMAT, damage_reported, read_arrays
+from warp_examples.files.states import damage_reported, read_arrays, stamp_of, steps_in
 
 _SETTINGS = ("gravity", "dt", "steps_per_frame", "periodic", "outlet")
 _NO_PROXIES = {
@@ -57,21 +61,28 @@ def _restore_law(table: dict[str, Any], laws: Mapping[str, type[Law]]) -> Any:
 def _describe_wall(wall: Wall) -> dict[str, Any]:
     table = {field.name: getattr(wall, field.name) for field in fields(wall)}
     stages = [asdict(stage) for stage in wall.motion]
-    return table | {"shape": wall.shape, "contact": _describe_law(wall.contact), "motion": stages}
+    return table | {"shape": wall.shape, "center": wall.pivot, "contact": _describe_law(wall.contact), "motion": stages}
 
 
-def _optional_parts(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, Any]:
+def described_parts(scene: Scene | ResolvedScene) -> dict[str, Any]:
+    """The materials, the pairs and the bonds, with the keys of a scene file."""
+    return {
+        "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
+        "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
+        "bonds": scene.bonds and asdict(scene.bonds),
+    }
+
+
+def _optional_parts(scene: ResolvedScene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, Any]:
     shapes = scene.clump_shapes if scene.has_clumps else []
     parts = {
         **{key: getattr(scene, key) for key in ("duration", "seed", "max_overlap")},
         **describe_code(scene.contact, scene.forces),
-        "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
-        "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
-        "sources": [asdict(source) for source in scene.particle_sources],
+        **described_parts(scene),
+        "sources": [asdict(source) for source in scene.sources],
         "sinks": [asdict(sink) for sink in scene.sinks],
         "reports": [asdict(report) for report in scene.reports],
         "clumps": [[shape.name, shape.spheres, shape in scene.clumps] for shape in shapes],
-        "bonds": scene.bonds and asdict(scene.bonds),
         "steered": {str(number): asdict(steered[number]) for number in sorted(steered)},
         "present_gravity": gravity if gravity != scene.gravity else None,
     }
@@ -83,8 +94,8 @@ def _as_plain(value: Any) -> Any:
     return np.asarray(value).tolist()
 
 
-def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, np.ndarray]:
-    """All of a scene but its particles: JSON under `scene`, an array for each part of a mesh, and the `format`.
+def describe_scene(scene: ResolvedScene, gravity: Any, steered: Mapping[int, Motion]) -> dict[str, np.ndarray]:
+    """All of a scene but its particles: JSON under `scene`, and an array for each part of a mesh.
 
     `gravity` and `steered` are as a program has changed them.
     """
@@ -95,10 +106,10 @@ def describe_scene(scene: Scene, gravity: Any, steered: Mapping[int, Motion]) ->
                 arrays[f"wall_{number}_{key}"] = table.pop(key)
     described = {"contact": _describe_law(scene.contact), "walls": walls}
     described |= {key: getattr(scene, key) for key in _SETTINGS} | _optional_parts(scene, gravity, steered)
-    return {"scene": np.array(json.dumps(described, default=_as_plain)), "format": np.array(FORMAT), **arrays}
+    return {"scene": np.array(json.dumps(described, default=_as_plain)), **arrays}
 
 
-def describe_whole(scene: Scene, decisive_rows: np.ndarray, bounds: np.ndarray) -> dict[str, np.ndarray]:
+def describe_whole(scene: ResolvedScene, decisive_rows: np.ndarray, bounds: np.ndarray) -> dict[str, np.ndarray]:
     """For the index of a state in parts, so that every rank resumes with the same ranges and size classes."""
     kinds, classes = scene.kinds, scene.size_classes
     largest_rows = [int(np.argmax(kinds.radius.astype(np.float32) == size.largest)) for size in classes]
@@ -123,21 +134,25 @@ def _restore_wall(
     return SHAPES[shape](**table)
 
 
-def _restore_spheres(state: Mapping[str, np.ndarray], shapes: Sequence[Clump]) -> Spheres | None:
+def _restore_spheres(state: Mapping[str, np.ndarray], described: dict[str, Any], resumed: Resumption) -> Spheres | None:
     if state["position"].shape == (0, 3):
         return None
+    count, names = len(state["position"]), [table["name"] for table in described.get("materials", [])]
     spheres = Spheres(
         state["position"],
         state["radius"],
         mass=state["mass"],
         velocity=state["velocity"],
         spin=state.get("spin", 0.0),
-        frozen=state["frozen"],
-        ids=state.get("id"),
+        frozen=state["frozen"].astype(bool),
         types=state.get("type", 1),
+        material=np.array([*names, ""])[_checked_materials(state, "material", count, len(names))] if names else None,
     )
-    if shapes:
-        spheres.grouping = Grouping.restored(shapes, state)
+    if "id" in state:  # It is set afterwards, since a state of formats 1 to 4 may have ids that repeat.
+        spheres.ids = state["id"]
+    shapes, bonds = resumed.clump_shapes, None if resumed.share else ExistingBonds.in_state(state, resumed.steps)
+    spheres.tie_together(Grouping.restored(shapes, state) if shapes else None, bonds)
+    sealed(spheres, f"a saved run goes on from the very particles that it had. {NEW_START}")
     return spheres
 
 
@@ -159,28 +174,26 @@ def _checked_kinds(state: Mapping[str, np.ndarray], prefix: str, materials: int)
 def _resumption(
     state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool, shapes: Sequence[Clump]
 ) -> Resumption:
-    count, into_frame = len(state["position"]), int(state.get("steps_into_frame", 0))
-    require_whole("steps_into_frame", into_frame, 0, described["steps_per_frame"] - 1)
+    count = len(state["position"])
     resumption = Resumption(
-        steps=int(state["frame"]) * described["steps_per_frame"] + into_frame,
-        origin=np.array(vector("origin", state["origin"].tolist())),
+        steps=steps_in(state, described),
+        origin=np.array(checked("origin", state["origin"].tolist(), Vector)),
         velocity=state["half_step_velocity" if spins else "velocity"],
         spin=state["half_step_spin"] if spins else np.zeros((count, 3)),
-        gravity=vector("gravity", described.get("present_gravity", described["gravity"])),
+        gravity=checked("gravity", described.get("present_gravity", described["gravity"]), Vector),
         steered={int(number): Motion(**stage) for number, stage in described.get("steered", {}).items()},
-        largest_overlap=float(state.get("largest_overlap", 0.0)),
+        largest_overlap=checked("largest_overlap", float(state.get("largest_overlap", 0.0)), Amount),
+        seconds_owed=Number(-described["dt"], described["dt"])("seconds_owed", float(state.get("seconds_owed", 0.0))),
+        first_bounds=Rows(3)("first_bounds", state["first_bounds"], 2) if "first_bounds" in state else None,
         clump_shapes=shapes,
         arrays=dict(state),
     )
-    require("largest_overlap", resumption.largest_overlap, high=1e30)
     for name, values in (("half_step_velocity", resumption.velocity), ("half_step_spin", resumption.spin)):
         if values.shape != (count, 3):
             raise ValueError("its half steps do not match its particles. Start edited particles with --input")
         if not np.isfinite(values).all():
             raise ValueError(f"{name} holds a NaN or an infinity")
     materials = len(described.get("materials", []))
-    if materials:
-        resumption.material = _checked_materials(state, "material", count, materials)
     if "parts_save" in state:
         kinds = _checked_kinds(state, "parts", materials)
         whole_count, has_frozen = int(state["parts_counts"].sum()), spins and bool(state.get("parts_has_frozen", True))
@@ -201,8 +214,9 @@ def restore_scene(state: Mapping[str, np.ndarray], passed_law: Any = None, passe
     laws = {user_law.name: type(user_law)} if user_law else LAWS
     law = user_law or _restore_law(described["contact"], laws)
     shapes = {Clump(name, spheres): is_named for name, spheres, is_named in described.get("clumps", [])}
+    resumption = _resumption(state, described, law.spins, list(shapes))
     scene = Scene(
-        _restore_spheres(state, list(shapes)),
+        _restore_spheres(state, described, resumption),
         law,
         walls=[_restore_wall(number, table, state, laws) for number, table in enumerate(described["walls"])],
         materials=[Material(**table) for table in described.get("materials", [])],
@@ -216,16 +230,19 @@ def restore_scene(state: Mapping[str, np.ndarray], passed_law: Any = None, passe
         forces=forces,
         clumps=[shape for shape, is_named in shapes.items() if is_named],
         bonds=Bonds(**described["bonds"]) if "bonds" in described else None,
-        resumption=_resumption(state, described, law.spins, list(shapes)),
+        resumption=resumption,
         **{key: described[key] for key in _SETTINGS},
     )
-    if springs := scene.device_law.springs:
-        count = 2**63 - 1 if "parts_save" in state else scene.count  # a share's contacts have serials
+    resolved = scene.resolved()
+    if springs := resolved.device_law.springs:
+        count = 2**63 - 1 if "parts_save" in state else resolved.count  # a share's contacts have serials
         check_contacts(state, springs, count, len(scene.walls))
+    resumption.as_saved = as_saved(resolved, resumption.steps)
     return scene
 
 
-def read_state(path: str | os.PathLike[str], comm: Any = None, *, law: Any = None, forces: Sequence[Any] = ()) -> Scene:
+@checks_arguments
+def read_state(path: FilePath, comm: Any = None, *, law: Any = None, forces: Sequence[Any] = ()) -> Scene:
     """The scene that goes on exactly from a file of `Solver.save` or `--save`.
 
     With the communicator of an `MpiSolver`, each rank reads only its share of a state that was saved in parts.
@@ -240,4 +257,7 @@ def read_state(path: str | os.PathLike[str], comm: Any = None, *, law: Any = Non
         if str(state.get("example")) != "dem":
             raise InputError(f"{path} is not a saved state of DEM")
         with damage_reported(Path(path)):
-            return restore_scene(state, law, forces)
+            scene = restore_scene(state, law, forces)
+        assert scene.resumption is not None
+        scene.resumption.file_stamp = stamp_of(Path(path))
+        return scene

@@ -1,86 +1,114 @@
-"""A DEM problem: particles, a contact law, walls and a time step."""
+"""A DEM problem as its user describes it: particles, a contact law, walls and a time step."""
 
-import math
+import sys
+import traceback
+import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, fields
 from pathlib import Path
+from typing import Annotated, Any
 
-import numpy as np
-
-from warp_examples.core.checks import MOST_STEPS_A_FRAME, Vector, require, require_whole, vector
+from warp_examples.core.checks import (
+    Coordinate,
+    Index,
+    Number,
+    Positive,
+    Step,
+    StepsInFrame,
+    Vector,
+    as_list,
+    checked,
+    interval,
+    within,
+)
+from warp_examples.core.descriptions import Description
 from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.bonds.springs import with_bonds
-from warp_examples.dem.clumps.shapes import SPHERE, Clump, unit_shape
-from warp_examples.dem.custom.forces import BodyForce, DeviceForces, body_force, device_forces
-from warp_examples.dem.custom.laws import UserLaw, contact_law
+from warp_examples.dem.clumps.shapes import Clump
+from warp_examples.dem.custom.forces import BodyForce, body_force
+from warp_examples.dem.custom.laws import contact_law
 from warp_examples.dem.laws import Law
-from warp_examples.dem.laws.law import PROXY, DeviceLaw
 from warp_examples.dem.results.reports import Report
-from warp_examples.dem.scene import checks
+from warp_examples.dem.scene.checks import check_scene, doubts_about
 from warp_examples.dem.scene.joining import joined
-from warp_examples.dem.scene.keys import as_list, within
-from warp_examples.dem.scene.kinds import Kinds
-from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
+from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.resumed_edits import check_edits
+from warp_examples.dem.scene.resumption import Resumption
 from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.dem.sources.stocks import Stock, stocks_of
+from warp_examples.dem.scene.time_step import DefaultStep
 from warp_examples.dem.sources.tables import Sink, Source
-from warp_examples.dem.walls.motion import Motion, step_at
-from warp_examples.dem.walls.shapes import Mesh, Wall
-from warp_examples.neighbors.sizes import SizeClass, size_classes
+from warp_examples.dem.walls.shapes import Wall
+from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
-_LEAST_PROXY = 0.05  # radii
+
+def _level_of_the_user() -> int:
+    """The `stacklevel` of the innermost line that is neither ours nor that of `dataclasses`."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _line in traceback.walk_stack(sys._getframe(1)))
+    return next(
+        (level for level, name in enumerate(modules, 1) if not name.startswith(("warp_examples.", "dataclasses"))), 1
+    )
 
 
-@dataclass(frozen=True)
-class Share:
-    """What one rank knows of the whole, where its scene has only some of a state's particles."""
+def _particles(name: str, value: Any) -> Any:
+    parts = as_list(value)
+    if not parts or not all(isinstance(part, Spheres) for part in parts):
+        raise InputError(f"{name} must be dem.Spheres or dem.Clumps, or a list of those, not {value!r}")
+    return parts if isinstance(value, list | tuple) else value
 
-    serials: np.ndarray
-    """Of those particles."""
-    count: int
-    bounds: np.ndarray
-    kinds: Kinds
-    has_frozen: bool
+
+def _law(name: str, value: Any) -> Law:
+    """A user's bare function stands for a law with no parameters."""
+    if callable(value) and not isinstance(value, type):
+        with within(name):
+            return contact_law(value)
+    law: Law = checked(name, value, Law)
+    return law
+
+
+def _force(name: str, value: Any) -> BodyForce:
+    with within("forces"):
+        return value if isinstance(value, BodyForce) else body_force(value)
+
+
+def _periods(name: str, value: Any) -> tuple[Period, ...]:
+    if len(axes := as_list(value)) != 3:
+        raise InputError(f"{name} needs one entry for each axis: None, or (low, high)")
+    return tuple(None if ends is None else interval(name, axis, ends) for axis, ends in zip("xyz", axes, strict=True))
+
+
+class _StepInUse:
+    """Reading `Scene.dt` gives the step that a solver would take now. What is stored is only what was given."""
+
+    def __get__(self, scene: "Scene | None", kind: type) -> float | None:
+        if scene is None:
+            return None  # The dataclass takes this for the argument's default.
+        given = vars(scene)["dt"]
+        if given is not None and not isinstance(given, DefaultStep):
+            return float(given)
+        step = DefaultStep(scene.resolved().dt)
+        step.tuned = None if given is None else given.tuned
+        return step
+
+    def __set__(self, scene: "Scene", step: float | None) -> None:
+        vars(scene)["dt"] = step
+
+
+_STEP_IN_USE: Any = _StepInUse()
 
 
 @dataclass
-class Resumption:
-    """What a saved state holds beyond its particles and its scene."""
-
-    steps: int
-    origin: np.ndarray
-    velocity: np.ndarray
-    """As the integrator holds it: under a frictional law, half a step behind the positions."""
-    spin: np.ndarray
-    gravity: Vector
-    """The present one, which a program may have changed."""
-    steered: dict[int, Motion] = field(default_factory=dict)
-    """By wall, the last motion that a program gave it."""
-    largest_overlap: float = 0.0
-    """So far, in radii."""
-    material: np.ndarray | None = None
-    earlier_kinds: Kinds | None = None
-    """Those that set the run's ranges, which sinks may since have removed."""
-    clump_shapes: Sequence[Clump] = ()
-    """All that the run has had, if it has clumps."""
-    share: Share | None = None
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    """The rest of the state, for the parts of the solver that wrote it."""
-
-
-@dataclass
-class Scene:
-    """Everything that defines a run.
+class Scene(Description):
+    """Everything that defines a run. It may be edited, since each solver works from a copy of its own.
 
     Args:
         particles: Those at the start: `Spheres`, `Clumps`, or a list of those. With a source, it may be None.
         contact: The law, and the default for whatever a material or a pair leaves out. See `contact_law` for your own.
-        dt: The time step [s]. By default one in which every impact gives its restitution.
+        dt: The time step [s]. By default the solver takes one in which every impact gives its restitution.
         gravity: [m/s²].
         periodic: For each axis, None or its (low, high) bounds [m].
         outlet: A height [m], against gravity. The mass below it is reported as discharged.
-        sources: Where particles come from. `read_scene` also lists here the path of each file that it read.
+        sources: Where particles come from.
         duration: How long the command line, and `Solver.run`, go on by default [s].
         seed: Of the sources' random numbers.
         forces: Your own, on each particle; see `body_force`. A force or a law with no parameters may be a bare
@@ -89,290 +117,69 @@ class Scene:
         max_overlap: A deeper overlap stops the run [radii of the smaller particle]. By default the law's own limit.
     """
 
-    particles: Spheres | Packing | None
-    contact: Law
+    particles: Annotated[Spheres | Sequence[Spheres], _particles] | Packing | None
+    contact: Annotated[Law, _law]
     _: KW_ONLY
     walls: Sequence[Wall] = ()
     gravity: Vector = (0.0, 0.0, -9.81)
-    dt: float | None = None
-    steps_per_frame: int = 100
-    periodic: Sequence[Period] = (None, None, None)
-    outlet: float | None = None
+    dt: Step | DefaultStep | None = _STEP_IN_USE
+    steps_per_frame: StepsInFrame = 100
+    periodic: Annotated[Sequence[Period], _periods] = (None, None, None)
+    outlet: Coordinate | None = None
     materials: Sequence[Material] = ()
     pairs: Sequence[Pair] = ()
-    sources: Sequence[Source | Path] = field(default_factory=list)
+    sources: Sequence[Source] = ()
     sinks: Sequence[Sink] = ()
     reports: Sequence[Report] = ()
-    duration: float | None = None
-    seed: int = 0
-    forces: Sequence[BodyForce] = ()
+    duration: Positive | None = None
+    seed: Index = 0
+    forces: Sequence[Annotated[BodyForce, _force]] = ()
     clumps: Sequence[Clump] = ()
     bonds: Bonds | None = None
-    max_overlap: float | None = None
+    max_overlap: Annotated[float, Number(high=2.0, above=True)] | None = None
     resumption: Resumption | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        self.gravity = vector("gravity", self.gravity)
-        require_whole("steps_per_frame", self.steps_per_frame, 1, MOST_STEPS_A_FRAME)
-        require_whole("seed", self.seed, 0)
-        self.steps_per_frame, self.seed = int(self.steps_per_frame), int(self.seed)
-        if self.outlet is not None:
-            require("outlet", self.outlet, -1e30)
-        if self.duration is not None:
-            require("duration", self.duration, above=True)
-        if self.max_overlap is not None:
-            require("max_overlap", self.max_overlap, high=2.0, above=True)
-        checks.check_lists(self)
-        if not isinstance(self.contact, Law):
-            with within("contact"):
-                self.contact = contact_law(self.contact)
-        with within("forces"):
-            self.forces = [
-                force if isinstance(force, BodyForce) else body_force(force) for force in as_list(self.forces)
-            ]
-        if isinstance(self.particles, list | tuple):
-            self.particles = joined(self.particles, self.materials)
-        checks.check_parts(self)
-        self.dt = checks.checked_step(self)
-        checks.check_timing(self)
+        self._files: list[Path] = []
+        self._doubts_told: set[str] = set()
+        self._resolved: ResolvedScene | None = None
+        super().__post_init__()
+
+    def _check_together(self) -> None:
+        resolved = self.resolved()
+        check_edits(resolved)
+        check_scene(resolved)
+        for doubt in doubts_about(resolved):
+            if doubt not in self._doubts_told:  # A solver's copy shares this set, and so does not repeat a warning.
+                self._doubts_told.add(doubt)
+                warnings.warn(doubt, stacklevel=_level_of_the_user())
+
+    def resolved(self) -> ResolvedScene:
+        """The scene as it is now. Only a solver's copy keeps the result, since any other may still be edited."""
+        if self._resolved:
+            return self._resolved
+        values = {key.name: vars(self)[key.name] for key in fields(self)}
+        if isinstance(self.particles, list):
+            values["particles"] = joined(self.particles, self.materials)
+        resolved = ResolvedScene(given_dt=values.pop("dt"), **values)
+        self._resolved = resolved if self._why_sealed else None
+        return resolved
 
     @property
     def count(self) -> int:
         """Spheres at the start, with those of the sources that fill at once."""
-        given = self.particles.count if self.particles else 0
-        if self.resumption:
-            return self.resumption.share.count if self.resumption.share else given
-        assert self.dt is not None
-        at_once = [step_at(source.start, self.dt) == 0 for source in self.particle_sources]
-        return given + sum(stock.count * len(stock.radii) for stock in self.stocks if at_once[stock.source])
+        return self.resolved().count
 
     @property
     def frames(self) -> int | None:
         """Those that cover `duration`."""
-        assert self.dt is not None
-        if self.duration is None:
-            return None
-        return max(1, math.ceil(min(self.duration / (self.dt * self.steps_per_frame), 2**31 - 1) - 1e-6))
-
-    @property
-    def overlap_limit(self) -> float:
-        return self.contact.overlap_limit if self.max_overlap is None else self.max_overlap
-
-    @property
-    def up(self) -> np.ndarray:
-        gravity = np.array(self.gravity)
-        return -gravity / np.linalg.norm(gravity) if gravity.any() else np.array([0.0, 0.0, 1.0])
-
-    @property
-    def bounds(self) -> np.ndarray:
-        """The low and the high corner of where particles start or come in [m]."""
-        if self.resumption and self.resumption.share:
-            return self.resumption.share.bounds
-        boxes = [source.region.bounds for source in self.particle_sources]
-        if self.particles:
-            boxes.append(self.particles.bounds)
-        if not boxes:
-            assert self.resumption is not None  # its sinks have taken every particle
-            boxes.append(self.resumption.origin[None])
-        corners = np.concatenate(boxes)
-        return np.array([corners.min(axis=0), corners.max(axis=0)])
-
-    # Walls, sources and sinks
-
-    @property
-    def wall_names(self) -> list[str]:
-        return [wall.name or f"{wall.shape} {number}" for number, wall in enumerate(self.walls, 1)]
-
-    @property
-    def wall_reaches(self) -> list[float]:
-        """The widest gap that counts as a contact with each [m]."""
-        table, largest = self.material_table, self._largest_radii
-        return [
-            max(
-                table.own(own).reach_against(table.against(own, wall), radius, wall.rigid)
-                for own, radius in largest.items()
-            )
-            for wall in self.walls
-        ]
-
-    @property
-    def widest_wall_gap(self) -> float:
-        """The greatest of `wall_reaches` [m]."""
-        return max(self.wall_reaches, default=0.0)
-
-    @property
-    def _widest_mesh_gap(self) -> float:
-        reaches = zip(self.walls, self.wall_reaches, strict=True)
-        return max((reach for wall, reach in reaches if isinstance(wall, Mesh)), default=0.0)
-
-    @property
-    def proxy_radius(self) -> float:
-        """Of the ball that stands in for a centre on meshes, under a law with no spin [m]."""
-        return max(self._widest_mesh_gap, _LEAST_PROXY * float(self.kinds.radius.min()))
-
-    @property
-    def mesh_reach(self) -> float:
-        """The widest gap across which a triangle can matter to a particle [m]."""
-        if self.contact.spins or not self.has_meshes:
-            return self._widest_mesh_gap
-        # In a corner, a centre is behind three faces at once.
-        return 3 * self.proxy_radius + 2 * self.overlap_limit * float(self.kinds.radius.max())
-
-    @property
-    def has_meshes(self) -> bool:
-        return any(isinstance(wall, Mesh) for wall in self.walls)
-
-    @property
-    def particle_sources(self) -> list[Source]:
-        """The `sources` that are not files."""
-        return [source for source in self.sources if isinstance(source, Source)]
-
-    @property
-    def source_names(self) -> list[str]:
-        return [source.name or f"source {number}" for number, source in enumerate(self.particle_sources, 1)]
-
-    @property
-    def sink_names(self) -> list[str]:
-        return [sink.name or f"sink {number}" for number, sink in enumerate(self.sinks, 1)]
+        return self.resolved().frames
 
     @property
     def count_changes(self) -> bool:
-        """Whether particles may enter or leave."""
-        return bool(self.particle_sources or self.sinks)
+        return self.resolved().count_changes
 
     @property
-    def stocks(self) -> list[Stock]:
-        table, stocks = self.material_table, []
-        for number, (name, source) in enumerate(zip(self.source_names, self.particle_sources, strict=True)):
-            with within(f"[[source]] {name!r}"):
-                stocks += stocks_of(number, source, self.materials, table, self.periodic, self.clumps)
-        return stocks
-
-    # Clumps and forces
-
-    @property
-    def has_clumps(self) -> bool:
-        was_saved_with_any = bool(self.resumption and self.resumption.clump_shapes)
-        is_given_any = isinstance(self.particles, Spheres) and self.particles.grouping is not None
-        return was_saved_with_any or is_given_any or any(source.clump for source in self.particle_sources)
-
-    @property
-    def has_groups(self) -> bool:
-        """Whether several contacts can join the same two bodies. Another rank's share may hold frozen particles."""
-        if self.resumption and self.resumption.share:
-            return self.resumption.share.has_frozen
-        return self.has_clumps or (self.particles is not None and bool(self.particles.frozen.any()))
-
-    @property
-    def clump_shapes(self) -> list[Clump]:
-        """All that a run can hold, from `SPHERE` on."""
-        given = self.particles.grouping if isinstance(self.particles, Spheres) else None
-        earlier = self.resumption.clump_shapes if self.resumption else ()
-        return list(dict.fromkeys([SPHERE, *earlier, *self.clumps, *(given.shapes if given else ())]))
-
-    @property
-    def device_forces(self) -> DeviceForces:
-        return device_forces(self.forces)
-
-    @property
-    def user_code(self) -> list[str]:
-        """The name and the place of each function of the user's, for messages."""
-        functions = [self.contact.written] if isinstance(self.contact, UserLaw) else []
-        functions += [force.written for force in self.forces]
-        return [f"{function.name} ({function.place})" for function in functions]
-
-    # The particles that a run can hold, and the laws between them
-
-    @property
-    def material_table(self) -> MaterialTable:
-        return MaterialTable(self.contact, self.materials, self.pairs)
-
-    @property
-    def particle_materials(self) -> np.ndarray:
-        """The number of each given particle's material. A packing has one for all."""
-        assert self.particles is not None
-        if self.resumption and self.resumption.material is not None:
-            return self.resumption.material
-        with within("[particles]"):
-            types = self.particles.types if isinstance(self.particles, Spheres) else np.ones(1, int)
-            return material_numbers(self.materials, types, self.particles.material)
-
-    @property
-    def kinds(self) -> Kinds:
-        if self.resumption and self.resumption.share:
-            return self.resumption.share.kinds
-        parts = []
-        if self.resumption and self.resumption.earlier_kinds:
-            parts.append(self.resumption.earlier_kinds)
-        if given := self.particles:
-            weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
-            mass = (
-                given.mass * given.grouping.volume_ratios
-                if isinstance(given, Spheres) and given.grouping
-                else given.mass
-            )
-            parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
-        for stock in self.stocks:
-            expected = stock.count + stock.rate * (self.duration or 1.0)
-            unit, members = unit_shape(stock.shape), len(stock.radii)
-            mass = stock.mass * unit.mass_shares * unit.volume_ratio
-            parts.append(Kinds(stock.radii, mass, np.full(members, stock.material), np.full(members, expected)))
-        return Kinds.joined(parts)
-
-    @property
-    def size_classes(self) -> list[SizeClass]:
-        kinds = self.kinds
-        return size_classes(kinds.radius, kinds.weight)
-
-    def laws_met(self) -> dict[int, set[Law]]:
-        """For each material that particles have, the law's values against all that they can touch."""
-        table, in_use = self.material_table, self.kinds.materials
-        return {
-            own: {table.between(own, other) for other in in_use} | {table.against(own, wall) for wall in self.walls}
-            for own in in_use
-        }
-
-    @property
-    def device_law(self) -> DeviceLaw:
-        first, *others = (law for laws in self.laws_met().values() for law in laws)
-        law = first.on_device(others)
-        if self.has_meshes and not law.spins:
-            return replace(law, springs=(PROXY,))
-        return with_bonds(law) if self.bonds else law
-
-    @property
-    def _largest_radii(self) -> dict[int, float]:
-        """By material, for those that particles have [m]."""
-        kinds = self.kinds
-        return {own: float(kinds.radius[kinds.material == own].max()) for own in kinds.materials}
-
-    @property
-    def contact_reach(self) -> float:
-        """The widest gap between two particles that the law can count as a contact [m]."""
-        table, largest = self.material_table, self._largest_radii
-        return max(
-            table.own(one).reach_against(table.between(one, other), 1 / (1 / largest[one] + 1 / largest[other]))
-            for one in largest
-            for other in largest
-        )
-
-    @property
-    def reach(self) -> float:
-        """The widest gap across which two particles can act on each other, by the law or by a bond [m].
-
-        The list has every pair within this, and the law or the bond then decides for each. Walls have `wall_reaches`.
-        """
-        if self.bonds is None:
-            return self.contact_reach
-        radius = self.kinds.radius
-        return max(self.contact_reach, self.bonds.reach(float(radius.min()), float(radius.max())))
-
-    def full_forces(self) -> np.ndarray:
-        """For each of `kinds`, the law's `full_force` against whatever gives the most [N]."""
-        kinds, table = self.kinds, self.material_table
-        forces = np.empty(len(kinds.radius))
-        for material, laws in self.laws_met().items():
-            rows = kinds.material == material
-            own, radius, mass = table.own(material), kinds.radius[rows], kinds.mass[rows]
-            forces[rows] = np.max([own.full_force(radius, mass, other) for other in laws], axis=0)
-        return np.maximum(forces, self.bonds.full_force(kinds.radius)) if self.bonds else forces
+    def files_read(self) -> list[Path]:
+        """The files that `read_scene` took its particles, meshes and clumps from. No output may replace them."""
+        return self._files

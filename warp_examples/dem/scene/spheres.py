@@ -1,26 +1,30 @@
 """Particles given one by one, as arrays or from a file."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from warp_examples.core.checks import Positive
+from warp_examples.core.descriptions import Description, RefusedAssignmentError, Value, sealed
+from warp_examples.core.rows import Locate, Mask, Names, PositiveNumbers, Vectors, WholeNumbers, for_each, numbered
+from warp_examples.dem.bonds.existing import ExistingBonds
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.errors import InputError
 from warp_examples.particles.lattice import Lattice
+
+_TIED = (
+    "these spheres are tied together by clumps or bonds. Make new dem.Clumps, or change the file that they came from"
+)
 
 
 def sphere_mass(radius: np.ndarray | float, density: np.ndarray | float) -> np.ndarray:
     return np.asarray(4 / 3 * math.pi * np.asarray(radius) ** 3 * density)
 
 
-def _numbered(row: int) -> str:
-    return f"particle {row}"
-
-
-class Spheres:
+class Spheres(Description):
     """Particles in input order. All but `position` may be one value for all.
 
     Args:
@@ -35,6 +39,18 @@ class Spheres:
         locate: Names a row in messages, such as by its file and line.
     """
 
+    position: Vectors
+    radius: PositiveNumbers
+    mass: PositiveNumbers
+    velocity: Vectors
+    spin: Vectors
+    frozen: Mask
+    ids: WholeNumbers
+    types: WholeNumbers
+    material: Names
+    _grouping: Grouping | None = None
+    _bonds: ExistingBonds | None = None
+
     def __init__(
         self,
         position: ArrayLike,
@@ -47,41 +63,63 @@ class Spheres:
         frozen: ArrayLike = False,
         ids: ArrayLike | None = None,
         types: ArrayLike = 1,
-        locate: Callable[[int], str] = _numbered,
+        locate: Locate = numbered,
         material: ArrayLike | None = None,
     ) -> None:
-        self.locate, self.material = locate, material
-        self.grouping: Grouping | None = None
-        """Which of them move as one, if any do."""
-        self.position = np.asarray(position, dtype=float)
-        if self.position.ndim != 2 or self.position.shape[1] != 3 or not len(self.position):
-            raise InputError(f"position must have shape (N, 3) with N at least 1, not {self.position.shape}")
         if (mass is None) == (density is None):
             raise InputError("give the particles either a mass or a density")
-        self.count = len(self.position)
-        self._column("position", self.position, wide=True)
-        self.radius = self._column("radius", radius, positive=True)
+        self._locate, self._count = locate, len(for_each(None, "position", position, Vectors, locate))
         if density is not None:
-            mass = sphere_mass(self.radius, self._column("density", density, positive=True))
-        self.mass = self._column("mass", mass, positive=True)
-        self.frozen = self._column("frozen", frozen).astype(bool)
-        self.velocity = self._column("velocity", velocity, wide=True) * ~self.frozen[:, None]
-        self.spin = self._column("spin", spin, wide=True) * ~self.frozen[:, None]
-        self.ids = self._column("id", np.arange(1, self.count + 1) if ids is None else ids).astype(np.int64)
-        self.types = self._column("type", types).astype(np.int32)
+            radii = for_each(self.count, "radius", radius, PositiveNumbers, locate)
+            mass = sphere_mass(radii, for_each(self.count, "density", density, PositiveNumbers, locate))
+        given = {"position": position, "radius": radius, "mass": mass, "velocity": velocity, "spin": spin}
+        given |= {"frozen": frozen, "types": types, "material": material}
+        for name, value in (given | {"ids": np.arange(1, self.count + 1) if ids is None else ids}).items():
+            setattr(self, name, value)
+        self._check_together()
 
-    def _column(self, name: str, values: ArrayLike | None, wide: bool = False, positive: bool = False) -> np.ndarray:
-        shape = (self.count, 3) if wide else (self.count,)
-        try:
-            column = np.broadcast_to(np.asarray(values, dtype=float), shape)
-        except ValueError:
-            raise InputError(f"{name} must be numbers of shape {shape}") from None
-        wrong = ~(np.abs(column) < 1e30) | (column < 1e-30 if positive else False)
-        if wrong.any():
-            row = int(np.argwhere(wrong)[0][0])
-            need = "positive and finite" if positive else "finite"
-            raise InputError(f"{self.locate(row)}: {name} is {column[row].tolist()}, and must be {need}")
-        return column
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "density" or (name == "radius" and name in vars(self)):
+            raise RefusedAssignmentError(
+                f"Spheres.{name} cannot be set, since the masses would stay as they are. Make new dem.Spheres."
+            )
+        super().__setattr__(name, value)
+
+    def _checked(self, name: str, value: Any, annotation: Any) -> Any:
+        return for_each(self.count, name, value, annotation, self.locate)
+
+    def _check_together(self) -> None:
+        self.radius.flags.writeable = False
+        self.velocity[self.frozen] = self.spin[self.frozen] = 0.0
+        if (np.abs(self.types) >= 2**31).any():
+            raise InputError(f"types must be under {2**31:,}")
+        vars(self)["types"] = self.types.astype(np.int32)
+        ids = np.sort(self.ids, kind="stable")  # This kind is the fastest on ids that are in order.
+        if (repeats := ids[1:][ids[1:] == ids[:-1]]).size:
+            first, second = np.flatnonzero(self.ids == repeats[0])[:2].tolist()
+            raise InputError(f"ids must differ, and {self.locate(first)} and {self.locate(second)} have {repeats[0]}")
+
+    def tie_together(self, grouping: Grouping | None, bonds: ExistingBonds | None = None) -> None:
+        """Make them the spheres of these bodies, with these bonds. Either would not follow an edit, so they seal it."""
+        self._grouping, self._bonds = grouping, bonds
+        if grouping or bonds:
+            sealed(self, _TIED)
+
+    @property
+    def count(self) -> int:
+        return self._count
+
+    def locate(self, row: int) -> str:
+        return self._locate(row)
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """Which of them move as one, if any do."""
+        return self._grouping
+
+    @property
+    def bonds(self) -> ExistingBonds | None:
+        return self._bonds
 
     @property
     def last_id(self) -> int:
@@ -92,15 +130,18 @@ class Spheres:
         return np.array([self.position.min(axis=0), self.position.max(axis=0)])
 
 
-@dataclass(frozen=True)
-class Packing:
+@dataclass
+class Packing(Value):
     """Equal spheres on a lattice. The device generates them, so the host holds no array of that size."""
 
     lattice: Lattice
-    one_radius: float
-    one_mass: float
+    one_radius: Positive
+    one_mass: Positive
     material: str | None = None
-    frozen: np.ndarray = field(default_factory=lambda: np.zeros(1, bool), init=False)
+
+    @property
+    def frozen(self) -> np.ndarray:
+        return np.zeros(1, bool)
 
     @property
     def count(self) -> int:

@@ -1,22 +1,23 @@
-"""Refusing a start at which a particle would be shot away."""
+"""Refusing positions from which a particle would be shot away: those at the start, and those that a program writes."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from warp_examples.dem.overlaps import OverlapWatch, deepest_overlap
-from warp_examples.dem.register import Register
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.overlaps import deepest_overlap
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.errors import InputError
+from warp_examples.particles.space import nearest_image
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
-from warp_examples.stepping.loop import StepLoop
+
+if TYPE_CHECKING:
+    from warp_examples.dem.engine import Engine
 
 
-def _deepest_pair(scene: Scene, spheres: Spheres, row: int) -> tuple[int, float]:
+def _deepest_pair(scene: ResolvedScene, spheres: Spheres, row: int) -> tuple[int, float]:
     """The particle that overlaps this one most, and by how many radii of the smaller."""
-    apart = spheres.position - spheres.position[row]
-    for axis, period in enumerate(scene.periodic):
-        if period:
-            apart[:, axis] -= np.rint(apart[:, axis] / np.ptp(period)) * np.ptp(period)
+    apart = nearest_image(spheres.position - spheres.position[row], scene.periodic)
     overlap = spheres.radius + spheres.radius[row] - np.linalg.norm(apart, axis=1)
     depth = overlap / np.minimum(spheres.radius, spheres.radius[row])
     depth[row] = 0.0
@@ -27,20 +28,17 @@ def _deepest_pair(scene: Scene, spheres: Spheres, row: int) -> tuple[int, float]
     return int(depth.argmax()), float(depth.max())
 
 
-def refuse_deep_overlap(scene: Scene, overlaps: OverlapWatch, loop: StepLoop, register: Register) -> None:
-    """Raise `InputError` if the pass that observed the start found an overlap that is too deep."""
-    spheres = scene.particles
-    assert isinstance(spheres, Spheres)
-    particle, depth = deepest_overlap(overlaps)
-    row = register.serial_of(particle)
-    fault = loop.schedule.fault.numpy()[0]
-    if fault["kind"] == TOO_MANY_CONTACTS:  # the search gave up, so nothing was observed
-        row = register.serial_of(int(fault["particle"]))
-        depth = _deepest_pair(scene, spheres, row)[1]
-    if depth > scene.overlap_limit:
-        other, pair_depth = _deepest_pair(scene, spheres, row)
-        what = spheres.locate(other) if pair_depth > 0.99 * depth else "a wall"
-        raise InputError(
-            f"{spheres.locate(row)} overlaps {what} by {depth:.0%} of a radius, which is over max_overlap. "
-            "Check the units, that diameters were not given as radii, and which way each wall faces."
-        )
+def too_deep_overlap(engine: "Engine", read_spheres: Callable[[], Spheres]) -> str | None:
+    """Words for an overlap over the limit, if the last pass that observed found one. Only then are spheres read."""
+    scene, (particle, depth) = engine.scene, deepest_overlap(engine.overlaps)
+    fault = engine.loop.schedule.fault.numpy()[0]
+    has_given_up = fault["kind"] == TOO_MANY_CONTACTS  # The search then stopped, so nothing was observed.
+    if depth <= scene.overlap_limit and not has_given_up:
+        return None
+    spheres, row = read_spheres(), engine.register.serial_of(int(fault["particle"]) if has_given_up else particle)
+    other, pair_depth = _deepest_pair(scene, spheres, row)
+    depth = pair_depth if has_given_up else depth
+    if depth <= scene.overlap_limit:
+        return None
+    what = spheres.locate(other) if pair_depth > 0.99 * depth else "a wall"
+    return f"{spheres.locate(row)} overlaps {what} by {depth:.0%} of a radius, which is over max_overlap"

@@ -6,15 +6,24 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from warp_examples.core.checks import Step, checked, within
 from warp_examples.dem.clumps.shapes import unit_shape
 from warp_examples.dem.laws.law import DEEPEST_IMPACT, Meeting, TimeSteps
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.errors import InputError
 
 if TYPE_CHECKING:
-    from warp_examples.dem.scene.scene import Scene
+    from warp_examples.dem.scene.resolved import ResolvedScene
 
 _LONGEST_MOVE = 0.25  # in a step, in radii of the smallest particle
 _CONTACTS_ALLOWED_FOR = 2  # in one direction; the laws' own steps have this much to spare
+
+
+class DefaultStep(float):
+    """The `dt` of a scene that was given none. A scene that gets it, as from `dataclasses.replace`, has none too."""
+
+    tuned: tuple[float, float] | None = None
+    """A built-in scene's own step, and the default step that it stands in for [s]. It holds while that default does."""
 
 
 def _contacts_side_by_side(centres: np.ndarray, radii: np.ndarray, smallest: float) -> float:
@@ -27,7 +36,7 @@ def _contacts_side_by_side(centres: np.ndarray, radii: np.ndarray, smallest: flo
     return float(1 + 2 / 3 * (touched.max() - 1))
 
 
-def _stiffening(scene: "Scene") -> float:
+def _stiffening(scene: "ResolvedScene") -> float:
     """By how many times the contacts of one impact on a clump or on frozen spheres can be stiffer than one contact."""
     smallest, given = float(scene.kinds.radius.min()), scene.particles
     contacts, overlapping = [1.0], [1.0]
@@ -39,15 +48,15 @@ def _stiffening(scene: "Scene") -> float:
     return max(contacts) * max(overlapping)
 
 
-def _greatest_speed(scene: "Scene") -> float:
+def _greatest_speed(scene: "ResolvedScene") -> float:
     """Of the particles that the scene is given, and of those that its sources make [m/s]."""
-    speeds = [math.hypot(*source.velocity) for source in scene.particle_sources]
+    speeds = [math.hypot(*source.velocity) for source in scene.sources]
     if isinstance(scene.particles, Spheres):
         speeds.append(float(np.linalg.norm(scene.particles.velocity, axis=1).max()))
     return max(speeds, default=0.0)
 
 
-def _steps_of_contacts(scene: "Scene") -> TimeSteps:
+def _steps_of_contacts(scene: "ResolvedScene") -> TimeSteps:
     kinds, table, limits = scene.kinds, scene.material_table, []
     for material in kinds.materials:
         own = kinds.chosen(kinds.material == material)
@@ -60,7 +69,7 @@ def _steps_of_contacts(scene: "Scene") -> TimeSteps:
     return TimeSteps(*np.min(limits, axis=0).tolist())
 
 
-def time_steps(scene: "Scene") -> TimeSteps:
+def time_steps(scene: "ResolvedScene") -> TimeSteps:
     contacts, kinds = _steps_of_contacts(scene), scene.kinds
     shortening = min(1.0, math.sqrt(_CONTACTS_ALLOWED_FOR / _stiffening(scene)))
     usual, longest = shortening * contacts.usual, shortening * contacts.longest
@@ -71,3 +80,17 @@ def time_steps(scene: "Scene") -> TimeSteps:
     if (speed := _greatest_speed(scene)) and math.isfinite(usual):
         usual = min(usual, _LONGEST_MOVE * float(kinds.radius.min()) / speed)
     return TimeSteps(float(Context(prec=2, rounding=ROUND_DOWN).create_decimal(repr(usual))), longest)
+
+
+def chosen_step(scene: "ResolvedScene") -> float:
+    """The step that the scene was given, or else the default [s]."""
+    given = scene.given_dt
+    if isinstance(given, DefaultStep):
+        if given.tuned and given.tuned[1] == scene.time_steps.usual:
+            return given.tuned[0]
+    elif given is not None:
+        return given
+    if math.isinf(scene.time_steps.usual):
+        raise InputError(f"the {scene.contact.name} law has no stiffness or damping to derive a step from; give dt")
+    with within("the step that follows from the law and the particles"):
+        return float(checked("dt", scene.time_steps.usual, Step))

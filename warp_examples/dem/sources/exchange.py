@@ -12,7 +12,7 @@ from warp_examples.dem import tally
 from warp_examples.dem.clumps.store import BodyStore
 from warp_examples.dem.model import Model
 from warp_examples.dem.register import Entry, Register
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.sources import emission, enclosures, removal, supply
 from warp_examples.dem.sources.emission import END, Emission, Round
@@ -30,10 +30,10 @@ _GAP = 0.02  # of the smallest radius; two anchors are off by less
 
 
 class Exchange:
-    def __init__(self, scene: Scene, loop: StepLoop, device: wp.Device, ranks: Ranks) -> None:
+    def __init__(self, scene: ResolvedScene, loop: StepLoop, device: wp.Device, ranks: Ranks) -> None:
         self._scene, self._loop, self._device, self._ranks = scene, loop, device, ranks
         self._stocks, self._source_names, self._sink_names = scene.stocks, scene.source_names, scene.sink_names
-        self._regions = [source.region_key for source in scene.particle_sources]
+        self._regions = [source.region_key for source in scene.sources]
         self._progress, self.counted_at = Progress(scene, self._stocks), -1
         self._vessels: Vessels | None = None
         self.summary_length = 2 * len(self._stocks) + len(scene.sinks) + 1
@@ -42,7 +42,7 @@ class Exchange:
         self._make_removal(scene)
         self._make_emission(scene)
 
-    def _make_traffic(self, scene: Scene) -> None:
+    def _make_traffic(self, scene: ResolvedScene) -> None:
         device, progress, traffic = self._device, self._progress, Traffic()
         next_label = scene.particles.last_id + 1 if scene.particles else 1
         if scene.resumption:
@@ -60,7 +60,7 @@ class Exchange:
         traffic.has_sinks = int(bool(scene.sinks))
         self._traffic = traffic
 
-    def _make_removal(self, scene: Scene) -> None:
+    def _make_removal(self, scene: ResolvedScene) -> None:
         sinks = self._removal = Removal()
         sinks.up, sinks.outlet = wp.vec3d(*scene.up), -math.inf if scene.outlet is None else scene.outlet
         sinks.masses = tally.make_tally(len(scene.sinks) + 1, 256, self._device)
@@ -69,8 +69,7 @@ class Exchange:
             totals = saved_array(scene.resumption.arrays, "sink_totals", (len(sinks.masses), 2), np.int64)
             tally.upload_totals(sinks.masses, tally.own_part(totals, self._ranks))
 
-    def _make_emission(self, scene: Scene) -> None:
-        assert scene.dt is not None
+    def _make_emission(self, scene: ResolvedScene) -> None:
         device, sources = self._device, Emission()
         room = max((int(supply.most_proposals) for supply in self._progress.stocks), default=0)
         spheres = max((int(supply.most_proposals * supply.members) for supply in self._progress.stocks), default=0)
@@ -108,11 +107,11 @@ class Exchange:
         self._emission.serial_offset = serial - int(self._traffic.next_label.numpy()[0])
 
     @staticmethod
-    def compile(scene: Scene, device: wp.Device) -> None:
+    def compile(scene: ResolvedScene, device: wp.Device) -> None:
         modules = [supply]
         if scene.sinks:
             modules.append(removal)
-        if scene.particle_sources:
+        if scene.sources:
             modules += [emission, enclosures] if scene.has_meshes else [emission]
         for module in modules:
             wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)

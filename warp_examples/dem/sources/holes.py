@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.walls.shapes import Mesh, Plane, Wall
 
 _RINGS, _SPOKES = 6, 24  # of the points across a hole at which a cover is looked for
@@ -64,7 +64,7 @@ class Cover:
 class Holes:
     """The holes among the triangles `corners`, of shape (F, 3, 3), which move as `wall` and its `cover` do."""
 
-    def __init__(self, scene: Scene, wall: Wall, cover: Cover, corners: np.ndarray, smallest: float) -> None:
+    def __init__(self, scene: ResolvedScene, wall: Wall, cover: Cover, corners: np.ndarray, smallest: float) -> None:
         self._periodic, self._cover, self._smallest = scene.periodic, cover, smallest
         self._low, self._high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
         self._planes = [other for other in scene.walls if isinstance(other, Plane) and not (other.moves or wall.moves)]

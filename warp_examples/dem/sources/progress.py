@@ -7,7 +7,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.dem.clumps.shapes import first_members
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.sources.stocks import DENSEST_FILL, Stock, warn_if_too_few
 from warp_examples.dem.sources.supply import INTERVAL, DeviceSource, DeviceStock
@@ -18,9 +18,8 @@ _FEWEST_PROPOSALS = 256  # that a round has room for
 _MOST_SPHERES = 2**18  # in all of a round's proposals
 
 
-def _device_stock(scene: Scene, number: int, stock: Stock) -> DeviceStock:
-    assert scene.dt is not None
-    source, centres, made = scene.particle_sources[stock.source], stock.centres, DeviceStock()
+def _device_stock(scene: ResolvedScene, number: int, stock: Stock) -> DeviceStock:
+    source, centres, made = scene.sources[stock.source], stock.centres, DeviceStock()
     made.source = stock.source
     made.radius, made.mass, made.material, made.type = stock.radius, stock.mass, stock.material, stock.type
     shapes = scene.clump_shapes
@@ -45,18 +44,17 @@ def _counts_around(counts: np.ndarray, made: np.ndarray) -> np.ndarray:
 class Progress:
     """`made` is by stock and `reached` by source, as in `Traffic`. The exchange keeps them up to date."""
 
-    def __init__(self, scene: Scene, stocks: Sequence[Stock]) -> None:
+    def __init__(self, scene: ResolvedScene, stocks: Sequence[Stock]) -> None:
         self.stocks = [_device_stock(scene, number, stock) for number, stock in enumerate(stocks)]
-        self.made, self.reached = np.zeros(len(stocks), np.int64), np.zeros(len(scene.particle_sources), np.int64)
+        self.made, self.reached = np.zeros(len(stocks), np.int64), np.zeros(len(scene.sources), np.int64)
         if scene.resumption:
             self.made = saved_array(scene.resumption.arrays, "source_made", self.made.shape, np.int64)
         self.sources = [self._plan(scene, number, stocks) for number in range(len(self.reached))]
         if scene.resumption:
             self._resume(scene, scene.resumption.arrays, scene.resumption.steps, stocks)
 
-    def _plan(self, scene: Scene, number: int, stocks: Sequence[Stock]) -> DeviceSource:
-        assert scene.dt is not None
-        source, plan = scene.particle_sources[number], DeviceSource()
+    def _plan(self, scene: ResolvedScene, number: int, stocks: Sequence[Stock]) -> DeviceSource:
+        source, plan = scene.sources[number], DeviceSource()
         own = [index for index, stock in enumerate(stocks) if stock.source == number]
         if not scene.resumption:
             warn_if_too_few(scene.source_names[number], source, stocks[own[0] : own[-1] + 1])
@@ -77,13 +75,14 @@ class Progress:
             plan.most_at_once = math.ceil(min(DENSEST_FILL * room, 2.0**60))
         return plan
 
-    def _resume(self, scene: Scene, state: Mapping[str, np.ndarray], steps: int, stocks: Sequence[Stock]) -> None:
+    def _resume(
+        self, scene: ResolvedScene, state: Mapping[str, np.ndarray], steps: int, stocks: Sequence[Stock]
+    ) -> None:
         if "source_reached" in state:
             self.reached = saved_array(state, "source_reached", self.reached.shape, np.int64)
             return
         # Without that array, a feed is behind by the mass of the whole particles that its sizes lack. A fill goes
         # through its sequence again, and makes only what it lacks.
-        assert scene.dt is not None
         for number, plan in enumerate(self.sources):
             if float(plan.rate):
                 own = slice(plan.first_stock, plan.end_stock)

@@ -3,28 +3,24 @@
 import math
 from dataclasses import dataclass
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
 
-from warp_examples.core.checks import Vector, require, vector
+from warp_examples.core.checks import Box, Direction, PositiveAmount, Vector
+from warp_examples.core.descriptions import Value
 from warp_examples.core.scenery import frame_around
-from warp_examples.dem.scene.keys import Box
 
 
-@dataclass(frozen=True)
-class Column:
+@dataclass(unsafe_hash=True)
+class Column(Value):
     """A source's `cylinder`. It runs for `length` [m] along `axis`, from the centre of one end at `point` [m]."""
 
+    is_inner_table: ClassVar[bool] = True
     point: Vector
-    axis: Vector
-    radius: float
-    length: float
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "point", vector("point", self.point))
-        object.__setattr__(self, "axis", vector("axis", self.axis, unit=True))
-        require("radius", self.radius, high=1e30, above=True)
-        require("length", self.length, high=1e30, above=True)
+    axis: Direction
+    radius: PositiveAmount
+    length: PositiveAmount
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.sources.crossings import BELOW, INSIDE, OUTSIDE, DeviceSink, SinkWatch
 from warp_examples.dem.sources.tables import Sink
 from warp_examples.particles.space import Space, host_vector
@@ -12,7 +12,7 @@ _ENDLESS = 2.0**60  # [quanta]
 _NEGLIGIBLE = 1e-9  # of a period
 
 
-def _box_in_periods(box: np.ndarray, scene: Scene) -> np.ndarray:
+def _box_in_periods(box: np.ndarray, scene: ResolvedScene) -> np.ndarray:
     """A box repeats along a periodic axis. One that is longer than the period is cut at the periodic faces first."""
     for ends, period in zip(box, scene.periodic, strict=True):
         if period is not None:
@@ -24,7 +24,7 @@ def _box_in_periods(box: np.ndarray, scene: Scene) -> np.ndarray:
     return box
 
 
-def _clear_box(scene: Scene) -> np.ndarray:
+def _clear_box(scene: ResolvedScene) -> np.ndarray:
     """A box that meets no sink, and has much of the scene. Along a periodic axis it is within the faces, or endless."""
     clear, scene_box = np.tile([-np.inf, np.inf], (3, 1)), scene.bounds.T + np.array([-1e-9, 1e-9])
     faces = np.array([period or (-np.inf, np.inf) for period in scene.periodic])
@@ -53,7 +53,7 @@ def _clear_box(scene: Scene) -> np.ndarray:
     return clear
 
 
-def _device_sink(sink: Sink, scene: Scene, space: Space) -> DeviceSink:
+def _device_sink(sink: Sink, scene: ResolvedScene, space: Space) -> DeviceSink:
     origin, quantum = host_vector(space.origin, float), host_vector(space.quantum, float)
 
     def in_quanta(point: np.ndarray) -> np.ndarray:
@@ -71,7 +71,7 @@ def _device_sink(sink: Sink, scene: Scene, space: Space) -> DeviceSink:
     return made
 
 
-def make_watch(scene: Scene, space: Space, claims: wp.array) -> SinkWatch:
+def make_watch(scene: ResolvedScene, space: Space, claims: wp.array) -> SinkWatch:
     watch = SinkWatch()
     sinks = [_device_sink(sink, scene, space) for sink in scene.sinks]
     watch.sinks, watch.claims = wp.array(sinks, dtype=DeviceSink, device=claims.device), claims

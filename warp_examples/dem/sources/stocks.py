@@ -8,9 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from warp_examples.core.checks import require
+from warp_examples.core.checks import Number, OneOf
 from warp_examples.dem.clumps.shapes import SPHERE, Clump, rotations, unit_shape
-from warp_examples.dem.scene.keys import require_known
 from warp_examples.dem.scene.materials import Material, MaterialTable
 from warp_examples.dem.scene.spheres import sphere_mass
 from warp_examples.dem.sources.regions import Region
@@ -135,8 +134,7 @@ def _shape_of(source: Source, clumps: Sequence[Clump]) -> Clump:
     if source.clump is None:
         return SPHERE
     names = [clump.name for clump in clumps]
-    require_known("clump", source.clump, names, "clumps")
-    return clumps[names.index(source.clump)]
+    return clumps[names.index(OneOf(tuple(names), "clumps")("clump", source.clump))]
 
 
 def type_for(material: int, materials: Sequence[Material]) -> int:
@@ -165,7 +163,7 @@ def stocks_of(
     diameters, fractions = np.array(_sizes(source, shape), dtype=float).T
     fractions /= math.fsum(fractions)
     masses = sphere_mass(diameters / 2, density)
-    require("the mass that follows from its density and diameters", float(masses.min()), _LIGHTEST)
+    Number(_LIGHTEST)("the mass that follows from its density and diameters", float(masses.min()))
 
     counts = np.zeros(len(masses))
     if source.count is not None:

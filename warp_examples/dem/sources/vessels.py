@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.sources.clearance import samples_of
 from warp_examples.dem.sources.enclosures import Enclosure, Enclosures, sign_points
 from warp_examples.dem.sources.holes import Cover, Holes
@@ -23,7 +23,7 @@ from warp_examples.particles.space import Space
 _LEAST_SHARE = 0.2  # of a region, that a vessel holds; a cone holds 0.26 of the box around it
 
 
-def _shells_by_walls(scene: Scene, smallest: float) -> dict[tuple[int, ...], list[Shell]]:
+def _shells_by_walls(scene: ResolvedScene, smallest: float) -> dict[tuple[int, ...], list[Shell]]:
     """Each wall's own come first. The triangles that are left may make more, with those of walls that move alike."""
     meshes = {number: wall for number, wall in enumerate(scene.walls) if isinstance(wall, Mesh)}
     left = {number: mesh.vertices[mesh.faces] for number, mesh in meshes.items()}
@@ -52,7 +52,7 @@ def _carried_back(points: np.ndarray, wall: Wall, time: float) -> np.ndarray:
     """Where points that are fixed to a wall at this time were at the start. A servo's travel is left out."""
     from scipy.spatial.transform import Rotation
 
-    centre, turn, stages = np.array(wall.center), Rotation.identity(), wall.stages
+    centre, turn, stages = np.array(wall.pivot), Rotation.identity(), wall.stages
     for stage, end in zip(stages, [*(later.start for later in stages[1:]), time], strict=True):
         seconds = max(0.0, min(end, time) - stage.start)
         centre += seconds * np.array(stage.velocity)
@@ -61,7 +61,7 @@ def _carried_back(points: np.ndarray, wall: Wall, time: float) -> np.ndarray:
             sine = np.sin(2 * np.pi * swing.frequency * seconds)
             centre += sine * np.array(swing.amplitude)
             turn = Rotation.from_rotvec(sine * np.array(swing.angle)) * turn
-    return np.asarray(turn.apply(points - centre, inverse=True) + wall.center)
+    return np.asarray(turn.apply(points - centre, inverse=True) + wall.pivot)
 
 
 def _is_drawn_around(region: Region, shell: Shell, wall: Wall, time: float) -> bool:
@@ -80,7 +80,7 @@ def _is_drawn_around(region: Region, shell: Shell, wall: Wall, time: float) -> b
 class Vessels:
     """The owner of a scene's `Enclosures`."""
 
-    def __init__(self, scene: Scene, stocks: Sequence[Stock], space: Space, device: wp.Device) -> None:
+    def __init__(self, scene: ResolvedScene, stocks: Sequence[Stock], space: Space, device: wp.Device) -> None:
         self._scene, self._space, self._device = scene, space, device
         self.on_device = Enclosures()
         found = _shells_by_walls(scene, 2 * float(scene.kinds.radius.min())) if stocks else {}
@@ -91,7 +91,7 @@ class Vessels:
         self._shell_of = np.repeat(range(len(self._shells)), [len(shell.corners) for _, shell in self._shells])
         self._upload(list(found.values()))
         keys = np.random.default_rng(0).integers(1, 2**63, len(self._shells))
-        wanted = np.zeros((len(scene.particle_sources), len(found)), np.int64)
+        wanted = np.zeros((len(scene.sources), len(found)), np.int64)
         largest = {stock.source: stock for stock in reversed(stocks) if stock.count or stock.rate}
         for source, stock in largest.items():
             for number in self._vessels_of(stock):
@@ -123,7 +123,7 @@ class Vessels:
         all_of = self.on_device
         all_of.enclosures = wp.array(enclosures, dtype=Enclosure, device=device)
         all_of.walls = wp.array(walls, dtype=wp.int32, device=device)
-        all_of.pivots = wp.array([wall.center for wall in self._scene.walls], dtype=wp.vec3d, device=device)
+        all_of.pivots = wp.array([wall.pivot for wall in self._scene.walls], dtype=wp.vec3d, device=device)
         all_of.triangles = wp.array(np.concatenate(triangles), dtype=wp.mat33d, device=device)
         all_of.keys = wp.empty(len(self._shell_of), wp.int64, device=device)
 
@@ -138,7 +138,7 @@ class Vessels:
 
     def _vessels_of(self, stock: Stock) -> Iterator[int]:
         """The numbers of the shells that the source of this stock fills the inside of, from the outermost."""
-        source = self._scene.particle_sources[stock.source]
+        source = self._scene.sources[stock.source]
         room, outer = samples_of(stock.centres), None
         for number, (index, shell) in sorted(enumerate(self._shells), key=lambda item: -item[1][1].volume):
             if source.room_at is not None:

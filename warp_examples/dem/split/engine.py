@@ -16,7 +16,7 @@ from warp_examples.dem.contacts import activation
 from warp_examples.dem.contacts.layout import Layout
 from warp_examples.dem.contacts.table import ENTRIES, threads_in_block
 from warp_examples.dem.engine import Engine
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.split import loads, parcels, springs, start
 from warp_examples.dem.split.loads import LoadSampler
@@ -43,7 +43,7 @@ def rows_for(own: float) -> int:
     return _LEAST_ROWS + math.ceil(_SPARE_ROWS * own + _GHOSTS_ON_A_FACE * own ** (2 / 3))
 
 
-def compile_kernels(scene: Scene, device: wp.Device) -> None:
+def compile_kernels(scene: ResolvedScene, device: wp.Device) -> None:
     plans.compile_kernels(scene, device, split=True)
     for module in (halo, lockstep, loads, parcels, springs, start, register):
         wp.load_module(module, device=device, block_dim=threads_in_block(device))
@@ -295,6 +295,6 @@ class SplitEngine(Engine):
             return 0
         self._upload(given, chosen)
         self.register.serials[: len(serials)].assign(serials)
-        if resumed and self.law.springs:
-            self._migration.saved = start.saved_springs(resumed, given, serials, self.law.springs)
+        if self.scene.saved_contacts is not None:
+            self._migration.saved = start.saved_springs(self.scene, given, serials, self.law.springs)
         return int(serials[-1]) + 1

@@ -5,14 +5,14 @@ from dataclasses import astuple
 
 import numpy as np
 
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.saved import describe_scene
-from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 
 
-def _particle_values(scene: Scene) -> list:
+def _particle_values(scene: ResolvedScene) -> list:
     given = scene.particles
     if given is None or (scene.resumption and scene.resumption.share):  # shares differ by design
         return []
@@ -28,7 +28,7 @@ def _checksum(values: list) -> int:
     return checksum
 
 
-def require_one_scene(scene: Scene, ranks: Ranks) -> None:
+def require_one_scene(scene: ResolvedScene, ranks: Ranks) -> None:
     settings = list(describe_scene(scene, scene.gravity, {}).values())
     own = {"particles": _checksum(_particle_values(scene)), "walls or settings": _checksum(settings)}
     everyone = ranks.allgather(own)

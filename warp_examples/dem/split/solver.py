@@ -13,6 +13,7 @@ from warp_examples.core.simulation import Reader
 from warp_examples.dem import plans
 from warp_examples.dem.contacts.table import threads_in_block
 from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.saved import describe_whole
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Method, Solver
@@ -45,7 +46,7 @@ def _together(method: Method) -> Method:
     return cast(Method, shared)
 
 
-def _refuse_clumps(scene: Scene) -> None:
+def _refuse_clumps(scene: ResolvedScene) -> None:
     if scene.has_clumps:
         raise InputError("a scene with clumps runs on one rank only; start it without mpiexec, or with -n 1")
 
@@ -82,25 +83,25 @@ class MpiSolver(Solver):
     ) -> None:
         self.ranks = ranks_of(comm)
         with self.ranks.together():
-            require_one_scene(scene, self.ranks)
-            _refuse_clumps(scene)
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
             self._own_positions = OwnPositions(self._engine)
         self.ranks.recorder = recorder
 
     def _make_engine(self, lean: bool | None, reserve: int) -> SplitEngine:
-        return SplitEngine(self.scene, self.device, lean, reserve, self.ranks)
+        require_one_scene(self._scene, self.ranks)
+        _refuse_clumps(self._scene)
+        return SplitEngine(self._scene, self.device, lean, reserve, self.ranks)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         """For a rank that owns `count` particles."""
-        _refuse_clumps(scene)
-        rows = rows_for(count)
-        return plans.footprint(scene, rows, plans.roomy_layout(scene, rows, wp.get_device(), split=True).leaner())
+        resolved, rows = scene.resolved(), rows_for(count)
+        _refuse_clumps(resolved)
+        return plans.footprint(resolved, rows, plans.roomy_layout(resolved, rows, wp.get_device(), split=True).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        compile_kernels(scene, device)
+        compile_kernels(scene.resolved(), device)
         wp.load_module(own, device=device, block_dim=threads_in_block(device))
 
     # Moving on
@@ -206,8 +207,8 @@ class MpiSolver(Solver):
         return rows | {"frame": np.array(self.frame)} | self._run_history()
 
     def _present_bounds(self, part: HostArrays) -> np.ndarray:
-        """What `Scene.bounds` would be for one process that resumed from here."""
-        boxes = [source.region.bounds for source in self.scene.particle_sources]
+        """What `ResolvedScene.bounds` would be for one process that resumed from here."""
+        boxes = [source.region.bounds for source in self._scene.sources]
         if len(part["serial"]):
             boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
         corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
@@ -223,7 +224,7 @@ class MpiSolver(Solver):
         part = self._own_part(read, to_resume=True)
         common = {**labels, "frame": np.array(self.frame), **self._run_history()}
         if self.count >= IN_PARTS_FROM:
-            whole = describe_whole(self.scene, plans.decisive_rows(self.scene), self._present_bounds(part))
+            whole = describe_whole(self._scene, plans.decisive_rows(self._scene), self._present_bounds(part))
             write_parts(path, common | whole, part, self.ranks)
         elif whole := self._gathered(part, everywhere=False):
             write_state(path, common | as_whole(whole))

@@ -9,7 +9,7 @@ import warp as wp
 from warp_examples.dem.contacts.saved import one_row_each, saved_rows, with_both_sides
 from warp_examples.dem.laws.law import Spring
 from warp_examples.dem.register import Entry, Register
-from warp_examples.dem.scene.scene import Resumption, Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.split.migration import SavedSprings
 from warp_examples.domain.balance import samples_each
@@ -38,7 +38,7 @@ def _spread_over(count: int, most: int) -> np.ndarray:
     return (np.arange(most) * _GOLDEN % 1 * count).astype(np.int64)
 
 
-def first_sample(scene: Scene, space: Space, ranks: Ranks) -> Sample:
+def first_sample(scene: ResolvedScene, space: Space, ranks: Ranks) -> Sample:
     """The same on every rank. The sources stand in for particles that are not there yet."""
     given, most = scene.particles, samples_each(ranks.size)
     if scene.resumption and scene.resumption.share:
@@ -111,12 +111,14 @@ def enter_sites(common: Entry, serials: wp.array[wp.int64], entries: wp.array[En
     entries[particle].label = serials[particle] + wp.int64(1)
 
 
-def saved_springs(resumed: Resumption, given: Spheres, serials: np.ndarray, law: Sequence[Spring]) -> SavedSprings:
+def saved_springs(scene: ResolvedScene, given: Spheres, serials: np.ndarray, law: Sequence[Spring]) -> SavedSprings:
     """Those of the particles with these serials."""
-    if resumed.share:
-        particle, key, springs = saved_rows(resumed.arrays, law)
+    saved = scene.saved_contacts
+    assert saved is not None
+    if scene.resumption and scene.resumption.share:
+        particle, key, springs = saved_rows(saved, law)
     else:
-        particle, key, springs = with_both_sides(one_row_each(resumed.arrays, law, given.radius), law)
+        particle, key, springs = with_both_sides(one_row_each(saved, law, given.radius), law)
     own = np.flatnonzero(np.isin(particle, serials))
     values = np.zeros((len(own), len(law), 4), np.float32)
     values[:, :, :3] = springs[own]

@@ -6,7 +6,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.reduce import lanes_on
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.walls import poses, servo
 from warp_examples.dem.walls.loads import Loads
@@ -35,7 +35,7 @@ _SAVED_FIELDS = (
 def _start_pose(wall: Wall, reach: float) -> Pose:
     pose = Pose()
     pose.shape, pose.reach, pose.wears = MESH, reach, int(wall.wear > 0)
-    pose.center = wp.vec3d(*np.array(wall.center))
+    pose.center = wp.vec3d(*np.array(wall.pivot))
     if isinstance(wall, Plane):
         pose.shape, pose.point, pose.direction = PLANE, wp.vec3d(*wall.point), wp.vec3d(*wall.normal)
     elif isinstance(wall, Cylinder):
@@ -64,8 +64,7 @@ class WallCourses:
     lookout: Lookout
     """The engine sets it."""
 
-    def __init__(self, scene: Scene, loop: StepLoop, loads: Loads, is_split: bool) -> None:
-        assert scene.dt is not None
+    def __init__(self, scene: ResolvedScene, loop: StepLoop, loads: Loads, is_split: bool) -> None:
         self._is_split = is_split
         self._walls, self._dt, self._loop, self._loads = list(scene.walls), scene.dt, loop, loads
         self._device, self._count_changes = loop.schedule.clock.device, scene.count_changes
@@ -83,7 +82,7 @@ class WallCourses:
         self._lay_out_courses(scene)
         self._launch_poses()
 
-    def _lay_out_courses(self, scene: Scene) -> None:
+    def _lay_out_courses(self, scene: ResolvedScene) -> None:
         saved = scene.resumption.arrays if scene.resumption and self._has_history else None
         now = scene.resumption.steps if scene.resumption else -1
         stages: list[Stage] = []
@@ -94,7 +93,7 @@ class WallCourses:
             passed = sum(int(stage.first_step) <= now for stage in own[1:])
             course = Course()
             course.stage, course.next_stage = own[passed], len(stages) + passed
-            course.center, course.turn = wp.vec3d(*np.array(wall.center)), wp.quat_identity(wp.float64)
+            course.center, course.turn = wp.vec3d(*np.array(wall.pivot)), wp.quat_identity(wp.float64)
             courses.append(course)
             stages += [*own[1:], last]
         self._stages = wp.array(stages, dtype=Stage, device=self._device)

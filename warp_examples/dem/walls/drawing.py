@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warp_examples.core.scenery import Scenery, Surface, SurfaceState, frame_around
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.materials import UNNAMED
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.walls.periodic import within_one_period
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall
 from warp_examples.dem.walls.steering import LiveWall, LiveWalls
@@ -29,7 +30,7 @@ def _ring(wall: Cylinder) -> np.ndarray:
     return np.column_stack([np.cos(angles), np.sin(angles)]) @ frame_around(np.array(wall.axis))[:2]
 
 
-def _limits(scene: Scene, corners: np.ndarray) -> _Limits:
+def _limits(scene: ResolvedScene, corners: np.ndarray) -> _Limits:
     rows: list[tuple[Any, Any, bool]] = []
     for wall in scene.walls:
         if wall.stage_at(0.0).removed:
@@ -105,25 +106,25 @@ def _is_level_floor(wall: Wall, up: np.ndarray) -> bool:
     return isinstance(wall, Plane) and wall.normal @ up > 0.9999 and stays_level and not wall.motion
 
 
-def _drawn_bounds(scene: Scene) -> np.ndarray:
+def _drawn_bounds(scene: ResolvedScene) -> np.ndarray:
     """Around the particles. What a source feeds falls to the floor, so then these reach down to that."""
-    points = [scene.bounds]
+    points = [scene.first_bounds]
     for wall in scene.walls:
-        if scene.particle_sources and isinstance(wall, Plane) and wall.normal @ scene.up > 0:
-            points.append(scene.bounds - np.outer((scene.bounds - wall.point) @ wall.normal, wall.normal))
+        if scene.sources and isinstance(wall, Plane) and wall.normal @ scene.up > 0:
+            points.append(scene.first_bounds - np.outer((scene.first_bounds - wall.point) @ wall.normal, wall.normal))
     bounds = np.array([np.concatenate(points).min(axis=0), np.concatenate(points).max(axis=0)])
     margin = 2 * scene.kinds.radius.max() + 0.03 * np.ptp(bounds, axis=0).max()
     return np.asarray(bounds + np.array([[-margin], [margin]]))
 
 
-def _cut_to_period(mesh: Mesh, scene: Scene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _cut_to_period(mesh: Mesh, scene: ResolvedScene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The vertices and faces of the part that the solver keeps, and the mesh's face that each is from."""
     corners, origins = within_one_period(mesh.vertices[mesh.faces], scene.periodic)
     vertices, places = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
     return vertices, places.reshape(-1, 3), origins
 
 
-def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: Scene) -> SurfaceState:
+def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: ResolvedScene) -> SurfaceState:
     """Along a periodic axis, the image that is nearest to where the wall started is drawn."""
     transform, wear = wall.transform, wall.wear
     travel = (transform @ [*surface.center, 1])[:3] - surface.center
@@ -133,14 +134,14 @@ def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: Scen
     return SurfaceState(transform, not wall.removed, None if wear is None else wear[origins])
 
 
-def wall_scenery(scene: Scene, live: LiveWalls, is_steered: bool) -> Scenery:
+def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Scenery:
     scenery, corners = Scenery(scene.up), np.array(list(product(*_drawn_bounds(scene).T)))
     limits = _limits(scene, corners)
     drawn: list[tuple[LiveWall, np.ndarray]] = []
     names = [material.name for material in scene.materials]
-    scenery.categories = {"material": names + ["default"] * (len(names) in scene.kinds.materials), "clump": []}
-    if scene.particle_sources:
-        scenery.bounds = scene.bounds
+    scenery.categories = {"material": names + [UNNAMED] * (len(names) in scene.kinds.materials), "clump": []}
+    if scene.sources:
+        scenery.bounds = scene.first_bounds
     for number, (name, wall) in enumerate(zip(scene.wall_names, scene.walls, strict=True)):
         if isinstance(wall, Plane) and _is_level_floor(wall, scene.up) and scenery.floor is None:
             scenery.floor, scenery.floor_wall = float(wall.point @ scene.up), number
@@ -151,8 +152,7 @@ def wall_scenery(scene: Scene, live: LiveWalls, is_steered: bool) -> Scenery:
             vertices, faces, origins = _cut_to_period(wall, scene)
         if len(faces):
             drawn.append((live[name], origins))
-            assert wall.center is not None
-            motion = wall.velocity, wall.angular_velocity, wall.center
+            motion = wall.velocity, wall.angular_velocity, wall.pivot
             presses = any(stage.servo for stage in wall.motion)
             scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
     if is_steered or any(wall.motion or wall.wear or (wall.moves and any(scene.periodic)) for wall in scene.walls):

@@ -8,7 +8,7 @@ import warp as wp
 
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem import tally
-from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.state_arrays import saved_array
 from warp_examples.dem.tally import Total, power_of_two, take_total, units_in
 from warp_examples.dem.walls.loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
@@ -26,10 +26,19 @@ _UNITS_IN_A_FULL_FORCE = 2.0**12  # of the weakest particle, so a part is 2â»â
 
 @wp.struct
 class Mark:
-    """A total as it was at the start of the frame."""
+    """A total as it was at the step from which a mean is taken."""
 
     total: Total
     step: wp.int64
+
+
+@wp.struct
+class Spans:
+    """Where the means start. Each array has a mark for each row of the walls' tally."""
+
+    frame: wp.array[Mark]  # at the start of the frame
+    call: wp.array[Mark]  # at the start of the last call of `Solver.run`
+    call_end: wp.array[wp.int64]  # one number: the step at which that call ends, and at which its marks are used
 
 
 @wp.kernel
@@ -44,11 +53,21 @@ def mark_frame(schedule: Schedule, loads: Loads, marks: wp.array[Mark]) -> None:
 
 
 @wp.kernel
-def sum_up_walls(schedule: Schedule, loads: Loads, marks: wp.array[Mark], summary: wp.array[wp.float64]) -> None:
-    """Before a frame's first step, the present loads stand in for its means."""
+def mark_call(schedule: Schedule, loads: Loads, spans: Spans, end: wp.int64) -> None:
     row, lane = wp.tid()
     total = take_total(loads.walls, row, lane)
-    present = units_in(take_total(loads.walls, marks.shape[0] + row, lane))
+    if lane == 0:
+        loads.walls[row, 0] = total
+        spans.call[row] = Mark(total, schedule.clock[0].steps_done)
+        spans.call_end[0] = end
+
+
+@wp.kernel
+def sum_up_walls(schedule: Schedule, loads: Loads, spans: Spans, summary: wp.array[wp.float64]) -> None:
+    """Where no step has been taken since the mark, the present loads stand in for the means."""
+    row, lane = wp.tid()
+    total = take_total(loads.walls, row, lane)
+    present = units_in(take_total(loads.walls, spans.frame.shape[0] + row, lane))
     if lane != 0:
         return
     loads.walls[row, 0] = total
@@ -57,12 +76,15 @@ def sum_up_walls(schedule: Schedule, loads: Loads, marks: wp.array[Mark], summar
     scale = wp.float64(wp.where(load < TORQUE, loads.per_newton, loads.per_newton_metre))
     if load >= POWER:
         scale = wp.float64(loads.per_watt)
-    steps = schedule.clock[0].steps_done - marks[row].step
+    mark = spans.frame[row]
+    if schedule.clock[0].steps_done == spans.call_end[0]:
+        mark = spans.call[row]
+    steps = schedule.clock[0].steps_done - mark.step
     value = present
     if load == RUBBING:
         value = units_in(total)
     elif steps > wp.int64(0):
-        value = units_in(total - marks[row].total) / wp.float64(steps)
+        value = units_in(total - mark.total) / wp.float64(steps)
     summary[first + load] = value / scale
     if load < TORQUE:
         summary[first + PRESENT_FORCE + load] = present / scale
@@ -89,8 +111,7 @@ class WallTotals:
 
 
 class Ledger:
-    def __init__(self, scene: Scene, schedule: Schedule, ranks: Ranks) -> None:
-        assert scene.dt is not None
+    def __init__(self, scene: ResolvedScene, schedule: Schedule, ranks: Ranks) -> None:
         self._ranks = ranks
         self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
         self._names, self._first_faces = scene.wall_names, first_faces(scene.walls)
@@ -123,7 +144,9 @@ class Ledger:
                 marks["step"] -= into_frame
             if len(loads.faces):
                 tally.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces)))
-        self._marks = wp.array(marks, dtype=Mark, device=device)
+        spans = self._spans = Spans()
+        spans.frame, spans.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
+        spans.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
 
     def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
         """The struct for kernels. The walls' tally is folded at each sort, and few particles touch one wall twice."""
@@ -133,31 +156,41 @@ class Ledger:
         return loads
 
     def launch_frame_start(self) -> None:
-        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._marks])
+        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._spans.frame])
         tally.launch_fold(self.on_device.faces)
+
+    def launch_span_start(self, end: int) -> None:
+        """A summary at the step `end` then has the means since the present step, and not those of its frame."""
+        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._spans, wp.int64(end)])
 
     def launch_fold(self) -> None:
         tally.launch_fold(self.on_device.walls)
 
     def launch_clear_present(self) -> None:
         if self._walls:
-            self.on_device.walls[len(self._marks) :].zero_()
+            self.on_device.walls[len(self._spans.frame) :].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
-        loads, marks = (self.on_device, self._marks) if self._ranks.size == 1 else self._pooled()
-        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, marks, summary])
+        loads, spans = (self.on_device, self._spans) if self._ranks.size == 1 else self._pooled()
+        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, spans, summary])
 
-    def _pooled(self) -> tuple[Loads, wp.array]:
+    def _pooled(self) -> tuple[Loads, Spans]:
         """Copies of the walls' tally and of its marks, with the totals of all ranks."""
-        own, loads, marks = self.on_device, Loads(), self._marks.numpy().copy()
+        own, loads, spans = self.on_device, Loads(), Spans()
         loads.walls = tally.pooled_copy(own.walls, self._ranks)
         loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
-        marks["total"] = self._marked_totals()
-        return loads, wp.array(marks, dtype=Mark, device=self._marks.device)
+        spans.frame, spans.call = (
+            wp.array(self._pooled_marks(marks), dtype=Mark, device=marks.device)
+            for marks in (self._spans.frame, self._spans.call)
+        )
+        spans.call_end = self._spans.call_end
+        return loads, spans
 
-    def _marked_totals(self) -> np.ndarray:
-        return tally.pooled(self._marks.numpy()["total"].reshape(-1, 2), self._ranks)
+    def _pooled_marks(self, marks: wp.array) -> np.ndarray:
+        pooled = np.array(marks.numpy())
+        pooled["total"] = tally.pooled(pooled["total"].reshape(-1, 2), self._ranks)
+        return pooled
 
     def pool_servo_readings(self) -> None:
         """Give every rank the readings of all, once, after the step that took them."""
@@ -202,9 +235,9 @@ class Ledger:
         return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
-        arrays = {"wall_totals": tally.download_totals(self.on_device.walls, self._ranks)[: len(self._marks)]}
+        arrays = {"wall_totals": tally.download_totals(self.on_device.walls, self._ranks)[: len(self._spans.frame)]}
         if is_inside_frame:
-            arrays["wall_marks"] = self._marked_totals()
+            arrays["wall_marks"] = self._pooled_marks(self._spans.frame)["total"].copy()
         if len(self.on_device.faces):
             arrays["wall_wear"] = tally.download_totals(self.on_device.faces, self._ranks)
         return arrays

@@ -96,7 +96,7 @@ def moving_as_one(walls: Sequence[Wall], steered: Collection[int]) -> list[list[
     groups: dict[object, list[int]] = {}
     for number, wall in enumerate(walls):
         if isinstance(wall, Mesh):
-            pivot = wall.center if any(stage.spins for stage in wall.stages) else None
+            pivot = wall.pivot if any(stage.spins for stage in wall.stages) else None
             goes_alone = number in steered or any(stage.servo for stage in wall.stages)
             groups.setdefault(number if goes_alone else (tuple(wall.stages), pivot), []).append(number)
     return list(groups.values())
@@ -115,7 +115,7 @@ def _triangles_of(walls: Sequence[Wall], group: list[int], periodic: Sequence[Pe
         wall = walls[number]
         assert isinstance(wall, Mesh)
         corners, faces = within_one_period(wall.vertices[wall.faces], periodic)
-        corners = corners - np.array(walls[group[0]].center)
+        corners = corners - np.array(walls[group[0]].pivot)
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         areas = np.linalg.norm(normals, axis=1)
         part: np.ndarray = np.zeros(len(corners), Triangle.numpy_dtype())  # type: ignore[attr-defined]

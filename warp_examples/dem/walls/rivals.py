@@ -14,7 +14,7 @@ import warp as wp
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane, Wall, are_parallel
 
 if TYPE_CHECKING:
-    from warp_examples.dem.scene.scene import Scene
+    from warp_examples.dem.scene.resolved import ResolvedScene
 
 COINCIDENT = 1.0e-3
 """Surfaces that are this near are one [radii]. The float32 corners of an STL file are off by less."""
@@ -55,7 +55,7 @@ def _shifts(wall: Wall) -> bool:
     return any(any(stage.velocity) or stage.servo or stage.oscillation for stage in wall.stages)
 
 
-def _coinciding(scene: "Scene", is_steered: bool) -> list[int]:
+def _coinciding(scene: "ResolvedScene", is_steered: bool) -> list[int]:
     tolerance = COINCIDENT * float(scene.kinds.radius.max())
     numbers = set()
     for (number, wall), (other_number, other) in combinations(enumerate(scene.walls), 2):
@@ -76,7 +76,7 @@ def _may_fold(first: Plane | Cylinder, second: Plane | Cylinder) -> bool:
     return type(first) is type(second) or not are_parallel(directions[0], directions[1], _SURELY_PARALLEL)
 
 
-def folding(scene: "Scene", is_steered: bool) -> list[int]:
+def folding(scene: "ResolvedScene", is_steered: bool) -> list[int]:
     """The numbers of the planes and cylinders that may meet another in a fold. A steered wall may turn any way."""
     primitives = [(number, wall) for number, wall in enumerate(scene.walls) if isinstance(wall, Plane | Cylinder)]
     numbers = set()
@@ -86,25 +86,25 @@ def folding(scene: "Scene", is_steered: bool) -> list[int]:
     return sorted(numbers)
 
 
-def _likeness(scene: "Scene") -> list[int]:
+def _likeness(scene: "ResolvedScene") -> list[int]:
     table, materials = scene.material_table, scene.kinds.materials
     values = [([table.against(own, wall) for own in materials], wall.rigid) for wall in scene.walls]
     return [values.index(own) for own in values]
 
 
-def _can_differ(scene: "Scene", shapes: Sequence[type[Wall]], is_steered: bool) -> bool:
+def _can_differ(scene: "ResolvedScene", shapes: Sequence[type[Wall]], is_steered: bool) -> bool:
     """Whether the walls of these shapes are several, and may differ in their values or their motion."""
     walls = [(wall, like) for wall, like in zip(scene.walls, _likeness(scene), strict=True) if type(wall) in shapes]
     any_does_more = is_steered or any(_is_driven(wall) or wall.wear for wall, _ in walls)
     return len(walls) > 1 and (any_does_more or len({like for _, like in walls}) > 1)
 
 
-def primitives_may_tie(scene: "Scene", is_steered: bool) -> bool:
+def primitives_may_tie(scene: "ResolvedScene", is_steered: bool) -> bool:
     has_both = scene.has_meshes and any(isinstance(wall, Plane) for wall in scene.walls)
     return bool(_coinciding(scene, is_steered)) or (has_both and _can_differ(scene, (Mesh, Plane), is_steered))
 
 
-def make_rivals(scene: "Scene", is_steered: bool, device: wp.Device) -> Rivals:
+def make_rivals(scene: "ResolvedScene", is_steered: bool, device: wp.Device) -> Rivals:
     def on_device(numbers: list[int]) -> wp.array:
         return wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
 

@@ -1,23 +1,34 @@
 """Walls as users describe them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from warp_examples.core.checks import Vector, require, vector
+from warp_examples.core.checks import Amount, Direction, Positive, Vector, as_list, from_table, within
+from warp_examples.core.descriptions import Description
+from warp_examples.core.rows import Rows
 from warp_examples.dem.laws import Law
-from warp_examples.dem.scene.keys import as_list, from_table, within
 from warp_examples.dem.walls.motion import STILL, Motion
 from warp_examples.errors import InputError
 
 
+def _stages(name: str, value: Any) -> list[Motion]:
+    """Each is a `Motion`, or a table of its keys."""
+    stages = []
+    for number, stage in enumerate(as_list(value), 1):
+        with within(f"[[wall.motion]] {number}"):
+            stages.append(stage if isinstance(stage, Motion) else from_table(Motion, stage))
+    return stages
+
+
 @dataclass
-class Wall:
+class Wall(Description):
     """What all shapes share. A wall moves at `velocity`, and turns about `center`, which moves with it."""
 
+    in_words: ClassVar[str] = "a dem.Plane, a dem.Cylinder or a dem.Mesh"
     shape: ClassVar[str]
     _: KW_ONLY
     name: str | None = None
@@ -30,7 +41,7 @@ class Wall:
     """[m]; by default the wall's `point`, or a mesh's origin."""
     rigid: bool = False
     """Under `Hertz`, whether the wall is infinitely stiff, and not of the particles' material."""
-    contact: Law | Mapping[str, Any] | None = None
+    contact: dict[str, Any] | Law | None = None
     """The same kind of law as between the particles, with other values; or only the keys that differ.
 
     Under `Hertz`, the modulus and Poisson's ratio are the wall's own, and are mixed with the particle's.
@@ -39,32 +50,20 @@ class Wall:
     """The name of one of the scene's materials. By default a wall is of the material that touches it."""
     surface_velocity: Vector = STILL
     """A belt's: the surface slides at the part of this that lies along it, and the wall stays where it is [m/s]."""
-    wear: float = 0.0
+    wear: Amount = 0.0
     """Archard's K/H: the volume lost for each newton of load and metre of sliding [1/Pa]."""
-    motion: Sequence[Motion] = ()
+    motion: Annotated[Sequence[Motion], _stages] = ()
     """Stages, in order. `velocity` and `angular_velocity` hold until the first."""
 
-    def __post_init__(self) -> None:
-        self.velocity = vector("velocity", self.velocity)
-        self.angular_velocity = vector("angular_velocity", self.angular_velocity)
-        self.center = vector("center", getattr(self, "point", STILL) if self.center is None else self.center)
-        if not isinstance(self.rigid, bool):
-            raise InputError(f"rigid must be true or false, not {self.rigid!r}")
-        if not isinstance(self.name, str | None):
-            raise InputError(f"name must be text, not {self.name!r}")
+    def _check_together(self) -> None:
         if self.material is not None and isinstance(self.contact, Law):
             raise InputError(
                 "a whole law as contact leaves nothing for material to say; give only the keys that differ"
             )
-        self.surface_velocity = vector("surface_velocity", self.surface_velocity)
-        require("wear", self.wear, high=1e30)
-        stages = []
-        for number, stage in enumerate(as_list(self.motion), 1):
+        for number, stage in enumerate(self.motion, 1):
             with within(f"[[wall.motion]] {number}"):
-                stages.append(from_table(Motion, stage))
-                self.require_possible(stages[-1])
-        self.motion = tuple(stages)
-        for number, (earlier, later) in enumerate(pairwise(stages), 2):
+                self.require_possible(stage)
+        for number, (earlier, later) in enumerate(pairwise(self.motion), 2):
             if later.start <= earlier.start:
                 raise InputError(
                     f"[[wall.motion]] {number}: start is {later.start:g}, and must be after the {earlier.start:g} "
@@ -81,6 +80,11 @@ class Wall:
             and np.dot(stage.servo.direction, self.normal) < 0.1
         ):
             raise InputError("servo: direction lies along the plane or points behind it, so it could not press")
+
+    @property
+    def pivot(self) -> Vector:
+        """`center`, or its default [m]."""
+        return self.center or getattr(self, "point", STILL)
 
     @property
     def stages(self) -> list[Motion]:
@@ -108,11 +112,7 @@ class Plane(Wall):
 
     shape: ClassVar[str] = "plane"
     point: Vector
-    normal: Vector
-
-    def __post_init__(self) -> None:
-        self.point, self.normal = vector("point", self.point), vector("normal", self.normal, unit=True)
-        super().__post_init__()
+    normal: Direction
 
 
 @dataclass
@@ -121,17 +121,10 @@ class Cylinder(Wall):
 
     shape: ClassVar[str] = "cylinder"
     point: Vector
-    axis: Vector
-    radius: float
+    axis: Direction
+    radius: Positive
     inside: bool = True
     """Whether the particles are inside it."""
-
-    def __post_init__(self) -> None:
-        self.point, self.axis = vector("point", self.point), vector("axis", self.axis, unit=True)
-        require("radius", self.radius, above=True)
-        if not isinstance(self.inside, bool):
-            raise InputError(f"inside must be true or false, not {self.inside!r}")
-        super().__post_init__()
 
 
 @dataclass
@@ -139,24 +132,18 @@ class Mesh(Wall):
     """Triangles, solid from both sides: `vertices` [m] of shape (V, 3) and `faces` of shape (F, 3)."""
 
     shape: ClassVar[str] = "mesh"
-    vertices: np.ndarray
-    faces: np.ndarray
+    vertices: Annotated[np.ndarray, Rows(3, locate="vertex {}".format)]
+    faces: Annotated[np.ndarray, Rows(3, "whole", "face {}".format)]
 
-    def __post_init__(self) -> None:
-        vertices, faces = np.asarray(self.vertices, dtype=float), np.asarray(self.faces, dtype=float)
-        if vertices.ndim != 2 or faces.ndim != 2 or vertices.shape[1] != 3 or faces.shape[1] != 3:
-            raise InputError("a mesh needs vertices of shape (V, 3) and faces of shape (F, 3)")
-        if not np.isfinite(vertices).all():
-            raise InputError("a vertex of the mesh is NaN or infinite")
-        if not ((faces >= 0) & (faces < len(vertices)) & (faces == np.floor(faces))).all():
-            raise InputError("a face of the mesh names a vertex that does not exist")
-        faces = faces.astype(np.int32)
-        corners = vertices[faces]
+    def _check_together(self) -> None:
+        if ((self.faces < 0) | (self.faces >= len(self.vertices))).any():
+            raise InputError("a face of the mesh names a vertex that does not exist; faces count them from 0")
+        corners = self.vertices[self.faces]
         has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any(axis=1)
         if not has_area.any():
             raise InputError("the mesh has no triangles")
-        self.vertices, self.faces = vertices, faces[has_area]
-        super().__post_init__()
+        vars(self)["faces"] = self.faces[has_area].astype(np.int32)
+        super()._check_together()
 
 
 SHAPES: dict[str, type[Wall]] = {"plane": Plane, "cylinder": Cylinder, "mesh": Mesh}

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import Vector
+from warp_examples.core.checks import Vector, checked
+from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.dem.scene.checks import check_stage
 from warp_examples.dem.walls.ledger import WallTotals
 from warp_examples.dem.walls.motion import STILL, Motion
@@ -16,6 +17,8 @@ from warp_examples.errors import InputError
 
 if TYPE_CHECKING:
     from warp_examples.dem.engine import Engine
+
+_SETTABLE = ("velocity", "angular_velocity", "surface_velocity", "removed", "motion")
 
 
 def _as_vector(values: np.ndarray) -> Vector:
@@ -27,7 +30,7 @@ def _without(stage: Motion, part: str) -> Any:
     swing = stage.oscillation
     if swing is None or not any(swing.angle if part == "amplitude" else swing.amplitude):
         return None
-    return replace(swing, **{part: STILL})
+    return replace(swing, amplitude=STILL) if part == "amplitude" else replace(swing, angle=STILL)
 
 
 def transform_of(pose: np.void, start_center: Any) -> np.ndarray:
@@ -47,6 +50,14 @@ class LiveWall:
 
     def __init__(self, engine: "Engine", number: int) -> None:
         self._engine, self._number = engine, number
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in (*self.__slots__, *_SETTABLE):
+            raise RefusedAssignmentError(
+                f"a wall's {name} cannot be set during a run. Set its {', '.join(_SETTABLE)}; "
+                "or change the scene, and make a new solver from that."
+            )
+        super().__setattr__(name, value)
 
     def _pose(self) -> np.void:
         self._engine.finish()
@@ -77,8 +88,7 @@ class LiveWall:
 
     @motion.setter
     def motion(self, stage: Motion) -> None:
-        if not isinstance(stage, Motion):
-            raise InputError(f"motion must be a dem.Motion, not {stage!r}")
+        stage = checked("motion", stage, Motion)
         now = self._engine.steps * self._engine.dt
         if stage.start > now + self._engine.dt:
             raise InputError("a motion that is set begins now, so leave its start out; later stages go in the scene")
@@ -134,7 +144,7 @@ class LiveWall:
     @property
     def transform(self) -> np.ndarray:
         """The 4 × 4 matrix that takes its points from where they started to where they are."""
-        return transform_of(self._pose(), self._engine.scene.walls[self._number].center)
+        return transform_of(self._pose(), self._engine.scene.walls[self._number].pivot)
 
     @property
     def totals(self) -> WallTotals:
@@ -157,6 +167,12 @@ class LiveWalls(Mapping[str, LiveWall]):
         if name not in self._names:
             raise KeyError(f"there is no wall {name!r}; the walls are: {', '.join(self._names) or 'none'}")
         return LiveWall(self._engine, self._names.index(name))
+
+    def __setitem__(self, name: str, wall: Any) -> None:
+        raise RefusedAssignmentError(
+            "a wall cannot be added or replaced during a run. Steer it, as with solver.walls[name].velocity = ...; "
+            "or change the scene, and make a new solver from that."
+        )
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
