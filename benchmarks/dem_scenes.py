@@ -46,7 +46,8 @@ def two_sizes(particles: int, ratio: int) -> dem.Scene:
     radius = np.where(np.arange(len(position)) < len(large), ratio * small, small)
     velocity = random.uniform(-0.2, 0.2, position.shape)
     # The large spheres crush some small ones as they land, which is of no account for the speed.
-    return replace(scene, particles=dem.Spheres(position, radius, density=2500, velocity=velocity), max_overlap=2.0)
+    spheres = dem.Spheres(position, radius, density=2500, velocity=velocity)
+    return replace(scene, particles=spheres, dt=float(scene.dt), max_overlap=2.0)
 
 
 def clump_bed(spheres: int) -> dem.Scene:
@@ -58,8 +59,8 @@ def clump_bed(spheres: int) -> dem.Scene:
     motion = {"orientation": random.normal(size=(count, 4)), "velocity": random.uniform(-0.2, 0.2, (count, 3))}
     clumps = dem.Clumps(rod, (np.column_stack([column, row, layer]) + 0.5) * pitch, density=2500, **motion)
     scene = dem.bed(1)
-    walls = [replace(wall, point=np.sign(wall.point) * wide * pitch, center=None) for wall in scene.walls]
-    return replace(scene, particles=clumps, walls=walls)
+    walls = [replace(wall, point=np.sign(wall.point) * wide * pitch) for wall in scene.walls]
+    return replace(scene, particles=clumps, walls=walls, dt=float(scene.dt))
 
 
 def bonded_bed(spheres: int) -> dem.Scene:
@@ -67,7 +68,8 @@ def bonded_bed(spheres: int) -> dem.Scene:
     bonds = dem.Bonds(
         gap=1e-4, youngs_modulus=2e5, shear_modulus=1e5, tensile_strength=2e4, shear_strength=2e4, start=0.7
     )
-    return replace(dem.bed(spheres), bonds=bonds)
+    scene = dem.bed(spheres)
+    return replace(scene, bonds=bonds, dt=float(scene.dt))
 
 
 def _grid_mesh(corners: np.ndarray, **options: Any) -> dem.Mesh:

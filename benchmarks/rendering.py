@@ -33,5 +33,14 @@ def usd(device: wp.Device) -> Iterator[Row]:
     yield "peak memory writing USD of 32,000 particles, 20 and 200 frames", figure, "within 20%"
 
 
+def paraview(device: wp.Device) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        flags = f"dem --scene bed --particles 50 --frames 20000 --warmup 0 --device {device}"
+        times = run_example(flags, f"--output={folder}/series.pvd")[0].frames.measured["render_ms"]
+    first, last = np.median(times[:200]), np.median(times[-200:])
+    figure = f"{first:.2f} and {last:.2f} ms: {last / first - 1:+.1%}"
+    yield "writing a ParaView frame of 50 particles, the first and the last 200 of 20,000", figure, "no more"
+
+
 if __name__ == "__main__":
-    main(__doc__, {"draw": draw}, {"usd": usd})
+    main(__doc__, {"draw": draw}, {"usd": usd, "paraview": paraview})

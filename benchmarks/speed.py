@@ -71,7 +71,7 @@ def bed(device: wp.Device) -> Iterator[Row]:
 def user_law(device: wp.Device) -> Iterator[Row]:
     scene = dem.bed(MILLION)
     built_in = _settled(scene, device, 200, 30)[0]
-    ours, figure = _settled(replace(scene, contact=own_hertz(scene.contact)), device, 200, 30)
+    ours, figure = _settled(replace(scene, contact=own_hertz(scene.contact), dt=float(scene.dt)), device, 200, 30)
     yield "`bed`, with Hertz as a user's law", f"{figure}; {ours / built_in:.1%} of the built-in law's speed", "95%"
 
 
@@ -80,7 +80,11 @@ def beyond_spheres(device: wp.Device) -> Iterator[Row]:
     yield f"a bed of {scene.count:,} spheres in clumps of three", _settled(scene, device, 250, 30)[1], "1.5 G"
     scene = dem.bed(MILLION)
     sticky = replace(scene.contact, surface_energy=0.5, rolling_friction=0.1, twisting=True)
-    yield "`bed`, with JKR, rolling and twisting", _settled(replace(scene, contact=sticky), device, 200, 30)[1], ""
+    yield (
+        "`bed`, with JKR, rolling and twisting",
+        _settled(replace(scene, contact=sticky, dt=float(scene.dt)), device, 200, 30)[1],
+        "",
+    )
     yield "`bed`, bonded", _settled(dem_scenes.bonded_bed(MILLION), device, 200, 30)[1], ""
 
 

@@ -87,6 +87,12 @@ def _require_whole_snapshot(path: Path, items: dict[str, _Item], first_number: i
         )
 
 
+def _ends_as_every_row_does(rows: Rows) -> bool:
+    """If so, the last value is whole even though an editor has dropped the end of its line."""
+    last = rows.texts[-1].rsplit(maxsplit=1)[-1]
+    return len(rows.texts) > 1 and all(row.rsplit(maxsplit=1)[-1] == last for row in rows.texts)
+
+
 def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
     """The index of each, by its name."""
     names = [heading.name for heading in headings]
@@ -147,8 +153,8 @@ def read_dump(path: Path, lines: list[str], first_number: int, start: bytes) -> 
     """The last snapshot in these lines. The units are declared only once, at the `start` of the file."""
     items = _items(path, lines, first_number)
     _require_whole_snapshot(path, items, first_number)
-    if not lines[-1].startswith("ITEM:"):  # if only the next snapshot is cut off, this one is whole
-        require_ended_line(path, lines, first_number)
+    if not lines[-1].startswith("ITEM:") and not _ends_as_every_row_does(items["ATOMS"].rows):
+        require_ended_line(path, lines, first_number)  # If only the next snapshot is cut off, this one is whole.
     warn_of_unused(path, "item", [" ".join(item.words) for kind, item in items.items() if kind not in _ITEMS_READ])
     atoms, bounds = items["ATOMS"], _bounds(path, items["BOX"]) if "BOX" in items else None
     notes = notes_in(" ".join(atoms.words))

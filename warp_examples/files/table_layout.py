@@ -187,7 +187,7 @@ def _named_by_the_user(path: Path, lines: list[str], columns: Sequence[str]) -> 
 
 def _bare_layout(path: Path, lines: list[str], is_clump: bool) -> Layout:
     """Only a clump's template and a point cloud have columns that go without saying."""
-    row = next((line for line in lines[:MOST_TITLE_LINES] if re.match(r'[\s"]*[-+]?\.?\d+\b.*\d', line)), "")
+    row = next((line for line in lines[:MOST_TITLE_LINES] if re.match(r'[\s"]*[-+]?\.?\d[^a-df-z]*$', line)), "")
     rows = ([cell for cell in cells_of(row, delimiter) if cell.strip()] for delimiter in _DELIMITERS)
     width = next((len(cells) for cells in rows if len(cells) > 2 and all(map(looks_like_a_number, cells))), 0)
     if is_clump and width == 4:

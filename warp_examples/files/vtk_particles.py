@@ -1,10 +1,11 @@
 """Particles from VTK's files: legacy .vtk, the XML formats such as .vtu and .vtp, and the last frame of a .pvd."""
 
+import importlib.util
+import io
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+import subprocess
+import sys
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -18,77 +19,47 @@ from warp_examples.files.vtk_collections import read_collection
 from warp_examples.particles.space import Period
 
 _HEAD_BYTES = 1 << 16
-_XML_KINDS = ("UnstructuredGrid", "PolyData", "PUnstructuredGrid", "PPolyData")
+_WHOLE_KINDS = ("UnstructuredGrid", "PolyData")
+_KINDS_IN_PIECES = ("PUnstructuredGrid", "PPolyData")
 
 
-@contextmanager
-def _complaints_raised(path: Path) -> Iterator[None]:
-    """VTK prints what is wrong with a file, and goes on with whatever it has read. That becomes an error here."""
-    from vtkmodules.vtkCommonCore import vtkLogger, vtkOutputWindow, vtkStringOutputWindow
-
-    usual, window = vtkOutputWindow.GetInstance(), vtkStringOutputWindow()
-    verbosity = vtkLogger.GetCurrentVerbosityCutoff()
-    vtkOutputWindow.SetInstance(window)
-    vtkLogger.SetStderrVerbosity(vtkLogger.VERBOSITY_OFF)
-    try:
-        yield
-    finally:
-        vtkOutputWindow.SetInstance(usual)
-        vtkLogger.SetStderrVerbosity(verbosity)
-    if complaints := str(window.GetOutput()).strip():
-        first = re.sub(r"^vtk\w+ \(\w+\): ", "", [*complaints.splitlines(), ""][1])
-        raise InputError(f"{path} is cut off or damaged. VTK says: {first}")
+def _root_type(data: bytes) -> str | None:
+    """What an XML file says that it holds, such as `PolyData`. It is None for a legacy file."""
+    root = re.search(rb"<VTKFile[^>]*?\stype=[\"'](\w+)", data[:_HEAD_BYTES])
+    return root[1].decode() if root else None
 
 
-def _reader_for(path: Path, data: bytes) -> Any:
-    from vtkmodules import vtkIOLegacy, vtkIOXML
-
-    if not (root := re.search(rb"<VTKFile[^>]*?\stype=[\"'](\w+)", data[:_HEAD_BYTES])):
-        reader: Any = vtkIOLegacy.vtkDataSetReader()
-        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # By default it reads only one of each.
-            getattr(reader, f"ReadAll{kind}On")()
+def _arrays_in(path: Path) -> dict[str, np.ndarray]:
+    """As `vtk_process.py` names them. A file with no points has none."""
+    if importlib.util.find_spec("vtkmodules") is None:
+        raise InputError(f"reading {path} needs the package vtk: pip install vtk, or save the file as CSV")
+    data = read_bytes(path)
+    if (kind := _root_type(data)) is None:
+        arguments = ["vtkDataSetReader"]
         if not re.search(rb"(?im)^\s*BINARY\s*$", data[:1000]):
             data = (text_of(data, path).lstrip() + "\n").encode()
-        reader.SetBinaryInputString(data, len(data))
-    elif (kind := root[1].decode()) in _XML_KINDS:
-        reader = getattr(vtkIOXML, f"vtkXML{kind}Reader")()
-        if kind in _XML_KINDS[2:]:  # It names its pieces, which lie beside it.
-            reader.SetFileName(str(path))
-            return reader
-        reader.SetInputString(data)
+    elif kind in (*_WHOLE_KINDS, *_KINDS_IN_PIECES):
+        arguments = [f"vtkXML{kind}Reader", *([str(path)] if kind in _KINDS_IN_PIECES else [])]
     else:
         raise InputError(f"{path} holds VTK's {kind}; save its particles alone, as .vtu or .vtp")
-    reader.ReadFromInputStringOn()
-    return reader
+    command = [sys.executable, "-P", str(Path(__file__).with_name("vtk_process.py")), *arguments]
+    done = subprocess.run(command, input=data, capture_output=True, check=False)
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        reason = f"VTK says: {last_words}" if done.returncode == 1 else "VTK's reader crashed on it."
+        raise InputError(f"{path} is cut off or damaged. {reason}")
+    with np.load(io.BytesIO(done.stdout)) as archive, np.errstate(invalid="ignore"):
+        return {name: archive[name].astype(float) for name in archive.files}
 
 
-def _data_set(path: Path) -> Any:
-    try:
-        with _complaints_raised(path):
-            reader = _reader_for(path, read_bytes(path))
-            reader.Update()
-    except ImportError:
-        raise InputError(f"reading {path} needs the package vtk: pip install vtk, or save the file as CSV") from None
-    found = reader.GetOutputDataObject(0)
-    if found is None or not found.IsA("vtkPointSet") or not found.GetNumberOfPoints():
-        raise InputError(f"{path} has no particles")
-    return found
-
-
-def _numbers(array: Any) -> np.ndarray:
-    from vtkmodules.util.numpy_support import vtk_to_numpy
-
-    return np.array(vtk_to_numpy(array), float)
-
-
-def _named_columns(path: Path, data_set: Any, is_ours: bool) -> dict[str, np.ndarray]:
+def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> dict[str, np.ndarray]:
     """A vector such as `v` counts as the columns `v:0` to `v:2`, which is how ParaView writes it to a table."""
-    data, named = data_set.GetPointData(), dict(zip("xyz", _numbers(data_set.GetPoints().GetData()).T, strict=True))
-    unused = [str(data.GetArrayName(index)) for index in range(data.GetNumberOfArrays())]
-    columns: list[tuple[str, str, np.ndarray]] = []  # the name of its array, its own name, and its values
-    for index, name in enumerate(unused):
-        if (array := data.GetArray(index)) is not None and array.GetNumberOfTuples() == len(named["x"]):
-            parts = _numbers(array).reshape(len(named["x"]), -1).T
+    named, count = dict(zip("xyz", arrays["points"].T, strict=True)), len(arrays["points"])
+    unused = [name.removeprefix("point ") for name in arrays if name.startswith("point ")]
+    columns: list[tuple[str, str, np.ndarray]] = []  # Each has the name of its array, its own name, and its values.
+    for name in unused:
+        if len(values := arrays[f"point {name}"]) == count:
+            parts = values.reshape(count, -1).T
             columns += [(name, f"{name}:{at}" if len(parts) > 1 else name, part) for at, part in enumerate(parts)]
     headings = with_our_names([heading_of(cell) for cell in (*named, *(column[1] for column in columns))])[3:]
     for heading, (name, _, values) in zip(headings, columns, strict=True):
@@ -97,7 +68,8 @@ def _named_columns(path: Path, data_set: Any, is_ours: bool) -> dict[str, np.nda
         elif heading.name in NAMES and heading.name not in named:
             named[heading.name] = values * scale_of(str(path), heading)
             unused = [other for other in unused if other != name]
-    warn_of_unused(path, "array", [] if is_ours else unused)
+    of_cells = [name.removeprefix("cell ") for name in arrays if name.startswith("cell ")]
+    warn_of_unused(path, "array", [] if is_ours else unused + of_cells)
     return named
 
 
@@ -106,10 +78,8 @@ def _bonded_ids(particles: Path) -> np.ndarray | None:
     path = particles.with_name(particles.name.replace("particles_", "bonds_", 1))
     if path == particles or not path.is_file():
         return None
-    if b'NumberOfCells="0"' in read_start(path, _HEAD_BYTES):
-        return np.empty((0, 2))
-    ids = _data_set(path).GetCellData().GetArray("ids")
-    return _numbers(ids) if ids is not None and ids.GetNumberOfComponents() == 2 else None
+    ids = (_arrays_in(path) or {"cell ids": np.empty((0, 2))}).get("cell ids")
+    return ids if ids is not None and ids.shape[1:] == (2,) else None
 
 
 def _periods(notes: dict[str, list[str]]) -> list[Period]:
@@ -130,12 +100,13 @@ def _last_frame_of(series: Path) -> Path:
 
 
 def read_vtk(path: Path) -> ParticleTable:
-    if re.search(rb"<VTKFile[^>]*?\stype=[\"']Collection", read_start(path, _HEAD_BYTES)):
+    if _root_type(read_start(path, _HEAD_BYTES)) == "Collection":
         path = _last_frame_of(path)
-    data_set, notes = _data_set(path), notes_in(read_start(path, _HEAD_BYTES).decode("latin-1"))
-    named = _named_columns(path, data_set, is_ours=notes is not None)
-    has_larger_cells = data_set.GetNumberOfCells() and data_set.GetCell(0).GetCellDimension() > 0
-    if has_larger_cells and named.keys().isdisjoint(("radius", "diameter")):
+    if not (arrays := _arrays_in(path)):
+        raise InputError(f"{path} has no particles")
+    notes = notes_in(read_start(path, _HEAD_BYTES).decode("latin-1"))
+    named = _named_columns(path, arrays, is_ours=notes is not None)
+    if arrays["has_larger_cells"] and named.keys().isdisjoint(("radius", "diameter")):
         raise InputError(f"{path} holds lines or faces, and no radii; give a file whose points are the particles")
     columns = group_columns(str(path), named)
     if notes is None:

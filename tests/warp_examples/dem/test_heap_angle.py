@@ -153,3 +153,11 @@ def test_a_reason_reaches_the_screen_and_the_log_after_a_resume(tmp_path):
     lines = [line.text for line in finding_lines(findings)]
     assert lines == ["early: none, because the spheres lie in a single layer", "late:  not reached"]
     assert [record.get("reason") for record in finding_records(findings)] == [NoAngle.LAYER.value, None]
+
+
+def test_a_finished_run_with_too_few_spheres_says_so():
+    solver = dem.Solver(
+        dem.Scene(grains([0, 0, 0]), GRAIN, reports=[dem.Report("angle_of_repose")], duration=1e-3), "cpu"
+    )
+    solver.run()
+    assert finding_lines(solver.findings())[0].text.endswith("none, because there are too few spheres for a heap")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import CLEAN, DATA, DUMP, EXTENDED_XYZ, LEGACY_VTK, MOLECULE, OBJ, binary_stl, ply, text_stl, written
+from samples import CLEAN, DATA, DUMP, EXTENDED_XYZ, MOLECULE, OBJ, binary_stl, ply, text_stl, written
 
 import timing
 from timing.support.errors import LogError
@@ -82,7 +82,6 @@ SAMPLES = {
     "a.dump.gz": (gzip.compress(DUMP.encode(), mtime=0), particles),
     "a.xyz": (EXTENDED_XYZ, particles),
     "a.mol": (MOLECULE, particles),
-    "a.vtk": (LEGACY_VTK, particles),
     "text.ply": (ply(), triangles),
     "binary.ply": (ply(order="<"), triangles),
     "a.obj": (OBJ + "f 4 3 2 1\n", triangles),

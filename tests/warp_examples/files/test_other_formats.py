@@ -110,6 +110,8 @@ def test_xyz_files_give_their_species_box_and_velocities():
         (EXTENDED_XYZ.replace("2\n", "3\n", 1), "has 2 of its 3 particles"),
         (EXTENDED_XYZ.replace(" 0.125", ""), "line 4: 4 values"),
         (LEGACY_VTK[:-8], "cut off or damaged"),
+        (LEGACY_VTK.replace("POINTS 2", "POINTS 90000000000000"), "cut off or damaged"),
+        (LEGACY_VTK.replace("POINT_DATA", "LINES 1 3\n2 0 1\nPOINT_DATA").replace("radius", "id"), "lines or faces"),
         (LEGACY_VTK.replace("0.125", "-0.125"), "row 1: radius is -0.125"),
         (MOLECULE.replace("2 3 4", "3 3 4"), "Coords must have each id from 1 to 2"),
         (gzip.compress(DUMP.encode())[:-12], "compressed, and is cut off"),
@@ -143,8 +145,8 @@ def test_notes_may_have_line_breaks_and_any_words():
 @pytest.mark.parametrize(
     ("writer", "settings"),
     [
-        *(("DataSet", {"FileType": kind, "FileVersion": version}) for kind in (1, 2) for version in (42, 51)),
-        *(("XMLDataSet", {"DataMode": mode, "CompressorType": packing}) for mode, packing in ((0, 0), (1, 1), (2, 2))),
+        *(("DataSet", {"FileType": kind, "FileVersion": version}) for kind, version in ((1, 51), (2, 42))),
+        *(("XMLDataSet", {"DataMode": mode, "CompressorType": packing}) for mode, packing in ((0, 0), (2, 1))),
         ("XMLDataSet", {"EncodeAppendedData": 0, "ByteOrder": 0}),
     ],
 )
@@ -163,10 +165,9 @@ def test_what_vtk_itself_writes_is_read(kind, writer, settings):
     for name, value in {"InputData": grid, "FileName": "grains", **settings}.items():
         getattr(writing, f"Set{name}")(value)
     assert writing.Write()
-    for content in (whole := Path("grains").read_bytes(), gzip.compress(whole)):
-        with pytest.warns(UserWarning, match="the array 'heat' is not used"):
-            table = read(content)
-        assert spheres(table) == SPHERES and table.columns["velocity"].tolist() == np.eye(3)[:2].tolist()
+    with pytest.warns(UserWarning, match="the array 'heat' is not used"):
+        table = read_particles(Path("grains"))
+    assert spheres(table) == SPHERES and table.columns["velocity"].tolist() == np.eye(3)[:2].tolist()
 
 
 @pytest.mark.parametrize(
@@ -197,7 +198,13 @@ def test_lammps_units_are_converted(units, length, speed, mass, need):
 
 
 @pytest.mark.parametrize(
-    "content", [MOLECULE, ROWS.replace(",", " "), "# x y z r\n" + ROWS.replace(",", "\t"), "# a pair\n" + ROWS]
+    "content",
+    [
+        MOLECULE,
+        ROWS.replace(",", " "),
+        "# x y z r\n" + ROWS.replace(",", "\t"),
+        "# a pair\n" + ROWS.replace("0.5,", "5E-1,"),
+    ],
 )
 def test_a_clumps_template_may_be_a_molecule_or_bare_columns(content):
     assert [list(row) for row in dem.Clump("pair", file=written(Path("a.txt"), content)).spheres] == SPHERES

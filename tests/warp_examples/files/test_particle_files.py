@@ -81,6 +81,7 @@ def assert_is_the_sample(table):
         DATA.replace("Atoms", "Atom Type Labels\n\n1 sand\n\nAtoms").replace("7 1 0", "7 sand 0"),
         DUMP,
         DUMP.lower(),
+        f"{DUMP_HEADER}x y z radius type\n0.5 -1.5 2 0.25 1\n3 4 5.5 0.125 1",
         DUMP.encode("utf-16"),
         f"ITEM: UNITS\nsi\nITEM: TIME\n0.5\n{DUMP_HEADER}x y z\n0 0 0\n1 1 1\nITEM: TIME\n1.0\n{DUMP}",
         DUMP.replace(BOX, "xy xz yz pp pp ff\n-2 8 0\n-2 8 0\n-2 8 0"),
