@@ -16,8 +16,8 @@ from timing.cli.parser import BAD_INPUT, INTERRUPTED, Parser, complain
 from timing.clocks.devices import select_device
 from timing.support.units import duration
 from warp_examples import basic
+from warp_examples.core.devices import require_recent_warp
 from warp_examples.core.memory import require_memory
-from warp_examples.core.versions import require_recent_warp
 from warp_examples.runner import values
 
 FRAMES = 4  # few enough for the queue to hold

@@ -20,6 +20,7 @@ from timing.clocks.devices import select_device
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.dem.contacts import listing
+from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.dem.split import solver as split_solver
 from warp_examples.domain.launcher import present_launch
 from warp_examples.runner import run
@@ -198,6 +199,16 @@ def avalanche(stage):
         solver.walls["trough"].velocity = (0, 0.1, 0.1)
         solver.run(seconds=0.016)
         stage.finish(solver)
+
+
+def cracked(stage):
+    """A new run starts from spheres that bring their bonds, some of which have broken."""
+    first = stage.solver(scene := mixtures.bonded_scene())
+    first.run(seconds=0.008)
+    solver = stage.solver(replace(scene, particles=restore_scene(first.state()).particles))
+    assert solver.summary()["bonds"] == first.summary()["bonds"] > 20
+    solver.run(seconds=0.004)
+    stage.finish(solver)
 
 
 def two(stage):

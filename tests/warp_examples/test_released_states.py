@@ -83,3 +83,14 @@ def test_cohesive_particles_that_rested_on_a_mesh_in_that_release_stay_there(dev
     state = dict(np.load(STATES / "dem-cohesive-mesh.npz"))
     solver = stepped(restore_scene(state), device, 40)
     assert solver.snapshot()["position"] == pytest.approx(state["position"], abs=1e-6)
+
+
+@pytest.mark.parametrize("frame", [0, 3])
+@pytest.mark.parametrize("name", ["sph", "nbody"])
+def test_a_state_opens_although_a_new_scene_may_no_longer_have_its_values(name, frame):
+    state, example = dict(np.load(STATES / f"{name}.npz"), frame=np.array(frame)), catalog.find(name)[1]
+    if name == "sph":
+        state["scene"] = json.dumps(json.loads(str(state["scene"])) | {"floor_grip": 2.0})
+    else:
+        state["mass"][0] *= -1
+    assert example.solver(example.restore(state), "cpu").frame == frame

@@ -118,15 +118,16 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def remove_from(folder: Path, pattern: str, is_stale: Callable[[Path], bool]) -> None:
-    """Remove the stale files of an output that is a folder, among those whose names match the pattern.
-
-    Whatever `replacing` left of such a file, in a run that was killed, goes too.
-    """
+    """Remove the stale files of an output that is a folder, among those whose names match the pattern."""
     with naming_failure(folder):
         for file in folder.iterdir():
-            is_partial = re.fullmatch(rf"\.{pattern}\.[0-9a-f]{{8}}\.[0-9]+\.partial\.\w+", file.name)
-            if file.is_file() and (is_partial or (re.fullmatch(pattern, file.name) and is_stale(file))):
+            if re.fullmatch(pattern, file.name) and file.is_file() and is_stale(file):
                 file.unlink()
+
+
+def remove_partials(folder: Path, pattern: str) -> None:
+    """Remove what `replacing` left, in a run that was killed, of the files whose names match the pattern."""
+    remove_from(folder, rf"\.{pattern}\.[0-9a-f]{{8}}\.[0-9]+\.partial\.\w+", lambda file: True)
 
 
 def free_name_beside(path: Path) -> Path:

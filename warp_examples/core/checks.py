@@ -159,6 +159,7 @@ Fraction = Annotated[float, Number(high=1.0)]
 Step = Annotated[float, Number(1e-20, 1e20)]
 """A time step [s]. Kernels' float32 could not hold the product of a longer or shorter one with a force or a speed."""
 Index = Annotated[int, Whole()]
+Seed = Annotated[int, Whole(0, 2**128)]
 Count = Annotated[int, Whole(1)]
 StepsInFrame = Annotated[int, Whole(1, MOST_STEPS_A_FRAME)]
 Name = Annotated[str, _name]

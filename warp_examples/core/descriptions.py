@@ -46,6 +46,16 @@ class Description:
     def __post_init__(self) -> None:
         self._check_together()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A deep copy or a pickle of a solver's scene belongs to no solver, and so may be edited."""
+        return {name: value for name, value in vars(self).items() if value is not IN_A_SOLVER}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        why = state.pop("_why_sealed", "")
+        vars(self).update(state)
+        if why:
+            sealed(self, why)
+
     def _fields(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
@@ -92,14 +102,15 @@ def _refuse_change(*arguments: Any, **options: Any) -> NoReturn:
 
 
 class _SealedList(list):
-    __setitem__ = __delitem__ = __iadd__ = append = extend = insert = pop = remove = clear = _refuse_change
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse_change
+    append = extend = insert = pop = remove = clear = sort = reverse = _refuse_change
 
     def __reduce__(self) -> tuple:
         return list, (list(self),)
 
 
 class _SealedTable(dict):
-    __setitem__ = __delitem__ = __ior__ = update = setdefault = pop = clear = _refuse_change
+    __setitem__ = __delitem__ = __ior__ = update = setdefault = pop = popitem = clear = _refuse_change
 
     def __reduce__(self) -> tuple:
         return dict, (dict(self),)
@@ -119,6 +130,6 @@ def sealed(value: Any, why: str) -> Any:
     return value
 
 
-def frozen_copy(scene: Any, kind: type[Description], why: str = IN_A_SOLVER) -> Any:
+def frozen_copy(scene: Any, kind: type[Description]) -> Any:
     """What a solver keeps of the scene that it is given, which must be of this `kind`."""
-    return sealed(checked("scene", scene, kind)._copied(), why)
+    return sealed(checked("scene", scene, kind)._copied(), IN_A_SOLVER)

@@ -70,12 +70,12 @@ class Rows:
 
 
 def _mask(name: str, value: Any, count: int, locate: Locate) -> np.ndarray:
-    """Ones and zeros pass for a mask, unless they could as well be the numbers of rows."""
+    """A one or a zero for each of several particles is a mask too. Any other number may be meant as a row."""
     array = _as_array(name, value)
     if array.dtype == bool:
         is_mask = array.shape in ((), (count,))
     else:
-        is_mask = array.shape == (count,) and bool(np.isin(array, (0, 1)).all()) and len(np.unique(array)) < count
+        is_mask = array.shape == (count,) and bool(np.isin(array, (0, 1)).all()) and count > 1
     if not is_mask:
         raise InputError(
             f"{name} must be True or False, either for all or for each of the {count:,} particles, not {value!r}. "

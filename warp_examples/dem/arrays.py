@@ -125,7 +125,7 @@ class Arrays:
     solver.arrays.write_back()
     """
 
-    __slots__ = ("_edited", "_engine", "_fixed", "_given", "_is_lent", "_read_at")
+    __slots__ = ("_edited", "_engine", "_fixed", "_given", "_read_at")
 
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
@@ -133,8 +133,6 @@ class Arrays:
         self._given = self._edited = Motions()
         self._fixed: dict[str, tuple[wp.array, wp.array]] = {}
         """By name, each array that is only for reading: as it was given, and the copy that the user has."""
-        self._is_lent = False
-        """Whether the user may have edited an array since the last step, and has not been told so."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Python assigns an array to itself after `arrays.velocity += change` has changed it in place.
@@ -148,7 +146,6 @@ class Arrays:
 
     def _read(self) -> Motions:
         engine, particles = self._engine, self._engine.particles
-        self._is_lent = True
         if self._read_at == engine.steps:
             return self._edited
         count = engine.recount()
@@ -207,31 +204,39 @@ class Arrays:
 
     def write_back(self) -> None:
         """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
-        engine, particles = self._engine, self._engine.particles
-        if self._read_at != engine.steps:
+        if self._read_at != self._engine.steps:
             raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
-        self._is_lent = False
+        with wp.ScopedDevice(self._engine.device):
+            try:
+                self._write_edits()
+            except InputError as error:
+                for given, edited in self._pairs.values():
+                    wp.copy(edited, given)
+                raise InputError(f"{error}. Nothing was written back, and the arrays are as they were read.") from None
+            for given, edited in self._pairs.values():
+                wp.copy(given, edited)
+
+    @property
+    def _pairs(self) -> dict[str, tuple[wp.array, wp.array]]:
+        """By name, each array as it was given, and the copy that the user has."""
+        return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._fixed
+
+    def _write_edits(self) -> None:
+        engine, particles, edited = self._engine, self._engine.particles, self._edited_names()
         if engine.bodies.is_used:
             raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
-        with wp.ScopedDevice(engine.device):
-            has_moved = "position" in self._edited_motions()
-            self._refuse_unusable()
-            if has_moved and engine.bonds:
-                raise InputError(
-                    "in a scene with bonds only velocity and spin can be changed. Nothing was written back."
-                )
-            if has_moved:
-                self._write_positions()
-            else:
-                engine.launch_observe()
-            engine.check(wait=True)
-            wp.launch(
-                write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited]
-            )
-            engine.rebuild_now()  # the list allows for the particles' speeds
-            for name in _MOTIONS:
-                wp.copy(getattr(self._given, name), getattr(self._edited, name))
-        self._is_lent = True
+        if fixed := [name for name in edited if name in self._fixed]:
+            raise InputError(f"solver.arrays.{fixed[0]} is only for reading; for other particles, make a new solver")
+        self._refuse_unusable()
+        if "position" not in edited:
+            engine.launch_observe()
+        elif engine.bonds:
+            raise InputError("in a scene with bonds only velocity and spin can be changed")
+        else:
+            self._write_positions()
+        engine.check(wait=True)
+        wp.launch(write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited])
+        engine.rebuild_now()  # the list allows for the particles' speeds
 
     def _write_positions(self) -> None:
         """Move the particles and observe them there. If any then overlaps too deeply, put them all back."""
@@ -242,46 +247,36 @@ class Arrays:
             engine.rebuild_now()
             engine.launch_observe()
             if overlap := too_deep_overlap(engine, self._edited_spheres):
-                raise InputError(f"in the arrays, {overlap}. Nothing was written back.")
+                raise InputError(f"in the arrays, {overlap}")
 
     def _edited_spheres(self) -> Spheres:
         rows = self._engine.register.download(wp.array.numpy)
         position = self._edited.position.numpy()
         return Spheres(position, rows["radius"], mass=rows["mass"], frozen=rows["frozen"], locate="row {}".format)
 
-    def _edited_motions(self) -> list[str]:
-        """The names of those that the user has changed. A change to any other array is undone, and refused."""
-        device = self._engine.device
-        pairs = {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._fixed
+    def _edited_names(self) -> list[str]:
+        """The names of the arrays that the user has changed."""
+        device, pairs = self._engine.device, self._pairs
         wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
         flags = wp.zeros(len(pairs), wp.int32, device=device)
         for place, pair in enumerate(pairs.values()):
             if pair[0].size:
                 given, edited = map(_as_words, pair)
                 wp.launch(note_difference, len(given), [given, edited, flags, place], device=device)
-        edited_names = [name for name, differs in zip(pairs, flags.numpy(), strict=True) if differs]
-        if fixed := [name for name in edited_names if name in self._fixed]:
-            self._fixed.clear()
-            raise InputError(
-                f"solver.arrays.{fixed[0]} was changed, and is only for reading. Nothing was written back. "
-                "For other particles, make a new solver; to compute with the array, copy it first."
-            )
-        return edited_names
-
-    def _refuse_unwritten_edits(self) -> None:
-        """The solver calls this before it steps, which would drop the edits. It raises only once for them."""
-        was_lent, self._is_lent = self._is_lent, False
-        if was_lent and not self._engine.device.is_capturing and (edited := self._edited_motions()):
-            raise InputError(
-                f"solver.arrays.{edited[0]} was changed, and a step would drop that. Call solver.arrays.write_back() "
-                "first; or to compute with the array, copy it first. No step was taken."
-            )
+        return [name for name, differs in zip(pairs, flags.numpy(), strict=True) if differs]
 
     def _refuse_unusable(self) -> None:
         particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)
         wp.launch(find_unusable, particles.count, [particles.space, self._edited, first])
         if (row := int(first.numpy()[0])) != _NOBODY:
-            raise InputError(
-                f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away. "
-                "Nothing was written back."
-            )
+            raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
+
+
+def refuse_unwritten_edits(arrays: Arrays) -> None:
+    """The solver calls this before a step or a save, which would drop the edits. It waits if the arrays were read."""
+    engine = arrays._engine
+    if arrays._read_at == engine.steps and not engine.device.is_capturing and (edited := arrays._edited_names()):
+        raise InputError(
+            f"solver.arrays.{edited[0]} was changed, and a step or a save would drop that. "
+            "Call solver.arrays.write_back() first; or to compute with the array, copy it first. Nothing was done."
+        )

@@ -1,6 +1,7 @@
 """The DEM solver as programs use it. The steps themselves are in `engine.py`."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
@@ -10,12 +11,13 @@ import warp as wp
 
 from timing.clocks.devices import select_device
 from timing.support.outputs import Claims
-from warp_examples.core.checks import Amount, Box, FilePath, Index, Vector, checks_arguments
+from warp_examples.core.checks import Amount, Box, FilePath, Vector, checks_arguments
 from warp_examples.core.descriptions import frozen_copy
+from warp_examples.core.devices import checked_device
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
 from warp_examples.dem import colours, plans, totals
-from warp_examples.dem.arrays import Arrays
+from warp_examples.dem.arrays import Arrays, refuse_unwritten_edits
 from warp_examples.dem.contacts.saved import download_contacts
 from warp_examples.dem.engine import Engine
 from warp_examples.dem.gravity import change_gravity
@@ -69,16 +71,16 @@ class Solver(Simulation):
     fields: ClassVar = colours.FIELDS
 
     @checks_arguments
-    def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: Index = 0) -> None:
+    def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: Amount = 0) -> None:
         self.scene: Scene = frozen_copy(scene, Scene)
-        resolved = self._scene = self.scene.resolved()
-        self.device, self.dt, self.steps_per_frame = select_device(device), resolved.dt, resolved.steps_per_frame
+        resolved = self._resolved = self.scene.resolved()
+        self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
         self._seconds_owed = resolved.resumption.seconds_owed if resolved.resumption else 0.0
         self._own_states = {resolved.resumption.file_stamp} if resolved.resumption else set()
         """The `stamp_of` each state that this run has come from, or has saved."""
         with wp.ScopedDevice(self.device):
-            engine = self._engine = self._make_engine(lean, reserve)
+            engine = self._engine = self._make_engine(lean, math.ceil(reserve))
             self._revision = engine.revision
             self._summary = totals.Summary(
                 resolved, engine.ledger, engine.exchange, engine.bonds, engine.gravity, self.device, engine.ranks
@@ -100,9 +102,9 @@ class Solver(Simulation):
         self._engine.check(wait=True)
 
     def _make_engine(self, lean: bool | None, reserve: int) -> Engine:
-        if self._scene.resumption and self._scene.resumption.share:
+        if self._resolved.resumption and self._resolved.resumption.share:
             raise InputError("this scene has one rank's share of a state, so it needs a dem.MpiSolver on those ranks")
-        return Engine(self._scene, self.device, lean, reserve, Ranks())
+        return Engine(self._resolved, self.device, lean, reserve, Ranks())
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
@@ -121,35 +123,34 @@ class Solver(Simulation):
 
     @checks_arguments
     def run(self, seconds: Amount | None = None) -> None:
-        """Take the steps that make up `seconds`, and wait for them. By default it runs to the scene's `duration`.
+        """Take the steps that make up `seconds`, and wait for them. By default, the frames of the scene's `duration`.
 
         What is left of a step is carried to the next call. The means in a `summary` that follows cover this call.
         """
         engine = self._engine
-        self._arrays._refuse_unwritten_edits()
+        refuse_unwritten_edits(self._arrays)  # It must raise before any of the time is counted.
         if seconds is not None:
             steps, self._seconds_owed = whole_steps(seconds, self._seconds_owed, self.dt)
             end = engine.steps + steps
-        elif self._scene.frames is not None:
-            end = self._scene.frames * self.steps_per_frame
+        elif self._resolved.frames is not None:
+            end = self._resolved.frames * self.steps_per_frame
         else:
             raise InputError("give run its seconds, since the scene has no duration")
-        self._begin_means(end)
+        self._begin_window(end)
         while engine.steps < end:
             self._submit_until(min(end, (self.frame + 1) * self.steps_per_frame))
         engine.finish()
 
     @_on_own_device
-    def _begin_means(self, end: int) -> None:
+    def _begin_window(self, end: int) -> None:
         """A summary at the step `end` is to give its means from the present step on."""
-        if self._summary.lacks_discharge_at(self.time):
-            self.summary()
-        if self._scene.walls:
+        self._summary.begin_window(self.time, end * self.dt, self.summary)
+        if self._resolved.walls:
             self._engine.catch_up()
-            self._engine.ledger.launch_span_start(end)
+            self._engine.ledger.launch_window_start(end)
 
     def _submit_until(self, steps: int) -> None:
-        self._arrays._refuse_unwritten_edits()
+        refuse_unwritten_edits(self._arrays)
         self.check()
         for stop in (*self._readings.steps_due_before(steps), steps):
             self._launch_until(stop)
@@ -300,17 +301,17 @@ class Solver(Simulation):
         colours.launch_points(engine, points, values, field, in_order)
 
     def scenery(self) -> Scenery:
-        return wall_scenery(self._scene, self.walls, bool(self._engine.walls.steered))
+        return wall_scenery(self._resolved, self.walls, bool(self._engine.walls.steered))
 
     def describe(self) -> dict[str, Any]:
         engine, capacity = self._engine, self._engine.particles.capacity
         described = {
-            "law": self._scene.contact.name,
+            "law": self._resolved.contact.name,
             "layout": "lean" if engine.layout.lean else "roomy",
             "list_slots": round(engine.contacts.room.entries / capacity),
-            "solver_bytes": plans.footprint(self._scene, capacity, engine.layout),
+            "solver_bytes": plans.footprint(self._resolved, capacity, engine.layout),
         }
-        return described | ({"seed": self._scene.seed} if self._scene.sources else {})
+        return described | ({"seed": self._resolved.seed} if self._resolved.sources else {})
 
     @_on_own_device
     def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> dict[str, np.ndarray]:
@@ -331,7 +332,10 @@ class Solver(Simulation):
     @checks_arguments
     def save(self, path: FilePath) -> None:
         """Write the state, which `dem.read_state` and `--resume` go on from."""
-        labels = {"example": "dem", "scene_name": "saved", "frames": self._scene.frames or self.frame}
+        refuse_unwritten_edits(self._arrays)
+        resumed = self._resolved.resumption
+        planned = int(resumed.arrays.get("frames", 0)) if resumed else 0  # An unfinished run stays so.
+        labels = {"example": "dem", "scene_name": "saved", "frames": max(self._resolved.frames or self.frame, planned)}
         with Claims() as claims:
             self._claim_state(Path(path), claims)
             self.write_state(Path(path), labels)
@@ -352,12 +356,15 @@ class Solver(Simulation):
     def _run_history(self) -> dict[str, np.ndarray]:
         """The arrays of a state that belong to no particle."""
         engine = self._engine
-        state = {"origin": host_vector(engine.particles.space.origin, float), "first_bounds": self._scene.first_bounds}
-        state |= describe_scene(self._scene, engine.gravity, engine.walls.steered)
+        state = {
+            "origin": host_vector(engine.particles.space.origin, float),
+            "first_bounds": self._resolved.first_bounds,
+        }
+        state |= describe_scene(self._resolved, engine.gravity, engine.walls.steered)
         into_frame = engine.steps % self.steps_per_frame
         state |= engine.walls.saved() | engine.ledger.saved(is_inside_frame=into_frame > 0) | self._readings.taken
-        if self._scene.materials:
-            state["material_names"] = np.array([material.name for material in self._scene.materials])
+        if self._resolved.materials:
+            state["material_names"] = np.array([material.name for material in self._resolved.materials])
         if self._seconds_owed:
             state["seconds_owed"] = np.array(self._seconds_owed)
         if into_frame:

@@ -1,5 +1,6 @@
 """The sums of a frame's summary, and their names."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -150,6 +151,8 @@ class Summary:
         self._totals = PreciseTotals(_SUMMED_AS_IF if exchange else scene.count, SUMS, device, extra)
         self.values = self._totals.values
         self._last_discharge: tuple[float, float] | None = None
+        self._window_start: tuple[float, float] | None = None
+        self._window_end = -1.0
         self._last_rate: dict[str, float] = {}
 
     def set_gravity(self, gravity: Vector) -> None:
@@ -174,9 +177,12 @@ class Summary:
         """Whether a fault or a pause kept these totals from being taken."""
         return bool(totals[HALTED])
 
-    def lacks_discharge_at(self, time: float) -> bool:
-        """Whether the scene has a `discharge_rate`, and no summary was named at this time to measure it from."""
-        return self._outlet is not None and (self._last_discharge is None or self._last_discharge[0] != time)
+    def begin_window(self, now: float, end: float, summarize: Callable[[], object]) -> None:
+        """The `discharge_rate` at the time `end` is to be the mean from `now` on, whatever summaries come between."""
+        if self._outlet is not None:
+            if self._last_discharge is None or self._last_discharge[0] != now:
+                summarize()
+            self._window_start, self._window_end = self._last_discharge, end
 
     def named(self, totals: np.ndarray, time: float) -> dict[str, Any]:
         sums = totals.tolist()  # this runs in every frame, and NumPy is slow on so few
@@ -203,8 +209,9 @@ class Summary:
             discharged += removed_below_outlet
         if self._outlet is not None:
             values["discharged_mass"] = discharged
-            if self._last_discharge and time > self._last_discharge[0]:
-                then, mass = self._last_discharge
+            start = self._window_start if time == self._window_end else self._last_discharge
+            if start and time > start[0]:
+                then, mass = start
                 self._last_rate = {"discharge_rate": (discharged - mass) / (time - then)}
             values |= self._last_rate
             self._last_discharge = time, discharged

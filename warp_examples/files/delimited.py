@@ -10,7 +10,7 @@ import numpy as np
 from timing.support.units import counted
 from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, group_columns, refuse_misspellings, scale_of
-from warp_examples.files.row_labels import count_particles
+from warp_examples.files.row_labels import count_before_summaries, refuse_odd_labels, refuse_unlabelled_sum
 from warp_examples.files.table import ParticleTable
 from warp_examples.files.table_layout import (
     SWITCHES,
@@ -85,7 +85,7 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
     rows, used, width = Rows(), layout.used, len(layout.headings)
     frozen = next((index for index in used if layout.headings[index].name == "frozen"), None)
     doubtful, commented = [], []
-    labels: dict[int, list[str]] = {column: [] for column in range(width) if column not in used}
+    labels: dict[int, list[str]] = {column: [] for column in range(width) if column not in used[1:]}
     for index in range(layout.first_row, len(lines)):
         line, number = lines[index], index + 1
         if line in layout.header_lines:
@@ -122,8 +122,11 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
         )
     if doubtful:
         warnings.warn(f"{path}, line {doubtful[0]}: a value is missing, and is taken to be the last", stacklevel=2)
-    counts = [count_particles(path, cells, rows.numbers, column < used[0]) for column, cells in labels.items()]
-    count = min(counts, default=len(rows.texts))
+    count = len(rows.texts)
+    for column, cells in labels.items():
+        count = count_before_summaries(path, cells[:count], rows.numbers, is_first_column=column <= used[0])
+        if column < used[0]:
+            refuse_odd_labels(path, cells[:count], rows.numbers)
     return Rows(rows.texts[:count], rows.numbers[:count])
 
 
@@ -160,5 +163,6 @@ def read_delimited(path: Path, lines: list[str], columns: Sequence[str] | None, 
     values = parse_rows(path, rows, list(scales), _BETWEEN)
     with np.errstate(over="ignore"):  # the table refuses what is not finite
         named = {name: column * scale for (name, scale), column in zip(scales.items(), values.T, strict=True)}
+    refuse_unlabelled_sum(path, named, rows.numbers)
     grouped = group_columns(layout.where, named)
     return ParticleTable(path, grouped, np.array(rows.numbers), takes_units=False, takes_column_names=True)

@@ -11,7 +11,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.columns import NAMES, Heading, group_columns, heading_of, require_few, with_our_names
 from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box
 from warp_examples.files.signature import SIGNATURE, notes_in
-from warp_examples.files.table import OUR_OWN, ParticleTable, numbers_for_labels
+from warp_examples.files.table import ParticleTable, numbers_for_labels
 from warp_examples.files.text import (
     Rows,
     is_number,
@@ -21,7 +21,6 @@ from warp_examples.files.text import (
 )
 
 SNAPSHOT_START = b"ITEM: TIMESTEP"
-_ONLY_IN_OURS = {"mol": "clump", **{name: name for name in OUR_OWN}}
 _ITEMS_READ = ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX", "ATOMS")
 _COORDINATE_ENDINGS = ("", "u", "s", "su")  # plain, unwrapped, scaled, or both; the first that is there is read
 
@@ -109,8 +108,9 @@ def _read_atoms(path: Path, atoms: _Item, is_ours: bool) -> tuple[dict[str, np.n
     # A dump's names have no units, and those in brackets count a compute's components.
     headings = [heading_of(word) if word.replace(".", "").isalnum() else Heading(word, word) for word in written]
     read = _columns_read(with_our_names(headings))
-    if is_ours:  # In another program's dump, a molecule need not be rigid.
-        read |= {name: written.index(word) for word, name in _ONLY_IN_OURS.items() if word in written}
+    # In another program's dump, a molecule need not be rigid, and the materials have no names.
+    others = {"broken_bonds": "broken_bonds"} | ({"mol": "clump", "material": "material"} if is_ours else {})
+    read |= {name: written.index(word) for word, name in others.items() if word in written}
     unused = [word for index, word in enumerate(written) if index not in read.values() and SIGNATURE not in word]
     warn_of_unused(atoms.where, "column", unused)
 

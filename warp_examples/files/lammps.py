@@ -55,9 +55,9 @@ def require_ended_line(path: Path, lines: list[str], first_number: int = 1) -> N
 def convert_to_si(table: ParticleTable, asked: str | None) -> None:
     """From the system that the user has `asked` for, or else from the one that the file declares."""
     name = asked or (table.declared_units or "si").lower()
-    if not table.takes_units:
+    if table.is_our_output or not table.takes_units:
         if asked:
-            warnings.warn(f"the units key is not used for {table.path}; a table has units in its header", stacklevel=2)
+            warnings.warn(f"the units key is not used for {table.path}, which has units of its own", stacklevel=2)
         return
     if name not in UNITS:
         raise InputError(

@@ -19,7 +19,7 @@ from warp_examples.files.particle_archives import read_particle_archive
 from warp_examples.files.table import ParticleTable
 from warp_examples.files.text import first_match, lines_of
 from warp_examples.files.vtk_particles import read_vtk
-from warp_examples.files.xyz import is_xyz, read_xyz
+from warp_examples.files.xyz import is_xyz, read_xyz, without_bare_count
 
 _HEAD_BYTES = 1 << 18
 _HEAD_LINES = 2000
@@ -60,7 +60,7 @@ def _read_text(path: Path, start: bytes, columns: Sequence[str] | None, is_clump
     if first_match(r"^[ \t]*(\d+)[ \t]+atoms[ \t]*(#|$)", head):
         is_molecule = any(line.partition("#")[0].strip().lower() == "coords" for line in lines)
         return read_molecule(path, lines) if is_molecule else read_data(path, lines)
-    if is_xyz(lines):
+    if is_xyz(lines := without_bare_count(lines)):
         return read_xyz(path, lines, columns)
     return read_delimited(path, lines, columns, is_clump)
 
@@ -84,8 +84,7 @@ def read_particles(path: Path, reading: Reading | None = None, is_clump: bool = 
     table = _read_by_content(path, reading.columns, is_clump)
     if reading.columns is not None and not table.takes_column_names and not table.is_our_output:
         warnings.warn(f"{path} names its own columns, so the columns key is not used", stacklevel=2)
-    if not table.is_our_output:
-        convert_to_si(table, reading.units)
+    convert_to_si(table, reading.units)
     for ignored in reading.ignore:
         table.columns.pop(_COLUMN_OF[ignored], None)
     return table

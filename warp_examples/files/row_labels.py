@@ -2,9 +2,10 @@
 
 import re
 import warnings
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from warp_examples.errors import InputError
 from warp_examples.files.text import is_number, quoted
@@ -15,10 +16,10 @@ _SUMS = (
 )
 _STATISTICS = (
     "means?|averages?|avg|median|mode|min(imum)?|max(imum)?|count|std ?(dev)?|st ?dev|sd|standard deviation|variance|"
-    "mittel(wert)?|durchschnitt|moyenne|m[eé]dia|promedio|gemiddelde|平均值?|среднее"
+    "all|overall|mittel(wert)?|durchschnitt|moyenne|m[eé]dia|promedio|gemiddelde|平均值?|среднее"
 )
-_SUMMARY = re.compile(rf"(?i)\W*({_SUMS}|{_STATISTICS})\b\D*")
-_SUM = re.compile(rf"(?i)\W*({_SUMS})\b\D*")
+_SUMMARY = re.compile(rf"(?i)\W*({_SUMS}|{_STATISTICS})\b(\D*|\s*\(.*)")
+_SUM = re.compile(rf"(?i)\W*({_SUMS})\b(\D*|\s*\(.*)")
 
 
 def _refusal(path: Path, number: int, label: str) -> InputError:
@@ -28,23 +29,35 @@ def _refusal(path: Path, number: int, label: str) -> InputError:
     )
 
 
-def count_particles(path: Path, labels: Sequence[str], numbers: Sequence[int], is_first_column: bool) -> int:
-    """How many of the rows come before those that sum up the table, by one column that is not otherwise read.
+def count_before_summaries(path: Path, labels: Sequence[str], numbers: Sequence[int], is_first_column: bool) -> int:
+    """How many rows come before the last ones that, by their cells in one column, sum up the table.
 
-    `labels` are that column's cells, and `numbers` their lines. Where a row's meaning is in doubt, it is refused.
+    `labels` are those cells, and `numbers` their lines. Only a label that starts its row leaves no doubt.
     """
-    times, count = Counter(labels), len(labels)
-    while count > 1 and times[labels[count - 1]] == 1 and _SUMMARY.fullmatch(labels[count - 1]):
+    count = len(labels)
+    while count > 1 and _SUMMARY.fullmatch(labels[count - 1]) and labels.count(labels[count - 1]) == 1:
         count -= 1
     if count < len(labels):
         if not is_first_column:
             raise _refusal(path, numbers[count], labels[count])
         listed = ", ".join(map(quoted, labels[count:]))
         warnings.warn(f"{path}, line {numbers[count]}: {listed} sums up the table, and is not read", stacklevel=2)
-    if is_first_column:
-        words = {label for label in set(labels[:count]) if label and not is_number(label)}
-        is_numbered = count > 2 and is_number(labels[0]) and len(words) == 1 and times[labels[count - 1]] == 1
-        for label in sorted(words):
-            if _SUM.fullmatch(label) or (is_numbered and label == labels[count - 1]):
-                raise _refusal(path, numbers[labels.index(label)], label)
     return count
+
+
+def refuse_odd_labels(path: Path, labels: Sequence[str], numbers: Sequence[int]) -> None:
+    """In a column that labels the rows: a subtotal among them, or a word at the end of what are otherwise numbers."""
+    words = [label for label in labels if label and not is_number(label)]
+    ends_numbers = len(labels) > 2 and is_number(labels[0]) and words == [labels[-1]]
+    if odd := next((word for word in words if ends_numbers or _SUM.fullmatch(word)), None):
+        raise _refusal(path, numbers[labels.index(odd)], odd)
+
+
+def refuse_unlabelled_sum(path: Path, columns: Mapping[str, np.ndarray], numbers: Sequence[int]) -> None:
+    """No particle has as its position and its size the sums of those of three or more others."""
+    names = [name for name in ("x", "y", "z", "radius", "diameter") if name in columns]
+    if len(names) > 3 and len(numbers) > 3:
+        with np.errstate(all="ignore"):  # The table refuses what is not finite.
+            is_sum = all(np.isclose(columns[name][-1], columns[name][:-1].sum(), rtol=1e-3, atol=0) for name in names)
+        if is_sum:
+            raise InputError(f"{path}, line {numbers[-1]}: the row is the sum of those above it; delete it")

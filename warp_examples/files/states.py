@@ -18,7 +18,6 @@ from typing import Any
 import numpy as np
 
 from timing.support.outputs import Kind, RefusedOutputError, has_content, move_aside, naming_failure
-from warp_examples.core.checks import Whole
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError
 from warp_examples.files.archives import HostArrays, read_archive, require_room, write_archive
@@ -85,12 +84,6 @@ def keep_unfinished(path: Path, present_frame: int) -> None:
             with naming_failure(parts):
                 parts.rename(parts_folder(aside))
         warnings.warn(f"{path} held another run's state at frame {frame:,}, which is now in {aside}", stacklevel=2)
-
-
-def steps_in(state: Mapping[str, np.ndarray], scene: Mapping[str, Any]) -> int:
-    """The steps that a DEM state has taken. `scene` is its description of its scene."""
-    into_frame = Whole(0, scene["steps_per_frame"] - 1)("steps_into_frame", int(state.get("steps_into_frame", 0)))
-    return int(int(state["frame"]) * scene["steps_per_frame"] + into_frame)
 
 
 def _write_main_file(path: Path, state: Mapping[str, Any]) -> None:

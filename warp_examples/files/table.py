@@ -18,7 +18,7 @@ POSITIVE = ("radius", "mass", "density")
 WHOLE = ("id", "type", "clump")
 SCALARS = (*POSITIVE, *WHOLE, "frozen")
 OUR_OWN = ("material", "broken_bonds")
-"""The columns that are read only from our own outputs."""
+"""The columns that only our own outputs write."""
 MOST_TYPE_LABELS = 1000
 
 

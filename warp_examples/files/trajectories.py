@@ -90,8 +90,8 @@ def write_snapshot(
 ) -> int:
     """Write a solver's particles at the offset `start`, and return where they end. A failure leaves none of them.
 
-    A dump has no comments, and some readers refuse an item that they do not know. So our mark, with the names of the
-    `materials`, is the name of a last column of zeros.
+    A dump has no comments, and some readers refuse an item that they do not know. So our signature, with the names of
+    the `materials`, is the name of a last column of zeros.
     """
     count = len(rows["position"])
     present = [name for name in _WRITTEN if name in rows and (name != "frozen" or rows[name].any())]

@@ -63,7 +63,7 @@ def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> 
             columns += [(name, f"{name}:{at}" if len(parts) > 1 else name, part) for at, part in enumerate(parts)]
     headings = with_our_names([heading_of(cell) for cell in (*named, *(column[1] for column in columns))])[3:]
     for heading, (name, _, values) in zip(headings, columns, strict=True):
-        if is_ours and name in OUR_OWN:
+        if name in OUR_OWN and (is_ours or name != "material"):  # Only our signature has the materials' names.
             named[name] = values
         elif heading.name in NAMES and heading.name not in named:
             named[heading.name] = values * scale_of(str(path), heading)
@@ -109,13 +109,11 @@ def read_vtk(path: Path) -> ParticleTable:
     if arrays["has_larger_cells"] and named.keys().isdisjoint(("radius", "diameter")):
         raise InputError(f"{path} holds lines or faces, and no radii; give a file whose points are the particles")
     columns = group_columns(str(path), named)
-    if notes is None:
-        return ParticleTable(path, columns)
     return ParticleTable(
         path,
         columns,
-        is_our_output=True,
-        material_names=notes.get("material", ()),
-        periodic=_periods(notes),
+        is_our_output=notes is not None,
+        material_names=(notes or {}).get("material", ()),
+        periodic=_periods(notes or {}),
         bonded_ids=_bonded_ids(path) if "broken_bonds" in columns else None,
     )

@@ -26,6 +26,16 @@ def _first_line(lines: list[str], start: int = 0) -> int | None:
     return next((index for index in range(start, len(lines)) if lines[index].strip()), None)
 
 
+def without_bare_count(lines: list[str]) -> list[str]:
+    """A count that has just so many rows of numbers under it, and no comment, heads a table with no header."""
+    first = _first_line(lines)
+    if first is None or not _COUNT.fullmatch(lines[first]):
+        return lines
+    rows = [line for line in lines[first + 1 :] if line.strip()]
+    is_bare = 0 < len(rows) == int(lines[first].strip()) and rows[0] == lines[first + 1]
+    return [""] * (first + 1) + lines[first + 1 :] if is_bare and all(map(is_number, rows[0].split())) else lines
+
+
 def is_xyz(lines: list[str]) -> bool:
     """A table may start with a count or a year too. Its header then names as many columns as its rows have."""
     first = _first_line(lines)

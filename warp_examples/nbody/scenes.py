@@ -7,7 +7,7 @@ from typing import Annotated
 
 import numpy as np
 
-from warp_examples.core.checks import Count, Index, NotNegative, Number, Step, StepsInFrame, checks_arguments
+from warp_examples.core.checks import Count, Index, NotNegative, Number, Seed, Step, StepsInFrame, checks_arguments
 from warp_examples.core.descriptions import Description
 from warp_examples.core.rows import Rows
 from warp_examples.errors import InputError
@@ -21,7 +21,7 @@ _locate = "body {}".format
 class Scene(Description):
     position: Annotated[np.ndarray, Rows(3, locate=_locate)]
     velocity: Annotated[np.ndarray, Rows(3, locate=_locate)]
-    mass: Annotated[np.ndarray, Rows(need="not negative", locate=_locate, largest=math.inf)]
+    mass: Annotated[np.ndarray, Rows(locate=_locate, largest=math.inf)]
     softening: NotNegative
     """ε in the potential −m / sqrt(r² + ε²)."""
     dt: Step = 1 / 128
@@ -29,12 +29,14 @@ class Scene(Description):
     frame: Index = 0
     starting_energy: Annotated[float, Number(-math.inf)] | None = field(default=None, init=False, repr=False)
     """That of the original start, if the scene is from a saved state."""
+    _is_saved = False
 
     def _check_together(self) -> None:
         if not self.count == len(self.velocity) == len(self.mass):
             shapes = self.position.shape, self.velocity.shape, self.mass.shape
             raise InputError(f"position, velocity and mass must have the shapes (N, 3), (N, 3) and (N,), not {shapes}")
-        if not self.frame:
+        if not (self.frame or self._is_saved):  # A run that has begun has passed the checks that its release made.
+            Rows(need="not negative", locate=_locate, largest=math.inf)("mass", self.mass)
             _require_sizes_in_range(self)
 
     @property
@@ -68,7 +70,7 @@ def _softening(count: int) -> float:
 
 
 @checks_arguments
-def plummer(particles: Count, seed: Index = 0) -> Scene:
+def plummer(particles: Count, seed: Seed = 0) -> Scene:
     """A star cluster in equilibrium, of mass 1 and energy −1/4. It is crossed in 2.83 time units."""
     random, scale = np.random.default_rng(seed), 3 * math.pi / 16
     radius = scale / np.sqrt(random.uniform(1e-9, 0.999, particles) ** (-2 / 3) - 1)
@@ -80,7 +82,7 @@ def plummer(particles: Count, seed: Index = 0) -> Scene:
 
 
 @checks_arguments
-def collision(particles: Count, seed: Index = 0) -> Scene:
+def collision(particles: Count, seed: Seed = 0) -> Scene:
     """Two galaxies, each a light disc around a heavy bulge, pass close by, throw out tails and merge."""
     random = np.random.default_rng(seed)
     bulge, core = plummer(particles, seed), 0.2  # each bulge has mass 0.4, each disc 0.1
@@ -124,7 +126,9 @@ def with_particles(scene: Scene, table: ParticleTable) -> Scene:
 
 
 def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
-    scene = Scene(state["position"], state["velocity"], state["mass"], *(state[name].item() for name in SETTINGS))
+    settings = {name: state[name].item() for name in SETTINGS}
+    scene = Scene(state["position"], state["velocity"], state["mass"], **settings | {"frame": 1})
+    scene._is_saved, scene.frame = True, settings["frame"]
     if "starting_energy" in state:
         scene.starting_energy = float(state["starting_energy"])
     return scene

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import numpy as np
 import warp as wp
 
-from timing.clocks.devices import select_device
 from warp_examples.core.descriptions import frozen_copy
+from warp_examples.core.devices import checked_device
 from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery
@@ -24,7 +24,7 @@ class Solver(Simulation):
 
     def __init__(self, scene: Scene, device: Any = None, *, reserve: int = 0) -> None:
         scene = self.scene = frozen_copy(scene, Scene)
-        self.device, self.count = select_device(device), scene.count
+        self.device, self.count = checked_device(device), scene.count
         self.dt, self.steps_per_frame, self.frame = scene.dt, scene.steps_per_frame, scene.frame
         require_memory(self.count, lambda count: self.footprint(scene, count) + reserve * count, self.device)
         self._softening_squared = max(scene.softening, scene.least_softening) ** 2

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.support.outputs import Claims, Kind, has_content, head_of, remove_from
+from timing.support.outputs import Claims, Kind, has_content, head_of, remove_from, remove_partials
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.resuming import Mark, Resume, mark_of
@@ -96,6 +96,7 @@ class TimeSeries(Output):
             return piece.name not in kept and (piece.name in listed or SIGNATURE.encode() in head_of(piece))
 
         remove_from(self._folder, _PIECE, is_stale)  # The index has let go of them first.
+        remove_partials(self._folder, _PIECE)
 
     def _parts(self) -> Iterator[tuple[str, Grid]]:
         solver, scenery = self._solver, self._scenery

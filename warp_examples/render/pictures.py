@@ -7,7 +7,16 @@ import numpy as np
 import warp as wp
 
 import timing
-from timing.support.outputs import Claims, Kind, head_of, remove_from, replacing, require_folder, require_own
+from timing.support.outputs import (
+    Claims,
+    Kind,
+    head_of,
+    remove_from,
+    remove_partials,
+    replacing,
+    require_folder,
+    require_own,
+)
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.signature import SIGNATURE
@@ -89,6 +98,7 @@ class Pictures(Drawn):
         super().attach(solver, recorder)
         if not self._single:  # A longer run's last frames would pass for this run's.
             remove_from(self._path, _FRAME, lambda file: file in self._stale)
+            remove_partials(self._path, _FRAME)
 
     def _file_of(self, frame: int) -> Path:
         return self._path / f"frame_{frame:05d}.png"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import timing
-from timing.support.outputs import Claims, Kind, has_content, remove_from, replacing_by_name
+from timing.support.outputs import Claims, Kind, has_content, remove_from, remove_partials, replacing_by_name
 from warp_examples.core.scenery import Surface, SurfaceState
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
@@ -107,7 +107,7 @@ class Stage(Output):
     def _remove_other_clips(self) -> None:
         """The stage shows whichever clips it finds, and must not find older ones between those of this run."""
         remove_from(self._folder, r"frame\.[0-9]{1,12}\.usdc", lambda clip: int(clip.suffixes[0][1:]) not in self._kept)
-        remove_from(self._folder, r"(still|manifest)\.usdc", lambda part: False)
+        remove_partials(self._folder, r"(still|manifest|frame\.[0-9]+)\.usdc")
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()

@@ -1,11 +1,15 @@
-"""MP4, streamed to ffmpeg so that memory stays flat."""
+"""MP4 and GIF, streamed to ffmpeg so that memory stays flat."""
 
+import mmap
+import shutil
 import signal
 import subprocess
 import tempfile
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import warp as wp
 
@@ -14,7 +18,6 @@ from timing.support.outputs import (
     Kind,
     OutputError,
     has_content,
-    head_of,
     move_aside,
     naming_failure,
     replacing_by_name,
@@ -24,7 +27,8 @@ from warp_examples.errors import InputError
 from warp_examples.files.signature import SIGNATURE
 from warp_examples.render.pictures import Drawn
 
-_LONGEST_INDEX = 1 << 25  # [bytes]
+_GIF_HEADER_BYTES = 13  # A palette may follow.
+_GIF_COMMENT = b"!\xfe" + bytes([len(SIGNATURE)]) + SIGNATURE.encode() + b"\0"
 # Players take an untagged HD video for BT.709, and ffmpeg would convert it by BT.601.
 _BT709 = "scale=out_color_matrix=bt709:out_range=tv,format=yuv420p"
 _BT709_TAGS = "setparams=colorspace=bt709:color_primaries=bt709:color_trc=bt709:range=tv"
@@ -34,31 +38,54 @@ _FRAGMENTS = "-movflags +empty_moov+default_base_moof -frag_duration 500000 -flu
 # With its frames in order, a video needs no edit list, by which an older ffmpeg would hide the last one.
 _IN_ORDER = "-bf 0 -use_editlist 0"
 _COMMENT = f"-metadata comment={SIGNATURE}"
-_RATE = 30
-_SETTINGS = (
-    f"-vf {_BT709},{_BT709_TAGS} {_BT709_TAGS_BEFORE_FFMPEG_7} -c:v libx264 -crf 20 -preset fast "
-    f"{_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4"
-)
-# The mark is at the end of the index, which comes first and has some bytes for each frame.
-_VIDEO = Kind("a video that --output wrote", lambda path: SIGNATURE.encode() in head_of(path, _LONGEST_INDEX))
+_GIF_FILTER = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_RATES = {".mp4": "30", ".gif": "25"}
+_SETTINGS = {
+    ".mp4": (
+        f"-vf {_BT709},{_BT709_TAGS} {_BT709_TAGS_BEFORE_FFMPEG_7} -c:v libx264 -crf 20 -preset fast "
+        f"{_IN_ORDER} {_FRAGMENTS} {_COMMENT} -f mp4"
+    ),
+    ".gif": f"-vf {_GIF_FILTER} -f gif",
+}
+
+
+def _is_signed(path: Path) -> bool:
+    """An MP4's signature follows its index, which has some bytes for each frame, so it may lie anywhere."""
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(SIGNATURE.encode()) >= 0
+
+
+_VIDEO = Kind("a video that --output wrote", _is_signed)
+
+
+def _write_signed_gif(gif: IO[bytes], path: Path) -> None:
+    """ffmpeg writes no comment in a GIF. Ours goes before the first frame, so that a run that crashes leaves it too."""
+    with gif, naming_failure(path), path.open("wb") as file:
+        if header := gif.read(_GIF_HEADER_BYTES):
+            has_palette, bits = header[10] >> 7, (header[10] & 7) + 1
+            file.write(header + gif.read(has_palette * 3 * 2**bits) + _GIF_COMMENT)
+            file.flush()
+            shutil.copyfileobj(gif, file)
 
 
 class _Ffmpeg:
     """One run of ffmpeg, which writes `target`. Errors call that `path`."""
 
     def __init__(self, program: str, arguments: list[str], target: Path, path: Path) -> None:
-        self._path = path
+        self._path, is_gif = path, arguments[-1] == "gif"
         self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own it does not hear Ctrl-C, and so lives to finish the file. With Python's signal
         # settings, a limit on the size of files is an error that it reports, and not a signal that kills it.
         self._process = subprocess.Popen(
-            [program, "-y", "-v", "error", *arguments, f"file:{target}"],
+            [program, "-y", "-v", "error", *arguments, "pipe:1" if is_gif else f"file:{target}"],
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
+            stdout=subprocess.PIPE if is_gif else subprocess.DEVNULL,
             stderr=self._complaints,
             start_new_session=True,
             restore_signals=False,
         )
+        gif, self._process.stdout = self._process.stdout, None  # A thread of ours reads it, and `communicate` must not.
+        self._copying = gif and ThreadPoolExecutor(1).submit(_write_signed_gif, gif, target)
 
     def send(self, data: bytes) -> bool:
         """False if it has ended."""
@@ -73,6 +100,8 @@ class _Ffmpeg:
         with self._complaints as complaints:
             complaints.seek(0)
             reason = complaints.read().decode(errors="replace").strip().rpartition(": ")[2]
+        if self._copying:
+            self._copying.result()
         status = self._process.returncode
         if status < 0:
             raise write_failure(self._path, f"ffmpeg was stopped by a signal ({signal.strsignal(-status)})")
@@ -86,10 +115,10 @@ class Video(Drawn):
     def __init__(
         self, path: Path, size: tuple[int, int], field: str, device: wp.Device, claims: Claims, is_resumed: bool
     ) -> None:
-        self._path, self._is_resumed = path, is_resumed
-        if path.suffix.lower() != ".mp4":
-            raise InputError(f"--render video writes .mp4 or .gif, not {path}")
-        if size[0] % 2 or size[1] % 2:
+        self._path, self._suffix, self._is_resumed = path, path.suffix.lower(), is_resumed
+        if self._suffix not in _RATES:
+            raise InputError(f"--render video writes {' or '.join(_RATES)}, not {path}")
+        if self._suffix == ".mp4" and (size[0] % 2 or size[1] % 2):
             raise InputError(f"MP4 needs an even width and height, not --size {size[0]}x{size[1]}")
         try:
             import imageio_ffmpeg
@@ -104,8 +133,8 @@ class Video(Drawn):
     def _start(self) -> _Ffmpeg:
         if self._is_resumed and has_content(self._path):
             warnings.warn(f"the earlier frames are now in {move_aside(self._path)}", stacklevel=2)
-        width, height = self.size
-        arguments = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {_RATE} -i - -r {_RATE} {_SETTINGS}"
+        rate, (width, height) = _RATES[self._suffix], self.size
+        arguments = f"-f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i - -r {rate} {_SETTINGS[self._suffix]}"
         return _Ffmpeg(self._program, arguments.split(), self._path, self._path)
 
     def _join_fragments(self) -> None:
@@ -124,7 +153,7 @@ class Video(Drawn):
                 encoder.finish()
             except OutputError as error:
                 raise OutputError(f"{error} It lacks the last frames, which the encoder still held.") from None
-            if has_content(self._path):
+            if self._suffix == ".mp4" and has_content(self._path):
                 self._join_fragments()
 
     def write(self, frame: int) -> None:

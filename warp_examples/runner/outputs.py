@@ -39,11 +39,9 @@ def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device,
 
         return Window(options.size, options.color, device, f"{example.name} {job.scene_name}")
     if options.render == "video":
-        from warp_examples.render.gif import Gif
         from warp_examples.render.video import Video
 
-        kind = Gif if options.output.suffix.lower() == ".gif" else Video
-        return kind(options.output, options.size, options.color, device, claims, job.resume is not None)
+        return Video(options.output, options.size, options.color, device, claims, job.resume is not None)
 
     from warp_examples.render.pictures import Pictures
 

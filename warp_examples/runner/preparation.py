@@ -10,8 +10,8 @@ import warp as wp
 
 from timing.support.units import size
 from warp_examples.core.checks import Whole, from_table, within
+from warp_examples.core.devices import require_recent_warp
 from warp_examples.core.memory import TooLargeError, free_host_memory, largest_count, require_memory
-from warp_examples.core.versions import require_recent_warp
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.particles import READING_KEYS, Reading, read_particles

@@ -37,7 +37,7 @@ class Trajectory(Output):
         self._end = 0
         self._last_step = -1
         self._earlier_mark = self._resume.take_mark(path) if self._resume else None
-        # The state's checksum of the dump counts as our mark.
+        # The state's checksum of the dump counts as our signature.
         claims.claim(path, replace(DUMP, is_own=lambda path: True) if self._earlier_mark else DUMP)
         self._is_proven: bool | None = None
         if self._resume and steps_per_frame:

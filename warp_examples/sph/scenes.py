@@ -12,11 +12,11 @@ import numpy as np
 from warp_examples.core.checks import (
     LARGEST_NUMBER,
     Count,
-    Fraction,
     Index,
     NotNegative,
     Number,
     Positive,
+    Seed,
     checked,
     checks_arguments,
 )
@@ -70,16 +70,24 @@ class Scene(Description):
     depth: Positive
     viscosity: NotNegative = 0.1
     diffusion: NotNegative | None = None
-    floor_grip: Fraction = 0.0
+    floor_grip: NotNegative = 0.0
     frame_time: Positive = 0.01
     face: NotNegative = 0.0
     frame: Index = field(default=0, repr=False)
+    _is_saved = False
 
     def _check_together(self) -> None:
         for name in ("length", "width"):
             Number(0.999 * self.spacing)(name, getattr(self, name))
+        if not self.is_under_way:
+            Number(high=1.0)("floor_grip", self.floor_grip)
         if not isinstance(self.particles, Lattice):
             _require_water(self, self.particles, numbered)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether its run has begun, and so has passed the checks of a start, as its release made them."""
+        return self.frame > 0 or self._is_saved
 
     @property
     def count(self) -> int:
@@ -93,7 +101,7 @@ class Scene(Description):
     @property
     def head(self) -> float:
         """The `depth`, or else the greater head with which the water starts [m]."""
-        greatest = 0.0 if self.frame else _greatest_head(self.particles)
+        greatest = 0.0 if self.is_under_way else _greatest_head(self.particles)
         return greatest if greatest > _SPARE_HEAD * self.depth else self.depth
 
     @property
@@ -133,8 +141,8 @@ def _require_water(scene: Scene, rows: Mapping[str, np.ndarray], locate: Locate)
     if outside.any():
         span = f"x from 0 to {scene.length:g}, y from 0 to {scene.width:g}, and z above 0"
         raise InputError(f"{locate(int(outside.argmax()))}: the particle is outside the box, which has {span}")
-    if scene.frame:
-        return  # a saved run has passed the other checks at its start
+    if scene.is_under_way:
+        return
     for name, side in zip(("length", "width"), box[:2] / scene.spacing, strict=True):
         if side < _NARROW and abs(side / round(side) - 1) > 0.03:
             raise InputError(
@@ -166,13 +174,13 @@ def _water(particles: int, length: float, depth: float, box_length: float) -> Sc
 
 
 @checks_arguments
-def dam_break(particles: Count, seed: Index = 0) -> Scene:
+def dam_break(particles: Count, seed: Seed = 0) -> Scene:
     """Martin and Moyce's column, 0.5 m long and 1 m high, collapses into a 4 m channel. Nothing is random."""
     return _water(particles, 0.5, 1.0, 4.0)
 
 
 @checks_arguments
-def tank(particles: Count, seed: Index = 0) -> Scene:
+def tank(particles: Count, seed: Seed = 0) -> Scene:
     """A cubic metre of water at rest. Nothing is random."""
     return _water(particles, 1.0, 1.0, 1.0)
 
@@ -188,4 +196,6 @@ def with_particles(scene: Scene, table: ParticleTable) -> Scene:
 
 def restore_scene(state: Mapping[str, np.ndarray]) -> Scene:
     rows = {name: state[name] for name in ("position", "velocity", "density")}
-    return Scene(rows, **json.loads(str(state["scene"])), frame=int(state["frame"]))
+    scene = Scene(rows, **json.loads(str(state["scene"])), frame=1)
+    scene._is_saved, scene.frame = True, int(state["frame"])
+    return scene

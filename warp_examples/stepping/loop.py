@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import warp as wp
 
-from warp_examples.core.versions import require_recent_warp
+from warp_examples.core.devices import require_recent_warp
 from warp_examples.errors import SimulationError
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore, copy_particle

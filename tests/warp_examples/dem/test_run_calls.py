@@ -62,7 +62,8 @@ def test_means_cover_the_last_call_and_after_a_step_its_frame(device):
 
 def test_the_discharge_rate_covers_the_last_call(device):
     falling = grains(np.outer([0.01, 0.025, 0.04, 0.2], [0, 0, 1]), velocity=(0, 0, -1))
-    solver = dem.Solver(dem.Scene(falling, GRAIN, gravity=(0, 0, 0), outlet=0.0, dt=2e-5), device)
+    reading = {"sinks": [dem.Sink("far", below=-9)], "reports": [dem.Report("flow", sink="far", start=0.045)]}
+    solver = dem.Solver(dem.Scene(falling, GRAIN, gravity=(0, 0, 0), outlet=0.0, dt=2e-5, **reading), device)
     solver.run(seconds=0.02)
     solver.run(seconds=0.03)
     assert solver.summary()["discharge_rate"] == pytest.approx(2 * falling.mass[0] / 0.03)

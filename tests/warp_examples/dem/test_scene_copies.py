@@ -130,6 +130,7 @@ def solver():
         ("solver.scene.gravity = (0, 0, 0)", "make a new solver"),
         ("solver.scene.walls[0].velocity = (0, 0, 1)", "make a new solver"),
         ("solver.scene.walls[0].contact['friction'] = 1", "make a new solver"),
+        ("solver.scene.walls.reverse()", "make a new solver"),
         ("solver.scene.walls.append(None)", "make a new solver"),
         ("solver.scene.materials[0].values.update(friction=1)", "make a new solver"),
         ("solver.scene.particles.position[0] = 1", "read-only"),
@@ -175,14 +176,15 @@ def test_scenes_can_still_be_reused_pickled_and_subclassed(solver):
     for scene in (
         solver.scene,
         replace(solver.scene, seed=0),
-        copy.deepcopy(plant()),
-        pickle.loads(pickle.dumps(plant())),
+        copy.deepcopy(solver.scene),
+        pickle.loads(pickle.dumps(solver.scene)),
     ):
         mine = Logging(scene, "cpu")
         mine.history = []
         assert differing(mine.state(), solver.state()) == []
     with pytest.raises(InputError, match="cannot be set"):
         mine.dt = 1.0
+    edit_everything(scene)
 
 
 @pytest.fixture(scope="module")
@@ -219,8 +221,38 @@ def test_a_resumed_scene_refuses_what_its_past_depends_on(saved, statement):
 def test_a_resumed_scene_takes_what_bears_on_its_future_and_can_start_anew(saved):
     scene = dem.read_state(saved)
     assert dem.Solver(scene, "cpu").gravity == (0, 0, -5)
-    scene.gravity, scene.contact, scene.duration = (0, 0, -1), replace(GRAIN, friction=0.1), 1.0
+    scene.gravity, scene.contact, scene.duration = (0, 0, -9.81), replace(GRAIN, friction=0.1), 1.0
+    scene.walls[0].motion = [dem.Motion(0.011, velocity=(0, 0, -1))]
     resumed = dem.Solver(scene, "cpu")
-    assert (resumed.gravity, resumed.time) == ((0, 0, -1), pytest.approx(0.01, abs=resumed.dt))
+    assert (resumed.gravity, resumed.time) == ((0, 0, -9.81), pytest.approx(0.01, abs=resumed.dt))
     anew = dem.Solver(dem.Scene(scene.particles, STIFF, materials=scene.materials), "cpu")
     assert anew.time == 0 and np.array_equal(anew.snapshot()["material"], resumed.snapshot()["material"])
+    resumed.run(seconds=0.011)
+    assert resumed.walls["floor"].center[2] == pytest.approx(-0.01, abs=1e-4)
+
+
+def test_a_report_that_is_added_on_a_resume_must_lie_ahead(saved):
+    scene = dem.read_state(saved)
+    scene.reports.append(dem.Report("power", wall="floor"))
+    with pytest.raises(InputError, match=r"a reading at 0 s, which has passed.* from ([.\d]+) s on") as refusal:
+        dem.Solver(scene, "cpu")
+    scene.reports[-1].start = float(str(refusal.value).split()[-3])
+    assert "power (floor)" in dem.Solver(scene, "cpu").results()
+
+
+def test_a_density_that_a_files_masses_came_from_cannot_be_edited_in_silence(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y,z,r\n0,0,0,0.005\n")
+    law = "\n".join(f"{key} = 1" for key in ("kn", "kt", "gamma_n", "gamma_t", "friction"))
+    text = f'material = [{{name = "a", type = 1, density = 1000}}]\n[contact]\nlaw = "hooke"\n{law}'
+    (path := tmp_path / "a.toml").write_text(text)
+    scene = dem.read_scene(path, tmp_path / "a.csv")
+    scene.materials[0].density = 7800
+    with pytest.raises(InputError, match=r"overrides=\{'material.a.density'"):
+        dem.Solver(scene, "cpu")
+    heavier = dem.read_scene(path, tmp_path / "a.csv", overrides={"material.a.density": 7800})
+    assert heavier.particles.mass == pytest.approx(7.8 * scene.particles.mass)
+
+
+def test_a_built_in_scenes_seed_may_be_edited():
+    edited, made = (dem.Solver(scene, "cpu").snapshot() for scene in (replace(dem.bed(9), seed=4), dem.bed(9, seed=4)))
+    assert differing(edited, made) == [] != differing(edited, dem.Solver(dem.bed(9), "cpu").snapshot())

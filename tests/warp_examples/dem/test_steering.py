@@ -223,7 +223,7 @@ def test_arrays_are_a_snapshot_and_writing_them_back_unchanged_changes_no_bit(de
             assert array.device == touched.device
             assert np.array_equal(array.numpy(), rows[name].astype(array.numpy().dtype)), name
         touched.arrays.write_back()
-    untouched.run(seconds=0.1)
+        untouched.run(seconds=0.05)
     assert differing(outcome(touched), outcome(untouched)) == []
 
 

@@ -72,6 +72,7 @@ def test_a_sphere_falls_from_the_moment_that_its_floor_is_removed_until_another_
     solver.run(seconds=0.14)
     assert solver.snapshot()["velocity"][0, 2] == pytest.approx(-9.81 * 0.0397, rel=1e-3)
     solver.run(seconds=0.5)
+    solver.run(seconds=0.002)
     assert solver.summary()["wall_mean_forces"] == {"sheet": [0, 0, 0], "net": pytest.approx([0, 0, -WEIGHT], abs=1e-5)}
 
 

@@ -31,7 +31,7 @@ def into_the_plane(position):
 
 
 def into_the_mesh(position):
-    position[5] = (-0.09, 0, 0.001)
+    position[5] = (-0.09, 0, 0.005)
 
 
 def into_another(position):
@@ -58,16 +58,18 @@ def test_a_deep_overlap_is_refused_and_the_run_goes_on_with_the_same_bits(device
     edit(refused, "position", change)
     with pytest.raises(InputError, match=f"{words}.*Nothing was written back"):
         refused.arrays.write_back()
+    assert refused.arrays.position.numpy() == pytest.approx(untouched.snapshot()["position"], abs=1e-7)
     for solver in (refused, untouched):
         solver.run(seconds=0.01)
     assert differing(refused.state(), untouched.state()) == []
 
 
-def test_an_edit_that_a_step_would_drop_is_refused_and_can_still_be_written(device):
+def test_an_edit_that_a_step_would_drop_is_refused_and_can_still_be_written(device, tmp_path):
     solver = dem.Solver(dem.Scene(grains([0, 0, 0]), GRAIN, gravity=(0, 0, 0)), device)
-    edit(solver, "velocity", lambda velocity: velocity.fill(2))
-    for advance in (solver.step, lambda: solver.run(seconds=0.01)):
-        _ = solver.arrays.velocity
+    velocity = solver.arrays.velocity
+    solver.run(seconds=0.0)
+    velocity.fill_(2.0)
+    for advance in (solver.step, lambda: solver.run(seconds=0.01), lambda: solver.save(tmp_path / "a.npz")):
         with pytest.raises(InputError, match=r"velocity was changed.*write_back"):
             advance()
     assert solver.time == 0
@@ -79,7 +81,7 @@ def test_an_edit_that_a_step_would_drop_is_refused_and_can_still_be_written(devi
 def test_an_edit_of_what_is_only_for_reading_is_refused_and_undone(device):
     solver = dem.Solver(dem.Scene(grains([0, 0, 0]), GRAIN), device)
     edit(solver, "radius", lambda radius: radius.fill(1))
-    with pytest.raises(InputError, match="radius was changed, and is only for reading"):
+    with pytest.raises(InputError, match="radius is only for reading"):
         solver.arrays.write_back()
     assert solver.arrays.radius.numpy() == pytest.approx([RADIUS])
     solver.step()

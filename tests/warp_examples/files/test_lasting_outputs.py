@@ -109,3 +109,12 @@ def test_a_dump_without_our_mark_goes_on_only_if_the_state_has_its_checksum(monk
         assert go("--frames", 2, "--dump", "a.dump", "--save", "a.npz") == 0
     assert go("--dump", "a.dump") == 2
     assert go("--frames", 4, "--dump", "a.dump", "--resume", "a.npz") == 0 and frames_in("a.dump") == [1, 2, 3, 4]
+
+
+def test_a_run_stays_unfinished_when_python_takes_it_a_little_further():
+    dem.Solver(dem.bed(5), "cpu").save("0.npz")
+    np.savez("a.npz", **dict(np.load("0.npz"), frames=100))
+    solver = dem.Solver(dem.read_state("a.npz"), "cpu")
+    solver.step()
+    solver.save("a.npz")
+    assert go("--save", "a.npz") == 2 and np.load("a.npz")["frame"] == 1

@@ -116,6 +116,7 @@ def test_xyz_files_give_their_species_box_and_velocities():
         (MOLECULE.replace("2 3 4", "3 3 4"), "Coords must have each id from 1 to 2"),
         (gzip.compress(DUMP.encode())[:-12], "compressed, and is cut off"),
         ("ITEM: UNITS\nfurlong\n" + DUMP, "furlong units, which are unknown"),
+        (CLEAN + "1,1,1,0.5\n\n4.5,3.5,8.5,0.875\n", "line 6: the row is the sum of those above"),
         (LABELLED + "3,0,0,0,1\nBlend,1,1,1,1\n", "line 5: the row is labelled 'Blend'"),
         (LABELLED.replace("\n2,", "\nSubtotal,1,1,1,1\n2,"), "line 3: the row is labelled 'Subtotal'"),
         ("x,y,z,r,note\n0,0,0,1,\n5,5,5,1,\n2,2,2,1,Mean\n", "line 4: the row is labelled 'Mean'"),
@@ -129,11 +130,18 @@ def test_a_wrong_file_is_refused_with_its_cause(content, message):
 
 
 @pytest.mark.parametrize(
-    "rows", ["Mean,1.75,1.25,3.75,0.1875\n", "\nTOTAL:,3.5,2.5,7.5,0.375\nStd. Dev,1,1,1,1\n", "Summe,,,,0.375\n"]
+    "rows",
+    [
+        "Mean,1.75,1.25,3.75,0.1875\n",
+        "\nTOTAL:,3.5,2.5,7.5,0.375\nStd. Dev,1,1,1,1\n",
+        "Summe,,,,0.375\n",
+        "Total (2),1,1,1,1\n",
+    ],
 )
-def test_rows_that_sum_up_a_table_are_left_out_by_name(rows):
+@pytest.mark.parametrize("first_column", ["no", "id"])
+def test_rows_that_sum_up_a_table_are_left_out_by_name(rows, first_column):
     with pytest.warns(UserWarning, match="sums up the table"):
-        assert spheres(read(LABELLED + rows)) == SPHERES
+        assert spheres(read(LABELLED.replace("no", first_column) + rows)) == SPHERES
 
 
 def test_notes_may_have_line_breaks_and_any_words():
@@ -201,6 +209,7 @@ def test_lammps_units_are_converted(units, length, speed, mass, need):
     "content",
     [
         MOLECULE,
+        "2\n" + ROWS.replace(",", " "),
         ROWS.replace(",", " "),
         "# x y z r\n" + ROWS.replace(",", "\t"),
         "# a pair\n" + ROWS.replace("0.5,", "5E-1,"),

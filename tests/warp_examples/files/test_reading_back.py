@@ -40,7 +40,13 @@ def write_outputs(scene, frames=3):
     return dem.Solver(dem.read_state("a.npz"), "cpu")
 
 
+def skip_without_vtk(name):
+    if name.endswith((".pvd", ".vtu")):
+        pytest.importorskip("vtkmodules")
+
+
 def started_from(name, text="", device="cpu", **overrides):
+    skip_without_vtk(name)
     overrides = {f"particles.{key}": value for key, value in overrides.items()}
     return dem.Solver(dem.read_scene(written(Path("b.toml"), text + LAW), name, overrides=overrides), device)
 
@@ -65,6 +71,7 @@ def test_materials_are_kept_by_name_and_frozen_spheres_stay_so(name):
 
 @pytest.mark.parametrize("name", OUTPUTS[1:])
 def test_materials_that_the_scene_lacks_are_refused_with_advice_that_works(name, capsys):
+    skip_without_vtk(name)
     write_outputs(mixture())
     flags = ["--scene", "bed", "--input", name, "--frames", 0, "--set", "wall=[]"]
     assert play(*flags, example=DEM) == 2
@@ -190,6 +197,8 @@ def test_a_state_brings_its_bonds_values_and_the_other_files_are_refused_without
         assert started_from(name, BONDS, ignore="bonds").summary()["bonds"] > len(bonds_of(before))
     with pytest.raises(InputError, match="the particles are bonded"):
         dem.Scene(before.scene.particles, GRAIN)
+    with pytest.raises(InputError, match="the particles are bonded"):
+        replace(before.scene, bonds=None)
 
 
 def test_bonds_that_the_new_scene_could_not_reach_are_refused():
@@ -199,6 +208,7 @@ def test_bonds_that_the_new_scene_could_not_reach_are_refused():
 
 
 def test_an_output_does_not_remove_the_frame_that_its_run_starts_from(capsys):
+    skip_without_vtk("a.pvd")
     write_outputs(dem.bed(5))
     assert play("--scene", "bed", "--input", "a_vtu/particles_00003.vtu", "--output", "a.pvd", example=DEM) == 2
     assert "could remove" in capsys.readouterr().err and Path("a_vtu/particles_00003.vtu").exists()

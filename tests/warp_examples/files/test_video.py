@@ -70,9 +70,10 @@ from pathlib import Path
 go("--frames", 5, "--output", "pictures")
 Path("pictures/.frame_00004.png.0123abcd.77.partial.png").touch(), Path("pictures/notes.txt").touch()
 go("--frames", 2, "--output", "pictures")
-with files_limited_to(30_000):
+with files_limited_to(60_000):
     go("--frames", 1000, "--output", "v.gif", "--save", "a.npz")
-go("--frames", 30, "--output", "v.gif", "--resume", "a.npz")
+import numpy
+go("--frames", numpy.load("a.npz")["frame"] + 1, "--output", "v.gif", "--resume", "a.npz")
 """)
     assert codes == [0, 0, 1, 0] and "cannot write v.gif: File too large" in said
     assert sorted(path.name for path in Path("pictures").iterdir()) == [
@@ -80,7 +81,7 @@ go("--frames", 30, "--output", "v.gif", "--resume", "a.npz")
         "frame_00001.png",
         "notes.txt",
     ]
-    assert len(frames_of("v.1.gif")) > 0 and len(frames_of("v.1.gif", "v.gif")) == 30
+    assert len(frames_of("v.gif")) == 2 and iio.imread("v.1.gif", index=0).shape[:2] == (120, 160)
 
 
 def test_a_full_disk_leaves_the_reason_the_state_and_a_video_that_plays(egl, command):

@@ -78,7 +78,7 @@ def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, de
 
 @pytest.mark.slow
 def test_users_laws_adhesion_and_bonds_give_the_same_bits_on_three_ranks(device, tmp_path):
-    stories = "wet", "sticky", "bonded"
+    stories = "wet", "sticky", "bonded", "cracked"
     alone, split = tell(1, tmp_path / "alone", device, *stories), tell(3, tmp_path / "split", device, *stories)
     assert differing_files(alone, split) == []
     assert read_arrays(split / "bonded" / "end.npz")["bond_break_count"] > 20

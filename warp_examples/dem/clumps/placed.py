@@ -82,6 +82,6 @@ class Clumps(Spheres):
             material=np.repeat(whole.material, members) if np.ndim(whole.material) else whole.material,
         )
         kind = np.zeros(whole.count, int)
-        self.tie_together(
+        self.set_clumps_and_bonds(
             Grouping.in_motion([clump], kind, quaternions, whole.radius, whole.mass, whole.velocity, whole.spin)
         )

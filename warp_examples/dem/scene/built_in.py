@@ -7,14 +7,13 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from warp_examples.core.checks import Index, Number, Positive, Whole, checks_arguments
+from warp_examples.core.checks import Number, Positive, Seed, Whole, checks_arguments
 from warp_examples.core.memory import MOST_ON_RANKS
 from warp_examples.dem.laws import Cohesive, Hertz, Law
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, sphere_mass
 from warp_examples.dem.scene.time_step import DefaultStep
 from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
-from warp_examples.errors import InputError
 from warp_examples.particles.lattice import Lattice, grid_sites
 
 _RADIUS = 0.005
@@ -49,7 +48,7 @@ def _as_stiff_as_needed(law: Hertz, width: float) -> dict[str, Any]:
 
 
 @checks_arguments
-def block(particles: _Count, seed: Index = 0) -> Scene:
+def block(particles: _Count, seed: Seed = 0) -> Scene:
     """A cohesive block that is thrown, lands and breaks up: the physics of Warp's own DEM example."""
     radius = 0.1
     high = min(64, max(1, round((4 * particles) ** (1 / 3))))
@@ -64,7 +63,7 @@ def block(particles: _Count, seed: Index = 0) -> Scene:
 
 
 @checks_arguments
-def bed(particles: _Count, seed: Index = 0) -> Scene:
+def bed(particles: _Count, seed: Seed = 0) -> Scene:
     """Frictional grains that settle in an open box."""
     high = min(64, max(1, round((particles / 4) ** (1 / 3))))
     wide = math.ceil(math.sqrt(particles / high))
@@ -93,11 +92,11 @@ def revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.
 @checks_arguments
 def hopper(
     particles: _Count,
-    seed: Index = 0,
+    seed: Seed = 0,
     *,
     orifice: Positive | None = None,
-    width: Positive | None = None,
-    slope: Annotated[float, Number(high=89.0)] = 40.0,
+    width: Annotated[float, Number(3 * _SPACING)] | None = None,
+    slope: Annotated[float, Number(-89.0, 89.0)] = 40.0,
 ) -> Scene:
     """A round silo that empties through an orifice onto a floor.
 
@@ -108,8 +107,6 @@ def hopper(
     """
     width = width or _SPACING * max(10.0, (particles / 1.2) ** (1 / 3))
     orifice = orifice or max(12 * _RADIUS, width / 4)
-    if not orifice <= width or width < 2 * _SPACING:
-        raise InputError(f"width must be at least the orifice's {orifice:g} and two grains, not {width:g}")
     rim = (width - orifice) / 2 * math.tan(math.radians(slope))
     across = int(width / _SPACING)
     corner = -(across - 1) / 2 * _SPACING
@@ -123,7 +120,7 @@ def hopper(
 
 
 @checks_arguments
-def drum(particles: _Count, seed: Index = 0) -> Scene:
+def drum(particles: _Count, seed: Seed = 0) -> Scene:
     """A drum, about a third full, that turns about the y axis at a Froude number of 0.1."""
     wide = math.ceil((2 * particles) ** (1 / 3))
     deep = -(-particles // wide**2)

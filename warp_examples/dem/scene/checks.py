@@ -28,6 +28,7 @@ _FEWEST_STEPS_IN_A_CYCLE = 20
 
 def check_scene(scene: ResolvedScene) -> None:
     _check_lists(scene)
+    _check_densities(scene)
     _check_wall_contacts(scene)
     _check_sizes(scene)
     _check_law(scene)
@@ -76,14 +77,25 @@ def _check_lists(scene: ResolvedScene) -> None:
     _require_distinct([report.title for report in scene.reports], "reports")
 
 
+def _check_densities(scene: ResolvedScene) -> None:
+    used = scene.particles.material_densities if isinstance(scene.particles, Spheres) else {}
+    for material in scene.materials:
+        if used.get(material.name, material.density) != material.density:
+            raise InputError(
+                f"the particles' masses came from the density that {material.name!r} had when their file was read. "
+                f"To change it, read the scene with overrides={{'material.{material.name}.density': ...}}."
+            )
+
+
 def _check_existing_bonds(scene: ResolvedScene) -> None:
     """A bond that the list of contacts cannot reach would be lost in silence."""
-    if not scene.existing_bonds:
+    spheres, resumed = scene.particles, scene.resumption
+    is_as_saved = resumed and (resumed.as_saved is None or resumed.as_saved.bonds == scene.bonds)
+    if is_as_saved or not isinstance(spheres, Spheres) or not spheres.bonds:
         return
     if scene.bonds is None:
         raise InputError("the particles are bonded, so the scene needs bonds that say how stiff and strong those are")
-    spheres, contacts = scene.particles, scene.existing_bonds.contacts
-    assert isinstance(spheres, Spheres)
+    contacts = spheres.bonds.contacts
     holds = contacts["contact_bond"][:, STATUS] == HOLDS
     first, second = contacts["contact_particle"][holds], contacts["contact_key"][holds]
     apart = nearest_image(spheres.position[first] - spheres.position[second], scene.periodic)

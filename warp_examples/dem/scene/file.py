@@ -268,5 +268,8 @@ def override_scene(scene: Scene, overrides: Mapping[str, Any]) -> Scene:
         return replace(scene, **overrides)
     document = overridden(_document_of(scene), overrides)
     if "particles" in document:
-        raise InputError("--set cannot change a built-in scene's particles; use --particles or --input")
+        raise InputError(
+            "--set cannot change a built-in scene's particles. "
+            "Use --particles, or give the values in the file of --input or in a scene file."
+        )
     return scene_from(document, "--set", Path(), scene.particles)

@@ -10,7 +10,7 @@ import numpy as np
 from warp_examples.core.checks import FilePath, Index, Positive
 from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.laws import Law
-from warp_examples.dem.scene.input_ties import as_clumps, bonds_in, gather_clumps, how_to_ignore
+from warp_examples.dem.scene.input_clumps_and_bonds import as_clumps, bonds_in, gather_clumps, how_to_ignore
 from warp_examples.dem.scene.materials import UNNAMED, Material, Pair, material_numbers
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres, sphere_mass
@@ -129,8 +129,15 @@ def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, A
     named = keys.material or _named_materials(table, parts["materials"])
     parts = {**parts, **(_with_missing_materials(table, named, parts) if isinstance(named, np.ndarray) else {})}
     spheres = _spheres(table, keys, parts["materials"], named)
+    if table.columns.keys().isdisjoint(("mass", "density")):
+        in_use = set(material_numbers(parts["materials"], spheres.types, named).tolist())
+        spheres.note_densities(
+            {known.name: known.density for at, known in enumerate(parts["materials"]) if at in in_use}
+        )
     bonds = bonds_in(table, spheres, periodic)
-    spheres.tie_together(None if first_rows is None else as_clumps(table, spheres, first_rows, parts["clumps"]), bonds)
+    spheres.set_clumps_and_bonds(
+        None if first_rows is None else as_clumps(table, spheres, first_rows, parts["clumps"]), bonds
+    )
     return parts | {"particles": spheres, "bonds": parts["bonds"] or (bonds and _bond_settings(table))}
 
 

@@ -22,8 +22,7 @@ def _joined_ids(parts: Sequence[Spheres]) -> np.ndarray:
     """Where ids would repeat, the parts that were given none are numbered on from the greatest of the others."""
     ids = np.concatenate([part.ids for part in parts])
     if len(np.unique(ids)) < len(ids):
-        is_default = [np.array_equal(part.ids, np.arange(1, part.count + 1)) for part in parts]
-        is_free = np.repeat(is_default, [part.count for part in parts])
+        is_free = np.repeat([part.has_default_ids for part in parts], [part.count for part in parts])
         ids[is_free] = ids[~is_free].max(initial=0) + np.arange(1, is_free.sum() + 1)
     return ids
 
@@ -46,5 +45,5 @@ def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
     spheres = Spheres(**arrays, ids=_joined_ids(parts), locate=partial(_locate, parts), material=np.concatenate(named))
     if any(part.grouping for part in parts):
-        spheres.tie_together(Grouping.joined([_grouping_of(part) for part in parts]))
+        spheres.set_clumps_and_bonds(Grouping.joined([_grouping_of(part) for part in parts]))
     return spheres

@@ -39,7 +39,7 @@ class ResolvedScene:
     particles: Spheres | Packing | None
     contact: Law
     walls: Sequence[Wall]
-    gravity: Vector
+    present_gravity: Vector
     given_dt: float | None
     steps_per_frame: int
     periodic: Sequence[Period]
@@ -66,11 +66,9 @@ class ResolvedScene:
         return chosen_step(self)
 
     @cached_property
-    def present_gravity(self) -> Vector:
-        """A resumed run goes on with the gravity that it had last, unless its scene has been given another."""
-        resumed = self.resumption
-        is_as_saved = resumed and (resumed.as_saved is None or resumed.as_saved.gravity == self.gravity)
-        return resumed.gravity if resumed and is_as_saved else self.gravity
+    def gravity(self) -> Vector:
+        """That of the original start, which says where up is. A program may since have set `present_gravity`."""
+        return self.resumption.first_gravity if self.resumption else self.present_gravity
 
     @cached_property
     def existing_bonds(self) -> ExistingBonds | None:
@@ -95,7 +93,7 @@ class ResolvedScene:
 
     @cached_property
     def frames(self) -> int | None:
-        """Those that cover `duration`."""
+        """The number of frames that cover `duration`."""
         if self.duration is None:
             return None
         return max(1, math.ceil(min(self.duration / (self.dt * self.steps_per_frame), 2**31 - 1) - 1e-6))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from warp_examples.core.checks import Vector
+from warp_examples.dem.bonds.settings import Bonds
 from warp_examples.dem.clumps.shapes import Clump
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.walls.motion import Motion
@@ -17,7 +18,7 @@ class Share:
     """What one rank knows of the whole, where its scene has only some of a state's particles."""
 
     serials: np.ndarray
-    """Of those particles."""
+    """The serial number of each particle in this share."""
     count: int
     bounds: np.ndarray
     kinds: Kinds
@@ -31,7 +32,7 @@ class AsSaved:
     settled: dict[str, Any]
     """By argument of the scene, what the run so far depends on."""
     reports: list[dict[str, Any]]
-    gravity: Vector
+    bonds: Bonds | None
     default_step: float
 
 
@@ -44,8 +45,8 @@ class Resumption:
     velocity: np.ndarray
     """As the integrator holds it: under a frictional law, half a step behind the positions."""
     spin: np.ndarray
-    gravity: Vector
-    """The present one, which a program may have changed."""
+    first_gravity: Vector
+    """That of the original start. The scene has the present one, which a program may have changed."""
     steered: dict[int, Motion] = field(default_factory=dict)
     """By wall, the last motion that a program gave it."""
     largest_overlap: float = 0.0

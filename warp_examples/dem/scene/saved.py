@@ -32,12 +32,13 @@ from warp_examples.dem.scene.resumed_edits import NEW_START, as_saved
 from warp_examples.dem.scene.resumption import Resumption, Share
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.state_arrays import steps_in
 from warp_examples.dem.sources.tables import Sink, Source
 from warp_examples.dem.walls.motion import Motion
 from warp_examples.dem.walls.shapes import SHAPES, Wall
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
-from warp_examples.files.states import damage_reported, read_arrays, stamp_of, steps_in
+from warp_examples.files.states import damage_reported, read_arrays, stamp_of
 
 _SETTINGS = ("gravity", "dt", "steps_per_frame", "periodic", "outlet")
 _NO_PROXIES = {
@@ -151,7 +152,7 @@ def _restore_spheres(state: Mapping[str, np.ndarray], described: dict[str, Any],
     if "id" in state:  # It is set afterwards, since a state of formats 1 to 4 may have ids that repeat.
         spheres.ids = state["id"]
     shapes, bonds = resumed.clump_shapes, None if resumed.share else ExistingBonds.in_state(state, resumed.steps)
-    spheres.tie_together(Grouping.restored(shapes, state) if shapes else None, bonds)
+    spheres.set_clumps_and_bonds(Grouping.restored(shapes, state) if shapes else None, bonds)
     sealed(spheres, f"a saved run goes on from the very particles that it had. {NEW_START}")
     return spheres
 
@@ -180,7 +181,7 @@ def _resumption(
         origin=np.array(checked("origin", state["origin"].tolist(), Vector)),
         velocity=state["half_step_velocity" if spins else "velocity"],
         spin=state["half_step_spin"] if spins else np.zeros((count, 3)),
-        gravity=checked("gravity", described.get("present_gravity", described["gravity"]), Vector),
+        first_gravity=checked("gravity", described["gravity"], Vector),
         steered={int(number): Motion(**stage) for number, stage in described.get("steered", {}).items()},
         largest_overlap=checked("largest_overlap", float(state.get("largest_overlap", 0.0)), Amount),
         seconds_owed=Number(-described["dt"], described["dt"])("seconds_owed", float(state.get("seconds_owed", 0.0))),
@@ -231,7 +232,8 @@ def restore_scene(state: Mapping[str, np.ndarray], passed_law: Any = None, passe
         clumps=[shape for shape, is_named in shapes.items() if is_named],
         bonds=Bonds(**described["bonds"]) if "bonds" in described else None,
         resumption=resumption,
-        **{key: described[key] for key in _SETTINGS},
+        **{key: described[key] for key in _SETTINGS}
+        | {"gravity": described.get("present_gravity", described["gravity"])},
     )
     resolved = scene.resolved()
     if springs := resolved.device_law.springs:

@@ -4,7 +4,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -110,7 +110,7 @@ class Scene(Description):
         outlet: A height [m], against gravity. The mass below it is reported as discharged.
         sources: Where particles come from.
         duration: How long the command line, and `Solver.run`, go on by default [s].
-        seed: Of the sources' random numbers.
+        seed: Of the sources' random numbers, and of a built-in scene's lattice.
         forces: Your own, on each particle; see `body_force`. A force or a law with no parameters may be a bare
             `wp.func`.
         clumps: The shapes that sources name.
@@ -145,6 +145,9 @@ class Scene(Description):
         self._resolved: ResolvedScene | None = None
         super().__post_init__()
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_resolved": None}
+
     def _check_together(self) -> None:
         resolved = self.resolved()
         check_edits(resolved)
@@ -161,7 +164,9 @@ class Scene(Description):
         values = {key.name: vars(self)[key.name] for key in fields(self)}
         if isinstance(self.particles, list):
             values["particles"] = joined(self.particles, self.materials)
-        resolved = ResolvedScene(given_dt=values.pop("dt"), **values)
+        elif isinstance(self.particles, Packing) and self.seed:
+            values["particles"] = replace(self.particles, lattice=replace(self.particles.lattice, seed=self.seed))
+        resolved = ResolvedScene(given_dt=values.pop("dt"), present_gravity=values.pop("gravity"), **values)
         self._resolved = resolved if self._why_sealed else None
         return resolved
 
@@ -172,7 +177,7 @@ class Scene(Description):
 
     @property
     def frames(self) -> int | None:
-        """Those that cover `duration`."""
+        """The number of frames that cover `duration`."""
         return self.resolved().frames
 
     @property

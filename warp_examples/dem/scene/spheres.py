@@ -1,6 +1,7 @@
 """Particles given one by one, as arrays or from a file."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,6 +51,7 @@ class Spheres(Description):
     material: Names
     _grouping: Grouping | None = None
     _bonds: ExistingBonds | None = None
+    _material_densities: tuple[tuple[str, float | None], ...] = ()
 
     def __init__(
         self,
@@ -69,6 +71,7 @@ class Spheres(Description):
         if (mass is None) == (density is None):
             raise InputError("give the particles either a mass or a density")
         self._locate, self._count = locate, len(for_each(None, "position", position, Vectors, locate))
+        self._was_numbered = ids is None
         if density is not None:
             radii = for_each(self.count, "radius", radius, PositiveNumbers, locate)
             mass = sphere_mass(radii, for_each(self.count, "density", density, PositiveNumbers, locate))
@@ -91,7 +94,7 @@ class Spheres(Description):
     def _check_together(self) -> None:
         self.radius.flags.writeable = False
         self.velocity[self.frozen] = self.spin[self.frozen] = 0.0
-        if (np.abs(self.types) >= 2**31).any():
+        if ((self.types < -(2**31)) | (self.types >= 2**31)).any():
             raise InputError(f"types must be under {2**31:,}")
         vars(self)["types"] = self.types.astype(np.int32)
         ids = np.sort(self.ids, kind="stable")  # This kind is the fastest on ids that are in order.
@@ -99,8 +102,8 @@ class Spheres(Description):
             first, second = np.flatnonzero(self.ids == repeats[0])[:2].tolist()
             raise InputError(f"ids must differ, and {self.locate(first)} and {self.locate(second)} have {repeats[0]}")
 
-    def tie_together(self, grouping: Grouping | None, bonds: ExistingBonds | None = None) -> None:
-        """Make them the spheres of these bodies, with these bonds. Either would not follow an edit, so they seal it."""
+    def set_clumps_and_bonds(self, grouping: Grouping | None, bonds: ExistingBonds | None = None) -> None:
+        """A solver starts from the bodies and the bonds, which would not follow an edit, so either seals them."""
         self._grouping, self._bonds = grouping, bonds
         if grouping or bonds:
             sealed(self, _TIED)
@@ -108,6 +111,18 @@ class Spheres(Description):
     @property
     def count(self) -> int:
         return self._count
+
+    def note_densities(self, by_material: Mapping[str, float | None]) -> None:
+        """The masses were worked out from these materials' densities [kg/m³]."""
+        self._material_densities = tuple(by_material.items())
+
+    @property
+    def material_densities(self) -> dict[str, float | None]:
+        return dict(self._material_densities)
+
+    @property
+    def has_default_ids(self) -> bool:
+        return self._was_numbered and np.array_equal(self.ids, np.arange(1, self.count + 1))
 
     def locate(self, row: int) -> str:
         return self._locate(row)

@@ -29,7 +29,7 @@ def _checksum(values: list) -> int:
 
 
 def require_one_scene(scene: ResolvedScene, ranks: Ranks) -> None:
-    settings = list(describe_scene(scene, scene.gravity, {}).values())
+    settings = list(describe_scene(scene, scene.present_gravity, {}).values())
     own = {"particles": _checksum(_particle_values(scene)), "walls or settings": _checksum(settings)}
     everyone = ranks.allgather(own)
     for rank, checksums in enumerate(everyone):

@@ -88,9 +88,9 @@ class MpiSolver(Solver):
         self.ranks.recorder = recorder
 
     def _make_engine(self, lean: bool | None, reserve: int) -> SplitEngine:
-        require_one_scene(self._scene, self.ranks)
-        _refuse_clumps(self._scene)
-        return SplitEngine(self._scene, self.device, lean, reserve, self.ranks)
+        require_one_scene(self._resolved, self.ranks)
+        _refuse_clumps(self._resolved)
+        return SplitEngine(self._resolved, self.device, lean, reserve, self.ranks)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
@@ -208,7 +208,7 @@ class MpiSolver(Solver):
 
     def _present_bounds(self, part: HostArrays) -> np.ndarray:
         """What `ResolvedScene.bounds` would be for one process that resumed from here."""
-        boxes = [source.region.bounds for source in self._scene.sources]
+        boxes = [source.region.bounds for source in self._resolved.sources]
         if len(part["serial"]):
             boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
         corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
@@ -224,7 +224,7 @@ class MpiSolver(Solver):
         part = self._own_part(read, to_resume=True)
         common = {**labels, "frame": np.array(self.frame), **self._run_history()}
         if self.count >= IN_PARTS_FROM:
-            whole = describe_whole(self._scene, plans.decisive_rows(self._scene), self._present_bounds(part))
+            whole = describe_whole(self._resolved, plans.decisive_rows(self._resolved), self._present_bounds(part))
             write_parts(path, common | whole, part, self.ranks)
         elif whole := self._gathered(part, everywhere=False):
             write_state(path, common | as_whole(whole))

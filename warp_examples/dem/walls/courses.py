@@ -83,8 +83,10 @@ class WallCourses:
         self._launch_poses()
 
     def _lay_out_courses(self, scene: ResolvedScene) -> None:
-        saved = scene.resumption.arrays if scene.resumption and self._has_history else None
-        now = scene.resumption.steps if scene.resumption else -1
+        now, arrays = (scene.resumption.steps, scene.resumption.arrays) if scene.resumption else (-1, {})
+        # A program may have given the walls of a resumed scene their first stages, and its state then has no courses.
+        has_begun = any(step_at(stage.start, self._dt) <= now for wall in self._walls for stage in wall.motion)
+        saved = arrays if self.steered or has_begun or "wall_since" in arrays else None
         stages: list[Stage] = []
         courses, last = [], Stage()
         last.first_step = NEVER

@@ -33,8 +33,8 @@ class Mark:
 
 
 @wp.struct
-class Spans:
-    """Where the means start. Each array has a mark for each row of the walls' tally."""
+class Windows:
+    """Where the windows start over which means are taken. Each array has a mark for each row of the walls' tally."""
 
     frame: wp.array[Mark]  # at the start of the frame
     call: wp.array[Mark]  # at the start of the last call of `Solver.run`
@@ -53,21 +53,21 @@ def mark_frame(schedule: Schedule, loads: Loads, marks: wp.array[Mark]) -> None:
 
 
 @wp.kernel
-def mark_call(schedule: Schedule, loads: Loads, spans: Spans, end: wp.int64) -> None:
+def mark_call(schedule: Schedule, loads: Loads, windows: Windows, end: wp.int64) -> None:
     row, lane = wp.tid()
     total = take_total(loads.walls, row, lane)
     if lane == 0:
         loads.walls[row, 0] = total
-        spans.call[row] = Mark(total, schedule.clock[0].steps_done)
-        spans.call_end[0] = end
+        windows.call[row] = Mark(total, schedule.clock[0].steps_done)
+        windows.call_end[0] = end
 
 
 @wp.kernel
-def sum_up_walls(schedule: Schedule, loads: Loads, spans: Spans, summary: wp.array[wp.float64]) -> None:
+def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp.array[wp.float64]) -> None:
     """Where no step has been taken since the mark, the present loads stand in for the means."""
     row, lane = wp.tid()
     total = take_total(loads.walls, row, lane)
-    present = units_in(take_total(loads.walls, spans.frame.shape[0] + row, lane))
+    present = units_in(take_total(loads.walls, windows.frame.shape[0] + row, lane))
     if lane != 0:
         return
     loads.walls[row, 0] = total
@@ -76,9 +76,9 @@ def sum_up_walls(schedule: Schedule, loads: Loads, spans: Spans, summary: wp.arr
     scale = wp.float64(wp.where(load < TORQUE, loads.per_newton, loads.per_newton_metre))
     if load >= POWER:
         scale = wp.float64(loads.per_watt)
-    mark = spans.frame[row]
-    if schedule.clock[0].steps_done == spans.call_end[0]:
-        mark = spans.call[row]
+    mark = windows.frame[row]
+    if schedule.clock[0].steps_done == windows.call_end[0]:
+        mark = windows.call[row]
     steps = schedule.clock[0].steps_done - mark.step
     value = present
     if load == RUBBING:
@@ -144,9 +144,9 @@ class Ledger:
                 marks["step"] -= into_frame
             if len(loads.faces):
                 tally.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces)))
-        spans = self._spans = Spans()
-        spans.frame, spans.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
-        spans.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
+        windows = self._windows = Windows()
+        windows.frame, windows.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
+        windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
 
     def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
         """The struct for kernels. The walls' tally is folded at each sort, and few particles touch one wall twice."""
@@ -156,36 +156,36 @@ class Ledger:
         return loads
 
     def launch_frame_start(self) -> None:
-        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._spans.frame])
+        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._windows.frame])
         tally.launch_fold(self.on_device.faces)
 
-    def launch_span_start(self, end: int) -> None:
+    def launch_window_start(self, end: int) -> None:
         """A summary at the step `end` then has the means since the present step, and not those of its frame."""
-        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._spans, wp.int64(end)])
+        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._windows, wp.int64(end)])
 
     def launch_fold(self) -> None:
         tally.launch_fold(self.on_device.walls)
 
     def launch_clear_present(self) -> None:
         if self._walls:
-            self.on_device.walls[len(self._spans.frame) :].zero_()
+            self.on_device.walls[len(self._windows.frame) :].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
-        loads, spans = (self.on_device, self._spans) if self._ranks.size == 1 else self._pooled()
-        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, spans, summary])
+        loads, windows = (self.on_device, self._windows) if self._ranks.size == 1 else self._pooled()
+        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
 
-    def _pooled(self) -> tuple[Loads, Spans]:
+    def _pooled(self) -> tuple[Loads, Windows]:
         """Copies of the walls' tally and of its marks, with the totals of all ranks."""
-        own, loads, spans = self.on_device, Loads(), Spans()
+        own, loads, windows = self.on_device, Loads(), Windows()
         loads.walls = tally.pooled_copy(own.walls, self._ranks)
         loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
-        spans.frame, spans.call = (
+        windows.frame, windows.call = (
             wp.array(self._pooled_marks(marks), dtype=Mark, device=marks.device)
-            for marks in (self._spans.frame, self._spans.call)
+            for marks in (self._windows.frame, self._windows.call)
         )
-        spans.call_end = self._spans.call_end
-        return loads, spans
+        windows.call_end = self._windows.call_end
+        return loads, windows
 
     def _pooled_marks(self, marks: wp.array) -> np.ndarray:
         pooled = np.array(marks.numpy())
@@ -235,9 +235,9 @@ class Ledger:
         return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
-        arrays = {"wall_totals": tally.download_totals(self.on_device.walls, self._ranks)[: len(self._spans.frame)]}
+        arrays = {"wall_totals": tally.download_totals(self.on_device.walls, self._ranks)[: len(self._windows.frame)]}
         if is_inside_frame:
-            arrays["wall_marks"] = self._pooled_marks(self._spans.frame)["total"].copy()
+            arrays["wall_marks"] = self._pooled_marks(self._windows.frame)["total"].copy()
         if len(self.on_device.faces):
             arrays["wall_wear"] = tally.download_totals(self.on_device.faces, self._ranks)
         return arrays

@@ -13,8 +13,9 @@ from warp_examples.dem.clumps.shapes import Clump, unit_shape
 from warp_examples.dem.contacts.saved import check_contacts
 from warp_examples.dem.contacts.stash import MOST_WALLS
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.state_arrays import steps_in
 from warp_examples.errors import InputError
-from warp_examples.files.states import damage_reported, steps_in
+from warp_examples.files.states import damage_reported
 from warp_examples.files.table import ParticleTable
 from warp_examples.particles.space import Period, nearest_image
 

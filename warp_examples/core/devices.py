@@ -1,7 +1,10 @@
-"""The version of Warp that the solvers need."""
+"""What the solvers need of Warp and of its devices."""
+
+from typing import Any
 
 import warp as wp
 
+from timing.clocks.devices import select_device
 from warp_examples.errors import InputError
 
 
@@ -10,3 +13,11 @@ def require_recent_warp() -> None:
     major, minor = wp.__version__.split(".")[:2]
     if (int(major), int(minor)) < (1, 20):
         raise InputError(f"the examples need Warp 1.20 or newer, not {wp.__version__}: pip install -U warp-lang")
+
+
+def checked_device(device: Any) -> wp.Device:
+    """The device that a solver's argument names. By default it is a GPU, if there is one."""
+    try:
+        return select_device(device)
+    except ValueError as error:
+        raise InputError(f"device: {error}") from None
