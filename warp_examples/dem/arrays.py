@@ -101,8 +101,23 @@ def write_velocities(particles: Particles, spare: Particles, given: Motions, edi
 
 
 @wp.kernel
-def note_difference(one: wp.array[wp.int32], other: wp.array[wp.int32], flags: wp.array[wp.int32], place: int) -> None:
-    if one[wp.tid()] != other[wp.tid()]:
+def note_edited_motions(given: Motions, edited: Motions, flags: wp.array[wp.int32]) -> None:
+    """The flags are in the order of `_MOTIONS`. A NaN counts as an edit."""
+    particle = wp.tid()
+    for axis in range(3):
+        if edited.position[particle][axis] != given.position[particle][axis]:
+            flags[0] = 1
+        if edited.velocity[particle][axis] != given.velocity[particle][axis]:
+            flags[1] = 1
+        if edited.spin[particle][axis] != given.spin[particle][axis]:
+            flags[2] = 1
+
+
+@wp.kernel
+def note_edited_words(
+    given: wp.array[wp.int32], edited: wp.array[wp.int32], flags: wp.array[wp.int32], place: int
+) -> None:
+    if edited[wp.tid()] != given[wp.tid()]:
         flags[place] = 1
 
 
@@ -125,12 +140,13 @@ class Arrays:
     solver.arrays.write_back()
     """
 
-    __slots__ = ("_edited", "_engine", "_fixed", "_given", "_read_at")
+    __slots__ = ("_edit_flags", "_edited", "_engine", "_fixed", "_given", "_read_at")
 
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
         self._read_at: int | None = None
         self._given = self._edited = Motions()
+        self._edit_flags = wp.zeros(len(_MOTIONS) + len(_FIXED_DTYPES), wp.int32, device=engine.device)
         self._fixed: dict[str, tuple[wp.array, wp.array]] = {}
         """By name, each array that is only for reading: as it was given, and the copy that the user has."""
 
@@ -256,14 +272,15 @@ class Arrays:
 
     def _edited_names(self) -> list[str]:
         """The names of the arrays that the user has changed."""
-        device, pairs = self._engine.device, self._pairs
+        device, flags = self._engine.device, self._edit_flags
         wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
-        flags = wp.zeros(len(pairs), wp.int32, device=device)
-        for place, pair in enumerate(pairs.values()):
+        flags.zero_()
+        wp.launch(note_edited_motions, len(self._given.position), [self._given, self._edited, flags], device=device)
+        for place, pair in enumerate(self._fixed.values(), len(_MOTIONS)):
             if pair[0].size:
                 given, edited = map(_as_words, pair)
-                wp.launch(note_difference, len(given), [given, edited, flags, place], device=device)
-        return [name for name, differs in zip(pairs, flags.numpy(), strict=True) if differs]
+                wp.launch(note_edited_words, len(given), [given, edited, flags, place], device=device)
+        return [name for name, differs in zip(self._pairs, flags.numpy(), strict=False) if differs]
 
     def _refuse_unusable(self) -> None:
         particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)

@@ -119,6 +119,7 @@ class Solver(Simulation):
 
     def step(self) -> None:
         """Submit one frame, or the rest of one that `run` stopped in. On a GPU this returns before it has run."""
+        refuse_unwritten_edits(self._arrays)
         self._submit_until((self.frame + 1) * self.steps_per_frame)
 
     @checks_arguments
@@ -128,7 +129,7 @@ class Solver(Simulation):
         What is left of a step is carried to the next call. The means in a `summary` that follows cover this call.
         """
         engine = self._engine
-        refuse_unwritten_edits(self._arrays)  # It must raise before any of the time is counted.
+        refuse_unwritten_edits(self._arrays)
         if seconds is not None:
             steps, self._seconds_owed = whole_steps(seconds, self._seconds_owed, self.dt)
             end = engine.steps + steps
@@ -150,7 +151,6 @@ class Solver(Simulation):
             self._engine.ledger.launch_window_start(end)
 
     def _submit_until(self, steps: int) -> None:
-        refuse_unwritten_edits(self._arrays)
         self.check()
         for stop in (*self._readings.steps_due_before(steps), steps):
             self._launch_until(stop)

@@ -1,9 +1,10 @@
 """Times as whole steps."""
 
-from fractions import Fraction
+from decimal import Context, Decimal
 
 from warp_examples.stepping.clock import NEVER
 
+_EXACT = Context(prec=100)
 _ROUNDING = 1e-9  # No more than this share of a step is the rounding of a time that was meant to be whole steps.
 
 
@@ -12,7 +13,7 @@ def whole_steps(seconds: float, owed: float, dt: float) -> tuple[int, float]:
 
     The sum is exact in the decimals that people type, so the same time leaves the same remainder however it is split.
     """
-    asked, step = Fraction(repr(seconds)) + Fraction(repr(owed)), Fraction(repr(dt))
-    steps = max(0, round(asked / step))
-    left = float(asked - steps * step)
+    asked, step = _EXACT.add(Decimal(repr(seconds)), Decimal(repr(owed))), Decimal(repr(dt))
+    steps = max(0, round(_EXACT.divide(asked, step)))
+    left = float(_EXACT.fma(-steps, step, asked))
     return min(steps, NEVER // 2), left if abs(left) > _ROUNDING * dt else 0.0

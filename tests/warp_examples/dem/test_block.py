@@ -60,7 +60,7 @@ def test_the_lean_layout_computes_the_same_frame(device):
     landed = dem.Solver(dem.block(2000), device)
     for _ in range(40):
         landed.step()
-    state, scene = landed.state(), landed.scene
+    state, scene = landed.state(), dem.block(2000)
     scene.particles = dem.Spheres(state["position"], 0.1, mass=1 / 64, velocity=state["velocity"])
     roomy, lean = (dem.Solver(scene, device, lean=lean) for lean in (False, True))
     roomy.step()

@@ -114,7 +114,7 @@ def test_xyz_files_give_their_species_box_and_velocities():
         (LEGACY_VTK.replace("POINT_DATA", "LINES 1 3\n2 0 1\nPOINT_DATA").replace("radius", "id"), "lines or faces"),
         (LEGACY_VTK.replace("0.125", "-0.125"), "row 1: radius is -0.125"),
         (MOLECULE.replace("2 3 4", "3 3 4"), "Coords must have each id from 1 to 2"),
-        (gzip.compress(DUMP.encode())[:-12], "compressed, and is cut off"),
+        (gzip.compress(DUMP.encode(), mtime=0)[:-12], "compressed, and is cut off"),
         ("ITEM: UNITS\nfurlong\n" + DUMP, "furlong units, which are unknown"),
         (CLEAN + "1,1,1,0.5\n\n4.5,3.5,8.5,0.875\n", "line 6: the row is the sum of those above"),
         (LABELLED + "3,0,0,0,1\nBlend,1,1,1,1\n", "line 5: the row is labelled 'Blend'"),

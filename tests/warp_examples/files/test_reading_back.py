@@ -32,12 +32,12 @@ def in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def write_outputs(scene, frames=3):
+def write_outputs(scene, device="cpu"):
     """The solver at the end of a run that wrote all the `OUTPUTS`."""
-    dem.Solver(scene, "cpu").save("start.npz")
-    flags = f"--resume start.npz --frames {frames} --save a.npz --dump a.dump --output a.pvd --quiet"
+    dem.Solver(scene, device).save("start.npz")
+    flags = f"--resume start.npz --frames 3 --device {device} --save a.npz --dump a.dump --output a.pvd --quiet"
     assert play(*flags.split(), example=DEM) == 0
-    return dem.Solver(dem.read_state("a.npz"), "cpu")
+    return dem.Solver(dem.read_state("a.npz"), device)
 
 
 def skip_without_vtk(name):
@@ -109,7 +109,7 @@ def tumbling_clumps():
 @pytest.mark.parametrize("domain", [PERIOD, ""], ids=["periodic", "open"])
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_clumps_are_kept_and_tumble_on_as_they_did(device, name, domain):
-    resumed = write_outputs(tumbling_clumps())
+    resumed = write_outputs(tumbling_clumps(), device)
     started = started_from(name, "dt = 1e-5\n" + domain, device)
     for solver in (resumed, started):
         solver.run(seconds=0.02)
@@ -168,7 +168,7 @@ def springs_by_ids(state, name):
 
 @pytest.mark.parametrize("name", ["a.npz", "a.pvd"])
 def test_bonds_are_kept_and_cracks_stay_open(device, name):
-    before = write_outputs(cracked_block())
+    before = write_outputs(cracked_block(), device)
     after = started_from(name, "dt = 1e-5\ngravity = [0, 0, 0]\n" + BONDS, device)
     assert 5 < before.summary()["broken_bonds"] == after.summary()["broken_bonds"] < 40
     assert bonds_of(after).keys() == bonds_of(before).keys()

@@ -94,7 +94,9 @@ def test_a_state_in_parts_resumes_on_any_number_of_ranks(device, tmp_path):
 
     saved = tell(3, tmp_path / "saved", device, "first_half") / "first_half"
     assert len(list(saved.glob("end.parts/*/part*.npz"))) == 3
-    assert np.array_equal(np.load(saved / "end.npz")["parts_bounds"], dem.read_state(saved / "end.npz").bounds)
+    assert np.array_equal(
+        np.load(saved / "end.npz")["parts_bounds"], dem.read_state(saved / "end.npz").resolved().bounds
+    )
     for ranks in (1, 2, 3, 4):
         folder = tmp_path / str(ranks)
         shutil.copytree(saved / "end.parts", folder / "start.parts")
