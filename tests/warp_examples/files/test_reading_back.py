@@ -123,6 +123,14 @@ def test_clumps_are_kept_and_tumble_on_as_they_did(device, name, domain):
     assert (new - old + 0.03) % 0.06 == pytest.approx(np.full(old.shape, 0.03), abs=2e-6)
 
 
+def test_clumps_under_a_law_without_spin_are_refused_with_advice_that_works(capsys):
+    write_outputs(tumbling_clumps())
+    flags = ["--input", "a.npz", "--frames", 0, "--set", "wall=[]"]
+    assert play(*flags, example=DEM) == 2
+    assert "--scene bed" in " ".join(capsys.readouterr().err.split())
+    assert play(*flags, "--scene", "bed", example=DEM) == 0
+
+
 def test_a_state_keeps_its_clumps_names_and_orientations_unless_it_was_edited():
     scene = tumbling_clumps()
     scene.particles.pop()

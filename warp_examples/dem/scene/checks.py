@@ -24,6 +24,7 @@ from warp_examples.particles.space import nearest_image
 WIDEST_SIZE_RATIO = 50
 _WIDEST_TURN = 0.1  # radians in a step; the test for passing through a mesh takes a step's path as straight
 _FEWEST_STEPS_IN_A_CYCLE = 20
+_ANOTHER_LAW = "use hertz or hooke, as --scene bed does"
 
 
 def check_scene(scene: ResolvedScene) -> None:
@@ -133,13 +134,13 @@ def _check_sizes(scene: ResolvedScene) -> None:
         )
     any_frozen = particles is not None and particles.frozen.any()
     if not law.spins and (np.ptp(kinds.mass) > 1e-6 * kinds.mass[0] or any_frozen):
-        raise InputError(f"the {law.name} law needs equal masses and none frozen; use hertz or hooke")
+        raise InputError(f"the {law.name} law needs equal masses and none frozen; {_ANOTHER_LAW}")
 
 
 def _check_law(scene: ResolvedScene) -> None:
     law, smallest = scene.contact, float(scene.kinds.radius.min())
     if not law.spins and (scene.has_clumps or scene.bonds or any(force.written.returns_two for force in scene.forces)):
-        raise InputError(f"the {law.name} law has no spin, which clumps, bonds and torques need; use hertz or hooke")
+        raise InputError(f"the {law.name} law has no spin, which clumps, bonds and torques need; {_ANOTHER_LAW}")
     Number(high=2 * smallest)("reach", law.reach)
     if scene.bonds:
         with within("[bonds]"):
