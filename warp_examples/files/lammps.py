@@ -19,10 +19,11 @@ UNITS = {
     "nano": (1e-9, 1e-9, 1e-21),
     "real": (1e-10, 1e-15, _DALTON),
     "metal": (1e-10, 1e-12, _DALTON),
-    "electron": (5.29177210903e-11, 1.03275e-15, _DALTON),
+    # LAMMPS's manual gives 1.03275 fs for this time, but its steps and its kinetic energy both take 1 fs.
+    "electron": (5.29177210903e-11, 1e-15, _DALTON),
     "lj": (1.0, 1.0, 1.0),
 }
-"""For each of LAMMPS's systems: its length [m], the time in its velocities [s], and its mass [kg]."""
+"""For each of LAMMPS's systems: its length [m], its time [s], and its mass [kg]."""
 _ROUNDING = 1e-12  # of the longest edge; a tilt that was worked out may be this far from 0
 
 

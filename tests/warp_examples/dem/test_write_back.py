@@ -78,6 +78,14 @@ def test_an_edit_that_a_step_would_drop_is_refused_and_can_still_be_written(devi
     assert solver.snapshot()["position"][0] == pytest.approx([2 * solver.time] * 3, rel=1e-5)
 
 
+@pytest.mark.parametrize("name", ["position", "velocity", "spin"])
+def test_an_edit_of_one_number_is_noticed(device, name):
+    solver = dem.Solver(dem.Scene(grains([[0, 0, 0], [1, 0, 0]]), GRAIN), device)
+    edit(solver, name, lambda values: values[1, 2:].fill(0.001))
+    with pytest.raises(InputError, match=f"{name} was changed"):
+        solver.step()
+
+
 def test_an_edit_of_what_is_only_for_reading_is_refused_and_undone(device):
     solver = dem.Solver(dem.Scene(grains([0, 0, 0]), GRAIN), device)
     edit(solver, "radius", lambda radius: radius.fill(1))

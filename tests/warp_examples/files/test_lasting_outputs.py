@@ -51,13 +51,14 @@ def test_a_crashed_job_that_is_run_again_is_refused_and_can_be_resumed(tmp_path,
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_script_that_is_run_again_keeps_the_state_that_it_would_set_back():
+@pytest.mark.parametrize("duration", [1.0, None])
+def test_a_script_that_is_run_again_keeps_the_state_that_it_would_set_back(duration):
     def script(solver, frames):
         for _ in range(frames):
             solver.step()
             solver.save("a.npz")
 
-    scene = dem.Scene(grains([0, 0, 0]), GRAIN, duration=1.0)
+    scene = dem.Scene(grains([0, 0, 0]), GRAIN, duration=duration)
     script(dem.Solver(scene, "cpu"), 2)
     script(dem.Solver(dem.read_state("a.npz"), "cpu"), 2)
     with pytest.warns(UserWarning, match="frame 4, which is now in a.1.npz"):

@@ -178,9 +178,19 @@ def test_what_vtk_itself_writes_is_read(kind, writer, settings):
     assert spheres(table) == SPHERES and table.columns["velocity"].tolist() == np.eye(3)[:2].tolist()
 
 
+GRAM_PER_MOLE = 1e-3 / 6.02214076e23
+
+
 @pytest.mark.parametrize(
     ("units", "length", "speed", "mass"),
-    [("cgs", 1e-2, 1e-2, 1e-3), ("micro", 1e-6, 1, 1e-15), ("nano", 1e-9, 1, 1e-21)],
+    [
+        ("cgs", 1e-2, 1e-2, 1e-3),
+        ("micro", 1e-6, 1, 1e-15),
+        ("nano", 1e-9, 1, 1e-21),
+        ("real", 1e-10, 1e5, GRAM_PER_MOLE),
+        ("metal", 1e-10, 100, GRAM_PER_MOLE),
+        ("electron", 5.291772e-11, 5.291772e4, GRAM_PER_MOLE),
+    ],
 )
 def test_lammps_units_are_converted(units, length, speed, mass, need):
     need(lammps_program(), NEEDED)
