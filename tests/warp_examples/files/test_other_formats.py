@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import locale
 import lzma
 import subprocess
 from pathlib import Path
@@ -172,7 +173,10 @@ def test_what_vtk_itself_writes_is_read(kind, writer, settings):
     writing = getattr(vtk, f"vtk{writer}Writer")()
     for name, value in {"InputData": grid, "FileName": "grains", **settings}.items():
         getattr(writing, f"Set{name}")(value)
-    assert writing.Write()
+    ours = locale.setlocale(locale.LC_ALL)
+    was_written = writing.Write()
+    locale.setlocale(locale.LC_ALL, ours)  # VTK 9.3's writer leaves the process reading all text as ASCII.
+    assert was_written
     with pytest.warns(UserWarning, match="the array 'heat' is not used"):
         table = read_particles(Path("grains"))
     assert spheres(table) == SPHERES and table.columns["velocity"].tolist() == np.eye(3)[:2].tolist()
