@@ -111,6 +111,7 @@ class Solver(Simulation):
         cells = 32 + math.ceil(1.2 * math.sqrt(self.count / LAYERS))
         self.grid = wp.HashGrid(cells, cells, LAYERS, device=self.device)
         self.grid.build(self.position, 2.0 * RADIUS)  # the first build allocates, which a graph's should not
+        self._settable = ("graphed",)  # a graph would not follow any other assignment, so those are refused
 
     def launch_frame(self) -> None:
         for _ in range(self.steps_per_frame):

@@ -83,3 +83,10 @@ def test_the_shared_flags(device, tmp_path, monkeypatch, capsys):
     (tmp_path / "fine.csv").write_text("x,y,z,radius\n0,0,1,0.001\n")
     assert run(basic.EXAMPLE, ["--input", "fine.csv"]) == 2
     assert "radius of 0.05" in capsys.readouterr().err
+
+
+def test_an_assignment_that_the_graph_would_not_follow_is_refused():
+    solver = basic.Solver(basic.block(8), "cpu")
+    for name in ("dt", "steps_per_frame", "velocity"):
+        with pytest.raises(AttributeError, match=f"solver.{name} cannot be set"):
+            setattr(solver, name, getattr(solver, name))

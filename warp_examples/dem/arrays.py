@@ -243,6 +243,8 @@ class Arrays:
             raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
         if fixed := [name for name in edited if name in self._fixed]:
             raise InputError(f"solver.arrays.{fixed[0]} is only for reading; for other particles, make a new solver")
+        if "spin" in edited and particles.current.spin is None:
+            raise InputError("particles have no spin under this scene's law; to turn them, use hertz or hooke")
         self._refuse_unusable()
         if "position" not in edited:
             engine.launch_observe()

@@ -18,14 +18,14 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     **{b"BZh%d1AY" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ": lzma.open,
 }
-_SUFFIXES = (".gz", ".bz2", ".xz")
+SUFFIXES = (".gz", ".bz2", ".xz")
 _MEMORY_PER_BYTE = 12  # Taking a text apart needs about this much.
 _CHUNK_BYTES = 1 << 24
 
 
 def suffix_of(path: Path) -> str:
     """In lower case, and without that of any compression: `.stl` for `Blade.STL.gz`."""
-    return (path.with_suffix("") if path.suffix.lower() in _SUFFIXES else path).suffix.lower()
+    return (path.with_suffix("") if path.suffix.lower() in SUFFIXES else path).suffix.lower()
 
 
 @contextmanager

@@ -7,7 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from warp_examples.errors import InputError
-from warp_examples.files.columns import NAMES, group_columns, heading_of, require_few, scale_of, with_our_names
+from warp_examples.files.columns import (
+    COMPONENTS,
+    NAMES,
+    group_columns,
+    heading_of,
+    require_few,
+    scale_of,
+    with_our_names,
+)
 from warp_examples.files.lammps import Bounds, upright_box
 from warp_examples.files.table import ParticleTable, numbers_for_labels
 from warp_examples.files.table_layout import SWITCHES, header_in
@@ -15,6 +23,7 @@ from warp_examples.files.text import Rows, is_number, parse_rows, quoted, warn_o
 
 _COUNT = re.compile(r"\s*[0-9]{1,15}\s*")
 _PROPERTY = r"([^:\s]+):[SRIL]:([0-9]{1,3})"
+_MOMENTA = {"momenta0": "vx", "momenta1": "vy", "momenta2": "vz"}  # ASE writes these in place of velocities.
 
 
 def _value_of(key: str, comment: str) -> str | None:
@@ -116,7 +125,10 @@ def read_xyz(path: Path, lines: list[str], columns: Sequence[str] | None) -> Par
             raise wrong_width(path, number, len(row), written)
 
     headings = with_our_names([heading_of(name) for name in written])
-    used = {heading.name: place for place, heading in enumerate(headings) if heading.name in NAMES}
+    names = {heading.name for heading in headings}
+    has_momenta = names >= {"mass", *_MOMENTA} and names.isdisjoint(COMPONENTS["velocity"])
+    wanted = (*NAMES, *_MOMENTA) if has_momenta else NAMES
+    used = {heading.name: place for place, heading in enumerate(headings) if heading.name in wanted}
     species = next((place for place, heading in enumerate(headings) if heading.name == "species"), None)
     warn_of_unused(
         where, "column", [name for at, name in enumerate(written) if name and at not in (*used.values(), species)]
@@ -126,6 +138,9 @@ def read_xyz(path: Path, lines: list[str], columns: Sequence[str] | None) -> Par
     texts = [" ".join([row[place] for place in used.values()]) for row in cells]
     values = parse_rows(path, Rows(texts, rows.numbers), list(used)).T if used else ()
     named = {name: column * scale_of(where, headings[used[name]]) for name, column in zip(used, values, strict=True)}
+    if has_momenta:
+        with np.errstate(all="ignore"):  # The table refuses a mass of 0, and what is not finite.
+            named |= {ours: named[theirs] / named["mass"] for theirs, ours in _MOMENTA.items()}
     labels = [] if species is None else [row[species] for row in cells]
     if labels and "type" not in named:
         named["type"] = (

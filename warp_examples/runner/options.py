@@ -10,6 +10,7 @@ from typing import NoReturn
 from timing.cli.parser import Parser
 from timing.support.outputs import is_same_file
 from warp_examples.errors import InputError
+from warp_examples.files.compressed import SUFFIXES
 from warp_examples.files.particles import READING_KEYS
 from warp_examples.runner import values
 from warp_examples.runner.example import Example
@@ -140,6 +141,8 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
         parser.error("--max-in-flight needs --timing async")
     if options.dump_every and not options.dump:
         parser.error("--dump-every needs --dump FILE")
+    if options.dump and options.dump.suffix.lower() in SUFFIXES:
+        parser.error(f"--dump writes plain text; name it without {options.dump.suffix}, and compress it afterwards")
     if options.save_every and not options.save:
         parser.error("--save-every needs --save FILE.npz")
     for flag in ("input", "scene", "seed"):

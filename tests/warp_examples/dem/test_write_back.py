@@ -93,3 +93,20 @@ def test_an_edit_of_what_is_only_for_reading_is_refused_and_undone(device):
         solver.arrays.write_back()
     assert solver.arrays.radius.numpy() == pytest.approx([RADIUS])
     solver.step()
+
+
+def test_a_spin_is_refused_under_a_law_that_has_none(device):
+    solver = dem.Solver(dem.block(8), device)
+    solver.arrays.spin.fill_(1.0)
+    with pytest.raises(InputError, match="no spin"):
+        solver.arrays.write_back()
+    assert not solver.arrays.spin.numpy().any()
+
+
+def test_a_velocity_for_all_leaves_the_frozen_at_rest(device):
+    scene = dem.Scene(grains([[0, 0, 0], [1, 0, 0]], frozen=[True, False]), GRAIN, gravity=(0, 0, 0))
+    solver = dem.Solver(scene, device)
+    solver.arrays.velocity.fill_(2.0)
+    solver.arrays.write_back()
+    solver.step()
+    assert solver.snapshot()["velocity"].tolist() == [[0, 0, 0], [2, 2, 2]]

@@ -119,3 +119,8 @@ def test_a_run_stays_unfinished_when_python_takes_it_a_little_further():
     solver.step()
     solver.save("a.npz")
     assert go("--save", "a.npz") == 2 and np.load("a.npz")["frame"] == 1
+
+
+def test_a_dump_is_not_given_the_name_of_a_compressed_file(capsys):
+    assert go("--dump", "a.dump.GZ") == 2
+    assert "plain text" in capsys.readouterr().err and not list(Path().iterdir())

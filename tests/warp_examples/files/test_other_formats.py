@@ -239,3 +239,10 @@ def test_the_advice_for_a_table_with_no_header_works(capsys):
     flags = ["--input", written(Path("a.txt"), ROWS), "--frames", 0, "--quiet"]
     assert play(*flags, example=NBODY) == 2
     assert play(*flags, *capsys.readouterr().err.split()[-2:], example=NBODY) == 0
+
+
+def test_the_momenta_that_ase_writes_give_velocities():
+    content = "1\nProperties=species:S:1:pos:R:3:momenta:R:3:masses:R:1\nX 0 0 0 2 4 6 4\n"
+    assert read(content).columns["velocity"].tolist() == [[0.5, 1, 1.5]]
+    with pytest.raises(InputError, match="line 3"):
+        read(content.replace("6 4", "6 0"))
