@@ -62,6 +62,11 @@ def alarm():
 
 
 @pytest.fixture
+def in_a_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def log(tmp_path):
     return tmp_path / "run.jsonl"
 

@@ -229,8 +229,8 @@ class Arrays:
                 for given, edited in self._pairs.values():
                     wp.copy(edited, given)
                 raise InputError(f"{error}. Nothing was written back, and the arrays are as they were read.") from None
-            for given, edited in self._pairs.values():
-                wp.copy(given, edited)
+            for name in _MOTIONS:
+                wp.copy(getattr(self._given, name), getattr(self._edited, name))
 
     @property
     def _pairs(self) -> dict[str, tuple[wp.array, wp.array]]:

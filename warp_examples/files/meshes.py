@@ -10,14 +10,14 @@ from warp_examples.files.obj import read_obj
 from warp_examples.files.ply import read_ply
 from warp_examples.files.stl import read_stl
 
-_READERS = {".stl": read_stl, ".obj": read_obj, ".ply": read_ply}
+MESH_READERS = {".stl": read_stl, ".obj": read_obj, ".ply": read_ply}
 
 
 def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """The vertices, each of them once, and the three indices of each triangle."""
-    if suffix_of(path) not in _READERS:
+    if suffix_of(path) not in MESH_READERS:
         raise InputError(f"{path} must be an .stl, .obj or .ply file")
-    triangles = _READERS[suffix_of(path)](read_bytes(path), path)
+    triangles = MESH_READERS[suffix_of(path)](read_bytes(path), path)
     if not len(triangles):
         raise InputError(f"{path} holds no triangles")
     vertices, indices = np.unique(triangles.reshape(-1, 3), axis=0, return_inverse=True)

@@ -10,11 +10,12 @@ from typing import Annotated, Any
 from warp_examples.core.checks import OneOf, keys_of
 from warp_examples.core.descriptions import Description
 from warp_examples.errors import InputError
-from warp_examples.files.compressed import read_bytes, read_from_last, read_start, suffix_of
+from warp_examples.files.compressed import read_from_last, read_start, suffix_of
 from warp_examples.files.delimited import read_delimited
 from warp_examples.files.dumps import SNAPSHOT_START, read_dump
 from warp_examples.files.lammps import UNITS, convert_to_si
 from warp_examples.files.lammps_data import read_data, read_molecule
+from warp_examples.files.meshes import MESH_READERS
 from warp_examples.files.particle_archives import read_particle_archive
 from warp_examples.files.table import ParticleTable
 from warp_examples.files.text import first_match, lines_of
@@ -50,7 +51,7 @@ READING_KEYS = {f"particles.{key}": key for key in keys_of(Reading)[0]}
 
 
 def _read_text(path: Path, start: bytes, columns: Sequence[str] | None, is_clump: bool) -> ParticleTable:
-    data, first_number = read_from_last(path, SNAPSHOT_START) if SNAPSHOT_START in start else (read_bytes(path), 1)
+    data, first_number = read_from_last(path, SNAPSHOT_START if SNAPSHOT_START in start else None)
     lines = lines_of(data, path, first_number)
     head = "\n".join(lines[:_HEAD_LINES])
     if not any(map(str.strip, lines)):
@@ -69,7 +70,7 @@ def _read_by_content(path: Path, columns: Sequence[str] | None, is_clump: bool) 
     start, suffix = read_start(path, _HEAD_BYTES), suffix_of(path)
     if suffix in (".xlsx", ".ods", ".xls") and start.startswith((b"PK", b"\xd0\xcf")):
         raise InputError(f"{path} is a spreadsheet; save it as CSV")
-    if suffix in (".stl", ".obj", ".ply"):
+    if suffix in MESH_READERS:
         raise InputError(f"{path} is a mesh, and holds no particles. A mesh is the file of a [[wall]].")
     if suffix == ".npz" or start.startswith(b"PK\x03\x04"):
         return read_particle_archive(path)

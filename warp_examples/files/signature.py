@@ -2,7 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from urllib.parse import parse_qs, urlencode
+
+from timing.support.outputs import head_of
 
 SIGNATURE = "made_by_warp_particles"
 
@@ -11,6 +14,10 @@ def signature_with(**notes: Sequence[str]) -> str:
     """The signature as one word with some lists of text in it. It is safe in a dump's header and an XML comment."""
     query = urlencode(notes, doseq=True).replace("-", "%2D")
     return f"{SIGNATURE}?{query}" if query else SIGNATURE
+
+
+def has_signed_header(path: Path, nbytes: int = 4096) -> bool:
+    return SIGNATURE.encode() in head_of(path, nbytes)
 
 
 def notes_in(text: str) -> dict[str, list[str]] | None:

@@ -52,7 +52,8 @@ STATE = Kind("a saved state", _is_state)
 def stamp_of(path: Path) -> tuple[int, int] | None:
     """What tells one save to a path from the next. It is None if there is no file."""
     with suppress(OSError):
-        return path.stat().st_ino, path.stat().st_mtime_ns
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns
     return None
 
 

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from timing.support.outputs import Kind, head_of, is_stream, naming_failure
+from timing.support.outputs import Kind, is_stream, naming_failure
 from warp_examples.files.dumps import SNAPSHOT_START
 from warp_examples.files.lammps import DEFAULT_BOUNDS, Bounds
-from warp_examples.files.signature import SIGNATURE, signature_with
+from warp_examples.files.signature import has_signed_header, signature_with
 
 Periods = Sequence[tuple[float, float] | None]
 _CHUNK_ROWS = 10_000
@@ -36,7 +36,7 @@ _HEADER = re.compile(
     rb"ITEM: BOX BOUNDS[^I]+ITEM: ATOMS id type [^\n]*\n"
 )
 
-DUMP = Kind("a dump that --dump wrote", lambda path: SIGNATURE.encode() in head_of(path), in_place=True)
+DUMP = Kind("a dump that --dump wrote", has_signed_header, in_place=True)
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,11 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.support.outputs import Claims, Kind, has_content, head_of, remove_from, remove_partials
+from timing.support.outputs import Claims, Kind, has_content, remove_from, remove_partials
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.resuming import Mark, Resume, mark_of
-from warp_examples.files.signature import SIGNATURE, signature_with
+from warp_examples.files.signature import has_signed_header, signature_with
 from warp_examples.files.vtk_collections import Collection, Entry, read_collection
 from warp_examples.files.vtk_grids import Grid, write_grid
 from warp_examples.render.framing import steady_box
@@ -93,7 +93,7 @@ class TimeSeries(Output):
         self._index, kept = Collection(self._path, self._entries), _pieces_in(self._entries)
 
         def is_stale(piece: Path) -> bool:
-            return piece.name not in kept and (piece.name in listed or SIGNATURE.encode() in head_of(piece))
+            return piece.name not in kept and (piece.name in listed or has_signed_header(piece))
 
         remove_from(self._folder, _PIECE, is_stale)  # The index has let go of them first.
         remove_partials(self._folder, _PIECE)

@@ -10,7 +10,6 @@ import timing
 from timing.support.outputs import (
     Claims,
     Kind,
-    head_of,
     remove_from,
     remove_partials,
     replacing,
@@ -19,13 +18,13 @@ from timing.support.outputs import (
 )
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
-from warp_examples.files.signature import SIGNATURE
+from warp_examples.files.signature import SIGNATURE, has_signed_header
 from warp_examples.render.context import open_window
 from warp_examples.render.output import Output
 from warp_examples.render.points import Points
 
 _FRAME = r"frame_([0-9]{5,12})\.png"
-_PICTURE = Kind("a picture that --output wrote", lambda path: SIGNATURE.encode() in head_of(path, 128))
+_PICTURE = Kind("a picture that --output wrote", lambda path: has_signed_header(path, 128))
 
 
 def write_png(path: Path, pixels: np.ndarray) -> None:

@@ -5,7 +5,7 @@ import os
 from argparse import SUPPRESS, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from timing.cli.parser import Parser
 from timing.support.outputs import is_same_file
@@ -134,6 +134,11 @@ def _choose_renderer(parser: Parser, options: Namespace, name: str) -> None:
             parser.error(f"the format of {options.output} is unknown; use a folder, or one of{' '.join(_RENDERERS)}")
 
 
+def scene_changes(options: Namespace) -> dict[str, Any]:
+    """The values of `--set` that change a built-in scene. The others say how the file of `--input` is read."""
+    return {key: value for key, value in options.set.items() if not (options.input and key in READING_KEYS)}
+
+
 def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int = 1) -> Namespace:
     parser = _parser(example, Parser if ranks == 1 else _RaisingParser)
     options = parser.parse_args(arguments)
@@ -148,10 +153,9 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
     for flag in ("input", "scene", "seed"):
         if options.resume and getattr(options, flag) is not None:
             parser.error(f"a saved state has its own particles and scene, so --resume does not go with --{flag}")
-    changes = [key for key, _value in options.set if not (options.input and key in READING_KEYS)]
-    if changes and not example.override:
-        parser.error(f"the scenes of {example.name} have no values that --set can change")
     options.set = dict(options.set)
+    if scene_changes(options) and not example.override:
+        parser.error(f"the scenes of {example.name} have no values that --set can change")
     if options.resume and set(options.set) - {"max_overlap"}:  # that limit changes no result
         parser.error(
             "a saved state has its own scene, so --resume does not go with --set, but for max_overlap. "

@@ -19,6 +19,7 @@ from warp_examples.files.resuming import Resume
 from warp_examples.files.states import damage_reported, read_arrays
 from warp_examples.runner.checkpoints import STATE_BYTES
 from warp_examples.runner.example import Example
+from warp_examples.runner.options import scene_changes
 
 _SAMPLE = 1000  # a scene this small says what each particle of a large one needs
 
@@ -165,8 +166,7 @@ def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Rank
         frames = _usual_frames(example, scene)
     else:
         scene = _built_in(example, options, room, name)
-        changes = {key: value for key, value in options.set.items() if not (options.input and key in READING_KEYS)}
-        if example.override and changes:
+        if example.override and (changes := scene_changes(options)):
             scene = example.override(scene, changes)
         frames = _usual_frames(example, scene)
     frames = frames if options.frames is None else options.frames

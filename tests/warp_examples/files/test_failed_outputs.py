@@ -18,10 +18,7 @@ from warp_examples.files.particles import read_particles
 from warp_examples.render.paraview import TimeSeries
 from warp_examples.runner.checkpoints import Reservation
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 @pytest.mark.parametrize("periodic", [[], ["--save-every", 2]])

@@ -14,10 +14,7 @@ from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.errors import SimulationError
 from warp_examples.files.vtk_collections import Collection, read_collection
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 def test_a_crashed_job_that_is_run_again_is_refused_and_can_be_resumed(tmp_path, capsys, monkeypatch):

@@ -19,15 +19,13 @@ from warp_examples.files import compressed
 from warp_examples.files.particles import Reading, read_particles
 from warp_examples.nbody.__main__ import EXAMPLE as NBODY
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*the columns? .*(is|are) not used")
+pytestmark = [
+    pytest.mark.filterwarnings("error", "ignore:.*the columns? .*(is|are) not used"),
+    pytest.mark.usefixtures("in_a_scratch_folder"),
+]
 SPHERES = [[*position, radius] for position, radius in zip(POSITIONS, RADII, strict=True)]
 ROWS = CLEAN.partition("\n")[2]
 LABELLED = "no,x,y,z,radius\n1,0.5,-1.5,2,0.25\n2,3,4,5.5,0.125\n"
-
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def read(content, name="grains", **keys):

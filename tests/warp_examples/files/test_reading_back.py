@@ -26,10 +26,7 @@ HOOK = dem.Clump(
 MIRRORED = dem.Clump("mirrored", np.array(HOOK.spheres) * (1, 1, -1, 1))
 PAIR = dem.Clump("pair", [[0, 0, 0, 0.004], [0.004, 0, 0, 0.003]])
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 def write_outputs(scene, device="cpu"):

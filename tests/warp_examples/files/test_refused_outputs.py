@@ -15,10 +15,7 @@ from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.scale.__main__ import main as sweep
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 @pytest.mark.parametrize(

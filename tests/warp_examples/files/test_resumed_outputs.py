@@ -10,10 +10,7 @@ from output_runs import SERIES, every, frames_in, go
 from samples import written
 from scripted import rows_at
 
-
-@pytest.fixture(autouse=True)
-def in_a_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
 
 @pytest.mark.parametrize(("flag", "name"), SERIES)

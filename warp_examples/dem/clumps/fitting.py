@@ -29,10 +29,8 @@ def _fit(unit: UnitShape, centres: np.ndarray, radii: np.ndarray) -> tuple[np.nd
     """
     scales, allowed = radii.sum(axis=1) / unit.radii.sum(), _TOLERANCE * radii.min(axis=1)
     alike = np.flatnonzero(np.abs(radii - np.outer(scales, unit.radii)).max(axis=1) <= allowed)
-    given, wanted = (
-        centres[alike] - centres[alike].mean(axis=1, keepdims=True),
-        unit.offsets - unit.offsets.mean(axis=0),
-    )
+    given = centres[alike] - centres[alike].mean(axis=1, keepdims=True)
+    wanted = unit.offsets - unit.offsets.mean(axis=0)
     left, _, right = np.linalg.svd(given.transpose(0, 2, 1) @ wanted)
     left[:, :, 2] *= np.sign(np.linalg.det(left @ right))[:, None]  # A mirror image is another shape.
     turns = left @ right
@@ -62,11 +60,8 @@ def fitted(position: np.ndarray, radius: np.ndarray, first_rows: np.ndarray, kno
             found, turns, scales = _fit(unit_shape(shape), position[rows], radius[rows])
             if len(found):
                 chosen = bodies[found]
-                kind[chosen], orientation[chosen], scale[chosen] = (
-                    len(shapes),
-                    Rotation.from_matrix(turns).as_quat(),
-                    scales,
-                )
+                kind[chosen], scale[chosen] = len(shapes), scales
+                orientation[chosen] = Rotation.from_matrix(turns).as_quat()
                 shapes.append(shape)
                 bodies = np.delete(bodies, found)
             elif shape not in known:

@@ -222,7 +222,7 @@ def scene_from(document: Table, label: object, folder: Path, particles: Any = No
         scene = Scene(**parts)
     with_files = as_list(document.get("wall", [])) + as_list(document.get("clump", []))
     scene.files_read.extend([table.path] if table else [])
-    scene.files_read.extend(_file(folder, keys["file"]) for keys in with_files if "file" in keys)
+    scene.files_read.extend(_file(folder, part["file"]) for part in with_files if "file" in part)
     return scene
 
 

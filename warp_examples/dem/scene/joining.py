@@ -7,7 +7,7 @@ import numpy as np
 
 from warp_examples.dem.clumps.grouping import Grouping
 from warp_examples.dem.scene.materials import Material, material_numbers
-from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.spheres import Spheres, repeated_ids
 from warp_examples.errors import InputError
 
 
@@ -21,7 +21,7 @@ def _grouping_of(spheres: Spheres) -> Grouping:
 def _joined_ids(parts: Sequence[Spheres]) -> np.ndarray:
     """Where ids would repeat, the parts that were given none are numbered on from the greatest of the others."""
     ids = np.concatenate([part.ids for part in parts])
-    if len(np.unique(ids)) < len(ids):
+    if repeated_ids(ids).size:
         is_free = np.repeat([part.has_default_ids for part in parts], [part.count for part in parts])
         ids[is_free] = ids[~is_free].max(initial=0) + np.arange(1, is_free.sum() + 1)
     return ids

@@ -25,6 +25,12 @@ def sphere_mass(radius: np.ndarray | float, density: np.ndarray | float) -> np.n
     return np.asarray(4 / 3 * math.pi * np.asarray(radius) ** 3 * density)
 
 
+def repeated_ids(ids: np.ndarray) -> np.ndarray:
+    """Those that several particles have, from the least."""
+    ordered = np.sort(ids, kind="stable")  # This kind is the fastest on ids that are in order.
+    return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]])
+
+
 class Spheres(Description):
     """Particles in input order. All but `position` may be one value for all.
 
@@ -97,8 +103,7 @@ class Spheres(Description):
         if ((self.types < -(2**31)) | (self.types >= 2**31)).any():
             raise InputError(f"types must be under {2**31:,}")
         vars(self)["types"] = self.types.astype(np.int32)
-        ids = np.sort(self.ids, kind="stable")  # This kind is the fastest on ids that are in order.
-        if (repeats := ids[1:][ids[1:] == ids[:-1]]).size:
+        if (repeats := repeated_ids(self.ids)).size:
             first, second = np.flatnonzero(self.ids == repeats[0])[:2].tolist()
             raise InputError(f"ids must differ, and {self.locate(first)} and {self.locate(second)} have {repeats[0]}")
 

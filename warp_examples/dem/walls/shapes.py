@@ -149,7 +149,7 @@ class Mesh(Wall):
 SHAPES: dict[str, type[Wall]] = {"plane": Plane, "cylinder": Cylinder, "mesh": Mesh}
 
 
-def are_parallel(first: Vector | np.ndarray, second: Vector | np.ndarray, within: float) -> bool:
-    """Whether two directions differ by no more than `within` [rad]. It is also true if either is zero."""
+def are_parallel(first: Vector | np.ndarray, second: Vector | np.ndarray, angle: float) -> bool:
+    """Whether two directions differ by no more than `angle` [rad]. It is also true if either is zero."""
     scale = np.linalg.norm(first) * np.linalg.norm(second)
-    return bool(np.linalg.norm(np.cross(first, second)) <= within * scale)
+    return bool(np.linalg.norm(np.cross(first, second)) <= angle * scale)
