@@ -1,0 +1,26 @@
+"""A change that is not meant to alter results leaves every bit of the reference runs as it was recorded."""
+
+import json
+
+import pytest
+from launching import HAS_MPI, on_ranks
+from reference_runs import ON_RANKS, RECORDED, SCENES, hash_of, platform_of
+
+
+@pytest.fixture
+def recorded(device):
+    by_platform, platform = json.loads(RECORDED.read_text()), platform_of(device)
+    if platform not in by_platform:
+        pytest.skip(f"no hashes are recorded for {platform}; see tests/support/reference_runs.py")
+    return by_platform[platform]
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_one_process_gives_the_recorded_bits(name, device, recorded):
+    assert hash_of(name, device) == recorded[name]
+
+
+def test_two_ranks_give_the_recorded_bits(device, recorded, need, tmp_path):
+    need(HAS_MPI, 'needs mpiexec and mpi4py: pip install ".[mpi]"')
+    done = on_ranks(2, "mpi4py", "-m", "reference_runs", device, *ON_RANKS, folder=tmp_path)
+    assert json.loads(done.stdout.splitlines()[-1]) == {name: recorded[name] for name in ON_RANKS}
