@@ -23,12 +23,12 @@ from timing.report.logged_run import LoggedRun
 from warp_examples import catalog, dem, errors, runner
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding
-from warp_examples.dem.arrays import Arrays
-from warp_examples.dem.results.reports import QUANTITIES
-from warp_examples.dem.scene.file import scene_from
-from warp_examples.dem.sources.regions import Column
-from warp_examples.dem.walls.motion import Oscillation, Servo
-from warp_examples.dem.walls.steering import LiveWall
+from warp_examples.dem.access.arrays import Arrays
+from warp_examples.dem.access.walls import LiveWall
+from warp_examples.dem.io.scene_file import scene_from
+from warp_examples.dem.scene.motion import Oscillation, Servo
+from warp_examples.dem.scene.reports import QUANTITIES
+from warp_examples.dem.scene.sources import Column
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from warp_examples import dem
-from warp_examples.dem import plans
+from warp_examples.dem.engine import plans
 
 GRAIN = dem.Hertz(1e7, 0.3, 0.5, 0.5)
 ELASTIC = dem.Hertz(1e7, 0.3, 1.0, 0.0)

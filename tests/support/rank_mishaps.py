@@ -10,8 +10,8 @@ import numpy as np
 import warp as wp
 
 from warp_examples.dem.__main__ import EXAMPLE
-from warp_examples.dem.split import solver
-from warp_examples.dem.split.migration import Migration
+from warp_examples.dem.mpi import solver
+from warp_examples.dem.mpi.migration import Migration
 from warp_examples.domain import launcher
 from warp_examples.domain.launcher import present_launch
 from warp_examples.domain.lockstep import Lockstep

@@ -19,9 +19,9 @@ from surfaces import as_mesh, fold
 from timing.clocks.devices import select_device
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE
-from warp_examples.dem.contacts import listing
-from warp_examples.dem.scene.saved import restore_scene
-from warp_examples.dem.split import solver as split_solver
+from warp_examples.dem.io.reading import restore_scene
+from warp_examples.dem.mpi import solver as split_solver
+from warp_examples.dem.neighbors import builder
 from warp_examples.domain.launcher import present_launch
 from warp_examples.runner import run
 
@@ -193,7 +193,7 @@ def avalanche_scene():
 
 def avalanche(stage):
     """The list starts with too little room, and a program steers the mesh."""
-    with layout_with(entries=5.0, thickest_skin=3.0, sort_cost=1e4), mock.patch.object(listing, "LEAST_ROOM", 32):
+    with layout_with(entries=5.0, thickest_skin=3.0, sort_cost=1e4), mock.patch.object(builder, "LEAST_CAPACITY", 32):
         solver = stage.solver(avalanche_scene())
         solver.run(seconds=0.016)
         solver.walls["trough"].velocity = (0, 0.1, 0.1)

@@ -8,7 +8,7 @@ import pytest
 from grains import stepped
 
 from warp_examples import catalog, dem
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.io.reading import restore_scene
 from warp_examples.files.states import FORMAT, read_arrays
 from warp_examples.runner import run
 

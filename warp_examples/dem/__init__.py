@@ -5,25 +5,25 @@ solver.run(seconds=0.4)
 print(solver.summary()["kinetic_energy"])
 """
 
-from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.clumps.placed import Clumps
-from warp_examples.dem.clumps.shapes import Clump
-from warp_examples.dem.custom.forces import Particle, body_force
-from warp_examples.dem.custom.laws import contact_law
+from warp_examples.dem.io.reading import read_state
+from warp_examples.dem.io.scene_file import read_scene
 from warp_examples.dem.laws import Cohesive, Hertz, Hooke
+from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.laws.custom.forces import Particle, body_force
+from warp_examples.dem.laws.custom.laws import contact_law
 from warp_examples.dem.laws.law import Contact, Response
-from warp_examples.dem.results.reports import Report
+from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
-from warp_examples.dem.scene.file import read_scene
+from warp_examples.dem.scene.clumps.placed import Clumps
+from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.materials import Material, Pair
-from warp_examples.dem.scene.saved import read_state
+from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.walls import Cylinder, Mesh, Plane
 from warp_examples.dem.solver import Solver
-from warp_examples.dem.sources.tables import Sink, Source
-from warp_examples.dem.split.solver import MpiSolver
-from warp_examples.dem.walls.motion import Motion
-from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
 
 __all__ = [
     "Bonds",

@@ -1,12 +1,12 @@
 """python -m warp_examples.dem --particles 1M"""
 
-from warp_examples.dem.overlaps import overlap_remark
+from warp_examples.dem.data.overlaps import overlap_remark
+from warp_examples.dem.io.input_particles import with_particles
+from warp_examples.dem.io.reading import restore_scene
+from warp_examples.dem.io.scene_file import override_scene, read_scene
+from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import SCENES
-from warp_examples.dem.scene.file import override_scene, read_scene
-from warp_examples.dem.scene.inputs import with_particles
-from warp_examples.dem.scene.saved import restore_scene
 from warp_examples.dem.solver import Solver
-from warp_examples.dem.split.solver import MpiSolver
 from warp_examples.runner import Example, run
 
 EXAMPLE = Example(

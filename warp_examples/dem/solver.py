@@ -16,22 +16,23 @@ from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
-from warp_examples.dem import colours, plans, totals
-from warp_examples.dem.arrays import Arrays, refuse_unwritten_edits
-from warp_examples.dem.contacts.saved import download_contacts
-from warp_examples.dem.engine import Engine
-from warp_examples.dem.gravity import change_gravity
-from warp_examples.dem.overlaps import largest_overlap
+from warp_examples.dem.access.arrays import Arrays, refuse_unwritten_edits
+from warp_examples.dem.access.gravity import change_gravity
+from warp_examples.dem.access.walls import LiveWalls
+from warp_examples.dem.data.overlaps import largest_overlap
+from warp_examples.dem.engine import plans
+from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.io.reading import describe_scene
+from warp_examples.dem.neighbors.saved_history import download_contacts
+from warp_examples.dem.results import colours, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
-from warp_examples.dem.scene.saved import describe_scene
+from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.dem.scene.start_overlaps import too_deep_overlap
-from warp_examples.dem.walls.drawing import wall_scenery
-from warp_examples.dem.walls.steering import LiveWalls
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.states import STATE, keep_unfinished, stamp_of, write_state
@@ -82,8 +83,8 @@ class Solver(Simulation):
         with wp.ScopedDevice(self.device):
             engine = self._engine = self._make_engine(lean, math.ceil(reserve))
             self._revision = engine.revision
-            self._summary = totals.Summary(
-                resolved, engine.ledger, engine.exchange, engine.bonds, engine.gravity, self.device, engine.ranks
+            self._summary = summary.Summary(
+                resolved, engine.wall_loads, engine.insertion, engine.bonds, engine.gravity, self.device, engine.ranks
             )
             self.totals = self._summary.values
             self._arrays, self._readings = Arrays(engine), Readings(resolved)
@@ -109,7 +110,7 @@ class Solver(Simulation):
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         resolved = scene.resolved()
-        return plans.footprint(resolved, count, plans.roomy_layout(resolved, count, select_device(None)).leaner())
+        return plans.footprint(resolved, count, plans.full_layout(resolved, count, select_device(None)).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
@@ -148,7 +149,7 @@ class Solver(Simulation):
         self._summary.begin_window(self.time, end * self.dt, self.summary)
         if self._resolved.walls:
             self._engine.catch_up()
-            self._engine.ledger.launch_window_start(end)
+            self._engine.wall_loads.launch_window_start(end)
 
     def _submit_until(self, steps: int) -> None:
         self.check()
@@ -158,7 +159,7 @@ class Solver(Simulation):
 
     def _launch_until(self, steps: int) -> None:
         engine, ends_frame = self._engine, steps % self.steps_per_frame == 0
-        engine.make_room_until(steps)
+        engine.reserve_rows_until(steps)
         if not ends_frame:
             engine.loop.end_frames_at(steps)
         self._run("advance", self.launch_frame)
@@ -223,7 +224,7 @@ class Solver(Simulation):
     def launch_totals(self) -> None:
         engine = self._engine
         engine.launch_observe()
-        self._summary.launch(engine.model, engine.particles, engine.register.entries, engine.bodies.on_device)
+        self._summary.launch(engine.model, engine.particles, engine.attributes.by_id, engine.bodies.on_device)
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         if self._summary.was_halted(totals):
@@ -292,7 +293,7 @@ class Solver(Simulation):
         export.launch_positions(engine.particles, positions)
         if self.device.is_cuda:
             threads = min(len(positions), 1024)
-            wp.launch(totals.blank_if_paused, threads, [engine.model, threads, positions])
+            wp.launch(summary.blank_if_paused, threads, [engine.model, threads, positions])
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
         engine = self._engine
@@ -308,7 +309,7 @@ class Solver(Simulation):
         described = {
             "law": self._resolved.contact.name,
             "layout": "lean" if engine.layout.lean else "roomy",
-            "list_slots": round(engine.contacts.room.entries / capacity),
+            "list_slots": round(engine.contacts.memory.entries / capacity),
             "solver_bytes": plans.footprint(self._resolved, capacity, engine.layout),
         }
         return described | ({"seed": self._resolved.seed} if self._resolved.sources else {})
@@ -323,7 +324,7 @@ class Solver(Simulation):
         for column in (VELOCITY, SPIN) if engine.law.spins else (VELOCITY,):
             records = particles.read_live(getattr(particles.spare, column.record), read)
             rows[column.name] = records.view(column.dtype)[:, column.words].copy()
-        rows |= engine.register.download(read)
+        rows |= engine.attributes.download(read)
         if engine.bodies.is_used:
             grouping = engine.bodies.download(read)
             rows["clump"] = grouping.for_each_sphere(rows["id"][grouping.first_rows])
@@ -362,7 +363,7 @@ class Solver(Simulation):
         }
         state |= describe_scene(self._resolved, engine.gravity, engine.walls.steered)
         into_frame = engine.steps % self.steps_per_frame
-        state |= engine.walls.saved() | engine.ledger.saved(is_inside_frame=into_frame > 0) | self._readings.taken
+        state |= engine.walls.saved() | engine.wall_loads.saved(is_inside_frame=into_frame > 0) | self._readings.taken
         if self._resolved.materials:
             state["material_names"] = np.array([material.name for material in self._resolved.materials])
         if self._seconds_owed:
@@ -372,8 +373,8 @@ class Solver(Simulation):
         state["largest_overlap"] = largest_overlap(engine.overlaps, engine.ranks)[0]
         if engine.bonds:
             state |= engine.bonds.saved()
-        if engine.exchange:
-            state |= engine.exchange.saved() | engine.decisive_kinds()
+        if engine.insertion:
+            state |= engine.insertion.saved() | engine.decisive_kinds()
         return state
 
     def _particle_history(self, read: Reader) -> dict[str, np.ndarray]:
@@ -381,9 +382,9 @@ class Solver(Simulation):
         if not engine.law.springs and not engine.law.spins:
             return {}
         columns = engine.particles.download(read)
-        engine.contacts.launch_stash(to_save=True)
+        engine.contacts.launch_save_history(to_save=True)
         frozen = columns["inverse_mass"] == 0 if engine.law.spins else np.zeros(len(columns["row"]), bool)
-        state = download_contacts(engine.contacts.stash, engine.law.springs, columns["row"], frozen, read)
+        state = download_contacts(engine.contacts.history, engine.law.springs, columns["row"], frozen, read)
         if engine.bodies.is_used:
             state |= engine.bodies.download(read).saved()
         if engine.law.spins:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import warp as wp
 
-from warp_examples.domain.bisection import Ground, Partition, Sample, bisect, imbalance_of
+from warp_examples.domain.bisection import CutCosts, Partition, Sample, bisect, imbalance_of
 from warp_examples.domain.boxes import SPARE_UNITS, WHOLE_RANGE, Boxes
 from warp_examples.particles.space import Space, host_vector
 
@@ -39,14 +39,14 @@ class Balance:
         self._ranks, self._largest_radius, self._unit = ranks, largest_radius, host_vector(space.unit, float)
         self.ghost_depth = _USUAL_GHOST_DEPTH * largest_radius / self._unit
         """In the units of anchors."""
-        self._ground = Ground(np.array(list(space.periodic)), self.ghost_depth)
+        self._costs = CutCosts(np.array(list(space.periodic)), self.ghost_depth)
         self.on_device = Boxes()
         self.on_device.own = ranks.rank
         self.on_device.low, self.on_device.high = (wp.empty(ranks.size, wp.vec3l, device=device) for _ in range(2))
         self._cut(start, None)
 
     def _cut(self, sample: Sample, earlier: Partition | None) -> None:
-        self.partition = bisect(sample, self._ranks.size, self._ground, earlier)
+        self.partition = bisect(sample, self._ranks.size, self._costs, earlier)
         self._excess = self.partition.imbalance - 1
         self.on_device.low.assign(self.partition.low)
         self.on_device.high.assign(self.partition.high)

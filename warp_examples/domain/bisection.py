@@ -25,7 +25,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Ground:
+class CutCosts:
     """What the cost of a cut depends on, along each axis."""
 
     periodic: np.ndarray
@@ -66,11 +66,11 @@ def _cut_at(places: np.ndarray, loads: np.ndarray, share: float, low: int, high:
     return int(distinct[last] + distinct[last + 1] + 1) // 2
 
 
-def _waste(sample: Sample, ground: Ground, axis: int, cut: int, share: float, wraps: bool) -> float:
+def _waste(sample: Sample, costs: CutCosts, axis: int, cut: int, share: float, wraps: bool) -> float:
     """What a cut adds to the work of the slower side, as a share of that: its ghosts, and its excess."""
     places, whole = sample.anchors[:, axis], float(sample.loads.sum()) or 1.0
     # A band of several layers, so that it does not matter where the cut falls among those of a lattice.
-    band = 2 * ground.ghost_depth[axis]
+    band = 2 * costs.ghost_depth[axis]
     in_band = float(sample.loads[np.abs(places - cut) < band].sum())
     if wraps:
         in_band += float(sample.loads[np.abs(places) > WHOLE_RANGE // 2 - band].sum())
@@ -79,7 +79,7 @@ def _waste(sample: Sample, ground: Ground, axis: int, cut: int, share: float, wr
     return _GHOST_COST * in_band / 2 / whole + excess
 
 
-def bisect(sample: Sample, ranks: int, ground: Ground, earlier: Partition | None = None) -> Partition:
+def bisect(sample: Sample, ranks: int, costs: CutCosts, earlier: Partition | None = None) -> Partition:
     low, high = (np.full((ranks, 3), sign * WHOLE_RANGE // 2, np.int64) for sign in (-1, 1))
     partition = Partition(low, high, np.zeros(ranks))
     groups = [(range(ranks), sample)]
@@ -93,9 +93,9 @@ def bisect(sample: Sample, ranks: int, ground: Ground, earlier: Partition | None
         for axis in range(3):
             start, end = int(low[group[0], axis]), int(high[group[0], axis])
             cuts.append(_cut_at(own.anchors[:, axis], own.loads, share, start, end))
-            wraps = bool(ground.periodic[axis]) and end - start == WHOLE_RANGE
+            wraps = bool(costs.periodic[axis]) and end - start == WHOLE_RANGE
             habit = _HABIT if earlier and earlier.axes[group] == axis else 1.0
-            wastes.append(habit * _waste(own, ground, axis, cuts[axis], share, wraps))
+            wastes.append(habit * _waste(own, costs, axis, cuts[axis], share, wraps))
         axis = partition.axes[group] = int(np.argmin(wastes))
         high[lower, axis] = low[upper, axis] = cuts[axis]
         is_below = own.anchors[:, axis] < cuts[axis]

@@ -10,8 +10,8 @@ import numpy as np
 import warp as wp
 
 from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
-from warp_examples.domain.mirror import Mirror
-from warp_examples.domain.post import Post, starts_of
+from warp_examples.domain.host_copy import HostCopy
+from warp_examples.domain.message_buffer import MessageBuffer, starts_of
 from warp_examples.particles.columns import Particles, id_of, radius_of, records_for
 from warp_examples.particles.records import Record, load, store
 from warp_examples.particles.store import ParticleStore, Store, is_ghost
@@ -132,10 +132,13 @@ class Halo:
         self._threads = _GPU_TEAMS * links.team if device.is_cuda else 1
         links.keys, links.rows = wp.empty(0, wp.int64, device=device), wp.empty(0, wp.int32, device=device)
         links.counts = wp.zeros(_COUNTS, wp.int32, device=device)
-        self.outgoing, self.incoming = Post(Record, device, links.records), Post(Record, device, links.records)
+        self.outgoing, self.incoming = (
+            MessageBuffer(Record, device, links.records),
+            MessageBuffer(Record, device, links.records),
+        )
         self.is_packed = HostFlag(device)
         self._cursors = wp.zeros(2 * ranks, wp.int32, device=device)
-        self._cursors_on_host, self._counts_on_host = Mirror(self._cursors), Mirror(links.counts)
+        self._cursors_on_host, self._counts_on_host = HostCopy(self._cursors), HostCopy(links.counts)
 
     def link_up(self, boxes: Boxes, wait_for_device: Callable[[], None]) -> bool:
         """Find the links of particles that have just been sorted. Say whether graphs must be captured again."""

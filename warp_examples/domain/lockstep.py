@@ -16,7 +16,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.domain.halo import Halo
-from warp_examples.domain.mirror import Mirror
+from warp_examples.domain.host_copy import HostCopy
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER, Schedule
@@ -58,7 +58,7 @@ class Lockstep(StepLoop):
         self._in_spare = False
         self._stepping_time = 0.0
         self._transfer: Transfer | None = None
-        self._clock, self._faulted = Mirror(self.schedule.clock), Mirror(self.schedule.faulted)
+        self._clock, self._faulted = HostCopy(self.schedule.clock), HostCopy(self.schedule.faulted)
 
     def launch_report(self) -> None:
         """Once the device has finished this, `reported_clock` and `has_reported_fault` are up to date."""

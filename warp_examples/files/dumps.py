@@ -12,13 +12,7 @@ from warp_examples.files.columns import NAMES, Heading, group_columns, heading_o
 from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box
 from warp_examples.files.signature import SIGNATURE, notes_in
 from warp_examples.files.table import ParticleTable, numbers_for_labels
-from warp_examples.files.text import (
-    Rows,
-    is_number,
-    parse_rows,
-    warn_of_unused,
-    wrong_width,
-)
+from warp_examples.files.text import Rows, is_number, parse_rows, warn_of_unused, wrong_width
 
 SNAPSHOT_START = b"ITEM: TIMESTEP"
 _ITEMS_READ = ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX", "ATOMS")

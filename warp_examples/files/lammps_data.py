@@ -8,24 +8,9 @@ import numpy as np
 
 from warp_examples.errors import InputError
 from warp_examples.files.columns import group_columns
-from warp_examples.files.lammps import (
-    DEFAULT_BOUNDS,
-    UNITS,
-    Bounds,
-    require_ended_line,
-    require_no_tilt,
-    upright_box,
-)
+from warp_examples.files.lammps import DEFAULT_BOUNDS, UNITS, Bounds, require_ended_line, require_no_tilt, upright_box
 from warp_examples.files.table import ParticleTable, numbers_for_labels
-from warp_examples.files.text import (
-    Rows,
-    first_match,
-    is_number,
-    parse_rows,
-    quoted,
-    warn_of_unused,
-    wrong_width,
-)
+from warp_examples.files.text import Rows, first_match, is_number, parse_rows, quoted, warn_of_unused, wrong_width
 
 _ATOM = ("id", "type", "diameter", "density", "x", "y", "z")
 _IMAGE_FLAGS = ("ix", "iy", "iz")

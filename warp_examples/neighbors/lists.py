@@ -80,7 +80,7 @@ def list_neighbors(search: Search) -> None:
     anchor = load(search.rows.anchor, i)
     stencil = stencil_around(level, anchor)
     reach = search.grid.cutoff + search.schedule.clock[0].skin
-    room = search.neighbors.shape[1] >> 3
+    capacity = search.neighbors.shape[1] >> 3
     four = Record(wp.uint32(i))
     found = int(0)
     for column in range(int(COLUMNS)):  # the cast keeps Warp from unrolling the loop
@@ -93,9 +93,9 @@ def list_neighbors(search: Search) -> None:
                 if j != i:
                     four = Record(four[1], four[2], four[3], wp.uint32(j))
                     found += 1
-                    if (found & 3) == 0 and found <= room:
+                    if (found & 3) == 0 and found <= capacity:
                         _store_four(search.neighbors, i, (found >> 2) - 1, four)
-    if found > room:
+    if found > capacity:
         search.filled[i] = wp.uint8(CROWDED)
         return
     if (found & 3) != 0:

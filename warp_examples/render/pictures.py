@@ -7,15 +7,7 @@ import numpy as np
 import warp as wp
 
 import timing
-from timing.support.outputs import (
-    Claims,
-    Kind,
-    remove_from,
-    remove_partials,
-    replacing,
-    require_folder,
-    require_own,
-)
+from timing.support.outputs import Claims, Kind, remove_from, remove_partials, replacing, require_folder, require_own
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.signature import SIGNATURE, has_signed_header

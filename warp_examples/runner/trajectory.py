@@ -8,14 +8,7 @@ from functools import partial
 from pathlib import Path
 
 import timing
-from timing.support.outputs import (
-    Claims,
-    free_name_beside,
-    has_content,
-    is_stream,
-    naming_failure,
-    replacing,
-)
+from timing.support.outputs import Claims, free_name_beside, has_content, is_stream, naming_failure, replacing
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.trajectories import DUMP, last_snapshot_until, positions_in, write_snapshot

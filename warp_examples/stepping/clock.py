@@ -48,7 +48,7 @@ class Fault:
     # Only some kinds have these.
     other: wp.uint32  # a second particle's id, or a second wall
     measured: float
-    yardstick: float  # what `measured` is to be compared with
+    limit: float  # what `measured` is to be compared with
 
 
 @wp.struct

@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 
 from warp_examples import dem
-from warp_examples.dem.clumps import union
+from warp_examples.dem.scene.clumps import union
 from warp_examples.errors import InputError
 
 ROD = dem.Clump("rod", [[0.004 * place, 0, 0, 0.003] for place in range(8)])
@@ -190,7 +190,7 @@ def test_many_spheres_are_cut_by_few_planes_and_give_what_all_planes_give(layout
 
 
 def test_a_shape_is_worked_out_once_for_its_scene_and_its_states(tmp_path):
-    with mock.patch("warp_examples.dem.clumps.shapes.union_of", wraps=union.union_of) as working_out:
+    with mock.patch("warp_examples.dem.scene.clumps.shapes.union_of", wraps=union.union_of) as working_out:
         clumps = dem.Clumps(dem.Clump("new", [[0, 0, 0, 0.00412], [0.004, 0, 0, 0.003]]), [[0, 0, 0]], density=2500)
         dem.Solver(dem.Scene(clumps, GRAIN), "cpu").save(tmp_path / "a.npz")
         dem.Solver(dem.read_state(tmp_path / "a.npz"), "cpu")

@@ -10,7 +10,7 @@ from pytest import approx
 from surfaces import as_mesh, cone, fold, split, turned
 
 from warp_examples import dem
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.io.reading import restore_scene
 from warp_examples.errors import SimulationError
 
 LAW, MASS = dem.Cohesive(), 1 / 64

@@ -11,12 +11,12 @@ from hypothesis import strategies as st
 from surfaces import as_mesh, cone, distances, fold, turned
 
 from warp_examples import dem
-from warp_examples.dem import engine
-from warp_examples.dem.contacts import listing
-from warp_examples.dem.contacts.room import Room
-from warp_examples.dem.contacts.stash import DIRECTION_BITS
-from warp_examples.dem.contacts.table import CROWDED
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.data.contact_list import CROWDED
+from warp_examples.dem.data.history import DIRECTION_BITS
+from warp_examples.dem.engine import engine
+from warp_examples.dem.io.reading import restore_scene
+from warp_examples.dem.neighbors import builder
+from warp_examples.dem.neighbors.list_memory import ListMemory
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.stepping import loop
 
@@ -137,7 +137,7 @@ def usual_outcome(device):
         {"thickest_skin": 0.1},
         {"thickest_skin": 2.0, "sort_cost": 1e4},
         {"both_sides": True, "near_rows": 20},
-        {"note_words": 2, "table_size": 0.01},
+        {"cache_words": 2, "table_size": 0.01},
         {"entries": 0, "both_sides": True, "thickest_skin": 4.0, "sort_cost": 1e5},
     ],
     ids=str,
@@ -171,11 +171,11 @@ def test_a_warp_and_one_thread_give_a_crowded_sphere_the_same_bits(monkeypatch):
     scene = dem.Scene(spheres, ROLLING, walls=walls, periodic=[(0, 0.35), None, None], steps_per_frame=80)
     states = []
     for most_teams, threads, crowded in ((4096, 1024, 5), (4096, 64, 5), (3, 64, 1), (1, 64, 0)):
-        monkeypatch.setattr(listing, "_MOST_TEAMS", most_teams)
-        monkeypatch.setattr(listing, "_MOST_MESH_THREADS", threads)
+        monkeypatch.setattr(builder, "_MOST_TEAMS", most_teams)
+        monkeypatch.setattr(builder, "_MOST_MESH_THREADS", threads)
         solver = stepped(scene, "cuda", 8)
         states.append(solver.state())
-        assert solver._engine.contacts.table.needs.numpy()[CROWDED] == crowded
+        assert solver._engine.contacts.contact_list.counters.numpy()[CROWDED] == crowded
     assert len(states[0]["contact_key"]) > 7
     assert [differing(states[0], state) for state in states[1:]] == [[], [], []]
 
@@ -193,7 +193,7 @@ def test_idle_pairs_change_no_bit_through_odd_frames_growth_and_a_resume(device,
         solver = stepped(busy_scene(steps_per_frame=75), device, 12)
         halfway = solver.state()
         assert differing(outcome(restore_scene(halfway), device, steps=600), usual_outcome) == []
-    runs = solver._engine.contacts.table.runs.numpy()
+    runs = solver._engine.contacts.contact_list.segments.numpy()
     assert (runs["close_end"] < runs["active_end"]).any() and (runs["active_end"] < runs["pairs_end"]).any()
 
 
@@ -244,7 +244,7 @@ def onto_a_fine_mesh():
 def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
     scene = onto_a_fine_mesh()
     solver = dem.Solver(scene, device)
-    room = solver._engine.contacts.room.candidates
+    memory = solver._engine.contacts.memory.candidates
     for _ in range(6):
         solver.step()
     height = {
@@ -253,7 +253,7 @@ def test_a_run_that_outgrows_its_list_loses_nothing(device, look):
         "summary": lambda: solver.summary()["mean_position"][2],
         "measure": lambda: solver.interpret(solver.measure().numpy())["mean_position"][2],
     }[look]()
-    assert solver._engine.contacts.room.candidates > room
+    assert solver._engine.contacts.memory.candidates > memory
     on_plane = stepped(replace(scene, walls=[dem.Plane((0, 0, 0), (0, 0, 1))]), device, 6)
     assert height == pytest.approx(on_plane.summary()["mean_position"][2], rel=1e-5)
 
@@ -264,13 +264,13 @@ def test_idle_pairs_change_no_bit_through_a_pause(long_batches, monkeypatch):
     position = scene.particles.position
     scene.particles = grains(position, velocity=[0, 0, -1] - position * [20, 20, 0])
     usual = outcome(scene, "cpu", steps=600)
-    pauses, grow = [], Room.grow
+    pauses, grow = [], ListMemory.grow
 
-    def grow_and_note(room, schedule, paused):
+    def grow_and_note(memory, schedule, paused):
         pauses.append(paused and schedule.clock.numpy()[0]["steps_done"] > 0)
-        return grow(room, schedule, paused)
+        return grow(memory, schedule, paused)
 
-    monkeypatch.setattr(Room, "grow", grow_and_note)
+    monkeypatch.setattr(ListMemory, "grow", grow_and_note)
     with layout_with(idle_pairs=True):
         assert differing(outcome(scene, "cpu", steps=600), usual) == []
     assert any(pauses)
@@ -278,7 +278,7 @@ def test_idle_pairs_change_no_bit_through_a_pause(long_batches, monkeypatch):
 
 def test_a_list_that_cannot_grow_stops_the_run_and_says_why(device, monkeypatch):
     solver = dem.Solver(onto_a_fine_mesh(), device)
-    monkeypatch.setattr(dem.contacts.room, "usable_memory", lambda _: 1000)
+    monkeypatch.setattr(dem.contacts.memory, "usable_memory", lambda _: 1000)
     with pytest.raises(SimulationError, match=r"nearby triangles do not fit .* is free"):
         for _ in range(6):
             solver.step()

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 from warp_examples import dem
 from warp_examples.dem.results.heap import angle_of_repose
-from warp_examples.dem.results.reports import NoAngle
+from warp_examples.dem.scene.reports import NoAngle
 from warp_examples.runner.findings import finding_lines, finding_records
 
 OPEN = (None, None, None)

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warp_examples import dem
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.io.reading import restore_scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:the source .* cannot keep up")
 SMALL_BOX = [[0, 0.05], [0, 0.05], [0.02, 0.05]]
@@ -123,7 +123,9 @@ def test_a_feed_goes_on_at_its_rate_from_counts_that_were_each_rounded(device):
     solver = dem.Solver(scene_of(sieve_curve(256), box=[[0, 0.3]] * 3, mass_rate=240.0, scene=keys), device)
     solver.run(seconds=0.001)
     before = solver.snapshot()
-    solver = resumed_with_only([round(stock.rate * 0.001) for stock in solver.scene.resolved().stocks], solver, device)
+    solver = resumed_with_only(
+        [round(size_bin.rate * 0.001) for size_bin in solver.scene.resolved().size_bins], solver, device
+    )
     solver.run(seconds=0.0005)
     assert solver.snapshot()["mass"].sum() - before["mass"].sum() == pytest.approx(0.12, abs=0.006)
     assert worst_error(solver, after=before["id"].max()) < 1.5

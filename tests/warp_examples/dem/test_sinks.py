@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from warp_examples import dem
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.io.reading import restore_scene
 from warp_examples.errors import InputError
 
 ALL = [-1, 1]

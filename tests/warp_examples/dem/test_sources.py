@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 
 from warp_examples import dem
-from warp_examples.dem import engine
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.engine import engine
+from warp_examples.dem.io.reading import restore_scene
 
 CUBE = [[0, 0.1], [0, 0.1], [0, 0.1]]
 FLOOR = dem.Plane((0, 0, 0), (0, 0, 1))

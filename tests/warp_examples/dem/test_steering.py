@@ -6,7 +6,7 @@ import warp as wp
 from grains import GRAIN, MASS, RADIUS, WEIGHT, WEIGHTLESS, differing, grains, layout_with
 
 from warp_examples import dem
-from warp_examples.dem.scene.saved import restore_scene
+from warp_examples.dem.io.reading import restore_scene
 from warp_examples.errors import InputError, SimulationError
 
 
@@ -88,8 +88,8 @@ def test_a_resume_is_exact_with_everything_in_use(device, unbroken, tmp_path):
 
 
 def test_neither_the_skin_nor_pauses_for_memory_change_a_bit_of_it(device, unbroken, monkeypatch):
-    monkeypatch.setattr("warp_examples.dem.contacts.listing._CANDIDATES_EACH", 0)
-    monkeypatch.setattr("warp_examples.dem.contacts.listing.LEAST_ROOM", 8)
+    monkeypatch.setattr("warp_examples.dem.neighbors.builder._CANDIDATES_EACH", 0)
+    monkeypatch.setattr("warp_examples.dem.neighbors.builder.LEAST_CAPACITY", 8)
     # Frames then queue up behind a pause on a CPU too, as they can on a GPU.
     monkeypatch.setattr("warp_examples.dem.engine.Engine.catch_up_if_asked", lambda engine: None)
     with layout_with(thickest_skin=0.15, entries=5.1, idle_pairs=True):

@@ -9,12 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from warp_examples import dem
-from warp_examples.dem import plans
-from warp_examples.dem.split.start import OwnSites, first_sample
+from warp_examples.dem.engine import plans
+from warp_examples.dem.mpi.start import OwnSites, first_sample
 from warp_examples.domain.balance import Balance, slowness_of
-from warp_examples.domain.bisection import Ground, Sample, bisect
+from warp_examples.domain.bisection import CutCosts, Sample, bisect
 
-OPEN = Ground(np.zeros(3), np.full(3, 10.0))
+OPEN = CutCosts(np.zeros(3), np.full(3, 10.0))
 
 
 def cloud(count, size, seed=0):
@@ -43,7 +43,7 @@ def test_a_cut_goes_where_it_makes_the_fewest_ghosts():
     assert bisect(cloud(20_000, np.array([400, 1000, 400])), 2, OPEN).axes == {range(2): 1}
 
     # Along a periodic axis one cut makes two faces, so a somewhat shorter open axis is better.
-    periodic = Ground(np.array([1, 0, 0]), np.full(3, 2**24))
+    periodic = CutCosts(np.array([1, 0, 0]), np.full(3, 2**24))
     assert bisect(cloud(20_000, np.array([2**32 - 2, 0.7 * 2**32, 2**30])), 2, periodic).axes == {range(2): 1}
 
 

@@ -19,6 +19,17 @@ LEAST_RESTITUTION = 0.05
 
 
 @wp.struct
+class Grain:
+    """One particle, unpacked."""
+
+    id: wp.uint32
+    radius: float  # [m]
+    inverse_mass: float  # [1/kg]
+    velocity: wp.vec3  # [m/s]
+    spin: wp.vec3  # [rad/s]
+
+
+@wp.struct
 class Contact:
     """Two bodies within a law's reach. The first is a particle, and the second is another or a wall.
 

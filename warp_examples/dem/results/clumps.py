@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from warp_examples.dem.clumps.grouping import Grouping
-from warp_examples.dem.clumps.shapes import SPHERE
+from warp_examples.dem.scene.clumps.grouping import Grouping
+from warp_examples.dem.scene.clumps.shapes import SPHERE
 from warp_examples.particles.space import Period
 
 Columns = Mapping[str, np.ndarray]

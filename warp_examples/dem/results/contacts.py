@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.engine import Engine
+from warp_examples.dem.data.observations import NO_BOND, ContactRecord
+from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.laws.law import DeviceLaw
-from warp_examples.dem.observations import NO_BOND, ContactRecord
 
 _FIRST_GUESS = 4  # contacts for each particle; with more, the pass is repeated
 
@@ -16,17 +16,17 @@ def read_records(engine: Engine) -> np.ndarray:
     """A `ContactRecord` for each, in no order."""
     model, observations = engine.model, engine.model.observations
     observations.contact_count = wp.zeros(1, wp.int32)
-    room = _FIRST_GUESS * engine.particles.count + 1
+    capacity = _FIRST_GUESS * engine.particles.count + 1
     try:
         while True:
-            observations.contacts = wp.empty(room, ContactRecord)
+            observations.contacts = wp.empty(capacity, ContactRecord)
             observations.contact_count.zero_()
             model.observations = observations  # a struct holds a copy of those inside it
             engine.launch_observe()
             found = int(observations.contact_count.numpy()[0])
-            if found <= room:
+            if found <= capacity:
                 return np.array(observations.contacts.numpy()[:found])
-            room = found
+            capacity = found
     finally:
         observations.contacts = observations.contact_count = None
         model.observations = observations

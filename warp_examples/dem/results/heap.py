@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 
 from warp_examples.core.checks import Direction, checked
 from warp_examples.core.graphs import components
-from warp_examples.dem.results.reports import NoAngle
+from warp_examples.dem.scene.reports import NoAngle
 from warp_examples.particles.space import Period
 
 _FEWEST_SPHERES = 50

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warp_examples.core.simulation import Finding
-from warp_examples.dem.results.reports import QUANTITIES
+from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.reports import QUANTITIES
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.walls.motion import step_at
 
 if TYPE_CHECKING:
     from warp_examples.dem.solver import Solver

@@ -13,7 +13,7 @@ from warp_examples.dem.laws import Cohesive, Hertz, Law
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, sphere_mass
 from warp_examples.dem.scene.time_step import DefaultStep
-from warp_examples.dem.walls.shapes import Cylinder, Mesh, Plane
+from warp_examples.dem.scene.walls import Cylinder, Mesh, Plane
 from warp_examples.particles.lattice import Lattice, grid_sites
 
 _RADIUS = 0.005

@@ -7,17 +7,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from warp_examples.core.checks import Number, within
-from warp_examples.dem.bonds.springs import HOLDS, STATUS
-from warp_examples.dem.clumps.shapes import unit_shape
-from warp_examples.dem.contacts.stash import MOST_WALLS
-from warp_examples.dem.custom.laws import UserLaw
 from warp_examples.dem.laws import Law
+from warp_examples.dem.laws.bonds import HOLDS, STATUS
+from warp_examples.dem.laws.custom.laws import UserLaw
+from warp_examples.dem.scene.clearance import require_clear
+from warp_examples.dem.scene.clumps.shapes import unit_shape
+from warp_examples.dem.scene.mesh import require_repeatable
+from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.dem.sources.clearance import require_clear
-from warp_examples.dem.walls.motion import Motion
-from warp_examples.dem.walls.periodic import require_repeatable
-from warp_examples.dem.walls.shapes import Mesh
+from warp_examples.dem.scene.walls import MOST_WALLS, Mesh
 from warp_examples.errors import InputError
 from warp_examples.particles.space import nearest_image
 
@@ -124,7 +123,7 @@ def _check_sizes(scene: ResolvedScene) -> None:
     def described(radius: float) -> str:
         if isinstance(particles, Spheres) and radius in particles.radius:
             return f"{radius:g} ({particles.locate(int((particles.radius == radius).argmax()))})"
-        sources = [scene.source_names[stock.source] for stock in scene.stocks if radius in stock.radii]
+        sources = [scene.source_names[size_bin.source] for size_bin in scene.size_bins if radius in size_bin.radii]
         return f"{radius:g} (the diameters of [[source]] {sources[0]!r})" if sources else f"{radius:g}"
 
     smallest, largest = kinds.radius.min(), kinds.radius.max()
@@ -173,7 +172,7 @@ def _check_periods(scene: ResolvedScene) -> None:
 
 def _check_clumps_in_periods(scene: ResolvedScene) -> None:
     """A clump's spheres never touch each other, so they would pass through its own images."""
-    sized = [(stock.shape, stock.radius) for stock in scene.stocks]
+    sized = [(size_bin.shape, size_bin.radius) for size_bin in scene.size_bins]
     if isinstance(scene.particles, Spheres) and (given := scene.particles.grouping):
         sized += [(shape, given.radius[given.kind == kind].max(initial=0)) for kind, shape in enumerate(given.shapes)]
     shortest = min(period[1] - period[0] for period in scene.periodic if period)
@@ -183,9 +182,9 @@ def _check_clumps_in_periods(scene: ResolvedScene) -> None:
 
 
 def _check_sources(scene: ResolvedScene) -> None:
-    walls, stocks = dict(zip(scene.wall_names, scene.walls, strict=True)), scene.stocks
+    walls, size_bins = dict(zip(scene.wall_names, scene.walls, strict=True)), scene.size_bins
     for number, (name, source) in enumerate(zip(scene.source_names, scene.sources, strict=True)):
-        own = [stock for stock in stocks if stock.source == number and (stock.count or stock.rate)]
+        own = [size_bin for size_bin in size_bins if size_bin.source == number and (size_bin.count or size_bin.rate)]
         if own:
             with within(f"[[source]] {name!r}"):
                 require_clear(source, own[0], walls)

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from warp_examples.dem.clumps.grouping import Grouping
+from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.materials import Material, material_numbers
 from warp_examples.dem.scene.spheres import Spheres, repeated_ids
 from warp_examples.errors import InputError

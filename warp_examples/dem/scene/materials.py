@@ -9,7 +9,7 @@ import numpy as np
 from warp_examples.core.checks import Name, OneOf, PositiveAmount, Whole, as_list, checked_keys, keys_of, within
 from warp_examples.core.descriptions import Description
 from warp_examples.dem.laws import Law
-from warp_examples.dem.walls.shapes import Wall
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
 MOST_MATERIALS = 64

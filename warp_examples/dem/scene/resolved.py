@@ -8,24 +8,23 @@ from functools import cached_property
 import numpy as np
 
 from warp_examples.core.checks import Vector, within
-from warp_examples.dem.bonds.existing import ExistingBonds
-from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.bonds.springs import with_bonds
-from warp_examples.dem.clumps.shapes import SPHERE, Clump, unit_shape
-from warp_examples.dem.custom.forces import BodyForce, DeviceForces, device_forces
-from warp_examples.dem.custom.laws import UserLaw
 from warp_examples.dem.laws import Law
+from warp_examples.dem.laws.bonds import Bonds, with_bonds
+from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, device_forces
+from warp_examples.dem.laws.custom.laws import UserLaw
 from warp_examples.dem.laws.law import PROXY, DeviceLaw, TimeSteps
-from warp_examples.dem.results.reports import Report
+from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump, unit_shape
+from warp_examples.dem.scene.existing_bonds import ExistingBonds
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
+from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.resumption import Resumption
+from warp_examples.dem.scene.size_bins import SizeBin, size_bins_of
+from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.scene.time_step import chosen_step, time_steps
-from warp_examples.dem.sources.stocks import Stock, stocks_of
-from warp_examples.dem.sources.tables import Sink, Source
-from warp_examples.dem.walls.motion import step_at
-from warp_examples.dem.walls.shapes import Mesh, Wall
+from warp_examples.dem.scene.walls import Mesh, Wall
 from warp_examples.neighbors.sizes import SizeClass, size_classes
 from warp_examples.particles.space import Period
 
@@ -89,7 +88,9 @@ class ResolvedScene:
         if self.resumption:
             return self.resumption.share.count if self.resumption.share else given
         at_once = [step_at(source.start, self.dt) == 0 for source in self.sources]
-        return given + sum(stock.count * len(stock.radii) for stock in self.stocks if at_once[stock.source])
+        return given + sum(
+            size_bin.count * len(size_bin.radii) for size_bin in self.size_bins if at_once[size_bin.source]
+        )
 
     @cached_property
     def frames(self) -> int | None:
@@ -186,12 +187,12 @@ class ResolvedScene:
         return bool(self.sources or self.sinks)
 
     @cached_property
-    def stocks(self) -> list[Stock]:
-        table, stocks = self.material_table, []
+    def size_bins(self) -> list[SizeBin]:
+        table, size_bins = self.material_table, []
         for number, (name, source) in enumerate(zip(self.source_names, self.sources, strict=True)):
             with within(f"[[source]] {name!r}"):
-                stocks += stocks_of(number, source, self.materials, table, self.periodic, self.clumps)
-        return stocks
+                size_bins += size_bins_of(number, source, self.materials, table, self.periodic, self.clumps)
+        return size_bins
 
     # Clumps and forces
 
@@ -255,11 +256,11 @@ class ResolvedScene:
                 else given.mass
             )
             parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
-        for stock in self.stocks:
-            expected = stock.count + stock.rate * (self.duration or 1.0)
-            unit, members = unit_shape(stock.shape), len(stock.radii)
-            mass = stock.mass * unit.mass_shares * unit.volume_ratio
-            parts.append(Kinds(stock.radii, mass, np.full(members, stock.material), np.full(members, expected)))
+        for size_bin in self.size_bins:
+            expected = size_bin.count + size_bin.rate * (self.duration or 1.0)
+            unit, members = unit_shape(size_bin.shape), len(size_bin.radii)
+            mass = size_bin.mass * unit.mass_shares * unit.volume_ratio
+            parts.append(Kinds(size_bin.radii, mass, np.full(members, size_bin.material), np.full(members, expected)))
         return Kinds.joined(parts)
 
     @cached_property

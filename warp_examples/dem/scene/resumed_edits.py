@@ -8,11 +8,11 @@ import zlib
 from dataclasses import asdict
 from typing import Any
 
-from warp_examples.dem.results.reports import QUANTITIES
+from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.reports import QUANTITIES
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.resumption import AsSaved
-from warp_examples.dem.walls.motion import step_at
-from warp_examples.dem.walls.shapes import Mesh, Wall
+from warp_examples.dem.scene.walls import Mesh, Wall
 from warp_examples.errors import InputError
 
 NEW_START = (

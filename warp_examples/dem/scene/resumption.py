@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from warp_examples.core.checks import Vector
-from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.clumps.shapes import Clump
+from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.kinds import Kinds
-from warp_examples.dem.walls.motion import Motion
+from warp_examples.dem.scene.motion import Motion
 
 
 @dataclass(frozen=True)

@@ -22,22 +22,22 @@ from warp_examples.core.checks import (
     within,
 )
 from warp_examples.core.descriptions import Description
-from warp_examples.dem.bonds.settings import Bonds
-from warp_examples.dem.clumps.shapes import Clump
-from warp_examples.dem.custom.forces import BodyForce, body_force
-from warp_examples.dem.custom.laws import contact_law
 from warp_examples.dem.laws import Law
-from warp_examples.dem.results.reports import Report
+from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.laws.custom.forces import BodyForce, body_force
+from warp_examples.dem.laws.custom.laws import contact_law
 from warp_examples.dem.scene.checks import check_scene, doubts_about
+from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.joining import joined
 from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.resumed_edits import check_edits
 from warp_examples.dem.scene.resumption import Resumption
+from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.scene.time_step import DefaultStep
-from warp_examples.dem.sources.tables import Sink, Source
-from warp_examples.dem.walls.shapes import Wall
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 from warp_examples.core.checks import Positive
 from warp_examples.core.descriptions import Description, RefusedAssignmentError, Value, sealed
 from warp_examples.core.rows import Locate, Mask, Names, PositiveNumbers, Vectors, WholeNumbers, for_each, numbered
-from warp_examples.dem.bonds.existing import ExistingBonds
-from warp_examples.dem.clumps.grouping import Grouping
+from warp_examples.dem.scene.clumps.grouping import Grouping
+from warp_examples.dem.scene.existing_bonds import ExistingBonds
 from warp_examples.errors import InputError
 from warp_examples.particles.lattice import Lattice
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from warp_examples.core.checks import Step, checked, within
-from warp_examples.dem.clumps.shapes import unit_shape
 from warp_examples.dem.laws.law import DEEPEST_IMPACT, Meeting, TimeSteps
+from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
 

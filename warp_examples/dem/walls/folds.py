@@ -8,11 +8,10 @@ import functools
 
 import warp as wp
 
+from warp_examples.dem.data.model import Model
 from warp_examples.dem.laws.law import Contact
-from warp_examples.dem.model import Model
-from warp_examples.dem.walls.primitives import nearest_on_primitive
-from warp_examples.dem.walls.rivals import PARALLEL
-from warp_examples.dem.walls.ties import is_second_of_two
+from warp_examples.dem.walls.primitives import is_second_of_two, nearest_on_primitive
+from warp_examples.dem.walls.relations import PARALLEL
 from warp_examples.particles.records import Record
 
 
@@ -33,8 +32,8 @@ def make_share_in_fold(stiffens: bool) -> wp.Function:
         radius = contact.first_radius
         others_squared = float(0.0)
         others_push = wp.vec3()
-        for index in range(model.rivals.folding.shape[0]):
-            other = model.rivals.folding[index]
+        for index in range(model.relations.folding.shape[0]):
+            other = model.relations.folding[index]
             if other == wall or model.poses[k, other].removed == 1:
                 continue
             nearest = nearest_on_primitive(model.rows.space, model.poses, k, other, position, anchor)

@@ -2,8 +2,10 @@
 
 import warp as wp
 
-from warp_examples.dem.contacts.table import WALL, Table, make_word, store_word
-from warp_examples.dem.walls.poses import CYLINDER, Pose, surface_at
+from warp_examples.dem.data.contact_list import WALL, ContactList, make_word, store_word
+from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.poses import CYLINDER, Pose, surface_at
+from warp_examples.dem.walls.relations import COINCIDENT, PARALLEL
 from warp_examples.particles.columns import radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, at_anchor, exact_position, position_near
@@ -92,7 +94,7 @@ def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drif
 def find_primitives(
     rows: Store,
     schedule: Schedule,
-    table: Table,
+    contact_list: ContactList,
     poses: wp.array2d[Pose],
     primitives: wp.array[wp.int32],
     dt: float,
@@ -108,8 +110,8 @@ def find_primitives(
     row = wp.tid()
     if row >= rows.live[0] or halted(schedule) or is_ghost(rows, row):
         return
-    block = row >> table.block_shift
-    if placing and table.runs[block].walls_end == table.runs[block].pairs_end:
+    block = row >> contact_list.block_shift
+    if placing and contact_list.segments[block].walls_end == contact_list.segments[block].pairs_end:
         return
     drift = schedule.clock[0].drift / dt
     life = float(schedule.clock[0].longest_life) * dt
@@ -125,6 +127,36 @@ def find_primitives(
         nearest = nearest_on_primitive(rows.space, poses, 0, wall, position, anchor)
         closing = _closing_distance(poses, wall, nearest, drift, life)
         if float(nearest.distance) < own_reach + widest_gap + closing:
-            place = wp.atomic_add(table.sections, block, WALL, 1)
+            place = wp.atomic_add(contact_list.sections, block, WALL, 1)
             if placing:
-                store_word(table.words, table.runs[block].start + wp.int64(place), make_word(table, row, wall, 0))
+                store_word(
+                    contact_list.words,
+                    contact_list.segments[block].start + wp.int64(place),
+                    make_word(contact_list, row, wall, 0),
+                )
+
+
+@wp.func
+def primitives_coincide(model: Model, k: int, wall: int, other: int, point: wp.vec3d, radius: float) -> bool:
+    """`point` is on the first."""
+    tolerance = wp.float64(COINCIDENT * radius)
+    if model.poses[k, other].removed == 1 or model.poses[k, other].shape != model.poses[k, wall].shape:
+        return False
+    direction = model.poses[k, other].direction
+    if wp.length(wp.cross(direction, model.poses[k, wall].direction)) > wp.float64(PARALLEL):
+        return False
+    if model.poses[k, wall].shape == CYLINDER:
+        axes_apart = wp.length(wp.cross(model.poses[k, wall].point - model.poses[k, other].point, direction))
+        return axes_apart + wp.abs(model.poses[k, wall].radius - model.poses[k, other].radius) <= tolerance
+    face_alike = wp.dot(direction, model.poses[k, wall].direction) > wp.float64(0.0)
+    return face_alike and wp.abs(wp.dot(point - model.poses[k, other].point, direction)) <= tolerance
+
+
+@wp.func
+def is_second_of_two(model: Model, k: int, wall: int, point: wp.vec3d, radius: float) -> bool:
+    """Whether an earlier plane or cylinder is the same surface as this one, and so gives the contact at `point`."""
+    for index in range(model.relations.coinciding.shape[0]):
+        other = model.relations.coinciding[index]
+        if other < wall and primitives_coincide(model, k, wall, other, point, radius):
+            return True
+    return False

@@ -1,0 +1,301 @@
+"""The particles as plain device arrays, and the way back from those."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.dem.data.observations import load_observed
+from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
+from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.errors import InputError
+from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
+from warp_examples.particles.records import Record, load, pack, store, vector_of
+from warp_examples.particles.space import Space, fixed_position, world_position
+from warp_examples.particles.store import Store
+
+if TYPE_CHECKING:
+    from warp_examples.dem.engine.engine import Engine
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_NOBODY = 2**31 - 1
+_MOTIONS = ("position", "velocity", "spin")
+_FIXED_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
+
+
+@wp.struct
+class Motions:
+    """By id."""
+
+    position: wp.array[wp.vec3]  # [m]
+    velocity: wp.array[wp.vec3]  # [m/s]
+    spin: wp.array[wp.vec3]  # [rad/s]
+
+
+@wp.kernel
+def gather_motions(rows: Store, particles: Particles, spare: Particles, motions: Motions) -> None:
+    particle = wp.tid()
+    observed = load_observed(spare, particle)
+    at = world_position(rows.space, load(particles.position, observed.row), load(rows.anchor, observed.row))
+    motions.position[particle] = wp.vec3(at)
+    motions.velocity[particle] = observed.velocity
+    motions.spin[particle] = observed.spin
+
+
+@wp.func
+def _is_in_range(space: Space, position: wp.vec3) -> bool:
+    """Whether the position can be held in fixed point. It is false of a NaN too."""
+    fits = bool(True)
+    for axis in range(3):
+        units = wp.abs(float(wp.float64(position[axis]) - space.origin[axis])) / space.unit[axis]
+        fits = fits and units < wp.where(space.periodic[axis] == 1, 2.0**44.0, 2.0**30.0)
+    return fits
+
+
+@wp.kernel
+def find_unusable(space: Space, edited: Motions, first: wp.array[wp.int32]) -> None:
+    particle = wp.tid()
+    is_finite = wp.isfinite(edited.velocity[particle]) and wp.isfinite(edited.spin[particle])
+    if not is_finite or not _is_in_range(space, edited.position[particle]):
+        wp.atomic_min(first, 0, particle)
+
+
+@wp.kernel
+def write_positions(rows: Store, particles: Particles, given: Motions, edited: Motions) -> None:
+    """A component that was left alone keeps the bits that float32 could not show."""
+    row = wp.tid()
+    particle = int(id_of(load(particles.velocity, row)))
+    position = load(particles.position, row)
+    anchor = load(rows.anchor, row)
+    new_position, new_anchor = fixed_position(rows.space, wp.vec3d(edited.position[particle]), radius_of(position))
+    for axis in range(3):
+        if edited.position[particle][axis] != given.position[particle][axis]:
+            position[axis] = new_position[axis]
+            anchor[axis] = new_anchor[axis]
+    store(particles.position, row, position)
+    store(rows.anchor, row, anchor)
+
+
+@wp.func
+def _shift(records: wp.array[Record], row: int, given: wp.vec3, edited: wp.vec3, observed: wp.vec3) -> None:
+    """What is stored is half a step behind what is observed, and stays as far behind what was asked for."""
+    record = load(records, row)
+    stored = vector_of(record)
+    for axis in range(3):
+        if edited[axis] != given[axis]:
+            stored[axis] = edited[axis] + (stored[axis] - observed[axis])
+    store(records, row, pack(stored, record[3]))
+
+
+@wp.kernel
+def write_velocities(particles: Particles, spare: Particles, given: Motions, edited: Motions) -> None:
+    particle = wp.tid()
+    observed = load_observed(spare, particle)
+    row = observed.row
+    if not is_frozen(particles, row):
+        _shift(particles.velocity, row, given.velocity[particle], edited.velocity[particle], observed.velocity)
+        if particles.spin.shape[0] > 0:
+            _shift(particles.spin, row, given.spin[particle], edited.spin[particle], observed.spin)
+
+
+@wp.kernel
+def note_edited_motions(given: Motions, edited: Motions, flags: wp.array[wp.int32]) -> None:
+    """The flags are in the order of `_MOTIONS`. A NaN counts as an edit."""
+    particle = wp.tid()
+    for axis in range(3):
+        if edited.position[particle][axis] != given.position[particle][axis]:
+            flags[0] = 1
+        if edited.velocity[particle][axis] != given.velocity[particle][axis]:
+            flags[1] = 1
+        if edited.spin[particle][axis] != given.spin[particle][axis]:
+            flags[2] = 1
+
+
+@wp.kernel
+def note_edited_words(
+    given: wp.array[wp.int32], edited: wp.array[wp.int32], flags: wp.array[wp.int32], place: int
+) -> None:
+    if edited[wp.tid()] != given[wp.tid()]:
+        flags[place] = 1
+
+
+def _as_words(array: wp.array) -> wp.array:
+    words = array.size * wp.types.type_size_in_bytes(array.dtype) // 4
+    return wp.array(ptr=array.ptr, dtype=wp.int32, shape=words, device=array.device)
+
+
+def _motions(count: int, device: wp.Device) -> Motions:
+    motions = Motions()
+    motions.position, motions.velocity, motions.spin = (wp.empty(count, wp.vec3, device=device) for _ in range(3))
+    return motions
+
+
+class Arrays:
+    """Warp arrays on the solver's device, with the rows of a snapshot. They are read again after every step.
+
+    velocity = wp.to_torch(solver.arrays.velocity)
+    velocity[:, 2] += 1.0
+    solver.arrays.write_back()
+    """
+
+    __slots__ = ("_edit_flags", "_edited", "_engine", "_fixed", "_given", "_read_at")
+
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._read_at: int | None = None
+        self._given = self._edited = Motions()
+        self._edit_flags = wp.zeros(len(_MOTIONS) + len(_FIXED_DTYPES), wp.int32, device=engine.device)
+        self._fixed: dict[str, tuple[wp.array, wp.array]] = {}
+        """By name, each array that is only for reading: as it was given, and the copy that the user has."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Python assigns an array to itself after `arrays.velocity += change` has changed it in place.
+        if name in self.__slots__:
+            super().__setattr__(name, value)
+        elif name not in _MOTIONS or value is not getattr(self, name):
+            raise RefusedAssignmentError(
+                f"solver.arrays.{name} cannot be replaced. Change position, velocity or spin in place, "
+                "as with solver.arrays.velocity.assign(values), and then call solver.arrays.write_back()."
+            )
+
+    def _read(self) -> Motions:
+        engine, particles = self._engine, self._engine.particles
+        if self._read_at == engine.steps:
+            return self._edited
+        count = engine.recount()
+        if self._read_at is None or count != len(self._given.position):
+            self._given, self._edited = _motions(count, engine.device), _motions(count, engine.device)
+        if engine.insertion:
+            self._fixed.clear()
+        with wp.ScopedDevice(engine.device):
+            engine.launch_observe()
+            for motions in (self._given, self._edited):
+                wp.launch(gather_motions, count, [particles.on_device, particles.current, particles.spare, motions])
+        engine.check(wait=True)
+        self._read_at = engine.steps
+        return self._edited
+
+    def _read_fixed(self, name: str) -> wp.array:
+        self._read()
+        if name not in self._fixed:
+            values = self._engine.attributes.download(wp.array.numpy)[name]
+            given = wp.array(np.array(values), dtype=_FIXED_DTYPES[name], device=self._engine.device)
+            self._fixed[name] = given, wp.clone(given)
+        return self._fixed[name][1]
+
+    @property
+    def position(self) -> wp.array:
+        """[m]"""
+        return self._read().position
+
+    @property
+    def velocity(self) -> wp.array:
+        """[m/s]"""
+        return self._read().velocity
+
+    @property
+    def spin(self) -> wp.array:
+        """[rad/s]"""
+        return self._read().spin
+
+    @property
+    def radius(self) -> wp.array:
+        """[m]. This and those below are only for reading."""
+        return self._read_fixed("radius")
+
+    @property
+    def mass(self) -> wp.array:
+        """[kg]"""
+        return self._read_fixed("mass")
+
+    @property
+    def id(self) -> wp.array:
+        return self._read_fixed("id")
+
+    @property
+    def type(self) -> wp.array:
+        return self._read_fixed("type")
+
+    def write_back(self) -> None:
+        """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
+        if self._read_at != self._engine.steps:
+            raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
+        with wp.ScopedDevice(self._engine.device):
+            try:
+                self._write_edits()
+            except InputError as error:
+                for given, edited in self._pairs.values():
+                    wp.copy(edited, given)
+                raise InputError(f"{error}. Nothing was written back, and the arrays are as they were read.") from None
+            for name in _MOTIONS:
+                wp.copy(getattr(self._given, name), getattr(self._edited, name))
+
+    @property
+    def _pairs(self) -> dict[str, tuple[wp.array, wp.array]]:
+        """By name, each array as it was given, and the copy that the user has."""
+        return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._fixed
+
+    def _write_edits(self) -> None:
+        engine, particles, edited = self._engine, self._engine.particles, self._edited_names()
+        if engine.bodies.is_used:
+            raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
+        if fixed := [name for name in edited if name in self._fixed]:
+            raise InputError(f"solver.arrays.{fixed[0]} is only for reading; for other particles, make a new solver")
+        if "spin" in edited and particles.current.spin is None:
+            raise InputError("particles have no spin under this scene's law; to turn them, use hertz or hooke")
+        self._refuse_unusable()
+        if "position" not in edited:
+            engine.launch_observe()
+        elif engine.bonds:
+            raise InputError("in a scene with bonds only velocity and spin can be changed")
+        else:
+            self._write_positions()
+        engine.check(wait=True)
+        wp.launch(write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited])
+        engine.rebuild_now()  # the list allows for the particles' speeds
+
+    def _write_positions(self) -> None:
+        """Move the particles and observe them there. If any then overlaps too deeply, put them all back."""
+        engine, particles = self._engine, self._engine.particles
+        with engine.trying_positions():
+            changes = [particles.on_device, particles.current, self._given, self._edited]
+            wp.launch(write_positions, particles.count, changes)
+            engine.rebuild_now()
+            engine.launch_observe()
+            if overlap := too_deep_overlap(engine, self._edited_spheres):
+                raise InputError(f"in the arrays, {overlap}")
+
+    def _edited_spheres(self) -> Spheres:
+        rows = self._engine.attributes.download(wp.array.numpy)
+        position = self._edited.position.numpy()
+        return Spheres(position, rows["radius"], mass=rows["mass"], frozen=rows["frozen"], locate="row {}".format)
+
+    def _edited_names(self) -> list[str]:
+        """The names of the arrays that the user has changed."""
+        device, flags = self._engine.device, self._edit_flags
+        wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
+        flags.zero_()
+        wp.launch(note_edited_motions, len(self._given.position), [self._given, self._edited, flags], device=device)
+        for place, pair in enumerate(self._fixed.values(), len(_MOTIONS)):
+            if pair[0].size:
+                given, edited = map(_as_words, pair)
+                wp.launch(note_edited_words, len(given), [given, edited, flags, place], device=device)
+        return [name for name, differs in zip(self._pairs, flags.numpy(), strict=False) if differs]
+
+    def _refuse_unusable(self) -> None:
+        particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)
+        wp.launch(find_unusable, particles.count, [particles.space, self._edited, first])
+        if (row := int(first.numpy()[0])) != _NOBODY:
+            raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
+
+
+def refuse_unwritten_edits(arrays: Arrays) -> None:
+    """The solver calls this before a step or a save, which would drop the edits. It waits if the arrays were read."""
+    engine = arrays._engine
+    if arrays._read_at == engine.steps and not engine.device.is_capturing and (edited := arrays._edited_names()):
+        raise InputError(
+            f"solver.arrays.{edited[0]} was changed, and a step or a save would drop that. "
+            "Call solver.arrays.write_back() first; or to compute with the array, copy it first. Nothing was done."
+        )

@@ -1,0 +1,33 @@
+"""Changing gravity between steps."""
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import Vector
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.particles.columns import Particles, is_frozen
+from warp_examples.particles.records import load, pack, store, vector_of
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+
+@wp.kernel
+def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
+    row = wp.tid()
+    if not is_frozen(particles, row):
+        record = load(particles.velocity, row)
+        store(particles.velocity, row, pack(vector_of(record) + change, record[3]))
+
+
+def change_gravity(engine: Engine, new: Vector) -> None:
+    with wp.ScopedDevice(engine.device):
+        engine.walls.launch_placing()  # a servo whose choice is due sees the same velocities, read before or not
+    old, engine.gravity = engine.gravity, new
+    engine.model.gravity.fill_(wp.vec3(*new))
+    if (old == engine.scene.gravity) != (new == engine.scene.gravity):
+        engine.allow_for_changes()
+    # The next kick covers half a step that is already past, so that half is given its old gravity now.
+    if engine.law.spins and engine.steps and old != new:
+        change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
+        wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)
+        engine.bodies.launch_add_to_velocities(change)

@@ -1,0 +1,181 @@
+"""The walls of a running solver, as programs read and steer them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import Vector, checked
+from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.dem.scene.checks import check_stage
+from warp_examples.dem.scene.motion import STILL, Motion
+from warp_examples.dem.scene.walls import Mesh
+from warp_examples.dem.walls.load_totals import WallTotals
+from warp_examples.errors import InputError
+
+if TYPE_CHECKING:
+    from warp_examples.dem.engine.engine import Engine
+
+_SETTABLE = ("velocity", "angular_velocity", "surface_velocity", "removed", "motion")
+
+
+def _as_vector(values: np.ndarray) -> Vector:
+    return float(values[0]), float(values[1]), float(values[2])
+
+
+def _without(stage: Motion, part: str) -> Any:
+    """The stage's oscillation without its `amplitude` or its `angle`, or None if nothing is left of it."""
+    swing = stage.oscillation
+    if swing is None or not any(swing.angle if part == "amplitude" else swing.amplitude):
+        return None
+    return replace(swing, amplitude=STILL) if part == "amplitude" else replace(swing, angle=STILL)
+
+
+def transform_of(pose: np.void, start_center: Any) -> np.ndarray:
+    matrix = np.eye(4)
+    matrix[:3, :3] = pose["rotation"]
+    matrix[:3, 3] = pose["center"] - pose["rotation"] @ start_center
+    return matrix
+
+
+class LiveWall:
+    """One wall. Everything here waits for the device.
+
+    What is set holds from where the wall is now, until the next stage in its scene. Every contact keeps its history.
+    """
+
+    __slots__ = ("_engine", "_number")
+
+    def __init__(self, engine: "Engine", number: int) -> None:
+        self._engine, self._number = engine, number
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in (*self.__slots__, *_SETTABLE):
+            raise RefusedAssignmentError(
+                f"a wall's {name} cannot be set during a run. Set its {', '.join(_SETTABLE)}; "
+                "or change the scene, and make a new solver from that."
+            )
+        super().__setattr__(name, value)
+
+    def _pose(self) -> np.void:
+        self._engine.finish()
+        pose: np.void = self._engine.walls.present_poses()[self._number]
+        return pose
+
+    def _steer(self, stage: Motion) -> None:
+        engine, number, scene = self._engine, self._number, self._engine.scene
+        scene.walls[number].require_possible(stage)
+        check_stage(scene, number, stage, engine.largest_radius)
+        walls, was_removed = engine.walls, self.motion.removed
+        is_first, kernels_before = number not in walls.steered, (walls.has_servos, walls.may_return)
+        with engine.ranks.together(), wp.ScopedDevice(engine.device):
+            walls.steer(number, stage)
+            if is_first or kernels_before != (walls.has_servos, walls.may_return):
+                engine.allow_for_changes()
+            if is_first and isinstance(scene.walls[number], Mesh):  # it needs a body of its own
+                engine.lay_out_again(engine.particles.capacity, engine.layout)
+            elif stage.removed != was_removed:
+                engine.rebuild_now()
+            engine.check(wait=stage.removed != was_removed)
+
+    @property
+    def motion(self) -> Motion:
+        """The stage that it is in. Set it to a `Motion` with no `start` to replace all of that."""
+        self._engine.finish()
+        return self._engine.walls.motion_of(self._number, self._engine.steps)
+
+    @motion.setter
+    def motion(self, stage: Motion) -> None:
+        stage = checked("motion", stage, Motion)
+        now = self._engine.steps * self._engine.dt
+        if stage.start > now + self._engine.dt:
+            raise InputError("a motion that is set begins now, so leave its start out; later stages go in the scene")
+        start, swing, earlier = now, stage.oscillation, self.motion
+        if swing and earlier.oscillation:  # its phase goes on, or each new amplitude would shift the wall
+            cycles = (now - earlier.start) * earlier.oscillation.frequency
+            is_in_step = swing.frequency == earlier.oscillation.frequency
+            start = earlier.start if is_in_step else max(0.0, now - cycles % 1 / swing.frequency)
+        self._steer(replace(stage, start=start))
+
+    @property
+    def velocity(self) -> Vector:
+        """Of its centre [m/s]. Setting it also ends a servo, and an oscillation's `amplitude`."""
+        return _as_vector(self._pose()["velocity"])
+
+    @velocity.setter
+    def velocity(self, velocity: Vector) -> None:
+        stage = self.motion
+        self._steer(replace(stage, velocity=velocity, servo=None, oscillation=_without(stage, "amplitude")))
+
+    @property
+    def angular_velocity(self) -> Vector:
+        """[rad/s]. Setting it also ends an oscillation's `angle`."""
+        return _as_vector(self._pose()["angular_velocity"])
+
+    @angular_velocity.setter
+    def angular_velocity(self, angular_velocity: Vector) -> None:
+        stage = self.motion
+        self._steer(replace(stage, angular_velocity=angular_velocity, oscillation=_without(stage, "angle")))
+
+    @property
+    def surface_velocity(self) -> Vector:
+        """[m/s], as the wall lay at the start."""
+        return self.motion.surface_velocity or self._engine.scene.walls[self._number].surface_velocity
+
+    @surface_velocity.setter
+    def surface_velocity(self, surface_velocity: Vector) -> None:
+        self._steer(replace(self.motion, surface_velocity=surface_velocity))
+
+    @property
+    def removed(self) -> bool:
+        return self.motion.removed
+
+    @removed.setter
+    def removed(self, removed: bool) -> None:
+        self._steer(replace(self.motion, removed=removed))
+
+    @property
+    def center(self) -> Vector:
+        """Where its centre is now [m]. That of a plane or a cylinder is its `point`, unless it was given another."""
+        return _as_vector(self._pose()["center"])
+
+    @property
+    def transform(self) -> np.ndarray:
+        """The 4 × 4 matrix that takes its points from where they started to where they are."""
+        return transform_of(self._pose(), self._engine.scene.walls[self._number].pivot)
+
+    @property
+    def totals(self) -> WallTotals:
+        """Its `impulse`, `angular_impulse`, `work` and `worn_volume` since the start of the run."""
+        self._engine.finish()
+        return self._engine.wall_loads.totals_of(self._number)
+
+    @property
+    def wear(self) -> np.ndarray | None:
+        """The depth that each of a mesh's `faces` has lost [m]; None for a wall that is no mesh, or does not wear."""
+        self._engine.finish()
+        return self._engine.wall_loads.wear_depths(self._number)
+
+
+class LiveWalls(Mapping[str, LiveWall]):
+    def __init__(self, engine: "Engine") -> None:
+        self._engine, self._names = engine, engine.scene.wall_names
+
+    def __getitem__(self, name: str | None) -> LiveWall:
+        if name not in self._names:
+            raise KeyError(f"there is no wall {name!r}; the walls are: {', '.join(self._names) or 'none'}")
+        return LiveWall(self._engine, self._names.index(name))
+
+    def __setitem__(self, name: str, wall: Any) -> None:
+        raise RefusedAssignmentError(
+            "a wall cannot be added or replaced during a run. Steer it, as with solver.walls[name].velocity = ...; "
+            "or change the scene, and make a new solver from that."
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -1,0 +1,1 @@
+"""The structs and columns that kernels share, and the checkpoint that a run starts from."""

@@ -1,0 +1,165 @@
+"""Running totals that any thread may add to, and that do not depend on the order of their terms.
+
+A *tally* is an array with a row for each total. A total is two whole numbers: of units, and of parts of a unit. Each
+row has several copies, so that threads seldom queue for one address. Folding gathers them all into the first.
+Each of several ranks has a tally of its own, and a total is the sum of theirs.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.reduce import lane_long_total, lanes, lanes_on
+from warp_examples.domain.ranks import Ranks
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+Total: TypeAlias = wp.vec2l
+_PART_BITS = 32
+_PARTS = float(2**_PART_BITS)
+
+_ADD = f"""
+    auto* words = accumulator.data[(size_t)row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1))].c;
+    const auto whole = wp::rint(units);
+    if (whole != 0)
+        wp::atomic_add(words, (wp::int64)whole);
+    if (units != whole)
+        wp::atomic_add(words + 1, (wp::int64)((units - whole) * {_PARTS}f));
+"""
+
+
+@wp.func_native(_ADD)
+def add_term(accumulator: wp.array2d[Total], row: int, copy: int, units: float) -> None:
+    """`copy` may be any number, and had best differ between threads."""
+
+
+@wp.func_native(_ADD)
+def add_precise_term(accumulator: wp.array2d[Total], row: int, copy: int, units: wp.float64) -> None: ...
+
+
+@wp.func_native(f"""
+    const float terms[6] = {{first.c[0], first.c[1], first.c[2], second.c[0], second.c[1], second.c[2]}};
+    float size = 0.0f;
+    for (int index = 0; index < 6; ++index)
+        size += wp::abs(terms[index]);
+    if (!(size < small))
+        return false;
+    auto* total = accumulator.data + (unsigned)(row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1)));
+    for (int index = 0; index < 6; ++index, total += accumulator.shape[1])
+        wp::atomic_add(total->c + 1, (wp::int64)(terms[index] * {_PARTS}f));
+    return true;
+""")
+def _add_if_small(
+    accumulator: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float
+) -> bool:
+    """Small terms fit in the parts alone, which takes a fifth of the instructions."""
+
+
+@wp.func
+def add_vectors(
+    accumulator: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float
+) -> None:
+    """Add to six rows. `small` comes from `small_enough`, and changes no bit of a total."""
+    if not _add_if_small(accumulator, row, copy, first, second, small):
+        index = int(0)
+        while index < 3:
+            add_term(accumulator, row + index, copy, first[index])
+            add_term(accumulator, row + 3 + index, copy, second[index])
+            index += 1
+
+
+@wp.func
+def units_in(total: Total) -> wp.float64:
+    return wp.float64(total[0]) + wp.float64(total[1]) / wp.float64(_PARTS)
+
+
+@wp.func
+def _carried(total: Total) -> Total:
+    """The same total, with fewer parts than a unit has."""
+    units = total[1] >> wp.int64(_PART_BITS)
+    return Total(total[0] + units, total[1] - (units << wp.int64(_PART_BITS)))
+
+
+@wp.func
+def take_total(accumulator: wp.array2d[Total], row: int, lane: int) -> Total:
+    """A row's total, which leaves the row at zero. Every lane of a warp must call it."""
+    own = Total()
+    for copy in range(lane, accumulator.shape[1], lanes()):
+        own += _carried(accumulator[row, copy])
+        accumulator[row, copy] = Total()
+    return _carried(Total(lane_long_total(own[0]), lane_long_total(own[1])))
+
+
+@wp.kernel
+def merge_copies(accumulator: wp.array2d[Total]) -> None:
+    row, lane = wp.tid()
+    total = take_total(accumulator, row, lane)
+    if lane == 0:
+        accumulator[row, 0] = total
+
+
+@wp.kernel
+def read_rows(accumulator: wp.array2d[Total], units_in_one: wp.float64, numbers: wp.array[wp.float64]) -> None:
+    numbers[wp.tid()] = units_in(accumulator[wp.tid(), 0]) / units_in_one
+
+
+def launch_read(accumulator: wp.array, units_in_one: float, numbers: wp.array) -> None:
+    """Write each total of a tally that has been folded."""
+    wp.launch(read_rows, len(accumulator), [accumulator, units_in_one, numbers])
+
+
+def make_accumulator(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
+    """On a GPU it has about `cells` in all, with from `fewest` to 256 copies."""
+    copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1
+    return wp.zeros((rows, 2 ** (copies.bit_length() - 1)), Total, device=device)
+
+
+def small_enough(accumulator: wp.array, terms: int) -> float:
+    """The units of a term that the parts alone have room for, if a row gets this many terms between two folds."""
+    return 2.0 ** (63 - _PART_BITS) * int(accumulator.shape[1]) / terms
+
+
+def launch_merge(accumulator: wp.array) -> None:
+    """Fold a tally in every frame at least: a copy has room for the parts of 4 billion of `add_term`'s terms."""
+    wp.launch(merge_copies, (len(accumulator), lanes_on(accumulator.device)), [accumulator], device=accumulator.device)
+
+
+def pooled(totals: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """The sum of every rank's totals. Equal totals give equal numbers."""
+    units, parts = ranks.total(totals).T
+    return np.column_stack([units + (parts >> _PART_BITS), parts & (2**_PART_BITS - 1)])
+
+
+def download_totals(accumulator: wp.array, ranks: Ranks) -> np.ndarray:
+    """The two whole numbers of each row, over all ranks."""
+    launch_merge(accumulator)
+    return pooled(accumulator.numpy().reshape(*accumulator.shape, 2)[:, 0], ranks)
+
+
+def pooled_copy(accumulator: wp.array, ranks: Ranks) -> wp.array:
+    """A tally with the totals of all ranks, for a kernel to read. In one process it is the tally itself."""
+    if ranks.size == 1:
+        return accumulator
+    return wp.array(download_totals(accumulator, ranks)[:, None], dtype=Total, device=accumulator.device)
+
+
+def own_part(totals: np.ndarray, ranks: Ranks) -> np.ndarray:
+    """What this rank goes on from, of saved totals. The first rank takes them all."""
+    return totals if ranks.rank == 0 else np.zeros_like(totals)
+
+
+def upload_totals(accumulator: wp.array, totals: np.ndarray) -> None:
+    words = np.zeros((*accumulator.shape, 2), np.int64)
+    words[: len(totals), 0] = totals
+    if words.size:
+        accumulator.assign(words)
+
+
+def as_units(totals: np.ndarray) -> np.ndarray:
+    return np.asarray(totals[..., 0] + totals[..., 1] / _PARTS)
+
+
+def power_of_two(value: float) -> float:
+    """One near `value`. Scaling by it loses no bits."""
+    return float(np.ldexp(1.0, np.frexp(value)[1]))

@@ -1,0 +1,122 @@
+"""The owner of the bodies' arrays, which follow the particles' ids and rows."""
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.simulation import Reader
+from warp_examples.dem.data.rigid_bodies import Bodies, Body, bodies_of, member_at
+from warp_examples.dem.scene.clumps.grouping import Grouping
+from warp_examples.dem.scene.clumps.shapes import first_members
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
+from warp_examples.particles.records import load, vector_of
+from warp_examples.particles.store import ParticleStore, Store, enlarged
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+
+@wp.kernel
+def enter_loose_spheres(particles: Particles, bodies: Bodies) -> None:
+    """Rows are still ids, and `SPHERE` is the first shape."""
+    row = wp.tid()
+    spin = load(particles.spin, row)
+    body = Body()
+    body.orientation = wp.quat_identity(dtype=wp.float64)
+    body.velocity = vector_of(load(particles.velocity, row))
+    body.momentum = 0.4 * vector_of(spin)
+    body.inverse_mass = inverse_mass_of(spin)
+    body.radius = radius_of(load(particles.position, row))
+    bodies.states[row] = body
+    bodies.member_of[row] = 0
+
+
+@wp.kernel
+def note_rows(rows: Store, particles: Particles, bodies: Bodies, body_in_row: wp.array[wp.int32]) -> None:
+    row = wp.tid()
+    if row < rows.live[0]:
+        particle = int(id_of(load(particles.velocity, row)))
+        bodies.row_of[particle] = row
+        member = member_at(bodies, particle)
+        body_in_row[row] = wp.where(member.count == 1, ~particle, particle - member.place)
+
+
+@wp.kernel
+def compact_bodies(
+    rows: Store, bodies: Bodies, new_ids: wp.array[wp.int32], members: wp.array[wp.int32], states: wp.array[Body]
+) -> None:
+    """`new_ids` is as in `Removal`."""
+    particle = wp.tid()
+    if particle < rows.live[0] and new_ids[particle + 1] > new_ids[particle]:
+        members[new_ids[particle]] = bodies.member_of[particle]
+        states[new_ids[particle]] = bodies.states[particle]
+
+
+@wp.kernel
+def add_to_velocities(bodies: Bodies, change: wp.vec3) -> None:
+    particle = wp.tid()
+    if member_at(bodies, particle).place == 0 and bodies.states[particle].inverse_mass > 0.0:
+        bodies.states[particle].velocity += change
+
+
+class BodyStore:
+    """In a scene without clumps it is empty, and launches nothing."""
+
+    def __init__(self, scene: ResolvedScene, particles: ParticleStore) -> None:
+        self._shapes, self._particles = scene.clump_shapes, particles
+        self.is_used, self._has_sinks = scene.has_clumps, bool(scene.sinks)
+        self.on_device = bodies_of(self._shapes, particles.device)
+        self.body_in_row = wp.empty(0, wp.int32, device=particles.device)
+        """The id that names the body of each row's sphere. For a loose sphere it is inverted, and so negative."""
+        self.follow_capacity()
+
+    @staticmethod
+    def footprint(scene: ResolvedScene, capacity: int) -> int:
+        state_bytes = wp.types.type_size_in_bytes(Body)
+        return capacity * (state_bytes * (2 if scene.sinks else 1) + 3 * 4) if scene.has_clumps else 0
+
+    def follow_capacity(self) -> None:
+        """Follow the store's capacity."""
+        if not self.is_used:
+            return
+        bodies, capacity = self.on_device, self._particles.capacity
+        for name in ("member_of", "row_of", "states"):
+            setattr(bodies, name, enlarged(getattr(bodies, name), capacity))
+        self.body_in_row = enlarged(self.body_in_row, capacity)
+        self._kept_states = wp.empty(capacity if self._has_sinks else 0, Body, device=self._particles.device)
+
+    def upload(self, grouping: Grouping | None) -> None:
+        """With None, each of the particles that are on the device is a body."""
+        if grouping is None:
+            if self.is_used:
+                wp.launch(enter_loose_spheres, self._particles.count, [self._particles.current, self.on_device])
+            return
+        members = grouping.members_among(self._shapes).astype(np.int32)
+        states: np.ndarray = np.zeros(len(members), Body.numpy_dtype())  # type: ignore[attr-defined]
+        for name in states.dtype.names or ():
+            states[name][grouping.first_rows] = getattr(grouping, name)
+        self.on_device.member_of[: len(members)].assign(members)
+        self.on_device.states[: len(members)].assign(states)
+
+    def download(self, read: Reader) -> Grouping:
+        members, firsts = self._particles.read_live(self.on_device.member_of, read), first_members(self._shapes)
+        is_first = np.isin(members, firsts)
+        states = self._particles.read_live(self.on_device.states, read)[is_first]
+        arrays = {name: states[name].copy() for name in states.dtype.names or ()}
+        return Grouping.of(self._shapes, arrays | {"kind": np.searchsorted(firsts, members[is_first])})
+
+    def launch_after_sort(self) -> None:
+        inputs = [self._particles.on_device, self._particles.current, self.on_device, self.body_in_row]
+        if self.is_used:
+            wp.launch(note_rows, self._particles.capacity, inputs)
+
+    def launch_compact(self, new_ids: wp.array) -> None:
+        """After sinks have taken some bodies. A sort follows, so `body_in_row` is free to work in."""
+        if self.is_used:
+            inputs = [self._particles.on_device, self.on_device, new_ids, self.body_in_row, self._kept_states]
+            wp.launch(compact_bodies, self._particles.capacity, inputs)
+            wp.copy(self.on_device.member_of, self.body_in_row)
+            wp.copy(self.on_device.states, self._kept_states)
+
+    def launch_add_to_velocities(self, change: wp.vec3) -> None:
+        if self.is_used:
+            wp.launch(add_to_velocities, self._particles.count, [self.on_device, change], device=self._particles.device)

@@ -1,0 +1,199 @@
+"""Sums of forces that do not depend on the order of their terms, because the terms are whole numbers.
+
+The rule for range and resolution. A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶
+parts to a unit, or as few as 2¹⁶ where a large sphere has room for thousands of small ones around it, so that
+no sum of up to `most_contacts` terms overflows. Clumps and a long reach allow for a few times as many terms, with
+that many times fewer parts. A part is the law's `force_resolution` of its `full_force`, which is about the force at
+an overlap of a whole radius. But the range is never less than 4 full forces, and a term beyond it is a fault.
+
+On a GPU a block keeps its particles' units and parts in two 32-bit words of shared memory, whose atomics
+are far faster than 64-bit ones. A term under half a unit needs only one of them. On a CPU each sum is one 64-bit word.
+"""
+
+import functools
+import math
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.data.contact_list import MOST_BLOCK_ROWS
+
+FORCE, TORQUE, DIAGNOSTICS, CHANNELS = range(4)  # each is a vector of three sums
+MOST_UNITS = float(2**22 - 1)
+_FULL_FORCES_IN_RANGE = 4
+_ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
+_ENERGY_PARTS = float(2**20)
+
+
+@wp.struct
+class Effect:
+    """What a contact, or several, do to one particle."""
+
+    force: wp.vec3  # [N]
+    torque: wp.vec3  # [N m]
+    energy: float  # its share [J]
+    pairs: float  # how many of the contacts are with particles
+
+
+@wp.struct
+class Sums:
+    units_per_newton: float  # for a particle whose radius is from 1 to 2 m
+    parts_per_unit: float
+    host_words: wp.array2d[wp.int64]  # a CPU's sums, by row; they are zero between steps
+
+
+@wp.struct
+class Scale:
+    """What turns one particle's terms into units."""
+
+    force: float  # [1/N]
+    torque: float  # [1/(N m)], for energy too
+
+
+def most_contacts(size_ratio: float) -> int:
+    """A power of two that is more than any sphere can have: over four times what fit around it when packed."""
+    return int(2 ** math.ceil(math.log2(16 * (1 + size_ratio) ** 2)))
+
+
+def host_sum_bytes(capacity: int) -> int:
+    return capacity * 3 * CHANNELS * 8
+
+
+def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
+    """Each full force [N], as `scale_of` sees it for its radius [m]. The greatest sets the range."""
+    power_of_two = np.ldexp(0.5, np.frexp(radius.astype(np.float32))[1])
+    return np.asarray(full_force / power_of_two**2)
+
+
+def make_sums(
+    radius: np.ndarray, full_force: np.ndarray, resolution: float, crowding: int, capacity: int, device: wp.Device
+) -> Sums:
+    """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it.
+
+    A sphere may have `crowding` times `most_contacts`. That is a power of two.
+    """
+    parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min()) / crowding
+    full_forces_per_unit = max(resolution * parts_per_unit, _FULL_FORCES_IN_RANGE / MOST_UNITS)
+    sums = Sums()
+    sums.units_per_newton = 1 / (full_forces_per_unit * float(strengths(radius, full_force).max()))
+    sums.parts_per_unit = parts_per_unit
+    sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 3 * CHANNELS), wp.int64, device=device)
+    return sums
+
+
+@wp.func
+def scale_of(sums: Sums, radius: float) -> Scale:
+    """Forces grow as the radius squared. Only its power of two is used, so the scales of a pair differ exactly."""
+    exponent_bits = wp.cast(radius, wp.int32) & 0x7F800000
+    inverse = wp.cast(0x7F000000 - exponent_bits, wp.float32)
+    scale = Scale()
+    scale.force = sums.units_per_newton * inverse * inverse
+    scale.torque = scale.force * inverse
+    return scale
+
+
+@wp.func
+def diagnostic_terms(scale: Scale, contacts: float, energy: float) -> wp.vec3:
+    """A count and an energy [J] as terms for `DIAGNOSTICS`. Energies span a wider range than forces, and take two sums."""
+    units = energy * scale.torque * _ENERGY_SHRINK
+    whole = wp.rint(units)
+    return wp.vec3(contacts, whole, (units - whole) * _ENERGY_PARTS)
+
+
+@wp.func
+def diagnostics_from(scale: Scale, total: wp.vec3) -> tuple[float, float]:
+    """The count and the energy [J], from the sum of `diagnostic_terms`."""
+    return total.x, (total.y + total.z / _ENERGY_PARTS) / (scale.torque * _ENERGY_SHRINK)
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    __syncthreads();
+#endif
+""")
+def wait_for_block() -> None: ...
+
+
+# `memory` is the address of a block's shared words, which are laid out [channel][axis][units, parts][row in block].
+_SHARED_WORD = f"(int*)__cvta_shared_to_generic(memory + 4 * ((channel * 6 + axis * 2) * {MOST_BLOCK_ROWS} + place))"
+
+
+@wp.func_native(f"""
+    const float size = wp::abs(units.c[0]) + wp::abs(units.c[1]) + wp::abs(units.c[2]);
+#ifdef __CUDA_ARCH__
+    if (size >= 0.5f) {{
+        // Adding 1.5 × 2²³ rounds to a whole number and leaves it in the low bits, faster than a conversion does.
+        const float rounder = 12582912.0f;
+        #pragma unroll
+        for (int axis = 0; axis < 3; ++axis) {{
+            const float whole = __fadd_rn(units.c[axis], rounder);
+            atomicAdd({_SHARED_WORD}, __float_as_int(whole) - __float_as_int(rounder));
+            units.c[axis] = __fsub_rn(units.c[axis], __fsub_rn(whole, rounder));
+        }}
+    }}
+    #pragma unroll
+    for (int axis = 0; axis < 3; ++axis)
+        atomicAdd({_SHARED_WORD} + {MOST_BLOCK_ROWS}, __float2int_rn(units.c[axis] * sums.parts_per_unit));
+#else
+    auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS} + channel * 3;
+    for (int axis = 0; axis < 3; ++axis)
+        words[axis] += (long long)__builtin_rintf(units.c[axis] * sums.parts_per_unit);
+#endif
+    return size < {MOST_UNITS}f;
+""")
+def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int, units: wp.vec3) -> bool:
+    """Add a term to the sum of `row`, which is at `place` in its block. Return whether it is in range, and not NaN."""
+
+
+@wp.func_native(f"""
+    wp::vec3 units;
+    const float part = 1.0f / sums.parts_per_unit;
+    for (int axis = 0; axis < 3; ++axis) {{
+#ifdef __CUDA_ARCH__
+        const int* word = {_SHARED_WORD};
+        units.c[axis] = __fmaf_rn((float)word[{MOST_BLOCK_ROWS}], part, (float)word[0]);
+#else
+        auto& word = sums.host_words.data[size_t(row) * {3 * CHANNELS} + channel * 3 + axis];
+        units.c[axis] = (float)word * part;
+        word = 0;
+#endif
+    }}
+    return units;
+""")
+def take_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int) -> wp.vec3:
+    """The sum of `row`, in units. Take each once, after `wait_for_block`."""
+
+
+@wp.func_native(f"""
+#ifndef __CUDA_ARCH__
+    auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS};
+    __builtin_prefetch(words, 1);
+    __builtin_prefetch(words + {3 * TORQUE + 2}, 1);
+#endif
+""")
+def prefetch_sums(sums: Sums, row: int) -> None:
+    """Have a CPU start to fetch a row's force and torque, which are seldom in its cache. A GPU does nothing."""
+
+
+_START_SUMS = """
+#ifdef __CUDA_ARCH__
+    __shared__ int words[{words}][{rows}];
+    #pragma unroll
+    for (int word = 0; word < {words}; ++word)
+        words[word][threadIdx.x] = 0;
+    __syncthreads();
+    return (unsigned)__cvta_generic_to_shared(words);
+#else
+    return 0;
+#endif
+"""
+
+
+@functools.cache
+def make_start_sums(channels: int) -> wp.Function:
+    """Build `start_sums() -> memory`, which every thread of a block calls first. It zeroes the first `channels`."""
+
+    @wp.func_native(_START_SUMS.format(words=6 * channels, rows=MOST_BLOCK_ROWS))
+    def start_sums() -> wp.uint32: ...
+
+    return start_sums

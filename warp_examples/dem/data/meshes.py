@@ -1,0 +1,105 @@
+"""The meshes, and the triangles near each particle, as kernels see them."""
+
+import warp as wp
+
+from warp_examples.dem.data.force_sums import Effect
+
+NOT_NEAR = -1
+
+
+@wp.struct
+class Triangle:
+    """Its corners are where they were at the start, relative to the centre that its mesh turns about [m]."""
+
+    a: wp.vec3d
+    b: wp.vec3d
+    c: wp.vec3d
+    normal: wp.vec3d
+    wall: int
+    face: int  # its row in the tally of wear, if its wall wears
+
+
+@wp.struct
+class MeshBody:
+    wall: int  # the first of its walls, whose pose is the body's
+    first_triangle: int
+    middle: wp.vec3d  # of its bounding box, relative to its centre of rotation [m]
+    half_size: wp.vec3  # of that box [m]
+    arm: float  # no corner is further from any axis that it turns about [m]
+    tree: wp.uint64  # of its triangles' boxes, relative to `middle`
+    # A map of the box, which spares most particles the tree. Each cell has a distance that no triangle is within.
+    first_cell: int
+    cells: wp.vec3i
+    cell_size: float  # [m]
+
+
+@wp.struct
+class Meshes:
+    bodies: wp.array[MeshBody]
+    triangles: wp.array[Triangle]
+    clearances: wp.array[float]  # [m]
+
+
+@wp.func
+def rounding_margin(body: MeshBody) -> float:
+    """More than float32 can be off by, anywhere in the body's box [m]."""
+    return 1.0e-6 * wp.length(body.half_size)
+
+
+@wp.func
+def clearance_at(meshes: Meshes, body: MeshBody, point: wp.vec3) -> float:
+    """A distance [m] that no triangle is within, from a point relative to the body's middle."""
+    inside = wp.min(wp.max(point, -body.half_size), body.half_size)
+    cell = wp.min(wp.vec3i((inside + body.half_size) / body.cell_size), body.cells - wp.vec3i(1))
+    mapped = meshes.clearances[body.first_cell + (cell.z * body.cells.y + cell.y) * body.cells.x + cell.x]
+    return wp.max(mapped, wp.length(point - inside)) - rounding_margin(body)
+
+
+@wp.struct
+class FaceContact:
+    """A triangle that a sphere overlaps."""
+
+    direction: wp.vec3d  # from the point of contact to the sphere's centre
+    indentation: wp.float64  # [sqrt(J)]
+    load: wp.float64  # [sqrt(J)]
+    rank: wp.int64  # breaks ties in a way that does not depend on the order of candidates
+    slope: float  # of the demand against the overlap [sqrt(J)/m]
+    distance: float  # from the point of contact to the sphere's centre [m]
+    overlap: float  # [m]
+    tilt: wp.vec3  # the slope of the dent that moved the point of contact, as an angle
+    next_tilt: wp.vec3  # the same as `tilt`, unless the point must move
+    candidate: int
+    wall: int
+
+
+@wp.struct
+class Candidate:
+    triangle: int
+    body: int
+    image: wp.vec3i  # of the particle, in periods from its anchor
+    alike: int  # how many in a row have this body and image, from this one on
+
+
+@wp.struct
+class NearParticle:
+    row: int
+    first_candidate: int
+    candidates: int
+    meets_several_walls: int  # whether its candidates are of more than one
+    history_count: int  # the contacts that it had in the last step
+    history_at: wp.int64  # the entry where those start
+    next_history_at: wp.int64  # the entry where the next step's go
+
+
+@wp.struct
+class MeshLists:
+    near_particle_of: wp.array[wp.int32]  # by row; empty in a scene without meshes
+    rows_to_query: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
+    near_particles: wp.array[NearParticle]
+    halves: wp.array2d[Effect]  # by visitor; see `handover.py`
+    has_half: wp.array[wp.int32]
+    crowded: wp.array[wp.int32]  # the numbers of the visitors that have many candidates; see `roster.py`
+    candidates: wp.array[Candidate]
+    # For each, a plane that its whole triangle is behind, from its body's middle. It rules most of them out cheaply.
+    culling_planes: wp.array[wp.vec4]
+    face_contacts: wp.array[FaceContact]  # a step's working memory, one for each candidate

@@ -1,0 +1,88 @@
+"""Where the walls are and how they move, as kernels see it."""
+
+import warp as wp
+
+PLANE, CYLINDER, MESH = range(3)
+SERVO_STEPS = 8  # between a servo's choices of speed
+
+
+@wp.struct
+class Pose:
+    shape: int
+    reach: float  # the widest gap that counts as a contact with this wall [m]
+    point: wp.vec3d  # on a plane, or on a cylinder's axis [m]
+    direction: wp.vec3d  # a plane's normal, or a cylinder's axis
+    radius: wp.float64  # a cylinder's; negative when the particles are outside [m]
+    center: wp.vec3d  # that it turns about [m]
+    rotation: wp.mat33d  # since the start
+    velocity: wp.vec3d  # [m/s]
+    angular_velocity: wp.vec3d  # [rad/s]
+    belt: wp.vec3  # the velocity of its surface over itself [m/s]
+    removed: int
+    has_returned: int  # whether it was removed until this very step
+    wears: int
+    pressing: wp.vec3  # its servo's direction in a step whose force the servo reads, and otherwise zero
+    # Lists allow for these bounds, which hold until the stage ends.
+    speed_change: float  # of `velocity` [m/s]
+    turn_rate: float  # [rad/s]
+    tilt_rate: float  # of `direction` [rad/s]
+    sway: float  # the speed at which turning carries a cylinder's `point` around [m/s]
+
+
+@wp.struct
+class Stage:
+    """A `Motion`."""
+
+    first_step: wp.int64
+    velocity: wp.vec3d  # [m/s]
+    angular_velocity: wp.vec3d  # [rad/s]
+    frequency: wp.float64  # of the oscillation [rad/s]
+    amplitude: wp.vec3d  # [m]
+    angle: wp.vec3d  # [rad]
+    servo_force: wp.float64  # [N]; 0 without a servo
+    servo_limit: wp.float64  # [m/s]
+    servo_direction: wp.vec3d  # as the wall lay at the start
+    belt: wp.vec3d  # likewise [m/s]
+    removed: int
+
+
+@wp.struct
+class WallState:
+    stage: Stage
+    next_stage: int  # its place among all walls' stages
+    is_steered: int  # whether `stage` came from a program, and not from the scene
+    was_removed: int  # in the stage before
+    since: wp.int64  # the step at which the wall had this `center` and `turn`
+    center: wp.vec3d  # [m]
+    turn: wp.quatd
+    servo_step: wp.int64  # at which the servo last chose its speed
+    servo_travel: wp.float64  # from `since` to `servo_step` [m]
+    servo_speed: wp.float64  # [m/s]
+    servo_trim: wp.float64  # see `servo.py` [N]
+    servo_has_arrived: int
+    servo_touches: int  # whether it pressed on anything at its last choice
+
+
+@wp.struct
+class Surface:
+    """How a point of a wall moves."""
+
+    velocity: wp.vec3  # [m/s]
+    spin: wp.vec3  # [rad/s]
+
+
+@wp.func
+def lever_to(poses: wp.array2d[Pose], k: int, wall: int, point: wp.vec3d) -> wp.vec3:
+    return wp.vec3(point - poses[k, wall].center)
+
+
+@wp.func
+def surface_at(poses: wp.array2d[Pose], k: int, wall: int, point: wp.vec3d) -> Surface:
+    spin = wp.vec3(poses[k, wall].angular_velocity)
+    return Surface(wp.vec3(poses[k, wall].velocity) + wp.cross(spin, lever_to(poses, k, wall, point)), spin)
+
+
+@wp.func
+def with_belt(poses: wp.array2d[Pose], k: int, wall: int, surface: Surface, normal: wp.vec3) -> Surface:
+    belt = poses[k, wall].belt
+    return Surface(surface.velocity + (belt - wp.dot(belt, normal) * normal), surface.spin)

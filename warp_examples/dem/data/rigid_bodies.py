@@ -1,0 +1,109 @@
+"""Rigid bodies, as kernels see them.
+
+A body's spheres have ids that follow each other, and keep them so as others leave. So the id of its first sphere names
+the body. It has no position of its own: its centre is that sphere's, less that sphere's offset.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.scene.clumps.shapes import Clump, first_members, unit_shape
+from warp_examples.particles.records import Record
+from warp_examples.particles.space import Space, world_position
+
+
+@wp.struct
+class Member:
+    """One sphere of a `UnitShape`."""
+
+    radius: wp.float64
+    mass_share: wp.float64
+    offset: wp.vec3
+    place: int  # within its shape, from 0
+    count: int  # of its shape's members
+    shape: int
+
+
+@wp.struct
+class Body:
+    """Between steps its velocity and its momentum are half a step behind, as a sphere's are."""
+
+    orientation: wp.quatd  # float32 would lose a slow body's turn in each step
+    velocity: wp.vec3  # [m/s]
+    momentum: wp.vec3  # angular, over the mass and the radius squared [1/s]
+    inverse_mass: float  # 0 for a frozen sphere [1/kg]
+    radius: float  # of a sphere of its volume, which its `UnitShape` is scaled by [m]
+
+
+@wp.struct
+class Bodies:
+    members: wp.array[Member]  # of every shape, end to end
+    inverse_inertias: wp.array[wp.mat33]  # of each `UnitShape`
+    # The rest are by id, and empty in a scene without clumps.
+    member_of: wp.array[wp.int32]
+    row_of: wp.array[wp.int32]
+    states: wp.array[Body]  # only those of first spheres are used
+
+
+@wp.func
+def member_at(bodies: Bodies, particle: int) -> Member:
+    return bodies.members[bodies.member_of[particle]]
+
+
+@wp.func
+def offset_of(member: Member, orientation: wp.quat, radius: float) -> wp.vec3:
+    """From the body's centre to the member's [m]."""
+    return wp.quat_rotate(orientation, radius * member.offset)
+
+
+@wp.func
+def spin_of(inverse_inertia: wp.mat33, orientation: wp.quat, momentum: wp.vec3) -> wp.vec3:
+    return wp.quat_rotate(orientation, inverse_inertia * wp.quat_rotate_inv(orientation, momentum))
+
+
+@wp.func
+def _in_quanta(space: Space, offset: wp.vec3) -> wp.vec3l:
+    quanta = wp.vec3l()
+    for axis in range(3):
+        quanta[axis] = wp.int64(wp.rint(offset[axis] * space.per_metre[axis]))
+    return quanta
+
+
+@wp.func
+def with_new_offset(space: Space, position: Record, old_offset: wp.vec3, new_offset: wp.vec3) -> Record:
+    """A member's position once its offset has changed. Each offset is rounded by itself, so no error builds up."""
+    change = _in_quanta(space, new_offset) - _in_quanta(space, old_offset)
+    result = position
+    for axis in range(3):
+        result[axis] = position[axis] + wp.uint32(change[axis])
+    return result
+
+
+@wp.func
+def centre_of(space: Space, position: Record, anchor: Record, offset: wp.vec3) -> wp.vec3d:
+    """Of the body whose member is here, at this offset [m]. It is inside the periodic box."""
+    shift = -_in_quanta(space, offset)
+    centre = position
+    centre_anchor = anchor
+    for axis in range(3):
+        centre[axis] = position[axis] + wp.uint32(shift[axis])
+        centre_anchor[axis] = anchor[axis] + wp.uint32(shift[axis] >> wp.int64(space.shift[axis]))
+    return world_position(space, centre, centre_anchor)
+
+
+def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:
+    """With nothing yet in the arrays that are by id."""
+    units, firsts = [unit_shape(shape) for shape in shapes], first_members(shapes)
+    members: np.ndarray = np.zeros(firsts[-1], Member.numpy_dtype())  # type: ignore[attr-defined]
+    for number, unit in enumerate(units):
+        own = members[firsts[number] : firsts[number + 1]]
+        own["radius"], own["mass_share"], own["offset"] = unit.radii, unit.mass_shares, unit.offsets
+        own["place"], own["count"], own["shape"] = np.arange(len(own)), len(own), number
+    bodies = Bodies()
+    bodies.members = wp.array(members, dtype=Member, device=device)
+    bodies.inverse_inertias = wp.array(np.linalg.inv([unit.inertia for unit in units]), dtype=wp.mat33, device=device)
+    bodies.member_of, bodies.row_of = (wp.empty(0, wp.int32, device=device) for _ in range(2))
+    bodies.states = wp.empty(0, Body, device=device)
+    return bodies

@@ -1,0 +1,103 @@
+"""What each contact with a wall adds to that wall's totals, in every step."""
+
+import warp as wp
+
+from warp_examples.dem.data.accumulators import Total, add_term, add_vectors
+from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Surface
+from warp_examples.dem.laws.law import Contact
+
+# The rows of one wall. `RUBBING` is the normal force times the speed of sliding, which wear is in proportion to.
+FORCE, TORQUE, POWER, RUBBING, LOADS = 0, 3, 6, 7, 8
+# The rows of one servo. `SPRINGINESS` is the stiffness times the interval between its choices.
+PRESS, SPRINGINESS, IMPEDANCE, SERVO_READINGS = range(4)
+NO_FACE = -1
+
+
+@wp.struct
+class Loads:
+    walls: wp.array2d[Total]  # every wall's sums over all steps; then every wall's in a pass that observes
+    faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
+    servos: wp.array2d[Total]
+    walls_have_extras: int  # whether any may have a belt, wear or a servo; if not, no contact looks for those
+    small: float  # see `add_vectors`
+    # Units of those tallies.
+    per_newton: float
+    per_newton_metre: float
+    per_watt: float
+    per_resistance: float  # [m/(N s)]
+
+
+@wp.struct
+class WallForce:
+    """What a wall does to a particle at one point."""
+
+    wall: int
+    face: int  # its row of `Loads.faces`, or `NO_FACE`
+    lever: wp.vec3  # from the wall's centre to the point [m]
+    surface: Surface  # with its belt's motion
+    force: wp.vec3  # [N]
+    moment: wp.vec3  # about the point [N m]
+    normal_force: float  # [N]
+
+
+@wp.func
+def _note_for_servo(
+    loads: Loads, pressing: wp.vec3, on_wall: WallForce, contact: Contact, copy: int, dt: float
+) -> None:
+    # A damper makes a fresh contact seem stiffer than any that the step could follow.
+    stiffness = wp.min(
+        wp.abs(on_wall.normal_force) / wp.max(wp.abs(contact.overlap), 1.0e-30), contact.mass / (dt * dt)
+    )
+    first = on_wall.wall * SERVO_READINGS
+    add_term(loads.servos, first + PRESS, copy, wp.dot(on_wall.force, pressing) * loads.per_newton)
+    add_term(loads.servos, first + SPRINGINESS, copy, stiffness * dt * float(SERVO_STEPS) * loads.per_resistance)
+    add_term(loads.servos, first + IMPEDANCE, copy, wp.sqrt(contact.mass * stiffness) * loads.per_resistance)
+
+
+@wp.func
+def _first_row(loads: Loads, wall: int, observing: bool) -> int:
+    return LOADS * wall + wp.where(observing, loads.walls.shape[0] // 2, 0)
+
+
+@wp.func
+def add_wall_force(loads: Loads, on_wall: WallForce, copy: int, observing: bool) -> None:
+    """The wall feels the opposite of the push. `copy` had best differ between threads."""
+    torque = on_wall.moment + wp.cross(on_wall.lever, on_wall.force)
+    first = _first_row(loads, on_wall.wall, observing)
+    add_vectors(
+        loads.walls,
+        first + FORCE,
+        copy,
+        -loads.per_newton * on_wall.force,
+        -loads.per_newton_metre * torque,
+        loads.small,
+    )
+
+
+@wp.func
+def add_wall_load(
+    loads: Loads,
+    poses: wp.array2d[Pose],
+    k: int,
+    on_wall: WallForce,
+    contact: Contact,
+    copy: int,
+    dt: float,
+    observing: bool,
+) -> None:
+    """The force and the torque, and all that a wall may have beyond those. Its power is what it gives the particle."""
+    add_wall_force(loads, on_wall, copy, observing)
+    first = _first_row(loads, on_wall.wall, observing)
+    power = wp.dot(on_wall.force, on_wall.surface.velocity) + wp.dot(on_wall.moment, on_wall.surface.spin)
+    add_term(loads.walls, first + POWER, copy, power * loads.per_watt)
+    if observing or loads.walls_have_extras == 0:
+        return
+    if poses[k, on_wall.wall].wears == 1:
+        sliding = contact.velocity - wp.dot(contact.velocity, contact.normal) * contact.normal
+        rubbing = wp.abs(on_wall.normal_force) * wp.length(sliding) * loads.per_watt
+        add_term(loads.walls, first + RUBBING, copy, rubbing)
+        if on_wall.face != NO_FACE:
+            add_term(loads.faces, on_wall.face, copy, rubbing)
+    pressing = poses[k, on_wall.wall].pressing
+    if wp.length_sq(pressing) > 0.0:
+        _note_for_servo(loads, pressing, on_wall, contact, copy, dt)

@@ -1,0 +1,1 @@
+"""The engine owns everything on the device, and orders the launches."""

@@ -1,0 +1,70 @@
+"""The owner of what kernels know of a scene's bonds, and of their counts."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.data import accumulators
+from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.laws.bond_mechanics import Cement
+from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.step.bonded_pairs import BROKEN, COUNTS, INTACT, Bonding
+from warp_examples.domain.ranks import Ranks
+
+_BEFORE_THE_START = -1  # The step in which bonds count as made, if the particles bring them along.
+
+
+def _cement(bonds: Bonds) -> Cement:
+    cement = Cement()
+    cement.youngs_modulus, cement.shear_modulus = bonds.youngs_modulus, bonds.shear_modulus
+    cement.tensile_weakness, cement.shear_weakness = 1 / bonds.tensile_strength, 1 / bonds.shear_strength
+    cement.radius_ratio, cement.damping = bonds.radius_ratio, bonds.damping
+    cement.is_parallel = bonds.model == "parallel"
+    return cement
+
+
+class BondCounts:
+    summary_length = COUNTS
+
+    def __init__(self, scene: ResolvedScene, device: wp.Device, ranks: Ranks) -> None:
+        assert scene.bonds is not None
+        self._ranks = ranks
+        bonding = self.on_device = Bonding()
+        bonding.cement, bonding.gap = _cement(scene.bonds), scene.bonds.gap
+        bonding.counts = accumulators.make_accumulator(COUNTS, 256 * COUNTS, device)
+        resumed, self._step = scene.resumption, step_at(scene.bonds.start, scene.dt)
+        if resumed:  # a program may have added bonds to a saved scene
+            self._step = max(self._step, resumed.steps)
+        totals = np.zeros((COUNTS, 2), np.int64)
+        if scene.existing_bonds:
+            self._step, totals[BROKEN, 0] = _BEFORE_THE_START, scene.existing_bonds.broken
+        if resumed and "bond_step" in resumed.arrays:
+            if (saved_step := int(saved_array(resumed.arrays, "bond_step", (), np.int64))) < resumed.steps:
+                self._step = saved_step  # they are made only once
+            totals[BROKEN, 0] = saved_array(resumed.arrays, "bond_break_count", (), np.int64)
+        accumulators.upload_totals(bonding.counts, accumulators.own_part(totals, ranks))
+        bonding.step = self._step
+        self._made_at, self._may_warn = self._step * scene.dt, True
+
+    def launch_clear_present(self) -> None:
+        self.on_device.counts[INTACT : INTACT + 1].zero_()
+
+    def launch_summary(self, summary: wp.array) -> None:
+        """Fill `summary_length` numbers, after a pass that observes."""
+        accumulators.launch_merge(self.on_device.counts)
+        accumulators.launch_read(accumulators.pooled_copy(self.on_device.counts, self._ranks), 1.0, summary)
+
+    def named(self, summary: Sequence[float], time: float) -> dict[str, int]:
+        if self._may_warn and time >= self._made_at:
+            self._may_warn = False
+            if not any(summary):
+                warnings.warn("there are no bonds: no two spheres were within their gap at their start", stacklevel=5)
+        return {"bonds": int(summary[INTACT]), "broken_bonds": int(summary[BROKEN])}
+
+    def saved(self) -> dict[str, np.ndarray]:
+        broken = accumulators.download_totals(self.on_device.counts, self._ranks)[BROKEN, 0]
+        return {"bond_step": np.array(self._step, np.int64), "bond_break_count": np.array(broken)}

@@ -1,0 +1,44 @@
+"""Refusing positions from which a particle would be shot away: those at the start, and those that a program writes."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from warp_examples.dem.data.overlaps import deepest_overlap
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.particles.space import nearest_image
+from warp_examples.stepping.faults import TOO_MANY_CONTACTS
+
+if TYPE_CHECKING:
+    from warp_examples.dem.engine.engine import Engine
+
+
+def _deepest_pair(scene: ResolvedScene, spheres: Spheres, row: int) -> tuple[int, float]:
+    """The particle that overlaps this one most, and by how many radii of the smaller."""
+    apart = nearest_image(spheres.position - spheres.position[row], scene.periodic)
+    overlap = spheres.radius + spheres.radius[row] - np.linalg.norm(apart, axis=1)
+    depth = overlap / np.minimum(spheres.radius, spheres.radius[row])
+    depth[row] = 0.0
+    depth[spheres.frozen & spheres.frozen[row]] = 0.0
+    if spheres.grouping:
+        body = spheres.grouping.for_each_sphere(spheres.grouping.first_rows)
+        depth[body == body[row]] = 0.0
+    return int(depth.argmax()), float(depth.max())
+
+
+def too_deep_overlap(engine: "Engine", read_spheres: Callable[[], Spheres]) -> str | None:
+    """Words for an overlap over the limit, if the last pass that observed found one. Only then are spheres read."""
+    scene, (particle, depth) = engine.scene, deepest_overlap(engine.overlaps)
+    fault = engine.loop.schedule.fault.numpy()[0]
+    has_given_up = fault["kind"] == TOO_MANY_CONTACTS  # The search then stopped, so nothing was observed.
+    if depth <= scene.overlap_limit and not has_given_up:
+        return None
+    spheres, row = read_spheres(), engine.attributes.serial_of(int(fault["particle"]) if has_given_up else particle)
+    other, pair_depth = _deepest_pair(scene, spheres, row)
+    depth = pair_depth if has_given_up else depth
+    if depth <= scene.overlap_limit:
+        return None
+    what = spheres.locate(other) if pair_depth > 0.99 * depth else "a wall"
+    return f"{spheres.locate(row)} overlaps {what} by {depth:.0%} of a radius, which is over max_overlap"

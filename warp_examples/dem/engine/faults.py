@@ -1,0 +1,61 @@
+"""What DEM says when a fault stops its run."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.stepping import faults
+
+# Bodies that close by under this many smallest radii in the longest stable step are being pressed, and not thrown.
+_SLOW_CLOSING = 0.02
+_FASTEST_PRESS = 1.0  # [m/s]; that rule knows nothing of a wall that is far softer than the particles
+_LONG_MOVE = 0.5  # smallest radii in a step
+_LONG_STEP_ADVICE = "The likely cause is that dt = {:g} s is too long for this material: leave dt out"
+
+
+def _cause_of_overlap(scene: ResolvedScene, closing_speed: float) -> str:
+    key, smallest, longest_step = scene.contact.stiffness_key, scene.kinds.radius.min(), scene.time_steps.longest
+    if scene.dt > longest_step:
+        return _LONG_STEP_ADVICE.format(scene.dt)
+    advice = f"raise the {key} of the softer body"
+    if any(getattr(law, "surface_energy", 0) for laws in scene.laws_met().values() for law in laws):
+        advice += ", or lower the surface_energy that pulls them together"
+    if closing_speed < min(_SLOW_CLOSING * smallest / longest_step, _FASTEST_PRESS):
+        return f"The likely cause is a load too high for the {key}: lower the load, or {advice}"
+    if closing_speed * scene.dt > _LONG_MOVE * smallest:
+        advice += ", and shorten dt"
+    return f"They close at {closing_speed:.3g} m/s, so the likely cause is a {key} too low for that speed: {advice}"
+
+
+def _stiff_force(scene: ResolvedScene, fault: np.void) -> str:
+    follows_position = fault["kind"] == faults.FORCE_STIFF_IN_POSITION
+    safe_step = 0.5 * scene.dt * float(fault["limit"]) / float(fault["measured"])
+    names = " or ".join(f"{force.written.name} ({force.written.place})" for force in scene.forces)
+    return (
+        f"feels a force from {names} that changes too quickly with its {'position' if follows_position else 'motion'} "
+        f"for a step of {scene.dt:g} s. Use dt = {safe_step:.2g}"
+    )
+
+
+def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: np.void) -> str:
+    """A sentence that begins with the particle. `name_of` names an id."""
+    kind, names = int(fault["kind"]), scene.wall_names
+    if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
+        is_pair = kind == faults.OVERLAP_WITH_PARTICLE
+        other = name_of(int(fault["other"])) if is_pair else f"the wall {names[fault['wall']]!r}"
+        what = (
+            f"overlaps {other} by more than max_overlap = {scene.overlap_limit:g} radii at "
+            f"{int(fault['step']) * scene.dt:.6g} s, where the law no longer holds. "
+            + _cause_of_overlap(scene, float(fault["measured"]))
+        )
+    elif kind in (faults.FORCE_STIFF_IN_POSITION, faults.FORCE_STIFF_IN_MOTION):
+        what = _stiff_force(scene, fault)
+    else:
+        wall, other_wall = (repr(names[fault[key]]) if names else "" for key in ("wall", "other"))
+        what = faults.MESSAGES[kind].format(wall=wall, other_wall=other_wall)
+        if kind == faults.TOO_FAST and scene.dt > scene.time_steps.longest:
+            what += f". {_LONG_STEP_ADVICE.format(scene.dt)}"
+        if scene.user_code and kind in (faults.UNSTABLE, faults.FORCE_OUT_OF_RANGE, faults.TOO_FAST):
+            what += f". Or else the force came from {' or '.join(scene.user_code)}"
+    return f"{name_of(int(fault['particle']))} {what}"

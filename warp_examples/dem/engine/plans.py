@@ -1,0 +1,192 @@
+"""What follows from a scene before anything is allocated: its kernels, its constants and its memory."""
+
+import math
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core import precise
+from warp_examples.dem.data import accumulators, particle_attributes
+from warp_examples.dem.data import body_store as body_store
+from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.contact_list import block_threads_on
+from warp_examples.dem.data.damping_groups import groups_footprint
+from warp_examples.dem.data.force_sums import host_sum_bytes, strengths
+from warp_examples.dem.data.model import Variant
+from warp_examples.dem.data.particle_attributes import ParticleAttributes
+from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
+from warp_examples.dem.laws.custom.forces import NO_FORCES
+from warp_examples.dem.laws.law import DeviceLaw
+from warp_examples.dem.meshes import mesh_search, proximity
+from warp_examples.dem.meshes.centre_forces import make_centre_kernel
+from warp_examples.dem.meshes.surface_forces import make_surface_kernel
+from warp_examples.dem.neighbors import activation
+from warp_examples.dem.neighbors.builder import ContactListBuilder
+from warp_examples.dem.neighbors.layout import Layout, usual_layout
+from warp_examples.dem.results import summary
+from warp_examples.dem.scene.clumps.shapes import unit_shape
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.walls import Cylinder, Plane
+from warp_examples.dem.step import group_sums
+from warp_examples.dem.step.clump_motion import make_body_kernel
+from warp_examples.dem.step.kernel import make_step_kernel
+from warp_examples.dem.step.servo_forecast import make_forecast_kernel
+from warp_examples.dem.walls import load_totals, poses, servo
+from warp_examples.dem.walls.relations import folding, primitives_may_tie
+from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
+from warp_examples.particles.space import Space, aligned_origin, make_space
+from warp_examples.particles.store import ParticleStore
+
+MIGRATION_BYTES = 24
+"""The working memory of a migration between ranks, for each row."""
+
+
+def columns(scene: ResolvedScene) -> tuple[Column, ...]:
+    return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
+
+
+def space(scene: ResolvedScene) -> Space:
+    radius = scene.kinds.radius.astype(np.float32)
+    smallest, largest = float(radius.min()), float(radius.max())
+    origin = scene.resumption.origin if scene.resumption else aligned_origin(scene.bounds.mean(0), largest)
+    return make_space(smallest, largest, origin.tolist(), scene.periodic)
+
+
+def decisive_rows(scene: ResolvedScene) -> np.ndarray:
+    """The few of a scene's `kinds` that give the same kernels, ranges and resolutions as all of them."""
+    kinds, forces = scene.kinds, scene.full_forces()
+    rows = [0, kinds.radius.argmin(), kinds.radius.argmax(), kinds.mass.argmin(), forces.argmin()]
+    rows += [strengths(kinds.radius, forces).argmax(), *np.unique(kinds.material, return_index=True)[1]]
+    for material in kinds.materials:  # the reach of adhesion follows each one's largest radius
+        rows.append(np.where(kinds.material == material, kinds.radius, 0).argmax())
+    return np.unique(np.array(rows))
+
+
+def crowding(scene: ResolvedScene) -> int:
+    """By how many times a sphere's contacts can outnumber those of loose spheres that touch: a power of two."""
+    overlapping = max(unit_shape(shape).volume_ratio for shape in scene.clump_shapes) if scene.has_clumps else 1.0
+    layers = 4 if scene.contact.spins and scene.contact_reach > scene.kinds.radius.min() else 1
+    return int(layers * 2 ** math.ceil(math.log2(overlapping) - 1e-9))
+
+
+def variant(
+    scene: ResolvedScene, device: wp.Device, split: bool, is_steered: bool = False, has_new_gravity: bool = False
+) -> Variant:
+    """The last two are whether a program has steered a wall, and whether it has changed gravity.
+
+    A CPU gains nothing from `plain`, and loses next to nothing by most of the rest, so it needs fewer kernels.
+    """
+    tied, spins = primitives_may_tie(scene, is_steered), scene.contact.spins
+    folded = spins and (device.is_cpu or bool(folding(scene, is_steered)))
+    plain = device.is_cuda and not (is_steered or has_new_gravity or tied or folded)
+    has_rods = any(isinstance(wall, Cylinder) and not wall.inside for wall in scene.walls)
+    for wall in scene.walls:
+        does_more = wall.moves or wall.wear or any(wall.surface_velocity)
+        plain = plain and isinstance(wall, Plane) and not does_more and not any(scene.periodic)
+    return Variant(
+        scene.device_law,
+        mixed=len(scene.kinds.materials) > 1,
+        plain=plain,
+        has_sinks=bool(scene.sinks) or device.is_cpu,
+        has_rods=spins and (has_rods or device.is_cpu),
+        split=split or device.is_cpu,
+        clumped=scene.has_clumps,
+        grouped=spins and (scene.has_groups or device.is_cpu),
+        tied=tied,
+        folded=folded,
+        forces=NO_FORCES if scene.has_clumps else scene.device_forces,
+    )
+
+
+def mesh_kernel(variant: Variant) -> wp.Kernel:
+    law = variant.law
+    return make_surface_kernel(law, variant.clumped) if law.spins else make_centre_kernel(law)
+
+
+def constants(scene: ResolvedScene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.array]:
+    """The law's constants for pairs, by both materials; and for walls, by the material and the wall.
+
+    If all particles are of one material, kernels take it for number 0, and the first is a single struct.
+    """
+    table, in_use = scene.material_table, scene.kinds.materials
+    numbers = in_use if len(in_use) == 1 else list(range(max(in_use) + 1))
+
+    def of_pair(first: int, second: int) -> Any:
+        return table.own(first).constants(wall=table.between(first, second))
+
+    def as_array(rows: list[list[Any]]) -> wp.array:
+        structs = [struct for row in rows for struct in row]
+        return wp.array(structs, dtype=law.constants_type, device=device).reshape((len(rows), len(rows[0])))
+
+    walls = [
+        [table.own(own).constants(wall.rigid, table.against(own, wall)) for wall in scene.walls] for own in numbers
+    ]
+    if len(in_use) == 1:
+        return of_pair(in_use[0], in_use[0]), as_array(walls)
+    return as_array([[of_pair(*sorted((first, second))) for second in numbers] for first in numbers]), as_array(walls)
+
+
+def sorts_seldom(scene: ResolvedScene) -> bool:
+    """Stiff particles take such short steps that at 1 m/s they need hundreds to move by a radius."""
+    return float(scene.kinds.radius.min()) / scene.dt > 500 and scene.steps_per_frame >= 250
+
+
+def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
+    flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
+    layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
+    return layout.for_ranks(capacity, device) if split else layout
+
+
+def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
+    """Device memory at the start [bytes]."""
+    sums = 0 if layout.both_sides else host_sum_bytes(capacity)
+    particles = ParticleStore.footprint(capacity, columns(scene)) + ParticleAttributes.footprint(
+        scene, capacity, layout.split
+    )
+    particles += BodyStore.footprint(scene, capacity)
+    particles += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
+    migrating = MIGRATION_BYTES * capacity if layout.split else 0
+    return particles + ContactListBuilder.footprint(scene, capacity, layout) + sums + migrating
+
+
+def fitting_layout(
+    scene: ResolvedScene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int, split: bool
+) -> Layout:
+    """The roomy layout if it fits in `free` bytes with `reserve` a particle to spare, or else the lean one."""
+    layout = full_layout(scene, capacity, device, split)
+    if lean is None:
+        lean = footprint(scene, capacity, layout) + reserve * capacity > free
+    if lean:
+        return layout.leaner()
+    if split and device.is_cuda:  # a migration leaves a GPU idle, so memory to spare is spent on having fewer
+        thicker = layout.thicker(capacity, bool(scene.device_law.springs))
+        if footprint(scene, capacity, thicker) + reserve * capacity < free / 4:
+            return thicker
+    return layout
+
+
+def compile_kernels(scene: ResolvedScene, device: wp.Device, split: bool = False) -> None:
+    ContactListBuilder.compile(scene, device)
+    stepper = variant(scene, device, split)
+    modules = [summary, precise, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
+    if scene.has_clumps:
+        modules += [body_store, make_body_kernel(scene.device_forces, stepper.has_sinks).module]
+    if scene.has_groups:
+        modules += [group_sums, group_sums.make_summing_kernel(stepper.law.stiffens).module]
+    if scene.walls or scene.count_changes or scene.bonds:
+        modules += [poses, load_totals, accumulators]
+    if any(stage.servo for wall in scene.walls for stage in wall.motion):
+        modules += [servo, make_forecast_kernel(stepper.law).module]
+    if any(stage.removed for wall in scene.walls for stage in wall.motion):
+        modules.append(proximity)
+    if stepper.mixed or split or scene.bonds:
+        modules.append(particle_attributes)
+    if full_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda):
+        modules.append(activation)
+    if scene.count_changes:
+        SourcesAndSinks.compile(scene, device)
+    if scene.has_meshes:
+        wp.load_module(mesh_kernel(stepper).module, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)
+    for module in modules:
+        wp.load_module(module, device=device, block_dim=block_threads_on(device))

@@ -1,0 +1,109 @@
+"""Which closed surfaces a point is inside, on the device.
+
+An *enclosure* has all the shells of one wall, or those that several walls make together. Each shell has a random key,
+and a point's *signature* is the exclusive or of the keys of the shells that it is inside.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data.poses import Pose
+from warp_examples.particles.space import Space, period_of
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_RAY = wp.vec3(0.5381, 0.3197, 0.7799)  # no plane or edge of a drawing is likely to lie along it
+_SAME_PLACE = 1e-9  # [m]
+
+
+@wp.struct
+class Enclosure:
+    first_wall: int  # in `Enclosures.walls`
+    end_wall: int
+    first_triangle: int
+    tree: wp.uint64  # of its triangles' boxes, relative to `middle`
+    # These are as it lies at the start [m].
+    middle: wp.vec3d  # of a box around it, which is at most a period long
+    half_size: wp.vec3d
+
+
+@wp.struct
+class Enclosures:
+    enclosures: wp.array[Enclosure]
+    walls: wp.array[wp.int32]
+    pivots: wp.array[wp.vec3d]  # by wall, its `center` at the start [m]
+    triangles: wp.array[wp.mat33d]  # rows are corners, relative to the enclosure's middle [m]
+    keys: wp.array[wp.int64]  # by triangle, its shell's
+    wanted: wp.array2d[wp.int64]  # by source and enclosure, the signature of the space that the source fills
+
+
+@wp.func
+def _signature(all_of: Enclosures, enclosure: Enclosure, point: wp.vec3d) -> wp.int64:
+    """The point is relative to the enclosure's middle [m]."""
+    signature = wp.int64(0)
+    zero = wp.float64(0.0)
+    if wp.max(wp.abs(point) - enclosure.half_size) > zero:
+        return signature
+    ray = wp.vec3d(_RAY)
+    query = wp.bvh_query_ray(enclosure.tree, wp.vec3(point), _RAY)
+    found = int(0)
+    while wp.bvh_query_next(query, found):
+        corners = all_of.triangles[enclosure.first_triangle + found]
+        a = corners[0] - point
+        b = corners[1] - point
+        c = corners[2] - point
+        sides = wp.vec3d(wp.dot(ray, wp.cross(a, b)), wp.dot(ray, wp.cross(b, c)), wp.dot(ray, wp.cross(c, a)))
+        if wp.min(sides * wp.dot(a, wp.cross(b, c))) > zero:
+            signature ^= all_of.keys[enclosure.first_triangle + found]
+    return signature
+
+
+@wp.func
+def _signature_of_images(
+    space: Space, all_of: Enclosures, enclosure: Enclosure, rotation: wp.mat33d, from_middle: wp.vec3d
+) -> wp.int64:
+    first = wp.vec3i()
+    count = wp.vec3i(1)
+    periods = wp.vec3d(period_of(space, 0), period_of(space, 1), period_of(space, 2))
+    for axis in range(3):
+        if space.periodic[axis] == 1:
+            half = wp.dot(wp.abs(rotation[axis]), enclosure.half_size)
+            first[axis] = int(wp.ceil((-half - from_middle[axis]) / periods[axis]))
+            count[axis] = int(wp.floor((half - from_middle[axis]) / periods[axis])) - first[axis] + 1
+    signature = wp.int64(0)
+    for number in range(count.x * count.y * count.z):
+        image = first + wp.vec3i(number % count.x, number // count.x % count.y, number // (count.x * count.y))
+        signature ^= _signature(all_of, enclosure, (from_middle + wp.cw_mul(wp.vec3d(image), periods)) * rotation)
+    return signature
+
+
+@wp.func
+def is_own_space(space: Space, poses: wp.array2d[Pose], all_of: Enclosures, source: int, point: wp.vec3d) -> bool:
+    """Whether a source may fill this point [m]. An enclosure is open once a wall of it is removed, or moves off."""
+    for index in range(all_of.enclosures.shape[0]):
+        enclosure = all_of.enclosures[index]
+        first = all_of.walls[enclosure.first_wall]
+        rotation = poses[0, first].rotation
+        shift = poses[0, first].center - rotation * all_of.pivots[first]
+        is_whole = bool(True)
+        for place in range(enclosure.first_wall, enclosure.end_wall):
+            wall = all_of.walls[place]
+            turned = poses[0, wall].rotation - rotation
+            moved = poses[0, wall].center - poses[0, wall].rotation * all_of.pivots[wall] - shift
+            squared_change = wp.ddot(turned, turned) + wp.length_sq(moved)
+            if poses[0, wall].removed == 1 or squared_change > wp.float64(_SAME_PLACE**2.0):
+                is_whole = False
+        if is_whole:
+            from_middle = point - shift - rotation * enclosure.middle
+            if _signature_of_images(space, all_of, enclosure, rotation, from_middle) != all_of.wanted[source, index]:
+                return False
+    return True
+
+
+@wp.kernel
+def sign_points(
+    space: Space, all_of: Enclosures, index: int, points: wp.array[wp.vec3d], signatures: wp.array[wp.int64]
+) -> None:
+    """For one enclosure, as it lies at the start."""
+    enclosure = all_of.enclosures[index]
+    unturned = wp.identity(3, wp.float64)
+    signatures[wp.tid()] = _signature_of_images(space, all_of, enclosure, unturned, points[wp.tid()] - enclosure.middle)

@@ -1,0 +1,354 @@
+"""Kernels that put new particles in, where they overlap nothing.
+
+They work in *rounds*, on one stock of a lot at a time. A round proposes many random places, and strikes out those that
+overlap a particle, a wall, or an earlier proposal, or are on the wrong side of a closed surface. The first of the rest
+become particles. Each proposal's place follows from the seed, the step and its number alone, so the outcome does not
+depend on rows or on the order of threads.
+
+A proposal is a whole clump, whose spheres are each tested as they really lie. A loose sphere is a clump of one.
+
+Several ranks all make the same proposals, and pool what they strike out. They then take the new particles in turn,
+wherever those are, and the migration that follows brings each to its owner.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data.meshes import Meshes
+from warp_examples.dem.data.particle_attributes import Attributes
+from warp_examples.dem.data.poses import Pose
+from warp_examples.dem.data.rigid_bodies import Bodies, Body, offset_of
+from warp_examples.dem.insertion.enclosures import Enclosures, is_own_space
+from warp_examples.dem.insertion.quotas import Quota, at_next_bin, cut_short, quota_of
+from warp_examples.dem.insertion.timetable import DeviceSizeBin, SourceState, lacking
+from warp_examples.dem.meshes.proximity import NO_WALL, mesh_within, primitive_is_within
+from warp_examples.dem.step.sink_crossings import NO_SINK
+from warp_examples.neighbors.grid import Level, cell_of
+from warp_examples.particles.columns import Particles, is_removed, radius_of
+from warp_examples.particles.records import Record, load, pack, store
+from warp_examples.particles.space import anchor_position, difference, fixed_position, nearest_anchor
+from warp_examples.particles.store import Store, is_ghost
+from warp_examples.stepping.clock import Schedule
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+NO_LINK = -1  # of a cell's chain of proposed spheres
+_MOST_POOR_ROUNDS = 10  # rounds that yield too little, after which a lot is cut short
+_LEAST_YIELD, _LEAST_YIELD_OF_A_NEW_FILL = 1 / 32, 1 / 2048  # of a round's proposals
+
+
+@wp.struct
+class Round:
+    quota: Quota
+    number: int  # among those of the lot's present stock
+    poor_rounds: int
+    wanted: int
+    proposals: int
+    level: Level  # its cells are a little over a diameter across
+
+
+@wp.struct
+class Placement:
+    rows: Store
+    schedule: Schedule
+    poses: wp.array2d[Pose]
+    meshes: Meshes
+    enclosures: Enclosures
+    gravity: wp.array[wp.vec3]
+    particles: Particles
+    attributes: wp.array[Attributes]
+    caught_by: wp.array[wp.int32]  # empty without sinks
+    bodies: Bodies
+    serials: wp.array[wp.int64]  # empty in one process
+    serial_offset: wp.int64  # a new particle's serial, less its label
+    rank_count: int  # the number of ranks
+    rank: int
+    source_state: SourceState
+    lag: float  # how far velocities are behind positions, once the run has begun [s]
+    gap: float  # kept between spheres, since they are compared by their anchors [m]
+    round: wp.array[Round]
+    goes_on: wp.array[wp.int32]
+    heads: wp.array[wp.int32]  # of each hashed cell's chain
+    # These are by proposed sphere. Those of one proposal follow each other.
+    positions: wp.array[Record]
+    anchors: wp.array[Record]
+    links: wp.array[wp.int32]
+    # These are by proposal.
+    orientations: wp.array[wp.quat]
+    is_clear: wp.array[wp.int32]  # of all particles and walls
+    places: wp.array[wp.int32]  # at its number + 1, whether it is accepted; and once that is scanned, how many before
+
+
+@wp.func
+def _plan_round(placing: Placement, start: Round) -> None:
+    """Go on with the stock of `start`, or with the next that lacks any."""
+    source_state = placing.source_state
+    step = placing.schedule.clock[0].steps_done
+    now = start
+    gives_up = start.poor_rounds >= _MOST_POOR_ROUNDS
+    if gives_up and lacking(source_state, now.quota.size_bin, now.quota.goal) > wp.int64(0):
+        now.quota = cut_short(source_state, placing.rows, now.quota, step)
+    now.quota = at_next_bin(source_state, placing.rows, now.quota, step)
+    if gives_up or now.quota.size_bin != start.quota.size_bin:
+        now.number = 0
+        now.poor_rounds = 0
+    placing.goes_on[0] = wp.where(now.quota.source < source_state.sources.shape[0], 1, 0)
+    if now.quota.source < source_state.sources.shape[0]:
+        size_bin = source_state.size_bins[now.quota.size_bin]
+        now.wanted = int(
+            wp.min(lacking(source_state, now.quota.size_bin, now.quota.goal), wp.int64(size_bin.most_proposals))
+        )
+        proposals = wp.int64(2 * now.wanted + 16) << wp.int64(wp.min(now.number, 20))
+        now.proposals = int(wp.min(proposals, wp.int64(size_bin.most_proposals)))
+        cell_size = 2.0 * size_bin.largest_radius + placing.gap
+        level = Level()
+        for axis in range(3):
+            level.cells[axis] = wp.uint32(
+                wp.max(0.9999 * 4294967296.0 * placing.rows.space.unit[axis] / cell_size, 1.0)
+            )
+        now.level = level
+    placing.round[0] = now
+
+
+@wp.kernel
+def plan_first_round(placing: Placement) -> None:
+    if placing.source_state.has_sinks == 0 or placing.rank_count > 1:  # then no ids have closed up
+        placing.source_state.next_id[0] = placing.rows.live[0]
+    first = Round()
+    first.quota = quota_of(placing.source_state, placing.rows, 0, placing.schedule.clock[0].steps_done)
+    _plan_round(placing, first)
+
+
+@wp.func
+def _chain_of(placing: Placement, level: Level, cell: wp.vec3i) -> int:
+    """The place in `heads` for a cell, which may be beyond a periodic face."""
+    mixed = wp.uint32(0)
+    for axis in range(3):
+        cells = int(level.cells[axis])
+        mixed = (mixed + wp.uint32((cell[axis] % cells + cells) % cells)) * wp.uint32(1640531527)
+        mixed ^= mixed >> wp.uint32(15)
+    return int(mixed % wp.uint32(placing.heads.shape[0]))
+
+
+@wp.func
+def _random_pose(size_bin: DeviceSizeBin, step: wp.int64, round_number: int, proposal: int) -> tuple[wp.vec3d, wp.quat]:
+    random = wp.rand_init(size_bin.seed, wp.int32(step >> wp.int64(32)))
+    random = wp.rand_init(wp.int32(random), wp.int32(step))
+    random = wp.rand_init(wp.int32(random), round_number)
+    random = wp.rand_init(wp.int32(random), proposal)
+    across = wp.vec2(wp.randf(random, -1.0, 1.0), wp.randf(random, -1.0, 1.0))
+    while size_bin.is_round == 1 and wp.length_sq(across) > 1.0:
+        across = wp.vec2(wp.randf(random, -1.0, 1.0), wp.randf(random, -1.0, 1.0))
+    within = wp.vec3d(wp.vec3(across.x, across.y, wp.randf(random, -1.0, 1.0)))
+    # Four normal numbers point every way alike, and so as a quaternion they give every orientation alike.
+    normal = wp.vec4()
+    for index in range(4):
+        normal[index] = wp.randn(random)
+    orientation = wp.normalize(wp.quat(normal.x, normal.y, normal.z, normal.w))
+    return size_bin.centre + wp.cw_mul(within, size_bin.half_size) * size_bin.axes, orientation
+
+
+@wp.func
+def _is_in_region(size_bin: DeviceSizeBin, centre: wp.vec3d, radius: wp.float64) -> bool:
+    from_middle = wp.abs(size_bin.axes * (centre - size_bin.centre))
+    if size_bin.is_round == 1:
+        from_middle.x = wp.length(wp.vec2d(from_middle.x, from_middle.y))
+    return wp.min(size_bin.inside - from_middle) >= radius
+
+
+@wp.kernel
+def propose(placing: Placement) -> None:
+    proposal = wp.tid()
+    now = placing.round[0]
+    if proposal >= now.proposals:
+        return
+    size_bin = placing.source_state.size_bins[now.quota.size_bin]
+    centre, orientation = _random_pose(size_bin, placing.schedule.clock[0].steps_done, now.number, proposal)
+    placing.orientations[proposal] = orientation
+    is_clear = bool(True)
+    for place in range(size_bin.members):
+        member = placing.bodies.members[size_bin.first_member + place]
+        at = centre + wp.vec3d(offset_of(member, orientation, float(size_bin.radius)))
+        radius = size_bin.radius * member.radius
+        if size_bin.members > 1:  # a loose sphere is only proposed where it fits
+            is_clear = is_clear and _is_in_region(size_bin, at, radius)
+        sphere = proposal * size_bin.members + place
+        position, anchor = fixed_position(placing.rows.space, at, float(radius))
+        store(placing.positions, sphere, position)
+        store(placing.anchors, sphere, anchor)
+        chain = _chain_of(placing, now.level, cell_of(now.level, anchor))
+        placing.links[sphere] = wp.atomic_exch(placing.heads, chain, sphere)
+    placing.is_clear[proposal] = wp.where(is_clear, 1, 0)
+
+
+@wp.func
+def _overlaps(placing: Placement, anchor: Record, radius: float, sphere: int) -> bool:
+    other = load(placing.anchors, sphere)
+    reach = radius + radius_of(other) + placing.gap
+    return wp.length_sq(difference(anchor, other, placing.rows.space.unit)) < reach * reach
+
+
+@wp.func
+def _members(placing: Placement) -> int:
+    """The spheres in each of this round's proposals."""
+    return placing.source_state.size_bins[placing.round[0].quota.size_bin].members
+
+
+@wp.kernel
+def reject_near_particles(placing: Placement) -> None:
+    """Each particle looks among the proposals, so that it may be of any size. A ghost's owner looks for it."""
+    row = wp.tid()
+    rows = placing.rows
+    if row >= rows.live[0]:
+        return
+    position = load(placing.particles.position, row)
+    if is_removed(position) or is_ghost(rows, row):
+        return
+    now = placing.round[0]
+    radius = placing.source_state.size_bins[now.quota.size_bin].largest_radius
+    reach = radius_of(position) + radius + placing.gap
+    anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
+    _position, middle = fixed_position(rows.space, placing.source_state.size_bins[now.quota.size_bin].centre, radius)
+    beyond = (
+        wp.abs(difference(anchor, middle, rows.space.unit)) - placing.source_state.size_bins[now.quota.size_bin].extent
+    )
+    if wp.max(beyond) > reach + placing.gap:
+        return
+    span = int(wp.ceil(reach / (2.0 * radius + placing.gap) - 1.0e-5))
+    home = cell_of(now.level, anchor)
+    for x in range(-span, span + 1):
+        for y in range(-span, span + 1):
+            for z in range(-span, span + 1):
+                sphere = placing.heads[_chain_of(placing, now.level, home + wp.vec3i(x, y, z))]
+                while sphere != NO_LINK:
+                    if _overlaps(placing, anchor, radius_of(position), sphere):
+                        placing.is_clear[sphere // _members(placing)] = 0
+                    sphere = placing.links[sphere]
+
+
+@wp.kernel
+def reject_near_walls(placing: Placement) -> None:
+    sphere = wp.tid()
+    proposal = sphere // _members(placing)
+    if proposal >= placing.round[0].proposals or placing.is_clear[proposal] == 0:
+        return
+    space = placing.rows.space
+    position = load(placing.positions, sphere)
+    anchor = load(placing.anchors, sphere)
+    radius = radius_of(anchor)
+    is_clear = bool(True)
+    for wall in range(placing.poses.shape[1]):
+        # With a little less than the radius, a sphere fits a slot of exactly its diameter.
+        is_clear = is_clear and not primitive_is_within(space, placing.poses, wall, position, anchor, 0.999999 * radius)
+    for index in range(placing.meshes.bodies.shape[0]):
+        body = placing.meshes.bodies[index]
+        is_clear = (
+            is_clear
+            and mesh_within(space, placing.poses, placing.meshes, body, anchor, radius + placing.gap) == NO_WALL
+        )
+    if is_clear:
+        source = placing.round[0].quota.source
+        is_clear = is_own_space(space, placing.poses, placing.enclosures, source, anchor_position(space, anchor))
+    if not is_clear:
+        placing.is_clear[proposal] = 0
+
+
+@wp.kernel
+def accept_earliest(placing: Placement) -> None:
+    """Accept each clear proposal that overlaps no earlier clear one."""
+    proposal = wp.tid()
+    now = placing.round[0]
+    placing.places[proposal + 1] = 0
+    if proposal >= now.proposals or placing.is_clear[proposal] == 0:
+        return
+    members = _members(placing)
+    first = proposal * members
+    for sphere in range(first, first + members):
+        anchor = load(placing.anchors, sphere)
+        home = cell_of(now.level, anchor)
+        for around in range(27):
+            cell = home + wp.vec3i(around % 3 - 1, around // 3 % 3 - 1, around // 9 - 1)
+            other = placing.heads[_chain_of(placing, now.level, cell)]
+            while other != NO_LINK:
+                is_earlier = other < first and placing.is_clear[other // members] == 1
+                if is_earlier and _overlaps(placing, anchor, radius_of(anchor), other):
+                    return
+                other = placing.links[other]
+    placing.places[proposal + 1] = 1
+
+
+@wp.func
+def _yield_of(placing: Placement, now: Round) -> int:
+    """The host has made room for all that are asked for, so the last limit is only a safeguard."""
+    accepted = wp.min(placing.places[now.proposals], now.wanted)
+    free_rows = placing.attributes.shape[0] - placing.rows.live[0]
+    return wp.where(placing.rank_count == 1, wp.min(accepted, free_rows // _members(placing)), accepted)
+
+
+@wp.func
+def _own_among(placing: Placement, count: int) -> int:
+    """How many of the next `count` new particles are this rank's to make. Clumps have one rank, which makes all."""
+    rank_count = wp.int64(placing.rank_count)
+    start = placing.source_state.next_label[0] + placing.serial_offset + rank_count - wp.int64(1 + placing.rank)
+    return int((start + wp.int64(count)) // rank_count - start // rank_count)
+
+
+@wp.kernel
+def create_particles(placing: Placement) -> None:
+    proposal = wp.tid()
+    now = placing.round[0]
+    place = placing.places[proposal]
+    if placing.places[proposal + 1] == place or place >= _yield_of(placing, now):
+        return
+    own_before = _own_among(placing, place)
+    if _own_among(placing, place + 1) == own_before:
+        return
+    source_state = placing.source_state
+    size_bin = source_state.size_bins[now.quota.size_bin]
+    lag = wp.where(placing.schedule.clock[0].steps_done > wp.int64(0), placing.lag, 0.0)
+    body = Body()
+    body.orientation = wp.normalize(wp.quatd(placing.orientations[proposal]))
+    body.velocity = size_bin.velocity - lag * placing.gravity[0]
+    body.inverse_mass = float(wp.float64(1.0) / size_bin.mass)
+    body.radius = float(size_bin.radius)
+    for index in range(size_bin.members):
+        member = placing.bodies.members[size_bin.first_member + index]
+        sphere = proposal * size_bin.members + index
+        row = placing.rows.live[0] + own_before * size_bin.members + index
+        particle = source_state.next_id[0] + own_before * size_bin.members + index
+        store(placing.particles.position, row, load(placing.positions, sphere))
+        store(placing.rows.anchor, row, load(placing.anchors, sphere))
+        store(placing.particles.velocity, row, pack(body.velocity, wp.uint32(particle)))
+        if placing.particles.spin.shape[0] > 0:
+            store(placing.particles.spin, row, pack(wp.vec3(), wp.cast(body.inverse_mass, wp.uint32)))
+        if placing.bodies.states.shape[0] > 0:
+            placing.bodies.member_of[particle] = size_bin.first_member + index
+            placing.bodies.states[particle] = body
+        own = Attributes()
+        own.label = source_state.next_label[0] + wp.int64(place * size_bin.members + index)
+        own.radius = size_bin.radius * member.radius
+        own.mass = size_bin.mass * member.mass_share
+        own.type = size_bin.type
+        own.material = wp.uint8(size_bin.material)
+        placing.attributes[particle] = own
+        if placing.caught_by.shape[0] > 0:
+            placing.caught_by[particle] = NO_SINK
+        if placing.serials.shape[0] > 0:
+            placing.serials[particle] = own.label + placing.serial_offset
+            placing.rows.ghosts[row] = wp.uint8(0)
+
+
+@wp.kernel
+def end_round(placing: Placement) -> None:
+    now = placing.round[0]
+    source_state = placing.source_state
+    made = _yield_of(placing, now)
+    own = _own_among(placing, made) * _members(placing)
+    placing.rows.live[0] += own
+    source_state.next_id[0] += own
+    source_state.next_label[0] += wp.int64(made * _members(placing))
+    source_state.fresh[now.quota.size_bin] += wp.int64(made)
+    is_new_fill = source_state.sources[now.quota.source].first_step == placing.schedule.clock[0].steps_done
+    if float(made) < wp.where(is_new_fill, _LEAST_YIELD_OF_A_NEW_FILL, _LEAST_YIELD) * float(now.proposals):
+        now.poor_rounds += 1
+    now.number += 1
+    _plan_round(placing, now)

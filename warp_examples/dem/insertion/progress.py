@@ -1,0 +1,109 @@
+"""The sources' plans for the device, and how far each has got."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.insertion.timetable import INTERVAL, DeviceSizeBin, DeviceSource
+from warp_examples.dem.scene.clumps.shapes import first_members
+from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.size_bins import DENSEST_FILL, SizeBin, warn_if_too_few
+from warp_examples.stepping.clock import NEVER
+
+_FEWEST_PROPOSALS = 256  # that a round has room for
+_MOST_SPHERES = 2**18  # in all of a round's proposals
+
+
+def _device_size_bin(scene: ResolvedScene, number: int, size_bin: SizeBin) -> DeviceSizeBin:
+    source, centres, made = scene.sources[size_bin.source], size_bin.centres, DeviceSizeBin()
+    made.source = size_bin.source
+    made.radius, made.mass, made.material, made.type = size_bin.radius, size_bin.mass, size_bin.material, size_bin.type
+    shapes = scene.clump_shapes
+    made.first_member, made.members = first_members(shapes)[shapes.index(size_bin.shape)], len(size_bin.radii)
+    made.largest_radius, made.inside = size_bin.radii.max(), wp.vec3d(*size_bin.inside)
+    made.velocity = wp.vec3(*source.velocity)
+    made.seed = int(np.random.SeedSequence([scene.seed, number]).generate_state(1)[0] >> 1)
+    made.centre, made.axes = wp.vec3d(*centres.centre), wp.mat33d(centres.axes)
+    made.half_size, made.is_round = wp.vec3d(*centres.half_size), int(centres.is_round)
+    made.extent = wp.vec3(*np.ptp(centres.bounds, axis=0) / 2)
+    at_once = size_bin.count + size_bin.rate * scene.dt * INTERVAL
+    made.most_proposals = int(
+        np.clip(min(16 * at_once, size_bin.capacity), _FEWEST_PROPOSALS, _MOST_SPHERES // made.members)
+    )
+    return made
+
+
+def _counts_around(counts: np.ndarray, made: np.ndarray) -> np.ndarray:
+    """A fill's counts, with the same total. If a state has made more of some size, the finest give way."""
+    left = np.maximum(counts - made, 0)
+    return np.asarray(made + np.diff(np.minimum(left.cumsum(), max(0, counts.sum() - made.sum())), prepend=0))
+
+
+class Progress:
+    """`made` is by stock and `reached` by source, as in `SourceState`. The exchange keeps them up to date."""
+
+    def __init__(self, scene: ResolvedScene, size_bins: Sequence[SizeBin]) -> None:
+        self.size_bins = [_device_size_bin(scene, number, size_bin) for number, size_bin in enumerate(size_bins)]
+        self.made, self.reached = np.zeros(len(size_bins), np.int64), np.zeros(len(scene.sources), np.int64)
+        if scene.resumption:
+            self.made = saved_array(scene.resumption.arrays, "source_made", self.made.shape, np.int64)
+        self.sources = [self._plan(scene, number, size_bins) for number in range(len(self.reached))]
+        if scene.resumption:
+            self._resume(scene, scene.resumption.arrays, scene.resumption.steps, size_bins)
+
+    def _plan(self, scene: ResolvedScene, number: int, size_bins: Sequence[SizeBin]) -> DeviceSource:
+        source, plan = scene.sources[number], DeviceSource()
+        own = [index for index, size_bin in enumerate(size_bins) if size_bin.source == number]
+        if not scene.resumption:
+            warn_if_too_few(scene.source_names[number], source, size_bins[own[0] : own[-1] + 1])
+        counts = _counts_around(np.array([size_bins[index].count for index in own]), self.made[own])
+        weights = counts if source.mass_rate is None else np.array([size_bins[index].rate for index in own])
+        sums = np.append(0.0, weights.cumsum())
+        for place, index in enumerate(own):
+            self.size_bins[index].before, self.size_bins[index].through = sums[place : place + 2]
+        plan.first_bin, plan.end_bin = own[0], own[-1] + 1
+        plan.first_step = step_at(source.start, scene.dt)
+        plan.last_step = NEVER if source.end is None else step_at(source.end, scene.dt)
+        if source.mass_rate is None:
+            plan.count = plan.most_at_once = int(counts.sum())
+        elif source.mass_rate:
+            plan.rate, plan.mass_rate = sums[-1] * scene.dt, source.mass_rate * scene.dt
+            plan.leeway = min(len(own) ** 2 // 16, 2 * len(own))  # with few sizes, each flows evenly
+            capacity = sums[-1] / (weights / [size_bins[index].capacity for index in own]).sum()
+            plan.most_at_once = math.ceil(min(DENSEST_FILL * capacity, 2.0**60))
+        return plan
+
+    def _resume(
+        self, scene: ResolvedScene, state: Mapping[str, np.ndarray], steps: int, size_bins: Sequence[SizeBin]
+    ) -> None:
+        if "source_reached" in state:
+            self.reached = saved_array(state, "source_reached", self.reached.shape, np.int64)
+            return
+        # Without that array, a feed is behind by the mass of the whole particles that its sizes lack. A fill goes
+        # through its sequence again, and makes only what it lacks.
+        for number, plan in enumerate(self.sources):
+            if float(plan.rate):
+                own = slice(plan.first_bin, plan.end_bin)
+                rates, masses = np.array([(size_bin.rate, size_bin.mass) for size_bin in size_bins[own]]).T
+                asked = rates * scene.dt * max(0, min(steps, int(plan.last_step)) - int(plan.first_step))
+                missing = np.maximum(np.floor(asked + 0.5) - self.made[own], 0) @ masses
+                self.reached[number] = np.clip(np.rint(asked.sum() - missing * rates.sum() / (rates @ masses)), 0, 1e18)
+
+    def most_added(self, since: int, until: int) -> int:
+        """No more spheres than this come in between these steps, if `made` and `reached` are those of the first."""
+        insertions = (until - since) // INTERVAL + 2 * len(self.sources) + 2
+        most = 0
+        for plan, reached in zip(self.sources, self.reached.tolist(), strict=True):
+            first, last = int(plan.first_step), int(plan.last_step)
+            if first <= until and since < last:
+                if rate := float(plan.rate):
+                    asked = int(rate * (min(until, last) - first) + 1) + int(plan.leeway)
+                    owed = min(asked - reached, insertions * int(plan.most_at_once))
+                else:
+                    owed = int(plan.count) - int(self.made[plan.first_bin : plan.end_bin].sum())
+                most += max(0, owed) * int(self.size_bins[plan.first_bin].members)
+        return most

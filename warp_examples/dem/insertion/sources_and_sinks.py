@@ -1,0 +1,244 @@
+"""The owner of the sources and the sinks. An exchange removes particles and adds others, just before a sort."""
+
+import math
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.reduce import scanner
+from warp_examples.dem.data import accumulators
+from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
+from warp_examples.dem.insertion import enclosures, placement, removal, timetable
+from warp_examples.dem.insertion.placement import NO_LINK, Placement, Round
+from warp_examples.dem.insertion.progress import Progress
+from warp_examples.dem.insertion.removal import Removal
+from warp_examples.dem.insertion.sinks import make_sinks
+from warp_examples.dem.insertion.timetable import DeviceSizeBin, DeviceSource, SourceState
+from warp_examples.dem.insertion.vessels import Vessels
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.domain.ranks import Ranks
+from warp_examples.particles.records import Record
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.loop import HostFlag, StepLoop
+
+_GAP = 0.02  # of the smallest radius; two anchors are off by less
+
+
+class SourcesAndSinks:
+    def __init__(self, scene: ResolvedScene, loop: StepLoop, device: wp.Device, ranks: Ranks) -> None:
+        self._scene, self._loop, self._device, self._ranks = scene, loop, device, ranks
+        self._size_bins, self._source_names, self._sink_names = scene.size_bins, scene.source_names, scene.sink_names
+        self._regions = [source.region_key for source in scene.sources]
+        self._progress, self.counted_at = Progress(scene, self._size_bins), -1
+        self._vessels: Vessels | None = None
+        self.summary_length = 2 * len(self._size_bins) + len(scene.sinks) + 1
+        self._fell_behind, self._warned = HostFlag(device), set[int]()
+        self._make_source_state(scene)
+        self._make_removal(scene)
+        self._make_placement(scene)
+
+    def _make_source_state(self, scene: ResolvedScene) -> None:
+        device, progress, source_state = self._device, self._progress, SourceState()
+        next_label = scene.particles.last_id + 1 if scene.particles else 1
+        if scene.resumption:
+            next_label = int(saved_array(scene.resumption.arrays, "next_id", (), np.int64))
+        source_state.sources = wp.array(progress.sources, dtype=DeviceSource, device=device)
+        source_state.reached = wp.array(progress.reached, dtype=wp.int64, device=device)
+        source_state.behind = wp.zeros(len(progress.sources), wp.int32, device=device)
+        source_state.size_bins = wp.array(progress.size_bins, dtype=DeviceSizeBin, device=device)
+        source_state.made = wp.array(progress.made, dtype=wp.int64, device=device)
+        source_state.fresh, source_state.fell_behind = wp.zeros_like(source_state.made), self._fell_behind.on_device
+        source_state.next_id, source_state.is_due = (
+            wp.zeros(1, wp.int32, device=device),
+            wp.zeros(1, wp.int32, device=device),
+        )
+        source_state.next_label = wp.array([next_label], dtype=wp.int64, device=device)
+        # A state is saved after the exchange of its last step.
+        source_state.next_due = wp.array([-1 if scene.resumption else 0], dtype=wp.int64, device=device)
+        source_state.has_sinks = int(bool(scene.sinks))
+        self._source_state = source_state
+
+    def _make_removal(self, scene: ResolvedScene) -> None:
+        sinks = self._removal = Removal()
+        sinks.up, sinks.outlet = wp.vec3d(*scene.up), -math.inf if scene.outlet is None else scene.outlet
+        sinks.masses = accumulators.make_accumulator(len(scene.sinks) + 1, 256, self._device)
+        sinks.per_kilogram = accumulators.power_of_two(1024 / float(scene.kinds.mass.min()))
+        if scene.resumption:
+            totals = saved_array(scene.resumption.arrays, "sink_totals", (len(sinks.masses), 2), np.int64)
+            accumulators.upload_totals(sinks.masses, accumulators.own_part(totals, self._ranks))
+
+    def _make_placement(self, scene: ResolvedScene) -> None:
+        device, sources = self._device, Placement()
+        capacity = max((int(size_bin.most_proposals) for size_bin in self._progress.size_bins), default=0)
+        spheres = max(
+            (int(size_bin.most_proposals * size_bin.members) for size_bin in self._progress.size_bins), default=0
+        )
+        sources.schedule, sources.source_state = self._loop.schedule, self._source_state
+        sources.rank_count, sources.rank = self._ranks.size, self._ranks.rank
+        sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
+        sources.gap = _GAP * float(scene.kinds.radius.min())
+        sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
+        sources.heads = wp.empty(2 * spheres, wp.int32, device=device)
+        sources.positions, sources.anchors = (wp.empty(spheres, Record, device=device) for _ in range(2))
+        sources.links, sources.is_clear = (wp.empty(length, wp.int32, device=device) for length in (spheres, capacity))
+        sources.orientations = wp.empty(capacity, wp.quat, device=device)
+        sources.places = wp.zeros(capacity + 1, wp.int32, device=device)
+        self._placing, self._scan_places = sources, scanner(sources.places)
+
+    def attach(self, model: Model, particles: ParticleStore, attributes: ParticleAttributes, bodies: BodyStore) -> None:
+        """Take up the arrays that are made anew when the capacity grows."""
+        self._particles, sources, sinks = particles, self._placing, self._removal
+        sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
+        sources.rows, sources.particles, sources.attributes = particles.on_device, particles.current, attributes.by_id
+        sources.serials, self._attributes, self._bodies = attributes.serials, attributes, bodies
+        self._vessels = self._vessels or Vessels(self._scene, self._size_bins, particles.space, self._device)
+        sources.enclosures, sources.caught_by = self._vessels.on_device, attributes.caught_by
+        sources.bodies = sinks.bodies = bodies.on_device
+        if self._sink_names:
+            model.sinks = make_sinks(self._scene, particles.space, attributes.caught_by)
+            spare, sinks.caught_by = particles.spare_words(), attributes.caught_by
+            sinks.attributes = attributes.by_id
+            sinks.kept_attributes = wp.array(
+                ptr=spare.ptr, dtype=Attributes, shape=particles.capacity, device=self._device
+            )
+            sinks.new_ids = wp.zeros(particles.capacity + 1, wp.int32, device=self._device)
+            self._scan_ids = scanner(sinks.new_ids)
+
+    def start_serials_at(self, serial: int) -> None:
+        """On several ranks, give the next new particle this serial."""
+        self._placing.serial_offset = serial - int(self._source_state.next_label.numpy()[0])
+
+    @staticmethod
+    def compile(scene: ResolvedScene, device: wp.Device) -> None:
+        modules = [timetable]
+        if scene.sinks:
+            modules.append(removal)
+        if scene.sources:
+            modules += [placement, enclosures] if scene.has_meshes else [placement]
+        for module in modules:
+            wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
+
+    # Launching
+
+    def launch(self) -> None:
+        """Exchange if that is due, and have the loop stop for the next one. A sort must follow."""
+        inputs = [self._loop.schedule, self._source_state]
+        wp.launch(timetable.check_due, 1, inputs)
+        wp.capture_if(self._source_state.is_due, self._launch_due)
+        wp.launch(timetable.plan_next, 1, inputs)
+
+    def _launch_due(self) -> None:
+        self._loop.launch_bring_back()
+        if self._sink_names:
+            self._launch_removal()
+        if self._size_bins:
+            wp.launch(placement.plan_first_round, 1, [self._placing])
+            wp.capture_while(self._placing.goes_on, self._launch_round)
+            wp.launch(timetable.note_shortfalls, len(self._source_names), [self._loop.schedule, self._source_state])
+
+    def _launch_removal(self) -> None:
+        rows, current, capacity = self._particles.on_device, self._particles.current, self._particles.capacity
+        wp.launch(removal.find_removed, capacity, [rows, current, self._removal])
+        if self._ranks.size > 1:
+            wp.launch(removal.mark_for_removal, capacity, [rows, current, self._removal])
+        else:
+            self._scan_ids()
+            self._bodies.launch_compact(self._removal.new_ids)
+            wp.launch(removal.renumber, capacity, [rows, current, self._removal])
+            wp.launch(removal.compact_attributes, capacity, [rows, self._removal, self._source_state.next_id])
+        accumulators.launch_merge(self._removal.masses)
+
+    def _launch_round(self) -> None:
+        inputs, proposals = [self._placing], len(self._placing.is_clear)
+        self._placing.heads.fill_(NO_LINK)
+        wp.launch(placement.propose, proposals, inputs)
+        wp.launch(placement.reject_near_particles, self._particles.capacity, inputs)
+        wp.launch(placement.reject_near_walls, len(self._placing.links), inputs)
+        if self._ranks.size > 1:
+            is_rejected = self._ranks.greatest((self._placing.is_clear.numpy() == 0).view(np.uint8), "sources")
+            self._placing.is_clear.assign(1 - is_rejected.astype(np.int32))
+        wp.launch(placement.accept_earliest, proposals, inputs)
+        self._scan_places()
+        wp.launch(placement.create_particles, proposals, inputs)
+        wp.launch(placement.end_round, 1, inputs)
+
+    # Knowing how much room is needed, without waiting for the device
+
+    def recount(self, steps: int) -> None:
+        """Read how far the sources have got. The device must have taken these steps."""
+        self.counted_at, progress = steps, self._progress
+        progress.made, progress.reached = (
+            self._source_state.made.numpy().copy(),
+            self._source_state.reached.numpy().copy(),
+        )
+
+    def most_added(self, steps: int) -> int:
+        """No more particles than this come in between the last `recount` and this step."""
+        return self._progress.most_added(self.counted_at, steps)
+
+    # Results
+
+    def launch_summary(self, summary: wp.array) -> None:
+        """Fill `summary_length` numbers."""
+        masses = accumulators.pooled_copy(self._removal.masses, self._ranks)
+        wp.launch(timetable.sum_up_bins, len(self._source_names), [self._loop.schedule, self._source_state, summary])
+        accumulators.launch_read(masses, self._removal.per_kilogram, summary[2 * len(self._size_bins) :])
+
+    def _by_source(self, counts: Sequence[float]) -> dict[str, float]:
+        masses = dict.fromkeys(self._source_names, 0.0)
+        for size_bin, count in zip(self._size_bins, counts, strict=False):
+            masses[self._source_names[size_bin.source]] += count * size_bin.mass
+        return masses
+
+    def named(self, summary: Sequence[float]) -> tuple[dict[str, dict[str, float]], float]:
+        """The summary's values, and the mass that sinks have taken below the scene's outlet [kg]."""
+        size_bins = len(self._size_bins)
+        values = {
+            "source_mass": self._by_source(summary[:size_bins]),
+            "source_shortfall": self._by_source(summary[size_bins : 2 * size_bins]),
+            "sink_mass": dict(zip(self._sink_names, summary[2 * size_bins : -1], strict=True)),
+        }
+        return values, summary[-1]
+
+    def warn_of_shortfalls(self) -> None:
+        """Once for each source. It waits for the device only if one has fallen behind."""
+        if not self._fell_behind.raised:
+            return
+        wp.synchronize_device(self._device)
+        self._fell_behind.lower()
+        made = self._source_state.made.numpy()
+        for source in np.flatnonzero(self._source_state.behind.numpy()).tolist():
+            if source not in self._warned:
+                self._warned.add(source)
+                warnings.warn(self._shortfall_in_words(source, made), stacklevel=4)
+
+    def _shortfall_in_words(self, source: int, made: np.ndarray) -> str:
+        name, region = self._source_names[source], self._regions[source]
+        own = [index for index, size_bin in enumerate(self._size_bins) if size_bin.source == source]
+        what = "spheres" if len(self._size_bins[own[0]].radii) == 1 else "clumps"
+        if asked := sum(self._size_bins[index].count for index in own):
+            return (
+                f"the source {name!r} cannot keep up: it found no room for all of its {asked:,} {what} at once, and "
+                f"has placed {made[own].sum():,}. The rest follow as room appears; a larger {region} would take all."
+            )
+        return (
+            f"the source {name!r} cannot keep up with its mass_rate, since its {region} is too full. Make that larger, "
+            f"or give the {what} a velocity that clears it. source_shortfall has the mass that is missing."
+        )
+
+    def saved(self) -> dict[str, np.ndarray]:
+        state = {
+            "source_made": self._source_state.made.numpy().copy(),
+            "source_reached": self._source_state.reached.numpy().copy(),
+            "next_id": np.array(self._source_state.next_label.numpy()[0]),
+            "sink_totals": accumulators.download_totals(self._removal.masses, self._ranks),
+        }
+        if self._sink_names:
+            caught_by = np.concatenate(self._ranks.allgather(self._attributes.download_catches(), "save"))
+            state["sink_claims"] = caught_by[np.argsort(caught_by[:, 0])]
+        return state

@@ -1,0 +1,275 @@
+"""Reads a scene from TOML. Paths in it are relative to the file."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from warp_examples.core.checks import (
+    FilePath,
+    PositiveAmount,
+    Table,
+    as_list,
+    checked,
+    checked_keys,
+    checks_arguments,
+    from_table,
+    interval,
+    keys_of,
+    within,
+)
+from warp_examples.dem.io.input_particles import ParticleKeys, scene_around
+from warp_examples.dem.io.overrides import overridden
+from warp_examples.dem.io.reading import described_parts
+from warp_examples.dem.laws import LAWS, Law
+from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.laws.custom.laws import UserLaw, law_class
+from warp_examples.dem.scene.clumps.shapes import Clump
+from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.reports import Report
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.sources import Sink, Source
+from warp_examples.dem.scene.walls import SHAPES, Wall
+from warp_examples.errors import InputError
+from warp_examples.files.meshes import read_mesh
+from warp_examples.files.particles import read_particles
+from warp_examples.files.toml import read_toml
+from warp_examples.particles.space import Period
+
+SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "seed", "max_overlap")
+"""The keys of a scene file that are in no table."""
+_TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
+MOST_TABLES = 4096
+"""Of each kind."""
+
+
+def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
+    if not isinstance(table, dict):
+        raise InputError("this must be one table of keys, with single brackets around its name")
+    value = table.get(key)
+    if str(value).lower() not in choices:
+        raise InputError(f"{key} must be one of {', '.join(choices)}" + (f", not {value!r}" if value else ""))
+    return choices[str(value).lower()]
+
+
+def _file(folder: Path, name: Any) -> Path:
+    """A scene that was written on Windows may have backslashes in its paths."""
+    return folder / str(checked("file", name, FilePath)).replace("\\", "/")
+
+
+def _law(table: Any, passed: Any) -> Law:
+    """`passed` is a user's law, whose values the table may replace; or its bare function; or None."""
+    laws = LAWS
+    if passed is not None:
+        users = law_class(passed)
+        laws = {users.name.lower(): users}
+    try:
+        kind = _choice(table, "law", laws)
+    except InputError as error:
+        is_users = passed is None and isinstance(table, dict) and "law" in table
+        hint = (
+            ". JKR is hertz with a surface_energy. Pass a law of your own to dem.read_scene(path, law=...)"
+            if is_users
+            else ""
+        )
+        raise InputError(f"{error}{hint}") from None
+    if isinstance(passed, UserLaw):
+        table = vars(passed) | table
+    known, required = keys_of(kind)
+    law: Law = kind(
+        **{key: value for key, value in checked_keys(table, ["law", *known], required).items() if key != "law"}
+    )
+    return law
+
+
+def _material(table: Any, law: Law) -> Material:
+    return Material(**checked_keys(table, ["name", "type", "density", *keys_of(law)[0]], ["name"]))
+
+
+def _pair(table: Any, law: Law) -> Pair:
+    return Pair(**checked_keys(table, ["between", *keys_of(law)[0]], ["between"]))
+
+
+def _source(table: Any, density: float | None) -> Source:
+    """`density` is that of `[particles]`, which stands in if the source gives none and names no material."""
+    source: Source = from_table(Source, table)
+    return replace(source, density=source.density or density) if source.material is None else source
+
+
+def _clump(table: Any, folder: Path) -> Clump:
+    keys = checked_keys(table, ("name", "spheres", "file", "scale"), ["name"])
+    if "file" in keys:
+        keys["file"] = _file(folder, keys["file"])
+    return Clump(**keys)
+
+
+def _wall(table: Any, law: Law, folder: Path) -> Wall:
+    kind = _choice(table, "shape", SHAPES)
+    known, required = keys_of(kind)
+    known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
+    from_file = kind.shape == "mesh" and ("file" in table or "vertices" not in table)
+    if from_file:
+        known, required = [*(key for key in known if key not in ("vertices", "faces")), "file", "scale"], ["file"]
+    checked_keys(table, ["shape", *known, *law_keys], required)
+    options = {key: table[key] for key in known if key in table}
+    if overrides := {key: table[key] for key in law_keys if key in table}:
+        options["contact"] = overrides
+        replace(law, **overrides)  # The law checks the values.
+    if from_file:
+        scale = checked("scale", options.pop("scale", 1.0), PositiveAmount)
+        vertices, options["faces"] = read_mesh(_file(folder, options.pop("file")))
+        options["vertices"] = vertices * scale
+    wall: Wall = kind(**options)
+    return wall
+
+
+def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Period]:
+    axes = checked_keys(table, ("periodic", "bounds")).get("periodic", [])
+    if not isinstance(axes, list) or not all(str(axis).lower() in ("x", "y", "z") for axis in axes):
+        raise InputError(f'periodic must be a list of axes, such as ["x", "y"], not {axes!r}')
+    axes = [axis.lower() for axis in axes]
+    if "bounds" in table and not axes:
+        raise InputError("bounds apply only to periodic axes; list those in periodic, or use walls")
+    bounds = table.get("bounds", from_file)
+    if not axes:
+        return [None] * 3
+    pairs = isinstance(bounds, list) and all(isinstance(pair, list | tuple) and len(pair) == 2 for pair in bounds)
+    if not pairs or len(bounds) not in (3, len(axes)):
+        raise InputError("periodic axes need bounds = [[low, high], ...], for all three axes or for each periodic one")
+    named = dict(zip("xyz" if len(bounds) == 3 else axes, bounds, strict=True))
+    return [interval("bounds", axis, named[axis]) if axis in axes else None for axis in "xyz"]
+
+
+def _each(document: Table, name: str, label: object, make: Callable[[Any], Any]) -> list[Any]:
+    """What each table of this name describes."""
+    made, tables = [], as_list(document.get(name, []))
+    if len(tables) > MOST_TABLES:
+        raise InputError(
+            f"{label} has {len(tables):,} [[{name}]] tables, and a file may have {MOST_TABLES:,} of a kind"
+        )
+    for number, table in enumerate(tables, 1):
+        named = f"{table['name']!r} in " if isinstance(table, dict) and "name" in table else ""
+        with within(f"{label}, {named}[[{name}]] {number}"):
+            made.append(make(table))
+    return made
+
+
+def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> None:
+    """A run's output that is read for its particles alone does not go on where the run stopped."""
+    if any(source.count or source.mass for source in sources):
+        warnings.warn(
+            "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
+            stacklevel=4,
+        )
+    if any(wall.motion or (wall.moves and wall.shape == "mesh") for wall in walls):
+        warnings.warn(
+            "the walls start again from their first places and stages; only --resume keeps them", stacklevel=4
+        )
+
+
+def _refuse_misplaced_settings(document: Table) -> None:
+    """In TOML, every key below a table's title belongs to that table."""
+    for name in _TABLES:
+        for table in as_list(document.get(name, [])):
+            if misplaced := [key for key in SETTINGS if isinstance(table, dict) and key in table]:
+                raise InputError(f"[{name}]: the key {misplaced[0]!r} is unknown. Move it above the first [table].")
+
+
+def _parts(document: Table, label: object, folder: Path, law: Law, density: float | None) -> dict[str, Any]:
+    """The arguments of the `Scene` that need no particles."""
+    with within(f"{label}, [bonds]"):
+        bonds = from_table(Bonds, document["bonds"]) if "bonds" in document else None
+    return {
+        **{key: document[key] for key in SETTINGS if key in document},
+        "contact": law,
+        "bonds": bonds,
+        "materials": _each(document, "material", label, partial(_material, law=law)),
+        "pairs": _each(document, "pair", label, partial(_pair, law=law)),
+        "walls": _each(document, "wall", label, partial(_wall, law=law, folder=folder)),
+        "clumps": _each(document, "clump", label, partial(_clump, folder=folder)),
+        "sources": _each(document, "source", label, partial(_source, density=density)),
+        "sinks": _each(document, "sink", label, partial(from_table, Sink)),
+        "reports": _each(document, "report", label, partial(from_table, Report)),
+    }
+
+
+def scene_from(document: Table, label: object, folder: Path, particles: Any = None, user_law: Any = None) -> Scene:
+    """The scene of a parsed file, which errors call `label`. `particles` are its particles, or a file of them."""
+    with within(label):
+        checked_keys(document, (*SETTINGS, *_TABLES), ("contact",))
+        if user_law is None:  # A user's law may have a parameter with the name of a setting.
+            _refuse_misplaced_settings(document)
+    with within(f"{label}, [contact]"):
+        law = _law(document["contact"], user_law)
+    with within(f"{label}, [particles]"):
+        keys: ParticleKeys = from_table(ParticleKeys, document.get("particles", {}))
+    parts = _parts(document, label, folder, law, keys.density)
+    with within(f"{label}, [particles]"):
+        if particles is None and keys.file is None and not parts["sources"]:
+            raise InputError("the key file is missing; add it")
+        if particles is None and keys.file:
+            particles = _file(folder, keys.file)
+        table = read_particles(particles, keys) if isinstance(particles, Path) else None
+    with within(f"{label}, [domain]"):
+        parts["periodic"] = _periods(document.get("domain", {}), table.bounds if table else None)
+    with within(f"{label}, [particles]"):
+        parts = scene_around(table, keys, parts) if table else parts | {"particles": particles}
+    if table and table.is_our_output:
+        _warn_of_a_new_start(parts["sources"], parts["walls"])
+    with within(label):
+        scene = Scene(**parts)
+    with_files = as_list(document.get("wall", [])) + as_list(document.get("clump", []))
+    scene.files_read.extend([table.path] if table else [])
+    scene.files_read.extend(_file(folder, part["file"]) for part in with_files if "file" in part)
+    return scene
+
+
+@checks_arguments
+def read_scene(
+    path: FilePath,
+    particles: FilePath | None = None,
+    *,
+    overrides: dict[str, Any] | None = None,
+    law: Any = None,
+) -> Scene:
+    """Read a scene file.
+
+    Args:
+        particles: A file to use in place of the scene's own.
+        overrides: Values that replace the file's, by the keys of `--set`: `{"contact.friction": 0.4}`.
+        law: Your own, or its `wp.func`, for a file whose `[contact]` names it. The file may give its parameters.
+    """
+    path = Path(path)
+    document = read_toml(path)
+    with within(path):
+        document = overridden({"gravity": list(Scene.gravity)} | document, overrides or {})
+    return scene_from(document, path, path.parent, particles, law)
+
+
+def _document_of(scene: Scene) -> Table:
+    """A built-in scene, all but its particles, as if it had been read from a file."""
+    walls = []
+    for wall in scene.walls:
+        table: Table = {key: getattr(wall, key) for key in keys_of(wall)[0]} | {"shape": wall.shape}
+        table |= table.pop("contact") or {}
+        walls.append({key: list(value) if isinstance(value, tuple) else value for key, value in table.items()})
+    settings = {key: getattr(scene, key) for key in SETTINGS} | {"gravity": list(scene.gravity)}
+    document = {**settings, "contact": {"law": scene.contact.name, **vars(scene.contact)}, "wall": walls}
+    brought = described_parts(scene)  # The particles of --input may have brought these.
+    tables = {"material": brought["materials"], "pair": brought["pairs"], "bonds": brought["bonds"]}
+    return document | {name: table for name, table in tables.items() if table}
+
+
+def override_scene(scene: Scene, overrides: Mapping[str, Any]) -> Scene:
+    """Apply `--set` to a built-in scene. For a saved one, the command line passes only `max_overlap`."""
+    if scene.resumption:
+        return replace(scene, **overrides)
+    document = overridden(_document_of(scene), overrides)
+    if "particles" in document:
+        raise InputError(
+            "--set cannot change a built-in scene's particles. "
+            "Use --particles, or give the values in the file of --input or in a scene file."
+        )
+    return scene_from(document, "--set", Path(), scene.particles)

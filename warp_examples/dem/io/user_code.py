@@ -1,0 +1,90 @@
+"""Users' code in a saved state, which holds only its names and its numbers. The code itself must be passed again."""
+
+import json
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from warp_examples.dem.laws import Law
+from warp_examples.dem.laws.custom.forces import BodyForce, body_force
+from warp_examples.dem.laws.custom.functions import field_kinds
+from warp_examples.dem.laws.custom.laws import UserLaw, law_class
+from warp_examples.errors import InputError, UnusableStateError
+
+_HOW = "A state holds no code, so pass it again from Python: dem.read_state(path, {})"
+
+
+def _outline(kind: type[UserLaw]) -> dict[str, Any]:
+    """What a law must have in common with the one that a state was saved with."""
+    return {
+        "name": kind.name,
+        "parameters": sorted(field_kinds(kind.written.parameters)),
+        "history": [list(field) for field in field_kinds(kind.written.history).items()],
+        "mix": sorted(kind.mixing_rules),
+    }
+
+
+def describe_code(law: Law, forces: Sequence[BodyForce]) -> dict[str, Any]:
+    described: dict[str, Any] = {}
+    if isinstance(law, UserLaw):
+        described["user_law"] = _outline(type(law))
+    if forces:
+        described["forces"] = [{"name": force.written.name, "values": force.plain_values} for force in forces]
+    return described
+
+
+def _warn_of_changes(name: str, passed: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
+    as_saved = json.loads(json.dumps(passed))
+    if changes := [
+        f"{key} = {as_saved[key]}, not {saved.get(key)}" for key in passed if as_saved[key] != saved.get(key)
+    ]:
+        warnings.warn(f"{name} goes on with other values than it was saved with: {'; '.join(changes)}", stacklevel=5)
+
+
+def restore_user_law(described: Mapping[str, Any], passed: Any) -> Law | None:
+    """None if the state's law is built in. A bare function gets the saved values, and a law keeps its own."""
+    outline = described.get("user_law")
+    if outline is None:
+        if passed is not None:
+            raise UnusableStateError(f"has the built-in law {described['contact']['law']}, so it takes no other")
+        return None
+    if passed is None:
+        raise UnusableStateError(f"was saved with the law {outline['name']}. {_HOW.format('law=' + outline['name'])}")
+    try:
+        kind = law_class(passed)
+    except InputError as error:
+        raise UnusableStateError(f"cannot go on with this law: {error}") from None
+    for part, own in _outline(kind).items():
+        if own != outline[part]:
+            raise UnusableStateError(
+                f"was saved with a law that has the {part} {outline[part]!r}, and this one has {own!r} "
+                f"({kind.written.place}). Pass the same law, or start from the state's particles alone."
+            )
+    values = {key: value for key, value in described["contact"].items() if key != "law"}
+    if isinstance(passed, UserLaw):
+        _warn_of_changes(kind.name, asdict(passed), values)
+        return passed
+    return kind(**values)
+
+
+def restore_forces(described: Mapping[str, Any], passed: Sequence[Any]) -> list[BodyForce]:
+    """As for a law, a bare function gets the saved values."""
+    saved, forces = described.get("forces", []), []
+    names = [force["name"] for force in saved]
+    functions = [force.written.function if isinstance(force, BodyForce) else force for force in passed]
+    if [getattr(function, "__name__", None) for function in functions] != names:
+        if not names:
+            raise UnusableStateError("was saved with no forces; add yours to the scene that it gives")
+        listed = ", ".join(names)
+        raise UnusableStateError(f"was saved with the forces {listed}. {_HOW.format(f'forces=[{listed}]')}")
+    for force, table in zip(passed, saved, strict=True):
+        if isinstance(force, BodyForce):
+            _warn_of_changes(table["name"], force.plain_values, table["values"])
+            forces.append(force)
+            continue
+        try:
+            forces.append(body_force(force, **table["values"]))
+        except InputError as error:
+            raise UnusableStateError(f"cannot go on with this force: {error}") from None
+    return forces

@@ -1,0 +1,139 @@
+"""Forces that act on each particle by itself, such as drag."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.descriptions import Description
+from warp_examples.core.structs import Nothing
+from warp_examples.dem.laws.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
+
+_FORM = "a dem.Particle, and nothing after it. One @wp.struct of parameters may come before it"
+
+
+@wp.struct
+class Particle:
+    """What a body force acts on. A clump is one particle, with the radius of a sphere of its volume."""
+
+    position: wp.vec3  # [m]
+    velocity: wp.vec3  # [m/s]
+    spin: wp.vec3  # [rad/s]
+    radius: float  # [m]
+    mass: float  # [kg]
+    time: float  # since the original start [s]
+
+
+@dataclass(eq=False)
+class BodyForce(Description):
+    written: UserFunction
+    values: dict[str, Any]
+
+    def _check_together(self) -> None:
+        self.values = self.written.checked_values(self.values)
+        self.written.filled(self.values)  # Warp checks the types of the values that are not plain.
+
+    @property
+    def plain_values(self) -> dict[str, Any]:
+        """Those that a saved state can hold, which arrays are not."""
+        return {name: self.values[name] for name, kind in field_kinds(self.written.parameters).items() if kind}
+
+
+@dataclass(frozen=True)
+class DeviceForces:
+    total: wp.Function
+    """`total(parameters, particle)` returns the sum of the forces [N], and that of the torques [N m]."""
+    parameters_type: Any
+
+
+@wp.func
+def _no_force(parameters: Nothing, particle: Particle) -> tuple[wp.vec3, wp.vec3]:
+    return wp.vec3(), wp.vec3()
+
+
+NO_FORCES = DeviceForces(_no_force, Nothing)
+
+
+@functools.cache
+def _parameters_type(Own: Any, Earlier: Any) -> Any:
+    @distinct_struct
+    class Parameters:
+        own: Own
+        earlier: Earlier
+
+    return Parameters
+
+
+def _new_sum(earlier: DeviceForces, force: UserFunction) -> DeviceForces:
+    written, earlier_total = force.function, earlier.total
+    Parameters: Any = _parameters_type(force.parameters, earlier.parameters_type)
+    has_parameters, has_torque = force.parameters is not Nothing, force.returns_two
+
+    @wp.func
+    def total(parameters: Parameters, particle: Particle) -> tuple[wp.vec3, wp.vec3]:
+        earlier_force, earlier_torque = earlier_total(parameters.earlier, particle)
+        if wp.static(has_parameters and has_torque):
+            own_force, own_torque = written(parameters.own, particle)
+        elif wp.static(has_torque):
+            own_force, own_torque = written(particle)
+        elif wp.static(has_parameters):
+            own_force = written(parameters.own, particle)
+            own_torque = wp.vec3()
+        else:
+            own_force = written(particle)
+            own_torque = wp.vec3()
+        return earlier_force + own_force, earlier_torque + own_torque
+
+    return DeviceForces(total, Parameters)
+
+
+_sum = functools.cache(_new_sum)
+
+
+def device_forces(forces: Sequence[BodyForce]) -> DeviceForces:
+    return functools.reduce(_sum, [force.written for force in forces], NO_FORCES)
+
+
+def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
+    """The struct that their `DeviceForces.total` takes."""
+    if not forces:
+        return Nothing()
+    last, parameters = forces[-1], device_forces(forces).parameters_type()
+    for name, value in last.values.items():
+        if isinstance(value, wp.array) and value.device != device:
+            raise last.written.mistake(f"has its array {name} on {value.device}, and the solver is on {device}")
+    parameters.own, parameters.earlier = last.written.filled(last.values), force_parameters(forces[:-1], device)
+    return parameters
+
+
+def _compiled(force: UserFunction) -> UserFunction:
+    alone = _new_sum(NO_FORCES, force)
+    total = alone.total
+    Parameters: Any = alone.parameters_type
+
+    @wp.kernel(name="probe_force", module="unique", enable_backward=False)
+    def probe(parameters: Parameters, particle: Particle) -> None:
+        total(parameters, particle)
+
+    return force.compiled_in(probe, "a force as a wp.vec3, and may return a torque after it")
+
+
+def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
+    """A force from a `wp.func`, for a `Scene`'s `forces`.
+
+        @wp.func
+        def drag(air: Air, particle: dem.Particle) -> wp.vec3: ...
+
+        dem.body_force(drag, viscosity=1.8e-5)
+
+    Args:
+        function: It takes a struct of parameters, which it may leave out, and a `Particle`. It returns a force [N],
+            or a force and a torque [N m].
+        values: One for each parameter. These may be Warp arrays on the solver's device, which every step reads anew.
+    """
+    written = read_function(function, Particle, _FORM)
+    if written.history is not Nothing:
+        raise written.mistake(f"must take {_FORM}")
+    return BodyForce(_compiled(written), values)

@@ -1,0 +1,1 @@
+"""Triangle meshes: finding the triangles near each particle, and the forces that those exert."""

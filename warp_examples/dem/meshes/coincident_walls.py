@@ -1,0 +1,217 @@
+"""Which wall acts where several lie in one surface, as a belt does that is set into a floor.
+
+The surface gives one contact. Its geometry comes from the first plane or cylinder there, or else from the meshes. Its
+motion, its values and its load go to the wall that moves, if one does and the others are still. Walls that move alike
+and have the same values are interchangeable, so one of them acts. Any other tie is a fault.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data.meshes import NOT_NEAR, Triangle
+from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.poses import MESH, PLANE, lever_to, surface_at, with_belt
+from warp_examples.dem.data.wall_loads import NO_FACE, WallForce
+from warp_examples.dem.laws.law import Grain
+from warp_examples.dem.meshes.triangles import depth_inside, height_over
+from warp_examples.dem.walls.primitives import primitives_coincide
+from warp_examples.dem.walls.relations import COINCIDENT, PARALLEL
+from warp_examples.particles.records import Record
+from warp_examples.particles.space import exact_position
+from warp_examples.stepping.clock import report_fault
+from warp_examples.stepping.faults import WALLS_COINCIDE
+
+_NO_WALL = -1
+# Nothing can reach a belt that lies just behind a plane, so it was meant to lie in it, and its corners were rounded.
+_SUNK = 0.05  # radii
+_MOST_TILT = 0.01  # of such a belt [rad]
+_SAME_SPEED = 1.0e-4  # of the speed
+# Triangles are tried at a point this far from the contact, in radii. It is off the lines on which people put particles
+# and the edges of meshes, where two walls that only adjoin would both be found.
+_ASIDE = wp.vec3(0.0031, 0.0047, 0.0073)
+
+
+@wp.struct
+class WallPoint:
+    """The point of a wall that lies under a contact."""
+
+    wall: int
+    face: int  # as in `WallForce`
+    point: wp.vec3d  # of contact, in the periodic image that this wall meets [m]
+    velocity: wp.vec3  # of its surface there [m/s]
+    is_inside: bool  # whether the contact is well away from its edges
+
+
+@wp.struct
+class WallChoice:
+    """The wall that leads so far, and a wall that ties with it but differs."""
+
+    best: WallPoint
+    rival: int
+
+
+@wp.func
+def _wall_point(
+    model: Model, k: int, wall: int, face: int, point: wp.vec3d, normal: wp.vec3, is_inside: bool
+) -> WallPoint:
+    surface = with_belt(model.poses, k, wall, surface_at(model.poses, k, wall, point), normal)
+    return WallPoint(wall, face, point, surface.velocity, is_inside)
+
+
+@wp.func
+def _precedence(model: Model, k: int, spot: WallPoint) -> int:
+    """It is highest for a wall that moves, and next for one that is only halted, such as a belt between two stages."""
+    spin = wp.vec3(model.poses[k, spot.wall].angular_velocity)
+    if wp.length_sq(spot.velocity) > 0.0 or wp.length_sq(spin) > 0.0:
+        return 2
+    return model.relations.is_driven[spot.wall]
+
+
+@wp.func
+def _place_among_alike(model: Model, k: int, spot: WallPoint) -> int:
+    """The lowest acts: a wall that measures its wear, then a plane or a cylinder, then the first."""
+    is_mesh = wp.where(model.poses[k, spot.wall].shape == MESH, 1, 0)
+    return (2 * (1 - model.poses[k, spot.wall].wears) + is_mesh) * model.poses.shape[1] + spot.wall
+
+
+@wp.func
+def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal: wp.vec3) -> WallChoice:
+    """The contest after one more wall has entered it. Its outcome does not depend on their order."""
+    best = before.best
+    if best.wall == _NO_WALL:
+        return WallChoice(spot, _NO_WALL)
+    lead = _precedence(model, k, spot) - _precedence(model, k, best)
+    if lead != 0:
+        return wp.where(lead > 0, WallChoice(spot, _NO_WALL), before)
+    choice = before
+    is_earlier = _place_among_alike(model, k, spot) < _place_among_alike(model, k, best)
+    if is_earlier or (spot.wall == best.wall and spot.face < best.face):
+        choice.best = spot
+    relative = spot.velocity - best.velocity
+    move_alike = wp.length(relative) <= _SAME_SPEED * wp.length(spot.velocity)
+    only_pass = wp.abs(wp.dot(relative, normal)) > PARALLEL * wp.length(relative)  # they part again at once
+    are_alike = move_alike and model.relations.likeness[spot.wall] == model.relations.likeness[best.wall]
+    if spot.wall != best.wall and spot.is_inside and best.is_inside and not (are_alike or only_pass):
+        choice.rival = wp.max(spot.wall, best.wall)
+    return choice
+
+
+@wp.func
+def is_buried(model: Model, k: int, triangle: Triangle, pose: int, point: wp.vec3d, radius: float) -> bool:
+    """Whether a triangle lies wholly in or behind a plane, which then gives the contact. `point` is on the triangle."""
+    tolerance = wp.float64(COINCIDENT * radius)
+    for index in range(model.relations.planes.shape[0]):
+        plane = model.relations.planes[index]
+        normal = model.poses[k, plane].direction
+        if wp.dot(point - model.poses[k, plane].point, normal) <= tolerance and model.poses[k, plane].removed == 0:
+            local_normal = normal * model.poses[k, pose].rotation
+            heights = wp.vec3d(
+                wp.dot(triangle.a, local_normal), wp.dot(triangle.b, local_normal), wp.dot(triangle.c, local_normal)
+            )
+            if wp.max(heights) + wp.dot(model.poses[k, pose].center - model.poses[k, plane].point, normal) <= tolerance:
+                return True
+    return False
+
+
+@wp.struct
+class ContactPlace:
+    """Where a particle meets a surface."""
+
+    position: Record  # the particle's
+    anchor: Record
+    normal: wp.vec3  # towards the particle
+    distance: wp.float64  # of its centre from the surface [m]
+
+
+@wp.func
+def _with_meshes(
+    model: Model, k: int, start: WallChoice, near_particle: int, contact_place: ContactPlace, radius: float, sunk: float
+) -> WallChoice:
+    """Enter the triangles that lie under a contact. One that is driven may lie as far as `sunk` [m] behind it."""
+    choice = start
+    tolerance = wp.float64(COINCIDENT * radius)
+    first = model.mesh_lists.near_particles[near_particle].first_candidate
+    for index in range(first, first + model.mesh_lists.near_particles[near_particle].candidates):
+        candidate = model.mesh_lists.candidates[index]
+        triangle = model.meshes.triangles[candidate.triangle]
+        pose = model.meshes.bodies[candidate.body].wall
+        rotation = model.poses[k, pose].rotation
+        tilt = wp.length(wp.cross(wp.vec3(rotation * triangle.normal), contact_place.normal))
+        if tilt > _MOST_TILT:
+            continue
+        centre = exact_position(model.rows.space, contact_place.position, contact_place.anchor, candidate.image)
+        point = centre - contact_place.distance * wp.vec3d(contact_place.normal)
+        local = (point - model.poses[k, pose].center) * rotation
+        depth = depth_inside(triangle, local + wp.vec3d(radius * _ASIDE) * rotation)
+        height = wp.abs(height_over(triangle, local))
+        coincides = height <= tolerance and tilt <= PARALLEL
+        is_sunk = float(height) < sunk and model.relations.is_driven[triangle.wall] == 1
+        if (coincides or is_sunk) and depth >= -tolerance:
+            spot = _wall_point(
+                model, k, triangle.wall, triangle.face, point, contact_place.normal, coincides and depth > tolerance
+            )
+            choice = _with_wall(model, k, choice, spot, contact_place.normal)
+    return choice
+
+
+@wp.func
+def _chosen(model: Model, choice: WallChoice, grain: Grain) -> WallPoint:
+    if choice.rival != _NO_WALL:  # noqa: SIM102
+        if report_fault(model.schedule, WALLS_COINCIDE, grain.id, choice.best.wall):
+            model.schedule.fault[0].other = wp.uint32(choice.rival)
+    return choice.best
+
+
+@wp.func
+def acting_on_primitive(
+    model: Model, k: int, row: int, grain: Grain, contact_place: ContactPlace, wall: int, point: wp.vec3d
+) -> WallPoint:
+    """The wall that acts in a contact whose geometry a plane or a cylinder gives."""
+    choice = WallChoice(_wall_point(model, k, wall, NO_FACE, point, contact_place.normal, True), _NO_WALL)
+    for index in range(model.relations.coinciding.shape[0]):
+        other = model.relations.coinciding[index]
+        if other > wall and primitives_coincide(model, k, wall, other, point, grain.radius):
+            choice = _with_wall(
+                model,
+                k,
+                choice,
+                _wall_point(model, k, other, NO_FACE, point, contact_place.normal, True),
+                contact_place.normal,
+            )
+    if model.mesh_lists.near_particle_of.shape[0] > 0 and model.poses[k, wall].shape == PLANE:  # noqa: SIM102
+        if model.mesh_lists.near_particle_of[row] != NOT_NEAR:
+            choice = _with_meshes(
+                model,
+                k,
+                choice,
+                model.mesh_lists.near_particle_of[row],
+                contact_place,
+                grain.radius,
+                _SUNK * grain.radius,
+            )
+    return _chosen(model, choice, grain)
+
+
+@wp.func
+def acting_on_mesh(
+    model: Model, k: int, near_particle: int, grain: Grain, contact_place: ContactPlace, own: WallPoint
+) -> WallPoint:
+    """The wall that acts in a contact whose geometry a triangle gives. At an edge, that is the triangle's `own`."""
+    if model.relations.meshes_differ == 0 or model.mesh_lists.near_particles[near_particle].meets_several_walls == 0:
+        return own
+    nobody = WallPoint()
+    nobody.wall = _NO_WALL
+    choice = _with_meshes(model, k, WallChoice(nobody, _NO_WALL), near_particle, contact_place, grain.radius, 0.0)
+    chosen = _chosen(model, choice, grain)
+    # Whether there was a contest depends on the skin, so a wall that keeps its contact must keep every bit of it.
+    return wp.where(chosen.wall == _NO_WALL or chosen.wall == own.wall, own, chosen)
+
+
+@wp.func
+def place_on_wall(model: Model, k: int, spot: WallPoint, normal: wp.vec3) -> WallForce:
+    """Where a contact is on the wall that acts, and how that moves. The forces are left at zero."""
+    on_wall = WallForce()
+    on_wall.wall = spot.wall
+    on_wall.face = spot.face
+    on_wall.lever = lever_to(model.poses, k, spot.wall, spot.point)
+    on_wall.surface = with_belt(model.poses, k, spot.wall, surface_at(model.poses, k, spot.wall, spot.point), normal)
+    return on_wall

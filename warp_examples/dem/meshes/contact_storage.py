@@ -1,0 +1,66 @@
+"""Where a sphere's touches are kept during a step: in shared memory if they are few, or else beside its candidates."""
+
+import warp as wp
+
+from warp_examples.core.reduce import lanes
+from warp_examples.dem.data.contact_list import thread_in_block
+from warp_examples.dem.data.meshes import FaceContact, MeshLists, NearParticle
+from warp_examples.dem.meshes.mesh_search import BLOCK
+from warp_examples.dem.meshes.teams import Team
+
+# Touches that a thread keeps in shared memory. With more, the meshes' kernel would take so much of a GPU's cache for
+# shared memory that the main kernel, which runs beside it, would be a third slower.
+_IN_SHARED_MEMORY = 2
+
+
+@wp.struct
+class ContactStorage:
+    """Two addresses. They are the same on a CPU, and for a whole warp, whose members must see each other's touches."""
+
+    quick: wp.uint64  # for the first few
+    ample: wp.uint64  # for one to each candidate
+    few: int
+
+
+@wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    // An odd number of 8-byte words for each thread keeps the threads in different banks.
+    __shared__ double memory[{BLOCK}][{_IN_SHARED_MEMORY * wp.types.type_size_in_bytes(FaceContact) // 8 | 1}];
+    return (wp::uint64)memory[threadIdx.x];
+#else
+    return otherwise;
+#endif
+""")
+def _quick_memory(otherwise: wp.uint64) -> wp.uint64:
+    """The address of this thread's room for a few touches in shared memory. A CPU has none."""
+
+
+@wp.func_native("return (wp::uint64)(face_contacts.data + first);")
+def _address_of(face_contacts: wp.array[FaceContact], first: int) -> wp.uint64: ...
+
+
+@wp.func
+def storage_for(mesh_lists: MeshLists, near_particle: NearParticle, team: Team, spacing: int) -> ContactStorage:
+    """Of each `spacing` threads only one has work. It takes the others' room too, as far as its warp goes."""
+    few = _IN_SHARED_MEMORY * wp.min(spacing, lanes() - thread_in_block() % lanes())
+    ample = _address_of(mesh_lists.face_contacts, near_particle.first_candidate)
+    return ContactStorage(wp.where(team.size == 1, _quick_memory(ample), ample), ample, few)
+
+
+@wp.func
+def store_contact(storage: ContactStorage, index: int, face_contact: FaceContact) -> None:
+    address = wp.where(index < storage.few, storage.quick, storage.ample)
+    face_contacts = wp.array(ptr=address, shape=(index + 1,), dtype=FaceContact)
+    face_contacts[index] = face_contact
+
+
+@wp.func
+def gathered_contacts(storage: ContactStorage, count: int) -> wp.uint64:
+    """Bring the `count` stored touches into one array, and return its address."""
+    if count <= storage.few or storage.quick == storage.ample:
+        return storage.quick
+    quick = wp.array(ptr=storage.quick, shape=(storage.few,), dtype=FaceContact)
+    ample = wp.array(ptr=storage.ample, shape=(count,), dtype=FaceContact)
+    for index in range(storage.few):
+        ample[index] = quick[index]
+    return storage.ample

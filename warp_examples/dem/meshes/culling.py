@@ -1,0 +1,137 @@
+"""A particle near a mesh, as each of its candidates sees it in a step."""
+
+import warp as wp
+
+from warp_examples.core.intrinsics import lowest_bit
+from warp_examples.dem.data.meshes import Candidate, NearParticle, Triangle, rounding_margin
+from warp_examples.dem.data.model import Model, spring_time
+from warp_examples.dem.data.poses import surface_at
+from warp_examples.dem.laws.law import Grain
+from warp_examples.dem.meshes.teams import Team
+from warp_examples.dem.meshes.triangles import passes_through
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import exact_position
+
+CROSSING_MARGIN = 0.01  # radii; a centre that passes this near to a triangle counts as crossing it
+
+
+@wp.struct
+class Sphere:
+    """A visitor's particle in this step."""
+
+    grain: Grain
+    position: Record
+    anchor: Record
+    k: int  # the step of the batch
+    spring_time: float  # [s]
+
+
+@wp.struct
+class View:
+    """One image of a sphere's centre, as one body sees it."""
+
+    body: int
+    image: wp.vec3i
+    wall: int  # whose pose is the body's
+    centre: wp.vec3d  # [m]
+    local: wp.vec3d  # in the body's frame [m]
+    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
+    last_step: wp.vec3  # relative to the body, in its frame [m]
+    reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
+
+
+@wp.struct
+class Culled:
+    """One member's share of some candidates that have the same view."""
+
+    view: View
+    own_first: int  # the member's first candidate; its next is a team's size further on
+    end: int  # of the whole team's candidates
+    remaining: wp.uint32  # a bit for each of the member's that its screen does not rule out
+
+
+@wp.func
+def sphere_in(model: Model, particles: Particles, row: int, k: int) -> Sphere:
+    """All of a sphere but its `grain`, which each law loads in its own way."""
+    sphere = Sphere()
+    sphere.position = load(particles.position, row)
+    sphere.anchor = load(model.rows.anchor, row)
+    sphere.k = k
+    sphere.spring_time = spring_time(model, k)
+    return sphere
+
+
+@wp.func
+def view_for(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> View:
+    """A particle's candidates nearly always share one view, so the `last` is used again if it can be."""
+    if candidate.body == last.body and candidate.image == last.image:
+        return last
+    body = model.meshes.bodies[candidate.body]
+    rotation = model.poses[sphere.k, body.wall].rotation
+    view = View()
+    view.body = candidate.body
+    view.image = candidate.image
+    view.wall = body.wall
+    view.centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
+    view.local = (view.centre - model.poses[sphere.k, body.wall].center) * rotation
+    point = wp.vec3(view.local - body.middle)
+    view.from_middle = wp.vec4(point.x, point.y, point.z, 1.0)
+    relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, body.wall, view.centre).velocity
+    view.last_step = (relative * sphere.spring_time) * wp.mat33(rotation)
+    view.reach = 1.001 * (sphere.grain.radius + model.mesh_reach + wp.length(view.last_step)) + rounding_margin(body)
+    return view
+
+
+@wp.func
+def first_view(model: Model, sphere: Sphere, near_particle: NearParticle) -> View:
+    no_view = View()
+    no_view.body = -1
+    return view_for(model, sphere, model.mesh_lists.candidates[near_particle.first_candidate], no_view)
+
+
+@wp.func
+def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
+    before = view.local - wp.vec3d(view.last_step)
+    return passes_through(triangle, before, view.local, wp.float64(CROSSING_MARGIN * sphere.grain.radius))
+
+
+@wp.func
+def candidate_rank(candidate: Candidate) -> wp.int64:
+    """Breaks ties in a way that does not depend on the order of candidates."""
+    return (wp.int64(candidate.triangle) << wp.int64(24)) + wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    const float4 screen = ((const float4*)culling_planes.data)[index];
+    return wp::vec4(screen.x, screen.y, screen.z, screen.w);
+#else
+    return culling_planes.data[index];
+#endif
+""")
+def _load_plane(culling_planes: wp.array[wp.vec4], index: int) -> wp.vec4:
+    """In one memory transaction."""
+
+
+@wp.func
+def cull(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) -> Culled:
+    """Screen the candidates from `first` on that share its view, up to 32 for each member of the team."""
+    candidate = model.mesh_lists.candidates[first]
+    culled = Culled()
+    culled.view = view_for(model, sphere, candidate, last_view)
+    culled.own_first = first + team.member
+    culled.end = first + wp.min(candidate.alike, 32 * team.size)
+    bit = wp.uint32(1)
+    for index in range(culled.own_first, culled.end, team.size):
+        if wp.dot(_load_plane(model.mesh_lists.culling_planes, index), culled.view.from_middle) < culled.view.reach:
+            culled.remaining |= bit
+        bit += bit
+    return culled
+
+
+@wp.func
+def pop_remaining(team: Team, culled: Culled) -> tuple[int, wp.uint32]:
+    """The first candidate that remains, and `remaining` without it."""
+    bits = culled.remaining
+    return culled.own_first + team.size * lowest_bit(bits), bits & (bits - wp.uint32(1))

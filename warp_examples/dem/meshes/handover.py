@@ -1,0 +1,60 @@
+"""Two kernels run side by side, and each knows half of a visitor's forces. Whichever is done last moves the particle.
+
+The first leaves its half and raises a flag. The second reads that half past its own cache, which may be out of date.
+It does so with volatile loads after it has seen the flag, and not behind an acquiring fence, since that would empty the
+cache under every other thread.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data.force_sums import Effect
+from warp_examples.dem.data.meshes import MeshLists
+
+FROM_MESHES, FROM_OTHERS = range(2)
+
+
+@wp.func_native("return *(volatile int*)(flags.data + near_particle);")
+def _is_raised(flags: wp.array[wp.int32], near_particle: int) -> bool: ...
+
+
+@wp.func_native("""
+    int was_raised = 0;
+#ifdef __CUDA_ARCH__
+    asm volatile("atom.release.gpu.exch.b32 %0, [%1], 1;" : "=r"(was_raised) : "l"(flags.data + near_particle) : "memory");
+#else
+    flags.data[near_particle] = 1;
+#endif
+    return was_raised;
+""")
+def _raise(flags: wp.array[wp.int32], near_particle: int) -> bool:
+    """Raise a flag, after all that this thread has written. Say whether it was raised already."""
+
+
+@wp.func_native("""
+    const float other = ((const volatile float*)(halves.data + 2 * (size_t)near_particle + side))[index];
+#ifdef __CUDA_ARCH__
+    return __fadd_rn(own, other);
+#else
+    return own + other;
+#endif
+""")
+def _plus(own: float, halves: wp.array2d[Effect], near_particle: int, side: int, index: int) -> float:
+    """Add a number of the other half. The compiler may not fuse this, so either kernel gets the same bits."""
+
+
+@wp.func
+def hand_over(mesh_lists: MeshLists, near_particle: int, side: int, own: Effect) -> tuple[bool, Effect]:
+    """Whether the caller is the last, and if so the whole effect."""
+    if not _is_raised(mesh_lists.has_half, near_particle):
+        mesh_lists.halves[near_particle, side] = own
+        if not _raise(mesh_lists.has_half, near_particle):
+            return False, own
+    mesh_lists.has_half[near_particle] = 0
+    other = 1 - side
+    whole = Effect()
+    for axis in range(3):
+        whole.force[axis] = _plus(own.force[axis], mesh_lists.halves, near_particle, other, axis)
+        whole.torque[axis] = _plus(own.torque[axis], mesh_lists.halves, near_particle, other, 3 + axis)
+    whole.energy = _plus(own.energy, mesh_lists.halves, near_particle, other, 6)
+    whole.pairs = _plus(own.pairs, mesh_lists.halves, near_particle, other, 7)
+    return True, whole

@@ -1,0 +1,103 @@
+"""What a mesh's touch asks of the law, before the load is shared. See `sharing.py`.
+
+A law that `acts_across_gaps` has no energy to measure a demand by. Its touches demand what Hertz's law would of a
+sphere that was larger by the reach. One contact, or several at right angles, are still exact.
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.intrinsics import precise_inverse_root
+from warp_examples.dem.data.history import wall_key
+from warp_examples.dem.data.meshes import FaceContact, NearParticle
+from warp_examples.dem.data.model import Model, law_access, wall_contact
+from warp_examples.dem.data.poses import Surface
+from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
+from warp_examples.dem.meshes.culling import Sphere
+from warp_examples.dem.meshes.history import earlier_contact
+
+
+@dataclass(frozen=True)
+class Indentations:
+    face_contact_at: wp.Function
+    damper_of: wp.Function
+    is_apart: wp.Function
+
+
+@wp.func
+def _at_rest(sphere: Sphere, face_contact: FaceContact) -> Contact:
+    contact = Contact()
+    contact.normal = wp.vec3(0.0, 0.0, 1.0)
+    contact.overlap = face_contact.overlap
+    contact.radius = sphere.grain.radius
+    contact.first_radius = sphere.grain.radius
+    return contact
+
+
+@functools.cache
+def make_indentations(law: DeviceLaw) -> Indentations:
+    respond, acts_across_gaps, load_springs = law.respond, law.acts_across_gaps, law_access(law).load_springs
+    Constants: Any = law.constants_type
+    Springs = springs_type(len(law.springs))
+
+    @wp.func
+    def face_contact_at(
+        model: Model, constants: wp.array[Constants], sphere: Sphere, wall: int, offset: wp.vec3d
+    ) -> FaceContact:
+        """The touch of a point of `wall`, from which the sphere's centre is at `offset` [m]."""
+        squared = wp.length_sq(offset)
+        inverse = precise_inverse_root(wp.max(squared, wp.float64(1.0e-60)))
+        distance = squared * inverse
+        face_contact = FaceContact()
+        face_contact.wall = wall
+        face_contact.direction = offset * inverse
+        face_contact.distance = float(distance)
+        face_contact.overlap = float(wp.float64(sphere.grain.radius) - distance)
+        if wp.static(acts_across_gaps):
+            depth = face_contact.overlap + model.mesh_reach
+            if depth > 0.0:
+                indentation = wp.pow(depth / sphere.grain.radius, 1.25)
+                face_contact.indentation = wp.float64(indentation)
+                face_contact.slope = 1.25 * indentation / depth
+        elif face_contact.overlap > 0.0:
+            response, _springs = respond(constants[wall], _at_rest(sphere, face_contact), Springs())
+            indentation = wp.sqrt(2.0 * response.energy)
+            face_contact.indentation = wp.float64(indentation)
+            face_contact.slope = wp.where(indentation > 0.0, response.normal / indentation, 0.0)
+        return face_contact
+
+    @wp.func
+    def damper_of(model: Model, constants: wp.array[Constants], sphere: Sphere, face_contact: FaceContact) -> float:
+        """That of the law, for a whole contact [N s/m]."""
+        closing = _at_rest(sphere, face_contact)
+        closing.mass = 1.0 / sphere.grain.inverse_mass
+        elastic = face_contact.slope * float(face_contact.indentation)
+        speed = closing.overlap / model.dt
+        if wp.static(acts_across_gaps):
+            still, _unused = respond(constants[face_contact.wall], closing, Springs())
+            elastic = still.normal
+            speed = (closing.overlap + model.mesh_reach) / model.dt
+        closing.velocity = -speed * closing.normal
+        response, _springs = respond(constants[face_contact.wall], closing, Springs())
+        return (response.normal - elastic) / speed
+
+    @wp.func
+    def is_apart(
+        model: Model,
+        constants: wp.array[Constants],
+        sphere: Sphere,
+        near_particle: NearParticle,
+        face_contact: FaceContact,
+    ) -> bool:
+        """Whether the law says that a touch across a gap is no contact. It must then take no share of the load."""
+        contact = wall_contact(sphere.grain, Surface(), wp.vec3(face_contact.direction), face_contact.overlap, 0.0)
+        earlier = earlier_contact(model.contact_list, near_particle, wall_key(face_contact.wall, contact.normal))
+        contact.is_new = earlier < wp.int64(0)
+        springs = load_springs(model.contact_list, earlier, not contact.is_new)
+        response, _springs = respond(constants[face_contact.wall], contact, springs)
+        return response.apart
+
+    return Indentations(face_contact_at, damper_of, is_apart)

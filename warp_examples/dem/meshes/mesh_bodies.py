@@ -1,0 +1,151 @@
+"""Meshes on the device. Those that move as one are joined into a *body*, with one tree of triangles."""
+
+import math
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.data.meshes import MeshBody, Meshes, Triangle, rounding_margin
+from warp_examples.dem.data.poses import Pose
+from warp_examples.dem.data.wall_loads import NO_FACE
+from warp_examples.dem.meshes.triangles import from_triangle
+from warp_examples.dem.scene.mesh import within_one_period
+from warp_examples.dem.scene.walls import Mesh, Wall
+from warp_examples.dem.walls.load_totals import first_faces
+from warp_examples.particles.space import Period
+from warp_examples.stepping.clock import Schedule
+
+wp.set_module_options({"enable_backward": False})
+
+_FEWEST_CELLS, _MOST_CELLS = 512, 2**21  # of a body's map of clearances
+
+
+@wp.func
+def unsteady_speed(poses: wp.array2d[Pose], body: MeshBody) -> float:
+    """The most that any corner's velocity can differ from the body's present one, until its stage ends [m/s]."""
+    return poses[0, body.wall].speed_change + poses[0, body.wall].turn_rate * body.arm
+
+
+@wp.kernel
+def note_fastest_mesh(schedule: Schedule, meshes: Meshes, poses: wp.array2d[Pose], dt: float) -> None:
+    fastest = float(0.0)
+    for index in range(meshes.bodies.shape[0]):
+        body = meshes.bodies[index]
+        if poses[0, body.wall].removed == 0:
+            fastest = wp.max(fastest, wp.length(wp.vec3(poses[0, body.wall].velocity)) + unsteady_speed(poses, body))
+    schedule.clock[0].wall_step = fastest * dt
+
+
+@wp.kernel
+def map_clearances(meshes: Meshes, index: int, far_enough: float) -> None:
+    """Fill one body's map. No clearance is measured beyond `far_enough` [m]."""
+    body = meshes.bodies[index]
+    number = wp.tid()
+    cells = body.cells
+    cell = wp.vec3i(number % cells.x, number // cells.x % cells.y, number // (cells.x * cells.y))
+    centre = (wp.vec3(cell) + wp.vec3(0.5)) * body.cell_size - body.half_size
+    half_diagonal = 0.87 * body.cell_size
+    distance = far_enough + half_diagonal
+    corner = wp.vec3(distance + rounding_margin(body))
+    query = wp.bvh_query_aabb(body.tree, centre - corner, centre + corner)
+    found = int(0)
+    while distance > half_diagonal and wp.bvh_query_next(query, found):
+        offset = from_triangle(meshes.triangles[body.first_triangle + found], body.middle + wp.vec3d(centre))
+        distance = wp.min(distance, float(wp.length(offset)))
+    meshes.clearances[body.first_cell + number] = distance - half_diagonal
+
+
+def moving_as_one(walls: Sequence[Wall], steered: Collection[int]) -> list[list[int]]:
+    """The numbers of the meshes, grouped by their motion."""
+    groups: dict[object, list[int]] = {}
+    for number, wall in enumerate(walls):
+        if isinstance(wall, Mesh):
+            pivot = wall.pivot if any(stage.spins for stage in wall.stages) else None
+            goes_alone = number in steered or any(stage.servo for stage in wall.stages)
+            groups.setdefault(number if goes_alone else (tuple(wall.stages), pivot), []).append(number)
+    return list(groups.values())
+
+
+def _longest_arm(corners: np.ndarray, wall: Wall, is_steered: bool) -> float:
+    """From the one axis that a wall turns about; or, if it may turn about several, from its centre [m]."""
+    if is_steered or wall.shaft is None:
+        return float(np.linalg.norm(corners, axis=2).max())
+    return float(np.linalg.norm(np.cross(wall.shaft, corners), axis=2).max() / np.linalg.norm(wall.shaft))
+
+
+def _triangles_of(walls: Sequence[Wall], group: list[int], periodic: Sequence[Period]) -> np.ndarray:
+    parts, firsts = [], first_faces(walls)
+    for number in group:
+        wall = walls[number]
+        assert isinstance(wall, Mesh)
+        corners, faces = within_one_period(wall.vertices[wall.faces], periodic)
+        corners = corners - np.array(walls[group[0]].pivot)
+        normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+        areas = np.linalg.norm(normals, axis=1)
+        part: np.ndarray = np.zeros(len(corners), Triangle.numpy_dtype())  # type: ignore[attr-defined]
+        part["a"], part["b"], part["c"] = corners.transpose(1, 0, 2)
+        part["normal"], part["wall"] = normals / np.maximum(areas, 1e-300)[:, None], number
+        part["face"] = firsts[number] + faces if wall.wear else NO_FACE
+        # Corners that are in line but for rounding have no plane to speak of.
+        longest_side = np.linalg.norm(corners - np.roll(corners, 1, axis=1), axis=2).max(axis=1)
+        parts.append(part[areas > 1e-12 * longest_side**2])
+    return np.concatenate(parts, dtype=parts[0].dtype)
+
+
+class MeshBodies:
+    """Builds the bodies of a scene's meshes.
+
+    Args:
+        steered: The numbers of the walls that a program moves.
+        usual_reach: About how far from a particle's centre its candidates lie, at most [m].
+        cells: For all the maps of clearances together.
+    """
+
+    def __init__(
+        self,
+        walls: Sequence[Wall],
+        steered: Collection[int],
+        periodic: Sequence[Period],
+        usual_reach: float,
+        cells: int,
+        device: wp.Device,
+    ) -> None:
+        self._device = device
+        self._trees: list[wp.Bvh] = []
+        groups = moving_as_one(walls, steered)
+        cells_each = min(max(cells // max(1, len(groups)), _FEWEST_CELLS), _MOST_CELLS)
+        bodies, parts, triangle_count, cell_count = [], [], 0, 0
+        for group in groups:
+            triangles = _triangles_of(walls, group, periodic)
+            if len(triangles):
+                body = self._body(triangles, walls[group[0]], group[0] in steered, cells_each, usual_reach)
+                body.wall, body.first_triangle, body.first_cell = group[0], triangle_count, cell_count
+                bodies.append(body)
+                parts.append(triangles)
+                triangle_count += len(triangles)
+                cell_count += math.prod(body.cells)
+        self.count = len(bodies)
+        meshes = self.on_device = Meshes()
+        if bodies:
+            meshes.bodies = wp.array(bodies, dtype=MeshBody, device=device)
+            meshes.triangles = wp.array(np.concatenate(parts, dtype=parts[0].dtype), dtype=Triangle, device=device)
+            meshes.clearances = wp.empty(cell_count, float, device=device)
+        for index, body in enumerate(bodies):
+            wp.launch(map_clearances, math.prod(body.cells), [meshes, index, usual_reach], device=device)
+
+    def _body(self, triangles: np.ndarray, wall: Wall, is_steered: bool, cells: int, usual_reach: float) -> MeshBody:
+        corners = np.stack([triangles["a"], triangles["b"], triangles["c"]], axis=1)
+        low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
+        middle, size = (low + high) / 2, high - low
+        boxes = [wp.array(end - middle, dtype=wp.vec3, device=self._device) for end in (corners.min(1), corners.max(1))]
+        self._trees.append(wp.Bvh(*boxes))
+        cell_size = usual_reach / 4
+        while np.prod(size // cell_size + 1) > cells:
+            cell_size *= 1.1
+
+        body = MeshBody()
+        body.middle, body.half_size, body.tree = wp.vec3d(*middle), wp.vec3(*size / 2), self._trees[-1].id
+        body.arm = _longest_arm(corners, wall, is_steered)
+        body.cells, body.cell_size = wp.vec3i(*(size // cell_size + 1).astype(int).tolist()), cell_size
+        return body

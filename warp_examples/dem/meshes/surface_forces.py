@@ -1,0 +1,390 @@
+"""The force of all meshes on the surface of each particle near one. It runs beside the step's main kernel."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.reduce import lanes, lanes_that, rejoin
+from warp_examples.dem.data.contact_list import store_word
+from warp_examples.dem.data.damping_groups import (
+    NO_GROUP,
+    add_to_group,
+    make_amplitude,
+    make_damping_share,
+    wall_membership,
+)
+from warp_examples.dem.data.force_sums import Effect
+from warp_examples.dem.data.history import wall_key
+from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle, Triangle
+from warp_examples.dem.data.model import (
+    KERNEL_OPTIONS,
+    Model,
+    check_wall_overlap,
+    force_of,
+    friction_torque,
+    law_access,
+    material_in,
+    note_wall_contact,
+    pass_is_skipped,
+    wall_contact,
+)
+from warp_examples.dem.data.poses import surface_at
+from warp_examples.dem.data.wall_loads import NO_FACE, add_wall_load
+from warp_examples.dem.laws.law import DeviceLaw, with_normal_speed_scaled
+from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, is_buried, place_on_wall
+from warp_examples.dem.meshes.contact_storage import ContactStorage, gathered_contacts, storage_for, store_contact
+from warp_examples.dem.meshes.culling import (
+    CROSSING_MARGIN,
+    Sphere,
+    View,
+    candidate_rank,
+    crossed_in_last_step,
+    cull,
+    first_view,
+    pop_remaining,
+    sphere_in,
+    view_for,
+)
+from warp_examples.dem.meshes.damping import (
+    Wedge,
+    damper_factor,
+    find_wedge,
+    line_of_force,
+    may_lack_damping,
+    stiffness_of,
+    wedging_speed,
+)
+from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
+from warp_examples.dem.meshes.history import earlier_contact, has_key
+from warp_examples.dem.meshes.indentations import make_indentations
+from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
+from warp_examples.dem.meshes.teams import Team, anyone, team_votes, wait_for_team
+from warp_examples.dem.meshes.triangles import from_triangle
+from warp_examples.dem.meshes.work_assignment import assign_work, work_in_slot
+from warp_examples.dem.step.integration import make_finish
+from warp_examples.particles.columns import Particles
+from warp_examples.stepping.clock import report_fault
+from warp_examples.stepping.faults import THROUGH_MESH, TOO_MANY_CONTACTS
+
+_MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
+_SETTLED_NARROWING = 1.0e-3
+
+
+@wp.func
+def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distance: float) -> bool:
+    """Whether the last step took the sphere's centre through the triangle, or as good as."""
+    near = CROSSING_MARGIN * sphere.grain.radius
+    if squared_distance < near * near:
+        return sphere.spring_time > 0.0
+    if squared_distance > 4.0 * wp.length_sq(view.last_step):
+        return False
+    return crossed_in_last_step(sphere, triangle, view)
+
+
+@wp.func
+def _own_point(model: Model, sphere: Sphere, start: View, face_contact: FaceContact) -> WallPoint:
+    """Where a touch is on its own triangle."""
+    candidate = model.mesh_lists.candidates[face_contact.candidate]
+    spot = WallPoint()
+    spot.wall = face_contact.wall
+    spot.face = NO_FACE
+    if model.loads.walls_have_extras == 1:
+        spot.face = model.meshes.triangles[candidate.triangle].face
+    spot.point = view_for(model, sphere, candidate, start).centre - face_contact.direction * wp.float64(
+        face_contact.distance
+    )
+    return spot
+
+
+@wp.func
+def _speed_in_wedge(
+    model: Model, sphere: Sphere, start: View, face_contacts: wp.array[FaceContact], sharing: LoadSharing, wedge: Wedge
+) -> float:
+    """Along its axis [m/s]."""
+    opening = wp.vec3d()
+    passing = wp.vec3()
+    stiffness = float(0.0)
+    for index in range(sharing.loads):
+        face_contact = face_contacts[index]
+        surface = surface_at(
+            model.poses, sphere.k, face_contact.wall, _own_point(model, sphere, start, face_contact).point
+        )
+        velocity = sphere.grain.velocity - surface.velocity
+        line = wp.vec3d(line_of_force(face_contact))
+        opening += wp.float64(stiffness_of(face_contact)) * wp.dot(wp.vec3d(velocity), line) * line
+        passing += stiffness_of(face_contact) * velocity
+        stiffness += stiffness_of(face_contact)
+    return wedging_speed(float(wp.dot(wedge.speed_weights, opening)), wp.dot(wedge.axis, passing) / stiffness)
+
+
+@functools.cache
+def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
+    """For a law that meets walls with the particles' surfaces."""
+    respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
+    finish = make_finish(law, plain=False, clumped=clumped)
+    indentations = make_indentations(law)
+    face_contact_at, damper_of, is_apart = indentations.face_contact_at, indentations.damper_of, indentations.is_apart
+    Constants: Any = law.constants_type
+    access = law_access(law)
+    load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
+    amplitude_of, (damping_share, with_damping_share) = make_amplitude(law.stiffens), make_damping_share(law)
+
+    @wp.func
+    def try_candidate(
+        model: Model,
+        constants: wp.array[Constants],
+        sphere: Sphere,
+        near_particle: NearParticle,
+        view: View,
+        index: int,
+    ) -> tuple[bool, FaceContact]:
+        """Whether the sphere overlaps a candidate's triangle, and if so their touch."""
+        candidate = model.mesh_lists.candidates[index]
+        triangle = model.meshes.triangles[candidate.triangle]
+        offset = from_triangle(triangle, view.local)
+        squared = float(wp.length_sq(offset))
+        if _went_through(sphere, triangle, view, squared):
+            report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
+        reach = sphere.grain.radius
+        if wp.static(acts_across_gaps):
+            reach += model.mesh_reach
+        if not squared < 1.000001 * reach * reach:
+            return False, FaceContact()
+        offset = model.poses[sphere.k, view.wall].rotation * offset
+        if is_buried(model, sphere.k, triangle, view.wall, view.centre - offset, sphere.grain.radius):
+            return False, FaceContact()
+        face_contact = face_contact_at(model, constants, sphere, triangle.wall, offset)
+        if wp.static(acts_across_gaps):  # noqa: SIM102
+            if face_contact.overlap <= 0.0 and is_apart(model, constants, sphere, near_particle, face_contact):
+                return False, FaceContact()
+        face_contact.candidate = index
+        face_contact.rank = candidate_rank(candidate)
+        return True, face_contact
+
+    @wp.func
+    def find_contacts(
+        model: Model,
+        constants: wp.array[Constants],
+        team: Team,
+        sphere: Sphere,
+        near_particle: NearParticle,
+        start: View,
+        storage: ContactStorage,
+    ) -> tuple[wp.uint64, int]:
+        """Write a touch for each candidate that the sphere overlaps. Return their address and their number."""
+        count = int(0)
+        view = start
+        first = int(near_particle.first_candidate)
+        while first < near_particle.first_candidate + near_particle.candidates:
+            culled = cull(model, team, sphere, first, view)
+            view = culled.view
+            first = culled.end
+            while anyone(team, culled.remaining != wp.uint32(0)):
+                overlaps = bool(False)
+                face_contact = FaceContact()
+                if culled.remaining != wp.uint32(0):
+                    index, remaining = pop_remaining(team, culled)
+                    culled.remaining = remaining
+                    overlaps, face_contact = try_candidate(model, constants, sphere, near_particle, view, index)
+                votes = team_votes(team, overlaps)
+                if overlaps:
+                    store_contact(storage, count + votes[0], face_contact)
+                count += votes[1]
+        wait_for_team(team)
+        return gathered_contacts(storage, count), count
+
+    @wp.func
+    def move_contacts(
+        model: Model,
+        constants: wp.array[Constants],
+        team: Team,
+        sphere: Sphere,
+        start: View,
+        face_contacts: wp.array[FaceContact],
+    ) -> None:
+        """Move each point of contact to where the tilted surface of the sphere meets its triangle."""
+        for index in range(team.member, face_contacts.shape[0], team.size):
+            old = face_contacts[index]
+            if old.next_tilt == old.tilt:
+                continue
+            candidate = model.mesh_lists.candidates[old.candidate]
+            view = view_for(model, sphere, candidate, start)
+            rotation = model.poses[sphere.k, view.wall].rotation
+            shift = wp.vec3d(old.next_tilt * old.distance)
+            offset = from_triangle(model.meshes.triangles[candidate.triangle], view.local + shift * rotation)
+            face_contact = face_contact_at(model, constants, sphere, old.wall, rotation * offset - shift)
+            face_contact.candidate = old.candidate
+            face_contact.rank = old.rank
+            face_contact.tilt = old.next_tilt
+            face_contacts[index] = face_contact
+        wait_for_team(team)
+
+    @wp.func
+    def add_to_groups(
+        model: Model, sphere: Sphere, row: int, face_contacts: wp.array[FaceContact], sharing: LoadSharing
+    ) -> None:
+        """Add a clump's loaded touches to its group."""
+        for index in range(sharing.loads):
+            face_contact = face_contacts[index]
+            size = amplitude_of(model.groups, face_contact.overlap, sphere.grain.radius)
+            member = wall_membership(model.groups, row)
+            if not add_to_group(model.groups, member, size, wp.vec3(face_contact.direction), share_of(face_contact)):
+                report_fault(model.schedule, TOO_MANY_CONTACTS, sphere.grain.id)
+
+    @wp.func
+    def apply_loads(
+        model: Model,
+        constants: wp.array[Constants],
+        sphere: Sphere,
+        number: int,
+        before: NearParticle,
+        start: View,
+        face_contacts: wp.array[FaceContact],
+        sharing: LoadSharing,
+        observing: bool,
+    ) -> tuple[NearParticle, Effect]:
+        """Put each loaded touch through the law, and give it its share of the result."""
+        near_particle = before
+        effect = Effect()
+        factor = float(1.0)
+        wedge = Wedge()
+        lacking_speed = float(0.0)  # times a touch's damper, it is the force that a wedge lacks [m/s]
+        if sharing.loads > 1:
+            factor = damper_factor(face_contacts, sharing)
+            if may_lack_damping(face_contacts, sharing):
+                wedge = find_wedge(face_contacts, sharing, factor)
+        if wedge.shortfall > 0.0:
+            lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, face_contacts, sharing, wedge)
+        keeps_springs = (
+            wp.static(has_springs) and not observing and (wp.static(acts_across_gaps) or sphere.spring_time > 0.0)
+        )
+        kept = int(0)
+        for index in range(sharing.loads):
+            face_contact = face_contacts[index]
+            tilted = line_of_force(face_contact)
+            normal = wp.normalize(tilted)
+            contact_place = ContactPlace(
+                sphere.position, sphere.anchor, wp.vec3(face_contact.direction), wp.float64(face_contact.distance)
+            )
+            own = _own_point(model, sphere, start, face_contact)
+            on_wall = place_on_wall(
+                model, sphere.k, acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own), normal
+            )
+            contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.spring_time)
+            key = wall_key(face_contact.wall, contact.normal)
+            earlier = earlier_contact(model.contact_list, before, key)
+            contact.is_new = earlier < wp.int64(0)
+            springs = load_springs(model.contact_list, earlier, earlier >= wp.int64(0))
+            in_group = float(1.0)
+            if wp.static(clumped):
+                in_group = damping_share(model.groups, wall_membership(model.groups, before.row), contact)
+            # The sphere's own touches are among those of its group, so the two shares do not multiply.
+            contact = with_normal_speed_scaled(contact, wp.min(factor / in_group, 1.0))
+            response, stretched = respond(constants[on_wall.wall], with_damping_share(contact, in_group), springs)
+            if wp.static(acts_across_gaps):  # noqa: SIM102
+                if response.apart:
+                    continue
+            if keeps_springs and not has_key(model.contact_list, before.next_history_at, kept, key):
+                store_word(model.contact_list.words, before.next_history_at + wp.int64(kept), key)
+                store_springs(model.contact_list, before.next_history_at + wp.int64(kept), stretched)
+                kept += 1
+
+            share = share_of(face_contact)
+            effect.energy += share * response.energy
+            share *= sharing.softening
+            force = wp.vec3()
+            if lacking_speed != 0.0:
+                force = -share * damper_of(model, constants, sphere, face_contact) * lacking_speed * wedge.axis
+            share *= wp.length(tilted)
+            force += share * force_of(contact, response)
+            effect.force += force
+            torque = share * friction_torque(sphere.grain.radius, contact, response, 1.0)
+            effect.torque += torque
+
+            on_wall.force = force
+            on_wall.moment = torque + wp.cross(face_contact.distance * wp.vec3(face_contact.direction), force)
+            on_wall.normal_force = share * response.normal
+            add_wall_load(
+                model.loads, model.poses, sphere.k, on_wall, contact, int(sphere.grain.id), model.dt, observing
+            )
+            check_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
+            if observing:
+                note_wall_contact(model, sphere.grain, contact, on_wall)
+        if keeps_springs:
+            near_particle.history_count = kept
+            near_particle.history_at = before.next_history_at
+            near_particle.next_history_at = before.history_at
+        return near_particle, effect
+
+    @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
+    def kernel(
+        model: Model,
+        wall_constants: wp.array2d[Constants],
+        k: int,
+        particles: Particles,
+        target: Particles,
+        threads: int,
+        observing: bool,
+        summing_groups: bool,
+    ) -> None:
+        """With `summing_groups` it only adds the touches of clumps to their groups, which the step then reads."""
+        work = assign_work(model.contact_list)
+        if pass_is_skipped(model, k, observing):
+            return
+        for first_slot in range(wp.tid() - wp.tid() % lanes(), work.slots, threads):
+            number, team = work_in_slot(work, model.mesh_lists, first_slot + wp.tid() % lanes())
+            if wp.static(clumped):  # noqa: SIM102
+                if summing_groups and number != NOT_NEAR:
+                    is_loose = (
+                        wall_membership(model.groups, model.mesh_lists.near_particles[number].row).key == NO_GROUP
+                    )
+                    number = wp.where(is_loose, NOT_NEAR, number)
+            # Lanes part ways in every stage. Unless they then wait for each other, each runs all the rest alone.
+            working = lanes_that(number != NOT_NEAR)
+            if number == NOT_NEAR:
+                continue
+            near_particle = model.mesh_lists.near_particles[number]
+            constants = wall_constants[material_in(model, near_particle.row)]
+            sphere = sphere_in(model, particles, near_particle.row, k)
+            sphere.grain = load_grain(model, particles, near_particle.row, sphere.position)
+            view = first_view(model, sphere, near_particle)
+            storage = storage_for(model.mesh_lists, near_particle, team, work.spacing)
+            address, count = find_contacts(model, constants, team, sphere, near_particle, view, storage)
+            face_contacts = wp.array(ptr=address, shape=(count,), dtype=FaceContact)
+            rejoin(working)
+
+            passes = int(0)
+            sharing = LoadSharing()
+            narrowing = wp.float64(0.0)
+            while True:
+                sharing = share_load(team, face_contacts, count, narrowing)
+                passes += 1
+                if wp.static(acts_across_gaps):  # noqa: SIM102
+                    if model.mesh_reach > 0.0:  # demands then are not the real dent, whose slope is what tilts a touch
+                        break
+                narrowing = sharing.narrowing
+                if sharing.loads > 1:
+                    narrowing, softening = review_width(face_contacts, sharing)
+                    sharing.softening = softening
+                if count < 2 or passes == _MOST_PASSES:
+                    break
+                must_move = plan_tilts(team, face_contacts, sharing)
+                if not must_move and wp.abs(narrowing - sharing.narrowing) < wp.float64(_SETTLED_NARROWING):
+                    break
+                move_contacts(model, constants, team, sphere, view, face_contacts)
+            rejoin(working)
+            if wp.static(clumped):  # noqa: SIM102
+                if summing_groups and team.member == 0:
+                    add_to_groups(model, sphere, near_particle.row, face_contacts, sharing)
+            if team.member == 0 and not summing_groups:
+                after, effect = apply_loads(
+                    model, constants, sphere, number, near_particle, view, face_contacts, sharing, observing
+                )
+                model.mesh_lists.near_particles[number] = after
+                is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)
+                if is_last:
+                    finish(model, k, near_particle.row, total, particles, target, observing)
+            wait_for_team(team)
+
+    return kernel

@@ -1,0 +1,304 @@
+"""One rank's engine. To follow a step, start at `advance`, and to follow a sort, at `rebuild_now`.
+
+All ranks have the same capacity and layout, and plan each sort from the same speeds. So all have the same skin, and a
+ghost's owner can tell for everyone whether that particle has made the lists stale.
+"""
+
+import math
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.data import particle_attributes
+from warp_examples.dem.data.contact_list import ENTRIES, block_threads_on
+from warp_examples.dem.data.poses import SERVO_STEPS
+from warp_examples.dem.engine import plans
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.mpi import history_routing, particle_routing, start, work_samples
+from warp_examples.dem.mpi.migration import Migration, MigrationCounts
+from warp_examples.dem.mpi.work_samples import LoadSampler
+from warp_examples.dem.neighbors import activation
+from warp_examples.dem.neighbors.layout import Layout
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.spheres import Packing, Spheres
+from warp_examples.domain import halo, lockstep
+from warp_examples.domain.balance import Balance, samples_each
+from warp_examples.domain.host_copy import HostCopy
+from warp_examples.domain.lockstep import Lockstep
+from warp_examples.neighbors.plan import ANCHOR, LOWEST, MINUS_ANCHOR
+from warp_examples.particles.columns import Particles
+
+if TYPE_CHECKING:
+    from warp_examples.domain.mpi import MpiRanks
+
+_SPARE_ROWS = 1.05  # for imbalance
+_GHOSTS_ON_A_FACE = 10  # for each particle along the face of a cube of them; it allows for six faces
+_LEAST_ROWS = 512
+_ROUNDING = 1.001  # the search for pairs compares distances in float32
+
+
+def rows_for(own: float) -> int:
+    """The capacity to start with, for a rank that owns this many particles."""
+    return _LEAST_ROWS + math.ceil(_SPARE_ROWS * own + _GHOSTS_ON_A_FACE * own ** (2 / 3))
+
+
+def compile_kernels(scene: ResolvedScene, device: wp.Device) -> None:
+    plans.compile_kernels(scene, device, split=True)
+    for module in (halo, lockstep, work_samples, particle_routing, history_routing, start, particle_attributes):
+        wp.load_module(module, device=device, block_dim=block_threads_on(device))
+
+
+class SplitEngine(Engine):
+    """Every rank must make the same calls."""
+
+    _is_split = True
+    ranks: "MpiRanks"
+    loop: Lockstep
+    own_count: int
+    """This rank's particles, without its ghosts."""
+    whole_count: int
+    _most_rows: int  # in use on any rank
+    _age: int  # steps since the last sort
+    _captured_revision: int
+
+    # Steps
+
+    def advance(self, steps: int) -> None:
+        """Go on to this step since the original start."""
+        self._raise_fault()  # a sort that found one has left no list to step with
+        if self.walls.steered and self.loop.schedule.clock.numpy()[0]["stale"]:
+            self.rebuild_now()
+        self.wall_loads.launch_frame_start()
+        while self.steps < steps:
+            activates = self.layout.idle_pairs and self._age % activation.STEPS_BETWEEN == 0
+            self._follow_revision()
+            is_stale = self.loop.take_step(activates, partial(self._launch_parts, activates), self._raise_fault)
+            self.steps += 1
+            self._age += 1
+            if self.walls.has_servos and self.steps % SERVO_STEPS == 0:
+                self.wall_loads.pool_servo_readings()
+                self.walls.pool_forecasts(self.ranks)
+            if is_stale:
+                self.rebuild_now()
+                self._raise_reported_fault()
+        self._follow_revision()
+        self.loop.settle()
+
+    def _launch_parts(self, activates: bool, source: Particles, target: Particles) -> None:
+        self.walls.launch_placing()
+        if self.device.is_cpu:
+            self._launch_step(0, source, target, may_activate=activates)
+            self.loop.halo.launch_pack(target)
+            return
+        self.model.skipped_blocks = self._is_interior
+        self._launch_step(0, source, target, may_activate=activates)
+        self.model.skipped_blocks = self._is_border
+        self._fork.side_by_side(
+            partial(self.loop.halo.launch_pack, target), partial(self._launch_step_kernel, 0, source, target)
+        )
+        self.model.skipped_blocks = None
+
+    def _follow_revision(self) -> None:
+        if self._captured_revision != self.revision:
+            self._captured_revision = self.revision
+            self.loop.forget_graphs()
+
+    def _raise_fault(self) -> None:
+        self.check(wait=True)
+
+    def _raise_reported_fault(self) -> None:
+        self.check(wait=self.loop.has_reported_fault)
+
+    def _launch_missed_steps(self) -> None:
+        """There are none, since the host gives a list its room before any step."""
+
+    # Sorts
+
+    def rebuild_now(self) -> None:
+        self._rebuild(remakes=False)
+
+    def lay_out_again(self, capacity: int, layout: Layout) -> None:
+        assert (capacity, layout) == (self.particles.capacity, self.layout)  # a rebuild sees to any other
+        self._rebuild(remakes=True)
+
+    def _rebuild(self, remakes: bool) -> None:
+        self._follow_revision()
+        self.loop.settle()
+        self.loop.replay("history", self._launch_save_history)
+        if remakes:
+            self._remake(self.particles.capacity, self.layout)
+        self._remove_and_insert()
+        counted = self._plan_migration()
+        is_resuming = self._migration.saved is not None  # then every spring comes as a letter, this once
+        self._migration.send(counted, self.contacts.history, self._wait)
+        history_used = int(self._needs.values[ENTRIES])
+        histories = int(counted.histories[:, self.ranks.rank].sum())
+        if self.law.springs and history_used + histories > self.contacts.memory.entries:
+            self._reserve_entries(history_used + histories + (0 if is_resuming else histories // 2))
+        self._migration.take_in(counted, self.contacts.history, history_used)
+
+        self._follow_revision()
+        self.loop.replay("list", self._launch_new_list)
+        self.particles.count, self._age = int(counted.new_counts[self.ranks.rank]), 0
+        self._wait()
+        if self.contacts.memory.wants_more.raised:
+            self.catch_up()
+            self.loop.launch_report()
+        self._link_up()
+
+    def _wait(self) -> None:
+        self.loop.wait_for_device("sort")
+
+    def _launch_save_history(self) -> None:
+        self.walls.launch_placing(with_stages=True)
+        self.wall_loads.launch_merge()
+        self.contacts.launch_save_history()
+        self._needs.launch_read(self.contacts.contact_list.counters)
+
+    def _launch_survey(self) -> None:
+        self.contacts.launch_survey()
+        self._extremes.launch_read(self.contacts.sorter.extremes)
+        self.loop.launch_report()
+
+    def _launch_plan(self) -> None:
+        self._extremes.launch_write(self.contacts.sorter.extremes)
+        self.contacts.sorter.launch_plan()
+        self.loop.launch_report()
+
+    def _launch_new_list(self) -> None:
+        self.loop.launch_sort(self._launch_planned_list)
+        self.loop.launch_report()
+
+    def _remove_and_insert(self) -> None:
+        if self.insertion is None:
+            return
+        self._reserve_rows(self._most_rows + self.insertion.most_added(self.steps) // self.ranks.size + 1)
+        self.insertion.launch()
+        self.insertion.recount(self.steps)
+        self.particles.count = int(self.particles.on_device.live.numpy()[0])
+
+    def _reserve_rows(self, rows: int) -> bool:
+        """Say whether the capacity had to grow."""
+        if rows <= self.particles.capacity:
+            return False
+        self._remake(*self._capacity_for(rows))
+        return True
+
+    def _why_full(self, needed: int) -> str:
+        return (
+            f"a rank would hold {needed:,} particles and ghosts, which do not fit on {self.device}. "
+            "Use more ranks, or fewer particles."
+        )
+
+    def _plan_migration(self) -> MigrationCounts:
+        while True:
+            self._plan_sort()
+            counted = self._migration.count(self._balance.on_device, self.contacts.history, self._wait)
+            if not self._reserve_rows(int(counted.new_counts.max())):
+                return counted
+
+    def _plan_sort(self) -> None:
+        """Agree on the boxes, the skin and the drift. The grid is planned for this rank's own box."""
+        self._follow_revision()
+        self.loop.replay("survey", self._launch_survey)
+        self._sampler.launch(self.contacts.contact_list)
+        self._wait()
+        self._raise_reported_fault()  # while the fault's id is still that of its particle
+        sample = self._sampler.read()
+        own = np.array([sample.loads.sum(), self.loop.take_stepping_time(), *self._extremes.values])
+        surveys = self.ranks.stacked(own, "plan")
+        self._balance.review(surveys[:, 0], surveys[:, 1], sample)
+
+        extremes, partition, rank = surveys[:, 2:].max(axis=0), self._balance.partition, self.ranks.rank
+        highest, minus_lowest = extremes[ANCHOR : ANCHOR + 3], extremes[MINUS_ANCHOR : MINUS_ANCHOR + 3]
+        np.minimum(highest, partition.high[rank] + self._balance.ghost_depth, out=highest)
+        np.minimum(minus_lowest, self._balance.ghost_depth - partition.low[rank], out=minus_lowest)
+        self._extremes.values[:] = np.maximum(extremes, LOWEST)
+        self.loop.replay("plan", self._launch_plan)
+        self._wait()
+        skin = float(self.loop.reported_clock["skin"])
+        self._balance.set_margin(_ROUNDING * (self.largest_radius + self._reach + skin))
+
+    def _link_up(self) -> None:
+        """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
+        ghosts = self.loop.halo
+        if ghosts.link_up(self._balance.on_device, self._wait):
+            self.revision += 1
+        if self.device.is_cuda:
+            ghosts.mark_border(self.model.contact_list.block_shift, self._is_border, self._is_interior)
+        self.own_count = self.particles.count - ghosts.incoming.count
+        clock = self.loop.reported_clock
+        own = np.array([clock["skin"], clock["skin_limit"], self.own_count, self.particles.count], float)
+        skins, skin_limits, own_counts, rows = self.ranks.stacked(own, "plan").T
+        if skins.min() < clock["skin"] or skin_limits.min() < clock["skin_limit"]:
+            self.loop.set_clock(skin=skins.min(), skin_limit=skin_limits.min())
+        self.whole_count, self._most_rows = int(own_counts.sum()), int(rows.max())
+
+    def finish(self) -> None:
+        with self.ranks.together():
+            super().finish()
+
+    def recount(self) -> int:
+        """This rank's rows, which every sort counts."""
+        return self.particles.count
+
+    # Setting up
+
+    def _first_capacity(self) -> int:
+        return rows_for(self.scene.count / self.ranks.size)
+
+    def _make_loop(self) -> Lockstep:
+        return Lockstep(self.particles, self.scene.steps_per_frame, self.steps, self.ranks)
+
+    def _make_list_and_model(self) -> None:
+        super()._make_list_and_model()
+        blocks = self.contacts.blocks if self.device.is_cuda else 0
+        self._is_border, self._is_interior = wp.zeros(blocks, wp.uint8), wp.zeros(blocks, wp.uint8)
+
+    def _start(self) -> None:
+        space, ranks = self.particles.space, self.ranks
+        sample = start.first_sample(self.scene, space, ranks)
+        self._balance = Balance(ranks, space, self.largest_radius, sample, self.device)
+        self._sampler = LoadSampler(self.particles, samples_each(ranks.size))
+        self._migration = Migration(ranks, self.particles, self.attributes, self.law.springs)
+        self._needs, self._extremes = (
+            HostCopy(self.contacts.contact_list.counters),
+            HostCopy(self.contacts.sorter.extremes),
+        )
+        self._captured_revision, self._reach = self.revision, self.scene.reach
+        given = self.scene.particles
+        if isinstance(given, Packing):
+            sites = start.OwnSites(given, space, self._balance.on_device, self.device)
+            self._reserve_first_rows(sites.count)
+            sites.place(self.particles, self.attributes, int(self.scene.particle_materials[0]))
+            next_serial = given.count
+        else:
+            next_serial = self._start_from(given)
+        if self.insertion:
+            self.insertion.start_serials_at(int(ranks.greatest(np.array([next_serial]))[0]))
+        self.rebuild_now()
+
+    def _reserve_first_rows(self, own: int) -> None:
+        self._most_rows = int(self.ranks.greatest(np.array([own]))[0])
+        self._reserve_rows(self._most_rows)
+
+    def _start_from(self, given: Spheres | None) -> int:
+        """Take this rank's particles, and return the serial after the last of them."""
+        resumed = self.scene.resumption
+        if given is None:
+            chosen = serials = np.empty(0, np.int64)
+        elif resumed and resumed.share:
+            chosen, serials = np.arange(given.count), resumed.share.serials
+        else:
+            anchors = start.anchors_at(self.particles.space, given.position)
+            chosen = serials = np.flatnonzero(self._balance.partition.holds(self.ranks.rank, anchors))
+        self._reserve_first_rows(len(chosen))
+        if given is None or not len(chosen):
+            return 0
+        self._upload(given, chosen)
+        self.attributes.serials[: len(serials)].assign(serials)
+        if self.scene.saved_contacts is not None:
+            self._migration.saved = start.saved_springs(self.scene, given, serials, self.law.springs)
+        return int(serials[-1]) + 1

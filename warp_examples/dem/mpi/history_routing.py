@@ -1,0 +1,137 @@
+"""Kernels that carry the stashed springs through a migration.
+
+A contact whose particles both stay keeps its place in the stash, under a new key. Any other is sent, named by serials,
+to the new owner of each of its particles that was this rank's. The two ranks of a pair always hold the same bits for
+it, so it does no harm that a rank may get one twice.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data.contact_list import comes_first
+from warp_examples.dem.data.history import END, HistoryTable, load_saved_spring, node_at, store_node, store_saved_spring
+from warp_examples.dem.mpi.particle_routing import NOBODY, Move, count_below
+from warp_examples.particles.columns import id_of, is_removed, radius_of
+from warp_examples.particles.records import load
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_NO_KEY = 2**31 - 1  # no particle has it as its id
+
+
+@wp.struct
+class HistoryMessages:
+    """Contacts on their way."""
+
+    ends: wp.array[wp.vec2l]  # a particle's serial; and the other's, or a wall's key
+    springs: wp.array[wp.vec4]  # as the first end sees them; a contact's are next to each other
+
+
+@wp.func
+def _springs_each(history: HistoryTable) -> int:
+    return history.springs.shape[1] >> 5
+
+
+@wp.func
+def _send(
+    history: HistoryTable,
+    link: int,
+    ends: wp.vec2l,
+    rank: int,
+    cursors: wp.array[wp.int32],
+    histories: HistoryMessages,
+    placing: bool,
+) -> None:
+    place = wp.atomic_add(cursors, rank, 1)
+    if placing:
+        histories.ends[place] = ends
+        for index in range(_springs_each(history)):
+            spring = load_saved_spring(history, link, index)
+            histories.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
+
+
+@wp.kernel
+def route_history(
+    move: Move, history: HistoryTable, cursors: wp.array[wp.int32], histories: HistoryMessages, placing: bool
+) -> None:
+    row = wp.tid()
+    if is_removed(load(move.particles.position, row)):
+        return
+    particle = int(id_of(load(move.particles.velocity, row)))
+    first_owner = move.new_owners[particle]
+    link = history.heads[row]
+    while link != END:
+        node = node_at(history, link)
+        key = node[0]
+        second_owner = first_owner
+        if key >= 0:
+            second_owner = move.new_owners[key]
+        if first_owner != move.boxes.own or second_owner != move.boxes.own:
+            ends = wp.vec2l(move.serials[particle], wp.int64(key))
+            if key >= 0:
+                ends[1] = move.serials[key]
+            if first_owner != NOBODY:
+                _send(history, link, ends, first_owner, cursors, histories, placing)
+            if second_owner != NOBODY and second_owner != first_owner:
+                _send(history, link, ends, second_owner, cursors, histories, placing)
+        link = node[1]
+
+
+@wp.kernel
+def renumber_keys(move: Move, history: HistoryTable) -> None:
+    """It comes after `renumber_kept`, and before any particle is taken in."""
+    row = wp.tid()
+    if is_removed(load(move.particles.position, row)):
+        return
+    link = history.heads[row]
+    while link != END:
+        node = node_at(history, link)
+        key = node[0]
+        if key >= 0:
+            stays = move.kept_before[key + 1] > move.kept_before[key]
+            store_node(history, link, wp.vec2i(wp.where(stays, move.new_owners[key], _NO_KEY), node[1]))
+        link = node[1]
+
+
+@wp.func
+def _id_with(move: Move, count: int, serial: wp.int64) -> int:
+    """`NOBODY` if the particle is not on this rank."""
+    particle = count_below(move.serials, count, serial)
+    if particle == count:
+        return NOBODY
+    return wp.where(move.serials[particle] == serial, particle, NOBODY)
+
+
+@wp.func
+def _radius(move: Move, particle: int) -> float:
+    return radius_of(load(move.particles.position, move.new_rows[particle]))
+
+
+@wp.kernel
+def save_arrived_history(
+    move: Move,
+    count: int,
+    histories: HistoryMessages,
+    signs_if_swapped: wp.array[float],
+    history: HistoryTable,
+    first_link: wp.int64,
+) -> None:
+    """It comes after `adopt_new_ids`, of which there are `count`. The stash is free from `first_link` on."""
+    place = wp.tid()
+    ends = histories.ends[place]
+    particle = _id_with(move, count, ends[0])
+    key = int(ends[1])
+    if particle == NOBODY:
+        return
+    is_swapped = bool(False)
+    if ends[1] >= wp.int64(0):
+        key = _id_with(move, count, ends[1])
+        if key == NOBODY:
+            return
+        is_swapped = comes_first(_radius(move, key), wp.uint32(key), _radius(move, particle), wp.uint32(particle))
+    link = wp.int32(first_link + wp.int64(place))
+    for index in range(_springs_each(history)):
+        spring = histories.springs[place * _springs_each(history) + index]
+        sign = wp.where(is_swapped, signs_if_swapped[index], 1.0)
+        store_saved_spring(history, link, index, sign * wp.vec3(spring[0], spring[1], spring[2]))
+    next_link = wp.atomic_exch(history.heads, move.new_rows[wp.where(is_swapped, key, particle)], link)
+    store_node(history, link, wp.vec2i(wp.where(is_swapped, particle, key), next_link))

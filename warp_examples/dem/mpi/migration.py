@@ -1,0 +1,181 @@
+"""A migration, as the host runs it: count what must go where, send it, and take in what comes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.reduce import scanner
+from warp_examples.dem.data.history import END, HistoryTable
+from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
+from warp_examples.dem.laws.law import Spring
+from warp_examples.dem.mpi import history_routing, particle_routing
+from warp_examples.dem.mpi.history_routing import HistoryMessages
+from warp_examples.dem.mpi.particle_routing import NOBODY, Arrivals, Migrant, Move
+from warp_examples.domain.boxes import Boxes
+from warp_examples.domain.host_copy import HostCopy
+from warp_examples.domain.message_buffer import MessageBuffer, starts_of
+from warp_examples.particles.store import ParticleStore
+
+if TYPE_CHECKING:
+    from warp_examples.domain.mpi import MpiRanks
+
+_MIGRANTS, _HISTORIES = range(2)
+
+
+@dataclass(frozen=True)
+class SavedSprings:
+    """The contacts of a saved state, which wait on the host for the first migration."""
+
+    owners: np.ndarray
+    """The id of each one's particle on this rank."""
+    ends: np.ndarray
+    values: np.ndarray
+    """These two are as in `HistoryMessages`."""
+
+
+@dataclass(frozen=True)
+class MigrationCounts:
+    """What every rank has counted."""
+
+    migrants: np.ndarray
+    """By sender and receiver."""
+    histories: np.ndarray
+    rows: np.ndarray
+    """By rank, those in use."""
+    vacancies: np.ndarray
+
+    @property
+    def new_counts(self) -> np.ndarray:
+        """By rank, its particles and ghosts afterwards."""
+        return np.asarray(self.rows - self.vacancies + self.migrants.sum(axis=0))
+
+
+class _Messages:
+    """The posts for one direction."""
+
+    def __init__(self, springs_each: int, device: wp.Device) -> None:
+        self.migrants, self.ends = MessageBuffer(Migrant, device), MessageBuffer(wp.vec2l, device)
+        self.springs = MessageBuffer(wp.vec4, device, max(1, springs_each))
+
+    def lay_out(self, migrant_counts: np.ndarray, history_counts: np.ndarray) -> None:
+        self.migrants.lay_out(migrant_counts)
+        self.ends.lay_out(history_counts)
+        self.springs.lay_out(history_counts)
+
+    @property
+    def histories(self) -> HistoryMessages:
+        histories = HistoryMessages()
+        histories.ends, histories.springs = self.ends.on_device, self.springs.on_device
+        return histories
+
+
+class Migration:
+    """Call `count`, and then `send` and `take_in`. The springs must be in the stash."""
+
+    def __init__(
+        self, ranks: "MpiRanks", particles: ParticleStore, attributes: ParticleAttributes, law: Sequence[Spring]
+    ) -> None:
+        self._ranks, self._particles, self._attributes = ranks, particles, attributes
+        self._has_springs = bool(law)
+        self._signs = wp.array([spring.sign_if_swapped for spring in law], dtype=float)
+        self._outgoing, self._incoming = _Messages(len(law), particles.device), _Messages(len(law), particles.device)
+        self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # for parcels, for letters, and the vacancies
+        self._cursors_of = [
+            self._cursors[kind * ranks.size : (kind + 1) * ranks.size] for kind in (_MIGRANTS, _HISTORIES)
+        ]
+        self._cursors_on_host = HostCopy(self._cursors)
+        self._move, self._capacity = Move(), 0
+        self.saved: SavedSprings | None = None
+
+    def _follow_capacity(self) -> None:
+        particles, move = self._particles, self._move
+        capacity = self._capacity = particles.capacity
+        move.rows, move.particles = particles.on_device, particles.current
+        move.attributes, move.serials = self._attributes.by_id, self._attributes.serials
+        move.caught_by, move.new_caught_by = self._attributes.caught_by, wp.empty_like(self._attributes.caught_by)
+        move.new_owners, move.vacated, move.new_rows = (wp.empty(capacity, wp.int32) for _ in range(3))
+        move.kept_before, move.new_serials = wp.empty(capacity + 1, wp.int32), wp.empty(capacity, wp.int64)
+        move.new_attributes = wp.array(ptr=particles.spare_words().ptr, dtype=Attributes, shape=capacity)
+        move.vacancies = self._cursors[2 * self._ranks.size :]
+        self._scan_kept = scanner(move.kept_before)
+
+    def _launch_routing(self, history: HistoryTable, placing: bool) -> None:
+        move, messages = self._move, self._outgoing
+        wp.launch(
+            particle_routing.route,
+            move.count,
+            [move, self._cursors_of[_MIGRANTS], messages.migrants.on_device, placing],
+        )
+        if self._has_springs:
+            wp.launch(
+                history_routing.route_history,
+                move.count,
+                [move, history, self._cursors_of[_HISTORIES], messages.histories, placing],
+            )
+
+    def _destinations_of(self, saved: SavedSprings) -> np.ndarray:
+        return np.asarray(self._move.new_owners.numpy()[saved.owners])
+
+    def count(self, boxes: Boxes, history: HistoryTable, wait_for_device: Callable[[], None]) -> MigrationCounts:
+        if self._capacity != self._particles.capacity:
+            self._follow_capacity()
+        move, size = self._move, self._ranks.size
+        move.boxes, move.count = boxes, self._particles.count
+        move.new_owners.fill_(NOBODY)
+        move.kept_before.zero_()
+        self._cursors.zero_()
+        self._launch_routing(history, placing=False)
+        self._cursors_on_host.launch_read(self._cursors)
+        wait_for_device()
+        own = np.append(self._cursors_on_host.values, move.count).astype(np.int64)
+        if self.saved:
+            own[size : 2 * size] = np.bincount(self._destinations_of(self.saved), minlength=size)
+        counts = self._ranks.stacked(own, "migrate")
+        return MigrationCounts(
+            counts[:, :size], counts[:, size : 2 * size], rows=counts[:, -1], vacancies=counts[:, -2]
+        )
+
+    def send(self, counted: MigrationCounts, history: HistoryTable, wait_for_device: Callable[[], None]) -> None:
+        rank, outgoing, incoming = self._ranks.rank, self._outgoing, self._incoming
+        outgoing.lay_out(counted.migrants[rank], counted.histories[rank])
+        incoming.lay_out(counted.migrants[:, rank], counted.histories[:, rank])
+        cursors = [*starts_of(counted.migrants[rank]), *starts_of(counted.histories[rank]), counted.vacancies[rank]]
+        self._cursors_on_host.values[:] = cursors
+        self._cursors_on_host.launch_write(self._cursors)
+        self._launch_routing(history, placing=True)
+        if self.saved:
+            order = np.argsort(self._destinations_of(self.saved), kind="stable")
+            outgoing.ends.fill(self.saved.ends[order])
+            outgoing.springs.fill(self.saved.values[order])
+            self.saved = None
+        wait_for_device()
+        self._ranks.any(False, "migrate")
+        for name in ("migrants", "ends", "springs"):
+            self._ranks.transfer(getattr(outgoing, name).runs, getattr(incoming, name).runs, "migrate")
+
+    def _sorted_arrivals(self) -> Arrivals:
+        buffer, arrivals = self._incoming.migrants, Arrivals()
+        arrivals.migrants, arrivals.count = buffer.on_device, buffer.count
+        arrivals.serials, arrivals.places = wp.empty(2 * buffer.count, wp.int64), wp.empty(2 * buffer.count, wp.int32)
+        wp.launch(particle_routing.list_arrivals, buffer.count, [arrivals])
+        wp.utils.radix_sort_pairs(arrivals.serials, arrivals.places, buffer.count)
+        return arrivals
+
+    def take_in(self, counted: MigrationCounts, history: HistoryTable, history_used: int) -> None:
+        """The stash must have room for this rank's letters, after its first `history_used` entries."""
+        move, rank = self._move, self._ranks.rank
+        count, arrivals = int(counted.new_counts[rank]), self._sorted_arrivals()
+        self._scan_kept()
+        wp.launch(particle_routing.vacate, int(counted.vacancies[rank]), [move])
+        wp.launch(particle_routing.renumber_kept, move.count, [move, arrivals])
+        if self._has_springs:
+            wp.launch(history_routing.renumber_keys, move.count, [move, history])
+        wp.launch(particle_routing.take_in, arrivals.count, [move, arrivals, history.heads, END])
+        wp.launch(particle_routing.adopt_new_ids, count, [move])
+        if self._has_springs:
+            inputs = [move, count, self._incoming.histories, self._signs, history, wp.int64(history_used)]
+            wp.launch(history_routing.save_arrived_history, self._incoming.ends.count, inputs)
+        self._particles.set_count(max(count, move.count))  # until the sort has left the vacant rows behind

@@ -1,0 +1,199 @@
+"""Kernels that move particles between ranks, just before a sort.
+
+Every ghost is dropped, and each particle goes as a *parcel* to its new owner and to every rank that needs it as a
+ghost. Those that arrive take the rows of those that left. Then all get new ids, in the order of their serials.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data.particle_attributes import Attributes
+from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
+from warp_examples.particles.columns import Particles, id_of, is_removed, mark_removed, radius_of
+from warp_examples.particles.records import Record, load, pack, store, vector_of
+from warp_examples.particles.space import nearest_anchor
+from warp_examples.particles.store import Store, is_ghost
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+NOBODY = -1
+
+
+@wp.struct
+class Migrant:
+    position: Record
+    velocity: Record
+    spin: Record
+    anchor: Record
+    own: Attributes
+    serial: wp.int64
+    sink_number: int
+
+
+@wp.struct
+class Move:
+    rows: Store
+    particles: Particles
+    boxes: Boxes
+    attributes: wp.array[Attributes]
+    serials: wp.array[wp.int64]
+    caught_by: wp.array[wp.int32]  # empty without sinks
+    count: int  # of rows, and so of ids, before the move
+
+    # By old id.
+    # `new_owners` is `NOBODY` for a ghost, or for one that a sink has taken. To save memory, `renumber_kept` then
+    # overwrites it with the new id of each particle that stays.
+    new_owners: wp.array[wp.int32]
+    kept_before: wp.array[wp.int32]  # at id + 1, whether it stays; and once that is scanned, how many before it do
+
+    vacated: wp.array[wp.int32]  # rows
+    vacancies: wp.array[wp.int32]  # one number, how many of those
+
+    # By new id.
+    new_rows: wp.array[wp.int32]
+    new_attributes: wp.array[Attributes]  # in the spare copy of the particles
+    new_serials: wp.array[wp.int64]
+    new_caught_by: wp.array[wp.int32]
+
+
+@wp.struct
+class Arrivals:
+    migrants: wp.array[Migrant]
+    count: int
+    serials: wp.array[wp.int64]  # in ascending order, once sorted
+    places: wp.array[wp.int32]  # in `migrants`, in that order
+
+
+@wp.func
+def count_below(serials: wp.array[wp.int64], length: int, serial: wp.int64) -> int:
+    """How many of the first `length` are lower. They must be in ascending order."""
+    low = int(0)
+    high = int(length)
+    while low < high:
+        middle = low + (high - low) // 2
+        is_lower = serials[middle] < serial  # a CPU would guess a branch on this wrong half of the time
+        low = wp.where(is_lower, middle + 1, low)
+        high = wp.where(is_lower, high, middle)
+    return low
+
+
+@wp.func
+def _migrant_of(move: Move, row: int, anchor: Record, as_ghost: bool) -> Migrant:
+    migrant = Migrant()
+    migrant.position = load(move.particles.position, row)
+    migrant.velocity = load(move.particles.velocity, row)
+    if move.particles.spin.shape[0] > 0:
+        migrant.spin = load(move.particles.spin, row)
+    migrant.anchor = anchor
+    particle = int(id_of(migrant.velocity))
+    own = move.attributes[particle]
+    own.is_ghost = wp.uint8(wp.where(as_ghost, 1, 0))
+    migrant.own = own
+    migrant.serial = move.serials[particle]
+    if move.caught_by.shape[0] > 0:
+        migrant.sink_number = move.caught_by[particle]
+    return migrant
+
+
+@wp.func
+def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: wp.array[Migrant], placing: bool) -> int:
+    """Count or place a row's parcels, and return its new owner."""
+    position = load(move.particles.position, row)
+    if is_removed(position):
+        return NOBODY
+    if is_ghost(move.rows, row):
+        return NOBODY
+    boxes = move.boxes
+    anchor = nearest_anchor(move.rows.space, position, load(move.rows.anchor, row))
+    if is_deep_inside(boxes, anchor):
+        return boxes.own
+    reach = reach_of(boxes, move.rows.space, radius_of(position))
+    owner = owner_at(boxes, anchor)
+    for rank in range(boxes.low.shape[0]):
+        if wp.where(rank == owner, rank != boxes.own, is_near(boxes, rank, anchor, reach)):
+            place = wp.atomic_add(cursors, rank, 1)
+            if placing:
+                outgoing[place] = _migrant_of(move, row, anchor, rank != owner)
+    return owner
+
+
+@wp.kernel
+def route(move: Move, cursors: wp.array[wp.int32], outgoing: wp.array[Migrant], placing: bool) -> None:
+    """It changes no particle, so a rank can still make more room after it has counted."""
+    row = wp.tid()
+    owner = _route(move, row, cursors, outgoing, placing)
+    if placing:
+        return
+    particle = int(id_of(load(move.particles.velocity, row)))
+    if owner != NOBODY:
+        move.new_owners[particle] = owner
+    if owner == move.boxes.own:
+        move.kept_before[particle + 1] = 1
+    else:
+        move.vacated[wp.atomic_add(move.vacancies, 0, 1)] = row
+
+
+@wp.kernel
+def list_arrivals(arrivals: Arrivals) -> None:
+    place = wp.tid()
+    arrivals.serials[place] = arrivals.migrants[place].serial
+    arrivals.places[place] = place
+
+
+@wp.func
+def new_id_of_kept(move: Move, arrivals: Arrivals, particle: int) -> int:
+    return move.kept_before[particle] + count_below(arrivals.serials, arrivals.count, move.serials[particle])
+
+
+@wp.kernel
+def vacate(move: Move) -> None:
+    mark_removed(move.particles, move.vacated[wp.tid()])
+
+
+@wp.kernel
+def renumber_kept(move: Move, arrivals: Arrivals) -> None:
+    """From here on, `new_owners` holds the new id of each particle that stays."""
+    row = wp.tid()
+    if is_removed(load(move.particles.position, row)):
+        return
+    velocity = load(move.particles.velocity, row)
+    old_id = int(id_of(velocity))
+    new_id = new_id_of_kept(move, arrivals, old_id)
+    store(move.particles.velocity, row, pack(vector_of(velocity), wp.uint32(new_id)))
+    move.new_owners[old_id] = new_id
+    move.new_rows[new_id] = row
+    move.new_attributes[new_id] = move.attributes[old_id]
+    move.new_serials[new_id] = move.serials[old_id]
+    if move.caught_by.shape[0] > 0:
+        move.new_caught_by[new_id] = move.caught_by[old_id]
+
+
+@wp.kernel
+def take_in(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32], no_link: int) -> None:
+    """`heads` are the stash's, if the law has springs. A particle arrives with none in its chain."""
+    number = wp.tid()
+    migrant = arrivals.migrants[arrivals.places[number]]
+    new_id = number + move.kept_before[count_below(move.serials, move.count, migrant.serial)]
+    row = move.count + number - move.vacancies[0]
+    if number < move.vacancies[0]:
+        row = move.vacated[number]
+    store(move.particles.position, row, migrant.position)
+    store(move.particles.velocity, row, pack(vector_of(migrant.velocity), wp.uint32(new_id)))
+    if move.particles.spin.shape[0] > 0:
+        store(move.particles.spin, row, migrant.spin)
+    store(move.rows.anchor, row, migrant.anchor)
+    move.new_rows[new_id] = row
+    move.new_attributes[new_id] = migrant.own
+    move.new_serials[new_id] = migrant.serial
+    if move.caught_by.shape[0] > 0:
+        move.new_caught_by[new_id] = migrant.sink_number
+    if heads.shape[0] > 0:
+        heads[row] = no_link
+
+
+@wp.kernel
+def adopt_new_ids(move: Move) -> None:
+    particle = wp.tid()
+    move.attributes[particle] = move.new_attributes[particle]
+    move.serials[particle] = move.new_serials[particle]
+    if move.caught_by.shape[0] > 0:
+        move.caught_by[particle] = move.new_caught_by[particle]

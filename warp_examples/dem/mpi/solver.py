@@ -1,0 +1,230 @@
+"""The DEM solver on several ranks, as programs use it."""
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn, cast
+
+import numpy as np
+import warp as wp
+
+from timing.support.outputs import Claims
+from warp_examples.core.simulation import Reader
+from warp_examples.dem.data.contact_list import block_threads_on
+from warp_examples.dem.engine import plans
+from warp_examples.dem.io.reading import describe_whole
+from warp_examples.dem.mpi import own_particles
+from warp_examples.dem.mpi.engine import SplitEngine, compile_kernels, rows_for
+from warp_examples.dem.mpi.own_particles import OwnPositions, own_points
+from warp_examples.dem.mpi.same_scene import require_one_scene
+from warp_examples.dem.mpi.view import WholeView
+from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.solver import Method, Solver
+from warp_examples.domain.launcher import ranks_of
+from warp_examples.errors import InputError
+from warp_examples.files.archives import HostArrays
+from warp_examples.files.parts import as_whole, merged, rows_of
+from warp_examples.files.states import write_parts, write_state
+
+if TYPE_CHECKING:
+    import timing
+
+IN_PARTS_FROM = 1_000_000
+"""A state of this many particles is saved in parts. A smaller one is the very file that one process would write."""
+
+
+def _together(method: Method) -> Method:
+    """It runs on the rank's own device, and an error on any rank is raised on all."""
+
+    @functools.wraps(method)
+    def shared(solver: "MpiSolver", *arguments: Any, **options: Any) -> Any:
+        with solver.ranks.together(), wp.ScopedDevice(solver.device):
+            return method(solver, *arguments, **options)
+
+    return cast(Method, shared)
+
+
+def _refuse_clumps(scene: ResolvedScene) -> None:
+    if scene.has_clumps:
+        raise InputError("a scene with clumps runs on one rank only; start it without mpiexec, or with -n 1")
+
+
+class MpiSolver(Solver):
+    """A `Solver` that splits its scene between the ranks of an mpi4py communicator.
+
+        solver = dem.MpiSolver(dem.bed(10_000_000), MPI.COMM_WORLD)
+        solver.run(seconds=0.5)
+        print(solver.summary()["kinetic_energy"])
+
+    Every rank makes the same calls, and gets the results of the whole scene, with the bits that one process gets.
+    Only `positions` is the rank's own. With one rank, or with None, this makes a plain `Solver`.
+
+    Args:
+        device: By default, the ranks of a machine take its GPUs in turn.
+        recorder: It books the time that ranks take to `communicate`, and must be open whenever the solver is used.
+    """
+
+    _engine: SplitEngine
+
+    def __new__(cls, scene: Scene, comm: Any, device: Any = None, *, recorder: Any = None, **options: Any) -> Any:
+        return Solver(scene, device, **options) if comm is None or comm.size == 1 else super().__new__(cls)
+
+    def __init__(
+        self,
+        scene: Scene,
+        comm: Any,
+        device: Any = None,
+        *,
+        recorder: "timing.Recorder | None" = None,
+        lean: bool | None = None,
+        reserve: int = 0,
+    ) -> None:
+        self.ranks = ranks_of(comm)
+        with self.ranks.together():
+            super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
+            self._own_positions = OwnPositions(self._engine)
+        self.ranks.recorder = recorder
+
+    def _make_engine(self, lean: bool | None, reserve: int) -> SplitEngine:
+        require_one_scene(self._resolved, self.ranks)
+        _refuse_clumps(self._resolved)
+        return SplitEngine(self._resolved, self.device, lean, reserve, self.ranks)
+
+    @staticmethod
+    def footprint(scene: Scene, count: int) -> int:
+        """For a rank that owns `count` particles."""
+        resolved, rows = scene.resolved(), rows_for(count)
+        _refuse_clumps(resolved)
+        return plans.footprint(resolved, rows, plans.full_layout(resolved, rows, wp.get_device(), split=True).leaner())
+
+    @staticmethod
+    def compile(scene: Scene, device: wp.Device) -> None:
+        compile_kernels(scene.resolved(), device)
+        wp.load_module(own_particles, device=device, block_dim=block_threads_on(device))
+
+    # Moving on
+
+    step = _together(Solver.step)
+    run = _together(Solver.run)
+
+    def _launch_until(self, steps: int) -> None:
+        self._engine.loop.graphed = self.graphed
+        self._engine.advance(steps)
+
+    def capture(self) -> None:
+        """The engine captures each graph when it first needs it."""
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        """The live particles of all ranks."""
+        return self._engine.whole_count
+
+    @property
+    def arrays(self) -> NoReturn:
+        raise InputError("arrays needs all particles on one device; on several ranks, read a snapshot() or positions")
+
+    # This rank's own particles
+
+    @property
+    def positions(self) -> wp.array:
+        """Those of this rank's own particles [m], in the order of a snapshot. It needs no other rank."""
+        return self._own_positions.gather()
+
+    @property
+    def position_buffer(self) -> wp.array:
+        return self._own_positions.buffer
+
+    def rank_values(self) -> dict[str, int]:
+        """For the log."""
+        engine = self._engine
+        return {"rank_particles": engine.own_count, "ghosts": engine.particles.count - engine.own_count}
+
+    def _serials_and_ghosts(self, read: Reader) -> tuple[np.ndarray, np.ndarray]:
+        particles, attributes = self._engine.particles, self._engine.attributes
+        return particles.read_live(attributes.serials, read), attributes.download_ghost_marks(read)
+
+    def _own_part(self, read: Reader, to_resume: bool) -> HostArrays:
+        """This rank's rows of a snapshot, or of a state."""
+        part = super().snapshot(read)
+        serials, is_ghost = self._serials_and_ghosts(read)
+        if to_resume:
+            part |= self._particle_history(read)
+        if "contact_key" in part:
+            key = part["contact_key"].astype(np.int64)
+            key[key >= 0] = serials[key[key >= 0]]
+            part |= {"contact_particle": serials[part["contact_particle"]], "contact_key": key}
+        return rows_of(part | {"serial": serials}, ~is_ghost)
+
+    # The whole scene. With `everywhere=False` only rank 0 gets it.
+
+    def _gathered(self, part: HostArrays, everywhere: bool) -> HostArrays:
+        parts = self.ranks.allgather(part) if everywhere else self.ranks.gather(part)
+        return merged(parts) if parts else {}
+
+    @_together
+    def measure(self) -> wp.array:
+        self.launch_totals()
+        return self.totals
+
+    summary = _together(Solver.summary)
+    findings = _together(Solver.findings)
+
+    @_together
+    def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> HostArrays:
+        rows = self._gathered(self._own_part(read, to_resume=False), everywhere)
+        return rows and as_whole(rows)
+
+    @_together
+    def contacts(self, everywhere: bool = True) -> HostArrays:
+        part = self._own_part(wp.array.numpy, to_resume=False)
+        serials, is_ghost = self._serials_and_ghosts(wp.array.numpy)
+        # A pair is its first particle's owner's to report. But only the other's owner lists one whose first is frozen.
+        records, is_frozen = read_records(self._engine), self._engine.attributes.download(wp.array.numpy)["frozen"]
+        records = records[~is_ghost[records["first"]] | is_frozen[records["first"]]]
+        ends = serials[np.column_stack([records["first"], records["second"]])]
+        whole = self._gathered(part | {"contact_record": records, "contact_ends": ends}, everywhere)
+        if not whole:
+            return {}
+        records, rows = whole["contact_record"], np.searchsorted(whole["serial"], whole["contact_ends"])
+        records["first"], records["second"] = rows[:, 0], np.where(records["wall"] < 0, rows[:, 1], -1)
+        return describe_contacts(records, whole, self._engine.law)
+
+    def whole_view(self, read: Reader) -> WholeView:
+        return WholeView(self, read)
+
+    @_together
+    def gather_points(self, field: str, read: Reader) -> HostArrays:
+        """What `launch_points` writes, for rank 0: `points` and `values`."""
+        points, values = own_points(self._engine, field, read)
+        serials, is_ghost = self._serials_and_ghosts(read)
+        return self._gathered(rows_of({"points": points, "values": values, "serial": serials}, ~is_ghost), False)
+
+    @_together
+    def state(self, read: Reader = wp.array.numpy) -> HostArrays:
+        rows = as_whole(self._gathered(self._own_part(read, to_resume=True), everywhere=True))
+        return rows | {"frame": np.array(self.frame)} | self._run_history()
+
+    def _present_bounds(self, part: HostArrays) -> np.ndarray:
+        """What `ResolvedScene.bounds` would be for one process that resumed from here."""
+        boxes = [source.region.bounds for source in self._resolved.sources]
+        if len(part["serial"]):
+            boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
+        corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
+        return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+    @_together
+    def _claim_state(self, path: Path, claims: Claims) -> None:
+        if self.ranks.rank == 0:
+            super()._claim_state(path, claims)
+
+    @_together
+    def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
+        part = self._own_part(read, to_resume=True)
+        common = {**labels, "frame": np.array(self.frame), **self._run_history()}
+        if self.count >= IN_PARTS_FROM:
+            whole = describe_whole(self._resolved, plans.decisive_rows(self._resolved), self._present_bounds(part))
+            write_parts(path, common | whole, part, self.ranks)
+        elif whole := self._gathered(part, everywhere=False):
+            write_state(path, common | as_whole(whole))

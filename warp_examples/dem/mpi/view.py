@@ -1,0 +1,66 @@
+"""The whole scene as rank 0's outputs see it. They ask as they would ask one solver, and the other ranks follow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.scenery import Scenery
+from warp_examples.core.simulation import Reader
+
+if TYPE_CHECKING:
+    from warp_examples.dem.mpi.solver import MpiSolver
+
+Result = TypeVar("Result")
+_DONE = "done"
+
+
+class WholeView:
+    """It stands in for a `Simulation`, inside `lead`. `read` makes this rank's copies from its device."""
+
+    def __init__(self, solver: "MpiSolver", read: Reader) -> None:
+        self._solver, self._ranks, self._scenery = solver, solver.ranks, solver.scenery()
+        self._answers: dict[str, Callable[..., Any]] = {
+            "snapshot": lambda: solver.snapshot(read, everywhere=False),
+            "contacts": lambda: solver.contacts(everywhere=False),
+            "points": lambda field: solver.gather_points(field, read),
+            "walls": lambda: self._scenery.states(solver.time),
+        }
+
+    def lead(self, work: Callable[[], Result]) -> Result:
+        """Rank 0 does the work, and the others answer its questions until it is done. All return its result."""
+        if self._ranks.rank == 0:
+            result = work()
+            self._ranks.bcast((_DONE, result))
+            return result
+        while True:
+            question, argument = self._ranks.bcast(None)
+            if question == _DONE:
+                return argument  # type: ignore[no-any-return]
+            self._answers[question](*argument)
+
+    def _ask(self, question: str, *arguments: Any) -> Any:
+        self._ranks.bcast((question, arguments))
+        return self._answers[question](*arguments)
+
+    def __getattr__(self, name: str) -> Any:
+        """Such as the time and the count, which every rank knows."""
+        return getattr(self._solver, name)
+
+    def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
+        return dict(self._ask("snapshot"))
+
+    def contacts(self) -> dict[str, np.ndarray]:
+        return dict(self._ask("contacts"))
+
+    def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+        whole = self._ask("points", field)
+        points[: self._solver.count].assign(whole["points"])
+        values[: self._solver.count].assign(whole["values"])
+
+    def scenery(self) -> Scenery:
+        if self._scenery.read_states is None:
+            return self._scenery
+        return replace(self._scenery, read_states=lambda: self._ask("walls"))

@@ -1,0 +1,269 @@
+"""The owner of the list of contacts, which rebuilds it at each sort."""
+
+import math
+
+import numpy as np
+import warp as wp
+
+from warp_examples.dem.data.contact_list import COUNTERS, SECTIONS, ContactList, Segment, block_threads_on
+from warp_examples.dem.data.force_sums import Effect, most_contacts
+from warp_examples.dem.data.history import END, HistoryTable
+from warp_examples.dem.data.meshes import MeshLists, NearParticle
+from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
+from warp_examples.dem.meshes.mesh_bodies import MeshBodies
+from warp_examples.dem.meshes.mesh_search import MeshSearch
+from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search
+from warp_examples.dem.neighbors.layout import Layout
+from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
+from warp_examples.dem.neighbors.pair_search import PairSearch
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.walls import Mesh
+from warp_examples.dem.walls import primitives
+from warp_examples.dem.walls.kinematics import WallKinematics
+from warp_examples.neighbors.plan import Tuning
+from warp_examples.neighbors.sizes import most_numerous
+from warp_examples.neighbors.sort import Sorter, compile_sorting
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.clock import Schedule
+from warp_examples.stepping.fork import Fork
+
+# These gaps are beyond the law's reach, in radii of the smallest particle, and less than the thinnest skin.
+_CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
+_SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
+_MOST_MESH_THREADS = 65_536  # whole warps
+_MOST_TEAMS = 4096  # two turns for each of those warps
+# For each particle: a visitor, its effects and their flag, its places in two lists of rows, and two cells of the maps.
+_NEAR_PARTICLE_BYTES = wp.types.type_size_in_bytes(NearParticle) + 2 * wp.types.type_size_in_bytes(Effect) + 5 * 4
+_CANDIDATES_EACH = 0.25  # the room at the start, for each particle
+
+
+def _whole_warps(threads: int) -> int:
+    return 32 * math.ceil(threads / 32)
+
+
+class ContactListBuilder:
+    """Everything that follows from where the particles are: their order, their pairs, and the walls near them."""
+
+    def __init__(
+        self,
+        scene: ResolvedScene,
+        particles: ParticleStore,
+        schedule: Schedule,
+        layout: Layout,
+        walls: WallKinematics,
+        body_in_row: wp.array,
+    ) -> None:
+        self._walls, self._body_in_row, self._reach = walls, body_in_row, scene.reach
+        self._particles, self._schedule, self._dt = particles, schedule, scene.dt
+        device, capacity, classes = particles.device, particles.capacity, scene.size_classes
+        self._fork = Fork(device)
+        self._springs = len(scene.device_law.springs)
+        self._spins = scene.contact.spins
+        self._smallest = float(scene.kinds.radius.min())
+        self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
+        self.mesh_reach, self._widest_gap = scene.mesh_reach, scene.widest_wall_gap
+        # Skins are measured in this. One of many small radii would list each small particle with thousands.
+        usual_radius = min(most_numerous(classes).largest, 3 * self._smallest)
+
+        numbers = [number for number, wall in enumerate(scene.walls) if not isinstance(wall, Mesh)]
+        self._primitives = wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
+        usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
+        self.meshes = MeshBodies(scene.walls, walls.steered, scene.periodic, usual_reach, 2 * capacity, device)
+
+        tuning = Tuning()
+        tuning.dt, tuning.longest_life, tuning.sort_cost = (
+            scene.dt,
+            layout.longest_life,
+            layout.sort_cost * usual_radius,
+        )
+        tuning.thickest_skin = layout.thickest_skin * usual_radius
+        tuning.thinnest_skin = 0.1 * usual_radius
+        tuning.wall_travel = usual_radius if self.meshes.count else math.inf
+        tuning.has_idle_pairs = int(layout.idle_pairs)
+        self.sorter = Sorter(
+            particles,
+            schedule,
+            classes,
+            self._reach,
+            tuning,
+            layout.table_size,
+            count_changes=scene.count_changes or layout.split,
+        )
+
+        self._slots = _whole_warps(capacity + len(self.sorter.grid.copied_row))
+        self._cache = particles.spare_words()
+        if layout.cache_words:
+            self._cache = wp.empty((layout.cache_words, capacity), wp.int32, device=device)
+        self.mesh_threads = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else 1
+        self.blocks = math.ceil(capacity / layout.block_rows)
+        contact_list = self.contact_list = ContactList()
+        contact_list.block_shift, contact_list.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
+        contact_list.near_rows, contact_list.has_idle_pairs = layout.near_rows, int(layout.idle_pairs)
+        contact_list.segments = wp.zeros(self.blocks, Segment, device=device)
+        contact_list.sections = wp.empty((self.blocks, SECTIONS), wp.int32, device=device)
+        contact_list.counters = wp.zeros(COUNTERS, wp.int64, device=device)
+        self.history, self.mesh_lists = HistoryTable(), MeshLists()
+        if self._springs:
+            self.history.heads = wp.full(capacity, END, dtype=wp.int32, device=device)
+            self.history.old_rows = wp.empty(capacity, wp.int32, device=device)
+        if self.meshes.count:
+            self.mesh_lists.near_particle_of = wp.empty(capacity, wp.int32, device=device)
+            self.mesh_lists.rows_to_query = wp.empty(capacity, wp.int32, device=device)
+            self.mesh_lists.crowded = wp.empty(_MOST_TEAMS, wp.int32, device=device)
+            self.mesh_lists.halves = wp.empty((capacity, 2), Effect, device=device)
+            self.mesh_lists.has_half = wp.zeros(capacity, wp.int32, device=device)
+            self.mesh_lists.near_particles = wp.empty(capacity, NearParticle, device=device)
+        self.memory = ListMemory(contact_list, self.history, self.mesh_lists, self._springs, layout.lean, device)
+        self.memory.reserve(*self._first_capacities(capacity, layout, bool(self.meshes.count)))
+
+    @staticmethod
+    def _first_capacities(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
+        """Entries and candidates."""
+        candidates = max(LEAST_CAPACITY, int(_CANDIDATES_EACH * capacity)) if has_meshes else 0
+        return max(LEAST_CAPACITY, int(layout.entries * capacity)), candidates
+
+    @staticmethod
+    def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
+        """Device memory at the start [bytes], without the triangles."""
+        springs, has_meshes = len(scene.device_law.springs), scene.has_meshes
+        entries, candidates = ContactListBuilder._first_capacities(capacity, layout, has_meshes)
+        each_block = wp.types.type_size_in_bytes(Segment) + 4 * SECTIONS
+        each_particle = 4 * layout.cache_words
+        if springs:
+            each_particle += 2 * 4  # its chain's head in the stash, and its old row
+        if has_meshes:
+            each_particle += _NEAR_PARTICLE_BYTES
+        return (
+            entries * list_memory.entry_bytes(springs)
+            + candidates * list_memory.CANDIDATE_BYTES
+            + math.ceil(capacity / layout.block_rows) * each_block
+            + capacity * each_particle
+            + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes or layout.split)
+        )
+
+    @staticmethod
+    def compile(scene: ResolvedScene, device: wp.Device) -> None:
+        compile_sorting(device)
+        modules = [pair_search, list_memory]
+        if scene.device_law.springs:
+            modules.append(history_kernels)
+        if not all(isinstance(wall, Mesh) for wall in scene.walls):
+            modules.append(primitives)
+        if scene.has_meshes:
+            modules += [mesh_bodies, work_assignment]
+            wp.load_module(mesh_search, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)
+        for module in modules:
+            wp.load_module(module, device=device, block_dim=block_threads_on(device))
+
+    @property
+    def threads(self) -> int:
+        """For a kernel whose threads stride over each block's run."""
+        return self.blocks * block_threads_on(self._particles.device)
+
+    def take_over(self, earlier: HistoryTable) -> None:
+        """Start from the springs that an earlier list stashed."""
+        if self._springs:
+            self.memory.reserve(earlier.nodes.size, 0)
+            for name in ("heads", "nodes", "springs"):
+                saved = getattr(earlier, name)
+                wp.copy(getattr(self.history, name)[: len(saved)], saved)
+
+    def launch_save_history(self, to_save: bool = False) -> None:
+        """Copy the springs of all live contacts to the stash."""
+        if not self._springs:
+            return
+        particles, schedule = self._particles, self._schedule
+        self.history.heads.fill_(END)
+        gap = self._reach + _SAVED_GAP * self._smallest if to_save else 0.0
+        copies = [particles.current, particles.spare]
+        inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
+        wp.launch(history_kernels.save_pair_history, self.threads, inputs)
+        if self.meshes.count:
+            inputs = [schedule, self.contact_list, self.mesh_lists, self.history]
+            wp.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
+
+    def launch_survey(self) -> None:
+        """Find what the sorter's plan needs. The walls must have been placed."""
+        if self.meshes.count and self._walls.moving:
+            wp.launch(
+                mesh_bodies.note_fastest_mesh, 1, [self._schedule, self.meshes.on_device, self._walls.poses, self._dt]
+            )
+        self.sorter.launch_survey()
+
+    def launch_sort(self) -> None:
+        """It follows the sorter's plan, and uses the list's memory."""
+        self.sorter.launch_order(self.contact_list.words, self.history.old_rows if self._springs else None)
+
+    def launch_fill(self) -> None:
+        """List the contacts of sorted particles, and give them their springs from the stash."""
+        wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
+        wp.capture_while(self.memory.must_count, self._launch_count)
+        self._launch_place()
+        self._launch_restore()
+
+    def _launch_count(self) -> None:
+        """Count every block's entries, and list the triangles. It is repeated with a thinner skin until all fit."""
+        self.contact_list.sections.zero_()
+        self.contact_list.counters.zero_()
+        if self.meshes.count:
+            self._fork.side_by_side(self._launch_find_triangles, self._launch_count_entries)
+        else:
+            self._launch_count_entries()
+        wp.launch(pair_search.lay_out_segments, self.blocks, [self.contact_list])
+        self.memory.launch_judge(self._schedule, self.sorter.tuning)
+
+    def _launch_count_entries(self) -> None:
+        wp.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
+        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), False])
+        self._launch_primitives(placing=False)
+
+    def _launch_find_triangles(self) -> None:
+        near = self._mesh_search()
+        wp.launch(mesh_search.find_rows_to_query, self._particles.capacity, [near], block_dim=mesh_search.BLOCK)
+        wp.launch(
+            mesh_search.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=mesh_search.BLOCK
+        )
+        wp.launch(
+            work_assignment.list_crowded, self.mesh_threads, [self.contact_list, self.mesh_lists, self.mesh_threads]
+        )
+
+    def _launch_place(self) -> None:
+        wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
+        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), True])
+        self._launch_primitives(placing=True)
+
+    def _launch_restore(self) -> None:
+        if not self._springs:
+            return
+        common = [self._schedule, self.contact_list]
+        wp.launch(history_kernels.restore_pair_history, self.threads, [*common, self.history, self._particles.current])
+        if self.meshes.count:
+            inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
+            wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)
+
+    def _launch_primitives(self, placing: bool) -> None:
+        if len(self._primitives):
+            common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
+            inputs = [*common, self._dt, self._widest_gap, self._spins, placing]
+            wp.launch(primitives.find_primitives, self._particles.capacity, inputs)
+
+    def _pair_search(self) -> PairSearch:
+        pairs = PairSearch()
+        pairs.rows, pairs.particles = self._particles.on_device, self._particles.current
+        pairs.schedule, pairs.grid, pairs.contact_list, pairs.cache = (
+            self._schedule,
+            self.sorter.grid,
+            self.contact_list,
+            self._cache,
+        )
+        pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
+        pairs.body_in_row = self._body_in_row
+        return pairs
+
+    def _mesh_search(self) -> MeshSearch:
+        near = MeshSearch()
+        near.rows, near.particles = self._particles.on_device, self._particles.current
+        near.schedule, near.contact_list, near.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
+        near.poses, near.meshes = self._walls.poses, self.meshes.on_device
+        near.reach, near.dt = max(self.mesh_reach, self._widest_gap), self._dt
+        return near

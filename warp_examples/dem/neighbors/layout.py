@@ -1,0 +1,83 @@
+"""Sizes that change a scene's speed and memory. None of them changes a bit of its results."""
+
+from dataclasses import dataclass, replace
+
+import warp as wp
+
+from warp_examples.dem.data.contact_list import MOST_BLOCK_ROWS, NEAR_ROWS
+
+_ENOUGH_BLOCKS = 300  # to keep a large GPU busy
+_MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
+_FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
+_SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
+_THICKER = 1.6
+_FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
+
+
+@dataclass(frozen=True)
+class Layout:
+    entries: float
+    """Room in the list at the start, for each particle. The list grows if its contacts need more."""
+    thickest_skin: float
+    """In radii of the most numerous size."""
+    sort_cost: float
+    """In the same radii. The more a sort costs beside a step, the thicker the best skin."""
+    block_rows: int = MOST_BLOCK_ROWS
+    """A power of two. A CPU likes it large: it guesses the ends of long loops, and that loose pairs do not touch."""
+    both_sides: bool = False
+    """Whether a pair across two blocks is listed in both. A GPU needs that."""
+    idle_pairs: bool = False
+    """Whether steps leave out the pairs that cannot touch yet. Finding those takes a kernel of its own."""
+    cache_words: int = 0
+    """For what each particle finds in a search. With 0, the notes borrow the spare copy of the particles."""
+    table_size: float = 2.0
+    """Entries of the cell table, for each particle."""
+    longest_life: int = 500
+    """In steps. A list is then rebuilt anyway, for a skin and an order that suit the present."""
+    near_rows: int = NEAR_ROWS
+    lean: bool = False
+    split: bool = False
+    """Whether it is for one of several ranks."""
+
+    def for_ranks(self, count: int, device: wp.Device) -> "Layout":
+        """A sort then has a migration too, whose many small launches and waits leave a GPU idle."""
+        dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
+        return replace(self, sort_cost=dearer * self.sort_cost, split=True)
+
+    def thicker(self, count: int, has_springs: bool) -> "Layout":
+        """Half as much memory again, for fewer sorts."""
+        return replace(
+            self,
+            entries=_THICKER * self.entries,
+            thickest_skin=_THICKER * self.thickest_skin,
+            sort_cost=_THICKER**2 * self.sort_cost,
+            cache_words=max(20, int(_THICKER * self.cache_words)),
+            idle_pairs=has_springs and count >= _MANY,
+        )
+
+    def leaner(self) -> "Layout":
+        """Room for packed spheres with a thin skin, and a quarter of the cell table."""
+        return replace(self, entries=min(0.8 * self.entries, 10.0), cache_words=0, table_size=0.5, lean=True)
+
+
+# Entries without springs are a tenth of the size, so that list can afford a thick skin. With springs, only a
+# scene that keeps flowing sorts often enough to be worth the memory.
+_WITHOUT_SPRINGS = Layout(entries=13.0, thickest_skin=0.8, sort_cost=12.0, cache_words=18)
+_SETTLING = Layout(entries=8.5, thickest_skin=0.6, sort_cost=30.0)
+_FLOWING = Layout(entries=12.0, thickest_skin=1.0, sort_cost=50.0, cache_words=20)
+
+
+def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device, has_meshes: bool) -> Layout:
+    layout = (_FLOWING if flows else _SETTLING) if has_springs else _WITHOUT_SPRINGS
+    if device.is_cpu:
+        return replace(layout, cache_words=24)
+    block_rows = MOST_BLOCK_ROWS
+    while block_rows > _FEWEST_BLOCK_ROWS and count < _ENOUGH_BLOCKS * block_rows:
+        block_rows //= 2
+    # The smaller the blocks, the more pairs lie across two.
+    entries = layout.entries * (1.0 if block_rows == MOST_BLOCK_ROWS else 1.4)
+    idle_pairs = has_springs and flows and count >= _MANY  # in other lists, most pairs touch
+    if has_meshes and count < _FEW:
+        # Each step then waits for the meshes' kernel, so more pairs cost nothing, while a sort takes a dozen steps.
+        layout = replace(layout, sort_cost=8 * layout.sort_cost, longest_life=2000)
+    return replace(layout, entries=entries, block_rows=block_rows, both_sides=True, idle_pairs=idle_pairs)

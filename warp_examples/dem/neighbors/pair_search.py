@@ -1,0 +1,367 @@
+"""Kernels that find the pairs and write them into the list.
+
+A pair is found by only one of its particles: the smaller, or within a size class the one whose cell comes first.
+Two frozen particles are no pair, since users build walls from spheres that overlap deeply. A ghost counts as frozen,
+since another rank moves it. Nor are two spheres of one clump a pair.
+
+`count_pairs` searches, notes what each particle found, and counts every block's entries. Once the runs are laid
+out, `place_pairs` writes the entries from those notes. A particle that found more than its notes hold searches again.
+"""
+
+import warp as wp
+
+from warp_examples.core.intrinsics import load_int
+from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes, rejoin_lanes
+from warp_examples.dem.data.contact_list import (
+    CACHE_OVERFLOWED,
+    CLOSE,
+    ENTRIES,
+    FAR,
+    FAR_ROW,
+    LOOSE,
+    SECTIONS,
+    WALL,
+    ContactList,
+    Segment,
+    make_word,
+    store_word,
+)
+from warp_examples.neighbors.grid import (
+    COLUMNS,
+    OWN_COLUMN,
+    Grid,
+    level_of,
+    slot_at,
+    slots_after,
+    slots_in,
+    stencil_around,
+)
+from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import difference
+from warp_examples.particles.store import Store, is_ghost
+from warp_examples.stepping.clock import Schedule, halted, report_fault
+from warp_examples.stepping.faults import TOO_MANY_CONTACTS
+
+# Both searches must agree on every pair, so the compiler may not fuse their arithmetic in different ways.
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
+
+NOBODY = -1
+
+
+@wp.struct
+class PairSearch:
+    rows: Store
+    schedule: Schedule
+    grid: Grid
+    contact_list: ContactList
+    particles: Particles
+    # By word and row. The last word is a `PairCounts`. Each other is a partner's row, inverted if the pair is loose.
+    cache: wp.array2d[wp.int32]
+    close_gap: float  # [m]; pairs with a narrower gap come first in a run, and may have springs
+    most_found: int  # by one particle
+    body_in_row: wp.array[wp.int32]  # empty in a scene without clumps
+
+
+@wp.struct
+class PairCounts:
+    """What one particle found."""
+
+    found: int  # pairs; it stops counting at one more than its notes hold
+    close: int  # the noted ones that go in its own block's run
+    loose: int
+
+
+@wp.func_native("return cache.data[(size_t)word * cache.shape[1] + row];")
+def _load_cached(cache: wp.array2d[wp.int32], word: int, row: int) -> int: ...
+
+
+@wp.func_native("cache.data[(size_t)word * cache.shape[1] + row] = partner;")
+def _store_cached(cache: wp.array2d[wp.int32], word: int, row: int, partner: int) -> None: ...
+
+
+@wp.func
+def _cache_length(search: PairSearch) -> int:
+    return search.cache.shape[0] - 1
+
+
+@wp.func
+def _store_counts(search: PairSearch, row: int, counts: PairCounts) -> None:
+    _store_cached(search.cache, _cache_length(search), row, counts.found | counts.close << 8 | counts.loose << 16)
+
+
+@wp.func
+def _load_counts(search: PairSearch, row: int) -> PairCounts:
+    word = _load_cached(search.cache, _cache_length(search), row)
+    return PairCounts(word & 255, word >> 8 & 255, word >> 16)
+
+
+@wp.func
+def _listed_with(contact_list: ContactList, row: int, other: int) -> tuple[bool, bool]:
+    """Whether a pair has an entry in the block of `row`, and whether it has another in that of `other`."""
+    one_block = (row ^ other) >> contact_list.block_shift == 0
+    both = contact_list.both_sides == 1
+    return one_block or both or row < other, not one_block and (both or other < row)
+
+
+@wp.func
+def _take_place(contact_list: ContactList, row: int, section: int, count: int) -> int:
+    """Count entries for the block of `row`; or, once the runs are laid out, get the place of the first."""
+    return wp.atomic_add(contact_list.sections, row >> contact_list.block_shift, section, count)
+
+
+@wp.func
+def _is_far(contact_list: ContactList, owner: int, partner: int) -> bool:
+    return wp.abs(partner - (owner >> contact_list.block_shift << contact_list.block_shift)) >= contact_list.near_rows
+
+
+@wp.func
+def _count_far(contact_list: ContactList, owner: int, partner: int) -> None:
+    if _is_far(contact_list, owner, partner):
+        _take_place(contact_list, owner, FAR_ROW, 1)
+
+
+@wp.func
+def _write_entry(contact_list: ContactList, owner: int, partner: int, place: int) -> None:
+    block = owner >> contact_list.block_shift
+    start = contact_list.segments[block].start
+    word = make_word(contact_list, owner, partner - (block << contact_list.block_shift), 0)
+    if _is_far(contact_list, owner, partner):
+        far_place = _take_place(contact_list, owner, FAR_ROW, 1)
+        store_word(contact_list.words, start + wp.int64(far_place), partner)
+        word = make_word(contact_list, owner, far_place - contact_list.segments[block].walls_end, FAR)
+    store_word(contact_list.words, start + wp.int64(place), word)
+
+
+@wp.func
+def _list_alone(contact_list: ContactList, owner: int, partner: int, close: bool, placing: bool) -> None:
+    """Count or write one entry, without the help of other lanes."""
+    section = wp.where(close, CLOSE, LOOSE)
+    if placing:
+        _write_entry(contact_list, owner, partner, _take_place(contact_list, owner, section, 1))
+    else:
+        _take_place(contact_list, owner, section, 1)
+        _count_far(contact_list, owner, partner)
+
+
+@wp.func
+def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
+    """`reach` [m] is from the first's centre to the other's surface."""
+    distance = reach + radius_of(other)
+    return wp.length_sq(difference(anchor, other, rows.space.unit)) < distance * distance
+
+
+@wp.func
+def _is_passive(search: PairSearch, row: int) -> bool:
+    return is_frozen(search.particles, row) or is_ghost(search.rows, row)
+
+
+@wp.func
+def _can_be_pair(search: PairSearch, row: int, other_row: int) -> bool:
+    if _is_passive(search, row) and _is_passive(search, other_row):
+        return False
+    if search.body_in_row.shape[0] == 0:
+        return True
+    return load_int(search.body_in_row, row) != load_int(search.body_in_row, other_row)
+
+
+@wp.func
+def _row_in(search: PairSearch, slot: int) -> int:
+    if slot >= search.rows.live[0]:
+        return load_int(search.grid.copied_row, slot - search.rows.live[0])
+    return slot
+
+
+@wp.func
+def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
+    """The row of the particle that `row` found in `slot`, and whether the two are close."""
+    anchor = load(search.rows.anchor, row)
+    close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap
+    close = _within(search.rows, anchor, load(search.rows.anchor, slot), close_reach)
+    return _row_in(search, slot), close
+
+
+@wp.func
+def _cache_slot(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
+    """This is in the search's innermost loop, so it leaves all else for later. What does not fit is overwritten."""
+    _store_cached(search.cache, wp.min(number, _cache_length(search)), row, slot)
+
+
+@wp.func
+def _list_if_uncached(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
+    if number >= _cache_length(search):
+        other, close = _partner_in(search, row, slot)
+        here, there = _listed_with(search.contact_list, row, other)
+        if here:
+            _list_alone(search.contact_list, row, other, close, placing)
+        if there:
+            _list_alone(search.contact_list, other, row, close, placing)
+
+
+def _make_search(found_pair: wp.Function) -> wp.Function:
+    """Build a search that hands each partner's slot to `found_pair`, with its number among those of its particle."""
+
+    @wp.func
+    def search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
+        """Return the number of pairs. Every lane must call it, if need be with a row of `NOBODY`."""
+        rows = search.rows
+        grid = search.grid
+        anchor = load(rows.anchor, wp.where(row == NOBODY, 0, slot))
+        own_level = wp.where(row == NOBODY, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
+        listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
+        has_exceptions = _is_passive(search, wp.max(row, 0)) or search.body_in_row.shape[0] > 0
+        found = int(0)
+        for index in range(-lane_max(-own_level), grid.levels.shape[0]):
+            level = grid.levels[index]
+            stencil = stencil_around(level, anchor)
+            # In its own class a particle looks only at the slots ahead of its own, and in smaller ones not at all.
+            first_column = wp.where(index < own_level, COLUMNS, wp.where(index == own_level, OWN_COLUMN, 0))
+            for column in range(-lane_max(-first_column), COLUMNS):
+                slots = slots_in(grid, level, stencil, column)
+                if index == own_level and column == OWN_COLUMN:
+                    slots = slots_after(slots, stencil, slot)
+                if column < first_column:
+                    slots.count = 0
+                place = int(0)
+                while place < slots.count and found <= search.most_found:
+                    other_slot = slot_at(slots, place)
+                    other = load(rows.anchor, other_slot)
+                    in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
+                    is_pair = _within(rows, anchor, other, listed_reach) and in_class
+                    if has_exceptions and is_pair:
+                        is_pair = _can_be_pair(search, row, _row_in(search, other_slot))
+                    if is_pair:
+                        found_pair(search, row, other_slot, found, placing)
+                        found += 1
+                    place += 1
+                rejoin_lanes()
+        return found
+
+    return search_from
+
+
+_search_and_cache = _make_search(_cache_slot)
+_search_for_uncached = _make_search(_list_if_uncached)
+
+
+@wp.func
+def _searcher_in(search: PairSearch, slot: int) -> int:
+    """The row that searches from this slot, or `NOBODY`. Each does so from its slot in its own class's grid."""
+    grid = search.grid
+    live = search.rows.live[0]
+    if slot >= grid.cell_start[grid.cell_start.shape[0] - 1]:
+        return NOBODY
+    if slot >= live:
+        return _row_in(search, slot)
+    return wp.where(level_of(grid, radius_of(load(search.rows.anchor, slot))) == grid.row_level, slot, NOBODY)
+
+
+@wp.func
+def _take_places_together(contact_list: ContactList, row: int, section: int, count: int) -> int:
+    """`_take_place` for the entries of a whole warp, whose rows are in one block. Every lane must call it."""
+    total = lane_total(count)
+    place = int(0)
+    if total > 0 and row % lanes() == 0:
+        place = _take_place(contact_list, row, section, total)
+    return lane_total(place)
+
+
+@wp.kernel
+def count_pairs(search: PairSearch) -> None:
+    """One thread for each slot of the grids, in whole warps."""
+    slot = wp.tid()
+    contact_list = search.contact_list
+    row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
+    counts = PairCounts()
+    found = _search_and_cache(search, slot, row, False)
+    if row != NOBODY:
+        if found > search.most_found:
+            report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
+        for number in range(wp.min(found, _cache_length(search))):
+            other, close = _partner_in(search, row, _load_cached(search.cache, number, row))
+            _store_cached(search.cache, number, row, wp.where(close, other, ~other))
+            here, there = _listed_with(contact_list, row, other)
+            if here:
+                counts.close += wp.where(close, 1, 0)
+                counts.loose += wp.where(close, 0, 1)
+                _count_far(contact_list, row, other)
+            if there:
+                _list_alone(contact_list, other, row, close, False)
+        counts.found = wp.min(found, _cache_length(search) + 1)
+        _store_counts(search, row, counts)
+        if found > _cache_length(search):
+            contact_list.counters[CACHE_OVERFLOWED] = wp.int64(1)
+        if row != slot:  # a copy's row is not in the block of its warp
+            _take_place(contact_list, row, CLOSE, counts.close)
+            _take_place(contact_list, row, LOOSE, counts.loose)
+    _take_places_together(contact_list, slot, CLOSE, wp.where(row == slot, counts.close, 0))
+    _take_places_together(contact_list, slot, LOOSE, wp.where(row == slot, counts.loose, 0))
+
+
+@wp.kernel
+def lay_out_segments(contact_list: ContactList) -> None:
+    """Give each block its run, and turn the counts of its sections into their starts."""
+    block = wp.tid()
+    length = int(0)
+    for section in range(SECTIONS):
+        count = contact_list.sections[block, section]
+        contact_list.sections[block, section] = length
+        length += count
+    segment = Segment()
+    segment.start = wp.atomic_add(contact_list.counters, ENTRIES, wp.int64(length))
+    segment.close_end = contact_list.sections[block, LOOSE]
+    segment.pairs_end = contact_list.sections[block, WALL]
+    segment.active_end = wp.where(contact_list.has_idle_pairs == 1, segment.close_end, segment.pairs_end)
+    segment.walls_end = contact_list.sections[block, FAR_ROW]
+    contact_list.segments[block] = segment
+
+
+@wp.kernel
+def place_pairs(search: PairSearch) -> None:
+    """One thread for each row, in whole warps.
+
+    A warp writes all its particles' first pairs, then their second, and so on. So in a step the lanes of a
+    warp have different owners, and do not queue to add to one sum.
+    """
+    row = wp.tid()
+    contact_list = search.contact_list
+    if halted(search.schedule):
+        return
+    counts = PairCounts()
+    if row < search.rows.live[0]:
+        counts = _load_counts(search, row)
+    cached = wp.min(counts.found, _cache_length(search))
+    next_close = _take_places_together(contact_list, row, CLOSE, counts.close)
+    next_loose = _take_places_together(contact_list, row, LOOSE, counts.loose)
+    for number in range(lane_max(cached)):
+        partner = int(0)
+        here = bool(False)
+        there = bool(False)
+        if number < cached:
+            partner = _load_cached(search.cache, number, row)
+            here, there = _listed_with(contact_list, row, wp.max(partner, ~partner))
+        close = partner >= 0
+        close_votes = lane_votes(here and close)
+        loose_votes = lane_votes(here and not close)
+        if number < cached:
+            other = wp.max(partner, ~partner)
+            if here:
+                place = wp.where(close, next_close + close_votes[0], next_loose + loose_votes[0])
+                _write_entry(contact_list, row, other, place)
+            if there:
+                _list_alone(contact_list, other, row, close, True)
+        next_close += close_votes[1]
+        next_loose += loose_votes[1]
+
+
+@wp.kernel
+def list_uncached_pairs(search: PairSearch, placing: bool) -> None:
+    """Count or write the pairs that did not fit in the notes. One thread for each slot, in whole warps."""
+    slot = wp.tid()
+    if search.contact_list.counters[CACHE_OVERFLOWED] == wp.int64(0):
+        return
+    row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
+    if row != NOBODY:
+        row = wp.where(_load_counts(search, row).found > _cache_length(search), row, NOBODY)
+    if lane_votes(row != NOBODY)[1] > 0:
+        _search_for_uncached(search, slot, row, placing)

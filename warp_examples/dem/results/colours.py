@@ -1,0 +1,60 @@
+"""The particles to draw, with the values that only DEM has to colour them by."""
+
+import warp as wp
+
+from warp_examples.dem.data.particle_attributes import Attributes
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.particles import export
+from warp_examples.particles.columns import Particles, id_of
+from warp_examples.particles.records import load
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+FIELDS = {"speed": "m/s", "height": "m", "radius": "m", "spin": "rad/s", "material": "", "clump": "", "damage": "bonds"}
+_CLUMP_COLOURS = 10
+
+
+@wp.kernel
+def colour_by_clump(
+    particles: Particles,
+    body_in_row: wp.array[wp.int32],
+    attributes: wp.array[Attributes],
+    in_order: bool,
+    values: wp.array[float],
+) -> None:
+    """A body's label picks its colour, which it therefore keeps when others leave."""
+    row = wp.tid()
+    particle = int(id_of(load(particles.velocity, row)))
+    body = particle
+    if body_in_row.shape[0] > 0:
+        body = wp.max(body_in_row[row], ~body_in_row[row])
+    if attributes.shape[0] > 0:
+        body = wp.int32(attributes[body].label)
+    random = wp.rand_init(0, body)
+    values[wp.where(in_order, particle, row)] = float(wp.randi(random, 0, _CLUMP_COLOURS))
+
+
+@wp.kernel
+def colour_by_damage(
+    particles: Particles, attributes: wp.array[Attributes], in_order: bool, values: wp.array[float]
+) -> None:
+    row = wp.tid()
+    particle = int(id_of(load(particles.velocity, row)))
+    broken = float(0.0)
+    if attributes.shape[0] > 0:
+        broken = float(attributes[particle].broken_bonds)
+    values[wp.where(in_order, particle, row)] = broken
+
+
+def launch_points(engine: Engine, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
+    particles, attributes = engine.particles, engine.attributes
+    shared_field = "radius" if field in ("clump", "damage") else field  # whose values those two then replace
+    export.launch_points(
+        particles, points, values, shared_field, in_order, engine.scene.up, materials=attributes.materials_to_draw
+    )
+    inputs = [attributes.by_id, in_order, values]
+    if field == "clump":
+        inputs = [particles.current, engine.bodies.body_in_row, *inputs]
+        wp.launch(colour_by_clump, particles.count, inputs, device=engine.device)
+    elif field == "damage":
+        wp.launch(colour_by_damage, particles.count, [particles.current, *inputs], device=engine.device)

@@ -1,0 +1,218 @@
+"""The sums of a frame's summary, and their names."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.checks import Vector
+from warp_examples.core.precise import PreciseTotals, contribute, plus
+from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.observations import Observed, load_observed
+from warp_examples.dem.data.overlaps import largest_depth, largest_overlap
+from warp_examples.dem.data.particle_attributes import Attributes
+from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
+from warp_examples.dem.engine.bond_counts import BondCounts
+from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.walls.load_totals import SUMMARY, WallLoadTotals
+from warp_examples.domain.ranks import Ranks
+from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import Space, world_position
+from warp_examples.particles.store import ParticleStore
+from warp_examples.stepping.clock import halted
+
+# A precise sum needs each term rounded before it is added.
+wp.set_module_options({"enable_backward": False, "fuse_fp": False})
+
+# The sums over particles. `HALTED` is only whether the run was. Then come the walls', the exchange's and the bonds'
+# numbers, and last the largest overlap.
+X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, HALTED, SUMS = range(14)
+GrainSums = wp.types.matrix((SUMS, 2), wp.float64)  # a precise sum in each row
+_SUMMED_AS_IF = 2**18  # particles, where the count changes
+
+
+@wp.struct
+class Mover:
+    """A sphere; or a whole clump, which its first sphere stands for."""
+
+    mass: float  # [kg]
+    centre: wp.vec3d  # [m]
+    velocity: wp.vec3  # [m/s]
+    rotational_energy: float  # [J]
+
+
+@wp.func
+def _sphere_as_mover(observed: Observed, radius: float, at: wp.vec3d) -> Mover:
+    mass = 1.0 / observed.inverse_mass
+    return Mover(mass, at, observed.velocity, 0.2 * mass * wp.length_sq(observed.spin * radius))
+
+
+@wp.func
+def _body_as_mover(
+    bodies: Bodies, particle: int, observed: Observed, space: Space, position: Record, anchor: Record
+) -> Mover:
+    member = member_at(bodies, particle)
+    if member.place != 0:
+        return Mover()
+    body = bodies.states[particle]
+    orientation = wp.quat(body.orientation)
+    offset = offset_of(member, orientation, body.radius)
+    rim_velocity = wp.quat_rotate_inv(orientation, observed.spin) * body.radius
+    mover = Mover()
+    mover.mass = 1.0 / body.inverse_mass
+    mover.centre = centre_of(space, position, anchor, offset)
+    mover.velocity = observed.velocity - wp.cross(observed.spin, offset)
+    inertia = wp.inverse(bodies.inverse_inertias[member.shape])
+    mover.rotational_energy = 0.5 * mover.mass * wp.dot(rim_velocity, inertia * rim_velocity)
+    return mover
+
+
+@wp.kernel
+def sum_grains(
+    threads: int,
+    partials: wp.array2d[wp.vec2d],
+    model: Model,
+    particles: Particles,
+    spare: Particles,
+    attributes: wp.array[Attributes],
+    bodies: Bodies,
+    gravity: wp.array[wp.vec3d],
+    up: wp.vec3d,
+    outlet: wp.float64,
+    largest: wp.array[wp.float64],
+) -> None:
+    thread = wp.tid()
+    if thread == 0:
+        largest[0] = wp.float64(largest_depth(model.overlaps))
+    one = wp.float64(1.0)
+    sums = GrainSums()
+    sums[HALTED, 0] = wp.float64(wp.where(halted(model.schedule), 1, 0))
+    count = wp.where(halted(model.schedule), 0, model.rows.live[0])
+    for part in range((count - 1 - thread + threads) // threads):
+        particle = thread + part * threads
+        if attributes.shape[0] > 0:
+            if attributes[particle].is_ghost != wp.uint8(0):
+                continue
+            sums[MASS] = plus(sums[MASS], attributes[particle].mass)
+        observed = load_observed(spare, particle)
+        position = load(particles.position, observed.row)
+        anchor = load(model.rows.anchor, observed.row)
+        at = world_position(model.rows.space, position, anchor)
+        for axis in range(3):
+            sums[X + axis] = plus(sums[X + axis], at[axis])
+        sums[LIVE, 0] += one
+        if observed.inverse_mass > 0.0:
+            mover = _sphere_as_mover(observed, radius_of(position), at)
+            if bodies.states.shape[0] > 0:
+                mover = _body_as_mover(bodies, particle, observed, model.rows.space, position, anchor)
+            mass = mover.mass
+            sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(mover.velocity)))
+            sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(mover.rotational_energy))
+            sums[ELASTIC] = plus(sums[ELASTIC], wp.float64(observed.energy))
+            sums[POTENTIAL] = plus(sums[POTENTIAL], -wp.float64(mass) * wp.dot(gravity[0], mover.centre))
+            sums[PAIRS, 0] += wp.float64(observed.pairs)
+            sums[MOVING, 0] += one
+            if wp.dot(up, mover.centre) < outlet:
+                sums[DISCHARGED] = plus(sums[DISCHARGED], wp.float64(mass))
+    for index in range(SUMS):
+        contribute(partials, thread, index, sums[index])
+
+
+@wp.kernel
+def blank_if_paused(model: Model, threads: int, positions: wp.array[wp.vec3]) -> None:
+    """Positions from a paused run are those of an earlier time, and must not pass for the present ones."""
+    if model.schedule.clock[0].paused != 0:
+        for part in range((positions.shape[0] - 1 - wp.tid() + threads) // threads):
+            positions[wp.tid() + part * threads] = wp.vec3(wp.nan)
+
+
+class Summary:
+    """Reduces what `dem_observe` recorded, and names the numbers."""
+
+    def __init__(
+        self,
+        scene: ResolvedScene,
+        wall_loads: WallLoadTotals,
+        insertion: SourcesAndSinks | None,
+        bonds: BondCounts | None,
+        gravity: Vector,
+        device: wp.Device,
+        ranks: Ranks,
+    ) -> None:
+        self._wall_loads, self._insertion, self._up = wall_loads, insertion, wp.vec3d(*scene.up)
+        self._outlet, self._ranks = scene.outlet, ranks
+        self._gravity = wp.array([gravity], dtype=wp.vec3d, device=device)
+        self._walls_end = SUMS + SUMMARY * len(scene.walls)
+        self._insertion_end, self._bonds = self._walls_end + (insertion.summary_length if insertion else 0), bonds
+        extra = self._insertion_end - SUMS + (bonds.summary_length if bonds else 0) + 1
+        self._totals = PreciseTotals(_SUMMED_AS_IF if insertion else scene.count, SUMS, device, extra)
+        self.values = self._totals.values
+        self._last_discharge: tuple[float, float] | None = None
+        self._window_start: tuple[float, float] | None = None
+        self._window_end = -1.0
+        self._last_rate: dict[str, float] = {}
+
+    def set_gravity(self, gravity: Vector) -> None:
+        self._gravity.fill_(wp.vec3d(*gravity))
+
+    def launch(self, model: Model, particles: ParticleStore, attributes: wp.array, bodies: Bodies) -> None:
+        outlet = wp.float64(-np.inf if self._outlet is None else self._outlet)
+        grains, largest = [particles.current, particles.spare, attributes, bodies], self.values[len(self.values) - 1 :]
+        self._totals.reduce(sum_grains, model, *grains, self._gravity, self._up, outlet, largest)
+        if self._ranks.size > 1:
+            self._totals.replace(self._ranks.allgather(self._totals.download(), "totals"))
+            largest.assign(largest_overlap(model.overlaps, self._ranks))
+        if self._walls_end > SUMS:
+            self._wall_loads.launch_summary(self.values[SUMS : self._walls_end])
+        if self._insertion:
+            self._insertion.launch_summary(self.values[self._walls_end : self._insertion_end])
+        if self._bonds:
+            self._bonds.launch_summary(self.values[self._insertion_end : len(self.values) - 1])
+
+    @staticmethod
+    def was_halted(totals: np.ndarray) -> bool:
+        """Whether a fault or a pause kept these totals from being taken."""
+        return bool(totals[HALTED])
+
+    def begin_window(self, now: float, end: float, summarize: Callable[[], object]) -> None:
+        """The `discharge_rate` at the time `end` is to be the mean from `now` on, whatever summaries come between."""
+        if self._outlet is not None:
+            if self._last_discharge is None or self._last_discharge[0] != now:
+                summarize()
+            self._window_start, self._window_end = self._last_discharge, end
+
+    def named(self, totals: np.ndarray, time: float) -> dict[str, Any]:
+        sums = totals.tolist()  # this runs in every frame, and NumPy is slow on so few
+        values = {
+            "time": time,
+            "particles": int(sums[LIVE]),
+            "mean_position": [sums[axis] / max(1.0, sums[LIVE]) for axis in (X, Y, Z)],
+            "kinetic_energy": sums[KINETIC],
+            "rotational_energy": sums[ROTATIONAL],
+            "elastic_energy": sums[ELASTIC],
+            "potential_energy": sums[POTENTIAL],
+            "contacts_per_particle": sums[PAIRS] / max(1.0, sums[MOVING]),
+            "largest_overlap": sums[-1],
+            **self._wall_loads.named(sums[SUMS : self._walls_end]),
+            "source_mass": {},
+            "sink_mass": {},
+        }
+        if self._bonds:
+            values |= self._bonds.named(sums[self._insertion_end : -1], time)
+        discharged = sums[DISCHARGED]
+        if self._insertion:
+            flows, removed_below_outlet = self._insertion.named(sums[self._walls_end : self._insertion_end])
+            values |= flows | {"mass": sums[MASS]}
+            discharged += removed_below_outlet
+        if self._outlet is not None:
+            values["discharged_mass"] = discharged
+            start = self._window_start if time == self._window_end else self._last_discharge
+            if start and time > start[0]:
+                then, mass = start
+                self._last_rate = {"discharge_rate": (discharged - mass) / (time - then)}
+            values |= self._last_rate
+            self._last_discharge = time, discharged
+        return values

@@ -1,0 +1,161 @@
+"""Sources and sinks as users describe them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from itertools import product
+from typing import Annotated, ClassVar
+
+import numpy as np
+
+from warp_examples.core.checks import (
+    Amount,
+    Box,
+    Coordinate,
+    Direction,
+    Fraction,
+    Name,
+    NotNegative,
+    Number,
+    PositiveAmount,
+    Vector,
+    Whole,
+    require_one_of,
+)
+from warp_examples.core.descriptions import Description, Value
+from warp_examples.core.memory import MOST_ON_RANKS
+from warp_examples.core.scenery import frame_around
+from warp_examples.errors import InputError
+
+MOST_SIZES = 256
+_FRACTIONS_ADD_UP_WITHIN = 0.002  # so that three of 0.333 do
+
+
+@dataclass(unsafe_hash=True)
+class Column(Value):
+    """A source's `cylinder`. It runs for `length` [m] along `axis`, from the centre of one end at `point` [m]."""
+
+    is_inner_table: ClassVar[bool] = True
+    point: Vector
+    axis: Direction
+    radius: PositiveAmount
+    length: PositiveAmount
+
+
+@dataclass(frozen=True)
+class Region:
+    centre: np.ndarray
+    axes: np.ndarray
+    """Rows: three unit vectors. A cylinder lies along the last."""
+    half_size: np.ndarray
+    """Along those [m]."""
+    is_round: bool
+
+    @staticmethod
+    def of_box(box: Box) -> "Region":
+        low, high = np.array(box).T
+        return Region((low + high) / 2, np.eye(3), (high - low) / 2, is_round=False)
+
+    @staticmethod
+    def of_column(column: Column) -> "Region":
+        axis = np.array(column.axis)
+        half_size = np.array([column.radius, column.radius, column.length / 2])
+        return Region(column.point + half_size[2] * axis, frame_around(axis), half_size, is_round=True)
+
+    @property
+    def volume(self) -> float:
+        return float(self.half_size.prod()) * (2 * math.pi if self.is_round else 8)
+
+    @property
+    def bounds(self) -> np.ndarray:
+        """The low and the high corner of a box around it [m]."""
+        corners = self.centre + (np.array(list(product((-1, 1), repeat=3))) * self.half_size) @ self.axes
+        return np.array([corners.min(axis=0), corners.max(axis=0)])
+
+
+@dataclass
+class Source(Description):
+    """Puts spheres or clumps at random places wholly inside a box or a cylinder, clear of every particle and wall.
+
+    It fills that once, to a `count` or a `mass`, or else it feeds it at a `mass_rate`.
+
+        Source("feed", material="rock", box=[[0, 0.1], [0, 0.1], [0.5, 0.6]], mass_rate=1.0, diameters=[0.01])
+    """
+
+    name: Name | None = None
+    """Its key in `source_mass`. By default "source" and its number."""
+    _: KW_ONLY
+    diameters: Sequence[Annotated[float, Number(1e-9, 1e9)]] = ()
+    """[m]. A clump is scaled to the volume of a sphere of each; by default it has its own size."""
+    mass_fractions: Sequence[Fraction] | None = None
+    """The share of the mass that each diameter has."""
+    box: Box | None = None
+    cylinder: Column | None = None
+    count: Annotated[int, Whole(0, MOST_ON_RANKS)] | None = None
+    mass: Amount | None = None
+    """[kg]"""
+    mass_rate: Amount | None = None
+    """[kg/s]"""
+    start: NotNegative = 0.0
+    """[s]"""
+    end: NotNegative | None = None
+    """When a feed stops [s]."""
+    material: str | None = None
+    density: PositiveAmount | None = None
+    """[kg/m³]; by default the material's."""
+    velocity: Vector = (0.0, 0.0, 0.0)
+    """Of the new spheres [m/s]."""
+    clump: Name | None = None
+    """The name of a shape to make in place of spheres, each turned at random. `count` then counts whole clumps."""
+    room_at: Vector | None = None
+    """A point in the space to fill, where closed meshes divide the region and as those lie at the start [m]."""
+
+    def _check_together(self) -> None:
+        self._check_sizes()
+        require_one_of(count=self.count, mass=self.mass, mass_rate=self.mass_rate)
+        require_one_of(box=self.box, cylinder=self.cylinder)
+        if self.end is not None:
+            if self.mass_rate is None:
+                raise InputError("end goes with mass_rate; a source with a count or a mass fills once, at its start")
+            Number(self.start, above=True)("end", self.end)
+
+    def _check_sizes(self) -> None:
+        if not self.diameters and (self.clump is None or self.mass_fractions is not None):
+            raise InputError("the key diameters is missing; add it" + ("" if self.clump else ", or name a clump"))
+        if len(self.diameters) > MOST_SIZES:
+            raise InputError(f"diameters must list from 1 to {MOST_SIZES} sizes")
+        fractions = [1.0] if self.mass_fractions is None else self.mass_fractions
+        if len(fractions) != max(1, len(self.diameters)):
+            raise InputError(f"mass_fractions must have a share for each of the {len(self.diameters)} diameters")
+        if abs(math.fsum(fractions) - 1) > _FRACTIONS_ADD_UP_WITHIN:
+            raise InputError(f"mass_fractions must add up to 1, not {math.fsum(fractions):g}")
+
+    @property
+    def region(self) -> Region:
+        if self.cylinder:
+            return Region.of_column(self.cylinder)
+        assert self.box is not None
+        return Region.of_box(self.box)
+
+    @property
+    def region_key(self) -> str:
+        return "cylinder" if self.box is None else "box"
+
+
+@dataclass
+class Sink(Description):
+    """Removes each moving particle whose centre gets below a height, into a box, or out of a box, however briefly.
+
+    Sink("outlet", below=-0.4)
+    """
+
+    name: Name | None = None
+    """Its key in `sink_mass`. By default "sink" and its number."""
+    _: KW_ONLY
+    below: Coordinate | None = None
+    """A height [m], against the scene's gravity; along z if there is none."""
+    box: Box | None = None
+    outside: Box | None = None
+
+    def _check_together(self) -> None:
+        require_one_of(below=self.below, box=self.box, outside=self.outside)

@@ -1,0 +1,145 @@
+"""A pair in a scene that has bonds: when it gets one, when that breaks, and the contact law while it has none."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.dem.data.accumulators import Total, add_term
+from warp_examples.dem.data.contact_list import block_sums_row
+from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.observations import NO_BOND
+from warp_examples.dem.data.particle_attributes import Attributes, count_broken_bond
+from warp_examples.dem.laws.bond_mechanics import Bond, Cement, Span, strain
+from warp_examples.dem.laws.bonds import BOND_SPRINGS, HOLDS, JUST_BROKE, REST_GAP, STATUS, STRETCH
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain, Response, springs_type
+from warp_examples.particles.store import is_ghost
+from warp_examples.stepping.clock import report_fault, steps_taken
+from warp_examples.stepping.faults import BOND_OVERSTRETCHED
+
+INTACT, BROKEN, COUNTS = range(3)  # the rows of `Bonding.counts`
+_ROUNDING = 1.0e-4  # radii; spheres that were meant to touch are bonded at a gap of 0
+
+
+@wp.struct
+class Bonding:
+    cement: Cement
+    gap: float  # [m]
+    step: wp.int64  # in which the bonds are made
+    counts: wp.array2d[Total]  # a tally. A pass that observes adds to the first row, and a step to the second
+    attributes: wp.array[Attributes]
+
+
+@wp.struct
+class End:
+    """One particle of a pair."""
+
+    row: int
+    grain: Grain
+
+
+@wp.func
+def _is_moved_here(model: Model, first_row: int, end: End) -> bool:
+    """Whether this entry is the one, among those of all blocks and ranks, that gives this particle the pair's force."""
+    is_summed = block_sums_row(model.contact_list, first_row, end.row)
+    return is_summed and end.grain.inverse_mass > 0.0 and not is_ghost(model.rows, end.row)
+
+
+@wp.func
+def _count(model: Model, bonding: Bonding, first_row: int, first: End, second: End, count: int) -> None:
+    """Count a bond once, wherever else it is listed."""
+    if _is_moved_here(model, first_row, wp.where(first.grain.inverse_mass > 0.0, first, second)):
+        add_term(bonding.counts, count, first.row, 1.0)
+
+
+@wp.func
+def _note_break(model: Model, bonding: Bonding, first_row: int, first: End, second: End) -> None:
+    _count(model, bonding, first_row, first, second, BROKEN)
+    if _is_moved_here(model, first_row, first):
+        count_broken_bond(bonding.attributes, int(first.grain.id))
+    if _is_moved_here(model, first_row, second):
+        count_broken_bond(bonding.attributes, int(second.grain.id))
+
+
+@wp.func
+def _breaks(model: Model, cement: Cement, span: Span, bond: Bond, load: float) -> bool:
+    """No bond leaves the list unnoticed: one that the next step could take out of reach breaks, or is a fault."""
+    if load >= 1.0:
+        return True
+    parting = wp.dot(span.first.velocity - span.second.velocity, span.normal)
+    if span.gap + 2.0 * wp.max(parting, 0.0) * model.dt < model.reach - _ROUNDING * span.first.radius:
+        return False
+    strain_at_reach = (model.reach - bond.rest_gap) / (span.first.radius + span.second.radius + bond.rest_gap)
+    if cement.youngs_modulus * strain_at_reach * cement.tensile_weakness < 1.0:
+        report_fault(model.schedule, BOND_OVERSTRETCHED, span.first.id)
+    return True
+
+
+@functools.cache
+def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
+    """Build `respond` for two particles. It also returns the bond's load, or `NO_BOND`."""
+    respond_unbonded, acts_across_gaps = law.respond, law.acts_across_gaps
+    Constants: Any = law.constants_type
+    Springs: Any = springs_type(len(law.springs))
+    record, shear, turn = range(len(law.springs) - len(BOND_SPRINGS), len(law.springs))
+
+    @wp.func
+    def respond(
+        model: Model,
+        bonding: Bonding,
+        constants: Constants,
+        k: int,
+        first_row: int,
+        first: End,
+        second: End,
+        contact: Contact,
+        for_law: Contact,
+        springs: Springs,
+    ) -> tuple[Response, Springs, float]:
+        """`for_law` is the contact with its share of the damping, which a bond does not have."""
+        is_bonded = springs[record, STATUS] == HOLDS
+        is_due = steps_taken(model.schedule, k) == bonding.step
+        if is_bonded or is_due:
+            span = Span(first.grain, second.grain, contact.normal, -contact.overlap)
+            if is_bonded or span.gap <= bonding.gap + _ROUNDING * second.grain.radius:
+                rest_gap = wp.where(is_bonded, springs[record, REST_GAP], span.gap)
+                bond = Bond(rest_gap, springs[record, STRETCH], springs[shear], springs[turn])
+                strained = strain(bonding.cement, span, bond, wp.where(is_bonded, contact.dt, 0.0))
+                # A bond still pulls in the step in which it breaks, so a pass that observes sees what that step will.
+                kept = Springs()
+                if wp.static(observing):
+                    _count(model, bonding, first_row, first, second, INTACT)
+                elif _breaks(model, bonding.cement, span, bond, strained.load):
+                    _note_break(model, bonding, first_row, first, second)
+                    kept[record, STATUS] = JUST_BROKE
+                    kept[record, REST_GAP] = wp.min(bond.rest_gap, 0.0)
+                else:
+                    kept[record, STATUS] = HOLDS
+                    kept[record, REST_GAP] = bond.rest_gap
+                    kept[record, STRETCH] = strained.bond.stretch
+                    kept[shear] = strained.bond.shear
+                    kept[turn] = strained.bond.turn
+                return strained.response, kept, strained.load
+
+        if wp.static(not acts_across_gaps):  # noqa: SIM102
+            if contact.overlap < 0.0:  # the list reaches as far as bonds do, and the law does not
+                parted = Response()
+                parted.apart = True
+                return parted, springs, NO_BOND
+        unbonded = for_law
+        unbonded.is_new = contact.is_new or springs[record, STATUS] == JUST_BROKE
+        # Spheres that were bonded while they overlapped were free of stress there, so the law does not get that overlap
+        # when the bond breaks. The overlap that is left out shrinks as they part.
+        free_overlap = wp.clamp(contact.overlap, 0.0, -springs[record, REST_GAP])
+        unbonded.overlap -= free_overlap
+        response = Response()
+        after = Springs()
+        if free_overlap == 0.0 or unbonded.overlap > 0.0:
+            response, after = respond_unbonded(constants, unbonded, springs)
+        if free_overlap > 0.0:
+            response.apart = False
+            response.inset += 0.5 * free_overlap
+            after[record, REST_GAP] = -free_overlap
+        return response, after, NO_BOND
+
+    return respond

@@ -1,0 +1,151 @@
+"""The end of a step in a scene that has clumps. One thread gathers a body's forces, and moves all its spheres.
+
+The step's other kernels have left each sphere's force where its velocity belongs, and its torque where its spin does.
+"""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.dem.data.model import Model, kick_time, pass_is_skipped, time_at
+from warp_examples.dem.data.rigid_bodies import Bodies, Body, centre_of, member_at, offset_of, spin_of, with_new_offset
+from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle
+from warp_examples.dem.step.body_forces import make_checked_force
+from warp_examples.dem.step.sink_crossings import note_crossing
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import load, pack, store, vector_of
+from warp_examples.particles.space import moved
+from warp_examples.stepping.clock import is_sound_step, note_move, steps_taken
+
+# An offset must have the same bits in the step that reaches it and in the one that leaves it, so nothing is fused.
+_OPTIONS = {"enable_backward": False, "default_grid_stride": False, "fuse_fp": False}
+
+
+@wp.func
+def _rotated(orientation: wp.quatd, angle: wp.vec3) -> wp.quatd:
+    half = 0.5 * angle
+    tangent = wp.vec3d(half * (1.0 + wp.length_sq(half) / 3.0))
+    return wp.normalize(wp.quatd(tangent, wp.float64(1.0)) * orientation)
+
+
+@wp.func
+def _midway_spin(body: Body, inverse_inertia: wp.mat33, dt: float) -> wp.vec3:
+    """Turning at the spin that it has half way through the step is of second order."""
+    midway = _rotated(body.orientation, 0.5 * dt * spin_of(inverse_inertia, wp.quat(body.orientation), body.momentum))
+    return spin_of(inverse_inertia, wp.quat(midway), body.momentum)
+
+
+@wp.func
+def _gathered(bodies: Bodies, first: int, body: Body, loads: Particles, observing: bool) -> tuple[wp.vec3, wp.vec3]:
+    """The force on a body, and the torque about its centre. A pass that observes keeps its spheres' by id."""
+    force = wp.vec3()
+    torque = wp.vec3()
+    for particle in range(first, first + member_at(bodies, first).count):
+        place = wp.where(observing, particle, bodies.row_of[particle])
+        own_force = vector_of(load(loads.velocity, place))
+        offset = offset_of(member_at(bodies, particle), wp.quat(body.orientation), body.radius)
+        force += own_force
+        torque += vector_of(load(loads.spin, place)) + wp.cross(offset, own_force)
+    return force, torque
+
+
+@wp.func
+def _record(bodies: Bodies, first: int, body: Body, spin: wp.vec3, target: Particles) -> None:
+    for particle in range(first, first + member_at(bodies, first).count):
+        offset = offset_of(member_at(bodies, particle), wp.quat(body.orientation), body.radius)
+        store(target.velocity, particle, pack(body.velocity + wp.cross(spin, offset), wp.uint32(particle)))
+        store(target.spin, particle, pack(spin, wp.uint32(0)))
+
+
+@wp.func
+def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source: Particles, target: Particles) -> None:
+    space = model.rows.space
+    spin = _midway_spin(kicked, bodies.inverse_inertias[member_at(bodies, first).shape], model.dt)
+    body = kicked
+    body.orientation = _rotated(kicked.orientation, spin * model.dt)
+    bodies.states[first] = body
+    shift = body.velocity * model.dt
+    for particle in range(first, first + member_at(bodies, first).count):
+        row = bodies.row_of[particle]
+        member = member_at(bodies, particle)
+        old_offset = offset_of(member, wp.quat(kicked.orientation), body.radius)
+        offset = offset_of(member, wp.quat(body.orientation), body.radius)
+        step = shift + (offset - old_offset)
+        position = load(source.position, row)
+        if is_sound_step(model.schedule, k, step, wp.uint32(particle)):
+            position = with_new_offset(
+                space, moved(space, position, shift, steps_taken(model.schedule, k)), old_offset, offset
+            )
+            note_move(model.schedule, model.rows, k, row, position, step, wp.uint32(particle))
+        store(target.position, row, position)
+        midway_velocity = body.velocity + wp.cross(spin, 0.5 * (old_offset + offset))
+        store(target.velocity, row, pack(midway_velocity, wp.uint32(particle)))
+        store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
+
+
+@wp.func
+def _tell_sinks(model: Model, bodies: Bodies, first: int, target: Particles) -> None:
+    """Tell the sinks of the step that a body has just taken. Inside `_move`, this would take many more registers."""
+    body = bodies.states[first]
+    if body.inverse_mass > 0.0:
+        row = bodies.row_of[first]
+        offset = offset_of(member_at(bodies, first), wp.quat(body.orientation), body.radius)
+        shift = body.velocity * model.dt
+        note_crossing(model.sinks, model.rows, row, wp.uint32(first), load(target.position, row), offset, shift)
+
+
+@functools.cache
+def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
+    checked_force, has_forces = make_checked_force(forces), forces is not NO_FORCES
+    ForceParameters: Any = forces.parameters_type
+
+    @wp.func
+    def as_particle(model: Model, bodies: Bodies, k: int, first: int, body: Body, source: Particles) -> Particle:
+        row = bodies.row_of[first]
+        offset = offset_of(member_at(bodies, first), wp.quat(body.orientation), body.radius)
+        centre = centre_of(model.rows.space, load(source.position, row), load(model.rows.anchor, row), offset)
+        spin = vector_of(load(source.spin, row))
+        return Particle(wp.vec3(centre), body.velocity, spin, body.radius, 1.0 / body.inverse_mass, time_at(model, k))
+
+    @wp.kernel(name="dem_clumps", module="unique", module_options=_OPTIONS)
+    def kernel(
+        model: Model,
+        bodies: Bodies,
+        parameters: ForceParameters,
+        k: int,
+        source: Particles,
+        target: Particles,
+        observing: bool,
+    ) -> None:
+        first = wp.tid()
+        if first >= model.rows.live[0] or pass_is_skipped(model, k, observing):
+            return
+        member = member_at(bodies, first)
+        if member.place != 0:
+            return
+        body = bodies.states[first]
+        if body.inverse_mass > 0.0:
+            force, torque = _gathered(bodies, first, body, target, observing)
+            if wp.static(has_forces):
+                particle = as_particle(model, bodies, k, first, body, source)
+                own_force, own_torque = checked_force(
+                    parameters, particle, model.schedule, wp.uint32(first), model.gravity[0], model.dt, not observing
+                )
+                force += own_force
+                torque += own_torque
+            kick = kick_time(model, k, observing)
+            rounding = wp.where(observing, 0.0, rounding_offset(steps_taken(model.schedule, k)))
+            body.velocity = fair_sum(body.velocity, (force * body.inverse_mass + model.gravity[0]) * kick, rounding)
+            momentum_per_torque = body.inverse_mass * kick / (body.radius * body.radius)
+            body.momentum = fair_sum(body.momentum, torque * momentum_per_torque, rounding)
+        if observing:
+            spin = spin_of(bodies.inverse_inertias[member.shape], wp.quat(body.orientation), body.momentum)
+            _record(bodies, first, body, spin, target)
+        else:
+            _move(model, bodies, k, first, body, source, target)
+            if wp.static(has_sinks):
+                _tell_sinks(model, bodies, first, target)
+
+    return kernel

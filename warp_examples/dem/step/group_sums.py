@@ -1,0 +1,109 @@
+"""Kernels that add up each group's contacts before a step. See `groups.py`. The meshes' kernel adds its own."""
+
+import functools
+
+import warp as wp
+
+from warp_examples.dem.data.contact_list import (
+    block_of,
+    block_sums_row,
+    block_threads,
+    owner_of,
+    partner_of,
+    thread_in_block,
+    wall_of,
+    word_at,
+)
+from warp_examples.dem.data.damping_groups import (
+    NO_GROUP,
+    add_to_group,
+    body_of,
+    clear_slot,
+    make_amplitude,
+    pair_membership,
+    wall_membership,
+)
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, pass_is_skipped
+from warp_examples.dem.walls.primitives import is_second_of_two, nearest_on_primitive
+from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
+from warp_examples.particles.records import load
+from warp_examples.particles.space import difference
+from warp_examples.stepping.clock import report_fault
+from warp_examples.stepping.faults import TOO_MANY_CONTACTS
+
+# Either side of a pair must give it the same bits, so the compiler may not fuse its arithmetic.
+_OPTIONS = KERNEL_OPTIONS | {"fuse_fp": False}
+wp.set_module_options(_OPTIONS)
+
+
+@wp.kernel
+def clear_groups(model: Model, k: int, observing: bool) -> None:
+    if not pass_is_skipped(model, k, observing):
+        clear_slot(model.groups, wp.tid())
+
+
+@functools.cache
+def make_summing_kernel(stiffens: bool) -> wp.Kernel:
+    amplitude_of = make_amplitude(stiffens)
+
+    @wp.func
+    def sum_pair(model: Model, particles: Particles, first_row: int, row: int, other_row: int, is_first: bool) -> bool:
+        """Return whether the two are in a group. After the first step of a list, that is only if they touch."""
+        position = load(particles.position, row)
+        other = load(particles.position, other_row)
+        apart = difference(position, other, model.rows.space.quantum)
+        radii = radius_of(position) + radius_of(other)
+        touches = wp.length_sq(apart) < radii * radii
+        if not (touches or is_first):
+            return False
+        body = body_of(model.groups, row, inverse_mass_of(load(particles.spin, row)))
+        other_body = body_of(model.groups, other_row, inverse_mass_of(load(particles.spin, other_row)))
+        member = pair_membership(body, other_body)
+        if member.key == NO_GROUP:
+            return False
+        # A pair that is listed in two blocks counts in that of its lower body.
+        if touches and block_sums_row(model.contact_list, first_row, wp.where(member.side > 0.0, row, other_row)):
+            radius = radius_of(position) * radius_of(other) / radii
+            amplitude = amplitude_of(model.groups, radii - wp.length(apart), radius)
+            if not add_to_group(model.groups, member, amplitude, wp.normalize(apart), 1.0):
+                report_fault(model.schedule, TOO_MANY_CONTACTS, id_of(load(particles.velocity, row)))
+        return True
+
+    @wp.func
+    def sum_primitive(model: Model, particles: Particles, k: int, row: int, wall: int) -> bool:
+        member = wall_membership(model.groups, row)
+        if member.key == NO_GROUP or inverse_mass_of(load(particles.spin, row)) == 0.0:
+            return False
+        position = load(particles.position, row)
+        nearest = nearest_on_primitive(model.rows.space, model.poses, k, wall, position, load(model.rows.anchor, row))
+        overlap = float(wp.float64(radius_of(position)) - nearest.distance)
+        if overlap > 0.0 and not is_second_of_two(model, k, wall, nearest.point, radius_of(position)):
+            amplitude = amplitude_of(model.groups, overlap, radius_of(position))
+            if not add_to_group(model.groups, member, amplitude, nearest.normal, 1.0):
+                report_fault(model.schedule, TOO_MANY_CONTACTS, id_of(load(particles.velocity, row)))
+        return True
+
+    @wp.kernel(name="dem_groups", module="unique", module_options=_OPTIONS)
+    def kernel(model: Model, k: int, particles: Particles, observing: bool) -> None:
+        """The first step of a list looks at all its entries, so that later ones can skip the blocks with no group."""
+        block = block_of(wp.tid())
+        sorts = model.schedule.clock[0].sorts
+        is_first = model.schedule.clock[0].age + k == 0
+        if pass_is_skipped(model, k, observing) or not (is_first or model.groups.grouped_at[block] == sorts):
+            return
+        segment = model.contact_list.segments[block]
+        first_row = block << model.contact_list.block_shift
+        has_group = bool(False)
+        for index in range(
+            thread_in_block(), wp.where(is_first, segment.pairs_end, segment.active_end), block_threads()
+        ):
+            word = word_at(model.contact_list, segment, index, segment.pairs_end)
+            partner = partner_of(model.contact_list, segment, word, first_row)
+            has_group = sum_pair(model, particles, first_row, owner_of(word, first_row), partner, is_first) or has_group
+        for index in range(segment.pairs_end + thread_in_block(), segment.walls_end, block_threads()):
+            word = word_at(model.contact_list, segment, index, segment.walls_end)
+            has_group = sum_primitive(model, particles, k, owner_of(word, first_row), wall_of(word)) or has_group
+        if has_group and is_first:
+            model.groups.grouped_at[block] = sorts
+
+    return kernel

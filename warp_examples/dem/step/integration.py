@@ -1,0 +1,100 @@
+"""The end of a step for one particle, once all the forces on it are known.
+
+Laws with spin use velocity Verlet in its leapfrog form: between steps, velocities are half a step behind
+positions, and observing brings them level. Other laws update velocity and then position.
+"""
+
+import functools
+
+import warp as wp
+
+from warp_examples.core.intrinsics import multiply_add
+from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.dem.data.force_sums import Effect
+from warp_examples.dem.data.model import Model, kick_time, law_access
+from warp_examples.dem.data.observations import Observed, store_observed
+from warp_examples.dem.laws.law import DeviceLaw, Grain
+from warp_examples.dem.step.sink_crossings import note_crossing
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import load, pack, store
+from warp_examples.stepping.clock import advance, steps_taken
+
+
+@wp.func
+def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float, rounding: float) -> Grain:
+    """The particle after gravity and `total` have acted for `time` [s]. `rounding` is the offset for `fair_sum`.
+
+    Which kernel does this depends on the skin and on chance, so none may round it in a way of its own.
+    """
+    grain = start
+    if grain.inverse_mass > 0.0:
+        spin_per_torque = 2.5 * grain.inverse_mass * time / (grain.radius * grain.radius)
+        acceleration = wp.vec3()
+        for axis in range(3):
+            acceleration[axis] = multiply_add(total.force[axis], grain.inverse_mass, gravity[axis])
+        grain.velocity = fair_sum(start.velocity, acceleration * time, rounding)
+        grain.spin = fair_sum(start.spin, total.torque * spin_per_torque, rounding)
+    return grain
+
+
+@wp.func
+def _leave_for_body(row: int, grain: Grain, total: Effect, target: Particles, observing: bool) -> None:
+    if observing:
+        observed = Observed(row, total.force, total.torque, grain.inverse_mass, total.pairs, total.energy)
+        store_observed(target, int(grain.id), observed)
+    else:
+        store(target.velocity, row, pack(total.force, grain.id))
+        store(target.spin, row, pack(total.torque, grain.id))
+
+
+@functools.cache
+def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bool = False) -> wp.Function:
+    """Build `finish`, which moves a particle from `source` into `target`, or else puts its `Observed` record there.
+
+    In a scene with clumps it leaves the force and the torque there, for `clumps/motion.py` to go on from.
+    """
+    spins, load_grain = law.spins, law_access(law).load_grain
+
+    @wp.func
+    def gravity_in(model: Model) -> wp.vec3:
+        if wp.static(plain):
+            return model.scene_gravity
+        else:
+            return model.gravity[0]
+
+    @wp.func
+    def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+        position = load(source.position, row)
+        kick = wp.where(wp.static(spins), kick_time(model, k, False), model.dt)
+        rounding = rounding_offset(steps_taken(model.schedule, k))
+        grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick, rounding)
+        step = grain.velocity * model.dt
+        moved = advance(model.schedule, model.rows, k, row, position, step, grain.id)
+        if wp.static(has_sinks):  # noqa: SIM102
+            if grain.inverse_mass > 0.0:
+                note_crossing(model.sinks, model.rows, row, grain.id, moved, wp.vec3(), step)
+        store(target.position, row, moved)
+        store(target.velocity, row, pack(grain.velocity, grain.id))
+        if wp.static(spins):
+            store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
+
+    @wp.func
+    def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+        kick = wp.where(wp.static(spins), kick_time(model, k, True), 0.0)
+        start = load_grain(model, source, row, load(source.position, row))
+        grain = accelerated(gravity_in(model), start, total, kick, 0.0)
+        observed = Observed(row, grain.velocity, grain.spin, grain.inverse_mass, total.pairs, total.energy)
+        store_observed(target, int(grain.id), observed)
+
+    @wp.func
+    def finish(
+        model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles, observing: bool
+    ) -> None:
+        if wp.static(clumped):
+            _leave_for_body(row, load_grain(model, source, row, load(source.position, row)), total, target, observing)
+        elif observing:
+            record(model, k, row, total, source, target)
+        else:
+            integrate(model, k, row, total, source, target)
+
+    return finish

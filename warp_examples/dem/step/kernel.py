@@ -1,0 +1,175 @@
+"""The main kernel of a step, and its twin that measures the particles without changing them."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.intrinsics import load_int
+from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread, thread_in_block
+from warp_examples.dem.data.force_sums import (
+    CHANNELS,
+    DIAGNOSTICS,
+    FORCE,
+    TORQUE,
+    Effect,
+    diagnostics_from,
+    make_start_sums,
+    scale_of,
+    take_sum,
+    wait_for_block,
+)
+from warp_examples.dem.data.meshes import NOT_NEAR
+from warp_examples.dem.data.model import (
+    KERNEL_OPTIONS,
+    Model,
+    Variant,
+    law_access,
+    pass_is_skipped,
+    spring_time,
+    time_at,
+)
+from warp_examples.dem.laws.custom.forces import NO_FORCES, Particle
+from warp_examples.dem.meshes.handover import FROM_OTHERS, hand_over
+from warp_examples.dem.step.body_forces import make_checked_force
+from warp_examples.dem.step.entries import Block
+from warp_examples.dem.step.integration import make_finish
+from warp_examples.dem.step.pair_forces import bonding_type, make_pair_forces, pair_constants_type
+from warp_examples.dem.step.primitive_forces import make_primitive_forces
+from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.records import load
+from warp_examples.particles.space import world_position
+from warp_examples.particles.store import is_ghost
+
+# The registers of a GPU thread, for a law with no spring, with one, and with more.
+# More registers let a thread wait for more loads at once, but let fewer threads run.
+_REGISTERS = (40, 48, 64)
+_REGISTERS_WITH_BONDS = 128
+_REGISTERS_WITH_TIES = 64  # at least
+
+
+@wp.func
+def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
+    """Each stage asks anew. Keeping one copy through the stage for walls would push it out of the registers."""
+    number = block_of(thread)
+    block = Block()
+    block.first_row = number << model.contact_list.block_shift
+    block.thread = thread_in_block()
+    block.segment = model.contact_list.segments[number]
+    block.k = k
+    block.spring_time = spring_time(model, k)
+    block.sums_address = sums_address
+    return block
+
+
+@wp.func
+def _is_left_out(model: Model, block: int) -> bool:
+    """Whether a block is among the rows to spare, or in the other part of a step that has two."""
+    if block << model.contact_list.block_shift >= model.rows.live[0]:
+        return True
+    if model.skipped_blocks.shape[0] == 0:
+        return False
+    return model.skipped_blocks[block] != wp.uint8(0)
+
+
+@functools.cache
+def make_step_kernel(variant: Variant) -> wp.Kernel:
+    """`dem_step` or `dem_observe`. It sums all but the meshes' forces, and then finishes each particle."""
+    observing, spins = variant.observing, variant.law.spins
+    Constants: Any = variant.law.constants_type
+    PairConstants: Any = pair_constants_type(variant)
+    Bonding: Any = bonding_type(variant.law)
+    ForceParameters: Any = variant.forces.parameters_type
+    checked_force, has_forces = make_checked_force(variant.forces), variant.forces is not NO_FORCES
+    load_grain = law_access(variant.law).load_grain
+    finish = make_finish(variant.law, variant.plain, variant.has_sinks, variant.clumped)
+    add_pair_forces, add_primitive_forces = make_pair_forces(variant), make_primitive_forces(variant)
+    start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
+
+    @wp.func
+    def summed_effect(model: Model, block: Block, row: int, radius: float) -> Effect:
+        scale = scale_of(model.sums, radius)
+        total = Effect()
+        total.force = take_sum(model.sums, block.sums_address, FORCE, row, block.thread) / scale.force
+        if wp.static(spins):
+            total.torque = take_sum(model.sums, block.sums_address, TORQUE, row, block.thread) / scale.torque
+        if wp.static(observing):
+            pairs, energy = diagnostics_from(
+                scale, take_sum(model.sums, block.sums_address, DIAGNOSTICS, row, block.thread)
+            )
+            total.pairs = pairs
+            total.energy = energy
+        return total
+
+    @wp.func
+    def with_body_forces(
+        model: Model, parameters: ForceParameters, k: int, row: int, source: Particles, others: Effect
+    ) -> Effect:
+        position = load(source.position, row)
+        grain = load_grain(model, source, row, position)
+        total = others
+        if grain.inverse_mass > 0.0:
+            at = wp.vec3(world_position(model.rows.space, position, load(model.rows.anchor, row)))
+            mass = 1.0 / grain.inverse_mass
+            particle = Particle(at, grain.velocity, grain.spin, grain.radius, mass, time_at(model, k))
+            force, torque = checked_force(
+                parameters, particle, model.schedule, grain.id, model.gravity[0], model.dt, wp.static(not observing)
+            )
+            total.force += force
+            total.torque += torque
+        return total
+
+    @wp.func
+    def finish_row(
+        model: Model, parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
+    ) -> None:
+        total = summed_effect(model, block, row, radius_of(load(source.position, row)))
+        if wp.static(variant.split):  # noqa: SIM102
+            if is_ghost(model.rows, row):
+                return
+        if wp.static(has_forces):
+            total = with_body_forces(model, parameters, block.k, row, source, total)
+        if wp.static(not variant.plain):
+            near_particle = int(NOT_NEAR)
+            if model.mesh_lists.near_particle_of.shape[0] > 0:
+                near_particle = load_int(model.mesh_lists.near_particle_of, row)
+            if near_particle != NOT_NEAR:
+                is_last, total = hand_over(model.mesh_lists, near_particle, FROM_OTHERS, total)
+                if not is_last:
+                    return
+        finish(model, block.k, row, total, source, target, wp.static(observing))
+
+    name = "dem_observe" if observing else "dem_step"
+    registers = _REGISTERS_WITH_BONDS if variant.law.bonded else _REGISTERS[min(len(variant.law.springs), 2)]
+    if variant.tied:
+        registers = max(registers, _REGISTERS_WITH_TIES)
+
+    @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
+    def main(
+        model: Model,
+        constants: PairConstants,
+        wall_constants: wp.array2d[Constants],
+        bonding: Bonding,
+        force_parameters: ForceParameters,
+        k: int,
+        source: Particles,
+        target: Particles,
+    ) -> None:
+        if pass_is_skipped(model, k, wp.static(observing)):
+            return
+        if wp.static(variant.split):  # noqa: SIM102
+            if _is_left_out(model, block_of(wp.tid())):
+                return
+        sums_address = start_sums()
+        add_pair_forces(model, constants, bonding, source, own_block(model, wp.tid(), k, sums_address))
+        add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
+        wait_for_block()
+
+        block = own_block(model, wp.tid(), k, sums_address)
+        block_rows = 1 << model.contact_list.block_shift
+        for turn in range(rows_for_each_thread(block_rows)):
+            row = block.first_row + block.thread + turn
+            if block.thread < block_rows and row < model.rows.live[0]:
+                finish_row(model, force_parameters, block, row, source, target)
+
+    return main

@@ -1,0 +1,219 @@
+"""The forces between particles. Each pair of a block's run becomes a `Contact`, and goes through the law."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.intrinsics import inverse_root, multiply_add, sum_of_products
+from warp_examples.core.structs import Nothing
+from warp_examples.dem.data.contact_list import (
+    HAS_HISTORY,
+    block_sums_row,
+    block_threads,
+    comes_first,
+    load_word,
+    owner_of,
+    partner_of,
+    word_at,
+)
+from warp_examples.dem.data.damping_groups import body_of, make_damping_share, pair_membership
+from warp_examples.dem.data.force_sums import Effect, prefetch_sums
+from warp_examples.dem.data.model import Model, Variant, force_of, friction_torque, law_access, load_material
+from warp_examples.dem.data.observations import NO_BOND, note_contact
+from warp_examples.dem.data.overlaps import NOBODY, Touching, is_notable, note_depth
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
+from warp_examples.dem.step import bonded_pairs as bonds
+from warp_examples.dem.step.bonded_pairs import End, make_bonded_response
+from warp_examples.dem.step.entries import Block, make_entry_effects
+from warp_examples.particles.columns import Particles, id_of, radius_of
+from warp_examples.particles.records import load, vector_of
+from warp_examples.particles.space import difference
+
+
+@wp.func
+def _pair_contact(owner: Grain, partner: Grain, side: float, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+    """`side` is 1 if the owner is the first body, or else −1. The result has the same bits from either side."""
+    contact = Contact()
+    contact.normal = side * normal
+    contact.overlap = overlap
+    contact.velocity = side * (owner.velocity - partner.velocity)
+    contact.spin = side * (owner.spin - partner.spin)
+    contact.radius = owner.radius * partner.radius / (owner.radius + partner.radius)
+    contact.mass = 1.0 / (owner.inverse_mass + partner.inverse_mass)
+    contact.dt = dt
+    contact.first_radius = wp.min(owner.radius, partner.radius)
+    contact.second_radius = wp.max(owner.radius, partner.radius)
+    return contact
+
+
+@wp.func
+def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
+    """What the spins add to the velocity of the first body's surface, relative to the second's [m/s]."""
+    rims = wp.vec3()
+    for axis in range(3):
+        rims[axis] = sum_of_products(owner.radius, owner.spin[axis], partner.radius, partner.spin[axis])
+    return wp.cross(normal, rims)
+
+
+@wp.func
+def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
+    """Of the pairs that this thread works on. Keeping its ids through the step's own loop would cost registers."""
+    bodies = Touching()
+    deepest = float(-wp.inf)
+    for index in range(block.thread, block.segment.active_end, block_threads()):
+        word = load_word(model.contact_list.words, block.segment.start + wp.int64(index))
+        row = owner_of(word, block.first_row)
+        other_row = partner_of(model.contact_list, block.segment, word, block.first_row)
+        position = load(particles.position, row)
+        other = load(particles.position, other_row)
+        apart = difference(position, other, model.rows.space.quantum)
+        depth = (radius_of(position) + radius_of(other) - wp.length(apart)) / wp.min(
+            radius_of(position), radius_of(other)
+        )
+        if depth > deepest:
+            deepest = depth
+            velocity = load(particles.velocity, row)
+            other_velocity = load(particles.velocity, other_row)
+            closing_speed = wp.dot(vector_of(other_velocity) - vector_of(velocity), wp.normalize(apart))
+            bodies = Touching(id_of(velocity), id_of(other_velocity), NOBODY, closing_speed)
+    return bodies
+
+
+def pair_constants_type(variant: Variant) -> Any:
+    """A table by both materials; or, where particles are of one, the struct itself, which costs no load."""
+    return wp.array2d[variant.law.constants_type] if variant.mixed else variant.law.constants_type
+
+
+def bonding_type(law: DeviceLaw) -> Any:
+    return bonds.Bonding if law.bonded else Nothing
+
+
+@functools.cache
+def make_pair_forces(variant: Variant) -> wp.Function:
+    """Build `add_pair_forces`, which each thread of a block calls for its share of the pairs."""
+    law, observing = variant.law, variant.observing
+    respond, spins = law.respond, law.spins
+    Constants: Any = law.constants_type
+    PairConstants: Any = pair_constants_type(variant)
+    Bonding: Any = bonding_type(law)
+    respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
+    access, effects = law_access(law), make_entry_effects(variant)
+    load_grain, load_springs = access.load_grain, access.load_springs
+    add_effect, remember, forget = effects.add_effect, effects.remember, effects.forget
+    damping_share, with_damping_share = make_damping_share(law)
+
+    @wp.func
+    def look_up(model: Model, constants: PairConstants, row: int, other_row: int) -> Constants:
+        if wp.static(variant.mixed):
+            return constants[load_material(model.materials, row), load_material(model.materials, other_row)]
+        else:
+            return constants
+
+    @wp.func
+    def add_pair(
+        model: Model,
+        constants: PairConstants,
+        bonding: Bonding,
+        particles: Particles,
+        block: Block,
+        entry: wp.int64,
+        word: int,
+    ) -> float:
+        """Return the pair's depth, as `overlaps.py` defines it."""
+        owner_row = owner_of(word, block.first_row)
+        partner_row = partner_of(model.contact_list, block.segment, word, block.first_row)
+        owner_position = load(particles.position, owner_row)
+        partner_position = load(particles.position, partner_row)
+        springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
+        apart = difference(owner_position, partner_position, model.rows.space.quantum)
+        squared = wp.length_sq(apart)
+        radii = radius_of(owner_position) + radius_of(partner_position)
+        if squared > (radii + model.reach) * (radii + model.reach):
+            forget(model, entry, word)
+            return 0.0
+        prefetch_sums(model.sums, partner_row)
+        owner = load_grain(model, particles, owner_row, owner_position)
+        partner = load_grain(model, particles, partner_row, partner_position)
+
+        side = wp.where(comes_first(owner.radius, owner.id, partner.radius, partner.id), 1.0, -1.0)
+        inverse_distance = inverse_root(squared)
+        overlap = wp.max(multiply_add(-squared, inverse_distance, radii), -model.reach)
+        contact = _pair_contact(owner, partner, side, apart * inverse_distance, overlap, block.spring_time)
+        depth = overlap / contact.first_radius
+        if wp.static(spins):
+            contact.velocity += _slip_from_spins(owner, partner, contact.normal)
+        contact.is_new = word & HAS_HISTORY == 0
+        own_constants = look_up(model, constants, owner_row, partner_row)
+        for_law = contact
+        if wp.static(variant.grouped):  # noqa: SIM102
+            if model.groups.keys.shape[0] > 0:
+                owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
+                member = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
+                member.side *= side
+                for_law = with_damping_share(contact, damping_share(model.groups, member, contact))
+        if wp.static(law.bonded):
+            owner_end = End(owner_row, owner)
+            partner_end = End(partner_row, partner)
+            first_end = wp.where(side > 0.0, owner_end, partner_end)
+            second_end = wp.where(side > 0.0, partner_end, owner_end)
+            response, stretched, bond_load = respond_with_bonds(
+                model,
+                bonding,
+                own_constants,
+                block.k,
+                block.first_row,
+                first_end,
+                second_end,
+                contact,
+                for_law,
+                springs,
+            )
+        else:
+            # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
+            response, stretched = respond(own_constants, for_law, springs)
+            bond_load = float(NO_BOND)
+        if wp.static(law.acts_across_gaps or law.bonded):  # noqa: SIM102
+            if response.apart:
+                forget(model, entry, word)
+                return depth
+        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps) or bond_load != NO_BOND)
+
+        effect = Effect()
+        effect.force = side * force_of(contact, response)
+        effect.torque = friction_torque(owner.radius, contact, response, side)
+        effect.pairs = 1.0
+        # A frozen particle's share of the energy goes to the other.
+        effect.energy = response.energy * wp.where(owner.inverse_mass == 0.0 or partner.inverse_mass == 0.0, 1.0, 0.5)
+        add_effect(model, block, owner_row, owner, effect)
+        if block_sums_row(model.contact_list, block.first_row, partner_row):
+            effect.force = -effect.force
+            effect.torque = friction_torque(partner.radius, contact, response, -side)
+            add_effect(model, block, partner_row, partner, effect)
+        if wp.static(observing):  # noqa: SIM102
+            if block_sums_row(model.contact_list, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
+                first = int(wp.where(side > 0.0, owner.id, partner.id))
+                second = int(wp.where(side > 0.0, partner.id, owner.id))
+                note_contact(model.observations, first, second, NOBODY, contact, force_of(contact, response), bond_load)
+        return depth
+
+    @wp.func
+    def add_pair_forces(
+        model: Model, constants: PairConstants, bonding: Bonding, particles: Particles, block: Block
+    ) -> None:
+        index = block.thread
+        end = block.segment.active_end
+        word = word_at(model.contact_list, block.segment, index, end)
+        deepest = float(0.0)
+        while index < end:
+            # The next word arrives while this pair is worked on.
+            next_word = word_at(model.contact_list, block.segment, index + block_threads(), end)
+            depth = add_pair(model, constants, bonding, particles, block, block.segment.start + wp.int64(index), word)
+            deepest = wp.max(deepest, depth)
+            index += block_threads()
+            word = next_word
+        if is_notable(model.overlaps, deepest, wp.static(observing)):
+            bodies = _deepest_pair(model, particles, block)
+            note_depth(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
+
+    return add_pair_forces

@@ -1,0 +1,139 @@
+"""The forces of planes and cylinders. Each such entry of the list becomes a `Contact`, and goes through the law."""
+
+import functools
+from typing import Any
+
+import warp as wp
+
+from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, wall_of
+from warp_examples.dem.data.damping_groups import NO_GROUP, make_damping_share, wall_membership
+from warp_examples.dem.data.force_sums import Effect
+from warp_examples.dem.data.model import (
+    Model,
+    Variant,
+    check_wall_overlap,
+    force_of,
+    friction_torque,
+    law_access,
+    load_material,
+    note_wall_contact,
+    wall_contact,
+)
+from warp_examples.dem.data.poses import Surface, lever_to, surface_at, with_belt
+from warp_examples.dem.data.wall_loads import NO_FACE, WallForce, add_wall_force, add_wall_load
+from warp_examples.dem.meshes.coincident_walls import ContactPlace, acting_on_primitive, place_on_wall
+from warp_examples.dem.step.entries import Block, make_entry_effects
+from warp_examples.dem.walls.folds import make_share_in_fold
+from warp_examples.dem.walls.primitives import (
+    is_second_of_two,
+    nearest_on_plane,
+    nearest_on_primitive,
+    overlap_on_the_way,
+)
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import load
+
+
+@functools.cache
+def make_primitive_forces(variant: Variant) -> wp.Function:
+    """Build `add_primitive_forces`, which each thread of a block calls for its share of those entries."""
+    law, observing = variant.law, variant.observing
+    respond, spins = law.respond, law.spins
+    Constants: Any = law.constants_type
+    access, effects = law_access(law), make_entry_effects(variant)
+    load_grain, load_springs = access.load_grain, access.load_springs
+    add_effect, remember, forget = effects.add_effect, effects.remember, effects.forget
+    damping_share, with_damping_share = make_damping_share(law)
+    share_in_fold = make_share_in_fold(law.stiffens)
+
+    @wp.func
+    def add_primitive(
+        model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block, entry: wp.int64
+    ) -> None:
+        word = load_word(model.contact_list.words, entry)
+        row = owner_of(word, block.first_row)
+        wall = wall_of(word)
+        position = load(particles.position, row)
+        anchor = load(model.rows.anchor, row)
+        if wp.static(variant.plain):
+            nearest = nearest_on_plane(model.rows.space, model.poses, wall, position, anchor)
+            surface = Surface()
+        else:
+            nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
+            surface = surface_at(model.poses, block.k, wall, nearest.point)
+            surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
+        lever = lever_to(model.poses, wp.where(wp.static(variant.plain), 0, block.k), wall, nearest.point)
+        material = int(0)
+        if wp.static(variant.mixed):
+            material = load_material(model.materials, row)
+        grain = load_grain(model, particles, row, position)
+        overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
+        if wp.static(variant.has_rods):
+            path = grain.velocity * block.spring_time
+            jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.spring_time, grain.radius)
+            overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
+        on_wall = WallForce(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
+        is_apart = grain.inverse_mass == 0.0
+        if wp.static(variant.tied):
+            is_apart = is_apart or overlap <= -model.relations.widest_gap
+            is_apart = is_apart or is_second_of_two(model, block.k, wall, nearest.point, grain.radius)
+            if not is_apart:
+                contact_place = ContactPlace(position, anchor, nearest.normal, nearest.distance)
+                acting = acting_on_primitive(model, block.k, row, grain, contact_place, wall, nearest.point)
+                on_wall = place_on_wall(model, block.k, acting, nearest.normal)
+        if is_apart or overlap <= -model.poses[0, on_wall.wall].reach:
+            forget(model, entry, word)
+            return
+        contact = wall_contact(grain, on_wall.surface, nearest.normal, overlap, block.spring_time)
+        check_wall_overlap(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
+        contact.is_new = word & HAS_HISTORY == 0
+        springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
+        share = float(1.0)
+        if wp.static(variant.folded):
+            share = share_in_fold(model, block.k, wall, position, anchor, contact)
+        if wp.static(variant.clumped):
+            member = wall_membership(model.groups, row)
+            if member.key != NO_GROUP:  # A clump's group has all its contacts with walls, those in folds too.
+                share = damping_share(model.groups, member, contact)
+        for_law = with_damping_share(contact, share)
+        response, stretched = respond(wall_constants[material, on_wall.wall], for_law, springs)
+        if wp.static(law.acts_across_gaps):  # noqa: SIM102
+            if response.apart:
+                forget(model, entry, word)
+                return
+        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps))
+
+        effect = Effect()
+        effect.force = force_of(contact, response)
+        effect.torque = friction_torque(grain.radius, contact, response, 1.0)
+        effect.energy = response.energy
+        add_effect(model, block, row, grain, effect)
+        on_wall.force = effect.force
+        on_wall.normal_force = response.normal
+        on_wall.moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)
+        if wp.static(spins):
+            on_wall.moment += effect.torque
+        copy = (
+            block.thread + (block.first_row >> model.contact_list.block_shift) * 32
+        )  # each block turns to other copies
+        if wp.static(variant.plain):
+            add_wall_force(model.loads, on_wall, copy, wp.static(observing))
+        else:
+            add_wall_load(model.loads, model.poses, block.k, on_wall, contact, copy, model.dt, wp.static(observing))
+        if wp.static(observing):
+            note_wall_contact(model, grain, contact, on_wall)
+
+    @wp.func
+    def add_primitive_forces(
+        model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block
+    ) -> None:
+        # The last lanes go first here, since they had the fewest pairs.
+        index = block.segment.pairs_end + block_threads() - 1 - block.thread
+        entry = block.segment.start + wp.int64(index)
+        left = block.segment.walls_end - index  # Counting down takes one register less than keeping the end.
+        while left > 0:
+            add_primitive(model, wall_constants, particles, block, entry)
+            entry += wp.int64(block_threads())
+            left -= block_threads()
+
+    return add_primitive_forces

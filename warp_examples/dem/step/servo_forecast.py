@@ -1,0 +1,172 @@
+"""What a servo would run into before its next choice of speed.
+
+For each of a ladder of speeds, the *forecast* is the force that this speed would add, by the law itself, if the
+particles kept their velocities. It counts the contacts that would begin, or whose overlap would more than double. The
+stiffness that the servo measures accounts for the others. Forecasts use no list, so they do not depend on the skin.
+"""
+
+import functools
+import weakref
+from typing import Any
+
+import warp as wp
+
+from warp_examples.core.reduce import reducer_threads
+from warp_examples.dem.data.meshes import MeshBody, clearance_at, rounding_margin
+from warp_examples.dem.data.model import Model, law_access, material_in, wall_contact
+from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Surface, WallState, surface_at
+from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
+from warp_examples.dem.meshes.images import image_in_body, images_near
+from warp_examples.dem.meshes.triangles import from_triangle
+from warp_examples.dem.walls.primitives import nearest_on_primitive
+from warp_examples.dem.walls.servo import TARGET_UNITS, Forecasts, is_choosing, trial_speed
+from warp_examples.particles.columns import Particles
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import displacement, exact_position
+from warp_examples.particles.store import ParticleStore, is_ghost
+
+_OPTIONS = {"enable_backward": False, "default_grid_stride": False, "fuse_fp": False}
+
+
+@wp.struct
+class Approach:
+    """How a point of a wall closes in on a particle's centre."""
+
+    normal: wp.vec3  # towards the centre
+    distance: wp.float64  # [m]
+    closing: float  # if the servo stood still [m/s]
+    facing: float  # the share of the servo's speed that adds to that
+
+
+@wp.func
+def _direction(state: WallState) -> wp.vec3:
+    return wp.vec3(wp.quat_rotate(state.turn, state.stage.servo_direction))
+
+
+@wp.func
+def _approach(
+    model: Model, wall: int, state: WallState, grain: Grain, point: wp.vec3d, normal: wp.vec3, distance: wp.float64
+) -> Approach:
+    facing = wp.dot(normal, _direction(state))
+    closing = wp.dot(normal, surface_at(model.poses, 0, wall, point).velocity - grain.velocity)
+    return Approach(normal, distance, closing - facing * float(state.servo_speed), facing)
+
+
+@wp.func
+def _mesh_approach(
+    model: Model, body: MeshBody, state: WallState, grain: Grain, position: Record, anchor: Record, touch: float
+) -> Approach:
+    """The approach of the triangle that would press deepest. A contact begins at `touch` [m] from the centre."""
+    space, pose = model.rows.space, model.poses[0, body.wall]
+    interval, limit = float(SERVO_STEPS) * model.dt, float(state.stage.servo_limit)
+    sliding = wp.vec3(pose.velocity) - _direction(state) * float(state.servo_speed) - grain.velocity
+    reach = touch + (wp.length(sliding) + limit + pose.turn_rate * body.arm) * interval
+    reach = 1.001 * reach + wp.length(displacement(space, position, anchor))
+    nearby = images_near(space, model.poses, body, anchor, reach)
+    corner = wp.vec3(reach + rounding_margin(body))
+    best, deepest, first = Approach(), float(0.0), int(-1)
+    for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
+        image, point = image_in_body(space, model.poses, body, nearby, number)
+        if clearance_at(model.meshes, body, wp.vec3(point)) > reach:
+            continue
+        centre = exact_position(space, position, anchor, image)
+        query = wp.bvh_query_aabb(body.tree, wp.vec3(point) - corner, wp.vec3(point) + corner)
+        found = int(0)
+        while wp.bvh_query_next(query, found):
+            triangle = model.meshes.triangles[body.first_triangle + found]
+            offset = pose.rotation * from_triangle(triangle, (centre - pose.center) * pose.rotation)
+            normal = wp.vec3(wp.normalize(offset))
+            near = _approach(model, body.wall, state, grain, centre - offset, normal, wp.length(offset))
+            overlap = float(wp.float64(touch) - near.distance) + (near.closing + near.facing * limit) * interval
+            depth = near.facing * wp.max(overlap, 0.0)
+            if depth > deepest or (depth == deepest and found < first):
+                best = near
+                deepest = depth
+                first = found
+    return best
+
+
+@functools.cache
+def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
+    respond, spins, load_grain = law.respond, law.spins, law_access(law).load_grain
+    Constants: Any = law.constants_type
+    Springs: Any = springs_type(len(law.springs))
+
+    @wp.func
+    def push_at(constants: Constants, grain: Grain, normal: wp.vec3, overlap: float, closing: float) -> float:
+        """The repulsion of a new contact that closes head on [N]."""
+        contact = wall_contact(grain, Surface(), normal, wp.min(overlap, grain.radius), 0.0)
+        contact.velocity = -closing * normal
+        contact.is_new = True
+        response, _springs = respond(constants, contact, Springs())
+        return wp.where(response.apart, 0.0, wp.max(response.normal, 0.0))
+
+    @wp.func
+    def add_forecasts(
+        model: Model, constants: Constants, wall: int, state: WallState, grain: Grain, near: Approach, totals: Forecasts
+    ) -> None:
+        interval, reach = float(SERVO_STEPS) * model.dt, model.poses[0, wall].reach
+        overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - near.distance)
+        anyway = float(0.0)
+        if overlap + near.closing * interval > -reach:
+            anyway = push_at(constants, grain, near.normal, overlap + near.closing * interval, near.closing)
+        for trial in range(totals.shape[1]):
+            closing = near.closing + near.facing * float(trial_speed(model.schedule, state, model.dt, trial))
+            later = overlap + closing * interval
+            if later <= wp.where(overlap > 0.0, 2.0 * overlap, -reach):
+                return
+            added = near.facing * (push_at(constants, grain, near.normal, later, closing) - anyway)
+            if added > 0.0:
+                share = wp.min(added / float(state.stage.servo_force), 1.0)
+                wp.atomic_add(totals, wall, trial, wp.int64(share * TARGET_UNITS))
+
+    @wp.kernel(name="dem_forecast", module="unique", module_options=_OPTIONS)
+    def kernel(
+        model: Model,
+        wall_constants: wp.array2d[Constants],
+        states: wp.array[WallState],
+        current: Particles,
+        spare: Particles,
+        threads: int,
+        totals: Forecasts,
+    ) -> None:
+        particles = current
+        if model.schedule.clock[0].in_spare == 1:
+            particles = spare
+        for wall in range(states.shape[0]):
+            state = states[wall]
+            if not is_choosing(model.schedule, state) or state.stage.removed == 1:
+                continue
+            for row in range(wp.tid(), model.rows.live[0], threads):
+                position, anchor = load(particles.position, row), load(model.rows.anchor, row)
+                grain = load_grain(model, particles, row, position)
+                if grain.inverse_mass == 0.0 or is_ghost(model.rows, row):
+                    continue
+                near = Approach()
+                if model.poses[0, wall].shape == MESH:
+                    touch = wp.where(wp.static(spins), grain.radius, 0.0) + model.poses[0, wall].reach
+                    for index in range(model.meshes.bodies.shape[0]):
+                        body = model.meshes.bodies[index]
+                        if body.wall == wall:
+                            near = _mesh_approach(model, body, state, grain, position, anchor, touch)
+                else:
+                    nearest = nearest_on_primitive(model.rows.space, model.poses, 0, wall, position, anchor)
+                    near = _approach(model, wall, state, grain, nearest.point, nearest.normal, nearest.distance)
+                if near.facing > 0.0:
+                    constants = wall_constants[material_in(model, row), wall]
+                    add_forecasts(model, constants, wall, state, grain, near, totals)
+
+    return kernel
+
+
+class ServoForecast:
+    """Launches the forecast. It holds its model weakly, since a new list needs the old one's memory."""
+
+    def __init__(self, law: DeviceLaw, model: Model, wall_constants: wp.array, particles: ParticleStore) -> None:
+        self._law, self._model, self._constants, self._particles = law, weakref.ref(model), wall_constants, particles
+
+    def launch(self, states: wp.array, totals: wp.array) -> None:
+        particles = self._particles
+        threads = reducer_threads(particles.capacity, particles.device)
+        inputs = [self._model(), self._constants, states, particles.current, particles.spare, threads, totals]
+        wp.launch(make_forecast_kernel(self._law), threads, inputs)

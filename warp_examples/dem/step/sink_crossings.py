@@ -1,0 +1,125 @@
+"""What a step tells the sinks of each particle's path. The first sink that a centre meets *claims* the particle.
+
+Lengths are in quanta. Each is a difference of whole numbers, so it is exact near a face, and no bit of it depends on
+when the anchor was set. Several kernels move particles, so no sum of products that decides a claim
+is left for a compiler to fuse.
+"""
+
+import warp as wp
+
+from warp_examples.core.intrinsics import multiply_add
+from warp_examples.dem.data.model import DeviceSink, Sinks
+from warp_examples.particles.records import Record, load
+from warp_examples.particles.space import Space, local_position, whole_quanta
+from warp_examples.particles.store import Store
+
+BELOW, INSIDE, OUTSIDE = range(3)
+NO_SINK = 0  # a claim is the sink's number, from 1
+_MISSED = -1.0  # in place of the share of a move that came after meeting a sink
+
+
+@wp.func
+def _nearest_image(space: Space, axis: int, length: wp.int64) -> wp.int64:
+    unused_bits = wp.int64(wp.where(space.periodic[axis] == 1, 32 - int(space.shift[axis]), 0))
+    return (length << unused_bits) >> unused_bits
+
+
+@wp.func
+def _from_low(space: Space, sink: DeviceSink, centre: wp.vec3l, axis: int) -> wp.int64:
+    """From the low face of the box's nearest image."""
+    half = sink.size[axis] >> wp.int64(1)
+    return _nearest_image(space, axis, centre[axis] - sink.low[axis] - half) + half
+
+
+@wp.func
+def _share_since(distance: float, move: float) -> float:
+    """The share of a move that came after a face, which is this far behind its end."""
+    return wp.where(distance * move > 0.0, wp.min(distance * (1.0 / move), 1.0), 1.0)
+
+
+@wp.func
+def _since_entering(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.vec3) -> float:
+    entered = float(1.0)
+    left = float(0.0)
+    for axis in range(3):
+        from_low = _from_low(space, sink, centre, axis)
+        past_low = float(from_low)
+        past_high = float(from_low - sink.size[axis])
+        if past_low < wp.min(move[axis], 0.0) or past_high > wp.max(move[axis], 0.0):
+            return _MISSED
+        if move[axis] != 0.0:
+            shares = wp.vec2(past_low, past_high) * (1.0 / move[axis])
+            entered = wp.min(entered, wp.max(shares))
+            left = wp.max(left, wp.min(shares))
+    return wp.where(left <= entered, entered, _MISSED)
+
+
+@wp.func
+def _since_leaving(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.vec3) -> float:
+    share = float(_MISSED)
+    for axis in range(3):
+        from_low = _from_low(space, sink, centre, axis)
+        from_high = from_low - sink.size[axis]
+        if from_low < wp.int64(0) or from_high > wp.int64(0):
+            share = wp.max(
+                share, _share_since(float(wp.where(from_low < wp.int64(0), from_low, from_high)), move[axis])
+            )
+        elif space.periodic[axis] == 1 and (float(from_low) < move[axis] or float(from_high) > move[axis]):
+            share = 1.0  # it has crossed the gap between two images of the box
+    return share
+
+
+@wp.func
+def _since_sinking(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.vec3) -> float:
+    """Heights are those in the periodic box, so a centre that has crossed a periodic face has been on the lower one."""
+    height = float(0.0)
+    rise = float(0.0)
+    for axis in range(3):
+        if sink.up[axis] != 0.0:
+            at = _nearest_image(space, axis, centre[axis])
+            if space.periodic[axis] == 1:
+                before = at - wp.int64(move[axis])
+                if _nearest_image(space, axis, before) != before:
+                    at = wp.int64(wp.where(sink.up[axis] > 0.0, -1, 1)) << wp.int64(31 + int(space.shift[axis]))
+            height = multiply_add(float(at - sink.low[axis]), sink.up[axis], height)
+            rise = multiply_add(move[axis], sink.up[axis], rise)
+    if height >= 0.0:
+        return _MISSED
+    return _share_since(height, rise)
+
+
+@wp.func
+def note_crossing(
+    sinks: Sinks, rows: Store, row: int, particle: wp.uint32, position: Record, offset: wp.vec3, step: wp.vec3
+) -> None:
+    """A body's centre has moved by `step` [m], and its first sphere is now at `position`, `offset` [m] from it."""
+    if sinks.sinks.shape[0] == 0:
+        return
+    space = rows.space
+    anchor = load(rows.anchor, row)
+    roughly = local_position(space, position, anchor) - offset
+    if wp.min(wp.min(roughly - sinks.clear_low, sinks.clear_high - roughly) - wp.abs(step)) > 0.0:
+        return
+    centre = wp.vec3l()
+    move = wp.vec3()
+    for axis in range(3):
+        centre[axis] = whole_quanta(space, position, anchor, axis, 0)
+        if offset[axis] != 0.0:
+            centre[axis] -= wp.int64(wp.rint(offset[axis] * space.per_metre[axis]))
+        if step[axis] != 0.0:  # the step was rounded, so a slightly longer one leaves no gap in the path
+            move[axis] = multiply_add(step[axis], 1.000001 * space.per_metre[axis], wp.sign(step[axis]))
+    sink_number = int(NO_SINK)
+    earliest = float(_MISSED)
+    for number in range(sinks.sinks.shape[0]):
+        sink = sinks.sinks[number]
+        if sink.kind == INSIDE:
+            share = _since_entering(space, sink, centre, move)
+        elif sink.kind == OUTSIDE:
+            share = _since_leaving(space, sink, centre, move)
+        else:
+            share = _since_sinking(space, sink, centre, move)
+        if share > earliest:
+            earliest = share
+            sink_number = number + 1
+    if sink_number != NO_SINK and sinks.caught_by[int(particle)] == NO_SINK:
+        sinks.caught_by[int(particle)] = sink_number

@@ -1,0 +1,245 @@
+"""The owner of the walls' totals. They run from the start, so a frame's mean is the difference of two."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import warp as wp
+
+from warp_examples.core.reduce import lanes_on
+from warp_examples.dem.data import accumulators
+from warp_examples.dem.data.accumulators import Total, power_of_two, take_total, units_in
+from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.wall_loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
+from warp_examples.dem.scene.mesh import within_one_period
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.walls import Mesh, Wall
+from warp_examples.domain.ranks import Ranks
+from warp_examples.stepping.clock import Schedule, halted
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+# A wall's numbers in a summary: the means of its `LOADS`, but the whole of its `RUBBING`; and then its present force.
+PRESENT_FORCE, SUMMARY = LOADS, LOADS + 3
+_UNITS_IN_A_FULL_FORCE = 2.0**12  # of the weakest particle, so a part is 2⁻⁴⁴ of that
+
+
+@wp.struct
+class Mark:
+    """A total as it was at the step from which a mean is taken."""
+
+    total: Total
+    step: wp.int64
+
+
+@wp.struct
+class Windows:
+    """Where the windows start over which means are taken. Each array has a mark for each row of the walls' tally."""
+
+    frame: wp.array[Mark]  # at the start of the frame
+    call: wp.array[Mark]  # at the start of the last call of `Solver.segment`
+    call_end: wp.array[wp.int64]  # one number: the step at which that call ends, and at which its marks are used
+
+
+@wp.kernel
+def mark_frame(schedule: Schedule, loads: Loads, marks: wp.array[Mark]) -> None:
+    row, lane = wp.tid()
+    total = take_total(loads.walls, row, lane)
+    step = schedule.clock[0].steps_done
+    if lane == 0:
+        loads.walls[row, 0] = total
+        if step % wp.int64(schedule.steps_per_frame) == wp.int64(0) and not halted(schedule):
+            marks[row] = Mark(total, step)
+
+
+@wp.kernel
+def mark_call(schedule: Schedule, loads: Loads, windows: Windows, end: wp.int64) -> None:
+    row, lane = wp.tid()
+    total = take_total(loads.walls, row, lane)
+    if lane == 0:
+        loads.walls[row, 0] = total
+        windows.call[row] = Mark(total, schedule.clock[0].steps_done)
+        windows.call_end[0] = end
+
+
+@wp.kernel
+def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp.array[wp.float64]) -> None:
+    """Where no step has been taken since the mark, the present loads stand in for the means."""
+    row, lane = wp.tid()
+    total = take_total(loads.walls, row, lane)
+    present = units_in(take_total(loads.walls, windows.frame.shape[0] + row, lane))
+    if lane != 0:
+        return
+    loads.walls[row, 0] = total
+    load = row % LOADS
+    first = row // LOADS * SUMMARY
+    scale = wp.float64(wp.where(load < TORQUE, loads.per_newton, loads.per_newton_metre))
+    if load >= POWER:
+        scale = wp.float64(loads.per_watt)
+    mark = windows.frame[row]
+    if schedule.clock[0].steps_done == windows.call_end[0]:
+        mark = windows.call[row]
+    steps = schedule.clock[0].steps_done - mark.step
+    value = present
+    if load == RUBBING:
+        value = units_in(total)
+    elif steps > wp.int64(0):
+        value = units_in(total - mark.total) / wp.float64(steps)
+    summary[first + load] = value / scale
+    if load < TORQUE:
+        summary[first + PRESENT_FORCE + load] = present / scale
+
+
+def first_faces(walls: Sequence[Wall]) -> list[int]:
+    """Where each wall's rows of `Loads.faces` start, and where the last one's end."""
+    counts = [len(wall.faces) if isinstance(wall, Mesh) and wall.wear else 0 for wall in walls]
+    return [0, *np.cumsum(counts, dtype=int).tolist()]
+
+
+@dataclass(frozen=True)
+class WallTotals:
+    """Since the start of the run."""
+
+    impulse: np.ndarray
+    """On the wall [N s]."""
+    angular_impulse: np.ndarray
+    """On the wall, about its centre [N m s]."""
+    work: float
+    """Done by the wall on the particles [J]."""
+    worn_volume: float
+    """[m³]"""
+
+
+class WallLoadTotals:
+    def __init__(self, scene: ResolvedScene, schedule: Schedule, ranks: Ranks) -> None:
+        self._ranks = ranks
+        self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
+        self._names, self._first_faces = scene.wall_names, first_faces(scene.walls)
+        self._periodic = scene.periodic
+        device, rows = schedule.clock.device, len(scene.walls) * LOADS
+        self._warps = rows, lanes_on(device)
+        loads = self.on_device = Loads()
+        loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32)
+        loads.faces = accumulators.make_accumulator(self._first_faces[-1], 2**16, device)
+        loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
+        weakest_force, smallest_radius = float(scene.full_forces().min()), float(scene.kinds.radius.min())
+        usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
+        loads.per_newton = power_of_two(_UNITS_IN_A_FULL_FORCE / weakest_force)
+        loads.per_newton_metre = loads.per_newton / usual_lever
+        loads.per_watt, loads.per_resistance = loads.per_newton / usual_speed, loads.per_newton * usual_speed
+
+        marks: np.ndarray = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
+        if scene.resumption:
+            marks["step"] = scene.resumption.steps
+            saved = scene.resumption.arrays
+
+            def own_part(name: str, length: int) -> np.ndarray:
+                return accumulators.own_part(saved_array(saved, name, (length, 2), np.int64), ranks)
+
+            if "wall_totals" in saved:  # the first release kept none
+                marks["total"] = own_part("wall_totals", rows)
+                accumulators.upload_totals(loads.walls, marks["total"])
+            if into_frame := scene.resumption.steps % scene.steps_per_frame:
+                marks["total"] = own_part("wall_marks", rows)
+                marks["step"] -= into_frame
+            if len(loads.faces):
+                accumulators.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces)))
+        windows = self._windows = Windows()
+        windows.frame, windows.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
+        windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
+
+    def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
+        """The struct for kernels. The walls' tally is folded at each sort, and few particles touch one wall twice."""
+        loads = self.on_device
+        loads.small = accumulators.small_enough(loads.walls, 2 * capacity * longest_life)
+        loads.walls_have_extras = int(walls_have_extras)
+        return loads
+
+    def launch_frame_start(self) -> None:
+        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._windows.frame])
+        accumulators.launch_merge(self.on_device.faces)
+
+    def launch_window_start(self, end: int) -> None:
+        """A summary at the step `end` then has the means since the present step, and not those of its frame."""
+        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._windows, wp.int64(end)])
+
+    def launch_merge(self) -> None:
+        accumulators.launch_merge(self.on_device.walls)
+
+    def launch_clear_present(self) -> None:
+        if self._walls:
+            self.on_device.walls[len(self._windows.frame) :].zero_()
+
+    def launch_summary(self, summary: wp.array) -> None:
+        """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
+        loads, windows = (self.on_device, self._windows) if self._ranks.size == 1 else self._pooled()
+        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
+
+    def _pooled(self) -> tuple[Loads, Windows]:
+        """Copies of the walls' tally and of its marks, with the totals of all ranks."""
+        own, loads, windows = self.on_device, Loads(), Windows()
+        loads.walls = accumulators.pooled_copy(own.walls, self._ranks)
+        loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
+        windows.frame, windows.call = (
+            wp.array(self._pooled_marks(marks), dtype=Mark, device=marks.device)
+            for marks in (self._windows.frame, self._windows.call)
+        )
+        windows.call_end = self._windows.call_end
+        return loads, windows
+
+    def _pooled_marks(self, marks: wp.array) -> np.ndarray:
+        pooled = np.array(marks.numpy())
+        pooled["total"] = accumulators.pooled(pooled["total"].reshape(-1, 2), self._ranks)
+        return pooled
+
+    def pool_servo_readings(self) -> None:
+        """Give every rank the readings of all, once, after the step that took them."""
+        servos = self.on_device.servos
+        accumulators.upload_totals(servos, accumulators.download_totals(servos, self._ranks))
+
+    def named(self, summary: Sequence[float]) -> dict[str, Mapping[str, object]]:
+        rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(self._names)}
+        values: dict[str, Mapping[str, object]] = {
+            "wall_forces": {name: row[PRESENT_FORCE:] for name, row in rows.items()},
+            "wall_mean_forces": {name: row[FORCE:TORQUE] for name, row in rows.items()},
+            "wall_torques": {name: row[TORQUE:POWER] for name, row in rows.items()},
+            "wall_power": {name: row[POWER] for name, row in rows.items()},
+        }
+        wearing = [(name, wall.wear) for name, wall in zip(self._names, self._walls, strict=True) if wall.wear]
+        if wearing:
+            values["wall_wear"] = {name: wear * rows[name][RUBBING] * self._dt for name, wear in wearing}
+        return values
+
+    def totals_of(self, wall: int) -> WallTotals:
+        loads = self.on_device
+        totals = accumulators.download_totals(loads.walls[wall * LOADS : (wall + 1) * LOADS], self._ranks)
+        sums = accumulators.as_units(totals) * self._dt
+        return WallTotals(
+            impulse=sums[FORCE:TORQUE] / loads.per_newton,
+            angular_impulse=sums[TORQUE:POWER] / loads.per_newton_metre,
+            work=float(sums[POWER]) / loads.per_watt,
+            worn_volume=self._walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
+        )
+
+    def wear_depths(self, wall: int) -> np.ndarray | None:
+        """For each face of a mesh that wears [m]. Of a face that a period cuts, only the part that is kept counts."""
+        mesh, first, end = self._walls[wall], self._first_faces[wall], self._first_faces[wall + 1]
+        if first == end:
+            return None
+        assert isinstance(mesh, Mesh)
+        totals = accumulators.download_totals(self.on_device.faces[first:end], self._ranks)
+        rubbing = accumulators.as_units(totals) / self.on_device.per_watt
+        corners, faces = within_one_period(mesh.vertices[mesh.faces], self._periodic)
+        a, b, c = corners.transpose(1, 0, 2)
+        areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
+        return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
+
+    def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
+        arrays = {
+            "wall_totals": accumulators.download_totals(self.on_device.walls, self._ranks)[: len(self._windows.frame)]
+        }
+        if is_inside_frame:
+            arrays["wall_marks"] = self._pooled_marks(self._windows.frame)["total"].copy()
+        if len(self.on_device.faces):
+            arrays["wall_wear"] = accumulators.download_totals(self.on_device.faces, self._ranks)
+        return arrays

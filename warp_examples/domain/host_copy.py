@@ -1,0 +1,25 @@
+"""The few numbers that the host and the device pass back and forth during a sort."""
+
+import numpy as np
+import warp as wp
+
+
+class HostCopy:
+    """A copy of a small device array in the host's memory, pinned for a GPU.
+
+    Its copies are queued, and can be part of a graph, so several share one wait. `array.numpy()` and `array.assign()`
+    each take the host longer than a step takes a GPU.
+    """
+
+    values: np.ndarray
+    """Read or write it only once the device has finished the last copy."""
+
+    def __init__(self, like: wp.array) -> None:
+        self._memory = wp.zeros(like.shape, like.dtype, device="cpu", pinned=like.device.is_cuda)
+        self.values = self._memory.numpy()
+
+    def launch_read(self, array: wp.array) -> None:
+        wp.copy(self._memory, array)
+
+    def launch_write(self, array: wp.array) -> None:
+        wp.copy(array, self._memory)
