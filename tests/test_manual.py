@@ -28,7 +28,7 @@ from warp_examples.dem.access.walls import LiveWall
 from warp_examples.dem.io.scene_file import scene_from
 from warp_examples.dem.scene.motion import Oscillation, Servo
 from warp_examples.dem.scene.reports import QUANTITIES
-from warp_examples.dem.scene.sources import Column
+from warp_examples.particles.columns import Column
 
 ROOT = Path(__file__).parents[1]
 DOCS = ROOT / "docs"

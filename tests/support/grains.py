@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 
 from warp_examples import dem
-from warp_examples.dem.engine import plans
+from warp_examples.dem.engine import memory
 
 GRAIN = dem.Hertz(1e7, 0.3, 0.5, 0.5)
 ELASTIC = dem.Hertz(1e7, 0.3, 1.0, 0.0)
@@ -48,8 +48,8 @@ def after(seconds, scene, device):
 @contextmanager
 def layout_with(**changes):
     """Solvers made inside have these sizes in place of the usual ones."""
-    usual = plans.usual_layout
-    with mock.patch.object(plans, "usual_layout", lambda *arguments: replace(usual(*arguments), **changes)):
+    usual = memory.usual_layout
+    with mock.patch.object(memory, "usual_layout", lambda *arguments: replace(usual(*arguments), **changes)):
         yield
 
 

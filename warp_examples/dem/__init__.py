@@ -22,7 +22,6 @@ from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.dem.scene.walls import Cylinder, Mesh, Plane
 from warp_examples.dem.solver import Solver
 
 __all__ = [

@@ -1,4 +1,4 @@
-"""The DEM solver as programs use it. The steps themselves are in `engine.py`."""
+"""The DEM solver as programs use it. The steps themselves are in `engine/`."""
 
 import functools
 import math
@@ -19,12 +19,12 @@ from warp_examples.core.simulation import Finding, Reader, Simulation
 from warp_examples.dem.access.arrays import Arrays, refuse_unwritten_edits
 from warp_examples.dem.access.gravity import change_gravity
 from warp_examples.dem.access.walls import LiveWalls
-from warp_examples.dem.data.overlaps import largest_overlap
+from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
 from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
-from warp_examples.dem.io.reading import describe_scene
-from warp_examples.dem.neighbors.saved_history import download_contacts
+from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout
+from warp_examples.dem.io.saving import particle_arrays, run_arrays
 from warp_examples.dem.results import colours, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
@@ -38,7 +38,6 @@ from warp_examples.errors import InputError
 from warp_examples.files.states import STATE, keep_unfinished, stamp_of, write_state
 from warp_examples.particles import export
 from warp_examples.particles.columns import SPIN, VELOCITY
-from warp_examples.particles.space import host_vector
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.durations import whole_steps
 
@@ -70,6 +69,7 @@ class Solver(Simulation):
     """
 
     fields: ClassVar = colours.FIELDS
+    _ranks = Ranks()
 
     @checks_arguments
     def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: Amount = 0) -> None:
@@ -77,19 +77,18 @@ class Solver(Simulation):
         resolved = self._resolved = self.scene.resolved()
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
-        self._seconds_owed = resolved.resumption.seconds_owed if resolved.resumption else 0.0
-        self._own_states = {resolved.resumption.file_stamp} if resolved.resumption else set()
+        checkpoint = checkpoint_of(self.scene)
+        self._seconds_owed, self._own_states = checkpoint.seconds_owed, {checkpoint.file_stamp}
         """The `stamp_of` each state that this run has come from, or has saved."""
         with wp.ScopedDevice(self.device):
-            engine = self._engine = self._make_engine(lean, math.ceil(reserve))
+            budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve))
+            engine = self._engine = self._make_engine(budget, checkpoint)
             self._revision = engine.revision
-            self._summary = summary.Summary(
-                resolved, engine.wall_loads, engine.insertion, engine.bonds, engine.gravity, self.device, engine.ranks
-            )
+            self._summary = summary.Summary(engine)
             self.totals = self._summary.values
-            self._arrays, self._readings = Arrays(engine), Readings(resolved)
-            if isinstance(resolved.particles, Spheres) and resolved.resumption is None:
-                self._refuse_deep_overlap(resolved.particles)
+            self._arrays, self._readings = Arrays(engine), Readings(resolved, checkpoint.arrays)
+            if resolved.spheres and not checkpoint.is_saved:
+                self._refuse_deep_overlap(resolved.spheres)
         self.check()
         self._readings.take_those_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
@@ -102,15 +101,15 @@ class Solver(Simulation):
             )
         self._engine.check(wait=True)
 
-    def _make_engine(self, lean: bool | None, reserve: int) -> Engine:
-        if self._resolved.resumption and self._resolved.resumption.share:
+    def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> Engine:
+        if self._resolved.whole:
             raise InputError("this scene has one rank's share of a state, so it needs a dem.MpiSolver on those ranks")
-        return Engine(self._resolved, self.device, lean, reserve, Ranks())
+        return Engine(budget, checkpoint)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         resolved = scene.resolved()
-        return plans.footprint(resolved, count, plans.full_layout(resolved, count, select_device(None)).leaner())
+        return footprint(resolved, count, full_layout(resolved, count, select_device(None)).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
@@ -222,9 +221,8 @@ class Solver(Simulation):
     # Looking at the result
 
     def launch_totals(self) -> None:
-        engine = self._engine
-        engine.launch_observe()
-        self._summary.launch(engine.model, engine.particles, engine.attributes.by_id, engine.bodies.on_device)
+        self._engine.launch_observe()
+        self._summary.launch()
 
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
         if self._summary.was_halted(totals):
@@ -310,7 +308,7 @@ class Solver(Simulation):
             "law": self._resolved.contact.name,
             "layout": "lean" if engine.layout.lean else "roomy",
             "list_slots": round(engine.contacts.memory.entries / capacity),
-            "solver_bytes": plans.footprint(self._resolved, capacity, engine.layout),
+            "solver_bytes": footprint(self._resolved, capacity, engine.layout),
         }
         return described | ({"seed": self._resolved.seed} if self._resolved.sources else {})
 
@@ -320,7 +318,8 @@ class Solver(Simulation):
         engine.recount()
         engine.launch_observe()
         engine.check(wait=True)
-        rows = {"position": particles.download(read)["position"]}
+        stored = particles.download(read)
+        rows = {name: stored[name] for name in ("position", *(column.name for column in self._resolved.extra_columns))}
         for column in (VELOCITY, SPIN) if engine.law.spins else (VELOCITY,):
             records = particles.read_live(getattr(particles.spare, column.record), read)
             rows[column.name] = records.view(column.dtype)[:, column.words].copy()
@@ -334,8 +333,7 @@ class Solver(Simulation):
     def save(self, path: FilePath) -> None:
         """Write the state, which `dem.read_state` and `--resume` go on from."""
         refuse_unwritten_edits(self._arrays)
-        resumed = self._resolved.resumption
-        planned = int(resumed.arrays.get("frames", 0)) if resumed else 0  # An unfinished run stays so.
+        planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # An unfinished run stays so.
         labels = {"example": "dem", "scene_name": "saved", "frames": max(self._resolved.frames or self.frame, planned)}
         with Claims() as claims:
             self._claim_state(Path(path), claims)
@@ -352,41 +350,7 @@ class Solver(Simulation):
 
     @_on_own_device
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
-        return self._run_history() | self._particle_history(read)
+        return self._run_arrays() | particle_arrays(self._engine, read)
 
-    def _run_history(self) -> dict[str, np.ndarray]:
-        """The arrays of a state that belong to no particle."""
-        engine = self._engine
-        state = {
-            "origin": host_vector(engine.particles.space.origin, float),
-            "first_bounds": self._resolved.first_bounds,
-        }
-        state |= describe_scene(self._resolved, engine.gravity, engine.walls.steered)
-        into_frame = engine.steps % self.steps_per_frame
-        state |= engine.walls.saved() | engine.wall_loads.saved(is_inside_frame=into_frame > 0) | self._readings.taken
-        if self._resolved.materials:
-            state["material_names"] = np.array([material.name for material in self._resolved.materials])
-        if self._seconds_owed:
-            state["seconds_owed"] = np.array(self._seconds_owed)
-        if into_frame:
-            state["steps_into_frame"] = np.array(into_frame)
-        state["largest_overlap"] = largest_overlap(engine.overlaps, engine.ranks)[0]
-        if engine.bonds:
-            state |= engine.bonds.saved()
-        if engine.insertion:
-            state |= engine.insertion.saved() | engine.decisive_kinds()
-        return state
-
-    def _particle_history(self, read: Reader) -> dict[str, np.ndarray]:
-        engine = self._engine
-        if not engine.law.springs and not engine.law.spins:
-            return {}
-        columns = engine.particles.download(read)
-        engine.contacts.launch_save_history(to_save=True)
-        frozen = columns["inverse_mass"] == 0 if engine.law.spins else np.zeros(len(columns["row"]), bool)
-        state = download_contacts(engine.contacts.history, engine.law.springs, columns["row"], frozen, read)
-        if engine.bodies.is_used:
-            state |= engine.bodies.download(read).saved()
-        if engine.law.spins:
-            state |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}
-        return state
+    def _run_arrays(self) -> dict[str, np.ndarray]:
+        return run_arrays(self._engine, self._seconds_owed) | self._readings.taken

@@ -12,7 +12,7 @@ import warp as wp
 from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.message_buffer import MessageBuffer, starts_of
-from warp_examples.particles.columns import Particles, id_of, radius_of, records_for
+from warp_examples.particles.columns import ID_RECORD, Particles, id_of, load_record, radius_of, store_record
 from warp_examples.particles.records import Record, load, store
 from warp_examples.particles.store import ParticleStore, Store, is_ghost
 from warp_examples.stepping.loop import HostFlag
@@ -20,7 +20,6 @@ from warp_examples.stepping.loop import HostFlag
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _GPU_TEAMS = 4096  # enough to keep the bus full, and few enough to leave the GPU to the step beside them
-_POSITION, _VELOCITY = range(2)  # a particle's first records
 _OUTGOING, _INCOMING, _UNREAD, _THREADS_DONE, _COUNTS = range(5)
 
 
@@ -86,13 +85,7 @@ def pack(
     for link in range(wp.tid() // links.team, links.counts[_OUTGOING], threads // links.team):
         row = links.rows[link]
         for which in range(wp.tid() % links.team, links.records, links.team):
-            if which == _POSITION:
-                record = load(particles.position, row)
-            elif which == _VELOCITY:
-                record = load(particles.velocity, row)
-            else:
-                record = load(particles.spin, row)
-            store(outgoing, link * links.records + which, record)
+            store(outgoing, link * links.records + which, load_record(particles.records, which, row))
     _show_writes_to_host()
     if wp.atomic_add(links.counts, _THREADS_DONE, 1) == threads - 1:
         links.counts[_THREADS_DONE] = 0
@@ -108,13 +101,9 @@ def unpack(threads: int, links: Links, incoming: wp.array[Record], particles: Pa
         row = links.rows[link]
         for which in range(wp.tid() % links.team, links.records, links.team):
             record = load(incoming, ghost * links.records + which)
-            if which == _POSITION:
-                store(particles.position, row, record)
-            elif which == _VELOCITY:
-                record[3] = wp.uint32(links.keys[link])  # it came with the sender's id for it
-                store(particles.velocity, row, record)
-            else:
-                store(particles.spin, row, record)
+            if which == ID_RECORD:
+                record[3] = wp.uint32(links.keys[link])  # The record came with the sender's id for this particle.
+            store_record(particles.records, which, row, record)
 
 
 @wp.kernel
@@ -127,7 +116,7 @@ class Halo:
         device = particles.device
         self._particles, self._ranks = particles, ranks
         links = self._links = Links()
-        links.records = len(records_for(particles.columns))
+        links.records = len(particles.records)
         links.team = links.records if device.is_cuda else 1
         self._threads = _GPU_TEAMS * links.team if device.is_cuda else 1
         links.keys, links.rows = wp.empty(0, wp.int64, device=device), wp.empty(0, wp.int32, device=device)

@@ -13,10 +13,10 @@ from warp_examples.neighbors import plan
 from warp_examples.neighbors.grid import Grid, Level, cell_of, entry_of, level_of
 from warp_examples.neighbors.sizes import SizeClass, most_numerous
 from warp_examples.particles import export, lattice
-from warp_examples.particles.columns import Particles, id_of, is_removed, radius_of
+from warp_examples.particles.columns import Particles, copy_records, id_of, is_removed, radius_of
 from warp_examples.particles.records import RECORD_BYTES, Record, load, store
 from warp_examples.particles.space import nearest_anchor
-from warp_examples.particles.store import ParticleStore, Store, copy_particle
+from warp_examples.particles.store import ParticleStore, Store
 from warp_examples.stepping import loop
 from warp_examples.stepping.clock import Schedule, report_fault
 from warp_examples.stepping.faults import PILED_UP
@@ -56,7 +56,7 @@ def count_cells(
         return
     if schedule.clock[0].in_spare == 0:
         position = load(current.position, row)
-        copy_particle(current, row, spare, row)
+        copy_records(current, row, spare, row)
     else:
         position = load(spare.position, row)
     if is_removed(position):
@@ -112,7 +112,7 @@ def move_particles(
     anchor = load(scratch.anchor, old_row)
     row = grid.cell_start[_entry(grid, grid.row_level, anchor)] + int(anchor[3])
     anchor[3] = position[3]
-    copy_particle(spare, old_row, current, row)
+    copy_records(spare, old_row, current, row)
     store(rows.anchor, row, anchor)
     if old_rows.shape[0] > 0:
         old_rows[row] = old_row

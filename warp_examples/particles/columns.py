@@ -1,8 +1,7 @@
-"""What a particle carries. Each column is declared here once, with the function that reads it in a kernel.
+"""What a particle carries. Each value is a *column*, which is declared here once and lives in a 16-byte *record*.
 
-A solver's choice of columns decides which records exist. Sorts move those whole, and copies to and from the host and
-the memory estimate follow from them too.
-Every particle also has a position, in the first three words of the record of that name.
+A solver's choice of columns decides which records exist. Sorts, saves, halos, migration and the memory estimate all
+walk that one list of records, and name none of them. A position fills the first three words of the first record.
 """
 
 from collections.abc import Sequence
@@ -11,13 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
-from warp_examples.particles.records import Record, load, store
+from warp_examples.particles.records import LOAD_RECORD, STORE_RECORD, Record, load, store
 
 
 @wp.struct
 class Particles:
-    """One copy of the particles. A record that holds none of the solver's columns is an empty array."""
+    """One copy of the particles."""
 
+    records: wp.array2d[Record]  # by record and row, in the order of `records_for`
+
+    # Each of these is a view of one record, for the kernels that compute with it. It is empty if no column needs it.
     position: wp.array[Record]
     velocity: wp.array[Record]
     spin: wp.array[Record]
@@ -28,9 +30,12 @@ class Column:
     name: str
     unit: str
     record: str
-    """The array of `Particles` that holds it."""
+    """The name of the record that holds it."""
     words: slice | int
+    """Which of that record's four words it takes."""
     dtype: type = np.float32
+    default: float = 0.0
+    """The value of a particle that is given none, such as one that a source makes."""
 
 
 _VECTOR, _LAST_WORD = slice(0, 3), 3
@@ -47,8 +52,33 @@ INVERSE_MASS = Column("inverse_mass", "1/kg", "spin", _LAST_WORD)
 """It is 0 for a frozen particle."""
 
 
-def records_for(columns: Sequence[Column]) -> set[str]:
-    return {"position", *(column.record for column in columns)}
+EXTRA_COLUMNS: list[Column] = []
+"""The columns that a DEM scene has only if its `Spheres` are given them. They need records other than those above."""
+
+ID_RECORD = 1
+"""Every solver lists `ID` first, so its record follows that of the position."""
+
+
+def records_for(columns: Sequence[Column]) -> list[str]:
+    return list(dict.fromkeys(["position", *(column.record for column in columns)]))
+
+
+_AT_RECORD = "(size_t)record * records.shape[1] + unsigned(row)"
+
+
+@wp.func_native(LOAD_RECORD.format(_AT_RECORD))
+def load_record(records: wp.array2d[Record], record: int, row: int) -> Record: ...
+
+
+@wp.func_native(STORE_RECORD.format(_AT_RECORD))
+def store_record(records: wp.array2d[Record], record: int, row: int, value: Record) -> None: ...
+
+
+@wp.func
+def copy_records(source: Particles, source_row: int, target: Particles, target_row: int, first: int = 0) -> None:
+    """Copy a particle's records, from the one of this number on."""
+    for record in range(first, source.records.shape[0]):
+        store_record(target.records, record, target_row, load_record(source.records, record, source_row))
 
 
 @wp.func
@@ -84,9 +114,14 @@ def _with_last_word(record: Record, word: wp.uint32) -> Record:
 
 
 @wp.func
+def set_id(particles: Particles, row: int, particle: int) -> None:
+    store(particles.velocity, row, _with_last_word(load(particles.velocity, row), wp.uint32(particle)))
+
+
+@wp.func
 def mark_removed(particles: Particles, row: int) -> None:
     store(particles.position, row, _with_last_word(load(particles.position, row), wp.uint32(_REMOVED)))
-    store(particles.velocity, row, _with_last_word(load(particles.velocity, row), wp.uint32(_REMOVED)))
+    set_id(particles, row, _REMOVED)
 
 
 @wp.func

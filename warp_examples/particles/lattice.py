@@ -8,7 +8,7 @@ import warp as wp
 from warp_examples.core.checks import Vector
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, pack, store
-from warp_examples.particles.store import ParticleStore, Store
+from warp_examples.particles.store import ParticleStore, Store, set_defaults
 
 wp.set_module_options({"enable_backward": False})
 
@@ -80,6 +80,7 @@ def place_particles(rows: Store, particles: Particles, recipe: Recipe) -> None:
         position[axis] = wp.uint32(quanta)
         anchor[axis] = wp.uint32(quanta >> wp.int64(rows.space.shift[axis]))
         velocity[axis] += recipe.agitation * (2.0 * wp.randf(random) - 1.0)
+    set_defaults(rows, particles, i)
     store(particles.position, i, position)
     store(particles.velocity, i, pack(velocity, wp.uint32(i)))
     store(rows.anchor, i, anchor)

@@ -12,8 +12,8 @@ import warp as wp
 from numpy.typing import ArrayLike
 
 from warp_examples.core.simulation import Reader
-from warp_examples.particles.columns import ID, Column, Particles, records_for
-from warp_examples.particles.records import RECORD_BYTES, Record, load, store
+from warp_examples.particles.columns import ID, Column, Particles, records_for, store_record
+from warp_examples.particles.records import RECORD_BYTES, Record
 from warp_examples.particles.space import Space, from_fixed, to_fixed
 
 _READ_AHEAD = 3  # searches read anchors in fours
@@ -25,6 +25,7 @@ class Store:
 
     space: Space
     anchor: wp.array[Record]  # by row: the position at the last sort, and the radius
+    defaults: wp.array[Record]  # by record
     live: wp.array[wp.int32]  # one number, the live count
     ghosts: wp.array[wp.uint8]  # by row: whether it is a copy of another rank's particle. One process has no such array
 
@@ -37,11 +38,10 @@ def is_ghost(rows: Store, row: int) -> bool:
 
 
 @wp.func
-def copy_particle(source: Particles, source_row: int, target: Particles, target_row: int) -> None:
-    store(target.position, target_row, load(source.position, source_row))
-    store(target.velocity, target_row, load(source.velocity, source_row))
-    if source.spin.shape[0] > 0:
-        store(target.spin, target_row, load(source.spin, source_row))
+def set_defaults(rows: Store, particles: Particles, row: int) -> None:
+    """Give a new particle the default of every column."""
+    for record in range(particles.records.shape[0]):
+        store_record(particles.records, record, row, rows.defaults[record])
 
 
 def enlarged(array: wp.array, length: int) -> wp.array:
@@ -71,27 +71,32 @@ class ParticleStore:
         has_ghosts: bool = False,
     ) -> None:
         self.columns, self.space, self.device, self.has_ghosts = columns, space, device, has_ghosts
+        self.records = records_for(columns)
         self.count = 0
         """The live count, as the host last knew it."""
         self._allocate(capacity)
         self.on_device = Store()
         self.on_device.space = space
         self.on_device.anchor = wp.empty(capacity + extra_anchors + _READ_AHEAD, Record, device=device)
+        self.on_device.defaults = wp.array(self._packed({}, 1)[:, 0], dtype=Record, device=device)
         self.on_device.live = wp.zeros(1, wp.int32, device=device)
         self.on_device.ghosts = wp.zeros(capacity if has_ghosts else 0, wp.uint8, device=device)
 
     def _allocate(self, capacity: int) -> None:
         self.capacity = capacity
-        shape = (len(records_for(self.columns)), capacity)
-        self._memory = [wp.empty(shape, Record, device=self.device) for _ in range(2)]
-        self.current, self.spare = (self._copy_in(memory) for memory in self._memory)
+        self.current, self.spare = Particles(), Particles()
+        for copy in (self.current, self.spare):
+            copy.records = wp.empty((len(self.records), capacity), Record, device=self.device)
+            for number, name in enumerate(self.records):
+                if name in Particles.vars:  # type: ignore[attr-defined]
+                    setattr(copy, name, copy.records[number])
 
     def grow(self, capacity: int, extra_anchors: int) -> None:
         """Every particle keeps its row."""
-        old = self._memory[0]
+        old = self.current.records
         self._allocate(capacity)
         for record in range(len(old)):
-            wp.copy(self._memory[0][record], old[record], count=old.shape[1])
+            wp.copy(self.current.records[record], old[record], count=old.shape[1])
         self.on_device.anchor = enlarged(self.on_device.anchor, capacity + extra_anchors + _READ_AHEAD)
         if self.has_ghosts:
             self.on_device.ghosts = enlarged(self.on_device.ghosts, capacity)
@@ -101,40 +106,39 @@ class ParticleStore:
         """Device memory [bytes]: two copies, and the anchors."""
         return capacity * RECORD_BYTES * (2 * len(records_for(columns)) + 1)
 
-    def _copy_in(self, memory: wp.array) -> Particles:
-        particles = Particles()
-        for index, record in enumerate(sorted(records_for(self.columns))):
-            setattr(particles, record, memory[index])
-        return particles
-
     @property
     def lasting_arrays(self) -> list[wp.array]:
         """Those that hold the particles between frames."""
-        return [self._memory[0], self.on_device.anchor]
+        return [self.current.records, self.on_device.anchor]
 
     def spare_words(self) -> wp.array:
         """The spare copy's memory as whole numbers, of shape (words a particle, capacity)."""
-        memory = self._memory[1]
+        memory = self.spare.records
         return wp.array(ptr=memory.ptr, dtype=wp.int32, shape=(4 * len(memory), self.capacity), device=self.device)
 
     def set_count(self, count: int) -> None:
         self.count = count
         self.on_device.live.fill_(count)
 
+    def _packed(self, values: Mapping[Column, ArrayLike], count: int) -> np.ndarray:
+        """The words of every record, for `count` particles. A column that has no values gets its default."""
+        words = np.zeros((len(self.records), count, 4), np.uint32)
+        for column in self.columns:
+            words[self.records.index(column.record)].view(column.dtype)[:, column.words] = values.get(
+                column, column.default
+            )
+        return words
+
     def upload(self, position: np.ndarray, values: Mapping[Column, ArrayLike]) -> None:
-        """Fill `current` from positions [m] and a value for each column. Ids are given in this order."""
+        """Fill `current` from positions [m] and the columns' values. Ids are given in this order."""
         count = len(position)
         self.set_count(count)
         if not count:
             return
-        records = {name: np.zeros((count, 4), np.uint32) for name in records_for(self.columns)}
-        anchors = np.zeros((count, 4), np.uint32)
-        records["position"][:, :3], anchors[:, :3] = to_fixed(self.space, position)
-        values = {**values, ID: np.arange(count)}
-        for column in self.columns:
-            records[column.record].view(column.dtype)[:, column.words] = values[column]
-        for name, words in records.items():
-            getattr(self.current, name)[:count].assign(words)
+        words, anchors = self._packed({**values, ID: np.arange(count)}, count), np.zeros((count, 4), np.uint32)
+        words[0, :, :3], anchors[:, :3] = to_fixed(self.space, position)
+        for number, record in enumerate(words):
+            self.current.records[number][:count].assign(record)
         self.on_device.anchor[:count].assign(anchors)
 
     def read_live(self, array: wp.array, read: Reader) -> np.ndarray:
@@ -143,7 +147,7 @@ class ParticleStore:
 
     def download(self, read: Reader) -> dict[str, np.ndarray]:
         """`position` [m] in float64 and every column, by name and in the order of ids. `row` is where each is."""
-        records = {name: self.read_live(getattr(self.current, name), read) for name in records_for(self.columns)}
+        records = {name: self.read_live(self.current.records[number], read) for number, name in enumerate(self.records)}
         rows = np.empty(self.count, np.int64)
         rows[records[ID.record][:, ID.words]] = np.arange(self.count)
         anchors = self.read_live(self.on_device.anchor, read)

@@ -8,8 +8,8 @@ import warp as wp
 
 from warp_examples.core.devices import require_recent_warp
 from warp_examples.errors import SimulationError
-from warp_examples.particles.columns import Particles
-from warp_examples.particles.store import ParticleStore, copy_particle
+from warp_examples.particles.columns import Particles, copy_records
+from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER, Clock, Fault, Schedule, halted
 from warp_examples.stepping.faults import MESSAGES
 
@@ -85,7 +85,7 @@ def end_sort(schedule: Schedule, conditions: Conditions) -> None:
 def bring_back(schedule: Schedule, current: Particles, spare: Particles) -> None:
     row = wp.tid()
     if schedule.clock[0].in_spare == 1:
-        copy_particle(spare, row, current, row)
+        copy_records(spare, row, current, row)
 
 
 @wp.kernel

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy.spatial import cKDTree
 
 from warp_examples import dem
-from warp_examples.dem.engine import engine
+from warp_examples.dem.engine import memory
 from warp_examples.dem.io.reading import restore_scene
 
 CUBE = [[0, 0.1], [0, 0.1], [0, 0.1]]
@@ -101,7 +101,7 @@ def test_mass_in_equals_mass_held_plus_mass_out_from_empty_to_empty(device):
         for label, radius in zip(rows["id"], rows["radius"], strict=True):
             assert seen.setdefault(label, radius) == radius
         counts.append(solver.count)
-    assert max(counts) > engine._LEAST_CAPACITY and counts[-1] == 0
+    assert max(counts) > memory._LEAST_CAPACITY and counts[-1] == 0
     assert min(values["sink_mass"].values()) > 0.01
     assert values["sink_mass"]["bottom"] <= values["discharged_mass"] < gone
     assert solver.summary()["discharge_rate"] == values["discharge_rate"]
@@ -135,9 +135,9 @@ def test_neither_the_capacity_nor_the_layout_nor_looking_changes_a_bit(device, m
 
     usual = outcome()
     assert len(usual["contact_key"]) > 10
-    monkeypatch.setattr(engine, "_LEAST_CAPACITY", 5000)
+    monkeypatch.setattr(memory, "_LEAST_CAPACITY", 5000)
     assert differing(outcome(looking=True), usual) == []
-    monkeypatch.setattr(engine, "_LEAST_CAPACITY", 1)
+    monkeypatch.setattr(memory, "_LEAST_CAPACITY", 1)
     with layout_with(thickest_skin=0.1, entries=5, both_sides=True, idle_pairs=True):
         assert differing(outcome(), usual) == []
 

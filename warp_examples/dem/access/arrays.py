@@ -1,6 +1,6 @@
 """The particles as plain device arrays, and the way back from those."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import warp as wp
@@ -8,15 +8,13 @@ import warp as wp
 from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.dem.data.observations import load_observed
 from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
+from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
 from warp_examples.particles.space import Space, fixed_position, world_position
 from warp_examples.particles.store import Store
-
-if TYPE_CHECKING:
-    from warp_examples.dem.engine.engine import Engine
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -142,7 +140,7 @@ class Arrays:
 
     __slots__ = ("_edit_flags", "_edited", "_engine", "_fixed", "_given", "_read_at")
 
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._read_at: int | None = None
         self._given = self._edited = Motions()
@@ -254,7 +252,7 @@ class Arrays:
             self._write_positions()
         engine.check(wait=True)
         wp.launch(write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited])
-        engine.rebuild_now()  # the list allows for the particles' speeds
+        engine.rebuild()  # the list allows for the particles' speeds
 
     def _write_positions(self) -> None:
         """Move the particles and observe them there. If any then overlaps too deeply, put them all back."""
@@ -262,7 +260,7 @@ class Arrays:
         with engine.trying_positions():
             changes = [particles.on_device, particles.current, self._given, self._edited]
             wp.launch(write_positions, particles.count, changes)
-            engine.rebuild_now()
+            engine.rebuild()
             engine.launch_observe()
             if overlap := too_deep_overlap(engine, self._edited_spheres):
                 raise InputError(f"in the arrays, {overlap}")

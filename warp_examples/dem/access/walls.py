@@ -2,21 +2,18 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import Vector, checked
 from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.checks import check_stage
 from warp_examples.dem.scene.motion import STILL, Motion
-from warp_examples.dem.scene.walls import Mesh
 from warp_examples.dem.walls.load_totals import WallTotals
 from warp_examples.errors import InputError
-
-if TYPE_CHECKING:
-    from warp_examples.dem.engine.engine import Engine
 
 _SETTABLE = ("velocity", "angular_velocity", "surface_velocity", "removed", "motion")
 
@@ -48,7 +45,7 @@ class LiveWall:
 
     __slots__ = ("_engine", "_number")
 
-    def __init__(self, engine: "Engine", number: int) -> None:
+    def __init__(self, engine: Engine, number: int) -> None:
         self._engine, self._number = engine, number
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -67,17 +64,17 @@ class LiveWall:
     def _steer(self, stage: Motion) -> None:
         engine, number, scene = self._engine, self._number, self._engine.scene
         scene.walls[number].require_possible(stage)
-        check_stage(scene, number, stage, engine.largest_radius)
+        check_stage(scene, number, stage)
         walls, was_removed = engine.walls, self.motion.removed
         is_first, kernels_before = number not in walls.steered, (walls.has_servos, walls.may_return)
         with engine.ranks.together(), wp.ScopedDevice(engine.device):
             walls.steer(number, stage)
             if is_first or kernels_before != (walls.has_servos, walls.may_return):
                 engine.allow_for_changes()
-            if is_first and isinstance(scene.walls[number], Mesh):  # it needs a body of its own
-                engine.lay_out_again(engine.particles.capacity, engine.layout)
+            if is_first and number in scene.meshes:  # it needs a body of its own
+                engine.rebuild((engine.particles.capacity, engine.layout))
             elif stage.removed != was_removed:
-                engine.rebuild_now()
+                engine.rebuild()
             engine.check(wait=stage.removed != was_removed)
 
     @property
@@ -89,8 +86,8 @@ class LiveWall:
     @motion.setter
     def motion(self, stage: Motion) -> None:
         stage = checked("motion", stage, Motion)
-        now = self._engine.steps * self._engine.dt
-        if stage.start > now + self._engine.dt:
+        now = self._engine.steps * self._engine.scene.dt
+        if stage.start > now + self._engine.scene.dt:
             raise InputError("a motion that is set begins now, so leave its start out; later stages go in the scene")
         start, swing, earlier = now, stage.oscillation, self.motion
         if swing and earlier.oscillation:  # its phase goes on, or each new amplitude would shift the wall
@@ -160,7 +157,7 @@ class LiveWall:
 
 
 class LiveWalls(Mapping[str, LiveWall]):
-    def __init__(self, engine: "Engine") -> None:
+    def __init__(self, engine: Engine) -> None:
         self._engine, self._names = engine, engine.scene.wall_names
 
     def __getitem__(self, name: str | None) -> LiveWall:

@@ -1,24 +1,52 @@
-"""Reading single arrays of a saved state, for the parts of the solver that wrote them."""
+"""All that evolves in a run, as it is when a solver starts. `io/reading.py` makes one from a saved state."""
 
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from warp_examples.core.checks import Whole
+from warp_examples.core.checks import Vector
+from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.scene import Scene
 from warp_examples.errors import InputError
+from warp_examples.particles.columns import Column
 
 
-def saved_array(state: Mapping[str, np.ndarray], name: str, shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    if name not in state:
-        raise InputError(f"the saved state is damaged: it has no {name}. --input can still read its particles.")
-    values = state[name]
-    if values.shape != shape or values.dtype != dtype or not np.isfinite(values).all():
-        raise InputError(f"the saved state is damaged: {name} must be finite {np.dtype(dtype)} of shape {shape}")
-    return values
+@dataclass(frozen=True)
+class Checkpoint:
+    """A new run has one too, at step 0, so the solver's parts start a run and resume one in the same way."""
+
+    gravity: Vector
+    steps: int = 0
+    is_saved: bool = False
+    """Whether it comes from a saved state."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Each part of the solver reads the arrays that its own `saved` method wrote."""
+    half_steps: Mapping[Column, np.ndarray] = field(default_factory=dict)
+    """The velocities and spins as the integrator holds them, half a step behind those of the scene's particles."""
+    steered: Mapping[int, Motion] = field(default_factory=dict)
+    """By wall, the last motion that a program gave it."""
+    largest_overlap: float = 0.0
+    """The largest overlap so far [radii]."""
+    seconds_owed: float = 0.0
+    """By how much the calls of `run` have asked for more than was taken. It is under a step, and may be negative."""
+    file_stamp: tuple[int, int] | None = None
+    """The `stamp_of` the file that it was read from."""
+
+    def array(self, name: str, at_start: np.ndarray, is_optional: bool = False) -> np.ndarray:
+        """The saved array, which must have the shape and the type of the one that a new run starts with."""
+        if name not in self.arrays and self.is_saved and not is_optional:
+            raise InputError(f"the saved state is damaged: it has no {name}. --input can still read its particles.")
+        values, shape, dtype = self.arrays.get(name, at_start), at_start.shape, at_start.dtype
+        if values.shape != shape or values.dtype != dtype or not np.isfinite(values).all():
+            raise InputError(f"the saved state is damaged: {name} must be finite {dtype} of shape {shape}")
+        return values
 
 
-def steps_in(state: Mapping[str, np.ndarray], scene: Mapping[str, Any]) -> int:
-    """The steps that a state has taken. `scene` is its description of its scene."""
-    into_frame = Whole(0, scene["steps_per_frame"] - 1)("steps_into_frame", int(state.get("steps_into_frame", 0)))
-    return int(int(state["frame"]) * scene["steps_per_frame"] + into_frame)
+def checkpoint_of(scene: Scene) -> Checkpoint:
+    """The checkpoint that a solver starts this scene from."""
+    if scene.resumption:
+        assert isinstance(scene.resumption.checkpoint, Checkpoint)
+        return replace(scene.resumption.checkpoint, gravity=scene.gravity)
+    spheres = scene.resolved().spheres
+    return Checkpoint(scene.gravity, arrays=spheres.bonds.as_saved() if spheres and spheres.bonds else {})

@@ -18,6 +18,7 @@ import functools
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int
+from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.laws.law import Contact, DeviceLaw, with_normal_speed_scaled
 
 GROUND = 2**31 - 1  # no clump has it as its id
@@ -61,13 +62,13 @@ def groups_footprint(capacity: int, has_clumps: bool) -> int:
     return _SLOT_BYTES * _slots(capacity, has_clumps)
 
 
-def make_groups(capacity: int, blocks: int, body_in_row: wp.array, row_of: wp.array, largest_radius: float) -> Groups:
-    groups, slots = Groups(), _slots(capacity, has_clumps=len(body_in_row) > 0)
+def make_groups(capacity: int, blocks: int, bodies: BodyStore, largest_radius: float) -> Groups:
+    groups, slots = Groups(), _slots(capacity, has_clumps=bodies.is_used)
     groups.keys, groups.sums = wp.zeros(slots, wp.int64), wp.zeros((slots, _SUMS), wp.int64)
     groups.firsts = wp.empty(slots, wp.vec4)
     groups.grouped_at = wp.full(blocks, -1, dtype=wp.int32)
-    groups.row_of, groups.slots_per_row = row_of, (slots - _SCATTER) / capacity
-    groups.body_in_row, groups.largest_radius = body_in_row, largest_radius
+    groups.row_of, groups.slots_per_row = bodies.on_device.row_of, (slots - _SCATTER) / capacity
+    groups.body_in_row, groups.largest_radius = bodies.body_in_row, largest_radius
     return groups
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.simulation import Reader
-from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of
@@ -67,26 +67,25 @@ def copy_ghost_marks(rows: Store, particles: Particles, by_id: wp.array[Attribut
         rows.ghosts[row] = by_id[int(id_of(load(particles.velocity, row)))].is_ghost
 
 
-def _given(scene: ResolvedScene) -> dict[str, np.ndarray]:
+def _given(scene: ResolvedScene, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """The fields of `Attributes` for the scene's own particles."""
     given = scene.particles
     assert given is not None
     columns = {"label": given.ids, "type": given.types, "material": scene.particle_materials}
     columns |= {name: getattr(given, name) for name in ("radius", "mass", "frozen")}
-    if scene.bonds and scene.resumption and "broken_bonds" in scene.resumption.arrays:
-        columns["broken_bonds"] = saved_array(scene.resumption.arrays, "broken_bonds", (given.count,), np.uint8)
-    elif scene.existing_bonds:
-        columns["broken_bonds"] = scene.existing_bonds.broken_each
+    if scene.bonds:
+        columns["broken_bonds"] = checkpoint.array("broken_bonds", np.zeros(given.count, np.uint8), is_optional=True)
     return {name: np.broadcast_to(values, given.count) for name, values in columns.items()}
 
 
-def _saved_catches(scene: ResolvedScene, labels: np.ndarray) -> np.ndarray:
+def _saved_catches(scene: ResolvedScene, checkpoint: Checkpoint, labels: np.ndarray) -> np.ndarray:
     """For each of these particles. A state lists the label and the claim of each one that has a claim."""
     caught_by = np.zeros(len(labels), np.int32)
-    if scene.resumption and "sink_claims" in (state := scene.resumption.arrays):
-        caught, sinks = saved_array(state, "sink_claims", (state["sink_claims"].size // 2, 2), np.int64).T
-        if ((sinks < 1) | (sinks > len(scene.sinks))).any():
-            raise InputError("the saved state is damaged: sink_claims names a sink that its scene does not have")
+    listed_count = np.size(checkpoint.arrays.get("sink_claims", ())) // 2
+    caught, sinks = checkpoint.array("sink_claims", np.zeros((listed_count, 2), np.int64), is_optional=True).T
+    if ((sinks < 1) | (sinks > len(scene.sinks))).any():
+        raise InputError("the saved state is damaged: sink_claims names a sink that its scene does not have")
+    if listed_count:
         _, own, listed = np.intersect1d(labels, caught, return_indices=True)
         caught_by[own] = sinks[listed]
     return caught_by
@@ -99,8 +98,8 @@ def _is_on_device(scene: ResolvedScene, split: bool) -> bool:
 class ParticleAttributes:
     """In one process it is on the device only if there are several materials or bonds, or the count changes."""
 
-    def __init__(self, scene: ResolvedScene, particles: ParticleStore) -> None:
-        self._scene, self._particles = scene, particles
+    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, particles: ParticleStore) -> None:
+        self._scene, self._checkpoint, self._particles = scene, checkpoint, particles
         self._is_mixed = len(scene.kinds.materials) > 1
         self._is_on_device = _is_on_device(scene, particles.has_ghosts)
         self.by_id = wp.empty(0, Attributes, device=particles.device)
@@ -117,14 +116,14 @@ class ParticleAttributes:
         """Enter the scene's own particles, or some of them."""
         if not len(self.by_id):
             return
-        columns = {name: values[chosen] for name, values in _given(self._scene).items()}
+        columns = {name: values[chosen] for name, values in _given(self._scene, self._checkpoint).items()}
         by_id: np.ndarray = np.zeros(len(columns["label"]), Attributes.numpy_dtype())  # type: ignore[attr-defined]
         for name, values in columns.items():
             by_id[name] = values
         if len(by_id):
             self.by_id[: len(by_id)].assign(by_id)
             if self._scene.sinks:
-                self.caught_by[: len(by_id)].assign(_saved_catches(self._scene, by_id["label"]))
+                self.caught_by[: len(by_id)].assign(_saved_catches(self._scene, self._checkpoint, by_id["label"]))
 
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int, split: bool) -> int:
@@ -181,7 +180,7 @@ class ParticleAttributes:
             by_id = self._particles.read_live(self.by_id, read)
             columns = {name: by_id[name].copy() for name in by_id.dtype.names or ()}
         else:
-            columns = _given(self._scene)
+            columns = _given(self._scene, self._checkpoint)
         rows = {name: columns[name] for name in ("radius", "mass", "type")}
         rows |= {"frozen": columns["frozen"].astype(bool), "id": columns["label"]}
         if self._scene.materials:

@@ -2,17 +2,18 @@
 
 import warp as wp
 
-PLANE, CYLINDER, MESH = range(3)
+MESH = -1  # This is the `shape` of every wall that is not a primitive.
 SERVO_STEPS = 8  # between a servo's choices of speed
 
 
 @wp.struct
 class Pose:
-    shape: int
+    shape: int  # `MESH`, or a primitive's `shape_number`
     reach: float  # the widest gap that counts as a contact with this wall [m]
-    point: wp.vec3d  # on a plane, or on a cylinder's axis [m]
-    direction: wp.vec3d  # a plane's normal, or a cylinder's axis
-    radius: wp.float64  # a cylinder's; negative when the particles are outside [m]
+    # These three are those of a `Primitive`.
+    point: wp.vec3d  # [m]
+    direction: wp.vec3d
+    size: wp.vec3d
     center: wp.vec3d  # that it turns about [m]
     rotation: wp.mat33d  # since the start
     velocity: wp.vec3d  # [m/s]

@@ -7,15 +7,13 @@ import numpy as np
 import warp as wp
 
 from warp_examples.dem.data import accumulators
-from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.laws.bond_mechanics import Cement
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step.bonded_pairs import BROKEN, COUNTS, INTACT, Bonding
 from warp_examples.domain.ranks import Ranks
-
-_BEFORE_THE_START = -1  # The step in which bonds count as made, if the particles bring them along.
 
 
 def _cement(bonds: Bonds) -> Cement:
@@ -30,22 +28,21 @@ def _cement(bonds: Bonds) -> Cement:
 class BondCounts:
     summary_length = COUNTS
 
-    def __init__(self, scene: ResolvedScene, device: wp.Device, ranks: Ranks) -> None:
+    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, device: wp.Device, ranks: Ranks) -> None:
         assert scene.bonds is not None
         self._ranks = ranks
         bonding = self.on_device = Bonding()
         bonding.cement, bonding.gap = _cement(scene.bonds), scene.bonds.gap
         bonding.counts = accumulators.make_accumulator(COUNTS, 256 * COUNTS, device)
-        resumed, self._step = scene.resumption, step_at(scene.bonds.start, scene.dt)
-        if resumed:  # a program may have added bonds to a saved scene
-            self._step = max(self._step, resumed.steps)
+        # A program may have added bonds to a saved scene, so its state need not have their arrays.
+        self._step = max(step_at(scene.bonds.start, scene.dt), checkpoint.steps)
+        made_at = int(checkpoint.array("bond_step", np.array(self._step, np.int64), is_optional=True))
+        if made_at < checkpoint.steps:  # Bonds are made only once.
+            self._step = made_at
         totals = np.zeros((COUNTS, 2), np.int64)
-        if scene.existing_bonds:
-            self._step, totals[BROKEN, 0] = _BEFORE_THE_START, scene.existing_bonds.broken
-        if resumed and "bond_step" in resumed.arrays:
-            if (saved_step := int(saved_array(resumed.arrays, "bond_step", (), np.int64))) < resumed.steps:
-                self._step = saved_step  # they are made only once
-            totals[BROKEN, 0] = saved_array(resumed.arrays, "bond_break_count", (), np.int64)
+        totals[BROKEN, 0] = checkpoint.array(
+            "bond_break_count", totals[BROKEN, 0], "bond_step" not in checkpoint.arrays
+        )
         accumulators.upload_totals(bonding.counts, accumulators.own_part(totals, ranks))
         bonding.step = self._step
         self._made_at, self._may_warn = self._step * scene.dt, True

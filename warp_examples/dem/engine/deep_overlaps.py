@@ -1,18 +1,15 @@
 """Refusing positions from which a particle would be shot away: those at the start, and those that a program writes."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from warp_examples.dem.data.overlaps import deepest_overlap
+from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.particles.space import nearest_image
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
-
-if TYPE_CHECKING:
-    from warp_examples.dem.engine.engine import Engine
 
 
 def _deepest_pair(scene: ResolvedScene, spheres: Spheres, row: int) -> tuple[int, float]:
@@ -28,7 +25,7 @@ def _deepest_pair(scene: ResolvedScene, spheres: Spheres, row: int) -> tuple[int
     return int(depth.argmax()), float(depth.max())
 
 
-def too_deep_overlap(engine: "Engine", read_spheres: Callable[[], Spheres]) -> str | None:
+def too_deep_overlap(engine: Engine, read_spheres: Callable[[], Spheres]) -> str | None:
     """Words for an overlap over the limit, if the last pass that observed found one. Only then are spheres read."""
     scene, (particle, depth) = engine.scene, deepest_overlap(engine.overlaps)
     fault = engine.loop.schedule.fault.numpy()[0]

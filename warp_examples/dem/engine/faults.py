@@ -15,7 +15,7 @@ _LONG_STEP_ADVICE = "The likely cause is that dt = {:g} s is too long for this m
 
 
 def _cause_of_overlap(scene: ResolvedScene, closing_speed: float) -> str:
-    key, smallest, longest_step = scene.contact.stiffness_key, scene.kinds.radius.min(), scene.time_steps.longest
+    key, smallest, longest_step = scene.contact.stiffness_key, scene.smallest_radius, scene.time_steps.longest
     if scene.dt > longest_step:
         return _LONG_STEP_ADVICE.format(scene.dt)
     advice = f"raise the {key} of the softer body"

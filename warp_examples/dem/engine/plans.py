@@ -1,4 +1,4 @@
-"""What follows from a scene before anything is allocated: its kernels, its constants and its memory."""
+"""What follows from a scene before anything is allocated: its kernels, its constants and the range of its numbers."""
 
 import math
 from typing import Any
@@ -9,47 +9,34 @@ import warp as wp
 from warp_examples.core import precise
 from warp_examples.dem.data import accumulators, particle_attributes
 from warp_examples.dem.data import body_store as body_store
-from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.contact_list import block_threads_on
-from warp_examples.dem.data.damping_groups import groups_footprint
-from warp_examples.dem.data.force_sums import host_sum_bytes, strengths
+from warp_examples.dem.data.force_sums import strengths
 from warp_examples.dem.data.model import Variant
-from warp_examples.dem.data.particle_attributes import ParticleAttributes
+from warp_examples.dem.engine.memory import full_layout
 from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
 from warp_examples.dem.laws.custom.forces import NO_FORCES
-from warp_examples.dem.laws.law import DeviceLaw
 from warp_examples.dem.meshes import mesh_search, proximity
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
 from warp_examples.dem.meshes.surface_forces import make_surface_kernel
 from warp_examples.dem.neighbors import activation
 from warp_examples.dem.neighbors.builder import ContactListBuilder
-from warp_examples.dem.neighbors.layout import Layout, usual_layout
 from warp_examples.dem.results import summary
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.walls import Cylinder, Plane
 from warp_examples.dem.step import group_sums
 from warp_examples.dem.step.clump_motion import make_body_kernel
+from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
 from warp_examples.dem.walls import load_totals, poses, servo
 from warp_examples.dem.walls.relations import folding, primitives_may_tie
-from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
 from warp_examples.particles.space import Space, aligned_origin, make_space
-from warp_examples.particles.store import ParticleStore
-
-MIGRATION_BYTES = 24
-"""The working memory of a migration between ranks, for each row."""
-
-
-def columns(scene: ResolvedScene) -> tuple[Column, ...]:
-    return (ID, VELOCITY, RADIUS, SPIN, INVERSE_MASS) if scene.contact.spins else (ID, VELOCITY, RADIUS)
 
 
 def space(scene: ResolvedScene) -> Space:
     radius = scene.kinds.radius.astype(np.float32)
     smallest, largest = float(radius.min()), float(radius.max())
-    origin = scene.resumption.origin if scene.resumption else aligned_origin(scene.bounds.mean(0), largest)
+    origin = scene.earlier.origin if scene.earlier else aligned_origin(scene.bounds.mean(0), largest)
     return make_space(smallest, largest, origin.tolist(), scene.periodic)
 
 
@@ -66,7 +53,7 @@ def decisive_rows(scene: ResolvedScene) -> np.ndarray:
 def crowding(scene: ResolvedScene) -> int:
     """By how many times a sphere's contacts can outnumber those of loose spheres that touch: a power of two."""
     overlapping = max(unit_shape(shape).volume_ratio for shape in scene.clump_shapes) if scene.has_clumps else 1.0
-    layers = 4 if scene.contact.spins and scene.contact_reach > scene.kinds.radius.min() else 1
+    layers = 4 if scene.contact.spins and scene.contact_reach > scene.smallest_radius else 1
     return int(layers * 2 ** math.ceil(math.log2(overlapping) - 1e-9))
 
 
@@ -80,10 +67,10 @@ def variant(
     tied, spins = primitives_may_tie(scene, is_steered), scene.contact.spins
     folded = spins and (device.is_cpu or bool(folding(scene, is_steered)))
     plain = device.is_cuda and not (is_steered or has_new_gravity or tied or folded)
-    has_rods = any(isinstance(wall, Cylinder) and not wall.inside for wall in scene.walls)
+    has_rods = any(wall.can_be_jumped for wall in scene.primitives.values())
     for wall in scene.walls:
         does_more = wall.moves or wall.wear or any(wall.surface_velocity)
-        plain = plain and isinstance(wall, Plane) and not does_more and not any(scene.periodic)
+        plain = plain and wall.flat_normal is not None and not does_more and not any(scene.periodic)
     return Variant(
         scene.device_law,
         mixed=len(scene.kinds.materials) > 1,
@@ -100,11 +87,11 @@ def variant(
 
 
 def mesh_kernel(variant: Variant) -> wp.Kernel:
-    law = variant.law
-    return make_surface_kernel(law, variant.clumped) if law.spins else make_centre_kernel(law)
+    law, finish = variant.law, make_finish(variant.law, plain=False, clumped=variant.clumped)
+    return make_surface_kernel(law, finish, variant.clumped) if law.spins else make_centre_kernel(law, finish)
 
 
-def constants(scene: ResolvedScene, law: DeviceLaw, device: wp.Device) -> tuple[Any, wp.array]:
+def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
     """The law's constants for pairs, by both materials; and for walls, by the material and the wall.
 
     If all particles are of one material, kernels take it for number 0, and the first is a single struct.
@@ -117,7 +104,9 @@ def constants(scene: ResolvedScene, law: DeviceLaw, device: wp.Device) -> tuple[
 
     def as_array(rows: list[list[Any]]) -> wp.array:
         structs = [struct for row in rows for struct in row]
-        return wp.array(structs, dtype=law.constants_type, device=device).reshape((len(rows), len(rows[0])))
+        return wp.array(structs, dtype=scene.device_law.constants_type, device=device).reshape(
+            (len(rows), len(rows[0]))
+        )
 
     walls = [
         [table.own(own).constants(wall.rigid, table.against(own, wall)) for wall in scene.walls] for own in numbers
@@ -129,41 +118,7 @@ def constants(scene: ResolvedScene, law: DeviceLaw, device: wp.Device) -> tuple[
 
 def sorts_seldom(scene: ResolvedScene) -> bool:
     """Stiff particles take such short steps that at 1 m/s they need hundreds to move by a radius."""
-    return float(scene.kinds.radius.min()) / scene.dt > 500 and scene.steps_per_frame >= 250
-
-
-def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
-    flows = scene.has_meshes or scene.count_changes or any(wall.moves for wall in scene.walls)
-    layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, scene.has_meshes)
-    return layout.for_ranks(capacity, device) if split else layout
-
-
-def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
-    """Device memory at the start [bytes]."""
-    sums = 0 if layout.both_sides else host_sum_bytes(capacity)
-    particles = ParticleStore.footprint(capacity, columns(scene)) + ParticleAttributes.footprint(
-        scene, capacity, layout.split
-    )
-    particles += BodyStore.footprint(scene, capacity)
-    particles += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
-    migrating = MIGRATION_BYTES * capacity if layout.split else 0
-    return particles + ContactListBuilder.footprint(scene, capacity, layout) + sums + migrating
-
-
-def fitting_layout(
-    scene: ResolvedScene, capacity: int, device: wp.Device, lean: bool | None, reserve: int, free: int, split: bool
-) -> Layout:
-    """The roomy layout if it fits in `free` bytes with `reserve` a particle to spare, or else the lean one."""
-    layout = full_layout(scene, capacity, device, split)
-    if lean is None:
-        lean = footprint(scene, capacity, layout) + reserve * capacity > free
-    if lean:
-        return layout.leaner()
-    if split and device.is_cuda:  # a migration leaves a GPU idle, so memory to spare is spent on having fewer
-        thicker = layout.thicker(capacity, bool(scene.device_law.springs))
-        if footprint(scene, capacity, thicker) + reserve * capacity < free / 4:
-            return thicker
-    return layout
+    return scene.smallest_radius / scene.dt > 500 and scene.steps_per_frame >= 250
 
 
 def compile_kernels(scene: ResolvedScene, device: wp.Device, split: bool = False) -> None:
@@ -186,7 +141,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, split: bool = False
         modules.append(activation)
     if scene.count_changes:
         SourcesAndSinks.compile(scene, device)
-    if scene.has_meshes:
+    if scene.meshes:
         wp.load_module(mesh_kernel(stepper).module, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)
     for module in modules:
         wp.load_module(module, device=device, block_dim=block_threads_on(device))

@@ -5,8 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.walls import Mesh, Plane, Wall
+from warp_examples.dem.scene.walls import Wall
 
 _RINGS, _SPOKES = 6, 24  # of the points across a hole at which a cover is looked for
 
@@ -22,7 +23,7 @@ class Cover:
 
     @cached_property
     def _triangles(self) -> np.ndarray:
-        return np.concatenate([mesh.vertices[mesh.faces] for mesh in self._meshes])
+        return np.concatenate([mesh.corners for mesh in self._meshes])
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -67,7 +68,7 @@ class Holes:
     def __init__(self, scene: ResolvedScene, wall: Wall, cover: Cover, corners: np.ndarray, smallest: float) -> None:
         self._periodic, self._cover, self._smallest = scene.periodic, cover, smallest
         self._low, self._high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
-        self._planes = [other for other in scene.walls if isinstance(other, Plane) and not (other.moves or wall.moves)]
+        self._planes = [plane for plane in scene.planes.values() if not (plane.moves or wall.moves)]
 
     def is_shut(self, rim: np.ndarray) -> bool:
         """`rim` has the points around a hole [m]."""
@@ -80,7 +81,7 @@ class Holes:
         return bool(np.ptp(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, 1]) < self._smallest)
 
     def _lies_on_a_plane(self, rim: np.ndarray) -> bool:
-        return any(((rim - plane.point) @ np.array(plane.normal)).max() < self._smallest for plane in self._planes)
+        return any(plane.distances(rim, 0.0).max() < self._smallest for plane in self._planes)
 
     def _meets_its_image(self, rim: np.ndarray) -> bool:
         for along, low, high, period in zip(rim.T, self._low, self._high, self._periodic, strict=True):

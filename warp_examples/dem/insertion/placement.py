@@ -26,7 +26,7 @@ from warp_examples.neighbors.grid import Level, cell_of
 from warp_examples.particles.columns import Particles, is_removed, radius_of
 from warp_examples.particles.records import Record, load, pack, store
 from warp_examples.particles.space import anchor_position, difference, fixed_position, nearest_anchor
-from warp_examples.particles.store import Store, is_ghost
+from warp_examples.particles.store import Store, is_ghost, set_defaults
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -315,6 +315,7 @@ def create_particles(placing: Placement) -> None:
         sphere = proposal * size_bin.members + index
         row = placing.rows.live[0] + own_before * size_bin.members + index
         particle = source_state.next_id[0] + own_before * size_bin.members + index
+        set_defaults(placing.rows, placing.particles, row)
         store(placing.particles.position, row, load(placing.positions, sphere))
         store(placing.rows.anchor, row, load(placing.anchors, sphere))
         store(placing.particles.velocity, row, pack(body.velocity, wp.uint32(particle)))

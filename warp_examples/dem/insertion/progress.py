@@ -1,12 +1,11 @@
 """The sources' plans for the device, and how far each has got."""
 
 import math
-from collections.abc import Mapping, Sequence
 
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.insertion.timetable import INTERVAL, DeviceSizeBin, DeviceSource
 from warp_examples.dem.scene.clumps.shapes import first_members
 from warp_examples.dem.scene.motion import step_at
@@ -46,19 +45,18 @@ def _counts_around(counts: np.ndarray, made: np.ndarray) -> np.ndarray:
 class Progress:
     """`made` is by stock and `reached` by source, as in `SourceState`. The exchange keeps them up to date."""
 
-    def __init__(self, scene: ResolvedScene, size_bins: Sequence[SizeBin]) -> None:
-        self.size_bins = [_device_size_bin(scene, number, size_bin) for number, size_bin in enumerate(size_bins)]
-        self.made, self.reached = np.zeros(len(size_bins), np.int64), np.zeros(len(scene.sources), np.int64)
-        if scene.resumption:
-            self.made = saved_array(scene.resumption.arrays, "source_made", self.made.shape, np.int64)
-        self.sources = [self._plan(scene, number, size_bins) for number in range(len(self.reached))]
-        if scene.resumption:
-            self._resume(scene, scene.resumption.arrays, scene.resumption.steps, size_bins)
+    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
+        self.size_bins = [_device_size_bin(scene, number, size_bin) for number, size_bin in enumerate(scene.size_bins)]
+        self.made = checkpoint.array("source_made", np.zeros(len(scene.size_bins), np.int64))
+        self.sources = [self._plan(scene, number) for number in range(len(scene.sources))]
+        self.reached = checkpoint.array("source_reached", np.zeros(len(scene.sources), np.int64), is_optional=True)
+        if checkpoint.is_saved and "source_reached" not in checkpoint.arrays:
+            self._estimate_reached(scene, checkpoint.steps)
 
-    def _plan(self, scene: ResolvedScene, number: int, size_bins: Sequence[SizeBin]) -> DeviceSource:
-        source, plan = scene.sources[number], DeviceSource()
+    def _plan(self, scene: ResolvedScene, number: int) -> DeviceSource:
+        source, size_bins, plan = scene.sources[number], scene.size_bins, DeviceSource()
         own = [index for index, size_bin in enumerate(size_bins) if size_bin.source == number]
-        if not scene.resumption:
+        if not scene.earlier:
             warn_if_too_few(scene.source_names[number], source, size_bins[own[0] : own[-1] + 1])
         counts = _counts_around(np.array([size_bins[index].count for index in own]), self.made[own])
         weights = counts if source.mass_rate is None else np.array([size_bins[index].rate for index in own])
@@ -77,18 +75,15 @@ class Progress:
             plan.most_at_once = math.ceil(min(DENSEST_FILL * capacity, 2.0**60))
         return plan
 
-    def _resume(
-        self, scene: ResolvedScene, state: Mapping[str, np.ndarray], steps: int, size_bins: Sequence[SizeBin]
-    ) -> None:
-        if "source_reached" in state:
-            self.reached = saved_array(state, "source_reached", self.reached.shape, np.int64)
-            return
-        # Without that array, a feed is behind by the mass of the whole particles that its sizes lack. A fill goes
-        # through its sequence again, and makes only what it lacks.
+    def _estimate_reached(self, scene: ResolvedScene, steps: int) -> None:
+        """States of formats 2 to 4 lack `reached`. A feed is then behind by the whole particles that its sizes lack.
+
+        A fill goes through its sequence again, and makes only what it lacks.
+        """
         for number, plan in enumerate(self.sources):
             if float(plan.rate):
                 own = slice(plan.first_bin, plan.end_bin)
-                rates, masses = np.array([(size_bin.rate, size_bin.mass) for size_bin in size_bins[own]]).T
+                rates, masses = np.array([(size_bin.rate, size_bin.mass) for size_bin in scene.size_bins[own]]).T
                 asked = rates * scene.dt * max(0, min(steps, int(plan.last_step)) - int(plan.first_step))
                 missing = np.maximum(np.floor(asked + 0.5) - self.made[own], 0) @ masses
                 self.reached[number] = np.clip(np.rint(asked.sum() - missing * rates.sum() / (rates @ masses)), 0, 1e18)

@@ -6,8 +6,8 @@ from warp_examples.dem.data.accumulators import Total, add_precise_term
 from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
 from warp_examples.dem.step.sink_crossings import NO_SINK
-from warp_examples.particles.columns import Particles, id_of, mark_removed
-from warp_examples.particles.records import load, pack, store, vector_of
+from warp_examples.particles.columns import Particles, id_of, mark_removed, set_id
+from warp_examples.particles.records import load
 from warp_examples.particles.store import Store, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -75,13 +75,12 @@ def renumber(rows: Store, particles: Particles, removal: Removal) -> None:
     row = wp.tid()
     if row >= rows.live[0]:
         return
-    velocity = load(particles.velocity, row)
-    particle = int(id_of(velocity))
+    particle = int(id_of(load(particles.velocity, row)))
     new_id = removal.new_ids[particle]
     if removal.new_ids[particle + 1] == new_id:
         mark_removed(particles, row)
     else:
-        store(particles.velocity, row, pack(vector_of(velocity), wp.uint32(new_id)))
+        set_id(particles, row, new_id)
         removal.kept_attributes[new_id] = removal.attributes[particle]
 
 

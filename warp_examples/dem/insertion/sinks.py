@@ -77,7 +77,7 @@ def make_sinks(scene: ResolvedScene, space: Space, caught_by: wp.array) -> Sinks
     sinks = [_device_sink(sink, scene, space) for sink in scene.sinks]
     made.sinks, made.caught_by = wp.array(sinks, dtype=DeviceSink, device=caught_by.device), caught_by
     low, high = np.clip(_clear_box(scene).T - host_vector(space.origin, float), -1e30, 1e30)
-    least = 0.01 * float(scene.kinds.radius.max())  # these margins are far more than float32 is off by
+    least = 0.01 * scene.largest_radius  # these margins are far more than float32 is off by
     made.clear_low, made.clear_high = (
         wp.vec3(*low + 1e-5 * abs(low) + least),
         wp.vec3(*high - 1e-5 * abs(high) - least),

@@ -10,7 +10,7 @@ import warp as wp
 from warp_examples.core.reduce import scanner
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.body_store import BodyStore
-from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
 from warp_examples.dem.insertion import enclosures, placement, removal, timetable
@@ -30,23 +30,24 @@ _GAP = 0.02  # of the smallest radius; two anchors are off by less
 
 
 class SourcesAndSinks:
-    def __init__(self, scene: ResolvedScene, loop: StepLoop, device: wp.Device, ranks: Ranks) -> None:
+    def __init__(
+        self, scene: ResolvedScene, checkpoint: Checkpoint, loop: StepLoop, device: wp.Device, ranks: Ranks
+    ) -> None:
         self._scene, self._loop, self._device, self._ranks = scene, loop, device, ranks
         self._size_bins, self._source_names, self._sink_names = scene.size_bins, scene.source_names, scene.sink_names
         self._regions = [source.region_key for source in scene.sources]
-        self._progress, self.counted_at = Progress(scene, self._size_bins), -1
+        self._progress, self.counted_at = Progress(scene, checkpoint), -1
         self._vessels: Vessels | None = None
         self.summary_length = 2 * len(self._size_bins) + len(scene.sinks) + 1
         self._fell_behind, self._warned = HostFlag(device), set[int]()
-        self._make_source_state(scene)
-        self._make_removal(scene)
+        self._make_source_state(scene, checkpoint)
+        self._make_removal(scene, checkpoint)
         self._make_placement(scene)
 
-    def _make_source_state(self, scene: ResolvedScene) -> None:
+    def _make_source_state(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
         device, progress, source_state = self._device, self._progress, SourceState()
-        next_label = scene.particles.last_id + 1 if scene.particles else 1
-        if scene.resumption:
-            next_label = int(saved_array(scene.resumption.arrays, "next_id", (), np.int64))
+        last_label = scene.particles.last_id if scene.particles else 0
+        next_label = int(checkpoint.array("next_id", np.array(last_label + 1, np.int64)))
         source_state.sources = wp.array(progress.sources, dtype=DeviceSource, device=device)
         source_state.reached = wp.array(progress.reached, dtype=wp.int64, device=device)
         source_state.behind = wp.zeros(len(progress.sources), wp.int32, device=device)
@@ -59,18 +60,17 @@ class SourcesAndSinks:
         )
         source_state.next_label = wp.array([next_label], dtype=wp.int64, device=device)
         # A state is saved after the exchange of its last step.
-        source_state.next_due = wp.array([-1 if scene.resumption else 0], dtype=wp.int64, device=device)
+        source_state.next_due = wp.array([-1 if checkpoint.is_saved else 0], dtype=wp.int64, device=device)
         source_state.has_sinks = int(bool(scene.sinks))
         self._source_state = source_state
 
-    def _make_removal(self, scene: ResolvedScene) -> None:
+    def _make_removal(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
         sinks = self._removal = Removal()
         sinks.up, sinks.outlet = wp.vec3d(*scene.up), -math.inf if scene.outlet is None else scene.outlet
         sinks.masses = accumulators.make_accumulator(len(scene.sinks) + 1, 256, self._device)
         sinks.per_kilogram = accumulators.power_of_two(1024 / float(scene.kinds.mass.min()))
-        if scene.resumption:
-            totals = saved_array(scene.resumption.arrays, "sink_totals", (len(sinks.masses), 2), np.int64)
-            accumulators.upload_totals(sinks.masses, accumulators.own_part(totals, self._ranks))
+        totals = checkpoint.array("sink_totals", np.zeros((len(sinks.masses), 2), np.int64))
+        accumulators.upload_totals(sinks.masses, accumulators.own_part(totals, self._ranks))
 
     def _make_placement(self, scene: ResolvedScene) -> None:
         device, sources = self._device, Placement()
@@ -81,7 +81,7 @@ class SourcesAndSinks:
         sources.schedule, sources.source_state = self._loop.schedule, self._source_state
         sources.rank_count, sources.rank = self._ranks.size, self._ranks.rank
         sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
-        sources.gap = _GAP * float(scene.kinds.radius.min())
+        sources.gap = _GAP * scene.smallest_radius
         sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
         sources.heads = wp.empty(2 * spheres, wp.int32, device=device)
         sources.positions, sources.anchors = (wp.empty(spheres, Record, device=device) for _ in range(2))
@@ -96,7 +96,7 @@ class SourcesAndSinks:
         sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
         sources.rows, sources.particles, sources.attributes = particles.on_device, particles.current, attributes.by_id
         sources.serials, self._attributes, self._bodies = attributes.serials, attributes, bodies
-        self._vessels = self._vessels or Vessels(self._scene, self._size_bins, particles.space, self._device)
+        self._vessels = self._vessels or Vessels(self._scene, particles.space, self._device)
         sources.enclosures, sources.caught_by = self._vessels.on_device, attributes.caught_by
         sources.bodies = sinks.bodies = bodies.on_device
         if self._sink_names:
@@ -119,7 +119,7 @@ class SourcesAndSinks:
         if scene.sinks:
             modules.append(removal)
         if scene.sources:
-            modules += [placement, enclosures] if scene.has_meshes else [placement]
+            modules += [placement, enclosures] if scene.meshes else [placement]
         for module in modules:
             wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
 

@@ -4,7 +4,7 @@ The way that triangles face cannot tell them apart, since a drawing program give
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import warp as wp
@@ -13,11 +13,10 @@ from warp_examples.dem.insertion.enclosures import Enclosure, Enclosures, sign_p
 from warp_examples.dem.insertion.holes import Cover, Holes
 from warp_examples.dem.insertion.shells import Shell, shells_of
 from warp_examples.dem.meshes.mesh_bodies import moving_as_one
-from warp_examples.dem.scene.clearance import samples_of
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.size_bins import SizeBin
 from warp_examples.dem.scene.sources import Region
-from warp_examples.dem.scene.walls import Mesh, Wall
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.particles.space import Space
 
 _LEAST_SHARE = 0.2  # of a region, that a vessel holds; a cone holds 0.26 of the box around it
@@ -25,10 +24,10 @@ _LEAST_SHARE = 0.2  # of a region, that a vessel holds; a cone holds 0.26 of the
 
 def _shells_by_walls(scene: ResolvedScene, smallest: float) -> dict[tuple[int, ...], list[Shell]]:
     """Each wall's own come first. The triangles that are left may make more, with those of walls that move alike."""
-    meshes = {number: wall for number, wall in enumerate(scene.walls) if isinstance(wall, Mesh)}
-    left = {number: mesh.vertices[mesh.faces] for number, mesh in meshes.items()}
+    meshes = scene.meshes
+    left = {number: mesh.corners for number, mesh in meshes.items()}
     covers: dict[int, Cover] = {}
-    for body in moving_as_one(scene.walls, steered=()):
+    for body in moving_as_one(meshes, steered=()):
         covers |= dict.fromkeys(body, Cover([meshes[number] for number in body], smallest))
     alike: dict[object, list[int]] = {}
     for number in left:
@@ -80,10 +79,10 @@ def _is_drawn_around(region: Region, shell: Shell, wall: Wall, time: float) -> b
 class Vessels:
     """The owner of a scene's `Enclosures`."""
 
-    def __init__(self, scene: ResolvedScene, size_bins: Sequence[SizeBin], space: Space, device: wp.Device) -> None:
+    def __init__(self, scene: ResolvedScene, space: Space, device: wp.Device) -> None:
         self._scene, self._space, self._device = scene, space, device
         self.on_device = Enclosures()
-        found = _shells_by_walls(scene, 2 * float(scene.kinds.radius.min())) if size_bins else {}
+        found = _shells_by_walls(scene, 2 * scene.smallest_radius) if scene.sources else {}
         if not found:
             return
         self._walls = list(found)
@@ -92,8 +91,7 @@ class Vessels:
         self._upload(list(found.values()))
         keys = np.random.default_rng(0).integers(1, 2**63, len(self._shells))
         wanted = np.zeros((len(scene.sources), len(found)), np.int64)
-        largest = {size_bin.source: size_bin for size_bin in reversed(size_bins) if size_bin.count or size_bin.rate}
-        for source, size_bin in largest.items():
+        for source, size_bin in scene.largest_bins.items():
             for number in self._vessels_of(size_bin):
                 wanted[source, self._shells[number][0]] ^= keys[number]
         self.on_device.keys.assign(keys[self._shell_of])
@@ -139,7 +137,7 @@ class Vessels:
     def _vessels_of(self, size_bin: SizeBin) -> Iterator[int]:
         """The numbers of the shells that the source of this stock fills the inside of, from the outermost."""
         source = self._scene.sources[size_bin.source]
-        capacity, outer = samples_of(size_bin.centres), None
+        capacity, outer = size_bin.centres.samples(), None
         for number, (index, shell) in sorted(enumerate(self._shells), key=lambda item: -item[1][1].volume):
             if source.room_at is not None:
                 if shell.volume > 4 * size_bin.radius**3 and self._holds(number, np.array([source.room_at]))[0]:
@@ -158,7 +156,7 @@ class Vessels:
                 least, is_sure = 0.95 if is_driven else 0.75, not 1 / 3 < share < 0.99
             elif share > _LEAST_SHARE and _is_drawn_around(source.region, shell, wall, source.start):
                 least, is_sure = _LEAST_SHARE, share > 1 / 3
-            if not is_sure and not self._scene.resumption:
+            if not is_sure and not self._scene.earlier:
                 warnings.warn(
                     f"the closed wall {self._scene.wall_names[self._walls[index][0]]!r} holds {share:.0%} of the "
                     f"{source.region_key} of the source {self._scene.source_names[size_bin.source]!r}, which fills only "

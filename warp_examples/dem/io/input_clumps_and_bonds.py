@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from warp_examples.dem.data.checkpoint import steps_in
 from warp_examples.dem.io.clump_fitting import Placements, fitted, has_these_spheres
+from warp_examples.dem.io.reading import steps_in
 from warp_examples.dem.laws.bonds import BOND_SPRINGS, HOLDS, REST_GAP, STATUS
 from warp_examples.dem.neighbors.saved_history import check_contacts
 from warp_examples.dem.scene.clumps.grouping import Grouping

@@ -129,6 +129,7 @@ def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, A
     named = keys.material or _named_materials(table, parts["materials"])
     parts = {**parts, **(_with_missing_materials(table, named, parts) if isinstance(named, np.ndarray) else {})}
     spheres = _spheres(table, keys, parts["materials"], named)
+    spheres.set_extra_columns(table.columns)
     if table.columns.keys().isdisjoint(("mass", "density")):
         in_use = set(material_numbers(parts["materials"], spheres.types, named).tolist())
         spheres.note_densities(

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from warp_examples.core.checks import Table
 from warp_examples.errors import InputError
 from warp_examples.files.toml import DEEPEST
 
-Table = dict[str, Any]
 _ARRAYS = ("wall", "material", "source", "sink", "report", "pair", "clump")
 _INNER_TABLES = ("motion", "servo", "oscillation", "cylinder")
 _LONGEST_KEY = 1000

@@ -1,9 +1,8 @@
-"""Reads a scene from TOML. Paths in it are relative to the file."""
+"""Reads a scene from TOML: the keys that only a file has are handled here, and `codec.py` decodes the rest."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,38 +19,26 @@ from warp_examples.core.checks import (
     keys_of,
     within,
 )
+from warp_examples.dem.io.codec import DECODERS, SETTINGS, SHAPES, choice_in, decode, decode_law, encode
 from warp_examples.dem.io.input_particles import ParticleKeys, scene_around
 from warp_examples.dem.io.overrides import overridden
-from warp_examples.dem.io.reading import described_parts
 from warp_examples.dem.laws import LAWS, Law
-from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.custom.laws import UserLaw, law_class
-from warp_examples.dem.scene.clumps.shapes import Clump
-from warp_examples.dem.scene.materials import Material, Pair
-from warp_examples.dem.scene.reports import Report
+from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.sources import Sink, Source
-from warp_examples.dem.scene.walls import SHAPES, Wall
+from warp_examples.dem.scene.sources import Source
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 from warp_examples.files.meshes import read_mesh
 from warp_examples.files.particles import read_particles
 from warp_examples.files.toml import read_toml
 from warp_examples.particles.space import Period
 
-SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "seed", "max_overlap")
-"""The keys of a scene file that are in no table."""
 _TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
+_LISTS = {name.removesuffix("s"): name for name in DECODERS}
+"""A file writes `[[wall]]` for each of the scene's `walls`, and so on."""
 MOST_TABLES = 4096
-"""Of each kind."""
-
-
-def _choice(table: Any, key: str, choices: dict[str, Any]) -> Any:
-    if not isinstance(table, dict):
-        raise InputError("this must be one table of keys, with single brackets around its name")
-    value = table.get(key)
-    if str(value).lower() not in choices:
-        raise InputError(f"{key} must be one of {', '.join(choices)}" + (f", not {value!r}" if value else ""))
-    return choices[str(value).lower()]
+"""A file may have this many tables of each kind."""
 
 
 def _file(folder: Path, name: Any) -> Path:
@@ -66,7 +53,7 @@ def _law(table: Any, passed: Any) -> Law:
         users = law_class(passed)
         laws = {users.name.lower(): users}
     try:
-        kind = _choice(table, "law", laws)
+        kind = choice_in(table, "law", laws)
     except InputError as error:
         is_users = passed is None and isinstance(table, dict) and "law" in table
         hint = (
@@ -75,54 +62,44 @@ def _law(table: Any, passed: Any) -> Law:
             else ""
         )
         raise InputError(f"{error}{hint}") from None
-    if isinstance(passed, UserLaw):
-        table = vars(passed) | table
-    known, required = keys_of(kind)
-    law: Law = kind(
-        **{key: value for key, value in checked_keys(table, ["law", *known], required).items() if key != "law"}
-    )
-    return law
+    return decode_law(vars(passed) | table if isinstance(passed, UserLaw) else table, kind)
 
 
-def _material(table: Any, law: Law) -> Material:
-    return Material(**checked_keys(table, ["name", "type", "density", *keys_of(law)[0]], ["name"]))
-
-
-def _pair(table: Any, law: Law) -> Pair:
-    return Pair(**checked_keys(table, ["between", *keys_of(law)[0]], ["between"]))
-
-
-def _source(table: Any, density: float | None) -> Source:
-    """`density` is that of `[particles]`, which stands in if the source gives none and names no material."""
-    source: Source = from_table(Source, table)
-    return replace(source, density=source.density or density) if source.material is None else source
-
-
-def _clump(table: Any, folder: Path) -> Clump:
-    keys = checked_keys(table, ("name", "spheres", "file", "scale"), ["name"])
-    if "file" in keys:
-        keys["file"] = _file(folder, keys["file"])
-    return Clump(**keys)
-
-
-def _wall(table: Any, law: Law, folder: Path) -> Wall:
-    kind = _choice(table, "shape", SHAPES)
-    known, required = keys_of(kind)
+def _rewritten_wall(table: Any, law: Law, folder: Path) -> Table:
+    """In a file, the law's keys stand among a wall's own, and a mesh usually names a file of triangles."""
+    known, required = keys_of(choice_in(table, "shape", SHAPES))
     known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
-    from_file = kind.shape == "mesh" and ("file" in table or "vertices" not in table)
+    from_file = "vertices" in known and ("file" in table or "vertices" not in table)
     if from_file:
         known, required = [*(key for key in known if key not in ("vertices", "faces")), "file", "scale"], ["file"]
     checked_keys(table, ["shape", *known, *law_keys], required)
-    options = {key: table[key] for key in known if key in table}
+    wall = {key: table[key] for key in ("shape", *known) if key in table}
     if overrides := {key: table[key] for key in law_keys if key in table}:
-        options["contact"] = overrides
+        wall["contact"] = overrides
         replace(law, **overrides)  # The law checks the values.
     if from_file:
-        scale = checked("scale", options.pop("scale", 1.0), PositiveAmount)
-        vertices, options["faces"] = read_mesh(_file(folder, options.pop("file")))
-        options["vertices"] = vertices * scale
-    wall: Wall = kind(**options)
+        scale = checked("scale", wall.pop("scale", 1.0), PositiveAmount)
+        vertices, wall["faces"] = read_mesh(_file(folder, wall.pop("file")))
+        wall["vertices"] = vertices * scale
     return wall
+
+
+def _parts(document: Table, label: object, folder: Path, law: Law, density: float | None) -> dict[str, Any]:
+    """The arguments of the `Scene` that need no particles. `density` is that of `[particles]`."""
+
+    def rewrite(name: str, table: Any) -> Any:
+        if name == "walls":
+            return _rewritten_wall(table, law, folder)
+        if name == "clumps" and isinstance(table, dict) and "file" in table:
+            return table | {"file": _file(folder, table["file"])}
+        if name == "sources" and isinstance(table, dict) and "material" not in table:
+            return {"density": density} | table
+        return table
+
+    for name in _LISTS:
+        if (count := len(as_list(document.get(name, [])))) > MOST_TABLES:
+            raise InputError(f"{label} has {count:,} [[{name}]] tables, and a file may have {MOST_TABLES:,} of a kind")
+    return decode({_LISTS.get(key, key): value for key, value in document.items()}, law, label, rewrite)
 
 
 def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Period]:
@@ -142,20 +119,6 @@ def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Pe
     return [interval("bounds", axis, named[axis]) if axis in axes else None for axis in "xyz"]
 
 
-def _each(document: Table, name: str, label: object, make: Callable[[Any], Any]) -> list[Any]:
-    """What each table of this name describes."""
-    made, tables = [], as_list(document.get(name, []))
-    if len(tables) > MOST_TABLES:
-        raise InputError(
-            f"{label} has {len(tables):,} [[{name}]] tables, and a file may have {MOST_TABLES:,} of a kind"
-        )
-    for number, table in enumerate(tables, 1):
-        named = f"{table['name']!r} in " if isinstance(table, dict) and "name" in table else ""
-        with within(f"{label}, {named}[[{name}]] {number}"):
-            made.append(make(table))
-    return made
-
-
 def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> None:
     """A run's output that is read for its particles alone does not go on where the run stopped."""
     if any(source.count or source.mass for source in sources):
@@ -163,7 +126,7 @@ def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> No
             "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
             stacklevel=4,
         )
-    if any(wall.motion or (wall.moves and wall.shape == "mesh") for wall in walls):
+    if any(wall.motion or (wall.moves and isinstance(wall, Mesh)) for wall in walls):
         warnings.warn(
             "the walls start again from their first places and stages; only --resume keeps them", stacklevel=4
         )
@@ -175,24 +138,6 @@ def _refuse_misplaced_settings(document: Table) -> None:
         for table in as_list(document.get(name, [])):
             if misplaced := [key for key in SETTINGS if isinstance(table, dict) and key in table]:
                 raise InputError(f"[{name}]: the key {misplaced[0]!r} is unknown. Move it above the first [table].")
-
-
-def _parts(document: Table, label: object, folder: Path, law: Law, density: float | None) -> dict[str, Any]:
-    """The arguments of the `Scene` that need no particles."""
-    with within(f"{label}, [bonds]"):
-        bonds = from_table(Bonds, document["bonds"]) if "bonds" in document else None
-    return {
-        **{key: document[key] for key in SETTINGS if key in document},
-        "contact": law,
-        "bonds": bonds,
-        "materials": _each(document, "material", label, partial(_material, law=law)),
-        "pairs": _each(document, "pair", label, partial(_pair, law=law)),
-        "walls": _each(document, "wall", label, partial(_wall, law=law, folder=folder)),
-        "clumps": _each(document, "clump", label, partial(_clump, folder=folder)),
-        "sources": _each(document, "source", label, partial(_source, density=density)),
-        "sinks": _each(document, "sink", label, partial(from_table, Sink)),
-        "reports": _each(document, "report", label, partial(from_table, Report)),
-    }
 
 
 def scene_from(document: Table, label: object, folder: Path, particles: Any = None, user_law: Any = None) -> Scene:
@@ -250,16 +195,10 @@ def read_scene(
 
 def _document_of(scene: Scene) -> Table:
     """A built-in scene, all but its particles, as if it had been read from a file."""
-    walls = []
-    for wall in scene.walls:
-        table: Table = {key: getattr(wall, key) for key in keys_of(wall)[0]} | {"shape": wall.shape}
-        table |= table.pop("contact") or {}
-        walls.append({key: list(value) if isinstance(value, tuple) else value for key, value in table.items()})
-    settings = {key: getattr(scene, key) for key in SETTINGS} | {"gravity": list(scene.gravity)}
-    document = {**settings, "contact": {"law": scene.contact.name, **vars(scene.contact)}, "wall": walls}
-    brought = described_parts(scene)  # The particles of --input may have brought these.
-    tables = {"material": brought["materials"], "pair": brought["pairs"], "bonds": brought["bonds"]}
-    return document | {name: table for name, table in tables.items() if table}
+    tables, titles = encode(scene), {name: title for title, name in _LISTS.items()}
+    for wall in tables["walls"]:
+        wall |= wall.pop("contact") or {}
+    return {titles.get(key, key): value for key, value in tables.items() if key != "periodic"}
 
 
 def override_scene(scene: Scene, overrides: Mapping[str, Any]) -> Scene:

@@ -24,7 +24,6 @@ from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, a
 from warp_examples.dem.meshes.culling import Sphere, sphere_in
 from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
 from warp_examples.dem.meshes.proxy import NO_CANDIDATE, Rest, follow
-from warp_examples.dem.step.integration import make_finish
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.space import exact_position
 from warp_examples.stepping.clock import report_fault
@@ -54,10 +53,9 @@ def _remember(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, re
 
 
 @functools.cache
-def make_centre_kernel(law: DeviceLaw) -> wp.Kernel:
+def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
     """For a law with no spin, and no history but the proxy. It takes the same arguments as the kernel for surfaces."""
     respond, load_grain = law.respond, law_access(law).load_grain
-    finish = make_finish(law, plain=False)
     Constants: Any = law.constants_type
     NoSprings = springs_type(0)
 

@@ -9,12 +9,13 @@ import warp as wp
 
 from warp_examples.dem.data.meshes import NOT_NEAR, Triangle
 from warp_examples.dem.data.model import Model
-from warp_examples.dem.data.poses import MESH, PLANE, lever_to, surface_at, with_belt
+from warp_examples.dem.data.poses import MESH, lever_to, surface_at, with_belt
 from warp_examples.dem.data.wall_loads import NO_FACE, WallForce
 from warp_examples.dem.laws.law import Grain
 from warp_examples.dem.meshes.triangles import depth_inside, height_over
-from warp_examples.dem.walls.primitives import primitives_coincide
-from warp_examples.dem.walls.relations import COINCIDENT, PARALLEL
+from warp_examples.dem.scene.primitives import PARALLEL
+from warp_examples.dem.walls.primitives import PLANE, primitives_coincide
+from warp_examples.dem.walls.relations import COINCIDENT
 from warp_examples.particles.records import Record
 from warp_examples.particles.space import exact_position
 from warp_examples.stepping.clock import report_fault

@@ -1,7 +1,7 @@
 """Meshes on the device. Those that move as one are joined into a *body*, with one tree of triangles."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import warp as wp
@@ -10,10 +10,10 @@ from warp_examples.dem.data.meshes import MeshBody, Meshes, Triangle, rounding_m
 from warp_examples.dem.data.poses import Pose
 from warp_examples.dem.data.wall_loads import NO_FACE
 from warp_examples.dem.meshes.triangles import from_triangle
-from warp_examples.dem.scene.mesh import within_one_period
-from warp_examples.dem.scene.walls import Mesh, Wall
+from warp_examples.dem.scene.mesh import Mesh, within_one_period
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls.load_totals import first_faces
-from warp_examples.particles.space import Period
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False})
@@ -56,14 +56,13 @@ def map_clearances(meshes: Meshes, index: int, far_enough: float) -> None:
     meshes.clearances[body.first_cell + number] = distance - half_diagonal
 
 
-def moving_as_one(walls: Sequence[Wall], steered: Collection[int]) -> list[list[int]]:
+def moving_as_one(meshes: Mapping[int, Mesh], steered: Collection[int]) -> list[list[int]]:
     """The numbers of the meshes, grouped by their motion."""
     groups: dict[object, list[int]] = {}
-    for number, wall in enumerate(walls):
-        if isinstance(wall, Mesh):
-            pivot = wall.pivot if any(stage.spins for stage in wall.stages) else None
-            goes_alone = number in steered or any(stage.servo for stage in wall.stages)
-            groups.setdefault(number if goes_alone else (tuple(wall.stages), pivot), []).append(number)
+    for number, mesh in meshes.items():
+        pivot = mesh.pivot if any(stage.spins for stage in mesh.stages) else None
+        goes_alone = number in steered or any(stage.servo for stage in mesh.stages)
+        groups.setdefault(number if goes_alone else (tuple(mesh.stages), pivot), []).append(number)
     return list(groups.values())
 
 
@@ -74,13 +73,12 @@ def _longest_arm(corners: np.ndarray, wall: Wall, is_steered: bool) -> float:
     return float(np.linalg.norm(np.cross(wall.shaft, corners), axis=2).max() / np.linalg.norm(wall.shaft))
 
 
-def _triangles_of(walls: Sequence[Wall], group: list[int], periodic: Sequence[Period]) -> np.ndarray:
-    parts, firsts = [], first_faces(walls)
+def _triangles_of(scene: ResolvedScene, group: list[int]) -> np.ndarray:
+    parts, firsts = [], first_faces(scene)
     for number in group:
-        wall = walls[number]
-        assert isinstance(wall, Mesh)
-        corners, faces = within_one_period(wall.vertices[wall.faces], periodic)
-        corners = corners - np.array(walls[group[0]].pivot)
+        wall = scene.meshes[number]
+        corners, faces = within_one_period(wall.corners, scene.periodic)
+        corners = corners - np.array(scene.meshes[group[0]].pivot)
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         areas = np.linalg.norm(normals, axis=1)
         part: np.ndarray = np.zeros(len(corners), Triangle.numpy_dtype())  # type: ignore[attr-defined]
@@ -103,23 +101,17 @@ class MeshBodies:
     """
 
     def __init__(
-        self,
-        walls: Sequence[Wall],
-        steered: Collection[int],
-        periodic: Sequence[Period],
-        usual_reach: float,
-        cells: int,
-        device: wp.Device,
+        self, scene: ResolvedScene, steered: Collection[int], usual_reach: float, cells: int, device: wp.Device
     ) -> None:
         self._device = device
         self._trees: list[wp.Bvh] = []
-        groups = moving_as_one(walls, steered)
+        groups = moving_as_one(scene.meshes, steered)
         cells_each = min(max(cells // max(1, len(groups)), _FEWEST_CELLS), _MOST_CELLS)
         bodies, parts, triangle_count, cell_count = [], [], 0, 0
         for group in groups:
-            triangles = _triangles_of(walls, group, periodic)
+            triangles = _triangles_of(scene, group)
             if len(triangles):
-                body = self._body(triangles, walls[group[0]], group[0] in steered, cells_each, usual_reach)
+                body = self._body(triangles, scene.meshes[group[0]], group[0] in steered, cells_each, usual_reach)
                 body.wall, body.first_triangle, body.first_cell = group[0], triangle_count, cell_count
                 bodies.append(body)
                 parts.append(triangles)

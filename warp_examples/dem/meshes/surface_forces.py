@@ -62,7 +62,6 @@ from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, revie
 from warp_examples.dem.meshes.teams import Team, anyone, team_votes, wait_for_team
 from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.dem.meshes.work_assignment import assign_work, work_in_slot
-from warp_examples.dem.step.integration import make_finish
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH, TOO_MANY_CONTACTS
@@ -119,10 +118,9 @@ def _speed_in_wedge(
 
 
 @functools.cache
-def make_surface_kernel(law: DeviceLaw, clumped: bool) -> wp.Kernel:
-    """For a law that meets walls with the particles' surfaces."""
+def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> wp.Kernel:
+    """For a law that meets walls with the particles' surfaces. `finish` comes from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
-    finish = make_finish(law, plain=False, clumped=clumped)
     indentations = make_indentations(law)
     face_contact_at, damper_of, is_apart = indentations.face_contact_at, indentations.damper_of, indentations.is_apart
     Constants: Any = law.constants_type

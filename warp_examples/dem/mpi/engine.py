@@ -1,10 +1,9 @@
-"""One rank's engine. To follow a step, start at `advance`, and to follow a sort, at `rebuild_now`.
+"""One rank's engine. To follow a step, start at `advance`, and to follow a sort, at `rebuild`.
 
 All ranks have the same capacity and layout, and plan each sort from the same speeds. So all have the same skin, and a
 ghost's owner can tell for everyone whether that particle has made the lists stale.
 """
 
-import math
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -33,15 +32,7 @@ from warp_examples.particles.columns import Particles
 if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
 
-_SPARE_ROWS = 1.05  # for imbalance
-_GHOSTS_ON_A_FACE = 10  # for each particle along the face of a cube of them; it allows for six faces
-_LEAST_ROWS = 512
 _ROUNDING = 1.001  # the search for pairs compares distances in float32
-
-
-def rows_for(own: float) -> int:
-    """The capacity to start with, for a rank that owns this many particles."""
-    return _LEAST_ROWS + math.ceil(_SPARE_ROWS * own + _GHOSTS_ON_A_FACE * own ** (2 / 3))
 
 
 def compile_kernels(scene: ResolvedScene, device: wp.Device) -> None:
@@ -50,10 +41,9 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device) -> None:
         wp.load_module(module, device=device, block_dim=block_threads_on(device))
 
 
-class SplitEngine(Engine):
+class RankEngine(Engine):
     """Every rank must make the same calls."""
 
-    _is_split = True
     ranks: "MpiRanks"
     loop: Lockstep
     own_count: int
@@ -62,6 +52,7 @@ class SplitEngine(Engine):
     _most_rows: int  # in use on any rank
     _age: int  # steps since the last sort
     _captured_revision: int
+    _is_border: wp.array  # by block of rows: whether it has a particle to send
 
     # Steps
 
@@ -69,7 +60,7 @@ class SplitEngine(Engine):
         """Go on to this step since the original start."""
         self._raise_fault()  # a sort that found one has left no list to step with
         if self.walls.steered and self.loop.schedule.clock.numpy()[0]["stale"]:
-            self.rebuild_now()
+            self.rebuild()
         self.wall_loads.launch_frame_start()
         while self.steps < steps:
             activates = self.layout.idle_pairs and self._age % activation.STEPS_BETWEEN == 0
@@ -79,9 +70,9 @@ class SplitEngine(Engine):
             self._age += 1
             if self.walls.has_servos and self.steps % SERVO_STEPS == 0:
                 self.wall_loads.pool_servo_readings()
-                self.walls.pool_forecasts(self.ranks)
+                self.walls.pool_forecasts()
             if is_stale:
-                self.rebuild_now()
+                self.rebuild()
                 self._raise_reported_fault()
         self._follow_revision()
         self.loop.settle()
@@ -89,14 +80,14 @@ class SplitEngine(Engine):
     def _launch_parts(self, activates: bool, source: Particles, target: Particles) -> None:
         self.walls.launch_placing()
         if self.device.is_cpu:
-            self._launch_step(0, source, target, may_activate=activates)
+            self.stepper.launch(0, source, target, may_activate=activates)
             self.loop.halo.launch_pack(target)
             return
         self.model.skipped_blocks = self._is_interior
-        self._launch_step(0, source, target, may_activate=activates)
+        self.stepper.launch(0, source, target, may_activate=activates)
         self.model.skipped_blocks = self._is_border
         self._fork.side_by_side(
-            partial(self.loop.halo.launch_pack, target), partial(self._launch_step_kernel, 0, source, target)
+            partial(self.loop.halo.launch_pack, target), partial(self.stepper.launch_main_kernel, 0, source, target)
         )
         self.model.skipped_blocks = None
 
@@ -111,29 +102,19 @@ class SplitEngine(Engine):
     def _raise_reported_fault(self) -> None:
         self.check(wait=self.loop.has_reported_fault)
 
-    def _launch_missed_steps(self) -> None:
-        """There are none, since the host gives a list its room before any step."""
-
     # Sorts
 
-    def rebuild_now(self) -> None:
-        self._rebuild(remakes=False)
-
-    def lay_out_again(self, capacity: int, layout: Layout) -> None:
-        assert (capacity, layout) == (self.particles.capacity, self.layout)  # a rebuild sees to any other
-        self._rebuild(remakes=True)
-
-    def _rebuild(self, remakes: bool) -> None:
+    def rebuild(self, size: tuple[int, Layout] | None = None) -> None:
         self._follow_revision()
         self.loop.settle()
         self.loop.replay("history", self._launch_save_history)
-        if remakes:
-            self._remake(self.particles.capacity, self.layout)
+        if size:
+            self._remake(*size)
         self._remove_and_insert()
         counted = self._plan_migration()
         is_resuming = self._migration.saved is not None  # then every spring comes as a letter, this once
         self._migration.send(counted, self.contacts.history, self._wait)
-        history_used = int(self._needs.values[ENTRIES])
+        history_used = int(self._counters.values[ENTRIES])
         histories = int(counted.histories[:, self.ranks.rank].sum())
         if self.law.springs and history_used + histories > self.contacts.memory.entries:
             self._reserve_entries(history_used + histories + (0 if is_resuming else histories // 2))
@@ -155,7 +136,7 @@ class SplitEngine(Engine):
         self.walls.launch_placing(with_stages=True)
         self.wall_loads.launch_merge()
         self.contacts.launch_save_history()
-        self._needs.launch_read(self.contacts.contact_list.counters)
+        self._counters.launch_read(self.contacts.contact_list.counters)
 
     def _launch_survey(self) -> None:
         self.contacts.launch_survey()
@@ -168,7 +149,7 @@ class SplitEngine(Engine):
         self.loop.launch_report()
 
     def _launch_new_list(self) -> None:
-        self.loop.launch_sort(self._launch_planned_list)
+        self.loop.launch_sort(self._launch_sort_and_list)
         self.loop.launch_report()
 
     def _remove_and_insert(self) -> None:
@@ -183,14 +164,8 @@ class SplitEngine(Engine):
         """Say whether the capacity had to grow."""
         if rows <= self.particles.capacity:
             return False
-        self._remake(*self._capacity_for(rows))
+        self._remake(*self._budget.grown(rows, self.particles.capacity, self.layout))
         return True
-
-    def _why_full(self, needed: int) -> str:
-        return (
-            f"a rank would hold {needed:,} particles and ghosts, which do not fit on {self.device}. "
-            "Use more ranks, or fewer particles."
-        )
 
     def _plan_migration(self) -> MigrationCounts:
         while True:
@@ -219,7 +194,7 @@ class SplitEngine(Engine):
         self.loop.replay("plan", self._launch_plan)
         self._wait()
         skin = float(self.loop.reported_clock["skin"])
-        self._balance.set_margin(_ROUNDING * (self.largest_radius + self._reach + skin))
+        self._balance.set_margin(_ROUNDING * (self.scene.largest_radius + self.scene.reach + skin))
 
     def _link_up(self) -> None:
         """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
@@ -227,6 +202,10 @@ class SplitEngine(Engine):
         if ghosts.link_up(self._balance.on_device, self._wait):
             self.revision += 1
         if self.device.is_cuda:
+            if (
+                len(self._is_border) != self.contacts.blocks
+            ):  # The list was made anew, so no graph is left to use these.
+                self._is_border, self._is_interior = (wp.empty(self.contacts.blocks, wp.uint8) for _ in range(2))
             ghosts.mark_border(self.model.contact_list.block_shift, self._is_border, self._is_interior)
         self.own_count = self.particles.count - ghosts.incoming.count
         clock = self.loop.reported_clock
@@ -236,38 +215,20 @@ class SplitEngine(Engine):
             self.loop.set_clock(skin=skins.min(), skin_limit=skin_limits.min())
         self.whole_count, self._most_rows = int(own_counts.sum()), int(rows.max())
 
-    def finish(self) -> None:
-        with self.ranks.together():
-            super().finish()
-
-    def recount(self) -> int:
-        """This rank's rows, which every sort counts."""
-        return self.particles.count
-
     # Setting up
-
-    def _first_capacity(self) -> int:
-        return rows_for(self.scene.count / self.ranks.size)
 
     def _make_loop(self) -> Lockstep:
         return Lockstep(self.particles, self.scene.steps_per_frame, self.steps, self.ranks)
 
-    def _make_list_and_model(self) -> None:
-        super()._make_list_and_model()
-        blocks = self.contacts.blocks if self.device.is_cuda else 0
-        self._is_border, self._is_interior = wp.zeros(blocks, wp.uint8), wp.zeros(blocks, wp.uint8)
-
     def _start(self) -> None:
         space, ranks = self.particles.space, self.ranks
         sample = start.first_sample(self.scene, space, ranks)
-        self._balance = Balance(ranks, space, self.largest_radius, sample, self.device)
+        self._balance = Balance(ranks, space, self.scene.largest_radius, sample, self.device)
         self._sampler = LoadSampler(self.particles, samples_each(ranks.size))
         self._migration = Migration(ranks, self.particles, self.attributes, self.law.springs)
-        self._needs, self._extremes = (
-            HostCopy(self.contacts.contact_list.counters),
-            HostCopy(self.contacts.sorter.extremes),
-        )
-        self._captured_revision, self._reach = self.revision, self.scene.reach
+        self._counters = HostCopy(self.contacts.contact_list.counters)
+        self._extremes = HostCopy(self.contacts.sorter.extremes)
+        self._captured_revision, self._is_border = self.revision, wp.empty(0, wp.uint8)
         given = self.scene.particles
         if isinstance(given, Packing):
             sites = start.OwnSites(given, space, self._balance.on_device, self.device)
@@ -278,7 +239,7 @@ class SplitEngine(Engine):
             next_serial = self._start_from(given)
         if self.insertion:
             self.insertion.start_serials_at(int(ranks.greatest(np.array([next_serial]))[0]))
-        self.rebuild_now()
+        self.rebuild()
 
     def _reserve_first_rows(self, own: int) -> None:
         self._most_rows = int(self.ranks.greatest(np.array([own]))[0])
@@ -286,11 +247,10 @@ class SplitEngine(Engine):
 
     def _start_from(self, given: Spheres | None) -> int:
         """Take this rank's particles, and return the serial after the last of them."""
-        resumed = self.scene.resumption
         if given is None:
             chosen = serials = np.empty(0, np.int64)
-        elif resumed and resumed.share:
-            chosen, serials = np.arange(given.count), resumed.share.serials
+        elif self.scene.whole:  # This rank has read only its own part of a state.
+            chosen, serials = np.arange(given.count), self.checkpoint.arrays["serial"]
         else:
             anchors = start.anchors_at(self.particles.space, given.position)
             chosen = serials = np.flatnonzero(self._balance.partition.holds(self.ranks.rank, anchors))
@@ -299,6 +259,6 @@ class SplitEngine(Engine):
             return 0
         self._upload(given, chosen)
         self.attributes.serials[: len(serials)].assign(serials)
-        if self.scene.saved_contacts is not None:
-            self._migration.saved = start.saved_springs(self.scene, given, serials, self.law.springs)
+        if self._has_saved_contacts:
+            self._migration.saved = start.saved_springs(self.scene, self.checkpoint.arrays, serials)
         return int(serials[-1]) + 1

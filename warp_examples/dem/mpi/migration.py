@@ -8,21 +8,20 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.reduce import scanner
-from warp_examples.dem.data.history import END, HistoryTable
+from warp_examples.dem.data.history import HistoryTable
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
 from warp_examples.dem.laws.law import Spring
 from warp_examples.dem.mpi import history_routing, particle_routing
 from warp_examples.dem.mpi.history_routing import HistoryMessages
-from warp_examples.dem.mpi.particle_routing import NOBODY, Arrivals, Migrant, Move
+from warp_examples.dem.mpi.particle_routing import NOBODY, Arrivals, Migrant, Migrants, Move
 from warp_examples.domain.boxes import Boxes
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.message_buffer import MessageBuffer, starts_of
+from warp_examples.particles.records import Record
 from warp_examples.particles.store import ParticleStore
 
 if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
-
-_MIGRANTS, _HISTORIES = range(2)
 
 
 @dataclass(frozen=True)
@@ -54,22 +53,25 @@ class MigrationCounts:
 
 
 class _Messages:
-    """The posts for one direction."""
+    """The buffers for one direction."""
 
-    def __init__(self, springs_each: int, device: wp.Device) -> None:
-        self.migrants, self.ends = MessageBuffer(Migrant, device), MessageBuffer(wp.vec2l, device)
-        self.springs = MessageBuffer(wp.vec4, device, max(1, springs_each))
+    def __init__(self, particles: ParticleStore, springs_each: int) -> None:
+        device = particles.device
+        self.headers, self.records = (
+            MessageBuffer(Migrant, device),
+            MessageBuffer(Record, device, len(particles.records)),
+        )
+        self.ends, self.springs = MessageBuffer(wp.vec2l, device), MessageBuffer(wp.vec4, device, max(1, springs_each))
+        self.buffers = self.headers, self.records, self.ends, self.springs
+        self.migrants, self.histories = Migrants(), HistoryMessages()
+        self.lay_out(np.zeros(0, int), np.zeros(0, int))
 
-    def lay_out(self, migrant_counts: np.ndarray, history_counts: np.ndarray) -> None:
-        self.migrants.lay_out(migrant_counts)
-        self.ends.lay_out(history_counts)
-        self.springs.lay_out(history_counts)
-
-    @property
-    def histories(self) -> HistoryMessages:
-        histories = HistoryMessages()
-        histories.ends, histories.springs = self.ends.on_device, self.springs.on_device
-        return histories
+    def lay_out(self, migrants: np.ndarray, histories: np.ndarray) -> None:
+        """Make space for this many particles, and this many contacts, for each rank."""
+        for buffer, counts in zip(self.buffers, (migrants, migrants, histories, histories), strict=True):
+            buffer.lay_out(counts)
+        self.migrants.headers, self.migrants.records = self.headers.on_device, self.records.on_device
+        self.histories.ends, self.histories.springs = self.ends.on_device, self.springs.on_device
 
 
 class Migration:
@@ -81,11 +83,8 @@ class Migration:
         self._ranks, self._particles, self._attributes = ranks, particles, attributes
         self._has_springs = bool(law)
         self._signs = wp.array([spring.sign_if_swapped for spring in law], dtype=float)
-        self._outgoing, self._incoming = _Messages(len(law), particles.device), _Messages(len(law), particles.device)
+        self._outgoing, self._incoming = _Messages(particles, len(law)), _Messages(particles, len(law))
         self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # for parcels, for letters, and the vacancies
-        self._cursors_of = [
-            self._cursors[kind * ranks.size : (kind + 1) * ranks.size] for kind in (_MIGRANTS, _HISTORIES)
-        ]
         self._cursors_on_host = HostCopy(self._cursors)
         self._move, self._capacity = Move(), 0
         self.saved: SavedSprings | None = None
@@ -103,18 +102,11 @@ class Migration:
         self._scan_kept = scanner(move.kept_before)
 
     def _launch_routing(self, history: HistoryTable, placing: bool) -> None:
-        move, messages = self._move, self._outgoing
-        wp.launch(
-            particle_routing.route,
-            move.count,
-            [move, self._cursors_of[_MIGRANTS], messages.migrants.on_device, placing],
-        )
+        move, outgoing, size = self._move, self._outgoing, self._ranks.size
+        wp.launch(particle_routing.route, move.count, [move, self._cursors[:size], outgoing.migrants, placing])
         if self._has_springs:
-            wp.launch(
-                history_routing.route_history,
-                move.count,
-                [move, history, self._cursors_of[_HISTORIES], messages.histories, placing],
-            )
+            inputs = [move, history, self._cursors[size:], outgoing.histories, placing]
+            wp.launch(history_routing.route_history, move.count, inputs)
 
     def _destinations_of(self, saved: SavedSprings) -> np.ndarray:
         return np.asarray(self._move.new_owners.numpy()[saved.owners])
@@ -153,12 +145,12 @@ class Migration:
             self.saved = None
         wait_for_device()
         self._ranks.any(False, "migrate")
-        for name in ("migrants", "ends", "springs"):
-            self._ranks.transfer(getattr(outgoing, name).runs, getattr(incoming, name).runs, "migrate")
+        for sent, received in zip(outgoing.buffers, incoming.buffers, strict=True):
+            self._ranks.transfer(sent.runs, received.runs, "migrate")
 
     def _sorted_arrivals(self) -> Arrivals:
-        buffer, arrivals = self._incoming.migrants, Arrivals()
-        arrivals.migrants, arrivals.count = buffer.on_device, buffer.count
+        buffer, arrivals = self._incoming.headers, Arrivals()
+        arrivals.migrants, arrivals.count = self._incoming.migrants, buffer.count
         arrivals.serials, arrivals.places = wp.empty(2 * buffer.count, wp.int64), wp.empty(2 * buffer.count, wp.int32)
         wp.launch(particle_routing.list_arrivals, buffer.count, [arrivals])
         wp.utils.radix_sort_pairs(arrivals.serials, arrivals.places, buffer.count)
@@ -173,7 +165,7 @@ class Migration:
         wp.launch(particle_routing.renumber_kept, move.count, [move, arrivals])
         if self._has_springs:
             wp.launch(history_routing.renumber_keys, move.count, [move, history])
-        wp.launch(particle_routing.take_in, arrivals.count, [move, arrivals, history.heads, END])
+        wp.launch(particle_routing.take_in, arrivals.count, [move, arrivals, history.heads])
         wp.launch(particle_routing.adopt_new_ids, count, [move])
         if self._has_springs:
             inputs = [move, count, self._incoming.histories, self._signs, history, wp.int64(history_used)]

@@ -6,7 +6,7 @@ import warp as wp
 from warp_examples.core.capacity import capacity_for
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.particle_attributes import Attributes
-from warp_examples.dem.mpi.engine import SplitEngine
+from warp_examples.dem.mpi.engine import RankEngine
 from warp_examples.dem.results import colours
 from warp_examples.particles import export
 
@@ -31,7 +31,7 @@ def keep_own(
 
 
 class OwnPositions:
-    def __init__(self, engine: SplitEngine) -> None:
+    def __init__(self, engine: RankEngine) -> None:
         self._engine = engine
         self._buffer = wp.empty(0, wp.vec3, device=engine.device)
 
@@ -56,7 +56,7 @@ class OwnPositions:
         return self.buffer[: engine.own_count]
 
 
-def own_points(engine: SplitEngine, field: str, read: Reader) -> tuple[np.ndarray, np.ndarray]:
+def own_points(engine: RankEngine, field: str, read: Reader) -> tuple[np.ndarray, np.ndarray]:
     """What to draw, by id and on the host. The ghosts are still among them."""
     particles = engine.particles
     points, values = wp.empty(particles.count + 1, wp.vec4), wp.empty(particles.count + 1, float)

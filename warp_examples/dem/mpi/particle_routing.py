@@ -6,10 +6,20 @@ ghost. Those that arrive take the rows of those that left. Then all get new ids,
 
 import warp as wp
 
+from warp_examples.dem.data.history import END
 from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
-from warp_examples.particles.columns import Particles, id_of, is_removed, mark_removed, radius_of
-from warp_examples.particles.records import Record, load, pack, store, vector_of
+from warp_examples.particles.columns import (
+    Particles,
+    id_of,
+    is_removed,
+    load_record,
+    mark_removed,
+    radius_of,
+    set_id,
+    store_record,
+)
+from warp_examples.particles.records import Record, load, store
 from warp_examples.particles.space import nearest_anchor
 from warp_examples.particles.store import Store, is_ghost
 
@@ -20,13 +30,20 @@ NOBODY = -1
 
 @wp.struct
 class Migrant:
-    position: Record
-    velocity: Record
-    spin: Record
+    """All that a particle takes to another rank, beside its records."""
+
     anchor: Record
-    own: Attributes
+    attributes: Attributes
     serial: wp.int64
-    sink_number: int
+    caught_by: int
+
+
+@wp.struct
+class Migrants:
+    """Particles on their way between ranks."""
+
+    headers: wp.array[Migrant]
+    records: wp.array[Record]  # The records of one particle are next to each other.
 
 
 @wp.struct
@@ -57,7 +74,7 @@ class Move:
 
 @wp.struct
 class Arrivals:
-    migrants: wp.array[Migrant]
+    migrants: Migrants
     count: int
     serials: wp.array[wp.int64]  # in ascending order, once sorted
     places: wp.array[wp.int32]  # in `migrants`, in that order
@@ -77,30 +94,24 @@ def count_below(serials: wp.array[wp.int64], length: int, serial: wp.int64) -> i
 
 
 @wp.func
-def _migrant_of(move: Move, row: int, anchor: Record, as_ghost: bool) -> Migrant:
-    migrant = Migrant()
-    migrant.position = load(move.particles.position, row)
-    migrant.velocity = load(move.particles.velocity, row)
-    if move.particles.spin.shape[0] > 0:
-        migrant.spin = load(move.particles.spin, row)
-    migrant.anchor = anchor
-    particle = int(id_of(migrant.velocity))
-    own = move.attributes[particle]
-    own.is_ghost = wp.uint8(wp.where(as_ghost, 1, 0))
-    migrant.own = own
-    migrant.serial = move.serials[particle]
+def _pack(move: Move, row: int, anchor: Record, as_ghost: bool, outgoing: Migrants, place: int) -> None:
+    particle = int(id_of(load(move.particles.velocity, row)))
+    attributes = move.attributes[particle]
+    attributes.is_ghost = wp.uint8(wp.where(as_ghost, 1, 0))
+    migrant = Migrant(anchor, attributes, move.serials[particle], 0)
     if move.caught_by.shape[0] > 0:
-        migrant.sink_number = move.caught_by[particle]
-    return migrant
+        migrant.caught_by = move.caught_by[particle]
+    outgoing.headers[place] = migrant
+    records = move.particles.records
+    for record in range(records.shape[0]):
+        store(outgoing.records, place * records.shape[0] + record, load_record(records, record, row))
 
 
 @wp.func
-def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: wp.array[Migrant], placing: bool) -> int:
+def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: Migrants, placing: bool) -> int:
     """Count or place a row's parcels, and return its new owner."""
     position = load(move.particles.position, row)
-    if is_removed(position):
-        return NOBODY
-    if is_ghost(move.rows, row):
+    if is_removed(position) or is_ghost(move.rows, row):
         return NOBODY
     boxes = move.boxes
     anchor = nearest_anchor(move.rows.space, position, load(move.rows.anchor, row))
@@ -112,12 +123,12 @@ def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: wp.array
         if wp.where(rank == owner, rank != boxes.own, is_near(boxes, rank, anchor, reach)):
             place = wp.atomic_add(cursors, rank, 1)
             if placing:
-                outgoing[place] = _migrant_of(move, row, anchor, rank != owner)
+                _pack(move, row, anchor, rank != owner, outgoing, place)
     return owner
 
 
 @wp.kernel
-def route(move: Move, cursors: wp.array[wp.int32], outgoing: wp.array[Migrant], placing: bool) -> None:
+def route(move: Move, cursors: wp.array[wp.int32], outgoing: Migrants, placing: bool) -> None:
     """It changes no particle, so a rank can still make more room after it has counted."""
     row = wp.tid()
     owner = _route(move, row, cursors, outgoing, placing)
@@ -135,13 +146,8 @@ def route(move: Move, cursors: wp.array[wp.int32], outgoing: wp.array[Migrant], 
 @wp.kernel
 def list_arrivals(arrivals: Arrivals) -> None:
     place = wp.tid()
-    arrivals.serials[place] = arrivals.migrants[place].serial
+    arrivals.serials[place] = arrivals.migrants.headers[place].serial
     arrivals.places[place] = place
-
-
-@wp.func
-def new_id_of_kept(move: Move, arrivals: Arrivals, particle: int) -> int:
-    return move.kept_before[particle] + count_below(arrivals.serials, arrivals.count, move.serials[particle])
 
 
 @wp.kernel
@@ -155,10 +161,9 @@ def renumber_kept(move: Move, arrivals: Arrivals) -> None:
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return
-    velocity = load(move.particles.velocity, row)
-    old_id = int(id_of(velocity))
-    new_id = new_id_of_kept(move, arrivals, old_id)
-    store(move.particles.velocity, row, pack(vector_of(velocity), wp.uint32(new_id)))
+    old_id = int(id_of(load(move.particles.velocity, row)))
+    new_id = move.kept_before[old_id] + count_below(arrivals.serials, arrivals.count, move.serials[old_id])
+    set_id(move.particles, row, new_id)
     move.new_owners[old_id] = new_id
     move.new_rows[new_id] = row
     move.new_attributes[new_id] = move.attributes[old_id]
@@ -168,26 +173,27 @@ def renumber_kept(move: Move, arrivals: Arrivals) -> None:
 
 
 @wp.kernel
-def take_in(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32], no_link: int) -> None:
+def take_in(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
     """`heads` are the stash's, if the law has springs. A particle arrives with none in its chain."""
     number = wp.tid()
-    migrant = arrivals.migrants[arrivals.places[number]]
+    place = arrivals.places[number]
+    migrant = arrivals.migrants.headers[place]
     new_id = number + move.kept_before[count_below(move.serials, move.count, migrant.serial)]
     row = move.count + number - move.vacancies[0]
     if number < move.vacancies[0]:
         row = move.vacated[number]
-    store(move.particles.position, row, migrant.position)
-    store(move.particles.velocity, row, pack(vector_of(migrant.velocity), wp.uint32(new_id)))
-    if move.particles.spin.shape[0] > 0:
-        store(move.particles.spin, row, migrant.spin)
+    records = move.particles.records
+    for record in range(records.shape[0]):
+        store_record(records, record, row, load(arrivals.migrants.records, place * records.shape[0] + record))
+    set_id(move.particles, row, new_id)
     store(move.rows.anchor, row, migrant.anchor)
     move.new_rows[new_id] = row
-    move.new_attributes[new_id] = migrant.own
+    move.new_attributes[new_id] = migrant.attributes
     move.new_serials[new_id] = migrant.serial
     if move.caught_by.shape[0] > 0:
-        move.new_caught_by[new_id] = migrant.sink_number
+        move.new_caught_by[new_id] = migrant.caught_by
     if heads.shape[0] > 0:
-        heads[row] = no_link
+        heads[row] = END
 
 
 @wp.kernel

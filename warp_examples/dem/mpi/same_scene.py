@@ -5,7 +5,8 @@ from dataclasses import astuple
 
 import numpy as np
 
-from warp_examples.dem.io.reading import describe_scene
+from warp_examples.core.checks import Vector
+from warp_examples.dem.io.saving import scene_arrays
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Packing
 from warp_examples.domain.ranks import Ranks
@@ -14,11 +15,12 @@ from warp_examples.errors import InputError
 
 def _particle_values(scene: ResolvedScene) -> list:
     given = scene.particles
-    if given is None or (scene.resumption and scene.resumption.share):  # shares differ by design
+    if given is None or scene.whole:  # shares differ by design
         return []
     if isinstance(given, Packing):
         return [*astuple(given.lattice), given.one_radius, given.one_mass]
-    return [given.position, given.velocity, given.spin, given.radius, given.mass, given.frozen, given.ids, given.types]
+    motion = [given.position, given.velocity, given.spin]
+    return [*motion, given.radius, given.mass, given.frozen, given.ids, given.types, *given.extra_columns.values()]
 
 
 def _checksum(values: list) -> int:
@@ -28,8 +30,8 @@ def _checksum(values: list) -> int:
     return checksum
 
 
-def require_one_scene(scene: ResolvedScene, ranks: Ranks) -> None:
-    settings = list(describe_scene(scene, scene.present_gravity, {}).values())
+def require_one_scene(scene: ResolvedScene, gravity: Vector, ranks: Ranks) -> None:
+    settings = list(scene_arrays(scene, gravity, {}).values())
     own = {"particles": _checksum(_particle_values(scene)), "walls or settings": _checksum(settings)}
     everyone = ranks.allgather(own)
     for rank, checksums in enumerate(everyone):

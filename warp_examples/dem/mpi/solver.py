@@ -10,11 +10,12 @@ import warp as wp
 
 from timing.support.outputs import Claims
 from warp_examples.core.simulation import Reader
+from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.contact_list import block_threads_on
-from warp_examples.dem.engine import plans
-from warp_examples.dem.io.reading import describe_whole
+from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout, rows_on_a_rank
+from warp_examples.dem.io.saving import index_arrays, particle_arrays
 from warp_examples.dem.mpi import own_particles
-from warp_examples.dem.mpi.engine import SplitEngine, compile_kernels, rows_for
+from warp_examples.dem.mpi.engine import RankEngine, compile_kernels
 from warp_examples.dem.mpi.own_particles import OwnPositions, own_points
 from warp_examples.dem.mpi.same_scene import require_one_scene
 from warp_examples.dem.mpi.view import WholeView
@@ -66,7 +67,7 @@ class MpiSolver(Solver):
         recorder: It books the time that ranks take to `communicate`, and must be open whenever the solver is used.
     """
 
-    _engine: SplitEngine
+    _engine: RankEngine
 
     def __new__(cls, scene: Scene, comm: Any, device: Any = None, *, recorder: Any = None, **options: Any) -> Any:
         return Solver(scene, device, **options) if comm is None or comm.size == 1 else super().__new__(cls)
@@ -81,23 +82,23 @@ class MpiSolver(Solver):
         lean: bool | None = None,
         reserve: int = 0,
     ) -> None:
-        self.ranks = ranks_of(comm)
+        self.ranks = self._ranks = ranks_of(comm)
         with self.ranks.together():
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
             self._own_positions = OwnPositions(self._engine)
         self.ranks.recorder = recorder
 
-    def _make_engine(self, lean: bool | None, reserve: int) -> SplitEngine:
-        require_one_scene(self._resolved, self.ranks)
+    def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> RankEngine:
+        require_one_scene(self._resolved, checkpoint.gravity, self.ranks)
         _refuse_clumps(self._resolved)
-        return SplitEngine(self._resolved, self.device, lean, reserve, self.ranks)
+        return RankEngine(budget, checkpoint)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         """For a rank that owns `count` particles."""
-        resolved, rows = scene.resolved(), rows_for(count)
+        resolved, rows = scene.resolved(), rows_on_a_rank(count)
         _refuse_clumps(resolved)
-        return plans.footprint(resolved, rows, plans.full_layout(resolved, rows, wp.get_device(), split=True).leaner())
+        return footprint(resolved, rows, full_layout(resolved, rows, wp.get_device(), split=True).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
@@ -150,7 +151,7 @@ class MpiSolver(Solver):
         part = super().snapshot(read)
         serials, is_ghost = self._serials_and_ghosts(read)
         if to_resume:
-            part |= self._particle_history(read)
+            part |= particle_arrays(self._engine, read)
         if "contact_key" in part:
             key = part["contact_key"].astype(np.int64)
             key[key >= 0] = serials[key[key >= 0]]
@@ -204,7 +205,7 @@ class MpiSolver(Solver):
     @_together
     def state(self, read: Reader = wp.array.numpy) -> HostArrays:
         rows = as_whole(self._gathered(self._own_part(read, to_resume=True), everywhere=True))
-        return rows | {"frame": np.array(self.frame)} | self._run_history()
+        return rows | {"frame": np.array(self.frame)} | self._run_arrays()
 
     def _present_bounds(self, part: HostArrays) -> np.ndarray:
         """What `ResolvedScene.bounds` would be for one process that resumed from here."""
@@ -222,9 +223,9 @@ class MpiSolver(Solver):
     @_together
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         part = self._own_part(read, to_resume=True)
-        common = {**labels, "frame": np.array(self.frame), **self._run_history()}
+        common = {**labels, "frame": np.array(self.frame), **self._run_arrays()}
         if self.count >= IN_PARTS_FROM:
-            whole = describe_whole(self._resolved, plans.decisive_rows(self._resolved), self._present_bounds(part))
+            whole = index_arrays(self._resolved, self._present_bounds(part))
             write_parts(path, common | whole, part, self.ranks)
         elif whole := self._gathered(part, everywhere=False):
             write_state(path, common | as_whole(whole))

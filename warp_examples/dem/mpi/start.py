@@ -1,17 +1,16 @@
 """Which of a scene's particles a rank starts with. No rank makes more of a lattice than its own part."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import warp as wp
 
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
-from warp_examples.dem.laws.law import Spring
 from warp_examples.dem.mpi.migration import SavedSprings
 from warp_examples.dem.neighbors.saved_history import one_row_each, saved_rows, with_both_sides
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.spheres import Packing, Spheres
+from warp_examples.dem.scene.spheres import Packing
 from warp_examples.domain.balance import samples_each
 from warp_examples.domain.bisection import Sample
 from warp_examples.domain.boxes import Boxes, owner_at
@@ -41,8 +40,8 @@ def _spread_over(count: int, most: int) -> np.ndarray:
 def first_sample(scene: ResolvedScene, space: Space, ranks: Ranks) -> Sample:
     """The same on every rank. The sources stand in for particles that are not there yet."""
     given, most = scene.particles, samples_each(ranks.size)
-    if scene.resumption and scene.resumption.share:
-        own = given.position[_spread_over(given.count, most)] if given else np.empty((0, 3))  # type: ignore[union-attr]
+    if scene.whole:
+        own = scene.spheres.position[_spread_over(scene.spheres.count, most)] if scene.spheres else np.empty((0, 3))
         positions = np.concatenate(ranks.allgather(own, "balance"))
     elif isinstance(given, Packing):
         positions = given.lattice.middles(_spread_over(given.count, most * ranks.size))
@@ -111,11 +110,11 @@ def enter_sites(common: Attributes, serials: wp.array[wp.int64], attributes: wp.
     attributes[particle].label = serials[particle] + wp.int64(1)
 
 
-def saved_springs(scene: ResolvedScene, given: Spheres, serials: np.ndarray, law: Sequence[Spring]) -> SavedSprings:
+def saved_springs(scene: ResolvedScene, saved: Mapping[str, np.ndarray], serials: np.ndarray) -> SavedSprings:
     """Those of the particles with these serials."""
-    saved = scene.saved_contacts
-    assert saved is not None
-    if scene.resumption and scene.resumption.share:
+    given, law = scene.spheres, scene.device_law.springs
+    assert given is not None
+    if scene.whole:
         particle, key, springs = saved_rows(saved, law)
     else:
         particle, key, springs = with_both_sides(one_row_each(saved, law, given.radius), law)

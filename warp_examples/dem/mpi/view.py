@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import warp as wp
 
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Reader
-
-if TYPE_CHECKING:
-    from warp_examples.dem.mpi.solver import MpiSolver
 
 Result = TypeVar("Result")
 _DONE = "done"
@@ -20,7 +17,7 @@ _DONE = "done"
 class WholeView:
     """It stands in for a `Simulation`, inside `lead`. `read` makes this rank's copies from its device."""
 
-    def __init__(self, solver: "MpiSolver", read: Reader) -> None:
+    def __init__(self, solver: Any, read: Reader) -> None:
         self._solver, self._ranks, self._scenery = solver, solver.ranks, solver.scenery()
         self._answers: dict[str, Callable[..., Any]] = {
             "snapshot": lambda: solver.snapshot(read, everywhere=False),

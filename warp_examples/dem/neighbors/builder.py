@@ -17,7 +17,6 @@ from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
 from warp_examples.dem.neighbors.pair_search import PairSearch
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.walls import Mesh
 from warp_examples.dem.walls import primitives
 from warp_examples.dem.walls.kinematics import WallKinematics
 from warp_examples.neighbors.plan import Tuning
@@ -59,16 +58,15 @@ class ContactListBuilder:
         self._fork = Fork(device)
         self._springs = len(scene.device_law.springs)
         self._spins = scene.contact.spins
-        self._smallest = float(scene.kinds.radius.min())
+        self._smallest = scene.smallest_radius
         self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
         self.mesh_reach, self._widest_gap = scene.mesh_reach, scene.widest_wall_gap
         # Skins are measured in this. One of many small radii would list each small particle with thousands.
         usual_radius = min(most_numerous(classes).largest, 3 * self._smallest)
 
-        numbers = [number for number, wall in enumerate(scene.walls) if not isinstance(wall, Mesh)]
-        self._primitives = wp.array(np.array(numbers, np.int32), dtype=wp.int32, device=device)
+        self._primitives = wp.array(np.array(list(scene.primitives), np.int32), dtype=wp.int32, device=device)
         usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
-        self.meshes = MeshBodies(scene.walls, walls.steered, scene.periodic, usual_reach, 2 * capacity, device)
+        self.meshes = MeshBodies(scene, walls.steered, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
         tuning.dt, tuning.longest_life, tuning.sort_cost = (
@@ -125,7 +123,7 @@ class ContactListBuilder:
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
         """Device memory at the start [bytes], without the triangles."""
-        springs, has_meshes = len(scene.device_law.springs), scene.has_meshes
+        springs, has_meshes = len(scene.device_law.springs), bool(scene.meshes)
         entries, candidates = ContactListBuilder._first_capacities(capacity, layout, has_meshes)
         each_block = wp.types.type_size_in_bytes(Segment) + 4 * SECTIONS
         each_particle = 4 * layout.cache_words
@@ -147,9 +145,9 @@ class ContactListBuilder:
         modules = [pair_search, list_memory]
         if scene.device_law.springs:
             modules.append(history_kernels)
-        if not all(isinstance(wall, Mesh) for wall in scene.walls):
+        if scene.primitives:
             modules.append(primitives)
-        if scene.has_meshes:
+        if scene.meshes:
             modules += [mesh_bodies, work_assignment]
             wp.load_module(mesh_search, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)
         for module in modules:

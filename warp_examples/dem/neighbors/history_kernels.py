@@ -1,4 +1,4 @@
-"""Kernels that copy the history of pairs and of primitive walls to the history table before a sort, and back after it."""
+"""Kernels that copy the history of pairs and primitive walls to the history table before a sort, and back after."""
 
 import warp as wp
 

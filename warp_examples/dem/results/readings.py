@@ -1,27 +1,24 @@
 """The readings that a scene's reports need, taken as the run passes their starts and ends."""
 
 import math
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import numpy as np
 
 from warp_examples.core.simulation import Finding
+from warp_examples.dem.results.quantities import Observable, read_quantity
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.reports import QUANTITIES
 from warp_examples.dem.scene.resolved import ResolvedScene
-
-if TYPE_CHECKING:
-    from warp_examples.dem.solver import Solver
 
 
 class Readings:
     """A reading is an array: the time [s], and then the quantity's own numbers. Each has a name in a saved state."""
 
-    def __init__(self, scene: ResolvedScene) -> None:
+    def __init__(self, scene: ResolvedScene, saved: Mapping[str, np.ndarray]) -> None:
         self._reports = list(scene.reports)
         self.taken: dict[str, np.ndarray] = {}
         self._due: dict[str, tuple[int, int]] = {}  # the step, and the report's number
-        saved = scene.resumption.arrays if scene.resumption else {}
         for number, report in enumerate(self._reports):
             times = {"start": report.start if QUANTITIES[report.quantity].result else None, "end": report.end}
             for moment, time in times.items():
@@ -37,14 +34,13 @@ class Readings:
                 if name in saved:
                     self.taken[name] = saved[name]
 
-    def _read(self, solver: "Solver", number: int) -> np.ndarray:
-        report = self._reports[number]
-        return np.append(solver.time, QUANTITIES[report.quantity].read(solver, report))
+    def _read(self, solver: Observable, number: int) -> np.ndarray:
+        return np.append(solver.time, read_quantity(solver, self._reports[number]))
 
     def steps_due_before(self, steps: int) -> list[int]:
         return sorted({step for step, _number in self._due.values() if step < steps})
 
-    def take_those_due(self, solver: "Solver", steps: int) -> None:
+    def take_those_due(self, solver: Observable, steps: int) -> None:
         """Call it wherever the run stops. It waits for the device only if a reading is due, or a peak is followed."""
         for number, report in enumerate(self._reports):
             is_running = f"report_{number}_start" in self.taken and f"report_{number}_end" not in self.taken
@@ -55,7 +51,7 @@ class Readings:
                 self.taken[name] = self._read(solver, number)
                 del self._due[name]
 
-    def _follow_peak(self, solver: "Solver", number: int) -> None:
+    def _follow_peak(self, solver: Observable, number: int) -> None:
         result = QUANTITIES[self._reports[number].quantity].result
         assert result is not None
         before = self.taken.get(f"report_{number}_latest", self.taken[f"report_{number}_start"])
@@ -64,7 +60,7 @@ class Readings:
             value = result(before[1:], now[1:], float(now[0] - before[0]))
             self.taken[f"report_{number}_peak"] = np.array(max(value, self.taken.get(f"report_{number}_peak", value)))
 
-    def findings(self, solver: "Solver") -> list[Finding]:
+    def findings(self, solver: Observable) -> list[Finding]:
         findings = []
         for number, report in enumerate(self._reports):
             outcome = self._outcome(solver, number)
@@ -72,7 +68,7 @@ class Readings:
             findings.append(Finding(report.title, value, QUANTITIES[report.quantity].unit, reason))
         return findings
 
-    def _outcome(self, solver: "Solver", number: int) -> float | str:
+    def _outcome(self, solver: Observable, number: int) -> float | str:
         """The value, or why there is none. It is NaN until the run has passed the report's start, and any end."""
         if any(waiting == number for _step, waiting in self._due.values()):
             return math.nan

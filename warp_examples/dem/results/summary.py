@@ -13,15 +13,11 @@ from warp_examples.dem.data.observations import Observed, load_observed
 from warp_examples.dem.data.overlaps import largest_depth, largest_overlap
 from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
-from warp_examples.dem.engine.bond_counts import BondCounts
-from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
-from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.walls.load_totals import SUMMARY, WallLoadTotals
-from warp_examples.domain.ranks import Ranks
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.walls.load_totals import SUMMARY
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, world_position
-from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import halted
 
 # A precise sum needs each term rounded before it is added.
@@ -132,19 +128,11 @@ def blank_if_paused(model: Model, threads: int, positions: wp.array[wp.vec3]) ->
 class Summary:
     """Reduces what `dem_observe` recorded, and names the numbers."""
 
-    def __init__(
-        self,
-        scene: ResolvedScene,
-        wall_loads: WallLoadTotals,
-        insertion: SourcesAndSinks | None,
-        bonds: BondCounts | None,
-        gravity: Vector,
-        device: wp.Device,
-        ranks: Ranks,
-    ) -> None:
-        self._wall_loads, self._insertion, self._up = wall_loads, insertion, wp.vec3d(*scene.up)
-        self._outlet, self._ranks = scene.outlet, ranks
-        self._gravity = wp.array([gravity], dtype=wp.vec3d, device=device)
+    def __init__(self, engine: Engine) -> None:
+        scene, insertion, bonds, device = engine.scene, engine.insertion, engine.bonds, engine.device
+        self._engine, self._wall_loads, self._insertion = engine, engine.wall_loads, insertion
+        self._up, self._outlet, self._ranks = wp.vec3d(*scene.up), scene.outlet, engine.ranks
+        self._gravity = wp.array([engine.gravity], dtype=wp.vec3d, device=device)
         self._walls_end = SUMS + SUMMARY * len(scene.walls)
         self._insertion_end, self._bonds = self._walls_end + (insertion.summary_length if insertion else 0), bonds
         extra = self._insertion_end - SUMS + (bonds.summary_length if bonds else 0) + 1
@@ -158,7 +146,9 @@ class Summary:
     def set_gravity(self, gravity: Vector) -> None:
         self._gravity.fill_(wp.vec3d(*gravity))
 
-    def launch(self, model: Model, particles: ParticleStore, attributes: wp.array, bodies: Bodies) -> None:
+    def launch(self) -> None:
+        model, particles = self._engine.model, self._engine.particles
+        attributes, bodies = self._engine.attributes.by_id, self._engine.bodies.on_device
         outlet = wp.float64(-np.inf if self._outlet is None else self._outlet)
         grains, largest = [particles.current, particles.spare, attributes, bodies], self.values[len(self.values) - 1 :]
         self._totals.reduce(sum_grains, model, *grains, self._gravity, self._up, outlet, largest)

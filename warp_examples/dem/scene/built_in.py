@@ -10,10 +10,12 @@ import numpy as np
 from warp_examples.core.checks import Number, Positive, Seed, Whole, checks_arguments
 from warp_examples.core.memory import MOST_ON_RANKS
 from warp_examples.dem.laws import Cohesive, Hertz, Law
+from warp_examples.dem.scene.drawing import faces_between_rings
+from warp_examples.dem.scene.mesh import Mesh
+from warp_examples.dem.scene.primitives import Cylinder, Plane
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import Packing, sphere_mass
 from warp_examples.dem.scene.time_step import DefaultStep
-from warp_examples.dem.scene.walls import Cylinder, Mesh, Plane
 from warp_examples.particles.lattice import Lattice, grid_sites
 
 _RADIUS = 0.005
@@ -83,10 +85,7 @@ def revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.
     """The vertices and faces of a surface of revolution about z, through (radius, height) points."""
     angles = np.arange(segments) * 2 * math.pi / segments
     rings = [np.column_stack([r * np.cos(angles), r * np.sin(angles), np.full(segments, z)]) for r, z in profile]
-    a = np.arange(segments * (len(profile) - 1))
-    b = a - a % segments + (a + 1) % segments
-    faces = [np.column_stack([a, b, b + segments]), np.column_stack([a, b + segments, a + segments])]
-    return np.concatenate(rings), np.concatenate(faces)
+    return np.concatenate(rings), faces_between_rings(len(profile), segments)
 
 
 @checks_arguments

@@ -6,42 +6,45 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from warp_examples.core.checks import Number, within
+from warp_examples.core.checks import Number, OneOf, within
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import HOLDS, STATUS
 from warp_examples.dem.laws.custom.laws import UserLaw
-from warp_examples.dem.scene.clearance import require_clear
 from warp_examples.dem.scene.clumps.shapes import unit_shape
-from warp_examples.dem.scene.mesh import require_repeatable
 from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.resumption import Resumption, check_edits
+from warp_examples.dem.scene.size_bins import SizeBin
+from warp_examples.dem.scene.sources import Source
 from warp_examples.dem.scene.spheres import Spheres
-from warp_examples.dem.scene.walls import MOST_WALLS, Mesh
+from warp_examples.dem.scene.walls import MOST_WALLS
 from warp_examples.errors import InputError
 from warp_examples.particles.space import nearest_image
 
 WIDEST_SIZE_RATIO = 50
-_WIDEST_TURN = 0.1  # radians in a step; the test for passing through a mesh takes a step's path as straight
 _FEWEST_STEPS_IN_A_CYCLE = 20
+_SAMPLES_FOR_MESHES = 64
 _ANOTHER_LAW = "use hertz or hooke, as --scene bed does"
 
 
-def check_scene(scene: ResolvedScene) -> None:
+def check_scene(scene: ResolvedScene, resumption: Resumption | None) -> None:
+    check_edits(scene, resumption)
     _check_lists(scene)
     _check_densities(scene)
     _check_wall_contacts(scene)
     _check_sizes(scene)
     _check_law(scene)
-    _check_existing_bonds(scene)
+    if resumption is None or (resumption.as_saved and resumption.as_saved.bonds != scene.bonds):
+        _check_existing_bonds(scene)
     _check_periods(scene)
     _check_sources(scene)
     for number, report in enumerate(scene.reports, 1):
         with within(f"[[report]] {number}"):
-            report.check_against(scene)
-    largest_radius = float(scene.kinds.radius.max())
+            _check_report(scene, report)
     for number, wall in enumerate(scene.walls):
         for stage in wall.stages:
-            check_stage(scene, number, stage, largest_radius)
+            check_stage(scene, number, stage)
 
 
 def doubts_about(scene: ResolvedScene) -> Iterator[str]:
@@ -54,7 +57,8 @@ def doubts_about(scene: ResolvedScene) -> Iterator[str]:
     for report in scene.reports:
         if reason := report.why_unreadable(scene.dt * scene.steps_per_frame, scene.duration):
             yield reason
-    if scene.bonds and scene.duration and scene.bonds.start > scene.duration and not scene.existing_bonds:
+    are_bonded = scene.spheres and scene.spheres.bonds
+    if scene.bonds and scene.duration and scene.bonds.start > scene.duration and not are_bonded:
         yield "the bonds are not made within the scene's duration; check their start"
 
 
@@ -65,7 +69,7 @@ def _require_distinct(names: Sequence[str], plural: str) -> None:
 
 
 def _check_lists(scene: ResolvedScene) -> None:
-    if scene.particles is None and not scene.sources and not scene.resumption:
+    if scene.particles is None and not scene.sources and not scene.earlier:
         raise InputError("there are no particles; give some, or a source")
     if len(scene.walls) > MOST_WALLS:
         raise InputError(f"a scene has at most {MOST_WALLS} walls; join the others into a mesh")
@@ -78,7 +82,7 @@ def _check_lists(scene: ResolvedScene) -> None:
 
 
 def _check_densities(scene: ResolvedScene) -> None:
-    used = scene.particles.material_densities if isinstance(scene.particles, Spheres) else {}
+    used = scene.spheres.material_densities if scene.spheres else {}
     for material in scene.materials:
         if used.get(material.name, material.density) != material.density:
             raise InputError(
@@ -89,9 +93,8 @@ def _check_densities(scene: ResolvedScene) -> None:
 
 def _check_existing_bonds(scene: ResolvedScene) -> None:
     """A bond that the list of contacts cannot reach would be lost in silence."""
-    spheres, resumed = scene.particles, scene.resumption
-    is_as_saved = resumed and (resumed.as_saved is None or resumed.as_saved.bonds == scene.bonds)
-    if is_as_saved or not isinstance(spheres, Spheres) or not spheres.bonds:
+    spheres = scene.spheres
+    if not spheres or not spheres.bonds:
         return
     if scene.bonds is None:
         raise InputError("the particles are bonded, so the scene needs bonds that say how stiff and strong those are")
@@ -137,7 +140,7 @@ def _check_sizes(scene: ResolvedScene) -> None:
 
 
 def _check_law(scene: ResolvedScene) -> None:
-    law, smallest = scene.contact, float(scene.kinds.radius.min())
+    law, smallest = scene.contact, scene.smallest_radius
     if not law.spins and (scene.has_clumps or scene.bonds or any(force.written.returns_two for force in scene.forces)):
         raise InputError(f"the {law.name} law has no spin, which clumps, bonds and torques need; {_ANOTHER_LAW}")
     Number(high=2 * smallest)("reach", law.reach)
@@ -158,7 +161,7 @@ def _check_law(scene: ResolvedScene) -> None:
 def _check_periods(scene: ResolvedScene) -> None:
     if not any(scene.periodic):
         return
-    needed = 4 * scene.kinds.radius.max() + 2 * scene.reach
+    needed = 4 * scene.largest_radius + 2 * scene.reach
     for axis, period in zip("xyz", scene.periodic, strict=True):
         if period is not None and not needed < period[1] - period[0] < np.inf:
             raise InputError(
@@ -173,7 +176,7 @@ def _check_periods(scene: ResolvedScene) -> None:
 def _check_clumps_in_periods(scene: ResolvedScene) -> None:
     """A clump's spheres never touch each other, so they would pass through its own images."""
     sized = [(size_bin.shape, size_bin.radius) for size_bin in scene.size_bins]
-    if isinstance(scene.particles, Spheres) and (given := scene.particles.grouping):
+    if given := scene.grouping:
         sized += [(shape, given.radius[given.kind == kind].max(initial=0)) for kind, shape in enumerate(given.shapes)]
     shortest = min(period[1] - period[0] for period in scene.periodic if period)
     for shape, radius in sized:
@@ -181,23 +184,58 @@ def _check_clumps_in_periods(scene: ResolvedScene) -> None:
             raise InputError(f"the clump {shape.name!r} could touch its own image; make each period over {across:g}")
 
 
+def _check_space_for(scene: ResolvedScene, source: Source, largest: SizeBin) -> None:
+    """Refuse a source that its walls leave no room in. A wall that may have moved away in time is not counted."""
+    points, radius = largest.centres.samples(), float(largest.radii.max())
+    fills_at_once = source.start == 0 and source.mass_rate is None
+    for number, wall in (*scene.primitives.items(), *scene.meshes.items()):
+        if wall.stage_at(0.0).removed or (wall.moves and not fills_at_once):
+            continue
+        if number in scene.meshes:
+            points = points[:_SAMPLES_FOR_MESHES]
+        points = points[wall.distances(points, radius) >= radius * (1 - 1e-6)]
+        if not len(points):
+            raise InputError(
+                f"{source.region_key} is inside or behind the wall {scene.wall_names[number]!r}, so it has no room "
+                f"for a sphere of diameter {2 * radius:g}. Move it, or check which way the wall faces."
+            )
+
+
 def _check_sources(scene: ResolvedScene) -> None:
-    walls, size_bins = dict(zip(scene.wall_names, scene.walls, strict=True)), scene.size_bins
-    for number, (name, source) in enumerate(zip(scene.source_names, scene.sources, strict=True)):
-        own = [size_bin for size_bin in size_bins if size_bin.source == number and (size_bin.count or size_bin.rate)]
-        if own:
-            with within(f"[[source]] {name!r}"):
-                require_clear(source, own[0], walls)
+    for number, largest in scene.largest_bins.items():
+        with within(f"[[source]] {scene.source_names[number]!r}"):
+            _check_space_for(scene, scene.sources[number], largest)
 
 
-def check_stage(scene: ResolvedScene, number: int, stage: Motion, largest_radius: float) -> None:
-    """Refuse a motion that the wall of this number cannot have."""
+def _check_report(scene: ResolvedScene, report: Report) -> None:
+    if report.quantity == "broken_bonds" and scene.bonds is None:
+        raise InputError("broken_bonds needs a scene with [bonds]")
+    if report.sink is not None:
+        OneOf(tuple(scene.sink_names), "sinks")("sink", report.sink)
+    if report.wall is None:
+        return
+    known_wall = OneOf(tuple(scene.wall_names), "walls")
+    number = scene.wall_names.index(known_wall("wall", report.wall))
     wall = scene.walls[number]
-    name = wall.name or scene.wall_names[number]
-    require_repeatable(name, wall, stage, scene.periodic, largest_radius)
+    if report.quantity in ("wear", "wear_rate") and not wall.wear:
+        raise InputError(f"wall names {report.wall!r}, which does not wear; give it a wear above 0")
+    if report.quantity == "wear_rate" and number not in scene.meshes:
+        raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
+    if report.base is not None:
+        base = scene.wall_named(known_wall("base", report.base))
+        if base is wall or not base.flat_normal or not (wall.flat_normal or number in scene.meshes):
+            raise InputError("base must name a plane, and wall another plane or a mesh")
+        if wall.flat_normal and np.dot(wall.flat_normal, base.flat_normal) > -0.999:
+            raise InputError(f"base names {report.base!r}, which does not face {report.wall!r}")
+
+
+def check_stage(scene: ResolvedScene, number: int, stage: Motion) -> None:
+    """Refuse a motion that the wall of this number cannot have."""
+    wall, name = scene.walls[number], scene.wall_names[number]
+    wall.require_repeatable(name, stage, scene.periodic, scene.largest_radius)
     turn = sum(math.hypot(*spin) for spin in stage.spins) * scene.dt
-    if isinstance(wall, Mesh) and turn > _WIDEST_TURN:
-        safe_step = 0.9 * scene.dt * _WIDEST_TURN / turn
+    if turn > wall.widest_turn:
+        safe_step = 0.9 * scene.dt * wall.widest_turn / turn
         raise InputError(
             f"the wall {name!r} turns by {turn:.2g} radians in a step, so it could sweep through particles "
             f"unnoticed. Check that angular_velocity is in rad/s, or use dt = {safe_step:.2g}."

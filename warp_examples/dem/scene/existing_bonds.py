@@ -17,6 +17,11 @@ class ExistingBonds:
     broken: int
     """How many have broken in all."""
 
+    def as_saved(self) -> dict[str, np.ndarray]:
+        """The arrays of a state in which these bonds were made before the first step."""
+        counts = {"bond_step": np.array(-1, np.int64), "bond_break_count": np.array(self.broken, np.int64)}
+        return {**self.contacts, **counts, "broken_bonds": self.broken_each.astype(np.uint8)}
+
     @staticmethod
     def in_state(state: Mapping[str, np.ndarray], steps: int) -> "ExistingBonds | None":
         """Those of a state that has taken this many steps. The result is None if it has not made any by then."""

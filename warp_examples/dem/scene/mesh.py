@@ -1,60 +1,78 @@
-"""Walls in a periodic box. Like the particles, every wall repeats along each periodic axis."""
+"""A wall made of triangles."""
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from warp_examples.core.checks import Vector
-from warp_examples.dem.scene.motion import STILL, Motion
-from warp_examples.dem.scene.walls import Cylinder, Mesh, Plane, Wall, are_parallel
+from warp_examples.dem.neighbors.saved_history import Rows
+from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
+from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.walls import NEGLIGIBLE, Wall, are_parallel
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
-_NEGLIGIBLE = 1e-6  # of a unit vector or a period; it allows for numbers that have been through float32
+
+@dataclass
+class Mesh(Wall):
+    """Triangles, solid from both sides: `vertices` [m] of shape (V, 3) and `faces` of shape (F, 3)."""
+
+    shape: ClassVar[str] = "mesh"
+    widest_turn: ClassVar[float] = 0.1  # The test for passing through a mesh takes a step's path as straight.
+    vertices: Annotated[np.ndarray, Rows(3, locate="vertex {}".format)]
+    faces: Annotated[np.ndarray, Rows(3, "whole", "face {}".format)]
+
+    def _check_together(self) -> None:
+        if ((self.faces < 0) | (self.faces >= len(self.vertices))).any():
+            raise InputError("a face of the mesh names a vertex that does not exist; faces count them from 0")
+        corners = self.corners
+        has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any(axis=1)
+        if not has_area.any():
+            raise InputError("the mesh has no triangles")
+        vars(self)["faces"] = self.faces[has_area].astype(np.int32)
+        super()._check_together()
+
+    @property
+    def corners(self) -> np.ndarray:
+        """The corners of each face, of shape (F, 3, 3) [m]."""
+        return np.asarray(self.vertices[self.faces])
+
+    def distances(self, points: np.ndarray, far_enough: float) -> np.ndarray:
+        corners = self.corners
+        low, high = corners.min(axis=1) - far_enough, corners.max(axis=1) + far_enough
+        distances = np.full(len(points), np.inf)
+        for index, point in enumerate(points):
+            if len(near := corners[((low < point) & (point < high)).all(axis=1)]):
+                from trimesh.triangles import closest_point
+
+                nearest = closest_point(near, np.tile(point, (len(near), 1)))
+                distances[index] = np.linalg.norm(nearest - point, axis=1).min()
+        return distances
+
+    def triangles(self, limits: DrawingLimits) -> Triangles:
+        return Triangles(self.vertices, self.faces)
+
+    def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
+        if not are_parallel(spin, np.eye(3)[axis]) and _is_longer(self.corners, axis, length):
+            return "a mesh that is longer than the period can turn only about that axis"
+        return None
+
+    def require_repeatable(self, name: str, stage: Motion, periodic: Sequence[Period], largest_radius: float) -> None:
+        super().require_repeatable(name, stage, periodic, largest_radius)
+        for axis, period in enumerate(periodic):
+            if period and stage.velocity[axis] and _is_longer(self.corners, axis, period[1] - period[0]):
+                warnings.warn(
+                    f"the wall {name!r} is longer than the period in {'xyz'[axis]}. Only the part that starts in the "
+                    "box is kept, and that part repeats as it moves; the rest never arrives.",
+                    stacklevel=6,
+                )
 
 
 def _is_longer(corners: np.ndarray, axis: int, length: float) -> bool:
-    return bool(np.ptp(corners[..., axis]) > length * (1 + _NEGLIGIBLE))
-
-
-def _why_not(wall: Wall, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
-    """Why the wall cannot repeat along this axis while it turns at `spin`, if it cannot."""
-    along = np.eye(3)[axis]
-    turns_about_axis = are_parallel(spin, along, _NEGLIGIBLE)
-    if isinstance(wall, Plane):
-        if abs(wall.normal[axis]) > _NEGLIGIBLE:
-            return "a plane must lie along it. Use a mesh for a baffle or a ramp"
-        if not turns_about_axis and not are_parallel(spin, wall.normal, _NEGLIGIBLE):
-            return "the plane would turn across it"
-    elif isinstance(wall, Cylinder):
-        lies_along = are_parallel(wall.axis, along, _NEGLIGIBLE)
-        if not lies_along and abs(wall.axis[axis]) > _NEGLIGIBLE:
-            return "a cylinder must lie along it, or square across it"
-        if not turns_about_axis and not are_parallel(spin, wall.axis, _NEGLIGIBLE):
-            return "the cylinder would turn to a slant"
-        needed = 2 * wall.radius + (0 if wall.inside else 2 * largest_radius)
-        if not lies_along and length < needed:
-            return f"the period must be at least {needed:g} to keep the cylinder's images apart. Use a mesh"
-    elif isinstance(wall, Mesh) and not turns_about_axis and _is_longer(wall.vertices[wall.faces], axis, length):
-        return "a mesh that is longer than the period can turn only about that axis"
-    return None
-
-
-def require_repeatable(name: str, wall: Wall, stage: Motion, periodic: Sequence[Period], largest_radius: float) -> None:
-    for axis, period in enumerate(periodic):
-        if period is None:
-            continue
-        length = period[1] - period[0]
-        for spin in stage.spins or [STILL]:
-            if reason := _why_not(wall, spin, axis, length, largest_radius):
-                raise InputError(f"the wall {name!r} cannot repeat along the periodic axis {'xyz'[axis]}: {reason}")
-        if isinstance(wall, Mesh) and stage.velocity[axis] and _is_longer(wall.vertices[wall.faces], axis, length):
-            warnings.warn(
-                f"the wall {name!r} is longer than the period in {'xyz'[axis]}. Only the part that starts in the box "
-                "is kept, and that part repeats as it moves; the rest never arrives.",
-                stacklevel=6,
-            )
+    return bool(np.ptp(corners[..., axis]) > length * (1 + NEGLIGIBLE))
 
 
 def _cut(corners: np.ndarray, faces: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,34 +1,64 @@
 """A scene with its defaults worked out, and all that follows from it. The solver's parts read only this."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
-from warp_examples.core.checks import Vector, within
+from warp_examples.core.checks import Step, Vector, checked, within
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds, with_bonds
 from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, device_forces
 from warp_examples.dem.laws.custom.laws import UserLaw
 from warp_examples.dem.laws.law import PROXY, DeviceLaw, TimeSteps
+from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump, unit_shape
-from warp_examples.dem.scene.existing_bonds import ExistingBonds
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
+from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.primitives import Plane, Primitive
 from warp_examples.dem.scene.reports import Report
-from warp_examples.dem.scene.resumption import Resumption
 from warp_examples.dem.scene.size_bins import SizeBin, size_bins_of
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.dem.scene.time_step import chosen_step, time_steps
-from warp_examples.dem.scene.walls import Mesh, Wall
+from warp_examples.dem.scene.time_step import DefaultStep, steps_of_contacts, stiffening, time_steps
+from warp_examples.dem.scene.walls import Wall
+from warp_examples.errors import InputError
 from warp_examples.neighbors.sizes import SizeClass, size_classes
+from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
 from warp_examples.particles.space import Period
 
 _LEAST_PROXY = 0.05  # radii
+AnyWall = TypeVar("AnyWall", bound=Wall)
+
+
+@dataclass(frozen=True)
+class WholeScene:
+    """What a rank knows of all the particles, when it has read only its own part of a state."""
+
+    count: int
+    bounds: np.ndarray
+    kinds: Kinds
+    has_frozen: bool
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """What a resumed scene takes over from the saved run, so that it keeps that run's units and ranges."""
+
+    gravity: Vector
+    """The gravity at the original start, which a program may since have changed."""
+    origin: np.ndarray
+    first_bounds: np.ndarray | None
+    kinds: Kinds | None
+    """The kinds of particle that set the run's ranges. Sinks may since have removed them."""
+    clump_shapes: Sequence[Clump]
+    extra_columns: Sequence[Column]
+    whole: WholeScene | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +68,8 @@ class ResolvedScene:
     particles: Spheres | Packing | None
     contact: Law
     walls: Sequence[Wall]
-    present_gravity: Vector
+    gravity: Vector
+    """The gravity at the original start, which says where up is. A `Checkpoint` has the present one."""
     given_dt: float | None
     steps_per_frame: int
     periodic: Sequence[Period]
@@ -54,43 +85,60 @@ class ResolvedScene:
     clumps: Sequence[Clump]
     bonds: Bonds | None
     max_overlap: float | None
-    resumption: Resumption | None
+    earlier: EarlierRun | None
+    """It is None unless the scene was read from a saved state."""
+
+    @property
+    def spheres(self) -> Spheres | None:
+        """The particles, if they are given one by one."""
+        return self.particles if isinstance(self.particles, Spheres) else None
+
+    @property
+    def whole(self) -> WholeScene | None:
+        """It is None unless `particles` are only one rank's part of a state."""
+        return self.earlier.whole if self.earlier else None
 
     @cached_property
     def time_steps(self) -> TimeSteps:
-        return time_steps(self)
+        speeds = [math.hypot(*source.velocity) for source in self.sources]
+        if self.spheres:
+            speeds.append(float(np.linalg.norm(self.spheres.velocity, axis=1).max()))
+        stiffer_by = stiffening(self.smallest_radius, self.spheres, self.clump_shapes[1:] if self.has_clumps else ())
+        of_contacts = steps_of_contacts(self.kinds, self.material_table, self.walls, stiffer_by)
+        return time_steps(of_contacts, self.kinds, self.bonds, max(speeds, default=0.0))
 
     @cached_property
     def dt(self) -> float:
-        return chosen_step(self)
-
-    @cached_property
-    def gravity(self) -> Vector:
-        """That of the original start, which says where up is. A program may since have set `present_gravity`."""
-        return self.resumption.first_gravity if self.resumption else self.present_gravity
-
-    @cached_property
-    def existing_bonds(self) -> ExistingBonds | None:
-        """Those that the particles of a new run bring with them. A resumed run has them among its saved contacts."""
-        return self.particles.bonds if isinstance(self.particles, Spheres) and not self.resumption else None
-
-    @cached_property
-    def saved_contacts(self) -> Mapping[str, np.ndarray] | None:
-        """The contacts that have a history at the start, as `contacts/saved.py` describes them."""
-        if self.resumption and self.device_law.springs:
-            return self.resumption.arrays
-        return self.existing_bonds.contacts if self.existing_bonds else None
+        """The step that the scene was given, or else the default [s]."""
+        given = self.given_dt
+        if isinstance(given, DefaultStep):
+            if given.tuned and given.tuned[1] == self.time_steps.usual:
+                return given.tuned[0]
+        elif given is not None:
+            return given
+        if math.isinf(self.time_steps.usual):
+            raise InputError(f"the {self.contact.name} law has no stiffness or damping to derive a step from; give dt")
+        with within("the step that follows from the law and the particles"):
+            return float(checked("dt", self.time_steps.usual, Step))
 
     @cached_property
     def count(self) -> int:
-        """Spheres at the start, with those of the sources that fill at once."""
+        """The number of spheres at the start, with those of the sources that fill at once."""
         given = self.particles.count if self.particles else 0
-        if self.resumption:
-            return self.resumption.share.count if self.resumption.share else given
+        if self.earlier:
+            return self.whole.count if self.whole else given
         at_once = [step_at(source.start, self.dt) == 0 for source in self.sources]
-        return given + sum(
-            size_bin.count * len(size_bin.radii) for size_bin in self.size_bins if at_once[size_bin.source]
-        )
+        return given + sum(size.count * len(size.radii) for size in self.size_bins if at_once[size.source])
+
+    @cached_property
+    def extra_columns(self) -> list[Column]:
+        """The members of `EXTRA_COLUMNS` that this scene's particles carry."""
+        return list(self.earlier.extra_columns if self.earlier else self.spheres.extra_columns if self.spheres else ())
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        """All that each particle carries, beside its position."""
+        return [ID, VELOCITY, RADIUS, *((SPIN, INVERSE_MASS) if self.contact.spins else ()), *self.extra_columns]
 
     @cached_property
     def frames(self) -> int | None:
@@ -111,24 +159,43 @@ class ResolvedScene:
     @cached_property
     def bounds(self) -> np.ndarray:
         """The low and the high corner of where particles start or come in [m]."""
-        if self.resumption and self.resumption.share:
-            return self.resumption.share.bounds
+        if self.whole:
+            return self.whole.bounds
         boxes = [source.region.bounds for source in self.sources]
         if self.particles:
             boxes.append(self.particles.bounds)
         if not boxes:
-            assert self.resumption is not None  # its sinks have taken every particle
-            boxes.append(self.resumption.origin[None])
+            assert self.earlier is not None  # its sinks have taken every particle
+            boxes.append(self.earlier.origin[None])
         corners = np.concatenate(boxes)
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
     @cached_property
     def first_bounds(self) -> np.ndarray:
         """The `bounds` at the original start, so that a resumed run is drawn as an unbroken one is."""
-        saved = self.resumption.first_bounds if self.resumption else None
+        saved = self.earlier.first_bounds if self.earlier else None
         return self.bounds if saved is None else saved
 
     # Walls, sources and sinks
+
+    def _walls_of(self, kind: type[AnyWall]) -> dict[int, AnyWall]:
+        return {number: wall for number, wall in enumerate(self.walls) if isinstance(wall, kind)}
+
+    @cached_property
+    def meshes(self) -> dict[int, Mesh]:
+        """These are keyed by their numbers among the walls. Every wall is a mesh or one of the `primitives`."""
+        return self._walls_of(Mesh)
+
+    @cached_property
+    def primitives(self) -> dict[int, Primitive]:
+        return self._walls_of(Primitive)  # type: ignore[type-abstract]
+
+    @cached_property
+    def planes(self) -> dict[int, Plane]:
+        return self._walls_of(Plane)
+
+    def wall_named(self, name: str) -> Wall:
+        return self.walls[self.wall_names.index(name)]
 
     @cached_property
     def wall_names(self) -> list[str]:
@@ -153,25 +220,20 @@ class ResolvedScene:
 
     @cached_property
     def _widest_mesh_gap(self) -> float:
-        reaches = zip(self.walls, self.wall_reaches, strict=True)
-        return max((reach for wall, reach in reaches if isinstance(wall, Mesh)), default=0.0)
+        return max((self.wall_reaches[number] for number in self.meshes), default=0.0)
 
     @cached_property
     def proxy_radius(self) -> float:
         """Of the ball that stands in for a centre on meshes, under a law with no spin [m]."""
-        return max(self._widest_mesh_gap, _LEAST_PROXY * float(self.kinds.radius.min()))
+        return max(self._widest_mesh_gap, _LEAST_PROXY * self.smallest_radius)
 
     @cached_property
     def mesh_reach(self) -> float:
         """The widest gap across which a triangle can matter to a particle [m]."""
-        if self.contact.spins or not self.has_meshes:
+        if self.contact.spins or not self.meshes:
             return self._widest_mesh_gap
         # In a corner, a centre is behind three faces at once.
-        return 3 * self.proxy_radius + 2 * self.overlap_limit * float(self.kinds.radius.max())
-
-    @cached_property
-    def has_meshes(self) -> bool:
-        return any(isinstance(wall, Mesh) for wall in self.walls)
+        return 3 * self.proxy_radius + 2 * self.overlap_limit * self.largest_radius
 
     @cached_property
     def source_names(self) -> list[str]:
@@ -194,27 +256,35 @@ class ResolvedScene:
                 size_bins += size_bins_of(number, source, self.materials, table, self.periodic, self.clumps)
         return size_bins
 
+    @cached_property
+    def largest_bins(self) -> dict[int, SizeBin]:
+        """By the number of each source that makes any particles, its largest size."""
+        return dict(sorted({size.source: size for size in reversed(self.size_bins) if size.count or size.rate}.items()))
+
     # Clumps and forces
 
     @cached_property
     def has_clumps(self) -> bool:
-        was_saved_with_any = bool(self.resumption and self.resumption.clump_shapes)
-        is_given_any = isinstance(self.particles, Spheres) and self.particles.grouping is not None
-        return was_saved_with_any or is_given_any or any(source.clump for source in self.sources)
+        was_saved_with_any = self.earlier and self.earlier.clump_shapes
+        return bool(was_saved_with_any or self.grouping or any(source.clump for source in self.sources))
+
+    @property
+    def grouping(self) -> Grouping | None:
+        """Which of the given spheres move as one, if any do."""
+        return self.spheres.grouping if self.spheres else None
 
     @cached_property
     def has_groups(self) -> bool:
         """Whether several contacts can join the same two bodies. Another rank's share may hold frozen particles."""
-        if self.resumption and self.resumption.share:
-            return self.resumption.share.has_frozen
+        if self.whole:
+            return self.whole.has_frozen
         return self.has_clumps or (self.particles is not None and bool(self.particles.frozen.any()))
 
     @cached_property
     def clump_shapes(self) -> list[Clump]:
         """All that a run can hold, from `SPHERE` on."""
-        given = self.particles.grouping if isinstance(self.particles, Spheres) else None
-        earlier = self.resumption.clump_shapes if self.resumption else ()
-        return list(dict.fromkeys([SPHERE, *earlier, *self.clumps, *(given.shapes if given else ())]))
+        earlier = self.earlier.clump_shapes if self.earlier else ()
+        return list(dict.fromkeys([SPHERE, *earlier, *self.clumps, *(self.grouping.shapes if self.grouping else ())]))
 
     @cached_property
     def device_forces(self) -> DeviceForces:
@@ -238,23 +308,17 @@ class ResolvedScene:
         """The number of each given particle's material. A packing has one for all."""
         assert self.particles is not None
         with within("[particles]"):
-            types = self.particles.types if isinstance(self.particles, Spheres) else np.ones(1, int)
+            types = self.spheres.types if self.spheres else np.ones(1, int)
             return material_numbers(self.materials, types, self.particles.material)
 
     @cached_property
     def kinds(self) -> Kinds:
-        if self.resumption and self.resumption.share:
-            return self.resumption.share.kinds
-        parts = []
-        if self.resumption and self.resumption.earlier_kinds:
-            parts.append(self.resumption.earlier_kinds)
+        if self.whole:
+            return self.whole.kinds
+        parts = [self.earlier.kinds] if self.earlier and self.earlier.kinds else []
         if given := self.particles:
             weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
-            mass = (
-                given.mass * given.grouping.volume_ratios
-                if isinstance(given, Spheres) and given.grouping
-                else given.mass
-            )
+            mass = given.mass * self.grouping.volume_ratios if self.grouping else given.mass
             parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
         for size_bin in self.size_bins:
             expected = size_bin.count + size_bin.rate * (self.duration or 1.0)
@@ -265,8 +329,15 @@ class ResolvedScene:
 
     @cached_property
     def size_classes(self) -> list[SizeClass]:
-        kinds = self.kinds
-        return size_classes(kinds.radius, kinds.weight)
+        return size_classes(self.kinds.radius, self.kinds.weight)
+
+    @cached_property
+    def smallest_radius(self) -> float:
+        return float(self.kinds.radius.min())
+
+    @cached_property
+    def largest_radius(self) -> float:
+        return float(self.kinds.radius.max())
 
     def laws_met(self) -> dict[int, set[Law]]:
         """For each material that particles have, the law's values against all that they can touch."""
@@ -280,7 +351,7 @@ class ResolvedScene:
     def device_law(self) -> DeviceLaw:
         first, *others = (law for laws in self.laws_met().values() for law in laws)
         law = first.on_device(others)
-        if self.has_meshes and not law.spins:
+        if self.meshes and not law.spins:
             return replace(law, springs=(PROXY,))
         return with_bonds(law) if self.bonds else law
 
@@ -308,8 +379,7 @@ class ResolvedScene:
         """
         if self.bonds is None:
             return self.contact_reach
-        radius = self.kinds.radius
-        return max(self.contact_reach, self.bonds.reach(float(radius.min()), float(radius.max())))
+        return max(self.contact_reach, self.bonds.reach(self.smallest_radius, self.largest_radius))
 
     def full_forces(self) -> np.ndarray:
         """For each of `kinds`, the law's `full_force` against whatever gives the most [N]."""

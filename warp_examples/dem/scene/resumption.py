@@ -1,28 +1,26 @@
-"""What a scene that was read from a saved state holds beyond its description."""
+"""What ties a scene to the saved run that it goes on from, and which edits that run can follow.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+A run's clock counts steps, and its walls and sources are where their past has put them. So only what bears on the
+future alone may change: the laws' values, gravity, forces, later stages, more reports, and the duration.
+"""
+
+import zlib
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
 
-from warp_examples.core.checks import Vector
 from warp_examples.dem.laws.bonds import Bonds
-from warp_examples.dem.scene.clumps.shapes import Clump
-from warp_examples.dem.scene.kinds import Kinds
-from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.motion import step_at
+from warp_examples.dem.scene.reports import QUANTITIES
+from warp_examples.dem.scene.resolved import EarlierRun, ResolvedScene
+from warp_examples.dem.scene.walls import Wall
+from warp_examples.errors import InputError
 
-
-@dataclass(frozen=True)
-class Share:
-    """What one rank knows of the whole, where its scene has only some of a state's particles."""
-
-    serials: np.ndarray
-    """The serial number of each particle in this share."""
-    count: int
-    bounds: np.ndarray
-    kinds: Kinds
-    has_frozen: bool
+NEW_START = (
+    "To start anew from the saved particles, give them to a new dem.Scene, or give the state to "
+    "dem.read_scene(path, particles=...)"
+)
 
 
 @dataclass(frozen=True)
@@ -30,7 +28,7 @@ class AsSaved:
     """The scene as it was read, for telling what a program has changed in it since."""
 
     settled: dict[str, Any]
-    """By argument of the scene, what the run so far depends on."""
+    """Each thing that the run so far depends on, by what a message calls it."""
     reports: list[dict[str, Any]]
     bonds: Bonds | None
     default_step: float
@@ -38,30 +36,58 @@ class AsSaved:
 
 @dataclass
 class Resumption:
-    """What a saved state holds beyond its particles and its scene."""
+    """The value of `Scene.resumption`."""
 
+    earlier: EarlierRun
     steps: int
-    origin: np.ndarray
-    velocity: np.ndarray
-    """As the integrator holds it: under a frictional law, half a step behind the positions."""
-    spin: np.ndarray
-    first_gravity: Vector
-    """That of the original start. The scene has the present one, which a program may have changed."""
-    steered: dict[int, Motion] = field(default_factory=dict)
-    """By wall, the last motion that a program gave it."""
-    largest_overlap: float = 0.0
-    """So far, in radii."""
-    seconds_owed: float = 0.0
-    """By how much the calls of `run` have asked for more than was taken. It is under a step, and may be negative."""
-    first_bounds: np.ndarray | None = None
-    """The `bounds` of the scene at the original start."""
-    earlier_kinds: Kinds | None = None
-    """Those that set the run's ranges, which sinks may since have removed."""
-    clump_shapes: Sequence[Clump] = ()
-    """All that the run has had, if it has clumps."""
-    share: Share | None = None
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    """The rest of the state, for the parts of the solver that wrote it."""
+    checkpoint: object
+    """The run's `Checkpoint`. The scene only carries it to the solver, and never looks inside."""
     as_saved: AsSaved | None = None
-    file_stamp: tuple[int, int] | None = None
-    """The `stamp_of` the file that it was read from."""
+
+
+def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
+    """All that says where the wall is after this many steps, and which arrays a state has for it."""
+    place = [zlib.crc32(part.tobytes()) if isinstance(part, np.ndarray) else part for part in wall.geometry.values()]
+    return place, wall.pivot, [stage for stage in wall.stages if step_at(stage.start, dt) <= steps], wall.wear
+
+
+def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
+    """By what a message calls it, each thing that the run so far depends on."""
+    return {
+        "dt": scene.given_dt,
+        "steps_per_frame": scene.steps_per_frame,
+        "the particles": scene.particles,
+        "periodic": scene.periodic,
+        "whether the law has spin": scene.contact.spins,
+        "the walls' number, shapes, wear or motion so far": [_past_of(wall, steps, scene.dt) for wall in scene.walls],
+        "the names of the materials": [material.name for material in scene.materials],
+        "the sources": ([asdict(source) for source in scene.sources], list(scene.clumps)),
+        "the number of sinks": len(scene.sinks),
+    }
+
+
+def as_saved(scene: ResolvedScene, steps: int) -> AsSaved:
+    reports = [asdict(report) for report in scene.reports]
+    return AsSaved(_settled(scene, steps), reports, scene.bonds, scene.time_steps.usual)
+
+
+def check_edits(scene: ResolvedScene, resumption: Resumption | None) -> None:
+    if resumption is None or (saved := resumption.as_saved) is None:
+        return
+    changed = [name for name, now in _settled(scene, resumption.steps).items() if now != saved.settled[name]]
+    if [asdict(report) for report in scene.reports[: len(saved.reports)]] != saved.reports:
+        changed.append("the reports that it has")
+    if changed:
+        raise InputError(f"a run that goes on from a saved state cannot change {changed[0]}. {NEW_START}")
+    for report in scene.reports[len(saved.reports) :]:
+        first_reading = report.start if QUANTITIES[report.quantity].result else report.end
+        if first_reading is not None and step_at(first_reading, scene.dt) < resumption.steps:
+            raise InputError(
+                f"the new report {report.title!r} needs a reading at {first_reading:g} s, which has passed. "
+                f"Give it a start or an end from {resumption.steps * scene.dt:.12g} s on."
+            )
+    if scene.time_steps.usual < min(scene.dt, saved.default_step):
+        raise InputError(
+            f"the changed scene needs a step of {scene.time_steps.usual:g} s, and a run that goes on from a saved "
+            f"state keeps its {scene.dt:g} s. {NEW_START}"
+        )

@@ -32,7 +32,6 @@ from warp_examples.dem.scene.joining import joined
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.resumed_edits import check_edits
 from warp_examples.dem.scene.resumption import Resumption
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Packing, Spheres
@@ -150,8 +149,7 @@ class Scene(Description):
 
     def _check_together(self) -> None:
         resolved = self.resolved()
-        check_edits(resolved)
-        check_scene(resolved)
+        check_scene(resolved, self.resumption)
         for doubt in doubts_about(resolved):
             if doubt not in self._doubts_told:  # A solver's copy shares this set, and so does not repeat a warning.
                 self._doubts_told.add(doubt)
@@ -166,7 +164,9 @@ class Scene(Description):
             values["particles"] = joined(self.particles, self.materials)
         elif isinstance(self.particles, Packing) and self.seed:
             values["particles"] = replace(self.particles, lattice=replace(self.particles.lattice, seed=self.seed))
-        resolved = ResolvedScene(given_dt=values.pop("dt"), present_gravity=values.pop("gravity"), **values)
+        earlier = resumption.earlier if (resumption := values.pop("resumption")) else None
+        values["gravity"] = earlier.gravity if earlier else self.gravity
+        resolved = ResolvedScene(given_dt=values.pop("dt"), earlier=earlier, **values)
         self._resolved = resolved if self._why_sealed else None
         return resolved
 

@@ -28,11 +28,12 @@ from warp_examples.core.scenery import frame_around
 from warp_examples.errors import InputError
 
 MOST_SIZES = 256
+_SAMPLES = 4096
 _FRACTIONS_ADD_UP_WITHIN = 0.002  # so that three of 0.333 do
 
 
 @dataclass(unsafe_hash=True)
-class Column(Value):
+class SourceCylinder(Value):
     """A source's `cylinder`. It runs for `length` [m] along `axis`, from the centre of one end at `point` [m]."""
 
     is_inner_table: ClassVar[bool] = True
@@ -57,14 +58,21 @@ class Region:
         return Region((low + high) / 2, np.eye(3), (high - low) / 2, is_round=False)
 
     @staticmethod
-    def of_column(column: Column) -> "Region":
-        axis = np.array(column.axis)
-        half_size = np.array([column.radius, column.radius, column.length / 2])
-        return Region(column.point + half_size[2] * axis, frame_around(axis), half_size, is_round=True)
+    def of_cylinder(cylinder: SourceCylinder) -> "Region":
+        axis = np.array(cylinder.axis)
+        half_size = np.array([cylinder.radius, cylinder.radius, cylinder.length / 2])
+        return Region(cylinder.point + half_size[2] * axis, frame_around(axis), half_size, is_round=True)
 
     @property
     def volume(self) -> float:
         return float(self.half_size.prod()) * (2 * math.pi if self.is_round else 8)
+
+    def samples(self) -> np.ndarray:
+        """Points all over the region, which are the same in every run [m]."""
+        cube = np.random.default_rng(0).uniform(-1, 1, (_SAMPLES, 3))
+        if self.is_round:
+            cube = cube[np.hypot(cube[:, 0], cube[:, 1]) <= 1]
+        return np.asarray(self.centre + (cube * self.half_size) @ self.axes)
 
     @property
     def bounds(self) -> np.ndarray:
@@ -90,7 +98,7 @@ class Source(Description):
     mass_fractions: Sequence[Fraction] | None = None
     """The share of the mass that each diameter has."""
     box: Box | None = None
-    cylinder: Column | None = None
+    cylinder: SourceCylinder | None = None
     count: Annotated[int, Whole(0, MOST_ON_RANKS)] | None = None
     mass: Amount | None = None
     """[kg]"""
@@ -133,7 +141,7 @@ class Source(Description):
     @property
     def region(self) -> Region:
         if self.cylinder:
-            return Region.of_column(self.cylinder)
+            return Region.of_cylinder(self.cylinder)
         assert self.box is not None
         return Region.of_box(self.box)
 

@@ -14,6 +14,7 @@ from warp_examples.core.rows import Locate, Mask, Names, PositiveNumbers, Vector
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.existing_bonds import ExistingBonds
 from warp_examples.errors import InputError
+from warp_examples.particles.columns import EXTRA_COLUMNS, Column
 from warp_examples.particles.lattice import Lattice
 
 _TIED = (
@@ -116,6 +117,17 @@ class Spheres(Description):
     @property
     def count(self) -> int:
         return self._count
+
+    @property
+    def extra_columns(self) -> dict[Column, np.ndarray]:
+        """The values of each of `EXTRA_COLUMNS` that these spheres were given, as a field of the column's name."""
+        return {column: vars(self)[column.name] for column in EXTRA_COLUMNS if column.name in vars(self)}
+
+    def set_extra_columns(self, arrays: Mapping[str, Any]) -> None:
+        """Take the values that `arrays` has for any of `EXTRA_COLUMNS`."""
+        for column in EXTRA_COLUMNS:
+            if arrays.get(column.name) is not None:
+                setattr(self, column.name, arrays[column.name])
 
     def note_densities(self, by_material: Mapping[str, float | None]) -> None:
         """The masses were worked out from these materials' densities [kg/m³]."""

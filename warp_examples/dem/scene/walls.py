@@ -1,5 +1,7 @@
-"""Walls as users describe them."""
+"""What all walls share, and the methods that each shape must have. See `primitives.py` and `mesh.py`."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import pairwise
@@ -7,14 +9,18 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from warp_examples.core.checks import Amount, Direction, Positive, Vector, as_list, from_table, within
+from warp_examples.core.checks import Amount, Vector, as_list, from_table, within
 from warp_examples.core.descriptions import Description
-from warp_examples.core.rows import Rows
 from warp_examples.dem.laws import Law
+from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
 from warp_examples.dem.scene.motion import STILL, Motion
 from warp_examples.errors import InputError
+from warp_examples.particles.space import Period
 
 MOST_WALLS = 1024
+
+
+NEGLIGIBLE = 1e-6  # This share of a unit vector or of a period allows for numbers that have been through float32.
 
 
 def _stages(name: str, value: Any) -> list[Motion]:
@@ -27,11 +33,14 @@ def _stages(name: str, value: Any) -> list[Motion]:
 
 
 @dataclass
-class Wall(Description):
+class Wall(Description, ABC):
     """What all shapes share. A wall moves at `velocity`, and turns about `center`, which moves with it."""
 
-    in_words: ClassVar[str] = "a dem.Plane, a dem.Cylinder or a dem.Mesh"
+    in_words: ClassVar[str] = "a wall, such as a dem.Plane or a dem.Mesh"
     shape: ClassVar[str]
+    """Its name in a scene file."""
+    widest_turn: ClassVar[float] = math.inf
+    """The most that it may turn in one step [rad]."""
     _: KW_ONLY
     name: str | None = None
     """Its key among the wall forces. By default, its shape and its number."""
@@ -73,20 +82,24 @@ class Wall(Description):
                 )
 
     def require_possible(self, stage: Motion) -> None:
-        if stage.servo and stage.servo.direction is None and not isinstance(self, Plane):
+        if stage.servo is None:
+            return
+        if stage.servo.direction is None and self.flat_normal is None:
             raise InputError(f"servo: the key direction is missing; a {self.shape} has no one normal to press along")
-        if (
-            stage.servo
-            and stage.servo.direction
-            and isinstance(self, Plane)
-            and np.dot(stage.servo.direction, self.normal) < 0.1
-        ):
+        if stage.servo.direction and self.flat_normal and np.dot(stage.servo.direction, self.flat_normal) < 0.1:
             raise InputError("servo: direction lies along the plane or points behind it, so it could not press")
+
+    def require_repeatable(self, name: str, stage: Motion, periodic: Sequence[Period], largest_radius: float) -> None:
+        """Like the particles, every wall repeats along each periodic axis. This refuses a wall that cannot."""
+        for axis, period in enumerate(periodic):
+            for spin in stage.spins or [STILL]:
+                if period and (reason := self.why_not_periodic(spin, axis, period[1] - period[0], largest_radius)):
+                    raise InputError(f"the wall {name!r} cannot repeat along the periodic axis {'xyz'[axis]}: {reason}")
 
     @property
     def pivot(self) -> Vector:
         """`center`, or its default [m]."""
-        return self.center or getattr(self, "point", STILL)
+        return self.center or STILL
 
     @property
     def stages(self) -> list[Motion]:
@@ -107,51 +120,32 @@ class Wall(Description):
         """Whether its place or its motion ever changes."""
         return any(self.velocity) or any(self.angular_velocity) or bool(self.motion)
 
+    # What differs from shape to shape
 
-@dataclass
-class Plane(Wall):
-    """An infinite plane through `point` [m]. Particles stay on the side that `normal` points to."""
+    @abstractmethod
+    def distances(self, points: np.ndarray, far_enough: float) -> np.ndarray:
+        """The distance from each point to the wall [m], negative behind it. Beyond `far_enough` it may be inexact."""
 
-    shape: ClassVar[str] = "plane"
-    point: Vector
-    normal: Direction
+    @abstractmethod
+    def triangles(self, limits: DrawingLimits) -> Triangles:
+        """The wall as it is drawn at the start."""
 
+    def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
+        """The reason why the wall cannot repeat every `length` [m] along an axis while it turns at `spin`, or None."""
+        return f"a {self.shape} cannot repeat. Use a mesh"
 
-@dataclass
-class Cylinder(Wall):
-    """An infinite cylinder of `radius` [m], along `axis` through `point` [m]."""
+    @property
+    def flat_normal(self) -> Vector | None:
+        """The normal of a wall that is flat and endless, or else None."""
+        return None
 
-    shape: ClassVar[str] = "cylinder"
-    point: Vector
-    axis: Direction
-    radius: Positive
-    inside: bool = True
-    """Whether the particles are inside it."""
-
-
-@dataclass
-class Mesh(Wall):
-    """Triangles, solid from both sides: `vertices` [m] of shape (V, 3) and `faces` of shape (F, 3)."""
-
-    shape: ClassVar[str] = "mesh"
-    vertices: Annotated[np.ndarray, Rows(3, locate="vertex {}".format)]
-    faces: Annotated[np.ndarray, Rows(3, "whole", "face {}".format)]
-
-    def _check_together(self) -> None:
-        if ((self.faces < 0) | (self.faces >= len(self.vertices))).any():
-            raise InputError("a face of the mesh names a vertex that does not exist; faces count them from 0")
-        corners = self.vertices[self.faces]
-        has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any(axis=1)
-        if not has_area.any():
-            raise InputError("the mesh has no triangles")
-        vars(self)["faces"] = self.faces[has_area].astype(np.int32)
-        super()._check_together()
+    @property
+    def geometry(self) -> dict[str, Any]:
+        """The fields that its shape adds to those of every wall."""
+        return {name: getattr(self, name) for name in self._annotations if name not in Wall._annotations}
 
 
-SHAPES: dict[str, type[Wall]] = {"plane": Plane, "cylinder": Cylinder, "mesh": Mesh}
-
-
-def are_parallel(first: Vector | np.ndarray, second: Vector | np.ndarray, angle: float) -> bool:
+def are_parallel(first: Vector | np.ndarray, second: Vector | np.ndarray, angle: float = NEGLIGIBLE) -> bool:
     """Whether two directions differ by no more than `angle` [rad]. It is also true if either is zero."""
     scale = np.linalg.norm(first) * np.linalg.norm(second)
     return bool(np.linalg.norm(np.cross(first, second)) <= angle * scale)

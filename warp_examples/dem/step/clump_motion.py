@@ -14,7 +14,7 @@ from warp_examples.dem.data.rigid_bodies import Bodies, Body, centre_of, member_
 from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle
 from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.sink_crossings import note_crossing
-from warp_examples.particles.columns import Particles
+from warp_examples.particles.columns import Particles, copy_records
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved
 from warp_examples.stepping.clock import is_sound_step, note_move, steps_taken
@@ -83,6 +83,7 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
         midway_velocity = body.velocity + wp.cross(spin, 0.5 * (old_offset + offset))
         store(target.velocity, row, pack(midway_velocity, wp.uint32(particle)))
         store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
+        copy_records(source, row, target, row, 3)  # These records hold the extra columns.
 
 
 @wp.func

@@ -15,7 +15,7 @@ from warp_examples.dem.data.model import Model, kick_time, law_access
 from warp_examples.dem.data.observations import Observed, store_observed
 from warp_examples.dem.laws.law import DeviceLaw, Grain
 from warp_examples.dem.step.sink_crossings import note_crossing
-from warp_examples.particles.columns import Particles
+from warp_examples.particles.columns import Particles, copy_records
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, steps_taken
 
@@ -77,6 +77,7 @@ def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bo
         store(target.velocity, row, pack(grain.velocity, grain.id))
         if wp.static(spins):
             store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
+        copy_records(source, row, target, row, wp.static(3 if spins else 2))  # These records hold the extra columns.
 
     @wp.func
     def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:

@@ -10,8 +10,8 @@ import warp as wp
 
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.laws.law import Contact
+from warp_examples.dem.scene.primitives import PARALLEL
 from warp_examples.dem.walls.primitives import is_second_of_two, nearest_on_primitive
-from warp_examples.dem.walls.relations import PARALLEL
 from warp_examples.particles.records import Record
 
 

@@ -1,18 +1,19 @@
 """The owner of the walls' courses and poses, which moves them on from stage to stage."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import warp as wp
 
 from warp_examples.core.reduce import lanes_on
-from warp_examples.dem.data.checkpoint import saved_array
-from warp_examples.dem.data.poses import CYLINDER, MESH, PLANE, SERVO_STEPS, Pose, Stage, WallState
+from warp_examples.dem.data.checkpoint import Checkpoint
+from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import Loads
-from warp_examples.dem.scene.motion import Motion, step_at
+from warp_examples.dem.scene.motion import STILL, Motion, step_at
+from warp_examples.dem.scene.primitives import shape_number
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.walls import Cylinder, Plane, Wall
-from warp_examples.dem.step.servo_forecast import ServoForecast
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls import poses, servo
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import NEVER
@@ -32,15 +33,13 @@ _SAVED_FIELDS = (
 )
 
 
-def _start_pose(wall: Wall, reach: float) -> Pose:
-    pose = Pose()
-    pose.shape, pose.reach, pose.wears = MESH, reach, int(wall.wear > 0)
-    pose.center = wp.vec3d(*np.array(wall.pivot))
-    if isinstance(wall, Plane):
-        pose.shape, pose.point, pose.direction = PLANE, wp.vec3d(*wall.point), wp.vec3d(*wall.normal)
-    elif isinstance(wall, Cylinder):
-        pose.shape, pose.point, pose.direction = CYLINDER, wp.vec3d(*wall.point), wp.vec3d(*wall.axis)
-        pose.radius = wall.radius if wall.inside else -wall.radius
+def _start_pose(scene: ResolvedScene, number: int) -> Pose:
+    wall, pose = scene.walls[number], Pose()
+    pose.shape, pose.reach, pose.wears = MESH, scene.wall_reaches[number], int(wall.wear > 0)
+    pose.center = wp.vec3d(*wall.pivot)
+    if primitive := scene.primitives.get(number):
+        pose.shape, pose.point = shape_number(primitive.shape), wp.vec3d(*primitive.point)
+        pose.direction, pose.size = wp.vec3d(*primitive.direction), wp.vec3d(*primitive.size)
     return pose
 
 
@@ -54,39 +53,38 @@ def _stage(wall: Wall, motion: Motion, dt: float) -> Stage:
         stage.amplitude, stage.angle = wp.vec3d(*swing.amplitude), wp.vec3d(*swing.angle)
     if motion.servo:
         stage.servo_force, stage.servo_limit = motion.servo.force, motion.servo.max_speed
-        stage.servo_direction = wp.vec3d(*(motion.servo.direction or getattr(wall, "normal")))  # noqa: B009
+        stage.servo_direction = wp.vec3d(*(motion.servo.direction or wall.flat_normal or STILL))
     return stage
 
 
 class WallKinematics:
     """`poses[k, wall]` is where a wall is for step k of the batch."""
 
-    forecast: ServoForecast
-    """The engine sets it."""
+    launch_forecast: Callable[[wp.array, wp.array], None]
+    """The engine sets this to `ServoForecast.launch`."""
 
-    def __init__(self, scene: ResolvedScene, loop: StepLoop, loads: Loads, is_split: bool) -> None:
-        self._is_split = is_split
+    def __init__(
+        self, scene: ResolvedScene, checkpoint: Checkpoint, loop: StepLoop, loads: Loads, ranks: Ranks
+    ) -> None:
+        self._ranks = ranks
         self._walls, self._dt, self._loop, self._loads = list(scene.walls), scene.dt, loop, loads
         self._device, self._count_changes = loop.schedule.clock.device, scene.count_changes
-        self.steered: dict[int, Motion] = dict(scene.resumption.steered) if scene.resumption else {}
+        self.steered = dict(checkpoint.steered)
         """By wall, the last motion that a program gave it."""
         self.moving = bool(self.steered) or any(wall.moves for wall in self._walls)
         self.has_servos = self.may_return = False
         for motion in [*self.steered.values(), *(stage for wall in self._walls for stage in wall.motion)]:
             self._allow_for(motion)
 
-        start = [_start_pose(wall, reach) for wall, reach in zip(self._walls, scene.wall_reaches, strict=True)]
+        start = [_start_pose(scene, number) for number in range(len(self._walls))]
         self._start = wp.array(start, dtype=Pose, device=self._device)
         self.poses = wp.empty((loop.schedule.batch, len(self._walls)), Pose, device=self._device)
         self._forecasts = wp.zeros((len(self._walls), servo.TRIAL_SPEEDS), wp.int64, device=self._device)
-        self._make_states(scene)
+        self._make_states(checkpoint)
         self._launch_poses()
 
-    def _make_states(self, scene: ResolvedScene) -> None:
-        now, arrays = (scene.resumption.steps, scene.resumption.arrays) if scene.resumption else (-1, {})
-        # A program may have given the walls of a resumed scene their first stages, and its state then has no courses.
-        has_begun = any(step_at(stage.start, self._dt) <= now for wall in self._walls for stage in wall.motion)
-        saved = arrays if self.steered or has_begun or "wall_since" in arrays else None
+    def _make_states(self, checkpoint: Checkpoint) -> None:
+        now = checkpoint.steps if checkpoint.is_saved else -1
         stages: list[Stage] = []
         states, last = [], Stage()
         last.first_step = NEVER
@@ -95,20 +93,20 @@ class WallKinematics:
             passed = sum(int(stage.first_step) <= now for stage in own[1:])
             state = WallState()
             state.stage, state.next_stage = own[passed], len(stages) + passed
-            state.center, state.turn = wp.vec3d(*np.array(wall.pivot)), wp.quat_identity(wp.float64)
+            state.center, state.turn = wp.vec3d(*wall.pivot), wp.quat_identity(wp.float64)
             states.append(state)
             stages += [*own[1:], last]
         self._stages = wp.array(stages, dtype=Stage, device=self._device)
         self._states = wp.array(states, dtype=WallState, device=self._device)
-        if saved is not None:
+        # A program may have given the walls of a resumed scene their first stages, and its state then has none.
+        has_begun = any(step_at(stage.start, self._dt) <= now for wall in self._walls for stage in wall.motion)
+        if self.steered or has_begun or "wall_since" in checkpoint.arrays:
             rows = self._states.numpy().copy()
-            saved = {"wall_servo_touches": rows["servo_touches"], **saved}  # formats 1 to 4 have none
-            for name in _SAVED_FIELDS:
-                rows[name] = saved_array(saved, f"wall_{name}", rows[name].shape, rows[name].dtype.type)
+            for name in _SAVED_FIELDS:  # Formats 1 to 4 have no `servo_touches`.
+                rows[name] = checkpoint.array(f"wall_{name}", rows[name], is_optional=name == "servo_touches")
             for number, motion in self.steered.items():
                 if rows["is_steered"][number]:
-                    stage = _stage(self._walls[number], motion, self._dt)
-                    rows["stage"][number] = stage.numpy_value()  # type: ignore[attr-defined]
+                    rows["stage"][number] = _stage(self._walls[number], motion, self._dt).numpy_value()  # type: ignore[attr-defined]
             self._states.assign(rows)
 
     @property
@@ -129,16 +127,16 @@ class WallKinematics:
 
     def _launch_forecasts(self) -> None:
         self._launch_poses()
-        self.forecast.launch(self._states, self._forecasts)
+        self.launch_forecast(self._states, self._forecasts)
 
-    def pool_forecasts(self, ranks: Ranks) -> None:
+    def pool_forecasts(self) -> None:
         """On several ranks, give each the forecasts of all, once, after the step before a choice of speed."""
         self._launch_forecasts()
-        self._forecasts.assign(ranks.total(self._forecasts.numpy()))
+        self._forecasts.assign(self._ranks.total(self._forecasts.numpy()))
 
     def _launch_servos(self) -> None:
         if self.has_servos:
-            if not self._is_split:
+            if self._ranks.size == 1:
                 self._launch_forecasts()
             inputs = [self._loop.schedule, wp.float64(self._dt), self._loads, self._forecasts, self._states]
             wp.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)

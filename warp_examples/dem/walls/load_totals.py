@@ -9,11 +9,10 @@ import warp as wp
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.accumulators import Total, power_of_two, take_total, units_in
-from warp_examples.dem.data.checkpoint import saved_array
+from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
 from warp_examples.dem.scene.mesh import within_one_period
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.walls import Mesh, Wall
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -90,10 +89,10 @@ def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp
         summary[first + PRESENT_FORCE + load] = present / scale
 
 
-def first_faces(walls: Sequence[Wall]) -> list[int]:
+def first_faces(scene: ResolvedScene) -> list[int]:
     """Where each wall's rows of `Loads.faces` start, and where the last one's end."""
-    counts = [len(wall.faces) if isinstance(wall, Mesh) and wall.wear else 0 for wall in walls]
-    return [0, *np.cumsum(counts, dtype=int).tolist()]
+    counts = {number: len(mesh.faces) for number, mesh in scene.meshes.items() if mesh.wear}
+    return [0, *np.cumsum([counts.get(number, 0) for number in range(len(scene.walls))], dtype=int).tolist()]
 
 
 @dataclass(frozen=True)
@@ -111,39 +110,33 @@ class WallTotals:
 
 
 class WallLoadTotals:
-    def __init__(self, scene: ResolvedScene, schedule: Schedule, ranks: Ranks) -> None:
+    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks) -> None:
         self._ranks = ranks
         self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
-        self._names, self._first_faces = scene.wall_names, first_faces(scene.walls)
-        self._periodic = scene.periodic
+        self._names, self._first_faces = scene.wall_names, first_faces(scene)
+        self._periodic, self._meshes = scene.periodic, scene.meshes
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
         loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32)
         loads.faces = accumulators.make_accumulator(self._first_faces[-1], 2**16, device)
         loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
-        weakest_force, smallest_radius = float(scene.full_forces().min()), float(scene.kinds.radius.min())
+        weakest_force, smallest_radius = float(scene.full_forces().min()), scene.smallest_radius
         usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
         loads.per_newton = power_of_two(_UNITS_IN_A_FULL_FORCE / weakest_force)
         loads.per_newton_metre = loads.per_newton / usual_lever
         loads.per_watt, loads.per_resistance = loads.per_newton / usual_speed, loads.per_newton * usual_speed
 
+        def own_part(name: str, length: int, is_optional: bool) -> np.ndarray:
+            return accumulators.own_part(checkpoint.array(name, np.zeros((length, 2), np.int64), is_optional), ranks)
+
+        totals = own_part("wall_totals", rows, is_optional=True)  # States of format 1 have none.
+        accumulators.upload_totals(loads.walls, totals)
+        accumulators.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces), not len(loads.faces)))
         marks: np.ndarray = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
-        if scene.resumption:
-            marks["step"] = scene.resumption.steps
-            saved = scene.resumption.arrays
-
-            def own_part(name: str, length: int) -> np.ndarray:
-                return accumulators.own_part(saved_array(saved, name, (length, 2), np.int64), ranks)
-
-            if "wall_totals" in saved:  # the first release kept none
-                marks["total"] = own_part("wall_totals", rows)
-                accumulators.upload_totals(loads.walls, marks["total"])
-            if into_frame := scene.resumption.steps % scene.steps_per_frame:
-                marks["total"] = own_part("wall_marks", rows)
-                marks["step"] -= into_frame
-            if len(loads.faces):
-                accumulators.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces)))
+        into_frame = checkpoint.steps % scene.steps_per_frame
+        marks["step"] = checkpoint.steps - into_frame
+        marks["total"] = own_part("wall_marks", rows, is_optional=False) if into_frame else totals
         windows = self._windows = Windows()
         windows.frame, windows.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
         windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
@@ -223,13 +216,13 @@ class WallLoadTotals:
 
     def wear_depths(self, wall: int) -> np.ndarray | None:
         """For each face of a mesh that wears [m]. Of a face that a period cuts, only the part that is kept counts."""
-        mesh, first, end = self._walls[wall], self._first_faces[wall], self._first_faces[wall + 1]
+        first, end = self._first_faces[wall], self._first_faces[wall + 1]
         if first == end:
             return None
-        assert isinstance(mesh, Mesh)
+        mesh = self._meshes[wall]
         totals = accumulators.download_totals(self.on_device.faces[first:end], self._ranks)
         rubbing = accumulators.as_units(totals) / self.on_device.per_watt
-        corners, faces = within_one_period(mesh.vertices[mesh.faces], self._periodic)
+        corners, faces = within_one_period(mesh.corners, self._periodic)
         a, b, c = corners.transpose(1, 0, 2)
         areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
         return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))

@@ -1,11 +1,16 @@
-"""Planes and cylinders. A particle that may touch one before the next sort has an entry for it in the list."""
+"""Primitive walls in kernels. `scene/primitives.py` describes the same shapes on the host.
+
+A particle that may touch such a wall before the next sort has an entry for it in the contact list. A new shape needs
+only a branch in `nearest_on_primitive`. The other functions have a cautious case for any shape.
+"""
 
 import warp as wp
 
 from warp_examples.dem.data.contact_list import WALL, ContactList, make_word, store_word
 from warp_examples.dem.data.model import Model
-from warp_examples.dem.data.poses import CYLINDER, Pose, surface_at
-from warp_examples.dem.walls.relations import COINCIDENT, PARALLEL
+from warp_examples.dem.data.poses import Pose, surface_at
+from warp_examples.dem.scene.primitives import PARALLEL, shape_number
+from warp_examples.dem.walls.relations import COINCIDENT
 from warp_examples.particles.columns import radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, at_anchor, exact_position, position_near
@@ -14,6 +19,9 @@ from warp_examples.stepping.clock import Schedule, halted
 
 # Both passes must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
+
+
+PLANE, CYLINDER = shape_number("plane"), shape_number("cylinder")
 
 
 @wp.struct
@@ -38,17 +46,18 @@ def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position:
 def nearest_on_primitive(
     space: Space, poses: wp.array2d[Pose], k: int, wall: int, position: Record, anchor: Record
 ) -> Nearest:
-    is_cylinder = poses[k, wall].shape == CYLINDER
-    centre = position_near(space, position, anchor, wp.where(is_cylinder, poses[k, wall].point, space.origin))
+    """Each shape gives the unit `normal` and the `distance`, from the `offset` of the centre from its `point`."""
+    shape = poses[k, wall].shape
+    centre = position_near(space, position, anchor, wp.where(shape == PLANE, space.origin, poses[k, wall].point))
     offset = centre - poses[k, wall].point
-    normal = poses[k, wall].direction
+    normal = poses[k, wall].direction  # These two lines are the whole answer for a plane.
     distance = wp.dot(offset, normal)
-    if is_cylinder:
+    if shape == CYLINDER:
         radial = offset - distance * normal
         from_axis = wp.length(radial)
-        side = wp.sign(poses[k, wall].radius)
+        side = wp.sign(poses[k, wall].size[0])
         normal = radial * (-side / wp.max(from_axis, wp.float64(1.0e-30)))
-        distance = poses[k, wall].radius - side * from_axis
+        distance = poses[k, wall].size[0] - side * from_axis
     return Nearest(centre - distance * normal, wp.vec3(normal), distance)
 
 
@@ -60,9 +69,9 @@ def overlap_on_the_way(
 
     `path` is the particle's step [m]. The result is 0 for other walls, and for a step too short to hide anything.
     """
-    if poses[k, wall].radius >= wp.float64(0.0):
+    if poses[k, wall].size[0] >= wp.float64(0.0) or poses[k, wall].shape != CYLINDER:
         return 0.0
-    rod_radius = -float(poses[k, wall].radius)
+    rod_radius = -float(poses[k, wall].size[0])
     on_axis = nearest.point - wp.vec3d(rod_radius * nearest.normal)
     axis = wp.vec3(poses[k, wall].direction)
     across = path - surface_at(poses, k, wall, on_axis).velocity * dt
@@ -79,14 +88,19 @@ def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drif
     """The most that a wall can close in, within `time` [s], on a particle that moves at `drift` [m/s]."""
     direction = wp.vec3(poses[0, wall].direction)
     relative = wp.vec3(poses[0, wall].velocity) - drift
-    speed = wp.abs(wp.dot(relative, direction))
-    if poses[0, wall].shape == CYLINDER:
+    speed = wp.length(relative)
+    turn_rate = poses[0, wall].tilt_rate  # Turning about its own direction leaves a plane or a cylinder where it is.
+    if poses[0, wall].shape == PLANE:
+        speed = wp.abs(wp.dot(relative, direction))
+    elif poses[0, wall].shape == CYLINDER:
         speed = wp.length(wp.cross(relative, direction)) + poses[0, wall].sway
+    else:
+        turn_rate = poses[0, wall].turn_rate
     speed += poses[0, wall].speed_change
-    if poses[0, wall].tilt_rate > 0.0:
+    if turn_rate > 0.0:
         center = poses[0, wall].center
         arm = wp.length(nearest.point - center) + wp.abs(nearest.distance) + wp.length(poses[0, wall].point - center)
-        speed += poses[0, wall].tilt_rate * (float(arm) + (wp.length(relative) + poses[0, wall].speed_change) * time)
+        speed += turn_rate * (float(arm) + (wp.length(relative) + poses[0, wall].speed_change) * time)
     return speed * time
 
 
@@ -138,18 +152,21 @@ def find_primitives(
 
 @wp.func
 def primitives_coincide(model: Model, k: int, wall: int, other: int, point: wp.vec3d, radius: float) -> bool:
-    """`point` is on the first."""
+    """Whether two walls are one surface at `point`, which is on the first, for a particle of this `radius`."""
     tolerance = wp.float64(COINCIDENT * radius)
-    if model.poses[k, other].removed == 1 or model.poses[k, other].shape != model.poses[k, wall].shape:
+    shape = model.poses[k, wall].shape
+    if model.poses[k, other].removed == 1 or model.poses[k, other].shape != shape:
         return False
     direction = model.poses[k, other].direction
-    if wp.length(wp.cross(direction, model.poses[k, wall].direction)) > wp.float64(PARALLEL):
-        return False
-    if model.poses[k, wall].shape == CYLINDER:
-        axes_apart = wp.length(wp.cross(model.poses[k, wall].point - model.poses[k, other].point, direction))
-        return axes_apart + wp.abs(model.poses[k, wall].radius - model.poses[k, other].radius) <= tolerance
-    face_alike = wp.dot(direction, model.poses[k, wall].direction) > wp.float64(0.0)
-    return face_alike and wp.abs(wp.dot(point - model.poses[k, other].point, direction)) <= tolerance
+    is_parallel = wp.length(wp.cross(direction, model.poses[k, wall].direction)) <= wp.float64(PARALLEL)
+    faces_alike = is_parallel and wp.dot(direction, model.poses[k, wall].direction) > wp.float64(0.0)
+    if shape == PLANE:
+        return faces_alike and wp.abs(wp.dot(point - model.poses[k, other].point, direction)) <= tolerance
+    apart = model.poses[k, wall].point - model.poses[k, other].point
+    sizes_differ = wp.length(model.poses[k, wall].size - model.poses[k, other].size)
+    if shape == CYLINDER:
+        return is_parallel and wp.length(wp.cross(apart, direction)) + sizes_differ <= tolerance
+    return faces_alike and wp.length(apart) + sizes_differ <= tolerance
 
 
 @wp.func

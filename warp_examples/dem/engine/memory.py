@@ -1,0 +1,97 @@
+"""How much device memory a scene needs, and which capacity and layout fit."""
+
+import math
+from dataclasses import dataclass
+
+import warp as wp
+
+from warp_examples.core.memory import MAX_PARTICLES, require_memory
+from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.damping_groups import groups_footprint
+from warp_examples.dem.data.force_sums import host_sum_bytes
+from warp_examples.dem.data.particle_attributes import ParticleAttributes
+from warp_examples.dem.neighbors.builder import ContactListBuilder
+from warp_examples.dem.neighbors.layout import Layout, usual_layout
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.domain.ranks import Ranks
+from warp_examples.errors import SimulationError
+from warp_examples.particles.store import ParticleStore
+
+_LEAST_CAPACITY = 512  # A scene with sources starts with at least this many rows.
+_GROWTH = 1.4
+_LEAST_GROWTH = 1.02  # The capacity grows by this factor if the device has no memory for more.
+_RANK_MARGIN = 1.05  # A rank has this many times its share of the rows, for imbalance.
+_GHOSTS_ON_A_FACE = 10  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
+_RANK_SPARE_ROWS = 512
+_MIGRATION_BYTES = 24
+"""The working memory of a migration between ranks, for each row."""
+
+
+def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
+    flows = bool(scene.meshes) or scene.count_changes or any(wall.moves for wall in scene.walls)
+    layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, bool(scene.meshes))
+    return layout.for_ranks(capacity, device) if split else layout
+
+
+def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
+    """Device memory at the start [bytes]."""
+    sums = 0 if layout.both_sides else host_sum_bytes(capacity)
+    particles = ParticleStore.footprint(capacity, scene.columns) + ParticleAttributes.footprint(
+        scene, capacity, layout.split
+    )
+    particles += BodyStore.footprint(scene, capacity)
+    particles += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
+    migrating = _MIGRATION_BYTES * capacity if layout.split else 0
+    return particles + ContactListBuilder.footprint(scene, capacity, layout) + sums + migrating
+
+
+def rows_on_a_rank(own: float) -> int:
+    """The capacity to start with, for one of several ranks that owns this many particles."""
+    return _RANK_SPARE_ROWS + math.ceil(_RANK_MARGIN * own + _GHOSTS_ON_A_FACE * own ** (2 / 3))
+
+
+@dataclass(frozen=True)
+class MemoryBudget:
+    """Chooses the capacity, in rows of particles, and the layout. `lean` and `reserve` are as for `Solver`."""
+
+    scene: ResolvedScene
+    device: wp.Device
+    ranks: Ranks
+    lean: bool | None
+    reserve: int
+
+    def _needs(self, capacity: int, layout: Layout) -> int:
+        return footprint(self.scene, capacity, layout) + self.reserve * capacity
+
+    def _fitting_layout(self, capacity: int, free: int) -> Layout:
+        layout = full_layout(self.scene, capacity, self.device, self.ranks.size > 1)
+        if self._needs(capacity, layout) > free if self.lean is None else self.lean:
+            return layout.leaner()
+        if layout.split and self.device.is_cuda:  # A migration leaves a GPU idle, so spare memory buys fewer of them.
+            thicker = layout.thicker(capacity, bool(self.scene.device_law.springs))
+            if self._needs(capacity, thicker) < free / 4:
+                return thicker
+        return layout
+
+    def at_start(self) -> tuple[int, Layout]:
+        scene, free = self.scene, self.ranks.usable_memory(self.device)
+        capacity = max(scene.count, _LEAST_CAPACITY if scene.sources else 1)
+        if self.ranks.size > 1:
+            capacity = rows_on_a_rank(scene.count / self.ranks.size)
+        layout = self._fitting_layout(capacity, free)
+        require_memory(capacity, lambda rows: self._needs(rows, layout), self.device, free)
+        return capacity, layout
+
+    def grown(self, needed: int, old_capacity: int, old_layout: Layout) -> tuple[int, Layout]:
+        """A size for at least `needed` rows. About half of the old memory is let go before the new is allocated."""
+        free = self.ranks.usable_memory(self.device) + footprint(self.scene, old_capacity, old_layout) // 2
+        for growth in (_GROWTH, _LEAST_GROWTH):
+            capacity = math.ceil(growth * needed)
+            layout = self._fitting_layout(capacity, free)
+            if capacity <= MAX_PARTICLES and self._needs(capacity, layout) <= free:
+                return capacity, layout
+        if self.ranks.size > 1:
+            cause, advice = f"a rank would hold {needed:,} particles and ghosts", "Use more ranks, or fewer particles"
+        else:
+            cause, advice = f"the sources would bring the count to {needed:,} particles", "Add a sink, or feed less"
+        raise SimulationError(f"{cause}, which do not fit on {self.device}. {advice}.")

@@ -1,0 +1,93 @@
+"""The launches of one time step, in order."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import warp as wp
+
+from warp_examples.core.structs import Nothing
+from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.model import Model, Variant
+from warp_examples.dem.engine import plans
+from warp_examples.dem.laws.custom.forces import DeviceForces
+from warp_examples.dem.meshes import mesh_search
+from warp_examples.dem.neighbors import activation
+from warp_examples.dem.neighbors.builder import ContactListBuilder
+from warp_examples.dem.step import group_sums
+from warp_examples.dem.step.clump_motion import make_body_kernel
+from warp_examples.dem.step.kernel import make_step_kernel
+from warp_examples.particles.columns import Particles
+from warp_examples.stepping.fork import Fork
+
+
+class LawArguments(NamedTuple):
+    """The constants that kernels get for the contact law, for the bonds and for the user's forces."""
+
+    pairs: Any
+    walls: wp.array
+    bonds: Any
+    forces: Any
+
+
+@dataclass
+class Stepper:
+    """A pass that `observing` asks for makes the same launches, but measures the particles and does not move them."""
+
+    variant: Variant
+    model: Model
+    contacts: ContactListBuilder
+    bodies: BodyStore
+    forces: DeviceForces
+    arguments: LawArguments
+    fork: Fork
+
+    def launch(
+        self, k: int, source: Particles, target: Particles, observing: bool = False, may_activate: bool = True
+    ) -> None:
+        """Launch step `k` of a batch, which reads one copy of the particles and writes the other."""
+        model, contacts, has_groups = self.model, self.contacts, self.model.groups.keys is not None
+
+        def activate() -> None:
+            # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
+            if model.contact_list.has_idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
+                wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
+
+        def pairs_and_primitives() -> None:
+            if not has_groups:
+                activate()
+            self.launch_main_kernel(k, source, target, observing)
+
+        def meshes(summing_groups: bool = False) -> None:
+            inputs = [model, self.arguments.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
+            wp.launch(plans.mesh_kernel(self.variant), contacts.mesh_threads, inputs, block_dim=mesh_search.BLOCK)
+
+        def sum_groups() -> None:
+            kernel = group_sums.make_summing_kernel(self.variant.law.stiffens)
+            wp.launch(kernel, contacts.threads, [model, k, source, observing])
+
+        if has_groups:  # Contacts that share their damping are added up before any force is worked out.
+            activate()
+            wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
+            if contacts.meshes.count and self.variant.clumped:
+                self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
+            else:
+                sum_groups()
+        if contacts.meshes.count:
+            # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
+            self.fork.side_by_side(meshes, pairs_and_primitives)
+        else:
+            pairs_and_primitives()
+        if self.variant.clumped:
+            inputs = [model, self.bodies.on_device, self.arguments.forces, k, source, target, observing]
+            wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
+
+    def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+        kernel, arguments = make_step_kernel(self.variant.observer if observing else self.variant), self.arguments
+        laws = [
+            arguments.pairs,
+            arguments.walls,
+            arguments.bonds,
+            Nothing() if self.variant.clumped else arguments.forces,
+        ]
+        wp.launch(kernel, self.contacts.threads, [self.model, *laws, k, source, target])
