@@ -62,9 +62,9 @@ def survival(has_recorder: bool, device: wp.Device) -> Iterator[Row]:
     profiles, failed, unseen = map(sum, zip(*counts, strict=True))
     name = "with a recorder" if has_recorder else "alone"
     crashed, hung = sum(bool(it.exitcode) for it in workers), sum(it.is_alive() for it in workers)
-    yield f"{name}: crashes", f"{crashed} in {profiles:,} profiles", "as rare as alone" if has_recorder else ""
-    yield f"{name}: processes that hung", str(hung), "0"
-    yield f"{name}: profiles that failed PyTorch's own assertion; unseen frames", f"{failed:,}; {unseen:,}", ""
+    yield f"{name}: crashes", f"{crashed} in {profiles:,} profiles"
+    yield f"{name}: processes that hung", str(hung)
+    yield f"{name}: profiles that failed PyTorch's own assertion; unseen frames", f"{failed:,}; {unseen:,}"
 
 
 if __name__ == "__main__":

@@ -16,8 +16,8 @@ from timing.log.machine import processor_name
 from timing.log.reader import read_log
 from timing.log.run import Run
 
-Row = tuple[str, str, str]
-"""What was measured, the figure, and its target."""
+Row = tuple[str, str]
+"""What was measured, and the figure."""
 Case = Callable[[wp.Device], Iterator[Row]]
 
 
@@ -59,7 +59,7 @@ def main(description: str | None, gpu_cases: Mapping[str, Case], cpu_cases: Mapp
     if not cases or set(options.cases) - set(cases):
         parser.error(f"on {device} the cases are: {', '.join(cases) or 'none; this needs a GPU'}")
     name = device.name if device.is_cuda else processor_name()
-    lines = [f"| {name} | measured | target |", "| --- | --- | --- |"]
+    lines = [f"| {name} | measured |", "| --- | --- |"]
     print(*lines, sep="\n")
     with wp.ScopedDevice(device):
         for case in options.cases or cases:

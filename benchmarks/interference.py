@@ -18,13 +18,13 @@ import timing
 from benchmarks import torch_programs
 from benchmarks.harness import Row, main
 
-# Each program has the steps in a turn, which take some tenths of a second, and its target.
+# Each program has the steps in a turn, which take some tenths of a second.
 PROGRAMS = {
-    "training": (60, "20%"),
-    "backward_beside_a_busy_thread": (12, "30%"),
-    "serving": (60, "30%"),
-    "prefetching": (200, "30%"),
-    "compiled_with_a_graph_break": (300, ""),
+    "training": 60,
+    "backward_beside_a_busy_thread": 12,
+    "serving": 60,
+    "prefetching": 200,
+    "compiled_with_a_graph_break": 300,
 }
 _TURNS = 7
 
@@ -66,19 +66,18 @@ def _step_ms(commands: dict[str, list[str]], steps: int) -> dict[str, float]:
 
 
 def slowdown(program: str, device: wp.Device) -> Iterator[Row]:
-    steps, target = PROGRAMS[program]
     with tempfile.TemporaryDirectory() as folder:
-        step_ms = _step_ms(_commands(program, Path(folder, "log")), steps)
+        step_ms = _step_ms(_commands(program, Path(folder, "log")), PROGRAMS[program])
         run = timing.read(Path(folder, "log"))
     alone = step_ms.pop("alone")
     figures = "; ".join(f"{name} {ms / alone - 1:+.0%}" for name, ms in step_ms.items())
-    yield f"{program.replace('_', ' ')}: {alone:.2f} ms a step alone", figures, target
+    yield f"{program.replace('_', ' ')}: {alone:.2f} ms a step alone", figures
     if program == "training":
         with torch_programs.training() as step:
             true_ms = torch_programs.kernels_ms(step)
         execute, launches = (median(frame[key] for frame in run.frames) for key in ("execute_ms", "launches"))
         figure = f"async execute {execute:.3f} ms ({execute / true_ms - 1:+.1%})"
-        yield f"its {launches:.0f} kernels, which sum to {true_ms:.3f} ms in `torch.profiler`", figure, "5%"
+        yield f"its {launches:.0f} kernels, which sum to {true_ms:.3f} ms in `torch.profiler`", figure
 
 
 if __name__ == "__main__":

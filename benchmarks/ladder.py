@@ -170,7 +170,7 @@ def climb(device: wp.Device, count: int, shuffled: bool = False) -> Iterator[Row
     heights = np.sort(slumping.position.numpy()[:, 2])
     for name, make in RUNGS.items():
         step = duration(min(_step_ms(make(heap, device), heights) for _ in range(_TRIES)))
-        yield f"{count:,}{', shuffled' if shuffled else ''}: {name}", f"{step} a step", ""
+        yield f"{count:,}{', shuffled' if shuffled else ''}: {name}", f"{step} a step"
 
 
 def on_gpu(device: wp.Device) -> Iterator[Row]:

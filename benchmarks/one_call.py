@@ -70,7 +70,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
                 start = time.perf_counter()
                 error = timer(call) - true_us
                 figures.append(f"{timer_name} {error:+.2f} µs, in {time.perf_counter() - start:.2f} s")
-            yield f"{name}: {true_us:,.2f} µs in `torch.profiler`", "; ".join(figures), f"{1 + 0.005 * true_us:.2f} µs"
+            yield f"{name}: {true_us:,.2f} µs in `torch.profiler`", "; ".join(figures)
 
 
 def graph_scopes(device: wp.Device) -> Iterator[Row]:
@@ -91,7 +91,7 @@ def graph_scopes(device: wp.Device) -> Iterator[Row]:
             errors += [1e3 * scope["execute_ms"] - lengths_us[scope["name"]] for scope in frame["graph_scopes"]]
         added = 1e3 * recorder.summary["phases"]["execute"]["median_ms"] - sum(lengths_us.values())
         figure = f"{len(errors)} readings, {min(errors):+.1f} to {max(errors):+.1f} µs; the whole graph {added:+.1f} µs"
-        yield f"scopes of 20 µs, 0.3 ms and 2 ms in one graph, {mode} mode", figure, "5 µs"
+        yield f"scopes of 20 µs, 0.3 ms and 2 ms in one graph, {mode} mode", figure
 
 
 if __name__ == "__main__":

@@ -93,11 +93,11 @@ def bed(device: wp.Device) -> Iterator[Row]:
             f"for a neighbour's {neighbour.ghosts:,.0f} ghosts, "
             f"packing {neighbour.packing * 1e6:.0f} and moving {neighbour.moving * 1e6:.0f}"
         )
-        yield f"`bed`, {own:,} a rank", figure, ""
+        yield f"`bed`, {own:,} a rank", figure
         for ranks in _NEIGHBOURS:
             step = _projected_step(ranks, own, lone_rank, neighbour)
             figure = f"{rate(ranks * own / step)} particle-steps/s, {process / step:.0%} efficient"
-            yield f"projected, and not measured: {ranks} such GPUs", figure, ""
+            yield f"projected, and not measured: {ranks} such GPUs", figure
 
 
 if __name__ == "__main__":

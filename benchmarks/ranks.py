@@ -72,8 +72,8 @@ def chute(device: wp.Device) -> Iterator[Row]:
     for ranks, cores in ((1, "one core"), (2, "two cores")):
         ratio = ours[ranks] / theirs[ranks]
         figure = f"{rate(ours[ranks])} particle-steps/s; LAMMPS {rate(theirs[ranks])}: {ratio:.2f} times"
-        yield f"LAMMPS's chute on {cores}, steps 100 to 1,000, best of 5", figure, "1 times"
-    yield "two cores over one", f"{ours[2] / ours[1]:.2f} times; LAMMPS {theirs[2] / theirs[1]:.2f}", "1.7 times"
+        yield f"LAMMPS's chute on {cores}, steps 100 to 1,000, best of 5", figure
+    yield "two cores over one", f"{ours[2] / ours[1]:.2f} times; LAMMPS {theirs[2] / theirs[1]:.2f}"
 
 
 if __name__ == "__main__":

@@ -33,13 +33,13 @@ def _particle_steps(solver: Simulation, frames: int) -> float:
 
 
 def block(device: wp.Device) -> Iterator[Row]:
-    for count, target in ((1_048_576, 25), (65_536, 20)) if device.is_cuda else ((8192, 10),):
+    for count in (1_048_576, 65_536) if device.is_cuda else (8192,):
         solver = dem.Solver(dem.block(count), device)
         peer = warp_example(None, device, solver.positions.numpy().copy())
         peer.step()
         ours, theirs = _particle_steps(solver, 200), count * 64 * 200 / seconds(peer.step, 200, device)
         figure = f"{rate(ours)} particle-steps/s; Warp's example {rate(theirs)}: {ours / theirs:.1f} times"
-        yield f"`block`, {count:,}, 200 frames", figure, f"{target} times"
+        yield f"`block`, {count:,}, 200 frames", figure
 
 
 def _settled(scene: dem.Scene, device: wp.Device, settling: int, timed: int) -> tuple[float, str]:
@@ -58,44 +58,43 @@ def _settled(scene: dem.Scene, device: wp.Device, settling: int, timed: int) -> 
 
 def bed(device: wp.Device) -> Iterator[Row]:
     ours, figure = _settled(dem.bed(MILLION), device, 200, 30)
-    yield "`bed`, 1,048,576", figure, "8 G; 500 bytes"
-    for count, target in ((100_000, "15 µs"), (10_000, "10 µs")):
-        yield f"`bed`, {count:,}", _settled(dem.bed(count), device, 200, 100)[1], target
+    yield "`bed`, 1,048,576", figure
+    for count in (100_000, 10_000):
+        yield f"`bed`, {count:,}", _settled(dem.bed(count), device, 200, 100)[1]
     if importlib.util.find_spec("deme") or "DEME_PYTHON" in os.environ:
         command = [os.environ.get("DEME_PYTHON", sys.executable), str(Path(__file__).with_name("dem_engine.py"))]
         theirs, height = map(float, subprocess.check_output(command, text=True).split()[-2:])
         figure = f"{rate(theirs)} particle-steps/s, mean height {height:.4f} m: ours is {ours / theirs:.1f} times"
-        yield "`bed` in DEM-Engine", figure, "20 times"
+        yield "`bed` in DEM-Engine", figure
 
 
 def user_law(device: wp.Device) -> Iterator[Row]:
     scene = dem.bed(MILLION)
     built_in = _settled(scene, device, 200, 30)[0]
     ours, figure = _settled(replace(scene, contact=own_hertz(scene.contact), dt=float(scene.dt)), device, 200, 30)
-    yield "`bed`, with Hertz as a user's law", f"{figure}; {ours / built_in:.1%} of the built-in law's speed", "95%"
+    yield "`bed`, with Hertz as a user's law", f"{figure}; {ours / built_in:.1%} of the built-in law's speed"
 
 
 def beyond_spheres(device: wp.Device) -> Iterator[Row]:
     scene = dem_scenes.clump_bed(MILLION)
-    yield f"a bed of {scene.count:,} spheres in clumps of three", _settled(scene, device, 250, 30)[1], "1.5 G"
+    yield f"a bed of {scene.count:,} spheres in clumps of three", _settled(scene, device, 250, 30)[1]
     scene = dem.bed(MILLION)
     sticky = replace(scene.contact, surface_energy=0.5, rolling_friction=0.1, twisting=True)
     yield (
         "`bed`, with JKR, rolling and twisting",
         _settled(replace(scene, contact=sticky, dt=float(scene.dt)), device, 200, 30)[1],
-        "",
     )
-    yield "`bed`, bonded", _settled(dem_scenes.bonded_bed(MILLION), device, 200, 30)[1], ""
+    yield "`bed`, bonded", _settled(dem_scenes.bonded_bed(MILLION), device, 200, 30)[1]
 
 
 def drum(device: wp.Device) -> Iterator[Row]:
-    yield "`drum`, 1,048,576", _settled(dem.drum(MILLION), device, 60, 8)[1], ""
+    yield "`drum`, 1,048,576", _settled(dem.drum(MILLION), device, 60, 8)[1]
     for shell, shape in (("200 triangles", (100, 1)), ("100,000", (500, 100)), ("20 meshes of 800", (200, 40, 20))):
-        yield f"its shell as {shell}", _settled(dem_scenes.meshed_drum(MILLION, *shape), device, 60, 8)[1], "5.5 G"
+        yield f"its shell as {shell}", _settled(dem_scenes.meshed_drum(MILLION, *shape), device, 60, 8)[1]
 
 
 def hopper(device: wp.Device) -> Iterator[Row]:
-    yield "`hopper`, 1,048,576", _settled(dem.hopper(MILLION), device, 80, 8)[1], "5 G"
+    yield "`hopper`, 1,048,576", _settled(dem.hopper(MILLION), device, 80, 8)[1]
 
 
 def two_sizes(device: wp.Device) -> Iterator[Row]:
@@ -103,12 +102,12 @@ def two_sizes(device: wp.Device) -> Iterator[Row]:
         scene = dem_scenes.two_sizes(MILLION, ratio)
         mass = scene.particles.mass
         name = f"two sizes at 1:{ratio}, {scene.count:,}, {mass[mass > mass.min()].sum() / mass.sum():.0%} large"
-        yield name, _settled(scene, device, 200, 10)[1], "5.5 G; 500 bytes"
+        yield name, _settled(scene, device, 200, 10)[1]
 
 
 def dosta(device: wp.Device) -> Iterator[Row]:
     if folder := data_folder():
-        yield "Dosta's drum, 38,000", _settled(drum_scene(folder), device, 20, 5)[1], "20 µs"
+        yield "Dosta's drum, 38,000", _settled(drum_scene(folder), device, 20, 5)[1]
 
 
 def fed_chute(device: wp.Device) -> Iterator[Row]:
@@ -127,7 +126,7 @@ def fed_chute(device: wp.Device) -> Iterator[Row]:
         f"{rate(speed)} particle-steps/s; {size(memory[0])} before {solver.snapshot()['id'][-1] - fed_before:,} more "
         f"were fed, and at most {size(max(memory))} during that"
     )
-    yield f"a fed chute that holds {np.mean(counts):,.0f}", figure, "4 G; flat memory"
+    yield f"a fed chute that holds {np.mean(counts):,.0f}", figure
 
 
 def sizes(device: wp.Device) -> Iterator[Row]:
@@ -150,11 +149,7 @@ def sizes(device: wp.Device) -> Iterator[Row]:
             f"{each:.1f} ps a particle-step; {size(memory)}, {memory / 2**power:.0f} bytes each "
             f"({run.parameters['layout']}); host {size(host)}; {error * 1e6:.1f} µm off free fall"
         )
-        yield (
-            f"`block`, {2**power:,}" + ", with 80 GB free" * (power == 29),
-            figure,
-            "flat within 20%" + "; 128 bytes; host 4 GB" * (power >= 29),
-        )
+        yield f"`block`, {2**power:,}" + ", with 80 GB free" * (power == 29), figure
 
 
 def start(device: wp.Device) -> Iterator[Row]:
@@ -170,12 +165,12 @@ def start(device: wp.Device) -> Iterator[Row]:
     ours = min(until_printed("frame 1/", *flags) for _ in range(3))
     bare = f"import warp; warp.zeros(1, device='{device}').numpy(); print('ready')"
     floor = min(until_printed("ready", "-c", bare) for _ in range(2))
-    yield "start to first frame, 1M, warm cache", f"{ours:.2f} s; starting Warp alone takes {floor:.2f} s", "3 s"
+    yield "start to first frame, 1M, warm cache", f"{ours:.2f} s; starting Warp alone takes {floor:.2f} s"
 
 
 def lean(device: wp.Device) -> Iterator[Row]:
     speed = _particle_steps(dem.Solver(dem.block(1_048_576), device, lean=True), 200)
-    yield "`block`, 1,048,576, 200 frames, in the lean layout", f"{rate(speed)} particle-steps/s", "4 G"
+    yield "`block`, 1,048,576, 200 frames, in the lean layout", f"{rate(speed)} particle-steps/s"
 
 
 def fluid(device: wp.Device) -> Iterator[Row]:
@@ -184,7 +179,7 @@ def fluid(device: wp.Device) -> Iterator[Row]:
         f"{rate(_particle_steps(solver, 40))} particle-steps/s, "
         f"{solver.summary()['neighbors_per_particle']:.0f} neighbours a particle"
     )
-    yield "SPH `dam-break`, 1,024,000, 40 frames", figure, "0.6 G"
+    yield "SPH `dam-break`, 1,024,000, 40 frames", figure
 
 
 def gravity(device: wp.Device) -> Iterator[Row]:
@@ -195,7 +190,7 @@ def gravity(device: wp.Device) -> Iterator[Row]:
     peer = Example(headless=True, num_bodies=count)
     peer.step()
     theirs = 3 * count**2 / seconds(peer.step, 3, device)
-    yield f"N-body, {count:,}", f"{rate(ours)} interactions/s; Warp's example {rate(theirs)}", "1.7 T"
+    yield f"N-body, {count:,}", f"{rate(ours)} interactions/s; Warp's example {rate(theirs)}"
 
 
 if __name__ == "__main__":

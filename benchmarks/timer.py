@@ -54,11 +54,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
     for ms in (0.1, 1, 10, 100):
         run = recorded(12 if ms == 100 else 52, submitting(lambda _, ms=ms: busy(ms)))  # type: ignore[misc]
         error = (run.frames.measured["execute_ms"] - ms) * 1e3
-        yield (
-            f"a {ms} ms kernel: error",
-            f"{np.median(error):+.1f} µs (worst {np.abs(error).max():.1f})",
-            "3 µs",
-        )
+        yield f"a {ms} ms kernel: error", f"{np.median(error):+.1f} µs (worst {np.abs(error).max():.1f})"
 
     def gap(_: int) -> None:
         busy(1)
@@ -67,7 +63,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
 
     run = recorded(12, submitting(gap))
     both = f"{median(run, 'submit'):.2f} ms, {median(run, 'execute'):.3f} ms"
-    yield "two 1 ms kernels around a 20 ms sleep: submit, execute", both, "about 20, 2"
+    yield "two 1 ms kernels around a 20 ms sleep: submit, execute", both
 
     word = wp.zeros(1)
 
@@ -77,7 +73,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
 
     for mode in ("sync", "async"):
         run = recorded(7, read, mode=mode)
-        yield (f"4 bytes after a 100 ms kernel, {mode}: readback", f"{median(run, 'readback'):.3f} ms", "under 0.2")
+        yield f"4 bytes after a 100 ms kernel, {mode}: readback", f"{median(run, 'readback'):.3f} ms"
 
     # `other` is a remainder, so the sum is checked against a clock that the recorder knows nothing of.
     stamps = []
@@ -90,7 +86,7 @@ def accuracy(device: wp.Device) -> Iterator[Row]:
     table = recorded(103, stamped).frames.measured
     booked = sum(table[f"{p}_ms"][:-1].sum() for p in ("submit", "blocked", "wait", "readback", "render", "other"))
     booked += table["idle_ms"][1:].sum() + table["logging_ms"][1:].sum()
-    yield ("host phases against an outside clock", f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}", "within 1%")
+    yield "host phases against an outside clock", f"{booked / (stamps[-1] - stamps[2]) / 1e3 - 1:+.2%}"
 
 
 def _graph_launcher() -> Callable[[], None]:
@@ -129,17 +125,17 @@ def cost(device: wp.Device) -> Iterator[Row]:
         "a graph": _graph_launcher,
         "a graph from before the recorder": lambda: older_graph,
     }
-    for mode, target in (("sync", 60), ("async", 30)):
+    for mode in ("sync", "async"):
         rounds = [[_frame_cost_us(load, mode, device) for load in loads.values()] for _ in range(3)]
         costs = "; ".join(f"{name} {us:.0f} µs" for name, us in zip(loads, np.median(rounds, axis=0), strict=True))
-        yield f"the recorder's cost a frame, {mode}, with a log", costs, f"{target} µs"
+        yield f"the recorder's cost a frame, {mode}, with a log", costs
 
 
 def main_job(device: wp.Device) -> Iterator[Row]:
     table = run_example("dem --particles 1M")[0].frames.measured
     host = table["submit_ms"] + table["other_ms"]
     figures = f"{np.median(host):.3f} ms (mean {host.mean():.3f}), beside {np.median(table['execute_ms']):.2f} ms"
-    yield "DEM with 1M particles: submit and other a frame, beside execute", figures, "0.35 ms"
+    yield "DEM with 1M particles: submit and other a frame, beside execute", figures
 
 
 def queue(device: wp.Device) -> Iterator[Row]:
@@ -148,11 +144,11 @@ def queue(device: wp.Device) -> Iterator[Row]:
     bounded = recorded(_FRAMES_PAST_A_FULL_QUEUE, load, mode="async", max_in_flight=2)
     found = saturation(free)
     executes = f"{median(sync, 'execute'):.3f}, {found.execute_before_ms:.3f}, {found.execute_after_ms or 0:.3f} ms"
-    yield "a 2 ms load: execute in sync mode, before saturation, after it", executes, "within 2%"
-    yield "first blocked frame, and frames in flight", f"{found.first_blocked_frame}, {found.in_flight}", ""
+    yield "a 2 ms load: execute in sync mode, before saturation, after it", executes
+    yield "first blocked frame, and frames in flight", f"{found.first_blocked_frame}, {found.in_flight}"
     slowdown = summarize(bounded).elapsed_ms / summarize(free).elapsed_ms - 1
     blocked = bounded.frames.measured.total("blocked_ms")
-    yield ("2 frames in flight: blocked, and change in run time", f"{blocked:g} ms, {slowdown:+.2%}", "0, within 2%")
+    yield "2 frames in flight: blocked, and change in run time", f"{blocked:g} ms, {slowdown:+.2%}"
 
 
 def causes(device: wp.Device) -> Iterator[Row]:
@@ -165,7 +161,7 @@ def causes(device: wp.Device) -> Iterator[Row]:
     }
     for cause, (frames, work) in staged.items():
         findings = diagnose(recorded(frames, submitting(work), mode="async"))
-        yield f"staged: {cause}", ", ".join(finding.cause for finding in findings) or "nothing", "named alone"
+        yield f"staged: {cause}", ", ".join(finding.cause for finding in findings) or "nothing"
 
 
 def paths(device: wp.Device) -> Iterator[Row]:
@@ -205,7 +201,7 @@ def paths(device: wp.Device) -> Iterator[Row]:
         assert path is not None
         steps = ", ".join(f"{step.name} {step.path_ms / 50:.2f}" for step in path.steps if step.share > 0.02)
         error = sum(step.path_ms for step in path.steps) / summarize(run).elapsed_ms - 1
-        yield f"critical path, {name}", f"{steps}; sum {error:+.2%} off", f"{known}; within 1%"
+        yield f"critical path, {name}, staged as {known}", f"{steps}; sum {error:+.2%} off"
 
 
 if __name__ == "__main__":

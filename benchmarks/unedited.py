@@ -102,11 +102,12 @@ def against_reference(name: str, device: wp.Device) -> Iterator[Row]:
         run = read_log(log)
     execute, launches = (float(run.frames.measured[column].mean()) for column in ("execute_ms", "launches"))
     difference = f"{execute / reference - 1:+.1%}, or {1e3 * (execute - reference) / launches:+.1f} µs a launch"
-    yield (
-        f"{name}: frames, launches a frame, bound, execute",
-        f"{run.frames.count}, {launches:.0f}, {run.last('summary')['bound']}, {execute:.4f} ms ({difference})",
-        f"{FRAMES}; events {reference:.4f} ms, which also hold the gaps between launches; stopwatch {stopwatch:.4f} ms",
+    figure = (
+        f"{run.frames.count} of {FRAMES}, {launches:.0f}, {run.last('summary')['bound']}, "
+        f"{execute:.4f} ms ({difference}); "
+        f"events {reference:.4f} ms, which also hold the gaps between launches; stopwatch {stopwatch:.4f} ms"
     )
+    yield f"{name}: frames, launches a frame, bound, execute", figure
 
 
 if __name__ == "__main__":
