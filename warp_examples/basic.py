@@ -1,4 +1,4 @@
-"""A whole DEM in one file: a block of spheres slumps into a heap. docs/tutorial.md starts from here.
+"""A whole DEM in one file: a block of spheres slumps into a heap. docs/timing/tutorial.md starts from here.
 
 python -m warp_examples.basic --render window
 """

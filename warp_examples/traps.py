@@ -1,4 +1,4 @@
-"""Three ways in which a stopwatch misleads on a GPU, and then the truth. docs/tutorial.md explains each.
+"""Three ways in which a stopwatch misleads on a GPU, and then the truth. docs/timing/tutorial.md explains each.
 
 python -m warp_examples.traps submission | queue | readback | truth
 """

@@ -28,7 +28,7 @@ CASES = (
 )
 _INTRODUCTION = """`python -m benchmarks.validation` wrote this section on {device}. Every case uses the real solver.
 
-![The plotted cases](images/validation.png)
+![The plotted cases](../images/validation.png)
 
 The four impacts are tests 1 to 4 of Chung & Ooi (2011), with answers from Hertz's theory and rigid-body
 mechanics. The hit of two materials, the oedometer and the chute's energies are LAMMPS's, and the bed's height is
@@ -44,7 +44,7 @@ neither passes a check. PySPH's EDAC scheme, which also slides freely over the f
 particles that rebound, which are under tension.
 
 The oblique hits under twisting and adhesion, and the L's hit on a wall, are LAMMPS's. Its twisting stiffness kφ and
-its damping of JKR [are not ours](dem.md#twisting), so the rows that name those run a [user's law](own-laws.md) that
+its damping of JKR [are not ours](../simulation/physics.md#twisting), so the rows that name those run a [user's law](../simulation/own-laws.md) that
 has them. The L's tumble is from a Runge–Kutta solution of Euler's equations, and the beam's answers are from Euler's
 theory. The tests also run LAMMPS itself on packs under each law, on clumps and on bonds.
 """

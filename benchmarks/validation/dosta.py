@@ -39,7 +39,7 @@ _MARKS = {"LIGGGHTS": "ko", "MUSEN": "kx"}
 _HEADING = "## The benchmark of Dosta et al."
 _INTRODUCTION = """`python -m benchmarks.validation.dosta --data FOLDER` wrote this section on {device}.
 
-![The silo, the drum and the ball](images/dosta.png)
+![The silo, the drum and the ball](../images/dosta.png)
 
 These are the three cases of Dosta et al., Comput. Phys. Commun. 296, 109066 (2024), each for its whole length and with
 its own materials. The known answers are reruns in LIGGGHTS and MUSEN, published in

@@ -64,7 +64,8 @@ def write(
     remarks = [result.remark for result in results.values() if result.answers and result.remark]
     own = "\n\n".join([heading, introduction.format(device=name).strip(), table, *remarks])
 
-    path = folder / "validation.md"
+    path = folder / "reference" / "validation.md"
+    path.parent.mkdir(exist_ok=True)
     earlier = re.split(r"\n+(?=## )", path.read_text("utf-8").strip())[1:] if path.exists() else []
     sections = {section.partition("\n")[0]: section for section in earlier} | {heading: own}
     path.write_text("\n\n".join(["# Validation", *(sections[key] for key in sorted(sections))]) + "\n", "utf-8")
