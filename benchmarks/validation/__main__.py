@@ -43,10 +43,11 @@ neither passes a check. PySPH's EDAC scheme, which also slides freely over the f
 `python -m benchmarks.validation.in_pysph` gives its row in the last table. At 10 mm our sensor first reads single
 particles that rebound, which are under tension.
 
-The oblique hits under twisting and adhesion, and the L's hit on a wall, are LAMMPS's. Its twisting stiffness kφ and
-its damping of JKR [are not ours](../simulation/physics.md#twisting), so the rows that name those run a [user's law](../simulation/own-laws.md) that
-has them. The L's tumble is from a Runge–Kutta solution of Euler's equations, and the beam's answers are from Euler's
-theory. The tests also run LAMMPS itself on packs under each law, on clumps and on bonds.
+The oblique hits under twisting and adhesion, and the L's hit on a wall, are LAMMPS's. Its twisting stiffness kφ and its
+damping of JKR [are not ours](../simulation/physics.md#twisting), so the rows that name those run a
+[user's law](../simulation/own-laws.md) that has them. The L's tumble is from a Runge–Kutta solution of Euler's
+equations, and the beam's answers are from Euler's theory. The tests also run LAMMPS itself on packs under each law, on
+clumps and on bonds.
 """
 
 
