@@ -2,11 +2,10 @@
 
 import importlib.util
 import json
-import re
 import textwrap
-from pathlib import Path
 from types import SimpleNamespace
 
+import manual
 import pytest
 from pytest import approx
 from virtual import records
@@ -173,10 +172,13 @@ def test_a_jax_loop(timed, wait):
     assert run.waits[wait]["total_ms"] > 25 * run.execute
 
 
-@pytest.mark.parametrize(("library", "frames", "bound"), [("torch", 500, "host"), ("jax", 200, "device")])
-def test_the_manuals_programs(timed, library, frames, bound):
-    page = (Path(__file__).parents[2] / "docs" / "profiling.md").read_text(encoding="utf-8")
-    run = timed(library, re.search(f"```python\n(import {library}\n.*?)```", page, re.DOTALL)[1])
+@pytest.mark.parametrize(
+    ("library", "code", "frames", "bound"),
+    [("torch", manual.program("torch"), 500, "host"), ("jax", manual.program("jax"), 200, "device")],
+    ids=["torch", "jax"],
+)
+def test_the_manuals_programs(timed, library, code, frames, bound):
+    run = timed(library, code)
     assert (len(run.frames), run.summary["bound"]) == (frames, bound)
 
 

@@ -2,15 +2,14 @@
 
 import re
 import shlex
-from pathlib import Path
 from unittest import mock
 
 import pytest
+from manual import DOCS
 
 from warp_examples import traps
 
-DOCS = Path(__file__).parents[2] / "docs"
-SHELL_BLOCKS = re.findall(r"```sh\n(.*?)\n```", (DOCS / "tutorial.md").read_text(), re.DOTALL)
+SHELL_BLOCKS = re.findall(r"```sh\n(.*?)\n```", (DOCS / "timing" / "tutorial.md").read_text(), re.DOTALL)
 EXPECTED = {
     "warp_examples.basic": "Wrote heap.gif",
     "submission": "The device then needed",
@@ -46,7 +45,7 @@ def test_one_slow_reading_does_not_hide_the_jump(held_up, monkeypatch, capsys):
 
 def test_the_notebook(command, tmp_path):
     nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
-    notebook = nbformat.read(DOCS / "notebook.ipynb", as_version=4)
+    notebook = nbformat.read(DOCS / "timing" / "notebook.ipynb", as_version=4)
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
     _, one_call, recorded, in_pandas = (cell.outputs for cell in notebook.cells if cell.cell_type == "code")
     assert re.fullmatch(r"execute .* samples\).*", one_call[-1].data["text/plain"])

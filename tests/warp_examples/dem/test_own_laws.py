@@ -1,8 +1,7 @@
-import re
 import runpy
 from dataclasses import replace
-from pathlib import Path
 
+import manual
 import numpy as np
 import pytest
 import warp as wp
@@ -17,7 +16,6 @@ from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.runner import run
 
-PAGE = Path(__file__).parents[3] / "docs" / "own-laws.md"
 HEADER = """import warp as wp
 from warp_examples import dem
 @wp.struct
@@ -37,7 +35,7 @@ def program(folder, text, name="mine"):
 @pytest.mark.slow
 def test_the_docs_page_writes_a_law_in_under_40_lines_and_its_claims_are_true(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    bridge, dust = re.findall(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)
+    bridge, dust = manual.program("liquid bridge"), manual.program("drag")
     assert len(bridge.splitlines()) < 40
     solver = program(tmp_path, bridge, "wet")["solver"]
     assert solver.summary()["wall_forces"]["ceiling"] == approx([0, 0, -0.000103], abs=1e-6)

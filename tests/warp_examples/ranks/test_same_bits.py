@@ -1,13 +1,13 @@
 """Any number of ranks gives the bits of one process."""
 
 import json
-import re
 import shutil
 
+import manual
 import numpy as np
 import pytest
 import rank_stories
-from launching import ROOT, on_ranks
+from launching import on_ranks
 
 from warp_examples import dem
 from warp_examples.files.states import read_arrays
@@ -135,10 +135,12 @@ def test_one_program_serves_any_number_of_ranks(ranks, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("page", "output"), [("mpi.md", "bed.npz"), ("timing.md", "run.rank1.jsonl")])
-def test_the_docs_python_runs_on_ranks(page, output, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    (code,) = (code for code in blocks if "mpi4py" in code)
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [(manual.program("solver on ranks"), "bed.npz"), (manual.program("recorder on ranks"), "run.rank1.jsonl")],
+    ids=["solver", "recorder"],
+)
+def test_the_docs_python_runs_on_ranks(code, output, tmp_path):
     (tmp_path / "script.py").write_text(code)
     on_ranks(2, "mpi4py", "script.py", folder=tmp_path)
     assert (tmp_path / output).exists()
