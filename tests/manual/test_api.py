@@ -15,6 +15,7 @@ from timing.report.logged_run import LoggedRun
 from warp_examples import errors
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding
+from warp_examples.dem.access.arrays import Arrays
 from warp_examples.dem.access.walls import LiveWall
 
 API = "reference/api.md"

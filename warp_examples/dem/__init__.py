@@ -14,10 +14,12 @@ from warp_examples.dem.laws.custom.laws import contact_law
 from warp_examples.dem.laws.law import Contact, Response
 from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
-from warp_examples.dem.scene.clumps.placed import Clumps
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.materials import Material, Pair
+from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.placed_clumps import Clumps
+from warp_examples.dem.scene.primitives import Cylinder, Plane
 from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.sources import Sink, Source

@@ -113,7 +113,7 @@ class Solver(Simulation):
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        plans.compile_kernels(scene.resolved(), device)
+        plans.compile_kernels(scene.resolved(), device, [summary])
 
     # Moving on
 

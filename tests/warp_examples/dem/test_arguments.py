@@ -93,7 +93,7 @@ def test_every_argument_refuses_nonsense_by_its_name(call, sound):
     ("call", "message"),
     [
         (lambda: dem.Scene(grains(THREE), GRAIN, sinks=[Path("a")]), "each of sinks must be a dem.Sink, not"),
-        (lambda: dem.Scene(grains(THREE), GRAIN, walls=["floor"]), "each of walls must be a dem.Plane"),
+        (lambda: dem.Scene(grains(THREE), GRAIN, walls=["floor"]), "each of walls must be a wall, such as a dem.Plane"),
         (lambda: dem.Scene(grains(THREE), dem.Hertz), "contact must be a law"),
         (lambda: dem.Scene(grains(THREE), GRAIN, periodic=(True, False, False)), "periodic must have a low and a high"),
         (lambda: grains(THREE[0], frozen=[0]), "by their rows"),

@@ -1,26 +1,24 @@
 """What follows from a scene before anything is allocated: its kernels, its constants and the range of its numbers."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import warp as wp
 
 from warp_examples.core import precise
-from warp_examples.dem.data import accumulators, particle_attributes
-from warp_examples.dem.data import body_store as body_store
+from warp_examples.dem.data import accumulators, body_store, particle_attributes
 from warp_examples.dem.data.contact_list import block_threads_on
 from warp_examples.dem.data.force_sums import strengths
 from warp_examples.dem.data.model import Variant
 from warp_examples.dem.engine.memory import full_layout
-from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
+from warp_examples.dem.insertion import enclosures, placement, removal, timetable
 from warp_examples.dem.laws.custom.forces import NO_FORCES
-from warp_examples.dem.meshes import mesh_search, proximity
+from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
 from warp_examples.dem.meshes.surface_forces import make_surface_kernel
-from warp_examples.dem.neighbors import activation
-from warp_examples.dem.neighbors.builder import ContactListBuilder
-from warp_examples.dem.results import summary
+from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step import group_sums
@@ -28,8 +26,9 @@ from warp_examples.dem.step.clump_motion import make_body_kernel
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
-from warp_examples.dem.walls import load_totals, poses, servo
+from warp_examples.dem.walls import load_totals, poses, primitives, servo
 from warp_examples.dem.walls.relations import folding, primitives_may_tie
+from warp_examples.neighbors.sort import compile_sorting
 from warp_examples.particles.space import Space, aligned_origin, make_space
 
 
@@ -121,27 +120,37 @@ def sorts_seldom(scene: ResolvedScene) -> bool:
     return scene.smallest_radius / scene.dt > 500 and scene.steps_per_frame >= 250
 
 
-def compile_kernels(scene: ResolvedScene, device: wp.Device, split: bool = False) -> None:
-    ContactListBuilder.compile(scene, device)
-    stepper = variant(scene, device, split)
-    modules = [summary, precise, make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
+def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any], split: bool = False) -> None:
+    """Compile or load the modules that a run of this scene will launch kernels from, and those in `more`."""
+    stepper, stages = variant(scene, device, split), [stage for wall in scene.walls for stage in wall.motion]
+    modules = [*more, pair_search, list_memory, precise]
+    modules += [make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
+    for is_needed, module in (
+        (stepper.law.springs, history_kernels),
+        (scene.primitives, primitives),
+        (scene.meshes, mesh_bodies),
+        (scene.meshes, work_assignment),
+        (any(stage.removed for stage in stages), proximity),
+        (stepper.mixed or split or scene.bonds, particle_attributes),
+        (full_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda), activation),
+        (scene.count_changes, timetable),
+        (scene.sinks, removal),
+        (scene.sources, placement),
+        (scene.sources and scene.meshes, enclosures),
+    ):
+        if is_needed:
+            modules.append(module)
     if scene.has_clumps:
         modules += [body_store, make_body_kernel(scene.device_forces, stepper.has_sinks).module]
     if scene.has_groups:
         modules += [group_sums, group_sums.make_summing_kernel(stepper.law.stiffens).module]
     if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, load_totals, accumulators]
-    if any(stage.servo for wall in scene.walls for stage in wall.motion):
+    if any(stage.servo for stage in stages):
         modules += [servo, make_forecast_kernel(stepper.law).module]
-    if any(stage.removed for wall in scene.walls for stage in wall.motion):
-        modules.append(proximity)
-    if stepper.mixed or split or scene.bonds:
-        modules.append(particle_attributes)
-    if full_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda):
-        modules.append(activation)
-    if scene.count_changes:
-        SourcesAndSinks.compile(scene, device)
-    if scene.meshes:
-        wp.load_module(mesh_kernel(stepper).module, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)
+
+    compile_sorting(device)
     for module in modules:
         wp.load_module(module, device=device, block_dim=block_threads_on(device))
+    for module in (mesh_search, mesh_kernel(stepper).module) if scene.meshes else ():
+        wp.load_module(module, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)

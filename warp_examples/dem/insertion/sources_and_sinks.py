@@ -13,7 +13,7 @@ from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
-from warp_examples.dem.insertion import enclosures, placement, removal, timetable
+from warp_examples.dem.insertion import placement, removal, timetable
 from warp_examples.dem.insertion.placement import NO_LINK, Placement, Round
 from warp_examples.dem.insertion.progress import Progress
 from warp_examples.dem.insertion.removal import Removal
@@ -112,16 +112,6 @@ class SourcesAndSinks:
     def start_serials_at(self, serial: int) -> None:
         """On several ranks, give the next new particle this serial."""
         self._placing.serial_offset = serial - int(self._source_state.next_label.numpy()[0])
-
-    @staticmethod
-    def compile(scene: ResolvedScene, device: wp.Device) -> None:
-        modules = [timetable]
-        if scene.sinks:
-            modules.append(removal)
-        if scene.sources:
-            modules += [placement, enclosures] if scene.meshes else [placement]
-        for module in modules:
-            wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
 
     # Launching
 

@@ -10,19 +10,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.data import particle_attributes
-from warp_examples.dem.data.contact_list import ENTRIES, block_threads_on
+from warp_examples.dem.data.contact_list import ENTRIES
 from warp_examples.dem.data.poses import SERVO_STEPS
-from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.engine import Engine
-from warp_examples.dem.mpi import history_routing, particle_routing, start, work_samples
+from warp_examples.dem.mpi import start
 from warp_examples.dem.mpi.migration import Migration, MigrationCounts
 from warp_examples.dem.mpi.work_samples import LoadSampler
 from warp_examples.dem.neighbors import activation
 from warp_examples.dem.neighbors.layout import Layout
-from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.domain import halo, lockstep
 from warp_examples.domain.balance import Balance, samples_each
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.lockstep import Lockstep
@@ -33,12 +29,6 @@ if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
 
 _ROUNDING = 1.001  # the search for pairs compares distances in float32
-
-
-def compile_kernels(scene: ResolvedScene, device: wp.Device) -> None:
-    plans.compile_kernels(scene, device, split=True)
-    for module in (halo, lockstep, work_samples, particle_routing, history_routing, start, particle_attributes):
-        wp.load_module(module, device=device, block_dim=block_threads_on(device))
 
 
 class RankEngine(Engine):

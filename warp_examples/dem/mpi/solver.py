@@ -11,18 +11,20 @@ import warp as wp
 from timing.support.outputs import Claims
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.checkpoint import Checkpoint
-from warp_examples.dem.data.contact_list import block_threads_on
+from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout, rows_on_a_rank
 from warp_examples.dem.io.saving import index_arrays, particle_arrays
-from warp_examples.dem.mpi import own_particles
-from warp_examples.dem.mpi.engine import RankEngine, compile_kernels
+from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
+from warp_examples.dem.mpi.engine import RankEngine
 from warp_examples.dem.mpi.own_particles import OwnPositions, own_points
 from warp_examples.dem.mpi.same_scene import require_one_scene
 from warp_examples.dem.mpi.view import WholeView
+from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Method, Solver
+from warp_examples.domain import halo, lockstep
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
 from warp_examples.files.archives import HostArrays
@@ -102,8 +104,17 @@ class MpiSolver(Solver):
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        compile_kernels(scene.resolved(), device)
-        wp.load_module(own_particles, device=device, block_dim=block_threads_on(device))
+        modules = [
+            summary_kernels,
+            halo,
+            lockstep,
+            work_samples,
+            particle_routing,
+            history_routing,
+            start,
+            own_particles,
+        ]
+        plans.compile_kernels(scene.resolved(), device, modules, split=True)
 
     # Moving on
 

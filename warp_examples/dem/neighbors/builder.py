@@ -21,7 +21,7 @@ from warp_examples.dem.walls import primitives
 from warp_examples.dem.walls.kinematics import WallKinematics
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.neighbors.sizes import most_numerous
-from warp_examples.neighbors.sort import Sorter, compile_sorting
+from warp_examples.neighbors.sort import Sorter
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import Schedule
 from warp_examples.stepping.fork import Fork
@@ -138,20 +138,6 @@ class ContactListBuilder:
             + capacity * each_particle
             + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes or layout.split)
         )
-
-    @staticmethod
-    def compile(scene: ResolvedScene, device: wp.Device) -> None:
-        compile_sorting(device)
-        modules = [pair_search, list_memory]
-        if scene.device_law.springs:
-            modules.append(history_kernels)
-        if scene.primitives:
-            modules.append(primitives)
-        if scene.meshes:
-            modules += [mesh_bodies, work_assignment]
-            wp.load_module(mesh_search, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)
-        for module in modules:
-            wp.load_module(module, device=device, block_dim=block_threads_on(device))
 
     @property
     def threads(self) -> int:

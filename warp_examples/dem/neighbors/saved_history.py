@@ -11,13 +11,13 @@ import numpy as np
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.history import DIRECTION_BITS, END, HistoryTable
 from warp_examples.dem.laws.law import Spring
+from warp_examples.files.archives import HostArrays
 
-Arrays = dict[str, np.ndarray]
-Rows = tuple[np.ndarray, np.ndarray, np.ndarray]
+ContactRows = tuple[np.ndarray, np.ndarray, np.ndarray]
 """For each row of contacts: its particle, its key, and its springs."""
 
 
-def with_both_sides(contacts: Rows, springs: Sequence[Spring]) -> Rows:
+def with_both_sides(contacts: ContactRows, springs: Sequence[Spring]) -> ContactRows:
     """The contacts, followed by each pair as its other particle sees it."""
     particle, key, values = contacts
     pairs = key >= 0
@@ -27,7 +27,7 @@ def with_both_sides(contacts: Rows, springs: Sequence[Spring]) -> Rows:
 
 def download_contacts(
     history: HistoryTable, springs: Sequence[Spring], rows: np.ndarray, frozen: np.ndarray, read: Reader
-) -> Arrays:
+) -> HostArrays:
     """`rows` and `frozen` are by id."""
     keys, links = np.array(read(history.nodes)).reshape(-1, 2).T
     owners, entries = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
@@ -64,14 +64,14 @@ def check_contacts(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], c
             raise ValueError(f"{name} holds a NaN or an infinity")
 
 
-def saved_rows(saved: Mapping[str, np.ndarray], springs: Sequence[Spring]) -> Rows:
+def saved_rows(saved: Mapping[str, np.ndarray], springs: Sequence[Spring]) -> ContactRows:
     """A spring that the state lacks starts at zero."""
     particle, key = saved["contact_particle"].astype(np.int64), saved["contact_key"].astype(np.int64)
     values = np.stack([saved.get(spring.name, np.zeros((len(key), 3), np.float32)) for spring in springs], axis=1)
     return particle, key, values.astype(np.float32, copy=False)
 
 
-def one_row_each(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], radius: np.ndarray) -> Rows:
+def one_row_each(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], radius: np.ndarray) -> ContactRows:
     """Of a pair's two rows, that of its first particle counts. In the first release's states they differ slightly."""
     particle, key, values = with_both_sides(saved_rows(saved, springs), springs)
     radius = radius.astype(np.float32)

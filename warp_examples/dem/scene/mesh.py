@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 
 from warp_examples.core.checks import Vector
-from warp_examples.dem.neighbors.saved_history import Rows
+from warp_examples.core.rows import Rows
 from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
 from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.walls import NEGLIGIBLE, Wall, are_parallel
