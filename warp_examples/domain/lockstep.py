@@ -157,7 +157,7 @@ class Lockstep(StepLoop):
 
         def launches() -> None:
             self.halo.launch_unpack(particles.spare if self._in_spare else particles.current, is_last=True)
-            self.launch_bring_back()
+            self.launch_copy_to_current()
 
         self.replay(("settle", self._in_spare), launches)
         self._in_spare = False

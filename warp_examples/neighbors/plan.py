@@ -8,7 +8,7 @@ from warp_examples.particles.columns import Particles, id_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.space import Space, nearest_anchor
 from warp_examples.particles.store import Store
-from warp_examples.stepping.clock import Schedule, report_fault
+from warp_examples.stepping.clock import Schedule, latest_copy, report_fault
 from warp_examples.stepping.faults import ESCAPED
 
 wp.set_module_options({"enable_backward": False})
@@ -47,9 +47,7 @@ def survey_particles(
     extremes: wp.array[wp.int32],
 ) -> None:
     thread = wp.tid()
-    particles = current
-    if schedule.clock[0].in_spare == 1:
-        particles = spare
+    particles = latest_copy(schedule, current, spare)
     space = rows.space
     most = Extremes(LOWEST)
     for part in range((rows.live[0] - 1 - thread + threads) // threads):

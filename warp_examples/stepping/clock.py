@@ -6,6 +6,7 @@ steps of that batch do nothing, and a sort follows. So a list is never used stal
 
 import warp as wp
 
+from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import displacement, moved
 from warp_examples.particles.store import Store
@@ -78,6 +79,12 @@ def report_fault(schedule: Schedule, kind: int, particle: wp.uint32, wall: int =
 def halted(schedule: Schedule) -> bool:
     """Whether the lists cannot be trusted, after a fault or for want of memory."""
     return schedule.faulted[0] != 0 or schedule.clock[0].paused != 0
+
+
+@wp.func
+def latest_copy(schedule: Schedule, current: Particles, spare: Particles) -> Particles:
+    """The copy that the last step wrote."""
+    return wp.where(schedule.clock[0].in_spare == 1, spare, current)
 
 
 @wp.func

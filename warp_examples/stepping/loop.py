@@ -82,17 +82,17 @@ def end_sort(schedule: Schedule, conditions: Conditions) -> None:
 
 
 @wp.kernel(grid_stride=True)
-def bring_back(schedule: Schedule, current: Particles, spare: Particles) -> None:
+def copy_to_current(schedule: Schedule, current: Particles, spare: Particles) -> None:
     row = wp.tid()
     if schedule.clock[0].in_spare == 1:
         copy_records(spare, row, current, row)
 
 
 @wp.kernel
-def note_brought_back(schedule: Schedule, alarm: wp.array[wp.int32]) -> None:
+def note_in_current(schedule: Schedule, fault_flag: wp.array[wp.int32]) -> None:
     schedule.clock[0].in_spare = 0
     if schedule.faulted[0] != 0:
-        alarm[0] = 1
+        fault_flag[0] = 1
 
 
 @wp.kernel
@@ -166,7 +166,7 @@ class StepLoop:
         self._conditions = Conditions()
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
-        self._alarm = HostFlag(device)
+        self._fault_flag = HostFlag(device)
         self._batch_period = 0
 
     def launch_sort(self, sort: Launches) -> None:
@@ -182,7 +182,7 @@ class StepLoop:
 
         def batch() -> None:
             if self._batch_period:  # then a batch of odd length may come just before this one
-                wp.launch(bring_back, self._particles.capacity, [schedule, current, spare])
+                wp.launch(copy_to_current, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
             for k in range(0, min(schedule.batch, self._batch_period or schedule.batch), 2):
@@ -199,13 +199,13 @@ class StepLoop:
         wp.launch(begin_frame, 1, [schedule, conditions, is_new])
         wp.capture_while(conditions.may_step, batch)
         wp.capture_while(conditions.must_sort, sort_and_go_on)
-        self.launch_bring_back()
+        self.launch_copy_to_current()
 
-    def launch_bring_back(self) -> None:
+    def launch_copy_to_current(self) -> None:
         """See that the particles are in the current copy, and that the host hears of any fault."""
         particles = self._particles
-        wp.launch(bring_back, particles.capacity, [self.schedule, particles.current, particles.spare])
-        wp.launch(note_brought_back, 1, [self.schedule, self._alarm.on_device])
+        wp.launch(copy_to_current, particles.capacity, [self.schedule, particles.current, particles.spare])
+        wp.launch(note_in_current, 1, [self.schedule, self._fault_flag.on_device])
 
     def end_frames_at(self, step: int) -> None:
         """Frames that are launched from now on go no further than this step. `NEVER` lifts that."""
@@ -221,11 +221,11 @@ class StepLoop:
         self.schedule.faulted.zero_()
         self.schedule.fault.zero_()
         wp.synchronize_device(self._particles.device)
-        self._alarm.lower()
+        self._fault_flag.lower()
 
     def check(self, wait: bool = False, describe: Callable[[np.void], str] = _describe) -> None:
         """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now."""
-        if wait or self._alarm.raised:
+        if wait or self._fault_flag.raised:
             fault = self.schedule.fault.numpy()[0]
             if fault["kind"]:
                 raise SimulationError(f"in frame {fault['step'] // self.schedule.steps_per_frame}, {describe(fault)}.")

@@ -15,7 +15,7 @@ from warp_examples.dem.data.contact_list import CROWDED
 from warp_examples.dem.data.history import DIRECTION_BITS
 from warp_examples.dem.engine import engine
 from warp_examples.dem.io.reading import restore_scene
-from warp_examples.dem.neighbors import builder
+from warp_examples.dem.neighbors import builder, list_memory
 from warp_examples.dem.neighbors.list_memory import ListMemory
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.stepping import loop
@@ -278,7 +278,7 @@ def test_idle_pairs_change_no_bit_through_a_pause(long_batches, monkeypatch):
 
 def test_a_list_that_cannot_grow_stops_the_run_and_says_why(device, monkeypatch):
     solver = dem.Solver(onto_a_fine_mesh(), device)
-    monkeypatch.setattr(dem.neighbors.list_memory, "usable_memory", lambda _: 1000)
+    monkeypatch.setattr(list_memory, "usable_memory", lambda _: 1000)
     with pytest.raises(SimulationError, match=r"nearby triangles do not fit .* is free"):
         for _ in range(6):
             solver.step()

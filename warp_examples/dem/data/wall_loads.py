@@ -8,8 +8,8 @@ from warp_examples.dem.laws.law import Contact
 
 # The rows of one wall. `RUBBING` is the normal force times the speed of sliding, which wear is in proportion to.
 FORCE, TORQUE, POWER, RUBBING, LOADS = 0, 3, 6, 7, 8
-# The rows of one servo. `SPRINGINESS` is the stiffness times the interval between its choices.
-PRESS, SPRINGINESS, IMPEDANCE, SERVO_READINGS = range(4)
+# The rows of one servo. `STIFFNESS_TIME` is the stiffness times the interval between its choices.
+PRESS, STIFFNESS_TIME, IMPEDANCE, SERVO_READINGS = range(4)
 NO_FACE = -1
 
 
@@ -50,7 +50,7 @@ def _note_for_servo(
     )
     first = on_wall.wall * SERVO_READINGS
     add_term(loads.servos, first + PRESS, copy, wp.dot(on_wall.force, pressing) * loads.per_newton)
-    add_term(loads.servos, first + SPRINGINESS, copy, stiffness * dt * float(SERVO_STEPS) * loads.per_resistance)
+    add_term(loads.servos, first + STIFFNESS_TIME, copy, stiffness * dt * float(SERVO_STEPS) * loads.per_resistance)
     add_term(loads.servos, first + IMPEDANCE, copy, wp.sqrt(contact.mass * stiffness) * loads.per_resistance)
 
 

@@ -71,8 +71,10 @@ class Engine:
         self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
-        bonding = self.bonds.on_device if self.bonds else Nothing()
-        self._laws = LawArguments(*plans.constants(scene, device), bonding, force_parameters(scene.forces, device))
+        bond_settings = self.bonds.on_device if self.bonds else Nothing()
+        self._laws = LawArguments(
+            *plans.constants(scene, device), bond_settings, force_parameters(scene.forces, device)
+        )
         self._fork = Fork(device)
         self._make_list_and_model()
         self._start()

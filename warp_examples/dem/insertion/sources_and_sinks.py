@@ -123,7 +123,7 @@ class SourcesAndSinks:
         wp.launch(timetable.plan_next, 1, inputs)
 
     def _launch_due(self) -> None:
-        self._loop.launch_bring_back()
+        self._loop.launch_copy_to_current()
         if self._sink_names:
             self._launch_removal()
         if self._size_bins:

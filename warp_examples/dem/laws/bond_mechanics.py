@@ -11,7 +11,7 @@ from warp_examples.dem.laws.law import Grain, Response
 
 
 @wp.struct
-class Cement:
+class BondMaterial:
     """What all bonds are made of. See `Bonds`."""
 
     youngs_modulus: float  # [Pa]
@@ -61,15 +61,15 @@ def _across(vector: wp.vec3, normal: wp.vec3) -> wp.vec3:
 
 
 @wp.func
-def _load_of(cement: Cement, pull: float, bending: float, shear: float, twisting: float) -> float:
+def _load_of(material: BondMaterial, pull: float, bending: float, shear: float, twisting: float) -> float:
     """From the greatest stress that each kind of strain makes in the rod [Pa]."""
-    in_tension = (pull + bending) * cement.tensile_weakness
-    in_shear = (shear + twisting) * cement.shear_weakness
-    return wp.where(cement.is_parallel, wp.max(in_tension, in_shear), wp.max(in_tension + in_shear, 0.0))
+    in_tension = (pull + bending) * material.tensile_weakness
+    in_shear = (shear + twisting) * material.shear_weakness
+    return wp.where(material.is_parallel, wp.max(in_tension, in_shear), wp.max(in_tension + in_shear, 0.0))
 
 
 @wp.func
-def strain(cement: Cement, span: Span, before: Bond, dt: float) -> Strained:
+def strain(material: BondMaterial, span: Span, before: Bond, dt: float) -> Strained:
     first = span.first
     second = span.second
     normal = span.normal
@@ -92,16 +92,16 @@ def strain(cement: Cement, span: Span, before: Bond, dt: float) -> Strained:
     bend = bond.turn - twist * normal
 
     length = first.radius + second.radius + bond.rest_gap
-    radius = cement.radius_ratio * first.radius
+    radius = material.radius_ratio * first.radius
     area = wp.pi * radius * radius
-    along = cement.youngs_modulus * area / length  # [N/m]
-    in_shear = cement.shear_modulus * area / length  # [N/m]
-    sideways = wp.where(cement.is_parallel, in_shear, 3.0 * along * (radius / length) * (radius / length))  # [N/m]
+    along = material.youngs_modulus * area / length  # [N/m]
+    in_shear = material.shear_modulus * area / length  # [N/m]
+    sideways = wp.where(material.is_parallel, in_shear, 3.0 * along * (radius / length) * (radius / length))  # [N/m]
     in_bending = 0.25 * along * radius * radius  # [N m]
     in_twisting = 0.5 * in_shear * radius * radius  # [N m]
 
     # Times the root of a stiffness, each of these is a damper: for moving, and for turning.
-    moving_damping = 2.0 * cement.damping / wp.sqrt(first.inverse_mass + second.inverse_mass)
+    moving_damping = 2.0 * material.damping / wp.sqrt(first.inverse_mass + second.inverse_mass)
     turning_damping = moving_damping * wp.sqrt(0.4) * first.radius
     twist_rate = wp.dot(turning, normal)
     response = Response()
@@ -115,7 +115,9 @@ def strain(cement: Cement, span: Span, before: Bond, dt: float) -> Strained:
     response.energy = 0.5 * (along * stretch * stretch + sideways * wp.length_sq(bond.shear))
     response.energy += 0.5 * (in_bending * wp.length_sq(bend) + in_twisting * twist * twist)
 
-    pull = cement.youngs_modulus * stretch / length
-    bending = cement.youngs_modulus * wp.length(bend) * radius / length
-    twisting = cement.shear_modulus * wp.abs(twist) * radius / length
-    return Strained(bond, response, _load_of(cement, pull, bending, sideways * wp.length(bond.shear) / area, twisting))
+    pull = material.youngs_modulus * stretch / length
+    bending = material.youngs_modulus * wp.length(bend) * radius / length
+    twisting = material.shear_modulus * wp.abs(twist) * radius / length
+    return Strained(
+        bond, response, _load_of(material, pull, bending, sideways * wp.length(bond.shear) / area, twisting)
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import NotNegative, Number
-from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Meeting, Response, TimeSteps, contact_time, springs_type
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Impact, Law, Response, TimeSteps, contact_time, springs_type
 
 NoSprings: Any = springs_type(0)
 
@@ -74,11 +74,11 @@ class Cohesive(Law):
         constants.tangential_damping, constants.friction = pair.drag, pair.friction
         return constants
 
-    def time_steps(self, meeting: Meeting) -> TimeSteps:
+    def time_steps(self, impact: Impact) -> TimeSteps:
         """1/12 and 1/5 of the contact time. The damper counts as a spring that would be as quick."""
-        pair = meeting.values
-        damped = 2.5 * meeting.share * meeting.mass / pair.damping if pair.damping else math.inf
-        shortest = min(contact_time(meeting.mass, pair.stiffness), damped)
+        pair = impact.values
+        damped = 2.5 * impact.share * impact.mass / pair.damping if pair.damping else math.inf
+        shortest = min(contact_time(impact.mass, pair.stiffness), damped)
         return TimeSteps(shortest / 12, shortest / 5)
 
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:

@@ -136,7 +136,7 @@ def frictional_law(
             sliding.response = response
             response, twisted = resist_twisting(constants.twisting_friction, contact, sliding, springs[last])
             after[last] = twisted
-        if wp.static(acts_across_gaps):  # noqa: SIM102
+        if wp.static(acts_across_gaps):
             if contact.dt == 0.0:  # such a contact is remembered before the first step too, but with slack springs
                 after = springs
         return response, after

@@ -20,7 +20,7 @@ from warp_examples.dem.laws.friction import (
     stored_energy,
     turned_into_plane,
 )
-from warp_examples.dem.laws.law import DEEPEST_IMPACT, LEAST_RESTITUTION, Contact, DeviceLaw, Law, Meeting, TimeSteps
+from warp_examples.dem.laws.law import DEEPEST_IMPACT, LEAST_RESTITUTION, Contact, DeviceLaw, Impact, Law, TimeSteps
 from warp_examples.dem.laws.patches import NECK_SHARE, Patch, dry_patch, longest_neck, sticky_patch
 
 _FASTEST_IMPACT = 100.0  # [m/s]; a stiff material would need more to reach `DEEPEST_IMPACT`
@@ -145,42 +145,42 @@ class Hertz(TurningKeys, Law):
         constants.stickiness = math.sqrt(4 * math.pi * pair.surface_energy * normal_compliance)
         return constants
 
-    def time_steps(self, meeting: Meeting) -> TimeSteps:
+    def time_steps(self, impact: Impact) -> TimeSteps:
         """10% and 40% of the Rayleigh time, and less if the restitution or adhesion needs it."""
-        density = meeting.mass / (4 / 3 * math.pi * meeting.radius**3)
+        density = impact.mass / (4 / 3 * math.pi * impact.radius**3)
         shear = self.youngs_modulus / (2 + 2 * self.poisson_ratio)
-        rayleigh = math.pi * meeting.radius * math.sqrt(density / shear) / (0.1631 * self.poisson_ratio + 0.8766)
-        shortest = min(rayleigh, meeting.values.rolling_time(meeting.mass) / 2)
-        usual = min(0.1 * shortest, self._step_for_restitution(meeting), self._step_for_adhesion(meeting))
+        rayleigh = math.pi * impact.radius * math.sqrt(density / shear) / (0.1631 * self.poisson_ratio + 0.8766)
+        shortest = min(rayleigh, impact.values.rolling_time(impact.mass) / 2)
+        usual = min(0.1 * shortest, self._step_for_restitution(impact), self._step_for_adhesion(impact))
         # A damping ratio ζ scales the stable step of central differences by sqrt(1 + ζ²) − ζ. Here α stands for ζ.
-        damping = _damping_for(meeting.values.restitution)
+        damping = _damping_for(impact.values.restitution)
         return TimeSteps(usual, 0.4 * shortest * (math.hypot(1, damping) - damping))
 
-    def _step_for_adhesion(self, meeting: Meeting) -> float:
+    def _step_for_adhesion(self, impact: Impact) -> float:
         """The step that gives the speed below which bodies stick within 3% [s].
 
         The force jumps when a contact starts and ends, so its work is uncertain by that of one step's move. The whole
         work is about the greatest pull times the gap at which the contact breaks.
         """
-        if not meeting.values.surface_energy:
+        if not impact.values.surface_energy:
             return math.inf
-        radius = meeting.share * meeting.radius
-        gap = self.reach_against(meeting.values, radius, meeting.is_rigid)
-        work = 3 * math.pi * meeting.values.surface_energy * radius * gap
-        return gap / math.sqrt(2 * work / (meeting.share * meeting.mass)) / 8
+        radius = impact.share * impact.radius
+        gap = self.reach_against(impact.values, radius, impact.is_rigid)
+        work = 3 * math.pi * impact.values.surface_energy * radius * gap
+        return gap / math.sqrt(2 * work / (impact.share * impact.mass)) / 8
 
-    def _step_for_restitution(self, meeting: Meeting) -> float:
+    def _step_for_restitution(self, impact: Impact) -> float:
         """The step that gives the restitution within 3%, in the quickest impact that a run allows [s].
 
         The damper acts at a speed that is half a step old, so the steps that an impact needs grow with its damping.
         The formula for `steps` gives enough of them for one contact, wherever in a step the impact begins.
         """
-        decrement = -math.log(max(meeting.values.restitution, LEAST_RESTITUTION))
+        decrement = -math.log(max(impact.values.restitution, LEAST_RESTITUTION))
         steps = 7 + 6 * decrement + 15 * decrement**2
-        mass, modulus = meeting.share * meeting.mass, self.constants(meeting.is_rigid, meeting.values).normal_stiffness
-        stiffness = float(modulus) * math.sqrt(meeting.share * meeting.radius)  # the force is this times δ^1.5
+        mass, modulus = impact.share * impact.mass, self.constants(impact.is_rigid, impact.values).normal_stiffness
+        stiffness = float(modulus) * math.sqrt(impact.share * impact.radius)  # the force is this times δ^1.5
         # Damping stops an impact short, so a faster one can stay within the limit.
-        overlap = DEEPEST_IMPACT * math.sqrt(1 + 0.9 * decrement) * meeting.radius
+        overlap = DEEPEST_IMPACT * math.sqrt(1 + 0.9 * decrement) * impact.radius
         overlap = min(overlap, (1.25 * mass * _FASTEST_IMPACT**2 / stiffness) ** 0.4)
         duration = 2.943 * math.sqrt(1.25 * mass / stiffness) / overlap**0.25  # Hertz's, with no damping
         return duration / steps

@@ -18,7 +18,7 @@ from warp_examples.dem.laws.friction import (
     frictional_law,
     stored_energy,
 )
-from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Meeting, TimeSteps, contact_time, step_for_damper
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Impact, Law, TimeSteps, contact_time, step_for_damper
 
 
 @wp.struct
@@ -98,9 +98,9 @@ class Hooke(TurningKeys, Law):
         constants.twisting_friction = pair.twisting_friction
         return constants
 
-    def time_steps(self, meeting: Meeting) -> TimeSteps:
+    def time_steps(self, impact: Impact) -> TimeSteps:
         """1/30 and 1/5 of the contact time, and by default less if the restitution needs it."""
-        pair, mass = meeting.values, meeting.mass
+        pair, mass = impact.values, impact.mass
         damped = 2.5 / max(pair.gamma_n, 3.5 * pair.gamma_t, 1e-30)
         shortest = min(contact_time(mass, max(pair.kn, 3.5 * pair.kt)), damped, pair.rolling_time(mass))
         # A wall or a frozen particle leaves all of the mass to the contact, which damps it most.

@@ -116,7 +116,7 @@ class TimeSteps(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Meeting:
+class Impact:
     """A particle, and what it may hit: its like, or a wall."""
 
     radius: float
@@ -177,7 +177,7 @@ class Law(Value, ABC):
         return math.sqrt(first * second)
 
     @abstractmethod
-    def time_steps(self, meeting: Meeting) -> TimeSteps: ...
+    def time_steps(self, impact: Impact) -> TimeSteps: ...
 
     @abstractmethod
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:

@@ -156,7 +156,7 @@ def _with_meshes(
 
 @wp.func
 def _chosen(model: Model, choice: WallChoice, grain: Grain) -> WallPoint:
-    if choice.rival != _NO_WALL:  # noqa: SIM102
+    if choice.rival != _NO_WALL:
         if report_fault(model.schedule, WALLS_COINCIDE, grain.id, choice.best.wall):
             model.schedule.fault[0].other = wp.uint32(choice.rival)
     return choice.best
@@ -178,7 +178,7 @@ def acting_on_primitive(
                 _wall_point(model, k, other, NO_FACE, point, contact_place.normal, True),
                 contact_place.normal,
             )
-    if model.mesh_lists.near_particle_of.shape[0] > 0 and model.poses[k, wall].shape == PLANE:  # noqa: SIM102
+    if model.mesh_lists.near_particle_of.shape[0] > 0 and model.poses[k, wall].shape == PLANE:
         if model.mesh_lists.near_particle_of[row] != NOT_NEAR:
             choice = _with_meshes(
                 model,

@@ -6,7 +6,7 @@ from warp_examples.core.reduce import lanes
 from warp_examples.dem.data.contact_list import thread_in_block
 from warp_examples.dem.data.meshes import FaceContact, MeshLists, NearParticle
 from warp_examples.dem.meshes.mesh_search import BLOCK
-from warp_examples.dem.meshes.teams import Team
+from warp_examples.dem.meshes.work_assignment import Team
 
 # Touches that a thread keeps in shared memory. With more, the meshes' kernel would take so much of a GPU's cache for
 # shared memory that the main kernel, which runs beside it, would be a third slower.
@@ -17,9 +17,9 @@ _IN_SHARED_MEMORY = 2
 class ContactStorage:
     """Two addresses. They are the same on a CPU, and for a whole warp, whose members must see each other's touches."""
 
-    quick: wp.uint64  # for the first few
-    ample: wp.uint64  # for one to each candidate
-    few: int
+    shared: wp.uint64  # for the first few
+    spill: wp.uint64  # for one to each candidate
+    shared_length: int
 
 
 @wp.func_native(f"""
@@ -31,7 +31,7 @@ class ContactStorage:
     return otherwise;
 #endif
 """)
-def _quick_memory(otherwise: wp.uint64) -> wp.uint64:
+def _shared_memory(otherwise: wp.uint64) -> wp.uint64:
     """The address of this thread's room for a few touches in shared memory. A CPU has none."""
 
 
@@ -42,14 +42,14 @@ def _address_of(face_contacts: wp.array[FaceContact], first: int) -> wp.uint64: 
 @wp.func
 def storage_for(mesh_lists: MeshLists, near_particle: NearParticle, team: Team, spacing: int) -> ContactStorage:
     """Of each `spacing` threads only one has work. It takes the others' room too, as far as its warp goes."""
-    few = _IN_SHARED_MEMORY * wp.min(spacing, lanes() - thread_in_block() % lanes())
-    ample = _address_of(mesh_lists.face_contacts, near_particle.first_candidate)
-    return ContactStorage(wp.where(team.size == 1, _quick_memory(ample), ample), ample, few)
+    shared_length = _IN_SHARED_MEMORY * wp.min(spacing, lanes() - thread_in_block() % lanes())
+    spill = _address_of(mesh_lists.face_contacts, near_particle.first_candidate)
+    return ContactStorage(wp.where(team.size == 1, _shared_memory(spill), spill), spill, shared_length)
 
 
 @wp.func
 def store_contact(storage: ContactStorage, index: int, face_contact: FaceContact) -> None:
-    address = wp.where(index < storage.few, storage.quick, storage.ample)
+    address = wp.where(index < storage.shared_length, storage.shared, storage.spill)
     face_contacts = wp.array(ptr=address, shape=(index + 1,), dtype=FaceContact)
     face_contacts[index] = face_contact
 
@@ -57,10 +57,10 @@ def store_contact(storage: ContactStorage, index: int, face_contact: FaceContact
 @wp.func
 def gathered_contacts(storage: ContactStorage, count: int) -> wp.uint64:
     """Bring the `count` stored touches into one array, and return its address."""
-    if count <= storage.few or storage.quick == storage.ample:
-        return storage.quick
-    quick = wp.array(ptr=storage.quick, shape=(storage.few,), dtype=FaceContact)
-    ample = wp.array(ptr=storage.ample, shape=(count,), dtype=FaceContact)
-    for index in range(storage.few):
-        ample[index] = quick[index]
-    return storage.ample
+    if count <= storage.shared_length or storage.shared == storage.spill:
+        return storage.shared
+    shared = wp.array(ptr=storage.shared, shape=(storage.shared_length,), dtype=FaceContact)
+    spill = wp.array(ptr=storage.spill, shape=(count,), dtype=FaceContact)
+    for index in range(storage.shared_length):
+        spill[index] = shared[index]
+    return storage.spill

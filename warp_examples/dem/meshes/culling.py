@@ -7,8 +7,8 @@ from warp_examples.dem.data.meshes import Candidate, NearParticle, Triangle, rou
 from warp_examples.dem.data.model import Model, spring_time
 from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.laws.law import Grain
-from warp_examples.dem.meshes.teams import Team
 from warp_examples.dem.meshes.triangles import passes_through
+from warp_examples.dem.meshes.work_assignment import Team
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position

@@ -20,7 +20,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.meshes import FaceContact
-from warp_examples.dem.meshes.teams import Team, anyone, best_choice, from_leader, wait_for_team
+from warp_examples.dem.meshes.work_assignment import Team, anyone, best_choice, from_leader, wait_for_team
 
 MOST_LOADS = 16  # K has 16 independent modes, so no more loads are ever needed
 _CURVATURE = 2.5  # of K at c = 1, against the angle
@@ -151,7 +151,7 @@ def _balance_few(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
 def _rebalance(face_contacts: wp.array[FaceContact], start: LoadSharing) -> LoadSharing:
     """Move the loads towards the exact ones, and unload any touch that would have to pull."""
     sharing = start
-    if sharing.loads <= 3:  # noqa: SIM102
+    if sharing.loads <= 3:
         if _balance_few(face_contacts, sharing):
             return sharing
     while sharing.loads > 0:

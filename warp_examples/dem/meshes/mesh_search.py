@@ -197,7 +197,7 @@ def restore_mesh_history(
     while link != END and history_count < wp.min(near_particle.candidates, MOST_LOADS):
         node = node_at(history, link)
         key = node[0]
-        if key < 0:  # noqa: SIM102
+        if key < 0:
             if poses[0, wall_in_key(key)].shape == MESH:
                 store_word(contact_list.words, near_particle.history_at + wp.int64(history_count), key)
                 restore_history(history, link, contact_list, near_particle.history_at + wp.int64(history_count))

@@ -11,8 +11,8 @@ from warp_examples.dem.data.meshes import NearParticle
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.meshes.coincident_walls import is_buried
 from warp_examples.dem.meshes.culling import Sphere, candidate_rank, cull, first_view, pop_remaining
-from warp_examples.dem.meshes.teams import Team
 from warp_examples.dem.meshes.triangles import from_triangle, passes_through
+from warp_examples.dem.meshes.work_assignment import Team
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH
 

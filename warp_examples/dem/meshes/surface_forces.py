@@ -59,9 +59,8 @@ from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
 from warp_examples.dem.meshes.history import earlier_contact, has_key
 from warp_examples.dem.meshes.indentations import make_indentations
 from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
-from warp_examples.dem.meshes.teams import Team, anyone, team_votes, wait_for_team
 from warp_examples.dem.meshes.triangles import from_triangle
-from warp_examples.dem.meshes.work_assignment import assign_work, work_in_slot
+from warp_examples.dem.meshes.work_assignment import Team, anyone, assign_work, team_votes, wait_for_team, work_in_slot
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import THROUGH_MESH, TOO_MANY_CONTACTS
@@ -153,7 +152,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
         if is_buried(model, sphere.k, triangle, view.wall, view.centre - offset, sphere.grain.radius):
             return False, FaceContact()
         face_contact = face_contact_at(model, constants, sphere, triangle.wall, offset)
-        if wp.static(acts_across_gaps):  # noqa: SIM102
+        if wp.static(acts_across_gaps):
             if face_contact.overlap <= 0.0 and is_apart(model, constants, sphere, near_particle, face_contact):
                 return False, FaceContact()
         face_contact.candidate = index
@@ -280,7 +279,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             # The sphere's own touches are among those of its group, so the two shares do not multiply.
             contact = with_normal_speed_scaled(contact, wp.min(factor / in_group, 1.0))
             response, stretched = respond(constants[on_wall.wall], with_damping_share(contact, in_group), springs)
-            if wp.static(acts_across_gaps):  # noqa: SIM102
+            if wp.static(acts_across_gaps):
                 if response.apart:
                     continue
             if keeps_springs and not has_key(model.contact_list, before.next_history_at, kept, key):
@@ -332,7 +331,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             return
         for first_slot in range(wp.tid() - wp.tid() % lanes(), work.slots, threads):
             number, team = work_in_slot(work, model.mesh_lists, first_slot + wp.tid() % lanes())
-            if wp.static(clumped):  # noqa: SIM102
+            if wp.static(clumped):
                 if summing_groups and number != NOT_NEAR:
                     is_loose = (
                         wall_membership(model.groups, model.mesh_lists.near_particles[number].row).key == NO_GROUP
@@ -358,7 +357,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             while True:
                 sharing = share_load(team, face_contacts, count, narrowing)
                 passes += 1
-                if wp.static(acts_across_gaps):  # noqa: SIM102
+                if wp.static(acts_across_gaps):
                     if model.mesh_reach > 0.0:  # demands then are not the real dent, whose slope is what tilts a touch
                         break
                 narrowing = sharing.narrowing
@@ -372,7 +371,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
                     break
                 move_contacts(model, constants, team, sphere, view, face_contacts)
             rejoin(working)
-            if wp.static(clumped):  # noqa: SIM102
+            if wp.static(clumped):
                 if summing_groups and team.member == 0:
                     add_to_groups(model, sphere, near_particle.row, face_contacts, sharing)
             if team.member == 0 and not summing_groups:

@@ -20,7 +20,7 @@ from warp_examples.dem.data.history import END, HistoryTable, node_at, restore_h
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load
 from warp_examples.particles.space import Space, difference
-from warp_examples.stepping.clock import Schedule, halted
+from warp_examples.stepping.clock import Schedule, halted, latest_copy
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -63,9 +63,7 @@ def save_pair_history(
     block = block_of(wp.tid())
     if halted(schedule):
         return
-    particles = current
-    if schedule.clock[0].in_spare == 1:
-        particles = spare
+    particles = latest_copy(schedule, current, spare)
     segment = contact_list.segments[block]
     first_row = block << contact_list.block_shift
     for index in range(thread_in_block(), segment.walls_end, block_threads()):

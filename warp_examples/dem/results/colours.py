@@ -15,35 +15,25 @@ _CLUMP_COLOURS = 10
 
 
 @wp.kernel
-def colour_by_clump(
+def colour_by_attribute(
     particles: Particles,
     body_in_row: wp.array[wp.int32],
     attributes: wp.array[Attributes],
+    by_clump: bool,
     in_order: bool,
     values: wp.array[float],
 ) -> None:
-    """A body's label picks its colour, which it therefore keeps when others leave."""
+    """Colour by clump, or else by broken bonds. A clump's label picks its colour, so it keeps that as others leave."""
     row = wp.tid()
     particle = int(id_of(load(particles.velocity, row)))
-    body = particle
+    body, broken = particle, float(0.0)
     if body_in_row.shape[0] > 0:
         body = wp.max(body_in_row[row], ~body_in_row[row])
     if attributes.shape[0] > 0:
         body = wp.int32(attributes[body].label)
-    random = wp.rand_init(0, body)
-    values[wp.where(in_order, particle, row)] = float(wp.randi(random, 0, _CLUMP_COLOURS))
-
-
-@wp.kernel
-def colour_by_damage(
-    particles: Particles, attributes: wp.array[Attributes], in_order: bool, values: wp.array[float]
-) -> None:
-    row = wp.tid()
-    particle = int(id_of(load(particles.velocity, row)))
-    broken = float(0.0)
-    if attributes.shape[0] > 0:
         broken = float(attributes[particle].broken_bonds)
-    values[wp.where(in_order, particle, row)] = broken
+    random = wp.rand_init(0, body)
+    values[wp.where(in_order, particle, row)] = wp.where(by_clump, float(wp.randi(random, 0, _CLUMP_COLOURS)), broken)
 
 
 def launch_points(engine: Engine, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
@@ -52,9 +42,6 @@ def launch_points(engine: Engine, points: wp.array, values: wp.array, field: str
     export.launch_points(
         particles, points, values, shared_field, in_order, engine.scene.up, materials=attributes.materials_to_draw
     )
-    inputs = [attributes.by_id, in_order, values]
-    if field == "clump":
-        inputs = [particles.current, engine.bodies.body_in_row, *inputs]
-        wp.launch(colour_by_clump, particles.count, inputs, device=engine.device)
-    elif field == "damage":
-        wp.launch(colour_by_damage, particles.count, [particles.current, *inputs], device=engine.device)
+    if field != shared_field:
+        inputs = [particles.current, engine.bodies.body_in_row, attributes.by_id, field == "clump", in_order, values]
+        wp.launch(colour_by_attribute, particles.count, inputs, device=engine.device)

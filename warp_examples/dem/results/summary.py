@@ -31,7 +31,7 @@ _SUMMED_AS_IF = 2**18  # particles, where the count changes
 
 
 @wp.struct
-class Mover:
+class MovingBody:
     """A sphere; or a whole clump, which its first sphere stands for."""
 
     mass: float  # [kg]
@@ -41,29 +41,29 @@ class Mover:
 
 
 @wp.func
-def _sphere_as_mover(observed: Observed, radius: float, at: wp.vec3d) -> Mover:
+def _moving_sphere(observed: Observed, radius: float, at: wp.vec3d) -> MovingBody:
     mass = 1.0 / observed.inverse_mass
-    return Mover(mass, at, observed.velocity, 0.2 * mass * wp.length_sq(observed.spin * radius))
+    return MovingBody(mass, at, observed.velocity, 0.2 * mass * wp.length_sq(observed.spin * radius))
 
 
 @wp.func
-def _body_as_mover(
+def _moving_clump(
     bodies: Bodies, particle: int, observed: Observed, space: Space, position: Record, anchor: Record
-) -> Mover:
+) -> MovingBody:
     member = member_at(bodies, particle)
     if member.place != 0:
-        return Mover()
+        return MovingBody()
     body = bodies.states[particle]
     orientation = wp.quat(body.orientation)
     offset = offset_of(member, orientation, body.radius)
     rim_velocity = wp.quat_rotate_inv(orientation, observed.spin) * body.radius
-    mover = Mover()
-    mover.mass = 1.0 / body.inverse_mass
-    mover.centre = centre_of(space, position, anchor, offset)
-    mover.velocity = observed.velocity - wp.cross(observed.spin, offset)
+    moving = MovingBody()
+    moving.mass = 1.0 / body.inverse_mass
+    moving.centre = centre_of(space, position, anchor, offset)
+    moving.velocity = observed.velocity - wp.cross(observed.spin, offset)
     inertia = wp.inverse(bodies.inverse_inertias[member.shape])
-    mover.rotational_energy = 0.5 * mover.mass * wp.dot(rim_velocity, inertia * rim_velocity)
-    return mover
+    moving.rotational_energy = 0.5 * moving.mass * wp.dot(rim_velocity, inertia * rim_velocity)
+    return moving
 
 
 @wp.kernel
@@ -101,17 +101,17 @@ def sum_grains(
             sums[X + axis] = plus(sums[X + axis], at[axis])
         sums[LIVE, 0] += one
         if observed.inverse_mass > 0.0:
-            mover = _sphere_as_mover(observed, radius_of(position), at)
+            moving = _moving_sphere(observed, radius_of(position), at)
             if bodies.states.shape[0] > 0:
-                mover = _body_as_mover(bodies, particle, observed, model.rows.space, position, anchor)
-            mass = mover.mass
-            sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(mover.velocity)))
-            sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(mover.rotational_energy))
+                moving = _moving_clump(bodies, particle, observed, model.rows.space, position, anchor)
+            mass = moving.mass
+            sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(moving.velocity)))
+            sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(moving.rotational_energy))
             sums[ELASTIC] = plus(sums[ELASTIC], wp.float64(observed.energy))
-            sums[POTENTIAL] = plus(sums[POTENTIAL], -wp.float64(mass) * wp.dot(gravity[0], mover.centre))
+            sums[POTENTIAL] = plus(sums[POTENTIAL], -wp.float64(mass) * wp.dot(gravity[0], moving.centre))
             sums[PAIRS, 0] += wp.float64(observed.pairs)
             sums[MOVING, 0] += one
-            if wp.dot(up, mover.centre) < outlet:
+            if wp.dot(up, moving.centre) < outlet:
                 sums[DISCHARGED] = plus(sums[DISCHARGED], wp.float64(mass))
     for index in range(SUMS):
         contribute(partials, thread, index, sums[index])

@@ -47,7 +47,7 @@ def check_scene(scene: ResolvedScene, resumption: Resumption | None) -> None:
             check_stage(scene, number, stage)
 
 
-def doubts_about(scene: ResolvedScene) -> Iterator[str]:
+def warnings_about(scene: ResolvedScene) -> Iterator[str]:
     """What is allowed, but is unlikely to be meant."""
     if scene.dt > scene.time_steps.longest:
         yield (

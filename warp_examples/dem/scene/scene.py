@@ -26,7 +26,7 @@ from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.custom.forces import BodyForce, body_force
 from warp_examples.dem.laws.custom.laws import contact_law
-from warp_examples.dem.scene.checks import check_scene, doubts_about
+from warp_examples.dem.scene.checks import check_scene, warnings_about
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.joining import joined
 from warp_examples.dem.scene.materials import Material, Pair
@@ -140,7 +140,7 @@ class Scene(Description):
 
     def __post_init__(self) -> None:
         self._files: list[Path] = []
-        self._doubts_told: set[str] = set()
+        self._warnings_given: set[str] = set()
         self._resolved: ResolvedScene | None = None
         super().__post_init__()
 
@@ -150,10 +150,12 @@ class Scene(Description):
     def _check_together(self) -> None:
         resolved = self.resolved()
         check_scene(resolved, self.resumption)
-        for doubt in doubts_about(resolved):
-            if doubt not in self._doubts_told:  # A solver's copy shares this set, and so does not repeat a warning.
-                self._doubts_told.add(doubt)
-                warnings.warn(doubt, stacklevel=_level_of_the_user())
+        for warning in warnings_about(resolved):
+            if (
+                warning not in self._warnings_given
+            ):  # A solver's copy shares this set, and so does not repeat a warning.
+                self._warnings_given.add(warning)
+                warnings.warn(warning, stacklevel=_level_of_the_user())
 
     def resolved(self) -> ResolvedScene:
         """The scene as it is now. Only a solver's copy keeps the result, since any other may still be edited."""

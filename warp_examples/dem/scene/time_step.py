@@ -7,7 +7,7 @@ from decimal import ROUND_DOWN, Context
 import numpy as np
 
 from warp_examples.dem.laws.bonds import Bonds
-from warp_examples.dem.laws.law import DEEPEST_IMPACT, Meeting, TimeSteps
+from warp_examples.dem.laws.law import DEEPEST_IMPACT, Impact, TimeSteps
 from warp_examples.dem.scene.clumps.shapes import Clump, unit_shape
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import MaterialTable
@@ -56,7 +56,7 @@ def steps_of_contacts(kinds: Kinds, table: MaterialTable, walls: Sequence[Wall],
         # These have the shortest contact time, the shortest Rayleigh time, and the most damping for their stiffness.
         for row in {own.mass.argmin(), (own.mass / own.radius).argmin(), own.mass.argmax()}:
             radius, mass = float(own.radius[row]), float(own.mass[row])
-            limits += [table.own(material).time_steps(Meeting(radius, mass, *other)) for other in others]
+            limits += [table.own(material).time_steps(Impact(radius, mass, *other)) for other in others]
     return TimeSteps(*(min(1.0, math.sqrt(_CONTACTS_ALLOWED_FOR / stiffer_by)) * np.min(limits, axis=0)).tolist())
 
 

@@ -10,20 +10,20 @@ from warp_examples.dem.data.contact_list import block_sums_row
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import NO_BOND
 from warp_examples.dem.data.particle_attributes import Attributes, count_broken_bond
-from warp_examples.dem.laws.bond_mechanics import Bond, Cement, Span, strain
+from warp_examples.dem.laws.bond_mechanics import Bond, BondMaterial, Span, strain
 from warp_examples.dem.laws.bonds import BOND_SPRINGS, HOLDS, JUST_BROKE, REST_GAP, STATUS, STRETCH
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain, Response, springs_type
 from warp_examples.particles.store import is_ghost
 from warp_examples.stepping.clock import report_fault, steps_taken
 from warp_examples.stepping.faults import BOND_OVERSTRETCHED
 
-INTACT, BROKEN, COUNTS = range(3)  # the rows of `Bonding.counts`
+INTACT, BROKEN, COUNTS = range(3)  # the rows of `BondSettings.counts`
 _ROUNDING = 1.0e-4  # radii; spheres that were meant to touch are bonded at a gap of 0
 
 
 @wp.struct
-class Bonding:
-    cement: Cement
+class BondSettings:
+    material: BondMaterial
     gap: float  # [m]
     step: wp.int64  # in which the bonds are made
     counts: wp.array2d[Total]  # a tally. A pass that observes adds to the first row, and a step to the second
@@ -46,23 +46,23 @@ def _is_moved_here(model: Model, first_row: int, end: End) -> bool:
 
 
 @wp.func
-def _count(model: Model, bonding: Bonding, first_row: int, first: End, second: End, count: int) -> None:
+def _count(model: Model, bond_settings: BondSettings, first_row: int, first: End, second: End, count: int) -> None:
     """Count a bond once, wherever else it is listed."""
     if _is_moved_here(model, first_row, wp.where(first.grain.inverse_mass > 0.0, first, second)):
-        add_term(bonding.counts, count, first.row, 1.0)
+        add_term(bond_settings.counts, count, first.row, 1.0)
 
 
 @wp.func
-def _note_break(model: Model, bonding: Bonding, first_row: int, first: End, second: End) -> None:
-    _count(model, bonding, first_row, first, second, BROKEN)
+def _note_break(model: Model, bond_settings: BondSettings, first_row: int, first: End, second: End) -> None:
+    _count(model, bond_settings, first_row, first, second, BROKEN)
     if _is_moved_here(model, first_row, first):
-        count_broken_bond(bonding.attributes, int(first.grain.id))
+        count_broken_bond(bond_settings.attributes, int(first.grain.id))
     if _is_moved_here(model, first_row, second):
-        count_broken_bond(bonding.attributes, int(second.grain.id))
+        count_broken_bond(bond_settings.attributes, int(second.grain.id))
 
 
 @wp.func
-def _breaks(model: Model, cement: Cement, span: Span, bond: Bond, load: float) -> bool:
+def _breaks(model: Model, material: BondMaterial, span: Span, bond: Bond, load: float) -> bool:
     """No bond leaves the list unnoticed: one that the next step could take out of reach breaks, or is a fault."""
     if load >= 1.0:
         return True
@@ -70,7 +70,7 @@ def _breaks(model: Model, cement: Cement, span: Span, bond: Bond, load: float) -
     if span.gap + 2.0 * wp.max(parting, 0.0) * model.dt < model.reach - _ROUNDING * span.first.radius:
         return False
     strain_at_reach = (model.reach - bond.rest_gap) / (span.first.radius + span.second.radius + bond.rest_gap)
-    if cement.youngs_modulus * strain_at_reach * cement.tensile_weakness < 1.0:
+    if material.youngs_modulus * strain_at_reach * material.tensile_weakness < 1.0:
         report_fault(model.schedule, BOND_OVERSTRETCHED, span.first.id)
     return True
 
@@ -86,7 +86,7 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
     @wp.func
     def respond(
         model: Model,
-        bonding: Bonding,
+        bond_settings: BondSettings,
         constants: Constants,
         k: int,
         first_row: int,
@@ -98,19 +98,19 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
     ) -> tuple[Response, Springs, float]:
         """`for_law` is the contact with its share of the damping, which a bond does not have."""
         is_bonded = springs[record, STATUS] == HOLDS
-        is_due = steps_taken(model.schedule, k) == bonding.step
+        is_due = steps_taken(model.schedule, k) == bond_settings.step
         if is_bonded or is_due:
             span = Span(first.grain, second.grain, contact.normal, -contact.overlap)
-            if is_bonded or span.gap <= bonding.gap + _ROUNDING * second.grain.radius:
+            if is_bonded or span.gap <= bond_settings.gap + _ROUNDING * second.grain.radius:
                 rest_gap = wp.where(is_bonded, springs[record, REST_GAP], span.gap)
                 bond = Bond(rest_gap, springs[record, STRETCH], springs[shear], springs[turn])
-                strained = strain(bonding.cement, span, bond, wp.where(is_bonded, contact.dt, 0.0))
+                strained = strain(bond_settings.material, span, bond, wp.where(is_bonded, contact.dt, 0.0))
                 # A bond still pulls in the step in which it breaks, so a pass that observes sees what that step will.
                 kept = Springs()
                 if wp.static(observing):
-                    _count(model, bonding, first_row, first, second, INTACT)
-                elif _breaks(model, bonding.cement, span, bond, strained.load):
-                    _note_break(model, bonding, first_row, first, second)
+                    _count(model, bond_settings, first_row, first, second, INTACT)
+                elif _breaks(model, bond_settings.material, span, bond, strained.load):
+                    _note_break(model, bond_settings, first_row, first, second)
                     kept[record, STATUS] = JUST_BROKE
                     kept[record, REST_GAP] = wp.min(bond.rest_gap, 0.0)
                 else:
@@ -121,7 +121,7 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
                     kept[turn] = strained.bond.turn
                 return strained.response, kept, strained.load
 
-        if wp.static(not acts_across_gaps):  # noqa: SIM102
+        if wp.static(not acts_across_gaps):
             if contact.overlap < 0.0:  # the list reaches as far as bonds do, and the law does not
                 parted = Response()
                 parted.apart = True

@@ -62,7 +62,7 @@ def make_entry_effects(variant: Variant) -> EntryEffects:
     @wp.func
     def remember(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, at_once: bool) -> None:
         """Before the first step no spring has stretched, so only what holds two bodies together is kept `at_once`."""
-        if wp.static(keeps_springs):  # noqa: SIM102
+        if wp.static(keeps_springs):
             if at_once or block.spring_time > 0.0:
                 store_springs(model.contact_list, entry, springs)
                 if word & HAS_HISTORY == 0:
@@ -70,7 +70,7 @@ def make_entry_effects(variant: Variant) -> EntryEffects:
 
     @wp.func
     def forget(model: Model, entry: wp.int64, word: int) -> None:
-        if wp.static(keeps_springs):  # noqa: SIM102
+        if wp.static(keeps_springs):
             if word & HAS_HISTORY != 0:
                 store_word(model.contact_list.words, entry, word & ~HAS_HISTORY)
 

@@ -70,7 +70,7 @@ def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bo
         grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick, rounding)
         step = grain.velocity * model.dt
         moved = advance(model.schedule, model.rows, k, row, position, step, grain.id)
-        if wp.static(has_sinks):  # noqa: SIM102
+        if wp.static(has_sinks):
             if grain.inverse_mass > 0.0:
                 note_crossing(model.sinks, model.rows, row, grain.id, moved, wp.vec3(), step)
         store(target.position, row, moved)

@@ -34,7 +34,7 @@ from warp_examples.dem.meshes.handover import FROM_OTHERS, hand_over
 from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.entries import Block
 from warp_examples.dem.step.integration import make_finish
-from warp_examples.dem.step.pair_forces import bonding_type, make_pair_forces, pair_constants_type
+from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -78,7 +78,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
     PairConstants: Any = pair_constants_type(variant)
-    Bonding: Any = bonding_type(variant.law)
+    BondSettings: Any = bond_settings_type(variant.law)
     ForceParameters: Any = variant.forces.parameters_type
     checked_force, has_forces = make_checked_force(variant.forces), variant.forces is not NO_FORCES
     load_grain = law_access(variant.law).load_grain
@@ -124,7 +124,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         model: Model, parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
-        if wp.static(variant.split):  # noqa: SIM102
+        if wp.static(variant.split):
             if is_ghost(model.rows, row):
                 return
         if wp.static(has_forces):
@@ -149,7 +149,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         model: Model,
         constants: PairConstants,
         wall_constants: wp.array2d[Constants],
-        bonding: Bonding,
+        bond_settings: BondSettings,
         force_parameters: ForceParameters,
         k: int,
         source: Particles,
@@ -157,11 +157,11 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ) -> None:
         if pass_is_skipped(model, k, wp.static(observing)):
             return
-        if wp.static(variant.split):  # noqa: SIM102
+        if wp.static(variant.split):
             if _is_left_out(model, block_of(wp.tid())):
                 return
         sums_address = start_sums()
-        add_pair_forces(model, constants, bonding, source, own_block(model, wp.tid(), k, sums_address))
+        add_pair_forces(model, constants, bond_settings, source, own_block(model, wp.tid(), k, sums_address))
         add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
         wait_for_block()
 

@@ -85,8 +85,8 @@ def pair_constants_type(variant: Variant) -> Any:
     return wp.array2d[variant.law.constants_type] if variant.mixed else variant.law.constants_type
 
 
-def bonding_type(law: DeviceLaw) -> Any:
-    return bonds.Bonding if law.bonded else Nothing
+def bond_settings_type(law: DeviceLaw) -> Any:
+    return bonds.BondSettings if law.bonded else Nothing
 
 
 @functools.cache
@@ -96,7 +96,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     respond, spins = law.respond, law.spins
     Constants: Any = law.constants_type
     PairConstants: Any = pair_constants_type(variant)
-    Bonding: Any = bonding_type(law)
+    BondSettings: Any = bond_settings_type(law)
     respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
     access, effects = law_access(law), make_entry_effects(variant)
     load_grain, load_springs = access.load_grain, access.load_springs
@@ -114,7 +114,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     def add_pair(
         model: Model,
         constants: PairConstants,
-        bonding: Bonding,
+        bond_settings: BondSettings,
         particles: Particles,
         block: Block,
         entry: wp.int64,
@@ -146,7 +146,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         contact.is_new = word & HAS_HISTORY == 0
         own_constants = look_up(model, constants, owner_row, partner_row)
         for_law = contact
-        if wp.static(variant.grouped):  # noqa: SIM102
+        if wp.static(variant.grouped):
             if model.groups.keys.shape[0] > 0:
                 owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
                 member = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
@@ -159,7 +159,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             second_end = wp.where(side > 0.0, partner_end, owner_end)
             response, stretched, bond_load = respond_with_bonds(
                 model,
-                bonding,
+                bond_settings,
                 own_constants,
                 block.k,
                 block.first_row,
@@ -173,7 +173,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
             response, stretched = respond(own_constants, for_law, springs)
             bond_load = float(NO_BOND)
-        if wp.static(law.acts_across_gaps or law.bonded):  # noqa: SIM102
+        if wp.static(law.acts_across_gaps or law.bonded):
             if response.apart:
                 forget(model, entry, word)
                 return depth
@@ -190,7 +190,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             effect.force = -effect.force
             effect.torque = friction_torque(partner.radius, contact, response, -side)
             add_effect(model, block, partner_row, partner, effect)
-        if wp.static(observing):  # noqa: SIM102
+        if wp.static(observing):
             if block_sums_row(model.contact_list, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
                 first = int(wp.where(side > 0.0, owner.id, partner.id))
                 second = int(wp.where(side > 0.0, partner.id, owner.id))
@@ -199,7 +199,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_pair_forces(
-        model: Model, constants: PairConstants, bonding: Bonding, particles: Particles, block: Block
+        model: Model, constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
     ) -> None:
         index = block.thread
         end = block.segment.active_end
@@ -208,7 +208,9 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         while index < end:
             # The next word arrives while this pair is worked on.
             next_word = word_at(model.contact_list, block.segment, index + block_threads(), end)
-            depth = add_pair(model, constants, bonding, particles, block, block.segment.start + wp.int64(index), word)
+            depth = add_pair(
+                model, constants, bond_settings, particles, block, block.segment.start + wp.int64(index), word
+            )
             deepest = wp.max(deepest, depth)
             index += block_threads()
             word = next_word

@@ -97,7 +97,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
                 share = damping_share(model.groups, member, contact)
         for_law = with_damping_share(contact, share)
         response, stretched = respond(wall_constants[material, on_wall.wall], for_law, springs)
-        if wp.static(law.acts_across_gaps):  # noqa: SIM102
+        if wp.static(law.acts_across_gaps):
             if response.apart:
                 forget(model, entry, word)
                 return

@@ -24,6 +24,7 @@ from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import displacement, exact_position
 from warp_examples.particles.store import ParticleStore, is_ghost
+from warp_examples.stepping.clock import latest_copy
 
 _OPTIONS = {"enable_backward": False, "default_grid_stride": False, "fuse_fp": False}
 
@@ -130,9 +131,7 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
         threads: int,
         totals: Forecasts,
     ) -> None:
-        particles = current
-        if model.schedule.clock[0].in_spare == 1:
-            particles = spare
+        particles = latest_copy(model.schedule, current, spare)
         for wall in range(states.shape[0]):
             state = states[wall]
             if not is_choosing(model.schedule, state) or state.stage.removed == 1:

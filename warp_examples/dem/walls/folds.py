@@ -38,7 +38,7 @@ def make_share_in_fold(stiffens: bool) -> wp.Function:
                 continue
             nearest = nearest_on_primitive(model.rows.space, model.poses, k, other, position, anchor)
             overlap = float(wp.float64(radius) - nearest.distance)
-            if overlap > 0.0 and wp.dot(nearest.normal, contact.normal) > PARALLEL:  # noqa: SIM102
+            if overlap > 0.0 and wp.dot(nearest.normal, contact.normal) > PARALLEL:
                 if not is_second_of_two(model, k, other, nearest.point, radius):
                     amplitude = amplitude_of(overlap, radius)
                     others_squared += amplitude * amplitude

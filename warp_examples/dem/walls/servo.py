@@ -16,7 +16,7 @@ import warp as wp
 from warp_examples.core.reduce import lane_max, lanes
 from warp_examples.dem.data.accumulators import take_total, units_in
 from warp_examples.dem.data.poses import SERVO_STEPS, WallState
-from warp_examples.dem.data.wall_loads import IMPEDANCE, PRESS, SERVO_READINGS, SPRINGINESS, Loads
+from warp_examples.dem.data.wall_loads import IMPEDANCE, PRESS, SERVO_READINGS, STIFFNESS_TIME, Loads
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -72,7 +72,7 @@ def choose_speeds(
     first = wall * SERVO_READINGS
     per_resistance = wp.float64(loads.per_resistance)
     force = units_in(take_total(loads.servos, first + PRESS, lane)) / wp.float64(loads.per_newton)
-    springiness = units_in(take_total(loads.servos, first + SPRINGINESS, lane)) / per_resistance
+    stiffness_time = units_in(take_total(loads.servos, first + STIFFNESS_TIME, lane)) / per_resistance
     impedance = units_in(take_total(loads.servos, first + IMPEDANCE, lane)) / per_resistance
     safe_speed = trial_speed(schedule, state, float(dt), _take_safe_trial(forecasts, wall, lane))
     if lane != 0:
@@ -85,10 +85,10 @@ def choose_speeds(
         if state.servo_has_arrived == 0 and force > wp.float64(_TOO_HIGH) * target:
             state.servo_has_arrived = 1
             state.servo_trim = wp.float64(0.0)
-        speed = wp.float64(_GAIN) * (target + state.servo_trim - force) / (springiness + impedance)
+        speed = wp.float64(_GAIN) * (target + state.servo_trim - force) / (stiffness_time + impedance)
         state.servo_speed = wp.clamp(speed, -state.stage.servo_limit, safe_speed)
         error = wp.clamp(target - force, -wp.float64(_LEARNED_ERROR) * target, wp.float64(_LEARNED_ERROR) * target)
-        radians = springiness / impedance
+        radians = stiffness_time / impedance
         if speed == state.servo_speed or error * speed < wp.float64(0.0):
             state.servo_trim += error * radians / wp.float64(_TRIM_RADIANS)
     elif state.servo_touches == 1:  # the pack has outrun it, so it aims higher, and will arrive again

@@ -14,7 +14,7 @@ from warp_examples.core.structs import Nothing
 from warp_examples.dem.laws.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 from warp_examples.dem.laws.custom.history import history_access
 from warp_examples.dem.laws.custom.probing import Measures, measure, new_probe_kernel
-from warp_examples.dem.laws.law import Contact, DeviceLaw, Law, Meeting, Response, TimeSteps, springs_type
+from warp_examples.dem.laws.law import Contact, DeviceLaw, Impact, Law, Response, TimeSteps, springs_type
 from warp_examples.errors import InputError
 
 MixingRule = Callable[[Any, Any], Any]
@@ -109,8 +109,8 @@ class UserLaw(Law):
             f"Give their pair its own {key}, or give the law a rule for it in mix."
         )
 
-    def time_steps(self, meeting: Meeting) -> TimeSteps:
-        return _measured(meeting.values, meeting.radius, meeting.mass).time_steps
+    def time_steps(self, impact: Impact) -> TimeSteps:
+        return _measured(impact.values, impact.radius, impact.mass).time_steps
 
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
         """Particles are measured in groups: each as one whose radius and mass are the next powers of two."""

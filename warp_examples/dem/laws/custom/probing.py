@@ -58,7 +58,7 @@ def new_probe_kernel(law: DeviceLaw) -> wp.Kernel:
 _probe_kernel = functools.cache(new_probe_kernel)
 
 
-class _Bench:
+class _TestPair:
     """Two like spheres, which first meet at the usual overlap and then take one more step."""
 
     def __init__(self, law: DeviceLaw, constants: Any, radius: float, mass: float) -> None:
@@ -90,9 +90,9 @@ class _Bench:
         return float(np.linalg.norm(difference.astype(float)))
 
 
-def _greatest_force(function: UserFunction, bench: _Bench, radius: float, reach: float) -> float:
+def _greatest_force(function: UserFunction, pair: _TestPair, radius: float, reach: float) -> float:
     overlaps = np.r_[np.linspace(-0.999 * reach, 0, 8), np.geomspace(1e-4, 1, 9) * radius]
-    responses = bench.responses({}, {"overlap": overlaps}, len(overlaps))
+    responses = pair.responses({}, {"overlap": overlaps}, len(overlaps))
     forces = np.abs(responses["normal"]) + np.abs(responses["tangential"]).sum(axis=1)
     is_finite = np.isfinite(forces + responses["couple"].sum(axis=1) + responses["inset"] + responses["energy"])
     if len(wrong := overlaps[~is_finite & (overlaps <= _DEEPEST_CHECKED * radius)]):
@@ -103,7 +103,7 @@ def _greatest_force(function: UserFunction, bench: _Bench, radius: float, reach:
     return float(forces[is_finite].max())
 
 
-def _steepest_slope(bench: _Bench, radius: float, reach: float) -> float:
+def _steepest_slope(pair: _TestPair, radius: float, reach: float) -> float:
     """The greatest normal stiffness [N/m], at any overlap or gap, as the contact is loaded or unloaded.
 
     A force that merely jumps is not stiff, so a slope counts only if it goes on over a second interval.
@@ -114,7 +114,7 @@ def _steepest_slope(bench: _Bench, radius: float, reach: float) -> float:
     for change in (-_SLOPE_INTERVAL * overlaps, _SLOPE_INTERVAL * overlaps):
         first_step = {"overlap": np.where(overlaps > 0, overlaps, _USUAL_OVERLAP * radius)}
         forces = [
-            bench.responses(first_step, {"overlap": overlaps + times * change}, len(overlaps))["normal"]
+            pair.responses(first_step, {"overlap": overlaps + times * change}, len(overlaps))["normal"]
             for times in range(3)
         ]
         slopes.append(np.abs(np.diff(forces, axis=0) / change).min(axis=0))
@@ -122,25 +122,25 @@ def _steepest_slope(bench: _Bench, radius: float, reach: float) -> float:
 
 
 def measure(function: UserFunction, law: DeviceLaw, constants: Any, radius: float, mass: float) -> Measures:
-    bench = _Bench(law, constants, radius, mass)
-    greatest = _greatest_force(function, bench, radius, float(constants.reach))
+    pair = _TestPair(law, constants, radius, mass)
+    greatest = _greatest_force(function, pair, radius, float(constants.reach))
     nudge, speed, inertia = _NUDGE * radius, _SLOW * radius, 0.4 * mass * radius**2
     deeper = {"overlap": 1.1 * _USUAL_OVERLAP * radius}
     # Each spring and damper is scaled to a normal one that would be as quick. Sliding is 3.5 times as easy.
-    stiffnesses = [bench.change("normal", {}, deeper) / (0.1 * _USUAL_OVERLAP * radius)]
-    dampers = [bench.change("normal", {}, {"velocity": -_CLOSING * radius * _NORMAL}) / (_CLOSING * radius)]
-    stiffnesses.append(3.5 * bench.change("tangential", {"velocity": nudge * _ALONG, "dt": 1.0}, {}) / nudge)
-    dampers.append(3.5 * bench.change("tangential", {}, {"velocity": speed * _ALONG}) / speed)
+    stiffnesses = [pair.change("normal", {}, deeper) / (0.1 * _USUAL_OVERLAP * radius)]
+    dampers = [pair.change("normal", {}, {"velocity": -_CLOSING * radius * _NORMAL}) / (_CLOSING * radius)]
+    stiffnesses.append(3.5 * pair.change("tangential", {"velocity": nudge * _ALONG, "dt": 1.0}, {}) / nudge)
+    dampers.append(3.5 * pair.change("tangential", {}, {"velocity": speed * _ALONG}) / speed)
     for axis in (_ACROSS, _NORMAL):
-        stiffnesses.append(bench.change("couple", {"spin": _NUDGE * axis, "dt": 1.0}, {}) / _NUDGE * mass / inertia)
-        dampers.append(bench.change("couple", {}, {"spin": _SLOW * axis}) / _SLOW * mass / inertia)
+        stiffnesses.append(pair.change("couple", {"spin": _NUDGE * axis, "dt": 1.0}, {}) / _NUDGE * mass / inertia)
+        dampers.append(pair.change("couple", {}, {"spin": _SLOW * axis}) / _SLOW * mass / inertia)
     if not np.isfinite([*stiffnesses, *dampers]).all():
         raise function.mistake(f"gives a NaN or an infinity for two spheres of radius {radius:.3g} m that move")
     springy = contact_time(mass, max(stiffnesses)) if max(stiffnesses) else math.inf
     # These two are the rules of `Hooke`: the time that a damper allows, and the force that it adds on the way in.
     damped = 2.5 * (mass / 2) / max(dampers) if max(dampers) else math.inf
     from_damper = dampers[0] ** 2 / mass * radius
-    shortest, steepest = min(springy, damped), _steepest_slope(bench, radius, float(constants.reach))
+    shortest, steepest = min(springy, damped), _steepest_slope(pair, radius, float(constants.reach))
     usual = min(shortest / 30, step_for_damper(mass / 2, stiffnesses[0], dampers[0]))
     if steepest:
         usual = min(usual, contact_time(mass, steepest) / _STEPS_ON_STEEPEST_SLOPE)
