@@ -40,7 +40,9 @@ def commands(monkeypatch, example):
     """Plays each command: 10 µs a particle, and 1 ms to exchange. The budget allows 12 frames, and 3 ranks crash."""
     played = []
 
-    def play(command, *patience):
+    def play(command, *limits):
+        if "--log" not in command:  # This run only compiles.
+            return "done"
         played.append(command)
         ranks, particles, frames = (int(command[command.index(flag) + 1]) for flag in ("-n", "--particles", "--frames"))
         if ranks == 3:
@@ -55,8 +57,7 @@ def commands(monkeypatch, example):
         )
         return "done"
 
-    monkeypatch.setattr(rank_sweep, "execute_by", play)
-    monkeypatch.setattr(rank_sweep, "execute", lambda *arguments: "done")
+    monkeypatch.setattr(rank_sweep, "execute", play)
     return played
 
 
@@ -107,7 +108,7 @@ def test_with_no_launcher_it_says_what_to_install(example, monkeypatch, tmp_path
 
 def test_no_rank_outlives_a_timeout(tmp_path):
     command = [sys.executable, "-c", CARELESS_LAUNCHER, str(tmp_path / "pid")]
-    assert execute(command, patience=1, grace=1) == "timed out after 1 s"
+    assert execute(command, timeout=1, grace=1) == "timed out after 1 s"
     with suppress(psutil.NoSuchProcess, FileNotFoundError):  # on a busy machine, it may not have started
         rank, deadline = psutil.Process(int((tmp_path / "pid").read_text())), time.monotonic() + 10
         while rank.status() != psutil.STATUS_ZOMBIE:

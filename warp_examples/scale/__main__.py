@@ -6,6 +6,7 @@ import zlib
 from argparse import Namespace
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import warp as wp
 
@@ -13,7 +14,6 @@ from timing.benchmark.probes import queue_depth
 from timing.cli.parser import BAD_INPUT, FAILED, INTERRUPTED, Parser, open_closed_streams
 from timing.clocks.devices import select_device
 from timing.log.machine import processor_name
-from timing.report.blocks import Note
 from timing.report.terminal import complain, show
 from timing.support.outputs import Claims
 from warp_examples import catalog
@@ -21,15 +21,18 @@ from warp_examples.core.memory import largest_count, usable_memory
 from warp_examples.errors import InputError
 from warp_examples.runner import Example, values
 from warp_examples.scale.counts import geometric, parse_counts, parse_ranks
-from warp_examples.scale.ledger import claim_folder
+from warp_examples.scale.outcomes import claim_folder
 from warp_examples.scale.processes import find_launcher
 from warp_examples.scale.program import Program, parse_command, program_name
 from warp_examples.scale.program_sweep import ProgramSweep
 from warp_examples.scale.program_table import ProgramResults
-from warp_examples.scale.rank_sweep import RankSetup, RankSweep
+from warp_examples.scale.rank_sweep import RankSweep
 from warp_examples.scale.rank_table import RankResults
-from warp_examples.scale.sweep import Setup, Sweep
+from warp_examples.scale.report import Report
+from warp_examples.scale.sweep import ExampleSweep, Setup, Sweep, say
 from warp_examples.scale.table import Results
+
+AnySweep = TypeVar("AnySweep", bound=Sweep)
 
 
 def _options(arguments: Sequence[str] | None) -> Namespace:
@@ -95,59 +98,30 @@ def _default_counts(example: Example, scene: str, device: wp.Device) -> list[int
     )
 
 
-def _say(line: str) -> None:
-    show([Note(line)])
-
-
 def _device_name(device: wp.Device) -> str:
     return device.name if device.is_cuda else processor_name()
 
 
 def _run_and_report(
-    sweep: Sweep | RankSweep | ProgramSweep,
-    counts: list[int],
-    budget: float,
-    collect: Callable[[], Results | RankResults],
+    sweep: AnySweep, report: Callable[[AnySweep, list[int]], Report], counts: list[int], budget: float
 ) -> int:
     status = 0
     try:
         sweep.run(counts, budget)
     except KeyboardInterrupt:
         status = INTERRUPTED
-    results = collect()
+    results = report(sweep, counts)
     show([*results.tables(), *results.verdict()])
-    results.write()
+    results.write(sweep.folder)
     again = " Run the same command again to go on." if status else ""
-    _say(f"Wrote {sweep.folder / 'report.html'}, results.csv and the logs.{again}")
-    return status or (0 if results.has_figures else FAILED)
+    say(f"Wrote {sweep.folder / 'report.html'}, results.csv and the logs.{again}")
+    return status or (0 if results.has_measurements else FAILED)
 
 
-def _sweep_counts(
-    options: Namespace, module: str, example: Example, scene: str, device: wp.Device, claims: Claims
-) -> int:
-    counts = options.particles or _default_counts(example, scene, device)
-    folder = options.output or Path("scale-results", f"{example.name}-{scene}")
+def _claimed_folder(options: Namespace, default_name: str, claims: Claims) -> Path:
+    folder = options.output or Path("scale-results", default_name)
     claim_folder(folder, claims)
-    emulated = None if device.is_cuda else options.emulate_queue or 48
-    depth = emulated or queue_depth(device) or 1024
-    sweep = Sweep(Setup(module, scene, device.alias, _device_name(device), emulated), folder, depth, _say)
-    if emulated:
-        _say(f"The CPU has no launch queue, so one of depth {depth} is emulated. The kernels and their times are real.")
-    return _run_and_report(sweep, counts, options.budget, lambda: Results(sweep, counts))
-
-
-def _sweep_ranks(
-    options: Namespace, module: str, example: Example, scene: str, device: wp.Device, claims: Claims
-) -> int:
-    if example.mpi_solver is None:
-        raise InputError(f"{example.name} cannot run on several ranks; leave out --ranks")
-    launcher = find_launcher(options.launcher)
-    counts = options.particles or [example.gpu_particles if device.is_cuda else example.cpu_particles]
-    folder = options.output or Path("scale-results", f"{example.name}-{scene}-ranks")
-    claim_folder(folder, claims)
-    setup = RankSetup(module, scene, options.device, _device_name(device), options.frames)
-    sweep = RankSweep(setup, folder, launcher, options.ranks, _say)
-    return _run_and_report(sweep, counts, options.budget, lambda: RankResults(sweep, counts))
+    return folder
 
 
 def _sweep_program(options: Namespace, claims: Claims) -> int:
@@ -155,16 +129,13 @@ def _sweep_program(options: Namespace, claims: Claims) -> int:
     # Another command gets another folder, so that changing a flag overwrites nothing.
     name = re.sub(r"[^\w.-]", "_", program_name(program.words).removesuffix(".py"))
     checksum = zlib.crc32(ascii((options.command, options.frame)).encode())
-    folder = options.output or Path("scale-results", f"{name}-{checksum:08x}")
-    claim_folder(folder, claims)
+    folder = _claimed_folder(options, f"{name}-{checksum:08x}", claims)
     device = select_device()
-    sweep = ProgramSweep(program, folder, _device_name(device), device.is_cuda, _say)
-    return _run_and_report(sweep, options.particles, options.budget, lambda: ProgramResults(sweep, options.particles))
+    sweep = ProgramSweep(program, folder, _device_name(device), device.is_cuda)
+    return _run_and_report(sweep, ProgramResults, options.particles, options.budget)
 
 
-def _sweep(options: Namespace, claims: Claims) -> int:
-    if options.command is not None:
-        return _sweep_program(options, claims)
+def _sweep_example(options: Namespace, claims: Claims) -> int:
     if options.emulate_queue and options.device not in (None, "cpu"):
         raise InputError("--emulate-queue runs on the CPU; a GPU has a real queue")
     device = select_device("cpu" if options.emulate_queue else options.device)
@@ -173,7 +144,24 @@ def _sweep(options: Namespace, claims: Claims) -> int:
     scene = options.scene or next(iter(example.scenes))
     if scene not in example.scenes:
         raise InputError(f"{example.name} has no scene {scene!r}; choose from {', '.join(example.scenes)}")
-    return (_sweep_ranks if options.ranks else _sweep_counts)(options, module, example, scene, device, claims)
+    if options.ranks:
+        if example.mpi_solver is None:
+            raise InputError(f"{example.name} cannot run on several ranks; leave out --ranks")
+        launcher = find_launcher(options.launcher)
+        counts = options.particles or [example.gpu_particles if device.is_cuda else example.cpu_particles]
+        folder = _claimed_folder(options, f"{example.name}-{scene}-ranks", claims)
+        setup = Setup(module, scene, options.device, _device_name(device))
+        on_ranks = RankSweep(setup, folder, launcher, options.ranks, options.frames)
+        return _run_and_report(on_ranks, RankResults, counts, options.budget)
+
+    counts = options.particles or _default_counts(example, scene, device)
+    folder = _claimed_folder(options, f"{example.name}-{scene}", claims)
+    emulated = None if device.is_cuda else options.emulate_queue or 48
+    depth = emulated or queue_depth(device) or 1024
+    sweep = ExampleSweep(Setup(module, scene, device.alias, _device_name(device)), folder, depth, emulated)
+    if emulated:
+        say(f"The CPU has no launch queue, so one of depth {depth} is emulated. The kernels and their times are real.")
+    return _run_and_report(sweep, Results, counts, options.budget)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -181,11 +169,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _options(arguments)
     # These act as a Ctrl-C, so that no child is left running. Under nohup, a hang-up stays ignored.
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    heard = [number for number in stops if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in heard}
+    handled = [number for number in stops if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}
     try:
         with Claims() as claims:
-            return _sweep(options, claims)
+            return (_sweep_example if options.command is None else _sweep_program)(options, claims)
     except (ValueError, OSError) as error:
         complain(error)
         return BAD_INPUT if isinstance(error, ValueError) else FAILED

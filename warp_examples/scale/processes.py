@@ -12,7 +12,6 @@ import textwrap
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
@@ -22,8 +21,7 @@ from timing.support.failures import OUT_OF_MEMORY, Failure, read_failure
 from timing.support.failures import VARIABLE as FAILURE_VARIABLE
 from warp_examples.errors import InputError
 
-COMPILE_ALLOWANCE = 90.0  # [s]
-_LOOK_EVERY = 0.5  # [s]
+_POLL_EVERY = 0.5  # [s]
 _TIME_TO_FINISH = 5.0  # after a Ctrl-C [s]
 _LAST_BYTES = 4096
 _LONGEST_MESSAGE = 300
@@ -83,9 +81,9 @@ def _what_went_wrong(status: int, failure: Failure | None, was_killed_for_memory
     if status < 0:
         return f"crashed: {signal.strsignal(-status)}"
     errors.seek(max(0, errors.seek(0, os.SEEK_END) - _LAST_BYTES))
-    last_words = errors.read().decode(errors="replace").strip().splitlines()[-1:]
+    last_line = errors.read().decode(errors="replace").strip().splitlines()[-1:]
     return f"failed: exit status {status}" + "".join(
-        f'; the last line printed was "{_one_line(line)}"' for line in last_words
+        f'; the last line printed was "{_one_line(line)}"' for line in last_line
     )
 
 
@@ -93,27 +91,17 @@ def _one_line(text: str) -> str:
     return textwrap.shorten(text, _LONGEST_MESSAGE, placeholder=" ...")
 
 
-@dataclass(frozen=True)
-class Patience:
-    seconds: float
-    """After this long, the process is killed."""
-    grace: float = 0.0
-    """How long it then has to end its own children [s]."""
-    has_had_enough: Callable[[], bool] = lambda: False
-    """It is asked now and then. Once it is true, the process is sent a Ctrl-C."""
-
-
-def _wait(process: subprocess.Popen[bytes], patience: Patience) -> str | None:
-    """Why the process did not get to its own end, if it did not."""
-    kill_at = time.monotonic() + patience.seconds
+def _wait(process: subprocess.Popen[bytes], timeout: float, should_stop: Callable[[], bool]) -> str | None:
+    """Wait for the process. Return why it was cut short, or None if it ended by itself."""
+    kill_at = time.monotonic() + timeout
     while True:
         with suppress(subprocess.TimeoutExpired):
-            process.wait(max(0.0, min(_LOOK_EVERY, kill_at - time.monotonic())))
+            process.wait(max(0.0, min(_POLL_EVERY, kill_at - time.monotonic())))
             return None
-        if patience.has_had_enough():
+        if should_stop():
             break
         if time.monotonic() >= kill_at:
-            return f"timed out after {patience.seconds:.0f} s"
+            return f"timed out after {timeout:.0f} s"
     if hasattr(os, "killpg"):  # Windows has no way to send one process a Ctrl-C, so there it is killed
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGINT)
@@ -122,10 +110,21 @@ def _wait(process: subprocess.Popen[bytes], patience: Patience) -> str | None:
     return "stopped"
 
 
-def execute_patiently(
-    command: list[str], patience: Patience, variables: Mapping[str, str] | None = None, output: Path | None = None
+def execute(
+    command: list[str],
+    timeout: float,
+    grace: float = 0.0,
+    should_stop: Callable[[], bool] = lambda: False,
+    variables: Mapping[str, str] | None = None,
+    output: Path | None = None,
 ) -> str:
-    """`done`, `stopped`, or what went wrong. What the process prints is kept in `output`, if that is given."""
+    """Run the command, and return `done`, `stopped`, or what went wrong. `output` keeps what the process prints.
+
+    After `timeout` seconds the process gets `grace` seconds to end its own children, and is then killed. It is sent a
+    Ctrl-C as soon as `should_stop`, which is polled, returns True.
+    """
+    if timeout <= 0:
+        return "not run: no time was left"
     with tempfile.TemporaryDirectory() as folder, (output or Path(folder, "errors")).open("w+b") as printed:
         record, kills_before = Path(folder, "failure.json"), _kills_for_memory()
         environment = {**os.environ, **(variables or {}), FAILURE_VARIABLE: str(record)}
@@ -141,25 +140,14 @@ def execute_patiently(
             start_new_session=True,
         )
         try:
-            if cut_short := _wait(process, patience):
+            if cut_short := _wait(process, timeout, should_stop):
                 return cut_short
         finally:
             if process.poll() is None:
-                _stop(process, patience.grace)
+                _stop(process, grace)
             if hasattr(os, "killpg"):  # a helper that it left running would slow the later runs
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
         if process.returncode == 0:
             return "done"
         return _what_went_wrong(process.returncode, read_failure(record), _kills_for_memory() > kills_before, printed)
-
-
-def execute(command: list[str], patience: float, grace: float = 0.0) -> str:
-    """`done`, or what went wrong within `patience` seconds."""
-    return execute_patiently(command, Patience(patience, grace))
-
-
-def execute_by(command: list[str], deadline: float, grace: float = 0.0) -> str:
-    """The same, with a deadline on the clock of `time.monotonic`."""
-    patience = deadline - time.monotonic()
-    return execute(command, patience, grace) if patience > 0 else "not run: no time was left"

@@ -20,7 +20,7 @@ from timing.recording.children import Plan
 from timing.recording.journal import Journal
 from timing.support.errors import LogError
 from warp_examples.errors import InputError
-from warp_examples.scale.processes import Patience, execute_patiently
+from warp_examples.scale.processes import execute
 
 SIZE = "{n}"
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
@@ -76,19 +76,15 @@ class Program:
         From `stop_at` on, the program is interrupted as soon as it has frames. Both are on `time.monotonic`'s clock.
         """
         log.unlink(missing_ok=True)
-        if time.monotonic() >= kill_at:
-            return "not run: no time was left"
         with tempfile.TemporaryDirectory(prefix="sweep-", ignore_cleanup_errors=True) as folder:
             settings = run_settings(program_name(self.words), mode, frame=self.frame)
             plan = Plan(settings, str(Path(folder, "run.jsonl")), folder, os.getpid(), is_sweep=True)
             command = [word.replace(SIZE, str(size)) for word in self.words]
-            patience = Patience(
-                kill_at - time.monotonic(), has_had_enough=partial(_has_had_enough, Path(folder), stop_at)
-            )
-            outcome = execute_patiently(command, patience, plan.variables(), log.with_suffix(".txt"))
+            timeout, should_stop = kill_at - time.monotonic(), partial(_should_stop, Path(folder), stop_at)
+            outcome = execute(command, timeout, 0.0, should_stop, plan.variables(), log.with_suffix(".txt"))
             plan.wait_for_writers()
             if runs := dict(_measured_runs(Path(folder), _finished)):
-                chosen = max(runs, key=lambda path: _weight(runs[path]))
+                chosen = max(runs, key=lambda path: _priority(runs[path]))
                 _keep(chosen, runs[chosen], log, size, was_stopped=outcome == "stopped")
             return outcome
 
@@ -105,7 +101,7 @@ def _measured_runs(folder: Path, read: Callable[[Path], Run]) -> Iterator[tuple[
                 yield path, run
 
 
-def _has_had_enough(folder: Path, stop_at: float) -> bool:
+def _should_stop(folder: Path, stop_at: float) -> bool:
     if sum(path.stat().st_size for path in _logs(folder)) > _LONGEST_LOG_BYTES:
         return True
     if time.monotonic() < stop_at:
@@ -123,7 +119,7 @@ def is_programs_own(run: Run) -> bool:
     return "process" not in run.header
 
 
-def _weight(run: Run) -> tuple[bool, float, float]:
+def _priority(run: Run) -> tuple[bool, float, float]:
     """The log that stands for the program has a loop, and then the most work."""
     table = run.frames.measured
     return not run.has_no_loop and table.count > 1, table.total("execute_ms"), table.total("wall_ms")

@@ -28,14 +28,14 @@ class ProgramResults(Results):
     def __init__(self, sweep: ProgramSweep, counts: list[int]) -> None:
         super().__init__(sweep, counts)
         self._stopped = [count for count in counts if sweep.was_stopped(count)]
-        self._has_frame_flag = sweep.frame is not None
+        self._has_frame_flag = sweep.program.frame is not None
         for row in self.rows:
             row.process_s = sweep.process_seconds(row.particles)
             if run := next(iter(self._runs[row.particles].values()), None):
                 row.wall_ms = (run.frames.measured.total("wall_ms") + run.drain_ms) / run.frames.measured.count
 
     @property
-    def has_figures(self) -> bool:
+    def has_measurements(self) -> bool:
         return any(row.status == "done" for row in self.rows)
 
     def _unfilled_queue(self) -> str:
@@ -71,7 +71,9 @@ class ProgramResults(Results):
             yield Note(f"The output of each run is in a .txt file in {self._sweep.folder}.")
 
     def verdict(self) -> list[Block]:
-        return [*super().verdict(), *self._remarks()] if self.has_figures else [*self._failures(), *self._remarks()]
+        return (
+            [*super().verdict(), *self._remarks()] if self.has_measurements else [*self._failures(), *self._remarks()]
+        )
 
     def tables(self) -> list[Table]:
         rows = [

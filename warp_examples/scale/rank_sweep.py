@@ -1,36 +1,20 @@
 """Runs an example on each number of ranks, for strong and for weak scaling, within a time budget."""
 
-import sys
 import time
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import NamedTuple
 
 from timing.log.job import Job, read_jobs
 from timing.support.errors import LogError
 from timing.support.units import counted
-from warp_examples.scale.ledger import Ledger
-from warp_examples.scale.processes import COMPILE_ALLOWANCE, execute, execute_by
-from warp_examples.scale.sweep import MODES, deadlines, seconds_in_frames
+from warp_examples.scale.processes import execute
+from warp_examples.scale.sweep import COMPILE_TIMEOUT, MODES, Setup, Sweep, say, seconds_in_frames
 
 SCALINGS = ("strong", "weak")
 _MOST_FRAMES = 100
 _GRACE = 2.0  # for the launcher to end its ranks [s]
 _COMPILING_PARTICLES = 2000  # few, yet enough to divide between two ranks
-
-
-@dataclass(frozen=True)
-class RankSetup:
-    """What must be the same for a sweep to go on from an earlier one."""
-
-    module: str
-    scene: str
-    device: str | None
-    """None lets each rank take its own GPU."""
-    device_name: str
-    frames: int | None
-    """None leaves them to the budget."""
 
 
 class Case(NamedTuple):
@@ -39,25 +23,23 @@ class Case(NamedTuple):
     ranks: int
 
 
-class RankSweep:
-    def __init__(
-        self, setup: RankSetup, folder: Path, launcher: list[str], ranks: list[int], say: Callable[[str], None]
-    ) -> None:
-        self.setup, self.folder = setup, folder
-        self._launcher, self._ranks, self._say = launcher, ranks, say
-        self._overhead = 3.0  # of starting a job [s]; replaced by what is seen
-        self._ledger = Ledger(folder, asdict(setup))
+class RankSweep(Sweep):
+    """If `frames` is None, the budget decides how many frames each run has."""
+
+    def __init__(self, setup: Setup, folder: Path, launcher: list[str], ranks: list[int], frames: int | None) -> None:
+        super().__init__(setup.name, folder, asdict(setup) | {"frames": frames})
+        self._setup, self._launcher, self._ranks, self._frames = setup, launcher, ranks, frames
 
     def cases(self, scaling: str, count: int) -> list[Case]:
         return [Case(count if scaling == "strong" else count * ranks, ranks) for ranks in self._ranks]
 
-    def _log(self, case: Case) -> Path:
-        return self.folder / f"{case.particles}-on-{case.ranks}.jsonl"
+    def _log_of(self, case: Case) -> Path:
+        return self._log(case.particles, f"on-{case.ranks}")
 
     def _read(self, case: Case) -> Job | str:
         """The job of a run that ended well, or why its logs are of no use."""
         try:
-            (job,) = read_jobs([self._log(case)])
+            (job,) = read_jobs([self._log_of(case)])
         except LogError as error:
             return f"no log: {error}"
         if job.size != case.ranks:
@@ -73,37 +55,28 @@ class RankSweep:
 
     def result(self, case: Case) -> Job | str:
         """The job, or what went wrong."""
-        outcome = self._ledger.outcome(self._log(case)) or "not run"
+        outcome = self._outcomes.outcome(self._log_of(case)) or "not run"
         return self._read(case) if outcome == "done" else outcome
 
     def _command(self, case: Case) -> list[str]:
-        setup = self.setup
-        command = [*self._launcher, "-n", str(case.ranks), sys.executable, "-m", setup.module, "--scene", setup.scene]
-        if setup.device:
-            command += ["--device", setup.device]
-        return [*command, "--particles", str(case.particles), "--quiet"]
+        return [*self._launcher, "-n", str(case.ranks), *self._setup.command(case.particles)]
 
-    def _compile(self) -> None:
-        """Fill the kernel cache with tiny runs, so that compiling is charged to none. One rank has other kernels."""
-        for ranks in sorted({min(ranks, 2) for ranks in self._ranks}):
-            execute([*self._command(Case(_COMPILING_PARTICLES, ranks)), "--frames", "0"], COMPILE_ALLOWANCE, _GRACE)
-
-    def _run_case(self, case: Case, frames: int, limit: float, last_chance: float) -> Job | str:
+    def _run_case(self, case: Case, frames: int, limit: float, kill_at: float) -> Job | str:
         start = time.monotonic()
-        command = [*self._command(case), "--log", str(self._log(case)), *MODES["sync"], "--frames", str(frames)]
-        if self.setup.frames is None:
+        command = [*self._command(case), "--log", str(self._log_of(case)), *MODES["sync"], "--frames", str(frames)]
+        if self._frames is None:
             # A run that stops by itself gives figures, and one that is killed gives none. More ranks start more slowly.
-            limit = min(limit, 0.8 * (last_chance - start) - 2 * self._overhead)
+            limit = min(limit, 0.8 * (kill_at - start) - 2 * self._overhead)
             command += ["--time-limit", f"{max(0.5, limit):.2f}"]
-        self._ledger.record(self._log(case), execute_by(command, last_chance, _GRACE))
+        self._outcomes.record(self._log_of(case), execute(command, kill_at - start, _GRACE))
         result, took = self.result(case), time.monotonic() - start
         if isinstance(result, Job):
             self._overhead = took - seconds_in_frames(result.runs[0])
         said = f"{result.runs[0].frames.count} frames in {took:.1f} s" if isinstance(result, Job) else result
-        self._say(f"{case.particles:>13,} on {counted(case.ranks, 'rank'):<9} {said}")
+        say(f"{case.particles:>13,} on {counted(case.ranks, 'rank'):<9} {said}")
         return result
 
-    def _run_count(self, count: int, deadline: float, last_chance: float) -> None:
+    def _run_count(self, count: int, deadline: float, kill_at: float) -> None:
         """The first run finds how many frames fit the time, and the others repeat them."""
         cases = list(dict.fromkeys(case for scaling in SCALINGS for case in self.cases(scaling, count)))
         frames: int | None = None
@@ -115,12 +88,13 @@ class RankSweep:
                 for_frames = deadline - time.monotonic() - self._overhead * len(left)
                 share = for_frames * case.particles / sum(other.particles for other in left)
                 # A run that is cut short shortens them all, so those that repeat may take from the later ones.
-                limit = 0.7 * share if frames is None else max(3 * share, (last_chance - deadline) / len(left))
-                result = self._run_case(case, frames or self.setup.frames or _MOST_FRAMES, limit, last_chance)
+                limit = 0.7 * share if frames is None else max(3 * share, (kill_at - deadline) / len(left))
+                result = self._run_case(case, frames or self._frames or _MOST_FRAMES, limit, kill_at)
             if isinstance(result, Job):
                 frames = result.runs[0].frames.count
 
     def run(self, counts: list[int], budget: float) -> None:
-        self._compile()
-        for count, deadline, last_chance in deadlines(counts, budget):
-            self._run_count(count, deadline, last_chance)
+        # Tiny runs fill the kernel cache, so that no count pays for compiling. A lone rank has kernels of its own.
+        for ranks in sorted({min(ranks, 2) for ranks in self._ranks}):
+            execute([*self._command(Case(_COMPILING_PARTICLES, ranks)), "--frames", "0"], COMPILE_TIMEOUT, _GRACE)
+        super().run(counts, budget)

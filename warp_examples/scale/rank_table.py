@@ -1,11 +1,16 @@
 """The tables, the verdict and the files of a sweep over ranks."""
 
+from typing import TYPE_CHECKING
+
 from timing.log.job import Job
 from timing.report.blocks import Block, Note, Table
 from timing.support.units import counted, number
 from warp_examples.scale.rank_sweep import SCALINGS, RankSweep
-from warp_examples.scale.rows import write_rows
+from warp_examples.scale.report import Report
 from warp_examples.scale.series import RankRow, Series, make_series
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _COLUMNS = ["ranks", "particles", "wall", "speed-\nup", "effi-\nciency", "execute"]
 _COLUMNS += ["comm.\nwaiting", "comm.\nmoving", "imba-\nlance", "bound"]
@@ -43,9 +48,9 @@ def _sentence(series: Series) -> str:
     )
 
 
-class RankResults:
+class RankResults(Report):
     def __init__(self, sweep: RankSweep, counts: list[int]) -> None:
-        self._sweep = sweep
+        self.page_title = f"Scaling over ranks: {sweep.name} on {sweep.device_name}"
         cases = {(scaling, count): sweep.cases(scaling, count) for scaling in SCALINGS for count in counts}
         distinct = sorted({case for listed in cases.values() for case in listed})
         self._results = {case: sweep.result(case) for case in distinct}
@@ -54,6 +59,7 @@ class RankResults:
             make_series(scaling, count, {case: self._results[case] for case in listed})
             for (scaling, count), listed in cases.items()
         ]
+        self.rows = [row for series in self._series for row in series.rows]
 
     def tables(self) -> list[Table]:
         tables = []
@@ -67,10 +73,6 @@ class RankResults:
             tables.append(Table(title, _COLUMNS, [_cells(row) for row in series.rows], 0, footnotes))
         return tables
 
-    @property
-    def has_figures(self) -> bool:
-        return bool(self.runs)
-
     def verdict(self) -> list[Block]:
         notes: list[Block] = [Note(_sentence(series), "verdict") for series in self._series]
         shared = dict.fromkeys(text for series in self._series for text in series.crowding)
@@ -82,15 +84,8 @@ class RankResults:
                 )
         return notes
 
-    def write(self) -> None:
-        from timing.report.page import write_page
+    def figures(self) -> list["Figure"]:
         from warp_examples.scale.rank_plots import scaling_plots
 
-        folder, setup = self._sweep.folder, self._sweep.setup
-        write_rows(folder / "results.csv", [row for series in self._series for row in series.rows])
         figure = scaling_plots(self._series)
-        lead = [*self.verdict(), *([figure] if figure else []), *self.tables()]
-        title = (
-            f"Scaling over ranks: {setup.module.removeprefix('warp_examples.')} {setup.scene} on {setup.device_name}"
-        )
-        write_page(folder / "report.html", self.runs, title, lead)
+        return [figure] if figure else []

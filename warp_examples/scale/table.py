@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from timing.analysis.saturation import saturation
 from timing.analysis.scaling import Point, scaling
@@ -11,25 +10,12 @@ from timing.analysis.summary import summarize
 from timing.log.run import Run
 from timing.report.blocks import Block, Note, Table
 from timing.support.units import counted, duration, number
-from warp_examples.scale.rows import write_rows
+from warp_examples.scale.program_sweep import ProgramSweep
+from warp_examples.scale.report import Report
+from warp_examples.scale.sweep import ExampleSweep
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-
-class Swept(Protocol):
-    """A sweep of an example, or of a user's program."""
-
-    folder: Path
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def device_name(self) -> str: ...
-
-    def results(self, count: int) -> tuple[dict[str, Run], str]:
-        """The count's runs by mode, and `done` or else the first thing that went wrong."""
 
 
 @dataclass
@@ -66,33 +52,32 @@ def _fill(row: Row, runs: dict[str, Run], point: Point | None) -> None:
     if run := runs.get("async"):
         found = saturation(run)
         row.naive_before_ms, row.naive_after_ms = found.naive_before_ms, found.naive_after_ms
-        row.first_blocked_frame, row.drain_ms, row.bound = (
-            found.first_blocked_frame,
-            run.drain_ms,
-            summarize(run).bound,
-        )
+        row.first_blocked_frame, row.drain_ms = found.first_blocked_frame, run.drain_ms
+        row.bound = summarize(run).bound
     if run := runs.get("bounded"):
         row.bounded_blocked_ms = run.frames.measured.total("blocked_ms")
     if point:
         row.growth_exponent, row.too_steep = point.exponent, point.too_steep
 
 
-class Results:
+class Results(Report):
     row_type = Row
     remedy = "Read execute, and bound the backlog with --max-in-flight 2."
 
-    def __init__(self, sweep: Swept, counts: list[int]) -> None:
+    def __init__(self, sweep: ExampleSweep | ProgramSweep, counts: list[int]) -> None:
         self._sweep = sweep
         self._runs: dict[int, dict[str, Run]] = {}
         statuses = {}
         for count in counts:
             runs, statuses[count] = sweep.results(count)
             self._runs[count] = {mode: run for mode, run in runs.items() if run.frames.measured.count}
-        self.runs = [run for runs in self._runs.values() for run in runs.values()]
+        self.runs: list[Run] = [run for runs in self._runs.values() for run in runs.values()]
         emulated = any(run.emulated for run in self.runs)
         # A program may choose another device than the sweep would.
         self._device_name = self.runs[-1].header.get("device_name") if self.runs else sweep.device_name
         self._label = " (emulated)" if emulated else ""
+        self._title = f"{sweep.name} on {self._device_name}{self._label}"
+        self.page_title = f"Scaling: {self._title}"
         queue = "real" if any(run.queued for run in self.runs) else "none"
         if emulated:
             queue = "emulated"
@@ -100,10 +85,6 @@ class Results:
         self.rows: Sequence[Row] = [self.row_type(count, queue, statuses[count]) for count in counts]
         for row in self.rows:
             _fill(row, self._runs[row.particles], points.get(row.particles))
-
-    @property
-    def has_figures(self) -> bool:
-        return bool(self.runs)
 
     def _unfilled_queue(self) -> str:
         return "The launch queue did not fill at any count that ran. Try larger counts, or a longer --budget."
@@ -169,12 +150,7 @@ class Results:
             "the queue fills. p-step: particle-step. Growth: the power of the count by which "
             "cost rose from the row above."
         )
-        title = f"{self.title}{self._label}"
-        return [Table(title, columns, [cells(row) for row in self.rows], 0, [footnote])]
-
-    @property
-    def title(self) -> str:
-        return f"{self._sweep.name} on {self._device_name}"
+        return [Table(self._title, columns, [cells(row) for row in self.rows], 0, [footnote])]
 
     def figures(self) -> list["Figure"]:
         from timing.report import plots
@@ -184,11 +160,3 @@ class Results:
             title = f"{row.particles:,} particles on {self._device_name}: what a timer reads, and the truth"
             figures.insert(0, plots.naive_against_true(self._runs[row.particles]["async"], title))
         return [figure for figure in figures if figure]
-
-    def write(self) -> None:
-        from timing.report.page import write_page
-
-        folder = self._sweep.folder
-        write_rows(folder / "results.csv", self.rows)
-        lead = [*self.verdict(), *self.figures(), *self.tables()]
-        write_page(folder / "report.html", self.runs, f"Scaling: {self.title}{self._label}", lead)

@@ -17,13 +17,13 @@ _NAME = "sweep.json"
 
 
 def claim_folder(folder: Path, claims: Claims) -> None:
-    """Whoever holds the ledger holds the whole folder. `Ledger` checks that what is there is this sweep's."""
+    """Whoever holds the ledger holds the whole folder. `Outcomes` checks that what is there is this sweep's."""
     require_folder(folder)
     for name in (_NAME, "results.csv", "report.html"):
         claims.claim(folder / name, Kind("a sweep's", is_own=lambda path: True))
 
 
-class Ledger:
+class Outcomes:
     """`setup` is what must be the same for a sweep to go on from an earlier one."""
 
     def __init__(self, folder: Path, setup: dict[str, Any]) -> None:
