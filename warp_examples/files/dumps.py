@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +12,7 @@ from warp_examples.files.columns import NAMES, Heading, group_columns, heading_o
 from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box
 from warp_examples.files.signature import SIGNATURE, notes_in
 from warp_examples.files.table import ParticleTable, numbers_for_labels
-from warp_examples.files.text import (
-    Rows,
-    is_number,
-    parse_rows,
-    warn_of_unused,
-    wrong_width,
-)
+from warp_examples.files.text import Rows, is_number, parse_columns, parse_rows, split_rows, warn_of_unused
 
 SNAPSHOT_START = b"ITEM: TIMESTEP"
 _ITEMS_READ = ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX", "ATOMS")
@@ -119,15 +113,11 @@ def _read_atoms(path: Path, atoms: _Item, is_ours: bool) -> tuple[dict[str, np.n
     if "type" in read and len(first_cells) == len(written) and not is_number(first_cells[read["type"]]):
         label_column = read.pop("type")
     texts, labels = [], []
-    for row, number in zip(atoms.rows.texts, atoms.rows.numbers, strict=True):
-        cells = row.split()
-        if len(cells) != len(written):
-            raise wrong_width(path, number, len(cells), written)
+    for cells in split_rows(path, atoms.rows, written):
         texts.append(" ".join([cells[index] for index in read.values()]))
         if label_column is not None:
             labels.append(cells[label_column])
-    values = parse_rows(path, replace(atoms.rows, texts=texts), list(read)).T if read else ()
-    named = dict(zip(read, values, strict=True))
+    named = parse_columns(path, Rows(texts, atoms.rows.numbers), list(read))
     if not labels:
         return named, {}
     if "type" not in named:

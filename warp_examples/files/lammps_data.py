@@ -21,6 +21,7 @@ from warp_examples.files.text import (
     Rows,
     first_match,
     is_number,
+    parse_columns,
     parse_rows,
     quoted,
     warn_of_unused,
@@ -168,7 +169,7 @@ def _atom_rows(path: Path, rows: Rows, labels: dict[int, str]) -> Rows:
 def _add_velocities(table: ParticleTable, rows: Rows) -> None:
     path = table.path
     _require_count(path, "Velocities", rows, table.count)
-    named = dict(zip(_VELOCITY, parse_rows(path, rows, _VELOCITY).T, strict=True))
+    named = parse_columns(path, rows, _VELOCITY)
     # A table of their own checks them, and puts them in the order of the ids.
     columns = group_columns(str(path), named | dict.fromkeys("xyz", np.zeros(table.count)))
     moving = ParticleTable(path, columns, np.array(rows.numbers))
@@ -202,8 +203,7 @@ def read_data(path: Path, lines: list[str]) -> ParticleTable:
     _require_sphere_style(path, atoms)
     _require_count(path, "Atoms", atoms.rows, count)
     labels = _type_labels(path, sections.get("atom type labels", _Section()).rows)
-    named = dict(zip(_ATOM, parse_rows(path, _atom_rows(path, atoms.rows, labels), _ATOM).T, strict=True))
-    columns = group_columns(str(path), named)
+    columns = group_columns(str(path), parse_columns(path, _atom_rows(path, atoms.rows, labels), _ATOM))
     table = ParticleTable(path, columns, np.array(atoms.rows.numbers), bounds, labels, _declared_units(lines))
     if "velocities" in sections:
         _add_velocities(table, sections["velocities"].rows)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -90,15 +90,25 @@ def parse_rows(path: Path, rows: Rows, names: Sequence[str], delimiter: str | No
             return values
     except ValueError:
         pass
-    for number, row in zip(rows.numbers, rows.texts, strict=True):
-        cells = row.split(delimiter)
-        if len(cells) != len(names):
-            raise wrong_width(path, number, len(cells), names)
+    for number, cells in zip(rows.numbers, split_rows(path, rows, names, delimiter), strict=True):
         for name, cell in zip(names, cells, strict=True):
             if not is_number(cell):
                 found = f"{quoted(cell)}, which is not a number" if cell.strip() else "empty"
                 raise InputError(f"{path}, line {number}: {name} is {found}. Correct it.")
     raise InputError(f"{path}: the rows from line {rows.numbers[0]} on are not plain numbers")
+
+
+def parse_columns(path: Path, rows: Rows, names: Sequence[str], delimiter: str | None = None) -> dict[str, np.ndarray]:
+    """Return the result of `parse_rows` as one column for each name."""
+    return dict(zip(names, parse_rows(path, rows, names, delimiter).T, strict=True)) if names else {}
+
+
+def split_rows(path: Path, rows: Rows, names: Sequence[str], delimiter: str | None = None) -> Iterator[list[str]]:
+    """Yield the cells of each row, which must have one for each name."""
+    for row, number in zip(rows.texts, rows.numbers, strict=True):
+        if len(cells := row.split(delimiter)) != len(names):
+            raise wrong_width(path, number, len(cells), names)
+        yield cells
 
 
 def parse_points(path: Path, rows: Rows) -> np.ndarray:

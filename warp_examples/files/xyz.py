@@ -19,7 +19,7 @@ from warp_examples.files.columns import (
 from warp_examples.files.lammps import Bounds, upright_box
 from warp_examples.files.table import ParticleTable, numbers_for_labels
 from warp_examples.files.table_layout import SWITCHES, header_in
-from warp_examples.files.text import Rows, is_number, parse_rows, quoted, warn_of_unused, wrong_width
+from warp_examples.files.text import Rows, is_number, parse_columns, quoted, split_rows, warn_of_unused
 
 _COUNT = re.compile(r"\s*[0-9]{1,15}\s*")
 _PROPERTY = r"([^:\s]+):[SRIL]:([0-9]{1,3})"
@@ -117,12 +117,10 @@ def read_xyz(path: Path, lines: list[str], columns: Sequence[str] | None) -> Par
     if not rows.texts:
         raise InputError(f"{path}, line {index}: the last frame has no particles")
     where, properties = f"{path}, line {index + 1}", _value_of("Properties", lines[index])
-    cells = [row.split() for row in rows.texts]
-    written = _declared_names(where, properties) if properties else list(columns or _usual_names(where, cells[0]))
+    first_row = rows.texts[0].split()
+    written = _declared_names(where, properties) if properties else list(columns or _usual_names(where, first_row))
     require_few(where, len(written))
-    for row, number in zip(cells, rows.numbers, strict=True):
-        if len(row) != len(written):
-            raise wrong_width(path, number, len(row), written)
+    cells = list(split_rows(path, rows, written))
 
     headings = with_our_names([heading_of(name) for name in written])
     names = {heading.name for heading in headings}
@@ -136,8 +134,8 @@ def read_xyz(path: Path, lines: list[str], columns: Sequence[str] | None) -> Par
     for row in cells if "frozen" in used else ():
         row[used["frozen"]] = SWITCHES.get(row[used["frozen"]].lower(), row[used["frozen"]])
     texts = [" ".join([row[place] for place in used.values()]) for row in cells]
-    values = parse_rows(path, Rows(texts, rows.numbers), list(used)).T if used else ()
-    named = {name: column * scale_of(where, headings[used[name]]) for name, column in zip(used, values, strict=True)}
+    named = parse_columns(path, Rows(texts, rows.numbers), list(used))
+    named = {name: column * scale_of(where, headings[used[name]]) for name, column in named.items()}
     if has_momenta:
         with np.errstate(all="ignore"):  # The table refuses a mass of 0, and what is not finite.
             named |= {ours: named[theirs] / named["mass"] for theirs, ours in _MOMENTA.items()}

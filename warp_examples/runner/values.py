@@ -14,6 +14,7 @@ from warp_examples.files.toml import parse_toml
 _COUNT = re.compile(r"(\d{1,3}(?:,\d{3})+|\d+(?:_\d+)*)(\.\d+)?(e\+?\d{1,2})?\s*([kmbg]?)", re.IGNORECASE | re.ASCII)
 _LONGEST_COUNT = 30  # characters
 _LARGEST_COUNT = 10**18
+_LARGEST_WHOLE = 2**31 - 1
 MOST_PIXELS = 8192 * 8192
 _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
@@ -34,14 +35,14 @@ def count(text: str) -> int:
     raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1, such as 65536, 1e6, 250k or 4M")
 
 
-def whole(low: int, high: int = 2**31 - 1) -> Callable[[str], int]:
+def whole(low: int) -> Callable[[str], int]:
     def parse(text: str) -> int:
         try:
             value = 0 if text.strip() == "0" else count(text)
         except ArgumentTypeError:
             value = -1
-        if not low <= value <= high:
-            raise ArgumentTypeError(f"{text!r} is not a whole number from {low} to {high:,}")
+        if not low <= value <= _LARGEST_WHOLE:
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {low} to {_LARGEST_WHOLE:,}")
         return value
 
     return parse
