@@ -9,9 +9,9 @@ from timing.recording.account import Account, History
 from timing.recording.call_buffer import CallBuffer, compacted
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
-from timing.recording.graphs.replays import Replays
 from timing.recording.graphs.sites import Owner, any_scope_was_captured
 from timing.recording.lines import LineTotals
+from timing.recording.replays import Replays
 from timing.recording.statement import Statement
 from timing.recording.timeline import Timeline
 from timing.sources.calls import RETURN_TIME
