@@ -28,7 +28,7 @@ __version__ = VERSION
 __all__ = ["CaptureError", "DeviceError", "EmulatedQueue", "Recorder", "bench", "compare", "read"]
 
 # Imported on first use, so that reading a log does not load Warp.
-_HOMES = {
+_MODULE_OF = {
     "Recorder": "timing.recording.recorder",
     "EmulatedQueue": "timing.recording.devices.emulated",
     "bench": "timing.benchmark.bench",
@@ -38,6 +38,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module 'timing' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    return getattr(import_module(_MODULE_OF[name]), name)

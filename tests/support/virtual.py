@@ -184,7 +184,7 @@ class VirtualGpu(Device, Source):
         if self._bracket and self.time > self._bracket[1]:
             stream, start, begins = self._bracket
             ends = max(self.time, self._free.get(stream, 0))
-            self._report(Kind.UNHEARD_WORK, start, 0, stream, (begins, ends, 0), unsure=max(0, self.time - begins))
+            self._report(Kind.UNSEEN_WORK, start, 0, stream, (begins, ends, 0), unsure=max(0, self.time - begins))
         self._bracket = None
 
     def mark_launches(self, since, others):

@@ -51,7 +51,7 @@ class Subscription:
 
     def __init__(self):
         if Subscription.holder:
-            raise cupti.Taken("it gave way to another profiler, which holds CUPTI")
+            raise cupti.AlreadySubscribed("it gave way to another profiler, which holds CUPTI")
         Subscription.holder = self
 
     def close(self):
@@ -91,7 +91,7 @@ def test_cupti_is_lent_to_a_profiler_and_taken_back(watching):
     assert Subscription.holder is None and "gave way to torch.profiler" in conditions["unseen"]
     take_back()
     assert (source.subscription, conditions["unseen"]) == (Subscription.holder, None)
-    ((since, until),) = source.spells_without_cupti
+    ((since, until),) = source.periods_without_cupti
     assert since < until < float("inf")
 
 
@@ -162,7 +162,7 @@ def test_what_other_threads_launch_while_cupti_is_left_is_unseen(old_cupti, monk
     monkeypatch.setattr(brackets, "gpu_calls", source)
     source.subscription.has_launched = lambda since, others: has_other_threads
     source._leave_old_cupti()
-    assert [until < float("inf") for _, until in brackets.blind_spells()] == [True] * has_other_threads
+    assert [until < float("inf") for _, until in brackets.unseen_periods()] == [True] * has_other_threads
 
 
 OBSTACLES = {

@@ -19,10 +19,10 @@ pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVID
 def cupti(tmp_path, monkeypatch):
     """A `Subscription` is made to this CUPTI, in a process that has started CUDA."""
     cupti = pretend.PretendCupti(tmp_path)
-    cupti.listener.call_while_threads_rest = Mock(wraps=cupti.listener.call_while_threads_rest)
+    cupti.listener.call_with_threads_paused = Mock(wraps=cupti.listener.call_with_threads_paused)
     monkeypatch.setattr(native, "load_listener", lambda: cupti.listener)
     monkeypatch.setattr(source, "load_cupti", Mock())
-    monkeypatch.setattr(source, "_introduce", Mock())
+    monkeypatch.setattr(source, "_configure_listener", Mock())
     monkeypatch.setattr(source.driver, "is_started", lambda: True)
     return cupti
 
@@ -53,14 +53,14 @@ def test_after_another_profiler_threads_rest_and_its_buffers_go_back_before_the_
     cupti.unfinished.append(cupti.request_buffer())
     source.Subscription().close()
     source.Subscription().close()
-    cupti.listener.call_while_threads_rest.assert_called_once_with(cupti.listener.subscribe)
+    cupti.listener.call_with_threads_paused.assert_called_once_with(cupti.listener.subscribe)
     assert cupti.clock_changes == [0]
 
 
 def test_a_cupti_that_is_taken_is_left_as_it_is(cupti):
     source.Subscription().close()
     cupti.is_taken, cupti.enabled = True, set(pretend.WORK_RECORDS)
-    with pytest.raises(source.Taken):
+    with pytest.raises(source.AlreadySubscribed):
         source.Subscription()
     assert cupti.enabled == pretend.WORK_RECORDS
 
@@ -70,7 +70,7 @@ def test_only_an_idle_profiler_loses_cupti(cupti, monkeypatch, records):
     monkeypatch.setattr(source, "_version", lambda library: 130001)
     cupti.is_taken, cupti.enabled = True, set(records)
     assert source.shut_down_if_idle() == (not records)
-    cupti.listener.call_while_threads_rest.assert_called_once()
+    cupti.listener.call_with_threads_paused.assert_called_once()
     assert (cupti.is_taken, cupti.enabled) == (bool(records), records)
 
 
@@ -137,10 +137,10 @@ def test_other_threads_rest_before_and_during_a_quiet_call(cupti):
         other_thread.submit(stay_awake)
         while not awake_at:
             time.sleep(0.001)
-        called_at = cupti.listener.call_while_threads_rest(cupti.listener.address_of("pythons_clock"))
+        called_at = cupti.listener.call_with_threads_paused(cupti.listener.address_of("pythons_clock"))
         is_over.set()
     assert not [moment for moment in awake_at if called_at - 15_000_000 < moment <= called_at]
 
 
 def test_a_quiet_call_that_needs_the_gil_still_returns(cupti):
-    assert cupti.listener.call_while_threads_rest(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42
+    assert cupti.listener.call_with_threads_paused(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42

@@ -183,7 +183,7 @@ programs = st.recursive(
 @given(programs, st.sampled_from(["sync", "async"]))
 def test_any_programs_time_is_in_the_right_phases(tmp_path_factory, program, mode):
     """The program keeps its own account of what it did, which the log must match."""
-    account = Counter()
+    attribution = Counter()
 
     def play(recorder, clock, steps, phase):
         for action, argument in steps:
@@ -192,13 +192,13 @@ def test_any_programs_time_is_in_the_right_phases(tmp_path_factory, program, mod
                     play(recorder, clock, argument, phase if action == "scope" else action)
             elif action == "sleep":
                 clock.sleep(argument)
-                account[phase] += argument
+                attribution[phase] += argument
             elif action in ("launch", "side"):
                 clock.launch(argument, action)
-                account["drawing" if phase == "render" else action] += argument
+                attribution["drawing" if phase == "render" else action] += argument
             elif action == "readback":
                 recorder.readback(np.zeros(10**6, np.uint8))
-                account["readback"] += 0.1
+                attribution["readback"] += 0.1
             else:
                 clock.synchronize() if action == "sync" else recorder.wait()
 
@@ -208,11 +208,11 @@ def test_any_programs_time_is_in_the_right_phases(tmp_path_factory, program, mod
     total = {phase: sum(frame[f"{phase}_ms"] for frame in frames) for phase in (*HOST, "execute", "wall")}
     assert min(frame[f"{phase}_ms"] for frame in frames for phase in HOST) >= 0
     for phase in ("submit", "readback", "other"):
-        assert total[phase] == approx(account[phase], abs=0.01), phase
+        assert total[phase] == approx(attribution[phase], abs=0.01), phase
     # Drawing's own kernels are part of drawing, and so is a wait for them.
-    assert account["render"] - 0.01 <= total["render"] <= account["render"] + account["drawing"] + 0.01
-    assert total["execute"] >= max(account["launch"], account["side"]) - 0.01
-    assert total["execute"] <= account["launch"] + account["side"] + account["drawing"] + 0.01
+    assert attribution["render"] - 0.01 <= total["render"] <= attribution["render"] + attribution["drawing"] + 0.01
+    assert total["execute"] >= max(attribution["launch"], attribution["side"]) - 0.01
+    assert total["execute"] <= attribution["launch"] + attribution["side"] + attribution["drawing"] + 0.01
 
 
 def test_scopes_are_nvtx_ranges_under_a_profiler(log, monkeypatch):

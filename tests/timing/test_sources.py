@@ -72,7 +72,7 @@ def test_without_cupti_warps_native_calls_are_heard_as_what_they_are(monkeypatch
     monkeypatch.setattr(warp_cuda, "_place", lambda *_: (1, 2))
     monkeypatch.setattr(warp_cuda.host_calls, "report", lambda kind, start: heard.append(kind))
     pairs = SimpleNamespace(begin=lambda *_: "a pair", end=lambda pair, kind, *_: heard.append(kind))
-    warp_cuda.hear_warps_calls(Patches(), pairs)
+    warp_cuda.wrap_warps_calls(Patches(), pairs)
     assert getattr(core, name)(*arguments) == "result"
     assert [it for it in heard if it != Kind.BOOKKEEPING] == ([] if kind is None else [kind])
 

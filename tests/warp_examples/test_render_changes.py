@@ -10,8 +10,8 @@ from warp_examples.core.scenery import Scenery, Surface, SurfaceState
 from warp_examples.errors import InputError
 from warp_examples.render import legends
 from warp_examples.render.context import open_window
+from warp_examples.render.fonts import font_for, one_line, shortened
 from warp_examples.render.framing import Framing
-from warp_examples.render.lettering import font_for, one_line, shortened
 from warp_examples.render.palette import SWATCHES
 
 

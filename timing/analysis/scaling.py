@@ -37,8 +37,8 @@ def scaling(runs: Sequence[Run]) -> list[Point]:
         exponent, steep = None, False
         if points:
             last = points[-1]
-            more, dearer = count / last.particles, last.particle_steps_per_s / (work / cost * 1e3)
-            exponent = 1 + math.log(dearer) / math.log(more)
-            steep = dearer > _EXCESS * more ** (run.parameters.get("cost_exponent", 1) - 1)
+            more, cost_ratio = count / last.particles, last.particle_steps_per_s / (work / cost * 1e3)
+            exponent = 1 + math.log(cost_ratio) / math.log(more)
+            steep = cost_ratio > _EXCESS * more ** (run.parameters.get("cost_exponent", 1) - 1)
         points.append(Point(count, cost, work / cost * 1e3, exponent, steep))
     return points

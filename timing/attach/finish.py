@@ -14,8 +14,8 @@ from timing.log.machine import describe_machine, peak_process_memory, processor_
 from timing.log.reader import read_log, read_records
 from timing.log.run import Run
 from timing.recording.children import Plan
-from timing.recording.journal import Journal, outcome
 from timing.recording.kernels import ON_THE_CPU, MeasuredWindow
+from timing.recording.run_writer import RunWriter, outcome
 from timing.report import sections
 from timing.report.blocks import Block, Note
 from timing.report.terminal import show
@@ -50,23 +50,26 @@ def finish_log(path: Path, observer: Observer | None, failure: BaseException | N
     table = observer.kernels.get(on_gpu) if observer else None
     kernel_timing = observer.kernel_timing if observer and on_gpu else ON_THE_CPU
     in_place = not os.access(path.parent, os.W_OK)
-    with nullcontext(path) if in_place else replacing_by_name(path) as name, closing(Journal(header, name)) as journal:
+    with (
+        nullcontext(path) if in_place else replacing_by_name(path) as name,
+        closing(RunWriter(header, name)) as writer,
+    ):
         for record in records:
             if record["type"] == "frame":
                 window.add(record)
             elif record["type"] == "conditions":
                 record["kernel_timing"] = table and kernel_timing.source
-            journal.add(record)
+            writer.add(record)
         if observer and table:
-            journal.add(*table.records(kernel_timing, observer.start.origin, window))
-        journal.summarize({**outcome(failure), "peak_memory_bytes": _peak_memory(journal.run) if observer else None})
-        journal.raise_failure()
-    return journal.run
+            writer.add(*table.records(kernel_timing, observer.start.origin, window))
+        writer.summarize({**outcome(failure), "peak_memory_bytes": _peak_memory(writer.run) if observer else None})
+        writer.raise_failure()
+    return writer.run
 
 
 def _child_run(plan: Plan, child: int) -> Run:
     run = read_log(plan.log_of(child))
-    if not run.records("summary") and child in plan.enlisted("terminated") and not psutil.pid_exists(child):
+    if not run.records("summary") and child in plan.registered("terminated") and not psutil.pid_exists(child):
         return finish_log(plan.log_of(child), None, None)
     return run
 
@@ -83,7 +86,7 @@ def _why_nothing_was_timed(run: Run) -> str:
 def describe_program(plan: Plan, run: Run, logs_are_kept: bool) -> Iterator[Block]:
     """The first process's report, and a line for each child. If only children had frames, their whole reports."""
     plan.wait_for_writers()
-    children = plan.enlisted("child")
+    children = plan.registered("child")
     has_frames = run.frames.count > 0 and not run.has_no_loop
     if has_frames or (run.frames.count and not children):
         yield from sections.describe(run, details=True)

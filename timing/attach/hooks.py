@@ -116,7 +116,7 @@ class Hooks:
                 device = getattr(arguments[0], "device", None) if arguments else None
                 if (device or sys.modules["warp"].get_device()).is_cpu:
                     host_calls.report(Kind.CPU_READ, start)
-                elif not gpu_calls.hears_warp:
+                elif not gpu_calls.sees_warp:
                     host_calls.report(Kind.WAIT, start)
             return result
 

@@ -13,7 +13,7 @@ from timing.attach.stretch_writer import Batch, Start
 from timing.clocks import driver
 from timing.log.records import Record
 from timing.recording.call_buffer import CallBuffer
-from timing.recording.devices.brackets import blind_spells
+from timing.recording.devices.brackets import unseen_periods
 from timing.recording.kernels import ON_THE_CPU, on_the_gpu
 from timing.sources import sites
 from timing.sources.calls import Kind, card_of, packed, unpacked
@@ -77,7 +77,7 @@ class Observer(CallBuffer):
         with locks.collecting:
             start = now()
             self._add_batch(self.collect_calls(start, is_urgent=False))
-            self._book_own_time(start)  # Sending lets go of the GIL, and so takes nothing from the program.
+            self._count_own_time(start)  # Sending lets go of the GIL, and so takes nothing from the program.
             self._send_batches()
 
     def send_now(self) -> None:
@@ -87,9 +87,9 @@ class Observer(CallBuffer):
             with locks.collecting:
                 self._add_batch(self.collect_calls(start, is_urgent=True))
                 self._send_batches()
-            self._book_own_time(start)
+            self._count_own_time(start)
 
-    def _book_own_time(self, start: int) -> None:
+    def _count_own_time(self, start: int) -> None:
         if self.log.has_begun and now() - start > _NOTICEABLE_NS:
             host_calls.report(Kind.BOOKKEEPING, start)
 
@@ -119,7 +119,7 @@ class Observer(CallBuffer):
             marks=marks,
             sites=dict(known_sites[self._sites_sent :]),
             collections=self._garbage.take_ended(),
-            blind_spells=blind_spells() if self.watches_gpu else [],
+            unseen_periods=unseen_periods() if self.watches_gpu else [],
             records=self._note_card(calls) if self.watches_gpu and self.card is None else [],
             program_end=program_end,
         )

@@ -54,7 +54,7 @@ class Process:
         settings: dict[str, Any] = plan.settings | {"process": process}
         if process != plan.first_process:
             settings |= {"name": f"{settings['name']}, process {process}", "child_of": plan.first_process}
-        log = StretchLog(plan.log_of(process), settings, self._enlist)
+        log = StretchLog(plan.log_of(process), settings, self._register)
         self._observer = Observer(log, settings["mode"] == "sync", settings["kernels"], self._child_may_use_gpu)
         if process == plan.first_process:
             self._observer.begin_log()
@@ -62,11 +62,11 @@ class Process:
                 raise log.failure
         self._timers = Timers(self._observer, settings["frame"])
 
-    def _enlist(self) -> Path | None:
+    def _register(self) -> Path | None:
         """Returns the file that marks the log as unfinished, or None if its folder has gone with the first process."""
         if os.getpid() != self._plan.first_process:
-            self._plan.enlist(os.getpid(), "child")
-        return self._plan.enlist(os.getpid(), "writing") if self._plan.log_of(os.getpid()).parent.is_dir() else None
+            self._plan.register(os.getpid(), "child")
+        return self._plan.register(os.getpid(), "writing") if self._plan.log_of(os.getpid()).parent.is_dir() else None
 
     def _watch_warp(self) -> None:
         if self._observer:
@@ -77,7 +77,7 @@ class Process:
 
         def terminate(original: Any, child: Any, arguments: Any, options: Any) -> Any:
             if child.pid is not None and child.exitcode is None:
-                self._plan.enlist(child.pid, "terminated")
+                self._plan.register(child.pid, "terminated")
             return original(*arguments, **options)
 
         wrapt.wrap_function_wrapper(module, "BaseProcess.terminate", terminate)

@@ -18,10 +18,10 @@ from typing import BinaryIO, NamedTuple
 from timing.attach.cutter import Cutter, Mark
 from timing.log.records import Record
 from timing.log.writer import encode
-from timing.recording.account import Account, History
+from timing.recording.attribution import Attribution, History
 from timing.recording.frames import Frame
 from timing.recording.lines import LineTotals
-from timing.recording.statement import Statement
+from timing.recording.record_builder import RecordBuilder
 from timing.sources import sites
 from timing.sources.calls import RETURN_TIME, Call, Kind, unpacked
 from timing.sources.garbage import take_collections
@@ -51,7 +51,7 @@ class Batch(NamedTuple):
     sites: dict[int, sites.Site]
     collections: list[Interval]
     """When the garbage collector ran."""
-    blind_spells: list[list[float]]
+    unseen_periods: list[list[float]]
     """All the periods so far in which work may have been launched unheard."""
     records: list[Record]
     """These go into the log as they are."""
@@ -67,7 +67,7 @@ class StretchWriter:
         self._calls: list[Call] = []
         self._marks: deque[Mark] = deque()
         self._collections: deque[Interval] = deque()
-        self._blind_spells: list[list[float]] = []
+        self._unseen_periods: list[list[float]] = []
         self._records: list[Record] = []
         self._has_timers = False
 
@@ -77,7 +77,7 @@ class StretchWriter:
         self._calls = sorted(self._calls + unpacked(batch.packed_calls), key=RETURN_TIME)
         self._marks += batch.marks
         self._collections += batch.collections
-        self._blind_spells, self._records = batch.blind_spells, list(batch.records)
+        self._unseen_periods, self._records = batch.unseen_periods, list(batch.records)
         self._cut_until(batch.complete_until)
         if batch.program_end is not None:
             self._cutter.finish(batch.program_end)
@@ -107,10 +107,10 @@ class StretchWriter:
 
     def _add_stretch(self, stretch: Frame, calls: list[Call]) -> None:
         history = self._history
-        statement = Statement(Account(stretch, calls, history))
-        record = statement.record
+        builder = RecordBuilder(Attribution(stretch, calls, history))
+        record = builder.record
         record.update(record.pop("values"))
-        if edges := statement.cpu_edges:  # This is `execute` only if the program turns out to use no GPU.
+        if edges := builder.cpu_edges:  # This is `execute` only if the program turns out to use no GPU.
             record["cpu_ms"] = length_of(edges) / MS
             record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
             history.cpu_busy.add(edges)
@@ -121,12 +121,12 @@ class StretchWriter:
             totals = {"gc_ms": collections, "overhead_ms": own_times}
             record["pause_before"] = _parts_within(totals, stretch.start, stretch.scopes[0].start)
             record["pause_after"] = _parts_within(totals, max(scope.end for scope in stretch.scopes), stretch.end)
-        is_blind = overlaps_any(self._blind_spells, stretch.start, stretch.end)
+        may_lack_work = overlaps_any(self._unseen_periods, stretch.start, stretch.end)
         # Inside timers, sync mode also waits for the work that it cannot hear.
-        if is_blind and not (history.is_sync and self._has_timers):
+        if may_lack_work and not (history.is_sync and self._has_timers):
             record["unseen"] = 1
         self._records.append({key: value for key, value in record.items() if value})
-        statement.commit(self._lines)
+        builder.commit(self._lines)
 
 
 def _parts_within(totals: dict[str, list[Interval]], start: int, end: int) -> Record:
@@ -145,7 +145,7 @@ def _batches(source: BinaryIO) -> Iterator[Batch]:
             batch = empty._replace(
                 number=latest.number + 1,
                 complete_until=latest.complete_until,
-                blind_spells=latest.blind_spells,
+                unseen_periods=latest.unseen_periods,
                 program_end=latest.complete_until,
             )
         if batch.number > latest.number:

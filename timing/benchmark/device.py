@@ -68,7 +68,7 @@ class _WatchedCalls:
         self.run = self._session.run
         self.head_start: HeadStart | None = None
         self.has_late_launches = False
-        self.waits_unheard = False
+        self.has_unseen_waits = False
         """Whether the call waits for the device through a library that no source hears."""
         self._host_ms = self._head_start_ms = 0.0
 
@@ -80,7 +80,7 @@ class _WatchedCalls:
                 second = self._take().frame  # The first call may have compiled.
                 self._host_ms = second["submit_ms"] + second["overhead_ms"]
                 self.head_start = make_head_start()
-                self.waits_unheard = all(self._is_delayed_by_head_start() for _ in range(_PROBES))
+                self.has_unseen_waits = all(self._is_delayed_by_head_start() for _ in range(_PROBES))
             warm_up(self._take, now, has_begun=True)
             return take_samples(self._take, lambda sample: sample.execute_ms, now, self._job.seconds / 2)
         finally:
@@ -148,7 +148,7 @@ def _warnings(samples: list[_Sample], watched: _WatchedCalls) -> Iterator[str]:
     if waiting := sum(sample.waits > 0 for sample in samples):
         often = "" if waiting == len(samples) else f" in {waiting:,} of {len(samples):,} calls"
         yield f"It synchronizes{often}: the host waits {duration(mean('hidden_sync_ms'))}, which is not in submit."
-    if watched.waits_unheard:
+    if watched.has_unseen_waits:
         yield "It synchronizes, and without CUPTI that wait is part of submit."
     for phase, where in (("readback", "host"), ("upload", "device")):
         if nbytes := mean(f"{phase}_bytes"):
@@ -194,6 +194,6 @@ def bench_on_device(
         samples=[{"execute_ms": ran, "submit_ms": took} for ran, took in zip(execute_times, submit_times, strict=True)],
         device=watched.run.header["device_name"],
         flushed=flush is not None,
-        synchronizes=watched.waits_unheard or any(sample.waits for sample in samples),
+        synchronizes=watched.has_unseen_waits or any(sample.waits for sample in samples),
         warnings=(*_warnings(samples, watched), *_conditions(watched.run)),
     )

@@ -28,7 +28,7 @@ _L2_CACHE_SIZE = 38
 _PTX_HEADER = ".version 7.0\n.target sm_52\n.address_size 64\n"
 _Arguments = ctypes.c_uint64 * 11
 
-call_unheard: Callable[[int, Any], int] | None = None
+call_untraced: Callable[[int, Any], int] | None = None
 """Makes a call that CUPTI's listener ignores. The listener sets this when it is loaded."""
 
 
@@ -52,16 +52,16 @@ def address_of(name: str) -> int:
     return ctypes.cast(getattr(library(), name), ctypes.c_void_p).value or 0
 
 
-def attempt_heard(name: str, *arguments: int) -> int:
+def attempt_traced(name: str, *arguments: int) -> int:
     """Make a call that the listener takes for the program's, and return its status."""
     return int(getattr(library(), name)(*map(ctypes.c_uint64, arguments)))
 
 
 def attempt(name: str, *arguments: int) -> int:
     """Make a call, and return its status."""
-    if call_unheard:
-        return call_unheard(address_of(name), _Arguments(*arguments))
-    return attempt_heard(name, *arguments)
+    if call_untraced:
+        return call_untraced(address_of(name), _Arguments(*arguments))
+    return attempt_traced(name, *arguments)
 
 
 def check(status: int) -> None:

@@ -50,10 +50,10 @@ class EventPool:
         issued = now()
         # The listener hears these records, so that it can say when one met a full queue.
         if stream > driver.PER_THREAD_STREAM:
-            driver.check(driver.attempt_heard("cuEventRecord", handle, stream))
+            driver.check(driver.attempt_traced("cuEventRecord", handle, stream))
         else:  # A default stream has the same handle in every context.
             with driver.in_context(self.context):
-                driver.check(driver.attempt_heard("cuEventRecord", handle, stream))
+                driver.check(driver.attempt_traced("cuEventRecord", handle, stream))
         return Event(handle, issued)
 
     def read(self, first: Event, second: Event) -> tuple[int, int] | None:

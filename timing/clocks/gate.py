@@ -6,7 +6,7 @@ from itertools import count
 
 from timing.clocks import driver
 
-_PATIENCE_NS = 2_000_000  # A launch may itself wait for the stream, so the gate must open by itself in the end.
+_TIMEOUT_NS = 2_000_000  # A launch may itself wait for the stream, so the gate must open by itself in the end.
 _PTX = f"""
 .visible .entry timing_gate(.param .u64 address_parameter, .param .u64 ticket_parameter)
 {{
@@ -15,7 +15,7 @@ _PTX = f"""
     ld.param.u64 address, [address_parameter];
     ld.param.u64 ticket, [ticket_parameter];
     mov.u64 deadline, %globaltimer;
-    add.u64 deadline, deadline, {_PATIENCE_NS};
+    add.u64 deadline, deadline, {_TIMEOUT_NS};
 spin:
     ld.volatile.u64 admitted, [address];
     setp.ge.u64 is_open, admitted, ticket;

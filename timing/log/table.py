@@ -75,12 +75,12 @@ class FrameTable:
         self._peaks = np.maximum(self._peaks, rows.max(axis=0))
         if self._first_blocked is None and (blocked := np.flatnonzero(rows[:, _INDEX["blocked_ms"]])).size:
             self._first_blocked = dict(zip(COLUMNS, rows[blocked[0]].tolist(), strict=True))
-        room = max(0, self._limit - self._folded)
-        if room:
-            self._batches.append(rows[:room])
-        if len(rows) > room:  # reservoir sampling
-            slots = self._random.integers(self._folded + np.arange(room, len(rows)) + 1)
-            self._rows()[slots[slots < self._limit]] = rows[room:][slots < self._limit]
+        free_rows = max(0, self._limit - self._folded)
+        if free_rows:
+            self._batches.append(rows[:free_rows])
+        if len(rows) > free_rows:  # reservoir sampling
+            slots = self._random.integers(self._folded + np.arange(free_rows, len(rows)) + 1)
+            self._rows()[slots[slots < self._limit]] = rows[free_rows:][slots < self._limit]
         self._folded += len(rows)
 
     def _rows(self) -> np.ndarray:

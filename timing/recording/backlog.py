@@ -5,14 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterable
 
 from timing.log.records import Record
-from timing.recording.account import Account, History
+from timing.recording.attribution import Attribution, History
 from timing.recording.call_buffer import CallBuffer, compacted
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
 from timing.recording.graphs.sites import Owner, any_scope_was_captured
 from timing.recording.lines import LineTotals
+from timing.recording.record_builder import RecordBuilder
 from timing.recording.replays import Replays
-from timing.recording.statement import Statement
 from timing.recording.timeline import Timeline
 from timing.sources.calls import RETURN_TIME
 from timing.sources.conditions import Conditions
@@ -92,12 +92,12 @@ class Backlog(CallBuffer):
             most_frames -= 1
 
     def _write_frame(self, frame: Frame, count: int) -> None:
-        account = Account(frame, self.calls[:count], self.history)
-        statement = Statement(account)
-        record, finished_at = statement.record, account.busy_until()
+        attribution = Attribution(frame, self.calls[:count], self.history)
+        builder = RecordBuilder(attribution)
+        record, finished_at = builder.record, attribution.busy_until()
         if self.replays.runs:
-            self.replays.add_to(record, account)
-        if self._device.was_blind(frame.start, frame.end) or frame.end > self.complete_until:
+            self.replays.add_to(record, attribution)
+        if self._device.may_have_missed_work(frame.start, frame.end) or frame.end > self.complete_until:
             record["unseen"] = 1
         if self.garbage.has_any:
             if before := self.garbage.take(0, frame.start):
@@ -115,7 +115,7 @@ class Backlog(CallBuffer):
         del self._timeline.finished[0], self.calls[:count]
         self._unwritten += (record,)
         record["in_flight"] = len(finish_times) if is_in_flight else 0
-        statement.commit(self.lines)
+        builder.commit(self.lines)
         self._write_unwritten()
 
     def _write_unwritten(self) -> None:
@@ -147,6 +147,6 @@ class Backlog(CallBuffer):
         """Count the waits among the calls up to `until`, which are in no frame."""
         after = Frame("aside", 0, False, self._timeline.thread, until, [], until)
         count = self._count_until(until)
-        statement = Statement(Account(after, self.calls[:count], self.history))
+        builder = RecordBuilder(Attribution(after, self.calls[:count], self.history))
         del self.calls[:count]
-        statement.commit(self.lines)
+        builder.commit(self.lines)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 VARIABLE = "TIMING_RUN"
-_PATIENCE_S = 10
+_TIMEOUT_S = 10
 Role = Literal["child", "terminated", "writing"]
 """A child that has a log; one that was stopped on purpose; a process whose log is still being written."""
 
@@ -44,22 +44,22 @@ class Plan:
             return None
         return Path(self.folder, f"recorder.{os.getpid()}.{time.monotonic_ns()}.jsonl")
 
-    def enlist(self, process: int, role: Role) -> Path:
+    def register(self, process: int, role: Role) -> Path:
         """Returns the file that says so."""
         file = Path(self.folder, f"{process}.{role}")
         with suppress(FileNotFoundError):  # the first process may have ended already
             file.touch()
         return file
 
-    def enlisted(self, role: Role) -> list[int]:
+    def registered(self, role: Role) -> list[int]:
         return sorted(int(path.stem) for path in Path(self.folder).glob(f"*.{role}"))
 
     def wait_for_writers(self) -> None:
         """The log of a process that was killed is finished a moment later."""
         import psutil  # It must not be imported before the program is.
 
-        deadline = time.monotonic() + _PATIENCE_S
-        while not all(map(psutil.pid_exists, self.enlisted("writing"))) and time.monotonic() < deadline:
+        deadline = time.monotonic() + _TIMEOUT_S
+        while not all(map(psutil.pid_exists, self.registered("writing"))) and time.monotonic() < deadline:
             time.sleep(0.01)
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from timing.clocks.stamps.ring import ALIGNING, RingReader
 from timing.log.records import Record
-from timing.recording.account import Account
+from timing.recording.attribution import Attribution
 from timing.recording.devices.protocol import Device, Stamps
 from timing.recording.graphs import sites
 from timing.recording.graphs.entries import ScopeRun, captured_entries
@@ -131,9 +131,9 @@ class Replays:
             ring.forget_until(launches[-1].start)
         self.runs = deque(sorted(self.runs, key=lambda pair: pair[0].end))
 
-    def add_to(self, record: Record, account: Account) -> None:
+    def add_to(self, record: Record, attribution: Attribution) -> None:
         """Give a frame's record the runs of its launches. Those of launches between frames are dropped."""
-        frame, found = account.frame, []
+        frame, found = attribution.frame, []
         while self.runs and self.runs[0][0].end <= frame.end:
             launch, runs = self.runs.popleft()
             if launch.end > frame.start:
@@ -141,7 +141,7 @@ class Replays:
                 depth = next((scope.depth for scope in around), -1)
                 found += [run._replace(outer_depth=depth) for run in runs]
         if found:
-            record["graph_scopes"] = captured_entries(found, account.history.origin)
+            record["graph_scopes"] = captured_entries(found, attribution.history.origin)
 
     def missing_times(self) -> Iterator[Record]:
         """The log's records of the captured scopes that lack times, with the reasons."""

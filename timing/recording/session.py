@@ -11,13 +11,13 @@ from types import FrameType
 from timing.clocks.markers import Marker
 from timing.log.machine import describe_machine
 from timing.log.records import Record, first_record
-from timing.recording.account import History
+from timing.recording.attribution import History
 from timing.recording.backlog import Backlog
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
 from timing.recording.graphs.sites import Owner
-from timing.recording.journal import Journal, outcome
 from timing.recording.kernels import MeasuredWindow
+from timing.recording.run_writer import RunWriter, outcome
 from timing.recording.timeline import Timeline
 from timing.report.progress import Progress
 from timing.sources.conditions import Conditions
@@ -40,8 +40,8 @@ class Session:
         progress: Progress | None,
         owner: Owner,
     ) -> None:
-        self._journal = Journal(first_record(device.describe(), settings) | describe_machine(), *logs)
-        self.run, self.raise_log_failure = self._journal.run, self._journal.raise_failure
+        self._run_writer = RunWriter(first_record(device.describe(), settings) | describe_machine(), *logs)
+        self.run, self.raise_log_failure = self._run_writer.run, self._run_writer.raise_failure
         self.device, self.now = device, device.now
         self.is_sync = settings["mode"] == "sync"
         self.latest: Record | None = None
@@ -87,7 +87,7 @@ class Session:
 
     def add(self, *records: Record) -> None:
         with locks.collecting:
-            self._journal.add(*records)
+            self._run_writer.add(*records)
 
     def log_interval(self, kind: str, start: int, end: int, length_key: str, **fields: object) -> None:
         times = {"start_ms": (start - self.backlog.history.origin) / MS, length_key: (end - start) / MS}
@@ -99,7 +99,7 @@ class Session:
             self._idle -= length
 
     def _write(self, record: Record) -> None:
-        self._journal.add_unflushed(record)
+        self._run_writer.add_unflushed(record)
         if self.backlog.wants_kernels:
             self._window.add(record)
         if record["type"] == "frame":
@@ -114,7 +114,7 @@ class Session:
         self._next_writing, self.has_news = until + self.device.writing_period, True
         with locks.collecting:
             self.backlog.write_finished(until, is_urgent, most_frames)
-            self._journal.add(*self.backlog.lines.take())
+            self._run_writer.add(*self.backlog.lines.take())
 
     def _tick(self) -> None:
         if (start := self.now()) > self._next_writing + _IDLE_S * 1e9 and self.device.runs_in_real_time:
@@ -128,9 +128,9 @@ class Session:
         if self.timeline.finished:
             start = self.now()
             self.write_finished(start, is_urgent=True)
-            self._book_own_time(start)
+            self._count_own_time(start)
 
-    def _book_own_time(self, start: int) -> None:
+    def _count_own_time(self, start: int) -> None:
         if self.timeline.frame is not None:
             self.device.report_bookkeeping(start)
         elif self._last_end is not None:
@@ -245,7 +245,7 @@ class Session:
             try:
                 self._write_the_end(error)
             finally:
-                self._journal.close()
+                self._run_writer.close()
                 if self._progress:
                     self._progress.close()
         if error is None:
@@ -260,4 +260,4 @@ class Session:
                 table = backlog.kernels[self.device.card is not None]
                 self.add(*table.records(kernel_timing, backlog.history.origin, self._window))
             self.add(*backlog.lines.take(), *backlog.replays.missing_times(), backlog.conditions.record)
-            self._journal.summarize({**outcome(error), "peak_memory_bytes": self.device.peak_memory()})
+            self._run_writer.summarize({**outcome(error), "peak_memory_bytes": self.device.peak_memory()})

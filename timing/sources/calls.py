@@ -39,7 +39,7 @@ class Kind(IntEnum):
     events, and then `work_start` is when the graph's first kernel began."""
     LOST = 14
     """It launched work whose time is not known."""
-    UNHEARD_WORK = 15
+    UNSEEN_WORK = 15
     """This is no call. Its interval on the device holds whatever was launched where no source could hear it."""
     CPU_WORK = 16
     """It is work of the CPU device, which has finished when the call returns. Only a graph's has a site."""

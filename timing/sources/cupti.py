@@ -25,7 +25,7 @@ _VERSION_GOOD_FOR_GRAPHS = 130001
 _KEEPING_GIL_NS = 300_000
 
 
-class Taken(Unavailable):
+class AlreadySubscribed(Unavailable):
     """CUPTI takes one subscriber, and has one already."""
 
 
@@ -59,9 +59,9 @@ def _abilities(cupti: ctypes.CDLL) -> _Abilities:
 
 
 @functools.cache
-def _introduce(cupti: ctypes.CDLL, listener: native.Listener) -> None:
+def _configure_listener(cupti: ctypes.CDLL, listener: native.Listener) -> None:
     """Give the listener the driver's functions and CUPTI's, and its rules by the numbers that this CUPTI uses."""
-    driver.call_unheard = listener.call_unheard
+    driver.call_untraced = listener.call_untraced
     driver_functions = (driver.address_of(field[0]) for field in native.DriverFunctions._fields_)
     listener.set_driver(ctypes.byref(native.DriverFunctions(*driver_functions)))
     names = (field[0] for field in native.CuptiFunctions._fields_ if field[0].startswith("cupti"))
@@ -90,7 +90,7 @@ def shut_down_if_idle() -> bool:
     listener = native.load_listener()
     if listener is None or _version(load_cupti()) < _VERSION_SAFE_TO_RESTART:
         return False
-    return bool(listener.call_while_threads_rest(listener.shut_down_if_idle))
+    return bool(listener.call_with_threads_paused(listener.shut_down_if_idle))
 
 
 class Subscription:
@@ -103,7 +103,7 @@ class Subscription:
         abilities = _abilities(self._cupti)
         self.reports_blocking = abilities.has_overhead_correlations
         self.is_good_for_graphs = abilities.is_good_for_graphs
-        _introduce(self._cupti, listener)
+        _configure_listener(self._cupti, listener)
         listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
         listener.forget_streams()
         listener.reset(False)
@@ -126,9 +126,9 @@ class Subscription:
         listener = self.listener
         # CUPTI is still on Python's clock only if the timer has subscribed before, and has not given way since.
         may_follow_profiler = driver.is_started() and not listener.is_on_pythons_clock()
-        status = listener.call_while_threads_rest(listener.subscribe) if may_follow_profiler else listener.subscribe()
+        status = listener.call_with_threads_paused(listener.subscribe) if may_follow_profiler else listener.subscribe()
         if status == _ANOTHER_SUBSCRIBER:
-            raise Taken("it gave way to another profiler, which holds CUPTI")
+            raise AlreadySubscribed("it gave way to another profiler, which holds CUPTI")
         if status:
             text = ctypes.c_char_p()
             self._cupti.cuptiGetResultString(status, ctypes.byref(text))
@@ -149,8 +149,8 @@ class Subscription:
 
     def launches_finish_soon(self, since: int, others: Sequence[int]) -> bool:
         """Wait a moment for the launches without giving up the GIL, which a function in a stream might need."""
-        patience = 0 if self.listener.has_host_functions.value else _KEEPING_GIL_NS
-        return bool(self.listener.streams_finish(since, _thread_list(others), patience))
+        timeout = 0 if self.listener.has_host_functions.value else _KEEPING_GIL_NS
+        return bool(self.listener.streams_finish(since, _thread_list(others), timeout))
 
     def mark_launches(self, since: int, others: Sequence[int]) -> list[Marker]:
         found = (ctypes.c_uint64 * 2 * native.MOST_STREAMS)()

@@ -70,7 +70,7 @@ class EventPairs:
 
     def end(self, pair: Pair, kind: Kind, site: int = 0, nbytes: int = 0, name: str | None = None) -> Call:
         """Record the second event, and return the call without its work."""
-        if kind is Kind.UNHEARD_WORK and _is_capturing(pair.pool.context, pair.stream):
+        if kind is Kind.UNSEEN_WORK and _is_capturing(pair.pool.context, pair.stream):
             kind = Kind.LOST  # A capture has begun since the first event.
         else:
             pair.second = pair.pool.record(pair.stream)
@@ -92,9 +92,9 @@ class EventPairs:
     def has_unread(self) -> bool:
         return bool(self._unread)
 
-    def note_first_kernels(self, heard: list[Call]) -> None:
+    def note_first_kernels(self, traced: list[Call]) -> None:
         """These are calls that CUPTI heard, some of which may have been made between a pair's events."""
-        launches = [call for call in heard if call.kind == Kind.ORDERING and call.work_start]
+        launches = [call for call in traced if call.kind == Kind.ORDERING and call.work_start]
         for pair in list(self._unread) if launches else ():
             assert pair.call is not None
             first = bisect_left(launches, pair.entered, key=RETURN_TIME)
@@ -103,17 +103,17 @@ class EventPairs:
                     pair.first_kernel = call.work_start
 
     def gather(
-        self, ready: list[Call], activities: list[Activity], heard_until: int | None, is_last: bool
+        self, ready: list[Call], activities: list[Activity], traced_until: int | None, is_last: bool
     ) -> int | None:
         """Read the pairs that the device has passed. Returns when the first of the others was made, if any is left.
 
-        CUPTI has handed over the calls up to `heard_until`, which is None if it is not listening.
+        CUPTI has handed over the calls up to `traced_until`, which is None if it is not listening.
         """
         unread = self._unread
         while unread:
             pair = unread[0]
             assert pair.call is not None
-            if heard_until is not None and pair.call.end > heard_until:
+            if traced_until is not None and pair.call.end > traced_until:
                 return pair.call.end
             call, times = pair.call, self._read(pair)
             if times is None and pair.second and not is_last:
@@ -129,7 +129,7 @@ class EventPairs:
             if unsure and pair.first_kernel:
                 start, unsure = min(max(start, pair.first_kernel), end), min(unsure, CLOCK_SLACK_NS)
             call = call._replace(work_start=start, work_end=end, unsure=unsure)
-            is_launch = heard_until is None and call.kind != Kind.UNHEARD_WORK
+            is_launch = traced_until is None and call.kind != Kind.UNSEEN_WORK
             ready.append(self._blocking.applied_to(call) if is_launch else call)
             if pair.name:
                 activities.append(Activity(pair.name, call.stream, start, end, call.nbytes or None))

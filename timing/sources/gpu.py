@@ -33,9 +33,9 @@ class GpuCalls(Source):
         super().__init__()
         self.subscription: cupti.Subscription | None = None
         self.pairs = EventPairs()
-        self.hears_warp = False
+        self.sees_warp = False
         self.why_no_cupti = ""
-        self.spells_without_cupti: list[list[float]] = []
+        self.periods_without_cupti: list[list[float]] = []
         """Each is a start and an end, which is infinite while it lasts."""
         self.changeovers: list[list[float]] = []
         """In each, other threads may have launched after CUPTI had stopped and before Warp's calls were heard."""
@@ -63,17 +63,17 @@ class GpuCalls(Source):
         with locks.collecting:
             super().attach(sink)
             self.retry_cupti()
-            self._apply_wishes_of_sinks()
-            self._tell(sink)
+            self._apply_sink_options()
+            self._note_source(sink)
 
     def detach(self, sink: CallSink, now: int) -> int:
         with locks.collecting:
             complete_until = super().detach(sink, now)
-            self._apply_wishes_of_sinks()
+            self._apply_sink_options()
             return complete_until
 
     def start(self) -> None:
-        self.pairs, self.spells_without_cupti, self._is_stopped = EventPairs(), [], False
+        self.pairs, self.periods_without_cupti, self._is_stopped = EventPairs(), [], False
         self.changeovers, self._prefers_events = [], False
         announce_profilers(self._give_way, self._take_back)
         self._choose()
@@ -90,17 +90,17 @@ class GpuCalls(Source):
             self.subscription = subscription = self._subscribe()
         except Unavailable as reason:
             self.why_no_cupti = str(reason)
-            if not self.spells_without_cupti or self.spells_without_cupti[-1][1] < math.inf:
-                self.spells_without_cupti.append([now(), math.inf])
-            if isinstance(reason, cupti.Taken):
-                time_without = now() - self.spells_without_cupti[-1][0]
+            if not self.periods_without_cupti or self.periods_without_cupti[-1][1] < math.inf:
+                self.periods_without_cupti.append([now(), math.inf])
+            if isinstance(reason, cupti.AlreadySubscribed):
+                time_without = now() - self.periods_without_cupti[-1][0]
                 self._next_try = now() + min(_RETRY_NS + time_without, _LONGEST_RETRY_NS)
         else:
             self._native = subscription.listener
             self._blocking = None if subscription.reports_blocking else BlockingEstimate()
-            for spell in self.spells_without_cupti[-1:]:
-                spell[1] = min(spell[1], now())
-        self._apply_wishes_of_sinks()
+            for period in self.periods_without_cupti[-1:]:
+                period[1] = min(period[1], now())
+        self._apply_sink_options()
         self.watch_warp()
 
     def _subscribe(self) -> cupti.Subscription:
@@ -115,7 +115,7 @@ class GpuCalls(Source):
             _restart_cupti()
         try:
             return cupti.Subscription()
-        except cupti.Taken:
+        except cupti.AlreadySubscribed:
             if not _restart_cupti():
                 raise
         return cupti.Subscription()
@@ -125,7 +125,7 @@ class GpuCalls(Source):
         if subscription:
             subscription.close()
 
-    def _apply_wishes_of_sinks(self) -> None:
+    def _apply_sink_options(self) -> None:
         wants_kernels = any(sink.wants_kernels for sink in self.sinks)
         # A gate would show among a profiler's kernels. With blocking launches, the host could not go on to open it.
         is_unwanted = wants_kernels or self._running_profiler or injected_profiler() or _launches_block()
@@ -139,7 +139,7 @@ class GpuCalls(Source):
                 for marker in self.subscription.mark_launches(0, ()):
                     marker.wait()
             since, has_other_threads = now(), self.subscription.has_launched(0, [get_ident()])
-            self.spells_without_cupti.append([since, math.inf])
+            self.periods_without_cupti.append([since, math.inf])
             try:
                 self._unsubscribe()
             finally:
@@ -165,19 +165,19 @@ class GpuCalls(Source):
         """Call this again when Warp has started."""
         self._patches.undo()
         knows_warp = bool(self.sinks) and warp_cuda.knows_this_warp()
-        self.hears_warp = knows_warp or self.subscription is not None
+        self.sees_warp = knows_warp or self.subscription is not None
         if knows_warp and self.subscription:
             warp_graphs.time_warps_graphs(self._patches, self.pairs, self.subscription.listener, self._leave_old_cupti)
         elif knows_warp:
-            warp_cuda.hear_warps_calls(self._patches, self.pairs)
+            warp_cuda.wrap_warps_calls(self._patches, self.pairs)
         for sink in self.sinks:
-            self._tell(sink)
+            self._note_source(sink)
 
-    def _tell(self, sink: CallSink) -> None:
+    def _note_source(self, sink: CallSink) -> None:
         reason = self.why_no_cupti
         if self.subscription:
             sink.note_conditions(source="CUPTI", unseen=None)
-        elif self.hears_warp:
+        elif self.sees_warp:
             unseen = f"the launches and waits of libraries other than Warp ({reason})"
             sink.note_conditions(source="Warp's calls", unseen=unseen, why_no_cupti=reason)
         else:
@@ -264,7 +264,7 @@ class GpuCalls(Source):
     def gaps_in_kernels(self) -> list[str]:
         """Why a table of kernels may lack some that ran. Ask before detaching."""
         gaps = []
-        if self.spells_without_cupti and self._native and self.would_miss_work:
+        if self.periods_without_cupti and self._native and self.would_miss_work:
             gaps.append(f"it lacks other libraries' kernels from a part of the run, when {self.why_no_cupti}")
         if self.subscription and self.subscription.lost_records():
             gaps.append(f"CUPTI lost {self.subscription.lost_records():,} of its records")

@@ -132,7 +132,7 @@ def _on_host(kind: Kind, original: Any) -> Any:
     return call
 
 
-def hear_warps_calls(patches: Patches, pairs: EventPairs) -> None:
+def wrap_warps_calls(patches: Patches, pairs: EventPairs) -> None:
     core = warp_library()
     for name in list(vars(core)):
         if describe := _describer(name):

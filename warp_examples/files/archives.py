@@ -28,7 +28,7 @@ def write_archive(path: Path, arrays: Mapping[str, Any], comment: bytes = b"") -
                 archive.comment = comment
 
 
-def require_room(path: Path, needed: float, readers: int) -> None:
+def require_host_memory(path: Path, needed: float, readers: int) -> None:
     """`readers` is the number of this machine's ranks that each need so much."""
     if 2 * needed * readers > (free := free_host_memory()):
         each = f" on each of this machine's {readers} ranks" if readers > 1 else ""
@@ -58,7 +58,7 @@ def _read_arrays(path: Path, readers: int) -> HostArrays:
         for member in members:
             if member.filename.endswith(".npy"):
                 _require_true_size(path, archive, member)
-        require_room(path, math.fsum(member.file_size for member in members), readers)
+        require_host_memory(path, math.fsum(member.file_size for member in members), readers)
     with np.load(path, allow_pickle=False) as archive:
         arrays = {name.lower(): np.asarray(archive[name]) for name in archive.files}
     if len(arrays) < len(members):

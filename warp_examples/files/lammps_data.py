@@ -173,8 +173,8 @@ def _add_velocities(table: ParticleTable, rows: Rows) -> None:
     # A table of their own checks them, and puts them in the order of the ids.
     columns = group_columns(str(path), named | dict.fromkeys("xyz", np.zeros(table.count)))
     moving = ParticleTable(path, columns, np.array(rows.numbers))
-    if (strangers := np.flatnonzero(~np.isin(moving.columns["id"], table.columns["id"]))).size:
-        raise InputError(f"{moving.locate(int(strangers[0]))}: no atom has this id")
+    if (unknown_ids := np.flatnonzero(~np.isin(moving.columns["id"], table.columns["id"]))).size:
+        raise InputError(f"{moving.locate(int(unknown_ids[0]))}: no atom has this id")
     table.columns |= {name: moving.columns[name] for name in ("velocity", "spin")}
 
 

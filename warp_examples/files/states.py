@@ -20,7 +20,7 @@ import numpy as np
 from timing.support.outputs import Kind, RefusedOutputError, has_content, move_aside, naming_failure
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError
-from warp_examples.files.archives import HostArrays, read_archive, require_room, write_archive
+from warp_examples.files.archives import HostArrays, read_archive, require_host_memory, write_archive
 from warp_examples.files.parts import as_whole, is_by_contact, merged, rows_of
 
 FORMAT = 5
@@ -147,7 +147,7 @@ def _read_share(path: Path, index: HostArrays, ranks: Ranks) -> HostArrays:
             "Copy, move or rename a state and its .parts folder together."
         )
     share = math.fsum(file.stat().st_size for file in files) / ranks.size
-    require_room(path, share, ranks.on_machine)
+    require_host_memory(path, share, ranks.on_machine)
     ends = np.cumsum([0, *counts]).tolist()
     cuts = ends if ranks.size == len(counts) else [ends[-1] * rank // ranks.size for rank in range(ranks.size + 1)]
     first, end, pieces = cuts[ranks.rank], cuts[ranks.rank + 1], []

@@ -45,8 +45,8 @@ def _arrays_in(path: Path) -> dict[str, np.ndarray]:
     command = [sys.executable, "-P", str(Path(__file__).with_name("vtk_process.py")), *arguments]
     done = subprocess.run(command, input=data, capture_output=True, check=False)
     if done.returncode:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        reason = f"VTK says: {last_words}" if done.returncode == 1 else "VTK's reader crashed on it."
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        reason = f"VTK says: {last_line}" if done.returncode == 1 else "VTK's reader crashed on it."
         raise InputError(f"{path} is cut off or damaged. {reason}")
     with np.load(io.BytesIO(done.stdout)) as archive, np.errstate(invalid="ignore"):
         return {name: archive[name].astype(float) for name in archive.files}

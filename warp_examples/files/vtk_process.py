@@ -45,10 +45,10 @@ def _arrays(found: Any) -> dict[str, np.ndarray]:
 
 def main(arguments: list[str]) -> None:
     """VTK goes on with whatever it has read of a damaged file, so its first complaint is this program's failure."""
-    vtkCommonCore.vtkOutputWindow.SetInstance(complaints := vtkCommonCore.vtkStringOutputWindow())
+    vtkCommonCore.vtkOutputWindow.SetInstance(errors := vtkCommonCore.vtkStringOutputWindow())
     reader = _reader(*arguments)
     reader.Update()
-    if lines := str(complaints.GetOutput()).strip().splitlines():
+    if lines := str(errors.GetOutput()).strip().splitlines():
         sys.exit(re.sub(r"^vtk\w+ \(\w+\): ", "", lines[:2][-1]))
     arrays: dict[str, Any] = _arrays(reader.GetOutputDataObject(0))
     np.savez(archive := io.BytesIO(), **arrays)

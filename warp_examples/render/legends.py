@@ -6,7 +6,7 @@ import math
 import numpy as np
 from PIL import Image, ImageDraw
 
-from warp_examples.render.lettering import FAINT, INK, font_for, one_line, plain_font, shortened
+from warp_examples.render.fonts import FAINT_COLOR, TEXT_COLOR, font_for, one_line, plain_font, shortened
 from warp_examples.render.palette import PALETTE, SWATCHES, WEAR_COLORS, WEAR_OPACITY
 
 _WEAR_UNITS = (("m", 1.0), ("mm", 1e-3), ("µm", 1e-6), ("nm", 1e-9), ("pm", 1e-12))
@@ -14,12 +14,12 @@ _WEAR_UNITS = (("m", 1.0), ("mm", 1e-3), ("µm", 1e-6), ("nm", 1e-9), ("pm", 1e-
 
 def _bar(title: str, colors: np.ndarray, low: float, high: float, width: int, scale: float) -> np.ndarray:
     line, size = round(18 * scale), round(14 * scale)
-    image = Image.new("RGBA", (width, 3 * line), (*INK, 0))
+    image = Image.new("RGBA", (width, 3 * line), (*TEXT_COLOR, 0))
     image.paste(Image.fromarray(colors[None]).resize((width, line // 2)), (0, line + line // 4))
     draw, font = ImageDraw.Draw(image), plain_font(size)
-    draw.text((0, 0), title, INK, font_for(title, size))
-    draw.text((0, 2 * line), f"{low:.4g}", INK, font)
-    draw.text((width - 1, 2 * line), f"{high:.4g}", INK, font, anchor="ra")
+    draw.text((0, 0), title, TEXT_COLOR, font_for(title, size))
+    draw.text((0, 2 * line), f"{low:.4g}", TEXT_COLOR, font)
+    draw.text((width - 1, 2 * line), f"{high:.4g}", TEXT_COLOR, font, anchor="ra")
     return np.asarray(image)
 
 
@@ -55,22 +55,22 @@ def _swatch(color: np.ndarray, side: int) -> Image.Image:
 
 
 @functools.lru_cache(8)
-def categories(field: str, names: tuple[str, ...], scale: float, room: tuple[int, int]) -> np.ndarray:
-    """A swatch and a name on each line. What does not fit in `room` [pixels] is cut short, or counted at the end."""
+def categories(field: str, names: tuple[str, ...], scale: float, max_size: tuple[int, int]) -> np.ndarray:
+    """Draw a swatch and a name a line. What exceeds `max_size` [pixels] is cut short, or counted at the end."""
     line, side, indent = round(20 * scale), round(12 * scale), round(19 * scale)
-    lines = min(len(SWATCHES), max(2, room[1] // line - 1))
+    lines = min(len(SWATCHES), max(2, max_size[1] // line - 1))
     shown = [one_line(name) for name in (names if len(names) <= lines else names[: lines - 1])]
     font = font_for("".join([field, *shown]), round(14 * scale))
-    labels = [shortened(name, font, min(room[0], 260 * scale) - indent) for name in shown]
+    labels = [shortened(name, font, min(max_size[0], 260 * scale) - indent) for name in shown]
     if len(shown) < len(names):
         labels.append(f"and {len(names) - len(shown):,} more")
     width = max([font.getlength(field), *(indent + font.getlength(label) for label in labels)])
-    image = Image.new("RGBA", (math.ceil(width) + 1, line * (len(labels) + 1)), (*INK, 0))
+    image = Image.new("RGBA", (math.ceil(width) + 1, line * (len(labels) + 1)), (*TEXT_COLOR, 0))
     draw = ImageDraw.Draw(image)
-    draw.text((0, 0), field, INK, font)
+    draw.text((0, 0), field, TEXT_COLOR, font)
     for index, label in enumerate(labels):
         middle = (index + 1) * line + line // 2
         if index < len(shown):
             image.paste(_swatch(SWATCHES[index], side), (0, middle - side // 2))
-        draw.text((indent, middle), label, INK if index < len(shown) else FAINT, font, anchor="lm")
+        draw.text((indent, middle), label, TEXT_COLOR if index < len(shown) else FAINT_COLOR, font, anchor="lm")
     return np.asarray(image)

@@ -26,7 +26,7 @@ class Output:
         """Of the last thing that it wrote, if a resumed run is to go on in the same file."""
         return None
 
-    def holds(self) -> bool:
+    def is_pausing(self) -> bool:
         """Called between frames, again and again for as long as it returns True."""
         return False
 

@@ -16,7 +16,7 @@ from warp_examples.render.points import Points
 from warp_examples.render.wall_buffers import WallBuffers
 
 _LARGEST_SPRITE = 14  # a radius in pixels; sprites are faster, but vanish at the picture's edge and have a size limit
-_LARGEST_SPECK = 1.6  # a radius in pixels, below which a sphere's shape cannot be seen
+_LARGEST_DOT = 1.6  # a radius in pixels, below which a sphere's shape cannot be seen
 _SLABS = 64
 _SMOOTHED_UP_TO = 300_000  # particles; so few are drawn at twice the size and scaled down
 
@@ -38,11 +38,11 @@ class Painter:
         attributes = self._buffers.attributes
         glow = ["GLOW"] * scenery.glow
         self._sprites = Program("spheres", *glow), vertex_array(*attributes)
-        self._specks = Program("spheres", "SPECKS", *glow), self._sprites[1]
+        self._dots = Program("spheres", "DOTS", *glow), self._sprites[1]
         self._quads = Program("spheres", "QUADS", *glow), vertex_array(*attributes, per_instance=True)
         self._programs = {name: Program(name) for name in ("backdrop", "walls", "finish", "panel")}
         self._walls = [WallBuffers(surface) for surface in scenery.surfaces]
-        self._nothing = vertex_array()
+        self._no_vertices = vertex_array()
         self._scene, self.picture = Target(gl.GL_RGBA16F if scenery.glow else gl.GL_RGBA8), Target()
         self._palette, self._swatches = _lookup(PALETTE, smooth=True), _lookup(SWATCHES, smooth=False)
         self._panel = Texture(smooth=False)
@@ -69,17 +69,17 @@ class Painter:
         self._saw_nothing = box is None
         self.camera.follow(UNIT_BOX if box is None else box, aspect)
 
-    def _cover(self) -> None:
-        gl.glBindVertexArray(self._nothing)
+    def _draw_full_screen(self) -> None:
+        gl.glBindVertexArray(self._no_vertices)
         gl.glDrawArrays(gl.GL_TRIANGLES, 0, 3)
 
-    def _draw_backdrop(self, lens: dict) -> None:
+    def _draw_backdrop(self, projection: dict) -> None:
         camera, axes, floor = self.camera, self._scenery.axes, self._scenery.floor
         eye, target = axes @ camera.eye, axes @ camera.target
         spacing = 10 ** math.floor(math.log10(0.7 * camera.size))
         origin = np.floor(target[:2] / spacing) * spacing  # keeps the shader's numbers small
         self._programs["backdrop"].use(
-            **lens,
+            **projection,
             to_ground=axes @ camera.rotation.T,
             eye=(*(eye[:2] - origin), -1.0 if floor is None else eye[2] - floor),
             grid=(spacing, *(target[:2] - origin)),
@@ -87,23 +87,23 @@ class Painter:
             darkness=0.25 if self._scenery.glow else 1.0,
         )
         gl.glDepthFunc(gl.GL_ALWAYS)
-        self._cover()
+        self._draw_full_screen()
         gl.glDepthFunc(gl.GL_LESS)
 
-    def _draw_particles(self, lens: dict, view: np.ndarray) -> None:
+    def _draw_particles(self, projection: dict, view: np.ndarray) -> None:
         spread, count, camera = self._spread, self.points.count, self.camera
         if not count:
             return
         nearest = max(camera.distance - camera.size, 0.1 * camera.distance)
-        pixels = spread.radius * lens["focal"][1] * lens["resolution"][1] / 2 / nearest
-        speck = pixels < _LARGEST_SPECK and not self._scenery.glow
-        program, vertices = self._quads if pixels > _LARGEST_SPRITE else self._specks if speck else self._sprites
-        brightness = min(1.5, 0.5 * lens["resolution"][1] ** 2 / count / max(1.0, pixels) ** 2)
+        pixels = spread.radius * projection["focal"][1] * projection["resolution"][1] / 2 / nearest
+        is_dot = pixels < _LARGEST_DOT and not self._scenery.glow
+        program, vertices = self._quads if pixels > _LARGEST_SPRITE else self._dots if is_dot else self._sprites
+        brightness = min(1.5, 0.5 * projection["resolution"][1] ** 2 / count / max(1.0, pixels) ** 2)
         if self.points.field in self._scenery.categories:
             value_range, palette = (0.0, len(SWATCHES) - 1.0), self._swatches
         else:
             value_range, palette = spread.values, self._palette
-        program.use(**lens, view=view, value_range=value_range, palette=palette.bind(), brightness=brightness)
+        program.use(**projection, view=view, value_range=value_range, palette=palette.bind(), brightness=brightness)
         if self._scenery.glow:
             gl.glEnable(gl.GL_BLEND)
             gl.glBlendFunc(gl.GL_ONE, gl.GL_ONE)
@@ -117,7 +117,7 @@ class Painter:
             for first, last in reversed(slabs) if spread.trend @ camera.rotation[2] > 0 else slabs:
                 gl.glDrawArrays(gl.GL_POINTS, first, last - first)
 
-    def _draw_walls(self, lens: dict, view: np.ndarray) -> None:
+    def _draw_walls(self, projection: dict, view: np.ndarray) -> None:
         gl.glEnable(gl.GL_BLEND)
         gl.glBlendFunc(gl.GL_SRC_ALPHA, gl.GL_ONE_MINUS_SRC_ALPHA)
         gl.glDepthMask(False)
@@ -131,7 +131,7 @@ class Painter:
             self._programs["walls"].use(opacity=wall.opacity)
             for mode, vertices, count in wall.parts:
                 outline = float(mode == gl.GL_LINES)
-                self._programs["walls"].use(**lens, view=placed, outline=outline, wear_scale=wear_scale)
+                self._programs["walls"].use(**projection, view=placed, outline=outline, wear_scale=wear_scale)
                 gl.glBindVertexArray(vertices)
                 gl.glDrawArrays(mode, 0, count)
         gl.glDepthMask(True)
@@ -142,21 +142,21 @@ class Painter:
         smoothed = self._smooth and self.points.count <= _SMOOTHED_UP_TO and max(size) <= 4096
         camera, factor = self.camera, 2 if smoothed else 1
         large = size[0] * factor, size[1] * factor
-        lens = {"focal": camera.focal(size[0] / size[1]), "clip": camera.clip, "resolution": large}
+        projection = {"focal": camera.focal(size[0] / size[1]), "clip": camera.clip, "resolution": large}
         self._scene.bind(large)
         gl.glEnable(gl.GL_DEPTH_TEST)
         gl.glEnable(gl.GL_PROGRAM_POINT_SIZE)
         gl.glDisable(gl.GL_BLEND)
         gl.glClear(gl.GL_DEPTH_BUFFER_BIT)
         view = camera.view
-        self._draw_backdrop(lens)
-        self._draw_particles(lens, view)
-        self._draw_walls(lens, view)
+        self._draw_backdrop(projection)
+        self._draw_particles(projection, view)
+        self._draw_walls(projection, view)
         gl.glDisable(gl.GL_DEPTH_TEST)
         self.picture.bind(size)
         textures = {"scene": self._scene.color.bind(0), "depth": self._scene.depth.bind(1)}
-        self._programs["finish"].use(**lens | {"resolution": size}, **textures, glow=float(self._scenery.glow))
-        self._cover()
+        self._programs["finish"].use(**projection | {"resolution": size}, **textures, glow=float(self._scenery.glow))
+        self._draw_full_screen()
         self._draw_legends(size)
 
     def _draw_legends(self, size: tuple[int, int]) -> None:
@@ -165,8 +165,8 @@ class Painter:
         if field not in self._scenery.categories:
             panels.append(legends.amounts(field, self._solver.fields[field], *self._spread.values, scale))
         elif names := self._scenery.categories[field]:  # colours that only tell particles apart have none
-            room = round(0.3 * size[0]), round(0.6 * size[1])
-            panels.append(legends.categories(field, tuple(names), scale, room))
+            max_size = round(0.3 * size[0]), round(0.6 * size[1])
+            panels.append(legends.categories(field, tuple(names), scale, max_size))
         if self._wear_top:
             panels.append(legends.wear(self._wear_top, scale))
         left = size[0] - max((panel.shape[1] for panel in panels), default=0) - round(20 * scale)
@@ -184,7 +184,7 @@ class Painter:
         gl.glEnable(gl.GL_BLEND)
         gl.glBlendFunc(gl.GL_SRC_ALPHA, gl.GL_ONE_MINUS_SRC_ALPHA)
         self._programs["panel"].use(panel=self._panel.bind(), corner=(left, top))
-        self._cover()
+        self._draw_full_screen()
 
     @staticmethod
     def finish() -> None:

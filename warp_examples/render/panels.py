@@ -9,9 +9,9 @@ from PIL import Image, ImageColor, ImageDraw
 
 from timing.report.colors import MOVING_COLOR, PHASE_COLORS
 from timing.support.units import number
-from warp_examples.render.lettering import FAINT, INK, plain_font
+from warp_examples.render.fonts import FAINT_COLOR, TEXT_COLOR, plain_font
 
-_BACK = (10, 13, 20, 190)
+_BACKGROUND = (10, 13, 20, 190)
 _HISTORY = 130
 _SHORT_NAMES = {"communicate": "comm."}
 
@@ -23,8 +23,8 @@ def _colors_for(frame: dict[str, Any]) -> dict[str, str]:
 @functools.lru_cache(8)
 def caption(text: str) -> np.ndarray:
     font = plain_font(13)
-    image = Image.new("RGBA", (round(font.getlength(text)) + 16, 24), _BACK)
-    ImageDraw.Draw(image).text((8, 4), text, INK, font)
+    image = Image.new("RGBA", (round(font.getlength(text)) + 16, 24), _BACKGROUND)
+    ImageDraw.Draw(image).text((8, 4), text, TEXT_COLOR, font)
     return np.asarray(image)
 
 
@@ -43,17 +43,17 @@ class PhaseChart:
     def _figures(self, last: dict[str, Any], top: float) -> np.ndarray:
         legend = [*_colors_for(last).items(), ("wall", "#00000000")]
         lines = (len(legend) + 1) // 2
-        image = Image.new("RGBA", (2 * _HISTORY + 20, 102 + 18 * lines), _BACK)
+        image = Image.new("RGBA", (2 * _HISTORY + 20, 102 + 18 * lines), _BACKGROUND)
         draw, font = ImageDraw.Draw(image), plain_font(13)
         emulated = ", emulated" * bool(last.get("emulated"))
-        draw.text((10, 6), f"frame {last['frame']:,}{emulated}", INK, font)
-        draw.text((2 * _HISTORY + 10, 6), f"top: {number(top)} ms", FAINT, font, anchor="ra")
+        draw.text((10, 6), f"frame {last['frame']:,}{emulated}", TEXT_COLOR, font)
+        draw.text((2 * _HISTORY + 10, 6), f"top: {number(top)} ms", FAINT_COLOR, font, anchor="ra")
         for index, (name, color) in enumerate(legend):
             x, y = 10 + index // lines * 138, 98 + index % lines * 18
             if name != "wall":
                 draw.rectangle((x, y + 4, x + 8, y + 12), color)
-            draw.text((x + 14, y), _SHORT_NAMES.get(name, name), FAINT, font)
-            draw.text((x + 122, y), number(last[f"{name}_ms"]), INK, font, anchor="ra")
+            draw.text((x + 14, y), _SHORT_NAMES.get(name, name), FAINT_COLOR, font)
+            draw.text((x + 122, y), number(last[f"{name}_ms"]), TEXT_COLOR, font, anchor="ra")
         return np.asarray(image)
 
     def picture(self) -> np.ndarray | None:
@@ -67,7 +67,7 @@ class PhaseChart:
         top = 1.15 * float(np.percentile(tops[:, -1], 95))
         if last["start_ms"] >= self._text_due:  # text is slow to draw, and unreadable if it changes faster
             self._text, self._text_due = self._figures(last, top), last["start_ms"] + 250
-        colors = np.array([*(ImageColor.getcolor(color_of[name], "RGBA") for name in names), _BACK], np.uint8)
+        colors = np.array([*(ImageColor.getcolor(color_of[name], "RGBA") for name in names), _BACKGROUND], np.uint8)
         levels = np.linspace(top, 0, 64)
         bars = colors[(levels[:, None, None] >= tops[None]).sum(axis=2)]
         if overlaps:

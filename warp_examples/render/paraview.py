@@ -63,10 +63,10 @@ class TimeSeries(Output):
         self._last_piece: str | None = None
         claims.claim(path, _SERIES)
         if resume and has_content(path):
-            self._go_on_from(resume)
+            self._resume_from(resume)
         claims.claim_folder(self._folder)
 
-    def _go_on_from(self, resume: Resume) -> None:
+    def _resume_from(self, resume: Resume) -> None:
         entries = read_collection(self._path) or []
         if len(frames := sorted({_frames_done(entry) for entry in entries})) > 1:
             resume.require_earlier_try(self._path, frames[0], frames[1] - frames[0])

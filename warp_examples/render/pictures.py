@@ -36,7 +36,7 @@ def write_png(path: Path, pixels: np.ndarray) -> None:
         Image.fromarray(np.ascontiguousarray(pixels)).save(file, "png", pnginfo=notes, compress_level=2)
 
 
-class Drawn(Output):
+class OpenGLOutput(Output):
     """An output that draws with OpenGL."""
 
     def __init__(self, size: tuple[int, int], field: str, device: wp.Device, title: str | None = None) -> None:
@@ -60,7 +60,7 @@ class Drawn(Output):
         self.window.close()
 
 
-class Pictures(Drawn):
+class Pictures(OpenGLOutput):
     """A folder of PNG files; or, given a path that ends in .png, the last frame alone."""
 
     def __init__(

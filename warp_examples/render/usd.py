@@ -86,11 +86,11 @@ class Stage(Output):
         self._last: int | None = None
         claims.claim(path, _STAGE)
         if resume and has_content(path):
-            self._go_on_from(resume)
+            self._resume_from(resume)
         self._first = self._kept.start if self._kept else None
         claims.claim_folder(self._folder)
 
-    def _go_on_from(self, resume: Resume) -> None:
+    def _resume_from(self, resume: Resume) -> None:
         codes = _clip_codes(self._path) or range(0)
         self._kept = range(codes.start, min(codes.stop, resume.frame + 1), codes.step)
         resume.require_earlier_try(self._path, codes.start, codes.step)

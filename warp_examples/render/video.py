@@ -25,7 +25,7 @@ from timing.support.outputs import (
 )
 from warp_examples.errors import InputError
 from warp_examples.files.signature import SIGNATURE
-from warp_examples.render.pictures import Drawn
+from warp_examples.render.pictures import OpenGLOutput
 
 _GIF_HEADER_BYTES = 13  # A palette may follow.
 _GIF_COMMENT = b"!\xfe" + bytes([len(SIGNATURE)]) + SIGNATURE.encode() + b"\0"
@@ -73,14 +73,14 @@ class _Ffmpeg:
 
     def __init__(self, program: str, arguments: list[str], target: Path, path: Path) -> None:
         self._path, is_gif = path, arguments[-1] == "gif"
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115
+        self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
         # In a session of its own it does not hear Ctrl-C, and so lives to finish the file. With Python's signal
         # settings, a limit on the size of files is an error that it reports, and not a signal that kills it.
         self._process = subprocess.Popen(
             [program, "-y", "-v", "error", *arguments, "pipe:1" if is_gif else f"file:{target}"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE if is_gif else subprocess.DEVNULL,
-            stderr=self._complaints,
+            stderr=self._stderr,
             start_new_session=True,
             restore_signals=False,
         )
@@ -97,9 +97,9 @@ class _Ffmpeg:
 
     def finish(self) -> None:
         self._process.communicate()
-        with self._complaints as complaints:
-            complaints.seek(0)
-            reason = complaints.read().decode(errors="replace").strip().rpartition(": ")[2]
+        with self._stderr as errors:
+            errors.seek(0)
+            reason = errors.read().decode(errors="replace").strip().rpartition(": ")[2]
         if self._copying:
             self._copying.result()
         status = self._process.returncode
@@ -109,7 +109,7 @@ class _Ffmpeg:
             raise write_failure(self._path, reason or f"ffmpeg ended with status {status}")
 
 
-class Video(Drawn):
+class Video(OpenGLOutput):
     """A video cannot be added to, so a resumed run moves the earlier one aside."""
 
     def __init__(

@@ -7,7 +7,7 @@ from pathlib import Path
 import warp as wp
 
 from warp_examples.render import panels
-from warp_examples.render.pictures import Drawn, write_png
+from warp_examples.render.pictures import OpenGLOutput, write_png
 
 _HELP = (
     "drag: orbit   right drag: pan   wheel: zoom   space: pause   N: step   F: frame   C: "
@@ -15,7 +15,7 @@ _HELP = (
 )
 
 
-class Window(Drawn):
+class Window(OpenGLOutput):
     def __init__(self, size: tuple[int, int], field: str, device: wp.Device, title: str) -> None:
         super().__init__(size, field, device, title)
         self._chart = panels.PhaseChart()
@@ -44,7 +44,7 @@ class Window(Drawn):
         self._show()
         self.window.dispatch_events()
 
-    def holds(self) -> bool:
+    def is_pausing(self) -> bool:
         """A pause falls between frames, so it is booked as nothing."""
         if not self._paused or self._step or self.finished:
             return False

@@ -22,7 +22,7 @@ STATE_BYTES = 600
 _BYTES_BESIDE_PARTICLES = 16_000
 
 
-class Reservation:
+class DiskReservation:
     """Holds room on the disk for the state, so that other outputs cannot fill it. Its file has no name."""
 
     def __init__(self, state: Path) -> None:
@@ -60,10 +60,10 @@ class Reservation:
         self._file, self._held, self._asked_for = None, 0, 0
 
 
-class Guarded(Output):
+class GuardedOutput(Output):
     """An output whose failure ends the run only after the frame, when the state can be saved."""
 
-    def __init__(self, flag: str, output: Output, reservation: Reservation | None) -> None:
+    def __init__(self, flag: str, output: Output, reservation: DiskReservation | None) -> None:
         self.flag, self._output, self._reservation = flag, output, reservation
         self.failure: OutputError | None = None
 
@@ -91,8 +91,8 @@ class Guarded(Output):
             return self._output.mark()
         return None
 
-    def holds(self) -> bool:
-        return self._output.holds()
+    def is_pausing(self) -> bool:
+        return self._output.is_pausing()
 
 
 class Checkpoint(Output):
@@ -107,9 +107,9 @@ class Checkpoint(Output):
         path: Path,
         every: int,
         labels: dict[str, Any],
-        others: Sequence[Guarded],
+        others: Sequence[GuardedOutput],
         marks: Sequence[Mark],
-        reservation: Reservation | None,
+        reservation: DiskReservation | None,
     ) -> None:
         self._path, self.every, self._labels = path, every, labels
         self._others, self._marks, self._reservation = others, marks, reservation

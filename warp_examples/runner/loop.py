@@ -12,7 +12,7 @@ from warp_examples.domain.ranks import Ranks
 from warp_examples.render.output import Output
 from warp_examples.runner.signals import StopRequest
 
-_LOOK_EVERY_S = 0.02
+_POLL_EVERY_S = 0.02
 
 
 class FrameLoop:
@@ -31,7 +31,7 @@ class FrameLoop:
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         self._last_finished: Record | None = None
         self._finished_by = 0.0
-        self._next_look = 0.0
+        self._next_poll = 0.0
         if options.readback == "positions":
             _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
 
@@ -85,8 +85,8 @@ class FrameLoop:
     def _out_of_time(self, frame: int, deadline: float) -> bool:
         """Whether one more frame, behind those still in flight, would end after the deadline."""
         last, now = self._last_finished, time.perf_counter()
-        if last is None or now > self._next_look:  # On a GPU, asking takes longer than a small frame does.
-            last, self._next_look = self._recorder.last_frame, now + _LOOK_EVERY_S
+        if last is None or now > self._next_poll:  # On a GPU, asking takes longer than a small frame does.
+            last, self._next_poll = self._recorder.last_frame, now + _POLL_EVERY_S
         if last is None:
             return now > deadline
         each, behind = last["execute_ms"] / 1e3, frame - last["frame"]
@@ -112,7 +112,7 @@ class FrameLoop:
                 while (pause := due - time.perf_counter()) > 0 and not stop.made:
                     time.sleep(min(pause, 0.1))
                 due = max(due, time.perf_counter() - 1 / rate) + 1 / rate
-            while not self._ranks.any(stop.made) and any(output.holds() for output in self._outputs):
+            while not self._ranks.any(stop.made) and any(output.is_pausing() for output in self._outputs):
                 pass
             is_late = bool(limit) and frame > frames.start + 2 and self._out_of_time(frame, start + limit)
             has_ended = self.log_failure is not None or any(output.finished for output in self._outputs)

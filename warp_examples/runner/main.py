@@ -112,7 +112,7 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding], ran
         end_if_asked()
         with _recorder(example, options, job, device, queue, ranks) as recorder:
             solver = _start(example, job, device, recorder, outputs.in_order, ranks)
-            for output in outputs.to_make_up:
+            for output in outputs.to_retry:
                 if output.wants(job.first_frame - 1):
                     output.write(job.first_frame - 1)
             end_if_asked()
@@ -200,7 +200,7 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
 
 
 @contextmanager
-def _imports_left_alone() -> Iterator[None]:
+def _imports_frozen_for_gc() -> Iterator[None]:
     """Importing kernels makes many objects that last. Each full collection would spend a tenth of a second on them."""
     was_frozen = gc.get_freeze_count() > 0
     gc.freeze()
@@ -224,7 +224,7 @@ def run(example: Example, arguments: Sequence[str] | None = None) -> int:
     _skip_the_last_collection()
     launch, stop = present_launch(), StopRequest()
     # A signal must not break into a message, so ranks listen for one from before MPI starts.
-    with _imports_left_alone(), second_interrupt_enforced(), stop if launch.size > 1 else nullcontext():
+    with _imports_frozen_for_gc(), second_interrupt_enforced(), stop if launch.size > 1 else nullcontext():
         try:
             ranks = _join(example, launch)
         except InputError as error:

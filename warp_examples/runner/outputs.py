@@ -18,7 +18,7 @@ from timing.support.outputs import Claims, OutputError, has_content, is_same_fil
 from warp_examples.domain.ranks import Ranks
 from warp_examples.files.states import STATE, refuse_unfinished
 from warp_examples.render.output import Output
-from warp_examples.runner.checkpoints import Checkpoint, Guarded, Reservation, SharedCheckpoint
+from warp_examples.runner.checkpoints import Checkpoint, DiskReservation, GuardedOutput, SharedCheckpoint
 from warp_examples.runner.example import Example
 from warp_examples.runner.preparation import Job
 from warp_examples.runner.trajectory import Trajectory
@@ -68,8 +68,8 @@ class OnFirstRank(Output):
     def write(self, frame: int) -> None:
         self._view.lead(lambda: self._output.write(frame))
 
-    def holds(self) -> bool:
-        return bool(self._view.lead(self._output.holds))
+    def is_pausing(self) -> bool:
+        return bool(self._view.lead(self._output.is_pausing))
 
 
 def _keep_earlier_logs(log: Path) -> None:
@@ -94,10 +94,10 @@ class Outputs:
         claims: Claims,
         closing: ExitStack,
     ) -> None:
-        self._guarded: list[Guarded] = []
+        self._guarded: list[GuardedOutput] = []
         self.in_order: list[Output] = []
         """The state is last, so that it is never ahead of the others."""
-        self.to_make_up: list[Output] = []
+        self.to_retry: list[Output] = []
         """Those that failed to write the frame that this run resumes from."""
         self.checkpoint: Checkpoint | None = None
         is_first, log = ranks.rank == 0, options.log and rank_log(options.log, ranks.rank)
@@ -111,7 +111,7 @@ class Outputs:
             is_to_be_moved = job.resume is not None and has_content(log)
             claims.claim(log, replace(LOG, in_place=not is_to_be_moved))
         has_others = options.log or options.dump or options.output
-        reservation = Reservation(options.save) if options.save and is_first and has_others else None
+        reservation = DiskReservation(options.save) if options.save and is_first and has_others else None
 
         made: dict[str, Output] = {flag: Output() for flag in ("dump", "render") if getattr(options, flag)}
         if options.dump and is_first:
@@ -122,10 +122,10 @@ class Outputs:
             made["render"].every = options.render_every
             closing.callback(made["render"].close)
         for flag, output in made.items():
-            self._guarded.append(guarded := Guarded(flag, output, reservation))
+            self._guarded.append(guarded := GuardedOutput(flag, output, reservation))
             self.in_order.append(guarded if ranks.size == 1 else OnFirstRank(guarded, ranks))
             if job.resume and flag in job.resume.unwritten and (flag == "dump" or options.output):
-                self.to_make_up.append(self.in_order[-1])
+                self.to_retry.append(self.in_order[-1])
 
         if options.save:
             kind = Checkpoint if ranks.size == 1 else SharedCheckpoint

@@ -42,7 +42,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Room:
+class _MemoryBudget:
     """What each rank has of its device, and what a run needs of that."""
 
     device: wp.Device
@@ -59,16 +59,16 @@ class _Room:
         return int(self.solver.footprint(like, own) + self.reserve * own)
 
 
-def _room(example: Example, options: Namespace, device: wp.Device, ranks: Ranks) -> _Room:
+def _memory_budget(example: Example, options: Namespace, device: wp.Device, ranks: Ranks) -> _MemoryBudget:
     draws = options.render not in (None, "paraview")  # rank 0 draws the particles of all
     reserve = (12 if device.is_cuda else 24) * (options.readback == "positions") + 40 * draws * ranks.size
     solver = example.solver if ranks.size == 1 else example.mpi_solver
-    return _Room(device, ranks.size, ranks.on_machine, ranks.usable_memory(device), solver, reserve)
+    return _MemoryBudget(device, ranks.size, ranks.on_machine, ranks.usable_memory(device), solver, reserve)
 
 
-def _check_memory(options: Namespace, room: _Room, like: Any, count: int) -> None:
-    require_memory(count, partial(room.footprint, like), room.device, room.free, room.ranks)
-    share = room.ranks_on_machine / room.ranks  # of the particles, on this machine
+def _check_memory(options: Namespace, budget: _MemoryBudget, like: Any, count: int) -> None:
+    require_memory(count, partial(budget.footprint, like), budget.device, budget.free, budget.ranks)
+    share = budget.ranks_on_machine / budget.ranks  # of the particles, on this machine
     for flag, each in (
         ("--readback positions", 12 * (options.readback == "positions") * share),
         ("--dump", STATE_BYTES * bool(options.dump)),
@@ -82,7 +82,7 @@ def _check_memory(options: Namespace, room: _Room, like: Any, count: int) -> Non
             )
 
 
-def _built_in(example: Example, options: Namespace, room: _Room, name: str) -> Any:
+def _built_in(example: Example, options: Namespace, budget: _MemoryBudget, name: str) -> Any:
     if name not in example.scenes:
         known = ", ".join(example.scenes) + (", or a file that ends in .toml" if example.read_scene else "")
         raise InputError(f"there is no scene {name!r}; choose from {known}")
@@ -99,9 +99,9 @@ def _built_in(example: Example, options: Namespace, room: _Room, name: str) -> A
     sample = make(min(_SAMPLE, options.particles or _SAMPLE), seed)
     count = options.particles
     if count is None:
-        fits = largest_count(partial(room.footprint, sample), room.free // 2, room.ranks)
-        count = max(1, min(fits, example.gpu_particles if room.device.is_cuda else example.cpu_particles))
-    _check_memory(options, room, sample, count)
+        fits = largest_count(partial(budget.footprint, sample), budget.free // 2, budget.ranks)
+        count = max(1, min(fits, example.gpu_particles if budget.device.is_cuda else example.cpu_particles))
+    _check_memory(options, budget, sample, count)
     return make(count, seed)
 
 
@@ -153,7 +153,7 @@ def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, s
 
 def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Ranks) -> Job:
     require_recent_warp()
-    room = _room(example, options, device, ranks)
+    budget = _memory_budget(example, options, device, ranks)
     name, resume = options.scene or next(iter(example.scenes)), None
     inputs = [options.input] if options.input else []
     if options.resume:
@@ -165,7 +165,7 @@ def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Rank
         scene = _from_file(example, options, inputs[-1])
         frames = _usual_frames(example, scene)
     else:
-        scene = _built_in(example, options, room, name)
+        scene = _built_in(example, options, budget, name)
         if example.override and (changes := scene_changes(options)):
             scene = example.override(scene, changes)
         frames = _usual_frames(example, scene)
@@ -175,6 +175,6 @@ def prepare(example: Example, options: Namespace, device: wp.Device, ranks: Rank
             f"--frames counts from the original start, and {options.resume} is at frame {resume.frame} already"
         )
     _check_count(options.particles, scene)
-    _check_memory(options, room, scene, scene.count)
+    _check_memory(options, budget, scene, scene.count)
     inputs += getattr(scene, "files_read", ())
-    return Job(scene, name, frames, room.reserve, inputs, resume)
+    return Job(scene, name, frames, budget.reserve, inputs, resume)

@@ -32,14 +32,14 @@ class StopRequest:
     def __enter__(self) -> Self:
         self._previous.append({})
         if threading.current_thread() is threading.main_thread():
-            self._previous[-1] = {number: signal.signal(number, self._hear) for number in _stop_signals()}
+            self._previous[-1] = {number: signal.signal(number, self._handle) for number in _stop_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._previous.pop().items():
             signal.signal(number, handler)
 
-    def _hear(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.made and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.made = True
@@ -47,10 +47,10 @@ class StopRequest:
 
 def _watch(signals: socket.socket, stop_signals: list[int], is_over: threading.Event) -> None:
     was_asked = False
-    while heard := signals.recv(1):
-        if was_asked and heard[0] == signal.SIGINT and not is_over.wait(_TIME_TO_CLOSE):
+    while received := signals.recv(1):
+        if was_asked and received[0] == signal.SIGINT and not is_over.wait(_TIME_TO_CLOSE):
             os._exit(INTERRUPTED)
-        was_asked = was_asked or heard[0] in stop_signals
+        was_asked = was_asked or received[0] in stop_signals
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from timing.attach.program import run_settings
 from timing.log.reader import is_in_stretches, read_log, read_records
 from timing.log.run import Run
 from timing.recording.children import Plan
-from timing.recording.journal import Journal
+from timing.recording.run_writer import RunWriter
 from timing.support.errors import LogError
 from warp_examples.errors import InputError
 from warp_examples.scale.processes import execute
@@ -132,10 +132,10 @@ def _keep(source: Path, run: Run, target: Path, size: int, was_stopped: bool) ->
     header.pop("child_of", None)
     header["parameters"] = {"steps_per_frame": 1} | run.parameters | {"particles": size}
     cut_short = run.frames.last if was_stopped and run.frames.measured.count > 1 else None
-    with closing(Journal(header, target)) as journal:
+    with closing(RunWriter(header, target)) as writer:
         for record in records:
             if record["type"] not in ("note", "summary") and record != cut_short:
-                journal.add(record)
+                writer.add(record)
         if ending := run.last("summary"):
-            journal.summarize({key: ending[key] for key in ("status", "error", "peak_memory_bytes") if key in ending})
-        journal.raise_failure()
+            writer.summarize({key: ending[key] for key in ("status", "error", "peak_memory_bytes") if key in ending})
+        writer.raise_failure()

@@ -16,7 +16,7 @@ from timing.support.outputs import OutputError
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.files.particles import read_particles
 from warp_examples.render.paraview import TimeSeries
-from warp_examples.runner.checkpoints import Reservation
+from warp_examples.runner.checkpoints import DiskReservation
 
 pytestmark = pytest.mark.usefixtures("in_a_scratch_folder")
 
@@ -92,14 +92,14 @@ def test_a_checkpoint_is_never_ahead_of_the_dump(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="needs posix_fallocate")
 def test_room_is_held_for_the_state_except_while_it_is_written(monkeypatch):
-    reservations, held, make, snapshot = [], [], Reservation.__init__, Scripted.snapshot
+    reservations, held, make, snapshot = [], [], DiskReservation.__init__, Scripted.snapshot
 
     def look_and_give_the_snapshot(solver, read):
         file = reservations[0]._file
         held.append(512 * os.fstat(file.fileno()).st_blocks if file else 0)
         return snapshot(solver, read)
 
-    monkeypatch.setattr(Reservation, "__init__", lambda own, path: (make(own, path), reservations.append(own))[0])
+    monkeypatch.setattr(DiskReservation, "__init__", lambda own, path: (make(own, path), reservations.append(own))[0])
     monkeypatch.setattr(Scripted, "snapshot", look_and_give_the_snapshot)
     assert go("--dump", "a.dump", "--save", "a.npz", "--save-every", 2, "--frames", 3) == 0
     assert [room > Path("a.npz").stat().st_size for room in held] == [True, True, False, True, False]
@@ -108,7 +108,7 @@ def test_room_is_held_for_the_state_except_while_it_is_written(monkeypatch):
 
 @pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason="needs posix_fallocate")
 def test_room_that_is_held_stays_held_when_there_is_no_more():
-    reservation = Reservation(Path("a.npz"))
+    reservation = DiskReservation(Path("a.npz"))
     with files_limited_to(100_000):
         for particles, room in ((200, 60_000), (201, 60_300), (5000, 60_300)):
             reservation.keep(particles)

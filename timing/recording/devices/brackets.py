@@ -33,7 +33,7 @@ class Brackets:
     def close(self) -> None:
         if pair := self._open:
             self._open = None
-            self._last = pair.pool.context, gpu_calls.pairs.end(pair, Kind.UNHEARD_WORK)
+            self._last = pair.pool.context, gpu_calls.pairs.end(pair, Kind.UNSEEN_WORK)
 
     def wait_for_other_streams(self) -> None:
         """Call this once the heard work has finished. Any other that is still running becomes the last bracket's."""
@@ -51,7 +51,7 @@ def likeliest_handle(warp_device: Any) -> int:
     """The stream to bracket. Where Warp's own launches are heard, another library's current stream comes first."""
     theirs = [handle for handle in current_streams() if handle]
     warps = warp_device.stream.cuda_stream or 0 if warp_device else 0
-    return theirs[0] if theirs and (gpu_calls.hears_warp or not warps) else warps
+    return theirs[0] if theirs and (gpu_calls.sees_warp or not warps) else warps
 
 
 def current_stream() -> StreamInContext | None:
@@ -63,7 +63,7 @@ def current_stream() -> StreamInContext | None:
     return StreamInContext(context, likeliest_handle(device if is_warps else None))
 
 
-def blind_spells() -> list[list[float]]:
+def unseen_periods() -> list[list[float]]:
     """The periods in which the program may have launched work unheard."""
-    spells = gpu_calls.spells_without_cupti
-    return spells if spells and gpu_calls.would_miss_work and driver.is_started() else gpu_calls.changeovers
+    periods = gpu_calls.periods_without_cupti
+    return periods if periods and gpu_calls.would_miss_work and driver.is_started() else gpu_calls.changeovers

@@ -11,7 +11,7 @@ from timing.clocks.copies import HostBuffers, device_of
 from timing.clocks.markers import Marker
 from timing.clocks.stamps import cuda as cuda_stamps
 from timing.log.records import Record
-from timing.recording.devices.brackets import Brackets, StreamInContext, blind_spells, likeliest_handle
+from timing.recording.devices.brackets import Brackets, StreamInContext, likeliest_handle, unseen_periods
 from timing.recording.devices.protocol import Copy, Device, Stamps
 from timing.recording.graphs.capture import Capture, find_capture
 from timing.recording.kernels import KernelTiming, on_the_gpu
@@ -31,7 +31,7 @@ class CudaDevice(Device):
     writing_period = 100_000_000
     frames_a_batch = 128
     clock_slack = CLOCK_SLACK_NS
-    replay_kinds = (Kind.GRAPH, Kind.UNHEARD_WORK)
+    replay_kinds = (Kind.GRAPH, Kind.UNSEEN_WORK)
 
     def __init__(self, device: wp.Device, is_sync: bool, follow_current: bool) -> None:
         self._device, self._is_sync = device, is_sync
@@ -85,9 +85,9 @@ class CudaDevice(Device):
     def close_bracket(self) -> None:
         self._brackets.close()
 
-    def was_blind(self, start: int, end: int) -> bool:
+    def may_have_missed_work(self, start: int, end: int) -> bool:
         """Beside other libraries, sync mode also waits for the streams that it cannot hear, and so misses nothing."""
-        return overlaps_any(blind_spells(), start, end) and not (self._is_sync and gpu_calls.would_miss_work)
+        return overlaps_any(unseen_periods(), start, end) and not (self._is_sync and gpu_calls.would_miss_work)
 
     def has_launched(self, since: int, others: Sequence[int]) -> bool:
         return gpu_calls.has_launched(since, others)

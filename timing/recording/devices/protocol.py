@@ -103,7 +103,7 @@ class Device(ABC):
     def close_bracket(self) -> None:  # noqa: B027
         """End the open bracket, if there is one."""
 
-    def was_blind(self, start: int, end: int) -> bool:
+    def may_have_missed_work(self, start: int, end: int) -> bool:
         """Whether work from this period may be missing altogether."""
         return False
 

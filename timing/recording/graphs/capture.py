@@ -51,28 +51,28 @@ class _StreamCapture:
         stamps_of(self._stream).stamp(self._stream, number)
 
 
-def _likely_streams(device: Any, heard: Mapping[int, int]) -> Iterator[int]:
+def _likely_streams(device: Any, known_captures: Mapping[int, int]) -> Iterator[int]:
     """Each library's current stream, and then any other whose capture this thread may have begun."""
     card = wp.get_device(device)
     if card.is_cuda and card.has_context:
         yield card.stream.cuda_stream or 0
     yield from current_streams()
     this_thread = threading.get_ident()
-    yield from (stream for stream, thread in tuple(heard.items()) if thread == this_thread)
+    yield from (stream for stream, thread in tuple(known_captures.items()) if thread == this_thread)
     for card in wp.get_cuda_devices():
         streams = [stream.cuda_stream for stream in tuple(card.captures)]
-        yield from (stream for stream in streams if stream not in heard)
+        yield from (stream for stream in streams if stream not in known_captures)
 
 
-def find_capture(device: Any, stream: Any, heard: Mapping[int, int] | None = None) -> Capture | None:
-    """The capture that a launch made now would go into. `heard` gives the thread that began each, where known."""
+def find_capture(device: Any, stream: Any, known_captures: Mapping[int, int] | None = None) -> Capture | None:
+    """Return the capture that a launch made now would go into. `known_captures` maps streams to their threads."""
     if warp_runtime() is None:
         return None
     if wp.get_device("cpu").is_capturing:
         return _CpuCapture()
     if not wp.is_cuda_available():
         return None
-    for handle in _likely_streams(device, heard or {}) if stream is None else [driver.stream_handle(stream)]:
+    for handle in _likely_streams(device, known_captures or {}) if stream is None else [driver.stream_handle(stream)]:
         if driver.is_recording(handle):
             return _StreamCapture(handle)
     return None

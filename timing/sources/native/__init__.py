@@ -85,7 +85,7 @@ class Listener:
         self.record_whole_graphs = blocking("record_whole_graphs", c_int, c_int)
         self.mark_streams = blocking("mark_streams", c_int, c_int64, c_void_p, c_void_p)
         self.forget_streams = blocking("forget_streams", None)
-        self.call_unheard = blocking("call_unheard", c_int, c_void_p, c_void_p)
+        self.call_untraced = blocking("call_unheard", c_int, c_void_p, c_void_p)
         self.flush = blocking("flush", None, c_int)
         self.keep_flushing = blocking("keep_flushing", None, c_void_p)
         self.keeps_kernels, self.captures, self.older_graphs, self.has_host_functions = (
@@ -113,7 +113,7 @@ class Listener:
     def address_of(self, name: str) -> c_void_p:
         return ctypes.cast(self._freeing_gil[f"timing_{name}"], c_void_p)
 
-    def call_while_threads_rest(self, function: Any) -> int:
+    def call_with_threads_paused(self, function: Any) -> int:
         """Call a native function of no arguments, while Python's other threads are kept from starting CUDA calls."""
         state = c_int(_NOT_YET)
 
@@ -123,7 +123,7 @@ class Listener:
             self._keep_quiet(ctypes.byref(state))
 
         try:
-            threading.Thread(target=keep_gil, name="timing GIL keeper", daemon=True).start()
+            threading.Thread(target=keep_gil, name="timing GIL holder", daemon=True).start()
             return self._call_when_quiet(ctypes.cast(function, c_void_p), ctypes.byref(state))
         finally:
             state.value = _OVER

@@ -1,6 +1,6 @@
 // A sphere is a square that faces the eye, with the sphere traced inside it: a point sprite, or with
 // QUADS two triangles, which may be any size. The square lies in front of its sphere, so the true
-// depth is never nearer, and hidden spheres can be rejected before they are shaded. With SPECKS a
+// depth is never nearer, and hidden spheres can be rejected before they are shaded. With DOTS a
 // sphere is only a pixel or two, so it is a plain dot.
 #ifdef VERTEX
 layout(location = 0) in vec4 point;  // position and radius
@@ -8,7 +8,7 @@ layout(location = 1) in float value;
 uniform mat4 view;
 uniform vec2 value_range;
 uniform sampler2D palette;
-#ifndef SPECKS
+#ifndef DOTS
 flat out vec4 sphere;
 #endif
 flat out vec3 color;
@@ -19,7 +19,7 @@ void main() {
     float radius = max(point.w, 0.72 * pixel);  // so that it covers at least one pixel's centre
     float shade = clamp((value - value_range.x) / (value_range.y - value_range.x), 0.0, 1.0);
     color = textureLod(palette, vec2(0.002 + 0.996 * shade, 0.5), 0.0).rgb;
-#ifdef SPECKS
+#ifdef DOTS
     gl_PointSize = 2.0 * radius / pixel;
     gl_Position = project(centre * (1.0 + 0.5 * radius / centre.z));
 #else
@@ -35,7 +35,7 @@ void main() {
     gl_Position = project(front);
 #endif
 }
-#elif defined(SPECKS)
+#elif defined(DOTS)
 flat in vec3 color;
 out vec4 result;
 

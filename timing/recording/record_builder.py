@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from timing.log.records import CALL_NAMES, OUTSIDE_SCOPES, Record
-from timing.recording.account import Account, Booking, Extras
+from timing.recording.attribution import Attribution, Extras, ImplicitScope
 from timing.recording.folding import folded
 from timing.recording.frames import Scope
 from timing.recording.lines import LineCost, LineTotals
@@ -40,11 +40,11 @@ class _Union(NamedTuple):
         return length_of(inside) if first <= last else 0
 
 
-class Statement:
+class RecordBuilder:
     """`record` is the frame as it goes in the log."""
 
     __slots__ = (
-        "_account",
+        "_attribution",
         "_communicates",
         "_entries",
         "_own",
@@ -56,9 +56,9 @@ class Statement:
         "record",
     )
 
-    def __init__(self, account: Account) -> None:
-        frame, history, extras = account.frame, account.history, account.extras
-        self._account, origin = account, history.origin
+    def __init__(self, attribution: Attribution) -> None:
+        frame, history, extras = attribution.frame, attribution.history, attribution.extras
+        self._attribution, origin = attribution, history.origin
         self.record = record = _BLANK_RECORD.copy()
         self.costs: list[LineCost] = extras.costs.copy() if extras else []
         self.cpu_edges: list[int] = []
@@ -87,19 +87,21 @@ class Statement:
         record["scopes"] = list(entries.values())
         self._add_launches()
         if not is_plain:
-            overhead += self._add_extras(account.need_extras())
+            overhead += self._add_extras(attribution.need_extras())
         for scope, length in own.items():
             phases[scope.phase] += length if length > 0 else 0
         self._add_totals(overhead, is_plain)
 
     def commit(self, lines: LineTotals) -> None:
         """Let later frames know of this one."""
-        account = self._account
-        account.history.busy.add(self.edges)
-        account.history.busy_until = account.busy_until()
+        attribution = self._attribution
+        attribution.history.busy.add(self.edges)
+        attribution.history.busy_until = attribution.busy_until()
         if self.costs:
             lines.add(self.costs)
-        for scope in account.frame.scopes:  # A submit scope owns itself, and such cycles set off the garbage collector.
+        for (
+            scope
+        ) in attribution.frame.scopes:  # A submit scope owns itself, and such cycles set off the garbage collector.
             scope.owner = None
 
     def _add_marks(self, scope: Scope) -> None:
@@ -112,15 +114,15 @@ class Statement:
         if scope.waiting:
             entry["waiting"] = True
         if scope.site:
-            is_first_part = scope.phase == "wait" or not self._account.history.is_queued
+            is_first_part = scope.phase == "wait" or not self._attribution.history.is_queued
             self.costs.append(LineCost("waits", scope.site, is_first_part, length, scope.nbytes or 0, True))
             in_submit = scope.parent is not None and scope.parent.phase == "submit"
-            if scope.phase == "wait" and in_submit and not self._account.history.is_sync:
+            if scope.phase == "wait" and in_submit and not self._attribution.history.is_sync:
                 entry["hidden"] = True
                 record["hidden_sync_ms"] += length / MS
 
     def _add_launches(self) -> None:
-        account, launches = self._account, self._account.launches
+        attribution, launches = self._attribution, self._attribution.launches
         self._work: list[Call] = []
         by_scope = launches
         if len(launches) > 1 or any(owner and owner.parent for owner in launches):
@@ -135,7 +137,7 @@ class Statement:
             if not calls:
                 continue
             entry = self._entries[owner] if owner else self._add_instant(OUTSIDE_SCOPES, "other", None, calls[0].end)
-            entry["device"] = spans = span_entries(calls, account.history.origin, self._communicates)
+            entry["device"] = spans = span_entries(calls, attribution.history.origin, self._communicates)
             entry["execute_ms"] = spans[0]["execute_ms"] if len(spans) == 1 else covered(_intervals(calls), 0) / MS
             if owner and owner.parent and owner.parent.owner:
                 entry["nested"] = True
@@ -144,7 +146,7 @@ class Statement:
 
     def _add_instant(self, name: str, phase: str, parent: Scope | None, start: int) -> Record:
         """Add an entry with no host time to the record."""
-        depth, start_ms = parent.depth + 1 if parent else 0, (start - self._account.history.origin) / MS
+        depth, start_ms = parent.depth + 1 if parent else 0, (start - self._attribution.history.origin) / MS
         entry = {"name": name, "phase": phase, "depth": depth, "start_ms": start_ms, "host_ms": 0.0}
         self.record["scopes"].append(entry)
         return entry
@@ -155,12 +157,12 @@ class Statement:
 
     def _add_extras(self, extras: Extras) -> int:
         """Returns the timer's own time among it."""
-        record, waits = self.record, self._account.waiting()
+        record, waits = self.record, self._attribution.waiting()
         for key, amount in extras.values.items():
             record[key] = amount / MS if key.endswith("_ms") else amount
-        for booking in extras.bookings:
-            self._add_booking(booking)
-        self._add_queued_copies([booking for booking in extras.bookings if booking.queued_copy], waits)
+        for implicit in extras.implicit_scopes:
+            self._add_implicit_scope(implicit)
+        self._add_queued_copies([implicit for implicit in extras.implicit_scopes if implicit.queued_copy], waits)
         for scope, blocked in extras.blocked.items():
             blocked = max(0, min(blocked, self._own[scope]))
             self._take_from(scope, blocked)
@@ -168,7 +170,7 @@ class Statement:
             self._entries[scope]["blocked_ms"] = blocked / MS
         overhead = 0
         for parent, call in extras.timers_own:  # A thread that waits for the device loses nothing without the GIL.
-            start = max(call.start, parent.start if parent else self._account.frame.start)
+            start = max(call.start, parent.start if parent else self._attribution.frame.start)
             lost = call.end - start - covered_by_both([(start, call.end)], waits)
             lost = max(0, min(lost, self._own[parent])) if parent else lost
             self._take_from(parent, lost)
@@ -178,10 +180,10 @@ class Statement:
         self._add_cpu_work(extras)
         return overhead
 
-    def _add_booking(self, booking: Booking) -> None:
-        stall, record = booking.stall, self.record
+    def _add_implicit_scope(self, implicit: ImplicitScope) -> None:
+        stall, record = implicit.stall, self.record
         length, is_allocation = stall.end - stall.start, stall.phase == "allocate"
-        self._take_from(booking.parent, length)
+        self._take_from(implicit.parent, length)
         if is_allocation:
             record["allocate_ms"] = record.get("allocate_ms", 0.0) + length / MS
             if length < _SHORTEST_LISTED_ALLOCATION_NS:
@@ -189,28 +191,30 @@ class Statement:
         else:
             self._phases[stall.phase] += length
         entry = self._add_instant(
-            CALL_NAMES[stall.phase], "other" if is_allocation else stall.phase, booking.parent, stall.start
+            CALL_NAMES[stall.phase], "other" if is_allocation else stall.phase, implicit.parent, stall.start
         )
         entry["host_ms"] = length / MS
-        if booking.is_hidden:
+        if implicit.is_hidden:
             entry["hidden"] = True
             record["hidden_sync_ms"] += length / MS
         if stall.phase != "wait":
             entry["bytes"] = stall.nbytes
         if stall.phase in ("readback", "upload"):
             record[f"{stall.phase}_bytes"] += stall.nbytes
-        if copy := booking.queued_copy:
-            entry["device"] = span_entries([copy], self._account.history.origin)
+        if copy := implicit.queued_copy:
+            entry["device"] = span_entries([copy], self._attribution.history.origin)
             entry["execute_ms"] = (copy.work_end - copy.work_start) / MS
 
-    def _add_queued_copies(self, bookings: list[Booking], waits: list[Interval]) -> None:
+    def _add_queued_copies(self, implicit_scopes: list[ImplicitScope], waits: list[Interval]) -> None:
         """They are timed on the device. Where the host waited for nothing else, that wait is the copy's time."""
-        if not bookings:
+        if not implicit_scopes:
             return
         first_wait = min(waits, default=(0, 0))[0]
         other_work = [interval for interval in _intervals(self._work) if interval[1] > first_wait]
         for phase in ("readback", "upload"):
-            copies = _intervals([it.queued_copy for it in bookings if it.queued_copy and it.stall.phase == phase])
+            copies = _intervals(
+                [it.queued_copy for it in implicit_scopes if it.queued_copy and it.stall.phase == phase]
+            )
             if copies:
                 awaited = covered_by_both(waits, copies + other_work) - covered_by_both(waits, other_work)
                 self._phases["wait"] -= awaited
@@ -220,7 +224,7 @@ class Statement:
 
     def _add_cpu_work(self, extras: Extras) -> None:
         """On the CPU all of a submit scope is `execute`, and elsewhere only the work that was heard."""
-        frame, history = self._account.frame, self._account.history
+        frame, history = self._attribution.frame, self._attribution.history
         compiling, working = _Union(merged(extras.compiling)), _Union(merged(extras.cpu_work))
         self.cpu_edges = working.edges
         if history.is_queued and not any(scope.phase == "execute" for scope in frame.scopes):
@@ -255,7 +259,7 @@ class Statement:
                 not_executing[scope.parent] += not_executing[scope]
 
     def _add_totals(self, overhead: int, is_plain: bool) -> None:
-        frame, history, record, phases = self._account.frame, self._account.history, self.record, self._phases
+        frame, history, record, phases = self._attribution.frame, self._attribution.history, self.record, self._phases
         wall, busy = frame.end - frame.start, history.busy.uncovered(self.edges)
         other = wall - phases["submit"] - phases["wait"] - phases["render"]
         if not is_plain or len(record["scopes"]) > len(frame.scopes):
@@ -280,7 +284,7 @@ class Statement:
 
     def _add_extras_totals(self, left: int) -> int:
         """Returns how much these phases take of the frame's time that is `left`."""
-        record, phases, scopes = self.record, self._phases, self._account.frame.scopes
+        record, phases, scopes = self.record, self._phases, self._attribution.frame.scopes
         for phase in ("readback", "upload"):
             record[f"{phase}_ms"] = phases[phase] / MS + record.get(f"overlapped_{phase}_ms", 0.0)
         record["communicate_ms"] = phases["communicate"] / MS

@@ -32,7 +32,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_abandon_logs)
 
 
-class Journal:
+class RunWriter:
     def __init__(self, header: Record, *logs: str | os.PathLike[str] | None) -> None:
         self.run = Run(header)
         self._label = {"emulated": True} if self.run.emulated else None

@@ -1,6 +1,6 @@
 """Joins the calls that were made in a frame to its scopes, and books each call's time to its phase.
 
-Making an `Account` changes nothing outside it, so an interrupt in the middle of one costs nothing.
+Making an `Attribution` changes nothing outside it, so an interrupt in the middle of one costs nothing.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from timing.support.overlap import Coverage, Interval
 
 _NEVER = 1 << 62
 _LAST_PLAIN_LAUNCH = int(Kind.GRAPH)
-_WORK = (Kind.LAUNCH, Kind.GRAPH, Kind.UNHEARD_WORK)
+_WORK = (Kind.LAUNCH, Kind.GRAPH, Kind.UNSEEN_WORK)
 _NOT_SUBMITTING = ("communicate", "wait")
 
 
@@ -33,7 +33,7 @@ class History:
 
 
 @dataclass(slots=True)
-class Booking:
+class ImplicitScope:
     """A stall or a copy, which becomes a scope of its own in the log."""
 
     parent: Scope | None
@@ -48,7 +48,7 @@ class Extras:
     """What most frames have none of."""
 
     def __init__(self) -> None:
-        self.bookings: list[Booking] = []
+        self.implicit_scopes: list[ImplicitScope] = []
         self.costs: list[LineCost] = []
         self.threads: dict[int, ThreadStalls] = {}
         self.blocked: dict[Scope, int] = {}
@@ -62,7 +62,7 @@ class Extras:
         self.values[key] = self.values.get(key, 0) + amount
 
 
-class Account:
+class Attribution:
     """`calls` are those that returned after the frame before had ended, and by the end of this one, in that order."""
 
     __slots__ = ("_busy_until", "_calls", "_counted", "extras", "frame", "history", "launches")
@@ -91,9 +91,9 @@ class Account:
             if launches is not None and call.kind <= _LAST_PLAIN_LAUNCH and not (call.blocked or call.compiling):
                 launches.append(call)
             elif call.end <= frame.start:
-                self._book_between_frames(call, index)
+                self._assign_between_frames(call, index)
             else:
-                self._book(call, index, scope)
+                self._assign(call, index, scope)
 
     def need_extras(self) -> Extras:
         if self.extras is None:
@@ -113,7 +113,7 @@ class Account:
         thread = extras.threads.get(call.thread) or extras.threads.setdefault(call.thread, ThreadStalls())
         return thread.add(call, self.busy_until(index), extras.costs)
 
-    def _book_between_frames(self, call: Call, index: int) -> None:
+    def _assign_between_frames(self, call: Call, index: int) -> None:
         extras = self.need_extras()
         is_work = call.kind in (*_WORK, Kind.LOST) or (call.kind == Kind.CPU_WORK and not self.history.is_queued)
         if is_work and self.frame.counts_untimed:
@@ -122,7 +122,7 @@ class Account:
             if stall.phase == "wait" and call.thread == self.frame.thread:
                 extras.count("idle_wait_ms", stall.end - stall.start)
 
-    def _book(self, call: Call, index: int, scope: Scope | None) -> None:
+    def _assign(self, call: Call, index: int, scope: Scope | None) -> None:
         kind, is_own = call.kind, call.thread == self.frame.thread
         if call.compiling:
             self.need_extras().compiling.append((call.start, min(call.end, call.start + call.compiling)))
@@ -130,31 +130,31 @@ class Account:
             blocked = self.need_extras().blocked
             blocked[scope] = blocked.get(scope, 0) + call.blocked
         if kind in _WORK:
-            self._book_work(call, scope, is_own)
+            self._assign_work(call, scope, is_own)
         elif kind == Kind.LOST:
             self.need_extras().values["unseen"] = 1
         elif kind == Kind.COMPILE:
             self.need_extras().compiling.append((max(call.start, self.frame.start), call.end))
         elif kind == Kind.CPU_WORK:
-            self._book_cpu_work(call, scope)
+            self._assign_cpu_work(call, scope)
         elif kind == Kind.BOOKKEEPING:
             self.need_extras().timers_own.append((scope, call))
         else:
-            self._book_stalls(call, index, scope, is_own)
+            self._assign_stalls(call, index, scope, is_own)
 
-    def _book_work(self, call: Call, scope: Scope | None, is_own: bool) -> None:
+    def _assign_work(self, call: Call, scope: Scope | None, is_own: bool) -> None:
         owner = scope.owner if scope else None
         if owner or not (is_own and scope and scope.phase == "render"):
             self.launches.setdefault(owner, []).append(call)
         elif not self.history.is_sync:  # Drawing's own kernels are part of drawing, where sync mode waits for them.
             self.need_extras().count("untimed_launches", 1)
 
-    def _book_cpu_work(self, call: Call, scope: Scope | None) -> None:
+    def _assign_cpu_work(self, call: Call, scope: Scope | None) -> None:
         """Drawing's and copying's own work on the CPU stays in those phases."""
         if scope is None or scope.phase in ("other", "communicate", "execute", "submit"):
             self.need_extras().cpu_work.append((max(call.start, self.frame.start), call.end))
 
-    def _book_stalls(self, call: Call, index: int, scope: Scope | None, is_own: bool) -> None:
+    def _assign_stalls(self, call: Call, index: int, scope: Scope | None, is_own: bool) -> None:
         extras, phase = self.need_extras(), scope.phase if scope else "other"
         if is_own and phase == "readback":  # The recorder's own copy has its line and its time already.
             return
@@ -163,7 +163,7 @@ class Account:
             extras.count("allocations", 1)
         if call.kind in COPY_PHASES and (not is_own or not stalls or phase == "wait"):
             copy = Stall(COPY_PHASES[Kind(call.kind)], call.end, call.end, call.nbytes)
-            extras.bookings.append(Booking(scope, copy, queued_copy=call))
+            extras.implicit_scopes.append(ImplicitScope(scope, copy, queued_copy=call))
         for stall in stalls:
             if not is_own:
                 waited = stall.end - max(stall.start, self.frame.start) if stall.phase == "wait" else 0
@@ -173,10 +173,12 @@ class Account:
             else:
                 is_hidden = stall.phase == "wait" and bool(scope and scope.owner) and phase not in _NOT_SUBMITTING
                 start = max(stall.start, scope.start if scope else self.frame.start)
-                extras.bookings.append(Booking(scope, stall._replace(start=min(start, stall.end)), is_hidden))
+                extras.implicit_scopes.append(
+                    ImplicitScope(scope, stall._replace(start=min(start, stall.end)), is_hidden)
+                )
 
     def waiting(self) -> list[Interval]:
         """When the frame's thread waited for the device."""
-        bookings = self.extras.bookings if self.extras else ()
+        implicit_scopes = self.extras.implicit_scopes if self.extras else ()
         waits = [(scope.start, scope.end) for scope in self.frame.scopes if scope.phase == "wait"]
-        return waits + [(it.stall.start, it.stall.end) for it in bookings if it.stall.phase == "wait"]
+        return waits + [(it.stall.start, it.stall.end) for it in implicit_scopes if it.stall.phase == "wait"]

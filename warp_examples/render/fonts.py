@@ -7,7 +7,7 @@ from typing import Any
 
 from PIL import ImageFont
 
-INK, FAINT = (232, 236, 244), (160, 170, 186)
+TEXT_COLOR, FAINT_COLOR = (232, 236, 244), (160, 170, 186)
 
 
 @functools.cache
