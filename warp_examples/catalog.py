@@ -26,7 +26,7 @@ def built_in() -> dict[str, Example]:
 
 
 def find(name: str) -> tuple[str, Example]:
-    """The module to run, and its example, for a built-in name or a module of the user's."""
+    """Return the module to run and its example, for a built-in name or a user's module."""
     for module in (f"warp_examples.{name}", name) if all(map(str.isidentifier, name.split("."))) else ():
         if example := _load(module):
             return module, example

@@ -11,7 +11,7 @@ class InputError(ValueError):
 
 
 class UnusableStateError(InputError):
-    """A saved state is sound, but cannot go on with what it was given. Its words follow the file's name."""
+    """A saved state is intact, but cannot resume with these settings. The message follows the file's name."""
 
 
 class SimulationError(RuntimeError):

@@ -1,1 +1,1 @@
-"""What every solver shares: the base class, errors, memory checks and reductions."""
+"""What every solver shares: the base class, the checks of arguments and of memory, and reductions."""

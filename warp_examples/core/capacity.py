@@ -4,7 +4,7 @@ _SMALLEST = 1024
 
 
 def capacity_for(count: int, capacity: int) -> int:
-    """The present `capacity` while it suits `count`, and otherwise one with a quarter to spare.
+    """Return the present `capacity` while it suits `count`, and otherwise one with a quarter to spare.
 
     Whole arrays are copied to the host, so one that is less than half full shrinks.
     """

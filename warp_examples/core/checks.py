@@ -27,13 +27,13 @@ Table = dict[str, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 LARGEST_NUMBER = 1e30
 MOST_STEPS_A_FRAME = 100_000_000
-"""A run can stop and save only between frames."""
+"""A frame's length is limited because a run can stop and save only between frames."""
 _LONGEST_PATH = 4096
 
 
 @contextmanager
 def within(place: object) -> Iterator[None]:
-    """Errors raised inside say where they are."""
+    """Put `place` before the message of any `InputError` that is raised in the block."""
     try:
         yield
     except InputError as error:
@@ -41,7 +41,7 @@ def within(place: object) -> Iterator[None]:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Where a list is expected, one item may stand alone."""
+    """Return the value as a list. A single item becomes a list of one."""
     if isinstance(value, np.ndarray):
         value = value.tolist()
     return list(value) if isinstance(value, list | tuple | range) else [value]
@@ -51,7 +51,7 @@ def as_list(value: Any) -> list[Any]:
 
 
 def _is_finite(number: Any) -> bool:
-    """`math.isfinite` would raise for a whole number that no float can hold."""
+    """Like `math.isfinite`, which would raise for an integer too large for a float."""
     return abs(number) <= sys.float_info.max if isinstance(number, int) else math.isfinite(number)
 
 
@@ -136,7 +136,7 @@ def _direction(name: str, value: Any) -> tuple[float, float, float]:
 
 
 def interval(name: str, axis: str, value: Any) -> tuple[float, float]:
-    """The low and the high bound along one axis of the argument."""
+    """Return the low and the high bound that the argument gives for one axis."""
     if len(ends := as_list(value)) != 2:
         raise InputError(f"{name} must have a low and a high bound for {axis}, not {value!r}")
     low = Number(-LARGEST_NUMBER)(f"the low {axis} of {name}", ends[0])
@@ -157,14 +157,14 @@ PositiveAmount = Annotated[float, Number(high=LARGEST_NUMBER, above=True)]
 Coordinate = Annotated[float, Number(-LARGEST_NUMBER, LARGEST_NUMBER)]
 Fraction = Annotated[float, Number(high=1.0)]
 Step = Annotated[float, Number(1e-20, 1e20)]
-"""A time step [s]. Kernels' float32 could not hold the product of a longer or shorter one with a force or a speed."""
+"""A time step [s]. Outside this range, its product with a force or a speed would not fit in float32."""
 Index = Annotated[int, Whole()]
 Seed = Annotated[int, Whole(0, 2**128)]
 Count = Annotated[int, Whole(1)]
 StepsInFrame = Annotated[int, Whole(1, MOST_STEPS_A_FRAME)]
 Name = Annotated[str, _name]
 FilePath = Annotated[str | os.PathLike[str], _path]
-"""It comes back as a `Path`."""
+"""The check returns a `Path`."""
 Vector = Annotated[tuple[float, float, float], _vector]
 Direction = Annotated[tuple[float, float, float], _direction]
 """A vector, scaled to length 1."""
@@ -194,13 +194,13 @@ def checked_keys(table: Any, known: Iterable[str], required: Iterable[str] = ())
 
 
 def keys_of(kind: Any) -> tuple[list[str], list[str]]:
-    """A dataclass's fields, and those that have no default."""
+    """Return the names of a dataclass's fields, and the names of the fields that have no default."""
     given = [field for field in fields(kind) if field.init]
     return [field.name for field in given], [field.name for field in given if field.default is MISSING]
 
 
 def from_table(kind: Any, table: Any) -> Any:
-    """The dataclass whose fields are this table's keys."""
+    """Make the dataclass `kind` from a table whose keys are its fields."""
     return kind(**checked_keys(table, *keys_of(kind)))
 
 
@@ -216,7 +216,7 @@ def require_one_of(**choices: object) -> None:
 
 
 def _instance(name: str, value: Any, kind: type) -> Any:
-    """A class whose `is_inner_table` is true may also be given as a table of its keys."""
+    """Check that the value is a `kind`. A class whose `is_inner_table` is true may be given as a table of keys."""
     if kind in _PLAIN_TYPES:
         accepted, words = _PLAIN_TYPES[kind]
         if isinstance(value, accepted):
@@ -233,13 +233,14 @@ def _instance(name: str, value: Any, kind: type) -> Any:
 
 
 def checked(name: str, value: Any, annotation: Any) -> Any:
-    """The argument's clean value. Numbers come back as Python's own, and lists, tables and arrays as copies."""
+    """Return the checked value. Numbers come back as Python's own, and lists, tables and arrays as copies."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is Any:
         return value
     if origin is Annotated:
         return arguments[-1](name, value)
-    if origin in (typing.Union, types.UnionType):  # The first choice checks whatever is of no later choice's class.
+    # A value of a later choice's class passes. The first choice checks any other.
+    if origin in (typing.Union, types.UnionType):
         is_taken = any(isinstance(choice, type) and isinstance(value, choice) for choice in arguments[1:])
         return value if is_taken else checked(name, value, arguments[0])
     if origin is Sequence:

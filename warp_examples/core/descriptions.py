@@ -1,4 +1,4 @@
-"""The base of scenes and of their parts. Every assignment to one is checked, and a solver seals its own copy."""
+"""The base class of scenes and their parts. Every assignment is checked, and a solver's copy is read-only."""
 
 import copy
 import typing
@@ -16,7 +16,7 @@ IN_A_SOLVER = (
 
 
 class RefusedAssignmentError(InputError, AttributeError):
-    """An assignment would have had no effect. It is also the error that Python raises for a read-only attribute."""
+    """An assignment would have had no effect. This is an `AttributeError` too, as for any read-only attribute."""
 
 
 class Description:
@@ -24,7 +24,7 @@ class Description:
 
     _why_sealed = ""
     _annotations: ClassVar[dict[str, Any]]
-    """Those of its fields."""
+    """The annotation of each field, by name."""
 
     def __init_subclass__(cls) -> None:
         hints = typing.get_type_hints(cls, include_extras=True).items()
@@ -63,10 +63,13 @@ class Description:
         return checked(name, value, annotation)
 
     def _check_together(self) -> None:
-        """Refuse fields that do not go together. It is called when the object is made, and again when it is copied."""
+        """Refuse fields that conflict. This runs when the object is made, and again when it is copied."""
 
     def _copied(self) -> Self:
-        """A copy that shares nothing that can change. All of it is checked again, since lists and arrays are edited."""
+        """Return a copy that shares nothing mutable.
+
+        Every field is checked again, since lists and arrays can be edited.
+        """
         if self._why_sealed:
             return self
         twin = copy.copy(self)
@@ -131,5 +134,5 @@ def sealed(value: Any, why: str) -> Any:
 
 
 def frozen_copy(scene: Any, kind: type[Description]) -> Any:
-    """What a solver keeps of the scene that it is given, which must be of this `kind`."""
+    """Return a solver's read-only copy of `scene`, which must be an instance of `kind`."""
     return sealed(checked("scene", scene, kind)._copied(), IN_A_SOLVER)

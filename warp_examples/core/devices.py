@@ -9,14 +9,14 @@ from warp_examples.errors import InputError
 
 
 def require_recent_warp() -> None:
-    """The package installs beside an older Warp, which `timing` can use and the solvers cannot."""
+    """Refuse a Warp that is too old. The package installs beside one, because `timing` can still use it."""
     major, minor = wp.__version__.split(".")[:2]
     if (int(major), int(minor)) < (1, 20):
         raise InputError(f"the examples need Warp 1.20 or newer, not {wp.__version__}: pip install -U warp-lang")
 
 
 def checked_device(device: Any) -> wp.Device:
-    """The device that a solver's argument names. By default it is a GPU, if there is one."""
+    """Return the device that a solver's argument names. The default is a GPU, if there is one."""
     try:
         return select_device(device)
     except ValueError as error:

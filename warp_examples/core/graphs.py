@@ -1,10 +1,10 @@
-"""Which things are joined to which, directly or through others."""
+"""Connected components of a graph."""
 
 import numpy as np
 
 
 def components(count: int, links: np.ndarray) -> np.ndarray:
-    """For each of `count` things, the number of its connected component. Each row of `links` joins two of them."""
+    """Return the number of each node's connected component. Each row of `links` joins two of the `count` nodes."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 

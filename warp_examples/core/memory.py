@@ -37,14 +37,14 @@ def largest_count(footprint: Callable[[int], int], available: int, ranks: int = 
 
 
 def _most(ranks: int) -> int:
-    """A rank keeps half of its rows for ghosts and for imbalance."""
+    """Return the largest count that so many ranks can index. Each keeps half of its rows for ghosts and imbalance."""
     return MAX_PARTICLES if ranks == 1 else min(MOST_ON_RANKS, ranks * (MAX_PARTICLES // 2))
 
 
 def require_memory(
     count: int, footprint: Callable[[int], int], device: wp.Device, available: int | None = None, ranks: int = 1
 ) -> None:
-    """Raise `InputError` unless `footprint(count)` bytes fit on the device; with ranks, on that of each."""
+    """Raise `InputError` unless `footprint(count)` bytes fit on the device, or on each rank's device."""
     available = usable_memory(device) if available is None else available
     if count > _most(ranks) or footprint(count) > available:
         holder = "No array may" if ranks == 1 else f"{ranks} ranks cannot"

@@ -1,7 +1,7 @@
 """Sums of about 32 digits, so that the order of their terms does not show in the 16 that are reported.
 
 A precise sum is two float64 numbers: the rounded sum, and what the rounding left out. A kernel that adds to one must be
-compiled with `fuse_fp` off. It is launched as those of `reduce.py` are.
+compiled with `fuse_fp` off. Such a kernel is launched like the kernels of `reduce.py`.
 """
 
 import math
@@ -17,7 +17,7 @@ wp.set_module_options({"enable_backward": False, "fuse_fp": False})
 
 @wp.func
 def plus(total: wp.vec2d, term: wp.float64) -> wp.vec2d:
-    """The error of one addition can be had exactly from five more."""
+    """Add a term to a precise sum. Five more additions give the first one's exact rounding error (Knuth's TwoSum)."""
     rounded = total[0] + term
     taken = rounded - total[0]
     return wp.vec2d(rounded, total[1] + ((total[0] - (rounded - taken)) + (term - taken)))
@@ -87,5 +87,5 @@ class PreciseTotals:
         return np.array(self._sums.numpy())
 
     def replace(self, downloads: Sequence[np.ndarray]) -> None:
-        """Put the sums of several downloads in `values`."""
+        """Add up the results of several calls of `download`, and put the totals in `values`."""
         self.values[: len(self._sums)].assign(np.array([math.fsum(terms) for terms in np.hstack(downloads)]))

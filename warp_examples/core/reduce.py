@@ -56,7 +56,7 @@ def lane_long_total(value: wp.int64) -> wp.int64: ...
 #endif
 """)
 def lane_votes(vote: bool) -> wp.vec2i:
-    """How many earlier lanes voted yes, and how many in all."""
+    """Return how many earlier lanes of the warp voted yes, and how many did in all."""
 
 
 @wp.func_native("""
@@ -76,7 +76,7 @@ def rejoin_lanes() -> None:
 #endif
 """)
 def lanes_that(vote: bool) -> wp.uint32:
-    """A bit for each lane that voted yes. Every lane must call it."""
+    """Return a mask with a bit for each lane that voted yes. Every lane must call this."""
 
 
 @wp.func_native("""
@@ -85,16 +85,16 @@ def lanes_that(vote: bool) -> wp.uint32:
 #endif
 """)
 def rejoin(some: wp.uint32) -> None:
-    """`rejoin_lanes` for the lanes that have a bit here."""
+    """Like `rejoin_lanes`, but only for the lanes in the mask `some`."""
 
 
 def lanes_on(device: wp.Device) -> int:
-    """`lanes`, on the host."""
+    """Return what `lanes` returns in a kernel on this device."""
     return 32 if device.is_cuda else 1
 
 
 def scanner(values: wp.array) -> Callable[[], None]:
-    """What launches a scan of `values` in place. A loop in a graph cannot allocate, so it has its own memory."""
+    """Return a function that scans `values` in place. Its scratch is made now, since a graph's loop cannot allocate."""
     length = wp.utils.array_scan_temp_storage_size(len(values), wp.int32, values.device)
     storage = wp.empty(max(1, length), wp.uint8, device=values.device)
     return lambda: wp.utils.array_scan(values, values, temp_storage=storage)

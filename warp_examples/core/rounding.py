@@ -9,7 +9,7 @@ _GOLDEN_TURN = round(2**32 * (3 - math.sqrt(5)) / 2)
 
 @wp.func
 def rounding_offset(step_number: wp.int64) -> float:
-    """From −0.5 to 0.5. It changes from one step to the next by the golden ratio, and so covers that range evenly."""
+    """Return an offset from −0.5 to 0.5. It moves by the golden ratio each step, and so covers that range evenly."""
     turn = wp.int32(wp.uint32(step_number) * wp.uint32(_GOLDEN_TURN))
     return float(turn >> 8) / 16777216.0
 
@@ -38,7 +38,7 @@ def _fair_sum(value: float, change: float, offset: float) -> float: ...
 
 @wp.func
 def fair_sum(value: wp.vec3, change: wp.vec3, offset: float) -> wp.vec3:
-    """value + change, for a step's `rounding_offset`.
+    """Return value + change, rounded with the step's `rounding_offset`.
 
     If plain rounding loses a share of the last bit, then in that share of the steps the sum goes one bit further. The
     offset pushes only towards what was lost. Pushing both ways would hold a number back at each power of two, where the

@@ -41,7 +41,7 @@ class Rows:
     largest: float = LARGEST_NUMBER
 
     def __call__(self, name: str, value: Any, count: int | None = None, locate: Locate | None = None) -> np.ndarray:
-        """With a `count` of rows, one row may stand for them all."""
+        """Return the checked array. If `count` is given, a single row is repeated that many times."""
         array, row = _as_array(name, value), (self.width,) if self.width else ()
         if array.dtype.kind not in "iuf":
             raise InputError(f"{name} must be numbers, not {value!r}")
@@ -70,7 +70,7 @@ class Rows:
 
 
 def _mask(name: str, value: Any, count: int, locate: Locate) -> np.ndarray:
-    """A one or a zero for each of several particles is a mask too. Any other number may be meant as a row."""
+    """Check a boolean mask. Ones and zeros count too, for several particles. Other numbers may be meant as rows."""
     array = _as_array(name, value)
     if array.dtype == bool:
         is_mask = array.shape in ((), (count,))
@@ -103,5 +103,5 @@ Names = Annotated[Any, _names]
 
 
 def for_each(count: int | None, name: str, value: Any, annotation: Any, locate: Locate = numbered) -> Any:
-    """The clean value of an argument that has `count` rows, or one row for all. `annotation` is one of those above."""
+    """Check an argument that has `count` rows, or one row for all. `annotation` is one of the aliases above."""
     return annotation.__metadata__[-1](name, value, count, locate)

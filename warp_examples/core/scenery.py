@@ -1,4 +1,4 @@
-"""What a solver shows around its particles. Renderers need nothing else of it."""
+"""The walls and the floor that a solver shows around its particles."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,9 +23,9 @@ class Surface:
     marks: np.ndarray = field(default_factory=lambda: np.empty((0, 2), int))
     """Pairs of vertices to join with lines, beyond the outline."""
     wall: int | None = None
-    """The index by which the solver's contacts name it. By default, its place among the surfaces."""
+    """This wall's index in the solver's contacts. By default, its place among the surfaces."""
     frosted: bool = False
-    """Draw it as frosted glass. A clear lid cannot be seen on the particles that it presses."""
+    """Draw the surface as frosted glass. A clear lid cannot be seen on the particles that it presses."""
 
     def transform(self, time: float) -> np.ndarray:
         """The 4 × 4 matrix that places the vertices at `time` [s]."""
@@ -73,9 +73,9 @@ class Scenery:
     read_states: Callable[[], list[SurfaceState]] | None = None
     """Gives each surface's present state. Without it, every surface keeps to its own steady motion."""
     categories: dict[str, list[str]] = field(default_factory=dict)
-    """The fields whose values are not amounts, but places in a list of names. With no names there is no legend."""
+    """For each field whose values index a list of names, that list. An empty list gives no legend."""
     bounds: np.ndarray | None = None
-    """The low and the high corner of where particles come in [m]. It stays in view, even while there are none."""
+    """The low and the high corner of the region where particles enter [m]. It stays in view even while empty."""
     floor_wall: int | None = None
     """The index by which the solver's contacts name the floor. By default, the one after the surfaces."""
 
@@ -87,12 +87,12 @@ class Scenery:
 
     @property
     def axes(self) -> np.ndarray:
-        """Rows: two horizontal directions and `up`, right-handed."""
+        """A right-handed basis whose rows are two horizontal directions and `up`."""
         return frame_around(self.up)
 
 
 def frame_around(direction: np.ndarray) -> np.ndarray:
-    """Rows: two unit vectors across a unit `direction`, and itself."""
+    """Return a basis whose rows are two unit vectors across the unit `direction`, and that direction."""
     first = np.eye(3)[(int(np.abs(direction).argmax()) + 1) % 3]
     first = first - direction * (first @ direction)
     first /= np.linalg.norm(first)

@@ -23,7 +23,7 @@ class Finding:
 
     name: str
     value: float
-    """It is NaN if the run did not get far enough, or if there is a `reason`."""
+    """The value is NaN if the run did not get far enough, or if there is a `reason`."""
     unit: str
     reason: str = ""
     """Why there is no value, although the run got far enough."""
@@ -54,7 +54,7 @@ class Simulation(ABC):
     _graphs: dict[str, wp.Graph] | None = None
     _positions: wp.array | None = None
     _settable: tuple[str, ...] | None = None
-    """A built-in solver sets this once it is made. From then on, it refuses assignments to all other public names."""
+    """The public attributes that may still be assigned. A built-in solver sets this at the end of `__init__`."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._settable is not None and name[0] != "_" and name not in self._settable:
@@ -90,7 +90,7 @@ class Simulation(ABC):
 
     @abstractmethod
     def interpret(self, totals: np.ndarray) -> dict[str, Any]:
-        """Name the numbers of a copy of `totals`."""
+        """Turn a host copy of `totals` into named values."""
 
     @abstractmethod
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
@@ -104,7 +104,7 @@ class Simulation(ABC):
         return {**self.snapshot(read), "frame": np.array(self.frame), **self.resume_arrays(read)}
 
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
-        """What a saved state needs beyond the snapshot and the frame's number."""
+        """Return the arrays that a saved state needs beyond the snapshot and the frame's number."""
         return {}
 
     @abstractmethod
@@ -116,7 +116,7 @@ class Simulation(ABC):
         return Scenery()
 
     def check(self) -> None:  # noqa: B027
-        """Raise `SimulationError` if a finished frame went wrong. It waits only when one did."""
+        """Raise `SimulationError` if a finished frame went wrong. The call waits for the device only in that case."""
 
     def describe(self) -> dict[str, Any]:
         """Choices that the solver made, for the log."""
@@ -170,7 +170,7 @@ class Simulation(ABC):
 
     @property
     def position_buffer(self) -> wp.array:
-        """The array that `positions` fills, as it is.
+        """The array that `positions` fills. Reading this property launches nothing.
 
         If the count changes, it has rows to spare after the first `count`, and is replaced now and then.
         """

@@ -1,4 +1,4 @@
-"""A struct for kernels that are built with an argument which some of their variants do not need."""
+"""A placeholder struct, for an argument that some variants of a kernel do not need."""
 
 import warp as wp
 

@@ -29,7 +29,7 @@ def write_archive(path: Path, arrays: Mapping[str, Any], comment: bytes = b"") -
 
 
 def require_host_memory(path: Path, needed: float, readers: int) -> None:
-    """`readers` is the number of this machine's ranks that each need so much."""
+    """Refuse a file that would not fit in memory. `readers` ranks on this machine each need `needed` bytes."""
     if 2 * needed * readers > (free := free_host_memory()):
         each = f" on each of this machine's {readers} ranks" if readers > 1 else ""
         raise InputError(
@@ -38,7 +38,7 @@ def require_host_memory(path: Path, needed: float, readers: int) -> None:
 
 
 def _require_true_size(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:
-    """NumPy makes room for as much as an array declares, before it reads any of it."""
+    """Refuse an array that declares more than it holds, since NumPy allocates the declared size before reading."""
     with archive.open(member) as file:
         is_old = np.lib.format.read_magic(file) == (1, 0)
         shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_old else np.lib.format.read_array_header_2_0)(file)
@@ -67,7 +67,7 @@ def _read_arrays(path: Path, readers: int) -> HostArrays:
 
 
 def read_archive(path: Path, readers: int = 1) -> HostArrays:
-    """Every array, by its name in lower case."""
+    """Return every array of the archive, by its name in lower case."""
     try:
         return _read_arrays(path, readers)
     except InputError:

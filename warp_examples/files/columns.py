@@ -51,7 +51,7 @@ _UNIT_AT_THE_END = re.compile(rf"[_ /]({'|'.join(sorted(KNOWN_UNITS))})$")
 class Heading:
     written: str
     name: str
-    """In lower case, without spaces and punctuation."""
+    """The name in lower case, without spaces and punctuation."""
     unit: str = ""
 
 
@@ -60,20 +60,21 @@ def plain_unit(text: str) -> str:
 
 
 def heading_of(cell: str) -> Heading:
-    """From a cell such as `Radius [mm]`, `x_mm` or `Points:0`."""
+    """Parse a header's cell, such as `Radius [mm]`, `x_mm` or `Points:0`."""
     written = cell.strip().strip("'\"")
     name, unit = written.lower(), ""
     if name.endswith(("]", ")")) and (bracket := re.search(r"[\[(]", name)):
         name, unit = name[: bracket.start()].rstrip(), plain_unit(name[bracket.start() :])
     if ending := _UNIT_AT_THE_END.search(name, 1):
         name = name[: ending.start()]
-        unit = ending[1] if unit in ("", ending[1]) else f"{ending[1]} and {unit}"  # which is then refused
+        # Two different units make an unknown one, which `scale_of` refuses.
+        unit = ending[1] if unit in ("", ending[1]) else f"{ending[1]} and {unit}"
     name = re.sub(r"[\s_:.]", "", name)
     return Heading(written, _SHORT_NAMES.get(name, name), unit)
 
 
 def with_our_names(headings: Sequence[Heading]) -> list[Heading]:
-    """Other programs' names give way to ours. A vector's do so only if all three are there."""
+    """Rename other programs' columns to our names. A vector is renamed only if all three components are there."""
     present = {heading.name for heading in headings}
     renamed = {theirs: ours for theirs, ours in _OTHER_SCALARS.items() if ours not in present}
     for vector, stems in _OTHER_VECTORS.items():
@@ -90,7 +91,10 @@ def require_few(where: str, columns: int) -> None:
 
 
 def refuse_misspellings(where: str, headings: Sequence[Heading]) -> None:
-    """Names that are near `id` or `clump`, such as `pid`, are common, and draw only a warning."""
+    """Refuse a column whose name is close to a missing one.
+
+    Names near `id` or `clump`, such as `pid`, are common and draw only a warning.
+    """
     missing = [name for name in NAMES if name not in ("id", "clump", *(heading.name for heading in headings))]
     for heading in headings:
         if heading.name not in NAMES and (close := difflib.get_close_matches(heading.name, missing, 1, 0.75)):
@@ -100,7 +104,7 @@ def refuse_misspellings(where: str, headings: Sequence[Heading]) -> None:
 
 
 def scale_of(where: str, heading: Heading) -> float:
-    """What turns the column's numbers into SI units."""
+    """Return the factor that turns the column's numbers into SI units."""
     units = _UNITS.get(heading.name, _NO_UNITS)
     if heading.unit and heading.unit not in units:
         raise InputError(
@@ -110,7 +114,7 @@ def scale_of(where: str, heading: Heading) -> float:
 
 
 def group_columns(where: str, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """From columns with `NAMES` to those of a `ParticleTable`."""
+    """Group scalar columns with the `NAMES` into the columns of a `ParticleTable`."""
     columns = {name: named[name] for name in (*SCALARS, *OUR_OWN) if name in named}
     for vector, parts in COMPONENTS.items():
         missing = [part for part in parts if part not in named]

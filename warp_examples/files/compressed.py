@@ -19,12 +19,12 @@ _OPENERS: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 SUFFIXES = (".gz", ".bz2", ".xz")
-_MEMORY_PER_BYTE = 12  # Taking a text apart needs about this much.
+_MEMORY_PER_BYTE = 12  # Parsing a text takes about this many bytes of memory for each of its bytes.
 _CHUNK_BYTES = 1 << 24
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and without that of any compression: `.stl` for `Blade.STL.gz`."""
+    """Return the suffix in lower case, ignoring compression: `.stl` for `Blade.STL.gz`."""
     return (path.with_suffix("") if path.suffix.lower() in SUFFIXES else path).suffix.lower()
 
 
@@ -49,7 +49,7 @@ def read_start(path: Path, nbytes: int) -> bytes:
 
 
 def read_from_last(path: Path, marker: bytes | None) -> tuple[bytes, int]:
-    """The file from its last `marker` on, and the number of that line. What comes before is never held in memory."""
+    """Return the file from its last `marker` on, and that line's number. Earlier parts are not kept in memory."""
     kept, line, free = bytearray(), 1, free_host_memory()
     with _opened(path) as file:
         while chunk := file.read(_CHUNK_BYTES):
@@ -63,5 +63,5 @@ def read_from_last(path: Path, marker: bytes | None) -> tuple[bytes, int]:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The whole file, if there is the memory to take it apart."""
+    """Return the whole file, if there is enough memory to parse it."""
     return read_from_last(path, None)[0]

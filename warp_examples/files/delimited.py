@@ -27,11 +27,11 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[,.]\d{3}\s*")
 _QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t|])) *"(?:[^"]|"")*+" *(?=[,;\t|]|$)', re.MULTILINE)
 _ROW = re.compile(rf"^(?![#%])(?:{_QUOTED_CELL.pattern}|[^\n])++", re.MULTILINE)
 _ROW_OF_NUMBERS = re.compile(r"(?:[^,;\t|]*[,;\t|])?(?: *[-+.\d][-+.,\deE]{0,40} *[,;\t|]){3}")
-_BETWEEN = "\x1f"  # it joins the cells that are read, since no cell has one
+_BETWEEN = "\x1f"  # This joins the cells that are read, since no cell contains it.
 
 
 def _with_cells_on_one_line(path: Path, lines: list[str]) -> list[str]:
-    """A cell in quotes may hold line breaks. They become spaces, and empty lines follow, so that lines still count."""
+    """Turn line breaks inside quoted cells into spaces. Empty lines are added after them, to keep the line numbers."""
     if not any(line.count('"') % 2 for line in lines):
         return lines
 
@@ -46,7 +46,7 @@ def _with_cells_on_one_line(path: Path, lines: list[str]) -> list[str]:
 
 
 def _scales(layout: Layout) -> dict[str, float]:
-    """For each column that is read, in order, the factor to SI units."""
+    """Return the factor to SI units of each column that is read, in order."""
     scales = {}
     for heading in (layout.headings[index] for index in layout.used):
         if heading.name in scales:
@@ -81,7 +81,7 @@ def _wrong_width(where: str, line: str, layout: Layout, is_last_line: bool) -> I
 
 
 def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
-    """Each has only the cells that are read."""
+    """Return the rows of particles, each with only the cells that are read."""
     rows, used, width = Rows(), layout.used, len(layout.headings)
     frozen = next((index for index in used if layout.headings[index].name == "frozen"), None)
     doubtful, commented = [], []
@@ -94,7 +94,7 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
             if rows.numbers and layout.header_lines and line.strip(" \t,;"):
                 refuse_another_layout(f"{path}, line {number}", line, layout)
             if used[0] > 0 and _is_whole_row(line, layout):
-                commented.append(number)  # its first cell is a label, which may really start with that sign
+                commented.append(number)  # The row's first cell is a label, which may really start with a comment sign.
             continue
         if rows.numbers and rows.numbers[-1] < index and _is_title(lines, index, layout):
             if any(_is_whole_row(later, layout) for later in filter(is_content, lines[index:])):
@@ -131,7 +131,7 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
 
 
 def _all_may_be_thousands(rows: Rows, mark: str) -> bool:
-    """Whether some cells have the mark, and all of those have three digits after it."""
+    """Whether some cells contain `mark`, and all of those cells have three digits after it."""
     marked = (cell for row in rows.texts if mark in row for cell in row.split(_BETWEEN) if mark in cell)
     return any(mark in row for row in rows.texts) and all(map(_THOUSANDS.fullmatch, marked))
 

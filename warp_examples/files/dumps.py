@@ -23,12 +23,12 @@ _COORDINATE_ENDINGS = ("", "u", "s", "su")  # plain, unwrapped, scaled, or both;
 class _Item:
     where: str
     words: list[str]
-    """Those of its own line, after `ITEM:`."""
+    """The words that follow `ITEM:` on the item's first line."""
     rows: Rows = field(default_factory=Rows)
 
 
 def _items(path: Path, lines: list[str], first_number: int) -> dict[str, _Item]:
-    """Those of the last snapshot in these lines, by their first word."""
+    """Return the items of the last snapshot in these lines, by their first word."""
     items: dict[str, _Item] = {}
     rows = Rows()
     for number, line in enumerate(lines, first_number):
@@ -81,13 +81,13 @@ def _require_whole_snapshot(path: Path, items: dict[str, _Item], first_number: i
 
 
 def _ends_as_every_row_does(rows: Rows) -> bool:
-    """If so, the last value is whole even though an editor has dropped the end of its line."""
+    """Whether all rows end in the same value, which shows that the last row is whole even without its newline."""
     last = rows.texts[-1].rsplit(maxsplit=1)[-1]
     return len(rows.texts) > 1 and all(row.rsplit(maxsplit=1)[-1] == last for row in rows.texts)
 
 
 def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
-    """The index of each, by its name."""
+    """Return the index of each column that is read, by its name."""
     names = [heading.name for heading in headings]
     wanted = [name for name in (*NAMES, "typelabel") if name not in ("x", "y", "z")]
     for axis in "xyz":
@@ -96,7 +96,7 @@ def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
 
 
 def _read_atoms(path: Path, atoms: _Item, is_ours: bool) -> tuple[dict[str, np.ndarray], dict[int, str]]:
-    """The columns that are read, and the label of each type that has one."""
+    """Return the columns that are read, and the label of each type that has one."""
     written = atoms.words[1:]
     require_few(atoms.where, len(written))
     # A dump's names have no units, and those in brackets count a compute's components.
@@ -140,7 +140,7 @@ def _plain_coordinates(where: str, named: dict[str, np.ndarray], bounds: Bounds 
 
 
 def read_dump(path: Path, lines: list[str], first_number: int, start: bytes) -> ParticleTable:
-    """The last snapshot in these lines. The units are declared only once, at the `start` of the file."""
+    """Read the last snapshot in these lines. The units are declared only once, at the `start` of the file."""
     items = _items(path, lines, first_number)
     _require_whole_snapshot(path, items, first_number)
     if not lines[-1].startswith("ITEM:") and not _ends_as_every_row_does(items["ATOMS"].rows):

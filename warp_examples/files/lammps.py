@@ -10,7 +10,7 @@ from warp_examples.files.table import ParticleTable
 
 Bounds = list[tuple[float, float]]
 DEFAULT_BOUNDS = (-0.5, 0.5)
-"""LAMMPS's own, for an axis that a file leaves out."""
+"""LAMMPS's default for an axis that a file leaves out."""
 _DALTON = 1.66053906660e-27  # A gram for each mole [kg].
 UNITS = {
     "si": (1.0, 1.0, 1.0),
@@ -24,11 +24,11 @@ UNITS = {
     "lj": (1.0, 1.0, 1.0),
 }
 """For each of LAMMPS's systems: its length [m], its time [s], and its mass [kg]."""
-_ROUNDING = 1e-12  # of the longest edge; a tilt that was worked out may be this far from 0
+_ROUNDING = 1e-12  # A computed tilt may differ from 0 by this share of the longest edge.
 
 
 def upright_box(where: str, origin: np.ndarray, edges: np.ndarray) -> Bounds:
-    """The bounds of a box whose three edges are the rows of `edges`. A tilted one is refused."""
+    """Return the bounds of a box whose three edges are the rows of `edges`. A tilted box is refused."""
     lengths = np.diag(edges)
     if not (np.isfinite(edges).all() and np.isfinite(origin).all()):
         raise InputError(f"{where}: the box's bounds must be finite numbers")
@@ -38,14 +38,14 @@ def upright_box(where: str, origin: np.ndarray, edges: np.ndarray) -> Bounds:
 
 
 def require_no_tilt(where: str, bounds: Bounds, tilts: np.ndarray) -> None:
-    """`tilts` are xy, xz and yz."""
+    """Refuse a tilted box. `tilts` are xy, xz and yz."""
     edges = np.diag([high - low for low, high in bounds])
     edges[np.tril_indices(3, -1)] = tilts
     upright_box(where, np.zeros(3), edges)
 
 
 def require_ended_line(path: Path, lines: list[str], first_number: int = 1) -> None:
-    """LAMMPS ends every line, so in a file of its own a last line with no end may have lost some digits."""
+    """Refuse a last line without a newline. LAMMPS ends every line, so this one may have lost some digits."""
     if lines[-1].strip() and "#" not in lines[-1] and not lines[-1][-1].isspace():
         raise InputError(
             f"{path}, line {first_number + len(lines) - 1}: the file seems cut off, since LAMMPS always ends its "
@@ -54,7 +54,7 @@ def require_ended_line(path: Path, lines: list[str], first_number: int = 1) -> N
 
 
 def convert_to_si(table: ParticleTable, asked: str | None) -> None:
-    """From the system that the user has `asked` for, or else from the one that the file declares."""
+    """Convert the table from the unit system that the user `asked` for, or else from the one that the file declares."""
     name = asked or (table.declared_units or "si").lower()
     if table.is_our_output or not table.takes_units:
         if asked:

@@ -51,13 +51,13 @@ _COUNTS = re.compile(r"(bond|angle|dihedral|improper|ellipsoid|line|triangle)s|b
 class _Section:
     title: str = ""
     number: int = 1
-    """Of the title's line."""
+    """The number of the title's line."""
     comment: str = ""
     rows: Rows = field(default_factory=Rows)
 
 
 def _sections(path: Path, lines: list[str]) -> dict[str, _Section]:
-    """By title, in lower case. The header's is ""."""
+    """Return the sections by their titles in lower case. The header has the empty title."""
     section = _Section()
     sections = {"": section}
     for number, line in enumerate(lines, 1):
@@ -84,7 +84,7 @@ class _HeaderLine:
 
 
 def _header(path: Path, rows: Rows) -> dict[str, _HeaderLine]:
-    """By keyword."""
+    """Return the header's lines by keyword."""
     header, unknown = {}, []
     for row, number in zip(rows.texts, rows.numbers, strict=True):
         words, where = row.lower().split(), f"{path}, line {number}"
@@ -123,7 +123,10 @@ def _bounds(header: dict[str, _HeaderLine]) -> Bounds:
 
 
 def _require_sphere_style(path: Path, atoms: _Section) -> None:
-    """The comment after `Atoms` is often the style, with a suffix such as `/kk`. Or it may name the columns."""
+    """Refuse other atom styles.
+
+    The comment after `Atoms` may give the style, perhaps with a suffix such as `/kk`, or name the columns.
+    """
     words = re.findall(r"[a-z]+", atoms.comment.lower())
     names_other_columns = {"x", "y", "z"} <= set(words) and "id" in words and words.index("x") < len(_ATOM) - 3
     has_other_columns = "x" in words and not {"q", "charge", "mol", "molecule"}.isdisjoint(words)
@@ -152,7 +155,7 @@ def _require_count(path: Path, title: str, rows: Rows, count: int) -> None:
 
 
 def _atom_rows(path: Path, rows: Rows, labels: dict[int, str]) -> Rows:
-    """With numbers for type labels, and without image flags, which say only which copy of the box an atom is in."""
+    """Replace type labels by numbers, and drop the image flags, which say only which copy of the box an atom is in."""
     numbers_of = {label: str(number) for number, label in labels.items()}
     texts, has_flags = [], False
     for row, number in zip(rows.texts, rows.numbers, strict=True):
@@ -170,7 +173,7 @@ def _add_velocities(table: ParticleTable, rows: Rows) -> None:
     path = table.path
     _require_count(path, "Velocities", rows, table.count)
     named = parse_columns(path, rows, _VELOCITY)
-    # A table of their own checks them, and puts them in the order of the ids.
+    # Making a table of the velocities checks them, and sorts them by id.
     columns = group_columns(str(path), named | dict.fromkeys("xyz", np.zeros(table.count)))
     moving = ParticleTable(path, columns, np.array(rows.numbers))
     if (unknown_ids := np.flatnonzero(~np.isin(moving.columns["id"], table.columns["id"]))).size:
@@ -179,7 +182,7 @@ def _add_velocities(table: ParticleTable, rows: Rows) -> None:
 
 
 def _refuse_unfinished_end(path: Path, lines: list[str]) -> None:
-    """A person may leave the last line without an end, but not with fewer values than the row above it."""
+    """Refuse a file that is cut off. A person may omit the last newline, but not values that the row above has."""
     if first_match(r"(via write_data|written by OVITO)", lines[0]):
         require_ended_line(path, lines)
     *_, above, last = (line.partition("#")[0].split() for line in ["", *lines[-2:]])
@@ -188,7 +191,7 @@ def _refuse_unfinished_end(path: Path, lines: list[str]) -> None:
 
 
 def _declared_units(lines: list[str]) -> str | None:
-    """LAMMPS ends the title with `units = cgs`, and people write `units cgs`."""
+    """Return the units that the title names. LAMMPS writes `units = cgs`, and people write `units cgs`."""
     return first_match(r"\bunits ?= ?(\w+)", lines[0]) or first_match(rf"\bunits:? ({'|'.join(UNITS)})\b", lines[0])
 
 
@@ -211,7 +214,7 @@ def read_data(path: Path, lines: list[str]) -> ParticleTable:
 
 
 def _by_id(path: Path, section: _Section, names: tuple[str, ...], count: int) -> np.ndarray:
-    """The rows of a molecule's section in the order of their ids, which run from 1, and without those."""
+    """Return a molecule section's rows, sorted by id and without the id column. The ids run from 1."""
     _require_count(path, section.title, section.rows, count)
     values = parse_rows(path, section.rows, ("id", *names))
     if sorted(values[:, 0]) != list(range(1, count + 1)):
@@ -220,7 +223,7 @@ def _by_id(path: Path, section: _Section, names: tuple[str, ...], count: int) ->
 
 
 def read_molecule(path: Path, lines: list[str]) -> ParticleTable:
-    """Its atoms are the spheres of one clump."""
+    """Read a molecule file, whose atoms are the spheres of one clump."""
     sections = _sections(path, lines)
     count, labels = _count(path, _header(path, sections.pop("").rows)), {}
     warn_of_unused(path, "section", [section.title for key, section in sections.items() if key not in _IN_A_MOLECULE])

@@ -14,7 +14,7 @@ MESH_READERS = {".stl": read_stl, ".obj": read_obj, ".ply": read_ply}
 
 
 def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices, each of them once, and the three indices of each triangle."""
+    """Return the distinct vertices, and the three indices of each triangle."""
     if suffix_of(path) not in MESH_READERS:
         raise InputError(f"{path} must be an .stl, .obj or .ply file")
     triangles = MESH_READERS[suffix_of(path)](read_bytes(path), path)

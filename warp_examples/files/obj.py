@@ -25,7 +25,7 @@ _VERTEX_WIDTHS = range(3, 8)  # x, y and z may be followed by a weight, a colour
 
 
 def _statements(text: str) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the words of each. A line that ends in a backslash goes on in the next."""
+    """Yield each statement's line number and words. A line that ends in a backslash continues in the next."""
     words: list[str] = []
     for number, line in enumerate(text.split("\n"), 1):
         content = line.partition("#")[0].rstrip()
@@ -53,7 +53,7 @@ def _coordinates(words: list[str], path: Path, number: int) -> str:
 
 
 def _corners(words: list[str], vertices_so_far: int, path: Path, number: int) -> list[int]:
-    """A corner such as `7/2/5` starts with its vertex, which counts from 1, or back from the latest."""
+    """Return a face's vertex indices. A corner such as `7/2/5` starts with one, which counts from 1 or from the end."""
     if not 3 <= len(words) <= MOST_CORNERS:
         raise InputError(f"{path}, line {number}: a face has from 3 to {MOST_CORNERS:,} corners, not {len(words):,}")
     corners = []
@@ -69,7 +69,7 @@ def _corners(words: list[str], vertices_so_far: int, path: Path, number: int) ->
 
 
 def read_obj(data: bytes, path: Path) -> np.ndarray:
-    """The three corners of each triangle, in the order of the file's faces."""
+    """Return the three corners of each triangle, in the order of the file's faces."""
     text = with_plain_signs(text_of(data, path)).rstrip("\0")
     require_text(text, path)
     _refuse_unfinished_end(text, path)

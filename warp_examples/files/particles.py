@@ -42,7 +42,7 @@ class Reading(Description):
     columns: Annotated[Sequence[str], _column_names] | None = None
     """The names of the columns of a table that has no header."""
     units: Annotated[str, OneOf(tuple(UNITS), "units")] | None = None
-    """One of LAMMPS's systems, in place of any that the file declares."""
+    """One of LAMMPS's unit systems, which overrides any that the file declares."""
     ignore: Sequence[Annotated[str, OneOf(tuple(_COLUMN_OF), "choices")]] = ()
 
 
@@ -80,7 +80,10 @@ def _read_by_content(path: Path, columns: Sequence[str] | None, is_clump: bool) 
 
 
 def read_particles(path: Path, reading: Reading | None = None, is_clump: bool = False) -> ParticleTable:
-    """The file's content decides its format. A clump's table may have the bare columns x, y, z and radius."""
+    """Read particles in the format that the file's content shows.
+
+    A clump's table may be x, y, z and radius with no header.
+    """
     reading = reading or Reading()
     table = _read_by_content(path, reading.columns, is_clump)
     if reading.columns is not None and not table.takes_column_names and not table.is_our_output:

@@ -16,14 +16,14 @@ def is_by_contact(name: str) -> bool:
 
 
 def merged(parts: Sequence[Mapping[str, np.ndarray]]) -> HostArrays:
-    """One part that has the particles of all these."""
+    """Merge several parts into one."""
     arrays = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     order = np.argsort(arrays["serial"], kind="stable")  # the fastest kind, on runs that are in order
     return {name: values if is_by_contact(name) else values[order] for name, values in arrays.items()}
 
 
 def rows_of(part: Mapping[str, np.ndarray], rows: slice | np.ndarray) -> HostArrays:
-    """A part with only some of its particles, and their contacts."""
+    """Return a part with only these rows of particles, and their contacts."""
     kept = {name: values[rows] for name, values in part.items() if not is_by_contact(name)}
     if "contact_particle" in part:
         is_kept = np.isin(part["contact_particle"], kept["serial"])
@@ -39,7 +39,7 @@ def _rows_with(serials: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def as_whole(part: Mapping[str, np.ndarray]) -> HostArrays:
-    """What one process would have saved, from a part that has every particle."""
+    """Turn a part that has every particle into the arrays that one process would have saved."""
     arrays = dict(part)
     serials = arrays.pop("serial")
     if "contact_particle" not in arrays:

@@ -27,7 +27,7 @@ _CODES = {
 }
 """The code of each type in the module `struct`."""
 Take = Callable[[str, int], Sequence[float]]
-"""Reads the next so many numbers of the type with this code. It raises `EOFError` if there are fewer."""
+"""Reads the next `count` numbers of the type with this code, or raises `EOFError` if there are fewer."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class _Element:
     name: str
     count: int
     properties: dict[str, list[str]] = field(default_factory=dict)
-    """By name, the code of its type. That of a list's length comes before that of its items."""
+    """The type code of each property. A list has two: the code of its length, and then that of its items."""
 
 
 def _elements(header: str, path: Path) -> list[_Element]:
@@ -89,7 +89,7 @@ def _open(data: bytes, path: Path) -> tuple[list[_Element], Take]:
 
 
 def _read_element(element: _Element, take: Take, path: Path) -> dict[str, list[Sequence[float]]]:
-    """By property, the numbers of each row."""
+    """Return each property's numbers, row by row."""
     rows, row = defaultdict(list), 0
     try:
         for row in range(element.count if element.properties else 0):  # noqa: B007
@@ -106,7 +106,7 @@ def _read_element(element: _Element, take: Take, path: Path) -> dict[str, list[S
 
 
 def read_ply(data: bytes, path: Path) -> np.ndarray:
-    """The three corners of each triangle, in the order of the file's faces."""
+    """Return the three corners of each triangle, in the order of the file's faces."""
     elements, take = _open(data, path)
     read = {element.name: _read_element(element, take, path) for element in elements}
     vertices, faces = read.get("vertex", {}), read.get("face", {})

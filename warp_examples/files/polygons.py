@@ -1,4 +1,4 @@
-"""Cuts the faces of a mesh into triangles that cover just what they do."""
+"""Cuts the faces of a mesh into triangles that cover exactly the same area."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,9 +12,9 @@ _ROUNDING = 1e-6  # of a face's area
 
 class Triangulation(NamedTuple):
     triangles: np.ndarray
-    """The three corners of each."""
+    """The three corners of each triangle."""
     owners: np.ndarray
-    """The index of each one's polygon."""
+    """The index of each triangle's polygon."""
     crossed: list[int]
     """The polygons that cross themselves, and so have no clear inside. They are left as fans."""
 
@@ -25,7 +25,7 @@ def _area_vectors(triangles: np.ndarray) -> np.ndarray:
 
 
 def _cut_concave(corners: np.ndarray, normal: np.ndarray) -> np.ndarray | None:
-    """Its triangles, which turn the same way as it does. None if it crosses itself, as seen along `normal`."""
+    """Cut a polygon into triangles of the same winding. Return None if it crosses itself, as seen along `normal`."""
     import mapbox_earcut
 
     across = np.linalg.svd(normal[None])[2][1:]  # two directions at right angles to the normal
@@ -40,7 +40,7 @@ def _cut_concave(corners: np.ndarray, normal: np.ndarray) -> np.ndarray | None:
 
 
 def triangles_of(polygons: np.ndarray) -> Triangulation:
-    """`polygons` has the shape (count, corners, 3).
+    """Cut `polygons`, of shape (count, corners, 3), into triangles.
 
     A polygon is cut into a fan from its first corner, unless one of that fan's triangles would lie face down.
     """
@@ -68,7 +68,7 @@ def triangles_of(polygons: np.ndarray) -> Triangulation:
 
 
 def triangles_in_order(points: np.ndarray, faces: Sequence[Sequence], locate: Callable[[int], str]) -> np.ndarray:
-    """The three corners of each triangle, face by face. A face is a list of rows of `points`, which `locate` names."""
+    """Return the corners of each triangle, face by face. A face lists rows of `points`, and `locate` names a face."""
     sizes, triangles, owners = np.array([len(face) for face in faces]), [], []
     for size in np.unique(sizes):
         alike = np.flatnonzero(sizes == size)

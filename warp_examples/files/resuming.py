@@ -22,7 +22,7 @@ _CHUNK_BYTES = 1 << 24
 
 @dataclass(frozen=True)
 class Mark:
-    """Some bytes that an output wrote."""
+    """The place and the checksum of some bytes that an output wrote."""
 
     piece: str
     """The file's name in the output's folder; or empty, for an output that is one file."""
@@ -32,7 +32,7 @@ class Mark:
 
 
 def mark_of(place: Path, piece: str = "", start: int = 0, length: int | None = None) -> Mark:
-    """By default it reaches to the end of the file."""
+    """Return the mark of `length` bytes of a file from `start` on, or by default of all the rest."""
     checksum = 0
     with (place / piece).open("rb") as file:
         end = file.seek(0, 2) if length is None else min(file.seek(0, 2), start + length)
@@ -59,21 +59,24 @@ class Resume:
     frame: int
     """The number of frames completed."""
     position: np.ndarray | None
-    """Of every particle; or None if this rank has only a share of them."""
+    """The position of every particle, or None if this rank has only a share of them."""
     marks: list[Mark] = field(default_factory=list)
     unwritten: list[str] = field(default_factory=list)
     """The flags of the outputs that failed to write the last of those frames."""
     has_note: bool = False
 
     def read_note(self, state: Path) -> None:
-        """A state that Python or an earlier release saved has none."""
+        """Read the note in the state's comment.
+
+        A state that was saved from Python or by an earlier release has none.
+        """
         with suppress(OSError, ValueError, TypeError, KeyError, RecursionError), zipfile.ZipFile(state) as archive:
             note = json.loads(archive.comment)
             self.marks, self.unwritten = [Mark(**mark) for mark in note["marks"]], list(note["unwritten"])
             self.has_note = True
 
     def take_mark(self, place: Path) -> Mark | None:
-        """The mark that this file or folder bears, if any. The output answers for it from now on."""
+        """Remove and return the mark that matches this file or folder, if any. The output reports it from now on."""
         for mark in reversed(self.marks):
             with suppress(OSError, ValueError, TypeError):
                 if mark == mark_of(place, Path(mark.piece).name, mark.start, mark.length):
@@ -82,12 +85,15 @@ class Resume:
         return None
 
     def require_own(self, path: Path, shows_the_state: bool | None) -> None:
-        """For an output that has earlier frames and no mark. `shows_the_state` is None if it lacks the saved frame."""
+        """Refuse an output with earlier frames and no mark, unless it may be this run's.
+
+        `shows_the_state` says whether the output's saved frame matches the state, and is None if it lacks that frame.
+        """
         if shows_the_state is False or (shows_the_state is None and self.has_note):
             raise _another_runs(path)
 
     def require_earlier_try(self, path: Path, first_frame: int, spacing: int) -> None:
-        """An output that has only later frames is replaced if it starts where a resume from this state would."""
+        """Refuse an output that has only later frames, unless it starts where a resume from this state would."""
         if first_frame - spacing > self.frame:
             raise _another_runs(path)
 

@@ -1,4 +1,4 @@
-"""The rows of a table that sum it up, such as a spreadsheet's `Total`, which have numbers and are no particles."""
+"""Finds a table's summary rows, such as a spreadsheet's `Total`, which have numbers but are not particles."""
 
 import re
 import warnings
@@ -30,7 +30,7 @@ def _refusal(path: Path, number: int, label: str) -> InputError:
 
 
 def count_before_summaries(path: Path, labels: Sequence[str], numbers: Sequence[int], is_first_column: bool) -> int:
-    """How many rows come before the last ones that, by their cells in one column, sum up the table.
+    """Return how many rows come before the summary rows at the end, judging by the cells of one column.
 
     `labels` are those cells, and `numbers` their lines. Only a label that starts its row leaves no doubt.
     """
@@ -46,7 +46,7 @@ def count_before_summaries(path: Path, labels: Sequence[str], numbers: Sequence[
 
 
 def refuse_odd_labels(path: Path, labels: Sequence[str], numbers: Sequence[int]) -> None:
-    """In a column that labels the rows: a subtotal among them, or a word at the end of what are otherwise numbers."""
+    """Refuse a column of labels that holds a subtotal, or that ends in a word although the rest are numbers."""
     words = [label for label in labels if label and not is_number(label)]
     ends_numbers = len(labels) > 2 and is_number(labels[0]) and words == [labels[-1]]
     if odd := next((word for word in words if ends_numbers or _SUM.fullmatch(word)), None):
@@ -54,7 +54,7 @@ def refuse_odd_labels(path: Path, labels: Sequence[str], numbers: Sequence[int])
 
 
 def refuse_unlabelled_sum(path: Path, columns: Mapping[str, np.ndarray], numbers: Sequence[int]) -> None:
-    """No particle has as its position and its size the sums of those of three or more others."""
+    """Refuse a last row whose position and size are the sums of the three or more rows above it."""
     names = [name for name in ("x", "y", "z", "radius", "diameter") if name in columns]
     if len(names) > 3 and len(numbers) > 3:
         with np.errstate(all="ignore"):  # The table refuses what is not finite.

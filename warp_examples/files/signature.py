@@ -11,7 +11,7 @@ SIGNATURE = "made_by_warp_particles"
 
 
 def signature_with(**notes: Sequence[str]) -> str:
-    """The signature as one word with some lists of text in it. It is safe in a dump's header and an XML comment."""
+    """Return the signature and some lists of text as one word, which is safe in a dump's header or an XML comment."""
     query = urlencode(notes, doseq=True).replace("-", "%2D")
     return f"{SIGNATURE}?{query}" if query else SIGNATURE
 
@@ -21,6 +21,6 @@ def has_signed_header(path: Path, nbytes: int = 4096) -> bool:
 
 
 def notes_in(text: str) -> dict[str, list[str]] | None:
-    """The lists of the first signature in the text. The result is None if there is none."""
+    """Return the lists in the text's first signature, or None if the text has no signature."""
     found = re.search(rf"{SIGNATURE}(?:\?(\S*))?", text)
     return parse_qs(found[1] or "") if found else None

@@ -24,14 +24,14 @@ from warp_examples.files.archives import HostArrays, read_archive, require_host_
 from warp_examples.files.parts import as_whole, is_by_contact, merged, rows_of
 
 FORMAT = 5
-"""Every state is written in this one. One that does not say its format is of format 1."""
+"""The format in which states are written. A state that names no format has format 1."""
 COMMENT = "the archive's comment"
 """The bytes under this key of a state become its archive's comment, and are not one of its arrays."""
 _SAVE_NAME = re.compile(r"save-[0-9a-f]{16}")
 
 
 def parts_folder(path: Path) -> Path:
-    """Only `.npz` is dropped from the name, or `mu0.3` and `mu0.5` would remove each other's parts."""
+    """Return the folder of a state's parts. Only `.npz` is dropped, or `mu0.3` and `mu0.5` would share one."""
     path = path.resolve()
     return path.with_suffix(".parts") if path.suffix == ".npz" else path.with_name(f"{path.name}-parts")
 
@@ -50,7 +50,7 @@ STATE = Kind("a saved state", _is_state)
 
 
 def stamp_of(path: Path) -> tuple[int, int] | None:
-    """What tells one save to a path from the next. It is None if there is no file."""
+    """Return a value that changes with every save to this path, or None if there is no file."""
     with suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_mtime_ns
@@ -58,7 +58,7 @@ def stamp_of(path: Path) -> tuple[int, int] | None:
 
 
 def _progress_of(path: Path) -> tuple[int, int]:
-    """The frames that the state at this path has completed, and those that its run was to have. Both are 0 for none."""
+    """Return the frames that a state has completed, and the frames that its run planned. Both are 0 with no state."""
     with suppress(OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile):
         if has_content(path):
             with np.load(path) as state:
@@ -67,7 +67,7 @@ def _progress_of(path: Path) -> tuple[int, int]:
 
 
 def refuse_unfinished(path: Path) -> None:
-    """For a run that is about to start, and would replace the state of another."""
+    """Refuse to start a run that would replace the state of another, unfinished run."""
     frame, frames = _progress_of(path)
     if frame < frames:
         raise RefusedOutputError(
@@ -77,7 +77,7 @@ def refuse_unfinished(path: Path) -> None:
 
 
 def keep_unfinished(path: Path, present_frame: int) -> None:
-    """For a run that is saving now, and so cannot be refused. A state that it would set back moves aside."""
+    """Move a state aside if it is unfinished or further on. This is for a run that is saving, and cannot be refused."""
     frame, frames = _progress_of(path)
     if frame < frames or frame > present_frame:
         parts, aside = parts_folder(path), move_aside(path)
@@ -94,7 +94,7 @@ def _write_main_file(path: Path, state: Mapping[str, Any]) -> None:
 
 
 def _remove_saves(path: Path, but: str | None) -> None:
-    """Those that no index names any more. Nothing else in the folder is touched."""
+    """Remove the folders of earlier saves, except the one named `but`. Nothing else is touched."""
     for folder in parts_folder(path).glob("save-*"):
         if _SAVE_NAME.fullmatch(folder.name) and folder.name != but:
             shutil.rmtree(folder, ignore_errors=True)
@@ -108,7 +108,7 @@ def write_state(path: Path, state: Mapping[str, Any]) -> None:
 
 
 def write_parts(path: Path, common: Mapping[str, Any], part: HostArrays, ranks: Ranks) -> None:
-    """Every rank calls it, with its own part. If any fails, the earlier state stays as it was."""
+    """Save a state in parts. Every rank calls this with its own part. If any fails, the earlier state is kept."""
     save = ranks.bcast(f"save-{secrets.token_hex(8)}")
     own = _part_path(path, save, ranks.rank)
     with naming_failure(own):
@@ -136,7 +136,7 @@ def _read_part(path: Path, count: int) -> HostArrays:
 
 
 def _read_share(path: Path, index: HostArrays, ranks: Ranks) -> HostArrays:
-    """This rank's rows of all the parts, laid end to end. With as many ranks as parts, each takes one."""
+    """Read this rank's share of the rows of all the parts. With as many ranks as parts, each rank takes one part."""
     save, counts = str(index["parts_save"]), index["parts_counts"].tolist()
     if not _SAVE_NAME.fullmatch(save):
         raise ValueError("parts_save is not the name of a folder of parts")
@@ -158,7 +158,7 @@ def _read_share(path: Path, index: HostArrays, ranks: Ranks) -> HostArrays:
 
 
 def read_arrays(path: Path, ranks: Ranks | None = None) -> HostArrays:
-    """Every array of an archive, by its name in lower case.
+    """Return every array of an archive, by its name in lower case.
 
     A state in parts reads as if one process had saved it. But with several `ranks`, each gets the index and a share of
     the particles, which is a part as `parts.py` describes it.
@@ -180,7 +180,7 @@ def read_arrays(path: Path, ranks: Ranks | None = None) -> HostArrays:
 
 @contextmanager
 def damage_reported(path: Path) -> Iterator[None]:
-    """Whatever goes wrong while a state is taken apart becomes an `InputError` that names the file."""
+    """Turn any error in the parsing of a state into an `InputError` that names the file."""
     try:
         yield
     except UnusableStateError as error:

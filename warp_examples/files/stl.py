@@ -29,7 +29,7 @@ def _declared_count(data: bytes) -> int:
 
 
 def _is_binary(data: bytes) -> bool:
-    """A binary file's title may start with `solid` too, but no text has the zeros of its count and its numbers."""
+    """Whether the file is binary. Its title may start with `solid` too, but only binary data has zero bytes."""
     if len(data) == _HEADER_BYTES + _TRIANGLE.itemsize * _declared_count(data):
         return True
     head = data[:4096]
@@ -57,7 +57,7 @@ def _read_binary(data: bytes, path: Path) -> np.ndarray:
 
 
 def _vertex_rows(text: str, path: Path) -> Rows:
-    """Three for each facet."""
+    """Return the text of each vertex, three for each facet."""
     rows, line, counted_to = Rows(), 1, 0
     corners, is_in_solid = 0, False
     for statement in _STATEMENT.finditer(text):
@@ -77,7 +77,7 @@ def _vertex_rows(text: str, path: Path) -> Rows:
 
 
 def read_stl(data: bytes, path: Path) -> np.ndarray:
-    """The three corners of each triangle. Normals are not read, since a wall has two sides."""
+    """Return the three corners of each triangle. Normals are not read, since a wall has two sides."""
     if _is_binary(data):
         return _read_binary(data, path)
     rows = _vertex_rows(with_plain_signs(text_of(data, path)).lower(), path)

@@ -23,7 +23,7 @@ MOST_TYPE_LABELS = 1000
 
 
 def numbers_for_labels(where: str, labels: Sequence[str]) -> np.ndarray:
-    """The type of each particle, for a file that has only labels. Those are numbered in alphabetical order."""
+    """Return each particle's type, for a file that has only labels. The labels are numbered alphabetically."""
     distinct, places = np.unique(labels, return_inverse=True)
     if len(distinct) > MOST_TYPE_LABELS:
         raise InputError(f"{where}: there are {len(distinct):,} type labels, and a file may have {MOST_TYPE_LABELS:,}")
@@ -49,7 +49,7 @@ class ParticleTable:
     type_labels: Mapping[int, str] = field(default_factory=dict)
     """What a LAMMPS file calls each type."""
     declared_units: str | None = None
-    """The name of a system of LAMMPS's, if the file gives one."""
+    """The LAMMPS unit system that the file names, if any."""
     takes_units: bool = True
     """Whether the key `units` applies. A table gives its units column by column."""
     takes_column_names: bool = False
@@ -58,9 +58,9 @@ class ParticleTable:
     # Only our own outputs have the rest.
     is_our_output: bool = False
     material_names: Sequence[str] = ()
-    """Those that the column `material` counts through. The number after the last is for none."""
+    """The names that the column `material` indexes. The index after the last name means no material."""
     periodic: Sequence[Period] = (None, None, None)
-    """That of the run that wrote the file."""
+    """The periodic bounds of the run that wrote the file."""
     bonded_ids: np.ndarray | None = None
     """From a ParaView file, the two ids of each bond."""
     state: Mapping[str, np.ndarray] | None = None

@@ -32,13 +32,13 @@ _TRAILING_COMMENT = re.compile(rf"(?<=[ \d.]){_HASH}.*")
 @dataclass(frozen=True)
 class Layout:
     where: str
-    """What names the columns, for messages."""
+    """The place where the columns are named, for messages."""
     delimiter: str | None
     headings: Sequence[Heading]
     first_row: int
     """The index of the first line that can hold a particle."""
     header_lines: Sequence[str] = ()
-    """These are skipped wherever they come again, as they do in files that were joined."""
+    """The header's lines. They are skipped wherever they repeat, as they do in files that were joined."""
 
     @property
     def used(self) -> list[int]:
@@ -47,7 +47,7 @@ class Layout:
 
 
 def is_content(line: str) -> bool:
-    """Whether it is neither a comment nor a row of empty cells."""
+    """Whether the line is neither a comment nor a row of empty cells."""
     content = line.strip(' \t,;|"')
     is_quoted_label = line.startswith('"') and re.search(r'"[,;\t| ]+"?[-+.\d]', line)
     return bool(content) and (not _COMMENT.match(content) or bool(is_quoted_label))
@@ -66,7 +66,7 @@ def looks_like_a_number(cell: str) -> bool:
 
 
 def _header_cells(line: str, delimiter: str | None) -> list[str]:
-    """A header may be written as a comment, and one of its names may be or hold a `#`."""
+    """Split a header into cells. The header may be written as a comment, and a name may be or contain a `#`."""
     if not line.lstrip().startswith(f"#{delimiter}") or delimiter == "\t":
         line = line.lstrip("#% ")
     if delimiter is None:
@@ -75,8 +75,8 @@ def _header_cells(line: str, delimiter: str | None) -> list[str]:
 
 
 def header_in(line: str) -> tuple[str | None, list[Heading]] | None:
-    """The delimiter and the headings, if the line names x, y and z."""
-    if not re.search("[zp]", line, re.IGNORECASE):  # most lines cannot, and this says so quickly
+    """Return the delimiter and the headings, if the line names x, y and z."""
+    if not re.search("[zp]", line, re.IGNORECASE):  # This quickly rules out most lines.
         return None
     for delimiter in _DELIMITERS:
         headings = with_our_names([heading_of(cell) for cell in _header_cells(line, delimiter)])
@@ -86,7 +86,7 @@ def header_in(line: str) -> tuple[str | None, list[Heading]] | None:
 
 
 def _find_header(path: Path, lines: list[str]) -> Layout | None:
-    """A title or a comment may name the columns too. Of all that come before a particle, the last one counts."""
+    """Find the header. A title or a comment may name the columns too, so the last before a particle counts."""
     found = None
     for index, line in enumerate(lines[:MOST_TITLE_LINES]):
         is_only_a_remark = found and is_content(found.header_lines[0]) and not is_content(line)
@@ -105,7 +105,7 @@ def _is_particle(line: str, layout: Layout) -> bool:
 
 
 def _units_in(line: str, layout: Layout) -> list[str] | None:
-    """The line's cells, if it is a row of units. A column with no unit may be marked - or 1."""
+    """Return the line's cells, if it is a row of units. A column with no unit may be marked - or 1."""
     cells = cells_of(line.lstrip("#%/ "), layout.delimiter)
     units = [plain_unit(cell) for cell in cells]
     if not is_content(line):
@@ -120,7 +120,7 @@ def _units_in(line: str, layout: Layout) -> list[str] | None:
 
 
 def refuse_another_layout(where: str, comment: str, layout: Layout) -> None:
-    """Files that were joined may differ in their columns or units, and say so only in a comment."""
+    """Refuse a comment that announces other columns or units, as happens in files that were joined."""
     columns = [(heading.name, heading.unit) for heading in layout.headings]
     known_names = {*NAMES, *(name for name, _ in columns)}
     others = [(heading.name, heading.unit) for heading in (header_in(comment) or (None, []))[1]]
@@ -130,7 +130,7 @@ def refuse_another_layout(where: str, comment: str, layout: Layout) -> None:
 
 
 def _with_units(path: Path, lines: list[str], layout: Layout) -> Layout:
-    """Takes in a row of units, which lies between the header and the first particle, and may be a comment."""
+    """Apply any row of units. It lies between the header and the first particle, and may be a comment."""
     for index in range(layout.first_row, len(lines)):
         if units := _units_in(lines[index], layout):
             layout = replace(layout, first_row=index + 1, header_lines=[*layout.header_lines, lines[index]])
@@ -141,7 +141,7 @@ def _with_units(path: Path, lines: list[str], layout: Layout) -> Layout:
 
 
 def _apply_units(where: str, units: list[str], is_a_row: bool, layout: Layout) -> Layout:
-    """Only the delimiters of a row that is no comment show which of its cells are empty."""
+    """Give the headings these units. Their number must match, unless delimiters in a real row show the empty cells."""
     if len(units) != len(layout.headings) and not (is_a_row and layout.delimiter):
         raise InputError(
             f"{where}: {len(units)} units for {len(layout.headings)} columns. Write - where there is none."
@@ -158,7 +158,10 @@ def _apply_units(where: str, units: list[str], is_a_row: bool, layout: Layout) -
 
 
 def _with_spaced_rows(lines: list[str], layout: Layout) -> Layout:
-    """NumPy's `savetxt` puts spaces between the numbers, under a header that is often written with commas."""
+    """Split the rows at spaces if they need it.
+
+    NumPy's `savetxt` writes such rows, often under a header with commas.
+    """
     row = next(filter(is_content, lines[layout.first_row : layout.first_row + MOST_TITLE_LINES]), "")
     has_spaces = layout.delimiter and layout.delimiter not in row and len(cells_of(row, None)) == len(layout.headings)
     return replace(layout, delimiter=None) if has_spaces else layout
@@ -186,7 +189,7 @@ def _named_by_the_user(path: Path, lines: list[str], columns: Sequence[str]) -> 
 
 
 def _bare_layout(path: Path, lines: list[str], is_clump: bool) -> Layout:
-    """Only a clump's template and a point cloud have columns that go without saying."""
+    """Guess the columns of a table with no header. That is safe only for a clump's template or a point cloud."""
     row = next((line for line in lines[:MOST_TITLE_LINES] if re.match(r'[\s"]*[-+]?\.?\d[^a-df-z]*$', line)), "")
     rows = ([cell for cell in cells_of(row, delimiter) if cell.strip()] for delimiter in _DELIMITERS)
     width = next((len(cells) for cells in rows if len(cells) > 2 and all(map(looks_like_a_number, cells))), 0)
@@ -201,7 +204,7 @@ def _bare_layout(path: Path, lines: list[str], is_clump: bool) -> Layout:
 
 
 def find_layout(path: Path, lines: list[str], columns: Sequence[str] | None, is_clump: bool) -> Layout:
-    """`columns` names the columns of a table that has no header."""
+    """Work out the table's layout. `columns` names the columns of a table that has no header."""
     layout = _find_header(path, lines)
     if columns is not None:
         require_few(f"{path}, by its columns key", len(columns))

@@ -14,7 +14,7 @@ from warp_examples.core.checks import LARGEST_NUMBER
 from warp_examples.errors import InputError
 
 LONGEST_LINE = 100_000
-"""Of a particle file [characters]."""
+"""The limit for a particle file [characters]."""
 _MOST_NAMED = 12
 _LOOK_ALIKES = {"\u2212": "-", "\u2013": "-", "\xa0": " ", "\u202f": " ", "\ufeff": "", "\u200b": "", "\x1a": ""}
 
@@ -25,7 +25,7 @@ class Rows:
 
     texts: list[str] = field(default_factory=list)
     numbers: list[int] = field(default_factory=list)
-    """Where each is in the file, from 1."""
+    """The number of each line in the file, from 1."""
 
     def add(self, text: str, number: int) -> None:
         self.texts.append(text)
@@ -33,7 +33,7 @@ class Rows:
 
 
 def text_of(data: bytes, path: Path) -> str:
-    """Each of its lines ends in a plain newline."""
+    """Decode a file, and turn every line ending into a plain newline."""
     try:
         text = decode(data)
     except UnicodeError:
@@ -47,14 +47,14 @@ def require_text(text: str, path: Path) -> None:
 
 
 def with_plain_signs(text: str) -> str:
-    """Word processors and web pages have their own minus signs and spaces."""
+    """Replace the minus signs and spaces of word processors and web pages by plain ones."""
     for odd, plain in _LOOK_ALIKES.items():
         text = text.replace(odd, plain)
     return text
 
 
 def lines_of(data: bytes, path: Path, first_number: int = 1) -> list[str]:
-    """The lines of a particle file. The last one is empty if the file ends with a newline."""
+    """Return the lines of a particle file. The last one is empty if the file ends with a newline."""
     text = text_of(data, path)
     require_text(text[:4096], path)
     lines = with_plain_signs(text).split("\n")
@@ -75,12 +75,12 @@ def is_number(text: str) -> bool:
 
 
 def quoted(text: str) -> str:
-    """A piece of a file, for a message."""
+    """Quote and shorten a piece of a file, for a message."""
     return repr(shortened(text.strip(), 40))
 
 
 def parse_rows(path: Path, rows: Rows, names: Sequence[str], delimiter: str | None = None) -> np.ndarray:
-    """Rows of exactly one number for each name."""
+    """Parse rows that have exactly one number for each name."""
     if not rows.texts:
         return np.empty((0, len(names)))
     try:
@@ -112,7 +112,7 @@ def split_rows(path: Path, rows: Rows, names: Sequence[str], delimiter: str | No
 
 
 def parse_points(path: Path, rows: Rows) -> np.ndarray:
-    """Rows of x, y and z."""
+    """Parse rows of x, y and z, which must be finite."""
     points = parse_rows(path, rows, "xyz")
     if (wrong := np.flatnonzero(~(np.abs(points) < LARGEST_NUMBER).all(axis=1))).size:
         raise InputError(f"{path}, line {rows.numbers[wrong[0]]}: the vertex is not at a finite place")
@@ -124,7 +124,7 @@ def wrong_width(path: Path, number: int, found: int, names: Sequence[str]) -> In
 
 
 def warn_of_unused(where: object, noun: str, names: Sequence[str]) -> None:
-    """One warning for all the columns, sections or lines of a file that are left out."""
+    """Give one warning for all the columns, sections or lines of a file that are left out."""
     names = list(dict.fromkeys(names))
     if not names:
         return
@@ -136,6 +136,6 @@ def warn_of_unused(where: object, noun: str, names: Sequence[str]) -> None:
 
 
 def first_match(pattern: str, text: str) -> str | None:
-    """The pattern's group, where it first matches a line, in any letter case."""
+    """Return the pattern's first group at its first match, ignoring letter case."""
     match = re.search(pattern, text, re.IGNORECASE | re.MULTILINE)
     return match[1] if match else None

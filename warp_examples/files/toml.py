@@ -12,9 +12,9 @@ from warp_examples.files.text import require_text, text_of
 
 MOST_BYTES = 64_000_000
 DEEPEST = 32
-"""Of brackets in brackets, and of the parts of a dotted key."""
+"""The limit on nested brackets, and on the parts of a dotted key."""
 LONGEST_WORD = 100
-"""Of a number, or of a key that is not in quotes [characters]."""
+"""The limit for a number, or for a key that is not in quotes [characters]."""
 _TEXT_OR_COMMENT = re.compile(
     r'"""(?:\\.|[^"\\]|"(?!""))*+"{0,5}'
     r"|'''(?:[^']|'(?!''))*+'{0,5}"

@@ -1,4 +1,4 @@
-"""Writes LAMMPS dumps, and finds where to go on in one."""
+"""Writes LAMMPS dumps, and finds where a resumed run continues in one."""
 
 import io
 import mmap
@@ -44,11 +44,11 @@ class Snapshot:
     step: int
     rows_start: int
     end: int
-    """Both are offsets in the file."""
+    """`rows_start` and `end` are offsets in the file."""
 
 
 def last_snapshot_until(path: Path, step: int) -> Snapshot | None:
-    """The last one that is whole, and is of this step or an earlier one."""
+    """Return the last whole snapshot of this step or an earlier one."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         start = len(data)
         while (start := data.rfind(SNAPSHOT_START, 0, start)) >= 0:
@@ -63,7 +63,7 @@ def last_snapshot_until(path: Path, step: int) -> Snapshot | None:
 
 
 def positions_in(path: Path, snapshot: Snapshot) -> np.ndarray:
-    """None at all, if the rows are damaged."""
+    """Return the snapshot's positions, or an empty array if its rows are damaged."""
     with path.open("rb") as file, suppress(ValueError):
         file.seek(snapshot.rows_start)
         if rows := file.read(snapshot.end - snapshot.rows_start):
@@ -72,7 +72,10 @@ def positions_in(path: Path, snapshot: Snapshot) -> np.ndarray:
 
 
 def _box(rows: Mapping[str, np.ndarray], periodic: Periods) -> Bounds:
-    """An axis that is not periodic is wrapped around the particles. Readers need it to have a length."""
+    """Return the box's bounds.
+
+    An axis that is not periodic is fitted to the particles, but never has length 0, which readers refuse.
+    """
     position = rows["position"]
     if not len(position):
         return [period or DEFAULT_BOUNDS for period in periodic]

@@ -13,7 +13,7 @@ _END = b"  </Collection>\n</VTKFile>\n"
 
 
 def read_collection(path: Path) -> list[Entry] | None:
-    """None if the file is anything else."""
+    """Return the collection's entries, or None if the file is not a collection."""
     try:
         root = ElementTree.parse(path).getroot()
     except (ElementTree.ParseError, ValueError, LookupError):
@@ -29,7 +29,7 @@ def _lines(entries: Sequence[Entry]) -> bytes:
 
 
 class Collection:
-    """It replaces the file with these entries. Adding more then costs the same however many there are."""
+    """Making one replaces the file with `entries`. Adding more then costs the same however many there are."""
 
     def __init__(self, path: Path, entries: Sequence[Entry]) -> None:
         self._path = path
@@ -38,7 +38,10 @@ class Collection:
             file.write(_END)
 
     def add(self, entries: Sequence[Entry]) -> None:
-        """The file first grows by spaces, which XML allows after its end. So a full disk leaves it whole."""
+        """Append entries.
+
+        The file first grows by spaces, which XML allows at its end, so a full disk leaves it valid.
+        """
         lines = _lines(entries)
         with naming_failure(self._path), self._path.open("r+b") as file:
             file.seek(self._end + len(_END))

@@ -53,7 +53,7 @@ def _write(file: VtkFile, grid: Grid, comment: str) -> None:
 
 
 def write_grid(path: Path, grid: Grid, comment: str) -> None:
-    """`path` ends in .vtu."""
+    """Write the grid to `path`, which ends in .vtu."""
     with replacing_by_name(path, synced=False) as name:
         file = VtkFile(str(name.with_suffix("")), VtkUnstructuredGrid)
         with file.xml.stream:

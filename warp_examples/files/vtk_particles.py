@@ -24,13 +24,13 @@ _KINDS_IN_PIECES = ("PUnstructuredGrid", "PPolyData")
 
 
 def _root_type(data: bytes) -> str | None:
-    """What an XML file says that it holds, such as `PolyData`. It is None for a legacy file."""
+    """Return the type that an XML file declares, such as `PolyData`, or None for a legacy file."""
     root = re.search(rb"<VTKFile[^>]*?\stype=[\"'](\w+)", data[:_HEAD_BYTES])
     return root[1].decode() if root else None
 
 
 def _arrays_in(path: Path) -> dict[str, np.ndarray]:
-    """As `vtk_process.py` names them. A file with no points has none."""
+    """Return the file's arrays, as `vtk_process.py` names them. A file with no points has none."""
     if importlib.util.find_spec("vtkmodules") is None:
         raise InputError(f"reading {path} needs the package vtk: pip install vtk, or save the file as CSV")
     data = read_bytes(path)
@@ -53,7 +53,7 @@ def _arrays_in(path: Path) -> dict[str, np.ndarray]:
 
 
 def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> dict[str, np.ndarray]:
-    """A vector such as `v` counts as the columns `v:0` to `v:2`, which is how ParaView writes it to a table."""
+    """Return the columns that are read. A vector `v` counts as `v:0` to `v:2`, as in ParaView's tables."""
     named, count = dict(zip("xyz", arrays["points"].T, strict=True)), len(arrays["points"])
     unused = [name.removeprefix("point ") for name in arrays if name.startswith("point ")]
     columns: list[tuple[str, str, np.ndarray]] = []  # Each has the name of its array, its own name, and its values.
@@ -74,7 +74,7 @@ def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> 
 
 
 def _bonded_ids(particles: Path) -> np.ndarray | None:
-    """From the file of bonds that lies beside one of our files of particles."""
+    """Return the ids of the bonded pairs, from the file of bonds beside one of our files of particles."""
     path = particles.with_name(particles.name.replace("particles_", "bonds_", 1))
     if path == particles or not path.is_file():
         return None

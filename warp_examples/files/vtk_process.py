@@ -31,7 +31,7 @@ def _reader(name: str, path: str | None = None) -> Any:
 
 
 def _arrays(found: Any) -> dict[str, np.ndarray]:
-    """Those of the points and of the cells have their names after `point ` and `cell `. One of text is left empty."""
+    """Return the data set's arrays, with `point ` or `cell ` before their names. An array of text is left empty."""
     if found is None or not found.IsA("vtkPointSet") or not found.GetNumberOfPoints():
         return {}
     has_larger_cells = found.GetNumberOfCells() > 0 and found.GetCell(0).GetCellDimension() > 0
@@ -44,7 +44,7 @@ def _arrays(found: Any) -> dict[str, np.ndarray]:
 
 
 def main(arguments: list[str]) -> None:
-    """VTK goes on with whatever it has read of a damaged file, so its first complaint is this program's failure."""
+    """Convert one file. VTK carries on after errors in a damaged file, so its first message counts as a failure."""
     vtkCommonCore.vtkOutputWindow.SetInstance(errors := vtkCommonCore.vtkStringOutputWindow())
     reader = _reader(*arguments)
     reader.Update()

@@ -36,7 +36,7 @@ def _first_line(lines: list[str], start: int = 0) -> int | None:
 
 
 def without_bare_count(lines: list[str]) -> list[str]:
-    """A count that has just so many rows of numbers under it, and no comment, heads a table with no header."""
+    """Blank out a leading count that has exactly so many rows of numbers under it. That is a table, and not XYZ."""
     first = _first_line(lines)
     if first is None or not _COUNT.fullmatch(lines[first]):
         return lines
@@ -46,7 +46,7 @@ def without_bare_count(lines: list[str]) -> list[str]:
 
 
 def is_xyz(lines: list[str]) -> bool:
-    """A table may start with a count or a year too. Its header then names as many columns as its rows have."""
+    """Whether the lines are XYZ. A table may start with a number too, but its header is as wide as its rows."""
     first = _first_line(lines)
     if first is None or not _COUNT.fullmatch(lines[first]):
         return False
@@ -59,7 +59,7 @@ def is_xyz(lines: list[str]) -> bool:
 
 
 def _last_frame(path: Path, lines: list[str]) -> tuple[int, Rows]:
-    """The index of its comment, and its rows."""
+    """Return the index of the last frame's comment line, and that frame's rows."""
     comment = end = 0
     while (start := _first_line(lines, end)) is not None:
         if not _COUNT.fullmatch(lines[start]):
@@ -81,7 +81,7 @@ def _last_frame(path: Path, lines: list[str]) -> tuple[int, Rows]:
 
 
 def _declared_names(where: str, properties: str) -> list[str]:
-    """From a list such as `species:S:1:pos:R:3`."""
+    """Return the column names in a list such as `species:S:1:pos:R:3`."""
     if not re.fullmatch(rf"{_PROPERTY}(:{_PROPERTY})*", properties, re.IGNORECASE):
         raise InputError(f"{where}: Properties must be a list such as species:S:1:pos:R:3, not {quoted(properties)}")
     names = []
@@ -91,7 +91,7 @@ def _declared_names(where: str, properties: str) -> list[str]:
 
 
 def _usual_names(where: str, cells: Sequence[str]) -> list[str]:
-    """A plain file has a species and a position. It does not say what any other column is."""
+    """Return the column names of a plain XYZ file: a species and a position. Any other column is refused."""
     if len(cells) == 3:
         return ["x", "y", "z"]
     if len(cells) > 4 or (is_number(cells[0]) and not cells[0].isdecimal()):
@@ -112,7 +112,7 @@ def _bounds(where: str, comment: str) -> Bounds | None:
 
 
 def read_xyz(path: Path, lines: list[str], columns: Sequence[str] | None) -> ParticleTable:
-    """The last frame. `columns` names the columns of a file that has no `Properties`."""
+    """Read the last frame. `columns` names the columns of a file that has no `Properties`."""
     index, rows = _last_frame(path, lines)
     if not rows.texts:
         raise InputError(f"{path}, line {index}: the last frame has no particles")

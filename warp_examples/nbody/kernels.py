@@ -25,7 +25,7 @@ NOBODY = 2**31 - 1
 
 @wp.struct
 class Bodies:
-    """Padded with massless bodies to a whole number of tiles."""
+    """`point` is padded with massless bodies to a whole number of tiles."""
 
     count: int
     point: wp.array[wp.vec4]  # position and mass
@@ -62,7 +62,7 @@ def is_resolved(bodies: Bodies, i: int, acceleration: wp.vec3, dt: float) -> boo
 
 
 def make_pull_and_kick(with_potential: bool) -> wp.Kernel:
-    """The potential costs a fifth more, so only a frame's last step sums it. The others keep the one they find."""
+    """Build the force kernel. The potential costs a fifth more, so only a frame's last step updates it."""
 
     @wp.kernel(name="pull_and_kick" + "_with_potential" * with_potential)
     def kernel(bodies: Bodies, softening_squared: float, dt: float, k: int) -> None:
@@ -114,7 +114,7 @@ def sum_bodies(threads: int, partials: wp.array2d[wp.float64], bodies: Bodies) -
 def end_frame(
     bodies: Bodies, steps: int, totals: wp.array[wp.float64], starting_energy: wp.float64, failed_in: wp.array[wp.int32]
 ) -> None:
-    """`failed_in` gets 1 more than the number of the first frame with the wrong energy, a NaN or an unresolved body."""
+    """Count the frame's steps. At the first wrong energy, NaN or unresolved body, set `failed_in` to the frame + 1."""
     bodies.steps_done[0] = bodies.steps_done[0] + wp.int64(steps)
     drift = wp.abs(totals[3] + totals[4] - starting_energy)
     energies = wp.max(totals[3] - bodies.common_energy - totals[4], wp.float64(_LEAST_ENERGY) * totals[3])

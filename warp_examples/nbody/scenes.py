@@ -28,14 +28,14 @@ class Scene(Description):
     steps_per_frame: StepsInFrame = 4
     frame: Index = 0
     starting_energy: Annotated[float, Number(-math.inf)] | None = field(default=None, init=False, repr=False)
-    """That of the original start, if the scene is from a saved state."""
+    """The energy at the original start, if the scene is from a saved state."""
     _is_saved = False
 
     def _check_together(self) -> None:
         if not self.count == len(self.velocity) == len(self.mass):
             shapes = self.position.shape, self.velocity.shape, self.mass.shape
             raise InputError(f"position, velocity and mass must have the shapes (N, 3), (N, 3) and (N,), not {shapes}")
-        if not (self.frame or self._is_saved):  # A run that has begun has passed the checks that its release made.
+        if not (self.frame or self._is_saved):  # A resumed run passed the checks of the release that started it.
             Rows(need="not negative", locate=_locate, largest=math.inf)("mass", self.mass)
             _require_sizes_in_range(self)
 
@@ -45,7 +45,7 @@ class Scene(Description):
 
     @property
     def least_softening(self) -> float:
-        """The kernel uses no less, so that a body's pull on itself is 0, and not infinity times 0."""
+        """The least softening that the kernel uses, so that a body's pull on itself is 0 and not infinity times 0."""
         return max(1e-8, float(np.cbrt(np.max(self.mass) / 1e36)))
 
 
@@ -119,7 +119,7 @@ SCENES: dict[str, Callable[[int, int], Scene]] = {
 
 
 def with_particles(scene: Scene, table: ParticleTable) -> Scene:
-    """By default the bodies are at rest, and share a mass of 1."""
+    """Put a file's bodies into the scene. By default they are at rest, and share a mass of 1."""
     rows, count = table.columns, table.count
     velocity, mass = rows.get("velocity", np.zeros((count, 3))), rows.get("mass", np.full(count, 1 / count))
     return replace(scene, position=rows["position"], velocity=velocity, mass=mass)

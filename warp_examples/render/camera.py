@@ -24,7 +24,7 @@ class Camera:
 
     @property
     def rotation(self) -> np.ndarray:
-        """Rows: right, up and back, in world space."""
+        """The matrix whose rows are right, up and back, in world space."""
         level = math.cos(self.elevation)
         back = np.array([level * math.cos(self.azimuth), level * math.sin(self.azimuth), math.sin(self.elevation)])
         right = np.array([-math.sin(self.azimuth), math.cos(self.azimuth), 0.0])
@@ -63,12 +63,12 @@ class Camera:
         self.following, self.zoom, self._fit = True, 1.0, 0.0
 
     def orbit(self, right: float, up: float) -> None:
-        """By angles [rad]."""
+        """Turn about the target by these angles [rad]."""
         self.azimuth -= right
         self.elevation = min(1.55, max(-1.55, self.elevation - up))
 
     def pan(self, right: float, up: float) -> None:
-        """By fractions of the picture's height."""
+        """Move the target by these fractions of the picture's height."""
         self.following = False
         self.target = self.target - 2 * math.tan(_HALF_ANGLE) * self.distance * ((right, up) @ self.rotation[:2])
 

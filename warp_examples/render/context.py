@@ -20,7 +20,7 @@ class EglDevice(NamedTuple):
     nvidia: bool = False
     software: bool = False
     ordinal: int | None = None
-    """Its number in CUDA. A card that CUDA does not show to this process has none."""
+    """The device's CUDA ordinal, or None for a card that CUDA hides from this process."""
 
 
 def egl_devices() -> list[EglDevice]:
@@ -47,10 +47,10 @@ def egl_devices() -> list[EglDevice]:
 
 
 def choose_egl_device(devices: Sequence[EglDevice], ordinal: int | None) -> int:
-    """The index of the device that should draw a run on this CUDA ordinal, or on the CPU if it is None.
+    """Return the index of the device that should draw a run on this CUDA ordinal, or on the CPU if it is None.
 
-    That is the run's own card, or else any card that CUDA shows. Cards that it hides may be somebody else's, and Mesa
-    lists them again without being able to drive them, so beside those software draws. Otherwise EGL's first does.
+    The choice is the run's own card, or else any card that CUDA shows. Hidden cards may be somebody else's, and Mesa
+    lists them again but cannot drive them, so if all are hidden, software draws. Otherwise EGL's first device draws.
     """
     shown = {device.ordinal: index for index, device in enumerate(devices) if device.ordinal is not None}
     if ordinal in shown:
@@ -63,7 +63,7 @@ def choose_egl_device(devices: Sequence[EglDevice], ordinal: int | None) -> int:
 
 
 def open_window(size: tuple[int, int], title: str, visible: bool, device: wp.Device) -> Any:
-    """A pyglet window with OpenGL 3.3. One that is not visible uses EGL on Linux, and needs no display."""
+    """Open a pyglet window with OpenGL 3.3. An invisible one uses EGL on Linux, and needs no display."""
     linux = sys.platform.startswith("linux")
     no_display = "--render window needs a display. Use --render png, video, usd or paraview, which do not."
     if visible and linux and not os.environ.get("DISPLAY"):

@@ -1,4 +1,4 @@
-"""The fonts and the inks of text in pictures."""
+"""The fonts and the colours of text in pictures."""
 
 import functools
 from contextlib import suppress
@@ -18,7 +18,7 @@ def plain_font(size: int) -> Any:
 
 @functools.lru_cache(32)
 def _file_for(letters: frozenset[str]) -> str:
-    """The font that has the most of these letters: matplotlib's DejaVu Sans, or else one of the system's."""
+    """Return the file of the font that has the most of these letters: DejaVu Sans, or else one of the system's."""
     import matplotlib
     from matplotlib.ft2font import FT2Font
 
@@ -43,12 +43,12 @@ def font_for(text: str, size: int) -> Any:
 
 
 def one_line(text: str) -> str:
-    """Line breaks and other characters that cannot be printed become spaces."""
+    """Replace line breaks and other unprintable characters by spaces."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def shortened(text: str, font: Any, width: float) -> str:
-    """The text, cut to a width in pixels. The middle goes, since names that are alike often differ at the end."""
+    """Cut the text to a width in pixels. The middle is dropped, since similar names often differ at the end."""
     kept = min(len(text), 200)
     short = text if kept == len(text) else None
     while kept and (short is None or font.getlength(short) > width):

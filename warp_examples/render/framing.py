@@ -7,11 +7,11 @@ import numpy as np
 from warp_examples.core.scenery import Scenery, Surface, SurfaceState
 
 UNIT_BOX = np.array([[-0.5, -0.5, -0.5], [0.5, 0.5, 0.5]])
-"""What to look at while there is nothing."""
+"""The box to show while the scene is empty."""
 
 
 def box_around(*groups: np.ndarray | None) -> np.ndarray | None:
-    """The box around some arrays of points, such as other boxes. It is None if they hold no point."""
+    """Return the box around some arrays of points, such as other boxes, or None if they hold no point."""
     present = [points for points in groups if points is not None and len(points)]
     if not present:
         return None
@@ -24,7 +24,7 @@ def placed(vertices: np.ndarray, transform: np.ndarray) -> np.ndarray:
 
 
 def floor_under(scenery: Scenery, box: np.ndarray, reach: float) -> Surface:
-    """A square of the endless floor. From below the box's middle, it reaches `reach` times the box's longest side."""
+    """Return a square of the endless floor under the box, reaching out `reach` times the box's longest side."""
     assert scenery.floor is not None
     middle = np.append(scenery.axes[:2] @ box.mean(axis=0), scenery.floor)
     square = np.array([[-1, -1, 0], [1, -1, 0], [1, 1, 0], [-1, 1, 0]]) * reach * np.ptp(box, axis=0).max()
@@ -32,7 +32,7 @@ def floor_under(scenery: Scenery, box: np.ndarray, reach: float) -> Surface:
 
 
 def _inflow_box(scenery: Scenery) -> np.ndarray | None:
-    """Around where particles come in, and the floor below, which they will fall to."""
+    """Return the box around the region where particles enter, and the floor below it, to which they will fall."""
     if scenery.bounds is None:
         return None
     corners = np.array(list(product(*np.transpose(scenery.bounds))))
@@ -42,9 +42,10 @@ def _inflow_box(scenery: Scenery) -> np.ndarray | None:
 
 
 def steady_box(scenery: Scenery, position: np.ndarray, margin: float) -> np.ndarray:
-    """A box around the particles, where they come in, and the walls' first places. `margin` widens the particles [m].
+    """Return a box around the particles plus `margin` [m], their inflow, and the walls' starting places.
 
-    It depends on no earlier frame, so a resumed run has the same. Its corners lie on a coarse grid, so it seldom moves.
+    The box depends on no earlier frame, so a resumed run gets the same one. Its corners lie on a coarse grid, so it
+    seldom moves.
     """
     particles = box_around(position)
     particles = None if particles is None else particles + np.array([[-margin], [margin]])
@@ -65,7 +66,10 @@ class _Wall:
         self._box: np.ndarray | None = None
 
     def box(self, transform: np.ndarray) -> np.ndarray | None:
-        """A flat wall that slides in its own plane stands for an endless belt, so that slide is left out."""
+        """Return the wall's box.
+
+        A flat wall that slides in its own plane is an endless belt, so its slide is ignored.
+        """
         if self._transform is None or not np.array_equal(transform, self._transform):
             vertices = placed(self._vertices, transform)
             if self._normal is not None and np.allclose(transform[:3, :3], np.eye(3)):
@@ -76,10 +80,10 @@ class _Wall:
 
 
 class Framing:
-    """Holds the particles, where they come in, and everywhere that the walls have been.
+    """Keeps in view the particles, their inflow, and everywhere that the walls have been.
 
     So the view does not swing with a wall that turns or shakes, nor jump when one vanishes. With
-    `keep_particles`, it also holds everywhere that the particles have been.
+    `keep_particles`, the view also holds everywhere that the particles have been.
     """
 
     def __init__(self, scenery: Scenery, keep_particles: bool) -> None:
@@ -93,7 +97,7 @@ class Framing:
         self._particles: np.ndarray | None = None
 
     def update(self, particles: np.ndarray | None, states: list[SurfaceState]) -> np.ndarray | None:
-        """The box to show, given the particles' box and the walls' states. It is None while there is nothing."""
+        """Return the box to show, given the particles' box and the walls' states, or None while there is nothing."""
         self._particles = box_around(self._particles, particles) if self._keep_particles else particles
         for index, (wall, state) in enumerate(zip(self._walls, states, strict=True)):
             if state.present:
@@ -106,5 +110,5 @@ class Framing:
             return None
         if self._swept is None:
             return scene
-        # A wall that travels on for ever is let go, or the particles would shrink to a dot.
+        # The view stops following a wall that travels on for ever, or the particles would shrink to a dot.
         return box_around(scene, np.clip(self._swept, scene[0] - size, scene[1] + size))

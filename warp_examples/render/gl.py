@@ -59,7 +59,7 @@ class Texture:
         gl.glTexImage2D(gl.GL_TEXTURE_2D, 0, storage, *size, 0, layout, gl.GL_UNSIGNED_BYTE, data)
 
     def upload(self, pixels: np.ndarray) -> None:
-        """RGBA bytes, of shape (height, width, 4)."""
+        """Upload RGBA bytes of shape (height, width, 4)."""
         self.allocate((pixels.shape[1], pixels.shape[0]), gl.GL_RGBA8, np.ascontiguousarray(pixels))
 
 
@@ -86,7 +86,7 @@ class Target:
         gl.glViewport(0, 0, *size)
 
     def read(self) -> np.ndarray:
-        """RGB bytes, top row first."""
+        """Return the picture as RGB bytes, top row first."""
         pixels = np.empty((self.size[1], self.size[0], 4), np.uint8)
         gl.glBindFramebuffer(gl.GL_FRAMEBUFFER, self.name)
         gl.glReadPixels(0, 0, *self.size, gl.GL_RGBA, gl.GL_UNSIGNED_BYTE, pixels.ctypes.data)
@@ -99,7 +99,10 @@ class Buffer:
         self.allocate(nbytes)
 
     def allocate(self, nbytes: int) -> None:
-        """Its contents are lost. It keeps its name, so the vertex arrays that use it stay valid."""
+        """Resize the buffer, which loses its contents.
+
+        Its name stays, so the vertex arrays that use it remain valid.
+        """
         gl.glBindBuffer(gl.GL_ARRAY_BUFFER, self.name)
         gl.glBufferData(gl.GL_ARRAY_BUFFER, nbytes, None, gl.GL_DYNAMIC_DRAW)
         if gl.glGetError() == gl.GL_OUT_OF_MEMORY:
@@ -111,7 +114,7 @@ class Buffer:
 
 
 def vertex_array(*attributes: tuple[Buffer, int], per_instance: bool = False) -> int:
-    """Float attributes, each a buffer and its number of components."""
+    """Make a vertex array of float attributes, each given as a buffer and its number of components."""
     name = _generate(gl.glGenVertexArrays)
     gl.glBindVertexArray(name)
     for location, (buffer, width) in enumerate(attributes):

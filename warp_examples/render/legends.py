@@ -46,7 +46,7 @@ def wear(top: float, scale: float) -> np.ndarray:
 
 
 def _swatch(color: np.ndarray, side: int) -> Image.Image:
-    """A disc. It is drawn large and scaled down, to smooth its edge."""
+    """Draw a disc. It is drawn large and scaled down, to smooth its edge."""
     mask = Image.new("L", (4 * side, 4 * side))
     ImageDraw.Draw(mask).ellipse((0, 0, 4 * side - 1, 4 * side - 1), 255)
     disc = Image.new("RGBA", (side, side), tuple(color.tolist()))

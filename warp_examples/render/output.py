@@ -1,4 +1,4 @@
-"""What the frame loop hands each frame to."""
+"""The base class of everything to which the frame loop hands frames."""
 
 import timing
 from warp_examples.core.simulation import Simulation
@@ -6,29 +6,32 @@ from warp_examples.files.resuming import Mark
 
 
 class Output:
-    """Made before the simulation, so that it can claim its files in time. All of its methods are optional."""
+    """An output is made before the solver, so that it can claim its files in time. All methods are optional."""
 
     every = 1
-    """It is given one frame in this many."""
+    """The output is given one frame in this many."""
     finished = False
-    """Set once the user has closed it, which ends the run."""
+    """Whether the user has closed the output, which ends the run."""
 
     def wants(self, frame: int) -> bool:
         return frame % self.every == 0
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
-        """The solver exists now, and every output has been claimed, so earlier files may be changed."""
+        """Prepare to write. The solver exists and every output is claimed by now, so earlier files may be changed."""
 
     def write(self, frame: int) -> None:
-        """Called inside the frame's render scope, with the device idle."""
+        """Write one frame. This runs inside the frame's render scope, with the device idle."""
 
     def mark(self) -> Mark | None:
-        """Of the last thing that it wrote, if a resumed run is to go on in the same file."""
+        """Return the mark of the last thing written, if a resumed run is to continue in the same file."""
         return None
 
     def is_pausing(self) -> bool:
-        """Called between frames, again and again for as long as it returns True."""
+        """Whether the output pauses the run.
+
+        The loop asks between frames, again and again until the answer is False.
+        """
         return False
 
     def close(self) -> None:
-        """Called however the run ends."""
+        """Finish the output. This runs however the run ends."""

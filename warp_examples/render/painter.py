@@ -18,7 +18,7 @@ from warp_examples.render.wall_buffers import WallBuffers
 _LARGEST_SPRITE = 14  # a radius in pixels; sprites are faster, but vanish at the picture's edge and have a size limit
 _LARGEST_DOT = 1.6  # a radius in pixels, below which a sphere's shape cannot be seen
 _SLABS = 64
-_SMOOTHED_UP_TO = 300_000  # particles; so few are drawn at twice the size and scaled down
+_SMOOTHED_UP_TO = 300_000  # Up to this many particles are drawn at twice the size and scaled down.
 
 
 def _lookup(colors: np.ndarray, smooth: bool) -> Texture:
@@ -56,7 +56,7 @@ class Painter:
         self.camera.reframe()
 
     def load(self, aspect: float) -> None:
-        """Take in the solver's present state, and move the camera after it."""
+        """Load the solver's present state, and move the camera to follow it."""
         self._buffers.fill()
         self._spread = self.points.spread()
         states = self._scenery.states(self._solver.time)
@@ -164,7 +164,7 @@ class Painter:
         panels = []
         if field not in self._scenery.categories:
             panels.append(legends.amounts(field, self._solver.fields[field], *self._spread.values, scale))
-        elif names := self._scenery.categories[field]:  # colours that only tell particles apart have none
+        elif names := self._scenery.categories[field]:  # Colours that only tell particles apart have no legend.
             max_size = round(0.3 * size[0]), round(0.6 * size[1])
             panels.append(legends.categories(field, tuple(names), scale, max_size))
         if self._wear_top:

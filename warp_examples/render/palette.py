@@ -11,9 +11,9 @@ PALETTE = np.column_stack([np.interp(np.linspace(0, 5, 256), range(6), channel) 
 )
 
 WEAR_COLORS = (255, 176, 64), (255, 72, 40)
-"""Of the least and of the deepest wear."""
+"""The colours of the least and of the deepest wear."""
 WEAR_OPACITY = 0.9
-"""Of the deepest wear. It rises as the square root of the depth, so that light wear shows beside a deep spot."""
+"""The opacity of the deepest wear. Opacity rises as the root of the depth, so light wear shows beside a deep spot."""
 
 _FIRST_SWATCHES = [
     (240, 184, 72),
@@ -40,7 +40,7 @@ def _swatches() -> np.ndarray:
 
 
 SWATCHES = _swatches()
-"""A colour for each category. Those beyond the end share the last."""
+"""A colour for each category. Categories beyond the end share the last colour."""
 
 
 def _linear(colors: np.ndarray) -> np.ndarray:
@@ -48,10 +48,10 @@ def _linear(colors: np.ndarray) -> np.ndarray:
 
 
 def colors_of(values: np.ndarray, low: float, high: float) -> np.ndarray:
-    """Linear RGB from 0 to 1."""
+    """Return each amount's colour, as linear RGB from 0 to 1."""
     return _linear(PALETTE)[np.clip((values - low) * (255 / (high - low)), 0, 255).astype(np.uint8)]
 
 
 def colors_of_categories(values: np.ndarray) -> np.ndarray:
-    """Linear RGB from 0 to 1."""
+    """Return each category's colour, as linear RGB from 0 to 1."""
     return _linear(SWATCHES)[np.clip(np.rint(values), 0, 255).astype(np.uint8)]

@@ -58,7 +58,7 @@ class TimeSeries(Output):
             raise InputError(f"a .pvd file is XML, which cannot hold the name {path.name!r}; give it another name")
         self._path, self._folder, self._contacts = path, _folder_of(path), contacts
         self._entries: list[Entry] = []
-        """Those of the earlier frames that a resumed run keeps."""
+        """The entries of the earlier frames that a resumed run keeps."""
         self._earlier_mark: Mark | None = None
         self._last_piece: str | None = None
         claims.claim(path, _SERIES)
@@ -79,7 +79,8 @@ class TimeSeries(Output):
                 and saved_frame.is_file()
                 and resume.position is not None
             ):
-                shows_the_state = resume.position.tobytes() in saved_frame.read_bytes()  # its numbers are stored raw
+                # A .vtu file stores its numbers raw.
+                shows_the_state = resume.position.tobytes() in saved_frame.read_bytes()
             resume.require_own(self._path, shows_the_state)
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
@@ -95,7 +96,7 @@ class TimeSeries(Output):
         def is_stale(piece: Path) -> bool:
             return piece.name not in kept and (piece.name in listed or has_signed_header(piece))
 
-        remove_from(self._folder, _PIECE, is_stale)  # The index has let go of them first.
+        remove_from(self._folder, _PIECE, is_stale)  # The index no longer names these files.
         remove_partials(self._folder, _PIECE)
 
     def _parts(self) -> Iterator[tuple[str, Grid]]:
@@ -115,7 +116,8 @@ class TimeSeries(Output):
             piece = _piece(name, frame + 1)
             write_grid(self._folder / piece, grid, self._signature)
             added.append({"timestep": time, "part": str(part), "name": name, "file": f"{self._folder.name}/{piece}"})
-        if not self._entries or _frames_done(self._entries[-1]) <= frame:  # Or else an earlier try has listed it.
+        # Otherwise an earlier try has listed the frame.
+        if not self._entries or _frames_done(self._entries[-1]) <= frame:
             self._index.add(added)
         self._last_piece = _piece("particles", frame + 1)
 

@@ -13,7 +13,7 @@ _FLOOR_REACH = 0.75  # ParaView frames everything that it shows, so a wider floo
 
 
 def particle_grid(snapshot: Columns) -> Grid:
-    """A point for each particle, with every array of the snapshot that has numbers for each."""
+    """Make a grid with a point for each particle, and every numeric per-particle array of the snapshot."""
     position = snapshot["position"]
     data = {}
     for name, values in snapshot.items():
@@ -23,7 +23,7 @@ def particle_grid(snapshot: Columns) -> Grid:
 
 
 def _line_grid(contacts: Columns, radius: np.ndarray) -> Grid:
-    """A line from the first particle's centre to the second's, or to the point on the wall.
+    """Make a line for each contact, from the first particle's centre to the second's or to the point on the wall.
 
     The ends are measured from the contact's point, so a pair across a periodic boundary stays short.
     """
@@ -46,7 +46,7 @@ def _line_grid(contacts: Columns, radius: np.ndarray) -> Grid:
 
 
 def contact_grids(contacts: Columns, radius: np.ndarray) -> dict[str, Grid]:
-    """By the name of the part. Bonds have one of their own."""
+    """Return the grid of the contacts, and that of the bonds if the scene has any, by name."""
     if "bonded" not in contacts:
         return {"contacts": _line_grid(contacts, radius)}
     bonded = contacts["bonded"]

@@ -76,7 +76,7 @@ class Pictures(OpenGLOutput):
         super().__init__(size, field, device)
 
     def _claim_folder(self, claims: Claims, resume: Resume | None) -> None:
-        """Whoever holds its first frame holds the folder."""
+        """Claim the folder, by claiming the file of its first frame."""
         require_folder(self._path)
         claims.claim(self._file_of(0), _PICTURE)
         names = (re.fullmatch(_FRAME, file.name) for file in self._path.iterdir())

@@ -38,7 +38,7 @@ class PointBuffers:
         return []
 
     def fill(self) -> None:
-        """Take in the solver's present particles."""
+        """Fill the buffers with the solver's present particles."""
         self._points.recount()
         if self._points.capacity != self._capacity:
             self._allocate()

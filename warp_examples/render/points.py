@@ -19,7 +19,7 @@ _SAMPLE = 4096
 def sample_points(
     points: wp.array[wp.vec4], values: wp.array[float], total: int, count: int, moments: wp.array2d[wp.float64]
 ) -> None:
-    """For x, y, z, radius and value: the sum, the sum of squares, the largest, minus the smallest, and the trend."""
+    """Find the sum, sum of squares, largest, minus smallest, and trend of x, y, z, radius and value in a sample."""
     thread, column = wp.tid()
     i = int(wp.int64(thread) * wp.int64(total - 1) // wp.int64(wp.max(count - 1, 1)))
     number = wp.float64(values[i])
@@ -37,7 +37,7 @@ class Spread:
     """Where most of the particles are, so that a few strays do not shrink the picture."""
 
     box: np.ndarray | None
-    """It is None if there are no particles."""
+    """The particles' box, or None if there are no particles."""
     radius: float
     values: tuple[float, float]
     trend: np.ndarray
@@ -81,7 +81,7 @@ class Points:
         wp.synchronize_stream(solver.device)
 
     def on_host(self, in_order: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Pack and copy. The copies are booked as readback."""
+        """Pack the particles and copy them to the host. The copies count as readback."""
         if not self.count:
             return np.empty((0, 4), np.float32), np.empty(0, np.float32)
         if self._own is None or len(self._own[0]) != self.capacity:
@@ -94,7 +94,7 @@ class Points:
         return points[: self.count], values[: self.count]
 
     def spread(self) -> Spread:
-        """Of the last `pack`. The colour range holds still until the values have clearly left it."""
+        """Return the spread of the last `pack`. The colour range changes only once the values have clearly left it."""
         if not self.count:
             held = self._range[1:] if self._range and self._range[0] == self.field else (0.0, 1.0)
             return Spread(None, 0.0, held, np.zeros(3))

@@ -61,7 +61,7 @@ def _clip_name(code: int | str) -> str:
 
 
 def _clip_codes(path: Path) -> range | None:
-    """The time codes at which a stage looks for clips in its folder. None if it is not a stage of ours."""
+    """Return the time codes at which a stage looks for clips in its folder, or None if the stage is not ours."""
     with suppress(Tf.ErrorException, KeyError, AttributeError):
         layer = Sdf.Layer.OpenAsAnonymous(str(path))
         clips = layer.GetPrimAtPath("/World").GetInfo("clips")["default"]
@@ -105,7 +105,7 @@ class Stage(Output):
         return None
 
     def _remove_other_clips(self) -> None:
-        """The stage shows whichever clips it finds, and must not find older ones between those of this run."""
+        """Remove older runs' clips. The stage shows whichever clips it finds, even between the clips of this run."""
         remove_from(self._folder, r"frame\.[0-9]{1,12}\.usdc", lambda clip: int(clip.suffixes[0][1:]) not in self._kept)
         remove_partials(self._folder, r"(still|manifest|frame\.[0-9]+)\.usdc")
 
@@ -168,7 +168,7 @@ class Stage(Output):
         self._export(stage.GetRootLayer(), self._folder / "still.usdc")
 
     def _clip(self, samples: Samples, code: int | None) -> Any:
-        """A layer with these attributes at one time code; with None, only their declarations."""
+        """Return a layer with these attributes at one time code, or with only their declarations if `code` is None."""
         layer = Sdf.Layer.CreateAnonymous(".usdc")
         for name, (kind, value) in samples.items():
             path = Sdf.Path(name)
@@ -197,7 +197,7 @@ class Stage(Output):
         clips.SetClipTemplateStride(self._stride)
         layer = Sdf.Layer.CreateAnonymous()
         layer.TransferContent(stage.GetRootLayer())
-        # Added off the stage, which would otherwise load the still parts and search the clips every frame.
+        # These are set on a bare layer, because a stage would load the static parts and search the clips every frame.
         prim = layer.GetPrimAtPath("/World")
         settings = prim.GetInfo("clips")
         settings["default"]["templateAssetPath"] = f"{folder}/{_clip_name('#')}"

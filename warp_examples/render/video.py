@@ -50,7 +50,7 @@ _SETTINGS = {
 
 
 def _is_signed(path: Path) -> bool:
-    """An MP4's signature follows its index, which has some bytes for each frame, so it may lie anywhere."""
+    """Search the whole file for our signature. In an MP4 it follows the index, which grows with the frames."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         return data.find(SIGNATURE.encode()) >= 0
 
@@ -59,7 +59,7 @@ _VIDEO = Kind("a video that --output wrote", _is_signed)
 
 
 def _write_signed_gif(gif: IO[bytes], path: Path) -> None:
-    """ffmpeg writes no comment in a GIF. Ours goes before the first frame, so that a run that crashes leaves it too."""
+    """Copy a GIF and add our comment, which ffmpeg cannot. It goes before the first frame, so a crash leaves it too."""
     with gif, naming_failure(path), path.open("wb") as file:
         if header := gif.read(_GIF_HEADER_BYTES):
             has_palette, bits = header[10] >> 7, (header[10] & 7) + 1
@@ -69,12 +69,12 @@ def _write_signed_gif(gif: IO[bytes], path: Path) -> None:
 
 
 class _Ffmpeg:
-    """One run of ffmpeg, which writes `target`. Errors call that `path`."""
+    """One run of ffmpeg, which writes `target`. Error messages name the file as `path`."""
 
     def __init__(self, program: str, arguments: list[str], target: Path, path: Path) -> None:
         self._path, is_gif = path, arguments[-1] == "gif"
         self._stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        # In a session of its own it does not hear Ctrl-C, and so lives to finish the file. With Python's signal
+        # In its own session, ffmpeg gets no Ctrl-C, and so lives to finish the file. With Python's signal
         # settings, a limit on the size of files is an error that it reports, and not a signal that kills it.
         self._process = subprocess.Popen(
             [program, "-y", "-v", "error", *arguments, "pipe:1" if is_gif else f"file:{target}"],
@@ -88,7 +88,7 @@ class _Ffmpeg:
         self._copying = gif and ThreadPoolExecutor(1).submit(_write_signed_gif, gif, target)
 
     def send(self, data: bytes) -> bool:
-        """False if it has ended."""
+        """Send data to ffmpeg. Return False if ffmpeg has ended."""
         assert self._process.stdin is not None
         with suppress(OSError):
             self._process.stdin.write(data)
@@ -138,7 +138,7 @@ class Video(OpenGLOutput):
         return _Ffmpeg(self._program, arguments.split(), self._path, self._path)
 
     def _join_fragments(self) -> None:
-        """With one index at its start, every player can seek in it, and a browser can play it while it loads."""
+        """Rewrite the MP4 with one index at its start, so that every player can seek and a browser can stream it."""
         arguments = ["-i", f"file:{self._path}", "-c", "copy", "-use_editlist", "0", "-movflags", "+faststart"]
         try:
             with replacing_by_name(self._path) as whole:

@@ -24,10 +24,10 @@ class WallBuffers:
         ]
         """The faces and the outline, each as a drawing mode, a vertex array and its length."""
         self.opacity = 0.5 if surface.frosted else 0.04
-        """Of a face that is seen square on."""
+        """The opacity of a face that is seen square on."""
         self.state = SurfaceState(np.eye(4))
         self.deepest_wear = 0.0
-        """It is 0 while the surface is absent [m]."""
+        """The deepest wear [m], or 0 while the surface is absent."""
 
     def load(self, state: SurfaceState) -> None:
         self.state, self.deepest_wear = state, 0.0

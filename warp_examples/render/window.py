@@ -45,7 +45,7 @@ class Window(OpenGLOutput):
         self.window.dispatch_events()
 
     def is_pausing(self) -> bool:
-        """A pause falls between frames, so it is booked as nothing."""
+        """Redraw while the user has paused. A pause falls between frames, so it counts in no phase."""
         if not self._paused or self._step or self.finished:
             return False
         if self._stale:

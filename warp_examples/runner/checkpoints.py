@@ -18,12 +18,12 @@ from warp_examples.files.states import COMMENT, write_state
 from warp_examples.render.output import Output
 
 STATE_BYTES = 600
-"""For each particle: more than a state takes, on the disk or in memory while it is written."""
+"""An upper bound on a state's bytes for each particle, on the disk or in memory while it is written."""
 _BYTES_BESIDE_PARTICLES = 16_000
 
 
 class DiskReservation:
-    """Holds room on the disk for the state, so that other outputs cannot fill it. Its file has no name."""
+    """Reserves disk space for the state in a file with no name, so that other outputs cannot fill the disk."""
 
     def __init__(self, state: Path) -> None:
         self._folder = Path(os.path.realpath(state)).parent
@@ -46,7 +46,10 @@ class DiskReservation:
         return True
 
     def keep(self, particles: int) -> None:
-        """Most states are far smaller than is asked for, so where that much is not free, a part of it is held."""
+        """Reserve space for this many particles.
+
+        If that much is not free, reserve a part: most states are far smaller.
+        """
         needed = self._for_the_scene + STATE_BYTES * particles
         if needed > self._asked_for and hasattr(os, "posix_fallocate"):
             self._asked_for = needed
@@ -98,8 +101,8 @@ class GuardedOutput(Output):
 class Checkpoint(Output):
     """Saves the state after each `every` frames, if that is not 0, and at the end.
 
-    It comes after the `others` in each frame, and notes how far they have come. `marks` are those of earlier outputs
-    that this run does not write.
+    The checkpoint comes after the `others` in each frame, and notes how far they have come. `marks` belong to earlier
+    outputs that this run does not write.
     """
 
     def __init__(
@@ -143,7 +146,7 @@ class Checkpoint(Output):
 
 
 class SharedCheckpoint(Checkpoint):
-    """Every rank takes part in it."""
+    """A checkpoint in which every rank takes part."""
 
     _solver: Any
 

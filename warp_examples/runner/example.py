@@ -12,7 +12,7 @@ from warp_examples.files.table import ParticleTable
 
 @dataclass(frozen=True)
 class Example:
-    """A scene may be any object with a `count` of particles."""
+    """Describes an example to the runner. Its scenes may be any objects with a `count` of particles."""
 
     name: str
     description: str
@@ -36,7 +36,7 @@ class Example:
     frames_of: Callable[[Any], int | None] | None = None
     """The frames that a scene asks for, if it does."""
     findings: Callable[[Any], Sequence[Finding]] | None = None
-    """What to print about a solver at the end of its run."""
+    """Gives the findings to print about a solver at the end of its run."""
     contacts: Callable[[Any], Mapping[str, np.ndarray]] | None = None
     """A solver's contacts, for ParaView, as `dem.Solver.contacts` gives them."""
     mpi_solver: Any = None

@@ -11,12 +11,12 @@ from warp_examples.core.simulation import Finding
 
 
 def _figure(value: float) -> str:
-    """Four significant digits, or else the whole number, up to a billion."""
+    """Format a value with four significant digits, or as a whole number from ten thousand to a billion."""
     return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[Note]:
-    """A line for each, with the values one under another."""
+    """Return a line for each finding, with the values aligned."""
     widest = max((cell_len(finding.name) for finding in findings), default=0)
     lines = []
     for finding in findings:

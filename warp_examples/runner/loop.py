@@ -27,13 +27,13 @@ class FrameLoop:
     ) -> None:
         self._outputs, self._ranks = outputs, ranks
         self.log_failure: LogWriteError | None = None
-        """It ends the loop, as the failure of any other output does."""
+        """The log's write error, which ends the loop as the failure of any other output does."""
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
         self._last_finished: Record | None = None
         self._finished_by = 0.0
         self._next_poll = 0.0
         if options.readback == "positions":
-            _ = solver.position_buffer  # it is allocated now, so that the first frame does not pay for it
+            _ = solver.position_buffer  # Allocate the buffer now, so that the first frame does not pay for it.
 
     def submit(self, name: str, *works: Callable[[], object]) -> None:
         with self._recorder.submit(name):
@@ -45,13 +45,13 @@ class FrameLoop:
 
     def _step(self) -> None:
         solver = self._solver
-        if self._options.readback == "summary":  # in a scope of their own, the device would idle before the sums
+        if self._options.readback == "summary":  # In a separate scope, the device would idle before the sums.
             self.submit("step", solver.step, solver.measure)
         else:
             self.submit("step", solver.step)
 
     def _note_count(self) -> None:
-        """Reading a count that changes waits for the device, so that wait is booked first."""
+        """Log a count that changes. Reading it waits for the device, so the wait is timed as such first."""
         if self._solver.count_changes:
             self._recorder.wait("count")
             self._recorder.note(particles=int(self._solver.count))
@@ -83,7 +83,7 @@ class FrameLoop:
                     output.write(frame)
 
     def _out_of_time(self, frame: int, deadline: float) -> bool:
-        """Whether one more frame, behind those still in flight, would end after the deadline."""
+        """Whether one more frame, queued behind the frames in flight, would end after the deadline."""
         last, now = self._last_finished, time.perf_counter()
         if last is None or now > self._next_poll:  # On a GPU, asking takes longer than a small frame does.
             last, self._next_poll = self._recorder.last_frame, now + _POLL_EVERY_S

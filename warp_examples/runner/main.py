@@ -162,7 +162,7 @@ def _shared_options(example: Example, arguments: Sequence[str] | None, ranks: Ra
 
 
 def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ranks, stop: StopRequest) -> int:
-    """Every rank ends with the same error, so only the first says anything."""
+    """Run the example, and return the exit status. Every rank ends with the same error, so only rank 0 prints it."""
     findings: list[Finding] = []
     is_first = ranks.rank == 0
     try:
@@ -181,7 +181,7 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
         status, message = FAILED, str(error)
         report_failure(Failure(failure_of(error).cause, message))
     except RankError as error:
-        report_failure(Failure("crashed", str(error).splitlines()[-1]))  # it holds a rank's traceback
+        report_failure(Failure("crashed", str(error).splitlines()[-1]))  # The error's text is a rank's traceback.
         if is_first:
             print(error, file=sys.stderr)
         return FAILED
@@ -201,7 +201,7 @@ def _run_to_status(example: Example, arguments: Sequence[str] | None, ranks: Ran
 
 @contextmanager
 def _imports_frozen_for_gc() -> Iterator[None]:
-    """Importing kernels makes many objects that last. Each full collection would spend a tenth of a second on them."""
+    """Freeze the objects that importing kernels made. Each full garbage collection would spend 0.1 s on them."""
     was_frozen = gc.get_freeze_count() > 0
     gc.freeze()
     try:
@@ -212,7 +212,7 @@ def _imports_frozen_for_gc() -> Iterator[None]:
 
 
 def _skip_the_last_collection() -> None:
-    """As Python exits, it spends half a second on collecting Warp's objects. Our own commands need none of that."""
+    """Spare our own commands the half second in which an exiting Python collects Warp's objects."""
     main = getattr(sys.modules["__main__"], "__spec__", None)
     if main is not None and main.name.startswith("warp_examples."):
         atexit.register(gc.freeze)
@@ -229,7 +229,7 @@ def run(example: Example, arguments: Sequence[str] | None = None) -> int:
             ranks = _join(example, launch)
         except InputError as error:
             if launch.rank > 0:
-                return 0  # a launcher that sees a failure may end rank 0 before that has said why
+                return 0  # a launcher that sees a failure may end rank 0 before rank 0 has said why
             complain(error)
             return BAD_INPUT
         return _run_to_status(example, arguments, ranks, stop)

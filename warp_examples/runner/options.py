@@ -37,7 +37,7 @@ def _optional_path(text: str) -> Path | None:
 
 
 class _RaisingParser(Parser):
-    """For several ranks, of which only one may print the error."""
+    """Raises its errors, because only one of several ranks may print them."""
 
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See {self.prog} --help.")
@@ -101,7 +101,7 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
 
 
 def _check_paths(parser: Parser, options: Namespace) -> None:
-    """No two flags may name one file, except for a state that replaces the one it came from."""
+    """Refuse two flags that name one file, except for a state that replaces the one it came from."""
     flags = [flag for flag in ("input", "resume", "save", "log", "dump", "output") if getattr(options, flag)]
     for earlier, later in itertools.combinations(flags, 2):
         path = getattr(options, later)
@@ -135,7 +135,7 @@ def _choose_renderer(parser: Parser, options: Namespace, name: str) -> None:
 
 
 def scene_changes(options: Namespace) -> dict[str, Any]:
-    """The values of `--set` that change a built-in scene. The others say how the file of `--input` is read."""
+    """Return the values of `--set` that change a built-in scene. The others say how `--input` is read."""
     return {key: value for key, value in options.set.items() if not (options.input and key in READING_KEYS)}
 
 

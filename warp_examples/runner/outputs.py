@@ -1,4 +1,4 @@
-"""From flags to the outputs that frames are handed to. Any that cannot be used is refused before one is changed."""
+"""Makes the outputs that the flags ask for. An unusable output is refused before any file is changed."""
 
 import itertools
 from argparse import Namespace
@@ -25,7 +25,7 @@ from warp_examples.runner.trajectory import Trajectory
 
 
 def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device, claims: Claims) -> Output:
-    """Each is imported only when it is used, since their libraries are slow to load."""
+    """Make the output of `--render`. Each kind is imported only when it is used, since its libraries load slowly."""
     if options.render == "paraview":
         from warp_examples.render.paraview import TimeSeries
 
@@ -49,7 +49,7 @@ def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device,
 
 
 class OnFirstRank(Output):
-    """An output that rank 0 writes, from the whole scene. The others have a blank one, and send their particles."""
+    """An output that rank 0 writes, from the whole scene. The other ranks wrap a blank one, and send particles."""
 
     def __init__(self, output: Output, ranks: Ranks) -> None:
         self._output, self._ranks = output, ranks
@@ -73,7 +73,7 @@ class OnFirstRank(Output):
 
 
 def _keep_earlier_logs(log: Path) -> None:
-    """A log holds one run, so the one that is being continued moves aside, with those of its other ranks."""
+    """Move aside the logs of the run that is being resumed, for all its ranks, since a log holds only one run."""
     if has_content(log):
         aside = move_aside(log)
         for rank in itertools.takewhile(lambda rank: rank_log(log, rank).is_file(), itertools.count(1)):
@@ -96,9 +96,9 @@ class Outputs:
     ) -> None:
         self._guarded: list[GuardedOutput] = []
         self.in_order: list[Output] = []
-        """The state is last, so that it is never ahead of the others."""
+        """The outputs in writing order. The state is last, so that it is never ahead of the others."""
         self.to_retry: list[Output] = []
-        """Those that failed to write the frame that this run resumes from."""
+        """The outputs that failed to write the frame that this run resumes from."""
         self.checkpoint: Checkpoint | None = None
         is_first, log = ranks.rank == 0, options.log and rank_log(options.log, ranks.rank)
         if options.save and is_first:

@@ -1,4 +1,4 @@
-"""From flags to a scene. Bad input is refused here, before any output is touched."""
+"""Makes the scene that the flags ask for. Bad input is refused here, before any output is touched."""
 
 from argparse import Namespace
 from dataclasses import dataclass
@@ -29,11 +29,11 @@ class Job:
     scene: Any
     scene_name: str
     frames: int
-    """The total, from the original start."""
+    """The total number of frames, counted from the original start."""
     reserve: int
     """Device memory that the run needs beside the solver's [bytes a particle]."""
     inputs: list[Path]
-    """The scene file, those that it names, and that of `--input`."""
+    """The scene file, the files that it names, and the file of `--input`."""
     resume: Resume | None
 
     @property
@@ -43,16 +43,16 @@ class Job:
 
 @dataclass(frozen=True)
 class _MemoryBudget:
-    """What each rank has of its device, and what a run needs of that."""
+    """The device memory that each rank has, and what a run needs of it."""
 
     device: wp.Device
     ranks: int
     ranks_on_machine: int
     free: int
-    """[bytes]"""
+    """The usable memory of each rank [bytes]."""
     solver: Any
     reserve: int
-    """Beside the solver's memory [bytes for each of a rank's particles]."""
+    """The memory needed beside the solver's [bytes for each of a rank's particles]."""
 
     def footprint(self, like: Any, count: int) -> int:
         own = -(-count // self.ranks)
@@ -131,7 +131,10 @@ def _check_count(asked: int | None, scene: Any) -> None:
 
 
 def _resumed(example: Example, options: Namespace, ranks: Ranks) -> tuple[Any, str, Resume, int]:
-    """The scene, its name, where it had come to, and where to stop: at the planned end, or else after as long again."""
+    """Return a saved state's scene, the scene's name, the `Resume`, and the frame to stop at.
+
+    An unfinished run stops at its planned end, and a finished one runs as long again.
+    """
     state, path = read_arrays(options.resume, ranks), options.resume
     if "example" not in state:
         raise InputError(f"{path} was not written by --save; start from its particles with --input")

@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from timing.cli.parser import INTERRUPTED
 
-_TIME_TO_CLOSE = 3.0  # [s] that a second Ctrl-C leaves a run for closing its files
+_TIME_TO_CLOSE = 3.0  # How long a run has to close its files after a second Ctrl-C [s].
 
 
 def _stop_signals() -> list[int]:
-    """A hang-up that is being ignored, as under nohup, stays ignored."""
+    """Return the signals that stop a run. A SIGHUP that is ignored, as under nohup, stays ignored."""
     numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
@@ -55,7 +55,7 @@ def _watch(signals: socket.socket, stop_signals: list[int], is_over: threading.E
 
 @contextmanager
 def second_interrupt_enforced() -> Iterator[None]:
-    """Python runs no handler while it waits inside a kernel or for the device, so a thread listens as well."""
+    """Make a second Ctrl-C end the process. A thread watches, since Python runs no handler in a kernel or a wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -23,9 +23,9 @@ from warp_examples.render.output import Output
 
 
 class Trajectory(Output):
-    """A resumed run goes on after the last snapshot that its state had come to.
+    """Writes a LAMMPS dump. A resumed run continues after the last snapshot that its state had reached.
 
-    `steps_per_frame` is the scene's, if it says. A dump of another run is then refused before there is a solver.
+    If the scene gives `steps_per_frame`, another run's dump is refused before the solver is made.
     """
 
     def __init__(
@@ -55,7 +55,7 @@ class Trajectory(Output):
                 self._is_proven = bool(shows_the_state)
 
     def _rewind(self) -> None:
-        """What follows the state is about to be written again. If it may be another run's, a copy of it is kept."""
+        """Cut the dump back to the saved frame. If the later snapshots may be another run's, keep a copy of them."""
         if not self._is_proven and self._path.stat().st_size > self._end:
             aside = free_name_beside(self._path)
             with self._path.open("rb") as dump, replacing(aside) as copy:
@@ -81,7 +81,7 @@ class Trajectory(Output):
 
     def write(self, frame: int) -> None:
         solver, step = self._solver, self._solver.frame * self._solver.steps_per_frame
-        if step > self._last_step:  # a frame that is made up for after a failure may be there from an earlier try
+        if step > self._last_step:  # After a failure, an earlier try may have written this frame already.
             rows = solver.snapshot(self._read)
             end = write_snapshot(self._path, self._end, step, rows, solver.periodic, self._materials)
             self._last_start, self._end, self._last_step = self._end, end, step

@@ -20,7 +20,7 @@ _SCALES = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9}
 
 
 def count(text: str) -> int:
-    """A positive whole number, written as 65536, 1e6, 1_000_000, 1,000,000, 250k, 4M or 1B."""
+    """Parse a positive whole number, written as 65536, 1e6, 1_000_000, 1,000,000, 250k, 4M or 1B."""
     if len(text.strip()) > _LONGEST_COUNT:
         raise ArgumentTypeError(f"a count has at most {_LONGEST_COUNT} characters, not {len(text):,}")
     match = _COUNT.fullmatch(text.strip())
@@ -59,7 +59,7 @@ def positive(text: str) -> float:
 
 
 def setting(text: str) -> tuple[str, Any]:
-    """KEY=VALUE. The value is read as TOML, and is plain text if it is not one TOML value."""
+    """Parse KEY=VALUE. The value is read as TOML, or as plain text if it is not one TOML value."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not key or not equals:
         raise ArgumentTypeError(f"{text!r} is not of the form KEY=VALUE")

@@ -87,7 +87,7 @@ def _options(arguments: Sequence[str] | None) -> Namespace:
 
 
 def _default_counts(example: Example, scene: str, device: wp.Device) -> list[int]:
-    """Around the example's usual count, up to where a frame costs some 64 times as much or memory runs short."""
+    """Choose counts around the example's usual one, until a frame costs some 64 times as much or memory runs short."""
     sample = example.scenes[scene](1000, 0)
     fits = largest_count(lambda count: example.solver.footprint(sample, count), usable_memory(device) // 2)
     usual = example.gpu_particles if device.is_cuda else example.cpu_particles
@@ -167,7 +167,7 @@ def _sweep_example(options: Namespace, claims: Claims) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     open_closed_streams()
     options = _options(arguments)
-    # These act as a Ctrl-C, so that no child is left running. Under nohup, a hang-up stays ignored.
+    # These signals act as a Ctrl-C, so that no child is left running. Under nohup, SIGHUP stays ignored.
     stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     handled = [number for number in stops if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}

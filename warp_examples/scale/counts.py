@@ -10,7 +10,7 @@ _MOST = 60
 
 
 def parse_counts(text: str) -> list[int]:
-    """A list such as `10k,100k,1M`, or a geometric range such as `10k..64M` (×4) or `10k..1M:10`."""
+    """Parse a list such as `10k,100k,1M`, or a geometric range such as `10k..64M` (×4) or `10k..1M:10`."""
     if match := re.fullmatch(r"(.+?)(?:\.\.|:)([^:]+)(?::x?(.+))?", text.strip()):
         first, last, factor = values.count(match[1]), values.count(match[2]), values.positive(match[3] or "4")
         if factor <= 1 or last < first:
@@ -23,12 +23,12 @@ def parse_counts(text: str) -> list[int]:
 
 
 def parse_ranks(text: str) -> list[int]:
-    """A list such as `1,2,4`."""
+    """Parse a list such as `1,2,4`."""
     return sorted({values.whole(1)(part.strip()) for part in text.split(",")})
 
 
 def geometric(first: int, last: int, factor: float) -> list[int]:
-    """From `first` to `last`, both included."""
+    """Return counts that grow by `factor` from `first` to `last`, both included."""
     counts: list[int] = []
     while math.log(factor) * (len(counts) + 0.3) < math.log(last / first):  # one too near the last is left out
         if len(counts) == _MOST:

@@ -17,14 +17,14 @@ _NAME = "sweep.json"
 
 
 def claim_folder(folder: Path, claims: Claims) -> None:
-    """Whoever holds the ledger holds the whole folder. `Outcomes` checks that what is there is this sweep's."""
+    """Claim a sweep's folder, by claiming its main files. `Outcomes` checks that their contents are this sweep's."""
     require_folder(folder)
     for name in (_NAME, "results.csv", "report.html"):
         claims.claim(folder / name, Kind("a sweep's", is_own=lambda path: True))
 
 
 class Outcomes:
-    """`setup` is what must be the same for a sweep to go on from an earlier one."""
+    """The contents of sweep.json. A sweep continues an earlier one only if both have the same `setup`."""
 
     def __init__(self, folder: Path, setup: dict[str, Any]) -> None:
         self._path, self._setup = folder / _NAME, setup
@@ -53,11 +53,11 @@ class Outcomes:
             file.write(json.dumps({"format": 1, "setup": self._setup, **runs}, indent=1).encode())
 
     def outcome(self, log: Path) -> str | None:
-        """`done`, or what went wrong. None if the run has not been tried."""
+        """Return `done`, `stopped` or what went wrong, or None if the run has not been tried."""
         return self._outcomes.get(log.name)
 
     def run_of(self, log: Path) -> Run | None:
-        """The run, if it ended well and its log can be read."""
+        """Return the run, if it ended well and its log can be read."""
         try:
             return read_log(log) if self.outcome(log) in USABLE else None
         except LogError:
@@ -73,7 +73,10 @@ class Outcomes:
         self._save()
 
     def begin(self, edit_times: dict[str, int]) -> None:
-        """For a program that the user edits: keep only the runs of an unfinished sweep of the same files."""
+        """Begin a sweep of a user's program.
+
+        Earlier runs are kept only if their sweep is unfinished, and no file has changed.
+        """
         if edit_times != self._unfinished:
             for name in self._outcomes:
                 log = self._path.parent / Path(name).name

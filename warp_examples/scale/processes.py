@@ -22,14 +22,14 @@ from timing.support.failures import VARIABLE as FAILURE_VARIABLE
 from warp_examples.errors import InputError
 
 _POLL_EVERY = 0.5  # [s]
-_TIME_TO_FINISH = 5.0  # after a Ctrl-C [s]
+_TIME_TO_FINISH = 5.0  # How long a process has to finish after a Ctrl-C [s].
 _LAST_BYTES = 4096
 _LONGEST_MESSAGE = 300
 _INSTALL = 'install MPI with: pip install ".[mpi]"'
 
 
 def find_launcher(command: str | None) -> list[str]:
-    """The words of the user's launcher, or else the mpiexec that belongs to this Python."""
+    """Return the words of the user's launcher, or else the mpiexec that belongs to this Python."""
     if importlib.util.find_spec("mpi4py") is None:
         raise InputError(f"--ranks needs mpi4py; {_INSTALL}")
     if command is None:
@@ -47,7 +47,10 @@ def find_launcher(command: str | None) -> list[str]:
 
 
 def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
-    """Ranks are in sessions of their own, so each is killed by itself. Only the launcher reaches other hosts."""
+    """Kill a process and each descendant, since ranks have their own sessions.
+
+    The launcher first gets `grace` seconds, because only it can reach other hosts.
+    """
     descendants = []
     try:
         with suppress(psutil.Error):
@@ -65,7 +68,7 @@ def _stop(process: subprocess.Popen[bytes], grace: float) -> None:
 
 
 def _kills_for_memory() -> int:
-    """How many processes Linux has killed for want of memory, in this control group if it says, or else in all."""
+    """Count the processes that Linux has killed for lack of memory: in this cgroup if possible, or else in all."""
     for path in ("/sys/fs/cgroup/memory.events", "/proc/vmstat"):
         with suppress(OSError, KeyError):
             return int(dict(line.split() for line in Path(path).read_text().splitlines())["oom_kill"])
@@ -73,7 +76,7 @@ def _kills_for_memory() -> int:
 
 
 def _what_went_wrong(status: int, failure: Failure | None, was_killed_for_memory: bool, errors: IO[bytes]) -> str:
-    """The cause comes from the process's record, or from the system. Its last words are only passed on."""
+    """Describe a failure, from the process's own record or its exit status. Its last line is quoted, never parsed."""
     if failure:
         return f"{failure.cause}: {_one_line(failure.message)}"
     if status < 0 and was_killed_for_memory and -status == signal.SIGKILL:

@@ -24,12 +24,12 @@ from warp_examples.scale.processes import execute
 
 SIZE = "{n}"
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
-_FEWEST_FRAMES = 4  # that are measured, before a run may be stopped
+_FEWEST_FRAMES = 4  # A run is not stopped before it has this many measured frames.
 _LONGEST_LOG_BYTES = 8_000_000  # some ten thousand frames; reading many more would use up the budget
 
 
 def parse_command(text: str) -> list[str]:
-    """The command's words. A bare `python` is this one, which is sure to have the timer."""
+    """Split the command into words. A bare `python` means this interpreter, which is sure to have the timer."""
     try:
         words = shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
     except ValueError as error:
@@ -64,16 +64,16 @@ class Program:
     """What begins a frame, as for `timing run`."""
 
     def edit_times(self) -> dict[str, int]:
-        """When its scripts, the Python files beside them and those in this folder were last changed."""
+        """Return the modification times of the Python files beside the program's scripts and in the current folder."""
         folders = {Path(), *(Path(word).parent for word in self.words if word.endswith(".py"))}
         return {
             str(file): file.stat().st_mtime_ns for folder in folders for file in folder.glob("*.py") if file.exists()
         }
 
     def run(self, size: int, mode: str, log: Path, stop_at: float, kill_at: float) -> str:
-        """Returns `done`, `stopped`, or what went wrong. The log is written only if something was timed.
+        """Run the program, and return `done`, `stopped`, or what went wrong. A log is written if anything was timed.
 
-        From `stop_at` on, the program is interrupted as soon as it has frames. Both are on `time.monotonic`'s clock.
+        From `stop_at` on, the program is interrupted as soon as it has frames. Times are those of `time.monotonic`.
         """
         log.unlink(missing_ok=True)
         with tempfile.TemporaryDirectory(prefix="sweep-", ignore_cleanup_errors=True) as folder:
@@ -90,13 +90,13 @@ class Program:
 
 
 def _logs(folder: Path) -> list[Path]:
-    """Those of the program's processes and of its own recorders, but none that is half rewritten."""
+    """Return the logs of the program's processes and of its own recorders, but none that is half rewritten."""
     return sorted(folder.glob("[!.]*.jsonl"))
 
 
 def _measured_runs(folder: Path, read: Callable[[Path], Run]) -> Iterator[tuple[Path, Run]]:
     for path in _logs(folder):
-        with suppress(LogError):  # its process has only just begun it
+        with suppress(LogError):  # The log's process has only just begun it.
             if (run := read(path)).frames.measured.count:
                 yield path, run
 
@@ -110,7 +110,7 @@ def _should_stop(folder: Path, stop_at: float) -> bool:
 
 
 def _finished(path: Path) -> Run:
-    """A process that was killed has not yet rewritten its log with frames."""
+    """Read a log, first rewriting it with frames if its process was killed before it could."""
     return finish_log(path, None, KeyboardInterrupt()) if is_in_stretches(path) else read_log(path)
 
 
@@ -120,7 +120,7 @@ def is_programs_own(run: Run) -> bool:
 
 
 def _priority(run: Run) -> tuple[bool, float, float]:
-    """The log that stands for the program has a loop, and then the most work."""
+    """Rank the logs that could stand for the program: one with a loop comes first, and then the most work."""
     table = run.frames.measured
     return not run.has_no_loop and table.count > 1, table.total("execute_ms"), table.total("wall_ms")
 

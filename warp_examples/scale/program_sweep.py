@@ -33,7 +33,7 @@ class ProgramSweep(Sweep):
         return "stopped" in (self._outcome(count, "sync"), self._outcome(count, "async"))
 
     def process_seconds(self, count: int) -> float | None:
-        """From the start of its first run to the end, if that came by itself."""
+        """Return how long the size's sync run took from start to exit, if it ended by itself."""
         return self._outcomes.seconds(self._log(count, "sync")) if self._outcome(count, "sync") == "done" else None
 
     def _run_once(self, count: int, mode: str, stop_at: float, kill_at: float) -> Run | None:

@@ -56,7 +56,7 @@ def _weak(axes: Axes, series: Sequence[Series]) -> None:
 
 
 def scaling_plots(series: Sequence[Series]) -> Figure | None:
-    """Strong scaling beside weak, of the series that have two points."""
+    """Plot strong scaling beside weak scaling, for the series that have at least two points."""
     drawn = [one for one in series if len(one.done) > 1]
     scalings = list(dict.fromkeys(one.scaling for one in drawn))
     if not scalings:

@@ -13,13 +13,13 @@ from warp_examples.scale.sweep import COMPILE_TIMEOUT, MODES, Setup, Sweep, say,
 
 SCALINGS = ("strong", "weak")
 _MOST_FRAMES = 100
-_GRACE = 2.0  # for the launcher to end its ranks [s]
+_GRACE = 2.0  # How long the launcher has to end its ranks [s].
 _COMPILING_PARTICLES = 2000  # few, yet enough to divide between two ranks
 
 
 class Case(NamedTuple):
     particles: int
-    """On all the ranks together."""
+    """The count on all the ranks together."""
     ranks: int
 
 
@@ -37,7 +37,7 @@ class RankSweep(Sweep):
         return self._log(case.particles, f"on-{case.ranks}")
 
     def _read(self, case: Case) -> Job | str:
-        """The job of a run that ended well, or why its logs are of no use."""
+        """Return the job of a run that ended well, or why its logs are of no use."""
         try:
             (job,) = read_jobs([self._log_of(case)])
         except LogError as error:
@@ -54,7 +54,7 @@ class RankSweep(Sweep):
         return job
 
     def result(self, case: Case) -> Job | str:
-        """The job, or what went wrong."""
+        """Return the case's job, or what went wrong."""
         outcome = self._outcomes.outcome(self._log_of(case)) or "not run"
         return self._read(case) if outcome == "done" else outcome
 
@@ -77,7 +77,7 @@ class RankSweep(Sweep):
         return result
 
     def _run_count(self, count: int, deadline: float, kill_at: float) -> None:
-        """The first run finds how many frames fit the time, and the others repeat them."""
+        """Run all the cases of one count. The first finds how many frames fit the time, and the others repeat them."""
         cases = list(dict.fromkeys(case for scaling in SCALINGS for case in self.cases(scaling, count)))
         frames: int | None = None
         for index, case in enumerate(cases):
@@ -87,7 +87,7 @@ class RankSweep(Sweep):
                 # More ranks may be no faster, so time is shared out by particles alone.
                 for_frames = deadline - time.monotonic() - self._overhead * len(left)
                 share = for_frames * case.particles / sum(other.particles for other in left)
-                # A run that is cut short shortens them all, so those that repeat may take from the later ones.
+                # One short run shortens the whole comparison, so a repeat may take time from later runs.
                 limit = 0.7 * share if frames is None else max(3 * share, (kill_at - deadline) / len(left))
                 result = self._run_case(case, frames or self._frames or _MOST_FRAMES, limit, kill_at)
             if isinstance(result, Job):

@@ -37,7 +37,7 @@ class Series:
     """The particles in all for strong scaling, and on each rank for weak."""
     rows: list[RankRow]
     crowding: list[str]
-    """What its most crowded run shared, in words."""
+    """The hardware that the ranks of the most crowded run shared, in words."""
 
     @property
     def done(self) -> list[RankRow]:
@@ -49,7 +49,7 @@ class Series:
 
 
 def _fill(row: RankRow, job: Job, frames: int) -> list[str]:
-    """Returns what the job's ranks shared."""
+    """Fill the row from the job, and return the hardware that its ranks shared, in words."""
     run, ranks = job.runs[0], [rank_figures(run, frames) for run in job.runs]
     row.frames = frames
     row.wall_ms = max(rank.mean_ms["wall"] for rank in ranks)
@@ -73,7 +73,7 @@ def _fill(row: RankRow, job: Job, frames: int) -> list[str]:
 
 
 def make_series(scaling: str, count: int, results: dict[Case, Job | str]) -> Series:
-    """Every row covers the same frames, since a scene's cost changes as it goes."""
+    """Make a series whose rows all cover the same frames, since a scene's cost changes as it goes."""
     jobs = [result for result in results.values() if isinstance(result, Job)]
     frames = min((run.frames.measured.count for job in jobs for run in job.runs), default=0)
     rows: list[RankRow] = []

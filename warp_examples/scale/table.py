@@ -45,7 +45,7 @@ def _fill(row: Row, runs: dict[str, Run], point: Point | None) -> None:
         row.execute_ms, row.readback_ms = (summary.phases[p].total_ms / summary.frames for p in ("execute", "readback"))
         if summary.device_particle_steps_per_s:
             row.ns_per_particle_step = 1e9 / summary.device_particle_steps_per_s
-        # On the CPU the peak is the whole process's, so the solver's own account is used there.
+        # On the CPU the peak is the whole process's, so the solver's own figure is used there.
         on_cpu = run.header.get("device") == "cpu"
         memory = run.parameters.get("solver_bytes") if on_cpu else run.last("summary").get("peak_memory_bytes")
         row.bytes_per_particle = memory / row.particles if memory else None
@@ -98,7 +98,7 @@ class Results(Report):
 
     @property
     def _saturated(self) -> Row | None:
-        """The largest count that stayed saturated for a good while, if any did."""
+        """The row of the largest count whose queue stayed full for a good while, or else whose queue filled at all."""
         rows = [row for row in self.rows if row.naive_before_ms and row.naive_after_ms]
         lasted = [row for row in rows if (row.frames or 0) >= 1.5 * (row.first_blocked_frame or 0)]
         return (lasted or rows)[-1] if rows else None

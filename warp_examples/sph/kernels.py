@@ -59,7 +59,7 @@ class Pair:
 
 @wp.struct
 class Mirror:
-    """For one particle, it turns the `apart` of a pair into shift + sign × apart, which is that of the image."""
+    """Turns a pair's `apart` into its image's, shift + sign × apart. A mirror is valid for one particle."""
 
     sign: wp.vec3
     shift: wp.vec3  # [m]
@@ -75,7 +75,7 @@ def pressure(fluid: Fluid, density: float) -> float:
 
 @wp.func
 def inverse_distance(apart: wp.vec3) -> float:
-    """It is finite for a particle and itself, which pads the lists [1/m]."""
+    """Return 1 / distance [1/m]. The result is finite for a particle and itself, a pair that pads the lists."""
     return inverse_root(wp.length_sq(apart) + 1.0e-30)
 
 
@@ -151,7 +151,7 @@ def from_walls(search: Search, fluid: Fluid, position: Record, i: int) -> tuple[
 
 @wp.func
 def mirror_into(fluid: Fluid, box: wp.vec3i, near: wp.vec3, far: wp.vec3) -> Mirror:
-    """The reflections of the box tile space, and this one is `box` lengths and widths away from it."""
+    """Return the mirror into the reflection of the box that lies `box` lengths and widths away."""
     mirror = Mirror(wp.vec3(1.0), wp.vec3())
     for axis in range(3):
         n = box[axis]
@@ -185,7 +185,7 @@ def summed(term: wp.Function) -> wp.Function:
     def of_images(
         search: Search, fluid: Fluid, positions: wp.array[Record], velocities: wp.array[Record], i: int, mirror: Mirror
     ) -> wp.vec3:
-        """No image is nearer than the particle that casts it, so the list of neighbours has all that count."""
+        """Sum over one mirror's images. No image is nearer than its particle, so the neighbour list has them all."""
         position = load(positions, i)
         velocity = vector_of(load(velocities, i))
         result = of_image(fluid, pair_with(search, position, velocity, positions, velocities, i), velocity, mirror)
@@ -234,7 +234,7 @@ def summed(term: wp.Function) -> wp.Function:
             before[axis] = int(wp.ceil(wp.max(search.grid.cutoff - near[axis], 0.0) / fluid.box[axis]))
             after = int(wp.ceil(wp.max(search.grid.cutoff + far[axis], 0.0) / fluid.box[axis]))
             boxes[axis] = before[axis] + 1 + after
-        # Every thread counts from the box itself, so those of a warp take their images together whatever their walls.
+        # Every thread counts from the box itself, so a warp's threads stay in step whichever walls they are near.
         for index in range(1, boxes.x * boxes.y * boxes.z):
             box = wp.vec3i(index % boxes.x, index // boxes.x % boxes.y, index // (boxes.x * boxes.y))
             for axis in range(3):

@@ -36,7 +36,7 @@ _SETTINGS = ("spacing", "length", "width", "depth", "viscosity", "diffusion", "f
 
 
 def _arrays(name: str, value: Any) -> dict[str, np.ndarray]:
-    """Arrays of other names, such as the rest of a snapshot, are left out, unless they look like misspellings."""
+    """Check a table of arrays. Other names, as in the rest of a snapshot, are dropped unless they look misspelt."""
     given = checked(name, value, dict)
     for key in given.keys() - _ARRAYS.keys():
         if close := difflib.get_close_matches(str(key).lower(), _ARRAYS.keys() - given.keys(), 1):
@@ -54,12 +54,12 @@ class Scene(Description):
     Args:
         particles: A lattice, which starts at the pressure of water at rest; or arrays named `position`, and
             optionally `velocity` and `density`.
-        spacing: Between particles at rest [m]. It sets their mass and the smoothing length.
-        depth: Of the deepest water [m]. It sets the speed of sound, unless the water starts with more head.
+        spacing: The distance between particles at rest [m]. It sets their mass and the smoothing length.
+        depth: The water's greatest depth [m]. It sets the speed of sound, unless the water starts with more head.
         viscosity: Monaghan's α.
         diffusion: The δ of a plain diffusion of density, which then takes the place of the Riemann solver.
         floor_grip: From 0, where water slides freely over the floor, to 1, for no slip. It acts through `viscosity`.
-        frame_time: [s]
+        frame_time: The simulated time of a frame [s].
         face: The x of a lattice's free side, which has no pressure on it [m]; 0 if it fills the box.
     """
 
@@ -86,7 +86,7 @@ class Scene(Description):
 
     @property
     def is_under_way(self) -> bool:
-        """Whether its run has begun, and so has passed the checks of a start, as its release made them."""
+        """Whether the run has begun. If so, it passed the starting checks of the release that began it."""
         return self.frame > 0 or self._is_saved
 
     @property
@@ -111,7 +111,7 @@ class Scene(Description):
 
     @property
     def steps_per_frame(self) -> int:
-        """The fewest that meet the CFL limit for sound, the flow and viscosity together."""
+        """The fewest steps that meet the CFL limit for sound, the flow and viscosity together."""
         signal = self.sound_speed * (1.1 + 0.6 * max(self.viscosity, 4 * (self.diffusion or 0.0) - 0.4))
         return math.ceil(self.frame_time * signal / (_COURANT * self.smoothing))
 
@@ -121,12 +121,12 @@ class Scene(Description):
 
 
 def level_of(lattice: Lattice) -> float:
-    """The height of its water, with a partial top layer spread out [m]."""
+    """Return the height of a lattice's water, with a partial top layer spread out [m]."""
     return lattice.count / len(lattice.sites) * lattice.pitch[2]
 
 
 def _greatest_head(particles: Lattice | Mapping[str, np.ndarray]) -> float:
-    """The height from which a fall to the floor would end as fast as that of any particle does [m]."""
+    """Return the largest height plus v² / 2g of any particle [m]."""
     if isinstance(particles, Lattice):
         return level_of(particles)
     velocity = np.asarray(particles.get("velocity", np.zeros(3)), dtype=float)
@@ -155,7 +155,7 @@ def _require_water(scene: Scene, rows: Mapping[str, np.ndarray], locate: Locate)
 
 
 def _water(particles: int, length: float, depth: float, box_length: float) -> Scene:
-    """A block of about these proportions, as wide as it is long; its top layer may be partial."""
+    """Make a block of water of about these proportions, as wide as it is long. Its top layer may be partial."""
     along = max(1, round((particles * length / depth) ** (1 / 3)))
     spacing = length / along
     across = max(1, round(particles / (along * depth / spacing)))
@@ -189,7 +189,7 @@ SCENES: dict[str, Callable[[int, int], Scene]] = {"dam-break": dam_break, "tank"
 
 
 def with_particles(scene: Scene, table: ParticleTable) -> Scene:
-    """The box and the resolution of the built-in scene of this count, around the file's particles."""
+    """Put a file's particles into the scene, which keeps its box and its spacing."""
     _require_water(scene, table.columns, table.locate)
     return replace(scene, particles={name: table.columns[name] for name in _ARRAYS if name in table.columns})
 

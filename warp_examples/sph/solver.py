@@ -31,7 +31,7 @@ _LIST_SLOTS = 128
 
 
 def _gradient_scale(scene: Scene) -> float:
-    """The kernel's constant. The integral's own makes every gradient on a lattice 2% too small."""
+    """Return the SPH kernel's constant, fitted to the lattice. The analytic one makes gradients there 2% too small."""
     apart = (np.indices((7, 7, 7)).reshape(3, -1).T - 3) * scene.spacing
     shape = np.maximum(1 - np.linalg.norm(apart, axis=1) / (2 * scene.smoothing), 0) ** 3
     return REST_DENSITY / float(shape @ apart[:, 0] ** 2)
