@@ -19,7 +19,7 @@ from timing.support.units import percentage
 
 
 def _module_exists(name: str) -> bool:
-    """Without importing its packages, whose code is the program's to run."""
+    """Whether a module exists. Its packages are not imported, since their code is the program's to run."""
     try:
         spec = importlib.util.find_spec(name.partition(".")[0])
     except (ImportError, ValueError):
@@ -48,7 +48,7 @@ def _run(options: Namespace) -> Any:
     if options.warmup < 0:
         raise ValueError(f"--warmup is a number of frames, not {options.warmup}")
     log, claims = options.log, Claims(Path(word) for word in words)
-    atexit.register(claims.release)  # it runs after the handler that finishes the log, which is registered later
+    atexit.register(claims.release)  # This runs after the handler that finishes the log, which is registered later.
     if log:
         claims.claim(log, LOG)
         if log.is_file() or not log.exists():

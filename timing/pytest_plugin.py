@@ -110,7 +110,7 @@ class _Results:
 
     @property
     def _checked_nothing(self) -> bool:
-        """One new test has no baseline yet. But where none has, the limit would pass any regression."""
+        """Whether a limit is set but no test has a baseline, so that the limit would pass any regression."""
         has_limit = self._config.option.timing_fail_above and not hasattr(self._config, "workerinput")
         return bool(has_limit and self._measured and all(it["changes"] is None for it in self._measured))
 

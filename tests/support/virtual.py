@@ -116,7 +116,7 @@ class VirtualGpu(Device, Source):
                 time += round(node * MS)
 
     def foreign_launch(self, ms, stream="main"):
-        """No source hears it."""
+        """No source sees it."""
         self._queue(stream, round(ms * MS))
 
     def call(self, kind, ms, nbytes=0):
@@ -130,7 +130,7 @@ class VirtualGpu(Device, Source):
         self._report(kind, start)
 
     def foreign_synchronize(self):
-        """No source hears it."""
+        """No source sees it."""
         self.time = max([self.time + 1, *self._free.values()])
 
     def compile(self, ms):

@@ -19,7 +19,7 @@ from timing.sources.conditions import Conditions
 class Card(VirtualGpu):
     def launch(self, ms, stream="main"):
         if self.sinks:
-            self.time += 3_000  # This is what being heard costs.
+            self.time += 3_000  # This is what being seen costs.
         super().launch(ms, stream)
 
     def close_bracket(self):
@@ -105,14 +105,14 @@ def test_a_call_with_no_device_work_is_left_to_the_host(monkeypatch, unseen, ms)
     assert on_card(lambda card: card.sleep(ms), unseen=unseen) == NoDeviceWork([])
 
 
-def test_work_that_no_source_hears_is_still_timed():
+def test_work_that_no_source_sees_is_still_timed():
     result = on_card(lambda card: card.foreign_launch(2), unseen=WARP_ONLY)
     assert result.execute_ms == approx(2, abs=1e-5)
     assert result.execute_interval_ms == approx((1.999, 2.001))
     assert not result.synchronizes
 
 
-def test_a_wait_that_no_source_hears_is_still_named():
+def test_a_wait_that_no_source_sees_is_still_named():
     result = on_card(lambda card: (card.foreign_launch(2), card.foreign_synchronize()), unseen=WARP_ONLY)
     assert result.synchronizes and "that wait is part of submit" in str(result)
     assert (result.execute_ms, result.submit_ms) == approx((2, 2), abs=0.01)

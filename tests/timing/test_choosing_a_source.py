@@ -12,7 +12,7 @@ from timing.sources import cupti, gpu, profilers, warp_cuda
 
 
 def test_a_profiler_is_announced_before_it_starts_and_after_it_stops_whenever_it_is_imported(tmp_path, monkeypatch):
-    code = "class Profile:\n    def __init__(self, heard): heard.append('started')\n    def stop(self): pass"
+    code = "class Profile:\n    def __init__(self, seen): seen.append('started')\n    def stop(self): pass"
     for name in ("early_profiler", "late_profiler"):
         (tmp_path / f"{name}.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
@@ -23,11 +23,11 @@ def test_a_profiler_is_announced_before_it_starts_and_after_it_stops_whenever_it
     ]
     monkeypatch.setattr(profilers, "_STARTS", starts)
     monkeypatch.setattr(profilers, "_STOPS", [("late_profiler", "Profile.stop")])
-    heard, early = [], importlib.import_module("early_profiler")
-    profilers.announce_profilers(heard.append, lambda: heard.append("stopped"))
-    early.Profile(heard)
-    importlib.import_module("late_profiler").Profile(heard).stop()
-    assert heard == ["early", "started", "late", "started", "stopped"]
+    seen, early = [], importlib.import_module("early_profiler")
+    profilers.announce_profilers(seen.append, lambda: seen.append("stopped"))
+    early.Profile(seen)
+    importlib.import_module("late_profiler").Profile(seen).stop()
+    assert seen == ["early", "started", "late", "started", "stopped"]
 
 
 def test_cupti_is_taken_back_from_a_profiler_that_fails_to_start_or_to_stop(tmp_path, monkeypatch):
@@ -35,12 +35,12 @@ def test_cupti_is_taken_back_from_a_profiler_that_fails_to_start_or_to_stop(tmp_
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(profilers, "_STARTS", [("failing_profiler", "start", "gave way")])
     monkeypatch.setattr(profilers, "_STOPS", [("failing_profiler", "stop")])
-    heard, profiler = [], importlib.import_module("failing_profiler")
-    profilers.announce_profilers(heard.append, lambda: heard.append("took back"))
+    seen, profiler = [], importlib.import_module("failing_profiler")
+    profilers.announce_profilers(seen.append, lambda: seen.append("took back"))
     for call in (profiler.start, profiler.stop):
         with pytest.raises(ZeroDivisionError):
             call()
-    assert heard == ["gave way", "took back", "took back"]
+    assert seen == ["gave way", "took back", "took back"]
 
 
 class Subscription:

@@ -168,7 +168,7 @@ def test_another_threads_kernel_counts_in_every_frame_that_it_spans(log, monkeyp
     assert [frame["execute_ms"] >= 5 for frame in records(log)] == [True] * 3
 
 
-def test_a_recorder_hears_its_own_frames_and_says_when_another_took_them(log):
+def test_a_recorder_sees_its_own_frames_and_says_when_another_took_them(log):
     values = wp.zeros(8)
     with timing.Recorder(log, output="none") as outer, timing.Recorder(output="none") as inner:
         with outer.frame():

@@ -52,8 +52,8 @@ def test_on_the_cpu_work_is_execute(log, monkeypatch):
         virtual.time += 2 * MS
         recorder.readback(array)
     (frame,) = records(log)
-    booked = {phase: frame[f"{phase}_ms"] for phase in PHASES if frame[f"{phase}_ms"]}
-    assert booked == {"execute": 7, "render": 3, "other": 2}
+    counted = {phase: frame[f"{phase}_ms"] for phase in PHASES if frame[f"{phase}_ms"]}
+    assert counted == {"execute": 7, "render": 3, "other": 2}
 
 
 def test_a_long_run_is_sampled_with_exact_totals():

@@ -27,7 +27,7 @@ def cupti(tmp_path, monkeypatch):
     return cupti
 
 
-def test_a_subscription_turns_on_what_the_listener_hears_and_leaves_nothing_on(cupti):
+def test_a_subscription_turns_on_what_the_listener_sees_and_leaves_nothing_on(cupti):
     cupti.call("cuLaunchKernel")  # This gives the listener its first rule.
     subscription = source.Subscription()
     assert cupti.enabled > pretend.WORK_RECORDS | {pretend.GRAPH_RECORDS}

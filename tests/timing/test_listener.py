@@ -100,8 +100,8 @@ def test_launches_that_share_a_correlation_are_lost_and_none_takes_the_work_of_t
     cupti.call("cuMemcpyAsync", 1, 2, 4096, correlation=stuck)
     assert cupti.listener.has_stuck_thread.value
     cupti.complete(pretend.kernel(stuck, 100, 200), pretend.kernel(sound, 300, 400), pretend.kernel(stuck, 800, 900))
-    heard = [(call.kind, call.work_end) for call in cupti.finished_calls()]
-    assert heard == [(Kind.LOST, 0), (Kind.WAIT, 0), (Kind.LAUNCH, 400), (Kind.LOST, 0)]
+    seen = [(call.kind, call.work_end) for call in cupti.finished_calls()]
+    assert seen == [(Kind.LOST, 0), (Kind.WAIT, 0), (Kind.LAUNCH, 400), (Kind.LOST, 0)]
 
     cupti.call("cuLaunchKernel", correlation=stuck)
     cupti.complete(pretend.kernel(stuck, 1000, 1100))
@@ -131,13 +131,13 @@ def test_a_copy_is_known_by_its_record(cupti, name, direction, memory, kind):
     assert [(call.kind, call.nbytes) for call in cupti.finished_calls()] == [(kind, 4096)]
 
 
-def test_a_full_queue_is_booked_to_the_call_that_met_it(cupti):
+def test_a_full_queue_is_attributed_to_the_call_that_met_it(cupti):
     launch = cupti.call("cuLaunchKernel")
     cupti.complete(pretend.overhead(launch, 10, 510, pretend.COMMAND_BUFFER_FULL), pretend.kernel(launch, 1000, 3000))
     assert [(call.blocked, call.work_end) for call in cupti.finished_calls()] == [(500, 3000)]
 
 
-def test_what_runs_nothing_is_not_heard(cupti):
+def test_what_runs_nothing_is_not_seen(cupti):
     cupti.call("cuLaunchKernel", meanwhile=cupti.add_graph_node)
     cupti.call("cuLaunchKernel", status=1)
     cupti.call("cuMemcpyAsync", 1, 2, 0)

@@ -31,8 +31,8 @@ def summary(log):
 @both_modes
 def test_a_wait_inside_a_scope_is_a_hidden_wait(log, mode):
     frame = record(log, 9, submitting(lambda clock, _: (clock.launch(10), clock.synchronize())), mode=mode)[-1]
-    booked = [frame[key] for key in ("execute_ms", "wait_ms", "hidden_sync_ms", "submit_ms")]
-    assert booked == approx([10, 10, 10, 0], abs=0.02)
+    counted = [frame[key] for key in ("execute_ms", "wait_ms", "hidden_sync_ms", "submit_ms")]
+    assert counted == approx([10, 10, 10, 0], abs=0.02)
     assert summary(log)["bound"] == "device"
 
 

@@ -64,17 +64,17 @@ def test_a_cards_state_is_read_or_said_to_be_unknown(monkeypatch, known_as):
         ("wp_texture_get_mip_level_array_device", None),
     ],
 )
-def test_without_cupti_warps_native_calls_are_heard_as_what_they_are(monkeypatch, name, kind):
+def test_without_cupti_warps_native_calls_are_seen_as_what_they_are(monkeypatch, name, kind):
     wp.init()
-    heard, arguments = [], [0] * len(getattr(libraries.warp_library(), name).argtypes)
+    seen, arguments = [], [0] * len(getattr(libraries.warp_library(), name).argtypes)
     core = SimpleNamespace(**{name: lambda *_: "result"})
     monkeypatch.setattr(warp_cuda, "warp_library", lambda: core)
     monkeypatch.setattr(warp_cuda, "_place", lambda *_: (1, 2))
-    monkeypatch.setattr(warp_cuda.host_calls, "report", lambda kind, start: heard.append(kind))
-    pairs = SimpleNamespace(begin=lambda *_: "a pair", end=lambda pair, kind, *_: heard.append(kind))
+    monkeypatch.setattr(warp_cuda.host_calls, "report", lambda kind, start: seen.append(kind))
+    pairs = SimpleNamespace(begin=lambda *_: "a pair", end=lambda pair, kind, *_: seen.append(kind))
     warp_cuda.wrap_warps_calls(Patches(), pairs)
     assert getattr(core, name)(*arguments) == "result"
-    assert [it for it in heard if it != Kind.BOOKKEEPING] == ([] if kind is None else [kind])
+    assert [it for it in seen if it != Kind.BOOKKEEPING] == ([] if kind is None else [kind])
 
 
 def test_without_cuptis_word_a_slow_launch_is_blocked_only_at_a_full_queue():

@@ -16,7 +16,7 @@ def _is_unedited(run: Run) -> bool:
 
 
 def option(run: Run, flag: str, argument: str) -> str:
-    """A command has flags, and a recorder has arguments."""
+    """Return the name of a setting: the `flag` for a command, and the `argument` for a recorder."""
     return flag if _is_unedited(run) or "example" in run.parameters else argument
 
 

@@ -55,7 +55,7 @@ def _is_steadily_slower(rank: RankFigures, others: Sequence[RankFigures], candid
 
 
 def _own_parts(rank: RankFigures) -> dict[str, float]:
-    """A rank's own time by cause. Behind a queue, the device costs it what the host waits."""
+    """Return a rank's own time by cause. Behind a queue, the device's cost is the time that the host waits."""
     parts = {cause: rank.mean_ms[cause] for cause in _CAUSES}
     parts["other"] -= rank.mean_ms["overhead"]
     if rank.queued:
@@ -92,7 +92,7 @@ def _slow_ranks(ranks: Sequence[RankFigures], slowest: RankFigures, frame_ms: fl
 
 
 def _communication(least: RankFigures, frame_ms: float) -> Balance:
-    """`least` is the rank that communicates least, so none of its waiting is for a rank that is always slower."""
+    """Explain a run that communication bounds. `least` communicates least, so it waits for no steadily slower rank."""
     if least.moving_ms >= least.waiting_ms:
         why = "moving data. Give each rank more work, or use a faster link."
     else:
@@ -107,7 +107,7 @@ def _unknown(reason: str) -> Balance:
 
 
 def judge_ranks(ranks: Sequence[RankFigures], size: int) -> Balance:
-    """`ranks` are those of the job's `size` that measured a frame."""
+    """Say what bounds a job of `size` ranks. `ranks` are the ones that measured a frame."""
     if absent := sorted(set(range(size)) - {rank.rank for rank in ranks}):
         return _unknown(f"there are no figures for {named_ranks(absent)}")
     if (frames := min(rank.frames for rank in ranks)) < _FEWEST_FRAMES:

@@ -55,7 +55,7 @@ class Comparison:
     after: Sequence[Run]
     changes: list[Change]
     unit: str = "frame"
-    """What each time is of."""
+    """What each time is measured for: a `frame` or a `call`."""
 
 
 def _with_asides(run: Run, phase: str) -> np.ndarray:
@@ -78,7 +78,7 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
         values = table["idle_ms"]
     elif not is_total or (phase == "execute" and table.total("unseen")):
         values = table.seen(f"{phase}_ms")
-    elif phase == "wall" and run.pauses_hold_asides:  # The time between frames, which is added below, has them.
+    elif phase == "wall" and run.pauses_hold_asides:  # The time between frames, which is added below, has the asides.
         values = table["wall_ms"]
     else:
         values = _with_asides(run, phase)
@@ -92,7 +92,7 @@ def _batches(run: Run, phase: str, is_total: bool) -> np.ndarray:
 
 
 def repeats_among(runs: Sequence[Run]) -> list[list[Run]]:
-    """The child processes of one run meet the same machine and may do unlike work, so together they are one repeat."""
+    """Group runs into repeats. One run's children share a machine and may do unlike work, so they are one repeat."""
     repeats: dict[object, list[Run]] = {}
     for index, run in enumerate(runs):
         repeats.setdefault(run.parents_log or index, []).append(run)
@@ -100,7 +100,7 @@ def repeats_among(runs: Sequence[Run]) -> list[list[Run]]:
 
 
 def _pooled_batches(repeat: list[Run], phase: str, is_total: bool) -> np.ndarray:
-    """Each run counts the same, so that a new share of the frames does not pass for a new speed.
+    """Pool a repeat's batches. Each run counts the same, so a new share of the frames is not taken for a new speed.
 
     A run with fewer batches than the others is stretched, which keeps its mean.
     """
@@ -230,7 +230,7 @@ def _circumstances(run: Run) -> dict[str, str]:
         if key in conditions:  # readings always differ a little
             conditions[key] = f"about {round(conditions[key][-1] / step) * step}"
     facts |= {**header.get("versions", {}), **header.get("machine", {}), **run.parameters, **conditions}
-    facts.pop("findings", None)  # they are a run's results
+    facts.pop("findings", None)  # Findings are a run's results, and not its conditions.
     return {key: str(value) for key, value in facts.items() if value not in (None, []) and key not in ("type", "card")}
 
 

@@ -76,7 +76,10 @@ class _Walk:
         self._add(side, name, start, end)
 
     def _add_cpu_work(self, interval: HostInterval, end: float) -> None:
-        """The log says how much of a scope was kernels, but not where. So those in the rest of the scope count too."""
+        """Add a scope's CPU kernels.
+
+        The log gives their total but not their places, so the rest of the scope counts too.
+        """
         following = self.host[(index := bisect_right(self._host_starts, interval.start)) : index + 1]
         is_shared = following and following[0].name == interval.name and following[0].phase != "execute"
         reach = following[0].end if is_shared else end

@@ -101,7 +101,7 @@ def _untimed_scopes(run: Run) -> Iterator[str]:
 
 
 def doubts(run: Run, grew: bool = False) -> list[str]:
-    """With `grew`, the growth of the device's work has been reported already."""
+    """Return the run's warnings. With `grew`, the growth of the device's work has been reported already."""
     if not run.frames.measured.count:
         return list(_untimed_scopes(run))
     return [*doubtful_conditions(run), *_coverage(run), *_untimed_scopes(run), *_steadiness(run, grew)]

@@ -18,7 +18,7 @@ class HostInterval(NamedTuple):
     name: str
     phase: str
     is_sum: bool = False
-    """It stands for many shorter ones in a folded frame, so its length is true and its place is not."""
+    """Whether this stands for many shorter intervals in a folded frame. Its length is then true, but not its place."""
     awaited: str | None = None
     """For a sum of waits, the scope whose device work they waited for, if any."""
 
@@ -55,7 +55,7 @@ class _Open(NamedTuple):
 
 
 def _executing_shares(frame: Record, scopes: list[Record], queued: bool) -> list[float]:
-    """For the frame and then each of its scopes, in order of their starts. The log does not say when kernels ran."""
+    """Return the share of own time in CPU kernels, for the frame and then each scope. The log has no kernel times."""
     if queued:
         return [0.0] * (len(scopes) + 1)
     host = [frame["wall_ms"], *(scope["host_ms"] for scope in scopes)]
@@ -162,7 +162,7 @@ def own_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
 
 
 def host_intervals(run: Run) -> list[HostInterval]:
-    """From the first measured frame to the end of the drain, with no gaps."""
+    """Return the host's intervals from the first measured frame to the end of the drain, with no gaps."""
     pieces = [piece for frame in run.frames.detail if not frame["warmup"] for piece in own_time(frame, run.queued)]
     if pieces and len(run.frames.detail) == run.frames.count:
         drains = (drain for drain in run.records("drain") if drain["wait_ms"])
@@ -202,7 +202,7 @@ def device_intervals(run: Run) -> list[DeviceInterval]:
 def unplaced_device_ms(run: Run) -> float:
     """What to add to the length of `device_intervals` to get the measured frames' work.
 
-    That is the work of which the log has only a sum, less the gaps inside spans.
+    The amount is the work of which the log has only a sum, less the gaps inside spans.
     """
     frames = (frame for frame in run.frames.detail if not frame["warmup"])
     scopes = (scope for frame in frames for scope in frame.get("scopes", ()) if not scope.get("nested"))

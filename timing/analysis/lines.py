@@ -20,10 +20,11 @@ def has_unmarked_waits(run: Run) -> bool:
 
 
 def line_label(row: Record, folders: int = 0) -> str:
-    """Such as `train.py:41`, with that many folders before the file's name."""
+    """Return a label such as `train.py:41`, with that many `folders` before the file's name."""
     if row["file"] is None:
         return UNKNOWN_LINE
-    return f"{'/'.join(PureWindowsPath(row['file']).parts[-1 - folders :])}:{row['line']}"  # It splits at both slashes.
+    # A Windows path splits at both slashes.
+    return f"{'/'.join(PureWindowsPath(row['file']).parts[-1 - folders :])}:{row['line']}"
 
 
 def costliest_line(run: Run, table: str) -> str | None:

@@ -21,7 +21,7 @@ class RankFigures:
     card: str | None
     """What tells this rank's GPU from the others of its host. None on the CPU."""
     ranks_on_device: int
-    """As the program itself counted them."""
+    """The ranks on this device, as the program itself counted them."""
     usable_cores: tuple[int, ...]
     queued: bool
     frames: int
@@ -57,7 +57,7 @@ def _card(run: Run) -> str | None:
 
 
 def rank_figures(run: Run, most_frames: int | None = None) -> RankFigures:
-    """With `most_frames`, the means cover no more than the first so many, to match ranks whose logs end early."""
+    """Return a rank's figures. `most_frames` limits the means to the first frames, to match logs that end early."""
     table = run.frames.measured
     is_cut = most_frames is not None and most_frames < table.count and not table.sampled
     frames = most_frames if is_cut and most_frames is not None else table.count

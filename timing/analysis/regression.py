@@ -106,7 +106,7 @@ def what_grew(before: Sequence[Run], after: Sequence[Run]) -> str | None:
 
 
 def what_slowed(before: Sequence[Run], after: Sequence[Run], changes: list[Change]) -> str | None:
-    """The same, but only if B is slower."""
+    """Like `what_grew`, but return None unless the second side is slower."""
     is_slower = any(change.verdict == "slower" and change.phase in LIMITED_PHASES for change in changes)
     return what_grew(before, after) if is_slower else None
 

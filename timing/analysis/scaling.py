@@ -23,7 +23,7 @@ class Point:
 def scaling(runs: Sequence[Run]) -> list[Point]:
     """One point for each particle count, from its sync run where it has one.
 
-    A count that changes has none, and neither has a rank, which runs only a part of its count.
+    A run whose count changes gives no point, and neither does a rank, which runs only a part of its count.
     """
     chosen: dict[int, Run] = {}
     for run in sorted(runs, key=lambda run: run.mode == "sync"):

@@ -19,20 +19,20 @@ class NamedScope:
     timer_ms: float | None
     """What the program's own `wp.ScopedTimer` read."""
     waiting: bool = False
-    """Whether it is a communicate scope that waits for a slower rank."""
+    """Whether this is a communicate scope that waits for a slower rank."""
     captured: bool = False
-    """Whether it is inside a graph, where it has no host time."""
+    """Whether the scope is inside a graph, where it has no host time."""
     host_p99_ms: float | None = None
     execute_p99_ms: float | None = None
 
 
 def with_execute(scope: dict) -> dict:
-    """On the CPU a submit scope's host time is its execute, unless the log gives that apart."""
+    """Return the scope with an `execute_ms`. On the CPU that is a submit scope's host time, unless the log differs."""
     return {"execute_ms": scope["host_ms"]} | scope if scope["phase"] == "execute" else scope
 
 
 def _add_to_last_call(calls: list[dict], rest: dict) -> bool:
-    """Join the rest of a scope that began in an earlier frame to its beginning. False if that is not there."""
+    """Join the rest of a scope to its beginning in an earlier frame. Return False if the beginning is missing."""
     for index in reversed(range(len(calls))):
         if (call := calls[index]).get("thread") == rest.get("thread"):
             calls[index] = call | rest | {"host_ms": rest["start_ms"] + rest["host_ms"] - call["start_ms"]}
@@ -43,7 +43,7 @@ def _add_to_last_call(calls: list[dict], rest: dict) -> bool:
 
 
 def _percentile(scopes: list[dict], key: str, percent: float = 50) -> float | None:
-    """Each of the calls in a folded entry counts as their mean."""
+    """Return a percentile of `key` over the calls. Each call in a folded entry counts as the entry's mean."""
     having = [scope for scope in scopes if key in scope]
     if not having:
         return None
@@ -57,7 +57,7 @@ def _percentile(scopes: list[dict], key: str, percent: float = 50) -> float | No
 
 
 def named_scopes(run: Run) -> list[NamedScope]:
-    """Over the measured frames that the run keeps whole and the pauses between them, or else over the warm-up."""
+    """Return each scope's statistics over the detailed measured frames and their pauses, or else over the warm-up."""
     groups: dict[tuple[str, str, bool, bool], list[dict]] = {}
     for frame in (*run.frames.detail, *asides_in_pauses(run)):
         for scope in () if frame["warmup"] and run.frames.measured.count else all_scopes(frame):

@@ -23,7 +23,7 @@ class Phase:
     max_ms: float
     total_ms: float
     share: float
-    """Of the run's length: the measured frames, the time between them unless that is pacing, and the final drain."""
+    """The share of the run's length: the measured frames, the time between them unless paced, and the final drain."""
 
 
 @dataclass(frozen=True)
@@ -133,7 +133,7 @@ def summarize(run: Run) -> Summary:
 
 
 def kernel_rows(run: Run) -> list[Record]:
-    """The longest first."""
+    """Return a row for each kernel, the longest first."""
     rows = sorted(run.last("kernels").get("rows", ()), key=lambda row: -row["total_ms"])
     return [
         row | {"mean_ms": row["total_ms"] / row["calls"], "bytes": row.get("bytes"), "rank": run.rank} for row in rows

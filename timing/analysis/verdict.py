@@ -117,7 +117,7 @@ def _communication(run: Run, whole: float) -> Verdict:
 
 
 def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
-    """`whole` is the run's length, and `warmup_backlog` the part spent finishing warm-up frames [ms]."""
+    """Say what bounds a run. `whole` is its length, and `warmup_backlog` the part spent finishing warm-up [ms]."""
     shares, conditions = _shares(run, whole, warmup_backlog), run.last("conditions")
     phase = max(shares.host, key=shares.host.__getitem__)
     if conditions.get("rival"):
@@ -136,8 +136,8 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
             "may be the device waiting for its next launch, and not working"
             + (f"; the timer could not see {conditions['unseen']}" if conditions.get("unseen") else "")
         )
-    # The timer cannot book all its cost: CUPTI slows each launch a little, and the timer pushes the program's code
-    # out of the caches. Allow as much again as it did book.
+    # The timer cannot measure all its cost: CUPTI slows each launch a little, and the timer pushes the program's code
+    # out of the caches. Allow as much again as it did measure.
     submit = shares.host["submit"]
     untimed = replace(shares, host=shares.host | {"submit": submit - min(shares.overhead, _MOST_DISTORTION * submit)})
     if _device_bounds(run, untimed, shares.execute):

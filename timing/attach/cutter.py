@@ -33,7 +33,7 @@ class Action(Enum):
     """Sync mode has waited for a graph."""
     ENTERS_TIMERS_CODE = auto()
     LEAVES_TIMERS_CODE = auto()
-    """Between these two a `wp.ScopedTimer` starts or stops, and waits because the program asked it to."""
+    """Between ENTERS and LEAVES, a `wp.ScopedTimer` starts or stops, and waits because the program asked it to."""
 
 
 class Mark(NamedTuple):
@@ -43,13 +43,13 @@ class Mark(NamedTuple):
     thread: int
     action: Action
     wait_start: int = 0
-    """Sync mode waited from then until `time`, if it did."""
+    """When sync mode began a wait that lasted until `time`, or 0 if it did not wait."""
     timers: tuple[tuple[str, int], ...] = ()
     """The name and the number of each timer that is open from now on."""
     reading_ms: float | None = None
     """What the program's own timer read."""
     is_in_frame: bool = False
-    """Those timers have repeated, so a graph inside them cannot be the frame."""
+    """Whether the open timers have repeated, so that a graph inside them cannot be the frame."""
 
 
 @dataclass(slots=True, eq=False)
@@ -57,15 +57,15 @@ class _Thread:
     identity: int
     number: int
     start: int
-    """This and the fields after it are of the open stretch."""
+    """This field and the later ones describe the open stretch."""
     mark: Mark | None = None
-    """The last one that opened or closed a timer."""
+    """The last mark that opened or closed a timer."""
     facts: Record = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     own_waits: list[Call] = field(default_factory=list)
     boundaries_seen: int = 0
     ending: Call | None = None
-    """The read or the graph launch that ends it, unless the next call turns out to be a part of that."""
+    """The read or graph launch that ends the stretch, unless the next call turns out to be part of the same read."""
     is_in_timers_code: bool = False
 
     @property
@@ -74,7 +74,7 @@ class _Thread:
 
 
 def is_programs_work(call: Call) -> bool:
-    """A process that has made no such call, and opened no timer, has no stretches."""
+    """Whether the call is the program's work. A process with no such call and no timer has no stretches."""
     return call.kind not in (Kind.ORDERING, Kind.COMPILE, Kind.BOOKKEEPING)
 
 
@@ -85,7 +85,7 @@ def _logged_site(key: int) -> list[object]:
 
 
 class Cutter:
-    """It takes calls and marks in the order of their times, and gives each stretch with its calls to `write`."""
+    """Takes calls and marks in time order, and gives each stretch with its calls to `write`."""
 
     def __init__(self, first_thread: int, start: int, write: Callable[[Frame, list[Call]], None]) -> None:
         self._write = write
@@ -95,13 +95,16 @@ class Cutter:
         self._has_unread_work = self._has_begun = False
 
     def _own(self, identity: int, time: int) -> _Thread:
-        """Each thread that passes a boundary has stretches of its own."""
+        """Return a thread's own state. Each thread that passes a boundary has stretches of its own."""
         if identity not in self._threads:
             self._threads[identity] = _Thread(identity, len(self._threads) + 1, time, boundaries_seen=self._boundaries)
         return self._threads[identity]
 
     def _thread_for(self, call: Call) -> _Thread:
-        """A thread with no timer open works for whichever thread opened one since, as autograd's threads do."""
+        """Return the thread whose stretch gets the call.
+
+        A thread with no timer open works for whichever thread has opened one since, as autograd's threads do.
+        """
         if call.site and (call.kind in _READS or call.kind in (Kind.GRAPH, Kind.CPU_WORK)):
             return self._own(call.thread, call.start)
         thread, latest = self._threads.get(call.thread), self._latest
@@ -126,7 +129,7 @@ class Cutter:
             thread.facts["opens_timer"] = True
 
     def add_launches(self, calls: list[Call]) -> None:
-        """These are plain launches of one thread's, with no other call or mark between them."""
+        """Add one thread's plain launches, which have no other call or mark between them."""
         self.add_call(calls[0])
         self._thread_for(calls[0]).calls += calls[1:]
 
@@ -146,7 +149,7 @@ class Cutter:
         elif call.work_end or kind == Kind.CPU_WORK:
             # Work goes to the frame in which its stretch begins, so that stretch must be recent.
             is_stale = thread.boundaries_seen != self._boundaries or call.start - thread.start > _LONGEST_STRETCH_NS
-            # A cut could fall inside a wait of the thread's own, so another's work makes one only to bound the memory.
+            # A cut could fall inside the thread's own wait, so another thread's work cuts only to bound memory.
             if is_stale and (thread.identity == call.thread or len(thread.calls) > _MOST_CALLS):
                 self._cut(thread, call.start)
         self._has_unread_work |= bool(call.work_end) or kind == Kind.CPU_WORK
@@ -160,14 +163,21 @@ class Cutter:
             self._cut(thread, call.end)
 
     def _end_with_read(self, thread: _Thread, call: Call) -> None:
-        """A read on the CPU costs nothing, so it is a boundary only if there has been work since the last."""
+        """End the stretch at a read.
+
+        A read on the CPU is free, so it counts only if work was done since the last read.
+        """
         if call.kind != Kind.CPU_READ or self._has_unread_work:
             self._has_unread_work = False
             self._boundaries += 1
             thread.facts["read"], thread.ending = _logged_site(call.site), call
 
     def _continues_ending(self, thread: _Thread, call: Call) -> bool:
-        """One read is often a copy and a wait. If the same line also reads events, a library is tuning itself there."""
+        """Whether the call continues the read that ends the stretch.
+
+        One read is often a copy and a wait. If the same line also reads events, a library is tuning itself there, and
+        the read is no boundary.
+        """
         ending = thread.ending
         assert ending is not None
         if "read" not in thread.facts or call.thread != thread.identity or line_of(call.site) != line_of(ending.site):
@@ -182,7 +192,7 @@ class Cutter:
         return is_same_read
 
     def catch_up(self, time: int) -> None:
-        """No call that returned before `time` is still to come."""
+        """End the stretches that are overdue, given that no call that returned before `time` is still to come."""
         for thread in self._threads.values():
             if thread.ending and time - thread.ending.end > _LONGEST_PENDING_NS:
                 self._cut(thread, thread.ending.end)
@@ -206,7 +216,7 @@ class Cutter:
 
 
 def _stretch_of(thread: _Thread, end: int, wait_start: int) -> Frame:
-    """Its first scope is the *root*, which is the part of it in which the program was handing over work."""
+    """Make the thread's open stretch a `Frame`. Its first scope, the *root*, is the part spent handing over work."""
     start, timers = thread.start, thread.timers
     wait_start = max(wait_start, start) if wait_start else end
     root = Scope(without_numbers(timers[-1][0]) if timers else OUTSIDE, "submit", None, 0, start, wait_start)

@@ -28,7 +28,7 @@ _SLOW_TO_REWRITE_BYTES = 30_000_000
 
 
 def _peak_memory(run: Run) -> int | None:
-    """On a GPU, only the memory of Warp's arrays is known."""
+    """Return the run's peak memory. On a GPU, only the memory of Warp's arrays is known."""
     if not run.queued:
         return peak_process_memory()
     if warp_runtime() is None:
@@ -40,7 +40,7 @@ def _peak_memory(run: Run) -> int | None:
 
 
 def finish_log(path: Path, observer: Observer | None, failure: BaseException | None) -> Run:
-    """The log of stretches is replaced only once the new one is whole. Another process's comes with no `observer`."""
+    """Rewrite a log of stretches with frames, replacing it once whole. `observer` is None for another process's log."""
     if path.stat().st_size > _SLOW_TO_REWRITE_BYTES:
         show([Note("Finding the frames, which takes a while in so long a run.")], sys.__stderr__)
     records = (record for _, record, _ in read_records(path, []))
@@ -84,7 +84,7 @@ def _why_nothing_was_timed(run: Run) -> str:
 
 
 def describe_program(plan: Plan, run: Run, logs_are_kept: bool) -> Iterator[Block]:
-    """The first process's report, and a line for each child. If only children had frames, their whole reports."""
+    """Yield the first process's report and a line for each child, or the children's reports if only they had frames."""
     plan.wait_for_writers()
     children = plan.registered("child")
     has_frames = run.frames.count > 0 and not run.has_no_loop

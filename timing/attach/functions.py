@@ -18,7 +18,7 @@ FUNCTION = re.compile(r"(?P<module>[\w.]+):(?P<path>[A-Za-z_][\w.]*)")
 
 
 def _names_of(namespace: dict[str, Any]) -> set[object]:
-    """A script goes by `__main__`, by its module's name, and by its file's."""
+    """Return a module's names. A script goes by `__main__`, by its module's name, and by its file's name."""
     names = {namespace.get("__name__"), getattr(namespace.get("__spec__"), "name", None)}
     if "__main__" in names and namespace.get("__file__"):
         names |= {Path(namespace["__file__"]).stem, Path(namespace["__file__"]).name}
@@ -39,7 +39,7 @@ class _TimedCallable(wrapt.FunctionWrapper):
 
 
 class FunctionWatch:
-    """An import hook would miss a script, whose functions run before its body ends. So this traces module bodies."""
+    """Traces module bodies to find the function. An import hook would be too late for a script's own functions."""
 
     def __init__(self, what: str, time_call: Callable[[Any, Any, Any], Any]) -> None:
         """`time_call` takes the function, its arguments and its options."""
@@ -63,7 +63,7 @@ class FunctionWatch:
         return self._on_line
 
     def _wrap(self, namespace: dict[str, Any]) -> bool:
-        """Returns whether the function has been defined yet."""
+        """Wrap the function if it has been defined yet, and return whether it has."""
         first, *rest = self._path.split(".")
         try:
             owner = functools.reduce(getattr, rest[:-1], namespace[first])
@@ -87,7 +87,7 @@ class FunctionWatch:
         return True
 
     def _timed(self, function: Any) -> Any:
-        """A plain function stays one, so that the program can still pickle it and copy it."""
+        """Return a timed wrapper. A plain function stays one, so that the program can still pickle it and copy it."""
         if not inspect.isfunction(function):
             return _TimedCallable(function, lambda call, _, arguments, options: self._time(call, arguments, options))
 

@@ -32,7 +32,7 @@ def is_capturing() -> bool:
 
 
 class Hooks:
-    """`timers()` gives those of this process, or None once it has finished. `on_start` is called when Warp starts."""
+    """`timers()` gives this process's timers, or None after its end. `on_start` is called when Warp starts."""
 
     def __init__(self, timers: Callable[[], Timers | None], on_start: Callable[[], None]) -> None:
         self._timers, self._on_start = timers, on_start
@@ -106,7 +106,7 @@ class Hooks:
         return capture_launch
 
     def _reading(self, original: Any) -> Any:
-        """No source hears a read on the CPU, nor a wait in a Warp that the timer does not know."""
+        """Wrap a read or a wait. No source sees a read on the CPU, nor a wait in an unknown version of Warp."""
 
         @functools.wraps(original)
         def read(*arguments: Any, **options: Any) -> Any:

@@ -10,7 +10,7 @@ _OWN_ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__fi
 
 @contextmanager
 def standard_library_first() -> Iterator[None]:
-    """A `statistics.py` beside the script, say, would otherwise be imported in place of Python's."""
+    """Prefer the standard library inside the block, so that a `statistics.py` beside the script cannot shadow it."""
     folder = os.path.abspath(sys.path[0]) if sys.path and not sys.flags.safe_path else _OWN_ROOT
     files = os.listdir(folder) if os.path.isdir(folder) and folder != os.path.dirname(os.__file__) else []
     shadowing = {name.removesuffix(".py") for name in files} & sys.stdlib_module_names

@@ -61,7 +61,7 @@ def _steps_to(place: Place, node: ast.AST) -> list[str | None]:
 
 @functools.cache
 def nesting_of(site: Site) -> Nesting | None:
-    """None if some of the source cannot be read."""
+    """Return the loops around a site, or None if some of the source cannot be read."""
     nesting = Nesting()
     for place in reversed(site.users_places):
         if (tree := _tree_of(place.file)) is None:

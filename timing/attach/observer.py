@@ -1,4 +1,4 @@
-"""Listens to a whole process, and sends what it hears to the process that writes the log."""
+"""Collects a whole process's calls, and sends them to the process that writes the log."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -41,7 +41,7 @@ class Observer(CallBuffer):
         super().__init__(sources, Conditions(None), kernels, is_sync)
         self.start = Start(now(), is_sync, get_ident())
         self.marks: list[Mark] = []
-        """Any thread may add to this."""
+        """The marks that have not been sent. Any thread may add one."""
         self.card: driver.Card | None = None
         """The card of the first work on a GPU."""
         self.kernel_timing = ON_THE_CPU
@@ -67,7 +67,7 @@ class Observer(CallBuffer):
         return ()
 
     def watch_warp(self) -> None:
-        """The program has started Warp."""
+        """Begin to watch Warp, which the program has just started."""
         with locks.collecting:
             host_calls.watch_warp()
             if self.watches_gpu:
@@ -105,7 +105,7 @@ class Observer(CallBuffer):
             del self._unsent[0]
 
     def _add_batch(self, complete_until: int, program_end: int | None = None) -> None:
-        """There is none until the process has done something that is worth a log."""
+        """Queue a batch of the new calls and marks. There is none until the process has done something worth a log."""
         self.packed_calls += packed(self.calls)
         del self.calls[:]
         calls, marks = bytes(self.packed_calls), self.marks[:]

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class Process:
-    """`after_finishing` takes the process's run. Only the first process has one."""
+    """`after_finishing` is called with the process's run. Only the first process is given one."""
 
     def __init__(self, plan: Plan, after_finishing: "Callable[[Run], None] | None" = None) -> None:
         self.failure: BaseException | None = None
@@ -73,7 +73,7 @@ class Process:
             self._observer.watch_warp()
 
     def _watch_terminations(self, module: Any) -> None:
-        """A `multiprocessing.Pool` ends its healthy workers with a signal, which must not pass for a crash."""
+        """Note the children that are terminated. A `Pool` ends healthy workers with a signal, which is not a crash."""
 
         def terminate(original: Any, child: Any, arguments: Any, options: Any) -> Any:
             if child.pid is not None and child.exitcode is None:
@@ -83,7 +83,7 @@ class Process:
         wrapt.wrap_function_wrapper(module, "BaseProcess.terminate", terminate)
 
     def _send_before_result(self, put: Any, queue: Any, arguments: Any, options: Any) -> Any:
-        """A pool's worker hands in each result through such a queue, and may be terminated right afterwards."""
+        """Send the calls before a pool's worker puts a result in its queue, since it may be terminated right after."""
         if self._observer and sys.modules["multiprocessing"].parent_process():
             self._observer.send_now()
         return put(*arguments, **options)
@@ -108,10 +108,10 @@ class Process:
         if self._observer:
             self._observer.abandon()
             self._start()
-            self._observer.note_conditions(profiler=None)  # That would be the search for `--frame`.
+            self._observer.note_conditions(profiler=None)  # The only tracer here is the timer's search for `--frame`.
 
     def _finish_before_exit(self, exit_now: Any, instance: Any, arguments: Any, options: Any) -> None:
-        """`os._exit` skips the usual handlers, and is how `multiprocessing` ends its children."""
+        """Finish the log before `os._exit`, which skips exit handlers. `multiprocessing` ends its children that way."""
         status = arguments[0] if arguments else options.get("status")
         self.failure = SystemExit(status) if status else self.failure
         try:
@@ -148,7 +148,7 @@ class Process:
             return finish_log(observer.log.path, observer, failure)
         except OutputError:
             raise
-        except OSError as error:  # It came from a temporary file.
+        except OSError as error:  # The error came from a temporary file.
             raise LogWriteError(observer.log.path, error) from None
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def run_settings(
     name: str, mode: str, *, frame: str | None, warmup: int = 2, kernels: bool = False, **parameters: Any
 ) -> dict[str, Any]:
-    """Keys of the first record, for a program that is timed unedited."""
+    """Return the settings for the log's first record, for a program that is timed unedited."""
     fixed = {"max_in_flight": None, "first_frame": 0}
     return {
         "name": name,
@@ -37,14 +37,14 @@ def run_settings(
 
 
 def _new_main() -> dict[str, Any]:
-    """The names of a fresh `__main__` module."""
+    """Install a fresh `__main__` module, and return its namespace."""
     module = sys.modules["__main__"] = types.ModuleType("__main__")
     vars(module).update(__builtins__=builtins, __annotations__={})
     return vars(module)
 
 
 def _run_script(path: str) -> None:
-    """`__file__` is absolute, and `sys.argv[0]` is as typed."""
+    """Run a script as `python` does: `__file__` is absolute, and `sys.argv[0]` is as typed."""
     if not os.path.isfile(path) or path.endswith((".zip", ".pyz", ".pyc")):
         runpy.run_path(path, run_name="__main__")
         return
@@ -56,7 +56,7 @@ def _run_script(path: str) -> None:
 
 
 def _run_module(name: str) -> None:
-    """`runpy.run_module` would take `__main__` away again while the program's threads still need it."""
+    """Run a module. `runpy.run_module` would remove `__main__` while the program's threads still need it."""
     _new_main()
     runpy._run_module_as_main(name)  # type: ignore[attr-defined]  # this is what `python -m` calls
 

@@ -29,7 +29,7 @@ _BUFFER_BYTES = 1 << 20  # A message that fits in the buffer is not torn by an i
 
 
 class _OwnFile:
-    """A program may close every descriptor, as a daemon does, and then get this one's number for a file of its own."""
+    """A file of the timer's. A program may close every descriptor, as a daemon does, and then reuse this number."""
 
     def __init__(self, descriptor: int, mode: str) -> None:
         self._descriptor, self._identity = descriptor, os.fstat(descriptor)
@@ -42,7 +42,7 @@ class _OwnFile:
             return False
 
     def abandon(self) -> None:
-        """Close it without writing what is left."""
+        """Close the file without writing what is left."""
         if not self.file.closed and self.is_intact():
             os.close(self._descriptor)
         self.file.raw.close()
@@ -52,14 +52,14 @@ class _Files(NamedTuple):
     to_writer: _OwnFile
     from_writer: _OwnFile
     log: _OwnFile
-    """It is open for reading."""
+    """The log, open for reading."""
 
 
 class StretchLog:
     """Nothing is made before `begin`, so a child process that does no work has no log.
 
-    `announce` is called just before that. It returns a file that the writer is to delete when it has finished, or None
-    if there is to be no log.
+    `announce` is called just before the log is made, and returns a file that the writer is to delete when it has
+    finished, or None if there is to be no log.
     """
 
     def __init__(self, path: Path, settings: Record, announce: Callable[[], Path | None]) -> None:
@@ -80,7 +80,7 @@ class StretchLog:
             if busy_file := self._announce():
                 self._start_writer(busy_file)
                 self.send(start)
-        except OSError as error:  # It must not be raised in the program's own code.
+        except OSError as error:  # The error must not be raised in the program's own code.
             self.failure = error
 
     def _start_writer(self, busy_file: Path) -> None:
@@ -133,7 +133,7 @@ class StretchLog:
             raise LogWriteError(self.path, OSError(None, complaint))
 
     def _put_back(self, log: BinaryIO) -> None:
-        """Programs often empty their output folder, and the log may have gone with it."""
+        """Restore the log if it has been removed, since programs often empty their output folder."""
         if not self.path.exists() or not os.path.samestat(self.path.stat(), os.fstat(log.fileno())):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("wb") as copy:

@@ -1,6 +1,7 @@
 """The *writer*: a process of the timer's own, which turns a program's calls into the stretches of its log.
 
-That work takes some microseconds for each launch. In the program's own process it would hold the GIL for that long.
+The conversion takes some microseconds for each launch. In the program's own process it would hold the GIL for that
+long.
 """
 
 import itertools
@@ -43,7 +44,7 @@ class Batch(NamedTuple):
     """Each later message: what the program has done since the one before."""
 
     number: int
-    """They count from 1. After an interrupt, the same batch may be sent again."""
+    """Batches count from 1. After an interrupt, the same batch may be sent again."""
     complete_until: int
     """No call that returned by this time is still to come."""
     packed_calls: bytes
@@ -52,11 +53,11 @@ class Batch(NamedTuple):
     collections: list[Interval]
     """When the garbage collector ran."""
     unseen_periods: list[list[float]]
-    """All the periods so far in which work may have been launched unheard."""
+    """All the periods so far in which work may have been launched unseen."""
     records: list[Record]
-    """These go into the log as they are."""
+    """Records that go into the log as they are."""
     program_end: int | None
-    """Only the last batch has this."""
+    """When the program ended. Only the last batch has this."""
 
 
 class StretchWriter:
@@ -122,7 +123,7 @@ class StretchWriter:
             record["pause_before"] = _parts_within(totals, stretch.start, stretch.scopes[0].start)
             record["pause_after"] = _parts_within(totals, max(scope.end for scope in stretch.scopes), stretch.end)
         may_lack_work = overlaps_any(self._unseen_periods, stretch.start, stretch.end)
-        # Inside timers, sync mode also waits for the work that it cannot hear.
+        # Inside timers, sync mode also waits for the work that it cannot see.
         if may_lack_work and not (history.is_sync and self._has_timers):
             record["unseen"] = 1
         self._records.append({key: value for key, value in record.items() if value})
@@ -136,7 +137,7 @@ def _parts_within(totals: dict[str, list[Interval]], start: int, end: int) -> Re
 
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:
-    """The last has the program's end. For a program that was killed, that is as far as its calls are known."""
+    """Yield the batches. The last has the program's end, which for a killed program is where its known calls end."""
     latest = empty = Batch(0, 0, b"", [], {}, [], [], [], None)
     while latest.program_end is None:
         try:
@@ -155,7 +156,8 @@ def _batches(source: BinaryIO) -> Iterator[Batch]:
 
 def main(busy_file: str) -> None:
     """Reads messages from standard input, and writes the log to standard output. Standard error says what failed."""
-    for number in (signal.SIGINT, signal.SIGTERM):  # It ends when the program has, with all of the log written.
+    # The writer ends only after the program, with all of the log written.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     try:
         writer, failure = StretchWriter(pickle.load(sys.stdin.buffer)), None
@@ -164,7 +166,7 @@ def main(busy_file: str) -> None:
                 if failure is None:
                     sys.stdout.buffer.write(b"".join(map(encode, writer.records_of(batch))))
                     sys.stdout.buffer.flush()
-            except OSError as error:  # The program must not be stopped by that, so the batches are still read.
+            except OSError as error:  # A write error must not stop the program, so the batches are still read.
                 failure = error
         print(failure.strerror if failure else "", end="", file=sys.stderr, flush=True)
     finally:

@@ -24,7 +24,7 @@ _MOST_INACTIVE_TIMERS = 16
 class Timer:
     name: str
     is_running: Callable[[], object]
-    """Once this gives something false, the timer's code has ended, though a Ctrl-C may have kept that from `end`."""
+    """Returns something false once the timed code has ended, even if a Ctrl-C kept `end` from being called."""
     number: int
     boundaries_before: int
     inactive_inside: int = 0
@@ -76,7 +76,7 @@ class Timers:
         return timer
 
     def end(self, timer: Timer, reading_ms: float | None = None) -> None:
-        """`reading_ms` is what the program's own timer read, if it was active."""
+        """End a timer. `reading_ms` is what the program's own timer read, if it was active."""
         thread = self._thread
         while timer in thread.timers:  # Timers inside it that were left open end with it.
             last = thread.timers[-1]
@@ -98,23 +98,23 @@ class Timers:
             self._observer.marks.append(Mark(now(), get_ident(), Action.LEAVES_TIMERS_CODE))
 
     def close_bracket(self) -> None:
-        """A timer is about to stop. If it waits for the device, the host's waking must not pass for work."""
+        """End the bracket before a timer stops. If the timer waits for the device, the host's waking is not work."""
         self._thread.brackets.close()
 
     def after_graph(self) -> None:
-        """Warp has launched a graph, which sync mode waits for unless it is inside a frame."""
+        """Note a graph launch of Warp's. Sync mode waits for it, unless it is inside a frame."""
         thread = self._thread
         thread.boundaries += 1
         if wait_start := self._wait_unless_inside(thread, thread.timers):
             self._observer.marks.append(Mark(now(), get_ident(), Action.WAITED, wait_start))
 
     def _is_frame_sized(self, thread: _Thread, timer: Timer, repeats: int = 1) -> bool:
-        """Whether the timer has been short that often before, and still is this time."""
+        """Whether the timer is short enough to be a frame, and has been so at least `repeats` times before."""
         is_short = thread.boundaries - timer.boundaries_before <= _MOST_BOUNDARIES_A_FRAME
         return is_short and self._short_timers[without_numbers(timer.name)] >= repeats
 
     def _wait_unless_inside(self, thread: _Thread, timers: list[Timer]) -> int:
-        """A wait inside a timer would change its reading. Returns when the wait began, or 0 if there was none."""
+        """Wait for the launches, unless that would change an open timer's reading. Return when the wait began, or 0."""
         if not self._waits or any(self._is_frame_sized(thread, timer) for timer in timers):
             return 0
         start, since, others = now(), thread.waited_until, list(self._with_timers - {get_ident()})
@@ -127,7 +127,7 @@ class Timers:
         return start
 
     def _mark(self, thread: _Thread, action: Action, timers: list[Timer], reading_ms: float | None = None) -> None:
-        """`timers` are those that are open from now on."""
+        """Record that a timer opens or closes. `timers` are the ones that are open from now on."""
         must_bracket = self._observer.watches_gpu and not gpu_calls.subscription
         thread.brackets.close()
         wait_start = 0

@@ -39,7 +39,7 @@ class HeadStart(Protocol):
     event_cost_ms: float
     """What a pair of events still adds to the work between them."""
     doubt_ms: float
-    """How far that figure may be off."""
+    """How far `event_cost_ms` may be off."""
 
     def give(self, host_ms: float) -> float:
         """Call this just before a call that takes the host that long. Returns the head start's length [ms]."""
@@ -69,14 +69,14 @@ class _WatchedCalls:
         self.head_start: HeadStart | None = None
         self.has_late_launches = False
         self.has_unseen_waits = False
-        """Whether the call waits for the device through a library that no source hears."""
+        """Whether the call waits for the device through a library that no source sees."""
         self._host_ms = self._head_start_ms = 0.0
 
     def sample_and_close(self, make_head_start: Callable[[], HeadStart]) -> list[_Sample]:
         now = self._device.now
         try:
             self._device.drain()
-            if self._take().frame["unsure_ms"]:  # Only events have that.
+            if self._take().frame["unsure_ms"]:  # Only timing by events has unsure time.
                 second = self._take().frame  # The first call may have compiled.
                 self._host_ms = second["submit_ms"] + second["overhead_ms"]
                 self.head_start = make_head_start()
@@ -120,7 +120,7 @@ class _WatchedCalls:
 
 
 def _uses_device(samples: list[_Sample], head_start: HeadStart | None) -> bool:
-    """Without CUPTI, another library's work shows only as time between the events."""
+    """Whether the call used the GPU. Without CUPTI, another library's work shows only as time between events."""
     if any(sample.waits or sample.frame["upload_bytes"] or sample.frame.get("unseen") for sample in samples):
         return True
     return max(sample.execute_ms for sample in samples) > 0 and (
@@ -137,7 +137,7 @@ def _unwatched_ms(job: Job, device: Device, flush: Callable[[], None] | None) ->
 
 
 def _conditions(run: Run) -> list[str]:
-    """Where Warp is the only library, nothing is missed for want of CUPTI."""
+    """Return warnings about the conditions. Where Warp is the only library, a lack of CUPTI hides nothing."""
     return list(doubtful_conditions(run, with_unseen=bool(run.last("conditions").get("other_gpu_libraries"))))
 
 

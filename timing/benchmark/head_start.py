@@ -1,4 +1,4 @@
-"""Where `bench` must use events, it keeps the device busy for a fixed time while the host submits the call."""
+"""Keeps the device busy for a fixed time while the host submits a call, where `bench` must use events."""
 
 import functools
 from statistics import median
@@ -36,7 +36,10 @@ def _kernel_in(context: int) -> int:
 
 
 class SpinningHeadStart:
-    """A pair of events adds more than it reads around nothing, and less than it reads around an empty kernel."""
+    """A head start by a spinning kernel.
+
+    The events' cost lies between their readings around nothing and around an empty kernel.
+    """
 
     def __init__(self, context: int, stream: int) -> None:
         self._context, self._stream = context, stream

@@ -19,7 +19,7 @@ def _stopwatch(fn: Callable[[], object], now: Callable[[], int]) -> int:
 
 
 def unwatched_gpus() -> list[str]:
-    """PyTorch can reach GPUs that Warp cannot, such as Apple's, or one with an older driver."""
+    """Return a warning if PyTorch may use a GPU that Warp cannot, such as Apple's or one with an older driver."""
     torch = sys.modules.get("torch")
     if torch and (torch.cuda.is_initialized() or torch.backends.mps.is_available()):
         return ["No GPU was watched: if it launches work on one, this is only the time to submit that."]

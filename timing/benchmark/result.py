@@ -16,7 +16,7 @@ class Benchmark:
     """How long the host took to hand the work over, without any waiting. It is 0 if no GPU was used."""
     submit_interval_ms: tuple[float, float]
     samples: list[dict[str, float]]
-    """Each has an `execute_ms` and a `submit_ms`."""
+    """Each sample has an `execute_ms` and a `submit_ms`."""
     device: str
     """The name of the card, or `CPU`."""
     flushed: bool

@@ -48,7 +48,7 @@ def estimate(values: Sequence[float]) -> Estimate:
 
 
 def warm_up(take: Callable[[], object], now: Callable[[], int], has_begun: bool = False) -> None:
-    """One call, which may compile, and then enough for the clocks and the caches to settle."""
+    """Make one call, which may compile, and then enough calls for the clocks and the caches to settle."""
     if not has_begun:
         take()
     until = now() + _WARM_UP_NS

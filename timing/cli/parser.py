@@ -27,7 +27,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def open_closed_streams() -> None:
-    """After `>&-`, the next file to be opened would take the place of the standard output, and get what is printed."""
+    """Reopen closed standard streams. After `>&-`, the next file to be opened would get what is printed."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # a new file gets the lowest number that is free, which is this stream's
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115

@@ -1,1 +1,1 @@
-"""What measures: the CUDA driver, its events, timestamps inside graphs, and copies to the host."""
+"""The means of measuring: the CUDA driver, its events, timestamps inside graphs, and copies to the host."""

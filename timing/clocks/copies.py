@@ -37,7 +37,7 @@ class BufferedCopy:
 
 
 def _transfer(source: object, address: int, target: np.ndarray, device: wp.Device) -> Callable[[], None]:
-    """A copy of contiguous device memory. `wp.copy`'s checks would outlast a small one."""
+    """Return a function that copies contiguous device memory. `wp.copy`'s checks would outlast a small copy."""
 
     def run(keep_alive: object = source) -> None:
         with driver.in_context(device.context):
@@ -111,7 +111,7 @@ class HostBuffers:
         source = _contiguous(array)
         if device.is_cpu:
             return BufferedCopy(partial(np.copyto, view, np.asarray(source)), view, False, nbytes)
-        driver.synchronize(device.context)  # Making it contiguous was a launch.
+        driver.synchronize(device.context)  # Making the array contiguous may have launched a kernel.
         address = source.__cuda_array_interface__["data"][0]
         return BufferedCopy(_transfer(source, address, view, device), view, memory is self._staging, nbytes)
 

@@ -40,7 +40,7 @@ class Card(NamedTuple):
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """None where there is no driver."""
+    """Load the driver, or return None where there is none."""
     try:
         return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -119,7 +119,7 @@ def l2_cache_bytes(ordinal: int) -> int:
 
 @contextmanager
 def in_context(context: int) -> Iterator[None]:
-    """Inside this, calls go to `context`, and cannot break another thread's graph capture."""
+    """Make `context` current in the block, in a mode in which calls cannot break another thread's graph capture."""
     mode, popped = ctypes.c_int(_RELAXED_CAPTURE), ctypes.c_uint64()
     call("cuCtxPushCurrent_v2", context)
     try:
@@ -166,7 +166,7 @@ def new_stream() -> int:
 
 
 def memory_kind(address: int) -> str:
-    """`device`, `pinned` or `pageable`. Managed memory counts as the device's."""
+    """Return `device`, `pinned` or `pageable`. Managed memory counts as the device's."""
     kind = ctypes.c_uint()
     if attempt("cuPointerGetAttribute", ctypes.addressof(kind), _MEMORY_TYPE, address):
         return "pageable"
@@ -206,7 +206,7 @@ def load_kernel(ptx: str, name: str) -> int:
 
 
 def launch_one_thread(kernel: int, stream: int, *arguments: int) -> None:
-    """The kernel's parameters must all be 64-bit integers."""
+    """Launch a kernel on one thread. Its parameters must all be 64-bit integers."""
     values = [ctypes.c_uint64(argument) for argument in arguments]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, ctypes.addressof(addresses), 0)

@@ -13,7 +13,7 @@ _ALIGNMENT_TRIES = 8
 class Event(NamedTuple):
     handle: int
     issued: int
-    """When the host recorded it."""
+    """When the host recorded the event."""
 
 
 class EventPool:
@@ -48,7 +48,7 @@ class EventPool:
             with driver.in_context(self.context):
                 handle = driver.get("cuEventCreate", 0)
         issued = now()
-        # The listener hears these records, so that it can say when one met a full queue.
+        # The listener sees these records, so that it can say when one met a full queue.
         if stream > driver.PER_THREAD_STREAM:
             driver.check(driver.attempt_traced("cuEventRecord", handle, stream))
         else:  # A default stream has the same handle in every context.
@@ -57,7 +57,10 @@ class EventPool:
         return Event(handle, issued)
 
     def read(self, first: Event, second: Event) -> tuple[int, int] | None:
-        """When the device passed the two events, which this uses up. None if it has not passed the second yet."""
+        """Return when the device passed the two events, and recycle them.
+
+        Return None if it has not passed the second.
+        """
         if (length := _elapsed(first.handle, second.handle)) is None:
             return None
         # Elapsed times are float32, so each is taken from the previous event and never from one origin.

@@ -40,7 +40,7 @@ class Gate:
         self._admitted.value = 0
 
     def close(self, stream: int) -> int:
-        """Returns the ticket that opens it."""
+        """Hold the stream, and return the ticket that opens the gate again."""
         ticket = next(self._tickets)
         with driver.in_context(self._context):
             driver.launch_one_thread(self._kernel, stream, self._address, ticket)

@@ -7,7 +7,7 @@ from timing.clocks import driver
 
 class Marker(Protocol):
     def is_done(self) -> bool:
-        """Whether the device has passed it. Raises `DeviceError` if the device has failed."""
+        """Whether the device has passed the marker. Raises `DeviceError` if the device has failed."""
 
     def wait(self) -> None: ...
 
@@ -42,7 +42,7 @@ class DisposableEvent:
 
 
 class WholeContext:
-    """It stands for a stream that has been destroyed, or that only another thread can reach."""
+    """A marker that waits for a whole context, in place of a stream that is destroyed or belongs to another thread."""
 
     def __init__(self, context: int) -> None:
         self._context = context

@@ -18,7 +18,7 @@ BASELINE = Kind("a baseline of timings", lambda path: _TYPE.encode() in head_of(
 
 
 def as_record(benchmark: Benchmark) -> Record:
-    """Its samples are thinned evenly, so that the file stays small enough to commit."""
+    """Return the benchmark as a record. Its samples are thinned evenly, so the file stays small enough to commit."""
     return asdict(benchmark) | {"samples": benchmark.samples[:: -(-len(benchmark.samples) // _MOST_SAMPLES)]}
 
 
@@ -32,7 +32,7 @@ def _benchmark(record: Record) -> Benchmark:
 
 
 def read_baseline(path: Path) -> dict[str, Benchmark]:
-    """By test. Raises `ValueError` with the cause if the file cannot be used."""
+    """Return the benchmarks by test. Raises `ValueError` with the cause if the file cannot be used."""
     try:
         stored = orjson.loads(decode(path.read_bytes()))
     except OSError as error:
@@ -50,7 +50,7 @@ def read_baseline(path: Path) -> dict[str, Benchmark]:
 
 
 def write_baseline(path: Path, records: dict[str, Record]) -> None:
-    """The tests that did not run this time keep what the file has for them."""
+    """Save the records. The tests that did not run this time keep what the file has for them."""
     earlier = read_baseline(path) if path.is_file() and path.stat().st_size else {}
     benchmarks = {test: asdict(benchmark) for test, benchmark in earlier.items()} | records
     stored = {"type": _TYPE, "format": FORMAT, "benchmarks": dict(sorted(benchmarks.items()))}

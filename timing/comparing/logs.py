@@ -48,12 +48,12 @@ def _parents_and_children(runs: Side) -> tuple[Side, Side]:
 
 
 def _with_loops(side: Side) -> Side:
-    """Without the processes that only set up or waited, unless all did."""
+    """Drop the processes that only set up or waited, unless all did."""
     return [(log, run) for log, run in side if run.frames.measured.count and not run.has_no_loop] or side
 
 
 def _compare_sides(a: Side, b: Side, limit: float | None, result: Compared, label: str = "") -> Comparison | None:
-    """None if a run has nothing to compare, and the limit has been failed for that already."""
+    """Compare two sides. Return None if a run has nothing to compare, and has failed the limit for that already."""
     if empty := [log for log, run in a + b if not run.frames.measured.count]:
         if result.failures and limit is not None:
             return None

@@ -11,7 +11,7 @@ class ParticleCounts:
         self.span: tuple[int, int] | None = None
         """The fewest and the most in any frame."""
         self.measured_total: int | None = 0
-        """The sum over the measured frames. It is None once one of them has given no count."""
+        """The sum over the measured frames, or None once one of them has given no count."""
 
     def add(self, frame: dict[str, Any]) -> None:
         values = frame.get("values")

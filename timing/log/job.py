@@ -19,7 +19,7 @@ class Job:
     """One run of a program, on one rank or several."""
 
     logs: dict[Path, Run]
-    """In the order of their ranks."""
+    """Each rank's run by the path of its log, in rank order."""
     gaps: list[str] = field(default_factory=list)
     """The logs that are missing, stale or unreadable, in words."""
 
@@ -33,7 +33,7 @@ class Job:
 
 
 def _first_log(path: Path) -> Path:
-    """Rank 0's log, if the name is that of another rank's. Otherwise the path itself."""
+    """Return rank 0's log if the path names another rank's, and otherwise the path itself."""
     match = _RANK_NAME.fullmatch(path.name)
     return path.with_name(match["stem"] + (match["suffix"] or "")) if match and match["stem"] else path
 
@@ -82,12 +82,12 @@ def _complete(job: Job, logs: _Logs) -> None:
 
 
 def _family(path: Path) -> Path:
-    """What the logs of one job's ranks have in common, whichever run wrote them."""
+    """Return a key that the logs of one job's ranks share, whichever run wrote them."""
     return _first_log(path).resolve()
 
 
 def _note_leftovers(job: Job, unused: dict[Path, Run]) -> None:
-    """An earlier run of more ranks leaves logs that this one did not replace."""
+    """Note the logs that an earlier run of more ranks left, and that this run did not replace."""
     family = _family(next(iter(job.logs)))
     if beyond := [run.rank for path, run in unused.items() if _family(path) == family and run.rank >= job.size]:
         job.gaps.append(f"Left out, as left over from an earlier run: the log of {named_ranks(beyond)}.")

@@ -11,7 +11,7 @@ from timing.support.outputs import is_stream
 
 
 class Communicator(Protocol):
-    """The little of an mpi4py communicator that a recorder uses."""
+    """The part of an mpi4py communicator that a recorder uses."""
 
     @property
     def rank(self) -> int: ...

@@ -136,13 +136,13 @@ def _framed(path: Path, header: Record, lines: Iterator[Line]) -> Iterator[Line]
 
 
 def is_in_stretches(path: Path) -> bool:
-    """Whether it is the log of a `timing run` that has not ended."""
+    """Whether the file is the log of a `timing run` that has not ended."""
     _, header, _ = next(_parsed(path, []))
     return bool(header.get("in_stretches"))
 
 
 def read_records(path: Path, gaps: list[str]) -> Iterator[Line]:
-    """A log's records. Those that `timing run` writes while the program runs come out as frames."""
+    """Yield a log's records. The stretches of an unfinished `timing run` come out as frames."""
     lines = _parsed(path, gaps)
     number, header, line = next(lines)
     if header.pop("in_stretches", False):

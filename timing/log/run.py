@@ -56,7 +56,7 @@ class Run:
         self._counts = ParticleCounts()
         self._rank_counts = ParticleCounts("rank_particles")
         self.lines: dict[str, dict[tuple[str | None, int | None], Record]] = {table: {} for table in LINE_TABLES}
-        """The totals of each of those tables, by the file and the line of the user's code."""
+        """The totals of each of the `LINE_TABLES`, by the file and the line of the user's code."""
         self._others: dict[str, list[Record]] = {}
 
     def add(self, record: Record, line: bytes) -> None:
@@ -151,7 +151,7 @@ class Run:
 
     @property
     def ranks(self) -> int:
-        """How many ranks the job has of which this run is one."""
+        """The number of ranks in this run's job."""
         return int(self.header.get("ranks", 1))
 
     @property

@@ -105,7 +105,7 @@ class FrameTable:
         return column[np.argsort(rows[:, _INDEX["frame"]])] if self.sampled else column
 
     def seen(self, name: str) -> np.ndarray:
-        """The same, but `execute_ms` leaves out the frames that may lack work, unless all may."""
+        """Return one column, but for `execute_ms` without the frames that may lack work, unless all may."""
         is_partly_seen = name == "execute_ms" and 0 < self.total("unseen") < self.count and not self["unseen"].all()
         return self[name][self["unseen"] == 0] if is_partly_seen else self[name]
 

@@ -37,7 +37,10 @@ def encode(record: Record) -> bytes:
 
 
 def _is_log(path: Path) -> bool:
-    """Its spaces are left out, and so are the zeros of UTF-16. A full disk may have cut it off at its very start."""
+    """Whether the file starts like a log, ignoring spaces and UTF-16's zeros.
+
+    A full disk may have cut it very short.
+    """
     head = head_of(path, 256)
     return b'"type":"run"' in head.translate(None, b" \0") or b'{"type":"run"'.startswith(head)
 
@@ -66,7 +69,7 @@ class LogWriter:
         except OSError as error:
             raise LogWriteError(self._path, error) from None
         self.lines: list[bytes] = []
-        """Those that have not reached the file."""
+        """The lines that have not reached the file."""
         self._is_open = True
 
     def write(self, line: bytes) -> None:

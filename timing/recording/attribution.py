@@ -1,4 +1,4 @@
-"""Joins the calls that were made in a frame to its scopes, and books each call's time to its phase.
+"""Joins the calls that were made in a frame to its scopes, and assigns each call's time to its phase.
 
 Making an `Attribution` changes nothing outside it, so an interrupt in the middle of one costs nothing.
 """
@@ -21,7 +21,7 @@ _NOT_SUBMITTING = ("communicate", "wait")
 
 @dataclass(slots=True)
 class History:
-    """What one frame's account needs to know of the run, and of the frames before it."""
+    """What one frame's attribution needs to know of the run, and of the frames before it."""
 
     origin: int
     is_queued: bool
@@ -29,7 +29,7 @@ class History:
     busy: Coverage = field(default_factory=Coverage)
     cpu_busy: Coverage = field(default_factory=Coverage)
     busy_until: int = 0
-    """When the device finished all the work of those frames."""
+    """When the device finished all the work of the earlier frames."""
 
 
 @dataclass(slots=True)
@@ -39,13 +39,13 @@ class ImplicitScope:
     parent: Scope | None
     stall: Stall
     is_hidden: bool = False
-    """It is a wait that a stopwatch would take for submission."""
+    """Whether this is a wait that a stopwatch would take for submission."""
     queued_copy: Call | None = None
-    """Such a copy takes none of the host's time."""
+    """The call, if this is a queued copy, which takes none of the host's time."""
 
 
 class Extras:
-    """What most frames have none of."""
+    """The rarer parts of a frame's attribution, which are made only when a frame needs them."""
 
     def __init__(self) -> None:
         self.implicit_scopes: list[ImplicitScope] = []
@@ -56,14 +56,17 @@ class Extras:
         self.compiling: list[Interval] = []
         self.cpu_work: list[Interval] = []
         self.values: Record = {}
-        """These are added to the record's values of the same names. Times among them are in nanoseconds."""
+        """Amounts to add to the record's values of the same names. Times among them are in nanoseconds."""
 
     def count(self, key: str, amount: int) -> None:
         self.values[key] = self.values.get(key, 0) + amount
 
 
 class Attribution:
-    """`calls` are those that returned after the frame before had ended, and by the end of this one, in that order."""
+    """One frame's calls, by scope and phase.
+
+    `calls` returned between the previous frame's end and this one's, and are in that order.
+    """
 
     __slots__ = ("_busy_until", "_calls", "_counted", "extras", "frame", "history", "launches")
 
@@ -101,7 +104,10 @@ class Attribution:
         return self.extras
 
     def busy_until(self, index: int | None = None) -> int:
-        """When the device finished the work of the calls before this one, or of all. The index may not go back."""
+        """Return when the device finished the work of the calls before `index`, or of all.
+
+        `index` may never decrease.
+        """
         for call in self._calls[self._counted : index]:
             if call.work_end > self._busy_until:
                 self._busy_until = call.work_end
@@ -150,7 +156,7 @@ class Attribution:
             self.need_extras().count("untimed_launches", 1)
 
     def _assign_cpu_work(self, call: Call, scope: Scope | None) -> None:
-        """Drawing's and copying's own work on the CPU stays in those phases."""
+        """Count CPU work as `execute`, unless it is part of drawing or copying, where it stays in that phase."""
         if scope is None or scope.phase in ("other", "communicate", "execute", "submit"):
             self.need_extras().cpu_work.append((max(call.start, self.frame.start), call.end))
 
@@ -178,7 +184,7 @@ class Attribution:
                 )
 
     def waiting(self) -> list[Interval]:
-        """When the frame's thread waited for the device."""
+        """Return the intervals in which the frame's thread waited for the device."""
         implicit_scopes = self.extras.implicit_scopes if self.extras else ()
         waits = [(scope.start, scope.end) for scope in self.frame.scopes if scope.phase == "wait"]
         return waits + [(it.stall.start, it.stall.end) for it in implicit_scopes if it.stall.phase == "wait"]

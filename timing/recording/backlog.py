@@ -1,4 +1,4 @@
-"""A recorder's frames that the host has finished, until the device has too and they are written."""
+"""Holds the frames that the host has finished, until the device has finished them too and they are written."""
 
 from bisect import bisect_right
 from collections import deque
@@ -74,7 +74,7 @@ class Backlog(CallBuffer):
             self._calls_before_compacting = len(self.calls) + _MOST_KEPT_CALLS
 
     def write_the_rest(self, now: int) -> None:
-        """The sources have been detached, so no more calls will come. A frame that may lack some is marked unseen."""
+        """Write all remaining frames, once the sources are detached. A frame that may lack calls is marked unseen."""
         self._write_until(now, len(self._timeline.finished))
         self._count_leftovers(now)
 
@@ -124,7 +124,7 @@ class Backlog(CallBuffer):
             del self._unwritten[0]
 
     def _carry_over(self, frame: Frame, record: Record) -> None:
-        """What happened between two frames goes in the second one's record, even if an aside came after it."""
+        """Carry what happened between two frames into the second one's record, even if an aside came in between."""
         carried = self._since_last_frame
         if frame.kind == "frame":
             record |= {key: record.get(key, 0) + carried.pop(key) for key in list(carried)}

@@ -19,17 +19,17 @@ class Plan:
     """What `timing run` was asked for. Every process of the program has the same one."""
 
     settings: dict[str, Any]
-    """Keys of the log's first record."""
+    """The settings for the log's first record."""
     log: str
     """The first process's log."""
     folder: str
     """A temporary folder, with an empty file for each `Role` that a process has."""
     first_process: int
     is_sweep: bool = False
-    """The first process is a sweep. It also wants programs that do not use Warp, and their own recorders' logs."""
+    """Whether the first process is a sweep, which also times programs without Warp and wants their recorders' logs."""
 
     def variables(self) -> dict[str, str]:
-        """With these in its environment, every Python that starts runs `startup/sitecustomize.py`."""
+        """Return the environment variables that make every new Python process run `startup/sitecustomize.py`."""
         startup = str(Path(__file__).parents[1] / "attach" / "startup")
         path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
         return {VARIABLE: json.dumps(asdict(self)), "PYTHONPATH": path}
@@ -45,7 +45,7 @@ class Plan:
         return Path(self.folder, f"recorder.{os.getpid()}.{time.monotonic_ns()}.jsonl")
 
     def register(self, process: int, role: Role) -> Path:
-        """Returns the file that says so."""
+        """Record that a process has a role, and return the file that says so."""
         file = Path(self.folder, f"{process}.{role}")
         with suppress(FileNotFoundError):  # the first process may have ended already
             file.touch()
@@ -55,8 +55,8 @@ class Plan:
         return sorted(int(path.stem) for path in Path(self.folder).glob(f"*.{role}"))
 
     def wait_for_writers(self) -> None:
-        """The log of a process that was killed is finished a moment later."""
-        import psutil  # It must not be imported before the program is.
+        """Wait for the logs of killed processes, whose writers finish a moment after them."""
+        import psutil  # psutil must not be imported before the program is.
 
         deadline = time.monotonic() + _TIMEOUT_S
         while not all(map(psutil.pid_exists, self.registered("writing"))) and time.monotonic() < deadline:

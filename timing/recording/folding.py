@@ -31,7 +31,7 @@ def _grouped(entries: list[Record]) -> _Group:
 
 
 def _fold_spans(spans: list[Record]) -> list[Record]:
-    """Each stream's last span stays as it is, because it says when the frame's work ended."""
+    """Sum each stream's spans but the last, which stays as it is because it says when the frame's work ended."""
     by_stream: dict[str, list[Record]] = {}
     for span in spans:
         by_stream.setdefault(span["stream"], []).append(span)
@@ -66,5 +66,5 @@ def _sums_inside(outer: _Group) -> Iterator[Record]:
 
 
 def folded(entries: list[Record]) -> list[Record]:
-    """`entries` are in the order of their starts. In the result, each is followed by those inside it."""
+    """Fold `entries`, which are in order of their starts. In the result, each is followed by the entries inside it."""
     return list(_sums_inside(_grouped(entries)))

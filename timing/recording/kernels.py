@@ -16,7 +16,7 @@ from timing.support.units import MS
 
 KEPT_ACTIVITIES = 200_000
 _OWN = ("timing_stamp", "timing_spin")
-_ROW = struct.Struct("5q")  # It has the name's number, the stream, the start, the length, and the bytes or -1.
+_ROW = struct.Struct("5q")  # A row has the name's number, the stream, the start, the length, and the bytes or -1.
 
 
 class KernelTiming(NamedTuple):
@@ -34,7 +34,7 @@ ON_THE_CPU = KernelTiming(
 
 
 def on_the_gpu() -> KernelTiming:
-    """Ask before the source is detached."""
+    """Describe how the GPU's kernels are timed. Call this before the source is detached."""
     gaps = tuple(gpu_calls.gaps_in_kernels())
     if gpu_calls.subscription:
         return KernelTiming("CUPTI", incomplete=gaps)
@@ -53,7 +53,7 @@ class MeasuredWindow:
         self._has_frames = False
 
     def add(self, record: Record) -> None:
-        """A program with no frames has its asides for frames."""
+        """Widen the window by a frame. In a program with no frames, the asides count as frames."""
         if record["type"] == "frame" and not self._has_frames:
             self.since, self._has_frames = math.inf, True
         elif record["type"] != "frame" and self._has_frames:

@@ -15,11 +15,11 @@ class LineCost(NamedTuple):
     length: int
     nbytes: int = 0
     is_marked: bool = False
-    """The program made it through the recorder, and so knows of it."""
+    """Whether the program made the call through the recorder, and so knows of it."""
 
 
 def line_of(site: int) -> tuple[str | None, int | None]:
-    """Both are None for a thread that runs no Python."""
+    """Return a site's file and line. Both are None for a thread that runs no Python."""
     found = sites.by_key.get(site)
     return (found.file, found.line) if found else (None, None)
 

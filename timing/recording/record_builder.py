@@ -1,4 +1,4 @@
-"""Turns a frame's account into its log record."""
+"""Turns a frame's attribution into its log record."""
 
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
@@ -93,7 +93,7 @@ class RecordBuilder:
         self._add_totals(overhead, is_plain)
 
     def commit(self, lines: LineTotals) -> None:
-        """Let later frames know of this one."""
+        """Add this frame to the history that later frames read, and its costs to `lines`."""
         attribution = self._attribution
         attribution.history.busy.add(self.edges)
         attribution.history.busy_until = attribution.busy_until()
@@ -105,7 +105,7 @@ class RecordBuilder:
             scope.owner = None
 
     def _add_marks(self, scope: Scope) -> None:
-        """The program marked this scope as a wait, a readback or an exchange."""
+        """Add the details of a scope that the program marked as a wait, a readback or an exchange."""
         entry, record, length = self._entries[scope], self.record, scope.end - scope.start
         if scope.nbytes is not None:
             entry["bytes"] = scope.nbytes
@@ -129,7 +129,7 @@ class RecordBuilder:
             by_scope = {}
             for owner, calls in launches.items():
                 by_scope.setdefault(owner, []).extend(calls)
-                while owner and (owner := owner.parent and owner.parent.owner):  # Outer submit scopes have it too.
+                while owner and (owner := owner.parent and owner.parent.owner):  # Outer submit scopes get the work too.
                     by_scope.setdefault(owner, []).extend(calls)
         for calls in launches.values():
             self._work += calls
@@ -156,7 +156,7 @@ class RecordBuilder:
             self._own[scope] -= length
 
     def _add_extras(self, extras: Extras) -> int:
-        """Returns the timer's own time among it."""
+        """Add the extras to the record, and return the timer's own time among them."""
         record, waits = self.record, self._attribution.waiting()
         for key, amount in extras.values.items():
             record[key] = amount / MS if key.endswith("_ms") else amount
@@ -206,7 +206,7 @@ class RecordBuilder:
             entry["execute_ms"] = (copy.work_end - copy.work_start) / MS
 
     def _add_queued_copies(self, implicit_scopes: list[ImplicitScope], waits: list[Interval]) -> None:
-        """They are timed on the device. Where the host waited for nothing else, that wait is the copy's time."""
+        """Add the queued copies, which are timed on the device. A wait for nothing else counts as the copy's time."""
         if not implicit_scopes:
             return
         first_wait = min(waits, default=(0, 0))[0]
@@ -223,7 +223,7 @@ class RecordBuilder:
                 other_work += copies
 
     def _add_cpu_work(self, extras: Extras) -> None:
-        """On the CPU all of a submit scope is `execute`, and elsewhere only the work that was heard."""
+        """Add CPU work to `execute`: all of a submit scope on the CPU, and elsewhere only the work that was seen."""
         frame, history = self._attribution.frame, self._attribution.history
         compiling, working = _Union(merged(extras.compiling)), _Union(merged(extras.cpu_work))
         self.cpu_edges = working.edges
@@ -231,7 +231,7 @@ class RecordBuilder:
             return
         if history.is_queued:
             working = _Union([])
-        # These are for the scopes' own time. Each starts as the whole scope's, and loses that of the scopes inside.
+        # These two end up covering each scope's own time: they start with the whole, and lose the inner scopes'.
         compiled = {scope: compiling.within(scope.start, scope.end) for scope in frame.scopes}
         worked = {scope: working.within(scope.start, scope.end) for scope in frame.scopes}
         outside = working.within(frame.start, frame.end)
@@ -283,7 +283,7 @@ class RecordBuilder:
             record["values"] = frame.values
 
     def _add_extras_totals(self, left: int) -> int:
-        """Returns how much these phases take of the frame's time that is `left`."""
+        """Add the totals of the rarer phases, and return how much they take of the frame's time that is `left`."""
         record, phases, scopes = self.record, self._phases, self._attribution.frame.scopes
         for phase in ("readback", "upload"):
             record[f"{phase}_ms"] = phases[phase] / MS + record.get(f"overlapped_{phase}_ms", 0.0)

@@ -183,13 +183,13 @@ class Recorder:
         return ScopeContext(self._slot, name, "submit", device, stream)
 
     def render(self, name: str = "render") -> ScopeContext:
-        """Drawing or writing a frame. In sync mode it first waits for the device, booked as `wait`."""
+        """Drawing or writing a frame. In sync mode it first waits for the device, counted as `wait`."""
         return ScopeContext(self._slot, name, "render")
 
     def communicate(
         self, name: str = "communicate", *, waiting: bool = False, nbytes: int | None = None
     ) -> ScopeContext:
-        """An exchange between ranks. In sync mode it first waits for the device, booked as `wait`.
+        """An exchange between ranks. In sync mode it first waits for the device, counted as `wait`.
 
         `waiting=True` marks time spent waiting for a slower rank, as in a barrier ahead of the payload.
         `nbytes` is how much the exchange moves.
@@ -232,7 +232,7 @@ class Recorder:
                 timeline.end(frame, holder)
 
     def wait(self, name: str = "wait", *, meanwhile: Callable[[], object] | None = None) -> None:
-        """Wait for the device to finish, booked as `wait`.
+        """Wait for the device to finish, counted as `wait`.
 
         `meanwhile` is called first, while the device runs, and its time is `wait` too. It is for host
         work that ends when the device's does, such as driving a non-blocking exchange.

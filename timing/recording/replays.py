@@ -22,7 +22,7 @@ _TICK_NS = 2_000  # On some cards a stamp's clock ticks only about once a micros
 class _StampedRun(NamedTuple):
     start: int
     end: int
-    """Both are on the device's own clock."""
+    """`start` and `end` are on the device's own clock."""
     label: Label
 
 
@@ -95,12 +95,15 @@ class _RingRuns:
         return [ScopeRun(run.label.path, run.start + self._offset, run.end - run.start) for run in taken]
 
     def _begins_next_replay(self, run: _StampedRun, taken: list[_StampedRun], since: int) -> bool:
-        """Events can hold idle time, so the next replay's first run may fit too. Its scope has then run just once."""
+        """Whether the run belongs to the next replay.
+
+        Events can enclose idle time, so that replay's first run may fit too. Its scope has then run just once.
+        """
         earlier = taken or [other for other in self._latest if other.start >= since]  # A bracket holds other launches.
         return sum(other.label is run.label for other in earlier) == 1
 
     def forget_until(self, time: int) -> None:
-        """No launch that is still to come began before this."""
+        """Drop the runs from before `time`, since no launch that is still to come began earlier."""
         if self._offset is not None:
             earliest = time - self._offset - 100 * self._slack
             self._runs = [run for run in self._runs if run.start >= earliest]
@@ -116,13 +119,13 @@ class Replays:
         """Each launch that had runs, until its frame is written."""
 
     def read(self, calls: Sequence[Call]) -> None:
-        """The work of these calls has finished, so all the stamps inside it have been written."""
+        """Read the stamps of these calls. Their work has finished, so all of those stamps have been written."""
         device = self._device
         launches = [call for call in calls if call.end > self._read_until and call.kind in device.replay_kinds]
         if not launches:
             return
         for stamps in device.stamps():
-            if stamps not in self._rings:  # It is new, so all that it holds is from this run.
+            if stamps not in self._rings:  # The ring is new, so all that it holds is from this run.
                 self._rings[stamps] = _RingRuns(stamps, 0, self._owner, device.clock_slack)
         self._read_until = launches[-1].end
         for ring in self._rings.values():
@@ -132,7 +135,7 @@ class Replays:
         self.runs = deque(sorted(self.runs, key=lambda pair: pair[0].end))
 
     def add_to(self, record: Record, attribution: Attribution) -> None:
-        """Give a frame's record the runs of its launches. Those of launches between frames are dropped."""
+        """Give a frame's record the runs of its launches. The runs of launches between frames are dropped."""
         frame, found = attribution.frame, []
         while self.runs and self.runs[0][0].end <= frame.end:
             launch, runs = self.runs.popleft()

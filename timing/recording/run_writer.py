@@ -23,7 +23,7 @@ _open_writers: WeakSet[LogWriter] = WeakSet()
 
 
 def _abandon_logs() -> None:
-    """A forked child that goes on with its parent's recorder must not write into the parent's log."""
+    """Close the logs in a forked child, which may go on with its parent's recorder but must not write to its log."""
     for writer in _open_writers:
         writer.abandon()
 
@@ -45,7 +45,7 @@ class RunWriter:
         self.raise_failure()
 
     def add_unflushed(self, record: Record) -> None:
-        """The record reaches the file at the next `add`. A frame may be given again after an interrupt."""
+        """Add a record, which reaches the file at the next `add`. A frame may be given twice after an interrupt."""
         if record is self._latest_frame:
             return
         if self._label:

@@ -37,7 +37,7 @@ class SessionSlot:
 def _decorated(
     function: Callable[Arguments, Result], context: Callable[[], AbstractContextManager[None] | None]
 ) -> Callable[Arguments, Result]:
-    """`context()` gives what to make each call in, or None if the call is not to be timed."""
+    """Wrap a function. `context()` gives the scope for each call, or None if that call is not to be timed."""
     require_plain_function(function)
 
     @functools.wraps(function)
@@ -109,7 +109,7 @@ class ScopeContext:
         return _decorated(function, self._for_one_call)
 
     def _for_one_call(self) -> "ScopeContext | None":
-        """A scope of its own, since a function can call itself. None if there is nothing to record."""
+        """Return a new scope for each call, since a function can call itself, or None if there is nothing to record."""
         if self.slot.session is None and self._find_capture() is None:
             return None
         return ScopeContext(self.slot, self.name, self.phase, self.device, self.stream, self.waiting, self.nbytes)
@@ -178,7 +178,7 @@ class ScopeContext:
 
 
 def frame_for_scope(session: Session, entered: int, opener: FrameType) -> tuple[Frame, bool]:
-    """This thread's open frame, or else a new aside, and whether it is that."""
+    """Return this thread's open frame or else a new aside, and whether it is a new aside."""
     frame = session.timeline.frame
     if frame is not None and frame.thread == get_ident():
         if frame.kind == "frame" or not session.timeline.was_abandoned(frame, opener):

@@ -1,4 +1,4 @@
-"""One run of a recorder: numbers its frames, and sends their records to the journal and the screen."""
+"""One run of a recorder: numbers its frames, and sends their records to the log and the screen."""
 
 import os
 import sys
@@ -108,7 +108,7 @@ class Session:
                 self._progress.show(record)
 
     def write_finished(self, until: int, is_urgent: bool = False, most_frames: int = sys.maxsize) -> None:
-        """A limit on the frames keeps the pause short, in which the device may run dry."""
+        """Write the finished frames. `most_frames` keeps this pause short, since the device may run dry in it."""
         if locks.is_held_here():
             return
         self._next_writing, self.has_news = until + self.device.writing_period, True
@@ -208,7 +208,7 @@ class Session:
     # The end.
 
     def drain(self) -> None:
-        """Wait for the frames in flight. It asks now and then, so that progress shows and Ctrl-C is heard."""
+        """Wait for the frames in flight. Polling lets progress show, and lets a Ctrl-C through."""
         start, timeline, backlog = self.now(), self.timeline, self.backlog
         if not timeline.finished and self.run.records("drain"):
             return

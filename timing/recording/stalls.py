@@ -1,4 +1,4 @@
-"""Divides the calls that keep the host into waiting, copying and allocating."""
+"""Divides the calls that block the host into waiting, copying and allocating."""
 
 from typing import NamedTuple
 
@@ -26,7 +26,7 @@ class Stall(NamedTuple):
 
 
 def stalls_of(call: Call, busy_until: int) -> list[Stall]:
-    """`busy_until` is when the device finished the work that was launched before this call."""
+    """Split a call into stalls. `busy_until` is when the device finished the work launched before this call."""
     kind, start, end = call.kind, call.start, call.end
     if kind == Kind.WAIT:
         return [Stall("wait", start, end)]
@@ -72,7 +72,7 @@ class ThreadStalls:
         return stalls
 
     def _continues_previous(self, call: Call) -> bool:
-        """One read is often a copy and then a wait, or a library's wait around calls of its own."""
+        """Whether the call continues the last read. A read is often a copy and a wait, or a wait around other calls."""
         previous = self._previous
         if previous is None or call.kind != Kind.WAIT or line_of(previous.site) != line_of(call.site):
             return False

@@ -25,7 +25,7 @@ class Timeline:
         """The thread that has the open frame, or had the last."""
         self.finished: deque[Frame] = deque()
         self._open: dict[None, Frame] = {}
-        """It holds the open frame. A dict lets a thread claim that place in one step."""
+        """Holds the open frame under the key None. A dict lets a thread claim that place in one atomic step."""
         self._device, self._other_threads = device, other_threads
         self._waits = is_sync and device.describe()["queued"]
         self._waited_until = self.now()
@@ -86,7 +86,7 @@ class Timeline:
             return
         if device.must_bracket:
             device.close_bracket()
-        if self._waits and scope.phase == "render" and not scope.owner:  # Its own kernels are part of drawing.
+        if self._waits and scope.phase == "render" and not scope.owner:  # A render scope's kernels are part of drawing.
             device.wait_for_launches(scope.start, self._other_threads())
             self._waited_until = self.now()
         scope.end, frame.innermost = self.now(), (parent := scope.parent)

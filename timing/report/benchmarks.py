@@ -16,7 +16,7 @@ def _against_baseline(changes: list[Record] | None) -> list[str]:
 
 
 def describe_benchmarks(measured: Sequence[Record], has_baseline: bool) -> list[Block]:
-    """Each has a test's `name`, its benchmark's `record`, its `changes` if it was compared, and its `remarks`."""
+    """Make the table. Each item has a test's `name`, its `record`, its `changes` if compared, and its `remarks`."""
     columns = ["test", "device", "submit", "execute", *(["baseline", "ratio", "verdict"] if has_baseline else [])]
     rows, notes = [], []
     for it in sorted(measured, key=lambda it: it["name"]):

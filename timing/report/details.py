@@ -18,7 +18,7 @@ from timing.support.units import counted, duration, number, size
 
 _MOST_ROWS = 14
 _MOST_NAMES = 60
-"""Of scopes, and of kernels. A program that numbers its names can have any number."""
+"""The limit on rows of scopes, and of kernels. A program that numbers its names can have any number."""
 
 
 def labelled(run: Run, title: str) -> str:
@@ -51,7 +51,7 @@ def _kind_of(scope: NamedScope) -> str:
 
 
 def _longest_and_rest(scopes: list[NamedScope]) -> list[NamedScope]:
-    """Those that take the most time keep their rows, in their order, and the others share one."""
+    """Keep the rows of the scopes that take the most time, in their order, and merge the others into one."""
     if len(scopes) <= _MOST_NAMES:
         return scopes
     times = [scope.calls * max(scope.host_ms, scope.execute_ms or 0.0) for scope in scopes]
@@ -106,7 +106,7 @@ def scope_table(run: Run) -> Iterator[Block]:
         rows = [[*row, _optional(scope.timer_ms)] for row, scope in zip(rows, scopes, strict=True)]
         if run.queued:
             footnotes.append("A wp.ScopedTimer that does not synchronize reads the host's time; the work's is execute.")
-    if _has_named_scopes(run):  # The others only repeat the phases.
+    if _has_named_scopes(run):  # Unnamed scopes only repeat the phases.
         yield Table(labelled(run, "Scopes, ms a call"), columns, rows, 2, footnotes)
 
 

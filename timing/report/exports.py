@@ -66,7 +66,10 @@ class _Trace:
         self._reached: dict[str, float] = {}
 
     def _track(self, pid: int, name: str) -> dict[str, int]:
-        """Perfetto names threads by their id alone, so no two tracks share one, even across processes."""
+        """Return a track's ids.
+
+        Perfetto names threads by id alone, so no two tracks share one, even across processes.
+        """
         return {"pid": pid, "tid": self._tracks.setdefault((pid, name), self._first_track + len(self._tracks))}
 
     def _slice(self, name: str, category: str, start: float, length: float, **args: Any) -> Record:
@@ -81,7 +84,7 @@ class _Trace:
         return self._slice(name, "execute", start, length) | self._track(self._device, track_name)
 
     def _as_sum(self, event: Record, calls: int, track_name: str, frame_start: float) -> Record:
-        """A sum has a length and no place in time, so it goes on a track of its own, from the frame's start."""
+        """Place a sum on a track of its own, from the frame's start, since it has a length but no place in time."""
         start = max(frame_start, self._reached.get(track_name, frame_start))
         self._reached[track_name] = start + event["dur"] / _US
         name = f"{event['name']} (sum of {calls:,})"
@@ -95,7 +98,7 @@ class _Trace:
                 yield self._on_device(name, track, piece.start, piece.end - piece.start)
 
     def _captured_scopes(self, frame: Record) -> Iterator[Record]:
-        """Scopes inside graphs can run side by side, so each name has a track."""
+        """Yield the scopes inside graphs. They can run side by side, so each name has a track."""
         for scope in frame.get("graph_scopes", ()):
             name, start, length = scope["name"], scope["start_ms"], scope["execute_ms"]
             if "calls" in scope:

@@ -45,7 +45,7 @@ class LoggedRun:
 
 
 def _frame_records(path: Path, run: Run) -> Iterator[Record]:
-    """A `Run` keeps only the first frames whole, so the log is read again."""
+    """Read the frames from the log again, since a `Run` keeps only the first ones whole."""
     kind = "aside" if run.frames is run.asides else "frame"
     return (record for _, record, _ in read_records(path, []) if record["type"] == kind)
 

@@ -34,6 +34,6 @@ def html_of(block: Block) -> str:
 
 
 def for_notebook(blocks: Iterable[Block]) -> str:
-    """The last two classes keep a notebook from setting a name with dollar signs as mathematics."""
+    """Return HTML for a notebook. The two `_ignore` classes keep a name with dollar signs from being set as maths."""
     body = "\n".join(map(html_of, blocks))
     return f'<style>{_NOTEBOOK_STYLE}</style><div class="warp-timing tex2jax_ignore mathjax_ignore">{body}</div>'

@@ -22,7 +22,7 @@ def _display(bundle: dict[str, str], **options: Any) -> Any:
 
 
 def show(blocks: Sequence[Block]) -> None:
-    """As a table in a notebook, and anywhere else as text."""
+    """Show the blocks as HTML in a notebook, and anywhere else as text."""
     if is_active():
         _display({"text/html": markup.for_notebook(blocks), "text/plain": terminal.as_text(blocks)})
     else:

@@ -95,7 +95,7 @@ def stacked_phases(run: Run) -> Figure:
 
 
 def phases_by_rank(ranks: Sequence[RankFigures]) -> Figure:
-    """Communicating is on top, so that the ranks' own times stand side by side."""
+    """Plot each rank's phases. Communicating is on top, so that the ranks' own times stand side by side."""
     figure, (axes,) = new_axes("Where each rank's time goes", height=3.8)
     numbers = [rank.rank for rank in ranks]
     layers = [
@@ -167,7 +167,7 @@ def across_counts(runs: Sequence[Run]) -> Figure | None:
 
 
 def process_times(seconds: dict[int, float]) -> Figure:
-    """`seconds` is by particle count."""
+    """Plot the time of the whole process. `seconds` is by particle count."""
     figure, (axes,) = new_axes("Time for the whole process")
     axes.plot(list(seconds), list(seconds.values()), "o-", color=COLORS["submit"])
     _against_counts(axes, "s")

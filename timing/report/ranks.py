@@ -20,12 +20,12 @@ _FIGURE = re.compile(r"[\d.,]+( (µs|ms|s)\b)?")
 
 
 def _job_title(run: Run) -> str:
-    """From any one rank's run."""
+    """Return a job's title, from any one rank's run."""
     return run.title_on(f"{run.ranks} ranks on {run.header.get('device_name') or run.header.get('device')}")
 
 
 def _times(rank: RankFigures) -> dict[str, float]:
-    """By column [ms a frame]."""
+    """Return a rank's times by column [ms a frame]."""
     ms = rank.mean_ms
     return {
         "execute": ms["execute"],
@@ -42,7 +42,7 @@ def _times(rank: RankFigures) -> dict[str, float]:
 
 
 def _shown(ranks: Sequence[RankFigures]) -> list[RankFigures]:
-    """All of a few ranks. Of many, rank 0 and those with the longest and the shortest own times."""
+    """Return the ranks to show: all of a few, or else rank 0 and the ones with the longest and shortest own times."""
     if len(ranks) <= _MOST_ROWS:
         return list(ranks)
     by_own = sorted(ranks, key=lambda rank: rank.own_ms)

@@ -53,7 +53,7 @@ def _host_bars(run: Run, frames: list[Record]) -> Iterator[_Bar]:
 
 
 def _device_bars(run: Run, shown: list[Record]) -> Iterator[_Bar]:
-    """The device may be at work on earlier frames than the host is."""
+    """Yield the device's bars from all frames, since it may be at work on earlier frames than the host is."""
     numbers = {frame["frame"] for frame in shown}
     for frame in run.frames.detail:
         for scope in frame.get("scopes", ()):

@@ -1,1 +1,1 @@
-"""What observes. Each source turns the program's calls into `Call` records, and knows nothing of frames."""
+"""The sources, which observe the program. Each turns its calls into `Call` records, and knows nothing of frames."""

@@ -17,7 +17,7 @@ class BlockingEstimate:
         self._quickest: dict[int, int] = {}
 
     def applied_to(self, call: Call) -> Call:
-        """The calls must come in the order of their returns."""
+        """Return the call with its estimated `blocked` time. Calls must come in the order of their returns."""
         if not call.work_end:
             return call
         outstanding, length = self._outstanding, call.end - call.start

@@ -12,39 +12,39 @@ class Kind(IntEnum):
     """What a call does. The values up to `LOST` are also in native/listener.h."""
 
     LAUNCH = 0
-    """It queues a kernel, a fill, or a copy within the device."""
+    """Queues a kernel, a fill, or a copy within the device."""
     GRAPH = 1
-    """It queues a graph."""
+    """Queues a graph."""
     UPLOAD = 2
-    """It copies to the device, and keeps the host until the host's memory has been read."""
+    """Copies to the device, and blocks the host until the host's memory has been read."""
     READBACK = 3
-    """It waits for its stream, and then copies to the host."""
+    """Waits for its stream, and then copies to the host."""
     QUEUED_UPLOAD = 4
     QUEUED_READBACK = 5
-    """These two queue a copy from or to pinned memory, and return at once."""
+    """The two QUEUED kinds queue a copy from or to pinned memory, and return at once."""
     WAIT = 6
-    """It waits for the device. Where it stands for a library's whole read, `nbytes` is the size of that read."""
+    """Waits for the device. Where the call stands for a library's whole read, `nbytes` is the size of that read."""
     POLL = 7
     """A tight loop asks whether the device has finished."""
     ALLOCATE = 8
     FREE = 9
     MAY_WAIT = 10
-    """It does work on the host, for which the driver may first wait for the device."""
+    """Does work on the host, for which the driver may first wait for the device."""
     COMPILE = 11
-    """It compiles or loads code, or builds a graph."""
+    """Compiles or loads code, or builds a graph."""
     STOPWATCH = 12
-    """It reads the time between two of the program's own events."""
+    """Reads the time between two of the program's own events."""
     ORDERING = 13
-    """It takes a slot in the queue without being work, as an event does. Or it launches a graph that is between
+    """Takes a slot in the queue without being work, as an event does. Or launches a graph that is timed between
     events, and then `work_start` is when the graph's first kernel began."""
     LOST = 14
-    """It launched work whose time is not known."""
+    """Launched work whose time is not known."""
     UNSEEN_WORK = 15
-    """This is no call. Its interval on the device holds whatever was launched where no source could hear it."""
+    """Not a real call. Its interval on the device holds whatever was launched where no source could see it."""
     CPU_WORK = 16
-    """It is work of the CPU device, which has finished when the call returns. Only a graph's has a site."""
+    """Work of the CPU device, which has finished when the call returns. Only a graph's work has a site."""
     CPU_READ = 17
-    """It reads an array of the CPU device, which neither waits nor copies."""
+    """Reads an array of the CPU device, which neither waits nor copies."""
     BOOKKEEPING = 18
     """The timer itself held the GIL."""
 
@@ -63,11 +63,11 @@ class Call(NamedTuple):
     """The card's ordinal is in the bits from 32 up, and the stream's number is below them."""
     work_start: int = 0
     work_end: int = 0
-    """Both are 0 if it launched nothing."""
+    """`work_start` and `work_end` are 0 if the call launched nothing."""
     blocked: int = 0
-    """How long it stood at a full launch queue."""
+    """How long the call was blocked by a full launch queue."""
     compiling: int = 0
-    """How long the driver loaded or compiled code inside it."""
+    """How long the driver loaded or compiled code inside the call."""
     unsure: int = 0
     """The part of its work in which the device may have been waiting for the host."""
 
@@ -77,7 +77,7 @@ _PACKED_CALL = struct.Struct(f"{len(Call._fields)}q")
 
 
 def packed(calls: Iterable[Call]) -> bytes:
-    """Calls as the native listener keeps them."""
+    """Pack calls in the native listener's layout."""
     return b"".join(starmap(_PACKED_CALL.pack, calls))
 
 

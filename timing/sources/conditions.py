@@ -56,7 +56,7 @@ class Conditions:
 
     @staticmethod
     def prepare_to_watch() -> None:
-        """An import in `watch_card` would hold up a program that is running by then."""
+        """Import NVML now. An import in `watch_card` would hold up a program that is running by then."""
         importlib.import_module("pynvml")
 
     def watch_card(self, card: Card) -> None:
@@ -103,7 +103,7 @@ class Conditions:
 
     @property
     def record(self) -> dict[str, Any]:
-        """Clocks and temperature are [lowest, highest]."""
+        """The log's `conditions` record. Clocks and temperature are [lowest, highest]."""
         return dict(self._record)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Hears every library's driver calls on every thread, and times their work, through CUPTI and the native listener."""
+"""Traces every library's driver calls on every thread, and times their work, through CUPTI and the native listener."""
 
 import ctypes
 import functools
@@ -44,7 +44,7 @@ def _version(cupti: ctypes.CDLL) -> int:
 
 
 class _Abilities(NamedTuple):
-    """These are the last fields of `native.CuptiFunctions`."""
+    """What this version of CUPTI can do. These are the last fields of `native.CuptiFunctions`."""
 
     has_overhead_correlations: bool
     is_good_for_graphs: bool
@@ -75,7 +75,7 @@ def _configure_listener(cupti: ctypes.CDLL, listener: native.Listener) -> None:
 
 
 def restore_clock(listener: native.Listener) -> None:
-    """CUPTI keeps the timer's clock after a subscription has ended, and another profiler may expect the default."""
+    """Give CUPTI its default clock back. It keeps the timer's after a subscription, which may mislead a profiler."""
     if listener.is_on_pythons_clock():
         load_cupti().cuptiActivityRegisterTimestampCallback(listener.address_of("default_clock"))
 
@@ -94,7 +94,7 @@ def shut_down_if_idle() -> bool:
 
 
 class Subscription:
-    """The listener hears the process from when this is made until it is closed. There is one at a time."""
+    """The listener traces the process from when a subscription is made until it is closed. There is one at a time."""
 
     def __init__(self) -> None:
         if (listener := native.load_listener()) is None:
@@ -122,7 +122,10 @@ class Subscription:
             raise
 
     def _subscribe(self) -> None:
-        """After another profiler, subscribing forces a flush, which can crash a thread that is inside CUDA."""
+        """Subscribe.
+
+        After another profiler this forces a flush, which can crash a thread in CUDA, so threads are paused.
+        """
         listener = self.listener
         # CUPTI is still on Python's clock only if the timer has subscribed before, and has not given way since.
         may_follow_profiler = driver.is_started() and not listener.is_on_pythons_clock()
@@ -135,7 +138,10 @@ class Subscription:
             raise Unavailable(f"CUPTI would not start: {(text.value or b'error %d' % status).decode()}")
 
     def keep_kernels(self, wanted: bool) -> None:
-        """A graph is otherwise recorded as a whole where CUPTI can, which does not slow its kernels."""
+        """Choose whether each kernel is recorded. If not, CUPTI records whole graphs if it can, without slowing them.
+
+        If not, CUPTI records whole graphs where it can, which is no slower.
+        """
         if wanted != bool(self.listener.keeps_kernels.value):
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted
@@ -170,7 +176,7 @@ class Subscription:
         return {capture[0]: capture[1] for capture in captures[: self.listener.capturing_streams(captures)]}
 
     def close(self) -> None:
-        """Work that has not finished by now is reported as lost."""
+        """Unsubscribe. Work that has not finished by now is reported as lost."""
         self._is_over.value = True
         try:
             self._flusher.join()

@@ -23,7 +23,7 @@ def _file_pattern(major: int) -> str:
 
 
 def _already_loaded() -> Iterator[str]:
-    """Two CUPTIs in one process disturb each other, so a framework's own comes first."""
+    """Yield the paths of a framework's own CUPTI, which comes first because two in one process disturb each other."""
     if sys.platform == "linux":
         yield from re.findall(r"/.*/libcupti[^/\s]*\.so[.\d]*$", Path("/proc/self/maps").read_text(), re.MULTILINE)
     elif torch_folders := getattr(sys.modules.get("torch"), "__path__", None):
@@ -48,7 +48,7 @@ def _installed(majors: list[int]) -> Iterator[str]:
 
 @functools.cache
 def load_cupti() -> ctypes.CDLL:
-    """Raises `Unavailable` if there is none that this driver can run."""
+    """Load CUPTI, or raise `Unavailable` if there is none that this driver can run."""
     newest = driver.version() // 1000
     majors = [major for major in _WHEEL_FOLDERS if major <= newest]
     if not majors:

@@ -1,4 +1,4 @@
-"""The driver calls that the listener hears, and where each has its stream and its size among its arguments.
+"""The driver calls that the listener sees, and where each has its stream and its size among its arguments.
 
 CUPTI hands over a call's arguments as a C struct, which the listener reads as 8-byte words. The layouts are those of
 CUPTI's generated_cuda_meta.h.
@@ -91,7 +91,7 @@ _NAME = re.compile(
 
 
 def rule_for(name: str) -> Rule | None:
-    """None for a call that the timer need not hear."""
+    """Return the listener's rule for a driver call, or None if the timer need not see that call."""
     if not (match := _NAME.fullmatch(name)):
         return None
     rule = next(rule for index, rule in enumerate(_RULES.values()) if match[f"rule{index}"])

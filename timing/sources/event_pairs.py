@@ -21,18 +21,18 @@ _FIRST_STREAM_NUMBER = 1001  # CUPTI numbers its streams from 1, and a log may h
 
 @dataclass(slots=True, eq=False)
 class Pair:
-    """A call's two events. It is also a `Marker` of that call's work."""
+    """The two events around a call. A pair is also a `Marker` of that call's work."""
 
     pool: EventPool
     stream: int
     entered: int
     first: Event
     ticket: int
-    """It opens the gate that is ahead of the first event, or is 0 if there is no gate."""
+    """The ticket that opens the gate ahead of the first event, or 0 if there is no gate."""
     second: Event | None = None
     call: Call | None = None
     name: str | None = None
-    """Its name in the table of kernels."""
+    """The work's name in the table of kernels."""
     is_read: bool = False
     first_kernel: int = 0
     """When its work began, if CUPTI saw that. The first event comes earlier, by the launch's latency."""
@@ -57,7 +57,7 @@ class EventPairs:
         self._blocking = BlockingEstimate()
 
     def begin(self, context: int, stream: int, is_graph: bool = False) -> Pair | None:
-        """Record the first event. None if the stream is being captured, so that nothing runs now."""
+        """Record the first event. Return None if the stream is being captured, so that nothing runs now."""
         entered = now()
         if _is_capturing(context, stream):
             return None
@@ -93,7 +93,7 @@ class EventPairs:
         return bool(self._unread)
 
     def note_first_kernels(self, traced: list[Call]) -> None:
-        """These are calls that CUPTI heard, some of which may have been made between a pair's events."""
+        """Note when each pair's work began, from the calls that CUPTI traced between the pair's events."""
         launches = [call for call in traced if call.kind == Kind.ORDERING and call.work_start]
         for pair in list(self._unread) if launches else ():
             assert pair.call is not None
@@ -105,7 +105,7 @@ class EventPairs:
     def gather(
         self, ready: list[Call], activities: list[Activity], traced_until: int | None, is_last: bool
     ) -> int | None:
-        """Read the pairs that the device has passed. Returns when the first of the others was made, if any is left.
+        """Read the pairs that the device has passed. Return when the first unread pair was made, if any.
 
         CUPTI has handed over the calls up to `traced_until`, which is None if it is not listening.
         """

@@ -1,4 +1,4 @@
-"""Chooses how the GPU is observed: through CUPTI, or else through Warp and events. It changes over as profilers do."""
+"""Chooses how the GPU is observed: through CUPTI, or else through Warp and events. Other profilers force a switch."""
 
 import math
 import os
@@ -36,9 +36,9 @@ class GpuCalls(Source):
         self.sees_warp = False
         self.why_no_cupti = ""
         self.periods_without_cupti: list[list[float]] = []
-        """Each is a start and an end, which is infinite while it lasts."""
+        """Each period is a start and an end, which is infinite while the period lasts."""
         self.changeovers: list[list[float]] = []
-        """In each, other threads may have launched after CUPTI had stopped and before Warp's calls were heard."""
+        """The periods between stopping CUPTI and wrapping Warp's calls, in which other threads may launch unseen."""
         self._native: native.Listener | None = None
         self._patches = Patches()
         self._blocking: BlockingEstimate | None = None
@@ -49,12 +49,12 @@ class GpuCalls(Source):
 
     @property
     def misses_work(self) -> bool:
-        """Whether the program may launch work that no source hears."""
+        """Whether the program may launch work that no source sees."""
         return self.subscription is None and self.would_miss_work
 
     @property
     def would_miss_work(self) -> bool:
-        """Whether it may do so whenever there is no CUPTI."""
+        """Whether the program may launch unseen work whenever there is no CUPTI."""
         return bool(other_gpu_libraries()) or not warp_cuda.knows_this_warp()
 
     # Starting and stopping.
@@ -148,11 +148,11 @@ class GpuCalls(Source):
                     self.changeovers.append([since, now()])
 
     def _needs_cupti(self) -> bool:
-        """PyTorch counts from its import, since it may start CUDA at any time."""
+        """Whether events would not do. PyTorch counts from its import, since it may start CUDA at any time."""
         return self.would_miss_work or "torch" in sys.modules or any(sink.wants_kernels for sink in self.sinks)
 
     def _leave_old_cupti(self) -> None:
-        """An old CUPTI cannot leave a graph untraced. If events can time all of the program's work, change to them."""
+        """Change to events if they can time all of the program's work, since an old CUPTI slows every graph."""
         subscription = self.subscription
         if not subscription or subscription.is_good_for_graphs or self._needs_cupti():
             return
@@ -162,7 +162,7 @@ class GpuCalls(Source):
                 self._change_to_events()
 
     def watch_warp(self) -> None:
-        """Call this again when Warp has started."""
+        """Wrap Warp's calls to suit the present source. Call this again when Warp has started."""
         self._patches.undo()
         knows_warp = bool(self.sinks) and warp_cuda.knows_this_warp()
         self.sees_warp = knows_warp or self.subscription is not None
@@ -213,7 +213,10 @@ class GpuCalls(Source):
             self._take_back()
 
     def before_fork(self) -> None:
-        """A child may use CUDA if its parent has not yet, but it would hang without CUPTI's own thread."""
+        """Shut CUPTI down if CUDA has not started.
+
+        The child may then use CUDA, and would hang without CUPTI's thread.
+        """
         if self.subscription and not driver.is_started():
             with locks.collecting:
                 self._unsubscribe()
@@ -293,7 +296,10 @@ class GpuCalls(Source):
 
 
 def _restart_cupti() -> bool:
-    """Returns whether it did. PyTorch's profiler never lets go by itself, and is the one known to survive this."""
+    """Restart CUPTI, and return whether that was done.
+
+    PyTorch's profiler never unsubscribes by itself, and is the only one known to survive a restart.
+    """
     return bool(torch_on_gpu()) and "cupti.cupti" not in sys.modules and cupti.shut_down_if_idle()
 
 
@@ -302,7 +308,7 @@ def _launches_block() -> bool:
 
 
 def _waits_in_launches(calls: list[Call]) -> list[Call]:
-    """With `CUDA_LAUNCH_BLOCKING`, each launch also waits for its work."""
+    """Return a wait for each launch, since with `CUDA_LAUNCH_BLOCKING` a launch also waits for its work."""
     launches = (call for call in calls if call.kind in (Kind.LAUNCH, Kind.GRAPH) and call.work_start < call.end)
     return [Call(Kind.WAIT, call.thread, max(call.start, call.work_start), call.end) for call in launches]
 

@@ -32,7 +32,7 @@ def _kernel(kernel: Any, *arguments: Any) -> tuple[str, None]:
 
 
 class HostCalls(Source):
-    """It wraps only the names that it finds, so a newer Warp can make it see less but cannot break it."""
+    """Wraps only the names that it finds, so a newer Warp can make it see less but cannot break it."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -43,17 +43,17 @@ class HostCalls(Source):
         self._calls: deque[Call] = deque()
         self._activities: deque[Activity] = deque()
         self._working: dict[int, int] = {}
-        """The threads that are in the CPU's work, and since when that has not been reported."""
+        """For each thread that is running CPU work, the time from which that work is still unreported."""
 
     def start(self) -> None:
-        self._patches.undo()  # A forked child inherits its parent's.
+        self._patches.undo()  # A forked child inherits its parent's patches.
         self._calls.clear()
         self._activities.clear()
         announce_jax_waits(self.report)
         self.watch_warp()
 
     def watch_warp(self) -> None:
-        """This does nothing until Warp has started."""
+        """Wrap Warp's compiler and CPU work. This does nothing until Warp has started."""
         if self._patches or not self.sinks or warp_runtime() is None:
             return
         import warp as wp
@@ -132,7 +132,7 @@ class HostCalls(Source):
 
 
 def _is_loaded(module: Any, device: Any = None, block_dim: int | None = None, *_: Any, **__: Any) -> bool:
-    """Warp calls `load` at every launch. This is whether that will return at once."""
+    """Whether `load`, which Warp calls at every launch, will return at once."""
     try:
         block_dim = module.options["block_dim"] if block_dim is None else block_dim
         loaded = module.execs.get((device.context, block_dim))

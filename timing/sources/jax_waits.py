@@ -1,4 +1,4 @@
-"""JAX waits on threads of its own, and not in the driver. So its waits are heard where Python asks for them."""
+"""JAX waits on threads of its own, and not in the driver. So its waits are seen where Python asks for them."""
 
 import functools
 from collections.abc import Callable

@@ -12,7 +12,7 @@ def warp_internals() -> Any:
 
 
 def warp_runtime() -> Any:
-    """None until Warp has started."""
+    """Return Warp's runtime, or None until Warp has started."""
     return getattr(warp_internals(), "runtime", None)
 
 
@@ -32,7 +32,7 @@ def torch_on_gpu() -> Any:
 
 
 def other_gpu_libraries() -> list[str]:
-    """Those besides Warp, whose calls only CUPTI can hear."""
+    """Return the loaded GPU libraries besides Warp, whose calls only CUPTI can see."""
     return ["torch"] * bool(torch_on_gpu()) + [name for name in _OTHERS if name in sys.modules]
 
 

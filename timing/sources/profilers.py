@@ -41,7 +41,7 @@ def injected_profiler() -> str | None:
 def announce_profilers(give_way: Callable[[str], None], take_back: Callable[[], None]) -> None:
     """From now on, call `give_way(name)` before a profiler starts and `take_back()` after it stops or fails.
 
-    That includes a profiler that is imported later.
+    A profiler that is imported later is covered too.
     """
 
     def starting(name: str, original: Any, instance: Any, arguments: Any, options: Any) -> Any:

@@ -10,12 +10,15 @@ from timing.sources.calls import Activity, Call, Kind
 
 
 class _Locks:
-    """No callback of the driver's ever takes this lock. Bookkeeping does, and so may the end of a frame."""
+    """Holds the lock for collecting calls. Bookkeeping and a frame's end take it, but a driver callback never does."""
 
     collecting = threading.RLock()
 
     def is_held_here(self) -> bool:
-        """A finalizer or a signal handler can run in the middle of its own thread's bookkeeping."""
+        """Whether this thread holds the lock.
+
+        A finalizer or a signal handler can interrupt the thread's bookkeeping.
+        """
         return bool(self.collecting._is_owned())  # type: ignore[attr-defined]  # `threading.Condition` uses it too.
 
 
@@ -25,11 +28,11 @@ if hasattr(os, "register_at_fork"):
 
 
 class Claim(NamedTuple):
-    """Of several sinks, the one with the highest claim gets a call."""
+    """A sink's bid for a call. The sink with the highest claim gets the call."""
 
     strength: int
     frame_start: int = 0
-    """Of two frames that are open on one thread, the inner one gets the call."""
+    """If two frames are open on one thread, the inner one, which began later, gets the call."""
 
 
 WHOLE_PROCESS, OTHER_THREAD, OWN_THREAD, OWN_FRAME = range(4)
@@ -42,7 +45,7 @@ class CallSink(Protocol):
     calls: list[Call]
     """Sources add to this, under the lock."""
     packed_calls: bytearray | None = None
-    """If a sink has this, a source may add calls here instead, which spares the program the making of objects."""
+    """If this is not None, a source may add packed calls here instead, which saves making Python objects."""
     wants_kernels: bool
     allows_gates: bool
     """Whether a graph's work may be held back until its launch has returned."""
@@ -76,7 +79,7 @@ class Source(ABC):
     def gather(self, ready: list[Call], until: int, is_urgent: bool) -> int:
         """Add the calls whose work has finished to `ready`, and return the time up to which none is missing.
 
-        It need not look past `until`. With `is_urgent` it may spend time to be up to date.
+        The source need not look past `until`. With `is_urgent`, it may spend time to be up to date.
         """
 
     def attach(self, sink: CallSink) -> None:
@@ -86,7 +89,7 @@ class Source(ABC):
                 self.start()
 
     def detach(self, sink: CallSink, now: int) -> int:
-        """Returns what `gather` does."""
+        """Give the sink its last calls and remove it. Return the time up to which no call is missing."""
         with locks.collecting:
             try:
                 if self.sinks == [sink]:
@@ -97,11 +100,11 @@ class Source(ABC):
                 self._stream_users.clear()
 
     def forget_sinks(self) -> None:
-        """A forked child's calls are not the parent's to record."""
+        """Drop the sinks in a forked child, whose calls are not the parent's to record."""
         self.sinks, self._ready = [], []
 
     def collect(self, until: int, is_urgent: bool) -> int:
-        """Hand the calls that are ready to the sinks, and return what `gather` does. It needs the lock."""
+        """Hand the calls that are ready to the sinks, and return what `gather` does. The caller holds the lock."""
         ready = self._ready
         complete_until = self.gather(ready, until, is_urgent)
         if len(self.sinks) == 1:
@@ -118,7 +121,7 @@ class Source(ABC):
                 sink.add_kernels(activities, on_gpu)
 
     def _sink_of(self, call: Call) -> CallSink:
-        """Among equal claims the newest sink wins. The others are told if they lose by it."""
+        """Return the sink that gets the call: the newest among equal claims. A sink that loses work is told so."""
         claims = {sink: sink.claim(call.thread, call.end) for sink in reversed(self.sinks)}
         winner = max(claims, key=claims.__getitem__)
         if not call.work_end and call.kind != Kind.CPU_WORK:

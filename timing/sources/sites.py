@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 class Site(NamedTuple):
     number: int
-    """It is the same for every key of the same chain of calls."""
+    """Every key of the same chain of calls has the same number."""
     file: str
     line: int
     """The file and the line are those of the user's code nearest to the call."""
@@ -64,7 +64,7 @@ def _ownership(file: str) -> int:
 
 
 def define(key: int, stack: Sequence[Place]) -> None:
-    """`stack` begins with the innermost frame. A program that is itself an installed package has no user's frame."""
+    """Register a site. `stack` begins with the innermost frame. An installed program has no frame of user's code."""
     # Code that a library generates is called "<string>" too, so that is the user's only as the outermost frame.
     owners = [_LIBRARY if place.file == "<string>" else _ownership(place.file) for place in stack]
     owners[-1] = _ownership(stack[-1].file)

@@ -1,4 +1,4 @@
-"""Where there is no CUPTI: hears Warp's own calls into its native library, and times each between two events."""
+"""Where there is no CUPTI, wraps Warp's own calls into its native library, and times each between two events."""
 
 import re
 import sys
@@ -92,7 +92,7 @@ _LAUNCHES: dict[str, Callable[..., Launch]] = {
 
 
 def _describer(name: str) -> Callable[..., Launch] | None:
-    """What turns the arguments of a call that launches work into its `Launch`."""
+    """Return the function that turns this call's arguments into a `Launch`, or None if it launches no work."""
     work = name.removeprefix("wp_").removesuffix("_device")
     if name in _STREAM_ARGUMENT:
         return lambda *arguments: Launch(Kind.LAUNCH, work, arguments[_STREAM_ARGUMENT[name]])
@@ -117,7 +117,7 @@ def _between_events(pairs: EventPairs, describe: Callable[..., Launch], is_liste
 
 
 def graph_between_events(pairs: EventPairs, original: Any) -> Any:
-    """`original` launches a graph, which gets no row of its own in the table of kernels."""
+    """Wrap a graph launch in events. The graph gets no row of its own in the table of kernels."""
     return _between_events(pairs, _graph, False, original)
 
 

@@ -1,4 +1,4 @@
-"""Times those of Warp's graphs that CUPTI cannot record as wholes.
+"""Times the graphs of Warp's that CUPTI cannot record as a whole.
 
 CUPTI would trace each of their kernels. That adds 0.3 to 0.8 µs to a node, and far more in the body of a conditional
 node, whose kernels it does not even join to their launch. So all but small, plain graphs go between events.
@@ -24,7 +24,7 @@ _small_and_plain: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
 
 
 def _is_small_and_plain(graph: Any) -> bool:
-    """A plain graph does only work of which CUPTI makes a record."""
+    """Whether the graph is small, and does only work of which CUPTI makes a record."""
     if graph not in _small_and_plain:
         try:
             nodes = driver.node_types(as_integer(graph.graph))
@@ -38,7 +38,7 @@ def _is_small_and_plain(graph: Any) -> bool:
 def time_warps_graphs(
     patches: Patches, pairs: EventPairs, listener: native.Listener, before_events: Callable[[], None]
 ) -> None:
-    """`before_events` is called before each launch that goes between events."""
+    """Wrap Warp's graph launch. `before_events` is called before each launch that goes between events."""
 
     def wrapper(original: Any) -> Any:
         with_events = graph_between_events(pairs, original)

@@ -6,7 +6,7 @@ _DEFERRING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.
 
 
 def require_plain_function(function: object) -> None:
-    """Raise `TypeError` unless calling it does its work."""
+    """Raise `TypeError` unless calling the function runs its body at once."""
     if isinstance(function, classmethod | property):
         raise TypeError(f"put @{type(function).__name__} above the scope's decorator, and not below it")
     if not callable(function):

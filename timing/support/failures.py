@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 VARIABLE = "TIMING_FAILURE"
-"""Names the file that is to get the record."""
+"""The environment variable that names the file for the failure's record."""
 OUT_OF_MEMORY = "out of memory"
 
 
@@ -21,7 +21,7 @@ class Failure:
 
 
 def _is_from_warps_allocator(error: BaseException) -> bool:
-    """Warp raises a plain `RuntimeError`, so this goes by where it was raised."""
+    """Whether Warp's allocator raised the error. It is a plain `RuntimeError`, so the traceback decides."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if not frames or not isinstance(error, RuntimeError):
         return False
@@ -44,7 +44,7 @@ def failure_of(error: BaseException) -> Failure:
 
 
 def report_failure(failure: Failure) -> None:
-    """Of a program's processes, the first to fail is kept, since the others usually fail because of it."""
+    """Record the failure, unless another of the program's processes failed first and probably caused this one."""
     if path := os.environ.get(VARIABLE):
         with suppress(OSError), open(path, "x", encoding="utf-8") as file:
             json.dump(asdict(failure), file)
@@ -53,5 +53,5 @@ def report_failure(failure: Failure) -> None:
 def read_failure(path: Path) -> Failure | None:
     try:
         return Failure(**json.loads(path.read_text(encoding="utf-8")))
-    except (OSError, ValueError):  # there is none, or its process was killed while writing it
+    except (OSError, ValueError):  # There is no record, or its process was killed while writing it.
         return None

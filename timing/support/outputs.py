@@ -31,11 +31,11 @@ class Kind:
     """A format of output."""
 
     name: str
-    """As in "it is not a timing log"."""
+    """The format's name in messages, such as "a timing log" in "it is not a timing log"."""
     is_own: Callable[[Path], bool]
     """Whether a file that is not empty is an earlier output of this kind, and so may be replaced."""
     in_place: bool = False
-    """It is only ever added to, so its folder need not take new files."""
+    """Whether the file is only ever appended to, so that its folder need not take new files."""
 
 
 def head_of(path: Path, nbytes: int = 4096) -> bytes:
@@ -44,7 +44,7 @@ def head_of(path: Path, nbytes: int = 4096) -> bytes:
 
 
 def is_stream(path: Path) -> bool:
-    """Whether it is a device or a pipe. `/dev/stdout` passes for a plain file when the output is redirected."""
+    """Whether the path is a device or a pipe. `/dev/stdout` looks like a plain file when output is redirected."""
     folder = Path(os.path.abspath(path)).parent
     if folder in (Path("/dev"), Path("/dev/fd")) or folder.is_relative_to("/proc"):
         return True
@@ -56,14 +56,14 @@ def has_content(path: Path) -> bool:
 
 
 def is_same_file(one: Path, other: Path) -> bool:
-    """By any name or link."""
+    """Whether two paths lead to one file, by any name or link."""
     with suppress(OSError):
         return one.samefile(other)
     return os.path.realpath(one) == os.path.realpath(other)
 
 
 def _helper_of(path: Path, ending: str) -> Path:
-    """A hidden file beside the real one. Its name is short, however long that one's is."""
+    """Return the path of a hidden file beside the real one. Its name is short, however long the real name is."""
     path = Path(os.path.realpath(path))
     return path.with_name(f".{path.name[:32]}.{zlib.crc32(os.fsencode(path.name)):08x}.{ending}")
 
@@ -87,9 +87,9 @@ def naming_failure(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing_by_name(path: Path, synced: bool = True) -> Iterator[Path]:
-    """Gives a name to write to. That file takes the place of `path`, and its permissions, only once it is whole.
+    """Yield a temporary name to write to. Once whole, that file replaces `path` and takes its permissions.
 
-    With `synced`, it is on the disk by then, so that a power cut leaves either the old file or the new one.
+    With `synced`, the file is on the disk by then, so that a power cut leaves either the old file or the new one.
     """
     with naming_failure(path):
         if is_stream(path):
@@ -112,7 +112,7 @@ def replacing_by_name(path: Path, synced: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """The same, as an open file."""
+    """Like `replacing_by_name`, but yield an open file."""
     with replacing_by_name(path) as name, name.open("ab") if is_stream(path) else name.open("w+b") as file:
         yield file
 
@@ -126,12 +126,12 @@ def remove_from(folder: Path, pattern: str, is_stale: Callable[[Path], bool]) ->
 
 
 def remove_partials(folder: Path, pattern: str) -> None:
-    """Remove what `replacing` left, in a run that was killed, of the files whose names match the pattern."""
+    """Remove the temporary files that a killed run left while writing files whose names match the pattern."""
     remove_from(folder, rf"\.{pattern}\.[0-9a-f]{{8}}\.[0-9]+\.partial\.\w+", lambda file: True)
 
 
 def free_name_beside(path: Path) -> Path:
-    """`run.1.jsonl` for `run.jsonl`, or the next number that is free."""
+    """Return `run.1.jsonl` for `run.jsonl`, or the next number that is free."""
     names = (path.with_name(f"{path.stem}.{number}{path.suffix}") for number in itertools.count(1))
     return next(name for name in names if not os.path.lexists(name))
 
@@ -170,14 +170,14 @@ def require_own(path: Path, kind: Kind) -> None:
 
 
 def _require_replaceable(path: Path) -> None:
-    """In a folder such as /tmp, only a file's owner may replace it."""
+    """Refuse another user's file in a folder such as /tmp, where only a file's owner may replace it."""
     folder = Path(os.path.realpath(path)).parent.stat()
     if folder.st_mode & stat.S_ISVTX and os.geteuid() not in (0, folder.st_uid, path.stat().st_uid):
         raise RefusedOutputError(f"{path} belongs to another user, so it cannot be replaced; choose another name")
 
 
 def _locked(file: IO[bytes], path: Path) -> IO[bytes]:
-    """The system lets go of the lock when the process ends, however it ends."""
+    """Lock the file and return it. The system releases the lock when the process ends, however it ends."""
     import portalocker
 
     try:
@@ -202,7 +202,7 @@ def _open_helper(helper: Path) -> IO[bytes]:
 
 
 class _Lock:
-    """It is on a hidden file beside the output, since the output itself may be replaced."""
+    """Locks a hidden file beside the output, since the output itself may be replaced."""
 
     def __init__(self, path: Path, in_place: bool) -> None:
         self._helper: Path | None = _helper_of(path, "lock")
@@ -215,10 +215,10 @@ class _Lock:
             with suppress(FileNotFoundError):
                 if os.path.samestat(os.fstat(self._file.fileno()), self._helper.stat()):
                     return
-            self._file.close()  # its last holder removed it just as it was opened
+            self._file.close()  # The last holder removed the file just as this run opened it.
 
     def release(self) -> None:
-        if os.name == "nt":  # Windows removes no file that is open, so there it cannot be another run's by then
+        if os.name == "nt":  # Windows cannot remove an open file, so closing first never removes another run's lock.
             self._file.close()
         if self._helper and os.getpid() == self._process:  # a forked child leaves its parent's claims alone
             with suppress(OSError):
@@ -260,7 +260,7 @@ class Claims:
                 self._prepare_to_replace(path)
 
     def claim_folder(self, folder: Path) -> None:
-        """For a folder that belongs to a claimed file, and whose earlier contents will be removed."""
+        """Claim a folder that belongs to a claimed file, and whose earlier contents will be removed."""
         if inside := next((path for path in self._taken if is_same_file(path.parent, folder)), None):
             raise RefusedOutputError(
                 f"writing to {folder} could remove {inside}, which this command also uses; choose another name"
@@ -273,12 +273,12 @@ class Claims:
         tempfile.TemporaryFile(dir=start.parent).close()
         if path.exists():
             _require_replaceable(path)
-        for leftover in start.parent.glob(".*.partial*"):  # of a run that was killed while it wrote
+        for leftover in start.parent.glob(".*.partial*"):  # These are from a run that was killed while it wrote.
             if leftover.name.startswith(start.name):
                 with suppress(OSError):
                     leftover.unlink()
 
     def release(self, path: Path | None = None) -> None:
-        """One output, or all."""
+        """Release one output, or by default all of them."""
         for held in [held for held in self._locks if path in (None, held)]:
             self._locks.pop(held).release()

@@ -24,12 +24,12 @@ def covered_by_both(some: list[Interval], others: list[Interval]) -> int:
 
 
 def overlaps_any(periods: Iterable[Sequence[float]], start: int, end: int) -> bool:
-    """Each period is a start and an end."""
+    """Whether any of the periods, each a start and an end, overlaps the time from `start` to `end`."""
     return any(since < end and start < until for since, until in periods)
 
 
 def merged(intervals: list[Interval]) -> list[int]:
-    """The union of some intervals, as its start, end, start, end and so on."""
+    """Return the union of some intervals as a flat list of *edges*: start, end, start, end and so on."""
     edges: list[int] = []
     reached = -1
     for low, high in sorted(intervals):
@@ -44,14 +44,14 @@ def merged(intervals: list[Interval]) -> list[int]:
 class Coverage:
     """The union of the latest intervals, so that time in which several streams ran is counted once.
 
-    Its methods take what `merged` gives.
+    Its methods take edges, as `merged` returns them.
     """
 
     def __init__(self) -> None:
         self._edges: list[int] = []
 
     def _around(self, edges: list[int]) -> slice:
-        """The known edges of the intervals that reach into the time from the first of these to the last."""
+        """Return the slice of the known edges whose intervals overlap the span of `edges`."""
         first, last = bisect_left(self._edges, edges[0]), bisect_right(self._edges, edges[-1])
         return slice(first - first % 2, last + last % 2)
 
@@ -75,5 +75,5 @@ class Coverage:
 
 
 def length_of(edges: list[int]) -> int:
-    """The total length of what `merged` gives."""
+    """Return the total length of the intervals with these edges."""
     return edges[1] - edges[0] if len(edges) == 2 else sum(edges[1::2]) - sum(edges[::2])

@@ -30,7 +30,7 @@ class Patches:
         return bool(self._saved)
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> bool:
-        """Replace an attribute by `wrapper(original)`. False if the owner has no such attribute."""
+        """Replace an attribute by `wrapper(original)`. Return False if the owner has no such attribute."""
         original = getattr(owner, name, None)
         if original is None:
             return False

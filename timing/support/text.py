@@ -1,16 +1,16 @@
-"""The one place where a file's bytes become text. It may be UTF-8, UTF-16 with a byte-order mark, or a legacy one."""
+"""The one place where a file's bytes become text, from UTF-8, UTF-16 with a byte-order mark, or an old code page."""
 
 import io
 import json
 
 
 def decode(data: bytes) -> str:
-    """The text, without its byte-order mark. UTF-16 that is damaged raises `UnicodeError`."""
-    import ftfy  # It is slow to import, and a built-in scene reads no file.
+    """Return the text, without its byte-order mark. Damaged UTF-16 raises `UnicodeError`."""
+    import ftfy  # ftfy is slow to import, and a built-in scene reads no file.
 
     return ftfy.guess_bytes(data)[0].removeprefix("\ufeff")
 
 
 def as_text_stream(file: io.BufferedReader) -> io.TextIOWrapper:
-    """For JSON of any length, whose first four bytes settle its encoding."""
+    """Open JSON of any length as text. Its first four bytes settle its encoding."""
     return io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "replace")

@@ -10,12 +10,12 @@ _MOST_NAMED = 8
 
 
 def shortened(text: str, most: int = 1500) -> str:
-    """Without its middle, if it is longer than `most`. A message may quote a value of any length."""
+    """Return the text without its middle, if it is longer than `most`. A message may quote a value of any length."""
     return text if len(text) <= most else f"{text[: most // 2]} ... {text[-most // 2 :]}"
 
 
 def number(value: float) -> str:
-    """About three significant digits, with no exponent."""
+    """Format a value with about three significant digits, and no exponent."""
     if not math.isfinite(value):
         return f"{value:.0f}"
     if round(value, 4) == 0:
@@ -51,7 +51,7 @@ def percentage(text: str) -> float:
 
 
 def named_ranks(ranks: Iterable[int]) -> str:
-    """Such as `rank 2`, or `ranks 0 to 3, 6 and 7`."""
+    """Return words such as `rank 2`, or `ranks 0 to 3, 6 and 7`."""
     numbers = sorted(ranks)
     runs: list[list[int]] = []
     for rank in numbers:

@@ -183,7 +183,7 @@ def test_allocations_are_named(measure, torch):
     assert f"test_interference.py:{line}" in run.summary["verdict"]
 
 
-def test_each_way_of_waiting_is_booked_to_the_users_line(measure, torch, cupy):
+def test_each_way_of_waiting_is_attributed_to_the_users_line(measure, torch, cupy):
     tensor, array = torch.ones(256, device="cuda"), cupy.ones(64, cupy.float32)
     waits = [  # Each has the bytes that it reads.
         (lambda: tensor[0].item(), 4),

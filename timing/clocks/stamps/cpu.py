@@ -30,7 +30,7 @@ _CLOCK_NAME = "PyTime_PerfCounterRaw" if sys.version_info >= (3, 13) else "_PyTi
 #endif
 """)
 def _write_stamp(clock: wp.uint64, written: wp.uint64, ring: wp.uint64, number: wp.int64) -> None:
-    """The first three are addresses."""
+    """Write one stamp into the ring. `clock`, `written` and `ring` are addresses."""
 
 
 @wp.kernel
@@ -53,7 +53,7 @@ class CpuStamps:
             wp.launch(timing_stamp, 1, arguments, device="cpu", record_tape=False)
 
     def clock_offset(self) -> int:
-        """These stamps are on the host's clock already."""
+        """Return 0, since CPU stamps are on the host's clock already."""
         return 0
 
 

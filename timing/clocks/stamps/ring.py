@@ -16,14 +16,17 @@ _NUMBER_MASK = (1 << NUMBER_BITS) - 1
 class Stamp(NamedTuple):
     number: int
     time: int
-    """On the clock of the device that wrote it [ns]."""
+    """The time on the clock of the device that wrote the stamp [ns]."""
 
 
 class Ring:
     """Stamps in the order in which they took their slots. The first lap is 1, so a slot of zeros is empty."""
 
     def __init__(self, address: int | None = None) -> None:
-        """`address` is that of `16 * SLOTS` bytes which last as long as the process. By default it has its own."""
+        """`address` points to `16 * SLOTS` bytes that last as long as the process.
+
+        By default the ring allocates them.
+        """
         if address is None:
             self.slots = np.zeros((SLOTS, 2), np.int64)
         else:
@@ -67,7 +70,7 @@ class RingReader:
             lap = first_word >> NUMBER_BITS
             if lap <= laps_done:
                 return stamps, overwritten
-            if lap > laps_done + 1:  # the writers have come round. The newer half of the ring is safe from them
+            if lap > laps_done + 1:  # The writers have lapped the reader. The newer half of the ring is safe from them.
                 self._position, stamps, overwritten = ring.end() - SLOTS // 2, [], True
             else:
                 stamps.append(Stamp(first_word & _NUMBER_MASK, time))

@@ -15,7 +15,7 @@ from timing.support.units import counted
 _RANKS = {"timer": 2, "graph": 1, "read": 0}
 _SAME_RATE = 1.5
 _TIMER_WEIGHT = 5
-_MOST_SUBSTEPS = 32  # where nothing but their number says that they are substeps
+_MOST_SUBSTEPS = 32  # The limit where only their number suggests that boundaries are substeps.
 _ENOUGH_FRAMES = 5
 _HEAVIEST_LOOPS = 4  # Only so many are checked for taking turns with another, which bounds the time for a long run.
 
@@ -37,7 +37,7 @@ class Key(NamedTuple):
 
     @property
     def weight(self) -> int:
-        """A timer is the author's own word on what matters, so its work counts for more."""
+        """The factor on this key's work. A timer shows what the author cares about, so its work counts for more."""
         return _TIMER_WEIGHT if self.kind == "timer" else 1
 
     def encloses(self, other: "Key") -> bool:
@@ -65,7 +65,7 @@ class Boundary:
 class FoundFrames(NamedTuple):
     starts: list[float]
     end: float
-    """Of the last frame."""
+    """The end of the last frame."""
     source: str
     sentence: str
     """How the frames were found."""
@@ -91,7 +91,7 @@ def _one_loop(boundaries: list[Boundary]) -> list[Boundary]:
 
 
 def _main_loop(boundaries: list[Boundary], work: WorkDone) -> dict[Key, list[Boundary]]:
-    """The boundaries that repeat while most of the work is done. That leaves out the loops of setting up."""
+    """Return the boundaries that repeat while most of the work is done, which leaves out the loops of setting up."""
     by_key: defaultdict[Key, list[Boundary]] = defaultdict(list)
     for boundary in boundaries:
         by_key[boundary.key].append(boundary)
@@ -111,7 +111,7 @@ def _main_loop(boundaries: list[Boundary], work: WorkDone) -> dict[Key, list[Bou
 
 
 def _overlap(one: list[Boundary], other: list[Boundary]) -> bool:
-    """Whether they repeat in the same part of the run, and not one after the other as training and testing do."""
+    """Whether two series repeat in the same part of the run, and not one after the other like training and testing."""
     return one[0].start < other[-1].end and other[0].start < one[-1].end
 
 
@@ -122,16 +122,19 @@ def _counts_between(inner: list[Boundary], outer: list[Boundary]) -> list[int]:
 
 
 def _take_turns(one: list[Boundary], other: list[Boundary]) -> bool:
-    """Whether each mostly repeats without the other, as training and validation do in every epoch."""
+    """Whether each series mostly repeats without the other, as training and validation do in every epoch."""
     return not (median(_counts_between(one, other)) or median(_counts_between(other, one)))
 
 
 def _without_lighter_turns(repeats: dict[Key, list[Boundary]], work: WorkDone) -> dict[Key, list[Boundary]]:
-    """Of loops that take turns, only the one whose own passes do more work is kept."""
+    """Where loops take turns, keep only the one whose own passes do more work."""
     all_starts = sorted(boundary.start for series in repeats.values() for boundary in series)
 
     def own_work(key: Key) -> float:
-        """A pass with far more boundaries in it than usual holds another loop's turn, and is left out."""
+        """Return the work of a loop's passes.
+
+        A pass with unusually many boundaries holds another loop, and is left out.
+        """
         passes = list(itertools.pairwise(boundary.start for boundary in repeats[key]))
         sizes = [bisect_left(all_starts, end) - bisect_left(all_starts, start) for start, end in passes]
         limit = 2 * median(sizes)
@@ -194,7 +197,7 @@ def _anchor(loop: dict[Key, list[Boundary]]) -> list[Boundary]:
 
 
 def _frame_bounds(boundaries: list[Boundary], anchor: list[Boundary], at_anchor: bool) -> tuple[list[float], float]:
-    """Frames begin where the loop's body does, which may be before the anchor. Also gives the last one's end.
+    """Return the frames' starts and the last one's end. A frame begins where the loop's body does.
 
     Take `setup, (reset, STEP, draw) × 3, save`, with STEP as the anchor. The *body* is reset and draw, which come in
     most gaps between anchors. The *lead* is what of the body comes before the first anchor, so each frame begins at
@@ -235,7 +238,7 @@ def _chosen(boundaries: list[Boundary], what: str) -> list[Boundary]:
 
 
 def find_frames(boundaries: list[Boundary], work: WorkDone, what: str | None) -> FoundFrames | None:
-    """`boundaries` are in order of their starts. None if nothing repeats."""
+    """Find the frames among `boundaries`, which are in order of their starts. Return None if nothing repeats."""
     if what and (anchor := _chosen(boundaries, what)):
         named = "each graph launch" if anchor[0].key.kind == "graph" else repr(what)
         sentence = f"A frame begins at {named}, as --frame asks."

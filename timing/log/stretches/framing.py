@@ -16,7 +16,7 @@ from timing.log.stretches.finder import Boundary, FoundFrames, Key, WorkDone, fi
 from timing.log.stretches.merge import FrameBuilder
 from timing.log.stretches.names import REAL_COMPILE_MS, without_numbers
 
-_LONGEST_CYCLE = 32  # of numbered names that are different timers, such as "layer 1" and "layer 2"
+_LONGEST_CYCLE = 32  # The most numbered names that are taken for different timers, such as "layer 1" and "layer 2".
 _FIRST_FORMAT_WITH_PAUSES = 3
 _HOST_WEIGHT = 0.001  # host time only breaks ties between loops that do no work
 
@@ -25,7 +25,7 @@ class _Entry(NamedTuple):
     start: float
     end: float
     offset: int
-    """In the temporary file."""
+    """The stretch's offset in the temporary file."""
     work: float
     compiling: float
     gpu_ms: float
@@ -60,7 +60,7 @@ def _take_pause(quiet: list[Record], neighbour: Record, side: str) -> _Pause:
 
 
 def _without_pauses(stretches: list[Record], start: float, end: float) -> _Extent:
-    """A frame lasts from its first timer or call to its last. The rest is the time between frames."""
+    """Return a frame's extent, from its first timer or call to its last. The rest is time between frames."""
     active = [index for index, stretch in enumerate(stretches) if not stretch.get("quiet")]
     if not active:
         return _Extent(start, end)
@@ -72,7 +72,7 @@ def _without_pauses(stretches: list[Record], start: float, end: float) -> _Exten
 
 
 def _uses_gpu(entries: list[_Entry]) -> bool:
-    """Frames that only copy to or from the GPU use it too, unless their work is on the CPU."""
+    """Whether the stretches use the GPU. Only copying to or from it counts too, unless their work is on the CPU."""
     only_copies = any(entry.copy_ms for entry in entries) and not any(entry.cpu_ms for entry in entries)
     return only_copies or any(entry.gpu_ms for entry in entries)
 
@@ -101,7 +101,10 @@ class Stretches:
         return orjson.loads(self._file.readline())  # type: ignore[no-any-return]
 
     def _shown_names(self) -> dict[str, str]:
-        """A number that counts frames is dropped from a timer's name. One that keeps coming back is kept."""
+        """Map each timer's name to the name shown.
+
+        A number that counts frames is dropped, and one that recurs is kept.
+        """
         families: defaultdict[str, list[str]] = defaultdict(list)
         for name in self._timer_names:
             families[without_numbers(name)].append(name)
@@ -160,7 +163,7 @@ class Stretches:
         return found or self._only_frame()
 
     def _only_frame(self) -> FoundFrames:
-        """With nothing that repeats, the busiest part of the program in which nothing was compiled."""
+        """Return the one frame of a program in which nothing repeats: its busiest part that compiled nothing."""
         parts = [
             list(entries)
             for compiles, entries in itertools.groupby(self._entries, lambda entry: entry.compiling > REAL_COMPILE_MS)
@@ -208,7 +211,10 @@ class Stretches:
         return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(extent.start, extent.end), extent
 
     def _aside(self, number: int, start: float, end: float) -> Iterator[Record]:
-        """Only its totals are kept, since setting up can have any number of scopes."""
+        """Yield an aside for the time before or after the frames.
+
+        It has only totals, since setup may have many scopes.
+        """
         if entries := self._within(start, end):
             totals = FrameBuilder([], 0, self._on_gpu, {}).record(start, end)
             totals["compile_ms"] = sum(entry.compiling for entry in entries)

@@ -17,7 +17,7 @@ _COPIES = ("readback", "upload")
 
 
 def _device_time(spans: list[Record]) -> float:
-    """Where streams overlap, the gaps inside their spans count too."""
+    """Return the device time of some spans. Where streams overlap, the gaps inside their spans count too."""
     extents = [(span["start_ms"], span_end(span)) for span in spans]
     return min(covered(extents, min(extents)[0]), sum(span["execute_ms"] for span in spans))
 

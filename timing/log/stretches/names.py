@@ -5,7 +5,7 @@ import re
 
 OUTSIDE = "outside timers"
 REAL_COMPILE_MS = 1.0
-"""Anything shorter only looked up code that was loaded already."""
+"""A shorter compilation only looked up code that was loaded already."""
 _NUMBER = re.compile(r"((?<!\w)[-+])?\d+(\.\d+)?(e[-+]?\d+)?")
 _PADDING = re.compile(r"(?<=[=#(\[]) +(?=N)| +(?= N)")  # as in "t=  7" and "step   7"
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -25,7 +25,7 @@ def without_numbers(name: str) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def is_drawing(name: str) -> bool:
-    """Word by word, so that "gl_draw" is drawing, and "withdraw" and "open drawer" are not."""
+    """Whether a name means drawing. Whole words count, so "gl_draw" does, and "withdraw" and "open drawer" do not."""
     return any(_DRAWING.fullmatch(word) for word in _words(name))
 
 
@@ -36,5 +36,5 @@ def is_substep(name: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def is_step(name: str) -> bool:
-    """Whether it calls itself a step or a frame."""
+    """Whether the name is that of a step or a frame."""
     return not is_substep(name) and not is_drawing(name) and bool({"step", "frame", "timestep"} & set(_words(name)))

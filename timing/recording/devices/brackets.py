@@ -1,4 +1,4 @@
-"""Without CUPTI, times the work that no source hears: all that runs on one stream while a scope is open."""
+"""Without CUPTI, times the work that no source sees. A *bracket* is a pair of events on one stream around a scope."""
 
 import sys
 from time import perf_counter_ns as now
@@ -20,7 +20,7 @@ class StreamInContext(NamedTuple):
 
 
 class Brackets:
-    """One thread's."""
+    """The brackets of one thread."""
 
     def __init__(self) -> None:
         self._open: Pair | None = None
@@ -36,7 +36,10 @@ class Brackets:
             self._last = pair.pool.context, gpu_calls.pairs.end(pair, Kind.UNSEEN_WORK)
 
     def wait_for_other_streams(self) -> None:
-        """Call this once the heard work has finished. Any other that is still running becomes the last bracket's."""
+        """Wait for the whole context, once the known work has finished.
+
+        Any work still running goes to the last bracket.
+        """
         last, self._last = self._last, None
         if last is None:
             return
@@ -48,14 +51,14 @@ class Brackets:
 
 
 def likeliest_handle(warp_device: Any) -> int:
-    """The stream to bracket. Where Warp's own launches are heard, another library's current stream comes first."""
+    """Return the stream to bracket. Where Warp's launches are seen anyway, another library's stream comes first."""
     theirs = [handle for handle in current_streams() if handle]
     warps = warp_device.stream.cuda_stream or 0 if warp_device else 0
     return theirs[0] if theirs and (gpu_calls.sees_warp or not warps) else warps
 
 
 def current_stream() -> StreamInContext | None:
-    """The stream to bracket in a program that need not use Warp. None if the program has not begun to use a GPU."""
+    """Return the stream to bracket in a program that need not use Warp, or None if it has not used a GPU yet."""
     if not (context := driver.current_context()):
         return None
     device = sys.modules["warp"].get_device() if warp_runtime() else None
@@ -64,6 +67,6 @@ def current_stream() -> StreamInContext | None:
 
 
 def unseen_periods() -> list[list[float]]:
-    """The periods in which the program may have launched work unheard."""
+    """The periods in which the program may have launched work unseen."""
     periods = gpu_calls.periods_without_cupti
     return periods if periods and gpu_calls.would_miss_work and driver.is_started() else gpu_calls.changeovers

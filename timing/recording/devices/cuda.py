@@ -86,7 +86,7 @@ class CudaDevice(Device):
         self._brackets.close()
 
     def may_have_missed_work(self, start: int, end: int) -> bool:
-        """Beside other libraries, sync mode also waits for the streams that it cannot hear, and so misses nothing."""
+        """Sync mode misses nothing beside other libraries, because it also waits for the streams that it cannot see."""
         return overlaps_any(unseen_periods(), start, end) and not (self._is_sync and gpu_calls.would_miss_work)
 
     def has_launched(self, since: int, others: Sequence[int]) -> bool:

@@ -19,7 +19,7 @@ from timing.support.errors import DeviceError
 
 @dataclass(slots=True, eq=False)
 class _Launch:
-    """It is also the `Marker` of its work."""
+    """One queued call, which is also the `Marker` of its work."""
 
     queue: "_Queue"
     work: Callable[[], object]
@@ -35,7 +35,7 @@ class _Launch:
 
 
 class _Queue(Source):
-    """Every launch goes through it, so it is its own source."""
+    """The queue and its worker thread. Every launch goes through the queue, so it is its own `Source`."""
 
     def __init__(self, depth: int) -> None:
         super().__init__()
@@ -84,7 +84,7 @@ class _Queue(Source):
             raise DeviceError(f"the emulated device failed: {self._failure}") from self._failure
 
     def _serve(self) -> None:
-        """What is queued when the recorder closes still runs."""
+        """Run the queued calls, including any that are still queued when the recorder closes."""
         while self._failure is None:
             with self._changed:
                 self._changed.wait_for(lambda: self._waiting or not self._is_open)

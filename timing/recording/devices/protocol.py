@@ -49,7 +49,7 @@ class Device(ABC):
     runs_in_real_time = True
     writing_period = 0
     frames_a_batch = 1
-    """Frames are written once that period has passed, and whenever this many more are waiting."""
+    """Frames are written once `writing_period` has passed, and whenever this many more are waiting."""
     clock_slack = 0
     """How far the device's times may be from the host's."""
     replay_kinds: tuple[Kind, ...] = (Kind.CPU_WORK,)
@@ -57,7 +57,7 @@ class Device(ABC):
     allows_gates = True
     """Whether sync mode may hold a graph's work back until its launch has returned."""
     must_bracket = False
-    """Whether work can be launched unheard, so that each submit scope needs `open_bracket` and `close_bracket`."""
+    """Whether work can be launched unseen, so that each submit scope needs `open_bracket` and `close_bracket`."""
 
     @abstractmethod
     def describe(self) -> Record:
@@ -65,7 +65,10 @@ class Device(ABC):
 
     @abstractmethod
     def stream_of(self, device: Any, stream: Any) -> Any:
-        """Where work goes now, or None if it runs at once. Raises `CaptureError` during a capture."""
+        """Return the stream that work goes to now, or None if it runs at once.
+
+        Raises `CaptureError` during a capture.
+        """
 
     @abstractmethod
     def drain(self, array: Any = None) -> None:
@@ -82,10 +85,10 @@ class Device(ABC):
     def stamps(self) -> Sequence[Stamps]: ...
 
     def open(self) -> None:  # noqa: B027
-        """The sources have been attached."""
+        """Prepare the device, after the sources have been attached."""
 
     def close(self) -> None:  # noqa: B027
-        """The sources have been detached."""
+        """Release the device, after the sources have been detached."""
 
     def find_capture(self, device: Any, stream: Any) -> Capture | None:
         return find_capture(device, stream)
@@ -94,7 +97,7 @@ class Device(ABC):
         return ON_THE_CPU
 
     def report_bookkeeping(self, start: int) -> None:
-        """The timer has kept the program from running since `start`."""
+        """Report that the timer has kept the program from running since `start`."""
         host_calls.report(Kind.BOOKKEEPING, start)
 
     def open_bracket(self, stream: Any) -> None:  # noqa: B027

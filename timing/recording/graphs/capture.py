@@ -16,7 +16,7 @@ class Capture(Protocol):
     """A graph that is being recorded."""
 
     obstacle: str | None
-    """Why it may hold no stamps."""
+    """Why the graph cannot hold stamps, if it cannot."""
 
     def is_going(self) -> bool: ...
 
@@ -33,7 +33,7 @@ class _CpuCapture:
         return bool(wp.get_device("cpu").is_capturing)
 
     def stamp(self, number: int) -> None:
-        from timing.clocks.stamps import cpu  # It has a kernel, which a program that loads them all would compile.
+        from timing.clocks.stamps import cpu  # That module has a kernel, which `wp.force_load` would compile.
 
         cpu.of_this_process().capture(number)
 

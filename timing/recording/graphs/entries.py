@@ -28,7 +28,7 @@ def _entry(run: ScopeRun, origin: int) -> dict[str, Any]:
 
 
 def captured_entries(runs: list[ScopeRun], origin: int) -> list[dict[str, Any]]:
-    """In the order of their starts, so that each is followed by those inside it."""
+    """Return the runs' entries in order of their starts, so that each is followed by the entries inside it."""
     runs = sorted(runs, key=lambda run: (run.start, len(run.path)))
     if len(runs) <= MOST_LISTED:
         return [_entry(run, origin) for run in runs]

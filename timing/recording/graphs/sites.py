@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 @dataclass(eq=False)
 class Owner:
-    """A recorder, as its sites know it. They can be captured before it opens, and replayed after it has closed."""
+    """The recorder that owns some sites. Sites can be captured before it opens, and replayed after it has closed."""
 
     opened_at: float = math.inf
     closed_at: float = -math.inf
@@ -24,7 +24,10 @@ class Owner:
         self.closed_at = time.perf_counter()
 
     def reports(self, label: "Label") -> bool:
-        """Another recorder's scopes are left to that one, if the two have been open at the same time."""
+        """Whether this recorder reports the label.
+
+        It leaves another's scopes alone if the two were ever open together.
+        """
         return label.owner is self or label.owner.closed_at < self.opened_at
 
 
@@ -37,7 +40,7 @@ class Label:
     owner: Owner
     has_time: bool = False
     obstacle: str | None = None
-    """Why it could not be stamped."""
+    """Why the scope could not be stamped, if it could not."""
 
 
 labels_by_site: list[Label] = []
@@ -53,7 +56,7 @@ def label_of(owner: Owner, path: tuple[str, ...]) -> Label:
 
 
 def add_site(label: Label) -> int:
-    """Returns the number that begins it."""
+    """Add a site for the label, and return the number of its first stamp."""
     with _adding:
         labels_by_site.append(label)
         return 2 * (len(labels_by_site) - 1)

@@ -61,8 +61,8 @@ class _ListReader:
 
 
 class Listener:
-    """A call that gives up the GIL must wait up to 5 ms to get it back from a busy thread. So only the functions that
-    can block give it up."""
+    """The library's functions. Only the ones that can block release the GIL, since getting it back from a busy thread
+    takes up to 5 ms."""
 
     def __init__(self, path: Path) -> None:
         self._keeping_gil, self._freeing_gil = ctypes.PyDLL(str(path)), ctypes.CDLL(str(path))

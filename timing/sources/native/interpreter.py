@@ -36,12 +36,15 @@ def _offset_of(address: int, nbytes: int, is_wanted: Callable[[int], bool]) -> i
 
 
 def _struct_of(frame: FrameType) -> int:
-    """A frame object points to the interpreter's own struct, in the word after its header and `f_back`."""
+    """Return the address of the interpreter's own struct, which a frame object has after its header and `f_back`."""
     return _word_at(id(frame) + object.__basicsize__ + _WORD)
 
 
 def _current_frame_link(thread: int) -> tuple[int, int]:
-    """Before 3.13, a thread points to a small struct on the C stack, and that points to the current frame."""
+    """Return the offsets that lead from a thread to its frame.
+
+    Before 3.13 the way is through a struct on the C stack.
+    """
     if sys.version_info < (3, 13):
         return 7 * _WORD, _WORD if sys.version_info < (3, 12) else 0
     words = (ctypes.c_uint64 * 16).from_address(thread)[:]  # No Python function may be called while this is read.
@@ -70,7 +73,7 @@ def _describe(caller: FrameType) -> Interpreter:
 
 
 def describe_interpreter() -> Interpreter | None:
-    """None for a Python whose structs are not as expected. Calls are then timed, but their lines are not known."""
+    """Return the offsets, or None if the structs are not as expected. Calls are then timed without their lines."""
     if sys.implementation.name != "cpython":
         return None
     try:
