@@ -78,7 +78,7 @@ print(caught)
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no timed signals")
 def test_no_interrupt_is_lost_in_a_garbage_collection(command, tmp_path):
-    """It is a process of its own, because Hypothesis puts a Python function among this one's collector callbacks."""
+    """The program is a process of its own, because Hypothesis adds a Python function to this one's `gc.callbacks`."""
     (tmp_path / "program.py").write_text(MAKING_GARBAGE)
     assert command("program").stdout.strip() == "60"
 

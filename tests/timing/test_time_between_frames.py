@@ -147,7 +147,8 @@ def test_a_comparison_counts_the_scopes_between_frames_that_the_run_does_not_kee
     monkeypatch.setattr("timing.log.run.DETAILED_FRAMES", 20)
     load_twice_before_each_frame(tmp_path / "a", 10)
     load_twice_before_each_frame(tmp_path / "b", 20)
-    for limit in (50, 150, 1000):  # These sample the frames and the scopes between them, only the scopes, and nothing.
+    # The limits sample the frames and the scopes between them, only the scopes, and nothing.
+    for limit in (50, 150, 1000):
         monkeypatch.setattr("timing.log.reader._EXACT_FRAMES", limit)
         a, b = [read_log(tmp_path / "a")], [read_log(tmp_path / "b")]
         change = change_in("execute", a, b, is_total=True)

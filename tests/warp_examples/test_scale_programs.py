@@ -60,7 +60,7 @@ def test_each_size_is_a_row_and_each_failure_has_its_cause(sweep, tmp_path, monk
         "done",
         "done",
     ]
-    # It is interrupted in frame 400 at the latest, and that frame must not count.
+    # The program is interrupted in frame 400 at the latest, and that frame must not count.
     assert 100 < int(rows[5]["frames"]) <= 400 and "At 5 the program was interrupted" in printed
     assert rows[10**6]["frames"] == "12" and float(rows[10**6]["ns_per_particle_step"]) > 0
     assert "[red]no such size" in printed and "Traceback" in (tmp_path / "out" / "1-sync.txt").read_text()

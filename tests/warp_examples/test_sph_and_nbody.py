@@ -204,7 +204,7 @@ def test_the_docs_python_runs(tmp_path, monkeypatch):
     blocks = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
     assert blocks
     for number, code in enumerate(blocks):
-        # Those run under mpiexec, among the tests of ranks, or on a GPU under `timing run`.
+        # Blocks with MPI run among the tests of ranks, and blocks with PyTorch or JAX on a GPU under `timing run`.
         if not re.search("mpi4py|^import (torch|jax)", code):
             (tmp_path / f"block_{number}.py").write_text(code)  # Warp reads a function's source from its file
             runpy.run_path(f"block_{number}.py", run_name=f"block_{number}")

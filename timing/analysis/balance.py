@@ -15,7 +15,7 @@ from timing.analysis.ranks import RankFigures
 from timing.support.units import counted, duration, named_ranks
 
 _FEWEST_FRAMES = 5
-_MATTERS = 0.05  # of a frame
+_MATTERS = 0.05  # An imbalance below this share of a frame is ignored.
 _TIED = 0.03  # ranks whose own times are this close are equally slow
 _FALSE_ALARMS = 0.01
 _MORE_PARTICLES = 1.1
@@ -40,7 +40,7 @@ class Balance:
 
 
 def imbalance(ranks: Sequence[RankFigures]) -> float:
-    """By what share the longest own time exceeds the mean."""
+    """Return the share by which the longest own time exceeds the mean."""
     mean = fmean(rank.own_ms for rank in ranks)
     return max(rank.own_ms for rank in ranks) / mean - 1 if mean > 0 else 0.0
 

@@ -11,7 +11,7 @@ from timing.log.run import Run
 from timing.log.table import FrameTable
 from timing.support.units import counted, duration
 
-_MATTERS = 0.05  # of the run's length
+_MATTERS = 0.05  # A cause that costs less than this share of the run's length is ignored.
 _GROWTH = 1.5
 
 

@@ -46,10 +46,10 @@ class Summary:
     sampled: bool
     drain_ms: float
     elapsed_ms: float
-    """From the first measured frame until the device had finished, less any pacing."""
+    """The time from the first measured frame until the device had finished, less any pacing."""
     particle_steps_per_s: float | None
     device_particle_steps_per_s: float | None
-    """None for a rank, whose execute covers only its part of the particles."""
+    """The rate over execute alone. None for a rank, whose execute covers only its part of the particles."""
     readback_bytes: int
     readback_gb_per_s: float | None
     upload_bytes: int

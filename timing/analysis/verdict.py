@@ -11,7 +11,7 @@ from timing.log.run import Run
 from timing.support.units import counted
 
 _HIDES_HOST_SHARE = 0.9
-_MOST_DISTORTION = 0.75  # of submit
+_MOST_DISTORTION = 0.75  # The largest share of submit that may be the timer's doing.
 _WAKING_MS = 0.05  # what any wait takes beyond the work that it waits for
 _HOST_PHASES = ("submit", "readback", "upload", "render", "communicate", "allocate", "other")
 

@@ -25,7 +25,7 @@ class SessionSlot:
 
     def __init__(self) -> None:
         self.session: Session | None = None
-        """None unless the recorder is open."""
+        """The recorder's session, or None unless the recorder is open."""
         self.owner = Owner()
 
     def require(self) -> Session:

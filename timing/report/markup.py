@@ -5,7 +5,7 @@ from html import escape
 
 from timing.report.blocks import Block, Note, Table
 
-# These set no colour of text or background, so that they suit a notebook's light and dark themes alike.
+# These styles set no colour of text or background, so they suit a notebook's light and dark themes alike.
 _NOTEBOOK_STYLE = (
     ".warp-timing p { margin: 0.3em 0; }"
     ".warp-timing h3 { font-size: 1em; margin: 0.8em 0 0.2em; }"

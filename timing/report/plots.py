@@ -50,7 +50,7 @@ def _mark_saturation(run: Run, axes: Axes) -> None:
 
 def _legend(figure: Figure) -> None:
     labels = [label for axes in figure.axes for label in axes.get_legend_handles_labels()[1]]
-    columns = 4 if _WAITING in labels and len(labels) > 5 else 7  # those labels are long
+    columns = 4 if _WAITING in labels and len(labels) > 5 else 7  # The labels of communicate are long.
     figure.legend(loc="outside lower center", ncols=columns, frameon=False)
 
 

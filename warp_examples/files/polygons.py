@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 MOST_CORNERS = 20_000
-_ROUNDING = 1e-6  # of a face's area
+_ROUNDING = 1e-6  # The tolerance, as a share of a face's area.
 
 
 class Triangulation(NamedTuple):

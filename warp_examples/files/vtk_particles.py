@@ -56,7 +56,7 @@ def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> 
     """Return the columns that are read. A vector `v` counts as `v:0` to `v:2`, as in ParaView's tables."""
     named, count = dict(zip("xyz", arrays["points"].T, strict=True)), len(arrays["points"])
     unused = [name.removeprefix("point ") for name in arrays if name.startswith("point ")]
-    columns: list[tuple[str, str, np.ndarray]] = []  # Each has the name of its array, its own name, and its values.
+    columns: list[tuple[str, str, np.ndarray]] = []  # A column is its array's name, its own name, and its values.
     for name in unused:
         if len(values := arrays[f"point {name}"]) == count:
             parts = values.reshape(count, -1).T

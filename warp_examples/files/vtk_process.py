@@ -25,7 +25,7 @@ def _reader(name: str, path: str | None = None) -> Any:
         reader.SetInputString(data)
     else:
         reader.SetBinaryInputString(data, len(data))
-        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # By default it reads only one of each.
+        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # By default VTK reads only one of each.
             getattr(reader, f"ReadAll{kind}On")()
     return reader
 

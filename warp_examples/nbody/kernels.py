@@ -9,13 +9,13 @@ from warp_examples.core.rounding import fair_sum, rounding_offset
 wp.set_module_options({"enable_backward": False, "fast_math": True})
 
 TILE = 256
-Sums = wp.types.vector(5, wp.float64)  # of x, y, z, kinetic and potential energy
+Sums = wp.types.vector(5, wp.float64)  # the sums of x, y, z, kinetic and potential energy
 MOST_DRIFT = 0.01
 """The run stops if its energy changes by this share of the kinetic and the binding energy together.
 
 The kinetic energy is that about the centre of mass."""
 _LEAST_ENERGY = 1.0e-4
-"""Those two energies count as at least this share of the whole kinetic energy, so that rounding stops no run."""
+"""The kinetic plus binding energy counts as at least this share of all kinetic energy, so rounding stops no run."""
 _MOST_CHANGE_OF_KICK = 0.1
 """The run also stops if a body's kick, a dt, changes from one step to the next by this share of sqrt(v² + |potential|).
 
@@ -32,7 +32,7 @@ class Bodies:
     velocity: wp.array[wp.vec3]
     field: wp.array[wp.vec4]  # acceleration and potential
     steps_done: wp.array[wp.int64]  # since the original start, and before this frame
-    common_velocity: wp.vec3  # of the centre of mass
+    common_velocity: wp.vec3  # the velocity of the centre of mass
     common_energy: wp.float64  # the kinetic energy of that motion
     unresolved: wp.array[wp.int32]  # the first body whose orbit the step was too long for, or `NOBODY`
 

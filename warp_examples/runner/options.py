@@ -156,7 +156,7 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
     options.set = dict(options.set)
     if scene_changes(options) and not example.override:
         parser.error(f"the scenes of {example.name} have no values that --set can change")
-    if options.resume and set(options.set) - {"max_overlap"}:  # that limit changes no result
+    if options.resume and set(options.set) - {"max_overlap"}:  # max_overlap changes no result.
         parser.error(
             "a saved state has its own scene, so --resume does not go with --set, but for max_overlap. "
             "To go on from its particles with other values, use --scene FILE --input STATE"

@@ -68,7 +68,7 @@ def _memory_budget(example: Example, options: Namespace, device: wp.Device, rank
 
 def _check_memory(options: Namespace, budget: _MemoryBudget, like: Any, count: int) -> None:
     require_memory(count, partial(budget.footprint, like), budget.device, budget.free, budget.ranks)
-    share = budget.ranks_on_machine / budget.ranks  # of the particles, on this machine
+    share = budget.ranks_on_machine / budget.ranks  # This machine's share of the particles.
     for flag, each in (
         ("--readback positions", 12 * (options.readback == "positions") * share),
         ("--dump", STATE_BYTES * bool(options.dump)),

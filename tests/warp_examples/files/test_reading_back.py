@@ -150,7 +150,7 @@ def test_a_table_may_name_clumps_whose_density_fills_their_union():
 
 
 def cracked_block():
-    """Its ids are out of order, and it lands so hard that some bonds break."""
+    """A bonded block whose ids are out of order, and which lands so hard that some bonds break."""
     random = np.random.default_rng(1)
     position = (np.indices((4, 3, 2)).reshape(3, -1).T + 0.5) * 0.01 + random.uniform(0, 2e-5, (24, 3))
     spheres = dem.Spheres(
@@ -180,7 +180,7 @@ def test_bonds_are_kept_and_cracks_stay_open(device, name):
     assert np.array_equal(
         after.snapshot()["broken_bonds"], before.snapshot()["broken_bonds"][np.argsort(before.snapshot()["id"])]
     )
-    if name == "a.npz":  # It has their strains too.
+    if name == "a.npz":  # A state has the bonds' strains too.
         for spring in ("contact_bond", "contact_bond_shear", "contact_bond_turn"):
             old, new = (springs_by_ids(solver.state(), spring) for solver in (before, after))
             assert new == old and np.abs(list(old.values())).max() > 0

@@ -20,7 +20,7 @@ def test_a_resume_after_a_crash_gives_what_an_unbroken_run_does(flag, name, spac
     assert go(*output, "--frames", 12) == 0
     unbroken = frames_in(name)
     assert go(*output, "--frames", 5, "--save", "a.npz") == 0
-    assert go(*output, "--frames", 10, "--resume", "a.npz") == 0  # it gets further, and does not save
+    assert go(*output, "--frames", 10, "--resume", "a.npz") == 0  # This run gets further, and does not save.
     assert go(*output, "--frames", 8, "--resume", "a.npz", "--save", "a.npz") == 0
     assert frames_in(name) == [frame for frame in unbroken if frame <= 8]
     assert go("--frames", 8, "--resume", "a.npz", "--save", "a.npz") == 0
@@ -30,7 +30,7 @@ def test_a_resume_after_a_crash_gives_what_an_unbroken_run_does(flag, name, spac
 
 @pytest.mark.parametrize(("flag", "name"), SERIES)
 def test_a_resume_may_change_how_often_it_writes(flag, name):
-    assert go(flag, name, "--frames", 12) == 0  # its files are left behind, and must not show
+    assert go(flag, name, "--frames", 12) == 0  # This run's files are left behind, and must not show.
     assert go(flag, name, *every(flag, 2), "--frames", 4, "--save", "a.npz") == 0
     assert go(flag, name, *every(flag, 3), "--frames", 12, "--resume", "a.npz") == 0
     assert frames_in(name) == ([2, 4, 6, 9, 12] if flag == "--dump" else [1, 3, 7, 10])

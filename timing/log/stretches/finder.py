@@ -167,7 +167,7 @@ def _is_frame_of(rare: list[Boundary], often: list[Boundary], often_draws: bool)
         return False
     if inner.is_named(is_step) or (inner.kind == "timer" and outer.kind != "timer"):
         return False
-    is_solver_loop = len(set(_counts_between(often, rare))) > 2  # it goes round until it converges
+    is_solver_loop = len(set(_counts_between(often, rare))) > 2  # The inner loop goes round until it converges.
     return (outer.kind == "timer" and inner.kind == "read") or (
         len(rare) >= _ENOUGH_FRAMES and (ratio <= _MOST_SUBSTEPS or is_solver_loop)
     )

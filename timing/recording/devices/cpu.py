@@ -36,7 +36,7 @@ class CpuDevice(Device):
             wp.synchronize_device(device_of(array))
 
     def stamps(self) -> Sequence[Stamps]:
-        # That module has a kernel, which a program that loads them all would compile. So only a capture imports it.
+        # The stamps' module has a kernel, which `wp.force_load` would compile. So only a capture imports it.
         module = sys.modules.get("timing.clocks.stamps.cpu")
         return (module.of_this_process(),) if module else ()
 
