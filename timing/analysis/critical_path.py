@@ -76,10 +76,7 @@ class _Walk:
         self._add(side, name, start, end)
 
     def _add_cpu_work(self, interval: HostInterval, end: float) -> None:
-        """Add a scope's CPU kernels.
-
-        The log gives their total but not their places, so the rest of the scope counts too.
-        """
+        """Add a scope's CPU kernels. The log has only their total, so kernels in the rest of the scope count too."""
         following = self.host[(index := bisect_right(self._host_starts, interval.start)) : index + 1]
         is_shared = following and following[0].name == interval.name and following[0].phase != "execute"
         reach = following[0].end if is_shared else end

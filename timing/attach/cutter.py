@@ -163,10 +163,7 @@ class Cutter:
             self._cut(thread, call.end)
 
     def _end_with_read(self, thread: _Thread, call: Call) -> None:
-        """End the stretch at a read.
-
-        A read on the CPU is free, so it counts only if work was done since the last read.
-        """
+        """End the stretch at a read. A read on the CPU is free, so it counts only after new work."""
         if call.kind != Kind.CPU_READ or self._has_unread_work:
             self._has_unread_work = False
             self._boundaries += 1

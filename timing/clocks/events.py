@@ -57,10 +57,7 @@ class EventPool:
         return Event(handle, issued)
 
     def read(self, first: Event, second: Event) -> tuple[int, int] | None:
-        """Return when the device passed the two events, and recycle them.
-
-        Return None if it has not passed the second.
-        """
+        """Return when the device passed the two events and recycle them, or None if the second is still pending."""
         if (length := _elapsed(first.handle, second.handle)) is None:
             return None
         # Elapsed times are float32, so each is taken from the previous event and never from one origin.

@@ -37,10 +37,7 @@ def encode(record: Record) -> bytes:
 
 
 def _is_log(path: Path) -> bool:
-    """Whether the file starts like a log, ignoring spaces and UTF-16's zeros.
-
-    A full disk may have cut it very short.
-    """
+    """Whether the file starts like a log, ignoring spaces and UTF-16's zeros. A full disk may have cut it short."""
     head = head_of(path, 256)
     return b'"type":"run"' in head.translate(None, b" \0") or b'{"type":"run"'.startswith(head)
 

@@ -104,10 +104,7 @@ class Attribution:
         return self.extras
 
     def busy_until(self, index: int | None = None) -> int:
-        """Return when the device finished the work of the calls before `index`, or of all.
-
-        `index` may never decrease.
-        """
+        """Return when the work of the calls before `index`, or of all, finished. `index` may never decrease."""
         for call in self._calls[self._counted : index]:
             if call.work_end > self._busy_until:
                 self._busy_until = call.work_end

@@ -66,10 +66,7 @@ class _Trace:
         self._reached: dict[str, float] = {}
 
     def _track(self, pid: int, name: str) -> dict[str, int]:
-        """Return a track's ids.
-
-        Perfetto names threads by id alone, so no two tracks share one, even across processes.
-        """
+        """Return a track's ids. Perfetto names threads by id alone, so ids are unique even across processes."""
         return {"pid": pid, "tid": self._tracks.setdefault((pid, name), self._first_track + len(self._tracks))}
 
     def _slice(self, name: str, category: str, start: float, length: float, **args: Any) -> Record:

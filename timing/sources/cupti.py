@@ -122,10 +122,7 @@ class Subscription:
             raise
 
     def _subscribe(self) -> None:
-        """Subscribe.
-
-        After another profiler this forces a flush, which can crash a thread in CUDA, so threads are paused.
-        """
+        """Subscribe. After another profiler this forces a flush, which can crash a thread that is inside CUDA."""
         listener = self.listener
         # CUPTI is still on Python's clock only if the timer has subscribed before, and has not given way since.
         may_follow_profiler = driver.is_started() and not listener.is_on_pythons_clock()
@@ -138,10 +135,7 @@ class Subscription:
             raise Unavailable(f"CUPTI would not start: {(text.value or b'error %d' % status).decode()}")
 
     def keep_kernels(self, wanted: bool) -> None:
-        """Choose whether each kernel is recorded. If not, CUPTI records whole graphs if it can, without slowing them.
-
-        If not, CUPTI records whole graphs where it can, which is no slower.
-        """
+        """Record each kernel, or else whole graphs where CUPTI can, which does not slow their kernels."""
         if wanted != bool(self.listener.keeps_kernels.value):
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted

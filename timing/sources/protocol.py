@@ -15,10 +15,7 @@ class _Locks:
     collecting = threading.RLock()
 
     def is_held_here(self) -> bool:
-        """Whether this thread holds the lock.
-
-        A finalizer or a signal handler can interrupt the thread's bookkeeping.
-        """
+        """Whether this thread holds the lock, as when a finalizer or a signal handler interrupts its bookkeeping."""
         return bool(self.collecting._is_owned())  # type: ignore[attr-defined]  # `threading.Condition` uses it too.
 
 

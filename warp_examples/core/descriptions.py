@@ -66,10 +66,7 @@ class Description:
         """Refuse fields that conflict. This runs when the object is made, and again when it is copied."""
 
     def _copied(self) -> Self:
-        """Return a copy that shares nothing mutable.
-
-        Every field is checked again, since lists and arrays can be edited.
-        """
+        """Return a copy that shares nothing mutable. It is checked again, since lists and arrays can be edited."""
         if self._why_sealed:
             return self
         twin = copy.copy(self)

@@ -91,10 +91,7 @@ def require_few(where: str, columns: int) -> None:
 
 
 def refuse_misspellings(where: str, headings: Sequence[Heading]) -> None:
-    """Refuse a column whose name is close to a missing one.
-
-    Names near `id` or `clump`, such as `pid`, are common and draw only a warning.
-    """
+    """Refuse a near miss of a missing column's name, except of `id` and `clump`: names such as `pid` are common."""
     missing = [name for name in NAMES if name not in ("id", "clump", *(heading.name for heading in headings))]
     for heading in headings:
         if heading.name not in NAMES and (close := difflib.get_close_matches(heading.name, missing, 1, 0.75)):

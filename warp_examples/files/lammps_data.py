@@ -123,10 +123,7 @@ def _bounds(header: dict[str, _HeaderLine]) -> Bounds:
 
 
 def _require_sphere_style(path: Path, atoms: _Section) -> None:
-    """Refuse other atom styles.
-
-    The comment after `Atoms` may give the style, perhaps with a suffix such as `/kk`, or name the columns.
-    """
+    """Refuse other styles. The comment after `Atoms` may name the columns, or the style and a suffix like `/kk`."""
     words = re.findall(r"[a-z]+", atoms.comment.lower())
     names_other_columns = {"x", "y", "z"} <= set(words) and "id" in words and words.index("x") < len(_ATOM) - 3
     has_other_columns = "x" in words and not {"q", "charge", "mol", "molecule"}.isdisjoint(words)

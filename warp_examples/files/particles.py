@@ -80,10 +80,7 @@ def _read_by_content(path: Path, columns: Sequence[str] | None, is_clump: bool) 
 
 
 def read_particles(path: Path, reading: Reading | None = None, is_clump: bool = False) -> ParticleTable:
-    """Read particles in the format that the file's content shows.
-
-    A clump's table may be x, y, z and radius with no header.
-    """
+    """Read a file in the format that its content shows. A clump's table may be x, y, z and radius with no header."""
     reading = reading or Reading()
     table = _read_by_content(path, reading.columns, is_clump)
     if reading.columns is not None and not table.takes_column_names and not table.is_our_output:

@@ -66,10 +66,7 @@ class Resume:
     has_note: bool = False
 
     def read_note(self, state: Path) -> None:
-        """Read the note in the state's comment.
-
-        A state that was saved from Python or by an earlier release has none.
-        """
+        """Read the note in the state's comment. A state saved from Python or by an earlier release has none."""
         with suppress(OSError, ValueError, TypeError, KeyError, RecursionError), zipfile.ZipFile(state) as archive:
             note = json.loads(archive.comment)
             self.marks, self.unwritten = [Mark(**mark) for mark in note["marks"]], list(note["unwritten"])

@@ -158,10 +158,7 @@ def _apply_units(where: str, units: list[str], is_a_row: bool, layout: Layout) -
 
 
 def _with_spaced_rows(lines: list[str], layout: Layout) -> Layout:
-    """Split the rows at spaces if they need it.
-
-    NumPy's `savetxt` writes such rows, often under a header with commas.
-    """
+    """Switch to spaces if the rows use them. NumPy's `savetxt` writes such rows, often under a header with commas."""
     row = next(filter(is_content, lines[layout.first_row : layout.first_row + MOST_TITLE_LINES]), "")
     has_spaces = layout.delimiter and layout.delimiter not in row and len(cells_of(row, None)) == len(layout.headings)
     return replace(layout, delimiter=None) if has_spaces else layout

@@ -72,10 +72,7 @@ def positions_in(path: Path, snapshot: Snapshot) -> np.ndarray:
 
 
 def _box(rows: Mapping[str, np.ndarray], periodic: Periods) -> Bounds:
-    """Return the box's bounds.
-
-    An axis that is not periodic is fitted to the particles, but never has length 0, which readers refuse.
-    """
+    """Return the box. An axis that is not periodic fits the particles, but has some length, which readers need."""
     position = rows["position"]
     if not len(position):
         return [period or DEFAULT_BOUNDS for period in periodic]

@@ -38,10 +38,7 @@ class Collection:
             file.write(_END)
 
     def add(self, entries: Sequence[Entry]) -> None:
-        """Append entries.
-
-        The file first grows by spaces, which XML allows at its end, so a full disk leaves it valid.
-        """
+        """Append entries. The file first grows by spaces, which XML allows, so a full disk leaves it valid."""
         lines = _lines(entries)
         with naming_failure(self._path), self._path.open("r+b") as file:
             file.seek(self._end + len(_END))

@@ -66,10 +66,7 @@ class _Wall:
         self._box: np.ndarray | None = None
 
     def box(self, transform: np.ndarray) -> np.ndarray | None:
-        """Return the wall's box.
-
-        A flat wall that slides in its own plane is an endless belt, so its slide is ignored.
-        """
+        """Return the wall's box. A flat wall's slide in its own plane is ignored, as that of an endless belt."""
         if self._transform is None or not np.array_equal(transform, self._transform):
             vertices = placed(self._vertices, transform)
             if self._normal is not None and np.allclose(transform[:3, :3], np.eye(3)):

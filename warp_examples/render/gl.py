@@ -99,10 +99,7 @@ class Buffer:
         self.allocate(nbytes)
 
     def allocate(self, nbytes: int) -> None:
-        """Resize the buffer, which loses its contents.
-
-        Its name stays, so the vertex arrays that use it remain valid.
-        """
+        """Resize the buffer and lose its contents. Its name stays, so the vertex arrays that use it stay valid."""
         gl.glBindBuffer(gl.GL_ARRAY_BUFFER, self.name)
         gl.glBufferData(gl.GL_ARRAY_BUFFER, nbytes, None, gl.GL_DYNAMIC_DRAW)
         if gl.glGetError() == gl.GL_OUT_OF_MEMORY:

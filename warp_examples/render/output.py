@@ -27,10 +27,7 @@ class Output:
         return None
 
     def is_pausing(self) -> bool:
-        """Whether the output pauses the run.
-
-        The loop asks between frames, again and again until the answer is False.
-        """
+        """Whether the output pauses the run. The loop keeps asking between frames until the answer is False."""
         return False
 
     def close(self) -> None:

@@ -46,10 +46,7 @@ class DiskReservation:
         return True
 
     def keep(self, particles: int) -> None:
-        """Reserve space for this many particles.
-
-        If that much is not free, reserve a part: most states are far smaller.
-        """
+        """Reserve space for this many particles, or a part of it if the disk is short: most states are far smaller."""
         needed = self._for_the_scene + STATE_BYTES * particles
         if needed > self._asked_for and hasattr(os, "posix_fallocate"):
             self._asked_for = needed

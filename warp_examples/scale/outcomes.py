@@ -73,10 +73,7 @@ class Outcomes:
         self._save()
 
     def begin(self, edit_times: dict[str, int]) -> None:
-        """Begin a sweep of a user's program.
-
-        Earlier runs are kept only if their sweep is unfinished, and no file has changed.
-        """
+        """Begin a sweep of a user's program, keeping only the runs of an unfinished sweep of the same files."""
         if edit_times != self._unfinished:
             for name in self._outcomes:
                 log = self._path.parent / Path(name).name

@@ -23,10 +23,7 @@ class Ring:
     """Stamps in the order in which they took their slots. The first lap is 1, so a slot of zeros is empty."""
 
     def __init__(self, address: int | None = None) -> None:
-        """`address` points to `16 * SLOTS` bytes that last as long as the process.
-
-        By default the ring allocates them.
-        """
+        """`address` points to `16 * SLOTS` bytes that are never freed. By default the ring allocates its own."""
         if address is None:
             self.slots = np.zeros((SLOTS, 2), np.int64)
         else:

@@ -131,10 +131,7 @@ def _without_lighter_turns(repeats: dict[Key, list[Boundary]], work: WorkDone) -
     all_starts = sorted(boundary.start for series in repeats.values() for boundary in series)
 
     def own_work(key: Key) -> float:
-        """Return the work of a loop's passes.
-
-        A pass with unusually many boundaries holds another loop, and is left out.
-        """
+        """Return a loop's work, without the passes that have so many boundaries that they hold another loop."""
         passes = list(itertools.pairwise(boundary.start for boundary in repeats[key]))
         sizes = [bisect_left(all_starts, end) - bisect_left(all_starts, start) for start, end in passes]
         limit = 2 * median(sizes)

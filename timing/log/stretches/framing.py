@@ -101,10 +101,7 @@ class Stretches:
         return orjson.loads(self._file.readline())  # type: ignore[no-any-return]
 
     def _shown_names(self) -> dict[str, str]:
-        """Map each timer's name to the name shown.
-
-        A number that counts frames is dropped, and one that recurs is kept.
-        """
+        """Map timers' names to the names shown. A number that counts frames is dropped, but not one that recurs."""
         families: defaultdict[str, list[str]] = defaultdict(list)
         for name in self._timer_names:
             families[without_numbers(name)].append(name)
@@ -211,10 +208,7 @@ class Stretches:
         return FrameBuilder(stretches, thread, self._on_gpu, self._names).record(extent.start, extent.end), extent
 
     def _aside(self, number: int, start: float, end: float) -> Iterator[Record]:
-        """Yield an aside for the time before or after the frames.
-
-        It has only totals, since setup may have many scopes.
-        """
+        """Yield the time before or after the frames, with totals only, since setup may have any number of scopes."""
         if entries := self._within(start, end):
             totals = FrameBuilder([], 0, self._on_gpu, {}).record(start, end)
             totals["compile_ms"] = sum(entry.compiling for entry in entries)

@@ -36,10 +36,7 @@ class Brackets:
             self._last = pair.pool.context, gpu_calls.pairs.end(pair, Kind.UNSEEN_WORK)
 
     def wait_for_other_streams(self) -> None:
-        """Wait for the whole context, once the known work has finished.
-
-        Any work still running goes to the last bracket.
-        """
+        """Wait for the context, once the known work has finished. Work still running goes to the last bracket."""
         last, self._last = self._last, None
         if last is None:
             return

@@ -65,10 +65,7 @@ class Device(ABC):
 
     @abstractmethod
     def stream_of(self, device: Any, stream: Any) -> Any:
-        """Return the stream that work goes to now, or None if it runs at once.
-
-        Raises `CaptureError` during a capture.
-        """
+        """Return the stream that work goes to, or None if it runs at once. Raises `CaptureError` in a capture."""
 
     @abstractmethod
     def drain(self, array: Any = None) -> None:

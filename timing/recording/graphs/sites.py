@@ -24,10 +24,7 @@ class Owner:
         self.closed_at = time.perf_counter()
 
     def reports(self, label: "Label") -> bool:
-        """Whether this recorder reports the label.
-
-        It leaves another's scopes alone if the two were ever open together.
-        """
+        """Whether this recorder reports the label. Another's labels are left to it if both were open together."""
         return label.owner is self or label.owner.closed_at < self.opened_at
 
 

@@ -41,10 +41,7 @@ def _struct_of(frame: FrameType) -> int:
 
 
 def _current_frame_link(thread: int) -> tuple[int, int]:
-    """Return the offsets that lead from a thread to its frame.
-
-    Before 3.13 the way is through a struct on the C stack.
-    """
+    """Return the offsets from a thread to its frame. Before 3.13 they lead through a struct on the C stack."""
     if sys.version_info < (3, 13):
         return 7 * _WORD, _WORD if sys.version_info < (3, 12) else 0
     words = (ctypes.c_uint64 * 16).from_address(thread)[:]  # No Python function may be called while this is read.
