@@ -9,7 +9,7 @@ import warp as wp
 
 from timing.benchmark.caches import cache_flusher
 from timing.benchmark.device import bench_on_device
-from timing.benchmark.head_start import SpinningHeadStart
+from timing.benchmark.head_start import HeadStart
 from timing.benchmark.host import bench_on_host, unwatched_gpus
 from timing.benchmark.result import Benchmark
 from timing.benchmark.sampling import Job
@@ -66,7 +66,7 @@ def _measure(job: Job, device: wp.Device, stream: Any, flush_l2: bool) -> Benchm
         handle = likeliest_handle(device) if stream is None else driver.stream_handle(stream)
         cuda = CudaDevice(device, is_sync=True, follow_current=False)
         cuda.allows_gates = False  # A head start does the same, and also allows for the events' own time.
-        result = bench_on_device(job, cuda, stream, flush, lambda: SpinningHeadStart(device.context, handle))
+        result = bench_on_device(job, cuda, stream, flush, lambda: HeadStart(device.context, handle))
         if isinstance(result, Benchmark):
             return result
         warnings = result.warnings

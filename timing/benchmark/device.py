@@ -8,9 +8,10 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import Any, Protocol
+from typing import Any
 
 from timing.analysis.doubts import doubtful_conditions
+from timing.benchmark.head_start import HeadStart
 from timing.benchmark.result import Benchmark
 from timing.benchmark.sampling import Job, estimate, take_samples, warm_up
 from timing.log.records import Record
@@ -31,18 +32,6 @@ class NoDeviceWork:
     """The call was not seen to use the GPU."""
 
     warnings: list[str]
-
-
-class HeadStart(Protocol):
-    """Keeps the device busy while the host submits, so that events have no launch latency between them."""
-
-    event_cost_ms: float
-    """What a pair of events still adds to the work between them."""
-    doubt_ms: float
-    """How far `event_cost_ms` may be off."""
-
-    def give(self, host_ms: float) -> float:
-        """Call this just before a call that takes the host that long. Returns the head start's length [ms]."""
 
 
 @dataclass(frozen=True)

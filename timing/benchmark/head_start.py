@@ -35,10 +35,11 @@ def _kernel_in(context: int) -> int:
         return driver.load_kernel(_PTX, "timing_spin")
 
 
-class SpinningHeadStart:
-    """A head start by a spinning kernel.
+class HeadStart:
+    """Spins the device while the host submits, so that events have no launch latency between them.
 
-    The events' cost lies between their readings around nothing and around an empty kernel.
+    A pair of events still adds `event_cost_ms` to the work between them, give or take `doubt_ms`. That cost lies
+    between what they read around nothing and around an empty kernel.
     """
 
     def __init__(self, context: int, stream: int) -> None:
@@ -52,6 +53,7 @@ class SpinningHeadStart:
             driver.launch_one_thread(kernel, self._stream, round(ms * MS))
 
     def give(self, host_ms: float) -> float:
+        """Call this just before a call that takes the host that long. Returns the head start's length [ms]."""
         length = min(_SHORTEST_MS + 2 * host_ms, _LONGEST_MS)
         self._spin(length)
         return length

@@ -10,7 +10,7 @@ from timing.comparing.result import Compared
 from timing.log.job import read_jobs
 from timing.report import as_json, exports
 from timing.report.blocks import Note
-from timing.report.jobs import describe_job
+from timing.report.ranks import describe_job
 from timing.report.terminal import complain, show, warn
 from timing.support.outputs import Claims
 

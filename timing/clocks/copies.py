@@ -26,6 +26,8 @@ def device_of(array: Any) -> wp.Device:
 
 @dataclass(slots=True)
 class BufferedCopy:
+    """A device-to-host copy whose buffers are ready, so that `run` is the transfer alone."""
+
     run: Callable[[], None]
     view: np.ndarray
     shared: bool

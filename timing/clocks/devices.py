@@ -32,9 +32,8 @@ def select_device(name: "str | wp.Device | None" = None) -> wp.Device:
     with wp.ScopedLogLevel(wp.LOG_WARNING), _native_stderr_closed() if driver.has_no_gpu() else nullcontext():
         wp.init()
     try:
-        if (
-            isinstance(name, str) and name == "cuda" and not wp.is_cuda_available()
-        ):  # asking Warp would print the driver's errors
+        # Asking Warp for a missing GPU would print the driver's errors.
+        if isinstance(name, str) and name == "cuda" and not wp.is_cuda_available():
             raise ValueError
         return wp.get_device(name)
     except (ValueError, RuntimeError):

@@ -12,6 +12,7 @@ from timing.support.errors import LogError
 from timing.support.units import named_ranks
 
 _RANK_NAME = re.compile(r"(?P<stem>.*)\.rank[1-9][0-9]*(?P<suffix>\.[^.]*)?")
+_Logs = dict[Path, Run | LogError]
 
 
 @dataclass
@@ -38,20 +39,13 @@ def _first_log(path: Path) -> Path:
     return path.with_name(match["stem"] + (match["suffix"] or "")) if match and match["stem"] else path
 
 
-class _Logs:
-    """Reads each log once."""
-
-    def __init__(self) -> None:
-        self._read: dict[Path, Run | LogError] = {}
-
-    def read(self, path: Path) -> Run | LogError:
-        key = path.resolve()
-        if key not in self._read:
-            try:
-                self._read[key] = read_log(path)
-            except LogError as error:
-                self._read[key] = error
-        return self._read[key]
+def _read_once(path: Path, known: _Logs) -> Run | LogError:
+    if (key := path.resolve()) not in known:
+        try:
+            known[key] = read_log(path)
+        except LogError as error:
+            known[key] = error
+    return known[key]
 
 
 def _complete(job: Job, logs: _Logs) -> None:
@@ -66,7 +60,7 @@ def _complete(job: Job, logs: _Logs) -> None:
         sibling = rank_log(first, rank)
         if not sibling.is_file() or sibling in job.logs:
             missing.append(rank)
-        elif isinstance(run := logs.read(sibling), LogError):
+        elif isinstance(run := _read_once(sibling, logs), LogError):
             job.gaps.append(f"The log of rank {rank} is left out: {run}")
         elif (run.header.get("job"), run.rank) != (known.header.get("job"), rank):
             stale.append(rank)
@@ -95,8 +89,8 @@ def _note_leftovers(job: Job, unused: dict[Path, Run]) -> None:
 
 def read_jobs(paths: Iterable[Path]) -> list[Job]:
     """The runs that these logs belong to. Any one rank's log brings in the others."""
-    logs = _Logs()
-    given = [(path, logs.read(path)) for path in paths]
+    logs: _Logs = {}
+    given = [(path, _read_once(path, logs)) for path in paths]
     readable = {path: run for path, run in given if isinstance(run, Run)}
     families = {_family(path) for path, run in readable.items() if run.ranks > 1}
     leaders = {path.resolve(): run for path, run in readable.items() if run.rank == 0}

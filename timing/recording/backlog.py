@@ -9,7 +9,7 @@ from timing.recording.attribution import Attribution, History
 from timing.recording.call_buffer import CallBuffer, compacted
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
-from timing.recording.graphs.sites import Owner, any_scope_was_captured
+from timing.recording.graphs.sites import Owner, labels_by_site
 from timing.recording.lines import LineTotals
 from timing.recording.record_builder import RecordBuilder
 from timing.recording.replays import Replays
@@ -85,7 +85,7 @@ class Backlog(CallBuffer):
     def _write_until(self, time: int, most_frames: int) -> None:
         frames = self._timeline.finished
         self._write_unwritten()
-        if any_scope_was_captured():
+        if labels_by_site:  # Some scope has been captured.
             self.replays.read(self.calls[: self._count_until(time)])
         while most_frames and frames and frames[0].end <= time:
             self._write_frame(frames[0], self._count_until(frames[0].end))

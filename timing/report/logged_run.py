@@ -15,7 +15,7 @@ from timing.log.records import Record, all_scopes
 from timing.log.run import Run
 from timing.log.table import COLUMNS
 from timing.report import markup
-from timing.report.jobs import describe_job
+from timing.report.ranks import describe_job
 from timing.support.units import counted
 
 

@@ -161,3 +161,10 @@ class JobReport:
 
     def describe(self) -> list[Block]:
         return [Note(self.title, "verdict"), *self.details, *self.overview, *self.conclusions]
+
+
+def describe_job(job: Job) -> list[Block]:
+    """Return the report of a run, on one rank or several."""
+    if job.size > 1:
+        return JobReport(job).describe()
+    return [*sections.describe(job.runs[0], details=True), *(Note(gap, "warning") for gap in job.gaps)]

@@ -213,7 +213,7 @@ class GpuCalls(Source):
             self._take_back()
 
     def before_fork(self) -> None:
-        """Shut CUPTI down if CUDA has not started, since a child may use CUDA and would lack CUPTI's thread and hang."""
+        """Shut CUPTI down if CUDA has not started. The child may use CUDA, and would hang without CUPTI's thread."""
         if self.subscription and not driver.is_started():
             with locks.collecting:
                 self._unsubscribe()

@@ -24,11 +24,8 @@ def warp_library() -> Any:
 def torch_on_gpu() -> Any:
     """The `torch` module, if the program has begun to use a GPU through it."""
     torch = sys.modules.get("torch")
-    return (
-        torch
-        if hasattr(getattr(torch, "cuda", None), "is_initialized") and torch and torch.cuda.is_initialized()
-        else None
-    )
+    cuda = getattr(torch, "cuda", None)
+    return torch if cuda and hasattr(cuda, "is_initialized") and cuda.is_initialized() else None
 
 
 def other_gpu_libraries() -> list[str]:

@@ -6,10 +6,10 @@ from typing import Any
 
 import warp as wp
 
-from timing.clocks.copies import HostBuffers, device_of
+from timing.clocks.copies import BufferedCopy, HostBuffers, device_of
 from timing.log.machine import peak_process_memory, processor_name
 from timing.log.records import Record
-from timing.recording.devices.protocol import Copy, Device, Stamps
+from timing.recording.devices.protocol import Device, Stamps
 from timing.support.errors import CaptureError
 
 
@@ -40,7 +40,7 @@ class CpuDevice(Device):
         module = sys.modules.get("timing.clocks.stamps.cpu")
         return (module.of_this_process(),) if module else ()
 
-    def copy(self, array: Any, reuse: bool) -> Copy:
+    def copy(self, array: Any, reuse: bool) -> BufferedCopy:
         return self._buffers.copy(array, reuse)
 
     def peak_memory(self) -> int | None:

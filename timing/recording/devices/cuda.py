@@ -7,12 +7,12 @@ import warp as wp
 
 from timing.clocks import driver
 from timing.clocks.agreement import CLOCK_SLACK_NS
-from timing.clocks.copies import HostBuffers, device_of
+from timing.clocks.copies import BufferedCopy, HostBuffers, device_of
 from timing.clocks.markers import Marker
 from timing.clocks.stamps import cuda as cuda_stamps
 from timing.log.records import Record
 from timing.recording.devices.brackets import Brackets, StreamInContext, likeliest_handle, unseen_periods
-from timing.recording.devices.protocol import Copy, Device, Stamps
+from timing.recording.devices.protocol import Device, Stamps
 from timing.recording.graphs.capture import Capture, find_capture
 from timing.recording.kernels import KernelTiming, on_the_gpu
 from timing.sources.calls import Kind
@@ -113,7 +113,7 @@ class CudaDevice(Device):
     def kernel_timing(self) -> KernelTiming:
         return on_the_gpu()
 
-    def copy(self, array: Any, reuse: bool) -> Copy:
+    def copy(self, array: Any, reuse: bool) -> BufferedCopy:
         return self._buffers.copy(array, reuse)
 
     def peak_memory(self) -> int | None:

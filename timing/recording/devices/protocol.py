@@ -15,19 +15,8 @@ from timing.sources.host import host_calls
 from timing.sources.protocol import Source
 
 if TYPE_CHECKING:
-    import numpy as np
-
+    from timing.clocks.copies import BufferedCopy
     from timing.clocks.stamps.ring import Ring
-
-
-class Copy(Protocol):
-    """A device-to-host copy whose buffers are ready, so that `run` is the transfer alone."""
-
-    nbytes: int
-
-    def run(self) -> None: ...
-
-    def result(self) -> "np.ndarray": ...
 
 
 class Stamps(Protocol):
@@ -72,7 +61,7 @@ class Device(ABC):
         """Wait for all work on the array's device, or on this one."""
 
     @abstractmethod
-    def copy(self, array: Any, reuse: bool) -> Copy: ...
+    def copy(self, array: Any, reuse: bool) -> "BufferedCopy": ...
 
     @abstractmethod
     def peak_memory(self) -> int | None:

@@ -8,7 +8,7 @@ import warp as wp
 
 from timing.clocks import driver
 from timing.clocks.stamps.cuda import stamps_of
-from timing.recording.graphs.sites import Owner, add_site, label_of
+from timing.recording.graphs.sites import Label, Owner, add_site
 from timing.sources.libraries import current_streams, warp_runtime
 
 
@@ -90,7 +90,8 @@ class CapturedScope:
 
     def __init__(self, owner: Owner, name: str, capture: Capture) -> None:
         self._capture, self._outer_path = capture, _open_scopes.path
-        self._label = label_of(owner, (*self._outer_path, name))
+        path = (*self._outer_path, name)
+        self._label = owner.labels.setdefault(path, Label(path, owner))
         self._number: int | None = None
         if capture.obstacle:
             self._label.obstacle = capture.obstacle

@@ -44,14 +44,6 @@ labels_by_site: list[Label] = []
 _adding = threading.Lock()
 
 
-def any_scope_was_captured() -> bool:
-    return bool(labels_by_site)
-
-
-def label_of(owner: Owner, path: tuple[str, ...]) -> Label:
-    return owner.labels.setdefault(path, Label(path, owner))
-
-
 def add_site(label: Label) -> int:
     """Add a site for the label, and return the number of its first stamp."""
     with _adding:
