@@ -116,7 +116,7 @@ class VirtualGpu(Device, Source):
                 time += round(node * MS)
 
     def foreign_launch(self, ms, stream="main"):
-        """No source hears it."""
+        """No source sees it."""
         self._queue(stream, round(ms * MS))
 
     def call(self, kind, ms, nbytes=0):
@@ -130,7 +130,7 @@ class VirtualGpu(Device, Source):
         self._report(kind, start)
 
     def foreign_synchronize(self):
-        """No source hears it."""
+        """No source sees it."""
         self.time = max([self.time + 1, *self._free.values()])
 
     def compile(self, ms):
@@ -184,7 +184,7 @@ class VirtualGpu(Device, Source):
         if self._bracket and self.time > self._bracket[1]:
             stream, start, begins = self._bracket
             ends = max(self.time, self._free.get(stream, 0))
-            self._report(Kind.UNHEARD_WORK, start, 0, stream, (begins, ends, 0), unsure=max(0, self.time - begins))
+            self._report(Kind.UNSEEN_WORK, start, 0, stream, (begins, ends, 0), unsure=max(0, self.time - begins))
         self._bracket = None
 
     def mark_launches(self, since, others):

@@ -23,7 +23,7 @@ class Point:
 def scaling(runs: Sequence[Run]) -> list[Point]:
     """One point for each particle count, from its sync run where it has one.
 
-    A count that changes has none, and neither has a rank, which runs only a part of its count.
+    A run whose count changes gives no point, and neither does a rank, which runs only a part of its count.
     """
     chosen: dict[int, Run] = {}
     for run in sorted(runs, key=lambda run: run.mode == "sync"):
@@ -37,8 +37,8 @@ def scaling(runs: Sequence[Run]) -> list[Point]:
         exponent, steep = None, False
         if points:
             last = points[-1]
-            more, dearer = count / last.particles, last.particle_steps_per_s / (work / cost * 1e3)
-            exponent = 1 + math.log(dearer) / math.log(more)
-            steep = dearer > _EXCESS * more ** (run.parameters.get("cost_exponent", 1) - 1)
+            more, cost_ratio = count / last.particles, last.particle_steps_per_s / (work / cost * 1e3)
+            exponent = 1 + math.log(cost_ratio) / math.log(more)
+            steep = cost_ratio > _EXCESS * more ** (run.parameters.get("cost_exponent", 1) - 1)
         points.append(Point(count, cost, work / cost * 1e3, exponent, steep))
     return points

@@ -23,7 +23,7 @@ class Phase:
     max_ms: float
     total_ms: float
     share: float
-    """Of the run's length: the measured frames, the time between them unless that is pacing, and the final drain."""
+    """The share of the run's length: the measured frames, the time between them unless paced, and the final drain."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Summary:
     sampled: bool
     drain_ms: float
     elapsed_ms: float
-    """From the first measured frame until the device had finished, less any pacing."""
+    """The time from the first measured frame until the device had finished, less any pacing."""
     particle_steps_per_s: float | None
     device_particle_steps_per_s: float | None
-    """None for a rank, whose execute covers only its part of the particles."""
+    """The rate over execute alone. None for a rank, whose execute covers only its part of the particles."""
     readback_bytes: int
     readback_gb_per_s: float | None
     upload_bytes: int
@@ -133,7 +133,7 @@ def summarize(run: Run) -> Summary:
 
 
 def kernel_rows(run: Run) -> list[Record]:
-    """The longest first."""
+    """Return a row for each kernel, the longest first."""
     rows = sorted(run.last("kernels").get("rows", ()), key=lambda row: -row["total_ms"])
     return [
         row | {"mean_ms": row["total_ms"] / row["calls"], "bytes": row.get("bytes"), "rank": run.rank} for row in rows

@@ -1,6 +1,7 @@
 """The *writer*: a process of the timer's own, which turns a program's calls into the stretches of its log.
 
-That work takes some microseconds for each launch. In the program's own process it would hold the GIL for that long.
+The conversion takes some microseconds for each launch. In the program's own process it would hold the GIL for that
+long.
 """
 
 import itertools
@@ -18,10 +19,10 @@ from typing import BinaryIO, NamedTuple
 from timing.attach.cutter import Cutter, Mark
 from timing.log.records import Record
 from timing.log.writer import encode
-from timing.recording.account import Account, History
+from timing.recording.attribution import Attribution, History
 from timing.recording.frames import Frame
 from timing.recording.lines import LineTotals
-from timing.recording.statement import Statement
+from timing.recording.record_builder import RecordBuilder
 from timing.sources import sites
 from timing.sources.calls import RETURN_TIME, Call, Kind, unpacked
 from timing.sources.garbage import take_collections
@@ -43,7 +44,7 @@ class Batch(NamedTuple):
     """Each later message: what the program has done since the one before."""
 
     number: int
-    """They count from 1. After an interrupt, the same batch may be sent again."""
+    """Batches count from 1. After an interrupt, the same batch may be sent again."""
     complete_until: int
     """No call that returned by this time is still to come."""
     packed_calls: bytes
@@ -51,12 +52,12 @@ class Batch(NamedTuple):
     sites: dict[int, sites.Site]
     collections: list[Interval]
     """When the garbage collector ran."""
-    blind_spells: list[list[float]]
-    """All the periods so far in which work may have been launched unheard."""
+    unseen_periods: list[list[float]]
+    """All the periods so far in which work may have been launched unseen."""
     records: list[Record]
-    """These go into the log as they are."""
+    """Records that go into the log as they are."""
     program_end: int | None
-    """Only the last batch has this."""
+    """When the program ended. Only the last batch has this."""
 
 
 class StretchWriter:
@@ -67,7 +68,7 @@ class StretchWriter:
         self._calls: list[Call] = []
         self._marks: deque[Mark] = deque()
         self._collections: deque[Interval] = deque()
-        self._blind_spells: list[list[float]] = []
+        self._unseen_periods: list[list[float]] = []
         self._records: list[Record] = []
         self._has_timers = False
 
@@ -77,7 +78,7 @@ class StretchWriter:
         self._calls = sorted(self._calls + unpacked(batch.packed_calls), key=RETURN_TIME)
         self._marks += batch.marks
         self._collections += batch.collections
-        self._blind_spells, self._records = batch.blind_spells, list(batch.records)
+        self._unseen_periods, self._records = batch.unseen_periods, list(batch.records)
         self._cut_until(batch.complete_until)
         if batch.program_end is not None:
             self._cutter.finish(batch.program_end)
@@ -107,10 +108,10 @@ class StretchWriter:
 
     def _add_stretch(self, stretch: Frame, calls: list[Call]) -> None:
         history = self._history
-        statement = Statement(Account(stretch, calls, history))
-        record = statement.record
+        builder = RecordBuilder(Attribution(stretch, calls, history))
+        record = builder.record
         record.update(record.pop("values"))
-        if edges := statement.cpu_edges:  # This is `execute` only if the program turns out to use no GPU.
+        if edges := builder.cpu_edges:  # This is `execute` only if the program turns out to use no GPU.
             record["cpu_ms"] = length_of(edges) / MS
             record["cpu_busy_ms"] = history.cpu_busy.uncovered(edges) / MS  # Here threads count once.
             history.cpu_busy.add(edges)
@@ -121,12 +122,12 @@ class StretchWriter:
             totals = {"gc_ms": collections, "overhead_ms": own_times}
             record["pause_before"] = _parts_within(totals, stretch.start, stretch.scopes[0].start)
             record["pause_after"] = _parts_within(totals, max(scope.end for scope in stretch.scopes), stretch.end)
-        is_blind = overlaps_any(self._blind_spells, stretch.start, stretch.end)
-        # Inside timers, sync mode also waits for the work that it cannot hear.
-        if is_blind and not (history.is_sync and self._has_timers):
+        may_lack_work = overlaps_any(self._unseen_periods, stretch.start, stretch.end)
+        # Inside timers, sync mode also waits for the work that it cannot see.
+        if may_lack_work and not (history.is_sync and self._has_timers):
             record["unseen"] = 1
         self._records.append({key: value for key, value in record.items() if value})
-        statement.commit(self._lines)
+        builder.commit(self._lines)
 
 
 def _parts_within(totals: dict[str, list[Interval]], start: int, end: int) -> Record:
@@ -136,7 +137,7 @@ def _parts_within(totals: dict[str, list[Interval]], start: int, end: int) -> Re
 
 
 def _batches(source: BinaryIO) -> Iterator[Batch]:
-    """The last has the program's end. For a program that was killed, that is as far as its calls are known."""
+    """Yield the batches. The last has the program's end, which for a killed program is where its known calls end."""
     latest = empty = Batch(0, 0, b"", [], {}, [], [], [], None)
     while latest.program_end is None:
         try:
@@ -145,7 +146,7 @@ def _batches(source: BinaryIO) -> Iterator[Batch]:
             batch = empty._replace(
                 number=latest.number + 1,
                 complete_until=latest.complete_until,
-                blind_spells=latest.blind_spells,
+                unseen_periods=latest.unseen_periods,
                 program_end=latest.complete_until,
             )
         if batch.number > latest.number:
@@ -155,7 +156,8 @@ def _batches(source: BinaryIO) -> Iterator[Batch]:
 
 def main(busy_file: str) -> None:
     """Reads messages from standard input, and writes the log to standard output. Standard error says what failed."""
-    for number in (signal.SIGINT, signal.SIGTERM):  # It ends when the program has, with all of the log written.
+    # The writer ends only after the program, with all of the log written.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     try:
         writer, failure = StretchWriter(pickle.load(sys.stdin.buffer)), None
@@ -164,7 +166,7 @@ def main(busy_file: str) -> None:
                 if failure is None:
                     sys.stdout.buffer.write(b"".join(map(encode, writer.records_of(batch))))
                     sys.stdout.buffer.flush()
-            except OSError as error:  # The program must not be stopped by that, so the batches are still read.
+            except OSError as error:  # A write error must not stop the program, so the batches are still read.
                 failure = error
         print(failure.strerror if failure else "", end="", file=sys.stderr, flush=True)
     finally:

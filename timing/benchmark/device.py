@@ -8,9 +8,10 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from statistics import fmean, median
-from typing import Any, Protocol
+from typing import Any
 
 from timing.analysis.doubts import doubtful_conditions
+from timing.benchmark.head_start import HeadStart
 from timing.benchmark.result import Benchmark
 from timing.benchmark.sampling import Job, estimate, take_samples, warm_up
 from timing.log.records import Record
@@ -31,18 +32,6 @@ class NoDeviceWork:
     """The call was not seen to use the GPU."""
 
     warnings: list[str]
-
-
-class HeadStart(Protocol):
-    """Keeps the device busy while the host submits, so that events have no launch latency between them."""
-
-    event_cost_ms: float
-    """What a pair of events still adds to the work between them."""
-    doubt_ms: float
-    """How far that figure may be off."""
-
-    def give(self, host_ms: float) -> float:
-        """Call this just before a call that takes the host that long. Returns the head start's length [ms]."""
 
 
 @dataclass(frozen=True)
@@ -68,19 +57,19 @@ class _WatchedCalls:
         self.run = self._session.run
         self.head_start: HeadStart | None = None
         self.has_late_launches = False
-        self.waits_unheard = False
-        """Whether the call waits for the device through a library that no source hears."""
+        self.has_unseen_waits = False
+        """Whether the call waits for the device through a library that no source sees."""
         self._host_ms = self._head_start_ms = 0.0
 
     def sample_and_close(self, make_head_start: Callable[[], HeadStart]) -> list[_Sample]:
         now = self._device.now
         try:
             self._device.drain()
-            if self._take().frame["unsure_ms"]:  # Only events have that.
+            if self._take().frame["unsure_ms"]:  # Only timing by events has unsure time.
                 second = self._take().frame  # The first call may have compiled.
                 self._host_ms = second["submit_ms"] + second["overhead_ms"]
                 self.head_start = make_head_start()
-                self.waits_unheard = all(self._is_delayed_by_head_start() for _ in range(_PROBES))
+                self.has_unseen_waits = all(self._is_delayed_by_head_start() for _ in range(_PROBES))
             warm_up(self._take, now, has_begun=True)
             return take_samples(self._take, lambda sample: sample.execute_ms, now, self._job.seconds / 2)
         finally:
@@ -120,7 +109,7 @@ class _WatchedCalls:
 
 
 def _uses_device(samples: list[_Sample], head_start: HeadStart | None) -> bool:
-    """Without CUPTI, another library's work shows only as time between the events."""
+    """Whether the call used the GPU. Without CUPTI, another library's work shows only as time between events."""
     if any(sample.waits or sample.frame["upload_bytes"] or sample.frame.get("unseen") for sample in samples):
         return True
     return max(sample.execute_ms for sample in samples) > 0 and (
@@ -137,7 +126,7 @@ def _unwatched_ms(job: Job, device: Device, flush: Callable[[], None] | None) ->
 
 
 def _conditions(run: Run) -> list[str]:
-    """Where Warp is the only library, nothing is missed for want of CUPTI."""
+    """Return warnings about the conditions. Where Warp is the only library, a lack of CUPTI hides nothing."""
     return list(doubtful_conditions(run, with_unseen=bool(run.last("conditions").get("other_gpu_libraries"))))
 
 
@@ -148,7 +137,7 @@ def _warnings(samples: list[_Sample], watched: _WatchedCalls) -> Iterator[str]:
     if waiting := sum(sample.waits > 0 for sample in samples):
         often = "" if waiting == len(samples) else f" in {waiting:,} of {len(samples):,} calls"
         yield f"It synchronizes{often}: the host waits {duration(mean('hidden_sync_ms'))}, which is not in submit."
-    if watched.waits_unheard:
+    if watched.has_unseen_waits:
         yield "It synchronizes, and without CUPTI that wait is part of submit."
     for phase, where in (("readback", "host"), ("upload", "device")):
         if nbytes := mean(f"{phase}_bytes"):
@@ -194,6 +183,6 @@ def bench_on_device(
         samples=[{"execute_ms": ran, "submit_ms": took} for ran, took in zip(execute_times, submit_times, strict=True)],
         device=watched.run.header["device_name"],
         flushed=flush is not None,
-        synchronizes=watched.waits_unheard or any(sample.waits for sample in samples),
+        synchronizes=watched.has_unseen_waits or any(sample.waits for sample in samples),
         warnings=(*_warnings(samples, watched), *_conditions(watched.run)),
     )

@@ -1,4 +1,4 @@
-"""Where `bench` must use events, it keeps the device busy for a fixed time while the host submits the call."""
+"""Keeps the device busy for a fixed time while the host submits a call, where `bench` must use events."""
 
 import functools
 from statistics import median
@@ -35,8 +35,12 @@ def _kernel_in(context: int) -> int:
         return driver.load_kernel(_PTX, "timing_spin")
 
 
-class SpinningHeadStart:
-    """A pair of events adds more than it reads around nothing, and less than it reads around an empty kernel."""
+class HeadStart:
+    """Spins the device while the host submits, so that events have no launch latency between them.
+
+    A pair of events still adds `event_cost_ms` to the work between them, give or take `doubt_ms`. That cost lies
+    between what they read around nothing and around an empty kernel.
+    """
 
     def __init__(self, context: int, stream: int) -> None:
         self._context, self._stream = context, stream
@@ -49,6 +53,7 @@ class SpinningHeadStart:
             driver.launch_one_thread(kernel, self._stream, round(ms * MS))
 
     def give(self, host_ms: float) -> float:
+        """Call this just before a call that takes the host that long. Returns the head start's length [ms]."""
         length = min(_SHORTEST_MS + 2 * host_ms, _LONGEST_MS)
         self._spin(length)
         return length

@@ -28,7 +28,7 @@ _L2_CACHE_SIZE = 38
 _PTX_HEADER = ".version 7.0\n.target sm_52\n.address_size 64\n"
 _Arguments = ctypes.c_uint64 * 11
 
-call_unheard: Callable[[int, Any], int] | None = None
+call_untraced: Callable[[int, Any], int] | None = None
 """Makes a call that CUPTI's listener ignores. The listener sets this when it is loaded."""
 
 
@@ -40,7 +40,7 @@ class Card(NamedTuple):
 
 @functools.cache
 def library() -> ctypes.CDLL | None:
-    """None where there is no driver."""
+    """Load the driver, or return None where there is none."""
     try:
         return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
@@ -52,16 +52,16 @@ def address_of(name: str) -> int:
     return ctypes.cast(getattr(library(), name), ctypes.c_void_p).value or 0
 
 
-def attempt_heard(name: str, *arguments: int) -> int:
+def attempt_traced(name: str, *arguments: int) -> int:
     """Make a call that the listener takes for the program's, and return its status."""
     return int(getattr(library(), name)(*map(ctypes.c_uint64, arguments)))
 
 
 def attempt(name: str, *arguments: int) -> int:
     """Make a call, and return its status."""
-    if call_unheard:
-        return call_unheard(address_of(name), _Arguments(*arguments))
-    return attempt_heard(name, *arguments)
+    if call_untraced:
+        return call_untraced(address_of(name), _Arguments(*arguments))
+    return attempt_traced(name, *arguments)
 
 
 def check(status: int) -> None:
@@ -119,7 +119,7 @@ def l2_cache_bytes(ordinal: int) -> int:
 
 @contextmanager
 def in_context(context: int) -> Iterator[None]:
-    """Inside this, calls go to `context`, and cannot break another thread's graph capture."""
+    """Make `context` current in the block, in a mode in which calls cannot break another thread's graph capture."""
     mode, popped = ctypes.c_int(_RELAXED_CAPTURE), ctypes.c_uint64()
     call("cuCtxPushCurrent_v2", context)
     try:
@@ -166,7 +166,7 @@ def new_stream() -> int:
 
 
 def memory_kind(address: int) -> str:
-    """`device`, `pinned` or `pageable`. Managed memory counts as the device's."""
+    """Return `device`, `pinned` or `pageable`. Managed memory counts as the device's."""
     kind = ctypes.c_uint()
     if attempt("cuPointerGetAttribute", ctypes.addressof(kind), _MEMORY_TYPE, address):
         return "pageable"
@@ -206,7 +206,7 @@ def load_kernel(ptx: str, name: str) -> int:
 
 
 def launch_one_thread(kernel: int, stream: int, *arguments: int) -> None:
-    """The kernel's parameters must all be 64-bit integers."""
+    """Launch a kernel on one thread. Its parameters must all be 64-bit integers."""
     values = [ctypes.c_uint64(argument) for argument in arguments]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
     call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, ctypes.addressof(addresses), 0)

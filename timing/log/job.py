@@ -12,6 +12,7 @@ from timing.support.errors import LogError
 from timing.support.units import named_ranks
 
 _RANK_NAME = re.compile(r"(?P<stem>.*)\.rank[1-9][0-9]*(?P<suffix>\.[^.]*)?")
+_Logs = dict[Path, Run | LogError]
 
 
 @dataclass
@@ -19,7 +20,7 @@ class Job:
     """One run of a program, on one rank or several."""
 
     logs: dict[Path, Run]
-    """In the order of their ranks."""
+    """Each rank's run by the path of its log, in rank order."""
     gaps: list[str] = field(default_factory=list)
     """The logs that are missing, stale or unreadable, in words."""
 
@@ -33,25 +34,18 @@ class Job:
 
 
 def _first_log(path: Path) -> Path:
-    """Rank 0's log, if the name is that of another rank's. Otherwise the path itself."""
+    """Return rank 0's log if the path names another rank's, and otherwise the path itself."""
     match = _RANK_NAME.fullmatch(path.name)
     return path.with_name(match["stem"] + (match["suffix"] or "")) if match and match["stem"] else path
 
 
-class _Logs:
-    """Reads each log once."""
-
-    def __init__(self) -> None:
-        self._read: dict[Path, Run | LogError] = {}
-
-    def read(self, path: Path) -> Run | LogError:
-        key = path.resolve()
-        if key not in self._read:
-            try:
-                self._read[key] = read_log(path)
-            except LogError as error:
-                self._read[key] = error
-        return self._read[key]
+def _read_once(path: Path, known: _Logs) -> Run | LogError:
+    if (key := path.resolve()) not in known:
+        try:
+            known[key] = read_log(path)
+        except LogError as error:
+            known[key] = error
+    return known[key]
 
 
 def _complete(job: Job, logs: _Logs) -> None:
@@ -66,7 +60,7 @@ def _complete(job: Job, logs: _Logs) -> None:
         sibling = rank_log(first, rank)
         if not sibling.is_file() or sibling in job.logs:
             missing.append(rank)
-        elif isinstance(run := logs.read(sibling), LogError):
+        elif isinstance(run := _read_once(sibling, logs), LogError):
             job.gaps.append(f"The log of rank {rank} is left out: {run}")
         elif (run.header.get("job"), run.rank) != (known.header.get("job"), rank):
             stale.append(rank)
@@ -82,12 +76,12 @@ def _complete(job: Job, logs: _Logs) -> None:
 
 
 def _family(path: Path) -> Path:
-    """What the logs of one job's ranks have in common, whichever run wrote them."""
+    """Return a key that the logs of one job's ranks share, whichever run wrote them."""
     return _first_log(path).resolve()
 
 
 def _note_leftovers(job: Job, unused: dict[Path, Run]) -> None:
-    """An earlier run of more ranks leaves logs that this one did not replace."""
+    """Note the logs that an earlier run of more ranks left, and that this run did not replace."""
     family = _family(next(iter(job.logs)))
     if beyond := [run.rank for path, run in unused.items() if _family(path) == family and run.rank >= job.size]:
         job.gaps.append(f"Left out, as left over from an earlier run: the log of {named_ranks(beyond)}.")
@@ -95,8 +89,8 @@ def _note_leftovers(job: Job, unused: dict[Path, Run]) -> None:
 
 def read_jobs(paths: Iterable[Path]) -> list[Job]:
     """The runs that these logs belong to. Any one rank's log brings in the others."""
-    logs = _Logs()
-    given = [(path, logs.read(path)) for path in paths]
+    logs: _Logs = {}
+    given = [(path, _read_once(path, logs)) for path in paths]
     readable = {path: run for path, run in given if isinstance(run, Run)}
     families = {_family(path) for path, run in readable.items() if run.ranks > 1}
     leaders = {path.resolve(): run for path, run in readable.items() if run.rank == 0}

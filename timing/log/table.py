@@ -75,12 +75,12 @@ class FrameTable:
         self._peaks = np.maximum(self._peaks, rows.max(axis=0))
         if self._first_blocked is None and (blocked := np.flatnonzero(rows[:, _INDEX["blocked_ms"]])).size:
             self._first_blocked = dict(zip(COLUMNS, rows[blocked[0]].tolist(), strict=True))
-        room = max(0, self._limit - self._folded)
-        if room:
-            self._batches.append(rows[:room])
-        if len(rows) > room:  # reservoir sampling
-            slots = self._random.integers(self._folded + np.arange(room, len(rows)) + 1)
-            self._rows()[slots[slots < self._limit]] = rows[room:][slots < self._limit]
+        free_rows = max(0, self._limit - self._folded)
+        if free_rows:
+            self._batches.append(rows[:free_rows])
+        if len(rows) > free_rows:  # reservoir sampling
+            slots = self._random.integers(self._folded + np.arange(free_rows, len(rows)) + 1)
+            self._rows()[slots[slots < self._limit]] = rows[free_rows:][slots < self._limit]
         self._folded += len(rows)
 
     def _rows(self) -> np.ndarray:
@@ -105,7 +105,7 @@ class FrameTable:
         return column[np.argsort(rows[:, _INDEX["frame"]])] if self.sampled else column
 
     def seen(self, name: str) -> np.ndarray:
-        """The same, but `execute_ms` leaves out the frames that may lack work, unless all may."""
+        """Return one column, but for `execute_ms` without the frames that may lack work, unless all may."""
         is_partly_seen = name == "execute_ms" and 0 < self.total("unseen") < self.count and not self["unseen"].all()
         return self[name][self["unseen"] == 0] if is_partly_seen else self[name]
 

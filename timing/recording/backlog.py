@@ -1,18 +1,18 @@
-"""A recorder's frames that the host has finished, until the device has too and they are written."""
+"""Holds the frames that the host has finished, until the device has finished them too and they are written."""
 
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterable
 
 from timing.log.records import Record
-from timing.recording.account import Account, History
+from timing.recording.attribution import Attribution, History
 from timing.recording.call_buffer import CallBuffer, compacted
 from timing.recording.devices.protocol import Device
 from timing.recording.frames import Frame
-from timing.recording.graphs.replays import Replays
-from timing.recording.graphs.sites import Owner, any_scope_was_captured
+from timing.recording.graphs.sites import Owner, labels_by_site
 from timing.recording.lines import LineTotals
-from timing.recording.statement import Statement
+from timing.recording.record_builder import RecordBuilder
+from timing.recording.replays import Replays
 from timing.recording.timeline import Timeline
 from timing.sources.calls import RETURN_TIME
 from timing.sources.conditions import Conditions
@@ -74,7 +74,7 @@ class Backlog(CallBuffer):
             self._calls_before_compacting = len(self.calls) + _MOST_KEPT_CALLS
 
     def write_the_rest(self, now: int) -> None:
-        """The sources have been detached, so no more calls will come. A frame that may lack some is marked unseen."""
+        """Write all remaining frames, once the sources are detached. A frame that may lack calls is marked unseen."""
         self._write_until(now, len(self._timeline.finished))
         self._count_leftovers(now)
 
@@ -85,19 +85,19 @@ class Backlog(CallBuffer):
     def _write_until(self, time: int, most_frames: int) -> None:
         frames = self._timeline.finished
         self._write_unwritten()
-        if any_scope_was_captured():
+        if labels_by_site:  # Some scope has been captured.
             self.replays.read(self.calls[: self._count_until(time)])
         while most_frames and frames and frames[0].end <= time:
             self._write_frame(frames[0], self._count_until(frames[0].end))
             most_frames -= 1
 
     def _write_frame(self, frame: Frame, count: int) -> None:
-        account = Account(frame, self.calls[:count], self.history)
-        statement = Statement(account)
-        record, finished_at = statement.record, account.busy_until()
+        attribution = Attribution(frame, self.calls[:count], self.history)
+        builder = RecordBuilder(attribution)
+        record, finished_at = builder.record, attribution.busy_until()
         if self.replays.runs:
-            self.replays.add_to(record, account)
-        if self._device.was_blind(frame.start, frame.end) or frame.end > self.complete_until:
+            self.replays.add_to(record, attribution)
+        if self._device.may_have_missed_work(frame.start, frame.end) or frame.end > self.complete_until:
             record["unseen"] = 1
         if self.garbage.has_any:
             if before := self.garbage.take(0, frame.start):
@@ -115,7 +115,7 @@ class Backlog(CallBuffer):
         del self._timeline.finished[0], self.calls[:count]
         self._unwritten += (record,)
         record["in_flight"] = len(finish_times) if is_in_flight else 0
-        statement.commit(self.lines)
+        builder.commit(self.lines)
         self._write_unwritten()
 
     def _write_unwritten(self) -> None:
@@ -124,7 +124,7 @@ class Backlog(CallBuffer):
             del self._unwritten[0]
 
     def _carry_over(self, frame: Frame, record: Record) -> None:
-        """What happened between two frames goes in the second one's record, even if an aside came after it."""
+        """Carry what happened between two frames into the second one's record, even if an aside came in between."""
         carried = self._since_last_frame
         if frame.kind == "frame":
             record |= {key: record.get(key, 0) + carried.pop(key) for key in list(carried)}
@@ -147,6 +147,6 @@ class Backlog(CallBuffer):
         """Count the waits among the calls up to `until`, which are in no frame."""
         after = Frame("aside", 0, False, self._timeline.thread, until, [], until)
         count = self._count_until(until)
-        statement = Statement(Account(after, self.calls[:count], self.history))
+        builder = RecordBuilder(Attribution(after, self.calls[:count], self.history))
         del self.calls[:count]
-        statement.commit(self.lines)
+        builder.commit(self.lines)

@@ -15,7 +15,7 @@ from timing.log.records import Record, all_scopes
 from timing.log.run import Run
 from timing.log.table import COLUMNS
 from timing.report import markup
-from timing.report.jobs import describe_job
+from timing.report.ranks import describe_job
 from timing.support.units import counted
 
 
@@ -45,7 +45,7 @@ class LoggedRun:
 
 
 def _frame_records(path: Path, run: Run) -> Iterator[Record]:
-    """A `Run` keeps only the first frames whole, so the log is read again."""
+    """Read the frames from the log again, since a `Run` keeps only the first ones whole."""
     kind = "aside" if run.frames is run.asides else "frame"
     return (record for _, record, _ in read_records(path, []) if record["type"] == kind)
 

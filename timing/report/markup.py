@@ -5,7 +5,7 @@ from html import escape
 
 from timing.report.blocks import Block, Note, Table
 
-# These set no colour of text or background, so that they suit a notebook's light and dark themes alike.
+# These styles set no colour of text or background, so they suit a notebook's light and dark themes alike.
 _NOTEBOOK_STYLE = (
     ".warp-timing p { margin: 0.3em 0; }"
     ".warp-timing h3 { font-size: 1em; margin: 0.8em 0 0.2em; }"
@@ -34,6 +34,6 @@ def html_of(block: Block) -> str:
 
 
 def for_notebook(blocks: Iterable[Block]) -> str:
-    """The last two classes keep a notebook from setting a name with dollar signs as mathematics."""
+    """Return HTML for a notebook. The two `_ignore` classes keep a name with dollar signs from being set as maths."""
     body = "\n".join(map(html_of, blocks))
     return f'<style>{_NOTEBOOK_STYLE}</style><div class="warp-timing tex2jax_ignore mathjax_ignore">{body}</div>'

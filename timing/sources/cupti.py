@@ -1,4 +1,4 @@
-"""Hears every library's driver calls on every thread, and times their work, through CUPTI and the native listener."""
+"""Traces every library's driver calls on every thread, and times their work, through CUPTI and the native listener."""
 
 import ctypes
 import functools
@@ -25,7 +25,7 @@ _VERSION_GOOD_FOR_GRAPHS = 130001
 _KEEPING_GIL_NS = 300_000
 
 
-class Taken(Unavailable):
+class AlreadySubscribed(Unavailable):
     """CUPTI takes one subscriber, and has one already."""
 
 
@@ -44,7 +44,7 @@ def _version(cupti: ctypes.CDLL) -> int:
 
 
 class _Abilities(NamedTuple):
-    """These are the last fields of `native.CuptiFunctions`."""
+    """What this version of CUPTI can do. These are the last fields of `native.CuptiFunctions`."""
 
     has_overhead_correlations: bool
     is_good_for_graphs: bool
@@ -59,9 +59,9 @@ def _abilities(cupti: ctypes.CDLL) -> _Abilities:
 
 
 @functools.cache
-def _introduce(cupti: ctypes.CDLL, listener: native.Listener) -> None:
+def _configure_listener(cupti: ctypes.CDLL, listener: native.Listener) -> None:
     """Give the listener the driver's functions and CUPTI's, and its rules by the numbers that this CUPTI uses."""
-    driver.call_unheard = listener.call_unheard
+    driver.call_untraced = listener.call_untraced
     driver_functions = (driver.address_of(field[0]) for field in native.DriverFunctions._fields_)
     listener.set_driver(ctypes.byref(native.DriverFunctions(*driver_functions)))
     names = (field[0] for field in native.CuptiFunctions._fields_ if field[0].startswith("cupti"))
@@ -75,7 +75,7 @@ def _introduce(cupti: ctypes.CDLL, listener: native.Listener) -> None:
 
 
 def restore_clock(listener: native.Listener) -> None:
-    """CUPTI keeps the timer's clock after a subscription has ended, and another profiler may expect the default."""
+    """Give CUPTI its default clock back. It keeps the timer's after a subscription, which may mislead a profiler."""
     if listener.is_on_pythons_clock():
         load_cupti().cuptiActivityRegisterTimestampCallback(listener.address_of("default_clock"))
 
@@ -90,11 +90,11 @@ def shut_down_if_idle() -> bool:
     listener = native.load_listener()
     if listener is None or _version(load_cupti()) < _VERSION_SAFE_TO_RESTART:
         return False
-    return bool(listener.call_while_threads_rest(listener.shut_down_if_idle))
+    return bool(listener.call_with_threads_paused(listener.shut_down_if_idle))
 
 
 class Subscription:
-    """The listener hears the process from when this is made until it is closed. There is one at a time."""
+    """The listener traces the process from when a subscription is made until it is closed. There is one at a time."""
 
     def __init__(self) -> None:
         if (listener := native.load_listener()) is None:
@@ -103,7 +103,7 @@ class Subscription:
         abilities = _abilities(self._cupti)
         self.reports_blocking = abilities.has_overhead_correlations
         self.is_good_for_graphs = abilities.is_good_for_graphs
-        _introduce(self._cupti, listener)
+        _configure_listener(self._cupti, listener)
         listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
         listener.forget_streams()
         listener.reset(False)
@@ -122,20 +122,20 @@ class Subscription:
             raise
 
     def _subscribe(self) -> None:
-        """After another profiler, subscribing forces a flush, which can crash a thread that is inside CUDA."""
+        """Subscribe. After another profiler this forces a flush, which can crash a thread that is inside CUDA."""
         listener = self.listener
         # CUPTI is still on Python's clock only if the timer has subscribed before, and has not given way since.
         may_follow_profiler = driver.is_started() and not listener.is_on_pythons_clock()
-        status = listener.call_while_threads_rest(listener.subscribe) if may_follow_profiler else listener.subscribe()
+        status = listener.call_with_threads_paused(listener.subscribe) if may_follow_profiler else listener.subscribe()
         if status == _ANOTHER_SUBSCRIBER:
-            raise Taken("it gave way to another profiler, which holds CUPTI")
+            raise AlreadySubscribed("it gave way to another profiler, which holds CUPTI")
         if status:
             text = ctypes.c_char_p()
             self._cupti.cuptiGetResultString(status, ctypes.byref(text))
             raise Unavailable(f"CUPTI would not start: {(text.value or b'error %d' % status).decode()}")
 
     def keep_kernels(self, wanted: bool) -> None:
-        """A graph is otherwise recorded as a whole where CUPTI can, which does not slow its kernels."""
+        """Record each kernel, or else whole graphs where CUPTI can, which does not slow their kernels."""
         if wanted != bool(self.listener.keeps_kernels.value):
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted
@@ -149,8 +149,8 @@ class Subscription:
 
     def launches_finish_soon(self, since: int, others: Sequence[int]) -> bool:
         """Wait a moment for the launches without giving up the GIL, which a function in a stream might need."""
-        patience = 0 if self.listener.has_host_functions.value else _KEEPING_GIL_NS
-        return bool(self.listener.streams_finish(since, _thread_list(others), patience))
+        timeout = 0 if self.listener.has_host_functions.value else _KEEPING_GIL_NS
+        return bool(self.listener.streams_finish(since, _thread_list(others), timeout))
 
     def mark_launches(self, since: int, others: Sequence[int]) -> list[Marker]:
         found = (ctypes.c_uint64 * 2 * native.MOST_STREAMS)()
@@ -170,7 +170,7 @@ class Subscription:
         return {capture[0]: capture[1] for capture in captures[: self.listener.capturing_streams(captures)]}
 
     def close(self) -> None:
-        """Work that has not finished by now is reported as lost."""
+        """Unsubscribe. Work that has not finished by now is reported as lost."""
         self._is_over.value = True
         try:
             self._flusher.join()

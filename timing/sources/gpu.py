@@ -1,4 +1,4 @@
-"""Chooses how the GPU is observed: through CUPTI, or else through Warp and events. It changes over as profilers do."""
+"""Chooses how the GPU is observed: through CUPTI, or else through Warp and events. Other profilers force a switch."""
 
 import math
 import os
@@ -33,12 +33,12 @@ class GpuCalls(Source):
         super().__init__()
         self.subscription: cupti.Subscription | None = None
         self.pairs = EventPairs()
-        self.hears_warp = False
+        self.sees_warp = False
         self.why_no_cupti = ""
-        self.spells_without_cupti: list[list[float]] = []
-        """Each is a start and an end, which is infinite while it lasts."""
+        self.periods_without_cupti: list[list[float]] = []
+        """Each period is a start and an end, which is infinite while the period lasts."""
         self.changeovers: list[list[float]] = []
-        """In each, other threads may have launched after CUPTI had stopped and before Warp's calls were heard."""
+        """The periods between stopping CUPTI and wrapping Warp's calls, in which other threads may launch unseen."""
         self._native: native.Listener | None = None
         self._patches = Patches()
         self._blocking: BlockingEstimate | None = None
@@ -49,12 +49,12 @@ class GpuCalls(Source):
 
     @property
     def misses_work(self) -> bool:
-        """Whether the program may launch work that no source hears."""
+        """Whether the program may launch work that no source sees."""
         return self.subscription is None and self.would_miss_work
 
     @property
     def would_miss_work(self) -> bool:
-        """Whether it may do so whenever there is no CUPTI."""
+        """Whether the program may launch unseen work whenever there is no CUPTI."""
         return bool(other_gpu_libraries()) or not warp_cuda.knows_this_warp()
 
     # Starting and stopping.
@@ -63,17 +63,17 @@ class GpuCalls(Source):
         with locks.collecting:
             super().attach(sink)
             self.retry_cupti()
-            self._apply_wishes_of_sinks()
-            self._tell(sink)
+            self._apply_sink_options()
+            self._note_source(sink)
 
     def detach(self, sink: CallSink, now: int) -> int:
         with locks.collecting:
             complete_until = super().detach(sink, now)
-            self._apply_wishes_of_sinks()
+            self._apply_sink_options()
             return complete_until
 
     def start(self) -> None:
-        self.pairs, self.spells_without_cupti, self._is_stopped = EventPairs(), [], False
+        self.pairs, self.periods_without_cupti, self._is_stopped = EventPairs(), [], False
         self.changeovers, self._prefers_events = [], False
         announce_profilers(self._give_way, self._take_back)
         self._choose()
@@ -90,17 +90,17 @@ class GpuCalls(Source):
             self.subscription = subscription = self._subscribe()
         except Unavailable as reason:
             self.why_no_cupti = str(reason)
-            if not self.spells_without_cupti or self.spells_without_cupti[-1][1] < math.inf:
-                self.spells_without_cupti.append([now(), math.inf])
-            if isinstance(reason, cupti.Taken):
-                time_without = now() - self.spells_without_cupti[-1][0]
+            if not self.periods_without_cupti or self.periods_without_cupti[-1][1] < math.inf:
+                self.periods_without_cupti.append([now(), math.inf])
+            if isinstance(reason, cupti.AlreadySubscribed):
+                time_without = now() - self.periods_without_cupti[-1][0]
                 self._next_try = now() + min(_RETRY_NS + time_without, _LONGEST_RETRY_NS)
         else:
             self._native = subscription.listener
             self._blocking = None if subscription.reports_blocking else BlockingEstimate()
-            for spell in self.spells_without_cupti[-1:]:
-                spell[1] = min(spell[1], now())
-        self._apply_wishes_of_sinks()
+            for period in self.periods_without_cupti[-1:]:
+                period[1] = min(period[1], now())
+        self._apply_sink_options()
         self.watch_warp()
 
     def _subscribe(self) -> cupti.Subscription:
@@ -115,7 +115,7 @@ class GpuCalls(Source):
             _restart_cupti()
         try:
             return cupti.Subscription()
-        except cupti.Taken:
+        except cupti.AlreadySubscribed:
             if not _restart_cupti():
                 raise
         return cupti.Subscription()
@@ -125,7 +125,7 @@ class GpuCalls(Source):
         if subscription:
             subscription.close()
 
-    def _apply_wishes_of_sinks(self) -> None:
+    def _apply_sink_options(self) -> None:
         wants_kernels = any(sink.wants_kernels for sink in self.sinks)
         # A gate would show among a profiler's kernels. With blocking launches, the host could not go on to open it.
         is_unwanted = wants_kernels or self._running_profiler or injected_profiler() or _launches_block()
@@ -139,7 +139,7 @@ class GpuCalls(Source):
                 for marker in self.subscription.mark_launches(0, ()):
                     marker.wait()
             since, has_other_threads = now(), self.subscription.has_launched(0, [get_ident()])
-            self.spells_without_cupti.append([since, math.inf])
+            self.periods_without_cupti.append([since, math.inf])
             try:
                 self._unsubscribe()
             finally:
@@ -148,11 +148,11 @@ class GpuCalls(Source):
                     self.changeovers.append([since, now()])
 
     def _needs_cupti(self) -> bool:
-        """PyTorch counts from its import, since it may start CUDA at any time."""
+        """Whether events would not do. PyTorch counts from its import, since it may start CUDA at any time."""
         return self.would_miss_work or "torch" in sys.modules or any(sink.wants_kernels for sink in self.sinks)
 
     def _leave_old_cupti(self) -> None:
-        """An old CUPTI cannot leave a graph untraced. If events can time all of the program's work, change to them."""
+        """Change to events if they can time all of the program's work, since an old CUPTI slows every graph."""
         subscription = self.subscription
         if not subscription or subscription.is_good_for_graphs or self._needs_cupti():
             return
@@ -162,22 +162,22 @@ class GpuCalls(Source):
                 self._change_to_events()
 
     def watch_warp(self) -> None:
-        """Call this again when Warp has started."""
+        """Wrap Warp's calls to suit the present source. Call this again when Warp has started."""
         self._patches.undo()
         knows_warp = bool(self.sinks) and warp_cuda.knows_this_warp()
-        self.hears_warp = knows_warp or self.subscription is not None
+        self.sees_warp = knows_warp or self.subscription is not None
         if knows_warp and self.subscription:
             warp_graphs.time_warps_graphs(self._patches, self.pairs, self.subscription.listener, self._leave_old_cupti)
         elif knows_warp:
-            warp_cuda.hear_warps_calls(self._patches, self.pairs)
+            warp_cuda.wrap_warps_calls(self._patches, self.pairs)
         for sink in self.sinks:
-            self._tell(sink)
+            self._note_source(sink)
 
-    def _tell(self, sink: CallSink) -> None:
+    def _note_source(self, sink: CallSink) -> None:
         reason = self.why_no_cupti
         if self.subscription:
             sink.note_conditions(source="CUPTI", unseen=None)
-        elif self.hears_warp:
+        elif self.sees_warp:
             unseen = f"the launches and waits of libraries other than Warp ({reason})"
             sink.note_conditions(source="Warp's calls", unseen=unseen, why_no_cupti=reason)
         else:
@@ -213,7 +213,7 @@ class GpuCalls(Source):
             self._take_back()
 
     def before_fork(self) -> None:
-        """A child may use CUDA if its parent has not yet, but it would hang without CUPTI's own thread."""
+        """Shut CUPTI down if CUDA has not started. The child may use CUDA, and would hang without CUPTI's thread."""
         if self.subscription and not driver.is_started():
             with locks.collecting:
                 self._unsubscribe()
@@ -264,7 +264,7 @@ class GpuCalls(Source):
     def gaps_in_kernels(self) -> list[str]:
         """Why a table of kernels may lack some that ran. Ask before detaching."""
         gaps = []
-        if self.spells_without_cupti and self._native and self.would_miss_work:
+        if self.periods_without_cupti and self._native and self.would_miss_work:
             gaps.append(f"it lacks other libraries' kernels from a part of the run, when {self.why_no_cupti}")
         if self.subscription and self.subscription.lost_records():
             gaps.append(f"CUPTI lost {self.subscription.lost_records():,} of its records")
@@ -293,7 +293,10 @@ class GpuCalls(Source):
 
 
 def _restart_cupti() -> bool:
-    """Returns whether it did. PyTorch's profiler never lets go by itself, and is the one known to survive this."""
+    """Restart CUPTI, and return whether that was done.
+
+    PyTorch's profiler never unsubscribes by itself, and is the only one known to survive a restart.
+    """
     return bool(torch_on_gpu()) and "cupti.cupti" not in sys.modules and cupti.shut_down_if_idle()
 
 
@@ -302,7 +305,7 @@ def _launches_block() -> bool:
 
 
 def _waits_in_launches(calls: list[Call]) -> list[Call]:
-    """With `CUDA_LAUNCH_BLOCKING`, each launch also waits for its work."""
+    """Return a wait for each launch, since with `CUDA_LAUNCH_BLOCKING` a launch also waits for its work."""
     launches = (call for call in calls if call.kind in (Kind.LAUNCH, Kind.GRAPH) and call.work_start < call.end)
     return [Call(Kind.WAIT, call.thread, max(call.start, call.work_start), call.end) for call in launches]
 

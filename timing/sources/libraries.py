@@ -12,7 +12,7 @@ def warp_internals() -> Any:
 
 
 def warp_runtime() -> Any:
-    """None until Warp has started."""
+    """Return Warp's runtime, or None until Warp has started."""
     return getattr(warp_internals(), "runtime", None)
 
 
@@ -24,15 +24,12 @@ def warp_library() -> Any:
 def torch_on_gpu() -> Any:
     """The `torch` module, if the program has begun to use a GPU through it."""
     torch = sys.modules.get("torch")
-    return (
-        torch
-        if hasattr(getattr(torch, "cuda", None), "is_initialized") and torch and torch.cuda.is_initialized()
-        else None
-    )
+    cuda = getattr(torch, "cuda", None)
+    return torch if cuda and hasattr(cuda, "is_initialized") and cuda.is_initialized() else None
 
 
 def other_gpu_libraries() -> list[str]:
-    """Those besides Warp, whose calls only CUPTI can hear."""
+    """Return the loaded GPU libraries besides Warp, whose calls only CUPTI can see."""
     return ["torch"] * bool(torch_on_gpu()) + [name for name in _OTHERS if name in sys.modules]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from warp_examples.files.columns import NAMES, Heading, group_columns, heading_o
 from warp_examples.files.lammps import Bounds, require_ended_line, require_no_tilt, upright_box
 from warp_examples.files.signature import SIGNATURE, notes_in
 from warp_examples.files.table import ParticleTable, numbers_for_labels
-from warp_examples.files.text import Rows, is_number, parse_rows, warn_of_unused, wrong_width
+from warp_examples.files.text import Rows, is_number, parse_columns, parse_rows, split_rows, warn_of_unused
 
 SNAPSHOT_START = b"ITEM: TIMESTEP"
 _ITEMS_READ = ("TIMESTEP", "TIME", "UNITS", "NUMBER", "BOX", "ATOMS")
@@ -23,12 +23,12 @@ _COORDINATE_ENDINGS = ("", "u", "s", "su")  # plain, unwrapped, scaled, or both;
 class _Item:
     where: str
     words: list[str]
-    """Those of its own line, after `ITEM:`."""
+    """The words that follow `ITEM:` on the item's first line."""
     rows: Rows = field(default_factory=Rows)
 
 
 def _items(path: Path, lines: list[str], first_number: int) -> dict[str, _Item]:
-    """Those of the last snapshot in these lines, by their first word."""
+    """Return the items of the last snapshot in these lines, by their first word."""
     items: dict[str, _Item] = {}
     rows = Rows()
     for number, line in enumerate(lines, first_number):
@@ -81,13 +81,13 @@ def _require_whole_snapshot(path: Path, items: dict[str, _Item], first_number: i
 
 
 def _ends_as_every_row_does(rows: Rows) -> bool:
-    """If so, the last value is whole even though an editor has dropped the end of its line."""
+    """Whether all rows end in the same value, which shows that the last row is whole even without its newline."""
     last = rows.texts[-1].rsplit(maxsplit=1)[-1]
     return len(rows.texts) > 1 and all(row.rsplit(maxsplit=1)[-1] == last for row in rows.texts)
 
 
 def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
-    """The index of each, by its name."""
+    """Return the index of each column that is read, by its name."""
     names = [heading.name for heading in headings]
     wanted = [name for name in (*NAMES, "typelabel") if name not in ("x", "y", "z")]
     for axis in "xyz":
@@ -96,7 +96,7 @@ def _columns_read(headings: Sequence[Heading]) -> dict[str, int]:
 
 
 def _read_atoms(path: Path, atoms: _Item, is_ours: bool) -> tuple[dict[str, np.ndarray], dict[int, str]]:
-    """The columns that are read, and the label of each type that has one."""
+    """Return the columns that are read, and the label of each type that has one."""
     written = atoms.words[1:]
     require_few(atoms.where, len(written))
     # A dump's names have no units, and those in brackets count a compute's components.
@@ -113,15 +113,11 @@ def _read_atoms(path: Path, atoms: _Item, is_ours: bool) -> tuple[dict[str, np.n
     if "type" in read and len(first_cells) == len(written) and not is_number(first_cells[read["type"]]):
         label_column = read.pop("type")
     texts, labels = [], []
-    for row, number in zip(atoms.rows.texts, atoms.rows.numbers, strict=True):
-        cells = row.split()
-        if len(cells) != len(written):
-            raise wrong_width(path, number, len(cells), written)
+    for cells in split_rows(path, atoms.rows, written):
         texts.append(" ".join([cells[index] for index in read.values()]))
         if label_column is not None:
             labels.append(cells[label_column])
-    values = parse_rows(path, replace(atoms.rows, texts=texts), list(read)).T if read else ()
-    named = dict(zip(read, values, strict=True))
+    named = parse_columns(path, Rows(texts, atoms.rows.numbers), list(read))
     if not labels:
         return named, {}
     if "type" not in named:
@@ -144,7 +140,7 @@ def _plain_coordinates(where: str, named: dict[str, np.ndarray], bounds: Bounds 
 
 
 def read_dump(path: Path, lines: list[str], first_number: int, start: bytes) -> ParticleTable:
-    """The last snapshot in these lines. The units are declared only once, at the `start` of the file."""
+    """Read the last snapshot in these lines. The units are declared only once, at the `start` of the file."""
     items = _items(path, lines, first_number)
     _require_whole_snapshot(path, items, first_number)
     if not lines[-1].startswith("ITEM:") and not _ends_as_every_row_does(items["ATOMS"].rows):

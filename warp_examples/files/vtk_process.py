@@ -25,13 +25,13 @@ def _reader(name: str, path: str | None = None) -> Any:
         reader.SetInputString(data)
     else:
         reader.SetBinaryInputString(data, len(data))
-        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # By default it reads only one of each.
+        for kind in ("Scalars", "Vectors", "Normals", "Tensors", "Fields"):  # By default VTK reads only one of each.
             getattr(reader, f"ReadAll{kind}On")()
     return reader
 
 
 def _arrays(found: Any) -> dict[str, np.ndarray]:
-    """Those of the points and of the cells have their names after `point ` and `cell `. One of text is left empty."""
+    """Return the data set's arrays, with `point ` or `cell ` before their names. An array of text is left empty."""
     if found is None or not found.IsA("vtkPointSet") or not found.GetNumberOfPoints():
         return {}
     has_larger_cells = found.GetNumberOfCells() > 0 and found.GetCell(0).GetCellDimension() > 0
@@ -44,11 +44,11 @@ def _arrays(found: Any) -> dict[str, np.ndarray]:
 
 
 def main(arguments: list[str]) -> None:
-    """VTK goes on with whatever it has read of a damaged file, so its first complaint is this program's failure."""
-    vtkCommonCore.vtkOutputWindow.SetInstance(complaints := vtkCommonCore.vtkStringOutputWindow())
+    """Convert one file. VTK carries on after errors in a damaged file, so its first message counts as a failure."""
+    vtkCommonCore.vtkOutputWindow.SetInstance(errors := vtkCommonCore.vtkStringOutputWindow())
     reader = _reader(*arguments)
     reader.Update()
-    if lines := str(complaints.GetOutput()).strip().splitlines():
+    if lines := str(errors.GetOutput()).strip().splitlines():
         sys.exit(re.sub(r"^vtk\w+ \(\w+\): ", "", lines[:2][-1]))
     arrays: dict[str, Any] = _arrays(reader.GetOutputDataObject(0))
     np.savez(archive := io.BytesIO(), **arrays)

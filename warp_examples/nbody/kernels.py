@@ -9,13 +9,13 @@ from warp_examples.core.rounding import fair_sum, rounding_offset
 wp.set_module_options({"enable_backward": False, "fast_math": True})
 
 TILE = 256
-Sums = wp.types.vector(5, wp.float64)  # of x, y, z, kinetic and potential energy
+Sums = wp.types.vector(5, wp.float64)  # the sums of x, y, z, kinetic and potential energy
 MOST_DRIFT = 0.01
 """The run stops if its energy changes by this share of the kinetic and the binding energy together.
 
 The kinetic energy is that about the centre of mass."""
 _LEAST_ENERGY = 1.0e-4
-"""Those two energies count as at least this share of the whole kinetic energy, so that rounding stops no run."""
+"""The kinetic plus binding energy counts as at least this share of all kinetic energy, so rounding stops no run."""
 _MOST_CHANGE_OF_KICK = 0.1
 """The run also stops if a body's kick, a dt, changes from one step to the next by this share of sqrt(v² + |potential|).
 
@@ -25,14 +25,14 @@ NOBODY = 2**31 - 1
 
 @wp.struct
 class Bodies:
-    """Padded with massless bodies to a whole number of tiles."""
+    """`point` is padded with massless bodies to a whole number of tiles."""
 
     count: int
     point: wp.array[wp.vec4]  # position and mass
     velocity: wp.array[wp.vec3]
     field: wp.array[wp.vec4]  # acceleration and potential
     steps_done: wp.array[wp.int64]  # since the original start, and before this frame
-    common_velocity: wp.vec3  # of the centre of mass
+    common_velocity: wp.vec3  # the velocity of the centre of mass
     common_energy: wp.float64  # the kinetic energy of that motion
     unresolved: wp.array[wp.int32]  # the first body whose orbit the step was too long for, or `NOBODY`
 
@@ -62,7 +62,7 @@ def is_resolved(bodies: Bodies, i: int, acceleration: wp.vec3, dt: float) -> boo
 
 
 def make_pull_and_kick(with_potential: bool) -> wp.Kernel:
-    """The potential costs a fifth more, so only a frame's last step sums it. The others keep the one they find."""
+    """Build the force kernel. The potential costs a fifth more, so only a frame's last step updates it."""
 
     @wp.kernel(name="pull_and_kick" + "_with_potential" * with_potential)
     def kernel(bodies: Bodies, softening_squared: float, dt: float, k: int) -> None:
@@ -114,7 +114,7 @@ def sum_bodies(threads: int, partials: wp.array2d[wp.float64], bodies: Bodies) -
 def end_frame(
     bodies: Bodies, steps: int, totals: wp.array[wp.float64], starting_energy: wp.float64, failed_in: wp.array[wp.int32]
 ) -> None:
-    """`failed_in` gets 1 more than the number of the first frame with the wrong energy, a NaN or an unresolved body."""
+    """Count the frame's steps. At the first wrong energy, NaN or unresolved body, set `failed_in` to the frame + 1."""
     bodies.steps_done[0] = bodies.steps_done[0] + wp.int64(steps)
     drift = wp.abs(totals[3] + totals[4] - starting_energy)
     energies = wp.max(totals[3] - bodies.common_energy - totals[4], wp.float64(_LEAST_ENERGY) * totals[3])

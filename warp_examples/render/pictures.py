@@ -28,7 +28,7 @@ def write_png(path: Path, pixels: np.ndarray) -> None:
         Image.fromarray(np.ascontiguousarray(pixels)).save(file, "png", pnginfo=notes, compress_level=2)
 
 
-class Drawn(Output):
+class OpenGLOutput(Output):
     """An output that draws with OpenGL."""
 
     def __init__(self, size: tuple[int, int], field: str, device: wp.Device, title: str | None = None) -> None:
@@ -52,7 +52,7 @@ class Drawn(Output):
         self.window.close()
 
 
-class Pictures(Drawn):
+class Pictures(OpenGLOutput):
     """A folder of PNG files; or, given a path that ends in .png, the last frame alone."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Pictures(Drawn):
         super().__init__(size, field, device)
 
     def _claim_folder(self, claims: Claims, resume: Resume | None) -> None:
-        """Whoever holds its first frame holds the folder."""
+        """Claim the folder, by claiming the file of its first frame."""
         require_folder(self._path)
         claims.claim(self._file_of(0), _PICTURE)
         names = (re.fullmatch(_FRAME, file.name) for file in self._path.iterdir())

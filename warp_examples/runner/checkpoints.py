@@ -18,12 +18,12 @@ from warp_examples.files.states import COMMENT, write_state
 from warp_examples.render.output import Output
 
 STATE_BYTES = 600
-"""For each particle: more than a state takes, on the disk or in memory while it is written."""
+"""An upper bound on a state's bytes for each particle, on the disk or in memory while it is written."""
 _BYTES_BESIDE_PARTICLES = 16_000
 
 
-class Reservation:
-    """Holds room on the disk for the state, so that other outputs cannot fill it. Its file has no name."""
+class DiskReservation:
+    """Reserves disk space for the state in a file with no name, so that other outputs cannot fill the disk."""
 
     def __init__(self, state: Path) -> None:
         self._folder = Path(os.path.realpath(state)).parent
@@ -46,7 +46,7 @@ class Reservation:
         return True
 
     def keep(self, particles: int) -> None:
-        """Most states are far smaller than is asked for, so where that much is not free, a part of it is held."""
+        """Reserve space for this many particles, or a part of it if the disk is short: most states are far smaller."""
         needed = self._for_the_scene + STATE_BYTES * particles
         if needed > self._asked_for and hasattr(os, "posix_fallocate"):
             self._asked_for = needed
@@ -60,10 +60,10 @@ class Reservation:
         self._file, self._held, self._asked_for = None, 0, 0
 
 
-class Guarded(Output):
+class GuardedOutput(Output):
     """An output whose failure ends the run only after the frame, when the state can be saved."""
 
-    def __init__(self, flag: str, output: Output, reservation: Reservation | None) -> None:
+    def __init__(self, flag: str, output: Output, reservation: DiskReservation | None) -> None:
         self.flag, self._output, self._reservation = flag, output, reservation
         self.failure: OutputError | None = None
 
@@ -91,15 +91,15 @@ class Guarded(Output):
             return self._output.mark()
         return None
 
-    def holds(self) -> bool:
-        return self._output.holds()
+    def is_pausing(self) -> bool:
+        return self._output.is_pausing()
 
 
 class Checkpoint(Output):
     """Saves the state after each `every` frames, if that is not 0, and at the end.
 
-    It comes after the `others` in each frame, and notes how far they have come. `marks` are those of earlier outputs
-    that this run does not write.
+    The checkpoint comes after the `others` in each frame, and notes how far they have come. `marks` belong to earlier
+    outputs that this run does not write.
     """
 
     def __init__(
@@ -107,9 +107,9 @@ class Checkpoint(Output):
         path: Path,
         every: int,
         labels: dict[str, Any],
-        others: Sequence[Guarded],
+        others: Sequence[GuardedOutput],
         marks: Sequence[Mark],
-        reservation: Reservation | None,
+        reservation: DiskReservation | None,
     ) -> None:
         self._path, self.every, self._labels = path, every, labels
         self._others, self._marks, self._reservation = others, marks, reservation
@@ -143,7 +143,7 @@ class Checkpoint(Output):
 
 
 class SharedCheckpoint(Checkpoint):
-    """Every rank takes part in it."""
+    """A checkpoint in which every rank takes part."""
 
     _solver: Any
 

@@ -11,11 +11,11 @@ from typing import Any, Self
 
 from timing.cli.parser import INTERRUPTED
 
-_TIME_TO_CLOSE = 3.0  # [s] that a second Ctrl-C leaves a run for closing its files
+_TIME_TO_CLOSE = 3.0  # How long a run has to close its files after a second Ctrl-C [s].
 
 
 def _stop_signals() -> list[int]:
-    """A hang-up that is being ignored, as under nohup, stays ignored."""
+    """Return the signals that stop a run. A SIGHUP that is ignored, as under nohup, stays ignored."""
     numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         numbers.append(signal.SIGHUP)
@@ -32,14 +32,14 @@ class StopRequest:
     def __enter__(self) -> Self:
         self._previous.append({})
         if threading.current_thread() is threading.main_thread():
-            self._previous[-1] = {number: signal.signal(number, self._hear) for number in _stop_signals()}
+            self._previous[-1] = {number: signal.signal(number, self._handle) for number in _stop_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:
         for number, handler in self._previous.pop().items():
             signal.signal(number, handler)
 
-    def _hear(self, number: int, frame: FrameType | None) -> None:
+    def _handle(self, number: int, frame: FrameType | None) -> None:
         if self.made and number == signal.SIGINT:
             raise KeyboardInterrupt
         self.made = True
@@ -47,15 +47,15 @@ class StopRequest:
 
 def _watch(signals: socket.socket, stop_signals: list[int], is_over: threading.Event) -> None:
     was_asked = False
-    while heard := signals.recv(1):
-        if was_asked and heard[0] == signal.SIGINT and not is_over.wait(_TIME_TO_CLOSE):
+    while received := signals.recv(1):
+        if was_asked and received[0] == signal.SIGINT and not is_over.wait(_TIME_TO_CLOSE):
             os._exit(INTERRUPTED)
-        was_asked = was_asked or heard[0] in stop_signals
+        was_asked = was_asked or received[0] in stop_signals
 
 
 @contextmanager
 def second_interrupt_enforced() -> Iterator[None]:
-    """Python runs no handler while it waits inside a kernel or for the device, so a thread listens as well."""
+    """Make a second Ctrl-C end the process. A thread watches, since Python runs no handler in a kernel or a wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

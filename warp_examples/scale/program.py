@@ -17,19 +17,19 @@ from timing.attach.program import run_settings
 from timing.log.reader import is_in_stretches, read_log, read_records
 from timing.log.run import Run
 from timing.recording.children import Plan
-from timing.recording.journal import Journal
+from timing.recording.run_writer import RunWriter
 from timing.support.errors import LogError
 from warp_examples.errors import InputError
-from warp_examples.scale.processes import Patience, execute_patiently
+from warp_examples.scale.processes import execute
 
 SIZE = "{n}"
 _SHELL_WORDS = ("|", "||", "&", "&&", ";", "<", ">", ">>", "2>", "2>&1")
-_FEWEST_FRAMES = 4  # that are measured, before a run may be stopped
+_FEWEST_FRAMES = 4  # A run is not stopped before it has this many measured frames.
 _LONGEST_LOG_BYTES = 8_000_000  # some ten thousand frames; reading many more would use up the budget
 
 
 def parse_command(text: str) -> list[str]:
-    """The command's words. A bare `python` is this one, which is sure to have the timer."""
+    """Split the command into words. A bare `python` means this interpreter, which is sure to have the timer."""
     try:
         words = shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
     except ValueError as error:
@@ -64,48 +64,44 @@ class Program:
     """What begins a frame, as for `timing run`."""
 
     def edit_times(self) -> dict[str, int]:
-        """When its scripts, the Python files beside them and those in this folder were last changed."""
+        """Return the modification times of the Python files beside the program's scripts and in the current folder."""
         folders = {Path(), *(Path(word).parent for word in self.words if word.endswith(".py"))}
         return {
             str(file): file.stat().st_mtime_ns for folder in folders for file in folder.glob("*.py") if file.exists()
         }
 
     def run(self, size: int, mode: str, log: Path, stop_at: float, kill_at: float) -> str:
-        """Returns `done`, `stopped`, or what went wrong. The log is written only if something was timed.
+        """Run the program, and return `done`, `stopped`, or what went wrong. A log is written if anything was timed.
 
-        From `stop_at` on, the program is interrupted as soon as it has frames. Both are on `time.monotonic`'s clock.
+        From `stop_at` on, the program is interrupted as soon as it has frames. Times are those of `time.monotonic`.
         """
         log.unlink(missing_ok=True)
-        if time.monotonic() >= kill_at:
-            return "not run: no time was left"
         with tempfile.TemporaryDirectory(prefix="sweep-", ignore_cleanup_errors=True) as folder:
             settings = run_settings(program_name(self.words), mode, frame=self.frame)
             plan = Plan(settings, str(Path(folder, "run.jsonl")), folder, os.getpid(), is_sweep=True)
             command = [word.replace(SIZE, str(size)) for word in self.words]
-            patience = Patience(
-                kill_at - time.monotonic(), has_had_enough=partial(_has_had_enough, Path(folder), stop_at)
-            )
-            outcome = execute_patiently(command, patience, plan.variables(), log.with_suffix(".txt"))
+            timeout, should_stop = kill_at - time.monotonic(), partial(_should_stop, Path(folder), stop_at)
+            outcome = execute(command, timeout, 0.0, should_stop, plan.variables(), log.with_suffix(".txt"))
             plan.wait_for_writers()
             if runs := dict(_measured_runs(Path(folder), _finished)):
-                chosen = max(runs, key=lambda path: _weight(runs[path]))
+                chosen = max(runs, key=lambda path: _priority(runs[path]))
                 _keep(chosen, runs[chosen], log, size, was_stopped=outcome == "stopped")
             return outcome
 
 
 def _logs(folder: Path) -> list[Path]:
-    """Those of the program's processes and of its own recorders, but none that is half rewritten."""
+    """Return the logs of the program's processes and of its own recorders, but none that is half rewritten."""
     return sorted(folder.glob("[!.]*.jsonl"))
 
 
 def _measured_runs(folder: Path, read: Callable[[Path], Run]) -> Iterator[tuple[Path, Run]]:
     for path in _logs(folder):
-        with suppress(LogError):  # its process has only just begun it
+        with suppress(LogError):  # The log's process has only just begun it.
             if (run := read(path)).frames.measured.count:
                 yield path, run
 
 
-def _has_had_enough(folder: Path, stop_at: float) -> bool:
+def _should_stop(folder: Path, stop_at: float) -> bool:
     if sum(path.stat().st_size for path in _logs(folder)) > _LONGEST_LOG_BYTES:
         return True
     if time.monotonic() < stop_at:
@@ -114,7 +110,7 @@ def _has_had_enough(folder: Path, stop_at: float) -> bool:
 
 
 def _finished(path: Path) -> Run:
-    """A process that was killed has not yet rewritten its log with frames."""
+    """Read a log, first rewriting it with frames if its process was killed before it could."""
     return finish_log(path, None, KeyboardInterrupt()) if is_in_stretches(path) else read_log(path)
 
 
@@ -123,8 +119,8 @@ def is_programs_own(run: Run) -> bool:
     return "process" not in run.header
 
 
-def _weight(run: Run) -> tuple[bool, float, float]:
-    """The log that stands for the program has a loop, and then the most work."""
+def _priority(run: Run) -> tuple[bool, float, float]:
+    """Rank the logs that could stand for the program: one with a loop comes first, and then the most work."""
     table = run.frames.measured
     return not run.has_no_loop and table.count > 1, table.total("execute_ms"), table.total("wall_ms")
 
@@ -136,10 +132,10 @@ def _keep(source: Path, run: Run, target: Path, size: int, was_stopped: bool) ->
     header.pop("child_of", None)
     header["parameters"] = {"steps_per_frame": 1} | run.parameters | {"particles": size}
     cut_short = run.frames.last if was_stopped and run.frames.measured.count > 1 else None
-    with closing(Journal(header, target)) as journal:
+    with closing(RunWriter(header, target)) as writer:
         for record in records:
             if record["type"] not in ("note", "summary") and record != cut_short:
-                journal.add(record)
+                writer.add(record)
         if ending := run.last("summary"):
-            journal.summarize({key: ending[key] for key in ("status", "error", "peak_memory_bytes") if key in ending})
-        journal.raise_failure()
+            writer.summarize({key: ending[key] for key in ("status", "error", "peak_memory_bytes") if key in ending})
+        writer.raise_failure()

@@ -15,19 +15,8 @@ from timing.sources.host import host_calls
 from timing.sources.protocol import Source
 
 if TYPE_CHECKING:
-    import numpy as np
-
+    from timing.clocks.copies import BufferedCopy
     from timing.clocks.stamps.ring import Ring
-
-
-class Copy(Protocol):
-    """A device-to-host copy whose buffers are ready, so that `run` is the transfer alone."""
-
-    nbytes: int
-
-    def run(self) -> None: ...
-
-    def result(self) -> "np.ndarray": ...
 
 
 class Stamps(Protocol):
@@ -49,7 +38,7 @@ class Device(ABC):
     runs_in_real_time = True
     writing_period = 0
     frames_a_batch = 1
-    """Frames are written once that period has passed, and whenever this many more are waiting."""
+    """Frames are written once `writing_period` has passed, and whenever this many more are waiting."""
     clock_slack = 0
     """How far the device's times may be from the host's."""
     replay_kinds: tuple[Kind, ...] = (Kind.CPU_WORK,)
@@ -57,7 +46,7 @@ class Device(ABC):
     allows_gates = True
     """Whether sync mode may hold a graph's work back until its launch has returned."""
     must_bracket = False
-    """Whether work can be launched unheard, so that each submit scope needs `open_bracket` and `close_bracket`."""
+    """Whether work can be launched unseen, so that each submit scope needs `open_bracket` and `close_bracket`."""
 
     @abstractmethod
     def describe(self) -> Record:
@@ -65,14 +54,14 @@ class Device(ABC):
 
     @abstractmethod
     def stream_of(self, device: Any, stream: Any) -> Any:
-        """Where work goes now, or None if it runs at once. Raises `CaptureError` during a capture."""
+        """Return the stream that work goes to, or None if it runs at once. Raises `CaptureError` in a capture."""
 
     @abstractmethod
     def drain(self, array: Any = None) -> None:
         """Wait for all work on the array's device, or on this one."""
 
     @abstractmethod
-    def copy(self, array: Any, reuse: bool) -> Copy: ...
+    def copy(self, array: Any, reuse: bool) -> "BufferedCopy": ...
 
     @abstractmethod
     def peak_memory(self) -> int | None:
@@ -82,10 +71,10 @@ class Device(ABC):
     def stamps(self) -> Sequence[Stamps]: ...
 
     def open(self) -> None:  # noqa: B027
-        """The sources have been attached."""
+        """Prepare the device, after the sources have been attached."""
 
     def close(self) -> None:  # noqa: B027
-        """The sources have been detached."""
+        """Release the device, after the sources have been detached."""
 
     def find_capture(self, device: Any, stream: Any) -> Capture | None:
         return find_capture(device, stream)
@@ -94,7 +83,7 @@ class Device(ABC):
         return ON_THE_CPU
 
     def report_bookkeeping(self, start: int) -> None:
-        """The timer has kept the program from running since `start`."""
+        """Report that the timer has kept the program from running since `start`."""
         host_calls.report(Kind.BOOKKEEPING, start)
 
     def open_bracket(self, stream: Any) -> None:  # noqa: B027
@@ -103,7 +92,7 @@ class Device(ABC):
     def close_bracket(self) -> None:  # noqa: B027
         """End the open bracket, if there is one."""
 
-    def was_blind(self, start: int, end: int) -> bool:
+    def may_have_missed_work(self, start: int, end: int) -> bool:
         """Whether work from this period may be missing altogether."""
         return False
 
