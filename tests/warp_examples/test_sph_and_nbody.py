@@ -1,7 +1,4 @@
-import re
-import runpy
-from pathlib import Path
-
+import manual
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,8 +9,6 @@ from warp_examples import catalog, nbody, sph
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.nbody.scenes import restore_scene
 from warp_examples.runner import run
-
-DOCS = Path(__file__).parents[2] / "docs"
 
 
 @pytest.mark.slow
@@ -187,24 +182,8 @@ def test_the_list_of_examples(command):
 
 @pytest.mark.slow
 def test_the_docs_example_runs_with_every_shared_feature(command, tmp_path):
-    (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "adding-an-example.md").read_text(), re.DOTALL)
-    (tmp_path / "fountain.py").write_text(code)
+    (tmp_path / "fountain.py").write_text(manual.program("fountain"))
     command("fountain", "--particles", 50, "--frames", 6, "--save", "end.npz", "--output", "a.usd", "--device", "cpu")
     assert np.load("end.npz")["position"][:, 2].min() > 0.1
     flags = ("--example", "fountain", "--particles", "100,1k", "--output", "out", "--emulate-queue", 8)
     assert "fountain" in command("warp_examples.scale", *flags).stdout
-
-
-TESTED_APART = ("adding-an-example", "own-laws")
-
-
-def test_the_docs_python_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    pages = [page for page in (DOCS.parent / "README.md", *DOCS.glob("*.md")) if page.stem not in TESTED_APART]
-    blocks = [code for page in pages for code in re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)]
-    assert blocks
-    for number, code in enumerate(blocks):
-        # Blocks with MPI run among the tests of ranks, and blocks with PyTorch or JAX on a GPU under `timing run`.
-        if not re.search("mpi4py|^import (torch|jax)", code):
-            (tmp_path / f"block_{number}.py").write_text(code)  # Warp reads a function's source from its file
-            runpy.run_path(f"block_{number}.py", run_name=f"block_{number}")
