@@ -44,8 +44,9 @@ def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
     columns = ("position", "radius", "mass", "velocity", "spin", "frozen", "types")
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
     spheres = Spheres(**arrays, ids=_joined_ids(parts), locate=partial(_locate, parts), material=np.concatenate(named))
-    for column in {column for part in parts for column in part.extra_columns}:
-        filled = [part.extra_columns.get(column, np.full(part.count, column.default)) for part in parts]
+    for column, given in {column: values for part in parts for column, values in part.extra_columns.items()}.items():
+        defaults = np.full((spheres.count, *given.shape[1:]), column.default)
+        filled = [part.extra_columns.get(column, defaults[: part.count]) for part in parts]
         spheres.set_extra_columns({column.name: np.concatenate(filled)})
     if any(part.grouping for part in parts):
         spheres.set_clumps_and_bonds(Grouping.joined([_grouping_of(part) for part in parts]))
