@@ -118,7 +118,7 @@ def fed(stage):
 
 
 def sieved(stage):
-    """A starved feed around a closed part, and thin sinks whose claims must migrate. It ends between two exchanges."""
+    """A starved feed around a closed part, and thin sinks whose catches must migrate. It ends between two removals."""
     sizes = {"diameters": [0.004, 0.005, 0.008], "mass_fractions": [0.3, 0.3, 0.4], "density": 2500}
     feed = dem.Source(box=[[0, 0.08], [0, 0.04], [0.01, 0.04]], mass_rate=30.0, velocity=(5, 0, -1), **sizes)
     part = trimesh.creation.box([0.016] * 3).apply_translation((0.04, 0.02, 0.025))

@@ -1,4 +1,4 @@
-"""The jobs in scenes/, each made small, and the oedometer against LAMMPS."""
+"""The scene files in scenes/, each made small, and the oedometer against LAMMPS."""
 
 import os
 import runpy
