@@ -1,4 +1,4 @@
-"""Contact laws. Each is one object, and nothing outside this folder asks which law it has."""
+"""Contact laws. Each is one object, so no code outside this folder needs to know which law a scene has."""
 
 from warp_examples.dem.laws.cohesive import Cohesive
 from warp_examples.dem.laws.hertz import Hertz

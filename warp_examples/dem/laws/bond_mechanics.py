@@ -1,8 +1,8 @@
 """The mechanics of one bond.
 
-Its stretch, its shear and its turn add up step by step, and are carried along as the pair turns, so spheres need no
-orientations. All are taken at the middle of the step, where the velocities are: a body that tumbles then gathers no
-strain. A stretch that came from the positions would feel their rounding in every step, and heat a stiff body up.
+A bond's stretch, shear and turn add up step by step and rotate with the pair, so spheres need no orientations. All
+three are evaluated at the middle of the step, where the velocities are known, so a body that tumbles gathers no
+strain. A stretch computed from the positions would pick up their rounding in every step, and heat a stiff body up.
 """
 
 import warp as wp
@@ -25,7 +25,7 @@ class BondMaterial:
 
 @wp.struct
 class Bond:
-    rest_gap: float  # between the surfaces, when it was made [m]
+    rest_gap: float  # between the surfaces, when the bond was made [m]
     stretch: float  # [m]
     shear: wp.vec3  # of the first sphere against the second, half way between their centres [m]
     turn: wp.vec3  # of the first against the second: a twist about the normal, and a bend across it [rad]
@@ -45,12 +45,12 @@ class Span:
 class Strained:
     bond: Bond  # after the step
     response: Response
-    load: float  # it breaks at 1
+    load: float  # the stress over the strength; the bond breaks at 1
 
 
 @wp.func
 def _turned(vector: wp.vec3, angle: wp.vec3) -> wp.vec3:
-    """By a small angle. Adding the change leaves the bits of a vector that does not turn alone."""
+    """Rotate a vector by a small angle. The change is added to it, so a vector that does not turn keeps its bits."""
     change = wp.cross(angle, vector)
     return vector + (change + 0.5 * wp.cross(angle, change))
 
@@ -62,7 +62,7 @@ def _across(vector: wp.vec3, normal: wp.vec3) -> wp.vec3:
 
 @wp.func
 def _load_of(material: BondMaterial, pull: float, bending: float, shear: float, twisting: float) -> float:
-    """From the greatest stress that each kind of strain makes in the rod [Pa]."""
+    """Return the stress over the strength, from the greatest stress [Pa] that each kind of strain makes in the rod."""
     in_tension = (pull + bending) * material.tensile_weakness
     in_shear = (shear + twisting) * material.shear_weakness
     return wp.where(material.is_parallel, wp.max(in_tension, in_shear), wp.max(in_tension + in_shear, 0.0))
@@ -100,7 +100,7 @@ def strain(material: BondMaterial, span: Span, before: Bond, dt: float) -> Strai
     in_bending = 0.25 * along * radius * radius  # [N m]
     in_twisting = 0.5 * in_shear * radius * radius  # [N m]
 
-    # Times the root of a stiffness, each of these is a damper: for moving, and for turning.
+    # Each of these two factors, times the square root of a stiffness, gives a damper.
     moving_damping = 2.0 * material.damping / wp.sqrt(first.inverse_mass + second.inverse_mass)
     turning_damping = moving_damping * wp.sqrt(0.4) * first.radius
     twist_rate = wp.dot(turning, normal)
@@ -109,7 +109,7 @@ def strain(material: BondMaterial, span: Span, before: Bond, dt: float) -> Strai
     response.tangential = -sideways * bond.shear - moving_damping * wp.sqrt(sideways) * _across(slip, normal)
     response.couple = -in_bending * bend - turning_damping * wp.sqrt(in_bending) * (turning - twist_rate * normal)
     response.couple -= (in_twisting * twist + turning_damping * wp.sqrt(in_twisting) * twist_rate) * normal
-    # These two move the sideways force from the surfaces to half way between the centres.
+    # The inset and the extra couple move the sideways force from the surfaces to half way between the centres.
     response.inset = -0.5 * span.gap
     response.couple += 0.5 * (first.radius - second.radius) * wp.cross(normal, response.tangential)
     response.energy = 0.5 * (along * stretch * stretch + sideways * wp.length_sq(bond.shear))
@@ -118,6 +118,5 @@ def strain(material: BondMaterial, span: Span, before: Bond, dt: float) -> Strai
     pull = material.youngs_modulus * stretch / length
     bending = material.youngs_modulus * wp.length(bend) * radius / length
     twisting = material.shear_modulus * wp.abs(twist) * radius / length
-    return Strained(
-        bond, response, _load_of(material, pull, bending, sideways * wp.length(bond.shear) / area, twisting)
-    )
+    load = _load_of(material, pull, bending, sideways * wp.length(bond.shear) / area, twisting)
+    return Strained(bond, response, load)

@@ -13,7 +13,7 @@ from warp_examples.core.descriptions import Value
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Response, Spring, TimeSteps, contact_time, springs_type
 
 LONGEST_STRETCH = 1.0  # of any bond, in radii of the scene's smallest sphere
-_REACH_MARGIN = 0.05  # in the same radii; a bond is still in the list in the step in which it breaks
+_REACH_MARGIN = 0.05  # in the same radii; it keeps a bond in the contact list for the step in which it breaks
 Modulus = Annotated[float, Number(high=1e15, above=True)]
 Strength = Annotated[float, Number(1e-20, may_be_infinite=True)]
 
@@ -45,15 +45,15 @@ class Bonds(Value):
     """[s]"""
 
     def reach(self, smallest: float, largest: float) -> float:
-        """The widest gap that a bond between spheres of such radii can span [m]."""
+        """Return the widest gap that a bond between spheres of such radii can span [m]."""
         at_break = self.tensile_strength / self.youngs_modulus * (2 * largest + self.gap)
         return self.gap + min(at_break, LONGEST_STRETCH * smallest) + _REACH_MARGIN * smallest
 
     def time_steps(self, radius: float, mass: float, largest: float) -> TimeSteps:
-        """The steps that a sphere's bonds allow, whether they join it to its like or to the `largest` radius."""
+        """Return the steps that a sphere's bonds allow, to an equal sphere or to one of the `largest` radius."""
         area = math.pi * (self.radius_ratio * radius) ** 2
         second_moment, inertia_per_mass = area**2 / (4 * math.pi), 0.4 * radius**2
-        stiffnesses = []  # each is scaled to one along the bond that would be as quick
+        stiffnesses = []  # each mode's, as the axial stiffness that has the same frequency
         for length in (2 * radius, radius + largest + self.gap):
             shear = self.shear_modulus * area / length
             if self.model == "beam":
@@ -62,16 +62,16 @@ class Bonds(Value):
             stiffnesses.append(self.youngs_modulus * area / length)
             stiffnesses.append(shear * (1 + length**2 / 4 / inertia_per_mass))
             stiffnesses.append(turning / inertia_per_mass)
-        # This leaves room for a sphere with as many bonds as the gap allows, whose springs and dampers all add up.
+        # The divisors allow for a sphere with as many bonds as the gap allows, whose springs and dampers all add up.
         shortest = contact_time(mass, max(stiffnesses)) / (1 + 5 * self.damping) / (1 + 0.5 * self.gap / radius)
         return TimeSteps(shortest / 15, shortest / 6)
 
     def full_force(self, radius: np.ndarray) -> np.ndarray:
-        """As `Law.full_force` [N]."""
+        """Estimate a bond's greatest force [N], as `Law.full_force` does for a contact."""
         return np.asarray(max(self.youngs_modulus, self.shear_modulus) * np.pi * (self.radius_ratio * radius) ** 2)
 
 
-STATUS, REST_GAP, STRETCH = range(3)  # the numbers of the first of these springs
+STATUS, REST_GAP, STRETCH = range(3)  # the components of the first of `BOND_SPRINGS`
 HOLDS, JUST_BROKE = 1.0, -1.0  # A pair with no bond has the status 0, but may keep a negative `REST_GAP`.
 BOND_SPRINGS = (
     Spring("contact_bond", sign_if_swapped=1.0),
@@ -82,7 +82,7 @@ BOND_SPRINGS = (
 
 @functools.cache
 def with_bonds(law: DeviceLaw) -> DeviceLaw:
-    """The same law, with `BOND_SPRINGS` after its own. It leaves those at zero."""
+    """Return the law with `BOND_SPRINGS` appended to its history. Its `respond` sets those to zero."""
     respond_alone, count = law.respond, len(law.springs)
     Constants: Any = law.constants_type
     OwnSprings: Any = springs_type(count)

@@ -75,7 +75,7 @@ class Cohesive(Law):
         return constants
 
     def time_steps(self, impact: Impact) -> TimeSteps:
-        """1/12 and 1/5 of the contact time. The damper counts as a spring that would be as quick."""
+        """Return 1/12 and 1/5 of the contact time, or of the damper's time scale if that is shorter."""
         pair = impact.values
         damped = 2.5 * impact.share * impact.mass / pair.damping if pair.damping else math.inf
         shortest = min(contact_time(impact.mass, pair.stiffness), damped)

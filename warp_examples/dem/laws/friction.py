@@ -19,11 +19,11 @@ _LONGEST_ROLLING_SPRING = 10.0  # radii, unless the contact has really rolled th
 
 @wp.struct
 class Sliding:
-    """What a frictional law makes of a contact, before any resistance to rolling or twisting."""
+    """A frictional law's result for a contact, before any resistance to rolling or twisting."""
 
     response: Response
     spring: wp.vec3  # [m]
-    load: float  # what each limit of friction is in proportion to [N]
+    load: float  # the normal load that each limit of friction is proportional to [N]
     patch: float  # the radius of the circle of contact [m]
     normal_stiffness: float  # without adhesion, the elastic force over the overlap [N/m]
     tangential_stiffness: float  # [N/m]
@@ -32,7 +32,7 @@ class Sliding:
 
 @wp.struct
 class Rolling:
-    """The stiffness and the damping each have a fixed part and a part that follows the contact; one is 0."""
+    """Rolling resistance. The stiffness and the damping are each fixed or a ratio, and the unused field is 0."""
 
     friction: float
     stiffness: float  # [N/m]
@@ -43,7 +43,7 @@ class Rolling:
 
 @wp.func
 def turned_into_plane(spring: wp.vec3, normal: wp.vec3) -> wp.vec3:
-    """The spring, of the same length, after the contact's plane has tilted."""
+    """Return the spring turned into the contact's present tangent plane, with its length kept."""
     turned = spring - wp.dot(spring, normal) * normal
     if wp.length_sq(turned) > 0.0:
         turned *= wp.sqrt(wp.length_sq(spring) / wp.length_sq(turned))
@@ -52,7 +52,7 @@ def turned_into_plane(spring: wp.vec3, normal: wp.vec3) -> wp.vec3:
 
 @wp.func
 def coulomb(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) -> tuple[wp.vec3, wp.vec3]:
-    """The force −stiffness × spring − damping, held to `limit` [N], and the spring that gives it."""
+    """Return the force −stiffness × spring − damping, capped at `limit` [N], and the spring that gives it."""
     force = -stiffness * spring - damping
     if wp.length_sq(force) > limit * limit:
         # As in LAMMPS, a contact that slips in the pass before the first step has no friction yet.
@@ -63,13 +63,13 @@ def coulomb(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) -
 
 @wp.func
 def stored_energy(limit: float, stiffness: float, spring: wp.vec3) -> float:
-    """[J]. A damper that is past the `limit` [N] winds a spring backwards, further than it could ever give back."""
+    """Return the spring's energy [J], up to that at `limit` [N]: a damper can wind in more than it can give back."""
     return 0.5 * wp.min(stiffness * wp.length_sq(spring), limit * limit / wp.max(stiffness, _NO_STIFFNESS))
 
 
 @wp.func
 def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring: wp.vec3) -> tuple[Response, wp.vec3]:
-    """Add a couple R* n × Fr, where Fr = −kr q − cr vr is held to μr |Fn|. It is LAMMPS's `rolling sds`."""
+    """Add a couple R* n × Fr, where Fr = −kr q − cr vr is capped at μr |Fn|. This is LAMMPS's `rolling sds`."""
     response = sliding.response
     velocity = contact.radius * wp.cross(contact.spin, contact.normal)
     stiffness = rolling.stiffness + rolling.stiffness_ratio * sliding.normal_stiffness
@@ -91,11 +91,11 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
 
 @wp.func
 def resist_twisting(friction: float, contact: Contact, sliding: Sliding, spring: wp.vec3) -> tuple[Response, wp.vec3]:
-    """Add Marshall's couple about the normal: −(Kt φ + Ct Ω) a²/2, held to (2/3) a μ |Fn|."""
+    """Add Marshall's couple about the normal: −(Kt φ + Ct Ω) a²/2, capped at (2/3) a μ |Fn|."""
     response = sliding.response
     rate = wp.vec3(wp.dot(contact.spin, contact.normal), 0.0, 0.0)
     stiffness = sliding.tangential_stiffness
-    # It is worked out as a force at the patch's radius of gyration, where it is a sliding spring like any other.
+    # The couple is worked out as a force at the patch's radius of gyration, where it acts like any sliding spring.
     arm = wp.sqrt(0.5) * sliding.patch
     if arm == 0.0:
         return response, spring
@@ -111,17 +111,13 @@ def resist_twisting(friction: float, contact: Contact, sliding: Sliding, spring:
 def frictional_law(
     slide: wp.Function, constants_type: Any, rolls: bool, twists: bool, stiffens: bool, acts_across_gaps: bool = False
 ) -> DeviceLaw:
-    """A whole law from `slide(constants, contact, spring) -> Sliding`.
+    """Build a whole law from `slide(constants, contact, spring) -> Sliding`.
 
-    The constants have the fields `rolling` and `twisting_friction`.
+    The constants must have the fields `rolling` and `twisting_friction`.
     """
-    kept = [SLIDING]
-    if rolls:
-        kept.append(ROLLING)
-    if twists:
-        kept.append(TWISTING)
-    Springs: Any = springs_type(len(kept))
-    last = len(kept) - 1
+    history = (SLIDING,) + (ROLLING,) * rolls + (TWISTING,) * twists
+    Springs: Any = springs_type(len(history))
+    last = len(history) - 1
 
     @wp.func
     def respond(constants: constants_type, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
@@ -137,12 +133,12 @@ def frictional_law(
             response, twisted = resist_twisting(constants.twisting_friction, contact, sliding, springs[last])
             after[last] = twisted
         if wp.static(acts_across_gaps):
-            if contact.dt == 0.0:  # such a contact is remembered before the first step too, but with slack springs
+            if contact.dt == 0.0:  # Before the first step such a contact gets a history, but its springs stay slack.
                 after = springs
         return response, after
 
     traits = {"acts_across_gaps": acts_across_gaps, "stiffens": stiffens, "has_linear_dampers": True}
-    return DeviceLaw(respond, constants_type, tuple(kept), spins=True, **traits)
+    return DeviceLaw(respond, constants_type, history, spins=True, **traits)
 
 
 Coefficient = Annotated[float, Number(high=1e18)]
@@ -159,16 +155,12 @@ class TurningKeys:
     rolling_damping: float | None
 
     def turnings(self, others: Sequence[Self]) -> tuple[bool, bool]:
-        """Whether any of these laws resists rolling, and whether any resists twisting."""
+        """Return whether this law or any of the others resists rolling, and whether any resists twisting."""
         laws = (self, *others)
         return any(law.rolling_friction > 0 for law in laws), any(law.twisting for law in laws)
 
-    @property
-    def twisting_friction(self) -> float:
-        return self.friction if self.twisting else 0.0
-
-    def rolling_constants(self) -> Rolling:
-        """By default kr = 2.25 μr² Kn, but no more than Kn / 2, with 30% of the critical damping."""
+    def set_friction(self, constants: Any) -> None:
+        """Fill in sliding, twisting and rolling. By default kr = min(2.25 μr², 1/2) Kn, at 30% of critical damping."""
         rolling = Rolling()
         rolling.friction = self.rolling_friction
         if self.rolling_stiffness is None:
@@ -179,10 +171,11 @@ class TurningKeys:
             rolling.damping_ratio = 0.3 * 2 * math.sqrt(1.4)  # a rolling sphere moves as 1.4 times its mass
         else:
             rolling.damping = self.rolling_damping
-        return rolling
+        constants.friction, constants.rolling = self.friction, rolling
+        constants.twisting_friction = self.friction if self.twisting else 0.0
 
     def rolling_time(self, mass: float) -> float:
-        """Half a period of the rolling spring, or the like for its damper, where those were given [s]."""
+        """Return the shorter of a given rolling spring's half period and a given rolling damper's time scale [s]."""
         if not self.rolling_friction:
             return math.inf
         inertia = 0.4 * mass

@@ -1,4 +1,8 @@
-"""The Hertz–Mindlin law, dry or with adhesion."""
+"""The Hertz–Mindlin law, dry or with JKR adhesion.
+
+Two spheres meet in a circle of radius a, the *patch*. JKR is simplest in s = sqrt(a) and in the *stickiness*
+c = sqrt(4 π γ / E*):    δ = s⁴/R* − c s    and    F = E* (4 s⁶ / (3 R*) − 2 c s³)
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,8 +25,10 @@ from warp_examples.dem.laws.friction import (
     turned_into_plane,
 )
 from warp_examples.dem.laws.law import DEEPEST_IMPACT, LEAST_RESTITUTION, Contact, DeviceLaw, Impact, Law, TimeSteps
-from warp_examples.dem.laws.patches import NECK_SHARE, Patch, dry_patch, longest_neck, sticky_patch
 
+# The pull is greatest where s³ = (3/4) c R*. The gap there is this share of (c R*)^(4/3) / R*.
+_NECK_SHARE = 0.25 * 0.75 ** (1 / 3)
+_NEWTON_STEPS = 3  # from the first guess, these reach the precision of float32 at any overlap
 _FASTEST_IMPACT = 100.0  # [m/s]; a stiff material would need more to reach `DEEPEST_IMPACT`
 
 
@@ -37,9 +43,54 @@ class HertzConstants:
     stickiness: float  # sqrt(4 π γ / E*) [sqrt(m)]
 
 
+@wp.struct
+class Patch:
+    radius: float  # [m]
+    force: float  # elastic, and positive if it repels [N]
+    energy: float  # elastic, less that of the surfaces that have joined [J]
+    pull_off: float  # the greatest pull that the contact can bear [N]
+
+
+@wp.func
+def dry_patch(stiffness: float, contact: Contact) -> Patch:
+    """Return Hertz's patch. `stiffness` is (4/3) E* [Pa]."""
+    patch = Patch()
+    patch.radius = wp.sqrt(contact.overlap * contact.radius)
+    patch.force = stiffness * patch.radius * contact.overlap
+    patch.energy = 0.4 * patch.force * contact.overlap
+    return patch
+
+
+@wp.func
+def longest_neck(stickiness: float, radius: float) -> float:
+    """Return the gap at which a stretched contact lets go [m]."""
+    return _NECK_SHARE * stickiness * wp.cbrt(stickiness * radius)
+
+
+@wp.func
+def sticky_patch(stiffness: float, stickiness: float, contact: Contact) -> Patch:
+    """Return JKR's patch. The overlap must be over −`longest_neck`."""
+    # Solve s⁴ − c R* s = δ R*, starting from the s that a contact has at no overlap.
+    linear = stickiness * contact.radius
+    constant = contact.overlap * contact.radius
+    root = wp.sqrt(wp.sqrt(constant + linear * wp.cbrt(linear)))
+    for _step in range(_NEWTON_STEPS):
+        cube = root * root * root
+        root = (3.0 * cube * root + constant) / (4.0 * cube - linear)
+
+    patch = Patch()
+    patch.radius = root * root
+    depth = patch.radius * patch.radius / contact.radius  # the overlap of a dry patch of this radius [m]
+    neck = stickiness * root  # by how much adhesion lessens that overlap [m]
+    patch.force = stiffness * patch.radius * (depth - 1.5 * neck)
+    patch.energy = stiffness * patch.radius * (0.4 * depth * depth - depth * neck + 0.375 * neck * neck)
+    patch.pull_off = 0.5625 * stiffness * stickiness * linear
+    return patch
+
+
 @wp.func
 def _mindlin(constants: HertzConstants, contact: Contact, spring: wp.vec3, patch: Patch, sticks: bool) -> Sliding:
-    """With the patch's radius a: Kn = (4/3) E* a, Kt = 8 G* a, and both dampers are α sqrt(m* Kn)."""
+    """Add damping and friction to a patch of radius a: Kn = (4/3) E* a, Kt = 8 G* a, both dampers α sqrt(m* Kn)."""
     approach = wp.dot(contact.velocity, contact.normal)
     slip = contact.velocity - approach * contact.normal
     normal_stiffness = constants.normal_stiffness * patch.radius
@@ -83,7 +134,7 @@ def jkr(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding
 
 
 def _damping_for(restitution: float) -> float:
-    """The α of the damper Cn = α sqrt(m* Kn) that gives this restitution."""
+    """Return the α of the damper Cn = α sqrt(m* Kn) that gives this restitution."""
     decrement = math.log(restitution)
     return -math.sqrt(5) * decrement / math.hypot(math.pi, decrement)
 
@@ -92,7 +143,7 @@ def _damping_for(restitution: float) -> float:
 class Hertz(TurningKeys, Law):
     """Hertz–Mindlin, with damping set by the coefficient of restitution.
 
-    Fn = (4/3) E* sqrt(R*) δ^1.5 − Cn vn and Ft = −8 G* sqrt(R* δ) s − Cn vt, held to μ |Fn|.
+    Fn = (4/3) E* sqrt(R*) δ^1.5 − Cn vn and Ft = −8 G* sqrt(R* δ) s − Cn vt, capped at μ |Fn|.
     It matches LAMMPS's `granular` style with `hertz/material`, `mindlin` and `coeff_restitution`.
     With a `surface_energy`, the normal force and the radius of contact are those of JKR.
 
@@ -118,16 +169,15 @@ class Hertz(TurningKeys, Law):
 
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
         sticks = any(law.surface_energy > 0 for law in (self, *walls))
-        return frictional_law(
-            jkr if sticks else hertz, HertzConstants, *self.turnings(walls), stiffens=True, acts_across_gaps=sticks
-        )
+        slide = jkr if sticks else hertz
+        return frictional_law(slide, HertzConstants, *self.turnings(walls), stiffens=True, acts_across_gaps=sticks)
 
     def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
-        """A little more than `longest_neck`, so that it is the law that ends a contact."""
+        """Return a little more than `longest_neck`, so that the law ends a contact before the reach does."""
         if not other.surface_energy:
             return 0.0
         stickiness = float(self.constants(rigid, other).stickiness)
-        return float(1.01 * NECK_SHARE * (stickiness * radius) ** (4 / 3) / radius + 1e-6 * radius)
+        return float(1.01 * _NECK_SHARE * (stickiness * radius) ** (4 / 3) / radius + 1e-6 * radius)
 
     def constants(self, rigid: bool = False, wall: Self | None = None) -> HertzConstants:
         """The modulus and Poisson's ratio of `wall` are those of its body, and its other values those of the pair."""
@@ -140,13 +190,12 @@ class Hertz(TurningKeys, Law):
         constants = HertzConstants()
         constants.normal_stiffness, constants.tangential_stiffness = 4 / 3 / normal_compliance, 8 / shear_compliance
         constants.normal_damping = _damping_for(pair.restitution)
-        constants.friction, constants.rolling = pair.friction, pair.rolling_constants()
-        constants.twisting_friction = pair.twisting_friction
+        pair.set_friction(constants)
         constants.stickiness = math.sqrt(4 * math.pi * pair.surface_energy * normal_compliance)
         return constants
 
     def time_steps(self, impact: Impact) -> TimeSteps:
-        """10% and 40% of the Rayleigh time, and less if the restitution or adhesion needs it."""
+        """Return 10% and 40% of the Rayleigh time, and less if the restitution or adhesion needs it."""
         density = impact.mass / (4 / 3 * math.pi * impact.radius**3)
         shear = self.youngs_modulus / (2 + 2 * self.poisson_ratio)
         rayleigh = math.pi * impact.radius * math.sqrt(density / shear) / (0.1631 * self.poisson_ratio + 0.8766)
@@ -157,7 +206,7 @@ class Hertz(TurningKeys, Law):
         return TimeSteps(usual, 0.4 * shortest * (math.hypot(1, damping) - damping))
 
     def _step_for_adhesion(self, impact: Impact) -> float:
-        """The step that gives the speed below which bodies stick within 3% [s].
+        """Return the step that gives the speed below which bodies stick within 3% [s].
 
         The force jumps when a contact starts and ends, so its work is uncertain by that of one step's move. The whole
         work is about the greatest pull times the gap at which the contact breaks.
@@ -170,7 +219,7 @@ class Hertz(TurningKeys, Law):
         return gap / math.sqrt(2 * work / (impact.share * impact.mass)) / 8
 
     def _step_for_restitution(self, impact: Impact) -> float:
-        """The step that gives the restitution within 3%, in the quickest impact that a run allows [s].
+        """Return the step that gives the restitution within 3%, in the quickest impact that a run allows [s].
 
         The damper acts at a speed that is half a step old, so the steps that an impact needs grow with its damping.
         The formula for `steps` gives enough of them for one contact, wherever in a step the impact begins.

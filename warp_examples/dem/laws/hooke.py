@@ -61,7 +61,7 @@ def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Slidi
 
 @dataclass(unsafe_hash=True)
 class Hooke(TurningKeys, Law):
-    """Linear springs and dampers: Fn = kn δ − m* γn vn and Ft = −kt s − m* γt vt, held to μ |Fn|.
+    """Linear springs and dampers: Fn = kn δ − m* γn vn and Ft = −kt s − m* γt vt, capped at μ |Fn|.
 
     It matches LAMMPS's `gran/hooke/history`.
 
@@ -94,16 +94,15 @@ class Hooke(TurningKeys, Law):
         pair, constants = wall or self, HookeConstants()
         constants.normal_stiffness, constants.tangential_stiffness = pair.kn, pair.kt
         constants.normal_damping, constants.tangential_damping = pair.gamma_n, pair.gamma_t
-        constants.friction, constants.rolling = pair.friction, pair.rolling_constants()
-        constants.twisting_friction = pair.twisting_friction
+        pair.set_friction(constants)
         return constants
 
     def time_steps(self, impact: Impact) -> TimeSteps:
-        """1/30 and 1/5 of the contact time, and by default less if the restitution needs it."""
+        """Return 1/30 and 1/5 of the contact time. The default step is shorter if the restitution needs it."""
         pair, mass = impact.values, impact.mass
         damped = 2.5 / max(pair.gamma_n, 3.5 * pair.gamma_t, 1e-30)
         shortest = min(contact_time(mass, max(pair.kn, 3.5 * pair.kt)), damped, pair.rolling_time(mass))
-        # A wall or a frozen particle leaves all of the mass to the contact, which damps it most.
+        # Against a wall or a frozen particle the effective mass is the whole mass, which gives the most damping.
         return TimeSteps(min(shortest / 30, step_for_damper(mass, pair.kn, mass * pair.gamma_n)), shortest / 5)
 
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:

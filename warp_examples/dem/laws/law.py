@@ -15,12 +15,12 @@ from warp_examples.core.descriptions import Value
 DEEPEST_IMPACT = 0.5
 """Default steps are accurate for impacts that reach this overlap [radii]."""
 LEAST_RESTITUTION = 0.05
-"""Default steps give any restitution from this on within 3%, and a lower one within 0.002."""
+"""Default steps give any restitution of at least this value to within 3%, and a lower one to within 0.002."""
 
 
 @wp.struct
 class Grain:
-    """One particle, unpacked."""
+    """One particle's values, unpacked from the records that store them."""
 
     id: wp.uint32
     radius: float  # [m]
@@ -42,7 +42,7 @@ class Contact:
     spin: wp.vec3  # of the first, relative to the second [rad/s]
     radius: float  # R1 R2 / (R1 + R2) [m]
     mass: float  # m1 m2 / (m1 + m2) [kg]
-    dt: float  # over which springs stretch; 0 for the forces at the very start of a run [s]
+    dt: float  # the time over which springs stretch; 0 for the forces at the very start of a run [s]
     first_radius: float  # [m]
     second_radius: float  # 0 for a wall [m]
     is_new: bool  # whether the two had no contact in the last step
@@ -50,7 +50,7 @@ class Contact:
 
 @wp.func
 def with_normal_speed_scaled(whole: Contact, share: float) -> Contact:
-    """The contact as a law should see it if only a `share` of its normal damping is to act."""
+    """Return the contact with its normal speed scaled, so that a law applies only that `share` of its damping."""
     contact = whole
     contact.velocity += (share - 1.0) * wp.dot(contact.velocity, contact.normal) * contact.normal
     return contact
@@ -58,7 +58,7 @@ def with_normal_speed_scaled(whole: Contact, share: float) -> Contact:
 
 @wp.struct
 class Response:
-    """What the first body feels. The second feels the opposite."""
+    """The force and the torque on the first body. The second body gets the opposite."""
 
     normal: float  # repulsion [N]
     tangential: wp.vec3  # [N]
@@ -70,21 +70,21 @@ class Response:
 
 @dataclass(frozen=True)
 class Spring:
-    """A vector that a contact remembers from step to step. It starts at zero, and is lost on separation."""
+    """One vector of a contact's history. It starts at zero, and is lost on separation."""
 
     name: str
-    """Its array in a saved state."""
+    """The name of its array in a saved state."""
     sign_if_swapped: float
-    """What it is multiplied by when the two particles change places."""
+    """The factor that the vector takes when the two particles change places."""
 
 
 PROXY = Spring("contact_proxy", sign_if_swapped=1.0)
-"""What a law with no spin remembers of a contact with meshes. See `walls/proxy.py`."""
+"""The history of a particle's contact with meshes, under a law with no spin. See `meshes/proxy.py`."""
 
 
 @functools.cache
 def springs_type(count: int) -> Any:
-    """A contact's history in a kernel: a matrix with a row for each spring."""
+    """Return the type of a contact's history in a kernel: a matrix with a row for each spring."""
     return wp.types.matrix((max(1, count), 3), wp.float32)
 
 
@@ -93,38 +93,33 @@ class DeviceLaw:
     """The part of a law that is compiled into kernels."""
 
     respond: wp.Function
-    """`respond(constants, contact, springs)` returns the `Response`, and the springs after the step."""
+    """`respond(constants, contact, springs)` returns the `Response`, and the contact history after the step."""
     constants_type: Any
     """The struct that `Law.constants` returns."""
     springs: tuple[Spring, ...]
     spins: bool
     acts_across_gaps: bool = False
-    """Whether it may pull across a gap, and says itself when two bodies are `apart`."""
+    """Whether the law may pull across a gap, and says itself when two bodies are `apart`."""
     bonded: bool = False
-    """Whether the last of its springs are those of a bond, which takes the law's place while it holds."""
+    """Whether `springs` ends with the history of a bond, which takes the law's place while it holds."""
     stiffens: bool = True
     """Whether a contact is taken to stiffen with its overlap as under Hertz's law, when several share a load."""
     has_linear_dampers: bool = False
-    """Whether it uses speeds only for dampers in proportion to them, and `dt` only to stretch springs."""
+    """Whether the law uses speeds only for dampers in proportion to them, and `dt` only to stretch springs."""
 
 
 class TimeSteps(NamedTuple):
-    usual: float
-    """The default [s]."""
-    longest: float
-    """The longest stable one [s]."""
+    usual: float  # the default step [s]
+    longest: float  # the longest stable step [s]
 
 
 @dataclass(frozen=True)
 class Impact:
-    """A particle, and what it may hit: its like, or a wall."""
+    """A particle that hits an equal particle or a wall."""
 
-    radius: float
-    """[m]"""
-    mass: float
-    """[kg]"""
-    values: Any
-    """The law's values for their contact, as `wall` in `Law.constants`."""
+    radius: float  # [m]
+    mass: float  # [kg]
+    values: Any  # the law's values for the contact, as `wall` in `Law.constants`
     is_wall: bool
     is_rigid: bool
 
@@ -135,7 +130,7 @@ class Impact:
 
 
 class Law(Value, ABC):
-    """A subclass is a hashable dataclass, whose fields are the keys of `[contact]` in a scene file."""
+    """A contact law. A subclass is a hashable dataclass, whose fields are the keys of `[contact]` in a scene file."""
 
     __dataclass_fields__: ClassVar[dict[str, Any]]
     in_words: ClassVar[str] = "a law, such as dem.Hertz(...) or dem.contact_law(...)"
@@ -143,7 +138,7 @@ class Law(Value, ABC):
     spins: ClassVar[bool] = True
     """Whether particles have spin and their own masses, and move by velocity Verlet.
 
-    Without, they have one mass, meet walls with their centres, and move by symplectic Euler.
+    If not, they all have one mass, meet walls with their centres, and move by symplectic Euler.
     """
     body_keys: ClassVar[tuple[str, ...]] = ()
     """The keys that describe one body. The others describe a contact, so a pair of materials may set them."""
@@ -152,24 +147,24 @@ class Law(Value, ABC):
     overlap_limit: ClassVar[float] = 0.5
     """The default `max_overlap` [radii]."""
     stiffness_key: ClassVar[str] = "stiffness"
-    """What to raise for smaller overlaps, for messages."""
+    """The key that messages tell the user to raise for smaller overlaps."""
     reach = 0.0
     """The widest gap that still counts as a contact [m]. It is a field of the laws that let users choose it."""
 
     @abstractmethod
     def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        """The law for a scene whose other contacts have these values. It leaves out whatever none of them uses."""
+        """Return the device code, with only the features that this law or one of the other values in `walls` uses."""
 
     @abstractmethod
     def constants(self, rigid: bool = False, wall: Self | None = None) -> Any:
-        """The struct for a particle of these values against its like, or a body that is rigid or has other values."""
+        """Return the constants for a contact with a like particle, a `rigid` body, or one with `wall`'s values."""
 
     def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
-        """The `reach` of a contact whose `Contact.radius` is at most this [m]. `other` is as `wall` in `constants`."""
+        """Return the `reach` [m] for a `Contact.radius` of at most `radius`. `other` is as `wall` in `constants`."""
         return other.reach
 
     def mixed(self, key: str, first: Any, second: Any) -> Any:
-        """A contact's value from those of two materials, which differ: their geometric mean, as LAMMPS takes it."""
+        """Return a contact's value where two materials differ: their geometric mean, as LAMMPS takes it."""
         if first is None or second is None:  # a value that the law works out for itself
             return second if first is None else first
         if isinstance(first, bool | np.bool_):
@@ -181,16 +176,16 @@ class Law(Value, ABC):
 
     @abstractmethod
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
-        """About the greatest force [N] on the way to an overlap of a whole radius. It sets the range of sums."""
+        """Estimate the greatest force [N] up to an overlap of a whole radius, which sets the range of force sums."""
 
 
 def contact_time(mass: float, stiffness: float) -> float:
-    """Half a period of two spheres of this mass on a linear spring [s]."""
+    """Return half the period of two spheres of this mass on a linear spring [s]."""
     return math.pi * math.sqrt(0.5 * mass / stiffness)
 
 
 def step_for_damper(mass: float, stiffness: float, damper: float) -> float:
-    """The step in which a linear spring and damper give their restitution within 3% [s]. `mass` is the contact's.
+    """Return the step [s] at which a linear spring and damper give their restitution to 3%. `mass` is the contact's.
 
     A step applies the damper for its whole length, wherever in it the contact began or ended, and at a speed that is
     half a step old. The first error is in proportion to the damping in one step, and the second grows with the ratio

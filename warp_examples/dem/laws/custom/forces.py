@@ -37,7 +37,7 @@ class BodyForce(Description):
 
     @property
     def plain_values(self) -> dict[str, Any]:
-        """Those that a saved state can hold, which arrays are not."""
+        """The values that a saved state can hold: numbers, switches and vectors, but no arrays."""
         return {name: self.values[name] for name, kind in field_kinds(self.written.parameters).items() if kind}
 
 
@@ -97,7 +97,7 @@ def device_forces(forces: Sequence[BodyForce]) -> DeviceForces:
 
 
 def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
-    """The struct that their `DeviceForces.total` takes."""
+    """Return the filled struct that these forces' `DeviceForces.total` takes."""
     if not forces:
         return Nothing()
     last, parameters = forces[-1], device_forces(forces).parameters_type()
@@ -106,18 +106,6 @@ def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
             raise last.written.mistake(f"has its array {name} on {value.device}, and the solver is on {device}")
     parameters.own, parameters.earlier = last.written.filled(last.values), force_parameters(forces[:-1], device)
     return parameters
-
-
-def _compiled(force: UserFunction) -> UserFunction:
-    alone = _new_sum(NO_FORCES, force)
-    total = alone.total
-    Parameters: Any = alone.parameters_type
-
-    @wp.kernel(name="probe_force", module="unique", enable_backward=False)
-    def probe(parameters: Parameters, particle: Particle) -> None:
-        total(parameters, particle)
-
-    return force.compiled_in(probe, "a force as a wp.vec3, and may return a torque after it")
 
 
 def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
@@ -136,4 +124,12 @@ def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
     written = read_function(function, Particle, _FORM)
     if written.history is not Nothing:
         raise written.mistake(f"must take {_FORM}")
-    return BodyForce(_compiled(written), values)
+    alone = _new_sum(NO_FORCES, written)
+    total = alone.total
+    Parameters: Any = alone.parameters_type
+
+    @wp.kernel(name="probe_force", module="unique", enable_backward=False)
+    def probe(parameters: Parameters, particle: Particle) -> None:
+        total(parameters, particle)
+
+    return BodyForce(written.compiled_in(probe, "a force as a wp.vec3, and may return a torque after it"), values)

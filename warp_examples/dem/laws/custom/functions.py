@@ -1,7 +1,6 @@
 """A user's Warp function: what it takes, whether it compiles, and where in the user's file a mistake is."""
 
 import ast
-import functools
 import re
 import typing
 from collections import Counter
@@ -30,12 +29,8 @@ _ANNOTATIONS: dict[str | None, Any] = {
 }
 
 
-def is_struct(kind: Any) -> bool:
-    return hasattr(kind, "vars") and hasattr(kind, "cls")
-
-
 def field_kinds(struct: Any) -> dict[str, str | None]:
-    """By field: "float", "int", "bool" or "wp.vec3", or None for any other type."""
+    """Return the type of each field by its name: "float", "int", "bool" or "wp.vec3", or None for any other."""
     if struct is Nothing:
         return {}
     return {name: _PLAIN_KINDS.get(field.type) for name, field in struct.vars.items()}
@@ -45,11 +40,11 @@ def field_kinds(struct: Any) -> dict[str, str | None]:
 class UserFunction:
     function: wp.Function
     parameters: Any
-    """The struct that it takes before its subject, or `Nothing`."""
+    """The struct that the function takes before its `Contact` or `Particle`, or `Nothing`."""
     history: Any
-    """The struct that it takes after its subject, or `Nothing`."""
+    """The struct that the function takes after its `Contact` or `Particle`, or `Nothing`."""
     version: str = ""
-    """It changes with the function's code, and with that of the functions and the constants that it uses."""
+    """A hash of the function's code, and of the functions and the constants that it uses."""
 
     @property
     def name(self) -> str:
@@ -77,21 +72,21 @@ class UserFunction:
 
     @property
     def annotations(self) -> dict[str, Any]:
-        """By parameter, what `checked` holds its value to."""
+        """The annotation against which `checked` tests each parameter's value."""
         return {name: _ANNOTATIONS[kind] for name, kind in field_kinds(self.parameters).items()}
 
     def naming_parameters(self) -> AbstractContextManager[None]:
         return within(f"the parameters of {self.name} ({self.place})")
 
     def checked_values(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A value for each parameter. Numbers and vectors come back as Python's own, and the rest as they are."""
+        """Return a value for each parameter. Numbers and vectors become Python's own, and the rest stay as they are."""
         annotations = self.annotations
         with self.naming_parameters():
             values = checked_keys(self.defaults | dict(given), annotations, annotations)
             return {name: checked(name, values[name], annotation) for name, annotation in annotations.items()}
 
     def filled(self, values: Mapping[str, Any]) -> Any:
-        """The struct of parameters."""
+        """Return the struct of parameters, filled with these values."""
         struct = self.parameters()
         for name, kind in field_kinds(self.parameters).items():
             try:
@@ -101,7 +96,7 @@ class UserFunction:
         return struct
 
     def compiled_in(self, kernel: wp.Kernel, must_return: str) -> Self:
-        """Compile a small, new kernel that calls it, so that a mistake shows now. The result knows its `version`."""
+        """Compile a new kernel that calls the function, so that mistakes show now. Return a copy with its `version`."""
         device = probing_device()
         try:
             wp.load_module(kernel.module, device=device, block_dim=256 if device.is_cuda else 1)
@@ -120,7 +115,7 @@ class UserFunction:
 
 
 def distinct_struct(fields: type) -> Any:
-    """`wp.struct`, under a name that no struct with the same fields has had.
+    """Make a `wp.struct`, under a name that no struct with the same fields has had.
 
     Warp takes two kernels with the same code for one, and then refuses the second one's structs. That is what happens
     when a notebook's cell is run again.
@@ -132,12 +127,12 @@ def distinct_struct(fields: type) -> Any:
 
 
 def probing_device() -> wp.Device:
-    """Where a function is tried out. A scene belongs to no GPU, so that is the CPU if Warp can compile for it."""
+    """Return the device for trying a function out. A scene belongs to no GPU, so this is the CPU where possible."""
     return wp.get_device("cpu" if wp.is_cpu_available() else None)
 
 
 def _always_returns(body: list[ast.stmt]) -> bool:
-    """Warp compiles a function that can run off its end, and it then returns garbage."""
+    """Whether every path ends in a return. Warp compiles a function that can run off its end, which gives garbage."""
     last = body[-1] if body else None
     if isinstance(last, ast.If):
         return _always_returns(last.body) and _always_returns(last.orelse)
@@ -145,23 +140,8 @@ def _always_returns(body: list[ast.stmt]) -> bool:
     return is_endless or isinstance(last, ast.Return)
 
 
-@functools.cache
-def _read(function: wp.Function, subject: Any, form: str) -> UserFunction:
-    kinds = list(function.input_types.values())
-    if subject not in kinds:
-        raise UserFunction(function, Nothing, Nothing).mistake(f"must take {form}")
-    at = kinds.index(subject)
-    before, after = kinds[:at], kinds[at + 1 :]
-    found = UserFunction(function, before[0] if before else Nothing, after[0] if after else Nothing)
-    if len(before) > 1 or len(after) > 1 or not all(map(is_struct, before + after)):
-        raise found.mistake(f"must take {form}")
-    if function.native_snippet is None and not _always_returns(function.adj.tree.body[0].body):
-        raise found.mistake("can reach its end without a return")
-    return found
-
-
 def _newest_version(function: wp.Function) -> wp.Function:
-    """A function that is defined again with other types, as in a notebook, is to Warp an overload of its old self.
+    """Return the latest definition. Warp takes one with other types, as in a notebook, for an overload of the old one.
 
     Warp numbers the versions of a name as it meets them, and ends each one's C++ name with that number.
     """
@@ -170,10 +150,22 @@ def _newest_version(function: wp.Function) -> wp.Function:
 
 
 def read_function(function: Any, subject: Any, form: str) -> UserFunction:
-    """`subject` is the struct that it must take, and `form` says what else it may."""
+    """Check a user's function. It must take the struct `subject`, and `form` describes its arguments for messages."""
     if not isinstance(function, wp.Function) or function.func is None:
         code = getattr(function, "__code__", None)
         if code is None:
             raise InputError(f"this must be a function of your own, marked with @wp.func, not {function!r}")
         raise InputError(f"{code.co_filename}, line {code.co_firstlineno}: mark {function.__name__} with @wp.func")
-    return _read(_newest_version(function), subject, form)
+    function = _newest_version(function)
+    kinds = list(function.input_types.values())
+    if subject not in kinds:
+        raise UserFunction(function, Nothing, Nothing).mistake(f"must take {form}")
+    at = kinds.index(subject)
+    before, after = kinds[:at], kinds[at + 1 :]
+    found = UserFunction(function, before[0] if before else Nothing, after[0] if after else Nothing)
+    are_structs = all(hasattr(kind, "vars") and hasattr(kind, "cls") for kind in before + after)
+    if len(before) > 1 or len(after) > 1 or not are_structs:
+        raise found.mistake(f"must take {form}")
+    if function.native_snippet is None and not _always_returns(function.adj.tree.body[0].body):
+        raise found.mistake("can reach its end without a return")
+    return found

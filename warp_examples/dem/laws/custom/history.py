@@ -1,9 +1,8 @@
-"""A user's struct of history, to and from the springs that the list of contacts keeps.
+"""Converts a user's struct of history to and from the `Spring` vectors that the contact list keeps.
 
 Each vector takes a spring, and numbers and switches share springs in threes.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,17 +14,8 @@ from warp_examples.dem.laws.law import Spring, springs_type
 MOST_NUMBERS = 24
 
 
-@dataclass(frozen=True)
-class HistoryAccess:
-    springs: tuple[Spring, ...]
-    unpack: wp.Function
-    """`unpack(springs, history)` fills the history."""
-    pack: wp.Function
-    """`pack(history, blank)` returns the springs."""
-
-
 def _numbers_of(law: UserFunction) -> list[str]:
-    """Each number of the history, as C++ names it."""
+    """Return the C++ expression for each number of the history."""
     in_vectors, alone = [], []
     for name, kind in field_kinds(law.history).items():
         if np.any(vars(law.history.cls).get(name, 0)):
@@ -41,10 +31,10 @@ def _numbers_of(law: UserFunction) -> list[str]:
     return in_vectors + alone
 
 
-def history_access(law: UserFunction) -> HistoryAccess:
-    """A law with no history still has one spring, since only a contact that has any is known to be new or not."""
+def history_access(law: UserFunction) -> tuple[tuple[Spring, ...], wp.Function, wp.Function]:
+    """Return the law's springs, a function that unpacks them into its history, and one that packs that into springs."""
     numbers = _numbers_of(law)
-    count = max(1, -(-len(numbers) // 3))
+    count = max(1, -(-len(numbers) // 3))  # Without a spring, a kernel could not tell whether a contact is new.
     History: Any = law.history
     Springs: Any = springs_type(count)
     places = [f"springs.data[{index // 3}][{index % 3}]" for index in range(len(numbers))]
@@ -58,4 +48,4 @@ def history_access(law: UserFunction) -> HistoryAccess:
 
     # A contact's first particle never changes, so a history is only ever swapped there and back, and needs no sign.
     springs = tuple(Spring(f"contact_history_{number}", sign_if_swapped=1.0) for number in range(1, count + 1))
-    return HistoryAccess(springs, unpack, pack)
+    return springs, unpack, pack

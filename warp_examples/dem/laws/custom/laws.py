@@ -27,19 +27,18 @@ def _constants_type(Parameters: Any) -> Any:
     @distinct_struct
     class Constants:
         parameters: Parameters
-        reach: float  # the list's is that of the material that reaches furthest [m]
+        reach: float  # this contact's own; the contact list uses the greatest of any material [m]
 
     return Constants
 
 
 def _new_device_law(law: UserFunction) -> DeviceLaw:
-    written, access = law.function, history_access(law)
-    unpack, pack = access.unpack, access.pack
-    Parameters: Any = law.parameters
-    Constants: Any = _constants_type(Parameters)
+    written = law.function
+    history_springs, unpack, pack = history_access(law)
+    Constants: Any = _constants_type(law.parameters)
     History: Any = law.history
-    Springs: Any = springs_type(len(access.springs))
-    has_parameters, has_history = Parameters is not Nothing, History is not Nothing
+    Springs: Any = springs_type(len(history_springs))
+    has_parameters, has_history = law.parameters is not Nothing, History is not Nothing
 
     @wp.func
     def respond(constants: Constants, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
@@ -61,25 +60,14 @@ def _new_device_law(law: UserFunction) -> DeviceLaw:
             after = history
         return response, pack(after, Springs())
 
-    return DeviceLaw(respond, Constants, access.springs, spins=True, acts_across_gaps=True)
+    return DeviceLaw(respond, Constants, history_springs, spins=True, acts_across_gaps=True)
 
 
 _device_law = functools.cache(_new_device_law)
 
 
-def _compiled(law: UserFunction) -> UserFunction:
-    has_history = law.history is not Nothing
-    if has_history and not law.returns_two:
-        raise law.mistake(
-            "takes a struct after its Contact, which is its history, so it must return a dem.Response and then that. "
-            "A struct of parameters comes before the Contact."
-        )
-    must_return = "a dem.Response" + (", and then its history" if has_history else "")
-    return law.compiled_in(new_probe_kernel(_new_device_law(law)), must_return)
-
-
 class UserLaw(Law):
-    """`contact_law` makes a subclass for each function, whose fields are its parameters and `reach`."""
+    """A user's law. `contact_law` makes a subclass for each function, with its parameters and `reach` as fields."""
 
     written: ClassVar[UserFunction]
     mixing_rules: ClassVar[Mapping[str, MixingRule]]
@@ -113,7 +101,7 @@ class UserLaw(Law):
         return _measured(impact.values, impact.radius, impact.mass).time_steps
 
     def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
-        """Particles are measured in groups: each as one whose radius and mass are the next powers of two."""
+        """Measure the force with each radius and mass rounded up to a power of two, so that few trials are needed."""
         radius_powers, mass_powers, forces = np.frexp(radius)[1], np.frexp(mass)[1], np.zeros(len(radius))
         for radius_power in np.unique(radius_powers):
             of_this_size = radius_powers == radius_power
@@ -149,7 +137,7 @@ def _law_class(written: UserFunction, rules: tuple[tuple[str, MixingRule], ...])
 
 
 def law_class(function: Any, mix: Mapping[str, MixingRule] | None = None) -> type[UserLaw]:
-    """The class of a function's laws. A law that is made already gives its own."""
+    """Return the `UserLaw` subclass for a function, or the class of a law that is made already."""
     if isinstance(function, UserLaw):
         return type(function)
     written = read_function(function, Contact, _FORM)
@@ -157,7 +145,15 @@ def law_class(function: Any, mix: Mapping[str, MixingRule] | None = None) -> typ
     for name, rule in rules.items():
         if not callable(rule):
             raise InputError(f"mix must have a function of two values for {name}, such as min, not {rule!r}")
-    return _law_class(_compiled(written), tuple(sorted(rules.items())))
+    has_history = written.history is not Nothing
+    if has_history and not written.returns_two:
+        raise written.mistake(
+            "takes a struct after its Contact, which is its history, so it must return a dem.Response and then that. "
+            "A struct of parameters comes before the Contact."
+        )
+    must_return = "a dem.Response" + (", and then its history" if has_history else "")
+    compiled = written.compiled_in(new_probe_kernel(_new_device_law(written)), must_return)
+    return _law_class(compiled, tuple(sorted(rules.items())))
 
 
 def contact_law(function: wp.Function, /, *, mix: Mapping[str, MixingRule] | None = None, **values: Any) -> Law:
@@ -171,7 +167,7 @@ def contact_law(function: wp.Function, /, *, mix: Mapping[str, MixingRule] | Non
     Args:
         function: It takes a struct of parameters, a `Contact`, and a struct of history. It may leave out either struct.
             It returns a `Response`, and then the new history if it has one.
-        mix: By parameter, a function that gives a contact's value from those of two materials, if those differ.
+        mix: For any parameter, a function that gives a contact's value where the values of two materials differ.
             By default that is their geometric mean.
         values: One for each parameter; and `reach`, the widest gap at which the function is called [m].
     """

@@ -2,8 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import warp as wp
@@ -23,19 +22,16 @@ from warp_examples.dem.laws.law import (
 _USUAL_OVERLAP = 0.01  # radii; the Hertz law's own default step is that of this overlap
 _DEEPEST_CHECKED = 0.1  # radii; a law need not be finite beyond this
 _NUDGE = 1e-5  # radii; springs are stretched by this much, which is too little to make them slip
-_SLOW = 1e-3  # [radii/s]; so are dampers tried at this speed
+_SLOW = 1e-3  # [radii/s]; dampers are tried at this speed
 _CLOSING = 1.0  # [radii/s]; the normal damper is tried faster, so that it shows beside the elastic force
-_SLOPE_INTERVAL = 0.003  # of the overlap
+_SLOPE_INTERVAL = 0.003  # the interval over which a slope is measured, as a share of the overlap
 _STEPS_ON_STEEPEST_SLOPE = 15  # in half a period
 _NORMAL, _ALONG, _ACROSS = np.eye(3)[[2, 0, 1]]
 
 
-@dataclass(frozen=True)
-class Measures:
-    time_steps: TimeSteps
-    """As for `Hooke`, from the stiffness and the damping that the law is measured to have."""
-    full_force: float
-    """As `Law.full_force` [N]."""
+class Measures(NamedTuple):
+    time_steps: TimeSteps  # by the rules of `Hooke`, from the measured stiffness and damping
+    full_force: float  # as `Law.full_force` [N]
 
 
 def new_probe_kernel(law: DeviceLaw) -> wp.Kernel:
@@ -71,7 +67,7 @@ class _TestPair:
         self._at_rest = at_rest
 
     def responses(self, first_step: dict[str, Any], second_step: dict[str, Any], count: int = 1) -> np.ndarray:
-        """Each step is at rest, but for the fields that are given for it."""
+        """Return the second step's responses. Each step is at rest, apart from the fields that are given for it."""
         trials = np.tile(self._at_rest, (count, 2))
         trials["is_new"][:, 0] = True
         for step, changes in enumerate((first_step, second_step)):
@@ -85,7 +81,7 @@ class _TestPair:
         return responses
 
     def change(self, name: str, first_step: dict[str, Any], second_step: dict[str, Any]) -> float:
-        """By how much a field of the response differs from that of a contact that stays at rest."""
+        """Return by how much a field of the response differs from that of a contact that stays at rest."""
         difference = self.responses(first_step, second_step)[name] - self.responses({}, {})[name]
         return float(np.linalg.norm(difference.astype(float)))
 
@@ -104,7 +100,7 @@ def _greatest_force(function: UserFunction, pair: _TestPair, radius: float, reac
 
 
 def _steepest_slope(pair: _TestPair, radius: float, reach: float) -> float:
-    """The greatest normal stiffness [N/m], at any overlap or gap, as the contact is loaded or unloaded.
+    """Return the greatest normal stiffness [N/m], at any overlap or gap, as the contact is loaded or unloaded.
 
     A force that merely jumps is not stiff, so a slope counts only if it goes on over a second interval.
     """
@@ -126,7 +122,7 @@ def measure(function: UserFunction, law: DeviceLaw, constants: Any, radius: floa
     greatest = _greatest_force(function, pair, radius, float(constants.reach))
     nudge, speed, inertia = _NUDGE * radius, _SLOW * radius, 0.4 * mass * radius**2
     deeper = {"overlap": 1.1 * _USUAL_OVERLAP * radius}
-    # Each spring and damper is scaled to a normal one that would be as quick. Sliding is 3.5 times as easy.
+    # Each spring and damper is scaled to a normal one of the same time scale. Sliding moves 1/3.5 of the mass.
     stiffnesses = [pair.change("normal", {}, deeper) / (0.1 * _USUAL_OVERLAP * radius)]
     dampers = [pair.change("normal", {}, {"velocity": -_CLOSING * radius * _NORMAL}) / (_CLOSING * radius)]
     stiffnesses.append(3.5 * pair.change("tangential", {"velocity": nudge * _ALONG, "dt": 1.0}, {}) / nudge)
@@ -137,7 +133,7 @@ def measure(function: UserFunction, law: DeviceLaw, constants: Any, radius: floa
     if not np.isfinite([*stiffnesses, *dampers]).all():
         raise function.mistake(f"gives a NaN or an infinity for two spheres of radius {radius:.3g} m that move")
     springy = contact_time(mass, max(stiffnesses)) if max(stiffnesses) else math.inf
-    # These two are the rules of `Hooke`: the time that a damper allows, and the force that it adds on the way in.
+    # The next two lines follow `Hooke`: the time that a damper allows, and the force that it adds on the way in.
     damped = 2.5 * (mass / 2) / max(dampers) if max(dampers) else math.inf
     from_damper = dampers[0] ** 2 / mass * radius
     shortest, steepest = min(springy, damped), _steepest_slope(pair, radius, float(constants.reach))
