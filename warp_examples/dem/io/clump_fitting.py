@@ -1,4 +1,4 @@
-"""Rigid bodies from spheres that a file marks as belonging together. Bodies that are alike share one shape."""
+"""Fits rigid bodies to spheres that a file marks as belonging together. Bodies that are alike share one shape."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Placements(NamedTuple):
 
 
 def _fit(unit: UnitShape, centres: np.ndarray, radii: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The bodies that have this shape, and the rotation matrix and the scale of each of those, by Kabsch's method.
+    """Return the bodies that have this shape, with the rotation matrix and the scale of each, by Kabsch's method.
 
     `centres` and `radii` have a row for each body, with a place in it for each of its spheres.
     """
@@ -40,7 +40,7 @@ def _fit(unit: UnitShape, centres: np.ndarray, radii: np.ndarray) -> tuple[np.nd
 
 
 def fitted(position: np.ndarray, radius: np.ndarray, first_rows: np.ndarray, known: Sequence[Clump]) -> Placements:
-    """Each body's spheres start at one of `first_rows`. A body that has none of the `known` shapes gives a new one."""
+    """Fit a shape to each body, whose spheres start at one of `first_rows`. If no `known` shape fits, add one."""
     from scipy.spatial.transform import Rotation
 
     sizes, shapes = np.diff(first_rows, append=len(radius)), [SPHERE]
@@ -74,7 +74,6 @@ def has_these_spheres(grouping: Grouping, position: np.ndarray, radius: np.ndarr
     if not np.array_equal(grouping.first_rows, first_rows):
         return False
     centres = position - grouping.offsets
-    unit_radii = np.concatenate([unit_shape(shape).radii for shape in grouping.shapes])
-    radii = unit_radii[grouping.members_among(grouping.shapes)] * grouping.for_each_sphere(grouping.radius)
+    radii = grouping.member_values("radii") * grouping.for_each_sphere(grouping.radius)
     errors = np.abs(np.column_stack([centres - grouping.for_each_sphere(centres[first_rows]), radius - radii]))
     return bool((errors.max(axis=1) <= _TOLERANCE * radius).all())

@@ -1,4 +1,4 @@
-"""A scene, all but its particles, to and from plain tables of keys. Scene files, `--set` and saved states share this.
+"""Converts a scene, without its particles, to and from tables of keys, for scene files, `--set` and saved states.
 
 The tables are keyed by the arguments of `Scene`, and each part by the arguments of its class. So a new field needs
 nothing here.
@@ -40,7 +40,7 @@ def _encode_wall(wall: Wall) -> Table:
 
 
 def encode(scene: Scene | ResolvedScene) -> Table:
-    """Parts that the scene does not have are left out. Of a user's code there are only the names and the numbers."""
+    """Return the tables of the parts that the scene has. A user's code appears only as its names and its numbers."""
     tables = {"contact": _encode_law(scene.contact), "walls": list(map(_encode_wall, scene.walls))}
     tables |= {key: getattr(scene, key) for key in ("gravity", "dt", "steps_per_frame", "periodic", "outlet")}
     optional = {
@@ -55,7 +55,7 @@ def encode(scene: Scene | ResolvedScene) -> Table:
 
 
 def choice_in(table: Any, key: str, choices: Mapping[str, Any]) -> Any:
-    """The one of `choices` that the table names under this key."""
+    """Return the one of `choices` that the table names under this key."""
     if not isinstance(table, dict):
         raise InputError("this must be one table of keys, with single brackets around its name")
     value = table.get(key)
@@ -91,7 +91,7 @@ DECODERS: dict[str, Callable[[Any, Law], Any]] = {
 
 
 def decode(tables: Table, law: Law, label: object, rewrite: Callable[[str, Any], Any] | None = None) -> dict[str, Any]:
-    """The arguments of a `Scene`, but for its particles, forces and periodic axes. Errors begin with `label`.
+    """Return the arguments of a `Scene`, except its particles, forces and periodic axes. Errors begin with `label`.
 
     `rewrite` gets the name of a list and each of its tables, and returns that table as `encode` would have written it.
     """

@@ -1,6 +1,6 @@
 """The clumps and the bonds of a particle file."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +11,7 @@ from warp_examples.dem.laws.bonds import BOND_SPRINGS, HOLDS, REST_GAP, STATUS
 from warp_examples.dem.neighbors.saved_history import check_contacts
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import Clump, unit_shape
-from warp_examples.dem.scene.existing_bonds import ExistingBonds
-from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.spheres import ExistingBonds, Spheres
 from warp_examples.dem.scene.walls import MOST_WALLS
 from warp_examples.errors import InputError
 from warp_examples.files.states import damage_reported
@@ -27,7 +26,7 @@ def how_to_ignore(what: str) -> str:
 def gather_clumps(table: ParticleTable, periodic: Sequence[Period]) -> np.ndarray | None:
     """Put the rows of each clump next to each other, and its spheres on one side of every periodic face.
 
-    The result is the first row of each body, or None if no two spheres share a clump. A negative `clump` is none.
+    Return the first row of each body, or None if no two spheres share a clump. A negative `clump` marks a loose sphere.
     """
     if "clump" not in table.columns:
         return None
@@ -47,10 +46,8 @@ def _placements(table: ParticleTable, spheres: Spheres, first_rows: np.ndarray, 
     if table.state and table.saved_scene.get("clumps"):
         with damage_reported(table.path):
             shapes = [Clump(name, members) for name, members, _is_named in table.saved_scene["clumps"]]
-            is_whole = len(table.state["position"]) == sum(
-                len(shapes[kind].spheres) for kind in table.state["body_kind"]
-            )
-            saved = Grouping.restored(shapes, table.state) if is_whole else None
+            members = sum(len(shapes[kind].spheres) for kind in table.state["body_kind"])
+            saved = Grouping.restored(shapes, table.state) if members == len(table.state["position"]) else None
         if saved and has_these_spheres(saved, spheres.position, spheres.radius, first_rows):
             return Placements(saved.shapes, saved.kind, saved.orientation, saved.radius)
         known = [*known, *shapes]
@@ -58,7 +55,7 @@ def _placements(table: ParticleTable, spheres: Spheres, first_rows: np.ndarray, 
 
 
 def as_clumps(table: ParticleTable, spheres: Spheres, first_rows: np.ndarray, known: Sequence[Clump]) -> Grouping:
-    """The bodies of the table's `spheres`, whose masses become shares of those of their bodies."""
+    """Return the bodies of the table's `spheres`, and set each sphere's mass to its share of its body's."""
     sizes = np.diff(first_rows, append=spheres.count)
     if (is_wrong := spheres.frozen & np.repeat(sizes > 1, sizes)).any():
         raise InputError(f"{table.locate(int(is_wrong.argmax()))}: a clump's sphere cannot be frozen")
@@ -67,15 +64,13 @@ def as_clumps(table: ParticleTable, spheres: Spheres, first_rows: np.ndarray, kn
         return np.asarray(np.add.reduceat(values, first_rows) / sizes[:, None])
 
     placed = _placements(table, spheres, first_rows, known)
-    units = [unit_shape(shape) for shape in placed.shapes]
     mass, spin = np.add.reduceat(spheres.mass, first_rows), mean(spheres.spin)
     if "mass" not in table.columns:  # A density fills the spheres' union, which is less than the spheres together.
-        mass /= np.array([unit.volume_ratio for unit in units])[placed.kind]
+        mass /= np.array([unit_shape(shape).volume_ratio for shape in placed.shapes])[placed.kind]
     moving_mass = np.where(spheres.frozen[first_rows], np.inf, mass)
     grouping = Grouping.in_motion(*placed, moving_mass, np.zeros_like(spin), spin)
     velocity = mean(spheres.velocity - np.cross(spheres.spin, grouping.offsets))
-    shares = np.concatenate([unit.mass_shares for unit in units])[grouping.members_among(placed.shapes)]
-    spheres.mass = grouping.for_each_sphere(mass) * shares
+    spheres.mass = grouping.for_each_sphere(mass) * grouping.member_values("mass_shares")
     return replace(grouping, velocity=velocity.astype(np.float32))
 
 
@@ -83,9 +78,7 @@ def _mismatch(table: ParticleTable) -> InputError:
     return InputError(f"{table.path}: its bonds do not match its particles. {how_to_ignore('bonds')}")
 
 
-def _saved_bonds(table: ParticleTable) -> ExistingBonds | None:
-    state = table.state
-    assert state is not None
+def _saved_bonds(table: ParticleTable, state: Mapping[str, np.ndarray]) -> ExistingBonds | None:
     try:
         check_contacts(state, BOND_SPRINGS, table.count, MOST_WALLS)
         bonds = ExistingBonds.in_state(state, steps_in(state, table.saved_scene))
@@ -98,10 +91,19 @@ def _saved_bonds(table: ParticleTable) -> ExistingBonds | None:
     return replace(bonds, contacts={**bonds.contacts, **ends}, broken_each=table.columns["broken_bonds"])
 
 
-def _unstrained_bonds(table: ParticleTable, spheres: Spheres, periodic: Sequence[Period]) -> ExistingBonds | None:
-    """A ParaView file says which spheres are bonded, and not how far each bond is strained."""
+def bonds_in(table: ParticleTable, spheres: Spheres, periodic: Sequence[Period]) -> ExistingBonds | None:
+    """Return the file's bonds, if any. Each of our outputs of a run with bonds has the column `broken_bonds`."""
+    if "broken_bonds" not in table.columns:
+        return None
+    if table.state:
+        return _saved_bonds(table, table.state)
+    # A ParaView file says which spheres are bonded, but not how far each bond is strained, so they start unstrained.
     pairs, broken_each = table.bonded_ids, table.columns["broken_bonds"]
-    assert pairs is not None
+    if pairs is None:
+        raise InputError(
+            f"{table.path} is from a run with bonds, and does not say which spheres are bonded. "
+            f"Start from that run's saved state or its .pvd file. {how_to_ignore('bonds')}"
+        )
     if not len(pairs) and not broken_each.any():
         return None
     if not np.isin(pairs, spheres.ids).all():
@@ -113,17 +115,3 @@ def _unstrained_bonds(table: ParticleTable, spheres: Spheres, periodic: Sequence
     records[:, STATUS], records[:, REST_GAP] = HOLDS, distance - spheres.radius[first] - spheres.radius[second]
     contacts = {"contact_particle": first, "contact_key": second, "contact_bond": records}
     return ExistingBonds(contacts, broken_each, int(broken_each.sum() + 1) // 2)
-
-
-def bonds_in(table: ParticleTable, spheres: Spheres, periodic: Sequence[Period]) -> ExistingBonds | None:
-    """Each of our outputs of a run with bonds has the column `broken_bonds`."""
-    if "broken_bonds" not in table.columns:
-        return None
-    if table.state:
-        return _saved_bonds(table)
-    if table.bonded_ids is None:
-        raise InputError(
-            f"{table.path} is from a run with bonds, and does not say which spheres are bonded. "
-            f"Start from that run's saved state or its .pvd file. {how_to_ignore('bonds')}"
-        )
-    return _unstrained_bonds(table, spheres, periodic)

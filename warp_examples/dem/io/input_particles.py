@@ -9,7 +9,6 @@ import numpy as np
 
 from warp_examples.core.checks import FilePath, Index, Positive
 from warp_examples.dem.io.input_clumps_and_bonds import as_clumps, bonds_in, gather_clumps, how_to_ignore
-from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.scene.materials import UNNAMED, Material, Pair, material_numbers
 from warp_examples.dem.scene.scene import Scene
@@ -26,15 +25,15 @@ class ParticleKeys(Reading):
 
     file: FilePath | None = None
     radius: Positive | None = None
-    """It stands in where the file has none [m]."""
+    """The radius to use if the file has none [m]."""
     density: Positive | None = None
-    """It stands in where neither the file nor a particle's material has one [kg/m³]."""
+    """The density to use where neither the file nor a particle's material has one [kg/m³]."""
     frozen_types: Sequence[Index] = ()
     material: str | None = None
 
 
 def _named_materials(table: ParticleTable, materials: Sequence[Material]) -> np.ndarray | None:
-    """The name of each particle's material, if the file gives it. An empty name stands for none."""
+    """Return the name of each particle's material, if the file gives it. An empty name stands for none."""
     known = {material.name for material in materials}
     if "material" in table.columns:
         names = list(table.material_names)
@@ -49,29 +48,27 @@ def _named_materials(table: ParticleTable, materials: Sequence[Material]) -> np.
 
 
 def _with_missing_materials(table: ParticleTable, named: np.ndarray, parts: Mapping[str, Any]) -> dict[str, Any]:
-    """The scene's `materials` and `pairs`. A state adds those that its particles need and the scene lacks."""
-    law: Law = parts["contact"]
+    """Return the scene's `materials` and `pairs`, with any from the state that its particles need. Empty if none."""
     known = {material.name for material in parts["materials"]}
     if not (missing := set(np.unique(named).tolist()) - known - {""}):
         return {}
     listed = ", ".join(map(repr, sorted(missing)))
-    if table.saved_scene.get("contact", {}).get("law") != law.name:
+    if table.saved_scene.get("contact", {}).get("law") != parts["contact"].name:
         raise InputError(
             f"{table.path} has particles of {listed}, and the scene has no such material. "
             f"Use a scene file with a [[material]] of each name. {how_to_ignore('materials')}"
         )
     warnings.warn(f"the scene has no material {listed}, so it takes the values in {table.path}", stacklevel=2)
     with damage_reported(table.path):
-        added = [
-            Material(**keys | {"type": None}) for keys in table.saved_scene["materials"] if keys["name"] in missing
-        ]
+        saved = table.saved_scene["materials"]
+        added = [Material(**keys | {"type": None}) for keys in saved if keys["name"] in missing]
         pairs = [Pair(**keys) for keys in table.saved_scene.get("pairs", [])]
     pairs = [pair for pair in pairs if missing & set(pair.between) and set(pair.between) <= known | missing]
     return {"materials": [*parts["materials"], *added], "pairs": [*parts["pairs"], *pairs]}
 
 
 def _bond_settings(table: ParticleTable) -> Bonds:
-    """For bonded particles in a scene that has no bonds."""
+    """Return the `Bonds` that the file was saved with, for bonded particles in a scene that has none."""
     if "bonds" not in table.saved_scene:
         raise InputError(
             f"{table.path} has bonds, and the scene does not say how stiff and strong they are. "
@@ -83,7 +80,7 @@ def _bond_settings(table: ParticleTable) -> Bonds:
 
 
 def _densities(types: np.ndarray, materials: Sequence[Material], named: Any, otherwise: float | None) -> Any:
-    """That of each particle's material [kg/m³], or None if any is unknown."""
+    """Return the density of each particle's material [kg/m³], or None if any is unknown."""
     by_number = [known.density or otherwise for known in materials] + [otherwise]
     densities = np.array(by_number, dtype=float)[material_numbers(materials, types, named)]
     return None if np.isnan(densities).any() else densities
@@ -98,11 +95,8 @@ def _spheres(table: ParticleTable, keys: ParticleKeys, materials: Sequence[Mater
     if densities is None and "mass" not in columns:
         other_way = ", or give its particles a [[material]] that has a density" if materials else ""
         raise InputError(f"{table.path} has no density or mass column; add one, or set particles.density{other_way}")
-    if (
-        "mass" in columns
-        and "density" in columns
-        and not np.allclose(columns["mass"], sphere_mass(radii, columns["density"]), rtol=0.01, atol=0)
-    ):
+    has_both = "mass" in columns and "density" in columns
+    if has_both and not np.allclose(columns["mass"], sphere_mass(radii, densities), rtol=0.01, atol=0):
         warnings.warn(f"{table.path}: the mass and density columns disagree; mass is used", stacklevel=2)
     if absent := [kind for kind in keys.frozen_types if kind not in types]:
         present = ", ".join(f"{kind:.0f}" for kind in np.unique(types)[:10])
@@ -123,27 +117,25 @@ def _spheres(table: ParticleTable, keys: ParticleKeys, materials: Sequence[Mater
 
 
 def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of a `Scene` with the table's particles. `parts` are its arguments without them."""
+    """Return the arguments of a `Scene` with the table's particles. `parts` are its arguments without them."""
     periodic = [theirs or ours for theirs, ours in zip(table.periodic, parts["periodic"], strict=True)]
     first_rows = gather_clumps(table, periodic)
     named = keys.material or _named_materials(table, parts["materials"])
     parts = {**parts, **(_with_missing_materials(table, named, parts) if isinstance(named, np.ndarray) else {})}
-    spheres = _spheres(table, keys, parts["materials"], named)
+    materials = parts["materials"]
+    spheres = _spheres(table, keys, materials, named)
     spheres.set_extra_columns(table.columns)
     if table.columns.keys().isdisjoint(("mass", "density")):
-        in_use = set(material_numbers(parts["materials"], spheres.types, named).tolist())
-        spheres.note_densities(
-            {known.name: known.density for at, known in enumerate(parts["materials"]) if at in in_use}
-        )
+        in_use = set(material_numbers(materials, spheres.types, named).tolist())
+        spheres.note_densities({known.name: known.density for at, known in enumerate(materials) if at in in_use})
     bonds = bonds_in(table, spheres, periodic)
-    spheres.set_clumps_and_bonds(
-        None if first_rows is None else as_clumps(table, spheres, first_rows, parts["clumps"]), bonds
-    )
+    grouping = None if first_rows is None else as_clumps(table, spheres, first_rows, parts["clumps"])
+    spheres.set_clumps_and_bonds(grouping, bonds)
     return parts | {"particles": spheres, "bonds": parts["bonds"] or (bonds and _bond_settings(table))}
 
 
 def with_particles(scene: Scene, table: ParticleTable) -> Scene:
-    """A built-in scene's law and walls around the file's particles."""
+    """Return a built-in scene with the file's particles in place of its own."""
     kinds = scene.resolved().kinds
     radius, mass = float(kinds.radius[0]), float(kinds.mass[0])
     if not scene.contact.spins:

@@ -25,7 +25,7 @@ class _Part(NamedTuple):
 
 
 def overridden(document: Table, overrides: Mapping[str, Any]) -> Table:
-    """A copy of `document` with each key set to its value, in order. NumPy arrays are shared, and never changed.
+    """Return a copy of `document` with each key set to its value, in order. NumPy arrays are shared, and never changed.
 
     A table in an array is chosen by its name or its number from 1, and a pair also by its two materials. The only
     table of an array need not be chosen. An element of a list is chosen by its number from 1, or by x, y or z.
@@ -64,22 +64,20 @@ def _split(key: str) -> list[_Part]:
 
 
 def _set_in_table(table: Table, path: list[_Part], value: Any, arrays: Sequence[str] = ()) -> None:
-    """`arrays` are the keys that hold arrays of tables here."""
+    """Set the value at the path. `arrays` are the keys of this table that hold arrays of tables."""
     key, rest = path[0].text, path[1:]
     if not rest:
         table[key] = value
     elif key in arrays:
         _set_in_array(table, key, rest, value)
-    elif key in table:
-        table[key] = _changed(table[key], key, rest, value)
-    elif rest[0].text in _AXES or rest[0].text.isdecimal():
+    elif key not in table and (rest[0].text in _AXES or rest[0].text.isdecimal()):
         raise InputError(f"there is no list {key!r} to change, so give all of it. {_choices(key, list(table))}")
     else:
-        table[key] = _changed({}, key, rest, value)
+        table[key] = _changed(table.get(key, {}), key, rest, value)
 
 
 def _changed(old: Any, label: str, path: list[_Part], value: Any) -> Any:
-    """A plain table or list, with the value set in it."""
+    """Return a plain table or list, with the value set in it."""
     if not path:
         return value
     if isinstance(old, dict):
@@ -113,7 +111,7 @@ def _set_in_array(owner: Table, kind: str, path: list[_Part], value: Any) -> Non
 
 
 def _chosen(owner: Table, kind: str, path: list[_Part]) -> tuple[Table, list[_Part]]:
-    """The table of an array that the path starts with, and the rest of the path."""
+    """Return the table of an array that the path starts with, and the rest of the path."""
     tables, choice = _tables(owner, kind), path[0].text
     names = [table.get("name") for table in tables]
     if found := _named(names, path):
@@ -137,11 +135,11 @@ def _chosen(owner: Table, kind: str, path: list[_Part]) -> tuple[Table, list[_Pa
 
 
 def _tables(owner: Table, kind: str) -> list[Table]:
-    held = owner.get(kind, [])
-    tables = list(held) if isinstance(held, list | tuple) else [held]
+    given = owner.get(kind, [])
+    tables = list(given) if isinstance(given, list | tuple) else [given]
     if not all(isinstance(table, dict) for table in tables):
         raise InputError(f"{kind} must be a table or an array of tables")
-    if isinstance(held, tuple):
+    if isinstance(given, tuple):
         tables = owner[kind] = _copied(tables)
     return tables
 
@@ -151,7 +149,7 @@ def _index(choice: str, count: int) -> int | None:
 
 
 def _named(names: Sequence[Any], path: list[_Part]) -> tuple[int, list[_Part]] | None:
-    """The index of the name that the path starts with, and the rest of the path. A name may span unquoted parts."""
+    """Return the index of the name that starts the path, and the rest of the path. A name may span unquoted parts."""
     matches = []
     for length in range(1, len(path) + 1):
         if length > 1 and any(part.quoted for part in path[:length]):
@@ -177,7 +175,7 @@ def _materials(document: Table) -> list[str]:
 
 
 def _pair(document: Table, materials: list[str], first: str, path: list[_Part]) -> tuple[Table, list[_Part]]:
-    """The pair of `first` and the material that the path starts with, added if missing, and the rest of the path."""
+    """Return the pair of `first` and the material that starts the path, added if missing, and the rest of the path."""
     found = _named(materials, path)
     if found is None:
         choice = path[0].text if path else ""
@@ -193,7 +191,7 @@ def _pair(document: Table, materials: list[str], first: str, path: list[_Part]) 
 
 
 def _choices(wrong: str, names: list[str], count: int = 0) -> str:
-    """What there is to choose from, with the closest name. `count` tables may also be chosen by number."""
+    """Describe the choices for a message, with the closest name. `count` tables may also be chosen by number."""
     options = [repr(name) for name in names]
     if count:
         options.append("the number 1" if count == 1 else f"a number from 1 to {count}")

@@ -12,18 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from warp_examples.core.checks import (
-    Amount,
-    FilePath,
-    Number,
-    Table,
-    Vector,
-    Whole,
-    as_list,
-    checked,
-    checks_arguments,
-    keys_of,
-)
+from warp_examples.core.checks import Amount, FilePath, Number, Vector, Whole, checked, checks_arguments, keys_of
 from warp_examples.core.descriptions import sealed
 from warp_examples.core.rows import Rows
 from warp_examples.dem.data.checkpoint import Checkpoint
@@ -33,13 +22,12 @@ from warp_examples.dem.laws import LAWS
 from warp_examples.dem.neighbors.saved_history import check_contacts
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import Clump
-from warp_examples.dem.scene.existing_bonds import ExistingBonds
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.resolved import EarlierRun, WholeScene
 from warp_examples.dem.scene.resumption import NEW_START, Resumption, as_saved
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.spheres import ExistingBonds, Spheres
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
 from warp_examples.files.states import damage_reported, read_arrays, stamp_of
@@ -47,7 +35,7 @@ from warp_examples.particles.columns import EXTRA_COLUMNS, SPIN, VELOCITY
 
 
 def steps_in(state: Mapping[str, np.ndarray], scene: Mapping[str, Any]) -> int:
-    """The steps that a state has taken. `scene` is its description of its scene."""
+    """Return the number of steps that a state has taken. `scene` is the state's parsed description of its scene."""
     into_frame = Whole(0, scene["steps_per_frame"] - 1)("steps_into_frame", int(state.get("steps_into_frame", 0)))
     return int(int(state["frame"]) * scene["steps_per_frame"] + into_frame)
 
@@ -66,13 +54,11 @@ def _restore_spheres(state: Mapping[str, np.ndarray], described: dict[str, Any],
         types=state.get("type", 1),
         material=np.array([*names, ""])[_checked_materials(state, "material", count, len(names))] if names else None,
     )
-    if "id" in state:  # It is set afterwards, since a state of formats 1 to 4 may have ids that repeat.
+    if "id" in state:  # The ids are set after the checks, since a state of formats 1 to 4 may have ids that repeat.
         spheres.ids = state["id"]
     spheres.set_extra_columns(state)
-    shapes, bonds = (
-        resumed.earlier.clump_shapes,
-        None if resumed.earlier.whole else ExistingBonds.in_state(state, resumed.steps),
-    )
+    shapes = resumed.earlier.clump_shapes
+    bonds = None if resumed.earlier.whole else ExistingBonds.in_state(state, resumed.steps)
     spheres.set_clumps_and_bonds(Grouping.restored(shapes, state) if shapes else None, bonds)
     sealed(spheres, f"a saved run goes on from the very particles that it had. {NEW_START}")
     return spheres
@@ -93,7 +79,7 @@ def _checked_kinds(state: Mapping[str, np.ndarray], prefix: str, materials: int)
     return Kinds(radius, mass, numbers, state.get(f"{prefix}_weight", np.zeros(len(radius))))
 
 
-def _earlier_run(state: Mapping[str, np.ndarray], described: Table, spins: bool) -> EarlierRun:
+def _earlier_run(state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool) -> EarlierRun:
     materials, kinds, whole = len(described.get("materials", [])), None, None
     if "parts_save" in state:
         count, has_frozen = int(state["parts_counts"].sum()), spins and bool(state.get("parts_has_frozen", True))
@@ -113,7 +99,7 @@ def _earlier_run(state: Mapping[str, np.ndarray], described: Table, spins: bool)
     )
 
 
-def _checkpoint(state: Mapping[str, np.ndarray], described: Table, spins: bool, file_stamp: Any) -> Checkpoint:
+def _checkpoint(state: Mapping[str, np.ndarray], described: dict[str, Any], spins: bool, file_stamp: Any) -> Checkpoint:
     names = {VELOCITY: "half_step_velocity", SPIN: "half_step_spin"} if spins else {VELOCITY: "velocity"}
     for name in names.values():
         if state[name].shape != (len(state["position"]), 3):
@@ -136,10 +122,10 @@ def _checkpoint(state: Mapping[str, np.ndarray], described: Table, spins: bool, 
 def restore_scene(
     state: Mapping[str, np.ndarray], passed_law: Any = None, passed_forces: Any = (), file_stamp: Any = None
 ) -> Scene:
-    """The scene that goes on exactly from what `Solver.state` returned, with any code of the user's passed again."""
+    """Return the scene that resumes exactly from a `Solver.state`. Any code of the user's must be passed again."""
     described = json.loads(str(state["scene"]))
     law = restore_user_law(described, passed_law) or decode_law(described["contact"], LAWS[described["contact"]["law"]])
-    forces = restore_forces(described, as_list(passed_forces))
+    forces = restore_forces(described, passed_forces)
     checkpoint = _checkpoint(state, described, law.spins, file_stamp)
     resumption = Resumption(_earlier_run(state, described, law.spins), checkpoint.steps, checkpoint)
 
@@ -162,7 +148,7 @@ def restore_scene(
 def read_state(path: FilePath, comm: Any = None, *, law: Any = None, forces: Sequence[Any] = ()) -> Scene:
     """The scene that goes on exactly from a file of `Solver.save` or `--save`.
 
-    With the communicator of an `MpiSolver`, each rank reads only its share of a state that was saved in parts.
+    With the communicator of an `MpiSolver`, each rank reads only its own part of a state that was saved in parts.
 
     Args:
         law, forces: A state holds no code, so pass again any of your own that it was saved with. A bare `wp.func`

@@ -21,7 +21,7 @@ from warp_examples.particles.space import host_vector
 
 
 def scene_arrays(scene: ResolvedScene, gravity: Vector, steered: Mapping[int, Motion]) -> HostArrays:
-    """All of a scene but its particles: JSON under `scene`, and each array of a wall under a name of its own.
+    """Return a scene without its particles: JSON under `scene`, and each array of a wall under a name of its own.
 
     `gravity` and `steered` are as a program has changed them.
     """
@@ -31,10 +31,9 @@ def scene_arrays(scene: ResolvedScene, gravity: Vector, steered: Mapping[int, Mo
         for key in [key for key, value in table.items() if isinstance(value, np.ndarray)]:
             arrays[f"wall_{number}_{key}"] = table.pop(key)
     tables.pop("clumps", None)  # A state lists every shape that its bodies have, and marks those that the scene names.
+    shapes = scene.clump_shapes if scene.has_clumps else []
     of_the_run = {
-        "clumps": [
-            [shape.name, shape.spheres, shape in scene.clumps] for shape in scene.clump_shapes if scene.has_clumps
-        ],
+        "clumps": [[shape.name, shape.spheres, shape in scene.clumps] for shape in shapes],
         "steered": {str(number): asdict(steered[number]) for number in sorted(steered)},
         "present_gravity": gravity if gravity != scene.gravity else None,
     }
@@ -48,7 +47,7 @@ def _kinds_arrays(prefix: str, kinds: Kinds) -> HostArrays:
 
 
 def run_arrays(engine: Engine, seconds_owed: float) -> HostArrays:
-    """The arrays that belong to no particle, and so are the same on every rank."""
+    """Return the arrays that belong to no particle, and so are the same on every rank."""
     scene, into_frame = engine.scene, engine.steps % engine.scene.steps_per_frame
     arrays = {"origin": host_vector(engine.particles.space.origin, float), "first_bounds": scene.first_bounds}
     arrays |= scene_arrays(scene, engine.gravity, engine.walls.steered)
@@ -65,7 +64,7 @@ def run_arrays(engine: Engine, seconds_owed: float) -> HostArrays:
 
 
 def particle_arrays(engine: Engine, read: Reader) -> HostArrays:
-    """The history of this rank's particles: their contacts, their bodies, and their velocities at the half step."""
+    """Return the contact history, the bodies and the half-step velocities of this rank's particles."""
     if not engine.law.springs and not engine.law.spins:
         return {}
     columns = engine.particles.download(read)
@@ -80,7 +79,7 @@ def particle_arrays(engine: Engine, read: Reader) -> HostArrays:
 
 
 def index_arrays(scene: ResolvedScene, bounds: np.ndarray) -> HostArrays:
-    """What the index of a state in parts needs, so that every rank resumes with the same ranges and size classes."""
+    """Return the index's arrays for a state in parts, so that every rank resumes with the same ranges and classes."""
     kinds, classes, decisive = scene.kinds, scene.size_classes, decisive_rows(scene)
     largest_rows = [int(np.argmax(kinds.radius.astype(np.float32) == size.largest)) for size in classes]
     return _kinds_arrays("parts", kinds.chosen([*decisive, *largest_rows])) | {

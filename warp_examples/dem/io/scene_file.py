@@ -42,12 +42,12 @@ MOST_TABLES = 4096
 
 
 def _file(folder: Path, name: Any) -> Path:
-    """A scene that was written on Windows may have backslashes in its paths."""
+    """Return the path of a file that a scene names. A scene that was written on Windows may use backslashes."""
     return folder / str(checked("file", name, FilePath)).replace("\\", "/")
 
 
 def _law(table: Any, passed: Any) -> Law:
-    """`passed` is a user's law, whose values the table may replace; or its bare function; or None."""
+    """Decode `[contact]`. `passed` is a user's law, whose values the table may replace, its bare function, or None."""
     laws = LAWS
     if passed is not None:
         users = law_class(passed)
@@ -56,17 +56,13 @@ def _law(table: Any, passed: Any) -> Law:
         kind = choice_in(table, "law", laws)
     except InputError as error:
         is_users = passed is None and isinstance(table, dict) and "law" in table
-        hint = (
-            ". JKR is hertz with a surface_energy. Pass a law of your own to dem.read_scene(path, law=...)"
-            if is_users
-            else ""
-        )
-        raise InputError(f"{error}{hint}") from None
+        hint = ". JKR is hertz with a surface_energy. Pass a law of your own to dem.read_scene(path, law=...)"
+        raise InputError(f"{error}{hint if is_users else ''}") from None
     return decode_law(vars(passed) | table if isinstance(passed, UserLaw) else table, kind)
 
 
 def _rewritten_wall(table: Any, law: Law, folder: Path) -> Table:
-    """In a file, the law's keys stand among a wall's own, and a mesh usually names a file of triangles."""
+    """Return a wall's table as `encode` writes it. A file has the law's keys among the wall's, and names mesh files."""
     known, required = keys_of(choice_in(table, "shape", SHAPES))
     known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
     from_file = "vertices" in known and ("file" in table or "vertices" not in table)
@@ -85,7 +81,7 @@ def _rewritten_wall(table: Any, law: Law, folder: Path) -> Table:
 
 
 def _parts(document: Table, label: object, folder: Path, law: Law, density: float | None) -> dict[str, Any]:
-    """The arguments of the `Scene` that need no particles. `density` is that of `[particles]`."""
+    """Return the arguments of the `Scene` that need no particles. `density` is that of `[particles]`."""
 
     def rewrite(name: str, table: Any) -> Any:
         if name == "walls":
@@ -120,7 +116,7 @@ def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Pe
 
 
 def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> None:
-    """A run's output that is read for its particles alone does not go on where the run stopped."""
+    """Warn that sources and walls start again when a run's output is read for its particles alone."""
     if any(source.count or source.mass for source in sources):
         warnings.warn(
             "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
@@ -133,7 +129,7 @@ def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> No
 
 
 def _refuse_misplaced_settings(document: Table) -> None:
-    """In TOML, every key below a table's title belongs to that table."""
+    """Refuse a top-level setting that stands below a table's title, where TOML makes it a key of that table."""
     for name in _TABLES:
         for table in as_list(document.get(name, [])):
             if misplaced := [key for key in SETTINGS if isinstance(table, dict) and key in table]:
@@ -141,7 +137,7 @@ def _refuse_misplaced_settings(document: Table) -> None:
 
 
 def scene_from(document: Table, label: object, folder: Path, particles: Any = None, user_law: Any = None) -> Scene:
-    """The scene of a parsed file, which errors call `label`. `particles` are its particles, or a file of them."""
+    """Return the scene of a parsed file, which errors call `label`. `particles` are its particles, or their file."""
     with within(label):
         checked_keys(document, (*SETTINGS, *_TABLES), ("contact",))
         if user_law is None:  # A user's law may have a parameter with the name of a setting.
@@ -173,18 +169,14 @@ def scene_from(document: Table, label: object, folder: Path, particles: Any = No
 
 @checks_arguments
 def read_scene(
-    path: FilePath,
-    particles: FilePath | None = None,
-    *,
-    overrides: dict[str, Any] | None = None,
-    law: Any = None,
+    path: FilePath, particles: FilePath | None = None, *, overrides: dict[str, Any] | None = None, law: Any = None
 ) -> Scene:
     """Read a scene file.
 
     Args:
         particles: A file to use in place of the scene's own.
         overrides: Values that replace the file's, by the keys of `--set`: `{"contact.friction": 0.4}`.
-        law: Your own, or its `wp.func`, for a file whose `[contact]` names it. The file may give its parameters.
+        law: Your own law, or its `wp.func`, for a file whose `[contact]` names it. The file may give its parameters.
     """
     path = Path(path)
     document = read_toml(path)
@@ -194,7 +186,7 @@ def read_scene(
 
 
 def _document_of(scene: Scene) -> Table:
-    """A built-in scene, all but its particles, as if it had been read from a file."""
+    """Return a built-in scene, without its particles, as if it had been read from a file."""
     tables, titles = encode(scene), {name: title for title, name in _LISTS.items()}
     for wall in tables["walls"]:
         wall |= wall.pop("contact") or {}

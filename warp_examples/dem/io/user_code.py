@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from warp_examples.core.checks import as_list
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.custom.forces import BodyForce, body_force
 from warp_examples.dem.laws.custom.functions import field_kinds
@@ -16,7 +17,7 @@ _HOW = "A state holds no code, so pass it again from Python: dem.read_state(path
 
 
 def _outline(kind: type[UserLaw]) -> dict[str, Any]:
-    """What a law must have in common with the one that a state was saved with."""
+    """Return what a law must have in common with the one that a state was saved with."""
     return {
         "name": kind.name,
         "parameters": sorted(field_kinds(kind.written.parameters)),
@@ -26,24 +27,20 @@ def _outline(kind: type[UserLaw]) -> dict[str, Any]:
 
 
 def describe_code(law: Law, forces: Sequence[BodyForce]) -> dict[str, Any]:
-    described: dict[str, Any] = {}
-    if isinstance(law, UserLaw):
-        described["user_law"] = _outline(type(law))
-    if forces:
-        described["forces"] = [{"name": force.written.name, "values": force.plain_values} for force in forces]
-    return described
+    return {
+        "user_law": _outline(type(law)) if isinstance(law, UserLaw) else None,
+        "forces": [{"name": force.written.name, "values": force.plain_values} for force in forces],
+    }
 
 
 def _warn_of_changes(name: str, passed: Mapping[str, Any], saved: Mapping[str, Any]) -> None:
-    as_saved = json.loads(json.dumps(passed))
-    if changes := [
-        f"{key} = {as_saved[key]}, not {saved.get(key)}" for key in passed if as_saved[key] != saved.get(key)
-    ]:
+    now = json.loads(json.dumps(passed))  # in the form that a state would have
+    if changes := [f"{key} = {now[key]}, not {saved.get(key)}" for key in passed if now[key] != saved.get(key)]:
         warnings.warn(f"{name} goes on with other values than it was saved with: {'; '.join(changes)}", stacklevel=5)
 
 
 def restore_user_law(described: Mapping[str, Any], passed: Any) -> Law | None:
-    """None if the state's law is built in. A bare function gets the saved values, and a law keeps its own."""
+    """Return the user's law, or None for a built-in one. A bare function gets the saved values; a law keeps its own."""
     outline = described.get("user_law")
     if outline is None:
         if passed is not None:
@@ -68,9 +65,9 @@ def restore_user_law(described: Mapping[str, Any], passed: Any) -> Law | None:
     return kind(**values)
 
 
-def restore_forces(described: Mapping[str, Any], passed: Sequence[Any]) -> list[BodyForce]:
-    """As for a law, a bare function gets the saved values."""
-    saved, forces = described.get("forces", []), []
+def restore_forces(described: Mapping[str, Any], passed: Any) -> list[BodyForce]:
+    """Return the user's forces. A bare function gets the saved values, and a `BodyForce` keeps its own."""
+    passed, saved, forces = as_list(passed), described.get("forces", []), []
     names = [force["name"] for force in saved]
     functions = [force.written.function if isinstance(force, BodyForce) else force for force in passed]
     if [getattr(function, "__name__", None) for function in functions] != names:

@@ -12,12 +12,12 @@ Columns = Mapping[str, np.ndarray]
 
 
 def with_bodies(spheres: Columns, grouping: Grouping) -> dict[str, np.ndarray]:
-    """The snapshot, with each sphere's `offset` from its body's centre, and the `solid_share` of it that counts."""
+    """Add each sphere's `offset` from its body's centre, and the `solid_share` of its volume that counts as solid."""
     return {**spheres, "offset": grouping.offsets, "solid_share": 1 / grouping.volume_ratios}
 
 
 def describe_clumps(spheres: Columns, grouping: Grouping, periodic: Sequence[Period]) -> dict[str, np.ndarray]:
-    """What `Solver.clumps` returns."""
+    """Return the result of `Solver.clumps`."""
     first, offset = grouping.first_rows, grouping.offsets[grouping.first_rows]
     position, spin = spheres["position"][first] - offset, spheres["spin"][first]
     for axis, period in enumerate(periodic):

@@ -23,7 +23,7 @@ def colour_by_attribute(
     in_order: bool,
     values: wp.array[float],
 ) -> None:
-    """Colour by clump, or else by broken bonds. A clump's label picks its colour, so it keeps that as others leave."""
+    """Colour by clump, or else by broken bonds. A clump's colour follows its label, so it stays as others leave."""
     row = wp.tid()
     particle = int(id_of(load(particles.velocity, row)))
     body, broken = particle, float(0.0)
@@ -38,10 +38,9 @@ def colour_by_attribute(
 
 def launch_points(engine: Engine, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
     particles, attributes = engine.particles, engine.attributes
-    shared_field = "radius" if field in ("clump", "damage") else field  # whose values those two then replace
-    export.launch_points(
-        particles, points, values, shared_field, in_order, engine.scene.up, materials=attributes.materials_to_draw
-    )
+    shared_field = "radius" if field in ("clump", "damage") else field  # `colour_by_attribute` replaces these values.
+    materials = attributes.materials_to_draw
+    export.launch_points(particles, points, values, shared_field, in_order, engine.scene.up, materials=materials)
     if field != shared_field:
         inputs = [particles.current, engine.bodies.body_in_row, attributes.by_id, field == "clump", in_order, values]
         wp.launch(colour_by_attribute, particles.count, inputs, device=engine.device)

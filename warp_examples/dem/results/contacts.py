@@ -9,11 +9,11 @@ from warp_examples.dem.data.observations import NO_BOND, ContactRecord
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.laws.law import DeviceLaw
 
-_FIRST_GUESS = 4  # contacts for each particle; with more, the pass is repeated
+_FIRST_GUESS = 4  # contacts for each particle; with more, the measuring pass is repeated
 
 
 def read_records(engine: Engine) -> np.ndarray:
-    """A `ContactRecord` for each, in no order."""
+    """Return a `ContactRecord` for each contact, in no order."""
     model, observations = engine.model, engine.model.observations
     observations.contact_count = wp.zeros(1, wp.int32)
     capacity = _FIRST_GUESS * engine.particles.count + 1
@@ -21,7 +21,7 @@ def read_records(engine: Engine) -> np.ndarray:
         while True:
             observations.contacts = wp.empty(capacity, ContactRecord)
             observations.contact_count.zero_()
-            model.observations = observations  # a struct holds a copy of those inside it
+            model.observations = observations  # A Warp struct holds a copy of each struct inside it.
             engine.launch_observe()
             found = int(observations.contact_count.numpy()[0])
             if found <= capacity:
@@ -33,7 +33,7 @@ def read_records(engine: Engine) -> np.ndarray:
 
 
 def describe_contacts(records: np.ndarray, snapshot: Mapping[str, np.ndarray], law: DeviceLaw) -> dict[str, np.ndarray]:
-    """What `Solver.contacts` returns, in order of the first particle, the second, the wall and the normal."""
+    """Return the result of `Solver.contacts`, sorted by the first particle, the second, the wall and the normal."""
     records = records[np.lexsort((*records["normal"].T, records["wall"], records["second"], records["first"]))]
     first, second, is_pair = records["first"], records["second"], records["wall"] < 0
     normal, overlap = records["normal"].astype(float), records["overlap"].astype(float)
@@ -51,8 +51,6 @@ def describe_contacts(records: np.ndarray, snapshot: Mapping[str, np.ndarray], l
         "force": records["force"].astype(float),
     }
     if law.bonded:
-        contacts |= {
-            "bonded": records["bond_load"] != NO_BOND,
-            "bond_load": records["bond_load"].clip(min=0).astype(float),
-        }
+        contacts["bonded"] = records["bond_load"] != NO_BOND
+        contacts["bond_load"] = records["bond_load"].clip(min=0).astype(float)
     return contacts

@@ -25,7 +25,7 @@ _LEAST_RELIEF = 1.0
 _LEVEL_SLOPE = 0.15  # about the most that roughness alone gives a smoothed bed
 _WIDEST_GAP = 0.25  # between spheres that count as resting on each other
 _SMOOTHING = 2.0  # columns
-_NEIGHBOURS = 80  # those within 2.5 times that
+_NEIGHBOURS = 80  # the columns within 2.5 times `_SMOOTHING`
 _FLANK = (0.15, 0.95)  # of the way from the toe up to the top
 _CLIFF_SLOPE, _CLIFF_RUN = math.sqrt(3), 2.0  # a cliff is steeper than this, and drops within this many columns
 _GREATEST_ERROR = 2.0  # [degrees]
@@ -34,7 +34,7 @@ _GREATEST_ERROR = 2.0  # [degrees]
 def angle_of_repose(
     position: np.ndarray, radius: ArrayLike, up: ArrayLike, periodic: Sequence[Period]
 ) -> float | NoAngle:
-    """The slope [degrees] of the largest connected body of spheres, without its top and its toe, or why it has none."""
+    """Return the slope [degrees] of the largest connected heap, without its top and its toe, or why it has none."""
     if len(position) < _FEWEST_SPHERES:
         return NoAngle.FEW
     radii = np.broadcast_to(np.asarray(radius, dtype=float), len(position))
@@ -49,7 +49,7 @@ def angle_of_repose(
 
 
 def _upright(position: np.ndarray, up: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
-    """The centres in axes whose third is up."""
+    """Return the centres in a frame whose third axis points up."""
     position = np.array(position, dtype=float)
     for axis, period in enumerate(periodic):
         if period:
@@ -64,13 +64,13 @@ def _upright(position: np.ndarray, up: np.ndarray, periodic: Sequence[Period]) -
 
 
 def _resting(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """Which spheres have two others close by. Few that are in flight do."""
+    """Return a mask of the spheres that have two others close by, as few in flight do."""
     distance, other = KDTree(points, balanced_tree=False).query(points, range(2, 8))
     return np.asarray(np.sum(distance - radius[:, None] - radius[other] < _WIDEST_GAP, axis=1) >= 2)
 
 
 def _largest_body(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """Which spheres are in the fullest group of touching cubes. The cubes grow with the heap, to bound the work."""
+    """Return a mask of the fullest group of touching cubes' spheres. Cubes grow with the heap, to bound the work."""
     size = max(1 + _WIDEST_GAP, 2 * float(np.cbrt(np.sum(radius**3))) / 25)
     reach = 2**19  # cubes each way from the middle, so that three indices fit in one integer
     cells = np.floor((points - np.median(points, axis=0)) / size).clip(-reach, reach - 1).astype(np.int64) + reach
@@ -82,7 +82,7 @@ def _largest_body(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
 
 
 def _free_surface(points: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """For each column of a grid, where its highest point is, its height and its depth; and the columns' width."""
+    """Return each grid column's highest point in plan, its height and its depth; and then the columns' width."""
     plan = points[:, :2] - points[:, :2].min(axis=0)
     extent = np.maximum(plan.max(axis=0), 1)
     width = max(1, math.sqrt(extent.prod()) / _MOST_COLUMNS_ACROSS)
@@ -99,7 +99,7 @@ def _free_surface(points: np.ndarray, radius: np.ndarray) -> tuple[np.ndarray, n
 
 
 def _smoothed(plan: np.ndarray, values: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
-    """At each point, the level and the gradient of a plane that is fitted to its neighbours' values."""
+    """Return, at each point, the level and the gradient of a plane that is fitted to its neighbours' values."""
     apart, around = KDTree(plan).query(plan, range(1, min(_NEIGHBOURS, len(plan)) + 1))
     terms = np.dstack([np.ones(apart.shape), plan[around] - plan[:, None]])
     weighted = (terms * np.exp(-0.5 * (apart / (_SMOOTHING * width)) ** 2)[..., None]).swapaxes(1, 2)
@@ -153,7 +153,7 @@ def _angle_of_flanks(plan: np.ndarray, height: np.ndarray, depth: np.ndarray, wi
 def _fitted_slope(
     distance: np.ndarray, height: np.ndarray, toe: float = -math.inf, top: float = math.inf
 ) -> tuple[float, float]:
-    """The robust slope of a ramp between two levels, and its standard error."""
+    """Return the robust slope of a ramp between two levels, and its standard error."""
     start = np.linalg.lstsq(np.vander(distance, 2), height)[0]
     fit = least_squares(
         lambda line: np.polyval(line, distance).clip(toe, top) - height, start, loss="soft_l1", f_scale=0.5

@@ -2,46 +2,110 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any, Protocol
 
 import numpy as np
 
+from warp_examples.core.checks import Vector
 from warp_examples.core.simulation import Finding
-from warp_examples.dem.results.quantities import Observable, read_quantity
+from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.scene.motion import step_at
-from warp_examples.dem.scene.reports import QUANTITIES
+from warp_examples.dem.scene.reports import QUANTITIES, NoAngle, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.scene import Scene
+
+
+class Observable(Protocol):
+    """The part of a `Solver` that reports read."""
+
+    scene: Scene
+    steps_per_frame: int
+
+    @property
+    def time(self) -> float: ...
+    @property
+    def walls(self) -> LiveWalls: ...
+    def snapshot(self) -> dict[str, np.ndarray]: ...
+    def summary(self) -> dict[str, Any]: ...
+    def porosity(self, box: Any) -> float: ...
+
+
+def _angle(solver: Observable) -> tuple[float, int]:
+    # SciPy is slow to import, so only a scene that asks for the angle loads it.
+    from warp_examples.dem.results.heap import angle_of_repose
+
+    rows, scene = solver.snapshot(), solver.scene.resolved()
+    moving = ~rows["frozen"]
+    angle = angle_of_repose(rows["position"][moving], rows["radius"][moving], scene.up, scene.periodic)
+    return (math.nan, list(NoAngle).index(angle) + 1) if isinstance(angle, NoAngle) else (angle, 0)
+
+
+def _gap(solver: Observable, report: Report) -> float:
+    """Return the distance from the base plane to a plane's point, or to the middle of a mesh [m]."""
+    scene = solver.scene.resolved()
+    wall, base = (scene.wall_names.index(str(name)) for name in (report.wall, report.base))
+    point = scene.meshes[wall].vertices.mean(axis=0) if wall in scene.meshes else scene.planes[wall].point
+    as_base_sees_it = np.linalg.solve(solver.walls[report.base].transform, solver.walls[report.wall].transform)
+    return float(scene.planes[base].distances((as_base_sees_it @ [*point, 1])[:3], 0.0))
+
+
+def _along(values: np.ndarray, axis: Vector | None) -> np.ndarray:
+    return values if axis is None else np.array([values @ axis / np.linalg.norm(axis)])
+
+
+def _read_quantity(solver: Observable, report: Report) -> Any:
+    """Return the number, or the array, that the report's quantity has now."""
+    match report.quantity:
+        case "angle_of_repose":
+            return _angle(solver)
+        case "porosity":
+            return solver.porosity(report.box)
+        case "flow":
+            return solver.summary()["sink_mass"][report.sink]
+        case "broken_bonds":
+            return solver.summary()["broken_bonds"]
+        case "strain":
+            return _gap(solver, report)
+        case "wear_rate":
+            return solver.walls[report.wall].wear
+    wall, totals = solver.scene.resolved().wall_named(str(report.wall)), solver.walls[report.wall].totals
+    match report.quantity:
+        case "force":
+            return _along(totals.impulse, report.axis)
+        case "stress" | "peak_stress":
+            return _along(totals.impulse, report.axis or wall.flat_normal) / report.area
+        case "torque":
+            return _along(totals.angular_impulse, report.axis or wall.shaft)
+    return {"power": totals.work, "wear": totals.worn_volume}[report.quantity]
 
 
 class Readings:
-    """A reading is an array: the time [s], and then the quantity's own numbers. Each has a name in a saved state."""
+    """The readings, by their names in a saved state. Each is an array: the time [s], then the quantity's numbers."""
 
     def __init__(self, scene: ResolvedScene, saved: Mapping[str, np.ndarray]) -> None:
-        self._reports = list(scene.reports)
+        self._reports = scene.reports
         self.taken: dict[str, np.ndarray] = {}
         self._due: dict[str, tuple[int, int]] = {}  # the step, and the report's number
         for number, report in enumerate(self._reports):
             times = {"start": report.start if QUANTITIES[report.quantity].result else None, "end": report.end}
-            for moment, time in times.items():
+            for moment in ("start", "end", "latest", "peak"):
                 name = f"report_{number}_{moment}"
                 if name in saved:
                     self.taken[name] = saved[name]
-                elif time is not None:
+                elif (time := times.get(moment)) is not None:
                     step = step_at(time, scene.dt)
-                    if QUANTITIES[report.quantity].is_peak:  # it compares whole frames
+                    if QUANTITIES[report.quantity].is_peak:  # A peak compares whole frames.
                         step += -step % scene.steps_per_frame
                     self._due[name] = step, number
-            for name in (f"report_{number}_latest", f"report_{number}_peak"):
-                if name in saved:
-                    self.taken[name] = saved[name]
 
     def _read(self, solver: Observable, number: int) -> np.ndarray:
-        return np.append(solver.time, read_quantity(solver, self._reports[number]))
+        return np.append(solver.time, _read_quantity(solver, self._reports[number]))
 
     def steps_due_before(self, steps: int) -> list[int]:
         return sorted({step for step, _number in self._due.values() if step < steps})
 
     def take_those_due(self, solver: Observable, steps: int) -> None:
-        """Call it wherever the run stops. It waits for the device only if a reading is due, or a peak is followed."""
+        """Take the readings due where the run has stopped. Only a due reading or a peak waits for the device."""
         for number, report in enumerate(self._reports):
             is_running = f"report_{number}_start" in self.taken and f"report_{number}_end" not in self.taken
             if is_running and QUANTITIES[report.quantity].is_peak and steps % solver.steps_per_frame == 0:
@@ -69,7 +133,7 @@ class Readings:
         return findings
 
     def _outcome(self, solver: Observable, number: int) -> float | str:
-        """The value, or why there is none. It is NaN until the run has passed the report's start, and any end."""
+        """Return the value, or why there is none. The value is NaN until the run has passed the start and any end."""
         if any(waiting == number for _step, waiting in self._due.values()):
             return math.nan
         quantity, last = QUANTITIES[self._reports[number].quantity], self.taken.get(f"report_{number}_end")

@@ -15,9 +15,9 @@ _ROUNDING = 2 * float(np.finfo(np.float32).eps)
 
 
 def stress_in(box: np.ndarray, particles: Columns, contacts: Columns, periodic: Sequence[Period]) -> np.ndarray:
-    """The mean stress [Pa] of the particles whose centres are in the box: 3×3, compression positive, not symmetrised.
+    """Return the mean stress [Pa] of the particles centred in the box: 3×3, compression positive, not symmetrised.
 
-    Each adds Σ (centre − contact point) ⊗ F over its contacts, and m u ⊗ u, where u is its velocity less the
+    Each particle adds Σ (centre − contact point) ⊗ F over its contacts, and m u ⊗ u, where u is its velocity less the
     mass-weighted mean in the box. A centre on a low face is inside, and one on a high face is not.
     A clump is one particle, whose spheres each have an `offset` from its centre.
     """
@@ -31,16 +31,19 @@ def stress_in(box: np.ndarray, particles: Columns, contacts: Columns, periodic: 
     moment = _contact_moment(inside, particles["radius"], contacts)
     if offset is not None:
         velocity -= np.cross(particles["spin"][inside], offset[inside])
-        moment += _offset_moment(offset * inside[:, None], contacts)
+        # An arm starts at the centre of a clump and not at that of its sphere, so the offsets add a moment.
+        (first, second), counted = contacts["rows"].T, offset * inside[:, None]
+        arm = np.where((second >= 0)[:, None], counted[second], 0.0) - counted[first]
+        moment += arm.T @ contacts["force"]
     velocity -= np.average(velocity, axis=0, weights=mass)
     kinetic = (mass[:, None] * velocity).T @ velocity
     return np.asarray((kinetic + moment) / _volume(box))
 
 
 def porosity_in(box: np.ndarray, particles: Columns, periodic: Sequence[Period]) -> float:
-    """The share of the box that is not solid. Cut spheres count exactly, and where two overlap both count.
+    """Return the share of the box that is not solid. Cut spheres count exactly, and where two overlap both count.
 
-    Of a clump's spheres only the `solid_share` counts, so that together they have the volume of their union.
+    Only the `solid_share` of a clump's spheres counts, so that together they have the volume of their union.
     """
     box = np.asarray(box, dtype=float)
     bounds = _cutting_bounds(box, periodic)
@@ -66,7 +69,7 @@ def _volume(box: np.ndarray) -> float:
 
 
 def _cutting_bounds(box: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
-    """The box, made endless on each axis where it spans the period to within float32 rounding."""
+    """Return the box, made endless on each axis where it spans the period to within float32 rounding."""
     bounds = box.copy()
     for axis, period in enumerate(periodic):
         if period is None:
@@ -93,7 +96,7 @@ def _centres_inside(box: np.ndarray, position: np.ndarray, periodic: Sequence[Pe
 
 
 def _contact_moment(inside: np.ndarray, radius: np.ndarray, contacts: Columns) -> np.ndarray:
-    """Σ arm ⊗ F [N m]. For the second of a pair both the arm and the force are reversed, so the arms add."""
+    """Return Σ arm ⊗ F [N m]. For the second of a pair both the arm and the force are reversed, so the arms add."""
     first, second = contacts["rows"].T
     is_pair = second >= 0
     overlap = contacts["overlap"].astype(float)
@@ -103,17 +106,10 @@ def _contact_moment(inside: np.ndarray, radius: np.ndarray, contacts: Columns) -
     return np.asarray((arm[:, None] * contacts["normal"]).T @ contacts["force"])
 
 
-def _offset_moment(offset: np.ndarray, contacts: Columns) -> np.ndarray:
-    """What `_contact_moment` lacks, since an arm starts at the centre of a clump and not at that of its sphere."""
-    first, second = contacts["rows"].T
-    arm = np.where((second >= 0)[:, None], offset[second], 0.0) - offset[first]
-    return np.asarray(arm.T @ contacts["force"])
-
-
 def _spheres_reaching(
     span: np.ndarray, axis: int, period: Period, position: np.ndarray, radius: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions and the rows of the spheres, and of their periodic images, that reach into `span` on one axis."""
+    """Return the positions and rows of the spheres and periodic images that reach into `span` on one axis."""
     low, high = span
     if math.isinf(low):
         return position, np.arange(len(radius))
@@ -133,7 +129,7 @@ def _spheres_reaching(
 
 
 def _unit_sphere_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The volume of the unit sphere at the origin within each box. Both arrays have shape (n, 3).
+    """Return the volume of the unit sphere at the origin within each box. Both arrays have shape (n, 3).
 
     By symmetry, the part beyond a plane at −t is twice the part beyond 0, less the part beyond t. So on each axis an
     interval is a weighted sum of three parts beyond planes at t ≥ 0, and a box is a sum of 27 corners.
@@ -151,7 +147,7 @@ def _unit_sphere_between(low: np.ndarray, high: np.ndarray) -> np.ndarray:
 
 
 def _corner_volume(x: np.ndarray, y: np.ndarray, z: np.ndarray) -> np.ndarray:
-    """The volume of the unit sphere beyond a point inside it on all three axes, for x, y, z ≥ 0.
+    """Return the volume of the unit sphere beyond a point inside it on all three axes, for x, y, z ≥ 0.
 
     By the divergence theorem it is a third of: the curved area, less each flat face's area times its distance from
     the centre. The curved area comes from the Gauss–Bonnet theorem.

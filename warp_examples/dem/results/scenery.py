@@ -8,7 +8,7 @@ from warp_examples.core.scenery import Scenery, Surface, SurfaceState
 from warp_examples.dem.access.walls import LiveWall, LiveWalls
 from warp_examples.dem.scene.drawing import DrawingLimits
 from warp_examples.dem.scene.materials import UNNAMED
-from warp_examples.dem.scene.mesh import Mesh, within_one_period
+from warp_examples.dem.scene.mesh import within_one_period
 from warp_examples.dem.scene.primitives import Plane
 from warp_examples.dem.scene.resolved import ResolvedScene
 
@@ -30,7 +30,7 @@ def _is_level_floor(wall: Plane, up: np.ndarray) -> bool:
 
 
 def _drawn_bounds(scene: ResolvedScene) -> np.ndarray:
-    """Around the particles. What a source feeds falls to the floor, so then these reach down to that."""
+    """Return the corners of a box around the particles. With sources it reaches the floor, where their feed falls."""
     points = [scene.first_bounds]
     for plane in scene.planes.values():
         if scene.sources and plane.normal @ scene.up > 0:
@@ -40,15 +40,8 @@ def _drawn_bounds(scene: ResolvedScene) -> np.ndarray:
     return np.asarray(bounds + np.array([[-margin], [margin]]))
 
 
-def _cut_to_period(mesh: Mesh, scene: ResolvedScene) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The vertices and faces of the part that the solver keeps, and the mesh's face that each is from."""
-    corners, origins = within_one_period(mesh.corners, scene.periodic)
-    vertices, places = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
-    return vertices, places.reshape(-1, 3), origins
-
-
 def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: ResolvedScene) -> SurfaceState:
-    """Along a periodic axis, the image that is nearest to where the wall started is drawn."""
+    """Return a wall's present pose and wear. Along a periodic axis, the image nearest to its start is drawn."""
     transform, wear = wall.transform, wall.wear
     travel = (transform @ [*surface.center, 1])[:3] - surface.center
     for axis, period in enumerate(scene.periodic):
@@ -70,8 +63,10 @@ def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Sce
             continue
         vertices, faces, marks = wall.triangles(limits)
         origins = np.arange(len(faces))
-        if number in scene.meshes and any(scene.periodic):
-            vertices, faces, origins = _cut_to_period(scene.meshes[number], scene)
+        if number in scene.meshes and any(scene.periodic):  # Draw only the part that the solver keeps.
+            corners, origins = within_one_period(scene.meshes[number].corners, scene.periodic)
+            vertices, places = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
+            faces = places.reshape(-1, 3)
         if len(faces):
             drawn.append((live[name], origins))
             motion = wall.velocity, wall.angular_velocity, wall.pivot

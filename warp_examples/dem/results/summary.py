@@ -23,11 +23,11 @@ from warp_examples.stepping.clock import halted
 # A precise sum needs each term rounded before it is added.
 wp.set_module_options({"enable_backward": False, "fuse_fp": False})
 
-# The sums over particles. `HALTED` is only whether the run was. Then come the walls', the exchange's and the bonds'
-# numbers, and last the largest overlap.
+# The indices of the sums over particles. `HALTED` is a flag, set if the run was halted. After these sums come the
+# numbers of the walls, of insertion and removal, and of the bonds, and last the largest overlap.
 X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, HALTED, SUMS = range(14)
 GrainSums = wp.types.matrix((SUMS, 2), wp.float64)  # a precise sum in each row
-_SUMMED_AS_IF = 2**18  # particles, where the count changes
+_SUMMED_AS_IF = 2**18  # the particle count that the reduction is sized for, where the count changes
 
 
 @wp.struct
@@ -119,22 +119,21 @@ def sum_grains(
 
 @wp.kernel
 def blank_if_paused(model: Model, threads: int, positions: wp.array[wp.vec3]) -> None:
-    """Positions from a paused run are those of an earlier time, and must not pass for the present ones."""
+    """Set the positions to NaN if the run is paused. They are then from an earlier time, and must not seem current."""
     if model.schedule.clock[0].paused != 0:
         for part in range((positions.shape[0] - 1 - wp.tid() + threads) // threads):
             positions[wp.tid() + part * threads] = wp.vec3(wp.nan)
 
 
 class Summary:
-    """Reduces what `dem_observe` recorded, and names the numbers."""
+    """Reduces what the measuring pass recorded, and names the numbers."""
 
     def __init__(self, engine: Engine) -> None:
         scene, insertion, bonds, device = engine.scene, engine.insertion, engine.bonds, engine.device
-        self._engine, self._wall_loads, self._insertion = engine, engine.wall_loads, insertion
-        self._up, self._outlet, self._ranks = wp.vec3d(*scene.up), scene.outlet, engine.ranks
+        self._engine, self._up, self._outlet = engine, wp.vec3d(*scene.up), scene.outlet
         self._gravity = wp.array([engine.gravity], dtype=wp.vec3d, device=device)
         self._walls_end = SUMS + SUMMARY * len(scene.walls)
-        self._insertion_end, self._bonds = self._walls_end + (insertion.summary_length if insertion else 0), bonds
+        self._insertion_end = self._walls_end + (insertion.summary_length if insertion else 0)
         extra = self._insertion_end - SUMS + (bonds.summary_length if bonds else 0) + 1
         self._totals = PreciseTotals(_SUMMED_AS_IF if insertion else scene.count, SUMS, device, extra)
         self.values = self._totals.values
@@ -147,20 +146,19 @@ class Summary:
         self._gravity.fill_(wp.vec3d(*gravity))
 
     def launch(self) -> None:
-        model, particles = self._engine.model, self._engine.particles
-        attributes, bodies = self._engine.attributes.by_id, self._engine.bodies.on_device
-        outlet = wp.float64(-np.inf if self._outlet is None else self._outlet)
-        grains, largest = [particles.current, particles.spare, attributes, bodies], self.values[len(self.values) - 1 :]
-        self._totals.reduce(sum_grains, model, *grains, self._gravity, self._up, outlet, largest)
-        if self._ranks.size > 1:
-            self._totals.replace(self._ranks.allgather(self._totals.download(), "totals"))
-            largest.assign(largest_overlap(model.overlaps, self._ranks))
+        engine, values = self._engine, self.values
+        grains = [engine.particles.current, engine.particles.spare, engine.attributes.by_id, engine.bodies.on_device]
+        outlet, largest = wp.float64(-np.inf if self._outlet is None else self._outlet), values[len(values) - 1 :]
+        self._totals.reduce(sum_grains, engine.model, *grains, self._gravity, self._up, outlet, largest)
+        if engine.ranks.size > 1:
+            self._totals.replace(engine.ranks.allgather(self._totals.download(), "totals"))
+            largest.assign(largest_overlap(engine.model.overlaps, engine.ranks))
         if self._walls_end > SUMS:
-            self._wall_loads.launch_summary(self.values[SUMS : self._walls_end])
-        if self._insertion:
-            self._insertion.launch_summary(self.values[self._walls_end : self._insertion_end])
-        if self._bonds:
-            self._bonds.launch_summary(self.values[self._insertion_end : len(self.values) - 1])
+            engine.wall_loads.launch_summary(values[SUMS : self._walls_end])
+        if engine.insertion:
+            engine.insertion.launch_summary(values[self._walls_end : self._insertion_end])
+        if engine.bonds:
+            engine.bonds.launch_summary(values[self._insertion_end : len(values) - 1])
 
     @staticmethod
     def was_halted(totals: np.ndarray) -> bool:
@@ -168,14 +166,14 @@ class Summary:
         return bool(totals[HALTED])
 
     def begin_window(self, now: float, end: float, summarize: Callable[[], object]) -> None:
-        """The `discharge_rate` at the time `end` is to be the mean from `now` on, whatever summaries come between."""
+        """Make the `discharge_rate` at the time `end` the mean from `now` on, whatever summaries come between."""
         if self._outlet is not None:
             if self._last_discharge is None or self._last_discharge[0] != now:
                 summarize()
             self._window_start, self._window_end = self._last_discharge, end
 
     def named(self, totals: np.ndarray, time: float) -> dict[str, Any]:
-        sums = totals.tolist()  # this runs in every frame, and NumPy is slow on so few
+        engine, sums = self._engine, totals.tolist()  # This runs in every frame, and NumPy is slow on so few numbers.
         values = {
             "time": time,
             "particles": int(sums[LIVE]),
@@ -186,15 +184,15 @@ class Summary:
             "potential_energy": sums[POTENTIAL],
             "contacts_per_particle": sums[PAIRS] / max(1.0, sums[MOVING]),
             "largest_overlap": sums[-1],
-            **self._wall_loads.named(sums[SUMS : self._walls_end]),
+            **engine.wall_loads.named(sums[SUMS : self._walls_end]),
             "source_mass": {},
             "sink_mass": {},
         }
-        if self._bonds:
-            values |= self._bonds.named(sums[self._insertion_end : -1], time)
+        if engine.bonds:
+            values |= engine.bonds.named(sums[self._insertion_end : -1], time)
         discharged = sums[DISCHARGED]
-        if self._insertion:
-            flows, removed_below_outlet = self._insertion.named(sums[self._walls_end : self._insertion_end])
+        if engine.insertion:
+            flows, removed_below_outlet = engine.insertion.named(sums[self._walls_end : self._insertion_end])
             values |= flows | {"mass": sums[MASS]}
             discharged += removed_below_outlet
         if self._outlet is not None:

@@ -1,1 +1,1 @@
-"""What a DEM problem is, and where one comes from: Python, a file, a saved state, or the built-in ones."""
+"""The description of a DEM problem, its checks and defaults, and the built-in scenes. Files are read in `io`."""

@@ -27,7 +27,7 @@ _Count = Annotated[int, Whole(1, MOST_ON_RANKS)]
 
 
 def _tuned(particles: Packing, contact: Law, *, dt: float, **settings: Any) -> Scene:
-    """A scene whose `dt` holds only for these particles and this law."""
+    """Return a scene whose `dt` applies only until an edit changes its default step, as other particles or laws do."""
     scene, step = Scene(particles, contact, **settings), DefaultStep(dt)
     step.tuned = dt, scene.resolved().time_steps.usual
     scene.dt = step
@@ -40,7 +40,7 @@ def _grains(count: int, sites: np.ndarray, seed: int) -> Packing:
 
 
 def _as_stiff_as_needed(law: Hertz, width: float) -> dict[str, Any]:
-    """A scene's settings for grains that fall and pile up in a vessel of this width [m].
+    """Return a scene's settings for grains that fall and pile up in a vessel of this width [m].
 
     Their overlaps grow with that width over their modulus, so in a vessel wider than `_WIDEST_SOFT` they are stiffer.
     """
@@ -82,7 +82,7 @@ def bed(particles: _Count, seed: Seed = 0) -> Scene:
 
 
 def revolve(profile: list[tuple[float, float]], segments: int = 48) -> tuple[np.ndarray, np.ndarray]:
-    """The vertices and faces of a surface of revolution about z, through (radius, height) points."""
+    """Return the vertices and faces of a surface of revolution about z, through (radius, height) points."""
     angles = np.arange(segments) * 2 * math.pi / segments
     rings = [np.column_stack([r * np.cos(angles), r * np.sin(angles), np.full(segments, z)]) for r, z in profile]
     return np.concatenate(rings), faces_between_rings(len(profile), segments)
@@ -102,7 +102,7 @@ def hopper(
     Args:
         orifice: Its diameter [m]. By default a quarter of the silo's, and at least 6 grains.
         width: The silo's diameter [m]. By default the grains stand about 1.5 times as high.
-        slope: Of the funnel, from the horizontal [degrees]; 0 is a flat bottom.
+        slope: The funnel's angle from the horizontal [degrees]; 0 is a flat bottom.
     """
     width = width or _SPACING * max(10.0, (particles / 1.2) ** (1 / 3))
     orifice = orifice or max(12 * _RADIUS, width / 4)
@@ -114,7 +114,7 @@ def hopper(
     top = rim + (-(-particles // len(sites)) + 1) * _SPACING
     silo = Mesh(*revolve([(orifice / 2, 0.0), (width / 2, rim), (width / 2, top)]), name="silo")
     floor = Plane((0, 0, -0.8 * width), _UP, name="floor")
-    grain = Hertz(youngs_modulus=1e7, poisson_ratio=0.3, restitution=0.5, friction=0.5, rolling_friction=0.1)
+    grain = replace(_GRAIN, rolling_friction=0.1)
     return _tuned(_grains(particles, sites, seed), **_as_stiff_as_needed(grain, width), walls=[silo, floor], outlet=0.0)
 
 

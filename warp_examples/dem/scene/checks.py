@@ -1,8 +1,8 @@
-"""What can be refused about a scene as a whole, before anything is compiled."""
+"""The checks of a scene as a whole, which run before anything is compiled."""
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -38,7 +38,9 @@ def check_scene(scene: ResolvedScene, resumption: Resumption | None) -> None:
     if resumption is None or (resumption.as_saved and resumption.as_saved.bonds != scene.bonds):
         _check_existing_bonds(scene)
     _check_periods(scene)
-    _check_sources(scene)
+    for number, largest in scene.largest_bins.items():
+        with within(f"[[source]] {scene.source_names[number]!r}"):
+            _check_space_for(scene, scene.sources[number], largest)
     for number, report in enumerate(scene.reports, 1):
         with within(f"[[report]] {number}"):
             _check_report(scene, report)
@@ -48,7 +50,7 @@ def check_scene(scene: ResolvedScene, resumption: Resumption | None) -> None:
 
 
 def warnings_about(scene: ResolvedScene) -> Iterator[str]:
-    """What is allowed, but is unlikely to be meant."""
+    """Yield a warning for each thing that is allowed, but is unlikely to be meant."""
     if scene.dt > scene.time_steps.longest:
         yield (
             f"dt = {scene.dt:g} s is likely to be unstable for this material and its smallest particle. "
@@ -62,23 +64,18 @@ def warnings_about(scene: ResolvedScene) -> Iterator[str]:
         yield "the bonds are not made within the scene's duration; check their start"
 
 
-def _require_distinct(names: Sequence[str], plural: str) -> None:
-    for name, times in Counter(names).items():
-        if times > 1:
-            raise InputError(f"two {plural} are named {name!r}; give each its own name")
-
-
 def _check_lists(scene: ResolvedScene) -> None:
     if scene.particles is None and not scene.sources and not scene.earlier:
         raise InputError("there are no particles; give some, or a source")
     if len(scene.walls) > MOST_WALLS:
         raise InputError(f"a scene has at most {MOST_WALLS} walls; join the others into a mesh")
-    _require_distinct(scene.wall_names, "walls")
-    _require_distinct(scene.source_names, "sources")
-    _require_distinct(scene.sink_names, "sinks")
-    _require_distinct([clump.name for clump in scene.clumps], "clumps")
-    _require_distinct([material.name for material in scene.materials], "materials")
-    _require_distinct([report.title for report in scene.reports], "reports")
+    names = {"walls": scene.wall_names, "sources": scene.source_names, "sinks": scene.sink_names}
+    names["clumps"] = [clump.name for clump in scene.clumps]
+    names["materials"] = [material.name for material in scene.materials]
+    names["reports"] = [report.title for report in scene.reports]
+    for plural, given in names.items():
+        if repeated := [name for name, times in Counter(given).items() if times > 1]:
+            raise InputError(f"two {plural} are named {repeated[0]!r}; give each its own name")
 
 
 def _check_densities(scene: ResolvedScene) -> None:
@@ -92,7 +89,7 @@ def _check_densities(scene: ResolvedScene) -> None:
 
 
 def _check_existing_bonds(scene: ResolvedScene) -> None:
-    """A bond that the list of contacts cannot reach would be lost in silence."""
+    """Refuse a bond that the contact list cannot reach, which would be lost without a message."""
     spheres = scene.spheres
     if not spheres or not spheres.bonds:
         return
@@ -169,12 +166,9 @@ def _check_periods(scene: ResolvedScene) -> None:
                 f"on both sides. Make it longer than {needed:g}, twice the largest diameter"
                 + (" and the reach." if scene.reach else ".")
             )
-    if scene.has_clumps:
-        _check_clumps_in_periods(scene)
-
-
-def _check_clumps_in_periods(scene: ResolvedScene) -> None:
-    """A clump's spheres never touch each other, so they would pass through its own images."""
+    if not scene.has_clumps:
+        return
+    # A clump's spheres never touch each other, so a clump that is too long would pass through its own images.
     sized = [(size_bin.shape, size_bin.radius) for size_bin in scene.size_bins]
     if given := scene.grouping:
         sized += [(shape, given.radius[given.kind == kind].max(initial=0)) for kind, shape in enumerate(given.shapes)]
@@ -185,7 +179,7 @@ def _check_clumps_in_periods(scene: ResolvedScene) -> None:
 
 
 def _check_space_for(scene: ResolvedScene, source: Source, largest: SizeBin) -> None:
-    """Refuse a source that its walls leave no room in. A wall that may have moved away in time is not counted."""
+    """Refuse a source in which the walls leave no space. A wall that may have moved away in time is not counted."""
     points, radius = largest.centres.samples(), float(largest.radii.max())
     fills_at_once = source.start == 0 and source.mass_rate is None
     for number, wall in (*scene.primitives.items(), *scene.meshes.items()):
@@ -199,12 +193,6 @@ def _check_space_for(scene: ResolvedScene, source: Source, largest: SizeBin) -> 
                 f"{source.region_key} is inside or behind the wall {scene.wall_names[number]!r}, so it has no room "
                 f"for a sphere of diameter {2 * radius:g}. Move it, or check which way the wall faces."
             )
-
-
-def _check_sources(scene: ResolvedScene) -> None:
-    for number, largest in scene.largest_bins.items():
-        with within(f"[[source]] {scene.source_names[number]!r}"):
-            _check_space_for(scene, scene.sources[number], largest)
 
 
 def _check_report(scene: ResolvedScene, report: Report) -> None:

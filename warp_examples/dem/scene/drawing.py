@@ -13,7 +13,7 @@ class Triangles(NamedTuple):
 
 
 def _clip(polygon: np.ndarray, heights: np.ndarray) -> np.ndarray:
-    """The part of a polygon where the height, which is given at its corners, is not negative."""
+    """Return the part of a polygon where the height, which is given at its corners, is not negative."""
     kept = []
     for corner in range(len(polygon)):
         following = (corner + 1) % len(polygon)
@@ -31,12 +31,12 @@ class DrawingLimits(NamedTuple):
     corners: np.ndarray
     points: np.ndarray
     normals: np.ndarray
-    """Each points towards the side to keep."""
+    """The normal of each half-space, towards the side to keep."""
     is_plane: np.ndarray
     """Whether each half-space is that of one of the scene's planes."""
 
     def clipped(self, polygon: np.ndarray, normal: np.ndarray, tolerance: float) -> np.ndarray:
-        """The part of a flat polygon that is within the half-spaces which cross its plane."""
+        """Return the part of a flat polygon that is within the half-spaces which cross its plane."""
         crosses = np.abs(self.normals @ normal) < 0.999
         normals = self.normals[crosses]
         offsets = tolerance - (self.points[crosses] * normals).sum(axis=1)
@@ -53,7 +53,7 @@ class DrawingLimits(NamedTuple):
 
 
 def faces_between_rings(rings: int, segments: int) -> np.ndarray:
-    """The faces of a surface of revolution whose vertices are listed ring by ring."""
+    """Return the faces of a surface of revolution whose vertices are listed ring by ring."""
     a = np.arange(segments * (rings - 1))
     b = a - a % segments + (a + 1) % segments
     return np.concatenate([np.column_stack([a, b, b + segments]), np.column_stack([a, b + segments, a + segments])])

@@ -1,4 +1,4 @@
-"""A list of spheres and clumps as one set of particles."""
+"""Joins a list of `Spheres` and `Clumps` into one set of particles."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,20 +6,21 @@ from functools import partial
 import numpy as np
 
 from warp_examples.dem.scene.clumps.grouping import Grouping
+from warp_examples.dem.scene.clumps.shapes import SPHERE
 from warp_examples.dem.scene.materials import Material, material_numbers
 from warp_examples.dem.scene.spheres import Spheres, repeated_ids
 from warp_examples.errors import InputError
 
 
-def _grouping_of(spheres: Spheres) -> Grouping:
-    """Its own; or else one in which each sphere is a body."""
-    if spheres.grouping:
-        return spheres.grouping
-    return Grouping.of_loose_spheres(spheres.radius, ~spheres.frozen / spheres.mass, spheres.velocity, spheres.spin)
+def _loose_bodies(spheres: Spheres) -> Grouping:
+    """Return a grouping in which each sphere is a body."""
+    arrays = {"kind": np.zeros(spheres.count), "orientation": np.tile([0.0, 0.0, 0.0, 1.0], (spheres.count, 1))}
+    arrays |= {"radius": spheres.radius, "inverse_mass": ~spheres.frozen / spheres.mass}
+    return Grouping.of([SPHERE], arrays | {"velocity": spheres.velocity, "momentum": 0.4 * spheres.spin})
 
 
 def _joined_ids(parts: Sequence[Spheres]) -> np.ndarray:
-    """Where ids would repeat, the parts that were given none are numbered on from the greatest of the others."""
+    """Return all the ids. If any would repeat, the parts that were given none continue from the greatest given id."""
     ids = np.concatenate([part.ids for part in parts])
     if repeated_ids(ids).size:
         is_free = np.repeat([part.has_default_ids for part in parts], [part.count for part in parts])
@@ -36,7 +37,7 @@ def _locate(parts: Sequence[Spheres], row: int) -> str:
 
 
 def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
-    """The parts, one after another."""
+    """Return one `Spheres` that has the parts' particles in order."""
     if any(part.bonds for part in parts):
         raise InputError("spheres that are bonded already must be a scene's only particles; add others by a source")
     names = np.array([*(material.name for material in materials), ""])
@@ -48,5 +49,5 @@ def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
         filled = [part.extra_columns.get(column, np.full(part.count, column.default)) for part in parts]
         spheres.set_extra_columns({column.name: np.concatenate(filled)})
     if any(part.grouping for part in parts):
-        spheres.set_clumps_and_bonds(Grouping.joined([_grouping_of(part) for part in parts]))
+        spheres.set_clumps_and_bonds(Grouping.joined([part.grouping or _loose_bodies(part) for part in parts]))
     return spheres

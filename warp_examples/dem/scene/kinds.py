@@ -12,10 +12,10 @@ class Kinds:
 
     radius: np.ndarray
     mass: np.ndarray
-    """A clump's sphere has the mass that it would have if it were loose."""
+    """The mass [kg]. A clump's sphere has the mass that it would have if it were loose."""
     material: np.ndarray
     weight: np.ndarray
-    """About how many there will be. It bears on speed alone."""
+    """Roughly how many particles of the kind there will be. This affects only the speed of a run."""
 
     @staticmethod
     def joined(parts: Sequence["Kinds"]) -> "Kinds":
@@ -28,5 +28,5 @@ class Kinds:
 
     @property
     def materials(self) -> list[int]:
-        """The numbers of those in use."""
+        """The numbers of the materials in use."""
         return [int(number) for number in np.flatnonzero(np.bincount(self.material))]

@@ -24,7 +24,7 @@ class Material(Description):
         Material("rock", type=1, density=2500, youngs_modulus=1e9, poisson_ratio=0.2)
 
     Args:
-        type: Particles with this `type` are of it, and those that a source makes of it get this type.
+        type: Particles with this `type` are of this material, and sources give this type to its particles.
         density: [kg/m³], for sources, and for particle files that have none.
         values: Any keys of the law.
     """
@@ -60,26 +60,26 @@ class Pair(Description):
 
 
 class MaterialTable:
-    """Materials have numbers, from 0 in the scene's order. The one after the last is the law's own, `default`."""
+    """The law for any two materials, numbered from 0 in the scene's order. The law's own, `default`, comes last."""
 
     def __init__(self, law: Law, materials: Sequence[Material], pairs: Sequence[Pair]) -> None:
         if materials and not law.spins:
             raise InputError(f"[[material]]: the {law.name} law has one material; use hertz or hooke")
         if len(materials) > MOST_MATERIALS:
             raise InputError(f"[[material]]: a scene has at most {MOST_MATERIALS} materials")
+        self.materials, self.default = materials, len(materials)
         self.names = [material.name for material in materials]
-        self.default = len(materials)
         self._keys = keys_of(law)[0]
         self._contact_keys = [key for key in self._keys if key not in law.body_keys]
-        self._laws = [self._law_of(law, material, materials) for material in materials] + [law]
+        self._laws = [self._law_of(law, material) for material in materials] + [law]
         self._pairs: dict[frozenset[int], dict[str, Any]] = {}
         for number, pair in enumerate(pairs, 1):
             with within(f"[[pair]] {number}"):
                 self._add_pair(law, pair)
 
-    def _law_of(self, law: Law, material: Material, materials: Sequence[Material]) -> Law:
+    def _law_of(self, law: Law, material: Material) -> Law:
         with within(f"[[material]] {material.name!r}"):
-            for other in materials:
+            for other in self.materials:
                 if other is not material and material.type is not None and other.type == material.type:
                     raise InputError(f"type {material.type} is also that of {other.name!r}")
             return replace(law, **checked_keys(material.values, self._keys))
@@ -100,11 +100,11 @@ class MaterialTable:
         return self.names.index(OneOf(tuple(self.names), "materials")(key, name))
 
     def own(self, material: int) -> Law:
-        """The law as a particle of this material has it."""
+        """Return the law with this material's own values."""
         return self._laws[material]
 
     def between(self, first: int, second: int) -> Law:
-        """The second's own values, with those of the pair. It is what `Law.constants` takes as the other body."""
+        """Return the second material's law with the pair's contact values, which `Law.constants` takes as `wall`."""
         one, other = self._laws[min(first, second)], self._laws[max(first, second)]
         values = dict(self._pairs.get(frozenset((first, second)), {}))
         for key in self._contact_keys:
@@ -113,7 +113,7 @@ class MaterialTable:
         return replace(self._laws[second], **values)
 
     def against(self, material: int, wall: Wall) -> Law:
-        """`between` a particle and a wall. A wall that names no material is of the particle's."""
+        """Like `between`, for a particle and a wall. A wall that names no material takes the particle's."""
         if isinstance(wall.contact, Law):
             return wall.contact
         law = self.between(material, material if wall.material is None else self.number_of(wall.material))
@@ -123,9 +123,9 @@ class MaterialTable:
 
 
 def material_numbers(materials: Sequence[Material], types: np.ndarray, named: Any) -> np.ndarray:
-    """Each particle's material: the one that is `named` for all or for each, or else the one that claims its type.
+    """Return each particle's material number: the one `named` for all or for each, or else the one with its type.
 
-    If none claims any type, all are of the default. So is one whose name is empty.
+    A particle gets the default material if its name is empty, or if no material has a type.
     """
     if named is not None:
         known = [material.name for material in materials]
@@ -135,13 +135,12 @@ def material_numbers(materials: Sequence[Material], types: np.ndarray, named: An
         numbers = np.array([known.index(name) if name else len(known) for name in names], np.uint8)
         return np.broadcast_to(numbers[places], types.shape)
     numbers = np.full(len(types), len(materials), np.uint8)
-    claims = {material.type: number for number, material in enumerate(materials) if material.type is not None}
-    for kind, number in claims.items():
+    by_type = {material.type: number for number, material in enumerate(materials) if material.type is not None}
+    for kind, number in by_type.items():
         numbers[types == kind] = number
-    unclaimed = types[numbers == len(materials)]
-    if claims and len(unclaimed):
+    if by_type and len(unmatched := types[numbers == len(materials)]):
         raise InputError(
-            f"no [[material]] has type = {unclaimed[0]:.0f}, which some particles have. "
+            f"no [[material]] has type = {unmatched[0]:.0f}, which some particles have. "
             "Add one, or name one material for them all."
         )
     return numbers

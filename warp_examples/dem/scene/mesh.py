@@ -76,7 +76,7 @@ def _is_longer(corners: np.ndarray, axis: int, length: float) -> bool:
 
 
 def _cut(corners: np.ndarray, faces: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The parts of triangles, of shape (F, 3, 3), where the corners' `heights` are not negative, and their `faces`."""
+    """Cut triangles, of shape (F, 3, 3), to where `heights` are not negative. Return the pieces and their `faces`."""
     kept = (heights >= 0).sum(axis=1)
     pieces, origins = [corners[kept == 3]], [faces[kept == 3]]
     for count in (1, 2):
@@ -95,7 +95,7 @@ def _cut(corners: np.ndarray, faces: np.ndarray, heights: np.ndarray) -> tuple[n
 
 
 def within_one_period(corners: np.ndarray, periodic: Sequence[Period]) -> tuple[np.ndarray, np.ndarray]:
-    """A mesh that is longer than a period would overlap its own images, so it is cut to the period nearest the box.
+    """Cut a mesh that is longer than a period to the period nearest the box, so that it does not overlap its images.
 
     Return the corners of the pieces, and the face that each is from.
     """

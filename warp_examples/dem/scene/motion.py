@@ -38,7 +38,7 @@ class Servo(Value):
     max_speed: PositiveAmount
     """[m/s]"""
     direction: Direction | None = None
-    """In which it presses, as the wall lies at the start of the run. By default, a plane's normal."""
+    """The direction in which the wall presses, as it lies at the start of the run. By default, a plane's normal."""
 
 
 @dataclass(unsafe_hash=True)
@@ -54,7 +54,7 @@ class Motion(Value):
     velocity: Vector = STILL
     """[m/s]"""
     angular_velocity: Vector = STILL
-    """About the wall's `center` [rad/s]."""
+    """The spin about the wall's `center` [rad/s]."""
     oscillation: Oscillation | None = None
     servo: Servo | None = None
     surface_velocity: Vector | None = None
@@ -73,5 +73,5 @@ class Motion(Value):
 
 
 def step_at(time: float, dt: float) -> int:
-    """The step nearest to a time [s]. Times that no run reaches all give the same one."""
+    """Return the step nearest to a time [s]. Times that no run reaches all give the same step."""
     return round(min(time / dt, 2.0**61))

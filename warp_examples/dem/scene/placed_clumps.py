@@ -1,6 +1,7 @@
 """Clumps that are given one by one."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,21 +20,13 @@ def _locate_member(members: int, row: int) -> str:
     return f"sphere {row % members} of clump {row // members}"
 
 
-def _unit_quaternions(orientation: ArrayLike, count: int) -> np.ndarray:
-    quaternions = Rows(4, locate=_locate)("orientation", orientation, count)
-    lengths = np.linalg.norm(quaternions, axis=1)
-    if not lengths.all():
-        raise InputError(f"{_locate(lengths.argmin())}: orientation is a quaternion (x, y, z, w), so it cannot be zero")
-    return np.asarray(quaternions / lengths[:, None])
-
-
 class Clumps(Spheres):
     """Clumps of one shape. All but `position` may be one value for all. Its attributes are its spheres', for reading.
 
         Clumps(pebble, [[0, 0, 0.1]], density=2500, spin=(0, 10, 0))
 
     Args:
-        position: Of each one's centre of mass [m], shape (N, 3).
+        position: Each clump's centre of mass [m], shape (N, 3).
         orientation: A quaternion (x, y, z, w) that turns the shape about that centre.
         scale: What the shape's lengths are multiplied by.
         mass, density, velocity, spin, types, material: As for `Spheres`, of each whole clump.
@@ -56,19 +49,15 @@ class Clumps(Spheres):
         unit = unit_shape(checked("clump", clump, Clump))
         members, centres = len(unit.radii), Rows(3, locate=_locate)("position", position)
         radius = for_each(len(centres), "scale", scale, PositiveNumbers, _locate) * clump.radius
-        # Spheres of the clumps' volumes have their masses, and check what was given.
-        whole = Spheres(
-            centres,
-            radius,
-            mass=mass,
-            density=density,
-            velocity=velocity,
-            spin=spin,
-            types=types,
-            material=material,
-            locate=_locate,
-        )
-        quaternions = _unit_quaternions(orientation, whole.count)
+        # One sphere of each clump's volume has that clump's mass, and making it checks what was given.
+        given: dict[str, Any] = {"mass": mass, "density": density, "velocity": velocity, "spin": spin}
+        whole = Spheres(centres, radius, **given, types=types, material=material, locate=_locate)
+        quaternions = Rows(4, locate=_locate)("orientation", orientation, whole.count)
+        lengths = np.linalg.norm(quaternions, axis=1)
+        if not lengths.all():
+            zero = _locate(lengths.argmin())
+            raise InputError(f"{zero}: orientation is a quaternion (x, y, z, w), so it cannot be zero")
+        quaternions = quaternions / lengths[:, None]
         turns = rotations(quaternions)
         offsets = np.einsum("nij,mj->nmi", turns * whole.radius[:, None, None], unit.offsets)
         super().__init__(
@@ -82,6 +71,5 @@ class Clumps(Spheres):
             material=np.repeat(whole.material, members) if np.ndim(whole.material) else whole.material,
         )
         kind = np.zeros(whole.count, int)
-        self.set_clumps_and_bonds(
-            Grouping.in_motion([clump], kind, quaternions, whole.radius, whole.mass, whole.velocity, whole.spin)
-        )
+        bodies = Grouping.in_motion([clump], kind, quaternions, whole.radius, whole.mass, whole.velocity, whole.spin)
+        self.set_clumps_and_bonds(bodies)

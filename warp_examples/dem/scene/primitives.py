@@ -51,15 +51,15 @@ class Primitive(Wall):
         return math.dist(self.point, other.point) + math.dist(self.size, other.size) <= tolerance
 
     def may_face(self, direction: Vector) -> bool:
-        """Whether its normal is anywhere at less than a right angle to this direction."""
+        """Whether the wall's normal is anywhere at less than a right angle to this direction."""
         return True
 
     def half_spaces(self) -> list[tuple[ArrayLike, ArrayLike]]:
-        """A point and a normal for each half-space that other walls are cut to, when they are drawn."""
+        """Return a point and a normal for each half-space that other walls are cut to, when they are drawn."""
         return []
 
     def encloses(self, direction: np.ndarray) -> bool:
-        """Whether those half-spaces close the scene on both sides in this direction."""
+        """Whether the wall's `half_spaces` close the scene on both sides in this direction."""
         return False
 
 
@@ -112,7 +112,7 @@ class Cylinder(Primitive):
     axis: Direction
     radius: Positive
     inside: bool = True
-    """Whether the particles are inside it."""
+    """Whether the particles are inside the cylinder."""
 
     @property
     def direction(self) -> Vector:

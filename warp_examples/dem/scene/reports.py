@@ -1,4 +1,4 @@
-"""The numbers that a scene asks for, such as a mill's power. `results/quantities.py` reads them from a run."""
+"""The numbers that a scene asks for, such as a mill's power. `results/readings.py` reads them from a run."""
 
 import enum
 import math
@@ -31,13 +31,13 @@ class NoAngle(enum.Enum):
 class Quantity:
     unit: str
     keys: tuple[str, ...]
-    """Those of a report that it needs."""
+    """The keys that a report of this quantity must have."""
     result: Callable[[np.ndarray, np.ndarray, float], float] | None = None
-    """From the readings at the start and the end, and the seconds between. Without it, the last reading is all."""
+    """The value, from the first and last readings and the seconds between. If None, the last reading is the value."""
     is_peak: bool = False
-    """Whether it is read in every frame, and is the greatest `result` of any one."""
+    """Whether the quantity is read in every frame, and its value is the greatest `result` of any frame."""
     reasons: tuple[str, ...] = ()
-    """Why it may have no value. The second number of a reading says which, counted from 1."""
+    """The reasons why there may be no value. The second number of a reading picks one, counted from 1."""
 
 
 def _mean(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
@@ -94,7 +94,7 @@ class Report(Description):
     """[m²]"""
     box: Box | None = None
     axis: Direction | None = None
-    """Of a force, a stress or a torque, the component that counts."""
+    """The direction along which a force, a stress or a torque is measured."""
     start: NotNegative = 0.0
     """[s]"""
     end: NotNegative | None = None
@@ -120,7 +120,7 @@ class Report(Description):
         return self.name or (f"{words} ({subject})" if subject else words)
 
     def why_unreadable(self, frame_time: float, duration: float | None) -> str | None:
-        """A run ends with a frame, and a peak is that of whole frames. Each lasts `frame_time` [s]."""
+        """Return why the report cannot be read, or None. Runs and peaks cover whole frames of `frame_time` [s]."""
         run_end = math.inf if duration is None else np.ceil(duration / frame_time - 1e-6)
         first, last = (np.ceil(time / frame_time - 1e-6) for time in (self.start, self.end or math.inf))
         is_too_late = self.start > 0 and self.start / frame_time > run_end - 1e-6

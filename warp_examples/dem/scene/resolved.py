@@ -25,7 +25,7 @@ from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.size_bins import SizeBin, size_bins_of
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Packing, Spheres
-from warp_examples.dem.scene.time_step import DefaultStep, steps_of_contacts, stiffening, time_steps
+from warp_examples.dem.scene.time_step import DefaultStep, stiffening, time_steps
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sizes import SizeClass, size_classes
@@ -63,7 +63,7 @@ class EarlierRun:
 
 @dataclass(frozen=True, eq=False)
 class ResolvedScene:
-    """`Scene.resolved` makes it. The fields are that scene's, with its particles joined into one set."""
+    """The result of `Scene.resolved`. The fields are that scene's, with its particles joined into one set."""
 
     particles: Spheres | Packing | None
     contact: Law
@@ -86,7 +86,7 @@ class ResolvedScene:
     bonds: Bonds | None
     max_overlap: float | None
     earlier: EarlierRun | None
-    """It is None unless the scene was read from a saved state."""
+    """The saved run that this scene resumes, or None."""
 
     @property
     def spheres(self) -> Spheres | None:
@@ -95,7 +95,7 @@ class ResolvedScene:
 
     @property
     def whole(self) -> WholeScene | None:
-        """It is None unless `particles` are only one rank's part of a state."""
+        """The facts about all the particles, if `particles` are only one rank's part of a state; otherwise None."""
         return self.earlier.whole if self.earlier else None
 
     @cached_property
@@ -104,8 +104,7 @@ class ResolvedScene:
         if self.spheres:
             speeds.append(float(np.linalg.norm(self.spheres.velocity, axis=1).max()))
         stiffer_by = stiffening(self.smallest_radius, self.spheres, self.clump_shapes[1:] if self.has_clumps else ())
-        of_contacts = steps_of_contacts(self.kinds, self.material_table, self.walls, stiffer_by)
-        return time_steps(of_contacts, self.kinds, self.bonds, max(speeds, default=0.0))
+        return time_steps(self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, max(speeds, default=0.0))
 
     @cached_property
     def dt(self) -> float:
@@ -137,7 +136,7 @@ class ResolvedScene:
 
     @cached_property
     def columns(self) -> list[Column]:
-        """All that each particle carries, beside its position."""
+        """The columns that each particle carries, apart from its position."""
         return [ID, VELOCITY, RADIUS, *((SPIN, INVERSE_MASS) if self.contact.spins else ()), *self.extra_columns]
 
     @cached_property
@@ -183,7 +182,7 @@ class ResolvedScene:
 
     @cached_property
     def meshes(self) -> dict[int, Mesh]:
-        """These are keyed by their numbers among the walls. Every wall is a mesh or one of the `primitives`."""
+        """The meshes, by their numbers among the walls. Every wall is a mesh or one of the `primitives`."""
         return self._walls_of(Mesh)
 
     @cached_property
@@ -203,13 +202,10 @@ class ResolvedScene:
 
     @cached_property
     def wall_reaches(self) -> list[float]:
-        """The widest gap that counts as a contact with each [m]."""
-        table, largest = self.material_table, self._largest_radii
+        """The widest gap that counts as a contact with each wall [m]."""
+        table, largest = self.material_table, self._largest_radii.items()
         return [
-            max(
-                table.own(own).reach_against(table.against(own, wall), radius, wall.rigid)
-                for own, radius in largest.items()
-            )
+            max(table.own(own).reach_against(table.against(own, wall), radius, wall.rigid) for own, radius in largest)
             for wall in self.walls
         ]
 
@@ -224,7 +220,7 @@ class ResolvedScene:
 
     @cached_property
     def proxy_radius(self) -> float:
-        """Of the ball that stands in for a centre on meshes, under a law with no spin [m]."""
+        """The radius of the ball that stands in for a centre on meshes, under a law with no spin [m]."""
         return max(self._widest_mesh_gap, _LEAST_PROXY * self.smallest_radius)
 
     @cached_property
@@ -253,12 +249,12 @@ class ResolvedScene:
         table, size_bins = self.material_table, []
         for number, (name, source) in enumerate(zip(self.source_names, self.sources, strict=True)):
             with within(f"[[source]] {name!r}"):
-                size_bins += size_bins_of(number, source, self.materials, table, self.periodic, self.clumps)
+                size_bins += size_bins_of(number, source, table, self.periodic, self.clumps)
         return size_bins
 
     @cached_property
     def largest_bins(self) -> dict[int, SizeBin]:
-        """By the number of each source that makes any particles, its largest size."""
+        """The largest size bin of each source that makes any particles, by the source's number."""
         return dict(sorted({size.source: size for size in reversed(self.size_bins) if size.count or size.rate}.items()))
 
     # Clumps and forces
@@ -270,19 +266,19 @@ class ResolvedScene:
 
     @property
     def grouping(self) -> Grouping | None:
-        """Which of the given spheres move as one, if any do."""
+        """The rigid bodies that the given spheres form, or None if all are loose."""
         return self.spheres.grouping if self.spheres else None
 
     @cached_property
     def has_groups(self) -> bool:
-        """Whether several contacts can join the same two bodies. Another rank's share may hold frozen particles."""
+        """Whether several contacts can join the same two bodies. Another rank's part may hold frozen particles."""
         if self.whole:
             return self.whole.has_frozen
         return self.has_clumps or (self.particles is not None and bool(self.particles.frozen.any()))
 
     @cached_property
     def clump_shapes(self) -> list[Clump]:
-        """All that a run can hold, from `SPHERE` on."""
+        """Every shape that the run can hold. The first is `SPHERE`."""
         earlier = self.earlier.clump_shapes if self.earlier else ()
         return list(dict.fromkeys([SPHERE, *earlier, *self.clumps, *(self.grouping.shapes if self.grouping else ())]))
 
@@ -340,7 +336,7 @@ class ResolvedScene:
         return float(self.kinds.radius.max())
 
     def laws_met(self) -> dict[int, set[Law]]:
-        """For each material that particles have, the law's values against all that they can touch."""
+        """Return, for each material that particles have, the law's values against every body that they can touch."""
         table, in_use = self.material_table, self.kinds.materials
         return {
             own: {table.between(own, other) for other in in_use} | {table.against(own, wall) for wall in self.walls}
@@ -357,7 +353,7 @@ class ResolvedScene:
 
     @cached_property
     def _largest_radii(self) -> dict[int, float]:
-        """By material, for those that particles have [m]."""
+        """The largest radius of each material that particles have, by the material's number [m]."""
         kinds = self.kinds
         return {own: float(kinds.radius[kinds.material == own].max()) for own in kinds.materials}
 
@@ -373,16 +369,16 @@ class ResolvedScene:
 
     @cached_property
     def reach(self) -> float:
-        """The widest gap across which two particles can act on each other, by the law or by a bond [m].
+        """The widest gap across which two particles can act, by the law or a bond [m]. Walls have `wall_reaches`.
 
-        The list has every pair within this, and the law or the bond then decides for each. Walls have `wall_reaches`.
+        The contact list has every pair within this gap, and the law or the bond then decides whether each one acts.
         """
         if self.bonds is None:
             return self.contact_reach
         return max(self.contact_reach, self.bonds.reach(self.smallest_radius, self.largest_radius))
 
     def full_forces(self) -> np.ndarray:
-        """For each of `kinds`, the law's `full_force` against whatever gives the most [N]."""
+        """Return, for each of `kinds`, the greatest `full_force` of any contact or bond that it can have [N]."""
         kinds, table = self.kinds, self.material_table
         forces = np.empty(len(kinds.radius))
         for material, laws in self.laws_met().items():

@@ -1,4 +1,4 @@
-"""What ties a scene to the saved run that it goes on from, and which edits that run can follow.
+"""The link from a scene to the saved run that it resumes, and the check of which edits that run can follow.
 
 A run's clock counts steps, and its walls and sources are where their past has put them. So only what bears on the
 future alone may change: the laws' values, gravity, forces, later stages, more reports, and the duration.
@@ -28,7 +28,7 @@ class AsSaved:
     """The scene as it was read, for telling what a program has changed in it since."""
 
     settled: dict[str, Any]
-    """Each thing that the run so far depends on, by what a message calls it."""
+    """The result of `_settled`."""
     reports: list[dict[str, Any]]
     bonds: Bonds | None
     default_step: float
@@ -46,13 +46,13 @@ class Resumption:
 
 
 def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
-    """All that says where the wall is after this many steps, and which arrays a state has for it."""
+    """Return all that decides where the wall is after this many steps, and which arrays a state has for it."""
     place = [zlib.crc32(part.tobytes()) if isinstance(part, np.ndarray) else part for part in wall.geometry.values()]
     return place, wall.pivot, [stage for stage in wall.stages if step_at(stage.start, dt) <= steps], wall.wear
 
 
 def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
-    """By what a message calls it, each thing that the run so far depends on."""
+    """Return each thing that the run so far depends on, keyed by what a message calls it."""
     return {
         "dt": scene.given_dt,
         "steps_per_frame": scene.steps_per_frame,

@@ -42,11 +42,10 @@ from warp_examples.particles.space import Period
 
 
 def _level_of_the_user() -> int:
-    """The `stacklevel` of the innermost line that is neither ours nor that of `dataclasses`."""
+    """Return the `stacklevel` of the innermost line that is neither ours nor that of `dataclasses`."""
     modules = (frame.f_globals.get("__name__", "") for frame, _line in traceback.walk_stack(sys._getframe(1)))
-    return next(
-        (level for level, name in enumerate(modules, 1) if not name.startswith(("warp_examples.", "dataclasses"))), 1
-    )
+    ours = ("warp_examples.", "dataclasses")
+    return next((level for level, name in enumerate(modules, 1) if not name.startswith(ours)), 1)
 
 
 def _particles(name: str, value: Any) -> Any:
@@ -57,7 +56,7 @@ def _particles(name: str, value: Any) -> Any:
 
 
 def _law(name: str, value: Any) -> Law:
-    """A user's bare function stands for a law with no parameters."""
+    """Check a scene's law. A user's bare function stands for a law with no parameters."""
     if callable(value) and not isinstance(value, type):
         with within(name):
             return contact_law(value)
@@ -101,7 +100,7 @@ class Scene(Description):
     """Everything that defines a run. It may be edited, since each solver works from a copy of its own.
 
     Args:
-        particles: Those at the start: `Spheres`, `Clumps`, or a list of those. With a source, it may be None.
+        particles: The particles at the start: `Spheres`, `Clumps`, or a list of those. With a source, it may be None.
         contact: The law, and the default for whatever a material or a pair leaves out. See `contact_law` for your own.
         dt: The time step [s]. By default the solver takes one in which every impact gives its restitution.
         gravity: [m/s²].
@@ -109,9 +108,8 @@ class Scene(Description):
         outlet: A height [m], against gravity. The mass below it is reported as discharged.
         sources: Where particles come from.
         duration: How long the command line, and `Solver.run`, go on by default [s].
-        seed: Of the sources' random numbers, and of a built-in scene's lattice.
-        forces: Your own, on each particle; see `body_force`. A force or a law with no parameters may be a bare
-            `wp.func`.
+        seed: The seed of the sources' random numbers, and of a built-in scene's lattice.
+        forces: Your forces on each particle; see `body_force`. A force or law without parameters may be a `wp.func`.
         clumps: The shapes that sources name.
         max_overlap: A deeper overlap stops the run [radii of the smaller particle]. By default the law's own limit.
     """
@@ -151,14 +149,12 @@ class Scene(Description):
         resolved = self.resolved()
         check_scene(resolved, self.resumption)
         for warning in warnings_about(resolved):
-            if (
-                warning not in self._warnings_given
-            ):  # A solver's copy shares this set, and so does not repeat a warning.
+            if warning not in self._warnings_given:  # A solver's copy shares this set, so it repeats no warning.
                 self._warnings_given.add(warning)
                 warnings.warn(warning, stacklevel=_level_of_the_user())
 
     def resolved(self) -> ResolvedScene:
-        """The scene as it is now. Only a solver's copy keeps the result, since any other may still be edited."""
+        """Resolve the scene as it is now. Only a solver's copy caches the result, since any other may be edited."""
         if self._resolved:
             return self._resolved
         values = {key.name: vars(self)[key.name] for key in fields(self)}
@@ -174,7 +170,7 @@ class Scene(Description):
 
     @property
     def count(self) -> int:
-        """Spheres at the start, with those of the sources that fill at once."""
+        """The number of spheres at the start, with those of the sources that fill at once."""
         return self.resolved().count
 
     @property

@@ -1,4 +1,4 @@
-"""A *stock* is one size of one source. Each is counted on its own, so the sizes keep their shares of the mass."""
+"""A *size bin* is one size of one source. Each is counted on its own, so the sizes keep their shares of the mass."""
 
 import functools
 import math
@@ -18,45 +18,32 @@ from warp_examples.particles.space import Period
 
 _TURNS_TRIED = 4096
 _LIGHTEST = 1e-35  # [kg]; float32 holds little less
-_MOST_OFF = 0.1  # of a fill's mass, in any range of sizes
+_MOST_OFF = 0.1  # the share of a fill's mass by which its cumulative size distribution may be off without a warning
 DENSEST_FILL = 0.64  # the solid's share of a poured pack
 
 
 @dataclass(frozen=True)
 class SizeBin:
-    source: int
-    """Its number among the scene's, from 0."""
+    source: int  # the source's number in the scene, from 0
     shape: Clump
-    radius: float
-    """Of a sphere; or of one that has a clump's volume [m]."""
-    mass: float
+    radius: float  # of a sphere, or of the sphere that has a clump's volume [m]
+    mass: float  # [kg]
     material: int
     type: int
-    count: int
-    """Of a fill; 0 for a feed."""
-    rate: float
-    """Of a feed [1/s]; 0 for a fill."""
-    centres: Region
-    """Where a centre may be."""
-    capacity: float
-    """No more than this fit in the source's region at once."""
-    inside: np.ndarray
-    """Half the size of the region that every sphere must be wholly in; it is endless where it spans a period [m]."""
+    count: int  # the particles of a fill; 0 for a feed
+    rate: float  # the particles that a feed adds [1/s]; 0 for a fill
+    centres: Region  # where a centre may be
+    capacity: float  # the most particles that could fit in the source's region at once
+    inside: np.ndarray  # the half size of the region that must contain every sphere; infinite across a period [m]
 
     @property
     def radii(self) -> np.ndarray:
-        """Of the spheres that each one has [m]."""
+        """The radii of one particle's spheres [m]."""
         return self.radius * unit_shape(self.shape).radii
 
 
-def _counts_for_count(count: int, masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-    """Whole numbers that add up to `count`. It is their running sum that is rounded, so any range of sizes is right."""
-    running = (fractions / masses).cumsum()
-    return np.diff(np.rint(count * (running / running[-1])), prepend=0.0)
-
-
 def _counts_for_mass(mass: float, masses: np.ndarray, fractions: np.ndarray) -> np.ndarray:
-    """Each size makes up for the rounding of the larger ones, so the total is within about one small sphere."""
+    """Return each size's count. Each makes up for the larger ones' rounding, so `mass` is met to one small sphere."""
     counts, short = np.zeros(len(masses)), 0.0
     for size in range(len(masses)):
         wanted = mass * fractions[size] + short
@@ -68,7 +55,7 @@ def _counts_for_mass(mass: float, masses: np.ndarray, fractions: np.ndarray) -> 
 
 
 def warn_if_too_few(name: str, source: Source, size_bins: Sequence[SizeBin]) -> None:
-    """Whole particles cannot give a fill its shares if one of them is much of its mass."""
+    """Warn if a fill misses its mass fractions, as it does when one particle is much of its mass."""
     masses = np.array([size_bin.count * size_bin.mass for size_bin in size_bins])
     shares = np.array([share for _, share in _sizes(source, size_bins[0].shape)])
     if masses.any() and (off := np.abs(masses.cumsum() / masses.sum() - shares.cumsum()).max()) > _MOST_OFF:
@@ -80,7 +67,7 @@ def warn_if_too_few(name: str, source: Source, size_bins: Sequence[SizeBin]) -> 
 
 
 def _sizes(source: Source, shape: Clump) -> list[tuple[float, float]]:
-    """Each diameter that has a share of the mass, with that share. The largest come first."""
+    """Return each diameter that has a share of the mass, with that share. The largest come first."""
     sizes = zip(source.diameters or [2 * shape.radius], source.mass_fractions or [1.0], strict=True)
     return sorted((size for size in sizes if size[1] > 0), reverse=True)
 
@@ -101,7 +88,7 @@ def _inside(source: Source, periodic: Sequence[Period]) -> np.ndarray:
 
 @functools.lru_cache
 def _half_widths(shape: Clump) -> np.ndarray:
-    """Of its `UnitShape` along each axis, when it is turned in each of many ways."""
+    """Return the half width of the shape's `UnitShape` along each axis, for each of many random orientations."""
     unit = unit_shape(shape)
     turns = rotations(np.random.default_rng(0).normal(size=(_TURNS_TRIED, 4)))
     offsets, radii = np.einsum("nij,mj->nmi", turns, unit.offsets), unit.radii[:, None]
@@ -109,7 +96,7 @@ def _half_widths(shape: Clump) -> np.ndarray:
 
 
 def _require_fit(source: Source, shape: Clump, radius: float, inside: np.ndarray) -> None:
-    """A clump that is longer than the region may still fit in it when it is turned."""
+    """Refuse a particle that cannot fit in the region. A clump that is longer may still fit when it is turned."""
     extent = radius * unit_shape(shape).extent
     if (extent * (1 - 1e-9) <= inside).all():
         return
@@ -129,15 +116,8 @@ def _centres(source: Source, smallest_radius: float, inside: np.ndarray, periodi
     return replace(source.region, half_size=half_size)
 
 
-def _shape_of(source: Source, clumps: Sequence[Clump]) -> Clump:
-    if source.clump is None:
-        return SPHERE
-    names = [clump.name for clump in clumps]
-    return clumps[names.index(OneOf(tuple(names), "clumps")("clump", source.clump))]
-
-
-def type_for(material: int, materials: Sequence[Material]) -> int:
-    """A material's own type, or else one that no other has: if it can, its number from 1."""
+def _type_for(material: int, materials: Sequence[Material]) -> int:
+    """Return the material's own type, or else one that no other has. That is its number from 1 where possible."""
     taken = {other.type for other in materials}
     if material < len(materials) and (own := materials[material].type) is not None:
         return own
@@ -146,19 +126,15 @@ def type_for(material: int, materials: Sequence[Material]) -> int:
 
 
 def size_bins_of(
-    number: int,
-    source: Source,
-    materials: Sequence[Material],
-    table: MaterialTable,
-    periodic: Sequence[Period],
-    clumps: Sequence[Clump],
+    number: int, source: Source, table: MaterialTable, periodic: Sequence[Period], clumps: Sequence[Clump]
 ) -> list[SizeBin]:
-    """The largest come first, since those are the hardest to find room for."""
+    """Return a source's size bins. The largest come first, since those are the hardest to find space for."""
     material = table.number_of(source.material)
-    density = source.density or (materials[material].density if source.material is not None else None)
+    density = source.density or (table.materials[material].density if source.material is not None else None)
     if density is None:
         raise InputError("the key density is missing; give it here, or name a material that has one")
-    shape = _shape_of(source, clumps)
+    shapes = {clump.name: clump for clump in clumps}
+    shape = SPHERE if source.clump is None else shapes[OneOf(tuple(shapes), "clumps")("clump", source.clump)]
     diameters, fractions = np.array(_sizes(source, shape), dtype=float).T
     fractions /= math.fsum(fractions)
     masses = sphere_mass(diameters / 2, density)
@@ -166,12 +142,12 @@ def size_bins_of(
 
     counts = np.zeros(len(masses))
     if source.count is not None:
-        counts = _counts_for_count(source.count, masses, fractions)
+        running = (fractions / masses).cumsum()  # Rounding the running sum keeps every range of sizes right.
+        counts = np.diff(np.rint(source.count * (running / running[-1])), prepend=0.0)
     elif source.mass is not None:
         counts = _counts_for_mass(source.mass, masses, fractions)
     inside, smallest_member = _inside(source, periodic), unit_shape(shape).radii.min()
     _require_fit(source, shape, diameters[0] / 2, inside)
-    regions = [_centres(source, smallest_member * diameter / 2, inside, periodic) for diameter in diameters]
     solid_share = float(counts @ masses) / density / source.region.volume
     if solid_share > DENSEST_FILL:
         key = "mass" if source.count is None else "count"
@@ -187,10 +163,10 @@ def size_bins_of(
             radius=float(diameters[size] / 2),
             mass=float(masses[size]),
             material=material,
-            type=type_for(material, materials),
+            type=_type_for(material, table.materials),
             count=int(counts[size]),
             rate=float((source.mass_rate or 0.0) * fractions[size] / masses[size]),
-            centres=regions[size],
+            centres=_centres(source, smallest_member * diameters[size] / 2, inside, periodic),
             capacity=source.region.volume * density / float(masses[size]),
             inside=inside,
         )

@@ -46,29 +46,16 @@ class SourceCylinder(Value):
 @dataclass(frozen=True)
 class Region:
     centre: np.ndarray
-    axes: np.ndarray
-    """Rows: three unit vectors. A cylinder lies along the last."""
-    half_size: np.ndarray
-    """Along those [m]."""
+    axes: np.ndarray  # three unit vectors, as rows; a cylinder lies along the last
+    half_size: np.ndarray  # along each of the axes [m]
     is_round: bool
-
-    @staticmethod
-    def of_box(box: Box) -> "Region":
-        low, high = np.array(box).T
-        return Region((low + high) / 2, np.eye(3), (high - low) / 2, is_round=False)
-
-    @staticmethod
-    def of_cylinder(cylinder: SourceCylinder) -> "Region":
-        axis = np.array(cylinder.axis)
-        half_size = np.array([cylinder.radius, cylinder.radius, cylinder.length / 2])
-        return Region(cylinder.point + half_size[2] * axis, frame_around(axis), half_size, is_round=True)
 
     @property
     def volume(self) -> float:
         return float(self.half_size.prod()) * (2 * math.pi if self.is_round else 8)
 
     def samples(self) -> np.ndarray:
-        """Points all over the region, which are the same in every run [m]."""
+        """Return points all over the region, which are the same in every run [m]."""
         cube = np.random.default_rng(0).uniform(-1, 1, (_SAMPLES, 3))
         if self.is_round:
             cube = cube[np.hypot(cube[:, 0], cube[:, 1]) <= 1]
@@ -76,7 +63,7 @@ class Region:
 
     @property
     def bounds(self) -> np.ndarray:
-        """The low and the high corner of a box around it [m]."""
+        """The low and the high corner of a box around the region [m]."""
         corners = self.centre + (np.array(list(product((-1, 1), repeat=3))) * self.half_size) @ self.axes
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
@@ -85,13 +72,13 @@ class Region:
 class Source(Description):
     """Puts spheres or clumps at random places wholly inside a box or a cylinder, clear of every particle and wall.
 
-    It fills that once, to a `count` or a `mass`, or else it feeds it at a `mass_rate`.
+    A source fills its region once, to a `count` or a `mass`, or else feeds it at a `mass_rate`.
 
         Source("feed", material="rock", box=[[0, 0.1], [0, 0.1], [0.5, 0.6]], mass_rate=1.0, diameters=[0.01])
     """
 
     name: Name | None = None
-    """Its key in `source_mass`. By default "source" and its number."""
+    """The source's key in `source_mass`. By default "source" and its number."""
     _: KW_ONLY
     diameters: Sequence[Annotated[float, Number(1e-9, 1e9)]] = ()
     """[m]. A clump is scaled to the volume of a sphere of each; by default it has its own size."""
@@ -112,22 +99,13 @@ class Source(Description):
     density: PositiveAmount | None = None
     """[kg/m³]; by default the material's."""
     velocity: Vector = (0.0, 0.0, 0.0)
-    """Of the new spheres [m/s]."""
+    """The velocity of the new spheres [m/s]."""
     clump: Name | None = None
     """The name of a shape to make in place of spheres, each turned at random. `count` then counts whole clumps."""
     room_at: Vector | None = None
-    """A point in the space to fill, where closed meshes divide the region and as those lie at the start [m]."""
+    """If closed meshes divide the region, a point in the part to fill, as the meshes lie at the start [m]."""
 
     def _check_together(self) -> None:
-        self._check_sizes()
-        require_one_of(count=self.count, mass=self.mass, mass_rate=self.mass_rate)
-        require_one_of(box=self.box, cylinder=self.cylinder)
-        if self.end is not None:
-            if self.mass_rate is None:
-                raise InputError("end goes with mass_rate; a source with a count or a mass fills once, at its start")
-            Number(self.start, above=True)("end", self.end)
-
-    def _check_sizes(self) -> None:
         if not self.diameters and (self.clump is None or self.mass_fractions is not None):
             raise InputError("the key diameters is missing; add it" + ("" if self.clump else ", or name a clump"))
         if len(self.diameters) > MOST_SIZES:
@@ -137,13 +115,20 @@ class Source(Description):
             raise InputError(f"mass_fractions must have a share for each of the {len(self.diameters)} diameters")
         if abs(math.fsum(fractions) - 1) > _FRACTIONS_ADD_UP_WITHIN:
             raise InputError(f"mass_fractions must add up to 1, not {math.fsum(fractions):g}")
+        require_one_of(count=self.count, mass=self.mass, mass_rate=self.mass_rate)
+        require_one_of(box=self.box, cylinder=self.cylinder)
+        if self.end is not None:
+            if self.mass_rate is None:
+                raise InputError("end goes with mass_rate; a source with a count or a mass fills once, at its start")
+            Number(self.start, above=True)("end", self.end)
 
     @property
     def region(self) -> Region:
-        if self.cylinder:
-            return Region.of_cylinder(self.cylinder)
-        assert self.box is not None
-        return Region.of_box(self.box)
+        if cylinder := self.cylinder:
+            axis, half_size = np.array(cylinder.axis), np.array([cylinder.radius, cylinder.radius, cylinder.length / 2])
+            return Region(cylinder.point + half_size[2] * axis, frame_around(axis), half_size, is_round=True)
+        low, high = np.array(self.box).T
+        return Region((low + high) / 2, np.eye(3), (high - low) / 2, is_round=False)
 
     @property
     def region_key(self) -> str:
@@ -158,7 +143,7 @@ class Sink(Description):
     """
 
     name: Name | None = None
-    """Its key in `sink_mass`. By default "sink" and its number."""
+    """The sink's key in `sink_mass`. By default "sink" and its number."""
     _: KW_ONLY
     below: Coordinate | None = None
     """A height [m], against the scene's gravity; along z if there is none."""

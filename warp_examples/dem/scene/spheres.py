@@ -12,7 +12,6 @@ from warp_examples.core.checks import Positive
 from warp_examples.core.descriptions import Description, RefusedAssignmentError, Value, sealed
 from warp_examples.core.rows import Locate, Mask, Names, PositiveNumbers, Vectors, WholeNumbers, for_each, numbered
 from warp_examples.dem.scene.clumps.grouping import Grouping
-from warp_examples.dem.scene.existing_bonds import ExistingBonds
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import EXTRA_COLUMNS, Column
 from warp_examples.particles.lattice import Lattice
@@ -27,9 +26,36 @@ def sphere_mass(radius: np.ndarray | float, density: np.ndarray | float) -> np.n
 
 
 def repeated_ids(ids: np.ndarray) -> np.ndarray:
-    """Those that several particles have, from the least."""
+    """Return the ids that several particles have, in ascending order."""
     ordered = np.sort(ids, kind="stable")  # This kind is the fastest on ids that are in order.
     return np.asarray(ordered[1:][ordered[1:] == ordered[:-1]])
+
+
+@dataclass(frozen=True)
+class ExistingBonds:
+    """Bonds that spheres bring from an earlier run. A scene that has them makes no others, so a crack stays open."""
+
+    contacts: Mapping[str, np.ndarray]
+    """The arrays `contact_particle`, `contact_key` and `contact_bond*`, as in `neighbors/saved_history.py`."""
+    broken_each: np.ndarray
+    """For each sphere, how many of its bonds have broken."""
+    broken: int
+    """How many bonds have broken in all."""
+
+    def as_saved(self) -> dict[str, np.ndarray]:
+        """Return the arrays of a state in which these bonds were made before the first step."""
+        counts = {"bond_step": np.array(-1, np.int64), "bond_break_count": np.array(self.broken, np.int64)}
+        return {**self.contacts, **counts, "broken_bonds": self.broken_each.astype(np.uint8)}
+
+    @staticmethod
+    def in_state(state: Mapping[str, np.ndarray], steps: int) -> "ExistingBonds | None":
+        """Return the bonds of a state that has taken this many steps, or None if it has not made any by then."""
+        if "bond_step" not in state or state["bond_step"] >= steps:
+            return None
+        is_bond = (state["contact_key"] >= 0) & state["contact_bond"].any(axis=1)
+        names = ("contact_particle", "contact_key", "contact_bond", "contact_bond_shear", "contact_bond_turn")
+        contacts = {name: state[name][is_bond] for name in names}
+        return ExistingBonds(contacts, state["broken_bonds"], int(state["bond_break_count"]))
 
 
 class Spheres(Description):
@@ -43,7 +69,7 @@ class Spheres(Description):
         spin: [rad/s].
         frozen: Particles that never move.
         ids, types: Labels for `--dump`; by default 1 to N, and 1.
-        material: A name from the scene's materials. By default each has the one that claims its type.
+        material: A name from the scene's materials. By default each particle has the material with its type.
         locate: Names a row in messages, such as by its file and line.
     """
 
@@ -109,7 +135,7 @@ class Spheres(Description):
             raise InputError(f"ids must differ, and {self.locate(first)} and {self.locate(second)} have {repeats[0]}")
 
     def set_clumps_and_bonds(self, grouping: Grouping | None, bonds: ExistingBonds | None = None) -> None:
-        """A solver starts from the bodies and the bonds, which would not follow an edit, so either seals them."""
+        """Attach clumps and bonds. Either makes the spheres read-only, because it would not follow an edit of them."""
         self._grouping, self._bonds = grouping, bonds
         if grouping or bonds:
             sealed(self, _TIED)
@@ -130,7 +156,7 @@ class Spheres(Description):
                 setattr(self, column.name, arrays[column.name])
 
     def note_densities(self, by_material: Mapping[str, float | None]) -> None:
-        """The masses were worked out from these materials' densities [kg/m³]."""
+        """Record the materials' densities [kg/m³] from which the masses were worked out."""
         self._material_densities = tuple(by_material.items())
 
     @property
@@ -146,7 +172,7 @@ class Spheres(Description):
 
     @property
     def grouping(self) -> Grouping | None:
-        """Which of them move as one, if any do."""
+        """The rigid bodies that the spheres form, or None if all are loose."""
         return self._grouping
 
     @property

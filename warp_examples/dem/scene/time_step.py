@@ -15,18 +15,18 @@ from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.scene.walls import Wall
 
 _LONGEST_MOVE = 0.25  # in a step, in radii of the smallest particle
-_CONTACTS_ALLOWED_FOR = 2  # in one direction; the laws' own steps have this much to spare
+_CONTACTS_ALLOWED_FOR = 2  # The laws' own steps already allow for this many contacts in one direction.
 
 
 class DefaultStep(float):
     """The `dt` of a scene that was given none. A scene that gets it, as from `dataclasses.replace`, has none too."""
 
     tuned: tuple[float, float] | None = None
-    """A built-in scene's own step, and the default step that it stands in for [s]. It holds while that default does."""
+    """A built-in scene's own step, and the default step that it replaces [s]. It applies until that default changes."""
 
 
 def _contacts_side_by_side(centres: np.ndarray, radii: np.ndarray, smallest: float) -> float:
-    """How many whole contacts a sphere of radius `smallest` can have at once with these spheres, which move as one."""
+    """Return how many full contacts a sphere of radius `smallest` can have with these spheres, which move as one."""
     from scipy.spatial import KDTree
 
     # A sphere that is pressed into one of them touches the others within this distance, less deeply.
@@ -36,7 +36,7 @@ def _contacts_side_by_side(centres: np.ndarray, radii: np.ndarray, smallest: flo
 
 
 def stiffening(smallest: float, given: Spheres | None, clumps: Sequence[Clump]) -> float:
-    """By how many times the contacts of one impact on a clump or on frozen spheres can be stiffer than one contact."""
+    """Return how many times stiffer than one contact an impact on a clump or on frozen spheres can be."""
     contacts, overlapping = [1.0], [1.0]
     if given and given.frozen.any():
         contacts.append(_contacts_side_by_side(given.position[given.frozen], given.radius[given.frozen], smallest))
@@ -46,27 +46,24 @@ def stiffening(smallest: float, given: Spheres | None, clumps: Sequence[Clump]) 
     return max(contacts) * max(overlapping)
 
 
-def steps_of_contacts(kinds: Kinds, table: MaterialTable, walls: Sequence[Wall], stiffer_by: float) -> TimeSteps:
-    """The steps that the contact law allows, where impacts can be `stiffer_by` this factor than one contact."""
+def time_steps(
+    kinds: Kinds, table: MaterialTable, walls: Sequence[Wall], bonds: Bonds | None, stiffer_by: float, speed: float
+) -> TimeSteps:
+    """Return the steps that the contacts, the bonds and the top `speed` [m/s] allow. `stiffer_by` is `stiffening`."""
     limits = []
     for material in kinds.materials:
         own = kinds.chosen(kinds.material == material)
         others = {(table.between(material, other), False, False) for other in kinds.materials}
         others |= {(table.against(material, wall), True, wall.rigid) for wall in walls}
-        # These have the shortest contact time, the shortest Rayleigh time, and the most damping for their stiffness.
+        # These rows have the shortest contact time, the shortest Rayleigh time, and the most damping for a stiffness.
         for row in {own.mass.argmin(), (own.mass / own.radius).argmin(), own.mass.argmax()}:
             radius, mass = float(own.radius[row]), float(own.mass[row])
             limits += [table.own(material).time_steps(Impact(radius, mass, *other)) for other in others]
-    return TimeSteps(*(min(1.0, math.sqrt(_CONTACTS_ALLOWED_FOR / stiffer_by)) * np.min(limits, axis=0)).tolist())
-
-
-def time_steps(of_contacts: TimeSteps, kinds: Kinds, bonds: Bonds | None, greatest_speed: float) -> TimeSteps:
-    """The steps that the contacts, the bonds and the fastest particle [m/s] all allow."""
-    usual, longest = of_contacts
+    usual, longest = (min(1.0, math.sqrt(_CONTACTS_ALLOWED_FOR / stiffer_by)) * np.min(limits, axis=0)).tolist()
     if bonds:
         for row in {kinds.mass.argmin(), (kinds.mass / kinds.radius).argmin()}:
             of_bonds = bonds.time_steps(float(kinds.radius[row]), float(kinds.mass[row]), float(kinds.radius.max()))
             usual, longest = min(usual, of_bonds.usual), min(longest, of_bonds.longest)
-    if greatest_speed and math.isfinite(usual):
-        usual = min(usual, _LONGEST_MOVE * float(kinds.radius.min()) / greatest_speed)
+    if speed and math.isfinite(usual):
+        usual = min(usual, _LONGEST_MOVE * float(kinds.radius.min()) / speed)
     return TimeSteps(float(Context(prec=2, rounding=ROUND_DOWN).create_decimal(repr(usual))), longest)

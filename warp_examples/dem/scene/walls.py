@@ -18,13 +18,11 @@ from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
 MOST_WALLS = 1024
-
-
 NEGLIGIBLE = 1e-6  # This share of a unit vector or of a period allows for numbers that have been through float32.
 
 
 def _stages(name: str, value: Any) -> list[Motion]:
-    """Each is a `Motion`, or a table of its keys."""
+    """Check a wall's stages. Each is a `Motion`, or a table of its keys."""
     stages = []
     for number, stage in enumerate(as_list(value), 1):
         with within(f"[[wall.motion]] {number}"):
@@ -38,12 +36,12 @@ class Wall(Description, ABC):
 
     in_words: ClassVar[str] = "a wall, such as a dem.Plane or a dem.Mesh"
     shape: ClassVar[str]
-    """Its name in a scene file."""
+    """The shape's name in a scene file."""
     widest_turn: ClassVar[float] = math.inf
-    """The most that it may turn in one step [rad]."""
+    """The most that the wall may turn in one step [rad]."""
     _: KW_ONLY
     name: str | None = None
-    """Its key among the wall forces. By default, its shape and its number."""
+    """The wall's key among the wall forces. By default, its shape and its number."""
     velocity: Vector = STILL
     """[m/s]"""
     angular_velocity: Vector = STILL
@@ -60,7 +58,7 @@ class Wall(Description, ABC):
     material: str | None = None
     """The name of one of the scene's materials. By default a wall is of the material that touches it."""
     surface_velocity: Vector = STILL
-    """A belt's: the surface slides at the part of this that lies along it, and the wall stays where it is [m/s]."""
+    """A belt's velocity [m/s]. The surface slides at the tangential part of this, and the wall stays where it is."""
     wear: Amount = 0.0
     """Archard's K/H: the volume lost for each newton of load and metre of sliding [1/Pa]."""
     motion: Annotated[Sequence[Motion], _stages] = ()
@@ -90,7 +88,7 @@ class Wall(Description, ABC):
             raise InputError("servo: direction lies along the plane or points behind it, so it could not press")
 
     def require_repeatable(self, name: str, stage: Motion, periodic: Sequence[Period], largest_radius: float) -> None:
-        """Like the particles, every wall repeats along each periodic axis. This refuses a wall that cannot."""
+        """Refuse a wall that cannot repeat along each periodic axis, as the particles and every wall must."""
         for axis, period in enumerate(periodic):
             for spin in stage.spins or [STILL]:
                 if period and (reason := self.why_not_periodic(spin, axis, period[1] - period[0], largest_radius)):
@@ -103,12 +101,12 @@ class Wall(Description, ABC):
 
     @property
     def stages(self) -> list[Motion]:
-        """All of its motion. The first is the wall's own."""
+        """Every stage of the wall's motion. The first has the wall's own `velocity` and `angular_velocity`."""
         return [Motion(velocity=self.velocity, angular_velocity=self.angular_velocity), *self.motion]
 
     @property
     def shaft(self) -> Vector | None:
-        """The direction of the axis that it turns about, if it turns, and about no other."""
+        """The direction of the wall's axis of rotation, or None unless it has exactly one."""
         spins = [spin for stage in self.stages for spin in stage.spins]
         return spins[0] if spins and not np.cross(spins, spins[0]).any() else None
 
@@ -117,21 +115,21 @@ class Wall(Description, ABC):
 
     @property
     def moves(self) -> bool:
-        """Whether its place or its motion ever changes."""
+        """Whether the wall's place or its motion ever changes."""
         return any(self.velocity) or any(self.angular_velocity) or bool(self.motion)
 
     # What differs from shape to shape
 
     @abstractmethod
     def distances(self, points: np.ndarray, far_enough: float) -> np.ndarray:
-        """The distance from each point to the wall [m], negative behind it. Beyond `far_enough` it may be inexact."""
+        """Return each point's distance to the wall [m], negative behind it. Beyond `far_enough` it may be inexact."""
 
     @abstractmethod
     def triangles(self, limits: DrawingLimits) -> Triangles:
-        """The wall as it is drawn at the start."""
+        """Return the wall as it is drawn at the start."""
 
     def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
-        """The reason why the wall cannot repeat every `length` [m] along an axis while it turns at `spin`, or None."""
+        """Return why the wall cannot repeat every `length` [m] along an axis while it turns at `spin`, or None."""
         return f"a {self.shape} cannot repeat. Use a mesh"
 
     @property
@@ -141,7 +139,7 @@ class Wall(Description, ABC):
 
     @property
     def geometry(self) -> dict[str, Any]:
-        """The fields that its shape adds to those of every wall."""
+        """The fields that this shape adds to those of every wall."""
         return {name: getattr(self, name) for name in self._annotations if name not in Wall._annotations}
 
 

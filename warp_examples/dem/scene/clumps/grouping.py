@@ -1,11 +1,11 @@
-"""Which spheres move as one, on the host."""
+"""The host's record of which spheres form each rigid body."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump, first_members, rotations, unit_shape
+from warp_examples.dem.scene.clumps.shapes import Clump, first_members, rotations, unit_shape
 
 # The arrays of a `Grouping`: the shape of a row of each, and its type.
 _ARRAYS = {
@@ -20,14 +20,14 @@ _ARRAYS = {
 
 @dataclass(frozen=True)
 class Grouping:
-    """Each array has a row for each body, and all but `kind` are as in `bodies.Body`.
+    """Each array has a row for each body, and all but `kind` are as in `Body` of `data/rigid_bodies.py`.
 
     A body's spheres follow each other, in the order of its shape's, and come right after those of the body before.
     """
 
     shapes: tuple[Clump, ...]
     kind: np.ndarray
-    """The place of each one's shape in `shapes`."""
+    """The index of each body's shape in `shapes`."""
     orientation: np.ndarray
     radius: np.ndarray
     inverse_mass: np.ndarray
@@ -39,14 +39,6 @@ class Grouping:
         return Grouping(tuple(shapes), **{name: np.asarray(arrays[name], kind) for name, (_, kind) in _ARRAYS.items()})
 
     @staticmethod
-    def of_loose_spheres(
-        radius: np.ndarray, inverse_mass: np.ndarray, velocity: np.ndarray, spin: np.ndarray
-    ) -> "Grouping":
-        arrays = {"radius": radius, "inverse_mass": inverse_mass, "velocity": velocity, "momentum": 0.4 * spin}
-        upright = np.tile([0.0, 0.0, 0.0, 1.0], (len(radius), 1))
-        return Grouping.of([SPHERE], arrays | {"kind": np.zeros(len(radius)), "orientation": upright})
-
-    @staticmethod
     def in_motion(
         shapes: Sequence[Clump],
         kind: np.ndarray,
@@ -56,7 +48,7 @@ class Grouping:
         velocity: np.ndarray,
         spin: np.ndarray,
     ) -> "Grouping":
-        """From the mass of each body [kg], the velocity of its centre [m/s] and its spin [rad/s]."""
+        """Make a grouping from each body's mass [kg], the velocity of its centre [m/s] and its spin [rad/s]."""
         turns, inertia = rotations(orientation), np.array([unit_shape(shape).inertia for shape in shapes])[kind]
         momentum = np.einsum("nij,njk,nlk,nl->ni", turns, inertia, turns, spin, optimize=True)
         arrays = {"kind": kind, "orientation": orientation, "radius": radius, "inverse_mass": 1 / mass}
@@ -85,9 +77,14 @@ class Grouping:
         return np.repeat(by_body, self.sizes, axis=0)
 
     def members_among(self, shapes: Sequence[Clump]) -> np.ndarray:
-        """For each sphere, its place among the members of these shapes, laid end to end."""
+        """Return each sphere's index among the members of these shapes, laid end to end."""
         firsts = np.array(first_members(shapes))[self.kind_among(shapes)]
         return np.asarray(self.for_each_sphere(firsts - self.first_rows) + np.arange(self.sizes.sum()))
+
+    def member_values(self, name: str) -> np.ndarray:
+        """Return each sphere's row of the `UnitShape` array of this name, such as "radii"."""
+        rows = np.concatenate([getattr(unit_shape(shape), name) for shape in self.shapes])
+        return np.asarray(rows[self.members_among(self.shapes)])
 
     @property
     def volume_ratios(self) -> np.ndarray:
@@ -96,17 +93,16 @@ class Grouping:
 
     @property
     def offsets(self) -> np.ndarray:
-        """From its body's centre of mass to each sphere's [m]."""
-        unit = np.concatenate([unit_shape(shape).offsets for shape in self.shapes])[self.members_among(self.shapes)]
+        """The vector to each sphere's centre from its body's centre of mass [m]."""
         turned_and_scaled = self.for_each_sphere(rotations(self.orientation) * self.radius[:, None, None])
-        return np.asarray(np.einsum("nij,nj->ni", turned_and_scaled, unit))
+        return np.asarray(np.einsum("nij,nj->ni", turned_and_scaled, self.member_values("offsets")))
 
     def saved(self) -> dict[str, np.ndarray]:
         return {f"body_{name}": getattr(self, name) for name in _ARRAYS}
 
     @staticmethod
     def restored(shapes: Sequence[Clump], state: Mapping[str, np.ndarray]) -> "Grouping":
-        """Raise `ValueError` if the state's arrays are damaged."""
+        """Read a grouping from a saved state. Raise `ValueError` if its arrays are damaged."""
         arrays, count = {name: state[f"body_{name}"] for name in _ARRAYS}, len(state["body_kind"])
         for name, (row, kind) in _ARRAYS.items():
             if arrays[name].shape != (count, *row) or arrays[name].dtype != kind or not np.isfinite(arrays[name]).all():

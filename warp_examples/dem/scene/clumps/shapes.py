@@ -27,8 +27,7 @@ class UnitShape:
 
     offsets: np.ndarray
     radii: np.ndarray
-    inertia: np.ndarray
-    """Over the mass."""
+    inertia: np.ndarray  # the tensor, divided by the mass
 
     @property
     def volume_ratio(self) -> float:
@@ -37,7 +36,7 @@ class UnitShape:
 
     @property
     def mass_shares(self) -> np.ndarray:
-        """What snapshots and sinks count for each member. The motion is that of the union."""
+        """Each member's share of the mass, as snapshots and sinks count it. The motion uses the union's inertia."""
         return np.asarray(self.radii**3 / self.volume_ratio)
 
     @property
@@ -66,7 +65,7 @@ def _members(name: str, value: Any) -> tuple[tuple[float, ...], ...]:
 
 @lru_cache(maxsize=256)
 def _solid_of(spheres: tuple[tuple[float, ...], ...]) -> Solid:
-    """Equal shapes share the result, so that reading a state does not work it out again."""
+    """Integrate the union. Equal shapes share the result, so that reading a state does not work it out again."""
     rows = np.array(spheres)
     return union_of(rows[:, :3], rows[:, 3])
 
@@ -79,7 +78,7 @@ class Clump(Value):
 
     Args:
         spheres: x, y, z and the radius of each [m].
-        file: In their place, a particle file that has radii.
+        file: A particle file that has radii, in place of `spheres`.
         scale: What their lengths are multiplied by.
     """
 
@@ -104,25 +103,23 @@ class Clump(Value):
 
     @property
     def center(self) -> np.ndarray:
-        """Of mass [m]."""
+        """The centre of mass [m]."""
         return self._solid.centre.copy()
 
     @property
     def inertia(self) -> np.ndarray:
-        """About that centre, over the mass: 3 × 3 [m²]."""
+        """The 3 × 3 inertia tensor about the centre of mass, divided by the mass [m²]."""
         return self._solid.inertia.copy()
 
     @property
     def radius(self) -> float:
-        """Of a sphere of the same volume [m]."""
+        """The radius of a sphere of the same volume [m]."""
         return float(self.spheres[0][3] if len(self.spheres) == 1 else np.cbrt(self.volume * 3 / (4 * math.pi)))
 
     @cached_property
     def _unit(self) -> UnitShape:
-        rows = np.array(self.spheres)
-        return UnitShape(
-            (rows[:, :3] - self.center) / self.radius, rows[:, 3] / self.radius, self.inertia / self.radius**2
-        )
+        rows, radius = np.array(self.spheres), self.radius
+        return UnitShape((rows[:, :3] - self.center) / radius, rows[:, 3] / radius, self.inertia / radius**2)
 
 
 SPHERE = Clump("sphere", [[0.0, 0.0, 0.0, 1.0]])
@@ -135,12 +132,12 @@ def unit_shape(clump: Clump) -> UnitShape:
 
 
 def first_members(shapes: Sequence[Clump]) -> list[int]:
-    """Where each shape starts among the members of all, laid end to end; and where the last one ends."""
+    """Return where each shape starts when all their members are laid end to end, and where the last one ends."""
     return [0, *np.cumsum([len(shape.spheres) for shape in shapes]).tolist()]
 
 
 def rotations(orientations: np.ndarray) -> np.ndarray:
-    """A matrix for each quaternion (x, y, z, w). SciPy is slow to import, so only a scene with clumps loads it."""
+    """Return a matrix for each quaternion (x, y, z, w). SciPy is slow to import, so only scenes with clumps load it."""
     from scipy.spatial.transform import Rotation
 
     return np.asarray(Rotation.from_quat(orientations).as_matrix()) if len(orientations) else np.empty((0, 3, 3))

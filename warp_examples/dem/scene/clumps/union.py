@@ -19,19 +19,18 @@ _FEW_SPHERES = 32  # With no more than this, trying every plane is quicker than 
 class Solid:
     volume: float
     centre: np.ndarray
-    inertia: np.ndarray
-    """About the centre, over the mass: 3 × 3."""
+    inertia: np.ndarray  # the 3 × 3 tensor about the centre, divided by the mass
 
 
 def _directions(count: int) -> np.ndarray:
-    """Evenly spread, on a spiral that turns by the golden angle."""
+    """Return unit vectors that are evenly spread, on a spiral that turns by the golden angle."""
     height = 1 - (2 * np.arange(count) + 1) / count
     turn, across = np.arange(count) * math.pi * (3 - math.sqrt(5)), np.sqrt(1 - height**2)
     return np.column_stack([across * np.cos(turn), across * np.sin(turn), height])
 
 
 def _neighbours(centres: np.ndarray, radii: np.ndarray) -> list[np.ndarray]:
-    """For each sphere, itself and those whose planes may bound its part, in order. One that has no part has none."""
+    """List, for each sphere, itself and the spheres whose planes may bound its part, in order; or none if no part."""
     count = len(radii)
     if count <= _FEW_SPHERES:
         return [np.arange(count)] * count
@@ -51,7 +50,7 @@ def _neighbours(centres: np.ndarray, radii: np.ndarray) -> list[np.ndarray]:
 
 
 def _own_stretch(centres: np.ndarray, radii: np.ndarray, own: int, rays: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each ray from a sphere's centre enters its part, and where it leaves. The two are equal if it misses."""
+    """Return where each ray from a sphere's centre enters and leaves its part. The two are equal if the ray misses."""
     offsets = centres - centres[own]
     distances = np.linalg.norm(offsets, axis=1)
     is_within = distances + radii[own] <= radii
