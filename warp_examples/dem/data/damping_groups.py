@@ -129,8 +129,8 @@ def clear_slot(groups: Groups, slot: int) -> None:
 @wp.func
 def add_to_group(groups: Groups, member: Membership, amplitude: float, normal: wp.vec3, share: float) -> bool:
     """Add a `share` of a whole contact. Return whether the table had room."""
-    push = share * member.side * amplitude * _PER_AMPLITUDE * normal
-    terms = wp.vec4(push.x, push.y, push.z, share * amplitude * amplitude * _PER_SQUARE)
+    vector = share * member.side * amplitude * _PER_AMPLITUDE * normal
+    terms = wp.vec4(vector.x, vector.y, vector.z, share * amplitude * amplitude * _PER_SQUARE)
     slot = _first_slot(groups, member.key)
     for _attempt in range(groups.keys.shape[0]):
         found = wp.atomic_cas(groups.keys, slot, NO_GROUP, member.key)

@@ -60,30 +60,24 @@ def node_at(history: HistoryTable, link: int) -> wp.vec2i: ...
 def store_node(history: HistoryTable, link: int, node: wp.vec2i) -> None: ...
 
 
-@wp.func_native(
-    _SAVED_SPRING
-    + """
+@wp.func_native(f"""{_SAVED_SPRING}
 #ifdef __CUDA_ARCH__
     const float4 spring = *(const float4*)at;
     return wp::vec3(spring.x, spring.y, spring.z);
 #else
     return wp::vec3(at->c[0], at->c[1], at->c[2]);
 #endif
-"""
-)
+""")
 def load_saved_spring(history: HistoryTable, link: int, index: int) -> wp.vec3: ...
 
 
-@wp.func_native(
-    _SAVED_SPRING
-    + """
+@wp.func_native(f"""{_SAVED_SPRING}
 #ifdef __CUDA_ARCH__
     *(float4*)at = make_float4(spring.c[0], spring.c[1], spring.c[2], 0.0f);
 #else
     *at = wp::vec4(spring.c[0], spring.c[1], spring.c[2], 0.0f);
 #endif
-"""
-)
+""")
 def store_saved_spring(history: HistoryTable, link: int, index: int, spring: wp.vec3) -> None: ...
 
 

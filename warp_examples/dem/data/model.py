@@ -2,21 +2,20 @@
 
 import functools
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import warp as wp
 
-from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.data.contact_list import ContactList, load_spring, store_spring
 from warp_examples.dem.data.damping_groups import Groups
 from warp_examples.dem.data.force_sums import Sums
 from warp_examples.dem.data.meshes import Meshes, MeshLists
-from warp_examples.dem.data.observations import NO_BOND, Observations, note_contact
-from warp_examples.dem.data.overlaps import NOBODY, LargestOverlap, Touching, is_notable, note_depth
-from warp_examples.dem.data.poses import Pose, Surface
-from warp_examples.dem.data.wall_loads import Loads, WallForce
+from warp_examples.dem.data.observations import Observations
+from warp_examples.dem.data.overlaps import LargestOverlap
+from warp_examples.dem.data.poses import Pose
+from warp_examples.dem.data.wall_loads import Loads
 from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces
-from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain, Response, springs_type
+from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import Record, load, vector_of
 from warp_examples.particles.store import Store
@@ -159,53 +158,7 @@ def material_in(model: Model, row: int) -> int:
     return load_material(model.materials, row)
 
 
-@wp.func
-def force_of(contact: Contact, response: Response) -> wp.vec3:
-    """On the first body [N]."""
-    return response.normal * contact.normal + response.tangential
-
-
-@wp.func
-def friction_torque(radius: float, contact: Contact, response: Response, side: float) -> wp.vec3:
-    """On either body, about its own centre [N m]. `side` is 1 for the first, and −1 for the second."""
-    lever = wp.cross(contact.normal, response.tangential)
-    torque = wp.vec3()
-    for axis in range(3):
-        # Left to itself, the compiler could round this one way for an entry's owner and another for its partner.
-        torque[axis] = multiply_add(response.inset - radius, lever[axis], side * response.couple[axis])
-    return torque
-
-
-@wp.func
-def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float, dt: float) -> Contact:
-    contact = Contact()
-    contact.normal = normal
-    contact.overlap = overlap
-    contact.velocity = grain.velocity - wp.cross(grain.radius * grain.spin, normal) - surface.velocity
-    contact.spin = grain.spin - surface.spin
-    contact.radius = grain.radius
-    contact.mass = 1.0 / grain.inverse_mass
-    contact.dt = dt
-    contact.first_radius = grain.radius
-    return contact
-
-
-@wp.func
-def check_wall_overlap(model: Model, k: int, grain: Grain, wall: int, contact: Contact, observing: bool) -> None:
-    depth = contact.overlap / grain.radius
-    if is_notable(model.overlaps, depth, observing):
-        bodies = Touching(grain.id, grain.id, wall, -wp.dot(contact.velocity, contact.normal))
-        note_depth(model.overlaps, model.schedule, k, bodies, depth, observing)
-
-
-@wp.func
-def note_wall_contact(model: Model, grain: Grain, contact: Contact, on_wall: WallForce) -> None:
-    """What a pass that observes keeps of it."""
-    note_contact(model.observations, int(grain.id), NOBODY, on_wall.wall, contact, on_wall.force, NO_BOND)
-
-
-@dataclass(frozen=True)
-class LawAccess:
+class LawAccess(NamedTuple):
     """Functions that read and write as much as one law needs, and no more."""
 
     load_grain: wp.Function

@@ -67,7 +67,7 @@ def copy_ghost_marks(rows: Store, particles: Particles, by_id: wp.array[Attribut
         rows.ghosts[row] = by_id[int(id_of(load(particles.velocity, row)))].is_ghost
 
 
-def _given(scene: ResolvedScene, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+def _scene_columns(scene: ResolvedScene, checkpoint: Checkpoint) -> dict[str, np.ndarray]:
     """The fields of `Attributes` for the scene's own particles."""
     given = scene.particles
     assert given is not None
@@ -116,7 +116,7 @@ class ParticleAttributes:
         """Enter the scene's own particles, or some of them."""
         if not len(self.by_id):
             return
-        columns = {name: values[chosen] for name, values in _given(self._scene, self._checkpoint).items()}
+        columns = {name: values[chosen] for name, values in _scene_columns(self._scene, self._checkpoint).items()}
         by_id: np.ndarray = np.zeros(len(columns["label"]), Attributes.numpy_dtype())  # type: ignore[attr-defined]
         for name, values in columns.items():
             by_id[name] = values
@@ -180,7 +180,7 @@ class ParticleAttributes:
             by_id = self._particles.read_live(self.by_id, read)
             columns = {name: by_id[name].copy() for name in by_id.dtype.names or ()}
         else:
-            columns = _given(self._scene, self._checkpoint)
+            columns = _scene_columns(self._scene, self._checkpoint)
         rows = {name: columns[name] for name in ("radius", "mass", "type")}
         rows |= {"frozen": columns["frozen"].astype(bool), "id": columns["label"]}
         if self._scene.materials:

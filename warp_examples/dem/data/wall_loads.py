@@ -45,9 +45,8 @@ def _note_for_servo(
     loads: Loads, pressing: wp.vec3, on_wall: WallForce, contact: Contact, copy: int, dt: float
 ) -> None:
     # A damper makes a fresh contact seem stiffer than any that the step could follow.
-    stiffness = wp.min(
-        wp.abs(on_wall.normal_force) / wp.max(wp.abs(contact.overlap), 1.0e-30), contact.mass / (dt * dt)
-    )
+    secant = wp.abs(on_wall.normal_force) / wp.max(wp.abs(contact.overlap), 1.0e-30)
+    stiffness = wp.min(secant, contact.mass / (dt * dt))
     first = on_wall.wall * SERVO_READINGS
     add_term(loads.servos, first + PRESS, copy, wp.dot(on_wall.force, pressing) * loads.per_newton)
     add_term(loads.servos, first + STIFFNESS_TIME, copy, stiffness * dt * float(SERVO_STEPS) * loads.per_resistance)
@@ -64,14 +63,8 @@ def add_wall_force(loads: Loads, on_wall: WallForce, copy: int, observing: bool)
     """The wall feels the opposite of the push. `copy` had best differ between threads."""
     torque = on_wall.moment + wp.cross(on_wall.lever, on_wall.force)
     first = _first_row(loads, on_wall.wall, observing)
-    add_vectors(
-        loads.walls,
-        first + FORCE,
-        copy,
-        -loads.per_newton * on_wall.force,
-        -loads.per_newton_metre * torque,
-        loads.small,
-    )
+    force_units = -loads.per_newton * on_wall.force
+    add_vectors(loads.walls, first + FORCE, copy, force_units, -loads.per_newton_metre * torque, loads.small)
 
 
 @wp.func

@@ -6,18 +6,10 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.contact_list import NEAR_PARTICLES, load_spring, store_spring, store_word
+from warp_examples.dem.data.contacts import force_of, note_wall_contact, note_wall_depth, wall_contact
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
-from warp_examples.dem.data.model import (
-    KERNEL_OPTIONS,
-    Model,
-    check_wall_overlap,
-    force_of,
-    law_access,
-    note_wall_contact,
-    pass_is_skipped,
-    wall_contact,
-)
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_access, pass_is_skipped
 from warp_examples.dem.data.wall_loads import add_wall_load
 from warp_examples.dem.laws.law import DeviceLaw, springs_type
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, place_on_wall
@@ -36,7 +28,7 @@ def _wall_of(model: Model, candidate: int) -> int:
 
 
 @wp.func
-def _remember(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, rest: Rest) -> None:
+def _keep_proxy(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, rest: Rest) -> None:
     """A proxy that is away from its centre is the visitor's one contact in the list."""
     near_particle = model.mesh_lists.near_particles[number]
     is_away = wp.length_sq(proxy) > 0.0
@@ -76,9 +68,8 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
             own.point = centre - distance * rest.normals[place]
             contact_place = ContactPlace(sphere.position, sphere.anchor, normal, distance)
-            on_wall = place_on_wall(
-                model, sphere.k, acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own), normal
-            )
+            acting = acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own)
+            on_wall = place_on_wall(model, sphere.k, acting, normal)
             if float(distance) >= model.poses[0, on_wall.wall].reach:
                 continue
             contact = wall_contact(sphere.grain, on_wall.surface, normal, -float(distance), sphere.spring_time)
@@ -90,10 +81,9 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             on_wall.normal_force = share * response.normal
             effect.force += on_wall.force
             effect.energy += share * response.energy
-            add_wall_load(
-                model.loads, model.poses, sphere.k, on_wall, contact, int(sphere.grain.id), model.dt, observing
-            )
-            check_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
+            copy = int(sphere.grain.id)
+            add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
+            note_wall_depth(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
                 note_wall_contact(model, sphere.grain, contact, on_wall)
         return effect
@@ -121,7 +111,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             proxy, rest = follow(model, sphere, near_particle, before)
             effect = effect_of_planes(model, wall_constants[0], sphere, number, rest, observing)
             if not observing:
-                _remember(model, number, sphere.grain.id, proxy, rest)
+                _keep_proxy(model, number, sphere.grain.id, proxy, rest)
             is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)
             if is_last:
                 finish(model, k, near_particle.row, total, particles, target, observing)

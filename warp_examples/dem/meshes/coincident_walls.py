@@ -47,7 +47,7 @@ class WallChoice:
     """The wall that leads so far, and a wall that ties with it but differs."""
 
     best: WallPoint
-    rival: int
+    conflicting: int
 
 
 @wp.func
@@ -92,7 +92,7 @@ def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal
     only_pass = wp.abs(wp.dot(relative, normal)) > PARALLEL * wp.length(relative)  # they part again at once
     are_alike = move_alike and model.relations.likeness[spot.wall] == model.relations.likeness[best.wall]
     if spot.wall != best.wall and spot.is_inside and best.is_inside and not (are_alike or only_pass):
-        choice.rival = wp.max(spot.wall, best.wall)
+        choice.conflicting = wp.max(spot.wall, best.wall)
     return choice
 
 
@@ -125,7 +125,7 @@ class ContactPlace:
 
 @wp.func
 def _with_meshes(
-    model: Model, k: int, start: WallChoice, near_particle: int, contact_place: ContactPlace, radius: float, sunk: float
+    model: Model, k: int, start: WallChoice, near_particle: int, place: ContactPlace, radius: float, sunk: float
 ) -> WallChoice:
     """Enter the triangles that lie under a contact. One that is driven may lie as far as `sunk` [m] behind it."""
     choice = start
@@ -136,72 +136,59 @@ def _with_meshes(
         triangle = model.meshes.triangles[candidate.triangle]
         pose = model.meshes.bodies[candidate.body].wall
         rotation = model.poses[k, pose].rotation
-        tilt = wp.length(wp.cross(wp.vec3(rotation * triangle.normal), contact_place.normal))
+        tilt = wp.length(wp.cross(wp.vec3(rotation * triangle.normal), place.normal))
         if tilt > _MOST_TILT:
             continue
-        centre = exact_position(model.rows.space, contact_place.position, contact_place.anchor, candidate.image)
-        point = centre - contact_place.distance * wp.vec3d(contact_place.normal)
+        centre = exact_position(model.rows.space, place.position, place.anchor, candidate.image)
+        point = centre - place.distance * wp.vec3d(place.normal)
         local = (point - model.poses[k, pose].center) * rotation
         depth = depth_inside(triangle, local + wp.vec3d(radius * _ASIDE) * rotation)
         height = wp.abs(height_over(triangle, local))
         coincides = height <= tolerance and tilt <= PARALLEL
         is_sunk = float(height) < sunk and model.relations.is_driven[triangle.wall] == 1
         if (coincides or is_sunk) and depth >= -tolerance:
-            spot = _wall_point(
-                model, k, triangle.wall, triangle.face, point, contact_place.normal, coincides and depth > tolerance
-            )
-            choice = _with_wall(model, k, choice, spot, contact_place.normal)
+            is_inside = coincides and depth > tolerance
+            spot = _wall_point(model, k, triangle.wall, triangle.face, point, place.normal, is_inside)
+            choice = _with_wall(model, k, choice, spot, place.normal)
     return choice
 
 
 @wp.func
 def _chosen(model: Model, choice: WallChoice, grain: Grain) -> WallPoint:
-    if choice.rival != _NO_WALL:
+    if choice.conflicting != _NO_WALL:
         if report_fault(model.schedule, WALLS_COINCIDE, grain.id, choice.best.wall):
-            model.schedule.fault[0].other = wp.uint32(choice.rival)
+            model.schedule.fault[0].other = wp.uint32(choice.conflicting)
     return choice.best
 
 
 @wp.func
 def acting_on_primitive(
-    model: Model, k: int, row: int, grain: Grain, contact_place: ContactPlace, wall: int, point: wp.vec3d
+    model: Model, k: int, row: int, grain: Grain, place: ContactPlace, wall: int, point: wp.vec3d
 ) -> WallPoint:
     """The wall that acts in a contact whose geometry a plane or a cylinder gives."""
-    choice = WallChoice(_wall_point(model, k, wall, NO_FACE, point, contact_place.normal, True), _NO_WALL)
+    choice = WallChoice(_wall_point(model, k, wall, NO_FACE, point, place.normal, True), _NO_WALL)
     for index in range(model.relations.coinciding.shape[0]):
         other = model.relations.coinciding[index]
         if other > wall and primitives_coincide(model, k, wall, other, point, grain.radius):
-            choice = _with_wall(
-                model,
-                k,
-                choice,
-                _wall_point(model, k, other, NO_FACE, point, contact_place.normal, True),
-                contact_place.normal,
-            )
+            spot = _wall_point(model, k, other, NO_FACE, point, place.normal, True)
+            choice = _with_wall(model, k, choice, spot, place.normal)
     if model.mesh_lists.near_particle_of.shape[0] > 0 and model.poses[k, wall].shape == PLANE:
-        if model.mesh_lists.near_particle_of[row] != NOT_NEAR:
-            choice = _with_meshes(
-                model,
-                k,
-                choice,
-                model.mesh_lists.near_particle_of[row],
-                contact_place,
-                grain.radius,
-                _SUNK * grain.radius,
-            )
+        near_particle = model.mesh_lists.near_particle_of[row]
+        if near_particle != NOT_NEAR:
+            choice = _with_meshes(model, k, choice, near_particle, place, grain.radius, _SUNK * grain.radius)
     return _chosen(model, choice, grain)
 
 
 @wp.func
 def acting_on_mesh(
-    model: Model, k: int, near_particle: int, grain: Grain, contact_place: ContactPlace, own: WallPoint
+    model: Model, k: int, near_particle: int, grain: Grain, place: ContactPlace, own: WallPoint
 ) -> WallPoint:
     """The wall that acts in a contact whose geometry a triangle gives. At an edge, that is the triangle's `own`."""
     if model.relations.meshes_differ == 0 or model.mesh_lists.near_particles[near_particle].meets_several_walls == 0:
         return own
     nobody = WallPoint()
     nobody.wall = _NO_WALL
-    choice = _with_meshes(model, k, WallChoice(nobody, _NO_WALL), near_particle, contact_place, grain.radius, 0.0)
+    choice = _with_meshes(model, k, WallChoice(nobody, _NO_WALL), near_particle, place, grain.radius, 0.0)
     chosen = _chosen(model, choice, grain)
     # Whether there was a contest depends on the skin, so a wall that keeps its contact must keep every bit of it.
     return wp.where(chosen.wall == _NO_WALL or chosen.wall == own.wall, own, chosen)

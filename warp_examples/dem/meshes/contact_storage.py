@@ -3,7 +3,8 @@
 import warp as wp
 
 from warp_examples.core.reduce import lanes
-from warp_examples.dem.data.contact_list import thread_in_block
+from warp_examples.dem.data.contact_list import ContactList, load_word, thread_in_block
+from warp_examples.dem.data.history import direction_in_key
 from warp_examples.dem.data.meshes import FaceContact, MeshLists, NearParticle
 from warp_examples.dem.meshes.mesh_search import BLOCK
 from warp_examples.dem.meshes.work_assignment import Team
@@ -11,6 +12,7 @@ from warp_examples.dem.meshes.work_assignment import Team
 # Touches that a thread keeps in shared memory. With more, the meshes' kernel would take so much of a GPU's cache for
 # shared memory that the main kernel, which runs beside it, would be a third slower.
 _IN_SHARED_MEMORY = 2
+_SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
 
 @wp.struct
@@ -64,3 +66,31 @@ def gathered_contacts(storage: ContactStorage, count: int) -> wp.uint64:
     for index in range(storage.shared_length):
         spill[index] = shared[index]
     return storage.spill
+
+
+@wp.func
+def earlier_contact(contact_list: ContactList, near_particle: NearParticle, key: int) -> wp.int64:
+    """The entry of the last step's contact with the nearest direction, if one is within about 30°, or else −1.
+
+    Following the direction and not the triangle carries a spring across seams.
+    """
+    best = wp.int64(-1)
+    best_key = int(0)
+    least = int(_SAME_CONTACT)
+    for index in range(near_particle.history_count):
+        entry = near_particle.history_at + wp.int64(index)
+        earlier = load_word(contact_list.words, entry)
+        turn = direction_in_key(earlier) - direction_in_key(key)
+        if wp.dot(turn, turn) < least or (wp.dot(turn, turn) == least and earlier < best_key):
+            best = entry
+            best_key = earlier
+            least = wp.dot(turn, turn)
+    return best
+
+
+@wp.func
+def has_key(contact_list: ContactList, first: wp.int64, count: int, key: int) -> bool:
+    found = bool(False)
+    for index in range(count):
+        found = found or load_word(contact_list.words, first + wp.int64(index)) == key
+    return found

@@ -36,9 +36,9 @@ class View:
     wall: int  # whose pose is the body's
     centre: wp.vec3d  # [m]
     local: wp.vec3d  # in the body's frame [m]
-    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's screen
+    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's plane
     last_step: wp.vec3  # relative to the body, in its frame [m]
-    reach: float  # a candidate whose screen is further off can neither touch nor have been crossed [m]
+    reach: float  # a candidate whose plane is further off can neither touch nor have been crossed [m]
 
 
 @wp.struct
@@ -48,7 +48,7 @@ class Culled:
     view: View
     own_first: int  # the member's first candidate; its next is a team's size further on
     end: int  # of the whole team's candidates
-    remaining: wp.uint32  # a bit for each of the member's that its screen does not rule out
+    remaining: wp.uint32  # a bit for each of the member's that its plane does not rule out
 
 
 @wp.func
@@ -104,8 +104,8 @@ def candidate_rank(candidate: Candidate) -> wp.int64:
 
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
-    const float4 screen = ((const float4*)culling_planes.data)[index];
-    return wp::vec4(screen.x, screen.y, screen.z, screen.w);
+    const float4 plane = ((const float4*)culling_planes.data)[index];
+    return wp::vec4(plane.x, plane.y, plane.z, plane.w);
 #else
     return culling_planes.data[index];
 #endif

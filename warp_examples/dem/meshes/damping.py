@@ -50,10 +50,10 @@ def _damping_along(face_contacts: wp.array[FaceContact], sharing: LoadSharing, h
 @wp.func
 def damper_factor(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> float:
     """What each touch's own damper is scaled by. It is at most 1, since more would be unstable across a wedge."""
-    push = wp.vec3()
+    resultant = wp.vec3()
     for index in range(sharing.loads):
-        push += share_of(face_contacts[index]) * face_contacts[index].slope * line_of_force(face_contacts[index])
-    heading = wp.normalize(push)
+        resultant += share_of(face_contacts[index]) * face_contacts[index].slope * line_of_force(face_contacts[index])
+    heading = wp.normalize(resultant)
     stiffness = float(0.0)
     for index in range(sharing.loads):
         cosine = wp.dot(heading, line_of_force(face_contacts[index]))
@@ -80,17 +80,17 @@ def may_lack_damping(face_contacts: wp.array[FaceContact], sharing: LoadSharing)
 def find_wedge(face_contacts: wp.array[FaceContact], sharing: LoadSharing, factor: float) -> Wedge:
     """`factor` is the `damper_factor`. Where the touches form no wedge, the shortfall is 0."""
     stiffness = wp.mat33d()
-    push = wp.vec3d()
+    resultant = wp.vec3d()
     all_dampers = float(0.0)
     for index in range(sharing.loads):
         direction = wp.vec3d(line_of_force(face_contacts[index]))
         stiffness += wp.float64(stiffness_of(face_contacts[index])) * wp.outer(direction, direction)
-        push += wp.float64(stiffness_of(face_contacts[index])) * direction
+        resultant += wp.float64(stiffness_of(face_contacts[index])) * direction
         all_dampers += share_of(face_contacts[index]) * face_contacts[index].slope
     whole = wp.trace(stiffness)
     compliance = wp.inverse(stiffness / whole + wp.diag(wp.vec3d(wp.float64(_LEAST_STIFFNESS)))) / whole
     # This motion opens every touch alike, so it does not lean towards the stiffer side.
-    axis = wp.normalize(compliance * push)
+    axis = wp.normalize(compliance * resultant)
 
     wedge = Wedge()
     wedge.axis = wp.vec3(axis)

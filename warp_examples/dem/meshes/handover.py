@@ -20,7 +20,8 @@ def _is_raised(flags: wp.array[wp.int32], near_particle: int) -> bool: ...
 @wp.func_native("""
     int was_raised = 0;
 #ifdef __CUDA_ARCH__
-    asm volatile("atom.release.gpu.exch.b32 %0, [%1], 1;" : "=r"(was_raised) : "l"(flags.data + near_particle) : "memory");
+    int* flag = flags.data + near_particle;
+    asm volatile("atom.release.gpu.exch.b32 %0, [%1], 1;" : "=r"(was_raised) : "l"(flag) : "memory");
 #else
     flags.data[near_particle] = 1;
 #endif

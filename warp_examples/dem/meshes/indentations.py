@@ -5,7 +5,6 @@ sphere that was larger by the reach. One contact, or several at right angles, ar
 """
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import warp as wp
@@ -16,15 +15,8 @@ from warp_examples.dem.data.meshes import FaceContact, NearParticle
 from warp_examples.dem.data.model import Model, law_access, wall_contact
 from warp_examples.dem.data.poses import Surface
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
+from warp_examples.dem.meshes.contact_storage import earlier_contact
 from warp_examples.dem.meshes.culling import Sphere
-from warp_examples.dem.meshes.history import earlier_contact
-
-
-@dataclass(frozen=True)
-class Indentations:
-    face_contact_at: wp.Function
-    damper_of: wp.Function
-    is_apart: wp.Function
 
 
 @wp.func
@@ -38,7 +30,8 @@ def _at_rest(sphere: Sphere, face_contact: FaceContact) -> Contact:
 
 
 @functools.cache
-def make_indentations(law: DeviceLaw) -> Indentations:
+def make_indentations(law: DeviceLaw) -> tuple[wp.Function, wp.Function, wp.Function]:
+    """Build `face_contact_at`, `damper_of` and `is_apart`."""
     respond, acts_across_gaps, load_springs = law.respond, law.acts_across_gaps, law_access(law).load_springs
     Constants: Any = law.constants_type
     Springs = springs_type(len(law.springs))
@@ -86,18 +79,14 @@ def make_indentations(law: DeviceLaw) -> Indentations:
 
     @wp.func
     def is_apart(
-        model: Model,
-        constants: wp.array[Constants],
-        sphere: Sphere,
-        near_particle: NearParticle,
-        face_contact: FaceContact,
+        model: Model, constants: wp.array[Constants], sphere: Sphere, near: NearParticle, face_contact: FaceContact
     ) -> bool:
         """Whether the law says that a touch across a gap is no contact. It must then take no share of the load."""
         contact = wall_contact(sphere.grain, Surface(), wp.vec3(face_contact.direction), face_contact.overlap, 0.0)
-        earlier = earlier_contact(model.contact_list, near_particle, wall_key(face_contact.wall, contact.normal))
+        earlier = earlier_contact(model.contact_list, near, wall_key(face_contact.wall, contact.normal))
         contact.is_new = earlier < wp.int64(0)
         springs = load_springs(model.contact_list, earlier, not contact.is_new)
         response, _springs = respond(constants[face_contact.wall], contact, springs)
         return response.apart
 
-    return Indentations(face_contact_at, damper_of, is_apart)
+    return face_contact_at, damper_of, is_apart

@@ -206,9 +206,8 @@ def review_width(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
         if face_contacts[index].indentation > face_contacts[deepest].indentation:
             deepest = index
     narrowing, rate = _narrowing_at(face_contacts[deepest], wp.sqrt(squared_depth))
-    growth = (total * total / squared_depth - 1.0) / (
-        2.0 * float(sharing.narrowing)
-    )  # of ln(depth), with the narrowing
+    # This is the rate at which ln(depth) grows with the narrowing.
+    growth = (total * total / squared_depth - 1.0) / (2.0 * float(sharing.narrowing))
     return wp.float64(narrowing), 1.0 / (1.0 + growth * rate)
 
 
@@ -272,9 +271,8 @@ def plan_tilts(team: Team, face_contacts: wp.array[FaceContact], sharing: LoadSh
         change = wp.length_sq(tilt - face_contacts[index].tilt)
         # Moving the point of contact can raise the demand by about half of this.
         gain = wp.float64(steepness * change)
-        if change > _SETTLED * _SETTLED and face_contacts[index].indentation + gain > _depth(
-            face_contacts, sharing, direction
-        ):
+        has_turned = change > _SETTLED * _SETTLED
+        if has_turned and face_contacts[index].indentation + gain > _depth(face_contacts, sharing, direction):
             face_contacts[index].next_tilt = tilt
             changed = True
     wait_for_team(team)

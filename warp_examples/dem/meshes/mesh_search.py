@@ -82,9 +82,8 @@ def find_rows_to_query(search: MeshSearch) -> None:
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
             _periods, point = image_in_body(search.rows.space, search.poses, body, nearby, number)
             if clearance_at(search.meshes, body, wp.vec3(point)) <= nearby.reach:
-                search.mesh_lists.rows_to_query[
-                    int(wp.atomic_add(search.contact_list.counters, ROWS_TO_QUERY, wp.int64(1)))
-                ] = row
+                place = int(wp.atomic_add(search.contact_list.counters, ROWS_TO_QUERY, wp.int64(1)))
+                search.mesh_lists.rows_to_query[place] = row
                 return
 
 

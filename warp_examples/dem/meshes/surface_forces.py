@@ -7,6 +7,7 @@ import warp as wp
 
 from warp_examples.core.reduce import lanes, lanes_that, rejoin
 from warp_examples.dem.data.contact_list import store_word
+from warp_examples.dem.data.contacts import force_of, friction_torque, note_wall_contact, note_wall_depth, wall_contact
 from warp_examples.dem.data.damping_groups import (
     NO_GROUP,
     add_to_group,
@@ -17,46 +18,16 @@ from warp_examples.dem.data.damping_groups import (
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
 from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle, Triangle
-from warp_examples.dem.data.model import (
-    KERNEL_OPTIONS,
-    Model,
-    check_wall_overlap,
-    force_of,
-    friction_torque,
-    law_access,
-    material_in,
-    note_wall_contact,
-    pass_is_skipped,
-    wall_contact,
-)
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_access, material_in, pass_is_skipped
 from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.data.wall_loads import NO_FACE, add_wall_load
 from warp_examples.dem.laws.law import DeviceLaw, with_normal_speed_scaled
+from warp_examples.dem.meshes import contact_storage, culling, damping
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, is_buried, place_on_wall
-from warp_examples.dem.meshes.contact_storage import ContactStorage, gathered_contacts, storage_for, store_contact
-from warp_examples.dem.meshes.culling import (
-    CROSSING_MARGIN,
-    Sphere,
-    View,
-    candidate_rank,
-    crossed_in_last_step,
-    cull,
-    first_view,
-    pop_remaining,
-    sphere_in,
-    view_for,
-)
-from warp_examples.dem.meshes.damping import (
-    Wedge,
-    damper_factor,
-    find_wedge,
-    line_of_force,
-    may_lack_damping,
-    stiffness_of,
-    wedging_speed,
-)
+from warp_examples.dem.meshes.contact_storage import ContactStorage, earlier_contact, has_key
+from warp_examples.dem.meshes.culling import Sphere, View, view_for
+from warp_examples.dem.meshes.damping import Wedge, line_of_force, stiffness_of
 from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
-from warp_examples.dem.meshes.history import earlier_contact, has_key
 from warp_examples.dem.meshes.indentations import make_indentations
 from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
 from warp_examples.dem.meshes.triangles import from_triangle
@@ -72,12 +43,12 @@ _SETTLED_NARROWING = 1.0e-3
 @wp.func
 def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distance: float) -> bool:
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
-    near = CROSSING_MARGIN * sphere.grain.radius
-    if squared_distance < near * near:
+    margin = culling.CROSSING_MARGIN * sphere.grain.radius
+    if squared_distance < margin * margin:
         return sphere.spring_time > 0.0
     if squared_distance > 4.0 * wp.length_sq(view.last_step):
         return False
-    return crossed_in_last_step(sphere, triangle, view)
+    return culling.crossed_in_last_step(sphere, triangle, view)
 
 
 @wp.func
@@ -89,9 +60,8 @@ def _own_point(model: Model, sphere: Sphere, start: View, face_contact: FaceCont
     spot.face = NO_FACE
     if model.loads.walls_have_extras == 1:
         spot.face = model.meshes.triangles[candidate.triangle].face
-    spot.point = view_for(model, sphere, candidate, start).centre - face_contact.direction * wp.float64(
-        face_contact.distance
-    )
+    centre = view_for(model, sphere, candidate, start).centre
+    spot.point = centre - face_contact.direction * wp.float64(face_contact.distance)
     return spot
 
 
@@ -105,36 +75,28 @@ def _speed_in_wedge(
     stiffness = float(0.0)
     for index in range(sharing.loads):
         face_contact = face_contacts[index]
-        surface = surface_at(
-            model.poses, sphere.k, face_contact.wall, _own_point(model, sphere, start, face_contact).point
-        )
+        point = _own_point(model, sphere, start, face_contact).point
+        surface = surface_at(model.poses, sphere.k, face_contact.wall, point)
         velocity = sphere.grain.velocity - surface.velocity
         line = wp.vec3d(line_of_force(face_contact))
         opening += wp.float64(stiffness_of(face_contact)) * wp.dot(wp.vec3d(velocity), line) * line
         passing += stiffness_of(face_contact) * velocity
         stiffness += stiffness_of(face_contact)
-    return wedging_speed(float(wp.dot(wedge.speed_weights, opening)), wp.dot(wedge.axis, passing) / stiffness)
+    return damping.wedging_speed(float(wp.dot(wedge.speed_weights, opening)), wp.dot(wedge.axis, passing) / stiffness)
 
 
 @functools.cache
 def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> wp.Kernel:
     """For a law that meets walls with the particles' surfaces. `finish` comes from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
-    indentations = make_indentations(law)
-    face_contact_at, damper_of, is_apart = indentations.face_contact_at, indentations.damper_of, indentations.is_apart
+    face_contact_at, damper_of, is_apart = make_indentations(law)
     Constants: Any = law.constants_type
-    access = law_access(law)
-    load_grain, load_springs, store_springs = access.load_grain, access.load_springs, access.store_springs
+    load_grain, load_springs, store_springs = law_access(law)
     amplitude_of, (damping_share, with_damping_share) = make_amplitude(law.stiffens), make_damping_share(law)
 
     @wp.func
     def try_candidate(
-        model: Model,
-        constants: wp.array[Constants],
-        sphere: Sphere,
-        near_particle: NearParticle,
-        view: View,
-        index: int,
+        model: Model, constants: wp.array[Constants], sphere: Sphere, near: NearParticle, view: View, index: int
     ) -> tuple[bool, FaceContact]:
         """Whether the sphere overlaps a candidate's triangle, and if so their touch."""
         candidate = model.mesh_lists.candidates[index]
@@ -153,10 +115,10 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             return False, FaceContact()
         face_contact = face_contact_at(model, constants, sphere, triangle.wall, offset)
         if wp.static(acts_across_gaps):
-            if face_contact.overlap <= 0.0 and is_apart(model, constants, sphere, near_particle, face_contact):
+            if face_contact.overlap <= 0.0 and is_apart(model, constants, sphere, near, face_contact):
                 return False, FaceContact()
         face_contact.candidate = index
-        face_contact.rank = candidate_rank(candidate)
+        face_contact.rank = culling.candidate_rank(candidate)
         return True, face_contact
 
     @wp.func
@@ -165,31 +127,31 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
         constants: wp.array[Constants],
         team: Team,
         sphere: Sphere,
-        near_particle: NearParticle,
+        near: NearParticle,
         start: View,
         storage: ContactStorage,
     ) -> tuple[wp.uint64, int]:
         """Write a touch for each candidate that the sphere overlaps. Return their address and their number."""
         count = int(0)
         view = start
-        first = int(near_particle.first_candidate)
-        while first < near_particle.first_candidate + near_particle.candidates:
-            culled = cull(model, team, sphere, first, view)
+        first = int(near.first_candidate)
+        while first < near.first_candidate + near.candidates:
+            culled = culling.cull(model, team, sphere, first, view)
             view = culled.view
             first = culled.end
             while anyone(team, culled.remaining != wp.uint32(0)):
                 overlaps = bool(False)
                 face_contact = FaceContact()
                 if culled.remaining != wp.uint32(0):
-                    index, remaining = pop_remaining(team, culled)
+                    index, remaining = culling.pop_remaining(team, culled)
                     culled.remaining = remaining
-                    overlaps, face_contact = try_candidate(model, constants, sphere, near_particle, view, index)
+                    overlaps, face_contact = try_candidate(model, constants, sphere, near, view, index)
                 votes = team_votes(team, overlaps)
                 if overlaps:
-                    store_contact(storage, count + votes[0], face_contact)
+                    contact_storage.store_contact(storage, count + votes[0], face_contact)
                 count += votes[1]
         wait_for_team(team)
-        return gathered_contacts(storage, count), count
+        return contact_storage.gathered_contacts(storage, count), count
 
     @wp.func
     def move_contacts(
@@ -242,18 +204,18 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
         observing: bool,
     ) -> tuple[NearParticle, Effect]:
         """Put each loaded touch through the law, and give it its share of the result."""
-        near_particle = before
+        near = before
         effect = Effect()
         factor = float(1.0)
         wedge = Wedge()
         lacking_speed = float(0.0)  # times a touch's damper, it is the force that a wedge lacks [m/s]
         if sharing.loads > 1:
-            factor = damper_factor(face_contacts, sharing)
-            if may_lack_damping(face_contacts, sharing):
-                wedge = find_wedge(face_contacts, sharing, factor)
+            factor = damping.damper_factor(face_contacts, sharing)
+            if damping.may_lack_damping(face_contacts, sharing):
+                wedge = damping.find_wedge(face_contacts, sharing, factor)
         if wedge.shortfall > 0.0:
             lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, face_contacts, sharing, wedge)
-        keeps_springs = (
+        writes_history = (
             wp.static(has_springs) and not observing and (wp.static(acts_across_gaps) or sphere.spring_time > 0.0)
         )
         kept = int(0)
@@ -261,13 +223,11 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             face_contact = face_contacts[index]
             tilted = line_of_force(face_contact)
             normal = wp.normalize(tilted)
-            contact_place = ContactPlace(
-                sphere.position, sphere.anchor, wp.vec3(face_contact.direction), wp.float64(face_contact.distance)
-            )
+            direction = wp.vec3(face_contact.direction)
+            place = ContactPlace(sphere.position, sphere.anchor, direction, wp.float64(face_contact.distance))
             own = _own_point(model, sphere, start, face_contact)
-            on_wall = place_on_wall(
-                model, sphere.k, acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own), normal
-            )
+            acting = acting_on_mesh(model, sphere.k, number, sphere.grain, place, own)
+            on_wall = place_on_wall(model, sphere.k, acting, normal)
             contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.spring_time)
             key = wall_key(face_contact.wall, contact.normal)
             earlier = earlier_contact(model.contact_list, before, key)
@@ -282,7 +242,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             if wp.static(acts_across_gaps):
                 if response.apart:
                     continue
-            if keeps_springs and not has_key(model.contact_list, before.next_history_at, kept, key):
+            if writes_history and not has_key(model.contact_list, before.next_history_at, kept, key):
                 store_word(model.contact_list.words, before.next_history_at + wp.int64(kept), key)
                 store_springs(model.contact_list, before.next_history_at + wp.int64(kept), stretched)
                 kept += 1
@@ -302,17 +262,16 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             on_wall.force = force
             on_wall.moment = torque + wp.cross(face_contact.distance * wp.vec3(face_contact.direction), force)
             on_wall.normal_force = share * response.normal
-            add_wall_load(
-                model.loads, model.poses, sphere.k, on_wall, contact, int(sphere.grain.id), model.dt, observing
-            )
-            check_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
+            copy = int(sphere.grain.id)
+            add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
+            note_wall_depth(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
                 note_wall_contact(model, sphere.grain, contact, on_wall)
-        if keeps_springs:
-            near_particle.history_count = kept
-            near_particle.history_at = before.next_history_at
-            near_particle.next_history_at = before.history_at
-        return near_particle, effect
+        if writes_history:
+            near.history_count = kept
+            near.history_at = before.next_history_at
+            near.next_history_at = before.history_at
+        return near, effect
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
@@ -333,21 +292,19 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             number, team = work_in_slot(work, model.mesh_lists, first_slot + wp.tid() % lanes())
             if wp.static(clumped):
                 if summing_groups and number != NOT_NEAR:
-                    is_loose = (
-                        wall_membership(model.groups, model.mesh_lists.near_particles[number].row).key == NO_GROUP
-                    )
-                    number = wp.where(is_loose, NOT_NEAR, number)
+                    member = wall_membership(model.groups, model.mesh_lists.near_particles[number].row)
+                    number = wp.where(member.key == NO_GROUP, NOT_NEAR, number)
             # Lanes part ways in every stage. Unless they then wait for each other, each runs all the rest alone.
             working = lanes_that(number != NOT_NEAR)
             if number == NOT_NEAR:
                 continue
-            near_particle = model.mesh_lists.near_particles[number]
-            constants = wall_constants[material_in(model, near_particle.row)]
-            sphere = sphere_in(model, particles, near_particle.row, k)
-            sphere.grain = load_grain(model, particles, near_particle.row, sphere.position)
-            view = first_view(model, sphere, near_particle)
-            storage = storage_for(model.mesh_lists, near_particle, team, work.spacing)
-            address, count = find_contacts(model, constants, team, sphere, near_particle, view, storage)
+            near = model.mesh_lists.near_particles[number]
+            constants = wall_constants[material_in(model, near.row)]
+            sphere = culling.sphere_in(model, particles, near.row, k)
+            sphere.grain = load_grain(model, particles, near.row, sphere.position)
+            view = culling.first_view(model, sphere, near)
+            storage = contact_storage.storage_for(model.mesh_lists, near, team, work.spacing)
+            address, count = find_contacts(model, constants, team, sphere, near, view, storage)
             face_contacts = wp.array(ptr=address, shape=(count,), dtype=FaceContact)
             rejoin(working)
 
@@ -373,15 +330,15 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             rejoin(working)
             if wp.static(clumped):
                 if summing_groups and team.member == 0:
-                    add_to_groups(model, sphere, near_particle.row, face_contacts, sharing)
+                    add_to_groups(model, sphere, near.row, face_contacts, sharing)
             if team.member == 0 and not summing_groups:
                 after, effect = apply_loads(
-                    model, constants, sphere, number, near_particle, view, face_contacts, sharing, observing
+                    model, constants, sphere, number, near, view, face_contacts, sharing, observing
                 )
                 model.mesh_lists.near_particles[number] = after
                 is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)
                 if is_last:
-                    finish(model, k, near_particle.row, total, particles, target, observing)
+                    finish(model, k, near.row, total, particles, target, observing)
             wait_for_team(team)
 
     return kernel

@@ -94,9 +94,8 @@ def list_crowded(contact_list: ContactList, mesh_lists: MeshLists, threads: int)
     if wp.tid() == 0:
         contact_list.counters[MOST_ALONE] = wp.int64(most_alone)
         # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
-        contact_list.counters[SPACING] = wp.int64(
-            wp.clamp(threads // _SPREAD // wp.max(near_particles, 1), 1, _WIDEST_SPACING)
-        )
+        spacing = wp.clamp(threads // _SPREAD // wp.max(near_particles, 1), 1, _WIDEST_SPACING)
+        contact_list.counters[SPACING] = wp.int64(spacing)
 
 
 @wp.func

@@ -40,6 +40,12 @@ def _whole_warps(threads: int) -> int:
     return 32 * math.ceil(threads / 32)
 
 
+def _first_capacities(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
+    """The numbers of entries and of candidate triangles to allocate at the start."""
+    candidates = max(LEAST_CAPACITY, int(_CANDIDATES_EACH * capacity)) if has_meshes else 0
+    return max(LEAST_CAPACITY, int(layout.entries * capacity)), candidates
+
+
 class ContactListBuilder:
     """Everything that follows from where the particles are: their order, their pairs, and the walls near them."""
 
@@ -52,41 +58,28 @@ class ContactListBuilder:
         walls: WallKinematics,
         body_in_row: wp.array,
     ) -> None:
-        self._walls, self._body_in_row, self._reach = walls, body_in_row, scene.reach
-        self._particles, self._schedule, self._dt = particles, schedule, scene.dt
+        self._scene, self._particles, self._schedule = scene, particles, schedule
+        self._walls, self._body_in_row = walls, body_in_row
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
         self._fork = Fork(device)
         self._springs = len(scene.device_law.springs)
-        self._spins = scene.contact.spins
-        self._smallest = scene.smallest_radius
-        self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
-        self.mesh_reach, self._widest_gap = scene.mesh_reach, scene.widest_wall_gap
+        self.mesh_reach = scene.mesh_reach
         # Skins are measured in this. One of many small radii would list each small particle with thousands.
-        usual_radius = min(most_numerous(classes).largest, 3 * self._smallest)
+        usual_radius = min(most_numerous(classes).largest, 3 * scene.smallest_radius)
 
         self._primitives = wp.array(np.array(list(scene.primitives), np.int32), dtype=wp.int32, device=device)
         usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
         self.meshes = MeshBodies(scene, walls.steered, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
-        tuning.dt, tuning.longest_life, tuning.sort_cost = (
-            scene.dt,
-            layout.longest_life,
-            layout.sort_cost * usual_radius,
-        )
+        tuning.dt, tuning.longest_life = scene.dt, layout.longest_life
+        tuning.sort_cost = layout.sort_cost * usual_radius
         tuning.thickest_skin = layout.thickest_skin * usual_radius
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
         tuning.has_idle_pairs = int(layout.idle_pairs)
-        self.sorter = Sorter(
-            particles,
-            schedule,
-            classes,
-            self._reach,
-            tuning,
-            layout.table_size,
-            count_changes=scene.count_changes or layout.split,
-        )
+        varies = scene.count_changes or layout.split
+        self.sorter = Sorter(particles, schedule, classes, scene.reach, tuning, layout.table_size, count_changes=varies)
 
         self._slots = _whole_warps(capacity + len(self.sorter.grid.copied_row))
         self._cache = particles.spare_words()
@@ -112,19 +105,13 @@ class ContactListBuilder:
             self.mesh_lists.has_half = wp.zeros(capacity, wp.int32, device=device)
             self.mesh_lists.near_particles = wp.empty(capacity, NearParticle, device=device)
         self.memory = ListMemory(contact_list, self.history, self.mesh_lists, self._springs, layout.lean, device)
-        self.memory.reserve(*self._first_capacities(capacity, layout, bool(self.meshes.count)))
-
-    @staticmethod
-    def _first_capacities(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
-        """Entries and candidates."""
-        candidates = max(LEAST_CAPACITY, int(_CANDIDATES_EACH * capacity)) if has_meshes else 0
-        return max(LEAST_CAPACITY, int(layout.entries * capacity)), candidates
+        self.memory.reserve(*_first_capacities(capacity, layout, bool(self.meshes.count)))
 
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
         """Device memory at the start [bytes], without the triangles."""
         springs, has_meshes = len(scene.device_law.springs), bool(scene.meshes)
-        entries, candidates = ContactListBuilder._first_capacities(capacity, layout, has_meshes)
+        entries, candidates = _first_capacities(capacity, layout, has_meshes)
         each_block = wp.types.type_size_in_bytes(Segment) + 4 * SECTIONS
         each_particle = 4 * layout.cache_words
         if springs:
@@ -158,7 +145,7 @@ class ContactListBuilder:
             return
         particles, schedule = self._particles, self._schedule
         self.history.heads.fill_(END)
-        gap = self._reach + _SAVED_GAP * self._smallest if to_save else 0.0
+        gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
         wp.launch(history_kernels.save_pair_history, self.threads, inputs)
@@ -169,9 +156,8 @@ class ContactListBuilder:
     def launch_survey(self) -> None:
         """Find what the sorter's plan needs. The walls must have been placed."""
         if self.meshes.count and self._walls.moving:
-            wp.launch(
-                mesh_bodies.note_fastest_mesh, 1, [self._schedule, self.meshes.on_device, self._walls.poses, self._dt]
-            )
+            inputs = [self._schedule, self.meshes.on_device, self._walls.poses, self._scene.dt]
+            wp.launch(mesh_bodies.note_fastest_mesh, 1, inputs)
         self.sorter.launch_survey()
 
     def launch_sort(self) -> None:
@@ -182,8 +168,11 @@ class ContactListBuilder:
         """List the contacts of sorted particles, and give them their springs from the stash."""
         wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
         wp.capture_while(self.memory.must_count, self._launch_count)
-        self._launch_place()
-        self._launch_restore()
+        wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
+        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), True])
+        self._launch_primitives(placing=True)
+        if self._springs:
+            self._launch_restore()
 
     def _launch_count(self) -> None:
         """Count every block's entries, and list the triangles. It is repeated with a thinner skin until all fit."""
@@ -202,23 +191,16 @@ class ContactListBuilder:
         self._launch_primitives(placing=False)
 
     def _launch_find_triangles(self) -> None:
-        near = self._mesh_search()
-        wp.launch(mesh_search.find_rows_to_query, self._particles.capacity, [near], block_dim=mesh_search.BLOCK)
-        wp.launch(
-            mesh_search.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=mesh_search.BLOCK
-        )
-        wp.launch(
-            work_assignment.list_crowded, self.mesh_threads, [self.contact_list, self.mesh_lists, self.mesh_threads]
-        )
-
-    def _launch_place(self) -> None:
-        wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
-        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), True])
-        self._launch_primitives(placing=True)
+        scene, threads, search = self._scene, self.mesh_threads, MeshSearch()
+        search.rows, search.particles = self._particles.on_device, self._particles.current
+        search.schedule, search.contact_list, search.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
+        search.poses, search.meshes = self._walls.poses, self.meshes.on_device
+        search.reach, search.dt = max(scene.mesh_reach, scene.widest_wall_gap), scene.dt
+        wp.launch(mesh_search.find_rows_to_query, self._particles.capacity, [search], block_dim=mesh_search.BLOCK)
+        wp.launch(mesh_search.find_candidates, threads, [search, threads], block_dim=mesh_search.BLOCK)
+        wp.launch(work_assignment.list_crowded, threads, [self.contact_list, self.mesh_lists, threads])
 
     def _launch_restore(self) -> None:
-        if not self._springs:
-            return
         common = [self._schedule, self.contact_list]
         wp.launch(history_kernels.restore_pair_history, self.threads, [*common, self.history, self._particles.current])
         if self.meshes.count:
@@ -228,26 +210,14 @@ class ContactListBuilder:
     def _launch_primitives(self, placing: bool) -> None:
         if len(self._primitives):
             common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
-            inputs = [*common, self._dt, self._widest_gap, self._spins, placing]
+            inputs = [*common, self._scene.dt, self._scene.widest_wall_gap, self._scene.contact.spins, placing]
             wp.launch(primitives.find_primitives, self._particles.capacity, inputs)
 
     def _pair_search(self) -> PairSearch:
         pairs = PairSearch()
         pairs.rows, pairs.particles = self._particles.on_device, self._particles.current
-        pairs.schedule, pairs.grid, pairs.contact_list, pairs.cache = (
-            self._schedule,
-            self.sorter.grid,
-            self.contact_list,
-            self._cache,
-        )
-        pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
-        pairs.body_in_row = self._body_in_row
+        pairs.schedule, pairs.grid, pairs.contact_list = self._schedule, self.sorter.grid, self.contact_list
+        pairs.cache, pairs.body_in_row = self._cache, self._body_in_row
+        pairs.close_gap = _CLOSE_GAP * self._scene.smallest_radius
+        pairs.most_found = 16 * most_contacts(1.0)  # A particle finds only partners of its own size or larger.
         return pairs
-
-    def _mesh_search(self) -> MeshSearch:
-        near = MeshSearch()
-        near.rows, near.particles = self._particles.on_device, self._particles.current
-        near.schedule, near.contact_list, near.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
-        near.poses, near.meshes = self._walls.poses, self.meshes.on_device
-        near.reach, near.dt = max(self.mesh_reach, self._widest_gap), self._dt
-        return near

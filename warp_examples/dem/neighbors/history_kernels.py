@@ -100,9 +100,8 @@ def restore_pair_history(
     for index in range(thread, segment.close_end, block_threads()):
         entry = segment.start + wp.int64(index)
         word = load_word(contact_list.words, entry)
-        first, key = _first_and_key(
-            particles, owner_of(word, first_row), partner_of(contact_list, segment, word, first_row)
-        )
+        owner = owner_of(word, first_row)
+        first, key = _first_and_key(particles, owner, partner_of(contact_list, segment, word, first_row))
         _restore(history, contact_list, entry, word, first, key)
     for index in range(segment.pairs_end + thread, segment.walls_end, block_threads()):
         entry = segment.start + wp.int64(index)

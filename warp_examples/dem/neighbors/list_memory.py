@@ -85,14 +85,8 @@ class ListMemory:
         lean: bool,
         device: wp.Device,
     ) -> None:
-        self._lean = lean
-        self._contact_list, self._history, self._mesh_lists, self._springs, self._device = (
-            contact_list,
-            history,
-            mesh_lists,
-            springs,
-            device,
-        )
+        self._contact_list, self._history, self._mesh_lists = contact_list, history, mesh_lists
+        self._springs, self._lean, self._device = springs, lean, device
         self._most_entries = MOST_ENTRIES if springs else math.inf
         self.must_count = wp.zeros(1, wp.int32, device=device)
         self.wants_more = HostFlag(device)
@@ -101,10 +95,8 @@ class ListMemory:
         contact_list.springs = wp.empty((0, 96 * springs), float, device=device)
         history.nodes = wp.empty((0, 32), wp.vec2i, device=device)
         history.springs = wp.empty((0, 32 * springs), wp.vec4, device=device)
-        mesh_lists.candidates, mesh_lists.face_contacts = (
-            wp.empty(0, Candidate, device=device),
-            wp.empty(0, FaceContact, device=device),
-        )
+        mesh_lists.candidates = wp.empty(0, Candidate, device=device)
+        mesh_lists.face_contacts = wp.empty(0, FaceContact, device=device)
         mesh_lists.culling_planes = wp.empty(0, wp.vec4, device=device)
 
     @property
@@ -121,11 +113,8 @@ class ListMemory:
         rows = math.ceil(min(max(entries, self.entries), self._most_entries) / 32)
         contact_list.words = enlarged(contact_list.words, rows)
         if self._springs:
-            contact_list.springs, history.springs = (
-                enlarged(contact_list.springs, rows),
-                enlarged(history.springs, rows),
-            )
-            history.nodes = enlarged(history.nodes, rows)
+            contact_list.springs = enlarged(contact_list.springs, rows)
+            history.springs, history.nodes = enlarged(history.springs, rows), enlarged(history.nodes, rows)
         candidates = max(candidates, self.candidates)
         mesh_lists.candidates = enlarged(mesh_lists.candidates, candidates)
         mesh_lists.culling_planes = enlarged(mesh_lists.culling_planes, candidates)
@@ -134,9 +123,8 @@ class ListMemory:
     def launch_judge(self, schedule: Schedule, tuning: Tuning) -> None:
         flags = [self.must_count, self._wanted, self.wants_more.on_device]
         cramped_skin = 0.0 if self._lean else 0.5 * tuning.thickest_skin  # a lean list grows only when it must
-        wp.launch(
-            judge_fit, 1, [schedule, self._contact_list, self._mesh_lists, tuning.thinnest_skin, cramped_skin, *flags]
-        )
+        inputs = [schedule, self._contact_list, self._mesh_lists, tuning.thinnest_skin, cramped_skin, *flags]
+        wp.launch(judge_fit, 1, inputs)
 
     def _lengths_for(self, counters: np.ndarray, margin: float) -> tuple[int, int]:
         """The entries and the candidates to have room for. Only what is too short grows."""

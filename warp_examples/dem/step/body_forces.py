@@ -147,9 +147,8 @@ def make_checked_force(forces: DeviceForces) -> wp.Function:
                 _report_stiff(schedule, FORCE_STIFF_IN_MOTION, particle_id, feedback.size, feedback.allowed)
             # A force that turns the motion would add energy in every step, unless it is taken half way round.
             force += wp.spatial_top(feedback.turn) * (0.5 * particle.mass / dt)
-            torque += wp.spatial_bottom(feedback.turn) * (
-                0.5 * particle.mass * _RADIUS_OF_GYRATION * particle.radius / dt
-            )
+            torque_per_speed = 0.5 * particle.mass * _RADIUS_OF_GYRATION * particle.radius / dt
+            torque += wp.spatial_bottom(feedback.turn) * torque_per_speed
         return force, torque
 
     return checked_force

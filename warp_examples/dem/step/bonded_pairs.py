@@ -31,7 +31,7 @@ class BondSettings:
 
 
 @wp.struct
-class End:
+class PairEnd:
     """One particle of a pair."""
 
     row: int
@@ -39,26 +39,26 @@ class End:
 
 
 @wp.func
-def _is_moved_here(model: Model, first_row: int, end: End) -> bool:
+def _is_moved_here(model: Model, first_row: int, end: PairEnd) -> bool:
     """Whether this entry is the one, among those of all blocks and ranks, that gives this particle the pair's force."""
     is_summed = block_sums_row(model.contact_list, first_row, end.row)
     return is_summed and end.grain.inverse_mass > 0.0 and not is_ghost(model.rows, end.row)
 
 
 @wp.func
-def _count(model: Model, bond_settings: BondSettings, first_row: int, first: End, second: End, count: int) -> None:
+def _count(model: Model, settings: BondSettings, first_row: int, first: PairEnd, second: PairEnd, count: int) -> None:
     """Count a bond once, wherever else it is listed."""
     if _is_moved_here(model, first_row, wp.where(first.grain.inverse_mass > 0.0, first, second)):
-        add_term(bond_settings.counts, count, first.row, 1.0)
+        add_term(settings.counts, count, first.row, 1.0)
 
 
 @wp.func
-def _note_break(model: Model, bond_settings: BondSettings, first_row: int, first: End, second: End) -> None:
-    _count(model, bond_settings, first_row, first, second, BROKEN)
+def _note_break(model: Model, settings: BondSettings, first_row: int, first: PairEnd, second: PairEnd) -> None:
+    _count(model, settings, first_row, first, second, BROKEN)
     if _is_moved_here(model, first_row, first):
-        count_broken_bond(bond_settings.attributes, int(first.grain.id))
+        count_broken_bond(settings.attributes, int(first.grain.id))
     if _is_moved_here(model, first_row, second):
-        count_broken_bond(bond_settings.attributes, int(second.grain.id))
+        count_broken_bond(settings.attributes, int(second.grain.id))
 
 
 @wp.func
@@ -86,31 +86,31 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
     @wp.func
     def respond(
         model: Model,
-        bond_settings: BondSettings,
+        settings: BondSettings,
         constants: Constants,
         k: int,
         first_row: int,
-        first: End,
-        second: End,
+        first: PairEnd,
+        second: PairEnd,
         contact: Contact,
         for_law: Contact,
         springs: Springs,
     ) -> tuple[Response, Springs, float]:
         """`for_law` is the contact with its share of the damping, which a bond does not have."""
         is_bonded = springs[record, STATUS] == HOLDS
-        is_due = steps_taken(model.schedule, k) == bond_settings.step
+        is_due = steps_taken(model.schedule, k) == settings.step
         if is_bonded or is_due:
             span = Span(first.grain, second.grain, contact.normal, -contact.overlap)
-            if is_bonded or span.gap <= bond_settings.gap + _ROUNDING * second.grain.radius:
+            if is_bonded or span.gap <= settings.gap + _ROUNDING * second.grain.radius:
                 rest_gap = wp.where(is_bonded, springs[record, REST_GAP], span.gap)
                 bond = Bond(rest_gap, springs[record, STRETCH], springs[shear], springs[turn])
-                strained = strain(bond_settings.material, span, bond, wp.where(is_bonded, contact.dt, 0.0))
+                strained = strain(settings.material, span, bond, wp.where(is_bonded, contact.dt, 0.0))
                 # A bond still pulls in the step in which it breaks, so a pass that observes sees what that step will.
                 kept = Springs()
                 if wp.static(observing):
-                    _count(model, bond_settings, first_row, first, second, INTACT)
-                elif _breaks(model, bond_settings.material, span, bond, strained.load):
-                    _note_break(model, bond_settings, first_row, first, second)
+                    _count(model, settings, first_row, first, second, INTACT)
+                elif _breaks(model, settings.material, span, bond, strained.load):
+                    _note_break(model, settings, first_row, first, second)
                     kept[record, STATUS] = JUST_BROKE
                     kept[record, REST_GAP] = wp.min(bond.rest_gap, 0.0)
                 else:

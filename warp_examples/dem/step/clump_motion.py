@@ -75,9 +75,8 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
         step = shift + (offset - old_offset)
         position = load(source.position, row)
         if is_sound_step(model.schedule, k, step, wp.uint32(particle)):
-            position = with_new_offset(
-                space, moved(space, position, shift, steps_taken(model.schedule, k)), old_offset, offset
-            )
+            shifted = moved(space, position, shift, steps_taken(model.schedule, k))
+            position = with_new_offset(space, shifted, old_offset, offset)
             note_move(model.schedule, model.rows, k, row, position, step, wp.uint32(particle))
         store(target.position, row, position)
         midway_velocity = body.velocity + wp.cross(spin, 0.5 * (old_offset + offset))

@@ -1,14 +1,13 @@
 """What any entry of a block's run does with the law's answer: it adds to a particle's sums, and keeps its springs."""
 
 import functools
-from dataclasses import dataclass
 from typing import Any
 
 import warp as wp
 
-from warp_examples.dem.data.contact_list import HAS_HISTORY, Segment, store_word
+from warp_examples.dem.data.contact_list import HAS_HISTORY, Segment, block_of, store_word, thread_in_block
 from warp_examples.dem.data.force_sums import DIAGNOSTICS, FORCE, TORQUE, Effect, add_to_sum, diagnostic_terms, scale_of
-from warp_examples.dem.data.model import Model, Variant, law_access
+from warp_examples.dem.data.model import Model, Variant, law_access, spring_time
 from warp_examples.dem.laws.law import Grain, springs_type
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE
@@ -26,19 +25,27 @@ class Block:
     spring_time: float  # [s]
 
 
-@dataclass(frozen=True)
-class EntryEffects:
-    add_effect: wp.Function
-    remember: wp.Function
-    forget: wp.Function
+@wp.func
+def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
+    """Each stage asks anew. Keeping one copy through the stage for walls would push it out of the registers."""
+    number = block_of(thread)
+    block = Block()
+    block.first_row = number << model.contact_list.block_shift
+    block.thread = thread_in_block()
+    block.segment = model.contact_list.segments[number]
+    block.k = k
+    block.spring_time = spring_time(model, k)
+    block.sums_address = sums_address
+    return block
 
 
 @functools.cache
-def make_entry_effects(variant: Variant) -> EntryEffects:
+def make_entry_effects(variant: Variant) -> tuple[wp.Function, wp.Function, wp.Function]:
+    """Build `add_effect`, `keep_history` and `drop_history`."""
     law, observing = variant.law, variant.observing
     spins, store_springs = law.spins, law_access(law).store_springs
     Springs: Any = springs_type(len(law.springs))
-    keeps_springs = bool(law.springs) and spins and not observing  # without spin, only meshes have history
+    writes_history = bool(law.springs) and spins and not observing  # without spin, only meshes have history
 
     @wp.func
     def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
@@ -48,30 +55,24 @@ def make_entry_effects(variant: Variant) -> EntryEffects:
         if wp.static(spins):
             fits = add_to_sum(model.sums, block.sums_address, TORQUE, row, place, effect.torque * scale.torque) and fits
         if wp.static(observing):
-            add_to_sum(
-                model.sums,
-                block.sums_address,
-                DIAGNOSTICS,
-                row,
-                place,
-                diagnostic_terms(scale, effect.pairs, effect.energy),
-            )
+            terms = diagnostic_terms(scale, effect.pairs, effect.energy)
+            add_to_sum(model.sums, block.sums_address, DIAGNOSTICS, row, place, terms)
         if not fits and grain.inverse_mass > 0.0:
             report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
 
     @wp.func
-    def remember(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, at_once: bool) -> None:
+    def keep_history(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, at_once: bool) -> None:
         """Before the first step no spring has stretched, so only what holds two bodies together is kept `at_once`."""
-        if wp.static(keeps_springs):
+        if wp.static(writes_history):
             if at_once or block.spring_time > 0.0:
                 store_springs(model.contact_list, entry, springs)
                 if word & HAS_HISTORY == 0:
                     store_word(model.contact_list.words, entry, word | HAS_HISTORY)
 
     @wp.func
-    def forget(model: Model, entry: wp.int64, word: int) -> None:
-        if wp.static(keeps_springs):
+    def drop_history(model: Model, entry: wp.int64, word: int) -> None:
+        if wp.static(writes_history):
             if word & HAS_HISTORY != 0:
                 store_word(model.contact_list.words, entry, word & ~HAS_HISTORY)
 
-    return EntryEffects(add_effect, remember, forget)
+    return add_effect, keep_history, drop_history

@@ -4,6 +4,7 @@ import functools
 
 import warp as wp
 
+from warp_examples.dem.data import damping_groups
 from warp_examples.dem.data.contact_list import (
     block_of,
     block_sums_row,
@@ -14,17 +15,8 @@ from warp_examples.dem.data.contact_list import (
     wall_of,
     word_at,
 )
-from warp_examples.dem.data.damping_groups import (
-    NO_GROUP,
-    add_to_group,
-    body_of,
-    clear_slot,
-    make_amplitude,
-    pair_membership,
-    wall_membership,
-)
 from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, pass_is_skipped
-from warp_examples.dem.walls.primitives import is_second_of_two, nearest_on_primitive
+from warp_examples.dem.walls.primitives import nearest_on_primitive, repeats_earlier_wall
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load
 from warp_examples.particles.space import difference
@@ -39,12 +31,12 @@ wp.set_module_options(_OPTIONS)
 @wp.kernel
 def clear_groups(model: Model, k: int, observing: bool) -> None:
     if not pass_is_skipped(model, k, observing):
-        clear_slot(model.groups, wp.tid())
+        damping_groups.clear_slot(model.groups, wp.tid())
 
 
 @functools.cache
 def make_summing_kernel(stiffens: bool) -> wp.Kernel:
-    amplitude_of = make_amplitude(stiffens)
+    amplitude_of = damping_groups.make_amplitude(stiffens)
 
     @wp.func
     def sum_pair(model: Model, particles: Particles, first_row: int, row: int, other_row: int, is_first: bool) -> bool:
@@ -56,30 +48,30 @@ def make_summing_kernel(stiffens: bool) -> wp.Kernel:
         touches = wp.length_sq(apart) < radii * radii
         if not (touches or is_first):
             return False
-        body = body_of(model.groups, row, inverse_mass_of(load(particles.spin, row)))
-        other_body = body_of(model.groups, other_row, inverse_mass_of(load(particles.spin, other_row)))
-        member = pair_membership(body, other_body)
-        if member.key == NO_GROUP:
+        body = damping_groups.body_of(model.groups, row, inverse_mass_of(load(particles.spin, row)))
+        other_body = damping_groups.body_of(model.groups, other_row, inverse_mass_of(load(particles.spin, other_row)))
+        member = damping_groups.pair_membership(body, other_body)
+        if member.key == damping_groups.NO_GROUP:
             return False
         # A pair that is listed in two blocks counts in that of its lower body.
         if touches and block_sums_row(model.contact_list, first_row, wp.where(member.side > 0.0, row, other_row)):
             radius = radius_of(position) * radius_of(other) / radii
             amplitude = amplitude_of(model.groups, radii - wp.length(apart), radius)
-            if not add_to_group(model.groups, member, amplitude, wp.normalize(apart), 1.0):
+            if not damping_groups.add_to_group(model.groups, member, amplitude, wp.normalize(apart), 1.0):
                 report_fault(model.schedule, TOO_MANY_CONTACTS, id_of(load(particles.velocity, row)))
         return True
 
     @wp.func
     def sum_primitive(model: Model, particles: Particles, k: int, row: int, wall: int) -> bool:
-        member = wall_membership(model.groups, row)
-        if member.key == NO_GROUP or inverse_mass_of(load(particles.spin, row)) == 0.0:
+        member = damping_groups.wall_membership(model.groups, row)
+        if member.key == damping_groups.NO_GROUP or inverse_mass_of(load(particles.spin, row)) == 0.0:
             return False
         position = load(particles.position, row)
         nearest = nearest_on_primitive(model.rows.space, model.poses, k, wall, position, load(model.rows.anchor, row))
         overlap = float(wp.float64(radius_of(position)) - nearest.distance)
-        if overlap > 0.0 and not is_second_of_two(model, k, wall, nearest.point, radius_of(position)):
+        if overlap > 0.0 and not repeats_earlier_wall(model, k, wall, nearest.point, radius_of(position)):
             amplitude = amplitude_of(model.groups, overlap, radius_of(position))
-            if not add_to_group(model.groups, member, amplitude, nearest.normal, 1.0):
+            if not damping_groups.add_to_group(model.groups, member, amplitude, nearest.normal, 1.0):
                 report_fault(model.schedule, TOO_MANY_CONTACTS, id_of(load(particles.velocity, row)))
         return True
 
@@ -94,9 +86,8 @@ def make_summing_kernel(stiffens: bool) -> wp.Kernel:
         segment = model.contact_list.segments[block]
         first_row = block << model.contact_list.block_shift
         has_group = bool(False)
-        for index in range(
-            thread_in_block(), wp.where(is_first, segment.pairs_end, segment.active_end), block_threads()
-        ):
+        end = wp.where(is_first, segment.pairs_end, segment.active_end)
+        for index in range(thread_in_block(), end, block_threads()):
             word = word_at(model.contact_list, segment, index, segment.pairs_end)
             partner = partner_of(model.contact_list, segment, word, first_row)
             has_group = sum_pair(model, particles, first_row, owner_of(word, first_row), partner, is_first) or has_group

@@ -6,7 +6,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int
-from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread, thread_in_block
+from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread
 from warp_examples.dem.data.force_sums import (
     CHANNELS,
     DIAGNOSTICS,
@@ -20,19 +20,11 @@ from warp_examples.dem.data.force_sums import (
     wait_for_block,
 )
 from warp_examples.dem.data.meshes import NOT_NEAR
-from warp_examples.dem.data.model import (
-    KERNEL_OPTIONS,
-    Model,
-    Variant,
-    law_access,
-    pass_is_skipped,
-    spring_time,
-    time_at,
-)
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, Variant, law_access, pass_is_skipped, time_at
 from warp_examples.dem.laws.custom.forces import NO_FORCES, Particle
 from warp_examples.dem.meshes.handover import FROM_OTHERS, hand_over
 from warp_examples.dem.step.body_forces import make_checked_force
-from warp_examples.dem.step.entries import Block
+from warp_examples.dem.step.entries import Block, own_block
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
@@ -46,20 +38,6 @@ from warp_examples.particles.store import is_ghost
 _REGISTERS = (40, 48, 64)
 _REGISTERS_WITH_BONDS = 128
 _REGISTERS_WITH_TIES = 64  # at least
-
-
-@wp.func
-def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
-    """Each stage asks anew. Keeping one copy through the stage for walls would push it out of the registers."""
-    number = block_of(thread)
-    block = Block()
-    block.first_row = number << model.contact_list.block_shift
-    block.thread = thread_in_block()
-    block.segment = model.contact_list.segments[number]
-    block.k = k
-    block.spring_time = spring_time(model, k)
-    block.sums_address = sums_address
-    return block
 
 
 @wp.func
@@ -94,9 +72,8 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if wp.static(spins):
             total.torque = take_sum(model.sums, block.sums_address, TORQUE, row, block.thread) / scale.torque
         if wp.static(observing):
-            pairs, energy = diagnostics_from(
-                scale, take_sum(model.sums, block.sums_address, DIAGNOSTICS, row, block.thread)
-            )
+            diagnostics = take_sum(model.sums, block.sums_address, DIAGNOSTICS, row, block.thread)
+            pairs, energy = diagnostics_from(scale, diagnostics)
             total.pairs = pairs
             total.energy = energy
         return total
@@ -145,7 +122,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         registers = max(registers, _REGISTERS_WITH_TIES)
 
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
-    def main(
+    def kernel(
         model: Model,
         constants: PairConstants,
         wall_constants: wp.array2d[Constants],
@@ -167,9 +144,9 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
         block = own_block(model, wp.tid(), k, sums_address)
         block_rows = 1 << model.contact_list.block_shift
-        for turn in range(rows_for_each_thread(block_rows)):
-            row = block.first_row + block.thread + turn
+        for offset in range(rows_for_each_thread(block_rows)):
+            row = block.first_row + block.thread + offset
             if block.thread < block_rows and row < model.rows.live[0]:
                 finish_row(model, force_parameters, block, row, source, target)
 
-    return main
+    return kernel

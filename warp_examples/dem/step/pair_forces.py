@@ -17,14 +17,15 @@ from warp_examples.dem.data.contact_list import (
     partner_of,
     word_at,
 )
+from warp_examples.dem.data.contacts import force_of, friction_torque
 from warp_examples.dem.data.damping_groups import body_of, make_damping_share, pair_membership
 from warp_examples.dem.data.force_sums import Effect, prefetch_sums
-from warp_examples.dem.data.model import Model, Variant, force_of, friction_torque, law_access, load_material
+from warp_examples.dem.data.model import Model, Variant, law_access, load_material
 from warp_examples.dem.data.observations import NO_BOND, note_contact
 from warp_examples.dem.data.overlaps import NOBODY, Touching, is_notable, note_depth
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
-from warp_examples.dem.step.bonded_pairs import End, make_bonded_response
+from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
 from warp_examples.dem.step.entries import Block, make_entry_effects
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load, vector_of
@@ -68,9 +69,8 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
         position = load(particles.position, row)
         other = load(particles.position, other_row)
         apart = difference(position, other, model.rows.space.quantum)
-        depth = (radius_of(position) + radius_of(other) - wp.length(apart)) / wp.min(
-            radius_of(position), radius_of(other)
-        )
+        overlap = radius_of(position) + radius_of(other) - wp.length(apart)
+        depth = overlap / wp.min(radius_of(position), radius_of(other))
         if depth > deepest:
             deepest = depth
             velocity = load(particles.velocity, row)
@@ -98,13 +98,12 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     PairConstants: Any = pair_constants_type(variant)
     BondSettings: Any = bond_settings_type(law)
     respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
-    access, effects = law_access(law), make_entry_effects(variant)
-    load_grain, load_springs = access.load_grain, access.load_springs
-    add_effect, remember, forget = effects.add_effect, effects.remember, effects.forget
+    load_grain, load_springs, _ = law_access(law)
+    add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
 
     @wp.func
-    def look_up(model: Model, constants: PairConstants, row: int, other_row: int) -> Constants:
+    def constants_of_pair(model: Model, constants: PairConstants, row: int, other_row: int) -> Constants:
         if wp.static(variant.mixed):
             return constants[load_material(model.materials, row), load_material(model.materials, other_row)]
         else:
@@ -130,7 +129,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         squared = wp.length_sq(apart)
         radii = radius_of(owner_position) + radius_of(partner_position)
         if squared > (radii + model.reach) * (radii + model.reach):
-            forget(model, entry, word)
+            drop_history(model, entry, word)
             return 0.0
         prefetch_sums(model.sums, partner_row)
         owner = load_grain(model, particles, owner_row, owner_position)
@@ -144,7 +143,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         if wp.static(spins):
             contact.velocity += _slip_from_spins(owner, partner, contact.normal)
         contact.is_new = word & HAS_HISTORY == 0
-        own_constants = look_up(model, constants, owner_row, partner_row)
+        own_constants = constants_of_pair(model, constants, owner_row, partner_row)
         for_law = contact
         if wp.static(variant.grouped):
             if model.groups.keys.shape[0] > 0:
@@ -153,21 +152,12 @@ def make_pair_forces(variant: Variant) -> wp.Function:
                 member.side *= side
                 for_law = with_damping_share(contact, damping_share(model.groups, member, contact))
         if wp.static(law.bonded):
-            owner_end = End(owner_row, owner)
-            partner_end = End(partner_row, partner)
-            first_end = wp.where(side > 0.0, owner_end, partner_end)
-            second_end = wp.where(side > 0.0, partner_end, owner_end)
+            owner_end = PairEnd(owner_row, owner)
+            partner_end = PairEnd(partner_row, partner)
+            first = wp.where(side > 0.0, owner_end, partner_end)
+            second = wp.where(side > 0.0, partner_end, owner_end)
             response, stretched, bond_load = respond_with_bonds(
-                model,
-                bond_settings,
-                own_constants,
-                block.k,
-                block.first_row,
-                first_end,
-                second_end,
-                contact,
-                for_law,
-                springs,
+                model, bond_settings, own_constants, block.k, block.first_row, first, second, contact, for_law, springs
             )
         else:
             # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
@@ -175,9 +165,9 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             bond_load = float(NO_BOND)
         if wp.static(law.acts_across_gaps or law.bonded):
             if response.apart:
-                forget(model, entry, word)
+                drop_history(model, entry, word)
                 return depth
-        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps) or bond_load != NO_BOND)
+        keep_history(model, block, entry, word, stretched, wp.static(law.acts_across_gaps) or bond_load != NO_BOND)
 
         effect = Effect()
         effect.force = side * force_of(contact, response)
@@ -192,9 +182,10 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             add_effect(model, block, partner_row, partner, effect)
         if wp.static(observing):
             if block_sums_row(model.contact_list, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
-                first = int(wp.where(side > 0.0, owner.id, partner.id))
-                second = int(wp.where(side > 0.0, partner.id, owner.id))
-                note_contact(model.observations, first, second, NOBODY, contact, force_of(contact, response), bond_load)
+                first_id = int(wp.where(side > 0.0, owner.id, partner.id))
+                second_id = int(wp.where(side > 0.0, partner.id, owner.id))
+                force = force_of(contact, response)
+                note_contact(model.observations, first_id, second_id, NOBODY, contact, force, bond_load)
         return depth
 
     @wp.func
@@ -208,9 +199,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         while index < end:
             # The next word arrives while this pair is worked on.
             next_word = word_at(model.contact_list, block.segment, index + block_threads(), end)
-            depth = add_pair(
-                model, constants, bond_settings, particles, block, block.segment.start + wp.int64(index), word
-            )
+            entry = block.segment.start + wp.int64(index)
+            depth = add_pair(model, constants, bond_settings, particles, block, entry, word)
             deepest = wp.max(deepest, depth)
             index += block_threads()
             word = next_word

@@ -6,29 +6,20 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, wall_of
+from warp_examples.dem.data.contacts import force_of, friction_torque, note_wall_contact, note_wall_depth, wall_contact
 from warp_examples.dem.data.damping_groups import NO_GROUP, make_damping_share, wall_membership
 from warp_examples.dem.data.force_sums import Effect
-from warp_examples.dem.data.model import (
-    Model,
-    Variant,
-    check_wall_overlap,
-    force_of,
-    friction_torque,
-    law_access,
-    load_material,
-    note_wall_contact,
-    wall_contact,
-)
+from warp_examples.dem.data.model import Model, Variant, law_access, load_material
 from warp_examples.dem.data.poses import Surface, lever_to, surface_at, with_belt
 from warp_examples.dem.data.wall_loads import NO_FACE, WallForce, add_wall_force, add_wall_load
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, acting_on_primitive, place_on_wall
 from warp_examples.dem.step.entries import Block, make_entry_effects
 from warp_examples.dem.walls.folds import make_share_in_fold
 from warp_examples.dem.walls.primitives import (
-    is_second_of_two,
     nearest_on_plane,
     nearest_on_primitive,
     overlap_on_the_way,
+    repeats_earlier_wall,
 )
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load
@@ -40,9 +31,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
     law, observing = variant.law, variant.observing
     respond, spins = law.respond, law.spins
     Constants: Any = law.constants_type
-    access, effects = law_access(law), make_entry_effects(variant)
-    load_grain, load_springs = access.load_grain, access.load_springs
-    add_effect, remember, forget = effects.add_effect, effects.remember, effects.forget
+    load_grain, load_springs, _ = law_access(law)
+    add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
     share_in_fold = make_share_in_fold(law.stiffens)
 
@@ -76,16 +66,16 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         is_apart = grain.inverse_mass == 0.0
         if wp.static(variant.tied):
             is_apart = is_apart or overlap <= -model.relations.widest_gap
-            is_apart = is_apart or is_second_of_two(model, block.k, wall, nearest.point, grain.radius)
+            is_apart = is_apart or repeats_earlier_wall(model, block.k, wall, nearest.point, grain.radius)
             if not is_apart:
                 contact_place = ContactPlace(position, anchor, nearest.normal, nearest.distance)
                 acting = acting_on_primitive(model, block.k, row, grain, contact_place, wall, nearest.point)
                 on_wall = place_on_wall(model, block.k, acting, nearest.normal)
         if is_apart or overlap <= -model.poses[0, on_wall.wall].reach:
-            forget(model, entry, word)
+            drop_history(model, entry, word)
             return
         contact = wall_contact(grain, on_wall.surface, nearest.normal, overlap, block.spring_time)
-        check_wall_overlap(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
+        note_wall_depth(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
@@ -99,9 +89,9 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         response, stretched = respond(wall_constants[material, on_wall.wall], for_law, springs)
         if wp.static(law.acts_across_gaps):
             if response.apart:
-                forget(model, entry, word)
+                drop_history(model, entry, word)
                 return
-        remember(model, block, entry, word, stretched, wp.static(law.acts_across_gaps))
+        keep_history(model, block, entry, word, stretched, wp.static(law.acts_across_gaps))
 
         effect = Effect()
         effect.force = force_of(contact, response)
@@ -113,9 +103,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         on_wall.moment = wp.cross(float(nearest.distance) * nearest.normal, effect.force)
         if wp.static(spins):
             on_wall.moment += effect.torque
-        copy = (
-            block.thread + (block.first_row >> model.contact_list.block_shift) * 32
-        )  # each block turns to other copies
+        # Each thread and block adds to another copy of the wall's totals, so that few atomics collide.
+        copy = block.thread + (block.first_row >> model.contact_list.block_shift) * 32
         if wp.static(variant.plain):
             add_wall_force(model.loads, on_wall, copy, wp.static(observing))
         else:

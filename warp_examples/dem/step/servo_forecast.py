@@ -55,13 +55,13 @@ def _approach(
 
 @wp.func
 def _mesh_approach(
-    model: Model, body: MeshBody, state: WallState, grain: Grain, position: Record, anchor: Record, touch: float
+    model: Model, body: MeshBody, state: WallState, grain: Grain, position: Record, anchor: Record, onset: float
 ) -> Approach:
-    """The approach of the triangle that would press deepest. A contact begins at `touch` [m] from the centre."""
+    """The approach of the triangle that would press deepest. A contact begins at `onset` [m] from the centre."""
     space, pose = model.rows.space, model.poses[0, body.wall]
     interval, limit = float(SERVO_STEPS) * model.dt, float(state.stage.servo_limit)
     sliding = wp.vec3(pose.velocity) - _direction(state) * float(state.servo_speed) - grain.velocity
-    reach = touch + (wp.length(sliding) + limit + pose.turn_rate * body.arm) * interval
+    reach = onset + (wp.length(sliding) + limit + pose.turn_rate * body.arm) * interval
     reach = 1.001 * reach + wp.length(displacement(space, position, anchor))
     nearby = images_near(space, model.poses, body, anchor, reach)
     corner = wp.vec3(reach + rounding_margin(body))
@@ -78,7 +78,7 @@ def _mesh_approach(
             offset = pose.rotation * from_triangle(triangle, (centre - pose.center) * pose.rotation)
             normal = wp.vec3(wp.normalize(offset))
             near = _approach(model, body.wall, state, grain, centre - offset, normal, wp.length(offset))
-            overlap = float(wp.float64(touch) - near.distance) + (near.closing + near.facing * limit) * interval
+            overlap = float(wp.float64(onset) - near.distance) + (near.closing + near.facing * limit) * interval
             depth = near.facing * wp.max(overlap, 0.0)
             if depth > deepest or (depth == deepest and found < first):
                 best = near
@@ -94,7 +94,7 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
     Springs: Any = springs_type(len(law.springs))
 
     @wp.func
-    def push_at(constants: Constants, grain: Grain, normal: wp.vec3, overlap: float, closing: float) -> float:
+    def repulsion_at(constants: Constants, grain: Grain, normal: wp.vec3, overlap: float, closing: float) -> float:
         """The repulsion of a new contact that closes head on [N]."""
         contact = wall_contact(grain, Surface(), normal, wp.min(overlap, grain.radius), 0.0)
         contact.velocity = -closing * normal
@@ -110,13 +110,13 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - near.distance)
         anyway = float(0.0)
         if overlap + near.closing * interval > -reach:
-            anyway = push_at(constants, grain, near.normal, overlap + near.closing * interval, near.closing)
+            anyway = repulsion_at(constants, grain, near.normal, overlap + near.closing * interval, near.closing)
         for trial in range(totals.shape[1]):
             closing = near.closing + near.facing * float(trial_speed(model.schedule, state, model.dt, trial))
             later = overlap + closing * interval
             if later <= wp.where(overlap > 0.0, 2.0 * overlap, -reach):
                 return
-            added = near.facing * (push_at(constants, grain, near.normal, later, closing) - anyway)
+            added = near.facing * (repulsion_at(constants, grain, near.normal, later, closing) - anyway)
             if added > 0.0:
                 share = wp.min(added / float(state.stage.servo_force), 1.0)
                 wp.atomic_add(totals, wall, trial, wp.int64(share * TARGET_UNITS))
@@ -143,11 +143,11 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
                     continue
                 near = Approach()
                 if model.poses[0, wall].shape == MESH:
-                    touch = wp.where(wp.static(spins), grain.radius, 0.0) + model.poses[0, wall].reach
+                    onset = wp.where(wp.static(spins), grain.radius, 0.0) + model.poses[0, wall].reach
                     for index in range(model.meshes.bodies.shape[0]):
                         body = model.meshes.bodies[index]
                         if body.wall == wall:
-                            near = _mesh_approach(model, body, state, grain, position, anchor, touch)
+                            near = _mesh_approach(model, body, state, grain, position, anchor, onset)
                 else:
                     nearest = nearest_on_primitive(model.rows.space, model.poses, 0, wall, position, anchor)
                     near = _approach(model, wall, state, grain, nearest.point, nearest.normal, nearest.distance)

@@ -61,9 +61,8 @@ def _since_leaving(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.ve
         from_low = _from_low(space, sink, centre, axis)
         from_high = from_low - sink.size[axis]
         if from_low < wp.int64(0) or from_high > wp.int64(0):
-            share = wp.max(
-                share, _share_since(float(wp.where(from_low < wp.int64(0), from_low, from_high)), move[axis])
-            )
+            beyond = float(wp.where(from_low < wp.int64(0), from_low, from_high))
+            share = wp.max(share, _share_since(beyond, move[axis]))
         elif space.periodic[axis] == 1 and (float(from_low) < move[axis] or float(from_high) > move[axis]):
             share = 1.0  # it has crossed the gap between two images of the box
     return share

@@ -11,7 +11,7 @@ import warp as wp
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.laws.law import Contact
 from warp_examples.dem.scene.primitives import PARALLEL
-from warp_examples.dem.walls.primitives import is_second_of_two, nearest_on_primitive
+from warp_examples.dem.walls.primitives import nearest_on_primitive, repeats_earlier_wall
 from warp_examples.particles.records import Record
 
 
@@ -31,7 +31,7 @@ def make_share_in_fold(stiffens: bool) -> wp.Function:
     def share_in_fold(model: Model, k: int, wall: int, position: Record, anchor: Record, contact: Contact) -> float:
         radius = contact.first_radius
         others_squared = float(0.0)
-        others_push = wp.vec3()
+        others_sum = wp.vec3()
         for index in range(model.relations.folding.shape[0]):
             other = model.relations.folding[index]
             if other == wall or model.poses[k, other].removed == 1:
@@ -39,14 +39,14 @@ def make_share_in_fold(stiffens: bool) -> wp.Function:
             nearest = nearest_on_primitive(model.rows.space, model.poses, k, other, position, anchor)
             overlap = float(wp.float64(radius) - nearest.distance)
             if overlap > 0.0 and wp.dot(nearest.normal, contact.normal) > PARALLEL:
-                if not is_second_of_two(model, k, other, nearest.point, radius):
+                if not repeats_earlier_wall(model, k, other, nearest.point, radius):
                     amplitude = amplitude_of(overlap, radius)
                     others_squared += amplitude * amplitude
-                    others_push += amplitude * nearest.normal
+                    others_sum += amplitude * nearest.normal
         if others_squared == 0.0 or contact.overlap <= 0.0:
             return 1.0
         own = amplitude_of(contact.overlap, radius)
-        heading = wp.normalize(others_push + own * contact.normal)
+        heading = wp.normalize(others_sum + own * contact.normal)
         along = wp.sqrt(others_squared + own * own) * wp.dot(contact.normal, heading)
         return wp.where(along > own, own / along, 1.0)
 

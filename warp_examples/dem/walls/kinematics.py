@@ -19,18 +19,8 @@ from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
 
-_SAVED_FIELDS = (
-    "is_steered",
-    "since",
-    "center",
-    "turn",
-    "servo_step",
-    "servo_travel",
-    "servo_speed",
-    "servo_trim",
-    "servo_has_arrived",
-    "servo_touches",
-)
+_SERVO_FIELDS = ("servo_step", "servo_travel", "servo_speed", "servo_trim", "servo_has_arrived", "servo_touches")
+_SAVED_FIELDS = ("is_steered", "since", "center", "turn", *_SERVO_FIELDS)
 
 
 def _start_pose(scene: ResolvedScene, number: int) -> Pose:
@@ -112,10 +102,10 @@ class WallKinematics:
     @property
     def have_extras(self) -> bool:
         """Whether any wall may have a belt, wear or a servo."""
-        return self._has_history or any(wall.wear or any(wall.surface_velocity) for wall in self._walls)
+        return self._has_own_state or any(wall.wear or any(wall.surface_velocity) for wall in self._walls)
 
     @property
-    def _has_history(self) -> bool:
+    def _has_own_state(self) -> bool:
         """Whether the scene and the time are not enough to say where the walls are."""
         return bool(self.steered) or any(wall.motion for wall in self._walls)
 
@@ -174,7 +164,7 @@ class WallKinematics:
         return np.array(self.poses.numpy()[0])
 
     def saved(self) -> dict[str, np.ndarray]:
-        if not self._has_history:
+        if not self._has_own_state:
             return {}
         self._launch_servos()  # a choice of speed that is due now is made first, as on a resume it would not be
         rows = self._states.numpy()

@@ -111,15 +111,12 @@ class WallTotals:
 
 class WallLoadTotals:
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks) -> None:
-        self._ranks = ranks
-        self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
-        self._names, self._first_faces = scene.wall_names, first_faces(scene)
-        self._periodic, self._meshes = scene.periodic, scene.meshes
+        self._scene, self._schedule, self._ranks = scene, schedule, ranks
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
         loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32)
-        loads.faces = accumulators.make_accumulator(self._first_faces[-1], 2**16, device)
+        loads.faces = accumulators.make_accumulator(first_faces(scene)[-1], 2**16, device)
         loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
         weakest_force, smallest_radius = float(scene.full_forces().min()), scene.smallest_radius
         usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
@@ -160,7 +157,7 @@ class WallLoadTotals:
         accumulators.launch_merge(self.on_device.walls)
 
     def launch_clear_present(self) -> None:
-        if self._walls:
+        if self._scene.walls:
             self.on_device.walls[len(self._windows.frame) :].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
@@ -191,46 +188,46 @@ class WallLoadTotals:
         accumulators.upload_totals(servos, accumulators.download_totals(servos, self._ranks))
 
     def named(self, summary: Sequence[float]) -> dict[str, Mapping[str, object]]:
-        rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(self._names)}
+        scene = self._scene
+        rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(scene.wall_names)}
         values: dict[str, Mapping[str, object]] = {
             "wall_forces": {name: row[PRESENT_FORCE:] for name, row in rows.items()},
             "wall_mean_forces": {name: row[FORCE:TORQUE] for name, row in rows.items()},
             "wall_torques": {name: row[TORQUE:POWER] for name, row in rows.items()},
             "wall_power": {name: row[POWER] for name, row in rows.items()},
         }
-        wearing = [(name, wall.wear) for name, wall in zip(self._names, self._walls, strict=True) if wall.wear]
-        if wearing:
-            values["wall_wear"] = {name: wear * rows[name][RUBBING] * self._dt for name, wear in wearing}
+        walls = zip(scene.wall_names, scene.walls, strict=True)
+        if worn := {name: wall.wear * rows[name][RUBBING] * scene.dt for name, wall in walls if wall.wear}:
+            values["wall_wear"] = worn
         return values
 
     def totals_of(self, wall: int) -> WallTotals:
         loads = self.on_device
         totals = accumulators.download_totals(loads.walls[wall * LOADS : (wall + 1) * LOADS], self._ranks)
-        sums = accumulators.as_units(totals) * self._dt
+        sums = accumulators.as_units(totals) * self._scene.dt
         return WallTotals(
             impulse=sums[FORCE:TORQUE] / loads.per_newton,
             angular_impulse=sums[TORQUE:POWER] / loads.per_newton_metre,
             work=float(sums[POWER]) / loads.per_watt,
-            worn_volume=self._walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
+            worn_volume=self._scene.walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
         )
 
     def wear_depths(self, wall: int) -> np.ndarray | None:
         """For each face of a mesh that wears [m]. Of a face that a period cuts, only the part that is kept counts."""
-        first, end = self._first_faces[wall], self._first_faces[wall + 1]
+        first, end = first_faces(self._scene)[wall : wall + 2]
         if first == end:
             return None
-        mesh = self._meshes[wall]
+        mesh = self._scene.meshes[wall]
         totals = accumulators.download_totals(self.on_device.faces[first:end], self._ranks)
         rubbing = accumulators.as_units(totals) / self.on_device.per_watt
-        corners, faces = within_one_period(mesh.corners, self._periodic)
+        corners, faces = within_one_period(mesh.corners, self._scene.periodic)
         a, b, c = corners.transpose(1, 0, 2)
         areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
-        return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
+        return np.asarray(mesh.wear * rubbing * self._scene.dt / np.where(areas > 0, areas, np.inf))
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
-        arrays = {
-            "wall_totals": accumulators.download_totals(self.on_device.walls, self._ranks)[: len(self._windows.frame)]
-        }
+        totals = accumulators.download_totals(self.on_device.walls, self._ranks)
+        arrays = {"wall_totals": totals[: len(self._windows.frame)]}
         if is_inside_frame:
             arrays["wall_marks"] = self._pooled_marks(self._windows.frame)["total"].copy()
         if len(self.on_device.faces):

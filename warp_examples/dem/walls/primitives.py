@@ -131,9 +131,8 @@ def find_primitives(
     life = float(schedule.clock[0].longest_life) * dt
     anchor = load(rows.anchor, row)
     position = at_anchor(rows.space, anchor)
-    own_reach = (
-        wp.where(at_surfaces, radius_of(anchor), 0.0) + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_step
-    )
+    radius = wp.where(at_surfaces, radius_of(anchor), 0.0)
+    own_reach = radius + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_step
     for index in range(primitives.shape[0]):
         wall = primitives[index]
         if poses[0, wall].removed == 1:
@@ -143,11 +142,8 @@ def find_primitives(
         if float(nearest.distance) < own_reach + widest_gap + closing:
             place = wp.atomic_add(contact_list.sections, block, WALL, 1)
             if placing:
-                store_word(
-                    contact_list.words,
-                    contact_list.segments[block].start + wp.int64(place),
-                    make_word(contact_list, row, wall, 0),
-                )
+                entry = contact_list.segments[block].start + wp.int64(place)
+                store_word(contact_list.words, entry, make_word(contact_list, row, wall, 0))
 
 
 @wp.func
@@ -170,7 +166,7 @@ def primitives_coincide(model: Model, k: int, wall: int, other: int, point: wp.v
 
 
 @wp.func
-def is_second_of_two(model: Model, k: int, wall: int, point: wp.vec3d, radius: float) -> bool:
+def repeats_earlier_wall(model: Model, k: int, wall: int, point: wp.vec3d, radius: float) -> bool:
     """Whether an earlier plane or cylinder is the same surface as this one, and so gives the contact at `point`."""
     for index in range(model.relations.coinciding.shape[0]):
         other = model.relations.coinciding[index]

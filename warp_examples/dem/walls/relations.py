@@ -30,10 +30,8 @@ def _shifts(wall: Wall) -> bool:
 
 def _in_any_pair(scene: ResolvedScene, are_related: Callable[[Primitive, Primitive], bool]) -> list[int]:
     """The numbers of the primitive walls that are related in this way to another."""
-    walls = scene.primitives
-    return sorted(
-        {number for pair in combinations(walls, 2) if are_related(*map(walls.__getitem__, pair)) for number in pair}
-    )
+    pairs = combinations(scene.primitives.items(), 2)
+    return sorted({number for (i, first), (j, second) in pairs if are_related(first, second) for number in (i, j)})
 
 
 def _coinciding(scene: ResolvedScene, is_steered: bool) -> list[int]:
@@ -46,14 +44,11 @@ def _coinciding(scene: ResolvedScene, is_steered: bool) -> list[int]:
 
 def _may_fold(first: Primitive, second: Primitive) -> bool:
     """Whether the two walls' normals can be at under a right angle where a particle touches both."""
-    for wall in (first, second):
-        if not all(
-            are_parallel(spin, wall.direction, SURELY_PARALLEL) for stage in wall.stages for spin in stage.spins
-        ):
-            return True
-    return all(
-        other.may_face(wall.flat_normal) for wall, other in ((first, second), (second, first)) if wall.flat_normal
-    )
+    spins = ((spin, wall.direction) for wall in (first, second) for stage in wall.stages for spin in stage.spins)
+    if not all(are_parallel(spin, direction, SURELY_PARALLEL) for spin, direction in spins):
+        return True
+    both_ways = (first, second), (second, first)
+    return all(other.may_face(wall.flat_normal) for wall, other in both_ways if wall.flat_normal)
 
 
 def folding(scene: ResolvedScene, is_steered: bool) -> list[int]:

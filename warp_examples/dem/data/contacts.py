@@ -1,0 +1,56 @@
+"""What comes before and after a call of the contact law: building a wall's `Contact`, and using the `Response`."""
+
+import warp as wp
+
+from warp_examples.core.intrinsics import multiply_add
+from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.observations import NO_BOND, note_contact
+from warp_examples.dem.data.overlaps import NOBODY, Touching, is_notable, note_depth
+from warp_examples.dem.data.poses import Surface
+from warp_examples.dem.data.wall_loads import WallForce
+from warp_examples.dem.laws.law import Contact, Grain, Response
+
+
+@wp.func
+def force_of(contact: Contact, response: Response) -> wp.vec3:
+    """On the first body [N]."""
+    return response.normal * contact.normal + response.tangential
+
+
+@wp.func
+def friction_torque(radius: float, contact: Contact, response: Response, side: float) -> wp.vec3:
+    """On either body, about its own centre [N m]. `side` is 1 for the first, and −1 for the second."""
+    lever = wp.cross(contact.normal, response.tangential)
+    torque = wp.vec3()
+    for axis in range(3):
+        # Left to itself, the compiler could round this one way for an entry's owner and another for its partner.
+        torque[axis] = multiply_add(response.inset - radius, lever[axis], side * response.couple[axis])
+    return torque
+
+
+@wp.func
+def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+    contact = Contact()
+    contact.normal = normal
+    contact.overlap = overlap
+    contact.velocity = grain.velocity - wp.cross(grain.radius * grain.spin, normal) - surface.velocity
+    contact.spin = grain.spin - surface.spin
+    contact.radius = grain.radius
+    contact.mass = 1.0 / grain.inverse_mass
+    contact.dt = dt
+    contact.first_radius = grain.radius
+    return contact
+
+
+@wp.func
+def note_wall_depth(model: Model, k: int, grain: Grain, wall: int, contact: Contact, observing: bool) -> None:
+    depth = contact.overlap / grain.radius
+    if is_notable(model.overlaps, depth, observing):
+        bodies = Touching(grain.id, grain.id, wall, -wp.dot(contact.velocity, contact.normal))
+        note_depth(model.overlaps, model.schedule, k, bodies, depth, observing)
+
+
+@wp.func
+def note_wall_contact(model: Model, grain: Grain, contact: Contact, on_wall: WallForce) -> None:
+    """What a pass that observes keeps of it."""
+    note_contact(model.observations, int(grain.id), NOBODY, on_wall.wall, contact, on_wall.force, NO_BOND)
