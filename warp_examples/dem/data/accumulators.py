@@ -1,8 +1,8 @@
-"""Running totals that any thread may add to, and that do not depend on the order of their terms.
+"""Fixed-point accumulators: running totals that any thread may add to, whatever the order of their terms.
 
-A *tally* is an array with a row for each total. A total is two whole numbers: of units, and of parts of a unit. Each
-row has several copies, so that threads seldom queue for one address. Folding gathers them all into the first.
-Each of several ranks has a tally of its own, and a total is the sum of theirs.
+An *accumulator* is an array with a row for each total. A total is two integers: whole *units*, and *parts*, of which
+2³² make a unit. Each row has several *copies*, so that threads seldom queue for one address. *Merging* adds all the
+copies into the first. Each MPI rank has its own accumulator, and *pooling* adds up those of all ranks.
 """
 
 from typing import TypeAlias
@@ -31,7 +31,7 @@ _ADD = f"""
 
 @wp.func_native(_ADD)
 def add_term(accumulator: wp.array2d[Total], row: int, copy: int, units: float) -> None:
-    """`copy` may be any number, and had best differ between threads."""
+    """Add to a row's total. `copy` may be any number, and should differ between threads."""
 
 
 @wp.func_native(_ADD)
@@ -53,14 +53,14 @@ def add_precise_term(accumulator: wp.array2d[Total], row: int, copy: int, units:
 def _add_if_small(
     accumulator: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float
 ) -> bool:
-    """Small terms fit in the parts alone, which takes a fifth of the instructions."""
+    """Add six terms to the parts alone, in a fifth of the instructions. Return False if they are too large for that."""
 
 
 @wp.func
 def add_vectors(
     accumulator: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float
 ) -> None:
-    """Add to six rows. `small` comes from `small_enough`, and changes no bit of a total."""
+    """Add two vectors to six rows. `small` comes from `small_enough`, and affects only the speed."""
     if not _add_if_small(accumulator, row, copy, first, second, small):
         index = int(0)
         while index < 3:
@@ -76,14 +76,14 @@ def units_in(total: Total) -> wp.float64:
 
 @wp.func
 def _carried(total: Total) -> Total:
-    """The same total, with fewer parts than a unit has."""
+    """The same total, with whole units carried out of its parts."""
     units = total[1] >> wp.int64(_PART_BITS)
     return Total(total[0] + units, total[1] - (units << wp.int64(_PART_BITS)))
 
 
 @wp.func
 def take_total(accumulator: wp.array2d[Total], row: int, lane: int) -> Total:
-    """A row's total, which leaves the row at zero. Every lane of a warp must call it."""
+    """Return a row's total, and zero the row. Every lane of a warp must call this."""
     own = Total()
     for copy in range(lane, accumulator.shape[1], lanes()):
         own += _carried(accumulator[row, copy])
@@ -105,28 +105,28 @@ def read_rows(accumulator: wp.array2d[Total], units_in_one: wp.float64, numbers:
 
 
 def launch_read(accumulator: wp.array, units_in_one: float, numbers: wp.array) -> None:
-    """Write each total of a tally that has been folded."""
+    """Write each total of a merged accumulator to `numbers`, divided by `units_in_one`."""
     wp.launch(read_rows, len(accumulator), [accumulator, units_in_one, numbers])
 
 
 def make_accumulator(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
-    """On a GPU it has about `cells` in all, with from `fewest` to 256 copies."""
+    """A zeroed accumulator. On a GPU it has about `cells` elements, with from `fewest` to 256 copies of each row."""
     copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1
     return wp.zeros((rows, 2 ** (copies.bit_length() - 1)), Total, device=device)
 
 
 def small_enough(accumulator: wp.array, terms: int) -> float:
-    """The units of a term that the parts alone have room for, if a row gets this many terms between two folds."""
+    """The largest term [units] that cannot overflow the parts, if a row gets this many terms between two merges."""
     return 2.0 ** (63 - _PART_BITS) * int(accumulator.shape[1]) / terms
 
 
 def launch_merge(accumulator: wp.array) -> None:
-    """Fold a tally in every frame at least: a copy has room for the parts of 4 billion of `add_term`'s terms."""
+    """Merge each row's copies. Do so at least once a frame, since a copy overflows after 4 billion `add_term` calls."""
     wp.launch(merge_copies, (len(accumulator), lanes_on(accumulator.device)), [accumulator], device=accumulator.device)
 
 
 def pooled(totals: np.ndarray, ranks: Ranks) -> np.ndarray:
-    """The sum of every rank's totals. Equal totals give equal numbers."""
+    """The sum of every rank's totals. Whole units are carried, so equal totals are the same two integers."""
     units, parts = ranks.total(totals).T
     return np.column_stack([units + (parts >> _PART_BITS), parts & (2**_PART_BITS - 1)])
 
@@ -138,14 +138,14 @@ def download_totals(accumulator: wp.array, ranks: Ranks) -> np.ndarray:
 
 
 def pooled_copy(accumulator: wp.array, ranks: Ranks) -> wp.array:
-    """A tally with the totals of all ranks, for a kernel to read. In one process it is the tally itself."""
+    """An accumulator with the totals of all ranks, for a kernel to read. In one process it is the original."""
     if ranks.size == 1:
         return accumulator
     return wp.array(download_totals(accumulator, ranks)[:, None], dtype=Total, device=accumulator.device)
 
 
 def own_part(totals: np.ndarray, ranks: Ranks) -> np.ndarray:
-    """What this rank goes on from, of saved totals. The first rank takes them all."""
+    """This rank's part of saved totals. The first rank takes them all."""
     return totals if ranks.rank == 0 else np.zeros_like(totals)
 
 
@@ -161,5 +161,5 @@ def as_units(totals: np.ndarray) -> np.ndarray:
 
 
 def power_of_two(value: float) -> float:
-    """One near `value`. Scaling by it loses no bits."""
+    """A power of two near `value`. Scaling by it loses no bits."""
     return float(np.ldexp(1.0, np.frexp(value)[1]))

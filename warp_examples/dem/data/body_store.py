@@ -1,4 +1,4 @@
-"""The owner of the bodies' arrays, which follow the particles' ids and rows."""
+"""Owns the arrays of rigid bodies, and keeps them in step with the particles' ids and rows."""
 
 import numpy as np
 import warp as wp
@@ -17,7 +17,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 @wp.kernel
 def enter_loose_spheres(particles: Particles, bodies: Bodies) -> None:
-    """Rows are still ids, and `SPHERE` is the first shape."""
+    """Make each sphere a body of its own. Before the first sort rows equal ids, and shape 0 is the plain sphere."""
     row = wp.tid()
     spin = load(particles.spin, row)
     body = Body()
@@ -44,7 +44,7 @@ def note_rows(rows: Store, particles: Particles, bodies: Bodies, body_in_row: wp
 def compact_bodies(
     rows: Store, bodies: Bodies, new_ids: wp.array[wp.int32], members: wp.array[wp.int32], states: wp.array[Body]
 ) -> None:
-    """`new_ids` is as in `Removal`."""
+    """Copy the bodies that remain to their new ids. `new_ids` is `Removal.new_ids`, of `insertion/removal.py`."""
     particle = wp.tid()
     if particle < rows.live[0] and new_ids[particle + 1] > new_ids[particle]:
         members[new_ids[particle]] = bodies.member_of[particle]
@@ -59,14 +59,14 @@ def add_to_velocities(bodies: Bodies, change: wp.vec3) -> None:
 
 
 class BodyStore:
-    """In a scene without clumps it is empty, and launches nothing."""
+    """In a scene without clumps, the arrays are empty and nothing is launched."""
 
     def __init__(self, scene: ResolvedScene, particles: ParticleStore) -> None:
         self._shapes, self._particles = scene.clump_shapes, particles
         self.is_used, self._has_sinks = scene.has_clumps, bool(scene.sinks)
         self.on_device = bodies_of(self._shapes, particles.device)
         self.body_in_row = wp.empty(0, wp.int32, device=particles.device)
-        """The id that names the body of each row's sphere. For a loose sphere it is inverted, and so negative."""
+        """By row, the id of the first sphere of its body. A loose sphere has `~id`, which is negative."""
         self.follow_capacity()
 
     @staticmethod
@@ -75,7 +75,7 @@ class BodyStore:
         return capacity * (state_bytes * (2 if scene.sinks else 1) + 3 * 4) if scene.has_clumps else 0
 
     def follow_capacity(self) -> None:
-        """Follow the store's capacity."""
+        """Grow the arrays to the particle store's capacity."""
         if not self.is_used:
             return
         bodies, capacity = self.on_device, self._particles.capacity
@@ -85,7 +85,7 @@ class BodyStore:
         self._kept_states = wp.empty(capacity if self._has_sinks else 0, Body, device=self._particles.device)
 
     def upload(self, grouping: Grouping | None) -> None:
-        """With None, each of the particles that are on the device is a body."""
+        """Put the bodies on the device. Without a `grouping`, each particle that is there becomes a body."""
         if grouping is None:
             if self.is_used:
                 wp.launch(enter_loose_spheres, self._particles.count, [self._particles.current, self.on_device])
@@ -110,7 +110,7 @@ class BodyStore:
             wp.launch(note_rows, self._particles.capacity, inputs)
 
     def launch_compact(self, new_ids: wp.array) -> None:
-        """After sinks have taken some bodies. A sort follows, so `body_in_row` is free to work in."""
+        """Close the gaps that sinks have left. `body_in_row` is scratch memory, since the next sort refills it."""
         if self.is_used:
             inputs = [self._particles.on_device, self.on_device, new_ids, self.body_in_row, self._kept_states]
             wp.launch(compact_bodies, self._particles.capacity, inputs)

@@ -19,7 +19,7 @@ class Checkpoint:
     gravity: Vector
     steps: int = 0
     is_saved: bool = False
-    """Whether it comes from a saved state."""
+    """Whether the checkpoint comes from a saved state."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Each part of the solver reads the arrays that its own `saved` method wrote."""
     half_steps: Mapping[Column, np.ndarray] = field(default_factory=dict)
@@ -29,9 +29,9 @@ class Checkpoint:
     largest_overlap: float = 0.0
     """The largest overlap so far [radii]."""
     seconds_owed: float = 0.0
-    """By how much the calls of `run` have asked for more than was taken. It is under a step, and may be negative."""
+    """The time that calls of `run` have asked for, less the time taken [s]. It is under a step, and may be negative."""
     file_stamp: tuple[int, int] | None = None
-    """The `stamp_of` the file that it was read from."""
+    """The `stamp_of` the file that the checkpoint was read from."""
 
     def array(self, name: str, at_start: np.ndarray, is_optional: bool = False) -> np.ndarray:
         """The saved array, which must have the shape and the type of the one that a new run starts with."""

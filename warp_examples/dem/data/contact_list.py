@@ -1,13 +1,17 @@
-"""The list of contacts, as kernels see it.
+"""The contact list, as kernels see it: every pair, and every particle and wall, that may touch before the next sort.
 
-Rows are taken in *blocks*. On a GPU a block is the particles of one block of threads, and on a CPU one thread
-does all of its work. Each block owns one run of the list:
+A *row* is a particle's index in the sorted arrays, and a *block* is up to 256 consecutive rows. One CUDA thread block,
+or one CPU thread, works on each block. A block owns one *segment* of the list, which has four *sections*:
 
-    | close pairs | loose pairs, within the skin: active, then idle | planes and cylinders | rows of far partners |
+    | close pairs | loose pairs: active, then idle | planes and cylinders | rows of far partners |
 
-An entry is one word, with the law's springs beside it. Threads stride over the run, so their lanes stay full and
-a large particle holds no thread up. A pair inside a block is listed once. A pair across two blocks is listed
-in both on a GPU, where blocks run at once, and only in the earlier on a CPU.
+*Close* pairs nearly touched at the last sort, and *loose* ones were only within the *skin*, the search's margin. Steps
+skip the *idle* pairs until they come near (`neighbors/activation.py`).
+
+An *entry* is one 32-bit *word*, and the springs of its contact history. The word names the *owner*, which is a row of
+the block, and its *partner*, which is any row or a wall. Threads stride over the segment's entries, so all stay busy,
+and a large particle with many contacts holds no thread up. A pair inside a block is listed once. A pair across two
+blocks is listed in both on a GPU, where blocks run at once, and only in the earlier on a CPU.
 """
 
 import warp as wp
@@ -15,16 +19,16 @@ import warp as wp
 MOST_BLOCK_ROWS = 256
 NEAR_ROWS = 2**21
 
-# The bits of an entry's word. The rest are its partner: a row as an offset from the block's first, or a wall.
-_OWNER = MOST_BLOCK_ROWS - 1  # the entry's own particle, within the block
-HAS_HISTORY = 1 << 8  # the springs beside it are those of a contact that touched in the last step
-FAR = 1 << 9  # the offset did not fit, so the partner bits are a place among the rows of far partners
+# The low bits of an entry's word. The high bits are the partner: a row less the block's first row, or a wall.
+_OWNER = MOST_BLOCK_ROWS - 1  # the owner's row within the block
+HAS_HISTORY = 1 << 8  # The contact touched in the last step, so the entry's springs are valid.
+FAR = 1 << 9  # The partner's offset did not fit, so the high bits index the section of far partners.
 _PARTNER_SHIFT = 10
 
-# The sections of a run.
+# The sections of a segment.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
-# What a search finds that the list needs in all. `CACHE_OVERFLOWED` is only whether any particle's notes overflowed, and
-# `MOST_ALONE` and `SPACING` are those of `walls/roster.py`.
+# The indices of `ContactList.counters`, which a search fills. For `CACHE_OVERFLOWED` see `neighbors/pair_search.py`,
+# and for `CROWDED`, `MOST_ALONE` and `SPACING` see `meshes/work_assignment.py`.
 ENTRIES, CANDIDATES, NEAR_PARTICLES, CROWDED, ROWS_TO_QUERY, CACHE_OVERFLOWED, MOST_ALONE, SPACING, COUNTERS = range(9)
 
 
@@ -34,7 +38,7 @@ class Segment:
 
     start: wp.int64
     close_end: int
-    active_end: int  # the loose pairs from here on are idle; see `activation.py`
+    active_end: int  # where the idle pairs start
     pairs_end: int
     walls_end: int
 
@@ -42,13 +46,13 @@ class Segment:
 @wp.struct
 class ContactList:
     segments: wp.array[Segment]
-    # A list can have over 2³¹ entries, and one dimension of an array cannot. So these have 32 entries to a row.
+    # A list can have over 2³¹ entries, and one dimension of an array cannot. So these two are 32 entries wide.
     words: wp.array2d[wp.int32]
     springs: wp.array2d[float]  # 32 entries' first component, then their second, and so on
     block_shift: int  # a block has 2**block_shift rows
     both_sides: int  # whether a pair across two blocks is listed in both
     has_idle_pairs: int  # if not, every pair is active
-    near_rows: int  # the longest offset that is kept in a word
+    near_rows: int  # a partner is far from this offset on
     sections: wp.array2d[wp.int32]  # by block: each section's count, and later where its next entry goes
     counters: wp.array[wp.int64]
 
@@ -74,7 +78,7 @@ def store_spring(springs: wp.array2d[float], entry: wp.int64, index: int, spring
 
 @wp.func
 def word_at(contact_list: ContactList, segment: Segment, index: int, end: int) -> int:
-    """The word at `index` in a run, or 0 from `end` on."""
+    """The word at `index` in a segment, or 0 from `end` on."""
     if index < end:
         return load_word(contact_list.words, segment.start + wp.int64(index))
     return 0
@@ -105,13 +109,13 @@ def partner_of(contact_list: ContactList, segment: Segment, word: int, first_row
 
 @wp.func
 def _order_key(radius: float, particle: wp.uint32) -> wp.uint64:
-    """Comparing two of these takes no branch, which a CPU would guess wrong half of the time."""
+    """A key that sorts by radius and then by id. Comparing keys needs no branch, which a CPU would often mispredict."""
     return wp.uint64(wp.cast(radius, wp.uint32)) << wp.uint64(32) | wp.uint64(particle)
 
 
 @wp.func
 def comes_first(radius: float, own_id: wp.uint32, other_radius: float, other_id: wp.uint32) -> bool:
-    """The first body of a pair is the smaller particle, or else the one with the lower id, wherever it is listed."""
+    """Whether this particle is its pair's first body: the smaller one, or between equals the one with the lower id."""
     return _order_key(radius, own_id) < _order_key(other_radius, other_id)
 
 
@@ -134,14 +138,14 @@ def block_threads() -> int: ...
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
     const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    __builtin_assume(block >= 0);  // This spares a attributes, which Warp's test for a negative index would take.
+    __builtin_assume(block >= 0);  // This saves a register, which Warp's test for a negative index would take.
     return block;
 #else
     return thread;
 #endif
 """)
 def block_of(thread: int) -> int:
-    """The calling thread's block. Unlike with a division, the compiler knows that its neighbours have the same."""
+    """The calling thread's block. Unlike a division of `thread`, this lets the compiler see that a block shares it."""
 
 
 @wp.func_native("""

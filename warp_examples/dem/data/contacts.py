@@ -13,13 +13,13 @@ from warp_examples.dem.laws.law import Contact, Grain, Response
 
 @wp.func
 def force_of(contact: Contact, response: Response) -> wp.vec3:
-    """On the first body [N]."""
+    """The force on the first body [N]."""
     return response.normal * contact.normal + response.tangential
 
 
 @wp.func
 def friction_torque(radius: float, contact: Contact, response: Response, side: float) -> wp.vec3:
-    """On either body, about its own centre [N m]. `side` is 1 for the first, and −1 for the second."""
+    """The torque on a body about its own centre [N m]. `side` is 1 for the first body, and −1 for the second."""
     lever = wp.cross(contact.normal, response.tangential)
     torque = wp.vec3()
     for axis in range(3):
@@ -52,5 +52,5 @@ def note_wall_depth(model: Model, k: int, grain: Grain, wall: int, contact: Cont
 
 @wp.func
 def note_wall_contact(model: Model, grain: Grain, contact: Contact, on_wall: WallForce) -> None:
-    """What a pass that observes keeps of it."""
+    """Record a contact with a wall, in a measuring pass."""
     note_contact(model.observations, int(grain.id), NOBODY, on_wall.wall, contact, on_wall.force, NO_BOND)

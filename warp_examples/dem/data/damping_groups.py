@@ -5,8 +5,8 @@ A *group* is all the contacts between a clump and another body. Frozen particles
 
 The springs of a group add up, but the damper that gives a restitution goes as the square root of their sum. Let each
 contact have the *amplitude* g = sqrt(2 × its elastic energy). A group then moves as one spring of amplitude
-G = sqrt(Σ g²), along the heading of Σ g n. It has the restitution of one contact if each damper is scaled by
-g / (G cos θ), where θ is the angle between the contact's normal n and that heading. For contacts at right angles that
+G = sqrt(Σ g²), along the direction of Σ g n. It has the restitution of one contact if each damper is scaled by
+g / (G cos θ), where θ is the angle between the contact's normal n and that direction. For contacts at right angles that
 is 1.
 
 A kernel before each step adds up those two sums, as whole numbers, in a hash table. Most groups have one contact,
@@ -21,8 +21,8 @@ from warp_examples.core.intrinsics import load_int
 from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.laws.law import Contact, DeviceLaw, with_normal_speed_scaled
 
-GROUND = 2**31 - 1  # no clump has it as its id
-NO_GROUP = wp.int64(0)  # also the key of an empty slot; it would join a body to itself
+GROUND = 2**31 - 1  # a body number that no clump has
+NO_GROUP = wp.int64(0)  # also the key of an empty slot; no group has it, since it would join body 0 to itself
 _SEVERAL = wp.int64(1 << 31)  # This bit is set in a slot's key once its group has a second contact.
 _SUMS = 4  # A slot sums the three components of g n, and g².
 _PER_SQUARE, _PER_AMPLITUDE = float(2**52), float(2**44)  # units of the sums
@@ -36,20 +36,22 @@ _MIXER = wp.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ over the golden ratio
 
 @wp.struct
 class Groups:
-    """Its arrays are empty in a scene with no clumps and no frozen particles."""
+    """The hash table of groups. Its arrays are empty in a scene with no clumps and no frozen particles."""
 
-    keys: wp.array[wp.int64]  # by slot: the lower body in the high half, and the other in the low half
+    keys: wp.array[wp.int64]  # by slot: the lower body number in the high 32 bits, and the other in the low 32
     firsts: wp.array[wp.vec4]  # by slot: g n and g² of its first contact, with n pointing towards the lower body
     sums: wp.array2d[wp.int64]  # by slot: the same, added up over its other contacts
     body_in_row: wp.array[wp.int32]  # as in `BodyStore`
     row_of: wp.array[wp.int32]  # as in `Bodies`
     slots_per_row: float
-    grouped_at: wp.array[wp.int32]  # by block: the number of the last sort that gave it an entry of any group
-    largest_radius: float  # amplitudes are measured by this [m]
+    grouped_at: wp.array[wp.int32]  # by block: the number of the last sort after which it had an entry in any group
+    largest_radius: float  # the length that amplitudes are scaled by [m]
 
 
 @wp.struct
 class Membership:
+    """The group that a contact belongs to."""
+
     key: wp.int64  # or `NO_GROUP`
     side: float  # 1 if the contact's first body is the group's lower one, or else −1
 
@@ -93,7 +95,7 @@ def pair_membership(first_body: int, second_body: int) -> Membership:
 
 @wp.func
 def wall_membership(groups: Groups, row: int) -> Membership:
-    """Only a clump's contacts with walls are in a group. A mesh shares a loose sphere's damping by itself."""
+    """The group of a contact with a wall. Only clumps have one; `meshes/damping.py` handles loose spheres."""
     body = body_of(groups, row, 1.0)
     if body < 0:
         return Membership(NO_GROUP, 1.0)
@@ -102,7 +104,7 @@ def wall_membership(groups: Groups, row: int) -> Membership:
 
 @wp.func
 def _first_slot(groups: Groups, key: wp.int64) -> int:
-    """Where the search for a group starts. It follows the lower body's row, so that nearby threads share memory."""
+    """The slot where probing starts. It follows the lower body's row, so that nearby threads use nearby memory."""
     lower = int(key >> wp.int64(32))
     row = wp.max(lower, ~lower)
     if groups.row_of.shape[0] > 0:
@@ -128,7 +130,7 @@ def clear_slot(groups: Groups, slot: int) -> None:
 
 @wp.func
 def add_to_group(groups: Groups, member: Membership, amplitude: float, normal: wp.vec3, share: float) -> bool:
-    """Add a `share` of a whole contact. Return whether the table had room."""
+    """Add a `share` of a whole contact to its group's sums. Return False if the table is full."""
     vector = share * member.side * amplitude * _PER_AMPLITUDE * normal
     terms = wp.vec4(vector.x, vector.y, vector.z, share * amplitude * amplitude * _PER_SQUARE)
     slot = _first_slot(groups, member.key)
@@ -154,7 +156,7 @@ def _scale_in_group(groups: Groups, member: Membership, amplitude: float, normal
         if found == NO_GROUP or found == member.key:
             break
         if found == member.key | _SEVERAL:
-            # The first's terms are rounded as the others' were, so it does not matter which contact came first.
+            # The first contact's terms are rounded like the others', so it does not matter which came first.
             totals = groups.firsts[slot]
             for index in range(_SUMS):
                 totals[index] = float(wp.int64(totals[index]) + groups.sums[slot, index])
@@ -167,7 +169,7 @@ def _scale_in_group(groups: Groups, member: Membership, amplitude: float, normal
 
 @functools.cache
 def make_amplitude(stiffens: bool) -> wp.Function:
-    """Build `amplitude_of(groups, overlap, radius)`, for those fields of a `Contact`. All have the same unit."""
+    """Build `amplitude_of(groups, overlap, radius)`, which gives a `Contact`'s g, up to a factor that all share."""
 
     @wp.func
     def amplitude_of(groups: Groups, overlap: float, radius: float) -> float:
@@ -182,7 +184,7 @@ def make_amplitude(stiffens: bool) -> wp.Function:
 
 @functools.cache
 def make_damping_share(law: DeviceLaw) -> tuple[wp.Function, wp.Function]:
-    """Build `damping_share(groups, member, contact)`, and `with_damping_share(contact, share)` for the law to see."""
+    """Build `damping_share`, the factor on a contact's damper, and `with_damping_share`, which applies that factor."""
     amplitude_of, has_linear_dampers = make_amplitude(law.stiffens), law.has_linear_dampers
 
     @wp.func

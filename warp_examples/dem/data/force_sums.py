@@ -1,13 +1,14 @@
-"""Sums of forces that do not depend on the order of their terms, because the terms are whole numbers.
+"""Each particle's sums of force and torque. They are in fixed point, so the order of their terms does not matter.
 
-The rule for range and resolution. A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶
-parts to a unit, or as few as 2¹⁶ where a large sphere has room for thousands of small ones around it, so that
-no sum of up to `most_contacts` terms overflows. Clumps and a long reach allow for a few times as many terms, with
-that many times fewer parts. A part is the law's `force_resolution` of its `full_force`, which is about the force at
-an overlap of a whole radius. But the range is never less than 4 full forces, and a term beyond it is a fault.
+A term is a number of *units*, up to 2²², and of *parts* of a unit. There are 2²⁶ parts to a unit, or as few as 2¹⁶
+where thousands of small spheres fit around a large one, so that no sum of up to `most_contacts` terms overflows. Clumps
+and a long reach allow for a few times as many terms, with that many times fewer parts.
 
-On a GPU a block keeps its particles' units and parts in two 32-bit words of shared memory, whose atomics
-are far faster than 64-bit ones. A term under half a unit needs only one of them. On a CPU each sum is one 64-bit word.
+A part is the law's `force_resolution` times its *full force*, which is about the force at an overlap of a whole radius.
+But the range is never less than 4 full forces. A term beyond the range is a *fault*, which stops the run.
+
+On a GPU a block keeps its particles' units and parts in two 32-bit integers of shared memory, whose atomics are far
+faster than 64-bit ones. A term under half a unit needs only one of them. On a CPU each sum is one 64-bit integer.
 """
 
 import functools
@@ -18,7 +19,7 @@ import warp as wp
 
 from warp_examples.dem.data.contact_list import MOST_BLOCK_ROWS
 
-FORCE, TORQUE, DIAGNOSTICS, CHANNELS = range(4)  # each is a vector of three sums
+FORCE, TORQUE, DIAGNOSTICS, CHANNELS = range(4)  # Each *channel* is a vector of three sums.
 MOST_UNITS = float(2**22 - 1)
 _FULL_FORCES_IN_RANGE = 4
 _ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
@@ -31,7 +32,7 @@ class Effect:
 
     force: wp.vec3  # [N]
     torque: wp.vec3  # [N m]
-    energy: float  # its share [J]
+    energy: float  # the particle's share of the elastic energy [J]
     pairs: float  # how many of the contacts are with particles
 
 
@@ -44,14 +45,14 @@ class Sums:
 
 @wp.struct
 class Scale:
-    """What turns one particle's terms into units."""
+    """The factors that turn one particle's terms into units."""
 
     force: float  # [1/N]
     torque: float  # [1/(N m)], for energy too
 
 
 def most_contacts(size_ratio: float) -> int:
-    """A power of two that is more than any sphere can have: over four times what fit around it when packed."""
+    """A bound on any sphere's contacts. It is a power of two, and over four times the spheres that pack around one."""
     return int(2 ** math.ceil(math.log2(16 * (1 + size_ratio) ** 2)))
 
 
@@ -60,7 +61,7 @@ def host_sum_bytes(capacity: int) -> int:
 
 
 def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
-    """Each full force [N], as `scale_of` sees it for its radius [m]. The greatest sets the range."""
+    """Each full force [N] over the square of its radius [m], rounded as in `scale_of`. The greatest sets the range."""
     power_of_two = np.ldexp(0.5, np.frexp(radius.astype(np.float32))[1])
     return np.asarray(full_force / power_of_two**2)
 
@@ -68,9 +69,9 @@ def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
 def make_sums(
     radius: np.ndarray, full_force: np.ndarray, resolution: float, crowding: int, capacity: int, device: wp.Device
 ) -> Sums:
-    """`full_force` [N] is given for each `radius` [m], and `resolution` is a share of it.
+    """Choose the units. `full_force` [N] is given for each `radius` [m], and `resolution` is a share of it.
 
-    A sphere may have `crowding` times `most_contacts`. That is a power of two.
+    A sphere may have `crowding` times `most_contacts` terms. `crowding` is a power of two.
     """
     parts_per_unit = 2**32 / most_contacts(radius.max() / radius.min()) / crowding
     full_forces_per_unit = max(resolution * parts_per_unit, _FULL_FORCES_IN_RANGE / MOST_UNITS)
@@ -83,7 +84,7 @@ def make_sums(
 
 @wp.func
 def scale_of(sums: Sums, radius: float) -> Scale:
-    """Forces grow as the radius squared. Only its power of two is used, so the scales of a pair differ exactly."""
+    """The scale for a radius. Forces grow as its square. Only its power of two is used, so rescaling is exact."""
     exponent_bits = wp.cast(radius, wp.int32) & 0x7F800000
     inverse = wp.cast(0x7F000000 - exponent_bits, wp.float32)
     scale = Scale()
@@ -94,7 +95,7 @@ def scale_of(sums: Sums, radius: float) -> Scale:
 
 @wp.func
 def diagnostic_terms(scale: Scale, contacts: float, energy: float) -> wp.vec3:
-    """A count and an energy [J] as terms for `DIAGNOSTICS`. Energies span a wider range than forces, and take two sums."""
+    """A count and an energy [J] as terms for `DIAGNOSTICS`. Energy spans a wider range, so it takes two sums."""
     units = energy * scale.torque * _ENERGY_SHRINK
     whole = wp.rint(units)
     return wp.vec3(contacts, whole, (units - whole) * _ENERGY_PARTS)

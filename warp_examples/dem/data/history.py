@@ -1,8 +1,8 @@
-"""Where springs wait while the list is rebuilt.
+"""The history table, which holds the contacts' springs while the contact list is rebuilt.
 
-Each particle has a chain of its live contacts, and each of those has a key that no sort changes: the other
-particle's id, or a negative number for a wall. A pair is chained to its first particle, which is the smaller,
-so chains are short at any size ratio. A contact is stashed at the index that it had in the list.
+Each particle has a *chain*, or linked list, of its contacts that have history. Each contact has a *key* that no sort
+changes: the other particle's id, or a negative number for a wall. A pair is chained to its first particle, which is the
+smaller, so chains are short at any size ratio. A contact is saved at the index that it had in the list, its *link*.
 """
 
 import warp as wp
@@ -16,16 +16,16 @@ DIRECTION_BITS = 21
 
 @wp.struct
 class HistoryTable:
-    heads: wp.array[wp.int32]  # by row before the sort
-    old_rows: wp.array[wp.int32]  # by row after it
-    # These have 32 entries to a row, as the list has. Lookups are scattered, so each takes a single load.
+    heads: wp.array[wp.int32]  # by row before the sort: the first link of its chain
+    old_rows: wp.array[wp.int32]  # by row after the sort: the row before it
+    # These two are 32 entries wide, as the list is. Lookups are scattered, so each takes a single load.
     nodes: wp.array2d[wp.vec2i]  # the key, and the next entry of the chain
-    springs: wp.array2d[wp.vec4]  # an entry's are next to each other
+    springs: wp.array2d[wp.vec4]  # An entry's springs are next to each other.
 
 
 @wp.func
 def wall_key(wall: int, normal: wp.vec3) -> int:
-    """Negative, with 7 bits for each component of a mesh contact's normal. Other walls give a normal of zero."""
+    """A wall contact's key, which is negative. A mesh passes its normal, kept in 3 × 7 bits; other walls pass zero."""
     bits = wp.vec3i(normal * 63.0 + wp.vec3(64.5))
     return -1 - (wall << DIRECTION_BITS | bits.x << 14 | bits.y << 7 | bits.z)
 
@@ -37,7 +37,7 @@ def wall_in_key(key: int) -> int:
 
 @wp.func
 def direction_in_key(key: int) -> wp.vec3i:
-    """A normal, times 63."""
+    """The normal in a wall contact's key, times 63."""
     bits = -1 - key
     return wp.vec3i(bits >> 14 & 127, bits >> 7 & 127, bits & 127) - wp.vec3i(64)
 
@@ -92,6 +92,6 @@ def save_history(history: HistoryTable, contact_list: ContactList, entry: wp.int
 
 @wp.func
 def restore_history(history: HistoryTable, link: int, contact_list: ContactList, entry: wp.int64) -> None:
-    """Copy a stashed contact's springs to an entry of the list."""
+    """Copy a saved contact's springs to an entry of the list."""
     for index in range(history.springs.shape[1] >> 5):
         store_spring(contact_list.springs, entry, index, load_saved_spring(history, link, index))

@@ -1,4 +1,4 @@
-"""The meshes, and the triangles near each particle, as kernels see them."""
+"""The meshes, and the triangles near each particle, as kernels see them. The code that uses these is in `meshes/`."""
 
 import warp as wp
 
@@ -9,25 +9,27 @@ NOT_NEAR = -1
 
 @wp.struct
 class Triangle:
-    """Its corners are where they were at the start, relative to the centre that its mesh turns about [m]."""
+    """The corners are where they were at the start, relative to the centre that its mesh turns about [m]."""
 
     a: wp.vec3d
     b: wp.vec3d
     c: wp.vec3d
     normal: wp.vec3d
     wall: int
-    face: int  # its row in the tally of wear, if its wall wears
+    face: int  # its row in `Loads.faces`, if its wall measures wear
 
 
 @wp.struct
 class MeshBody:
+    """Meshes that move as one, and so share a tree."""
+
     wall: int  # the first of its walls, whose pose is the body's
     first_triangle: int
     middle: wp.vec3d  # of its bounding box, relative to its centre of rotation [m]
     half_size: wp.vec3  # of that box [m]
     arm: float  # no corner is further from any axis that it turns about [m]
-    tree: wp.uint64  # of its triangles' boxes, relative to `middle`
-    # A map of the box, which spares most particles the tree. Each cell has a distance that no triangle is within.
+    tree: wp.uint64  # the id of a `wp.Bvh` of its triangles' boxes, relative to `middle`
+    # A grid over the box lets most particles skip the tree. Each cell has a *clearance*: no triangle is nearer.
     first_cell: int
     cells: wp.vec3i
     cell_size: float  # [m]
@@ -42,13 +44,13 @@ class Meshes:
 
 @wp.func
 def rounding_margin(body: MeshBody) -> float:
-    """More than float32 can be off by, anywhere in the body's box [m]."""
+    """A bound on float32's rounding error anywhere in the body's box [m]."""
     return 1.0e-6 * wp.length(body.half_size)
 
 
 @wp.func
 def clearance_at(meshes: Meshes, body: MeshBody, point: wp.vec3) -> float:
-    """A distance [m] that no triangle is within, from a point relative to the body's middle."""
+    """A lower bound on the distance [m] to any triangle, from a point relative to the body's middle."""
     inside = wp.min(wp.max(point, -body.half_size), body.half_size)
     cell = wp.min(wp.vec3i((inside + body.half_size) / body.cell_size), body.cells - wp.vec3i(1))
     mapped = meshes.clearances[body.first_cell + (cell.z * body.cells.y + cell.y) * body.cells.x + cell.x]
@@ -57,16 +59,16 @@ def clearance_at(meshes: Meshes, body: MeshBody, point: wp.vec3) -> float:
 
 @wp.struct
 class FaceContact:
-    """A triangle that a sphere overlaps."""
+    """A triangle that a sphere overlaps. `meshes/load_sharing.py` defines its indentation and its load."""
 
     direction: wp.vec3d  # from the point of contact to the sphere's centre
-    indentation: wp.float64  # [sqrt(J)]
+    indentation: wp.float64  # that this overlap requires [sqrt(J)]
     load: wp.float64  # [sqrt(J)]
     rank: wp.int64  # breaks ties in a way that does not depend on the order of candidates
-    slope: float  # of the demand against the overlap [sqrt(J)/m]
+    slope: float  # of `indentation` against the overlap [sqrt(J)/m]
     distance: float  # from the point of contact to the sphere's centre [m]
     overlap: float  # [m]
-    tilt: wp.vec3  # the slope of the dent that moved the point of contact, as an angle
+    tilt: wp.vec3  # the slope of the sphere's indentation that moved the point of contact, as an angle
     next_tilt: wp.vec3  # the same as `tilt`, unless the point must move
     candidate: int
     wall: int
@@ -74,32 +76,36 @@ class FaceContact:
 
 @wp.struct
 class Candidate:
+    """A triangle that a particle may touch before the next sort."""
+
     triangle: int
     body: int
-    image: wp.vec3i  # of the particle, in periods from its anchor
-    alike: int  # how many in a row have this body and image, from this one on
+    image: wp.vec3i  # the particle's periodic image, in periods from its position at the last sort
+    alike: int  # how many consecutive candidates have this body and image, from this one on
 
 
 @wp.struct
 class NearParticle:
+    """A particle near a mesh: one that has candidates."""
+
     row: int
     first_candidate: int
     candidates: int
-    meets_several_walls: int  # whether its candidates are of more than one
+    meets_several_walls: int  # whether its candidates belong to more than one wall
     history_count: int  # the contacts that it had in the last step
-    history_at: wp.int64  # the entry where those start
-    next_history_at: wp.int64  # the entry where the next step's go
+    history_at: wp.int64  # the entry of the contact list where their history starts
+    next_history_at: wp.int64  # the entry where this step writes the new history
 
 
 @wp.struct
 class MeshLists:
-    near_particle_of: wp.array[wp.int32]  # by row; empty in a scene without meshes
+    near_particle_of: wp.array[wp.int32]  # by row: an index of `near_particles`, or `NOT_NEAR`; empty without meshes
     rows_to_query: wp.array[wp.int32]  # the rows that the maps of clearances could not rule out
     near_particles: wp.array[NearParticle]
-    halves: wp.array2d[Effect]  # by visitor; see `handover.py`
+    halves: wp.array2d[Effect]  # by near particle; see `meshes/handover.py`
     has_half: wp.array[wp.int32]
-    crowded: wp.array[wp.int32]  # the numbers of the visitors that have many candidates; see `roster.py`
+    crowded: wp.array[wp.int32]  # the near particles with many candidates; see `meshes/work_assignment.py`
     candidates: wp.array[Candidate]
-    # For each, a plane that its whole triangle is behind, from its body's middle. It rules most of them out cheaply.
+    # By candidate, a plane that its whole triangle is behind, relative to its body's middle. See `meshes/culling.py`.
     culling_planes: wp.array[wp.vec4]
     face_contacts: wp.array[FaceContact]  # a step's working memory, one for each candidate

@@ -1,4 +1,8 @@
-"""Everything that a step's kernels are given, and the pieces that all kinds of contact share."""
+"""What a step's kernels are given at launch (`Model`), and what is fixed when they are compiled (`Variant`).
+
+Steps are launched in batches, and `k` is a step's index in its batch. A *pass* is one launch of the force kernels. It
+is either a step or, with `observing` set, a *measuring pass*, which records the particles' state and moves nothing.
+"""
 
 import functools
 from dataclasses import dataclass, replace
@@ -26,13 +30,15 @@ KERNEL_OPTIONS = {"fast_math": True, "enable_backward": False, "default_grid_str
 
 @wp.struct
 class WallRelations:
-    planes: wp.array[wp.int32]  # the numbers of all of them
+    """Which walls may lie in one surface, or meet in a fold. `walls/relations.py` works this out."""
+
+    planes: wp.array[wp.int32]  # the wall numbers of all planes
     coinciding: wp.array[wp.int32]  # the planes and cylinders that are, or may become, the same surface as another
     folding: wp.array[wp.int32]  # the planes and cylinders that may push a particle the same way as another does
-    likeness: wp.array[wp.int32]  # by wall; walls with the same values have the same number here
+    likeness: wp.array[wp.int32]  # by wall: a number that is equal for walls with equal contact parameters
     is_driven: wp.array[wp.int32]  # by wall: whether the scene ever moves it or its surface
-    widest_gap: float  # that counts as a contact with any wall [m]
-    first_mesh: int  # the number of that wall
+    widest_gap: float  # the widest gap that counts as a contact with any wall [m]
+    first_mesh: int  # the wall number of the first mesh
     meshes_differ: int  # whether it can matter which of two meshes acts
 
 
@@ -49,19 +55,19 @@ class DeviceSink:
 @wp.struct
 class Sinks:
     sinks: wp.array[DeviceSink]
-    caught_by: wp.array[wp.int32]  # by id; a clump's is that of its first sphere
-    # This box meets no sink, so most particles need look at none. It is relative to the space's origin [m].
+    caught_by: wp.array[wp.int32]  # by id: the sink's number from 1, or 0; a clump uses its first sphere's
+    # This box meets no sink, so most particles skip the sinks. It is relative to the space's origin [m].
     clear_low: wp.vec3
     clear_high: wp.vec3
 
 
 @wp.struct
 class Model:
-    rows: Store
-    schedule: Schedule
+    rows: Store  # the live count, the space, and each row's anchor: its position at the last sort
+    schedule: Schedule  # the clock of the step loop, and the first fault
     contact_list: ContactList
     sums: Sums
-    poses: wp.array2d[Pose]
+    poses: wp.array2d[Pose]  # by `k` and wall
     meshes: Meshes
     mesh_lists: MeshLists
     observations: Observations
@@ -70,15 +76,15 @@ class Model:
     relations: WallRelations
     overlaps: LargestOverlap
     sinks: Sinks
-    materials: wp.array[wp.uint8]  # by row; empty where all particles are of one
-    skipped_blocks: wp.array[wp.uint8]  # where a step is launched in two parts, whether each is in the other part
-    gravity: wp.array[wp.vec3]  # one, which a program may change between frames [m/s²]
-    scene_gravity: wp.vec3  # for a plain variant, since it costs no load
+    materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
+    skipped_blocks: wp.array[wp.uint8]  # by block, if a step has two launches: whether the other one has the block
+    gravity: wp.array[wp.vec3]  # one element, which a program may change between frames [m/s²]
+    scene_gravity: wp.vec3  # used if `Variant.plain`, since it needs no load [m/s²]
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the widest gap across which a triangle can matter to a particle [m]
-    proxy_radius: float  # of the ball that stands in for a centre on meshes; see `walls/proxy.py` [m]
-    inverse_mass: float  # where particles do not carry their own [1/kg]
+    proxy_radius: float  # of the ball that stands in for a centre on meshes; see `meshes/proxy.py` [m]
+    inverse_mass: float  # for laws without spin, whose particles do not carry their own [1/kg]
 
 
 @dataclass(frozen=True)
@@ -89,25 +95,25 @@ class Variant:
     mixed: bool = False
     """Whether particles are of several materials."""
     plain: bool = False
-    """Whether gravity is the scene's, and all walls are still planes with no belt, wear, ties or periodic images."""
+    """Whether gravity is the scene's, no axis is periodic, and walls are distinct still planes without belt or wear."""
     has_sinks: bool = False
-    """Whether a step tells the sinks of each particle's path."""
+    """Whether a step checks each particle's move against the sinks."""
     has_rods: bool = False
     """Whether particles may be outside a cylinder, which a step could jump across."""
     split: bool = False
-    """Whether some rows are ghosts, and a step may be launched in two parts."""
+    """Whether the kernel allows for MPI: rows that copy other ranks' particles (ghosts), and steps in two launches."""
     clumped: bool = False
     """Whether a kernel of its own moves the particles, as rigid bodies."""
     grouped: bool = False
     """Whether contacts may share their damping, as those of clumps and of frozen particles do."""
     tied: bool = False
-    """Whether a plane or a cylinder may lie in one surface with another wall."""
+    """Whether a plane or a cylinder may lie in one surface with another wall. See `meshes/coincident_walls.py`."""
     folded: bool = False
-    """Whether two planes or cylinders may push a particle the same way, and so share their damping."""
+    """Whether two planes or cylinders may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
     forces: DeviceForces = NO_FORCES
-    """Those that the main kernel adds. In a scene with clumps it has none, since they act on whole bodies."""
+    """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""
     observing: bool = False
-    """Whether it measures the particles and leaves them as they are, in place of taking a step."""
+    """Whether the kernel makes a measuring pass, in place of a step."""
 
     @property
     def observer(self) -> "Variant":
@@ -123,7 +129,7 @@ def pass_is_skipped(model: Model, k: int, observing: bool) -> bool:
 
 @wp.func
 def spring_time(model: Model, k: int) -> float:
-    """How long springs stretch in this pass [s]. The one before the first step leaves them alone."""
+    """How long contact springs stretch in this pass [s]. It is 0 for the forces at the very start of a run."""
     return wp.where(steps_taken(model.schedule, k) == wp.int64(0), 0.0, model.dt)
 
 
@@ -132,7 +138,7 @@ def kick_time(model: Model, k: int, observing: bool) -> float:
     """For how long forces act in this pass, under velocity Verlet [s].
 
     A run starts from velocities that are level with the positions, so its first kick is half as long. After that they
-    are half a step behind, and a pass that observes brings them level.
+    are half a step behind, and a measuring pass brings them level.
     """
     is_first = steps_taken(model.schedule, k) == wp.int64(0)
     if observing:
@@ -142,7 +148,7 @@ def kick_time(model: Model, k: int, observing: bool) -> float:
 
 @wp.func
 def time_at(model: Model, k: int) -> float:
-    """At the start of step `k` of the batch [s]."""
+    """The simulated time at the start of step `k` of the batch [s]."""
     return float(steps_taken(model.schedule, k)) * model.dt
 
 
@@ -152,14 +158,14 @@ def load_material(materials: wp.array[wp.uint8], row: int) -> int: ...
 
 @wp.func
 def material_in(model: Model, row: int) -> int:
-    """It is 0 where all particles are of one."""
+    """A row's material number, which is 0 if all particles are of one material."""
     if model.materials.shape[0] == 0:
         return 0
     return load_material(model.materials, row)
 
 
 class LawAccess(NamedTuple):
-    """Functions that read and write as much as one law needs, and no more."""
+    """Functions that load and store only the data that one law needs. A `Grain` is one particle, unpacked."""
 
     load_grain: wp.Function
     load_springs: wp.Function
@@ -187,7 +193,7 @@ def law_access(law: DeviceLaw) -> LawAccess:
 
     @wp.func
     def load_springs(contact_list: ContactList, entry: wp.int64, has_history: bool) -> Springs:
-        """Those of a new contact are zero."""
+        """An entry's contact history, or zeros for a new contact."""
         springs = Springs()
         if has_history:
             for index in range(count):

@@ -1,4 +1,4 @@
-"""What a pass that observes writes down, and how to read it back."""
+"""What a measuring pass records, and how to read it back."""
 
 import warp as wp
 
@@ -15,17 +15,17 @@ class ContactRecord:
     second: int  # an id, or `NOBODY` for a wall
     wall: int  # or `NOBODY` for a pair
     overlap: float  # [m]
-    normal: wp.vec3  # towards the first
-    force: wp.vec3  # on the first [N]
+    normal: wp.vec3  # towards the first particle
+    force: wp.vec3  # on the first particle [N]
     bond_load: float  # a bond breaks at 1; or `NO_BOND`
 
 
 @wp.struct
 class Observations:
-    """What only a pass that observes writes."""
+    """The contacts that a measuring pass records."""
 
     contacts: wp.array[ContactRecord]  # empty unless they were asked for
-    contact_count: wp.array[wp.int32]  # it goes on past the room in `contacts`
+    contact_count: wp.array[wp.int32]  # all that were found, even if `contacts` is too short
 
 
 @wp.func
@@ -41,13 +41,13 @@ def note_contact(
 
 @wp.struct
 class Observed:
-    """One particle at the whole step. These are kept by id, in the spare copy of the particles."""
+    """One particle, with its velocity level with its position. These are kept by id, in the particles' spare copy."""
 
     row: int
     velocity: wp.vec3  # [m/s]
     spin: wp.vec3  # [rad/s]
     inverse_mass: float  # [1/kg]
-    pairs: float
+    pairs: float  # its contacts with other particles
     energy: float  # its share of the elastic energy [J]
 
 

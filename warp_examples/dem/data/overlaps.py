@@ -16,8 +16,7 @@ NOBODY = -1
 
 @wp.struct
 class LargestOverlap:
-    # One word, so that one atomic keeps both: the largest depth in the high half, and in the low half the inverse of
-    # the lowest id that has it.
+    # One atomic maximum keeps both the largest depth, in the high 32 bits, and `~id` of the lowest id that has it.
     deepest: wp.array[wp.int64]
     limit: float  # the scene's `max_overlap`
 
@@ -38,7 +37,7 @@ def largest_depth(largest: LargestOverlap) -> float: ...
 
 @wp.func
 def is_notable(largest: LargestOverlap, depth: float, observing: bool) -> bool:
-    """Whether `note_depth` needs it. A pass that observes takes ties too, so that it names the lowest id."""
+    """Whether to call `note_depth`. A measuring pass notes equal depths too, so that it finds the lowest id."""
     threshold = wp.min(largest_depth(largest), largest.limit)
     return depth > threshold or (observing and depth == threshold and depth > 0.0)
 
@@ -66,7 +65,7 @@ def make_largest_overlap(limit: float, largest_so_far: float, device: wp.Device)
 
 
 def deepest_overlap(largest: LargestOverlap) -> tuple[int, float]:
-    """The id and the depth that this rank has kept."""
+    """The particle id and the depth of this rank's largest overlap."""
     inverted_id, depth_bits = largest.deepest.numpy().view(np.uint32)
     return int(~inverted_id), float(depth_bits.view(np.float32))
 

@@ -1,10 +1,10 @@
-"""What is known about each particle but that no step needs, kept by id.
+"""Particle attributes that steps seldom need, such as labels and types. They are kept by id, so no sort moves them.
 
-Ids count the live particles in the order of their creation, from 0. When some leave, the rest are renumbered in the
+*Ids* count the live particles in the order of their creation, from 0. When some leave, the rest are renumbered in the
 same order, so ids never run out. The number that users see, and that never changes, is the *label*.
 
-Each of several ranks numbers its own particles and ghosts in that way, so every rank sees a pair in the same order.
-What fixes that order across the ranks is a particle's *serial*, which has 64 bits and never changes.
+Each MPI rank numbers its own particles and its *ghosts*, the copies of other ranks' particles, in the order of their
+*serials*. A serial has 64 bits and never changes, so every rank sees a pair in the same order.
 """
 
 import numpy as np
@@ -30,12 +30,12 @@ class Attributes:
     material: wp.uint8
     frozen: wp.uint8
     is_ghost: wp.uint8
-    broken_bonds: wp.uint8  # it stops at 255
+    broken_bonds: wp.uint8  # saturates at 255
 
 
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
-    // There is no atomic for one byte. This one is the last of an own_attributes's four, so it is the top of a word.
+    // There is no atomic for one byte. This one is the last of the struct's four bytes, so it tops a 32-bit word.
     unsigned* word = (unsigned*)&by_id.data[particle].material;
     unsigned expected, found = *word;
     do {
@@ -79,7 +79,7 @@ def _scene_columns(scene: ResolvedScene, checkpoint: Checkpoint) -> dict[str, np
 
 
 def _saved_catches(scene: ResolvedScene, checkpoint: Checkpoint, labels: np.ndarray) -> np.ndarray:
-    """For each of these particles. A state lists the label and the claim of each one that has a claim."""
+    """`caught_by` for the particles with these labels. A state lists the label and the sink of each caught particle."""
     caught_by = np.zeros(len(labels), np.int32)
     listed_count = np.size(checkpoint.arrays.get("sink_claims", ())) // 2
     caught, sinks = checkpoint.array("sink_claims", np.zeros((listed_count, 2), np.int64), is_optional=True).T
@@ -96,7 +96,7 @@ def _is_on_device(scene: ResolvedScene, split: bool) -> bool:
 
 
 class ParticleAttributes:
-    """In one process it is on the device only if there are several materials or bonds, or the count changes."""
+    """In one process, the attributes are on the device only with several materials, bonds, or a changing count."""
 
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, particles: ParticleStore) -> None:
         self._scene, self._checkpoint, self._particles = scene, checkpoint, particles
@@ -104,16 +104,16 @@ class ParticleAttributes:
         self._is_on_device = _is_on_device(scene, particles.has_ghosts)
         self.by_id = wp.empty(0, Attributes, device=particles.device)
         self.serials = wp.empty(0, wp.int64, device=particles.device)
-        """By id, and so in ascending order. One process needs none."""
+        """By id, and so in ascending order. It is empty in one process."""
         self.caught_by = wp.empty(0, wp.int32, device=particles.device)
-        """By id, in a scene with sinks: the number from 1 of the one that takes it at the next exchange, or 0."""
+        """By id, in a scene with sinks: the number, from 1, of the sink that has caught the particle, or 0."""
         self.materials = wp.empty(0, wp.uint8, device=particles.device)
-        """By row, where particles are of several."""
+        """By row. It is empty if all particles are of one material."""
         self._one_material = wp.array(scene.kinds.materials[:1], dtype=wp.uint8, device=particles.device)
         self.follow_capacity()
 
     def upload(self, chosen: np.ndarray | slice = slice(None)) -> None:
-        """Enter the scene's own particles, or some of them."""
+        """Upload the attributes of the scene's own particles, or of the `chosen` ones."""
         if not len(self.by_id):
             return
         columns = {name: values[chosen] for name, values in _scene_columns(self._scene, self._checkpoint).items()}
@@ -133,7 +133,7 @@ class ParticleAttributes:
         return capacity * (each + serial_and_mark + sink_number)
 
     def follow_capacity(self) -> None:
-        """Follow the store's capacity."""
+        """Grow the arrays to the particle store's capacity."""
         if self._is_on_device:
             self.by_id = enlarged(self.by_id, self._particles.capacity)
         if self._particles.has_ghosts:
@@ -146,7 +146,7 @@ class ParticleAttributes:
 
     @property
     def materials_to_draw(self) -> wp.array:
-        """By row; or a single one, for all."""
+        """The material of each row, or a single material for all."""
         return self.materials if self._is_mixed else self._one_material
 
     def launch_after_sort(self) -> None:
@@ -156,11 +156,11 @@ class ParticleAttributes:
         wp.launch(copy_ghost_marks, len(self.serials), inputs)
 
     def serial_of(self, particle: int) -> int:
-        """Its row in the scene, if none has entered or left."""
+        """The serial of an id. That is the particle's index in the scene, if none has entered or left."""
         return int(self.serials[particle : particle + 1].numpy()[0]) if particle < len(self.serials) else particle
 
     def name_of(self, particle: int) -> str:
-        """For a message. Where ids close up, only the label says which particle it is."""
+        """How a message names a particle. If the count changes, ids change too, so the label is used."""
         if self._scene.count_changes and particle < len(self.by_id):
             return f"the particle with id {self.by_id[particle : particle + 1].numpy()['label'][0]}"
         return f"particle {self.serial_of(particle)}"
@@ -169,13 +169,13 @@ class ParticleAttributes:
         return self._particles.read_live(self.by_id, read)["is_ghost"].astype(bool)
 
     def download_catches(self) -> np.ndarray:
-        """The label and the claim of each particle that has one, and is no ghost."""
+        """The label and the sink of each caught particle, ghosts aside."""
         by_id, caught_by = (self._particles.read_live(part, wp.array.numpy) for part in (self.by_id, self.caught_by))
         chosen = (caught_by != 0) & (by_id["is_ghost"] == 0)
         return np.column_stack([by_id["label"][chosen], caught_by[chosen]])
 
     def download(self, read: Reader) -> dict[str, np.ndarray]:
-        """The arrays of a snapshot that it holds."""
+        """The attributes, as arrays for a snapshot."""
         if self._is_on_device:
             by_id = self._particles.read_live(self.by_id, read)
             columns = {name: by_id[name].copy() for name in by_id.dtype.names or ()}

@@ -1,29 +1,31 @@
-"""Where the walls are and how they move, as kernels see it."""
+"""Where the walls are and how they move, as kernels see it. A *servo* drives a wall so as to press with a set force."""
 
 import warp as wp
 
-MESH = -1  # This is the `shape` of every wall that is not a primitive.
+MESH = -1  # the `shape` of every wall that is not a primitive (a plane or a cylinder)
 SERVO_STEPS = 8  # between a servo's choices of speed
 
 
 @wp.struct
 class Pose:
+    """One wall in one step."""
+
     shape: int  # `MESH`, or a primitive's `shape_number`
     reach: float  # the widest gap that counts as a contact with this wall [m]
-    # These three are those of a `Primitive`.
+    # The next three fields are as in `Primitive`, of `scene/primitives.py`.
     point: wp.vec3d  # [m]
     direction: wp.vec3d
     size: wp.vec3d
-    center: wp.vec3d  # that it turns about [m]
+    center: wp.vec3d  # the centre of rotation [m]
     rotation: wp.mat33d  # since the start
     velocity: wp.vec3d  # [m/s]
     angular_velocity: wp.vec3d  # [rad/s]
     belt: wp.vec3  # the velocity of its surface over itself [m/s]
     removed: int
     has_returned: int  # whether it was removed until this very step
-    wears: int
+    wears: int  # whether its wear is measured
     pressing: wp.vec3  # its servo's direction in a step whose force the servo reads, and otherwise zero
-    # Lists allow for these bounds, which hold until the stage ends.
+    # The contact search allows for these bounds on the motion, which hold until the stage ends.
     speed_change: float  # of `velocity` [m/s]
     turn_rate: float  # [rad/s]
     tilt_rate: float  # of `direction` [rad/s]
@@ -32,7 +34,7 @@ class Pose:
 
 @wp.struct
 class Stage:
-    """A `Motion`."""
+    """One stage of a wall's motion: the scene's `Motion`, on the device."""
 
     first_step: wp.int64
     velocity: wp.vec3d  # [m/s]
@@ -42,24 +44,26 @@ class Stage:
     angle: wp.vec3d  # [rad]
     servo_force: wp.float64  # [N]; 0 without a servo
     servo_limit: wp.float64  # [m/s]
-    servo_direction: wp.vec3d  # as the wall lay at the start
-    belt: wp.vec3d  # likewise [m/s]
+    servo_direction: wp.vec3d  # in the wall's orientation at the start
+    belt: wp.vec3d  # in the wall's orientation at the start [m/s]
     removed: int
 
 
 @wp.struct
 class WallState:
+    """A wall's present stage, and where the wall was when that stage began."""
+
     stage: Stage
-    next_stage: int  # its place among all walls' stages
+    next_stage: int  # an index into all walls' stages
     is_steered: int  # whether `stage` came from a program, and not from the scene
     was_removed: int  # in the stage before
     since: wp.int64  # the step at which the wall had this `center` and `turn`
     center: wp.vec3d  # [m]
     turn: wp.quatd
-    servo_step: wp.int64  # at which the servo last chose its speed
+    servo_step: wp.int64  # the step at which the servo last chose its speed
     servo_travel: wp.float64  # from `since` to `servo_step` [m]
     servo_speed: wp.float64  # [m/s]
-    servo_trim: wp.float64  # see `servo.py` [N]
+    servo_trim: wp.float64  # see `walls/servo.py` [N]
     servo_has_arrived: int
     servo_touches: int  # whether it pressed on anything at its last choice
 

@@ -1,7 +1,7 @@
 """Rigid bodies, as kernels see them.
 
-A body's spheres have ids that follow each other, and keep them so as others leave. So the id of its first sphere names
-the body. It has no position of its own: its centre is that sphere's, less that sphere's offset.
+A body's spheres, its *members*, have consecutive ids, even after other bodies leave. So the id of its first sphere
+names the body. A body stores no position: its centre is that sphere's position, less that sphere's offset.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class Member:
 
 @wp.struct
 class Body:
-    """Between steps its velocity and its momentum are half a step behind, as a sphere's are."""
+    """A body's state. Between steps, its velocity and momentum are half a step behind, as a sphere's are."""
 
     orientation: wp.quatd  # float32 would lose a slow body's turn in each step
     velocity: wp.vec3  # [m/s]
@@ -44,7 +44,7 @@ class Bodies:
     # The rest are by id, and empty in a scene without clumps.
     member_of: wp.array[wp.int32]
     row_of: wp.array[wp.int32]
-    states: wp.array[Body]  # only those of first spheres are used
+    states: wp.array[Body]  # used only at the id of each body's first sphere
 
 
 @wp.func
@@ -54,7 +54,7 @@ def member_at(bodies: Bodies, particle: int) -> Member:
 
 @wp.func
 def offset_of(member: Member, orientation: wp.quat, radius: float) -> wp.vec3:
-    """From the body's centre to the member's [m]."""
+    """The vector from the body's centre to the member's [m]."""
     return wp.quat_rotate(orientation, radius * member.offset)
 
 
@@ -83,7 +83,7 @@ def with_new_offset(space: Space, position: Record, old_offset: wp.vec3, new_off
 
 @wp.func
 def centre_of(space: Space, position: Record, anchor: Record, offset: wp.vec3) -> wp.vec3d:
-    """Of the body whose member is here, at this offset [m]. It is inside the periodic box."""
+    """The centre of a body [m], inside the periodic box, from one member's position and offset."""
     shift = -_in_quanta(space, offset)
     centre = position
     centre_anchor = anchor
@@ -94,7 +94,7 @@ def centre_of(space: Space, position: Record, anchor: Record, offset: wp.vec3) -
 
 
 def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:
-    """With nothing yet in the arrays that are by id."""
+    """A `Bodies` for these shapes. The arrays that are by id start empty."""
     units, firsts = [unit_shape(shape) for shape in shapes], first_members(shapes)
     members: np.ndarray = np.zeros(firsts[-1], Member.numpy_dtype())  # type: ignore[attr-defined]
     for number, unit in enumerate(units):

@@ -6,21 +6,23 @@ from warp_examples.dem.data.accumulators import Total, add_term, add_vectors
 from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Surface
 from warp_examples.dem.laws.law import Contact
 
-# The rows of one wall. `RUBBING` is the normal force times the speed of sliding, which wear is in proportion to.
+# One wall's rows of `Loads.walls`. `RUBBING` is the normal force times the speed of sliding, which sets the wear.
 FORCE, TORQUE, POWER, RUBBING, LOADS = 0, 3, 6, 7, 8
-# The rows of one servo. `STIFFNESS_TIME` is the stiffness times the interval between its choices.
+# One servo's rows of `Loads.servos`. `STIFFNESS_TIME` is the stiffness times the interval between its choices.
 PRESS, STIFFNESS_TIME, IMPEDANCE, SERVO_READINGS = range(4)
 NO_FACE = -1
 
 
 @wp.struct
 class Loads:
-    walls: wp.array2d[Total]  # every wall's sums over all steps; then every wall's in a pass that observes
+    """The accumulators of the walls' loads. See `accumulators.py`."""
+
+    walls: wp.array2d[Total]  # first half: sums over all steps; second half: the loads in a measuring pass
     faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
     servos: wp.array2d[Total]
-    walls_have_extras: int  # whether any may have a belt, wear or a servo; if not, no contact looks for those
+    walls_have_extras: int  # whether any wall may have a belt, wear or a servo
     small: float  # see `add_vectors`
-    # Units of those tallies.
+    # The accumulators' units in one SI unit.
     per_newton: float
     per_newton_metre: float
     per_watt: float
@@ -60,7 +62,7 @@ def _first_row(loads: Loads, wall: int, observing: bool) -> int:
 
 @wp.func
 def add_wall_force(loads: Loads, on_wall: WallForce, copy: int, observing: bool) -> None:
-    """The wall feels the opposite of the push. `copy` had best differ between threads."""
+    """Add the reaction to a wall force to the wall's totals. `copy` should differ between threads."""
     torque = on_wall.moment + wp.cross(on_wall.lever, on_wall.force)
     first = _first_row(loads, on_wall.wall, observing)
     force_units = -loads.per_newton * on_wall.force
@@ -78,7 +80,7 @@ def add_wall_load(
     dt: float,
     observing: bool,
 ) -> None:
-    """The force and the torque, and all that a wall may have beyond those. Its power is what it gives the particle."""
+    """Add a contact's force, torque, power, wear and servo readings. The power is what the wall gives the particle."""
     add_wall_force(loads, on_wall, copy, observing)
     first = _first_row(loads, on_wall.wall, observing)
     power = wp.dot(on_wall.force, on_wall.surface.velocity) + wp.dot(on_wall.moment, on_wall.surface.spin)

@@ -23,13 +23,8 @@ from warp_examples.stepping.faults import THROUGH_MESH
 
 
 @wp.func
-def _wall_of(model: Model, candidate: int) -> int:
-    return model.meshes.triangles[model.mesh_lists.candidates[candidate].triangle].wall
-
-
-@wp.func
 def _keep_proxy(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, rest: Rest) -> None:
-    """A proxy that is away from its centre is the visitor's one contact in the list."""
+    """Store a proxy that is away from its particle's centre, as that particle's one entry of contact history."""
     near_particle = model.mesh_lists.near_particles[number]
     is_away = wp.length_sq(proxy) > 0.0
     model.mesh_lists.near_particles[number].history_count = wp.where(is_away, 1, 0)
@@ -37,16 +32,16 @@ def _keep_proxy(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, 
         wall = model.relations.first_mesh
         for place in range(3):
             if rest.candidates[place] != NO_CANDIDATE:
-                wall = _wall_of(model, rest.candidates[place])
+                wall = model.meshes.triangles[model.mesh_lists.candidates[rest.candidates[place]].triangle].wall
         store_word(model.contact_list.words, near_particle.history_at, wall_key(wall, wp.vec3()))
         store_spring(model.contact_list.springs, near_particle.history_at, 0, proxy)
-        if wp.length(proxy) + model.proxy_radius > model.mesh_reach:  # the list lacks the triangles around it
+        if wp.length(proxy) + model.proxy_radius > model.mesh_reach:  # The candidates do not reach that far.
             report_fault(model.schedule, THROUGH_MESH, grain_id, wall)
 
 
 @functools.cache
 def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
-    """For a law with no spin, and no history but the proxy. It takes the same arguments as the kernel for surfaces."""
+    """Build `dem_meshes` for a law with no spin. It takes the same arguments as the kernel of `surface_forces.py`."""
     respond, load_grain = law.respond, law_access(law).load_grain
     Constants: Any = law.constants_type
     NoSprings = springs_type(0)

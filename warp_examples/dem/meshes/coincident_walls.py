@@ -1,8 +1,8 @@
 """Which wall acts where several lie in one surface, as a belt does that is set into a floor.
 
 The surface gives one contact. Its geometry comes from the first plane or cylinder there, or else from the meshes. Its
-motion, its values and its load go to the wall that moves, if one does and the others are still. Walls that move alike
-and have the same values are interchangeable, so one of them acts. Any other tie is a fault.
+motion, its contact parameters and its load go to the wall that moves, if one does and the others are still. Walls that
+move alike and have the same parameters are interchangeable, so one of them acts. Any other case is a fault.
 """
 
 import warp as wp
@@ -44,7 +44,7 @@ class WallPoint:
 
 @wp.struct
 class WallChoice:
-    """The wall that leads so far, and a wall that ties with it but differs."""
+    """The best wall so far, and any wall of equal precedence that differs from it."""
 
     best: WallPoint
     conflicting: int
@@ -60,7 +60,7 @@ def _wall_point(
 
 @wp.func
 def _precedence(model: Model, k: int, spot: WallPoint) -> int:
-    """It is highest for a wall that moves, and next for one that is only halted, such as a belt between two stages."""
+    """A wall's precedence: highest if it moves, and next if it is only paused, as a belt is between two stages."""
     spin = wp.vec3(model.poses[k, spot.wall].angular_velocity)
     if wp.length_sq(spot.velocity) > 0.0 or wp.length_sq(spin) > 0.0:
         return 2
@@ -69,14 +69,14 @@ def _precedence(model: Model, k: int, spot: WallPoint) -> int:
 
 @wp.func
 def _place_among_alike(model: Model, k: int, spot: WallPoint) -> int:
-    """The lowest acts: a wall that measures its wear, then a plane or a cylinder, then the first."""
+    """Orders interchangeable walls. The lowest acts: one that measures wear, then a primitive, then the first."""
     is_mesh = wp.where(model.poses[k, spot.wall].shape == MESH, 1, 0)
     return (2 * (1 - model.poses[k, spot.wall].wears) + is_mesh) * model.poses.shape[1] + spot.wall
 
 
 @wp.func
 def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal: wp.vec3) -> WallChoice:
-    """The contest after one more wall has entered it. Its outcome does not depend on their order."""
+    """The choice of wall once `spot` has been considered too. The outcome does not depend on the walls' order."""
     best = before.best
     if best.wall == _NO_WALL:
         return WallChoice(spot, _NO_WALL)
@@ -89,7 +89,7 @@ def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal
         choice.best = spot
     relative = spot.velocity - best.velocity
     move_alike = wp.length(relative) <= _SAME_SPEED * wp.length(spot.velocity)
-    only_pass = wp.abs(wp.dot(relative, normal)) > PARALLEL * wp.length(relative)  # they part again at once
+    only_pass = wp.abs(wp.dot(relative, normal)) > PARALLEL * wp.length(relative)  # The walls part again at once.
     are_alike = move_alike and model.relations.likeness[spot.wall] == model.relations.likeness[best.wall]
     if spot.wall != best.wall and spot.is_inside and best.is_inside and not (are_alike or only_pass):
         choice.conflicting = wp.max(spot.wall, best.wall)
@@ -127,7 +127,7 @@ class ContactPlace:
 def _with_meshes(
     model: Model, k: int, start: WallChoice, near_particle: int, place: ContactPlace, radius: float, sunk: float
 ) -> WallChoice:
-    """Enter the triangles that lie under a contact. One that is driven may lie as far as `sunk` [m] behind it."""
+    """Consider the triangles that lie under a contact. A driven one may lie as far as `sunk` [m] behind it."""
     choice = start
     tolerance = wp.float64(COINCIDENT * radius)
     first = model.mesh_lists.near_particles[near_particle].first_candidate
@@ -190,13 +190,13 @@ def acting_on_mesh(
     nobody.wall = _NO_WALL
     choice = _with_meshes(model, k, WallChoice(nobody, _NO_WALL), near_particle, place, grain.radius, 0.0)
     chosen = _chosen(model, choice, grain)
-    # Whether there was a contest depends on the skin, so a wall that keeps its contact must keep every bit of it.
+    # Whether other walls were considered depends on the skin, so a wall that keeps its contact must keep every bit.
     return wp.where(chosen.wall == _NO_WALL or chosen.wall == own.wall, own, chosen)
 
 
 @wp.func
 def place_on_wall(model: Model, k: int, spot: WallPoint, normal: wp.vec3) -> WallForce:
-    """Where a contact is on the wall that acts, and how that moves. The forces are left at zero."""
+    """A `WallForce` with the contact's place on the acting wall, and the wall's motion there. Its forces are zero."""
     on_wall = WallForce()
     on_wall.wall = spot.wall
     on_wall.face = spot.face

@@ -1,4 +1,8 @@
-"""Where a sphere's touches are kept during a step: in shared memory if they are few, or else beside its candidates."""
+"""Where a sphere's contacts with meshes are kept.
+
+During a step, its face contacts are in shared memory if they are few, or else in `MeshLists.face_contacts`. From one
+step to the next, their history is in the contact list, keyed by each contact's direction.
+"""
 
 import warp as wp
 
@@ -9,18 +13,18 @@ from warp_examples.dem.data.meshes import FaceContact, MeshLists, NearParticle
 from warp_examples.dem.meshes.mesh_search import BLOCK
 from warp_examples.dem.meshes.work_assignment import Team
 
-# Touches that a thread keeps in shared memory. With more, the meshes' kernel would take so much of a GPU's cache for
-# shared memory that the main kernel, which runs beside it, would be a third slower.
+# The face contacts that a thread keeps in shared memory. With more, the meshes' kernel would take so much of a GPU's
+# cache that the main kernel, which runs beside it, would be a third slower.
 _IN_SHARED_MEMORY = 2
 _SAME_CONTACT = 32 * 32  # the squared difference between two keys' directions, at about 30°
 
 
 @wp.struct
 class ContactStorage:
-    """Two addresses. They are the same on a CPU, and for a whole warp, whose members must see each other's touches."""
+    """Two addresses for face contacts. They are equal on a CPU, and for a warp's team, whose members share contacts."""
 
     shared: wp.uint64  # for the first few
-    spill: wp.uint64  # for one to each candidate
+    spill: wp.uint64  # with space for one for each candidate
     shared_length: int
 
 
@@ -34,7 +38,7 @@ class ContactStorage:
 #endif
 """)
 def _shared_memory(otherwise: wp.uint64) -> wp.uint64:
-    """The address of this thread's room for a few touches in shared memory. A CPU has none."""
+    """The address of this thread's part of shared memory. A CPU has none, and gets `otherwise`."""
 
 
 @wp.func_native("return (wp::uint64)(face_contacts.data + first);")
@@ -43,7 +47,7 @@ def _address_of(face_contacts: wp.array[FaceContact], first: int) -> wp.uint64: 
 
 @wp.func
 def storage_for(mesh_lists: MeshLists, near_particle: NearParticle, team: Team, spacing: int) -> ContactStorage:
-    """Of each `spacing` threads only one has work. It takes the others' room too, as far as its warp goes."""
+    """A team's storage. Only one in `spacing` threads has work, so it takes its idle neighbours' memory in the warp."""
     shared_length = _IN_SHARED_MEMORY * wp.min(spacing, lanes() - thread_in_block() % lanes())
     spill = _address_of(mesh_lists.face_contacts, near_particle.first_candidate)
     return ContactStorage(wp.where(team.size == 1, _shared_memory(spill), spill), spill, shared_length)
@@ -58,7 +62,7 @@ def store_contact(storage: ContactStorage, index: int, face_contact: FaceContact
 
 @wp.func
 def gathered_contacts(storage: ContactStorage, count: int) -> wp.uint64:
-    """Bring the `count` stored touches into one array, and return its address."""
+    """Bring the `count` stored face contacts into one array, and return its address."""
     if count <= storage.shared_length or storage.shared == storage.spill:
         return storage.shared
     shared = wp.array(ptr=storage.shared, shape=(storage.shared_length,), dtype=FaceContact)

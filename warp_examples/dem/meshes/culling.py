@@ -1,24 +1,24 @@
-"""A particle near a mesh, as each of its candidates sees it in a step."""
+"""Culls a particle's candidate triangles in each step, so that few of them need the exact distance.
+
+Each candidate has a *culling plane* that its whole triangle lies behind. A sphere far from that plane cannot touch it.
+"""
 
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
-from warp_examples.dem.data.meshes import Candidate, NearParticle, Triangle, rounding_margin
+from warp_examples.dem.data.meshes import Candidate, NearParticle, rounding_margin
 from warp_examples.dem.data.model import Model, spring_time
 from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.laws.law import Grain
-from warp_examples.dem.meshes.triangles import passes_through
 from warp_examples.dem.meshes.work_assignment import Team
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position
 
-CROSSING_MARGIN = 0.01  # radii; a centre that passes this near to a triangle counts as crossing it
-
 
 @wp.struct
 class Sphere:
-    """A visitor's particle in this step."""
+    """A particle near a mesh, in this step."""
 
     grain: Grain
     position: Record
@@ -36,24 +36,24 @@ class View:
     wall: int  # whose pose is the body's
     centre: wp.vec3d  # [m]
     local: wp.vec3d  # in the body's frame [m]
-    from_middle: wp.vec4  # of the body's box [m], and 1, for a candidate's plane
+    from_middle: wp.vec4  # the centre from the middle of the body's box [m], and 1, to dot with a culling plane
     last_step: wp.vec3  # relative to the body, in its frame [m]
-    reach: float  # a candidate whose plane is further off can neither touch nor have been crossed [m]
+    reach: float  # a candidate whose culling plane is further off can neither touch nor have been crossed [m]
 
 
 @wp.struct
 class Culled:
-    """One member's share of some candidates that have the same view."""
+    """One team member's share of some candidates that have the same view."""
 
     view: View
     own_first: int  # the member's first candidate; its next is a team's size further on
     end: int  # of the whole team's candidates
-    remaining: wp.uint32  # a bit for each of the member's that its plane does not rule out
+    remaining: wp.uint32  # a bit for each of the member's candidates that was not culled
 
 
 @wp.func
 def sphere_in(model: Model, particles: Particles, row: int, k: int) -> Sphere:
-    """All of a sphere but its `grain`, which each law loads in its own way."""
+    """Load all of a `Sphere` but its `grain`, which each law loads in its own way."""
     sphere = Sphere()
     sphere.position = load(particles.position, row)
     sphere.anchor = load(model.rows.anchor, row)
@@ -64,7 +64,7 @@ def sphere_in(model: Model, particles: Particles, row: int, k: int) -> Sphere:
 
 @wp.func
 def view_for(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> View:
-    """A particle's candidates nearly always share one view, so the `last` is used again if it can be."""
+    """The view for a candidate. A particle's candidates nearly always share one, so `last` is reused if it fits."""
     if candidate.body == last.body and candidate.image == last.image:
         return last
     body = model.meshes.bodies[candidate.body]
@@ -91,14 +91,8 @@ def first_view(model: Model, sphere: Sphere, near_particle: NearParticle) -> Vie
 
 
 @wp.func
-def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
-    before = view.local - wp.vec3d(view.last_step)
-    return passes_through(triangle, before, view.local, wp.float64(CROSSING_MARGIN * sphere.grain.radius))
-
-
-@wp.func
 def candidate_rank(candidate: Candidate) -> wp.int64:
-    """Breaks ties in a way that does not depend on the order of candidates."""
+    """A number that breaks ties in a way that does not depend on the order of candidates."""
     return (wp.int64(candidate.triangle) << wp.int64(24)) + wp.int64(wp.dot(candidate.image, wp.vec3i(1, 256, 65536)))
 
 
@@ -111,12 +105,12 @@ def candidate_rank(candidate: Candidate) -> wp.int64:
 #endif
 """)
 def _load_plane(culling_planes: wp.array[wp.vec4], index: int) -> wp.vec4:
-    """In one memory transaction."""
+    """Load a culling plane in one memory transaction."""
 
 
 @wp.func
 def cull(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) -> Culled:
-    """Screen the candidates from `first` on that share its view, up to 32 for each member of the team."""
+    """Cull the candidates from `first` on that share its view, up to 32 for each member of the team."""
     candidate = model.mesh_lists.candidates[first]
     culled = Culled()
     culled.view = view_for(model, sphere, candidate, last_view)

@@ -1,9 +1,9 @@
-"""What makes a head-on hit on several touches rebound as it does from a plane.
+"""Scales the damping so that a head-on hit on several triangles rebounds as it does from a plane.
 
-Stiffnesses add up, but the right damper goes as the square root of their sum. So touches that push the same way
+Stiffnesses add up, but the right damper goes as the square root of their sum. So face contacts that push the same way
 have too much damping between them, and the faces of a narrow wedge have far too little along it.
 
-The slope of a touch's demand goes as the square root of its stiffness, and so does its damper. Here a stiffness is
+`FaceContact.slope` goes as the square root of the contact's stiffness, and so does its damper. Here a stiffness is
 therefore measured as a slope squared, and a damper as a slope.
 """
 
@@ -12,17 +12,17 @@ import warp as wp
 from warp_examples.dem.data.meshes import FaceContact
 from warp_examples.dem.meshes.load_sharing import LoadSharing, share_of
 
-_LEAST_STIFFNESS = 1.0e-6  # in any direction, as a share of the whole; it lets two touches' stiffness be inverted
+_LEAST_STIFFNESS = 1.0e-6  # in any direction, as a share of the whole; it lets two contacts' stiffness be inverted
 _NO_WEDGE = 1.0e-3  # a shortfall under this share of the damping is left as it is
 
 
 @wp.struct
 class Wedge:
-    """The damping that touches lack along the direction that leads out from all of them alike."""
+    """The damping that contacts lack along the direction that leads out from all of them alike."""
 
     axis: wp.vec3
-    shortfall: float  # as a share of all the touches' dampers together
-    # The sphere's speed along the axis is this times the sum of stiffness × direction × each touch's opening speed.
+    shortfall: float  # as a share of all the contacts' dampers together
+    # The sphere's speed along the axis is this times the sum of stiffness × direction × each contact's opening speed.
     speed_weights: wp.vec3d
 
 
@@ -33,7 +33,7 @@ def stiffness_of(face_contact: FaceContact) -> float:
 
 @wp.func
 def line_of_force(face_contact: FaceContact) -> wp.vec3:
-    """A touch pushes along this, times the law's force. Its length is a little over 1 where the touch is tilted."""
+    """The vector that the law's normal force is multiplied by. It is a little longer than 1 for a tilted contact."""
     return wp.vec3(face_contact.direction) + face_contact.tilt
 
 
@@ -49,7 +49,7 @@ def _damping_along(face_contacts: wp.array[FaceContact], sharing: LoadSharing, h
 
 @wp.func
 def damper_factor(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> float:
-    """What each touch's own damper is scaled by. It is at most 1, since more would be unstable across a wedge."""
+    """The factor on each contact's own damper. It is at most 1, since more would be unstable across a wedge."""
     resultant = wp.vec3()
     for index in range(sharing.loads):
         resultant += share_of(face_contacts[index]) * face_contacts[index].slope * line_of_force(face_contacts[index])
@@ -59,14 +59,14 @@ def damper_factor(face_contacts: wp.array[FaceContact], sharing: LoadSharing) ->
         cosine = wp.dot(heading, line_of_force(face_contacts[index]))
         stiffness += stiffness_of(face_contacts[index]) * cosine * cosine
     damping = _damping_along(face_contacts, sharing, heading)
-    if damping == 0.0:  # the touches balance exactly, so there is no heading
+    if damping == 0.0:  # the contacts balance exactly, so there is no heading
         return 1.0
     return wp.min(wp.sqrt(stiffness) / damping, 1.0)
 
 
 @wp.func
 def may_lack_damping(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> bool:
-    """Whether any two loads are over a right angle apart, as in a wedge; or a deep dent shares even a corner's load."""
+    """Whether any two loads are over a right angle apart, as in a wedge; or a deep indentation couples them all."""
     if sharing.narrowing < wp.float64(1.0):
         return True
     for index in range(1, sharing.loads):
@@ -78,7 +78,7 @@ def may_lack_damping(face_contacts: wp.array[FaceContact], sharing: LoadSharing)
 
 @wp.func
 def find_wedge(face_contacts: wp.array[FaceContact], sharing: LoadSharing, factor: float) -> Wedge:
-    """`factor` is the `damper_factor`. Where the touches form no wedge, the shortfall is 0."""
+    """The wedge that the contacts form, whose shortfall is 0 if there is none. `factor` is the `damper_factor`."""
     stiffness = wp.mat33d()
     resultant = wp.vec3d()
     all_dampers = float(0.0)

@@ -1,8 +1,8 @@
-"""Two kernels run side by side, and each knows half of a visitor's forces. Whichever is done last moves the particle.
+"""Joins the two halves of the force on a particle near a mesh: one from the meshes' kernel, one from the main kernel.
 
-The first leaves its half and raises a flag. The second reads that half past its own cache, which may be out of date.
-It does so with volatile loads after it has seen the flag, and not behind an acquiring fence, since that would empty the
-cache under every other thread.
+The two kernels run side by side, and whichever is done last moves the particle. The first stores its half and raises a
+flag. The second must read that half past its own cache, which may be out of date. It uses volatile loads after it has
+seen the flag, and no acquiring fence, since a fence would empty the cache under every other thread.
 """
 
 import warp as wp
@@ -40,12 +40,12 @@ def _raise(flags: wp.array[wp.int32], near_particle: int) -> bool:
 #endif
 """)
 def _plus(own: float, halves: wp.array2d[Effect], near_particle: int, side: int, index: int) -> float:
-    """Add a number of the other half. The compiler may not fuse this, so either kernel gets the same bits."""
+    """Add float number `index` of the other half. The compiler may not fuse this, so both kernels get the same bits."""
 
 
 @wp.func
 def hand_over(mesh_lists: MeshLists, near_particle: int, side: int, own: Effect) -> tuple[bool, Effect]:
-    """Whether the caller is the last, and if so the whole effect."""
+    """Hand in one half. Return whether the caller is the last, and if so the whole effect."""
     if not _is_raised(mesh_lists.has_half, near_particle):
         mesh_lists.halves[near_particle, side] = own
         if not _raise(mesh_lists.has_half, near_particle):

@@ -1,4 +1,4 @@
-"""The periodic images of a particle that are near one body of meshes. Along open axes there is only itself."""
+"""The periodic images of a particle that are near one body of meshes. An axis with no period has one image."""
 
 import warp as wp
 
@@ -13,7 +13,7 @@ class Nearby:
     to_middle: wp.vec3d  # from the particle's anchor to the middle of the body's box [m]
     reach: float  # [m]
     first: wp.vec3i
-    count: wp.vec3i  # it is zero for a body that has been removed
+    count: wp.vec3i  # of images along each axis; zero for a body that has been removed
 
 
 @wp.func

@@ -1,7 +1,7 @@
-"""What a mesh's touch asks of the law, before the load is shared. See `sharing.py`.
+"""The indentation that each face contact requires, before the load is shared. See `load_sharing.py`.
 
-A law that `acts_across_gaps` has no energy to measure a demand by. Its touches demand what Hertz's law would of a
-sphere that was larger by the reach. One contact, or several at right angles, are still exact.
+A law that `acts_across_gaps` has no energy to measure an indentation by. Its contacts require what Hertz's law would
+for a sphere that was larger by the reach. One contact, or several at right angles, are still exact.
 """
 
 import functools
@@ -10,9 +10,10 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import precise_inverse_root
+from warp_examples.dem.data.contacts import wall_contact
 from warp_examples.dem.data.history import wall_key
 from warp_examples.dem.data.meshes import FaceContact, NearParticle
-from warp_examples.dem.data.model import Model, law_access, wall_contact
+from warp_examples.dem.data.model import Model, law_access
 from warp_examples.dem.data.poses import Surface
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.meshes.contact_storage import earlier_contact
@@ -40,7 +41,7 @@ def make_indentations(law: DeviceLaw) -> tuple[wp.Function, wp.Function, wp.Func
     def face_contact_at(
         model: Model, constants: wp.array[Constants], sphere: Sphere, wall: int, offset: wp.vec3d
     ) -> FaceContact:
-        """The touch of a point of `wall`, from which the sphere's centre is at `offset` [m]."""
+        """The face contact with a point of `wall`, from which the sphere's centre is at `offset` [m]."""
         squared = wp.length_sq(offset)
         inverse = precise_inverse_root(wp.max(squared, wp.float64(1.0e-60)))
         distance = squared * inverse
@@ -64,7 +65,7 @@ def make_indentations(law: DeviceLaw) -> tuple[wp.Function, wp.Function, wp.Func
 
     @wp.func
     def damper_of(model: Model, constants: wp.array[Constants], sphere: Sphere, face_contact: FaceContact) -> float:
-        """That of the law, for a whole contact [N s/m]."""
+        """The law's damping coefficient for a whole contact [N s/m]."""
         closing = _at_rest(sphere, face_contact)
         closing.mass = 1.0 / sphere.grain.inverse_mass
         elastic = face_contact.slope * float(face_contact.indentation)
@@ -81,7 +82,7 @@ def make_indentations(law: DeviceLaw) -> tuple[wp.Function, wp.Function, wp.Func
     def is_apart(
         model: Model, constants: wp.array[Constants], sphere: Sphere, near: NearParticle, face_contact: FaceContact
     ) -> bool:
-        """Whether the law says that a touch across a gap is no contact. It must then take no share of the load."""
+        """Whether the law says that a face across a gap is no contact. Such a face takes no share of the load."""
         contact = wall_contact(sphere.grain, Surface(), wp.vec3(face_contact.direction), face_contact.overlap, 0.0)
         earlier = earlier_contact(model.contact_list, near, wall_key(face_contact.wall, contact.normal))
         contact.is_new = earlier < wp.int64(0)

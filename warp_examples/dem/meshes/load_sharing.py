@@ -3,11 +3,12 @@
 Counting each as a contact would make a surface stiffer wherever it has more triangles. Choosing among them
 would make the force jump whenever the choice changes. Instead the sphere is taken as one elastic body:
 
-- Each overlap *demands* a dent in its own direction, measured as g = sqrt(2 × the law's elastic energy).
-- A *load* in one direction dents the sphere in others too, by the load times K(c) = c² (1 + c) / 2, where c is
-  the cosine of the angle between them.
-- The loads are those of least energy whose dent meets every demand. A contact then gives the law's force
-  times its load over its demand.
+- Each overlap *requires an indentation* of the sphere in its own direction, measured as g = sqrt(2 × the law's elastic
+  energy).
+- A *load* in one direction indents the sphere in others too, by the load times K(c) = c² (1 + c) / 2, where c is the
+  cosine of the angle between them.
+- The loads are those of least energy that give every required indentation. A contact then exerts the law's force times
+  its load over its required indentation.
 
 So a flat or convex surface gives one whole contact, at its nearest point. Faces at right angles or facing each
 other give one each, since K is 0 there. A shallow fold shares about one contact between its faces, and a ring
@@ -24,8 +25,8 @@ from warp_examples.dem.meshes.work_assignment import Team, anyone, best_choice, 
 
 MOST_LOADS = 16  # K has 16 independent modes, so no more loads are ever needed
 _CURVATURE = 2.5  # of K at c = 1, against the angle
-_WIDTH_MARGIN = 0.45  # K may curve by this share of what a plane's demands do
-_UNMET = 1.0e-8  # a demand that is short by less than this share of the greatest counts as met
+_WIDTH_MARGIN = 0.45  # K may curve by this share of what the indentations that a plane requires do
+_UNMET = 1.0e-8  # An indentation that is short by less than this share of the greatest counts as met.
 _RIDGE = 1.0e-10  # keeps the equations of nearly parallel loads solvable
 _SETTLED = 1.0e-3  # radians; a tilt that changes by less is left as it is
 _MOST_ROUNDS = 100
@@ -35,18 +36,18 @@ Loads: Any = wp.types.vector(MOST_LOADS, wp.float64)
 
 @wp.struct
 class LoadSharing:
-    """A sphere's touches. The loaded ones come first."""
+    """How a sphere's face contacts share its load. The first `loads` of them are loaded."""
 
     face_contacts: int
     loads: int
     narrowing: wp.float64  # K is 1 − narrowing × (1 − K)
-    greatest: wp.float64  # demand
-    softening: float  # what all forces are scaled by, since a deeper dent is wider and so holds less energy
+    greatest: wp.float64  # the greatest required indentation
+    softening: float  # the factor on all forces, since a deeper indentation is wider and so holds less energy
 
 
 @wp.func
 def share_of(face_contact: FaceContact) -> float:
-    """How much of a whole contact a loaded touch is."""
+    """How much of a whole contact a loaded face contact is."""
     return float(face_contact.load) / float(face_contact.indentation)
 
 
@@ -66,7 +67,7 @@ def _depth(face_contacts: wp.array[FaceContact], sharing: LoadSharing, direction
 
 @wp.func
 def _most_unmet(team: Team, face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> int:
-    """The unloaded touch whose demand the dent falls furthest short of, or −1."""
+    """The unloaded contact whose required indentation is furthest from being met, or −1."""
     worst = int(-1)
     worst_rank = wp.int64(0)
     most = wp.float64(_UNMET) * sharing.greatest
@@ -90,7 +91,7 @@ def _swap(face_contacts: wp.array[FaceContact], first: int, second: int) -> None
 
 @wp.func
 def _exact_loads(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> Loads:
-    """The loads, of either sign, that meet the loaded touches' demands exactly. It is a Cholesky solve."""
+    """The loads, of either sign, that give the loaded contacts' indentations exactly, by a Cholesky solve."""
     factor = Factor()
     loads = Loads()
     for i in range(sharing.loads):
@@ -119,7 +120,7 @@ def _exact_loads(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
 
 @wp.func
 def _balance_few(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> bool:
-    """Two or three loads are solved for by elimination, which stays in registers. Say whether all of them push."""
+    """Solve for two or three loads by elimination, which stays in registers. Return whether all of them push."""
     diagonal = wp.float64(1.0) + wp.float64(_RIDGE)  # its inverse is 1 − ridge, to rounding
     inverse = wp.float64(1.0) - wp.float64(_RIDGE)
     coupling_01 = _coupling(sharing, wp.dot(face_contacts[0].direction, face_contacts[1].direction))
@@ -149,7 +150,7 @@ def _balance_few(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
 
 @wp.func
 def _rebalance(face_contacts: wp.array[FaceContact], start: LoadSharing) -> LoadSharing:
-    """Move the loads towards the exact ones, and unload any touch that would have to pull."""
+    """Move the loads towards the exact ones, and unload any contact that would have to pull."""
     sharing = start
     if sharing.loads <= 3:
         if _balance_few(face_contacts, sharing):
@@ -175,16 +176,17 @@ def _rebalance(face_contacts: wp.array[FaceContact], start: LoadSharing) -> Load
 
 @wp.func
 def _narrowing_at(face_contact: FaceContact, depth: float) -> tuple[float, float]:
-    """The narrowing for a whole dent of this `depth` [sqrt(J)], and the rate at which it falls with ln(depth).
+    """The narrowing for a whole indentation of this `depth` [sqrt(J)], and how fast it falls with ln(depth).
 
-    A dent must be wider than the patch that a plane cuts from the sphere, or a flat seam would be felt. That takes a
-    wider K once the overlap is over about a sixth of the radius. The law's stiffness is taken from `face_contact`.
+    An indentation must be wider than the patch that a plane cuts from the sphere, or a flat seam would be felt. That
+    takes a wider K once the overlap is over about a sixth of the radius. The law's stiffness is taken from
+    `face_contact`.
     """
     radius = face_contact.overlap + face_contact.distance
     overlap = face_contact.overlap
     bound = _WIDTH_MARGIN / _CURVATURE * face_contact.slope * face_contact.distance / float(face_contact.indentation)
     if depth > float(face_contact.indentation) and overlap > 0.0:
-        power = face_contact.slope * overlap / float(face_contact.indentation)  # the demand goes as the overlap to this
+        power = face_contact.slope * overlap / float(face_contact.indentation)  # as in g ∝ overlap^power
         overlap = wp.min(overlap * wp.pow(depth / float(face_contact.indentation), 1.0 / power), 0.9 * radius)
         bound = _WIDTH_MARGIN / _CURVATURE * power * (radius - overlap) / overlap
     if bound >= 1.25:
@@ -196,7 +198,7 @@ def _narrowing_at(face_contact: FaceContact, depth: float) -> tuple[float, float
 
 @wp.func
 def review_width(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> tuple[wp.float64, float]:
-    """The narrowing that suits the whole dent of these loads, and the `softening` that goes with it."""
+    """The narrowing that suits the whole indentation by these loads, and the `softening` that goes with it."""
     total = float(0.0)
     squared_depth = float(0.0)  # twice the energy
     deepest = int(0)
@@ -213,9 +215,9 @@ def review_width(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
 
 @wp.func
 def share_load(team: Team, face_contacts: wp.array[FaceContact], count: int, narrowing: wp.float64) -> LoadSharing:
-    """Find the loads, by Lawson and Hanson's active-set method, and move the loaded touches to the front.
+    """Find the loads, by Lawson and Hanson's active-set method, and move the loaded contacts to the front.
 
-    With a `narrowing` of 0, it is that of the deepest touch alone.
+    A `narrowing` of 0 stands for the narrowing of the deepest contact alone.
     """
     sharing = LoadSharing()
     sharing.softening = 1.0
@@ -249,9 +251,9 @@ def share_load(team: Team, face_contacts: wp.array[FaceContact], count: int, nar
 
 @wp.func
 def plan_tilts(team: Team, face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> bool:
-    """Set `next_tilt` for each touch that is loaded, or would be once moved, and say whether any must move.
+    """Set `next_tilt` for each contact that is loaded, or would be once moved, and say whether any must move.
 
-    Where one load's dent slopes under another touch, the dented sphere first meets that triangle a little
+    Where one load's indentation slopes under another contact, the indented sphere first meets that triangle a little
     to the side of the nearest point. Leaving this out would make or lose a few percent of a hit's energy.
     """
     changed = bool(False)
@@ -269,7 +271,7 @@ def plan_tilts(team: Team, face_contacts: wp.array[FaceContact], sharing: LoadSh
             tilt *= wp.min(1.0, 0.5 / wp.max(wp.length(tilt), 1.0e-30))
         face_contacts[index].next_tilt = face_contacts[index].tilt
         change = wp.length_sq(tilt - face_contacts[index].tilt)
-        # Moving the point of contact can raise the demand by about half of this.
+        # Moving the point of contact can raise the required indentation by about half of this.
         gain = wp.float64(steepness * change)
         has_turned = change > _SETTLED * _SETTLED
         if has_turned and face_contacts[index].indentation + gain > _depth(face_contacts, sharing, direction):

@@ -67,7 +67,7 @@ def moving_as_one(meshes: Mapping[int, Mesh], steered: Collection[int]) -> list[
 
 
 def _longest_arm(corners: np.ndarray, wall: Wall, is_steered: bool) -> float:
-    """From the one axis that a wall turns about; or, if it may turn about several, from its centre [m]."""
+    """The furthest corner's distance [m] from the wall's one axis of rotation, or from its centre if it has several."""
     if is_steered or wall.shaft is None:
         return float(np.linalg.norm(corners, axis=2).max())
     return float(np.linalg.norm(np.cross(wall.shaft, corners), axis=2).max() / np.linalg.norm(wall.shaft))
@@ -97,7 +97,7 @@ class MeshBodies:
     Args:
         steered: The numbers of the walls that a program moves.
         usual_reach: About how far from a particle's centre its candidates lie, at most [m].
-        cells: For all the maps of clearances together.
+        cells: The number of cells in all the maps of clearances together.
     """
 
     def __init__(

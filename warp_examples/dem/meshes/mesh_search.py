@@ -1,7 +1,7 @@
-"""The triangles that each particle may touch before the next sort. So a step queries no tree.
+"""Lists the triangles that each particle may touch before the next sort, so that a step queries no tree.
 
-A particle with any such *candidates* is a *visitor*. It has two runs of entries in the list of contacts, for the
-keys and the springs of its mesh contacts. A step reads one run and writes the other.
+A particle with any such *candidates* gets a `NearParticle`. It also gets two ranges of entries in the contact list, for
+the keys and the springs of its mesh contacts. A step reads one range and writes the other.
 """
 
 import warp as wp
@@ -36,11 +36,11 @@ from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
-# Both passes must agree on every candidate, so the compiler may not fuse their arithmetic in different ways.
+# A repeated query must find the same candidates, so the compiler may not fuse its arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
 _FEW = 32  # a particle with more candidates queries the trees twice: to count them, and to write them
-BLOCK = 64  # threads for the kernels that work on visitors; small blocks spread a few over the whole GPU
+BLOCK = 64  # threads in a block of the meshes' kernels; small blocks spread a few particles over the whole GPU
 
 
 @wp.struct
@@ -98,7 +98,7 @@ def _culling_plane(point: wp.vec3d, offset: wp.vec3d) -> wp.vec4:
 def _query_trees(
     search: MeshSearch, row: int, candidates: wp.array[Candidate], culling_planes: wp.array[wp.vec4]
 ) -> int:
-    """Count a row's candidates, and write as many as there is room for."""
+    """Count a row's candidates, and write as many as fit."""
     count = int(0)
     for index in range(search.meshes.bodies.shape[0]):
         body = search.meshes.bodies[index]
@@ -137,7 +137,7 @@ def _are_of_several_walls(meshes: Meshes, candidates: wp.array[Candidate]) -> in
 
 @wp.kernel
 def find_candidates(search: MeshSearch, threads: int) -> None:
-    """Make a visitor of each suspect that has candidates, and place those if there is room."""
+    """Make a `NearParticle` for each row to query that has candidates, and store the candidates if they fit."""
     counters = search.contact_list.counters
     first_few = wp.zeros(_FEW, dtype=Candidate)
     first_planes = wp.zeros(_FEW, dtype=wp.vec4)
@@ -145,7 +145,7 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
         near_particle = NearParticle()
         near_particle.row = search.mesh_lists.rows_to_query[query_number]
         if is_frozen(search.particles, near_particle.row):
-            continue  # walls do nothing to a frozen particle
+            continue  # Walls do nothing to a frozen particle.
         near_particle.candidates = _query_trees(search, near_particle.row, first_few, first_planes)
         if near_particle.candidates == 0:
             continue

@@ -1,4 +1,4 @@
-"""Whether a wall is near a sphere, without a list: for one that a source proposes, or that a wall comes back onto."""
+"""Tests whether a wall is near a sphere, without the contact list. Sources use this, and so do walls that return."""
 
 import warp as wp
 

@@ -44,7 +44,7 @@ class Rest:
 
 @wp.func
 def _closest(model: Model, sphere: Sphere, near_particle: NearParticle, point: wp.vec3d, was_here: bool) -> Closest:
-    """If the proxy `was_here` a step ago, a triangle that has swept across the point since then is a fault."""
+    """The mesh point closest to `point`. If the proxy `was_here`, a triangle that has since swept past is a fault."""
     best = Closest()
     best.candidate = NO_CANDIDATE
     best.distance = wp.float64(wp.inf)
@@ -115,7 +115,8 @@ def _with_plane(earlier: Rest, candidate: int, normal: wp.vec3d, clearance: wp.f
 def _first_place(model: Model, sphere: Sphere, near_particle: NearParticle, last_centre: wp.vec3d) -> wp.vec3d:
     """Where the proxy was a step ago, if it has no history.
 
-    That is the centre, unless a particle starts that near to a mesh. One that is just under it then rests on it.
+    That is the centre, unless the particle starts within the proxy's radius of a mesh. A centre that starts just under
+    a mesh is then taken to rest on top of it.
     """
     closest = _closest(model, sphere, near_particle, wp.vec3d(), False)
     if float(closest.distance) + closest.travel >= 0.99 * model.proxy_radius:
@@ -127,7 +128,7 @@ def _first_place(model: Model, sphere: Sphere, near_particle: NearParticle, last
 
 @wp.func
 def follow(model: Model, sphere: Sphere, near_particle: NearParticle, before: wp.vec3) -> tuple[wp.vec3, Rest]:
-    """The proxy's place in this step, and what it rests on. It was at `before` from the last step's centre."""
+    """The proxy's place now, and what it rests on. `before` is its offset from the last step's centre."""
     radius = wp.float64(model.proxy_radius)
     last_centre = -wp.vec3d(sphere.grain.velocity * sphere.spring_time)
     place = last_centre + wp.vec3d(before)

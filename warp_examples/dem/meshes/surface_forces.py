@@ -1,4 +1,8 @@
-"""The force of all meshes on the surface of each particle near one. It runs beside the step's main kernel."""
+"""The kernel for the forces of meshes on the surfaces of spheres. It runs beside the step's main kernel.
+
+For each particle near a mesh, a team of threads (`work_assignment.py`) finds the triangles that the sphere overlaps,
+shares the load among them (`load_sharing.py`), and puts each loaded contact through the law.
+"""
 
 import functools
 from typing import Any
@@ -30,7 +34,7 @@ from warp_examples.dem.meshes.damping import Wedge, line_of_force, stiffness_of
 from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
 from warp_examples.dem.meshes.indentations import make_indentations
 from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
-from warp_examples.dem.meshes.triangles import from_triangle
+from warp_examples.dem.meshes.triangles import from_triangle, passes_through
 from warp_examples.dem.meshes.work_assignment import Team, anyone, assign_work, team_votes, wait_for_team, work_in_slot
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
@@ -38,22 +42,23 @@ from warp_examples.stepping.faults import THROUGH_MESH, TOO_MANY_CONTACTS
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
 _SETTLED_NARROWING = 1.0e-3
+_CROSSING_MARGIN = 0.01  # radii; a centre that passes this near to a triangle counts as crossing it
 
 
 @wp.func
 def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distance: float) -> bool:
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
-    margin = culling.CROSSING_MARGIN * sphere.grain.radius
+    margin = _CROSSING_MARGIN * sphere.grain.radius
     if squared_distance < margin * margin:
         return sphere.spring_time > 0.0
     if squared_distance > 4.0 * wp.length_sq(view.last_step):
         return False
-    return culling.crossed_in_last_step(sphere, triangle, view)
+    return passes_through(triangle, view.local - wp.vec3d(view.last_step), view.local, wp.float64(margin))
 
 
 @wp.func
 def _own_point(model: Model, sphere: Sphere, start: View, face_contact: FaceContact) -> WallPoint:
-    """Where a touch is on its own triangle."""
+    """Where a face contact is on its own triangle."""
     candidate = model.mesh_lists.candidates[face_contact.candidate]
     spot = WallPoint()
     spot.wall = face_contact.wall
@@ -69,7 +74,7 @@ def _own_point(model: Model, sphere: Sphere, start: View, face_contact: FaceCont
 def _speed_in_wedge(
     model: Model, sphere: Sphere, start: View, face_contacts: wp.array[FaceContact], sharing: LoadSharing, wedge: Wedge
 ) -> float:
-    """Along its axis [m/s]."""
+    """The sphere's speed along the wedge's axis [m/s]."""
     opening = wp.vec3d()
     passing = wp.vec3()
     stiffness = float(0.0)
@@ -87,7 +92,7 @@ def _speed_in_wedge(
 
 @functools.cache
 def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> wp.Kernel:
-    """For a law that meets walls with the particles' surfaces. `finish` comes from `step/integration.py`."""
+    """Build `dem_meshes` for a law that meets walls with particle surfaces. `finish` is from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
     face_contact_at, damper_of, is_apart = make_indentations(law)
     Constants: Any = law.constants_type
@@ -98,7 +103,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
     def try_candidate(
         model: Model, constants: wp.array[Constants], sphere: Sphere, near: NearParticle, view: View, index: int
     ) -> tuple[bool, FaceContact]:
-        """Whether the sphere overlaps a candidate's triangle, and if so their touch."""
+        """Whether the sphere overlaps a candidate's triangle, and if so their face contact."""
         candidate = model.mesh_lists.candidates[index]
         triangle = model.meshes.triangles[candidate.triangle]
         offset = from_triangle(triangle, view.local)
@@ -131,7 +136,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
         start: View,
         storage: ContactStorage,
     ) -> tuple[wp.uint64, int]:
-        """Write a touch for each candidate that the sphere overlaps. Return their address and their number."""
+        """Store a face contact for each candidate that the sphere overlaps. Return their address and number."""
         count = int(0)
         view = start
         first = int(near.first_candidate)
@@ -183,7 +188,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
     def add_to_groups(
         model: Model, sphere: Sphere, row: int, face_contacts: wp.array[FaceContact], sharing: LoadSharing
     ) -> None:
-        """Add a clump's loaded touches to its group."""
+        """Add a clump's loaded face contacts to its group."""
         for index in range(sharing.loads):
             face_contact = face_contacts[index]
             size = amplitude_of(model.groups, face_contact.overlap, sphere.grain.radius)
@@ -203,12 +208,12 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
         sharing: LoadSharing,
         observing: bool,
     ) -> tuple[NearParticle, Effect]:
-        """Put each loaded touch through the law, and give it its share of the result."""
+        """Put each loaded face contact through the law, and give it its share of the result."""
         near = before
         effect = Effect()
         factor = float(1.0)
         wedge = Wedge()
-        lacking_speed = float(0.0)  # times a touch's damper, it is the force that a wedge lacks [m/s]
+        lacking_speed = float(0.0)  # times a contact's damper, it is the force that a wedge lacks [m/s]
         if sharing.loads > 1:
             factor = damping.damper_factor(face_contacts, sharing)
             if damping.may_lack_damping(face_contacts, sharing):
@@ -236,7 +241,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             in_group = float(1.0)
             if wp.static(clumped):
                 in_group = damping_share(model.groups, wall_membership(model.groups, before.row), contact)
-            # The sphere's own touches are among those of its group, so the two shares do not multiply.
+            # The sphere's own face contacts are among those of its group, so the two shares do not multiply.
             contact = with_normal_speed_scaled(contact, wp.min(factor / in_group, 1.0))
             response, stretched = respond(constants[on_wall.wall], with_damping_share(contact, in_group), springs)
             if wp.static(acts_across_gaps):
@@ -284,7 +289,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
         observing: bool,
         summing_groups: bool,
     ) -> None:
-        """With `summing_groups` it only adds the touches of clumps to their groups, which the step then reads."""
+        """With `summing_groups`, this only adds clumps' contacts to their damping groups, for the step to read."""
         work = assign_work(model.contact_list)
         if pass_is_skipped(model, k, observing):
             return
@@ -315,7 +320,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
                 sharing = share_load(team, face_contacts, count, narrowing)
                 passes += 1
                 if wp.static(acts_across_gaps):
-                    if model.mesh_reach > 0.0:  # demands then are not the real dent, whose slope is what tilts a touch
+                    if model.mesh_reach > 0.0:  # The indentations are then only stand-ins, so they tilt no contact.
                         break
                 narrowing = sharing.narrowing
                 if sharing.loads > 1:

@@ -1,4 +1,4 @@
-"""One triangle and one point."""
+"""The geometry of one triangle and one point."""
 
 import warp as wp
 

@@ -13,20 +13,20 @@ from warp_examples.dem.data.meshes import NOT_NEAR, MeshLists
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_MOST_ALONE = 32  # candidates for one thread, while there are warps to spare
-_SPREAD = 2  # visitors are spread over one in this many of the kernel's threads
+_MOST_ALONE = 32  # the most candidates that one thread takes alone, while there are warps to spare
+_SPREAD = 2  # Particles are spread over one in this many of the kernel's threads.
 _WIDEST_SPACING = 16
 
 
 @wp.struct
 class Team:
-    member: int  # this thread's place in it; the leader's is 0
+    member: int  # this thread's place in the team; the leader's is 0
     size: int
 
 
 @wp.func
 def wait_for_team(team: Team) -> None:
-    """After it, each member sees what the others wrote before it. Every member must call this and those below."""
+    """Wait until each member sees what the others wrote. Every member must call this, and the functions below."""
     if team.size > 1:
         rejoin_lanes()
 
@@ -75,25 +75,25 @@ def best_choice(team: Team, choice: int, score: wp.float64, rank: wp.int64) -> i
 
 @wp.struct
 class WorkAssignment:
-    """A kernel's threads stride over its slots. They must be whole warps, or a team would wait for ever."""
+    """The *slots* of work that the kernel's threads stride over. The threads must be whole warps, or a team hangs."""
 
     slots: int
-    team_slots: int  # these come first, a warp of them for each crowded visitor
-    spacing: int  # between the later slots that have a visitor
-    most_alone: int  # a visitor with more candidates is crowded
+    team_slots: int  # these come first, a warp of them for each crowded particle
+    spacing: int  # between the later slots that have a particle
+    most_alone: int  # a particle with more candidates is crowded
 
 
 @wp.kernel
 def list_crowded(contact_list: ContactList, mesh_lists: MeshLists, threads: int) -> None:
     near_particles = int(contact_list.counters[NEAR_PARTICLES])
-    # On a mesh that is fine all over, this rises so that the crowded visitors always fit in their list.
+    # On a mesh that is fine all over, this rises so that the crowded particles always fit in their list.
     most_alone = wp.max(_MOST_ALONE, int(contact_list.counters[CANDIDATES] // wp.int64(mesh_lists.crowded.shape[0])))
     for number in range(wp.tid(), near_particles, threads):
         if mesh_lists.near_particles[number].candidates > most_alone:
             mesh_lists.crowded[int(wp.atomic_add(contact_list.counters, CROWDED, wp.int64(1)))] = number
     if wp.tid() == 0:
         contact_list.counters[MOST_ALONE] = wp.int64(most_alone)
-        # A warp takes as long as all its threads' paths together, so a few visitors are spread over many warps.
+        # A warp takes as long as all its threads' paths together, so a few particles are spread over many warps.
         spacing = wp.clamp(threads // _SPREAD // wp.max(near_particles, 1), 1, _WIDEST_SPACING)
         contact_list.counters[SPACING] = wp.int64(spacing)
 
@@ -110,7 +110,7 @@ def assign_work(contact_list: ContactList) -> WorkAssignment:
 
 @wp.func
 def work_in_slot(work: WorkAssignment, mesh_lists: MeshLists, slot: int) -> tuple[int, Team]:
-    """The number of the visitor in this slot, or `NOT_NEAR`, and the team that works on it."""
+    """The index of the near particle in this slot, or `NOT_NEAR`, and the team that works on it."""
     if slot < work.team_slots:
         return mesh_lists.crowded[slot // lanes()], Team(slot % lanes(), lanes())
     if slot >= work.slots:

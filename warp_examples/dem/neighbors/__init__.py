@@ -1,1 +1,1 @@
-"""The one list of contacts: how it is laid out, filled and remembered, and how its forces are summed."""
+"""Builds the contact list at each sort, and carries the contact history over. `data/contact_list.py` has its format."""

@@ -1,7 +1,7 @@
-"""Spares the steps those listed pairs that are still too far apart to touch.
+"""Lets steps skip the listed pairs that are still too far apart to touch.
 
-Most pairs within a thick skin never touch before the next sort. So a step looks only at the *active* pairs, which
-come first in a run. Every few steps this kernel looks at the *idle* ones, and activates any that could close their gap
+Most pairs within a thick skin never touch before the next sort. So a step looks only at the *active* pairs, which come
+first in a segment. Every few steps this kernel looks at the *idle* ones, and activates any that could close their gap
 before it looks again. No particle outruns that, since one that breaks the clock's `relative_step_limit` forces a sort.
 """
 
@@ -64,7 +64,7 @@ def _may_touch(model: Model, particles: Particles, segment: Segment, first_row: 
 
 @wp.kernel
 def activate_pairs(model: Model, k: int, particles: Particles, observing: bool) -> None:
-    """Idle pairs have no springs, so only their words move."""
+    """Move the idle pairs that have come near into the active ones. Idle pairs have no history, so only words move."""
     if pass_is_skipped(model, k, observing):
         return
     block = block_of(wp.tid())

@@ -1,4 +1,4 @@
-"""The owner of the list of contacts, which rebuilds it at each sort."""
+"""Owns the contact list, and rebuilds it at each sort."""
 
 import math
 
@@ -27,13 +27,13 @@ from warp_examples.stepping.clock import Schedule
 from warp_examples.stepping.fork import Fork
 
 # These gaps are beyond the law's reach, in radii of the smallest particle, and less than the thinnest skin.
-_CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
-_SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
+_CLOSE_GAP = 0.04  # A pair that has just parted by more loses its history at a sort.
+_SAVED_GAP = 0.02  # A saved state omits pairs that have parted by more, so that it does not depend on the sorts.
 _MOST_MESH_THREADS = 65_536  # whole warps
 _MOST_TEAMS = 4096  # two turns for each of those warps
-# For each particle: a visitor, its effects and their flag, its places in two lists of rows, and two cells of the maps.
+# For each particle: a `NearParticle`, two halves and their flag, two row indices, and two cells of the clearance maps.
 _NEAR_PARTICLE_BYTES = wp.types.type_size_in_bytes(NearParticle) + 2 * wp.types.type_size_in_bytes(Effect) + 5 * 4
-_CANDIDATES_EACH = 0.25  # the room at the start, for each particle
+_CANDIDATES_EACH = 0.25  # the capacity at the start, for each particle
 
 
 def _whole_warps(threads: int) -> int:
@@ -64,7 +64,7 @@ class ContactListBuilder:
         self._fork = Fork(device)
         self._springs = len(scene.device_law.springs)
         self.mesh_reach = scene.mesh_reach
-        # Skins are measured in this. One of many small radii would list each small particle with thousands.
+        # Skins are measured in this radius. A skin of many small radii would pair each small particle with thousands.
         usual_radius = min(most_numerous(classes).largest, 3 * scene.smallest_radius)
 
         self._primitives = wp.array(np.array(list(scene.primitives), np.int32), dtype=wp.int32, device=device)
@@ -104,7 +104,7 @@ class ContactListBuilder:
             self.mesh_lists.halves = wp.empty((capacity, 2), Effect, device=device)
             self.mesh_lists.has_half = wp.zeros(capacity, wp.int32, device=device)
             self.mesh_lists.near_particles = wp.empty(capacity, NearParticle, device=device)
-        self.memory = ListMemory(contact_list, self.history, self.mesh_lists, self._springs, layout.lean, device)
+        self.memory = ListMemory(contact_list, self.history, self.mesh_lists, self._springs, layout.lean)
         self.memory.reserve(*_first_capacities(capacity, layout, bool(self.meshes.count)))
 
     @staticmethod
@@ -115,7 +115,7 @@ class ContactListBuilder:
         each_block = wp.types.type_size_in_bytes(Segment) + 4 * SECTIONS
         each_particle = 4 * layout.cache_words
         if springs:
-            each_particle += 2 * 4  # its chain's head in the stash, and its old row
+            each_particle += 2 * 4  # its chain's head in the history table, and its old row
         if has_meshes:
             each_particle += _NEAR_PARTICLE_BYTES
         return (
@@ -128,11 +128,11 @@ class ContactListBuilder:
 
     @property
     def threads(self) -> int:
-        """For a kernel whose threads stride over each block's run."""
+        """The number of threads for a kernel that strides over each block's segment."""
         return self.blocks * block_threads_on(self._particles.device)
 
     def take_over(self, earlier: HistoryTable) -> None:
-        """Start from the springs that an earlier list stashed."""
+        """Start from the history table of an earlier list."""
         if self._springs:
             self.memory.reserve(earlier.nodes.size, 0)
             for name in ("heads", "nodes", "springs"):
@@ -140,7 +140,7 @@ class ContactListBuilder:
                 wp.copy(getattr(self.history, name)[: len(saved)], saved)
 
     def launch_save_history(self, to_save: bool = False) -> None:
-        """Copy the springs of all live contacts to the stash."""
+        """Copy every contact's history to the history table. `to_save` means that the copy is for a saved state."""
         if not self._springs:
             return
         particles, schedule = self._particles, self._schedule
@@ -161,21 +161,20 @@ class ContactListBuilder:
         self.sorter.launch_survey()
 
     def launch_sort(self) -> None:
-        """It follows the sorter's plan, and uses the list's memory."""
+        """Sort the particles by the sorter's plan. The list's words serve as scratch memory."""
         self.sorter.launch_order(self.contact_list.words, self.history.old_rows if self._springs else None)
 
     def launch_fill(self) -> None:
-        """List the contacts of sorted particles, and give them their springs from the stash."""
+        """List the contacts of sorted particles, and give them their history from the history table."""
         wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
         wp.capture_while(self.memory.must_count, self._launch_count)
         wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
-        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), True])
-        self._launch_primitives(placing=True)
+        self._launch_uncached_entries(placing=True)
         if self._springs:
             self._launch_restore()
 
     def _launch_count(self) -> None:
-        """Count every block's entries, and list the triangles. It is repeated with a thinner skin until all fit."""
+        """Count every block's entries, and list the triangles. This is repeated with thinner skins until all fit."""
         self.contact_list.sections.zero_()
         self.contact_list.counters.zero_()
         if self.meshes.count:
@@ -187,8 +186,7 @@ class ContactListBuilder:
 
     def _launch_count_entries(self) -> None:
         wp.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
-        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), False])
-        self._launch_primitives(placing=False)
+        self._launch_uncached_entries(placing=False)
 
     def _launch_find_triangles(self) -> None:
         scene, threads, search = self._scene, self.mesh_threads, MeshSearch()
@@ -207,7 +205,9 @@ class ContactListBuilder:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
             wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)
 
-    def _launch_primitives(self, placing: bool) -> None:
+    def _launch_uncached_entries(self, placing: bool) -> None:
+        """Count or write the pairs that overflowed the search's cache, and the primitive walls."""
+        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), placing])
         if len(self._primitives):
             common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
             inputs = [*common, self._scene.dt, self._scene.widest_wall_gap, self._scene.contact.spins, placing]

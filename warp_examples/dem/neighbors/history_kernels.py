@@ -59,7 +59,7 @@ def save_pair_history(
     spare: Particles,
     gap: float,
 ) -> None:
-    """Put away the springs of all live contacts. If `gap` [m] is not 0, leave out pairs that have parted by more."""
+    """Copy every contact's history to the table. If `gap` [m] is not 0, leave out pairs that have parted by more."""
     block = block_of(wp.tid())
     if halted(schedule):
         return
@@ -78,7 +78,7 @@ def save_pair_history(
         partner = partner_of(contact_list, segment, word, first_row)
         first, key = _first_and_key(particles, owner, partner)
         if not block_sums_row(contact_list, first_row, first):
-            continue  # the pair is listed twice, and one copy is enough
+            continue  # The pair is listed twice, and one copy is enough.
         if gap > 0.0:
             here = load(particles.position, owner)
             there = load(particles.position, partner)

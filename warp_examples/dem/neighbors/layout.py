@@ -17,35 +17,35 @@ _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 @dataclass(frozen=True)
 class Layout:
     entries: float
-    """Room in the list at the start, for each particle. The list grows if its contacts need more."""
+    """The list's capacity at the start, for each particle. The list grows if its contacts need more."""
     thickest_skin: float
-    """In radii of the most numerous size."""
+    """The limit on the skin, in radii of the most numerous size."""
     sort_cost: float
-    """In the same radii. The more a sort costs beside a step, the thicker the best skin."""
+    """The cost of a sort, in the same radii. The more a sort costs beside a step, the thicker the best skin."""
     block_rows: int = MOST_BLOCK_ROWS
-    """A power of two. A CPU likes it large: it guesses the ends of long loops, and that loose pairs do not touch."""
+    """A power of two. Large blocks suit a CPU, which predicts long loops, and runs of pairs that do not touch, well."""
     both_sides: bool = False
     """Whether a pair across two blocks is listed in both. A GPU needs that."""
     idle_pairs: bool = False
     """Whether steps leave out the pairs that cannot touch yet. Finding those takes a kernel of its own."""
     cache_words: int = 0
-    """For what each particle finds in a search. With 0, the notes borrow the spare copy of the particles."""
+    """The length of each particle's cache of partners in a search. With 0, the particles' spare copy is the cache."""
     table_size: float = 2.0
     """Entries of the cell table, for each particle."""
     longest_life: int = 500
-    """In steps. A list is then rebuilt anyway, for a skin and an order that suit the present."""
+    """The steps after which a list is rebuilt anyway, for a skin and an order that suit the present."""
     near_rows: int = NEAR_ROWS
     lean: bool = False
     split: bool = False
-    """Whether it is for one of several ranks."""
+    """Whether the layout is for one of several ranks."""
 
     def for_ranks(self, count: int, device: wp.Device) -> "Layout":
-        """A sort then has a migration too, whose many small launches and waits leave a GPU idle."""
+        """This layout for several ranks. A sort then has a migration too, whose launches and waits leave a GPU idle."""
         dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
         return replace(self, sort_cost=dearer * self.sort_cost, split=True)
 
     def thicker(self, count: int, has_springs: bool) -> "Layout":
-        """Half as much memory again, for fewer sorts."""
+        """This layout with about half as much memory again, for fewer sorts."""
         return replace(
             self,
             entries=_THICKER * self.entries,
@@ -56,7 +56,7 @@ class Layout:
         )
 
     def leaner(self) -> "Layout":
-        """Room for packed spheres with a thin skin, and a quarter of the cell table."""
+        """This layout with just enough entries for packed spheres with a thin skin, and a quarter of the cell table."""
         return replace(self, entries=min(0.8 * self.entries, 10.0), cache_words=0, table_size=0.5, lean=True)
 
 

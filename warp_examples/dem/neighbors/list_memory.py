@@ -1,7 +1,8 @@
-"""The list's memory, which follows the contacts that exist.
+"""The contact list's memory, which grows with the number of contacts.
 
-A graph cannot allocate. So a list that does not fit is counted again with a thinner skin, and a flag asks the host
-for more room. If even the thinnest does not fit, the run pauses with nothing lost, and catches up once it has room.
+A graph cannot allocate. So a list that does not fit is counted again with a thinner skin, and a flag asks the host for
+more memory. If even the thinnest does not fit, the run pauses with nothing lost, and catches up once the list has
+grown.
 """
 
 import math
@@ -29,7 +30,7 @@ _THINNING = 0.75  # of the skin, at each try
 
 
 def entry_bytes(springs: int) -> int:
-    """A word, and with springs also those, a stashed copy of them, a key and a link."""
+    """The bytes of one entry: its word; and with history, its springs, their saved copy, a key and a link."""
     return 4 + ((12 + 16) * springs + 8 if springs else 0)
 
 
@@ -77,14 +78,9 @@ class ListMemory:
     """Allocates the arrays of `contact_list`, `history` and `mesh_lists` whose length follows the contacts."""
 
     def __init__(
-        self,
-        contact_list: ContactList,
-        history: HistoryTable,
-        mesh_lists: MeshLists,
-        springs: int,
-        lean: bool,
-        device: wp.Device,
+        self, contact_list: ContactList, history: HistoryTable, mesh_lists: MeshLists, springs: int, lean: bool
     ) -> None:
+        device = contact_list.segments.device
         self._contact_list, self._history, self._mesh_lists = contact_list, history, mesh_lists
         self._springs, self._lean, self._device = springs, lean, device
         self._most_entries = MOST_ENTRIES if springs else math.inf
@@ -108,7 +104,7 @@ class ListMemory:
         return len(self._mesh_lists.candidates)
 
     def reserve(self, entries: int, candidates: int) -> None:
-        """Make room for at least this many, and keep what is there."""
+        """Allocate at least this many entries and candidates, and keep the contents."""
         contact_list, history, mesh_lists = self._contact_list, self._history, self._mesh_lists
         rows = math.ceil(min(max(entries, self.entries), self._most_entries) / 32)
         contact_list.words = enlarged(contact_list.words, rows)
@@ -127,23 +123,23 @@ class ListMemory:
         wp.launch(judge_fit, 1, inputs)
 
     def _lengths_for(self, counters: np.ndarray, margin: float) -> tuple[int, int]:
-        """The entries and the candidates to have room for. Only what is too short grows."""
+        """The entries and the candidates to allocate. Only what is too short grows."""
         entries, candidates = self.entries, self.candidates
         if counters[ENTRIES] > entries:
             entries = int((1 + margin) * counters[ENTRIES])
         if counters[CANDIDATES] > candidates:
-            candidates = int((1 + 4 * margin) * counters[CANDIDATES])  # these come in floods, as particles reach a mesh
+            candidates = int((1 + 4 * margin) * counters[CANDIDATES])  # These surge as particles reach a mesh.
         return entries, candidates
 
     def _bytes_to_grow(self, entries: int, candidates: int) -> float:
-        """An array's old copy lives until the new one is filled, so the whole of each new one counts."""
+        """The bytes needed to grow. An old array lives until the new one is filled, so each new one counts in full."""
         if entries > self._most_entries or candidates > _MOST_CANDIDATES:
             return math.inf
         for_entries = entries * entry_bytes(self._springs) if entries > self.entries else 0
         return for_entries + (candidates * CANDIDATE_BYTES if candidates > self.candidates else 0)
 
     def grow(self, schedule: Schedule, paused: bool) -> bool:
-        """Make the room that the device asked for, or else the least that ends a pause. Say whether it grew."""
+        """Grow as the device asked, or else by the least that ends a pause. Return whether the list grew."""
         free, counters = usable_memory(self._device), self._contact_list.counters.numpy()
         lengths = self._lengths_for(self._wanted.numpy(), 0.25)
         if self._bytes_to_grow(*lengths) > free:

@@ -4,8 +4,9 @@ A pair is found by only one of its particles: the smaller, or within a size clas
 Two frozen particles are no pair, since users build walls from spheres that overlap deeply. A ghost counts as frozen,
 since another rank moves it. Nor are two spheres of one clump a pair.
 
-`count_pairs` searches, notes what each particle found, and counts every block's entries. Once the runs are laid
-out, `place_pairs` writes the entries from those notes. A particle that found more than its notes hold searches again.
+`count_pairs` searches, writes each particle's partners to its *cache*, and counts every block's entries. Once the
+segments are laid out, `place_pairs` writes the entries from the cache. A particle whose cache overflowed searches
+again. A *slot* is a place in the grids' order by cell: a live row, or beyond those a copy of a row in another grid.
 """
 
 import warp as wp
@@ -58,7 +59,7 @@ class PairSearch:
     particles: Particles
     # By word and row. The last word is a `PairCounts`. Each other is a partner's row, inverted if the pair is loose.
     cache: wp.array2d[wp.int32]
-    close_gap: float  # [m]; pairs with a narrower gap come first in a run, and may have springs
+    close_gap: float  # [m]; pairs with a narrower gap come first in a segment, and may have history
     most_found: int  # by one particle
     body_in_row: wp.array[wp.int32]  # empty in a scene without clumps
 
@@ -67,8 +68,8 @@ class PairSearch:
 class PairCounts:
     """What one particle found."""
 
-    found: int  # pairs; it stops counting at one more than its notes hold
-    close: int  # the noted ones that go in its own block's run
+    found: int  # pairs; it stops counting at one more than the cache holds
+    close: int  # the cached close pairs that go in its own block's segment
     loose: int
 
 
@@ -106,7 +107,7 @@ def _listed_with(contact_list: ContactList, row: int, other: int) -> tuple[bool,
 
 @wp.func
 def _take_place(contact_list: ContactList, row: int, section: int, count: int) -> int:
-    """Count entries for the block of `row`; or, once the runs are laid out, get the place of the first."""
+    """Count entries for the block of `row`; or, once the segments are laid out, get the place of the first."""
     return wp.atomic_add(contact_list.sections, row >> contact_list.block_shift, section, count)
 
 
@@ -146,7 +147,7 @@ def _list_alone(contact_list: ContactList, owner: int, partner: int, close: bool
 
 @wp.func
 def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
-    """`reach` [m] is from the first's centre to the other's surface."""
+    """Whether the surface of `other` is within `reach` [m] of the centre at `anchor`."""
     distance = reach + radius_of(other)
     return wp.length_sq(difference(anchor, other, rows.space.unit)) < distance * distance
 
@@ -183,7 +184,7 @@ def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
 
 @wp.func
 def _cache_slot(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
-    """This is in the search's innermost loop, so it leaves all else for later. What does not fit is overwritten."""
+    """Cache a partner's slot, and no more, since this is the innermost loop. What does not fit is overwritten."""
     _store_cached(search.cache, wp.min(number, _cache_length(search)), row, slot)
 
 
@@ -268,7 +269,7 @@ def _take_places_together(contact_list: ContactList, row: int, section: int, cou
 
 @wp.kernel
 def count_pairs(search: PairSearch) -> None:
-    """One thread for each slot of the grids, in whole warps."""
+    """Find and cache the pairs, and count each block's entries. Launch one thread for each slot, in whole warps."""
     slot = wp.tid()
     contact_list = search.contact_list
     row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
@@ -300,7 +301,7 @@ def count_pairs(search: PairSearch) -> None:
 
 @wp.kernel
 def lay_out_segments(contact_list: ContactList) -> None:
-    """Give each block its run, and turn the counts of its sections into their starts."""
+    """Give each block its segment, and turn the counts of its sections into their starts."""
     block = wp.tid()
     length = int(0)
     for section in range(SECTIONS):
@@ -318,7 +319,7 @@ def lay_out_segments(contact_list: ContactList) -> None:
 
 @wp.kernel
 def place_pairs(search: PairSearch) -> None:
-    """One thread for each row, in whole warps.
+    """Write the cached pairs into the list. Launch one thread for each row, in whole warps.
 
     A warp writes all its particles' first pairs, then their second, and so on. So in a step the lanes of a
     warp have different owners, and do not queue to add to one sum.
@@ -356,7 +357,7 @@ def place_pairs(search: PairSearch) -> None:
 
 @wp.kernel
 def list_uncached_pairs(search: PairSearch, placing: bool) -> None:
-    """Count or write the pairs that did not fit in the notes. One thread for each slot, in whole warps."""
+    """Count or write the pairs that did not fit in the cache. Launch one thread for each slot, in whole warps."""
     slot = wp.tid()
     if search.contact_list.counters[CACHE_OVERFLOWED] == wp.int64(0):
         return

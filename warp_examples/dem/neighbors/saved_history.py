@@ -1,7 +1,7 @@
-"""Live contacts between the stash and the arrays of a saved state.
+"""Converts contact history between the history table and the arrays of a saved state.
 
-A state has a row for each contact of each moving particle, so a pair has two. They are in order of
-`contact_particle`, an id, and then of `contact_key`, as `history` defines it. Each of the law's springs has an array.
+A state has a row for each contact of each moving particle, so a pair has two. They are in order of `contact_particle`,
+an id, and then of `contact_key`, as `data/history.py` defines it. Each of the law's springs has an array.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,7 +28,7 @@ def with_both_sides(contacts: ContactRows, springs: Sequence[Spring]) -> Contact
 def download_contacts(
     history: HistoryTable, springs: Sequence[Spring], rows: np.ndarray, frozen: np.ndarray, read: Reader
 ) -> HostArrays:
-    """`rows` and `frozen` are by id."""
+    """The history table, as the arrays of a saved state. `rows` and `frozen` are by id."""
     keys, links = np.array(read(history.nodes)).reshape(-1, 2).T
     owners, entries = [np.empty(0, np.int64)], [np.empty(0, np.uint32)]
     owner, link = np.arange(len(rows)), read(history.heads)[rows]
@@ -65,21 +65,21 @@ def check_contacts(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], c
 
 
 def saved_rows(saved: Mapping[str, np.ndarray], springs: Sequence[Spring]) -> ContactRows:
-    """A spring that the state lacks starts at zero."""
+    """The contacts of a saved state. A spring that the state lacks starts at zero."""
     particle, key = saved["contact_particle"].astype(np.int64), saved["contact_key"].astype(np.int64)
     values = np.stack([saved.get(spring.name, np.zeros((len(key), 3), np.float32)) for spring in springs], axis=1)
     return particle, key, values.astype(np.float32, copy=False)
 
 
 def one_row_each(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], radius: np.ndarray) -> ContactRows:
-    """Of a pair's two rows, that of its first particle counts. In the first release's states they differ slightly."""
+    """A state's contacts, each pair once, as its first particle has it. In the first release, the two sides differ."""
     particle, key, values = with_both_sides(saved_rows(saved, springs), springs)
     radius = radius.astype(np.float32)
     other = np.maximum(key, 0)
     is_first = (radius[particle] < radius[other]) | ((radius[particle] == radius[other]) & (particle < other))
     chosen = np.flatnonzero((key < 0) | is_first)
     contact_number = particle[chosen] * 2**32 + key[chosen]
-    _, first_of_each = np.unique(contact_number, return_index=True)  # it also puts them in order of particle
+    _, first_of_each = np.unique(contact_number, return_index=True)  # This also sorts them by particle.
     chosen = chosen[first_of_each]
     return particle[chosen], key[chosen], values[chosen]
 
@@ -87,7 +87,7 @@ def one_row_each(saved: Mapping[str, np.ndarray], springs: Sequence[Spring], rad
 def upload_contacts(
     history: HistoryTable, springs: Sequence[Spring], saved: Mapping[str, np.ndarray], radius: np.ndarray
 ) -> None:
-    """Fill the stash, while rows are still ids."""
+    """Fill the history table from a saved state. Call this before the first sort, while rows equal ids."""
     particle, key, values = one_row_each(saved, springs, radius)
     if not len(key):
         return

@@ -1,10 +1,12 @@
-"""Stops a run whose body forces change too quickly for its time step.
+"""Evaluates the user's body forces, and stops a run in which they change too quickly for its time step.
 
-A step takes a force as constant while it acts. So each step asks the user's function again, a little further along the
-particle's path and its change of motion, to see how quickly the force responds to each. A force that merely jumps, as
-at the edge of a region, is not stiff. So a response counts only if it goes on over a second such interval.
+A step takes a force as constant while it acts. So each step calls the user's function again, a little further along the
+particle's path, and again at a slightly changed velocity and spin, to see how quickly the force responds to each. A
+force that merely jumps, as at the edge of a region, is not stiff. So a response counts only if it goes on over a second
+such interval.
 
-The same response corrects a force that mostly turns the motion, which would otherwise add energy in every step.
+The same response corrects a force that mostly turns the motion, which would otherwise add energy in every step. A
+*kick* is the change of velocity and spin that a force causes in one step.
 """
 
 import functools
@@ -17,10 +19,10 @@ from warp_examples.stepping.clock import Schedule, report_fault
 from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE, FORCE_STIFF_IN_MOTION, FORCE_STIFF_IN_POSITION
 
 MOST_PHASE = 0.3
-"""A force that acts as a spring may advance by this in a step [rad]. Its period is then within 0.4%."""
+"""The largest ω dt of a force that acts as a spring [rad]. Its period is then right within 0.4%."""
 MOST_FEEDBACK = 0.1
-"""The step over a drag's relaxation time. The approach to a steady speed is then within 2% of that speed."""
-_MOST_TURN = 0.01  # of the velocity in a step [rad]
+"""The largest ratio of the step to a drag's relaxation time. The speed is then right within 2% of the steady one."""
+_MOST_TURN = 0.01  # the largest angle by which a force may turn the velocity in a step [rad]
 _LEAST_NUDGE = 1.0e-3  # of a radius, or of a speed; the response to less would be lost in rounding
 _RADIUS_OF_GYRATION = 0.4**0.5  # radii
 Motion: TypeAlias = wp.spatial_vector
@@ -57,14 +59,14 @@ def _sped_up(start: Particle, change: Motion) -> Particle:
 class Feedback:
     """How a force responds to the change of motion in one step."""
 
-    size: float  # of its kick's response, over that of the change
+    size: float  # the change in the kick, over the change of motion that caused it
     allowed: float  # the greatest size that the step can follow
     turn: Motion  # the response to the whole change, if it mostly turns the motion, and else zero [m/s]
 
 
 @wp.func
 def _most_feedback(response: Motion, heading: Motion) -> float:
-    """A response along the `heading` of the change is a drag's, and one at right angles is a magnetic field's."""
+    """The limit on `Feedback.size`. A response along `heading` is a drag's, and one across it a magnetic field's."""
     along = wp.abs(wp.dot(response, heading)) / wp.max(wp.length(response), 1.0e-37)
     return wp.max(MOST_FEEDBACK * along, _MOST_TURN)
 
@@ -89,7 +91,7 @@ def make_checked_force(forces: DeviceForces) -> wp.Function:
 
     @wp.func
     def phase_of_step(parameters: Parameters, particle: Particle, kick: Motion, heading: wp.vec3, dt: float) -> float:
-        """ω dt, where the force pulls as a spring along the `heading` [m/s]."""
+        """Return ω dt, taking the force as a spring along `heading` [m/s]."""
         least = wp.max(_LEAST_NUDGE * particle.radius, 1.0e-5 * wp.length(particle.position))
         length = wp.max(wp.length(heading) * dt, least)
         shift = wp.normalize(heading) * length
@@ -145,7 +147,7 @@ def make_checked_force(forces: DeviceForces) -> wp.Function:
             feedback = feedback_of_step(parameters, particle, kick, change, dt)
             if feedback.size > feedback.allowed:
                 _report_stiff(schedule, FORCE_STIFF_IN_MOTION, particle_id, feedback.size, feedback.allowed)
-            # A force that turns the motion would add energy in every step, unless it is taken half way round.
+            # A force that turns the motion would add energy in every step, unless it is evaluated at mid-turn.
             force += wp.spatial_top(feedback.turn) * (0.5 * particle.mass / dt)
             torque_per_speed = 0.5 * particle.mass * _RADIUS_OF_GYRATION * particle.radius / dt
             torque += wp.spatial_bottom(feedback.turn) * torque_per_speed

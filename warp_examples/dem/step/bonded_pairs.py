@@ -1,4 +1,4 @@
-"""A pair in a scene that has bonds: when it gets one, when that breaks, and the contact law while it has none."""
+"""Pairs in a scene with bonds: making a bond, straining and breaking it, and using the contact law without one."""
 
 import functools
 from typing import Any
@@ -24,9 +24,9 @@ _ROUNDING = 1.0e-4  # radii; spheres that were meant to touch are bonded at a ga
 @wp.struct
 class BondSettings:
     material: BondMaterial
-    gap: float  # [m]
-    step: wp.int64  # in which the bonds are made
-    counts: wp.array2d[Total]  # a tally. A pass that observes adds to the first row, and a step to the second
+    gap: float  # the widest gap that is bonded [m]
+    step: wp.int64  # the step in which the bonds are made
+    counts: wp.array2d[Total]  # an accumulator; a measuring pass counts `INTACT`, and a step counts `BROKEN`
     attributes: wp.array[Attributes]
 
 
@@ -40,14 +40,14 @@ class PairEnd:
 
 @wp.func
 def _is_moved_here(model: Model, first_row: int, end: PairEnd) -> bool:
-    """Whether this entry is the one, among those of all blocks and ranks, that gives this particle the pair's force."""
+    """Whether this entry applies the pair's force to this particle. At most one does, over all blocks and ranks."""
     is_summed = block_sums_row(model.contact_list, first_row, end.row)
     return is_summed and end.grain.inverse_mass > 0.0 and not is_ghost(model.rows, end.row)
 
 
 @wp.func
 def _count(model: Model, settings: BondSettings, first_row: int, first: PairEnd, second: PairEnd, count: int) -> None:
-    """Count a bond once, wherever else it is listed."""
+    """Count a bond once, even if several blocks or ranks list it."""
     if _is_moved_here(model, first_row, wp.where(first.grain.inverse_mass > 0.0, first, second)):
         add_term(settings.counts, count, first.row, 1.0)
 
@@ -63,7 +63,7 @@ def _note_break(model: Model, settings: BondSettings, first_row: int, first: Pai
 
 @wp.func
 def _breaks(model: Model, material: BondMaterial, span: Span, bond: Bond, load: float) -> bool:
-    """No bond leaves the list unnoticed: one that the next step could take out of reach breaks, or is a fault."""
+    """Whether a bond breaks now. One that the next step could take out of the list's reach breaks, or is a fault."""
     if load >= 1.0:
         return True
     parting = wp.dot(span.first.velocity - span.second.velocity, span.normal)
@@ -81,7 +81,7 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
     respond_unbonded, acts_across_gaps = law.respond, law.acts_across_gaps
     Constants: Any = law.constants_type
     Springs: Any = springs_type(len(law.springs))
-    record, shear, turn = range(len(law.springs) - len(BOND_SPRINGS), len(law.springs))
+    state, shear, turn = range(len(law.springs) - len(BOND_SPRINGS), len(law.springs))
 
     @wp.func
     def respond(
@@ -96,41 +96,41 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
         for_law: Contact,
         springs: Springs,
     ) -> tuple[Response, Springs, float]:
-        """`for_law` is the contact with its share of the damping, which a bond does not have."""
-        is_bonded = springs[record, STATUS] == HOLDS
+        """`for_law` is `contact` with its damping shared in its group. A bond uses the unshared `contact`."""
+        is_bonded = springs[state, STATUS] == HOLDS
         is_due = steps_taken(model.schedule, k) == settings.step
         if is_bonded or is_due:
             span = Span(first.grain, second.grain, contact.normal, -contact.overlap)
             if is_bonded or span.gap <= settings.gap + _ROUNDING * second.grain.radius:
-                rest_gap = wp.where(is_bonded, springs[record, REST_GAP], span.gap)
-                bond = Bond(rest_gap, springs[record, STRETCH], springs[shear], springs[turn])
+                rest_gap = wp.where(is_bonded, springs[state, REST_GAP], span.gap)
+                bond = Bond(rest_gap, springs[state, STRETCH], springs[shear], springs[turn])
                 strained = strain(settings.material, span, bond, wp.where(is_bonded, contact.dt, 0.0))
-                # A bond still pulls in the step in which it breaks, so a pass that observes sees what that step will.
+                # A bond still pulls in the step in which it breaks, so a measuring pass agrees with that step.
                 kept = Springs()
                 if wp.static(observing):
                     _count(model, settings, first_row, first, second, INTACT)
                 elif _breaks(model, settings.material, span, bond, strained.load):
                     _note_break(model, settings, first_row, first, second)
-                    kept[record, STATUS] = JUST_BROKE
-                    kept[record, REST_GAP] = wp.min(bond.rest_gap, 0.0)
+                    kept[state, STATUS] = JUST_BROKE
+                    kept[state, REST_GAP] = wp.min(bond.rest_gap, 0.0)
                 else:
-                    kept[record, STATUS] = HOLDS
-                    kept[record, REST_GAP] = bond.rest_gap
-                    kept[record, STRETCH] = strained.bond.stretch
+                    kept[state, STATUS] = HOLDS
+                    kept[state, REST_GAP] = bond.rest_gap
+                    kept[state, STRETCH] = strained.bond.stretch
                     kept[shear] = strained.bond.shear
                     kept[turn] = strained.bond.turn
                 return strained.response, kept, strained.load
 
         if wp.static(not acts_across_gaps):
-            if contact.overlap < 0.0:  # the list reaches as far as bonds do, and the law does not
+            if contact.overlap < 0.0:  # The list reaches as far as bonds stretch, but the law does not.
                 parted = Response()
                 parted.apart = True
                 return parted, springs, NO_BOND
         unbonded = for_law
-        unbonded.is_new = contact.is_new or springs[record, STATUS] == JUST_BROKE
+        unbonded.is_new = contact.is_new or springs[state, STATUS] == JUST_BROKE
         # Spheres that were bonded while they overlapped were free of stress there, so the law does not get that overlap
         # when the bond breaks. The overlap that is left out shrinks as they part.
-        free_overlap = wp.clamp(contact.overlap, 0.0, -springs[record, REST_GAP])
+        free_overlap = wp.clamp(contact.overlap, 0.0, -springs[state, REST_GAP])
         unbonded.overlap -= free_overlap
         response = Response()
         after = Springs()
@@ -139,7 +139,7 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
         if free_overlap > 0.0:
             response.apart = False
             response.inset += 0.5 * free_overlap
-            after[record, REST_GAP] = -free_overlap
+            after[state, REST_GAP] = -free_overlap
         return response, after, NO_BOND
 
     return respond

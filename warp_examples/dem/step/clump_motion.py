@@ -1,6 +1,7 @@
 """The end of a step in a scene that has clumps. One thread gathers a body's forces, and moves all its spheres.
 
-The step's other kernels have left each sphere's force where its velocity belongs, and its torque where its spin does.
+The step's other kernels have left each sphere's force in `target.velocity`, and its torque in `target.spin`.
+`first` is the id of a body's first sphere, which also names the body.
 """
 
 import functools
@@ -32,14 +33,14 @@ def _rotated(orientation: wp.quatd, angle: wp.vec3) -> wp.quatd:
 
 @wp.func
 def _midway_spin(body: Body, inverse_inertia: wp.mat33, dt: float) -> wp.vec3:
-    """Turning at the spin that it has half way through the step is of second order."""
+    """The body's spin half way through the step. Turning at this spin is accurate to second order."""
     midway = _rotated(body.orientation, 0.5 * dt * spin_of(inverse_inertia, wp.quat(body.orientation), body.momentum))
     return spin_of(inverse_inertia, wp.quat(midway), body.momentum)
 
 
 @wp.func
 def _gathered(bodies: Bodies, first: int, body: Body, loads: Particles, observing: bool) -> tuple[wp.vec3, wp.vec3]:
-    """The force on a body, and the torque about its centre. A pass that observes keeps its spheres' by id."""
+    """The force on a body, and the torque about its centre. `loads` is by row, or in a measuring pass by id."""
     force = wp.vec3()
     torque = wp.vec3()
     for particle in range(first, first + member_at(bodies, first).count):
@@ -52,7 +53,7 @@ def _gathered(bodies: Bodies, first: int, body: Body, loads: Particles, observin
 
 
 @wp.func
-def _record(bodies: Bodies, first: int, body: Body, spin: wp.vec3, target: Particles) -> None:
+def _store_observed_motion(bodies: Bodies, first: int, body: Body, spin: wp.vec3, target: Particles) -> None:
     for particle in range(first, first + member_at(bodies, first).count):
         offset = offset_of(member_at(bodies, particle), wp.quat(body.orientation), body.radius)
         store(target.velocity, particle, pack(body.velocity + wp.cross(spin, offset), wp.uint32(particle)))
@@ -86,8 +87,8 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
 
 
 @wp.func
-def _tell_sinks(model: Model, bodies: Bodies, first: int, target: Particles) -> None:
-    """Tell the sinks of the step that a body has just taken. Inside `_move`, this would take many more registers."""
+def _check_sinks(model: Model, bodies: Bodies, first: int, target: Particles) -> None:
+    """Check whether a body's last move entered a sink. Inside `_move`, this would take many more registers."""
     body = bodies.states[first]
     if body.inverse_mass > 0.0:
         row = bodies.row_of[first]
@@ -142,10 +143,10 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
             body.momentum = fair_sum(body.momentum, torque * momentum_per_torque, rounding)
         if observing:
             spin = spin_of(bodies.inverse_inertias[member.shape], wp.quat(body.orientation), body.momentum)
-            _record(bodies, first, body, spin, target)
+            _store_observed_motion(bodies, first, body, spin, target)
         else:
             _move(model, bodies, k, first, body, source, target)
             if wp.static(has_sinks):
-                _tell_sinks(model, bodies, first, target)
+                _check_sinks(model, bodies, first, target)
 
     return kernel

@@ -1,4 +1,4 @@
-"""What any entry of a block's run does with the law's answer: it adds to a particle's sums, and keeps its springs."""
+"""What pairs and primitive walls both do with the law's response: add it to the sums, and keep the contact history."""
 
 import functools
 from typing import Any
@@ -15,19 +15,19 @@ from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE
 
 @wp.struct
 class Block:
-    """The block that a thread works for."""
+    """What a thread knows about its block of rows, and about this step."""
 
     first_row: int
-    thread: int  # the thread's place in it
-    segment: Segment
-    sums_address: wp.uint32
-    k: int  # the step of the batch
-    spring_time: float  # [s]
+    thread: int  # this thread's index in the block
+    segment: Segment  # the block's part of the contact list
+    sums_address: wp.uint32  # of the block's force sums, in shared memory
+    k: int  # the step's index in its batch
+    spring_time: float  # how long contact springs stretch in this step [s]
 
 
 @wp.func
 def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
-    """Each stage asks anew. Keeping one copy through the stage for walls would push it out of the registers."""
+    """The calling thread's `Block`. Each stage rebuilds this struct, because keeping it alive costs registers."""
     number = block_of(thread)
     block = Block()
     block.first_row = number << model.contact_list.block_shift
@@ -45,7 +45,7 @@ def make_entry_effects(variant: Variant) -> tuple[wp.Function, wp.Function, wp.F
     law, observing = variant.law, variant.observing
     spins, store_springs = law.spins, law_access(law).store_springs
     Springs: Any = springs_type(len(law.springs))
-    writes_history = bool(law.springs) and spins and not observing  # without spin, only meshes have history
+    writes_history = bool(law.springs) and spins and not observing  # Without spin, only meshes have history.
 
     @wp.func
     def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
@@ -61,10 +61,13 @@ def make_entry_effects(variant: Variant) -> tuple[wp.Function, wp.Function, wp.F
             report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
 
     @wp.func
-    def keep_history(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, at_once: bool) -> None:
-        """Before the first step no spring has stretched, so only what holds two bodies together is kept `at_once`."""
+    def keep_history(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, holds: bool) -> None:
+        """Store a contact's springs. In a run's first step none has stretched, so they are stored only if `holds`.
+
+        `holds` says that merely having history matters, as it does for a bond or for a law that pulls across gaps.
+        """
         if wp.static(writes_history):
-            if at_once or block.spring_time > 0.0:
+            if holds or block.spring_time > 0.0:
                 store_springs(model.contact_list, entry, springs)
                 if word & HAS_HISTORY == 0:
                     store_word(model.contact_list.words, entry, word | HAS_HISTORY)

@@ -1,4 +1,7 @@
-"""Kernels that add up each group's contacts before a step. See `groups.py`. The meshes' kernel adds its own."""
+"""Kernels that sum each damping group's contacts before a step. See `data/damping_groups.py`.
+
+A group is all the contacts between the same two bodies. Contacts with meshes are added by the meshes' own kernel.
+"""
 
 import functools
 
@@ -39,21 +42,21 @@ def make_summing_kernel(stiffens: bool) -> wp.Kernel:
     amplitude_of = damping_groups.make_amplitude(stiffens)
 
     @wp.func
-    def sum_pair(model: Model, particles: Particles, first_row: int, row: int, other_row: int, is_first: bool) -> bool:
-        """Return whether the two are in a group. After the first step of a list, that is only if they touch."""
+    def sum_pair(model: Model, particles: Particles, first_row: int, row: int, other_row: int, is_new: bool) -> bool:
+        """Add a touching pair to its group. Return whether it has one, which for a parted pair needs `is_new`."""
         position = load(particles.position, row)
         other = load(particles.position, other_row)
         apart = difference(position, other, model.rows.space.quantum)
         radii = radius_of(position) + radius_of(other)
         touches = wp.length_sq(apart) < radii * radii
-        if not (touches or is_first):
+        if not (touches or is_new):
             return False
         body = damping_groups.body_of(model.groups, row, inverse_mass_of(load(particles.spin, row)))
         other_body = damping_groups.body_of(model.groups, other_row, inverse_mass_of(load(particles.spin, other_row)))
         member = damping_groups.pair_membership(body, other_body)
         if member.key == damping_groups.NO_GROUP:
             return False
-        # A pair that is listed in two blocks counts in that of its lower body.
+        # A pair that is listed in two blocks is added by the block of its lower-numbered body.
         if touches and block_sums_row(model.contact_list, first_row, wp.where(member.side > 0.0, row, other_row)):
             radius = radius_of(position) * radius_of(other) / radii
             amplitude = amplitude_of(model.groups, radii - wp.length(apart), radius)
@@ -77,24 +80,24 @@ def make_summing_kernel(stiffens: bool) -> wp.Kernel:
 
     @wp.kernel(name="dem_groups", module="unique", module_options=_OPTIONS)
     def kernel(model: Model, k: int, particles: Particles, observing: bool) -> None:
-        """The first step of a list looks at all its entries, so that later ones can skip the blocks with no group."""
+        """The first step after a sort looks at every entry, so that later steps can skip blocks with no group."""
         block = block_of(wp.tid())
         sorts = model.schedule.clock[0].sorts
-        is_first = model.schedule.clock[0].age + k == 0
-        if pass_is_skipped(model, k, observing) or not (is_first or model.groups.grouped_at[block] == sorts):
+        is_new = model.schedule.clock[0].age + k == 0  # whether this is the list's first step
+        if pass_is_skipped(model, k, observing) or not (is_new or model.groups.grouped_at[block] == sorts):
             return
         segment = model.contact_list.segments[block]
         first_row = block << model.contact_list.block_shift
         has_group = bool(False)
-        end = wp.where(is_first, segment.pairs_end, segment.active_end)
+        end = wp.where(is_new, segment.pairs_end, segment.active_end)
         for index in range(thread_in_block(), end, block_threads()):
             word = word_at(model.contact_list, segment, index, segment.pairs_end)
             partner = partner_of(model.contact_list, segment, word, first_row)
-            has_group = sum_pair(model, particles, first_row, owner_of(word, first_row), partner, is_first) or has_group
+            has_group = sum_pair(model, particles, first_row, owner_of(word, first_row), partner, is_new) or has_group
         for index in range(segment.pairs_end + thread_in_block(), segment.walls_end, block_threads()):
             word = word_at(model.contact_list, segment, index, segment.walls_end)
             has_group = sum_primitive(model, particles, k, owner_of(word, first_row), wall_of(word)) or has_group
-        if has_group and is_first:
+        if has_group and is_new:
             model.groups.grouped_at[block] = sorts
 
     return kernel

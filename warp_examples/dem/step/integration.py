@@ -1,7 +1,7 @@
 """The end of a step for one particle, once all the forces on it are known.
 
 Laws with spin use velocity Verlet in its leapfrog form: between steps, velocities are half a step behind
-positions, and observing brings them level. Other laws update velocity and then position.
+positions, and a measuring pass brings them level. Other laws update velocity and then position.
 """
 
 import functools
@@ -24,7 +24,8 @@ from warp_examples.stepping.clock import advance, steps_taken
 def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float, rounding: float) -> Grain:
     """The particle after gravity and `total` have acted for `time` [s]. `rounding` is the offset for `fair_sum`.
 
-    Which kernel does this depends on the skin and on chance, so none may round it in a way of its own.
+    The main kernel or the meshes' may call this, depending on the skin and on timing. So the rounding is spelled out,
+    and not left to the compiler.
     """
     grain = start
     if grain.inverse_mass > 0.0:
@@ -49,9 +50,9 @@ def _leave_for_body(row: int, grain: Grain, total: Effect, target: Particles, ob
 
 @functools.cache
 def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bool = False) -> wp.Function:
-    """Build `finish`, which moves a particle from `source` into `target`, or else puts its `Observed` record there.
+    """Build `finish`, which moves a particle from `source` into `target`. A measuring pass writes an `Observed`.
 
-    In a scene with clumps it leaves the force and the torque there, for `clumps/motion.py` to go on from.
+    In a scene with clumps, `finish` only leaves the force and the torque in `target`, for `clump_motion.py`.
     """
     spins, load_grain = law.spins, law_access(law).load_grain
 
@@ -80,7 +81,7 @@ def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bo
         copy_records(source, row, target, row, wp.static(3 if spins else 2))  # These records hold the extra columns.
 
     @wp.func
-    def record(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+    def measure(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
         kick = wp.where(wp.static(spins), kick_time(model, k, True), 0.0)
         start = load_grain(model, source, row, load(source.position, row))
         grain = accelerated(gravity_in(model), start, total, kick, 0.0)
@@ -94,7 +95,7 @@ def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bo
         if wp.static(clumped):
             _leave_for_body(row, load_grain(model, source, row, load(source.position, row)), total, target, observing)
         elif observing:
-            record(model, k, row, total, source, target)
+            measure(model, k, row, total, source, target)
         else:
             integrate(model, k, row, total, source, target)
 

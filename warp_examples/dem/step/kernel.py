@@ -1,4 +1,18 @@
-"""The main kernel of a step, and its twin that measures the particles without changing them."""
+"""The main kernel of a time step: it sums the forces on each particle, and then moves the particle.
+
+A particle's *row* is its index in the particle arrays, which are sorted by grid cell. A *block* is up to 256
+consecutive rows. One CUDA thread block, or one CPU thread, takes a block through three stages:
+
+1. `pair_forces.py` adds the forces between particles to the block's sums.
+2. `primitive_forces.py` adds the forces of planes and cylinders.
+3. `integration.py` reads each particle from the `source` arrays, and writes its new state to the `target` arrays.
+
+Steps are launched in *batches*, with no check on the host between them, and `k` is a step's index in its batch. The
+kernel is compiled once for each `Variant`, which is the set of features that a scene uses. With `observing` set, the
+same code makes a *measuring pass*, which records velocities, energies and contacts for output, and moves nothing.
+
+The forces of meshes come from a second kernel, which runs at the same time. See `meshes/handover.py`.
+"""
 
 import functools
 from typing import Any
@@ -33,16 +47,16 @@ from warp_examples.particles.records import load
 from warp_examples.particles.space import world_position
 from warp_examples.particles.store import is_ghost
 
-# The registers of a GPU thread, for a law with no spring, with one, and with more.
+# The register limit of a GPU thread, for a law whose contact history has no spring, one spring, and more.
 # More registers let a thread wait for more loads at once, but let fewer threads run.
 _REGISTERS = (40, 48, 64)
 _REGISTERS_WITH_BONDS = 128
-_REGISTERS_WITH_TIES = 64  # at least
+_REGISTERS_WITH_COINCIDENT_WALLS = 64  # at least
 
 
 @wp.func
 def _is_left_out(model: Model, block: int) -> bool:
-    """Whether a block is among the rows to spare, or in the other part of a step that has two."""
+    """Whether a block has no live rows, or belongs to the other launch of a step that MPI splits in two."""
     if block << model.contact_list.block_shift >= model.rows.live[0]:
         return True
     if model.skipped_blocks.shape[0] == 0:
@@ -52,7 +66,7 @@ def _is_left_out(model: Model, block: int) -> bool:
 
 @functools.cache
 def make_step_kernel(variant: Variant) -> wp.Kernel:
-    """`dem_step` or `dem_observe`. It sums all but the meshes' forces, and then finishes each particle."""
+    """Build `dem_step`, or for a measuring pass `dem_observe`."""
     observing, spins = variant.observing, variant.law.spins
     Constants: Any = variant.law.constants_type
     PairConstants: Any = pair_constants_type(variant)
@@ -66,6 +80,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
     @wp.func
     def summed_effect(model: Model, block: Block, row: int, radius: float) -> Effect:
+        """Read a particle's fixed-point sums, and convert them to SI units."""
         scale = scale_of(model.sums, radius)
         total = Effect()
         total.force = take_sum(model.sums, block.sums_address, FORCE, row, block.thread) / scale.force
@@ -82,6 +97,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     def with_body_forces(
         model: Model, parameters: ForceParameters, k: int, row: int, source: Particles, others: Effect
     ) -> Effect:
+        """Add the user's own forces. A particle's *anchor*, its position at the last sort, gives the high bits."""
         position = load(source.position, row)
         grain = load_grain(model, source, row, position)
         total = others
@@ -102,7 +118,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
         if wp.static(variant.split):
-            if is_ghost(model.rows, row):
+            if is_ghost(model.rows, row):  # A ghost is a copy of a particle that another rank moves.
                 return
         if wp.static(has_forces):
             total = with_body_forces(model, parameters, block.k, row, source, total)
@@ -110,7 +126,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
             near_particle = int(NOT_NEAR)
             if model.mesh_lists.near_particle_of.shape[0] > 0:
                 near_particle = load_int(model.mesh_lists.near_particle_of, row)
-            if near_particle != NOT_NEAR:
+            if near_particle != NOT_NEAR:  # Whichever of this kernel and the meshes' finishes last moves the particle.
                 is_last, total = hand_over(model.mesh_lists, near_particle, FROM_OTHERS, total)
                 if not is_last:
                     return
@@ -119,7 +135,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     name = "dem_observe" if observing else "dem_step"
     registers = _REGISTERS_WITH_BONDS if variant.law.bonded else _REGISTERS[min(len(variant.law.springs), 2)]
     if variant.tied:
-        registers = max(registers, _REGISTERS_WITH_TIES)
+        registers = max(registers, _REGISTERS_WITH_COINCIDENT_WALLS)
 
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
     def kernel(
@@ -144,7 +160,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
         block = own_block(model, wp.tid(), k, sums_address)
         block_rows = 1 << model.contact_list.block_shift
-        for offset in range(rows_for_each_thread(block_rows)):
+        for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset
             if block.thread < block_rows and row < model.rows.live[0]:
                 finish_row(model, force_parameters, block, row, source, target)

@@ -1,4 +1,10 @@
-"""The forces between particles. Each pair of a block's run becomes a `Contact`, and goes through the law."""
+"""The forces between particles: each listed pair becomes a `Contact`, and goes through the law's `respond`.
+
+A block's threads stride over its *segment*, which is its part of the contact list (`data/contact_list.py`). Each
+*entry* there has a 32-bit *word*, which names two rows: the *owner*, which is in this block, and its *partner*, which
+may be in any. A pair may be listed from either side or from both. So the law sees it in a fixed order, with the smaller
+particle as the *first body*, or between equals the one with the lower id.
+"""
 
 import functools
 from typing import Any
@@ -59,7 +65,7 @@ def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
 
 @wp.func
 def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
-    """Of the pairs that this thread works on. Keeping its ids through the step's own loop would cost registers."""
+    """Find the deepest of this thread's pairs again. Tracking its ids in the main loop would cost registers."""
     bodies = Touching()
     deepest = float(-wp.inf)
     for index in range(block.thread, block.segment.active_end, block_threads()):
@@ -81,7 +87,7 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
 
 
 def pair_constants_type(variant: Variant) -> Any:
-    """A table by both materials; or, where particles are of one, the struct itself, which costs no load."""
+    """The type of the law's constants: a table by both materials, or for one material a struct, which needs no load."""
     return wp.array2d[variant.law.constants_type] if variant.mixed else variant.law.constants_type
 
 
@@ -119,7 +125,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         entry: wp.int64,
         word: int,
     ) -> float:
-        """Return the pair's depth, as `overlaps.py` defines it."""
+        """Add one pair's force and torque to the sums. Return its depth: the overlap over the smaller radius."""
         owner_row = owner_of(word, block.first_row)
         partner_row = partner_of(model.contact_list, block.segment, word, block.first_row)
         owner_position = load(particles.position, owner_row)
@@ -145,7 +151,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         contact.is_new = word & HAS_HISTORY == 0
         own_constants = constants_of_pair(model, constants, owner_row, partner_row)
         for_law = contact
-        if wp.static(variant.grouped):
+        if wp.static(variant.grouped):  # The contacts between the same two bodies are a group, and share one damper.
             if model.groups.keys.shape[0] > 0:
                 owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
                 member = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
@@ -160,7 +166,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
                 model, bond_settings, own_constants, block.k, block.first_row, first, second, contact, for_law, springs
             )
         else:
-            # This is the scene's `Law.on_device`. For `Hertz` it is `friction.frictional_law` around `hertz.hertz`.
+            # `respond` is the contact law. For `Hertz` it is `frictional_law` (`laws/friction.py`) around `hertz`.
             response, stretched = respond(own_constants, for_law, springs)
             bond_load = float(NO_BOND)
         if wp.static(law.acts_across_gaps or law.bonded):
@@ -197,7 +203,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         word = word_at(model.contact_list, block.segment, index, end)
         deepest = float(0.0)
         while index < end:
-            # The next word arrives while this pair is worked on.
+            # Loading the next word now hides its latency behind the work on this pair.
             next_word = word_at(model.contact_list, block.segment, index + block_threads(), end)
             entry = block.segment.start + wp.int64(index)
             depth = add_pair(model, constants, bond_settings, particles, block, entry, word)

@@ -1,4 +1,4 @@
-"""The forces of planes and cylinders. Each such entry of the list becomes a `Contact`, and goes through the law."""
+"""The forces of *primitive* walls: planes and cylinders. Each listed one becomes a `Contact` for the law."""
 
 import functools
 from typing import Any
@@ -27,7 +27,7 @@ from warp_examples.particles.records import load
 
 @functools.cache
 def make_primitive_forces(variant: Variant) -> wp.Function:
-    """Build `add_primitive_forces`, which each thread of a block calls for its share of those entries."""
+    """Build `add_primitive_forces`, which each thread of a block calls for its share of the wall entries."""
     law, observing = variant.law, variant.observing
     respond, spins = law.respond, law.spins
     Constants: Any = law.constants_type
@@ -58,13 +58,13 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             material = load_material(model.materials, row)
         grain = load_grain(model, particles, row, position)
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
-        if wp.static(variant.has_rods):
+        if wp.static(variant.has_rods):  # A fast particle may have jumped across a thin cylinder.
             path = grain.velocity * block.spring_time
             jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.spring_time, grain.radius)
             overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
         on_wall = WallForce(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
         is_apart = grain.inverse_mass == 0.0
-        if wp.static(variant.tied):
+        if wp.static(variant.tied):  # Walls that lie in one surface give one contact, and only one of them acts.
             is_apart = is_apart or overlap <= -model.relations.widest_gap
             is_apart = is_apart or repeats_earlier_wall(model, block.k, wall, nearest.point, grain.radius)
             if not is_apart:
@@ -79,7 +79,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
-        if wp.static(variant.folded):
+        if wp.static(variant.folded):  # Walls that meet in a fold, such as a shallow trough, share one damper.
             share = share_in_fold(model, block.k, wall, position, anchor, contact)
         if wp.static(variant.clumped):
             member = wall_membership(model.groups, row)
@@ -116,7 +116,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
     def add_primitive_forces(
         model: Model, wall_constants: wp.array2d[Constants], particles: Particles, block: Block
     ) -> None:
-        # The last lanes go first here, since they had the fewest pairs.
+        # The last threads take the first walls, since those threads had the fewest pairs.
         index = block.segment.pairs_end + block_threads() - 1 - block.thread
         entry = block.segment.start + wp.int64(index)
         left = block.segment.walls_end - index  # Counting down takes one register less than keeping the end.

@@ -1,8 +1,9 @@
-"""What a servo would run into before its next choice of speed.
+"""Forecasts what a servo-driven wall would run into before its next choice of speed.
 
-For each of a ladder of speeds, the *forecast* is the force that this speed would add, by the law itself, if the
+For each of the servo's trial speeds, the *forecast* is the force that this speed would add, by the law itself, if the
 particles kept their velocities. It counts the contacts that would begin, or whose overlap would more than double. The
-stiffness that the servo measures accounts for the others. Forecasts use no list, so they do not depend on the skin.
+stiffness that the servo measures accounts for the others. Forecasts do not use the contact list, so they do not depend
+on the skin.
 """
 
 import functools
@@ -12,8 +13,9 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.reduce import reducer_threads
+from warp_examples.dem.data.contacts import wall_contact
 from warp_examples.dem.data.meshes import MeshBody, clearance_at, rounding_margin
-from warp_examples.dem.data.model import Model, law_access, material_in, wall_contact
+from warp_examples.dem.data.model import Model, law_access, material_in
 from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Surface, WallState, surface_at
 from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
 from warp_examples.dem.meshes.images import image_in_body, images_near
@@ -35,8 +37,8 @@ class Approach:
 
     normal: wp.vec3  # towards the centre
     distance: wp.float64  # [m]
-    closing: float  # if the servo stood still [m/s]
-    facing: float  # the share of the servo's speed that adds to that
+    closing: float  # the closing speed if the servo stood still [m/s]
+    facing: float  # the share of the servo's speed that adds to `closing`
 
 
 @wp.func
@@ -159,7 +161,7 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
 
 
 class ServoForecast:
-    """Launches the forecast. It holds its model weakly, since a new list needs the old one's memory."""
+    """Launches the forecast. The model is held weakly, so that an old contact list's memory can be freed."""
 
     def __init__(self, law: DeviceLaw, model: Model, wall_constants: wp.array, particles: ParticleStore) -> None:
         self._law, self._model, self._constants, self._particles = law, weakref.ref(model), wall_constants, particles

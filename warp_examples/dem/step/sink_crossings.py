@@ -1,8 +1,10 @@
-"""What a step tells the sinks of each particle's path. The first sink that a centre meets *claims* the particle.
+"""Checks each particle's move against the sinks. The first sink that a centre meets *catches* the particle.
 
-Lengths are in quanta. Each is a difference of whole numbers, so it is exact near a face, and no bit of it depends on
-when the anchor was set. Several kernels move particles, so no sum of products that decides a claim
-is left for a compiler to fuse.
+Lengths are in *quanta*, the units of fixed-point positions. Each length is a difference of whole numbers, so it is
+exact near a face, and does not depend on when the last sort came. Several kernels move particles and must agree, so
+every sum of products that decides a catch is an explicit `multiply_add`.
+
+Each `_since_` function returns the share of the move that came after meeting the sink, or `_MISSED`.
 """
 
 import warp as wp
@@ -14,8 +16,8 @@ from warp_examples.particles.space import Space, local_position, whole_quanta
 from warp_examples.particles.store import Store
 
 BELOW, INSIDE, OUTSIDE = range(3)
-NO_SINK = 0  # a claim is the sink's number, from 1
-_MISSED = -1.0  # in place of the share of a move that came after meeting a sink
+NO_SINK = 0  # `Sinks.caught_by` numbers the sinks from 1.
+_MISSED = -1.0
 
 
 @wp.func
@@ -26,14 +28,14 @@ def _nearest_image(space: Space, axis: int, length: wp.int64) -> wp.int64:
 
 @wp.func
 def _from_low(space: Space, sink: DeviceSink, centre: wp.vec3l, axis: int) -> wp.int64:
-    """From the low face of the box's nearest image."""
+    """The centre's distance from the low face of the box's nearest periodic image."""
     half = sink.size[axis] >> wp.int64(1)
     return _nearest_image(space, axis, centre[axis] - sink.low[axis] - half) + half
 
 
 @wp.func
 def _share_since(distance: float, move: float) -> float:
-    """The share of a move that came after a face, which is this far behind its end."""
+    """The share of a move that came after crossing a face, which lies `distance` behind the move's end."""
     return wp.where(distance * move > 0.0, wp.min(distance * (1.0 / move), 1.0), 1.0)
 
 
@@ -64,13 +66,13 @@ def _since_leaving(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.ve
             beyond = float(wp.where(from_low < wp.int64(0), from_low, from_high))
             share = wp.max(share, _share_since(beyond, move[axis]))
         elif space.periodic[axis] == 1 and (float(from_low) < move[axis] or float(from_high) > move[axis]):
-            share = 1.0  # it has crossed the gap between two images of the box
+            share = 1.0  # The centre has crossed the gap between two images of the box.
     return share
 
 
 @wp.func
 def _since_sinking(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.vec3) -> float:
-    """Heights are those in the periodic box, so a centre that has crossed a periodic face has been on the lower one."""
+    """Heights are those in the periodic box. A centre that has crossed a periodic face counts as on the lower face."""
     height = float(0.0)
     rise = float(0.0)
     for axis in range(3):
@@ -91,7 +93,7 @@ def _since_sinking(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.ve
 def note_crossing(
     sinks: Sinks, rows: Store, row: int, particle: wp.uint32, position: Record, offset: wp.vec3, step: wp.vec3
 ) -> None:
-    """A body's centre has moved by `step` [m], and its first sphere is now at `position`, `offset` [m] from it."""
+    """Mark a body if its centre's `step` [m] met a sink. Its first sphere is at `position`, `offset` [m] off centre."""
     if sinks.sinks.shape[0] == 0:
         return
     space = rows.space
@@ -105,7 +107,7 @@ def note_crossing(
         centre[axis] = whole_quanta(space, position, anchor, axis, 0)
         if offset[axis] != 0.0:
             centre[axis] -= wp.int64(wp.rint(offset[axis] * space.per_metre[axis]))
-        if step[axis] != 0.0:  # the step was rounded, so a slightly longer one leaves no gap in the path
+        if step[axis] != 0.0:  # The step was rounded, so a slightly longer one leaves no gap in the path.
             move[axis] = multiply_add(step[axis], 1.000001 * space.per_metre[axis], wp.sign(step[axis]))
     sink_number = int(NO_SINK)
     earliest = float(_MISSED)

@@ -1,4 +1,4 @@
-"""Walls: how users describe them, where they are at each step, and where spheres touch them.
+"""Walls on the device: where they are at each step, their loads, and where spheres touch planes and cylinders.
 
 Their geometry is in float64, so a contact is as precise far from the origin as near it.
 """

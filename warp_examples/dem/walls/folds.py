@@ -1,7 +1,7 @@
 """Shares the damping among planes and cylinders that push a sphere the same way, so that it rebounds as from one.
 
-Such walls meet in a *fold*, as the two sides of a shallow trough do. The rule is that of `contacts/groups.py`, but a
-scene has few planes and cylinders, so each contact finds the others by itself.
+Such walls meet in a *fold*, as the two sides of a shallow trough do. The rule is that of `data/damping_groups.py`, but
+a scene has few planes and cylinders, so each contact finds the others by itself.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""The owner of the walls' courses and poses, which moves them on from stage to stage."""
+"""Owns the walls' states and poses, and moves each wall on from one stage of its motion to the next."""
 
 import math
 from collections.abc import Callable
@@ -92,7 +92,7 @@ class WallKinematics:
         has_begun = any(step_at(stage.start, self._dt) <= now for wall in self._walls for stage in wall.motion)
         if self.steered or has_begun or "wall_since" in checkpoint.arrays:
             rows = self._states.numpy().copy()
-            for name in _SAVED_FIELDS:  # Formats 1 to 4 have no `servo_touches`.
+            for name in _SAVED_FIELDS:  # States of formats 1 to 4 have no `servo_touches`.
                 rows[name] = checkpoint.array(f"wall_{name}", rows[name], is_optional=name == "servo_touches")
             for number, motion in self.steered.items():
                 if rows["is_steered"][number]:
@@ -106,7 +106,7 @@ class WallKinematics:
 
     @property
     def _has_own_state(self) -> bool:
-        """Whether the scene and the time are not enough to say where the walls are."""
+        """Whether the walls' states must be saved, because the scene and the time do not say where the walls are."""
         return bool(self.steered) or any(wall.motion for wall in self._walls)
 
     def _allow_for(self, motion: Motion) -> None:
@@ -120,7 +120,7 @@ class WallKinematics:
         self.launch_forecast(self._states, self._forecasts)
 
     def pool_forecasts(self) -> None:
-        """On several ranks, give each the forecasts of all, once, after the step before a choice of speed."""
+        """Give each rank the sum of all ranks' forecasts. Call this once, just before a choice of speed."""
         self._launch_forecasts()
         self._forecasts.assign(self._ranks.total(self._forecasts.numpy()))
 
@@ -136,7 +136,7 @@ class WallKinematics:
         wp.launch(poses.pose_walls, self.poses.shape, inputs)
 
     def launch_placing(self, with_stages: bool = False) -> None:
-        """Place the moving walls for the next batch. Stages begin only at a rebuild, since lists allow for one."""
+        """Place the moving walls for the next batch. A list allows for one stage, so stages begin only at a rebuild."""
         self._launch_servos()
         if with_stages and (self._count_changes or any(wall.motion for wall in self._walls)):
             wp.launch(poses.begin_stages, 1, [self._loop.schedule, wp.float64(self._dt), self._stages, self._states])
@@ -166,6 +166,6 @@ class WallKinematics:
     def saved(self) -> dict[str, np.ndarray]:
         if not self._has_own_state:
             return {}
-        self._launch_servos()  # a choice of speed that is due now is made first, as on a resume it would not be
+        self._launch_servos()  # A choice of speed that is due now is made first, since a resumed run would not.
         rows = self._states.numpy()
         return {f"wall_{name}": rows[name].copy() for name in _SAVED_FIELDS}

@@ -1,4 +1,4 @@
-"""The owner of the walls' totals. They run from the start, so a frame's mean is the difference of two."""
+"""Owns the totals of the walls' loads. They run from the start, so a mean is the difference of two readings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ from warp_examples.stepping.clock import Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-# A wall's numbers in a summary: the means of its `LOADS`, but the whole of its `RUBBING`; and then its present force.
+# A wall's numbers in a summary are the means of its `LOADS` (but the total of `RUBBING`), and then its present force.
 PRESENT_FORCE, SUMMARY = LOADS, LOADS + 3
-_UNITS_IN_A_FULL_FORCE = 2.0**12  # of the weakest particle, so a part is 2⁻⁴⁴ of that
+_UNITS_IN_A_FULL_FORCE = 2.0**12  # for the weakest particle, so a part is 2⁻⁴⁴ of its full force
 
 
 @wp.struct
@@ -33,10 +33,10 @@ class Mark:
 
 @wp.struct
 class Windows:
-    """Where the windows start over which means are taken. Each array has a mark for each row of the walls' tally."""
+    """The starts of the two time windows for means. Each array has a mark for each row of the walls' running totals."""
 
     frame: wp.array[Mark]  # at the start of the frame
-    call: wp.array[Mark]  # at the start of the last call of `Solver.segment`
+    call: wp.array[Mark]  # at the start of the last call of `Solver.run`
     call_end: wp.array[wp.int64]  # one number: the step at which that call ends, and at which its marks are used
 
 
@@ -63,7 +63,7 @@ def mark_call(schedule: Schedule, loads: Loads, windows: Windows, end: wp.int64)
 
 @wp.kernel
 def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp.array[wp.float64]) -> None:
-    """Where no step has been taken since the mark, the present loads stand in for the means."""
+    """Write the walls' summary. If no step has been taken since the mark, the present loads stand in for the means."""
     row, lane = wp.tid()
     total = take_total(loads.walls, row, lane)
     present = units_in(take_total(loads.walls, windows.frame.shape[0] + row, lane))
@@ -97,7 +97,7 @@ def first_faces(scene: ResolvedScene) -> list[int]:
 
 @dataclass(frozen=True)
 class WallTotals:
-    """Since the start of the run."""
+    """A wall's totals since the start of the run."""
 
     impulse: np.ndarray
     """On the wall [N s]."""
@@ -139,7 +139,7 @@ class WallLoadTotals:
         windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
 
     def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
-        """The struct for kernels. The walls' tally is folded at each sort, and few particles touch one wall twice."""
+        """The struct for kernels. `small` assumes a merge at each sort, and that few particles touch one wall twice."""
         loads = self.on_device
         loads.small = accumulators.small_enough(loads.walls, 2 * capacity * longest_life)
         loads.walls_have_extras = int(walls_have_extras)
@@ -150,7 +150,7 @@ class WallLoadTotals:
         accumulators.launch_merge(self.on_device.faces)
 
     def launch_window_start(self, end: int) -> None:
-        """A summary at the step `end` then has the means since the present step, and not those of its frame."""
+        """Start a window now. A summary at step `end` then has the means over this window, and not over its frame."""
         wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._windows, wp.int64(end)])
 
     def launch_merge(self) -> None:
@@ -161,12 +161,12 @@ class WallLoadTotals:
             self.on_device.walls[len(self._windows.frame) :].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
-        """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
+        """Fill `SUMMARY` numbers for each wall, after a measuring pass."""
         loads, windows = (self.on_device, self._windows) if self._ranks.size == 1 else self._pooled()
         wp.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
 
     def _pooled(self) -> tuple[Loads, Windows]:
-        """Copies of the walls' tally and of its marks, with the totals of all ranks."""
+        """Copies of the walls' accumulator and of its marks, with the totals of all ranks."""
         own, loads, windows = self.on_device, Loads(), Windows()
         loads.walls = accumulators.pooled_copy(own.walls, self._ranks)
         loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
@@ -183,7 +183,7 @@ class WallLoadTotals:
         return pooled
 
     def pool_servo_readings(self) -> None:
-        """Give every rank the readings of all, once, after the step that took them."""
+        """Give every rank the sum of all servo readings. Call this once, after the step that took them."""
         servos = self.on_device.servos
         accumulators.upload_totals(servos, accumulators.download_totals(servos, self._ranks))
 
@@ -213,7 +213,7 @@ class WallLoadTotals:
         )
 
     def wear_depths(self, wall: int) -> np.ndarray | None:
-        """For each face of a mesh that wears [m]. Of a face that a period cuts, only the part that is kept counts."""
+        """The worn depth of each face of a mesh [m], or None. Of a face that a period cuts, the kept part counts."""
         first, end = first_faces(self._scene)[wall : wall + 2]
         if first == end:
             return None

@@ -1,7 +1,7 @@
 """Where each wall is at each step of a batch.
 
-A wall's *course* is its present stage, and where it was when that began. A pose is worked out from there in one go,
-so no error builds up from step to step.
+A `WallState` holds a wall's present stage, and where it was when that stage began. Each pose is worked out directly
+from there, so no error builds up from step to step.
 """
 
 import warp as wp
@@ -11,8 +11,8 @@ from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule, steps_taken
 
 wp.set_module_options({"enable_backward": False})
 
-_NEARBY = 1.25  # a servo keeps what it has learned if its force changes by no more than this factor
-_SAME_WAY = 0.99  # and if the cosine of the change in its direction is over this
+_NEARBY = 1.25  # A servo keeps its speed and trim in a new stage if its force changes by no more than this factor,
+_SAME_WAY = 0.99  # and if the cosine of the change in its direction is over this.
 
 
 @wp.struct
@@ -114,7 +114,7 @@ def _entering(old: WallState, stage: Stage, step: wp.int64, dt: wp.float64) -> W
 
 @wp.kernel
 def begin_stages(schedule: Schedule, dt: wp.float64, stages: wp.array[Stage], states: wp.array[WallState]) -> None:
-    """Begin the stages that are due, and stop the loop again for the next. Each wall's last stage never comes."""
+    """Begin the stages that are due, and set the loop's next stop. Each wall has a last stage that is never due."""
     step = schedule.clock[0].steps_done
     next_stop = wp.int64(NEVER_IN_KERNELS)
     for wall in range(states.shape[0]):
@@ -131,4 +131,4 @@ def steer_wall(schedule: Schedule, dt: wp.float64, wall: int, stage: Stage, stat
     state = _entering(states[wall], stage, schedule.clock[0].steps_done, dt)
     state.is_steered = 1
     states[wall] = state
-    schedule.clock[0].stale = 1  # the lists allowed for another motion
+    schedule.clock[0].stale = 1  # The contact list was built for the old motion.

@@ -1,4 +1,4 @@
-"""Primitive walls in kernels. `scene/primitives.py` describes the same shapes on the host.
+"""Primitive walls, which are planes and cylinders, in kernels. `scene/primitives.py` describes them on the host.
 
 A particle that may touch such a wall before the next sort has an entry for it in the contact list. A new shape needs
 only a branch in `nearest_on_primitive`. The other functions have a cautious case for any shape.
@@ -17,7 +17,7 @@ from warp_examples.particles.space import Space, at_anchor, exact_position, posi
 from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
-# Both passes must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
+# Counting and placing must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
 
@@ -35,7 +35,7 @@ class Nearest:
 
 @wp.func
 def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position: Record, anchor: Record) -> Nearest:
-    """For a plane that stands still, in a space with no periodic axis."""
+    """The nearest point of a plane that stands still, in a space with no periodic axis."""
     centre = exact_position(space, position, anchor, wp.vec3i())
     normal = poses[0, wall].direction
     distance = wp.dot(centre - poses[0, wall].point, normal)
@@ -46,7 +46,7 @@ def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position:
 def nearest_on_primitive(
     space: Space, poses: wp.array2d[Pose], k: int, wall: int, position: Record, anchor: Record
 ) -> Nearest:
-    """Each shape gives the unit `normal` and the `distance`, from the `offset` of the centre from its `point`."""
+    """The nearest point of a wall. Each shape works out `normal` and `distance` from the centre's `offset`."""
     shape = poses[k, wall].shape
     centre = position_near(space, position, anchor, wp.where(shape == PLANE, space.origin, poses[k, wall].point))
     offset = centre - poses[k, wall].point
@@ -116,10 +116,11 @@ def find_primitives(
     at_surfaces: bool,
     placing: bool,
 ) -> None:
-    """Count a particle's entries, or place them. The reach takes in the last step too, for its contacts' springs.
+    """Count a particle's wall entries, or with `placing` write them.
 
-    `at_surfaces` is whether walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the reach
-    of any wall, since another wall may act in a primitive's place.
+    The search also covers the last step's move, so that those contacts keep their history. `at_surfaces` is whether
+    walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the longest reach of any wall, since
+    another wall may act in a primitive's place.
     """
     row = wp.tid()
     if row >= rows.live[0] or halted(schedule) or is_ghost(rows, row):

@@ -1,6 +1,6 @@
 """Which of a scene's walls could lie in one surface or meet in a fold, as far as that is known before a run.
 
-See `ties.py` and `folds.py`.
+See `meshes/coincident_walls.py` and `folds.py`.
 """
 
 import math
@@ -16,7 +16,7 @@ from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall, are_parallel
 
 COINCIDENT = 1.0e-3
-"""Surfaces that are this near are one [radii]. The float32 corners of an STL file are off by less."""
+"""Surfaces that are this close count as one [radii]. The float32 corners of an STL file are off by less."""
 
 
 def _is_driven(wall: Wall) -> bool:
@@ -63,7 +63,7 @@ def _likeness(scene: ResolvedScene) -> list[int]:
 
 
 def _can_differ(scene: ResolvedScene, walls: Mapping[int, Wall], is_steered: bool) -> bool:
-    """Whether these walls are several, and may differ in their values or their motion."""
+    """Whether these walls are several, and may differ in their contact parameters or their motion."""
     likeness, any_does_more = _likeness(scene), any(_is_driven(wall) or wall.wear for wall in walls.values())
     return len(walls) > 1 and (is_steered or any_does_more or len({likeness[number] for number in walls}) > 1)
 

@@ -1,12 +1,14 @@
-"""How a servo chooses its speed. It needs no tuning, since it measures the contacts that it presses on.
+"""How a servo chooses its speed. A servo needs no tuning, since it measures the contacts that it presses on.
 
 Moving at a speed v raises the force by about v × R before the next choice, where the *resistance* R is the contacts'
 stiffness times that interval, plus their impedance, sqrt(mass × stiffness). The servo makes up a fixed share of its
-error in this way, so it is stable on any pack, and soaks up the waves that reach it. On a pack that keeps giving way an
-error would remain, so it aims off by a *trim*, which it learns slowly. What it learned while the pack closed up
-would overload that, so it forgets it the first time that the force is too high.
+error in this way, so it is stable on any pack, and absorbs the waves that reach it.
 
-The servo also takes no speed whose forecast (`lookout.py`) is over that share of its force.
+On a pack that keeps giving way an error would remain. So the servo adds a *trim* to its target, which is a slow
+integral of the error. The trim that builds up while the pack closes would overload the pack, so it is reset the first
+time that the force is too high.
+
+The servo also takes no speed whose forecast (`step/servo_forecast.py`) is over that fixed share of its target force.
 """
 
 from typing import TypeAlias
@@ -26,9 +28,9 @@ _TRIM_RADIANS = 100.0  # the trim is learned over this much of a contact's own v
 _LEARNED_ERROR = 0.1  # of the force; a greater error trims no faster, or each new load would overshoot
 _TOO_HIGH = 1.01  # of the force
 
-TRIAL_SPEEDS = 32  # of the ladder of speeds
-TARGET_UNITS = 2.0**32  # of a forecast, in a servo's force
-Forecasts: TypeAlias = wp.array2d[wp.int64]  # by wall and rung
+TRIAL_SPEEDS = 32  # the number of speeds that are forecast
+TARGET_UNITS = 2.0**32  # a forecast's fixed-point units in the servo's target force
+Forecasts: TypeAlias = wp.array2d[wp.int64]  # by wall and trial speed
 
 
 @wp.func
@@ -40,7 +42,7 @@ def is_choosing(schedule: Schedule, state: WallState) -> bool:
 
 @wp.func
 def trial_speed(schedule: Schedule, state: WallState, dt: float, trial: int) -> wp.float64:
-    """The speed on a rung [m/s]. The first is the servo's limit; the others halve, from that or the fastest step."""
+    """A trial speed [m/s]. The first is the servo's limit. The others halve, from that or the fastest sound step."""
     limit = state.stage.servo_limit
     if trial == 0:
         return limit
@@ -49,7 +51,7 @@ def trial_speed(schedule: Schedule, state: WallState, dt: float, trial: int) -> 
 
 @wp.func
 def _take_safe_trial(forecasts: Forecasts, wall: int, lane: int) -> int:
-    """The first rung from which on every forecast is low enough. It clears them, and every lane must call it."""
+    """The first trial from which on every forecast is low enough. All lanes must call this, which clears them."""
     safe = int(0)
     for trial in range(lane, TRIAL_SPEEDS, lanes()):
         if float(forecasts[wall, trial]) > _GAIN * TARGET_UNITS:
@@ -62,7 +64,7 @@ def _take_safe_trial(forecasts: Forecasts, wall: int, lane: int) -> int:
 def choose_speeds(
     schedule: Schedule, dt: wp.float64, loads: Loads, forecasts: Forecasts, states: wp.array[WallState]
 ) -> None:
-    """One warp for each wall."""
+    """Choose the speed of each servo that is due. One warp works on each wall."""
     wall, lane = wp.tid()
     step = schedule.clock[0].steps_done
     state = states[wall]
@@ -91,7 +93,7 @@ def choose_speeds(
         radians = stiffness_time / impedance
         if speed == state.servo_speed or error * speed < wp.float64(0.0):
             state.servo_trim += error * radians / wp.float64(_TRIM_RADIANS)
-    elif state.servo_touches == 1:  # the pack has outrun it, so it aims higher, and will arrive again
+    elif state.servo_touches == 1:  # The pack has outrun the servo, which aims higher and will arrive again.
         state.servo_trim += wp.float64(_LEARNED_ERROR) * target
         state.servo_has_arrived = 0
     state.servo_touches = wp.where(impedance > wp.float64(0.0), 1, 0)
