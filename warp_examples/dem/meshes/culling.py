@@ -6,14 +6,17 @@ Each candidate has a *culling plane* that its whole triangle lies behind. A sphe
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
-from warp_examples.dem.data.meshes import Candidate, NearParticle, rounding_margin
+from warp_examples.dem.data.meshes import Candidate, NearParticle, Triangle, rounding_margin
 from warp_examples.dem.data.model import Model, spring_time
 from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.laws.law import Grain
+from warp_examples.dem.meshes.triangles import passes_through
 from warp_examples.dem.meshes.work_assignment import Team
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import exact_position
+
+CROSSING_MARGIN = 0.01  # radii; a centre that passes this near to a triangle counts as crossing it
 
 
 @wp.struct
@@ -88,6 +91,12 @@ def first_view(model: Model, sphere: Sphere, near_particle: NearParticle) -> Vie
     no_view = View()
     no_view.body = -1
     return view_for(model, sphere, model.mesh_lists.candidates[near_particle.first_candidate], no_view)
+
+
+@wp.func
+def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
+    before = view.local - wp.vec3d(view.last_step)
+    return passes_through(triangle, before, view.local, wp.float64(CROSSING_MARGIN * sphere.grain.radius))
 
 
 @wp.func

@@ -34,7 +34,7 @@ from warp_examples.dem.meshes.damping import Wedge, line_of_force, stiffness_of
 from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
 from warp_examples.dem.meshes.indentations import make_indentations
 from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
-from warp_examples.dem.meshes.triangles import from_triangle, passes_through
+from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.dem.meshes.work_assignment import Team, anyone, assign_work, team_votes, wait_for_team, work_in_slot
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
@@ -42,18 +42,17 @@ from warp_examples.stepping.faults import THROUGH_MESH, TOO_MANY_CONTACTS
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
 _SETTLED_NARROWING = 1.0e-3
-_CROSSING_MARGIN = 0.01  # radii; a centre that passes this near to a triangle counts as crossing it
 
 
 @wp.func
 def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distance: float) -> bool:
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
-    margin = _CROSSING_MARGIN * sphere.grain.radius
+    margin = culling.CROSSING_MARGIN * sphere.grain.radius
     if squared_distance < margin * margin:
         return sphere.spring_time > 0.0
     if squared_distance > 4.0 * wp.length_sq(view.last_step):
         return False
-    return passes_through(triangle, view.local - wp.vec3d(view.last_step), view.local, wp.float64(margin))
+    return culling.crossed_in_last_step(sphere, triangle, view)
 
 
 @wp.func
