@@ -6,18 +6,10 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.contact_list import NEAR_PARTICLES, load_spring, store_spring, store_word
+from warp_examples.dem.data.contacts import force_of, note_wall_contact, note_wall_depth, wall_contact
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
-from warp_examples.dem.data.model import (
-    KERNEL_OPTIONS,
-    Model,
-    check_wall_overlap,
-    force_of,
-    law_access,
-    note_wall_contact,
-    pass_is_skipped,
-    wall_contact,
-)
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_access, pass_is_skipped
 from warp_examples.dem.data.wall_loads import add_wall_load
 from warp_examples.dem.laws.law import DeviceLaw, springs_type
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, place_on_wall
@@ -31,13 +23,8 @@ from warp_examples.stepping.faults import THROUGH_MESH
 
 
 @wp.func
-def _wall_of(model: Model, candidate: int) -> int:
-    return model.meshes.triangles[model.mesh_lists.candidates[candidate].triangle].wall
-
-
-@wp.func
-def _remember(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, rest: Rest) -> None:
-    """A proxy that is away from its centre is the visitor's one contact in the list."""
+def _keep_proxy(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, rest: Rest) -> None:
+    """Store a proxy that is away from its particle's centre, as that particle's one entry of contact history."""
     near_particle = model.mesh_lists.near_particles[number]
     is_away = wp.length_sq(proxy) > 0.0
     model.mesh_lists.near_particles[number].history_count = wp.where(is_away, 1, 0)
@@ -45,16 +32,16 @@ def _remember(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, re
         wall = model.relations.first_mesh
         for place in range(3):
             if rest.candidates[place] != NO_CANDIDATE:
-                wall = _wall_of(model, rest.candidates[place])
+                wall = model.meshes.triangles[model.mesh_lists.candidates[rest.candidates[place]].triangle].wall
         store_word(model.contact_list.words, near_particle.history_at, wall_key(wall, wp.vec3()))
         store_spring(model.contact_list.springs, near_particle.history_at, 0, proxy)
-        if wp.length(proxy) + model.proxy_radius > model.mesh_reach:  # the list lacks the triangles around it
+        if wp.length(proxy) + model.proxy_radius > model.mesh_reach:  # The candidates do not reach that far.
             report_fault(model.schedule, THROUGH_MESH, grain_id, wall)
 
 
 @functools.cache
 def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
-    """For a law with no spin, and no history but the proxy. It takes the same arguments as the kernel for surfaces."""
+    """Build `dem_meshes` for a law with no spin. It takes the same arguments as the kernel of `surface_forces.py`."""
     respond, load_grain = law.respond, law_access(law).load_grain
     Constants: Any = law.constants_type
     NoSprings = springs_type(0)
@@ -76,9 +63,8 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
             own.point = centre - distance * rest.normals[place]
             contact_place = ContactPlace(sphere.position, sphere.anchor, normal, distance)
-            on_wall = place_on_wall(
-                model, sphere.k, acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own), normal
-            )
+            acting = acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own)
+            on_wall = place_on_wall(model, sphere.k, acting, normal)
             if float(distance) >= model.poses[0, on_wall.wall].reach:
                 continue
             contact = wall_contact(sphere.grain, on_wall.surface, normal, -float(distance), sphere.spring_time)
@@ -90,10 +76,9 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             on_wall.normal_force = share * response.normal
             effect.force += on_wall.force
             effect.energy += share * response.energy
-            add_wall_load(
-                model.loads, model.poses, sphere.k, on_wall, contact, int(sphere.grain.id), model.dt, observing
-            )
-            check_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
+            copy = int(sphere.grain.id)
+            add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
+            note_wall_depth(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
                 note_wall_contact(model, sphere.grain, contact, on_wall)
         return effect
@@ -121,7 +106,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             proxy, rest = follow(model, sphere, near_particle, before)
             effect = effect_of_planes(model, wall_constants[0], sphere, number, rest, observing)
             if not observing:
-                _remember(model, number, sphere.grain.id, proxy, rest)
+                _keep_proxy(model, number, sphere.grain.id, proxy, rest)
             is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)
             if is_last:
                 finish(model, k, near_particle.row, total, particles, target, observing)

@@ -1,8 +1,8 @@
 """Which wall acts where several lie in one surface, as a belt does that is set into a floor.
 
 The surface gives one contact. Its geometry comes from the first plane or cylinder there, or else from the meshes. Its
-motion, its values and its load go to the wall that moves, if one does and the others are still. Walls that move alike
-and have the same values are interchangeable, so one of them acts. Any other tie is a fault.
+motion, its contact parameters and its load go to the wall that moves, if one does and the others are still. Walls that
+move alike and have the same parameters are interchangeable, so one of them acts. Any other case is a fault.
 """
 
 import warp as wp
@@ -44,10 +44,10 @@ class WallPoint:
 
 @wp.struct
 class WallChoice:
-    """The wall that leads so far, and a wall that ties with it but differs."""
+    """The best wall so far, and any wall of equal precedence that differs from it."""
 
     best: WallPoint
-    rival: int
+    conflicting: int
 
 
 @wp.func
@@ -60,7 +60,7 @@ def _wall_point(
 
 @wp.func
 def _precedence(model: Model, k: int, spot: WallPoint) -> int:
-    """It is highest for a wall that moves, and next for one that is only halted, such as a belt between two stages."""
+    """A wall's precedence: highest if it moves, and next if it is only paused, as a belt is between two stages."""
     spin = wp.vec3(model.poses[k, spot.wall].angular_velocity)
     if wp.length_sq(spot.velocity) > 0.0 or wp.length_sq(spin) > 0.0:
         return 2
@@ -69,14 +69,14 @@ def _precedence(model: Model, k: int, spot: WallPoint) -> int:
 
 @wp.func
 def _place_among_alike(model: Model, k: int, spot: WallPoint) -> int:
-    """The lowest acts: a wall that measures its wear, then a plane or a cylinder, then the first."""
+    """Orders interchangeable walls. The lowest acts: one that measures wear, then a primitive, then the first."""
     is_mesh = wp.where(model.poses[k, spot.wall].shape == MESH, 1, 0)
     return (2 * (1 - model.poses[k, spot.wall].wears) + is_mesh) * model.poses.shape[1] + spot.wall
 
 
 @wp.func
 def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal: wp.vec3) -> WallChoice:
-    """The contest after one more wall has entered it. Its outcome does not depend on their order."""
+    """The choice of wall once `spot` has been considered too. The outcome does not depend on the walls' order."""
     best = before.best
     if best.wall == _NO_WALL:
         return WallChoice(spot, _NO_WALL)
@@ -89,10 +89,10 @@ def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal
         choice.best = spot
     relative = spot.velocity - best.velocity
     move_alike = wp.length(relative) <= _SAME_SPEED * wp.length(spot.velocity)
-    only_pass = wp.abs(wp.dot(relative, normal)) > PARALLEL * wp.length(relative)  # they part again at once
+    only_pass = wp.abs(wp.dot(relative, normal)) > PARALLEL * wp.length(relative)  # The walls part again at once.
     are_alike = move_alike and model.relations.likeness[spot.wall] == model.relations.likeness[best.wall]
     if spot.wall != best.wall and spot.is_inside and best.is_inside and not (are_alike or only_pass):
-        choice.rival = wp.max(spot.wall, best.wall)
+        choice.conflicting = wp.max(spot.wall, best.wall)
     return choice
 
 
@@ -125,9 +125,9 @@ class ContactPlace:
 
 @wp.func
 def _with_meshes(
-    model: Model, k: int, start: WallChoice, near_particle: int, contact_place: ContactPlace, radius: float, sunk: float
+    model: Model, k: int, start: WallChoice, near_particle: int, place: ContactPlace, radius: float, sunk: float
 ) -> WallChoice:
-    """Enter the triangles that lie under a contact. One that is driven may lie as far as `sunk` [m] behind it."""
+    """Consider the triangles that lie under a contact. A driven one may lie as far as `sunk` [m] behind it."""
     choice = start
     tolerance = wp.float64(COINCIDENT * radius)
     first = model.mesh_lists.near_particles[near_particle].first_candidate
@@ -136,80 +136,67 @@ def _with_meshes(
         triangle = model.meshes.triangles[candidate.triangle]
         pose = model.meshes.bodies[candidate.body].wall
         rotation = model.poses[k, pose].rotation
-        tilt = wp.length(wp.cross(wp.vec3(rotation * triangle.normal), contact_place.normal))
+        tilt = wp.length(wp.cross(wp.vec3(rotation * triangle.normal), place.normal))
         if tilt > _MOST_TILT:
             continue
-        centre = exact_position(model.rows.space, contact_place.position, contact_place.anchor, candidate.image)
-        point = centre - contact_place.distance * wp.vec3d(contact_place.normal)
+        centre = exact_position(model.rows.space, place.position, place.anchor, candidate.image)
+        point = centre - place.distance * wp.vec3d(place.normal)
         local = (point - model.poses[k, pose].center) * rotation
         depth = depth_inside(triangle, local + wp.vec3d(radius * _ASIDE) * rotation)
         height = wp.abs(height_over(triangle, local))
         coincides = height <= tolerance and tilt <= PARALLEL
         is_sunk = float(height) < sunk and model.relations.is_driven[triangle.wall] == 1
         if (coincides or is_sunk) and depth >= -tolerance:
-            spot = _wall_point(
-                model, k, triangle.wall, triangle.face, point, contact_place.normal, coincides and depth > tolerance
-            )
-            choice = _with_wall(model, k, choice, spot, contact_place.normal)
+            is_inside = coincides and depth > tolerance
+            spot = _wall_point(model, k, triangle.wall, triangle.face, point, place.normal, is_inside)
+            choice = _with_wall(model, k, choice, spot, place.normal)
     return choice
 
 
 @wp.func
 def _chosen(model: Model, choice: WallChoice, grain: Grain) -> WallPoint:
-    if choice.rival != _NO_WALL:
+    if choice.conflicting != _NO_WALL:
         if report_fault(model.schedule, WALLS_COINCIDE, grain.id, choice.best.wall):
-            model.schedule.fault[0].other = wp.uint32(choice.rival)
+            model.schedule.fault[0].other = wp.uint32(choice.conflicting)
     return choice.best
 
 
 @wp.func
 def acting_on_primitive(
-    model: Model, k: int, row: int, grain: Grain, contact_place: ContactPlace, wall: int, point: wp.vec3d
+    model: Model, k: int, row: int, grain: Grain, place: ContactPlace, wall: int, point: wp.vec3d
 ) -> WallPoint:
     """The wall that acts in a contact whose geometry a plane or a cylinder gives."""
-    choice = WallChoice(_wall_point(model, k, wall, NO_FACE, point, contact_place.normal, True), _NO_WALL)
+    choice = WallChoice(_wall_point(model, k, wall, NO_FACE, point, place.normal, True), _NO_WALL)
     for index in range(model.relations.coinciding.shape[0]):
         other = model.relations.coinciding[index]
         if other > wall and primitives_coincide(model, k, wall, other, point, grain.radius):
-            choice = _with_wall(
-                model,
-                k,
-                choice,
-                _wall_point(model, k, other, NO_FACE, point, contact_place.normal, True),
-                contact_place.normal,
-            )
+            spot = _wall_point(model, k, other, NO_FACE, point, place.normal, True)
+            choice = _with_wall(model, k, choice, spot, place.normal)
     if model.mesh_lists.near_particle_of.shape[0] > 0 and model.poses[k, wall].shape == PLANE:
-        if model.mesh_lists.near_particle_of[row] != NOT_NEAR:
-            choice = _with_meshes(
-                model,
-                k,
-                choice,
-                model.mesh_lists.near_particle_of[row],
-                contact_place,
-                grain.radius,
-                _SUNK * grain.radius,
-            )
+        near_particle = model.mesh_lists.near_particle_of[row]
+        if near_particle != NOT_NEAR:
+            choice = _with_meshes(model, k, choice, near_particle, place, grain.radius, _SUNK * grain.radius)
     return _chosen(model, choice, grain)
 
 
 @wp.func
 def acting_on_mesh(
-    model: Model, k: int, near_particle: int, grain: Grain, contact_place: ContactPlace, own: WallPoint
+    model: Model, k: int, near_particle: int, grain: Grain, place: ContactPlace, own: WallPoint
 ) -> WallPoint:
     """The wall that acts in a contact whose geometry a triangle gives. At an edge, that is the triangle's `own`."""
     if model.relations.meshes_differ == 0 or model.mesh_lists.near_particles[near_particle].meets_several_walls == 0:
         return own
     nobody = WallPoint()
     nobody.wall = _NO_WALL
-    choice = _with_meshes(model, k, WallChoice(nobody, _NO_WALL), near_particle, contact_place, grain.radius, 0.0)
+    choice = _with_meshes(model, k, WallChoice(nobody, _NO_WALL), near_particle, place, grain.radius, 0.0)
     chosen = _chosen(model, choice, grain)
-    # Whether there was a contest depends on the skin, so a wall that keeps its contact must keep every bit of it.
+    # Whether other walls were considered depends on the skin, so a wall that keeps its contact must keep every bit.
     return wp.where(chosen.wall == _NO_WALL or chosen.wall == own.wall, own, chosen)
 
 
 @wp.func
 def place_on_wall(model: Model, k: int, spot: WallPoint, normal: wp.vec3) -> WallForce:
-    """Where a contact is on the wall that acts, and how that moves. The forces are left at zero."""
+    """A `WallForce` with the contact's place on the acting wall, and the wall's motion there. Its forces are zero."""
     on_wall = WallForce()
     on_wall.wall = spot.wall
     on_wall.face = spot.face

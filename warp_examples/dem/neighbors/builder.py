@@ -1,4 +1,4 @@
-"""The owner of the list of contacts, which rebuilds it at each sort."""
+"""Owns the contact list, and rebuilds it at each sort."""
 
 import math
 
@@ -27,17 +27,23 @@ from warp_examples.stepping.clock import Schedule
 from warp_examples.stepping.fork import Fork
 
 # These gaps are beyond the law's reach, in radii of the smallest particle, and less than the thinnest skin.
-_CLOSE_GAP = 0.04  # a pair that has just parted by more loses its springs at a sort
-_SAVED_GAP = 0.02  # and one that has parted by more is never saved, so that a state does not depend on when sorts came
+_CLOSE_GAP = 0.04  # A pair that has just parted by more loses its history at a sort.
+_SAVED_GAP = 0.02  # A saved state omits pairs that have parted by more, so that it does not depend on the sorts.
 _MOST_MESH_THREADS = 65_536  # whole warps
 _MOST_TEAMS = 4096  # two turns for each of those warps
-# For each particle: a visitor, its effects and their flag, its places in two lists of rows, and two cells of the maps.
+# For each particle: a `NearParticle`, two halves and their flag, two row indices, and two cells of the clearance maps.
 _NEAR_PARTICLE_BYTES = wp.types.type_size_in_bytes(NearParticle) + 2 * wp.types.type_size_in_bytes(Effect) + 5 * 4
-_CANDIDATES_EACH = 0.25  # the room at the start, for each particle
+_CANDIDATES_EACH = 0.25  # the capacity at the start, for each particle
 
 
 def _whole_warps(threads: int) -> int:
     return 32 * math.ceil(threads / 32)
+
+
+def _first_capacities(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
+    """The numbers of entries and of candidate triangles to allocate at the start."""
+    candidates = max(LEAST_CAPACITY, int(_CANDIDATES_EACH * capacity)) if has_meshes else 0
+    return max(LEAST_CAPACITY, int(layout.entries * capacity)), candidates
 
 
 class ContactListBuilder:
@@ -52,41 +58,28 @@ class ContactListBuilder:
         walls: WallKinematics,
         body_in_row: wp.array,
     ) -> None:
-        self._walls, self._body_in_row, self._reach = walls, body_in_row, scene.reach
-        self._particles, self._schedule, self._dt = particles, schedule, scene.dt
+        self._scene, self._particles, self._schedule = scene, particles, schedule
+        self._walls, self._body_in_row = walls, body_in_row
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
         self._fork = Fork(device)
         self._springs = len(scene.device_law.springs)
-        self._spins = scene.contact.spins
-        self._smallest = scene.smallest_radius
-        self._most_found = 16 * most_contacts(1.0)  # a particle finds only those of its own size, and larger ones
-        self.mesh_reach, self._widest_gap = scene.mesh_reach, scene.widest_wall_gap
-        # Skins are measured in this. One of many small radii would list each small particle with thousands.
-        usual_radius = min(most_numerous(classes).largest, 3 * self._smallest)
+        self.mesh_reach = scene.mesh_reach
+        # Skins are measured in this radius. A skin of many small radii would pair each small particle with thousands.
+        usual_radius = min(most_numerous(classes).largest, 3 * scene.smallest_radius)
 
         self._primitives = wp.array(np.array(list(scene.primitives), np.int32), dtype=wp.int32, device=device)
         usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
         self.meshes = MeshBodies(scene, walls.steered, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
-        tuning.dt, tuning.longest_life, tuning.sort_cost = (
-            scene.dt,
-            layout.longest_life,
-            layout.sort_cost * usual_radius,
-        )
+        tuning.dt, tuning.longest_life = scene.dt, layout.longest_life
+        tuning.sort_cost = layout.sort_cost * usual_radius
         tuning.thickest_skin = layout.thickest_skin * usual_radius
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
         tuning.has_idle_pairs = int(layout.idle_pairs)
-        self.sorter = Sorter(
-            particles,
-            schedule,
-            classes,
-            self._reach,
-            tuning,
-            layout.table_size,
-            count_changes=scene.count_changes or layout.split,
-        )
+        varies = scene.count_changes or layout.split
+        self.sorter = Sorter(particles, schedule, classes, scene.reach, tuning, layout.table_size, count_changes=varies)
 
         self._slots = _whole_warps(capacity + len(self.sorter.grid.copied_row))
         self._cache = particles.spare_words()
@@ -111,24 +104,18 @@ class ContactListBuilder:
             self.mesh_lists.halves = wp.empty((capacity, 2), Effect, device=device)
             self.mesh_lists.has_half = wp.zeros(capacity, wp.int32, device=device)
             self.mesh_lists.near_particles = wp.empty(capacity, NearParticle, device=device)
-        self.memory = ListMemory(contact_list, self.history, self.mesh_lists, self._springs, layout.lean, device)
-        self.memory.reserve(*self._first_capacities(capacity, layout, bool(self.meshes.count)))
-
-    @staticmethod
-    def _first_capacities(capacity: int, layout: Layout, has_meshes: bool) -> tuple[int, int]:
-        """Entries and candidates."""
-        candidates = max(LEAST_CAPACITY, int(_CANDIDATES_EACH * capacity)) if has_meshes else 0
-        return max(LEAST_CAPACITY, int(layout.entries * capacity)), candidates
+        self.memory = ListMemory(contact_list, self.history, self.mesh_lists, self._springs, layout.lean)
+        self.memory.reserve(*_first_capacities(capacity, layout, bool(self.meshes.count)))
 
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
         """Device memory at the start [bytes], without the triangles."""
         springs, has_meshes = len(scene.device_law.springs), bool(scene.meshes)
-        entries, candidates = ContactListBuilder._first_capacities(capacity, layout, has_meshes)
+        entries, candidates = _first_capacities(capacity, layout, has_meshes)
         each_block = wp.types.type_size_in_bytes(Segment) + 4 * SECTIONS
         each_particle = 4 * layout.cache_words
         if springs:
-            each_particle += 2 * 4  # its chain's head in the stash, and its old row
+            each_particle += 2 * 4  # its chain's head in the history table, and its old row
         if has_meshes:
             each_particle += _NEAR_PARTICLE_BYTES
         return (
@@ -141,11 +128,11 @@ class ContactListBuilder:
 
     @property
     def threads(self) -> int:
-        """For a kernel whose threads stride over each block's run."""
+        """The number of threads for a kernel that strides over each block's segment."""
         return self.blocks * block_threads_on(self._particles.device)
 
     def take_over(self, earlier: HistoryTable) -> None:
-        """Start from the springs that an earlier list stashed."""
+        """Start from the history table of an earlier list."""
         if self._springs:
             self.memory.reserve(earlier.nodes.size, 0)
             for name in ("heads", "nodes", "springs"):
@@ -153,12 +140,12 @@ class ContactListBuilder:
                 wp.copy(getattr(self.history, name)[: len(saved)], saved)
 
     def launch_save_history(self, to_save: bool = False) -> None:
-        """Copy the springs of all live contacts to the stash."""
+        """Copy every contact's history to the history table. `to_save` means that the copy is for a saved state."""
         if not self._springs:
             return
         particles, schedule = self._particles, self._schedule
         self.history.heads.fill_(END)
-        gap = self._reach + _SAVED_GAP * self._smallest if to_save else 0.0
+        gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
         wp.launch(history_kernels.save_pair_history, self.threads, inputs)
@@ -169,24 +156,25 @@ class ContactListBuilder:
     def launch_survey(self) -> None:
         """Find what the sorter's plan needs. The walls must have been placed."""
         if self.meshes.count and self._walls.moving:
-            wp.launch(
-                mesh_bodies.note_fastest_mesh, 1, [self._schedule, self.meshes.on_device, self._walls.poses, self._dt]
-            )
+            inputs = [self._schedule, self.meshes.on_device, self._walls.poses, self._scene.dt]
+            wp.launch(mesh_bodies.note_fastest_mesh, 1, inputs)
         self.sorter.launch_survey()
 
     def launch_sort(self) -> None:
-        """It follows the sorter's plan, and uses the list's memory."""
+        """Sort the particles by the sorter's plan. The list's words serve as scratch memory."""
         self.sorter.launch_order(self.contact_list.words, self.history.old_rows if self._springs else None)
 
     def launch_fill(self) -> None:
-        """List the contacts of sorted particles, and give them their springs from the stash."""
+        """List the contacts of sorted particles, and give them their history from the history table."""
         wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
         wp.capture_while(self.memory.must_count, self._launch_count)
-        self._launch_place()
-        self._launch_restore()
+        wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
+        self._launch_uncached_entries(placing=True)
+        if self._springs:
+            self._launch_restore()
 
     def _launch_count(self) -> None:
-        """Count every block's entries, and list the triangles. It is repeated with a thinner skin until all fit."""
+        """Count every block's entries, and list the triangles. This is repeated with thinner skins until all fit."""
         self.contact_list.sections.zero_()
         self.contact_list.counters.zero_()
         if self.meshes.count:
@@ -198,56 +186,38 @@ class ContactListBuilder:
 
     def _launch_count_entries(self) -> None:
         wp.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
-        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), False])
-        self._launch_primitives(placing=False)
+        self._launch_uncached_entries(placing=False)
 
     def _launch_find_triangles(self) -> None:
-        near = self._mesh_search()
-        wp.launch(mesh_search.find_rows_to_query, self._particles.capacity, [near], block_dim=mesh_search.BLOCK)
-        wp.launch(
-            mesh_search.find_candidates, self.mesh_threads, [near, self.mesh_threads], block_dim=mesh_search.BLOCK
-        )
-        wp.launch(
-            work_assignment.list_crowded, self.mesh_threads, [self.contact_list, self.mesh_lists, self.mesh_threads]
-        )
-
-    def _launch_place(self) -> None:
-        wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
-        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), True])
-        self._launch_primitives(placing=True)
+        scene, threads, search = self._scene, self.mesh_threads, MeshSearch()
+        search.rows, search.particles = self._particles.on_device, self._particles.current
+        search.schedule, search.contact_list, search.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
+        search.poses, search.meshes = self._walls.poses, self.meshes.on_device
+        search.reach, search.dt = max(scene.mesh_reach, scene.widest_wall_gap), scene.dt
+        wp.launch(mesh_search.find_rows_to_query, self._particles.capacity, [search], block_dim=mesh_search.BLOCK)
+        wp.launch(mesh_search.find_candidates, threads, [search, threads], block_dim=mesh_search.BLOCK)
+        wp.launch(work_assignment.list_crowded, threads, [self.contact_list, self.mesh_lists, threads])
 
     def _launch_restore(self) -> None:
-        if not self._springs:
-            return
         common = [self._schedule, self.contact_list]
         wp.launch(history_kernels.restore_pair_history, self.threads, [*common, self.history, self._particles.current])
         if self.meshes.count:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
             wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)
 
-    def _launch_primitives(self, placing: bool) -> None:
+    def _launch_uncached_entries(self, placing: bool) -> None:
+        """Count or write the pairs that overflowed the search's cache, and the primitive walls."""
+        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), placing])
         if len(self._primitives):
             common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
-            inputs = [*common, self._dt, self._widest_gap, self._spins, placing]
+            inputs = [*common, self._scene.dt, self._scene.widest_wall_gap, self._scene.contact.spins, placing]
             wp.launch(primitives.find_primitives, self._particles.capacity, inputs)
 
     def _pair_search(self) -> PairSearch:
         pairs = PairSearch()
         pairs.rows, pairs.particles = self._particles.on_device, self._particles.current
-        pairs.schedule, pairs.grid, pairs.contact_list, pairs.cache = (
-            self._schedule,
-            self.sorter.grid,
-            self.contact_list,
-            self._cache,
-        )
-        pairs.close_gap, pairs.most_found = _CLOSE_GAP * self._smallest, self._most_found
-        pairs.body_in_row = self._body_in_row
+        pairs.schedule, pairs.grid, pairs.contact_list = self._schedule, self.sorter.grid, self.contact_list
+        pairs.cache, pairs.body_in_row = self._cache, self._body_in_row
+        pairs.close_gap = _CLOSE_GAP * self._scene.smallest_radius
+        pairs.most_found = 16 * most_contacts(1.0)  # A particle finds only partners of its own size or larger.
         return pairs
-
-    def _mesh_search(self) -> MeshSearch:
-        near = MeshSearch()
-        near.rows, near.particles = self._particles.on_device, self._particles.current
-        near.schedule, near.contact_list, near.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
-        near.poses, near.meshes = self._walls.poses, self.meshes.on_device
-        near.reach, near.dt = max(self.mesh_reach, self._widest_gap), self._dt
-        return near

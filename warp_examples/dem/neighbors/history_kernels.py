@@ -59,7 +59,7 @@ def save_pair_history(
     spare: Particles,
     gap: float,
 ) -> None:
-    """Put away the springs of all live contacts. If `gap` [m] is not 0, leave out pairs that have parted by more."""
+    """Copy every contact's history to the table. If `gap` [m] is not 0, leave out pairs that have parted by more."""
     block = block_of(wp.tid())
     if halted(schedule):
         return
@@ -78,7 +78,7 @@ def save_pair_history(
         partner = partner_of(contact_list, segment, word, first_row)
         first, key = _first_and_key(particles, owner, partner)
         if not block_sums_row(contact_list, first_row, first):
-            continue  # the pair is listed twice, and one copy is enough
+            continue  # The pair is listed twice, and one copy is enough.
         if gap > 0.0:
             here = load(particles.position, owner)
             there = load(particles.position, partner)
@@ -100,9 +100,8 @@ def restore_pair_history(
     for index in range(thread, segment.close_end, block_threads()):
         entry = segment.start + wp.int64(index)
         word = load_word(contact_list.words, entry)
-        first, key = _first_and_key(
-            particles, owner_of(word, first_row), partner_of(contact_list, segment, word, first_row)
-        )
+        owner = owner_of(word, first_row)
+        first, key = _first_and_key(particles, owner, partner_of(contact_list, segment, word, first_row))
         _restore(history, contact_list, entry, word, first, key)
     for index in range(segment.pairs_end + thread, segment.walls_end, block_threads()):
         entry = segment.start + wp.int64(index)

@@ -1,4 +1,4 @@
-"""The owner of the walls' totals. They run from the start, so a frame's mean is the difference of two."""
+"""Owns the totals of the walls' loads. They run from the start, so a mean is the difference of two readings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,9 +18,9 @@ from warp_examples.stepping.clock import Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-# A wall's numbers in a summary: the means of its `LOADS`, but the whole of its `RUBBING`; and then its present force.
+# A wall's numbers in a summary are the means of its `LOADS` (but the total of `RUBBING`), and then its present force.
 PRESENT_FORCE, SUMMARY = LOADS, LOADS + 3
-_UNITS_IN_A_FULL_FORCE = 2.0**12  # of the weakest particle, so a part is 2⁻⁴⁴ of that
+_UNITS_IN_A_FULL_FORCE = 2.0**12  # for the weakest particle, so a part is 2⁻⁴⁴ of its full force
 
 
 @wp.struct
@@ -33,10 +33,10 @@ class Mark:
 
 @wp.struct
 class Windows:
-    """Where the windows start over which means are taken. Each array has a mark for each row of the walls' tally."""
+    """The starts of the two time windows for means. Each array has a mark for each row of the walls' running totals."""
 
     frame: wp.array[Mark]  # at the start of the frame
-    call: wp.array[Mark]  # at the start of the last call of `Solver.segment`
+    call: wp.array[Mark]  # at the start of the last call of `Solver.run`
     call_end: wp.array[wp.int64]  # one number: the step at which that call ends, and at which its marks are used
 
 
@@ -63,7 +63,7 @@ def mark_call(schedule: Schedule, loads: Loads, windows: Windows, end: wp.int64)
 
 @wp.kernel
 def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp.array[wp.float64]) -> None:
-    """Where no step has been taken since the mark, the present loads stand in for the means."""
+    """Write the walls' summary. If no step has been taken since the mark, the present loads stand in for the means."""
     row, lane = wp.tid()
     total = take_total(loads.walls, row, lane)
     present = units_in(take_total(loads.walls, windows.frame.shape[0] + row, lane))
@@ -97,7 +97,7 @@ def first_faces(scene: ResolvedScene) -> list[int]:
 
 @dataclass(frozen=True)
 class WallTotals:
-    """Since the start of the run."""
+    """A wall's totals since the start of the run."""
 
     impulse: np.ndarray
     """On the wall [N s]."""
@@ -111,15 +111,12 @@ class WallTotals:
 
 class WallLoadTotals:
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks) -> None:
-        self._ranks = ranks
-        self._walls, self._dt, self._schedule = list(scene.walls), scene.dt, schedule
-        self._names, self._first_faces = scene.wall_names, first_faces(scene)
-        self._periodic, self._meshes = scene.periodic, scene.meshes
+        self._scene, self._schedule, self._ranks = scene, schedule, ranks
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
         loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32)
-        loads.faces = accumulators.make_accumulator(self._first_faces[-1], 2**16, device)
+        loads.faces = accumulators.make_accumulator(first_faces(scene)[-1], 2**16, device)
         loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
         weakest_force, smallest_radius = float(scene.full_forces().min()), scene.smallest_radius
         usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
@@ -142,7 +139,7 @@ class WallLoadTotals:
         windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
 
     def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
-        """The struct for kernels. The walls' tally is folded at each sort, and few particles touch one wall twice."""
+        """The struct for kernels. `small` assumes a merge at each sort, and that few particles touch one wall twice."""
         loads = self.on_device
         loads.small = accumulators.small_enough(loads.walls, 2 * capacity * longest_life)
         loads.walls_have_extras = int(walls_have_extras)
@@ -153,23 +150,23 @@ class WallLoadTotals:
         accumulators.launch_merge(self.on_device.faces)
 
     def launch_window_start(self, end: int) -> None:
-        """A summary at the step `end` then has the means since the present step, and not those of its frame."""
+        """Start a window now. A summary at step `end` then has the means over this window, and not over its frame."""
         wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._windows, wp.int64(end)])
 
     def launch_merge(self) -> None:
         accumulators.launch_merge(self.on_device.walls)
 
     def launch_clear_present(self) -> None:
-        if self._walls:
+        if self._scene.walls:
             self.on_device.walls[len(self._windows.frame) :].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
-        """Fill `SUMMARY` numbers for each wall, after a pass that observes."""
+        """Fill `SUMMARY` numbers for each wall, after a measuring pass."""
         loads, windows = (self.on_device, self._windows) if self._ranks.size == 1 else self._pooled()
         wp.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
 
     def _pooled(self) -> tuple[Loads, Windows]:
-        """Copies of the walls' tally and of its marks, with the totals of all ranks."""
+        """Copies of the walls' accumulator and of its marks, with the totals of all ranks."""
         own, loads, windows = self.on_device, Loads(), Windows()
         loads.walls = accumulators.pooled_copy(own.walls, self._ranks)
         loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
@@ -186,51 +183,51 @@ class WallLoadTotals:
         return pooled
 
     def pool_servo_readings(self) -> None:
-        """Give every rank the readings of all, once, after the step that took them."""
+        """Give every rank the sum of all servo readings. Call this once, after the step that took them."""
         servos = self.on_device.servos
         accumulators.upload_totals(servos, accumulators.download_totals(servos, self._ranks))
 
     def named(self, summary: Sequence[float]) -> dict[str, Mapping[str, object]]:
-        rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(self._names)}
+        scene = self._scene
+        rows = {name: summary[index * SUMMARY : (index + 1) * SUMMARY] for index, name in enumerate(scene.wall_names)}
         values: dict[str, Mapping[str, object]] = {
             "wall_forces": {name: row[PRESENT_FORCE:] for name, row in rows.items()},
             "wall_mean_forces": {name: row[FORCE:TORQUE] for name, row in rows.items()},
             "wall_torques": {name: row[TORQUE:POWER] for name, row in rows.items()},
             "wall_power": {name: row[POWER] for name, row in rows.items()},
         }
-        wearing = [(name, wall.wear) for name, wall in zip(self._names, self._walls, strict=True) if wall.wear]
-        if wearing:
-            values["wall_wear"] = {name: wear * rows[name][RUBBING] * self._dt for name, wear in wearing}
+        walls = zip(scene.wall_names, scene.walls, strict=True)
+        if worn := {name: wall.wear * rows[name][RUBBING] * scene.dt for name, wall in walls if wall.wear}:
+            values["wall_wear"] = worn
         return values
 
     def totals_of(self, wall: int) -> WallTotals:
         loads = self.on_device
         totals = accumulators.download_totals(loads.walls[wall * LOADS : (wall + 1) * LOADS], self._ranks)
-        sums = accumulators.as_units(totals) * self._dt
+        sums = accumulators.as_units(totals) * self._scene.dt
         return WallTotals(
             impulse=sums[FORCE:TORQUE] / loads.per_newton,
             angular_impulse=sums[TORQUE:POWER] / loads.per_newton_metre,
             work=float(sums[POWER]) / loads.per_watt,
-            worn_volume=self._walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
+            worn_volume=self._scene.walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
         )
 
     def wear_depths(self, wall: int) -> np.ndarray | None:
-        """For each face of a mesh that wears [m]. Of a face that a period cuts, only the part that is kept counts."""
-        first, end = self._first_faces[wall], self._first_faces[wall + 1]
+        """The worn depth of each face of a mesh [m], or None. Of a face that a period cuts, the kept part counts."""
+        first, end = first_faces(self._scene)[wall : wall + 2]
         if first == end:
             return None
-        mesh = self._meshes[wall]
+        mesh = self._scene.meshes[wall]
         totals = accumulators.download_totals(self.on_device.faces[first:end], self._ranks)
         rubbing = accumulators.as_units(totals) / self.on_device.per_watt
-        corners, faces = within_one_period(mesh.corners, self._periodic)
+        corners, faces = within_one_period(mesh.corners, self._scene.periodic)
         a, b, c = corners.transpose(1, 0, 2)
         areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
-        return np.asarray(mesh.wear * rubbing * self._dt / np.where(areas > 0, areas, np.inf))
+        return np.asarray(mesh.wear * rubbing * self._scene.dt / np.where(areas > 0, areas, np.inf))
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
-        arrays = {
-            "wall_totals": accumulators.download_totals(self.on_device.walls, self._ranks)[: len(self._windows.frame)]
-        }
+        totals = accumulators.download_totals(self.on_device.walls, self._ranks)
+        arrays = {"wall_totals": totals[: len(self._windows.frame)]}
         if is_inside_frame:
             arrays["wall_marks"] = self._pooled_marks(self._windows.frame)["total"].copy()
         if len(self.on_device.faces):

@@ -1,4 +1,4 @@
-"""Primitive walls in kernels. `scene/primitives.py` describes the same shapes on the host.
+"""Primitive walls, which are planes and cylinders, in kernels. `scene/primitives.py` describes them on the host.
 
 A particle that may touch such a wall before the next sort has an entry for it in the contact list. A new shape needs
 only a branch in `nearest_on_primitive`. The other functions have a cautious case for any shape.
@@ -17,7 +17,7 @@ from warp_examples.particles.space import Space, at_anchor, exact_position, posi
 from warp_examples.particles.store import Store, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
-# Both passes must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
+# Counting and placing must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
 
@@ -35,7 +35,7 @@ class Nearest:
 
 @wp.func
 def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position: Record, anchor: Record) -> Nearest:
-    """For a plane that stands still, in a space with no periodic axis."""
+    """The nearest point of a plane that stands still, in a space with no periodic axis."""
     centre = exact_position(space, position, anchor, wp.vec3i())
     normal = poses[0, wall].direction
     distance = wp.dot(centre - poses[0, wall].point, normal)
@@ -46,7 +46,7 @@ def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position:
 def nearest_on_primitive(
     space: Space, poses: wp.array2d[Pose], k: int, wall: int, position: Record, anchor: Record
 ) -> Nearest:
-    """Each shape gives the unit `normal` and the `distance`, from the `offset` of the centre from its `point`."""
+    """The nearest point of a wall. Each shape works out `normal` and `distance` from the centre's `offset`."""
     shape = poses[k, wall].shape
     centre = position_near(space, position, anchor, wp.where(shape == PLANE, space.origin, poses[k, wall].point))
     offset = centre - poses[k, wall].point
@@ -116,10 +116,11 @@ def find_primitives(
     at_surfaces: bool,
     placing: bool,
 ) -> None:
-    """Count a particle's entries, or place them. The reach takes in the last step too, for its contacts' springs.
+    """Count a particle's wall entries, or with `placing` write them.
 
-    `at_surfaces` is whether walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the reach
-    of any wall, since another wall may act in a primitive's place.
+    The search also covers the last step's move, so that those contacts keep their history. `at_surfaces` is whether
+    walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the longest reach of any wall, since
+    another wall may act in a primitive's place.
     """
     row = wp.tid()
     if row >= rows.live[0] or halted(schedule) or is_ghost(rows, row):
@@ -131,9 +132,8 @@ def find_primitives(
     life = float(schedule.clock[0].longest_life) * dt
     anchor = load(rows.anchor, row)
     position = at_anchor(rows.space, anchor)
-    own_reach = (
-        wp.where(at_surfaces, radius_of(anchor), 0.0) + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_step
-    )
+    radius = wp.where(at_surfaces, radius_of(anchor), 0.0)
+    own_reach = radius + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_step
     for index in range(primitives.shape[0]):
         wall = primitives[index]
         if poses[0, wall].removed == 1:
@@ -143,11 +143,8 @@ def find_primitives(
         if float(nearest.distance) < own_reach + widest_gap + closing:
             place = wp.atomic_add(contact_list.sections, block, WALL, 1)
             if placing:
-                store_word(
-                    contact_list.words,
-                    contact_list.segments[block].start + wp.int64(place),
-                    make_word(contact_list, row, wall, 0),
-                )
+                entry = contact_list.segments[block].start + wp.int64(place)
+                store_word(contact_list.words, entry, make_word(contact_list, row, wall, 0))
 
 
 @wp.func
@@ -170,7 +167,7 @@ def primitives_coincide(model: Model, k: int, wall: int, other: int, point: wp.v
 
 
 @wp.func
-def is_second_of_two(model: Model, k: int, wall: int, point: wp.vec3d, radius: float) -> bool:
+def repeats_earlier_wall(model: Model, k: int, wall: int, point: wp.vec3d, radius: float) -> bool:
     """Whether an earlier plane or cylinder is the same surface as this one, and so gives the contact at `point`."""
     for index in range(model.relations.coinciding.shape[0]):
         other = model.relations.coinciding[index]

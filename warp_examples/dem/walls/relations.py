@@ -1,6 +1,6 @@
 """Which of a scene's walls could lie in one surface or meet in a fold, as far as that is known before a run.
 
-See `ties.py` and `folds.py`.
+See `meshes/coincident_walls.py` and `folds.py`.
 """
 
 import math
@@ -16,7 +16,7 @@ from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall, are_parallel
 
 COINCIDENT = 1.0e-3
-"""Surfaces that are this near are one [radii]. The float32 corners of an STL file are off by less."""
+"""Surfaces that are this close count as one [radii]. The float32 corners of an STL file are off by less."""
 
 
 def _is_driven(wall: Wall) -> bool:
@@ -30,10 +30,8 @@ def _shifts(wall: Wall) -> bool:
 
 def _in_any_pair(scene: ResolvedScene, are_related: Callable[[Primitive, Primitive], bool]) -> list[int]:
     """The numbers of the primitive walls that are related in this way to another."""
-    walls = scene.primitives
-    return sorted(
-        {number for pair in combinations(walls, 2) if are_related(*map(walls.__getitem__, pair)) for number in pair}
-    )
+    pairs = combinations(scene.primitives.items(), 2)
+    return sorted({number for (i, first), (j, second) in pairs if are_related(first, second) for number in (i, j)})
 
 
 def _coinciding(scene: ResolvedScene, is_steered: bool) -> list[int]:
@@ -46,14 +44,11 @@ def _coinciding(scene: ResolvedScene, is_steered: bool) -> list[int]:
 
 def _may_fold(first: Primitive, second: Primitive) -> bool:
     """Whether the two walls' normals can be at under a right angle where a particle touches both."""
-    for wall in (first, second):
-        if not all(
-            are_parallel(spin, wall.direction, SURELY_PARALLEL) for stage in wall.stages for spin in stage.spins
-        ):
-            return True
-    return all(
-        other.may_face(wall.flat_normal) for wall, other in ((first, second), (second, first)) if wall.flat_normal
-    )
+    spins = ((spin, wall.direction) for wall in (first, second) for stage in wall.stages for spin in stage.spins)
+    if not all(are_parallel(spin, direction, SURELY_PARALLEL) for spin, direction in spins):
+        return True
+    both_ways = (first, second), (second, first)
+    return all(other.may_face(wall.flat_normal) for wall, other in both_ways if wall.flat_normal)
 
 
 def folding(scene: ResolvedScene, is_steered: bool) -> list[int]:
@@ -68,7 +63,7 @@ def _likeness(scene: ResolvedScene) -> list[int]:
 
 
 def _can_differ(scene: ResolvedScene, walls: Mapping[int, Wall], is_steered: bool) -> bool:
-    """Whether these walls are several, and may differ in their values or their motion."""
+    """Whether these walls are several, and may differ in their contact parameters or their motion."""
     likeness, any_does_more = _likeness(scene), any(_is_driven(wall) or wall.wear for wall in walls.values())
     return len(walls) > 1 and (is_steered or any_does_more or len({likeness[number] for number in walls}) > 1)
 
