@@ -78,7 +78,7 @@ class Solver(Simulation):
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
         checkpoint = checkpoint_of(self.scene)
-        self._seconds_owed, self._own_states = checkpoint.seconds_owed, {checkpoint.file_stamp}
+        self._seconds_owed, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
         """The `stamp_of` each state that this run has come from, or has saved."""
         with wp.ScopedDevice(self.device):
             budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve))
@@ -137,18 +137,14 @@ class Solver(Simulation):
             end = self._resolved.frames * self.steps_per_frame
         else:
             raise InputError("give run its seconds, since the scene has no duration")
-        self._begin_window(end)
+        with wp.ScopedDevice(self.device):  # A summary at the step `end` will average from the present step on.
+            self._summary.begin_window(self.time, end * self.dt, self.summary)
+            if self._resolved.walls:
+                engine.catch_up()
+                engine.wall_loads.launch_window_start(end)
         while engine.steps < end:
             self._submit_until(min(end, (self.frame + 1) * self.steps_per_frame))
         engine.finish()
-
-    @_on_own_device
-    def _begin_window(self, end: int) -> None:
-        """A summary at the step `end` is to give its means from the present step on."""
-        self._summary.begin_window(self.time, end * self.dt, self.summary)
-        if self._resolved.walls:
-            self._engine.catch_up()
-            self._engine.wall_loads.launch_window_start(end)
 
     def _submit_until(self, steps: int) -> None:
         self.check()
@@ -255,7 +251,7 @@ class Solver(Simulation):
             raise InputError("this scene has no clumps")
         return describe_clumps(self.snapshot(), self._engine.bodies.download(wp.array.numpy), self.periodic)
 
-    def _solids(self) -> dict[str, np.ndarray]:
+    def _snapshot_with_bodies(self) -> dict[str, np.ndarray]:
         """A snapshot, with what `results/regions.py` needs to know of any clumps."""
         rows, bodies = self.snapshot(), self._engine.bodies
         return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
@@ -267,13 +263,12 @@ class Solver(Simulation):
 
         The box is [[x low, x high], [y low, y high], [z low, z high]].
         """
-        bounds, rows = np.array(box), self._solids()
-        return stress_in(bounds, rows, self.contacts(), self.periodic)
+        return stress_in(np.array(box), self._snapshot_with_bodies(), self.contacts(), self.periodic)
 
     @checks_arguments
     def porosity(self, box: Box) -> float:
         """The share of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        return porosity_in(np.array(box), self._solids(), self.periodic)
+        return porosity_in(np.array(box), self._snapshot_with_bodies(), self.periodic)
 
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by its name. It is NaN where `findings` has no value."""
@@ -294,10 +289,9 @@ class Solver(Simulation):
             wp.launch(summary.blank_if_paused, threads, [engine.model, threads, positions])
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
-        engine = self._engine
         if self.count_changes or self.device.is_cuda:
-            engine.recount()
-        colours.launch_points(engine, points, values, field, in_order)
+            self._engine.recount()
+        colours.launch_points(self._engine, points, values, field, in_order)
 
     def scenery(self) -> Scenery:
         return wall_scenery(self._resolved, self.walls, bool(self._engine.walls.steered))
@@ -338,11 +332,11 @@ class Solver(Simulation):
         with Claims() as claims:
             self._claim_state(Path(path), claims)
             self.write_state(Path(path), labels)
-            self._own_states.add(stamp_of(Path(path)))
+            self._own_stamps.add(stamp_of(Path(path)))
 
     def _claim_state(self, path: Path, claims: Claims) -> None:
         claims.claim(path, STATE)
-        if stamp_of(path) not in self._own_states:
+        if stamp_of(path) not in self._own_stamps:
             keep_unfinished(path, self.frame)
 
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:

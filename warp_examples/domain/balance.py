@@ -47,7 +47,7 @@ class Balance:
 
     def _cut(self, sample: Sample, earlier: Partition | None) -> None:
         self.partition = bisect(sample, self._ranks.size, self._costs, earlier)
-        self._excess = self.partition.imbalance - 1
+        self._excess = imbalance_of(self.partition.loads) - 1
         self.on_device.low.assign(self.partition.low)
         self.on_device.high.assign(self.partition.high)
 

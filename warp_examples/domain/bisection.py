@@ -10,7 +10,9 @@ import numpy as np
 from warp_examples.domain.boxes import WHOLE_RANGE
 
 _GHOST_COST = 0.5  # of a particle's own
-_HABIT = 0.7  # a cut keeps its axis unless another saves this much, since turning it moves half of the particles
+_SAME_AXIS_DISCOUNT = (
+    0.7  # a cut keeps its axis unless another saves this much, since turning it moves half of the particles
+)
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,6 @@ class Partition:
     """Each rank's part of the sample's load."""
     axes: dict[range, int] = field(default_factory=dict)
     """That of the cut through each group of ranks."""
-
-    @property
-    def imbalance(self) -> float:
-        return imbalance_of(self.loads)
 
     def holds(self, rank: int, anchors: np.ndarray) -> np.ndarray:
         return np.asarray(((anchors >= self.low[rank]) & (anchors < self.high[rank])).all(axis=1))
@@ -94,8 +92,8 @@ def bisect(sample: Sample, ranks: int, costs: CutCosts, earlier: Partition | Non
             start, end = int(low[group[0], axis]), int(high[group[0], axis])
             cuts.append(_cut_at(own.anchors[:, axis], own.loads, share, start, end))
             wraps = bool(costs.periodic[axis]) and end - start == WHOLE_RANGE
-            habit = _HABIT if earlier and earlier.axes[group] == axis else 1.0
-            wastes.append(habit * _waste(own, costs, axis, cuts[axis], share, wraps))
+            discount = _SAME_AXIS_DISCOUNT if earlier and earlier.axes[group] == axis else 1.0
+            wastes.append(discount * _waste(own, costs, axis, cuts[axis], share, wraps))
         axis = partition.axes[group] = int(np.argmin(wastes))
         high[lower, axis] = low[upper, axis] = cuts[axis]
         is_below = own.anchors[:, axis] < cuts[axis]

@@ -35,10 +35,10 @@ class Links:
 
 
 @wp.func
-def _link(links: Links, cursors: wp.array[wp.int32], run: int, row: int, particle: wp.uint32, placing: bool) -> None:
-    place = wp.atomic_add(cursors, run, 1)
+def _link(links: Links, cursors: wp.array[wp.int32], group: int, row: int, particle: wp.uint32, placing: bool) -> None:
+    place = wp.atomic_add(cursors, group, 1)
     if placing:
-        links.keys[place] = wp.int64(run) << wp.int64(32) | wp.int64(particle)
+        links.keys[place] = wp.int64(group) << wp.int64(32) | wp.int64(particle)
         links.rows[place] = row
 
 
@@ -121,10 +121,7 @@ class Halo:
         self._threads = _GPU_TEAMS * links.team if device.is_cuda else 1
         links.keys, links.rows = wp.empty(0, wp.int64, device=device), wp.empty(0, wp.int32, device=device)
         links.counts = wp.zeros(_COUNTS, wp.int32, device=device)
-        self.outgoing, self.incoming = (
-            MessageBuffer(Record, device, links.records),
-            MessageBuffer(Record, device, links.records),
-        )
+        self.outgoing, self.incoming = (MessageBuffer(Record, device, links.records) for _ in range(2))
         self.is_packed = HostFlag(device)
         self._cursors = wp.zeros(2 * ranks, wp.int32, device=device)
         self._cursors_on_host, self._counts_on_host = HostCopy(self._cursors), HostCopy(links.counts)

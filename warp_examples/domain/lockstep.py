@@ -54,6 +54,7 @@ class Lockstep(StepLoop):
         self.halo = Halo(particles, ranks.size)
         self.graphed = True
         self._graphs: dict[Hashable, wp.Graph] = {}
+        self._revision = 0
         self._outcome = HostFlag(self._device)
         self._in_spare = False
         self._stepping_time = 0.0
@@ -79,8 +80,10 @@ class Lockstep(StepLoop):
             clock[name] = value
         self.schedule.clock.assign(clock)
 
-    def forget_graphs(self) -> None:
-        self._graphs.clear()
+    def follow_revision(self, revision: int) -> None:
+        """Drop the captured graphs if `revision` has changed, which means that their arguments are out of date."""
+        if revision != self._revision:
+            self._graphs, self._revision = {}, revision
 
     def replay(self, name: Hashable, launches: Launches) -> None:
         """Make these launches, from a graph that is captured the first time."""
@@ -130,7 +133,7 @@ class Lockstep(StepLoop):
             on_fault()
         is_stale = self._ranks.any(self._outcome.value == _STALE, "step")
         if self._transfer is None:
-            self._ranks.transfer(self.halo.outgoing.runs, self.halo.incoming.runs, "ghosts")
+            self._ranks.transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank, "ghosts")
         else:
             self._ranks.finish_transfer(self._transfer, "ghosts")
         return is_stale
@@ -147,7 +150,7 @@ class Lockstep(StepLoop):
             if time.perf_counter() > deadline:
                 wp.synchronize_stream(self._device)
                 break
-        self._transfer = self._ranks.start_transfer(self.halo.outgoing.runs, self.halo.incoming.runs)
+        self._transfer = self._ranks.start_transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank)
         while not (self._outcome.raised or self._transfer.has_arrived() or time.perf_counter() > deadline):
             pass
 

@@ -31,7 +31,7 @@ class MessageBuffer:
         is_new = capacity != self._capacity
         if is_new:
             self._allocate(capacity)
-        self.runs = {
+        self.by_rank = {
             rank: self._words[start : start + count]
             for rank, (start, count) in enumerate(zip(starts_of(counts).tolist(), counts.tolist(), strict=True))
             if count

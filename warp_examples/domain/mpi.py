@@ -11,7 +11,7 @@ import traceback
 import zlib
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -34,16 +34,8 @@ _FLAG, _HAS_FAILED, _REASON, _MINUS_REASON, _NUMBERS = range(5)
 _LONG_WAIT = 0.02  # [s]; after this, a waiting rank sleeps between its looks
 _NAP = 0.0005  # [s]
 _PATIENCE = 120.0  # [s] that a rank which failed gives the others to hear of it
-_EXPECTED = (
-    TooLargeError,
-    InputError,
-    RefusedOutputError,
-    SimulationError,
-    DeviceError,
-    OSError,
-    MemoryError,
-    KeyboardInterrupt,
-)
+_OWN_ERRORS = (TooLargeError, InputError, RefusedOutputError, SimulationError, DeviceError)
+_EXPECTED = (*_OWN_ERRORS, OSError, MemoryError, KeyboardInterrupt)
 _OUT_OF_STEP = (
     "the ranks have made different calls. Every rank must make each call of the solver and its walls, in the same "
     "order, even one whose result only rank 0 prints."
@@ -101,15 +93,20 @@ class MpiRanks(Ranks):
         self._comm, self._machine = _copies_of(comm)
         self._objects = pkl5.Intracomm(self._comm)  # it takes arrays without copying them, and over 2 GB
         self.rank, self.size, self.on_machine = comm.rank, comm.size, self._machine.size
-        self._said, self._heard = array("q", [0] * _NUMBERS), array("q", [0] * _NUMBERS)
+        self._sent, self._agreed = array("q", [0] * _NUMBERS), array("q", [0] * _NUMBERS)
         self._depth = 0  # of `together` blocks
         self._all_know_of_failure = False
         self._is_in_step = True  # false while messages are half sent
 
     # Agreeing, and failing together
 
-    def _booked(self, name: str, waiting: bool = False, nbytes: int | None = None) -> AbstractContextManager[None]:
-        return self.recorder.communicate(name, waiting=waiting, nbytes=nbytes) if self.recorder else nullcontext()
+    @contextmanager
+    def _communicating(self, name: str, waiting: bool = False, nbytes: int | None = None) -> Iterator[None]:
+        """Record the block's time under `name`. If the block raises, this rank stays marked as out of step."""
+        with self.recorder.communicate(name, waiting=waiting, nbytes=nbytes) if self.recorder else nullcontext():
+            self._is_in_step = False
+            yield
+            self._is_in_step = True
 
     @staticmethod
     def _wait_for(requests: list[MPI.Request], patience: float = float("inf")) -> bool:
@@ -127,20 +124,18 @@ class MpiRanks(Ranks):
 
     def _begin_agreement(self, flag: bool, has_failed: bool, name: str = "") -> list[MPI.Request]:
         reason = zlib.crc32(name.encode())
-        self._said[_FLAG], self._said[_HAS_FAILED] = bool(flag), has_failed
-        self._said[_REASON], self._said[_MINUS_REASON] = reason, -reason
-        return [self._comm.Iallreduce(self._said, self._heard, MPI.MAX)]
+        self._sent[_FLAG], self._sent[_HAS_FAILED] = bool(flag), has_failed
+        self._sent[_REASON], self._sent[_MINUS_REASON] = reason, -reason
+        return [self._comm.Iallreduce(self._sent, self._agreed, MPI.MAX)]
 
     def any(self, flag: bool, name: str = "agree") -> bool:
-        with self._booked(name, waiting=True):
-            self._is_in_step = False
+        with self._communicating(name, waiting=True):
             self._wait_for(self._begin_agreement(flag, has_failed=False, name=name))
-            self._is_in_step = True
-        if self._heard[_HAS_FAILED]:
+        if self._agreed[_HAS_FAILED]:
             raise self._common_error(None)
-        if self._heard[_REASON] != -self._heard[_MINUS_REASON]:
+        if self._agreed[_REASON] != -self._agreed[_MINUS_REASON]:
             raise self._common_error(_Failure(InputError, _OUT_OF_STEP))
-        return bool(self._heard[_FLAG])
+        return bool(self._agreed[_FLAG])
 
     def _common_error(self, own: _Failure | None) -> BaseException:
         """That of the first rank that failed. It names the rank, unless all failed alike."""
@@ -176,10 +171,8 @@ class MpiRanks(Ranks):
     @contextmanager
     def _collective(self, name: str, nbytes: int | None = None) -> Iterator[None]:
         self.any(False, name)
-        with self._booked(name, nbytes=nbytes):
-            self._is_in_step = False
+        with self._communicating(name, nbytes=nbytes):
             yield
-            self._is_in_step = True
 
     # Collectives
 
@@ -209,8 +202,7 @@ class MpiRanks(Ranks):
 
     def gather(self, item: Any, root: int = 0) -> list[Any] | None:
         with self._collective("gather"):
-            items: list[Any] | None = self._objects.gather(item, root)
-            return items
+            return self._objects.gather(item, root)
 
     def bcast(self, item: Any, root: int = 0) -> Any:
         with self._collective("broadcast"):
@@ -225,17 +217,13 @@ class MpiRanks(Ranks):
         return Transfer(requests, sum(words.nbytes for words in sends.values()))
 
     def finish_transfer(self, transfer: Transfer, name: str) -> None:
-        with self._booked(name, nbytes=transfer.nbytes):
-            self._is_in_step = False
+        with self._communicating(name, nbytes=transfer.nbytes):
             self._wait_for(transfer.requests)
-            self._is_in_step = True
 
     def transfer(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray], name: str) -> None:
         """Start a transfer and finish it. An agreement must come just before."""
-        with self._booked(name, nbytes=sum(words.nbytes for words in sends.values())):
-            self._is_in_step = False
+        with self._communicating(name, nbytes=sum(words.nbytes for words in sends.values())):
             self._wait_for(self.start_transfer(sends, receives).requests)
-            self._is_in_step = True
 
     # Devices
 

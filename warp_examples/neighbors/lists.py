@@ -193,5 +193,7 @@ class NeighborLists:
         return capacity * (4 * slots + 1) + Sorter.footprint(capacity, _POINTS, _TABLE_SIZE)
 
     def launch_sort(self) -> None:
-        self._sorter.launch(self.search.neighbors)
+        self._sorter.launch_survey()
+        self._sorter.launch_plan()
+        self._sorter.launch_order(self.search.neighbors)
         wp.launch(list_neighbors, self._capacity, [self.search])

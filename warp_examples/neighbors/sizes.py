@@ -1,6 +1,7 @@
 """Size classes. Each has a grid of its own, so that small particles never search cells made for large ones."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,5 +26,5 @@ def size_classes(radii: np.ndarray, weights: np.ndarray) -> list[SizeClass]:
     return [SizeClass(float(radii[group].max()), float(weights[group].sum()) / total) for group in members]
 
 
-def most_numerous(classes: list[SizeClass]) -> SizeClass:
+def most_numerous(classes: Sequence[SizeClass]) -> SizeClass:
     return max(classes, key=lambda size: size.share)

@@ -138,16 +138,16 @@ def copied_anchors(capacity: int, classes: Sequence[SizeClass], count_changes: b
     """How many particles can be outside the most numerous class."""
     if count_changes and len(classes) > 1:
         return capacity
-    return round(capacity * (1 - most_numerous(list(classes)).share))
+    return round(capacity * (1 - most_numerous(classes).share))
 
 
 def _table_entries(capacity: int, classes: Sequence[SizeClass], per_particle: float) -> list[int]:
     """For each class, a power of two."""
-    row_class = most_numerous(list(classes))
+    row_class = most_numerous(classes)
     members = [capacity if size is row_class else capacity * size.share for size in classes]
     most = [2**30 if size is row_class else 2**27 for size in classes]  # all together stay under 2³¹
     wanted = [2 ** math.ceil(math.log2(max(1024, per_particle * count))) for count in members]
-    return [min(pair) for pair in zip(wanted, most, strict=True)]
+    return list(map(min, wanted, most))
 
 
 class Sorter:
@@ -177,7 +177,7 @@ class Sorter:
         device = particles.device
         entries = _table_entries(particles.capacity, classes, table_size)
         grid = self.grid = Grid()
-        grid.row_level, grid.cutoff = list(classes).index(most_numerous(list(classes))), cutoff
+        grid.row_level, grid.cutoff = classes.index(most_numerous(classes)), cutoff
         levels, next_entry = [], entries[grid.row_level]
         for index, size in enumerate(classes):
             level = Level()
@@ -208,12 +208,6 @@ class Sorter:
         after_anchors = memory.ptr + capacity * RECORD_BYTES
         scratch.copy_place = scratch.ids = wp.array(ptr=after_anchors, dtype=wp.int32, shape=capacity, device=device)
         return scratch
-
-    def launch(self, memory: wp.array) -> None:
-        """Launch the three stages of a sort."""
-        self.launch_survey()
-        self.launch_plan()
-        self.launch_order(memory)
 
     def launch_survey(self) -> None:
         particles = self._particles

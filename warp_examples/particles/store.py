@@ -106,11 +106,6 @@ class ParticleStore:
         """Device memory [bytes]: two copies, and the anchors."""
         return capacity * RECORD_BYTES * (2 * len(records_for(columns)) + 1)
 
-    @property
-    def lasting_arrays(self) -> list[wp.array]:
-        """Those that hold the particles between frames."""
-        return [self.current.records, self.on_device.anchor]
-
     def spare_words(self) -> wp.array:
         """The spare copy's memory as whole numbers, of shape (words a particle, capacity)."""
         memory = self.spare.records
@@ -124,9 +119,8 @@ class ParticleStore:
         """The words of every record, for `count` particles. A column that has no values gets its default."""
         words = np.zeros((len(self.records), count, 4), np.uint32)
         for column in self.columns:
-            words[self.records.index(column.record)].view(column.dtype)[:, column.words] = values.get(
-                column, column.default
-            )
+            record = words[self.records.index(column.record)].view(column.dtype)
+            record[:, column.words] = values.get(column, column.default)
         return words
 
     def upload(self, position: np.ndarray, values: Mapping[Column, ArrayLike]) -> None:

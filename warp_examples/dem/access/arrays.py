@@ -18,9 +18,9 @@ from warp_examples.particles.store import Store
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_NOBODY = 2**31 - 1
+_NO_ROW = 2**31 - 1
 _MOTIONS = ("position", "velocity", "spin")
-_FIXED_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
+_READ_ONLY_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
 
 
 @wp.struct
@@ -138,14 +138,14 @@ class Arrays:
     solver.arrays.write_back()
     """
 
-    __slots__ = ("_edit_flags", "_edited", "_engine", "_fixed", "_given", "_read_at")
+    __slots__ = ("_edit_flags", "_edited", "_engine", "_given", "_read_at", "_read_only")
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._read_at: int | None = None
         self._given = self._edited = Motions()
-        self._edit_flags = wp.zeros(len(_MOTIONS) + len(_FIXED_DTYPES), wp.int32, device=engine.device)
-        self._fixed: dict[str, tuple[wp.array, wp.array]] = {}
+        self._edit_flags = wp.zeros(len(_MOTIONS) + len(_READ_ONLY_DTYPES), wp.int32, device=engine.device)
+        self._read_only: dict[str, tuple[wp.array, wp.array]] = {}
         """By name, each array that is only for reading: as it was given, and the copy that the user has."""
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -166,7 +166,7 @@ class Arrays:
         if self._read_at is None or count != len(self._given.position):
             self._given, self._edited = _motions(count, engine.device), _motions(count, engine.device)
         if engine.insertion:
-            self._fixed.clear()
+            self._read_only.clear()
         with wp.ScopedDevice(engine.device):
             engine.launch_observe()
             for motions in (self._given, self._edited):
@@ -175,13 +175,13 @@ class Arrays:
         self._read_at = engine.steps
         return self._edited
 
-    def _read_fixed(self, name: str) -> wp.array:
+    def _read_only_array(self, name: str) -> wp.array:
         self._read()
-        if name not in self._fixed:
+        if name not in self._read_only:
             values = self._engine.attributes.download(wp.array.numpy)[name]
-            given = wp.array(np.array(values), dtype=_FIXED_DTYPES[name], device=self._engine.device)
-            self._fixed[name] = given, wp.clone(given)
-        return self._fixed[name][1]
+            given = wp.array(np.array(values), dtype=_READ_ONLY_DTYPES[name], device=self._engine.device)
+            self._read_only[name] = given, wp.clone(given)
+        return self._read_only[name][1]
 
     @property
     def position(self) -> wp.array:
@@ -201,20 +201,20 @@ class Arrays:
     @property
     def radius(self) -> wp.array:
         """[m]. This and those below are only for reading."""
-        return self._read_fixed("radius")
+        return self._read_only_array("radius")
 
     @property
     def mass(self) -> wp.array:
         """[kg]"""
-        return self._read_fixed("mass")
+        return self._read_only_array("mass")
 
     @property
     def id(self) -> wp.array:
-        return self._read_fixed("id")
+        return self._read_only_array("id")
 
     @property
     def type(self) -> wp.array:
-        return self._read_fixed("type")
+        return self._read_only_array("type")
 
     def write_back(self) -> None:
         """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
@@ -233,17 +233,20 @@ class Arrays:
     @property
     def _pairs(self) -> dict[str, tuple[wp.array, wp.array]]:
         """By name, each array as it was given, and the copy that the user has."""
-        return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._fixed
+        return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._read_only
 
     def _write_edits(self) -> None:
         engine, particles, edited = self._engine, self._engine.particles, self._edited_names()
         if engine.bodies.is_used:
             raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
-        if fixed := [name for name in edited if name in self._fixed]:
-            raise InputError(f"solver.arrays.{fixed[0]} is only for reading; for other particles, make a new solver")
+        if refused := [name for name in edited if name in self._read_only]:
+            raise InputError(f"solver.arrays.{refused[0]} is only for reading; for other particles, make a new solver")
         if "spin" in edited and particles.current.spin is None:
             raise InputError("particles have no spin under this scene's law; to turn them, use hertz or hooke")
-        self._refuse_unusable()
+        first_unusable = wp.full(1, _NO_ROW, dtype=wp.int32)
+        wp.launch(find_unusable, particles.count, [particles.space, self._edited, first_unusable])
+        if (row := int(first_unusable.numpy()[0])) != _NO_ROW:
+            raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
         if "position" not in edited:
             engine.launch_observe()
         elif engine.bonds:
@@ -276,17 +279,11 @@ class Arrays:
         wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
         flags.zero_()
         wp.launch(note_edited_motions, len(self._given.position), [self._given, self._edited, flags], device=device)
-        for place, pair in enumerate(self._fixed.values(), len(_MOTIONS)):
+        for place, pair in enumerate(self._read_only.values(), len(_MOTIONS)):
             if pair[0].size:
                 given, edited = map(_as_words, pair)
                 wp.launch(note_edited_words, len(given), [given, edited, flags, place], device=device)
         return [name for name, differs in zip(self._pairs, flags.numpy(), strict=False) if differs]
-
-    def _refuse_unusable(self) -> None:
-        particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)
-        wp.launch(find_unusable, particles.count, [particles.space, self._edited, first])
-        if (row := int(first.numpy()[0])) != _NOBODY:
-            raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
 
 
 def refuse_unwritten_edits(arrays: Arrays) -> None:

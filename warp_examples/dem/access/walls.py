@@ -30,13 +30,6 @@ def _without(stage: Motion, part: str) -> Any:
     return replace(swing, amplitude=STILL) if part == "amplitude" else replace(swing, angle=STILL)
 
 
-def transform_of(pose: np.void, start_center: Any) -> np.ndarray:
-    matrix = np.eye(4)
-    matrix[:3, :3] = pose["rotation"]
-    matrix[:3, 3] = pose["center"] - pose["rotation"] @ start_center
-    return matrix
-
-
 class LiveWall:
     """One wall. Everything here waits for the device.
 
@@ -58,8 +51,7 @@ class LiveWall:
 
     def _pose(self) -> np.void:
         self._engine.finish()
-        pose: np.void = self._engine.walls.present_poses()[self._number]
-        return pose
+        return self._engine.walls.present_poses()[self._number]
 
     def _steer(self, stage: Motion) -> None:
         engine, number, scene = self._engine, self._number, self._engine.scene
@@ -141,7 +133,10 @@ class LiveWall:
     @property
     def transform(self) -> np.ndarray:
         """The 4 × 4 matrix that takes its points from where they started to where they are."""
-        return transform_of(self._pose(), self._engine.scene.walls[self._number].pivot)
+        pose, matrix = self._pose(), np.eye(4)
+        matrix[:3, :3] = pose["rotation"]
+        matrix[:3, 3] = pose["center"] - pose["rotation"] @ self._engine.scene.walls[self._number].pivot
+        return matrix
 
     @property
     def totals(self) -> WallTotals:

@@ -9,20 +9,10 @@ import warp as wp
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.laws.bond_mechanics import BondMaterial
-from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step.bonded_pairs import BROKEN, COUNTS, INTACT, BondSettings
 from warp_examples.domain.ranks import Ranks
-
-
-def _bond_material(bonds: Bonds) -> BondMaterial:
-    material = BondMaterial()
-    material.youngs_modulus, material.shear_modulus = bonds.youngs_modulus, bonds.shear_modulus
-    material.tensile_weakness, material.shear_weakness = 1 / bonds.tensile_strength, 1 / bonds.shear_strength
-    material.radius_ratio, material.damping = bonds.radius_ratio, bonds.damping
-    material.is_parallel = bonds.model == "parallel"
-    return material
 
 
 class BondCounts:
@@ -30,21 +20,22 @@ class BondCounts:
 
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, device: wp.Device, ranks: Ranks) -> None:
         assert scene.bonds is not None
-        self._ranks = ranks
-        bond_settings = self.on_device = BondSettings()
-        bond_settings.material, bond_settings.gap = _bond_material(scene.bonds), scene.bonds.gap
-        bond_settings.counts = accumulators.make_accumulator(COUNTS, 256 * COUNTS, device)
+        self._ranks, bonds, material = ranks, scene.bonds, BondMaterial()
+        material.youngs_modulus, material.shear_modulus = bonds.youngs_modulus, bonds.shear_modulus
+        material.tensile_weakness, material.shear_weakness = 1 / bonds.tensile_strength, 1 / bonds.shear_strength
+        material.radius_ratio, material.damping = bonds.radius_ratio, bonds.damping
+        material.is_parallel = bonds.model == "parallel"
+        settings = self.on_device = BondSettings()
+        settings.material, settings.gap = material, bonds.gap
+        settings.counts = accumulators.make_accumulator(COUNTS, 256 * COUNTS, device)
         # A program may have added bonds to a saved scene, so its state need not have their arrays.
-        self._step = max(step_at(scene.bonds.start, scene.dt), checkpoint.steps)
-        made_at = int(checkpoint.array("bond_step", np.array(self._step, np.int64), is_optional=True))
-        if made_at < checkpoint.steps:  # Bonds are made only once.
-            self._step = made_at
+        due = max(step_at(bonds.start, scene.dt), checkpoint.steps)
+        made_at = int(checkpoint.array("bond_step", np.array(due, np.int64), is_optional=True))
+        settings.step = self._step = made_at if made_at < checkpoint.steps else due  # Bonds are made only once.
         totals = np.zeros((COUNTS, 2), np.int64)
-        totals[BROKEN, 0] = checkpoint.array(
-            "bond_break_count", totals[BROKEN, 0], "bond_step" not in checkpoint.arrays
-        )
-        accumulators.upload_totals(bond_settings.counts, accumulators.own_part(totals, ranks))
-        bond_settings.step = self._step
+        is_optional = "bond_step" not in checkpoint.arrays
+        totals[BROKEN, 0] = checkpoint.array("bond_break_count", totals[BROKEN, 0], is_optional)
+        accumulators.upload_totals(settings.counts, accumulators.own_part(totals, ranks))
         self._made_at, self._may_warn = self._step * scene.dt, True
 
     def launch_clear_present(self) -> None:

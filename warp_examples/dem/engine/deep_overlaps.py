@@ -29,12 +29,12 @@ def too_deep_overlap(engine: Engine, read_spheres: Callable[[], Spheres]) -> str
     """Words for an overlap over the limit, if the last pass that observed found one. Only then are spheres read."""
     scene, (particle, depth) = engine.scene, deepest_overlap(engine.overlaps)
     fault = engine.loop.schedule.fault.numpy()[0]
-    has_given_up = fault["kind"] == TOO_MANY_CONTACTS  # The search then stopped, so nothing was observed.
-    if depth <= scene.overlap_limit and not has_given_up:
+    search_failed = fault["kind"] == TOO_MANY_CONTACTS  # The search then stopped, so nothing was observed.
+    if depth <= scene.overlap_limit and not search_failed:
         return None
-    spheres, row = read_spheres(), engine.attributes.serial_of(int(fault["particle"]) if has_given_up else particle)
+    spheres, row = read_spheres(), engine.attributes.serial_of(int(fault["particle"]) if search_failed else particle)
     other, pair_depth = _deepest_pair(scene, spheres, row)
-    depth = pair_depth if has_given_up else depth
+    depth = pair_depth if search_failed else depth
     if depth <= scene.overlap_limit:
         return None
     what = spheres.locate(other) if pair_depth > 0.99 * depth else "a wall"

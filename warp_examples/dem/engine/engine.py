@@ -58,10 +58,8 @@ class Engine:
         """This number rises whenever graphs that were captured earlier become wrong."""
 
         capacity, self.layout = budget.at_start()
-        space, has_ghosts = plans.space(scene), ranks.size > 1
-        self.particles = ParticleStore(
-            capacity, scene.columns, space, device, self._extra_anchors(capacity), has_ghosts
-        )
+        space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)
+        self.particles = ParticleStore(capacity, scene.columns, space, device, extra_anchors, ranks.size > 1)
         self.loop = self._make_loop()
         self.loop.schedule.longest_relative_step = scene.smallest_radius
         self.overlaps = make_largest_overlap(scene.overlap_limit, checkpoint.largest_overlap, device)
@@ -71,10 +69,8 @@ class Engine:
         self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
-        bond_settings = self.bonds.on_device if self.bonds else Nothing()
-        self._laws = LawArguments(
-            *plans.constants(scene, device), bond_settings, force_parameters(scene.forces, device)
-        )
+        bonds = self.bonds.on_device if self.bonds else Nothing()
+        self._laws = LawArguments(*plans.constants(scene, device), bonds, force_parameters(scene.forces, device))
         self._fork = Fork(device)
         self._make_list_and_model()
         self._start()
@@ -87,27 +83,24 @@ class Engine:
             self.wall_loads.launch_frame_start()
         self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_placing, is_new)
 
-    def _launch_rebuild(self) -> None:
-        self._launch_changes()
-        self.wall_loads.launch_merge()
-        self.contacts.launch_save_history()
-        self._launch_list()
+    def _launch_rebuild(self, save_history: bool = True) -> None:
+        """Apply the changes that are due, sort the particles by cell, and rebuild the contact list.
 
-    def _launch_relisting(self) -> None:
-        """Rebuild the list from contact history that is in the history table already."""
-        self._launch_changes()
-        self._launch_list()
-
-    def _launch_changes(self) -> None:
-        """Begin the walls' stages that are due, and remove and add the particles that are."""
+        Without `save_history`, the contact history must be in the history table already.
+        """
         self.walls.launch_placing(with_stages=True)
         if self.insertion:
             self.insertion.launch()
-
-    def _launch_list(self) -> None:
+        if save_history:
+            self._launch_save_history()
         self.contacts.launch_survey()
         self.contacts.sorter.launch_plan()
         self._launch_sort_and_list()
+
+    def _launch_save_history(self) -> None:
+        """Merge the wall loads into their totals, and copy the contact history from the list to the history table."""
+        self.wall_loads.launch_merge()
+        self.contacts.launch_save_history()
 
     def _launch_sort_and_list(self) -> None:
         self.contacts.launch_sort()
@@ -141,10 +134,8 @@ class Engine:
         model.rows, model.schedule = particles.on_device, self.loop.schedule
         model.contact_list, model.mesh_lists = contacts.contact_list, contacts.mesh_lists
         model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
-        resolution = scene.contact.force_resolution
-        model.sums = make_sums(
-            kinds.radius, scene.full_forces(), resolution, plans.crowding(scene), particles.capacity, self.device
-        )
+        resolution, crowding = scene.contact.force_resolution, plans.crowding(scene)
+        model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, crowding, particles.capacity, self.device)
         model.observations, model.overlaps = Observations(), self.overlaps
         model.gravity, model.scene_gravity = wp.array([self.gravity], dtype=wp.vec3), wp.vec3(*scene.gravity)
         model.dt, model.reach = scene.dt, scene.reach
@@ -167,19 +158,13 @@ class Engine:
         forces = self.scene.device_forces
         self.stepper = Stepper(variant, self.model, self.contacts, self.bodies, forces, self._laws, self._fork)
         self.model.relations = make_relations(self.scene, is_steered, self.device)
-        self.model.loads = self.wall_loads.allow_for(
-            self.particles.capacity, self.layout.longest_life, self.walls.have_extras
-        )
+        capacity, longest_life = self.particles.capacity, self.layout.longest_life
+        self.model.loads = self.wall_loads.allow_for(capacity, longest_life, self.walls.have_extras)
         self.revision += 1
 
     def _upload(self, given: Spheres, chosen: np.ndarray | slice) -> None:
-        values = {
-            VELOCITY: given.velocity,
-            RADIUS: given.radius,
-            SPIN: given.spin,
-            INVERSE_MASS: ~given.frozen / given.mass,
-        }
-        values |= {**given.extra_columns, **self.checkpoint.half_steps}
+        values = {VELOCITY: given.velocity, RADIUS: given.radius, SPIN: given.spin}
+        values |= {INVERSE_MASS: ~given.frozen / given.mass, **given.extra_columns, **self.checkpoint.half_steps}
         if given.grouping:  # contacts see the mass of a whole clump
             values[INVERSE_MASS] = given.grouping.for_each_sphere(given.grouping.inverse_mass)
         self.particles.upload(given.position[chosen], {column: rows[chosen] for column, rows in values.items()})
@@ -256,7 +241,7 @@ class Engine:
             with wp.ScopedDevice(self.device):
                 self.rebuild(self._budget.grown(needed, particles.capacity, self.layout))
 
-    def _remake(self, capacity: int, layout: Layout) -> None:
+    def _reallocate(self, capacity: int, layout: Layout) -> None:
         """The new list is empty, and the springs stay in the stash."""
         history = self.contacts.history
         del self.contacts, self.model, self.stepper
@@ -269,11 +254,15 @@ class Engine:
         self.contacts.take_over(history)
         self.model.contact_list = self.contacts.contact_list
 
+    def _rebuild_from_saved_history(self) -> None:
+        self.loop.launch_sort(partial(self._launch_rebuild, save_history=False))
+        self.catch_up()
+
     @contextmanager
     def trying_positions(self) -> Iterator[None]:
         """Around one move and `rebuild`. An `InputError` inside puts every particle and spring back."""
         self.finish()
-        arrays = [*self.particles.lasting_arrays, self.overlaps.deepest]
+        arrays = [self.particles.current.records, self.particles.on_device.anchor, self.overlaps.deepest]
         copies = [wp.clone(array) for array in arrays]
         try:
             yield
@@ -281,8 +270,7 @@ class Engine:
             for array, copy in zip(arrays, copies, strict=True):
                 wp.copy(array, copy)
             self.loop.forget_fault()
-            self.loop.launch_sort(self._launch_relisting)  # The stash still has the springs, by these very rows.
-            self.catch_up()
+            self._rebuild_from_saved_history()  # The history table is still indexed by the restored rows.
             raise
 
     @property
@@ -307,7 +295,7 @@ class Engine:
                 self._reserve_entries(len(saved["contact_key"]))
                 upload_contacts(self.contacts.history, self.law.springs, saved, given.radius)
         self.bodies.upload(self.scene.grouping)
-        self.loop.launch_sort(self._launch_relisting)
+        self._rebuild_from_saved_history()
         self.recount()
 
     def rebuild(self, size: tuple[int, Layout] | None = None) -> None:
@@ -316,9 +304,7 @@ class Engine:
         With a `size`, which is a capacity and a layout, the list and the meshes' bodies are first allocated anew.
         """
         self.catch_up()
-        self.wall_loads.launch_merge()
-        self.contacts.launch_save_history()
+        self._launch_save_history()
         if size:
-            self._remake(*size)
-        self.loop.launch_sort(self._launch_relisting)
-        self.catch_up()
+            self._reallocate(*size)
+        self._rebuild_from_saved_history()

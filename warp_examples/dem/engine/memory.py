@@ -23,8 +23,7 @@ _LEAST_GROWTH = 1.02  # The capacity grows by this factor if the device has no m
 _RANK_MARGIN = 1.05  # A rank has this many times its share of the rows, for imbalance.
 _GHOSTS_ON_A_FACE = 10  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
 _RANK_SPARE_ROWS = 512
-_MIGRATION_BYTES = 24
-"""The working memory of a migration between ranks, for each row."""
+_MIGRATION_BYTES = 24  # A migration between ranks needs this much working memory for each row.
 
 
 def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
@@ -35,14 +34,12 @@ def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: b
 
 def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     """Device memory at the start [bytes]."""
-    sums = 0 if layout.both_sides else host_sum_bytes(capacity)
-    particles = ParticleStore.footprint(capacity, scene.columns) + ParticleAttributes.footprint(
-        scene, capacity, layout.split
-    )
-    particles += BodyStore.footprint(scene, capacity)
-    particles += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
-    migrating = _MIGRATION_BYTES * capacity if layout.split else 0
-    return particles + ContactListBuilder.footprint(scene, capacity, layout) + sums + migrating
+    total = ParticleStore.footprint(capacity, scene.columns) + BodyStore.footprint(scene, capacity)
+    total += ParticleAttributes.footprint(scene, capacity, layout.split)
+    total += ContactListBuilder.footprint(scene, capacity, layout)
+    total += 0 if layout.both_sides else host_sum_bytes(capacity)
+    total += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
+    return total + (_MIGRATION_BYTES * capacity if layout.split else 0)
 
 
 def rows_on_a_rank(own: float) -> int:

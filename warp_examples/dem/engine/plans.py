@@ -102,14 +102,10 @@ def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
         return table.own(first).constants(wall=table.between(first, second))
 
     def as_array(rows: list[list[Any]]) -> wp.array:
-        structs = [struct for row in rows for struct in row]
-        return wp.array(structs, dtype=scene.device_law.constants_type, device=device).reshape(
-            (len(rows), len(rows[0]))
-        )
+        flat = wp.array([item for row in rows for item in row], dtype=scene.device_law.constants_type, device=device)
+        return flat.reshape((len(rows), len(rows[0])))
 
-    walls = [
-        [table.own(own).constants(wall.rigid, table.against(own, wall)) for wall in scene.walls] for own in numbers
-    ]
+    walls = [[table.own(i).constants(wall.rigid, table.against(i, wall)) for wall in scene.walls] for i in numbers]
     if len(in_use) == 1:
         return of_pair(in_use[0], in_use[0]), as_array(walls)
     return as_array([[of_pair(*sorted((first, second))) for second in numbers] for first in numbers]), as_array(walls)
@@ -122,35 +118,34 @@ def sorts_seldom(scene: ResolvedScene) -> bool:
 
 def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any], split: bool = False) -> None:
     """Compile or load the modules that a run of this scene will launch kernels from, and those in `more`."""
-    stepper, stages = variant(scene, device, split), [stage for wall in scene.walls for stage in wall.motion]
+    chosen, stages = variant(scene, device, split), [stage for wall in scene.walls for stage in wall.motion]
     modules = [*more, pair_search, list_memory, precise]
-    modules += [make_step_kernel(stepper).module, make_step_kernel(stepper.observer).module]
-    for is_needed, module in (
-        (stepper.law.springs, history_kernels),
+    modules += [make_step_kernel(chosen).module, make_step_kernel(chosen.observer).module]
+    optional = (
+        (chosen.law.springs, history_kernels),
         (scene.primitives, primitives),
         (scene.meshes, mesh_bodies),
         (scene.meshes, work_assignment),
         (any(stage.removed for stage in stages), proximity),
-        (stepper.mixed or split or scene.bonds, particle_attributes),
+        (chosen.mixed or split or scene.bonds, particle_attributes),
         (full_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda), activation),
         (scene.count_changes, timetable),
         (scene.sinks, removal),
         (scene.sources, placement),
         (scene.sources and scene.meshes, enclosures),
-    ):
-        if is_needed:
-            modules.append(module)
+    )
+    modules += [module for is_needed, module in optional if is_needed]
     if scene.has_clumps:
-        modules += [body_store, make_body_kernel(scene.device_forces, stepper.has_sinks).module]
+        modules += [body_store, make_body_kernel(scene.device_forces, chosen.has_sinks).module]
     if scene.has_groups:
-        modules += [group_sums, group_sums.make_summing_kernel(stepper.law.stiffens).module]
+        modules += [group_sums, group_sums.make_summing_kernel(chosen.law.stiffens).module]
     if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, load_totals, accumulators]
     if any(stage.servo for stage in stages):
-        modules += [servo, make_forecast_kernel(stepper.law).module]
+        modules += [servo, make_forecast_kernel(chosen.law).module]
 
     compile_sorting(device)
     for module in modules:
         wp.load_module(module, device=device, block_dim=block_threads_on(device))
-    for module in (mesh_search, mesh_kernel(stepper).module) if scene.meshes else ():
+    for module in (mesh_search, mesh_kernel(chosen).module) if scene.meshes else ():
         wp.load_module(module, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)

@@ -39,7 +39,7 @@ class Stepper:
     contacts: ContactListBuilder
     bodies: BodyStore
     forces: DeviceForces
-    arguments: LawArguments
+    laws: LawArguments
     fork: Fork
 
     def launch(
@@ -59,7 +59,7 @@ class Stepper:
             self.launch_main_kernel(k, source, target, observing)
 
         def meshes(summing_groups: bool = False) -> None:
-            inputs = [model, self.arguments.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
+            inputs = [model, self.laws.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
             wp.launch(plans.mesh_kernel(self.variant), contacts.mesh_threads, inputs, block_dim=mesh_search.BLOCK)
 
         def sum_groups() -> None:
@@ -79,15 +79,11 @@ class Stepper:
         else:
             pairs_and_primitives()
         if self.variant.clumped:
-            inputs = [model, self.bodies.on_device, self.arguments.forces, k, source, target, observing]
+            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
             wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
-        kernel, arguments = make_step_kernel(self.variant.observer if observing else self.variant), self.arguments
-        laws = [
-            arguments.pairs,
-            arguments.walls,
-            arguments.bonds,
-            Nothing() if self.variant.clumped else arguments.forces,
-        ]
-        wp.launch(kernel, self.contacts.threads, [self.model, *laws, k, source, target])
+        kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
+        forces = Nothing() if self.variant.clumped else laws.forces  # with clumps, the body kernel applies them
+        inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
+        wp.launch(kernel, self.contacts.threads, inputs)

@@ -37,7 +37,7 @@ class Enclosures:
 
 
 @wp.func
-def _signature(all_of: Enclosures, enclosure: Enclosure, point: wp.vec3d) -> wp.int64:
+def _signature(table: Enclosures, enclosure: Enclosure, point: wp.vec3d) -> wp.int64:
     """The point is relative to the enclosure's middle [m]."""
     signature = wp.int64(0)
     zero = wp.float64(0.0)
@@ -47,19 +47,19 @@ def _signature(all_of: Enclosures, enclosure: Enclosure, point: wp.vec3d) -> wp.
     query = wp.bvh_query_ray(enclosure.tree, wp.vec3(point), _RAY)
     found = int(0)
     while wp.bvh_query_next(query, found):
-        corners = all_of.triangles[enclosure.first_triangle + found]
+        corners = table.triangles[enclosure.first_triangle + found]
         a = corners[0] - point
         b = corners[1] - point
         c = corners[2] - point
         sides = wp.vec3d(wp.dot(ray, wp.cross(a, b)), wp.dot(ray, wp.cross(b, c)), wp.dot(ray, wp.cross(c, a)))
         if wp.min(sides * wp.dot(a, wp.cross(b, c))) > zero:
-            signature ^= all_of.keys[enclosure.first_triangle + found]
+            signature ^= table.keys[enclosure.first_triangle + found]
     return signature
 
 
 @wp.func
 def _signature_of_images(
-    space: Space, all_of: Enclosures, enclosure: Enclosure, rotation: wp.mat33d, from_middle: wp.vec3d
+    space: Space, table: Enclosures, enclosure: Enclosure, rotation: wp.mat33d, from_middle: wp.vec3d
 ) -> wp.int64:
     first = wp.vec3i()
     count = wp.vec3i(1)
@@ -72,38 +72,38 @@ def _signature_of_images(
     signature = wp.int64(0)
     for number in range(count.x * count.y * count.z):
         image = first + wp.vec3i(number % count.x, number // count.x % count.y, number // (count.x * count.y))
-        signature ^= _signature(all_of, enclosure, (from_middle + wp.cw_mul(wp.vec3d(image), periods)) * rotation)
+        signature ^= _signature(table, enclosure, (from_middle + wp.cw_mul(wp.vec3d(image), periods)) * rotation)
     return signature
 
 
 @wp.func
-def is_own_space(space: Space, poses: wp.array2d[Pose], all_of: Enclosures, source: int, point: wp.vec3d) -> bool:
+def is_own_space(space: Space, poses: wp.array2d[Pose], table: Enclosures, source: int, point: wp.vec3d) -> bool:
     """Whether a source may fill this point [m]. An enclosure is open once a wall of it is removed, or moves off."""
-    for index in range(all_of.enclosures.shape[0]):
-        enclosure = all_of.enclosures[index]
-        first = all_of.walls[enclosure.first_wall]
+    for index in range(table.enclosures.shape[0]):
+        enclosure = table.enclosures[index]
+        first = table.walls[enclosure.first_wall]
         rotation = poses[0, first].rotation
-        shift = poses[0, first].center - rotation * all_of.pivots[first]
+        shift = poses[0, first].center - rotation * table.pivots[first]
         is_whole = bool(True)
         for place in range(enclosure.first_wall, enclosure.end_wall):
-            wall = all_of.walls[place]
+            wall = table.walls[place]
             turned = poses[0, wall].rotation - rotation
-            moved = poses[0, wall].center - poses[0, wall].rotation * all_of.pivots[wall] - shift
+            moved = poses[0, wall].center - poses[0, wall].rotation * table.pivots[wall] - shift
             squared_change = wp.ddot(turned, turned) + wp.length_sq(moved)
             if poses[0, wall].removed == 1 or squared_change > wp.float64(_SAME_PLACE**2.0):
                 is_whole = False
         if is_whole:
             from_middle = point - shift - rotation * enclosure.middle
-            if _signature_of_images(space, all_of, enclosure, rotation, from_middle) != all_of.wanted[source, index]:
+            if _signature_of_images(space, table, enclosure, rotation, from_middle) != table.wanted[source, index]:
                 return False
     return True
 
 
 @wp.kernel
 def sign_points(
-    space: Space, all_of: Enclosures, index: int, points: wp.array[wp.vec3d], signatures: wp.array[wp.int64]
+    space: Space, table: Enclosures, index: int, points: wp.array[wp.vec3d], signatures: wp.array[wp.int64]
 ) -> None:
     """For one enclosure, as it lies at the start."""
-    enclosure = all_of.enclosures[index]
+    enclosure = table.enclosures[index]
     unturned = wp.identity(3, wp.float64)
-    signatures[wp.tid()] = _signature_of_images(space, all_of, enclosure, unturned, points[wp.tid()] - enclosure.middle)
+    signatures[wp.tid()] = _signature_of_images(space, table, enclosure, unturned, points[wp.tid()] - enclosure.middle)

@@ -72,16 +72,10 @@ class Holes:
 
     def is_shut(self, rim: np.ndarray) -> bool:
         """`rim` has the points around a hole [m]."""
-        return (
-            self._is_narrow(rim) or self._lies_on_a_plane(rim) or self._meets_its_image(rim) or self._cover.shuts(rim)
-        )
-
-    def _is_narrow(self, rim: np.ndarray) -> bool:
         offsets = rim - rim.mean(axis=0)
-        return bool(np.ptp(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, 1]) < self._smallest)
-
-    def _lies_on_a_plane(self, rim: np.ndarray) -> bool:
-        return any(plane.distances(rim, 0.0).max() < self._smallest for plane in self._planes)
+        is_narrow = np.ptp(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, 1]) < self._smallest
+        lies_on_a_plane = any(plane.distances(rim, 0.0).max() < self._smallest for plane in self._planes)
+        return bool(is_narrow) or lies_on_a_plane or self._meets_its_image(rim) or self._cover.shuts(rim)
 
     def _meets_its_image(self, rim: np.ndarray) -> bool:
         for along, low, high, period in zip(rim.T, self._low, self._high, self._periodic, strict=True):

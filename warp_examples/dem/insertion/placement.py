@@ -62,7 +62,7 @@ class Placement:
     serial_offset: wp.int64  # a new particle's serial, less its label
     rank_count: int  # the number of ranks
     rank: int
-    source_state: SourceState
+    state: SourceState
     lag: float  # how far velocities are behind positions, once the run has begun [s]
     gap: float  # kept between spheres, since they are compared by their anchors [m]
     round: wp.array[Round]
@@ -81,40 +81,37 @@ class Placement:
 @wp.func
 def _plan_round(placing: Placement, start: Round) -> None:
     """Go on with the stock of `start`, or with the next that lacks any."""
-    source_state = placing.source_state
+    state = placing.state
     step = placing.schedule.clock[0].steps_done
     now = start
     gives_up = start.poor_rounds >= _MOST_POOR_ROUNDS
-    if gives_up and lacking(source_state, now.quota.size_bin, now.quota.goal) > wp.int64(0):
-        now.quota = cut_short(source_state, placing.rows, now.quota, step)
-    now.quota = at_next_bin(source_state, placing.rows, now.quota, step)
+    if gives_up and lacking(state, now.quota.size_bin, now.quota.goal) > wp.int64(0):
+        now.quota = cut_short(state, placing.rows, now.quota, step)
+    now.quota = at_next_bin(state, placing.rows, now.quota, step)
     if gives_up or now.quota.size_bin != start.quota.size_bin:
         now.number = 0
         now.poor_rounds = 0
-    placing.goes_on[0] = wp.where(now.quota.source < source_state.sources.shape[0], 1, 0)
-    if now.quota.source < source_state.sources.shape[0]:
-        size_bin = source_state.size_bins[now.quota.size_bin]
-        now.wanted = int(
-            wp.min(lacking(source_state, now.quota.size_bin, now.quota.goal), wp.int64(size_bin.most_proposals))
-        )
+    placing.goes_on[0] = wp.where(now.quota.source < state.sources.shape[0], 1, 0)
+    if now.quota.source < state.sources.shape[0]:
+        size_bin = state.size_bins[now.quota.size_bin]
+        now.wanted = int(wp.min(lacking(state, now.quota.size_bin, now.quota.goal), wp.int64(size_bin.most_proposals)))
         proposals = wp.int64(2 * now.wanted + 16) << wp.int64(wp.min(now.number, 20))
         now.proposals = int(wp.min(proposals, wp.int64(size_bin.most_proposals)))
         cell_size = 2.0 * size_bin.largest_radius + placing.gap
         level = Level()
         for axis in range(3):
-            level.cells[axis] = wp.uint32(
-                wp.max(0.9999 * 4294967296.0 * placing.rows.space.unit[axis] / cell_size, 1.0)
-            )
+            cells = 0.9999 * 4294967296.0 * placing.rows.space.unit[axis] / cell_size
+            level.cells[axis] = wp.uint32(wp.max(cells, 1.0))
         now.level = level
     placing.round[0] = now
 
 
 @wp.kernel
 def plan_first_round(placing: Placement) -> None:
-    if placing.source_state.has_sinks == 0 or placing.rank_count > 1:  # then no ids have closed up
-        placing.source_state.next_id[0] = placing.rows.live[0]
+    if placing.state.has_sinks == 0 or placing.rank_count > 1:  # then no ids have closed up
+        placing.state.next_id[0] = placing.rows.live[0]
     first = Round()
-    first.quota = quota_of(placing.source_state, placing.rows, 0, placing.schedule.clock[0].steps_done)
+    first.quota = quota_of(placing.state, placing.rows, 0, placing.schedule.clock[0].steps_done)
     _plan_round(placing, first)
 
 
@@ -161,7 +158,7 @@ def propose(placing: Placement) -> None:
     now = placing.round[0]
     if proposal >= now.proposals:
         return
-    size_bin = placing.source_state.size_bins[now.quota.size_bin]
+    size_bin = placing.state.size_bins[now.quota.size_bin]
     centre, orientation = _random_pose(size_bin, placing.schedule.clock[0].steps_done, now.number, proposal)
     placing.orientations[proposal] = orientation
     is_clear = bool(True)
@@ -190,7 +187,7 @@ def _overlaps(placing: Placement, anchor: Record, radius: float, sphere: int) ->
 @wp.func
 def _members(placing: Placement) -> int:
     """The spheres in each of this round's proposals."""
-    return placing.source_state.size_bins[placing.round[0].quota.size_bin].members
+    return placing.state.size_bins[placing.round[0].quota.size_bin].members
 
 
 @wp.kernel
@@ -204,13 +201,11 @@ def reject_near_particles(placing: Placement) -> None:
     if is_removed(position) or is_ghost(rows, row):
         return
     now = placing.round[0]
-    radius = placing.source_state.size_bins[now.quota.size_bin].largest_radius
+    radius = placing.state.size_bins[now.quota.size_bin].largest_radius
     reach = radius_of(position) + radius + placing.gap
     anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
-    _position, middle = fixed_position(rows.space, placing.source_state.size_bins[now.quota.size_bin].centre, radius)
-    beyond = (
-        wp.abs(difference(anchor, middle, rows.space.unit)) - placing.source_state.size_bins[now.quota.size_bin].extent
-    )
+    _position, middle = fixed_position(rows.space, placing.state.size_bins[now.quota.size_bin].centre, radius)
+    beyond = wp.abs(difference(anchor, middle, rows.space.unit)) - placing.state.size_bins[now.quota.size_bin].extent
     if wp.max(beyond) > reach + placing.gap:
         return
     span = int(wp.ceil(reach / (2.0 * radius + placing.gap) - 1.0e-5))
@@ -241,10 +236,8 @@ def reject_near_walls(placing: Placement) -> None:
         is_clear = is_clear and not primitive_is_within(space, placing.poses, wall, position, anchor, 0.999999 * radius)
     for index in range(placing.meshes.bodies.shape[0]):
         body = placing.meshes.bodies[index]
-        is_clear = (
-            is_clear
-            and mesh_within(space, placing.poses, placing.meshes, body, anchor, radius + placing.gap) == NO_WALL
-        )
+        if is_clear:
+            is_clear = mesh_within(space, placing.poses, placing.meshes, body, anchor, radius + placing.gap) == NO_WALL
     if is_clear:
         source = placing.round[0].quota.source
         is_clear = is_own_space(space, placing.poses, placing.enclosures, source, anchor_position(space, anchor))
@@ -288,7 +281,7 @@ def _yield_of(placing: Placement, now: Round) -> int:
 def _own_among(placing: Placement, count: int) -> int:
     """How many of the next `count` new particles are this rank's to make. Clumps have one rank, which makes all."""
     rank_count = wp.int64(placing.rank_count)
-    start = placing.source_state.next_label[0] + placing.serial_offset + rank_count - wp.int64(1 + placing.rank)
+    start = placing.state.next_label[0] + placing.serial_offset + rank_count - wp.int64(1 + placing.rank)
     return int((start + wp.int64(count)) // rank_count - start // rank_count)
 
 
@@ -302,8 +295,8 @@ def create_particles(placing: Placement) -> None:
     own_before = _own_among(placing, place)
     if _own_among(placing, place + 1) == own_before:
         return
-    source_state = placing.source_state
-    size_bin = source_state.size_bins[now.quota.size_bin]
+    state = placing.state
+    size_bin = state.size_bins[now.quota.size_bin]
     lag = wp.where(placing.schedule.clock[0].steps_done > wp.int64(0), placing.lag, 0.0)
     body = Body()
     body.orientation = wp.normalize(wp.quatd(placing.orientations[proposal]))
@@ -314,7 +307,7 @@ def create_particles(placing: Placement) -> None:
         member = placing.bodies.members[size_bin.first_member + index]
         sphere = proposal * size_bin.members + index
         row = placing.rows.live[0] + own_before * size_bin.members + index
-        particle = source_state.next_id[0] + own_before * size_bin.members + index
+        particle = state.next_id[0] + own_before * size_bin.members + index
         set_defaults(placing.rows, placing.particles, row)
         store(placing.particles.position, row, load(placing.positions, sphere))
         store(placing.rows.anchor, row, load(placing.anchors, sphere))
@@ -325,7 +318,7 @@ def create_particles(placing: Placement) -> None:
             placing.bodies.member_of[particle] = size_bin.first_member + index
             placing.bodies.states[particle] = body
         own = Attributes()
-        own.label = source_state.next_label[0] + wp.int64(place * size_bin.members + index)
+        own.label = state.next_label[0] + wp.int64(place * size_bin.members + index)
         own.radius = size_bin.radius * member.radius
         own.mass = size_bin.mass * member.mass_share
         own.type = size_bin.type
@@ -341,14 +334,14 @@ def create_particles(placing: Placement) -> None:
 @wp.kernel
 def end_round(placing: Placement) -> None:
     now = placing.round[0]
-    source_state = placing.source_state
+    state = placing.state
     made = _yield_of(placing, now)
     own = _own_among(placing, made) * _members(placing)
     placing.rows.live[0] += own
-    source_state.next_id[0] += own
-    source_state.next_label[0] += wp.int64(made * _members(placing))
-    source_state.fresh[now.quota.size_bin] += wp.int64(made)
-    is_new_fill = source_state.sources[now.quota.source].first_step == placing.schedule.clock[0].steps_done
+    state.next_id[0] += own
+    state.next_label[0] += wp.int64(made * _members(placing))
+    state.fresh[now.quota.size_bin] += wp.int64(made)
+    is_new_fill = state.sources[now.quota.source].first_step == placing.schedule.clock[0].steps_done
     if float(made) < wp.where(is_new_fill, _LEAST_YIELD_OF_A_NEW_FILL, _LEAST_YIELD) * float(now.proposals):
         now.poor_rounds += 1
     now.number += 1

@@ -30,9 +30,8 @@ def _device_size_bin(scene: ResolvedScene, number: int, size_bin: SizeBin) -> De
     made.half_size, made.is_round = wp.vec3d(*centres.half_size), int(centres.is_round)
     made.extent = wp.vec3(*np.ptp(centres.bounds, axis=0) / 2)
     at_once = size_bin.count + size_bin.rate * scene.dt * INTERVAL
-    made.most_proposals = int(
-        np.clip(min(16 * at_once, size_bin.capacity), _FEWEST_PROPOSALS, _MOST_SPHERES // made.members)
-    )
+    proposals = min(16 * at_once, size_bin.capacity)
+    made.most_proposals = int(np.clip(proposals, _FEWEST_PROPOSALS, _MOST_SPHERES // made.members))
     return made
 
 

@@ -24,33 +24,31 @@ class Quota:
 
 
 @wp.func
-def quota_of(source_state: SourceState, rows: Store, number: int, step: wp.int64) -> Quota:
+def quota_of(state: SourceState, rows: Store, number: int, step: wp.int64) -> Quota:
     """The lot of the first source from this number on that owes any."""
     quota = Quota()
     quota.source = number
     quota.live = rows.live[0]
-    quota.next_id = source_state.next_id[0]
-    quota.next_label = source_state.next_label[0]
-    while quota.source < source_state.sources.shape[0]:
-        source = source_state.sources[quota.source]
+    quota.next_id = state.next_id[0]
+    quota.next_label = state.next_label[0]
+    while quota.source < state.sources.shape[0]:
+        source = state.sources[quota.source]
         quota.size_bin = source.first_bin
-        quota.goal = wp.min(
-            asked_of(source_state, source, step), source_state.reached[quota.source] + source.most_at_once
-        )
-        if step <= source.last_step and quota.goal > source_state.reached[quota.source]:
+        quota.goal = wp.min(asked_of(state, source, step), state.reached[quota.source] + source.most_at_once)
+        if step <= source.last_step and quota.goal > state.reached[quota.source]:
             break
         quota.source += 1
     return quota
 
 
 @wp.func
-def _furthest_goal(source_state: SourceState, quota: Quota) -> wp.int64:
+def _furthest_goal(state: SourceState, quota: Quota) -> wp.int64:
     """The furthest place in the source's sequence that needs no more of the present stock."""
-    low = source_state.reached[quota.source]
+    low = state.reached[quota.source]
     high = wp.int64(quota.goal)
     while high - low > wp.int64(1):
         middle = (low + high) // wp.int64(2)
-        if lacking(source_state, quota.size_bin, middle) > wp.int64(0):
+        if lacking(state, quota.size_bin, middle) > wp.int64(0):
             high = middle
         else:
             low = middle
@@ -58,23 +56,21 @@ def _furthest_goal(source_state: SourceState, quota: Quota) -> wp.int64:
 
 
 @wp.func
-def cut_short(source_state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
+def cut_short(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
     """What is left of a lot whose present stock finds no more room."""
-    source = source_state.sources[old.source]
+    source = state.sources[old.source]
     quota = old
-    quota.goal = _furthest_goal(source_state, old)
+    quota.goal = _furthest_goal(state, old)
     keeps_shares = bool(True)
     placed = wp.float64(0.0)
     wanted = wp.float64(0.0)
     for size_bin in range(source.first_bin, source.end_bin):
-        fresh = source_state.fresh[size_bin]
-        if fresh > wp.int64(0) and lacking(source_state, size_bin, quota.goal) < wp.int64(0):
+        fresh = state.fresh[size_bin]
+        if fresh > wp.int64(0) and lacking(state, size_bin, quota.goal) < wp.int64(0):
             keeps_shares = False
-        placed += wp.float64(fresh) * source_state.size_bins[size_bin].mass
-        wanted += (
-            wp.float64(fresh + wp.max(lacking(source_state, size_bin, old.goal), wp.int64(0)))
-            * source_state.size_bins[size_bin].mass
-        )
+        placed += wp.float64(fresh) * state.size_bins[size_bin].mass
+        missing = wp.max(lacking(state, size_bin, old.goal), wp.int64(0))
+        wanted += wp.float64(fresh + missing) * state.size_bins[size_bin].mass
     if keeps_shares:
         return quota
 
@@ -82,30 +78,30 @@ def cut_short(source_state: SourceState, rows: Store, old: Quota, step: wp.int64
     share = wp.float64(_MOST_RETRIED)
     if step > source.first_step or old.size_bin == source.end_bin - 1:
         share *= placed / wanted
-    reached = source_state.reached[old.source]
+    reached = state.reached[old.source]
     quota.goal = wp.max(quota.goal, reached + wp.int64(share * wp.float64(old.goal - reached)))
     quota.size_bin = source.first_bin
     for size_bin in range(source.first_bin, source.end_bin):
-        source_state.fresh[size_bin] = wp.int64(0)
+        state.fresh[size_bin] = wp.int64(0)
     rows.live[0] = old.live
-    source_state.next_id[0] = old.next_id
-    source_state.next_label[0] = old.next_label
+    state.next_id[0] = old.next_id
+    state.next_label[0] = old.next_label
     return quota
 
 
 @wp.func
-def at_next_bin(source_state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
+def at_next_bin(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
     """Go on to the first stock that lacks any, which may be the present one. A lot that is whole is booked."""
     quota = old
-    while quota.source < source_state.sources.shape[0]:
-        source = source_state.sources[quota.source]
+    while quota.source < state.sources.shape[0]:
+        source = state.sources[quota.source]
         if quota.size_bin == source.end_bin:
             for size_bin in range(source.first_bin, source.end_bin):
-                source_state.made[size_bin] += source_state.fresh[size_bin]
-                source_state.fresh[size_bin] = wp.int64(0)
-            source_state.reached[quota.source] = quota.goal
-            quota = quota_of(source_state, rows, quota.source + 1, step)
-        elif lacking(source_state, quota.size_bin, quota.goal) > wp.int64(0):
+                state.made[size_bin] += state.fresh[size_bin]
+                state.fresh[size_bin] = wp.int64(0)
+            state.reached[quota.source] = quota.goal
+            quota = quota_of(state, rows, quota.source + 1, step)
+        elif lacking(state, quota.size_bin, quota.goal) > wp.int64(0):
             break
         else:
             quota.size_bin += 1

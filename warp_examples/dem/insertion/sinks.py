@@ -42,9 +42,8 @@ def _clear_box(scene: ResolvedScene) -> np.ndarray:
             box = _box_in_periods(np.array(sink.box or sink.outside, float), scene)
             if sink.outside:
                 choices = [np.where(np.isinf(box), box, within(box, faces))]
-            for axis in np.flatnonzero(
-                (box[:, 0] >= faces[:, 0]) & (box[:, 1] <= faces[:, 1]) & bool(sink.box)
-            ).tolist():
+            is_between_faces = (box[:, 0] >= faces[:, 0]) & (box[:, 1] <= faces[:, 1])
+            for axis in np.flatnonzero(is_between_faces & bool(sink.box)).tolist():
                 choices += [side(axis, -np.inf, box[axis, 0]), side(axis, box[axis, 1], np.inf)]
         elif np.count_nonzero(scene.up) == 1:
             axis = int(np.abs(scene.up).argmax())
@@ -78,8 +77,6 @@ def make_sinks(scene: ResolvedScene, space: Space, caught_by: wp.array) -> Sinks
     made.sinks, made.caught_by = wp.array(sinks, dtype=DeviceSink, device=caught_by.device), caught_by
     low, high = np.clip(_clear_box(scene).T - host_vector(space.origin, float), -1e30, 1e30)
     least = 0.01 * scene.largest_radius  # these margins are far more than float32 is off by
-    made.clear_low, made.clear_high = (
-        wp.vec3(*low + 1e-5 * abs(low) + least),
-        wp.vec3(*high - 1e-5 * abs(high) - least),
-    )
+    made.clear_low = wp.vec3(*low + 1e-5 * abs(low) + least)
+    made.clear_high = wp.vec3(*high - 1e-5 * abs(high) - least)
     return made

@@ -34,114 +34,100 @@ class SourcesAndSinks:
         self, scene: ResolvedScene, checkpoint: Checkpoint, loop: StepLoop, device: wp.Device, ranks: Ranks
     ) -> None:
         self._scene, self._loop, self._device, self._ranks = scene, loop, device, ranks
-        self._size_bins, self._source_names, self._sink_names = scene.size_bins, scene.source_names, scene.sink_names
-        self._regions = [source.region_key for source in scene.sources]
         self._progress, self.counted_at = Progress(scene, checkpoint), -1
         self._vessels: Vessels | None = None
-        self.summary_length = 2 * len(self._size_bins) + len(scene.sinks) + 1
+        self.summary_length = 2 * len(scene.size_bins) + len(scene.sinks) + 1
         self._fell_behind, self._warned = HostFlag(device), set[int]()
-        self._make_source_state(scene, checkpoint)
+        self._make_state(scene, checkpoint)
         self._make_removal(scene, checkpoint)
         self._make_placement(scene)
 
-    def _make_source_state(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
-        device, progress, source_state = self._device, self._progress, SourceState()
-        last_label = scene.particles.last_id if scene.particles else 0
+    def _make_state(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
+        progress, last_label = self._progress, scene.particles.last_id if scene.particles else 0
         next_label = int(checkpoint.array("next_id", np.array(last_label + 1, np.int64)))
-        source_state.sources = wp.array(progress.sources, dtype=DeviceSource, device=device)
-        source_state.reached = wp.array(progress.reached, dtype=wp.int64, device=device)
-        source_state.behind = wp.zeros(len(progress.sources), wp.int32, device=device)
-        source_state.size_bins = wp.array(progress.size_bins, dtype=DeviceSizeBin, device=device)
-        source_state.made = wp.array(progress.made, dtype=wp.int64, device=device)
-        source_state.fresh, source_state.fell_behind = wp.zeros_like(source_state.made), self._fell_behind.on_device
-        source_state.next_id, source_state.is_due = (
-            wp.zeros(1, wp.int32, device=device),
-            wp.zeros(1, wp.int32, device=device),
-        )
-        source_state.next_label = wp.array([next_label], dtype=wp.int64, device=device)
-        # A state is saved after the exchange of its last step.
-        source_state.next_due = wp.array([-1 if checkpoint.is_saved else 0], dtype=wp.int64, device=device)
-        source_state.has_sinks = int(bool(scene.sinks))
-        self._source_state = source_state
+        state = self._state = SourceState()
+        state.sources = wp.array(progress.sources, dtype=DeviceSource)
+        state.size_bins = wp.array(progress.size_bins, dtype=DeviceSizeBin)
+        state.reached, state.made = wp.array(progress.reached, dtype=wp.int64), wp.array(progress.made, dtype=wp.int64)
+        state.behind, state.fell_behind = wp.zeros(len(scene.sources), wp.int32), self._fell_behind.on_device
+        state.fresh, state.has_sinks = wp.zeros_like(state.made), int(bool(scene.sinks))
+        state.next_id, state.next_label = wp.zeros(1, wp.int32), wp.array([next_label], dtype=wp.int64)
+        # A saved state already includes the insertion and removal of its last step.
+        state.next_due = wp.array([-1 if checkpoint.is_saved else 0], dtype=wp.int64)
+        state.is_due = wp.zeros(1, wp.int32)
 
     def _make_removal(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
-        sinks = self._removal = Removal()
-        sinks.up, sinks.outlet = wp.vec3d(*scene.up), -math.inf if scene.outlet is None else scene.outlet
-        sinks.masses = accumulators.make_accumulator(len(scene.sinks) + 1, 256, self._device)
-        sinks.per_kilogram = accumulators.power_of_two(1024 / float(scene.kinds.mass.min()))
-        totals = checkpoint.array("sink_totals", np.zeros((len(sinks.masses), 2), np.int64))
-        accumulators.upload_totals(sinks.masses, accumulators.own_part(totals, self._ranks))
+        removing = self._removing = Removal()
+        removing.up, removing.outlet = wp.vec3d(*scene.up), -math.inf if scene.outlet is None else scene.outlet
+        removing.masses = accumulators.make_accumulator(len(scene.sinks) + 1, 256, self._device)
+        removing.per_kilogram = accumulators.power_of_two(1024 / float(scene.kinds.mass.min()))
+        totals = checkpoint.array("sink_totals", np.zeros((len(removing.masses), 2), np.int64))
+        accumulators.upload_totals(removing.masses, accumulators.own_part(totals, self._ranks))
 
     def _make_placement(self, scene: ResolvedScene) -> None:
-        device, sources = self._device, Placement()
-        capacity = max((int(size_bin.most_proposals) for size_bin in self._progress.size_bins), default=0)
-        spheres = max(
-            (int(size_bin.most_proposals * size_bin.members) for size_bin in self._progress.size_bins), default=0
-        )
-        sources.schedule, sources.source_state = self._loop.schedule, self._source_state
-        sources.rank_count, sources.rank = self._ranks.size, self._ranks.rank
-        sources.lag = scene.dt / 2 if scene.contact.spins else 0.0
-        sources.gap = _GAP * scene.smallest_radius
-        sources.round, sources.goes_on = wp.zeros(1, Round, device=device), wp.zeros(1, wp.int32, device=device)
-        sources.heads = wp.empty(2 * spheres, wp.int32, device=device)
-        sources.positions, sources.anchors = (wp.empty(spheres, Record, device=device) for _ in range(2))
-        sources.links, sources.is_clear = (wp.empty(length, wp.int32, device=device) for length in (spheres, capacity))
-        sources.orientations = wp.empty(capacity, wp.quat, device=device)
-        sources.places = wp.zeros(capacity + 1, wp.int32, device=device)
-        self._placing, self._scan_places = sources, scanner(sources.places)
+        size_bins = self._progress.size_bins
+        proposals = max((int(size_bin.most_proposals) for size_bin in size_bins), default=0)
+        spheres = max((int(size_bin.most_proposals * size_bin.members) for size_bin in size_bins), default=0)
+        placing = self._placing = Placement()
+        placing.schedule, placing.state = self._loop.schedule, self._state
+        placing.rank_count, placing.rank = self._ranks.size, self._ranks.rank
+        placing.lag, placing.gap = scene.dt / 2 if scene.contact.spins else 0.0, _GAP * scene.smallest_radius
+        placing.round, placing.goes_on = wp.zeros(1, Round), wp.zeros(1, wp.int32)
+        placing.heads, placing.links = wp.empty(2 * spheres, wp.int32), wp.empty(spheres, wp.int32)
+        placing.positions, placing.anchors = wp.empty(spheres, Record), wp.empty(spheres, Record)
+        placing.orientations, placing.is_clear = wp.empty(proposals, wp.quat), wp.empty(proposals, wp.int32)
+        placing.places = wp.zeros(proposals + 1, wp.int32)
+        self._scan_places = scanner(placing.places)
 
     def attach(self, model: Model, particles: ParticleStore, attributes: ParticleAttributes, bodies: BodyStore) -> None:
-        """Take up the arrays that are made anew when the capacity grows."""
-        self._particles, sources, sinks = particles, self._placing, self._removal
-        sources.poses, sources.meshes, sources.gravity = model.poses, model.meshes, model.gravity
-        sources.rows, sources.particles, sources.attributes = particles.on_device, particles.current, attributes.by_id
-        sources.serials, self._attributes, self._bodies = attributes.serials, attributes, bodies
+        """Point the kernels' structs at the arrays that are reallocated when the capacity grows."""
+        self._particles, self._attributes, self._bodies = particles, attributes, bodies
         self._vessels = self._vessels or Vessels(self._scene, particles.space, self._device)
-        sources.enclosures, sources.caught_by = self._vessels.on_device, attributes.caught_by
-        sources.bodies = sinks.bodies = bodies.on_device
-        if self._sink_names:
+        placing, removing, capacity = self._placing, self._removing, particles.capacity
+        placing.poses, placing.meshes, placing.gravity = model.poses, model.meshes, model.gravity
+        placing.rows, placing.particles = particles.on_device, particles.current
+        placing.serials, placing.enclosures = attributes.serials, self._vessels.on_device
+        placing.attributes, placing.caught_by, placing.bodies = attributes.by_id, attributes.caught_by, bodies.on_device
+        if self._scene.sinks:
             model.sinks = make_sinks(self._scene, particles.space, attributes.caught_by)
-            spare, sinks.caught_by = particles.spare_words(), attributes.caught_by
-            sinks.attributes = attributes.by_id
-            sinks.kept_attributes = wp.array(
-                ptr=spare.ptr, dtype=Attributes, shape=particles.capacity, device=self._device
-            )
-            sinks.new_ids = wp.zeros(particles.capacity + 1, wp.int32, device=self._device)
-            self._scan_ids = scanner(sinks.new_ids)
+            removing.attributes, removing.caught_by = attributes.by_id, attributes.caught_by
+            removing.kept_attributes = wp.array(ptr=particles.spare.records.ptr, dtype=Attributes, shape=capacity)
+            removing.bodies, removing.new_ids = bodies.on_device, wp.zeros(capacity + 1, wp.int32)
+            self._scan_ids = scanner(removing.new_ids)
 
     def start_serials_at(self, serial: int) -> None:
         """On several ranks, give the next new particle this serial."""
-        self._placing.serial_offset = serial - int(self._source_state.next_label.numpy()[0])
+        self._placing.serial_offset = serial - int(self._state.next_label.numpy()[0])
 
     # Launching
 
     def launch(self) -> None:
         """Exchange if that is due, and have the loop stop for the next one. A sort must follow."""
-        inputs = [self._loop.schedule, self._source_state]
+        inputs = [self._loop.schedule, self._state]
         wp.launch(timetable.check_due, 1, inputs)
-        wp.capture_if(self._source_state.is_due, self._launch_due)
+        wp.capture_if(self._state.is_due, self._launch_due)
         wp.launch(timetable.plan_next, 1, inputs)
 
     def _launch_due(self) -> None:
         self._loop.launch_copy_to_current()
-        if self._sink_names:
+        if self._scene.sinks:
             self._launch_removal()
-        if self._size_bins:
+        if self._scene.size_bins:
             wp.launch(placement.plan_first_round, 1, [self._placing])
             wp.capture_while(self._placing.goes_on, self._launch_round)
-            wp.launch(timetable.note_shortfalls, len(self._source_names), [self._loop.schedule, self._source_state])
+            wp.launch(timetable.note_shortfalls, len(self._scene.sources), [self._loop.schedule, self._state])
 
     def _launch_removal(self) -> None:
         rows, current, capacity = self._particles.on_device, self._particles.current, self._particles.capacity
-        wp.launch(removal.find_removed, capacity, [rows, current, self._removal])
+        wp.launch(removal.find_removed, capacity, [rows, current, self._removing])
         if self._ranks.size > 1:
-            wp.launch(removal.mark_for_removal, capacity, [rows, current, self._removal])
+            wp.launch(removal.mark_for_removal, capacity, [rows, current, self._removing])
         else:
             self._scan_ids()
-            self._bodies.launch_compact(self._removal.new_ids)
-            wp.launch(removal.renumber, capacity, [rows, current, self._removal])
-            wp.launch(removal.compact_attributes, capacity, [rows, self._removal, self._source_state.next_id])
-        accumulators.launch_merge(self._removal.masses)
+            self._bodies.launch_compact(self._removing.new_ids)
+            wp.launch(removal.renumber, capacity, [rows, current, self._removing])
+            wp.launch(removal.compact_attributes, capacity, [rows, self._removing, self._state.next_id])
+        accumulators.launch_merge(self._removing.masses)
 
     def _launch_round(self) -> None:
         inputs, proposals = [self._placing], len(self._placing.is_clear)
@@ -162,10 +148,7 @@ class SourcesAndSinks:
     def recount(self, steps: int) -> None:
         """Read how far the sources have got. The device must have taken these steps."""
         self.counted_at, progress = steps, self._progress
-        progress.made, progress.reached = (
-            self._source_state.made.numpy().copy(),
-            self._source_state.reached.numpy().copy(),
-        )
+        progress.made, progress.reached = self._state.made.numpy().copy(), self._state.reached.numpy().copy()
 
     def most_added(self, steps: int) -> int:
         """No more particles than this come in between the last `recount` and this step."""
@@ -175,23 +158,23 @@ class SourcesAndSinks:
 
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `summary_length` numbers."""
-        masses = accumulators.pooled_copy(self._removal.masses, self._ranks)
-        wp.launch(timetable.sum_up_bins, len(self._source_names), [self._loop.schedule, self._source_state, summary])
-        accumulators.launch_read(masses, self._removal.per_kilogram, summary[2 * len(self._size_bins) :])
+        masses = accumulators.pooled_copy(self._removing.masses, self._ranks)
+        wp.launch(timetable.sum_up_bins, len(self._scene.sources), [self._loop.schedule, self._state, summary])
+        accumulators.launch_read(masses, self._removing.per_kilogram, summary[2 * len(self._scene.size_bins) :])
 
     def _by_source(self, counts: Sequence[float]) -> dict[str, float]:
-        masses = dict.fromkeys(self._source_names, 0.0)
-        for size_bin, count in zip(self._size_bins, counts, strict=False):
-            masses[self._source_names[size_bin.source]] += count * size_bin.mass
+        masses = dict.fromkeys(self._scene.source_names, 0.0)
+        for size_bin, count in zip(self._scene.size_bins, counts, strict=False):
+            masses[self._scene.source_names[size_bin.source]] += count * size_bin.mass
         return masses
 
     def named(self, summary: Sequence[float]) -> tuple[dict[str, dict[str, float]], float]:
         """The summary's values, and the mass that sinks have taken below the scene's outlet [kg]."""
-        size_bins = len(self._size_bins)
+        size_bins = len(self._scene.size_bins)
         values = {
             "source_mass": self._by_source(summary[:size_bins]),
             "source_shortfall": self._by_source(summary[size_bins : 2 * size_bins]),
-            "sink_mass": dict(zip(self._sink_names, summary[2 * size_bins : -1], strict=True)),
+            "sink_mass": dict(zip(self._scene.sink_names, summary[2 * size_bins : -1], strict=True)),
         }
         return values, summary[-1]
 
@@ -201,17 +184,17 @@ class SourcesAndSinks:
             return
         wp.synchronize_device(self._device)
         self._fell_behind.lower()
-        made = self._source_state.made.numpy()
-        for source in np.flatnonzero(self._source_state.behind.numpy()).tolist():
+        made = self._state.made.numpy()
+        for source in np.flatnonzero(self._state.behind.numpy()).tolist():
             if source not in self._warned:
                 self._warned.add(source)
                 warnings.warn(self._shortfall_in_words(source, made), stacklevel=4)
 
     def _shortfall_in_words(self, source: int, made: np.ndarray) -> str:
-        name, region = self._source_names[source], self._regions[source]
-        own = [index for index, size_bin in enumerate(self._size_bins) if size_bin.source == source]
-        what = "spheres" if len(self._size_bins[own[0]].radii) == 1 else "clumps"
-        if asked := sum(self._size_bins[index].count for index in own):
+        name, region = self._scene.source_names[source], self._scene.sources[source].region_key
+        own = [index for index, size_bin in enumerate(self._scene.size_bins) if size_bin.source == source]
+        what = "spheres" if len(self._scene.size_bins[own[0]].radii) == 1 else "clumps"
+        if asked := sum(self._scene.size_bins[index].count for index in own):
             return (
                 f"the source {name!r} cannot keep up: it found no room for all of its {asked:,} {what} at once, and "
                 f"has placed {made[own].sum():,}. The rest follow as room appears; a larger {region} would take all."
@@ -222,13 +205,13 @@ class SourcesAndSinks:
         )
 
     def saved(self) -> dict[str, np.ndarray]:
-        state = {
-            "source_made": self._source_state.made.numpy().copy(),
-            "source_reached": self._source_state.reached.numpy().copy(),
-            "next_id": np.array(self._source_state.next_label.numpy()[0]),
-            "sink_totals": accumulators.download_totals(self._removal.masses, self._ranks),
+        arrays = {
+            "source_made": self._state.made.numpy().copy(),
+            "source_reached": self._state.reached.numpy().copy(),
+            "next_id": np.array(self._state.next_label.numpy()[0]),
+            "sink_totals": accumulators.download_totals(self._removing.masses, self._ranks),
         }
-        if self._sink_names:
+        if self._scene.sinks:
             caught_by = np.concatenate(self._ranks.allgather(self._attributes.download_catches(), "save"))
-            state["sink_claims"] = caught_by[np.argsort(caught_by[:, 0])]
-        return state
+            arrays["sink_claims"] = caught_by[np.argsort(caught_by[:, 0])]
+        return arrays

@@ -80,21 +80,21 @@ def _count_by(source: DeviceSource, step: wp.int64) -> wp.int64:
 
 
 @wp.func
-def _among_first(source_state: SourceState, size_bin: int, length: wp.int64) -> wp.int64:
+def _among_first(state: SourceState, size_bin: int, length: wp.int64) -> wp.int64:
     """How many of the first `length` in its source's sequence are of this stock.
 
     The count is divided between the coarser and the finer half of the sizes, and so on down to one size. So roundings
     do not add up over a range of sizes, however many it has, and no size's count falls as the length grows.
     """
-    source = source_state.sources[source_state.size_bins[size_bin].source]
+    source = state.sources[state.size_bins[size_bin].source]
     low = int(source.first_bin)
     end = int(source.end_bin)
     count = wp.int64(length)
     rounding = float(0.5)
     while end - low > 1 and count > wp.int64(0):
         middle = (low + end) // 2
-        before = source_state.size_bins[low].before
-        share = (source_state.size_bins[middle].before - before) / (source_state.size_bins[end - 1].through - before)
+        before = state.size_bins[low].before
+        share = (state.size_bins[middle].before - before) / (state.size_bins[end - 1].through - before)
         coarse = wp.min(wp.int64(wp.float64(count) * share + wp.float64(rounding)), count)
         rounding = wp.where(rounding < 0.5, 0.56, 0.44)  # with 0.5, a lone particle would always go to the finer half
         if size_bin < middle:
@@ -107,15 +107,15 @@ def _among_first(source_state: SourceState, size_bin: int, length: wp.int64) -> 
 
 
 @wp.func
-def _mass_of_first(source_state: SourceState, source: DeviceSource, length: wp.int64) -> wp.float64:
+def _mass_of_first(state: SourceState, source: DeviceSource, length: wp.int64) -> wp.float64:
     mass = wp.float64(0.0)
     for size_bin in range(source.first_bin, source.end_bin):
-        mass += wp.float64(_among_first(source_state, size_bin, length)) * source_state.size_bins[size_bin].mass
+        mass += wp.float64(_among_first(state, size_bin, length)) * state.size_bins[size_bin].mass
     return mass
 
 
 @wp.func
-def asked_of(source_state: SourceState, source: DeviceSource, step: wp.int64) -> wp.int64:
+def asked_of(state: SourceState, source: DeviceSource, step: wp.int64) -> wp.int64:
     """How far in its sequence a source should be by this step.
 
     A feed of many sizes may be off its even count by its `leeway`, which is at most two particles a size. It uses
@@ -129,76 +129,72 @@ def asked_of(source_state: SourceState, source: DeviceSource, step: wp.int64) ->
     high = count + source.leeway
     while high - low > wp.int64(1):
         middle = (low + high) // wp.int64(2)
-        if _mass_of_first(source_state, source, middle) > mass:
+        if _mass_of_first(state, source, middle) > mass:
             high = middle
         else:
             low = middle
-    return wp.where(
-        _mass_of_first(source_state, source, high) - mass < mass - _mass_of_first(source_state, source, low), high, low
-    )
+    return wp.where(_mass_of_first(state, source, high) - mass < mass - _mass_of_first(state, source, low), high, low)
 
 
 @wp.func
-def lacking(source_state: SourceState, size_bin: int, length: wp.int64) -> wp.int64:
+def lacking(state: SourceState, size_bin: int, length: wp.int64) -> wp.int64:
     """How many more of this stock its source needs to get this far in its sequence. It is negative for too many."""
-    source = source_state.size_bins[size_bin].source
-    had = source_state.made[size_bin]
-    if source_state.sources[source].rate > wp.float64(0.0):
-        had = _among_first(source_state, size_bin, source_state.reached[source])
-    return _among_first(source_state, size_bin, length) - had - source_state.fresh[size_bin]
+    source = state.size_bins[size_bin].source
+    had = state.made[size_bin]
+    if state.sources[source].rate > wp.float64(0.0):
+        had = _among_first(state, size_bin, state.reached[source])
+    return _among_first(state, size_bin, length) - had - state.fresh[size_bin]
 
 
 @wp.kernel
-def check_due(schedule: Schedule, source_state: SourceState) -> None:
-    is_due = source_state.next_due[0] == schedule.clock[0].steps_done and not halted(schedule)
-    source_state.is_due[0] = wp.where(is_due, 1, 0)
+def check_due(schedule: Schedule, state: SourceState) -> None:
+    is_due = state.next_due[0] == schedule.clock[0].steps_done and not halted(schedule)
+    state.is_due[0] = wp.where(is_due, 1, 0)
 
 
 @wp.kernel
-def note_shortfalls(schedule: Schedule, source_state: SourceState) -> None:
+def note_shortfalls(schedule: Schedule, state: SourceState) -> None:
     number = wp.tid()
     step = schedule.clock[0].steps_done
-    source = source_state.sources[number]
-    expected = asked_of(source_state, source, step)
+    source = state.sources[number]
+    expected = asked_of(state, source, step)
     if source.rate > wp.float64(0.0):
         if step < source.last_step:
             expected -= _count_by(source, step) - _count_by(source, step - wp.int64(_TRAILING_STEPS))
         expected -= wp.int64(2)
-    if source_state.reached[number] < expected and step <= source.last_step and source_state.behind[number] == 0:
-        source_state.behind[number] = 1
-        source_state.fell_behind[0] = 1
+    if state.reached[number] < expected and step <= source.last_step and state.behind[number] == 0:
+        state.behind[number] = 1
+        state.fell_behind[0] = 1
 
 
 @wp.kernel
-def plan_next(schedule: Schedule, source_state: SourceState) -> None:
+def plan_next(schedule: Schedule, state: SourceState) -> None:
     """Exchanges come at even intervals, and at each source's start and end. They stop while they have nothing to do."""
     step = schedule.clock[0].steps_done
-    is_busy = source_state.has_sinks == 1
+    is_busy = state.has_sinks == 1
     due = wp.int64(NEVER_IN_KERNELS)
-    for number in range(source_state.sources.shape[0]):
-        source = source_state.sources[number]
+    for number in range(state.sources.shape[0]):
+        source = state.sources[number]
         if step < source.first_step:
             due = wp.min(due, source.first_step)
-        elif step < source.last_step and (source.rate > wp.float64(0.0) or source_state.reached[number] < source.count):
+        elif step < source.last_step and (source.rate > wp.float64(0.0) or state.reached[number] < source.count):
             due = wp.min(due, source.last_step)
             is_busy = True
     if is_busy:
         due = wp.min(due, step - step % wp.int64(INTERVAL) + wp.int64(INTERVAL))
-    source_state.next_due[0] = due
+    state.next_due[0] = due
     schedule.clock[0].next_stop = wp.min(schedule.clock[0].next_stop, due)
 
 
 @wp.kernel
-def sum_up_bins(schedule: Schedule, source_state: SourceState, summary: wp.array[wp.float64]) -> None:
+def sum_up_bins(schedule: Schedule, state: SourceState, summary: wp.array[wp.float64]) -> None:
     """For each stock, how many it has made; and then how many it lacked at the last exchange."""
-    source = source_state.sources[wp.tid()]
+    source = state.sources[wp.tid()]
     step = schedule.clock[0].steps_done
-    last_exchange = step - step % wp.int64(INTERVAL)
+    last_due = step - step % wp.int64(INTERVAL)
     if step >= source.first_step:
-        last_exchange = wp.where(step >= source.last_step, step, wp.max(last_exchange, source.first_step))
-    asked = asked_of(source_state, source, last_exchange)
+        last_due = wp.where(step >= source.last_step, step, wp.max(last_due, source.first_step))
+    asked = asked_of(state, source, last_due)
     for size_bin in range(source.first_bin, source.end_bin):
-        summary[size_bin] = wp.float64(source_state.made[size_bin])
-        summary[source_state.made.shape[0] + size_bin] = wp.float64(
-            wp.max(lacking(source_state, size_bin, asked), wp.int64(0))
-        )
+        summary[size_bin] = wp.float64(state.made[size_bin])
+        summary[state.made.shape[0] + size_bin] = wp.float64(wp.max(lacking(state, size_bin, asked), wp.int64(0)))

@@ -111,21 +111,21 @@ class Vessels:
             corners -= (low + high) / 2
             boxes = corners.min(axis=1) - margin, corners.max(axis=1) + margin
             self._trees.append(wp.Bvh(*(wp.array(ends, dtype=wp.vec3, device=device) for ends in boxes)))
-            made = Enclosure()
-            made.first_wall, made.end_wall = len(walls), len(walls) + len(own_walls)
-            made.first_triangle, made.tree = sum(map(len, triangles)), self._trees[-1].id
-            made.middle, made.half_size = wp.vec3d(*(low + high) / 2), wp.vec3d(*(high - low) / 2)
-            enclosures.append(made)
+            enclosure = Enclosure()
+            enclosure.first_wall, enclosure.end_wall = len(walls), len(walls) + len(own_walls)
+            enclosure.first_triangle, enclosure.tree = sum(map(len, triangles)), self._trees[-1].id
+            enclosure.middle, enclosure.half_size = wp.vec3d(*(low + high) / 2), wp.vec3d(*(high - low) / 2)
+            enclosures.append(enclosure)
             walls += own_walls
             triangles.append(corners)
-        all_of = self.on_device
-        all_of.enclosures = wp.array(enclosures, dtype=Enclosure, device=device)
-        all_of.walls = wp.array(walls, dtype=wp.int32, device=device)
-        all_of.pivots = wp.array([wall.pivot for wall in self._scene.walls], dtype=wp.vec3d, device=device)
-        all_of.triangles = wp.array(np.concatenate(triangles), dtype=wp.mat33d, device=device)
-        all_of.keys = wp.empty(len(self._shell_of), wp.int64, device=device)
+        table = self.on_device
+        table.enclosures = wp.array(enclosures, dtype=Enclosure, device=device)
+        table.walls = wp.array(walls, dtype=wp.int32, device=device)
+        table.pivots = wp.array([wall.pivot for wall in self._scene.walls], dtype=wp.vec3d, device=device)
+        table.triangles = wp.array(np.concatenate(triangles), dtype=wp.mat33d, device=device)
+        table.keys = wp.empty(len(self._shell_of), wp.int64, device=device)
 
-    def _holds(self, number: int, points: np.ndarray) -> np.ndarray:
+    def _contains(self, number: int, points: np.ndarray) -> np.ndarray:
         """For each point, whether it is inside this shell as that lies at the start."""
         self.on_device.keys.assign((self._shell_of == number).astype(np.int64))
         on_device = wp.array(points, dtype=wp.vec3d, device=self._device)
@@ -136,34 +136,34 @@ class Vessels:
 
     def _vessels_of(self, size_bin: SizeBin) -> Iterator[int]:
         """The numbers of the shells that the source of this stock fills the inside of, from the outermost."""
-        source = self._scene.sources[size_bin.source]
-        capacity, outer = size_bin.centres.samples(), None
+        scene, source = self._scene, self._scene.sources[size_bin.source]
+        points, outer = size_bin.centres.samples(), None
         for number, (index, shell) in sorted(enumerate(self._shells), key=lambda item: -item[1][1].volume):
             if source.room_at is not None:
-                if shell.volume > 4 * size_bin.radius**3 and self._holds(number, np.array([source.room_at]))[0]:
+                if shell.volume > 4 * size_bin.radius**3 and self._contains(number, np.array([source.room_at]))[0]:
                     yield number
                 continue
             if shell.volume < _LEAST_SHARE / 2 * source.region.volume:
                 return
-            wall = self._scene.walls[self._walls[index][0]]
-            held = self._holds(number, _carried_back(capacity, wall, source.start))
-            share, least, is_sure = held.mean(), 0.5, not 1 / 3 < held.mean() < 2 / 3
+            wall = scene.walls[self._walls[index][0]]
+            is_inside = self._contains(number, _carried_back(points, wall, source.start))
+            share, least, is_sure = is_inside.mean(), 0.5, not 1 / 3 < is_inside.mean() < 2 / 3
             if outer and outer[0] == index and shell.faces_inwards and not outer[1].faces_inwards:
                 least, is_sure = _LEAST_SHARE, True  # it is the cavity of a vessel with a thick wall
             elif outer and outer[0] != index and outer[1].volume < 2 * source.region.volume:
                 # The region was drawn for the outer vessel, and this may be a large rotor in that.
-                is_driven = wall.stages != self._scene.walls[self._walls[outer[0]][0]].stages
+                is_driven = wall.stages != scene.walls[self._walls[outer[0]][0]].stages
                 least, is_sure = 0.95 if is_driven else 0.75, not 1 / 3 < share < 0.99
             elif share > _LEAST_SHARE and _is_drawn_around(source.region, shell, wall, source.start):
                 least, is_sure = _LEAST_SHARE, share > 1 / 3
-            if not is_sure and not self._scene.earlier:
+            if not is_sure and not scene.earlier:
                 warnings.warn(
-                    f"the closed wall {self._scene.wall_names[self._walls[index][0]]!r} holds {share:.0%} of the "
-                    f"{source.region_key} of the source {self._scene.source_names[size_bin.source]!r}, which fills only "
+                    f"the closed wall {scene.wall_names[self._walls[index][0]]!r} holds {share:.0%} of the "
+                    f"{source.region_key} of the source {scene.source_names[size_bin.source]!r}, which fills only "
                     f"{'its inside' if share > least else 'around it'}. Give room_at to choose.",
                     stacklevel=2,
                 )
-            capacity = capacity[held == (share > least)]
+            points = points[is_inside == (share > least)]
             if share > least:
                 outer = index, shell
                 yield number

@@ -41,7 +41,6 @@ class RankEngine(Engine):
     whole_count: int
     _most_rows: int  # in use on any rank
     _age: int  # steps since the last sort
-    _captured_revision: int
     _is_border: wp.array  # by block of rows: whether it has a particle to send
 
     # Steps
@@ -54,8 +53,8 @@ class RankEngine(Engine):
         self.wall_loads.launch_frame_start()
         while self.steps < steps:
             activates = self.layout.idle_pairs and self._age % activation.STEPS_BETWEEN == 0
-            self._follow_revision()
-            is_stale = self.loop.take_step(activates, partial(self._launch_parts, activates), self._raise_fault)
+            self.loop.follow_revision(self.revision)
+            is_stale = self.loop.take_step(activates, partial(self._launch_step, activates), self._raise_fault)
             self.steps += 1
             self._age += 1
             if self.walls.has_servos and self.steps % SERVO_STEPS == 0:
@@ -64,10 +63,10 @@ class RankEngine(Engine):
             if is_stale:
                 self.rebuild()
                 self._raise_reported_fault()
-        self._follow_revision()
+        self.loop.follow_revision(self.revision)
         self.loop.settle()
 
-    def _launch_parts(self, activates: bool, source: Particles, target: Particles) -> None:
+    def _launch_step(self, activates: bool, source: Particles, target: Particles) -> None:
         self.walls.launch_placing()
         if self.device.is_cpu:
             self.stepper.launch(0, source, target, may_activate=activates)
@@ -76,15 +75,9 @@ class RankEngine(Engine):
         self.model.skipped_blocks = self._is_interior
         self.stepper.launch(0, source, target, may_activate=activates)
         self.model.skipped_blocks = self._is_border
-        self._fork.side_by_side(
-            partial(self.loop.halo.launch_pack, target), partial(self.stepper.launch_main_kernel, 0, source, target)
-        )
+        pack = partial(self.loop.halo.launch_pack, target)
+        self._fork.side_by_side(pack, partial(self.stepper.launch_main_kernel, 0, source, target))
         self.model.skipped_blocks = None
-
-    def _follow_revision(self) -> None:
-        if self._captured_revision != self.revision:
-            self._captured_revision = self.revision
-            self.loop.forget_graphs()
 
     def _raise_fault(self) -> None:
         self.check(wait=True)
@@ -95,22 +88,22 @@ class RankEngine(Engine):
     # Sorts
 
     def rebuild(self, size: tuple[int, Layout] | None = None) -> None:
-        self._follow_revision()
+        self.loop.follow_revision(self.revision)
         self.loop.settle()
-        self.loop.replay("history", self._launch_save_history)
+        self.loop.replay("history", self._launch_before_migration)
         if size:
-            self._remake(*size)
+            self._reallocate(*size)
         self._remove_and_insert()
         counted = self._plan_migration()
         is_resuming = self._migration.saved is not None  # then every spring comes as a letter, this once
         self._migration.send(counted, self.contacts.history, self._wait)
         history_used = int(self._counters.values[ENTRIES])
-        histories = int(counted.histories[:, self.ranks.rank].sum())
-        if self.law.springs and history_used + histories > self.contacts.memory.entries:
-            self._reserve_entries(history_used + histories + (0 if is_resuming else histories // 2))
+        arriving = int(counted.histories[:, self.ranks.rank].sum())
+        if self.law.springs and history_used + arriving > self.contacts.memory.entries:
+            self._reserve_entries(history_used + arriving + (0 if is_resuming else arriving // 2))
         self._migration.take_in(counted, self.contacts.history, history_used)
 
-        self._follow_revision()
+        self.loop.follow_revision(self.revision)
         self.loop.replay("list", self._launch_new_list)
         self.particles.count, self._age = int(counted.new_counts[self.ranks.rank]), 0
         self._wait()
@@ -122,10 +115,9 @@ class RankEngine(Engine):
     def _wait(self) -> None:
         self.loop.wait_for_device("sort")
 
-    def _launch_save_history(self) -> None:
+    def _launch_before_migration(self) -> None:
         self.walls.launch_placing(with_stages=True)
-        self.wall_loads.launch_merge()
-        self.contacts.launch_save_history()
+        self._launch_save_history()
         self._counters.launch_read(self.contacts.contact_list.counters)
 
     def _launch_survey(self) -> None:
@@ -154,7 +146,7 @@ class RankEngine(Engine):
         """Say whether the capacity had to grow."""
         if rows <= self.particles.capacity:
             return False
-        self._remake(*self._budget.grown(rows, self.particles.capacity, self.layout))
+        self._reallocate(*self._budget.grown(rows, self.particles.capacity, self.layout))
         return True
 
     def _plan_migration(self) -> MigrationCounts:
@@ -166,7 +158,7 @@ class RankEngine(Engine):
 
     def _plan_sort(self) -> None:
         """Agree on the boxes, the skin and the drift. The grid is planned for this rank's own box."""
-        self._follow_revision()
+        self.loop.follow_revision(self.revision)
         self.loop.replay("survey", self._launch_survey)
         self._sampler.launch(self.contacts.contact_list)
         self._wait()
@@ -188,16 +180,14 @@ class RankEngine(Engine):
 
     def _link_up(self) -> None:
         """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
-        ghosts = self.loop.halo
-        if ghosts.link_up(self._balance.on_device, self._wait):
+        halo = self.loop.halo
+        if halo.link_up(self._balance.on_device, self._wait):
             self.revision += 1
         if self.device.is_cuda:
-            if (
-                len(self._is_border) != self.contacts.blocks
-            ):  # The list was made anew, so no graph is left to use these.
+            if len(self._is_border) != self.contacts.blocks:  # The list is new, so no graph uses the old arrays.
                 self._is_border, self._is_interior = (wp.empty(self.contacts.blocks, wp.uint8) for _ in range(2))
-            ghosts.mark_border(self.model.contact_list.block_shift, self._is_border, self._is_interior)
-        self.own_count = self.particles.count - ghosts.incoming.count
+            halo.mark_border(self.model.contact_list.block_shift, self._is_border, self._is_interior)
+        self.own_count = self.particles.count - halo.incoming.count
         clock = self.loop.reported_clock
         own = np.array([clock["skin"], clock["skin_limit"], self.own_count, self.particles.count], float)
         skins, skin_limits, own_counts, rows = self.ranks.stacked(own, "plan").T
@@ -218,7 +208,7 @@ class RankEngine(Engine):
         self._migration = Migration(ranks, self.particles, self.attributes, self.law.springs)
         self._counters = HostCopy(self.contacts.contact_list.counters)
         self._extremes = HostCopy(self.contacts.sorter.extremes)
-        self._captured_revision, self._is_border = self.revision, wp.empty(0, wp.uint8)
+        self._is_border = wp.empty(0, wp.uint8)
         given = self.scene.particles
         if isinstance(given, Packing):
             sites = start.OwnSites(given, space, self._balance.on_device, self.device)
@@ -250,5 +240,5 @@ class RankEngine(Engine):
         self._upload(given, chosen)
         self.attributes.serials[: len(serials)].assign(serials)
         if self._has_saved_contacts:
-            self._migration.saved = start.saved_springs(self.scene, self.checkpoint.arrays, serials)
+            self._migration.saved = start.saved_history(self.scene, self.checkpoint.arrays, serials)
         return int(serials[-1]) + 1

@@ -38,20 +38,20 @@ def _send(
     ends: wp.vec2l,
     rank: int,
     cursors: wp.array[wp.int32],
-    histories: HistoryMessages,
+    outgoing: HistoryMessages,
     placing: bool,
 ) -> None:
     place = wp.atomic_add(cursors, rank, 1)
     if placing:
-        histories.ends[place] = ends
+        outgoing.ends[place] = ends
         for index in range(_springs_each(history)):
             spring = load_saved_spring(history, link, index)
-            histories.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
+            outgoing.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
 
 
 @wp.kernel
 def route_history(
-    move: Move, history: HistoryTable, cursors: wp.array[wp.int32], histories: HistoryMessages, placing: bool
+    move: Move, history: HistoryTable, cursors: wp.array[wp.int32], outgoing: HistoryMessages, placing: bool
 ) -> None:
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
@@ -70,9 +70,9 @@ def route_history(
             if key >= 0:
                 ends[1] = move.serials[key]
             if first_owner != NOBODY:
-                _send(history, link, ends, first_owner, cursors, histories, placing)
+                _send(history, link, ends, first_owner, cursors, outgoing, placing)
             if second_owner != NOBODY and second_owner != first_owner:
-                _send(history, link, ends, second_owner, cursors, histories, placing)
+                _send(history, link, ends, second_owner, cursors, outgoing, placing)
         link = node[1]
 
 
@@ -108,16 +108,11 @@ def _radius(move: Move, particle: int) -> float:
 
 @wp.kernel
 def save_arrived_history(
-    move: Move,
-    count: int,
-    histories: HistoryMessages,
-    signs_if_swapped: wp.array[float],
-    history: HistoryTable,
-    first_link: wp.int64,
+    move: Move, count: int, arrived: HistoryMessages, signs: wp.array[float], history: HistoryTable, free_link: wp.int64
 ) -> None:
     """It comes after `adopt_new_ids`, of which there are `count`. The stash is free from `first_link` on."""
     place = wp.tid()
-    ends = histories.ends[place]
+    ends = arrived.ends[place]
     particle = _id_with(move, count, ends[0])
     key = int(ends[1])
     if particle == NOBODY:
@@ -128,10 +123,10 @@ def save_arrived_history(
         if key == NOBODY:
             return
         is_swapped = comes_first(_radius(move, key), wp.uint32(key), _radius(move, particle), wp.uint32(particle))
-    link = wp.int32(first_link + wp.int64(place))
+    link = wp.int32(free_link + wp.int64(place))
     for index in range(_springs_each(history)):
-        spring = histories.springs[place * _springs_each(history) + index]
-        sign = wp.where(is_swapped, signs_if_swapped[index], 1.0)
+        spring = arrived.springs[place * _springs_each(history) + index]
+        sign = wp.where(is_swapped, signs[index], 1.0)
         store_saved_spring(history, link, index, sign * wp.vec3(spring[0], spring[1], spring[2]))
     next_link = wp.atomic_exch(history.heads, move.new_rows[wp.where(is_swapped, key, particle)], link)
     store_node(history, link, wp.vec2i(wp.where(is_swapped, particle, key), next_link))

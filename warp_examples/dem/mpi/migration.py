@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class SavedSprings:
+class SavedHistory:
     """The contacts of a saved state, which wait on the host for the first migration."""
 
-    owners: np.ndarray
+    ids: np.ndarray
     """The id of each one's particle on this rank."""
     ends: np.ndarray
     values: np.ndarray
@@ -57,10 +57,8 @@ class _Messages:
 
     def __init__(self, particles: ParticleStore, springs_each: int) -> None:
         device = particles.device
-        self.headers, self.records = (
-            MessageBuffer(Migrant, device),
-            MessageBuffer(Record, device, len(particles.records)),
-        )
+        self.headers = MessageBuffer(Migrant, device)
+        self.records = MessageBuffer(Record, device, len(particles.records))
         self.ends, self.springs = MessageBuffer(wp.vec2l, device), MessageBuffer(wp.vec4, device, max(1, springs_each))
         self.buffers = self.headers, self.records, self.ends, self.springs
         self.migrants, self.histories = Migrants(), HistoryMessages()
@@ -78,16 +76,16 @@ class Migration:
     """Call `count`, and then `send` and `take_in`. The springs must be in the stash."""
 
     def __init__(
-        self, ranks: "MpiRanks", particles: ParticleStore, attributes: ParticleAttributes, law: Sequence[Spring]
+        self, ranks: "MpiRanks", particles: ParticleStore, attributes: ParticleAttributes, springs: Sequence[Spring]
     ) -> None:
         self._ranks, self._particles, self._attributes = ranks, particles, attributes
-        self._has_springs = bool(law)
-        self._signs = wp.array([spring.sign_if_swapped for spring in law], dtype=float)
-        self._outgoing, self._incoming = _Messages(particles, len(law)), _Messages(particles, len(law))
+        self._has_history = bool(springs)
+        self._signs = wp.array([spring.sign_if_swapped for spring in springs], dtype=float)
+        self._outgoing, self._incoming = _Messages(particles, len(springs)), _Messages(particles, len(springs))
         self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # for parcels, for letters, and the vacancies
         self._cursors_on_host = HostCopy(self._cursors)
         self._move, self._capacity = Move(), 0
-        self.saved: SavedSprings | None = None
+        self.saved: SavedHistory | None = None
 
     def _follow_capacity(self) -> None:
         particles, move = self._particles, self._move
@@ -104,12 +102,9 @@ class Migration:
     def _launch_routing(self, history: HistoryTable, placing: bool) -> None:
         move, outgoing, size = self._move, self._outgoing, self._ranks.size
         wp.launch(particle_routing.route, move.count, [move, self._cursors[:size], outgoing.migrants, placing])
-        if self._has_springs:
+        if self._has_history:
             inputs = [move, history, self._cursors[size:], outgoing.histories, placing]
             wp.launch(history_routing.route_history, move.count, inputs)
-
-    def _destinations_of(self, saved: SavedSprings) -> np.ndarray:
-        return np.asarray(self._move.new_owners.numpy()[saved.owners])
 
     def count(self, boxes: Boxes, history: HistoryTable, wait_for_device: Callable[[], None]) -> MigrationCounts:
         if self._capacity != self._particles.capacity:
@@ -124,11 +119,9 @@ class Migration:
         wait_for_device()
         own = np.append(self._cursors_on_host.values, move.count).astype(np.int64)
         if self.saved:
-            own[size : 2 * size] = np.bincount(self._destinations_of(self.saved), minlength=size)
+            own[size : 2 * size] = np.bincount(self._move.new_owners.numpy()[self.saved.ids], minlength=size)
         counts = self._ranks.stacked(own, "migrate")
-        return MigrationCounts(
-            counts[:, :size], counts[:, size : 2 * size], rows=counts[:, -1], vacancies=counts[:, -2]
-        )
+        return MigrationCounts(counts[:, :size], counts[:, size:-2], rows=counts[:, -1], vacancies=counts[:, -2])
 
     def send(self, counted: MigrationCounts, history: HistoryTable, wait_for_device: Callable[[], None]) -> None:
         rank, outgoing, incoming = self._ranks.rank, self._outgoing, self._incoming
@@ -139,14 +132,14 @@ class Migration:
         self._cursors_on_host.launch_write(self._cursors)
         self._launch_routing(history, placing=True)
         if self.saved:
-            order = np.argsort(self._destinations_of(self.saved), kind="stable")
+            order = np.argsort(self._move.new_owners.numpy()[self.saved.ids], kind="stable")
             outgoing.ends.fill(self.saved.ends[order])
             outgoing.springs.fill(self.saved.values[order])
             self.saved = None
         wait_for_device()
         self._ranks.any(False, "migrate")
         for sent, received in zip(outgoing.buffers, incoming.buffers, strict=True):
-            self._ranks.transfer(sent.runs, received.runs, "migrate")
+            self._ranks.transfer(sent.by_rank, received.by_rank, "migrate")
 
     def _sorted_arrivals(self) -> Arrivals:
         buffer, arrivals = self._incoming.headers, Arrivals()
@@ -163,11 +156,11 @@ class Migration:
         self._scan_kept()
         wp.launch(particle_routing.vacate, int(counted.vacancies[rank]), [move])
         wp.launch(particle_routing.renumber_kept, move.count, [move, arrivals])
-        if self._has_springs:
+        if self._has_history:
             wp.launch(history_routing.renumber_keys, move.count, [move, history])
         wp.launch(particle_routing.take_in, arrivals.count, [move, arrivals, history.heads])
         wp.launch(particle_routing.adopt_new_ids, count, [move])
-        if self._has_springs:
+        if self._has_history:
             inputs = [move, count, self._incoming.histories, self._signs, history, wp.int64(history_used)]
             wp.launch(history_routing.save_arrived_history, self._incoming.ends.count, inputs)
         self._particles.set_count(max(count, move.count))  # until the sort has left the vacant rows behind

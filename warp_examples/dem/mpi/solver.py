@@ -9,6 +9,7 @@ import numpy as np
 import warp as wp
 
 from timing.support.outputs import Claims
+from warp_examples.core.capacity import capacity_for
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.engine import plans
@@ -16,9 +17,8 @@ from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout
 from warp_examples.dem.io.saving import index_arrays, particle_arrays
 from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
 from warp_examples.dem.mpi.engine import RankEngine
-from warp_examples.dem.mpi.own_particles import OwnPositions, own_points
-from warp_examples.dem.mpi.same_scene import require_one_scene
 from warp_examples.dem.mpi.view import WholeView
+from warp_examples.dem.results import colours
 from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -87,11 +87,11 @@ class MpiSolver(Solver):
         self.ranks = self._ranks = ranks_of(comm)
         with self.ranks.together():
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
-            self._own_positions = OwnPositions(self._engine)
+            self._own_positions = wp.empty(0, wp.vec3, device=self.device)
         self.ranks.recorder = recorder
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> RankEngine:
-        require_one_scene(self._resolved, checkpoint.gravity, self.ranks)
+        start.require_one_scene(self._resolved, checkpoint.gravity, self.ranks)
         _refuse_clumps(self._resolved)
         return RankEngine(budget, checkpoint)
 
@@ -104,17 +104,8 @@ class MpiSolver(Solver):
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        modules = [
-            summary_kernels,
-            halo,
-            lockstep,
-            work_samples,
-            particle_routing,
-            history_routing,
-            start,
-            own_particles,
-        ]
-        plans.compile_kernels(scene.resolved(), device, modules, split=True)
+        modules = [halo, lockstep, work_samples, particle_routing, history_routing, start, own_particles]
+        plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], split=True)
 
     # Moving on
 
@@ -142,11 +133,15 @@ class MpiSolver(Solver):
     @property
     def positions(self) -> wp.array:
         """Those of this rank's own particles [m], in the order of a snapshot. It needs no other rank."""
-        return self._own_positions.gather()
+        return own_particles.own_positions(self._engine, self.position_buffer)
 
     @property
     def position_buffer(self) -> wp.array:
-        return self._own_positions.buffer
+        """The array that `positions` fills. It has rows to spare, and is replaced now and then."""
+        length = capacity_for(self._engine.own_count, len(self._own_positions))
+        if length != len(self._own_positions):
+            self._own_positions = wp.zeros(length, wp.vec3, device=self.device)
+        return self._own_positions
 
     def rank_values(self) -> dict[str, int]:
         """For the log."""
@@ -209,9 +204,12 @@ class MpiSolver(Solver):
     @_together
     def gather_points(self, field: str, read: Reader) -> HostArrays:
         """What `launch_points` writes, for rank 0: `points` and `values`."""
-        points, values = own_points(self._engine, field, read)
+        particles = self._engine.particles
+        points, values = wp.empty(particles.count + 1, wp.vec4), wp.empty(particles.count + 1, float)
+        colours.launch_points(self._engine, points, values, field, in_order=True)
+        part = {"points": particles.read_live(points, read), "values": particles.read_live(values, read)}
         serials, is_ghost = self._serials_and_ghosts(read)
-        return self._gathered(rows_of({"points": points, "values": values, "serial": serials}, ~is_ghost), False)
+        return self._gathered(rows_of(part | {"serial": serials}, ~is_ghost), everywhere=False)
 
     @_together
     def state(self, read: Reader = wp.array.numpy) -> HostArrays:

@@ -1,13 +1,17 @@
 """Which of a scene's particles a rank starts with. No rank makes more of a lattice than its own part."""
 
 import math
+import zlib
 from collections.abc import Mapping
+from dataclasses import astuple
 
 import numpy as np
 import warp as wp
 
+from warp_examples.core.checks import Vector
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
-from warp_examples.dem.mpi.migration import SavedSprings
+from warp_examples.dem.io.saving import scene_arrays
+from warp_examples.dem.mpi.migration import SavedHistory
 from warp_examples.dem.neighbors.saved_history import one_row_each, saved_rows, with_both_sides
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.spheres import Packing
@@ -15,6 +19,7 @@ from warp_examples.domain.balance import samples_each
 from warp_examples.domain.bisection import Sample
 from warp_examples.domain.boxes import Boxes, owner_at
 from warp_examples.domain.ranks import Ranks
+from warp_examples.errors import InputError
 from warp_examples.particles import lattice
 from warp_examples.particles.lattice import Recipe, site_of
 from warp_examples.particles.space import Space, fixed_position, to_fixed
@@ -24,6 +29,36 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _GPU_THREADS = 2**20
 _GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+def _particle_values(scene: ResolvedScene) -> list:
+    given = scene.particles
+    if given is None or scene.whole:  # shares differ by design
+        return []
+    if isinstance(given, Packing):
+        return [*astuple(given.lattice), given.one_radius, given.one_mass]
+    motion = [given.position, given.velocity, given.spin]
+    return [*motion, given.radius, given.mass, given.frozen, given.ids, given.types, *given.extra_columns.values()]
+
+
+def _checksum(values: list) -> int:
+    checksum = 0
+    for value in values:
+        checksum = zlib.crc32(np.ascontiguousarray(value).data, checksum)
+    return checksum
+
+
+def require_one_scene(scene: ResolvedScene, gravity: Vector, ranks: Ranks) -> None:
+    settings = list(scene_arrays(scene, gravity, {}).values())
+    own = {"particles": _checksum(_particle_values(scene)), "walls or settings": _checksum(settings)}
+    everyone = ranks.allgather(own)
+    for rank, checksums in enumerate(everyone):
+        for part in own:
+            if checksums[part] != everyone[0][part]:
+                raise InputError(
+                    f"rank {rank}'s scene has other {part} than rank 0's. Give every rank the whole of one scene, "
+                    "with one seed for any random numbers, or give each a plain dem.Solver."
+                )
 
 
 def anchors_at(space: Space, positions: np.ndarray) -> np.ndarray:
@@ -66,9 +101,8 @@ def find_own_sites(
     """Count them, and write as many of their numbers as there is room for."""
     number = wp.int64(wp.tid())
     while number < count:
-        _position, anchor = fixed_position(
-            space, site_of(recipe, number) + wp.vec3d(wp.float64(0.5 * recipe.jitter)), 0.0
-        )
+        middle = site_of(recipe, number) + wp.vec3d(wp.float64(0.5 * recipe.jitter))
+        _position, anchor = fixed_position(space, middle, 0.0)
         if owner_at(boxes, anchor) == boxes.own:
             place = wp.atomic_add(found, 0, 1)
             if place < numbers.shape[0]:
@@ -100,17 +134,17 @@ class OwnSites:
         lattice.place(packing.lattice, particles, packing.one_radius, 1 / packing.one_mass, attributes.serials[:count])
         own = Attributes()
         own.radius, own.mass, own.type, own.material = packing.one_radius, packing.one_mass, 1, material
-        wp.launch(enter_sites, count, [own, attributes.serials, attributes.by_id])
+        wp.launch(set_site_attributes, count, [own, attributes.serials, attributes.by_id])
 
 
 @wp.kernel
-def enter_sites(common: Attributes, serials: wp.array[wp.int64], attributes: wp.array[Attributes]) -> None:
+def set_site_attributes(common: Attributes, serials: wp.array[wp.int64], attributes: wp.array[Attributes]) -> None:
     particle = wp.tid()
     attributes[particle] = common
     attributes[particle].label = serials[particle] + wp.int64(1)
 
 
-def saved_springs(scene: ResolvedScene, saved: Mapping[str, np.ndarray], serials: np.ndarray) -> SavedSprings:
+def saved_history(scene: ResolvedScene, saved: Mapping[str, np.ndarray], serials: np.ndarray) -> SavedHistory:
     """Those of the particles with these serials."""
     given, law = scene.spheres, scene.device_law.springs
     assert given is not None
@@ -122,4 +156,4 @@ def saved_springs(scene: ResolvedScene, saved: Mapping[str, np.ndarray], serials
     values = np.zeros((len(own), len(law), 4), np.float32)
     values[:, :, :3] = springs[own]
     ends = np.column_stack([particle[own], key[own]])
-    return SavedSprings(np.searchsorted(serials, ends[:, 0]), ends, values)
+    return SavedHistory(np.searchsorted(serials, ends[:, 0]), ends, values)

@@ -32,9 +32,8 @@ def sample_loads(
     if is_removed(position) or is_ghost(rows, row):
         return
     anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
-    pairs = float(contact_list.segments[row >> contact_list.block_shift].close_end) / float(
-        1 << contact_list.block_shift
-    )
+    shift = contact_list.block_shift
+    pairs = float(contact_list.segments[row >> shift].close_end) / float(1 << shift)
     work = int(_UNITS * (_PARTICLE_COST + pairs))
     samples[stretch] = wp.vec4i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2]), work)
 
@@ -53,6 +52,6 @@ class LoadSampler:
 
     def read(self) -> Sample:
         """The device must have finished."""
-        samples = self._samples.runs[0][: self._count].view(np.int32)
+        samples = self._samples.by_rank[0][: self._count].view(np.int32)
         samples = samples[samples[:, 3] > 0]
         return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, self._count)))
