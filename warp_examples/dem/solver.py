@@ -1,4 +1,9 @@
-"""The DEM solver as programs use it. The steps themselves are in `engine/`."""
+"""The DEM solver as programs use it.
+
+To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays a graph of `Engine.launch_frame` in
+`engine/engine.py`. The loop inside that graph is in `stepping/loop.py`, and one step's launches are in
+`engine/stepper.py`.
+"""
 
 import functools
 import math
@@ -45,6 +50,8 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def _on_own_device(method: Method) -> Method:
+    """Decorate a method to run with the solver's device as Warp's current device."""
+
     @functools.wraps(method)
     def scoped(solver: "Solver", *arguments: Any, **options: Any) -> Any:
         with wp.ScopedDevice(solver.device):
@@ -60,7 +67,7 @@ class Solver(Simulation):
         solver.run(seconds=0.5)
         positions = solver.positions.numpy()
 
-    It keeps a frozen copy of the scene, so later changes to the scene bear only on later solvers.
+    The solver keeps a frozen copy of the scene, so later changes to the scene affect only later solvers.
 
     Args:
         device: By default a GPU, if there is one.
@@ -79,7 +86,7 @@ class Solver(Simulation):
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
         checkpoint = checkpoint_of(self.scene)
         self._seconds_owed, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
-        """The `stamp_of` each state that this run has come from, or has saved."""
+        """The `stamp_of` each state file that this run was resumed from or has saved, and so may replace."""
         with wp.ScopedDevice(self.device):
             budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve))
             engine = self._engine = self._make_engine(budget, checkpoint)
@@ -115,10 +122,10 @@ class Solver(Simulation):
     def compile(scene: Scene, device: wp.Device) -> None:
         plans.compile_kernels(scene.resolved(), device, [summary])
 
-    # Moving on
+    # Advancing the run
 
     def step(self) -> None:
-        """Submit one frame, or the rest of one that `run` stopped in. On a GPU this returns before it has run."""
+        """Submit one frame, or the rest of the frame that `run` stopped in. On a GPU this does not wait."""
         refuse_unwritten_edits(self._arrays)
         self._submit_until((self.frame + 1) * self.steps_per_frame)
 
@@ -126,7 +133,7 @@ class Solver(Simulation):
     def run(self, seconds: Amount | None = None) -> None:
         """Take the steps that make up `seconds`, and wait for them. By default, the frames of the scene's `duration`.
 
-        What is left of a step is carried to the next call. The means in a `summary` that follows cover this call.
+        Any fraction of a step is carried to the next call. The means in a `summary` that follows cover this call.
         """
         engine = self._engine
         refuse_unwritten_edits(self._arrays)
@@ -147,12 +154,14 @@ class Solver(Simulation):
         engine.finish()
 
     def _submit_until(self, steps: int) -> None:
+        """Submit the steps up to step number `steps`, stopping wherever one of the scene's reports is due."""
         self.check()
         for stop in (*self._readings.steps_due_before(steps), steps):
             self._launch_until(stop)
             self._readings.take_those_due(self, stop)
 
     def _launch_until(self, steps: int) -> None:
+        """Launch the frame's graph, and have it stop at step number `steps`, which is within the present frame."""
         engine, ends_frame = self._engine, steps % self.steps_per_frame == 0
         engine.reserve_rows_until(steps)
         if not ends_frame:
@@ -161,7 +170,7 @@ class Solver(Simulation):
         if not ends_frame:
             engine.loop.end_frames_at(NEVER)
         engine.steps = steps
-        if self.device.is_cpu:  # it has finished the frame, so its list can grow at once; a GPU's at a later `check`
+        if self.device.is_cpu:  # A CPU has finished the frame, so its list can grow now. A GPU's grows in `check`.
             engine.catch_up_if_asked()
 
     def launch_frame(self) -> None:
@@ -187,7 +196,7 @@ class Solver(Simulation):
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        """The live particles. With sources or sinks, this waits for the device."""
+        """The number of live particles. With sources or sinks, reading it waits for the device."""
         return self._engine.recount() if self.count_changes else self._engine.particles.count
 
     # Changing things between steps
@@ -199,7 +208,7 @@ class Solver(Simulation):
 
     @property
     def gravity(self) -> Vector:
-        """[m/s²]. Setting it acts from the present instant."""
+        """The acceleration of gravity [m/s²]. A new value acts from the present instant."""
         return self._engine.gravity
 
     @gravity.setter
@@ -214,7 +223,7 @@ class Solver(Simulation):
         """The particles as device arrays, for Warp and PyTorch. Change them in place, and then `write_back()`."""
         return self._arrays
 
-    # Looking at the result
+    # Reading results
 
     def launch_totals(self) -> None:
         self._engine.launch_observe()
@@ -232,9 +241,9 @@ class Solver(Simulation):
 
         `ids` and `rows` name both particles, by their ids and by their rows of a snapshot. Where the second is a wall
         they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
-        particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
-        In a scene with bonds, those are among them: `bonded` says which, and each breaks when its `bond_load` is 1.
-        `everywhere`, here and in `snapshot`, matters only on several ranks.
+        particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres. In a scene with bonds, the bonds are included: `bonded` says
+        which, and each breaks when its `bond_load` is 1. `everywhere`, here and in `snapshot`, matters only on several
+        ranks.
         """
         rows = self.snapshot()
         return describe_contacts(read_records(self._engine), rows, self._engine.law)
@@ -243,16 +252,16 @@ class Solver(Simulation):
     def clumps(self) -> dict[str, np.ndarray]:
         """Every clump as one body, in the order of creation.
 
-        Its spheres are the `rows` of a snapshot from the first number up to the second, and its `id` is the first
-        sphere's. `position` [m] and `velocity` [m/s] are of its centre of mass, and `orientation` is a quaternion
-        (x, y, z, w). It also has its shape's `name`, its `spin` and `mass`, and the `radius` of a sphere as large.
+        A clump's spheres are the `rows` of a snapshot from the first number up to the second, and its `id` is the first
+        sphere's. `position` [m] and `velocity` [m/s] are of its centre of mass, and `orientation` is a quaternion (x,
+        y, z, w). Each clump also has its shape's `name`, its `spin` and `mass`, and the `radius` of a sphere as large.
         """
         if not self._engine.bodies.is_used:
             raise InputError("this scene has no clumps")
         return describe_clumps(self.snapshot(), self._engine.bodies.download(wp.array.numpy), self.periodic)
 
     def _snapshot_with_bodies(self) -> dict[str, np.ndarray]:
-        """A snapshot, with what `results/regions.py` needs to know of any clumps."""
+        """Return a snapshot, with the data on clumps that `results/regions.py` needs."""
         rows, bodies = self.snapshot(), self._engine.bodies
         return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
 
@@ -267,11 +276,11 @@ class Solver(Simulation):
 
     @checks_arguments
     def porosity(self, box: Box) -> float:
-        """The share of a box that is not solid. A sphere that the box cuts counts by the part inside."""
+        """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
         return porosity_in(np.array(box), self._snapshot_with_bodies(), self.periodic)
 
     def results(self) -> dict[str, float]:
-        """The value of each of the scene's reports, by its name. It is NaN where `findings` has no value."""
+        """The value of each of the scene's reports, by name. A value is NaN where `findings` has none."""
         return {finding.name: finding.value for finding in self.findings()}
 
     def findings(self) -> list[Finding]:
@@ -280,7 +289,7 @@ class Solver(Simulation):
 
     def launch_positions(self, positions: wp.array) -> None:
         engine = self._engine
-        # Particles that reach a fine mesh can pause a run at any time, so such a scene waits to be sure.
+        # Particles that reach a fine mesh can overflow the list and pause the run at any time, so wait for the device.
         if self.count_changes or (engine.contacts.meshes.count and self.device.is_cuda):
             engine.recount()
         export.launch_positions(engine.particles, positions)
@@ -325,9 +334,9 @@ class Solver(Simulation):
 
     @checks_arguments
     def save(self, path: FilePath) -> None:
-        """Write the state, which `dem.read_state` and `--resume` go on from."""
+        """Write the state, from which `dem.read_state` and `--resume` continue."""
         refuse_unwritten_edits(self._arrays)
-        planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # An unfinished run stays so.
+        planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # Keeps a run unfinished.
         labels = {"example": "dem", "scene_name": "saved", "frames": max(self._resolved.frames or self.frame, planned)}
         with Claims() as claims:
             self._claim_state(Path(path), claims)
@@ -335,6 +344,7 @@ class Solver(Simulation):
             self._own_stamps.add(stamp_of(Path(path)))
 
     def _claim_state(self, path: Path, claims: Claims) -> None:
+        """Claim the output file. If it holds another run's unfinished or later state, move that aside."""
         claims.claim(path, STATE)
         if stamp_of(path) not in self._own_stamps:
             keep_unfinished(path, self.frame)

@@ -13,15 +13,15 @@ if TYPE_CHECKING:
     from warp_examples.domain.mpi import MpiRanks
 
 _TOLERANCE = 1.03  # the boxes stay until the imbalance is this much worse than when they were cut
-_FORGETTING = 0.9  # at each sort; the layers of a lattice may allow no even cut now, but will once they have mixed
-_USUAL_GHOST_DEPTH = 2.5  # of the largest radius
-_SHORTEST_TIMING = 0.02  # [s]; a shorter one is mostly noise
-_MOST_SLOWNESS = 1.3  # a fast rank needs memory for the particles that it takes over
+_FORGETTING = 0.9  # decay of the tolerated imbalance at each sort; a lattice cuts evenly only once it has mixed
+_USUAL_GHOST_DEPTH = 2.5  # [largest radii]
+_SHORTEST_TIMING = 0.02  # [s]; a shorter timing is mostly noise
+_MOST_SLOWNESS = 1.3  # capped, since a fast rank needs memory for the particles that it takes over
 _SAMPLES_IN_ALL, _FEWEST_SAMPLES_EACH = 8192, 2048
 
 
 def slowness_of(loads: np.ndarray, seconds: np.ndarray) -> np.ndarray:
-    """Each rank's time for a unit of load, over the mean. Cores can differ, as when another program shares one."""
+    """Return each rank's time for a unit of load, over the mean. Cores differ, as when another program shares one."""
     if seconds.min() < _SHORTEST_TIMING or loads.min() <= 0:
         return np.ones(len(loads))
     each = seconds / loads
@@ -38,7 +38,7 @@ class Balance:
     ) -> None:
         self._ranks, self._largest_radius, self._unit = ranks, largest_radius, host_vector(space.unit, float)
         self.ghost_depth = _USUAL_GHOST_DEPTH * largest_radius / self._unit
-        """In the units of anchors."""
+        """The usual depth of the layer of ghosts along each axis [anchor units]."""
         self._costs = CutCosts(np.array(list(space.periodic)), self.ghost_depth)
         self.on_device = Boxes()
         self.on_device.own = ranks.rank
@@ -52,7 +52,7 @@ class Balance:
         self.on_device.high.assign(self.partition.high)
 
     def set_margin(self, margin: float) -> None:
-        """Say how far ghosts reach beyond their radius [m], after each `review`."""
+        """Set how far ghosts reach beyond their radius [m]. Call this after each `review`."""
         boxes, low, high = self.on_device, self.partition.low[self._ranks.rank], self.partition.high[self._ranks.rank]
         farthest = np.ceil(1.001 * (self._largest_radius + margin) / self._unit).astype(np.int64) + SPARE_UNITS
         farthest[high - low == WHOLE_RANGE] = 0  # no cut crosses such an axis
@@ -62,7 +62,7 @@ class Balance:
             boxes.inner_low, boxes.inner_high = wp.vec3i(*inner_low.tolist()), wp.vec3i(*inner_high.tolist())
 
     def review(self, loads: np.ndarray, seconds: np.ndarray, own: Sample) -> None:
-        """Cut space anew if need be.
+        """Choose new boxes if the load has become too uneven.
 
         `loads` is every rank's whole load, `seconds` what its steps have lately taken, or 0, and `own` a sample of
         this rank's load.

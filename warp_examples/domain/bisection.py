@@ -1,6 +1,6 @@
 """Choosing the ranks' boxes from a sample of the particles: cut space in two, and then each half again.
 
-Every rank works this out from the same sample, and gets the same boxes. They bear on speed and memory alone.
+Every rank works this out from the same sample, and gets the same boxes. The boxes affect only speed and memory.
 """
 
 from dataclasses import dataclass, field
@@ -9,18 +9,16 @@ import numpy as np
 
 from warp_examples.domain.boxes import WHOLE_RANGE
 
-_GHOST_COST = 0.5  # of a particle's own
-_SAME_AXIS_DISCOUNT = (
-    0.7  # a cut keeps its axis unless another saves this much, since turning it moves half of the particles
-)
+_GHOST_COST = 0.5  # the work for a ghost, as a fraction of that for an owned particle
+_SAME_AXIS_DISCOUNT = 0.7  # favours a cut's earlier axis, since turning a cut moves half of the particles
 
 
 @dataclass(frozen=True)
 class Sample:
     anchors: np.ndarray
-    """Of shape (count, 3), as signed whole numbers."""
+    """Signed whole numbers, of shape (count, 3)."""
     loads: np.ndarray
-    """The work that each stands for."""
+    """The work that each sampled particle stands for."""
 
     def chosen(self, rows: np.ndarray) -> "Sample":
         return Sample(self.anchors[rows], self.loads[rows])
@@ -32,30 +30,30 @@ class CutCosts:
 
     periodic: np.ndarray
     ghost_depth: np.ndarray
-    """In the units of anchors."""
+    """The depth of the layer of ghosts [anchor units]."""
 
 
 @dataclass
 class Partition:
     low: np.ndarray
-    """Of shape (ranks, 3)."""
+    """The low corner of each rank's box, of shape (ranks, 3)."""
     high: np.ndarray
     loads: np.ndarray
     """Each rank's part of the sample's load."""
     axes: dict[range, int] = field(default_factory=dict)
-    """That of the cut through each group of ranks."""
+    """The axis of the cut through each group of ranks."""
 
     def holds(self, rank: int, anchors: np.ndarray) -> np.ndarray:
         return np.asarray(((anchors >= self.low[rank]) & (anchors < self.high[rank])).all(axis=1))
 
 
 def imbalance_of(loads: np.ndarray) -> float:
-    """The greatest load over the mean."""
+    """Return the greatest load over the mean."""
     return float(loads.max() / loads.mean()) if loads.any() else 1.0
 
 
 def _cut_at(places: np.ndarray, loads: np.ndarray, share: float, low: int, high: int) -> int:
-    """The place that leaves most nearly this share of the load below it. It is halfway between two particles."""
+    """Return the place, halfway between two particles, that leaves most nearly this share of the load below it."""
     distinct, which = np.unique(places, return_inverse=True)
     if len(distinct) < 2:
         return (low + high) // 2
@@ -65,9 +63,9 @@ def _cut_at(places: np.ndarray, loads: np.ndarray, share: float, low: int, high:
 
 
 def _waste(sample: Sample, costs: CutCosts, axis: int, cut: int, share: float, wraps: bool) -> float:
-    """What a cut adds to the work of the slower side, as a share of that: its ghosts, and its excess."""
+    """Return the fraction by which a cut adds to the slower side's work, through ghosts and uneven load."""
     places, whole = sample.anchors[:, axis], float(sample.loads.sum()) or 1.0
-    # A band of several layers, so that it does not matter where the cut falls among those of a lattice.
+    # The band spans several layers of a lattice, so that it does not matter where among them the cut falls.
     band = 2 * costs.ghost_depth[axis]
     in_band = float(sample.loads[np.abs(places - cut) < band].sum())
     if wraps:

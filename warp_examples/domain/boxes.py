@@ -11,15 +11,15 @@ from warp_examples.particles.space import Space
 
 WHOLE_RANGE = 2**32
 _WHOLE_RANGE = wp.int64(WHOLE_RANGE)
-SPARE_UNITS = 2  # of a reach, for rounding
+SPARE_UNITS = 2  # anchor units added to a reach, for rounding
 
 
 @wp.struct
 class Boxes:
     low: wp.array[wp.vec3l]  # by rank
-    high: wp.array[wp.vec3l]  # just outside; in an empty box it equals `low` on some axis
+    high: wp.array[wp.vec3l]  # exclusive; in an empty box it equals `low` on some axis
     own: int  # this rank
-    margin: float  # [m]; a particle is near a box within its radius and this
+    margin: float  # a particle is near a box if it is within its radius plus this [m]
     # The part of this rank's box in which not even the largest particle is near another. Its corners are included.
     inner_low: wp.vec3i
     inner_high: wp.vec3i
@@ -49,7 +49,7 @@ def owner_at(boxes: Boxes, anchor: Record) -> int:
 
 @wp.func
 def reach_of(boxes: Boxes, space: Space, radius: float) -> wp.vec3l:
-    """In units, along each axis. Two ranks must get the same, so there is nothing here for a compiler to fuse."""
+    """Return a particle's reach in anchor units. Ranks must agree on it, so it has nothing for a compiler to fuse."""
     reach = wp.vec3l()
     for axis in range(3):
         reach[axis] = wp.int64((radius + boxes.margin) / space.unit[axis]) + wp.int64(SPARE_UNITS)
@@ -58,7 +58,7 @@ def reach_of(boxes: Boxes, space: Space, radius: float) -> wp.vec3l:
 
 @wp.func
 def is_near(boxes: Boxes, rank: int, anchor: Record, reach: wp.vec3l) -> bool:
-    """Anchors wrap around, so this looks across periodic faces too."""
+    """Whether an anchor is within `reach` of a rank's box. Anchors wrap, so this looks across periodic faces too."""
     ahead = _whole(anchor) - boxes.low[rank] + reach
     length = boxes.high[rank] - boxes.low[rank]
     near = wp.min(length) > wp.int64(0)
@@ -70,6 +70,6 @@ def is_near(boxes: Boxes, rank: int, anchor: Record, reach: wp.vec3l) -> bool:
 
 @wp.func
 def is_deep_inside(boxes: Boxes, anchor: Record) -> bool:
-    """Whether it is in this rank's box, and near no other. That spares most particles a look at every box."""
+    """Whether an anchor is in this rank's box and near no other. This spares most particles a test of every box."""
     at = wp.vec3i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2]))
     return wp.min(wp.max(at, boxes.inner_low), boxes.inner_high) == at and boxes.has_inner == 1

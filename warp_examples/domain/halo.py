@@ -19,19 +19,19 @@ from warp_examples.stepping.loop import HostFlag
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_GPU_TEAMS = 4096  # enough to keep the bus full, and few enough to leave the GPU to the step beside them
+_GPU_TEAMS = 4096  # enough to fill the bus, and few enough to leave the GPU to the step that runs beside them
 _OUTGOING, _INCOMING, _UNREAD, _THREADS_DONE, _COUNTS = range(5)
 
 
 @wp.struct
 class Links:
-    """The outgoing ones by rank, and then the incoming ones by rank."""
+    """All links, in groups: the outgoing links by rank, and then the incoming links by rank."""
 
-    keys: wp.array[wp.int64]  # the run in the high half, and the id in the low half
+    keys: wp.array[wp.int64]  # the group in the high half, and the id in the low half
     rows: wp.array[wp.int32]
-    counts: wp.array[wp.int32]  # of links out and in; of ghosts that wait to be unpacked; of threads that have packed
-    records: int  # of each particle
-    team: int  # the threads that copy one; on a GPU each takes a record, so that a warp's go over the bus in one piece
+    counts: wp.array[wp.int32]  # links out, links in, ghosts still to unpack, and threads that have packed
+    records: int  # records in each particle
+    team: int  # threads that copy one particle; a GPU uses one a record, so that a warp's transfers coalesce
 
 
 @wp.func
@@ -46,7 +46,7 @@ def _link(links: Links, cursors: wp.array[wp.int32], group: int, row: int, parti
 def find_links(
     rows: Store, particles: Particles, boxes: Boxes, links: Links, cursors: wp.array[wp.int32], placing: bool
 ) -> None:
-    """Count each run's links, or place them."""
+    """Count each group's links. With `placing`, write them."""
     row = wp.tid()
     anchor = load(rows.anchor, row)
     if is_deep_inside(boxes, anchor):
@@ -81,7 +81,7 @@ def _show_writes_to_host() -> None: ...
 def pack(
     threads: int, links: Links, particles: Particles, outgoing: wp.array[Record], is_packed: wp.array[wp.int32]
 ) -> None:
-    """The last thread to finish tells the host. A kernel of its own would have to queue behind the interior's step."""
+    """Pack the outgoing particles. The last thread tells the host, as another kernel would queue behind the step."""
     for link in range(wp.tid() // links.team, links.counts[_OUTGOING], threads // links.team):
         row = links.rows[link]
         for which in range(wp.tid() % links.team, links.records, links.team):
@@ -127,7 +127,7 @@ class Halo:
         self._cursors_on_host, self._counts_on_host = HostCopy(self._cursors), HostCopy(links.counts)
 
     def link_up(self, boxes: Boxes, wait_for_device: Callable[[], None]) -> bool:
-        """Find the links of particles that have just been sorted. Say whether graphs must be captured again."""
+        """Find the links of particles that have just been sorted. Return whether graphs must be captured again."""
         particles, links = self._particles, self._links
         inputs = [particles.on_device, particles.current, boxes, links]
         cursors, on_host = self._cursors, self._cursors_on_host
@@ -138,7 +138,7 @@ class Halo:
         counts = on_host.values.astype(np.int64)
         total = int(counts.sum())
         have_moved = [self.outgoing.lay_out(counts[: self._ranks]), self.incoming.lay_out(counts[self._ranks :])]
-        if len(links.keys) < 2 * total:  # sorting needs as much room again
+        if len(links.keys) < 2 * total:  # The sort needs twice the space.
             links.keys, links.rows = wp.empty(3 * total, wp.int64), wp.empty(3 * total, wp.int32)
             have_moved.append(True)
         on_host.values[:] = starts_of(counts)
@@ -150,7 +150,7 @@ class Halo:
         return any(have_moved)
 
     def mark_border(self, block_shift: int, is_border: wp.array, is_interior: wp.array) -> None:
-        """Say which blocks of rows have a particle to send."""
+        """Mark the blocks of rows that have a particle to send."""
         is_border.zero_()
         is_interior.fill_(1)
         wp.launch(mark_border, self.outgoing.count, [self._links, block_shift, is_border, is_interior])
@@ -160,7 +160,7 @@ class Halo:
         wp.launch(pack, self._threads, inputs)
 
     def launch_unpack(self, particles: Particles, is_last: bool = False) -> None:
-        """It does nothing after a sort, or after an unpacking that `is_last`, until the next packing."""
+        """Unpack the incoming ghosts. After a sort, or a call with `is_last`, this does nothing until the next pack."""
         wp.launch(unpack, self._threads, [self._threads, self._links, self.incoming.on_device, particles])
         if is_last:
             wp.launch(note_unpacked, 1, [self._links])

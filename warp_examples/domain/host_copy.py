@@ -7,12 +7,12 @@ import warp as wp
 class HostCopy:
     """A copy of a small device array in the host's memory, pinned for a GPU.
 
-    Its copies are queued, and can be part of a graph, so several share one wait. `array.numpy()` and `array.assign()`
+    Transfers are queued, and can be part of a graph, so several share one wait. `array.numpy()` and `array.assign()`
     each take the host longer than a step takes a GPU.
     """
 
     values: np.ndarray
-    """Read or write it only once the device has finished the last copy."""
+    """The host's copy. Read or write it only once the device has finished the last transfer."""
 
     def __init__(self, like: wp.array) -> None:
         self._memory = wp.zeros(like.shape, like.dtype, device="cpu", pinned=like.device.is_cuda)

@@ -35,7 +35,7 @@ def present_launch() -> Launch:
 
 
 def ranks_of(comm: Any) -> Ranks:
-    """The ranks of an mpi4py communicator, or one process for None. Every rank must call it."""
+    """Return the ranks of an mpi4py communicator, or one process for None. Every rank must call this."""
     if comm is None or isinstance(comm, Ranks):
         return comm or Ranks()
     from warp_examples.domain.mpi import MpiRanks
@@ -49,7 +49,7 @@ def join(launch: Launch) -> Ranks:
         return Ranks()
     try:
         from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:  # the second is mpi4py finding no MPI library
+    except (ImportError, RuntimeError) as error:  # mpi4py raises RuntimeError if it finds no MPI library.
         cause = str(error).partition("\n")[0]
         raise InputError(f'running on {launch.size} ranks needs mpi4py ({cause}): pip install ".[mpi]"') from None
     if MPI.COMM_WORLD.size != launch.size:

@@ -44,7 +44,7 @@ def end_step(schedule: Schedule, outcome: wp.array[wp.int32]) -> None:
 
 
 class Lockstep(StepLoop):
-    """Every batch is one step long, so a step's `k` is always 0."""
+    """A loop whose batches are one step long, so that a step's `k` is always 0."""
 
     def __init__(self, particles: ParticleStore, steps_per_frame: int, steps: int, ranks: "MpiRanks") -> None:
         super().__init__(particles, steps_per_frame, steps, sort_every_frame=False)
@@ -62,7 +62,7 @@ class Lockstep(StepLoop):
         self._clock, self._faulted = HostCopy(self.schedule.clock), HostCopy(self.schedule.faulted)
 
     def launch_report(self) -> None:
-        """Once the device has finished this, `reported_clock` and `has_reported_fault` are up to date."""
+        """Queue the copies that update `reported_clock` and `has_reported_fault`."""
         self._clock.launch_read(self.schedule.clock)
         self._faulted.launch_read(self.schedule.faulted)
 
@@ -107,10 +107,10 @@ class Lockstep(StepLoop):
         wp.synchronize_stream(self._device)
 
     def take_step(self, kind: Hashable, step: Callable[[Particles, Particles], None], on_fault: Launches) -> bool:
-        """Take one step on every rank, and say whether any rank's lists are now stale.
+        """Take one step on every rank, and return whether any rank's lists are now stale.
 
-        `step` launches it from one copy of the particles into the other, and must pack the halo from the second. It
-        must make the same launches for the same `kind`.
+        `step` launches the step from one copy of the particles into the other, and must pack the halo from the second.
+        It must make the same launches for the same `kind`.
         """
         source, target = self._particles.current, self._particles.spare
         if self._in_spare:
@@ -139,7 +139,7 @@ class Lockstep(StepLoop):
         return is_stale
 
     def take_stepping_time(self) -> float:
-        """What a CPU's steps have taken since the last call [s]. GPUs are taken to be alike, and give 0."""
+        """Return the time of a CPU's steps since the last call [s]. GPUs are assumed to be alike, and return 0."""
         seconds, self._stepping_time = self._stepping_time, 0.0
         return seconds
 

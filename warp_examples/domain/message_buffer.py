@@ -1,6 +1,7 @@
-"""Buffers that kernels fill and MPI sends, in runs by rank.
+"""Buffers that kernels fill and MPI sends, with one segment for each rank.
 
-They are in the host's memory, pinned for a GPU. Kernels read and write them where they are, so any MPI can take them.
+The buffers are in the host's memory, pinned for a GPU. Kernels read and write them where they are, so any MPI can take
+them.
 """
 
 from typing import Any
@@ -12,7 +13,7 @@ from warp_examples.core.capacity import capacity_for
 
 
 def starts_of(counts: np.ndarray) -> np.ndarray:
-    """Where each run begins."""
+    """Return where each of the consecutive segments with these lengths begins."""
     return np.asarray(np.cumsum(counts) - counts)
 
 
@@ -25,7 +26,7 @@ class MessageBuffer:
         self.lay_out(np.zeros(0, int))
 
     def lay_out(self, counts: np.ndarray) -> bool:
-        """Make a run of this many items for each rank. Say whether `on_device` is a new array."""
+        """Make a segment of this many items for each rank. Return whether `on_device` is a new array."""
         self.count = int(counts.sum())
         capacity = capacity_for(self.count, self._capacity)
         is_new = capacity != self._capacity
@@ -36,7 +37,7 @@ class MessageBuffer:
             for rank, (start, count) in enumerate(zip(starts_of(counts).tolist(), counts.tolist(), strict=True))
             if count
         }
-        """By rank, its items as 64-bit words."""
+        """Each rank's segment, as 64-bit words."""
         return is_new
 
     def _allocate(self, capacity: int) -> None:

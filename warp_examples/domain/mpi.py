@@ -1,4 +1,4 @@
-"""Several ranks, through mpi4py. Only a run that has them imports this.
+"""Several ranks, through mpi4py. Only a run on several ranks imports this module.
 
 All communication begins with an *agreement*: one tiny reduction, always of the same shape. That has two uses. Its time
 is the wait for the slowest rank, so what follows it is only the moving of bytes. And a rank that fails makes one more
@@ -29,11 +29,11 @@ from warp_examples.core.memory import TooLargeError, usable_memory
 from warp_examples.domain.ranks import RankError, Ranks
 from warp_examples.errors import InputError, SimulationError
 
-# The numbers of an agreement, of which all ranks hear the greatest. The last two tell whether all came for one reason.
+# The slots of an agreement, each reduced to its maximum. The last two show whether all ranks made the same call.
 _FLAG, _HAS_FAILED, _REASON, _MINUS_REASON, _NUMBERS = range(5)
-_LONG_WAIT = 0.02  # [s]; after this, a waiting rank sleeps between its looks
+_LONG_WAIT = 0.02  # [s]; after this, a waiting rank sleeps between polls
 _NAP = 0.0005  # [s]
-_PATIENCE = 120.0  # [s] that a rank which failed gives the others to hear of it
+_PATIENCE = 120.0  # [s]; how long a rank that failed waits for the others to hear of it
 _OWN_ERRORS = (TooLargeError, InputError, RefusedOutputError, SimulationError, DeviceError)
 _EXPECTED = (*_OWN_ERRORS, OSError, MemoryError, KeyboardInterrupt)
 _OUT_OF_STEP = (
@@ -66,7 +66,7 @@ class Transfer:
     nbytes: int
 
     def has_arrived(self) -> bool:
-        """Asking also lets MPI move them on."""
+        """Whether all messages have arrived. Asking also lets MPI make progress on them."""
         return MPI.Request.Testall(self.requests)
 
 
@@ -79,7 +79,7 @@ _COPIES = MPI.Comm.Create_keyval(delete_fn=_free_copies)
 
 
 def _copies_of(comm: MPI.Intracomm) -> tuple[MPI.Intracomm, MPI.Intracomm]:
-    """One of all its ranks, so that our messages never meet the program's own, and one of this machine's.
+    """Return a copy of `comm`, which keeps our messages from the program's, and one of this machine's ranks.
 
     MPI allows only a few thousand communicators, so these are made once, and live as long as `comm` does.
     """
@@ -91,10 +91,10 @@ def _copies_of(comm: MPI.Intracomm) -> tuple[MPI.Intracomm, MPI.Intracomm]:
 class MpiRanks(Ranks):
     def __init__(self, comm: MPI.Intracomm) -> None:
         self._comm, self._machine = _copies_of(comm)
-        self._objects = pkl5.Intracomm(self._comm)  # it takes arrays without copying them, and over 2 GB
+        self._objects = pkl5.Intracomm(self._comm)  # pkl5 sends arrays without copying, even over 2 GB.
         self.rank, self.size, self.on_machine = comm.rank, comm.size, self._machine.size
         self._sent, self._agreed = array("q", [0] * _NUMBERS), array("q", [0] * _NUMBERS)
-        self._depth = 0  # of `together` blocks
+        self._depth = 0  # how deeply `together` blocks are nested
         self._all_know_of_failure = False
         self._is_in_step = True  # false while messages are half sent
 
@@ -110,7 +110,7 @@ class MpiRanks(Ranks):
 
     @staticmethod
     def _wait_for(requests: list[MPI.Request], patience: float = float("inf")) -> bool:
-        """MPI's own wait spins, which starves a rank on the same core, and does not hear signals."""
+        """Poll, and return whether all finished in time. MPI's own wait starves a shared core and ignores signals."""
         start = time.perf_counter()
         while not MPI.Request.Testall(requests):
             waited = time.perf_counter() - start
@@ -138,7 +138,7 @@ class MpiRanks(Ranks):
         return bool(self._agreed[_FLAG])
 
     def _common_error(self, own: _Failure | None) -> BaseException:
-        """That of the first rank that failed. It names the rank, unless all failed alike."""
+        """Return the error of the first rank that failed. The message names the rank, unless all failed alike."""
         failures = self._objects.allgather(own)
         self._all_know_of_failure = self._depth > 0
         rank, first = next((rank, failure) for rank, failure in enumerate(failures) if failure)
@@ -189,7 +189,7 @@ class MpiRanks(Ranks):
         return self._reduced(values, MPI.MAX, name)
 
     def stacked(self, values: np.ndarray, name: str) -> np.ndarray:
-        """Every rank's array, of which all have one shape, along a new first axis."""
+        """Return every rank's array, stacked along a new first axis. All must have the same shape."""
         own = np.ascontiguousarray(values)
         result = np.empty((self.size, *own.shape), own.dtype)
         with self._collective(name, own.nbytes):
@@ -211,7 +211,7 @@ class MpiRanks(Ranks):
     # Messages between pairs of ranks. Each mapping gives an array of 64-bit words for a rank.
 
     def start_transfer(self, sends: Mapping[int, np.ndarray], receives: Mapping[int, np.ndarray]) -> Transfer:
-        """An agreement must come between this and `finish_transfer`, or just before this."""
+        """Start the messages. An agreement must come just before this, or between this and `finish_transfer`."""
         requests = [self._comm.Irecv(words, rank) for rank, words in receives.items()]
         requests += [self._comm.Isend(words, rank) for rank, words in sends.items()]
         return Transfer(requests, sum(words.nbytes for words in sends.values()))

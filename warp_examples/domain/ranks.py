@@ -1,4 +1,4 @@
-"""What the ranks of a run do together. This class is the case of one process, and `mpi.py` has that of several."""
+"""The operations that the ranks of a run do together. `Ranks` serves one process, and `mpi.py` several."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,14 +19,14 @@ class RankError(RuntimeError):
 
 
 class Ranks:
-    """Every rank must call these methods, in the same order. `name` is what the timing log calls it."""
+    """Every rank must call these methods, in the same order. `name` labels the call in the timing log."""
 
     rank = 0
     size = 1
     on_machine = 1
     """How many ranks share this machine, and so its memory."""
     recorder: "timing.Recorder | None" = None
-    """Books the time that they take to communicate."""
+    """Records the time that the ranks take to communicate."""
 
     @contextmanager
     def booked_to(self, recorder: "timing.Recorder") -> Iterator[None]:

@@ -1,9 +1,9 @@
 """The grids of cells, as kernels see them.
 
-There is one grid for each size class, and one table holds them all. For each cell, the table gives a run of
-*slots*, which index the store's anchors. The grid of the most numerous class comes first, and holds every
-particle: its slots are the rows themselves, so rows that are close are particles that are close. The other
-grids hold copies of their own members' anchors, in slots after the last row.
+There is one grid for each size class, and one table holds them all. For each cell, the table gives a range of *slots*,
+which index the store's anchors. The grid of the most numerous class comes first, and holds every particle: its slots
+are the rows themselves, so rows that are close are particles that are close. The other grids hold copies of their own
+members' anchors, in slots after the last row.
 
 Cells are ordered in bars along x that are 4 by 8 cells across, so any few hundred rows make a compact lump.
 The table wraps around, and so fits a scene however far it spreads. Distant cells may then share an entry,
@@ -17,7 +17,7 @@ from warp_examples.particles.records import Record
 
 BAR_CELLS_Y = 4
 BAR_CELLS_Z = 8
-COLUMNS, OWN_COLUMN = 9, 4  # of a `Stencil`
+COLUMNS, OWN_COLUMN = 9, 4  # the columns of a `Stencil`, and the index of the middle one
 _ALL, _MIDDLE_IN_X, _MIDDLE_IN_Y = 0b111_111_111, 0b000_111_000, 0b010_010_010  # a bit for each column
 
 
@@ -25,12 +25,12 @@ _ALL, _MIDDLE_IN_X, _MIDDLE_IN_Y = 0b111_111_111, 0b000_111_000, 0b010_010_010  
 class Level:
     """The grid of one size class."""
 
-    above: float  # its radii are over this [m]
-    largest: float  # and at most this [m]
-    first_entry: int  # of its part of the table
-    entry_mask: wp.uint32  # its number of entries, less 1
-    # Each sort plans these two.
-    cells: wp.vec3ui  # along each axis, over the whole range of an anchor
+    above: float  # the exclusive lower bound of the class's radii [m]
+    largest: float  # the class's largest radius [m]
+    first_entry: int  # where this grid's part of the table starts
+    entry_mask: wp.uint32  # this grid's number of entries, less 1
+    # Each sort sets the fields below.
+    cells: wp.vec3ui  # the number of cells along each axis, over the whole range of an anchor
     bar_strides: wp.vec2ui  # from one bar to the next along y and along z, in cells along x
 
 
@@ -38,7 +38,7 @@ class Level:
 class Grid:
     levels: wp.array[Level]  # smallest first
     row_level: int  # the level that orders the rows
-    cutoff: float  # [m]; particles interact within this, plus their radii
+    cutoff: float  # the widest gap across which particles interact [m]
     cell_start: wp.array[wp.int32]  # the table
     copied_row: wp.array[wp.int32]  # for each slot after the last row, the row that it is a copy of
 
@@ -47,15 +47,15 @@ class Grid:
 class Stencil:
     """The 27 cells around an anchor, as nine columns along z.
 
-    An entry of the table is a sum of one term for each axis. A column is one run of slots, unless it crosses a
-    bar's side or a periodic face, and then it is two *pieces*.
+    An entry of the table is a sum of one term for each axis. A column is one range of slots, unless it crosses a bar's
+    side or a periodic face, and then it is two *pieces*.
     """
 
     x_terms: wp.vec3ui
     y_terms: wp.vec3ui
-    z_terms: wp.vec2ui  # of the first cell of each piece
-    lengths: wp.vec2i  # of the pieces, in cells
-    home_piece: int  # the one with the anchor's own cell
+    z_terms: wp.vec2ui  # the z term of the first cell of each piece
+    lengths: wp.vec2i  # the pieces' lengths, in cells
+    home_piece: int  # the piece that has the anchor's own cell
     columns: int  # a bit for each column that counts; along a period of one cell, only the middle ones do
 
 
@@ -64,9 +64,9 @@ class Slots:
     """The slots of one column. `slot_at` takes them as one sequence, so that a warp's loops over them stay even."""
 
     begin: int
-    first_count: int  # in the first piece
+    first_count: int  # slots in the first piece
     second_begin: int
-    count: int  # in both
+    count: int  # slots in both pieces
 
 
 @wp.func
@@ -126,7 +126,7 @@ def stencil_around(level: Level, anchor: Record) -> Stencil:
 
 @wp.func
 def _pick(terms: wp.vec3ui, index: int) -> wp.uint32:
-    """Indexing by a variable would move the terms out of registers."""
+    """Return `terms[index]` without indexing by a variable, which would move the terms out of registers."""
     return wp.where(index == 0, terms[0], wp.where(index == 1, terms[1], terms[2]))
 
 
@@ -153,7 +153,7 @@ def slot_at(slots: Slots, place: int) -> int:
 
 @wp.func
 def slots_after(own_column: Slots, stencil: Stencil, slot: int) -> Slots:
-    """The part of a stencil's own column that comes after `slot`, which is in its own cell."""
+    """Return the part of a stencil's own column that comes after `slot`, which is in the middle cell."""
     rest = own_column
     if stencil.home_piece == 1:
         rest.begin = own_column.second_begin

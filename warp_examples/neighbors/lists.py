@@ -54,7 +54,7 @@ def _load_one(records: wp.array2d[Record], i: int, index: int, word: int) -> int
 
 @wp.func
 def _within_reach(rows: Store, anchor: Record, reach: float, slots: Slots, first: int) -> wp.uint32:
-    """A bit for each of up to 32 slots from place `first`. It has no branch, and may read 3 rows too far."""
+    """Return a bit for each of up to 32 slots from `first` that is in reach. The test may read 3 rows too far."""
     count = wp.min(slots.count - first, 32)
     near = wp.uint32(0)
     done = int(0)

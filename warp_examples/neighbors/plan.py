@@ -15,23 +15,23 @@ wp.set_module_options({"enable_backward": False})
 
 LOWEST = -(2**31) + 1
 _EDGE = 2**31 - 2**26  # anchors beyond this are about to wrap
-# These set the clock's `relative_step_limit`.
-_SPEED_MARGIN = 1.15  # over the fastest particle at the sort
-_LEAST_STEP_LIMIT = 1 / 40  # of the skin; a particle as fast as that soon makes a list stale anyway
-# The survey finds the largest of four vectors. These are their places in one array.
+# The next two constants set the clock's `relative_step_limit`.
+_SPEED_MARGIN = 1.15  # factor on the fastest particle's speed at the sort
+_LEAST_STEP_LIMIT = 1 / 40  # fraction of the skin; a particle that fast soon makes the lists stale anyway
+# The survey finds the componentwise maxima of four vectors, which start at these offsets in one array.
 ANCHOR, MINUS_ANCHOR, _STEP, _MINUS_STEP, EXTREMES = 0, 3, 6, 9, 12
 Extremes = wp.types.vector(EXTREMES, wp.int32)
 
 
 @wp.struct
 class Tuning:
-    """These change how often the particles are sorted, and never which pairs are found."""
+    """Settings that change how often the particles are sorted, and never which pairs are found."""
 
     dt: float  # [s]
     thinnest_skin: float  # [m]
     thickest_skin: float  # [m]
     sort_cost: float  # [m]; the best skin is sqrt(sort_cost × relative motion in a step)
-    longest_life: int  # of a list, in steps
+    longest_life: int  # the most steps between two sorts
     wall_travel: float  # how far a mesh may move past the particles during a list's life [m]
     has_idle_pairs: int  # whether the lists need a `relative_step_limit`
 
@@ -46,6 +46,7 @@ def survey_particles(
     dt: float,
     extremes: wp.array[wp.int32],
 ) -> None:
+    """Find the bounds of the particles' positions and of their moves in one step."""
     thread = wp.tid()
     particles = latest_copy(schedule, current, spare)
     space = rows.space
@@ -71,7 +72,7 @@ def survey_particles(
 
 @wp.func
 def _planned_level(space: Space, old: Level, cell_size: float, extent: wp.vec3) -> Level:
-    """`extent` is that of the particles, as a share of the whole range of an anchor."""
+    """Return a level with new cells. `extent` is the particles' extent, as a fraction of the range of an anchor."""
     level = old
     cells = wp.vec3ui()
     across = wp.vec3ui()
@@ -118,7 +119,8 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
     best = wp.min(wp.sqrt(tuning.sort_cost * motion), lasts_for_life)
     skin = wp.clamp(wp.min(best, schedule.clock[0].skin_limit), tuning.thinnest_skin, tuning.thickest_skin)
     schedule.clock[0].skin_limit *= 1.01  # so that a thicker skin is tried again in time
-    # A list must reach as far as the meshes can move in its life, so it is given little more than it will use.
+    # A list must reach as far as the meshes can move in its life, so its life is capped a little above the expected
+    # one.
     wall_life = tuning.wall_travel / (schedule.clock[0].wall_step + speed)
     life = wp.max(1.0, wp.min(life, wp.clamp(0.75 * skin / wp.max(motion, 1.0e-30), 0.25 * wall_life, wall_life)))
     schedule.clock[0].skin = skin

@@ -12,13 +12,13 @@ _WIDEST_CLASS = 1.7  # the ratio of the radii within one class
 @dataclass(frozen=True)
 class SizeClass:
     largest: float
-    """The largest radius in it [m]. The class starts above the largest of the one before."""
+    """The class's largest radius [m]. Its radii are all above the largest of the class before."""
     share: float
-    """Of all particles."""
+    """The fraction of all particles that are in the class."""
 
 
 def size_classes(radii: np.ndarray, weights: np.ndarray) -> list[SizeClass]:
-    """The classes of these radii [m], smallest first. `weights` are how many particles have each."""
+    """Return the classes of these radii [m], smallest first. `weights` says how many particles have each radius."""
     radii = radii.astype(np.float32)
     band = (np.log(radii.max() / radii) / math.log(_WIDEST_CLASS)).astype(int)
     members = [band == number for number in np.unique(band)[::-1]]

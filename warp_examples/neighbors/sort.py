@@ -1,6 +1,6 @@
 """Sorting the particles by cell. Whichever copy held them, a sort leaves them in the current one.
 
-It leaves out those that are marked as removed.
+This is a counting sort. It drops the particles that are marked as removed.
 """
 
 import math
@@ -33,7 +33,7 @@ class Scratch:
 
     anchor: wp.array[Record]  # by old row: the new anchor, and the particle's place in its cell's queue
     copy_place: wp.array[wp.int32]  # by old row: its place in the queue of its own class's cell, if that is another
-    ids: wp.array[wp.int32]  # by slot. It is `copy_place` again, for the one class of a sort by id.
+    ids: wp.array[wp.int32]  # by slot; shares the memory of `copy_place`, which a sort by id does not use
 
 
 @wp.func
@@ -50,7 +50,7 @@ def _sorted_count(grid: Grid) -> int:
 def count_cells(
     schedule: Schedule, rows: Store, grid: Grid, current: Particles, spare: Particles, scratch: Scratch
 ) -> None:
-    """Queue each particle in its cells, and see that it is in the spare copy."""
+    """Count each particle into its cells' queues, and copy it to the spare copy if it is not there already."""
     row = wp.tid()
     if row >= rows.live[0]:
         return
@@ -80,7 +80,7 @@ def note_ids(rows: Store, grid: Grid, spare: Particles, scratch: Scratch) -> Non
 
 @wp.kernel
 def order_by_id(schedule: Schedule, rows: Store, grid: Grid, spare: Particles, scratch: Scratch) -> None:
-    """The queues were filled by atomics, in any order. This makes their order repeatable."""
+    """Order each cell's queue by id, since atomics filled it in no repeatable order."""
     row = wp.tid()
     if row >= rows.live[0]:
         return
@@ -135,14 +135,14 @@ def compile_sorting(device: wp.Device) -> None:
 
 
 def copied_anchors(capacity: int, classes: Sequence[SizeClass], count_changes: bool = False) -> int:
-    """How many particles can be outside the most numerous class."""
+    """Return how many particles can be outside the most numerous class, and so need a copy of their anchor."""
     if count_changes and len(classes) > 1:
         return capacity
     return round(capacity * (1 - most_numerous(classes).share))
 
 
 def _table_entries(capacity: int, classes: Sequence[SizeClass], per_particle: float) -> list[int]:
-    """For each class, a power of two."""
+    """Return the number of entries in each class's part of the cell table, a power of two."""
     row_class = most_numerous(classes)
     members = [capacity if size is row_class else capacity * size.share for size in classes]
     most = [2**30 if size is row_class else 2**27 for size in classes]  # all together stay under 2³¹
@@ -151,12 +151,12 @@ def _table_entries(capacity: int, classes: Sequence[SizeClass], per_particle: fl
 
 
 class Sorter:
-    """Owns the grids.
+    """Owns the grids. A sort is `launch_survey`, `launch_plan` and `launch_order`, in that order.
 
     Args:
         classes: The particles' size classes. Particles without a radius are one class of radius 0.
         cutoff: The range of forces beyond the particles' surfaces [m].
-        table_size: Entries of the cell table for each particle. More of them are shared by fewer cells.
+        table_size: Entries of the cell table for each particle. With more, fewer cells share an entry.
         by_id: Whether the order within a cell must be repeatable. That needs a single class.
         count_changes: Whether particles come and go, so that the classes' shares are only a guess.
     """
@@ -192,7 +192,7 @@ class Sorter:
         grid.copied_row = wp.empty(copied_anchors(particles.capacity, classes, count_changes), wp.int32, device=device)
         self._scan_cells = reduce.scanner(grid.cell_start)
         self.extremes = wp.full(plan.EXTREMES, plan.LOWEST, dtype=wp.int32, device=device)
-        """What a survey finds, and a plan uses up."""
+        """The bounds that a survey finds, and that a plan reads and resets."""
 
     @staticmethod
     def footprint(capacity: int, classes: Sequence[SizeClass], table_size: float, count_changes: bool = False) -> int:
@@ -219,7 +219,7 @@ class Sorter:
         wp.launch(plan.plan_sort, 1, [self._schedule, self._particles.space, self.grid, self.tuning, self.extremes])
 
     def launch_order(self, memory: wp.array, old_rows: wp.array | None = None) -> None:
-        """Move the particles, which overwrites `memory`. It fills `old_rows` with the row that each had."""
+        """Move the particles, using `memory` as scratch. Fill `old_rows` with the row that each particle had."""
         particles, schedule, grid = self._particles, self._schedule, self.grid
         rows, current, spare, capacity = particles.on_device, particles.current, particles.spare, particles.capacity
         scratch = self._scratch_in(memory)

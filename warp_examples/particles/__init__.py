@@ -1,1 +1,1 @@
-"""Where particles are kept on the device: declared columns, in fixed-point space. DEM and SPH share it."""
+"""The particles' storage on the device: declared columns, and fixed-point positions. DEM and SPH share it."""

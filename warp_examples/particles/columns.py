@@ -19,7 +19,7 @@ class Particles:
 
     records: wp.array2d[Record]  # by record and row, in the order of `records_for`
 
-    # Each of these is a view of one record, for the kernels that compute with it. It is empty if no column needs it.
+    # Views of single records, for the kernels that compute with them. A view is empty if no column needs its record.
     position: wp.array[Record]
     velocity: wp.array[Record]
     spin: wp.array[Record]
@@ -30,16 +30,16 @@ class Column:
     name: str
     unit: str
     record: str
-    """The name of the record that holds it."""
+    """The name of the record that holds the column."""
     words: slice | int
-    """Which of that record's four words it takes."""
+    """Which of the record's four words the column takes."""
     dtype: type = np.float32
     default: float = 0.0
     """The value of a particle that is given none, such as one that a source makes."""
 
 
 _VECTOR, _LAST_WORD = slice(0, 3), 3
-_REMOVED = 2**31 - 1  # as an id, no particle has it; as a radius, it is a NaN
+_REMOVED = 2**31 - 1  # marks a removed particle: no particle has this id, and as a radius it is a NaN
 
 ID = Column("id", "", "velocity", _LAST_WORD, np.uint32)
 """A particle's place in the order of creation, among those that are live. Its row changes at every sort."""
@@ -49,7 +49,7 @@ DENSITY = Column("density", "kg/m3", "position", _LAST_WORD)
 """A fluid's particles have one size, so this takes the radius's place."""
 SPIN = Column("spin", "rad/s", "spin", _VECTOR)
 INVERSE_MASS = Column("inverse_mass", "1/kg", "spin", _LAST_WORD)
-"""It is 0 for a frozen particle."""
+"""The inverse mass is 0 for a frozen particle."""
 
 
 EXTRA_COLUMNS: list[Column] = []
@@ -76,7 +76,7 @@ def store_record(records: wp.array2d[Record], record: int, row: int, value: Reco
 
 @wp.func
 def copy_records(source: Particles, source_row: int, target: Particles, target_row: int, first: int = 0) -> None:
-    """Copy a particle's records, from the one of this number on."""
+    """Copy a particle's records, from record number `first` on."""
     for record in range(first, source.records.shape[0]):
         store_record(target.records, record, target_row, load_record(source.records, record, source_row))
 

@@ -1,4 +1,4 @@
-"""Kernels that hand the sorted particles to the outside."""
+"""Kernels that export the sorted particles: their positions, and points to draw."""
 
 import numpy as np
 import warp as wp
@@ -27,7 +27,7 @@ class Drawing:
     up: wp.vec3
     radius: float  # [m], or 0 where particles carry their own
     in_order: int
-    materials: wp.array[wp.uint8]  # by row; or a single one, for all
+    materials: wp.array[wp.uint8]  # by row, or one value for all
 
 
 @wp.kernel

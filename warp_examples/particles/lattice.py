@@ -19,7 +19,7 @@ class Lattice:
     sites: np.ndarray
     """Positions in the first layer [m], shape (sites, 3)."""
     pitch: Vector
-    """From one layer to the next [m]."""
+    """The offset from one layer to the next [m]."""
     jitter: float = 0.0
     """Added to each coordinate, uniform in [0, jitter) [m]."""
     velocity: Vector = (0.0, 0.0, 0.0)
@@ -28,7 +28,7 @@ class Lattice:
     seed: int = 0
 
     def middles(self, numbers: np.ndarray) -> np.ndarray:
-        """Where the particles of these numbers are, to within half of the jitter [m]."""
+        """Return the positions of the particles with these numbers, to within half of the jitter [m]."""
         layers, sites = np.divmod(numbers, len(self.sites))
         return np.asarray(self.sites[sites] + layers[:, None] * np.array(self.pitch) + self.jitter / 2)
 
@@ -54,7 +54,7 @@ class Recipe:
     seed: int
     radius_or_density: float
     inverse_mass: float
-    numbers: wp.array[wp.int64]  # of the particles to make, by row; if it is empty, they are the rows
+    numbers: wp.array[wp.int64]  # by row, the number of the particle to make; if empty, the row itself
 
 
 @wp.func

@@ -41,5 +41,5 @@ def pack(vector: wp.vec3, word: wp.uint32) -> Record:
 
 @wp.func
 def vector_of(record: Record) -> wp.vec3:
-    """The first three words, as numbers."""
+    """Return the first three words as floats."""
     return wp.vec3(wp.cast(record[0], wp.float32), wp.cast(record[1], wp.float32), wp.cast(record[2], wp.float32))

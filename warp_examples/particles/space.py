@@ -36,13 +36,13 @@ def _open_quantum(largest: float) -> float:
 
 
 def aligned_origin(centre: np.ndarray, largest: float) -> np.ndarray:
-    """A whole number of quanta near `centre` [m], so that where it is cannot change how a position is rounded."""
-    step = 2 * _open_quantum(largest)  # ties round to even, so an odd number of quanta would change those
+    """Return an origin near `centre` [m] that is a whole number of quanta, so that it cannot change any rounding."""
+    step = 2 * _open_quantum(largest)  # Halves round to even, so an odd number of quanta would change them.
     return np.asarray(np.rint(centre / step) * step)
 
 
 def make_space(smallest: float, largest: float, origin: Sequence[float], periods: Sequence[Period]) -> Space:
-    """A space for this range of radii [m], centred on `origin` along open axes."""
+    """Return a space for this range of radii [m], centred on `origin` along the axes that are not periodic."""
     coarsest = _open_quantum(largest)
     open_shift = math.ceil(math.log2(smallest)) - 8 - round(math.log2(coarsest))
     quantum, shift, centre = np.full(3, coarsest), np.full(3, open_shift), np.array(origin, dtype=float)
@@ -67,7 +67,7 @@ def host_vector(vector: Sequence[float], dtype: type) -> np.ndarray:
 
 
 def to_fixed(space: Space, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The low bits and the anchors of positions [m]."""
+    """Return the low bits and the anchors of positions [m]."""
     shift = host_vector(space.shift, int)
     quanta = np.rint((positions - host_vector(space.origin, float)) / host_vector(space.quantum, float))
     open_axes = host_vector(space.periodic, int) == 0
@@ -78,7 +78,7 @@ def to_fixed(space: Space, positions: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def from_fixed(space: Space, low: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-    """Positions [m] in float64, from which `to_fixed` gives back the same bits."""
+    """Return positions [m] in float64, from which `to_fixed` gives back the same bits."""
     base = anchors.view(np.int32).astype(np.int64) << host_vector(space.shift, int)
     whole = base + (low - base.astype(np.uint32)).view(np.int32)
     unused_bits = 32 - host_vector(space.shift, int)
@@ -88,7 +88,7 @@ def from_fixed(space: Space, low: np.ndarray, anchors: np.ndarray) -> np.ndarray
 
 @wp.func
 def fixed_position(space: Space, point: wp.vec3d, radius: float) -> tuple[Record, Record]:
-    """The position and the anchor of a particle at `point` [m]. It is `to_fixed` for kernels."""
+    """Return the position and the anchor of a particle at `point` [m], as `to_fixed` does on the host."""
     position = Record(wp.cast(radius, wp.uint32))
     anchor = Record(wp.cast(radius, wp.uint32))
     for axis in range(3):
@@ -191,6 +191,7 @@ def moved(space: Space, position: Record, step: wp.vec3, step_number: wp.int64) 
 
 @wp.func
 def nearest_anchor(space: Space, position: Record, anchor: Record) -> Record:
+    """Return the anchor nearest to a position, given the particle's old anchor for the high bits."""
     result = anchor
     for axis in range(3):
         shift = space.shift[axis]
@@ -201,6 +202,6 @@ def nearest_anchor(space: Space, position: Record, anchor: Record) -> Record:
 
 
 def nearest_image(offsets: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
-    """Rows of offsets between points [m], each made as short as whole periods can make it."""
+    """Return rows of offsets between points [m], each shortened to its nearest periodic image."""
     lengths = np.array([period[1] - period[0] if period else 0.0 for period in periodic])
     return np.asarray(offsets - lengths * np.rint(offsets / np.where(lengths > 0, lengths, np.inf)))

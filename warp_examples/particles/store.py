@@ -1,4 +1,4 @@
-"""The particles' arrays, and their way to and from the host.
+"""The particles' arrays, and their transfer to and from the host.
 
 Four numbers are kept apart. The *capacity* is the rows that are allocated. The *live count* is the rows in
 use, which are the first ones. A particle's *id* is its place in the order of creation, and its *row* is where it
@@ -27,7 +27,7 @@ class Store:
     anchor: wp.array[Record]  # by row: the position at the last sort, and the radius
     defaults: wp.array[Record]  # by record
     live: wp.array[wp.int32]  # one number, the live count
-    ghosts: wp.array[wp.uint8]  # by row: whether it is a copy of another rank's particle. One process has no such array
+    ghosts: wp.array[wp.uint8]  # by row: whether it is a copy of another rank's particle; empty in one process
 
 
 @wp.func
@@ -45,7 +45,7 @@ def set_defaults(rows: Store, particles: Particles, row: int) -> None:
 
 
 def enlarged(array: wp.array, length: int) -> wp.array:
-    """A longer array that starts with the same contents."""
+    """Return an array of this length that starts with the same contents."""
     if length == len(array):
         return array
     longer = wp.empty((length, *array.shape[1:]), array.dtype, device=array.device)
@@ -92,7 +92,7 @@ class ParticleStore:
                     setattr(copy, name, copy.records[number])
 
     def grow(self, capacity: int, extra_anchors: int) -> None:
-        """Every particle keeps its row."""
+        """Reallocate for a larger capacity. Every particle keeps its row."""
         old = self.current.records
         self._allocate(capacity)
         for record in range(len(old)):
@@ -116,7 +116,7 @@ class ParticleStore:
         self.on_device.live.fill_(count)
 
     def _packed(self, values: Mapping[Column, ArrayLike], count: int) -> np.ndarray:
-        """The words of every record, for `count` particles. A column that has no values gets its default."""
+        """Return the words of every record for `count` particles. A column that has no values gets its default."""
         words = np.zeros((len(self.records), count, 4), np.uint32)
         for column in self.columns:
             record = words[self.records.index(column.record)].view(column.dtype)
@@ -140,7 +140,7 @@ class ParticleStore:
         return np.array(read(array[: max(1, self.count)])[: self.count])
 
     def download(self, read: Reader) -> dict[str, np.ndarray]:
-        """`position` [m] in float64 and every column, by name and in the order of ids. `row` is where each is."""
+        """Return `position` [m] in float64, each particle's `row`, and every column, in the order of ids."""
         records = {name: self.read_live(self.current.records[number], read) for number, name in enumerate(self.records)}
         rows = np.empty(self.count, np.int64)
         rows[records[ID.record][:, ID.words]] = np.arange(self.count)

@@ -1,15 +1,15 @@
-"""Times as whole steps."""
+"""Converting a duration to whole steps."""
 
 from decimal import Context, Decimal
 
 from warp_examples.stepping.clock import NEVER
 
 _EXACT = Context(prec=100)
-_ROUNDING = 1e-9  # No more than this share of a step is the rounding of a time that was meant to be whole steps.
+_ROUNDING = 1e-9  # [steps]; a smaller remainder is taken for rounding error
 
 
 def whole_steps(seconds: float, owed: float, dt: float) -> tuple[int, float]:
-    """The steps that come nearest to `seconds` and what is `owed` from before, and the time that is owed after them.
+    """Return the number of steps nearest to `seconds` plus the time `owed` from before, and the time still owed.
 
     The sum is exact in the decimals that people type, so the same time leaves the same remainder however it is split.
     """

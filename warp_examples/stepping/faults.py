@@ -1,4 +1,4 @@
-"""What can stop a run. Kernels report a number, and the host has the words."""
+"""The faults that can stop a run. A kernel reports a fault's number, and the host looks up its message."""
 
 UNSTABLE = 1
 ESCAPED = 2
@@ -11,7 +11,7 @@ WALL_RETURNED = 8
 BOND_OVERSTRETCHED = 9
 TOO_FAST = 10
 WALLS_COINCIDE = 11
-# `dem/faults.py` has the words for these, which depend on the scene.
+# The messages for the faults below depend on the scene, and are in `dem/engine/faults.py`.
 OVERLAP_WITH_PARTICLE = 12
 OVERLAP_WITH_WALL = 13
 FORCE_STIFF_IN_POSITION = 14

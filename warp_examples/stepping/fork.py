@@ -11,7 +11,7 @@ class Fork:
         self._side = wp.Stream(device) if device.is_cuda else None
 
     def side_by_side(self, first: Callable[[], None], second: Callable[[], None]) -> None:
-        """Both follow all earlier launches, and all later launches follow both. In a graph they are two branches."""
+        """Launch two branches, which both follow all earlier launches and precede all later ones."""
         if self._side is None:
             first()
             second()

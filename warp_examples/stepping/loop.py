@@ -1,4 +1,8 @@
-"""The loop of a frame: step until the lists are stale, sort, and go on. It needs no help from the host."""
+"""The loop of a frame: step until the neighbour lists are stale, sort, and repeat.
+
+The whole loop is one graph with conditional nodes, so it needs no help from the host. The single-thread kernels here
+update the `Clock` and set the loop's conditions. Start at `StepLoop.launch_frame`.
+"""
 
 import math
 from collections.abc import Callable
@@ -15,8 +19,8 @@ from warp_examples.stepping.faults import MESSAGES
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-# Steps in a batch. Stopping one wastes its remaining launches; on a GPU, so does starting the next one.
-# The numbers are even, so that every batch starts from the current copy.
+# Steps in a batch. A batch that ends early wastes its remaining launches, but on a GPU each new batch also costs time.
+# The numbers are even, so that a full batch ends in the current copy of the particles.
 _GPU_BATCH, _LONG_GPU_BATCH, _CPU_BATCH = 8, 32, 2
 
 Launches = Callable[[], None]
@@ -26,7 +30,7 @@ StepLaunch = Callable[[int, Particles, Particles], None]
 
 @wp.struct
 class Conditions:
-    """A loop in a graph takes its condition from an array of its own."""
+    """The conditions of the graph's while loops. Each needs an array of its own."""
 
     may_step: wp.array[wp.int32]
     must_sort: wp.array[wp.int32]
@@ -49,7 +53,7 @@ def decide(schedule: Schedule, conditions: Conditions) -> None:
 
 @wp.kernel
 def begin_frame(schedule: Schedule, conditions: Conditions, is_new: bool) -> None:
-    """A new frame that is launched during a pause does nothing, and the host launches it again."""
+    """Set the step at which a new frame ends. During a pause the frame does nothing, and the host relaunches it."""
     if is_new and schedule.clock[0].paused == 0:
         steps = wp.int64(schedule.steps_per_frame)
         frame_end = (schedule.clock[0].steps_due // steps + wp.int64(1)) * steps
@@ -59,6 +63,7 @@ def begin_frame(schedule: Schedule, conditions: Conditions, is_new: bool) -> Non
 
 @wp.kernel
 def end_batch(schedule: Schedule, conditions: Conditions, sort_every_frame: bool) -> None:
+    """Count the steps that the batch took, and mark the lists as stale if a sort is due."""
     clock = schedule.clock[0]
     clock.steps_done += wp.int64(clock.batch_length)
     clock.age += clock.batch_length
@@ -89,7 +94,8 @@ def copy_to_current(schedule: Schedule, current: Particles, spare: Particles) ->
 
 
 @wp.kernel
-def note_in_current(schedule: Schedule, fault_flag: wp.array[wp.int32]) -> None:
+def end_copy_to_current(schedule: Schedule, fault_flag: wp.array[wp.int32]) -> None:
+    """Record that the particles are in the current copy, and tell the host of any fault."""
     schedule.clock[0].in_spare = 0
     if schedule.faulted[0] != 0:
         fault_flag[0] = 1
@@ -130,12 +136,12 @@ class HostFlag:
 
 
 class StepLoop:
-    """Launches frames. Between them the particles are in the store's `current` copy, and the lists are valid.
+    """Launches frames. Between frames the particles are in the store's `current` copy, and the lists are valid.
 
     Args:
-        steps: Those that came before this solver was made.
+        steps: The steps that the run took before this solver was made.
         sort_every_frame: For a solver whose sums depend on the order of its lists. A saved state then
-            needs none of them, and a resumed run still repeats an unbroken one bit for bit.
+            needs no lists, and a resumed run still repeats an unbroken one bit for bit.
         long_batches: For a solver that takes hundreds of steps between sorts.
     """
 
@@ -176,12 +182,12 @@ class StepLoop:
     def launch_frame(
         self, step: StepLaunch, sort: Launches, before_batch: Launches | None = None, is_new: bool = True
     ) -> None:
-        """Launch the steps up to the end of the next frame, or else of the one that paused, with their sorts."""
+        """Launch the steps and sorts of the next frame. Without `is_new`, finish the frame that was paused."""
         schedule, conditions = self.schedule, self._conditions
         current, spare = self._particles.current, self._particles.spare
 
         def batch() -> None:
-            if self._batch_period:  # then a batch of odd length may come just before this one
+            if self._batch_period:  # The previous batch may have had an odd length, and ended in the spare copy.
                 wp.launch(copy_to_current, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
@@ -195,36 +201,35 @@ class StepLoop:
             wp.capture_while(conditions.may_step, batch)
 
         # Run batches of steps until the lists are stale. Then, as often as needed, sort and run more batches.
-        # A step's `k` is its place in its batch.
         wp.launch(begin_frame, 1, [schedule, conditions, is_new])
         wp.capture_while(conditions.may_step, batch)
         wp.capture_while(conditions.must_sort, sort_and_go_on)
         self.launch_copy_to_current()
 
     def launch_copy_to_current(self) -> None:
-        """See that the particles are in the current copy, and that the host hears of any fault."""
+        """Copy the particles to the current copy if they are in the spare one, and tell the host of any fault."""
         particles = self._particles
         wp.launch(copy_to_current, particles.capacity, [self.schedule, particles.current, particles.spare])
-        wp.launch(note_in_current, 1, [self.schedule, self._fault_flag.on_device])
+        wp.launch(end_copy_to_current, 1, [self.schedule, self._fault_flag.on_device])
 
     def end_frames_at(self, step: int) -> None:
-        """Frames that are launched from now on go no further than this step. `NEVER` lifts that."""
+        """Make the frames that are launched from now on stop at this step. `NEVER` removes the limit."""
         wp.launch(set_last_step, 1, [self.schedule, wp.int64(step)], device=self._particles.device)
 
     def end_batches_every(self, steps: int) -> None:
-        """Frames must be captured again after this."""
+        """End a batch at every multiple of this many steps. Frames must be captured again afterwards."""
         self._batch_period = steps
         wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
     def forget_fault(self) -> None:
-        """For a caller that has undone what caused it. A sort must follow."""
+        """Clear the fault, once the caller has undone its cause. A sort must follow."""
         self.schedule.faulted.zero_()
         self.schedule.fault.zero_()
         wp.synchronize_device(self._particles.device)
         self._fault_flag.lower()
 
     def check(self, wait: bool = False, describe: Callable[[np.void], str] = _describe) -> None:
-        """Raise `SimulationError` if the device has reported a fault. With `wait`, ask it now."""
+        """Raise `SimulationError` if the device has reported a fault. With `wait`, wait for the device first."""
         if wait or self._fault_flag.raised:
             fault = self.schedule.fault.numpy()[0]
             if fault["kind"]:

@@ -1,4 +1,4 @@
-"""The particles as plain device arrays, and the way back from those."""
+"""Reading the particles as plain device arrays, and writing a program's edits back."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ _READ_ONLY_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "
 
 @wp.struct
 class Motions:
-    """By id."""
+    """The particles' motion, indexed by id."""
 
     position: wp.array[wp.vec3]  # [m]
     velocity: wp.array[wp.vec3]  # [m/s]
@@ -44,7 +44,7 @@ def gather_motions(rows: Store, particles: Particles, spare: Particles, motions:
 
 @wp.func
 def _is_in_range(space: Space, position: wp.vec3) -> bool:
-    """Whether the position can be held in fixed point. It is false of a NaN too."""
+    """Whether the position can be held in fixed point. A NaN cannot."""
     fits = bool(True)
     for axis in range(3):
         units = wp.abs(float(wp.float64(position[axis]) - space.origin[axis])) / space.unit[axis]
@@ -62,7 +62,7 @@ def find_unusable(space: Space, edited: Motions, first: wp.array[wp.int32]) -> N
 
 @wp.kernel
 def write_positions(rows: Store, particles: Particles, given: Motions, edited: Motions) -> None:
-    """A component that was left alone keeps the bits that float32 could not show."""
+    """Store the edited components only, so that the others keep the bits that float32 cannot hold."""
     row = wp.tid()
     particle = int(id_of(load(particles.velocity, row)))
     position = load(particles.position, row)
@@ -78,7 +78,7 @@ def write_positions(rows: Store, particles: Particles, given: Motions, edited: M
 
 @wp.func
 def _shift(records: wp.array[Record], row: int, given: wp.vec3, edited: wp.vec3, observed: wp.vec3) -> None:
-    """What is stored is half a step behind what is observed, and stays as far behind what was asked for."""
+    """Store the edited components of a velocity or a spin, keeping its half-step lag behind the measured value."""
     record = load(records, row)
     stored = vector_of(record)
     for axis in range(3):
@@ -100,7 +100,7 @@ def write_velocities(particles: Particles, spare: Particles, given: Motions, edi
 
 @wp.kernel
 def note_edited_motions(given: Motions, edited: Motions, flags: wp.array[wp.int32]) -> None:
-    """The flags are in the order of `_MOTIONS`. A NaN counts as an edit."""
+    """Set a flag for each edited array, in the order of `_MOTIONS`. A NaN counts as an edit."""
     particle = wp.tid()
     for axis in range(3):
         if edited.position[particle][axis] != given.position[particle][axis]:
@@ -146,7 +146,7 @@ class Arrays:
         self._given = self._edited = Motions()
         self._edit_flags = wp.zeros(len(_MOTIONS) + len(_READ_ONLY_DTYPES), wp.int32, device=engine.device)
         self._read_only: dict[str, tuple[wp.array, wp.array]] = {}
-        """By name, each array that is only for reading: as it was given, and the copy that the user has."""
+        """By name, each read-only array: the original, and the user's copy."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Python assigns an array to itself after `arrays.velocity += change` has changed it in place.
@@ -200,7 +200,7 @@ class Arrays:
 
     @property
     def radius(self) -> wp.array:
-        """[m]. This and those below are only for reading."""
+        """[m]. The radius, mass, id and type are only for reading."""
         return self._read_only_array("radius")
 
     @property
@@ -232,7 +232,7 @@ class Arrays:
 
     @property
     def _pairs(self) -> dict[str, tuple[wp.array, wp.array]]:
-        """By name, each array as it was given, and the copy that the user has."""
+        """By name, every array that has been read: the original, and the user's copy."""
         return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._read_only
 
     def _write_edits(self) -> None:
@@ -255,10 +255,10 @@ class Arrays:
             self._write_positions()
         engine.check(wait=True)
         wp.launch(write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited])
-        engine.rebuild()  # the list allows for the particles' speeds
+        engine.rebuild()  # The list's skin depends on the particles' speeds.
 
     def _write_positions(self) -> None:
-        """Move the particles and observe them there. If any then overlaps too deeply, put them all back."""
+        """Move the particles and measure them there. If any then overlaps too deeply, put them all back."""
         engine, particles = self._engine, self._engine.particles
         with engine.trying_positions():
             changes = [particles.on_device, particles.current, self._given, self._edited]
@@ -274,7 +274,7 @@ class Arrays:
         return Spheres(position, rows["radius"], mass=rows["mass"], frozen=rows["frozen"], locate="row {}".format)
 
     def _edited_names(self) -> list[str]:
-        """The names of the arrays that the user has changed."""
+        """Return the names of the arrays that the user has changed."""
         device, flags = self._engine.device, self._edit_flags
         wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
         flags.zero_()
@@ -287,7 +287,7 @@ class Arrays:
 
 
 def refuse_unwritten_edits(arrays: Arrays) -> None:
-    """The solver calls this before a step or a save, which would drop the edits. It waits if the arrays were read."""
+    """Raise if a step or a save would drop the user's edits. This waits for the device if the arrays were read."""
     engine = arrays._engine
     if arrays._read_at == engine.steps and not engine.device.is_capturing and (edited := arrays._edited_names()):
         raise InputError(

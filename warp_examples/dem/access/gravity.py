@@ -21,12 +21,12 @@ def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
 
 def change_gravity(engine: Engine, new: Vector) -> None:
     with wp.ScopedDevice(engine.device):
-        engine.walls.launch_placing()  # a servo whose choice is due sees the same velocities, read before or not
+        engine.walls.launch_placing()  # A servo that is due must choose its speed before the velocities change.
     old, engine.gravity = engine.gravity, new
     engine.model.gravity.fill_(wp.vec3(*new))
     if (old == engine.scene.gravity) != (new == engine.scene.gravity):
         engine.allow_for_changes()
-    # The next kick covers half a step that is already past, so that half is given its old gravity now.
+    # The next velocity update covers half a step that is already past. Correct that half to the old gravity.
     if engine.law.spins and engine.steps and old != new:
         change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
         wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)

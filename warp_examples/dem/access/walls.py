@@ -23,7 +23,7 @@ def _as_vector(values: np.ndarray) -> Vector:
 
 
 def _without(stage: Motion, part: str) -> Any:
-    """The stage's oscillation without its `amplitude` or its `angle`, or None if nothing is left of it."""
+    """Return the stage's oscillation without its `amplitude` or its `angle`, or None if nothing is left of it."""
     swing = stage.oscillation
     if swing is None or not any(swing.angle if part == "amplitude" else swing.amplitude):
         return None
@@ -31,9 +31,10 @@ def _without(stage: Motion, part: str) -> Any:
 
 
 class LiveWall:
-    """One wall. Everything here waits for the device.
+    """One wall of a running solver. Reading or setting any property waits for the device.
 
-    What is set holds from where the wall is now, until the next stage in its scene. Every contact keeps its history.
+    A value that is set applies from the wall's present pose until its next stage in the scene. Every contact keeps its
+    history.
     """
 
     __slots__ = ("_engine", "_number")
@@ -63,7 +64,7 @@ class LiveWall:
             walls.steer(number, stage)
             if is_first or kernels_before != (walls.has_servos, walls.may_return):
                 engine.allow_for_changes()
-            if is_first and number in scene.meshes:  # it needs a body of its own
+            if is_first and number in scene.meshes:  # A steered mesh needs a mesh body of its own.
                 engine.rebuild((engine.particles.capacity, engine.layout))
             elif stage.removed != was_removed:
                 engine.rebuild()
@@ -71,7 +72,7 @@ class LiveWall:
 
     @property
     def motion(self) -> Motion:
-        """The stage that it is in. Set it to a `Motion` with no `start` to replace all of that."""
+        """The wall's present stage. Assign a `Motion` with no `start` to replace the whole stage."""
         self._engine.finish()
         return self._engine.walls.motion_of(self._number, self._engine.steps)
 
@@ -82,7 +83,7 @@ class LiveWall:
         if stage.start > now + self._engine.scene.dt:
             raise InputError("a motion that is set begins now, so leave its start out; later stages go in the scene")
         start, swing, earlier = now, stage.oscillation, self.motion
-        if swing and earlier.oscillation:  # its phase goes on, or each new amplitude would shift the wall
+        if swing and earlier.oscillation:  # Keep the phase, or each new amplitude would shift the wall.
             cycles = (now - earlier.start) * earlier.oscillation.frequency
             is_in_step = swing.frequency == earlier.oscillation.frequency
             start = earlier.start if is_in_step else max(0.0, now - cycles % 1 / swing.frequency)
@@ -90,7 +91,7 @@ class LiveWall:
 
     @property
     def velocity(self) -> Vector:
-        """Of its centre [m/s]. Setting it also ends a servo, and an oscillation's `amplitude`."""
+        """The velocity of the wall's centre [m/s]. Setting it also ends a servo, and an oscillation's `amplitude`."""
         return _as_vector(self._pose()["velocity"])
 
     @velocity.setter
@@ -100,7 +101,7 @@ class LiveWall:
 
     @property
     def angular_velocity(self) -> Vector:
-        """[rad/s]. Setting it also ends an oscillation's `angle`."""
+        """The wall's angular velocity [rad/s]. Setting it also ends an oscillation's `angle`."""
         return _as_vector(self._pose()["angular_velocity"])
 
     @angular_velocity.setter
@@ -110,7 +111,7 @@ class LiveWall:
 
     @property
     def surface_velocity(self) -> Vector:
-        """[m/s], as the wall lay at the start."""
+        """The velocity of the wall's surface [m/s], in the orientation that the wall had at the start."""
         return self.motion.surface_velocity or self._engine.scene.walls[self._number].surface_velocity
 
     @surface_velocity.setter
@@ -127,12 +128,12 @@ class LiveWall:
 
     @property
     def center(self) -> Vector:
-        """Where its centre is now [m]. That of a plane or a cylinder is its `point`, unless it was given another."""
+        """The wall's present centre [m]. For a plane or a cylinder this is its `point`, unless it was given another."""
         return _as_vector(self._pose()["center"])
 
     @property
     def transform(self) -> np.ndarray:
-        """The 4 × 4 matrix that takes its points from where they started to where they are."""
+        """The 4 × 4 matrix that takes the wall's points from where they started to where they are."""
         pose, matrix = self._pose(), np.eye(4)
         matrix[:3, :3] = pose["rotation"]
         matrix[:3, 3] = pose["center"] - pose["rotation"] @ self._engine.scene.walls[self._number].pivot
@@ -140,7 +141,7 @@ class LiveWall:
 
     @property
     def totals(self) -> WallTotals:
-        """Its `impulse`, `angular_impulse`, `work` and `worn_volume` since the start of the run."""
+        """The wall's `impulse`, `angular_impulse`, `work` and `worn_volume` since the start of the run."""
         self._engine.finish()
         return self._engine.wall_loads.totals_of(self._number)
 

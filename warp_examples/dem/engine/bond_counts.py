@@ -1,4 +1,4 @@
-"""The owner of what kernels know of a scene's bonds, and of their counts."""
+"""The bond settings that kernels read, and the counts of intact and broken bonds."""
 
 import warnings
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ class BondCounts:
         settings = self.on_device = BondSettings()
         settings.material, settings.gap = material, bonds.gap
         settings.counts = accumulators.make_accumulator(COUNTS, 256 * COUNTS, device)
-        # A program may have added bonds to a saved scene, so its state need not have their arrays.
+        # A program may have added bonds to a saved scene, so the state may lack the bond arrays.
         due = max(step_at(bonds.start, scene.dt), checkpoint.steps)
         made_at = int(checkpoint.array("bond_step", np.array(due, np.int64), is_optional=True))
         settings.step = self._step = made_at if made_at < checkpoint.steps else due  # Bonds are made only once.
@@ -42,7 +42,7 @@ class BondCounts:
         self.on_device.counts[INTACT : INTACT + 1].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
-        """Fill `summary_length` numbers, after a pass that observes."""
+        """Write `summary_length` numbers to `summary`. A measuring pass must come first."""
         accumulators.launch_merge(self.on_device.counts)
         accumulators.launch_read(accumulators.pooled_copy(self.on_device.counts, self._ranks), 1.0, summary)
 

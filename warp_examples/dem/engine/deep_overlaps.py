@@ -1,4 +1,4 @@
-"""Refusing positions from which a particle would be shot away: those at the start, and those that a program writes."""
+"""Finding overlaps that would shoot a particle away, in the starting positions or in those that a program writes."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
 
 def _deepest_pair(scene: ResolvedScene, spheres: Spheres, row: int) -> tuple[int, float]:
-    """The particle that overlaps this one most, and by how many radii of the smaller."""
+    """Return the particle that overlaps this one most, and the overlap in radii of the smaller of the two."""
     apart = nearest_image(spheres.position - spheres.position[row], scene.periodic)
     overlap = spheres.radius + spheres.radius[row] - np.linalg.norm(apart, axis=1)
     depth = overlap / np.minimum(spheres.radius, spheres.radius[row])
@@ -26,10 +26,10 @@ def _deepest_pair(scene: ResolvedScene, spheres: Spheres, row: int) -> tuple[int
 
 
 def too_deep_overlap(engine: Engine, read_spheres: Callable[[], Spheres]) -> str | None:
-    """Words for an overlap over the limit, if the last pass that observed found one. Only then are spheres read."""
+    """Describe an overlap over the limit, if the last measuring pass found one. Only then are the spheres read."""
     scene, (particle, depth) = engine.scene, deepest_overlap(engine.overlaps)
     fault = engine.loop.schedule.fault.numpy()[0]
-    search_failed = fault["kind"] == TOO_MANY_CONTACTS  # The search then stopped, so nothing was observed.
+    search_failed = fault["kind"] == TOO_MANY_CONTACTS  # The pair search stopped, so nothing was measured.
     if depth <= scene.overlap_limit and not search_failed:
         return None
     spheres, row = read_spheres(), engine.attributes.serial_of(int(fault["particle"]) if search_failed else particle)

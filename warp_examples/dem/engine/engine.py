@@ -1,6 +1,6 @@
-"""What a DEM run keeps on its device, and the order of its launches. To follow a step, start at `launch_frame`.
+"""A DEM run's device data, and the order of its launches. To follow a step, start at `Engine.launch_frame`.
 
-Each MPI rank has one engine, and one process is the case of one rank. Only the last three methods differ on several.
+Each MPI rank has one engine. `RankEngine` in `mpi/engine.py` overrides only the last three methods.
 """
 
 from collections.abc import Iterator
@@ -46,7 +46,7 @@ from warp_examples.stepping.loop import StepLoop
 
 
 class Engine:
-    """Make it, and call its `launch_` methods, with its device as Warp's current one."""
+    """Owns the parts of a run. Its device must be Warp's current one for the constructor and `launch_` methods."""
 
     def __init__(self, budget: MemoryBudget, checkpoint: Checkpoint) -> None:
         scene, device, ranks = self.scene, self.device, self.ranks = budget.scene, budget.device, budget.ranks
@@ -55,7 +55,7 @@ class Engine:
         self.steps = checkpoint.steps
         """The steps that have been submitted since the original start."""
         self.revision = 0
-        """This number rises whenever graphs that were captured earlier become wrong."""
+        """This number rises whenever captured graphs go out of date, as when an array is reallocated."""
 
         capacity, self.layout = budget.at_start()
         space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)
@@ -78,13 +78,13 @@ class Engine:
     # A frame, and its steps
 
     def launch_frame(self, is_new: bool = True) -> None:
-        """The loop places the walls before each batch of steps, and rebuilds the list whenever it is stale."""
+        """Launch a frame. The loop places the walls before each batch, and rebuilds the list when it is stale."""
         if is_new:
             self.wall_loads.launch_frame_start()
         self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_placing, is_new)
 
     def _launch_rebuild(self, save_history: bool = True) -> None:
-        """Apply the changes that are due, sort the particles by cell, and rebuild the contact list.
+        """Begin the wall stages that are due, remove and insert particles, sort them, and rebuild the contact list.
 
         Without `save_history`, the contact history must be in the history table already.
         """
@@ -103,6 +103,7 @@ class Engine:
         self.contacts.launch_save_history()
 
     def _launch_sort_and_list(self) -> None:
+        """Sort the particles by cell, list their contacts, and stop if a returning wall lands on a particle."""
         self.contacts.launch_sort()
         self.attributes.launch_after_sort()
         self.bodies.launch_after_sort()
@@ -113,7 +114,10 @@ class Engine:
             wp.launch(proximity.refuse_returns, self.particles.capacity, [*common, self.model.meshes, least_radii])
 
     def launch_observe(self) -> None:
-        """Measure every particle at the whole step, into the spare copy, and the walls' present loads."""
+        """Launch a measuring pass, which moves nothing.
+
+        The pass writes each particle's values at the whole step into the spare copy, and sums the walls' present loads.
+        """
         self.wall_loads.launch_clear_present()
         if self.bonds:
             self.bonds.launch_clear_present()
@@ -126,6 +130,7 @@ class Engine:
         return copied_anchors(capacity, self.scene.size_classes, self.scene.count_changes or self.layout.split)
 
     def _make_list_and_model(self) -> None:
+        """Allocate the contact list for the present capacity, and fill the `Model` struct that the kernels read."""
         scene, particles, kinds = self.scene, self.particles, self.scene.kinds
         contacts = self.contacts = ContactListBuilder(
             scene, particles, self.loop.schedule, self.layout, self.walls, self.bodies.body_in_row
@@ -152,7 +157,7 @@ class Engine:
         self.allow_for_changes()
 
     def allow_for_changes(self) -> None:
-        """Choose kernels that look at all that the walls may now do, and at a gravity that a program has changed."""
+        """Choose the kernel variant again, since a program may have steered a wall or changed gravity."""
         is_steered, has_new_gravity = bool(self.walls.steered), self.gravity != self.scene.gravity
         variant = plans.variant(self.scene, self.device, self.layout.split, is_steered, has_new_gravity)
         forces = self.scene.device_forces
@@ -173,13 +178,13 @@ class Engine:
     def _reserve_entries(self, entries: int) -> None:
         if entries > self.contacts.memory.entries:
             self.contacts.memory.reserve(entries, 0)
-            self.model.contact_list = self.contacts.contact_list  # a struct holds a copy of those inside it
+            self.model.contact_list = self.contacts.contact_list  # A Warp struct holds copies of its nested structs.
             self.revision += 1
 
-    # Keeping everything in memory. All of these wait for the device.
+    # Growing memory, and waiting for the device. A list that overflows pauses the run until the host enlarges it.
 
     def catch_up(self) -> None:
-        """If the list has outgrown its memory, give it more, and take any steps that are owed."""
+        """Wait for the device. If the list has asked for memory, enlarge it and take the steps missed meanwhile."""
         wp.synchronize_device(self.device)
         while self.contacts.memory.wants_more.raised:
             with wp.ScopedDevice(self.device):
@@ -187,7 +192,7 @@ class Engine:
                 wp.synchronize_device()
 
     def catch_up_if_asked(self) -> None:
-        """It waits only if the device has asked for memory."""
+        """Call `catch_up` if the device has asked for memory, and otherwise return without waiting."""
         if self.contacts.memory.wants_more.raised:
             self.catch_up()
 
@@ -204,7 +209,7 @@ class Engine:
                 self._launch_missed_steps()
 
     def _launch_missed_steps(self) -> None:
-        """Take the steps that were launched during a pause. Another pause, or a fault, cuts this short."""
+        """Take the steps that were submitted during a pause. Another pause, or a fault, cuts this short."""
         self.launch_frame(is_new=False)
         self.loop.end_frames_at(self.steps)
         while (clock := self.loop.schedule.clock.numpy()[0])["steps_due"] < self.steps and not clock["was_halted"]:
@@ -212,6 +217,7 @@ class Engine:
         self.loop.end_frames_at(NEVER)
 
     def check(self, wait: bool = False) -> None:
+        """Raise if the device has reported a fault, and warn of sources that have fallen behind."""
         self.loop.check(wait, partial(describe_fault, self.scene, self.attributes.name_of))
         if self.insertion:
             self.insertion.warn_of_shortfalls()
@@ -223,7 +229,7 @@ class Engine:
             self.check(wait=True)
 
     def recount(self) -> int:
-        """Catch up, and return the live count."""
+        """Call `catch_up`, and return the number of live particles."""
         self.catch_up()
         if self.insertion and self.insertion.counted_at != self.steps:
             self.particles.count = int(self.particles.on_device.live.numpy()[0])
@@ -231,7 +237,7 @@ class Engine:
         return self.particles.count
 
     def reserve_rows_until(self, steps: int) -> None:
-        """See that there are rows for all that the sources can add by this step. It waits only if there may not be."""
+        """Grow the capacity to hold all that the sources can add by this step. Wait only if it may be too small."""
         insertion, particles = self.insertion, self.particles
         if insertion is None or particles.count + insertion.most_added(steps) <= particles.capacity:
             return
@@ -242,7 +248,7 @@ class Engine:
                 self.rebuild(self._budget.grown(needed, particles.capacity, self.layout))
 
     def _reallocate(self, capacity: int, layout: Layout) -> None:
-        """The new list is empty, and the springs stay in the stash."""
+        """Reallocate for this capacity and layout. The new list is empty, and the history table is kept."""
         history = self.contacts.history
         del self.contacts, self.model, self.stepper
         self.layout = layout
@@ -260,7 +266,7 @@ class Engine:
 
     @contextmanager
     def trying_positions(self) -> Iterator[None]:
-        """Around one move and `rebuild`. An `InputError` inside puts every particle and spring back."""
+        """Enclose one move and its `rebuild`. An `InputError` inside restores the particles and contact history."""
         self.finish()
         arrays = [self.particles.current.records, self.particles.on_device.anchor, self.overlaps.deepest]
         copies = [wp.clone(array) for array in arrays]
@@ -277,7 +283,7 @@ class Engine:
     def _has_saved_contacts(self) -> bool:
         return bool(self.law.springs) and "contact_key" in self.checkpoint.arrays
 
-    # The three things that several ranks do in another way. See `mpi/engine.py`.
+    # `RankEngine` overrides the three methods below.
 
     def _make_loop(self) -> StepLoop:
         steps_per_frame, long_batches = self.scene.steps_per_frame, plans.sorts_seldom(self.scene)
@@ -301,7 +307,7 @@ class Engine:
     def rebuild(self, size: tuple[int, Layout] | None = None) -> None:
         """Rebuild the contact list now, as after a program has moved particles or walls. No contact loses its history.
 
-        With a `size`, which is a capacity and a layout, the list and the meshes' bodies are first allocated anew.
+        With a `size`, which is a capacity and a layout, the list and the mesh bodies are reallocated first.
         """
         self.catch_up()
         self._launch_save_history()

@@ -1,4 +1,4 @@
-"""What DEM says when a fault stops its run."""
+"""The message for each fault that can stop a DEM run."""
 
 from collections.abc import Callable
 
@@ -7,9 +7,9 @@ import numpy as np
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.stepping import faults
 
-# Bodies that close by under this many smallest radii in the longest stable step are being pressed, and not thrown.
+# Bodies that close by under this many smallest radii in the longest stable step count as pressed together, not thrown.
 _SLOW_CLOSING = 0.02
-_FASTEST_PRESS = 1.0  # [m/s]; that rule knows nothing of a wall that is far softer than the particles
+_FASTEST_PRESS = 1.0  # [m/s]; caps the rule above, which ignores walls far softer than the particles
 _LONG_MOVE = 0.5  # smallest radii in a step
 _LONG_STEP_ADVICE = "The likely cause is that dt = {:g} s is too long for this material: leave dt out"
 
@@ -39,7 +39,7 @@ def _stiff_force(scene: ResolvedScene, fault: np.void) -> str:
 
 
 def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: np.void) -> str:
-    """A sentence that begins with the particle. `name_of` names an id."""
+    """Describe a fault in a sentence that begins with the particle. `name_of` turns an id into a name."""
     kind, names = int(fault["kind"]), scene.wall_names
     if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
         is_pair = kind == faults.OVERLAP_WITH_PARTICLE

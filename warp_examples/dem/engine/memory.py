@@ -33,7 +33,7 @@ def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: b
 
 
 def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
-    """Device memory at the start [bytes]."""
+    """Return the device memory that a run needs at its start [bytes]."""
     total = ParticleStore.footprint(capacity, scene.columns) + BodyStore.footprint(scene, capacity)
     total += ParticleAttributes.footprint(scene, capacity, layout.split)
     total += ContactListBuilder.footprint(scene, capacity, layout)
@@ -43,7 +43,7 @@ def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
 
 
 def rows_on_a_rank(own: float) -> int:
-    """The capacity to start with, for one of several ranks that owns this many particles."""
+    """Return the starting capacity of a rank that owns this many particles."""
     return _RANK_SPARE_ROWS + math.ceil(_RANK_MARGIN * own + _GHOSTS_ON_A_FACE * own ** (2 / 3))
 
 
@@ -64,7 +64,7 @@ class MemoryBudget:
         layout = full_layout(self.scene, capacity, self.device, self.ranks.size > 1)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
-        if layout.split and self.device.is_cuda:  # A migration leaves a GPU idle, so spare memory buys fewer of them.
+        if layout.split and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.
             thicker = layout.thicker(capacity, bool(self.scene.device_law.springs))
             if self._needs(capacity, thicker) < free / 4:
                 return thicker
@@ -80,7 +80,7 @@ class MemoryBudget:
         return capacity, layout
 
     def grown(self, needed: int, old_capacity: int, old_layout: Layout) -> tuple[int, Layout]:
-        """A size for at least `needed` rows. About half of the old memory is let go before the new is allocated."""
+        """Return a capacity and a layout for `needed` rows or more. About half of the old memory is freed first."""
         free = self.ranks.usable_memory(self.device) + footprint(self.scene, old_capacity, old_layout) // 2
         for growth in (_GROWTH, _LEAST_GROWTH):
             capacity = math.ceil(growth * needed)

@@ -33,6 +33,7 @@ from warp_examples.particles.space import Space, aligned_origin, make_space
 
 
 def space(scene: ResolvedScene) -> Space:
+    """Return the fixed-point space that suits the scene's radii, origin and periods."""
     radius = scene.kinds.radius.astype(np.float32)
     smallest, largest = float(radius.min()), float(radius.max())
     origin = scene.earlier.origin if scene.earlier else aligned_origin(scene.bounds.mean(0), largest)
@@ -40,17 +41,17 @@ def space(scene: ResolvedScene) -> Space:
 
 
 def decisive_rows(scene: ResolvedScene) -> np.ndarray:
-    """The few of a scene's `kinds` that give the same kernels, ranges and resolutions as all of them."""
+    """Return the few rows of `scene.kinds` that give the same kernels, ranges and resolutions as all rows do."""
     kinds, forces = scene.kinds, scene.full_forces()
     rows = [0, kinds.radius.argmin(), kinds.radius.argmax(), kinds.mass.argmin(), forces.argmin()]
     rows += [strengths(kinds.radius, forces).argmax(), *np.unique(kinds.material, return_index=True)[1]]
-    for material in kinds.materials:  # the reach of adhesion follows each one's largest radius
+    for material in kinds.materials:  # The reach of adhesion depends on each material's largest radius.
         rows.append(np.where(kinds.material == material, kinds.radius, 0).argmax())
     return np.unique(np.array(rows))
 
 
 def crowding(scene: ResolvedScene) -> int:
-    """By how many times a sphere's contacts can outnumber those of loose spheres that touch: a power of two."""
+    """Return the power of two by which a sphere's contacts can outnumber those of loose spheres that touch."""
     overlapping = max(unit_shape(shape).volume_ratio for shape in scene.clump_shapes) if scene.has_clumps else 1.0
     layers = 4 if scene.contact.spins and scene.contact_reach > scene.smallest_radius else 1
     return int(layers * 2 ** math.ceil(math.log2(overlapping) - 1e-9))
@@ -59,9 +60,10 @@ def crowding(scene: ResolvedScene) -> int:
 def variant(
     scene: ResolvedScene, device: wp.Device, split: bool, is_steered: bool = False, has_new_gravity: bool = False
 ) -> Variant:
-    """The last two are whether a program has steered a wall, and whether it has changed gravity.
+    """Return the variant of the step kernel, given whether a program has steered a wall or changed gravity.
 
-    A CPU gains nothing from `plain`, and loses next to nothing by most of the rest, so it needs fewer kernels.
+    A CPU gains nothing from `plain`, and most other features cost it almost nothing. So it leaves them on, and compiles
+    fewer kernels.
     """
     tied, spins = primitives_may_tie(scene, is_steered), scene.contact.spins
     folded = spins and (device.is_cpu or bool(folding(scene, is_steered)))
@@ -91,9 +93,9 @@ def mesh_kernel(variant: Variant) -> wp.Kernel:
 
 
 def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
-    """The law's constants for pairs, by both materials; and for walls, by the material and the wall.
+    """Return the law's constants for pairs, indexed by both materials, and for walls, by material and wall.
 
-    If all particles are of one material, kernels take it for number 0, and the first is a single struct.
+    If all particles have one material, kernels index it as 0, and the constants for pairs are a single struct.
     """
     table, in_use = scene.material_table, scene.kinds.materials
     numbers = in_use if len(in_use) == 1 else list(range(max(in_use) + 1))
@@ -112,7 +114,7 @@ def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
 
 
 def sorts_seldom(scene: ResolvedScene) -> bool:
-    """Stiff particles take such short steps that at 1 m/s they need hundreds to move by a radius."""
+    """Whether steps are so short, as for stiff particles, that moving a radius at 1 m/s takes hundreds of them."""
     return scene.smallest_radius / scene.dt > 500 and scene.steps_per_frame >= 250
 
 

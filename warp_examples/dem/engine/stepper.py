@@ -32,7 +32,7 @@ class LawArguments(NamedTuple):
 
 @dataclass
 class Stepper:
-    """A pass that `observing` asks for makes the same launches, but measures the particles and does not move them."""
+    """Launches a step. With `observing`, the same launches measure the particles and do not move them."""
 
     variant: Variant
     model: Model
@@ -49,7 +49,7 @@ class Stepper:
         model, contacts, has_groups = self.model, self.contacts, self.model.groups.keys is not None
 
         def activate() -> None:
-            # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
+            # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
             if model.contact_list.has_idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
 
@@ -66,7 +66,7 @@ class Stepper:
             kernel = group_sums.make_summing_kernel(self.variant.law.stiffens)
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
-        if has_groups:  # Contacts that share their damping are added up before any force is worked out.
+        if has_groups:  # Contacts that share their damping are summed before any force is computed.
             activate()
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.clumped:
@@ -74,7 +74,7 @@ class Stepper:
             else:
                 sum_groups()
         if contacts.meshes.count:
-            # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
+            # The mesh kernel has few threads, each of them slow. Run alone, it would leave a GPU nearly idle.
             self.fork.side_by_side(meshes, pairs_and_primitives)
         else:
             pairs_and_primitives()
@@ -83,6 +83,7 @@ class Stepper:
             wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+        """Launch the kernel that sums the forces of pairs, planes and cylinders, and integrates the motion."""
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
         forces = Nothing() if self.variant.clumped else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]

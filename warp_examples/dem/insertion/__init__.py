@@ -1,1 +1,1 @@
-"""Particles that enter and leave: how users describe that, and the *exchange* on the device that does it."""
+"""Inserting particles from sources and removing them at sinks, on the device. Start at `sources_and_sinks.py`."""

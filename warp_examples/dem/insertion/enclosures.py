@@ -1,7 +1,7 @@
 """Which closed surfaces a point is inside, on the device.
 
-An *enclosure* has all the shells of one wall, or those that several walls make together. Each shell has a random key,
-and a point's *signature* is the exclusive or of the keys of the shells that it is inside.
+A *shell* is one closed surface, and an *enclosure* is all the shells that one wall, or one group of walls, makes. Each
+shell has a random key, and a point's *signature* is the exclusive or of the keys of the shells that it is inside.
 """
 
 import warp as wp
@@ -17,12 +17,12 @@ _SAME_PLACE = 1e-9  # [m]
 
 @wp.struct
 class Enclosure:
-    first_wall: int  # in `Enclosures.walls`
+    first_wall: int  # index into `Enclosures.walls`
     end_wall: int
     first_triangle: int
-    tree: wp.uint64  # of its triangles' boxes, relative to `middle`
-    # These are as it lies at the start [m].
-    middle: wp.vec3d  # of a box around it, which is at most a period long
+    tree: wp.uint64  # the BVH of the triangles' boxes, relative to `middle`
+    # The bounding box at the start of the run, cut to at most one period [m].
+    middle: wp.vec3d
     half_size: wp.vec3d
 
 
@@ -30,15 +30,15 @@ class Enclosure:
 class Enclosures:
     enclosures: wp.array[Enclosure]
     walls: wp.array[wp.int32]
-    pivots: wp.array[wp.vec3d]  # by wall, its `center` at the start [m]
+    pivots: wp.array[wp.vec3d]  # by wall, the `center` at the start [m]
     triangles: wp.array[wp.mat33d]  # rows are corners, relative to the enclosure's middle [m]
-    keys: wp.array[wp.int64]  # by triangle, its shell's
+    keys: wp.array[wp.int64]  # by triangle, the key of its shell
     wanted: wp.array2d[wp.int64]  # by source and enclosure, the signature of the space that the source fills
 
 
 @wp.func
 def _signature(table: Enclosures, enclosure: Enclosure, point: wp.vec3d) -> wp.int64:
-    """The point is relative to the enclosure's middle [m]."""
+    """Return the signature of a point, given relative to the enclosure's middle [m], by counting ray crossings."""
     signature = wp.int64(0)
     zero = wp.float64(0.0)
     if wp.max(wp.abs(point) - enclosure.half_size) > zero:
@@ -78,7 +78,7 @@ def _signature_of_images(
 
 @wp.func
 def is_own_space(space: Space, poses: wp.array2d[Pose], table: Enclosures, source: int, point: wp.vec3d) -> bool:
-    """Whether a source may fill this point [m]. An enclosure is open once a wall of it is removed, or moves off."""
+    """Whether a source may fill this point [m]. An enclosure opens when one of its walls goes or moves off."""
     for index in range(table.enclosures.shape[0]):
         enclosure = table.enclosures[index]
         first = table.walls[enclosure.first_wall]
@@ -103,7 +103,7 @@ def is_own_space(space: Space, poses: wp.array2d[Pose], table: Enclosures, sourc
 def sign_points(
     space: Space, table: Enclosures, index: int, points: wp.array[wp.vec3d], signatures: wp.array[wp.int64]
 ) -> None:
-    """For one enclosure, as it lies at the start."""
+    """Compute the points' signatures for one enclosure, in its starting pose."""
     enclosure = table.enclosures[index]
     unturned = wp.identity(3, wp.float64)
     signatures[wp.tid()] = _signature_of_images(space, table, enclosure, unturned, points[wp.tid()] - enclosure.middle)

@@ -9,11 +9,11 @@ from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
 
-_RINGS, _SPOKES = 6, 24  # of the points across a hole at which a cover is looked for
+_RINGS, _SPOKES = 6, 24  # the grid of points across a hole at which a cover is looked for
 
 
 class Cover:
-    """Meshes that move as one, and so can shut each other's holes. A scene with no hole never gathers their triangles.
+    """Meshes that move as one, and so can shut each other's holes. Their triangles are gathered only if needed.
 
     `smallest` is the diameter of the smallest particle [m].
     """
@@ -31,7 +31,7 @@ class Cover:
         return self._triangles.min(axis=1).T.copy(), self._triangles.max(axis=1).T.copy()
 
     def shuts(self, rim: np.ndarray) -> bool:
-        """Whether the triangles leave no room for a particle across the hole, and go on past half of its rim.
+        """Whether the triangles leave no gap for a particle in the hole, and extend past half of its rim.
 
         Without the second condition, a flat sheet would cover its own outline.
         """
@@ -57,7 +57,7 @@ class Cover:
         point, triangle = np.nonzero(gaps.max(axis=1) < radius)
         if not len(point):
             return np.zeros(len(points), bool)
-        # The library's tolerances are absolute, so it works in radii.
+        # trimesh's tolerances are absolute, so lengths are given to it in radii.
         nearest = closest_point((self._triangles[near[triangle]] - points[point, None]) / radius, 0 * points[point])
         return np.isin(np.arange(len(points)), point[np.linalg.norm(nearest, axis=1) < 1])
 
@@ -71,7 +71,7 @@ class Holes:
         self._planes = [plane for plane in scene.planes.values() if not (plane.moves or wall.moves)]
 
     def is_shut(self, rim: np.ndarray) -> bool:
-        """`rim` has the points around a hole [m]."""
+        """Whether no particle can pass through the hole that has the points `rim` around it [m]."""
         offsets = rim - rim.mean(axis=0)
         is_narrow = np.ptp(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, 1]) < self._smallest
         lies_on_a_plane = any(plane.distances(rim, 0.0).max() < self._smallest for plane in self._planes)

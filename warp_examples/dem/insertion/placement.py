@@ -1,14 +1,14 @@
-"""Kernels that put new particles in, where they overlap nothing.
+"""Kernels that insert new particles where they overlap nothing.
 
-They work in *rounds*, on one stock of a lot at a time. A round proposes many random places, and strikes out those that
-overlap a particle, a wall, or an earlier proposal, or are on the wrong side of a closed surface. The first of the rest
-become particles. Each proposal's place follows from the seed, the step and its number alone, so the outcome does not
-depend on rows or on the order of threads.
+The kernels work in *rounds*, on one size bin of a quota at a time. A round proposes many random places. It rejects
+those that overlap a particle, a wall or an earlier proposal, or are on the wrong side of a closed surface. The first of
+the remaining proposals become particles. A proposal's place depends only on the seed, the step and its number, so the
+outcome does not depend on rows or on the order of threads.
 
-A proposal is a whole clump, whose spheres are each tested as they really lie. A loose sphere is a clump of one.
+A proposal is a whole clump, whose spheres are tested one by one. A loose sphere is a clump of one.
 
-Several ranks all make the same proposals, and pool what they strike out. They then take the new particles in turn,
-wherever those are, and the migration that follows brings each to its owner.
+Under MPI, all ranks make the same proposals and pool their rejections. The ranks then take the new particles in turn,
+wherever they lie, and the migration that follows moves each particle to its owner.
 """
 
 import warp as wp
@@ -31,19 +31,19 @@ from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-NO_LINK = -1  # of a cell's chain of proposed spheres
-_MOST_POOR_ROUNDS = 10  # rounds that yield too little, after which a lot is cut short
-_LEAST_YIELD, _LEAST_YIELD_OF_A_NEW_FILL = 1 / 32, 1 / 2048  # of a round's proposals
+NO_LINK = -1  # ends a cell's linked list of proposed spheres
+_MOST_POOR_ROUNDS = 10  # rounds that yield too little, after which a quota is cut short
+_LEAST_YIELD, _LEAST_YIELD_OF_A_NEW_FILL = 1 / 32, 1 / 2048  # fractions of a round's proposals
 
 
 @wp.struct
 class Round:
     quota: Quota
-    number: int  # among those of the lot's present stock
+    number: int  # counted from the first round of the present size bin
     poor_rounds: int
     wanted: int
     proposals: int
-    level: Level  # its cells are a little over a diameter across
+    level: Level  # a grid whose cells are a little over a diameter across
 
 
 @wp.struct
@@ -60,27 +60,27 @@ class Placement:
     bodies: Bodies
     serials: wp.array[wp.int64]  # empty in one process
     serial_offset: wp.int64  # a new particle's serial, less its label
-    rank_count: int  # the number of ranks
+    rank_count: int
     rank: int
     state: SourceState
     lag: float  # how far velocities are behind positions, once the run has begun [s]
-    gap: float  # kept between spheres, since they are compared by their anchors [m]
+    gap: float  # clearance between spheres, which covers the rounding of their anchors [m]
     round: wp.array[Round]
     goes_on: wp.array[wp.int32]
-    heads: wp.array[wp.int32]  # of each hashed cell's chain
-    # These are by proposed sphere. Those of one proposal follow each other.
+    heads: wp.array[wp.int32]  # by hashed cell, the first sphere of its linked list
+    # The next three are indexed by proposed sphere. The spheres of one proposal are consecutive.
     positions: wp.array[Record]
     anchors: wp.array[Record]
     links: wp.array[wp.int32]
-    # These are by proposal.
+    # The last three are indexed by proposal.
     orientations: wp.array[wp.quat]
-    is_clear: wp.array[wp.int32]  # of all particles and walls
-    places: wp.array[wp.int32]  # at its number + 1, whether it is accepted; and once that is scanned, how many before
+    is_clear: wp.array[wp.int32]  # whether the proposal overlaps no particle and no wall
+    places: wp.array[wp.int32]  # at proposal + 1, whether it is accepted; after the scan, a running count
 
 
 @wp.func
 def _plan_round(placing: Placement, start: Round) -> None:
-    """Go on with the stock of `start`, or with the next that lacks any."""
+    """Plan the next round, for the size bin of `start` or else for the next bin that still lacks particles."""
     state = placing.state
     step = placing.schedule.clock[0].steps_done
     now = start
@@ -108,7 +108,7 @@ def _plan_round(placing: Placement, start: Round) -> None:
 
 @wp.kernel
 def plan_first_round(placing: Placement) -> None:
-    if placing.state.has_sinks == 0 or placing.rank_count > 1:  # then no ids have closed up
+    if placing.state.has_sinks == 0 or placing.rank_count > 1:  # Otherwise `compact_attributes` has set `next_id`.
         placing.state.next_id[0] = placing.rows.live[0]
     first = Round()
     first.quota = quota_of(placing.state, placing.rows, 0, placing.schedule.clock[0].steps_done)
@@ -117,7 +117,7 @@ def plan_first_round(placing: Placement) -> None:
 
 @wp.func
 def _chain_of(placing: Placement, level: Level, cell: wp.vec3i) -> int:
-    """The place in `heads` for a cell, which may be beyond a periodic face."""
+    """Return the index into `heads` for a cell, which may lie beyond a periodic face."""
     mixed = wp.uint32(0)
     for axis in range(3):
         cells = int(level.cells[axis])
@@ -136,7 +136,7 @@ def _random_pose(size_bin: DeviceSizeBin, step: wp.int64, round_number: int, pro
     while size_bin.is_round == 1 and wp.length_sq(across) > 1.0:
         across = wp.vec2(wp.randf(random, -1.0, 1.0), wp.randf(random, -1.0, 1.0))
     within = wp.vec3d(wp.vec3(across.x, across.y, wp.randf(random, -1.0, 1.0)))
-    # Four normal numbers point every way alike, and so as a quaternion they give every orientation alike.
+    # Four normal deviates point in a uniform direction, so as a quaternion they give a uniform orientation.
     normal = wp.vec4()
     for index in range(4):
         normal[index] = wp.randn(random)
@@ -186,13 +186,16 @@ def _overlaps(placing: Placement, anchor: Record, radius: float, sphere: int) ->
 
 @wp.func
 def _members(placing: Placement) -> int:
-    """The spheres in each of this round's proposals."""
+    """Return the number of spheres in each of this round's proposals."""
     return placing.state.size_bins[placing.round[0].quota.size_bin].members
 
 
 @wp.kernel
 def reject_near_particles(placing: Placement) -> None:
-    """Each particle looks among the proposals, so that it may be of any size. A ghost's owner looks for it."""
+    """Reject the proposals that overlap a particle. A ghost is left to the rank that owns it.
+
+    Each particle searches the proposals, and not the reverse, so that particles may be of any size.
+    """
     row = wp.tid()
     rows = placing.rows
     if row >= rows.live[0]:
@@ -271,7 +274,7 @@ def accept_earliest(placing: Placement) -> None:
 
 @wp.func
 def _yield_of(placing: Placement, now: Round) -> int:
-    """The host has made room for all that are asked for, so the last limit is only a safeguard."""
+    """Return how many proposals become particles. The host has reserved rows, so `free_rows` is only a safeguard."""
     accepted = wp.min(placing.places[now.proposals], now.wanted)
     free_rows = placing.attributes.shape[0] - placing.rows.live[0]
     return wp.where(placing.rank_count == 1, wp.min(accepted, free_rows // _members(placing)), accepted)
@@ -279,7 +282,7 @@ def _yield_of(placing: Placement, now: Round) -> int:
 
 @wp.func
 def _own_among(placing: Placement, count: int) -> int:
-    """How many of the next `count` new particles are this rank's to make. Clumps have one rank, which makes all."""
+    """Return how many of the next `count` new particles this rank makes. Scenes with clumps have only one rank."""
     rank_count = wp.int64(placing.rank_count)
     start = placing.state.next_label[0] + placing.serial_offset + rank_count - wp.int64(1 + placing.rank)
     return int((start + wp.int64(count)) // rank_count - start // rank_count)

@@ -1,4 +1,4 @@
-"""The sources' plans for the device, and how far each has got."""
+"""The sources and their size bins as device structs, and how far each source has got."""
 
 import math
 
@@ -13,7 +13,7 @@ from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.size_bins import DENSEST_FILL, SizeBin, warn_if_too_few
 from warp_examples.stepping.clock import NEVER
 
-_FEWEST_PROPOSALS = 256  # that a round has room for
+_FEWEST_PROPOSALS = 256  # the least that a round's arrays are sized for
 _MOST_SPHERES = 2**18  # in all of a round's proposals
 
 
@@ -36,13 +36,13 @@ def _device_size_bin(scene: ResolvedScene, number: int, size_bin: SizeBin) -> De
 
 
 def _counts_around(counts: np.ndarray, made: np.ndarray) -> np.ndarray:
-    """A fill's counts, with the same total. If a state has made more of some size, the finest give way."""
+    """Return a fill's counts by size, with the same total. Finer sizes give way if a state has more of some size."""
     left = np.maximum(counts - made, 0)
     return np.asarray(made + np.diff(np.minimum(left.cumsum(), max(0, counts.sum() - made.sum())), prepend=0))
 
 
 class Progress:
-    """`made` is by stock and `reached` by source, as in `SourceState`. The exchange keeps them up to date."""
+    """The host's copy of the sources. `made` and `reached` are as in `SourceState`, at the last `recount`."""
 
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
         self.size_bins = [_device_size_bin(scene, number, size_bin) for number, size_bin in enumerate(scene.size_bins)]
@@ -75,9 +75,10 @@ class Progress:
         return plan
 
     def _estimate_reached(self, scene: ResolvedScene, steps: int) -> None:
-        """States of formats 2 to 4 lack `reached`. A feed is then behind by the whole particles that its sizes lack.
+        """Estimate `reached`, which states of formats 2 to 4 lack.
 
-        A fill goes through its sequence again, and makes only what it lacks.
+        A feed is taken to be behind by the whole particles that its size bins lack. A fill goes through its sequence
+        again, and makes only what it lacks.
         """
         for number, plan in enumerate(self.sources):
             if float(plan.rate):
@@ -88,7 +89,7 @@ class Progress:
                 self.reached[number] = np.clip(np.rint(asked.sum() - missing * rates.sum() / (rates @ masses)), 0, 1e18)
 
     def most_added(self, since: int, until: int) -> int:
-        """No more spheres than this come in between these steps, if `made` and `reached` are those of the first."""
+        """Return the most spheres that can enter between two steps. `made` and `reached` must be as of `since`."""
         insertions = (until - since) // INTERVAL + 2 * len(self.sources) + 2
         most = 0
         for plan, reached in zip(self.sources, self.reached.tolist(), strict=True):

@@ -1,7 +1,7 @@
-"""A *lot* is the part of its sequence that a source makes in one exchange. It is made whole, or not at all.
+"""A *quota* is the part of its sequence that a source makes in one insertion. It is made whole, or not at all.
 
-Its stocks take turns from the largest, since that packs best. If one runs out of room, the lot is cut short. If too
-many of a larger size are in by then, all of the lot is taken back, and a shorter one is tried.
+A quota's size bins are placed from the largest down, since that packs best. If a bin finds no more space, the quota is
+cut short. If too many larger particles are in by then, the whole quota is undone, and a shorter one is tried.
 """
 
 import warp as wp
@@ -9,15 +9,15 @@ import warp as wp
 from warp_examples.dem.insertion.timetable import SourceState, asked_of, lacking
 from warp_examples.particles.store import Store
 
-_MOST_RETRIED = 0.9  # of the length of a lot that was taken back
+_MOST_RETRIED = 0.9  # the longest retry, as a fraction of the quota that was undone
 
 
 @wp.struct
 class Quota:
-    source: int  # it is one after the last when all have had their turn
+    source: int  # the number of sources, once all have had their turn
     size_bin: int
-    goal: wp.int64  # in the source's sequence
-    # These three are as the lot found them.
+    goal: wp.int64  # the place in the source's sequence at which the quota ends
+    # The counters at the start of the quota, kept so that it can be undone.
     live: int
     next_id: int
     next_label: wp.int64
@@ -25,7 +25,7 @@ class Quota:
 
 @wp.func
 def quota_of(state: SourceState, rows: Store, number: int, step: wp.int64) -> Quota:
-    """The lot of the first source from this number on that owes any."""
+    """Return the quota of the first source, from this number on, that owes any particles."""
     quota = Quota()
     quota.source = number
     quota.live = rows.live[0]
@@ -43,7 +43,7 @@ def quota_of(state: SourceState, rows: Store, number: int, step: wp.int64) -> Qu
 
 @wp.func
 def _furthest_goal(state: SourceState, quota: Quota) -> wp.int64:
-    """The furthest place in the source's sequence that needs no more of the present stock."""
+    """Return the furthest place in the source's sequence that needs no more of the present size bin."""
     low = state.reached[quota.source]
     high = wp.int64(quota.goal)
     while high - low > wp.int64(1):
@@ -57,7 +57,7 @@ def _furthest_goal(state: SourceState, quota: Quota) -> wp.int64:
 
 @wp.func
 def cut_short(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
-    """What is left of a lot whose present stock finds no more room."""
+    """Shorten a quota whose present size bin finds no more space. Undo it if that would skew the mix of sizes."""
     source = state.sources[old.source]
     quota = old
     quota.goal = _furthest_goal(state, old)
@@ -91,7 +91,7 @@ def cut_short(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Qu
 
 @wp.func
 def at_next_bin(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
-    """Go on to the first stock that lacks any, which may be the present one. A lot that is whole is booked."""
+    """Move to the first size bin that lacks particles, from the present one on. Add each finished quota to `made`."""
     quota = old
     while quota.source < state.sources.shape[0]:
         source = state.sources[quota.source]

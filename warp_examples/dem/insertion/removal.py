@@ -1,4 +1,4 @@
-"""Kernels that take out the particles that sinks have claimed. They mark them, and the next sort leaves them behind."""
+"""Kernels that mark the particles that sinks have caught. The next sort drops the marked particles."""
 
 import warp as wp
 
@@ -17,13 +17,13 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 class Removal:
     caught_by: wp.array[wp.int32]  # see `Sinks`
     up: wp.vec3d
-    outlet: wp.float64  # the scene's, as a height [m]
-    masses: wp.array2d[Total]  # what each sink has taken; and then what all took below the outlet
-    per_kilogram: wp.float64  # units of that tally
+    outlet: wp.float64  # the height of the scene's outlet [m]
+    masses: wp.array2d[Total]  # the mass that each sink has taken; the last row is all taken below the outlet
+    per_kilogram: wp.float64  # fixed-point units of `masses` in a kilogram
     bodies: Bodies
     attributes: wp.array[Attributes]
     kept_attributes: wp.array[Attributes]  # by new id, in the spare copy of the particles
-    new_ids: wp.array[wp.int32]  # at id + 1, whether the particle stays; and once that is scanned, at id, its new id
+    new_ids: wp.array[wp.int32]  # at id + 1, whether the particle stays; after the scan, at id, its new id
 
 
 @wp.func
@@ -36,7 +36,10 @@ def _count_mass(removal: Removal, sink: int, particle: int, centre: wp.vec3d) ->
 
 @wp.kernel
 def find_removed(rows: Store, particles: Particles, removal: Removal) -> None:
-    """A clump goes as a whole, and its first sphere decides for the others. A ghost is left to its owner."""
+    """Flag the particles that stay, and count the mass of the rest. A ghost is left to the rank that owns it.
+
+    A clump is removed whole, and its first sphere decides for the others.
+    """
     row = wp.tid()
     if row >= rows.live[0]:
         removal.new_ids[row + 1] = 0
@@ -52,7 +55,7 @@ def find_removed(rows: Store, particles: Particles, removal: Removal) -> None:
         count = member.count
         offset = offset_of(member, wp.quat(body.orientation), body.radius)
     sink_number = wp.where(is_ghost(rows, row), NO_SINK, removal.caught_by[first])
-    removal.caught_by[first] = NO_SINK  # so none is left for the renumbering to move
+    removal.caught_by[first] = NO_SINK  # Once it is all clear, `caught_by` needs no renumbering.
     for particle in range(first, first + count):
         removal.new_ids[particle + 1] = wp.where(sink_number == NO_SINK, 1, 0)
         if sink_number != NO_SINK:
@@ -62,7 +65,7 @@ def find_removed(rows: Store, particles: Particles, removal: Removal) -> None:
 
 @wp.kernel
 def mark_for_removal(rows: Store, particles: Particles, removal: Removal) -> None:
-    """On several ranks this is all, since the migration that follows closes the ids up."""
+    """Mark the caught particles without renumbering the rest. Under MPI, the migration that follows does that."""
     row = wp.tid()
     if row >= rows.live[0]:
         return

@@ -8,18 +8,18 @@ import numpy as np
 
 from warp_examples.core.graphs import components
 
-_WELD = 1e-6  # of a mesh's size; it allows for corners that have been through float32
-_LEAST_CHAMBER = 0.25  # of the volume of the largest of the cells that are joined to each other
+_WELD = 1e-6  # fraction of a mesh's size; allows for corners that were rounded to float32
+_LEAST_CHAMBER = 0.25  # fraction of the largest volume among the cells that are joined to each other
 
 
 @dataclass(frozen=True)
 class Shell:
-    """A point is inside if a ray from it crosses an odd number of the triangles."""
+    """A closed surface. A point is inside if a ray from it crosses an odd number of the triangles."""
 
     corners: np.ndarray
-    """Of shape (F, 3, 3) [m]."""
+    """The triangles, of shape (F, 3, 3) [m]."""
     faces: np.ndarray
-    """The numbers of the given triangles that it has. The rest of `corners` close its holes."""
+    """The numbers of the input triangles in the shell. The rest of `corners` close its holes."""
     volume: float
     faces_inwards: bool
 
@@ -30,7 +30,7 @@ def _groups(labels: np.ndarray) -> list[np.ndarray]:
 
 
 def _welded(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Vertices, faces that share them, and the number of the triangle that each face is. No face comes twice."""
+    """Weld the corners. Return the vertices, the distinct faces, and each face's number in the input."""
     from scipy.spatial import cKDTree
     from trimesh.grouping import unique_rows
 
@@ -46,7 +46,7 @@ def _welded(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _edges(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each face's three edges as it runs along them, and a number that is the same for all on one edge."""
+    """Return each face's three directed edges, and for each a number that all faces on that edge share."""
     edges = np.stack([faces, np.roll(faces, -1, axis=1)], axis=2).reshape(-1, 2)
     return edges, np.unique(edges.min(axis=1) << 32 | edges.max(axis=1), return_inverse=True)[1]
 
@@ -57,7 +57,7 @@ def _free_edges(faces: np.ndarray) -> np.ndarray:
 
 
 def _stitched(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """With triangles of no area along each T-junction, where one edge lies against several."""
+    """Return the faces, with triangles of no area added along each T-junction, where one edge meets several."""
     from scipy.spatial import cKDTree
 
     free, slivers = _free_edges(faces), []
@@ -76,7 +76,7 @@ def _stitched(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 def _capped(
     vertices: np.ndarray, faces: np.ndarray, is_shut: Callable[[np.ndarray], bool]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """With a fan of triangles over each hole whose rim `is_shut`."""
+    """Return the vertices and faces, with a fan of triangles added over each hole whose rim `is_shut`."""
     free, fans = _free_edges(faces), []
     middles: list[np.ndarray] = []
     for rim in _groups(components(len(vertices), free)[free[:, 0]]):
@@ -88,9 +88,9 @@ def _capped(
 
 
 def _cells(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """For the front and the back of each face, the number of the surface that it is on.
+    """Return, for the front and the back of each face, the number of the cell of space that it bounds.
 
-    Around each edge, the sides that look at each other across a wedge of space are on the same surface.
+    Around each edge, two sides that face each other across a wedge of space bound the same cell.
     """
     edges, numbers = _edges(faces)
     start = vertices[edges.min(axis=1)]
@@ -108,7 +108,7 @@ def _cells(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
 
 
 def shells_of(corners: np.ndarray, is_shut: Callable[[np.ndarray], bool]) -> list[Shell]:
-    """The shells among triangles of shape (F, 3, 3). The chambers of one divided vessel are one shell.
+    """Return the shells among triangles of shape (F, 3, 3). The chambers of one divided vessel are one shell.
 
     `is_shut` says, from the points on its rim, whether no particle can pass through a hole.
     """
@@ -119,7 +119,7 @@ def shells_of(corners: np.ndarray, is_shut: Callable[[np.ndarray], bool]) -> lis
     cells = _cells(vertices, faces)
     a, b, c = (vertices - vertices.mean(axis=0))[faces].transpose(1, 0, 2)
     cones = np.vecdot(a, np.cross(b, c)) / 6
-    volumes = np.bincount(cells.ravel(), np.outer(cones, (-1, 1)).ravel())  # it is negative for an outside
+    volumes = np.bincount(cells.ravel(), np.outer(cones, (-1, 1)).ravel())  # negative for an outer cell
     is_closed = volumes > (100 * _WELD * np.ptp(vertices, axis=0).max()) ** 3
     joined, largest = components(len(volumes), cells), np.zeros(len(volumes))
     np.maximum.at(largest, joined, volumes)

@@ -14,7 +14,7 @@ _NEGLIGIBLE = 1e-9  # of a period
 
 
 def _box_in_periods(box: np.ndarray, scene: ResolvedScene) -> np.ndarray:
-    """A box repeats along a periodic axis. One that is longer than the period is cut at the periodic faces first."""
+    """Fit a sink's box to the periodic axes, along which it repeats. One longer than a period is cut at the faces."""
     for ends, period in zip(box, scene.periodic, strict=True):
         if period is not None:
             length = period[1] - period[0]
@@ -26,7 +26,10 @@ def _box_in_periods(box: np.ndarray, scene: ResolvedScene) -> np.ndarray:
 
 
 def _clear_box(scene: ResolvedScene) -> np.ndarray:
-    """A box that meets no sink, and has much of the scene. Along a periodic axis it is within the faces, or endless."""
+    """Return a box that meets no sink and covers much of the scene, so that most particles can skip the sinks.
+
+    Along a periodic axis the box is within the faces, or endless.
+    """
     clear, scene_box = np.tile([-np.inf, np.inf], (3, 1)), scene.bounds.T + np.array([-1e-9, 1e-9])
     faces = np.array([period or (-np.inf, np.inf) for period in scene.periodic])
 
@@ -76,7 +79,7 @@ def make_sinks(scene: ResolvedScene, space: Space, caught_by: wp.array) -> Sinks
     sinks = [_device_sink(sink, scene, space) for sink in scene.sinks]
     made.sinks, made.caught_by = wp.array(sinks, dtype=DeviceSink, device=caught_by.device), caught_by
     low, high = np.clip(_clear_box(scene).T - host_vector(space.origin, float), -1e30, 1e30)
-    least = 0.01 * scene.largest_radius  # these margins are far more than float32 is off by
+    least = 0.01 * scene.largest_radius  # These margins far exceed float32's rounding error.
     made.clear_low = wp.vec3(*low + 1e-5 * abs(low) + least)
     made.clear_high = wp.vec3(*high - 1e-5 * abs(high) - least)
     return made

@@ -1,4 +1,4 @@
-"""The owner of the sources and the sinks. An exchange removes particles and adds others, just before a sort."""
+"""The host's side of insertion and removal, which run on the device just before a sort."""
 
 import math
 import warnings
@@ -26,10 +26,12 @@ from warp_examples.particles.records import Record
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.loop import HostFlag, StepLoop
 
-_GAP = 0.02  # of the smallest radius; two anchors are off by less
+_GAP = 0.02  # [smallest radii]; more than the rounding error between two anchors
 
 
 class SourcesAndSinks:
+    """Owns a scene's sources and sinks. Their device must be Warp's current one for the constructor and `attach`."""
+
     def __init__(
         self, scene: ResolvedScene, checkpoint: Checkpoint, loop: StepLoop, device: wp.Device, ranks: Ranks
     ) -> None:
@@ -102,7 +104,7 @@ class SourcesAndSinks:
     # Launching
 
     def launch(self) -> None:
-        """Exchange if that is due, and have the loop stop for the next one. A sort must follow."""
+        """Remove and insert particles if that is due, and schedule the loop's next stop. A sort must follow."""
         inputs = [self._loop.schedule, self._state]
         wp.launch(timetable.check_due, 1, inputs)
         wp.capture_if(self._state.is_due, self._launch_due)
@@ -143,7 +145,7 @@ class SourcesAndSinks:
         wp.launch(placement.create_particles, proposals, inputs)
         wp.launch(placement.end_round, 1, inputs)
 
-    # Knowing how much room is needed, without waiting for the device
+    # Bounding the capacity that is needed, without waiting for the device
 
     def recount(self, steps: int) -> None:
         """Read how far the sources have got. The device must have taken these steps."""
@@ -151,13 +153,13 @@ class SourcesAndSinks:
         progress.made, progress.reached = self._state.made.numpy().copy(), self._state.reached.numpy().copy()
 
     def most_added(self, steps: int) -> int:
-        """No more particles than this come in between the last `recount` and this step."""
+        """Return the most particles that can enter between the last `recount` and this step."""
         return self._progress.most_added(self.counted_at, steps)
 
     # Results
 
     def launch_summary(self, summary: wp.array) -> None:
-        """Fill `summary_length` numbers."""
+        """Write `summary_length` numbers: the counts made and lacking by size bin, and then the sinks' masses."""
         masses = accumulators.pooled_copy(self._removing.masses, self._ranks)
         wp.launch(timetable.sum_up_bins, len(self._scene.sources), [self._loop.schedule, self._state, summary])
         accumulators.launch_read(masses, self._removing.per_kilogram, summary[2 * len(self._scene.size_bins) :])
@@ -169,7 +171,7 @@ class SourcesAndSinks:
         return masses
 
     def named(self, summary: Sequence[float]) -> tuple[dict[str, dict[str, float]], float]:
-        """The summary's values, and the mass that sinks have taken below the scene's outlet [kg]."""
+        """Return the summary's values by name, and the mass that sinks have taken below the scene's outlet [kg]."""
         size_bins = len(self._scene.size_bins)
         values = {
             "source_mass": self._by_source(summary[:size_bins]),
@@ -179,7 +181,7 @@ class SourcesAndSinks:
         return values, summary[-1]
 
     def warn_of_shortfalls(self) -> None:
-        """Once for each source. It waits for the device only if one has fallen behind."""
+        """Warn once about each source that has fallen behind. Only then does this wait for the device."""
         if not self._fell_behind.raised:
             return
         wp.synchronize_device(self._device)

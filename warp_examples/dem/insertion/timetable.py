@@ -1,7 +1,8 @@
-"""What each source has made and still owes, and when the next exchange is.
+"""What each source has made and still owes, and when the next insertion and removal is due.
 
-A source makes its sizes in one fixed *sequence*, of which every beginning has the shares of the whole. So a source that
-is short of room stops earlier in its sequence, and keeps its shares.
+A source is either a *fill*, which makes a fixed count, or a *feed*, which has a mass rate. It makes its sizes in one
+fixed *sequence*, every prefix of which has the size distribution of the whole. So a source that is short of space stops
+earlier in its sequence, and keeps its distribution.
 """
 
 import warp as wp
@@ -10,69 +11,69 @@ from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-INTERVAL = 100  # steps between exchanges, counted from the original start
-_TRAILING_STEPS = 1000  # a feed may be this far behind, and two spheres more, before it says so
+INTERVAL = 100  # steps from one insertion and removal to the next, counted from the original start
+_TRAILING_STEPS = 1000  # A feed warns once it is this many steps, and two spheres, behind.
 
 
 @wp.struct
 class DeviceSource:
     first_step: wp.int64
-    last_step: wp.int64  # of a feed
-    count: wp.int64  # of a fill
-    rate: wp.float64  # of a feed [1/step]
+    last_step: wp.int64  # the step at which a feed ends
+    count: wp.int64  # a fill's particles
+    rate: wp.float64  # a feed's particles [1/step]
     mass_rate: wp.float64  # [kg/step]
     leeway: wp.int64  # see `asked_of`
-    most_at_once: wp.int64  # its region has no room for more
+    most_at_once: wp.int64  # the most particles that fit in the source's region
     first_bin: int
-    end_bin: int  # one after its last
+    end_bin: int  # one past the source's last size bin
 
 
 @wp.struct
 class DeviceSizeBin:
-    """A `SizeBin`."""
+    """A `SizeBin`, as kernels see it."""
 
-    # These two add up the counts, or the rates, of the source's stocks: without this one, and with it.
+    # Running sums of the counts, or the rates, of the source's size bins: without this bin, and with it.
     before: wp.float64
     through: wp.float64
     source: int
-    radius: wp.float64  # that its shape is scaled by [m]
+    radius: wp.float64  # the scale of the bin's shape [m]
     mass: wp.float64  # [kg]
-    first_member: int  # of its shape, in `Bodies.members`
+    first_member: int  # index of the shape's first sphere in `Bodies.members`
     members: int
-    largest_radius: float  # of those [m]
+    largest_radius: float  # the radius of the shape's largest sphere [m]
     material: int
     type: int
     velocity: wp.vec3  # [m/s]
     seed: int
-    # Where a centre may be; see `Region`.
+    # The region in which a particle's centre may lie; see `Region`.
     centre: wp.vec3d
     axes: wp.mat33d
     half_size: wp.vec3d
     is_round: int
     inside: wp.vec3d  # see `SizeBin`
-    extent: wp.vec3  # half the size of a box around all those places [m]
+    extent: wp.vec3  # half the size of that region's bounding box [m]
     most_proposals: int  # in one round
 
 
 @wp.struct
 class SourceState:
     sources: wp.array[DeviceSource]
-    reached: wp.array[wp.int64]  # by source: how far it is in its sequence
+    reached: wp.array[wp.int64]  # by source: its place in its sequence
     behind: wp.array[wp.int32]  # by source: whether it has ever failed to keep up
     size_bins: wp.array[DeviceSizeBin]
-    made: wp.array[wp.int64]  # by stock
-    fresh: wp.array[wp.int64]  # by stock: those of the present lot, which `made` does not have yet
+    made: wp.array[wp.int64]  # by size bin: the particles of finished quotas
+    fresh: wp.array[wp.int64]  # by size bin: the particles of the present quota, not yet in `made`
     fell_behind: wp.array[wp.int32]  # a flag for the host
     next_id: wp.array[wp.int32]
     next_label: wp.array[wp.int64]
-    next_due: wp.array[wp.int64]  # its step
+    next_due: wp.array[wp.int64]  # the step of the next insertion and removal
     is_due: wp.array[wp.int32]
     has_sinks: int
 
 
 @wp.func
 def _count_by(source: DeviceSource, step: wp.int64) -> wp.int64:
-    """How many it should have made by this step, at an even rate."""
+    """Return how many particles the source should have made by this step, at an even rate."""
     if step < source.first_step:
         return wp.int64(0)
     fed = source.rate * wp.float64(wp.min(step, source.last_step) - source.first_step)
@@ -81,7 +82,7 @@ def _count_by(source: DeviceSource, step: wp.int64) -> wp.int64:
 
 @wp.func
 def _among_first(state: SourceState, size_bin: int, length: wp.int64) -> wp.int64:
-    """How many of the first `length` in its source's sequence are of this stock.
+    """Return how many of the first `length` particles in the source's sequence belong to this size bin.
 
     The count is divided between the coarser and the finer half of the sizes, and so on down to one size. So roundings
     do not add up over a range of sizes, however many it has, and no size's count falls as the length grows.
@@ -116,10 +117,10 @@ def _mass_of_first(state: SourceState, source: DeviceSource, length: wp.int64) -
 
 @wp.func
 def asked_of(state: SourceState, source: DeviceSource, step: wp.int64) -> wp.int64:
-    """How far in its sequence a source should be by this step.
+    """Return how far in its sequence a source should be by this step.
 
-    A feed of many sizes may be off its even count by its `leeway`, which is at most two particles a size. It uses
-    that to make up with fines for the rounding of its large sizes, so that its mass is right.
+    A feed of many sizes may be off its even count by its `leeway`, which is at most two particles a size. Within that
+    range, fine particles make up for the rounding of the large sizes, so that the mass is right.
     """
     count = _count_by(source, step)
     if source.leeway == wp.int64(0):
@@ -138,7 +139,7 @@ def asked_of(state: SourceState, source: DeviceSource, step: wp.int64) -> wp.int
 
 @wp.func
 def lacking(state: SourceState, size_bin: int, length: wp.int64) -> wp.int64:
-    """How many more of this stock its source needs to get this far in its sequence. It is negative for too many."""
+    """Return how many more particles this size bin needs for a sequence of this length. A surplus is negative."""
     source = state.size_bins[size_bin].source
     had = state.made[size_bin]
     if state.sources[source].rate > wp.float64(0.0):
@@ -169,7 +170,7 @@ def note_shortfalls(schedule: Schedule, state: SourceState) -> None:
 
 @wp.kernel
 def plan_next(schedule: Schedule, state: SourceState) -> None:
-    """Exchanges come at even intervals, and at each source's start and end. They stop while they have nothing to do."""
+    """Schedule the next insertion and removal: at even intervals while busy, and at a source's start or end."""
     step = schedule.clock[0].steps_done
     is_busy = state.has_sinks == 1
     due = wp.int64(NEVER_IN_KERNELS)
@@ -188,7 +189,7 @@ def plan_next(schedule: Schedule, state: SourceState) -> None:
 
 @wp.kernel
 def sum_up_bins(schedule: Schedule, state: SourceState, summary: wp.array[wp.float64]) -> None:
-    """For each stock, how many it has made; and then how many it lacked at the last exchange."""
+    """Write how many particles each size bin has made, and then how many each lacked at the last insertion."""
     source = state.sources[wp.tid()]
     step = schedule.clock[0].steps_done
     last_due = step - step % wp.int64(INTERVAL)

@@ -1,4 +1,4 @@
-"""Telling a *vessel*, a shell whose inside a source fills, from a *part*, which it fills around.
+"""Deciding whether a closed surface is a *vessel*, which a source fills, or a *part*, which it fills around.
 
 The way that triangles face cannot tell them apart, since a drawing program gives a box the same normals for either use.
 """
@@ -19,11 +19,14 @@ from warp_examples.dem.scene.sources import Region
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.particles.space import Space
 
-_LEAST_SHARE = 0.2  # of a region, that a vessel holds; a cone holds 0.26 of the box around it
+_LEAST_SHARE = 0.2  # the least fraction of a region that a vessel holds; a cone holds 0.26 of its bounding box
 
 
 def _shells_by_walls(scene: ResolvedScene, smallest: float) -> dict[tuple[int, ...], list[Shell]]:
-    """Each wall's own come first. The triangles that are left may make more, with those of walls that move alike."""
+    """Return the shells, by the walls that form them.
+
+    Each wall's own shells come first. Its remaining triangles may form more, together with walls that move alike.
+    """
     meshes = scene.meshes
     left = {number: mesh.corners for number, mesh in meshes.items()}
     covers: dict[int, Cover] = {}
@@ -48,7 +51,7 @@ def _shells_by_walls(scene: ResolvedScene, smallest: float) -> dict[tuple[int, .
 
 
 def _carried_back(points: np.ndarray, wall: Wall, time: float) -> np.ndarray:
-    """Where points that are fixed to a wall at this time were at the start. A servo's travel is left out."""
+    """Return where points that are fixed to a wall at this time were at the start, ignoring a servo's travel."""
     from scipy.spatial.transform import Rotation
 
     centre, turn, stages = np.array(wall.pivot), Rotation.identity(), wall.stages
@@ -64,7 +67,7 @@ def _carried_back(points: np.ndarray, wall: Wall, time: float) -> np.ndarray:
 
 
 def _is_drawn_around(region: Region, shell: Shell, wall: Wall, time: float) -> bool:
-    """Whether the shell is about convex, and the region is about the box around it."""
+    """Whether the shell is roughly convex, and the region is roughly its bounding box."""
     from scipy.spatial import ConvexHull
 
     centre, *ends = _carried_back(np.vstack([region.centre, region.centre + region.axes]), wall, time)
@@ -77,7 +80,7 @@ def _is_drawn_around(region: Region, shell: Shell, wall: Wall, time: float) -> b
 
 
 class Vessels:
-    """The owner of a scene's `Enclosures`."""
+    """Builds and owns a scene's `Enclosures`."""
 
     def __init__(self, scene: ResolvedScene, space: Space, device: wp.Device) -> None:
         self._scene, self._space, self._device = scene, space, device
@@ -126,7 +129,7 @@ class Vessels:
         table.keys = wp.empty(len(self._shell_of), wp.int64, device=device)
 
     def _contains(self, number: int, points: np.ndarray) -> np.ndarray:
-        """For each point, whether it is inside this shell as that lies at the start."""
+        """For each point, whether it is inside this shell in its starting pose."""
         self.on_device.keys.assign((self._shell_of == number).astype(np.int64))
         on_device = wp.array(points, dtype=wp.vec3d, device=self._device)
         signatures = wp.empty(len(points), wp.int64, device=self._device)
@@ -135,7 +138,7 @@ class Vessels:
         return np.asarray(signatures.numpy() == 1)
 
     def _vessels_of(self, size_bin: SizeBin) -> Iterator[int]:
-        """The numbers of the shells that the source of this stock fills the inside of, from the outermost."""
+        """Yield the numbers of the shells whose inside this size bin's source fills, outermost first."""
         scene, source = self._scene, self._scene.sources[size_bin.source]
         points, outer = size_bin.centres.samples(), None
         for number, (index, shell) in sorted(enumerate(self._shells), key=lambda item: -item[1][1].volume):
@@ -149,9 +152,9 @@ class Vessels:
             is_inside = self._contains(number, _carried_back(points, wall, source.start))
             share, least, is_sure = is_inside.mean(), 0.5, not 1 / 3 < is_inside.mean() < 2 / 3
             if outer and outer[0] == index and shell.faces_inwards and not outer[1].faces_inwards:
-                least, is_sure = _LEAST_SHARE, True  # it is the cavity of a vessel with a thick wall
+                least, is_sure = _LEAST_SHARE, True  # The shell is the cavity of a thick-walled vessel.
             elif outer and outer[0] != index and outer[1].volume < 2 * source.region.volume:
-                # The region was drawn for the outer vessel, and this may be a large rotor in that.
+                # The region was drawn for the outer vessel, and this shell may be a large rotor inside it.
                 is_driven = wall.stages != scene.walls[self._walls[outer[0]][0]].stages
                 least, is_sure = 0.95 if is_driven else 0.75, not 1 / 3 < share < 0.99
             elif share > _LEAST_SHARE and _is_drawn_around(source.region, shell, wall, source.start):

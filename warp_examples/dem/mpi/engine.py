@@ -32,22 +32,22 @@ _ROUNDING = 1.001  # the search for pairs compares distances in float32
 
 
 class RankEngine(Engine):
-    """Every rank must make the same calls."""
+    """An `Engine` whose rows include ghosts, stepped by the host. Every rank must make the same calls."""
 
     ranks: "MpiRanks"
     loop: Lockstep
     own_count: int
-    """This rank's particles, without its ghosts."""
+    """The number of this rank's particles, without its ghosts."""
     whole_count: int
-    _most_rows: int  # in use on any rank
+    _most_rows: int  # the most rows in use on any rank
     _age: int  # steps since the last sort
     _is_border: wp.array  # by block of rows: whether it has a particle to send
 
     # Steps
 
     def advance(self, steps: int) -> None:
-        """Go on to this step since the original start."""
-        self._raise_fault()  # a sort that found one has left no list to step with
+        """Advance to this step, counted from the original start."""
+        self._raise_fault()  # A sort that found a fault has left no list to step with.
         if self.walls.steered and self.loop.schedule.clock.numpy()[0]["stale"]:
             self.rebuild()
         self.wall_loads.launch_frame_start()
@@ -67,6 +67,7 @@ class RankEngine(Engine):
         self.loop.settle()
 
     def _launch_step(self, activates: bool, source: Particles, target: Particles) -> None:
+        """Launch one step. A GPU steps the border first, so that packing the halo overlaps the interior's step."""
         self.walls.launch_placing()
         if self.device.is_cpu:
             self.stepper.launch(0, source, target, may_activate=activates)
@@ -88,6 +89,7 @@ class RankEngine(Engine):
     # Sorts
 
     def rebuild(self, size: tuple[int, Layout] | None = None) -> None:
+        """Save the contact history, remove and insert, migrate, sort and list, and link the ghosts to their owners."""
         self.loop.follow_revision(self.revision)
         self.loop.settle()
         self.loop.replay("history", self._launch_before_migration)
@@ -95,7 +97,7 @@ class RankEngine(Engine):
             self._reallocate(*size)
         self._remove_and_insert()
         counted = self._plan_migration()
-        is_resuming = self._migration.saved is not None  # then every spring comes as a letter, this once
+        is_resuming = self._migration.saved is not None  # If so, all contact history arrives in messages, this once.
         self._migration.send(counted, self.contacts.history, self._wait)
         history_used = int(self._counters.values[ENTRIES])
         arriving = int(counted.histories[:, self.ranks.rank].sum())
@@ -143,13 +145,14 @@ class RankEngine(Engine):
         self.particles.count = int(self.particles.on_device.live.numpy()[0])
 
     def _reserve_rows(self, rows: int) -> bool:
-        """Say whether the capacity had to grow."""
+        """Grow the capacity to at least `rows`, and return whether it had to grow."""
         if rows <= self.particles.capacity:
             return False
         self._reallocate(*self._budget.grown(rows, self.particles.capacity, self.layout))
         return True
 
     def _plan_migration(self) -> MigrationCounts:
+        """Plan the sort and count the migrants. Start again if the capacity has to grow for them."""
         while True:
             self._plan_sort()
             counted = self._migration.count(self._balance.on_device, self.contacts.history, self._wait)
@@ -162,7 +165,7 @@ class RankEngine(Engine):
         self.loop.replay("survey", self._launch_survey)
         self._sampler.launch(self.contacts.contact_list)
         self._wait()
-        self._raise_reported_fault()  # while the fault's id is still that of its particle
+        self._raise_reported_fault()  # Raise now, before the migration renumbers the fault's particle.
         sample = self._sampler.read()
         own = np.array([sample.loads.sum(), self.loop.take_stepping_time(), *self._extremes.values])
         surveys = self.ranks.stacked(own, "plan")
@@ -179,7 +182,7 @@ class RankEngine(Engine):
         self._balance.set_margin(_ROUNDING * (self.scene.largest_radius + self.scene.reach + skin))
 
     def _link_up(self) -> None:
-        """A rank whose list did not fit has thinned its skin, so now all take the thinnest."""
+        """Link the ghosts to their owners. All ranks adopt the thinnest skin, as a full list may have thinned one."""
         halo = self.loop.halo
         if halo.link_up(self._balance.on_device, self._wait):
             self.revision += 1

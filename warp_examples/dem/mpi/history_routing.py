@@ -1,8 +1,8 @@
-"""Kernels that carry the stashed springs through a migration.
+"""Kernels that carry the saved contact history through a migration.
 
-A contact whose particles both stay keeps its place in the stash, under a new key. Any other is sent, named by serials,
-to the new owner of each of its particles that was this rank's. The two ranks of a pair always hold the same bits for
-it, so it does no harm that a rank may get one twice.
+A contact whose particles both stay keeps its place in the history table, under a new key. Any other contact is named by
+serials, and sent to the new owner of each of its particles that this rank owned. Both ranks of a pair hold the same
+bits for it, so a rank may safely receive a contact twice.
 """
 
 import warp as wp
@@ -15,15 +15,15 @@ from warp_examples.particles.records import load
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_NO_KEY = 2**31 - 1  # no particle has it as its id
+_NO_KEY = 2**31 - 1  # an id that no particle has
 
 
 @wp.struct
 class HistoryMessages:
-    """Contacts on their way."""
+    """The history of contacts in transit between ranks."""
 
-    ends: wp.array[wp.vec2l]  # a particle's serial; and the other's, or a wall's key
-    springs: wp.array[wp.vec4]  # as the first end sees them; a contact's are next to each other
+    ends: wp.array[wp.vec2l]  # the first particle's serial, and the second's or a wall's key
+    springs: wp.array[wp.vec4]  # as the first particle sees them; one contact's springs are consecutive
 
 
 @wp.func
@@ -53,6 +53,7 @@ def _send(
 def route_history(
     move: Move, history: HistoryTable, cursors: wp.array[wp.int32], outgoing: HistoryMessages, placing: bool
 ) -> None:
+    """Count the contacts to send to each rank. With `placing`, write their messages."""
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return
@@ -78,7 +79,7 @@ def route_history(
 
 @wp.kernel
 def renumber_keys(move: Move, history: HistoryTable) -> None:
-    """It comes after `renumber_kept`, and before any particle is taken in."""
+    """Change the saved contacts' keys to the new ids. Launch this after `renumber_kept` and before `take_in`."""
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return
@@ -94,7 +95,7 @@ def renumber_keys(move: Move, history: HistoryTable) -> None:
 
 @wp.func
 def _id_with(move: Move, count: int, serial: wp.int64) -> int:
-    """`NOBODY` if the particle is not on this rank."""
+    """Return the id of the particle with this serial, or `NOBODY` if it is not on this rank."""
     particle = count_below(move.serials, count, serial)
     if particle == count:
         return NOBODY
@@ -110,7 +111,10 @@ def _radius(move: Move, particle: int) -> float:
 def save_arrived_history(
     move: Move, count: int, arrived: HistoryMessages, signs: wp.array[float], history: HistoryTable, free_link: wp.int64
 ) -> None:
-    """It comes after `adopt_new_ids`, of which there are `count`. The stash is free from `first_link` on."""
+    """Add the contacts that arrived to the history table, from `free_link` on. Launch this after `adopt_new_ids`.
+
+    `count` is the number of new ids, and `signs` has each spring's sign for when the two particles swap places.
+    """
     place = wp.tid()
     ends = arrived.ends[place]
     particle = _id_with(move, count, ends[0])

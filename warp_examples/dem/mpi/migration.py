@@ -29,10 +29,10 @@ class SavedHistory:
     """The contacts of a saved state, which wait on the host for the first migration."""
 
     ids: np.ndarray
-    """The id of each one's particle on this rank."""
+    """For each contact, the id of its particle on this rank."""
     ends: np.ndarray
     values: np.ndarray
-    """These two are as in `HistoryMessages`."""
+    """`ends` and `values` are laid out as `ends` and `springs` in `HistoryMessages`."""
 
 
 @dataclass(frozen=True)
@@ -40,15 +40,15 @@ class MigrationCounts:
     """What every rank has counted."""
 
     migrants: np.ndarray
-    """By sender and receiver."""
+    """Particles, by sender and receiver. `histories` counts contacts in the same way."""
     histories: np.ndarray
     rows: np.ndarray
-    """By rank, those in use."""
+    """By rank, the rows in use. `vacancies` counts the rows that the migration frees."""
     vacancies: np.ndarray
 
     @property
     def new_counts(self) -> np.ndarray:
-        """By rank, its particles and ghosts afterwards."""
+        """By rank, the number of particles and ghosts after the migration."""
         return np.asarray(self.rows - self.vacancies + self.migrants.sum(axis=0))
 
 
@@ -73,7 +73,7 @@ class _Messages:
 
 
 class Migration:
-    """Call `count`, and then `send` and `take_in`. The springs must be in the stash."""
+    """Call `count`, `send` and `take_in`, in that order. The contact history must be in the history table."""
 
     def __init__(
         self, ranks: "MpiRanks", particles: ParticleStore, attributes: ParticleAttributes, springs: Sequence[Spring]
@@ -82,7 +82,7 @@ class Migration:
         self._has_history = bool(springs)
         self._signs = wp.array([spring.sign_if_swapped for spring in springs], dtype=float)
         self._outgoing, self._incoming = _Messages(particles, len(springs)), _Messages(particles, len(springs))
-        self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # for parcels, for letters, and the vacancies
+        self._cursors = wp.zeros(2 * ranks.size + 1, wp.int32)  # migrants by rank, contacts by rank, vacancies
         self._cursors_on_host = HostCopy(self._cursors)
         self._move, self._capacity = Move(), 0
         self.saved: SavedHistory | None = None
@@ -150,7 +150,7 @@ class Migration:
         return arrivals
 
     def take_in(self, counted: MigrationCounts, history: HistoryTable, history_used: int) -> None:
-        """The stash must have room for this rank's letters, after its first `history_used` entries."""
+        """Store what has arrived. The history table needs capacity for it after its first `history_used` entries."""
         move, rank = self._move, self._ranks.rank
         count, arrivals = int(counted.new_counts[rank]), self._sorted_arrivals()
         self._scan_kept()
@@ -163,4 +163,4 @@ class Migration:
         if self._has_history:
             inputs = [move, count, self._incoming.histories, self._signs, history, wp.int64(history_used)]
             wp.launch(history_routing.save_arrived_history, self._incoming.ends.count, inputs)
-        self._particles.set_count(max(count, move.count))  # until the sort has left the vacant rows behind
+        self._particles.set_count(max(count, move.count))  # Vacant rows count until the sort drops them.

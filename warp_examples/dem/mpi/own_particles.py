@@ -1,4 +1,4 @@
-"""A rank's own particles for the outside, without its ghosts."""
+"""The positions of a rank's own particles, without its ghosts."""
 
 import warp as wp
 

@@ -1,7 +1,8 @@
 """Kernels that move particles between ranks, just before a sort.
 
-Every ghost is dropped, and each particle goes as a *parcel* to its new owner and to every rank that needs it as a
-ghost. Those that arrive take the rows of those that left. Then all get new ids, in the order of their serials.
+Every ghost is dropped, and each particle goes as a `Migrant` to its new owner and to every rank that needs it as a
+ghost. Arriving particles take the rows of those that left. Then all get new ids, in the order of their *serials*, which
+number the particles of all ranks in the order of creation.
 """
 
 import warp as wp
@@ -54,18 +55,17 @@ class Move:
     attributes: wp.array[Attributes]
     serials: wp.array[wp.int64]
     caught_by: wp.array[wp.int32]  # empty without sinks
-    count: int  # of rows, and so of ids, before the move
+    count: int  # the number of rows, and so of ids, before the move
 
-    # By old id.
-    # `new_owners` is `NOBODY` for a ghost, or for one that a sink has taken. To save memory, `renumber_kept` then
-    # overwrites it with the new id of each particle that stays.
+    # The next two are indexed by old id. `new_owners` is `NOBODY` for a ghost, and for a particle that a sink has
+    # taken. To save memory, `renumber_kept` then overwrites it with the new id of each particle that stays.
     new_owners: wp.array[wp.int32]
-    kept_before: wp.array[wp.int32]  # at id + 1, whether it stays; and once that is scanned, how many before it do
+    kept_before: wp.array[wp.int32]  # at id + 1, whether the particle stays; after the scan, a running count
 
-    vacated: wp.array[wp.int32]  # rows
-    vacancies: wp.array[wp.int32]  # one number, how many of those
+    vacated: wp.array[wp.int32]  # the rows of the particles that leave
+    vacancies: wp.array[wp.int32]  # one number, the count of vacated rows
 
-    # By new id.
+    # The last four are indexed by new id.
     new_rows: wp.array[wp.int32]
     new_attributes: wp.array[Attributes]  # in the spare copy of the particles
     new_serials: wp.array[wp.int64]
@@ -77,17 +77,17 @@ class Arrivals:
     migrants: Migrants
     count: int
     serials: wp.array[wp.int64]  # in ascending order, once sorted
-    places: wp.array[wp.int32]  # in `migrants`, in that order
+    places: wp.array[wp.int32]  # indices into `migrants`, in the order of `serials`
 
 
 @wp.func
 def count_below(serials: wp.array[wp.int64], length: int, serial: wp.int64) -> int:
-    """How many of the first `length` are lower. They must be in ascending order."""
+    """Return how many of the first `length` serials, which must be in ascending order, are below `serial`."""
     low = int(0)
     high = int(length)
     while low < high:
         middle = low + (high - low) // 2
-        is_lower = serials[middle] < serial  # a CPU would guess a branch on this wrong half of the time
+        is_lower = serials[middle] < serial  # A CPU would mispredict a branch here half of the time.
         low = wp.where(is_lower, middle + 1, low)
         high = wp.where(is_lower, high, middle)
     return low
@@ -109,7 +109,7 @@ def _pack(move: Move, row: int, anchor: Record, as_ghost: bool, outgoing: Migran
 
 @wp.func
 def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: Migrants, placing: bool) -> int:
-    """Count or place a row's parcels, and return its new owner."""
+    """Count a row's migrants, or with `placing` write them, and return the row's new owner."""
     position = load(move.particles.position, row)
     if is_removed(position) or is_ghost(move.rows, row):
         return NOBODY
@@ -129,7 +129,7 @@ def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: Migrants
 
 @wp.kernel
 def route(move: Move, cursors: wp.array[wp.int32], outgoing: Migrants, placing: bool) -> None:
-    """It changes no particle, so a rank can still make more room after it has counted."""
+    """Count or write each rank's migrants. No particle changes, so a rank can still grow after it has counted."""
     row = wp.tid()
     owner = _route(move, row, cursors, outgoing, placing)
     if placing:
@@ -157,7 +157,7 @@ def vacate(move: Move) -> None:
 
 @wp.kernel
 def renumber_kept(move: Move, arrivals: Arrivals) -> None:
-    """From here on, `new_owners` holds the new id of each particle that stays."""
+    """Give each particle that stays its new id, and write that id into `new_owners`."""
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return
@@ -174,7 +174,7 @@ def renumber_kept(move: Move, arrivals: Arrivals) -> None:
 
 @wp.kernel
 def take_in(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
-    """`heads` are the stash's, if the law has springs. A particle arrives with none in its chain."""
+    """Store each arriving particle in a row, and empty its list in the history table's `heads`, if any."""
     number = wp.tid()
     place = arrivals.places[number]
     migrant = arrivals.migrants.headers[place]

@@ -39,7 +39,7 @@ IN_PARTS_FROM = 1_000_000
 
 
 def _together(method: Method) -> Method:
-    """It runs on the rank's own device, and an error on any rank is raised on all."""
+    """Decorate a method to run on the rank's own device, and to raise any rank's error on all ranks."""
 
     @functools.wraps(method)
     def shared(solver: "MpiSolver", *arguments: Any, **options: Any) -> Any:
@@ -66,7 +66,7 @@ class MpiSolver(Solver):
 
     Args:
         device: By default, the ranks of a machine take its GPUs in turn.
-        recorder: It books the time that ranks take to `communicate`, and must be open whenever the solver is used.
+        recorder: Records the time that ranks take to `communicate`. It must be open whenever the solver is used.
     """
 
     _engine: RankEngine
@@ -97,7 +97,7 @@ class MpiSolver(Solver):
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
-        """For a rank that owns `count` particles."""
+        """Return the least device memory of a rank that owns `count` particles [bytes]."""
         resolved, rows = scene.resolved(), rows_on_a_rank(count)
         _refuse_clumps(resolved)
         return footprint(resolved, rows, full_layout(resolved, rows, wp.get_device(), split=True).leaner())
@@ -107,7 +107,7 @@ class MpiSolver(Solver):
         modules = [halo, lockstep, work_samples, particle_routing, history_routing, start, own_particles]
         plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], split=True)
 
-    # Moving on
+    # Advancing the run
 
     step = _together(Solver.step)
     run = _together(Solver.run)
@@ -117,11 +117,11 @@ class MpiSolver(Solver):
         self._engine.advance(steps)
 
     def capture(self) -> None:
-        """The engine captures each graph when it first needs it."""
+        """Do nothing, since the engine captures each graph when it first needs it."""
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        """The live particles of all ranks."""
+        """The number of live particles on all ranks."""
         return self._engine.whole_count
 
     @property
@@ -132,7 +132,7 @@ class MpiSolver(Solver):
 
     @property
     def positions(self) -> wp.array:
-        """Those of this rank's own particles [m], in the order of a snapshot. It needs no other rank."""
+        """The positions of this rank's own particles [m], in the order of a snapshot. No other rank takes part."""
         return own_particles.own_positions(self._engine, self.position_buffer)
 
     @property
@@ -144,7 +144,7 @@ class MpiSolver(Solver):
         return self._own_positions
 
     def rank_values(self) -> dict[str, int]:
-        """For the log."""
+        """Return this rank's counts of particles and ghosts, for the log."""
         engine = self._engine
         return {"rank_particles": engine.own_count, "ghosts": engine.particles.count - engine.own_count}
 
@@ -153,7 +153,7 @@ class MpiSolver(Solver):
         return particles.read_live(attributes.serials, read), attributes.download_ghost_marks(read)
 
     def _own_part(self, read: Reader, to_resume: bool) -> HostArrays:
-        """This rank's rows of a snapshot, or of a state."""
+        """Return this rank's rows of a snapshot, or with `to_resume`, of a state."""
         part = super().snapshot(read)
         serials, is_ghost = self._serials_and_ghosts(read)
         if to_resume:
@@ -187,7 +187,7 @@ class MpiSolver(Solver):
     def contacts(self, everywhere: bool = True) -> HostArrays:
         part = self._own_part(wp.array.numpy, to_resume=False)
         serials, is_ghost = self._serials_and_ghosts(wp.array.numpy)
-        # A pair is its first particle's owner's to report. But only the other's owner lists one whose first is frozen.
+        # The owner of a pair's first particle reports it. If that particle is frozen, only the other's owner lists it.
         records, is_frozen = read_records(self._engine), self._engine.attributes.download(wp.array.numpy)["frozen"]
         records = records[~is_ghost[records["first"]] | is_frozen[records["first"]]]
         ends = serials[np.column_stack([records["first"], records["second"]])]
@@ -203,7 +203,7 @@ class MpiSolver(Solver):
 
     @_together
     def gather_points(self, field: str, read: Reader) -> HostArrays:
-        """What `launch_points` writes, for rank 0: `points` and `values`."""
+        """Gather on rank 0 the `points` and `values` that `launch_points` would write."""
         particles = self._engine.particles
         points, values = wp.empty(particles.count + 1, wp.vec4), wp.empty(particles.count + 1, float)
         colours.launch_points(self._engine, points, values, field, in_order=True)
@@ -217,7 +217,7 @@ class MpiSolver(Solver):
         return rows | {"frame": np.array(self.frame)} | self._run_arrays()
 
     def _present_bounds(self, part: HostArrays) -> np.ndarray:
-        """What `ResolvedScene.bounds` would be for one process that resumed from here."""
+        """Return what `ResolvedScene.bounds` would be for one process that resumed from here."""
         boxes = [source.region.bounds for source in self._resolved.sources]
         if len(part["serial"]):
             boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))

@@ -1,4 +1,7 @@
-"""Which of a scene's particles a rank starts with. No rank makes more of a lattice than its own part."""
+"""Starting on several ranks: checking that all have the same scene, and choosing each rank's particles.
+
+No rank makes more of a lattice than its own part.
+"""
 
 import math
 import zlib
@@ -33,7 +36,7 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 def _particle_values(scene: ResolvedScene) -> list:
     given = scene.particles
-    if given is None or scene.whole:  # shares differ by design
+    if given is None or scene.whole:  # Each rank's part of a state differs by design.
         return []
     if isinstance(given, Packing):
         return [*astuple(given.lattice), given.one_radius, given.one_mass]
@@ -49,6 +52,7 @@ def _checksum(values: list) -> int:
 
 
 def require_one_scene(scene: ResolvedScene, gravity: Vector, ranks: Ranks) -> None:
+    """Refuse ranks that were given different scenes, as when each has drawn its own random numbers."""
     settings = list(scene_arrays(scene, gravity, {}).values())
     own = {"particles": _checksum(_particle_values(scene)), "walls or settings": _checksum(settings)}
     everyone = ranks.allgather(own)
@@ -66,14 +70,14 @@ def anchors_at(space: Space, positions: np.ndarray) -> np.ndarray:
 
 
 def _spread_over(count: int, most: int) -> np.ndarray:
-    """Numbers below `count` that are evenly spread, and do not fall in step with a lattice."""
+    """Return up to `most` numbers below `count` that are evenly spread, and do not fall in step with a lattice."""
     if count <= most:
         return np.arange(count)
     return (np.arange(most) * _GOLDEN % 1 * count).astype(np.int64)
 
 
 def first_sample(scene: ResolvedScene, space: Space, ranks: Ranks) -> Sample:
-    """The same on every rank. The sources stand in for particles that are not there yet."""
+    """Return the sample for the first boxes, the same on all ranks. With no particles, sample the scene's bounds."""
     given, most = scene.particles, samples_each(ranks.size)
     if scene.whole:
         own = scene.spheres.position[_spread_over(scene.spheres.count, most)] if scene.spheres else np.empty((0, 3))
@@ -98,7 +102,7 @@ def find_own_sites(
     found: wp.array[wp.int32],
     numbers: wp.array[wp.int64],
 ) -> None:
-    """Count them, and write as many of their numbers as there is room for."""
+    """Count the lattice sites in this rank's box, and write as many of their numbers as fit in `numbers`."""
     number = wp.int64(wp.tid())
     while number < count:
         middle = site_of(recipe, number) + wp.vec3d(wp.float64(0.5 * recipe.jitter))
@@ -127,7 +131,10 @@ class OwnSites:
         packing, count = self._packing, self.count
         if not count:
             return
-        numbers, unused = wp.empty(2 * count, wp.int64), wp.empty(2 * count, wp.int32)  # sorting needs twice the room
+        numbers, unused = (
+            wp.empty(2 * count, wp.int64),
+            wp.empty(2 * count, wp.int32),
+        )  # The sort needs twice the space.
         self._find(numbers)
         wp.utils.radix_sort_pairs(numbers, unused, count)
         wp.copy(attributes.serials, numbers, count=count)
@@ -145,7 +152,7 @@ def set_site_attributes(common: Attributes, serials: wp.array[wp.int64], attribu
 
 
 def saved_history(scene: ResolvedScene, saved: Mapping[str, np.ndarray], serials: np.ndarray) -> SavedHistory:
-    """Those of the particles with these serials."""
+    """Return the saved contact history of the particles with these serials."""
     given, law = scene.spheres, scene.device_law.springs
     assert given is not None
     if scene.whole:

@@ -1,4 +1,4 @@
-"""The whole scene as rank 0's outputs see it. They ask as they would ask one solver, and the other ranks follow."""
+"""The whole scene as rank 0's outputs see it. They query it like one solver, and the other ranks answer."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -15,7 +15,7 @@ _DONE = "done"
 
 
 class WholeView:
-    """It stands in for a `Simulation`, inside `lead`. `read` makes this rank's copies from its device."""
+    """Stands in for a `Simulation` inside `lead`. `read` makes this rank's copies from its device."""
 
     def __init__(self, solver: Any, read: Reader) -> None:
         self._solver, self._ranks, self._scenery = solver, solver.ranks, solver.scenery()
@@ -43,7 +43,7 @@ class WholeView:
         return self._answers[question](*arguments)
 
     def __getattr__(self, name: str) -> Any:
-        """Such as the time and the count, which every rank knows."""
+        """Forward what every rank knows, such as the time and the count, to the solver."""
         return getattr(self._solver, name)
 
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:

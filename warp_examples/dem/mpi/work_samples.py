@@ -13,15 +13,15 @@ from warp_examples.particles.store import ParticleStore, Store, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_PARTICLE_COST = 2.0  # in close pairs
-_UNITS = 256.0  # of a load, in a close pair
+_PARTICLE_COST = 2.0  # the work for one particle, in close pairs
+_UNITS = 256.0  # integer units of load in one close pair
 
 
 @wp.kernel
 def sample_loads(
     rows: Store, particles: Particles, contact_list: ContactList, count: int, samples: wp.array[wp.vec4i]
 ) -> None:
-    """Each thread takes a random row from a stretch of its own. Rows are in order of place, so that is even."""
+    """Sample one random row from each thread's range. Rows are sorted by cell, so the sample is even in space."""
     stretch = wp.tid()
     first = int(wp.int64(stretch) * wp.int64(rows.live[0]) // wp.int64(count))
     end = int(wp.int64(stretch + 1) * wp.int64(rows.live[0]) // wp.int64(count))
@@ -51,7 +51,7 @@ class LoadSampler:
         wp.launch(sample_loads, self._count, inputs)
 
     def read(self) -> Sample:
-        """The device must have finished."""
+        """Return the sample. The device must have finished `launch`."""
         samples = self._samples.by_rank[0][: self._count].view(np.int32)
         samples = samples[samples[:, 3] > 0]
         return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, self._count)))
