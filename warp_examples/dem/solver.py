@@ -37,7 +37,6 @@ from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
 from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.states import STATE, keep_unfinished, stamp_of, write_state
@@ -49,12 +48,12 @@ from warp_examples.stepping.durations import whole_steps
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 
-def _on_own_device(method: Method) -> Method:
-    """Decorate a method to run with the solver's device as Warp's current device."""
+def collective(method: Method) -> Method:
+    """Decorate a method to run on the solver's own device, and to raise any rank's error on all ranks."""
 
     @functools.wraps(method)
     def scoped(solver: "Solver", *arguments: Any, **options: Any) -> Any:
-        with wp.ScopedDevice(solver.device):
+        with solver._ranks.together(), wp.ScopedDevice(solver.device):
             return method(solver, *arguments, **options)
 
     return cast(Method, scoped)
@@ -94,19 +93,15 @@ class Solver(Simulation):
             self._summary = summary.Summary(engine)
             self.totals = self._summary.values
             self._arrays, self._readings = Arrays(engine), Readings(resolved, checkpoint.arrays)
-            if resolved.spheres and not checkpoint.is_saved:
-                self._refuse_deep_overlap(resolved.spheres)
+            if (spheres := resolved.spheres) and not checkpoint.is_saved:
+                engine.launch_observe()
+                if overlap := too_deep_overlap(engine, lambda: spheres):
+                    advice = "Check the units, that diameters were not given as radii, and which way each wall faces."
+                    raise InputError(f"{overlap}. {advice}")
+                engine.check(wait=True)
         self.check()
         self._readings.take_those_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
-
-    def _refuse_deep_overlap(self, spheres: Spheres) -> None:
-        self._engine.launch_observe()
-        if overlap := too_deep_overlap(self._engine, lambda: spheres):
-            raise InputError(
-                f"{overlap}. Check the units, that diameters were not given as radii, and which way each wall faces."
-            )
-        self._engine.check(wait=True)
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> Engine:
         if self._resolved.whole:
@@ -235,20 +230,19 @@ class Solver(Simulation):
             return self.summary()
         return self._summary.named(totals, self.time)
 
-    @_on_own_device
+    @collective
     def contacts(self, everywhere: bool = True) -> dict[str, np.ndarray]:
         """Every contact, with each pair once, as arrays on the host.
 
         `ids` and `rows` name both particles, by their ids and by their rows of a snapshot. Where the second is a wall
         they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
-        particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres. In a scene with bonds, the bonds are included: `bonded` says
-        which, and each breaks when its `bond_load` is 1. `everywhere`, here and in `snapshot`, matters only on several
-        ranks.
+        particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
+        Any bonds are included: `bonded` says which contacts they are, and each breaks when its `bond_load` is 1.
+        `everywhere`, here and in `snapshot`, matters only on several ranks.
         """
         rows = self.snapshot()
         return describe_contacts(read_records(self._engine), rows, self._engine.law)
 
-    @_on_own_device
     def clumps(self) -> dict[str, np.ndarray]:
         """Every clump as one body, in the order of creation.
 
@@ -265,7 +259,6 @@ class Solver(Simulation):
         rows, bodies = self.snapshot(), self._engine.bodies
         return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
 
-    @_on_own_device
     @checks_arguments
     def stress(self, box: Box) -> np.ndarray:
         """The mean stress [Pa] of the particles whose centres are in a box: 3 × 3, with compression positive.
@@ -315,7 +308,7 @@ class Solver(Simulation):
         }
         return described | ({"seed": self._resolved.seed} if self._resolved.sources else {})
 
-    @_on_own_device
+    @collective
     def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> dict[str, np.ndarray]:
         engine, particles = self._engine, self._engine.particles
         engine.recount()
@@ -336,7 +329,7 @@ class Solver(Simulation):
     def save(self, path: FilePath) -> None:
         """Write the state, from which `dem.read_state` and `--resume` continue."""
         refuse_unwritten_edits(self._arrays)
-        planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # Keeps a run unfinished.
+        planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # An unfinished run keeps its frames.
         labels = {"example": "dem", "scene_name": "saved", "frames": max(self._resolved.frames or self.frame, planned)}
         with Claims() as claims:
             self._claim_state(Path(path), claims)
@@ -352,7 +345,7 @@ class Solver(Simulation):
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         write_state(path, {**labels, **self.state(read)})
 
-    @_on_own_device
+    @collective
     def resume_arrays(self, read: Reader) -> dict[str, np.ndarray]:
         return self._run_arrays() | particle_arrays(self._engine, read)
 

@@ -200,15 +200,6 @@ class Sorter:
         copies = copied_anchors(capacity, classes, count_changes) * (RECORD_BYTES + 4)
         return 4 * sum(_table_entries(capacity, classes, table_size)) + copies
 
-    def _scratch_in(self, memory: wp.array) -> Scratch:
-        capacity, device = self._particles.capacity, self._particles.device
-        assert memory.capacity >= capacity * SCRATCH_BYTES
-        scratch = Scratch()
-        scratch.anchor = wp.array(ptr=memory.ptr, dtype=Record, shape=capacity, device=device)
-        after_anchors = memory.ptr + capacity * RECORD_BYTES
-        scratch.copy_place = scratch.ids = wp.array(ptr=after_anchors, dtype=wp.int32, shape=capacity, device=device)
-        return scratch
-
     def launch_survey(self) -> None:
         particles = self._particles
         threads = reduce.reducer_threads(particles.capacity, particles.device)
@@ -222,7 +213,10 @@ class Sorter:
         """Move the particles, using `memory` as scratch. Fill `old_rows` with the row that each particle had."""
         particles, schedule, grid = self._particles, self._schedule, self.grid
         rows, current, spare, capacity = particles.on_device, particles.current, particles.spare, particles.capacity
-        scratch = self._scratch_in(memory)
+        assert memory.capacity >= capacity * SCRATCH_BYTES
+        scratch, device, after_anchors = Scratch(), particles.device, memory.ptr + capacity * RECORD_BYTES
+        scratch.anchor = wp.array(ptr=memory.ptr, dtype=Record, shape=capacity, device=device)
+        scratch.copy_place = scratch.ids = wp.array(ptr=after_anchors, dtype=wp.int32, shape=capacity, device=device)
         grid.cell_start.zero_()
         wp.launch(count_cells, capacity, [schedule, rows, grid, current, spare, scratch])
         self._scan_cells()

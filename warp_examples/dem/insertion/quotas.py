@@ -14,7 +14,7 @@ _MOST_RETRIED = 0.9  # the longest retry, as a fraction of the quota that was un
 
 @wp.struct
 class Quota:
-    source: int  # the number of sources, once all have had their turn
+    source: int  # the source's number; one past the last once all have had their turn
     size_bin: int
     goal: wp.int64  # the place in the source's sequence at which the quota ends
     # The counters at the start of the quota, kept so that it can be undone.

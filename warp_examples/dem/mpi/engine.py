@@ -182,7 +182,7 @@ class RankEngine(Engine):
         self._balance.set_margin(_ROUNDING * (self.scene.largest_radius + self.scene.reach + skin))
 
     def _link_up(self) -> None:
-        """Link the ghosts to their owners. All ranks adopt the thinnest skin, as a full list may have thinned one."""
+        """Link the ghosts to their owners, and agree on the thinnest skin, since an overflowing list thins its own."""
         halo = self.loop.halo
         if halo.link_up(self._balance.on_device, self._wait):
             self.revision += 1

@@ -32,21 +32,11 @@ def _springs_each(history: HistoryTable) -> int:
 
 
 @wp.func
-def _send(
-    history: HistoryTable,
-    link: int,
-    ends: wp.vec2l,
-    rank: int,
-    cursors: wp.array[wp.int32],
-    outgoing: HistoryMessages,
-    placing: bool,
-) -> None:
-    place = wp.atomic_add(cursors, rank, 1)
-    if placing:
-        outgoing.ends[place] = ends
-        for index in range(_springs_each(history)):
-            spring = load_saved_spring(history, link, index)
-            outgoing.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
+def _pack(history: HistoryTable, link: int, ends: wp.vec2l, outgoing: HistoryMessages, place: int) -> None:
+    outgoing.ends[place] = ends
+    for index in range(_springs_each(history)):
+        spring = load_saved_spring(history, link, index)
+        outgoing.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
 
 
 @wp.kernel
@@ -70,10 +60,12 @@ def route_history(
             ends = wp.vec2l(move.serials[particle], wp.int64(key))
             if key >= 0:
                 ends[1] = move.serials[key]
-            if first_owner != NOBODY:
-                _send(history, link, ends, first_owner, cursors, outgoing, placing)
-            if second_owner != NOBODY and second_owner != first_owner:
-                _send(history, link, ends, second_owner, cursors, outgoing, placing)
+            for end in range(2):
+                owner = wp.where(end == 0, first_owner, second_owner)
+                if owner != NOBODY and (end == 0 or owner != first_owner):
+                    place = wp.atomic_add(cursors, owner, 1)
+                    if placing:
+                        _pack(history, link, ends, outgoing, place)
         link = node[1]
 
 

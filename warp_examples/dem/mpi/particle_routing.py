@@ -10,16 +10,8 @@ import warp as wp
 from warp_examples.dem.data.history import END
 from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.domain.boxes import Boxes, is_deep_inside, is_near, owner_at, reach_of
-from warp_examples.particles.columns import (
-    Particles,
-    id_of,
-    is_removed,
-    load_record,
-    mark_removed,
-    radius_of,
-    set_id,
-    store_record,
-)
+from warp_examples.particles import columns
+from warp_examples.particles.columns import Particles, id_of, is_removed, mark_removed, radius_of, set_id
 from warp_examples.particles.records import Record, load, store
 from warp_examples.particles.space import nearest_anchor
 from warp_examples.particles.store import Store, is_ghost
@@ -104,7 +96,7 @@ def _pack(move: Move, row: int, anchor: Record, as_ghost: bool, outgoing: Migran
     outgoing.headers[place] = migrant
     records = move.particles.records
     for record in range(records.shape[0]):
-        store(outgoing.records, place * records.shape[0] + record, load_record(records, record, row))
+        store(outgoing.records, place * records.shape[0] + record, columns.load_record(records, record, row))
 
 
 @wp.func
@@ -184,7 +176,7 @@ def take_in(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
         row = move.vacated[number]
     records = move.particles.records
     for record in range(records.shape[0]):
-        store_record(records, record, row, load(arrivals.migrants.records, place * records.shape[0] + record))
+        columns.store_record(records, record, row, load(arrivals.migrants.records, place * records.shape[0] + record))
     set_id(move.particles, row, new_id)
     store(move.rows.anchor, row, migrant.anchor)
     move.new_rows[new_id] = row

@@ -1,9 +1,8 @@
 """The DEM solver on several ranks, as programs use it."""
 
-import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import warp as wp
@@ -23,7 +22,7 @@ from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.solver import Method, Solver
+from warp_examples.dem.solver import Solver, collective
 from warp_examples.domain import halo, lockstep
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
@@ -36,17 +35,6 @@ if TYPE_CHECKING:
 
 IN_PARTS_FROM = 1_000_000
 """A state of this many particles is saved in parts. A smaller one is the very file that one process would write."""
-
-
-def _together(method: Method) -> Method:
-    """Decorate a method to run on the rank's own device, and to raise any rank's error on all ranks."""
-
-    @functools.wraps(method)
-    def shared(solver: "MpiSolver", *arguments: Any, **options: Any) -> Any:
-        with solver.ranks.together(), wp.ScopedDevice(solver.device):
-            return method(solver, *arguments, **options)
-
-    return cast(Method, shared)
 
 
 def _refuse_clumps(scene: ResolvedScene) -> None:
@@ -109,8 +97,8 @@ class MpiSolver(Solver):
 
     # Advancing the run
 
-    step = _together(Solver.step)
-    run = _together(Solver.run)
+    step = collective(Solver.step)
+    run = collective(Solver.run)
 
     def _launch_until(self, steps: int) -> None:
         self._engine.loop.graphed = self.graphed
@@ -170,20 +158,20 @@ class MpiSolver(Solver):
         parts = self.ranks.allgather(part) if everywhere else self.ranks.gather(part)
         return merged(parts) if parts else {}
 
-    @_together
+    @collective
     def measure(self) -> wp.array:
         self.launch_totals()
         return self.totals
 
-    summary = _together(Solver.summary)
-    findings = _together(Solver.findings)
+    summary = collective(Solver.summary)
+    findings = collective(Solver.findings)
 
-    @_together
+    @collective
     def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> HostArrays:
         rows = self._gathered(self._own_part(read, to_resume=False), everywhere)
         return rows and as_whole(rows)
 
-    @_together
+    @collective
     def contacts(self, everywhere: bool = True) -> HostArrays:
         part = self._own_part(wp.array.numpy, to_resume=False)
         serials, is_ghost = self._serials_and_ghosts(wp.array.numpy)
@@ -201,7 +189,7 @@ class MpiSolver(Solver):
     def whole_view(self, read: Reader) -> WholeView:
         return WholeView(self, read)
 
-    @_together
+    @collective
     def gather_points(self, field: str, read: Reader) -> HostArrays:
         """Gather on rank 0 the `points` and `values` that `launch_points` would write."""
         particles = self._engine.particles
@@ -211,7 +199,7 @@ class MpiSolver(Solver):
         serials, is_ghost = self._serials_and_ghosts(read)
         return self._gathered(rows_of(part | {"serial": serials}, ~is_ghost), everywhere=False)
 
-    @_together
+    @collective
     def state(self, read: Reader = wp.array.numpy) -> HostArrays:
         rows = as_whole(self._gathered(self._own_part(read, to_resume=True), everywhere=True))
         return rows | {"frame": np.array(self.frame)} | self._run_arrays()
@@ -224,12 +212,12 @@ class MpiSolver(Solver):
         corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
-    @_together
+    @collective
     def _claim_state(self, path: Path, claims: Claims) -> None:
         if self.ranks.rank == 0:
             super()._claim_state(path, claims)
 
-    @_together
+    @collective
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         part = self._own_part(read, to_resume=True)
         common = {**labels, "frame": np.array(self.frame), **self._run_arrays()}
