@@ -44,7 +44,7 @@ def end_step(schedule: Schedule, outcome: wp.array[wp.int32]) -> None:
 
 
 class Lockstep(StepLoop):
-    """Every batch is one step long, so a step's `k` is always 0."""
+    """A loop whose batches are one step long, so that a step's `k` is always 0."""
 
     def __init__(self, particles: ParticleStore, steps_per_frame: int, steps: int, ranks: "MpiRanks") -> None:
         super().__init__(particles, steps_per_frame, steps, sort_every_frame=False)
@@ -54,6 +54,7 @@ class Lockstep(StepLoop):
         self.halo = Halo(particles, ranks.size)
         self.graphed = True
         self._graphs: dict[Hashable, wp.Graph] = {}
+        self._revision = 0
         self._outcome = HostFlag(self._device)
         self._in_spare = False
         self._stepping_time = 0.0
@@ -61,7 +62,7 @@ class Lockstep(StepLoop):
         self._clock, self._faulted = HostCopy(self.schedule.clock), HostCopy(self.schedule.faulted)
 
     def launch_report(self) -> None:
-        """Once the device has finished this, `reported_clock` and `has_reported_fault` are up to date."""
+        """Queue the copies that update `reported_clock` and `has_reported_fault`."""
         self._clock.launch_read(self.schedule.clock)
         self._faulted.launch_read(self.schedule.faulted)
 
@@ -79,8 +80,10 @@ class Lockstep(StepLoop):
             clock[name] = value
         self.schedule.clock.assign(clock)
 
-    def forget_graphs(self) -> None:
-        self._graphs.clear()
+    def follow_revision(self, revision: int) -> None:
+        """Drop the captured graphs if `revision` has changed, which means that their arguments are out of date."""
+        if revision != self._revision:
+            self._graphs, self._revision = {}, revision
 
     def replay(self, name: Hashable, launches: Launches) -> None:
         """Make these launches, from a graph that is captured the first time."""
@@ -104,10 +107,10 @@ class Lockstep(StepLoop):
         wp.synchronize_stream(self._device)
 
     def take_step(self, kind: Hashable, step: Callable[[Particles, Particles], None], on_fault: Launches) -> bool:
-        """Take one step on every rank, and say whether any rank's lists are now stale.
+        """Take one step on every rank, and return whether any rank's lists are now stale.
 
-        `step` launches it from one copy of the particles into the other, and must pack the halo from the second. It
-        must make the same launches for the same `kind`.
+        `step` launches the step from one copy of the particles into the other, and must pack the halo from the second.
+        It must make the same launches for the same `kind`.
         """
         source, target = self._particles.current, self._particles.spare
         if self._in_spare:
@@ -130,13 +133,13 @@ class Lockstep(StepLoop):
             on_fault()
         is_stale = self._ranks.any(self._outcome.value == _STALE, "step")
         if self._transfer is None:
-            self._ranks.transfer(self.halo.outgoing.runs, self.halo.incoming.runs, "ghosts")
+            self._ranks.transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank, "ghosts")
         else:
             self._ranks.finish_transfer(self._transfer, "ghosts")
         return is_stale
 
     def take_stepping_time(self) -> float:
-        """What a CPU's steps have taken since the last call [s]. GPUs are taken to be alike, and give 0."""
+        """Return the time of a CPU's steps since the last call [s]. GPUs are assumed to be alike, and return 0."""
         seconds, self._stepping_time = self._stepping_time, 0.0
         return seconds
 
@@ -147,7 +150,7 @@ class Lockstep(StepLoop):
             if time.perf_counter() > deadline:
                 wp.synchronize_stream(self._device)
                 break
-        self._transfer = self._ranks.start_transfer(self.halo.outgoing.runs, self.halo.incoming.runs)
+        self._transfer = self._ranks.start_transfer(self.halo.outgoing.by_rank, self.halo.incoming.by_rank)
         while not (self._outcome.raised or self._transfer.has_arrived() or time.perf_counter() > deadline):
             pass
 

@@ -1,4 +1,4 @@
-"""The particles as plain device arrays, and the way back from those."""
+"""Reading the particles as plain device arrays, and writing a program's edits back."""
 
 from typing import Any
 
@@ -18,14 +18,14 @@ from warp_examples.particles.store import Store
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_NOBODY = 2**31 - 1
+_NO_ROW = 2**31 - 1
 _MOTIONS = ("position", "velocity", "spin")
-_FIXED_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
+_READ_ONLY_DTYPES = {"radius": wp.float32, "mass": wp.float32, "id": wp.int64, "type": wp.int32}
 
 
 @wp.struct
 class Motions:
-    """By id."""
+    """The particles' motion, indexed by id."""
 
     position: wp.array[wp.vec3]  # [m]
     velocity: wp.array[wp.vec3]  # [m/s]
@@ -44,7 +44,7 @@ def gather_motions(rows: Store, particles: Particles, spare: Particles, motions:
 
 @wp.func
 def _is_in_range(space: Space, position: wp.vec3) -> bool:
-    """Whether the position can be held in fixed point. It is false of a NaN too."""
+    """Whether the position can be held in fixed point. A NaN cannot."""
     fits = bool(True)
     for axis in range(3):
         units = wp.abs(float(wp.float64(position[axis]) - space.origin[axis])) / space.unit[axis]
@@ -62,7 +62,7 @@ def find_unusable(space: Space, edited: Motions, first: wp.array[wp.int32]) -> N
 
 @wp.kernel
 def write_positions(rows: Store, particles: Particles, given: Motions, edited: Motions) -> None:
-    """A component that was left alone keeps the bits that float32 could not show."""
+    """Store the edited components only, so that the others keep the bits that float32 cannot hold."""
     row = wp.tid()
     particle = int(id_of(load(particles.velocity, row)))
     position = load(particles.position, row)
@@ -78,7 +78,7 @@ def write_positions(rows: Store, particles: Particles, given: Motions, edited: M
 
 @wp.func
 def _shift(records: wp.array[Record], row: int, given: wp.vec3, edited: wp.vec3, observed: wp.vec3) -> None:
-    """What is stored is half a step behind what is observed, and stays as far behind what was asked for."""
+    """Store the edited components of a velocity or a spin, keeping its half-step lag behind the measured value."""
     record = load(records, row)
     stored = vector_of(record)
     for axis in range(3):
@@ -100,7 +100,7 @@ def write_velocities(particles: Particles, spare: Particles, given: Motions, edi
 
 @wp.kernel
 def note_edited_motions(given: Motions, edited: Motions, flags: wp.array[wp.int32]) -> None:
-    """The flags are in the order of `_MOTIONS`. A NaN counts as an edit."""
+    """Set a flag for each edited array, in the order of `_MOTIONS`. A NaN counts as an edit."""
     particle = wp.tid()
     for axis in range(3):
         if edited.position[particle][axis] != given.position[particle][axis]:
@@ -138,15 +138,15 @@ class Arrays:
     solver.arrays.write_back()
     """
 
-    __slots__ = ("_edit_flags", "_edited", "_engine", "_fixed", "_given", "_read_at")
+    __slots__ = ("_edit_flags", "_edited", "_engine", "_given", "_read_at", "_read_only")
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._read_at: int | None = None
         self._given = self._edited = Motions()
-        self._edit_flags = wp.zeros(len(_MOTIONS) + len(_FIXED_DTYPES), wp.int32, device=engine.device)
-        self._fixed: dict[str, tuple[wp.array, wp.array]] = {}
-        """By name, each array that is only for reading: as it was given, and the copy that the user has."""
+        self._edit_flags = wp.zeros(len(_MOTIONS) + len(_READ_ONLY_DTYPES), wp.int32, device=engine.device)
+        self._read_only: dict[str, tuple[wp.array, wp.array]] = {}
+        """By name, each read-only array: the original, and the user's copy."""
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Python assigns an array to itself after `arrays.velocity += change` has changed it in place.
@@ -166,7 +166,7 @@ class Arrays:
         if self._read_at is None or count != len(self._given.position):
             self._given, self._edited = _motions(count, engine.device), _motions(count, engine.device)
         if engine.insertion:
-            self._fixed.clear()
+            self._read_only.clear()
         with wp.ScopedDevice(engine.device):
             engine.launch_observe()
             for motions in (self._given, self._edited):
@@ -175,13 +175,13 @@ class Arrays:
         self._read_at = engine.steps
         return self._edited
 
-    def _read_fixed(self, name: str) -> wp.array:
+    def _read_only_array(self, name: str) -> wp.array:
         self._read()
-        if name not in self._fixed:
+        if name not in self._read_only:
             values = self._engine.attributes.download(wp.array.numpy)[name]
-            given = wp.array(np.array(values), dtype=_FIXED_DTYPES[name], device=self._engine.device)
-            self._fixed[name] = given, wp.clone(given)
-        return self._fixed[name][1]
+            given = wp.array(np.array(values), dtype=_READ_ONLY_DTYPES[name], device=self._engine.device)
+            self._read_only[name] = given, wp.clone(given)
+        return self._read_only[name][1]
 
     @property
     def position(self) -> wp.array:
@@ -200,21 +200,21 @@ class Arrays:
 
     @property
     def radius(self) -> wp.array:
-        """[m]. This and those below are only for reading."""
-        return self._read_fixed("radius")
+        """[m]. The radius, mass, id and type are only for reading."""
+        return self._read_only_array("radius")
 
     @property
     def mass(self) -> wp.array:
         """[kg]"""
-        return self._read_fixed("mass")
+        return self._read_only_array("mass")
 
     @property
     def id(self) -> wp.array:
-        return self._read_fixed("id")
+        return self._read_only_array("id")
 
     @property
     def type(self) -> wp.array:
-        return self._read_fixed("type")
+        return self._read_only_array("type")
 
     def write_back(self) -> None:
         """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
@@ -232,18 +232,21 @@ class Arrays:
 
     @property
     def _pairs(self) -> dict[str, tuple[wp.array, wp.array]]:
-        """By name, each array as it was given, and the copy that the user has."""
-        return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._fixed
+        """By name, every array that has been read: the original, and the user's copy."""
+        return {name: (getattr(self._given, name), getattr(self._edited, name)) for name in _MOTIONS} | self._read_only
 
     def _write_edits(self) -> None:
         engine, particles, edited = self._engine, self._engine.particles, self._edited_names()
         if engine.bodies.is_used:
             raise InputError("the arrays of a scene with clumps are only for reading; move its particles with a force")
-        if fixed := [name for name in edited if name in self._fixed]:
-            raise InputError(f"solver.arrays.{fixed[0]} is only for reading; for other particles, make a new solver")
+        if refused := [name for name in edited if name in self._read_only]:
+            raise InputError(f"solver.arrays.{refused[0]} is only for reading; for other particles, make a new solver")
         if "spin" in edited and particles.current.spin is None:
             raise InputError("particles have no spin under this scene's law; to turn them, use hertz or hooke")
-        self._refuse_unusable()
+        first_unusable = wp.full(1, _NO_ROW, dtype=wp.int32)
+        wp.launch(find_unusable, particles.count, [particles.space, self._edited, first_unusable])
+        if (row := int(first_unusable.numpy()[0])) != _NO_ROW:
+            raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
         if "position" not in edited:
             engine.launch_observe()
         elif engine.bonds:
@@ -252,10 +255,10 @@ class Arrays:
             self._write_positions()
         engine.check(wait=True)
         wp.launch(write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited])
-        engine.rebuild()  # the list allows for the particles' speeds
+        engine.rebuild()  # The list's skin depends on the particles' speeds.
 
     def _write_positions(self) -> None:
-        """Move the particles and observe them there. If any then overlaps too deeply, put them all back."""
+        """Move the particles and measure them there. If any then overlaps too deeply, put them all back."""
         engine, particles = self._engine, self._engine.particles
         with engine.trying_positions():
             changes = [particles.on_device, particles.current, self._given, self._edited]
@@ -271,26 +274,20 @@ class Arrays:
         return Spheres(position, rows["radius"], mass=rows["mass"], frozen=rows["frozen"], locate="row {}".format)
 
     def _edited_names(self) -> list[str]:
-        """The names of the arrays that the user has changed."""
+        """Return the names of the arrays that the user has changed."""
         device, flags = self._engine.device, self._edit_flags
         wp.synchronize_device(device)  # Another library may have written them on a stream of its own.
         flags.zero_()
         wp.launch(note_edited_motions, len(self._given.position), [self._given, self._edited, flags], device=device)
-        for place, pair in enumerate(self._fixed.values(), len(_MOTIONS)):
+        for place, pair in enumerate(self._read_only.values(), len(_MOTIONS)):
             if pair[0].size:
                 given, edited = map(_as_words, pair)
                 wp.launch(note_edited_words, len(given), [given, edited, flags, place], device=device)
         return [name for name, differs in zip(self._pairs, flags.numpy(), strict=False) if differs]
 
-    def _refuse_unusable(self) -> None:
-        particles, first = self._engine.particles, wp.full(1, _NOBODY, dtype=wp.int32)
-        wp.launch(find_unusable, particles.count, [particles.space, self._edited, first])
-        if (row := int(first.numpy()[0])) != _NOBODY:
-            raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
-
 
 def refuse_unwritten_edits(arrays: Arrays) -> None:
-    """The solver calls this before a step or a save, which would drop the edits. It waits if the arrays were read."""
+    """Raise if a step or a save would drop the user's edits. This waits for the device if the arrays were read."""
     engine = arrays._engine
     if arrays._read_at == engine.steps and not engine.device.is_capturing and (edited := arrays._edited_names()):
         raise InputError(

@@ -23,8 +23,7 @@ _LEAST_GROWTH = 1.02  # The capacity grows by this factor if the device has no m
 _RANK_MARGIN = 1.05  # A rank has this many times its share of the rows, for imbalance.
 _GHOSTS_ON_A_FACE = 10  # A rank allows for this many ghosts for each particle on one face of a cube of its own.
 _RANK_SPARE_ROWS = 512
-_MIGRATION_BYTES = 24
-"""The working memory of a migration between ranks, for each row."""
+_MIGRATION_BYTES = 24  # A migration between ranks needs this much working memory for each row.
 
 
 def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
@@ -34,19 +33,17 @@ def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: b
 
 
 def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
-    """Device memory at the start [bytes]."""
-    sums = 0 if layout.both_sides else host_sum_bytes(capacity)
-    particles = ParticleStore.footprint(capacity, scene.columns) + ParticleAttributes.footprint(
-        scene, capacity, layout.split
-    )
-    particles += BodyStore.footprint(scene, capacity)
-    particles += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
-    migrating = _MIGRATION_BYTES * capacity if layout.split else 0
-    return particles + ContactListBuilder.footprint(scene, capacity, layout) + sums + migrating
+    """Return the device memory that a run needs at its start [bytes]."""
+    total = ParticleStore.footprint(capacity, scene.columns) + BodyStore.footprint(scene, capacity)
+    total += ParticleAttributes.footprint(scene, capacity, layout.split)
+    total += ContactListBuilder.footprint(scene, capacity, layout)
+    total += 0 if layout.both_sides else host_sum_bytes(capacity)
+    total += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
+    return total + (_MIGRATION_BYTES * capacity if layout.split else 0)
 
 
 def rows_on_a_rank(own: float) -> int:
-    """The capacity to start with, for one of several ranks that owns this many particles."""
+    """Return the starting capacity of a rank that owns this many particles."""
     return _RANK_SPARE_ROWS + math.ceil(_RANK_MARGIN * own + _GHOSTS_ON_A_FACE * own ** (2 / 3))
 
 
@@ -67,7 +64,7 @@ class MemoryBudget:
         layout = full_layout(self.scene, capacity, self.device, self.ranks.size > 1)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
-        if layout.split and self.device.is_cuda:  # A migration leaves a GPU idle, so spare memory buys fewer of them.
+        if layout.split and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.
             thicker = layout.thicker(capacity, bool(self.scene.device_law.springs))
             if self._needs(capacity, thicker) < free / 4:
                 return thicker
@@ -83,7 +80,7 @@ class MemoryBudget:
         return capacity, layout
 
     def grown(self, needed: int, old_capacity: int, old_layout: Layout) -> tuple[int, Layout]:
-        """A size for at least `needed` rows. About half of the old memory is let go before the new is allocated."""
+        """Return a capacity and a layout for `needed` rows or more. About half of the old memory is freed first."""
         free = self.ranks.usable_memory(self.device) + footprint(self.scene, old_capacity, old_layout) // 2
         for growth in (_GROWTH, _LEAST_GROWTH):
             capacity = math.ceil(growth * needed)

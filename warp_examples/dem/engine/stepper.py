@@ -32,14 +32,14 @@ class LawArguments(NamedTuple):
 
 @dataclass
 class Stepper:
-    """A pass that `observing` asks for makes the same launches, but measures the particles and does not move them."""
+    """Launches a step. With `observing`, the same launches measure the particles and do not move them."""
 
     variant: Variant
     model: Model
     contacts: ContactListBuilder
     bodies: BodyStore
     forces: DeviceForces
-    arguments: LawArguments
+    laws: LawArguments
     fork: Fork
 
     def launch(
@@ -49,7 +49,7 @@ class Stepper:
         model, contacts, has_groups = self.model, self.contacts, self.model.groups.keys is not None
 
         def activate() -> None:
-            # Every batch starts at step 0, so idle pairs are looked at within `STEPS_BETWEEN` steps.
+            # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
             if model.contact_list.has_idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
 
@@ -59,14 +59,14 @@ class Stepper:
             self.launch_main_kernel(k, source, target, observing)
 
         def meshes(summing_groups: bool = False) -> None:
-            inputs = [model, self.arguments.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
+            inputs = [model, self.laws.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
             wp.launch(plans.mesh_kernel(self.variant), contacts.mesh_threads, inputs, block_dim=mesh_search.BLOCK)
 
         def sum_groups() -> None:
             kernel = group_sums.make_summing_kernel(self.variant.law.stiffens)
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
-        if has_groups:  # Contacts that share their damping are added up before any force is worked out.
+        if has_groups:  # Contacts that share their damping are summed before any force is computed.
             activate()
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.clumped:
@@ -74,20 +74,17 @@ class Stepper:
             else:
                 sum_groups()
         if contacts.meshes.count:
-            # The meshes' kernel has few threads, and each takes long. Alone, it would leave a GPU nearly idle.
+            # The mesh kernel has few threads, each of them slow. Run alone, it would leave a GPU nearly idle.
             self.fork.side_by_side(meshes, pairs_and_primitives)
         else:
             pairs_and_primitives()
         if self.variant.clumped:
-            inputs = [model, self.bodies.on_device, self.arguments.forces, k, source, target, observing]
+            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
             wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
-        kernel, arguments = make_step_kernel(self.variant.observer if observing else self.variant), self.arguments
-        laws = [
-            arguments.pairs,
-            arguments.walls,
-            arguments.bonds,
-            Nothing() if self.variant.clumped else arguments.forces,
-        ]
-        wp.launch(kernel, self.contacts.threads, [self.model, *laws, k, source, target])
+        """Launch the kernel that sums the forces of pairs, planes and cylinders, and integrates the motion."""
+        kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
+        forces = Nothing() if self.variant.clumped else laws.forces  # with clumps, the body kernel applies them
+        inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
+        wp.launch(kernel, self.contacts.threads, inputs)

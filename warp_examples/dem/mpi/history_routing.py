@@ -1,8 +1,8 @@
-"""Kernels that carry the stashed springs through a migration.
+"""Kernels that carry the saved contact history through a migration.
 
-A contact whose particles both stay keeps its place in the stash, under a new key. Any other is sent, named by serials,
-to the new owner of each of its particles that was this rank's. The two ranks of a pair always hold the same bits for
-it, so it does no harm that a rank may get one twice.
+A contact whose particles both stay keeps its place in the history table, under a new key. Any other contact is named by
+serials, and sent to the new owner of each of its particles that this rank owned. Both ranks of a pair hold the same
+bits for it, so a rank may safely receive a contact twice.
 """
 
 import warp as wp
@@ -15,15 +15,15 @@ from warp_examples.particles.records import load
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_NO_KEY = 2**31 - 1  # no particle has it as its id
+_NO_KEY = 2**31 - 1  # an id that no particle has
 
 
 @wp.struct
 class HistoryMessages:
-    """Contacts on their way."""
+    """The history of contacts in transit between ranks."""
 
-    ends: wp.array[wp.vec2l]  # a particle's serial; and the other's, or a wall's key
-    springs: wp.array[wp.vec4]  # as the first end sees them; a contact's are next to each other
+    ends: wp.array[wp.vec2l]  # the first particle's serial, and the second's or a wall's key
+    springs: wp.array[wp.vec4]  # as the first particle sees them; one contact's springs are consecutive
 
 
 @wp.func
@@ -32,27 +32,18 @@ def _springs_each(history: HistoryTable) -> int:
 
 
 @wp.func
-def _send(
-    history: HistoryTable,
-    link: int,
-    ends: wp.vec2l,
-    rank: int,
-    cursors: wp.array[wp.int32],
-    histories: HistoryMessages,
-    placing: bool,
-) -> None:
-    place = wp.atomic_add(cursors, rank, 1)
-    if placing:
-        histories.ends[place] = ends
-        for index in range(_springs_each(history)):
-            spring = load_saved_spring(history, link, index)
-            histories.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
+def _pack(history: HistoryTable, link: int, ends: wp.vec2l, outgoing: HistoryMessages, place: int) -> None:
+    outgoing.ends[place] = ends
+    for index in range(_springs_each(history)):
+        spring = load_saved_spring(history, link, index)
+        outgoing.springs[place * _springs_each(history) + index] = wp.vec4(spring.x, spring.y, spring.z, 0.0)
 
 
 @wp.kernel
 def route_history(
-    move: Move, history: HistoryTable, cursors: wp.array[wp.int32], histories: HistoryMessages, placing: bool
+    move: Move, history: HistoryTable, cursors: wp.array[wp.int32], outgoing: HistoryMessages, placing: bool
 ) -> None:
+    """Count the contacts to send to each rank. With `placing`, write their messages."""
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return
@@ -69,16 +60,18 @@ def route_history(
             ends = wp.vec2l(move.serials[particle], wp.int64(key))
             if key >= 0:
                 ends[1] = move.serials[key]
-            if first_owner != NOBODY:
-                _send(history, link, ends, first_owner, cursors, histories, placing)
-            if second_owner != NOBODY and second_owner != first_owner:
-                _send(history, link, ends, second_owner, cursors, histories, placing)
+            for end in range(2):
+                owner = wp.where(end == 0, first_owner, second_owner)
+                if owner != NOBODY and (end == 0 or owner != first_owner):
+                    place = wp.atomic_add(cursors, owner, 1)
+                    if placing:
+                        _pack(history, link, ends, outgoing, place)
         link = node[1]
 
 
 @wp.kernel
 def renumber_keys(move: Move, history: HistoryTable) -> None:
-    """It comes after `renumber_kept`, and before any particle is taken in."""
+    """Change the saved contacts' keys to the new ids. Launch this after `renumber_kept` and before `take_in`."""
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return
@@ -94,7 +87,7 @@ def renumber_keys(move: Move, history: HistoryTable) -> None:
 
 @wp.func
 def _id_with(move: Move, count: int, serial: wp.int64) -> int:
-    """`NOBODY` if the particle is not on this rank."""
+    """Return the id of the particle with this serial, or `NOBODY` if it is not on this rank."""
     particle = count_below(move.serials, count, serial)
     if particle == count:
         return NOBODY
@@ -108,16 +101,14 @@ def _radius(move: Move, particle: int) -> float:
 
 @wp.kernel
 def save_arrived_history(
-    move: Move,
-    count: int,
-    histories: HistoryMessages,
-    signs_if_swapped: wp.array[float],
-    history: HistoryTable,
-    first_link: wp.int64,
+    move: Move, count: int, arrived: HistoryMessages, signs: wp.array[float], history: HistoryTable, free_link: wp.int64
 ) -> None:
-    """It comes after `adopt_new_ids`, of which there are `count`. The stash is free from `first_link` on."""
+    """Add the contacts that arrived to the history table, from `free_link` on. Launch this after `adopt_new_ids`.
+
+    `count` is the number of new ids, and `signs` has each spring's sign for when the two particles swap places.
+    """
     place = wp.tid()
-    ends = histories.ends[place]
+    ends = arrived.ends[place]
     particle = _id_with(move, count, ends[0])
     key = int(ends[1])
     if particle == NOBODY:
@@ -128,10 +119,10 @@ def save_arrived_history(
         if key == NOBODY:
             return
         is_swapped = comes_first(_radius(move, key), wp.uint32(key), _radius(move, particle), wp.uint32(particle))
-    link = wp.int32(first_link + wp.int64(place))
+    link = wp.int32(free_link + wp.int64(place))
     for index in range(_springs_each(history)):
-        spring = histories.springs[place * _springs_each(history) + index]
-        sign = wp.where(is_swapped, signs_if_swapped[index], 1.0)
+        spring = arrived.springs[place * _springs_each(history) + index]
+        sign = wp.where(is_swapped, signs[index], 1.0)
         store_saved_spring(history, link, index, sign * wp.vec3(spring[0], spring[1], spring[2]))
     next_link = wp.atomic_exch(history.heads, move.new_rows[wp.where(is_swapped, key, particle)], link)
     store_node(history, link, wp.vec2i(wp.where(is_swapped, particle, key), next_link))

@@ -1,14 +1,14 @@
 """The DEM solver on several ranks, as programs use it."""
 
-import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import warp as wp
 
 from timing.support.outputs import Claims
+from warp_examples.core.capacity import capacity_for
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.engine import plans
@@ -16,14 +16,13 @@ from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout
 from warp_examples.dem.io.saving import index_arrays, particle_arrays
 from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
 from warp_examples.dem.mpi.engine import RankEngine
-from warp_examples.dem.mpi.own_particles import OwnPositions, own_points
-from warp_examples.dem.mpi.same_scene import require_one_scene
 from warp_examples.dem.mpi.view import WholeView
+from warp_examples.dem.results import colours
 from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.solver import Method, Solver
+from warp_examples.dem.solver import Solver, collective
 from warp_examples.domain import halo, lockstep
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
@@ -36,17 +35,6 @@ if TYPE_CHECKING:
 
 IN_PARTS_FROM = 1_000_000
 """A state of this many particles is saved in parts. A smaller one is the very file that one process would write."""
-
-
-def _together(method: Method) -> Method:
-    """It runs on the rank's own device, and an error on any rank is raised on all."""
-
-    @functools.wraps(method)
-    def shared(solver: "MpiSolver", *arguments: Any, **options: Any) -> Any:
-        with solver.ranks.together(), wp.ScopedDevice(solver.device):
-            return method(solver, *arguments, **options)
-
-    return cast(Method, shared)
 
 
 def _refuse_clumps(scene: ResolvedScene) -> None:
@@ -66,7 +54,7 @@ class MpiSolver(Solver):
 
     Args:
         device: By default, the ranks of a machine take its GPUs in turn.
-        recorder: It books the time that ranks take to `communicate`, and must be open whenever the solver is used.
+        recorder: Records the time that ranks take to `communicate`. It must be open whenever the solver is used.
     """
 
     _engine: RankEngine
@@ -87,50 +75,41 @@ class MpiSolver(Solver):
         self.ranks = self._ranks = ranks_of(comm)
         with self.ranks.together():
             super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
-            self._own_positions = OwnPositions(self._engine)
+            self._own_positions = wp.empty(0, wp.vec3, device=self.device)
         self.ranks.recorder = recorder
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> RankEngine:
-        require_one_scene(self._resolved, checkpoint.gravity, self.ranks)
+        start.require_one_scene(self._resolved, checkpoint.gravity, self.ranks)
         _refuse_clumps(self._resolved)
         return RankEngine(budget, checkpoint)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
-        """For a rank that owns `count` particles."""
+        """Return the least device memory of a rank that owns `count` particles [bytes]."""
         resolved, rows = scene.resolved(), rows_on_a_rank(count)
         _refuse_clumps(resolved)
         return footprint(resolved, rows, full_layout(resolved, rows, wp.get_device(), split=True).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        modules = [
-            summary_kernels,
-            halo,
-            lockstep,
-            work_samples,
-            particle_routing,
-            history_routing,
-            start,
-            own_particles,
-        ]
-        plans.compile_kernels(scene.resolved(), device, modules, split=True)
+        modules = [halo, lockstep, work_samples, particle_routing, history_routing, start, own_particles]
+        plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], split=True)
 
-    # Moving on
+    # Advancing the run
 
-    step = _together(Solver.step)
-    run = _together(Solver.run)
+    step = collective(Solver.step)
+    run = collective(Solver.run)
 
     def _launch_until(self, steps: int) -> None:
         self._engine.loop.graphed = self.graphed
         self._engine.advance(steps)
 
     def capture(self) -> None:
-        """The engine captures each graph when it first needs it."""
+        """Do nothing, since the engine captures each graph when it first needs it."""
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        """The live particles of all ranks."""
+        """The number of live particles on all ranks."""
         return self._engine.whole_count
 
     @property
@@ -141,15 +120,19 @@ class MpiSolver(Solver):
 
     @property
     def positions(self) -> wp.array:
-        """Those of this rank's own particles [m], in the order of a snapshot. It needs no other rank."""
-        return self._own_positions.gather()
+        """The positions of this rank's own particles [m], in the order of a snapshot. No other rank takes part."""
+        return own_particles.own_positions(self._engine, self.position_buffer)
 
     @property
     def position_buffer(self) -> wp.array:
-        return self._own_positions.buffer
+        """The array that `positions` fills. It has rows to spare, and is replaced now and then."""
+        length = capacity_for(self._engine.own_count, len(self._own_positions))
+        if length != len(self._own_positions):
+            self._own_positions = wp.zeros(length, wp.vec3, device=self.device)
+        return self._own_positions
 
     def rank_values(self) -> dict[str, int]:
-        """For the log."""
+        """Return this rank's counts of particles and ghosts, for the log."""
         engine = self._engine
         return {"rank_particles": engine.own_count, "ghosts": engine.particles.count - engine.own_count}
 
@@ -158,7 +141,7 @@ class MpiSolver(Solver):
         return particles.read_live(attributes.serials, read), attributes.download_ghost_marks(read)
 
     def _own_part(self, read: Reader, to_resume: bool) -> HostArrays:
-        """This rank's rows of a snapshot, or of a state."""
+        """Return this rank's rows of a snapshot, or with `to_resume`, of a state."""
         part = super().snapshot(read)
         serials, is_ghost = self._serials_and_ghosts(read)
         if to_resume:
@@ -175,24 +158,24 @@ class MpiSolver(Solver):
         parts = self.ranks.allgather(part) if everywhere else self.ranks.gather(part)
         return merged(parts) if parts else {}
 
-    @_together
+    @collective
     def measure(self) -> wp.array:
         self.launch_totals()
         return self.totals
 
-    summary = _together(Solver.summary)
-    findings = _together(Solver.findings)
+    summary = collective(Solver.summary)
+    findings = collective(Solver.findings)
 
-    @_together
+    @collective
     def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> HostArrays:
         rows = self._gathered(self._own_part(read, to_resume=False), everywhere)
         return rows and as_whole(rows)
 
-    @_together
+    @collective
     def contacts(self, everywhere: bool = True) -> HostArrays:
         part = self._own_part(wp.array.numpy, to_resume=False)
         serials, is_ghost = self._serials_and_ghosts(wp.array.numpy)
-        # A pair is its first particle's owner's to report. But only the other's owner lists one whose first is frozen.
+        # The owner of a pair's first particle reports it. If that particle is frozen, only the other's owner lists it.
         records, is_frozen = read_records(self._engine), self._engine.attributes.download(wp.array.numpy)["frozen"]
         records = records[~is_ghost[records["first"]] | is_frozen[records["first"]]]
         ends = serials[np.column_stack([records["first"], records["second"]])]
@@ -206,32 +189,35 @@ class MpiSolver(Solver):
     def whole_view(self, read: Reader) -> WholeView:
         return WholeView(self, read)
 
-    @_together
+    @collective
     def gather_points(self, field: str, read: Reader) -> HostArrays:
-        """What `launch_points` writes, for rank 0: `points` and `values`."""
-        points, values = own_points(self._engine, field, read)
+        """Gather on rank 0 the `points` and `values` that `launch_points` would write."""
+        particles = self._engine.particles
+        points, values = wp.empty(particles.count + 1, wp.vec4), wp.empty(particles.count + 1, float)
+        colours.launch_points(self._engine, points, values, field, in_order=True)
+        part = {"points": particles.read_live(points, read), "values": particles.read_live(values, read)}
         serials, is_ghost = self._serials_and_ghosts(read)
-        return self._gathered(rows_of({"points": points, "values": values, "serial": serials}, ~is_ghost), False)
+        return self._gathered(rows_of(part | {"serial": serials}, ~is_ghost), everywhere=False)
 
-    @_together
+    @collective
     def state(self, read: Reader = wp.array.numpy) -> HostArrays:
         rows = as_whole(self._gathered(self._own_part(read, to_resume=True), everywhere=True))
         return rows | {"frame": np.array(self.frame)} | self._run_arrays()
 
     def _present_bounds(self, part: HostArrays) -> np.ndarray:
-        """What `ResolvedScene.bounds` would be for one process that resumed from here."""
+        """Return what `ResolvedScene.bounds` would be for one process that resumed from here."""
         boxes = [source.region.bounds for source in self._resolved.sources]
         if len(part["serial"]):
             boxes.append(np.array([part["position"].min(axis=0), part["position"].max(axis=0)]))
         corners = np.concatenate([box for theirs in self.ranks.allgather(boxes, "save") for box in theirs])
         return np.array([corners.min(axis=0), corners.max(axis=0)])
 
-    @_together
+    @collective
     def _claim_state(self, path: Path, claims: Claims) -> None:
         if self.ranks.rank == 0:
             super()._claim_state(path, claims)
 
-    @_together
+    @collective
     def write_state(self, path: Path, labels: Mapping[str, Any], read: Reader = wp.array.numpy) -> None:
         part = self._own_part(read, to_resume=True)
         common = {**labels, "frame": np.array(self.frame), **self._run_arrays()}

@@ -13,15 +13,15 @@ from warp_examples.particles.store import ParticleStore, Store, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_PARTICLE_COST = 2.0  # in close pairs
-_UNITS = 256.0  # of a load, in a close pair
+_PARTICLE_COST = 2.0  # the work for one particle, in close pairs
+_UNITS = 256.0  # integer units of load in one close pair
 
 
 @wp.kernel
 def sample_loads(
     rows: Store, particles: Particles, contact_list: ContactList, count: int, samples: wp.array[wp.vec4i]
 ) -> None:
-    """Each thread takes a random row from a stretch of its own. Rows are in order of place, so that is even."""
+    """Sample one random row from each thread's range. Rows are sorted by cell, so the sample is even in space."""
     stretch = wp.tid()
     first = int(wp.int64(stretch) * wp.int64(rows.live[0]) // wp.int64(count))
     end = int(wp.int64(stretch + 1) * wp.int64(rows.live[0]) // wp.int64(count))
@@ -32,9 +32,8 @@ def sample_loads(
     if is_removed(position) or is_ghost(rows, row):
         return
     anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
-    pairs = float(contact_list.segments[row >> contact_list.block_shift].close_end) / float(
-        1 << contact_list.block_shift
-    )
+    shift = contact_list.block_shift
+    pairs = float(contact_list.segments[row >> shift].close_end) / float(1 << shift)
     work = int(_UNITS * (_PARTICLE_COST + pairs))
     samples[stretch] = wp.vec4i(wp.int32(anchor[0]), wp.int32(anchor[1]), wp.int32(anchor[2]), work)
 
@@ -52,7 +51,7 @@ class LoadSampler:
         wp.launch(sample_loads, self._count, inputs)
 
     def read(self) -> Sample:
-        """The device must have finished."""
-        samples = self._samples.runs[0][: self._count].view(np.int32)
+        """Return the sample. The device must have finished `launch`."""
+        samples = self._samples.by_rank[0][: self._count].view(np.int32)
         samples = samples[samples[:, 3] > 0]
         return Sample(samples[:, :3].astype(np.int64), samples[:, 3] * (self._particles.count / max(1, self._count)))
