@@ -53,7 +53,7 @@ def _timed_step(solver: dem.Solver, device: wp.Device) -> float:
     for _ in range(_SETTLING):
         solver.step()
     ranks = solver.ranks if isinstance(solver, LoneRank) else Ranks()
-    with timing.Recorder(output="none", device=device) as recorder, ranks.booked_to(recorder):
+    with timing.Recorder(output="none", device=device) as recorder, ranks.recorded_by(recorder):
 
         def frame() -> None:
             with recorder.frame(), recorder.submit():

@@ -28,7 +28,7 @@ def failed_allocation():
 # What fails, after how many calls, and with which error.
 MISHAPS = {
     "full_disk": (np, "savez", 2, OSError(errno.ENOSPC, "No space left on device")),
-    "bug_in_a_sort": (Migration, "take_in", 12, ZeroDivisionError("a bug")),
+    "bug_in_a_sort": (Migration, "receive", 12, ZeroDivisionError("a bug")),
     "no_memory_in_a_step": (Lockstep, "replay", 250, failed_allocation()),
 }
 

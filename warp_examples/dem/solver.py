@@ -100,7 +100,7 @@ class Solver(Simulation):
                     raise InputError(f"{overlap}. {advice}")
                 engine.check(wait=True)
         self.check()
-        self._readings.take_those_due(self, engine.steps)
+        self._readings.take_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> Engine:
@@ -153,7 +153,7 @@ class Solver(Simulation):
         self.check()
         for stop in (*self._readings.steps_due_before(steps), steps):
             self._launch_until(stop)
-            self._readings.take_those_due(self, stop)
+            self._readings.take_due(self, stop)
 
     def _launch_until(self, steps: int) -> None:
         """Launch the frame's graph, and have it stop at step number `steps`, which is within the present frame."""

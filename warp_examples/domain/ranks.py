@@ -29,7 +29,7 @@ class Ranks:
     """Records the time that the ranks take to communicate."""
 
     @contextmanager
-    def booked_to(self, recorder: "timing.Recorder") -> Iterator[None]:
+    def recorded_by(self, recorder: "timing.Recorder") -> Iterator[None]:
         self.recorder = recorder
         try:
             yield

@@ -95,7 +95,7 @@ class FrameLoop:
         return max(now + each, self._finished_by + behind * each) > deadline
 
     def _take_frame(self, frame: int, is_budgeted: bool) -> None:
-        with self._recorder.frame(), self._ranks.booked_to(self._recorder):
+        with self._recorder.frame(), self._ranks.recorded_by(self._recorder):
             self._step()
             self._read_back()
             if self._ranks.size > 1:

@@ -65,7 +65,7 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
     add("--readback", choices=("none", "summary", "positions"), help=readback)
     add("--warmup", type=values.whole(0), metavar="F", help="frames kept out of the statistics (default: 2)")
     add("--kernels", action="store_true", help="also time each kernel, and show the critical path")
-    add("--rate", type=values.positive, metavar="HZ", help="pace the frames; the pauses are not booked as work")
+    add("--rate", type=values.positive, metavar="HZ", help="pace the frames; the pauses are not counted as work")
     emulate = "on the CPU, run the kernels in a worker thread behind a queue this deep, as a GPU would"
     add("--emulate-queue", type=values.whole(4), metavar="DEPTH", help=emulate)
     add("--time-limit", type=values.positive, metavar="S", help="stop early, so that frames and drain take S seconds")

@@ -21,7 +21,7 @@ def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
 
 def change_gravity(engine: Engine, new: Vector) -> None:
     with wp.ScopedDevice(engine.device):
-        engine.walls.launch_placing()  # A servo that is due must choose its speed before the velocities change.
+        engine.walls.launch_poses()  # A servo that is due must choose its speed before the velocities change.
     old, engine.gravity = engine.gravity, new
     engine.model.gravity.fill_(wp.vec3(*new))
     if (old == engine.scene.gravity) != (new == engine.scene.gravity):

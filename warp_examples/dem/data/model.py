@@ -79,7 +79,7 @@ class Model:
     materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
     skipped_blocks: wp.array[wp.uint8]  # by block, if a step has two launches: whether the other one has the block
     gravity: wp.array[wp.vec3]  # one element, which a program may change between frames [m/s²]
-    scene_gravity: wp.vec3  # used if `Variant.plain`, since it needs no load [m/s²]
+    scene_gravity: wp.vec3  # used if `Variant.only_planes`, since it needs no load [m/s²]
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the widest gap across which a triangle can matter to a particle [m]
@@ -92,23 +92,23 @@ class Variant:
     """What is fixed when a kernel is compiled, so that a scene pays only for what it uses."""
 
     law: DeviceLaw
-    mixed: bool = False
+    has_materials: bool = False
     """Whether particles are of several materials."""
-    plain: bool = False
+    only_planes: bool = False
     """Whether gravity is the scene's, no axis is periodic, and walls are distinct still planes without belt or wear."""
     has_sinks: bool = False
     """Whether a step checks each particle's move against the sinks."""
-    has_rods: bool = False
+    has_obstacles: bool = False
     """Whether particles may be outside a cylinder, which a step could jump across."""
-    split: bool = False
+    on_ranks: bool = False
     """Whether the kernel allows for MPI: rows that copy other ranks' particles (ghosts), and steps in two launches."""
-    clumped: bool = False
+    has_clumps: bool = False
     """Whether a kernel of its own moves the particles, as rigid bodies."""
-    grouped: bool = False
+    has_damping_groups: bool = False
     """Whether contacts may share their damping, as those of clumps and of frozen particles do."""
-    tied: bool = False
+    has_coincident_walls: bool = False
     """Whether a plane or a cylinder may lie in one surface with another wall. See `meshes/coincident_walls.py`."""
-    folded: bool = False
+    has_folds: bool = False
     """Whether two planes or cylinders may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
     forces: DeviceForces = NO_FORCES
     """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""

@@ -91,8 +91,8 @@ def _saved_catches(scene: ResolvedScene, checkpoint: Checkpoint, labels: np.ndar
     return caught_by
 
 
-def _is_on_device(scene: ResolvedScene, split: bool) -> bool:
-    return scene.count_changes or len(scene.kinds.materials) > 1 or scene.bonds is not None or split
+def _is_on_device(scene: ResolvedScene, on_ranks: bool) -> bool:
+    return scene.count_changes or len(scene.kinds.materials) > 1 or scene.bonds is not None or on_ranks
 
 
 class ParticleAttributes:
@@ -126,10 +126,10 @@ class ParticleAttributes:
                 self.caught_by[: len(by_id)].assign(_saved_catches(self._scene, self._checkpoint, by_id["label"]))
 
     @staticmethod
-    def footprint(scene: ResolvedScene, capacity: int, split: bool) -> int:
-        each = wp.types.type_size_in_bytes(Attributes) + 1 if _is_on_device(scene, split) else 0
-        serial_and_mark = 8 + 1 if split else 0
-        sink_number = (8 if split else 4) if scene.sinks else 0  # a migration needs a second copy
+    def footprint(scene: ResolvedScene, capacity: int, on_ranks: bool) -> int:
+        each = wp.types.type_size_in_bytes(Attributes) + 1 if _is_on_device(scene, on_ranks) else 0
+        serial_and_mark = 8 + 1 if on_ranks else 0
+        sink_number = (8 if on_ranks else 4) if scene.sinks else 0  # a migration needs a second copy
         return capacity * (each + serial_and_mark + sink_number)
 
     def follow_capacity(self) -> None:

@@ -81,14 +81,14 @@ class Engine:
         """Launch a frame. The loop places the walls before each batch, and rebuilds the list when it is stale."""
         if is_new:
             self.wall_loads.launch_frame_start()
-        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_placing, is_new)
+        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_poses, is_new)
 
     def _launch_rebuild(self, save_history: bool = True) -> None:
         """Begin the wall stages that are due, remove and insert particles, sort them, and rebuild the contact list.
 
         Without `save_history`, the contact history must be in the history table already.
         """
-        self.walls.launch_placing(with_stages=True)
+        self.walls.launch_poses(with_stages=True)
         if self.insertion:
             self.insertion.launch()
         if save_history:
@@ -121,13 +121,13 @@ class Engine:
         self.wall_loads.launch_clear_present()
         if self.bonds:
             self.bonds.launch_clear_present()
-        self.walls.launch_placing()
+        self.walls.launch_poses()
         self.stepper.launch(0, self.particles.current, self.particles.spare, observing=True)
 
     # Setting up
 
     def _extra_anchors(self, capacity: int) -> int:
-        return copied_anchors(capacity, self.scene.size_classes, self.scene.count_changes or self.layout.split)
+        return copied_anchors(capacity, self.scene.size_classes, self.scene.count_changes or self.layout.on_ranks)
 
     def _make_list_and_model(self) -> None:
         """Allocate the contact list for the present capacity, and fill the `Model` struct that the kernels read."""
@@ -146,7 +146,7 @@ class Engine:
         model.dt, model.reach = scene.dt, scene.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
         model.proxy_radius = scene.proxy_radius
-        if scene.has_groups:
+        if scene.has_damping_groups:
             model.groups = make_groups(particles.capacity, contacts.blocks, self.bodies, scene.largest_radius)
         model.materials = self.attributes.materials
         self.walls.launch_forecast = ServoForecast(self.law, model, self._laws.walls, particles).launch
@@ -159,7 +159,7 @@ class Engine:
     def allow_for_changes(self) -> None:
         """Choose the kernel variant again, since a program may have steered a wall or changed gravity."""
         is_steered, has_new_gravity = bool(self.walls.steered), self.gravity != self.scene.gravity
-        variant = plans.variant(self.scene, self.device, self.layout.split, is_steered, has_new_gravity)
+        variant = plans.variant(self.scene, self.device, self.layout.on_ranks, is_steered, has_new_gravity)
         forces = self.scene.device_forces
         self.stepper = Stepper(variant, self.model, self.contacts, self.bodies, forces, self._laws, self._fork)
         self.model.relations = make_relations(self.scene, is_steered, self.device)

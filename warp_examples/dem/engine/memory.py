@@ -26,20 +26,20 @@ _RANK_SPARE_ROWS = 512
 _MIGRATION_BYTES = 24  # A migration between ranks needs this much working memory for each row.
 
 
-def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, split: bool = False) -> Layout:
+def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, on_ranks: bool = False) -> Layout:
     flows = bool(scene.meshes) or scene.count_changes or any(wall.moves for wall in scene.walls)
     layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, bool(scene.meshes))
-    return layout.for_ranks(capacity, device) if split else layout
+    return layout.for_ranks(capacity, device) if on_ranks else layout
 
 
 def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     """Return the device memory that a run needs at its start [bytes]."""
     total = ParticleStore.footprint(capacity, scene.columns) + BodyStore.footprint(scene, capacity)
-    total += ParticleAttributes.footprint(scene, capacity, layout.split)
+    total += ParticleAttributes.footprint(scene, capacity, layout.on_ranks)
     total += ContactListBuilder.footprint(scene, capacity, layout)
     total += 0 if layout.both_sides else host_sum_bytes(capacity)
-    total += groups_footprint(capacity, scene.has_clumps) if scene.has_groups else 0
-    return total + (_MIGRATION_BYTES * capacity if layout.split else 0)
+    total += groups_footprint(capacity, scene.has_clumps) if scene.has_damping_groups else 0
+    return total + (_MIGRATION_BYTES * capacity if layout.on_ranks else 0)
 
 
 def rows_on_a_rank(own: float) -> int:
@@ -64,7 +64,7 @@ class MemoryBudget:
         layout = full_layout(self.scene, capacity, self.device, self.ranks.size > 1)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
-        if layout.split and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.
+        if layout.on_ranks and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.
             thicker = layout.thicker(capacity, bool(self.scene.device_law.springs))
             if self._needs(capacity, thicker) < free / 4:
                 return thicker

@@ -27,7 +27,7 @@ from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
 from warp_examples.dem.walls import load_totals, poses, primitives, servo
-from warp_examples.dem.walls.relations import folding, primitives_may_tie
+from warp_examples.dem.walls.relations import folding, primitives_may_coincide
 from warp_examples.neighbors.sort import compile_sorting
 from warp_examples.particles.space import Space, aligned_origin, make_space
 
@@ -58,38 +58,38 @@ def crowding(scene: ResolvedScene) -> int:
 
 
 def variant(
-    scene: ResolvedScene, device: wp.Device, split: bool, is_steered: bool = False, has_new_gravity: bool = False
+    scene: ResolvedScene, device: wp.Device, on_ranks: bool, is_steered: bool = False, has_new_gravity: bool = False
 ) -> Variant:
     """Return the variant of the step kernel, given whether a program has steered a wall or changed gravity.
 
-    A CPU gains nothing from `plain`, and most other features cost it almost nothing. So it leaves them on, and compiles
-    fewer kernels.
+    A CPU gains nothing from `only_planes`, and most other features cost it almost nothing. So it leaves them on,
+    and compiles fewer kernels.
     """
-    tied, spins = primitives_may_tie(scene, is_steered), scene.contact.spins
-    folded = spins and (device.is_cpu or bool(folding(scene, is_steered)))
-    plain = device.is_cuda and not (is_steered or has_new_gravity or tied or folded)
-    has_rods = any(wall.can_be_jumped for wall in scene.primitives.values())
+    has_coincident_walls, spins = primitives_may_coincide(scene, is_steered), scene.contact.spins
+    has_folds = spins and (device.is_cpu or bool(folding(scene, is_steered)))
+    only_planes = device.is_cuda and not (is_steered or has_new_gravity or has_coincident_walls or has_folds)
+    has_obstacles = any(wall.can_be_jumped for wall in scene.primitives.values())
     for wall in scene.walls:
         does_more = wall.moves or wall.wear or any(wall.surface_velocity)
-        plain = plain and wall.flat_normal is not None and not does_more and not any(scene.periodic)
+        only_planes = only_planes and wall.flat_normal is not None and not does_more and not any(scene.periodic)
     return Variant(
         scene.device_law,
-        mixed=len(scene.kinds.materials) > 1,
-        plain=plain,
+        has_materials=len(scene.kinds.materials) > 1,
+        only_planes=only_planes,
         has_sinks=bool(scene.sinks) or device.is_cpu,
-        has_rods=spins and (has_rods or device.is_cpu),
-        split=split or device.is_cpu,
-        clumped=scene.has_clumps,
-        grouped=spins and (scene.has_groups or device.is_cpu),
-        tied=tied,
-        folded=folded,
+        has_obstacles=spins and (has_obstacles or device.is_cpu),
+        on_ranks=on_ranks or device.is_cpu,
+        has_clumps=scene.has_clumps,
+        has_damping_groups=spins and (scene.has_damping_groups or device.is_cpu),
+        has_coincident_walls=has_coincident_walls,
+        has_folds=has_folds,
         forces=NO_FORCES if scene.has_clumps else scene.device_forces,
     )
 
 
 def mesh_kernel(variant: Variant) -> wp.Kernel:
-    law, finish = variant.law, make_finish(variant.law, plain=False, clumped=variant.clumped)
-    return make_surface_kernel(law, finish, variant.clumped) if law.spins else make_centre_kernel(law, finish)
+    law, finish = variant.law, make_finish(variant.law, only_planes=False, has_clumps=variant.has_clumps)
+    return make_surface_kernel(law, finish, variant.has_clumps) if law.spins else make_centre_kernel(law, finish)
 
 
 def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
@@ -118,9 +118,9 @@ def sorts_seldom(scene: ResolvedScene) -> bool:
     return scene.smallest_radius / scene.dt > 500 and scene.steps_per_frame >= 250
 
 
-def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any], split: bool = False) -> None:
+def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any], on_ranks: bool = False) -> None:
     """Compile or load the modules that a run of this scene will launch kernels from, and those in `more`."""
-    chosen, stages = variant(scene, device, split), [stage for wall in scene.walls for stage in wall.motion]
+    chosen, stages = variant(scene, device, on_ranks), [stage for wall in scene.walls for stage in wall.motion]
     modules = [*more, pair_search, list_memory, precise]
     modules += [make_step_kernel(chosen).module, make_step_kernel(chosen.observer).module]
     optional = (
@@ -129,8 +129,8 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (scene.meshes, mesh_bodies),
         (scene.meshes, work_assignment),
         (any(stage.removed for stage in stages), proximity),
-        (chosen.mixed or split or scene.bonds, particle_attributes),
-        (full_layout(scene, scene.count, device).idle_pairs or (split and device.is_cuda), activation),
+        (chosen.has_materials or on_ranks or scene.bonds, particle_attributes),
+        (full_layout(scene, scene.count, device).idle_pairs or (on_ranks and device.is_cuda), activation),
         (scene.count_changes, timetable),
         (scene.sinks, removal),
         (scene.sources, placement),
@@ -139,7 +139,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
     modules += [module for is_needed, module in optional if is_needed]
     if scene.has_clumps:
         modules += [body_store, make_body_kernel(scene.device_forces, chosen.has_sinks).module]
-    if scene.has_groups:
+    if scene.has_damping_groups:
         modules += [group_sums, group_sums.make_summing_kernel(chosen.law.stiffens).module]
     if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, load_totals, accumulators]

@@ -46,7 +46,7 @@ class Stepper:
         self, k: int, source: Particles, target: Particles, observing: bool = False, may_activate: bool = True
     ) -> None:
         """Launch step `k` of a batch, which reads one copy of the particles and writes the other."""
-        model, contacts, has_groups = self.model, self.contacts, self.model.groups.keys is not None
+        model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
 
         def activate() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
@@ -54,7 +54,7 @@ class Stepper:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
 
         def pairs_and_primitives() -> None:
-            if not has_groups:
+            if not has_damping_groups:
                 activate()
             self.launch_main_kernel(k, source, target, observing)
 
@@ -66,10 +66,10 @@ class Stepper:
             kernel = group_sums.make_summing_kernel(self.variant.law.stiffens)
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
-        if has_groups:  # Contacts that share their damping are summed before any force is computed.
+        if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
             activate()
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
-            if contacts.meshes.count and self.variant.clumped:
+            if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
             else:
                 sum_groups()
@@ -78,13 +78,13 @@ class Stepper:
             self.fork.side_by_side(meshes, pairs_and_primitives)
         else:
             pairs_and_primitives()
-        if self.variant.clumped:
+        if self.variant.has_clumps:
             inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
             wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         """Launch the kernel that sums the forces of pairs, planes and cylinders, and integrates the motion."""
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
-        forces = Nothing() if self.variant.clumped else laws.forces  # with clumps, the body kernel applies them
+        forces = Nothing() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
         wp.launch(kernel, self.contacts.threads, inputs)

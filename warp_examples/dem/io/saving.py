@@ -84,6 +84,6 @@ def index_arrays(scene: ResolvedScene, bounds: np.ndarray) -> HostArrays:
     largest_rows = [int(np.argmax(kinds.radius.astype(np.float32) == size.largest)) for size in classes]
     return _kinds_arrays("parts", kinds.chosen([*decisive, *largest_rows])) | {
         "parts_bounds": bounds,
-        "parts_has_frozen": np.array(scene.has_groups),
+        "parts_has_frozen": np.array(scene.has_damping_groups),
         "parts_weight": np.array([0.0] * len(decisive) + [size.share for size in classes]),
     }

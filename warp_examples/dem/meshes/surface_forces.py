@@ -90,7 +90,7 @@ def _speed_in_wedge(
 
 
 @functools.cache
-def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> wp.Kernel:
+def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -> wp.Kernel:
     """Build `dem_meshes` for a law that meets walls with particle surfaces. `finish` is from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
     face_contact_at, damper_of, is_apart = make_indentations(law)
@@ -238,7 +238,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             contact.is_new = earlier < wp.int64(0)
             springs = load_springs(model.contact_list, earlier, earlier >= wp.int64(0))
             in_group = float(1.0)
-            if wp.static(clumped):
+            if wp.static(has_clumps):
                 in_group = damping_share(model.groups, wall_membership(model.groups, before.row), contact)
             # The sphere's own face contacts are among those of its group, so the two shares do not multiply.
             contact = with_normal_speed_scaled(contact, wp.min(factor / in_group, 1.0))
@@ -294,7 +294,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
             return
         for first_slot in range(wp.tid() - wp.tid() % lanes(), work.slots, threads):
             number, team = work_in_slot(work, model.mesh_lists, first_slot + wp.tid() % lanes())
-            if wp.static(clumped):
+            if wp.static(has_clumps):
                 if summing_groups and number != NOT_NEAR:
                     member = wall_membership(model.groups, model.mesh_lists.near_particles[number].row)
                     number = wp.where(member.key == NO_GROUP, NOT_NEAR, number)
@@ -332,7 +332,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, clumped: bool) -> w
                     break
                 move_contacts(model, constants, team, sphere, view, face_contacts)
             rejoin(working)
-            if wp.static(clumped):
+            if wp.static(has_clumps):
                 if summing_groups and team.member == 0:
                     add_to_groups(model, sphere, near.row, face_contacts, sharing)
             if team.member == 0 and not summing_groups:

@@ -68,7 +68,7 @@ class RankEngine(Engine):
 
     def _launch_step(self, activates: bool, source: Particles, target: Particles) -> None:
         """Launch one step. A GPU steps the border first, so that packing the halo overlaps the interior's step."""
-        self.walls.launch_placing()
+        self.walls.launch_poses()
         if self.device.is_cpu:
             self.stepper.launch(0, source, target, may_activate=activates)
             self.loop.halo.launch_pack(target)
@@ -103,7 +103,7 @@ class RankEngine(Engine):
         arriving = int(counted.histories[:, self.ranks.rank].sum())
         if self.law.springs and history_used + arriving > self.contacts.memory.entries:
             self._reserve_entries(history_used + arriving + (0 if is_resuming else arriving // 2))
-        self._migration.take_in(counted, self.contacts.history, history_used)
+        self._migration.receive(counted, self.contacts.history, history_used)
 
         self.loop.follow_revision(self.revision)
         self.loop.replay("list", self._launch_new_list)
@@ -118,7 +118,7 @@ class RankEngine(Engine):
         self.loop.wait_for_device("sort")
 
     def _launch_before_migration(self) -> None:
-        self.walls.launch_placing(with_stages=True)
+        self.walls.launch_poses(with_stages=True)
         self._launch_save_history()
         self._counters.launch_read(self.contacts.contact_list.counters)
 

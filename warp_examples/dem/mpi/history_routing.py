@@ -71,7 +71,7 @@ def route_history(
 
 @wp.kernel
 def renumber_keys(move: Move, history: HistoryTable) -> None:
-    """Change the saved contacts' keys to the new ids. Launch this after `renumber_kept` and before `take_in`."""
+    """Change the saved contacts' keys to the new ids. Launch this after `renumber_kept` and before `receive`."""
     row = wp.tid()
     if is_removed(load(move.particles.position, row)):
         return

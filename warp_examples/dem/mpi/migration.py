@@ -73,7 +73,7 @@ class _Messages:
 
 
 class Migration:
-    """Call `count`, `send` and `take_in`, in that order. The contact history must be in the history table."""
+    """Call `count`, `send` and `receive`, in that order. The contact history must be in the history table."""
 
     def __init__(
         self, ranks: "MpiRanks", particles: ParticleStore, attributes: ParticleAttributes, springs: Sequence[Spring]
@@ -149,7 +149,7 @@ class Migration:
         wp.utils.radix_sort_pairs(arrivals.serials, arrivals.places, buffer.count)
         return arrivals
 
-    def take_in(self, counted: MigrationCounts, history: HistoryTable, history_used: int) -> None:
+    def receive(self, counted: MigrationCounts, history: HistoryTable, history_used: int) -> None:
         """Store what has arrived. The history table needs capacity for it after its first `history_used` entries."""
         move, rank = self._move, self._ranks.rank
         count, arrivals = int(counted.new_counts[rank]), self._sorted_arrivals()
@@ -158,7 +158,7 @@ class Migration:
         wp.launch(particle_routing.renumber_kept, move.count, [move, arrivals])
         if self._has_history:
             wp.launch(history_routing.renumber_keys, move.count, [move, history])
-        wp.launch(particle_routing.take_in, arrivals.count, [move, arrivals, history.heads])
+        wp.launch(particle_routing.receive, arrivals.count, [move, arrivals, history.heads])
         wp.launch(particle_routing.adopt_new_ids, count, [move])
         if self._has_history:
             inputs = [move, count, self._incoming.histories, self._signs, history, wp.int64(history_used)]

@@ -165,7 +165,7 @@ def renumber_kept(move: Move, arrivals: Arrivals) -> None:
 
 
 @wp.kernel
-def take_in(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
+def receive(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
     """Store each arriving particle in a row, and empty its list in the history table's `heads`, if any."""
     number = wp.tid()
     place = arrivals.places[number]

@@ -88,12 +88,12 @@ class MpiSolver(Solver):
         """Return the least device memory of a rank that owns `count` particles [bytes]."""
         resolved, rows = scene.resolved(), rows_on_a_rank(count)
         _refuse_clumps(resolved)
-        return footprint(resolved, rows, full_layout(resolved, rows, wp.get_device(), split=True).leaner())
+        return footprint(resolved, rows, full_layout(resolved, rows, wp.get_device(), on_ranks=True).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         modules = [halo, lockstep, work_samples, particle_routing, history_routing, start, own_particles]
-        plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], split=True)
+        plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], on_ranks=True)
 
     # Advancing the run
 

@@ -78,7 +78,7 @@ class ContactListBuilder:
         tuning.thinnest_skin = 0.1 * usual_radius
         tuning.wall_travel = usual_radius if self.meshes.count else math.inf
         tuning.has_idle_pairs = int(layout.idle_pairs)
-        varies = scene.count_changes or layout.split
+        varies = scene.count_changes or layout.on_ranks
         self.sorter = Sorter(particles, schedule, classes, scene.reach, tuning, layout.table_size, count_changes=varies)
 
         self._slots = _whole_warps(capacity + len(self.sorter.grid.copied_row))
@@ -123,7 +123,7 @@ class ContactListBuilder:
             + candidates * list_memory.CANDIDATE_BYTES
             + math.ceil(capacity / layout.block_rows) * each_block
             + capacity * each_particle
-            + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes or layout.split)
+            + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes or layout.on_ranks)
         )
 
     @property

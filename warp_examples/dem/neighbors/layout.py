@@ -36,13 +36,13 @@ class Layout:
     """The steps after which a list is rebuilt anyway, for a skin and an order that suit the present."""
     near_rows: int = NEAR_ROWS
     lean: bool = False
-    split: bool = False
+    on_ranks: bool = False
     """Whether the layout is for one of several ranks."""
 
     def for_ranks(self, count: int, device: wp.Device) -> "Layout":
         """This layout for several ranks. A sort then has a migration too, whose launches and waits leave a GPU idle."""
         dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
-        return replace(self, sort_cost=dearer * self.sort_cost, split=True)
+        return replace(self, sort_cost=dearer * self.sort_cost, on_ranks=True)
 
     def thicker(self, count: int, has_springs: bool) -> "Layout":
         """This layout with about half as much memory again, for fewer sorts."""

@@ -104,7 +104,7 @@ class Readings:
     def steps_due_before(self, steps: int) -> list[int]:
         return sorted({step for step, _number in self._due.values() if step < steps})
 
-    def take_those_due(self, solver: Observable, steps: int) -> None:
+    def take_due(self, solver: Observable, steps: int) -> None:
         """Take the readings due where the run has stopped. Only a due reading or a peak waits for the device."""
         for number, report in enumerate(self._reports):
             is_running = f"report_{number}_start" in self.taken and f"report_{number}_end" not in self.taken

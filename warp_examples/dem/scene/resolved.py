@@ -270,7 +270,7 @@ class ResolvedScene:
         return self.spheres.grouping if self.spheres else None
 
     @cached_property
-    def has_groups(self) -> bool:
+    def has_damping_groups(self) -> bool:
         """Whether several contacts can join the same two bodies. Another rank's part may hold frozen particles."""
         if self.whole:
             return self.whole.has_frozen

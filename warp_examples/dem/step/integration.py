@@ -49,7 +49,7 @@ def _leave_for_body(row: int, grain: Grain, total: Effect, target: Particles, ob
 
 
 @functools.cache
-def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bool = False) -> wp.Function:
+def make_finish(law: DeviceLaw, only_planes: bool, has_sinks: bool = True, has_clumps: bool = False) -> wp.Function:
     """Build `finish`, which moves a particle from `source` into `target`. A measuring pass writes an `Observed`.
 
     In a scene with clumps, `finish` only leaves the force and the torque in `target`, for `clump_motion.py`.
@@ -58,7 +58,7 @@ def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bo
 
     @wp.func
     def gravity_in(model: Model) -> wp.vec3:
-        if wp.static(plain):
+        if wp.static(only_planes):
             return model.scene_gravity
         else:
             return model.gravity[0]
@@ -92,7 +92,7 @@ def make_finish(law: DeviceLaw, plain: bool, has_sinks: bool = True, clumped: bo
     def finish(
         model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles, observing: bool
     ) -> None:
-        if wp.static(clumped):
+        if wp.static(has_clumps):
             _leave_for_body(row, load_grain(model, source, row, load(source.position, row)), total, target, observing)
         elif observing:
             measure(model, k, row, total, source, target)

@@ -74,7 +74,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ForceParameters: Any = variant.forces.parameters_type
     checked_force, has_forces = make_checked_force(variant.forces), variant.forces is not NO_FORCES
     load_grain = law_access(variant.law).load_grain
-    finish = make_finish(variant.law, variant.plain, variant.has_sinks, variant.clumped)
+    finish = make_finish(variant.law, variant.only_planes, variant.has_sinks, variant.has_clumps)
     add_pair_forces, add_primitive_forces = make_pair_forces(variant), make_primitive_forces(variant)
     start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
 
@@ -117,12 +117,12 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         model: Model, parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
-        if wp.static(variant.split):
+        if wp.static(variant.on_ranks):
             if is_ghost(model.rows, row):  # A ghost is a copy of a particle that another rank moves.
                 return
         if wp.static(has_forces):
             total = with_body_forces(model, parameters, block.k, row, source, total)
-        if wp.static(not variant.plain):
+        if wp.static(not variant.only_planes):
             near_particle = int(NOT_NEAR)
             if model.mesh_lists.near_particle_of.shape[0] > 0:
                 near_particle = load_int(model.mesh_lists.near_particle_of, row)
@@ -134,7 +134,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
     name = "dem_observe" if observing else "dem_step"
     registers = _REGISTERS_WITH_BONDS if variant.law.bonded else _REGISTERS[min(len(variant.law.springs), 2)]
-    if variant.tied:
+    if variant.has_coincident_walls:
         registers = max(registers, _REGISTERS_WITH_COINCIDENT_WALLS)
 
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
@@ -150,7 +150,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ) -> None:
         if pass_is_skipped(model, k, wp.static(observing)):
             return
-        if wp.static(variant.split):
+        if wp.static(variant.on_ranks):
             if _is_left_out(model, block_of(wp.tid())):
                 return
         sums_address = start_sums()

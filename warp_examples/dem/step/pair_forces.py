@@ -88,7 +88,7 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
 
 def pair_constants_type(variant: Variant) -> Any:
     """The type of the law's constants: a table by both materials, or for one material a struct, which needs no load."""
-    return wp.array2d[variant.law.constants_type] if variant.mixed else variant.law.constants_type
+    return wp.array2d[variant.law.constants_type] if variant.has_materials else variant.law.constants_type
 
 
 def bond_settings_type(law: DeviceLaw) -> Any:
@@ -110,7 +110,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def constants_of_pair(model: Model, constants: PairConstants, row: int, other_row: int) -> Constants:
-        if wp.static(variant.mixed):
+        if wp.static(variant.has_materials):
             return constants[load_material(model.materials, row), load_material(model.materials, other_row)]
         else:
             return constants
@@ -151,7 +151,9 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         contact.is_new = word & HAS_HISTORY == 0
         own_constants = constants_of_pair(model, constants, owner_row, partner_row)
         for_law = contact
-        if wp.static(variant.grouped):  # The contacts between the same two bodies are a group, and share one damper.
+        if wp.static(
+            variant.has_damping_groups
+        ):  # The contacts between the same two bodies are a group, and share one damper.
             if model.groups.keys.shape[0] > 0:
                 owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
                 member = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))

@@ -45,26 +45,28 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         wall = wall_of(word)
         position = load(particles.position, row)
         anchor = load(model.rows.anchor, row)
-        if wp.static(variant.plain):
+        if wp.static(variant.only_planes):
             nearest = nearest_on_plane(model.rows.space, model.poses, wall, position, anchor)
             surface = Surface()
         else:
             nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
             surface = surface_at(model.poses, block.k, wall, nearest.point)
             surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
-        lever = lever_to(model.poses, wp.where(wp.static(variant.plain), 0, block.k), wall, nearest.point)
+        lever = lever_to(model.poses, wp.where(wp.static(variant.only_planes), 0, block.k), wall, nearest.point)
         material = int(0)
-        if wp.static(variant.mixed):
+        if wp.static(variant.has_materials):
             material = load_material(model.materials, row)
         grain = load_grain(model, particles, row, position)
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
-        if wp.static(variant.has_rods):  # A fast particle may have jumped across a thin cylinder.
+        if wp.static(variant.has_obstacles):  # A fast particle may have jumped across a thin cylinder.
             path = grain.velocity * block.spring_time
             jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.spring_time, grain.radius)
             overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
         on_wall = WallForce(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
         is_apart = grain.inverse_mass == 0.0
-        if wp.static(variant.tied):  # Walls that lie in one surface give one contact, and only one of them acts.
+        if wp.static(
+            variant.has_coincident_walls
+        ):  # Walls that lie in one surface give one contact, and only one of them acts.
             is_apart = is_apart or overlap <= -model.relations.widest_gap
             is_apart = is_apart or repeats_earlier_wall(model, block.k, wall, nearest.point, grain.radius)
             if not is_apart:
@@ -79,9 +81,9 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
-        if wp.static(variant.folded):  # Walls that meet in a fold, such as a shallow trough, share one damper.
+        if wp.static(variant.has_folds):  # Walls that meet in a fold, such as a shallow trough, share one damper.
             share = share_in_fold(model, block.k, wall, position, anchor, contact)
-        if wp.static(variant.clumped):
+        if wp.static(variant.has_clumps):
             member = wall_membership(model.groups, row)
             if member.key != NO_GROUP:  # A clump's group has all its contacts with walls, those in folds too.
                 share = damping_share(model.groups, member, contact)
@@ -105,7 +107,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             on_wall.moment += effect.torque
         # Each thread and block adds to another copy of the wall's totals, so that few atomics collide.
         copy = block.thread + (block.first_row >> model.contact_list.block_shift) * 32
-        if wp.static(variant.plain):
+        if wp.static(variant.only_planes):
             add_wall_force(model.loads, on_wall, copy, wp.static(observing))
         else:
             add_wall_load(model.loads, model.poses, block.k, on_wall, contact, copy, model.dt, wp.static(observing))

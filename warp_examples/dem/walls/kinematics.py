@@ -71,7 +71,7 @@ class WallKinematics:
         self.poses = wp.empty((loop.schedule.batch, len(self._walls)), Pose, device=self._device)
         self._forecasts = wp.zeros((len(self._walls), servo.TRIAL_SPEEDS), wp.int64, device=self._device)
         self._make_states(checkpoint)
-        self._launch_poses()
+        self._launch_pose_kernel()
 
     def _make_states(self, checkpoint: Checkpoint) -> None:
         now = checkpoint.steps if checkpoint.is_saved else -1
@@ -116,7 +116,7 @@ class WallKinematics:
             self._loop.end_batches_every(SERVO_STEPS)
 
     def _launch_forecasts(self) -> None:
-        self._launch_poses()
+        self._launch_pose_kernel()
         self.launch_forecast(self._states, self._forecasts)
 
     def pool_forecasts(self) -> None:
@@ -131,17 +131,17 @@ class WallKinematics:
             inputs = [self._loop.schedule, wp.float64(self._dt), self._loads, self._forecasts, self._states]
             wp.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
 
-    def _launch_poses(self) -> None:
+    def _launch_pose_kernel(self) -> None:
         inputs = [self._loop.schedule, wp.float64(self._dt), self._start, self._states, self.poses]
         wp.launch(poses.pose_walls, self.poses.shape, inputs)
 
-    def launch_placing(self, with_stages: bool = False) -> None:
+    def launch_poses(self, with_stages: bool = False) -> None:
         """Place the moving walls for the next batch. A list allows for one stage, so stages begin only at a rebuild."""
         self._launch_servos()
         if with_stages and (self._count_changes or any(wall.motion for wall in self._walls)):
             wp.launch(poses.begin_stages, 1, [self._loop.schedule, wp.float64(self._dt), self._stages, self._states])
         if self.moving:
-            self._launch_poses()
+            self._launch_pose_kernel()
 
     def motion_of(self, wall: int, steps: int) -> Motion:
         """The stage that a wall is in, after this many steps."""
@@ -160,7 +160,7 @@ class WallKinematics:
     def present_poses(self) -> np.ndarray:
         """A `Pose` for each wall."""
         with wp.ScopedDevice(self._device):
-            self.launch_placing()
+            self.launch_poses()
         return np.array(self.poses.numpy()[0])
 
     def saved(self) -> dict[str, np.ndarray]:

@@ -68,7 +68,7 @@ def _can_differ(scene: ResolvedScene, walls: Mapping[int, Wall], is_steered: boo
     return len(walls) > 1 and (is_steered or any_does_more or len({likeness[number] for number in walls}) > 1)
 
 
-def primitives_may_tie(scene: ResolvedScene, is_steered: bool) -> bool:
+def primitives_may_coincide(scene: ResolvedScene, is_steered: bool) -> bool:
     with_meshes = scene.meshes and scene.planes and _can_differ(scene, {**scene.meshes, **scene.planes}, is_steered)
     return bool(_coinciding(scene, is_steered) or with_meshes)
 
