@@ -141,7 +141,7 @@ def test_a_class_has_the_members_that_the_page_lists(name):
     for base in reversed(getattr(kind, "__mro__", [kind])):
         for base_name in (key for key, value in everything.items() if value is base):
             on_page |= members_on_page(base_name)
-    assert on_page, f"the page lists no member of {name}"
+    assert on_page, f"the page lists no member of {name}; if users need none, add it to WITH_INTERNAL_MEMBERS"
     in_code = members_in_code(kind)
     for member in set(on_page) - set(in_code):  # it may be one that only instances have
         constructors = (inspect.getsource(base.__init__) for base in kind.__mro__ if inspect.isfunction(base.__init__))

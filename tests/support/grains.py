@@ -48,8 +48,8 @@ def after(seconds, scene, device):
 @contextmanager
 def layout_with(**changes):
     """Solvers made inside have these sizes in place of the usual ones."""
-    usual = memory.usual_layout
-    with mock.patch.object(memory, "usual_layout", lambda *arguments: replace(usual(*arguments), **changes)):
+    usual = memory.layout_for
+    with mock.patch.object(memory, "layout_for", lambda *arguments: replace(usual(*arguments), **changes)):
         yield
 
 

@@ -30,6 +30,10 @@ if comm.size > 1:
         dem.MpiSolver(clump_scene(), comm, "cpu")
     with pytest.raises(InputError, match="rank 1's scene has other particles"):
         dem.MpiSolver(dem.bed(200, seed=comm.rank), comm, "cpu")
+    with pytest.raises(InputError, match="rank 1's scene has other particles"):
+        one = dem.Spheres([[0, 0, 0]], 0.005, density=2500, material="ab"[comm.rank % 2])
+        materials = [dem.Material("a"), dem.Material("b", friction=0.1)]
+        dem.MpiSolver(replace(dem.bed(1), particles=one, walls=[], materials=materials), comm, "cpu")
     with pytest.raises(InputError, match="rank 1's scene has other walls or settings"):
         dem.MpiSolver(replace(dem.bed(200), gravity=(0, 0, -1 - comm.rank)), comm, "cpu")
     with pytest.raises(InputError, match="the ranks have made different calls"):

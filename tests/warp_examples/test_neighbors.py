@@ -34,7 +34,7 @@ def drift(search: Search, k: int, source: Particles, target: Particles, met: wp.
             break
         other = id_of(load(source.velocity, walk.j))
         met[int(steps_taken(search.schedule, k)), int(id_of(velocity)), int(other)] += 1
-    moved = advance(search.schedule, search.rows, k, i, position, vector_of(velocity), id_of(velocity))
+    moved = advance(search.schedule, search.common, k, i, position, vector_of(velocity), id_of(velocity))
     store(target.position, i, moved)
     store(target.velocity, i, velocity)
 
@@ -45,7 +45,7 @@ def run(device, position, velocity, periods=(None,) * 3, slots=24):
     particles.upload(position, {VELOCITY: velocity})
     loop = StepLoop(particles, STEPS, 0, sort_every_frame=True)
     tuning = Tuning()
-    tuning.dt, tuning.longest_life, tuning.wall_travel = 1.0, 100, np.inf
+    tuning.dt, tuning.max_list_age, tuning.wall_travel = 1.0, 100, np.inf
     tuning.thinnest_skin, tuning.thickest_skin, tuning.sort_cost = 0.1, 0.6, 6.0
     lists = NeighborLists(particles, loop.schedule, CUTOFF, tuning, slots)
     met = wp.zeros((2 * STEPS, count, count), wp.int32, device=device)

@@ -33,11 +33,11 @@ def rounding_offset(step_number: wp.int64) -> float:
     return lost == 0.0f ? nearest : nearest + push;
 #endif
 """)
-def _fair_sum(value: float, change: float, offset: float) -> float: ...
+def dithered_add_scalar(value: float, change: float, offset: float) -> float: ...
 
 
 @wp.func
-def fair_sum(value: wp.vec3, change: wp.vec3, offset: float) -> wp.vec3:
+def dithered_add(value: wp.vec3, change: wp.vec3, offset: float) -> wp.vec3:
     """Return value + change, rounded with the step's `rounding_offset`.
 
     If plain rounding loses a share of the last bit, then in that share of the steps the sum goes one bit further. The
@@ -46,5 +46,5 @@ def fair_sum(value: wp.vec3, change: wp.vec3, offset: float) -> wp.vec3:
     """
     total = wp.vec3()
     for axis in range(3):
-        total[axis] = _fair_sum(value[axis], change[axis], offset)
+        total[axis] = dithered_add_scalar(value[axis], change[axis], offset)
     return total

@@ -95,6 +95,7 @@ def _names(name: str, value: Any, count: int, locate: Locate) -> Any:
 
 
 Vectors = Annotated[np.ndarray, Rows(3)]
+Numbers = Annotated[np.ndarray, Rows()]
 PositiveNumbers = Annotated[np.ndarray, Rows(need="positive")]
 WholeNumbers = Annotated[np.ndarray, Rows(need="whole")]
 Mask = Annotated[np.ndarray, _mask]

@@ -132,7 +132,7 @@ class Simulation(ABC):
                 graphs[name] = capture.graph
             self._graphs = graphs
 
-    def _run(self, name: str, launches: Any) -> None:
+    def _launch_graph(self, name: str, launches: Any) -> None:
         if self.graphed:
             self.capture()
             assert self._graphs is not None
@@ -144,12 +144,12 @@ class Simulation(ABC):
     def step(self) -> None:
         """Submit one frame. On a GPU this returns before the frame has run."""
         self.check()
-        self._run("advance", self.launch_frame)
+        self._launch_graph("advance", self.launch_frame)
         vars(self)["frame"] = self.frame + 1
 
     def measure(self) -> wp.array:
         """Submit the reductions (mean position, energies and so on), and return `totals`."""
-        self._run("reduce", self.launch_totals)
+        self._launch_graph("reduce", self.launch_totals)
         return self.totals
 
     def summary(self) -> dict[str, Any]:

@@ -4,5 +4,5 @@ import warp as wp
 
 
 @wp.struct
-class Nothing:
+class EmptyStruct:
     unused: float

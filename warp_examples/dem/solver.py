@@ -21,14 +21,14 @@ from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
-from warp_examples.dem.access.arrays import Arrays, refuse_unwritten_edits
+from warp_examples.dem.access.arrays import Arrays, require_write_back
 from warp_examples.dem.access.gravity import change_gravity
 from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
 from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
-from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout
+from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
 from warp_examples.dem.io.saving import particle_arrays, run_arrays
 from warp_examples.dem.results import colours, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
@@ -84,15 +84,15 @@ class Solver(Simulation):
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
         checkpoint = checkpoint_of(self.scene)
-        self._seconds_owed, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
+        self._time_remainder, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
         """The `stamp_of` each state file that this run was resumed from or has saved, and so may replace."""
         with wp.ScopedDevice(self.device):
             budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve))
             engine = self._engine = self._make_engine(budget, checkpoint)
-            self._revision = engine.revision
+            self._graph_version = engine.graph_version
             self._summary = summary.Summary(engine)
             self.totals = self._summary.values
-            self._arrays, self._readings = Arrays(engine), Readings(resolved, checkpoint.arrays)
+            self._arrays, self._reports = Arrays(engine), Readings(resolved, checkpoint.arrays)
             if (spheres := resolved.spheres) and not checkpoint.is_saved:
                 engine.launch_observe()
                 if overlap := too_deep_overlap(engine, lambda: spheres):
@@ -100,7 +100,9 @@ class Solver(Simulation):
                     raise InputError(f"{overlap}. {advice}")
                 engine.check(wait=True)
         self.check()
-        self._readings.take_due(self, engine.steps)
+        if self.scene.gravity != checkpoint.gravity:  # A program has changed it in a resumed scene.
+            self.gravity = self.scene.gravity
+        self._reports.take_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> Engine:
@@ -111,7 +113,7 @@ class Solver(Simulation):
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         resolved = scene.resolved()
-        return footprint(resolved, count, full_layout(resolved, count, select_device(None)).leaner())
+        return footprint(resolved, count, roomy_layout(resolved, count, select_device(None)).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
@@ -121,7 +123,7 @@ class Solver(Simulation):
 
     def step(self) -> None:
         """Submit one frame, or the rest of the frame that `run` stopped in. On a GPU this does not wait."""
-        refuse_unwritten_edits(self._arrays)
+        require_write_back(self._arrays)
         self._submit_until((self.frame + 1) * self.steps_per_frame)
 
     @checks_arguments
@@ -131,9 +133,9 @@ class Solver(Simulation):
         Any fraction of a step is carried to the next call. The means in a `summary` that follows cover this call.
         """
         engine = self._engine
-        refuse_unwritten_edits(self._arrays)
+        require_write_back(self._arrays)
         if seconds is not None:
-            steps, self._seconds_owed = whole_steps(seconds, self._seconds_owed, self.dt)
+            steps, self._time_remainder = whole_steps(seconds, self._time_remainder, self.dt)
             end = engine.steps + steps
         elif self._resolved.frames is not None:
             end = self._resolved.frames * self.steps_per_frame
@@ -151,9 +153,9 @@ class Solver(Simulation):
     def _submit_until(self, steps: int) -> None:
         """Submit the steps up to step number `steps`, stopping wherever one of the scene's reports is due."""
         self.check()
-        for stop in (*self._readings.steps_due_before(steps), steps):
+        for stop in (*self._reports.steps_due_before(steps), steps):
             self._launch_until(stop)
-            self._readings.take_due(self, stop)
+            self._reports.take_due(self, stop)
 
     def _launch_until(self, steps: int) -> None:
         """Launch the frame's graph, and have it stop at step number `steps`, which is within the present frame."""
@@ -161,24 +163,24 @@ class Solver(Simulation):
         engine.reserve_rows_until(steps)
         if not ends_frame:
             engine.loop.end_frames_at(steps)
-        self._run("advance", self.launch_frame)
+        self._launch_graph("advance", self.launch_frame)
         if not ends_frame:
             engine.loop.end_frames_at(NEVER)
         engine.steps = steps
         if self.device.is_cpu:  # A CPU has finished the frame, so its list can grow now. A GPU's grows in `check`.
-            engine.catch_up_if_asked()
+            engine.grow_list_if_full()
 
     def launch_frame(self) -> None:
         self._engine.launch_frame()
 
     def capture(self) -> None:
-        if self._revision != self._engine.revision:
-            self._graphs, self._revision = None, self._engine.revision
+        if self._graph_version != self._engine.graph_version:
+            self._graphs, self._graph_version = None, self._engine.graph_version
         super().capture()
 
     def check(self) -> None:
         if self.device.is_cuda:
-            self._engine.catch_up_if_asked()
+            self._engine.grow_list_if_full()
         self._engine.check()
 
     @property
@@ -278,7 +280,7 @@ class Solver(Simulation):
 
     def findings(self) -> list[Finding]:
         """The `results` with their units, for the command line."""
-        return self._readings.findings(self)
+        return self._reports.findings(self)
 
     def launch_positions(self, positions: wp.array) -> None:
         engine = self._engine
@@ -328,7 +330,7 @@ class Solver(Simulation):
     @checks_arguments
     def save(self, path: FilePath) -> None:
         """Write the state, from which `dem.read_state` and `--resume` continue."""
-        refuse_unwritten_edits(self._arrays)
+        require_write_back(self._arrays)
         planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # An unfinished run keeps its frames.
         labels = {"example": "dem", "scene_name": "saved", "frames": max(self._resolved.frames or self.frame, planned)}
         with Claims() as claims:
@@ -350,4 +352,4 @@ class Solver(Simulation):
         return self._run_arrays() | particle_arrays(self._engine, read)
 
     def _run_arrays(self) -> dict[str, np.ndarray]:
-        return run_arrays(self._engine, self._seconds_owed) | self._readings.taken
+        return run_arrays(self._engine, self._time_remainder) | self._reports.taken

@@ -14,7 +14,7 @@ from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.message_buffer import MessageBuffer, starts_of
 from warp_examples.particles.columns import ID_RECORD, Particles, id_of, load_record, radius_of, store_record
 from warp_examples.particles.records import Record, load, store
-from warp_examples.particles.store import ParticleStore, Store, is_ghost
+from warp_examples.particles.store import Common, ParticleStore, is_ghost
 from warp_examples.stepping.loop import HostFlag
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -44,17 +44,17 @@ def _link(links: Links, cursors: wp.array[wp.int32], group: int, row: int, parti
 
 @wp.kernel
 def find_links(
-    rows: Store, particles: Particles, boxes: Boxes, links: Links, cursors: wp.array[wp.int32], placing: bool
+    common: Common, particles: Particles, boxes: Boxes, links: Links, cursors: wp.array[wp.int32], placing: bool
 ) -> None:
     """Count each group's links. With `placing`, write them."""
     row = wp.tid()
-    anchor = load(rows.anchor, row)
+    anchor = load(common.anchor, row)
     if is_deep_inside(boxes, anchor):
         return
-    reach = reach_of(boxes, rows.space, radius_of(anchor))
+    reach = reach_of(boxes, common.space, radius_of(anchor))
     particle = id_of(load(particles.velocity, row))
     ranks = boxes.low.shape[0]
-    if is_ghost(rows, row):
+    if is_ghost(common, row):
         _link(links, cursors, ranks + owner_at(boxes, anchor), row, particle, placing)
         return
     for rank in range(ranks):

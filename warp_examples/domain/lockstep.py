@@ -37,7 +37,7 @@ def end_step(schedule: Schedule, outcome: wp.array[wp.int32]) -> None:
     clock.steps_done += wp.int64(1)
     clock.age += 1
     clock.in_spare = 1 - clock.in_spare
-    if clock.steps_done == clock.next_stop or clock.age >= clock.longest_life:
+    if clock.steps_done == clock.next_forced_sort or clock.age >= clock.max_list_age:
         clock.stale = 1
     schedule.clock[0] = clock
     outcome[0] = wp.where(schedule.faulted[0] != 0, _FAULTED, wp.where(clock.stale != 0, _STALE, _FRESH))
@@ -48,13 +48,13 @@ class Lockstep(StepLoop):
 
     def __init__(self, particles: ParticleStore, steps_per_frame: int, steps: int, ranks: "MpiRanks") -> None:
         super().__init__(particles, steps_per_frame, steps, sort_every_frame=False)
-        self.schedule.batch = 1
-        self.set_clock(steps_due=NEVER)
+        self.schedule.max_batch_length = 1
+        self.set_clock(frame_end=NEVER)
         self._ranks, self._device = ranks, particles.device
         self.halo = Halo(particles, ranks.size)
         self.graphed = True
         self._graphs: dict[Hashable, wp.Graph] = {}
-        self._revision = 0
+        self._graph_version = 0
         self._outcome = HostFlag(self._device)
         self._in_spare = False
         self._stepping_time = 0.0
@@ -80,10 +80,10 @@ class Lockstep(StepLoop):
             clock[name] = value
         self.schedule.clock.assign(clock)
 
-    def follow_revision(self, revision: int) -> None:
-        """Drop the captured graphs if `revision` has changed, which means that their arguments are out of date."""
-        if revision != self._revision:
-            self._graphs, self._revision = {}, revision
+    def follow_graph_version(self, graph_version: int) -> None:
+        """Drop the captured graphs if `graph_version` has changed, which means that their arguments are out of date."""
+        if graph_version != self._graph_version:
+            self._graphs, self._graph_version = {}, graph_version
 
     def replay(self, name: Hashable, launches: Launches) -> None:
         """Make these launches, from a graph that is captured the first time."""

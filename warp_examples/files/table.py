@@ -11,12 +11,13 @@ import numpy as np
 from warp_examples.core.checks import LARGEST_NUMBER
 from warp_examples.errors import InputError
 from warp_examples.files.text import quoted
+from warp_examples.particles.columns import EXTRA_COLUMNS
 from warp_examples.particles.space import Period
 
 VECTORS = ("position", "velocity", "spin")
 POSITIVE = ("radius", "mass", "density")
 WHOLE = ("id", "type", "clump")
-SCALARS = (*POSITIVE, *WHOLE, "frozen")
+SCALARS = (*POSITIVE, *WHOLE, "frozen", *(column.name for column in EXTRA_COLUMNS if isinstance(column.words, int)))
 OUR_OWN = ("material", "broken_bonds")
 """The columns that only our own outputs write."""
 MOST_TYPE_LABELS = 1000

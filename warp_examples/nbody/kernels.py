@@ -4,7 +4,7 @@ import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root
 from warp_examples.core.reduce import contribute
-from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.core.rounding import dithered_add, rounding_offset
 
 wp.set_module_options({"enable_backward": False, "fast_math": True})
 
@@ -40,7 +40,9 @@ class Bodies:
 @wp.func
 def kicked(bodies: Bodies, i: int, acceleration: wp.vec3, dt: float, k: int) -> wp.vec3:
     """A body's velocity after half of step `k` of the frame."""
-    return fair_sum(bodies.velocity[i], 0.5 * dt * acceleration, rounding_offset(bodies.steps_done[0] + wp.int64(k)))
+    return dithered_add(
+        bodies.velocity[i], 0.5 * dt * acceleration, rounding_offset(bodies.steps_done[0] + wp.int64(k))
+    )
 
 
 @wp.kernel
@@ -49,7 +51,7 @@ def kick_and_drift(bodies: Bodies, dt: float, k: int) -> None:
     velocity = kicked(bodies, i, bodies.field[i][:3], dt, k)
     bodies.velocity[i] = velocity
     point = bodies.point[i]
-    moved = fair_sum(point[:3], dt * velocity, rounding_offset(bodies.steps_done[0] + wp.int64(k)))
+    moved = dithered_add(point[:3], dt * velocity, rounding_offset(bodies.steps_done[0] + wp.int64(k)))
     bodies.point[i] = wp.vec4(moved.x, moved.y, moved.z, point.w)
 
 

@@ -20,7 +20,7 @@ from warp_examples.neighbors.sizes import SizeClass
 from warp_examples.neighbors.sort import Sorter
 from warp_examples.particles.records import LOAD_RECORD, STORE_RECORD, Record, load
 from warp_examples.particles.space import difference
-from warp_examples.particles.store import ParticleStore, Store
+from warp_examples.particles.store import Common, ParticleStore
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -33,7 +33,7 @@ _IN_LIST = "size_t(unsigned(i) >> 5) * unsigned(records.shape[1]) + unsigned(ind
 
 @wp.struct
 class Search:
-    rows: Store
+    common: Common
     schedule: Schedule
     grid: Grid
     neighbors: wp.array2d[Record]  # four rows to a record, padded with the particle's own
@@ -53,7 +53,7 @@ def _load_one(records: wp.array2d[Record], i: int, index: int, word: int) -> int
 
 
 @wp.func
-def _within_reach(rows: Store, anchor: Record, reach: float, slots: Slots, first: int) -> wp.uint32:
+def _within_reach(common: Common, anchor: Record, reach: float, slots: Slots, first: int) -> wp.uint32:
     """Return a bit for each of up to 32 slots from `first` that is in reach. The test may read 3 rows too far."""
     count = wp.min(slots.count - first, 32)
     near = wp.uint32(0)
@@ -61,7 +61,7 @@ def _within_reach(rows: Store, anchor: Record, reach: float, slots: Slots, first
     while done < count:
         four = wp.uint32(0)
         for word in range(4):
-            apart = difference(anchor, load(rows.anchor, slot_at(slots, first + done + word)), rows.space.unit)
+            apart = difference(anchor, load(common.anchor, slot_at(slots, first + done + word)), common.space.unit)
             four |= wp.where(wp.length_sq(apart) < reach * reach, wp.uint32(1 << word), wp.uint32(0))
         near |= four << wp.uint32(done)
         done += 4
@@ -71,13 +71,13 @@ def _within_reach(rows: Store, anchor: Record, reach: float, slots: Slots, first
 @wp.kernel
 def list_neighbors(search: Search) -> None:
     i = wp.tid()
-    if i >= search.rows.live[0]:
+    if i >= search.common.live[0]:
         return
     if search.schedule.faulted[0] != 0:
         search.filled[i] = wp.uint8(0)
         return
     level = search.grid.levels[0]
-    anchor = load(search.rows.anchor, i)
+    anchor = load(search.common.anchor, i)
     stencil = stencil_around(level, anchor)
     reach = search.grid.cutoff + search.schedule.clock[0].skin
     capacity = search.neighbors.shape[1] >> 3
@@ -86,7 +86,7 @@ def list_neighbors(search: Search) -> None:
     for column in range(int(COLUMNS)):  # the cast keeps Warp from unrolling the loop
         slots = slots_in(search.grid, level, stencil, column)
         for first in range(0, slots.count, 32):
-            near = _within_reach(search.rows, anchor, reach, slots, first)
+            near = _within_reach(search.common, anchor, reach, slots, first)
             while near != wp.uint32(0):
                 j = slot_at(slots, first + lowest_bit(near))
                 near &= near - wp.uint32(1)
@@ -121,15 +121,15 @@ def start_walk(search: Search, i: int) -> Walk:
 
 @wp.func
 def _in_range(search: Search, position: Record, other: Record) -> bool:
-    apart = difference(position, other, search.rows.space.quantum)
+    apart = difference(position, other, search.common.space.quantum)
     return wp.length_sq(apart) <= search.grid.cutoff * search.grid.cutoff
 
 
 @wp.func
 def _next_in_cells(search: Search, positions: wp.array[Record], i: int, position: Record, walk: Walk) -> Walk:
-    space = search.rows.space
+    space = search.common.space
     level = search.grid.levels[0]
-    anchor = load(search.rows.anchor, i)
+    anchor = load(search.common.anchor, i)
     stencil = stencil_around(level, anchor)
     column = walk.column
     place = wp.max(walk.cursor, 0)
@@ -140,7 +140,7 @@ def _next_in_cells(search: Search, positions: wp.array[Record], i: int, position
             place += 1
             if j != i and _in_range(search, position, load(positions, j)):
                 # Low bits and table entries both repeat, so a distant particle can seem near.
-                quanta = wp.cw_mul(difference(anchor, load(search.rows.anchor, j), space.unit), space.per_metre)
+                quanta = wp.cw_mul(difference(anchor, load(search.common.anchor, j), space.unit), space.per_metre)
                 if wp.max(wp.abs(quanta)) < 2.2e9:
                     return Walk(j, CROWDED, place, column, wp.uint32(0))
         column += 1
@@ -183,7 +183,7 @@ class NeighborLists:
         self._capacity = particles.capacity
         self._sorter = Sorter(particles, schedule, _POINTS, cutoff, tuning, _TABLE_SIZE, by_id=True)
         search = self.search = Search()
-        search.rows, search.schedule, search.grid = particles.on_device, schedule, self._sorter.grid
+        search.common, search.schedule, search.grid = particles.on_device, schedule, self._sorter.grid
         search.neighbors = wp.empty((-(-self._capacity // 32), slots * 8), Record, device=particles.device)
         search.filled = wp.empty(self._capacity, wp.uint8, device=particles.device)
 
@@ -193,7 +193,7 @@ class NeighborLists:
         return capacity * (4 * slots + 1) + Sorter.footprint(capacity, _POINTS, _TABLE_SIZE)
 
     def launch_sort(self) -> None:
-        self._sorter.launch_survey()
+        self._sorter.launch_find_extremes()
         self._sorter.launch_plan()
         self._sorter.launch_order(self.search.neighbors)
         wp.launch(list_neighbors, self._capacity, [self.search])

@@ -7,7 +7,7 @@ from warp_examples.neighbors.grid import BAR_CELLS_Y, BAR_CELLS_Z, Grid, Level
 from warp_examples.particles.columns import Particles, id_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.space import Space, nearest_anchor
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 from warp_examples.stepping.clock import Schedule, latest_copy, report_fault
 from warp_examples.stepping.faults import ESCAPED
 
@@ -15,7 +15,7 @@ wp.set_module_options({"enable_backward": False})
 
 LOWEST = -(2**31) + 1
 _EDGE = 2**31 - 2**26  # anchors beyond this are about to wrap
-# The next two constants set the clock's `relative_step_limit`.
+# The next two constants set the clock's `relative_move_limit`.
 _SPEED_MARGIN = 1.15  # factor on the fastest particle's speed at the sort
 _LEAST_STEP_LIMIT = 1 / 40  # fraction of the skin; a particle that fast soon makes the lists stale anyway
 # The survey finds the componentwise maxima of four vectors, which start at these offsets in one array.
@@ -31,16 +31,16 @@ class Tuning:
     thinnest_skin: float  # [m]
     thickest_skin: float  # [m]
     sort_cost: float  # [m]; the best skin is sqrt(sort_cost × relative motion in a step)
-    longest_life: int  # the most steps between two sorts
+    max_list_age: int  # the most steps between two sorts
     wall_travel: float  # how far a mesh may move past the particles during a list's life [m]
-    has_idle_pairs: int  # whether the lists need a `relative_step_limit`
+    has_idle_pairs: int  # whether the lists need a `relative_move_limit`
 
 
 @wp.kernel
-def survey_particles(
+def find_extremes(
     threads: int,
     schedule: Schedule,
-    rows: Store,
+    common: Common,
     current: Particles,
     spare: Particles,
     dt: float,
@@ -49,11 +49,11 @@ def survey_particles(
     """Find the bounds of the particles' positions and of their moves in one step."""
     thread = wp.tid()
     particles = latest_copy(schedule, current, spare)
-    space = rows.space
+    space = common.space
     most = Extremes(LOWEST)
-    for part in range((rows.live[0] - 1 - thread + threads) // threads):
+    for part in range((common.live[0] - 1 - thread + threads) // threads):
         row = thread + part * threads
-        anchor = nearest_anchor(space, load(particles.position, row), load(rows.anchor, row))
+        anchor = nearest_anchor(space, load(particles.position, row), load(common.anchor, row))
         velocity = load(particles.velocity, row)
         for axis in range(3):
             at = wp.max(wp.int32(anchor[axis]), LOWEST)
@@ -113,7 +113,7 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
         extremes[index] = LOWEST
 
     speed = wp.max(wp.length(drift), 1.0e-30)
-    life = wp.min(float(tuning.longest_life), 0.5 * schedule.longest_step / speed)
+    life = wp.min(float(tuning.max_list_age), 0.5 * schedule.longest_move / speed)
     motion = wp.length(spread)
     lasts_for_life = tuning.thinnest_skin + 2.0 * motion * life
     best = wp.min(wp.sqrt(tuning.sort_cost * motion), lasts_for_life)
@@ -121,14 +121,14 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
     schedule.clock[0].skin_limit *= 1.01  # so that a thicker skin is tried again in time
     # A list must reach as far as the meshes can move in its life, so its life is capped a little above the expected
     # one.
-    wall_life = tuning.wall_travel / (schedule.clock[0].wall_step + speed)
+    wall_life = tuning.wall_travel / (schedule.clock[0].wall_move + speed)
     life = wp.max(1.0, wp.min(life, wp.clamp(0.75 * skin / wp.max(motion, 1.0e-30), 0.25 * wall_life, wall_life)))
     schedule.clock[0].skin = skin
     schedule.clock[0].drift = drift
     step_limit = wp.max(_SPEED_MARGIN * motion, _LEAST_STEP_LIMIT * skin)
-    schedule.clock[0].relative_step_limit = wp.where(tuning.has_idle_pairs == 1, step_limit, wp.inf)
-    schedule.clock[0].last_step = wp.length(wp.abs(drift) + spread)
-    schedule.clock[0].longest_life = int(life)
+    schedule.clock[0].relative_move_limit = wp.where(tuning.has_idle_pairs == 1, step_limit, wp.inf)
+    schedule.clock[0].last_move = wp.length(wp.abs(drift) + spread)
+    schedule.clock[0].max_list_age = int(life)
 
     for index in range(grid.levels.shape[0]):
         level = grid.levels[index]

@@ -16,7 +16,7 @@ from warp_examples.particles import export, lattice
 from warp_examples.particles.columns import Particles, copy_records, id_of, is_removed, radius_of
 from warp_examples.particles.records import RECORD_BYTES, Record, load, store
 from warp_examples.particles.space import nearest_anchor
-from warp_examples.particles.store import ParticleStore, Store
+from warp_examples.particles.store import Common, ParticleStore
 from warp_examples.stepping import loop
 from warp_examples.stepping.clock import Schedule, report_fault
 from warp_examples.stepping.faults import PILED_UP
@@ -48,11 +48,11 @@ def _sorted_count(grid: Grid) -> int:
 
 @wp.kernel
 def count_cells(
-    schedule: Schedule, rows: Store, grid: Grid, current: Particles, spare: Particles, scratch: Scratch
+    schedule: Schedule, common: Common, grid: Grid, current: Particles, spare: Particles, scratch: Scratch
 ) -> None:
     """Count each particle into its cells' queues, and copy it to the spare copy if it is not there already."""
     row = wp.tid()
-    if row >= rows.live[0]:
+    if row >= common.live[0]:
         return
     if schedule.clock[0].in_spare == 0:
         position = load(current.position, row)
@@ -61,7 +61,7 @@ def count_cells(
         position = load(spare.position, row)
     if is_removed(position):
         return
-    anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
+    anchor = nearest_anchor(common.space, position, load(common.anchor, row))
     anchor[3] = wp.uint32(wp.atomic_add(grid.cell_start, _entry(grid, grid.row_level, anchor) + 1, 1))
     store(scratch.anchor, row, anchor)
     level = level_of(grid, radius_of(position))
@@ -70,19 +70,19 @@ def count_cells(
 
 
 @wp.kernel
-def note_ids(rows: Store, grid: Grid, spare: Particles, scratch: Scratch) -> None:
+def note_ids(common: Common, grid: Grid, spare: Particles, scratch: Scratch) -> None:
     row = wp.tid()
-    if row < rows.live[0]:
+    if row < common.live[0]:
         anchor = load(scratch.anchor, row)
         slot = grid.cell_start[_entry(grid, grid.row_level, anchor)] + int(anchor[3])
         scratch.ids[slot] = int(id_of(load(spare.velocity, row)))
 
 
 @wp.kernel
-def order_by_id(schedule: Schedule, rows: Store, grid: Grid, spare: Particles, scratch: Scratch) -> None:
+def order_by_id(schedule: Schedule, common: Common, grid: Grid, spare: Particles, scratch: Scratch) -> None:
     """Order each cell's queue by id, since atomics filled it in no repeatable order."""
     row = wp.tid()
-    if row >= rows.live[0]:
+    if row >= common.live[0]:
         return
     anchor = load(scratch.anchor, row)
     own_id = id_of(load(spare.velocity, row))
@@ -101,10 +101,10 @@ def order_by_id(schedule: Schedule, rows: Store, grid: Grid, spare: Particles, s
 
 @wp.kernel
 def move_particles(
-    rows: Store, grid: Grid, current: Particles, spare: Particles, scratch: Scratch, old_rows: wp.array[wp.int32]
+    common: Common, grid: Grid, current: Particles, spare: Particles, scratch: Scratch, old_rows: wp.array[wp.int32]
 ) -> None:
     old_row = wp.tid()
-    if old_row >= rows.live[0]:
+    if old_row >= common.live[0]:
         return
     position = load(spare.position, old_row)
     if is_removed(position):
@@ -113,19 +113,19 @@ def move_particles(
     row = grid.cell_start[_entry(grid, grid.row_level, anchor)] + int(anchor[3])
     anchor[3] = position[3]
     copy_records(spare, old_row, current, row)
-    store(rows.anchor, row, anchor)
+    store(common.anchor, row, anchor)
     if old_rows.shape[0] > 0:
         old_rows[row] = old_row
     level = level_of(grid, radius_of(position))
     if level != grid.row_level:
         slot = grid.cell_start[_entry(grid, level, anchor)] + scratch.copy_place[old_row]
-        store(rows.anchor, slot, anchor)
+        store(common.anchor, slot, anchor)
         grid.copied_row[slot - _sorted_count(grid)] = row
 
 
 @wp.kernel
-def recount(rows: Store, grid: Grid) -> None:
-    rows.live[0] = _sorted_count(grid)
+def recount(common: Common, grid: Grid) -> None:
+    common.live[0] = _sorted_count(grid)
 
 
 def compile_sorting(device: wp.Device) -> None:
@@ -151,7 +151,7 @@ def _table_entries(capacity: int, classes: Sequence[SizeClass], per_particle: fl
 
 
 class Sorter:
-    """Owns the grids. A sort is `launch_survey`, `launch_plan` and `launch_order`, in that order.
+    """Owns the grids. A sort is `launch_find_extremes`, `launch_plan` and `launch_order`, in that order.
 
     Args:
         classes: The particles' size classes. Particles without a radius are one class of radius 0.
@@ -200,11 +200,11 @@ class Sorter:
         copies = copied_anchors(capacity, classes, count_changes) * (RECORD_BYTES + 4)
         return 4 * sum(_table_entries(capacity, classes, table_size)) + copies
 
-    def launch_survey(self) -> None:
+    def launch_find_extremes(self) -> None:
         particles = self._particles
         threads = reduce.reducer_threads(particles.capacity, particles.device)
         common = [threads, self._schedule, particles.on_device, particles.current, particles.spare]
-        wp.launch(plan.survey_particles, threads, [*common, self.tuning.dt, self.extremes])
+        wp.launch(plan.find_extremes, threads, [*common, self.tuning.dt, self.extremes])
 
     def launch_plan(self) -> None:
         wp.launch(plan.plan_sort, 1, [self._schedule, self._particles.space, self.grid, self.tuning, self.extremes])

@@ -5,7 +5,7 @@ walk that one list of records, and name none of them. A position fills the first
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import warp as wp
@@ -25,13 +25,13 @@ class Particles:
     spin: wp.array[Record]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Column:
     name: str
     unit: str
     record: str
     """The name of the record that holds the column."""
-    words: slice | int
+    words: slice | int = field(hash=False)
     """Which of the record's four words the column takes."""
     dtype: type = np.float32
     default: float = 0.0

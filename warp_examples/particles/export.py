@@ -6,7 +6,7 @@ import warp as wp
 from warp_examples.particles.columns import Particles, density_of, id_of, radius_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.space import world_position
-from warp_examples.particles.store import ParticleStore, Store
+from warp_examples.particles.store import Common, ParticleStore
 
 wp.set_module_options({"enable_backward": False})
 
@@ -15,9 +15,9 @@ _FIELDS = {"speed": SPEED, "height": HEIGHT, "radius": RADIUS, "density": DENSIT
 
 
 @wp.kernel
-def gather_positions(rows: Store, particles: Particles, positions: wp.array[wp.vec3]) -> None:
+def gather_positions(common: Common, particles: Particles, positions: wp.array[wp.vec3]) -> None:
     row = wp.tid()
-    at = world_position(rows.space, load(particles.position, row), load(rows.anchor, row))
+    at = world_position(common.space, load(particles.position, row), load(common.anchor, row))
     positions[int(id_of(load(particles.velocity, row)))] = wp.vec3(at)
 
 
@@ -32,12 +32,12 @@ class Drawing:
 
 @wp.kernel
 def pack_points(
-    rows: Store, particles: Particles, drawing: Drawing, points: wp.array[wp.vec4], values: wp.array[float]
+    common: Common, particles: Particles, drawing: Drawing, points: wp.array[wp.vec4], values: wp.array[float]
 ) -> None:
     row = wp.tid()
     position = load(particles.position, row)
     velocity = load(particles.velocity, row)
-    at = wp.vec3(world_position(rows.space, position, load(rows.anchor, row)))
+    at = wp.vec3(world_position(common.space, position, load(common.anchor, row)))
     value = float(0.0)
     if drawing.field == SPEED:
         value = wp.length(vector_of(velocity))

@@ -8,7 +8,7 @@ import warp as wp
 from warp_examples.core.checks import Vector
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, pack, store
-from warp_examples.particles.store import ParticleStore, Store, set_defaults
+from warp_examples.particles.store import Common, ParticleStore, set_defaults
 
 wp.set_module_options({"enable_backward": False})
 
@@ -64,26 +64,26 @@ def site_of(recipe: Recipe, number: wp.int64) -> wp.vec3d:
 
 
 @wp.kernel
-def place_particles(rows: Store, particles: Particles, recipe: Recipe) -> None:
+def place_particles(common: Common, particles: Particles, recipe: Recipe) -> None:
     i = wp.tid()
     number = wp.int64(i)
     if recipe.numbers.shape[0] > 0:
         number = recipe.numbers[i]
     random = wp.rand_init(recipe.seed, wp.int32(number))
-    site = site_of(recipe, number) - rows.space.origin
+    site = site_of(recipe, number) - common.space.origin
     position = Record(wp.cast(recipe.radius_or_density, wp.uint32))
     anchor = Record()
     velocity = recipe.velocity
     for axis in range(3):
         metres = site[axis] + wp.float64(recipe.jitter * wp.randf(random))
-        quanta = wp.int64(wp.rint(metres / wp.float64(rows.space.quantum[axis])))
+        quanta = wp.int64(wp.rint(metres / wp.float64(common.space.quantum[axis])))
         position[axis] = wp.uint32(quanta)
-        anchor[axis] = wp.uint32(quanta >> wp.int64(rows.space.shift[axis]))
+        anchor[axis] = wp.uint32(quanta >> wp.int64(common.space.shift[axis]))
         velocity[axis] += recipe.agitation * (2.0 * wp.randf(random) - 1.0)
-    set_defaults(rows, particles, i)
+    set_defaults(common, particles, i)
     store(particles.position, i, position)
     store(particles.velocity, i, pack(velocity, wp.uint32(i)))
-    store(rows.anchor, i, anchor)
+    store(common.anchor, i, anchor)
     if particles.spin.shape[0] > 0:
         store(particles.spin, i, pack(wp.vec3(), wp.cast(recipe.inverse_mass, wp.uint32)))
 

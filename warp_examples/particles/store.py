@@ -20,7 +20,7 @@ _READ_AHEAD = 3  # searches read anchors in fours
 
 
 @wp.struct
-class Store:
+class Common:
     """What both copies of the particles share."""
 
     space: Space
@@ -31,17 +31,17 @@ class Store:
 
 
 @wp.func
-def is_ghost(rows: Store, row: int) -> bool:
-    if rows.ghosts.shape[0] == 0:
+def is_ghost(common: Common, row: int) -> bool:
+    if common.ghosts.shape[0] == 0:
         return False
-    return rows.ghosts[row] != wp.uint8(0)
+    return common.ghosts[row] != wp.uint8(0)
 
 
 @wp.func
-def set_defaults(rows: Store, particles: Particles, row: int) -> None:
+def set_defaults(common: Common, particles: Particles, row: int) -> None:
     """Give a new particle the default of every column."""
     for record in range(particles.records.shape[0]):
-        store_record(particles.records, record, row, rows.defaults[record])
+        store_record(particles.records, record, row, common.defaults[record])
 
 
 def enlarged(array: wp.array, length: int) -> wp.array:
@@ -75,7 +75,7 @@ class ParticleStore:
         self.count = 0
         """The live count, as the host last knew it."""
         self._allocate(capacity)
-        self.on_device = Store()
+        self.on_device = Common()
         self.on_device.space = space
         self.on_device.anchor = wp.empty(capacity + extra_anchors + _READ_AHEAD, Record, device=device)
         self.on_device.defaults = wp.array(self._packed({}, 1)[:, 0], dtype=Record, device=device)

@@ -71,7 +71,7 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
     add("--time-limit", type=values.positive, metavar="S", help="stop early, so that frames and drain take S seconds")
     add("--log", type=_path, metavar="FILE", help="write a JSON Lines log")
     add("--per-frame", action="store_true", help="print a row for every frame")
-    add("--quiet", action="store_true", help="print only errors and warnings")
+    add("--quiet", action="store_true", help="print only results, warnings and errors")
 
     add = parser.add_argument_group("pictures").add_argument
     add("--headless", action="store_true", help="open no window; with no --render, nothing is drawn (the default)")

@@ -11,7 +11,7 @@ import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root
 from warp_examples.core.reduce import contribute
-from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.core.rounding import dithered_add, rounding_offset
 from warp_examples.neighbors.lists import CROWDED, Search, load_four, next_neighbor, start_walk
 from warp_examples.particles.columns import Particles, density_of, id_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
@@ -134,7 +134,7 @@ def pair_with(
     j: int,
 ) -> Pair:
     other = load(positions, j)
-    apart = difference(position, other, search.rows.space.quantum)
+    apart = difference(position, other, search.common.space.quantum)
     return Pair(
         apart, velocity - vector_of(load(velocities, j)), density_of(position), density_of(other), False, wp.vec3()
     )
@@ -143,8 +143,8 @@ def pair_with(
 @wp.func
 def from_walls(search: Search, fluid: Fluid, position: Record, i: int) -> tuple[wp.vec3, wp.vec3]:
     """A particle's position relative to the box's near corner, and to its far corner [m]."""
-    space = search.rows.space
-    anchor = load(search.rows.anchor, i)
+    space = search.common.space
+    anchor = load(search.common.anchor, i)
     beyond = displacement(space, position, anchor) - fluid.far_remainder
     return local_position(space, position, anchor), difference(anchor, fluid.far_anchor, space.unit) + beyond
 
@@ -256,7 +256,7 @@ def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, targ
         return
     record = load(source.velocity, i)
     pull = total_acceleration(search, fluid, source.position, source.velocity, i) - wp.vec3(0.0, 0.0, fluid.gravity)
-    velocity = fair_sum(vector_of(record), pull * fluid.dt, rounding_offset(steps_taken(search.schedule, k)))
+    velocity = dithered_add(vector_of(record), pull * fluid.dt, rounding_offset(steps_taken(search.schedule, k)))
     # Images hold the fluid back. This only catches a lone fast drop, so that nothing can ever leak.
     near, far = from_walls(search, fluid, load(source.position, i), i)
     margin = 0.05 * fluid.smoothing
@@ -279,10 +279,10 @@ def sph_move(search: Search, fluid: Fluid, k: int, source: Particles, target: Pa
     position = load(source.position, i)
     velocity = load(target.velocity, i)
     change = fluid.dt * total_compression(search, fluid, source.position, target.velocity, i)
-    density = fair_sum(wp.vec3(density_of(position)), change, rounding_offset(steps_taken(search.schedule, k))).x
+    density = dithered_add(wp.vec3(density_of(position)), change, rounding_offset(steps_taken(search.schedule, k))).x
     position[3] = wp.cast(density, wp.uint32)
     step = vector_of(velocity) * fluid.dt
-    store(target.position, i, advance(search.schedule, search.rows, k, i, position, step, id_of(velocity)))
+    store(target.position, i, advance(search.schedule, search.common, k, i, position, step, id_of(velocity)))
 
 
 @wp.kernel
@@ -291,7 +291,7 @@ def settle(search: Search, fluid: Fluid, depth: float, face: float, particles: P
     that x, of incompressible water at the instant of release. Its pressure solves Laplace's equation."""
     i = wp.tid()
     position = load(particles.position, i)
-    at = local_position(search.rows.space, position, load(search.rows.anchor, i))
+    at = local_position(search.common.space, position, load(search.common.anchor, i))
     head = depth - at.z
     for mode in range(wp.where(face > 0.0, 200, 0)):
         k = (float(mode) + 0.5) * wp.pi / depth
@@ -309,10 +309,10 @@ def sum_fluid(
 ) -> None:
     thread = wp.tid()
     sums = Sums()
-    for part in range((search.rows.live[0] - 1 - thread + threads) // threads):
+    for part in range((search.common.live[0] - 1 - thread + threads) // threads):
         i = thread + part * threads
         position = load(particles.position, i)
-        at = local_position(search.rows.space, position, load(search.rows.anchor, i))
+        at = local_position(search.common.space, position, load(search.common.anchor, i))
         for axis in range(3):
             sums[axis] += wp.float64(at[axis])
         sums[3] += wp.float64(wp.length_sq(vector_of(load(particles.velocity, i))))

@@ -67,7 +67,7 @@ class Solver(Simulation):
         self._particles, self._fluid = particles, _fluid_of(scene, particles.space, self.dt)
         self._loop = StepLoop(particles, self.steps_per_frame, self.frame * self.steps_per_frame, sort_every_frame=True)
         tuning = Tuning()
-        tuning.dt, tuning.longest_life, tuning.wall_travel = self.dt, self.steps_per_frame, math.inf
+        tuning.dt, tuning.max_list_age, tuning.wall_travel = self.dt, self.steps_per_frame, math.inf
         tuning.thinnest_skin, tuning.thickest_skin, tuning.sort_cost = 0.1 * h, 0.25 * h, 2 * h
         self._lists = NeighborLists(particles, self._loop.schedule, 2 * h, tuning, _LIST_SLOTS)
         self._totals = Totals(self.count, len(kernels.TOTALS), self.device)

@@ -9,7 +9,7 @@ import warp as wp
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import displacement, moved
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 from warp_examples.stepping.faults import TOO_FAST, UNSTABLE
 
 NEVER = 2**62  # a step that no run reaches
@@ -19,9 +19,9 @@ NEVER_IN_KERNELS = wp.int64(NEVER)
 @wp.struct
 class Clock:
     steps_done: wp.int64  # steps from the original start to the start of this batch
-    steps_due: wp.int64  # the step at which the launched frames end
-    last_step_due: wp.int64  # the latest step at which a newly launched frame ends
-    next_stop: wp.int64  # the step of the next scheduled change, such as an insertion; a sort comes then
+    frame_end: wp.int64  # the step at which the launched frames end
+    frame_end_limit: wp.int64  # the latest step at which a newly launched frame ends
+    next_forced_sort: wp.int64  # the step of the next scheduled change, such as an insertion; a sort comes then
     batch_period: int  # a batch ends at each multiple of this many steps; 0 for no such limit
     batch_length: int  # the steps of this batch that may run
     stale: int  # whether a sort must come before the next batch
@@ -31,13 +31,13 @@ class Clock:
     was_halted: int  # `halted` as of the last batch or sort, so constant during a kernel
     sorts: int
     skin_limit: float  # the thickest skin to try [m]; a thicker one recently overflowed the lists
-    wall_step: float  # the furthest that any mesh can move in a step [m]
+    wall_move: float  # the furthest that any mesh can move in a step [m]
     # Each sort sets the fields below.
     skin: float  # how much further the lists reach than the forces do [m]
     drift: wp.vec3  # the motion that all particles share, which does not age the lists [m/step]
-    relative_step_limit: float  # the longest move in one step, less the drift, that leaves the lists valid [m]
-    longest_life: int  # the most steps between two sorts
-    last_step: float  # a bound on any particle's move in the step before the sort [m]
+    relative_move_limit: float  # the longest move in one step, less the drift, that leaves the lists valid [m]
+    max_list_age: int  # the most steps between two sorts
+    last_move: float  # a bound on any particle's move in the step before the sort [m]
 
 
 @wp.struct
@@ -60,9 +60,9 @@ class Schedule:
     faulted: wp.array[wp.int32]
     fault: wp.array[Fault]
     steps_per_frame: int
-    batch: int
-    longest_step: float  # the longest move in one step that cannot overflow a position's low bits [m]
-    longest_relative_step: float  # the longest move, less the drift, that cannot jump through a particle [m]
+    max_batch_length: int
+    longest_move: float  # the longest move in one step that cannot overflow a position's low bits [m]
+    longest_relative_move: float  # the longest move, less the drift, that cannot jump through a particle [m]
 
 
 @wp.func
@@ -104,7 +104,7 @@ def steps_taken(schedule: Schedule, k: int) -> wp.int64:
 @wp.func
 def is_sound_step(schedule: Schedule, k: int, step: wp.vec3, particle: wp.uint32) -> bool:
     """Whether a particle can move by `step` [m] in step `k` of the batch. If not, report a fault."""
-    if not wp.length_sq(step) < schedule.longest_step * schedule.longest_step:  # true of NaN too
+    if not wp.length_sq(step) < schedule.longest_move * schedule.longest_move:  # true of NaN too
         report_fault(schedule, UNSTABLE, particle)
         schedule.clock[0].batch_length = k + 1
         return False
@@ -113,7 +113,7 @@ def is_sound_step(schedule: Schedule, k: int, step: wp.vec3, particle: wp.uint32
 
 @wp.func
 def note_move(
-    schedule: Schedule, rows: Store, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
+    schedule: Schedule, common: Common, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
 ) -> None:
     """End the batch if the lists are stale, now that `step` [m] has brought a particle to this position.
 
@@ -121,25 +121,25 @@ def note_move(
     skin. `dem/neighbors/activation.py` relies on the limit on a single step.
     """
     age = schedule.clock[0].age + k + 1
-    strayed = displacement(rows.space, position, load(rows.anchor, row)) - schedule.clock[0].drift * float(age)
+    strayed = displacement(common.space, position, load(common.anchor, row)) - schedule.clock[0].drift * float(age)
     allowed = 0.499 * schedule.clock[0].skin
-    limit = schedule.clock[0].relative_step_limit
+    limit = schedule.clock[0].relative_move_limit
     if wp.length_sq(strayed) > allowed * allowed or wp.length_sq(step - schedule.clock[0].drift) > limit * limit:
         schedule.clock[0].batch_length = k + 1
         schedule.clock[0].stale = 1
         # A particle this fast makes the lists stale within a few steps, so the test is needed only here.
         drift = schedule.clock[0].drift
-        if wp.length(step - drift) > schedule.longest_relative_step and wp.length_sq(step) >= wp.length_sq(drift):
+        if wp.length(step - drift) > schedule.longest_relative_move and wp.length_sq(step) >= wp.length_sq(drift):
             report_fault(schedule, TOO_FAST, particle)
 
 
 @wp.func
 def advance(
-    schedule: Schedule, rows: Store, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
+    schedule: Schedule, common: Common, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
 ) -> Record:
     """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the lists are now stale."""
     if not is_sound_step(schedule, k, step, particle):
         return position
-    result = moved(rows.space, position, step, steps_taken(schedule, k))
-    note_move(schedule, rows, k, row, result, step, particle)
+    result = moved(common.space, position, step, steps_taken(schedule, k))
+    note_move(schedule, common, k, row, result, step, particle)
     return result

@@ -7,7 +7,7 @@ TOO_MANY_CONTACTS = 4
 SUPERSONIC = 5
 FORCE_OUT_OF_RANGE = 6
 THROUGH_MESH = 7
-WALL_RETURNED = 8
+WALL_PUT_BACK = 8
 BOND_OVERSTRETCHED = 9
 TOO_FAST = 10
 WALLS_COINCIDE = 11
@@ -30,7 +30,7 @@ MESSAGES = {
     "The time step is too long for the forces, or two particles are at the same place",
     THROUGH_MESH: "has passed through the mesh of {wall}. Its material is too soft, or the time step too long, "
     "for the speed or the load: use a stiffer material or a shorter time step",
-    WALL_RETURNED: "is in the way of {wall}, which was removed and has come back, and would be shot away. "
+    WALL_PUT_BACK: "is in the way of {wall}, which was removed and has come back, and would be shot away. "
     "Bring the wall back clear of the particles, and then move it in",
     BOND_OVERSTRETCHED: "has a bond that has stretched by a whole radius of the smallest sphere, and has not broken. "
     "Give the bonds a lower tensile_strength, or a higher youngs_modulus",

@@ -40,8 +40,10 @@ class Conditions:
 def decide(schedule: Schedule, conditions: Conditions) -> None:
     """Choose what comes next: a batch, a sort, or the end of the frame."""
     clock = schedule.clock[0]
-    left = int(wp.min(wp.min(clock.steps_due, clock.next_stop) - clock.steps_done, wp.int64(schedule.batch)))
-    length = wp.min(left, clock.longest_life - clock.age)
+    left = int(
+        wp.min(wp.min(clock.frame_end, clock.next_forced_sort) - clock.steps_done, wp.int64(schedule.max_batch_length))
+    )
+    length = wp.min(left, clock.max_list_age - clock.age)
     if clock.batch_period > 0:
         length = wp.min(length, clock.batch_period - int(clock.steps_done % wp.int64(clock.batch_period)))
     running = not halted(schedule)
@@ -52,12 +54,12 @@ def decide(schedule: Schedule, conditions: Conditions) -> None:
 
 
 @wp.kernel
-def begin_frame(schedule: Schedule, conditions: Conditions, is_new: bool) -> None:
+def begin_frame(schedule: Schedule, conditions: Conditions, starts_frame: bool) -> None:
     """Set the step at which a new frame ends. During a pause the frame does nothing, and the host relaunches it."""
-    if is_new and schedule.clock[0].paused == 0:
+    if starts_frame and schedule.clock[0].paused == 0:
         steps = wp.int64(schedule.steps_per_frame)
-        frame_end = (schedule.clock[0].steps_due // steps + wp.int64(1)) * steps
-        schedule.clock[0].steps_due = wp.min(frame_end, schedule.clock[0].last_step_due)
+        frame_end = (schedule.clock[0].frame_end // steps + wp.int64(1)) * steps
+        schedule.clock[0].frame_end = wp.min(frame_end, schedule.clock[0].frame_end_limit)
     decide(schedule, conditions)
 
 
@@ -68,8 +70,8 @@ def end_batch(schedule: Schedule, conditions: Conditions, sort_every_frame: bool
     clock.steps_done += wp.int64(clock.batch_length)
     clock.age += clock.batch_length
     clock.in_spare = clock.batch_length & 1
-    must_stop = clock.steps_done == clock.next_stop or (sort_every_frame and clock.steps_done == clock.steps_due)
-    if must_stop or clock.age >= clock.longest_life:
+    must_stop = clock.steps_done == clock.next_forced_sort or (sort_every_frame and clock.steps_done == clock.frame_end)
+    if must_stop or clock.age >= clock.max_list_age:
         clock.stale = 1
     schedule.clock[0] = clock
     decide(schedule, conditions)
@@ -103,7 +105,7 @@ def end_copy_to_current(schedule: Schedule, fault_flag: wp.array[wp.int32]) -> N
 
 @wp.kernel
 def set_last_step(schedule: Schedule, step: wp.int64) -> None:
-    schedule.clock[0].last_step_due = step
+    schedule.clock[0].frame_end_limit = step
 
 
 @wp.kernel
@@ -157,8 +159,8 @@ class StepLoop:
         self._particles, self._sort_every_frame = particles, sort_every_frame
         device = particles.device
         clock = Clock()
-        clock.steps_done = clock.steps_due = steps
-        clock.last_step_due = clock.next_stop = NEVER
+        clock.steps_done = clock.frame_end = steps
+        clock.frame_end_limit = clock.next_forced_sort = NEVER
         clock.skin_limit = math.inf
         schedule = self.schedule = Schedule()
         schedule.clock = wp.array([clock], dtype=Clock, device=device)
@@ -166,9 +168,9 @@ class StepLoop:
         schedule.fault = wp.zeros(1, Fault, device=device)
         schedule.steps_per_frame = steps_per_frame
         gpu_batch = _LONG_GPU_BATCH if long_batches else _GPU_BATCH
-        schedule.batch = gpu_batch if device.is_cuda else _CPU_BATCH
-        schedule.longest_step = 2.0**30 * min(particles.space.quantum)
-        schedule.longest_relative_step = math.inf
+        schedule.max_batch_length = gpu_batch if device.is_cuda else _CPU_BATCH
+        schedule.longest_move = 2.0**30 * min(particles.space.quantum)
+        schedule.longest_relative_move = math.inf
         self._conditions = Conditions()
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
@@ -180,9 +182,9 @@ class StepLoop:
         wp.launch(end_sort, 1, [self.schedule, self._conditions])
 
     def launch_frame(
-        self, step: StepLaunch, sort: Launches, before_batch: Launches | None = None, is_new: bool = True
+        self, step: StepLaunch, sort: Launches, before_batch: Launches | None = None, starts_frame: bool = True
     ) -> None:
-        """Launch the steps and sorts of the next frame. Without `is_new`, finish the frame that was paused."""
+        """Launch the steps and sorts of the next frame. Without `starts_frame`, finish the frame that was paused."""
         schedule, conditions = self.schedule, self._conditions
         current, spare = self._particles.current, self._particles.spare
 
@@ -191,7 +193,7 @@ class StepLoop:
                 wp.launch(copy_to_current, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
-            for k in range(0, min(schedule.batch, self._batch_period or schedule.batch), 2):
+            for k in range(0, min(schedule.max_batch_length, self._batch_period or schedule.max_batch_length), 2):
                 step(k, current, spare)
                 step(k + 1, spare, current)
             wp.launch(end_batch, 1, [schedule, conditions, self._sort_every_frame])
@@ -201,7 +203,7 @@ class StepLoop:
             wp.capture_while(conditions.may_step, batch)
 
         # Run batches of steps until the lists are stale. Then, as often as needed, sort and run more batches.
-        wp.launch(begin_frame, 1, [schedule, conditions, is_new])
+        wp.launch(begin_frame, 1, [schedule, conditions, starts_frame])
         wp.capture_while(conditions.may_step, batch)
         wp.capture_while(conditions.must_sort, sort_and_go_on)
         self.launch_copy_to_current()

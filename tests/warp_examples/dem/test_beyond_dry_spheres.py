@@ -43,7 +43,7 @@ def test_no_bit_depends_on_saves_or_on_sorts(device, name, tmp_path):
     assert unbroken.summary() == resumed.summary()
     assert np.load(tmp_path / "state.npz")["format"] == 5
 
-    for layout in ({"longest_life": 1}, {"block_rows": 32, "both_sides": True, "idle_pairs": True, "sort_cost": 1e3}):
+    for layout in ({"max_list_age": 1}, {"block_rows": 32, "both_sides": True, "idle_pairs": True, "sort_cost": 1e3}):
         with layout_with(**layout):
             other = dem.Solver(SCENES[name](), device)
             other.run(seconds=0.03)

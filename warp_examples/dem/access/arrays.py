@@ -14,7 +14,7 @@ from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
 from warp_examples.particles.space import Space, fixed_position, world_position
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -33,10 +33,10 @@ class Motions:
 
 
 @wp.kernel
-def gather_motions(rows: Store, particles: Particles, spare: Particles, motions: Motions) -> None:
+def gather_motions(common: Common, particles: Particles, spare: Particles, motions: Motions) -> None:
     particle = wp.tid()
     observed = load_observed(spare, particle)
-    at = world_position(rows.space, load(particles.position, observed.row), load(rows.anchor, observed.row))
+    at = world_position(common.space, load(particles.position, observed.row), load(common.anchor, observed.row))
     motions.position[particle] = wp.vec3(at)
     motions.velocity[particle] = observed.velocity
     motions.spin[particle] = observed.spin
@@ -61,19 +61,19 @@ def find_unusable(space: Space, edited: Motions, first: wp.array[wp.int32]) -> N
 
 
 @wp.kernel
-def write_positions(rows: Store, particles: Particles, given: Motions, edited: Motions) -> None:
+def write_positions(common: Common, particles: Particles, given: Motions, edited: Motions) -> None:
     """Store the edited components only, so that the others keep the bits that float32 cannot hold."""
     row = wp.tid()
     particle = int(id_of(load(particles.velocity, row)))
     position = load(particles.position, row)
-    anchor = load(rows.anchor, row)
-    new_position, new_anchor = fixed_position(rows.space, wp.vec3d(edited.position[particle]), radius_of(position))
+    anchor = load(common.anchor, row)
+    new_position, new_anchor = fixed_position(common.space, wp.vec3d(edited.position[particle]), radius_of(position))
     for axis in range(3):
         if edited.position[particle][axis] != given.position[particle][axis]:
             position[axis] = new_position[axis]
             anchor[axis] = new_anchor[axis]
     store(particles.position, row, position)
-    store(rows.anchor, row, anchor)
+    store(common.anchor, row, anchor)
 
 
 @wp.func
@@ -286,7 +286,7 @@ class Arrays:
         return [name for name, differs in zip(self._pairs, flags.numpy(), strict=False) if differs]
 
 
-def refuse_unwritten_edits(arrays: Arrays) -> None:
+def require_write_back(arrays: Arrays) -> None:
     """Raise if a step or a save would drop the user's edits. This waits for the device if the arrays were read."""
     engine = arrays._engine
     if arrays._read_at == engine.steps and not engine.device.is_capturing and (edited := arrays._edited_names()):

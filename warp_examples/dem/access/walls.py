@@ -59,10 +59,13 @@ class LiveWall:
         scene.walls[number].require_possible(stage)
         check_stage(scene, number, stage)
         walls, was_removed = engine.walls, self.motion.removed
-        is_first, kernels_before = number not in walls.steered, (walls.has_servos, walls.may_return)
+        is_first, needs_before = (
+            number not in walls.steered,
+            (walls.has_servos, walls.may_be_put_back, {**walls.has_tilted}),
+        )
         with engine.ranks.together(), wp.ScopedDevice(engine.device):
             walls.steer(number, stage)
-            if is_first or kernels_before != (walls.has_servos, walls.may_return):
+            if needs_before != (walls.has_servos, walls.may_be_put_back, walls.has_tilted):
                 engine.allow_for_changes()
             if is_first and number in scene.meshes:  # A steered mesh needs a mesh body of its own.
                 engine.rebuild((engine.particles.capacity, engine.layout))
@@ -128,7 +131,7 @@ class LiveWall:
 
     @property
     def center(self) -> Vector:
-        """The wall's present centre [m]. For a plane or a cylinder this is its `point`, unless it was given another."""
+        """The wall's present centre [m]. For a primitive wall this is its `point`, unless it was given another."""
         return _as_vector(self._pose()["center"])
 
     @property

@@ -10,7 +10,7 @@ from warp_examples.dem.scene.clumps.shapes import first_members
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.store import ParticleStore, Store, enlarged
+from warp_examples.particles.store import Common, ParticleStore, enlarged
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -31,9 +31,9 @@ def enter_loose_spheres(particles: Particles, bodies: Bodies) -> None:
 
 
 @wp.kernel
-def note_rows(rows: Store, particles: Particles, bodies: Bodies, body_in_row: wp.array[wp.int32]) -> None:
+def note_rows(common: Common, particles: Particles, bodies: Bodies, body_in_row: wp.array[wp.int32]) -> None:
     row = wp.tid()
-    if row < rows.live[0]:
+    if row < common.live[0]:
         particle = int(id_of(load(particles.velocity, row)))
         bodies.row_of[particle] = row
         member = member_at(bodies, particle)
@@ -42,11 +42,11 @@ def note_rows(rows: Store, particles: Particles, bodies: Bodies, body_in_row: wp
 
 @wp.kernel
 def compact_bodies(
-    rows: Store, bodies: Bodies, new_ids: wp.array[wp.int32], members: wp.array[wp.int32], states: wp.array[Body]
+    common: Common, bodies: Bodies, new_ids: wp.array[wp.int32], members: wp.array[wp.int32], states: wp.array[Body]
 ) -> None:
     """Copy the bodies that remain to their new ids. `new_ids` is `Removal.new_ids`, of `insertion/removal.py`."""
     particle = wp.tid()
-    if particle < rows.live[0] and new_ids[particle + 1] > new_ids[particle]:
+    if particle < common.live[0] and new_ids[particle + 1] > new_ids[particle]:
         members[new_ids[particle]] = bodies.member_of[particle]
         states[new_ids[particle]] = bodies.states[particle]
 

@@ -1,7 +1,7 @@
 """All that evolves in a run, as it is when a solver starts. `io/reading.py` makes one from a saved state."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -47,6 +47,6 @@ def checkpoint_of(scene: Scene) -> Checkpoint:
     """The checkpoint that a solver starts this scene from."""
     if scene.resumption:
         assert isinstance(scene.resumption.checkpoint, Checkpoint)
-        return replace(scene.resumption.checkpoint, gravity=scene.gravity)
+        return scene.resumption.checkpoint
     spheres = scene.resolved().spheres
     return Checkpoint(scene.gravity, arrays=spheres.bonds.as_saved() if spheres and spheres.bonds else {})

@@ -3,7 +3,7 @@
 A *row* is a particle's index in the sorted arrays, and a *block* is up to 256 consecutive rows. One CUDA thread block,
 or one CPU thread, works on each block. A block owns one *segment* of the list, which has four *sections*:
 
-    | close pairs | loose pairs: active, then idle | planes and cylinders | rows of far partners |
+    | close pairs | loose pairs: active, then idle | primitive walls | rows of far partners |
 
 *Close* pairs nearly touched at the last sort, and *loose* ones were only within the *skin*, the search's margin. Steps
 skip the *idle* pairs until they come near (`neighbors/activation.py`).
@@ -120,7 +120,7 @@ def comes_first(radius: float, own_id: wp.uint32, other_radius: float, other_id:
 
 
 @wp.func
-def block_sums_row(contact_list: ContactList, first_row: int, row: int) -> bool:
+def block_adds_to_row(contact_list: ContactList, first_row: int, row: int) -> bool:
     """Whether the block that starts at `first_row` adds its pairs' forces to this row."""
     return contact_list.both_sides == 0 or (row ^ first_row) >> contact_list.block_shift == 0
 

@@ -5,7 +5,7 @@ import warp as wp
 from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import NO_BOND, note_contact
-from warp_examples.dem.data.overlaps import NOBODY, Touching, is_notable, note_depth
+from warp_examples.dem.data.overlaps import NO_ID, OverlapPair, is_worth_recording, record_overlap
 from warp_examples.dem.data.poses import Surface
 from warp_examples.dem.data.wall_loads import WallForce
 from warp_examples.dem.laws.law import Contact, Grain, Response
@@ -43,14 +43,14 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
 
 
 @wp.func
-def note_wall_depth(model: Model, k: int, grain: Grain, wall: int, contact: Contact, observing: bool) -> None:
+def record_wall_overlap(model: Model, k: int, grain: Grain, wall: int, contact: Contact, observing: bool) -> None:
     depth = contact.overlap / grain.radius
-    if is_notable(model.overlaps, depth, observing):
-        bodies = Touching(grain.id, grain.id, wall, -wp.dot(contact.velocity, contact.normal))
-        note_depth(model.overlaps, model.schedule, k, bodies, depth, observing)
+    if is_worth_recording(model.overlaps, depth, observing):
+        bodies = OverlapPair(grain.id, grain.id, wall, -wp.dot(contact.velocity, contact.normal))
+        record_overlap(model.overlaps, model.schedule, k, bodies, depth, observing)
 
 
 @wp.func
 def note_wall_contact(model: Model, grain: Grain, contact: Contact, on_wall: WallForce) -> None:
     """Record a contact with a wall, in a measuring pass."""
-    note_contact(model.observations, int(grain.id), NOBODY, on_wall.wall, contact, on_wall.force, NO_BOND)
+    note_contact(model.observations, int(grain.id), NO_ID, on_wall.wall, contact, on_wall.force, NO_BOND)

@@ -168,13 +168,13 @@ def _scale_in_group(groups: Groups, member: Membership, amplitude: float, normal
 
 
 @functools.cache
-def make_amplitude(stiffens: bool) -> wp.Function:
+def make_amplitude(is_hertzian: bool) -> wp.Function:
     """Build `amplitude_of(groups, overlap, radius)`, which gives a `Contact`'s g, up to a factor that all share."""
 
     @wp.func
     def amplitude_of(groups: Groups, overlap: float, radius: float) -> float:
         depth = wp.max(overlap, 0.0) / groups.largest_radius
-        if wp.static(stiffens):
+        if wp.static(is_hertzian):
             return depth * wp.sqrt(wp.sqrt(depth * radius / groups.largest_radius))
         else:
             return depth
@@ -185,7 +185,7 @@ def make_amplitude(stiffens: bool) -> wp.Function:
 @functools.cache
 def make_damping_share(law: DeviceLaw) -> tuple[wp.Function, wp.Function]:
     """Build `damping_share`, the factor on a contact's damper, and `with_damping_share`, which applies that factor."""
-    amplitude_of, has_linear_dampers = make_amplitude(law.stiffens), law.has_linear_dampers
+    amplitude_of, has_linear_dampers = make_amplitude(law.is_hertzian), law.has_linear_dampers
 
     @wp.func
     def damping_share(groups: Groups, member: Membership, contact: Contact) -> float:

@@ -161,7 +161,7 @@ def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int
     }}
     return units;
 """)
-def take_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int) -> wp.vec3:
+def read_and_clear_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int) -> wp.vec3:
     """The sum of `row`, in units. Take each once, after `wait_for_block`."""
 
 

@@ -22,7 +22,7 @@ from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces
 from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import Record, load, vector_of
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 from warp_examples.stepping.clock import Schedule, step_is_skipped, steps_taken
 
 KERNEL_OPTIONS = {"fast_math": True, "enable_backward": False, "default_grid_stride": False}
@@ -33,8 +33,8 @@ class WallRelations:
     """Which walls may lie in one surface, or meet in a fold. `walls/relations.py` works this out."""
 
     planes: wp.array[wp.int32]  # the wall numbers of all planes
-    coinciding: wp.array[wp.int32]  # the planes and cylinders that are, or may become, the same surface as another
-    folding: wp.array[wp.int32]  # the planes and cylinders that may push a particle the same way as another does
+    coinciding: wp.array[wp.int32]  # the primitive walls that are, or may become, the same surface as another
+    folding: wp.array[wp.int32]  # the primitive walls that may push a particle the same way as another does
     likeness: wp.array[wp.int32]  # by wall: a number that is equal for walls with equal contact parameters
     is_driven: wp.array[wp.int32]  # by wall: whether the scene ever moves it or its surface
     widest_gap: float  # the widest gap that counts as a contact with any wall [m]
@@ -63,7 +63,7 @@ class Sinks:
 
 @wp.struct
 class Model:
-    rows: Store  # the live count, the space, and each row's anchor: its position at the last sort
+    common: Common  # the live count, the space, and each row's anchor: its position at the last sort
     schedule: Schedule  # the clock of the step loop, and the first fault
     contact_list: ContactList
     sums: Sums
@@ -79,7 +79,7 @@ class Model:
     materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
     skipped_blocks: wp.array[wp.uint8]  # by block, if a step has two launches: whether the other one has the block
     gravity: wp.array[wp.vec3]  # one element, which a program may change between frames [m/s²]
-    scene_gravity: wp.vec3  # used if `Variant.only_planes`, since it needs no load [m/s²]
+    scene_gravity: wp.vec3  # used if `Variant.is_simple_scene`, since it needs no load [m/s²]
     dt: float  # [s]
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the widest gap across which a triangle can matter to a particle [m]
@@ -94,7 +94,7 @@ class Variant:
     law: DeviceLaw
     has_materials: bool = False
     """Whether particles are of several materials."""
-    only_planes: bool = False
+    is_simple_scene: bool = False
     """Whether gravity is the scene's, no axis is periodic, and walls are distinct still planes without belt or wear."""
     has_sinks: bool = False
     """Whether a step checks each particle's move against the sinks."""
@@ -107,9 +107,9 @@ class Variant:
     has_damping_groups: bool = False
     """Whether contacts may share their damping, as those of clumps and of frozen particles do."""
     has_coincident_walls: bool = False
-    """Whether a plane or a cylinder may lie in one surface with another wall. See `meshes/coincident_walls.py`."""
+    """Whether a primitive wall may lie in one surface with another wall. See `meshes/coincident_walls.py`."""
     has_folds: bool = False
-    """Whether two planes or cylinders may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
+    """Whether two primitive walls may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
     forces: DeviceForces = NO_FORCES
     """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""
     observing: bool = False
@@ -128,7 +128,7 @@ def pass_is_skipped(model: Model, k: int, observing: bool) -> bool:
 
 
 @wp.func
-def spring_time(model: Model, k: int) -> float:
+def history_dt(model: Model, k: int) -> float:
     """How long contact springs stretch in this pass [s]. It is 0 for the forces at the very start of a run."""
     return wp.where(steps_taken(model.schedule, k) == wp.int64(0), 0.0, model.dt)
 
@@ -164,7 +164,7 @@ def material_in(model: Model, row: int) -> int:
     return load_material(model.materials, row)
 
 
-class LawAccess(NamedTuple):
+class LawLoaders(NamedTuple):
     """Functions that load and store only the data that one law needs. A `Grain` is one particle, unpacked."""
 
     load_grain: wp.Function
@@ -173,7 +173,7 @@ class LawAccess(NamedTuple):
 
 
 @functools.cache
-def law_access(law: DeviceLaw) -> LawAccess:
+def law_loaders(law: DeviceLaw) -> LawLoaders:
     spins, count = law.spins, len(law.springs)
     Springs: Any = springs_type(count)
 
@@ -205,4 +205,4 @@ def law_access(law: DeviceLaw) -> LawAccess:
         for index in range(count):
             store_spring(contact_list.springs, entry, index, springs[index])
 
-    return LawAccess(load_grain, load_springs, store_springs)
+    return LawLoaders(load_grain, load_springs, store_springs)

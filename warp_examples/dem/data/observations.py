@@ -12,8 +12,8 @@ NO_BOND = -1.0
 @wp.struct
 class ContactRecord:
     first: int  # an id
-    second: int  # an id, or `NOBODY` for a wall
-    wall: int  # or `NOBODY` for a pair
+    second: int  # an id, or `NO_ID` for a wall
+    wall: int  # or `NO_ID` for a pair
     overlap: float  # [m]
     normal: wp.vec3  # towards the first particle
     force: wp.vec3  # on the first particle [N]

@@ -11,7 +11,7 @@ from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import Schedule, report_fault, steps_taken
 from warp_examples.stepping.faults import OVERLAP_WITH_PARTICLE, OVERLAP_WITH_WALL
 
-NOBODY = -1
+NO_ID = -1
 
 
 @wp.struct
@@ -22,12 +22,12 @@ class LargestOverlap:
 
 
 @wp.struct
-class Touching:
+class OverlapPair:
     """The two bodies of a contact."""
 
     particle: wp.uint32  # an id
     other: wp.uint32  # an id; for a wall, the particle's again
-    wall: int  # or `NOBODY` for a pair
+    wall: int  # or `NO_ID` for a pair
     closing_speed: float  # [m/s]
 
 
@@ -36,21 +36,21 @@ def largest_depth(largest: LargestOverlap) -> float: ...
 
 
 @wp.func
-def is_notable(largest: LargestOverlap, depth: float, observing: bool) -> bool:
-    """Whether to call `note_depth`. A measuring pass notes equal depths too, so that it finds the lowest id."""
+def is_worth_recording(largest: LargestOverlap, depth: float, observing: bool) -> bool:
+    """Whether to call `record_overlap`. A measuring pass notes equal depths too, so that it finds the lowest id."""
     threshold = wp.min(largest_depth(largest), largest.limit)
     return depth > threshold or (observing and depth == threshold and depth > 0.0)
 
 
 @wp.func
-def note_depth(
-    largest: LargestOverlap, schedule: Schedule, k: int, bodies: Touching, depth: float, observing: bool
+def record_overlap(
+    largest: LargestOverlap, schedule: Schedule, k: int, bodies: OverlapPair, depth: float, observing: bool
 ) -> None:
     """Keep the depth if it is the largest so far. In a step, a depth over the limit is a fault."""
     first = wp.min(bodies.particle, bodies.other)
     wp.atomic_max(largest.deepest, 0, wp.int64(wp.cast(depth, wp.int32)) << wp.int64(32) | wp.int64(~first))
     if depth > largest.limit and not observing:
-        kind = wp.where(bodies.wall == NOBODY, OVERLAP_WITH_PARTICLE, OVERLAP_WITH_WALL)
+        kind = wp.where(bodies.wall == NO_ID, OVERLAP_WITH_PARTICLE, OVERLAP_WITH_WALL)
         if report_fault(schedule, kind, first, bodies.wall):
             schedule.fault[0].step = steps_taken(schedule, k)
             schedule.fault[0].other = wp.max(bodies.particle, bodies.other)

@@ -16,7 +16,7 @@ from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of
 from warp_examples.particles.records import load
-from warp_examples.particles.store import ParticleStore, Store, enlarged
+from warp_examples.particles.store import Common, ParticleStore, enlarged
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -53,18 +53,18 @@ def count_broken_bond(by_id: wp.array[Attributes], particle: int) -> None: ...
 
 @wp.kernel
 def copy_materials(
-    rows: Store, particles: Particles, by_id: wp.array[Attributes], materials: wp.array[wp.uint8]
+    common: Common, particles: Particles, by_id: wp.array[Attributes], materials: wp.array[wp.uint8]
 ) -> None:
     row = wp.tid()
-    if row < rows.live[0]:
+    if row < common.live[0]:
         materials[row] = by_id[int(id_of(load(particles.velocity, row)))].material
 
 
 @wp.kernel
-def copy_ghost_marks(rows: Store, particles: Particles, by_id: wp.array[Attributes]) -> None:
+def copy_ghost_marks(common: Common, particles: Particles, by_id: wp.array[Attributes]) -> None:
     row = wp.tid()
-    if row < rows.live[0]:
-        rows.ghosts[row] = by_id[int(id_of(load(particles.velocity, row)))].is_ghost
+    if row < common.live[0]:
+        common.ghosts[row] = by_id[int(id_of(load(particles.velocity, row)))].is_ghost
 
 
 def _scene_columns(scene: ResolvedScene, checkpoint: Checkpoint) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import warp as wp
 
-MESH = -1  # the `shape` of every wall that is not a primitive (a plane or a cylinder)
+MESH = -1  # the `shape` of every wall that is not a primitive (a primitive wall)
 SERVO_STEPS = 8  # between a servo's choices of speed
 
 
@@ -12,17 +12,18 @@ class Pose:
 
     shape: int  # `MESH`, or a primitive's `shape_number`
     reach: float  # the widest gap that counts as a contact with this wall [m]
-    # The next three fields are as in `Primitive`, of `scene/primitives.py`.
+    # The next four fields are as in `Primitive`, of `scene/primitives.py`.
     point: wp.vec3d  # [m]
     direction: wp.vec3d
     size: wp.vec3d
+    can_be_jumped: int
     center: wp.vec3d  # the centre of rotation [m]
     rotation: wp.mat33d  # since the start
     velocity: wp.vec3d  # [m/s]
     angular_velocity: wp.vec3d  # [rad/s]
     belt: wp.vec3  # the velocity of its surface over itself [m/s]
     removed: int
-    has_returned: int  # whether it was removed until this very step
+    was_put_back: int  # whether it was removed until this very step
     wears: int  # whether its wear is measured
     pressing: wp.vec3  # its servo's direction in a step whose force the servo reads, and otherwise zero
     # The contact search allows for these bounds on the motion, which hold until the stage ends.

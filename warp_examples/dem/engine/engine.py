@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import warp as wp
 
-from warp_examples.core.structs import Nothing
+from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.damping_groups import make_groups
@@ -54,14 +54,14 @@ class Engine:
         self.law, self.gravity = scene.device_law, checkpoint.gravity
         self.steps = checkpoint.steps
         """The steps that have been submitted since the original start."""
-        self.revision = 0
+        self.graph_version = 0
         """This number rises whenever captured graphs go out of date, as when an array is reallocated."""
 
         capacity, self.layout = budget.at_start()
         space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)
         self.particles = ParticleStore(capacity, scene.columns, space, device, extra_anchors, ranks.size > 1)
         self.loop = self._make_loop()
-        self.loop.schedule.longest_relative_step = scene.smallest_radius
+        self.loop.schedule.longest_relative_move = scene.smallest_radius
         self.overlaps = make_largest_overlap(scene.overlap_limit, checkpoint.largest_overlap, device)
         self.attributes = ParticleAttributes(scene, checkpoint, self.particles)
         self.bodies = BodyStore(scene, self.particles)
@@ -69,7 +69,7 @@ class Engine:
         self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
-        bonds = self.bonds.on_device if self.bonds else Nothing()
+        bonds = self.bonds.on_device if self.bonds else EmptyStruct()
         self._laws = LawArguments(*plans.constants(scene, device), bonds, force_parameters(scene.forces, device))
         self._fork = Fork(device)
         self._make_list_and_model()
@@ -77,11 +77,11 @@ class Engine:
 
     # A frame, and its steps
 
-    def launch_frame(self, is_new: bool = True) -> None:
+    def launch_frame(self, starts_frame: bool = True) -> None:
         """Launch a frame. The loop places the walls before each batch, and rebuilds the list when it is stale."""
-        if is_new:
+        if starts_frame:
             self.wall_loads.launch_frame_start()
-        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_poses, is_new)
+        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_poses, starts_frame)
 
     def _launch_rebuild(self, save_history: bool = True) -> None:
         """Begin the wall stages that are due, remove and insert particles, sort them, and rebuild the contact list.
@@ -93,7 +93,7 @@ class Engine:
             self.insertion.launch()
         if save_history:
             self._launch_save_history()
-        self.contacts.launch_survey()
+        self.contacts.launch_find_extremes()
         self.contacts.sorter.launch_plan()
         self._launch_sort_and_list()
 
@@ -108,10 +108,10 @@ class Engine:
         self.attributes.launch_after_sort()
         self.bodies.launch_after_sort()
         self.contacts.launch_fill()
-        if self.walls.may_return:
+        if self.walls.may_be_put_back:
             common = [self.loop.schedule, self.particles.on_device, self.particles.current, self.walls.poses]
             least_radii = (1.0 if self.law.spins else 0.0) - self.scene.overlap_limit
-            wp.launch(proximity.refuse_returns, self.particles.capacity, [*common, self.model.meshes, least_radii])
+            wp.launch(proximity.refuse_put_back, self.particles.capacity, [*common, self.model.meshes, least_radii])
 
     def launch_observe(self) -> None:
         """Launch a measuring pass, which moves nothing.
@@ -136,7 +136,7 @@ class Engine:
             scene, particles, self.loop.schedule, self.layout, self.walls, self.bodies.body_in_row
         )
         model = self.model = Model()
-        model.rows, model.schedule = particles.on_device, self.loop.schedule
+        model.common, model.schedule = particles.on_device, self.loop.schedule
         model.contact_list, model.mesh_lists = contacts.contact_list, contacts.mesh_lists
         model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
         resolution, crowding = scene.contact.force_resolution, plans.crowding(scene)
@@ -158,14 +158,14 @@ class Engine:
 
     def allow_for_changes(self) -> None:
         """Choose the kernel variant again, since a program may have steered a wall or changed gravity."""
-        is_steered, has_new_gravity = bool(self.walls.steered), self.gravity != self.scene.gravity
-        variant = plans.variant(self.scene, self.device, self.layout.on_ranks, is_steered, has_new_gravity)
+        steered, has_new_gravity = self.walls.has_tilted, self.gravity != self.scene.gravity
+        variant = plans.variant(self.scene, self.device, self.layout.on_ranks, steered, has_new_gravity)
         forces = self.scene.device_forces
         self.stepper = Stepper(variant, self.model, self.contacts, self.bodies, forces, self._laws, self._fork)
-        self.model.relations = make_relations(self.scene, is_steered, self.device)
-        capacity, longest_life = self.particles.capacity, self.layout.longest_life
-        self.model.loads = self.wall_loads.allow_for(capacity, longest_life, self.walls.have_extras)
-        self.revision += 1
+        self.model.relations = make_relations(self.scene, steered, self.device)
+        capacity, max_list_age = self.particles.capacity, self.layout.max_list_age
+        self.model.loads = self.wall_loads.allow_for(capacity, max_list_age, self.walls.have_extras)
+        self.graph_version += 1
 
     def _upload(self, given: Spheres, chosen: np.ndarray | slice) -> None:
         values = {VELOCITY: given.velocity, RADIUS: given.radius, SPIN: given.spin}
@@ -179,7 +179,7 @@ class Engine:
         if entries > self.contacts.memory.entries:
             self.contacts.memory.reserve(entries, 0)
             self.model.contact_list = self.contacts.contact_list  # A Warp struct holds copies of its nested structs.
-            self.revision += 1
+            self.graph_version += 1
 
     # Growing memory, and waiting for the device. A list that overflows pauses the run until the host enlarges it.
 
@@ -191,7 +191,7 @@ class Engine:
                 self._grow_list()
                 wp.synchronize_device()
 
-    def catch_up_if_asked(self) -> None:
+    def grow_list_if_full(self) -> None:
         """Call `catch_up` if the device has asked for memory, and otherwise return without waiting."""
         if self.contacts.memory.wants_more.raised:
             self.catch_up()
@@ -201,7 +201,7 @@ class Engine:
         paused = bool(schedule.clock.numpy()[0]["paused"])
         if memory.grow(schedule, paused):
             self.model.contact_list, self.model.mesh_lists = self.contacts.contact_list, self.contacts.mesh_lists
-            self.revision += 1
+            self.graph_version += 1
         memory.wants_more.lower()
         if paused:
             self.loop.launch_sort(self.contacts.launch_fill)
@@ -210,9 +210,9 @@ class Engine:
 
     def _launch_missed_steps(self) -> None:
         """Take the steps that were submitted during a pause. Another pause, or a fault, cuts this short."""
-        self.launch_frame(is_new=False)
+        self.launch_frame(starts_frame=False)
         self.loop.end_frames_at(self.steps)
-        while (clock := self.loop.schedule.clock.numpy()[0])["steps_due"] < self.steps and not clock["was_halted"]:
+        while (clock := self.loop.schedule.clock.numpy()[0])["frame_end"] < self.steps and not clock["was_halted"]:
             self.launch_frame()
         self.loop.end_frames_at(NEVER)
 

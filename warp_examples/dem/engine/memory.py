@@ -11,7 +11,7 @@ from warp_examples.dem.data.damping_groups import groups_footprint
 from warp_examples.dem.data.force_sums import host_sum_bytes
 from warp_examples.dem.data.particle_attributes import ParticleAttributes
 from warp_examples.dem.neighbors.builder import ContactListBuilder
-from warp_examples.dem.neighbors.layout import Layout, usual_layout
+from warp_examples.dem.neighbors.layout import Layout, layout_for
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import SimulationError
@@ -26,9 +26,9 @@ _RANK_SPARE_ROWS = 512
 _MIGRATION_BYTES = 24  # A migration between ranks needs this much working memory for each row.
 
 
-def full_layout(scene: ResolvedScene, capacity: int, device: wp.Device, on_ranks: bool = False) -> Layout:
+def roomy_layout(scene: ResolvedScene, capacity: int, device: wp.Device, on_ranks: bool = False) -> Layout:
     flows = bool(scene.meshes) or scene.count_changes or any(wall.moves for wall in scene.walls)
-    layout = usual_layout(capacity, bool(scene.device_law.springs), flows, device, bool(scene.meshes))
+    layout = layout_for(capacity, bool(scene.device_law.springs), flows, device, bool(scene.meshes))
     return layout.for_ranks(capacity, device) if on_ranks else layout
 
 
@@ -61,7 +61,7 @@ class MemoryBudget:
         return footprint(self.scene, capacity, layout) + self.reserve * capacity
 
     def _fitting_layout(self, capacity: int, free: int) -> Layout:
-        layout = full_layout(self.scene, capacity, self.device, self.ranks.size > 1)
+        layout = roomy_layout(self.scene, capacity, self.device, self.ranks.size > 1)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
         if layout.on_ranks and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.

@@ -12,7 +12,7 @@ from warp_examples.dem.data import accumulators, body_store, particle_attributes
 from warp_examples.dem.data.contact_list import block_threads_on
 from warp_examples.dem.data.force_sums import strengths
 from warp_examples.dem.data.model import Variant
-from warp_examples.dem.engine.memory import full_layout
+from warp_examples.dem.engine.memory import roomy_layout
 from warp_examples.dem.insertion import enclosures, placement, removal, timetable
 from warp_examples.dem.laws.custom.forces import NO_FORCES
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
@@ -27,7 +27,7 @@ from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
 from warp_examples.dem.walls import load_totals, poses, primitives, servo
-from warp_examples.dem.walls.relations import folding, primitives_may_coincide
+from warp_examples.dem.walls.relations import Steered, folding, primitives_may_coincide
 from warp_examples.neighbors.sort import compile_sorting
 from warp_examples.particles.space import Space, aligned_origin, make_space
 
@@ -58,24 +58,24 @@ def crowding(scene: ResolvedScene) -> int:
 
 
 def variant(
-    scene: ResolvedScene, device: wp.Device, on_ranks: bool, is_steered: bool = False, has_new_gravity: bool = False
+    scene: ResolvedScene, device: wp.Device, on_ranks: bool, steered: Steered, has_new_gravity: bool
 ) -> Variant:
     """Return the variant of the step kernel, given whether a program has steered a wall or changed gravity.
 
-    A CPU gains nothing from `only_planes`, and most other features cost it almost nothing. So it leaves them on,
+    A CPU gains nothing from `is_simple_scene`, and most other features cost it almost nothing. So it leaves them on,
     and compiles fewer kernels.
     """
-    has_coincident_walls, spins = primitives_may_coincide(scene, is_steered), scene.contact.spins
-    has_folds = spins and (device.is_cpu or bool(folding(scene, is_steered)))
-    only_planes = device.is_cuda and not (is_steered or has_new_gravity or has_coincident_walls or has_folds)
+    has_coincident_walls, spins = primitives_may_coincide(scene, steered), scene.contact.spins
+    has_folds = spins and (device.is_cpu or bool(folding(scene, steered)))
+    is_simple_scene = device.is_cuda and not (steered or has_new_gravity or has_coincident_walls or has_folds)
     has_obstacles = any(wall.can_be_jumped for wall in scene.primitives.values())
     for wall in scene.walls:
         does_more = wall.moves or wall.wear or any(wall.surface_velocity)
-        only_planes = only_planes and wall.flat_normal is not None and not does_more and not any(scene.periodic)
+        is_simple_scene = is_simple_scene and wall.flat_normal is not None and not does_more and not any(scene.periodic)
     return Variant(
         scene.device_law,
         has_materials=len(scene.kinds.materials) > 1,
-        only_planes=only_planes,
+        is_simple_scene=is_simple_scene,
         has_sinks=bool(scene.sinks) or device.is_cpu,
         has_obstacles=spins and (has_obstacles or device.is_cpu),
         on_ranks=on_ranks or device.is_cpu,
@@ -88,7 +88,7 @@ def variant(
 
 
 def mesh_kernel(variant: Variant) -> wp.Kernel:
-    law, finish = variant.law, make_finish(variant.law, only_planes=False, has_clumps=variant.has_clumps)
+    law, finish = variant.law, make_finish(variant.law, is_simple_scene=False, has_clumps=variant.has_clumps)
     return make_surface_kernel(law, finish, variant.has_clumps) if law.spins else make_centre_kernel(law, finish)
 
 
@@ -101,7 +101,7 @@ def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
     numbers = in_use if len(in_use) == 1 else list(range(max(in_use) + 1))
 
     def of_pair(first: int, second: int) -> Any:
-        return table.own(first).constants(wall=table.between(first, second))
+        return table.own(first).constants(other=table.between(first, second))
 
     def as_array(rows: list[list[Any]]) -> wp.array:
         flat = wp.array([item for row in rows for item in row], dtype=scene.device_law.constants_type, device=device)
@@ -120,7 +120,10 @@ def sorts_seldom(scene: ResolvedScene) -> bool:
 
 def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any], on_ranks: bool = False) -> None:
     """Compile or load the modules that a run of this scene will launch kernels from, and those in `more`."""
-    chosen, stages = variant(scene, device, on_ranks), [stage for wall in scene.walls for stage in wall.motion]
+    chosen, stages = (
+        variant(scene, device, on_ranks, {}, False),
+        [stage for wall in scene.walls for stage in wall.motion],
+    )
     modules = [*more, pair_search, list_memory, precise]
     modules += [make_step_kernel(chosen).module, make_step_kernel(chosen.observer).module]
     optional = (
@@ -130,7 +133,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (scene.meshes, work_assignment),
         (any(stage.removed for stage in stages), proximity),
         (chosen.has_materials or on_ranks or scene.bonds, particle_attributes),
-        (full_layout(scene, scene.count, device).idle_pairs or (on_ranks and device.is_cuda), activation),
+        (roomy_layout(scene, scene.count, device).idle_pairs or (on_ranks and device.is_cuda), activation),
         (scene.count_changes, timetable),
         (scene.sinks, removal),
         (scene.sources, placement),
@@ -140,7 +143,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
     if scene.has_clumps:
         modules += [body_store, make_body_kernel(scene.device_forces, chosen.has_sinks).module]
     if scene.has_damping_groups:
-        modules += [group_sums, group_sums.make_summing_kernel(chosen.law.stiffens).module]
+        modules += [group_sums, group_sums.make_summing_kernel(chosen.law.is_hertzian).module]
     if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, load_totals, accumulators]
     if any(stage.servo for stage in stages):

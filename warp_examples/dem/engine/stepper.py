@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import warp as wp
 
-from warp_examples.core.structs import Nothing
+from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.model import Model, Variant
 from warp_examples.dem.engine import plans
@@ -43,19 +43,19 @@ class Stepper:
     fork: Fork
 
     def launch(
-        self, k: int, source: Particles, target: Particles, observing: bool = False, may_activate: bool = True
+        self, k: int, source: Particles, target: Particles, observing: bool = False, may_wake_pairs: bool = True
     ) -> None:
         """Launch step `k` of a batch, which reads one copy of the particles and writes the other."""
         model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
 
-        def activate() -> None:
+        def wake_idle_pairs() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
-            if model.contact_list.has_idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
+            if model.contact_list.has_idle_pairs and may_wake_pairs and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
 
         def pairs_and_primitives() -> None:
             if not has_damping_groups:
-                activate()
+                wake_idle_pairs()
             self.launch_main_kernel(k, source, target, observing)
 
         def meshes(summing_groups: bool = False) -> None:
@@ -63,11 +63,11 @@ class Stepper:
             wp.launch(plans.mesh_kernel(self.variant), contacts.mesh_threads, inputs, block_dim=mesh_search.BLOCK)
 
         def sum_groups() -> None:
-            kernel = group_sums.make_summing_kernel(self.variant.law.stiffens)
+            kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian)
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
-            activate()
+            wake_idle_pairs()
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
@@ -83,8 +83,8 @@ class Stepper:
             wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
-        """Launch the kernel that sums the forces of pairs, planes and cylinders, and integrates the motion."""
+        """Launch the kernel that sums the forces of pairs, primitive walls, and integrates the motion."""
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
-        forces = Nothing() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
+        forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
         wp.launch(kernel, self.contacts.threads, inputs)

@@ -26,7 +26,7 @@ from warp_examples.neighbors.grid import Level, cell_of
 from warp_examples.particles.columns import Particles, is_removed, radius_of
 from warp_examples.particles.records import Record, load, pack, store
 from warp_examples.particles.space import anchor_position, difference, fixed_position, nearest_anchor
-from warp_examples.particles.store import Store, is_ghost, set_defaults
+from warp_examples.particles.store import Common, is_ghost, set_defaults
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -48,7 +48,7 @@ class Round:
 
 @wp.struct
 class Placement:
-    rows: Store
+    common: Common
     schedule: Schedule
     poses: wp.array2d[Pose]
     meshes: Meshes
@@ -86,8 +86,8 @@ def _plan_round(placing: Placement, start: Round) -> None:
     now = start
     gives_up = start.poor_rounds >= _MOST_POOR_ROUNDS
     if gives_up and lacking(state, now.quota.size_bin, now.quota.goal) > wp.int64(0):
-        now.quota = cut_short(state, placing.rows, now.quota, step)
-    now.quota = at_next_bin(state, placing.rows, now.quota, step)
+        now.quota = cut_short(state, placing.common, now.quota, step)
+    now.quota = at_next_bin(state, placing.common, now.quota, step)
     if gives_up or now.quota.size_bin != start.quota.size_bin:
         now.number = 0
         now.poor_rounds = 0
@@ -100,7 +100,7 @@ def _plan_round(placing: Placement, start: Round) -> None:
         cell_size = 2.0 * size_bin.largest_radius + placing.gap
         level = Level()
         for axis in range(3):
-            cells = 0.9999 * 4294967296.0 * placing.rows.space.unit[axis] / cell_size
+            cells = 0.9999 * 4294967296.0 * placing.common.space.unit[axis] / cell_size
             level.cells[axis] = wp.uint32(wp.max(cells, 1.0))
         now.level = level
     placing.round[0] = now
@@ -109,9 +109,9 @@ def _plan_round(placing: Placement, start: Round) -> None:
 @wp.kernel
 def plan_first_round(placing: Placement) -> None:
     if placing.state.has_sinks == 0 or placing.rank_count > 1:  # Otherwise `compact_attributes` has set `next_id`.
-        placing.state.next_id[0] = placing.rows.live[0]
+        placing.state.next_id[0] = placing.common.live[0]
     first = Round()
-    first.quota = quota_of(placing.state, placing.rows, 0, placing.schedule.clock[0].steps_done)
+    first.quota = quota_of(placing.state, placing.common, 0, placing.schedule.clock[0].steps_done)
     _plan_round(placing, first)
 
 
@@ -169,7 +169,7 @@ def propose(placing: Placement) -> None:
         if size_bin.members > 1:  # a loose sphere is only proposed where it fits
             is_clear = is_clear and _is_in_region(size_bin, at, radius)
         sphere = proposal * size_bin.members + place
-        position, anchor = fixed_position(placing.rows.space, at, float(radius))
+        position, anchor = fixed_position(placing.common.space, at, float(radius))
         store(placing.positions, sphere, position)
         store(placing.anchors, sphere, anchor)
         chain = _chain_of(placing, now.level, cell_of(now.level, anchor))
@@ -181,7 +181,7 @@ def propose(placing: Placement) -> None:
 def _overlaps(placing: Placement, anchor: Record, radius: float, sphere: int) -> bool:
     other = load(placing.anchors, sphere)
     reach = radius + radius_of(other) + placing.gap
-    return wp.length_sq(difference(anchor, other, placing.rows.space.unit)) < reach * reach
+    return wp.length_sq(difference(anchor, other, placing.common.space.unit)) < reach * reach
 
 
 @wp.func
@@ -197,18 +197,18 @@ def reject_near_particles(placing: Placement) -> None:
     Each particle searches the proposals, and not the reverse, so that particles may be of any size.
     """
     row = wp.tid()
-    rows = placing.rows
-    if row >= rows.live[0]:
+    common = placing.common
+    if row >= common.live[0]:
         return
     position = load(placing.particles.position, row)
-    if is_removed(position) or is_ghost(rows, row):
+    if is_removed(position) or is_ghost(common, row):
         return
     now = placing.round[0]
     radius = placing.state.size_bins[now.quota.size_bin].largest_radius
     reach = radius_of(position) + radius + placing.gap
-    anchor = nearest_anchor(rows.space, position, load(rows.anchor, row))
-    _position, middle = fixed_position(rows.space, placing.state.size_bins[now.quota.size_bin].centre, radius)
-    beyond = wp.abs(difference(anchor, middle, rows.space.unit)) - placing.state.size_bins[now.quota.size_bin].extent
+    anchor = nearest_anchor(common.space, position, load(common.anchor, row))
+    _position, middle = fixed_position(common.space, placing.state.size_bins[now.quota.size_bin].centre, radius)
+    beyond = wp.abs(difference(anchor, middle, common.space.unit)) - placing.state.size_bins[now.quota.size_bin].extent
     if wp.max(beyond) > reach + placing.gap:
         return
     span = int(wp.ceil(reach / (2.0 * radius + placing.gap) - 1.0e-5))
@@ -229,7 +229,7 @@ def reject_near_walls(placing: Placement) -> None:
     proposal = sphere // _members(placing)
     if proposal >= placing.round[0].proposals or placing.is_clear[proposal] == 0:
         return
-    space = placing.rows.space
+    space = placing.common.space
     position = load(placing.positions, sphere)
     anchor = load(placing.anchors, sphere)
     radius = radius_of(anchor)
@@ -276,7 +276,7 @@ def accept_earliest(placing: Placement) -> None:
 def _yield_of(placing: Placement, now: Round) -> int:
     """Return how many proposals become particles. The host has reserved rows, so `free_rows` is only a safeguard."""
     accepted = wp.min(placing.places[now.proposals], now.wanted)
-    free_rows = placing.attributes.shape[0] - placing.rows.live[0]
+    free_rows = placing.attributes.shape[0] - placing.common.live[0]
     return wp.where(placing.rank_count == 1, wp.min(accepted, free_rows // _members(placing)), accepted)
 
 
@@ -309,11 +309,11 @@ def create_particles(placing: Placement) -> None:
     for index in range(size_bin.members):
         member = placing.bodies.members[size_bin.first_member + index]
         sphere = proposal * size_bin.members + index
-        row = placing.rows.live[0] + own_before * size_bin.members + index
+        row = placing.common.live[0] + own_before * size_bin.members + index
         particle = state.next_id[0] + own_before * size_bin.members + index
-        set_defaults(placing.rows, placing.particles, row)
+        set_defaults(placing.common, placing.particles, row)
         store(placing.particles.position, row, load(placing.positions, sphere))
-        store(placing.rows.anchor, row, load(placing.anchors, sphere))
+        store(placing.common.anchor, row, load(placing.anchors, sphere))
         store(placing.particles.velocity, row, pack(body.velocity, wp.uint32(particle)))
         if placing.particles.spin.shape[0] > 0:
             store(placing.particles.spin, row, pack(wp.vec3(), wp.cast(body.inverse_mass, wp.uint32)))
@@ -331,7 +331,7 @@ def create_particles(placing: Placement) -> None:
             placing.caught_by[particle] = NO_SINK
         if placing.serials.shape[0] > 0:
             placing.serials[particle] = own.label + placing.serial_offset
-            placing.rows.ghosts[row] = wp.uint8(0)
+            placing.common.ghosts[row] = wp.uint8(0)
 
 
 @wp.kernel
@@ -340,7 +340,7 @@ def end_round(placing: Placement) -> None:
     state = placing.state
     made = _yield_of(placing, now)
     own = _own_among(placing, made) * _members(placing)
-    placing.rows.live[0] += own
+    placing.common.live[0] += own
     state.next_id[0] += own
     state.next_label[0] += wp.int64(made * _members(placing))
     state.fresh[now.quota.size_bin] += wp.int64(made)

@@ -7,7 +7,7 @@ cut short. If too many larger particles are in by then, the whole quota is undon
 import warp as wp
 
 from warp_examples.dem.insertion.timetable import SourceState, asked_of, lacking
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 
 _MOST_RETRIED = 0.9  # the longest retry, as a fraction of the quota that was undone
 
@@ -24,11 +24,11 @@ class Quota:
 
 
 @wp.func
-def quota_of(state: SourceState, rows: Store, number: int, step: wp.int64) -> Quota:
+def quota_of(state: SourceState, common: Common, number: int, step: wp.int64) -> Quota:
     """Return the quota of the first source, from this number on, that owes any particles."""
     quota = Quota()
     quota.source = number
-    quota.live = rows.live[0]
+    quota.live = common.live[0]
     quota.next_id = state.next_id[0]
     quota.next_label = state.next_label[0]
     while quota.source < state.sources.shape[0]:
@@ -56,7 +56,7 @@ def _furthest_goal(state: SourceState, quota: Quota) -> wp.int64:
 
 
 @wp.func
-def cut_short(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
+def cut_short(state: SourceState, common: Common, old: Quota, step: wp.int64) -> Quota:
     """Shorten a quota whose present size bin finds no more space. Undo it if that would skew the mix of sizes."""
     source = state.sources[old.source]
     quota = old
@@ -83,14 +83,14 @@ def cut_short(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Qu
     quota.size_bin = source.first_bin
     for size_bin in range(source.first_bin, source.end_bin):
         state.fresh[size_bin] = wp.int64(0)
-    rows.live[0] = old.live
+    common.live[0] = old.live
     state.next_id[0] = old.next_id
     state.next_label[0] = old.next_label
     return quota
 
 
 @wp.func
-def at_next_bin(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> Quota:
+def at_next_bin(state: SourceState, common: Common, old: Quota, step: wp.int64) -> Quota:
     """Move to the first size bin that lacks particles, from the present one on. Add each finished quota to `made`."""
     quota = old
     while quota.source < state.sources.shape[0]:
@@ -100,7 +100,7 @@ def at_next_bin(state: SourceState, rows: Store, old: Quota, step: wp.int64) -> 
                 state.made[size_bin] += state.fresh[size_bin]
                 state.fresh[size_bin] = wp.int64(0)
             state.reached[quota.source] = quota.goal
-            quota = quota_of(state, rows, quota.source + 1, step)
+            quota = quota_of(state, common, quota.source + 1, step)
         elif lacking(state, quota.size_bin, quota.goal) > wp.int64(0):
             break
         else:

@@ -8,7 +8,7 @@ from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, of
 from warp_examples.dem.step.sink_crossings import NO_SINK
 from warp_examples.particles.columns import Particles, id_of, mark_removed, set_id
 from warp_examples.particles.records import load
-from warp_examples.particles.store import Store, is_ghost
+from warp_examples.particles.store import Common, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -35,13 +35,13 @@ def _count_mass(removal: Removal, sink: int, particle: int, centre: wp.vec3d) ->
 
 
 @wp.kernel
-def find_removed(rows: Store, particles: Particles, removal: Removal) -> None:
+def find_removed(common: Common, particles: Particles, removal: Removal) -> None:
     """Flag the particles that stay, and count the mass of the rest. A ghost is left to the rank that owns it.
 
     A clump is removed whole, and its first sphere decides for the others.
     """
     row = wp.tid()
-    if row >= rows.live[0]:
+    if row >= common.live[0]:
         removal.new_ids[row + 1] = 0
         return
     first = int(id_of(load(particles.velocity, row)))
@@ -54,29 +54,29 @@ def find_removed(rows: Store, particles: Particles, removal: Removal) -> None:
         body = removal.bodies.states[first]
         count = member.count
         offset = offset_of(member, wp.quat(body.orientation), body.radius)
-    sink_number = wp.where(is_ghost(rows, row), NO_SINK, removal.caught_by[first])
+    sink_number = wp.where(is_ghost(common, row), NO_SINK, removal.caught_by[first])
     removal.caught_by[first] = NO_SINK  # Once it is all clear, `caught_by` needs no renumbering.
     for particle in range(first, first + count):
         removal.new_ids[particle + 1] = wp.where(sink_number == NO_SINK, 1, 0)
         if sink_number != NO_SINK:
-            centre = centre_of(rows.space, load(particles.position, row), load(rows.anchor, row), offset)
+            centre = centre_of(common.space, load(particles.position, row), load(common.anchor, row), offset)
             _count_mass(removal, sink_number - 1, particle, centre)
 
 
 @wp.kernel
-def mark_for_removal(rows: Store, particles: Particles, removal: Removal) -> None:
+def mark_for_removal(common: Common, particles: Particles, removal: Removal) -> None:
     """Mark the caught particles without renumbering the rest. Under MPI, the migration that follows does that."""
     row = wp.tid()
-    if row >= rows.live[0]:
+    if row >= common.live[0]:
         return
     if removal.new_ids[int(id_of(load(particles.velocity, row))) + 1] == 0:
         mark_removed(particles, row)
 
 
 @wp.kernel
-def renumber(rows: Store, particles: Particles, removal: Removal) -> None:
+def renumber(common: Common, particles: Particles, removal: Removal) -> None:
     row = wp.tid()
-    if row >= rows.live[0]:
+    if row >= common.live[0]:
         return
     particle = int(id_of(load(particles.velocity, row)))
     new_id = removal.new_ids[particle]
@@ -88,9 +88,9 @@ def renumber(rows: Store, particles: Particles, removal: Removal) -> None:
 
 
 @wp.kernel
-def compact_attributes(rows: Store, removal: Removal, next_id: wp.array[wp.int32]) -> None:
+def compact_attributes(common: Common, removal: Removal, next_id: wp.array[wp.int32]) -> None:
     particle = wp.tid()
-    staying = removal.new_ids[rows.live[0]]
+    staying = removal.new_ids[common.live[0]]
     if particle < staying:
         removal.attributes[particle] = removal.kept_attributes[particle]
     if particle == 0:

@@ -87,7 +87,7 @@ class SourcesAndSinks:
         self._vessels = self._vessels or Vessels(self._scene, particles.space, self._device)
         placing, removing, capacity = self._placing, self._removing, particles.capacity
         placing.poses, placing.meshes, placing.gravity = model.poses, model.meshes, model.gravity
-        placing.rows, placing.particles = particles.on_device, particles.current
+        placing.common, placing.particles = particles.on_device, particles.current
         placing.serials, placing.enclosures = attributes.serials, self._vessels.on_device
         placing.attributes, placing.caught_by, placing.bodies = attributes.by_id, attributes.caught_by, bodies.on_device
         if self._scene.sinks:

@@ -184,7 +184,7 @@ def plan_next(schedule: Schedule, state: SourceState) -> None:
     if is_busy:
         due = wp.min(due, step - step % wp.int64(INTERVAL) + wp.int64(INTERVAL))
     state.next_due[0] = due
-    schedule.clock[0].next_stop = wp.min(schedule.clock[0].next_stop, due)
+    schedule.clock[0].next_forced_sort = wp.min(schedule.clock[0].next_forced_sort, due)
 
 
 @wp.kernel

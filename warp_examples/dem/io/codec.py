@@ -101,7 +101,7 @@ def decode(tables: Table, law: Law, label: object, rewrite: Callable[[str, Any],
     for name, decoder in DECODERS.items():
         arguments[name] = []
         for number, table in enumerate(as_list(tables.get(name, [])), 1):
-            named = f"{table['name']!r} in " if isinstance(table, dict) and "name" in table else ""
+            named = f"{table['name']!r} in " if isinstance(table, dict) and isinstance(table.get("name"), str) else ""
             with within(f"{label}, {named}[[{name.removesuffix('s')}]] {number}"):
                 arguments[name].append(decoder(rewrite(name, table) if rewrite else table, law))
     return arguments

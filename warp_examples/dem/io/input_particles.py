@@ -127,7 +127,7 @@ def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, A
     spheres.set_extra_columns(table.columns)
     if table.columns.keys().isdisjoint(("mass", "density")):
         in_use = set(material_numbers(materials, spheres.types, named).tolist())
-        spheres.note_densities({known.name: known.density for at, known in enumerate(materials) if at in in_use})
+        spheres.note_densities((known.name, known.density) for at, known in enumerate(materials) if at in in_use)
     bonds = bonds_in(table, spheres, periodic)
     grouping = None if first_rows is None else as_clumps(table, spheres, first_rows, parts["clumps"])
     spheres.set_clumps_and_bonds(grouping, bonds)

@@ -106,6 +106,12 @@ def _checkpoint(state: Mapping[str, np.ndarray], described: dict[str, Any], spin
             raise ValueError("its half steps do not match its particles. Start edited particles with --input")
         if not np.isfinite(state[name]).all():
             raise ValueError(f"{name} holds a NaN or an infinity")
+    for name in [name for name in state if name.startswith("report_")]:
+        has_its_shape = (
+            state[name].ndim == 0 if name.endswith("_peak") else state[name].shape[1:] == () and state[name].size > 1
+        )
+        if state[name].dtype.kind != "f" or not has_its_shape:
+            raise ValueError(f"{name} is not a report's reading")
     return Checkpoint(
         gravity=checked("gravity", described.get("present_gravity", described["gravity"]), Vector),
         steps=steps_in(state, described),
@@ -129,6 +135,8 @@ def restore_scene(
     checkpoint = _checkpoint(state, described, law.spins, file_stamp)
     resumption = Resumption(_earlier_run(state, described, law.spins), checkpoint.steps, checkpoint)
 
+    if "outlet" not in described or any("contact" not in wall for wall in described["walls"]):
+        raise ValueError("its scene has lost its outlet or a wall's contact, which every format saves")
     for number, wall in enumerate(described["walls"]):  # The arrays of a wall, such as a mesh's, are not in the JSON.
         wall |= {key: state[f"wall_{number}_{key}"] for key in keys_of(SHAPES[wall["shape"]])[1] if key not in wall}
     clumps = [{"name": name, "spheres": spheres} for name, spheres, is_named in described.get("clumps", []) if is_named]

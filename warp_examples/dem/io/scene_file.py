@@ -88,8 +88,8 @@ def _parts(document: Table, label: object, folder: Path, law: Law, density: floa
             return _rewritten_wall(table, law, folder)
         if name == "clumps" and isinstance(table, dict) and "file" in table:
             return table | {"file": _file(folder, table["file"])}
-        if name == "sources" and isinstance(table, dict) and "material" not in table:
-            return {"density": density} | table
+        if name == "sources" and isinstance(table, dict) and table.get("material") is None:
+            return table | {"density": density} if table.get("density") is None else table
         return table
 
     for name in _LISTS:

@@ -25,11 +25,11 @@ class CohesiveConstants:
 @wp.func
 def cohesive(constants: CohesiveConstants, contact: Contact, springs: NoSprings) -> tuple[Response, NoSprings]:
     """Fn = k δ − c min(vn, 0), which pulls across a small gap, and viscous friction capped at μ |Fn|."""
-    approach = wp.dot(contact.velocity, contact.normal)
-    slip = contact.velocity - approach * contact.normal
+    normal_speed = wp.dot(contact.velocity, contact.normal)
+    slip = contact.velocity - normal_speed * contact.normal
     elastic = constants.normal_stiffness * contact.overlap
     response = Response()
-    response.normal = elastic - constants.normal_damping * wp.min(approach, 0.0)
+    response.normal = elastic - constants.normal_damping * wp.min(normal_speed, 0.0)
     drag = constants.tangential_damping
     limit = constants.friction * wp.abs(response.normal)
     if drag * drag * wp.length_sq(slip) > limit * limit:
@@ -65,11 +65,11 @@ class Cohesive(Law):
     reach: NotNegative = 0.0075
     """[m]"""
 
-    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
+    def on_device(self, others: Sequence[Self] = ()) -> DeviceLaw:
         return _ON_DEVICE
 
-    def constants(self, rigid: bool = False, wall: Self | None = None) -> CohesiveConstants:
-        pair, constants = wall or self, CohesiveConstants()
+    def constants(self, rigid: bool = False, other: Self | None = None) -> CohesiveConstants:
+        pair, constants = other or self, CohesiveConstants()
         constants.normal_stiffness, constants.normal_damping = pair.stiffness, pair.damping
         constants.tangential_damping, constants.friction = pair.drag, pair.friction
         return constants
@@ -81,6 +81,6 @@ class Cohesive(Law):
         shortest = min(contact_time(impact.mass, pair.stiffness), damped)
         return TimeSteps(shortest / 12, shortest / 5)
 
-    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
-        pair = wall or self
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, other: Self | None = None) -> np.ndarray:
+        pair = other or self
         return np.asarray((pair.stiffness + pair.damping**2 / mass) * radius)

@@ -18,7 +18,7 @@ _LONGEST_ROLLING_SPRING = 10.0  # radii, unless the contact has really rolled th
 
 
 @wp.struct
-class Sliding:
+class BaseResponse:
     """A frictional law's result for a contact, before any resistance to rolling or twisting."""
 
     response: Response
@@ -55,7 +55,7 @@ def coulomb(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) -
     """Return the force −stiffness × spring − damping, capped at `limit` [N], and the spring that gives it."""
     force = -stiffness * spring - damping
     if wp.length_sq(force) > limit * limit:
-        # As in LAMMPS, a contact that slips in the pass before the first step has no friction yet.
+        # As in LAMMPS, a contact that slips in a run's first step has no friction yet.
         force *= wp.where(wp.length_sq(spring) > 0.0, limit / wp.length(force), 0.0)
         return force, (force + damping) * wp.where(stiffness > _NO_STIFFNESS, -1.0 / stiffness, 0.0)
     return force, spring
@@ -63,26 +63,26 @@ def coulomb(limit: float, stiffness: float, spring: wp.vec3, damping: wp.vec3) -
 
 @wp.func
 def stored_energy(limit: float, stiffness: float, spring: wp.vec3) -> float:
-    """Return the spring's energy [J], up to that at `limit` [N]: a damper can wind in more than it can give back."""
+    """Return the spring's energy [J]. Only the part up to the friction `limit` [N] counts, since the rest is lost."""
     return 0.5 * wp.min(stiffness * wp.length_sq(spring), limit * limit / wp.max(stiffness, _NO_STIFFNESS))
 
 
 @wp.func
-def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring: wp.vec3) -> tuple[Response, wp.vec3]:
+def resist_rolling(rolling: Rolling, contact: Contact, base: BaseResponse, spring: wp.vec3) -> tuple[Response, wp.vec3]:
     """Add a couple R* n × Fr, where Fr = −kr q − cr vr is capped at μr |Fn|. This is LAMMPS's `rolling sds`."""
-    response = sliding.response
+    response = base.response
     velocity = contact.radius * wp.cross(contact.spin, contact.normal)
-    stiffness = rolling.stiffness + rolling.stiffness_ratio * sliding.normal_stiffness
+    stiffness = rolling.stiffness + rolling.stiffness_ratio * base.normal_stiffness
     damper = rolling.damping + rolling.damping_ratio * wp.sqrt(contact.mass * stiffness)
     stretched = turned_into_plane(spring, contact.normal) + velocity * contact.dt
-    limit = rolling.friction * sliding.load
+    limit = rolling.friction * base.load
     force, kept = coulomb(limit, stiffness, stretched, damper * velocity)
     # Slipping would wind a very soft spring up without end.
     longest = _LONGEST_ROLLING_SPRING * contact.radius
     longest_squared = wp.max(wp.length_sq(stretched), longest * longest)
     if wp.length_sq(kept) > longest_squared:
         kept = -wp.sqrt(longest_squared) * wp.normalize(force + damper * velocity)
-    # On a wall this couple balances friction's, so it has the same arm. A sphere then rolls from a slope of just μr.
+    # On a wall this couple has the same arm as friction, so that a sphere starts to roll at a slope of exactly μr.
     arm = contact.radius - wp.where(contact.second_radius == 0.0, response.inset, 0.0)
     response.couple = arm * wp.cross(contact.normal, force)
     response.energy += stored_energy(limit, stiffness, kept)
@@ -90,18 +90,18 @@ def resist_rolling(rolling: Rolling, contact: Contact, sliding: Sliding, spring:
 
 
 @wp.func
-def resist_twisting(friction: float, contact: Contact, sliding: Sliding, spring: wp.vec3) -> tuple[Response, wp.vec3]:
+def resist_twisting(friction: float, contact: Contact, base: BaseResponse, spring: wp.vec3) -> tuple[Response, wp.vec3]:
     """Add Marshall's couple about the normal: −(Kt φ + Ct Ω) a²/2, capped at (2/3) a μ |Fn|."""
-    response = sliding.response
+    response = base.response
     rate = wp.vec3(wp.dot(contact.spin, contact.normal), 0.0, 0.0)
-    stiffness = sliding.tangential_stiffness
+    stiffness = base.tangential_stiffness
     # The couple is worked out as a force at the patch's radius of gyration, where it acts like any sliding spring.
-    arm = wp.sqrt(0.5) * sliding.patch
+    arm = wp.sqrt(0.5) * base.patch
     if arm == 0.0:
         return response, spring
-    limit = (2.0 / 3.0) * wp.sqrt(2.0) * friction * sliding.load
+    limit = (2.0 / 3.0) * wp.sqrt(2.0) * friction * base.load
     stretched = arm * (spring + rate * contact.dt)
-    force, kept = coulomb(limit, stiffness, stretched, sliding.tangential_damper * arm * rate)
+    force, kept = coulomb(limit, stiffness, stretched, base.tangential_damper * arm * rate)
     response.couple += arm * force.x * contact.normal
     response.energy += stored_energy(limit, stiffness, kept)
     return response, kept / arm
@@ -109,9 +109,14 @@ def resist_twisting(friction: float, contact: Contact, sliding: Sliding, spring:
 
 @functools.cache
 def frictional_law(
-    slide: wp.Function, constants_type: Any, rolls: bool, twists: bool, stiffens: bool, acts_across_gaps: bool = False
+    base_law: wp.Function,
+    constants_type: Any,
+    rolls: bool,
+    twists: bool,
+    is_hertzian: bool,
+    acts_across_gaps: bool = False,
 ) -> DeviceLaw:
-    """Build a whole law from `slide(constants, contact, spring) -> Sliding`.
+    """Build a whole law from `base_law(constants, contact, spring) -> BaseResponse`.
 
     The constants must have the fields `rolling` and `twisting_friction`.
     """
@@ -121,23 +126,23 @@ def frictional_law(
 
     @wp.func
     def respond(constants: constants_type, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
-        sliding = slide(constants, contact, springs[0])
-        response = sliding.response
+        base = base_law(constants, contact, springs[0])
+        response = base.response
         after = Springs()
-        after[0] = sliding.spring
+        after[0] = base.spring
         if wp.static(rolls):
-            response, rolled = resist_rolling(constants.rolling, contact, sliding, springs[1])
+            response, rolled = resist_rolling(constants.rolling, contact, base, springs[1])
             after[1] = rolled
         if wp.static(twists):
-            sliding.response = response
-            response, twisted = resist_twisting(constants.twisting_friction, contact, sliding, springs[last])
+            base.response = response
+            response, twisted = resist_twisting(constants.twisting_friction, contact, base, springs[last])
             after[last] = twisted
         if wp.static(acts_across_gaps):
             if contact.dt == 0.0:  # Before the first step such a contact gets a history, but its springs stay slack.
                 after = springs
         return response, after
 
-    traits = {"acts_across_gaps": acts_across_gaps, "stiffens": stiffens, "has_linear_dampers": True}
+    traits = {"acts_across_gaps": acts_across_gaps, "is_hertzian": is_hertzian, "has_linear_dampers": True}
     return DeviceLaw(respond, constants_type, history, spins=True, **traits)
 
 
@@ -145,7 +150,7 @@ Coefficient = Annotated[float, Number(high=1e18)]
 Stiffness = Annotated[float, Number(high=1e18, above=True)]
 
 
-class TurningKeys:
+class RollAndTwistKeys:
     """The keys for rolling and twisting, which each frictional law declares as fields."""
 
     friction: float
@@ -154,7 +159,7 @@ class TurningKeys:
     rolling_stiffness: float | None
     rolling_damping: float | None
 
-    def turnings(self, others: Sequence[Self]) -> tuple[bool, bool]:
+    def rolls_and_twists(self, others: Sequence[Self]) -> tuple[bool, bool]:
         """Return whether this law or any of the others resists rolling, and whether any resists twisting."""
         laws = (self, *others)
         return any(law.rolling_friction > 0 for law in laws), any(law.twisting for law in laws)

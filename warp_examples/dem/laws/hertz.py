@@ -14,11 +14,11 @@ import warp as wp
 
 from warp_examples.core.checks import NotNegative, Number
 from warp_examples.dem.laws.friction import (
+    BaseResponse,
     Coefficient,
+    RollAndTwistKeys,
     Rolling,
-    Sliding,
     Stiffness,
-    TurningKeys,
     coulomb,
     frictional_law,
     stored_energy,
@@ -34,8 +34,8 @@ _FASTEST_IMPACT = 100.0  # [m/s]; a stiff material would need more to reach `DEE
 
 @wp.struct
 class HertzConstants:
-    normal_stiffness: float  # (4/3) E* [Pa]
-    tangential_stiffness: float  # 8 G* [Pa]
+    normal_modulus: float  # (4/3) E* [Pa]
+    tangential_modulus: float  # 8 G* [Pa]
     normal_damping: float  # α
     friction: float
     rolling: Rolling
@@ -89,20 +89,22 @@ def sticky_patch(stiffness: float, stickiness: float, contact: Contact) -> Patch
 
 
 @wp.func
-def _mindlin(constants: HertzConstants, contact: Contact, spring: wp.vec3, patch: Patch, sticks: bool) -> Sliding:
+def _mindlin(
+    constants: HertzConstants, contact: Contact, spring: wp.vec3, patch: Patch, is_adhesive: bool
+) -> BaseResponse:
     """Add damping and friction to a patch of radius a: Kn = (4/3) E* a, Kt = 8 G* a, both dampers α sqrt(m* Kn)."""
-    approach = wp.dot(contact.velocity, contact.normal)
-    slip = contact.velocity - approach * contact.normal
-    normal_stiffness = constants.normal_stiffness * patch.radius
-    stiffness = constants.tangential_stiffness * patch.radius
+    normal_speed = wp.dot(contact.velocity, contact.normal)
+    slip = contact.velocity - normal_speed * contact.normal
+    normal_stiffness = constants.normal_modulus * patch.radius
+    stiffness = constants.tangential_modulus * patch.radius
     damper = constants.normal_damping * wp.sqrt(contact.mass * normal_stiffness)
-    normal = patch.force - damper * approach
+    normal = patch.force - damper * normal_speed
     stretched = turned_into_plane(spring, contact.normal) + slip * contact.dt
-    load = wp.abs(wp.where(sticks, patch.force + 2.0 * patch.pull_off, normal))
+    load = wp.abs(wp.where(is_adhesive, patch.force + 2.0 * patch.pull_off, normal))
     limit = constants.friction * load
     tangential, kept = coulomb(limit, stiffness, stretched, damper * slip)
 
-    result = Sliding()
+    result = BaseResponse()
     result.response.normal = normal
     result.response.tangential = tangential
     result.response.inset = 0.5 * contact.overlap
@@ -117,19 +119,19 @@ def _mindlin(constants: HertzConstants, contact: Contact, spring: wp.vec3, patch
 
 
 @wp.func
-def hertz(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding:
-    return _mindlin(constants, contact, spring, dry_patch(constants.normal_stiffness, contact), False)
+def hertz(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> BaseResponse:
+    return _mindlin(constants, contact, spring, dry_patch(constants.normal_modulus, contact), False)
 
 
 @wp.func
-def jkr(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> Sliding:
+def jkr(constants: HertzConstants, contact: Contact, spring: wp.vec3) -> BaseResponse:
     """A contact starts when the surfaces meet, and lasts until its pull is greatest."""
     least_overlap = wp.where(contact.is_new, 0.0, -longest_neck(constants.stickiness, contact.radius))
     if contact.overlap <= least_overlap:
-        parted = Sliding()
+        parted = BaseResponse()
         parted.response.apart = True
         return parted
-    patch = sticky_patch(constants.normal_stiffness, constants.stickiness, contact)
+    patch = sticky_patch(constants.normal_modulus, constants.stickiness, contact)
     return _mindlin(constants, contact, spring, patch, constants.stickiness > 0.0)
 
 
@@ -140,7 +142,7 @@ def _damping_for(restitution: float) -> float:
 
 
 @dataclass(unsafe_hash=True)
-class Hertz(TurningKeys, Law):
+class Hertz(RollAndTwistKeys, Law):
     """Hertz–Mindlin, with damping set by the coefficient of restitution.
 
     Fn = (4/3) E* sqrt(R*) δ^1.5 − Cn vn and Ft = −8 G* sqrt(R* δ) s − Cn vt, capped at μ |Fn|.
@@ -167,10 +169,12 @@ class Hertz(TurningKeys, Law):
     surface_energy: Annotated[float, Number(high=1e15)] = 0.0
     """γ [J/m²]. The work of adhesion is twice this."""
 
-    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        sticks = any(law.surface_energy > 0 for law in (self, *walls))
-        slide = jkr if sticks else hertz
-        return frictional_law(slide, HertzConstants, *self.turnings(walls), stiffens=True, acts_across_gaps=sticks)
+    def on_device(self, others: Sequence[Self] = ()) -> DeviceLaw:
+        is_adhesive = any(law.surface_energy > 0 for law in (self, *others))
+        base_law = jkr if is_adhesive else hertz
+        return frictional_law(
+            base_law, HertzConstants, *self.rolls_and_twists(others), is_hertzian=True, acts_across_gaps=is_adhesive
+        )
 
     def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
         """Return a little more than `longest_neck`, so that the law ends a contact before the reach does."""
@@ -179,16 +183,16 @@ class Hertz(TurningKeys, Law):
         stickiness = float(self.constants(rigid, other).stickiness)
         return float(1.01 * _NECK_SHARE * (stickiness * radius) ** (4 / 3) / radius + 1e-6 * radius)
 
-    def constants(self, rigid: bool = False, wall: Self | None = None) -> HertzConstants:
-        """The modulus and Poisson's ratio of `wall` are those of its body, and its other values those of the pair."""
-        pair = wall or self
+    def constants(self, rigid: bool = False, other: Self | None = None) -> HertzConstants:
+        """The modulus and Poisson's ratio of `other` are those of its body, and its other values those of the pair."""
+        pair = other or self
         bodies = [self] if rigid else [self, pair]
         normal_compliance = sum((1 - body.poisson_ratio**2) / body.youngs_modulus for body in bodies)
         shear_compliance = sum(
             2 * (2 - body.poisson_ratio) * (1 + body.poisson_ratio) / body.youngs_modulus for body in bodies
         )
         constants = HertzConstants()
-        constants.normal_stiffness, constants.tangential_stiffness = 4 / 3 / normal_compliance, 8 / shear_compliance
+        constants.normal_modulus, constants.tangential_modulus = 4 / 3 / normal_compliance, 8 / shear_compliance
         constants.normal_damping = _damping_for(pair.restitution)
         pair.set_friction(constants)
         constants.stickiness = math.sqrt(4 * math.pi * pair.surface_energy * normal_compliance)
@@ -226,7 +230,7 @@ class Hertz(TurningKeys, Law):
         """
         decrement = -math.log(max(impact.values.restitution, LEAST_RESTITUTION))
         steps = 7 + 6 * decrement + 15 * decrement**2
-        mass, modulus = impact.share * impact.mass, self.constants(impact.is_rigid, impact.values).normal_stiffness
+        mass, modulus = impact.share * impact.mass, self.constants(impact.is_rigid, impact.values).normal_modulus
         stiffness = float(modulus) * math.sqrt(impact.share * impact.radius)  # the force is this times δ^1.5
         # Damping stops an impact short, so a faster one can stay within the limit.
         overlap = DEEPEST_IMPACT * math.sqrt(1 + 0.9 * decrement) * impact.radius
@@ -234,5 +238,5 @@ class Hertz(TurningKeys, Law):
         duration = 2.943 * math.sqrt(1.25 * mass / stiffness) / overlap**0.25  # Hertz's, with no damping
         return duration / steps
 
-    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
-        return np.asarray(self.constants(rigid=True).normal_stiffness * radius**2)
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, other: Self | None = None) -> np.ndarray:
+        return np.asarray(self.constants(rigid=True).normal_modulus * radius**2)

@@ -9,11 +9,11 @@ import warp as wp
 
 from warp_examples.core.checks import NotNegative
 from warp_examples.dem.laws.friction import (
+    BaseResponse,
     Coefficient,
+    RollAndTwistKeys,
     Rolling,
-    Sliding,
     Stiffness,
-    TurningKeys,
     coulomb,
     frictional_law,
     stored_energy,
@@ -33,12 +33,12 @@ class HookeConstants:
 
 
 @wp.func
-def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Sliding:
+def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> BaseResponse:
     """Fn = kn δ − m* γn vn, and Ft = −kt s − m* γt vt."""
-    approach = wp.dot(contact.velocity, contact.normal)
-    slip = contact.velocity - approach * contact.normal
+    normal_speed = wp.dot(contact.velocity, contact.normal)
+    slip = contact.velocity - normal_speed * contact.normal
     elastic = constants.normal_stiffness * contact.overlap
-    normal = elastic - contact.mass * constants.normal_damping * approach
+    normal = elastic - contact.mass * constants.normal_damping * normal_speed
     stretched = spring + slip * contact.dt
     stretched -= wp.dot(stretched, contact.normal) * contact.normal
     stiffness = constants.tangential_stiffness
@@ -46,7 +46,7 @@ def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Slidi
     limit = constants.friction * wp.abs(normal)
     tangential, kept = coulomb(limit, stiffness, stretched, damper * slip)
 
-    result = Sliding()
+    result = BaseResponse()
     result.response.normal = normal
     result.response.tangential = tangential
     result.response.energy = 0.5 * elastic * contact.overlap + stored_energy(limit, stiffness, kept)
@@ -60,7 +60,7 @@ def hooke(constants: HookeConstants, contact: Contact, spring: wp.vec3) -> Slidi
 
 
 @dataclass(unsafe_hash=True)
-class Hooke(TurningKeys, Law):
+class Hooke(RollAndTwistKeys, Law):
     """Linear springs and dampers: Fn = kn δ − m* γn vn and Ft = −kt s − m* γt vt, capped at μ |Fn|.
 
     It matches LAMMPS's `gran/hooke/history`.
@@ -86,12 +86,12 @@ class Hooke(TurningKeys, Law):
     """[N s/m]"""
     twisting: bool = False
 
-    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        return frictional_law(hooke, HookeConstants, *self.turnings(walls), stiffens=False)
+    def on_device(self, others: Sequence[Self] = ()) -> DeviceLaw:
+        return frictional_law(hooke, HookeConstants, *self.rolls_and_twists(others), is_hertzian=False)
 
-    def constants(self, rigid: bool = False, wall: Self | None = None) -> HookeConstants:
+    def constants(self, rigid: bool = False, other: Self | None = None) -> HookeConstants:
         """The values describe a contact and not a body, so nothing is mixed, and a rigid wall changes nothing."""
-        pair, constants = wall or self, HookeConstants()
+        pair, constants = other or self, HookeConstants()
         constants.normal_stiffness, constants.tangential_stiffness = pair.kn, pair.kt
         constants.normal_damping, constants.tangential_damping = pair.gamma_n, pair.gamma_t
         pair.set_friction(constants)
@@ -105,7 +105,7 @@ class Hooke(TurningKeys, Law):
         # Against a wall or a frozen particle the effective mass is the whole mass, which gives the most damping.
         return TimeSteps(min(shortest / 30, step_for_damper(mass, pair.kn, mass * pair.gamma_n)), shortest / 5)
 
-    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
-        pair = wall or self
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, other: Self | None = None) -> np.ndarray:
+        pair = other or self
         elastic = (1 + min(pair.friction, 10.0)) * pair.kn
         return np.asarray((elastic + mass * pair.gamma_n**2) * radius)

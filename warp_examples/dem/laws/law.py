@@ -102,7 +102,7 @@ class DeviceLaw:
     """Whether the law may pull across a gap, and says itself when two bodies are `apart`."""
     bonded: bool = False
     """Whether `springs` ends with the history of a bond, which takes the law's place while it holds."""
-    stiffens: bool = True
+    is_hertzian: bool = True
     """Whether a contact is taken to stiffen with its overlap as under Hertz's law, when several share a load."""
     has_linear_dampers: bool = False
     """Whether the law uses speeds only for dampers in proportion to them, and `dt` only to stretch springs."""
@@ -119,7 +119,7 @@ class Impact:
 
     radius: float  # [m]
     mass: float  # [kg]
-    values: Any  # the law's values for the contact, as `wall` in `Law.constants`
+    values: Any  # the law's values for the contact, as `other` in `Law.constants`
     is_wall: bool
     is_rigid: bool
 
@@ -152,15 +152,15 @@ class Law(Value, ABC):
     """The widest gap that still counts as a contact [m]. It is a field of the laws that let users choose it."""
 
     @abstractmethod
-    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
-        """Return the device code, with only the features that this law or one of the other values in `walls` uses."""
+    def on_device(self, others: Sequence[Self] = ()) -> DeviceLaw:
+        """Return the device code, with only the features that this law or one of the other values in `others` uses."""
 
     @abstractmethod
-    def constants(self, rigid: bool = False, wall: Self | None = None) -> Any:
-        """Return the constants for a contact with a like particle, a `rigid` body, or one with `wall`'s values."""
+    def constants(self, rigid: bool = False, other: Self | None = None) -> Any:
+        """Return the constants for a contact with a like particle, a `rigid` body, or one with `other`'s values."""
 
     def reach_against(self, other: Self, radius: float, rigid: bool = False) -> float:
-        """Return the `reach` [m] for a `Contact.radius` of at most `radius`. `other` is as `wall` in `constants`."""
+        """Return the `reach` [m] for a `Contact.radius` of at most `radius`. `other` is as `other` in `constants`."""
         return other.reach
 
     def mixed(self, key: str, first: Any, second: Any) -> Any:
@@ -175,7 +175,7 @@ class Law(Value, ABC):
     def time_steps(self, impact: Impact) -> TimeSteps: ...
 
     @abstractmethod
-    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, other: Self | None = None) -> np.ndarray:
         """Estimate the greatest force [N] up to an overlap of a whole radius, which sets the range of force sums."""
 
 

@@ -6,10 +6,10 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.contact_list import NEAR_PARTICLES, load_spring, store_spring, store_word
-from warp_examples.dem.data.contacts import force_of, note_wall_contact, note_wall_depth, wall_contact
+from warp_examples.dem.data.contacts import force_of, note_wall_contact, record_wall_overlap, wall_contact
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
-from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_access, pass_is_skipped
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_loaders, pass_is_skipped
 from warp_examples.dem.data.wall_loads import add_wall_load
 from warp_examples.dem.laws.law import DeviceLaw, springs_type
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, place_on_wall
@@ -42,7 +42,7 @@ def _keep_proxy(model: Model, number: int, grain_id: wp.uint32, proxy: wp.vec3, 
 @functools.cache
 def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
     """Build `dem_meshes` for a law with no spin. It takes the same arguments as the kernel of `surface_forces.py`."""
-    respond, load_grain = law.respond, law_access(law).load_grain
+    respond, load_grain = law.respond, law_loaders(law).load_grain
     Constants: Any = law.constants_type
     NoSprings = springs_type(0)
 
@@ -60,14 +60,14 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             own = WallPoint()
             own.wall = model.meshes.triangles[candidate.triangle].wall
             own.face = model.meshes.triangles[candidate.triangle].face
-            centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
+            centre = exact_position(model.common.space, sphere.position, sphere.anchor, candidate.image)
             own.point = centre - distance * rest.normals[place]
             contact_place = ContactPlace(sphere.position, sphere.anchor, normal, distance)
             acting = acting_on_mesh(model, sphere.k, number, sphere.grain, contact_place, own)
             on_wall = place_on_wall(model, sphere.k, acting, normal)
             if float(distance) >= model.poses[0, on_wall.wall].reach:
                 continue
-            contact = wall_contact(sphere.grain, on_wall.surface, normal, -float(distance), sphere.spring_time)
+            contact = wall_contact(sphere.grain, on_wall.surface, normal, -float(distance), sphere.history_dt)
             response, _springs = respond(constants[on_wall.wall], contact, NoSprings())
             # The faces of a shallow fold share one contact. Those at a right angle or less have one each.
             share = wp.min(float(rest.loads[place] / rest.clearances[place]), 1.0)
@@ -78,7 +78,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             effect.energy += share * response.energy
             copy = int(sphere.grain.id)
             add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
-            note_wall_depth(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
+            record_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
                 note_wall_contact(model, sphere.grain, contact, on_wall)
         return effect

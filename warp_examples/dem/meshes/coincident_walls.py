@@ -1,6 +1,6 @@
 """Which wall acts where several lie in one surface, as a belt does that is set into a floor.
 
-The surface gives one contact. Its geometry comes from the first plane or cylinder there, or else from the meshes. Its
+The surface gives one contact. Its geometry comes from the first primitive wall there, or else from the meshes. Its
 motion, its contact parameters and its load go to the wall that moves, if one does and the others are still. Walls that
 move alike and have the same parameters are interchangeable, so one of them acts. Any other case is a fault.
 """
@@ -139,7 +139,7 @@ def _with_meshes(
         tilt = wp.length(wp.cross(wp.vec3(rotation * triangle.normal), place.normal))
         if tilt > _MOST_TILT:
             continue
-        centre = exact_position(model.rows.space, place.position, place.anchor, candidate.image)
+        centre = exact_position(model.common.space, place.position, place.anchor, candidate.image)
         point = centre - place.distance * wp.vec3d(place.normal)
         local = (point - model.poses[k, pose].center) * rotation
         depth = depth_inside(triangle, local + wp.vec3d(radius * _ASIDE) * rotation)
@@ -165,7 +165,7 @@ def _chosen(model: Model, choice: WallChoice, grain: Grain) -> WallPoint:
 def acting_on_primitive(
     model: Model, k: int, row: int, grain: Grain, place: ContactPlace, wall: int, point: wp.vec3d
 ) -> WallPoint:
-    """The wall that acts in a contact whose geometry a plane or a cylinder gives."""
+    """The wall that acts in a contact whose geometry a primitive wall gives."""
     choice = WallChoice(_wall_point(model, k, wall, NO_FACE, point, place.normal, True), _NO_WALL)
     for index in range(model.relations.coinciding.shape[0]):
         other = model.relations.coinciding[index]

@@ -7,7 +7,7 @@ import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.dem.data.meshes import Candidate, NearParticle, Triangle, rounding_margin
-from warp_examples.dem.data.model import Model, spring_time
+from warp_examples.dem.data.model import Model, history_dt
 from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.laws.law import Grain
 from warp_examples.dem.meshes.triangles import passes_through
@@ -27,7 +27,7 @@ class Sphere:
     position: Record
     anchor: Record
     k: int  # the step of the batch
-    spring_time: float  # [s]
+    history_dt: float  # [s]
 
 
 @wp.struct
@@ -40,7 +40,7 @@ class View:
     centre: wp.vec3d  # [m]
     local: wp.vec3d  # in the body's frame [m]
     from_middle: wp.vec4  # the centre from the middle of the body's box [m], and 1, to dot with a culling plane
-    last_step: wp.vec3  # relative to the body, in its frame [m]
+    last_move: wp.vec3  # relative to the body, in its frame [m]
     reach: float  # a candidate whose culling plane is further off can neither touch nor have been crossed [m]
 
 
@@ -59,9 +59,9 @@ def sphere_in(model: Model, particles: Particles, row: int, k: int) -> Sphere:
     """Load all of a `Sphere` but its `grain`, which each law loads in its own way."""
     sphere = Sphere()
     sphere.position = load(particles.position, row)
-    sphere.anchor = load(model.rows.anchor, row)
+    sphere.anchor = load(model.common.anchor, row)
     sphere.k = k
-    sphere.spring_time = spring_time(model, k)
+    sphere.history_dt = history_dt(model, k)
     return sphere
 
 
@@ -76,13 +76,13 @@ def view_for(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> 
     view.body = candidate.body
     view.image = candidate.image
     view.wall = body.wall
-    view.centre = exact_position(model.rows.space, sphere.position, sphere.anchor, candidate.image)
+    view.centre = exact_position(model.common.space, sphere.position, sphere.anchor, candidate.image)
     view.local = (view.centre - model.poses[sphere.k, body.wall].center) * rotation
     point = wp.vec3(view.local - body.middle)
     view.from_middle = wp.vec4(point.x, point.y, point.z, 1.0)
     relative = sphere.grain.velocity - surface_at(model.poses, sphere.k, body.wall, view.centre).velocity
-    view.last_step = (relative * sphere.spring_time) * wp.mat33(rotation)
-    view.reach = 1.001 * (sphere.grain.radius + model.mesh_reach + wp.length(view.last_step)) + rounding_margin(body)
+    view.last_move = (relative * sphere.history_dt) * wp.mat33(rotation)
+    view.reach = 1.001 * (sphere.grain.radius + model.mesh_reach + wp.length(view.last_move)) + rounding_margin(body)
     return view
 
 
@@ -95,7 +95,7 @@ def first_view(model: Model, sphere: Sphere, near_particle: NearParticle) -> Vie
 
 @wp.func
 def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
-    before = view.local - wp.vec3d(view.last_step)
+    before = view.local - wp.vec3d(view.last_move)
     return passes_through(triangle, before, view.local, wp.float64(CROSSING_MARGIN * sphere.grain.radius))
 
 

@@ -10,7 +10,7 @@ import warp as wp
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.meshes import MeshLists
 
-FROM_MESHES, FROM_OTHERS = range(2)
+FROM_MESHES, FROM_MAIN_KERNEL = range(2)
 
 
 @wp.func_native("return *(volatile int*)(flags.data + near_particle);")

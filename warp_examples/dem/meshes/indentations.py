@@ -13,7 +13,7 @@ from warp_examples.core.intrinsics import precise_inverse_root
 from warp_examples.dem.data.contacts import wall_contact
 from warp_examples.dem.data.history import wall_key
 from warp_examples.dem.data.meshes import FaceContact, NearParticle
-from warp_examples.dem.data.model import Model, law_access
+from warp_examples.dem.data.model import Model, law_loaders
 from warp_examples.dem.data.poses import Surface
 from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
 from warp_examples.dem.meshes.contact_storage import earlier_contact
@@ -33,7 +33,7 @@ def _at_rest(sphere: Sphere, face_contact: FaceContact) -> Contact:
 @functools.cache
 def make_indentations(law: DeviceLaw) -> tuple[wp.Function, wp.Function, wp.Function]:
     """Build `face_contact_at`, `damper_of` and `is_apart`."""
-    respond, acts_across_gaps, load_springs = law.respond, law.acts_across_gaps, law_access(law).load_springs
+    respond, acts_across_gaps, load_springs = law.respond, law.acts_across_gaps, law_loaders(law).load_springs
     Constants: Any = law.constants_type
     Springs = springs_type(len(law.springs))
 

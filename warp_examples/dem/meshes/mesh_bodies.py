@@ -34,7 +34,7 @@ def note_fastest_mesh(schedule: Schedule, meshes: Meshes, poses: wp.array2d[Pose
         body = meshes.bodies[index]
         if poses[0, body.wall].removed == 0:
             fastest = wp.max(fastest, wp.length(wp.vec3(poses[0, body.wall].velocity)) + unsteady_speed(poses, body))
-    schedule.clock[0].wall_step = fastest * dt
+    schedule.clock[0].wall_move = fastest * dt
 
 
 @wp.kernel
@@ -60,7 +60,7 @@ def moving_as_one(meshes: Mapping[int, Mesh], steered: Collection[int]) -> list[
     """The numbers of the meshes, grouped by their motion."""
     groups: dict[object, list[int]] = {}
     for number, mesh in meshes.items():
-        pivot = mesh.pivot if any(stage.spins for stage in mesh.stages) else None
+        pivot = mesh.pivot if mesh.spins else None
         goes_alone = number in steered or any(stage.servo for stage in mesh.stages)
         groups.setdefault(number if goes_alone else (tuple(mesh.stages), pivot), []).append(number)
     return list(groups.values())

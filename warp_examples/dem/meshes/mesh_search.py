@@ -33,7 +33,7 @@ from warp_examples.dem.meshes.mesh_bodies import unsteady_speed
 from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.particles.columns import Particles, is_frozen, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.store import Store, is_ghost
+from warp_examples.particles.store import Common, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
 # A repeated query must find the same candidates, so the compiler may not fuse its arithmetic in different ways.
@@ -45,7 +45,7 @@ BLOCK = 64  # threads in a block of the meshes' kernels; small blocks spread a f
 
 @wp.struct
 class MeshSearch:
-    rows: Store
+    common: Common
     schedule: Schedule
     contact_list: ContactList
     particles: Particles
@@ -58,29 +58,29 @@ class MeshSearch:
 
 @wp.func
 def _nearby(search: MeshSearch, body: MeshBody, row: int) -> Nearby:
-    anchor = load(search.rows.anchor, row)
+    anchor = load(search.common.anchor, row)
     # The last step is in reach too, so that a particle that has just jumped over a triangle is caught.
-    last_step = wp.length(vector_of(load(search.particles.velocity, row))) * search.dt
+    last_move = wp.length(vector_of(load(search.particles.velocity, row))) * search.dt
     sliding = wp.length(wp.vec3(search.poses[0, body.wall].velocity) * search.dt - search.schedule.clock[0].drift)
-    travel = (sliding + unsteady_speed(search.poses, body) * search.dt) * float(search.schedule.clock[0].longest_life)
-    reach = radius_of(anchor) + search.reach + 0.5 * search.schedule.clock[0].skin + last_step + travel
-    return images_near(search.rows.space, search.poses, body, anchor, reach)
+    travel = (sliding + unsteady_speed(search.poses, body) * search.dt) * float(search.schedule.clock[0].max_list_age)
+    reach = radius_of(anchor) + search.reach + 0.5 * search.schedule.clock[0].skin + last_move + travel
+    return images_near(search.common.space, search.poses, body, anchor, reach)
 
 
 @wp.kernel
 def find_rows_to_query(search: MeshSearch) -> None:
     """Gather the few rows that need a tree, so that the threads that query one are side by side."""
     row = wp.tid()
-    if row >= search.rows.live[0] or halted(search.schedule):
+    if row >= search.common.live[0] or halted(search.schedule):
         return
     search.mesh_lists.near_particle_of[row] = NOT_NEAR
-    if is_ghost(search.rows, row):
+    if is_ghost(search.common, row):
         return
     for index in range(search.meshes.bodies.shape[0]):
         body = search.meshes.bodies[index]
         nearby = _nearby(search, body, row)
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
-            _periods, point = image_in_body(search.rows.space, search.poses, body, nearby, number)
+            _periods, point = image_in_body(search.common.space, search.poses, body, nearby, number)
             if clearance_at(search.meshes, body, wp.vec3(point)) <= nearby.reach:
                 place = int(wp.atomic_add(search.contact_list.counters, ROWS_TO_QUERY, wp.int64(1)))
                 search.mesh_lists.rows_to_query[place] = row
@@ -105,7 +105,7 @@ def _query_trees(
         nearby = _nearby(search, body, row)
         corner = wp.vec3(nearby.reach + rounding_margin(body))
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
-            image, point = image_in_body(search.rows.space, search.poses, body, nearby, number)
+            image, point = image_in_body(search.common.space, search.poses, body, nearby, number)
             query = wp.bvh_query_aabb(body.tree, wp.vec3(point) - corner, wp.vec3(point) + corner)
             found = int(0)
             while wp.bvh_query_next(query, found):

@@ -10,9 +10,9 @@ from warp_examples.dem.walls.primitives import nearest_on_primitive
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, at_anchor
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 from warp_examples.stepping.clock import Schedule, report_fault
-from warp_examples.stepping.faults import WALL_RETURNED
+from warp_examples.stepping.faults import WALL_PUT_BACK
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -23,7 +23,7 @@ NO_WALL = -1
 def primitive_is_within(
     space: Space, poses: wp.array2d[Pose], wall: int, position: Record, anchor: Record, reach: float
 ) -> bool:
-    """Whether this wall is a plane or a cylinder that the centre is within `reach` [m] of, or behind."""
+    """Whether this wall is a primitive wall that the centre is within `reach` [m] of, or behind."""
     if poses[0, wall].shape == MESH or poses[0, wall].removed == 1:
         return False
     return float(nearest_on_primitive(space, poses, 0, wall, position, anchor).distance) < reach
@@ -50,22 +50,27 @@ def mesh_within(
 
 
 @wp.kernel
-def refuse_returns(
-    schedule: Schedule, rows: Store, particles: Particles, poses: wp.array2d[Pose], meshes: Meshes, least_radii: float
+def refuse_put_back(
+    schedule: Schedule,
+    common: Common,
+    particles: Particles,
+    poses: wp.array2d[Pose],
+    meshes: Meshes,
+    least_radii: float,
 ) -> None:
     """After a sort, stop the run if a wall has just come back within `least_radii` of a particle's centre."""
     row = wp.tid()
-    if row >= rows.live[0]:
+    if row >= common.live[0]:
         return
     for wall in range(poses.shape[1]):
-        if poses[0, wall].has_returned == 0 or is_frozen(particles, row):
+        if poses[0, wall].was_put_back == 0 or is_frozen(particles, row):
             continue
-        anchor = load(rows.anchor, row)
+        anchor = load(common.anchor, row)
         reach = least_radii * radius_of(anchor)
-        is_on_it = primitive_is_within(rows.space, poses, wall, at_anchor(rows.space, anchor), anchor, reach)
+        is_on_it = primitive_is_within(common.space, poses, wall, at_anchor(common.space, anchor), anchor, reach)
         met = wp.where(is_on_it, wall, NO_WALL)
         for index in range(meshes.bodies.shape[0]):
             if meshes.bodies[index].wall == wall:
-                met = mesh_within(rows.space, poses, meshes, meshes.bodies[index], anchor, reach)
+                met = mesh_within(common.space, poses, meshes, meshes.bodies[index], anchor, reach)
         if met != NO_WALL:
-            report_fault(schedule, WALL_RETURNED, id_of(load(particles.velocity, row)), met)
+            report_fault(schedule, WALL_PUT_BACK, id_of(load(particles.velocity, row)), met)

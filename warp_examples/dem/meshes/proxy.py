@@ -57,7 +57,7 @@ def _closest(model: Model, sphere: Sphere, near_particle: NearParticle, point: w
         first = culled.end
         rotation = model.poses[sphere.k, view.wall].rotation
         local = view.local + point * rotation
-        swept = wp.vec3d(sphere.grain.velocity * sphere.spring_time) * rotation - wp.vec3d(view.last_step)
+        swept = wp.vec3d(sphere.grain.velocity * sphere.history_dt) * rotation - wp.vec3d(view.last_move)
         while culled.remaining != wp.uint32(0):
             index, remaining = pop_remaining(alone, culled)
             culled.remaining = remaining
@@ -72,7 +72,7 @@ def _closest(model: Model, sphere: Sphere, near_particle: NearParticle, point: w
                 on_mesh = view.centre + point - rotation * offset
                 if not is_buried(model, sphere.k, triangle, view.wall, on_mesh, sphere.grain.radius):
                     normal = wp.where(distance > wp.float64(0.0), offset / distance, triangle.normal)
-                    best = Closest(index, rank, distance, rotation * normal, wp.length(view.last_step))
+                    best = Closest(index, rank, distance, rotation * normal, wp.length(view.last_move))
     return best
 
 
@@ -130,7 +130,7 @@ def _first_place(model: Model, sphere: Sphere, near_particle: NearParticle, last
 def follow(model: Model, sphere: Sphere, near_particle: NearParticle, before: wp.vec3) -> tuple[wp.vec3, Rest]:
     """The proxy's place now, and what it rests on. `before` is its offset from the last step's centre."""
     radius = wp.float64(model.proxy_radius)
-    last_centre = -wp.vec3d(sphere.grain.velocity * sphere.spring_time)
+    last_centre = -wp.vec3d(sphere.grain.velocity * sphere.history_dt)
     place = last_centre + wp.vec3d(before)
     if near_particle.history_count == 0:
         place = _first_place(model, sphere, near_particle, last_centre)

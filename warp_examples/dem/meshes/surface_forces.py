@@ -11,7 +11,13 @@ import warp as wp
 
 from warp_examples.core.reduce import lanes, lanes_that, rejoin
 from warp_examples.dem.data.contact_list import store_word
-from warp_examples.dem.data.contacts import force_of, friction_torque, note_wall_contact, note_wall_depth, wall_contact
+from warp_examples.dem.data.contacts import (
+    force_of,
+    friction_torque,
+    note_wall_contact,
+    record_wall_overlap,
+    wall_contact,
+)
 from warp_examples.dem.data.damping_groups import (
     NO_GROUP,
     add_to_group,
@@ -22,7 +28,7 @@ from warp_examples.dem.data.damping_groups import (
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
 from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle, Triangle
-from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_access, material_in, pass_is_skipped
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_loaders, material_in, pass_is_skipped
 from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.data.wall_loads import NO_FACE, add_wall_load
 from warp_examples.dem.laws.law import DeviceLaw, with_normal_speed_scaled
@@ -49,8 +55,8 @@ def _went_through(sphere: Sphere, triangle: Triangle, view: View, squared_distan
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
     margin = culling.CROSSING_MARGIN * sphere.grain.radius
     if squared_distance < margin * margin:
-        return sphere.spring_time > 0.0
-    if squared_distance > 4.0 * wp.length_sq(view.last_step):
+        return sphere.history_dt > 0.0
+    if squared_distance > 4.0 * wp.length_sq(view.last_move):
         return False
     return culling.crossed_in_last_step(sphere, triangle, view)
 
@@ -95,8 +101,8 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
     face_contact_at, damper_of, is_apart = make_indentations(law)
     Constants: Any = law.constants_type
-    load_grain, load_springs, store_springs = law_access(law)
-    amplitude_of, (damping_share, with_damping_share) = make_amplitude(law.stiffens), make_damping_share(law)
+    load_grain, load_springs, store_springs = law_loaders(law)
+    amplitude_of, (damping_share, with_damping_share) = make_amplitude(law.is_hertzian), make_damping_share(law)
 
     @wp.func
     def try_candidate(
@@ -220,7 +226,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
         if wedge.shortfall > 0.0:
             lacking_speed = wedge.shortfall * _speed_in_wedge(model, sphere, start, face_contacts, sharing, wedge)
         writes_history = (
-            wp.static(has_springs) and not observing and (wp.static(acts_across_gaps) or sphere.spring_time > 0.0)
+            wp.static(has_springs) and not observing and (wp.static(acts_across_gaps) or sphere.history_dt > 0.0)
         )
         kept = int(0)
         for index in range(sharing.loads):
@@ -232,7 +238,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
             own = _own_point(model, sphere, start, face_contact)
             acting = acting_on_mesh(model, sphere.k, number, sphere.grain, place, own)
             on_wall = place_on_wall(model, sphere.k, acting, normal)
-            contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.spring_time)
+            contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.history_dt)
             key = wall_key(face_contact.wall, contact.normal)
             earlier = earlier_contact(model.contact_list, before, key)
             contact.is_new = earlier < wp.int64(0)
@@ -268,7 +274,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
             on_wall.normal_force = share * response.normal
             copy = int(sphere.grain.id)
             add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
-            note_wall_depth(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
+            record_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
                 note_wall_contact(model, sphere.grain, contact, on_wall)
         if writes_history:

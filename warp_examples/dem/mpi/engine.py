@@ -15,7 +15,7 @@ from warp_examples.dem.data.poses import SERVO_STEPS
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.mpi import start
 from warp_examples.dem.mpi.migration import Migration, MigrationCounts
-from warp_examples.dem.mpi.work_samples import LoadSampler
+from warp_examples.dem.mpi.work_samples import WorkSampler
 from warp_examples.dem.neighbors import activation
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.scene.spheres import Packing, Spheres
@@ -53,7 +53,7 @@ class RankEngine(Engine):
         self.wall_loads.launch_frame_start()
         while self.steps < steps:
             activates = self.layout.idle_pairs and self._age % activation.STEPS_BETWEEN == 0
-            self.loop.follow_revision(self.revision)
+            self.loop.follow_graph_version(self.graph_version)
             is_stale = self.loop.take_step(activates, partial(self._launch_step, activates), self._raise_fault)
             self.steps += 1
             self._age += 1
@@ -63,18 +63,18 @@ class RankEngine(Engine):
             if is_stale:
                 self.rebuild()
                 self._raise_reported_fault()
-        self.loop.follow_revision(self.revision)
+        self.loop.follow_graph_version(self.graph_version)
         self.loop.settle()
 
     def _launch_step(self, activates: bool, source: Particles, target: Particles) -> None:
         """Launch one step. A GPU steps the border first, so that packing the halo overlaps the interior's step."""
         self.walls.launch_poses()
         if self.device.is_cpu:
-            self.stepper.launch(0, source, target, may_activate=activates)
+            self.stepper.launch(0, source, target, may_wake_pairs=activates)
             self.loop.halo.launch_pack(target)
             return
         self.model.skipped_blocks = self._is_interior
-        self.stepper.launch(0, source, target, may_activate=activates)
+        self.stepper.launch(0, source, target, may_wake_pairs=activates)
         self.model.skipped_blocks = self._is_border
         pack = partial(self.loop.halo.launch_pack, target)
         self._fork.side_by_side(pack, partial(self.stepper.launch_main_kernel, 0, source, target))
@@ -90,7 +90,7 @@ class RankEngine(Engine):
 
     def rebuild(self, size: tuple[int, Layout] | None = None) -> None:
         """Save the contact history, remove and insert, migrate, sort and list, and link the ghosts to their owners."""
-        self.loop.follow_revision(self.revision)
+        self.loop.follow_graph_version(self.graph_version)
         self.loop.settle()
         self.loop.replay("history", self._launch_before_migration)
         if size:
@@ -105,7 +105,7 @@ class RankEngine(Engine):
             self._reserve_entries(history_used + arriving + (0 if is_resuming else arriving // 2))
         self._migration.receive(counted, self.contacts.history, history_used)
 
-        self.loop.follow_revision(self.revision)
+        self.loop.follow_graph_version(self.graph_version)
         self.loop.replay("list", self._launch_new_list)
         self.particles.count, self._age = int(counted.new_counts[self.ranks.rank]), 0
         self._wait()
@@ -122,8 +122,8 @@ class RankEngine(Engine):
         self._launch_save_history()
         self._counters.launch_read(self.contacts.contact_list.counters)
 
-    def _launch_survey(self) -> None:
-        self.contacts.launch_survey()
+    def _launch_find_extremes(self) -> None:
+        self.contacts.launch_find_extremes()
         self._extremes.launch_read(self.contacts.sorter.extremes)
         self.loop.launch_report()
 
@@ -161,8 +161,8 @@ class RankEngine(Engine):
 
     def _plan_sort(self) -> None:
         """Agree on the boxes, the skin and the drift. The grid is planned for this rank's own box."""
-        self.loop.follow_revision(self.revision)
-        self.loop.replay("survey", self._launch_survey)
+        self.loop.follow_graph_version(self.graph_version)
+        self.loop.replay("survey", self._launch_find_extremes)
         self._sampler.launch(self.contacts.contact_list)
         self._wait()
         self._raise_reported_fault()  # Raise now, before the migration renumbers the fault's particle.
@@ -185,7 +185,7 @@ class RankEngine(Engine):
         """Link the ghosts to their owners, and agree on the thinnest skin, since an overflowing list thins its own."""
         halo = self.loop.halo
         if halo.link_up(self._balance.on_device, self._wait):
-            self.revision += 1
+            self.graph_version += 1
         if self.device.is_cuda:
             if len(self._is_border) != self.contacts.blocks:  # The list is new, so no graph uses the old arrays.
                 self._is_border, self._is_interior = (wp.empty(self.contacts.blocks, wp.uint8) for _ in range(2))
@@ -207,11 +207,11 @@ class RankEngine(Engine):
         space, ranks = self.particles.space, self.ranks
         sample = start.first_sample(self.scene, space, ranks)
         self._balance = Balance(ranks, space, self.scene.largest_radius, sample, self.device)
-        self._sampler = LoadSampler(self.particles, samples_each(ranks.size))
+        self._sampler = WorkSampler(self.particles, samples_each(ranks.size))
         self._migration = Migration(ranks, self.particles, self.attributes, self.law.springs)
         self._counters = HostCopy(self.contacts.contact_list.counters)
         self._extremes = HostCopy(self.contacts.sorter.extremes)
-        self._is_border = wp.empty(0, wp.uint8)
+        self._is_border = self._is_interior = wp.empty(0, wp.uint8)
         given = self.scene.particles
         if isinstance(given, Packing):
             sites = start.OwnSites(given, space, self._balance.on_device, self.device)

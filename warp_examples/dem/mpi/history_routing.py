@@ -9,7 +9,7 @@ import warp as wp
 
 from warp_examples.dem.data.contact_list import comes_first
 from warp_examples.dem.data.history import END, HistoryTable, load_saved_spring, node_at, store_node, store_saved_spring
-from warp_examples.dem.mpi.particle_routing import NOBODY, Move, count_below
+from warp_examples.dem.mpi.particle_routing import NO_ID, Move, count_below
 from warp_examples.particles.columns import id_of, is_removed, radius_of
 from warp_examples.particles.records import load
 
@@ -62,7 +62,7 @@ def route_history(
                 ends[1] = move.serials[key]
             for end in range(2):
                 owner = wp.where(end == 0, first_owner, second_owner)
-                if owner != NOBODY and (end == 0 or owner != first_owner):
+                if owner != NO_ID and (end == 0 or owner != first_owner):
                     place = wp.atomic_add(cursors, owner, 1)
                     if placing:
                         _pack(history, link, ends, outgoing, place)
@@ -87,11 +87,11 @@ def renumber_keys(move: Move, history: HistoryTable) -> None:
 
 @wp.func
 def _id_with(move: Move, count: int, serial: wp.int64) -> int:
-    """Return the id of the particle with this serial, or `NOBODY` if it is not on this rank."""
+    """Return the id of the particle with this serial, or `NO_ID` if it is not on this rank."""
     particle = count_below(move.serials, count, serial)
     if particle == count:
-        return NOBODY
-    return wp.where(move.serials[particle] == serial, particle, NOBODY)
+        return NO_ID
+    return wp.where(move.serials[particle] == serial, particle, NO_ID)
 
 
 @wp.func
@@ -111,12 +111,12 @@ def save_arrived_history(
     ends = arrived.ends[place]
     particle = _id_with(move, count, ends[0])
     key = int(ends[1])
-    if particle == NOBODY:
+    if particle == NO_ID:
         return
     is_swapped = bool(False)
     if ends[1] >= wp.int64(0):
         key = _id_with(move, count, ends[1])
-        if key == NOBODY:
+        if key == NO_ID:
             return
         is_swapped = comes_first(_radius(move, key), wp.uint32(key), _radius(move, particle), wp.uint32(particle))
     link = wp.int32(free_link + wp.int64(place))

@@ -13,7 +13,7 @@ from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttri
 from warp_examples.dem.laws.law import Spring
 from warp_examples.dem.mpi import history_routing, particle_routing
 from warp_examples.dem.mpi.history_routing import HistoryMessages
-from warp_examples.dem.mpi.particle_routing import NOBODY, Arrivals, Migrant, Migrants, Move
+from warp_examples.dem.mpi.particle_routing import NO_ID, Arrivals, Migrant, Migrants, Move
 from warp_examples.domain.boxes import Boxes
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.message_buffer import MessageBuffer, starts_of
@@ -90,7 +90,7 @@ class Migration:
     def _follow_capacity(self) -> None:
         particles, move = self._particles, self._move
         capacity = self._capacity = particles.capacity
-        move.rows, move.particles = particles.on_device, particles.current
+        move.common, move.particles = particles.on_device, particles.current
         move.attributes, move.serials = self._attributes.by_id, self._attributes.serials
         move.caught_by, move.new_caught_by = self._attributes.caught_by, wp.empty_like(self._attributes.caught_by)
         move.new_owners, move.vacated, move.new_rows = (wp.empty(capacity, wp.int32) for _ in range(3))
@@ -111,7 +111,7 @@ class Migration:
             self._follow_capacity()
         move, size = self._move, self._ranks.size
         move.boxes, move.count = boxes, self._particles.count
-        move.new_owners.fill_(NOBODY)
+        move.new_owners.fill_(NO_ID)
         move.kept_before.zero_()
         self._cursors.zero_()
         self._launch_routing(history, placing=False)

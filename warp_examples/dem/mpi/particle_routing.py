@@ -14,11 +14,11 @@ from warp_examples.particles import columns
 from warp_examples.particles.columns import Particles, id_of, is_removed, mark_removed, radius_of, set_id
 from warp_examples.particles.records import Record, load, store
 from warp_examples.particles.space import nearest_anchor
-from warp_examples.particles.store import Store, is_ghost
+from warp_examples.particles.store import Common, is_ghost
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-NOBODY = -1
+NO_ID = -1
 
 
 @wp.struct
@@ -41,7 +41,7 @@ class Migrants:
 
 @wp.struct
 class Move:
-    rows: Store
+    common: Common
     particles: Particles
     boxes: Boxes
     attributes: wp.array[Attributes]
@@ -49,7 +49,7 @@ class Move:
     caught_by: wp.array[wp.int32]  # empty without sinks
     count: int  # the number of rows, and so of ids, before the move
 
-    # The next two are indexed by old id. `new_owners` is `NOBODY` for a ghost, and for a particle that a sink has
+    # The next two are indexed by old id. `new_owners` is `NO_ID` for a ghost, and for a particle that a sink has
     # taken. To save memory, `renumber_kept` then overwrites it with the new id of each particle that stays.
     new_owners: wp.array[wp.int32]
     kept_before: wp.array[wp.int32]  # at id + 1, whether the particle stays; after the scan, a running count
@@ -103,13 +103,13 @@ def _pack(move: Move, row: int, anchor: Record, as_ghost: bool, outgoing: Migran
 def _route(move: Move, row: int, cursors: wp.array[wp.int32], outgoing: Migrants, placing: bool) -> int:
     """Count a row's migrants, or with `placing` write them, and return the row's new owner."""
     position = load(move.particles.position, row)
-    if is_removed(position) or is_ghost(move.rows, row):
-        return NOBODY
+    if is_removed(position) or is_ghost(move.common, row):
+        return NO_ID
     boxes = move.boxes
-    anchor = nearest_anchor(move.rows.space, position, load(move.rows.anchor, row))
+    anchor = nearest_anchor(move.common.space, position, load(move.common.anchor, row))
     if is_deep_inside(boxes, anchor):
         return boxes.own
-    reach = reach_of(boxes, move.rows.space, radius_of(position))
+    reach = reach_of(boxes, move.common.space, radius_of(position))
     owner = owner_at(boxes, anchor)
     for rank in range(boxes.low.shape[0]):
         if wp.where(rank == owner, rank != boxes.own, is_near(boxes, rank, anchor, reach)):
@@ -127,7 +127,7 @@ def route(move: Move, cursors: wp.array[wp.int32], outgoing: Migrants, placing: 
     if placing:
         return
     particle = int(id_of(load(move.particles.velocity, row)))
-    if owner != NOBODY:
+    if owner != NO_ID:
         move.new_owners[particle] = owner
     if owner == move.boxes.own:
         move.kept_before[particle + 1] = 1
@@ -178,7 +178,7 @@ def receive(move: Move, arrivals: Arrivals, heads: wp.array[wp.int32]) -> None:
     for record in range(records.shape[0]):
         columns.store_record(records, record, row, load(arrivals.migrants.records, place * records.shape[0] + record))
     set_id(move.particles, row, new_id)
-    store(move.rows.anchor, row, migrant.anchor)
+    store(move.common.anchor, row, migrant.anchor)
     move.new_rows[new_id] = row
     move.new_attributes[new_id] = migrant.attributes
     move.new_serials[new_id] = migrant.serial

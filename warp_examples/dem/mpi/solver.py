@@ -12,7 +12,7 @@ from warp_examples.core.capacity import capacity_for
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.engine import plans
-from warp_examples.dem.engine.memory import MemoryBudget, footprint, full_layout, rows_on_a_rank
+from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout, rows_on_a_rank
 from warp_examples.dem.io.saving import index_arrays, particle_arrays
 from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
 from warp_examples.dem.mpi.engine import RankEngine
@@ -79,7 +79,7 @@ class MpiSolver(Solver):
         self.ranks.recorder = recorder
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> RankEngine:
-        start.require_one_scene(self._resolved, checkpoint.gravity, self.ranks)
+        start.require_one_scene(self._resolved, self.scene.gravity, self.ranks)
         _refuse_clumps(self._resolved)
         return RankEngine(budget, checkpoint)
 
@@ -88,7 +88,7 @@ class MpiSolver(Solver):
         """Return the least device memory of a rank that owns `count` particles [bytes]."""
         resolved, rows = scene.resolved(), rows_on_a_rank(count)
         _refuse_clumps(resolved)
-        return footprint(resolved, rows, full_layout(resolved, rows, wp.get_device(), on_ranks=True).leaner())
+        return footprint(resolved, rows, roomy_layout(resolved, rows, wp.get_device(), on_ranks=True).leaner())
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:

@@ -40,8 +40,8 @@ def _particle_values(scene: ResolvedScene) -> list:
         return []
     if isinstance(given, Packing):
         return [*astuple(given.lattice), given.one_radius, given.one_mass]
-    motion = [given.position, given.velocity, given.spin]
-    return [*motion, given.radius, given.mass, given.frozen, given.ids, given.types, *given.extra_columns.values()]
+    fields = [value for value in vars(given).values() if isinstance(value, np.ndarray) and value.dtype.kind != "U"]
+    return [*fields, scene.particle_materials]
 
 
 def _checksum(values: list) -> int:

@@ -2,7 +2,7 @@
 
 Most pairs within a thick skin never touch before the next sort. So a step looks only at the *active* pairs, which come
 first in a segment. Every few steps this kernel looks at the *idle* ones, and activates any that could close their gap
-before it looks again. No particle outruns that, since one that breaks the clock's `relative_step_limit` forces a sort.
+before it looks again. No particle outruns that, since one that breaks the clock's `relative_move_limit` forces a sort.
 """
 
 import warp as wp
@@ -57,9 +57,9 @@ def _block_votes(vote: bool) -> wp.vec2i:
 def _may_touch(model: Model, particles: Particles, segment: Segment, first_row: int, word: int) -> bool:
     owner = load(particles.position, owner_of(word, first_row))
     partner = load(particles.position, partner_of(model.contact_list, segment, word, first_row))
-    margin = _MARGIN_IN_STEP_LIMITS * model.schedule.clock[0].relative_step_limit
+    margin = _MARGIN_IN_STEP_LIMITS * model.schedule.clock[0].relative_move_limit
     reach = radius_of(owner) + radius_of(partner) + model.reach + margin
-    return wp.length_sq(difference(owner, partner, model.rows.space.quantum)) <= reach * reach
+    return wp.length_sq(difference(owner, partner, model.common.space.quantum)) <= reach * reach
 
 
 @wp.kernel

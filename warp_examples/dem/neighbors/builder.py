@@ -72,7 +72,7 @@ class ContactListBuilder:
         self.meshes = MeshBodies(scene, walls.steered, usual_reach, 2 * capacity, device)
 
         tuning = Tuning()
-        tuning.dt, tuning.longest_life = scene.dt, layout.longest_life
+        tuning.dt, tuning.max_list_age = scene.dt, layout.max_list_age
         tuning.sort_cost = layout.sort_cost * usual_radius
         tuning.thickest_skin = layout.thickest_skin * usual_radius
         tuning.thinnest_skin = 0.1 * usual_radius
@@ -153,12 +153,12 @@ class ContactListBuilder:
             inputs = [schedule, self.contact_list, self.mesh_lists, self.history]
             wp.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
 
-    def launch_survey(self) -> None:
+    def launch_find_extremes(self) -> None:
         """Find what the sorter's plan needs. The walls must have been placed."""
         if self.meshes.count and self._walls.moving:
             inputs = [self._schedule, self.meshes.on_device, self._walls.poses, self._scene.dt]
             wp.launch(mesh_bodies.note_fastest_mesh, 1, inputs)
-        self.sorter.launch_survey()
+        self.sorter.launch_find_extremes()
 
     def launch_sort(self) -> None:
         """Sort the particles by the sorter's plan. The list's words serve as scratch memory."""
@@ -190,7 +190,7 @@ class ContactListBuilder:
 
     def _launch_find_triangles(self) -> None:
         scene, threads, search = self._scene, self.mesh_threads, MeshSearch()
-        search.rows, search.particles = self._particles.on_device, self._particles.current
+        search.common, search.particles = self._particles.on_device, self._particles.current
         search.schedule, search.contact_list, search.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
         search.poses, search.meshes = self._walls.poses, self.meshes.on_device
         search.reach, search.dt = max(scene.mesh_reach, scene.widest_wall_gap), scene.dt
@@ -215,7 +215,7 @@ class ContactListBuilder:
 
     def _pair_search(self) -> PairSearch:
         pairs = PairSearch()
-        pairs.rows, pairs.particles = self._particles.on_device, self._particles.current
+        pairs.common, pairs.particles = self._particles.on_device, self._particles.current
         pairs.schedule, pairs.grid, pairs.contact_list = self._schedule, self.sorter.grid, self.contact_list
         pairs.cache, pairs.body_in_row = self._cache, self._body_in_row
         pairs.close_gap = _CLOSE_GAP * self._scene.smallest_radius

@@ -5,8 +5,8 @@ import warp as wp
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
     ContactList,
+    block_adds_to_row,
     block_of,
-    block_sums_row,
     block_threads,
     comes_first,
     load_word,
@@ -77,7 +77,7 @@ def save_pair_history(
         owner = owner_of(word, first_row)
         partner = partner_of(contact_list, segment, word, first_row)
         first, key = _first_and_key(particles, owner, partner)
-        if not block_sums_row(contact_list, first_row, first):
+        if not block_adds_to_row(contact_list, first_row, first):
             continue  # The pair is listed twice, and one copy is enough.
         if gap > 0.0:
             here = load(particles.position, owner)

@@ -32,7 +32,7 @@ class Layout:
     """The length of each particle's cache of partners in a search. With 0, the particles' spare copy is the cache."""
     table_size: float = 2.0
     """Entries of the cell table, for each particle."""
-    longest_life: int = 500
+    max_list_age: int = 500
     """The steps after which a list is rebuilt anyway, for a skin and an order that suit the present."""
     near_rows: int = NEAR_ROWS
     lean: bool = False
@@ -67,7 +67,7 @@ _SETTLING = Layout(entries=8.5, thickest_skin=0.6, sort_cost=30.0)
 _FLOWING = Layout(entries=12.0, thickest_skin=1.0, sort_cost=50.0, cache_words=20)
 
 
-def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device, has_meshes: bool) -> Layout:
+def layout_for(count: int, has_springs: bool, flows: bool, device: wp.Device, has_meshes: bool) -> Layout:
     layout = (_FLOWING if flows else _SETTLING) if has_springs else _WITHOUT_SPRINGS
     if device.is_cpu:
         return replace(layout, cache_words=24)
@@ -79,5 +79,5 @@ def usual_layout(count: int, has_springs: bool, flows: bool, device: wp.Device, 
     idle_pairs = has_springs and flows and count >= _MANY  # in other lists, most pairs touch
     if has_meshes and count < _FEW:
         # Each step then waits for the meshes' kernel, so more pairs cost nothing, while a sort takes a dozen steps.
-        layout = replace(layout, sort_cost=8 * layout.sort_cost, longest_life=2000)
+        layout = replace(layout, sort_cost=8 * layout.sort_cost, max_list_age=2000)
     return replace(layout, entries=entries, block_rows=block_rows, both_sides=True, idle_pairs=idle_pairs)

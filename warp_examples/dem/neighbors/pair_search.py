@@ -40,19 +40,19 @@ from warp_examples.neighbors.grid import (
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import difference
-from warp_examples.particles.store import Store, is_ghost
+from warp_examples.particles.store import Common, is_ghost
 from warp_examples.stepping.clock import Schedule, halted, report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
 # Both searches must agree on every pair, so the compiler may not fuse their arithmetic in different ways.
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
-NOBODY = -1
+NO_ID = -1
 
 
 @wp.struct
 class PairSearch:
-    rows: Store
+    common: Common
     schedule: Schedule
     grid: Grid
     contact_list: ContactList
@@ -146,15 +146,15 @@ def _list_alone(contact_list: ContactList, owner: int, partner: int, close: bool
 
 
 @wp.func
-def _within(rows: Store, anchor: Record, other: Record, reach: float) -> bool:
+def _within(common: Common, anchor: Record, other: Record, reach: float) -> bool:
     """Whether the surface of `other` is within `reach` [m] of the centre at `anchor`."""
     distance = reach + radius_of(other)
-    return wp.length_sq(difference(anchor, other, rows.space.unit)) < distance * distance
+    return wp.length_sq(difference(anchor, other, common.space.unit)) < distance * distance
 
 
 @wp.func
 def _is_passive(search: PairSearch, row: int) -> bool:
-    return is_frozen(search.particles, row) or is_ghost(search.rows, row)
+    return is_frozen(search.particles, row) or is_ghost(search.common, row)
 
 
 @wp.func
@@ -168,17 +168,17 @@ def _can_be_pair(search: PairSearch, row: int, other_row: int) -> bool:
 
 @wp.func
 def _row_in(search: PairSearch, slot: int) -> int:
-    if slot >= search.rows.live[0]:
-        return load_int(search.grid.copied_row, slot - search.rows.live[0])
+    if slot >= search.common.live[0]:
+        return load_int(search.grid.copied_row, slot - search.common.live[0])
     return slot
 
 
 @wp.func
 def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
     """The row of the particle that `row` found in `slot`, and whether the two are close."""
-    anchor = load(search.rows.anchor, row)
+    anchor = load(search.common.anchor, row)
     close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap
-    close = _within(search.rows, anchor, load(search.rows.anchor, slot), close_reach)
+    close = _within(search.common, anchor, load(search.common.anchor, slot), close_reach)
     return _row_in(search, slot), close
 
 
@@ -204,11 +204,11 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
 
     @wp.func
     def search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
-        """Return the number of pairs. Every lane must call it, if need be with a row of `NOBODY`."""
-        rows = search.rows
+        """Return the number of pairs. Every lane must call it, if need be with a row of `NO_ID`."""
+        common = search.common
         grid = search.grid
-        anchor = load(rows.anchor, wp.where(row == NOBODY, 0, slot))
-        own_level = wp.where(row == NOBODY, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
+        anchor = load(common.anchor, wp.where(row == NO_ID, 0, slot))
+        own_level = wp.where(row == NO_ID, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
         listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
         has_exceptions = _is_passive(search, wp.max(row, 0)) or search.body_in_row.shape[0] > 0
         found = int(0)
@@ -226,9 +226,9 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
                 place = int(0)
                 while place < slots.count and found <= search.most_found:
                     other_slot = slot_at(slots, place)
-                    other = load(rows.anchor, other_slot)
+                    other = load(common.anchor, other_slot)
                     in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
-                    is_pair = _within(rows, anchor, other, listed_reach) and in_class
+                    is_pair = _within(common, anchor, other, listed_reach) and in_class
                     if has_exceptions and is_pair:
                         is_pair = _can_be_pair(search, row, _row_in(search, other_slot))
                     if is_pair:
@@ -247,14 +247,14 @@ _search_for_uncached = _make_search(_list_if_uncached)
 
 @wp.func
 def _searcher_in(search: PairSearch, slot: int) -> int:
-    """The row that searches from this slot, or `NOBODY`. Each does so from its slot in its own class's grid."""
+    """The row that searches from this slot, or `NO_ID`. Each does so from its slot in its own class's grid."""
     grid = search.grid
-    live = search.rows.live[0]
+    live = search.common.live[0]
     if slot >= grid.cell_start[grid.cell_start.shape[0] - 1]:
-        return NOBODY
+        return NO_ID
     if slot >= live:
         return _row_in(search, slot)
-    return wp.where(level_of(grid, radius_of(load(search.rows.anchor, slot))) == grid.row_level, slot, NOBODY)
+    return wp.where(level_of(grid, radius_of(load(search.common.anchor, slot))) == grid.row_level, slot, NO_ID)
 
 
 @wp.func
@@ -272,10 +272,10 @@ def count_pairs(search: PairSearch) -> None:
     """Find and cache the pairs, and count each block's entries. Launch one thread for each slot, in whole warps."""
     slot = wp.tid()
     contact_list = search.contact_list
-    row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
+    row = wp.where(halted(search.schedule), NO_ID, _searcher_in(search, slot))
     counts = PairCounts()
     found = _search_and_cache(search, slot, row, False)
-    if row != NOBODY:
+    if row != NO_ID:
         if found > search.most_found:
             report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
         for number in range(wp.min(found, _cache_length(search))):
@@ -329,7 +329,7 @@ def place_pairs(search: PairSearch) -> None:
     if halted(search.schedule):
         return
     counts = PairCounts()
-    if row < search.rows.live[0]:
+    if row < search.common.live[0]:
         counts = _load_counts(search, row)
     cached = wp.min(counts.found, _cache_length(search))
     next_close = _take_places_together(contact_list, row, CLOSE, counts.close)
@@ -361,8 +361,8 @@ def list_uncached_pairs(search: PairSearch, placing: bool) -> None:
     slot = wp.tid()
     if search.contact_list.counters[CACHE_OVERFLOWED] == wp.int64(0):
         return
-    row = wp.where(halted(search.schedule), NOBODY, _searcher_in(search, slot))
-    if row != NOBODY:
-        row = wp.where(_load_counts(search, row).found > _cache_length(search), row, NOBODY)
-    if lane_votes(row != NOBODY)[1] > 0:
+    row = wp.where(halted(search.schedule), NO_ID, _searcher_in(search, slot))
+    if row != NO_ID:
+        row = wp.where(_load_counts(search, row).found > _cache_length(search), row, NO_ID)
+    if lane_votes(row != NO_ID)[1] > 0:
         _search_for_uncached(search, slot, row, placing)

@@ -86,7 +86,7 @@ def sum_grains(
     one = wp.float64(1.0)
     sums = GrainSums()
     sums[HALTED, 0] = wp.float64(wp.where(halted(model.schedule), 1, 0))
-    count = wp.where(halted(model.schedule), 0, model.rows.live[0])
+    count = wp.where(halted(model.schedule), 0, model.common.live[0])
     for part in range((count - 1 - thread + threads) // threads):
         particle = thread + part * threads
         if attributes.shape[0] > 0:
@@ -95,15 +95,15 @@ def sum_grains(
             sums[MASS] = plus(sums[MASS], attributes[particle].mass)
         observed = load_observed(spare, particle)
         position = load(particles.position, observed.row)
-        anchor = load(model.rows.anchor, observed.row)
-        at = world_position(model.rows.space, position, anchor)
+        anchor = load(model.common.anchor, observed.row)
+        at = world_position(model.common.space, position, anchor)
         for axis in range(3):
             sums[X + axis] = plus(sums[X + axis], at[axis])
         sums[LIVE, 0] += one
         if observed.inverse_mass > 0.0:
             moving = _moving_sphere(observed, radius_of(position), at)
             if bodies.states.shape[0] > 0:
-                moving = _moving_clump(bodies, particle, observed, model.rows.space, position, anchor)
+                moving = _moving_clump(bodies, particle, observed, model.common.space, position, anchor)
             mass = moving.mass
             sums[KINETIC] = plus(sums[KINETIC], wp.float64(0.5 * mass * wp.length_sq(moving.velocity)))
             sums[ROTATIONAL] = plus(sums[ROTATIONAL], wp.float64(moving.rotational_energy))

@@ -79,9 +79,9 @@ def _check_lists(scene: ResolvedScene) -> None:
 
 
 def _check_densities(scene: ResolvedScene) -> None:
-    used = scene.spheres.material_densities if scene.spheres else {}
+    used = scene.spheres.material_densities if scene.spheres else ()
     for material in scene.materials:
-        if used.get(material.name, material.density) != material.density:
+        if any(name == material.name and density != material.density for name, density in used):
             raise InputError(
                 f"the particles' masses came from the density that {material.name!r} had when their file was read. "
                 f"To change it, read the scene with overrides={{'material.{material.name}.density': ...}}."

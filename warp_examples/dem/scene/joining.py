@@ -49,6 +49,7 @@ def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
         defaults = np.full((spheres.count, *given.shape[1:]), column.default)
         filled = [part.extra_columns.get(column, defaults[: part.count]) for part in parts]
         spheres.set_extra_columns({column.name: np.concatenate(filled)})
+    spheres.note_densities(used for part in parts for used in part.material_densities)
     if any(part.grouping for part in parts):
         spheres.set_clumps_and_bonds(Grouping.joined([part.grouping or _loose_bodies(part) for part in parts]))
     return spheres

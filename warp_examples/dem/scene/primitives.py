@@ -29,8 +29,8 @@ class Primitive(Wall):
 
     @property
     def direction(self) -> Vector:
-        """A unit vector that turns with the wall."""
-        return 0.0, 0.0, 1.0
+        """A unit vector that turns with the wall, or zero for a shape that is the same in every direction."""
+        return 0.0, 0.0, 0.0
 
     @property
     def size(self) -> Vector:
@@ -43,8 +43,8 @@ class Primitive(Wall):
 
     @property
     def can_be_jumped(self) -> bool:
-        """Whether steps must look for particles that have jumped across it, with `overlap_on_the_way`."""
-        return False
+        """Whether a fast particle could pass right through it in one step, so that steps must check for that."""
+        return self.flat_normal is None
 
     def coincides_with(self, other: Self, tolerance: float) -> bool:
         """Whether another wall of this shape is the same surface, to within `tolerance` [m]."""

@@ -1,7 +1,7 @@
 """Particles given one by one, as arrays or from a file."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -155,13 +155,13 @@ class Spheres(Description):
             if arrays.get(column.name) is not None:
                 setattr(self, column.name, arrays[column.name])
 
-    def note_densities(self, by_material: Mapping[str, float | None]) -> None:
-        """Record the materials' densities [kg/m³] from which the masses were worked out."""
-        self._material_densities = tuple(by_material.items())
+    def note_densities(self, used: Iterable[tuple[str, float | None]]) -> None:
+        """Record each material's name and density [kg/m³] that the masses were worked out from."""
+        self._material_densities = tuple(used)
 
     @property
-    def material_densities(self) -> dict[str, float | None]:
-        return dict(self._material_densities)
+    def material_densities(self) -> tuple[tuple[str, float | None], ...]:
+        return self._material_densities
 
     @property
     def has_default_ids(self) -> bool:

@@ -105,9 +105,14 @@ class Wall(Description, ABC):
         return [Motion(velocity=self.velocity, angular_velocity=self.angular_velocity), *self.motion]
 
     @property
+    def spins(self) -> list[Vector]:
+        """The angular velocity of each part of its motion that turns it [rad/s]."""
+        return [spin for stage in self.stages for spin in stage.spins]
+
+    @property
     def shaft(self) -> Vector | None:
         """The direction of the wall's axis of rotation, or None unless it has exactly one."""
-        spins = [spin for stage in self.stages for spin in stage.spins]
+        spins = self.spins
         return spins[0] if spins and not np.cross(spins, spins[0]).any() else None
 
     def stage_at(self, time: float) -> Motion:

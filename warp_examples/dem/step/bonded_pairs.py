@@ -6,7 +6,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.accumulators import Total, add_term
-from warp_examples.dem.data.contact_list import block_sums_row
+from warp_examples.dem.data.contact_list import block_adds_to_row
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import NO_BOND
 from warp_examples.dem.data.particle_attributes import Attributes, count_broken_bond
@@ -41,8 +41,8 @@ class PairEnd:
 @wp.func
 def _is_moved_here(model: Model, first_row: int, end: PairEnd) -> bool:
     """Whether this entry applies the pair's force to this particle. At most one does, over all blocks and ranks."""
-    is_summed = block_sums_row(model.contact_list, first_row, end.row)
-    return is_summed and end.grain.inverse_mass > 0.0 and not is_ghost(model.rows, end.row)
+    is_summed = block_adds_to_row(model.contact_list, first_row, end.row)
+    return is_summed and end.grain.inverse_mass > 0.0 and not is_ghost(model.common, end.row)
 
 
 @wp.func
@@ -93,10 +93,10 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
         first: PairEnd,
         second: PairEnd,
         contact: Contact,
-        for_law: Contact,
+        damped: Contact,
         springs: Springs,
     ) -> tuple[Response, Springs, float]:
-        """`for_law` is `contact` with its damping shared in its group. A bond uses the unshared `contact`."""
+        """`damped` is `contact` with its damping shared in its group. A bond uses the unshared `contact`."""
         is_bonded = springs[state, STATUS] == HOLDS
         is_due = steps_taken(model.schedule, k) == settings.step
         if is_bonded or is_due:
@@ -126,7 +126,7 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
                 parted = Response()
                 parted.apart = True
                 return parted, springs, NO_BOND
-        unbonded = for_law
+        unbonded = damped
         unbonded.is_new = contact.is_new or springs[state, STATUS] == JUST_BROKE
         # Spheres that were bonded while they overlapped were free of stress there, so the law does not get that overlap
         # when the bond breaks. The overlap that is left out shrinks as they part.

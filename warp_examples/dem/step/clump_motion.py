@@ -9,13 +9,14 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.core.rounding import dithered_add, rounding_offset
 from warp_examples.dem.data.model import Model, kick_time, pass_is_skipped, time_at
 from warp_examples.dem.data.rigid_bodies import Bodies, Body, centre_of, member_at, offset_of, spin_of, with_new_offset
 from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle
 from warp_examples.dem.step.body_forces import make_checked_force
+from warp_examples.dem.step.integration import advance_extra_columns
 from warp_examples.dem.step.sink_crossings import note_crossing
-from warp_examples.particles.columns import Particles, copy_records
+from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved
 from warp_examples.stepping.clock import is_sound_step, note_move, steps_taken
@@ -62,7 +63,7 @@ def _store_observed_motion(bodies: Bodies, first: int, body: Body, spin: wp.vec3
 
 @wp.func
 def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source: Particles, target: Particles) -> None:
-    space = model.rows.space
+    space = model.common.space
     spin = _midway_spin(kicked, bodies.inverse_inertias[member_at(bodies, first).shape], model.dt)
     body = kicked
     body.orientation = _rotated(kicked.orientation, spin * model.dt)
@@ -78,12 +79,12 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
         if is_sound_step(model.schedule, k, step, wp.uint32(particle)):
             shifted = moved(space, position, shift, steps_taken(model.schedule, k))
             position = with_new_offset(space, shifted, old_offset, offset)
-            note_move(model.schedule, model.rows, k, row, position, step, wp.uint32(particle))
+            note_move(model.schedule, model.common, k, row, position, step, wp.uint32(particle))
         store(target.position, row, position)
         midway_velocity = body.velocity + wp.cross(spin, 0.5 * (old_offset + offset))
         store(target.velocity, row, pack(midway_velocity, wp.uint32(particle)))
         store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
-        copy_records(source, row, target, row, 3)  # These records hold the extra columns.
+        advance_extra_columns(model, k, row, source, target, True)
 
 
 @wp.func
@@ -94,7 +95,7 @@ def _check_sinks(model: Model, bodies: Bodies, first: int, target: Particles) ->
         row = bodies.row_of[first]
         offset = offset_of(member_at(bodies, first), wp.quat(body.orientation), body.radius)
         shift = body.velocity * model.dt
-        note_crossing(model.sinks, model.rows, row, wp.uint32(first), load(target.position, row), offset, shift)
+        note_crossing(model.sinks, model.common, row, wp.uint32(first), load(target.position, row), offset, shift)
 
 
 @functools.cache
@@ -106,7 +107,7 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
     def as_particle(model: Model, bodies: Bodies, k: int, first: int, body: Body, source: Particles) -> Particle:
         row = bodies.row_of[first]
         offset = offset_of(member_at(bodies, first), wp.quat(body.orientation), body.radius)
-        centre = centre_of(model.rows.space, load(source.position, row), load(model.rows.anchor, row), offset)
+        centre = centre_of(model.common.space, load(source.position, row), load(model.common.anchor, row), offset)
         spin = vector_of(load(source.spin, row))
         return Particle(wp.vec3(centre), body.velocity, spin, body.radius, 1.0 / body.inverse_mass, time_at(model, k))
 
@@ -121,7 +122,7 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
         observing: bool,
     ) -> None:
         first = wp.tid()
-        if first >= model.rows.live[0] or pass_is_skipped(model, k, observing):
+        if first >= model.common.live[0] or pass_is_skipped(model, k, observing):
             return
         member = member_at(bodies, first)
         if member.place != 0:
@@ -137,10 +138,10 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
                 force += own_force
                 torque += own_torque
             kick = kick_time(model, k, observing)
-            rounding = wp.where(observing, 0.0, rounding_offset(steps_taken(model.schedule, k)))
-            body.velocity = fair_sum(body.velocity, (force * body.inverse_mass + model.gravity[0]) * kick, rounding)
+            dither = wp.where(observing, 0.0, rounding_offset(steps_taken(model.schedule, k)))
+            body.velocity = dithered_add(body.velocity, (force * body.inverse_mass + model.gravity[0]) * kick, dither)
             momentum_per_torque = body.inverse_mass * kick / (body.radius * body.radius)
-            body.momentum = fair_sum(body.momentum, torque * momentum_per_torque, rounding)
+            body.momentum = dithered_add(body.momentum, torque * momentum_per_torque, dither)
         if observing:
             spin = spin_of(bodies.inverse_inertias[member.shape], wp.quat(body.orientation), body.momentum)
             _store_observed_motion(bodies, first, body, spin, target)

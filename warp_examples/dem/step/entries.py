@@ -7,7 +7,7 @@ import warp as wp
 
 from warp_examples.dem.data.contact_list import HAS_HISTORY, Segment, block_of, store_word, thread_in_block
 from warp_examples.dem.data.force_sums import DIAGNOSTICS, FORCE, TORQUE, Effect, add_to_sum, diagnostic_terms, scale_of
-from warp_examples.dem.data.model import Model, Variant, law_access, spring_time
+from warp_examples.dem.data.model import Model, Variant, history_dt, law_loaders
 from warp_examples.dem.laws.law import Grain, springs_type
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import FORCE_OUT_OF_RANGE
@@ -22,7 +22,7 @@ class Block:
     segment: Segment  # the block's part of the contact list
     sums_address: wp.uint32  # of the block's force sums, in shared memory
     k: int  # the step's index in its batch
-    spring_time: float  # how long contact springs stretch in this step [s]
+    history_dt: float  # how long contact springs stretch in this step [s]
 
 
 @wp.func
@@ -34,7 +34,7 @@ def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Blo
     block.thread = thread_in_block()
     block.segment = model.contact_list.segments[number]
     block.k = k
-    block.spring_time = spring_time(model, k)
+    block.history_dt = history_dt(model, k)
     block.sums_address = sums_address
     return block
 
@@ -43,9 +43,10 @@ def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Blo
 def make_entry_effects(variant: Variant) -> tuple[wp.Function, wp.Function, wp.Function]:
     """Build `add_effect`, `keep_history` and `drop_history`."""
     law, observing = variant.law, variant.observing
-    spins, store_springs = law.spins, law_access(law).store_springs
+    spins, store_springs = law.spins, law_loaders(law).store_springs
     Springs: Any = springs_type(len(law.springs))
-    writes_history = bool(law.springs) and spins and not observing  # Without spin, only meshes have history.
+    # `Cohesive`, the one law without spin, keeps history only for its contacts with meshes.
+    writes_history = bool(law.springs) and spins and not observing
 
     @wp.func
     def add_effect(model: Model, block: Block, row: int, grain: Grain, effect: Effect) -> None:
@@ -61,13 +62,15 @@ def make_entry_effects(variant: Variant) -> tuple[wp.Function, wp.Function, wp.F
             report_fault(model.schedule, FORCE_OUT_OF_RANGE, grain.id)
 
     @wp.func
-    def keep_history(model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, holds: bool) -> None:
-        """Store a contact's springs. In a run's first step none has stretched, so they are stored only if `holds`.
+    def keep_history(
+        model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, even_if_zero: bool
+    ) -> None:
+        """Store a contact's history, which is its `springs`. In a run's first step they are all still zero.
 
-        `holds` says that merely having history matters, as it does for a bond or for a law that pulls across gaps.
+        They are then stored only if `even_if_zero`: a bond, or a law that pulls across gaps, must know the contact.
         """
         if wp.static(writes_history):
-            if holds or block.spring_time > 0.0:
+            if even_if_zero or block.history_dt > 0.0:
                 store_springs(model.contact_list, entry, springs)
                 if word & HAS_HISTORY == 0:
                     store_word(model.contact_list.words, entry, word | HAS_HISTORY)

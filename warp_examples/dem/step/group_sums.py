@@ -9,8 +9,8 @@ import warp as wp
 
 from warp_examples.dem.data import damping_groups
 from warp_examples.dem.data.contact_list import (
+    block_adds_to_row,
     block_of,
-    block_sums_row,
     block_threads,
     owner_of,
     partner_of,
@@ -38,15 +38,15 @@ def clear_groups(model: Model, k: int, observing: bool) -> None:
 
 
 @functools.cache
-def make_summing_kernel(stiffens: bool) -> wp.Kernel:
-    amplitude_of = damping_groups.make_amplitude(stiffens)
+def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
+    amplitude_of = damping_groups.make_amplitude(is_hertzian)
 
     @wp.func
     def sum_pair(model: Model, particles: Particles, first_row: int, row: int, other_row: int, is_new: bool) -> bool:
         """Add a touching pair to its group. Return whether it has one, which for a parted pair needs `is_new`."""
         position = load(particles.position, row)
         other = load(particles.position, other_row)
-        apart = difference(position, other, model.rows.space.quantum)
+        apart = difference(position, other, model.common.space.quantum)
         radii = radius_of(position) + radius_of(other)
         touches = wp.length_sq(apart) < radii * radii
         if not (touches or is_new):
@@ -57,7 +57,7 @@ def make_summing_kernel(stiffens: bool) -> wp.Kernel:
         if member.key == damping_groups.NO_GROUP:
             return False
         # A pair that is listed in two blocks is added by the block of its lower-numbered body.
-        if touches and block_sums_row(model.contact_list, first_row, wp.where(member.side > 0.0, row, other_row)):
+        if touches and block_adds_to_row(model.contact_list, first_row, wp.where(member.side > 0.0, row, other_row)):
             radius = radius_of(position) * radius_of(other) / radii
             amplitude = amplitude_of(model.groups, radii - wp.length(apart), radius)
             if not damping_groups.add_to_group(model.groups, member, amplitude, wp.normalize(apart), 1.0):
@@ -70,7 +70,9 @@ def make_summing_kernel(stiffens: bool) -> wp.Kernel:
         if member.key == damping_groups.NO_GROUP or inverse_mass_of(load(particles.spin, row)) == 0.0:
             return False
         position = load(particles.position, row)
-        nearest = nearest_on_primitive(model.rows.space, model.poses, k, wall, position, load(model.rows.anchor, row))
+        nearest = nearest_on_primitive(
+            model.common.space, model.poses, k, wall, position, load(model.common.anchor, row)
+        )
         overlap = float(wp.float64(radius_of(position)) - nearest.distance)
         if overlap > 0.0 and not repeats_earlier_wall(model, k, wall, nearest.point, radius_of(position)):
             amplitude = amplitude_of(model.groups, overlap, radius_of(position))

@@ -1,7 +1,7 @@
 """The end of a step for one particle, once all the forces on it are known.
 
-Laws with spin use velocity Verlet in its leapfrog form: between steps, velocities are half a step behind
-positions, and a measuring pass brings them level. Other laws update velocity and then position.
+Every law but `Cohesive` gives particles spin, and uses velocity Verlet in its leapfrog form: between steps, velocities
+are half a step behind positions, and a measuring pass brings them level. `Cohesive` uses symplectic Euler.
 """
 
 import functools
@@ -9,9 +9,9 @@ import functools
 import warp as wp
 
 from warp_examples.core.intrinsics import multiply_add
-from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.core.rounding import dithered_add, rounding_offset
 from warp_examples.dem.data.force_sums import Effect
-from warp_examples.dem.data.model import Model, kick_time, law_access
+from warp_examples.dem.data.model import Model, kick_time, law_loaders
 from warp_examples.dem.data.observations import Observed, store_observed
 from warp_examples.dem.laws.law import DeviceLaw, Grain
 from warp_examples.dem.step.sink_crossings import note_crossing
@@ -21,11 +21,11 @@ from warp_examples.stepping.clock import advance, steps_taken
 
 
 @wp.func
-def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float, rounding: float) -> Grain:
-    """The particle after gravity and `total` have acted for `time` [s]. `rounding` is the offset for `fair_sum`.
+def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float, dither: float) -> Grain:
+    """The particle after gravity and `total` have acted for `time` [s]. `dither` is the step's `rounding_offset`.
 
-    The main kernel or the meshes' may call this, depending on the skin and on timing. So the rounding is spelled out,
-    and not left to the compiler.
+    Either of a step's two kernels may call this, and both must give the same bits. So the rounding is spelled out, and
+    not left to the compiler.
     """
     grain = start
     if grain.inverse_mass > 0.0:
@@ -33,13 +33,13 @@ def accelerated(gravity: wp.vec3, start: Grain, total: Effect, time: float, roun
         acceleration = wp.vec3()
         for axis in range(3):
             acceleration[axis] = multiply_add(total.force[axis], grain.inverse_mass, gravity[axis])
-        grain.velocity = fair_sum(start.velocity, acceleration * time, rounding)
-        grain.spin = fair_sum(start.spin, total.torque * spin_per_torque, rounding)
+        grain.velocity = dithered_add(start.velocity, acceleration * time, dither)
+        grain.spin = dithered_add(start.spin, total.torque * spin_per_torque, dither)
     return grain
 
 
 @wp.func
-def _leave_for_body(row: int, grain: Grain, total: Effect, target: Particles, observing: bool) -> None:
+def _store_force_for_clump(row: int, grain: Grain, total: Effect, target: Particles, observing: bool) -> None:
     if observing:
         observed = Observed(row, total.force, total.torque, grain.inverse_mass, total.pairs, total.energy)
         store_observed(target, int(grain.id), observed)
@@ -48,17 +48,23 @@ def _leave_for_body(row: int, grain: Grain, total: Effect, target: Particles, ob
         store(target.spin, row, pack(total.torque, grain.id))
 
 
+@wp.func
+def advance_extra_columns(model: Model, k: int, row: int, source: Particles, target: Particles, spins: bool) -> None:
+    """Carry a particle's `EXTRA_COLUMNS` over to the next step. Any that changes with time is updated here."""
+    copy_records(source, row, target, row, wp.where(spins, 3, 2))  # They follow the position, velocity and any spin.
+
+
 @functools.cache
-def make_finish(law: DeviceLaw, only_planes: bool, has_sinks: bool = True, has_clumps: bool = False) -> wp.Function:
+def make_finish(law: DeviceLaw, is_simple_scene: bool, has_sinks: bool = True, has_clumps: bool = False) -> wp.Function:
     """Build `finish`, which moves a particle from `source` into `target`. A measuring pass writes an `Observed`.
 
     In a scene with clumps, `finish` only leaves the force and the torque in `target`, for `clump_motion.py`.
     """
-    spins, load_grain = law.spins, law_access(law).load_grain
+    spins, load_grain = law.spins, law_loaders(law).load_grain
 
     @wp.func
     def gravity_in(model: Model) -> wp.vec3:
-        if wp.static(only_planes):
+        if wp.static(is_simple_scene):
             return model.scene_gravity
         else:
             return model.gravity[0]
@@ -67,18 +73,18 @@ def make_finish(law: DeviceLaw, only_planes: bool, has_sinks: bool = True, has_c
     def integrate(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
         position = load(source.position, row)
         kick = wp.where(wp.static(spins), kick_time(model, k, False), model.dt)
-        rounding = rounding_offset(steps_taken(model.schedule, k))
-        grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick, rounding)
+        dither = rounding_offset(steps_taken(model.schedule, k))
+        grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick, dither)
         step = grain.velocity * model.dt
-        moved = advance(model.schedule, model.rows, k, row, position, step, grain.id)
+        moved = advance(model.schedule, model.common, k, row, position, step, grain.id)
         if wp.static(has_sinks):
             if grain.inverse_mass > 0.0:
-                note_crossing(model.sinks, model.rows, row, grain.id, moved, wp.vec3(), step)
+                note_crossing(model.sinks, model.common, row, grain.id, moved, wp.vec3(), step)
         store(target.position, row, moved)
         store(target.velocity, row, pack(grain.velocity, grain.id))
         if wp.static(spins):
             store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
-        copy_records(source, row, target, row, wp.static(3 if spins else 2))  # These records hold the extra columns.
+        advance_extra_columns(model, k, row, source, target, wp.static(spins))
 
     @wp.func
     def measure(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
@@ -93,7 +99,9 @@ def make_finish(law: DeviceLaw, only_planes: bool, has_sinks: bool = True, has_c
         model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles, observing: bool
     ) -> None:
         if wp.static(has_clumps):
-            _leave_for_body(row, load_grain(model, source, row, load(source.position, row)), total, target, observing)
+            _store_force_for_clump(
+                row, load_grain(model, source, row, load(source.position, row)), total, target, observing
+            )
         elif observing:
             measure(model, k, row, total, source, target)
         else:

@@ -4,7 +4,7 @@ A particle's *row* is its index in the particle arrays, which are sorted by grid
 consecutive rows. One CUDA thread block, or one CPU thread, takes a block through three stages:
 
 1. `pair_forces.py` adds the forces between particles to the block's sums.
-2. `primitive_forces.py` adds the forces of planes and cylinders.
+2. `primitive_forces.py` adds the forces of primitive walls.
 3. `integration.py` reads each particle from the `source` arrays, and writes its new state to the `target` arrays.
 
 Steps are launched in *batches*, with no check on the host between them, and `k` is a step's index in its batch. The
@@ -22,21 +22,20 @@ import warp as wp
 from warp_examples.core.intrinsics import load_int
 from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread
 from warp_examples.dem.data.force_sums import (
-    CHANNELS,
     DIAGNOSTICS,
     FORCE,
     TORQUE,
     Effect,
     diagnostics_from,
     make_start_sums,
+    read_and_clear_sum,
     scale_of,
-    take_sum,
     wait_for_block,
 )
 from warp_examples.dem.data.meshes import NOT_NEAR
-from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, Variant, law_access, pass_is_skipped, time_at
+from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, Variant, law_loaders, pass_is_skipped, time_at
 from warp_examples.dem.laws.custom.forces import NO_FORCES, Particle
-from warp_examples.dem.meshes.handover import FROM_OTHERS, hand_over
+from warp_examples.dem.meshes.handover import FROM_MAIN_KERNEL, hand_over
 from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.entries import Block, own_block
 from warp_examples.dem.step.integration import make_finish
@@ -57,7 +56,7 @@ _REGISTERS_WITH_COINCIDENT_WALLS = 64  # at least
 @wp.func
 def _is_left_out(model: Model, block: int) -> bool:
     """Whether a block has no live rows, or belongs to the other launch of a step that MPI splits in two."""
-    if block << model.contact_list.block_shift >= model.rows.live[0]:
+    if block << model.contact_list.block_shift >= model.common.live[0]:
         return True
     if model.skipped_blocks.shape[0] == 0:
         return False
@@ -73,36 +72,37 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     BondSettings: Any = bond_settings_type(variant.law)
     ForceParameters: Any = variant.forces.parameters_type
     checked_force, has_forces = make_checked_force(variant.forces), variant.forces is not NO_FORCES
-    load_grain = law_access(variant.law).load_grain
-    finish = make_finish(variant.law, variant.only_planes, variant.has_sinks, variant.has_clumps)
+    load_grain = law_loaders(variant.law).load_grain
+    finish = make_finish(variant.law, variant.is_simple_scene, variant.has_sinks, variant.has_clumps)
     add_pair_forces, add_primitive_forces = make_pair_forces(variant), make_primitive_forces(variant)
-    start_sums = make_start_sums(CHANNELS if observing else TORQUE + 1 if spins else FORCE + 1)
+    last_channel = DIAGNOSTICS if observing else TORQUE if spins else FORCE
+    start_sums = make_start_sums(last_channel + 1)
 
     @wp.func
     def summed_effect(model: Model, block: Block, row: int, radius: float) -> Effect:
         """Read a particle's fixed-point sums, and convert them to SI units."""
         scale = scale_of(model.sums, radius)
         total = Effect()
-        total.force = take_sum(model.sums, block.sums_address, FORCE, row, block.thread) / scale.force
+        total.force = read_and_clear_sum(model.sums, block.sums_address, FORCE, row, block.thread) / scale.force
         if wp.static(spins):
-            total.torque = take_sum(model.sums, block.sums_address, TORQUE, row, block.thread) / scale.torque
+            total.torque = read_and_clear_sum(model.sums, block.sums_address, TORQUE, row, block.thread) / scale.torque
         if wp.static(observing):
-            diagnostics = take_sum(model.sums, block.sums_address, DIAGNOSTICS, row, block.thread)
+            diagnostics = read_and_clear_sum(model.sums, block.sums_address, DIAGNOSTICS, row, block.thread)
             pairs, energy = diagnostics_from(scale, diagnostics)
             total.pairs = pairs
             total.energy = energy
         return total
 
     @wp.func
-    def with_body_forces(
-        model: Model, parameters: ForceParameters, k: int, row: int, source: Particles, others: Effect
+    def with_user_forces(
+        model: Model, parameters: ForceParameters, k: int, row: int, source: Particles, contact_total: Effect
     ) -> Effect:
         """Add the user's own forces. A particle's *anchor*, its position at the last sort, gives the high bits."""
         position = load(source.position, row)
         grain = load_grain(model, source, row, position)
-        total = others
+        total = contact_total
         if grain.inverse_mass > 0.0:
-            at = wp.vec3(world_position(model.rows.space, position, load(model.rows.anchor, row)))
+            at = wp.vec3(world_position(model.common.space, position, load(model.common.anchor, row)))
             mass = 1.0 / grain.inverse_mass
             particle = Particle(at, grain.velocity, grain.spin, grain.radius, mass, time_at(model, k))
             force, torque = checked_force(
@@ -118,16 +118,16 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
         if wp.static(variant.on_ranks):
-            if is_ghost(model.rows, row):  # A ghost is a copy of a particle that another rank moves.
+            if is_ghost(model.common, row):  # A ghost is a copy of a particle that another rank moves.
                 return
         if wp.static(has_forces):
-            total = with_body_forces(model, parameters, block.k, row, source, total)
-        if wp.static(not variant.only_planes):
-            near_particle = int(NOT_NEAR)
+            total = with_user_forces(model, parameters, block.k, row, source, total)
+        if wp.static(not variant.is_simple_scene):
+            mesh_slot = int(NOT_NEAR)
             if model.mesh_lists.near_particle_of.shape[0] > 0:
-                near_particle = load_int(model.mesh_lists.near_particle_of, row)
-            if near_particle != NOT_NEAR:  # Whichever of this kernel and the meshes' finishes last moves the particle.
-                is_last, total = hand_over(model.mesh_lists, near_particle, FROM_OTHERS, total)
+                mesh_slot = load_int(model.mesh_lists.near_particle_of, row)
+            if mesh_slot != NOT_NEAR:  # Whichever of this kernel and the meshes' finishes last moves the particle.
+                is_last, total = hand_over(model.mesh_lists, mesh_slot, FROM_MAIN_KERNEL, total)
                 if not is_last:
                     return
         finish(model, block.k, row, total, source, target, wp.static(observing))
@@ -162,7 +162,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         block_rows = 1 << model.contact_list.block_shift
         for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset
-            if block.thread < block_rows and row < model.rows.live[0]:
+            if block.thread < block_rows and row < model.common.live[0]:
                 finish_row(model, force_parameters, block, row, source, target)
 
     return kernel

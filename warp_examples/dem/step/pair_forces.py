@@ -12,10 +12,10 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root, multiply_add, sum_of_products
-from warp_examples.core.structs import Nothing
+from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
-    block_sums_row,
+    block_adds_to_row,
     block_threads,
     comes_first,
     load_word,
@@ -26,9 +26,9 @@ from warp_examples.dem.data.contact_list import (
 from warp_examples.dem.data.contacts import force_of, friction_torque
 from warp_examples.dem.data.damping_groups import body_of, make_damping_share, pair_membership
 from warp_examples.dem.data.force_sums import Effect, prefetch_sums
-from warp_examples.dem.data.model import Model, Variant, law_access, load_material
+from warp_examples.dem.data.model import Model, Variant, law_loaders, load_material
 from warp_examples.dem.data.observations import NO_BOND, note_contact
-from warp_examples.dem.data.overlaps import NOBODY, Touching, is_notable, note_depth
+from warp_examples.dem.data.overlaps import NO_ID, OverlapPair, is_worth_recording, record_overlap
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
 from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
@@ -57,16 +57,16 @@ def _pair_contact(owner: Grain, partner: Grain, side: float, normal: wp.vec3, ov
 @wp.func
 def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
     """What the spins add to the velocity of the first body's surface, relative to the second's [m/s]."""
-    rims = wp.vec3()
+    radius_times_spin = wp.vec3()
     for axis in range(3):
-        rims[axis] = sum_of_products(owner.radius, owner.spin[axis], partner.radius, partner.spin[axis])
-    return wp.cross(normal, rims)
+        radius_times_spin[axis] = sum_of_products(owner.radius, owner.spin[axis], partner.radius, partner.spin[axis])
+    return wp.cross(normal, radius_times_spin)
 
 
 @wp.func
-def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
+def _deepest_pair(model: Model, particles: Particles, block: Block) -> OverlapPair:
     """Find the deepest of this thread's pairs again. Tracking its ids in the main loop would cost registers."""
-    bodies = Touching()
+    bodies = OverlapPair()
     deepest = float(-wp.inf)
     for index in range(block.thread, block.segment.active_end, block_threads()):
         word = load_word(model.contact_list.words, block.segment.start + wp.int64(index))
@@ -74,15 +74,15 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> Touching:
         other_row = partner_of(model.contact_list, block.segment, word, block.first_row)
         position = load(particles.position, row)
         other = load(particles.position, other_row)
-        apart = difference(position, other, model.rows.space.quantum)
-        overlap = radius_of(position) + radius_of(other) - wp.length(apart)
+        separation = difference(position, other, model.common.space.quantum)
+        overlap = radius_of(position) + radius_of(other) - wp.length(separation)
         depth = overlap / wp.min(radius_of(position), radius_of(other))
         if depth > deepest:
             deepest = depth
             velocity = load(particles.velocity, row)
             other_velocity = load(particles.velocity, other_row)
-            closing_speed = wp.dot(vector_of(other_velocity) - vector_of(velocity), wp.normalize(apart))
-            bodies = Touching(id_of(velocity), id_of(other_velocity), NOBODY, closing_speed)
+            closing_speed = wp.dot(vector_of(other_velocity) - vector_of(velocity), wp.normalize(separation))
+            bodies = OverlapPair(id_of(velocity), id_of(other_velocity), NO_ID, closing_speed)
     return bodies
 
 
@@ -92,7 +92,7 @@ def pair_constants_type(variant: Variant) -> Any:
 
 
 def bond_settings_type(law: DeviceLaw) -> Any:
-    return bonds.BondSettings if law.bonded else Nothing
+    return bonds.BondSettings if law.bonded else EmptyStruct
 
 
 @functools.cache
@@ -104,7 +104,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     PairConstants: Any = pair_constants_type(variant)
     BondSettings: Any = bond_settings_type(law)
     respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
-    load_grain, load_springs, _ = law_access(law)
+    load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
 
@@ -131,8 +131,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         owner_position = load(particles.position, owner_row)
         partner_position = load(particles.position, partner_row)
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
-        apart = difference(owner_position, partner_position, model.rows.space.quantum)
-        squared = wp.length_sq(apart)
+        separation = difference(owner_position, partner_position, model.common.space.quantum)
+        squared = wp.length_sq(separation)
         radii = radius_of(owner_position) + radius_of(partner_position)
         if squared > (radii + model.reach) * (radii + model.reach):
             drop_history(model, entry, word)
@@ -144,32 +144,31 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         side = wp.where(comes_first(owner.radius, owner.id, partner.radius, partner.id), 1.0, -1.0)
         inverse_distance = inverse_root(squared)
         overlap = wp.max(multiply_add(-squared, inverse_distance, radii), -model.reach)
-        contact = _pair_contact(owner, partner, side, apart * inverse_distance, overlap, block.spring_time)
+        contact = _pair_contact(owner, partner, side, separation * inverse_distance, overlap, block.history_dt)
         depth = overlap / contact.first_radius
         if wp.static(spins):
             contact.velocity += _slip_from_spins(owner, partner, contact.normal)
         contact.is_new = word & HAS_HISTORY == 0
         own_constants = constants_of_pair(model, constants, owner_row, partner_row)
-        for_law = contact
-        if wp.static(
-            variant.has_damping_groups
-        ):  # The contacts between the same two bodies are a group, and share one damper.
+        damped = contact
+        # The contacts between the same two bodies are a group, and share one damper.
+        if wp.static(variant.has_damping_groups):
             if model.groups.keys.shape[0] > 0:
                 owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
-                member = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
-                member.side *= side
-                for_law = with_damping_share(contact, damping_share(model.groups, member, contact))
+                membership = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
+                membership.side *= side
+                damped = with_damping_share(contact, damping_share(model.groups, membership, contact))
         if wp.static(law.bonded):
             owner_end = PairEnd(owner_row, owner)
             partner_end = PairEnd(partner_row, partner)
             first = wp.where(side > 0.0, owner_end, partner_end)
             second = wp.where(side > 0.0, partner_end, owner_end)
             response, stretched, bond_load = respond_with_bonds(
-                model, bond_settings, own_constants, block.k, block.first_row, first, second, contact, for_law, springs
+                model, bond_settings, own_constants, block.k, block.first_row, first, second, contact, damped, springs
             )
         else:
             # `respond` is the contact law. For `Hertz` it is `frictional_law` (`laws/friction.py`) around `hertz`.
-            response, stretched = respond(own_constants, for_law, springs)
+            response, stretched = respond(own_constants, damped, springs)
             bond_load = float(NO_BOND)
         if wp.static(law.acts_across_gaps or law.bonded):
             if response.apart:
@@ -184,16 +183,16 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         # A frozen particle's share of the energy goes to the other.
         effect.energy = response.energy * wp.where(owner.inverse_mass == 0.0 or partner.inverse_mass == 0.0, 1.0, 0.5)
         add_effect(model, block, owner_row, owner, effect)
-        if block_sums_row(model.contact_list, block.first_row, partner_row):
+        if block_adds_to_row(model.contact_list, block.first_row, partner_row):
             effect.force = -effect.force
             effect.torque = friction_torque(partner.radius, contact, response, -side)
             add_effect(model, block, partner_row, partner, effect)
         if wp.static(observing):
-            if block_sums_row(model.contact_list, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
+            if block_adds_to_row(model.contact_list, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
                 first_id = int(wp.where(side > 0.0, owner.id, partner.id))
                 second_id = int(wp.where(side > 0.0, partner.id, owner.id))
                 force = force_of(contact, response)
-                note_contact(model.observations, first_id, second_id, NOBODY, contact, force, bond_load)
+                note_contact(model.observations, first_id, second_id, NO_ID, contact, force, bond_load)
         return depth
 
     @wp.func
@@ -212,8 +211,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             deepest = wp.max(deepest, depth)
             index += block_threads()
             word = next_word
-        if is_notable(model.overlaps, deepest, wp.static(observing)):
+        if is_worth_recording(model.overlaps, deepest, wp.static(observing)):
             bodies = _deepest_pair(model, particles, block)
-            note_depth(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
+            record_overlap(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
 
     return add_pair_forces

@@ -1,4 +1,4 @@
-"""The forces of *primitive* walls: planes and cylinders. Each listed one becomes a `Contact` for the law."""
+"""The forces of *primitive* walls: primitive walls. Each listed one becomes a `Contact` for the law."""
 
 import functools
 from typing import Any
@@ -6,10 +6,16 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, wall_of
-from warp_examples.dem.data.contacts import force_of, friction_torque, note_wall_contact, note_wall_depth, wall_contact
+from warp_examples.dem.data.contacts import (
+    force_of,
+    friction_torque,
+    note_wall_contact,
+    record_wall_overlap,
+    wall_contact,
+)
 from warp_examples.dem.data.damping_groups import NO_GROUP, make_damping_share, wall_membership
 from warp_examples.dem.data.force_sums import Effect
-from warp_examples.dem.data.model import Model, Variant, law_access, load_material
+from warp_examples.dem.data.model import Model, Variant, law_loaders, load_material
 from warp_examples.dem.data.poses import Surface, lever_to, surface_at, with_belt
 from warp_examples.dem.data.wall_loads import NO_FACE, WallForce, add_wall_force, add_wall_load
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, acting_on_primitive, place_on_wall
@@ -31,10 +37,10 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
     law, observing = variant.law, variant.observing
     respond, spins = law.respond, law.spins
     Constants: Any = law.constants_type
-    load_grain, load_springs, _ = law_access(law)
+    load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
-    share_in_fold = make_share_in_fold(law.stiffens)
+    share_in_fold = make_share_in_fold(law.is_hertzian)
 
     @wp.func
     def add_primitive(
@@ -44,29 +50,28 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         row = owner_of(word, block.first_row)
         wall = wall_of(word)
         position = load(particles.position, row)
-        anchor = load(model.rows.anchor, row)
-        if wp.static(variant.only_planes):
-            nearest = nearest_on_plane(model.rows.space, model.poses, wall, position, anchor)
+        anchor = load(model.common.anchor, row)
+        if wp.static(variant.is_simple_scene):
+            nearest = nearest_on_plane(model.common.space, model.poses, wall, position, anchor)
             surface = Surface()
         else:
-            nearest = nearest_on_primitive(model.rows.space, model.poses, block.k, wall, position, anchor)
+            nearest = nearest_on_primitive(model.common.space, model.poses, block.k, wall, position, anchor)
             surface = surface_at(model.poses, block.k, wall, nearest.point)
             surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
-        lever = lever_to(model.poses, wp.where(wp.static(variant.only_planes), 0, block.k), wall, nearest.point)
+        lever = lever_to(model.poses, wp.where(wp.static(variant.is_simple_scene), 0, block.k), wall, nearest.point)
         material = int(0)
         if wp.static(variant.has_materials):
             material = load_material(model.materials, row)
         grain = load_grain(model, particles, row, position)
         overlap = float(wp.float64(wp.where(wp.static(spins), grain.radius, 0.0)) - nearest.distance)
-        if wp.static(variant.has_obstacles):  # A fast particle may have jumped across a thin cylinder.
-            path = grain.velocity * block.spring_time
-            jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.spring_time, grain.radius)
+        if wp.static(variant.has_obstacles):  # A fast particle may have jumped across a thin wall.
+            path = grain.velocity * block.history_dt
+            jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.history_dt, grain.radius)
             overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
         on_wall = WallForce(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
         is_apart = grain.inverse_mass == 0.0
-        if wp.static(
-            variant.has_coincident_walls
-        ):  # Walls that lie in one surface give one contact, and only one of them acts.
+        # Walls that lie in one surface give one contact, and only one of them acts.
+        if wp.static(variant.has_coincident_walls):
             is_apart = is_apart or overlap <= -model.relations.widest_gap
             is_apart = is_apart or repeats_earlier_wall(model, block.k, wall, nearest.point, grain.radius)
             if not is_apart:
@@ -76,8 +81,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         if is_apart or overlap <= -model.poses[0, on_wall.wall].reach:
             drop_history(model, entry, word)
             return
-        contact = wall_contact(grain, on_wall.surface, nearest.normal, overlap, block.spring_time)
-        note_wall_depth(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
+        contact = wall_contact(grain, on_wall.surface, nearest.normal, overlap, block.history_dt)
+        record_wall_overlap(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
@@ -87,8 +92,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             member = wall_membership(model.groups, row)
             if member.key != NO_GROUP:  # A clump's group has all its contacts with walls, those in folds too.
                 share = damping_share(model.groups, member, contact)
-        for_law = with_damping_share(contact, share)
-        response, stretched = respond(wall_constants[material, on_wall.wall], for_law, springs)
+        damped = with_damping_share(contact, share)
+        response, stretched = respond(wall_constants[material, on_wall.wall], damped, springs)
         if wp.static(law.acts_across_gaps):
             if response.apart:
                 drop_history(model, entry, word)
@@ -107,7 +112,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             on_wall.moment += effect.torque
         # Each thread and block adds to another copy of the wall's totals, so that few atomics collide.
         copy = block.thread + (block.first_row >> model.contact_list.block_shift) * 32
-        if wp.static(variant.only_planes):
+        if wp.static(variant.is_simple_scene):
             add_wall_force(model.loads, on_wall, copy, wp.static(observing))
         else:
             add_wall_load(model.loads, model.poses, block.k, on_wall, contact, copy, model.dt, wp.static(observing))

@@ -15,7 +15,7 @@ import warp as wp
 from warp_examples.core.reduce import reducer_threads
 from warp_examples.dem.data.contacts import wall_contact
 from warp_examples.dem.data.meshes import MeshBody, clearance_at, rounding_margin
-from warp_examples.dem.data.model import Model, law_access, material_in
+from warp_examples.dem.data.model import Model, law_loaders, material_in
 from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Surface, WallState, surface_at
 from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
 from warp_examples.dem.meshes.images import image_in_body, images_near
@@ -60,7 +60,7 @@ def _mesh_approach(
     model: Model, body: MeshBody, state: WallState, grain: Grain, position: Record, anchor: Record, onset: float
 ) -> Approach:
     """The approach of the triangle that would press deepest. A contact begins at `onset` [m] from the centre."""
-    space, pose = model.rows.space, model.poses[0, body.wall]
+    space, pose = model.common.space, model.poses[0, body.wall]
     interval, limit = float(SERVO_STEPS) * model.dt, float(state.stage.servo_limit)
     sliding = wp.vec3(pose.velocity) - _direction(state) * float(state.servo_speed) - grain.velocity
     reach = onset + (wp.length(sliding) + limit + pose.turn_rate * body.arm) * interval
@@ -91,7 +91,7 @@ def _mesh_approach(
 
 @functools.cache
 def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
-    respond, spins, load_grain = law.respond, law.spins, law_access(law).load_grain
+    respond, spins, load_grain = law.respond, law.spins, law_loaders(law).load_grain
     Constants: Any = law.constants_type
     Springs: Any = springs_type(len(law.springs))
 
@@ -138,10 +138,10 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
             state = states[wall]
             if not is_choosing(model.schedule, state) or state.stage.removed == 1:
                 continue
-            for row in range(wp.tid(), model.rows.live[0], threads):
-                position, anchor = load(particles.position, row), load(model.rows.anchor, row)
+            for row in range(wp.tid(), model.common.live[0], threads):
+                position, anchor = load(particles.position, row), load(model.common.anchor, row)
                 grain = load_grain(model, particles, row, position)
-                if grain.inverse_mass == 0.0 or is_ghost(model.rows, row):
+                if grain.inverse_mass == 0.0 or is_ghost(model.common, row):
                     continue
                 near = Approach()
                 if model.poses[0, wall].shape == MESH:
@@ -151,7 +151,7 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
                         if body.wall == wall:
                             near = _mesh_approach(model, body, state, grain, position, anchor, onset)
                 else:
-                    nearest = nearest_on_primitive(model.rows.space, model.poses, 0, wall, position, anchor)
+                    nearest = nearest_on_primitive(model.common.space, model.poses, 0, wall, position, anchor)
                     near = _approach(model, wall, state, grain, nearest.point, nearest.normal, nearest.distance)
                 if near.facing > 0.0:
                     constants = wall_constants[material_in(model, row), wall]

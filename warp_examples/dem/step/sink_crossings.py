@@ -13,7 +13,7 @@ from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.data.model import DeviceSink, Sinks
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, local_position, whole_quanta
-from warp_examples.particles.store import Store
+from warp_examples.particles.store import Common
 
 BELOW, INSIDE, OUTSIDE = range(3)
 NO_SINK = 0  # `Sinks.caught_by` numbers the sinks from 1.
@@ -91,13 +91,13 @@ def _since_sinking(space: Space, sink: DeviceSink, centre: wp.vec3l, move: wp.ve
 
 @wp.func
 def note_crossing(
-    sinks: Sinks, rows: Store, row: int, particle: wp.uint32, position: Record, offset: wp.vec3, step: wp.vec3
+    sinks: Sinks, common: Common, row: int, particle: wp.uint32, position: Record, offset: wp.vec3, step: wp.vec3
 ) -> None:
     """Mark a body if its centre's `step` [m] met a sink. Its first sphere is at `position`, `offset` [m] off centre."""
     if sinks.sinks.shape[0] == 0:
         return
-    space = rows.space
-    anchor = load(rows.anchor, row)
+    space = common.space
+    anchor = load(common.anchor, row)
     roughly = local_position(space, position, anchor) - offset
     if wp.min(wp.min(roughly - sinks.clear_low, sinks.clear_high - roughly) - wp.abs(step)) > 0.0:
         return

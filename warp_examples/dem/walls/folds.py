@@ -1,7 +1,7 @@
-"""Shares the damping among planes and cylinders that push a sphere the same way, so that it rebounds as from one.
+"""Shares the damping among primitive walls that push a sphere the same way, so that it rebounds as from one.
 
 Such walls meet in a *fold*, as the two sides of a shallow trough do. The rule is that of `data/damping_groups.py`, but
-a scene has few planes and cylinders, so each contact finds the others by itself.
+a scene has few primitive walls, so each contact finds the others by itself.
 """
 
 import functools
@@ -16,13 +16,13 @@ from warp_examples.particles.records import Record
 
 
 @functools.cache
-def make_share_in_fold(stiffens: bool) -> wp.Function:
+def make_share_in_fold(is_hertzian: bool) -> wp.Function:
     """Build `share_in_fold`, which gives the share of its damping that a sphere's contact with `wall` keeps."""
 
     @wp.func
     def amplitude_of(overlap: float, radius: float) -> float:
         depth = overlap / radius
-        if wp.static(stiffens):
+        if wp.static(is_hertzian):
             return depth * wp.sqrt(wp.sqrt(depth))
         else:
             return depth
@@ -36,7 +36,7 @@ def make_share_in_fold(stiffens: bool) -> wp.Function:
             other = model.relations.folding[index]
             if other == wall or model.poses[k, other].removed == 1:
                 continue
-            nearest = nearest_on_primitive(model.rows.space, model.poses, k, other, position, anchor)
+            nearest = nearest_on_primitive(model.common.space, model.poses, k, other, position, anchor)
             overlap = float(wp.float64(radius) - nearest.distance)
             if overlap > 0.0 and wp.dot(nearest.normal, contact.normal) > PARALLEL:
                 if not repeats_earlier_wall(model, k, other, nearest.point, radius):

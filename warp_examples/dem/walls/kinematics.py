@@ -1,11 +1,12 @@
 """Owns the walls' states and poses, and moves each wall on from one stage of its motion to the next."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import warp as wp
 
+from warp_examples.core.checks import Vector
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Pose, Stage, WallState
@@ -15,6 +16,7 @@ from warp_examples.dem.scene.primitives import shape_number
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls import poses, servo
+from warp_examples.dem.walls.relations import tilts
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
@@ -29,6 +31,7 @@ def _start_pose(scene: ResolvedScene, number: int) -> Pose:
     pose.center = wp.vec3d(*wall.pivot)
     if primitive := scene.primitives.get(number):
         pose.shape, pose.point = shape_number(primitive.shape), wp.vec3d(*primitive.point)
+        pose.can_be_jumped = int(primitive.can_be_jumped)
         pose.direction, pose.size = wp.vec3d(*primitive.direction), wp.vec3d(*primitive.size)
     return pose
 
@@ -61,14 +64,17 @@ class WallKinematics:
         self._device, self._count_changes = loop.schedule.clock.device, scene.count_changes
         self.steered = dict(checkpoint.steered)
         """By wall, the last motion that a program gave it."""
+        self.has_tilted = dict.fromkeys(self.steered, False)
+        """By each of those walls, whether steering has tilted it, so that it may meet any other."""
+        self._primitives = scene.primitives
         self.moving = bool(self.steered) or any(wall.moves for wall in self._walls)
-        self.has_servos = self.may_return = False
+        self.has_servos = self.may_be_put_back = False
         for motion in [*self.steered.values(), *(stage for wall in self._walls for stage in wall.motion)]:
             self._allow_for(motion)
 
         start = [_start_pose(scene, number) for number in range(len(self._walls))]
         self._start = wp.array(start, dtype=Pose, device=self._device)
-        self.poses = wp.empty((loop.schedule.batch, len(self._walls)), Pose, device=self._device)
+        self.poses = wp.empty((loop.schedule.max_batch_length, len(self._walls)), Pose, device=self._device)
         self._forecasts = wp.zeros((len(self._walls), servo.TRIAL_SPEEDS), wp.int64, device=self._device)
         self._make_states(checkpoint)
         self._launch_pose_kernel()
@@ -95,6 +101,7 @@ class WallKinematics:
             for name in _SAVED_FIELDS:  # States of formats 1 to 4 have no `servo_touches`.
                 rows[name] = checkpoint.array(f"wall_{name}", rows[name], is_optional=name == "servo_touches")
             for number, motion in self.steered.items():
+                self._note_tilt(number, [*motion.spins, rows["turn"][number][:3]])  # A quaternion lies along its axis.
                 if rows["is_steered"][number]:
                     rows["stage"][number] = _stage(self._walls[number], motion, self._dt).numpy_value()  # type: ignore[attr-defined]
             self._states.assign(rows)
@@ -109,8 +116,12 @@ class WallKinematics:
         """Whether the walls' states must be saved, because the scene and the time do not say where the walls are."""
         return bool(self.steered) or any(wall.motion for wall in self._walls)
 
+    def _note_tilt(self, wall: int, axes: Sequence[Vector]) -> None:
+        is_tilted = wall in self._primitives and tilts(self._primitives[wall], axes)
+        self.has_tilted[wall] = self.has_tilted.get(wall, False) or is_tilted
+
     def _allow_for(self, motion: Motion) -> None:
-        self.may_return |= motion.removed
+        self.may_be_put_back |= motion.removed
         if motion.servo and not self.has_servos:
             self.has_servos = True
             self._loop.end_batches_every(SERVO_STEPS)
@@ -154,6 +165,7 @@ class WallKinematics:
         self._launch_servos()
         self._allow_for(motion)
         self.steered[wall], self.moving = motion, True
+        self._note_tilt(wall, motion.spins)
         stage = _stage(self._walls[wall], motion, self._dt)
         wp.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._states])
 

@@ -138,10 +138,10 @@ class WallLoadTotals:
         windows.frame, windows.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
         windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
 
-    def allow_for(self, capacity: int, longest_life: int, walls_have_extras: bool) -> Loads:
+    def allow_for(self, capacity: int, max_list_age: int, walls_have_extras: bool) -> Loads:
         """The struct for kernels. `small` assumes a merge at each sort, and that few particles touch one wall twice."""
         loads = self.on_device
-        loads.small = accumulators.small_enough(loads.walls, 2 * capacity * longest_life)
+        loads.small = accumulators.small_enough(loads.walls, 2 * capacity * max_list_age)
         loads.walls_have_extras = int(walls_have_extras)
         return loads
 

@@ -73,7 +73,7 @@ def pose_walls(
     pose.angular_velocity = placed.angular_velocity
     pose.belt = wp.vec3(pose.rotation * stage.belt)
     pose.removed = stage.removed
-    pose.has_returned = wp.where(state.was_removed == 1 and stage.removed == 0 and step == state.since, 1, 0)
+    pose.was_put_back = wp.where(state.was_removed == 1 and stage.removed == 0 and step == state.since, 1, 0)
     if stage.servo_force > wp.float64(0.0) and (step + wp.int64(1)) % wp.int64(SERVO_STEPS) == wp.int64(0):
         pose.pressing = wp.vec3(wp.quat_rotate(state.turn, stage.servo_direction))
 
@@ -116,14 +116,14 @@ def _entering(old: WallState, stage: Stage, step: wp.int64, dt: wp.float64) -> W
 def begin_stages(schedule: Schedule, dt: wp.float64, stages: wp.array[Stage], states: wp.array[WallState]) -> None:
     """Begin the stages that are due, and set the loop's next stop. Each wall has a last stage that is never due."""
     step = schedule.clock[0].steps_done
-    next_stop = wp.int64(NEVER_IN_KERNELS)
+    next_forced_sort = wp.int64(NEVER_IN_KERNELS)
     for wall in range(states.shape[0]):
         while stages[states[wall].next_stage].first_step <= step:
             state = _entering(states[wall], stages[states[wall].next_stage], step, dt)
             state.next_stage += 1
             states[wall] = state
-        next_stop = wp.min(next_stop, stages[states[wall].next_stage].first_step)
-    schedule.clock[0].next_stop = next_stop
+        next_forced_sort = wp.min(next_forced_sort, stages[states[wall].next_stage].first_step)
+    schedule.clock[0].next_forced_sort = next_forced_sort
 
 
 @wp.kernel

@@ -1,7 +1,7 @@
 """Primitive walls, which are planes and cylinders, in kernels. `scene/primitives.py` describes them on the host.
 
 A particle that may touch such a wall before the next sort has an entry for it in the contact list. A new shape needs
-only a branch in `nearest_on_primitive`. The other functions have a cautious case for any shape.
+only a branch in `_normal_and_distance`. The other functions have a cautious case for any shape.
 """
 
 import warp as wp
@@ -14,7 +14,7 @@ from warp_examples.dem.walls.relations import COINCIDENT
 from warp_examples.particles.columns import radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space, at_anchor, exact_position, position_near
-from warp_examples.particles.store import Store, is_ghost
+from warp_examples.particles.store import Common, is_ghost
 from warp_examples.stepping.clock import Schedule, halted
 
 # Counting and placing must agree on every entry, so the compiler may not fuse their arithmetic in different ways.
@@ -22,6 +22,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "
 
 
 PLANE, CYLINDER = shape_number("plane"), shape_number("cylinder")
+_SAMPLES_IN_A_RADIUS, _MOST_SAMPLES = 8.0, 1024.0  # points along a long move at which the distance is taken
 
 
 @wp.struct
@@ -43,21 +44,26 @@ def nearest_on_plane(space: Space, poses: wp.array2d[Pose], wall: int, position:
 
 
 @wp.func
-def nearest_on_primitive(
-    space: Space, poses: wp.array2d[Pose], k: int, wall: int, position: Record, anchor: Record
-) -> Nearest:
-    """The nearest point of a wall. Each shape works out `normal` and `distance` from the centre's `offset`."""
-    shape = poses[k, wall].shape
-    centre = position_near(space, position, anchor, wp.where(shape == PLANE, space.origin, poses[k, wall].point))
-    offset = centre - poses[k, wall].point
+def _normal_and_distance(poses: wp.array2d[Pose], k: int, wall: int, offset: wp.vec3d) -> tuple[wp.vec3d, wp.float64]:
+    """Each shape's own geometry, for a centre that is at `offset` [m] from the wall's `point`. See `Nearest`."""
     normal = poses[k, wall].direction  # These two lines are the whole answer for a plane.
     distance = wp.dot(offset, normal)
-    if shape == CYLINDER:
+    if poses[k, wall].shape == CYLINDER:
         radial = offset - distance * normal
         from_axis = wp.length(radial)
         side = wp.sign(poses[k, wall].size[0])
         normal = radial * (-side / wp.max(from_axis, wp.float64(1.0e-30)))
         distance = poses[k, wall].size[0] - side * from_axis
+    return normal, distance
+
+
+@wp.func
+def nearest_on_primitive(
+    space: Space, poses: wp.array2d[Pose], k: int, wall: int, position: Record, anchor: Record
+) -> Nearest:
+    near = wp.where(poses[k, wall].shape == PLANE, space.origin, poses[k, wall].point)
+    centre = position_near(space, position, anchor, near)
+    normal, distance = _normal_and_distance(poses, k, wall, centre - poses[k, wall].point)
     return Nearest(centre - distance * normal, wp.vec3(normal), distance)
 
 
@@ -65,22 +71,25 @@ def nearest_on_primitive(
 def overlap_on_the_way(
     poses: wp.array2d[Pose], k: int, wall: int, nearest: Nearest, path: wp.vec3, dt: float, radius: float
 ) -> float:
-    """The deepest overlap [m] with the outside of a cylinder during the last step, which could have jumped across it.
+    """The deepest overlap [m] along a particle's last move, `path` [m], which could have jumped across the wall.
 
-    `path` is the particle's step [m]. The result is 0 for other walls, and for a step too short to hide anything.
+    The result is 0 for a wall that cannot be jumped, and for a move too short to hide anything.
     """
-    if poses[k, wall].size[0] >= wp.float64(0.0) or poses[k, wall].shape != CYLINDER:
+    if poses[k, wall].can_be_jumped == 0:
         return 0.0
-    rod_radius = -float(poses[k, wall].size[0])
-    on_axis = nearest.point - wp.vec3d(rod_radius * nearest.normal)
-    axis = wp.vec3(poses[k, wall].direction)
-    across = path - surface_at(poses, k, wall, on_axis).velocity * dt
-    across -= wp.dot(across, axis) * axis
-    if wp.length(across) < 0.5 * radius:
+    # The wall's velocity is taken on its axis, since spinning about that moves no surface out of the way.
+    offset = nearest.point + nearest.distance * wp.vec3d(nearest.normal) - poses[k, wall].point
+    on_axis = poses[k, wall].point + wp.dot(offset, poses[k, wall].direction) * poses[k, wall].direction
+    relative = path - surface_at(poses, k, wall, on_axis).velocity * dt
+    if wp.length(relative) < 0.5 * radius:
         return 0.0
-    radial = (float(nearest.distance) + rod_radius) * nearest.normal
-    back = wp.clamp(wp.dot(radial, across) / wp.length_sq(across), 0.0, 1.0)
-    return radius + rod_radius - wp.length(radial - back * across)
+    samples = int(wp.min(_SAMPLES_IN_A_RADIUS * wp.length(relative) / radius, _MOST_SAMPLES))
+    least = nearest.distance
+    for sample in range(1, samples):
+        back = wp.vec3d(relative * (float(sample) / float(samples)))
+        _normal, distance = _normal_and_distance(poses, k, wall, offset - back)
+        least = wp.min(least, distance)
+    return radius - float(least)
 
 
 @wp.func
@@ -106,7 +115,7 @@ def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drif
 
 @wp.kernel
 def find_primitives(
-    rows: Store,
+    common: Common,
     schedule: Schedule,
     contact_list: ContactList,
     poses: wp.array2d[Pose],
@@ -123,22 +132,22 @@ def find_primitives(
     another wall may act in a primitive's place.
     """
     row = wp.tid()
-    if row >= rows.live[0] or halted(schedule) or is_ghost(rows, row):
+    if row >= common.live[0] or halted(schedule) or is_ghost(common, row):
         return
     block = row >> contact_list.block_shift
     if placing and contact_list.segments[block].walls_end == contact_list.segments[block].pairs_end:
         return
     drift = schedule.clock[0].drift / dt
-    life = float(schedule.clock[0].longest_life) * dt
-    anchor = load(rows.anchor, row)
-    position = at_anchor(rows.space, anchor)
+    life = float(schedule.clock[0].max_list_age) * dt
+    anchor = load(common.anchor, row)
+    position = at_anchor(common.space, anchor)
     radius = wp.where(at_surfaces, radius_of(anchor), 0.0)
-    own_reach = radius + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_step
+    own_reach = radius + 0.5 * schedule.clock[0].skin + schedule.clock[0].last_move
     for index in range(primitives.shape[0]):
         wall = primitives[index]
         if poses[0, wall].removed == 1:
             continue
-        nearest = nearest_on_primitive(rows.space, poses, 0, wall, position, anchor)
+        nearest = nearest_on_primitive(common.space, poses, 0, wall, position, anchor)
         closing = _closing_distance(poses, wall, nearest, drift, life)
         if float(nearest.distance) < own_reach + widest_gap + closing:
             place = wp.atomic_add(contact_list.sections, block, WALL, 1)
@@ -156,7 +165,7 @@ def primitives_coincide(model: Model, k: int, wall: int, other: int, point: wp.v
         return False
     direction = model.poses[k, other].direction
     is_parallel = wp.length(wp.cross(direction, model.poses[k, wall].direction)) <= wp.float64(PARALLEL)
-    faces_alike = is_parallel and wp.dot(direction, model.poses[k, wall].direction) > wp.float64(0.0)
+    faces_alike = is_parallel and wp.dot(direction, model.poses[k, wall].direction) >= wp.float64(0.0)
     if shape == PLANE:
         return faces_alike and wp.abs(wp.dot(point - model.poses[k, other].point, direction)) <= tolerance
     apart = model.poses[k, wall].point - model.poses[k, other].point

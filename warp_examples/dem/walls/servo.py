@@ -46,7 +46,7 @@ def trial_speed(schedule: Schedule, state: WallState, dt: float, trial: int) -> 
     limit = state.stage.servo_limit
     if trial == 0:
         return limit
-    return wp.min(limit, wp.float64(schedule.longest_step / dt)) / wp.float64(wp.int64(1) << wp.int64(trial))
+    return wp.min(limit, wp.float64(schedule.longest_move / dt)) / wp.float64(wp.int64(1) << wp.int64(trial))
 
 
 @wp.func

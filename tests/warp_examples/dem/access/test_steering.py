@@ -91,7 +91,7 @@ def test_neither_the_skin_nor_pauses_for_memory_change_a_bit_of_it(device, unbro
     monkeypatch.setattr("warp_examples.dem.neighbors.builder._CANDIDATES_EACH", 0)
     monkeypatch.setattr("warp_examples.dem.neighbors.builder.LEAST_CAPACITY", 8)
     # Frames then queue up behind a pause on a CPU too, as they can on a GPU.
-    monkeypatch.setattr("warp_examples.dem.engine.engine.Engine.catch_up_if_asked", lambda engine: None)
+    monkeypatch.setattr("warp_examples.dem.engine.engine.Engine.grow_list_if_full", lambda engine: None)
     with layout_with(thickest_skin=0.15, entries=5.1, idle_pairs=True):
         assert differing(operate(dem.Solver(plant(steps_per_frame=301), device)), unbroken) == []
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from warp_examples import dem
-from warp_examples.core.rounding import fair_sum, rounding_offset
+from warp_examples.core.rounding import dithered_add, rounding_offset
 from warp_examples.errors import SimulationError
 
 UP = np.array([0.0, 0.0, 1.0])
@@ -31,7 +31,7 @@ MODULI, RADII, SPEEDS = spread(1e5, 2e11), spread(1e-5, 1.0), spread(0.01, 50.0)
 def add_often(values: wp.array[wp.vec3], change: wp.vec3, times: int):
     value = values[wp.tid()]
     for step in range(times):
-        value = fair_sum(value, change, rounding_offset(wp.int64(step)))
+        value = dithered_add(value, change, rounding_offset(wp.int64(step)))
     values[wp.tid()] = value
 
 

@@ -256,3 +256,51 @@ def test_a_density_that_a_files_masses_came_from_cannot_be_edited_in_silence(tmp
 def test_a_built_in_scenes_seed_may_be_edited():
     edited, made = (dem.Solver(scene, "cpu").snapshot() for scene in (replace(dem.bed(9), seed=4), dem.bed(9, seed=4)))
     assert differing(edited, made) == [] != differing(edited, dem.Solver(dem.bed(9), "cpu").snapshot())
+
+
+def test_a_new_gravity_acts_from_the_instant_of_the_save_as_it_does_on_a_running_solver(tmp_path):
+    running = dem.Solver(dem.Scene(dem.Spheres([[0, 0, 0]], 0.005, density=2500), GRAIN, dt=1e-4), "cpu")
+    running.step()
+    running.save(tmp_path / "state.npz")
+    scene = dem.read_state(tmp_path / "state.npz")
+    scene.gravity = running.gravity = (5, 0, 0)
+    for solver in (running, dem.Solver(scene, "cpu")):
+        solver.step()
+        assert solver.snapshot()["velocity"][0] == pytest.approx([0.05, 0, -0.0981], abs=1e-6)
+
+
+@pytest.mark.parametrize("in_a_list", [False, True])
+def test_a_density_that_the_masses_came_from_cannot_be_changed_afterwards(tmp_path, in_a_list):
+    (tmp_path / "one.csv").write_text("x,y,z,radius\n0,0,0,0.005\n")
+    law = 'law = "hooke"\nkn = 1e3\nkt = 1e3\ngamma_n = 0\ngamma_t = 0\nfriction = 0'
+    material = '[[material]]\nname = "rock"\ntype = 1\ndensity = 2500'
+    (tmp_path / "scene.toml").write_text(f'[particles]\nfile = "one.csv"\n[contact]\n{law}\n{material}')
+    scene = dem.read_scene(tmp_path / "scene.toml")
+    if in_a_list:
+        scene.particles = [scene.particles]
+    scene.materials = [dem.Material("rock", type=1, density=8000)]
+    with pytest.raises(InputError, match="came from the density that 'rock' had"):
+        dem.Solver(scene, "cpu")
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda scene: pickle.loads(pickle.dumps(scene))])
+def test_a_copy_of_a_resumed_scene_goes_on_with_the_same_bits(saved, copied):
+    solvers = [dem.Solver(scene, "cpu") for scene in (dem.read_state(saved), copied(dem.read_state(saved)))]
+    for solver in solvers:
+        solver.step()
+    assert differing(*(solver.state() for solver in solvers)) == []
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (lambda state: {"report_0_start": np.zeros(1)}, "report_0_start is not a report's reading"),
+        (lambda state: {"report_0_peak": np.zeros(2)}, "report_0_peak is not a report's reading"),
+        (lambda state: {"scene": np.array(str(state["scene"]).replace('"outlet"', '"x"'))}, "lost its outlet"),
+    ],
+)
+def test_a_state_that_has_lost_a_part_is_refused(saved, tmp_path, changes, cause):
+    with np.load(saved) as state:
+        np.savez(tmp_path / "damaged.npz", **{**state, **changes(state)})
+    with pytest.raises(InputError, match=cause):
+        dem.read_state(tmp_path / "damaged.npz")

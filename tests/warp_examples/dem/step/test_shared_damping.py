@@ -106,7 +106,7 @@ def test_the_layout_changes_no_bit_on_a_frozen_floor(device):
     balls = dem.Spheres(places, RADIUS, density=2500, velocity=random.normal(size=(36, 3)) - 2 * UP)
     scene = dem.Scene([balls, frozen(square(24, 0.7 * RADIUS))], GRAIN, gravity=-300 * UP)
     usual = after(0.006, scene, device).state()
-    for layout in ({"longest_life": 1}, {"block_rows": 32, "both_sides": True, "idle_pairs": True, "sort_cost": 1e3}):
+    for layout in ({"max_list_age": 1}, {"block_rows": 32, "both_sides": True, "idle_pairs": True, "sort_cost": 1e3}):
         with layout_with(**layout):
             assert differing(usual, after(0.006, scene, device).state()) == []
 

@@ -122,3 +122,26 @@ def test_belts_that_adjoin_are_no_tie(device):
     fast = as_mesh(fold(0, size=0.1) + [0.1, 0, 0], surface_velocity=(0.7, 0, 0))
     solver = after(0.4, dem.Scene(grains([-0.005, 0, RADIUS]), GRAIN, walls=[slow, fast]), device)
     assert solver.snapshot()["velocity"][0, 0] == approx(ROLLING_SPEED, abs=0.002)
+
+
+@pytest.mark.parametrize("by", ["the scene", "a program", "a program, before a save"])
+def test_a_plane_that_turns_into_the_floor_adds_no_contact(device, by, tmp_path):
+    turning = {"angular_velocity": (0, -2, 0), "motion": [dem.Motion(0.1)]} if by == "the scene" else {}
+    walls = [flat("plane"), dem.Plane((0, 0, 0), (np.sin(0.2), 0, np.cos(0.2)), name="flap", **turning)]
+    solver = dem.Solver(dem.Scene(grains(0.06 * UP), GRAIN, walls=walls, dt=2e-5), device)
+    if by != "the scene":
+        solver.walls["flap"].angular_velocity = (0, -2, 0)
+        solver.run(seconds=0.1)
+        solver.walls["flap"].angular_velocity = (0, 0, 0)
+    if by == "a program, before a save":
+        solver.save(tmp_path / "state.npz")
+        solver = dem.Solver(dem.read_state(tmp_path / "state.npz"), device)
+    solver.run(seconds=0.6 - solver.time)
+    assert solver.contacts()["overlap"] == approx(resting([flat("plane")], device).contacts()["overlap"], rel=0.01)
+
+
+def test_a_cylinder_that_swings_round_into_another_adds_no_contact(device):
+    swing = {"center": (0, 0, 0.6), "angular_velocity": (10 * np.pi, 0, 0), "motion": [dem.Motion(0.1)]}
+    walls = [flat("cylinder"), dem.Cylinder((0, 0, 0.7), (1, 0, 0), 0.5, **swing)]
+    solver = after(0.9, dem.Scene(grains(0.35 * UP), GRAIN, walls=walls, dt=2e-5, max_overlap=1.0), device)
+    assert len(solver.contacts()["wall"]) == 1

@@ -8,7 +8,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.descriptions import Description
-from warp_examples.core.structs import Nothing
+from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.laws.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 
 _FORM = "a dem.Particle, and nothing after it. One @wp.struct of parameters may come before it"
@@ -49,11 +49,11 @@ class DeviceForces:
 
 
 @wp.func
-def _no_force(parameters: Nothing, particle: Particle) -> tuple[wp.vec3, wp.vec3]:
+def _no_force(parameters: EmptyStruct, particle: Particle) -> tuple[wp.vec3, wp.vec3]:
     return wp.vec3(), wp.vec3()
 
 
-NO_FORCES = DeviceForces(_no_force, Nothing)
+NO_FORCES = DeviceForces(_no_force, EmptyStruct)
 
 
 @functools.cache
@@ -69,7 +69,7 @@ def _parameters_type(Own: Any, Earlier: Any) -> Any:
 def _new_sum(earlier: DeviceForces, force: UserFunction) -> DeviceForces:
     written, earlier_total = force.function, earlier.total
     Parameters: Any = _parameters_type(force.parameters, earlier.parameters_type)
-    has_parameters, has_torque = force.parameters is not Nothing, force.returns_two
+    has_parameters, has_torque = force.parameters is not EmptyStruct, force.returns_two
 
     @wp.func
     def total(parameters: Parameters, particle: Particle) -> tuple[wp.vec3, wp.vec3]:
@@ -99,7 +99,7 @@ def device_forces(forces: Sequence[BodyForce]) -> DeviceForces:
 def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
     """Return the filled struct that these forces' `DeviceForces.total` takes."""
     if not forces:
-        return Nothing()
+        return EmptyStruct()
     last, parameters = forces[-1], device_forces(forces).parameters_type()
     for name, value in last.values.items():
         if isinstance(value, wp.array) and value.device != device:
@@ -122,7 +122,7 @@ def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
         values: One for each parameter. These may be Warp arrays on the solver's device, which every step reads anew.
     """
     written = read_function(function, Particle, _FORM)
-    if written.history is not Nothing:
+    if written.history is not EmptyStruct:
         raise written.mistake(f"must take {_FORM}")
     alone = _new_sum(NO_FORCES, written)
     total = alone.total

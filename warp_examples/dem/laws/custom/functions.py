@@ -13,7 +13,7 @@ from typing import Annotated, Any, Self
 import warp as wp
 
 from warp_examples.core.checks import Number, Vector, Whole, checked, checked_keys, within
-from warp_examples.core.structs import Nothing
+from warp_examples.core.structs import EmptyStruct
 from warp_examples.errors import InputError
 
 # Warp's message has one of these for each function that it was in, outermost first, and then the cause.
@@ -31,7 +31,7 @@ _ANNOTATIONS: dict[str | None, Any] = {
 
 def field_kinds(struct: Any) -> dict[str, str | None]:
     """Return the type of each field by its name: "float", "int", "bool" or "wp.vec3", or None for any other."""
-    if struct is Nothing:
+    if struct is EmptyStruct:
         return {}
     return {name: _PLAIN_KINDS.get(field.type) for name, field in struct.vars.items()}
 
@@ -40,9 +40,9 @@ def field_kinds(struct: Any) -> dict[str, str | None]:
 class UserFunction:
     function: wp.Function
     parameters: Any
-    """The struct that the function takes before its `Contact` or `Particle`, or `Nothing`."""
+    """The struct that the function takes before its `Contact` or `Particle`, or `EmptyStruct`."""
     history: Any
-    """The struct that the function takes after its `Contact` or `Particle`, or `Nothing`."""
+    """The struct that the function takes after its `Contact` or `Particle`, or `EmptyStruct`."""
     version: str = ""
     """A hash of the function's code, and of the functions and the constants that it uses."""
 
@@ -159,10 +159,10 @@ def read_function(function: Any, subject: Any, form: str) -> UserFunction:
     function = _newest_version(function)
     kinds = list(function.input_types.values())
     if subject not in kinds:
-        raise UserFunction(function, Nothing, Nothing).mistake(f"must take {form}")
+        raise UserFunction(function, EmptyStruct, EmptyStruct).mistake(f"must take {form}")
     at = kinds.index(subject)
     before, after = kinds[:at], kinds[at + 1 :]
-    found = UserFunction(function, before[0] if before else Nothing, after[0] if after else Nothing)
+    found = UserFunction(function, before[0] if before else EmptyStruct, after[0] if after else EmptyStruct)
     are_structs = all(hasattr(kind, "vars") and hasattr(kind, "cls") for kind in before + after)
     if len(before) > 1 or len(after) > 1 or not are_structs:
         raise found.mistake(f"must take {form}")

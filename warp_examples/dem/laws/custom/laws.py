@@ -10,7 +10,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import NotNegative, checked_keys
-from warp_examples.core.structs import Nothing
+from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.laws.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
 from warp_examples.dem.laws.custom.history import history_access
 from warp_examples.dem.laws.custom.probing import Measures, measure, new_probe_kernel
@@ -38,7 +38,7 @@ def _new_device_law(law: UserFunction) -> DeviceLaw:
     Constants: Any = _constants_type(law.parameters)
     History: Any = law.history
     Springs: Any = springs_type(len(history_springs))
-    has_parameters, has_history = law.parameters is not Nothing, History is not Nothing
+    has_parameters, has_history = law.parameters is not EmptyStruct, History is not EmptyStruct
 
     @wp.func
     def respond(constants: Constants, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
@@ -76,12 +76,12 @@ class UserLaw(Law):
         with self.written.naming_parameters():
             return super()._checked(name, value, annotation)
 
-    def on_device(self, walls: Sequence[Self] = ()) -> DeviceLaw:
+    def on_device(self, others: Sequence[Self] = ()) -> DeviceLaw:
         return _device_law(self.written)
 
-    def constants(self, rigid: bool = False, wall: Self | None = None) -> Any:
+    def constants(self, rigid: bool = False, other: Self | None = None) -> Any:
         """The values describe a contact and not a body, so a rigid wall changes nothing."""
-        pair, constants = wall or self, self.on_device().constants_type()
+        pair, constants = other or self, self.on_device().constants_type()
         constants.parameters, constants.reach = self.written.filled(vars(pair)), pair.reach
         return constants
 
@@ -100,13 +100,13 @@ class UserLaw(Law):
     def time_steps(self, impact: Impact) -> TimeSteps:
         return _measured(impact.values, impact.radius, impact.mass).time_steps
 
-    def full_force(self, radius: np.ndarray, mass: np.ndarray, wall: Self | None = None) -> np.ndarray:
+    def full_force(self, radius: np.ndarray, mass: np.ndarray, other: Self | None = None) -> np.ndarray:
         """Measure the force with each radius and mass rounded up to a power of two, so that few trials are needed."""
         radius_powers, mass_powers, forces = np.frexp(radius)[1], np.frexp(mass)[1], np.zeros(len(radius))
         for radius_power in np.unique(radius_powers):
             of_this_size = radius_powers == radius_power
             for mass_power in np.unique(mass_powers[of_this_size]):
-                if force := _measured(wall or self, 2.0 ** int(radius_power), 2.0 ** int(mass_power)).full_force:
+                if force := _measured(other or self, 2.0 ** int(radius_power), 2.0 ** int(mass_power)).full_force:
                     # Rounding up hides the last bits, which may differ between the machines of one job.
                     forces[of_this_size & (mass_powers == mass_power)] = 2.0 ** math.ceil(math.log2(force))
         return forces
@@ -145,7 +145,7 @@ def law_class(function: Any, mix: Mapping[str, MixingRule] | None = None) -> typ
     for name, rule in rules.items():
         if not callable(rule):
             raise InputError(f"mix must have a function of two values for {name}, such as min, not {rule!r}")
-    has_history = written.history is not Nothing
+    has_history = written.history is not EmptyStruct
     if has_history and not written.returns_two:
         raise written.mistake(
             "takes a struct after its Contact, which is its history, so it must return a dem.Response and then that. "
