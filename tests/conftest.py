@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -23,6 +24,11 @@ wp.config.log_level = wp.LOG_WARNING
 
 # A shell's background job ignores Ctrl-C and passes that on, so the programs that tests interrupt would run on.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking the tests and the kernels' syntax trees again and again."""
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

@@ -24,7 +24,7 @@ def staged(tmp_path):
     return stage
 
 
-@pytest.mark.parametrize("depth", [254, 1022, 4094])
+@pytest.mark.parametrize("depth", [254, 1022, pytest.param(4094, marks=pytest.mark.slow)])
 def test_the_first_blocked_frame_follows_the_depth(staged, depth):
     run = staged(depth + 400, steady(10), depth)
     found = saturation(run)

@@ -7,6 +7,8 @@ from timing.analysis.critical_path import critical_path
 from timing.analysis.spikes import spikes
 from timing.log.reader import read_log
 
+pytestmark = pytest.mark.slow  # Every test starts `timing run`, and test_unedited.py has the quick checks of that.
+
 # Each has 10 frames. With it go the kernels in a frame, and what the summary must say of how it found them.
 PROGRAMS = {
     "substeps and a render": (

@@ -19,7 +19,8 @@ pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVID
 def cupti(tmp_path, monkeypatch):
     """A `Subscription` is made to this CUPTI, in a process that has started CUDA."""
     cupti = pretend.PretendCupti(tmp_path)
-    cupti.listener.call_with_threads_paused = Mock(wraps=cupti.listener.call_with_threads_paused)
+    # This CUPTI is written in Python, so a real pause, which keeps the GIL, would hold it up for a second.
+    cupti.listener.call_with_threads_paused = Mock(side_effect=lambda function: function())
     monkeypatch.setattr(native, "load_listener", lambda: cupti.listener)
     monkeypatch.setattr(source, "load_cupti", Mock())
     monkeypatch.setattr(source, "_configure_listener", Mock())
@@ -126,7 +127,12 @@ def test_another_profilers_buffer_is_never_given_out(cupti):
     assert used_buffer(cupti) == ours
 
 
-def test_other_threads_rest_before_and_during_a_quiet_call(cupti):
+@pytest.fixture
+def listener(tmp_path):
+    return pretend.PretendCupti(tmp_path).listener
+
+
+def test_other_threads_rest_before_and_during_a_quiet_call(listener):
     awake_at, is_over = [], threading.Event()
 
     def stay_awake():
@@ -137,10 +143,10 @@ def test_other_threads_rest_before_and_during_a_quiet_call(cupti):
         other_thread.submit(stay_awake)
         while not awake_at:
             time.sleep(0.001)
-        called_at = cupti.listener.call_with_threads_paused(cupti.listener.address_of("pythons_clock"))
+        called_at = listener.call_with_threads_paused(listener.address_of("pythons_clock"))
         is_over.set()
     assert not [moment for moment in awake_at if called_at - 15_000_000 < moment <= called_at]
 
 
-def test_a_quiet_call_that_needs_the_gil_still_returns(cupti):
-    assert cupti.listener.call_with_threads_paused(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42
+def test_a_quiet_call_that_needs_the_gil_still_returns(listener):
+    assert listener.call_with_threads_paused(ctypes.CFUNCTYPE(ctypes.c_int64)(lambda: 42)) == 42

@@ -111,6 +111,7 @@ def run_pytest(command, tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_a_regression_fails_its_test_and_does_not_become_the_baseline(run_pytest, tmp_path):
     def stored():
         benchmarks = json.loads((tmp_path / "base.json").read_text())["benchmarks"]

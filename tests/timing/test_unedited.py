@@ -79,6 +79,7 @@ def test_a_missing_program_is_bad_input(command):
     assert "there is no module" in command("timing", "run", "-m", "no.such", status=2).stderr
 
 
+@pytest.mark.slow
 def test_the_idle_probe_is_logged_and_plotted(command, device, tmp_path):
     command("timing", "probe", "idle", "--longest", 0.01, "--log", "idle.jsonl", "--device", device)
     assert [record["pause_s"] for record in records(tmp_path / "idle.jsonl", "idle")] == [0, 0.001, 0.01]

@@ -91,6 +91,7 @@ def test_a_sweep_says_emulated_survives_failures_and_goes_on(command, tmp_path):
     assert (tmp_path / "out" / "2000-async.jsonl").read_bytes() == log
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_enough_frames_of_one_slot_each_to_fill_the_queue(tmp_path):
     flags = ["--example", "nbody", "--particles", "300", "--device", "cpu", "--budget", "500"]
     assert main([*flags, "--output", str(tmp_path)]) == 0

@@ -97,6 +97,7 @@ def test_only_an_unfinished_sweep_of_the_same_program_goes_on(sweep, tmp_path, r
     assert all(helper.status() == psutil.STATUS_ZOMBIE for helper in alive)
 
 
+@pytest.mark.slow
 def test_a_program_with_its_own_recorder_keeps_its_log_and_its_mode(sweep, tmp_path):
     flags = "--frames 16 --timing async --emulate-queue 12 --log own.jsonl"
     rows, printed = sweep(f"python -m warp_examples.basic --particles {{n}} {flags}", "1k,900B")

@@ -20,6 +20,7 @@ def test_one_process_gives_the_recorded_bits(name, device, recorded):
     assert hash_of(name, device) == recorded[name]
 
 
+@pytest.mark.slow
 def test_two_ranks_give_the_recorded_bits(device, recorded, need, tmp_path):
     need(HAS_MPI, 'needs mpiexec and mpi4py: pip install ".[mpi]"')
     done = on_ranks(2, "mpi4py", "-m", "reference_runs", device, *ON_RANKS, folder=tmp_path)

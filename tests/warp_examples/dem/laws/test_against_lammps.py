@@ -79,6 +79,7 @@ def test_a_users_law_with_a_users_drag(tmp_path):
     assert_agree(solver, theirs, within=0.001)
 
 
+@pytest.mark.slow
 def test_twisting_under_the_linear_law(tmp_path):
     """Under this law LAMMPS's twisting stiffness is ours. Pairs hit head on, and only twisting changes their spins."""
     spins = np.array([0.3, 3.0, 30.0, 300.0])  # from those that stick to those that slip throughout

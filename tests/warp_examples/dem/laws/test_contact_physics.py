@@ -29,6 +29,7 @@ def test_known_answers(device, case):
     assert getattr(contacts, case)(device).misses == []
 
 
+@pytest.mark.slow
 def test_the_chute_from_lammpss_own_file(device, need):
     need(bulk.chute_data(), "needs LAMMPS: pip install 'lammps[mpi]'")
     assert bulk.chute(device).misses == []

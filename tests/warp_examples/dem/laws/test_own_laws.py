@@ -195,6 +195,7 @@ def wound_up(particle: dem.Particle) -> tuple[wp.vec3, wp.vec3]:
     return wp.vec3(), wp.vec3(0.0, 0.0, inertia * wp.sqrt(0.25 - particle.time))
 
 
+@pytest.mark.slow
 def test_forces_add_up_read_arrays_anew_and_are_named_when_they_go_wrong(device):
     velocities = wp.array([[0, 0.1, 0], [0, 0.2, 0], [0, 0.3, 0]], dtype=wp.vec3, device=device)
     spheres = grains([[0.5, 0, 0], [1.5, 0, 0], [2.5, 0, 0]], frozen=[False, False, True])

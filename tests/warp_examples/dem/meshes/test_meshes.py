@@ -50,7 +50,9 @@ def first_rebounds(device, law, throws, random, seconds=0.026):
     return np.einsum("nji,nj->ni", turns, rebound) / np.linalg.norm(velocity, axis=1, keepdims=True)
 
 
-@pytest.mark.parametrize(("seed", "law"), [(0, ELASTIC), (1, ELASTIC), (2, dem.Hooke(4e4, 0, 0, 0, 0))])
+@pytest.mark.parametrize(
+    ("seed", "law"), [(0, ELASTIC), (1, ELASTIC), pytest.param(2, dem.Hooke(4e4, 0, 0, 0, 0), marks=pytest.mark.slow)]
+)
 def test_elastic_hits_keep_their_energy(device, seed, law):
     random, throws = np.random.default_rng(seed), []
     for _ in range(40):

@@ -80,10 +80,11 @@ def test_a_signal_to_one_rank_as_mpi_starts_stops_all(mpi, tmp_path):
     ("mishap", "words"),
     [
         ("full_disk", "error: on rank 1: cannot write"),
-        pytest.param("bug_in_a_sort", "on rank 1: Traceback", marks=pytest.mark.slow),
-        pytest.param("no_memory_in_a_step", "error: out of memory (on rank 1: ", marks=pytest.mark.slow),
+        ("bug_in_a_sort", "on rank 1: Traceback"),
+        ("no_memory_in_a_step", "error: out of memory (on rank 1: "),
     ],
 )
+@pytest.mark.slow
 def test_an_error_on_one_rank_is_told_once_and_keeps_the_earlier_save(mpi, mishap, words, device, tmp_path):
     flags = [*BED, "--device", device, "--frames", 50, "--save", "s.npz", "--save-every", 1, "--log", "run.jsonl"]
     done = on_ranks(2, "rank_mishaps", mishap, *flags, folder=tmp_path, status=1)

@@ -12,6 +12,8 @@ from launching import on_ranks
 from warp_examples import dem
 from warp_examples.files.states import read_arrays
 
+pytestmark = pytest.mark.slow
+
 pytestmark = pytest.mark.usefixtures("mpi")
 STORIES = ["bed", "hopper", "periodic", "fed", "sieved", "block", "pressed", "avalanche", "two", "released"]
 
@@ -54,7 +56,7 @@ def differing_files(alone, split):
     return [str(file) for file in files if contents(alone / file) != contents(split / file)]
 
 
-@pytest.mark.parametrize("ranks", [2, pytest.param(3, marks=pytest.mark.slow), pytest.param(4, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, device, tmp_path):
     alone, split = tell(1, tmp_path / "alone", device, *STORIES), tell(ranks, tmp_path / "split", device, *STORIES)
     assert differing_files(alone, split) == []
@@ -76,7 +78,6 @@ def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, de
     assert all(frame_values(log)[-1]["ghosts"] > 0 for log in (split / "bed").glob("run*.jsonl"))
 
 
-@pytest.mark.slow
 def test_users_laws_adhesion_and_bonds_give_the_same_bits_on_three_ranks(device, tmp_path):
     stories = "wet", "sticky", "bonded", "cracked"
     alone, split = tell(1, tmp_path / "alone", device, *stories), tell(3, tmp_path / "split", device, *stories)
@@ -85,7 +86,6 @@ def test_users_laws_adhesion_and_bonds_give_the_same_bits_on_three_ranks(device,
     assert np.load(tmp_path / "bonded.npz")["format"] == 5
 
 
-@pytest.mark.slow
 def test_a_state_in_parts_resumes_on_any_number_of_ranks(device, tmp_path):
     unbroken = dem.Solver(rank_stories.avalanche_scene(), device)
     unbroken.run(seconds=rank_stories.FIRST_HALF)
@@ -105,7 +105,6 @@ def test_a_state_in_parts_resumes_on_any_number_of_ranks(device, tmp_path):
         assert contents(folder / "second_half" / "end.npz") == contents(tmp_path / "unbroken.npz")
 
 
-@pytest.mark.slow
 def test_serials_and_ids_go_past_four_billion(device, tmp_path):
     """A state in parts is given the serials and the ids that its particles would have late in a very long feed."""
     saved = tell(2, tmp_path / "saved", device, "first_feed") / "first_feed"
@@ -127,14 +126,12 @@ def test_serials_and_ids_go_past_four_billion(device, tmp_path):
     assert ids.min() < 2**32 < ids.max() and (np.diff(ids) > 0).all()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_one_program_serves_any_number_of_ranks(ranks, tmp_path):
     on_ranks(ranks, "mpi4py", "-m", "rank_program", folder=tmp_path)
     assert (tmp_path / "finished").exists()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("code", "output"),
     [(manual.program("solver on ranks"), "bed.npz"), (manual.program("recorder on ranks"), "run.rank1.jsonl")],
@@ -146,7 +143,6 @@ def test_the_docs_python_runs_on_ranks(code, output, tmp_path):
     assert (tmp_path / output).exists()
 
 
-@pytest.mark.slow
 def test_a_picture_shows_the_whole_scene(need, tmp_path, command):
     from PIL import Image
 

@@ -221,6 +221,7 @@ def plastic(contact: dem.Contact, history: Plastic) -> tuple[dem.Response, Plast
     return response, Plastic(deepest)
 
 
+@pytest.mark.slow
 def test_the_default_step_allows_for_a_law_that_unloads_steeply(device):
     assert rebounds(device, dem.contact_law(plastic), RADIUS, 1.0, "wall") == approx(np.full(12, 0.1), rel=0.03)
 

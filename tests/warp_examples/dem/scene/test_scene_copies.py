@@ -60,6 +60,7 @@ def test_edits_reach_the_next_solver_and_not_one_that_exists(device):
     assert len(second.walls) == 3 and second.walls["floor"].velocity == (0, 0, 0.1) and second.dt < edited.dt / 3
 
 
+@pytest.mark.slow
 def test_a_forces_values_are_copied_too():
     force = drag()
     solver = dem.Solver(dem.Scene(grains([0, 0, 0]), GRAIN, forces=[force]), "cpu")

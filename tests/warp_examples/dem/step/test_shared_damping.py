@@ -42,6 +42,7 @@ def test_a_clump_that_lands_flat_rebounds_as_asked(device, ground, spacing, rest
     assert solver.clumps()["velocity"][0, 2] == approx(restitution, rel=0.04)
 
 
+@pytest.mark.slow
 def test_a_linear_law_rebounds_from_nine_contacts_as_from_one(device):
     law, floor = dem.Hooke(2e5, 5e4, 2000.0, 0.0, 0.3), dem.Plane((0, 0, 0), UP)
     flat = dem.Clumps(plate(3, 2.1 * RADIUS), [1.01 * RADIUS * UP], density=2500, velocity=-UP)

@@ -96,6 +96,7 @@ def test_any_other_tie_stops_the_run(device, shapes, first, second):
 
 
 @pytest.mark.parametrize("belt", ["plane", "mesh"])
+@pytest.mark.slow
 def test_a_sticky_belt_in_a_dry_floor_holds_as_it_does_alone(device, belt):
     law, floor = dem.Hertz(1e6, 0.3, 0.9, 0.0, surface_energy=2.0), flat("plane", contact={"surface_energy": 0.0})
     ball = grains(1.01 * RADIUS * UP, velocity=-0.2 * UP)
