@@ -12,9 +12,7 @@ from launching import on_ranks
 from warp_examples import dem
 from warp_examples.files.states import read_arrays
 
-pytestmark = pytest.mark.slow
-
-pytestmark = pytest.mark.usefixtures("mpi")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("mpi")]
 STORIES = ["bed", "hopper", "periodic", "fed", "sieved", "block", "pressed", "avalanche", "two", "released"]
 
 # A rank that waits offers its core and asks again. Several on one core would spend half the test offering it to each
