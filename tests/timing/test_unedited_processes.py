@@ -8,6 +8,8 @@ from virtual import records
 
 from timing.log.reader import read_log
 
+pytestmark = pytest.mark.slow  # Every test starts `timing run`, and test_unedited.py has the quick checks of that.
+
 
 def test_the_log_of_a_killed_program_opens_with_its_frames(timed, tmp_path):
     program = """
@@ -46,7 +48,6 @@ def test_each_child_process_has_its_own_log(timed, tmp_path, start):
     assert "5 frames" in run.text
 
 
-@pytest.mark.slow
 def test_a_pools_workers_did_not_crash_and_are_compared(timed, command, tmp_path):
     program = """
         import multiprocessing

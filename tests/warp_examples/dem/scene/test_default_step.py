@@ -195,6 +195,7 @@ def test_a_linear_law_gives_the_restitution_of_its_damping(device, restitution, 
     assert measured == approx(np.full(12, restitution), rel=0.03)
 
 
+@pytest.mark.slow
 def test_adhesion_sticks_below_its_speed_and_rebounds_above_it(device):
     """By JKR's theory, two such spheres stick below 6.061 mm/s at 0.05 J/m², and that goes as its 5/6 power."""
     places = np.arange(12)[:, None] * [0.01, 0, 0]
