@@ -83,7 +83,13 @@ def test_a_private_files_successor_is_private_from_its_start(tmp_path):
         assert os.fstat(file.fileno()).st_mode & 0o777 == 0o600
 
 
-def test_a_full_log_does_not_stop_an_unedited_program(command):
+@pytest.fixture
+def no_bytecode(monkeypatch):
+    """Under a limit on files' sizes, Python would write bytecode that is cut short, and break every later import."""
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
+
+def test_a_full_log_does_not_stop_an_unedited_program(command, no_bytecode):
     Path("job.py").write_text(
         "import resource, warp as wp\n"
         "values = wp.zeros(4, device='cpu')\n"
@@ -97,7 +103,7 @@ def test_a_full_log_does_not_stop_an_unedited_program(command):
     assert "all done" in done.stdout and "run.jsonl: File too large" in done.stderr
 
 
-def test_neither_does_a_log_that_its_writer_cannot_write(command):
+def test_neither_does_a_log_that_its_writer_cannot_write(command, no_bytecode):
     Path("job.py").write_text("def step(): pass\nfor _ in range(3000): step()\nprint('all done')")
     Path("limited.py").write_text(
         "import resource, runpy\n"
