@@ -23,6 +23,7 @@ def after(frames, scene, device):
     return solver.snapshot()
 
 
+@pytest.mark.slow
 def test_the_long_dam_break_arrives_on_time_unless_the_floor_grips(device):
     assert fluid.surge(device, 24, until=2.7).arrival == pytest.approx(lobovsky.ARRIVAL, rel=0.08)
     assert 2.7 < fluid.surge(device, 24, until=3.8, floor_grip=0.5).arrival < 3.8

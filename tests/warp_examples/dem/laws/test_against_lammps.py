@@ -12,6 +12,8 @@ from benchmarks.user_laws import as_in_lammps, own_hertz, tip_load
 from benchmarks.validation.oedometer import lammps_program
 from warp_examples import dem
 
+pytestmark = pytest.mark.slow
+
 HERTZ = "hertz/material 1e7 0.5 0.3 tangential mindlin NULL 1 0.5 damping coeff_restitution"
 ROLLING = {"rolling_friction": 0.1, "rolling_stiffness": 500, "rolling_damping": 0.01}
 JKR = "jkr 1e7 0 0.3 20 tangential mindlin NULL 1 0.5 damping viscoelastic rolling sds 500 0.01 0.1"
@@ -49,11 +51,10 @@ def assert_agree(solver, theirs, within=0.01):
         (lambda: GRAIN, granular(HERTZ), 600),
         (lambda: replace(GRAIN, **ROLLING), granular(f"{HERTZ} rolling sds 500 0.01 0.1"), 300),
         (lambda: UNDAMPED_JKR, granular(JKR), 300),
-        pytest.param(
+        (
             lambda: as_in_lammps(replace(GRAIN, **ROLLING)),
             granular(f"{HERTZ} rolling sds 500 0.01 0.1 twisting marshall"),
             300,
-            marks=pytest.mark.slow,
         ),
     ],
     ids=["hooke", "hertz", "rolling", "jkr", "a user's law"],
@@ -65,7 +66,6 @@ def test_a_periodic_pack(make_law, style, steps, tmp_path):
     assert_agree(ours_after(steps, spheres, make_law(), periodic=[(0, length)] * 3), theirs)
 
 
-@pytest.mark.slow
 def test_a_users_law_with_a_users_drag(tmp_path):
     """All have one mass, since LAMMPS's drag is not in proportion to that."""
     varied, length = pack(4)
@@ -79,7 +79,6 @@ def test_a_users_law_with_a_users_drag(tmp_path):
     assert_agree(solver, theirs, within=0.001)
 
 
-@pytest.mark.slow
 def test_twisting_under_the_linear_law(tmp_path):
     """Under this law LAMMPS's twisting stiffness is ours. Pairs hit head on, and only twisting changes their spins."""
     spins = np.array([0.3, 3.0, 30.0, 300.0])  # from those that stick to those that slip throughout

@@ -13,6 +13,8 @@ from warp_examples import dem
 from warp_examples.dem.io.reading import restore_scene
 from warp_examples.errors import SimulationError
 
+pytestmark = pytest.mark.slow
+
 LAW, MASS = dem.Cohesive(), 1 / 64
 UP = np.array([0.0, 0.0, 1.0])
 
