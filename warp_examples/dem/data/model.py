@@ -99,7 +99,7 @@ class Variant:
     has_sinks: bool = False
     """Whether a step checks each particle's move against the sinks."""
     has_obstacles: bool = False
-    """Whether particles may be outside a cylinder, which a step could jump across."""
+    """Whether particles may be outside a solid primitive wall, which a step could jump across."""
     on_ranks: bool = False
     """Whether the kernel allows for MPI: rows that copy other ranks' particles (ghosts), and steps in two launches."""
     has_clumps: bool = False

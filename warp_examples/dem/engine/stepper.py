@@ -43,19 +43,19 @@ class Stepper:
     fork: Fork
 
     def launch(
-        self, k: int, source: Particles, target: Particles, observing: bool = False, may_wake_pairs: bool = True
+        self, k: int, source: Particles, target: Particles, observing: bool = False, may_activate: bool = True
     ) -> None:
         """Launch step `k` of a batch, which reads one copy of the particles and writes the other."""
         model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
 
-        def wake_idle_pairs() -> None:
+        def activate_idle_pairs() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
-            if model.contact_list.has_idle_pairs and may_wake_pairs and k % activation.STEPS_BETWEEN == 0:
+            if model.contact_list.has_idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
                 wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
 
         def pairs_and_primitives() -> None:
             if not has_damping_groups:
-                wake_idle_pairs()
+                activate_idle_pairs()
             self.launch_main_kernel(k, source, target, observing)
 
         def meshes(summing_groups: bool = False) -> None:
@@ -67,7 +67,7 @@ class Stepper:
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
-            wake_idle_pairs()
+            activate_idle_pairs()
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)

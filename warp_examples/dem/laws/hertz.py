@@ -107,7 +107,7 @@ def _mindlin(
     result = BaseResponse()
     result.response.normal = normal
     result.response.tangential = tangential
-    result.response.inset = 0.5 * contact.overlap
+    result.response.inset = 0.5 * contact.overlap  # Friction acts in the middle of the overlap.
     result.response.energy = patch.energy + stored_energy(limit, stiffness, kept)
     result.spring = kept
     result.load = load

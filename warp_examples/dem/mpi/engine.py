@@ -70,11 +70,11 @@ class RankEngine(Engine):
         """Launch one step. A GPU steps the border first, so that packing the halo overlaps the interior's step."""
         self.walls.launch_poses()
         if self.device.is_cpu:
-            self.stepper.launch(0, source, target, may_wake_pairs=activates)
+            self.stepper.launch(0, source, target, may_activate=activates)
             self.loop.halo.launch_pack(target)
             return
         self.model.skipped_blocks = self._is_interior
-        self.stepper.launch(0, source, target, may_wake_pairs=activates)
+        self.stepper.launch(0, source, target, may_activate=activates)
         self.model.skipped_blocks = self._is_border
         pack = partial(self.loop.halo.launch_pack, target)
         self._fork.side_by_side(pack, partial(self.stepper.launch_main_kernel, 0, source, target))

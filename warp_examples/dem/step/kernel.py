@@ -123,11 +123,11 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if wp.static(has_forces):
             total = with_user_forces(model, parameters, block.k, row, source, total)
         if wp.static(not variant.is_simple_scene):
-            mesh_slot = int(NOT_NEAR)
+            near_particle = int(NOT_NEAR)
             if model.mesh_lists.near_particle_of.shape[0] > 0:
-                mesh_slot = load_int(model.mesh_lists.near_particle_of, row)
-            if mesh_slot != NOT_NEAR:  # Whichever of this kernel and the meshes' finishes last moves the particle.
-                is_last, total = hand_over(model.mesh_lists, mesh_slot, FROM_MAIN_KERNEL, total)
+                near_particle = load_int(model.mesh_lists.near_particle_of, row)
+            if near_particle != NOT_NEAR:  # Whichever of this kernel and the meshes' finishes last moves the particle.
+                is_last, total = hand_over(model.mesh_lists, near_particle, FROM_MAIN_KERNEL, total)
                 if not is_last:
                     return
         finish(model, block.k, row, total, source, target, wp.static(observing))

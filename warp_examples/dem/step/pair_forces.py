@@ -156,7 +156,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             if model.groups.keys.shape[0] > 0:
                 owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
                 membership = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
-                membership.side *= side
+                membership.side *= side  # The law may see the partner first, and not the owner.
                 damped = with_damping_share(contact, damping_share(model.groups, membership, contact))
         if wp.static(law.bonded):
             owner_end = PairEnd(owner_row, owner)

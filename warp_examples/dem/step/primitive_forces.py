@@ -1,4 +1,4 @@
-"""The forces of *primitive* walls: primitive walls. Each listed one becomes a `Contact` for the law."""
+"""The forces of *primitive* walls, such as planes. Each listed one becomes a `Contact` for the law."""
 
 import functools
 from typing import Any
