@@ -83,7 +83,7 @@ class Stepper:
             wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
-        """Launch the kernel that sums the forces of pairs, primitive walls, and integrates the motion."""
+        """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
