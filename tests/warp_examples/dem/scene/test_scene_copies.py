@@ -241,17 +241,24 @@ def test_a_report_that_is_added_on_a_resume_must_lie_ahead(saved):
     assert "power (floor)" in dem.Solver(scene, "cpu").results()
 
 
-def test_a_density_that_a_files_masses_came_from_cannot_be_edited_in_silence(tmp_path):
+@pytest.mark.parametrize("in_a_list", [False, True])
+@pytest.mark.parametrize(
+    "edit", ["scene.materials[0].density = 7800", "scene.materials = [dem.Material('a', type=1, density=7800)]"]
+)
+def test_a_density_that_a_files_masses_came_from_cannot_be_edited_in_silence(tmp_path, edit, in_a_list):
     (tmp_path / "a.csv").write_text("x,y,z,r\n0,0,0,0.005\n")
     law = "\n".join(f"{key} = 1" for key in ("kn", "kt", "gamma_n", "gamma_t", "friction"))
     text = f'material = [{{name = "a", type = 1, density = 1000}}]\n[contact]\nlaw = "hooke"\n{law}'
     (path := tmp_path / "a.toml").write_text(text)
     scene = dem.read_scene(path, tmp_path / "a.csv")
-    scene.materials[0].density = 7800
-    with pytest.raises(InputError, match=r"overrides=\{'material.a.density'"):
+    mass = scene.particles.mass
+    if in_a_list:
+        scene.particles = [scene.particles]
+    exec(edit, {"scene": scene, "dem": dem})
+    with pytest.raises(InputError, match=r"came from the density that 'a' had.*overrides=\{'material.a.density'"):
         dem.Solver(scene, "cpu")
     heavier = dem.read_scene(path, tmp_path / "a.csv", overrides={"material.a.density": 7800})
-    assert heavier.particles.mass == pytest.approx(7.8 * scene.particles.mass)
+    assert heavier.particles.mass == pytest.approx(7.8 * mass)
 
 
 def test_a_built_in_scenes_seed_may_be_edited():
@@ -268,20 +275,6 @@ def test_a_new_gravity_acts_from_the_instant_of_the_save_as_it_does_on_a_running
     for solver in (running, dem.Solver(scene, "cpu")):
         solver.step()
         assert solver.snapshot()["velocity"][0] == pytest.approx([0.05, 0, -0.0981], abs=1e-6)
-
-
-@pytest.mark.parametrize("in_a_list", [False, True])
-def test_a_density_that_the_masses_came_from_cannot_be_changed_afterwards(tmp_path, in_a_list):
-    (tmp_path / "one.csv").write_text("x,y,z,radius\n0,0,0,0.005\n")
-    law = 'law = "hooke"\nkn = 1e3\nkt = 1e3\ngamma_n = 0\ngamma_t = 0\nfriction = 0'
-    material = '[[material]]\nname = "rock"\ntype = 1\ndensity = 2500'
-    (tmp_path / "scene.toml").write_text(f'[particles]\nfile = "one.csv"\n[contact]\n{law}\n{material}')
-    scene = dem.read_scene(tmp_path / "scene.toml")
-    if in_a_list:
-        scene.particles = [scene.particles]
-    scene.materials = [dem.Material("rock", type=1, density=8000)]
-    with pytest.raises(InputError, match="came from the density that 'rock' had"):
-        dem.Solver(scene, "cpu")
 
 
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda scene: pickle.loads(pickle.dumps(scene))])
