@@ -33,7 +33,8 @@ def _module_exists(name: str) -> bool:
 def _run(options: Namespace) -> Any:
     from timing.attach.program import run_program, run_settings
     from timing.log.writer import LOG
-    from timing.support.outputs import Claims, emptied, is_stream
+    from timing.support.claims import Claims
+    from timing.support.outputs import emptied, is_stream
 
     is_module = options.module is not None
     words = [*(options.module or ()), *options.program]

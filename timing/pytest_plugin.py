@@ -93,8 +93,9 @@ class _Results:
 
     def claim(self, path: Path) -> None:
         from timing.comparing.baselines import BASELINE, read_baseline
+        from timing.support.claims import Claims
         from timing.support.holds import can_be_checked
-        from timing.support.outputs import Claims, has_content
+        from timing.support.outputs import has_content
 
         claims = Claims()
         self._config.add_cleanup(claims.release)

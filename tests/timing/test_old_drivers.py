@@ -8,10 +8,12 @@ from types import SimpleNamespace
 
 import pytest
 import warp as wp
+from systems import windows_lacks
 
 from timing.clocks import devices, driver, installing
 from timing.report import terminal
 from timing.sources import cupti_library
+from timing.support import processes
 
 STUB = b"""
 #include <string.h>
@@ -54,6 +56,7 @@ def test_the_real_warp_on_an_old_driver(command, monkeypatch, tmp_path, cuda, ar
 
 def test_a_card_that_cuda_13_dropped_gets_the_command_for_its_interpreter(monkeypatch):
     monkeypatch.setattr(installing, "sys", SimpleNamespace(platform="win32", executable=r"C:\Jo Doe\python.exe"))
+    monkeypatch.setattr(processes, "sys", installing.sys)
     monkeypatch.setattr(installing, "platform", SimpleNamespace(machine=lambda: "AMD64"))
     monkeypatch.setattr(installing, "importlib", SimpleNamespace(util=SimpleNamespace(find_spec=str)))
     monkeypatch.setattr(wp, "__version__", "1.20.1")
@@ -68,6 +71,15 @@ def test_a_card_that_cuda_13_dropped_gets_the_command_for_its_interpreter(monkey
         ':\nC:/"Jo Doe"/python.exe -m pip install https://github.com/NVIDIA/warp/releases/download/'
         "v1.20.1/warp_lang-1.20.1+cu12-py3-none-win_amd64.whl nvidia-cuda-cupti-cu12"
     )
+
+
+@windows_lacks("a Unix shell")
+def test_a_shell_takes_the_interpreters_path_as_it_stands(monkeypatch, tmp_path):
+    (python := tmp_path / "it's $HOME `a b`" / "python").parent.mkdir()
+    python.symlink_to(shutil.which("echo"))
+    monkeypatch.setattr(installing, "sys", SimpleNamespace(executable=str(python)))
+    monkeypatch.setattr(installing, "importlib", SimpleNamespace(util=SimpleNamespace(find_spec=str)))
+    assert subprocess.getoutput(installing.install_command("a")) == "-m pip install a"
 
 
 def test_a_terminal_shows_the_command_on_one_line_of_its_own(capsys, monkeypatch):

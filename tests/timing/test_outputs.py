@@ -12,7 +12,8 @@ from systems import ON_WINDOWS, windows_lacks
 
 import timing
 from timing.__main__ import main
-from timing.support.outputs import Claims, Kind, RefusedOutputError, replacing
+from timing.support.claims import Claims, Kind
+from timing.support.outputs import RefusedOutputError, replacing
 
 ANYTHING = Kind("anything", lambda path: True)
 
@@ -160,7 +161,7 @@ def test_a_reserved_name_is_refused_but_nul_is_a_sink(in_a_scratch_folder):
 
 def test_a_killed_run_holds_nothing_and_its_leftovers_go(command, tmp_path):
     code = (
-        "import os, pathlib; from timing.support.outputs import *\n"
+        "import pathlib; from timing.support.claims import *; from timing.support.outputs import replacing\n"
         "claims = Claims(); claims.claim(path := pathlib.Path('out'), Kind('', bool))\n"
         "with replacing(path): print(flush=True); input()"
     )
@@ -178,7 +179,7 @@ def test_a_killed_run_holds_nothing_and_its_leftovers_go(command, tmp_path):
 @windows_lacks("Unix modes")
 def test_a_writable_file_in_a_read_only_folder_can_be_added_to_but_not_replaced(command):
     code = (
-        "import encodings.ascii, os, pathlib, sys, portalocker; from timing.support.outputs import *\n"
+        "import encodings.ascii, os, pathlib, sys, portalocker; from timing.support.claims import *\n"
         "if os.getuid() == 0: os.setuid(65534)  # root may write anywhere\n"
         "for in_place in (True, False):\n"
         "    with Claims() as claims:\n"

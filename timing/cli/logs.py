@@ -12,8 +12,8 @@ from timing.report import as_json, exports
 from timing.report.blocks import Note
 from timing.report.ranks import describe_job
 from timing.report.terminal import complain, show, warn
+from timing.support.claims import Claims
 from timing.support.holds import written_as
-from timing.support.outputs import Claims
 
 
 def report(options: Namespace) -> int:

@@ -5,6 +5,8 @@ import platform
 import re
 import sys
 
+from timing.support.processes import quoted
+
 CUPTI_PACKAGES = {13: "nvidia-cuda-cupti", 12: "nvidia-cuda-cupti-cu12"}
 _RELEASES = "https://github.com/NVIDIA/warp/releases/download"
 _WHEEL_TAGS = {
@@ -14,17 +16,13 @@ _WHEEL_TAGS = {
 }
 
 
-def _quoted(word: str) -> str:
-    return word if re.fullmatch(r"[\w.:+-]*", word) else f'"{word}"'
-
-
 def install_command(*packages: str) -> str:
     """The command that installs packages for this interpreter."""
-    folders = sys.executable.replace("\\", "/").split("/")
-    if importlib.util.find_spec("pip") is None:  # An environment that uv made has no pip.
-        return f'uv pip install --python "{"/".join(folders)}" {" ".join(packages)}'
     # PowerShell takes a line that begins with a quote for a string, so only the parts that need quotes get them.
-    return f"{'/'.join(map(_quoted, folders))} -m pip install {' '.join(packages)}"
+    python = "/".join(part and quoted(part) for part in sys.executable.replace("\\", "/").split("/"))
+    if importlib.util.find_spec("pip") is None:  # An environment that uv made has no pip.
+        return f"uv pip install --python {quoted(sys.executable)} {' '.join(packages)}"
+    return f"{python} -m pip install {' '.join(packages)}"
 
 
 def cuda_12_wheel(warp_version: str) -> str | None:

@@ -7,8 +7,9 @@ import orjson
 
 from timing.benchmark.result import Benchmark
 from timing.log.records import Record
+from timing.support.claims import Kind
 from timing.support.holds import can_be_checked
-from timing.support.outputs import Kind, has_content, head_of, replacing
+from timing.support.outputs import has_content, head_of, replacing
 from timing.support.text import decode
 
 FORMAT = 1

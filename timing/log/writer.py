@@ -7,8 +7,9 @@ from typing import Any
 import orjson
 
 from timing.log.records import Record
+from timing.support.claims import Kind
 from timing.support.holds import write_around
-from timing.support.outputs import Kind, OutputError, explained, head_of, is_stream
+from timing.support.outputs import OutputError, explained, head_of, is_stream
 
 _OPTIONS = orjson.OPT_APPEND_NEWLINE | orjson.OPT_SERIALIZE_NUMPY
 

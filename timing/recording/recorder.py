@@ -28,7 +28,7 @@ from timing.report.blocks import Note
 from timing.report.progress import Progress
 from timing.sources import sites
 from timing.sources.calls import Activity
-from timing.support.outputs import Claims
+from timing.support.claims import Claims
 
 Output = Literal["progress", "frames", "summary", "details", "none"]
 

@@ -13,7 +13,8 @@ from timing.analysis.intervals import kernel_intervals, own_time, scope_label
 from timing.log.records import Record, span_end
 from timing.log.run import Run
 from timing.log.table import COLUMNS
-from timing.support.outputs import Kind, head_of, replacing
+from timing.support.claims import Kind
+from timing.support.outputs import head_of, replacing
 
 _US = 1000.0
 _TRACKS_A_RUN = 100_000

@@ -27,7 +27,7 @@ def _profiler() -> str | None:
     return "a Python profiler or debugger" if watched else None
 
 
-def _find_card(nvml: Any, uuid: str) -> tuple[Any, Any]:
+def find_card(nvml: Any, uuid: str) -> tuple[Any, Any]:
     """The whole card, which has the clocks, and the part of it that this process shares with others."""
     try:
         card = nvml.nvmlDeviceGetHandleByUUID(uuid)
@@ -68,7 +68,7 @@ class Conditions:
         self._record |= {variable: os.environ.get(variable) for variable in _VARIABLES}
         try:
             pynvml.nvmlInit()
-            self._card, self._instance = _find_card(pynvml, card.uuid)
+            self._card, self._instance = find_card(pynvml, card.uuid)
             self._record |= {"card": card.name, "driver": pynvml.nvmlSystemGetDriverVersion(), "throttled": []}
         except pynvml.NVMLError as error:
             self._record["unreadable"] = str(error)

@@ -9,6 +9,7 @@ import psutil
 import warp as wp
 
 from timing.clocks import driver
+from timing.sources.conditions import find_card
 from timing.support.units import size
 from warp_examples.errors import InputError
 
@@ -39,8 +40,8 @@ def _free_on_card(device: wp.Device) -> int:
         with suppress(pynvml.NVMLError), ExitStack() as closing:
             pynvml.nvmlInit()
             closing.callback(pynvml.nvmlShutdown)
-            card = pynvml.nvmlDeviceGetHandleByUUID(device.uuid)
-            return int(min(device.free_memory, pynvml.nvmlDeviceGetMemoryInfo(card).free))
+            _, instance = find_card(pynvml, device.uuid)
+            return int(min(device.free_memory, pynvml.nvmlDeviceGetMemoryInfo(instance).free))
     return int(device.free_memory)
 
 

@@ -1,4 +1,4 @@
-"""The base of every solver: one graph launch a frame, and a few ways to look at the result."""
+"""The base of every solver: frames that run as graphs, and a few ways to look at the result."""
 
 import math
 from abc import ABC, abstractmethod

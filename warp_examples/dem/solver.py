@@ -15,8 +15,8 @@ import numpy as np
 import warp as wp
 
 from timing.clocks.devices import select_device
+from timing.support.claims import Claims
 from timing.support.holds import is_unread, stamp_of, written_as
-from timing.support.outputs import Claims
 from warp_examples.core.checks import Amount, Box, FilePath, Vector, checks_arguments
 from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
@@ -60,7 +60,7 @@ def collective(method: Method) -> Method:
 
 
 class Solver(Simulation):
-    """Advances a `Scene`, one graph launch a frame.
+    """Advances a `Scene`, a frame at a time.
 
         solver = dem.Solver(dem.bed(10_000))
         solver.run(seconds=0.5)

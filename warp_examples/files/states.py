@@ -17,8 +17,9 @@ from typing import Any
 
 import numpy as np
 
+from timing.support.claims import Kind
 from timing.support.holds import written_as
-from timing.support.outputs import Kind, RefusedOutputError, has_content, move_aside, naming_failure
+from timing.support.outputs import RefusedOutputError, has_content, move_aside, naming_failure
 from timing.support.processes import quoted
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, UnusableStateError

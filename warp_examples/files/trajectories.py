@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from timing.support.outputs import Kind, is_stream
+from timing.support.claims import Kind
+from timing.support.outputs import is_stream
 from warp_examples.files.dumps import SNAPSHOT_START
 from warp_examples.files.lammps import DEFAULT_BOUNDS, Bounds
 from warp_examples.files.signature import has_signed_header, signature_with

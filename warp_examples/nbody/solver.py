@@ -22,7 +22,7 @@ _WORK_IN_AN_INTERACTION = 1e-3  # in DEM particle-steps; see `core/watchdog.py`
 
 
 class Solver(Simulation):
-    """Advances a `Scene`, one graph launch a frame. The device is a GPU by default, if there is one."""
+    """Advances a `Scene`, a frame at a time. The device is a GPU by default, if there is one."""
 
     fields: ClassVar = {"speed": "", "binding": ""}
 

@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 
 import timing
+from timing.support.claims import Claims, Kind
 from timing.support.holds import is_unread, newest_of, written_as
-from timing.support.outputs import Claims, Kind, has_content, remove_from, remove_partials
+from timing.support.outputs import has_content, remove_from, remove_partials
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.resuming import Mark, Resume, mark_of

@@ -7,8 +7,9 @@ import numpy as np
 import warp as wp
 
 import timing
+from timing.support.claims import Claims, Kind, require_folder, require_own
 from timing.support.holds import is_unread, tell, written_as
-from timing.support.outputs import Claims, Kind, remove_from, remove_partials, replacing, require_folder, require_own
+from timing.support.outputs import remove_from, remove_partials, replacing
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.signature import SIGNATURE, has_signed_header

@@ -15,16 +15,9 @@ from typing import Any
 import numpy as np
 
 import timing
+from timing.support.claims import Claims, Kind
 from timing.support.holds import free_name_beside, is_held, newest_of, note_stand_in, tell
-from timing.support.outputs import (
-    Claims,
-    Kind,
-    has_content,
-    naming_failure,
-    remove_from,
-    remove_partials,
-    replacing_by_name,
-)
+from timing.support.outputs import has_content, naming_failure, remove_from, remove_partials, replacing_by_name
 from warp_examples.core.scenery import Surface, SurfaceState
 from warp_examples.core.simulation import Simulation
 from warp_examples.errors import InputError

@@ -13,9 +13,8 @@ from typing import IO
 
 import warp as wp
 
+from timing.support.claims import Claims, Kind
 from timing.support.outputs import (
-    Claims,
-    Kind,
     OutputError,
     emptied,
     has_content,

@@ -15,9 +15,10 @@ import timing
 from timing.cli.parser import BAD_INPUT, FAILED, INTERRUPTED, open_closed_streams
 from timing.report.blocks import Note
 from timing.report.terminal import complain, show, warn
+from timing.support.claims import Claims
 from timing.support.failures import OUT_OF_MEMORY, Failure, failure_of, is_out_of_memory, report_failure
 from timing.support.holds import written_as
-from timing.support.outputs import Claims, OutputError, RefusedOutputError
+from timing.support.outputs import OutputError, RefusedOutputError
 from warp_examples.core.simulation import Finding, Simulation
 from warp_examples.domain.launcher import ALONE, Launch, join, present_launch
 from warp_examples.domain.ranks import RankError, Ranks

@@ -14,7 +14,8 @@ import timing
 from timing.log.ranks import rank_log
 from timing.log.writer import LOG
 from timing.report.terminal import warn
-from timing.support.outputs import Claims, OutputError, has_content, is_same_file, move_aside, require_folder
+from timing.support.claims import Claims, require_folder
+from timing.support.outputs import OutputError, has_content, is_same_file, move_aside
 from warp_examples.domain.ranks import Ranks
 from warp_examples.files.states import STATE, refuse_unfinished
 from warp_examples.render.output import Output

@@ -15,7 +15,7 @@ from timing.cli.parser import INTERRUPTED
 _TIME_TO_CLOSE = 3.0  # How long a run has to close its files after a second Ctrl-C [s].
 
 
-def _stop_signals() -> list[int]:
+def stop_signals() -> list[int]:
     """Return the signals that stop a run. A SIGHUP that is ignored, as under nohup, stays ignored."""
     numbers: list[int] = [signal.SIGINT, signal.SIGTERM]
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
@@ -35,7 +35,7 @@ class StopRequest:
     def __enter__(self) -> Self:
         self._previous.append({})
         if threading.current_thread() is threading.main_thread():
-            self._previous[-1] = {number: signal.signal(number, self._handle) for number in _stop_signals()}
+            self._previous[-1] = {number: signal.signal(number, self._handle) for number in stop_signals()}
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -48,12 +48,12 @@ class StopRequest:
         self.made = True
 
 
-def _watch(signals: socket.socket, stop_signals: list[int], is_over: threading.Event) -> None:
+def _watch(signals: socket.socket, stops: list[int], is_over: threading.Event) -> None:
     was_asked = False
     while received := signals.recv(1):
         if was_asked and received[0] == signal.SIGINT and not is_over.wait(_TIME_TO_CLOSE):
             os._exit(INTERRUPTED)
-        was_asked = was_asked or received[0] in stop_signals
+        was_asked = was_asked or received[0] in stops
 
 
 @contextmanager
@@ -65,7 +65,7 @@ def second_interrupt_enforced() -> Iterator[None]:
     reader, writer = socket.socketpair()
     writer.setblocking(False)
     is_over = threading.Event()
-    watcher = threading.Thread(target=_watch, args=(reader, _stop_signals(), is_over), name="interrupts", daemon=True)
+    watcher = threading.Thread(target=_watch, args=(reader, stop_signals(), is_over), name="interrupts", daemon=True)
     previous = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
     # A notebook or an event loop has its own use for signals, and its process must not be ended.
     if previous == -1:

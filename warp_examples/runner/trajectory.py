@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 import timing
+from timing.support.claims import Claims
 from timing.support.holds import free_name_beside, tell, unless_held, write_around
-from timing.support.outputs import Claims, emptied, has_content, is_stream, naming_failure, replacing
+from timing.support.outputs import emptied, has_content, is_stream, naming_failure, replacing
 from warp_examples.core.simulation import Simulation
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.trajectories import DUMP, last_snapshot_until, positions_in, write_snapshot

@@ -15,12 +15,13 @@ from timing.cli.parser import BAD_INPUT, FAILED, INTERRUPTED, Parser, open_close
 from timing.clocks.devices import select_device
 from timing.log.machine import processor_name
 from timing.report.terminal import complain, show
+from timing.support.claims import Claims
 from timing.support.holds import written_as
-from timing.support.outputs import Claims
 from warp_examples import catalog
 from warp_examples.core.memory import largest_count, usable_memory
 from warp_examples.errors import InputError
 from warp_examples.runner import Example, values
+from warp_examples.runner.signals import stop_signals
 from warp_examples.scale.counts import geometric, parse_counts, parse_ranks
 from warp_examples.scale.outcomes import claim_folder
 from warp_examples.scale.processes import find_launcher
@@ -169,10 +170,8 @@ def _sweep_example(options: Namespace, claims: Claims) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     open_closed_streams()
     options = _options(arguments)
-    # These signals act as a Ctrl-C, so that no child is left running. Under nohup, SIGHUP stays ignored.
-    stops = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)]
-    handled = [number for number in stops if signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}
+    # These signals act as a Ctrl-C, so that no child is left running.
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in stop_signals()}
     try:
         with Claims() as claims:
             return (_sweep_example if options.command is None else _sweep_program)(options, claims)

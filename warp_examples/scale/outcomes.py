@@ -8,9 +8,10 @@ from typing import Any
 
 from timing.log.reader import read_log
 from timing.log.run import Run
+from timing.support.claims import Claims, Kind, require_folder
 from timing.support.errors import LogError
 from timing.support.holds import is_held, newest_of, patiently, tell
-from timing.support.outputs import Claims, Kind, head_of, remove_from, replacing, require_folder
+from timing.support.outputs import head_of, remove_from, replacing
 from timing.support.text import decode
 from warp_examples.errors import InputError
 

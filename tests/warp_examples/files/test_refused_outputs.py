@@ -11,7 +11,7 @@ from samples import DUMP, written
 from scripted import Scripted
 from systems import ON_WINDOWS
 
-from timing.support.outputs import Claims, Kind
+from timing.support.claims import Claims, Kind
 from warp_examples import dem
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.scale.__main__ import main as sweep

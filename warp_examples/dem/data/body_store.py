@@ -4,7 +4,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.simulation import Reader
-from warp_examples.dem.data.rigid_bodies import ORIENTATION_UNIT, Bodies, Body, bodies_of, member_at
+from warp_examples.dem.data.rigid_bodies import Bodies, Body, bodies_of, member_at, turn_on_host
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import first_members
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -96,9 +96,7 @@ class BodyStore:
         states: np.ndarray = np.zeros(len(members), Body.numpy_dtype())  # type: ignore[attr-defined]
         for name in _PLAIN_FIELDS:
             states[name][grouping.first_rows] = getattr(grouping, name)
-        orientation = np.rint(grouping.orientation / ORIENTATION_UNIT) * ORIENTATION_UNIT
-        states["orientation"][grouping.first_rows] = orientation
-        states["orientation_low"][grouping.first_rows] = orientation - orientation.astype(np.float32)
+        turn_on_host(states, grouping.first_rows, grouping.orientation)
         self.on_device.member_of[: len(members)].assign(members)
         self.on_device.states[: len(members)].assign(states)
 

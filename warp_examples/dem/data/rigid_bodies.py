@@ -62,6 +62,13 @@ def body_turned_to(orientation: wp.quatd) -> Body:
     return body
 
 
+def turn_on_host(states: np.ndarray, rows: np.ndarray, orientations: np.ndarray) -> None:
+    """Set the orientations in these rows of a NumPy array of `Body`, as `body_turned_to` does in a kernel."""
+    exact = np.rint(orientations / ORIENTATION_UNIT) * ORIENTATION_UNIT
+    states["orientation"][rows] = exact
+    states["orientation_low"][rows] = exact - exact.astype(np.float32)
+
+
 @wp.func
 def member_at(bodies: Bodies, particle: int) -> Member:
     return bodies.members[bodies.member_of[particle]]

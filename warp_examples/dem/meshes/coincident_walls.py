@@ -126,9 +126,8 @@ def is_buried(model: Model, k: int, triangle: Triangle, pose: int, point: SplitV
     for index in range(model.relations.planes.shape[0]):
         plane = model.relations.planes[index]
         offset = split.rounded_difference(point, model.poses[k, plane].point)
-        may_be_behind = wp.dot(offset, model.poses[k, plane].direction) <= tolerance + split.ROUNDING * wp.length(
-            offset
-        )
+        height = wp.dot(offset, model.poses[k, plane].direction)
+        may_be_behind = height <= tolerance + split.ROUNDING * wp.length(offset)
         if may_be_behind and model.poses[k, plane].removed == 0:
             if _highest_corner(model.poses, k, triangle, pose, plane) <= tolerance:
                 return True

@@ -21,7 +21,6 @@ from warp_examples.stepping.faults import THROUGH_MESH
 
 NO_CANDIDATE = -1
 _MOST_MOVES = 64  # in a step; a proxy that needs more catches up in the next
-_TOLERANCE = 1.0e-6  # of a length; it is several times float32's rounding
 _LEAST_SINE = 1.0e-4  # A plane whose normal is nearer than this to those of the others cannot bear a load beside them.
 
 
@@ -74,7 +73,7 @@ def _closest(model: Model, sphere: Sphere, near_particle: NearParticle, point: w
             culled.remaining = remaining
             candidate = model.mesh_lists.candidates[index]
             triangle = model.meshes.triangles[candidate.triangle]
-            if was_here and passes_through(triangle, local, path, _TOLERANCE * model.proxy_radius):
+            if was_here and passes_through(triangle, local, path, split.ROUNDING * model.proxy_radius):
                 report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
             apart, rank = from_triangle(triangle, local), candidate_rank(candidate)
             if _is_closer(apart.distance, rank, best):
@@ -141,7 +140,7 @@ def _with_plane(earlier: Rest, candidate: int, normal: wp.vec3, clearance: float
         trial.loads = loads
         squared = wp.dot(loads, trial.clearances)
         # Each choice comes after those with only some of its planes, and wins if rounding hides its lead.
-        if are_independent and wp.min(loads) >= 0.0 and squared >= (1.0 - _TOLERANCE) * furthest:
+        if are_independent and wp.min(loads) >= 0.0 and squared >= (1.0 - split.ROUNDING) * furthest:
             best = trial
             furthest = squared
         kept += 1
@@ -183,7 +182,7 @@ def follow(model: Model, sphere: Sphere, near_particle: NearParticle, before: wp
         trial = wp.where(length <= stride, goal, place + (goal - place) * (stride / length))
         closest = _closest(model, sphere, near_particle, trial, False)
         clearance = wp.dot(closest.normal, trial) + split.taken_from(radius, closest.distance)
-        slack = _TOLERANCE * (radius + wp.length(trial))
+        slack = split.ROUNDING * (radius + wp.length(trial))
         if closest.distance.high < radius - slack and wp.dot(closest.normal, goal) < clearance - slack:
             rest = _with_plane(rest, closest.candidate, closest.normal, clearance)
         else:

@@ -122,9 +122,8 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
         if not apart.distance.high <= reach:
             return False, FaceContact()
         offset = to_scene_axes(model.poses, sphere.k, view.wall, apart.offset)
-        if is_buried(
-            model, sphere.k, triangle, view.wall, split.moved_back(view.centre, 1.0, offset), sphere.grain.radius
-        ):
+        closest = split.moved_back(view.centre, 1.0, offset)
+        if is_buried(model, sphere.k, triangle, view.wall, closest, sphere.grain.radius):
             return False, FaceContact()
         face_contact = face_contact_at(model, constants, sphere, triangle.wall, offset, apart.distance)
         if wp.static(acts_across_gaps):

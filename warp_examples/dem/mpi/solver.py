@@ -8,7 +8,7 @@ import numpy as np
 import warp as wp
 
 from timing.clocks.devices import select_device
-from timing.support.outputs import Claims
+from timing.support.claims import Claims
 from warp_examples.core.capacity import capacity_for
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.checkpoint import Checkpoint
