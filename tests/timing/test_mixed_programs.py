@@ -4,6 +4,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -268,3 +269,17 @@ def test_overlapping_work_counts_once(work):
         total += coverage.uncovered(merged(list(pair)))
         coverage.add(merged(list(pair)))
     assert total == covered(intervals, 0) == len(instants)
+
+
+@both_modes
+@pytest.mark.parametrize("how", ["wait", "readback"])
+def test_the_timers_own_time_ahead_of_a_wait_is_not_submit(log, mode, how):
+    def body(recorder, clock, frame):
+        with recorder.submit():
+            clock.launch(5)
+            clock.SCOPE = 1_000_000
+            recorder.wait() if how == "wait" else recorder.readback(np.zeros(1))
+            del clock.SCOPE
+
+    (frame,) = record(log, 1, body, mode=mode)
+    assert (frame["submit_ms"], frame["overhead_ms"], frame["wait_ms"]) == approx((0, 1, 4), abs=0.01)

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from time import perf_counter_ns as now
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -33,6 +34,8 @@ uses_wddm = sys.platform == "win32" or os.path.exists("/dev/dxg")
 """Whether this is Windows's driver model, which WSL 2 shares. Launches and events can then wait in a batch."""
 call_untraced: Callable[[int, Any], int] | None = None
 """Makes a call that CUPTI's listener ignores. The listener sets this when it is loaded."""
+call_and_wait: Callable[..., int] | None = None
+"""Does the work of `finishing_time` in native code. It is set on every platform that the listener is built for."""
 
 
 class Card(NamedTuple):
@@ -84,6 +87,21 @@ def get(name: str, *arguments: int) -> int:
     result = ctypes.c_uint64()
     call(name, ctypes.addressof(result), *arguments)
     return result.value
+
+
+def finishing_time(stream: int, name: str, *arguments: int) -> int:
+    """Make a call that queues work on the stream, and return a host time by which that work had finished.
+
+    The time is late by however long waking takes. Python code would wake only once it had the GIL back, which a busy
+    thread keeps for 5 ms.
+    """
+    if call_and_wait is None:
+        call(name, *arguments)
+        call("cuStreamSynchronize", stream)
+        return now()
+    wait, time = address_of("cuStreamSynchronize"), ctypes.c_int64()
+    check(call_and_wait(address_of(name), _Arguments(*arguments), wait, stream, ctypes.byref(time)))
+    return time.value
 
 
 def version() -> int:
@@ -228,11 +246,17 @@ def load_kernel(ptx: str, name: str) -> int:
     return get("cuModuleGetFunction", get("cuModuleLoadData", ctypes.addressof(source)), ctypes.addressof(entry))
 
 
-def launch_one_thread(kernel: int, stream: int, *arguments: int) -> None:
-    """Launch a kernel on one thread. Its parameters must all be 64-bit integers."""
+@contextmanager
+def one_thread(kernel: int, stream: int, *arguments: int) -> Iterator[tuple[int, ...]]:
+    """Yield the arguments of `cuLaunchKernel` for one thread. The kernel's parameters must all be 64-bit integers."""
     values = [ctypes.c_uint64(argument) for argument in arguments]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    call("cuLaunchKernel", kernel, 1, 1, 1, 1, 1, 1, 0, stream, ctypes.addressof(addresses), 0)
+    yield kernel, 1, 1, 1, 1, 1, 1, 0, stream, ctypes.addressof(addresses), 0
+
+
+def launch_one_thread(kernel: int, stream: int, *arguments: int) -> None:
+    with one_thread(kernel, stream, *arguments) as launch:
+        call("cuLaunchKernel", *launch)
 
 
 def mapped_memory(nbytes: int) -> tuple[int, int]:

@@ -26,6 +26,7 @@ class EventPool:
             self.card = driver.get("cuCtxGetDevice")
             self._own_stream = driver.new_stream()
             self._base, self._base_time = driver.get("cuEventCreate", 0), 0
+            self._probe = driver.get("cuEventCreate", 0)
 
     def align(self) -> None:
         """Tie the two clocks together, on a stream that waits for none of the program's work."""
@@ -35,11 +36,8 @@ class EventPool:
 
     def _latest_base_time(self) -> int:
         """A host time by which the base event had happened. It is late by however long waking takes."""
-        probe = self.record(self._own_stream).handle
-        driver.call("cuEventSynchronize", probe)
-        latest = now() - (_elapsed(self._base, probe) or 0)
-        self._free.append(probe)
-        return latest
+        seen = driver.finishing_time(self._own_stream, "cuEventRecord", self._probe, self._own_stream)
+        return seen - (_elapsed(self._base, self._probe) or 0)
 
     def record(self, stream: int) -> Event:
         try:

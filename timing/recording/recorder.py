@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Literal, Self, get_args
+from typing import Any, Literal, NamedTuple, Self, get_args
 
 import numpy as np
 import warp as wp
@@ -31,6 +31,14 @@ from timing.sources.calls import Activity
 from timing.support.claims import Claims
 
 Output = Literal["progress", "frames", "summary", "details", "none"]
+
+
+class _WaitRequest(NamedTuple):
+    frame: Frame
+    site: int
+    """The line of the program that asked to wait."""
+    entered: int
+    """When it asked. From then until the wait begins is the timer's own time."""
 
 
 class Recorder:
@@ -210,13 +218,13 @@ class Recorder:
         The result is yours to keep. With `reuse=True` it is instead a view of a buffer that the
         next such readback of the same array overwrites, which saves a copy on the host.
         """
-        with self._waiting() as (frame, site):
-            session, timeline = self._session, self._session.timeline
-            self._wait(frame, name, site, array)
+        with self._waiting() as request:
+            session, timeline, frame = self._session, self._session.timeline, request.frame
+            self._wait(request, name, array)
             entered = session.now()
             copy = session.device.copy(array, reuse)
             scope = timeline.begin(frame, name, "readback", entered)
-            scope.nbytes, scope.site = copy.nbytes, site
+            scope.nbytes, scope.site = copy.nbytes, request.site
             try:
                 copy.run()
             finally:
@@ -239,28 +247,27 @@ class Recorder:
         `meanwhile` is called first, while the device runs, and its time is `wait` too. It is for host
         work that ends when the device's does, such as driving a non-blocking exchange.
         """
-        with self._waiting() as (frame, site):
-            self._wait(frame, name, site, meanwhile=meanwhile)
+        with self._waiting() as request:
+            self._wait(request, name, meanwhile=meanwhile)
 
     @contextmanager
-    def _waiting(self) -> Iterator[tuple[Frame, int]]:
-        """Gives the frame that the wait is in, and the site that asked for it."""
+    def _waiting(self) -> Iterator[_WaitRequest]:
         session = self._session
         entered = session.now()
         session.device.stream_of(None, None)  # This refuses to wait during a capture.
         frame, opened_aside = frame_for_scope(session, entered, sys._getframe(2))
         try:
-            yield frame, sites.here()
+            yield _WaitRequest(frame, sites.here(), max(entered, frame.start))
         finally:
             if opened_aside:
                 session.end_frame(frame)
 
     def _wait(
-        self, frame: Frame, name: str, site: int, array: Any = None, meanwhile: Callable[[], object] | None = None
+        self, request: _WaitRequest, name: str, array: Any = None, meanwhile: Callable[[], object] | None = None
     ) -> None:
         session = self._session
         if session.run.queued:
-            session.timeline.drain(frame, name, site, array, meanwhile)
+            session.timeline.drain(request.frame, name, request.entered, request.site, array, meanwhile)
         else:
             if meanwhile is not None:
                 meanwhile()

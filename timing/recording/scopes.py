@@ -155,7 +155,7 @@ class ScopeContext:
         session, timeline, frame = self.session, self.session.timeline, self.frame
         if self.phase and session.is_sync and session.run.queued:  # Such a scope holds none of the device's time.
             if self.phase == "render":
-                timeline.drain(frame, self.name)
+                timeline.drain(frame, self.name, entered)
             else:
                 timeline.wait_for_launches(frame, self.name)
             entered = session.now()

@@ -95,6 +95,7 @@ class Timeline:
         if parent and parent.owner:
             if parent.phase == "submit" and device.must_bracket:
                 device.open_bracket(parent.owner.stream)
+                scope.overhead += self.now() - scope.end
         elif self._waits and scope.owner:
             self.wait_for_launches(frame, scope.name)
 
@@ -112,10 +113,16 @@ class Timeline:
         self._waited_until = entered
 
     def drain(
-        self, frame: Frame, name: str, site: int = 0, array: Any = None, meanwhile: Callable[[], object] | None = None
+        self,
+        frame: Frame,
+        name: str,
+        entered: int,
+        site: int = 0,
+        array: Any = None,
+        meanwhile: Callable[[], object] | None = None,
     ) -> None:
         """Wait for the whole device, after calling `meanwhile`."""
-        waiting = self.begin(frame, name, "wait", self.now())
+        waiting = self.begin(frame, name, "wait", entered)
         waiting.site = site
         try:
             if meanwhile is not None:

@@ -8,6 +8,8 @@ import pytest
 from loads import busy
 from pytest import approx
 
+from timing.clocks import driver
+
 pytestmark = [
     pytest.mark.gpu(shared=False),
     pytest.mark.parametrize("mode", ["sync", "async"]),
@@ -55,22 +57,34 @@ def test_an_idle_device_is_not_execute(measure, mode, source):
     assert run.wait == approx(5 if mode == "sync" else 0, abs=0.4)
 
 
-def test_many_steps_fold_into_a_few_entries(measure, mode, source):
-    waited_ms, asleep_ms = Counter(), Counter()
+def test_many_steps_fold_into_a_few_entries(measure, monkeypatch, mode, source):
+    waited_ms, asleep_ms, least_ms = Counter(), Counter(), Counter()
+    times, synchronize = {}, driver.synchronize
+
+    def meanwhile():
+        times["began"] = time.perf_counter()
+        time.sleep(0.0002)
+
+    def noting_synchronize(context):
+        synchronize(context)
+        times["finished"] = time.perf_counter()
+
+    monkeypatch.setattr(driver, "synchronize", noting_synchronize)
 
     def body(recorder, frame):
         with recorder.submit():
             for _ in range(30):
                 busy(1)
                 with stopwatch(waited_ms, frame):
-                    recorder.wait("step", meanwhile=lambda: time.sleep(0.0002))
+                    recorder.wait("step", meanwhile=meanwhile)
+                least_ms[frame] += 1e3 * (times.pop("finished") - times["began"])
                 with recorder.communicate("ghosts"), stopwatch(asleep_ms, frame):
                     time.sleep(0.0005)
 
     run = measure(body=body, mode=mode, frames=6)
-    # A busy host oversleeps, and then really waits for longer than the kernels take. So a stopwatch gives the limit.
-    assert all(frame["wait_ms"] <= waited_ms[frame["frame"]] for frame in run.frames)
-    assert run.wait >= 27 and run.communicate >= 15
+    # A host that oversleeps waits for longer than the kernels take, and a slow one for less. So clocks give the limits.
+    assert all(least_ms[frame["frame"]] <= frame["wait_ms"] <= waited_ms[frame["frame"]] for frame in run.frames)
+    assert run.communicate >= 15
     assert_execute(run, 30, 3, mode, source, asleep_ms + waited_ms)
     assert len(run.frames[-1]["scopes"]) < 8
     assert "hidden synchronization" not in run.causes

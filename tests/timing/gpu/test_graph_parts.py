@@ -94,6 +94,26 @@ def test_a_cupy_graph(log, mode, cupy):
     assert_lengths(log)
 
 
+def test_a_thread_that_keeps_the_gil_takes_no_scope_from_its_frame(log, mode):
+    is_over = threading.Event()
+
+    def keep_gil():
+        while not is_over.is_set():
+            pass
+
+    with wp.ScopedCapture() as capture:
+        three_scopes(recorder := timing.Recorder(log, mode=mode, output="none"))
+    wp.capture_launch(capture.graph)
+    (thread := threading.Thread(target=keep_gil)).start()
+    try:
+        with recorder:
+            replay(recorder, lambda: wp.capture_launch(capture.graph), frames=5)
+    finally:
+        is_over.set()
+        thread.join()
+    assert_lengths(log, frames=5, abs=0.005)
+
+
 def test_two_threads_each_read_their_own_graph(tmp_path, mode):
     both_open = threading.Barrier(2)
 

@@ -1,5 +1,6 @@
 """What is still timed, and what is said, when CUPTI is missing."""
 
+import numpy as np
 import pytest
 import warp as wp
 from loads import busy, cupy_busy, near, torch_busy
@@ -7,17 +8,25 @@ from loads import busy, cupy_busy, near, torch_busy
 pytestmark = pytest.mark.gpu(shared=False)
 
 
-def test_a_given_foreign_stream_is_timed_without_cupti(measure, without_cupti, torch, cupy):
+@pytest.mark.parametrize("streams", ["busy", "idle"])
+def test_a_given_foreign_stream_is_timed_without_cupti(measure, without_cupti, torch, cupy, streams):
     theirs, cupys = torch.cuda.Stream(), cupy.cuda.Stream(non_blocking=True)
+    loads = [("torch", theirs, torch.cuda.stream(theirs), torch_busy, 3), ("cupy", cupys, cupys, cupy_busy, 4)]
 
     def body(recorder, frame):
-        with recorder.submit("torch", stream=theirs), torch.cuda.stream(theirs):
-            torch_busy(3)
-        with recorder.submit("cupy", stream=cupys), cupys:
-            cupy_busy(4)
+        for name, stream, on_stream, work, ms in loads:
+            if streams == "busy":
+                with on_stream:
+                    work(2)
+            with recorder.submit(name, stream=stream), on_stream:
+                work(ms)
 
     run = measure(body=body)
-    assert run.execute == near(7)
+    if streams == "busy":
+        assert run.execute == near(7)
+    else:  # An idle stream waits for the host between the events, however slow that is, and `unsure_ms` must say so.
+        sure_ms = run.table["execute_ms"] - run.table["unsure_ms"]
+        assert np.median(sure_ms) == near(7) and np.median(sure_ms) < 7.03 and run.execute > 6.97
     assert "could not see the launches and waits of libraries other than Warp" in run.text
 
 

@@ -1,7 +1,6 @@
 """Stamps on a GPU. They go straight to the driver, so a graph that Warp saves to a file holds none."""
 
 import threading
-import time
 
 from timing.clocks import driver
 from timing.clocks.stamps.ring import ALIGNING, NUMBER_BITS, SLOTS, Ring, RingReader
@@ -47,12 +46,13 @@ class CudaStamps:
 
     def clock_offset(self) -> int:
         """What to add to a stamp's time to get the host's [ns]. Waking makes it a few microseconds too large."""
-        reader, offsets = RingReader(self.ring), []
+        reader, stream, offsets = RingReader(self.ring), self._own_stream, []
         for _ in range(_ALIGNMENT_TRIES):
-            with driver.in_context(self._context):
-                driver.launch_one_thread(self._kernel, self._own_stream, self._address, ALIGNING)
-                driver.call("cuStreamSynchronize", self._own_stream)
-                seen = time.perf_counter_ns()
+            with (
+                driver.in_context(self._context),
+                driver.one_thread(self._kernel, stream, self._address, ALIGNING) as launch,
+            ):
+                seen = driver.finishing_time(stream, "cuLaunchKernel", *launch)
             offsets += [seen - stamp.time for stamp in reader.take()[0] if stamp.number == ALIGNING]
         return min(offsets)
 

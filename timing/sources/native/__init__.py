@@ -86,6 +86,7 @@ class Listener:
         self.mark_streams = blocking("mark_streams", c_int, c_int64, c_void_p, c_void_p)
         self.forget_streams = blocking("forget_streams", None)
         self.call_untraced = blocking("call_unheard", c_int, c_void_p, c_void_p)
+        self.call_and_wait = blocking("call_and_wait", c_int, *[c_void_p] * 5)
         self.flush = blocking("flush", None, c_int)
         self.keep_flushing = blocking("keep_flushing", None, c_void_p)
         self.keeps_kernels, self.captures, self.older_graphs, self.has_host_functions = (

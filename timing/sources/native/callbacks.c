@@ -202,6 +202,17 @@ EXPORTED int timing_call_unheard(AnyFunction function, const uint64_t *a) {
     return status;
 }
 
+// Makes a call that queues work, waits for its stream, and reads the clock. No wait for the GIL comes between the steps.
+EXPORTED int timing_call_and_wait(AnyFunction function, const uint64_t *arguments, int (*wait)(void *), void *stream,
+                                  int64_t *finished_at) {
+    int status = timing_call_unheard(function, arguments);
+    is_own_call++;
+    if (!status) status = wait(stream);
+    *finished_at = now();
+    is_own_call--;
+    return status;
+}
+
 // Forgets all that has been heard. In a forked child, a thread that no longer exists may also hold a lock.
 EXPORTED void timing_reset(int is_forked_child) {
     if (is_forked_child) {
