@@ -99,7 +99,7 @@ class PretendCupti:
 
     def introduce(self, **lacking):
         addresses = {name: ctypes.cast(function, c_void_p) for name, function in self._functions.items()}
-        abilities = dict.fromkeys(("has_overhead_correlations", "is_good_for_graphs", "may_decline_requests"), True)
+        abilities = dict.fromkeys(("is_good_for_graphs", "may_decline_requests"), True)
         self.listener.set_cupti(byref(native.CuptiFunctions(**addresses, **abilities | lacking)))
 
     def _subscribe(self, handle, on_callback, unused):

@@ -47,7 +47,7 @@ class Subscription:
     """Stands in for CUPTI, which takes one subscriber."""
 
     holder = None
-    listener, reports_blocking = None, True
+    listener = None
 
     def __init__(self):
         if Subscription.holder:

@@ -23,6 +23,7 @@ def cupti(tmp_path, monkeypatch):
     cupti.listener.call_with_threads_paused = Mock(side_effect=lambda function: function())
     monkeypatch.setattr(native, "load_listener", lambda: cupti.listener)
     monkeypatch.setattr(source, "load_cupti", Mock())
+    monkeypatch.setattr(source, "_version", lambda library: 28)
     monkeypatch.setattr(source, "_configure_listener", Mock())
     monkeypatch.setattr(source.driver, "is_started", lambda: True)
     return cupti
@@ -66,9 +67,38 @@ def test_a_cupti_that_is_taken_is_left_as_it_is(cupti):
     assert cupti.enabled == pretend.WORK_RECORDS
 
 
+def test_a_cupti_that_can_crash_is_never_subscribed_to(cupti, monkeypatch):
+    monkeypatch.setattr(source, "_version", lambda library: 24)
+    with pytest.raises(source.Unavailable, match=r"before 12\.8.* install .*-U nvidia-cuda-cupti-cu12"):
+        source.Subscription()
+    assert not (cupti.is_subscribed or cupti.callbacks)
+
+
+@pytest.mark.parametrize("is_idle", [False, True])
+def test_records_behind_one_that_never_finishes_come_out_once_the_device_is_idle(cupti, monkeypatch, is_idle):
+    monkeypatch.setattr(source, "_STUCK_NS", 0)
+    monkeypatch.setattr(source.Subscription, "launches_finish_soon", lambda *_: is_idle)
+    subscription = source.Subscription()
+    cupti.unfinished.append(cupti.request_buffer())
+    cupti.call("cuLaunchKernel")
+    assert not cupti.finished_calls()
+    subscription.free_stuck_records()
+    assert len(cupti.finished_calls()) == is_idle
+    subscription.close()
+
+
+def test_records_that_are_only_late_are_not_forced(cupti, monkeypatch):
+    monkeypatch.setattr(source, "_STUCK_NS", 0)
+    monkeypatch.setattr(source.Subscription, "launches_finish_soon", lambda *_: True)
+    subscription = source.Subscription()
+    cupti.complete(pretend.kernel(cupti.call("cuLaunchKernel"), 1000, 3000))
+    subscription.free_stuck_records()
+    subscription.close()
+    cupti.listener.call_with_threads_paused.assert_called_once_with(cupti.listener.subscribe)
+
+
 @pytest.mark.parametrize("records", [set(), pretend.WORK_RECORDS])
 def test_only_an_idle_profiler_loses_cupti(cupti, monkeypatch, records):
-    monkeypatch.setattr(source, "_version", lambda library: 130001)
     cupti.is_taken, cupti.enabled = True, set(records)
     assert source.shut_down_if_idle() == (not records)
     cupti.listener.call_with_threads_paused.assert_called_once()

@@ -134,6 +134,15 @@ def test_a_copy_is_known_by_its_record(cupti, name, direction, memory, kind):
     assert [(call.kind, call.nbytes) for call in cupti.finished_calls()] == [(kind, 4096)]
 
 
+@pytest.mark.parametrize("place", range(3))
+def test_a_graph_with_an_unfinished_kernel_is_lost_and_not_short(cupti, place):
+    launch = cupti.call("cuGraphLaunch", 1)
+    records = [pretend.kernel(launch, 1000, 3000), pretend.kernel(launch, 3000, 4000)]
+    records.insert(place, pretend.kernel(launch, 0, 0))
+    cupti.complete(*records)
+    assert [(call.kind, call.work_end) for call in cupti.finished_calls()] == [(Kind.LOST, 0)]
+
+
 def test_a_full_queue_is_attributed_to_the_call_that_met_it(cupti):
     launch = cupti.call("cuLaunchKernel")
     cupti.complete(pretend.overhead(launch, 10, 510, pretend.COMMAND_BUFFER_FULL), pretend.kernel(launch, 1000, 3000))
@@ -218,7 +227,7 @@ def test_a_graph_between_events_is_timed_from_its_first_kernel_to_its_second_eve
     monkeypatch.setattr(event_pairs, "pool_of", lambda context: pool)
     monkeypatch.setattr(event_pairs, "driver", MagicMock(LEGACY_STREAM=1, PER_THREAD_STREAM=2, is_capturing=bool))
     source, ready = GpuCalls(), []
-    source.subscription, source._native = object(), cupti.listener
+    source.subscription, source._native = Mock(), cupti.listener
     source.sinks = [SimpleNamespace(packed_calls=bytearray(), note_conditions=Mock())]
     cupti.listener.prepare_for_graph(22)
     cupti.listener.time_by_events(22)
@@ -270,7 +279,7 @@ def test_tracing_is_not_paused_for_a_table_of_kernels(cupti):
 @pytest.mark.parametrize(("kernels", "is_told"), [(3, False), (100, True)])
 def test_tracing_a_large_graph_is_told(cupti, kernels, is_told):
     source, conditions, buffer = GpuCalls(), {}, cupti.request_buffer()
-    source.subscription, source._native = object(), cupti.listener
+    source.subscription, source._native = Mock(), cupti.listener
     source.sinks = [SimpleNamespace(packed_calls=None, note_conditions=conditions.update)]
     launch = cupti.call("cuGraphLaunch", 22)
     for index in range(kernels):

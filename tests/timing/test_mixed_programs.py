@@ -283,3 +283,28 @@ def test_the_timers_own_time_ahead_of_a_wait_is_not_submit(log, mode, how):
 
     (frame,) = record(log, 1, body, mode=mode)
     assert (frame["submit_ms"], frame["overhead_ms"], frame["wait_ms"]) == approx((0, 1, 4), abs=0.01)
+
+
+def test_launches_that_a_closed_recorder_never_got_are_not_anothers(tmp_path):
+    """The source holds every call back until the other thread's recorder has given up and closed."""
+
+    class Stuck(VirtualGpu):
+        is_stuck = True
+
+        def gather(self, ready, until, is_urgent):
+            return 0 if self.is_stuck else super().gather(ready, until, is_urgent)
+
+        def pause(self, seconds):
+            self.sleep(1000)
+
+    def other_program():
+        with recording(tmp_path / "other.jsonl", clock, mode="async") as (other, _), other.frame(), other.submit():
+            clock.launch(3, "side")
+
+    with recording(tmp_path / "own.jsonl", clock := Stuck(), mode="async") as (recorder, _):
+        with recorder.frame(), recorder.submit():
+            clock.launch(1)
+            on_another_thread(other_program)
+        clock.is_stuck = False
+    (own,), (other,) = (records(tmp_path / name) for name in ("own.jsonl", "other.jsonl"))
+    assert (own["execute_ms"], own.get("unseen"), other["unseen"]) == (1, None, 1)

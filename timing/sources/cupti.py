@@ -5,9 +5,11 @@ import functools
 import struct
 import threading
 from collections.abc import Sequence
+from time import perf_counter_ns as now
 from typing import Any, NamedTuple
 
 from timing.clocks import driver
+from timing.clocks.installing import CUPTI_PACKAGES, install_command
 from timing.clocks.markers import DisposableEvent, Marker, WholeContext
 from timing.sources import native
 from timing.sources.cupti_library import Unavailable, load_cupti
@@ -16,13 +18,15 @@ from timing.sources.driver_calls import rule_for
 _DRIVER_DOMAIN = 1
 _MOST_CALLBACK_IDS = 2000
 _ANOTHER_SUBSCRIBER = 39
-_VERSION_WITH_CAUSES = 22  # From CUDA 12.4 on, a record says when a call met a full queue or loaded a kernel.
-_VERSION_SAFE_TO_RESTART = 24  # Before CUDA 12.6, restarting CUPTI can crash a program that has graphs.
+# This is CUDA 12.8. Under an R580 driver, CUPTI 12.4, 12.5 and 12.6 each gave wrong times for graphs that allocate, and
+# crashed in the launch of a graph, even after the subscription had ended.
+_OLDEST_VERSION = 26
 _VERSION_SAFE_TO_DECLINE = 27  # Before CUDA 12.9, CUPTI crashes if it is given no buffer when it requests one.
 # CUPTI 12.9 never finishes some of its records of whole graphs. It also waits for the device when a kind of record is
 # turned off. The first version that is known to do neither is 13.0 Update 1.
 _VERSION_GOOD_FOR_GRAPHS = 130001
 _KEEPING_GIL_NS = 300_000
+_STUCK_NS = 1_000_000_000
 
 
 class AlreadySubscribed(Unavailable):
@@ -46,16 +50,13 @@ def _version(cupti: ctypes.CDLL) -> int:
 class _Abilities(NamedTuple):
     """What this version of CUPTI can do. These are the last fields of `native.CuptiFunctions`."""
 
-    has_overhead_correlations: bool
     is_good_for_graphs: bool
     may_decline_requests: bool
 
 
 def _abilities(cupti: ctypes.CDLL) -> _Abilities:
     version = _version(cupti)
-    return _Abilities(
-        version >= _VERSION_WITH_CAUSES, version >= _VERSION_GOOD_FOR_GRAPHS, version >= _VERSION_SAFE_TO_DECLINE
-    )
+    return _Abilities(version >= _VERSION_GOOD_FOR_GRAPHS, version >= _VERSION_SAFE_TO_DECLINE)
 
 
 @functools.cache
@@ -88,9 +89,7 @@ def shut_down() -> None:
 def shut_down_if_idle() -> bool:
     """End the subscription of a profiler that is recording no kernels, and return whether that could be done."""
     listener = native.load_listener()
-    if listener is None or _version(load_cupti()) < _VERSION_SAFE_TO_RESTART:
-        return False
-    return bool(listener.call_with_threads_paused(listener.shut_down_if_idle))
+    return listener is not None and bool(listener.call_with_threads_paused(listener.shut_down_if_idle))
 
 
 class Subscription:
@@ -100,9 +99,10 @@ class Subscription:
         if (listener := native.load_listener()) is None:
             raise Unavailable("NVIDIA makes no CUPTI for this platform")
         self.listener, self._cupti = listener, load_cupti()
-        abilities = _abilities(self._cupti)
-        self.reports_blocking = abilities.has_overhead_correlations
-        self.is_good_for_graphs = abilities.is_good_for_graphs
+        if _version(self._cupti) < _OLDEST_VERSION:
+            update = install_command("-U", CUPTI_PACKAGES[12])
+            raise Unavailable(f"a CUPTI before 12.8 can crash a program that launches graphs; `{update}` updates it")
+        self.is_good_for_graphs = _abilities(self._cupti).is_good_for_graphs
         _configure_listener(self._cupti, listener)
         listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
         listener.forget_streams()
@@ -140,6 +140,20 @@ class Subscription:
             self.listener.flush(False)
             self.listener.keeps_kernels.value = wanted
             self.listener.record_whole_graphs(self.is_good_for_graphs and not wanted)
+
+    def free_stuck_records(self) -> None:
+        """Force out the records that wait behind one that CUPTI will never finish.
+
+        CUPTI 12.9 can spoil one launch's records when two threads begin to launch at once. It then hands over no later
+        buffer. Forcing loses the times of unfinished work, so this does nothing unless the device is idle.
+        """
+        listener = self.listener
+        since = listener.complete_until.value
+        if self.is_good_for_graphs or now() - since < _STUCK_NS or not self.launches_finish_soon(since, ()):
+            return
+        listener.flush(False)
+        if listener.complete_until.value == since:
+            listener.call_with_threads_paused(listener.force_flush)
 
     def lost_records(self) -> int:
         return self.listener.lost_records.value - self._lost_before

@@ -11,7 +11,6 @@ from time import perf_counter_ns as now
 from timing.clocks import driver
 from timing.clocks.markers import Marker
 from timing.sources import cupti, native, warp_cuda, warp_graphs
-from timing.sources.blocking import BlockingEstimate
 from timing.sources.calls import Activity, Call, Kind
 from timing.sources.cupti_library import Unavailable
 from timing.sources.event_pairs import EventPairs
@@ -41,7 +40,6 @@ class GpuCalls(Source):
         """The periods between stopping CUPTI and wrapping Warp's calls, in which other threads may launch unseen."""
         self._native: native.Listener | None = None
         self._patches = Patches()
-        self._blocking: BlockingEstimate | None = None
         self._running_profiler: str | None = None
         self._next_try = math.inf
         self._restarts, self._is_restart_due = 0, False
@@ -99,7 +97,6 @@ class GpuCalls(Source):
                 self._next_try = now() + min(_RETRY_NS + time_without, _LONGEST_RETRY_NS)
         else:
             self._native = subscription.listener
-            self._blocking = None if subscription.reports_blocking else BlockingEstimate()
             for period in self.periods_without_cupti[-1:]:
                 period[1] = min(period[1], now())
         self._apply_sink_options()
@@ -243,12 +240,11 @@ class GpuCalls(Source):
             if self.subscription:
                 if is_urgent:
                     listener.flush(False)
+                self.subscription.free_stuck_records()
                 until = min(until, listener.complete_until.value)
-            need_no_change = len(self.sinks) == 1 and not (self._blocking or launches_block or self.pairs.has_unread)
+            need_no_change = len(self.sinks) == 1 and not (launches_block or self.pairs.has_unread)
             packed_calls = self.sinks[0].packed_calls if need_no_change else None
             listener.move_calls(ready if packed_calls is None else packed_calls)
-            if self._blocking:
-                ready[known:] = map(self._blocking.applied_to, ready[known:])
             if self.pairs.has_unread:
                 self.pairs.note_first_kernels(ready[known:])
             activities = listener.take_kernels()

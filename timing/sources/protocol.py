@@ -64,6 +64,8 @@ class Source(ABC):
         self.sinks: list[CallSink] = []
         self._ready: list[Call] = []
         self._stream_users: dict[int, tuple[CallSink, Call]] = {}
+        self._orphaned_until: dict[int, int] = {}
+        """By thread, when its sink left with calls still to come. Those calls are no other sink's work."""
 
     @abstractmethod
     def start(self) -> None: ...
@@ -91,7 +93,11 @@ class Source(ABC):
             try:
                 if self.sinks == [sink]:
                     self.stop()
-                return self.collect(now, is_urgent=False)
+                complete_until = self.collect(now, is_urgent=False)
+                staying = {thread for other in self.sinks if other is not sink for thread in other.busy_threads()}
+                if staying and complete_until < now:
+                    self._orphaned_until |= dict.fromkeys(set(sink.busy_threads()) - staying, now)
+                return complete_until
             finally:
                 self.sinks = [other for other in self.sinks if other is not sink]
                 self._stream_users.clear()
@@ -104,6 +110,9 @@ class Source(ABC):
         """Hand the calls that are ready to the sinks, and return what `gather` does. The caller holds the lock."""
         ready = self._ready
         complete_until = self.gather(ready, until, is_urgent)
+        if orphaned := self._orphaned_until:
+            ready[:] = [call for call in ready if call.end > orphaned.get(call.thread, 0)]
+            self._orphaned_until = {thread: time for thread, time in orphaned.items() if time > complete_until}
         if len(self.sinks) == 1:
             self.sinks[0].calls += ready
         elif self.sinks:

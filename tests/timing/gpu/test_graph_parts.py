@@ -9,6 +9,7 @@ from pytest import approx
 from virtual import records
 
 import timing
+from timing.sources import cupti
 
 pytestmark = [
     pytest.mark.gpu(shared=False),
@@ -114,7 +115,7 @@ def test_a_thread_that_keeps_the_gil_takes_no_scope_from_its_frame(log, mode):
     assert_lengths(log, frames=5, abs=0.005)
 
 
-def test_two_threads_each_read_their_own_graph(tmp_path, mode):
+def test_two_threads_each_read_their_own_graph(tmp_path, mode, source):
     both_open = threading.Barrier(2)
 
     def loop(name):
@@ -139,5 +140,9 @@ def test_two_threads_each_read_their_own_graph(tmp_path, mode):
     for thread in threads:
         thread.join()
     for name in recorders:
-        readings = [[(s["name"], s["execute_ms"]) for s in frame["graph_scopes"]] for frame in records(tmp_path / name)]
-        assert readings == [[(name, approx(LENGTHS[name], abs=0.005))]] * 20
+        frames = records(tmp_path / name)
+        assert len(frames) == 20
+        if source == "CUPTI" and cupti._version(cupti.load_cupti()) < cupti._VERSION_GOOD_FOR_GRAPHS:
+            frames = frames[frames[0].get("unseen", 0) :]  # This CUPTI can spoil a thread's first launch.
+        readings = [[(s["name"], s["execute_ms"]) for s in frame["graph_scopes"]] for frame in frames]
+        assert readings == [[(name, approx(LENGTHS[name], abs=0.005))]] * len(frames)

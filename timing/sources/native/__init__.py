@@ -43,7 +43,7 @@ class CuptiFunctions(ctypes.Structure):
         *((f"cuptiActivity{name}", c_void_p) for name in ("RegisterTimestampCallback", "RegisterCallbacks")),
         *((f"cuptiActivity{name}", c_void_p) for name in ("Enable", "Disable", "GetNextRecord", "FlushAll")),
         ("cuptiFinalize", c_void_p),
-        *((name, c_int64) for name in ("has_overhead_correlations", "is_good_for_graphs", "may_decline_requests")),
+        *((name, c_int64) for name in ("is_good_for_graphs", "may_decline_requests")),
     )
 
 
@@ -88,6 +88,7 @@ class Listener:
         self.call_untraced = blocking("call_unheard", c_int, c_void_p, c_void_p)
         self.call_and_wait = blocking("call_and_wait", c_int, *[c_void_p] * 5)
         self.flush = blocking("flush", None, c_int)
+        self.force_flush = blocking("force_flush", c_int64)
         self.keep_flushing = blocking("keep_flushing", None, c_void_p)
         self.keeps_kernels, self.captures, self.older_graphs, self.has_host_functions = (
             c_int.in_dll(self._keeping_gil, f"timing_{name}")

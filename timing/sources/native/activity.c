@@ -71,7 +71,7 @@ static int decode(const void *record, Activity *it) {
         const GraphRecord *r = record;
         int64_t name = timing_keeps_kernels ? kernel_name("graph") : 0;
         *it = (Activity){name, stream_key(r->device, r->stream), r->start, r->end, -1, r->correlation, kind};
-    } else if (kind == OVERHEAD_RECORD && cupti.has_overhead_correlations) {
+    } else if (kind == OVERHEAD_RECORD) {
         const OverheadRecord *r = record;
         *it = (Activity){0, 0, r->start, r->end, -1, r->correlation, kind, r->cause};
         return r->cause == COMMAND_BUFFER_FULL || r->cause == DRIVER_COMPILER || r->cause == MODULE_LOADING ||
@@ -89,6 +89,8 @@ EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t
     for (void *record = NULL; used && !cupti.next_record(bytes, used, &record);) {
         if (!decode(record, &it)) continue;
         if (!it.start || it.end < it.start) {  // A forced flush hands over work that has not finished.
+            it.start = it.end = 0;
+            if (it.correlation && it.kind != OVERHEAD_RECORD) append(&found, &it, sizeof it);
             lost += it.kind != OVERHEAD_RECORD;
             unfinished += it.kind == KERNEL_RECORD || it.kind == MEMSET_RECORD;
         } else {
@@ -117,6 +119,12 @@ static void add_to_call(HeardCall *heard, const Activity *it) {
     if (it->kind == OVERHEAD_RECORD) {
         int64_t *total = it->cause_or_direction == COMMAND_BUFFER_FULL ? &call->blocked : &call->compiling;
         *total += it->end - it->start;
+        return;
+    }
+    // The other records of such a call would understate its work, and CUPTI 12.9 can give them false times.
+    heard->has_untimed_part |= !it->start;
+    if (heard->has_untimed_part) {
+        call->work_start = call->work_end = 0;
         return;
     }
     if (call->kind == GRAPH && ++heard->records >= LARGE_GRAPH) timing_has_slowed_graphs = 1;
@@ -212,6 +220,12 @@ EXPORTED void timing_flush(int is_last) {
     if (start > flushed_at) flushed_at = is_last ? now() : start;
     finish_calls(is_last);
     unlock(&lists_lock);
+}
+
+// Only `timing_call_when_quiet` may call this, since a forced flush can crash a thread that is launching.
+EXPORTED int64_t timing_force_flush(void) {
+    timing_flush(1);
+    return 0;
 }
 
 // A flush takes a third of a millisecond, so a thread of the timer's own spends its life in this function.

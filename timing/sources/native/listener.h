@@ -31,7 +31,7 @@ typedef struct {
 typedef struct {
     Call call;
     uint32_t correlation;
-    int expects_work, has_many_records, was_pageable, direction, was_repeated, records;
+    int expects_work, has_many_records, was_pageable, direction, was_repeated, records, has_untimed_part;
 } HeardCall;
 
 // These are the kinds of CUPTI's activity records.
@@ -47,7 +47,7 @@ typedef struct {
     int (*read_clock)(int64_t *reading), (*set_clock)(void *clock);
     int (*register_buffers)(void *on_request, void *on_completion), (*enable)(int kind), (*disable)(int kind);
     int (*next_record)(uint8_t *buffer, size_t size, void **record), (*flush)(uint32_t flags), (*finalize)(void);
-    int64_t has_overhead_correlations, is_good_for_graphs, may_decline_requests;
+    int64_t is_good_for_graphs, may_decline_requests;
 } CuptiFunctions;
 extern CuptiFunctions cupti;
 
