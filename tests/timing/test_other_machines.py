@@ -90,6 +90,12 @@ def test_the_log_and_the_conditions_are_those_of_the_card_that_did_the_work(log,
     assert (noted["card"], noted["temperature_c"], noted["throttled"]) == ("Second", [68, 68], ["heat", "power cap"])
 
 
+def test_a_card_is_read_where_python_starts_no_more_threads(nvml, monkeypatch):
+    monkeypatch.setattr(conditions.threading.Thread, "start", Mock(side_effect=RuntimeError))
+    (watcher := conditions.Conditions(driver.Card("cuda:0", "First", "32"))).close()
+    assert watcher.record["temperature_c"] == [32, 32]
+
+
 def test_a_benchmark_finds_its_card(nvml):
     card = OnTheSecondCard()
     card.follows_work = False

@@ -76,7 +76,8 @@ class Conditions:
         self._stop.clear()
         self._thread = threading.Thread(target=self._watch, name="card conditions", daemon=True)
         self._nvml = pynvml
-        self._thread.start()
+        with suppress(RuntimeError):  # Python 3.12.0 to 3.12.2 start no thread in an exit handler.
+            self._thread.start()
         self._sample()
 
     def _read(self, names: str, *arguments: Any) -> Any:
@@ -129,7 +130,8 @@ class Conditions:
     def _stop_watching(self) -> None:
         if self._nvml:
             self._stop.set()
-            self._thread.join()
+            if self._thread.is_alive():
+                self._thread.join()
             self._sample()
             self._nvml.nvmlShutdown()
             self._nvml = None

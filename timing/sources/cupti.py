@@ -152,7 +152,8 @@ class Subscription:
         if self.is_good_for_graphs or now() - since < _STUCK_NS or not self.launches_finish_soon(since, ()):
             return
         listener.flush(False)
-        if listener.complete_until.value == since:
+        # In an exit handler Python may start no thread to keep the GIL, and unsubscribing will force the records out.
+        if listener.complete_until.value == since and threading.main_thread().is_alive():
             listener.call_with_threads_paused(listener.force_flush)
 
     def lost_records(self) -> int:
