@@ -94,6 +94,12 @@ class PretendCupti:
             "cuptiActivityFlushAll": _function(c_uint32)(self._flush),
             "cuptiFinalize": _function()(lambda: setattr(self, "is_taken", False) or 0),
         }
+        self.is_busy = False
+        """Whether the driver says that a stream has unfinished work."""
+        self._driver = {name: _function()(lambda: 0) for name, _ in native.DriverFunctions._fields_}
+        self._driver["cuStreamQuery"] = _function()(lambda: NOT_READY * self.is_busy)
+        addresses = {name: ctypes.cast(function, c_void_p) for name, function in self._driver.items()}
+        self.listener.set_driver(byref(native.DriverFunctions(**addresses)))
         self.introduce()
         self.listener.record_whole_graphs(True)
 

@@ -10,7 +10,7 @@ import pretend_cupti as pretend
 import pytest
 
 from timing.sources import cupti as source
-from timing.sources import native
+from timing.sources import gpu, native
 
 pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVIDIA makes no CUPTI for this platform")
 
@@ -74,27 +74,42 @@ def test_a_cupti_that_can_crash_is_never_subscribed_to(cupti, monkeypatch):
     assert not (cupti.is_subscribed or cupti.callbacks)
 
 
-@pytest.mark.parametrize("is_idle", [False, True])
-def test_records_behind_one_that_never_finishes_come_out_once_the_device_is_idle(cupti, monkeypatch, is_idle):
+@pytest.fixture
+def impatient_subscription(cupti, monkeypatch):
     monkeypatch.setattr(source, "_STUCK_NS", 0)
-    monkeypatch.setattr(source.Subscription, "launches_finish_soon", lambda *_: is_idle)
     subscription = source.Subscription()
+    yield subscription
+    subscription.close()
+
+
+@pytest.mark.parametrize("device", ["idle", "busy", "busy once the threads have paused"])
+def test_records_that_are_held_back_are_forced_out_only_on_an_idle_device(cupti, impatient_subscription, device):
+    def pause_and_call(function):
+        cupti.is_busy = device != "idle"
+        return function()
+
+    cupti.listener.call_with_threads_paused = Mock(side_effect=pause_and_call)
     cupti.unfinished.append(cupti.request_buffer())
     cupti.call("cuLaunchKernel")
+    cupti.is_busy = device == "busy"
     assert not cupti.finished_calls()
-    subscription.free_stuck_records()
-    assert len(cupti.finished_calls()) == is_idle
-    subscription.close()
+    impatient_subscription.free_stuck_records()
+    assert len(cupti.finished_calls()) == (device == "idle")
+    assert cupti.listener.call_with_threads_paused.called == (device != "busy")
 
 
-def test_records_that_are_only_late_are_not_forced(cupti, monkeypatch):
-    monkeypatch.setattr(source, "_STUCK_NS", 0)
-    monkeypatch.setattr(source.Subscription, "launches_finish_soon", lambda *_: True)
-    subscription = source.Subscription()
+def test_records_that_are_only_late_are_not_forced(cupti, impatient_subscription):
     cupti.complete(pretend.kernel(cupti.call("cuLaunchKernel"), 1000, 3000))
-    subscription.free_stuck_records()
-    subscription.close()
+    impatient_subscription.free_stuck_records()
     cupti.listener.call_with_threads_paused.assert_called_once_with(cupti.listener.subscribe)
+
+
+def test_a_listener_that_will_not_load_leaves_the_timing_to_events(monkeypatch):
+    monkeypatch.setattr(native, "load_listener", Mock(side_effect=OSError("blocked by a policy")))
+    monkeypatch.setenv("TIMING_CUPTI", "1")
+    monkeypatch.setattr(gpu, "announce_profilers", Mock())
+    (calls := gpu.GpuCalls()).start()
+    assert calls.subscription is None and "blocked by a policy" in calls.why_no_cupti
 
 
 @pytest.mark.parametrize("records", [set(), pretend.WORK_RECORDS])

@@ -143,6 +143,15 @@ def test_a_graph_with_an_unfinished_kernel_is_lost_and_not_short(cupti, place):
     assert [(call.kind, call.work_end) for call in cupti.finished_calls()] == [(Kind.LOST, 0)]
 
 
+def test_an_unfinished_kernel_is_remembered_until_its_launch_returns(cupti):
+    def hand_over_early():
+        cupti.complete(pretend.kernel(9, 0, 0))
+        cupti.finished_calls()
+
+    cupti.complete(pretend.kernel(cupti.call("cuGraphLaunch", 1, meanwhile=hand_over_early, correlation=9), 1000, 2000))
+    assert [call.kind for call in cupti.finished_calls()] == [Kind.LOST]
+
+
 def test_a_full_queue_is_attributed_to_the_call_that_met_it(cupti):
     launch = cupti.call("cuLaunchKernel")
     cupti.complete(pretend.overhead(launch, 10, 510, pretend.COMMAND_BUFFER_FULL), pretend.kernel(launch, 1000, 3000))

@@ -35,7 +35,7 @@ uses_wddm = sys.platform == "win32" or os.path.exists("/dev/dxg")
 call_untraced: Callable[[int, Any], int] | None = None
 """Makes a call that CUPTI's listener ignores. The listener sets this when it is loaded."""
 call_and_wait: Callable[..., int] | None = None
-"""Does the work of `finishing_time` in native code. It is set on every platform that the listener is built for."""
+"""Does the work of `finishing_time` in native code. `GpuCalls.start` sets this if there is a listener."""
 
 
 class Card(NamedTuple):

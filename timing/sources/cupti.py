@@ -26,7 +26,7 @@ _VERSION_SAFE_TO_DECLINE = 27  # Before CUDA 12.9, CUPTI crashes if it is given 
 # turned off. The first version that is known to do neither is 13.0 Update 1.
 _VERSION_GOOD_FOR_GRAPHS = 130001
 _KEEPING_GIL_NS = 300_000
-_STUCK_NS = 1_000_000_000
+_STUCK_NS = 1_000_000_000  # Records this late may be stuck. A recorder waits twice as long for its last ones.
 
 
 class AlreadySubscribed(Unavailable):
@@ -96,12 +96,19 @@ class Subscription:
     """The listener traces the process from when a subscription is made until it is closed. There is one at a time."""
 
     def __init__(self) -> None:
-        if (listener := native.load_listener()) is None:
+        try:
+            listener = native.load_listener()
+        except OSError as error:
+            raise Unavailable(f"the timer's listener would not load: {error}") from None
+        if listener is None:
             raise Unavailable("NVIDIA makes no CUPTI for this platform")
         self.listener, self._cupti = listener, load_cupti()
         if _version(self._cupti) < _OLDEST_VERSION:
             update = install_command("-U", CUPTI_PACKAGES[12])
-            raise Unavailable(f"a CUPTI before 12.8 can crash a program that launches graphs; `{update}` updates it")
+            raise Unavailable(
+                "a CUPTI before 12.8 can crash a program that launches graphs; "
+                f"update PyTorch if that brought it, or else run `{update}`"
+            )
         self.is_good_for_graphs = _abilities(self._cupti).is_good_for_graphs
         _configure_listener(self._cupti, listener)
         listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
@@ -145,11 +152,11 @@ class Subscription:
         """Force out the records that wait behind one that CUPTI will never finish.
 
         CUPTI 12.9 can spoil one launch's records when two threads begin to launch at once. It then hands over no later
-        buffer. Forcing loses the times of unfinished work, so this does nothing unless the device is idle.
+        buffer. Forcing loses the times of unfinished work, so this does nothing unless every stream is idle.
         """
         listener = self.listener
         since = listener.complete_until.value
-        if self.is_good_for_graphs or now() - since < _STUCK_NS or not self.launches_finish_soon(since, ()):
+        if self.is_good_for_graphs or now() - since < _STUCK_NS or not self.launches_finish_soon(0, ()):
             return
         listener.flush(False)
         # In an exit handler Python may start no thread to keep the GIL, and unsubscribing will force the records out.

@@ -73,8 +73,9 @@ class GpuCalls(Source):
     def start(self) -> None:
         self.pairs, self.periods_without_cupti, self._is_stopped = EventPairs(), [], False
         self.changeovers, self._prefers_events = [], False
-        if listener := native.load_listener():
-            driver.call_and_wait = listener.call_and_wait
+        with suppress(OSError):  # The timer can do without the listener.
+            if listener := native.load_listener():
+                driver.call_and_wait = listener.call_and_wait
         announce_profilers(self._give_way, self._take_back)
         self._choose()
 

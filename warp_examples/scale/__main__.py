@@ -170,8 +170,9 @@ def _sweep_example(options: Namespace, claims: Claims) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     open_closed_streams()
     options = _options(arguments)
-    # These signals act as a Ctrl-C, so that no child is left running.
-    previous = {number: signal.signal(number, signal.default_int_handler) for number in stop_signals()}
+    # These signals act as a Ctrl-C, so that no child is left running. One that is ignored stays ignored.
+    handled = [number for number in stop_signals() if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in handled}
     try:
         with Claims() as claims:
             return (_sweep_example if options.command is None else _sweep_program)(options, claims)

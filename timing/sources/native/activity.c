@@ -89,7 +89,8 @@ EXPORTED void timing_on_buffer_completed(void *context, uint32_t stream, uint8_t
     for (void *record = NULL; used && !cupti.next_record(bytes, used, &record);) {
         if (!decode(record, &it)) continue;
         if (!it.start || it.end < it.start) {  // A forced flush hands over work that has not finished.
-            it.start = it.end = 0;
+            it.start = 0;
+            it.end = now();  // The record must not look stale before its call has returned.
             if (it.correlation && it.kind != OVERHEAD_RECORD) append(&found, &it, sizeof it);
             lost += it.kind != OVERHEAD_RECORD;
             unfinished += it.kind == KERNEL_RECORD || it.kind == MEMSET_RECORD;
@@ -222,9 +223,10 @@ EXPORTED void timing_flush(int is_last) {
     unlock(&lists_lock);
 }
 
-// Only `timing_call_when_quiet` may call this, since a forced flush can crash a thread that is launching.
+// Forces a flush, if every stream is still idle. Only `timing_call_when_quiet` may call this, since a forced flush can
+// crash a thread that is launching.
 EXPORTED int64_t timing_force_flush(void) {
-    timing_flush(1);
+    if (timing_streams_finish(0, (const int64_t[]){0}, 0)) timing_flush(1);
     return 0;
 }
 

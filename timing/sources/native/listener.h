@@ -72,6 +72,7 @@ int64_t kernel_name(const char *name);
 // streams.c
 void note_launch(void *context, void *stream, int64_t time);
 int has_other_thread_launched(void);
+EXPORTED int timing_streams_finish(int64_t since, const int64_t *others, int64_t patience);
 void note_capture(void *stream, int is_going);
 void forget_stream(void *stream);
 void forget_context(void *context);
