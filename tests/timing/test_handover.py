@@ -67,11 +67,13 @@ def test_a_cupti_that_is_taken_is_left_as_it_is(cupti):
     assert cupti.enabled == pretend.WORK_RECORDS
 
 
-def test_a_cupti_that_can_crash_is_never_subscribed_to(cupti, monkeypatch):
+@pytest.mark.parametrize("use", [source.Subscription, source.shut_down_if_idle])
+def test_a_cupti_that_can_crash_is_never_subscribed_to_or_restarted(cupti, monkeypatch, use):
     monkeypatch.setattr(source, "_version", lambda library: 24)
     with pytest.raises(source.Unavailable, match=r"before 12\.8.* install .*-U nvidia-cuda-cupti-cu12"):
-        source.Subscription()
+        use()
     assert not (cupti.is_subscribed or cupti.callbacks)
+    cupti.listener.call_with_threads_paused.assert_not_called()
 
 
 @pytest.fixture

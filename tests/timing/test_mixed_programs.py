@@ -285,6 +285,21 @@ def test_the_timers_own_time_ahead_of_a_wait_is_not_submit(log, mode, how):
     assert (frame["submit_ms"], frame["overhead_ms"], frame["wait_ms"]) == approx((0, 1, 4), abs=0.01)
 
 
+def test_opening_a_scopes_bracket_again_is_not_submit(log):
+    class SlowBrackets(VirtualGpu):
+        must_bracket = True
+
+        def open_bracket(self, stream):
+            self.sleep(1)
+
+    def body(recorder, clock, frame):
+        with recorder.submit(), recorder.communicate():
+            pass
+
+    (frame,) = record(log, 1, body, SlowBrackets(), mode="async")
+    assert (frame["submit_ms"], frame["overhead_ms"]) == approx((0, 2), abs=0.01)
+
+
 def test_launches_that_a_closed_recorder_never_got_are_not_anothers(tmp_path):
     """The source holds every call back until the other thread's recorder has given up and closed."""
 

@@ -75,6 +75,24 @@ def _configure_listener(cupti: ctypes.CDLL, listener: native.Listener) -> None:
             listener.set_rule(number, *rule)
 
 
+def _ready_listener() -> native.Listener:
+    """Return the listener, once it has the functions of a CUPTI that is safe to call. Otherwise raise `Unavailable`."""
+    try:
+        listener = native.load_listener()
+    except OSError as error:
+        raise Unavailable(f"the timer's listener would not load: {error}") from None
+    if listener is None:
+        raise Unavailable("NVIDIA makes no CUPTI for this platform")
+    if _version(cupti := load_cupti()) < _OLDEST_VERSION:
+        update = install_command("-U", CUPTI_PACKAGES[12])
+        raise Unavailable(
+            "a CUPTI before 12.8 can crash a program that launches graphs; "
+            f"update PyTorch if that brought it, or else run `{update}`"
+        )
+    _configure_listener(cupti, listener)
+    return listener
+
+
 def restore_clock(listener: native.Listener) -> None:
     """Give CUPTI its default clock back. It keeps the timer's after a subscription, which may mislead a profiler."""
     if listener.is_on_pythons_clock():
@@ -88,29 +106,16 @@ def shut_down() -> None:
 
 def shut_down_if_idle() -> bool:
     """End the subscription of a profiler that is recording no kernels, and return whether that could be done."""
-    listener = native.load_listener()
-    return listener is not None and bool(listener.call_with_threads_paused(listener.shut_down_if_idle))
+    listener = _ready_listener()
+    return bool(listener.call_with_threads_paused(listener.shut_down_if_idle))
 
 
 class Subscription:
     """The listener traces the process from when a subscription is made until it is closed. There is one at a time."""
 
     def __init__(self) -> None:
-        try:
-            listener = native.load_listener()
-        except OSError as error:
-            raise Unavailable(f"the timer's listener would not load: {error}") from None
-        if listener is None:
-            raise Unavailable("NVIDIA makes no CUPTI for this platform")
-        self.listener, self._cupti = listener, load_cupti()
-        if _version(self._cupti) < _OLDEST_VERSION:
-            update = install_command("-U", CUPTI_PACKAGES[12])
-            raise Unavailable(
-                "a CUPTI before 12.8 can crash a program that launches graphs; "
-                f"update PyTorch if that brought it, or else run `{update}`"
-            )
-        self.is_good_for_graphs = _abilities(self._cupti).is_good_for_graphs
-        _configure_listener(self._cupti, listener)
+        listener = self.listener = _ready_listener()
+        self.is_good_for_graphs = _abilities(load_cupti()).is_good_for_graphs
         listener.unsubscribe()  # A Ctrl-C may have left an earlier subscription with no owner.
         listener.forget_streams()
         listener.reset(False)
@@ -138,7 +143,7 @@ class Subscription:
             raise AlreadySubscribed("it gave way to another profiler, which holds CUPTI")
         if status:
             text = ctypes.c_char_p()
-            self._cupti.cuptiGetResultString(status, ctypes.byref(text))
+            load_cupti().cuptiGetResultString(status, ctypes.byref(text))
             raise Unavailable(f"CUPTI would not start: {(text.value or b'error %d' % status).decode()}")
 
     def keep_kernels(self, wanted: bool) -> None:
