@@ -247,7 +247,7 @@ def load_kernel(ptx: str, name: str) -> int:
 
 
 @contextmanager
-def one_thread(kernel: int, stream: int, *arguments: int) -> Iterator[tuple[int, ...]]:
+def arguments_for_one_thread(kernel: int, stream: int, *arguments: int) -> Iterator[tuple[int, ...]]:
     """Yield the arguments of `cuLaunchKernel` for one thread. The kernel's parameters must all be 64-bit integers."""
     values = [ctypes.c_uint64(argument) for argument in arguments]
     addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
@@ -255,7 +255,7 @@ def one_thread(kernel: int, stream: int, *arguments: int) -> Iterator[tuple[int,
 
 
 def launch_one_thread(kernel: int, stream: int, *arguments: int) -> None:
-    with one_thread(kernel, stream, *arguments) as launch:
+    with arguments_for_one_thread(kernel, stream, *arguments) as launch:
         call("cuLaunchKernel", *launch)
 
 

@@ -95,7 +95,7 @@ class Timeline:
         if parent and parent.owner:
             if parent.phase == "submit" and device.must_bracket:
                 device.open_bracket(parent.owner.stream)
-                scope.overhead += self.now() - scope.end  # The parent is not to pay for its new bracket.
+                scope.overhead += self.now() - scope.end  # Opening the bracket is the timer's own time.
         elif self._waits and scope.owner:
             self.wait_for_launches(frame, scope.name)
 

@@ -160,12 +160,12 @@ class Subscription:
         buffer. Forcing loses the times of unfinished work, so this does nothing unless every stream is idle.
         """
         listener = self.listener
-        since = listener.complete_until.value
-        if self.is_good_for_graphs or now() - since < _STUCK_NS or not self.launches_finish_soon(0, ()):
+        stalled_at = listener.complete_until.value
+        if self.is_good_for_graphs or now() - stalled_at < _STUCK_NS or not self.launches_finish_soon(0, ()):
             return
         listener.flush(False)
         # In an exit handler Python may start no thread to keep the GIL, and unsubscribing will force the records out.
-        if listener.complete_until.value == since and threading.main_thread().is_alive():
+        if listener.complete_until.value == stalled_at and threading.main_thread().is_alive():
             listener.call_with_threads_paused(listener.force_flush)
 
     def lost_records(self) -> int:

@@ -17,7 +17,7 @@ from timing.support.outputs import (
     explained,
     has_content,
     head_of,
-    helper_of,
+    hidden_file_beside,
     is_same_file,
     is_stream,
     is_windows_device,
@@ -118,7 +118,7 @@ class _Lock:
     """Locks a hidden file beside the output, since the output itself may be replaced."""
 
     def __init__(self, path: Path, in_place: bool) -> None:
-        self._helper: Path | None = helper_of(path, "lock")
+        self._helper: Path | None = hidden_file_beside(path, "lock")
         self._process = os.getpid()
         if in_place and path.exists() and not os.access(self._helper.parent, os.W_OK):
             self._helper, self._file = None, _locked(path.open("ab"), path)
@@ -188,7 +188,7 @@ class Claims:
 
     @staticmethod
     def _prepare_to_replace(path: Path) -> None:
-        start = helper_of(path, "")
+        start = hidden_file_beside(path, "")
         _try_a_new_file(start.parent)
         if path.exists():
             _require_replaceable(path)

@@ -59,7 +59,7 @@ def is_same_file(one: Path, other: Path) -> bool:
     return os.path.realpath(one) == os.path.realpath(other)
 
 
-def helper_of(path: Path, ending: str) -> Path:
+def hidden_file_beside(path: Path, ending: str) -> Path:
     """Return the path of a hidden file beside the real one. Its name is short, however long the real name is."""
     path = Path(os.path.realpath(path))
     return path.with_name(f".{path.name[:32]}.{zlib.crc32(os.fsencode(path.name)):08x}.{ending}")
@@ -111,7 +111,7 @@ def replacing_by_name(path: Path, synced: bool = True) -> Iterator[Path]:
         if is_stream(path):
             yield path
             return
-        real, draft = Path(os.path.realpath(path)), helper_of(path, f"{os.getpid()}.partial{path.suffix}")
+        real, draft = Path(os.path.realpath(path)), hidden_file_beside(path, f"{os.getpid()}.partial{path.suffix}")
         try:
             if real.exists():  # so that a private file's successor is never open to others
                 draft.touch(stat.S_IMODE(real.stat().st_mode) | stat.S_IWUSR | stat.S_IRUSR)

@@ -50,7 +50,7 @@ class CudaStamps:
         for _ in range(_ALIGNMENT_TRIES):
             with (
                 driver.in_context(self._context),
-                driver.one_thread(self._kernel, stream, self._address, ALIGNING) as launch,
+                driver.arguments_for_one_thread(self._kernel, stream, self._address, ALIGNING) as launch,
             ):
                 seen = driver.finishing_time(stream, "cuLaunchKernel", *launch)
             offsets += [seen - stamp.time for stamp in reader.take()[0] if stamp.number == ALIGNING]
