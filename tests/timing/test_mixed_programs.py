@@ -287,8 +287,6 @@ def test_the_timers_own_time_ahead_of_a_wait_is_not_submit(log, mode, how):
 
 def test_opening_a_scopes_bracket_again_is_not_submit(log):
     class SlowBrackets(VirtualGpu):
-        must_bracket = True
-
         def open_bracket(self, stream):
             self.sleep(1)
 
@@ -296,7 +294,7 @@ def test_opening_a_scopes_bracket_again_is_not_submit(log):
         with recorder.submit(), recorder.communicate():
             pass
 
-    (frame,) = record(log, 1, body, SlowBrackets(), mode="async")
+    (frame,) = record(log, 1, body, SlowBrackets(unseen=WARP_ONLY), mode="async")
     assert (frame["submit_ms"], frame["overhead_ms"]) == approx((0, 2), abs=0.01)
 
 
