@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 from time import perf_counter_ns as now
 from typing import NamedTuple
 
@@ -22,6 +23,8 @@ class EventPool:
     def __init__(self, context: int) -> None:
         self.context = context
         self._free: list[int] = []
+        self._base_lock = threading.RLock()
+        """Guards the base and the probe. It is reentrant, since a finalizer may free an array at any point."""
         with driver.in_context(context):
             self.card = driver.get("cuCtxGetDevice")
             self._own_stream = driver.new_stream()
@@ -30,7 +33,7 @@ class EventPool:
 
     def align(self) -> None:
         """Tie the two clocks together, on a stream that waits for none of the program's work."""
-        with driver.in_context(self.context):
+        with self._base_lock, driver.in_context(self.context):
             driver.call("cuEventRecord", self._base, self._own_stream)
             self._base_time = min(self._latest_base_time() for _ in range(_ALIGNMENT_TRIES))
 
@@ -58,11 +61,12 @@ class EventPool:
         """Return when the device passed the two events and recycle them, or None if the second is still pending."""
         if (length := _elapsed(first.handle, second.handle)) is None:
             return None
-        # Elapsed times are float32, so each is taken from the previous event and never from one origin.
-        start = self._base_time + (_elapsed(self._base, first.handle) or 0)
-        # The two clocks drift. An event cannot pass before it was recorded, nor after it was seen to have passed.
-        start = min(max(start, first.issued, second.issued - length), now() - length)
-        used, self._base, self._base_time = self._base, second.handle, start + length
+        with self._base_lock:
+            # Elapsed times are float32, so each is taken from the previous event and never from one origin.
+            start = self._base_time + (_elapsed(self._base, first.handle) or 0)
+            # The two clocks drift. An event cannot pass before it was recorded, nor after it was seen to have passed.
+            start = min(max(start, first.issued, second.issued - length), now() - length)
+            used, self._base, self._base_time = self._base, second.handle, start + length
         self._free += (used, first.handle)
         return start, start + length
 

@@ -1,7 +1,6 @@
 """Holds a stream while the host launches a graph, so that the events around the graph leave out that latency."""
 
 import ctypes
-import functools
 from itertools import count
 
 from timing.clocks import driver
@@ -50,6 +49,9 @@ class Gate:
         self._admitted.value = max(self._admitted.value, ticket)
 
 
-@functools.cache
+_gates: dict[int, Gate] = {}
+
+
 def gate_of(context: int) -> Gate:
-    return Gate(context)
+    """Return the context's one gate. Threads that each make a gate at the same moment all get the first."""
+    return _gates.get(context) or _gates.setdefault(context, Gate(context))

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from timing.clocks.stamps.ring import ALIGNING, RingReader
+from timing.clocks.stamps.ring import FIRST_ALIGNING, RingReader
 from timing.log.records import Record
 from timing.recording.attribution import Attribution
 from timing.recording.devices.protocol import Device, Stamps
@@ -53,7 +53,7 @@ class _RingRuns:
             self._whole_since = stamps[0].time if stamps else 0
         for order, (number, time) in enumerate(stamps, self._stamps_read):
             site, is_end = divmod(number, 2)
-            if number == ALIGNING:
+            if number >= FIRST_ALIGNING:
                 continue
             if not is_end:
                 self._begun[site] = time, order

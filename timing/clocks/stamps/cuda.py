@@ -1,9 +1,10 @@
 """Stamps on a GPU. They go straight to the driver, so a graph that Warp saves to a file holds none."""
 
 import threading
+from itertools import count, islice
 
 from timing.clocks import driver
-from timing.clocks.stamps.ring import ALIGNING, NUMBER_BITS, SLOTS, Ring, RingReader
+from timing.clocks.stamps.ring import FIRST_ALIGNING, NUMBER_BITS, SLOTS, Ring, RingReader
 
 _ALIGNMENT_TRIES = 4
 _PTX = f"""
@@ -39,6 +40,8 @@ class CudaStamps:
             self._own_stream = driver.new_stream()
             on_host, self._address = driver.mapped_memory(16 * SLOTS)
         self.ring = Ring(on_host)
+        self._aligning_numbers = count(FIRST_ALIGNING)
+        """Each try has a number of its own, since several threads may align at once."""
 
     def stamp(self, stream: int, number: int) -> None:
         with driver.in_context(self._context):
@@ -46,15 +49,14 @@ class CudaStamps:
 
     def clock_offset(self) -> int:
         """What to add to a stamp's time to get the host's [ns]. Waking makes it a few microseconds too large."""
-        reader, stream, offsets = RingReader(self.ring), self._own_stream, []
-        for _ in range(_ALIGNMENT_TRIES):
+        reader, stream, seen_at = RingReader(self.ring), self._own_stream, {}
+        for number in islice(self._aligning_numbers, _ALIGNMENT_TRIES):
             with (
                 driver.in_context(self._context),
-                driver.arguments_for_one_thread(self._kernel, stream, self._address, ALIGNING) as launch,
+                driver.arguments_for_one_thread(self._kernel, stream, self._address, number) as launch,
             ):
-                seen = driver.finishing_time(stream, "cuLaunchKernel", *launch)
-            offsets += [seen - stamp.time for stamp in reader.take()[0] if stamp.number == ALIGNING]
-        return min(offsets)
+                seen_at[number] = driver.finishing_time(stream, "cuLaunchKernel", *launch)
+        return min(seen_at[stamp.number] - stamp.time for stamp in reader.take()[0] if stamp.number in seen_at)
 
 
 by_context: dict[int, CudaStamps] = {}

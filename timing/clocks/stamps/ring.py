@@ -8,8 +8,8 @@ import numpy as np
 SLOTS = 1 << 19
 """A slot is two 64-bit words. One has its lap in the high half and its number in the low. The other is a time."""
 NUMBER_BITS = 32
-ALIGNING = 1 << 31
-"""The number of a stamp that is in no graph, and only ties the device's clock to the host's."""
+FIRST_ALIGNING = 1 << 31
+"""A stamp with this number or a higher one is in no graph, and only ties the device's clock to the host's."""
 _NUMBER_MASK = (1 << NUMBER_BITS) - 1
 
 
