@@ -1,9 +1,10 @@
 """Times work between two CUDA events, where CUPTI cannot."""
 
 from bisect import bisect_left, bisect_right
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from threading import get_ident
 from time import perf_counter_ns as now
 
@@ -53,7 +54,7 @@ class EventPairs:
         self._latest: dict[tuple[int, int], Pair] = {}
         """The last pair of each thread on each stream."""
         self._aligned: set[EventPool] = set()
-        self._streams: dict[tuple[int, int], int] = {}
+        self._stream_numbers: dict[tuple[int, int], int] = defaultdict(count(_FIRST_STREAM_NUMBER).__next__)
         self._blocking = BlockingEstimate()
 
     def begin(self, context: int, stream: int, is_graph: bool = False) -> Pair | None:
@@ -79,7 +80,7 @@ class EventPairs:
         if pair.ticket:
             gate_of(pair.pool.context).open(pair.ticket)
         key = pair.pool.context, max(pair.stream, driver.LEGACY_STREAM)
-        stream = stream_key(pair.pool.card, self._streams.setdefault(key, _FIRST_STREAM_NUMBER + len(self._streams)))
+        stream = stream_key(pair.pool.card, self._stream_numbers[key])
         pair.call, pair.name = Call(kind, get_ident(), pair.entered, now(), site, nbytes, stream), name
         self._unread.append(pair)
         self._latest[pair.call.thread, stream] = pair

@@ -5,6 +5,7 @@ import itertools
 import os
 import sys
 import sysconfig
+from collections import defaultdict
 from collections.abc import Sequence
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -38,7 +39,7 @@ class Site(NamedTuple):
 
 
 by_key: dict[int, Site] = {}
-_numbers: dict[tuple[Place, ...], int] = {}
+_numbers: dict[tuple[Place, ...], int] = defaultdict(itertools.count(1).__next__)
 
 
 def _is_under(file: str, folders: Sequence[str]) -> bool:
@@ -70,8 +71,7 @@ def define(key: int, stack: Sequence[Place]) -> None:
     owners[-1] = _ownership(stack[-1].file)
     nearest = min(owners)
     own = tuple(place for place, owner in zip(stack, owners, strict=True) if owner == nearest)
-    number = _numbers.setdefault(tuple(stack), len(_numbers) + 1)
-    by_key[key] = Site(number, own[0].file, own[0].line, own if nearest != _LIBRARY else ())
+    by_key[key] = Site(_numbers[tuple(stack)], own[0].file, own[0].line, own if nearest != _LIBRARY else ())
 
 
 def _place_of(code: CodeType, offset: int) -> Place:
