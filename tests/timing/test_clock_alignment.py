@@ -1,11 +1,13 @@
-"""Threads that set up a device's clocks at the same moment, on a pretend driver."""
+"""Setting up a device's clocks, also from several threads at once, on a pretend driver."""
 
+import ctypes
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from itertools import count
 from time import perf_counter_ns as now
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +15,8 @@ import pytest
 from timing.clocks import driver, events, gate
 from timing.clocks.stamps.cuda import CudaStamps
 from timing.clocks.stamps.ring import NUMBER_BITS, SLOTS
+from timing.sources import native
+from timing.support.errors import DeviceError
 
 THREADS = 4
 
@@ -40,6 +44,23 @@ def at_once(function):
 
     with ThreadPoolExecutor(THREADS) as threads:
         return list(threads.map(call, range(THREADS)))
+
+
+@pytest.mark.skipif(not native.library_path().exists(), reason="the listener is not built for this platform")
+def test_a_finishing_time_is_read_after_the_wait_and_a_failure_is_raised(monkeypatch):
+    seen, function = [], ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64)
+    functions = {
+        "queue": function(lambda status: status),
+        "cuStreamSynchronize": function(lambda stream: seen.append((stream, now())) or 0),
+    }
+    monkeypatch.setattr(driver, "address_of", lambda name: ctypes.cast(functions[name], ctypes.c_void_p).value)
+    monkeypatch.setattr(driver, "attempt", Mock())
+    monkeypatch.setattr(driver, "call_and_wait", native.load_listener().call_and_wait)
+    finished = driver.finishing_time(7, "queue", 0)
+    with pytest.raises(DeviceError, match="CUDA error 700"):
+        driver.finishing_time(8, "queue", 700)
+    ((stream, waited),) = seen
+    assert stream == 7 and waited <= finished <= now()
 
 
 def test_no_thread_takes_anothers_stamp_for_its_own(monkeypatch):

@@ -115,7 +115,7 @@ def test_a_listener_that_will_not_load_leaves_the_timing_to_events(monkeypatch):
 
 
 @pytest.mark.parametrize("records", [set(), pretend.WORK_RECORDS])
-def test_only_an_idle_profiler_loses_cupti(cupti, monkeypatch, records):
+def test_only_an_idle_profiler_loses_cupti(cupti, records):
     cupti.is_taken, cupti.enabled = True, set(records)
     assert source.shut_down_if_idle() == (not records)
     cupti.listener.call_with_threads_paused.assert_called_once()

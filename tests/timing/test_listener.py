@@ -1,6 +1,5 @@
 """The native listener, on any machine that it is built for."""
 
-import ctypes
 import gc
 import importlib.util
 import sys
@@ -15,14 +14,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from timing.clocks import driver
 from timing.clocks.events import Event
 from timing.sources import event_pairs, native, sites
 from timing.sources.calls import Kind
 from timing.sources.driver_calls import Special, rule_for
 from timing.sources.gpu import GpuCalls
 from timing.sources.native import build
-from timing.support.errors import DeviceError
 
 pytestmark = pytest.mark.skipif(not native.library_path().exists(), reason="NVIDIA makes no CUPTI for this platform")
 
@@ -337,19 +334,3 @@ def test_only_the_streams_of_the_wanted_threads_are_waited_for(cupti):
 def test_the_drivers_calls_have_rules(name, kind):
     rule = rule_for(name)
     assert (rule and rule.kind) == kind
-
-
-def test_a_finishing_time_is_read_after_the_wait_and_a_failure_is_raised(monkeypatch):
-    seen, function = [], ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64)
-    functions = {
-        "queue": function(lambda status: status),
-        "cuStreamSynchronize": function(lambda stream: seen.append((stream, time.perf_counter_ns())) or 0),
-    }
-    monkeypatch.setattr(driver, "address_of", lambda name: ctypes.cast(functions[name], ctypes.c_void_p).value)
-    monkeypatch.setattr(driver, "attempt", Mock())
-    monkeypatch.setattr(driver, "call_and_wait", native.load_listener().call_and_wait)
-    finished = driver.finishing_time(7, "queue", 0)
-    with pytest.raises(DeviceError, match="CUDA error 700"):
-        driver.finishing_time(8, "queue", 700)
-    ((stream, waited),) = seen
-    assert stream == 7 and waited <= finished <= time.perf_counter_ns()

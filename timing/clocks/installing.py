@@ -18,10 +18,10 @@ _WHEEL_TAGS = {
 
 def install_command(*packages: str) -> str:
     """The command that installs packages for this interpreter."""
-    # PowerShell takes a line that begins with a quote for a string, so only the parts that need quotes get them.
-    python = "/".join(part and quoted(part) for part in sys.executable.replace("\\", "/").split("/"))
     if importlib.util.find_spec("pip") is None:  # An environment that uv made has no pip.
         return f"uv pip install --python {quoted(sys.executable)} {' '.join(packages)}"
+    # PowerShell takes a line that begins with a quote for a string, so only the parts that need quotes get them.
+    python = "/".join(part and quoted(part) for part in sys.executable.replace("\\", "/").split("/"))
     return f"{python} -m pip install {' '.join(packages)}"
 
 

@@ -105,35 +105,35 @@ def _locked(file: IO[bytes], path: Path) -> IO[bytes]:
     return file
 
 
-def _open_helper(helper: Path) -> IO[bytes]:
+def _open_lock_file(path: Path) -> IO[bytes]:
     try:
-        return open(helper, "ab", opener=open_removable)
+        return open(path, "ab", opener=open_removable)
     except PermissionError:
-        if not helper.exists():
+        if not path.exists():
             raise
-        return helper.open("rb")  # another user's run left it
+        return path.open("rb")  # another user's run left it
 
 
 class _Lock:
     """Locks a hidden file beside the output, since the output itself may be replaced."""
 
     def __init__(self, path: Path, in_place: bool) -> None:
-        self._helper: Path | None = hidden_file_beside(path, "lock")
+        self._lock_path: Path | None = hidden_file_beside(path, "lock")
         self._process = os.getpid()
-        if in_place and path.exists() and not os.access(self._helper.parent, os.W_OK):
-            self._helper, self._file = None, _locked(path.open("ab"), path)
+        if in_place and path.exists() and not os.access(self._lock_path.parent, os.W_OK):
+            self._lock_path, self._file = None, _locked(path.open("ab"), path)
             return
         while True:
-            self._file = _locked(_open_helper(self._helper), path)
+            self._file = _locked(_open_lock_file(self._lock_path), path)
             with suppress(FileNotFoundError):
-                if os.path.samestat(os.fstat(self._file.fileno()), self._helper.stat()):
+                if os.path.samestat(os.fstat(self._file.fileno()), self._lock_path.stat()):
                     return
             self._file.close()  # The last holder removed the file just as this run opened it.
 
     def release(self) -> None:
-        if self._helper and os.getpid() == self._process:  # a forked child leaves its parent's claims alone
+        if self._lock_path and os.getpid() == self._process:  # a forked child leaves its parent's claims alone
             with suppress(OSError):
-                self._helper.unlink()
+                self._lock_path.unlink()
         self._file.close()
 
 
