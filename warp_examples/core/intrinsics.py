@@ -25,12 +25,31 @@ def lowest_bit(bits: wp.uint32) -> int: ...
 
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
+    return __clz(bits);
+#else
+    return __builtin_clz(bits);
+#endif
+""")
+def leading_zeros(bits: wp.uint32) -> int: ...
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
     return __float2int_rn(x);
 #else
     return (int)__builtin_rintf(x);
 #endif
 """)
 def nearest_int(x: float) -> int: ...
+
+
+@wp.func_native(r"""
+#ifdef __CUDA_ARCH__
+    asm volatile(".pragma \"nounroll\";");
+#endif
+""")
+def keep_rolled() -> None:
+    """Call this first in a loop that seldom has many turns, to keep a GPU's compiler from repeating its body."""
 
 
 @wp.func_native("return values.data[unsigned(index)];")

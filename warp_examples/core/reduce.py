@@ -19,6 +19,14 @@ _ACROSS_LANES = """
 #endif
     return value;
 """
+# Since compute capability 8.0, one instruction does that for 32-bit integers.
+_AT_ONCE = """
+#if __CUDA_ARCH__ >= 800
+    return __reduce_{}_sync(0xffffffff, value);
+#else
+{}
+#endif
+"""
 
 
 @wp.func_native("""
@@ -35,11 +43,11 @@ def lanes() -> int: ...
 def lane_sum(value: wp.float64) -> wp.float64: ...
 
 
-@wp.func_native(_ACROSS_LANES.format("value > other ? value : other"))
+@wp.func_native(_AT_ONCE.format("max", _ACROSS_LANES.format("value > other ? value : other")))
 def lane_max(value: int) -> int: ...
 
 
-@wp.func_native(_ACROSS_LANES.format("value + other"))
+@wp.func_native(_AT_ONCE.format("add", _ACROSS_LANES.format("value + other")))
 def lane_total(value: int) -> int: ...
 
 

@@ -14,8 +14,9 @@ each in a single sweep. A particle whose list overflows searches its cells in ev
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
-from warp_examples.neighbors.grid import COLUMNS, Grid, Slots, slot_at, slots_in, stencil_around
+from warp_examples.neighbors.grid import COLUMNS, Grid, slot_at, slots_in, stencil_around
 from warp_examples.neighbors.plan import Tuning
+from warp_examples.neighbors.reach import SLOTS_IN_A_MASK, pop_slot, within_reach
 from warp_examples.neighbors.sizes import SizeClass
 from warp_examples.neighbors.sort import Sorter
 from warp_examples.particles.records import LOAD_RECORD, STORE_RECORD, Record, load
@@ -52,22 +53,6 @@ def _store_four(records: wp.array2d[Record], i: int, index: int, value: Record) 
 def _load_one(records: wp.array2d[Record], i: int, index: int, word: int) -> int: ...
 
 
-@wp.func
-def _within_reach(common: Common, anchor: Record, reach: float, slots: Slots, first: int) -> wp.uint32:
-    """Return a bit for each of up to 32 slots from `first` that is in reach. The test may read 3 rows too far."""
-    count = wp.min(slots.count - first, 32)
-    near = wp.uint32(0)
-    done = int(0)
-    while done < count:
-        four = wp.uint32(0)
-        for word in range(4):
-            apart = difference(anchor, load(common.anchor, slot_at(slots, first + done + word)), common.space.unit)
-            four |= wp.where(wp.length_sq(apart) < reach * reach, wp.uint32(1 << word), wp.uint32(0))
-        near |= four << wp.uint32(done)
-        done += 4
-    return near & (~wp.uint32(0) >> wp.uint32(32 - count))
-
-
 @wp.kernel
 def list_neighbors(search: Search) -> None:
     i = wp.tid()
@@ -85,11 +70,11 @@ def list_neighbors(search: Search) -> None:
     found = int(0)
     for column in range(int(COLUMNS)):  # the cast keeps Warp from unrolling the loop
         slots = slots_in(search.grid, level, stencil, column)
-        for first in range(0, slots.count, 32):
-            near = _within_reach(search.common, anchor, reach, slots, first)
+        for first in range(0, slots.count, SLOTS_IN_A_MASK):
+            near = within_reach(search.common, anchor, reach, False, slots, first)
             while near != wp.uint32(0):
-                j = slot_at(slots, first + lowest_bit(near))
-                near &= near - wp.uint32(1)
+                j, rest = pop_slot(slots, first, near)
+                near = rest
                 if j != i:
                     four = Record(four[1], four[2], four[3], wp.uint32(j))
                     found += 1

@@ -11,7 +11,7 @@ again. A *slot* is a place in the grids' order by cell: a live row, or beyond th
 
 import warp as wp
 
-from warp_examples.core.intrinsics import load_int
+from warp_examples.core.intrinsics import load_int, lowest_bit
 from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes, rejoin_lanes
 from warp_examples.dem.data.contact_list import (
     CACHE_OVERFLOWED,
@@ -31,15 +31,15 @@ from warp_examples.neighbors.grid import (
     COLUMNS,
     OWN_COLUMN,
     Grid,
+    Level,
     level_of,
-    slot_at,
     slots_after,
     slots_in,
     stencil_around,
 )
+from warp_examples.neighbors.reach import SLOTS_IN_A_MASK, excess_distance, pop_slot, within_reach
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
-from warp_examples.particles.records import Record, load
-from warp_examples.particles.space import difference
+from warp_examples.particles.records import load
 from warp_examples.particles.store import Common, is_ghost
 from warp_examples.stepping.clock import Schedule, halted, report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
@@ -48,6 +48,9 @@ from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
 
 NO_ID = -1
+_AT_ONCE = 4  # A thread starts this many loads or atomics before it waits for any.
+_Few = wp.vec4i
+_LONGEST_CACHE = 32  # partners; one word has a bit for each
 
 
 @wp.struct
@@ -83,7 +86,7 @@ def _store_cached(cache: wp.array2d[wp.int32], word: int, row: int, partner: int
 
 @wp.func
 def _cache_length(search: PairSearch) -> int:
-    return search.cache.shape[0] - 1
+    return wp.min(search.cache.shape[0] - 1, _LONGEST_CACHE)
 
 
 @wp.func
@@ -146,24 +149,8 @@ def _list_alone(contact_list: ContactList, owner: int, partner: int, close: bool
 
 
 @wp.func
-def _within(common: Common, anchor: Record, other: Record, reach: float) -> bool:
-    """Whether the surface of `other` is within `reach` [m] of the centre at `anchor`."""
-    distance = reach + radius_of(other)
-    return wp.length_sq(difference(anchor, other, common.space.unit)) < distance * distance
-
-
-@wp.func
 def _is_passive(search: PairSearch, row: int) -> bool:
     return is_frozen(search.particles, row) or is_ghost(search.common, row)
-
-
-@wp.func
-def _can_be_pair(search: PairSearch, row: int, other_row: int) -> bool:
-    if _is_passive(search, row) and _is_passive(search, other_row):
-        return False
-    if search.body_in_row.shape[0] == 0:
-        return True
-    return load_int(search.body_in_row, row) != load_int(search.body_in_row, other_row)
 
 
 @wp.func
@@ -174,12 +161,25 @@ def _row_in(search: PairSearch, slot: int) -> int:
 
 
 @wp.func
+def _can_be_pair(search: PairSearch, level: Level, row: int, slot: int) -> bool:
+    radius = radius_of(load(search.common.anchor, slot))
+    if radius <= level.above or radius > level.largest:  # The grid that orders the rows holds every class.
+        return False
+    other_row = _row_in(search, slot)
+    if _is_passive(search, row) and _is_passive(search, other_row):
+        return False
+    if search.body_in_row.shape[0] == 0:
+        return True
+    return load_int(search.body_in_row, row) != load_int(search.body_in_row, other_row)
+
+
+@wp.func
 def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
     """The row of the particle that `row` found in `slot`, and whether the two are close."""
     anchor = load(search.common.anchor, row)
-    close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap
-    close = _within(search.common, anchor, load(search.common.anchor, slot), close_reach)
-    return _row_in(search, slot), close
+    other = load(search.common.anchor, slot)
+    close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap + radius_of(other)
+    return _row_in(search, slot), excess_distance(search.common, anchor, other, close_reach) < 0.0
 
 
 @wp.func
@@ -211,6 +211,7 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
         own_level = wp.where(row == NO_ID, grid.levels.shape[0], level_of(grid, radius_of(anchor)))
         listed_reach = radius_of(anchor) + grid.cutoff + search.schedule.clock[0].skin
         has_exceptions = _is_passive(search, wp.max(row, 0)) or search.body_in_row.shape[0] > 0
+        has_exceptions = has_exceptions or grid.levels.shape[0] > 1
         found = int(0)
         for index in range(-lane_max(-own_level), grid.levels.shape[0]):
             level = grid.levels[index]
@@ -223,18 +224,16 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
                     slots = slots_after(slots, stencil, slot)
                 if column < first_column:
                     slots.count = 0
-                place = int(0)
-                while place < slots.count and found <= search.most_found:
-                    other_slot = slot_at(slots, place)
-                    other = load(common.anchor, other_slot)
-                    in_class = radius_of(other) > level.above and radius_of(other) <= level.largest
-                    is_pair = _within(common, anchor, other, listed_reach) and in_class
-                    if has_exceptions and is_pair:
-                        is_pair = _can_be_pair(search, row, _row_in(search, other_slot))
-                    if is_pair:
-                        found_pair(search, row, other_slot, found, placing)
-                        found += 1
-                    place += 1
+                first = int(0)
+                while first < slots.count and found <= search.most_found:
+                    near = within_reach(common, anchor, listed_reach, True, slots, first)
+                    while near != wp.uint32(0):
+                        other_slot, rest = pop_slot(slots, first, near)
+                        near = rest
+                        if not has_exceptions or _can_be_pair(search, level, row, other_slot):
+                            found_pair(search, row, other_slot, found, placing)
+                            found += 1
+                    first += SLOTS_IN_A_MASK
                 rejoin_lanes()
         return found
 
@@ -278,8 +277,10 @@ def count_pairs(search: PairSearch) -> None:
     if row != NO_ID:
         if found > search.most_found:
             report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
+        next_slot = _load_cached(search.cache, 0, row)
         for number in range(wp.min(found, _cache_length(search))):
-            other, close = _partner_in(search, row, _load_cached(search.cache, number, row))
+            other, close = _partner_in(search, row, next_slot)
+            next_slot = _load_cached(search.cache, number + 1, row)
             _store_cached(search.cache, number, row, wp.where(close, other, ~other))
             here, there = _listed_with(contact_list, row, other)
             if here:
@@ -317,6 +318,30 @@ def lay_out_segments(contact_list: ContactList) -> None:
     contact_list.segments[block] = segment
 
 
+@wp.func
+def _place_with_partners(search: PairSearch, row: int, chosen: wp.uint32) -> None:
+    """Write entries in the partners' blocks, for the cached pairs whose bits are set in `chosen`."""
+    left = chosen
+    while left != wp.uint32(0):
+        partners = _Few()
+        places = _Few()
+        count = int(0)
+        for offset in range(_AT_ONCE):
+            if left != wp.uint32(0):
+                partners[offset] = _load_cached(search.cache, lowest_bit(left), row)
+                left &= left - wp.uint32(1)
+                count += 1
+        for offset in range(_AT_ONCE):
+            if offset < count:
+                section = wp.where(partners[offset] >= 0, CLOSE, LOOSE)
+                places[offset] = _take_place(
+                    search.contact_list, wp.max(partners[offset], ~partners[offset]), section, 1
+                )
+        for offset in range(_AT_ONCE):
+            if offset < count:
+                _write_entry(search.contact_list, wp.max(partners[offset], ~partners[offset]), row, places[offset])
+
+
 @wp.kernel
 def place_pairs(search: PairSearch) -> None:
     """Write the cached pairs into the list. Launch one thread for each row, in whole warps.
@@ -334,25 +359,27 @@ def place_pairs(search: PairSearch) -> None:
     cached = wp.min(counts.found, _cache_length(search))
     next_close = _take_places_together(contact_list, row, CLOSE, counts.close)
     next_loose = _take_places_together(contact_list, row, LOOSE, counts.loose)
-    for number in range(lane_max(cached)):
-        partner = int(0)
-        here = bool(False)
-        there = bool(False)
-        if number < cached:
-            partner = _load_cached(search.cache, number, row)
-            here, there = _listed_with(contact_list, row, wp.max(partner, ~partner))
-        close = partner >= 0
-        close_votes = lane_votes(here and close)
-        loose_votes = lane_votes(here and not close)
-        if number < cached:
-            other = wp.max(partner, ~partner)
+    listed_there = wp.uint32(0)  # a bit for each cached pair that needs an entry in its partner's block
+    for first in range(0, lane_max(cached), _AT_ONCE):
+        partners = _Few()
+        for offset in range(_AT_ONCE):
+            if first + offset < cached:
+                partners[offset] = _load_cached(search.cache, first + offset, row)
+        for offset in range(_AT_ONCE):
+            other = wp.max(partners[offset], ~partners[offset])
+            close = partners[offset] >= 0
+            here, there = _listed_with(contact_list, row, other)
+            here = here and first + offset < cached
+            close_votes = lane_votes(here and close)
+            loose_votes = lane_votes(here and not close)
             if here:
                 place = wp.where(close, next_close + close_votes[0], next_loose + loose_votes[0])
                 _write_entry(contact_list, row, other, place)
-            if there:
-                _list_alone(contact_list, other, row, close, True)
-        next_close += close_votes[1]
-        next_loose += loose_votes[1]
+            if there and first + offset < cached:
+                listed_there |= wp.uint32(1) << wp.uint32(first + offset)
+            next_close += close_votes[1]
+            next_loose += loose_votes[1]
+    _place_with_partners(search, row, listed_there)
 
 
 @wp.kernel
