@@ -65,7 +65,10 @@ def load_word(words: wp.array2d[wp.int32], entry: wp.int64) -> int: ...
 def store_word(words: wp.array2d[wp.int32], entry: wp.int64, word: int) -> None: ...
 
 
-_SPRING = "float* at = springs.data + (entry >> 5) * springs.shape[1] + (index * 96 + (int)(entry & 31));"
+_SPRING = """
+    const size_t start_of_32 = size_t(unsigned(entry >> 5)) * unsigned(springs.shape[1]);
+    float* at = springs.data + start_of_32 + (index * 96 + (int)(entry & 31));
+"""
 
 
 @wp.func_native(_SPRING + "return wp::vec3(at[0], at[32], at[64]);")
@@ -99,12 +102,24 @@ def wall_of(word: int) -> int:
     return word >> _PARTNER_SHIFT
 
 
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    // Written as a branch, this would take one more register.
+    asm("{ .reg .pred far; setp.ne.s32 far, %2, 0; @far ld.global.s32 %0, [%1]; }"
+        : "+r"(row) : "l"(words.data + entry), "r"(is_far));
+    return row;
+#else
+    return is_far ? words.data[entry] : row;
+#endif
+""")
+def _far_row_or(row: int, is_far: int, words: wp.array2d[wp.int32], entry: wp.int64) -> int: ...
+
+
 @wp.func
 def partner_of(contact_list: ContactList, segment: Segment, word: int, first_row: int) -> int:
-    partner = first_row + (word >> _PARTNER_SHIFT)
-    if word & FAR != 0:
-        partner = load_word(contact_list.words, segment.start + wp.int64(segment.walls_end + (word >> _PARTNER_SHIFT)))
-    return partner
+    offset = word >> _PARTNER_SHIFT
+    far_entry = segment.start + wp.int64(segment.walls_end + offset)
+    return _far_row_or(first_row + offset, word & FAR, contact_list.words, far_entry)
 
 
 @wp.func

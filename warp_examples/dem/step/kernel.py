@@ -40,6 +40,7 @@ from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.entries import Block, own_block
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
+from warp_examples.dem.step.prefetching import prefetch_for_later
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -153,8 +154,11 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if wp.static(variant.on_ranks):
             if _is_left_out(model, block_of(wp.tid())):
                 return
+        block = own_block(model, wp.tid(), k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
-        add_pair_forces(model, constants, bond_settings, source, own_block(model, wp.tid(), k, sums_address))
+        block.sums_address = sums_address
+        prefetch_for_later(model, source, block)
+        add_pair_forces(model, constants, bond_settings, source, block)
         add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
         wait_for_block()
 
