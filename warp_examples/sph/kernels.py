@@ -23,6 +23,7 @@ wp.set_module_options({"enable_backward": False, "fast_math": True})
 
 TOTALS = ("x", "y", "z", "speed squared", "neighbors", "density", "near rest")
 Sums = wp.types.vector(len(TOTALS), wp.float64)
+_REGISTERS = 80  # for each GPU thread; with more, too few threads run to hide the waits for neighbours
 _LIMITER = 3.0  # η, as Zhang, Hu & Adams give it
 
 
@@ -164,6 +165,19 @@ def mirror_into(fluid: Fluid, box: wp.vec3i, near: wp.vec3, far: wp.vec3) -> Mir
     return mirror
 
 
+@wp.func
+def _images_in_range(
+    search: Search, fluid: Fluid, position: Record, positions: wp.array[Record], rows: Record, mirror: Mirror
+) -> wp.uint32:
+    """A bit for each of four neighbours whose image is within the kernel's reach."""
+    near = wp.uint32(0)
+    for word in range(4):
+        apart = difference(position, load(positions, int(rows[word])), search.common.space.quantum)
+        if wp.length_sq(mirror.shift + wp.cw_mul(mirror.sign, apart)) < 4.0 * fluid.smoothing * fluid.smoothing:
+            near |= wp.uint32(1 << word)
+    return near
+
+
 def summed(term: wp.Function) -> wp.Function:
     """Build the sum of `term` over a particle's neighbours, their images, and its own images."""
 
@@ -191,10 +205,13 @@ def summed(term: wp.Function) -> wp.Function:
         result = of_image(fluid, pair_with(search, position, velocity, positions, velocities, i), velocity, mirror)
         walk = start_walk(search, i)
         if walk.filled != CROWDED:
+            next_slots = load_four(search.neighbors, i, 0)
             for row in range(walk.filled):
-                slots = load_four(search.neighbors, i, row)
+                slots = next_slots
+                next_slots = load_four(search.neighbors, i, wp.min(row + 1, walk.filled - 1))
+                near = _images_in_range(search, fluid, position, positions, slots, mirror)
                 for word in range(4):
-                    if int(slots[word]) != i:
+                    if int(slots[word]) != i and near & wp.uint32(1 << word) != wp.uint32(0):
                         pair = pair_with(search, position, velocity, positions, velocities, int(slots[word]))
                         result += of_image(fluid, pair, velocity, mirror)
             return result
@@ -215,8 +232,11 @@ def summed(term: wp.Function) -> wp.Function:
         walk = start_walk(search, i)
         if walk.filled != CROWDED:
             # Most listed pairs are in range, and the others and the padding add nothing, so none is tested.
+            # The list comes from main memory, so each record is loaded one turn early.
+            next_slots = load_four(search.neighbors, i, 0)
             for row in range(walk.filled):
-                slots = load_four(search.neighbors, i, row)
+                slots = next_slots
+                next_slots = load_four(search.neighbors, i, wp.min(row + 1, walk.filled - 1))
                 for word in range(4):
                     pair = pair_with(search, position, velocity, positions, velocities, int(slots[word]))
                     result += term(fluid, pair)
@@ -249,7 +269,7 @@ total_acceleration = summed(acceleration)
 total_compression = summed(compression)
 
 
-@wp.kernel(grid_stride=False)
+@wp.kernel(grid_stride=False, cuda_max_registers=_REGISTERS)
 def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
     i = wp.tid()
     if step_is_skipped(search.schedule, k):
@@ -271,7 +291,7 @@ def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, targ
     store(target.velocity, i, pack(velocity, id_of(record)))
 
 
-@wp.kernel(grid_stride=False)
+@wp.kernel(grid_stride=False, cuda_max_registers=_REGISTERS)
 def sph_move(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
     i = wp.tid()
     if step_is_skipped(search.schedule, k):
