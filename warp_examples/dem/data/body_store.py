@@ -40,6 +40,8 @@ def note_rows(common: Common, particles: Particles, bodies: Bodies, body_in_row:
         bodies.row_of[particle] = row
         member = member_at(bodies, particle)
         body_in_row[row] = wp.where(member.count == 1, ~particle, particle - member.place)
+        if member.place == 0:
+            bodies.firsts[wp.atomic_add(bodies.count, 0, 1)] = particle
 
 
 @wp.kernel
@@ -74,14 +76,14 @@ class BodyStore:
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int) -> int:
         state_bytes = wp.types.type_size_in_bytes(Body)
-        return capacity * (state_bytes * (2 if scene.sinks else 1) + 3 * 4) if scene.has_clumps else 0
+        return capacity * (state_bytes * (2 if scene.sinks else 1) + 4 * 4) if scene.has_clumps else 0
 
     def follow_capacity(self) -> None:
         """Grow the arrays to the particle store's capacity."""
         if not self.is_used:
             return
         bodies, capacity = self.on_device, self._particles.capacity
-        for name in ("member_of", "row_of", "states"):
+        for name in ("firsts", "member_of", "row_of", "states"):
             setattr(bodies, name, enlarged(getattr(bodies, name), capacity))
         self.body_in_row = enlarged(self.body_in_row, capacity)
         self._kept_states = wp.empty(capacity if self._has_sinks else 0, Body, device=self._particles.device)
@@ -111,6 +113,7 @@ class BodyStore:
     def launch_after_sort(self) -> None:
         inputs = [self._particles.on_device, self._particles.current, self.on_device, self.body_in_row]
         if self.is_used:
+            self.on_device.count.zero_()
             wp.launch(note_rows, self._particles.capacity, inputs)
 
     def launch_compact(self, new_ids: wp.array) -> None:

@@ -45,6 +45,8 @@ class Body:
 class Bodies:
     members: wp.array[Member]  # of every shape, end to end
     inverse_inertias: wp.array[wp.mat33]  # of each `UnitShape`
+    count: wp.array[wp.int32]  # one element: the number of bodies
+    firsts: wp.array[wp.int32]  # the id of each body's first sphere, roughly in the order of their rows
     # The rest are by id, and empty in a scene without clumps.
     member_of: wp.array[wp.int32]
     row_of: wp.array[wp.int32]
@@ -133,6 +135,7 @@ def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:
     bodies = Bodies()
     bodies.members = wp.array(members, dtype=Member, device=device)
     bodies.inverse_inertias = wp.array(np.linalg.inv([unit.inertia for unit in units]), dtype=wp.mat33, device=device)
-    bodies.member_of, bodies.row_of = (wp.empty(0, wp.int32, device=device) for _ in range(2))
+    bodies.count = wp.zeros(1, wp.int32, device=device)
+    bodies.firsts, bodies.member_of, bodies.row_of = (wp.empty(0, wp.int32, device=device) for _ in range(3))
     bodies.states = wp.empty(0, Body, device=device)
     return bodies

@@ -152,12 +152,9 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
         target: Particles,
         observing: bool,
     ) -> None:
-        first = wp.tid()
-        if first >= model.common.live[0] or pass_is_skipped(model, k, observing):
+        if wp.tid() >= bodies.count[0] or pass_is_skipped(model, k, observing):
             return
-        member = member_at(bodies, first)
-        if member.place != 0:
-            return
+        first = bodies.firsts[wp.tid()]
         body = bodies.states[first]
         if body.inverse_mass > 0.0:
             force, torque = _gathered(bodies, first, body, target, observing)
@@ -174,7 +171,7 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
             momentum_per_torque = body.inverse_mass * kick / (body.radius * body.radius)
             body.momentum = dithered_add(body.momentum, torque * momentum_per_torque, dither)
         if observing:
-            spin = spin_of(bodies.inverse_inertias[member.shape], body.orientation, body.momentum)
+            spin = spin_of(bodies.inverse_inertias[member_at(bodies, first).shape], body.orientation, body.momentum)
             _store_observed_motion(bodies, first, body, spin, target)
         else:
             _move(model, bodies, k, first, body, source, target)
