@@ -110,6 +110,8 @@ class Variant:
     """Whether a primitive wall may lie in one surface with another wall. See `meshes/coincident_walls.py`."""
     has_folds: bool = False
     """Whether two primitive walls may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
+    has_one_mesh: bool = False
+    """Whether there is one mesh, and no periodic axis to show a particle several images of it."""
     forces: DeviceForces = NO_FORCES
     """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""
     observing: bool = False

@@ -83,13 +83,18 @@ def variant(
         has_damping_groups=spins and (scene.has_damping_groups or device.is_cpu),
         has_coincident_walls=has_coincident_walls,
         has_folds=has_folds,
+        has_one_mesh=device.is_cuda and len(scene.meshes) == 1 and not any(scene.periodic),
         forces=NO_FORCES if scene.has_clumps else scene.device_forces,
     )
 
 
 def mesh_kernel(variant: Variant) -> wp.Kernel:
     law, finish = variant.law, make_finish(variant.law, is_simple_scene=False, has_clumps=variant.has_clumps)
-    return make_surface_kernel(law, finish, variant.has_clumps) if law.spins else make_centre_kernel(law, finish)
+    return (
+        make_surface_kernel(law, finish, variant.has_clumps, variant.has_one_mesh)
+        if law.spins
+        else make_centre_kernel(law, finish)
+    )
 
 
 def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:

@@ -5,7 +5,7 @@ Each candidate has a *culling plane* that its whole triangle lies behind. A sphe
 
 import warp as wp
 
-from warp_examples.core.intrinsics import lowest_bit
+from warp_examples.core.intrinsics import keep_rolled, lowest_bit
 from warp_examples.core.split import SplitVector
 from warp_examples.dem.data.meshes import Candidate, NearParticle, Triangle, from_middle, rounding_margin
 from warp_examples.dem.data.model import Model, history_dt
@@ -35,6 +35,7 @@ class Sphere:
 class View:
     """One image of a sphere's centre, as one body sees it."""
 
+    is_only: bool  # whether every candidate is known to have this view
     body: int
     image: wp.vec3i
     wall: int  # whose pose is the body's
@@ -69,7 +70,7 @@ def sphere_in(model: Model, particles: Particles, row: int, k: int) -> Sphere:
 @wp.func
 def view_for(model: Model, sphere: Sphere, candidate: Candidate, last: View) -> View:
     """The view for a candidate. A particle's candidates nearly always share one, so `last` is reused if it fits."""
-    if candidate.body == last.body and candidate.image == last.image:
+    if last.is_only or (candidate.body == last.body and candidate.image == last.image):
         return last
     body = model.meshes.bodies[candidate.body]
     view = View()
@@ -93,9 +94,11 @@ def first_view(model: Model, sphere: Sphere, near_particle: NearParticle) -> Vie
     return view_for(model, sphere, model.mesh_lists.candidates[near_particle.first_candidate], no_view)
 
 
-@wp.func
-def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
-    return passes_through(triangle, view.local, view.last_move, CROSSING_MARGIN * sphere.grain.radius)
+@wp.func(inline=False)
+def crossed_in_last_step(
+    triangles: wp.array[Triangle], index: int, end: SplitVector, move: wp.vec3, margin: float
+) -> bool:
+    return passes_through(triangles[index], end, move, margin)
 
 
 @wp.func
@@ -125,10 +128,14 @@ def cull(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) 
     culled.own_first = first + team.member
     culled.end = first + wp.min(candidate.alike, 32 * team.size)
     bit = wp.uint32(1)
-    for index in range(culled.own_first, culled.end, team.size):
-        if wp.dot(_load_plane(model.mesh_lists.culling_planes, index), culled.view.from_middle) < culled.view.reach:
-            culled.remaining |= bit
-        bit += bit
+    for start in range(culled.own_first, culled.end, 4 * team.size):
+        keep_rolled()
+        for offset in range(4):  # Four loads wait together.
+            index = start + offset * team.size
+            plane = _load_plane(model.mesh_lists.culling_planes, wp.min(index, culled.end - 1))
+            if wp.dot(plane, culled.view.from_middle) < culled.view.reach and index < culled.end:
+                culled.remaining |= bit
+            bit += bit
     return culled
 
 

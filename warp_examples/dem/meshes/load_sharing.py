@@ -149,7 +149,7 @@ def _balance_few(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
     return True
 
 
-@wp.func
+@wp.func(inline=False)
 def _rebalance(face_contacts: wp.array[FaceContact], start: LoadSharing) -> LoadSharing:
     """Move the loads towards the exact ones, and unload any contact that would have to pull."""
     sharing = start
@@ -197,7 +197,7 @@ def _narrowing_at(face_contact: FaceContact, depth: float) -> tuple[float, float
     return bound - excess * excess, (1.0 - 2.0 * excess) * _WIDTH_MARGIN / _CURVATURE * radius / overlap
 
 
-@wp.func
+@wp.func(inline=False)
 def review_width(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> tuple[float, float]:
     """The narrowing that suits the whole indentation by these loads, and the `softening` that goes with it."""
     total = float(0.0)
@@ -233,6 +233,8 @@ def share_load(team: Team, face_contacts: wp.array[FaceContact], count: int, nar
     sharing.loads = 1
     sharing.greatest = face_contacts[0].indentation
     sharing.narrowing = narrowing
+    if count == 1:
+        return sharing
     if narrowing == 0.0:
         alone, _rate = _narrowing_at(face_contacts[0], 0.0)
         sharing.narrowing = alone

@@ -53,14 +53,14 @@ _SETTLED_NARROWING = 1.0e-3
 
 
 @wp.func
-def _went_through(sphere: Sphere, triangle: Triangle, view: View, distance: float) -> bool:
+def _went_through(sphere: Sphere, triangles: wp.array[Triangle], index: int, view: View, distance: float) -> bool:
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
     margin = culling.CROSSING_MARGIN * sphere.grain.radius
     if distance < margin:
         return sphere.history_dt > 0.0
     if distance * distance > 4.0 * wp.length_sq(view.last_move):
         return False
-    return culling.crossed_in_last_step(sphere, triangle, view)
+    return culling.crossed_in_last_step(triangles, index, view.local, view.last_move, margin)
 
 
 @wp.func
@@ -98,7 +98,7 @@ def _speed_in_wedge(
 
 
 @functools.cache
-def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -> wp.Kernel:
+def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, has_one_mesh: bool) -> wp.Kernel:
     """Build `dem_meshes` for a law that meets walls with particle surfaces. `finish` is from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
     face_contact_at, damper_of, is_apart = make_indentations(law)
@@ -114,7 +114,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
         candidate = model.mesh_lists.candidates[index]
         triangle = model.meshes.triangles[candidate.triangle]
         apart = from_triangle(triangle, view.local)
-        if _went_through(sphere, triangle, view, apart.distance.high):
+        if _went_through(sphere, model.meshes.triangles, candidate.triangle, view, apart.distance.high):
             report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
         reach = sphere.grain.radius
         if wp.static(acts_across_gaps):
@@ -241,7 +241,9 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
             normal = wp.normalize(tilted)
             place = ContactPlace(sphere.position, sphere.anchor, face_contact.direction, face_contact.distance)
             own = _own_point(model, sphere, start, face_contact)
-            acting = acting_on_mesh(model, sphere.k, number, sphere.grain, place, own)
+            acting = own
+            if wp.static(not has_one_mesh):
+                acting = acting_on_mesh(model, sphere.k, number, sphere.grain, place, own)
             on_wall = place_on_wall(model, sphere.k, acting, normal)
             contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.history_dt)
             key = wall_key(face_contact.wall, contact.normal)
@@ -318,6 +320,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool) -
             sphere = culling.sphere_in(model, particles, near.row, k)
             sphere.grain = load_grain(model, particles, near.row, sphere.position)
             view = culling.first_view(model, sphere, near)
+            view.is_only = wp.static(has_one_mesh)
             storage = contact_storage.storage_for(model.mesh_lists, near, team, work.spacing)
             address, count = find_contacts(model, constants, team, sphere, near, view, storage)
             face_contacts = wp.array(ptr=address, shape=(count,), dtype=FaceContact)
