@@ -50,6 +50,8 @@ class Simulation(ABC):
     """Frames submitted since the original start."""
     count_changes = False
     """Whether particles enter or leave. If so `count` may be 0, and reading it waits for the device."""
+    threads = 1
+    """The most CPU threads that kernels run on. A subclass that can use several takes `threads=` too."""
     graphed = True
     """Set it to False to launch every kernel separately, as some profilers need."""
 

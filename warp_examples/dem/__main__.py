@@ -23,6 +23,7 @@ EXAMPLE = Example(
     remarks=lambda solver: [overlap_remark(solver.summary()["largest_overlap"], solver.scene.resolved().overlap_limit)],
     contacts=lambda solver: solver.contacts(),
     mpi_solver=MpiSolver,
+    has_threads=True,
 )
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
+from warp_examples.core.threads.cores import ThreadCount, thread_limit
 from warp_examples.dem.access.arrays import Arrays, require_write_back
 from warp_examples.dem.access.gravity import change_gravity
 from warp_examples.dem.access.walls import LiveWalls
@@ -70,6 +71,7 @@ class Solver(Simulation):
 
     Args:
         device: By default a GPU, if there is one.
+        threads: The most CPU threads to use. By default, one for each core that the process may use.
         lean: Whether to use the layout that saves memory. By default, only if the other does not fit.
         reserve: Device memory to leave free [bytes a particle].
     """
@@ -78,16 +80,25 @@ class Solver(Simulation):
     _ranks = Ranks()
 
     @checks_arguments
-    def __init__(self, scene: Scene, device: Any = None, *, lean: bool | None = None, reserve: Amount = 0) -> None:
+    def __init__(
+        self,
+        scene: Scene,
+        device: Any = None,
+        *,
+        threads: ThreadCount | None = None,
+        lean: bool | None = None,
+        reserve: Amount = 0,
+    ) -> None:
         self.scene: Scene = frozen_copy(scene, Scene)
         resolved = self._resolved = self.scene.resolved()
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
+        self.threads = thread_limit(threads, self.device, self._ranks.size)
         checkpoint = checkpoint_of(self.scene)
         self._time_remainder, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
         """The `stamp_of` each state file that this run was resumed from or has saved, and so may replace."""
         with wp.ScopedDevice(self.device):
-            budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve))
+            budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve), self.threads)
             engine = self._engine = self._make_engine(budget, checkpoint)
             self._graph_version = engine.graph_version
             self._summary = summary.Summary(engine)

@@ -1,10 +1,14 @@
 """Leapfrog (kick, drift, kick), with every body pulled by every other."""
 
+from itertools import product
+
 import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root
 from warp_examples.core.reduce import contribute
 from warp_examples.core.rounding import dithered_add, rounding_offset
+from warp_examples.core.threads import atomics
+from warp_examples.core.threads.share import Share, task_of
 
 wp.set_module_options({"enable_backward": False, "fast_math": True})
 
@@ -63,17 +67,19 @@ def is_resolved(bodies: Bodies, i: int, acceleration: wp.vec3, dt: float) -> boo
     return wp.length(dt * (acceleration - before[:3])) <= _MOST_CHANGE_OF_KICK * wp.sqrt(speed_squared)
 
 
-def make_pull_and_kick(with_potential: bool) -> wp.Kernel:
+def make_pull_and_kick(with_potential: bool, on_cpu: bool) -> wp.Kernel:
     """Build the force kernel. The potential costs a fifth more, so only a frame's last step updates it."""
 
-    @wp.kernel(name="pull_and_kick" + "_with_potential" * with_potential)
-    def kernel(bodies: Bodies, softening_squared: float, dt: float, k: int, first: int) -> None:
-        i = first + wp.tid()
+    @wp.kernel(name="pull_and_kick" + "_with_potential" * with_potential + "_on_cpu" * on_cpu)
+    def kernel(share: Share, bodies: Bodies, softening_squared: float, dt: float, k: int, first: int) -> None:
+        i = first + task_of(share, wp.tid())
         here = bodies.point[i][:3]
         total = wp.vec4()
         for start in range(0, bodies.count, TILE):
-            # The threads of a block fetch a tile into shared memory together, and each then reads all of it.
-            tile = wp.tile_load(bodies.point, shape=TILE, offset=start, storage="shared")
+            if wp.static(on_cpu):
+                tile = bodies.point[start : start + TILE]
+            else:  # The threads of a block fetch a tile into shared memory together, and each then reads all of it.
+                tile = wp.tile_load(bodies.point, shape=TILE, offset=start, storage="shared")
             pull = wp.vec3()
             potential = float(0.0)
             for j in range(TILE):
@@ -86,7 +92,7 @@ def make_pull_and_kick(with_potential: bool) -> wp.Kernel:
             total += wp.vec4(pull.x, pull.y, pull.z, potential)  # summing by tiles keeps the rounding error small
         if i < bodies.count:
             if not is_resolved(bodies, i, total[:3], dt):
-                wp.atomic_min(bodies.unresolved, 0, i)
+                atomics.minimum(bodies.unresolved, 0, i)
             if wp.static(not with_potential):
                 total.w = bodies.field[i].w
             bodies.field[i] = total
@@ -95,7 +101,7 @@ def make_pull_and_kick(with_potential: bool) -> wp.Kernel:
     return kernel
 
 
-pull_and_kick = {with_potential: make_pull_and_kick(with_potential) for with_potential in (False, True)}
+pull_and_kick = {choices: make_pull_and_kick(*choices) for choices in product((False, True), repeat=2)}
 
 
 @wp.kernel

@@ -7,18 +7,23 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import watchdog
+from warp_examples.core.checks import checks_arguments
 from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
 from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Reader, Simulation
+from warp_examples.core.threads.cores import ThreadCount, thread_limit
+from warp_examples.core.threads.launches import Threads
+from warp_examples.core.threads.pool import compile_pool
 from warp_examples.errors import SimulationError
 from warp_examples.nbody import kernels
 from warp_examples.nbody.scenes import SETTINGS, Scene
 from warp_examples.stepping.loop import HostFlag
 
 _WORK_IN_AN_INTERACTION = 1e-3  # in DEM particle-steps; see `core/watchdog.py`
+_BODIES_FOR_A_THREAD = 64  # With fewer for each, more CPU threads would only slow a step down.
 
 
 class Solver(Simulation):
@@ -26,11 +31,16 @@ class Solver(Simulation):
 
     fields: ClassVar = {"speed": "", "binding": ""}
 
-    def __init__(self, scene: Scene, device: Any = None, *, reserve: int = 0) -> None:
+    @checks_arguments
+    def __init__(
+        self, scene: Scene, device: Any = None, *, threads: ThreadCount | None = None, reserve: int = 0
+    ) -> None:
         scene = self.scene = frozen_copy(scene, Scene)
         self.device, self.count = checked_device(device, has_loops=False), scene.count
         self.dt, self.steps_per_frame, self.frame = scene.dt, scene.steps_per_frame, scene.frame
         require_memory(self.count, lambda count: self.footprint(scene, count) + reserve * count, self.device)
+        self.threads = thread_limit(threads, self.device)
+        self._threads = Threads(max(1, min(self.threads, self.count // _BODIES_FOR_A_THREAD)))
         self._softening_squared = max(scene.softening, scene.least_softening) ** 2
         padding = ((0, -self.count % kernels.TILE), (0, 0))
         bodies = self.bodies = kernels.Bodies()
@@ -60,6 +70,7 @@ class Solver(Simulation):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         wp.load_module(kernels, device=device, block_dim=kernels.TILE if device.is_cuda else 1)
+        compile_pool(device)
 
     def _work_in_a_step(self) -> float:
         return self.count * self.count * _WORK_IN_AN_INTERACTION
@@ -69,9 +80,12 @@ class Solver(Simulation):
         threads = self.bodies.point.size if self.device.is_cuda else self.count  # whole blocks load the tiles
         share = min(1.0, watchdog.most_work(self.device) / self._work_in_a_step())
         at_once = math.ceil(share * threads / kernels.TILE) * kernels.TILE
+        kernel = kernels.pull_and_kick[with_potential, self.device.is_cpu]
         for first in range(0, threads, at_once):
-            kernel, inputs = kernels.pull_and_kick[with_potential], [self.bodies, self._softening_squared, dt, k, first]
-            wp.launch(kernel, min(at_once, threads - first), inputs, device=self.device, block_dim=kernels.TILE)
+            inputs = [self.bodies, self._softening_squared, dt, k, first]
+            self._threads.launch(
+                kernel, min(at_once, threads - first), inputs, device=self.device, block_dim=kernels.TILE
+            )
             if self._frame_is_too_long():
                 watchdog.end_launch(self.device)
 

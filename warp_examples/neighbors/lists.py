@@ -14,6 +14,7 @@ each in a single sweep. A particle whose list overflows searches its cells in ev
 import warp as wp
 
 from warp_examples.core.intrinsics import lowest_bit
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.neighbors.grid import COLUMNS, Grid, slot_at, slots_in, stencil_around
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.neighbors.reach import SLOTS_IN_A_MASK, pop_slot, within_reach
@@ -54,8 +55,8 @@ def _load_one(records: wp.array2d[Record], i: int, index: int, word: int) -> int
 
 
 @wp.kernel
-def list_neighbors(search: Search) -> None:
-    i = wp.tid()
+def list_neighbors(share: Share, search: Search) -> None:
+    i = task_of(share, wp.tid())
     if i >= search.common.live[0]:
         return
     if search.schedule.faulted[0] != 0:
@@ -165,7 +166,7 @@ class NeighborLists:
     """Lists of `slots` neighbours each, a multiple of 4 from 8 to 1,016, within `cutoff` [m] and the skin."""
 
     def __init__(self, particles: ParticleStore, schedule: Schedule, cutoff: float, tuning: Tuning, slots: int) -> None:
-        self._capacity = particles.capacity
+        self._capacity, self._threads = particles.capacity, particles.threads
         self._sorter = Sorter(particles, schedule, _POINTS, cutoff, tuning, _TABLE_SIZE, by_id=True)
         search = self.search = Search()
         search.common, search.schedule, search.grid = particles.on_device, schedule, self._sorter.grid
@@ -181,4 +182,4 @@ class NeighborLists:
         self._sorter.launch_find_extremes()
         self._sorter.launch_plan()
         self._sorter.launch_order(self.search.neighbors)
-        wp.launch(list_neighbors, self._capacity, [self.search])
+        self._threads.launch(list_neighbors, self._capacity, [self.search])

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 import warp as wp
 
 from warp_examples.core import reduce
+from warp_examples.core.threads.pool import compile_pool
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.neighbors import plan
 from warp_examples.neighbors.grid import Grid, Level, cell_of, entry_of, level_of
 from warp_examples.neighbors.sizes import SizeClass, most_numerous
@@ -101,9 +103,15 @@ def order_by_id(schedule: Schedule, common: Common, grid: Grid, spare: Particles
 
 @wp.kernel
 def move_particles(
-    common: Common, grid: Grid, current: Particles, spare: Particles, scratch: Scratch, old_rows: wp.array[wp.int32]
+    share: Share,
+    common: Common,
+    grid: Grid,
+    current: Particles,
+    spare: Particles,
+    scratch: Scratch,
+    old_rows: wp.array[wp.int32],
 ) -> None:
-    old_row = wp.tid()
+    old_row = task_of(share, wp.tid())
     if old_row >= common.live[0]:
         return
     position = load(spare.position, old_row)
@@ -132,6 +140,7 @@ def compile_sorting(device: wp.Device) -> None:
     """Load the kernels that every solver with sorted particles uses."""
     for module in (count_cells.module, plan, loop, lattice, export, reduce):
         wp.load_module(module, device=device, block_dim=256 if device.is_cuda else 1)
+    compile_pool(device)
 
 
 def copied_anchors(capacity: int, classes: Sequence[SizeClass], count_changes: bool = False) -> int:
@@ -223,6 +232,6 @@ class Sorter:
         if self._by_id:
             wp.launch(note_ids, capacity, [rows, grid, spare, scratch])
             wp.launch(order_by_id, capacity, [schedule, rows, grid, spare, scratch])
-        wp.launch(move_particles, capacity, [rows, grid, current, spare, scratch, old_rows])
+        particles.threads.launch(move_particles, capacity, [rows, grid, current, spare, scratch, old_rows])
         if self._count_changes:
             wp.launch(recount, 1, [rows, grid])

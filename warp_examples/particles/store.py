@@ -12,10 +12,12 @@ import warp as wp
 from numpy.typing import ArrayLike
 
 from warp_examples.core.simulation import Reader
+from warp_examples.core.threads.launches import Threads
 from warp_examples.particles.columns import ID, Column, Particles, records_for, store_record
 from warp_examples.particles.records import RECORD_BYTES, Record
 from warp_examples.particles.space import Space, from_fixed, to_fixed
 
+ROWS_FOR_A_THREAD = 256  # With fewer rows for each, more CPU threads would only slow a step down.
 _READ_AHEAD = 3  # searches read anchors in fours
 
 
@@ -69,7 +71,9 @@ class ParticleStore:
         device: wp.Device,
         extra_anchors: int = 0,
         has_ghosts: bool = False,
+        thread_limit: int = 1,
     ) -> None:
+        self.thread_limit = thread_limit
         self.columns, self.space, self.device, self.has_ghosts = columns, space, device, has_ghosts
         self.records = records_for(columns)
         self.count = 0
@@ -83,6 +87,8 @@ class ParticleStore:
         self.on_device.ghosts = wp.zeros(capacity if has_ghosts else 0, wp.uint8, device=device)
 
     def _allocate(self, capacity: int) -> None:
+        self.threads = Threads(max(1, min(self.thread_limit, capacity // ROWS_FOR_A_THREAD)))
+        """The CPU threads for kernels that work on these particles."""
         self.capacity = capacity
         self.current, self.spare = Particles(), Particles()
         for copy in (self.current, self.spare):

@@ -43,3 +43,5 @@ class Example:
     """The solver for several ranks, which only DEM has."""
     remarks: Callable[[Any], Sequence[str]] | None = None
     """Lines about a solver that end the printed summary."""
+    has_threads: bool = False
+    """Whether the solver takes `threads=`, the most CPU threads to use."""

@@ -66,16 +66,23 @@ def _recorder(
 
 
 def _start(
-    example: Example, job: Job, device: wp.Device, recorder: timing.Recorder, outputs: list[Output], ranks: Ranks
+    example: Example,
+    job: Job,
+    device: wp.Device,
+    recorder: timing.Recorder,
+    outputs: list[Output],
+    ranks: Ranks,
+    threads: int | None,
 ) -> Simulation:
     with recorder.startup("compile"), ranks.first_on_each_machine():
         (example.solver if ranks.size == 1 else example.mpi_solver).compile(job.scene, device)
     with recorder.startup("allocate"):
         solver: Simulation
+        settings = {"reserve": job.reserve, **({"threads": threads} if example.has_threads else {})}
         if ranks.size == 1:
-            solver = example.solver(job.scene, device, reserve=job.reserve)
+            solver = example.solver(job.scene, device, **settings)
         else:
-            solver = example.mpi_solver(job.scene, ranks, device, reserve=job.reserve)
+            solver = example.mpi_solver(job.scene, ranks, device, **settings)
             recorder.note(ranks_on_device=ranks.ranks_on(device))
         for output in outputs:
             output.attach(solver, recorder)
@@ -83,6 +90,8 @@ def _start(
         solver.graphed = not recorder.kernels_need_plain_launches
         solver.capture()
     recorder.note(steps_per_frame=solver.steps_per_frame, dt=solver.dt, **solver.describe())
+    if device.is_cpu:
+        recorder.note(threads=solver.threads)
     if solver.count_changes:
         recorder.note(count_changes=True)
     return solver
@@ -114,7 +123,7 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding], ran
         outputs = Outputs(example, options, job, device, ranks, claims, closing)
         end_if_asked()
         with _recorder(example, options, job, device, queue, ranks) as recorder:
-            solver = _start(example, job, device, recorder, outputs.in_order, ranks)
+            solver = _start(example, job, device, recorder, outputs.in_order, ranks, options.threads)
             for output in outputs.to_retry:
                 if output.wants(job.first_frame - 1):
                     output.write(job.first_frame - 1)

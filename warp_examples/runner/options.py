@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from timing.cli.parser import Parser, path_argument
 from timing.support.outputs import is_same_file
+from warp_examples.core.threads.cores import MOST_THREADS
 from warp_examples.errors import InputError
 from warp_examples.files.compressed import SUFFIXES
 from warp_examples.files.particles import READING_KEYS
@@ -48,6 +49,8 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
     frames = f"the total, warm-up and resumed frames included (default: {usual})"
     add("--frames", "--num-frames", type=values.whole(0), metavar="F", help=frames)
     add("--device", metavar="D", help="cpu, cuda or cuda:1 (default: a GPU if there is one)")
+    threads = "on the CPU, use at most N threads (default: one for each core, or one for each MPI rank)"
+    add("--threads", type=values.whole(1, MOST_THREADS), metavar="N", help=threads if example.has_threads else SUPPRESS)
     add("--scene", metavar="S", help=f"{scenes} (default: the first)")
     add("--seed", type=values.whole(0), metavar="S", help="of the scene's random numbers (default: 0)")
     change = "change one of the scene's values; it may be repeated" if example.override else SUPPRESS
@@ -139,6 +142,8 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
     options = parser.parse_args(arguments)
     if options.max_in_flight and options.timing != "async":
         parser.error("--max-in-flight needs --timing async")
+    if (options.threads or 1) > 1 and not example.has_threads:
+        parser.error(f"{example.name} runs on one thread, so --threads can only be 1")
     if options.dump_every and not options.dump:
         parser.error("--dump-every needs --dump FILE")
     if options.dump and options.dump.suffix.lower() in SUFFIXES:

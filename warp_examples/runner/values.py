@@ -35,14 +35,14 @@ def count(text: str) -> int:
     raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1, such as 65536, 1e6, 250k or 4M")
 
 
-def whole(low: int) -> Callable[[str], int]:
+def whole(low: int, high: int = _LARGEST_WHOLE) -> Callable[[str], int]:
     def parse(text: str) -> int:
         try:
             value = 0 if text.strip() == "0" else count(text)
         except ArgumentTypeError:
             value = -1
-        if not low <= value <= _LARGEST_WHOLE:
-            raise ArgumentTypeError(f"{text!r} is not a whole number from {low} to {_LARGEST_WHOLE:,}")
+        if not low <= value <= high:
+            raise ArgumentTypeError(f"{text!r} is not a whole number from {low} to {high:,}")
         return value
 
     return parse

@@ -11,6 +11,7 @@ EXAMPLE = Example(
     scenes=SCENES,
     with_particles=with_particles,
     restore=restore_scene,
+    has_threads=True,
     cpu_particles=1024,
     gpu_particles=250_000,
     frames=150,

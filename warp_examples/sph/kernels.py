@@ -12,6 +12,7 @@ import warp as wp
 from warp_examples.core.intrinsics import inverse_root
 from warp_examples.core.reduce import contribute
 from warp_examples.core.rounding import dithered_add, rounding_offset
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.neighbors.lists import CROWDED, Search, load_four, next_neighbor, start_walk
 from warp_examples.particles.columns import Particles, density_of, id_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
@@ -270,8 +271,8 @@ total_compression = summed(compression)
 
 
 @wp.kernel(grid_stride=False, cuda_max_registers=_REGISTERS)
-def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
-    i = wp.tid()
+def sph_accelerate(share: Share, search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
+    i = task_of(share, wp.tid())
     if step_is_skipped(search.schedule, k):
         return
     record = load(source.velocity, i)
@@ -292,8 +293,8 @@ def sph_accelerate(search: Search, fluid: Fluid, k: int, source: Particles, targ
 
 
 @wp.kernel(grid_stride=False, cuda_max_registers=_REGISTERS)
-def sph_move(search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
-    i = wp.tid()
+def sph_move(share: Share, search: Search, fluid: Fluid, k: int, source: Particles, target: Particles) -> None:
+    i = task_of(share, wp.tid())
     if step_is_skipped(search.schedule, k):
         return
     position = load(source.position, i)

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 import warp as wp
 
+from warp_examples.core.checks import checks_arguments
 from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
 from warp_examples.core.memory import require_memory
 from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery, Surface
 from warp_examples.core.simulation import Reader, Simulation
+from warp_examples.core.threads.cores import ThreadCount, thread_limit
 from warp_examples.neighbors import lists
 from warp_examples.neighbors.lists import NeighborLists
 from warp_examples.neighbors.plan import Tuning
@@ -57,7 +59,10 @@ class Solver(Simulation):
 
     fields: ClassVar = {"speed": "m/s", "height": "m", "density": "kg/m3"}
 
-    def __init__(self, scene: Scene, device: Any = None, *, reserve: int = 0) -> None:
+    @checks_arguments
+    def __init__(
+        self, scene: Scene, device: Any = None, *, threads: ThreadCount | None = None, reserve: int = 0
+    ) -> None:
         scene = self.scene = frozen_copy(scene, Scene)
         self.device, self.count, self.frame = checked_device(device), scene.count, scene.frame
         self.steps_per_frame = scene.steps_per_frame
@@ -65,7 +70,8 @@ class Solver(Simulation):
         require_memory(self.count, lambda count: self.footprint(scene, count) + reserve * count, self.device)
 
         h = scene.smoothing
-        particles = ParticleStore(self.count, _COLUMNS, make_space(h, h, (0.0, 0.0, 0.0), self.periodic), self.device)
+        space, self.threads = make_space(h, h, (0.0, 0.0, 0.0), self.periodic), thread_limit(threads, self.device)
+        particles = ParticleStore(self.count, _COLUMNS, space, self.device, thread_limit=self.threads)
         self._particles, self._fluid = particles, _fluid_of(scene, particles.space, self.dt)
         self._loop = StepLoop(particles, self.steps_per_frame, self.frame * self.steps_per_frame, sort_every_frame=True)
         tuning = Tuning()
@@ -101,7 +107,7 @@ class Solver(Simulation):
 
     def _step(self, k: int, source: Particles, target: Particles) -> None:
         for kernel in (kernels.sph_accelerate, kernels.sph_move):
-            wp.launch(kernel, self.count, [self._lists.search, self._fluid, k, source, target])
+            self._particles.threads.launch(kernel, self.count, [self._lists.search, self._fluid, k, source, target])
 
     def launch_frame(self) -> None:
         self._loop.launch_frame(self._step, self._lists.launch_sort)

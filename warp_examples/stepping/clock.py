@@ -6,6 +6,7 @@ steps of that batch do nothing, and a sort follows. So a list is never used stal
 
 import warp as wp
 
+from warp_examples.core.threads import atomics
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import displacement, moved
@@ -68,7 +69,7 @@ class Schedule:
 @wp.func
 def report_fault(schedule: Schedule, kind: int, particle: wp.uint32, wall: int = 0) -> bool:
     """Stop the run. Only the first fault is kept: if this returns true, the caller may fill in its other fields."""
-    if wp.atomic_cas(schedule.faulted, 0, 0, 1) != 0:
+    if atomics.raise_flag(schedule.faulted) != 0:
         return False
     schedule.fault[0].kind = kind
     schedule.fault[0].step = schedule.clock[0].steps_done

@@ -18,15 +18,32 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 Total: TypeAlias = wp.vec2l
 _PART_BITS = 32
 _PARTS = float(2**_PART_BITS)
+_COPIES_APART = 8  # between those of two CPU threads, which are then not in one cache line
 
 _ADD = f"""
     auto* words = accumulator.data[(size_t)row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1))].c;
     const auto whole = wp::rint(units);
+#ifdef __CUDA_ARCH__
+    const auto add = [](wp::int64* word, wp::int64 term) {{ wp::atomic_add(word, term); }};
+#else
+    const auto add = [](wp::int64* word, wp::int64 term) {{ __atomic_fetch_add(word, term, __ATOMIC_RELAXED); }};
+#endif
     if (whole != 0)
-        wp::atomic_add(words, (wp::int64)whole);
+        add(words, (wp::int64)whole);
     if (units != whole)
-        wp::atomic_add(words + 1, (wp::int64)((units - whole) * {_PARTS}f));
+        add(words + 1, (wp::int64)((units - whole) * {_PARTS}f));
 """
+
+
+@wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    return on_gpu;
+#else
+    return cpu_thread * {_COPIES_APART};
+#endif
+""")
+def own_copy(on_gpu: int, cpu_thread: int) -> int:
+    """The copy for `add_vectors`. On a GPU any number will do, but a CPU thread must keep to the copy that it owns."""
 
 
 @wp.func_native(_ADD)
@@ -60,7 +77,10 @@ def _add_if_small(
 def add_vectors(
     accumulator: wp.array2d[Total], row: int, copy: int, first: wp.vec3, second: wp.vec3, small: float
 ) -> None:
-    """Add two vectors to six rows. `small` comes from `small_enough`, and affects only the speed."""
+    """Add two vectors to six rows. `small` comes from `small_enough`, and affects only the speed.
+
+    On a CPU this is not atomic, since six atomics would slow a step down. So `copy` must come from `own_copy`.
+    """
     if not _add_if_small(accumulator, row, copy, first, second, small):
         index = int(0)
         while index < 3:
@@ -109,15 +129,21 @@ def launch_read(accumulator: wp.array, units_in_one: float, numbers: wp.array) -
     wp.launch(read_rows, len(accumulator), [accumulator, units_in_one, numbers])
 
 
-def make_accumulator(rows: int, cells: int, device: wp.Device, fewest: int = 1) -> wp.array:
-    """A zeroed accumulator. On a GPU it has about `cells` elements, with from `fewest` to 256 copies of each row."""
+def make_accumulator(rows: int, cells: int, device: wp.Device, fewest: int = 1, threads: int = 1) -> wp.array:
+    """A zeroed accumulator. On a GPU it has about `cells` elements, with from `fewest` to 256 copies of each row.
+
+    On a CPU it has an `own_copy` for each of `threads` threads.
+    """
     copies = min(256, max(fewest, cells // max(1, rows))) if device.is_cuda else 1
+    if threads > 1:
+        copies = _COPIES_APART << (threads - 1).bit_length()
     return wp.zeros((rows, 2 ** (copies.bit_length() - 1)), Total, device=device)
 
 
 def small_enough(accumulator: wp.array, terms: int) -> float:
     """The largest term [units] that cannot overflow the parts, if a row gets this many terms between two merges."""
-    return 2.0 ** (63 - _PART_BITS) * int(accumulator.shape[1]) / terms
+    copies = int(accumulator.shape[1]) if accumulator.device.is_cuda else 1  # One CPU thread may add all the terms.
+    return 2.0 ** (63 - _PART_BITS) * copies / terms
 
 
 def launch_merge(accumulator: wp.array) -> None:

@@ -11,7 +11,10 @@ skip the *idle* pairs until they come near (`neighbors/activation.py`).
 An *entry* is one 32-bit *word*, and the springs of its contact history. The word names the *owner*, which is a row of
 the block, and its *partner*, which is any row or a wall. Threads stride over the segment's entries, so all stay busy,
 and a large particle with many contacts holds no thread up. A pair inside a block is listed once. A pair across two
-blocks is listed in both on a GPU, where blocks run at once, and only in the earlier on a CPU.
+blocks is listed in both on a GPU, where blocks run at once.
+
+On a CPU each thread takes one *part*, a run of consecutive blocks, in order (`neighbors/parts.py`). A pair across two
+blocks of one part is listed only in the earlier, and a pair across two parts in both. So no two threads add to one sum.
 """
 
 import warp as wp
@@ -55,6 +58,7 @@ class ContactList:
     near_rows: int  # a partner is far from this offset on
     sections: wp.array2d[wp.int32]  # by block: each section's count, and later where its next entry goes
     counters: wp.array[wp.int64]
+    part_of_block: wp.array[wp.int32]  # empty unless there are several CPU threads
 
 
 @wp.func_native("return words.data[entry];")
@@ -134,10 +138,26 @@ def comes_first(radius: float, own_id: wp.uint32, other_radius: float, other_id:
     return _order_key(radius, own_id) < _order_key(other_radius, other_id)
 
 
+@wp.func_native("""
+#ifndef __CUDA_ARCH__
+    if (contact_list.part_of_block.data)
+        return contact_list.part_of_block.data[row >> contact_list.block_shift];
+#endif
+    return 0;
+""")
+def part_of(contact_list: ContactList, row: int) -> int: ...
+
+
+@wp.func
+def is_listed_once(contact_list: ContactList, row: int, other: int) -> bool:
+    """Whether a pair of these rows has only one entry even if they are in two blocks."""
+    return contact_list.both_sides == 0 and part_of(contact_list, row) == part_of(contact_list, other)
+
+
 @wp.func
 def block_adds_to_row(contact_list: ContactList, first_row: int, row: int) -> bool:
     """Whether the block that starts at `first_row` adds its pairs' forces to this row."""
-    return contact_list.both_sides == 0 or (row ^ first_row) >> contact_list.block_shift == 0
+    return is_listed_once(contact_list, first_row, row) or (row ^ first_row) >> contact_list.block_shift == 0
 
 
 @wp.func_native("""

@@ -2,6 +2,7 @@
 
 import warp as wp
 
+from warp_examples.core.threads import atomics
 from warp_examples.dem.laws.law import Contact
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load, pack, store, vector_of
@@ -33,7 +34,7 @@ def note_contact(
     observations: Observations, first: int, second: int, wall: int, contact: Contact, force: wp.vec3, bond_load: float
 ) -> None:
     if observations.contacts.shape[0] > 0:
-        place = wp.atomic_add(observations.contact_count, 0, 1)
+        place = atomics.add(observations.contact_count, 0, 1)
         if place < observations.contacts.shape[0]:
             record = ContactRecord(first, second, wall, contact.overlap, contact.normal, force, bond_load)
             observations.contacts[place] = record

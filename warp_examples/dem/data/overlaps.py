@@ -7,6 +7,7 @@ largest depth so far. Few exceed it, so that one comparison is all that a step u
 import numpy as np
 import warp as wp
 
+from warp_examples.core.threads import atomics
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import Schedule, report_fault, steps_taken
 from warp_examples.stepping.faults import OVERLAP_WITH_PARTICLE, OVERLAP_WITH_WALL
@@ -48,7 +49,7 @@ def record_overlap(
 ) -> None:
     """Keep the depth if it is the largest so far. In a step, a depth over the limit is a fault."""
     first = wp.min(bodies.particle, bodies.other)
-    wp.atomic_max(largest.deepest, 0, wp.int64(wp.cast(depth, wp.int32)) << wp.int64(32) | wp.int64(~first))
+    atomics.maximum_long(largest.deepest, 0, wp.int64(wp.cast(depth, wp.int32)) << wp.int64(32) | wp.int64(~first))
     if depth > largest.limit and not observing:
         kind = wp.where(bodies.wall == NO_ID, OVERLAP_WITH_PARTICLE, OVERLAP_WITH_WALL)
         if report_fault(schedule, kind, first, bodies.wall):

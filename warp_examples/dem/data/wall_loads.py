@@ -62,7 +62,7 @@ def _first_row(loads: Loads, wall: int, observing: bool) -> int:
 
 @wp.func
 def add_wall_force(loads: Loads, on_wall: WallForce, copy: int, observing: bool) -> None:
-    """Add the reaction to a wall force to the wall's totals. `copy` should differ between threads."""
+    """Add the reaction to a wall force to the wall's totals. `copy` comes from `own_copy`."""
     torque = on_wall.moment + wp.cross(on_wall.lever, on_wall.force)
     first = _first_row(loads, on_wall.wall, observing)
     force_units = -loads.per_newton * on_wall.force

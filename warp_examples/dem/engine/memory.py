@@ -49,13 +49,14 @@ def rows_on_a_rank(own: float) -> int:
 
 @dataclass(frozen=True)
 class MemoryBudget:
-    """Chooses the capacity, in rows of particles, and the layout. `lean` and `reserve` are as for `Solver`."""
+    """Chooses the capacity, in rows of particles, and the layout. The last three fields are as for `Solver`."""
 
     scene: ResolvedScene
     device: wp.Device
     ranks: Ranks
     lean: bool | None
     reserve: int
+    threads: int
 
     def _needs(self, capacity: int, layout: Layout) -> int:
         return footprint(self.scene, capacity, layout) + self.reserve * capacity

@@ -18,7 +18,7 @@ from warp_examples.dem.laws.custom.forces import NO_FORCES
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
 from warp_examples.dem.meshes.surface_forces import make_surface_kernel
-from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search
+from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search, parts
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step import group_sums
@@ -133,6 +133,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
     modules += [make_step_kernel(chosen).module, make_step_kernel(chosen.observer).module]
     optional = (
         (chosen.law.springs, history_kernels),
+        (device.is_cpu, parts),
         (scene.primitives, primitives),
         (scene.meshes, mesh_bodies),
         (scene.meshes, work_assignment),

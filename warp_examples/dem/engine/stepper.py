@@ -60,7 +60,8 @@ class Stepper:
 
         def meshes(summing_groups: bool = False) -> None:
             inputs = [model, self.laws.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
-            wp.launch(plans.mesh_kernel(self.variant), contacts.mesh_threads, inputs, block_dim=mesh_search.BLOCK)
+            kernel, tasks = plans.mesh_kernel(self.variant), contacts.mesh_threads
+            contacts.cpu_threads.launch(kernel, tasks, inputs, alone=summing_groups, block_dim=mesh_search.BLOCK)
 
         def sum_groups() -> None:
             kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian)
@@ -87,4 +88,4 @@ class Stepper:
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
-        wp.launch(kernel, self.contacts.threads, inputs)
+        self.contacts.launch_by_parts(kernel, inputs)

@@ -6,6 +6,8 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core import split
+from warp_examples.core.threads.share import Share, items_of, task_of
+from warp_examples.dem.data.accumulators import own_copy
 from warp_examples.dem.data.contact_list import NEAR_PARTICLES, load_spring, store_spring, store_word
 from warp_examples.dem.data.contacts import force_of, note_wall_contact, record_wall_overlap, wall_contact
 from warp_examples.dem.data.force_sums import Effect
@@ -49,7 +51,13 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
 
     @wp.func
     def effect_of_planes(
-        model: Model, constants: wp.array[Constants], sphere: Sphere, number: int, rest: Rest, observing: bool
+        model: Model,
+        constants: wp.array[Constants],
+        sphere: Sphere,
+        number: int,
+        rest: Rest,
+        thread: int,
+        observing: bool,
     ) -> Effect:
         effect = Effect()
         for place in range(3):
@@ -77,7 +85,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             on_wall.normal_force = share * response.normal
             effect.force += on_wall.force
             effect.energy += share * response.energy
-            copy = int(sphere.grain.id)
+            copy = own_copy(int(sphere.grain.id), thread)
             add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
             record_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
@@ -86,6 +94,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
+        share: Share,
         model: Model,
         wall_constants: wp.array2d[Constants],
         k: int,
@@ -97,7 +106,8 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
     ) -> None:
         if pass_is_skipped(model, k, observing):
             return
-        for number in range(wp.tid(), int(model.contact_list.counters[NEAR_PARTICLES]), threads):
+        start, end, step = items_of(task_of(share, wp.tid()), threads, int(model.contact_list.counters[NEAR_PARTICLES]))
+        for number in range(start, end, step):
             near_particle = model.mesh_lists.near_particles[number]
             sphere = sphere_in(model, particles, near_particle.row, k)
             sphere.grain = load_grain(model, particles, near_particle.row, sphere.position)
@@ -105,7 +115,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             if near_particle.history_count > 0:
                 before = load_spring(model.contact_list.springs, near_particle.history_at, 0)
             proxy, rest = follow(model, sphere, near_particle, before)
-            effect = effect_of_planes(model, wall_constants[0], sphere, number, rest, observing)
+            effect = effect_of_planes(model, wall_constants[0], sphere, number, rest, share.thread, observing)
             if not observing:
                 _keep_proxy(model, number, sphere.grain.id, proxy, rest)
             is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)

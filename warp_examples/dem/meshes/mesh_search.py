@@ -6,6 +6,8 @@ the keys and the springs of its mesh contacts. A step reads one range and writes
 
 import warp as wp
 
+from warp_examples.core.threads import atomics
+from warp_examples.core.threads.share import Share, items_of, task_of
 from warp_examples.dem.data.contact_list import (
     CANDIDATES,
     ENTRIES,
@@ -69,9 +71,9 @@ def _nearby(search: MeshSearch, body: MeshBody, row: int) -> Nearby:
 
 
 @wp.kernel
-def find_rows_to_query(search: MeshSearch) -> None:
+def find_rows_to_query(share: Share, search: MeshSearch) -> None:
     """Gather the few rows that need a tree, so that the threads that query one are side by side."""
-    row = wp.tid()
+    row = task_of(share, wp.tid())
     if row >= search.common.live[0] or halted(search.schedule):
         return
     search.mesh_lists.near_particle_of[row] = NOT_NEAR
@@ -83,7 +85,7 @@ def find_rows_to_query(search: MeshSearch) -> None:
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
             _periods, point = image_in_body(search.common.space, search.poses, body, nearby, number)
             if clearance_at(search.meshes, body, from_middle(body, point)) <= nearby.reach:
-                place = int(wp.atomic_add(search.contact_list.counters, ROWS_TO_QUERY, wp.int64(1)))
+                place = int(atomics.add_long(search.contact_list.counters, ROWS_TO_QUERY, wp.int64(1)))
                 search.mesh_lists.rows_to_query[place] = row
                 return
 
@@ -138,12 +140,13 @@ def _are_of_several_walls(meshes: Meshes, candidates: wp.array[Candidate]) -> in
 
 
 @wp.kernel
-def find_candidates(search: MeshSearch, threads: int) -> None:
+def find_candidates(share: Share, search: MeshSearch, threads: int) -> None:
     """Make a `NearParticle` for each row to query that has candidates, and store the candidates if they fit."""
     counters = search.contact_list.counters
     first_few = wp.zeros(_FEW, dtype=Candidate)
     first_planes = wp.zeros(_FEW, dtype=wp.vec4)
-    for query_number in range(wp.tid(), int(counters[ROWS_TO_QUERY]), threads):
+    start, end_of_queries, step = items_of(task_of(share, wp.tid()), threads, int(counters[ROWS_TO_QUERY]))
+    for query_number in range(start, end_of_queries, step):
         near_particle = NearParticle()
         near_particle.row = search.mesh_lists.rows_to_query[query_number]
         if is_frozen(search.particles, near_particle.row):
@@ -151,7 +154,7 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
         near_particle.candidates = _query_trees(search, near_particle.row, first_few, first_planes)
         if near_particle.candidates == 0:
             continue
-        first = wp.atomic_add(counters, CANDIDATES, wp.int64(near_particle.candidates))
+        first = atomics.add_long(counters, CANDIDATES, wp.int64(near_particle.candidates))
         near_particle.first_candidate = int(first)
         if first + wp.int64(near_particle.candidates) <= wp.int64(search.mesh_lists.candidates.shape[0]):
             end = near_particle.first_candidate + near_particle.candidates
@@ -167,9 +170,9 @@ def find_candidates(search: MeshSearch, threads: int) -> None:
             near_particle.meets_several_walls = _are_of_several_walls(search.meshes, own)
         if search.contact_list.springs.shape[1] > 0:
             capacity = wp.int64(wp.min(near_particle.candidates, MOST_LOADS))
-            near_particle.history_at = wp.atomic_add(counters, ENTRIES, capacity + capacity)
+            near_particle.history_at = atomics.add_long(counters, ENTRIES, capacity + capacity)
             near_particle.next_history_at = near_particle.history_at + capacity
-        number = int(wp.atomic_add(counters, NEAR_PARTICLES, wp.int64(1)))
+        number = int(atomics.add_long(counters, NEAR_PARTICLES, wp.int64(1)))
         search.mesh_lists.near_particles[number] = near_particle
         search.mesh_lists.near_particle_of[near_particle.row] = number
 

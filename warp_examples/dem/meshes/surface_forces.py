@@ -12,6 +12,8 @@ import warp as wp
 from warp_examples.core import split
 from warp_examples.core.reduce import lanes, lanes_that, rejoin
 from warp_examples.core.split import Split
+from warp_examples.core.threads.share import Share, items_of, task_of
+from warp_examples.dem.data.accumulators import own_copy
 from warp_examples.dem.data.contact_list import store_word
 from warp_examples.dem.data.contacts import (
     force_of,
@@ -217,6 +219,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
         start: View,
         face_contacts: wp.array[FaceContact],
         sharing: LoadSharing,
+        thread: int,
         observing: bool,
     ) -> tuple[NearParticle, Effect]:
         """Put each loaded face contact through the law, and give it its share of the result."""
@@ -279,7 +282,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             on_wall.force = force
             on_wall.moment = torque + wp.cross(face_contact.distance * face_contact.direction, force)
             on_wall.normal_force = share * response.normal
-            copy = int(sphere.grain.id)
+            copy = own_copy(int(sphere.grain.id), thread)
             add_wall_load(model.loads, model.poses, sphere.k, on_wall, contact, copy, model.dt, observing)
             record_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
@@ -292,6 +295,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
+        share: Share,
         model: Model,
         wall_constants: wp.array2d[Constants],
         k: int,
@@ -305,7 +309,8 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
         work = assign_work(model.contact_list)
         if pass_is_skipped(model, k, observing):
             return
-        for first_slot in range(wp.tid() - wp.tid() % lanes(), work.slots, threads):
+        start, end, step = items_of(task_of(share, wp.tid()) - wp.tid() % lanes(), threads, work.slots)
+        for first_slot in range(start, end, step):
             number, team = work_in_slot(work, model.mesh_lists, first_slot + wp.tid() % lanes())
             if wp.static(has_clumps):
                 if summing_groups and number != NOT_NEAR:
@@ -351,7 +356,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
                     add_to_groups(model, sphere, near.row, face_contacts, sharing)
             if team.member == 0 and not summing_groups:
                 after, effect = apply_loads(
-                    model, constants, sphere, number, near, view, face_contacts, sharing, observing
+                    model, constants, sphere, number, near, view, face_contacts, sharing, share.thread, observing
                 )
                 model.mesh_lists.near_particles[number] = after
                 is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)

@@ -55,6 +55,7 @@ class MpiSolver(Solver):
 
     Args:
         device: By default, the ranks of a machine take its GPUs in turn.
+        threads: The most CPU threads for each rank. With several ranks the default is one.
         recorder: Records the time that ranks take to `communicate`. It must be open whenever the solver is used.
     """
 
@@ -70,12 +71,13 @@ class MpiSolver(Solver):
         device: Any = None,
         *,
         recorder: "timing.Recorder | None" = None,
+        threads: int | None = None,
         lean: bool | None = None,
         reserve: int = 0,
     ) -> None:
         self.ranks = self._ranks = ranks_of(comm)
         with self.ranks.together():
-            super().__init__(scene, self.ranks.choose_device(device), lean=lean, reserve=reserve)
+            super().__init__(scene, self.ranks.choose_device(device), threads=threads, lean=lean, reserve=reserve)
             self._own_positions = wp.empty(0, wp.vec3, device=self.device)
         self.ranks.recorder = recorder
 

@@ -12,7 +12,7 @@ from warp_examples.dem.data.meshes import MeshLists, NearParticle
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
 from warp_examples.dem.meshes.mesh_bodies import TRIANGLE_BYTES, MeshBodies
 from warp_examples.dem.meshes.mesh_search import MeshSearch
-from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search
+from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search, parts
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
 from warp_examples.dem.neighbors.pair_search import PairSearch
@@ -61,7 +61,7 @@ class ContactListBuilder:
         self._scene, self._particles, self._schedule = scene, particles, schedule
         self._walls, self._body_in_row = walls, body_in_row
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
-        self._fork = Fork(device)
+        self._fork, self.cpu_threads = Fork(device), particles.threads
         self._springs = len(scene.device_law.springs)
         self.mesh_reach = scene.mesh_reach
         # Skins are measured in this radius. A skin of many small radii would pair each small particle with thousands.
@@ -85,7 +85,7 @@ class ContactListBuilder:
         self._cache = particles.spare_words()
         if layout.cache_words:
             self._cache = wp.empty((layout.cache_words, capacity), wp.int32, device=device)
-        self.mesh_threads = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else 1
+        self.mesh_threads = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else self.cpu_threads.tasks
         self.blocks = math.ceil(capacity / layout.block_rows)
         contact_list = self.contact_list = ContactList()
         contact_list.block_shift, contact_list.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
@@ -93,6 +93,10 @@ class ContactListBuilder:
         contact_list.segments = wp.zeros(self.blocks, Segment, device=device)
         contact_list.sections = wp.empty((self.blocks, SECTIONS), wp.int32, device=device)
         contact_list.counters = wp.zeros(COUNTERS, wp.int64, device=device)
+        self._part_starts = None
+        if self.cpu_threads.count > 1:
+            contact_list.part_of_block = wp.zeros(self.blocks, wp.int32, device=device)
+            self._part_starts = wp.zeros(self.cpu_threads.count + 1, wp.int32, device=device)
         self.history, self.mesh_lists = HistoryTable(), MeshLists()
         if self._springs:
             self.history.heads = wp.full(capacity, END, dtype=wp.int32, device=device)
@@ -132,6 +136,10 @@ class ContactListBuilder:
         """The number of threads for a kernel that strides over each block's segment."""
         return self.blocks * block_threads_on(self._particles.device)
 
+    def launch_by_parts(self, kernel: wp.Kernel, inputs: list[object]) -> None:
+        """Launch a kernel that strides over each block's segment. Each CPU thread takes one part's blocks, in order."""
+        self.cpu_threads.launch(kernel, self.threads, inputs, self._part_starts)
+
     def take_over(self, earlier: HistoryTable) -> None:
         """Start from the history table of an earlier list."""
         if self._springs:
@@ -149,7 +157,7 @@ class ContactListBuilder:
         gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
-        wp.launch(history_kernels.save_pair_history, self.threads, inputs)
+        self.launch_by_parts(history_kernels.save_pair_history, inputs)
         if self.meshes.count:
             inputs = [schedule, self.contact_list, self.mesh_lists, self.history]
             wp.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
@@ -167,9 +175,11 @@ class ContactListBuilder:
 
     def launch_fill(self) -> None:
         """List the contacts of sorted particles, and give them their history from the history table."""
+        if self._part_starts is not None:
+            wp.launch(parts.divide_blocks, 1, [self._particles.on_device, self.contact_list, self._part_starts])
         wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
         wp.capture_while(self.memory.must_count, self._launch_count)
-        wp.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
+        self.cpu_threads.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
         self._launch_uncached_entries(placing=True)
         if self._springs:
             self._launch_restore()
@@ -186,7 +196,7 @@ class ContactListBuilder:
         self.memory.launch_judge(self._schedule, self.sorter.tuning)
 
     def _launch_count_entries(self) -> None:
-        wp.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
+        self.cpu_threads.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
         self._launch_uncached_entries(placing=False)
 
     def _launch_find_triangles(self) -> None:
@@ -195,24 +205,26 @@ class ContactListBuilder:
         search.schedule, search.contact_list, search.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
         search.poses, search.meshes = self._walls.poses, self.meshes.on_device
         search.reach, search.dt = max(scene.mesh_reach, scene.widest_wall_gap), scene.dt
-        wp.launch(mesh_search.find_rows_to_query, self._particles.capacity, [search], block_dim=mesh_search.BLOCK)
-        wp.launch(mesh_search.find_candidates, threads, [search, threads], block_dim=mesh_search.BLOCK)
+        self.cpu_threads.launch(
+            mesh_search.find_rows_to_query, self._particles.capacity, [search], block_dim=mesh_search.BLOCK
+        )
+        self.cpu_threads.launch(mesh_search.find_candidates, threads, [search, threads], block_dim=mesh_search.BLOCK)
         wp.launch(work_assignment.list_crowded, threads, [self.contact_list, self.mesh_lists, threads])
 
     def _launch_restore(self) -> None:
         common = [self._schedule, self.contact_list]
-        wp.launch(history_kernels.restore_pair_history, self.threads, [*common, self.history, self._particles.current])
+        self.launch_by_parts(history_kernels.restore_pair_history, [*common, self.history, self._particles.current])
         if self.meshes.count:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
             wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)
 
     def _launch_uncached_entries(self, placing: bool) -> None:
         """Count or write the pairs that overflowed the search's cache, and the primitive walls."""
-        wp.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), placing])
+        self.cpu_threads.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), placing])
         if len(self._primitives):
             common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
             inputs = [*common, self._scene.dt, self._scene.widest_wall_gap, self._scene.contact.spins, placing]
-            wp.launch(primitives.find_primitives, self._particles.capacity, inputs)
+            self.cpu_threads.launch(primitives.find_primitives, self._particles.capacity, inputs)
 
     def _pair_search(self) -> PairSearch:
         pairs = PairSearch()

@@ -2,6 +2,7 @@
 
 import warp as wp
 
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
     ContactList,
@@ -51,6 +52,7 @@ def _first_and_key(particles: Particles, owner: int, partner: int) -> tuple[int,
 
 @wp.kernel
 def save_pair_history(
+    share: Share,
     schedule: Schedule,
     space: Space,
     contact_list: ContactList,
@@ -59,8 +61,11 @@ def save_pair_history(
     spare: Particles,
     gap: float,
 ) -> None:
-    """Copy every contact's history to the table. If `gap` [m] is not 0, leave out pairs that have parted by more."""
-    block = block_of(wp.tid())
+    """Copy every contact's history to the table. If `gap` [m] is not 0, leave out pairs that have parted by more.
+
+    CPU threads must each take one part. They then add only to the chains of their own rows.
+    """
+    block = block_of(task_of(share, wp.tid()))
     if halted(schedule):
         return
     particles = latest_copy(schedule, current, spare)
@@ -89,9 +94,9 @@ def save_pair_history(
 
 @wp.kernel
 def restore_pair_history(
-    schedule: Schedule, contact_list: ContactList, history: HistoryTable, particles: Particles
+    share: Share, schedule: Schedule, contact_list: ContactList, history: HistoryTable, particles: Particles
 ) -> None:
-    block = block_of(wp.tid())
+    block = block_of(task_of(share, wp.tid()))
     thread = thread_in_block()
     if halted(schedule):
         return

@@ -13,6 +13,8 @@ import warp as wp
 
 from warp_examples.core.intrinsics import load_int, lowest_bit
 from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes, rejoin_lanes
+from warp_examples.core.threads import atomics
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.contact_list import (
     CACHE_OVERFLOWED,
     CLOSE,
@@ -24,6 +26,7 @@ from warp_examples.dem.data.contact_list import (
     WALL,
     ContactList,
     Segment,
+    is_listed_once,
     make_word,
     store_word,
 )
@@ -104,14 +107,14 @@ def _load_counts(search: PairSearch, row: int) -> PairCounts:
 def _listed_with(contact_list: ContactList, row: int, other: int) -> tuple[bool, bool]:
     """Whether a pair has an entry in the block of `row`, and whether it has another in that of `other`."""
     one_block = (row ^ other) >> contact_list.block_shift == 0
-    both = contact_list.both_sides == 1
+    both = not is_listed_once(contact_list, row, other)
     return one_block or both or row < other, not one_block and (both or other < row)
 
 
 @wp.func
 def _take_place(contact_list: ContactList, row: int, section: int, count: int) -> int:
     """Count entries for the block of `row`; or, once the segments are laid out, get the place of the first."""
-    return wp.atomic_add(contact_list.sections, row >> contact_list.block_shift, section, count)
+    return atomics.add_in_table(contact_list.sections, row >> contact_list.block_shift, section, count)
 
 
 @wp.func
@@ -267,9 +270,9 @@ def _take_places_together(contact_list: ContactList, row: int, section: int, cou
 
 
 @wp.kernel
-def count_pairs(search: PairSearch) -> None:
+def count_pairs(share: Share, search: PairSearch) -> None:
     """Find and cache the pairs, and count each block's entries. Launch one thread for each slot, in whole warps."""
-    slot = wp.tid()
+    slot = task_of(share, wp.tid())
     contact_list = search.contact_list
     row = wp.where(halted(search.schedule), NO_ID, _searcher_in(search, slot))
     counts = PairCounts()
@@ -343,13 +346,13 @@ def _place_with_partners(search: PairSearch, row: int, chosen: wp.uint32) -> Non
 
 
 @wp.kernel
-def place_pairs(search: PairSearch) -> None:
+def place_pairs(share: Share, search: PairSearch) -> None:
     """Write the cached pairs into the list. Launch one thread for each row, in whole warps.
 
     A warp writes all its particles' first pairs, then their second, and so on. So in a step the lanes of a
     warp have different owners, and do not queue to add to one sum.
     """
-    row = wp.tid()
+    row = task_of(share, wp.tid())
     contact_list = search.contact_list
     if halted(search.schedule):
         return
@@ -383,9 +386,9 @@ def place_pairs(search: PairSearch) -> None:
 
 
 @wp.kernel
-def list_uncached_pairs(search: PairSearch, placing: bool) -> None:
+def list_uncached_pairs(share: Share, search: PairSearch, placing: bool) -> None:
     """Count or write the pairs that did not fit in the cache. Launch one thread for each slot, in whole warps."""
-    slot = wp.tid()
+    slot = task_of(share, wp.tid())
     if search.contact_list.counters[CACHE_OVERFLOWED] == wp.int64(0):
         return
     row = wp.where(halted(search.schedule), NO_ID, _searcher_in(search, slot))

@@ -20,6 +20,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread
 from warp_examples.dem.data.force_sums import (
     DIAGNOSTICS,
@@ -140,6 +141,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
     @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
     def kernel(
+        share: Share,
         model: Model,
         constants: PairConstants,
         wall_constants: wp.array2d[Constants],
@@ -149,20 +151,21 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         source: Particles,
         target: Particles,
     ) -> None:
+        task = task_of(share, wp.tid())
         if pass_is_skipped(model, k, wp.static(observing)):
             return
         if wp.static(variant.on_ranks):
-            if _is_left_out(model, block_of(wp.tid())):
+            if _is_left_out(model, block_of(task)):
                 return
-        block = own_block(model, wp.tid(), k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
+        block = own_block(model, task, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
         block.sums_address = sums_address
         prefetch_for_later(model, source, block)
         add_pair_forces(model, constants, bond_settings, source, block)
-        add_primitive_forces(model, wall_constants, source, own_block(model, wp.tid(), k, sums_address))
+        add_primitive_forces(model, wall_constants, source, own_block(model, task, k, sums_address))
         wait_for_block()
 
-        block = own_block(model, wp.tid(), k, sums_address)
+        block = own_block(model, task, k, sums_address)
         block_rows = 1 << model.contact_list.block_shift
         for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset

@@ -6,7 +6,8 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core import split
-from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, wall_of
+from warp_examples.dem.data.accumulators import own_copy
+from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, part_of, wall_of
 from warp_examples.dem.data.contacts import (
     force_of,
     friction_torque,
@@ -113,6 +114,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             on_wall.moment += effect.torque
         # Each thread and block adds to another copy of the wall's totals, so that few atomics collide.
         copy = block.thread + (block.first_row >> model.contact_list.block_shift) * 32
+        copy = own_copy(copy, part_of(model.contact_list, block.first_row))
         if wp.static(variant.is_simple_scene):
             add_wall_force(model.loads, on_wall, copy, wp.static(observing))
         else:

@@ -110,12 +110,14 @@ class WallTotals:
 
 
 class WallLoadTotals:
-    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks) -> None:
+    def __init__(
+        self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks, threads: int
+    ) -> None:
         self._scene, self._schedule, self._ranks = scene, schedule, ranks
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
-        loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32)
+        loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32, threads=threads)
         loads.faces = accumulators.make_accumulator(first_faces(scene)[-1], 2**16, device)
         loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
         weakest_force, smallest_radius = float(scene.full_forces().min()), scene.smallest_radius

@@ -8,6 +8,8 @@ import warp as wp
 
 from warp_examples.core import split
 from warp_examples.core.split import Split, SplitVector
+from warp_examples.core.threads import atomics
+from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.contact_list import WALL, ContactList, make_word, store_word
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.poses import Pose, lever_to, surface_at, to_scene_axes
@@ -136,6 +138,7 @@ def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drif
 
 @wp.kernel
 def find_primitives(
+    share: Share,
     common: Common,
     schedule: Schedule,
     contact_list: ContactList,
@@ -152,7 +155,7 @@ def find_primitives(
     walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the longest reach of any wall, since
     another wall may act in a primitive's place.
     """
-    row = wp.tid()
+    row = task_of(share, wp.tid())
     if row >= common.live[0] or halted(schedule) or is_ghost(common, row):
         return
     block = row >> contact_list.block_shift
@@ -171,7 +174,7 @@ def find_primitives(
         nearest = nearest_on_primitive(common.space, poses, 0, wall, position, anchor)
         closing = _closing_distance(poses, wall, nearest, drift, life)
         if nearest.distance.high < own_reach + widest_gap + closing:
-            place = wp.atomic_add(contact_list.sections, block, WALL, 1)
+            place = atomics.add_in_table(contact_list.sections, block, WALL, 1)
             if placing:
                 entry = contact_list.segments[block].start + wp.int64(place)
                 store_word(contact_list.words, entry, make_word(contact_list, row, wall, 0))
