@@ -1,5 +1,6 @@
-"""DEM on one CPU core and on two, beside LAMMPS."""
+"""DEM on one CPU core and on two, as ranks and as threads, and beside LAMMPS."""
 
+import math
 import os
 import re
 import shutil
@@ -17,6 +18,12 @@ from timing.log.reader import read_log
 from timing.log.run import Run
 from timing.support.units import rate
 
+_THREADED_RUNS = {
+    "the plain run: block, 4,096 particles": [],
+    "bed, 20,000 particles": ["--scene", "bed", "--particles", "20k", "--frames", 12],
+    "drum, 4,096 particles": ["--scene", "drum", "--frames", 40],
+}
+
 
 def _program(name: str) -> str:
     path = shutil.which(name, path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
@@ -29,11 +36,22 @@ def _launcher(ranks: int) -> list[str]:
     return [_program("mpiexec"), "-n", str(ranks)] if ranks > 1 else []
 
 
-def run_on_ranks(ranks: int, device: wp.Device, *flags: object) -> Run:
+def run_on_ranks(ranks: int, device: wp.Device, *flags: object, threads: int = 1, readback: str = "none") -> Run:
     """Rank 0's log of `python -m warp_examples.dem`."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "run.jsonl")
-        words = [*flags, "--device", device.alias, "--readback", "none", "--quiet", "--log", log]
+        words = [
+            *flags,
+            "--device",
+            device.alias,
+            "--threads",
+            threads,
+            "--readback",
+            readback,
+            "--quiet",
+            "--log",
+            log,
+        ]
         command = [*_launcher(ranks), sys.executable, "-m", "warp_examples.dem", *map(str, words)]
         subprocess.run(command, check=True, env=os.environ)  # without the variables that this process's MPI has set
         return read_log(log)
@@ -65,16 +83,32 @@ def chute(device: wp.Device) -> Iterator[Row]:
         return
     flags = ["--scene", bulk.CHUTE_SCENE, "--input", data, "--frames", 10, "--warmup", 1]
     ours, theirs = {1: 0.0, 2: 0.0}, {1: 0.0, 2: 0.0}
-    for _ in range(5):  # a shared core's speed drifts, so all four take turns, and each keeps its best
+    threaded = 0.0
+    for _ in range(5):  # a shared core's speed drifts, so all five take turns, and each keeps its best
         for ranks in (1, 2):
             theirs[ranks] = max(theirs[ranks], _lammps_chute(ranks, data))
             ours[ranks] = max(ours[ranks], 32_000 / seconds_a_step(run_on_ranks(ranks, device, *flags)))
+        threaded = max(threaded, 32_000 / seconds_a_step(run_on_ranks(1, device, *flags, threads=2)))
     for ranks, cores in ((1, "one core"), (2, "two cores")):
         ratio = ours[ranks] / theirs[ranks]
         figure = f"{rate(ours[ranks])} particle-steps/s; LAMMPS {rate(theirs[ranks])}: {ratio:.2f} times"
         yield f"LAMMPS's chute on {cores}, steps 100 to 1,000, best of 5", figure
     yield "two cores over one", f"{ours[2] / ours[1]:.2f} times; LAMMPS {theirs[2] / theirs[1]:.2f}"
+    figure = f"{rate(threaded)} particle-steps/s: {threaded / ours[1]:.2f} times one thread"
+    yield "the chute on two threads", f"{figure}, and {threaded / theirs[2]:.2f} times LAMMPS on two ranks"
+
+
+def threads(device: wp.Device) -> Iterator[Row]:
+    """Whole frames, with their summaries, as a plain run has them."""
+    for name, flags in _THREADED_RUNS.items():
+        best = {1: math.inf, 2: math.inf}
+        for _ in range(5):
+            for count in best:
+                run = run_on_ranks(1, device, *flags, threads=count, readback="summary")
+                best[count] = min(best[count], seconds_a_step(run))
+        one, two = (rate(run.parameters["particles"] / seconds) for seconds in best.values())
+        yield f"{name}, best of 5", f"{one} particle-steps/s on one thread, {two} on two: {best[1] / best[2]:.2f} times"
 
 
 if __name__ == "__main__":
-    main(__doc__, {}, {"chute": chute})
+    main(__doc__, {}, {"chute": chute, "threads": threads})

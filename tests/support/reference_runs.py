@@ -98,9 +98,9 @@ def platform_of(device):
     return f"Warp {wp.__version__} on {sys.platform}, {processor}"
 
 
-def hash_of(name, device, comm=None):
+def hash_of(name, device, comm=None, threads=1):
     """Run a scene for 12 frames, or 24 of the cohesive law's, and hash its state, its contacts and its summary."""
-    solver = dem.MpiSolver(SCENES[name](), comm, device)
+    solver = dem.MpiSolver(SCENES[name](), comm, device, threads=threads)
     for _ in range(12 if solver.steps_per_frame >= 100 else 24):
         solver.step()
     contacts = {f"seen {key}": values for key, values in solver.contacts().items()}
@@ -109,6 +109,11 @@ def hash_of(name, device, comm=None):
     for key, values in sorted((solver.state() | contacts).items()):
         digest.update(f"{key} {values.dtype} {values.shape}".encode() + values.tobytes())
     return digest.hexdigest()[:16]
+
+
+def one_thread_hash_of(name):
+    """The CPU's hash, which takes no run if it is recorded for this machine."""
+    return json.loads(RECORDED.read_text()).get(platform_of("cpu"), {}).get(name) or hash_of(name, "cpu")
 
 
 if __name__ == "__main__":

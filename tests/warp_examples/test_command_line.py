@@ -56,6 +56,7 @@ def test_a_headless_run_loads_no_graphics(command):
         ("--particles 100B", "The largest count that fits is"),
         ("--scene blok", "choose from block"),
         ("--device cuda:77", "there is no device"),
+        ("--threads 0", "not a whole number from 1 to 256"),
         ("--max-in-flight 2", "needs --timing async"),
         ("--input [red]missing.npz", "[red]missing.npz"),
         ("--input a.npz --save a.npz", "would overwrite"),

@@ -59,7 +59,8 @@ class RankSweep(Sweep):
         return self._read(case) if outcome == "done" else outcome
 
     def _command(self, case: Case) -> list[str]:
-        return [*self._launcher, "-n", str(case.ranks), *self._setup.command(case.particles)]
+        # A lone rank would otherwise use every core, and be no measure for the others.
+        return [*self._launcher, "-n", str(case.ranks), *self._setup.command(case.particles), "--threads", "1"]
 
     def _run_case(self, case: Case, frames: int, limit: float, kill_at: float) -> Job | str:
         start = time.monotonic()

@@ -36,7 +36,7 @@ def task_of(share: Share, tid: int) -> int:
 #ifdef __CUDA_ARCH__
     return wp::vec3i(task, count, tasks);
 #else
-    return wp::vec3i(int((long long)count * task / tasks), int((long long)count * (task + 1) / tasks), 1);
+    return wp::vec3i((long long)count * task / tasks, (long long)count * (task + 1) / tasks, 1);
 #endif
 """)
 def _items(task: int, tasks: int, count: int) -> wp.vec3i: ...

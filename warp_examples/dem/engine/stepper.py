@@ -88,4 +88,4 @@ class Stepper:
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
-        self.contacts.launch_by_parts(kernel, inputs)
+        self.contacts.parts.launch(kernel, self.contacts.threads, inputs)

@@ -12,10 +12,11 @@ from warp_examples.dem.data.meshes import MeshLists, NearParticle
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
 from warp_examples.dem.meshes.mesh_bodies import TRIANGLE_BYTES, MeshBodies
 from warp_examples.dem.meshes.mesh_search import MeshSearch
-from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search, parts
+from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
 from warp_examples.dem.neighbors.pair_search import PairSearch
+from warp_examples.dem.neighbors.parts import Parts
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.walls import primitives
 from warp_examples.dem.walls.kinematics import WallKinematics
@@ -93,10 +94,7 @@ class ContactListBuilder:
         contact_list.segments = wp.zeros(self.blocks, Segment, device=device)
         contact_list.sections = wp.empty((self.blocks, SECTIONS), wp.int32, device=device)
         contact_list.counters = wp.zeros(COUNTERS, wp.int64, device=device)
-        self._part_starts = None
-        if self.cpu_threads.count > 1:
-            contact_list.part_of_block = wp.zeros(self.blocks, wp.int32, device=device)
-            self._part_starts = wp.zeros(self.cpu_threads.count + 1, wp.int32, device=device)
+        self.parts = Parts(particles, contact_list)
         self.history, self.mesh_lists = HistoryTable(), MeshLists()
         if self._springs:
             self.history.heads = wp.full(capacity, END, dtype=wp.int32, device=device)
@@ -136,10 +134,6 @@ class ContactListBuilder:
         """The number of threads for a kernel that strides over each block's segment."""
         return self.blocks * block_threads_on(self._particles.device)
 
-    def launch_by_parts(self, kernel: wp.Kernel, inputs: list[object]) -> None:
-        """Launch a kernel that strides over each block's segment. Each CPU thread takes one part's blocks, in order."""
-        self.cpu_threads.launch(kernel, self.threads, inputs, self._part_starts)
-
     def take_over(self, earlier: HistoryTable) -> None:
         """Start from the history table of an earlier list."""
         if self._springs:
@@ -157,7 +151,7 @@ class ContactListBuilder:
         gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
-        self.launch_by_parts(history_kernels.save_pair_history, inputs)
+        self.parts.launch(history_kernels.save_pair_history, self.threads, inputs)
         if self.meshes.count:
             inputs = [schedule, self.contact_list, self.mesh_lists, self.history]
             wp.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
@@ -175,8 +169,7 @@ class ContactListBuilder:
 
     def launch_fill(self) -> None:
         """List the contacts of sorted particles, and give them their history from the history table."""
-        if self._part_starts is not None:
-            wp.launch(parts.divide_blocks, 1, [self._particles.on_device, self.contact_list, self._part_starts])
+        self.parts.launch_divide()
         wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
         wp.capture_while(self.memory.must_count, self._launch_count)
         self.cpu_threads.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
@@ -213,7 +206,8 @@ class ContactListBuilder:
 
     def _launch_restore(self) -> None:
         common = [self._schedule, self.contact_list]
-        self.launch_by_parts(history_kernels.restore_pair_history, [*common, self.history, self._particles.current])
+        inputs = [*common, self.history, self._particles.current]
+        self.parts.launch(history_kernels.restore_pair_history, self.threads, inputs)
         if self.meshes.count:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
             wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)

@@ -1,0 +1,143 @@
+"""CPU threads: the pool, and that no result depends on how many there are."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import reference_runs
+import warp as wp
+from grains import differing, layout_with, stepped
+
+from timing.log.reader import read_log
+from warp_examples import dem, nbody, sph
+from warp_examples.core.threads import atomics, cores
+from warp_examples.core.threads.launches import Threads
+from warp_examples.core.threads.share import Share, task_of
+from warp_examples.dem.__main__ import EXAMPLE
+from warp_examples.errors import InputError
+from warp_examples.particles import store
+from warp_examples.runner import run
+
+wp.set_module_options({"enable_backward": False})
+
+
+@wp.kernel
+def visit(share: Share, rounds: int, total: wp.array[wp.int32], visits: wp.array[wp.int32], by: wp.array[wp.int32]):
+    task = task_of(share, wp.tid())
+    visits[task] += 1
+    by[task] = share.thread
+    for _ in range(rounds):
+        atomics.add(total, 0, 1)
+
+
+def visited(threads, tasks, rounds=1, launches=1, **options):
+    """The total, each task's visits, and the last thread to take each task."""
+    arrays = [wp.zeros(length, wp.int32, device="cpu") for length in (1, tasks, tasks)]
+    for _ in range(launches):
+        threads.launch(visit, tasks, [rounds, *arrays], device="cpu", **options)
+    return [array.numpy() for array in arrays]
+
+
+@pytest.mark.parametrize("tasks", [0, 1, 7, 1000])
+def test_every_task_runs_once_and_on_no_more_threads_than_were_asked_for(tasks):
+    for count in (5, 2, 1):
+        total, visits, by = visited(Threads(count), tasks, rounds=100, launches=30)
+        assert total[0] == 3000 * tasks and (visits == 30).all() and (by < count).all()
+
+
+def test_other_threads_wake_and_take_tasks_unless_the_launch_is_to_run_alone():
+    threads = Threads(2)
+    assert any(visited(threads, 100, rounds=20_000)[2].any() for _ in range(200))
+    assert not visited(threads, 100, rounds=20_000, alone=True)[2].any()
+
+
+def test_one_thread_takes_the_whole_of_each_given_range():
+    starts = wp.array([0, 70, 70, 100], wp.int32, device="cpu")
+    _, visits, by = visited(Threads(3), 100, rounds=20_000, starts=starts)
+    assert (visits == 1).all() and len(set(by[:70])) == len(set(by[70:])) == 1
+
+
+def test_two_of_a_programs_threads_can_launch_at_once():
+    threads, totals = Threads(2), []
+    visited(threads, 1)
+    callers = [threading.Thread(target=lambda: totals.append(visited(threads, 50, 500, 100)[0][0])) for _ in range(2)]
+    for caller in callers:
+        caller.start()
+    for caller in callers:
+        caller.join()
+    assert totals == [50 * 500 * 100] * 2
+
+
+@pytest.mark.parametrize("name", reference_runs.SCENES)
+def test_dem_has_the_same_bits_on_three_threads(name, monkeypatch):
+    monkeypatch.setattr(store, "ROWS_FOR_A_THREAD", 4)
+    with layout_with(block_rows=4):
+        assert reference_runs.hash_of(name, "cpu", threads=3) == reference_runs.one_thread_hash_of(name)
+
+
+@pytest.mark.parametrize(("package", "scene"), [(sph, sph.dam_break), (nbody, nbody.plummer), (dem, dem.bed)])
+def test_each_solver_has_the_same_bits_on_three_threads(package, scene):
+    solvers = [package.Solver(scene(800), "cpu", threads=threads) for threads in (1, 3)]
+    for solver in solvers:
+        solver.step()
+    assert [solver.threads for solver in solvers] == [1, 3]
+    assert differing(*(solver.state() for solver in solvers)) == []
+    with pytest.raises(InputError, match="threads must be a whole number from 1 to 256, not 0"):
+        package.Solver(scene(8), "cpu", threads=0)
+
+
+def test_the_parts_have_about_equal_work_and_a_small_scene_has_one():
+    engine = stepped(dem.bed(3000), "cpu", 1, threads=3)._engine
+    engine.rebuild()
+    contact_list = engine.contacts.contact_list
+    pairs = np.bincount(contact_list.part_of_block.numpy(), contact_list.segments.numpy()["pairs_end"])
+    assert len(pairs) == 3 and pairs.max() < 1.3 * pairs.mean()
+    assert dem.Solver(dem.bed(100), "cpu", threads=3)._engine.particles.threads.count == 1
+
+
+def test_the_default_is_the_usable_cores_but_one_for_each_rank(monkeypatch, tmp_path):
+    cpu, quota = wp.get_device("cpu"), tmp_path / "cpu.max"
+    monkeypatch.setattr(cores.psutil.Process, "cpu_affinity", lambda _: [0, 2, 4, 6, 8], raising=False)
+    monkeypatch.setattr(cores, "_QUOTA_FILE", quota)
+    assert [cores.thread_limit(None, cpu), cores.thread_limit(None, cpu, 2), cores.thread_limit(3, cpu, 2)] == [5, 1, 3]
+    for text, expected in (("max 100000", 5), ("250000 100000", 3), ("900000 100000", 5)):
+        quota.write_text(text)
+        assert cores.thread_limit(None, cpu) == expected
+
+
+def test_the_log_has_the_number_of_threads_and_the_kernels_own_names(log, capsys):
+    flags = ["--device=cpu", "--particles=1000", "--frames=2", "--threads=2", "--kernels", f"--log={log}"]
+    assert run(EXAMPLE, flags) == 0
+    assert read_log(log).parameters["threads"] == 2
+    assert "dem_step" in capsys.readouterr().out
+
+
+FORKING = """
+import os, threading, warnings
+from warp_examples import dem
+warnings.simplefilter("ignore", DeprecationWarning)
+def energy_after_a_frame(solver):
+    solver.step()
+    return solver.summary()["kinetic_energy"]
+solver = dem.Solver(dem.block(1000), "cpu", threads=3)
+first = energy_after_a_frame(solver)
+child = os.fork()
+second = energy_after_a_frame(solver)
+if child == 0:
+    again = dem.Solver(dem.block(1000), "cpu", threads=3)
+    assert [energy_after_a_frame(again), energy_after_a_frame(again)] == [first, second]
+    assert threading.active_count() == 3
+else:
+    assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_an_inherited_solver_and_a_new_one_and_both_processes_exit():
+    folder = Path(__file__).parents[2]
+    done = subprocess.run([sys.executable, "-c", FORKING], cwd=folder, capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
