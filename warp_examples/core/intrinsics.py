@@ -52,6 +52,16 @@ def keep_rolled() -> None:
     """Call this first in a loop that seldom has many turns, to keep a GPU's compiler from repeating its body."""
 
 
+@wp.func_native("""
+#if __CUDA_ARCH__ >= 900
+    if (length >= 16)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(address & ~15ull), "r"(length & ~15));
+#endif
+""")
+def prefetch(address: wp.uint64, length: int) -> None:
+    """Start to bring `length` bytes into a GPU's L2 cache. Before compute capability 9.0, this does nothing."""
+
+
 @wp.func_native("return values.data[unsigned(index)];")
 def load_int(values: wp.array[wp.int32], index: int) -> int:
     """An element of a dense array, without the arithmetic for strides and negative indices."""

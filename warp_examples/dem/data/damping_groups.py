@@ -17,7 +17,7 @@ import functools
 
 import warp as wp
 
-from warp_examples.core.intrinsics import load_int
+from warp_examples.core.intrinsics import load_int, prefetch
 from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.laws.law import Contact, DeviceLaw, with_normal_speed_scaled
 
@@ -111,6 +111,14 @@ def _first_slot(groups: Groups, key: wp.int64) -> int:
         row = load_int(groups.row_of, row)
     scatter = int((wp.uint64(key) * _MIXER) >> wp.uint64(64 - _SCATTER_BITS))
     return wp.min(int(float(row) * groups.slots_per_row), groups.keys.shape[0] - 1 - _SCATTER) + scatter
+
+
+@wp.func
+def prefetch_keys(groups: Groups, first_row: int, rows: int) -> None:
+    """Have a GPU start to fetch the slots where these rows' groups most likely are."""
+    first = int(float(first_row) * groups.slots_per_row)
+    slots = wp.min(int(float(rows) * groups.slots_per_row) + _SCATTER, groups.keys.shape[0] - first)
+    prefetch(groups.keys.ptr + wp.uint64(first) * wp.uint64(8), 8 * slots)
 
 
 @wp.func

@@ -67,9 +67,17 @@ class Stepper:
             kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian)
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
+        def clear_groups() -> None:
+            wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
+
+        def move_clumps() -> None:
+            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
+            wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
+
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
             activate_idle_pairs()
-            wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
+            if not self.variant.has_clumps:  # With clumps, the last step cleared them while it moved the clumps.
+                clear_groups()
             if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
             else:
@@ -80,8 +88,7 @@ class Stepper:
         else:
             pairs_and_primitives()
         if self.variant.has_clumps:
-            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
-            wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
+            self.fork.side_by_side(move_clumps, clear_groups)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""

@@ -50,7 +50,6 @@ class View:
 class Culled:
     """One team member's share of some candidates that have the same view."""
 
-    view: View
     own_first: int  # the member's first candidate; its next is a team's size further on
     end: int  # of the whole team's candidates
     remaining: wp.uint32  # a bit for each of the member's candidates that was not culled
@@ -120,11 +119,10 @@ def _load_plane(culling_planes: wp.array[wp.vec4], index: int) -> wp.vec4:
 
 
 @wp.func
-def cull(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) -> Culled:
-    """Cull the candidates from `first` on that share its view, up to 32 for each member of the team."""
+def cull(model: Model, team: Team, first: int, view: View) -> Culled:
+    """Cull the candidates from `first` on that share its `view`, up to 32 for each member of the team."""
     candidate = model.mesh_lists.candidates[first]
     culled = Culled()
-    culled.view = view_for(model, sphere, candidate, last_view)
     culled.own_first = first + team.member
     culled.end = first + wp.min(candidate.alike, 32 * team.size)
     bit = wp.uint32(1)
@@ -133,7 +131,7 @@ def cull(model: Model, team: Team, sphere: Sphere, first: int, last_view: View) 
         for offset in range(4):  # Four loads wait together.
             index = start + offset * team.size
             plane = _load_plane(model.mesh_lists.culling_planes, wp.min(index, culled.end - 1))
-            if wp.dot(plane, culled.view.from_middle) < culled.view.reach and index < culled.end:
+            if wp.dot(plane, view.from_middle) < view.reach and index < culled.end:
                 culled.remaining |= bit
             bit += bit
     return culled

@@ -13,7 +13,7 @@ from warp_examples.dem.data.meshes import NearParticle
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.poses import to_own_axes, to_scene_axes
 from warp_examples.dem.meshes.coincident_walls import is_buried
-from warp_examples.dem.meshes.culling import Sphere, candidate_rank, cull, first_view, pop_remaining
+from warp_examples.dem.meshes.culling import Sphere, candidate_rank, cull, first_view, pop_remaining, view_for
 from warp_examples.dem.meshes.triangles import from_triangle, passes_through
 from warp_examples.dem.meshes.work_assignment import Team
 from warp_examples.stepping.clock import report_fault
@@ -62,8 +62,8 @@ def _closest(model: Model, sphere: Sphere, near_particle: NearParticle, point: w
     alone = Team(0, 1)
     first = int(near_particle.first_candidate)
     while first < near_particle.first_candidate + near_particle.candidates:
-        culled = cull(model, alone, sphere, first, view)
-        view = culled.view
+        view = view_for(model, sphere, model.mesh_lists.candidates[first], view)
+        culled = cull(model, alone, first, view)
         first = culled.end
         local = split.shifted(view.local, to_own_axes(model.poses, sphere.k, view.wall, point))
         # A point that stood still in the scene has taken this path in the body's frame.

@@ -150,8 +150,9 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
         view = start
         first = int(near.first_candidate)
         while first < near.first_candidate + near.candidates:
-            culled = culling.cull(model, team, sphere, first, view)
-            view = culled.view
+            if wp.static(not has_one_mesh):
+                view = view_for(model, sphere, model.mesh_lists.candidates[first], view)
+            culled = culling.cull(model, team, first, view)
             first = culled.end
             while anyone(team, culled.remaining != wp.uint32(0)):
                 overlaps = bool(False)

@@ -1,6 +1,7 @@
 """Owns the contact list, and rebuilds it at each sort."""
 
 import math
+from functools import partial
 
 import numpy as np
 import warp as wp
@@ -172,25 +173,29 @@ class ContactListBuilder:
         self.parts.launch_divide()
         wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
         wp.capture_while(self.memory.must_count, self._launch_count)
-        self.cpu_threads.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
-        self._launch_uncached_entries(placing=True)
+        self._fork.side_by_side(partial(self._launch_find_primitives, placing=True), self._launch_place_pairs)
         if self._springs:
             self._launch_restore()
 
     def _launch_count(self) -> None:
         """Count every block's entries, and list the triangles. This is repeated with thinner skins until all fit."""
-        self.contact_list.sections.zero_()
-        self.contact_list.counters.zero_()
-        if self.meshes.count:
-            self._fork.side_by_side(self._launch_find_triangles, self._launch_count_entries)
-        else:
-            self._launch_count_entries()
+        wp.launch(list_memory.clear_counts, self.blocks, [self.contact_list])
+        self._fork.side_by_side(self._launch_count_walls, self._launch_count_pairs)
         wp.launch(pair_search.lay_out_segments, self.blocks, [self.contact_list])
         self.memory.launch_judge(self._schedule, self.sorter.tuning)
 
-    def _launch_count_entries(self) -> None:
+    def _launch_count_pairs(self) -> None:
         self.cpu_threads.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
-        self._launch_uncached_entries(placing=False)
+        self.cpu_threads.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), False])
+
+    def _launch_place_pairs(self) -> None:
+        self.cpu_threads.launch(pair_search.place_pairs, _whole_warps(self._particles.capacity), [self._pair_search()])
+        self.cpu_threads.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), True])
+
+    def _launch_count_walls(self) -> None:
+        if self.meshes.count:
+            self._launch_find_triangles()
+        self._launch_find_primitives(placing=False)
 
     def _launch_find_triangles(self) -> None:
         scene, threads, search = self._scene, self.mesh_threads, MeshSearch()
@@ -212,9 +217,8 @@ class ContactListBuilder:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
             wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)
 
-    def _launch_uncached_entries(self, placing: bool) -> None:
-        """Count or write the pairs that overflowed the search's cache, and the primitive walls."""
-        self.cpu_threads.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), placing])
+    def _launch_find_primitives(self, placing: bool) -> None:
+        """Count the entries of primitive walls, or with `placing` write them."""
         if len(self._primitives):
             common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
             inputs = [*common, self._scene.dt, self._scene.widest_wall_gap, self._scene.contact.spins, placing]

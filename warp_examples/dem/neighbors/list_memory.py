@@ -12,7 +12,7 @@ import warp as wp
 
 from timing.support.units import size
 from warp_examples.core.memory import usable_memory
-from warp_examples.dem.data.contact_list import CANDIDATES, COUNTERS, ENTRIES, ContactList
+from warp_examples.dem.data.contact_list import CANDIDATES, COUNTERS, ENTRIES, SECTIONS, ContactList
 from warp_examples.dem.data.history import MOST_ENTRIES, HistoryTable
 from warp_examples.dem.data.meshes import Candidate, FaceContact, MeshLists
 from warp_examples.errors import SimulationError
@@ -37,6 +37,16 @@ def entry_bytes(springs: int) -> int:
 @wp.kernel
 def start_counting(must_count: wp.array[wp.int32]) -> None:
     must_count[0] = 1
+
+
+@wp.kernel
+def clear_counts(contact_list: ContactList) -> None:
+    block = wp.tid()
+    for section in range(SECTIONS):
+        contact_list.sections[block, section] = 0
+    if block == 0:
+        for counter in range(COUNTERS):
+            contact_list.counters[counter] = wp.int64(0)
 
 
 @wp.kernel

@@ -8,7 +8,7 @@ import functools
 import warp as wp
 
 from warp_examples.core import split
-from warp_examples.dem.data import damping_groups
+from warp_examples.dem.data import damping_groups, prefetching
 from warp_examples.dem.data.contact_list import (
     block_adds_to_row,
     block_of,
@@ -91,6 +91,11 @@ def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
             return
         segment = model.contact_list.segments[block]
         first_row = block << model.contact_list.block_shift
+        if prefetching.is_prefetcher():
+            prefetching.prefetch_words(model.contact_list, segment, 0, segment.active_end)
+            prefetching.prefetch_later_rows(model.contact_list, particles.position, first_row)
+            prefetching.prefetch_later_rows(model.contact_list, particles.spin, first_row)
+            damping_groups.prefetch_keys(model.groups, first_row, 1 << model.contact_list.block_shift)
         has_group = bool(False)
         end = wp.where(is_new, segment.pairs_end, segment.active_end)
         for index in range(thread_in_block(), end, block_threads()):
