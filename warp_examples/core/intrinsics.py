@@ -1,5 +1,7 @@
 """Single machine instructions that Warp has no name for."""
 
+from typing import Any
+
 import warp as wp
 
 
@@ -60,6 +62,28 @@ def keep_rolled() -> None:
 """)
 def prefetch(address: wp.uint64, length: int) -> None:
     """Start to bring `length` bytes into a GPU's L2 cache. Before compute capability 9.0, this does nothing."""
+
+
+def make_wide_access(dtype: Any) -> tuple[wp.Function, wp.Function]:
+    """Build `load(values, index)` and `store(values, index, value)` for a dense array. A GPU moves 16 bytes at once."""
+    assert wp.types.type_size_in_bytes(dtype) % 16 == 0
+
+    @wp.func_native("""
+        values.data = (decltype(values.data))__builtin_assume_aligned(values.data + unsigned(index), 16);
+        return values;
+    """)
+    def starting_at(values: wp.array[dtype], index: int) -> wp.array[dtype]: ...
+
+    @wp.func
+    def load(values: wp.array[dtype], index: int) -> dtype:
+        return starting_at(values, index)[0]
+
+    @wp.func
+    def store(values: wp.array[dtype], index: int, value: dtype) -> None:
+        element = starting_at(values, index)
+        element[0] = value
+
+    return load, store
 
 
 @wp.func_native("return values.data[unsigned(index)];")

@@ -4,9 +4,17 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.simulation import Reader
-from warp_examples.dem.data.rigid_bodies import Bodies, Body, bodies_of, member_at, turn_on_host
+from warp_examples.dem.data.rigid_bodies import (
+    MOST_IN_A_SMALL_CLUMP,
+    NO_ROW,
+    Bodies,
+    Body,
+    bodies_of,
+    member_at,
+    turn_on_host,
+)
 from warp_examples.dem.scene.clumps.grouping import Grouping
-from warp_examples.dem.scene.clumps.shapes import first_members
+from warp_examples.dem.scene.clumps.shapes import first_members, unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load, vector_of
@@ -15,6 +23,15 @@ from warp_examples.particles.store import Common, ParticleStore, enlarged
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _PLAIN_FIELDS = ("velocity", "momentum", "inverse_mass", "radius")  # A `Body` and a `Grouping` hold these alike.
+_LONGEST_SMALL_CLUMP = 15  # radii of its largest sphere, from its centre; the low bits of positions repeat after 64
+
+
+def has_only_small_clumps(scene: ResolvedScene) -> bool:
+    """Whether there are clumps, all so small that a step can try each sphere of one against each of another."""
+    return scene.has_clumps and all(
+        len(unit.radii) <= MOST_IN_A_SMALL_CLUMP and unit.extent <= _LONGEST_SMALL_CLUMP * unit.radii.max()
+        for unit in map(unit_shape, scene.clump_shapes)
+    )
 
 
 @wp.kernel
@@ -45,6 +62,19 @@ def note_rows(common: Common, particles: Particles, bodies: Bodies, body_in_row:
 
 
 @wp.kernel
+def note_siblings(common: Common, particles: Particles, bodies: Bodies, siblings: wp.array[wp.vec4i]) -> None:
+    row = wp.tid()
+    if row < common.live[0]:
+        particle = int(id_of(load(particles.velocity, row)))
+        member = member_at(bodies, particle)
+        rows = wp.vec4i(NO_ROW)
+        for place in range(MOST_IN_A_SMALL_CLUMP):
+            if place < member.count:
+                rows[place] = bodies.row_of[particle - member.place + place]
+        siblings[row] = rows
+
+
+@wp.kernel
 def compact_bodies(
     common: Common, bodies: Bodies, new_ids: wp.array[wp.int32], members: wp.array[wp.int32], states: wp.array[Body]
 ) -> None:
@@ -71,12 +101,16 @@ class BodyStore:
         self.on_device = bodies_of(self._shapes, particles.device)
         self.body_in_row = wp.empty(0, wp.int32, device=particles.device)
         """By row, the id of the first sphere of its body. A loose sphere has `~id`, which is negative."""
+        self.are_small = has_only_small_clumps(scene)
+        self.siblings = wp.empty(0, wp.vec4i, device=particles.device)
+        """By row, the rows of all the spheres of its body, and then `NO_ROW`. It is empty unless all `are_small`."""
         self.follow_capacity()
 
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int) -> int:
         state_bytes = wp.types.type_size_in_bytes(Body)
-        return capacity * (state_bytes * (2 if scene.sinks else 1) + 4 * 4) if scene.has_clumps else 0
+        index_bytes = 4 * (4 + MOST_IN_A_SMALL_CLUMP * has_only_small_clumps(scene))
+        return capacity * (state_bytes * (2 if scene.sinks else 1) + index_bytes) if scene.has_clumps else 0
 
     def follow_capacity(self) -> None:
         """Grow the arrays to the particle store's capacity."""
@@ -86,6 +120,7 @@ class BodyStore:
         for name in ("firsts", "member_of", "row_of", "states"):
             setattr(bodies, name, enlarged(getattr(bodies, name), capacity))
         self.body_in_row = enlarged(self.body_in_row, capacity)
+        self.siblings = enlarged(self.siblings, capacity if self.are_small else 0)
         self._kept_states = wp.empty(capacity if self._has_sinks else 0, Body, device=self._particles.device)
 
     def upload(self, grouping: Grouping | None) -> None:
@@ -111,10 +146,12 @@ class BodyStore:
         return Grouping.of(self._shapes, arrays | {"kind": np.searchsorted(firsts, members[is_first])})
 
     def launch_after_sort(self) -> None:
-        inputs = [self._particles.on_device, self._particles.current, self.on_device, self.body_in_row]
+        inputs = [self._particles.on_device, self._particles.current, self.on_device]
         if self.is_used:
             self.on_device.count.zero_()
-            wp.launch(note_rows, self._particles.capacity, inputs)
+            wp.launch(note_rows, self._particles.capacity, [*inputs, self.body_in_row])
+        if self.are_small:
+            wp.launch(note_siblings, self._particles.capacity, [*inputs, self.siblings])
 
     def launch_compact(self, new_ids: wp.array) -> None:
         """Close the gaps that sinks have left. `body_in_row` is scratch memory, since the next sort refills it."""

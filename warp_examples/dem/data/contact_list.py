@@ -30,9 +30,8 @@ _PARTNER_SHIFT = 10
 
 # The sections of a segment.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
-# The indices of `ContactList.counters`, which a search fills. For `CACHE_OVERFLOWED` see `neighbors/pair_search.py`,
-# and for `CROWDED`, `MOST_ALONE` and `SPACING` see `meshes/work_assignment.py`.
-ENTRIES, CANDIDATES, NEAR_PARTICLES, CROWDED, ROWS_TO_QUERY, CACHE_OVERFLOWED, MOST_ALONE, SPACING, COUNTERS = range(9)
+# The indices of `ContactList.counters`, which a search fills. For `CACHE_OVERFLOWED` see `neighbors/pair_search.py`.
+ENTRIES, CANDIDATES, NEAR_PARTICLES, ROWS_TO_QUERY, CACHE_OVERFLOWED, COUNTERS = range(6)
 
 
 @wp.struct

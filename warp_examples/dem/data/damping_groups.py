@@ -11,15 +11,17 @@ is 1.
 
 A kernel before each step adds up those two sums, as whole numbers, in a hash table. Most groups have one contact,
 whose damper stays whole. So the first contact to arrive just leaves its terms in the slot, and only later ones add.
+If all clumps are small, only groups with the ground use the table, and `step/small_clumps.py` sums the others.
 """
 
 import functools
 
 import warp as wp
 
-from warp_examples.core.intrinsics import load_int, prefetch
-from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.core.intrinsics import load_int
+from warp_examples.dem.data.body_store import BodyStore, has_only_small_clumps
 from warp_examples.dem.laws.law import Contact, DeviceLaw, with_normal_speed_scaled
+from warp_examples.dem.scene.resolved import ResolvedScene
 
 GROUND = 2**31 - 1  # a body number that no clump has
 NO_GROUP = wp.int64(0)  # also the key of an empty slot; no group has it, since it would join body 0 to itself
@@ -27,7 +29,7 @@ _SEVERAL = wp.int64(1 << 31)  # This bit is set in a slot's key once its group h
 _SUMS = 4  # A slot sums the three components of g n, and g².
 _PER_SQUARE, _PER_AMPLITUDE = float(2**52), float(2**44)  # units of the sums
 _SLOTS_WITH_CLUMPS = 6.0  # for each sphere; packed clumps of two form under 4 groups for each
-_SLOTS_WITH_FROZEN = 1.5
+_SLOTS_FOR_GROUND = 1.5
 _SLOT_BYTES = 8 + (4 + 8) * _SUMS
 _SCATTER_BITS = 10
 _SCATTER = 1 << _SCATTER_BITS  # The groups of one body start their search over this many slots.
@@ -42,9 +44,10 @@ class Groups:
     firsts: wp.array[wp.vec4]  # by slot: g n and g² of its first contact, with n pointing towards the lower body
     sums: wp.array2d[wp.int64]  # by slot: the same, added up over its other contacts
     body_in_row: wp.array[wp.int32]  # as in `BodyStore`
+    siblings: wp.array[wp.vec4i]  # as in `BodyStore`
     row_of: wp.array[wp.int32]  # as in `Bodies`
     slots_per_row: float
-    grouped_at: wp.array[wp.int32]  # by block: the number of the last sort after which it had an entry in any group
+    grouped_at: wp.array[wp.int32]  # by block: the number of the last sort after which it had a pair in the table
     largest_radius: float  # the length that amplitudes are scaled by [m]
 
 
@@ -56,21 +59,23 @@ class Membership:
     side: float  # 1 if the contact's first body is the group's lower one, or else −1
 
 
-def _slots(capacity: int, has_clumps: bool) -> int:
-    return min(2 * _SCATTER + int((_SLOTS_WITH_CLUMPS if has_clumps else _SLOTS_WITH_FROZEN) * capacity), 2**31 - 1)
+def _slots(scene: ResolvedScene, capacity: int) -> int:
+    each = _SLOTS_WITH_CLUMPS if scene.has_clumps and not has_only_small_clumps(scene) else _SLOTS_FOR_GROUND
+    return min(2 * _SCATTER + int(each * capacity), 2**31 - 1)
 
 
-def groups_footprint(capacity: int, has_clumps: bool) -> int:
-    return _SLOT_BYTES * _slots(capacity, has_clumps)
+def groups_footprint(scene: ResolvedScene, capacity: int) -> int:
+    return _SLOT_BYTES * _slots(scene, capacity)
 
 
-def make_groups(capacity: int, blocks: int, bodies: BodyStore, largest_radius: float) -> Groups:
-    groups, slots = Groups(), _slots(capacity, has_clumps=bodies.is_used)
+def make_groups(scene: ResolvedScene, capacity: int, blocks: int, bodies: BodyStore) -> Groups:
+    groups, slots = Groups(), _slots(scene, capacity)
     groups.keys, groups.sums = wp.zeros(slots, wp.int64), wp.zeros((slots, _SUMS), wp.int64)
     groups.firsts = wp.empty(slots, wp.vec4)
     groups.grouped_at = wp.full(blocks, -1, dtype=wp.int32)
     groups.row_of, groups.slots_per_row = bodies.on_device.row_of, (slots - _SCATTER) / capacity
-    groups.body_in_row, groups.largest_radius = bodies.body_in_row, largest_radius
+    groups.body_in_row, groups.siblings = bodies.body_in_row, bodies.siblings
+    groups.largest_radius = scene.largest_radius
     return groups
 
 
@@ -82,6 +87,14 @@ def body_of(groups: Groups, row: int, inverse_mass: float) -> int:
     if groups.body_in_row.shape[0] == 0:
         return ~row
     return load_int(groups.body_in_row, row)
+
+
+@wp.func
+def is_in_table(groups: Groups, inverse_mass: float, other_inverse_mass: float) -> bool:
+    """Whether the table has the group of two spheres, if they are in one."""
+    if groups.keys.shape[0] == 0:
+        return False
+    return groups.siblings.shape[0] == 0 or inverse_mass == 0.0 or other_inverse_mass == 0.0
 
 
 @wp.func
@@ -111,14 +124,6 @@ def _first_slot(groups: Groups, key: wp.int64) -> int:
         row = load_int(groups.row_of, row)
     scatter = int((wp.uint64(key) * _MIXER) >> wp.uint64(64 - _SCATTER_BITS))
     return wp.min(int(float(row) * groups.slots_per_row), groups.keys.shape[0] - 1 - _SCATTER) + scatter
-
-
-@wp.func
-def prefetch_keys(groups: Groups, first_row: int, rows: int) -> None:
-    """Have a GPU start to fetch the slots where these rows' groups most likely are."""
-    first = int(float(first_row) * groups.slots_per_row)
-    slots = wp.min(int(float(rows) * groups.slots_per_row) + _SCATTER, groups.keys.shape[0] - first)
-    prefetch(groups.keys.ptr + wp.uint64(first) * wp.uint64(8), 8 * slots)
 
 
 @wp.func
@@ -157,6 +162,13 @@ def add_to_group(groups: Groups, member: Membership, amplitude: float, normal: w
 
 
 @wp.func
+def scale_for(sums: wp.vec4, amplitude: float, normal: wp.vec3) -> float:
+    """The factor on one contact's damper, given its group's Σ g n and Σ g². Only the first's direction matters."""
+    along = wp.sqrt(sums.w) * wp.dot(normal, wp.normalize(wp.vec3(sums.x, sums.y, sums.z)))
+    return wp.where(along > amplitude, amplitude / along, 1.0)
+
+
+@wp.func
 def _scale_in_group(groups: Groups, member: Membership, amplitude: float, normal: wp.vec3) -> float:
     slot = _first_slot(groups, member.key)
     for _attempt in range(groups.keys.shape[0]):
@@ -168,9 +180,8 @@ def _scale_in_group(groups: Groups, member: Membership, amplitude: float, normal
             totals = groups.firsts[slot]
             for index in range(_SUMS):
                 totals[index] = float(wp.int64(totals[index]) + groups.sums[slot, index])
-            heading = wp.normalize(wp.vec3(totals.x, totals.y, totals.z))
-            along = wp.sqrt(totals.w / _PER_SQUARE) * member.side * wp.dot(normal, heading)
-            return wp.where(along > amplitude, amplitude / along, 1.0)
+            totals.w /= _PER_SQUARE
+            return scale_for(totals, amplitude, member.side * normal)
         slot = _next_slot(groups, slot)
     return 1.0
 

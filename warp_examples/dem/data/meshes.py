@@ -3,6 +3,7 @@
 import warp as wp
 
 from warp_examples.core import split
+from warp_examples.core.intrinsics import make_wide_access
 from warp_examples.core.split import SplitMatrix, SplitVector
 from warp_examples.dem.data.force_sums import Effect
 
@@ -18,6 +19,9 @@ class Triangle:
     normal: SplitVector
     wall: int
     face: int  # its row in `Loads.faces`, if its wall measures wear
+
+
+load_triangle, _ = make_wide_access(Triangle)
 
 
 @wp.struct
@@ -99,6 +103,7 @@ class NearParticle:
     first_candidate: int
     candidates: int
     meets_several_walls: int  # whether its candidates belong to more than one wall
+    in_reach: int  # the candidates that the last step could not cull
     history_count: int  # the contacts that it had in the last step
     history_at: wp.int64  # the entry of the contact list where their history starts
     next_history_at: wp.int64  # the entry where this step writes the new history
@@ -111,7 +116,8 @@ class MeshLists:
     near_particles: wp.array[NearParticle]
     halves: wp.array2d[Effect]  # by near particle; see `meshes/handover.py`
     has_half: wp.array[wp.int32]
-    crowded: wp.array[wp.int32]  # the near particles with many candidates; see `meshes/work_assignment.py`
+    queues: wp.array2d[wp.int32]  # of indices of `near_particles`; see `meshes/work_assignment.py`
+    queue_lengths: wp.array[wp.int32]
     candidates: wp.array[Candidate]
     # By candidate, a plane that its whole triangle is behind, relative to its body's middle. See `meshes/culling.py`.
     culling_planes: wp.array[wp.vec4]

@@ -12,7 +12,7 @@ from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import RECORD_BYTES, Record
 
 # Particles are fetched this many blocks early, since the blocks before their own need them as partners.
-_BLOCKS_AHEAD = 132
+_BLOCKS_AHEAD = 40
 
 
 @wp.func

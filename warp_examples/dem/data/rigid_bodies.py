@@ -9,12 +9,15 @@ from collections.abc import Sequence
 import numpy as np
 import warp as wp
 
+from warp_examples.core.intrinsics import make_wide_access
 from warp_examples.dem.scene.clumps.shapes import Clump, first_members, unit_shape
 from warp_examples.particles.records import Record
 from warp_examples.particles.space import Space, world_position
 
 ORIENTATION_UNIT = 2.0**-48
 """Both parts of an orientation are multiples of this, so that a saved state holds their sum exactly in float64."""
+MOST_IN_A_SMALL_CLUMP = 4
+NO_ROW = -1
 
 
 @wp.struct
@@ -51,6 +54,10 @@ class Bodies:
     member_of: wp.array[wp.int32]
     row_of: wp.array[wp.int32]
     states: wp.array[Body]  # used only at the id of each body's first sphere
+
+
+load_body, store_body = make_wide_access(Body)
+load_siblings, _ = make_wide_access(wp.vec4i)
 
 
 @wp.func

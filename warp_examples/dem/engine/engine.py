@@ -148,7 +148,7 @@ class Engine:
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
         model.proxy_radius = scene.proxy_radius
         if scene.has_damping_groups:
-            model.groups = make_groups(particles.capacity, contacts.blocks, self.bodies, scene.largest_radius)
+            model.groups = make_groups(scene, particles.capacity, contacts.blocks, self.bodies)
         model.materials = self.attributes.materials
         self.walls.launch_forecast = ServoForecast(self.law, model, self._laws.walls, particles).launch
         if self.insertion:

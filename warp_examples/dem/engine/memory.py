@@ -38,7 +38,7 @@ def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     total += ParticleAttributes.footprint(scene, capacity, layout.on_ranks)
     total += ContactListBuilder.footprint(scene, capacity, layout)
     total += 0 if layout.both_sides else host_sum_bytes(capacity)
-    total += groups_footprint(capacity, scene.has_clumps) if scene.has_damping_groups else 0
+    total += groups_footprint(scene, capacity) if scene.has_damping_groups else 0
     return total + (_MIGRATION_BYTES * capacity if layout.on_ranks else 0)
 
 

@@ -62,22 +62,16 @@ class Stepper:
             inputs = [model, self.laws.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
             kernel, tasks = plans.mesh_kernel(self.variant), contacts.mesh_threads
             contacts.cpu_threads.launch(kernel, tasks, inputs, alone=summing_groups, block_dim=mesh_search.BLOCK)
+            if k == 0 and may_activate and not summing_groups and source.records.device.is_cuda:
+                contacts.launch_fill_queues()
 
         def sum_groups() -> None:
             kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian)
             wp.launch(kernel, contacts.threads, [model, k, source, observing])
 
-        def clear_groups() -> None:
-            wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
-
-        def move_clumps() -> None:
-            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
-            wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
-
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
             activate_idle_pairs()
-            if not self.variant.has_clumps:  # With clumps, the last step cleared them while it moved the clumps.
-                clear_groups()
+            wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
             else:
@@ -88,7 +82,8 @@ class Stepper:
         else:
             pairs_and_primitives()
         if self.variant.has_clumps:
-            self.fork.side_by_side(move_clumps, clear_groups)
+            inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
+            wp.launch(make_body_kernel(self.forces, self.variant.has_sinks), source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""

@@ -107,7 +107,7 @@ def _with_wall(model: Model, k: int, before: WallChoice, spot: WallPoint, normal
     return choice
 
 
-@wp.func(inline=False)
+@wp.func
 def _highest_corner(poses: wp.array2d[Pose], k: int, triangle: Triangle, pose: int, plane: int) -> float:
     """How far a triangle reaches in front of a plane [m]. The wall `pose` has the triangle's frame."""
     base = height_over_plane(poses, k, plane, split.subtract(poses[k, pose].point, poses[k, plane].point))

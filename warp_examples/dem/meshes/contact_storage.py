@@ -6,8 +6,7 @@ step to the next, their history is in the contact list, keyed by each contact's 
 
 import warp as wp
 
-from warp_examples.core.reduce import lanes
-from warp_examples.dem.data.contact_list import ContactList, load_word, thread_in_block
+from warp_examples.dem.data.contact_list import ContactList, load_word
 from warp_examples.dem.data.history import direction_in_key
 from warp_examples.dem.data.meshes import FaceContact, MeshLists, NearParticle
 from warp_examples.dem.meshes.mesh_search import BLOCK
@@ -46,9 +45,9 @@ def _address_of(face_contacts: wp.array[FaceContact], first: int) -> wp.uint64: 
 
 
 @wp.func
-def storage_for(mesh_lists: MeshLists, near_particle: NearParticle, team: Team, spacing: int) -> ContactStorage:
-    """A team's storage. Only one in `spacing` threads has work, so it takes its idle neighbours' memory in the warp."""
-    shared_length = _IN_SHARED_MEMORY * wp.min(spacing, lanes() - thread_in_block() % lanes())
+def storage_for(mesh_lists: MeshLists, near_particle: NearParticle, team: Team) -> ContactStorage:
+    """A team's storage. A thread takes the memory of its idle neighbours too."""
+    shared_length = _IN_SHARED_MEMORY * team.spacing
     spill = _address_of(mesh_lists.face_contacts, near_particle.first_candidate)
     return ContactStorage(wp.where(team.size == 1, _shared_memory(spill), spill), spill, shared_length)
 

@@ -93,11 +93,9 @@ def first_view(model: Model, sphere: Sphere, near_particle: NearParticle) -> Vie
     return view_for(model, sphere, model.mesh_lists.candidates[near_particle.first_candidate], no_view)
 
 
-@wp.func(inline=False)
-def crossed_in_last_step(
-    triangles: wp.array[Triangle], index: int, end: SplitVector, move: wp.vec3, margin: float
-) -> bool:
-    return passes_through(triangles[index], end, move, margin)
+@wp.func
+def crossed_in_last_step(sphere: Sphere, triangle: Triangle, view: View) -> bool:
+    return passes_through(triangle, view.local, view.last_move, CROSSING_MARGIN * sphere.grain.radius)
 
 
 @wp.func

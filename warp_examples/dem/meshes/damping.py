@@ -50,7 +50,7 @@ def _damping_along(face_contacts: wp.array[FaceContact], sharing: LoadSharing, h
     return damping
 
 
-@wp.func(inline=False)
+@wp.func
 def damper_factor(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> float:
     """The factor on each contact's own damper. It is at most 1, since more would be unstable across a wedge."""
     resultant = wp.vec3()
@@ -67,7 +67,7 @@ def damper_factor(face_contacts: wp.array[FaceContact], sharing: LoadSharing) ->
     return wp.min(wp.sqrt(stiffness) / damping, 1.0)
 
 
-@wp.func(inline=False)
+@wp.func
 def may_lack_damping(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> bool:
     """Whether any two loads are over a right angle apart, as in a wedge; or a deep indentation couples them all."""
     if sharing.narrowing < 1.0:
@@ -106,7 +106,7 @@ def _solve_transposed(equations: Equations, right: wp.vec3) -> wp.vec3:
     return wp.vec3(x, y, (right.z - equations[0, 2] * x - equations[1, 2] * y) / equations[2, 2])
 
 
-@wp.func(inline=False)
+@wp.func
 def find_wedge(face_contacts: wp.array[FaceContact], sharing: LoadSharing, factor: float) -> Wedge:
     """The wedge that the contacts form, whose shortfall is 0 if there is none. `factor` is the `damper_factor`.
 

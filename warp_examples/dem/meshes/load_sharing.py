@@ -149,7 +149,7 @@ def _balance_few(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> 
     return True
 
 
-@wp.func(inline=False)
+@wp.func
 def _rebalance(face_contacts: wp.array[FaceContact], start: LoadSharing) -> LoadSharing:
     """Move the loads towards the exact ones, and unload any contact that would have to pull."""
     sharing = start
@@ -197,7 +197,7 @@ def _narrowing_at(face_contact: FaceContact, depth: float) -> tuple[float, float
     return bound - excess * excess, (1.0 - 2.0 * excess) * _WIDTH_MARGIN / _CURVATURE * radius / overlap
 
 
-@wp.func(inline=False)
+@wp.func
 def review_width(face_contacts: wp.array[FaceContact], sharing: LoadSharing) -> tuple[float, float]:
     """The narrowing that suits the whole indentation by these loads, and the `softening` that goes with it."""
     total = float(0.0)

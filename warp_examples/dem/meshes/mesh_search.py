@@ -27,6 +27,7 @@ from warp_examples.dem.data.meshes import (
     NearParticle,
     clearance_at,
     from_middle,
+    load_triangle,
     rounding_margin,
 )
 from warp_examples.dem.data.poses import MESH, Pose
@@ -114,7 +115,7 @@ def _query_trees(
             found = int(0)
             while wp.bvh_query_next(query, found):
                 triangle = body.first_triangle + found
-                apart = from_triangle(search.meshes.triangles[triangle], point)
+                apart = from_triangle(load_triangle(search.meshes.triangles, triangle), point)
                 if apart.distance.high < nearby.reach:
                     if count < candidates.shape[0]:
                         candidates[count] = Candidate(triangle, index, image, 1)
@@ -148,6 +149,7 @@ def find_candidates(share: Share, search: MeshSearch, threads: int) -> None:
     start, end_of_queries, step = items_of(task_of(share, wp.tid()), threads, int(counters[ROWS_TO_QUERY]))
     for query_number in range(start, end_of_queries, step):
         near_particle = NearParticle()
+        near_particle.in_reach = 1
         near_particle.row = search.mesh_lists.rows_to_query[query_number]
         if is_frozen(search.particles, near_particle.row):
             continue  # Walls do nothing to a frozen particle.

@@ -59,7 +59,7 @@ def _closest(model: Model, sphere: Sphere, near_particle: NearParticle, point: w
     best.candidate = NO_CANDIDATE
     best.distance = Split(wp.inf, 0.0)
     view = first_view(model, sphere, near_particle)
-    alone = Team(0, 1)
+    alone = Team(0, 1, 1)
     first = int(near_particle.first_candidate)
     while first < near_particle.first_candidate + near_particle.candidates:
         view = view_for(model, sphere, model.mesh_lists.candidates[first], view)

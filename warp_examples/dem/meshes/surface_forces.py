@@ -31,7 +31,7 @@ from warp_examples.dem.data.damping_groups import (
 )
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
-from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle, Triangle
+from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle, Triangle, load_triangle
 from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_loaders, material_in, pass_is_skipped
 from warp_examples.dem.data.poses import surface_at, to_own_axes, to_scene_axes
 from warp_examples.dem.data.wall_loads import NO_FACE, add_wall_load
@@ -55,14 +55,14 @@ _SETTLED_NARROWING = 1.0e-3
 
 
 @wp.func
-def _went_through(sphere: Sphere, triangles: wp.array[Triangle], index: int, view: View, distance: float) -> bool:
+def _went_through(sphere: Sphere, triangle: Triangle, view: View, distance: float) -> bool:
     """Whether the last step took the sphere's centre through the triangle, or as good as."""
     margin = culling.CROSSING_MARGIN * sphere.grain.radius
     if distance < margin:
         return sphere.history_dt > 0.0
     if distance * distance > 4.0 * wp.length_sq(view.last_move):
         return False
-    return culling.crossed_in_last_step(triangles, index, view.local, view.last_move, margin)
+    return culling.crossed_in_last_step(sphere, triangle, view)
 
 
 @wp.func
@@ -114,9 +114,9 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
     ) -> tuple[bool, FaceContact]:
         """Whether the sphere overlaps a candidate's triangle, and if so their face contact."""
         candidate = model.mesh_lists.candidates[index]
-        triangle = model.meshes.triangles[candidate.triangle]
+        triangle = load_triangle(model.meshes.triangles, candidate.triangle)
         apart = from_triangle(triangle, view.local)
-        if _went_through(sphere, model.meshes.triangles, candidate.triangle, view, apart.distance.high):
+        if _went_through(sphere, triangle, view, apart.distance.high):
             report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
         reach = sphere.grain.radius
         if wp.static(acts_across_gaps):
@@ -144,9 +144,13 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
         near: NearParticle,
         start: View,
         storage: ContactStorage,
-    ) -> tuple[wp.uint64, int]:
-        """Store a face contact for each candidate that the sphere overlaps. Return their address and number."""
+    ) -> tuple[wp.uint64, int, int]:
+        """Store a face contact for each candidate that the sphere overlaps.
+
+        Return their address, their number, and how many candidates this thread could not cull.
+        """
         count = int(0)
+        in_reach = int(0)
         view = start
         first = int(near.first_candidate)
         while first < near.first_candidate + near.candidates:
@@ -160,13 +164,14 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
                 if culled.remaining != wp.uint32(0):
                     index, remaining = culling.pop_remaining(team, culled)
                     culled.remaining = remaining
+                    in_reach += 1
                     overlaps, face_contact = try_candidate(model, constants, sphere, near, view, index)
                 votes = team_votes(team, overlaps)
                 if overlaps:
                     contact_storage.store_contact(storage, count + votes[0], face_contact)
                 count += votes[1]
         wait_for_team(team)
-        return contact_storage.gathered_contacts(storage, count), count
+        return contact_storage.gathered_contacts(storage, count), count, in_reach
 
     @wp.func
     def move_contacts(
@@ -186,7 +191,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             view = view_for(model, sphere, candidate, start)
             shift = old.next_tilt * old.distance
             shifted = split.shifted(view.local, to_own_axes(model.poses, sphere.k, view.wall, shift))
-            apart = from_triangle(model.meshes.triangles[candidate.triangle], shifted)
+            apart = from_triangle(load_triangle(model.meshes.triangles, candidate.triangle), shifted)
             offset = to_scene_axes(model.poses, sphere.k, view.wall, apart.offset) - shift
             # Finding the distance as a small change from that of the shifted centre keeps its digits.
             change = -wp.dot(shift, 2.0 * offset + shift) / (wp.length(offset) + apart.distance.high)
@@ -307,7 +312,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
         summing_groups: bool,
     ) -> None:
         """With `summing_groups`, this only adds clumps' contacts to their damping groups, for the step to read."""
-        work = assign_work(model.contact_list)
+        work = assign_work(model.mesh_lists, threads)
         if pass_is_skipped(model, k, observing):
             return
         start, end, step = items_of(task_of(share, wp.tid()) - wp.tid() % lanes(), threads, work.slots)
@@ -327,8 +332,9 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             sphere.grain = load_grain(model, particles, near.row, sphere.position)
             view = culling.first_view(model, sphere, near)
             view.is_only = wp.static(has_one_mesh)
-            storage = contact_storage.storage_for(model.mesh_lists, near, team, work.spacing)
-            address, count = find_contacts(model, constants, team, sphere, near, view, storage)
+            storage = contact_storage.storage_for(model.mesh_lists, near, team)
+            address, count, in_reach = find_contacts(model, constants, team, sphere, near, view, storage)
+            near.in_reach = in_reach
             face_contacts = wp.array(ptr=address, shape=(count,), dtype=FaceContact)
             rejoin(working)
 

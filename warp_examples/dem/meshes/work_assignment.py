@@ -1,27 +1,33 @@
-"""Which threads work on which particle near a mesh in a step: a *team* of one thread, or of a whole warp.
+"""Which threads work on which particle near a mesh in a step.
+
+A warp takes as long as all its threads' paths together. So particles wait in *queues* by the effort that they took in
+a recent step, and a warp's particles come from one queue. Where there are threads to spare, a warp gets fewer than 32.
 
 A sphere in the tip of a finely meshed cone overlaps hundreds of triangles. One GPU thread would take milliseconds over
-those and hold up the whole step, so such a *crowded* particle gets a warp. A team of either size gives the same bits.
-On a CPU every team is one thread.
+those and hold up the whole step, so such a *crowded* particle gets a *team* of a whole warp. Any other team is one
+thread, as every team on a CPU is. Neither the queue nor the team changes a bit of the result.
 """
 
 import warp as wp
 
+from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.core.reduce import lane_max, lane_votes, lanes, rejoin_lanes
-from warp_examples.dem.data.contact_list import CANDIDATES, CROWDED, MOST_ALONE, NEAR_PARTICLES, SPACING, ContactList
+from warp_examples.dem.data.contact_list import CANDIDATES, NEAR_PARTICLES, ContactList
 from warp_examples.dem.data.meshes import NOT_NEAR, MeshLists
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
+# The queues, slowest first. The last three are for particles that had several triangles in reach, one, and none.
+CROWDED, _SEVERAL, _ONE, _NONE, QUEUES = range(5)
 _MOST_ALONE = 32  # the most candidates that one thread takes alone, while there are warps to spare
-_SPREAD = 2  # Particles are spread over one in this many of the kernel's threads.
-_WIDEST_SPACING = 16
+_SPREAD = 4  # Particles are spread over one in this many of the kernel's threads.
 
 
 @wp.struct
 class Team:
     member: int  # this thread's place in the team; the leader's is 0
     size: int
+    spacing: int  # this thread, and the idle ones that follow it in its warp
 
 
 @wp.func
@@ -78,45 +84,53 @@ class WorkAssignment:
     """The *slots* of work that the kernel's threads stride over. The threads must be whole warps, or a team hangs."""
 
     slots: int
-    team_slots: int  # these come first, a warp of them for each crowded particle
-    spacing: int  # between the later slots that have a particle
-    most_alone: int  # a particle with more candidates is crowded
+    lengths: wp.vec4i  # of the queues
+    ends: wp.vec4i  # of each queue's slots, which are whole warps
+    shifts: wp.vec4i  # Each particle of a queue has 2**shift slots.
 
 
 @wp.kernel
-def list_crowded(contact_list: ContactList, mesh_lists: MeshLists, threads: int) -> None:
-    near_particles = int(contact_list.counters[NEAR_PARTICLES])
-    # On a mesh that is fine all over, this rises so that the crowded particles always fit in their list.
-    most_alone = wp.max(_MOST_ALONE, int(contact_list.counters[CANDIDATES] // wp.int64(mesh_lists.crowded.shape[0])))
-    for number in range(wp.tid(), near_particles, threads):
-        if mesh_lists.near_particles[number].candidates > most_alone:
-            mesh_lists.crowded[int(wp.atomic_add(contact_list.counters, CROWDED, wp.int64(1)))] = number
-    if wp.tid() == 0:
-        contact_list.counters[MOST_ALONE] = wp.int64(most_alone)
-        # A warp takes as long as all its threads' paths together, so a few particles are spread over many warps.
-        spacing = wp.clamp(threads // _SPREAD // wp.max(near_particles, 1), 1, _WIDEST_SPACING)
-        contact_list.counters[SPACING] = wp.int64(spacing)
+def fill_queues(contact_list: ContactList, mesh_lists: MeshLists, most_teams: int, threads: int) -> None:
+    """Put each near particle in a queue. The queues' lengths must be zero."""
+    # On a mesh that is fine all over, this rises so that there are never too many teams.
+    most_alone = wp.max(_MOST_ALONE, int(contact_list.counters[CANDIDATES] // wp.int64(most_teams)))
+    for number in range(wp.tid(), int(contact_list.counters[NEAR_PARTICLES]), threads):
+        near = mesh_lists.near_particles[number]
+        own_queue = wp.where(near.candidates > most_alone, CROWDED, wp.max(_NONE - near.in_reach, _SEVERAL))
+        for queue in range(QUEUES):  # With one queue at a time, a GPU makes one atomic for a whole warp.
+            if queue == own_queue:
+                mesh_lists.queues[queue, wp.atomic_add(mesh_lists.queue_lengths, queue, 1)] = number
 
 
 @wp.func
-def assign_work(contact_list: ContactList) -> WorkAssignment:
+def assign_work(mesh_lists: MeshLists, threads: int) -> WorkAssignment:
+    """Share out the slots. Where there are enough, a queue's particles get twice as many as those of the next."""
     work = WorkAssignment()
-    work.team_slots = int(contact_list.counters[CROWDED]) * lanes()
-    work.spacing = wp.max(int(contact_list.counters[SPACING]), 1)
-    work.slots = work.team_slots + int(contact_list.counters[NEAR_PARTICLES]) * work.spacing
-    work.most_alone = int(contact_list.counters[MOST_ALONE])
+    wanted = int(0)
+    for queue in range(QUEUES):
+        work.lengths[queue] = mesh_lists.queue_lengths[queue]
+        wanted += wp.min(work.lengths[queue], threads) << (_NONE - queue)
+    spare_shift = int(wp.floor(wp.log2(float(threads) / float(_SPREAD * wp.max(wanted, 1)))))
+    warp_shift = lowest_bit(wp.uint32(lanes()))
+    for queue in range(QUEUES):
+        shift = wp.where(queue == CROWDED, warp_shift, wp.clamp(spare_shift + _NONE - queue, 0, warp_shift))
+        work.slots += ((work.lengths[queue] << shift) + lanes() - 1) // lanes() * lanes()
+        work.shifts[queue] = shift
+        work.ends[queue] = work.slots
     return work
 
 
 @wp.func
 def work_in_slot(work: WorkAssignment, mesh_lists: MeshLists, slot: int) -> tuple[int, Team]:
     """The index of the near particle in this slot, or `NOT_NEAR`, and the team that works on it."""
-    if slot < work.team_slots:
-        return mesh_lists.crowded[slot // lanes()], Team(slot % lanes(), lanes())
-    if slot >= work.slots:
-        return NOT_NEAR, Team(0, 1)
-    later = slot - work.team_slots
-    number = later // work.spacing
-    if later % work.spacing != 0 or mesh_lists.near_particles[number].candidates > work.most_alone:
-        number = NOT_NEAR
-    return number, Team(0, 1)
+    if slot < work.ends[CROWDED]:
+        return mesh_lists.queues[CROWDED, slot // lanes()], Team(slot % lanes(), lanes(), 1)
+    number = int(NOT_NEAR)
+    spacing = int(1)
+    for queue in range(_SEVERAL, QUEUES):
+        own_slot = slot - work.ends[queue - 1]
+        place = own_slot >> work.shifts[queue]
+        if own_slot >= 0 and place < work.lengths[queue] and place << work.shifts[queue] == own_slot:
+            number = mesh_lists.queues[queue, place]
+            spacing = 1 << work.shifts[queue]
+    return number, Team(0, 1, spacing)

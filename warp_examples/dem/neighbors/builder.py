@@ -13,6 +13,7 @@ from warp_examples.dem.data.meshes import MeshLists, NearParticle
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
 from warp_examples.dem.meshes.mesh_bodies import TRIANGLE_BYTES, MeshBodies
 from warp_examples.dem.meshes.mesh_search import MeshSearch
+from warp_examples.dem.meshes.work_assignment import QUEUES
 from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
@@ -33,8 +34,9 @@ _CLOSE_GAP = 0.04  # A pair that has just parted by more loses its history at a 
 _SAVED_GAP = 0.02  # A saved state omits pairs that have parted by more, so that it does not depend on the sorts.
 _MOST_MESH_THREADS = 65_536  # whole warps
 _MOST_TEAMS = 4096  # two turns for each of those warps
-# For each particle: a `NearParticle`, two halves and their flag, two row indices, and two cells of the clearance maps.
-_NEAR_PARTICLE_BYTES = wp.types.type_size_in_bytes(NearParticle) + 2 * wp.types.type_size_in_bytes(Effect) + 5 * 4
+# For each particle: a `NearParticle`, two halves and their flag, two row indices, two cells of the clearance maps, and
+# a place in each queue.
+_NEAR_PARTICLE_BYTES = sum(map(wp.types.type_size_in_bytes, (NearParticle, Effect, Effect))) + 4 * (5 + QUEUES)
 _CANDIDATES_EACH = 0.25  # the capacity at the start, for each particle
 
 
@@ -103,7 +105,8 @@ class ContactListBuilder:
         if self.meshes.count:
             self.mesh_lists.near_particle_of = wp.empty(capacity, wp.int32, device=device)
             self.mesh_lists.rows_to_query = wp.empty(capacity, wp.int32, device=device)
-            self.mesh_lists.crowded = wp.empty(_MOST_TEAMS, wp.int32, device=device)
+            self.mesh_lists.queues = wp.empty((QUEUES, capacity), wp.int32, device=device)
+            self.mesh_lists.queue_lengths = wp.zeros(QUEUES, wp.int32, device=device)
             self.mesh_lists.halves = wp.empty((capacity, 2), Effect, device=device)
             self.mesh_lists.has_half = wp.zeros(capacity, wp.int32, device=device)
             self.mesh_lists.near_particles = wp.empty(capacity, NearParticle, device=device)
@@ -207,7 +210,13 @@ class ContactListBuilder:
             mesh_search.find_rows_to_query, self._particles.capacity, [search], block_dim=mesh_search.BLOCK
         )
         self.cpu_threads.launch(mesh_search.find_candidates, threads, [search, threads], block_dim=mesh_search.BLOCK)
-        wp.launch(work_assignment.list_crowded, threads, [self.contact_list, self.mesh_lists, threads])
+        self.launch_fill_queues()
+
+    def launch_fill_queues(self) -> None:
+        """Queue the particles near meshes by the effort that they last took."""
+        threads = self.mesh_threads
+        self.mesh_lists.queue_lengths.zero_()
+        wp.launch(work_assignment.fill_queues, threads, [self.contact_list, self.mesh_lists, _MOST_TEAMS, threads])
 
     def _launch_restore(self) -> None:
         common = [self._schedule, self.contact_list]

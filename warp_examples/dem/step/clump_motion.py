@@ -18,9 +18,11 @@ from warp_examples.dem.data.rigid_bodies import (
     Bodies,
     Body,
     centre_records,
+    load_body,
     member_at,
     offset_of,
     spin_of,
+    store_body,
     with_new_offset,
 )
 from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle
@@ -96,7 +98,7 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
     space = model.common.space
     spin = _midway_spin(kicked, bodies.inverse_inertias[member_at(bodies, first).shape], model.dt)
     body = _turned(kicked, spin * model.dt)
-    bodies.states[first] = body
+    store_body(bodies.states, first, body)
     shift = body.velocity * model.dt
     for particle in range(first, first + member_at(bodies, first).count):
         row = bodies.row_of[particle]
@@ -119,7 +121,7 @@ def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source
 @wp.func
 def _check_sinks(model: Model, bodies: Bodies, first: int, target: Particles) -> None:
     """Check whether a body's last move entered a sink. Inside `_move`, this would take many more registers."""
-    body = bodies.states[first]
+    body = load_body(bodies.states, first)
     if body.inverse_mass > 0.0:
         row = bodies.row_of[first]
         offset = offset_of(member_at(bodies, first), body.orientation, body.radius)
@@ -155,7 +157,7 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
         if wp.tid() >= bodies.count[0] or pass_is_skipped(model, k, observing):
             return
         first = bodies.firsts[wp.tid()]
-        body = bodies.states[first]
+        body = load_body(bodies.states, first)
         if body.inverse_mass > 0.0:
             force, torque = _gathered(bodies, first, body, target, observing)
             if wp.static(has_forces):

@@ -8,7 +8,7 @@ import functools
 import warp as wp
 
 from warp_examples.core import split
-from warp_examples.dem.data import damping_groups, prefetching
+from warp_examples.dem.data import damping_groups
 from warp_examples.dem.data.contact_list import (
     block_adds_to_row,
     block_of,
@@ -52,8 +52,12 @@ def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
         touches = wp.length_sq(apart) < radii * radii
         if not (touches or is_new):
             return False
-        body = damping_groups.body_of(model.groups, row, inverse_mass_of(load(particles.spin, row)))
-        other_body = damping_groups.body_of(model.groups, other_row, inverse_mass_of(load(particles.spin, other_row)))
+        inverse_mass = inverse_mass_of(load(particles.spin, row))
+        other_inverse_mass = inverse_mass_of(load(particles.spin, other_row))
+        if not damping_groups.is_in_table(model.groups, inverse_mass, other_inverse_mass):
+            return False
+        body = damping_groups.body_of(model.groups, row, inverse_mass)
+        other_body = damping_groups.body_of(model.groups, other_row, other_inverse_mass)
         member = damping_groups.pair_membership(body, other_body)
         if member.key == damping_groups.NO_GROUP:
             return False
@@ -66,10 +70,10 @@ def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
         return True
 
     @wp.func
-    def sum_primitive(model: Model, particles: Particles, k: int, row: int, wall: int) -> bool:
+    def sum_primitive(model: Model, particles: Particles, k: int, row: int, wall: int) -> None:
         member = damping_groups.wall_membership(model.groups, row)
         if member.key == damping_groups.NO_GROUP or inverse_mass_of(load(particles.spin, row)) == 0.0:
-            return False
+            return
         position = load(particles.position, row)
         nearest = nearest_on_primitive(
             model.common.space, model.poses, k, wall, position, load(model.common.anchor, row)
@@ -79,32 +83,28 @@ def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
             amplitude = amplitude_of(model.groups, overlap, radius_of(position))
             if not damping_groups.add_to_group(model.groups, member, amplitude, nearest.normal, 1.0):
                 report_fault(model.schedule, TOO_MANY_CONTACTS, id_of(load(particles.velocity, row)))
-        return True
 
     @wp.kernel(name="dem_groups", module="unique", module_options=_OPTIONS)
     def kernel(model: Model, k: int, particles: Particles, observing: bool) -> None:
-        """The first step after a sort looks at every entry, so that later steps can skip blocks with no group."""
-        block = block_of(wp.tid())
-        sorts = model.schedule.clock[0].sorts
-        is_new = model.schedule.clock[0].age + k == 0  # whether this is the list's first step
-        if pass_is_skipped(model, k, observing) or not (is_new or model.groups.grouped_at[block] == sorts):
+        """The first step after a sort looks at every pair, so that later steps can skip blocks with no group."""
+        if pass_is_skipped(model, k, observing):
             return
+        block = block_of(wp.tid())
         segment = model.contact_list.segments[block]
         first_row = block << model.contact_list.block_shift
-        if prefetching.is_prefetcher():
-            prefetching.prefetch_words(model.contact_list, segment, 0, segment.active_end)
-            prefetching.prefetch_later_rows(model.contact_list, particles.position, first_row)
-            prefetching.prefetch_later_rows(model.contact_list, particles.spin, first_row)
-            damping_groups.prefetch_keys(model.groups, first_row, 1 << model.contact_list.block_shift)
+        for index in range(segment.pairs_end + thread_in_block(), segment.walls_end, block_threads()):
+            word = word_at(model.contact_list, segment, index, segment.walls_end)
+            sum_primitive(model, particles, k, owner_of(word, first_row), wall_of(word))
+
+        sorts = model.schedule.clock[0].sorts
+        is_new = model.schedule.clock[0].age + k == 0  # whether this is the list's first step
+        if not (is_new or model.groups.grouped_at[block] == sorts):
+            return
         has_group = bool(False)
-        end = wp.where(is_new, segment.pairs_end, segment.active_end)
-        for index in range(thread_in_block(), end, block_threads()):
+        for index in range(thread_in_block(), wp.where(is_new, segment.pairs_end, segment.active_end), block_threads()):
             word = word_at(model.contact_list, segment, index, segment.pairs_end)
             partner = partner_of(model.contact_list, segment, word, first_row)
             has_group = sum_pair(model, particles, first_row, owner_of(word, first_row), partner, is_new) or has_group
-        for index in range(segment.pairs_end + thread_in_block(), segment.walls_end, block_threads()):
-            word = word_at(model.contact_list, segment, index, segment.walls_end)
-            has_group = sum_primitive(model, particles, k, owner_of(word, first_row), wall_of(word)) or has_group
         if has_group and is_new:
             model.groups.grouped_at[block] = sorts
 

@@ -51,7 +51,8 @@ from warp_examples.particles.store import is_ghost
 # The register limit of a GPU thread, for a law whose contact history has no spring, one spring, and more.
 # More registers let a thread wait for more loads at once, but let fewer threads run.
 _REGISTERS = (40, 48, 64)
-_REGISTERS_WITH_BONDS = 128
+_REGISTERS_WITH_BONDS = 80
+_REGISTERS_WITH_CLUMPS = 64  # at least
 _REGISTERS_WITH_COINCIDENT_WALLS = 64  # at least
 
 
@@ -145,6 +146,8 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
     name = "dem_observe" if observing else "dem_step"
     registers = _REGISTERS_WITH_BONDS if variant.law.bonded else _REGISTERS[min(len(variant.law.springs), 2)]
+    if variant.has_clumps:
+        registers = max(registers, _REGISTERS_WITH_CLUMPS)
     if variant.has_coincident_walls:
         registers = max(registers, _REGISTERS_WITH_COINCIDENT_WALLS)
 

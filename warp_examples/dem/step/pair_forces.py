@@ -24,7 +24,7 @@ from warp_examples.dem.data.contact_list import (
     word_at,
 )
 from warp_examples.dem.data.contacts import force_of, friction_torque
-from warp_examples.dem.data.damping_groups import body_of, make_damping_share, pair_membership
+from warp_examples.dem.data.damping_groups import body_of, is_in_table, make_damping_share, pair_membership
 from warp_examples.dem.data.force_sums import Effect, prefetch_sums
 from warp_examples.dem.data.model import Model, Variant, law_loaders, load_material
 from warp_examples.dem.data.observations import NO_BOND, note_contact
@@ -33,6 +33,7 @@ from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
 from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
 from warp_examples.dem.step.entries import Block, make_entry_effects
+from warp_examples.dem.step.small_clumps import make_direct_share
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.space import difference
@@ -107,6 +108,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
+    direct_share = make_direct_share(law.is_hertzian)
 
     @wp.func
     def constants_of_pair(model: Model, constants: PairConstants, row: int, other_row: int) -> Constants:
@@ -138,6 +140,10 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             drop_history(model, entry, word)
             return 0.0
         prefetch_sums(model.sums, partner_row)
+        share = float(1.0)  # The contacts between the same two bodies are a group, and share one damper.
+        if wp.static(variant.has_clumps):
+            if model.groups.siblings.shape[0] > 0:  # This comes first, while few other values take up registers.
+                share = direct_share(model, particles, owner_row, partner_row, separation)
         owner = load_grain(model, particles, owner_row, owner_position)
         partner = load_grain(model, particles, partner_row, partner_position)
 
@@ -151,13 +157,13 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         contact.is_new = word & HAS_HISTORY == 0
         own_constants = constants_of_pair(model, constants, owner_row, partner_row)
         damped = contact
-        # The contacts between the same two bodies are a group, and share one damper.
         if wp.static(variant.has_damping_groups):
-            if model.groups.keys.shape[0] > 0:
+            if is_in_table(model.groups, owner.inverse_mass, partner.inverse_mass):
                 owner_body = body_of(model.groups, owner_row, owner.inverse_mass)
                 membership = pair_membership(owner_body, body_of(model.groups, partner_row, partner.inverse_mass))
                 membership.side *= side  # The law may see the partner first, and not the owner.
-                damped = with_damping_share(contact, damping_share(model.groups, membership, contact))
+                share = damping_share(model.groups, membership, contact)
+            damped = with_damping_share(contact, share)
         if wp.static(law.bonded):
             owner_end = PairEnd(owner_row, owner)
             partner_end = PairEnd(partner_row, partner)

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from surfaces import as_mesh, cone, distances, fold, turned
 
 from warp_examples import dem
-from warp_examples.dem.data.contact_list import CROWDED
 from warp_examples.dem.data.history import DIRECTION_BITS
 from warp_examples.dem.engine import engine
 from warp_examples.dem.io.reading import restore_scene
+from warp_examples.dem.meshes.work_assignment import CROWDED
 from warp_examples.dem.neighbors import builder, list_memory
 from warp_examples.dem.neighbors.list_memory import ListMemory
 from warp_examples.errors import InputError, SimulationError
@@ -175,7 +175,7 @@ def test_a_warp_and_one_thread_give_a_crowded_sphere_the_same_bits(monkeypatch):
         monkeypatch.setattr(builder, "_MOST_MESH_THREADS", threads)
         solver = stepped(scene, "cuda", 8)
         states.append(solver.state())
-        assert solver._engine.contacts.contact_list.counters.numpy()[CROWDED] == crowded
+        assert solver._engine.contacts.mesh_lists.queue_lengths.numpy()[CROWDED] == crowded
     assert len(states[0]["contact_key"]) > 7
     assert [differing(states[0], state) for state in states[1:]] == [[], [], []]
 
