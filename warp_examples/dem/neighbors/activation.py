@@ -7,7 +7,6 @@ before it looks again. No particle outruns that, since one that breaks the clock
 
 import warp as wp
 
-from warp_examples.dem.data import prefetching
 from warp_examples.dem.data.contact_list import (
     MOST_BLOCK_ROWS,
     Segment,
@@ -72,9 +71,6 @@ def activate_pairs(model: Model, k: int, particles: Particles, observing: bool) 
     thread = thread_in_block()
     words = model.contact_list.words
     segment = model.contact_list.segments[block]
-    if prefetching.is_prefetcher():
-        prefetching.prefetch_words(model.contact_list, segment, segment.active_end, segment.pairs_end)
-        prefetching.prefetch_later_rows(model.contact_list, particles.position, block << model.contact_list.block_shift)
     active_end = int(segment.active_end)
     next_word = word_at(model.contact_list, segment, segment.active_end + thread, segment.pairs_end)
     for chunk in range(segment.active_end, segment.pairs_end, block_threads()):

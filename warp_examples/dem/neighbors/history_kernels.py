@@ -3,7 +3,6 @@
 import warp as wp
 
 from warp_examples.core.threads.share import Share, task_of
-from warp_examples.dem.data import prefetching
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
     ContactList,
@@ -72,11 +71,6 @@ def save_pair_history(
     particles = latest_copy(schedule, current, spare)
     segment = contact_list.segments[block]
     first_row = block << contact_list.block_shift
-    if prefetching.is_prefetcher():
-        prefetching.prefetch_words(contact_list, segment, 0, segment.walls_end)
-        prefetching.prefetch_springs(contact_list, segment)
-        prefetching.prefetch_later_rows(contact_list, particles.position, first_row)
-        prefetching.prefetch_later_rows(contact_list, particles.velocity, first_row)
     for index in range(thread_in_block(), segment.walls_end, block_threads()):
         entry = segment.start + wp.int64(index)
         word = load_word(contact_list.words, entry)
@@ -108,10 +102,6 @@ def restore_pair_history(
         return
     segment = contact_list.segments[block]
     first_row = block << contact_list.block_shift
-    if prefetching.is_prefetcher():
-        prefetching.prefetch_words(contact_list, segment, 0, segment.close_end)
-        prefetching.prefetch_later_rows(contact_list, particles.position, first_row)
-        prefetching.prefetch_later_rows(contact_list, particles.velocity, first_row)
     for index in range(thread, segment.close_end, block_threads()):
         entry = segment.start + wp.int64(index)
         word = load_word(contact_list.words, entry)

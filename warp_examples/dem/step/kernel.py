@@ -21,7 +21,6 @@ import warp as wp
 
 from warp_examples.core.intrinsics import load_int
 from warp_examples.core.threads.share import Share, task_of
-from warp_examples.dem.data import prefetching
 from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread
 from warp_examples.dem.data.force_sums import (
     DIAGNOSTICS,
@@ -42,6 +41,7 @@ from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.entries import Block, own_block
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
+from warp_examples.dem.step.prefetching import prefetch_for
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -52,7 +52,7 @@ from warp_examples.particles.store import is_ghost
 # More registers let a thread wait for more loads at once, but let fewer threads run.
 _REGISTERS = (40, 48, 64)
 _REGISTERS_WITH_BONDS = 80
-_REGISTERS_WITH_CLUMPS = 64  # at least
+_REGISTERS_WITH_CLUMPS = 80  # at least
 _REGISTERS_WITH_COINCIDENT_WALLS = 64  # at least
 
 
@@ -64,15 +64,6 @@ def _is_left_out(model: Model, block: int) -> bool:
     if model.skipped_blocks.shape[0] == 0:
         return False
     return model.skipped_blocks[block] != wp.uint8(0)
-
-
-@wp.func
-def _prefetch(model: Model, particles: Particles, block: Block) -> None:
-    if prefetching.is_prefetcher():
-        prefetching.prefetch_words(model.contact_list, block.segment, 0, block.segment.active_end)
-        prefetching.prefetch_springs(model.contact_list, block.segment)
-        prefetching.prefetch_rows(model.contact_list, model.common.anchor, block.first_row)
-        prefetching.prefetch_later_particles(model.contact_list, particles, block.first_row)
 
 
 @functools.cache
@@ -172,7 +163,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         block = own_block(model, task, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
         block.sums_address = sums_address
-        _prefetch(model, source, block)
+        prefetch_for(model, source, block)
         add_pair_forces(model, constants, bond_settings, source, block)
         add_primitive_forces(model, wall_constants, source, own_block(model, task, k, sums_address))
         wait_for_block()

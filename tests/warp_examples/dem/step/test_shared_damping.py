@@ -9,6 +9,7 @@ from pytest import approx
 from surfaces import as_mesh, fold
 
 from warp_examples import dem
+from warp_examples.dem.data import body_store
 
 UP = np.array([0.0, 0.0, 1.0])
 
@@ -40,6 +41,35 @@ def test_a_clump_that_lands_flat_rebounds_as_asked(device, ground, spacing, rest
         walls = [dem.Plane((0, 0, 0), UP) if ground == "plane" else as_mesh(fold(0, 3))]
     solver = after(0.005, dem.Scene(bodies, law, walls=walls, gravity=WEIGHTLESS), device)
     assert solver.clumps()["velocity"][0, 2] == approx(restitution, rel=0.04)
+
+
+@pytest.mark.parametrize("restitution", [0.1, 0.6])
+@pytest.mark.parametrize(("spheres", "spacing"), [(2, 2.1), (3, 0.2), (4, 1.0), (2, 64.0)])
+def test_two_rods_that_meet_side_by_side_rebound_as_asked(device, spheres, spacing, restitution):
+    """The low bits of positions repeat after about 64 radii, so the longest rod's ends seem to be in one place."""
+    radius = 2.0**-8
+    rod = dem.Clump("rod", [[place * spacing * radius, 0, 0, radius] for place in range(spheres)])
+    rods = dem.Clumps(rod, [1.01 * radius * UP, -radius * UP], density=2500, velocity=[-UP, UP])
+    solver = after(0.005, dem.Scene([rods], replace(GRAIN, restitution=restitution), gravity=WEIGHTLESS), device)
+    assert solver.clumps()["velocity"][:, 2] == approx([restitution, -restitution], rel=0.04)
+
+
+def test_small_clumps_share_their_damping_as_the_table_would(device, monkeypatch):
+    """Clumps of one to four spheres crash together on a frozen floor. Soon after, chaos would part the runs."""
+    random = np.random.default_rng(0)
+    sites = random.permutation(np.indices((4, 4, 3)).reshape(3, -1).T - (1.5, 1.5, -0.5)) * 3.7 * RADIUS
+    corners = 0.4 * RADIUS * np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]])
+    bodies = [frozen(square(9, 1.5 * RADIUS))]
+    for count, centres in enumerate(np.split(sites, 4), 1):
+        shape = dem.Clump(f"of {count}", np.column_stack([corners[:count], random.uniform(0.8, 1, count) * RADIUS]))
+        turns = random.normal(size=(len(centres), 4))
+        bodies.append(dem.Clumps(shape, centres, density=2500, orientation=turns, velocity=-60 * centres))
+    scene = dem.Scene(bodies, replace(GRAIN, restitution=0.3), gravity=WEIGHTLESS)
+    directly = after(0.006, scene, device)
+    monkeypatch.setattr(body_store, "_LONGEST_SMALL_CLUMP", 0)
+    by_table = after(0.006, scene, device)
+    assert [len(solver._engine.bodies.siblings) > 0 for solver in (directly, by_table)] == [True, False]
+    assert directly.clumps()["velocity"] == approx(by_table.clumps()["velocity"], abs=1e-4)
 
 
 @pytest.mark.slow
