@@ -23,10 +23,10 @@ MOST_BLOCK_ROWS = 256
 NEAR_ROWS = 2**21
 
 # The low bits of an entry's word. The high bits are the partner: a row less the block's first row, or a wall.
-_OWNER = MOST_BLOCK_ROWS - 1  # the owner's row within the block
+OWNER = MOST_BLOCK_ROWS - 1  # the owner's row within the block
 HAS_HISTORY = 1 << 8  # The contact touched in the last step, so the entry's springs are valid.
 FAR = 1 << 9  # The partner's offset did not fit, so the high bits index the section of far partners.
-_PARTNER_SHIFT = 10
+PARTNER_SHIFT = 10
 
 # The sections of a segment.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
@@ -92,17 +92,17 @@ def word_at(contact_list: ContactList, segment: Segment, index: int, end: int) -
 
 @wp.func
 def make_word(contact_list: ContactList, owner: int, partner: int, flags: int) -> int:
-    return (owner & ((1 << contact_list.block_shift) - 1)) | flags | (partner << _PARTNER_SHIFT)
+    return (owner & ((1 << contact_list.block_shift) - 1)) | flags | (partner << PARTNER_SHIFT)
 
 
 @wp.func
 def owner_of(word: int, first_row: int) -> int:
-    return first_row + (word & _OWNER)
+    return first_row + (word & OWNER)
 
 
 @wp.func
 def wall_of(word: int) -> int:
-    return word >> _PARTNER_SHIFT
+    return word >> PARTNER_SHIFT
 
 
 @wp.func_native("""
@@ -120,7 +120,7 @@ def _far_row_or(row: int, is_far: int, words: wp.array2d[wp.int32], entry: wp.in
 
 @wp.func
 def partner_of(contact_list: ContactList, segment: Segment, word: int, first_row: int) -> int:
-    offset = word >> _PARTNER_SHIFT
+    offset = word >> PARTNER_SHIFT
     far_entry = segment.start + wp.int64(segment.walls_end + offset)
     return _far_row_or(first_row + offset, word & FAR, contact_list.words, far_entry)
 

@@ -112,6 +112,8 @@ class Variant:
     """Whether two primitive walls may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
     has_one_mesh: bool = False
     """Whether there is one mesh, and no periodic axis to show a particle several images of it."""
+    culls_pairs: bool = False
+    """Whether pairs that are apart are weeded out in a loop of their own, as suits a CPU."""
     forces: DeviceForces = NO_FORCES
     """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""
     observing: bool = False

@@ -84,6 +84,7 @@ def variant(
         has_coincident_walls=has_coincident_walls,
         has_folds=has_folds,
         has_one_mesh=device.is_cuda and len(scene.meshes) == 1 and not any(scene.periodic),
+        culls_pairs=device.is_cpu,
         forces=NO_FORCES if scene.has_clumps else scene.device_forces,
     )
 

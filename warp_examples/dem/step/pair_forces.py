@@ -33,6 +33,7 @@ from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
 from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
 from warp_examples.dem.step.entries import Block, make_entry_effects
+from warp_examples.dem.step.pair_culling import CULLED_AT_ONCE, cull_pairs, lowest_of
 from warp_examples.dem.step.small_clumps import make_direct_share
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load, vector_of
@@ -221,4 +222,20 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             bodies = _deepest_pair(model, particles, block)
             record_overlap(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
 
-    return add_pair_forces
+    @wp.func
+    def add_culled_pair_forces(
+        model: Model, constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
+    ) -> None:
+        deepest = float(0.0)
+        for first in range(0, block.segment.active_end, CULLED_AT_ONCE):
+            kept = cull_pairs(model, particles, block, first)
+            while kept != wp.uint64(0):
+                entry = block.segment.start + wp.int64(first + lowest_of(kept))
+                word = load_word(model.contact_list.words, entry)
+                deepest = wp.max(deepest, add_pair(model, constants, bond_settings, particles, block, entry, word))
+                kept &= kept - wp.uint64(1)
+        if is_worth_recording(model.overlaps, deepest, wp.static(observing)):
+            bodies = _deepest_pair(model, particles, block)
+            record_overlap(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
+
+    return add_culled_pair_forces if variant.culls_pairs else add_pair_forces
