@@ -40,7 +40,7 @@ class Effect:
 class Sums:
     units_per_newton: float  # for a particle whose radius is from 1 to 2 m
     parts_per_unit: float
-    host_words: wp.array2d[wp.int64]  # a CPU's sums, by row; they are zero between steps
+    host_words: wp.array2d[wp.int64]  # a CPU's sums, laid out as `_HOST_WORDS` says; they are zero between steps
 
 
 @wp.struct
@@ -57,7 +57,7 @@ def most_contacts(size_ratio: float) -> int:
 
 
 def host_sum_bytes(capacity: int) -> int:
-    return capacity * 3 * CHANNELS * 8
+    return capacity * 4 * CHANNELS * 8
 
 
 def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
@@ -78,7 +78,7 @@ def make_sums(
     sums = Sums()
     sums.units_per_newton = 1 / (full_forces_per_unit * float(strengths(radius, full_force).max()))
     sums.parts_per_unit = parts_per_unit
-    sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 3 * CHANNELS), wp.int64, device=device)
+    sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 4 * CHANNELS), wp.int64, device=device)
     return sums
 
 
@@ -117,6 +117,11 @@ def wait_for_block() -> None: ...
 
 # `memory` is the address of a block's shared words, which are laid out [channel][axis][units, parts][row in block].
 _SHARED_WORD = f"(int*)__cvta_shared_to_generic(memory + 4 * ((channel * 6 + axis * 2) * {MOST_BLOCK_ROWS} + place))"
+# A CPU pads each channel to four words, which one vector instruction adds. A row's force and torque then fill one cache
+# line, and the diagnostics of all rows come after those.
+_HOST_WORDS = f"""(sums.host_words.data + (channel == {DIAGNOSTICS}
+    ? size_t(sums.host_words.shape[0]) * 8 + size_t(row) * 4
+    : size_t(row) * 8 + channel * 4))"""
 
 
 @wp.func_native(f"""
@@ -136,9 +141,13 @@ _SHARED_WORD = f"(int*)__cvta_shared_to_generic(memory + 4 * ((channel * 6 + axi
     for (int axis = 0; axis < 3; ++axis)
         atomicAdd({_SHARED_WORD} + {MOST_BLOCK_ROWS}, __float2int_rn(units.c[axis] * sums.parts_per_unit));
 #else
-    auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS} + channel * 3;
-    for (int axis = 0; axis < 3; ++axis)
-        words[axis] += (long long)__builtin_rintf(units.c[axis] * sums.parts_per_unit);
+    typedef wp::float32 Floats __attribute__((ext_vector_type(4)));
+    typedef wp::float64 Doubles __attribute__((ext_vector_type(4)));
+    typedef wp::uint64 Words __attribute__((ext_vector_type(4), aligned(8)));
+    // Adding 1.5 × 2⁵² rounds to a whole number and leaves it in the low bits. Few CPUs can convert a vector otherwise.
+    const Doubles rounder = 6755399441055744.0;
+    const Floats parts = Floats{{units.c[0], units.c[1], units.c[2], 0.0f}} * sums.parts_per_unit;
+    *(Words*){_HOST_WORDS} += (Words)(__builtin_convertvector(parts, Doubles) + rounder) - (Words)rounder;
 #endif
     return size < {MOST_UNITS}f;
 """)
@@ -154,7 +163,7 @@ def add_to_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, place: int
         const int* word = {_SHARED_WORD};
         units.c[axis] = __fmaf_rn((float)word[{MOST_BLOCK_ROWS}], part, (float)word[0]);
 #else
-        auto& word = sums.host_words.data[size_t(row) * {3 * CHANNELS} + channel * 3 + axis];
+        auto& word = {_HOST_WORDS}[axis];
         units.c[axis] = (float)word * part;
         word = 0;
 #endif
@@ -167,9 +176,8 @@ def read_and_clear_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, pl
 
 @wp.func_native(f"""
 #ifndef __CUDA_ARCH__
-    auto* words = sums.host_words.data + size_t(row) * {3 * CHANNELS};
-    __builtin_prefetch(words, 1);
-    __builtin_prefetch(words + {3 * TORQUE + 2}, 1);
+    const int channel = {FORCE};
+    __builtin_prefetch({_HOST_WORDS}, 1);
 #endif
 """)
 def prefetch_sums(sums: Sums, row: int) -> None:
