@@ -170,11 +170,9 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
         block = own_block(model, task, k, sums_address)
         block_rows = 1 << model.contact_list.block_shift
-        offset = int(0)
-        while offset < rows_for_each_thread(block_rows):  # A GPU thread has one row, and a CPU thread has all.
+        for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset
             if block.thread < block_rows and row < model.common.live[0]:
                 finish_row(model, force_parameters, block, row, source, target)
-            offset += 1
 
     return kernel
