@@ -3,6 +3,7 @@
 import numpy as np
 import warp as wp
 
+from warp_examples.core.reduce import scanner
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.rigid_bodies import (
     MOST_IN_A_SMALL_CLUMP,
@@ -51,26 +52,33 @@ def enter_loose_spheres(particles: Particles, bodies: Bodies) -> None:
 
 @wp.kernel
 def note_rows(common: Common, particles: Particles, bodies: Bodies, body_in_row: wp.array[wp.int32]) -> None:
+    """Fill `row_of` and `body_in_row`, and mark each body's first sphere in `bodies_so_far`, for a scan."""
     row = wp.tid()
+    bodies.bodies_so_far[row] = 0
     if row < common.live[0]:
         particle = int(id_of(load(particles.velocity, row)))
         bodies.row_of[particle] = row
         member = member_at(bodies, particle)
         body_in_row[row] = wp.where(member.count == 1, ~particle, particle - member.place)
-        if member.place == 0:
-            bodies.firsts[wp.atomic_add(bodies.count, 0, 1)] = particle
+        bodies.bodies_so_far[row] = wp.where(member.place == 0, 1, 0)
 
 
 @wp.kernel
-def note_siblings(common: Common, particles: Particles, bodies: Bodies, siblings: wp.array[wp.vec4i]) -> None:
+def note_firsts_and_siblings(
+    common: Common, particles: Particles, bodies: Bodies, siblings: wp.array[wp.vec4i]
+) -> None:
     row = wp.tid()
-    if row < common.live[0]:
-        particle = int(id_of(load(particles.velocity, row)))
-        member = member_at(bodies, particle)
+    if row >= common.live[0]:
+        return
+    particle = int(id_of(load(particles.velocity, row)))
+    member = member_at(bodies, particle)
+    if member.place == 0:
+        bodies.firsts[bodies.bodies_so_far[row] - 1] = particle
+    if siblings.shape[0] > 0:
         rows = wp.vec4i(NO_ROW)
-        for place in range(MOST_IN_A_SMALL_CLUMP):
-            if place < member.count:
-                rows[place] = bodies.row_of[particle - member.place + place]
+        for ahead in range(1, MOST_IN_A_SMALL_CLUMP):
+            if ahead < member.count:
+                rows[ahead - 1] = bodies.row_of[particle - member.place + (member.place + ahead) % member.count]
         siblings[row] = rows
 
 
@@ -101,15 +109,15 @@ class BodyStore:
         self.on_device = bodies_of(self._shapes, particles.device)
         self.body_in_row = wp.empty(0, wp.int32, device=particles.device)
         """By row, the id of the first sphere of its body. A loose sphere has `~id`, which is negative."""
-        self.are_small = has_only_small_clumps(scene)
+        self._are_small = has_only_small_clumps(scene)
         self.siblings = wp.empty(0, wp.vec4i, device=particles.device)
-        """By row, the rows of all the spheres of its body, and then `NO_ROW`. It is empty unless all `are_small`."""
+        """By row, the rows of its body's other spheres, and then `NO_ROW`. It is empty unless all clumps are small."""
         self.follow_capacity()
 
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int) -> int:
         state_bytes = wp.types.type_size_in_bytes(Body)
-        index_bytes = 4 * (4 + MOST_IN_A_SMALL_CLUMP * has_only_small_clumps(scene))
+        index_bytes = 4 * (5 + MOST_IN_A_SMALL_CLUMP * has_only_small_clumps(scene))
         return capacity * (state_bytes * (2 if scene.sinks else 1) + index_bytes) if scene.has_clumps else 0
 
     def follow_capacity(self) -> None:
@@ -117,10 +125,11 @@ class BodyStore:
         if not self.is_used:
             return
         bodies, capacity = self.on_device, self._particles.capacity
-        for name in ("firsts", "member_of", "row_of", "states"):
+        for name in ("bodies_so_far", "firsts", "member_of", "row_of", "states"):
             setattr(bodies, name, enlarged(getattr(bodies, name), capacity))
+        self._count_bodies = scanner(bodies.bodies_so_far)
         self.body_in_row = enlarged(self.body_in_row, capacity)
-        self.siblings = enlarged(self.siblings, capacity if self.are_small else 0)
+        self.siblings = enlarged(self.siblings, capacity if self._are_small else 0)
         self._kept_states = wp.empty(capacity if self._has_sinks else 0, Body, device=self._particles.device)
 
     def upload(self, grouping: Grouping | None) -> None:
@@ -148,10 +157,9 @@ class BodyStore:
     def launch_after_sort(self) -> None:
         inputs = [self._particles.on_device, self._particles.current, self.on_device]
         if self.is_used:
-            self.on_device.count.zero_()
             wp.launch(note_rows, self._particles.capacity, [*inputs, self.body_in_row])
-        if self.are_small:
-            wp.launch(note_siblings, self._particles.capacity, [*inputs, self.siblings])
+            self._count_bodies()
+            wp.launch(note_firsts_and_siblings, self._particles.capacity, [*inputs, self.siblings])
 
     def launch_compact(self, new_ids: wp.array) -> None:
         """Close the gaps that sinks have left. `body_in_row` is scratch memory, since the next sort refills it."""

@@ -48,9 +48,10 @@ class Body:
 class Bodies:
     members: wp.array[Member]  # of every shape, end to end
     inverse_inertias: wp.array[wp.mat33]  # of each `UnitShape`
-    count: wp.array[wp.int32]  # one element: the number of bodies
-    firsts: wp.array[wp.int32]  # the id of each body's first sphere, roughly in the order of their rows
-    # The rest are by id, and empty in a scene without clumps.
+    # The rest are empty in a scene without clumps.
+    bodies_so_far: wp.array[wp.int32]  # by row: the number of first spheres up to and including it
+    firsts: wp.array[wp.int32]  # the first spheres' ids in the order of their rows, in which a GPU moves them fastest
+    # These three are by id.
     member_of: wp.array[wp.int32]
     row_of: wp.array[wp.int32]
     states: wp.array[Body]  # used only at the id of each body's first sphere
@@ -132,7 +133,7 @@ def centre_of(space: Space, position: Record, anchor: Record, offset: wp.vec3) -
 
 
 def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:
-    """A `Bodies` for these shapes. The arrays that are by id start empty."""
+    """A `Bodies` for these shapes. Its other arrays start empty."""
     units, firsts = [unit_shape(shape) for shape in shapes], first_members(shapes)
     members: np.ndarray = np.zeros(firsts[-1], Member.numpy_dtype())  # type: ignore[attr-defined]
     for number, unit in enumerate(units):
@@ -142,7 +143,7 @@ def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:
     bodies = Bodies()
     bodies.members = wp.array(members, dtype=Member, device=device)
     bodies.inverse_inertias = wp.array(np.linalg.inv([unit.inertia for unit in units]), dtype=wp.mat33, device=device)
-    bodies.count = wp.zeros(1, wp.int32, device=device)
-    bodies.firsts, bodies.member_of, bodies.row_of = (wp.empty(0, wp.int32, device=device) for _ in range(3))
+    for name in ("bodies_so_far", "firsts", "member_of", "row_of"):
+        setattr(bodies, name, wp.empty(0, wp.int32, device=device))
     bodies.states = wp.empty(0, Body, device=device)
     return bodies

@@ -11,6 +11,7 @@ _MANY = 200_000  # particles; with fewer, one more launch costs more than the id
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
 _SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
 _THICKER = 1.6
+_LONG_CACHE = 24  # words; few particles find more partners, even within a thick skin
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -64,20 +65,22 @@ class Layout:
 # scene that keeps flowing sorts often enough to be worth the memory.
 _WITHOUT_SPRINGS = Layout(entries=13.0, thickest_skin=0.8, sort_cost=12.0, cache_words=18)
 _SETTLING = Layout(entries=8.5, thickest_skin=0.6, sort_cost=30.0)
-_FLOWING = Layout(entries=12.0, thickest_skin=1.0, sort_cost=50.0, cache_words=20)
+_FLOWING = Layout(entries=12.0, thickest_skin=1.0, sort_cost=50.0, cache_words=_LONG_CACHE)
 
 
 def layout_for(count: int, has_springs: bool, flows: bool, device: wp.Device, has_meshes: bool) -> Layout:
     layout = (_FLOWING if flows else _SETTLING) if has_springs else _WITHOUT_SPRINGS
     if device.is_cpu:
-        return replace(layout, cache_words=24)
+        return replace(layout, cache_words=_LONG_CACHE)
     block_rows = MOST_BLOCK_ROWS
     while block_rows > _FEWEST_BLOCK_ROWS and count < _ENOUGH_BLOCKS * block_rows:
         block_rows //= 2
     # The smaller the blocks, the more pairs lie across two.
     entries = layout.entries * (1.0 if block_rows == MOST_BLOCK_ROWS else 1.4)
-    idle_pairs = has_springs and flows and count >= _MANY  # in other lists, most pairs touch
+    idle_pairs = has_springs and count >= _MANY  # Without springs, most listed pairs touch.
     if has_meshes and count < _FEW:
         # Each step then waits for the meshes' kernel, so more pairs cost nothing, while a sort takes a dozen steps.
         layout = replace(layout, sort_cost=8 * layout.sort_cost, max_list_age=2000)
+    elif count < _MANY:  # A sort's many launches then take longer than its work does.
+        layout = replace(layout, sort_cost=3 * layout.sort_cost, cache_words=_LONG_CACHE)
     return replace(layout, entries=entries, block_rows=block_rows, both_sides=True, idle_pairs=idle_pairs)

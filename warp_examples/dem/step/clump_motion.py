@@ -76,10 +76,11 @@ def _gathered(bodies: Bodies, first: int, body: Body, loads: Particles, observin
     """The force on a body, and the torque about its centre. `loads` is by row, or in a measuring pass by id."""
     force = wp.vec3()
     torque = wp.vec3()
-    for particle in range(first, first + member_at(bodies, first).count):
+    first_member = bodies.member_of[first]
+    for particle in range(first, first + bodies.members[first_member].count):
         place = wp.where(observing, particle, bodies.row_of[particle])
         own_force = vector_of(load(loads.velocity, place))
-        offset = offset_of(member_at(bodies, particle), body.orientation, body.radius)
+        offset = offset_of(bodies.members[first_member + particle - first], body.orientation, body.radius)
         force += own_force
         torque += vector_of(load(loads.spin, place)) + wp.cross(offset, own_force)
     return force, torque
@@ -96,13 +97,14 @@ def _store_observed_motion(bodies: Bodies, first: int, body: Body, spin: wp.vec3
 @wp.func
 def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source: Particles, target: Particles) -> None:
     space = model.common.space
-    spin = _midway_spin(kicked, bodies.inverse_inertias[member_at(bodies, first).shape], model.dt)
+    first_member = bodies.member_of[first]
+    spin = _midway_spin(kicked, bodies.inverse_inertias[bodies.members[first_member].shape], model.dt)
     body = _turned(kicked, spin * model.dt)
     store_body(bodies.states, first, body)
     shift = body.velocity * model.dt
-    for particle in range(first, first + member_at(bodies, first).count):
+    for particle in range(first, first + bodies.members[first_member].count):
         row = bodies.row_of[particle]
-        member = member_at(bodies, particle)
+        member = bodies.members[first_member + particle - first]
         old_offset = offset_of(member, kicked.orientation, body.radius)
         offset = offset_of(member, body.orientation, body.radius)
         step = shift + (offset - old_offset)
@@ -154,7 +156,7 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
         target: Particles,
         observing: bool,
     ) -> None:
-        if wp.tid() >= bodies.count[0] or pass_is_skipped(model, k, observing):
+        if wp.tid() >= bodies.bodies_so_far[bodies.bodies_so_far.shape[0] - 1] or pass_is_skipped(model, k, observing):
             return
         first = bodies.firsts[wp.tid()]
         body = load_body(bodies.states, first)

@@ -144,7 +144,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         share = float(1.0)  # The contacts between the same two bodies are a group, and share one damper.
         if wp.static(variant.has_clumps):
             if model.groups.siblings.shape[0] > 0:  # This comes first, while few other values take up registers.
-                share = direct_share(model, particles, owner_row, partner_row, separation)
+                share = direct_share(model, particles, owner_row, owner_position, partner_row, partner_position)
         owner = load_grain(model, particles, owner_row, owner_position)
         partner = load_grain(model, particles, partner_row, partner_position)
 

@@ -13,9 +13,6 @@ from warp_examples.dem.step.entries import Block
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import RECORD_BYTES, Record
 
-# Particles are fetched this many blocks early, since the blocks before their own need them as partners.
-_BLOCKS_AHEAD = 40
-
 
 @wp.func
 def _prefetch_entries(contact_list: ContactList, segment: Segment) -> None:
@@ -41,6 +38,6 @@ def prefetch_for(model: Model, particles: Particles, block: Block) -> None:
         number = block.first_row >> shift
         _prefetch_entries(model.contact_list, block.segment)
         _prefetch_block(model.common.anchor, shift, number)
-        _prefetch_block(particles.position, shift, number + _BLOCKS_AHEAD)
-        _prefetch_block(particles.velocity, shift, number + _BLOCKS_AHEAD)
-        _prefetch_block(particles.spin, shift, number + _BLOCKS_AHEAD)
+        _prefetch_block(particles.position, shift, number)
+        _prefetch_block(particles.velocity, shift, number)
+        _prefetch_block(particles.spin, shift, number)

@@ -26,7 +26,7 @@ def _points_forwards(vector: wp.vec3) -> bool:
 
 @functools.cache
 def make_direct_share(is_hertzian: bool) -> wp.Function:
-    """Build `direct_share`, the factor on the damper of two rows whose centres are `separation` apart."""
+    """Build `direct_share`, the factor on the damper of a pair of rows with these positions."""
     amplitude_of = make_amplitude(is_hertzian)
 
     @wp.func
@@ -43,31 +43,38 @@ def make_direct_share(is_hertzian: bool) -> wp.Function:
         return wp.vec4(normal.x, normal.y, normal.z, amplitude)
 
     @wp.func
-    def direct_share(model: Model, particles: Particles, row: int, other_row: int, separation: wp.vec3) -> float:
+    def direct_share(
+        model: Model, particles: Particles, row: int, position: Record, other_row: int, other: Record
+    ) -> float:
         # A pair may be listed from both sides, which must add the same terms in the same order.
-        first_row = wp.where(_points_forwards(separation), row, other_row)
-        second_row = row + other_row - first_row
-        rows = load_siblings(model.groups.siblings, first_row)
-        other_rows = load_siblings(model.groups.siblings, second_row)
-        others = _Positions()
-        for index in range(MOST_IN_A_SMALL_CLUMP):
-            if other_rows[index] != NO_ROW:
-                others[index] = load(particles.position, other_rows[index])
+        is_first = _points_forwards(difference(position, other, model.common.space.quantum))
+        rows = load_siblings(model.groups.siblings, wp.where(is_first, row, other_row))
+        second_rows = load_siblings(model.groups.siblings, wp.where(is_first, other_row, row))
+        first = wp.where(is_first, position, other)
+        seconds = _Positions()
+        seconds[0] = wp.where(is_first, other, position)
+        for index in range(1, MOST_IN_A_SMALL_CLUMP):
+            if second_rows[index - 1] != NO_ROW:
+                seconds[index] = load(particles.position, second_rows[index - 1])
 
+        own = term_of(model, first, seconds[0])
         sums = wp.vec4()
         contacts = int(0)
-        while rows[0] != NO_ROW:
-            position = load(particles.position, rows[0])
+        while True:
+            sphere = first
+            if rows[0] != NO_ROW:  # This load waits while the sphere before it is tried.
+                first = load(particles.position, rows[0])
             for index in range(MOST_IN_A_SMALL_CLUMP):
                 term = wp.vec4()
-                if other_rows[index] != NO_ROW:
-                    term = term_of(model, position, others[index])
+                if index == 0 or second_rows[wp.max(index - 1, 0)] != NO_ROW:
+                    term = term_of(model, sphere, seconds[index])
                 sums += term.w * term
                 contacts += wp.where(term.w > 0.0, 1, 0)
+            if rows[0] == NO_ROW:
+                break
             rows = wp.vec4i(rows[1], rows[2], rows[3], NO_ROW)
         if contacts < 2:
             return 1.0
-        own = term_of(model, load(particles.position, first_row), load(particles.position, second_row))
         return scale_for(sums, own.w, wp.vec3(own.x, own.y, own.z))
 
     return direct_share
