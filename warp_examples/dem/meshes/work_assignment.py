@@ -20,7 +20,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 # The queues, slowest first. The last three are for particles that had several triangles in reach, one, and none.
 CROWDED, _SEVERAL, _ONE, _NONE, QUEUES = range(5)
 _MOST_ALONE = 32  # the most candidates that one thread takes alone, while there are warps to spare
-_SPREAD = 4  # Particles are spread over one in this many of the kernel's threads.
+_SPREAD = 2  # Particles are spread over one in this many of the kernel's threads.
 
 
 @wp.struct

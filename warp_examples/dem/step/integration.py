@@ -77,14 +77,14 @@ def make_finish(law: DeviceLaw, is_simple_scene: bool, has_sinks: bool = True, h
         grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick, dither)
         step = grain.velocity * model.dt
         moved = advance(model.schedule, model.common, k, row, position, step, grain.id)
-        if wp.static(has_sinks):
-            if grain.inverse_mass > 0.0:
-                note_crossing(model.sinks, model.common, row, grain.id, moved, wp.vec3(), step)
         store(target.position, row, moved)
         store(target.velocity, row, pack(grain.velocity, grain.id))
         if wp.static(spins):
             store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
         advance_extra_columns(model, k, row, source, target, wp.static(spins))
+        if wp.static(has_sinks):  # This comes last, when few values still take up registers.
+            if grain.inverse_mass > 0.0:
+                note_crossing(model.sinks, model.common, row, grain.id, moved, wp.vec3(), step)
 
     @wp.func
     def measure(model: Model, k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
