@@ -196,17 +196,19 @@ def law_loaders(law: DeviceLaw) -> LawLoaders:
         return grain
 
     @wp.func
-    def load_springs(contact_list: ContactList, entry: wp.int64, has_history: bool) -> Springs:
-        """An entry's contact history, or zeros for a new contact."""
+    def load_springs(contact_list: ContactList, entry: wp.int64, has_history: bool, first: int = 0) -> Springs:
+        """An entry's contact history from spring number `first` on, or zeros for a new contact."""
         springs = Springs()
         if has_history:
             for index in range(count):
-                springs[index] = load_spring(contact_list.springs, entry, index)
+                if index >= first:
+                    springs[index] = load_spring(contact_list.springs, entry, index)
         return springs
 
     @wp.func
-    def store_springs(contact_list: ContactList, entry: wp.int64, springs: Springs) -> None:
+    def store_springs(contact_list: ContactList, entry: wp.int64, springs: Springs, first: int = 0) -> None:
         for index in range(count):
-            store_spring(contact_list.springs, entry, index, springs[index])
+            if index >= first:
+                store_spring(contact_list.springs, entry, index, springs[index])
 
     return LawLoaders(load_grain, load_springs, store_springs)

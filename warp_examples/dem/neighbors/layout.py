@@ -11,7 +11,7 @@ _MANY = 200_000  # particles; with fewer, one more launch costs more than the id
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
 _SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
 _THICKER = 1.6
-_LONG_CACHE = 24  # words; few particles find more partners, even within a thick skin
+_LONG_CACHE = 28  # words; few particles find more partners, even within a thick skin
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
@@ -83,4 +83,6 @@ def layout_for(count: int, has_springs: bool, flows: bool, device: wp.Device, ha
         layout = replace(layout, sort_cost=8 * layout.sort_cost, max_list_age=2000)
     elif count < _MANY:  # A sort's many launches then take longer than its work does.
         layout = replace(layout, sort_cost=3 * layout.sort_cost, cache_words=_LONG_CACHE)
+    elif idle_pairs and not flows:  # A thicker skin then adds only idle pairs, which cost a step little.
+        layout = replace(layout, sort_cost=4 * layout.sort_cost)
     return replace(layout, entries=entries, block_rows=block_rows, both_sides=True, idle_pairs=idle_pairs)

@@ -7,12 +7,13 @@ import warp as wp
 
 from warp_examples.dem.data.accumulators import Total, add_term
 from warp_examples.dem.data.contact_list import block_adds_to_row
-from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.model import Model, law_loaders
 from warp_examples.dem.data.observations import NO_BOND
 from warp_examples.dem.data.particle_attributes import Attributes, count_broken_bond
 from warp_examples.dem.laws.bond_mechanics import Bond, BondMaterial, Span, strain
 from warp_examples.dem.laws.bonds import BOND_SPRINGS, HOLDS, JUST_BROKE, REST_GAP, STATUS, STRETCH
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain, Response, springs_type
+from warp_examples.dem.step.entries import Block
 from warp_examples.particles.store import is_ghost
 from warp_examples.stepping.clock import report_fault, steps_taken
 from warp_examples.stepping.faults import BOND_OVERSTRETCHED
@@ -75,30 +76,42 @@ def _breaks(model: Model, material: BondMaterial, span: Span, bond: Bond, load: 
     return True
 
 
+def springs_before_bond(law: DeviceLaw) -> int:
+    """The number of the law's own springs, which come before a bond's; or 0 in a scene without bonds.
+
+    While a bond holds they are zero, so a step neither loads nor stores them.
+    """
+    return len(law.springs) - len(BOND_SPRINGS) if law.bonded else 0
+
+
 @functools.cache
 def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
     """Build `respond` for two particles. It also returns the bond's load, or `NO_BOND`."""
     respond_unbonded, acts_across_gaps = law.respond, law.acts_across_gaps
+    load_springs = law_loaders(law).load_springs
     Constants: Any = law.constants_type
     Springs: Any = springs_type(len(law.springs))
-    state, shear, turn = range(len(law.springs) - len(BOND_SPRINGS), len(law.springs))
+    state, shear, turn = range(springs_before_bond(law), len(law.springs))
 
     @wp.func
     def respond(
         model: Model,
         settings: BondSettings,
         constants: Constants,
-        k: int,
-        first_row: int,
+        block: Block,
         first: PairEnd,
         second: PairEnd,
         contact: Contact,
         damped: Contact,
+        entry: wp.int64,
         springs: Springs,
     ) -> tuple[Response, Springs, float]:
-        """`damped` is `contact` with its damping shared in its group. A bond uses the unshared `contact`."""
+        """`damped` is `contact` with its damping shared in its group. A bond uses the unshared `contact`.
+
+        `springs` lacks the law's own, which are loaded from `entry` if they are needed.
+        """
         is_bonded = springs[state, STATUS] == HOLDS
-        is_due = steps_taken(model.schedule, k) == settings.step
+        is_due = steps_taken(model.schedule, block.k) == settings.step
         if is_bonded or is_due:
             span = Span(first.grain, second.grain, contact.normal, -contact.overlap)
             if is_bonded or span.gap <= settings.gap + _ROUNDING * second.grain.radius:
@@ -108,9 +121,9 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
                 # A bond still pulls in the step in which it breaks, so a measuring pass agrees with that step.
                 kept = Springs()
                 if wp.static(observing):
-                    _count(model, settings, first_row, first, second, INTACT)
+                    _count(model, settings, block.first_row, first, second, INTACT)
                 elif _breaks(model, settings.material, span, bond, strained.load):
-                    _note_break(model, settings, first_row, first, second)
+                    _note_break(model, settings, block.first_row, first, second)
                     kept[state, STATUS] = JUST_BROKE
                     kept[state, REST_GAP] = wp.min(bond.rest_gap, 0.0)
                 else:
@@ -135,7 +148,8 @@ def make_bonded_response(law: DeviceLaw, observing: bool) -> wp.Function:
         response = Response()
         after = Springs()
         if free_overlap == 0.0 or unbonded.overlap > 0.0:
-            response, after = respond_unbonded(constants, unbonded, springs)
+            before = load_springs(model.contact_list, entry, not contact.is_new)
+            response, after = respond_unbonded(constants, unbonded, before)
         if free_overlap > 0.0:
             response.apart = False
             response.inset += 0.5 * free_overlap

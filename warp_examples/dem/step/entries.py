@@ -5,7 +5,14 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.dem.data.contact_list import HAS_HISTORY, Segment, block_of, store_word, thread_in_block
+from warp_examples.dem.data.contact_list import (
+    HAS_HISTORY,
+    Segment,
+    block_of,
+    block_threads,
+    store_word,
+    thread_in_block,
+)
 from warp_examples.dem.data.force_sums import DIAGNOSTICS, FORCE, TORQUE, Effect, add_to_sum, diagnostic_terms, scale_of
 from warp_examples.dem.data.model import Model, Variant, history_dt, law_loaders
 from warp_examples.dem.laws.law import Grain, springs_type
@@ -26,9 +33,16 @@ class Block:
 
 
 @wp.func
+def block_in_step(model: Model, thread: int, k: int) -> int:
+    """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache."""
+    is_backwards = block_threads() > 1 and k & 1 == 1
+    return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block_of(thread), block_of(thread))
+
+
+@wp.func
 def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
     """The calling thread's `Block`. Each stage rebuilds this struct, because keeping it alive costs registers."""
-    number = block_of(thread)
+    number = block_in_step(model, thread, k)
     block = Block()
     block.first_row = number << model.contact_list.block_shift
     block.thread = thread_in_block()
@@ -63,15 +77,15 @@ def make_entry_effects(variant: Variant) -> tuple[wp.Function, wp.Function, wp.F
 
     @wp.func
     def keep_history(
-        model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, even_if_zero: bool
+        model: Model, block: Block, entry: wp.int64, word: int, springs: Springs, even_if_zero: bool, first: int = 0
     ) -> None:
-        """Store a contact's history, which is its `springs`. In a run's first step they are all still zero.
+        """Store a contact's history, which is its `springs` from number `first` on. In a run's first step all are 0.
 
         They are then stored only if `even_if_zero`: a bond, or a law that pulls across gaps, must know the contact.
         """
         if wp.static(writes_history):
             if even_if_zero or block.history_dt > 0.0:
-                store_springs(model.contact_list, entry, springs)
+                store_springs(model.contact_list, entry, springs, first)
                 if word & HAS_HISTORY == 0:
                     store_word(model.contact_list.words, entry, word | HAS_HISTORY)
 

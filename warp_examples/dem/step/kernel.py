@@ -21,7 +21,7 @@ import warp as wp
 
 from warp_examples.core.intrinsics import load_int
 from warp_examples.core.threads.share import Share, task_of
-from warp_examples.dem.data.contact_list import block_of, rows_for_each_thread
+from warp_examples.dem.data.contact_list import rows_for_each_thread
 from warp_examples.dem.data.force_sums import (
     DIAGNOSTICS,
     FORCE,
@@ -38,7 +38,7 @@ from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, Variant, law_loa
 from warp_examples.dem.laws.custom.forces import NO_FORCES, Particle
 from warp_examples.dem.meshes.handover import FROM_MAIN_KERNEL, hand_over
 from warp_examples.dem.step.body_forces import make_checked_force
-from warp_examples.dem.step.entries import Block, own_block
+from warp_examples.dem.step.entries import Block, block_in_step, own_block
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
 from warp_examples.dem.step.prefetching import prefetch_for
@@ -48,12 +48,15 @@ from warp_examples.particles.records import load
 from warp_examples.particles.space import rounded_position
 from warp_examples.particles.store import is_ghost
 
-# The register limit of a GPU thread, for a law whose contact history has no spring, one spring, and more.
-# More registers let a thread wait for more loads at once, but let fewer threads run.
-_REGISTERS = (40, 48, 64)
-_REGISTERS_WITH_BONDS = 80
-_REGISTERS_WITH_CLUMPS = 80  # at least
-_REGISTERS_WITH_COINCIDENT_WALLS = 64  # at least
+
+def _registers(variant: Variant) -> int:
+    """The register limit of a GPU thread. More let a thread wait for more loads at once, but let fewer threads run."""
+    springs = len(variant.law.springs)
+    if variant.has_clumps or springs > 4:
+        return 80
+    if variant.has_coincident_walls or springs > 1:
+        return 64
+    return 48 if springs else 40
 
 
 @wp.func
@@ -136,13 +139,8 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         finish(model, block.k, row, total, source, target, wp.static(observing))
 
     name = "dem_observe" if observing else "dem_step"
-    registers = _REGISTERS_WITH_BONDS if variant.law.bonded else _REGISTERS[min(len(variant.law.springs), 2)]
-    if variant.has_clumps:
-        registers = max(registers, _REGISTERS_WITH_CLUMPS)
-    if variant.has_coincident_walls:
-        registers = max(registers, _REGISTERS_WITH_COINCIDENT_WALLS)
 
-    @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=registers)
+    @wp.kernel(name=name, module="unique", module_options=KERNEL_OPTIONS, cuda_max_registers=_registers(variant))
     def kernel(
         share: Share,
         model: Model,
@@ -158,12 +156,12 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         if pass_is_skipped(model, k, wp.static(observing)):
             return
         if wp.static(variant.on_ranks):
-            if _is_left_out(model, block_of(task)):
+            if _is_left_out(model, block_in_step(model, task, k)):
                 return
         block = own_block(model, task, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
         block.sums_address = sums_address
-        prefetch_for(model, source, block)
+        prefetch_for(model, source, block, wp.static(variant.law.bonded))
         add_pair_forces(model, constants, bond_settings, source, block)
         add_primitive_forces(model, wall_constants, source, own_block(model, task, k, sums_address))
         wait_for_block()

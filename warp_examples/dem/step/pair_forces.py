@@ -29,11 +29,13 @@ from warp_examples.dem.data.force_sums import Effect, prefetch_sums
 from warp_examples.dem.data.model import Model, Variant, law_loaders, load_material
 from warp_examples.dem.data.observations import NO_BOND, note_contact
 from warp_examples.dem.data.overlaps import NO_ID, OverlapPair, is_worth_recording, record_overlap
+from warp_examples.dem.laws.bonds import HOLDS, STATUS
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
 from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
 from warp_examples.dem.step.entries import Block, make_entry_effects
 from warp_examples.dem.step.pair_culling import CULLED_AT_ONCE, cull_pairs, lowest_of
+from warp_examples.dem.step.prefetching import prefetch_bonds
 from warp_examples.dem.step.small_clumps import make_direct_share
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load, vector_of
@@ -106,6 +108,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     PairConstants: Any = pair_constants_type(variant)
     BondSettings: Any = bond_settings_type(law)
     respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
+    bond_spring = bonds.springs_before_bond(law)
     load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
@@ -133,7 +136,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         partner_row = partner_of(model.contact_list, block.segment, word, block.first_row)
         owner_position = load(particles.position, owner_row)
         partner_position = load(particles.position, partner_row)
-        springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
+        springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0, bond_spring)
         separation = difference(owner_position, partner_position, model.common.space.quantum)
         squared = wp.length_sq(separation)
         radii = radius_of(owner_position) + radius_of(partner_position)
@@ -171,17 +174,20 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             first = wp.where(side > 0.0, owner_end, partner_end)
             second = wp.where(side > 0.0, partner_end, owner_end)
             response, stretched, bond_load = respond_with_bonds(
-                model, bond_settings, own_constants, block.k, block.first_row, first, second, contact, damped, springs
+                model, bond_settings, own_constants, block, first, second, contact, damped, entry, springs
             )
+            first_changed = wp.where(springs[bond_spring, STATUS] == HOLDS, bond_spring, 0)
         else:
             # `respond` is the contact law. For `Hertz` it is `frictional_law` (`laws/friction.py`) around `hertz`.
             response, stretched = respond(own_constants, damped, springs)
             bond_load = float(NO_BOND)
+            first_changed = 0
         if wp.static(law.acts_across_gaps or law.bonded):
             if response.apart:
                 drop_history(model, entry, word)
                 return depth
-        keep_history(model, block, entry, word, stretched, wp.static(law.acts_across_gaps) or bond_load != NO_BOND)
+        even_if_zero = wp.static(law.acts_across_gaps) or bond_load != NO_BOND
+        keep_history(model, block, entry, word, stretched, even_if_zero, first_changed)
 
         effect = Effect()
         effect.force = side * force_of(contact, response)
@@ -213,6 +219,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         while index < end:
             # Loading the next word now hides its latency behind the work on this pair.
             next_word = word_at(model.contact_list, block.segment, index + block_threads(), end)
+            if wp.static(law.bonded):
+                prefetch_bonds(model.contact_list, block.segment, index + block_threads(), bond_spring)
             entry = block.segment.start + wp.int64(index)
             depth = add_pair(model, constants, bond_settings, particles, block, entry, word)
             deepest = wp.max(deepest, depth)

@@ -13,14 +13,13 @@ from warp_examples.dem.step.entries import Block
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import RECORD_BYTES, Record
 
+_SPRING_BYTES = 32 * 12  # One spring of 32 entries lies together.
+
 
 @wp.func
-def _prefetch_entries(contact_list: ContactList, segment: Segment) -> None:
-    """Fetch the words of the active pairs, and the springs of the close ones. Few of the others have any."""
-    prefetch(contact_list.words.ptr + wp.uint64(segment.start) * wp.uint64(4), 4 * segment.active_end)
-    bytes_of_32 = 4 * contact_list.springs.shape[1]
-    first_spring = contact_list.springs.ptr + wp.uint64(segment.start >> wp.int64(5)) * wp.uint64(bytes_of_32)
-    prefetch(first_spring, ((segment.close_end + 31) >> 5) * bytes_of_32)
+def _springs_of(contact_list: ContactList, entry: wp.int64) -> wp.uint64:
+    """The address of the springs of the 32 entries that include this one."""
+    return contact_list.springs.ptr + wp.uint64(entry >> wp.int64(5)) * wp.uint64(4 * contact_list.springs.shape[1])
 
 
 @wp.func
@@ -31,13 +30,30 @@ def _prefetch_block(records: wp.array[Record], block_shift: int, number: int) ->
 
 
 @wp.func
-def prefetch_for(model: Model, particles: Particles, block: Block) -> None:
-    """Every thread of a block calls this, and the last one, which has the fewest pairs, does the work."""
+def prefetch_for(model: Model, particles: Particles, block: Block, has_bonds: bool) -> None:
+    """Every thread of a block calls this, and the last one, which has the fewest pairs, does the work.
+
+    Only close pairs' springs are fetched, since few others have any. With bonds, even those would overflow the cache.
+    So only each thread's first pair's are, and `prefetch_bonds` fetches the rest in turn.
+    """
     if block.thread > 0 and block.thread == block_threads() - 1:
-        shift = model.contact_list.block_shift
+        contact_list = model.contact_list
+        segment = block.segment
+        prefetch(contact_list.words.ptr + wp.uint64(segment.start) * wp.uint64(4), 4 * segment.active_end)
+        pairs = wp.where(has_bonds, wp.min(segment.close_end, block_threads() + 1), segment.close_end)
+        prefetch(_springs_of(contact_list, segment.start), ((pairs + 31) >> 5) * 4 * contact_list.springs.shape[1])
+        shift = contact_list.block_shift
         number = block.first_row >> shift
-        _prefetch_entries(model.contact_list, block.segment)
         _prefetch_block(model.common.anchor, shift, number)
         _prefetch_block(particles.position, shift, number)
         _prefetch_block(particles.velocity, shift, number)
         _prefetch_block(particles.spin, shift, number)
+
+
+@wp.func
+def prefetch_bonds(contact_list: ContactList, segment: Segment, index: int, law_springs: int) -> None:
+    """Fetch the bonds of a warp's next 32 pairs. `index` is this thread's next, and the law's springs are left out."""
+    if index & 31 == 0 and index < segment.close_end:
+        start = _springs_of(contact_list, segment.start + wp.int64(index + 31))
+        skipped = law_springs * _SPRING_BYTES
+        prefetch(start + wp.uint64(skipped), 4 * contact_list.springs.shape[1] - skipped)
