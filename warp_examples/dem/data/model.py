@@ -113,7 +113,7 @@ class Variant:
     has_one_mesh: bool = False
     """Whether there is one mesh, and no periodic axis to show a particle several images of it."""
     culls_pairs: bool = False
-    """Whether pairs that are apart are weeded out in a loop of their own, as suits a CPU."""
+    """Whether a loop of its own culls the pairs that are apart, which is for a CPU. See `step/pair_culling.py`."""
     forces: DeviceForces = NO_FORCES
     """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""
     observing: bool = False

@@ -41,7 +41,7 @@ from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.entries import Block, block_in_step, own_block
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
-from warp_examples.dem.step.prefetching import prefetch_for
+from warp_examples.dem.step.prefetching import prefetch_for, prefetch_to_write
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import load
@@ -171,6 +171,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset
             if block.thread < block_rows and row < model.common.live[0]:
+                prefetch_to_write(target, row)
                 finish_row(model, force_parameters, block, row, source, target)
 
     return kernel

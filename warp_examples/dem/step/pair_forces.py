@@ -34,7 +34,7 @@ from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
 from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
 from warp_examples.dem.step.entries import Block, make_entry_effects
-from warp_examples.dem.step.pair_culling import CULLED_AT_ONCE, cull_pairs, lowest_of
+from warp_examples.dem.step.pair_culling import CULLED_AT_ONCE, cull_pairs, first_kept
 from warp_examples.dem.step.prefetching import prefetch_bonds
 from warp_examples.dem.step.small_clumps import make_direct_share
 from warp_examples.particles.columns import Particles, id_of, radius_of
@@ -143,7 +143,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         if squared > (radii + model.reach) * (radii + model.reach):
             drop_history(model, entry, word)
             return 0.0
-        prefetch_sums(model.sums, partner_row)
+        if block_adds_to_row(model.contact_list, block.first_row, partner_row):  # If not, another core has the sums.
+            prefetch_sums(model.sums, partner_row)
         share = float(1.0)  # The contacts between the same two bodies are a group, and share one damper.
         if wp.static(variant.has_clumps):
             if model.groups.siblings.shape[0] > 0:  # This comes first, while few other values take up registers.
@@ -234,11 +235,12 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     def add_culled_pair_forces(
         model: Model, constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
     ) -> None:
+        """The same as `add_pair_forces`, for a CPU's thread, which has all the block's pairs."""
         deepest = float(0.0)
         for first in range(0, block.segment.active_end, CULLED_AT_ONCE):
             kept = cull_pairs(model, particles, block, first)
             while kept != wp.uint64(0):
-                entry = block.segment.start + wp.int64(first + lowest_of(kept))
+                entry = block.segment.start + wp.int64(first + first_kept(kept))
                 word = load_word(model.contact_list.words, entry)
                 deepest = wp.max(deepest, add_pair(model, constants, bond_settings, particles, block, entry, word))
                 kept &= kept - wp.uint64(1)

@@ -1,7 +1,7 @@
 """Has a GPU bring a block's data into its L2 cache early, so that the block's loads need not wait for main memory.
 
 A pair's loads depend on each other: first its word, then its particles. A step is limited by such waits long before it
-is limited by the memory's bandwidth. Prefetching changes no result.
+is limited by the memory's bandwidth. Prefetching changes no result. Only `prefetch_to_write` is for a CPU.
 """
 
 import warp as wp
@@ -14,6 +14,7 @@ from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import RECORD_BYTES, Record
 
 _SPRING_BYTES = 32 * 12  # One spring of 32 entries lies together.
+_ROWS_AHEAD = 32
 
 
 @wp.func
@@ -57,3 +58,15 @@ def prefetch_bonds(contact_list: ContactList, segment: Segment, index: int, law_
         start = _springs_of(contact_list, segment.start + wp.int64(index + 31))
         skipped = law_springs * _SPRING_BYTES
         prefetch(start + wp.uint64(skipped), 4 * contact_list.springs.shape[1] - skipped)
+
+
+@wp.func_native(f"""
+#ifndef __CUDA_ARCH__
+    __builtin_prefetch(particles.position.data + row + {_ROWS_AHEAD}, 1);
+    __builtin_prefetch(particles.velocity.data + row + {_ROWS_AHEAD}, 1);
+    if (particles.spin.data)
+        __builtin_prefetch(particles.spin.data + row + {_ROWS_AHEAD}, 1);
+#endif
+""")
+def prefetch_to_write(particles: Particles, row: int) -> None:
+    """Have a CPU get ready to write a later row. If another core has read that row, its copy must be revoked first."""
