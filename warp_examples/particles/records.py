@@ -14,17 +14,14 @@ LOAD_RECORD = """
     uint4 words = ((const uint4*)records.data)[{0}];
     return wp::vec4ui(words.x, words.y, words.z, words.w);
 #else
-    const auto* words = records.data[{0}].c;
-    return wp::vec4ui(words[0], words[1], words[2], words[3]);
+    return records.data[{0}];
 #endif
 """
 STORE_RECORD = """
 #ifdef __CUDA_ARCH__
     ((uint4*)records.data)[{0}] = make_uint4(value.c[0], value.c[1], value.c[2], value.c[3]);
 #else
-    auto* words = records.data[{0}].c;
-    for (int word = 0; word < 4; ++word)
-        words[word] = value.c[word];
+    records.data[{0}] = value;
 #endif
 """
 
