@@ -63,6 +63,8 @@ class MemoryBudget:
 
     def _fitting_layout(self, capacity: int, free: int) -> Layout:
         layout = roomy_layout(self.scene, capacity, self.device, self.ranks.size > 1)
+        if self.threads > 1:
+            layout = layout.for_threads(capacity, self.threads)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
         if layout.on_ranks and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.

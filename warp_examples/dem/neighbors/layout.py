@@ -7,6 +7,7 @@ import warp as wp
 from warp_examples.dem.data.contact_list import MOST_BLOCK_ROWS, NEAR_ROWS
 
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
+_BLOCKS_FOR_A_THREAD = 8  # on a CPU; with fewer, some threads have much more work than others
 _MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
 _SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
@@ -44,6 +45,13 @@ class Layout:
         """This layout for several ranks. A sort then has a migration too, whose launches and waits leave a GPU idle."""
         dearer = 2.0 if device.is_cpu else min(8.0, 1.5 + _SORTED_IN_A_MIGRATION / count)
         return replace(self, sort_cost=dearer * self.sort_cost, on_ranks=True)
+
+    def for_threads(self, count: int, threads: int) -> "Layout":
+        """This layout for several CPU threads. They take whole blocks, so a small scene needs small ones to be even."""
+        block_rows = self.block_rows
+        while block_rows > _FEWEST_BLOCK_ROWS and count < _BLOCKS_FOR_A_THREAD * threads * block_rows:
+            block_rows //= 2
+        return replace(self, block_rows=block_rows)
 
     def thicker(self, count: int, has_springs: bool) -> "Layout":
         """This layout with about half as much memory again, for fewer sorts."""
