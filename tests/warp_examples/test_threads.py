@@ -102,10 +102,15 @@ def test_the_parts_have_about_equal_work_and_a_small_scene_has_one():
 def test_the_default_is_the_usable_cores_but_one_for_each_rank(monkeypatch, tmp_path):
     cpu, quota = wp.get_device("cpu"), tmp_path / "cpu.max"
     monkeypatch.setattr(cores.psutil.Process, "cpu_affinity", lambda _: [0, 2, 4, 6, 8], raising=False)
-    monkeypatch.setattr(cores, "_QUOTA_FILE", quota)
+    monkeypatch.setattr(cores, "_CGROUP", tmp_path)
     assert [cores.thread_limit(None, cpu), cores.thread_limit(None, cpu, 2), cores.thread_limit(3, cpu, 2)] == [5, 1, 3]
     for text, expected in (("max 100000", 5), ("250000 100000", 3), ("900000 100000", 5)):
         quota.write_text(text)
+        assert cores.thread_limit(None, cpu) == expected
+    (tmp_path / "cpu").mkdir()
+    (tmp_path / "cpu/cpu.cfs_period_us").write_text("100000\n")
+    for text, expected in (("-1\n", 5), ("50000\n", 1)):
+        (tmp_path / "cpu/cpu.cfs_quota_us").write_text(text)
         assert cores.thread_limit(None, cpu) == expected
 
 

@@ -13,16 +13,20 @@ from warp_examples.core.checks import Whole
 
 MOST_THREADS = 256
 ThreadCount = Annotated[int, Whole(1, MOST_THREADS)]
-_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
+_CGROUP = Path("/sys/fs/cgroup")
+# The files that hold a quota of CPU time and its period, in each version of Linux's control groups.
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
 
 
 def usable_cores() -> int:
     """Return the number of cores that this process may run on, or fewer if its container has a smaller quota."""
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1  # not on macOS
-    with suppress(OSError, ValueError):  # Only Linux has the file, and it says "max" if there is no quota.
-        quota, period = map(int, _QUOTA_FILE.read_text().split())
-        cores = min(cores, math.ceil(quota / period))
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # With no quota, the files are missing, or say "max" or -1.
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
     return cores
 
 
