@@ -93,7 +93,7 @@ def test_a_blow_up_stops_the_run_with_its_frame(device, mode, capsys, tmp_path):
 @pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=wine_lacks("Ctrl-Break"))])
 def test_an_interrupt_leaves_a_log_a_summary_and_a_state(command, device, number, tmp_path):
     log = tmp_path / "run.jsonl"
-    flags = f"--particles 500 --frames 1B --log {log} --save end.npz --device {device}".split()
+    flags = f"--particles 600 --threads 2 --frames 1B --log {log} --save end.npz --device {device}".split()
     is_break = ON_WINDOWS and number == signal.SIGTERM  # Ctrl-Break stands for it there.
     group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP} if is_break else APART
     with subprocess.Popen(

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 import reference_runs
 import warp as wp
-from grains import differing, layout_with, stepped
+from grains import GRAIN, RADIUS, differing, grains, layout_with, stepped
 
 from timing.log.reader import read_log
 from warp_examples import dem, nbody, sph
@@ -18,7 +18,7 @@ from warp_examples.core.threads import atomics, cores
 from warp_examples.core.threads.launches import Threads
 from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.__main__ import EXAMPLE
-from warp_examples.errors import InputError
+from warp_examples.errors import InputError, SimulationError
 from warp_examples.particles import store
 from warp_examples.runner import run
 
@@ -96,7 +96,45 @@ def test_the_parts_have_about_equal_work_and_a_small_scene_has_one():
     contact_list = engine.contacts.contact_list
     pairs = np.bincount(contact_list.part_of_block.numpy(), contact_list.segments.numpy()["pairs_end"])
     assert len(pairs) == 3 and pairs.max() < 1.3 * pairs.mean()
-    assert dem.Solver(dem.bed(100), "cpu", threads=3)._engine.particles.threads.count == 1
+    for small in (dem.bed(100), reference_runs.fed()):
+        assert dem.Solver(small, "cpu", threads=3)._engine.particles.threads.count == 1
+
+
+def test_the_threads_of_a_scene_with_few_particles_get_equal_shares_too():
+    contact_list = stepped(dem.bed(700), "cpu", 1, threads=2)._engine.contacts.contact_list
+    blocks = np.bincount(contact_list.part_of_block.numpy())
+    assert len(blocks) == 2 and blocks.max() < 1.5 * blocks.min()
+
+
+@pytest.mark.parametrize("culprit", [0, 799])
+def test_a_fault_in_any_threads_part_stops_the_run_with_the_same_words(culprit):
+    position = np.indices((8, 10, 10)).reshape(3, -1).T * 2.5 * RADIUS
+    velocity = np.zeros((800, 3))
+    velocity[culprit] = -3000.0 * np.sign(position[culprit] - position.mean(axis=0))
+    scene, errors = dem.Scene(grains(position, velocity=velocity), GRAIN, dt=2e-5), []
+    for threads in (1, 3):
+        with pytest.raises(SimulationError, match=f"particle {culprit} ") as raised:
+            stepped(scene, "cpu", 1, threads=threads).summary()
+        errors.append(str(raised.value))
+    assert errors[0] == errors[1]
+
+
+def callers_of_warps_atomics(function):
+    """The names of those among a kernel or function, and all that it calls, that use one of Warp's own atomics."""
+    found = {function.func.__name__} if "wp.atomic_" in function.adj.source else set()
+    return found.union(*(callers_of_warps_atomics(callee) for callee in function.adj.get_references()[2]))
+
+
+def test_a_kernel_on_threads_uses_warps_atomics_only_where_no_two_threads_meet(monkeypatch):
+    """Such a race is too rare for a comparison of results to find."""
+    kernels, launch = set(), Threads.launch
+    monkeypatch.setattr(Threads, "launch", lambda *given, **named: kernels.add(given[1]) or launch(*given, **named))
+    for name in ("cohesive_on_a_mesh", "belt_and_servo", "clumps", "bonded"):
+        stepped(reference_runs.SCENES[name](), "cpu", 1).summary()
+    for package, scene in ((sph, sph.dam_break), (nbody, nbody.plummer)):
+        package.Solver(scene(100), "cpu").step()
+    # A part saves only the history of its own rows, and the meshes' kernel sums the damping groups on one thread.
+    assert set().union(*map(callers_of_warps_atomics, kernels)) == {"save_history", "add_to_group"}
 
 
 def test_the_default_is_the_usable_cores_but_one_for_each_rank(monkeypatch, tmp_path):

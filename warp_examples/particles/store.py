@@ -87,7 +87,8 @@ class ParticleStore:
         self.on_device.ghosts = wp.zeros(capacity if has_ghosts else 0, wp.uint8, device=device)
 
     def _allocate(self, capacity: int) -> None:
-        self.threads = Threads(max(1, min(self.thread_limit, capacity // ROWS_FOR_A_THREAD)))
+        # One row is left out, so that the 512 empty rows that a scene with sources starts with get one thread.
+        self.threads = Threads(max(1, min(self.thread_limit, (capacity - 1) // ROWS_FOR_A_THREAD)))
         """The CPU threads for kernels that work on these particles."""
         self.capacity = capacity
         self.current, self.spare = Particles(), Particles()
