@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import warp as wp
 
-from benchmarks import dem_scenes
+from benchmarks import dem_scenes, traffic
 from benchmarks.harness import Row, main, run_example, seconds
 from benchmarks.reference import warp_example
 from benchmarks.user_laws import own_hertz
 from benchmarks.validation.dosta import data_folder, drum_scene
+from benchmarks.validation.dosta import drum as whole_drum
 from timing.support.units import rate, size
 from warp_examples import dem, nbody, sph
 from warp_examples.core.simulation import Simulation
@@ -39,6 +40,8 @@ def block(device: wp.Device) -> Iterator[Row]:
         peer.step()
         ours, theirs = _particle_steps(solver, 200), count * 64 * 200 / seconds(peer.step, 200, device)
         figure = f"{rate(ours)} particle-steps/s; Warp's example {rate(theirs)}: {ours / theirs:.1f} times"
+        if device.is_cuda:
+            figure += f"; {traffic.in_words(solver, ours)}"
         yield f"`block`, {count:,}, 200 frames", figure
 
 
@@ -53,7 +56,8 @@ def _settled(scene: dem.Scene, device: wp.Device, settling: int, timed: int) -> 
     each = (wp.get_mempool_used_mem_current(device) - before) / solver.count
     contacts = solver.summary()["contacts_per_particle"]
     words = f"{rate(speed)} particle-steps/s, {1e6 * solver.count / speed:.1f} µs a step"
-    return speed, f"{words}; {contacts:.2f} contacts and {each:.0f} bytes a particle"
+    words += f"; {contacts:.2f} contacts and {each:.0f} bytes a particle"
+    return speed, f"{words}; {traffic.in_words(solver, speed)}"
 
 
 def bed(device: wp.Device) -> Iterator[Row]:
@@ -95,6 +99,7 @@ def drum(device: wp.Device) -> Iterator[Row]:
 
 def hopper(device: wp.Device) -> Iterator[Row]:
     yield "`hopper`, 1,048,576", _settled(dem.hopper(MILLION), device, 80, 8)[1]
+    yield "`hopper`, 100,000", _settled(dem.hopper(100_000), device, 80, 20)[1]
 
 
 def two_sizes(device: wp.Device) -> Iterator[Row]:
@@ -108,6 +113,13 @@ def two_sizes(device: wp.Device) -> Iterator[Row]:
 def dosta(device: wp.Device) -> Iterator[Row]:
     if folder := data_folder():
         yield "Dosta's drum, 38,000", _settled(drum_scene(folder), device, 20, 5)[1]
+
+
+def dosta_in_full(device: wp.Device) -> Iterator[Row]:
+    if folder := data_folder():
+        result = whole_drum(device, folder)
+        verdict = "pass" if all(answer.passes for answer in result.answers) else "FAIL"
+        yield "Dosta's drum in full", f"{result.note} Its counts {verdict} the validation."
 
 
 def fed_chute(device: wp.Device) -> Iterator[Row]:
@@ -124,7 +136,7 @@ def fed_chute(device: wp.Device) -> Iterator[Row]:
     speed = np.mean(counts) * 4 * frames * solver.steps_per_frame / took
     figure = (
         f"{rate(speed)} particle-steps/s; {size(memory[0])} before {solver.snapshot()['id'][-1] - fed_before:,} more "
-        f"were fed, and at most {size(max(memory))} during that"
+        f"were fed, and at most {size(max(memory))} during that; {traffic.in_words(solver, speed)}"
     )
     yield f"a fed chute that holds {np.mean(counts):,.0f}", figure
 
@@ -175,10 +187,8 @@ def lean(device: wp.Device) -> Iterator[Row]:
 
 def fluid(device: wp.Device) -> Iterator[Row]:
     solver = sph.Solver(sph.dam_break(1_024_000), device)
-    figure = (
-        f"{rate(_particle_steps(solver, 40))} particle-steps/s, "
-        f"{solver.summary()['neighbors_per_particle']:.0f} neighbours a particle"
-    )
+    speed, neighbors = _particle_steps(solver, 40), solver.summary()["neighbors_per_particle"]
+    figure = f"{rate(speed)} particle-steps/s, {neighbors:.0f} neighbours a particle; {traffic.in_words(solver, speed)}"
     yield "SPH `dam-break`, 1,024,000, 40 frames", figure
 
 
@@ -203,6 +213,7 @@ if __name__ == "__main__":
         "hopper": hopper,
         "two-sizes": two_sizes,
         "dosta": dosta,
+        "dosta-in-full": dosta_in_full,
         "fed-chute": fed_chute,
         "sph": fluid,
         "nbody": gravity,

@@ -68,7 +68,7 @@ class MemoryBudget:
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
         if layout.on_ranks and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.
-            thicker = layout.thicker(capacity, bool(self.scene.device_law.springs))
+            thicker = layout.thicker()
             if self._needs(capacity, thicker) < free / 4:
                 return thicker
         return layout

@@ -18,7 +18,7 @@ from warp_examples.dem.laws.custom.forces import NO_FORCES
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
 from warp_examples.dem.meshes.surface_forces import make_surface_kernel
-from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search, parts
+from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search, parts, segments
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step import group_sums
@@ -91,11 +91,9 @@ def variant(
 
 def mesh_kernel(variant: Variant) -> wp.Kernel:
     law, finish = variant.law, make_finish(variant.law, is_simple_scene=False, has_clumps=variant.has_clumps)
-    return (
-        make_surface_kernel(law, finish, variant.has_clumps, variant.has_one_mesh)
-        if law.spins
-        else make_centre_kernel(law, finish)
-    )
+    if law.spins:
+        return make_surface_kernel(law, finish, variant.has_clumps, variant.has_one_mesh)
+    return make_centre_kernel(law, finish)
 
 
 def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
@@ -130,7 +128,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         variant(scene, device, on_ranks, {}, False),
         [stage for wall in scene.walls for stage in wall.motion],
     )
-    modules = [*more, pair_search, list_memory, precise]
+    modules = [*more, pair_search, segments, list_memory, precise]
     modules += [make_step_kernel(chosen).module, make_step_kernel(chosen.observer).module]
     optional = (
         (chosen.law.springs, history_kernels),

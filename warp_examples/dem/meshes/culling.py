@@ -35,7 +35,7 @@ class Sphere:
 class View:
     """One image of a sphere's centre, as one body sees it."""
 
-    is_only: bool  # whether every candidate is known to have this view
+    is_only: bool  # whether the scene has no other, so that the compiler may leave out the code that finds one
     body: int
     image: wp.vec3i
     wall: int  # whose pose is the body's

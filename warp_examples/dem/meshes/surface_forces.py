@@ -1,7 +1,7 @@
 """The kernel for the forces of meshes on the surfaces of spheres. It runs beside the step's main kernel.
 
-For each particle near a mesh, a team of threads (`work_assignment.py`) finds the triangles that the sphere overlaps,
-shares the load among them (`load_sharing.py`), and puts each loaded contact through the law.
+For each particle near a mesh, a team of threads (`work_assignment.py`) finds the triangles that the sphere overlaps
+(`face_contacts.py`), shares the load among them (`load_sharing.py`), and puts each loaded contact through the law.
 """
 
 import functools
@@ -11,7 +11,6 @@ import warp as wp
 
 from warp_examples.core import split
 from warp_examples.core.reduce import lanes, lanes_that, rejoin
-from warp_examples.core.split import Split
 from warp_examples.core.threads.share import Share, items_of, task_of
 from warp_examples.dem.data.accumulators import own_copy
 from warp_examples.dem.data.contact_list import store_word
@@ -31,38 +30,27 @@ from warp_examples.dem.data.damping_groups import (
 )
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
-from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle, Triangle, load_triangle
+from warp_examples.dem.data.meshes import NOT_NEAR, FaceContact, NearParticle
 from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_loaders, material_in, pass_is_skipped
-from warp_examples.dem.data.poses import surface_at, to_own_axes, to_scene_axes
+from warp_examples.dem.data.poses import surface_at
 from warp_examples.dem.data.wall_loads import NO_FACE, add_wall_load
 from warp_examples.dem.laws.law import DeviceLaw, with_normal_speed_scaled
 from warp_examples.dem.meshes import contact_storage, culling, damping
-from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, is_buried, place_on_wall
-from warp_examples.dem.meshes.contact_storage import ContactStorage, earlier_contact, has_key
+from warp_examples.dem.meshes.coincident_walls import ContactPlace, WallPoint, acting_on_mesh, place_on_wall
+from warp_examples.dem.meshes.contact_storage import earlier_contact, has_key
 from warp_examples.dem.meshes.culling import Sphere, View, view_for
 from warp_examples.dem.meshes.damping import Wedge, line_of_force, stiffness_of
+from warp_examples.dem.meshes.face_contacts import make_contact_search
 from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
 from warp_examples.dem.meshes.indentations import make_indentations
 from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
-from warp_examples.dem.meshes.triangles import from_triangle
-from warp_examples.dem.meshes.work_assignment import Team, anyone, assign_work, team_votes, wait_for_team, work_in_slot
+from warp_examples.dem.meshes.work_assignment import assign_work, wait_for_team, work_in_slot
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.clock import report_fault
-from warp_examples.stepping.faults import THROUGH_MESH, TOO_MANY_CONTACTS
+from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
 _MOST_PASSES = 6  # of finding the points of contact and sharing the load; one is nearly always enough
 _SETTLED_NARROWING = 1.0e-3
-
-
-@wp.func
-def _went_through(sphere: Sphere, triangle: Triangle, view: View, distance: float) -> bool:
-    """Whether the last step took the sphere's centre through the triangle, or as good as."""
-    margin = culling.CROSSING_MARGIN * sphere.grain.radius
-    if distance < margin:
-        return sphere.history_dt > 0.0
-    if distance * distance > 4.0 * wp.length_sq(view.last_move):
-        return False
-    return culling.crossed_in_last_step(sphere, triangle, view)
 
 
 @wp.func
@@ -103,105 +91,11 @@ def _speed_in_wedge(
 def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, has_one_mesh: bool) -> wp.Kernel:
     """Build `dem_meshes` for a law that meets walls with particle surfaces. `finish` is from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
-    face_contact_at, damper_of, is_apart = make_indentations(law)
+    find_contacts, move_contacts = make_contact_search(law, has_one_mesh)
+    _, damper_of, _ = make_indentations(law)
     Constants: Any = law.constants_type
     load_grain, load_springs, store_springs = law_loaders(law)
     amplitude_of, (damping_share, with_damping_share) = make_amplitude(law.is_hertzian), make_damping_share(law)
-
-    @wp.func
-    def try_candidate(
-        model: Model, constants: wp.array[Constants], sphere: Sphere, near: NearParticle, view: View, index: int
-    ) -> tuple[bool, FaceContact]:
-        """Whether the sphere overlaps a candidate's triangle, and if so their face contact."""
-        candidate = model.mesh_lists.candidates[index]
-        triangle = load_triangle(model.meshes.triangles, candidate.triangle)
-        apart = from_triangle(triangle, view.local)
-        if _went_through(sphere, triangle, view, apart.distance.high):
-            report_fault(model.schedule, THROUGH_MESH, sphere.grain.id, triangle.wall)
-        reach = sphere.grain.radius
-        if wp.static(acts_across_gaps):
-            reach += model.mesh_reach
-        if not apart.distance.high <= reach:
-            return False, FaceContact()
-        offset = to_scene_axes(model.poses, sphere.k, view.wall, apart.offset)
-        closest = split.moved_back(view.centre, 1.0, offset)
-        if is_buried(model, sphere.k, triangle, view.wall, closest, sphere.grain.radius):
-            return False, FaceContact()
-        face_contact = face_contact_at(model, constants, sphere, triangle.wall, offset, apart.distance)
-        if wp.static(acts_across_gaps):
-            if face_contact.overlap <= 0.0 and is_apart(model, constants, sphere, near, face_contact):
-                return False, FaceContact()
-        face_contact.candidate = index
-        face_contact.rank = culling.candidate_rank(candidate)
-        return True, face_contact
-
-    @wp.func
-    def find_contacts(
-        model: Model,
-        constants: wp.array[Constants],
-        team: Team,
-        sphere: Sphere,
-        near: NearParticle,
-        start: View,
-        storage: ContactStorage,
-    ) -> tuple[wp.uint64, int, int]:
-        """Store a face contact for each candidate that the sphere overlaps.
-
-        Return their address, their number, and how many candidates this thread could not cull.
-        """
-        count = int(0)
-        in_reach = int(0)
-        view = start
-        first = int(near.first_candidate)
-        while first < near.first_candidate + near.candidates:
-            if wp.static(not has_one_mesh):
-                view = view_for(model, sphere, model.mesh_lists.candidates[first], view)
-            culled = culling.cull(model, team, first, view)
-            first = culled.end
-            while anyone(team, culled.remaining != wp.uint32(0)):
-                overlaps = bool(False)
-                face_contact = FaceContact()
-                if culled.remaining != wp.uint32(0):
-                    index, remaining = culling.pop_remaining(team, culled)
-                    culled.remaining = remaining
-                    in_reach += 1
-                    overlaps, face_contact = try_candidate(model, constants, sphere, near, view, index)
-                votes = team_votes(team, overlaps)
-                if overlaps:
-                    contact_storage.store_contact(storage, count + votes[0], face_contact)
-                count += votes[1]
-        wait_for_team(team)
-        return contact_storage.gathered_contacts(storage, count), count, in_reach
-
-    @wp.func
-    def move_contacts(
-        model: Model,
-        constants: wp.array[Constants],
-        team: Team,
-        sphere: Sphere,
-        start: View,
-        face_contacts: wp.array[FaceContact],
-    ) -> None:
-        """Move each point of contact to where the tilted surface of the sphere meets its triangle."""
-        for index in range(team.member, face_contacts.shape[0], team.size):
-            old = face_contacts[index]
-            if old.next_tilt == old.tilt:
-                continue
-            candidate = model.mesh_lists.candidates[old.candidate]
-            view = view_for(model, sphere, candidate, start)
-            shift = old.next_tilt * old.distance
-            shifted = split.shifted(view.local, to_own_axes(model.poses, sphere.k, view.wall, shift))
-            apart = from_triangle(load_triangle(model.meshes.triangles, candidate.triangle), shifted)
-            offset = to_scene_axes(model.poses, sphere.k, view.wall, apart.offset) - shift
-            # Finding the distance as a small change from that of the shifted centre keeps its digits.
-            change = -wp.dot(shift, 2.0 * offset + shift) / (wp.length(offset) + apart.distance.high)
-            distance = split.tidied(split.plus(apart.distance, Split(change, 0.0)))
-            face_contact = face_contact_at(model, constants, sphere, old.wall, offset, distance)
-            face_contact.candidate = old.candidate
-            face_contact.rank = old.rank
-            face_contact.tilt = old.next_tilt
-            face_contacts[index] = face_contact
-        wait_for_team(team)
 
     @wp.func
     def add_to_groups(

@@ -14,7 +14,7 @@ from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
 from warp_examples.dem.meshes.mesh_bodies import TRIANGLE_BYTES, MeshBodies
 from warp_examples.dem.meshes.mesh_search import MeshSearch
 from warp_examples.dem.meshes.work_assignment import QUEUES
-from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search
+from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search, segments
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
 from warp_examples.dem.neighbors.pair_search import PairSearch
@@ -184,7 +184,7 @@ class ContactListBuilder:
         """Count every block's entries, and list the triangles. This is repeated with thinner skins until all fit."""
         wp.launch(list_memory.clear_counts, self.blocks, [self.contact_list])
         self._fork.side_by_side(self._launch_count_walls, self._launch_count_pairs)
-        wp.launch(pair_search.lay_out_segments, self.blocks, [self.contact_list])
+        wp.launch(segments.lay_out_segments, self.blocks, [self.contact_list])
         self.memory.launch_judge(self._schedule, self.sorter.tuning)
 
     def _launch_count_pairs(self) -> None:

@@ -53,15 +53,14 @@ class Layout:
             block_rows //= 2
         return replace(self, block_rows=block_rows)
 
-    def thicker(self, count: int, has_springs: bool) -> "Layout":
+    def thicker(self) -> "Layout":
         """This layout with about half as much memory again, for fewer sorts."""
         return replace(
             self,
             entries=_THICKER * self.entries,
             thickest_skin=_THICKER * self.thickest_skin,
             sort_cost=_THICKER**2 * self.sort_cost,
-            cache_words=max(20, int(_THICKER * self.cache_words)),
-            idle_pairs=has_springs and count >= _MANY,
+            cache_words=_LONG_CACHE,
         )
 
     def leaner(self) -> "Layout":

@@ -12,23 +12,16 @@ again. A *slot* is a place in the grids' order by cell: a live row, or beyond th
 import warp as wp
 
 from warp_examples.core.intrinsics import load_int, lowest_bit
-from warp_examples.core.reduce import lane_max, lane_total, lane_votes, lanes, rejoin_lanes
-from warp_examples.core.threads import atomics
+from warp_examples.core.reduce import lane_max, lane_votes, rejoin_lanes
 from warp_examples.core.threads.share import Share, task_of
-from warp_examples.dem.data.contact_list import (
-    CACHE_OVERFLOWED,
-    CLOSE,
-    ENTRIES,
-    FAR,
-    FAR_ROW,
-    LOOSE,
-    SECTIONS,
-    WALL,
-    ContactList,
-    Segment,
-    is_listed_once,
-    make_word,
-    store_word,
+from warp_examples.dem.data.contact_list import CACHE_OVERFLOWED, CLOSE, LOOSE, ContactList
+from warp_examples.dem.neighbors.segments import (
+    count_far,
+    list_alone,
+    listed_with,
+    take_place,
+    take_places_together,
+    write_entry,
 )
 from warp_examples.neighbors.grid import (
     COLUMNS,
@@ -88,6 +81,11 @@ def _store_cached(cache: wp.array2d[wp.int32], word: int, row: int, partner: int
 
 
 @wp.func
+def _row_of(cached_partner: int) -> int:
+    return wp.max(cached_partner, ~cached_partner)
+
+
+@wp.func
 def _cache_length(search: PairSearch) -> int:
     return wp.min(search.cache.shape[0] - 1, _LONGEST_CACHE)
 
@@ -101,54 +99,6 @@ def _store_counts(search: PairSearch, row: int, counts: PairCounts) -> None:
 def _load_counts(search: PairSearch, row: int) -> PairCounts:
     word = _load_cached(search.cache, _cache_length(search), row)
     return PairCounts(word & 255, word >> 8 & 255, word >> 16)
-
-
-@wp.func
-def _listed_with(contact_list: ContactList, row: int, other: int) -> tuple[bool, bool]:
-    """Whether a pair has an entry in the block of `row`, and whether it has another in that of `other`."""
-    one_block = (row ^ other) >> contact_list.block_shift == 0
-    both = not is_listed_once(contact_list, row, other)
-    return one_block or both or row < other, not one_block and (both or other < row)
-
-
-@wp.func
-def _take_place(contact_list: ContactList, row: int, section: int, count: int) -> int:
-    """Count entries for the block of `row`; or, once the segments are laid out, get the place of the first."""
-    return atomics.add_in_table(contact_list.sections, row >> contact_list.block_shift, section, count)
-
-
-@wp.func
-def _is_far(contact_list: ContactList, owner: int, partner: int) -> bool:
-    return wp.abs(partner - (owner >> contact_list.block_shift << contact_list.block_shift)) >= contact_list.near_rows
-
-
-@wp.func
-def _count_far(contact_list: ContactList, owner: int, partner: int) -> None:
-    if _is_far(contact_list, owner, partner):
-        _take_place(contact_list, owner, FAR_ROW, 1)
-
-
-@wp.func
-def _write_entry(contact_list: ContactList, owner: int, partner: int, place: int) -> None:
-    block = owner >> contact_list.block_shift
-    start = contact_list.segments[block].start
-    word = make_word(contact_list, owner, partner - (block << contact_list.block_shift), 0)
-    if _is_far(contact_list, owner, partner):
-        far_place = _take_place(contact_list, owner, FAR_ROW, 1)
-        store_word(contact_list.words, start + wp.int64(far_place), partner)
-        word = make_word(contact_list, owner, far_place - contact_list.segments[block].walls_end, FAR)
-    store_word(contact_list.words, start + wp.int64(place), word)
-
-
-@wp.func
-def _list_alone(contact_list: ContactList, owner: int, partner: int, close: bool, placing: bool) -> None:
-    """Count or write one entry, without the help of other lanes."""
-    section = wp.where(close, CLOSE, LOOSE)
-    if placing:
-        _write_entry(contact_list, owner, partner, _take_place(contact_list, owner, section, 1))
-    else:
-        _take_place(contact_list, owner, section, 1)
-        _count_far(contact_list, owner, partner)
 
 
 @wp.func
@@ -195,11 +145,11 @@ def _cache_slot(search: PairSearch, row: int, slot: int, number: int, placing: b
 def _list_if_uncached(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
     if number >= _cache_length(search):
         other, close = _partner_in(search, row, slot)
-        here, there = _listed_with(search.contact_list, row, other)
+        here, there = listed_with(search.contact_list, row, other)
         if here:
-            _list_alone(search.contact_list, row, other, close, placing)
+            list_alone(search.contact_list, row, other, close, placing)
         if there:
-            _list_alone(search.contact_list, other, row, close, placing)
+            list_alone(search.contact_list, other, row, close, placing)
 
 
 def _make_search(found_pair: wp.Function) -> wp.Function:
@@ -259,16 +209,6 @@ def _searcher_in(search: PairSearch, slot: int) -> int:
     return wp.where(level_of(grid, radius_of(load(search.common.anchor, slot))) == grid.row_level, slot, NO_ID)
 
 
-@wp.func
-def _take_places_together(contact_list: ContactList, row: int, section: int, count: int) -> int:
-    """`_take_place` for the entries of a whole warp, whose rows are in one block. Every lane must call it."""
-    total = lane_total(count)
-    place = int(0)
-    if total > 0 and row % lanes() == 0:
-        place = _take_place(contact_list, row, section, total)
-    return lane_total(place)
-
-
 @wp.kernel
 def count_pairs(share: Share, search: PairSearch) -> None:
     """Find and cache the pairs, and count each block's entries. Launch one thread for each slot, in whole warps."""
@@ -285,40 +225,22 @@ def count_pairs(share: Share, search: PairSearch) -> None:
             other, close = _partner_in(search, row, next_slot)
             next_slot = _load_cached(search.cache, number + 1, row)
             _store_cached(search.cache, number, row, wp.where(close, other, ~other))
-            here, there = _listed_with(contact_list, row, other)
+            here, there = listed_with(contact_list, row, other)
             if here:
                 counts.close += wp.where(close, 1, 0)
                 counts.loose += wp.where(close, 0, 1)
-                _count_far(contact_list, row, other)
+                count_far(contact_list, row, other)
             if there:
-                _list_alone(contact_list, other, row, close, False)
+                list_alone(contact_list, other, row, close, False)
         counts.found = wp.min(found, _cache_length(search) + 1)
         _store_counts(search, row, counts)
         if found > _cache_length(search):
             contact_list.counters[CACHE_OVERFLOWED] = wp.int64(1)
         if row != slot:  # a copy's row is not in the block of its warp
-            _take_place(contact_list, row, CLOSE, counts.close)
-            _take_place(contact_list, row, LOOSE, counts.loose)
-    _take_places_together(contact_list, slot, CLOSE, wp.where(row == slot, counts.close, 0))
-    _take_places_together(contact_list, slot, LOOSE, wp.where(row == slot, counts.loose, 0))
-
-
-@wp.kernel
-def lay_out_segments(contact_list: ContactList) -> None:
-    """Give each block its segment, and turn the counts of its sections into their starts."""
-    block = wp.tid()
-    length = int(0)
-    for section in range(SECTIONS):
-        count = contact_list.sections[block, section]
-        contact_list.sections[block, section] = length
-        length += count
-    segment = Segment()
-    segment.start = wp.atomic_add(contact_list.counters, ENTRIES, wp.int64(length))
-    segment.close_end = contact_list.sections[block, LOOSE]
-    segment.pairs_end = contact_list.sections[block, WALL]
-    segment.active_end = wp.where(contact_list.has_idle_pairs == 1, segment.close_end, segment.pairs_end)
-    segment.walls_end = contact_list.sections[block, FAR_ROW]
-    contact_list.segments[block] = segment
+            take_place(contact_list, row, CLOSE, counts.close)
+            take_place(contact_list, row, LOOSE, counts.loose)
+    take_places_together(contact_list, slot, CLOSE, wp.where(row == slot, counts.close, 0))
+    take_places_together(contact_list, slot, LOOSE, wp.where(row == slot, counts.loose, 0))
 
 
 @wp.func
@@ -337,12 +259,10 @@ def _place_with_partners(search: PairSearch, row: int, chosen: wp.uint32) -> Non
         for offset in range(_AT_ONCE):
             if offset < count:
                 section = wp.where(partners[offset] >= 0, CLOSE, LOOSE)
-                places[offset] = _take_place(
-                    search.contact_list, wp.max(partners[offset], ~partners[offset]), section, 1
-                )
+                places[offset] = take_place(search.contact_list, _row_of(partners[offset]), section, 1)
         for offset in range(_AT_ONCE):
             if offset < count:
-                _write_entry(search.contact_list, wp.max(partners[offset], ~partners[offset]), row, places[offset])
+                write_entry(search.contact_list, _row_of(partners[offset]), row, places[offset])
 
 
 @wp.kernel
@@ -360,8 +280,8 @@ def place_pairs(share: Share, search: PairSearch) -> None:
     if row < search.common.live[0]:
         counts = _load_counts(search, row)
     cached = wp.min(counts.found, _cache_length(search))
-    next_close = _take_places_together(contact_list, row, CLOSE, counts.close)
-    next_loose = _take_places_together(contact_list, row, LOOSE, counts.loose)
+    next_close = take_places_together(contact_list, row, CLOSE, counts.close)
+    next_loose = take_places_together(contact_list, row, LOOSE, counts.loose)
     listed_there = wp.uint32(0)  # a bit for each cached pair that needs an entry in its partner's block
     for first in range(0, lane_max(cached), _AT_ONCE):
         partners = _Few()
@@ -369,15 +289,15 @@ def place_pairs(share: Share, search: PairSearch) -> None:
             if first + offset < cached:
                 partners[offset] = _load_cached(search.cache, first + offset, row)
         for offset in range(_AT_ONCE):
-            other = wp.max(partners[offset], ~partners[offset])
+            other = _row_of(partners[offset])
             close = partners[offset] >= 0
-            here, there = _listed_with(contact_list, row, other)
+            here, there = listed_with(contact_list, row, other)
             here = here and first + offset < cached
             close_votes = lane_votes(here and close)
             loose_votes = lane_votes(here and not close)
             if here:
                 place = wp.where(close, next_close + close_votes[0], next_loose + loose_votes[0])
-                _write_entry(contact_list, row, other, place)
+                write_entry(contact_list, row, other, place)
             if there and first + offset < cached:
                 listed_there |= wp.uint32(1) << wp.uint32(first + offset)
             next_close += close_votes[1]
