@@ -118,8 +118,8 @@ def dosta(device: wp.Device) -> Iterator[Row]:
 def dosta_in_full(device: wp.Device) -> Iterator[Row]:
     if folder := data_folder():
         result = whole_drum(device, folder)
-        verdict = "pass" if all(answer.passes for answer in result.answers) else "FAIL"
-        yield "Dosta's drum in full", f"{result.note} Its counts {verdict} the validation."
+        verdict = "FAIL" if result.misses else "pass"
+        yield "Dosta's drum in full", f"{result.remark} Its counts {verdict} the validation."
 
 
 def fed_chute(device: wp.Device) -> Iterator[Row]:

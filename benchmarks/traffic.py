@@ -27,9 +27,8 @@ def _copy_bandwidth(alias: str) -> float:
 
 def least_bytes(solver: dem.Solver | sph.Solver) -> float:
     """For each particle-step. A particle's records are read and written, and its anchor is read."""
-    if isinstance(
-        solver, sph.Solver
-    ):  # Each of two passes reads both records, the anchor and the list, and writes one.
+    if isinstance(solver, sph.Solver):
+        # Each of two passes reads both records, the anchor and the list, and writes one record.
         return float(2 * (4 * RECORD_BYTES + _INDEX_BYTES * solver.summary()["neighbors_per_particle"]))
     scene = solver.scene.resolved()
     records = 3 if scene.contact.spins else 2

@@ -17,6 +17,8 @@ def recorded(device):
 
 @pytest.mark.parametrize("name", SCENES)
 def test_one_process_gives_the_recorded_bits(name, device, recorded):
+    if name not in recorded:
+        pytest.skip(f"{name} has not been recorded for {platform_of(device)}")
     assert hash_of(name, device) == recorded[name]
 
 
