@@ -1,9 +1,11 @@
 """CPU threads: the pool, and that no result depends on how many there are."""
 
 import os
+import re
 import subprocess
 import sys
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -119,9 +121,55 @@ def test_a_fault_in_any_threads_part_stops_the_run_with_the_same_words(culprit):
     assert errors[0] == errors[1]
 
 
+@wp.struct
+class Tally:
+    calls: wp.array[wp.int32]
+
+
+@wp.func
+def count_call(calls: wp.array[wp.int32]):
+    calls[0] += 1
+
+
+@wp.func
+def counts_in_a_callee(tally: Tally, particle: dem.Particle) -> wp.vec3:
+    count_call(tally.calls)
+    return wp.vec3()
+
+
+@wp.func
+def counts_by_atomic(tally: Tally, particle: dem.Particle) -> wp.vec3:
+    wp.atomic_add(tally.calls, 0, 1)
+    return wp.vec3()
+
+
+@wp.func
+def only_reads(tally: Tally, particle: dem.Particle) -> wp.vec3:
+    return wp.vec3(float(tally.calls[0]))
+
+
+@pytest.mark.parametrize(("force", "may_write"), [(counts_in_a_callee, True), (only_reads, False)])
+def test_a_force_that_may_write_to_its_arrays_is_noticed(force, may_write):
+    assert dem.body_force(force, calls=wp.zeros(1, wp.int32, device="cpu")).written.may_write_arrays == may_write
+
+
+@pytest.mark.slow
+def test_a_force_that_writes_to_its_arrays_loses_no_write():
+    counts = []
+    for threads in (1, 2):
+        calls = wp.zeros(1, wp.int32, device="cpu")
+        scene = replace(dem.block(4096), forces=[dem.body_force(counts_by_atomic, calls=calls)])
+        assert stepped(scene, "cpu", 3, threads=threads).threads == 1
+        counts.append(calls.numpy()[0])
+    assert counts[0] == counts[1] > 0
+
+
 def callers_of_warps_atomics(function):
     """The names of those among a kernel or function, and all that it calls, that use one of Warp's own atomics."""
-    found = {function.func.__name__} if "wp.atomic_" in function.adj.source else set()
+    if function.func.__module__ == atomics.__name__:
+        return set()
+    code = function.adj.source + (getattr(function, "native_snippet", None) or "")
+    found = {function.func.__name__} if re.search(r"wp(\.|::)atomic_", code) else set()
     return found.union(*(callers_of_warps_atomics(callee) for callee in function.adj.get_references()[2]))
 
 
@@ -134,7 +182,8 @@ def test_a_kernel_on_threads_uses_warps_atomics_only_where_no_two_threads_meet(m
     for package, scene in ((sph, sph.dam_break), (nbody, nbody.plummer)):
         package.Solver(scene(100), "cpu").step()
     # A part saves only the history of its own rows, and the meshes' kernel sums the damping groups on one thread.
-    assert set().union(*map(callers_of_warps_atomics, kernels)) == {"save_history", "add_to_group"}
+    # Each thread adds to its own copy of an accumulator.
+    assert set().union(*map(callers_of_warps_atomics, kernels)) == {"save_history", "add_to_group", "_add_if_small"}
 
 
 def test_the_default_is_the_usable_cores_but_one_for_each_rank(monkeypatch, tmp_path):

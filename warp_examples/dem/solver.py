@@ -93,7 +93,8 @@ class Solver(Simulation):
         resolved = self._resolved = self.scene.resolved()
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
-        self.threads = thread_limit(threads, self.device, self._ranks.size)
+        may_race = any(force.written.may_write_arrays for force in resolved.forces)
+        self.threads = thread_limit(1 if may_race else threads, self.device, self._ranks.size)
         checkpoint = checkpoint_of(self.scene)
         self._time_remainder, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
         """The `stamp_of` each state file that this run was resumed from or has saved, and so may replace."""

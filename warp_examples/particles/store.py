@@ -56,6 +56,12 @@ def enlarged(array: wp.array, length: int) -> wp.array:
     return longer
 
 
+def threads_for(capacity: int, limit: int) -> int:
+    """The number of CPU threads that is worth using on this many rows."""
+    # One row is left out, so that the 512 empty rows that a scene with sources starts with get one thread.
+    return max(1, min(limit, (capacity - 1) // ROWS_FOR_A_THREAD))
+
+
 class ParticleStore:
     """Two copies of the particles, which steps read and write in turn.
 
@@ -87,8 +93,7 @@ class ParticleStore:
         self.on_device.ghosts = wp.zeros(capacity if has_ghosts else 0, wp.uint8, device=device)
 
     def _allocate(self, capacity: int) -> None:
-        # One row is left out, so that the 512 empty rows that a scene with sources starts with get one thread.
-        self.threads = Threads(max(1, min(self.thread_limit, (capacity - 1) // ROWS_FOR_A_THREAD)))
+        self.threads = Threads(threads_for(capacity, self.thread_limit))
         """The CPU threads for kernels that work on these particles."""
         self.capacity = capacity
         self.current, self.spare = Particles(), Particles()

@@ -24,7 +24,9 @@ from warp_examples.particles.store import Common, ParticleStore, enlarged
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _PLAIN_FIELDS = ("velocity", "momentum", "inverse_mass", "radius")  # A `Body` and a `Grouping` hold these alike.
-_LONGEST_SMALL_CLUMP = 15  # radii of its largest sphere, from its centre; the low bits of positions repeat after 64
+# In radii of its largest sphere, from its centre. The spheres of two such clumps that touch are under 60 radii apart.
+# They cannot then be taken for neighbours, although the low bits of positions repeat after 64.
+_LONGEST_SMALL_CLUMP = 15
 
 
 def has_only_small_clumps(scene: ResolvedScene) -> bool:

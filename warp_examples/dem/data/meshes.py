@@ -116,8 +116,8 @@ class MeshLists:
     near_particles: wp.array[NearParticle]
     halves: wp.array2d[Effect]  # by near particle; see `meshes/handover.py`
     has_half: wp.array[wp.int32]
-    queues: wp.array2d[wp.int32]  # of indices of `near_particles`; see `meshes/work_assignment.py`
-    queue_lengths: wp.array[wp.int32]
+    queues: wp.array2d[wp.int32]  # by place and queue: an index of `near_particles`
+    queue_lengths: wp.array[wp.int32]  # See `meshes/work_assignment.py`.
     candidates: wp.array[Candidate]
     # By candidate, a plane that its whole triangle is behind, relative to its body's middle. See `meshes/culling.py`.
     culling_planes: wp.array[wp.vec4]

@@ -59,15 +59,16 @@ class Engine:
 
         capacity, self.layout = budget.at_start()
         space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)
-        on_ranks, threads = ranks.size > 1, budget.threads
-        self.particles = ParticleStore(capacity, scene.columns, space, device, extra_anchors, on_ranks, threads)
+        on_ranks, limit = ranks.size > 1, budget.thread_limit
+        self.particles = ParticleStore(capacity, scene.columns, space, device, extra_anchors, on_ranks, limit)
         self.loop = self._make_loop()
         self.loop.schedule.longest_relative_move = scene.smallest_radius
         self.overlaps = make_largest_overlap(scene.overlap_limit, checkpoint.largest_overlap, device)
         self.attributes = ParticleAttributes(scene, checkpoint, self.particles)
         self.bodies = BodyStore(scene, self.particles)
         self.bonds = BondCounts(scene, checkpoint, device, ranks) if scene.bonds else None
-        self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks, threads)
+        most_threads = limit if scene.count_changes or on_ranks else self.particles.threads.count
+        self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks, most_threads)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, space.datum, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
         bonds = self.bonds.on_device if self.bonds else EmptyStruct()

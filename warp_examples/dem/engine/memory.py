@@ -15,7 +15,7 @@ from warp_examples.dem.neighbors.layout import Layout, layout_for
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import SimulationError
-from warp_examples.particles.store import ParticleStore
+from warp_examples.particles.store import ParticleStore, threads_for
 
 _LEAST_CAPACITY = 512  # A scene with sources starts with at least this many rows.
 _GROWTH = 1.4
@@ -49,22 +49,22 @@ def rows_on_a_rank(own: float) -> int:
 
 @dataclass(frozen=True)
 class MemoryBudget:
-    """Chooses the capacity, in rows of particles, and the layout. The last three fields are as for `Solver`."""
+    """Chooses the capacity, in rows of particles, and the layout. The last three fields come from `Solver`."""
 
     scene: ResolvedScene
     device: wp.Device
     ranks: Ranks
     lean: bool | None
     reserve: int
-    threads: int
+    thread_limit: int
 
     def _needs(self, capacity: int, layout: Layout) -> int:
         return footprint(self.scene, capacity, layout) + self.reserve * capacity
 
     def _fitting_layout(self, capacity: int, free: int) -> Layout:
         layout = roomy_layout(self.scene, capacity, self.device, self.ranks.size > 1)
-        if self.threads > 1:
-            layout = layout.for_threads(capacity, self.threads)
+        if (threads := threads_for(capacity, self.thread_limit)) > 1:
+            layout = layout.for_threads(capacity, threads)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
             return layout.leaner()
         if layout.on_ranks and self.device.is_cuda:  # A migration idles a GPU, so spare memory buys a thicker skin.

@@ -43,15 +43,19 @@ class Stepper:
     fork: Fork
 
     def launch(
-        self, k: int, source: Particles, target: Particles, observing: bool = False, may_activate: bool = True
+        self, k: int, source: Particles, target: Particles, observing: bool = False, may_reorder: bool = True
     ) -> None:
-        """Launch step `k` of a batch, which reads one copy of the particles and writes the other."""
+        """Launch step `k` of a batch, which reads one copy of the particles and writes the other.
+
+        Some steps also reorder the work: they activate idle pairs, or refill the meshes' queues. A rank's `k` is always
+        0, so it chooses those steps by `may_reorder`.
+        """
         model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
 
         def activate_idle_pairs() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
-            if model.contact_list.has_idle_pairs and may_activate and k % activation.STEPS_BETWEEN == 0:
-                wp.launch(activation.activate_pairs, contacts.threads, [model, k, source, observing])
+            if model.contact_list.has_idle_pairs and may_reorder and k % activation.STEPS_BETWEEN == 0:
+                wp.launch(activation.activate_pairs, contacts.tasks, [model, k, source, observing])
 
         def pairs_and_primitives() -> None:
             if not has_damping_groups:
@@ -59,15 +63,16 @@ class Stepper:
             self.launch_main_kernel(k, source, target, observing)
 
         def meshes(summing_groups: bool = False) -> None:
-            inputs = [model, self.laws.walls, k, source, target, contacts.mesh_threads, observing, summing_groups]
-            kernel, tasks = plans.mesh_kernel(self.variant), contacts.mesh_threads
+            inputs = [model, self.laws.walls, k, source, target, contacts.mesh_tasks, observing, summing_groups]
+            kernel, tasks = plans.mesh_kernel(self.variant), contacts.mesh_tasks
+            # The table of groups is filled with Warp's atomics, which on a CPU are safe only on one thread.
             contacts.cpu_threads.launch(kernel, tasks, inputs, alone=summing_groups, block_dim=mesh_search.BLOCK)
-            if k == 0 and may_activate and not summing_groups and source.records.device.is_cuda:
-                contacts.launch_fill_queues()
+            if k == 0 and may_reorder and not summing_groups and source.records.device.is_cuda:
+                contacts.launch_fill_queues()  # This is on the mesh kernel's stream, and so waits for it.
 
         def sum_groups() -> None:
             kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian)
-            wp.launch(kernel, contacts.threads, [model, k, source, observing])
+            wp.launch(kernel, contacts.tasks, [model, k, source, observing])
 
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
             activate_idle_pairs()
@@ -90,4 +95,4 @@ class Stepper:
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
-        self.contacts.parts.launch(kernel, self.contacts.threads, inputs)
+        self.contacts.parts.launch(kernel, self.contacts.tasks, inputs)

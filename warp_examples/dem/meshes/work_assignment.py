@@ -99,7 +99,7 @@ def fill_queues(contact_list: ContactList, mesh_lists: MeshLists, most_teams: in
         own_queue = wp.where(near.candidates > most_alone, CROWDED, wp.max(_NONE - near.in_reach, _SEVERAL))
         for queue in range(QUEUES):  # With one queue at a time, a GPU makes one atomic for a whole warp.
             if queue == own_queue:
-                mesh_lists.queues[queue, wp.atomic_add(mesh_lists.queue_lengths, queue, 1)] = number
+                mesh_lists.queues[wp.atomic_add(mesh_lists.queue_lengths, queue, 1), queue] = number
 
 
 @wp.func
@@ -124,13 +124,13 @@ def assign_work(mesh_lists: MeshLists, threads: int) -> WorkAssignment:
 def work_in_slot(work: WorkAssignment, mesh_lists: MeshLists, slot: int) -> tuple[int, Team]:
     """The index of the near particle in this slot, or `NOT_NEAR`, and the team that works on it."""
     if slot < work.ends[CROWDED]:
-        return mesh_lists.queues[CROWDED, slot // lanes()], Team(slot % lanes(), lanes(), 1)
+        return mesh_lists.queues[slot // lanes(), CROWDED], Team(slot % lanes(), lanes(), 1)
     number = int(NOT_NEAR)
     spacing = int(1)
     for queue in range(_SEVERAL, QUEUES):
         own_slot = slot - work.ends[queue - 1]
         place = own_slot >> work.shifts[queue]
         if own_slot >= 0 and place < work.lengths[queue] and place << work.shifts[queue] == own_slot:
-            number = mesh_lists.queues[queue, place]
+            number = mesh_lists.queues[place, queue]
             spacing = 1 << work.shifts[queue]
     return number, Team(0, 1, spacing)

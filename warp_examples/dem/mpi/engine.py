@@ -52,9 +52,9 @@ class RankEngine(Engine):
             self.rebuild()
         self.wall_loads.launch_frame_start()
         while self.steps < steps:
-            activates = self.layout.idle_pairs and self._age % activation.STEPS_BETWEEN == 0
+            reorders = self._age % activation.STEPS_BETWEEN == 0
             self.loop.follow_graph_version(self.graph_version)
-            is_stale = self.loop.take_step(activates, partial(self._launch_step, activates), self._raise_fault)
+            is_stale = self.loop.take_step(reorders, partial(self._launch_step, reorders), self._raise_fault)
             self.steps += 1
             self._age += 1
             if self.walls.has_servos and self.steps % SERVO_STEPS == 0:
@@ -66,15 +66,15 @@ class RankEngine(Engine):
         self.loop.follow_graph_version(self.graph_version)
         self.loop.settle()
 
-    def _launch_step(self, activates: bool, source: Particles, target: Particles) -> None:
+    def _launch_step(self, reorders: bool, source: Particles, target: Particles) -> None:
         """Launch one step. A GPU steps the border first, so that packing the halo overlaps the interior's step."""
         self.walls.launch_poses()
         if self.device.is_cpu:
-            self.stepper.launch(0, source, target, may_activate=activates)
+            self.stepper.launch(0, source, target, may_reorder=reorders)
             self.loop.halo.launch_pack(target)
             return
         self.model.skipped_blocks = self._is_interior
-        self.stepper.launch(0, source, target, may_activate=activates)
+        self.stepper.launch(0, source, target, may_reorder=reorders)
         self.model.skipped_blocks = self._is_border
         pack = partial(self.loop.halo.launch_pack, target)
         self._fork.side_by_side(pack, partial(self.stepper.launch_main_kernel, 0, source, target))

@@ -89,7 +89,7 @@ class ContactListBuilder:
         self._cache = particles.spare_words()
         if layout.cache_words:
             self._cache = wp.empty((layout.cache_words, capacity), wp.int32, device=device)
-        self.mesh_threads = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else self.cpu_threads.tasks
+        self.mesh_tasks = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else self.cpu_threads.tasks
         self.blocks = math.ceil(capacity / layout.block_rows)
         contact_list = self.contact_list = ContactList()
         contact_list.block_shift, contact_list.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
@@ -105,7 +105,7 @@ class ContactListBuilder:
         if self.meshes.count:
             self.mesh_lists.near_particle_of = wp.empty(capacity, wp.int32, device=device)
             self.mesh_lists.rows_to_query = wp.empty(capacity, wp.int32, device=device)
-            self.mesh_lists.queues = wp.empty((QUEUES, capacity), wp.int32, device=device)
+            self.mesh_lists.queues = wp.empty((capacity, QUEUES), wp.int32, device=device)
             self.mesh_lists.queue_lengths = wp.zeros(QUEUES, wp.int32, device=device)
             self.mesh_lists.halves = wp.empty((capacity, 2), Effect, device=device)
             self.mesh_lists.has_half = wp.zeros(capacity, wp.int32, device=device)
@@ -134,8 +134,8 @@ class ContactListBuilder:
         )
 
     @property
-    def threads(self) -> int:
-        """The number of threads for a kernel that strides over each block's segment."""
+    def tasks(self) -> int:
+        """The size of a launch whose threads stride over each block's segment."""
         return self.blocks * block_threads_on(self._particles.device)
 
     def take_over(self, earlier: HistoryTable) -> None:
@@ -155,7 +155,7 @@ class ContactListBuilder:
         gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
-        self.parts.launch(history_kernels.save_pair_history, self.threads, inputs)
+        self.parts.launch(history_kernels.save_pair_history, self.tasks, inputs)
         if self.meshes.count:
             inputs = [schedule, self.contact_list, self.mesh_lists, self.history]
             wp.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
@@ -201,7 +201,7 @@ class ContactListBuilder:
         self._launch_find_primitives(placing=False)
 
     def _launch_find_triangles(self) -> None:
-        scene, threads, search = self._scene, self.mesh_threads, MeshSearch()
+        scene, tasks, search = self._scene, self.mesh_tasks, MeshSearch()
         search.common, search.particles = self._particles.on_device, self._particles.current
         search.schedule, search.contact_list, search.mesh_lists = self._schedule, self.contact_list, self.mesh_lists
         search.poses, search.meshes = self._walls.poses, self.meshes.on_device
@@ -209,19 +209,19 @@ class ContactListBuilder:
         self.cpu_threads.launch(
             mesh_search.find_rows_to_query, self._particles.capacity, [search], block_dim=mesh_search.BLOCK
         )
-        self.cpu_threads.launch(mesh_search.find_candidates, threads, [search, threads], block_dim=mesh_search.BLOCK)
+        self.cpu_threads.launch(mesh_search.find_candidates, tasks, [search, tasks], block_dim=mesh_search.BLOCK)
         self.launch_fill_queues()
 
     def launch_fill_queues(self) -> None:
         """Queue the particles near meshes by the effort that they last took."""
-        threads = self.mesh_threads
+        tasks = self.mesh_tasks
         self.mesh_lists.queue_lengths.zero_()
-        wp.launch(work_assignment.fill_queues, threads, [self.contact_list, self.mesh_lists, _MOST_TEAMS, threads])
+        wp.launch(work_assignment.fill_queues, tasks, [self.contact_list, self.mesh_lists, _MOST_TEAMS, tasks])
 
     def _launch_restore(self) -> None:
         common = [self._schedule, self.contact_list]
         inputs = [*common, self.history, self._particles.current]
-        self.parts.launch(history_kernels.restore_pair_history, self.threads, inputs)
+        self.parts.launch(history_kernels.restore_pair_history, self.tasks, inputs)
         if self.meshes.count:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
             wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)

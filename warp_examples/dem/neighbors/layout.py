@@ -8,7 +8,7 @@ from warp_examples.dem.data.contact_list import MOST_BLOCK_ROWS, NEAR_ROWS
 
 _ENOUGH_BLOCKS = 300  # to keep a large GPU busy
 _BLOCKS_FOR_A_THREAD = 8  # on a CPU; with fewer, some threads have much more work than others
-_MANY = 200_000  # particles; with fewer, one more launch costs more than the idle pairs do
+_MANY = 200_000  # particles; with fewer, a kernel's launch costs more than idle pairs do, and as much as a sort's work
 _FEW = 70_000  # particles; with fewer, a step takes no longer than the meshes' kernel
 _SORTED_IN_A_MIGRATION = 4_000_000  # particles that a GPU could sort in the time that the host takes over one
 _THICKER = 1.6

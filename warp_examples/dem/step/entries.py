@@ -33,16 +33,16 @@ class Block:
 
 
 @wp.func
-def block_in_step(model: Model, thread: int, k: int) -> int:
+def block_in_step(model: Model, task: int, k: int) -> int:
     """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache."""
     is_backwards = block_threads() > 1 and k & 1 == 1
-    return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block_of(thread), block_of(thread))
+    return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block_of(task), block_of(task))
 
 
 @wp.func
-def own_block(model: Model, thread: int, k: int, sums_address: wp.uint32) -> Block:
+def own_block(model: Model, task: int, k: int, sums_address: wp.uint32) -> Block:
     """The calling thread's `Block`. Each stage rebuilds this struct, because keeping it alive costs registers."""
-    number = block_in_step(model, thread, k)
+    number = block_in_step(model, task, k)
     block = Block()
     block.first_row = number << model.contact_list.block_shift
     block.thread = thread_in_block()

@@ -52,7 +52,8 @@ from warp_examples.particles.store import is_ghost
 def _registers(variant: Variant) -> int:
     """The register limit of a GPU thread. More let a thread wait for more loads at once, but let fewer threads run."""
     springs = len(variant.law.springs)
-    if variant.has_clumps or springs > 4:
+    # Each limit is about the least with which the loop over the pairs keeps its values in registers.
+    if variant.has_clumps or springs > 4:  # A bond is three springs, beside the law's own.
         return 80
     if variant.has_coincident_walls or springs > 1:
         return 64

@@ -90,6 +90,13 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> OverlapPa
     return bodies
 
 
+@wp.func
+def _record_deepest(model: Model, particles: Particles, block: Block, depth: float, observing: bool) -> None:
+    if is_worth_recording(model.overlaps, depth, observing):
+        bodies = _deepest_pair(model, particles, block)
+        record_overlap(model.overlaps, model.schedule, block.k, bodies, depth, observing)
+
+
 def pair_constants_type(variant: Variant) -> Any:
     """The type of the law's constants: a table by both materials, or for one material a struct, which needs no load."""
     return wp.array2d[variant.law.constants_type] if variant.has_materials else variant.law.constants_type
@@ -108,7 +115,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     PairConstants: Any = pair_constants_type(variant)
     BondSettings: Any = bond_settings_type(law)
     respond_with_bonds: Any = make_bonded_response(law, observing) if law.bonded else None
-    bond_spring = bonds.springs_before_bond(law)
+    first_bond_spring = bonds.springs_before_bond(law)
     load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
@@ -136,7 +143,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         partner_row = partner_of(model.contact_list, block.segment, word, block.first_row)
         owner_position = load(particles.position, owner_row)
         partner_position = load(particles.position, partner_row)
-        springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0, bond_spring)
+        springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0, first_bond_spring)
         separation = difference(owner_position, partner_position, model.common.space.quantum)
         squared = wp.length_sq(separation)
         radii = radius_of(owner_position) + radius_of(partner_position)
@@ -177,7 +184,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             response, stretched, bond_load = respond_with_bonds(
                 model, bond_settings, own_constants, block, first, second, contact, damped, entry, springs
             )
-            first_changed = wp.where(springs[bond_spring, STATUS] == HOLDS, bond_spring, 0)
+            first_changed = wp.where(springs[first_bond_spring, STATUS] == HOLDS, first_bond_spring, 0)
         else:
             # `respond` is the contact law. For `Hertz` it is `frictional_law` (`laws/friction.py`) around `hertz`.
             response, stretched = respond(own_constants, damped, springs)
@@ -221,15 +228,13 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             # Loading the next word now hides its latency behind the work on this pair.
             next_word = word_at(model.contact_list, block.segment, index + block_threads(), end)
             if wp.static(law.bonded):
-                prefetch_bonds(model.contact_list, block.segment, index + block_threads(), bond_spring)
+                prefetch_bonds(model.contact_list, block.segment, index + block_threads(), first_bond_spring)
             entry = block.segment.start + wp.int64(index)
             depth = add_pair(model, constants, bond_settings, particles, block, entry, word)
             deepest = wp.max(deepest, depth)
             index += block_threads()
             word = next_word
-        if is_worth_recording(model.overlaps, deepest, wp.static(observing)):
-            bodies = _deepest_pair(model, particles, block)
-            record_overlap(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
+        _record_deepest(model, particles, block, deepest, wp.static(observing))
 
     @wp.func
     def add_culled_pair_forces(
@@ -244,8 +249,6 @@ def make_pair_forces(variant: Variant) -> wp.Function:
                 word = load_word(model.contact_list.words, entry)
                 deepest = wp.max(deepest, add_pair(model, constants, bond_settings, particles, block, entry, word))
                 kept &= kept - wp.uint64(1)
-        if is_worth_recording(model.overlaps, deepest, wp.static(observing)):
-            bodies = _deepest_pair(model, particles, block)
-            record_overlap(model.overlaps, model.schedule, block.k, bodies, deepest, wp.static(observing))
+        _record_deepest(model, particles, block, deepest, wp.static(observing))
 
     return add_culled_pair_forces if variant.culls_pairs else add_pair_forces

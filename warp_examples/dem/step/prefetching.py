@@ -14,7 +14,7 @@ from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import RECORD_BYTES, Record
 
 _SPRING_BYTES = 32 * 12  # One spring of 32 entries lies together.
-_ROWS_AHEAD = 32
+_ROWS_AHEAD = 32  # on a CPU
 
 
 @wp.func
@@ -52,11 +52,11 @@ def prefetch_for(model: Model, particles: Particles, block: Block, has_bonds: bo
 
 
 @wp.func
-def prefetch_bonds(contact_list: ContactList, segment: Segment, index: int, law_springs: int) -> None:
+def prefetch_bonds(contact_list: ContactList, segment: Segment, index: int, first_bond_spring: int) -> None:
     """Fetch the bonds of a warp's next 32 pairs. `index` is this thread's next, and the law's springs are left out."""
     if index & 31 == 0 and index < segment.close_end:
-        start = _springs_of(contact_list, segment.start + wp.int64(index + 31))
-        skipped = law_springs * _SPRING_BYTES
+        start = _springs_of(contact_list, segment.start + wp.int64(wp.min(index + 31, segment.close_end - 1)))
+        skipped = first_bond_spring * _SPRING_BYTES
         prefetch(start + wp.uint64(skipped), 4 * contact_list.springs.shape[1] - skipped)
 
 

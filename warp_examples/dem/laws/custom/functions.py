@@ -36,6 +36,17 @@ def field_kinds(struct: Any) -> dict[str, str | None]:
     return {name: _PLAIN_KINDS.get(field.type) for name, field in struct.vars.items()}
 
 
+def _may_store(function: wp.Function) -> bool:
+    """Whether a function or any that it calls is native, assigns to an element, or names a store or an atomic."""
+    if function.native_snippet is not None or re.search("atomic_|_store", function.adj.source):
+        return True
+    nodes = ast.walk(function.adj.tree)
+    targets = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
+    if any(isinstance(part, ast.Subscript) for target in targets for part in ast.walk(target)):
+        return True
+    return any(map(_may_store, function.adj.get_references()[2]))
+
+
 @dataclass(frozen=True)
 class UserFunction:
     function: wp.Function
@@ -63,6 +74,11 @@ class UserFunction:
         returns = [node for node in ast.walk(self.function.adj.tree) if isinstance(node, ast.Return)]
         is_declared = typing.get_origin(self.function.adj.arg_types.get("return")) is tuple
         return is_declared or any(isinstance(node.value, ast.Tuple) for node in returns)
+
+    @property
+    def may_write_arrays(self) -> bool:
+        """Whether the function may change what its parameters point to. In any doubt, this is true."""
+        return None in field_kinds(self.parameters).values() and _may_store(self.function)
 
     @property
     def defaults(self) -> dict[str, Any]:
