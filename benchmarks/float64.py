@@ -19,7 +19,7 @@ from warp_examples import dem
 from warp_examples.dem.data.model import Variant
 from warp_examples.dem.engine.plans import mesh_kernel
 from warp_examples.dem.neighbors.activation import activate_pairs
-from warp_examples.dem.step.clump_motion import make_body_kernel
+from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_kernel
 from warp_examples.dem.step.group_sums import make_summing_kernel
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
@@ -75,7 +75,8 @@ def step_kernels() -> dict[str, wp.Kernel]:
         "`dem_meshes`": mesh_kernel(Variant(hertz)),
         "`dem_meshes` with adhesion and clumps": mesh_kernel(Variant(sticky, has_clumps=True)),
         "`dem_meshes` under the cohesive law": mesh_kernel(Variant(cohesive)),
-        "`dem_clumps`": make_body_kernel(forces, True),
+        "`dem_clumps`": make_body_kernel(forces),
+        "`dem_clump_spheres`": make_sphere_kernel(True),
         "`dem_groups`": make_summing_kernel(True),
         "`activate_pairs`": activate_pairs,
         "`dem_forecast`": make_forecast_kernel(hertz),

@@ -166,7 +166,7 @@ def test_a_force_that_writes_to_its_arrays_loses_no_write():
 
 def callers_of_warps_atomics(function):
     """The names of those among a kernel or function, and all that it calls, that use one of Warp's own atomics."""
-    code = function.adj.source + (getattr(function, "native_snippet", None) or "")
+    code = getattr(function, "native_snippet", None) or function.adj.source
     code = re.sub(r"#ifdef __CUDA_ARCH__.*?#else", "", code, flags=re.DOTALL)
     found = {function.func.__name__} if re.search(r"wp(\.|::)atomic_", code) else set()
     return found.union(*(callers_of_warps_atomics(callee) for callee in function.adj.get_references()[2]))

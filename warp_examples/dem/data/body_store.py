@@ -10,6 +10,7 @@ from warp_examples.dem.data.rigid_bodies import (
     NO_ROW,
     Bodies,
     Body,
+    Turn,
     bodies_of,
     member_at,
     turn_on_host,
@@ -119,15 +120,15 @@ class BodyStore:
     @staticmethod
     def footprint(scene: ResolvedScene, capacity: int) -> int:
         state_bytes = wp.types.type_size_in_bytes(Body)
-        index_bytes = 4 * (5 + MOST_IN_A_SMALL_CLUMP * has_only_small_clumps(scene))
-        return capacity * (state_bytes * (2 if scene.sinks else 1) + index_bytes) if scene.has_clumps else 0
+        other_bytes = wp.types.type_size_in_bytes(Turn) + 4 * (5 + MOST_IN_A_SMALL_CLUMP * has_only_small_clumps(scene))
+        return capacity * (state_bytes * (2 if scene.sinks else 1) + other_bytes) if scene.has_clumps else 0
 
     def follow_capacity(self) -> None:
         """Grow the arrays to the particle store's capacity."""
         if not self.is_used:
             return
         bodies, capacity = self.on_device, self._particles.capacity
-        for name in ("bodies_so_far", "firsts", "member_of", "row_of", "states"):
+        for name in ("bodies_so_far", "firsts", "member_of", "row_of", "states", "turns"):
             setattr(bodies, name, enlarged(getattr(bodies, name), capacity))
         self._count_bodies = scanner(bodies.bodies_so_far)
         self.body_in_row = enlarged(self.body_in_row, capacity)

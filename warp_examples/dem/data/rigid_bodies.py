@@ -45,19 +45,29 @@ class Body:
 
 
 @wp.struct
+class Turn:
+    """How a body turned in this step."""
+
+    start: wp.quat  # its orientation before
+    spin: wp.vec4  # half way through [rad/s], and a 0 that pads the struct to 32 bytes
+
+
+@wp.struct
 class Bodies:
     members: wp.array[Member]  # of every shape, end to end
     inverse_inertias: wp.array[wp.mat33]  # of each `UnitShape`
     # The rest are empty in a scene without clumps.
     bodies_so_far: wp.array[wp.int32]  # by row: the number of first spheres up to and including it
     firsts: wp.array[wp.int32]  # the first spheres' ids in the order of their rows, in which a GPU moves them fastest
-    # These three are by id.
+    # These four are by id.
     member_of: wp.array[wp.int32]
     row_of: wp.array[wp.int32]
     states: wp.array[Body]  # used only at the id of each body's first sphere
+    turns: wp.array[Turn]  # likewise
 
 
 load_body, store_body = make_wide_access(Body)
+load_turn, store_turn = make_wide_access(Turn)
 load_siblings, _ = make_wide_access(wp.vec4i)
 
 
@@ -145,5 +155,5 @@ def bodies_of(shapes: Sequence[Clump], device: wp.Device) -> Bodies:
     bodies.inverse_inertias = wp.array(np.linalg.inv([unit.inertia for unit in units]), dtype=wp.mat33, device=device)
     for name in ("bodies_so_far", "firsts", "member_of", "row_of"):
         setattr(bodies, name, wp.empty(0, wp.int32, device=device))
-    bodies.states = wp.empty(0, Body, device=device)
+    bodies.states, bodies.turns = wp.empty(0, Body, device=device), wp.empty(0, Turn, device=device)
     return bodies

@@ -22,7 +22,7 @@ from warp_examples.dem.neighbors import activation, history_kernels, list_memory
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step import group_sums
-from warp_examples.dem.step.clump_motion import make_body_kernel
+from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_kernel
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
@@ -146,7 +146,8 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
     )
     modules += [module for is_needed, module in optional if is_needed]
     if scene.has_clumps:
-        modules += [body_store, make_body_kernel(scene.device_forces, chosen.has_sinks).module]
+        modules += [body_store, make_body_kernel(scene.device_forces).module]
+        modules += [make_sphere_kernel(chosen.has_sinks).module]
     if scene.has_damping_groups:
         modules += [group_sums, group_sums.make_summing_kernel(chosen.law.is_hertzian).module]
     if scene.walls or scene.count_changes or scene.bonds:

@@ -1,4 +1,4 @@
-"""The end of a step in a scene that has clumps. One thread gathers a body's forces, and moves all its spheres.
+"""The end of a step in a scene that has clumps. One kernel moves each body, and a second puts each sphere in its place.
 
 The step's other kernels have left each sphere's force in `target.velocity`, and its torque in `target.spin`.
 `first` is the id of a body's first sphere, which also names the body.
@@ -17,22 +17,25 @@ from warp_examples.dem.data.rigid_bodies import (
     ORIENTATION_UNIT,
     Bodies,
     Body,
+    Turn,
     centre_records,
     load_body,
+    load_turn,
     member_at,
     offset_of,
     spin_of,
     store_body,
+    store_turn,
     with_new_offset,
 )
 from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle
 from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.integration import advance_extra_columns
 from warp_examples.dem.step.sink_crossings import note_crossing
-from warp_examples.particles.columns import Particles
+from warp_examples.particles.columns import Particles, id_of
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved, rounded_position
-from warp_examples.stepping.clock import is_sound_step, note_move, steps_taken
+from warp_examples.stepping.clock import is_sound_step, note_move, step_is_skipped, steps_taken
 
 # An offset must have the same bits in the step that reaches it and in the one that leaves it, so nothing is fused.
 _OPTIONS = {"enable_backward": False, "default_grid_stride": False, "fuse_fp": False}
@@ -95,44 +98,49 @@ def _store_observed_motion(bodies: Bodies, first: int, body: Body, spin: wp.vec3
 
 
 @wp.func
-def _move(model: Model, bodies: Bodies, k: int, first: int, kicked: Body, source: Particles, target: Particles) -> None:
-    space = model.common.space
-    first_member = bodies.member_of[first]
-    spin = _midway_spin(kicked, bodies.inverse_inertias[bodies.members[first_member].shape], model.dt)
-    body = _turned(kicked, spin * model.dt)
-    store_body(bodies.states, first, body)
-    shift = body.velocity * model.dt
-    for particle in range(first, first + bodies.members[first_member].count):
-        row = bodies.row_of[particle]
-        member = bodies.members[first_member + particle - first]
-        old_offset = offset_of(member, kicked.orientation, body.radius)
-        offset = offset_of(member, body.orientation, body.radius)
-        step = shift + (offset - old_offset)
-        position = load(source.position, row)
-        if is_sound_step(model.schedule, k, step, wp.uint32(particle)):
-            shifted = moved(space, position, shift, steps_taken(model.schedule, k))
-            position = with_new_offset(space, shifted, old_offset, offset)
-            note_move(model.schedule, model.common, k, row, position, step, wp.uint32(particle))
-        store(target.position, row, position)
-        midway_velocity = body.velocity + wp.cross(spin, 0.5 * (old_offset + offset))
-        store(target.velocity, row, pack(midway_velocity, wp.uint32(particle)))
-        store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
-        advance_extra_columns(model, k, row, source, target, True)
-
-
-@wp.func
-def _check_sinks(model: Model, bodies: Bodies, first: int, target: Particles) -> None:
-    """Check whether a body's last move entered a sink. Inside `_move`, this would take many more registers."""
-    body = load_body(bodies.states, first)
-    if body.inverse_mass > 0.0:
-        row = bodies.row_of[first]
-        offset = offset_of(member_at(bodies, first), body.orientation, body.radius)
-        shift = body.velocity * model.dt
-        note_crossing(model.sinks, model.common, row, wp.uint32(first), load(target.position, row), offset, shift)
+def _turn(model: Model, bodies: Bodies, first: int, kicked: Body) -> None:
+    spin = _midway_spin(kicked, bodies.inverse_inertias[member_at(bodies, first).shape], model.dt)
+    store_body(bodies.states, first, _turned(kicked, spin * model.dt))
+    store_turn(bodies.turns, first, Turn(kicked.orientation, wp.vec4(spin.x, spin.y, spin.z, 0.0)))
 
 
 @functools.cache
-def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
+def make_sphere_kernel(has_sinks: bool) -> wp.Kernel:
+    """Build the kernel that follows the bodies'. Its threads take the rows in order, so a GPU writes them fast."""
+
+    @wp.kernel(name="dem_clump_spheres", module="unique", module_options=_OPTIONS)
+    def kernel(model: Model, bodies: Bodies, k: int, source: Particles, target: Particles) -> None:
+        row = wp.tid()
+        if row >= model.common.live[0] or step_is_skipped(model.schedule, k):
+            return
+        position = load(source.position, row)
+        particle = id_of(load(source.velocity, row))
+        member = member_at(bodies, int(particle))
+        body = load_body(bodies.states, int(particle) - member.place)
+        turn = load_turn(bodies.turns, int(particle) - member.place)
+        old_offset = offset_of(member, turn.start, body.radius)
+        offset = offset_of(member, body.orientation, body.radius)
+        shift = body.velocity * model.dt
+        step = shift + (offset - old_offset)
+        if is_sound_step(model.schedule, k, step, particle):
+            shifted = moved(model.common.space, position, shift, steps_taken(model.schedule, k))
+            position = with_new_offset(model.common.space, shifted, old_offset, offset)
+            note_move(model.schedule, model.common, k, row, position, step, particle)
+        spin = wp.vec3(turn.spin.x, turn.spin.y, turn.spin.z)
+        store(target.position, row, position)
+        store(target.velocity, row, pack(body.velocity + wp.cross(spin, 0.5 * (old_offset + offset)), particle))
+        store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
+        advance_extra_columns(model, k, row, source, target, True)
+        if wp.static(has_sinks):
+            if member.place == 0 and body.inverse_mass > 0.0:
+                note_crossing(model.sinks, model.common, row, particle, position, offset, shift)
+
+    return kernel
+
+
+@functools.cache
+def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
+    """Build the kernel in which a thread gathers one body's forces, and changes its motion."""
     checked_force, has_forces = make_checked_force(forces), forces is not NO_FORCES
     ForceParameters: Any = forces.parameters_type
 
@@ -178,8 +186,6 @@ def make_body_kernel(forces: DeviceForces, has_sinks: bool) -> wp.Kernel:
             spin = spin_of(bodies.inverse_inertias[member_at(bodies, first).shape], body.orientation, body.momentum)
             _store_observed_motion(bodies, first, body, spin, target)
         else:
-            _move(model, bodies, k, first, body, source, target)
-            if wp.static(has_sinks):
-                _check_sinks(model, bodies, first, target)
+            _turn(model, bodies, first, body)
 
     return kernel
