@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -126,31 +127,42 @@ class Tally:
     calls: wp.array[wp.int32]
 
 
-@wp.func
-def count_call(calls: wp.array[wp.int32]):
-    calls[0] += 1
+add_under_another_name = wp.atomic_add
 
 
 @wp.func
-def counts_in_a_callee(tally: Tally, particle: dem.Particle) -> wp.vec3:
+def count_call(calls: wp.array[wp.float32]):
+    pass
+
+
+@wp.func
+def count_call(calls: wp.array[wp.int32]):  # noqa: F811
+    calls[0] = calls[0] + 1
+
+
+@wp.func
+def counts_in_an_overload(tally: Tally, particle: dem.Particle) -> wp.vec3:
     count_call(tally.calls)
     return wp.vec3()
 
 
 @wp.func
 def counts_by_atomic(tally: Tally, particle: dem.Particle) -> wp.vec3:
-    wp.atomic_add(tally.calls, 0, 1)
+    add_under_another_name(tally.calls, 0, 1)
     return wp.vec3()
 
 
 @wp.func
 def only_reads(tally: Tally, particle: dem.Particle) -> wp.vec3:
-    return wp.vec3(float(tally.calls[0]))
+    force = wp.vec3()
+    force[0] = float(tally.calls[0])
+    return force
 
 
-@pytest.mark.parametrize(("force", "may_write"), [(counts_in_a_callee, True), (only_reads, False)])
-def test_a_force_that_may_write_to_its_arrays_is_noticed(force, may_write):
-    assert dem.body_force(force, calls=wp.zeros(1, wp.int32, device="cpu")).written.may_write_arrays == may_write
+@pytest.mark.parametrize("force", [counts_in_an_overload, counts_by_atomic, only_reads])
+def test_a_force_that_may_write_to_its_arrays_is_noticed(force):
+    written = dem.body_force(force, calls=wp.zeros(1, wp.int32, device="cpu")).written
+    assert written.may_write_arrays == (force is not only_reads)
 
 
 @pytest.mark.slow
@@ -162,6 +174,18 @@ def test_a_force_that_writes_to_its_arrays_loses_no_write():
         assert stepped(scene, "cpu", 3, threads=threads).threads == 1
         counts.append(calls.numpy()[0])
     assert counts[0] == counts[1] > 0
+
+
+def test_solvers_in_several_python_threads_give_the_bits_of_one_alone():
+    """The sources make the solver grow, and so capture its graphs again, while the others are stepping."""
+
+    def final_state(_):
+        solver = stepped(reference_runs.fed(), "cpu", 4)
+        return solver.state() | solver.contacts() | {"seen": solver.positions.numpy()}
+
+    alone = final_state(None)
+    with ThreadPoolExecutor(3) as pool:
+        assert [differing(alone, state) for state in pool.map(final_state, range(6))] == [[]] * 6
 
 
 def callers_of_warps_atomics(function):

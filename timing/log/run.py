@@ -211,6 +211,9 @@ class Run:
 
     def title_on(self, where: str | None) -> str:
         parts = [self.header.get("name"), where, f"{self.mode} mode"]
+        threads = self.parameters.get("threads")
+        if self.header.get("device") == "cpu" and isinstance(threads, int) and threads > 1:
+            parts.insert(2, f"up to {threads} threads")
         if limit := self.header.get("max_in_flight"):
             parts.append(f"at most {limit} in flight")
         parts.insert(1, self._describe_count())

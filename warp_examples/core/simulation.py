@@ -13,6 +13,7 @@ from warp_examples.core import watchdog
 from warp_examples.core.capacity import capacity_for
 from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.core.scenery import Scenery
+from warp_examples.core.turns import in_turn, using
 
 Reader = Callable[[wp.array], np.ndarray]
 # A user's subclass of a built-in solver may keep attributes of its own, under any names but these.
@@ -127,12 +128,13 @@ class Simulation(ABC):
         """Choices that the solver made, for the log."""
         return {}
 
+    @in_turn
     def capture(self) -> None:
         """Record the graphs. The first `step` does this if it has not been done."""
         if self._graphs is None and self.graphed:
             graphs = {}
             for name, launches in (("advance", self.launch_frame), ("reduce", self.launch_totals)):
-                with wp.ScopedDevice(self.device), wp.ScopedCapture(self.device) as capture:
+                with using(self.device), wp.ScopedCapture(self.device) as capture:
                     launches()
                 graphs[name] = capture.graph
             self._graphs = graphs
@@ -143,9 +145,10 @@ class Simulation(ABC):
             assert self._graphs is not None
             wp.capture_launch(self._graphs[name])
         else:
-            with wp.ScopedDevice(self.device):
+            with using(self.device):
                 launches()
 
+    @in_turn
     def step(self) -> None:
         """Submit one frame. On a GPU this returns before the frame has run."""
         self.check()
@@ -166,11 +169,12 @@ class Simulation(ABC):
     def _submit_frame(self) -> None:
         """Launch the frame's graph, or else its kernels one by one, so that the display can have the card between."""
         if self._frame_is_too_long():
-            with wp.ScopedDevice(self.device):
+            with using(self.device):
                 self.launch_frame()
         else:
             self._launch_graph("advance", self.launch_frame)
 
+    @in_turn
     def measure(self) -> wp.array:
         """Submit the reductions (mean position, energies and so on), and return `totals`."""
         self._launch_graph("reduce", self.launch_totals)
@@ -183,12 +187,13 @@ class Simulation(ABC):
         return self.interpret(totals)
 
     @property
+    @in_turn
     def positions(self) -> wp.array:
         """Positions [m] in input order. Each use submits a gather into `position_buffer`."""
         buffer, count = self.position_buffer, self.count
         if not count:
             return wp.empty(0, wp.vec3, device=self.device)
-        with wp.ScopedDevice(self.device):
+        with using(self.device):
             self.launch_positions(buffer)
         return buffer[:count] if self.count_changes else buffer
 

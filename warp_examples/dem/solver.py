@@ -7,9 +7,9 @@ To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays 
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import warp as wp
@@ -23,6 +23,7 @@ from warp_examples.core.devices import checked_device
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding, Reader, Simulation
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
+from warp_examples.core.turns import Method, in_turn, using
 from warp_examples.dem.access.arrays import Arrays, require_write_back
 from warp_examples.dem.access.gravity import change_gravity
 from warp_examples.dem.access.walls import LiveWalls
@@ -46,15 +47,13 @@ from warp_examples.particles import export
 from warp_examples.particles.columns import SPIN, VELOCITY
 from warp_examples.stepping.durations import whole_steps
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 
 def collective(method: Method) -> Method:
     """Decorate a method to run on the solver's own device, and to raise any rank's error on all ranks."""
 
     @functools.wraps(method)
     def scoped(solver: "Solver", *arguments: Any, **options: Any) -> Any:
-        with solver._ranks.together(), wp.ScopedDevice(solver.device):
+        with solver._ranks.together(), using(solver.device):
             return method(solver, *arguments, **options)
 
     return cast(Method, scoped)
@@ -79,6 +78,7 @@ class Solver(Simulation):
     fields: ClassVar = colours.FIELDS
     _ranks = Ranks()
 
+    @in_turn
     @checks_arguments
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Solver(Simulation):
         checkpoint = checkpoint_of(self.scene)
         self._time_remainder, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
         """The `stamp_of` each state file that this run was resumed from or has saved, and so may replace."""
-        with wp.ScopedDevice(self.device):
+        with using(self.device):
             budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve), self.threads)
             engine = self._engine = self._make_engine(budget, checkpoint)
             self._graph_version = engine.graph_version
@@ -133,11 +133,13 @@ class Solver(Simulation):
 
     # Advancing the run
 
+    @in_turn
     def step(self) -> None:
         """Submit one frame, or the rest of the frame that `run` stopped in. On a GPU this does not wait."""
         require_write_back(self._arrays)
         self._submit_until((self.frame + 1) * self.steps_per_frame)
 
+    @in_turn
     @checks_arguments
     def run(self, seconds: Amount | None = None) -> None:
         """Take the steps that make up `seconds`, and wait for them. By default, the frames of the scene's `duration`.
@@ -153,7 +155,7 @@ class Solver(Simulation):
             end = self._resolved.frames * self.steps_per_frame
         else:
             raise InputError("give run its seconds, since the scene has no duration")
-        with wp.ScopedDevice(self.device):  # A summary at the step `end` will average from the present step on.
+        with using(self.device):  # A summary at the step `end` will average from the present step on.
             self._summary.begin_window(self.time, end * self.dt, self.summary)
             if self._resolved.walls:
                 engine.catch_up()
@@ -187,6 +189,7 @@ class Solver(Simulation):
             self._graphs, self._graph_version = None, self._engine.graph_version
         super().capture()
 
+    @in_turn
     def check(self) -> None:
         if self.device.is_cuda:
             self._engine.grow_list_if_full()

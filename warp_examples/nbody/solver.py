@@ -17,6 +17,7 @@ from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
 from warp_examples.core.threads.launches import Threads
 from warp_examples.core.threads.pool import compile_pool
+from warp_examples.core.turns import in_turn
 from warp_examples.errors import SimulationError
 from warp_examples.nbody import kernels
 from warp_examples.nbody.scenes import SETTINGS, Scene
@@ -31,6 +32,7 @@ class Solver(Simulation):
 
     fields: ClassVar = {"speed": "", "binding": ""}
 
+    @in_turn
     @checks_arguments
     def __init__(
         self, scene: Scene, device: Any = None, *, threads: ThreadCount | None = None, reserve: int = 0
@@ -128,6 +130,7 @@ class Solver(Simulation):
     def describe(self) -> dict[str, Any]:
         return {"softening": self.scene.softening, "solver_bytes": self.footprint(self.scene, self.count)}
 
+    @in_turn
     def snapshot(self, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
         point = read(self.bodies.point)[: self.count].copy()
         self.check()

@@ -19,6 +19,7 @@ from timing.support.claims import Claims
 from timing.support.holds import written_as
 from warp_examples import catalog
 from warp_examples.core.memory import largest_count, usable_memory
+from warp_examples.core.threads.cores import thread_limit
 from warp_examples.errors import InputError
 from warp_examples.runner import Example, values
 from warp_examples.runner.signals import stop_signals
@@ -161,7 +162,10 @@ def _sweep_example(options: Namespace, claims: Claims) -> int:
     folder = _claimed_folder(options, f"{example.name}-{scene}", claims)
     emulated = None if device.is_cuda else options.emulate_queue or 48
     depth = emulated or queue_depth(device) or 1024
-    sweep = ExampleSweep(Setup(module, scene, device.alias, _device_name(device)), folder, depth, emulated)
+    # The threads are part of the name, so that a sweep is not continued with another number of them.
+    threads = thread_limit(None, device) if example.has_threads else 1
+    name = _device_name(device) + (f" with up to {threads} threads" if threads > 1 else "")
+    sweep = ExampleSweep(Setup(module, scene, device.alias, name), folder, depth, emulated)
     if emulated:
         say(f"The CPU has no launch queue, so one of depth {depth} is emulated. The kernels and their times are real.")
     return _run_and_report(sweep, Results, counts, options.budget)

@@ -16,6 +16,7 @@ from warp_examples.core.reduce import Totals
 from warp_examples.core.scenery import Scenery, Surface
 from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
+from warp_examples.core.turns import in_turn, using
 from warp_examples.neighbors import lists
 from warp_examples.neighbors.lists import NeighborLists
 from warp_examples.neighbors.plan import Tuning
@@ -59,6 +60,7 @@ class Solver(Simulation):
 
     fields: ClassVar = {"speed": "m/s", "height": "m", "density": "kg/m3"}
 
+    @in_turn
     @checks_arguments
     def __init__(
         self, scene: Scene, device: Any = None, *, threads: ThreadCount | None = None, reserve: int = 0
@@ -80,7 +82,7 @@ class Solver(Simulation):
         self._lists = NeighborLists(particles, self._loop.schedule, 2 * h, tuning, _LIST_SLOTS)
         self._totals = Totals(self.count, len(kernels.TOTALS), self.device)
         self.totals = self._totals.values
-        with wp.ScopedDevice(self.device):
+        with using(self.device):
             self._fill(scene)
             self._loop.launch_sort(self._lists.launch_sort)
         self._settable = ("graphed",)

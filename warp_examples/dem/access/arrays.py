@@ -6,6 +6,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.core.turns import using
 from warp_examples.dem.data.observations import load_observed
 from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
@@ -167,7 +168,7 @@ class Arrays:
             self._given, self._edited = _motions(count, engine.device), _motions(count, engine.device)
         if engine.insertion:
             self._read_only.clear()
-        with wp.ScopedDevice(engine.device):
+        with using(engine.device):
             engine.launch_observe()
             for motions in (self._given, self._edited):
                 wp.launch(gather_motions, count, [particles.on_device, particles.current, particles.spare, motions])
@@ -220,7 +221,7 @@ class Arrays:
         """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
         if self._read_at != self._engine.steps:
             raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
-        with wp.ScopedDevice(self._engine.device):
+        with using(self._engine.device):
             try:
                 self._write_edits()
             except InputError as error:

@@ -4,6 +4,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import Vector
+from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.particles.columns import Particles, is_frozen
 from warp_examples.particles.records import load, pack, store, vector_of
@@ -20,7 +21,7 @@ def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
 
 
 def change_gravity(engine: Engine, new: Vector) -> None:
-    with wp.ScopedDevice(engine.device):
+    with using(engine.device):
         engine.walls.launch_poses()  # A servo that is due must choose its speed before the velocities change.
     old, engine.gravity = engine.gravity, new
     engine.model.gravity.fill_(wp.vec3(*new))

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import warp as wp
 
 from warp_examples.core.checks import Vector, checked
 from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.checks import check_stage
 from warp_examples.dem.scene.motion import STILL, Motion
@@ -63,7 +63,7 @@ class LiveWall:
             number not in walls.steered,
             (walls.has_servos, walls.may_be_put_back, {**walls.has_tilted}),
         )
-        with engine.ranks.together(), wp.ScopedDevice(engine.device):
+        with engine.ranks.together(), using(engine.device):
             walls.steer(number, stage)
             if needs_before != (walls.has_servos, walls.may_be_put_back, walls.has_tilted):
                 engine.allow_for_changes()

@@ -11,6 +11,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.structs import EmptyStruct
+from warp_examples.core.turns import using
 from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.damping_groups import make_groups
@@ -189,7 +190,7 @@ class Engine:
         """Wait for the device. If the list has asked for memory, enlarge it and take the steps missed meanwhile."""
         wp.synchronize_device(self.device)
         while self.contacts.memory.wants_more.raised:
-            with wp.ScopedDevice(self.device):
+            with using(self.device):
                 self._grow_list()
                 wp.synchronize_device()
 
@@ -246,7 +247,7 @@ class Engine:
         needed = self.recount() + insertion.most_added(steps)
         if needed > particles.capacity:
             self.check(wait=True)
-            with wp.ScopedDevice(self.device):
+            with using(self.device):
                 self.rebuild(self._budget.grown(needed, particles.capacity, self.layout))
 
     def _reallocate(self, capacity: int, layout: Layout) -> None:

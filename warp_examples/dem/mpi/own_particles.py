@@ -2,6 +2,7 @@
 
 import warp as wp
 
+from warp_examples.core.turns import using
 from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.mpi.engine import RankEngine
 from warp_examples.particles import export
@@ -28,7 +29,7 @@ def own_positions(engine: RankEngine, buffer: wp.array) -> wp.array:
     count, by_id = engine.particles.count, engine.attributes.by_id
     if not engine.own_count:
         return wp.empty(0, wp.vec3, device=engine.device)
-    with wp.ScopedDevice(engine.device):
+    with using(engine.device):
         positions, own_before = wp.empty(count, wp.vec3), wp.empty(count, wp.int32)
         export.launch_positions(engine.particles, positions)
         wp.launch(mark_own, count, [by_id, own_before])

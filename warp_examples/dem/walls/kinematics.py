@@ -9,6 +9,7 @@ import warp as wp
 from warp_examples.core.checks import Vector
 from warp_examples.core.reduce import lanes_on
 from warp_examples.core.scenery import frame_around
+from warp_examples.core.turns import using
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import Loads
@@ -177,7 +178,7 @@ class WallKinematics:
 
     def present_poses(self) -> np.ndarray:
         """A `Pose` for each wall."""
-        with wp.ScopedDevice(self._device):
+        with using(self._device):
             self.launch_poses()
         return np.array(self.poses.numpy()[0])
 

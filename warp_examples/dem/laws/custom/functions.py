@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import warp as wp
+from warp._src.context import ModuleBuilder
 
 from warp_examples.core.checks import Number, Vector, Whole, checked, checked_keys, within
 from warp_examples.core.structs import EmptyStruct
@@ -18,6 +19,7 @@ from warp_examples.errors import InputError
 
 # Warp's message has one of these for each function that it was in, outermost first, and then the cause.
 _WARP_PLACE = re.compile(r'Error while parsing function "[^"]*" at (?P<file>.+):(?P<line>\d+):\n(?P<code>.*)\n;')
+_STORE = re.compile(r"wp::(atomic_|\w*store)")
 _times_defined: Counter[str] = Counter()
 _PLAIN_KINDS = {wp.float32: "float", wp.int32: "int", wp.bool: "bool", wp.vec3: "wp.vec3"}
 _ANNOTATIONS: dict[str | None, Any] = {
@@ -36,15 +38,12 @@ def field_kinds(struct: Any) -> dict[str, str | None]:
     return {name: _PLAIN_KINDS.get(field.type) for name, field in struct.vars.items()}
 
 
-def _may_store(function: wp.Function) -> bool:
-    """Whether a function or any that it calls is native, assigns to an element, or names a store or an atomic."""
-    if function.native_snippet is not None or re.search("atomic_|_store", function.adj.source):
-        return True
-    nodes = ast.walk(function.adj.tree)
-    targets = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
-    if any(isinstance(part, ast.Subscript) for target in targets for part in ast.walk(target)):
-        return True
-    return any(map(_may_store, function.adj.get_references()[2]))
+def _may_store(kernel: wp.Kernel) -> bool:
+    """Whether Warp's code for any function that a kernel reaches is native, or has a store or an atomic."""
+    for function in ModuleBuilder(kernel.module, kernel.module.resolve_options(wp.config)).functions:
+        if function.native_snippet is not None or _STORE.search("\n".join(function.adj.blocks[0].body_forward)):
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -56,6 +55,8 @@ class UserFunction:
     """The struct that the function takes after its `Contact` or `Particle`, or `EmptyStruct`."""
     version: str = ""
     """A hash of the function's code, and of the functions and the constants that it uses."""
+    may_write_arrays: bool = False
+    """Whether the function may change what its parameters point to. In any doubt, this is true."""
 
     @property
     def name(self) -> str:
@@ -74,11 +75,6 @@ class UserFunction:
         returns = [node for node in ast.walk(self.function.adj.tree) if isinstance(node, ast.Return)]
         is_declared = typing.get_origin(self.function.adj.arg_types.get("return")) is tuple
         return is_declared or any(isinstance(node.value, ast.Tuple) for node in returns)
-
-    @property
-    def may_write_arrays(self) -> bool:
-        """Whether the function may change what its parameters point to. In any doubt, this is true."""
-        return None in field_kinds(self.parameters).values() and _may_store(self.function)
 
     @property
     def defaults(self) -> dict[str, Any]:
@@ -127,7 +123,9 @@ class UserFunction:
                 raise self.mistake(f"must return {must_return}. Warp says: {cause}") from None
             line = theirs[-1]
             raise InputError(f"{line['file']}, line {line['line']}: {cause}\n    {line['code'].strip()}") from None
-        return replace(self, version=kernel.module.name)  # Warp names a kernel's own module by the hash of its code
+        may_write = None in field_kinds(self.parameters).values() and _may_store(kernel)
+        # Warp names a kernel's own module by the hash of its code.
+        return replace(self, version=kernel.module.name, may_write_arrays=may_write)
 
 
 def distinct_struct(fields: type) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import warp as wp
 
+from warp_examples.core.turns import using
 from warp_examples.dem.laws.custom.functions import UserFunction, probing_device
 from warp_examples.dem.laws.law import (
     DEEPEST_IMPACT,
@@ -73,7 +74,7 @@ class _TestPair:
         for step, changes in enumerate((first_step, second_step)):
             for name, values in changes.items():
                 trials[name][:, step] = values
-        with wp.ScopedDevice(probing_device()):
+        with using(probing_device()):
             on_device, results = wp.array(trials, dtype=Contact), wp.empty(count, Response)
             wp.launch(_probe_kernel(self._law), count, [self._constants, on_device, results])
             responses = results.numpy().copy()
