@@ -35,7 +35,7 @@ def _particle_steps(solver: Simulation, frames: int) -> float:
 
 def block(device: wp.Device) -> Iterator[Row]:
     for count in (1_048_576, 65_536) if device.is_cuda else (8192,):
-        solver = dem.Solver(dem.block(count), device)
+        solver = dem.Solver(dem.block(count), device, threads=1)  # Warp's example has one CPU thread too.
         peer = warp_example(None, device, solver.positions.numpy().copy())
         peer.step()
         ours, theirs = _particle_steps(solver, 200), count * 64 * 200 / seconds(peer.step, 200, device)
