@@ -83,7 +83,7 @@ def step_kernels() -> dict[str, wp.Kernel]:
         "`sph_accelerate`": sph.sph_accelerate,
         "`sph_move`": sph.sph_move,
         "`kick_and_drift`": nbody.kick_and_drift,
-        "`pull_and_kick_with_potential`": nbody.pull_and_kick[True],
+        "`pull_and_kick_with_potential`": nbody.pull_and_kick[True, False],
     }
 
 

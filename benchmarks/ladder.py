@@ -133,7 +133,8 @@ def _fast(scene: basic.Scene, device: wp.Device) -> Simulation:
     law = dem.Hooke(kn=STIFFNESS, kt=2 / 7 * STIFFNESS, gamma_n=damping, gamma_t=damping / 2, friction=FRICTION)
     spheres = dem.Spheres(scene.position, RADIUS, mass=MASS, velocity=scene.velocity)
     floor = dem.Plane((0, 0, 0), (0, 0, 1))
-    return dem.Solver(dem.Scene(spheres, law, walls=[floor], gravity=tuple(GRAVITY), dt=DT, steps_per_frame=32), device)
+    scene = dem.Scene(spheres, law, walls=[floor], gravity=tuple(GRAVITY), dt=DT, steps_per_frame=32)
+    return dem.Solver(scene, device, threads=1)  # The other rungs have one CPU thread too.
 
 
 RUNGS = {

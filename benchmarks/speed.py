@@ -117,9 +117,10 @@ def dosta(device: wp.Device) -> Iterator[Row]:
 
 def dosta_in_full(device: wp.Device) -> Iterator[Row]:
     if folder := data_folder():
-        result = whole_drum(device, folder)
-        verdict = "FAIL" if result.misses else "pass"
-        yield "Dosta's drum in full", f"{result.remark} Its counts {verdict} the validation."
+        dem.Solver.compile(drum_scene(folder), device)
+        began = time.perf_counter()
+        verdict = "FAIL" if whole_drum(device, folder).misses else "pass"
+        yield "Dosta's drum, its whole 5 s", f"{time.perf_counter() - began:.0f} s; its counts {verdict} the validation"
 
 
 def fed_chute(device: wp.Device) -> Iterator[Row]:

@@ -1,9 +1,7 @@
 """The three cases of Dosta et al. (2024), in full. It writes their section of the validation page."""
 
 import argparse
-import math
 import os
-import time
 from pathlib import Path
 from typing import Any
 
@@ -120,9 +118,7 @@ def silo(device: Any, folder: Path) -> Result:
 
 def drum(device: Any, folder: Path) -> Result:
     """The drum"""
-    scene = drum_scene(folder)
-    dem.Solver.compile(scene, device)
-    began, solver = time.perf_counter(), dem.Solver(scene, device)
+    solver = dem.Solver(drum_scene(folder), device)
 
     def counted() -> int:
         rows = solver.snapshot()
@@ -132,7 +128,6 @@ def drum(device: Any, folder: Path) -> Result:
     for _ in range(100):
         solver.run(seconds=0.05)
         counts.append(counted())
-    took = time.perf_counter() - began
     middle = np.mean(list(_DRUM_COUNTS.values()), axis=0)
     furthest = float(np.abs(counts[10:91:10] - middle).max())
 
@@ -146,7 +141,7 @@ def drum(device: Any, folder: Path) -> Result:
         Answer("count at the start", counts[0], 15_047, 0.0),
         Answer("furthest from the two codes' mean, as a share of the 30,000", furthest / 30_000, 0, 0.05),
     ]
-    return Result(answers, draw, f"The drum's 5 s, which are {math.ceil(5 / solver.dt):,} steps, took {took:.0f} s.")
+    return Result(answers, draw)
 
 
 def penetration(device: Any, folder: Path) -> Result:
