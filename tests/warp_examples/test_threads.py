@@ -228,7 +228,8 @@ def test_the_log_has_the_number_of_threads_and_the_kernels_own_names(log, capsys
     flags = ["--device=cpu", "--particles=1000", "--frames=2", "--threads=2", "--kernels", f"--log={log}"]
     assert run(EXAMPLE, flags) == 0
     assert read_log(log).parameters["threads"] == 2
-    assert "dem_step" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "dem_step" in printed and "(cpu), up to 2 threads, sync mode" in printed
 
 
 FORKING = """
