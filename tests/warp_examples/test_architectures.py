@@ -26,7 +26,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 SOURCES = {path: path.read_text("utf-8") for top in ("timing", "warp_examples") for path in (ROOT / top).rglob("*.py")}
-STEP_KERNELS = 15
+STEP_KERNELS = 16
 step_kernels = functools.cache(lambda: list(float64.step_kernels().values()))
 
 
