@@ -16,6 +16,14 @@ _LONG_CACHE = 28  # words; few particles find more partners, even within a thick
 _FEWEST_BLOCK_ROWS = 32  # a warp's rows must be in one block
 
 
+def _block_rows_for(count: int, blocks: int, most: int) -> int:
+    """Halve `most` until `count` rows fill this many blocks, or a block is as small as it can be."""
+    block_rows = most
+    while block_rows > _FEWEST_BLOCK_ROWS and count < blocks * block_rows:
+        block_rows //= 2
+    return block_rows
+
+
 @dataclass(frozen=True)
 class Layout:
     entries: float
@@ -48,10 +56,7 @@ class Layout:
 
     def for_threads(self, count: int, threads: int) -> "Layout":
         """This layout for several CPU threads. They take whole blocks, so a small scene needs small ones to be even."""
-        block_rows = self.block_rows
-        while block_rows > _FEWEST_BLOCK_ROWS and count < _BLOCKS_FOR_A_THREAD * threads * block_rows:
-            block_rows //= 2
-        return replace(self, block_rows=block_rows)
+        return replace(self, block_rows=_block_rows_for(count, _BLOCKS_FOR_A_THREAD * threads, self.block_rows))
 
     def thicker(self) -> "Layout":
         """This layout with about half as much memory again, for fewer sorts."""
@@ -79,9 +84,7 @@ def layout_for(count: int, has_springs: bool, flows: bool, device: wp.Device, ha
     layout = (_FLOWING if flows else _SETTLING) if has_springs else _WITHOUT_SPRINGS
     if device.is_cpu:
         return replace(layout, cache_words=_LONG_CACHE)
-    block_rows = MOST_BLOCK_ROWS
-    while block_rows > _FEWEST_BLOCK_ROWS and count < _ENOUGH_BLOCKS * block_rows:
-        block_rows //= 2
+    block_rows = _block_rows_for(count, _ENOUGH_BLOCKS, MOST_BLOCK_ROWS)
     # The smaller the blocks, the more pairs lie across two.
     entries = layout.entries * (1.0 if block_rows == MOST_BLOCK_ROWS else 1.4)
     idle_pairs = has_springs and count >= _MANY  # Without springs, most listed pairs touch.
