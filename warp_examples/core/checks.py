@@ -196,7 +196,9 @@ def checked_keys(table: Any, known: Iterable[str], required: Iterable[str] = ())
 def keys_of(kind: Any) -> tuple[list[str], list[str]]:
     """Return the names of a dataclass's fields, and the names of the fields that have no default."""
     given = [field for field in fields(kind) if field.init]
-    return [field.name for field in given], [field.name for field in given if field.default is MISSING]
+    return [field.name for field in given], [
+        field.name for field in given if field.default is field.default_factory is MISSING
+    ]
 
 
 def from_table(kind: Any, table: Any) -> Any:

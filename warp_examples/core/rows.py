@@ -1,6 +1,6 @@
 """The checks of arguments that are arrays, for use in annotations as `checks.py` describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -94,11 +94,18 @@ def _names(name: str, value: Any, count: int, locate: Locate) -> Any:
     return array.astype(str)
 
 
+def _named_numbers(name: str, value: Any, count: int, locate: Locate) -> dict[str, np.ndarray]:
+    if not isinstance(value, Mapping):
+        raise InputError(f'{name} must be a table of names, such as {{"water": 1e-6}}, not {value!r}')
+    return {key: Rows()(f"{name}[{key!r}]", numbers, count, locate) for key, numbers in value.items()}
+
+
 Vectors = Annotated[np.ndarray, Rows(3)]
 Numbers = Annotated[np.ndarray, Rows()]
 PositiveNumbers = Annotated[np.ndarray, Rows(need="positive")]
 WholeNumbers = Annotated[np.ndarray, Rows(need="whole")]
 Mask = Annotated[np.ndarray, _mask]
+NamedNumbers = Annotated[dict[str, Any], _named_numbers]
 Names = Annotated[Any, _names]
 """None, one name for all rows, or an array with a name for each."""
 

@@ -9,12 +9,15 @@ from warp_examples.dem.io.reading import read_state
 from warp_examples.dem.io.scene_file import read_scene
 from warp_examples.dem.laws import Cohesive, Hertz, Hooke
 from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.laws.custom.exchanges import exchange
 from warp_examples.dem.laws.custom.forces import Particle, body_force
 from warp_examples.dem.laws.custom.laws import contact_law
-from warp_examples.dem.laws.law import Contact, Response
+from warp_examples.dem.laws.law import Contact, Flows, Response
 from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
+from warp_examples.dem.scene.cell import CellMotion
 from warp_examples.dem.scene.clumps.shapes import Clump
+from warp_examples.dem.scene.heat import Heat
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.motion import Motion
@@ -28,11 +31,14 @@ from warp_examples.dem.solver import Solver
 
 __all__ = [
     "Bonds",
+    "CellMotion",
     "Clump",
     "Clumps",
     "Cohesive",
     "Contact",
     "Cylinder",
+    "Flows",
+    "Heat",
     "Hertz",
     "Hooke",
     "Material",
@@ -54,6 +60,7 @@ __all__ = [
     "body_force",
     "contact_law",
     "drum",
+    "exchange",
     "hopper",
     "read_scene",
     "read_state",

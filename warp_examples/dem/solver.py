@@ -7,7 +7,7 @@ To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays 
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -45,6 +45,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.states import STATE, keep_unfinished, write_state
 from warp_examples.particles import export
 from warp_examples.particles.columns import SPIN, VELOCITY
+from warp_examples.particles.space import Period
 from warp_examples.stepping.durations import whole_steps
 
 
@@ -92,8 +93,8 @@ class Solver(Simulation):
         self.scene: Scene = frozen_copy(scene, Scene)
         resolved = self._resolved = self.scene.resolved()
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
-        self.periodic, self.count_changes = resolved.periodic, resolved.count_changes
-        may_race = any(force.written.may_write_arrays for force in resolved.forces)
+        self.count_changes = resolved.count_changes
+        may_race = any(call.written.may_write_arrays for call in (*resolved.forces, *resolved.exchanges))
         self.threads = thread_limit(1 if may_race else threads, self.device, self._ranks.size)
         checkpoint = checkpoint_of(self.scene)
         self._time_remainder, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
@@ -207,6 +208,14 @@ class Solver(Simulation):
     def count(self) -> int:  # type: ignore[override]
         """The number of live particles. With sources or sinks, reading it waits for the device."""
         return self._engine.recount() if self.count_changes else self._engine.particles.count
+
+    @property
+    def periodic(self) -> Sequence[Period]:  # type: ignore[override]
+        """For each axis, None or its present (low, high) bounds [m]. With a deforming cell, reading this waits."""
+        if self._engine.cell is None:
+            return self._resolved.periodic
+        self._engine.catch_up()
+        return self._engine.cell.shape().upright_box
 
     # Changing things between steps
 
@@ -333,6 +342,8 @@ class Solver(Simulation):
         for column in (VELOCITY, SPIN) if engine.law.spins else (VELOCITY,):
             records = particles.read_live(getattr(particles.spare, column.record), read)
             rows[column.name] = records.view(column.dtype)[:, column.words].copy()
+        if engine.cell:
+            rows["position"], rows["velocity"] = engine.cell.shape().real(rows["position"], rows["velocity"])
         rows |= engine.attributes.download(read)
         if engine.bodies.is_used:
             grouping = engine.bodies.download(read)

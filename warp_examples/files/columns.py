@@ -39,6 +39,7 @@ _UNITS = {
     **dict.fromkeys(("x", "y", "z", "radius", "diameter"), _LENGTHS),
     **{name: {f"{unit}/s": scale for unit, scale in _LENGTHS.items()} for name in COMPONENTS["velocity"]},
     **{name: {"rad/s": 1.0, "1/s": 1.0} for name in COMPONENTS["spin"]},
+    "temperature": {"k": 1.0},
     "mass": {"kg": 1.0, "g": 1e-3},
     "density": {"kg/m3": 1.0, "g/cm3": 1e3},
 }

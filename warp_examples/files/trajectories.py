@@ -27,6 +27,7 @@ _WRITTEN = {
     "radius": ("radius", "%.9g"),
     "mass": ("mass", "%.9g"),
     "density": ("density", "%.9g"),
+    "temperature": ("temperature", "%.9g"),
     "clump": ("mol", "%d"),
     "broken_bonds": ("broken_bonds", "%d"),
     "frozen": ("frozen", "%d"),

@@ -6,8 +6,8 @@ from warp_examples.core.reduce import lane_max, lanes
 from warp_examples.neighbors.grid import BAR_CELLS_Y, BAR_CELLS_Z, Grid, Level
 from warp_examples.particles.columns import Particles, id_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.space import Space, nearest_anchor
-from warp_examples.particles.store import Common
+from warp_examples.particles.space import nearest_anchor
+from warp_examples.particles.store import Common, deforms
 from warp_examples.stepping.clock import Schedule, latest_copy, report_fault
 from warp_examples.stepping.faults import ESCAPED
 
@@ -71,13 +71,17 @@ def find_extremes(
 
 
 @wp.func
-def _planned_level(space: Space, old: Level, cell_size: float, extent: wp.vec3) -> Level:
+def _planned_level(common: Common, old: Level, cell_size: float, extent: wp.vec3) -> Level:
     """Return a level with new cells. `extent` is the particles' extent, as a fraction of the range of an anchor."""
+    space = common.space
     level = old
     cells = wp.vec3ui()
     across = wp.vec3ui()
     for axis in range(3):
-        count = int(0.9999 * 4294967296.0 * space.unit[axis] / cell_size)
+        stored_size = cell_size
+        if deforms(common):
+            stored_size *= wp.length(common.deformations[0].to_stored[axis])
+        count = int(0.9999 * 4294967296.0 * space.unit[axis] / stored_size)
         if space.periodic[axis] == 1:
             # The cells on both sides of a periodic face must differ modulo 4, as all other neighbours do.
             count = wp.where(count < 3, 1, wp.where(count % 4 == 3, count, count - count % 4))
@@ -98,7 +102,8 @@ def _planned_level(space: Space, old: Level, cell_size: float, extent: wp.vec3) 
 
 
 @wp.kernel
-def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extremes: wp.array[wp.int32]) -> None:
+def plan_sort(schedule: Schedule, common: Common, grid: Grid, tuning: Tuning, extremes: wp.array[wp.int32]) -> None:
+    space = common.space
     drift = wp.vec3()
     spread = wp.vec3()
     extent = wp.vec3()
@@ -132,4 +137,4 @@ def plan_sort(schedule: Schedule, space: Space, grid: Grid, tuning: Tuning, extr
 
     for index in range(grid.levels.shape[0]):
         level = grid.levels[index]
-        grid.levels[index] = _planned_level(space, level, 2.0 * level.largest + grid.cutoff + skin, extent)
+        grid.levels[index] = _planned_level(common, level, 2.0 * level.largest + grid.cutoff + skin, extent)

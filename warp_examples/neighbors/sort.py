@@ -216,7 +216,7 @@ class Sorter:
         wp.launch(plan.find_extremes, threads, [*common, self.tuning.dt, self.extremes])
 
     def launch_plan(self) -> None:
-        wp.launch(plan.plan_sort, 1, [self._schedule, self._particles.space, self.grid, self.tuning, self.extremes])
+        wp.launch(plan.plan_sort, 1, [self._schedule, self._particles.on_device, self.grid, self.tuning, self.extremes])
 
     def launch_order(self, memory: wp.array, old_rows: wp.array | None = None) -> None:
         """Move the particles, using `memory` as scratch. Fill `old_rows` with the row that each particle had."""

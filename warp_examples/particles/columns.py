@@ -23,6 +23,7 @@ class Particles:
     position: wp.array[Record]
     velocity: wp.array[Record]
     spin: wp.array[Record]
+    values: wp.array[Record]  # the temperature, and a user's three values
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Column:
     unit: str
     record: str
     """The name of the record that holds the column."""
-    words: slice | int = field(hash=False)
+    words: slice | int = field(compare=False)
     """Which of the record's four words the column takes."""
     dtype: type = np.float32
     default: float = 0.0
@@ -50,13 +51,19 @@ DENSITY = Column("density", "kg/m3", "position", _LAST_WORD)
 SPIN = Column("spin", "rad/s", "spin", _VECTOR)
 INVERSE_MASS = Column("inverse_mass", "1/kg", "spin", _LAST_WORD)
 """The inverse mass is 0 for a frozen particle."""
+TEMPERATURE = Column("temperature", "K", "values", 0, default=293.15)
+MOST_VALUES = 3
 
-
-EXTRA_COLUMNS: list[Column] = []
-"""The columns that a DEM scene has only if its `Spheres` are given them. They need records other than those above."""
+EXTRA_COLUMNS: list[Column] = [TEMPERATURE]
+"""The columns that `Spheres` may be given. A scene has `TEMPERATURE` if it has heat, and any other if it is given."""
 
 ID_RECORD = 1
 """Every solver lists `ID` first, so its record follows that of the position."""
+
+
+def value_column(name: str, number: int = 0) -> Column:
+    """The column of a user's value. Its name has a prefix, so that no key of a snapshot or of a state is the same."""
+    return Column(f"value_{name}", "", TEMPERATURE.record, 1 + number)
 
 
 def records_for(columns: Sequence[Column]) -> list[str]:
@@ -99,6 +106,22 @@ def density_of(position: Record) -> float:
 @wp.func
 def inverse_mass_of(spin: Record) -> float:
     return wp.cast(spin[3], wp.float32)
+
+
+@wp.func
+def numbers_in(record: Record) -> wp.vec4:
+    numbers = wp.vec4()
+    for word in range(4):
+        numbers[word] = wp.cast(record[word], wp.float32)
+    return numbers
+
+
+@wp.func
+def record_of(numbers: wp.vec4) -> Record:
+    record = Record()
+    for word in range(4):
+        record[word] = wp.cast(numbers[word], wp.uint32)
+    return record
 
 
 @wp.func

@@ -5,8 +5,7 @@ import warp as wp
 
 from warp_examples.particles.columns import Particles, density_of, id_of, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.space import world_position
-from warp_examples.particles.store import Common, ParticleStore
+from warp_examples.particles.store import Common, ParticleStore, flow_at, shown_position
 
 wp.set_module_options({"enable_backward": False})
 
@@ -17,7 +16,7 @@ _FIELDS = {"speed": SPEED, "height": HEIGHT, "radius": RADIUS, "density": DENSIT
 @wp.kernel
 def gather_positions(common: Common, particles: Particles, positions: wp.array[wp.vec3]) -> None:
     row = wp.tid()
-    at = world_position(common.space, load(particles.position, row), load(common.anchor, row))
+    at = shown_position(common, load(particles.position, row), load(common.anchor, row))
     positions[int(id_of(load(particles.velocity, row)))] = wp.vec3(at)
 
 
@@ -37,10 +36,10 @@ def pack_points(
     row = wp.tid()
     position = load(particles.position, row)
     velocity = load(particles.velocity, row)
-    at = wp.vec3(world_position(common.space, position, load(common.anchor, row)))
+    at = wp.vec3(shown_position(common, position, load(common.anchor, row)))
     value = float(0.0)
     if drawing.field == SPEED:
-        value = wp.length(vector_of(velocity))
+        value = wp.length(vector_of(velocity) + flow_at(common, wp.vec3d(at)))
     elif drawing.field == HEIGHT:
         value = wp.dot(at, drawing.up)
     elif drawing.field == RADIUS:

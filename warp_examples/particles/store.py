@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike
 from warp_examples.core.simulation import Reader
 from warp_examples.core.threads.launches import Threads
 from warp_examples.particles.columns import ID, Column, Particles, records_for, store_record
+from warp_examples.particles.deformation import Deformation, upper_times, upright_offset
 from warp_examples.particles.records import RECORD_BYTES, Record
-from warp_examples.particles.space import Space, from_fixed, to_fixed
+from warp_examples.particles.space import Space, from_fixed, to_fixed, world_position
 
 ROWS_FOR_A_THREAD = 256  # With fewer rows for each, more CPU threads would only slow a step down.
 _READ_AHEAD = 3  # searches read anchors in fours
@@ -30,6 +31,9 @@ class Common:
     defaults: wp.array[Record]  # by record
     live: wp.array[wp.int32]  # one number, the live count
     ghosts: wp.array[wp.uint8]  # by row: whether it is a copy of another rank's particle; empty in one process
+    deformations: wp.array[
+        Deformation
+    ]  # by step of the batch, the first being the present; empty unless a cell deforms
 
 
 @wp.func
@@ -37,6 +41,29 @@ def is_ghost(common: Common, row: int) -> bool:
     if common.ghosts.shape[0] == 0:
         return False
     return common.ghosts[row] != wp.uint8(0)
+
+
+@wp.func
+def deforms(common: Common) -> bool:
+    return common.deformations.shape[0] > 0
+
+
+@wp.func
+def shown_position(common: Common, position: Record, anchor: Record) -> wp.vec3d:
+    """A particle's present position as outputs show it [m]. Unlike `world_position`, it allows for a deformed cell."""
+    at = world_position(common.space, position, anchor)
+    if deforms(common):
+        stored = wp.vec3(at - common.space.origin)
+        return common.space.origin + wp.vec3d(upright_offset(common.space, common.deformations[0], stored))
+    return at
+
+
+@wp.func
+def flow_at(common: Common, point: wp.vec3d) -> wp.vec3:
+    """What a deforming cell's flow adds to the stored velocity of a particle that is shown at `point` [m/s]."""
+    if deforms(common):
+        return upper_times(common.deformations[0].gradient, wp.vec3(point - common.space.origin))
+    return wp.vec3()
 
 
 @wp.func

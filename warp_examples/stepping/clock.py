@@ -114,16 +114,24 @@ def is_sound_step(schedule: Schedule, k: int, step: wp.vec3, particle: wp.uint32
 
 @wp.func
 def note_move(
-    schedule: Schedule, common: Common, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
+    schedule: Schedule,
+    common: Common,
+    k: int,
+    row: int,
+    position: Record,
+    step: wp.vec3,
+    particle: wp.uint32,
+    skin_share: float = 1.0,
 ) -> None:
     """End the batch if the lists are stale, now that `step` [m] has brought a particle to this position.
 
     While every particle is within half a skin of its anchor plus the common drift, no two can have closed in by a whole
-    skin. `dem/neighbors/activation.py` relies on the limit on a single step.
+    skin. `dem/neighbors/activation.py` relies on the limit on a single step. A deforming cell leaves the particles
+    only a `skin_share`.
     """
     age = schedule.clock[0].age + k + 1
     strayed = displacement(common.space, position, load(common.anchor, row)) - schedule.clock[0].drift * float(age)
-    allowed = 0.499 * schedule.clock[0].skin
+    allowed = 0.499 * skin_share * schedule.clock[0].skin
     limit = schedule.clock[0].relative_move_limit
     if wp.length_sq(strayed) > allowed * allowed or wp.length_sq(step - schedule.clock[0].drift) > limit * limit:
         schedule.clock[0].batch_length = k + 1
@@ -136,11 +144,18 @@ def note_move(
 
 @wp.func
 def advance(
-    schedule: Schedule, common: Common, k: int, row: int, position: Record, step: wp.vec3, particle: wp.uint32
+    schedule: Schedule,
+    common: Common,
+    k: int,
+    row: int,
+    position: Record,
+    step: wp.vec3,
+    particle: wp.uint32,
+    skin_share: float = 1.0,
 ) -> Record:
     """Move a particle by `step` [m] in step `k` of the batch, and end the batch if the lists are now stale."""
     if not is_sound_step(schedule, k, step, particle):
         return position
     result = moved(common.space, position, step, steps_taken(schedule, k))
-    note_move(schedule, common, k, row, result, step, particle)
+    note_move(schedule, common, k, row, result, step, particle, skin_share)
     return result

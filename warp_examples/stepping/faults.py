@@ -16,6 +16,9 @@ OVERLAP_WITH_PARTICLE = 12
 OVERLAP_WITH_WALL = 13
 FORCE_STIFF_IN_POSITION = 14
 FORCE_STIFF_IN_MOTION = 15
+CELL_TOO_NARROW = 16
+CELL_FILLED_LATE = 17
+FLOW_OUT_OF_RANGE = 18
 
 MESSAGES = {
     UNSTABLE: "has a NaN velocity, or crossed many radii in one step. The time step is too long "

@@ -8,7 +8,7 @@ from warp_examples.dem.data.observations import NO_BOND, note_contact
 from warp_examples.dem.data.overlaps import NO_ID, OverlapPair, is_worth_recording, record_overlap
 from warp_examples.dem.data.poses import Surface
 from warp_examples.dem.data.wall_loads import WallForce
-from warp_examples.dem.laws.law import Contact, Grain, Response
+from warp_examples.dem.laws.law import Contact, Grain, Response, traits_of_a_wall
 
 
 @wp.func
@@ -39,6 +39,8 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
     contact.mass = 1.0 / grain.inverse_mass
     contact.dt = dt
     contact.first_radius = grain.radius
+    contact.first = grain.traits
+    contact.second = traits_of_a_wall()
     return contact
 
 

@@ -19,7 +19,10 @@ import warp as wp
 
 from warp_examples.dem.data.contact_list import MOST_BLOCK_ROWS
 
-FORCE, TORQUE, DIAGNOSTICS, CHANNELS = range(4)  # Each *channel* is a vector of three sums.
+FORCE, TORQUE, DIAGNOSTICS = range(3)  # Each *channel* is a vector of three sums.
+# The sums after the torque's are *extra sums*, which are numbered from 0. A measuring pass keeps its `DIAGNOSTICS` in
+# the first of them, and a step keeps any flows there. A deforming cell's stress follows those.
+DIAGNOSTIC_SUMS = 4
 MOST_UNITS = float(2**22 - 1)
 _FULL_FORCES_IN_RANGE = 4
 _ENERGY_SHRINK = 1 / 8  # keeps the energy of a contact at the edge of the range within it
@@ -56,8 +59,12 @@ def most_contacts(size_ratio: float) -> int:
     return int(2 ** math.ceil(math.log2(16 * (1 + size_ratio) ** 2)))
 
 
-def host_sum_bytes(capacity: int) -> int:
-    return capacity * 4 * CHANNELS * 8
+def _host_words(stress_sums: int) -> int:
+    return 8 + DIAGNOSTIC_SUMS + stress_sums
+
+
+def host_sum_bytes(capacity: int, stress_sums: int) -> int:
+    return capacity * _host_words(stress_sums) * 8
 
 
 def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
@@ -67,7 +74,13 @@ def strengths(radius: np.ndarray, full_force: np.ndarray) -> np.ndarray:
 
 
 def make_sums(
-    radius: np.ndarray, full_force: np.ndarray, resolution: float, crowding: int, capacity: int, device: wp.Device
+    radius: np.ndarray,
+    full_force: np.ndarray,
+    resolution: float,
+    crowding: int,
+    capacity: int,
+    stress_sums: int,
+    device: wp.Device,
 ) -> Sums:
     """Choose the units. `full_force` [N] is given for each `radius` [m], and `resolution` is a share of it.
 
@@ -78,7 +91,7 @@ def make_sums(
     sums = Sums()
     sums.units_per_newton = 1 / (full_forces_per_unit * float(strengths(radius, full_force).max()))
     sums.parts_per_unit = parts_per_unit
-    sums.host_words = wp.zeros((0 if device.is_cuda else capacity, 4 * CHANNELS), wp.int64, device=device)
+    sums.host_words = wp.zeros((0 if device.is_cuda else capacity, _host_words(stress_sums)), wp.int64, device=device)
     return sums
 
 
@@ -118,9 +131,10 @@ def wait_for_block() -> None: ...
 # `memory` is the address of a block's shared words, which are laid out [channel][axis][units, parts][row in block].
 _SHARED_WORD = f"(int*)__cvta_shared_to_generic(memory + 4 * ((channel * 6 + axis * 2) * {MOST_BLOCK_ROWS} + place))"
 # A CPU pads each channel to four words, which one vector instruction adds. A row's force and torque then fill one cache
-# line, and the diagnostics of all rows come after those.
+# line, and the extra sums of all rows come after those.
+_HOST_EXTRAS = "size_t(sums.host_words.shape[0]) * 8 + size_t(row) * (sums.host_words.shape[1] - 8)"
 _HOST_WORDS = f"""(sums.host_words.data + (channel == {DIAGNOSTICS}
-    ? size_t(sums.host_words.shape[0]) * 8 + size_t(row) * 4
+    ? {_HOST_EXTRAS}
     : size_t(row) * 8 + channel * 4))"""
 
 
@@ -175,6 +189,39 @@ def read_and_clear_sum(sums: Sums, memory: wp.uint32, channel: int, row: int, pl
 
 
 @wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    const int channel = {DIAGNOSTICS}, axis = extra;
+    const float rounder = 12582912.0f, whole = __fadd_rn(units, rounder);
+    if (whole != rounder)
+        atomicAdd({_SHARED_WORD}, __float_as_int(whole) - __float_as_int(rounder));
+    const float rest = __fsub_rn(units, __fsub_rn(whole, rounder));
+    atomicAdd({_SHARED_WORD} + {MOST_BLOCK_ROWS}, __float2int_rn(rest * sums.parts_per_unit));
+#else
+    if (wp::abs(units) < {MOST_UNITS}f)
+        sums.host_words.data[{_HOST_EXTRAS} + extra] += (wp::int64)__builtin_rintf(units * sums.parts_per_unit);
+#endif
+    return wp::abs(units) < {MOST_UNITS}f;
+""")
+def add_to_extra_sum(sums: Sums, memory: wp.uint32, extra: int, row: int, place: int, units: float) -> bool:
+    """Like `add_to_sum`, for the extra sum of this number."""
+
+
+@wp.func_native(f"""
+#ifdef __CUDA_ARCH__
+    const int channel = {DIAGNOSTICS}, axis = extra;
+    const int* word = {_SHARED_WORD};
+    return __fmaf_rn((float)word[{MOST_BLOCK_ROWS}], 1.0f / sums.parts_per_unit, (float)word[0]);
+#else
+    auto& word = sums.host_words.data[{_HOST_EXTRAS} + extra];
+    const float units = (float)word / sums.parts_per_unit;
+    word = 0;
+    return units;
+#endif
+""")
+def read_and_clear_extra_sum(sums: Sums, memory: wp.uint32, extra: int, row: int, place: int) -> float: ...
+
+
+@wp.func_native(f"""
 #ifndef __CUDA_ARCH__
     const int channel = {FORCE};
     __builtin_prefetch({_HOST_WORDS}, 1);
@@ -199,10 +246,10 @@ _START_SUMS = """
 
 
 @functools.cache
-def make_start_sums(channels: int) -> wp.Function:
-    """Build `start_sums() -> memory`, which every thread of a block calls first. It zeroes the first `channels`."""
+def make_start_sums(count: int) -> wp.Function:
+    """Build `start_sums() -> memory`, which every thread of a block calls first. It zeroes `count` sums."""
 
-    @wp.func_native(_START_SUMS.format(words=6 * channels, rows=MOST_BLOCK_ROWS))
+    @wp.func_native(_START_SUMS.format(words=2 * count, rows=MOST_BLOCK_ROWS))
     def start_sums() -> wp.uint32: ...
 
     return start_sums

@@ -10,17 +10,20 @@ from typing import Any, NamedTuple
 
 import warp as wp
 
+from warp_examples.dem.data.cell_stress import STRESS_SUMS, StressReadings
 from warp_examples.dem.data.contact_list import ContactList, load_spring, store_spring
 from warp_examples.dem.data.damping_groups import Groups
-from warp_examples.dem.data.force_sums import Sums
+from warp_examples.dem.data.flows import FlowData
+from warp_examples.dem.data.force_sums import DIAGNOSTIC_SUMS, Sums
 from warp_examples.dem.data.meshes import Meshes, MeshLists
 from warp_examples.dem.data.observations import Observations
 from warp_examples.dem.data.overlaps import LargestOverlap
+from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.data.poses import Pose
 from warp_examples.dem.data.wall_loads import Loads
 from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces
-from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
-from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
+from warp_examples.dem.laws.law import DeviceLaw, Grain, Traits, springs_type
+from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, numbers_in, radius_of
 from warp_examples.particles.records import Record, load, vector_of
 from warp_examples.particles.store import Common
 from warp_examples.stepping.clock import Schedule, step_is_skipped, steps_taken
@@ -76,6 +79,10 @@ class Model:
     relations: WallRelations
     overlaps: LargestOverlap
     sinks: Sinks
+    cell_stress: StressReadings
+    flows: FlowData
+    attributes: wp.array[Attributes]  # by id; a scene with a user's code always has them
+    only_material: int  # the number of the particles' material, if they have one
     materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
     skipped_blocks: wp.array[wp.uint8]  # by block, if a step has two launches: whether the other one has the block
     gravity: wp.array[wp.vec3]  # one element, which a program may change between frames [m/s²]
@@ -114,6 +121,8 @@ class Variant:
     """Whether there is one mesh, and no periodic axis to show a particle several images of it."""
     culls_pairs: bool = False
     """Whether a loop of its own culls the pairs that are apart, which is for a CPU. See `step/pair_culling.py`."""
+    deforms: bool = False
+    """Whether the periodic cell deforms. See `particles/deformation.py`."""
     forces: DeviceForces = NO_FORCES
     """The user's forces that the main kernel adds. With clumps there are none, since they act on whole bodies."""
     observing: bool = False
@@ -122,6 +131,24 @@ class Variant:
     @property
     def observer(self) -> "Variant":
         return replace(self, observing=True)
+
+    @property
+    def has_flows(self) -> bool:
+        """Whether the kernel moves heat or a user's values. A measuring pass does not."""
+        return self.law.exchange is not None and not self.observing
+
+    @property
+    def first_stress_sum(self) -> int:
+        """The number of extra sums that come before those of a cell's stress. See `force_sums.py`."""
+        flows = max((place for place, is_used in enumerate(self.law.flowing, 1) if is_used), default=0)
+        return DIAGNOSTIC_SUMS if self.observing else flows
+
+    @property
+    def sums(self) -> int:
+        """The number of sums that each particle has."""
+        if self.deforms:
+            return 6 + self.first_stress_sum + STRESS_SUMS
+        return 9 if self.observing else 6 + self.first_stress_sum if self.law.spins else 3
 
 
 @wp.func
@@ -168,6 +195,29 @@ def material_in(model: Model, row: int) -> int:
     return load_material(model.materials, row)
 
 
+@wp.func
+def material_number(model: Model, row: int) -> int:
+    """A row's place in the scene's materials."""
+    if model.materials.shape[0] == 0:
+        return model.only_material
+    return load_material(model.materials, row)
+
+
+@wp.func
+def traits_of(model: Model, particles: Particles, row: int, particle: int, inverse_mass: float) -> Traits:
+    """The compiler drops the loads of whichever traits a scene's functions do not read."""
+    traits = Traits()
+    if model.attributes.shape[0] > 0:
+        traits.id = wp.int32(model.attributes[particle].label)
+    traits.material = material_number(model, row)
+    traits.mass = 1.0 / inverse_mass
+    if particles.values.shape[0] > 0:
+        numbers = numbers_in(load(particles.values, row))
+        traits.temperature = numbers[0]
+        traits.values = wp.vec3(numbers[1], numbers[2], numbers[3])
+    return traits
+
+
 class LawLoaders(NamedTuple):
     """Functions that load and store only the data that one law needs. A `Grain` is one particle, unpacked."""
 
@@ -193,6 +243,8 @@ def law_loaders(law: DeviceLaw) -> LawLoaders:
             spin = load(particles.spin, row)
             grain.spin = vector_of(spin)
             grain.inverse_mass = inverse_mass_of(spin)
+        if wp.static(law.has_traits):
+            grain.traits = traits_of(model, particles, row, int(grain.id), grain.inverse_mass)
         return grain
 
     @wp.func

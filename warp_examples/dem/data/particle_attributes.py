@@ -92,11 +92,12 @@ def _saved_catches(scene: ResolvedScene, checkpoint: Checkpoint, labels: np.ndar
 
 
 def _is_on_device(scene: ResolvedScene, on_ranks: bool) -> bool:
-    return scene.count_changes or len(scene.kinds.materials) > 1 or scene.bonds is not None or on_ranks
+    is_mixed = len(scene.kinds.materials) > 1
+    return scene.count_changes or is_mixed or scene.bonds is not None or bool(scene.user_code) or on_ranks
 
 
 class ParticleAttributes:
-    """In one process, the attributes are on the device only with several materials, bonds, or a changing count."""
+    """In one process, the attributes are on the device only if a scene's kernels need them."""
 
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, particles: ParticleStore) -> None:
         self._scene, self._checkpoint, self._particles = scene, checkpoint, particles

@@ -12,7 +12,9 @@ import warp as wp
 
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.core.turns import using
+from warp_examples.dem.cell.deforming_cell import DeformingCell
 from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.cell_stress import STRESS_SUMS
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.damping_groups import make_groups
 from warp_examples.dem.data.force_sums import make_sums
@@ -23,10 +25,10 @@ from warp_examples.dem.data.particle_attributes import ParticleAttributes
 from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.bond_counts import BondCounts
 from warp_examples.dem.engine.faults import describe_fault
+from warp_examples.dem.engine.flow_totals import FlowTotals
 from warp_examples.dem.engine.memory import MemoryBudget
 from warp_examples.dem.engine.stepper import LawArguments, Stepper
 from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
-from warp_examples.dem.laws.custom.forces import force_parameters
 from warp_examples.dem.meshes import proximity
 from warp_examples.dem.neighbors.builder import ContactListBuilder
 from warp_examples.dem.neighbors.layout import Layout
@@ -64,16 +66,18 @@ class Engine:
         self.particles = ParticleStore(capacity, scene.columns, space, device, extra_anchors, on_ranks, limit)
         self.loop = self._make_loop()
         self.loop.schedule.longest_relative_move = scene.smallest_radius
+        self.cell = DeformingCell(scene, checkpoint, self.particles, self.loop) if scene.cell_motion else None
         self.overlaps = make_largest_overlap(scene.overlap_limit, checkpoint.largest_overlap, device)
         self.attributes = ParticleAttributes(scene, checkpoint, self.particles)
         self.bodies = BodyStore(scene, self.particles)
         self.bonds = BondCounts(scene, checkpoint, device, ranks) if scene.bonds else None
+        self.flows = FlowTotals(scene, checkpoint, device, ranks) if self.law.exchange else None
         most_threads = limit if scene.count_changes or on_ranks else self.particles.threads.count
         self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks, most_threads)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, space.datum, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
         bonds = self.bonds.on_device if self.bonds else EmptyStruct()
-        self._laws = LawArguments(*plans.constants(scene, device), bonds, force_parameters(scene.forces, device))
+        self._laws = LawArguments(*plans.constants(scene, device), bonds, plans.force_parameters(scene, device))
         self._fork = Fork(device)
         self._make_list_and_model()
         self._start()
@@ -84,7 +88,14 @@ class Engine:
         """Launch a frame. The loop places the walls before each batch, and rebuilds the list when it is stale."""
         if starts_frame:
             self.wall_loads.launch_frame_start()
-        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self.walls.launch_poses, starts_frame)
+        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self._launch_before_batch, starts_frame)
+        if self.cell:
+            self.cell.launch_follow_clock()
+
+    def _launch_before_batch(self) -> None:
+        self.walls.launch_poses()
+        if self.cell:
+            self.cell.launch_follow_clock()
 
     def _launch_rebuild(self, save_history: bool = True) -> None:
         """Begin the wall stages that are due, remove and insert particles, sort them, and rebuild the contact list.
@@ -96,6 +107,8 @@ class Engine:
             self.insertion.launch()
         if save_history:
             self._launch_save_history()
+        if self.cell:
+            self.cell.launch_before_sort()
         self.contacts.launch_find_extremes()
         self.contacts.sorter.launch_plan()
         self._launch_sort_and_list()
@@ -103,6 +116,8 @@ class Engine:
     def _launch_save_history(self) -> None:
         """Merge the wall loads into their totals, and copy the contact history from the list to the history table."""
         self.wall_loads.launch_merge()
+        if self.flows:
+            self.flows.launch_merge()
         self.contacts.launch_save_history()
 
     def _launch_sort_and_list(self) -> None:
@@ -124,6 +139,8 @@ class Engine:
         self.wall_loads.launch_clear_present()
         if self.bonds:
             self.bonds.launch_clear_present()
+        if self.cell:
+            self.cell.launch_clear_present()
         self.walls.launch_poses()
         self.stepper.launch(0, self.particles.current, self.particles.spare, observing=True)
 
@@ -143,7 +160,10 @@ class Engine:
         model.contact_list, model.mesh_lists = contacts.contact_list, contacts.mesh_lists
         model.poses, model.meshes = self.walls.poses, contacts.meshes.on_device
         resolution, crowding = scene.contact.force_resolution, plans.crowding(scene)
-        model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, crowding, particles.capacity, self.device)
+        sizes = particles.capacity, STRESS_SUMS if self.cell else 0
+        model.sums = make_sums(kinds.radius, scene.full_forces(), resolution, crowding, *sizes, self.device)
+        if self.cell:
+            model.cell_stress = self.cell.on_device.readings
         model.observations, model.overlaps = Observations(), self.overlaps
         model.gravity, model.scene_gravity = wp.array([self.gravity], dtype=wp.vec3), wp.vec3(*scene.gravity)
         model.dt, model.reach = scene.dt, scene.reach
@@ -151,7 +171,10 @@ class Engine:
         model.proxy_radius = scene.proxy_radius
         if scene.has_damping_groups:
             model.groups = make_groups(scene, particles.capacity, contacts.blocks, self.bodies)
-        model.materials = self.attributes.materials
+        model.materials, model.only_material = self.attributes.materials, kinds.materials[0]
+        model.attributes = self.attributes.by_id
+        if self.flows:
+            model.flows = self.flows.for_capacity(particles.capacity)
         self.walls.launch_forecast = ServoForecast(self.law, model, self._laws.walls, particles).launch
         if self.insertion:
             self.insertion.attach(model, particles, self.attributes, self.bodies)
@@ -175,7 +198,10 @@ class Engine:
         values |= {INVERSE_MASS: ~given.frozen / given.mass, **given.extra_columns, **self.checkpoint.half_steps}
         if given.grouping:  # contacts see the mass of a whole clump
             values[INVERSE_MASS] = given.grouping.for_each_sphere(given.grouping.inverse_mass)
-        self.particles.upload(given.position[chosen], {column: rows[chosen] for column, rows in values.items()})
+        position = given.position
+        if "undeformed_position" in self.checkpoint.arrays:
+            position = self.checkpoint.array("undeformed_position", position)
+        self.particles.upload(position[chosen], {column: rows[chosen] for column, rows in values.items()})
         self.attributes.upload(chosen)
 
     def _reserve_entries(self, entries: int) -> None:

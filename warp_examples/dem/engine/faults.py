@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from warp_examples.dem.cell.motion import MOST_STRETCH
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.stepping import faults
 
@@ -38,9 +39,24 @@ def _stiff_force(scene: ResolvedScene, fault: np.void) -> str:
     )
 
 
+def _narrow_cell(scene: ResolvedScene, fault: np.void) -> str:
+    axis, width = int(fault["other"]), float(fault["measured"])
+    low, high = scene.periodic[axis] or (0.0, 0.0)
+    what = f"the cell has gone from {high - low:.3g} m to {width:.3g} m across in {'xyz'[axis]}"
+    if 1 / MOST_STRETCH < width / (high - low) < MOST_STRETCH:
+        return f"{what}, which is under three of the largest diameters. Use more particles, or less strain"
+    return f"{what}, and may change by a factor of {MOST_STRETCH:g}. Check its strain rates and their signs"
+
+
 def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: np.void) -> str:
-    """Describe a fault in a sentence that begins with the particle. `name_of` turns an id into a name."""
+    """Describe a fault in a sentence that begins with its subject. `name_of` turns an id into a name."""
     kind, names = int(fault["kind"]), scene.wall_names
+    if kind == faults.CELL_TOO_NARROW:
+        return _narrow_cell(scene, fault)
+    if kind == faults.CELL_FILLED_LATE:
+        return (
+            "a source is still filling the cell, which has begun to deform. Give it a solid_fraction, or fewer spheres"
+        )
     if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
         is_pair = kind == faults.OVERLAP_WITH_PARTICLE
         other = name_of(int(fault["other"])) if is_pair else f"the wall {names[fault['wall']]!r}"
@@ -48,6 +64,12 @@ def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: n
             f"overlaps {other} by more than max_overlap = {scene.overlap_limit:g} radii at "
             f"{int(fault['step']) * scene.dt:.6g} s, where the law no longer holds. "
             + _cause_of_overlap(scene, float(fault["measured"]))
+        )
+    elif kind == faults.FLOW_OUT_OF_RANGE:
+        causes = [f"{exchange.written.name} ({exchange.written.place})" for exchange in scene.exchanges]
+        what = (
+            f"gets a flow from {' or '.join(causes) or 'conduction'} that is NaN, that is far over its value's size "
+            "in one step, or that is of heat or of a value that the scene does not have"
         )
     elif kind in (faults.FORCE_STIFF_IN_POSITION, faults.FORCE_STIFF_IN_MOTION):
         what = _stiff_force(scene, fault)

@@ -1,15 +1,17 @@
 """How much device memory a scene needs, and which capacity and layout fit."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import warp as wp
 
 from warp_examples.core.memory import MAX_PARTICLES, require_memory
 from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.cell_stress import STRESS_SUMS
 from warp_examples.dem.data.damping_groups import groups_footprint
 from warp_examples.dem.data.force_sums import host_sum_bytes
 from warp_examples.dem.data.particle_attributes import ParticleAttributes
+from warp_examples.dem.engine.flow_totals import FlowTotals
 from warp_examples.dem.neighbors.builder import ContactListBuilder
 from warp_examples.dem.neighbors.layout import Layout, layout_for
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -28,7 +30,10 @@ _MIGRATION_BYTES = 24  # A migration between ranks needs this much working memor
 
 def roomy_layout(scene: ResolvedScene, capacity: int, device: wp.Device, on_ranks: bool = False) -> Layout:
     flows = bool(scene.meshes) or scene.count_changes or any(wall.moves for wall in scene.walls)
+    flows = flows or bool(scene.cell_motion)
     layout = layout_for(capacity, bool(scene.device_law.springs), flows, device, bool(scene.meshes))
+    if scene.cell_motion:  # The test for idle pairs does not allow for the cell's strain.
+        layout = replace(layout, idle_pairs=False)
     return layout.for_ranks(capacity, device) if on_ranks else layout
 
 
@@ -37,7 +42,8 @@ def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     total = ParticleStore.footprint(capacity, scene.columns) + BodyStore.footprint(scene, capacity)
     total += ParticleAttributes.footprint(scene, capacity, layout.on_ranks)
     total += ContactListBuilder.footprint(scene, capacity, layout)
-    total += 0 if layout.both_sides else host_sum_bytes(capacity)
+    total += 0 if layout.both_sides else host_sum_bytes(capacity, STRESS_SUMS if scene.cell_motion else 0)
+    total += FlowTotals.footprint(scene, capacity)
     total += groups_footprint(scene, capacity) if scene.has_damping_groups else 0
     return total + (_MIGRATION_BYTES * capacity if layout.on_ranks else 0)
 

@@ -8,22 +8,28 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import precise
+from warp_examples.dem.cell import flips
+from warp_examples.dem.cell import motion as cell_motion
 from warp_examples.dem.data import accumulators, body_store, particle_attributes
 from warp_examples.dem.data.contact_list import block_threads_on
 from warp_examples.dem.data.force_sums import strengths
 from warp_examples.dem.data.model import Variant
 from warp_examples.dem.engine.memory import roomy_layout
 from warp_examples.dem.insertion import enclosures, placement, removal, timetable
-from warp_examples.dem.laws.custom.forces import NO_FORCES
+from warp_examples.dem.laws.conduction import Conduction
+from warp_examples.dem.laws.custom.exchanges import exchange_parameters
+from warp_examples.dem.laws.custom.forces import NO_FORCES, Particle, chained_parameters
+from warp_examples.dem.laws.law import Contact
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
 from warp_examples.dem.meshes.surface_forces import make_surface_kernel
 from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search, parts, segments
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.step import group_sums
 from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_kernel
-from warp_examples.dem.step.integration import make_finish
+from warp_examples.dem.step.integration import make_finish, written_records
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
 from warp_examples.dem.walls import load_totals, poses, primitives, servo
@@ -84,7 +90,8 @@ def variant(
         has_coincident_walls=has_coincident_walls,
         has_folds=has_folds,
         has_one_mesh=device.is_cuda and len(scene.meshes) == 1 and not any(scene.periodic),
-        culls_pairs=device.is_cpu,
+        culls_pairs=device.is_cpu and not scene.cell_motion,
+        deforms=bool(scene.cell_motion),
         forces=NO_FORCES if scene.has_clumps else scene.device_forces,
     )
 
@@ -104,17 +111,41 @@ def constants(scene: ResolvedScene, device: wp.Device) -> tuple[Any, wp.array]:
     table, in_use = scene.material_table, scene.kinds.materials
     numbers = in_use if len(in_use) == 1 else list(range(max(in_use) + 1))
 
+    heat, users = scene.heat_table, exchange_parameters(scene.exchanges, Contact, device)
+
+    def with_flows(own: Any, conduction: Any) -> Any:
+        if scene.device_law.exchange is None:
+            return own
+        whole = scene.device_law.constants_type()
+        whole.own, whole.conduction, whole.users = own, conduction or Conduction(), users
+        return whole
+
     def of_pair(first: int, second: int) -> Any:
-        return table.own(first).constants(other=table.between(first, second))
+        own = table.own(first).constants(other=table.between(first, second))
+        return with_flows(own, heat.between(first, second) if heat and {first, second} <= {*in_use} else None)
+
+    def of_wall(material: int, wall: Wall) -> Any:
+        own = table.own(material).constants(wall.rigid, table.against(material, wall))
+        return with_flows(own, heat.against(material, wall) if heat and material in in_use else None)
 
     def as_array(rows: list[list[Any]]) -> wp.array:
         flat = wp.array([item for row in rows for item in row], dtype=scene.device_law.constants_type, device=device)
         return flat.reshape((len(rows), len(rows[0])))
 
-    walls = [[table.own(i).constants(wall.rigid, table.against(i, wall)) for wall in scene.walls] for i in numbers]
+    walls = [[of_wall(i, wall) for wall in scene.walls] for i in numbers]
     if len(in_use) == 1:
         return of_pair(in_use[0], in_use[0]), as_array(walls)
     return as_array([[of_pair(*sorted((first, second))) for second in numbers] for first in numbers]), as_array(walls)
+
+
+def force_parameters(scene: ResolvedScene, device: wp.Device) -> Any:
+    """Return the filled struct that the scene's `device_forces` take."""
+    of_forces = chained_parameters(scene.forces, device)
+    if scene.device_forces.inflows is None:
+        return of_forces
+    both = scene.device_forces.parameters_type()
+    both.own, both.earlier = exchange_parameters(scene.exchanges, Particle, device), of_forces
+    return both
 
 
 def sorts_seldom(scene: ResolvedScene) -> bool:
@@ -141,13 +172,16 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (roomy_layout(scene, scene.count, device).idle_pairs or (on_ranks and device.is_cuda), activation),
         (scene.count_changes, timetable),
         (scene.sinks, removal),
+        (scene.cell_motion, cell_motion),
+        (scene.cell_motion, flips),
+        (scene.cell_motion, accumulators),
         (scene.sources, placement),
         (scene.sources and scene.meshes, enclosures),
     )
     modules += [module for is_needed, module in optional if is_needed]
     if scene.has_clumps:
-        modules += [body_store, make_body_kernel(scene.device_forces).module]
-        modules += [make_sphere_kernel(chosen.has_sinks).module]
+        modules += [body_store, make_body_kernel(scene.device_forces, chosen.law.flowing).module]
+        modules += [make_sphere_kernel(chosen.has_sinks, written_records(chosen.law)).module]
     if scene.has_damping_groups:
         modules += [group_sums, group_sums.make_summing_kernel(chosen.law.is_hertzian).module]
     if scene.walls or scene.count_changes or scene.bonds:

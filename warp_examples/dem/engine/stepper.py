@@ -16,6 +16,7 @@ from warp_examples.dem.neighbors import activation
 from warp_examples.dem.neighbors.builder import ContactListBuilder
 from warp_examples.dem.step import group_sums
 from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_kernel
+from warp_examples.dem.step.integration import written_records
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.fork import Fork
@@ -88,10 +89,11 @@ class Stepper:
             pairs_and_primitives()
         if self.variant.has_clumps:
             inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
-            wp.launch(make_body_kernel(self.forces), source.records.shape[1], inputs)
+            wp.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)
             if not observing:
                 inputs = [model, self.bodies.on_device, k, source, target]
-                wp.launch(make_sphere_kernel(self.variant.has_sinks), source.records.shape[1], inputs)
+                kernel = make_sphere_kernel(self.variant.has_sinks, written_records(self.variant.law))
+                wp.launch(kernel, source.records.shape[1], inputs)
 
     def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
         """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""

@@ -23,7 +23,7 @@ from warp_examples.dem.insertion.timetable import DeviceSizeBin, SourceState, la
 from warp_examples.dem.meshes.proximity import NO_WALL, mesh_within, primitive_is_within
 from warp_examples.dem.step.sink_crossings import NO_SINK
 from warp_examples.neighbors.grid import Level, cell_of
-from warp_examples.particles.columns import Particles, is_removed, radius_of
+from warp_examples.particles.columns import Particles, is_removed, radius_of, record_of
 from warp_examples.particles.records import Record, load, pack, store
 from warp_examples.particles.space import anchor_position, difference, fixed_position, nearest_anchor
 from warp_examples.particles.store import Common, is_ghost, set_defaults
@@ -316,6 +316,8 @@ def create_particles(placing: Placement) -> None:
         store(placing.particles.velocity, row, pack(body.velocity, wp.uint32(particle)))
         if placing.particles.spin.shape[0] > 0:
             store(placing.particles.spin, row, pack(wp.vec3(), wp.cast(body.inverse_mass, wp.uint32)))
+        if placing.particles.values.shape[0] > 0:
+            store(placing.particles.values, row, record_of(size_bin.values))
         if placing.bodies.states.shape[0] > 0:
             placing.bodies.member_of[particle] = size_bin.first_member + index
             placing.bodies.states[particle] = body

@@ -11,6 +11,7 @@ from warp_examples.dem.scene.clumps.shapes import first_members
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.size_bins import DENSEST_FILL, SizeBin, warn_if_too_few
+from warp_examples.particles.columns import MOST_VALUES, TEMPERATURE
 from warp_examples.stepping.clock import NEVER
 
 _FEWEST_PROPOSALS = 256  # the least that a round's arrays are sized for
@@ -25,6 +26,8 @@ def _device_size_bin(scene: ResolvedScene, number: int, size_bin: SizeBin) -> De
     made.first_member, made.members = first_members(shapes)[shapes.index(size_bin.shape)], len(size_bin.radii)
     made.largest_radius, made.inside = size_bin.radii.max(), wp.vec3d(*size_bin.inside)
     made.velocity = wp.vec3(*source.velocity)
+    amounts = [*(source.values.get(name, 0.0) for name in scene.values), 0.0, 0.0, 0.0][:MOST_VALUES]
+    made.values = wp.vec4(source.temperature or TEMPERATURE.default, *amounts)
     made.seed = int(np.random.SeedSequence([scene.seed, number]).generate_state(1)[0] >> 1)
     made.centre, made.axes = wp.vec3d(*centres.centre), wp.mat33d(centres.axes)
     made.half_size, made.is_round = wp.vec3d(*centres.half_size), int(centres.is_round)

@@ -44,6 +44,7 @@ class DeviceSizeBin:
     material: int
     type: int
     velocity: wp.vec3  # [m/s]
+    values: wp.vec4  # the temperature, and the user's values
     seed: int
     # The region in which a particle's centre may lie; see `Region`.
     centre: wp.vec3d

@@ -12,7 +12,9 @@ from warp_examples.core.checks import Table, as_list, checked_keys, from_table, 
 from warp_examples.dem.io.user_code import describe_code
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.law import Law
+from warp_examples.dem.scene.cell import CellMotion
 from warp_examples.dem.scene.clumps.shapes import Clump
+from warp_examples.dem.scene.heat import Heat
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.primitives import PRIMITIVES
@@ -44,12 +46,16 @@ def encode(scene: Scene | ResolvedScene) -> Table:
     tables = {"contact": _encode_law(scene.contact), "walls": list(map(_encode_wall, scene.walls))}
     tables |= {key: getattr(scene, key) for key in ("gravity", "dt", "steps_per_frame", "periodic", "outlet")}
     optional = {
-        **{key: getattr(scene, key) for key in ("duration", "seed", "max_overlap")},
-        **describe_code(scene.contact, scene.forces),
+        **{key: getattr(scene, key) for key in ("duration", "seed", "max_overlap", "values")},
+        **describe_code(scene.contact, scene.forces, scene.exchanges),
+        "heat": scene.heat and asdict(scene.heat),
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
         "bonds": scene.bonds and asdict(scene.bonds),
-        **{key: list(map(asdict, getattr(scene, key))) for key in ("sources", "sinks", "reports", "clumps")},
+        **{
+            key: list(map(asdict, getattr(scene, key)))
+            for key in ("sources", "sinks", "reports", "clumps", "cell_motion")
+        },
     }
     return tables | {key: part for key, part in optional.items() if part}
 
@@ -78,7 +84,7 @@ def _decode_wall(table: Table, law: Law) -> Any:
 
 DECODERS: dict[str, Callable[[Any, Law], Any]] = {
     "materials": lambda table, law: Material(
-        **checked_keys(table, ["name", "type", "density", *keys_of(law)[0]], ["name"])
+        **checked_keys(table, ["name", "type", "density", *keys_of(law)[0], *keys_of(Heat)[0]], ["name"])
     ),
     "pairs": lambda table, law: Pair(**checked_keys(table, ["between", *keys_of(law)[0]], ["between"])),
     "walls": _decode_wall,
@@ -91,13 +97,19 @@ DECODERS: dict[str, Callable[[Any, Law], Any]] = {
 
 
 def decode(tables: Table, law: Law, label: object, rewrite: Callable[[str, Any], Any] | None = None) -> dict[str, Any]:
-    """Return the arguments of a `Scene`, except its particles, forces and periodic axes. Errors begin with `label`.
+    """Return the arguments of a `Scene`, but not its particles, periods or user's code. Errors begin with `label`.
 
     `rewrite` gets the name of a list and each of its tables, and returns that table as `encode` would have written it.
     """
     arguments: dict[str, Any] = {key: tables[key] for key in SETTINGS if key in tables} | {"contact": law}
     with within(f"{label}, [bonds]"):
         arguments["bonds"] = from_table(Bonds, tables["bonds"]) if "bonds" in tables else None
+    with within(f"{label}, [heat]"):
+        arguments["heat"] = from_table(Heat, tables["heat"]) if "heat" in tables else None
+    arguments["cell_motion"] = []
+    for number, table in enumerate(as_list(tables.get("cell_motion", [])), 1):
+        with within(f"{label}, [[domain.motion]] {number}"):
+            arguments["cell_motion"].append(from_table(CellMotion, table))
     for name, decoder in DECODERS.items():
         arguments[name] = []
         for number, table in enumerate(as_list(tables.get(name, [])), 1):

@@ -30,6 +30,8 @@ class ParticleKeys(Reading):
     """The density to use where neither the file nor a particle's material has one [kg/m³]."""
     frozen_types: Sequence[Index] = ()
     material: str | None = None
+    temperature: Positive | None = None
+    """The temperature to use if the file has none [K]."""
 
 
 def _named_materials(table: ParticleTable, materials: Sequence[Material]) -> np.ndarray | None:
@@ -124,7 +126,7 @@ def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, A
     parts = {**parts, **(_with_missing_materials(table, named, parts) if isinstance(named, np.ndarray) else {})}
     materials = parts["materials"]
     spheres = _spheres(table, keys, materials, named)
-    spheres.set_extra_columns(table.columns)
+    spheres.set_extra_columns({"temperature": keys.temperature} | table.columns)
     if table.columns.keys().isdisjoint(("mass", "density")):
         in_use = set(material_numbers(materials, spheres.types, named).tolist())
         spheres.note_densities((known.name, known.density) for at, known in enumerate(materials) if at in in_use)

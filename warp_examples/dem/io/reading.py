@@ -18,8 +18,10 @@ from warp_examples.core.descriptions import sealed
 from warp_examples.core.rows import Rows
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.io.codec import SHAPES, decode, decode_law
-from warp_examples.dem.io.user_code import restore_forces, restore_user_law
+from warp_examples.dem.io.user_code import restore_calls, restore_user_law
 from warp_examples.dem.laws import LAWS
+from warp_examples.dem.laws.custom.exchanges import exchange
+from warp_examples.dem.laws.custom.forces import body_force
 from warp_examples.dem.neighbors.saved_history import check_contacts
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import Clump
@@ -127,12 +129,20 @@ def _checkpoint(state: Mapping[str, np.ndarray], described: dict[str, Any], spin
 
 
 def restore_scene(
-    state: Mapping[str, np.ndarray], passed_law: Any = None, passed_forces: Any = (), file_stamp: Any = None
+    state: Mapping[str, np.ndarray],
+    passed_law: Any = None,
+    passed_forces: Any = (),
+    file_stamp: Any = None,
+    passed_exchanges: Any = (),
 ) -> Scene:
     """Return the scene that resumes exactly from a `Solver.state`. Any code of the user's must be passed again."""
     described = json.loads(str(state["scene"]))
     law = restore_user_law(described, passed_law) or decode_law(described["contact"], LAWS[described["contact"]["law"]])
-    forces = restore_forces(described, passed_forces)
+    own = {
+        "forces": restore_calls(described, "forces", passed_forces, body_force),
+        "values": described.get("values", {}),
+    }
+    own["exchanges"] = restore_calls(described, "exchanges", passed_exchanges, exchange)
     checkpoint = _checkpoint(state, described, law.spins, file_stamp)
     resumption = Resumption(_earlier_run(state, described, law.spins), checkpoint.steps, checkpoint)
 
@@ -143,7 +153,7 @@ def restore_scene(
     clumps = [{"name": name, "spheres": spheres} for name, spheres, is_named in described.get("clumps", []) if is_named]
     arguments = decode(described | {"clumps": clumps, "gravity": checkpoint.gravity}, law, "in its scene")
     spheres = _restore_spheres(state, described, resumption)
-    scene = Scene(spheres, periodic=described["periodic"], forces=forces, resumption=resumption, **arguments)
+    scene = Scene(spheres, periodic=described["periodic"], resumption=resumption, **own, **arguments)
 
     resolved = scene.resolved()
     if (springs := resolved.device_law.springs) and (law.spins or "contact_key" in state):
@@ -154,14 +164,16 @@ def restore_scene(
 
 
 @checks_arguments
-def read_state(path: FilePath, comm: Any = None, *, law: Any = None, forces: Sequence[Any] = ()) -> Scene:
+def read_state(
+    path: FilePath, comm: Any = None, *, law: Any = None, forces: Sequence[Any] = (), exchanges: Sequence[Any] = ()
+) -> Scene:
     """The scene that goes on exactly from a file of `Solver.save` or `--save`.
 
     With the communicator of an `MpiSolver`, each rank reads only its own part of a state that was saved in parts.
 
     Args:
-        law, forces: A state holds no code, so pass again any of your own that it was saved with. A bare `wp.func`
-            gets the saved parameters.
+        law, forces, exchanges: A state holds no code, so pass again any of your own that it was saved with. A bare
+            `wp.func` gets the saved parameters.
     """
     ranks = ranks_of(comm)
     with ranks.together():
@@ -169,4 +181,4 @@ def read_state(path: FilePath, comm: Any = None, *, law: Any = None, forces: Seq
         if str(state.get("example")) != "dem":
             raise InputError(f"{path} is not a saved state of DEM")
         with damage_reported(Path(path)):
-            return restore_scene(state, law, forces, stamp_of(Path(path)))
+            return restore_scene(state, law, forces, stamp_of(Path(path)), exchanges)

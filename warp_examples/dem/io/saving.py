@@ -58,6 +58,10 @@ def run_arrays(engine: Engine, seconds_owed: float) -> HostArrays:
     arrays["largest_overlap"] = largest_overlap(engine.overlaps, engine.ranks)[0]
     if engine.bonds:
         arrays |= engine.bonds.saved()
+    if engine.cell:
+        arrays |= engine.cell.saved()
+    if engine.flows:
+        arrays |= engine.flows.saved()
     if engine.insertion:  # Sinks may remove the kinds of particle that set the run's ranges, so those are saved too.
         arrays |= engine.insertion.saved() | _kinds_arrays("kind", scene.kinds.chosen(decisive_rows(scene)))
     return arrays
@@ -75,6 +79,8 @@ def particle_arrays(engine: Engine, read: Reader) -> HostArrays:
         arrays |= engine.bodies.download(read).saved()
     if engine.law.spins:
         arrays |= {"half_step_velocity": columns["velocity"], "half_step_spin": columns["spin"]}
+    if engine.cell:
+        arrays["undeformed_position"] = columns["position"]
     return arrays
 
 

@@ -34,7 +34,20 @@ from warp_examples.files.particles import read_particles
 from warp_examples.files.toml import read_toml
 from warp_examples.particles.space import Period
 
-_TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
+_TABLES = (
+    "particles",
+    "contact",
+    "domain",
+    "wall",
+    "material",
+    "pair",
+    "source",
+    "sink",
+    "report",
+    "clump",
+    "bonds",
+    "heat",
+)
 _LISTS = {name.removesuffix("s"): name for name in DECODERS}
 """A file writes `[[wall]]` for each of the scene's `walls`, and so on."""
 MOST_TABLES = 4096
@@ -64,7 +77,8 @@ def _law(table: Any, passed: Any) -> Law:
 def _rewritten_wall(table: Any, law: Law, folder: Path) -> Table:
     """Return a wall's table as `encode` writes it. A file has the law's keys among the wall's, and names mesh files."""
     known, required = keys_of(choice_in(table, "shape", SHAPES))
-    known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
+    law_keys = keys_of(law)[0]  # A user's law keeps a parameter that is named as a wall's temperature is.
+    known = [key for key in known if key != "contact" and not (key == "temperature" and key in law_keys)]
     from_file = "vertices" in known and ("file" in table or "vertices" not in table)
     if from_file:
         known, required = [*(key for key in known if key not in ("vertices", "faces")), "file", "scale"], ["file"]
@@ -95,11 +109,14 @@ def _parts(document: Table, label: object, folder: Path, law: Law, density: floa
     for name in _LISTS:
         if (count := len(as_list(document.get(name, [])))) > MOST_TABLES:
             raise InputError(f"{label} has {count:,} [[{name}]] tables, and a file may have {MOST_TABLES:,} of a kind")
-    return decode({_LISTS.get(key, key): value for key, value in document.items()}, law, label, rewrite)
+    tables = {_LISTS.get(key, key): value for key, value in document.items()}
+    if isinstance(domain := document.get("domain"), dict):
+        tables["cell_motion"] = domain.get("motion", [])
+    return decode(tables, law, label, rewrite)
 
 
 def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Period]:
-    axes = checked_keys(table, ("periodic", "bounds")).get("periodic", [])
+    axes = checked_keys(table, ("periodic", "bounds", "motion")).get("periodic", [])
     if not isinstance(axes, list) or not all(str(axis).lower() in ("x", "y", "z") for axis in axes):
         raise InputError(f'periodic must be a list of axes, such as ["x", "y"], not {axes!r}')
     axes = [axis.lower() for axis in axes]

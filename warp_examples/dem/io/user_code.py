@@ -2,13 +2,13 @@
 
 import json
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from warp_examples.core.checks import as_list
 from warp_examples.dem.laws import Law
-from warp_examples.dem.laws.custom.forces import BodyForce, body_force
+from warp_examples.dem.laws.custom.forces import UserCall
 from warp_examples.dem.laws.custom.functions import field_kinds
 from warp_examples.dem.laws.custom.laws import UserLaw, law_class
 from warp_examples.errors import InputError, UnusableStateError
@@ -26,10 +26,13 @@ def _outline(kind: type[UserLaw]) -> dict[str, Any]:
     }
 
 
-def describe_code(law: Law, forces: Sequence[BodyForce]) -> dict[str, Any]:
+def describe_code(law: Law, forces: Sequence[UserCall], exchanges: Sequence[UserCall]) -> dict[str, Any]:
     return {
         "user_law": _outline(type(law)) if isinstance(law, UserLaw) else None,
-        "forces": [{"name": force.written.name, "values": force.plain_values} for force in forces],
+        **{
+            key: [{"name": call.written.name, "values": call.plain_values} for call in calls]
+            for key, calls in (("forces", forces), ("exchanges", exchanges))
+        },
     }
 
 
@@ -65,23 +68,23 @@ def restore_user_law(described: Mapping[str, Any], passed: Any) -> Law | None:
     return kind(**values)
 
 
-def restore_forces(described: Mapping[str, Any], passed: Any) -> list[BodyForce]:
-    """Return the user's forces. A bare function gets the saved values, and a `BodyForce` keeps its own."""
-    passed, saved, forces = as_list(passed), described.get("forces", []), []
-    names = [force["name"] for force in saved]
-    functions = [force.written.function if isinstance(force, BodyForce) else force for force in passed]
+def restore_calls(described: Mapping[str, Any], key: str, passed: Any, make: Callable[..., UserCall]) -> list[Any]:
+    """Return the user's "forces" or "exchanges". A bare function gets the saved values; any other keeps its own."""
+    passed, saved, calls = as_list(passed), described.get(key, []), []
+    names = [table["name"] for table in saved]
+    functions = [call.written.function if isinstance(call, UserCall) else call for call in passed]
     if [getattr(function, "__name__", None) for function in functions] != names:
         if not names:
-            raise UnusableStateError("was saved with no forces; add yours to the scene that it gives")
+            raise UnusableStateError(f"was saved with no {key}; add yours to the scene that it gives")
         listed = ", ".join(names)
-        raise UnusableStateError(f"was saved with the forces {listed}. {_HOW.format(f'forces=[{listed}]')}")
-    for force, table in zip(passed, saved, strict=True):
-        if isinstance(force, BodyForce):
-            _warn_of_changes(table["name"], force.plain_values, table["values"])
-            forces.append(force)
+        raise UnusableStateError(f"was saved with the {key} {listed}. {_HOW.format(f'{key}=[{listed}]')}")
+    for call, table in zip(passed, saved, strict=True):
+        if isinstance(call, UserCall):
+            _warn_of_changes(table["name"], call.plain_values, table["values"])
+            calls.append(call)
             continue
         try:
-            forces.append(body_force(force, **table["values"]))
+            calls.append(make(call, **table["values"]))
         except InputError as error:
-            raise UnusableStateError(f"cannot go on with this force: {error}") from None
-    return forces
+            raise UnusableStateError(f"cannot go on with this {key.removesuffix('s')}: {error}") from None
+    return calls

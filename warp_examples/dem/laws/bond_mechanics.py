@@ -105,6 +105,8 @@ def strain(material: BondMaterial, span: Span, before: Bond, dt: float) -> Strai
     turning_damping = moving_damping * wp.sqrt(0.4) * first.radius
     twist_rate = wp.dot(turning, normal)
     response = Response()
+    response.is_bond = True
+    response.patch = radius
     response.normal = -along * stretch - moving_damping * wp.sqrt(along) * opening
     response.tangential = -sideways * bond.shear - moving_damping * wp.sqrt(sideways) * _across(slip, normal)
     response.couple = -in_bending * bend - turning_damping * wp.sqrt(in_bending) * (turning - twist_rate * normal)

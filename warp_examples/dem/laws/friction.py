@@ -142,7 +142,11 @@ def frictional_law(
                 after = springs
         return response, after
 
-    traits = {"acts_across_gaps": acts_across_gaps, "is_hertzian": is_hertzian, "has_linear_dampers": True}
+    traits: dict[str, Any] = {
+        "acts_across_gaps": acts_across_gaps,
+        "is_hertzian": is_hertzian,
+        "has_linear_dampers": True,
+    }
     return DeviceLaw(respond, constants_type, history, spins=True, **traits)
 
 

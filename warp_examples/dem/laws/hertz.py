@@ -109,6 +109,7 @@ def _mindlin(
     result.response.tangential = tangential
     result.response.inset = 0.5 * contact.overlap  # Friction acts in the middle of the overlap.
     result.response.energy = patch.energy + stored_energy(limit, stiffness, kept)
+    result.response.patch = wp.where(is_adhesive, patch.radius, 0.0)
     result.spring = kept
     result.load = load
     result.patch = patch.radius

@@ -19,6 +19,30 @@ LEAST_RESTITUTION = 0.05
 
 
 @wp.struct
+class Traits:
+    """Which particle a body is, and what it carries. For a wall, the `id` and the `material` are −1 and the rest 0."""
+
+    id: int  # as in a snapshot
+    material: int  # its place in the scene's materials; a particle that has none gets the number after the last
+    mass: float  # of a whole clump; infinite if it is frozen [kg]
+    temperature: float  # [K]
+    values: wp.vec3  # the scene's `values`, in their order
+
+
+@wp.func
+def traits_of_a_wall() -> Traits:
+    return Traits(-1, -1, 0.0, 0.0, wp.vec3())
+
+
+@wp.struct
+class Flows:
+    """The rates at which a particle gains heat, and each of the scene's `values`."""
+
+    heat: float  # [W]
+    values: wp.vec3  # [1/s]
+
+
+@wp.struct
 class Grain:
     """One particle's values, unpacked from the records that store them."""
 
@@ -27,6 +51,7 @@ class Grain:
     inverse_mass: float  # [1/kg]
     velocity: wp.vec3  # [m/s]
     spin: wp.vec3  # [rad/s]
+    traits: Traits  # filled only if the `DeviceLaw` says `has_traits`
 
 
 @wp.struct
@@ -46,6 +71,9 @@ class Contact:
     first_radius: float  # [m]
     second_radius: float  # 0 for a wall [m]
     is_new: bool  # whether the two had no contact in the last step
+    first: Traits
+    second: Traits
+    wall: int  # the second body's place in the scene's walls, or −1 if it is a particle
 
 
 @wp.func
@@ -66,6 +94,8 @@ class Response:
     inset: float  # how far inside each surface the tangential force acts [m]
     energy: float  # stored elastically [J]
     apart: bool  # whether there is no contact after all: nothing is felt, and the history is forgotten
+    patch: float  # the radius of the circle of contact, if that is more than Hertz's sqrt(overlap × radius) [m]
+    is_bond: bool  # whether a bond gave this response, in the law's place
 
 
 @dataclass(frozen=True)
@@ -106,6 +136,12 @@ class DeviceLaw:
     """Whether a contact is taken to stiffen with its overlap as under Hertz's law, when several share a load."""
     has_linear_dampers: bool = False
     """Whether the law uses speeds only for dampers in proportion to them, and `dt` only to stretch springs."""
+    has_traits: bool = False
+    """Whether kernels load each particle's `Traits`, for conduction or for a user's functions."""
+    exchange: wp.Function | None = None
+    """`exchange(constants, contact, response)` returns the flows into the first body. See `conduction.py`."""
+    flowing: tuple[bool, ...] = (False,) * 4
+    """Whether the scene has each of the flows: heat, and then the three values."""
 
 
 class TimeSteps(NamedTuple):

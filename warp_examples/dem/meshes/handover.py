@@ -53,6 +53,21 @@ def _plus(own: float, halves: wp.array2d[Effect], near_particle: int, side: int,
     """Add float number `index` of the other half. The compiler may not fuse this, so both kernels get the same bits."""
 
 
+@wp.func_native("""
+    const volatile float* other = (const volatile float*)(halves.data + 2 * (size_t)near_particle + 1 - side);
+    for (int index = 0; index < 4; ++index) {
+#ifdef __CUDA_ARCH__
+        own.c[index] = __fadd_rn(own.c[index], other[index]);
+#else
+        own.c[index] += other[index];
+#endif
+    }
+    return own;
+""")
+def with_other_flows(halves: wp.array2d[wp.vec4], near_particle: int, side: int, own: wp.vec4) -> wp.vec4:
+    """Add the other kernel's flows. Each kernel stores its own before `hand_over`, and the last then calls this."""
+
+
 @wp.func
 def hand_over(mesh_lists: MeshLists, near_particle: int, side: int, own: Effect) -> tuple[bool, Effect]:
     """Hand in one half. Return whether the caller is the last, and if so the whole effect."""

@@ -16,7 +16,7 @@ from warp_examples.dem.data.history import wall_key
 from warp_examples.dem.data.meshes import FaceContact, NearParticle
 from warp_examples.dem.data.model import Model, law_loaders
 from warp_examples.dem.data.poses import Surface
-from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type
+from warp_examples.dem.laws.law import Contact, DeviceLaw, springs_type, traits_of_a_wall
 from warp_examples.dem.meshes.contact_storage import earlier_contact
 from warp_examples.dem.meshes.culling import Sphere
 
@@ -28,6 +28,9 @@ def _at_rest(sphere: Sphere, face_contact: FaceContact) -> Contact:
     contact.overlap = face_contact.overlap
     contact.radius = sphere.grain.radius
     contact.first_radius = sphere.grain.radius
+    contact.first = sphere.grain.traits
+    contact.second = traits_of_a_wall()
+    contact.wall = face_contact.wall
     return contact
 
 

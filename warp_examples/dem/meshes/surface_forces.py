@@ -13,6 +13,7 @@ from warp_examples.core import split
 from warp_examples.core.reduce import lanes, lanes_that, rejoin
 from warp_examples.core.threads.share import Share, items_of, task_of
 from warp_examples.dem.data.accumulators import own_copy
+from warp_examples.dem.data.carried_values import make_gain_flows, note_wall_heat
 from warp_examples.dem.data.contact_list import store_word
 from warp_examples.dem.data.contacts import (
     force_of,
@@ -41,7 +42,7 @@ from warp_examples.dem.meshes.contact_storage import earlier_contact, has_key
 from warp_examples.dem.meshes.culling import Sphere, View, view_for
 from warp_examples.dem.meshes.damping import Wedge, line_of_force, stiffness_of
 from warp_examples.dem.meshes.face_contacts import make_contact_search
-from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over
+from warp_examples.dem.meshes.handover import FROM_MESHES, hand_over, with_other_flows
 from warp_examples.dem.meshes.indentations import make_indentations
 from warp_examples.dem.meshes.load_sharing import LoadSharing, plan_tilts, review_width, share_load, share_of
 from warp_examples.dem.meshes.work_assignment import assign_work, wait_for_team, work_in_slot
@@ -92,6 +93,8 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
     """Build `dem_meshes` for a law that meets walls with particle surfaces. `finish` is from `step/integration.py`."""
     respond, has_springs, acts_across_gaps = law.respond, bool(law.springs), law.acts_across_gaps
     find_contacts, move_contacts = make_contact_search(law, has_one_mesh)
+    exchange: Any = law.exchange
+    has_flows, gain_flows = exchange is not None, make_gain_flows(law.flowing, has_clumps)
     _, damper_of, _ = make_indentations(law)
     Constants: Any = law.constants_type
     load_grain, load_springs, store_springs = law_loaders(law)
@@ -121,10 +124,11 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
         sharing: LoadSharing,
         thread: int,
         observing: bool,
-    ) -> tuple[NearParticle, Effect]:
+    ) -> tuple[NearParticle, Effect, wp.vec4]:
         """Put each loaded face contact through the law, and give it its share of the result."""
         near = before
         effect = Effect()
+        flows = wp.vec4()
         factor = float(1.0)
         wedge = Wedge()
         lacking_speed = float(0.0)  # times a contact's damper, it is the force that a wedge lacks [m/s]
@@ -149,6 +153,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
                 acting = acting_on_mesh(model, sphere.k, number, sphere.grain, place, own)
             on_wall = place_on_wall(model, sphere.k, acting, normal)
             contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.history_dt)
+            contact.wall = on_wall.wall
             key = wall_key(face_contact.wall, contact.normal)
             earlier = earlier_contact(model.contact_list, before, key)
             contact.is_new = earlier < wp.int64(0)
@@ -187,11 +192,15 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             record_wall_overlap(model, sphere.k, sphere.grain, on_wall.wall, contact, observing)
             if observing:
                 note_wall_contact(model, sphere.grain, contact, on_wall)
+            elif wp.static(has_flows):
+                own_flows = share_of(face_contact) * exchange(constants[on_wall.wall], contact, response)
+                note_wall_heat(model, on_wall.wall, copy, own_flows)
+                flows += own_flows
         if writes_history:
             near.history_count = kept
             near.history_at = before.next_history_at
             near.next_history_at = before.history_at
-        return near, effect
+        return near, effect, flows
 
     @wp.kernel(name="dem_meshes", module="unique", module_options=KERNEL_OPTIONS)
     def kernel(
@@ -256,13 +265,19 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
                 if summing_groups and team.member == 0:
                     add_to_groups(model, sphere, near.row, face_contacts, sharing)
             if team.member == 0 and not summing_groups:
-                after, effect = apply_loads(
+                after, effect, flows = apply_loads(
                     model, constants, sphere, number, near, view, face_contacts, sharing, share.thread, observing
                 )
                 model.mesh_lists.near_particles[number] = after
+                if wp.static(has_flows):
+                    model.flows.halves[number, FROM_MESHES] = flows
                 is_last, total = hand_over(model.mesh_lists, number, FROM_MESHES, effect)
                 if is_last:
                     finish(model, k, near.row, total, particles, target, observing)
+                    if wp.static(has_flows):
+                        if not observing:
+                            flows = with_other_flows(model.flows.halves, number, FROM_MESHES, flows)
+                            gain_flows(model, k, near.row, flows, particles, target)
             wait_for_team(team)
 
     return kernel

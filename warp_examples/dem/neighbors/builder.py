@@ -154,7 +154,7 @@ class ContactListBuilder:
         self.history.heads.fill_(END)
         gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
-        inputs = [schedule, particles.space, self.contact_list, self.history, *copies, gap]
+        inputs = [schedule, particles.on_device, self.contact_list, self.history, *copies, gap]
         self.parts.launch(history_kernels.save_pair_history, self.tasks, inputs)
         if self.meshes.count:
             inputs = [schedule, self.contact_list, self.mesh_lists, self.history]

@@ -36,7 +36,7 @@ from warp_examples.neighbors.grid import (
 from warp_examples.neighbors.reach import SLOTS_IN_A_MASK, excess_distance, pop_slot, within_reach
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import load
-from warp_examples.particles.store import Common, is_ghost
+from warp_examples.particles.store import Common, deforms, is_ghost
 from warp_examples.stepping.clock import Schedule, halted, report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
@@ -132,7 +132,8 @@ def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
     anchor = load(search.common.anchor, row)
     other = load(search.common.anchor, slot)
     close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap + radius_of(other)
-    return _row_in(search, slot), excess_distance(search.common, anchor, other, close_reach) < 0.0
+    excess = excess_distance(search.common, anchor, other, close_reach, deforms(search.common))
+    return _row_in(search, slot), excess < 0.0
 
 
 @wp.func
@@ -179,7 +180,11 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
                     slots.count = 0
                 first = int(0)
                 while first < slots.count and found <= search.most_found:
-                    near = within_reach(common, anchor, listed_reach, True, slots, first)
+                    near = wp.uint32(0)
+                    if deforms(common):
+                        near = within_reach(common, anchor, listed_reach, True, slots, first, True)
+                    else:
+                        near = within_reach(common, anchor, listed_reach, True, slots, first, False)
                     while near != wp.uint32(0):
                         other_slot, rest = pop_slot(slots, first, near)
                         near = rest

@@ -14,18 +14,23 @@ from warp_examples.dem.data.overlaps import largest_depth, largest_overlap
 from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
 from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.results.value_sums import ValueSums
 from warp_examples.dem.walls.load_totals import SUMMARY
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import Record, load
-from warp_examples.particles.space import Space, world_position
+from warp_examples.particles.space import Space
+from warp_examples.particles.store import deforms, shown_position
 from warp_examples.stepping.clock import halted
 
 # A precise sum needs each term rounded before it is added.
 wp.set_module_options({"enable_backward": False, "fuse_fp": False})
 
 # The indices of the sums over particles. `HALTED` is a flag, set if the run was halted. After these sums come the
-# numbers of the walls, of insertion and removal, and of the bonds, and last the largest overlap.
-X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, HALTED, SUMS = range(14)
+# numbers of the walls, of insertion and removal, of the bonds, of heat and values, and of the cell, and last the
+# largest overlap.
+X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, VOLUME, HALTED, SUMS = range(
+    15
+)
 GrainSums = wp.types.matrix((SUMS, 2), wp.float64)  # a precise sum in each row
 _SUMMED_AS_IF = 2**18  # the particle count that the reduction is sized for, where the count changes
 
@@ -96,10 +101,12 @@ def sum_grains(
         observed = load_observed(spare, particle)
         position = load(particles.position, observed.row)
         anchor = load(model.common.anchor, observed.row)
-        at = world_position(model.common.space, position, anchor)
+        at = shown_position(model.common, position, anchor)
         for axis in range(3):
             sums[X + axis] = plus(sums[X + axis], at[axis])
         sums[LIVE, 0] += one
+        if deforms(model.common):
+            sums[VOLUME] = plus(sums[VOLUME], wp.float64(4.0 / 3.0 * wp.pi * radius_of(position) ** 3.0))
         if observed.inverse_mass > 0.0:
             moving = _moving_sphere(observed, radius_of(position), at)
             if bodies.states.shape[0] > 0:
@@ -134,8 +141,12 @@ class Summary:
         self._gravity = wp.array([engine.gravity], dtype=wp.vec3d, device=device)
         self._walls_end = SUMS + SUMMARY * len(scene.walls)
         self._insertion_end = self._walls_end + (insertion.summary_length if insertion else 0)
-        extra = self._insertion_end - SUMS + (bonds.summary_length if bonds else 0) + 1
-        self._totals = PreciseTotals(_SUMMED_AS_IF if insertion else scene.count, SUMS, device, extra)
+        self._bonds_end = self._insertion_end + (bonds.summary_length if bonds else 0)
+        count = _SUMMED_AS_IF if insertion else scene.count
+        self._value_sums = ValueSums(engine, count) if engine.flows else None
+        self._values_end = self._bonds_end + (self._value_sums.summary_length if self._value_sums else 0)
+        extra = self._values_end - SUMS + (engine.cell.summary_length if engine.cell else 0) + 1
+        self._totals = PreciseTotals(count, SUMS, device, extra)
         self.values = self._totals.values
         self._last_discharge: tuple[float, float] | None = None
         self._window_start: tuple[float, float] | None = None
@@ -158,7 +169,11 @@ class Summary:
         if engine.insertion:
             engine.insertion.launch_summary(values[self._walls_end : self._insertion_end])
         if engine.bonds:
-            engine.bonds.launch_summary(values[self._insertion_end : len(values) - 1])
+            engine.bonds.launch_summary(values[self._insertion_end : self._bonds_end])
+        if self._value_sums:
+            self._value_sums.launch_summary(values[self._bonds_end : self._values_end])
+        if engine.cell:
+            engine.cell.launch_summary(values[self._values_end : len(values) - 1])
 
     @staticmethod
     def was_halted(totals: np.ndarray) -> bool:
@@ -189,7 +204,11 @@ class Summary:
             "sink_mass": {},
         }
         if engine.bonds:
-            values |= engine.bonds.named(sums[self._insertion_end : -1], time)
+            values |= engine.bonds.named(sums[self._insertion_end : self._bonds_end], time)
+        if self._value_sums:
+            values |= self._value_sums.named(sums[self._bonds_end : self._values_end])
+        if engine.cell:
+            values |= engine.cell.named(sums[self._values_end : -1], sums[VOLUME])
         discharged = sums[DISCHARGED]
         if engine.insertion:
             flows, removed_below_outlet = engine.insertion.named(sums[self._walls_end : self._insertion_end])

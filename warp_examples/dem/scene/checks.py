@@ -10,7 +10,9 @@ from warp_examples.core.checks import Number, OneOf, within
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import HOLDS, STATUS
 from warp_examples.dem.laws.custom.laws import UserLaw
+from warp_examples.dem.scene.cell_checks import check_cell
 from warp_examples.dem.scene.clumps.shapes import unit_shape
+from warp_examples.dem.scene.flow_checks import check_flows
 from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -20,6 +22,7 @@ from warp_examples.dem.scene.sources import Source
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.scene.walls import MOST_WALLS
 from warp_examples.errors import InputError
+from warp_examples.particles.columns import TEMPERATURE
 from warp_examples.particles.space import nearest_image
 
 WIDEST_SIZE_RATIO = 50
@@ -38,6 +41,8 @@ def check_scene(scene: ResolvedScene, resumption: Resumption | None) -> None:
     if resumption is None or (resumption.as_saved and resumption.as_saved.bonds != scene.bonds):
         _check_existing_bonds(scene)
     _check_periods(scene)
+    check_cell(scene)
+    check_flows(scene)
     for number, largest in scene.largest_bins.items():
         with within(f"[[source]] {scene.source_names[number]!r}"):
             _check_space_for(scene, scene.sources[number], largest)
@@ -59,6 +64,8 @@ def warnings_about(scene: ResolvedScene) -> Iterator[str]:
     for report in scene.reports:
         if reason := report.why_unreadable(scene.dt * scene.steps_per_frame, scene.duration):
             yield reason
+    if scene.heat_table is None and scene.spheres and TEMPERATURE in scene.spheres.extra_columns:
+        yield "the particles' temperatures are not used, since the scene has no [heat]"
     are_bonded = scene.spheres and scene.spheres.bonds
     if scene.bonds and scene.duration and scene.bonds.start > scene.duration and not are_bonded:
         yield "the bonds are not made within the scene's duration; check their start"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -43,7 +44,7 @@ def joined(parts: Sequence[Spheres], materials: Sequence[Material]) -> Spheres:
     names = np.array([*(material.name for material in materials), ""])
     named = [names[material_numbers(materials, part.types, part.material)] for part in parts]
     columns = ("position", "radius", "mass", "velocity", "spin", "frozen", "types")
-    arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts]) for name in columns}
     spheres = Spheres(**arrays, ids=_joined_ids(parts), locate=partial(_locate, parts), material=np.concatenate(named))
     for column, given in {column: values for part in parts for column, values in part.extra_columns.items()}.items():
         defaults = np.full((spheres.count, *given.shape[1:]), column.default)

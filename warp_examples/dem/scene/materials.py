@@ -13,6 +13,8 @@ from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
 MOST_MATERIALS = 64
+THERMAL_KEYS = ("conductivity", "specific_heat", "true_youngs_modulus")
+"""The keys of `Heat`, which a material may have beside those of the law."""
 UNNAMED = "default"
 """What outputs call the material of the particles that have none."""
 
@@ -26,7 +28,7 @@ class Material(Description):
     Args:
         type: Particles with this `type` are of this material, and sources give this type to its particles.
         density: [kg/m³], for sources, and for particle files that have none.
-        values: Any keys of the law.
+        values: Any keys of the law, and of `Heat`.
     """
 
     name: Name
@@ -82,7 +84,8 @@ class MaterialTable:
             for other in self.materials:
                 if other is not material and material.type is not None and other.type == material.type:
                     raise InputError(f"type {material.type} is also that of {other.name!r}")
-            return replace(law, **checked_keys(material.values, self._keys))
+            values = checked_keys(material.values, [*self._keys, *THERMAL_KEYS])
+            return replace(law, **{key: value for key, value in values.items() if key in self._keys})
 
     def _add_pair(self, law: Law, pair: Pair) -> None:
         both = frozenset(self.number_of(name, "between") for name in pair.between)

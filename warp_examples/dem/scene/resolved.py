@@ -1,7 +1,7 @@
 """A scene with its defaults worked out, and all that follows from it. The solver's parts read only this."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -11,11 +11,15 @@ import numpy as np
 from warp_examples.core.checks import Step, Vector, checked, within
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds, with_bonds
-from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, device_forces
+from warp_examples.dem.laws.conduction import with_flows
+from warp_examples.dem.laws.custom.exchanges import Exchange, device_exchanges, with_inflows
+from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, Particle, device_forces
 from warp_examples.dem.laws.custom.laws import UserLaw
-from warp_examples.dem.laws.law import PROXY, DeviceLaw, TimeSteps
+from warp_examples.dem.laws.law import PROXY, Contact, DeviceLaw, TimeSteps
+from warp_examples.dem.scene.cell import CellMotion
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump, unit_shape
+from warp_examples.dem.scene.heat import Heat, HeatTable
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
 from warp_examples.dem.scene.mesh import Mesh
@@ -29,7 +33,7 @@ from warp_examples.dem.scene.time_step import DefaultStep, stiffening, time_step
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sizes import SizeClass, size_classes
-from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, VELOCITY, Column
+from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, TEMPERATURE, VELOCITY, Column, value_column
 from warp_examples.particles.space import Period
 
 _LEAST_PROXY = 0.05  # radii
@@ -85,6 +89,10 @@ class ResolvedScene:
     clumps: Sequence[Clump]
     bonds: Bonds | None
     max_overlap: float | None
+    cell_motion: Sequence[CellMotion]
+    heat: Heat | None
+    values: Mapping[str, float]
+    exchanges: Sequence[Exchange]
     earlier: EarlierRun | None
     """The saved run that this scene resumes, or None."""
 
@@ -104,7 +112,13 @@ class ResolvedScene:
         if self.spheres:
             speeds.append(float(np.linalg.norm(self.spheres.velocity, axis=1).max()))
         stiffer_by = stiffening(self.smallest_radius, self.spheres, self.clump_shapes[1:] if self.has_clumps else ())
-        return time_steps(self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, max(speeds, default=0.0))
+        steps = time_steps(
+            self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, max(speeds, default=0.0)
+        )
+        if self.heat_table is None:
+            return steps
+        thermal = self.heat_table.time_steps(self.kinds, self.walls, self.bonds.radius_ratio if self.bonds else 0.0)
+        return TimeSteps(*map(min, steps, thermal))
 
     @cached_property
     def dt(self) -> float:
@@ -131,8 +145,11 @@ class ResolvedScene:
 
     @cached_property
     def extra_columns(self) -> list[Column]:
-        """The members of `EXTRA_COLUMNS` that this scene's particles carry."""
-        return list(self.earlier.extra_columns if self.earlier else self.spheres.extra_columns if self.spheres else ())
+        """The columns beyond those of the motion. Any that flow come first."""
+        flowing = [TEMPERATURE] if self.heat_table else []
+        flowing += [value_column(name, number) for number, name in enumerate(self.values)]
+        given = self.earlier.extra_columns if self.earlier else self.spheres.extra_columns if self.spheres else ()
+        return flowing + [column for column in given if column.record != TEMPERATURE.record]
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -284,13 +301,16 @@ class ResolvedScene:
 
     @cached_property
     def device_forces(self) -> DeviceForces:
-        return device_forces(self.forces)
+        forces = device_forces(self.forces)
+        if any(exchange.subject is Particle for exchange in self.exchanges):
+            return with_inflows(forces, device_exchanges(self.exchanges, Particle))
+        return forces
 
     @cached_property
     def user_code(self) -> list[str]:
         """The name and the place of each function of the user's, for messages."""
         functions = [self.contact.written] if isinstance(self.contact, UserLaw) else []
-        functions += [force.written for force in self.forces]
+        functions += [call.written for call in (*self.forces, *self.exchanges)]
         return [f"{function.name} ({function.place})" for function in functions]
 
     # The particles that a run can hold, and the laws between them
@@ -298,6 +318,10 @@ class ResolvedScene:
     @cached_property
     def material_table(self) -> MaterialTable:
         return MaterialTable(self.contact, self.materials, self.pairs)
+
+    @cached_property
+    def heat_table(self) -> HeatTable | None:
+        return HeatTable.of(self.heat, self.material_table)
 
     @cached_property
     def particle_materials(self) -> np.ndarray:
@@ -346,10 +370,14 @@ class ResolvedScene:
     @cached_property
     def device_law(self) -> DeviceLaw:
         first, *others = (law for laws in self.laws_met().values() for law in laws)
-        law = first.on_device(others)
+        law = replace(first.on_device(others), has_traits=bool(self.user_code))
         if self.meshes and not law.spins:
             return replace(law, springs=(PROXY,))
-        return with_bonds(law) if self.bonds else law
+        law = with_bonds(law) if self.bonds else law
+        if self.heat_table or self.values:
+            users = device_exchanges(self.exchanges, Contact)
+            return with_flows(law, users, self.heat_table is not None, len(self.values))
+        return law
 
     @cached_property
     def _largest_radii(self) -> dict[int, float]:

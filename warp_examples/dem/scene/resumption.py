@@ -58,6 +58,9 @@ def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
         "steps_per_frame": scene.steps_per_frame,
         "the particles": scene.particles,
         "periodic": scene.periodic,
+        "the cell's motion so far": [
+            asdict(part) for part in scene.cell_motion if step_at(part.start, scene.dt) <= steps
+        ],
         "whether the law has spin": scene.contact.spins,
         "the walls' number, shapes, wear or motion so far": [_past_of(wall, steps, scene.dt) for wall in scene.walls],
         "the names of the materials": [material.name for material in scene.materials],

@@ -3,7 +3,7 @@
 import sys
 import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,10 +24,13 @@ from warp_examples.core.checks import (
 from warp_examples.core.descriptions import Description
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.laws.custom.exchanges import Exchange, exchange
 from warp_examples.dem.laws.custom.forces import BodyForce, body_force
 from warp_examples.dem.laws.custom.laws import contact_law
+from warp_examples.dem.scene.cell import CellMotion
 from warp_examples.dem.scene.checks import check_scene, warnings_about
 from warp_examples.dem.scene.clumps.shapes import Clump
+from warp_examples.dem.scene.heat import Heat
 from warp_examples.dem.scene.joining import joined
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.reports import Report
@@ -38,6 +41,7 @@ from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.scene.time_step import DefaultStep
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
+from warp_examples.particles.columns import MOST_VALUES
 from warp_examples.particles.space import Period
 
 
@@ -67,6 +71,18 @@ def _law(name: str, value: Any) -> Law:
 def _force(name: str, value: Any) -> BodyForce:
     with within("forces"):
         return value if isinstance(value, BodyForce) else body_force(value)
+
+
+def _exchange(name: str, value: Any) -> Exchange:
+    with within("exchanges"):
+        return value if isinstance(value, Exchange) else exchange(value)
+
+
+def _scales(name: str, value: Any) -> dict[str, float]:
+    scales = checked(name, value, dict)
+    if len(scales) > MOST_VALUES or not all(isinstance(key, str) and key.isidentifier() for key in scales):
+        raise InputError(f'{name} must have up to {MOST_VALUES} one-word names, as in {{"water": 1e-6}}, not {value!r}')
+    return {key: Number(1e-24, 1e24)(f"the size of {key} in {name}", scale) for key, scale in scales.items()}
 
 
 def _periods(name: str, value: Any) -> tuple[Period, ...]:
@@ -112,6 +128,9 @@ class Scene(Description):
         forces: Your forces on each particle; see `body_force`. A force or law without parameters may be a `wp.func`.
         clumps: The shapes that sources name.
         max_overlap: A deeper overlap stops the run [radii of the smaller particle]. By default the law's own limit.
+        cell_motion: The stages by which a box that is periodic along every axis deforms.
+        values: Up to three amounts of your own that each particle carries: by name, a rough size of each.
+        exchanges: Your functions for the flows of those values and of heat; see `exchange`.
     """
 
     particles: Annotated[Spheres | Sequence[Spheres], _particles] | Packing | None
@@ -134,6 +153,10 @@ class Scene(Description):
     clumps: Sequence[Clump] = ()
     bonds: Bonds | None = None
     max_overlap: Annotated[float, Number(high=2.0, above=True)] | None = None
+    cell_motion: Sequence[CellMotion] = ()
+    heat: Heat | None = None
+    values: Annotated[Mapping[str, float], _scales] = field(default_factory=dict)
+    exchanges: Sequence[Annotated[Exchange, _exchange]] = ()
     resumption: Resumption | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

@@ -1,10 +1,10 @@
 """Sources and sinks as users describe them."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import product
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from warp_examples.core.checks import (
     PositiveAmount,
     Vector,
     Whole,
+    checked,
     require_one_of,
 )
 from warp_examples.core.descriptions import Description, Value
@@ -30,6 +31,10 @@ from warp_examples.errors import InputError
 MOST_SIZES = 256
 _SAMPLES = 4096
 _FRACTIONS_ADD_UP_WITHIN = 0.002  # so that three of 0.333 do
+
+
+def _amounts(name: str, value: Any) -> dict[str, float]:
+    return {key: checked(f"{name}[{key!r}]", amount, Coordinate) for key, amount in checked(name, value, dict).items()}
 
 
 @dataclass(unsafe_hash=True)
@@ -104,6 +109,10 @@ class Source(Description):
     """The name of a shape to make in place of spheres, each turned at random. `count` then counts whole clumps."""
     room_at: Vector | None = None
     """If closed meshes divide the region, a point in the part to fill, as the meshes lie at the start [m]."""
+    temperature: Coordinate | None = None
+    """[K], in a scene with heat; by default 293.15."""
+    values: Annotated[Mapping[str, float], _amounts] = field(default_factory=dict)
+    """By name, how much each new particle has of any of the scene's `values`; by default 0."""
 
     def _check_together(self) -> None:
         if not self.diameters and (self.clump is None or self.mass_fractions is not None):

@@ -10,10 +10,21 @@ from numpy.typing import ArrayLike
 
 from warp_examples.core.checks import Positive
 from warp_examples.core.descriptions import Description, RefusedAssignmentError, Value, sealed
-from warp_examples.core.rows import Locate, Mask, Names, PositiveNumbers, Vectors, WholeNumbers, for_each, numbered
+from warp_examples.core.rows import (
+    Locate,
+    Mask,
+    NamedNumbers,
+    Names,
+    Numbers,
+    PositiveNumbers,
+    Vectors,
+    WholeNumbers,
+    for_each,
+    numbered,
+)
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.errors import InputError
-from warp_examples.particles.columns import EXTRA_COLUMNS, Column
+from warp_examples.particles.columns import EXTRA_COLUMNS, Column, value_column
 from warp_examples.particles.lattice import Lattice
 
 _TIED = (
@@ -70,6 +81,8 @@ class Spheres(Description):
         frozen: Particles that never move.
         ids, types: Labels for `--dump`; by default 1 to N, and 1.
         material: A name from the scene's materials. By default each particle has the material with its type.
+        temperature: [K], for a scene with heat; by default 293.15.
+        values: By name, the amounts of any of the scene's `values`; by default 0.
         locate: Names a row in messages, such as by its file and line.
     """
 
@@ -82,6 +95,8 @@ class Spheres(Description):
     ids: WholeNumbers
     types: WholeNumbers
     material: Names
+    temperature: Numbers
+    values: NamedNumbers
     _grouping: Grouping | None = None
     _bonds: ExistingBonds | None = None
     _material_densities: tuple[tuple[str, float | None], ...] = ()
@@ -100,6 +115,8 @@ class Spheres(Description):
         types: ArrayLike = 1,
         locate: Locate = numbered,
         material: ArrayLike | None = None,
+        temperature: ArrayLike | None = None,
+        values: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         if (mass is None) == (density is None):
             raise InputError("give the particles either a mass or a density")
@@ -108,10 +125,17 @@ class Spheres(Description):
         if density is not None:
             radii = for_each(self.count, "radius", radius, PositiveNumbers, locate)
             mass = sphere_mass(radii, for_each(self.count, "density", density, PositiveNumbers, locate))
-        given = {"position": position, "radius": radius, "mass": mass, "velocity": velocity, "spin": spin}
-        given |= {"frozen": frozen, "types": types, "material": material}
+        given: dict[str, Any] = {
+            "position": position,
+            "radius": radius,
+            "mass": mass,
+            "velocity": velocity,
+            "spin": spin,
+        }
+        given |= {"frozen": frozen, "types": types, "material": material, "values": values or {}}
         for name, value in (given | {"ids": np.arange(1, self.count + 1) if ids is None else ids}).items():
             setattr(self, name, value)
+        self.set_extra_columns({"temperature": temperature})
         self._check_together()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -146,11 +170,16 @@ class Spheres(Description):
 
     @property
     def extra_columns(self) -> dict[Column, np.ndarray]:
-        """The values of each of `EXTRA_COLUMNS` that these spheres were given, as a field of the column's name."""
-        return {column: vars(self)[column.name] for column in EXTRA_COLUMNS if column.name in vars(self)}
+        """The numbers of each of `EXTRA_COLUMNS` that these spheres were given, and of each of `values`."""
+        given = {column: vars(self)[column.name] for column in EXTRA_COLUMNS if column.name in vars(self)}
+        return given | {value_column(name): amounts for name, amounts in self.values.items()}
 
     def set_extra_columns(self, arrays: Mapping[str, Any]) -> None:
-        """Take the values that `arrays` has for any of `EXTRA_COLUMNS`."""
+        """Take the values that `arrays` has for any of `EXTRA_COLUMNS`, and for any `value_column`."""
+        prefix = value_column("").name
+        self.values = self.values | {
+            name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)
+        }
         for column in EXTRA_COLUMNS:
             if arrays.get(column.name) is not None:
                 setattr(self, column.name, arrays[column.name])

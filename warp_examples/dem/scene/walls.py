@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 
-from warp_examples.core.checks import Amount, Vector, as_list, from_table, within
+from warp_examples.core.checks import Amount, Coordinate, Vector, as_list, from_table, within
 from warp_examples.core.descriptions import Description
 from warp_examples.dem.laws import Law
 from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
@@ -61,6 +61,8 @@ class Wall(Description, ABC):
     """A belt's velocity [m/s]. The surface slides at the tangential part of this, and the wall stays where it is."""
     wear: Amount = 0.0
     """Archard's K/H: the volume lost for each newton of load and metre of sliding [1/Pa]."""
+    temperature: Coordinate | None = None
+    """[K]; a wall without one is insulated."""
     motion: Annotated[Sequence[Motion], _stages] = ()
     """Stages, in order. `velocity` and `angular_velocity` hold until the first."""
 

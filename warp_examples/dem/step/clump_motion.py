@@ -12,7 +12,8 @@ import warp as wp
 from warp_examples.core import split
 from warp_examples.core.rounding import dithered_add, rounding_offset
 from warp_examples.core.split import Split
-from warp_examples.dem.data.model import Model, kick_time, pass_is_skipped, time_at
+from warp_examples.dem.data.carried_values import make_gain_flows
+from warp_examples.dem.data.model import Model, kick_time, pass_is_skipped, time_at, traits_of
 from warp_examples.dem.data.rigid_bodies import (
     ORIENTATION_UNIT,
     Bodies,
@@ -28,11 +29,12 @@ from warp_examples.dem.data.rigid_bodies import (
     store_turn,
     with_new_offset,
 )
-from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle
+from warp_examples.dem.laws.custom.forces import NO_FORCES, DeviceForces, Particle, particle_at
+from warp_examples.dem.laws.law import Grain
 from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.integration import advance_extra_columns
 from warp_examples.dem.step.sink_crossings import note_crossing
-from warp_examples.particles.columns import Particles, id_of
+from warp_examples.particles.columns import Particles, id_of, numbers_in
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved, rounded_position
 from warp_examples.stepping.clock import is_sound_step, note_move, step_is_skipped, steps_taken
@@ -105,7 +107,7 @@ def _turn(model: Model, bodies: Bodies, first: int, kicked: Body) -> None:
 
 
 @functools.cache
-def make_sphere_kernel(has_sinks: bool) -> wp.Kernel:
+def make_sphere_kernel(has_sinks: bool, written_records: int) -> wp.Kernel:
     """Build the kernel that follows the bodies'. Its threads take the rows in order, so a GPU writes them fast."""
 
     @wp.kernel(name="dem_clump_spheres", module="unique", module_options=_OPTIONS)
@@ -130,7 +132,7 @@ def make_sphere_kernel(has_sinks: bool) -> wp.Kernel:
         store(target.position, row, position)
         store(target.velocity, row, pack(body.velocity + wp.cross(spin, 0.5 * (old_offset + offset)), particle))
         store(target.spin, row, pack(spin, wp.cast(body.inverse_mass, wp.uint32)))
-        advance_extra_columns(model, k, row, source, target, True)
+        advance_extra_columns(model, k, row, source, target, written_records)
         if wp.static(has_sinks):
             if member.place == 0 and body.inverse_mass > 0.0:
                 note_crossing(model.sinks, model.common, row, particle, position, offset, shift)
@@ -139,10 +141,12 @@ def make_sphere_kernel(has_sinks: bool) -> wp.Kernel:
 
 
 @functools.cache
-def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
+def make_body_kernel(forces: DeviceForces, flowing: tuple[bool, ...]) -> wp.Kernel:
     """Build the kernel in which a thread gathers one body's forces, and changes its motion."""
     checked_force, has_forces = make_checked_force(forces), forces is not NO_FORCES
     ForceParameters: Any = forces.parameters_type
+    inflows: Any = forces.inflows
+    gain_flows = make_gain_flows(flowing)
 
     @wp.func
     def as_particle(model: Model, bodies: Bodies, k: int, first: int, body: Body, source: Particles) -> Particle:
@@ -152,7 +156,20 @@ def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
         position, anchor = centre_records(space, load(source.position, row), load(model.common.anchor, row), offset)
         centre = rounded_position(space, position, anchor)
         spin = vector_of(load(source.spin, row))
-        return Particle(centre, body.velocity, spin, body.radius, 1.0 / body.inverse_mass, time_at(model, k))
+        traits = traits_of(model, source, row, first, body.inverse_mass)
+        whole = Grain(wp.uint32(first), body.radius, body.inverse_mass, body.velocity, spin, traits)
+        return particle_at(centre, whole, time_at(model, k))
+
+    @wp.func
+    def share_flows(
+        model: Model, bodies: Bodies, k: int, first: int, from_outside: wp.vec4, source: Particles, target: Particles
+    ) -> None:
+        """Give all of a body's spheres its new temperature and values. The step has left their flows in `target`."""
+        flows, end = from_outside, first + member_at(bodies, first).count
+        for particle in range(first, end):
+            flows += numbers_in(load(target.values, bodies.row_of[particle]))
+        for particle in range(first, end):
+            gain_flows(model, k, bodies.row_of[particle], flows, source, target)
 
     @wp.kernel(name="dem_clumps", module="unique", module_options=_OPTIONS)
     def kernel(
@@ -168,6 +185,7 @@ def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
             return
         first = bodies.firsts[wp.tid()]
         body = load_body(bodies.states, first)
+        from_outside = wp.vec4()
         if body.inverse_mass > 0.0:
             force, torque = _gathered(bodies, first, body, target, observing)
             if wp.static(has_forces):
@@ -177,6 +195,8 @@ def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
                 )
                 force += own_force
                 torque += own_torque
+                if wp.static(inflows is not None):
+                    from_outside = inflows(parameters, particle)
             kick = kick_time(model, k, observing)
             dither = wp.where(observing, 0.0, rounding_offset(steps_taken(model.schedule, k)))
             body.velocity = dithered_add(body.velocity, (force * body.inverse_mass + model.gravity[0]) * kick, dither)
@@ -187,5 +207,7 @@ def make_body_kernel(forces: DeviceForces) -> wp.Kernel:
             _store_observed_motion(bodies, first, body, spin, target)
         else:
             _turn(model, bodies, first, body)
+            if wp.static(any(flowing)):
+                share_flows(model, bodies, k, first, from_outside, source, target)
 
     return kernel

@@ -5,6 +5,7 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.dem.data.cell_stress import SumsPlace
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
     Segment,
@@ -51,6 +52,17 @@ def own_block(model: Model, task: int, k: int, sums_address: wp.uint32) -> Block
     block.history_dt = history_dt(model, k)
     block.sums_address = sums_address
     return block
+
+
+@wp.func
+def reads_stress(model: Model, k: int, observing: bool) -> bool:
+    """Whether this pass measures the stress of a deforming cell."""
+    return observing or model.common.deformations[k].reads_stress == 1
+
+
+@wp.func
+def stress_sums_of(block: Block, row: int, first_sum: int) -> SumsPlace:
+    return SumsPlace(block.sums_address, first_sum, row, row - block.first_row)
 
 
 @functools.cache

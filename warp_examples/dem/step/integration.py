@@ -16,6 +16,7 @@ from warp_examples.dem.data.observations import Observed, store_observed
 from warp_examples.dem.laws.law import DeviceLaw, Grain
 from warp_examples.dem.step.sink_crossings import note_crossing
 from warp_examples.particles.columns import Particles, copy_records
+from warp_examples.particles.deformation import upper_times
 from warp_examples.particles.records import load, pack, store
 from warp_examples.stepping.clock import advance, steps_taken
 
@@ -49,13 +50,20 @@ def _store_force_for_clump(row: int, grain: Grain, total: Effect, target: Partic
 
 
 @wp.func
-def advance_extra_columns(model: Model, k: int, row: int, source: Particles, target: Particles, spins: bool) -> None:
-    """Carry a particle's `EXTRA_COLUMNS` over to the next step. Any that changes with time is updated here."""
-    copy_records(source, row, target, row, wp.where(spins, 3, 2))  # They follow the position, velocity and any spin.
+def advance_extra_columns(model: Model, k: int, row: int, source: Particles, target: Particles, first: int) -> None:
+    """Carry a particle's records over to the next step, from number `first` on. A step has written the earlier ones."""
+    copy_records(source, row, target, row, first)
+
+
+def written_records(law: DeviceLaw) -> int:
+    """The number of records that a step computes: the position, the velocity, any spin, and any values that flow."""
+    return 2 + law.spins + (law.exchange is not None)
 
 
 @functools.cache
-def make_finish(law: DeviceLaw, is_simple_scene: bool, has_sinks: bool = True, has_clumps: bool = False) -> wp.Function:
+def make_finish(
+    law: DeviceLaw, is_simple_scene: bool, has_sinks: bool = True, has_clumps: bool = False, deforms: bool = False
+) -> wp.Function:
     """Build `finish`, which moves a particle from `source` into `target`. A measuring pass writes an `Observed`.
 
     In a scene with clumps, `finish` only leaves the force and the torque in `target`, for `clump_motion.py`.
@@ -76,12 +84,16 @@ def make_finish(law: DeviceLaw, is_simple_scene: bool, has_sinks: bool = True, h
         dither = rounding_offset(steps_taken(model.schedule, k))
         grain = accelerated(gravity_in(model), load_grain(model, source, row, position), total, kick, dither)
         step = grain.velocity * model.dt
-        moved = advance(model.schedule, model.common, k, row, position, step, grain.id)
+        skin_share = float(1.0)
+        if wp.static(deforms):
+            step = upper_times(model.common.deformations[k].to_stored, step)
+            skin_share = model.common.deformations[k].skin_share
+        moved = advance(model.schedule, model.common, k, row, position, step, grain.id, skin_share)
         store(target.position, row, moved)
         store(target.velocity, row, pack(grain.velocity, grain.id))
         if wp.static(spins):
             store(target.spin, row, pack(grain.spin, wp.cast(grain.inverse_mass, wp.uint32)))
-        advance_extra_columns(model, k, row, source, target, wp.static(spins))
+        advance_extra_columns(model, k, row, source, target, wp.static(written_records(law)))
         if wp.static(has_sinks):  # This comes last, when few values still take up registers.
             if grain.inverse_mass > 0.0:
                 note_crossing(model.sinks, model.common, row, grain.id, moved, wp.vec3(), step)

@@ -21,6 +21,8 @@ import warp as wp
 
 from warp_examples.core.intrinsics import load_int
 from warp_examples.core.threads.share import Share, task_of
+from warp_examples.dem.data.carried_values import make_gain_flows
+from warp_examples.dem.data.cell_stress import add_particle_moment
 from warp_examples.dem.data.contact_list import rows_for_each_thread
 from warp_examples.dem.data.force_sums import (
     DIAGNOSTICS,
@@ -35,15 +37,17 @@ from warp_examples.dem.data.force_sums import (
 )
 from warp_examples.dem.data.meshes import NOT_NEAR
 from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, Variant, law_loaders, pass_is_skipped, time_at
-from warp_examples.dem.laws.custom.forces import NO_FORCES, Particle
-from warp_examples.dem.meshes.handover import FROM_MAIN_KERNEL, hand_over
+from warp_examples.dem.laws.custom.forces import NO_FORCES, particle_at
+from warp_examples.dem.meshes.handover import FROM_MAIN_KERNEL, hand_over, with_other_flows
 from warp_examples.dem.step.body_forces import make_checked_force
-from warp_examples.dem.step.entries import Block, block_in_step, own_block
+from warp_examples.dem.step.entries import Block, block_in_step, own_block, reads_stress, stress_sums_of
+from warp_examples.dem.step.flows import make_flow_sums
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
 from warp_examples.dem.step.prefetching import prefetch_for, prefetch_to_write
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
 from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.deformation import upper_times, upright_offset
 from warp_examples.particles.records import load
 from warp_examples.particles.space import rounded_position
 from warp_examples.particles.store import is_ghost
@@ -55,7 +59,7 @@ def _registers(variant: Variant) -> int:
     # Each limit is about the least with which the loop over the pairs keeps its values in registers.
     if variant.has_clumps or springs > 4:  # A bond is three springs, beside the law's own.
         return 80
-    if variant.has_coincident_walls or springs > 1:
+    if variant.has_coincident_walls or variant.deforms or springs > 1:
         return 64
     return 48 if springs else 40
 
@@ -80,10 +84,12 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     ForceParameters: Any = variant.forces.parameters_type
     checked_force, has_forces = make_checked_force(variant.forces), variant.forces is not NO_FORCES
     load_grain = law_loaders(variant.law).load_grain
-    finish = make_finish(variant.law, variant.is_simple_scene, variant.has_sinks, variant.has_clumps)
+    finish = make_finish(variant.law, variant.is_simple_scene, variant.has_sinks, variant.has_clumps, variant.deforms)
     add_pair_forces, add_primitive_forces = make_pair_forces(variant), make_primitive_forces(variant)
-    last_channel = DIAGNOSTICS if observing else TORQUE if spins else FORCE
-    start_sums = make_start_sums(last_channel + 1)
+    inflows: Any = variant.forces.inflows
+    summed_flows = make_flow_sums(variant.law.flowing).summed_flows
+    gain_flows = make_gain_flows(variant.law.flowing, variant.has_clumps)
+    start_sums = make_start_sums(variant.sums)
 
     @wp.func
     def summed_effect(model: Model, block: Block, row: int, radius: float) -> Effect:
@@ -103,40 +109,66 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     @wp.func
     def with_user_forces(
         model: Model, parameters: ForceParameters, k: int, row: int, source: Particles, contact_total: Effect
-    ) -> Effect:
-        """Add the user's own forces. A particle's *anchor*, its position at the last sort, gives the high bits."""
+    ) -> tuple[Effect, wp.vec4]:
+        """Add the user's own forces, and return the flows from the particle's surroundings too."""
         position = load(source.position, row)
         grain = load_grain(model, source, row, position)
         total = contact_total
+        flows = wp.vec4()
         if grain.inverse_mass > 0.0:
             at = rounded_position(model.common.space, position, load(model.common.anchor, row))
-            mass = 1.0 / grain.inverse_mass
-            particle = Particle(at, grain.velocity, grain.spin, grain.radius, mass, time_at(model, k))
+            if wp.static(variant.deforms):
+                centre, deformation = model.common.space.split_datum.high, model.common.deformations[k]
+                offset = upright_offset(model.common.space, deformation, at - centre)
+                at = centre + offset
+                grain.velocity += upper_times(deformation.gradient, offset)
+            particle = particle_at(at, grain, time_at(model, k))
             force, torque = checked_force(
                 parameters, particle, model.schedule, grain.id, model.gravity[0], model.dt, wp.static(not observing)
             )
             total.force += force
             total.torque += torque
-        return total
+            if wp.static(inflows is not None):
+                flows = inflows(parameters, particle)
+        return total, flows
 
     @wp.func
     def finish_row(
         model: Model, parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
+        if wp.static(variant.has_flows):
+            flows = summed_flows(model, block, row)
         if wp.static(variant.on_ranks):
             if is_ghost(model.common, row):  # A ghost is a copy of a particle that another rank moves.
                 return
+        if wp.static(variant.deforms):
+            grain = load_grain(model, source, row, load(source.position, row))
+            if reads_stress(model, block.k, wp.static(observing)):
+                at = stress_sums_of(block, row, wp.static(variant.first_stress_sum))
+                add_particle_moment(model.cell_stress, model.sums, at, grain, wp.static(observing))
+            if grain.inverse_mass > 0.0:  # A particle that moves across the flow keeps its real velocity.
+                total.force -= (
+                    upper_times(model.common.deformations[block.k].gradient, grain.velocity) / grain.inverse_mass
+                )
         if wp.static(has_forces):
-            total = with_user_forces(model, parameters, block.k, row, source, total)
+            total, from_outside = with_user_forces(model, parameters, block.k, row, source, total)
+            if wp.static(variant.has_flows):
+                flows += from_outside
         if wp.static(not variant.is_simple_scene):
             near_particle = int(NOT_NEAR)
             if model.mesh_lists.near_particle_of.shape[0] > 0:
                 near_particle = load_int(model.mesh_lists.near_particle_of, row)
             if near_particle != NOT_NEAR:  # Whichever of this kernel and the meshes' finishes last moves the particle.
+                if wp.static(variant.has_flows):
+                    model.flows.halves[near_particle, FROM_MAIN_KERNEL] = flows
                 is_last, total = hand_over(model.mesh_lists, near_particle, FROM_MAIN_KERNEL, total)
                 if not is_last:
                     return
+                if wp.static(variant.has_flows):
+                    flows = with_other_flows(model.flows.halves, near_particle, FROM_MAIN_KERNEL, flows)
+        if wp.static(variant.has_flows):
+            gain_flows(model, block.k, row, flows, source, target)
         finish(model, block.k, row, total, source, target, wp.static(observing))
 
     name = "dem_observe" if observing else "dem_step"

@@ -13,6 +13,7 @@ import warp as wp
 
 from warp_examples.core.intrinsics import inverse_root, multiply_add, sum_of_products
 from warp_examples.core.structs import EmptyStruct
+from warp_examples.dem.data.cell_stress import add_contact_moment
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
     block_adds_to_row,
@@ -33,11 +34,13 @@ from warp_examples.dem.laws.bonds import HOLDS, STATUS
 from warp_examples.dem.laws.law import Contact, DeviceLaw, Grain
 from warp_examples.dem.step import bonded_pairs as bonds
 from warp_examples.dem.step.bonded_pairs import PairEnd, make_bonded_response
-from warp_examples.dem.step.entries import Block, make_entry_effects
+from warp_examples.dem.step.entries import Block, make_entry_effects, reads_stress, stress_sums_of
+from warp_examples.dem.step.flows import make_flow_sums
 from warp_examples.dem.step.pair_culling import CULLED_AT_ONCE, cull_pairs, first_kept
 from warp_examples.dem.step.prefetching import prefetch_bonds
 from warp_examples.dem.step.small_clumps import make_direct_share
 from warp_examples.particles.columns import Particles, id_of, radius_of
+from warp_examples.particles.deformation import upper_times
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.space import difference
 
@@ -55,6 +58,7 @@ def _pair_contact(owner: Grain, partner: Grain, side: float, normal: wp.vec3, ov
     contact.dt = dt
     contact.first_radius = wp.min(owner.radius, partner.radius)
     contact.second_radius = wp.max(owner.radius, partner.radius)
+    contact.wall = -1
     return contact
 
 
@@ -68,7 +72,15 @@ def _slip_from_spins(owner: Grain, partner: Grain, normal: wp.vec3) -> wp.vec3:
 
 
 @wp.func
-def _deepest_pair(model: Model, particles: Particles, block: Block) -> OverlapPair:
+def _with_velocity_added(grain: Grain, share: float, velocity: wp.vec3) -> Grain:
+    result = grain
+    for axis in range(3):
+        result.velocity[axis] = multiply_add(share, velocity[axis], grain.velocity[axis])
+    return result
+
+
+@wp.func
+def _deepest_pair(model: Model, particles: Particles, block: Block, is_deformed: bool) -> OverlapPair:
     """Find the deepest of this thread's pairs again. Tracking its ids in the main loop would cost registers."""
     bodies = OverlapPair()
     deepest = float(-wp.inf)
@@ -79,6 +91,8 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> OverlapPa
         position = load(particles.position, row)
         other = load(particles.position, other_row)
         separation = difference(position, other, model.common.space.quantum)
+        if is_deformed:
+            separation = upper_times(model.common.deformations[block.k].to_real, separation)
         overlap = radius_of(position) + radius_of(other) - wp.length(separation)
         depth = overlap / wp.min(radius_of(position), radius_of(other))
         if depth > deepest:
@@ -91,9 +105,11 @@ def _deepest_pair(model: Model, particles: Particles, block: Block) -> OverlapPa
 
 
 @wp.func
-def _record_deepest(model: Model, particles: Particles, block: Block, depth: float, observing: bool) -> None:
+def _record_deepest(
+    model: Model, particles: Particles, block: Block, depth: float, observing: bool, is_deformed: bool
+) -> None:
     if is_worth_recording(model.overlaps, depth, observing):
-        bodies = _deepest_pair(model, particles, block)
+        bodies = _deepest_pair(model, particles, block, is_deformed)
         record_overlap(model.overlaps, model.schedule, block.k, bodies, depth, observing)
 
 
@@ -119,6 +135,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
+    exchange: Any = law.exchange
+    add_flows = make_flow_sums(law.flowing).add_flows
     direct_share = make_direct_share(law.is_hertzian)
 
     @wp.func
@@ -145,6 +163,8 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         partner_position = load(particles.position, partner_row)
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0, first_bond_spring)
         separation = difference(owner_position, partner_position, model.common.space.quantum)
+        if wp.static(variant.deforms):
+            separation = upper_times(model.common.deformations[block.k].to_real, separation)
         squared = wp.length_sq(separation)
         radii = radius_of(owner_position) + radius_of(partner_position)
         if squared > (radii + model.reach) * (radii + model.reach):
@@ -158,6 +178,10 @@ def make_pair_forces(variant: Variant) -> wp.Function:
                 share = direct_share(model, particles, owner_row, owner_position, partner_row, partner_position)
         owner = load_grain(model, particles, owner_row, owner_position)
         partner = load_grain(model, particles, partner_row, partner_position)
+        if wp.static(variant.deforms):  # Each particle takes half of the difference that the cell's flow makes.
+            flow = upper_times(model.common.deformations[block.k].gradient, separation)
+            owner = _with_velocity_added(owner, 0.5, flow)
+            partner = _with_velocity_added(partner, -0.5, flow)
 
         side = wp.where(comes_first(owner.radius, owner.id, partner.radius, partner.id), 1.0, -1.0)
         inverse_distance = inverse_root(squared)
@@ -166,6 +190,9 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         depth = overlap / contact.first_radius
         if wp.static(spins):
             contact.velocity += _slip_from_spins(owner, partner, contact.normal)
+        if wp.static(law.has_traits):
+            contact.first = wp.where(side > 0.0, owner.traits, partner.traits)
+            contact.second = wp.where(side > 0.0, partner.traits, owner.traits)
         contact.is_new = word & HAS_HISTORY == 0
         own_constants = constants_of_pair(model, constants, owner_row, partner_row)
         damped = contact
@@ -208,6 +235,17 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             effect.force = -effect.force
             effect.torque = friction_torque(partner.radius, contact, response, -side)
             add_effect(model, block, partner_row, partner, effect)
+        if wp.static(variant.has_flows):
+            flows = side * exchange(own_constants, contact, response)
+            add_flows(model, block, owner_row, owner, flows)
+            if block_adds_to_row(model.contact_list, block.first_row, partner_row):
+                add_flows(model, block, partner_row, partner, -flows)
+        if wp.static(variant.deforms):
+            second_row = wp.where(side > 0.0, partner_row, owner_row)
+            if reads_stress(model, block.k, wp.static(observing)):
+                if block_adds_to_row(model.contact_list, block.first_row, second_row):
+                    at = stress_sums_of(block, second_row, wp.static(variant.first_stress_sum))
+                    add_contact_moment(model.sums, at, contact, response, model.dt)
         if wp.static(observing):
             if block_adds_to_row(model.contact_list, block.first_row, wp.where(side > 0.0, owner_row, partner_row)):
                 first_id = int(wp.where(side > 0.0, owner.id, partner.id))
@@ -234,7 +272,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
             deepest = wp.max(deepest, depth)
             index += block_threads()
             word = next_word
-        _record_deepest(model, particles, block, deepest, wp.static(observing))
+        _record_deepest(model, particles, block, deepest, wp.static(observing), wp.static(variant.deforms))
 
     @wp.func
     def add_culled_pair_forces(
@@ -249,6 +287,6 @@ def make_pair_forces(variant: Variant) -> wp.Function:
                 word = load_word(model.contact_list.words, entry)
                 deepest = wp.max(deepest, add_pair(model, constants, bond_settings, particles, block, entry, word))
                 kept &= kept - wp.uint64(1)
-        _record_deepest(model, particles, block, deepest, wp.static(observing))
+        _record_deepest(model, particles, block, deepest, wp.static(observing), False)
 
     return add_culled_pair_forces if variant.culls_pairs else add_pair_forces

@@ -7,6 +7,7 @@ import warp as wp
 
 from warp_examples.core import split
 from warp_examples.dem.data.accumulators import own_copy
+from warp_examples.dem.data.carried_values import note_wall_heat
 from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, part_of, wall_of
 from warp_examples.dem.data.contacts import (
     force_of,
@@ -22,6 +23,7 @@ from warp_examples.dem.data.poses import Surface, lever_to, surface_at, with_bel
 from warp_examples.dem.data.wall_loads import NO_FACE, WallForce, add_wall_force, add_wall_load
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, acting_on_primitive, place_on_wall
 from warp_examples.dem.step.entries import Block, make_entry_effects
+from warp_examples.dem.step.flows import make_flow_sums
 from warp_examples.dem.walls.folds import make_share_in_fold
 from warp_examples.dem.walls.primitives import (
     nearest_on_plane,
@@ -42,6 +44,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
     load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
+    exchange: Any = law.exchange
+    add_flows = make_flow_sums(law.flowing).add_flows
     share_in_fold = make_share_in_fold(law.is_hertzian)
 
     @wp.func
@@ -85,6 +89,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             return
         contact = wall_contact(grain, on_wall.surface, nearest.normal, overlap, block.history_dt)
         record_wall_overlap(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
+        contact.wall = on_wall.wall
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
@@ -119,6 +124,10 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             add_wall_force(model.loads, on_wall, copy, wp.static(observing))
         else:
             add_wall_load(model.loads, model.poses, block.k, on_wall, contact, copy, model.dt, wp.static(observing))
+        if wp.static(variant.has_flows):
+            flows = exchange(wall_constants[material, on_wall.wall], contact, response)
+            add_flows(model, block, row, grain, flows)
+            note_wall_heat(model, on_wall.wall, copy, flows)
         if wp.static(observing):
             note_wall_contact(model, grain, contact, on_wall)
 

@@ -10,6 +10,7 @@ import warp as wp
 from warp_examples.core.descriptions import Description
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.laws.custom.functions import UserFunction, distinct_struct, field_kinds, read_function
+from warp_examples.dem.laws.law import Grain
 
 _FORM = "a dem.Particle, and nothing after it. One @wp.struct of parameters may come before it"
 
@@ -24,10 +25,32 @@ class Particle:
     radius: float  # [m]
     mass: float  # [kg]
     time: float  # since the original start [s]
+    id: int  # as in a snapshot; a clump has that of its first sphere
+    material: int  # its place in the scene's materials; a particle that has none gets the number after the last
+    temperature: float  # [K]
+    values: wp.vec3  # the scene's `values`, in their order
+
+
+@wp.func
+def particle_at(position: wp.vec3, grain: Grain, time: float) -> Particle:
+    particle = Particle()
+    particle.position = position
+    particle.velocity = grain.velocity
+    particle.spin = grain.spin
+    particle.radius = grain.radius
+    particle.mass = 1.0 / grain.inverse_mass
+    particle.time = time
+    particle.id = grain.traits.id
+    particle.material = grain.traits.material
+    particle.temperature = grain.traits.temperature
+    particle.values = grain.traits.values
+    return particle
 
 
 @dataclass(eq=False)
-class BodyForce(Description):
+class UserCall(Description):
+    """A user's function, and the values of its parameters."""
+
     written: UserFunction
     values: dict[str, Any]
 
@@ -41,11 +64,17 @@ class BodyForce(Description):
         return {name: self.values[name] for name, kind in field_kinds(self.written.parameters).items() if kind}
 
 
+class BodyForce(UserCall):
+    """The result of `body_force`."""
+
+
 @dataclass(frozen=True)
 class DeviceForces:
     total: wp.Function
     """`total(parameters, particle)` returns the sum of the forces [N], and that of the torques [N m]."""
     parameters_type: Any
+    inflows: wp.Function | None = None
+    """`inflows(parameters, particle)` returns the flows from its surroundings. See `exchanges.py`."""
 
 
 @wp.func
@@ -57,7 +86,9 @@ NO_FORCES = DeviceForces(_no_force, EmptyStruct)
 
 
 @functools.cache
-def _parameters_type(Own: Any, Earlier: Any) -> Any:
+def chained_type(Own: Any, Earlier: Any) -> Any:
+    """Return a struct of one function's parameters, and those of all the functions before it."""
+
     @distinct_struct
     class Parameters:
         own: Own
@@ -68,7 +99,7 @@ def _parameters_type(Own: Any, Earlier: Any) -> Any:
 
 def _new_sum(earlier: DeviceForces, force: UserFunction) -> DeviceForces:
     written, earlier_total = force.function, earlier.total
-    Parameters: Any = _parameters_type(force.parameters, earlier.parameters_type)
+    Parameters: Any = chained_type(force.parameters, earlier.parameters_type)
     has_parameters, has_torque = force.parameters is not EmptyStruct, force.returns_two
 
     @wp.func
@@ -96,15 +127,16 @@ def device_forces(forces: Sequence[BodyForce]) -> DeviceForces:
     return functools.reduce(_sum, [force.written for force in forces], NO_FORCES)
 
 
-def force_parameters(forces: Sequence[BodyForce], device: wp.Device) -> Any:
-    """Return the filled struct that these forces' `DeviceForces.total` takes."""
-    if not forces:
-        return EmptyStruct()
-    last, parameters = forces[-1], device_forces(forces).parameters_type()
-    for name, value in last.values.items():
-        if isinstance(value, wp.array) and value.device != device:
-            raise last.written.mistake(f"has its array {name} on {value.device}, and the solver is on {device}")
-    parameters.own, parameters.earlier = last.written.filled(last.values), force_parameters(forces[:-1], device)
+def chained_parameters(calls: Sequence[UserCall], device: wp.Device) -> Any:
+    """Return the filled struct that the sum of these functions takes."""
+    kind, parameters = EmptyStruct, EmptyStruct()
+    for call in calls:
+        for name, value in call.values.items():
+            if isinstance(value, wp.array) and value.device != device:
+                raise call.written.mistake(f"has its array {name} on {value.device}, and the solver is on {device}")
+        kind, earlier = chained_type(call.written.parameters, kind), parameters
+        parameters = kind()
+        parameters.own, parameters.earlier = call.written.filled(call.values), earlier
     return parameters
 
 

@@ -19,6 +19,7 @@ from warp_examples.dem.laws.law import (
     springs_type,
     step_for_damper,
 )
+from warp_examples.particles.columns import TEMPERATURE
 
 _USUAL_OVERLAP = 0.01  # radii; the Hertz law's own default step is that of this overlap
 _DEEPEST_CHECKED = 0.1  # radii; a law need not be finite beyond this
@@ -64,7 +65,9 @@ class _TestPair:
         at_rest["normal"], at_rest["overlap"] = _NORMAL, _USUAL_OVERLAP * radius
         at_rest["radius"], at_rest["mass"] = radius / 2, mass / 2
         at_rest["first_radius"] = at_rest["second_radius"] = radius
-        at_rest["dt"] = 1e-6
+        at_rest["dt"], at_rest["wall"] = 1e-6, -1
+        for number, body in enumerate((at_rest["first"], at_rest["second"]), 1):
+            body["id"], body["mass"], body["temperature"] = number, mass, TEMPERATURE.default
         self._at_rest = at_rest
 
     def responses(self, first_step: dict[str, Any], second_step: dict[str, Any], count: int = 1) -> np.ndarray:
