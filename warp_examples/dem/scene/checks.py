@@ -198,6 +198,8 @@ def _check_space_for(scene: ResolvedScene, source: Source, largest: SizeBin) -> 
 def _check_report(scene: ResolvedScene, report: Report) -> None:
     if report.quantity == "broken_bonds" and scene.bonds is None:
         raise InputError("broken_bonds needs a scene with [bonds]")
+    if report.quantity == "mixing_index" and len(scene.kinds.materials) < 2:
+        raise InputError("mixing_index needs particles of two materials or more; give each kind a [[material]]")
     if report.sink is not None:
         OneOf(tuple(scene.sink_names), "sinks")("sink", report.sink)
     if report.wall is None:
