@@ -36,9 +36,11 @@ from warp_examples.dem.io.saving import particle_arrays, run_arrays
 from warp_examples.dem.results import colours, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
 from warp_examples.dem.results.scenery import wall_scenery
+from warp_examples.dem.scene.reports import NoMixingIndex, Report
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
@@ -285,6 +287,10 @@ class Solver(Simulation):
     def porosity(self, box: Box) -> float:
         """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
         return porosity_in(np.array(box), self._snapshot_with_bodies(), self.periodic)
+
+    @collective
+    def _mixing_index(self, report: Report) -> float | NoMixingIndex:
+        return mixing_index(self._engine, self.count, report.box, report.cell)
 
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by name. A value is NaN where `findings` has none."""

@@ -1,5 +1,6 @@
 """The readings that a scene's reports need, taken as the run passes their starts and ends."""
 
+import enum
 import math
 from collections.abc import Mapping
 from typing import Any, Protocol
@@ -10,7 +11,7 @@ from warp_examples.core.checks import Vector
 from warp_examples.core.simulation import Finding
 from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.scene.motion import step_at
-from warp_examples.dem.scene.reports import QUANTITIES, NoAngle, Report
+from warp_examples.dem.scene.reports import QUANTITIES, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
 
@@ -28,6 +29,12 @@ class Observable(Protocol):
     def snapshot(self) -> dict[str, np.ndarray]: ...
     def summary(self) -> dict[str, Any]: ...
     def porosity(self, box: Any) -> float: ...
+    def _mixing_index(self, report: Report) -> float | enum.Enum: ...
+
+
+def _with_reason(outcome: float | enum.Enum) -> tuple[float, int]:
+    """Return a value and 0, or else NaN and the number of the reason why there is no value."""
+    return (math.nan, list(type(outcome)).index(outcome) + 1) if isinstance(outcome, enum.Enum) else (outcome, 0)
 
 
 def _angle(solver: Observable) -> tuple[float, int]:
@@ -36,8 +43,7 @@ def _angle(solver: Observable) -> tuple[float, int]:
 
     rows, scene = solver.snapshot(), solver.scene.resolved()
     moving = ~rows["frozen"]
-    angle = angle_of_repose(rows["position"][moving], rows["radius"][moving], scene.up, scene.periodic)
-    return (math.nan, list(NoAngle).index(angle) + 1) if isinstance(angle, NoAngle) else (angle, 0)
+    return _with_reason(angle_of_repose(rows["position"][moving], rows["radius"][moving], scene.up, scene.periodic))
 
 
 def _gap(solver: Observable, report: Report) -> float:
@@ -58,6 +64,8 @@ def _read_quantity(solver: Observable, report: Report) -> Any:
     match report.quantity:
         case "angle_of_repose":
             return _angle(solver)
+        case "mixing_index":
+            return _with_reason(solver._mixing_index(report))
         case "porosity":
             return solver.porosity(report.box)
         case "flow":

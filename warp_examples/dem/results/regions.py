@@ -46,7 +46,7 @@ def porosity_in(box: np.ndarray, particles: Columns, periodic: Sequence[Period])
     Only the `solid_share` of a clump's spheres counts, so that together they have the volume of their union.
     """
     box = np.asarray(box, dtype=float)
-    bounds = _cutting_bounds(box, periodic)
+    bounds = cutting_bounds(box, periodic)
     solid = 0.0
     for start in range(0, len(particles["position"]), _BATCH):
         position = particles["position"][start : start + _BATCH].astype(float)
@@ -68,7 +68,7 @@ def _volume(box: np.ndarray) -> float:
     return float(np.prod(box[:, 1] - box[:, 0]))
 
 
-def _cutting_bounds(box: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
+def cutting_bounds(box: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
     """Return the box, made endless on each axis where it spans the period to within float32 rounding."""
     bounds = box.copy()
     for axis, period in enumerate(periodic):
@@ -85,7 +85,7 @@ def _cutting_bounds(box: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
 
 def _centres_inside(box: np.ndarray, position: np.ndarray, periodic: Sequence[Period]) -> np.ndarray:
     inside = np.ones(len(position), bool)
-    for axis, (low, high) in enumerate(_cutting_bounds(box, periodic)):
+    for axis, (low, high) in enumerate(cutting_bounds(box, periodic)):
         if math.isinf(low):
             continue
         offset = position[:, axis].astype(float) - low

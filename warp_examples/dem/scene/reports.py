@@ -27,6 +27,14 @@ class NoAngle(enum.Enum):
     INCLINE = "the spheres lie evenly deep on a sloping floor"
 
 
+class NoMixingIndex(enum.Enum):
+    """Why particles have no mixing index. As in `NoAngle`, add new reasons at the end."""
+
+    ONE_MATERIAL = "fewer than two materials are there to mix, frozen particles aside"
+    FEW_SAMPLES = "the particles lie in too few sample cells; use more particles, or a smaller cell"
+    SMALL_SAMPLES = "the sample cells hold too few particles each; use a larger cell"
+
+
 @dataclass(frozen=True)
 class Quantity:
     unit: str
@@ -38,6 +46,7 @@ class Quantity:
     """Whether the quantity is read in every frame, and its value is the greatest `result` of any frame."""
     reasons: tuple[str, ...] = ()
     """The reasons why there may be no value. The second number of a reading picks one, counted from 1."""
+    optional_keys: tuple[str, ...] = ()
 
 
 def _mean(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
@@ -62,6 +71,7 @@ def _shortening(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
 
 QUANTITIES = {
     "angle_of_repose": Quantity("degrees", (), reasons=tuple(why.value for why in NoAngle)),
+    "mixing_index": Quantity("", (), reasons=tuple(why.value for why in NoMixingIndex), optional_keys=("box", "cell")),
     "porosity": Quantity("", ("box",)),
     "flow": Quantity("kg/s", ("sink",), _mean),
     "power": Quantity("W", ("wall",), _mean),
@@ -93,6 +103,8 @@ class Report(Description):
     area: Positive | None = None
     """[m²]"""
     box: Box | None = None
+    cell: Annotated[float, Number(1e-9, 1e9)] | None = None
+    """The size of a mixing index's samples [m]; by default 2.5 diameters of the coarsest material."""
     axis: Direction | None = None
     """The direction along which a force, a stress or a torque is measured."""
     start: NotNegative = 0.0
@@ -102,10 +114,10 @@ class Report(Description):
 
     def _check_together(self) -> None:
         quantity = QUANTITIES[self.quantity]
-        for key in ("wall", "sink", "base", "area", "box"):
+        for key in ("wall", "sink", "base", "area", "box", "cell"):
             if key in quantity.keys and getattr(self, key) is None:
                 raise InputError(f"the key {key} is missing; {self.quantity} needs it")
-            if key not in quantity.keys and getattr(self, key) is not None:
+            if key not in quantity.keys + quantity.optional_keys and getattr(self, key) is not None:
                 raise InputError(f"the key {key} does not go with {self.quantity}")
         if self.axis is not None and self.quantity not in ("force", "stress", "peak_stress", "torque"):
             raise InputError(f"the key axis does not go with {self.quantity}")
