@@ -24,7 +24,7 @@ from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
 SHAPES: dict[str, type[Wall]] = {**{kind.shape: kind for kind in PRIMITIVES}, Mesh.shape: Mesh}
-SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "seed", "max_overlap")
+SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "until", "seed", "max_overlap")
 """The keys of a scene file that are in no table."""
 
 
@@ -44,7 +44,7 @@ def encode(scene: Scene | ResolvedScene) -> Table:
     tables = {"contact": _encode_law(scene.contact), "walls": list(map(_encode_wall, scene.walls))}
     tables |= {key: getattr(scene, key) for key in ("gravity", "dt", "steps_per_frame", "periodic", "outlet")}
     optional = {
-        **{key: getattr(scene, key) for key in ("duration", "seed", "max_overlap")},
+        **{key: getattr(scene, key) for key in ("duration", "until", "seed", "max_overlap")},
         **describe_code(scene.contact, scene.forces),
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],

@@ -80,6 +80,7 @@ class ResolvedScene:
     sinks: Sequence[Sink]
     reports: Sequence[Report]
     duration: float | None
+    until: str | None
     seed: int
     forces: Sequence[BodyForce]
     clumps: Sequence[Clump]

@@ -12,6 +12,7 @@ from warp_examples.core.checks import (
     Coordinate,
     Index,
     Number,
+    OneOf,
     Positive,
     Step,
     StepsInFrame,
@@ -108,6 +109,7 @@ class Scene(Description):
         outlet: A height [m], against gravity. The mass below it is reported as discharged.
         sources: Where particles come from.
         duration: How long the command line, and `Solver.run`, go on by default [s].
+        until: With "settled", they end before `duration` once the particles are at rest.
         seed: The seed of the sources' random numbers, and of a built-in scene's lattice.
         forces: Your forces on each particle; see `body_force`. A force or law without parameters may be a `wp.func`.
         clumps: The shapes that sources name.
@@ -129,6 +131,7 @@ class Scene(Description):
     sinks: Sequence[Sink] = ()
     reports: Sequence[Report] = ()
     duration: Positive | None = None
+    until: Annotated[str, OneOf(("settled",), "endings")] | None = None
     seed: Index = 0
     forces: Sequence[Annotated[BodyForce, _force]] = ()
     clumps: Sequence[Clump] = ()

@@ -132,4 +132,5 @@ def body_force(function: wp.Function, /, **values: Any) -> BodyForce:
     def probe(parameters: Parameters, particle: Particle) -> None:
         total(parameters, particle)
 
-    return BodyForce(written.compiled_in(probe, "a force as a wp.vec3, and may return a torque after it"), values)
+    must_return = "a force as a wp.vec3, and may return a torque after it"
+    return BodyForce(written.compiled_in(probe, must_return, Particle), values)

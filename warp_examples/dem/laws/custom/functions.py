@@ -46,6 +46,21 @@ def _may_store(kernel: wp.Kernel) -> bool:
     return False
 
 
+def _fields_read(kernel: wp.Kernel, struct: Any) -> frozenset[str]:
+    """The fields of a struct that any function that a kernel reaches may read."""
+    names: set[str] = set()
+    for function in ModuleBuilder(kernel.module, kernel.module.resolve_options(wp.config)).functions:
+        if struct not in [variable.type for variable in (*function.adj.args, *function.adj.variables)]:
+            continue
+        if function.native_snippet is not None:
+            names.update(re.findall(r"\w+", function.native_snippet))
+        for node in ast.walk(function.adj.tree):
+            if isinstance(node, ast.Attribute):
+                owner = function.adj.arg_types.get(getattr(node.value, "id", None), struct)
+                names.update([node.attr] if owner is struct else [])
+    return frozenset(names & set(struct.vars))
+
+
 @dataclass(frozen=True)
 class UserFunction:
     function: wp.Function
@@ -57,6 +72,8 @@ class UserFunction:
     """A hash of the function's code, and of the functions and the constants that it uses."""
     may_write_arrays: bool = False
     """Whether the function may change what its parameters point to. In any doubt, this is true."""
+    fields_read: frozenset[str] = frozenset()
+    """The fields of its `Particle` that a force may read."""
 
     @property
     def name(self) -> str:
@@ -107,7 +124,7 @@ class UserFunction:
                 raise self.mistake(f"cannot take this value for {name}: {error}") from None
         return struct
 
-    def compiled_in(self, kernel: wp.Kernel, must_return: str) -> Self:
+    def compiled_in(self, kernel: wp.Kernel, must_return: str, subject: Any = None) -> Self:
         """Compile a new kernel that calls the function, so that mistakes show now. Return a copy with its `version`."""
         device = probing_device()
         try:
@@ -124,8 +141,9 @@ class UserFunction:
             line = theirs[-1]
             raise InputError(f"{line['file']}, line {line['line']}: {cause}\n    {line['code'].strip()}") from None
         may_write = None in field_kinds(self.parameters).values() and _may_store(kernel)
+        fields_read = _fields_read(kernel, subject) if subject else frozenset()
         # Warp names a kernel's own module by the hash of its code.
-        return replace(self, version=kernel.module.name, may_write_arrays=may_write)
+        return replace(self, version=kernel.module.name, may_write_arrays=may_write, fields_read=fields_read)
 
 
 def distinct_struct(fields: type) -> Any:
