@@ -32,6 +32,32 @@ class Finding:
     """Why there is no value, although the run got far enough."""
 
 
+class Ending(ABC):
+    """A condition that ends a run before its last frame. It is checked at the ends of some frames."""
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Prepare for the frames of a run. This may wait for the device."""
+
+    @property
+    @abstractmethod
+    def is_due(self) -> bool:
+        """Whether the frames that have been submitted end at a check."""
+
+    @abstractmethod
+    def launch(self) -> None:
+        """Wait for the device, and launch the kernels of the check."""
+
+    @abstractmethod
+    def judge(self, read: Reader) -> None:
+        """Finish the check. `read` copies its few numbers from the device."""
+
+    @property
+    @abstractmethod
+    def is_reached(self) -> bool:
+        """Whether the checks so far say that the run is over."""
+
+
 class Simulation(ABC):
     """A subclass is made as `Solver(scene, device, reserve=0)`, sets the attributes below, and
     implements the abstract methods. `reserve` is memory that it must leave free [bytes a particle]."""
@@ -43,7 +69,7 @@ class Simulation(ABC):
     """The small device array that `launch_totals` fills."""
     dt: float
     """The time step [s]."""
-    fields: ClassVar[dict[str, str]] = {"speed": "m/s"}
+    color_fields: ClassVar[dict[str, str]] = {"speed": "m/s"}
     """What particles can be coloured by, and the unit of each."""
     periodic: Sequence[tuple[float, float] | None] = (None, None, None)
     """For each axis, None or its bounds [m]."""
@@ -61,6 +87,10 @@ class Simulation(ABC):
     _first_count: int | None = None
     _settable: tuple[str, ...] | None = None
     """The public attributes that may still be assigned. A built-in solver sets this at the end of `__init__`."""
+
+    def __init_subclass__(cls) -> None:
+        if isinstance(vars(cls).get("fields"), dict):  # A user's solver may list its colours under either name.
+            cls.color_fields = vars(cls)["fields"]
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._settable is not None and name[0] != "_" and name not in self._settable:
@@ -115,7 +145,7 @@ class Simulation(ABC):
 
     @abstractmethod
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
-        """Launch the kernel that writes what to draw: (x, y, z, radius) [m], and one of `fields`."""
+        """Launch the kernel that writes what to draw: (x, y, z, radius) [m], and one of `color_fields`."""
 
     def scenery(self) -> Scenery:
         """What to draw around the particles."""

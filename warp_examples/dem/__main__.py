@@ -24,6 +24,7 @@ EXAMPLE = Example(
     contacts=lambda solver: solver.contacts(),
     mpi_solver=MpiSolver,
     has_threads=True,
+    ending=lambda solver: solver._settling,
 )
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays 
 
 import functools
 import math
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -33,13 +34,14 @@ from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
 from warp_examples.dem.io.saving import particle_arrays, run_arrays
-from warp_examples.dem.results import colours, summary
+from warp_examples.dem.results import colours, speeds, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
 from warp_examples.dem.results.scenery import wall_scenery
+from warp_examples.dem.results.settling import Settling
 from warp_examples.dem.scene.reports import NoMixingIndex, Report
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.domain.ranks import Ranks
@@ -77,7 +79,7 @@ class Solver(Simulation):
         reserve: Device memory to leave free [bytes a particle].
     """
 
-    fields: ClassVar = colours.FIELDS
+    color_fields: ClassVar = colours.FIELDS
     _ranks = Ranks()
 
     @in_turn
@@ -107,6 +109,7 @@ class Solver(Simulation):
             self._summary = summary.Summary(engine)
             self.totals = self._summary.values
             self._arrays, self._reports = Arrays(engine), Readings(resolved, checkpoint.arrays)
+            self._settling = Settling(engine) if resolved.until else None
             if (spheres := resolved.spheres) and not checkpoint.is_saved:
                 engine.launch_observe()
                 if overlap := too_deep_overlap(engine, lambda: spheres):
@@ -131,7 +134,7 @@ class Solver(Simulation):
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        plans.compile_kernels(scene.resolved(), device, [summary])
+        plans.compile_kernels(scene.resolved(), device, [summary, *([speeds] if scene.until else [])])
 
     # Advancing the run
 
@@ -147,6 +150,7 @@ class Solver(Simulation):
         """Take the steps that make up `seconds`, and wait for them. By default, the frames of the scene's `duration`.
 
         Any fraction of a step is carried to the next call. The means in a `summary` that follows cover this call.
+        Without `seconds`, a scene's `until` may end the run early, and those means then cover the last frame.
         """
         engine = self._engine
         require_write_back(self._arrays)
@@ -157,18 +161,36 @@ class Solver(Simulation):
             end = self._resolved.frames * self.steps_per_frame
         else:
             raise InputError("give run its seconds, since the scene has no duration")
-        with using(self.device):  # A summary at the step `end` will average from the present step on.
-            self._summary.begin_window(self.time, end * self.dt, self.summary)
-            if self._resolved.walls:
-                engine.catch_up()
-                engine.wall_loads.launch_window_start(end)
-        while engine.steps < end:
+        if until := self._settling if seconds is None else None:
+            until.begin()
+        else:
+            self._begin_window(end)
+        while engine.steps < end and not (until and self.settled):
             self._submit_until(min(end, (self.frame + 1) * self.steps_per_frame))
         engine.finish()
+        if until and not self.settled:
+            warnings.warn(until.finding().reason, stacklevel=4)
+
+    def _begin_window(self, end: int) -> None:
+        """Make a summary at the step `end` average from the present step on."""
+        with using(self.device):
+            self._summary.begin_window(self.time, end * self.dt, self.summary)
+            if self._resolved.walls:
+                self._engine.catch_up()
+                self._engine.wall_loads.launch_window_start(end)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the scene has `until = "settled"`, and its last check found that the particles had."""
+        if self._settling:
+            self._settling.catch_up()
+        return self._settling is not None and self._settling.is_reached
 
     def _submit_until(self, steps: int) -> None:
         """Submit the steps up to step number `steps`, stopping wherever one of the scene's reports is due."""
         self.check()
+        if self._settling:
+            self._settling.catch_up()
         for stop in (*self._reports.steps_due_before(steps), steps):
             self._launch_until(stop)
             self._reports.take_due(self, stop)
@@ -226,6 +248,8 @@ class Solver(Simulation):
     @checks_arguments
     def gravity(self, gravity: Vector) -> None:
         self._engine.finish()
+        if self._settling and gravity != self.gravity:
+            self._settling.start_again()
         change_gravity(self._engine, gravity)
         self._summary.set_gravity(gravity)
 
@@ -298,7 +322,7 @@ class Solver(Simulation):
 
     def findings(self) -> list[Finding]:
         """The `results` with their units, for the command line."""
-        return self._reports.findings(self)
+        return self._reports.findings(self) + ([self._settling.finding()] if self._settling else [])
 
     def launch_positions(self, positions: wp.array) -> None:
         engine = self._engine
@@ -350,7 +374,8 @@ class Solver(Simulation):
         """Write the state, from which `dem.read_state` and `--resume` continue, and return its file."""
         require_write_back(self._arrays)
         planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # An unfinished run keeps its frames.
-        labels = {"example": "dem", "scene_name": "saved", "frames": max(self._resolved.frames or self.frame, planned)}
+        frames = self.frame if self.settled else max(self._resolved.frames or self.frame, planned)
+        labels = {"example": "dem", "scene_name": "saved", "frames": frames}
         path = Path(path)
         with Claims() as claims:
             self._claim_state(path, claims)
@@ -372,4 +397,5 @@ class Solver(Simulation):
         return self._run_arrays() | particle_arrays(self._engine, read)
 
     def _run_arrays(self) -> dict[str, np.ndarray]:
-        return run_arrays(self._engine, self._time_remainder) | self._reports.taken
+        settling = self._settling.saved() if self._settling else {}
+        return run_arrays(self._engine, self._time_remainder) | self._reports.taken | settling

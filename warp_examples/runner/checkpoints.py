@@ -138,7 +138,10 @@ class Checkpoint(Output):
         if self._reservation:
             self._reservation.keep(self._solver.count)
 
-    def save_at_the_end(self) -> None:
+    def save_at_the_end(self, is_finished: bool = False) -> None:
+        """Save the last state. With `is_finished`, the run is complete even if it had planned more frames."""
+        if is_finished:
+            self._labels = self._labels | {"frames": self._solver.frame}
         self._save(wp.array.numpy)
 
 

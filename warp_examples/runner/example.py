@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from warp_examples.core.simulation import Finding
+from warp_examples.core.simulation import Ending, Finding
 from warp_examples.files.table import ParticleTable
 
 
@@ -45,3 +45,5 @@ class Example:
     """Lines about a solver that end the printed summary."""
     has_threads: bool = False
     """Whether the solver takes `threads=`, the most CPU threads to use."""
+    ending: Callable[[Any], Ending | None] | None = None
+    """Gives the condition, if any, that ends a solver's run before its last frame."""

@@ -3,11 +3,12 @@
 import time
 from argparse import Namespace
 from collections.abc import Callable
+from functools import partial
 
 import timing
 from timing.log.records import Record
 from timing.log.writer import LogWriteError
-from warp_examples.core.simulation import Simulation
+from warp_examples.core.simulation import Ending, Simulation
 from warp_examples.domain.ranks import Ranks
 from warp_examples.render.output import Output
 from warp_examples.runner.signals import StopRequest
@@ -24,8 +25,9 @@ class FrameLoop:
         queue: timing.EmulatedQueue | None,
         outputs: list[Output],
         ranks: Ranks,
+        ending: Ending | None = None,
     ) -> None:
-        self._outputs, self._ranks = outputs, ranks
+        self._outputs, self._ranks, self._ending = outputs, ranks, ending
         self.log_failure: LogWriteError | None = None
         """The log's write error, which ends the loop as the failure of any other output does."""
         self._recorder, self._solver, self._options, self._queue = recorder, solver, options, queue
@@ -73,6 +75,18 @@ class FrameLoop:
         elif self._options.timing == "sync":
             self._note_count()
 
+    def _check_ending(self) -> None:
+        """Make any check that is due. The wait for the frame's steps, the check's work and its copy are timed apart."""
+        if self._ending and self._ending.is_due:
+            self._recorder.wait("until")
+            self.submit("until", self._ending.launch)
+            self._recorder.wait("until")
+            self._ending.judge(partial(self._recorder.readback, name="until"))
+
+    @property
+    def has_reached_its_ending(self) -> bool:
+        return self._ending is not None and self._ending.is_reached
+
     def _write(self, frame: int) -> None:
         for output in self._outputs:
             if output.wants(frame):
@@ -98,6 +112,7 @@ class FrameLoop:
         with self._recorder.frame(), self._ranks.recorded_by(self._recorder):
             self._step()
             self._read_back()
+            self._check_ending()
             if self._ranks.size > 1:
                 self._recorder.note(**self._solver.rank_values())  # type: ignore[attr-defined]
             self._write(frame)
@@ -116,7 +131,7 @@ class FrameLoop:
                 pass
             is_late = bool(limit) and frame > frames.start + 2 and self._out_of_time(frame, start + limit)
             has_ended = self.log_failure is not None or any(output.finished for output in self._outputs)
-            if self._ranks.any(stop.made or is_late or has_ended):
+            if self._ranks.any(stop.made or is_late or has_ended or self.has_reached_its_ending):
                 return
             try:
                 self._take_frame(frame, is_budgeted=bool(limit) and frame == frames.start)

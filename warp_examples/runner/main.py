@@ -124,17 +124,20 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding], ran
         end_if_asked()
         with _recorder(example, options, job, device, queue, ranks) as recorder:
             solver = _start(example, job, device, recorder, outputs.in_order, ranks, options.threads)
+            if ending := example.ending(solver) if example.ending else None:
+                with recorder.startup("until"):
+                    ending.begin()
             for output in outputs.to_retry:
                 if output.wants(job.first_frame - 1):
                     output.write(job.first_frame - 1)
             end_if_asked()
             with stop:
-                loop = FrameLoop(recorder, solver, options, queue, outputs.in_order, ranks)
+                loop = FrameLoop(recorder, solver, options, queue, outputs.in_order, ranks, ending)
                 loop.run(range(job.first_frame, job.frames), stop)
                 recorder.drain()
                 solver.check()
                 if outputs.checkpoint:
-                    outputs.checkpoint.save_at_the_end()
+                    outputs.checkpoint.save_at_the_end(is_finished=loop.has_reached_its_ending)
                 failure = outputs.failure or loop.log_failure
                 try:
                     closing.close()

@@ -18,7 +18,7 @@ from warp_examples.dem.io.saving import index_arrays, particle_arrays
 from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
 from warp_examples.dem.mpi.engine import RankEngine
 from warp_examples.dem.mpi.view import WholeView
-from warp_examples.dem.results import colours
+from warp_examples.dem.results import colours, speeds
 from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -96,6 +96,7 @@ class MpiSolver(Solver):
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
         modules = [halo, lockstep, work_samples, particle_routing, history_routing, start, own_particles]
+        modules += [speeds] if scene.until else []
         plans.compile_kernels(scene.resolved(), device, [summary_kernels, *modules], on_ranks=True)
 
     # Advancing the run

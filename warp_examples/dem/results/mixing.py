@@ -21,7 +21,7 @@ from warp_examples.particles.columns import is_frozen
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_CELL_DIAMETERS = 2.5  # A cell of this size holds about 18 particles of a packed bed.
+_CELL_DIAMETERS = 2.0  # A cell of this size holds about nine particles of a packed bed.
 _FEWEST_SAMPLES = 8
 _MOST_RANDOM = 0.5  # of the segregated variance; it is reached with about two particles in a sample
 _MOST_TRIES = 64

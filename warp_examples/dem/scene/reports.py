@@ -104,7 +104,7 @@ class Report(Description):
     """[m²]"""
     box: Box | None = None
     cell: Annotated[float, Number(1e-9, 1e9)] | None = None
-    """The size of a mixing index's samples [m]; by default 2.5 diameters of the coarsest material."""
+    """The size of a mixing index's samples [m]; by default two diameters of the coarsest material."""
     axis: Direction | None = None
     """The direction along which a force, a stress or a torque is measured."""
     start: NotNegative = 0.0
