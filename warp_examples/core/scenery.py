@@ -58,6 +58,17 @@ class SurfaceState:
     present: bool = True
     wear: np.ndarray | None = None
     """The depth that each face has lost [m], if the surface wears."""
+    erosion: np.ndarray | None = None
+    """The part of `wear` that impacts have cut [m], if the surface erodes."""
+
+
+@dataclass(frozen=True)
+class SurfaceStress:
+    """The mean stress on each face of a surface [Pa]."""
+
+    pressure: np.ndarray
+    shear: np.ndarray
+    """A vector for each face, in the orientation that the surface had at the start."""
 
 
 @dataclass
@@ -78,6 +89,8 @@ class Scenery:
     """The low and the high corner of the region where particles enter [m]. It stays in view even while empty."""
     floor_wall: int | None = None
     """The index by which the solver's contacts name the floor. By default, the one after the surfaces."""
+    read_stresses: Callable[[], list[SurfaceStress | None]] | None = None
+    """Gives each surface's mean stress since the last call, or None. The solver measures it from the first call on."""
 
     def states(self, time: float) -> list[SurfaceState]:
         """The state of each surface, for a solver that is at `time` [s]."""

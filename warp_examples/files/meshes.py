@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from warp_examples.core.checks import FilePath, checks_arguments
 from warp_examples.errors import InputError
 from warp_examples.files.compressed import read_bytes, suffix_of
 from warp_examples.files.obj import read_obj
@@ -13,8 +14,10 @@ from warp_examples.files.stl import read_stl
 MESH_READERS = {".stl": read_stl, ".obj": read_obj, ".ply": read_ply}
 
 
-def read_mesh(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct vertices, and the three indices of each triangle."""
+@checks_arguments
+def read_mesh(path: FilePath) -> tuple[np.ndarray, np.ndarray]:
+    """Read an STL, OBJ or PLY file. Return its distinct vertices, in its own units, and each triangle's indices."""
+    path = Path(path)
     if suffix_of(path) not in MESH_READERS:
         raise InputError(f"{path} must be an .stl, .obj or .ply file")
     triangles = MESH_READERS[suffix_of(path)](read_bytes(path), path)

@@ -56,22 +56,38 @@ def contact_grids(contacts: Columns, radius: np.ndarray) -> dict[str, Grid]:
 
 
 def wall_grid(scenery: Scenery, states: list[SurfaceState], box: np.ndarray) -> Grid:
-    """The triangles of the surfaces that are present, and of the floor under `box`."""
+    """The triangles of the surfaces that are present, and of the floor under `box`.
+
+    Stresses are the means since the last grid, and are NaN on a surface that does not measure them.
+    """
     walls = []
-    for index, (surface, state) in enumerate(zip(scenery.surfaces, states, strict=True)):
+    stresses = scenery.read_stresses() if scenery.read_stresses else [None] * len(states)
+    for index, (surface, state, stress) in enumerate(zip(scenery.surfaces, states, stresses, strict=True)):
         if state.present:
-            walls.append((index if surface.wall is None else surface.wall, surface, state))
+            walls.append((index if surface.wall is None else surface.wall, surface, state, stress))
     if scenery.floor is not None:
         index = len(scenery.surfaces) if scenery.floor_wall is None else scenery.floor_wall
-        walls.append((index, floor_under(scenery, box, _FLOOR_REACH), SurfaceState(np.eye(4))))
+        walls.append((index, floor_under(scenery, box, _FLOOR_REACH), SurfaceState(np.eye(4)), None))
     vertices, faces = [np.empty((0, 3))], [np.empty((0, 3), np.int64)]
-    numbers, wear = [np.empty(0, np.int32)], [np.empty(0)]
+    data: dict[str, list[np.ndarray]] = {"wall": [np.empty(0, np.int32)], "wear": [np.empty(0)]}
+    if any(state.erosion is not None for state in states):
+        data["erosion"] = [np.empty(0)]
+    if scenery.read_stresses:
+        data |= {"pressure": [np.empty(0)], "shear": [np.empty((0, 3))]}
     first_vertex = 0
-    for index, surface, state in walls:
+    for index, surface, state, stress in walls:
         vertices.append(placed(surface.vertices, state.transform))
         faces.append(surface.faces.astype(np.int64) + first_vertex)
-        numbers.append(np.full(len(surface.faces), index, np.int32))
-        wear.append(np.zeros(len(surface.faces)) if state.wear is None else state.wear)
+        count = len(surface.faces)
+        values = {
+            "wall": np.full(count, index, np.int32),
+            "wear": np.zeros(count) if state.wear is None else state.wear,
+            "erosion": np.zeros(count) if state.erosion is None else state.erosion,
+            "pressure": stress.pressure if stress else np.full(count, np.nan),
+            "shear": stress.shear @ state.transform[:3, :3].T if stress else np.full((count, 3), np.nan),
+        }
+        for name, parts in data.items():
+            parts.append(values[name])
         first_vertex += len(surface.vertices)
-    data: Columns = {"wall": np.concatenate(numbers), "wear": np.concatenate(wear)}
-    return Grid(np.concatenate(vertices), np.concatenate(faces), cell_data=data)
+    columns = {name: np.concatenate(parts) for name, parts in data.items()}
+    return Grid(np.concatenate(vertices), np.concatenate(faces), cell_data=columns)

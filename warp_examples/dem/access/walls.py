@@ -12,8 +12,10 @@ from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.checks import check_stage
 from warp_examples.dem.scene.motion import STILL, Motion
+from warp_examples.dem.walls.face_totals import FaceStresses
 from warp_examples.dem.walls.load_totals import WallTotals
 from warp_examples.errors import InputError
+from warp_examples.stepping.faults import NO_AREA_ADVICE
 
 _SETTABLE = ("velocity", "angular_velocity", "surface_velocity", "removed", "motion")
 
@@ -58,20 +60,26 @@ class LiveWall:
         engine, number, scene = self._engine, self._number, self._engine.scene
         scene.walls[number].require_possible(stage)
         check_stage(scene, number, stage)
+        if stage.servo and stage.servo.stress and not stage.removed and self.area is None:
+            raise InputError(f"the wall {scene.wall_names[number]!r} cannot hold a stress: {NO_AREA_ADVICE}")
         walls, was_removed = engine.walls, self.motion.removed
         is_first, needs_before = (
             number not in walls.steered,
-            (walls.has_servos, walls.may_be_put_back, {**walls.has_tilted}),
+            (walls.has_servos, walls.holds_stress, walls.may_be_put_back, {**walls.has_tilted}),
         )
         with engine.ranks.together(), using(engine.device):
             walls.steer(number, stage)
-            if needs_before != (walls.has_servos, walls.may_be_put_back, walls.has_tilted):
+            if needs_before != (walls.has_servos, walls.holds_stress, walls.may_be_put_back, walls.has_tilted):
                 engine.allow_for_changes()
             if is_first and number in scene.meshes:  # A steered mesh needs a mesh body of its own.
                 engine.rebuild((engine.particles.capacity, engine.layout))
             elif stage.removed != was_removed:
                 engine.rebuild()
             engine.check(wait=stage.removed != was_removed)
+
+    def _change(self, stage: Motion, **changes: Any) -> None:
+        """Go on with the present stage, with these changes. A stage's own centre stays where it has moved to."""
+        self._steer(replace(stage, center=stage.center and self.center, **changes))
 
     @property
     def motion(self) -> Motion:
@@ -100,7 +108,7 @@ class LiveWall:
     @velocity.setter
     def velocity(self, velocity: Vector) -> None:
         stage = self.motion
-        self._steer(replace(stage, velocity=velocity, servo=None, oscillation=_without(stage, "amplitude")))
+        self._change(stage, velocity=velocity, servo=None, oscillation=_without(stage, "amplitude"))
 
     @property
     def angular_velocity(self) -> Vector:
@@ -110,7 +118,7 @@ class LiveWall:
     @angular_velocity.setter
     def angular_velocity(self, angular_velocity: Vector) -> None:
         stage = self.motion
-        self._steer(replace(stage, angular_velocity=angular_velocity, oscillation=_without(stage, "angle")))
+        self._change(stage, angular_velocity=angular_velocity, oscillation=_without(stage, "angle"))
 
     @property
     def surface_velocity(self) -> Vector:
@@ -119,7 +127,7 @@ class LiveWall:
 
     @surface_velocity.setter
     def surface_velocity(self, surface_velocity: Vector) -> None:
-        self._steer(replace(self.motion, surface_velocity=surface_velocity))
+        self._change(self.motion, surface_velocity=surface_velocity)
 
     @property
     def removed(self) -> bool:
@@ -127,12 +135,18 @@ class LiveWall:
 
     @removed.setter
     def removed(self, removed: bool) -> None:
-        self._steer(replace(self.motion, removed=removed))
+        self._change(self.motion, removed=removed)
 
     @property
     def center(self) -> Vector:
-        """The wall's present centre [m]. For a primitive wall this is its `point`, unless it was given another."""
-        return _as_vector(self._pose()["center"])
+        """The point that the wall now turns about [m]: its stage's `center`, or else its own."""
+        return _as_vector(self._pose()["turning_center"])
+
+    @property
+    def area(self) -> float | None:
+        """The area that the other walls and the periods now leave a plane [m²]; None if there is no such area."""
+        self._engine.finish()
+        return self._engine.walls.area_of(self._number)
 
     @property
     def transform(self) -> np.ndarray:
@@ -152,7 +166,13 @@ class LiveWall:
     def wear(self) -> np.ndarray | None:
         """The depth that each of a mesh's `faces` has lost [m]; None for a wall that is no mesh, or does not wear."""
         self._engine.finish()
-        return self._engine.wall_loads.wear_depths(self._number)
+        return self._engine.wall_loads.faces.wear_depths(self._number)
+
+    @property
+    def erosion(self) -> np.ndarray | None:
+        """The part of `wear` that impacts have cut [m]; None for a wall that is no mesh, or has no `erosion`."""
+        self._engine.finish()
+        return self._engine.wall_loads.faces.erosion_depths(self._number)
 
 
 class LiveWalls(Mapping[str, LiveWall]):
@@ -169,6 +189,16 @@ class LiveWalls(Mapping[str, LiveWall]):
             "a wall cannot be added or replaced during a run. Steer it, as with solver.walls[name].velocity = ...; "
             "or change the scene, and make a new solver from that."
         )
+
+    def face_stresses(self) -> dict[int, FaceStresses]:
+        """Return each mesh's mean stresses since the last call, by its number. The first call starts to measure them."""
+        engine, faces = self._engine, self._engine.wall_loads.faces
+        engine.finish()
+        with engine.ranks.together(), using(engine.device):
+            if not faces.measures_forces:
+                faces.measure_forces(engine.steps)
+                engine.allow_for_changes()
+            return faces.mean_stresses(engine.steps)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -18,7 +18,7 @@ class Triangle:
     outwards: SplitMatrix  # for the side from each corner to the next, the direction out across it
     normal: SplitVector
     wall: int
-    face: int  # its row in `Loads.faces`, if its wall measures wear
+    face: int  # its number among the faces of all meshes; see `walls/face_totals.py`
 
 
 load_triangle, _ = make_wide_access(Triangle)
@@ -33,6 +33,7 @@ class MeshBody:
     middle: SplitVector  # of its bounding box, in its own frame [m]
     half_size: wp.vec3  # of that box [m]
     arm: float  # no corner is further from any axis that it turns about [m]
+    own_arm: float  # the same, for parallel axes through the origin of its own frame [m]
     tree: wp.uint64  # the id of a `wp.Bvh` of its triangles' boxes, relative to `middle`
     # A grid over the box lets most particles skip the tree. Each cell has a *clearance*: no triangle is nearer.
     first_cell: int

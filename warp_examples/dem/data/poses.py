@@ -6,6 +6,7 @@ from warp_examples.core import split
 from warp_examples.core.split import SplitMatrix, SplitVector
 
 MESH = -1  # the `shape` of every wall that is not a primitive (a primitive wall)
+ENDLESS = -1  # the `role` of every wall that is not a box, a sphere, a cone or a cylinder with a length
 SERVO_STEPS = 8  # between a servo's choices of speed
 
 
@@ -13,9 +14,10 @@ SERVO_STEPS = 8  # between a servo's choices of speed
 class ExactPose:
     """A wall's place and motion in float64, for the host and for sources. No step reads it."""
 
-    center: wp.vec3d  # the centre of rotation [m]
+    center: wp.vec3d  # where the wall's own `center` is now [m]
+    turning_center: wp.vec3d  # the same, unless the stage has a centre of its own [m]
     rotation: wp.mat33d  # since the start
-    velocity: wp.vec3d  # [m/s]
+    velocity: wp.vec3d  # of `turning_center` [m/s]
     angular_velocity: wp.vec3d  # [rad/s]
 
 
@@ -28,7 +30,7 @@ class Pose:
     # The wall's *own frame* moves with it. A mesh's axes start as the scene's. A primitive's last is its `direction`.
     point: SplitVector  # the origin of that frame [m]
     axes: SplitMatrix  # of that frame, as rows
-    # The next three fields are as in `Primitive`, of `scene/primitives.py`.
+    # The next three fields are as in `Primitive`, of `scene/primitives.py`, whose `dimensions` are `size`.
     direction: wp.vec3
     size: SplitVector
     can_be_jumped: int
@@ -45,7 +47,16 @@ class Pose:
     speed_change: float  # of `velocity` [m/s]
     turn_rate: float  # [rad/s]
     tilt_rate: float  # of `direction` [rad/s]
-    sway: float  # the speed at which turning carries a cylinder's `point` around [m/s]
+    sway: float  # the speed at which turning carries the wall's `point` around [m/s]
+    has_stage_center: int  # whether `center` is the stage's, and not the wall's own
+    # The next three fields are as in `Solid`, of `scene/solids.py`.
+    role: int  # or `ENDLESS`
+    facets: int  # a bit for each
+    slant: SplitVector
+    # The wall's `wear`, and its `erosion` over the time step [1/s], both as shares of its `wear_scale`.
+    sliding_weight: float
+    impact_weight: float
+    first_eroded_face: int  # what to add to a face's row of `Loads.faces`, for the row of its erosion
     exact: ExactPose
 
 
@@ -59,7 +70,10 @@ class Stage:
     frequency: wp.float64  # of the oscillation [rad/s]
     amplitude: wp.vec3d  # [m]
     angle: wp.vec3d  # [rad]
-    servo_force: wp.float64  # [N]; 0 without a servo
+    has_center: int
+    center: wp.vec3d  # the point that the wall turns about as the stage begins, if it `has_center` [m]
+    servo_force: wp.float64  # [N]; 0 without a servo. With a stress, it is worked out anew for each choice of speed.
+    servo_stress: wp.float64  # [Pa]; 0 unless the servo holds a stress
     servo_limit: wp.float64  # [m/s]
     servo_direction: wp.vec3d  # in the wall's orientation at the start
     belt: wp.vec3d  # in the wall's orientation at the start [m/s]

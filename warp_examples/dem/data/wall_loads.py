@@ -3,13 +3,15 @@
 import warp as wp
 
 from warp_examples.dem.data.accumulators import Total, add_term, add_vectors
-from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Surface
+from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Surface, to_own_axes
 from warp_examples.dem.laws.law import Contact
 
-# One wall's rows of `Loads.walls`. `RUBBING` is the normal force times the speed of sliding, which sets the wear.
+# One wall's rows of `Loads.walls`. `RUBBING` is the rate of wear over the wall's `wear_scale` [W].
 FORCE, TORQUE, POWER, RUBBING, LOADS = 0, 3, 6, 7, 8
 # One servo's rows of `Loads.servos`. `STIFFNESS_TIME` is the stiffness times the interval between its choices.
 PRESS, STIFFNESS_TIME, IMPEDANCE, SERVO_READINGS = range(4)
+# One face's rows of `Loads.face_forces`. The shear force has three, along the wall's own axes.
+NORMAL_FORCE, SHEAR_FORCE, FACE_FORCES = 0, 1, 4
 NO_FACE = -1
 
 
@@ -18,9 +20,10 @@ class Loads:
     """The accumulators of the walls' loads. See `accumulators.py`."""
 
     walls: wp.array2d[Total]  # first half: sums over all steps; second half: the loads in a measuring pass
-    faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear
+    faces: wp.array2d[Total]  # the rubbing of each face of the meshes that wear, and then its part from impacts
+    face_forces: wp.array2d[Total]  # empty until an output asks for them
     servos: wp.array2d[Total]
-    walls_have_extras: int  # whether any wall may have a belt, wear or a servo
+    walls_have_extras: int  # whether any wall may have a belt, wear or a servo, or faces are measured
     small: float  # see `add_vectors`
     # The accumulators' units in one SI unit.
     per_newton: float
@@ -34,7 +37,7 @@ class WallForce:
     """What a wall does to a particle at one point."""
 
     wall: int
-    face: int  # its row of `Loads.faces`, or `NO_FACE`
+    face: int  # its number among the faces of all meshes, or `NO_FACE`
     lever: wp.vec3  # from the wall's centre to the point [m]
     surface: Surface  # with its belt's motion
     force: wp.vec3  # [N]
@@ -53,6 +56,29 @@ def _note_for_servo(
     add_term(loads.servos, first + PRESS, copy, wp.dot(on_wall.force, pressing) * loads.per_newton)
     add_term(loads.servos, first + STIFFNESS_TIME, copy, stiffness * dt * float(SERVO_STEPS) * loads.per_resistance)
     add_term(loads.servos, first + IMPEDANCE, copy, wp.sqrt(contact.mass * stiffness) * loads.per_resistance)
+
+
+@wp.func
+def _cutting(contact: Contact, sliding_speed: float, dt: float) -> float:
+    """Finnie's m v² f(α) for a contact that an impact has just begun [J], and 0 for any other.
+
+    f is sin 2α − 3 sin² α up to tan α = 1/3, and cos² α / 3 beyond, where α is the angle from the surface. A contact
+    that is new but already deep has only come over from another facet or wall.
+    """
+    closing = -wp.dot(contact.velocity, contact.normal)
+    if not contact.is_new or closing <= 0.0 or contact.overlap > 2.0 * closing * dt:
+        return 0.0
+    cutting_speed = wp.min(closing, sliding_speed / 3.0)
+    return contact.mass * cutting_speed * (2.0 * sliding_speed - 3.0 * cutting_speed)
+
+
+@wp.func
+def _add_face_force(loads: Loads, poses: wp.array2d[Pose], k: int, on_wall: WallForce, normal: wp.vec3, copy: int) -> None:
+    pressing = wp.dot(on_wall.force, normal)
+    shear = to_own_axes(poses, k, on_wall.wall, pressing * normal - on_wall.force)
+    add_term(loads.face_forces, FACE_FORCES * on_wall.face + NORMAL_FORCE, copy, pressing * loads.per_newton)
+    for axis in range(3):
+        add_term(loads.face_forces, FACE_FORCES * on_wall.face + SHEAR_FORCE + axis, copy, shear[axis] * loads.per_newton)
 
 
 @wp.func
@@ -90,8 +116,15 @@ def add_wall_load(
     if poses[k, on_wall.wall].wears == 1:
         sliding = contact.velocity - wp.dot(contact.velocity, contact.normal) * contact.normal
         rubbing = wp.abs(on_wall.normal_force) * wp.length(sliding) * loads.per_watt
+        if poses[k, on_wall.wall].impact_weight > 0.0:
+            cutting = _cutting(contact, wp.length(sliding), dt) * loads.per_watt * poses[k, on_wall.wall].impact_weight
+            rubbing = poses[k, on_wall.wall].sliding_weight * rubbing + cutting
+            if on_wall.face != NO_FACE:
+                add_term(loads.faces, poses[k, on_wall.wall].first_eroded_face + on_wall.face, copy, cutting)
         add_term(loads.walls, first + RUBBING, copy, rubbing)
         if on_wall.face != NO_FACE:
             add_term(loads.faces, on_wall.face, copy, rubbing)
+    if on_wall.face != NO_FACE and loads.face_forces.shape[0] > 0:
+        _add_face_force(loads, poses, k, on_wall, contact.normal, copy)
     if poses[k, on_wall.wall].servo_reads == 1:
         _note_for_servo(loads, poses[k, on_wall.wall].servo_direction, on_wall, contact, copy, dt)

@@ -11,6 +11,7 @@ import warp as wp
 
 from warp_examples.dem.insertion.enclosures import Enclosure, Enclosures, sign_points
 from warp_examples.dem.insertion.holes import Cover, Holes
+from warp_examples.dem.insertion.open_walls import EITHER_SIDE, INSIDE, OUTSIDE
 from warp_examples.dem.insertion.shells import Shell, shells_of
 from warp_examples.dem.meshes.mesh_bodies import moving_as_one
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -57,12 +58,14 @@ def _carried_back(points: np.ndarray, wall: Wall, time: float) -> np.ndarray:
     centre, turn, stages = np.array(wall.pivot), Rotation.identity(), wall.stages
     for stage, end in zip(stages, [*(later.start for later in stages[1:]), time], strict=True):
         seconds = max(0.0, min(end, time) - stage.start)
-        centre += seconds * np.array(stage.velocity)
-        turn = Rotation.from_rotvec(seconds * np.array(stage.angular_velocity)) * turn
+        shift, turning = seconds * np.array(stage.velocity), Rotation.from_rotvec(seconds * np.array(stage.angular_velocity))
         if swing := stage.oscillation:
             sine = np.sin(2 * np.pi * swing.frequency * seconds)
-            centre += sine * np.array(swing.amplitude)
-            turn = Rotation.from_rotvec(sine * np.array(swing.angle)) * turn
+            shift += sine * np.array(swing.amplitude)
+            turning = Rotation.from_rotvec(sine * np.array(swing.angle)) * turning
+        if stage.center:
+            centre = stage.center + turning.apply(centre - stage.center)
+        centre, turn = centre + shift, turning * turn
     return np.asarray(turn.apply(points - centre, inverse=True) + wall.pivot)
 
 
@@ -79,12 +82,32 @@ def _is_drawn_around(region: Region, shell: Shell, wall: Wall, time: float) -> b
     return bool(shell.volume > 2 / 3 * ConvexHull(points, qhull_options="QJ").volume)
 
 
+def _sides_of_open_walls(scene: ResolvedScene) -> np.ndarray:
+    """Return, by source and wall, which side of a primitive wall with an open face the source fills."""
+    sides = np.full((len(scene.sources), len(scene.walls)), EITHER_SIDE, np.int32)
+    for number, wall in scene.primitives.items():
+        if not (solid := wall.solid) or not solid.open_faces:
+            continue
+        for index, source in enumerate(scene.sources):
+            points = _carried_back(source.region.samples(), wall, source.start)
+            alongside = points[~solid.is_past_opening(points)]
+            if not solid.inside:
+                sides[index, number] = OUTSIDE
+            elif source.room_at is not None:
+                sides[index, number] = INSIDE if solid.holds(np.array([source.room_at]))[0] else OUTSIDE
+            elif len(alongside) and solid.holds(alongside).mean() > _LEAST_SHARE / 2:
+                sides[index, number] = INSIDE
+    return sides
+
+
 class Vessels:
     """Builds and owns a scene's `Enclosures`."""
 
     def __init__(self, scene: ResolvedScene, space: Space, device: wp.Device) -> None:
         self._scene, self._space, self._device = scene, space, device
         self.on_device = Enclosures()
+        if (sides := _sides_of_open_walls(scene)).any():
+            self.on_device.sides = wp.array(sides, dtype=wp.int32, device=device)
         found = _shells_by_walls(scene, 2 * scene.smallest_radius) if scene.sources else {}
         if not found:
             return

@@ -9,12 +9,11 @@ import warp as wp
 from warp_examples.core import split
 from warp_examples.dem.data.meshes import MeshBody, Meshes, Triangle, rounding_margin
 from warp_examples.dem.data.poses import Pose
-from warp_examples.dem.data.wall_loads import NO_FACE
 from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.dem.scene.mesh import Mesh, middle_of, within_one_period
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
-from warp_examples.dem.walls.load_totals import first_faces
+from warp_examples.dem.walls.face_totals import face_rows
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False})
@@ -24,9 +23,17 @@ TRIANGLE_BYTES = wp.types.type_size_in_bytes(Triangle) + 128  # with its box and
 
 
 @wp.func
+def turning_speed(poses: wp.array2d[Pose], body: MeshBody) -> float:
+    """The fastest that turning can move any corner, until the body's stage ends [m/s]."""
+    if poses[0, body.wall].has_stage_center == 1:
+        return poses[0, body.wall].sway + poses[0, body.wall].turn_rate * body.own_arm
+    return poses[0, body.wall].turn_rate * body.arm
+
+
+@wp.func
 def unsteady_speed(poses: wp.array2d[Pose], body: MeshBody) -> float:
     """The most that any corner's velocity can differ from the body's present one, until its stage ends [m/s]."""
-    return poses[0, body.wall].speed_change + poses[0, body.wall].turn_rate * body.arm
+    return poses[0, body.wall].speed_change + turning_speed(poses, body)
 
 
 @wp.kernel
@@ -101,14 +108,14 @@ def _as_triangles(corners: np.ndarray) -> np.ndarray:
 
 def _triangles_of(scene: ResolvedScene, group: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """A body's corners in float64 [m] and its `Triangle`s, both in the frame of its first mesh."""
-    all_corners, parts, firsts = [], [], first_faces(scene)
+    all_corners, parts, firsts = [], [], face_rows(scene).first
     origin = middle_of(scene.meshes[group[0]])
     for number in group:
         wall = scene.meshes[number]
         corners, faces = within_one_period(wall.corners, scene.periodic)
         kept = _has_plane(corners := corners - origin)
         part = _as_triangles(corners[kept])
-        part["wall"], part["face"] = number, firsts[number] + faces[kept] if wall.wear else NO_FACE
+        part["wall"], part["face"] = number, firsts[number] + faces[kept]
         all_corners.append(corners[kept])
         parts.append(part)
     return np.concatenate(all_corners), np.concatenate(parts, dtype=parts[0].dtype)
@@ -161,5 +168,6 @@ class MeshBodies:
         body = MeshBody()
         body.middle, body.half_size, body.tree = split.vector_on_host(middle), wp.vec3(*size / 2), self._trees[-1].id
         body.arm = _longest_arm(corners + (middle_of(wall) - wall.pivot), wall, is_steered)
+        body.own_arm = _longest_arm(corners, wall, is_steered)
         body.cells, body.cell_size = wp.vec3i(*(size // cell_size + 1).astype(int).tolist()), cell_size
         return body

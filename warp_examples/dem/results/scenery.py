@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from warp_examples.core.scenery import Scenery, Surface, SurfaceState
+from warp_examples.core.scenery import Scenery, Surface, SurfaceState, SurfaceStress
 from warp_examples.dem.access.walls import LiveWall, LiveWalls
 from warp_examples.dem.scene.drawing import DrawingLimits
 from warp_examples.dem.scene.materials import UNNAMED
@@ -42,17 +42,27 @@ def _drawn_bounds(scene: ResolvedScene) -> np.ndarray:
 
 def _state_of(wall: LiveWall, surface: Surface, origins: np.ndarray, scene: ResolvedScene) -> SurfaceState:
     """Return a wall's present pose and wear. Along a periodic axis, the image nearest to its start is drawn."""
-    transform, wear = wall.transform, wall.wear
+    transform = wall.transform
     travel = (transform @ [*surface.center, 1])[:3] - surface.center
     for axis, period in enumerate(scene.periodic):
         if period is not None:
             transform[axis, 3] -= np.rint(travel[axis] / np.ptp(period)) * np.ptp(period)
-    return SurfaceState(transform, not wall.removed, None if wear is None else wear[origins])
+    depths = (None if of_mesh is None else of_mesh[origins] for of_mesh in (wall.wear, wall.erosion))
+    return SurfaceState(transform, not wall.removed, *depths)
+
+
+def _stresses_of(live: LiveWalls, origins: dict[int, np.ndarray]) -> list[SurfaceStress | None]:
+    """Return the stresses on the drawn faces. `origins` has each surface's faces among its mesh's, by wall."""
+    stresses = live.face_stresses()
+    return [
+        SurfaceStress(stresses[wall].pressure[faces], stresses[wall].shear[faces]) if wall in stresses else None
+        for wall, faces in origins.items()
+    ]
 
 
 def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Scenery:
     scenery, limits = Scenery(scene.up), _limits(scene)
-    drawn: list[tuple[LiveWall, np.ndarray]] = []
+    drawn: dict[int, np.ndarray] = {}
     names = [material.name for material in scene.materials]
     scenery.categories = {"material": names + [UNNAMED] * (len(names) in scene.kinds.materials), "clump": []}
     if scene.sources:
@@ -68,13 +78,15 @@ def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Sce
             vertices, places = np.unique(corners.reshape(-1, 3), axis=0, return_inverse=True)
             faces = places.reshape(-1, 3)
         if len(faces):
-            drawn.append((live[name], origins))
+            drawn[number] = origins
             motion = wall.velocity, wall.angular_velocity, wall.pivot
             presses = any(stage.servo for stage in wall.motion)
             scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
-    if is_steered or any(wall.motion or wall.wear or (wall.moves and any(scene.periodic)) for wall in scene.walls):
+    if is_steered or any(wall.motion or wall.wear_scale or (wall.moves and any(scene.periodic)) for wall in scene.walls):
         scenery.read_states = lambda: [
-            _state_of(wall, surface, origins, scene)
-            for (wall, origins), surface in zip(drawn, scenery.surfaces, strict=True)
+            _state_of(live[surface.name], surface, origins, scene)
+            for origins, surface in zip(drawn.values(), scenery.surfaces, strict=True)
         ]
+    if scene.meshes:
+        scenery.read_stresses = lambda: _stresses_of(live, drawn)
     return scenery

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Annotated, ClassVar
 
 import numpy as np
 
-from warp_examples.core.checks import Vector
+from warp_examples.core.checks import PositiveAmount, Vector
 from warp_examples.core.rows import Rows
 from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
-from warp_examples.dem.scene.motion import Motion
+from warp_examples.dem.scene.motion import STILL, Motion
+from warp_examples.dem.scene.rotation import Rotation
 from warp_examples.dem.scene.walls import NEGLIGIBLE, Wall, are_parallel
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
@@ -18,17 +19,27 @@ from warp_examples.particles.space import Period
 
 @dataclass
 class Mesh(Wall):
-    """Triangles, solid from both sides: `vertices` [m] of shape (V, 3) and `faces` of shape (F, 3)."""
+    """Triangles, solid from both sides: `vertices` of shape (V, 3) and `faces` of shape (F, 3).
+
+    The vertices stay as they were given. `scale`, `rotate` and `translate` place them in the scene, in that order.
+    """
 
     shape: ClassVar[str] = "mesh"
     widest_turn: ClassVar[float] = 0.1  # The test for passing through a mesh takes a step's path as straight.
     vertices: Annotated[np.ndarray, Rows(3, locate="vertex {}".format)]
     faces: Annotated[np.ndarray, Rows(3, "whole", "face {}".format)]
+    _: KW_ONLY
+    scale: PositiveAmount = 1.0
+    """The metres in one unit of `vertices`."""
+    rotate: Rotation | None = None
+    """A turn about the origin."""
+    translate: Vector = STILL
+    """[m]"""
 
     def _check_together(self) -> None:
         if ((self.faces < 0) | (self.faces >= len(self.vertices))).any():
             raise InputError("a face of the mesh names a vertex that does not exist; faces count them from 0")
-        corners = self.corners
+        corners = self.vertices[self.faces]
         has_area = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]).any(axis=1)
         if not has_area.any():
             raise InputError("the mesh has no triangles")
@@ -36,9 +47,21 @@ class Mesh(Wall):
         super()._check_together()
 
     @property
+    def pivot(self) -> Vector:
+        return self.center or self.translate
+
+    @property
+    def placed_vertices(self) -> np.ndarray:
+        """The vertices where the scene has them at the start [m]."""
+        placed = self.vertices if self.scale == 1 else self.vertices * self.scale
+        if self.rotate:  # A product of matrices could round differently on another machine, or with other threads.
+            placed = (placed[:, None] * self.rotate.matrix).sum(axis=2)
+        return placed + self.translate if any(self.translate) else placed
+
+    @property
     def corners(self) -> np.ndarray:
         """The corners of each face, of shape (F, 3, 3) [m]."""
-        return np.asarray(self.vertices[self.faces])
+        return np.asarray(self.placed_vertices[self.faces])
 
     def distances(self, points: np.ndarray, far_enough: float) -> np.ndarray:
         corners = self.corners
@@ -53,7 +76,7 @@ class Mesh(Wall):
         return distances
 
     def triangles(self, limits: DrawingLimits) -> Triangles:
-        return Triangles(self.vertices, self.faces)
+        return Triangles(self.placed_vertices, self.faces)
 
     def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
         if not are_parallel(spin, np.eye(3)[axis]) and _is_longer(self.corners, axis, length):
@@ -96,7 +119,7 @@ def _cut(corners: np.ndarray, faces: np.ndarray, heights: np.ndarray) -> tuple[n
 
 def middle_of(mesh: Mesh) -> np.ndarray:
     """The middle of the box around a mesh's faces [m], which kernels take as the origin of its own frame."""
-    used = mesh.vertices[np.unique(mesh.faces)]
+    used = mesh.placed_vertices[np.unique(mesh.faces)]
     return np.asarray((used.min(axis=0) + used.max(axis=0)) / 2)
 
 

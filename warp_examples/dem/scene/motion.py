@@ -4,7 +4,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
-from warp_examples.core.checks import Direction, NotNegative, Positive, PositiveAmount, Vector
+from warp_examples.core.checks import Direction, NotNegative, Positive, PositiveAmount, Vector, require_one_of
 from warp_examples.core.descriptions import Value
 from warp_examples.errors import InputError
 
@@ -21,7 +21,7 @@ class Oscillation(Value):
     amplitude: Vector = STILL
     """[m]"""
     angle: Vector = STILL
-    """The amplitude of rocking about the wall's centre: its direction is the axis [rad]."""
+    """The amplitude of rocking about the stage's centre: its direction is the axis [rad]."""
 
     def _check_together(self) -> None:
         if not any(self.amplitude) and not any(self.angle):
@@ -30,15 +30,21 @@ class Oscillation(Value):
 
 @dataclass(unsafe_hash=True)
 class Servo(Value):
-    """Moves the wall back and forth along a direction, so that it presses on the particles with a set force."""
+    """Moves the wall back and forth along a direction, so that it presses on the particles with a set force or stress."""
 
     is_inner_table: ClassVar[bool] = True
-    force: PositiveAmount
+    force: PositiveAmount | None = None
     """[N]"""
+    _: KW_ONLY
+    stress: PositiveAmount | None = None
+    """The force on each unit of the area that the other walls leave a plane [Pa]."""
     max_speed: PositiveAmount
     """[m/s]"""
     direction: Direction | None = None
     """The direction in which the wall presses, as it lies at the start of the run. By default, a plane's normal."""
+
+    def _check_together(self) -> None:
+        require_one_of(force=self.force, stress=self.stress)
 
 
 @dataclass(unsafe_hash=True)
@@ -54,7 +60,9 @@ class Motion(Value):
     velocity: Vector = STILL
     """[m/s]"""
     angular_velocity: Vector = STILL
-    """The spin about the wall's `center` [rad/s]."""
+    """The spin about `center` [rad/s]."""
+    center: Vector | None = None
+    """The point of the scene that the wall turns about as this stage begins [m]; by default the wall's own `center`."""
     oscillation: Oscillation | None = None
     servo: Servo | None = None
     surface_velocity: Vector | None = None

@@ -47,7 +47,7 @@ class Wall(Description, ABC):
     angular_velocity: Vector = STILL
     """[rad/s]"""
     center: Vector | None = None
-    """[m]; by default the wall's `point`, or a mesh's origin."""
+    """[m]; by default the wall's `point`, or where a mesh's origin is placed."""
     rigid: bool = False
     """Under `Hertz`, whether the wall is infinitely stiff, and not of the particles' material."""
     contact: dict[str, Any] | Law | None = None
@@ -61,6 +61,8 @@ class Wall(Description, ABC):
     """A belt's velocity [m/s]. The surface slides at the tangential part of this, and the wall stays where it is."""
     wear: Amount = 0.0
     """Archard's K/H: the volume lost for each newton of load and metre of sliding [1/Pa]."""
+    erosion: Amount = 0.0
+    """Finnie's constant: an impact removes this × mass × speed² × a function of its angle, as a volume [1/Pa]."""
     motion: Annotated[Sequence[Motion], _stages] = ()
     """Stages, in order. `velocity` and `angular_velocity` hold until the first."""
 
@@ -82,6 +84,8 @@ class Wall(Description, ABC):
     def require_possible(self, stage: Motion) -> None:
         if stage.servo is None:
             return
+        if stage.servo.stress and self.flat_normal is None:
+            raise InputError(f"servo: stress needs a plane, since a {self.shape} has no one area; give force")
         if stage.servo.direction is None and self.flat_normal is None:
             raise InputError(f"servo: the key direction is missing; a {self.shape} has no one normal to press along")
         if stage.servo.direction and self.flat_normal and np.dot(stage.servo.direction, self.flat_normal) < 0.1:
@@ -98,6 +102,11 @@ class Wall(Description, ABC):
     def pivot(self) -> Vector:
         """`center`, or its default [m]."""
         return self.center or STILL
+
+    @property
+    def wear_scale(self) -> float:
+        """The greater of `wear` and `erosion` [1/Pa], which is 0 for a wall that does not wear."""
+        return max(self.wear, self.erosion)
 
     @property
     def stages(self) -> list[Motion]:

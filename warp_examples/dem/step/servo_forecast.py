@@ -21,9 +21,11 @@ from warp_examples.dem.data.model import Model, law_loaders, material_in
 from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Surface, WallState, in_own_frame, surface_at, to_scene_axes
 from warp_examples.dem.laws.law import DeviceLaw, Grain, springs_type
 from warp_examples.dem.meshes.images import image_in_body, images_near
+from warp_examples.dem.meshes.mesh_bodies import turning_speed
 from warp_examples.dem.meshes.triangles import from_triangle
-from warp_examples.dem.walls.primitives import nearest_on_primitive
+from warp_examples.dem.walls.primitives import facet_count, geometry_of
 from warp_examples.dem.walls.servo import TARGET_UNITS, Forecasts, is_choosing, trial_speed
+from warp_examples.dem.walls.solids import SHIELDED, has_facet
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import displacement, image_position
@@ -70,7 +72,7 @@ def _mesh_approach(
     space, pose = model.common.space, model.poses[0, body.wall]
     interval, limit = float(SERVO_STEPS) * model.dt, drive.limit
     sliding = pose.velocity - drive.direction * drive.speed - grain.velocity
-    reach = onset + (wp.length(sliding) + limit + pose.turn_rate * body.arm) * interval
+    reach = onset + (wp.length(sliding) + limit + turning_speed(model.poses, body)) * interval
     reach = 1.001 * reach + wp.length(displacement(space, position, anchor))
     nearby = images_near(space, model.poses, body, anchor, reach)
     corner = wp.vec3(reach + rounding_margin(body))
@@ -99,7 +101,8 @@ def _mesh_approach(
 
 
 @functools.cache
-def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
+def make_forecast_kernel(law: DeviceLaw, has_solids: bool) -> wp.Kernel:
+    nearest_on_facet = geometry_of(has_solids=has_solids).nearest_on_facet
     respond, spins, load_grain = law.respond, law.spins, law_loaders(law).load_grain
     Constants: Any = law.constants_type
     Springs: Any = springs_type(len(law.springs))
@@ -154,19 +157,21 @@ def make_forecast_kernel(law: DeviceLaw) -> wp.Kernel:
                 grain = load_grain(model, particles, row, position)
                 if grain.inverse_mass == 0.0 or is_ghost(model.common, row):
                     continue
-                near = Approach()
-                if model.poses[0, wall].shape == MESH:
-                    onset = wp.where(wp.static(spins), grain.radius, 0.0) + model.poses[0, wall].reach
-                    for index in range(model.meshes.bodies.shape[0]):
-                        body = model.meshes.bodies[index]
-                        if body.wall == wall:
-                            near = _mesh_approach(model, body, drive, grain, position, anchor, onset)
-                else:
-                    nearest = nearest_on_primitive(model.common.space, model.poses, 0, wall, position, anchor)
-                    near = _approach(model, wall, drive, grain, nearest.point, nearest.normal, nearest.distance)
-                if near.facing > 0.0:
-                    constants = wall_constants[material_in(model, row), wall]
-                    add_forecasts(model, constants, wall, drive, grain, near, totals)
+                for facet in range(wp.where(wp.static(has_solids), facet_count(model.poses, wall), 1)):
+                    near = Approach()
+                    if model.poses[0, wall].shape == MESH:
+                        onset = wp.where(wp.static(spins), grain.radius, 0.0) + model.poses[0, wall].reach
+                        for index in range(model.meshes.bodies.shape[0]):
+                            body = model.meshes.bodies[index]
+                            if body.wall == wall:
+                                near = _mesh_approach(model, body, drive, grain, position, anchor, onset)
+                    elif has_facet(model.poses[0, wall].facets, facet):
+                        nearest = nearest_on_facet(model.common.space, model.poses, 0, wall, facet, position, anchor)
+                        if nearest.place != SHIELDED:
+                            near = _approach(model, wall, drive, grain, nearest.point, nearest.normal, nearest.distance)
+                    if near.facing > 0.0:
+                        constants = wall_constants[material_in(model, row), wall]
+                        add_forecasts(model, constants, wall, drive, grain, near, totals)
 
     return kernel
 
@@ -177,8 +182,8 @@ class ServoForecast:
     def __init__(self, law: DeviceLaw, model: Model, wall_constants: wp.array, particles: ParticleStore) -> None:
         self._law, self._model, self._constants, self._particles = law, weakref.ref(model), wall_constants, particles
 
-    def launch(self, states: wp.array, totals: wp.array) -> None:
+    def launch(self, states: wp.array, totals: wp.array, has_solids: bool) -> None:
         particles = self._particles
         threads = reducer_threads(particles.capacity, particles.device)
         inputs = [self._model(), self._constants, states, particles.current, particles.spare, threads, totals]
-        wp.launch(make_forecast_kernel(self._law), threads, inputs)
+        wp.launch(make_forecast_kernel(self._law, has_solids), threads, inputs)

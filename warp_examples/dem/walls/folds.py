@@ -12,13 +12,16 @@ from warp_examples.core import split
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.laws.law import Contact
 from warp_examples.dem.scene.primitives import PARALLEL
-from warp_examples.dem.walls.primitives import nearest_on_primitive, repeats_earlier_wall
+from warp_examples.dem.walls.joints import is_hidden
+from warp_examples.dem.walls.primitives import facet_count, geometry_of, repeats_earlier_wall
+from warp_examples.dem.walls.solids import has_facet
 from warp_examples.particles.records import Record
 
 
 @functools.cache
-def make_share_in_fold(is_hertzian: bool) -> wp.Function:
-    """Build `share_in_fold`, which gives the share of its damping that a sphere's contact with `wall` keeps."""
+def make_share_in_fold(is_hertzian: bool, has_solids: bool) -> wp.Function:
+    """Build `share_in_fold`, which gives the share of its damping that a sphere's contact with a facet keeps."""
+    nearest_on_facet = geometry_of(has_solids=has_solids).nearest_on_facet
 
     @wp.func
     def amplitude_of(overlap: float, radius: float) -> float:
@@ -29,21 +32,28 @@ def make_share_in_fold(is_hertzian: bool) -> wp.Function:
             return depth
 
     @wp.func
-    def share_in_fold(model: Model, k: int, wall: int, position: Record, anchor: Record, contact: Contact) -> float:
+    def share_in_fold(model: Model, k: int, wall: int, own_facet: int, position: Record, anchor: Record, contact: Contact) -> float:
         radius = contact.first_radius
         others_squared = float(0.0)
         others_sum = wp.vec3()
         for index in range(model.relations.folding.shape[0]):
             other = model.relations.folding[index]
-            if other == wall or model.poses[k, other].removed == 1:
-                continue
-            nearest = nearest_on_primitive(model.common.space, model.poses, k, other, position, anchor)
-            overlap = split.taken_from(radius, nearest.distance)
-            if overlap > 0.0 and wp.dot(nearest.normal, contact.normal) > PARALLEL:
-                if not repeats_earlier_wall(model, k, other, nearest.point, radius):
-                    amplitude = amplitude_of(overlap, radius)
-                    others_squared += amplitude * amplitude
-                    others_sum += amplitude * nearest.normal
+            for facet in range(wp.where(wp.static(has_solids), facet_count(model.poses, other), 1)):
+                if (other == wall and facet == own_facet) or model.poses[k, other].removed == 1:
+                    continue
+                if wp.static(has_solids):
+                    if not has_facet(model.poses[k, other].facets, facet):
+                        continue
+                nearest = nearest_on_facet(model.common.space, model.poses, k, other, facet, position, anchor)
+                overlap = split.taken_from(radius, nearest.distance)
+                if overlap > 0.0 and wp.dot(nearest.normal, contact.normal) > PARALLEL:
+                    if wp.static(has_solids):
+                        if is_hidden(model, k, other, nearest, position, anchor, radius):
+                            continue
+                    if not repeats_earlier_wall(model, k, other, nearest.point, radius):
+                        amplitude = amplitude_of(overlap, radius)
+                        others_squared += amplitude * amplitude
+                        others_sum += amplitude * nearest.normal
         if others_squared == 0.0 or contact.overlap <= 0.0:
             return 1.0
         own = amplitude_of(contact.overlap, radius)

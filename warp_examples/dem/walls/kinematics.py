@@ -11,7 +11,7 @@ from warp_examples.core.reduce import lanes_on
 from warp_examples.core.scenery import frame_around
 from warp_examples.core.turns import using
 from warp_examples.dem.data.checkpoint import Checkpoint
-from warp_examples.dem.data.poses import MESH, SERVO_STEPS, Pose, Stage, WallState
+from warp_examples.dem.data.poses import ENDLESS, MESH, SERVO_STEPS, Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import Loads
 from warp_examples.dem.scene.mesh import middle_of
 from warp_examples.dem.scene.motion import STILL, Motion, step_at
@@ -19,7 +19,9 @@ from warp_examples.dem.scene.primitives import shape_number
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls import poses, servo
-from warp_examples.dem.walls.relations import tilts
+from warp_examples.dem.walls.areas import WallAreas
+from warp_examples.dem.walls.face_totals import FaceRows, face_rows
+from warp_examples.dem.walls.relations import has_solids, tilts
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
@@ -28,16 +30,24 @@ _SERVO_FIELDS = ("servo_step", "servo_travel", "servo_speed", "servo_trim", "ser
 _SAVED_FIELDS = ("is_steered", "since", "center", "turn", *_SERVO_FIELDS)
 
 
-def _start_of(scene: ResolvedScene, number: int) -> poses.WallStart:
+def _start_of(scene: ResolvedScene, number: int, rows: FaceRows) -> poses.WallStart:
     wall, start = scene.walls[number], poses.WallStart()
-    start.reach, start.wears, start.center = scene.wall_reaches[number], int(wall.wear > 0), wp.vec3d(*wall.pivot)
-    start.axes = wp.mat33d(np.eye(3))
+    start.reach, start.wears, start.center = scene.wall_reaches[number], int(wall.wear_scale > 0), wp.vec3d(*wall.pivot)
+    start.axes, start.role, start.facets = wp.mat33d(np.eye(3)), ENDLESS, 1
+    if wall.wear_scale:
+        start.sliding_weight = wall.wear / wall.wear_scale
+        start.impact_weight = wall.erosion / wall.wear_scale / scene.dt
+        start.first_eroded_face = rows.erosion.get(number, 0) - rows.first.get(number, 0)
     if primitive := scene.primitives.get(number):
         start.shape, start.point = shape_number(primitive.shape), wp.vec3d(*primitive.point)
         start.can_be_jumped = int(primitive.can_be_jumped)
-        start.direction, start.size = wp.vec3d(*primitive.direction), wp.vec3d(*primitive.size)
+        start.direction, start.size = wp.vec3d(*primitive.direction), wp.vec3d(*primitive.dimensions)
         if any(primitive.direction):
             start.axes = wp.mat33d(frame_around(np.array(primitive.direction)))
+        if solid := primitive.solid:
+            start.shape, start.point = shape_number(solid.shape), wp.vec3d(*solid.middle)
+            start.axes, start.slant = wp.mat33d(solid.axes), wp.vec3d(*solid.slant)
+            start.role, start.facets = solid.role, sum(1 << facet for facet in solid.facets)
     else:
         start.shape, start.point = MESH, wp.vec3d(*middle_of(scene.meshes[number]))
     return start
@@ -47,12 +57,14 @@ def _stage(wall: Wall, motion: Motion, dt: float) -> Stage:
     stage = Stage()
     stage.first_step, stage.removed = step_at(motion.start, dt), int(motion.removed)
     stage.velocity, stage.angular_velocity = wp.vec3d(*motion.velocity), wp.vec3d(*motion.angular_velocity)
+    stage.has_center, stage.center = int(motion.center is not None), wp.vec3d(*(motion.center or STILL))
     stage.belt = wp.vec3d(*(motion.surface_velocity or wall.surface_velocity))
     if swing := motion.oscillation:
         stage.frequency = 2 * math.pi * swing.frequency
         stage.amplitude, stage.angle = wp.vec3d(*swing.amplitude), wp.vec3d(*swing.angle)
     if motion.servo:
-        stage.servo_force, stage.servo_limit = motion.servo.force, motion.servo.max_speed
+        stage.servo_force = motion.servo.force or motion.servo.stress  # A stress's force is not known yet.
+        stage.servo_stress, stage.servo_limit = motion.servo.stress or 0.0, motion.servo.max_speed
         stage.servo_direction = wp.vec3d(*(motion.servo.direction or wall.flat_normal or STILL))
     return stage
 
@@ -60,7 +72,7 @@ def _stage(wall: Wall, motion: Motion, dt: float) -> Stage:
 class WallKinematics:
     """`poses[k, wall]` is where a wall is for step k of the batch."""
 
-    launch_forecast: Callable[[wp.array, wp.array], None]
+    launch_forecast: Callable[[wp.array, wp.array, bool], None]
     """The engine sets this to `ServoForecast.launch`."""
 
     def __init__(
@@ -73,17 +85,20 @@ class WallKinematics:
         """By wall, the last motion that a program gave it."""
         self.has_tilted = dict.fromkeys(self.steered, False)
         """By each of those walls, whether steering has tilted it, so that it may meet any other."""
-        self._primitives = scene.primitives
+        self._primitives, self._has_solids = scene.primitives, has_solids(scene)
+        self.holds_stress = False
         self.moving = bool(self.steered) or any(wall.moves for wall in self._walls)
         self.has_servos = self.may_be_put_back = False
         for motion in [*self.steered.values(), *(stage for wall in self._walls for stage in wall.motion)]:
             self._allow_for(motion)
 
-        starts = [_start_of(scene, number) for number in range(len(self._walls))]
+        rows = face_rows(scene)
+        starts = [_start_of(scene, number, rows) for number in range(len(self._walls))]
         self._starts, self._datum = wp.array(starts, dtype=poses.WallStart, device=self._device), datum
         self.poses = wp.empty((loop.schedule.max_batch_length, len(self._walls)), Pose, device=self._device)
         self._forecasts = wp.zeros((len(self._walls), servo.TRIAL_SPEEDS), wp.int64, device=self._device)
         self._make_states(checkpoint)
+        self._areas = WallAreas(scene, loop.schedule, self.poses, self._states)
         self._launch_pose_kernel()
 
     def _make_states(self, checkpoint: Checkpoint) -> None:
@@ -116,7 +131,7 @@ class WallKinematics:
     @property
     def have_extras(self) -> bool:
         """Whether any wall may have a belt, wear or a servo."""
-        return self._has_own_state or any(wall.wear or any(wall.surface_velocity) for wall in self._walls)
+        return self._has_own_state or any(wall.wear_scale or any(wall.surface_velocity) for wall in self._walls)
 
     @property
     def _has_own_state(self) -> bool:
@@ -129,13 +144,16 @@ class WallKinematics:
 
     def _allow_for(self, motion: Motion) -> None:
         self.may_be_put_back |= motion.removed
+        self.holds_stress |= bool(motion.servo and motion.servo.stress)
         if motion.servo and not self.has_servos:
             self.has_servos = True
             self._loop.end_batches_every(SERVO_STEPS)
 
     def _launch_forecasts(self) -> None:
         self._launch_pose_kernel()
-        self.launch_forecast(self._states, self._forecasts)
+        if self.holds_stress:
+            self._areas.launch_servo_forces()
+        self.launch_forecast(self._states, self._forecasts, self._has_solids)
 
     def pool_forecasts(self) -> None:
         """Give each rank the sum of all ranks' forecasts. Call this once, just before a choice of speed."""
@@ -181,6 +199,12 @@ class WallKinematics:
         with using(self._device):
             self.launch_poses()
         return np.array(self.poses.numpy()[0])
+
+    def area_of(self, wall: int) -> float | None:
+        """The area that the other walls now leave a plane [m²], or None if there is no such area."""
+        with using(self._device):
+            self.launch_poses()
+            return self._areas.area_of(wall) if self._walls[wall].flat_normal else None
 
     def saved(self) -> dict[str, np.ndarray]:
         if not self._has_own_state:

@@ -11,8 +11,8 @@ from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.accumulators import Total, power_of_two, take_total, units_in
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
-from warp_examples.dem.scene.mesh import within_one_period
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.walls.face_totals import FaceTotals
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -89,12 +89,6 @@ def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp
         summary[first + PRESENT_FORCE + load] = present / scale
 
 
-def first_faces(scene: ResolvedScene) -> list[int]:
-    """Where each wall's rows of `Loads.faces` start, and where the last one's end."""
-    counts = {number: len(mesh.faces) for number, mesh in scene.meshes.items() if mesh.wear}
-    return [0, *np.cumsum([counts.get(number, 0) for number in range(len(scene.walls))], dtype=int).tolist()]
-
-
 @dataclass(frozen=True)
 class WallTotals:
     """A wall's totals since the start of the run."""
@@ -118,7 +112,6 @@ class WallLoadTotals:
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
         loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32, threads=threads)
-        loads.faces = accumulators.make_accumulator(first_faces(scene)[-1], 2**16, device)
         loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
         weakest_force, smallest_radius = float(scene.full_forces().min()), scene.smallest_radius
         usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
@@ -131,7 +124,7 @@ class WallLoadTotals:
 
         totals = own_part("wall_totals", rows, is_optional=True)  # States of format 1 have none.
         accumulators.upload_totals(loads.walls, totals)
-        accumulators.upload_totals(loads.faces, own_part("wall_wear", len(loads.faces), not len(loads.faces)))
+        self.faces = FaceTotals(scene, checkpoint, loads, ranks)
         marks: np.ndarray = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
         into_frame = checkpoint.steps % scene.steps_per_frame
         marks["step"] = checkpoint.steps - into_frame
@@ -144,12 +137,12 @@ class WallLoadTotals:
         """The struct for kernels. `small` assumes a merge at each sort, and that few particles touch one wall twice."""
         loads = self.on_device
         loads.small = accumulators.small_enough(loads.walls, 2 * capacity * max_list_age)
-        loads.walls_have_extras = int(walls_have_extras)
+        loads.walls_have_extras = int(walls_have_extras or self.faces.measures_forces)
         return loads
 
     def launch_frame_start(self) -> None:
         wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._windows.frame])
-        accumulators.launch_merge(self.on_device.faces)
+        self.faces.launch_merge()
 
     def launch_window_start(self, end: int) -> None:
         """Start a window now. A summary at step `end` then has the means over this window, and not over its frame."""
@@ -199,7 +192,7 @@ class WallLoadTotals:
             "wall_power": {name: row[POWER] for name, row in rows.items()},
         }
         walls = zip(scene.wall_names, scene.walls, strict=True)
-        if worn := {name: wall.wear * rows[name][RUBBING] * scene.dt for name, wall in walls if wall.wear}:
+        if worn := {name: wall.wear_scale * rows[name][RUBBING] * scene.dt for name, wall in walls if wall.wear_scale}:
             values["wall_wear"] = worn
         return values
 
@@ -211,27 +204,12 @@ class WallLoadTotals:
             impulse=sums[FORCE:TORQUE] / loads.per_newton,
             angular_impulse=sums[TORQUE:POWER] / loads.per_newton_metre,
             work=float(sums[POWER]) / loads.per_watt,
-            worn_volume=self._scene.walls[wall].wear * float(sums[RUBBING]) / loads.per_watt,
+            worn_volume=self._scene.walls[wall].wear_scale * float(sums[RUBBING]) / loads.per_watt,
         )
-
-    def wear_depths(self, wall: int) -> np.ndarray | None:
-        """The worn depth of each face of a mesh [m], or None. Of a face that a period cuts, the kept part counts."""
-        first, end = first_faces(self._scene)[wall : wall + 2]
-        if first == end:
-            return None
-        mesh = self._scene.meshes[wall]
-        totals = accumulators.download_totals(self.on_device.faces[first:end], self._ranks)
-        rubbing = accumulators.as_units(totals) / self.on_device.per_watt
-        corners, faces = within_one_period(mesh.corners, self._scene.periodic)
-        a, b, c = corners.transpose(1, 0, 2)
-        areas = np.bincount(faces, np.linalg.norm(np.cross(b - a, c - a), axis=1) / 2, len(mesh.faces))
-        return np.asarray(mesh.wear * rubbing * self._scene.dt / np.where(areas > 0, areas, np.inf))
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
         totals = accumulators.download_totals(self.on_device.walls, self._ranks)
         arrays = {"wall_totals": totals[: len(self._windows.frame)]}
         if is_inside_frame:
             arrays["wall_marks"] = self._pooled_marks(self._windows.frame)["total"].copy()
-        if len(self.on_device.faces):
-            arrays["wall_wear"] = accumulators.download_totals(self.on_device.faces, self._ranks)
-        return arrays
+        return arrays | self.faces.saved()

@@ -30,13 +30,20 @@ class WallStart:
     direction: wp.vec3d
     size: wp.vec3d
     center: wp.vec3d
+    role: int
+    facets: int
+    slant: wp.vec3d
+    sliding_weight: float
+    impact_weight: float
+    first_eroded_face: int
 
 
 @wp.struct
 class RigidMotion:
-    center: wp.vec3d  # [m]
+    center: wp.vec3d  # the wall's own [m]
+    turning_center: wp.vec3d  # [m]
     turn: wp.quatd
-    velocity: wp.vec3d  # [m/s]
+    velocity: wp.vec3d  # of `turning_center` [m/s]
     angular_velocity: wp.vec3d  # [rad/s]
 
 
@@ -50,7 +57,7 @@ def _motion_at(state: WallState, step: wp.int64, dt: wp.float64) -> RigidMotion:
     stage = state.stage
     time = wp.float64(step - state.since) * dt
     placed = RigidMotion()
-    placed.center = state.center + stage.velocity * time
+    placed.center = wp.where(stage.has_center == 1, stage.center, state.center) + stage.velocity * time
     placed.turn = _turn_by(stage.angular_velocity, time) * state.turn
     placed.velocity = stage.velocity
     placed.angular_velocity = stage.angular_velocity
@@ -68,6 +75,9 @@ def _motion_at(state: WallState, step: wp.int64, dt: wp.float64) -> RigidMotion:
         travel = state.servo_travel + state.servo_speed * wp.float64(step - state.servo_step) * dt
         placed.center += direction * travel
         placed.velocity += direction * state.servo_speed
+    placed.turning_center = placed.center
+    if stage.has_center == 1:
+        placed.center += wp.quat_rotate(placed.turn, wp.quat_rotate_inv(state.turn, state.center - stage.center))
     return placed
 
 
@@ -84,14 +94,20 @@ def _placed_pose(start: WallStart, placed: RigidMotion, datum: wp.vec3d) -> Pose
     pose.reach = start.reach
     pose.wears = start.wears
     pose.can_be_jumped = start.can_be_jumped
+    pose.role = start.role
+    pose.facets = start.facets
+    pose.slant = split.vector_from(start.slant)
+    pose.sliding_weight = start.sliding_weight
+    pose.impact_weight = start.impact_weight
+    pose.first_eroded_face = start.first_eroded_face
     pose.point = split.vector_from(point)
     pose.axes = split.matrix_from(start.axes * wp.transpose(rotation))
     pose.direction = wp.vec3(direction)
     pose.size = split.vector_from(start.size)
-    pose.center = split.vector_from(center)
+    pose.center = split.vector_from(placed.turning_center - datum)
     pose.velocity = wp.vec3(placed.velocity)
     pose.angular_velocity = wp.vec3(placed.angular_velocity)
-    pose.exact = ExactPose(placed.center, rotation, placed.velocity, placed.angular_velocity)
+    pose.exact = ExactPose(placed.center, placed.turning_center, rotation, placed.velocity, placed.angular_velocity)
     return pose
 
 
@@ -112,6 +128,7 @@ def pose_walls(
     pose = _placed_pose(starts[wall], _motion_at(state, step, dt), datum)
     pose.belt = wp.vec3(pose.exact.rotation * stage.belt)
     pose.removed = stage.removed
+    pose.has_stage_center = stage.has_center
     pose.was_put_back = wp.where(state.was_removed == 1 and stage.removed == 0 and step == state.since, 1, 0)
     if stage.servo_force > wp.float64(0.0):
         pose.servo_direction = wp.vec3(wp.quat_rotate(state.turn, stage.servo_direction))
@@ -129,6 +146,9 @@ def pose_walls(
 @wp.func
 def _servo_goes_on(old: Stage, new: Stage) -> bool:
     greater, lesser = wp.max(old.servo_force, new.servo_force), wp.min(old.servo_force, new.servo_force)
+    if wp.max(old.servo_stress, new.servo_stress) > wp.float64(0.0):
+        greater = wp.max(old.servo_stress, new.servo_stress)
+        lesser = wp.min(old.servo_stress, new.servo_stress)
     is_same_way = wp.dot(old.servo_direction, new.servo_direction) > wp.float64(_SAME_WAY)
     return is_same_way and greater <= wp.float64(_NEARBY) * lesser and old.removed == new.removed
 

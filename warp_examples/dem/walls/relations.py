@@ -31,6 +31,16 @@ def _shifts(wall: Wall) -> bool:
     return any(any(stage.velocity) or stage.servo or stage.oscillation for stage in wall.stages)
 
 
+def _swings(wall: Primitive) -> bool:
+    """Whether the wall may turn about another point than its own `point`."""
+    return bool(wall.spins) and (wall.pivot != wall.point or any(stage.center for stage in wall.motion))
+
+
+def has_solids(scene: ResolvedScene) -> bool:
+    """Whether any primitive wall has ends."""
+    return any(wall.solid for wall in scene.primitives.values())
+
+
 def tilts(wall: Primitive, spins: Iterable[Vector]) -> bool:
     """Whether turning about any of these axes changes the wall's `direction`."""
     return not all(are_parallel(spin, wall.direction, SURELY_PARALLEL) for spin in spins)
@@ -44,7 +54,7 @@ def _in_any_pair(scene: ResolvedScene, are_related: Callable[[int, int], bool]) 
 def _coinciding(scene: ResolvedScene, steered: Steered) -> list[int]:
     def may_coincide(first: int, second: int) -> bool:
         walls = wall, other = scene.primitives[first], scene.primitives[second]
-        if wall.shape != other.shape:
+        if wall.shape != other.shape or wall.solid or other.solid:  # `joints.py` sees to walls with ends.
             return False
         turn_as_one = (wall.stages, wall.pivot) == (other.stages, other.pivot) and not {first, second} & steered.keys()
         if (
@@ -53,7 +63,7 @@ def _coinciding(scene: ResolvedScene, steered: Steered) -> list[int]:
             or (any(tilts(one, one.spins) for one in walls) and not turn_as_one)
         ):
             return True
-        may_shift = steered or any(_shifts(one) or (one.spins and one.pivot != one.point) for one in walls)
+        may_shift = steered or any(_shifts(one) or _swings(one) for one in walls)
         return wall.coincides_with(other, math.inf if may_shift else COINCIDENT * scene.largest_radius)
 
     return _in_any_pair(scene, may_coincide)
@@ -68,7 +78,8 @@ def folding(scene: ResolvedScene, steered: Steered) -> list[int]:
             return True
         return all(other.may_face(wall.flat_normal) for wall, other in (walls, walls[::-1]) if wall.flat_normal)
 
-    return _in_any_pair(scene, may_fold)
+    with_own_folds = [number for number, wall in scene.primitives.items() if wall.solid and wall.solid.has_folds]
+    return sorted({*_in_any_pair(scene, may_fold), *with_own_folds})
 
 
 def _likeness(scene: ResolvedScene) -> list[int]:
@@ -79,7 +90,7 @@ def _likeness(scene: ResolvedScene) -> list[int]:
 
 def _can_differ(scene: ResolvedScene, walls: Mapping[int, Wall], steered: Steered) -> bool:
     """Whether these walls are several, and may differ in their contact parameters or their motion."""
-    likeness, any_does_more = _likeness(scene), any(_is_driven(wall) or wall.wear for wall in walls.values())
+    likeness, any_does_more = _likeness(scene), any(_is_driven(wall) or wall.wear_scale for wall in walls.values())
     return len(walls) > 1 and (bool(steered) or any_does_more or len({likeness[number] for number in walls}) > 1)
 
 
@@ -96,6 +107,7 @@ def make_relations(scene: ResolvedScene, steered: Steered, device: wp.Device) ->
     relations.planes = on_device(list(scene.planes))
     relations.coinciding, relations.likeness = on_device(_coinciding(scene, steered)), on_device(_likeness(scene))
     relations.folding = on_device(folding(scene, steered))
+    relations.joining = on_device(list(scene.primitives) if has_solids(scene) else [])
     relations.first_mesh = min(scene.meshes, default=0)
     relations.is_driven = on_device([int(_is_driven(wall)) for wall in scene.walls])
     relations.widest_gap = scene.widest_wall_gap
