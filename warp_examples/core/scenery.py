@@ -89,8 +89,10 @@ class Scenery:
     """The low and the high corner of the region where particles enter [m]. It stays in view even while empty."""
     floor_wall: int | None = None
     """The index by which the solver's contacts name the floor. By default, the one after the surfaces."""
+    measure_stresses: Callable[[], None] | None = None
+    """Has the solver measure the stresses on faces from now on, which costs it time."""
     read_stresses: Callable[[], list[SurfaceStress | None]] | None = None
-    """Gives each surface's mean stress since the last call, or None. The solver measures it from the first call on."""
+    """Gives each surface's mean stress since the last call, or None for a surface that has none measured."""
 
     def states(self, time: float) -> list[SurfaceState]:
         """The state of each surface, for a solver that is at `time` [s]."""

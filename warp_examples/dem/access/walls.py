@@ -190,15 +190,20 @@ class LiveWalls(Mapping[str, LiveWall]):
             "or change the scene, and make a new solver from that."
         )
 
-    def face_stresses(self) -> dict[int, FaceStresses]:
-        """Return each mesh's mean stresses since the last call, by its number. The first call starts to measure them."""
+    def measure_face_stresses(self) -> None:
+        """Add up the forces on each face of the meshes from now on."""
         engine, faces = self._engine, self._engine.wall_loads.faces
         engine.finish()
-        with engine.ranks.together(), using(engine.device):
-            if not faces.measures_forces:
+        if not faces.measures_forces:
+            with engine.ranks.together(), using(engine.device):
                 faces.measure_forces(engine.steps)
                 engine.allow_for_changes()
-            return faces.mean_stresses(engine.steps)
+
+    def face_stresses(self) -> dict[int, FaceStresses]:
+        """Return each mesh's mean stresses since the last call, or since they were first measured, by its number."""
+        self.measure_face_stresses()
+        with self._engine.ranks.together(), using(self._engine.device):
+            return self._engine.wall_loads.faces.mean_stresses(self._engine.steps)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)

@@ -73,12 +73,16 @@ def _cutting(contact: Contact, sliding_speed: float, dt: float) -> float:
 
 
 @wp.func
-def _add_face_force(loads: Loads, poses: wp.array2d[Pose], k: int, on_wall: WallForce, normal: wp.vec3, copy: int) -> None:
+def _add_face_force(
+    loads: Loads, poses: wp.array2d[Pose], k: int, on_wall: WallForce, normal: wp.vec3, copy: int
+) -> None:
     pressing = wp.dot(on_wall.force, normal)
     shear = to_own_axes(poses, k, on_wall.wall, pressing * normal - on_wall.force)
     add_term(loads.face_forces, FACE_FORCES * on_wall.face + NORMAL_FORCE, copy, pressing * loads.per_newton)
     for axis in range(3):
-        add_term(loads.face_forces, FACE_FORCES * on_wall.face + SHEAR_FORCE + axis, copy, shear[axis] * loads.per_newton)
+        add_term(
+            loads.face_forces, FACE_FORCES * on_wall.face + SHEAR_FORCE + axis, copy, shear[axis] * loads.per_newton
+        )
 
 
 @wp.func

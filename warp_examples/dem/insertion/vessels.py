@@ -58,7 +58,10 @@ def _carried_back(points: np.ndarray, wall: Wall, time: float) -> np.ndarray:
     centre, turn, stages = np.array(wall.pivot), Rotation.identity(), wall.stages
     for stage, end in zip(stages, [*(later.start for later in stages[1:]), time], strict=True):
         seconds = max(0.0, min(end, time) - stage.start)
-        shift, turning = seconds * np.array(stage.velocity), Rotation.from_rotvec(seconds * np.array(stage.angular_velocity))
+        shift, turning = (
+            seconds * np.array(stage.velocity),
+            Rotation.from_rotvec(seconds * np.array(stage.angular_velocity)),
+        )
         if swing := stage.oscillation:
             sine = np.sin(2 * np.pi * swing.frequency * seconds)
             shift += sine * np.array(swing.amplitude)

@@ -82,11 +82,13 @@ def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Sce
             motion = wall.velocity, wall.angular_velocity, wall.pivot
             presses = any(stage.servo for stage in wall.motion)
             scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
-    if is_steered or any(wall.motion or wall.wear_scale or (wall.moves and any(scene.periodic)) for wall in scene.walls):
+    if is_steered or any(
+        wall.motion or wall.wear_scale or (wall.moves and any(scene.periodic)) for wall in scene.walls
+    ):
         scenery.read_states = lambda: [
             _state_of(live[surface.name], surface, origins, scene)
             for origins, surface in zip(drawn.values(), scenery.surfaces, strict=True)
         ]
     if scene.meshes:
-        scenery.read_stresses = lambda: _stresses_of(live, drawn)
+        scenery.measure_stresses, scenery.read_stresses = live.measure_face_stresses, lambda: _stresses_of(live, drawn)
     return scenery

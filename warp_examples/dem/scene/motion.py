@@ -30,7 +30,7 @@ class Oscillation(Value):
 
 @dataclass(unsafe_hash=True)
 class Servo(Value):
-    """Moves the wall back and forth along a direction, so that it presses on the particles with a set force or stress."""
+    """Moves the wall back and forth along a direction, so that it presses with a set force or stress."""
 
     is_inner_table: ClassVar[bool] = True
     force: PositiveAmount | None = None

@@ -80,7 +80,9 @@ class Primitive(Wall):
         return self.solid.triangles()
 
     def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
-        return (self.solid or super()).why_not_periodic(spin, axis, length, largest_radius)
+        if solid := self.solid:
+            return solid.why_not_periodic(spin, axis, length, largest_radius)
+        return super().why_not_periodic(spin, axis, length, largest_radius)
 
     def coincides_with(self, other: Self, tolerance: float) -> bool:
         """Whether another wall of this shape is the same surface, to within `tolerance` [m]."""

@@ -251,12 +251,16 @@ class Frustum(Solid):
 
     def _face_distances(self, own: np.ndarray) -> np.ndarray:
         flat, (base, top) = np.column_stack([np.hypot(own[:, 0], own[:, 1]), own[:, 2]]), self._rims
-        from_ends = [np.hypot(np.maximum(flat[:, 0] - radius, 0), flat[:, 1] - height) for radius, height in (base, top)]
+        from_ends = [
+            np.hypot(np.maximum(flat[:, 0] - radius, 0), flat[:, 1] - height) for radius, height in (base, top)
+        ]
         along = np.clip((flat - base) @ self.slant[:2], 0, math.dist(base, top))
         return np.column_stack([*from_ends, np.linalg.norm(flat - base - np.outer(along, self.slant[:2]), axis=1)])
 
     def _own_triangles(self) -> Triangles:
-        caps = [[(0.0, rim[1])] * (rim[0] > 0 and end not in self.open_faces) for end, rim in enumerate(self._rims.tolist())]
+        caps = [
+            [(0.0, rim[1])] * (rim[0] > 0 and end not in self.open_faces) for end, rim in enumerate(self._rims.tolist())
+        ]
         vertices, faces = _revolved(np.array([*caps[BASE], *self._rims, *caps[TOP]]))
         on_base = len(caps[BASE]) * SEGMENTS + np.arange(0, SEGMENTS, 9)
         return Triangles(vertices, faces, np.column_stack([on_base, on_base + SEGMENTS]))

@@ -40,12 +40,18 @@ def _check_areas(scene: ResolvedScene, plane: Plane) -> None:
     for time in sorted({stage.start for wall in scene.walls for stage in wall.motion}):
         stage = plane.stage_at(time)
         if stage.servo and stage.servo.stress and not stage.removed:
-            present = {name: wall for name, wall in zip(scene.wall_names, scene.walls, strict=True) if isinstance(wall, Primitive) and not wall.stage_at(time).removed}
+            present = {
+                name: wall
+                for name, wall in zip(scene.wall_names, scene.walls, strict=True)
+                if isinstance(wall, Primitive) and not wall.stage_at(time).removed
+            }
             _check_bounded(scene, plane, present, time)
 
 
 def _check_bounded(scene: ResolvedScene, plane: Plane, walls: dict[str, Primitive], time: float) -> None:
-    inwards = [side * axis for axis, period in zip(np.eye(3), scene.periodic, strict=True) if period for side in (1, -1)]
+    inwards = [
+        side * axis for axis, period in zip(np.eye(3), scene.periodic, strict=True) if period for side in (1, -1)
+    ]
     for name, wall in walls.items():
         if isinstance(wall, Plane):
             inwards.append(np.array(wall.normal))

@@ -144,7 +144,9 @@ def _area_about(
             continue
         middle = _middle_of(poses, plane, wall) - origin
         if poses[0, wall].shape == PLANE:
-            count = _add_border(borders, count, axes, poses[0, wall].direction, wp.dot(poses[0, wall].direction, middle))
+            count = _add_border(
+                borders, count, axes, poses[0, wall].direction, wp.dot(poses[0, wall].direction, middle)
+            )
         elif poses[0, wall].shape == BOX:
             bounds = sections.is_vessel[wall] == 1 and (with_uncrossed or _is_crossed(poses, plane, wall))
             if bounds and inner == plane:
@@ -171,9 +173,9 @@ def _area_left(sections: Sections, poses: wp.array2d[Pose], plane: int, with_unc
     taken = float(0.0)
     for wall in range(poses.shape[1]):
         shape, is_vessel = poses[0, wall].shape, sections.is_vessel[wall] == 1
-        if shape == PLANE or shape == MESH or poses[0, wall].removed == 1 or (shape == BOX and is_vessel):
+        if shape == PLANE or (shape == BOX and is_vessel) or poses[0, wall].removed == 1:
             continue
-        if not (_is_crossed(poses, plane, wall) or (with_uncrossed and is_vessel)):
+        if shape == MESH or not (_is_crossed(poses, plane, wall) or (with_uncrossed and is_vessel)):
             continue
         radius = wp.where(shape == BOX, _FAR, _radius_at(poses, plane, wall))
         if radius == UNDEFINED:
@@ -215,7 +217,8 @@ def measure_areas(
     if wall == asked:
         answer[0] = area
     elif area > 0.0:
-        states[wall].stage.servo_force = stress * wp.float64(area)
+        facing = wp.dot(poses[0, wall].servo_direction, poses[0, wall].direction)
+        states[wall].stage.servo_force = stress * wp.float64(area * facing)
     else:
         report_fault(schedule, NO_AREA, wp.uint32(0), wall)
 

@@ -32,7 +32,9 @@ def make_share_in_fold(is_hertzian: bool, has_solids: bool) -> wp.Function:
             return depth
 
     @wp.func
-    def share_in_fold(model: Model, k: int, wall: int, own_facet: int, position: Record, anchor: Record, contact: Contact) -> float:
+    def share_in_fold(
+        model: Model, k: int, wall: int, own_facet: int, position: Record, anchor: Record, contact: Contact
+    ) -> float:
         radius = contact.first_radius
         others_squared = float(0.0)
         others_sum = wp.vec3()

@@ -55,7 +55,10 @@ def is_hidden(model: Model, k: int, wall: int, own: Nearest, position: Record, a
         if model.poses[k, other].role != ENDLESS:
             middle = model.poses[k, other].point
             centre = image_near(model.common.space, boxed_position(model.common.space, position, anchor), middle)
-            if wp.length(split.rounded_difference(centre, middle)) > 1.01 * bounding_radius(model.poses, other) + wp.abs(own.distance.high) + radius:
+            if (
+                wp.length(split.rounded_difference(centre, middle))
+                > 1.01 * bounding_radius(model.poses, other) + wp.abs(own.distance.high) + radius
+            ):
                 continue
         for facet in range(facet_count(model.poses, other)):
             if has_facet(model.poses[k, other].facets, facet):

@@ -27,10 +27,8 @@ def _may_change_image(space: Space, poses: wp.array2d[Pose], wall: int, nearest:
     offset = wp.abs(split.rounded(nearest.offset))
     if poses[0, wall].role == ENDLESS or wp.length(offset) > bounding_radius(poses, wall) + reach:
         return False
-    for axis in range(3):
-        if space.periodic[axis] == 1 and offset[axis] + reach > 0.5 * periods_of(space)[axis]:
-            return True
-    return False
+    past_midway = offset + wp.vec3(reach) - 0.5 * periods_of(space)
+    return wp.max(wp.cw_mul(past_midway, wp.vec3(space.periodic))) > 0.0
 
 
 @wp.func
@@ -77,8 +75,8 @@ def make_search_kernel(has_solids: bool) -> wp.Kernel:
         """Count a particle's wall entries, or with `placing` write them.
 
         The search also covers the last step's move, so that those contacts keep their history. `at_surfaces` is whether
-        walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the longest reach of any wall, since
-        another wall may act in a primitive's place.
+        walls meet the particles' surfaces, and not their centres. `widest_gap` [m] is the longest reach of any wall,
+        since another wall may act in a primitive's place.
         """
         row = task_of(share, wp.tid())
         if row >= common.live[0] or halted(schedule) or is_ghost(common, row):
@@ -107,6 +105,8 @@ def make_search_kernel(has_solids: bool) -> wp.Kernel:
                     place = atomics.add_in_table(contact_list.sections, block, WALL, 1)
                     if placing:
                         entry = contact_list.segments[block].start + wp.int64(place)
-                        store_word(contact_list.words, entry, make_word(contact_list, row, wall | facet << WALL_BITS, 0))
+                        store_word(
+                            contact_list.words, entry, make_word(contact_list, row, wall | facet << WALL_BITS, 0)
+                        )
 
     return find_primitives

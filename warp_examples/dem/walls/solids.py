@@ -83,10 +83,14 @@ def _gap_to_box(own: SplitVector, half: SplitVector, role: int, facets: int, fac
 
 
 @wp.func
-def _gap_to_profile(radius: Split, height: Split, size: SplitVector, slant: SplitVector, role: int, facets: int, facet: int) -> Gap:
+def _gap_to_profile(
+    radius: Split, height: Split, size: SplitVector, slant: SplitVector, role: int, facets: int, facet: int
+) -> Gap:
     """A cone's gap in a plane through its axis. The normal's first two parts are along `radius` and `height` [m]."""
     half_length = split.component(size, 2)
-    from_base = split.vector(_minus(radius, split.component(size, BASE)), split.tidied(split.plus(height, half_length)), Split())
+    from_base = split.vector(
+        _minus(radius, split.component(size, BASE)), split.tidied(split.plus(height, half_length)), Split()
+    )
     from_top = split.vector(_minus(radius, split.component(size, TOP)), _minus(height, half_length), Split())
     outward = split.vector(split.component(slant, 1), split.with_sign(split.component(slant, 0), -1.0), Split())
     past_side = split.dot(from_base, outward)
@@ -101,7 +105,7 @@ def _gap_to_profile(radius: Split, height: Split, size: SplitVector, slant: Spli
         elif is_over_top and past_top > wp.min(past_side.high, 0.0):
             face = TOP
 
-    if face == BASE or face == TOP:
+    if face < SIDE:
         from_rim = wp.where(face == BASE, from_base, from_top)
         side = wp.where(face == BASE, -1.0, 1.0)
         past_end = split.with_sign(split.component(from_rim, 1), side)
@@ -130,7 +134,9 @@ def _gap_to_cone(own: SplitVector, size: SplitVector, slant: SplitVector, role: 
     One contact alone would change sides whenever the centre crossed the axis, and the sphere would never come to rest.
     """
     radius = split.length(split.vector(split.component(own, 0), split.component(own, 1), Split()))
-    radial = wp.where(radius.high > 1.0e-15, wp.vec2(own.high.x, own.high.y) / wp.max(radius.high, 1.0e-15), wp.vec2(1.0, 0.0))
+    radial = wp.where(
+        radius.high > 1.0e-15, wp.vec2(own.high.x, own.high.y) / wp.max(radius.high, 1.0e-15), wp.vec2(1.0, 0.0)
+    )
     side = wp.where(facet == FAR_SIDE, -1.0, 1.0)
     gap = _gap_to_profile(split.with_sign(radius, side), split.component(own, 2), size, slant, role, facets, facet)
     if facet == FAR_SIDE and role == SHELL:
