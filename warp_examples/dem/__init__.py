@@ -19,18 +19,21 @@ from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.placed_clumps import Clumps
-from warp_examples.dem.scene.primitives import Cylinder, Plane
+from warp_examples.dem.scene.primitives import BoxWall, Cone, Cylinder, Plane, SphereWall
 from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
+from warp_examples.files.meshes import read_mesh
 
 __all__ = [
     "Bonds",
+    "BoxWall",
     "Clump",
     "Clumps",
     "Cohesive",
+    "Cone",
     "Contact",
     "Cylinder",
     "Hertz",
@@ -48,6 +51,7 @@ __all__ = [
     "Sink",
     "Solver",
     "Source",
+    "SphereWall",
     "Spheres",
     "bed",
     "block",
@@ -55,6 +59,7 @@ __all__ = [
     "contact_law",
     "drum",
     "hopper",
+    "read_mesh",
     "read_scene",
     "read_state",
 ]

@@ -90,6 +90,8 @@ class TimeSeries(Output):
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
+        if self._scenery.measure_stresses:
+            self._scenery.measure_stresses()
         self._read = partial(recorder.readback, name="paraview")
         periods = {
             axis: list(map(repr, map(float, ends))) for axis, ends in zip("xyz", solver.periodic, strict=True) if ends

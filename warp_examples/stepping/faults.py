@@ -16,6 +16,12 @@ OVERLAP_WITH_PARTICLE = 12
 OVERLAP_WITH_WALL = 13
 FORCE_STIFF_IN_POSITION = 14
 FORCE_STIFF_IN_MOTION = 15
+NO_AREA = 24
+
+NO_AREA_ADVICE = (
+    "the area that the other walls leave it is unbounded, undefined or empty. Close it in on every side with planes, "
+    "a box, periodic axes or a round wall whose axis is square to it, or give the servo a force"
+)
 
 MESSAGES = {
     UNSTABLE: "has a NaN velocity, or crossed many radii in one step. The time step is too long "

@@ -27,6 +27,7 @@ OWNER = MOST_BLOCK_ROWS - 1  # the owner's row within the block
 HAS_HISTORY = 1 << 8  # The contact touched in the last step, so the entry's springs are valid.
 FAR = 1 << 9  # The partner's offset did not fit, so the high bits index the section of far partners.
 PARTNER_SHIFT = 10
+WALL_BITS = 10  # A wall's number takes this many bits of the partner, and its facet the rest. See `walls/solids.py`.
 
 # The sections of a segment.
 CLOSE, LOOSE, WALL, FAR_ROW, SECTIONS = range(5)
@@ -102,7 +103,12 @@ def owner_of(word: int, first_row: int) -> int:
 
 @wp.func
 def wall_of(word: int) -> int:
-    return word >> PARTNER_SHIFT
+    return (word >> PARTNER_SHIFT) & ((1 << WALL_BITS) - 1)
+
+
+@wp.func
+def facet_of(word: int) -> int:
+    return word >> (PARTNER_SHIFT + WALL_BITS)
 
 
 @wp.func_native("""

@@ -35,6 +35,7 @@ class WallRelations:
     planes: wp.array[wp.int32]  # the wall numbers of all planes
     coinciding: wp.array[wp.int32]  # the primitive walls that are, or may become, the same surface as another
     folding: wp.array[wp.int32]  # the primitive walls that may push a particle the same way as another does
+    joining: wp.array[wp.int32]  # all primitive walls, if any has ends; see `walls/joints.py`
     likeness: wp.array[wp.int32]  # by wall: a number that is equal for walls with equal contact parameters
     is_driven: wp.array[wp.int32]  # by wall: whether the scene ever moves it or its surface
     widest_gap: float  # the widest gap that counts as a contact with any wall [m]
@@ -110,6 +111,8 @@ class Variant:
     """Whether a primitive wall may lie in one surface with another wall. See `meshes/coincident_walls.py`."""
     has_folds: bool = False
     """Whether two primitive walls may meet in a fold, pushing a particle the same way. See `walls/folds.py`."""
+    has_solids: bool = False
+    """Whether a primitive wall has ends, as a box has. See `walls/solids.py`."""
     has_one_mesh: bool = False
     """Whether there is one mesh, and no periodic axis to show a particle several images of it."""
     culls_pairs: bool = False

@@ -41,6 +41,8 @@ def _stiff_force(scene: ResolvedScene, fault: np.void) -> str:
 def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: np.void) -> str:
     """Describe a fault in a sentence that begins with the particle. `name_of` turns an id into a name."""
     kind, names = int(fault["kind"]), scene.wall_names
+    if kind == faults.NO_AREA:
+        return f"the wall {names[fault['wall']]!r} cannot hold a stress: {faults.NO_AREA_ADVICE}"
     if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
         is_pair = kind == faults.OVERLAP_WITH_PARTICLE
         other = name_of(int(fault["other"])) if is_pair else f"the wall {names[fault['wall']]!r}"

@@ -26,8 +26,9 @@ from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_ke
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
-from warp_examples.dem.walls import load_totals, poses, primitives, servo
-from warp_examples.dem.walls.relations import Steered, folding, primitives_may_coincide
+from warp_examples.dem.walls import areas, load_totals, poses, servo
+from warp_examples.dem.walls.relations import Steered, folding, has_solids, primitives_may_coincide
+from warp_examples.dem.walls.search import make_search_kernel
 from warp_examples.neighbors.sort import compile_sorting
 from warp_examples.particles.space import Space, aligned_origin, make_space
 
@@ -70,7 +71,7 @@ def variant(
     is_simple_scene = device.is_cuda and not (steered or has_new_gravity or has_coincident_walls or has_folds)
     has_obstacles = any(wall.can_be_jumped for wall in scene.primitives.values())
     for wall in scene.walls:
-        does_more = wall.moves or wall.wear or any(wall.surface_velocity)
+        does_more = wall.moves or wall.wear_scale or any(wall.surface_velocity)
         is_simple_scene = is_simple_scene and wall.flat_normal is not None and not does_more and not any(scene.periodic)
     return Variant(
         scene.device_law,
@@ -83,6 +84,7 @@ def variant(
         has_damping_groups=spins and (scene.has_damping_groups or device.is_cpu),
         has_coincident_walls=has_coincident_walls,
         has_folds=has_folds,
+        has_solids=has_solids(scene),
         has_one_mesh=device.is_cuda and len(scene.meshes) == 1 and not any(scene.periodic),
         culls_pairs=device.is_cpu,
         forces=NO_FORCES if scene.has_clumps else scene.device_forces,
@@ -133,7 +135,8 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
     optional = (
         (chosen.law.springs, history_kernels),
         (device.is_cpu, parts),
-        (scene.primitives, primitives),
+        (scene.primitives, make_search_kernel(chosen.has_solids).module),
+        (any(stage.servo and stage.servo.stress for stage in stages), areas),
         (scene.meshes, mesh_bodies),
         (scene.meshes, work_assignment),
         (any(stage.removed for stage in stages), proximity),
@@ -149,11 +152,11 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         modules += [body_store, make_body_kernel(scene.device_forces).module]
         modules += [make_sphere_kernel(chosen.has_sinks).module]
     if scene.has_damping_groups:
-        modules += [group_sums, group_sums.make_summing_kernel(chosen.law.is_hertzian).module]
+        modules += [group_sums, group_sums.make_summing_kernel(chosen.law.is_hertzian, chosen.has_solids).module]
     if scene.walls or scene.count_changes or scene.bonds:
         modules += [poses, load_totals, accumulators]
     if any(stage.servo for stage in stages):
-        modules += [servo, make_forecast_kernel(chosen.law).module]
+        modules += [servo, make_forecast_kernel(chosen.law, chosen.has_solids).module]
 
     compile_sorting(device)
     for module in modules:

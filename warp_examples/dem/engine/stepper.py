@@ -71,7 +71,7 @@ class Stepper:
                 contacts.launch_fill_queues()  # This is on the mesh kernel's stream, and so waits for it.
 
         def sum_groups() -> None:
-            kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian)
+            kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian, self.variant.has_solids)
             wp.launch(kernel, contacts.tasks, [model, k, source, observing])
 
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.

@@ -7,6 +7,7 @@ shell has a random key, and a point's *signature* is the exclusive or of the key
 import warp as wp
 
 from warp_examples.dem.data.poses import Pose
+from warp_examples.dem.insertion.open_walls import is_on_own_side
 from warp_examples.particles.space import Space, periods_of
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -34,6 +35,7 @@ class Enclosures:
     triangles: wp.array[wp.mat33d]  # rows are corners, relative to the enclosure's middle [m]
     keys: wp.array[wp.int64]  # by triangle, the key of its shell
     wanted: wp.array2d[wp.int64]  # by source and enclosure, the signature of the space that the source fills
+    sides: wp.array2d[wp.int32]  # by source and wall, or empty; see `open_walls.py`
 
 
 @wp.func
@@ -96,7 +98,7 @@ def is_own_space(space: Space, poses: wp.array2d[Pose], table: Enclosures, sourc
             from_middle = point - shift - rotation * enclosure.middle
             if _signature_of_images(space, table, enclosure, rotation, from_middle) != table.wanted[source, index]:
                 return False
-    return True
+    return is_on_own_side(space, poses, table.sides, source, point)
 
 
 @wp.kernel

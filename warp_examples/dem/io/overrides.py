@@ -12,7 +12,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.toml import DEEPEST
 
 _ARRAYS = ("wall", "material", "source", "sink", "report", "pair", "clump")
-_INNER_TABLES = ("motion", "servo", "oscillation", "cylinder")
+_INNER_TABLES = ("motion", "servo", "oscillation", "cylinder", "rotate")
 _LONGEST_KEY = 1000
 _AXES = ("x", "y", "z")
 _PART = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^.\s"'][^.]*?))\s*(\.|\Z)""")

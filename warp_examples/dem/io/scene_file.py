@@ -67,7 +67,7 @@ def _rewritten_wall(table: Any, law: Law, folder: Path) -> Table:
     known, law_keys = [key for key in known if key != "contact"], keys_of(law)[0]
     from_file = "vertices" in known and ("file" in table or "vertices" not in table)
     if from_file:
-        known, required = [*(key for key in known if key not in ("vertices", "faces")), "file", "scale"], ["file"]
+        known, required = [*(key for key in known if key not in ("vertices", "faces")), "file"], ["file"]
     checked_keys(table, ["shape", *known, *law_keys], required)
     wall = {key: table[key] for key in ("shape", *known) if key in table}
     if overrides := {key: table[key] for key in law_keys if key in table}:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,8 @@ class WholeView:
             "contacts": lambda: solver.contacts(everywhere=False),
             "points": lambda field: solver.gather_points(field, read),
             "walls": lambda: self._scenery.states(solver.time),
+            "stresses": lambda: self._scenery.read_stresses(),
+            "measure stresses": lambda: self._scenery.measure_stresses(),
         }
 
     def lead(self, work: Callable[[], Result]) -> Result:
@@ -58,6 +61,8 @@ class WholeView:
         values[: self._solver.count].assign(whole["values"])
 
     def scenery(self) -> Scenery:
-        if self._scenery.read_states is None:
-            return self._scenery
-        return replace(self._scenery, read_states=lambda: self._ask("walls"))
+        questions = {"read_states": "walls", "read_stresses": "stresses", "measure_stresses": "measure stresses"}
+        asked: dict[str, Any] = {
+            name: partial(self._ask, question) for name, question in questions.items() if getattr(self._scenery, name)
+        }
+        return replace(self._scenery, **asked)

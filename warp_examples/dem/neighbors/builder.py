@@ -20,8 +20,9 @@ from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
 from warp_examples.dem.neighbors.pair_search import PairSearch
 from warp_examples.dem.neighbors.parts import Parts
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.walls import primitives
 from warp_examples.dem.walls.kinematics import WallKinematics
+from warp_examples.dem.walls.relations import has_solids
+from warp_examples.dem.walls.search import make_search_kernel
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.neighbors.sizes import most_numerous
 from warp_examples.neighbors.sort import Sorter
@@ -71,6 +72,7 @@ class ContactListBuilder:
         # Skins are measured in this radius. A skin of many small radii would pair each small particle with thousands.
         usual_radius = min(most_numerous(classes).largest, 3 * scene.smallest_radius)
 
+        self._find_primitives = make_search_kernel(has_solids(scene))
         self._primitives = wp.array(np.array(list(scene.primitives), np.int32), dtype=wp.int32, device=device)
         usual_reach = self.mesh_reach + 3 * most_numerous(classes).largest
         self.meshes = MeshBodies(scene, walls.steered, usual_reach, 2 * capacity, device)
@@ -231,7 +233,7 @@ class ContactListBuilder:
         if len(self._primitives):
             common = [self._particles.on_device, self._schedule, self.contact_list, self._walls.poses, self._primitives]
             inputs = [*common, self._scene.dt, self._scene.widest_wall_gap, self._scene.contact.spins, placing]
-            self.cpu_threads.launch(primitives.find_primitives, self._particles.capacity, inputs)
+            self.cpu_threads.launch(self._find_primitives, self._particles.capacity, inputs)
 
     def _pair_search(self) -> PairSearch:
         pairs = PairSearch()

@@ -10,6 +10,7 @@ from warp_examples.dem.data.contact_list import (
     block_of,
     block_threads,
     comes_first,
+    facet_of,
     load_word,
     owner_of,
     partner_of,
@@ -37,6 +38,11 @@ def _restore(history: HistoryTable, contact_list: ContactList, entry: wp.int64, 
     if link != END:
         restore_history(history, link, contact_list, entry)
         store_word(contact_list.words, entry, word | HAS_HISTORY)
+
+
+@wp.func
+def _facet_key(word: int) -> int:
+    return wall_key(wall_of(word), wp.vec3()) - facet_of(word)
 
 
 @wp.func
@@ -77,7 +83,7 @@ def save_pair_history(
         if word & HAS_HISTORY == 0:
             continue
         if index >= segment.pairs_end:
-            save_history(history, contact_list, entry, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
+            save_history(history, contact_list, entry, owner_of(word, first_row), _facet_key(word))
             continue
         owner = owner_of(word, first_row)
         partner = partner_of(contact_list, segment, word, first_row)
@@ -111,4 +117,4 @@ def restore_pair_history(
     for index in range(segment.pairs_end + thread, segment.walls_end, block_threads()):
         entry = segment.start + wp.int64(index)
         word = load_word(contact_list.words, entry)
-        _restore(history, contact_list, entry, word, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
+        _restore(history, contact_list, entry, word, owner_of(word, first_row), _facet_key(word))

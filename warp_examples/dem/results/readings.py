@@ -44,7 +44,7 @@ def _gap(solver: Observable, report: Report) -> float:
     """Return the distance from the base plane to a plane's point, or to the middle of a mesh [m]."""
     scene = solver.scene.resolved()
     wall, base = (scene.wall_names.index(str(name)) for name in (report.wall, report.base))
-    point = scene.meshes[wall].vertices.mean(axis=0) if wall in scene.meshes else scene.planes[wall].point
+    point = scene.meshes[wall].placed_vertices.mean(axis=0) if wall in scene.meshes else scene.planes[wall].point
     as_base_sees_it = np.linalg.solve(solver.walls[report.base].transform, solver.walls[report.wall].transform)
     return float(scene.planes[base].distances((as_base_sees_it @ [*point, 1])[:3], 0.0))
 

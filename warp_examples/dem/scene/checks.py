@@ -18,6 +18,7 @@ from warp_examples.dem.scene.resumption import Resumption, check_edits
 from warp_examples.dem.scene.size_bins import SizeBin
 from warp_examples.dem.scene.sources import Source
 from warp_examples.dem.scene.spheres import Spheres
+from warp_examples.dem.scene.wall_checks import check_walls
 from warp_examples.dem.scene.walls import MOST_WALLS
 from warp_examples.errors import InputError
 from warp_examples.particles.space import nearest_image
@@ -38,6 +39,7 @@ def check_scene(scene: ResolvedScene, resumption: Resumption | None) -> None:
     if resumption is None or (resumption.as_saved and resumption.as_saved.bonds != scene.bonds):
         _check_existing_bonds(scene)
     _check_periods(scene)
+    check_walls(scene)
     for number, largest in scene.largest_bins.items():
         with within(f"[[source]] {scene.source_names[number]!r}"):
             _check_space_for(scene, scene.sources[number], largest)
@@ -205,8 +207,8 @@ def _check_report(scene: ResolvedScene, report: Report) -> None:
     known_wall = OneOf(tuple(scene.wall_names), "walls")
     number = scene.wall_names.index(known_wall("wall", report.wall))
     wall = scene.walls[number]
-    if report.quantity in ("wear", "wear_rate") and not wall.wear:
-        raise InputError(f"wall names {report.wall!r}, which does not wear; give it a wear above 0")
+    if report.quantity in ("wear", "wear_rate") and not wall.wear_scale:
+        raise InputError(f"wall names {report.wall!r}, which does not wear; give it a wear or an erosion above 0")
     if report.quantity == "wear_rate" and number not in scene.meshes:
         raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
     if report.base is not None:

@@ -48,7 +48,8 @@ class Resumption:
 def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
     """Return all that decides where the wall is after this many steps, and which arrays a state has for it."""
     place = [zlib.crc32(part.tobytes()) if isinstance(part, np.ndarray) else part for part in wall.geometry.values()]
-    return place, wall.pivot, [stage for stage in wall.stages if step_at(stage.start, dt) <= steps], wall.wear
+    stages = [stage for stage in wall.stages if step_at(stage.start, dt) <= steps]
+    return place, wall.pivot, stages, wall.wear, wall.erosion
 
 
 def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:

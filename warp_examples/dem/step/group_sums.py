@@ -13,6 +13,7 @@ from warp_examples.dem.data.contact_list import (
     block_adds_to_row,
     block_of,
     block_threads,
+    facet_of,
     owner_of,
     partner_of,
     thread_in_block,
@@ -20,7 +21,8 @@ from warp_examples.dem.data.contact_list import (
     word_at,
 )
 from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, pass_is_skipped
-from warp_examples.dem.walls.primitives import nearest_on_primitive, repeats_earlier_wall
+from warp_examples.dem.walls.joints import is_hidden
+from warp_examples.dem.walls.primitives import geometry_of, repeats_earlier_wall
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load
 from warp_examples.particles.space import difference
@@ -39,7 +41,8 @@ def clear_groups(model: Model, k: int, observing: bool) -> None:
 
 
 @functools.cache
-def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
+def make_summing_kernel(is_hertzian: bool, has_solids: bool) -> wp.Kernel:
+    nearest_on_facet = geometry_of(has_solids=has_solids).nearest_on_facet
     amplitude_of = damping_groups.make_amplitude(is_hertzian)
 
     @wp.func
@@ -70,15 +73,17 @@ def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
         return True
 
     @wp.func
-    def sum_primitive(model: Model, particles: Particles, k: int, row: int, wall: int) -> None:
+    def sum_primitive(model: Model, particles: Particles, k: int, row: int, wall: int, facet: int) -> None:
         member = damping_groups.wall_membership(model.groups, row)
         if member.key == damping_groups.NO_GROUP or inverse_mass_of(load(particles.spin, row)) == 0.0:
             return
         position = load(particles.position, row)
-        nearest = nearest_on_primitive(
-            model.common.space, model.poses, k, wall, position, load(model.common.anchor, row)
-        )
+        anchor = load(model.common.anchor, row)
+        nearest = nearest_on_facet(model.common.space, model.poses, k, wall, facet, position, anchor)
         overlap = split.taken_from(radius_of(position), nearest.distance)
+        if wp.static(has_solids):
+            if overlap > 0.0 and is_hidden(model, k, wall, nearest, position, anchor, radius_of(position)):
+                return
         if overlap > 0.0 and not repeats_earlier_wall(model, k, wall, nearest.point, radius_of(position)):
             amplitude = amplitude_of(model.groups, overlap, radius_of(position))
             if not damping_groups.add_to_group(model.groups, member, amplitude, nearest.normal, 1.0):
@@ -94,7 +99,7 @@ def make_summing_kernel(is_hertzian: bool) -> wp.Kernel:
         first_row = block << model.contact_list.block_shift
         for index in range(segment.pairs_end + thread_in_block(), segment.walls_end, block_threads()):
             word = word_at(model.contact_list, segment, index, segment.walls_end)
-            sum_primitive(model, particles, k, owner_of(word, first_row), wall_of(word))
+            sum_primitive(model, particles, k, owner_of(word, first_row), wall_of(word), facet_of(word))
 
         sorts = model.schedule.clock[0].sorts
         is_new = model.schedule.clock[0].age + k == 0  # whether this is the list's first step

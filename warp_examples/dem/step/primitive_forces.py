@@ -7,7 +7,15 @@ import warp as wp
 
 from warp_examples.core import split
 from warp_examples.dem.data.accumulators import own_copy
-from warp_examples.dem.data.contact_list import HAS_HISTORY, block_threads, load_word, owner_of, part_of, wall_of
+from warp_examples.dem.data.contact_list import (
+    HAS_HISTORY,
+    block_threads,
+    facet_of,
+    load_word,
+    owner_of,
+    part_of,
+    wall_of,
+)
 from warp_examples.dem.data.contacts import (
     force_of,
     friction_torque,
@@ -23,12 +31,8 @@ from warp_examples.dem.data.wall_loads import NO_FACE, WallForce, add_wall_force
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, acting_on_primitive, place_on_wall
 from warp_examples.dem.step.entries import Block, make_entry_effects
 from warp_examples.dem.walls.folds import make_share_in_fold
-from warp_examples.dem.walls.primitives import (
-    nearest_on_plane,
-    nearest_on_primitive,
-    overlap_on_the_way,
-    repeats_earlier_wall,
-)
+from warp_examples.dem.walls.joints import is_hidden
+from warp_examples.dem.walls.primitives import geometry_of, nearest_on_plane, repeats_earlier_wall
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import load
 
@@ -42,7 +46,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
     load_grain, load_springs, _ = law_loaders(law)
     add_effect, keep_history, drop_history = make_entry_effects(variant)
     damping_share, with_damping_share = make_damping_share(law)
-    share_in_fold = make_share_in_fold(law.is_hertzian)
+    share_in_fold = make_share_in_fold(law.is_hertzian, variant.has_solids)
+    _, nearest_on_facet, overlap_on_the_way = geometry_of(has_solids=variant.has_solids)
 
     @wp.func
     def add_primitive(
@@ -57,7 +62,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             nearest = nearest_on_plane(model.common.space, model.poses, wall, position, anchor)
             surface = Surface()
         else:
-            nearest = nearest_on_primitive(model.common.space, model.poses, block.k, wall, position, anchor)
+            facet = wp.where(wp.static(variant.has_solids), facet_of(word), 0)
+            nearest = nearest_on_facet(model.common.space, model.poses, block.k, wall, facet, position, anchor)
             surface = surface_at(model.poses, block.k, wall, nearest.point)
             surface = with_belt(model.poses, block.k, wall, surface, nearest.normal)
         lever = lever_to(model.poses, wp.where(wp.static(variant.is_simple_scene), 0, block.k), wall, nearest.point)
@@ -72,6 +78,9 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
         on_wall = WallForce(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
         is_apart = grain.inverse_mass == 0.0
+        if wp.static(variant.has_solids):
+            if -model.relations.widest_gap < overlap and overlap <= model.overlaps.limit * grain.radius:
+                is_apart = is_apart or is_hidden(model, block.k, wall, nearest, position, anchor, grain.radius)
         # Walls that lie in one surface give one contact, and only one of them acts.
         if wp.static(variant.has_coincident_walls):
             is_apart = is_apart or overlap <= -model.relations.widest_gap
@@ -89,7 +98,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
         if wp.static(variant.has_folds):  # Walls that meet in a fold, such as a shallow trough, share one damper.
-            share = share_in_fold(model, block.k, wall, position, anchor, contact)
+            share = share_in_fold(model, block.k, wall, nearest.facet, position, anchor, contact)
         if wp.static(variant.has_clumps):
             member = wall_membership(model.groups, row)
             if member.key != NO_GROUP:  # A clump's group has all its contacts with walls, those in folds too.
