@@ -22,19 +22,22 @@ from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.placed_clumps import Clumps
-from warp_examples.dem.scene.primitives import Cylinder, Plane
+from warp_examples.dem.scene.primitives import BoxWall, Cone, Cylinder, Plane, SphereWall
 from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
+from warp_examples.files.meshes import read_mesh
 
 __all__ = [
     "Bonds",
+    "BoxWall",
     "CellMotion",
     "Clump",
     "Clumps",
     "Cohesive",
+    "Cone",
     "Contact",
     "Cylinder",
     "Flows",
@@ -54,6 +57,7 @@ __all__ = [
     "Sink",
     "Solver",
     "Source",
+    "SphereWall",
     "Spheres",
     "bed",
     "block",
@@ -62,6 +66,7 @@ __all__ = [
     "drum",
     "exchange",
     "hopper",
+    "read_mesh",
     "read_scene",
     "read_state",
 ]

@@ -57,6 +57,8 @@ def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: n
         return (
             "a source is still filling the cell, which has begun to deform. Give it a solid_fraction, or fewer spheres"
         )
+    if kind == faults.NO_AREA:
+        return f"the wall {names[fault['wall']]!r} cannot hold a stress: {faults.NO_AREA_ADVICE}"
     if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
         is_pair = kind == faults.OVERLAP_WITH_PARTICLE
         other = name_of(int(fault["other"])) if is_pair else f"the wall {names[fault['wall']]!r}"
