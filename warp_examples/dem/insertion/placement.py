@@ -5,7 +5,8 @@ those that overlap a particle, a wall or an earlier proposal, or are on the wron
 the remaining proposals become particles. A proposal's place depends only on the seed, the step and its number, so the
 outcome does not depend on rows or on the order of threads.
 
-A proposal is a whole clump, whose spheres are tested one by one. A loose sphere is a clump of one.
+A proposal is a whole clump, whose spheres are tested one by one. A loose sphere is a clump of one. Where a bin's
+sizes vary, the proposed spheres are padded so that they contain any particle of the bin.
 
 Under MPI, all ranks make the same proposals and pool their rejections. The ranks then take the new particles in turn,
 wherever they lie, and the migration that follows moves each particle to its owner.
@@ -19,7 +20,7 @@ from warp_examples.dem.data.poses import Pose
 from warp_examples.dem.data.rigid_bodies import Bodies, body_turned_to, offset_of
 from warp_examples.dem.insertion.enclosures import Enclosures, is_own_space
 from warp_examples.dem.insertion.quotas import Quota, at_next_bin, cut_short, quota_of
-from warp_examples.dem.insertion.timetable import DeviceSizeBin, SourceState, lacking
+from warp_examples.dem.insertion.timetable import DeviceSizeBin, SourceState, lacking, volume_in_bin
 from warp_examples.dem.meshes.proximity import NO_WALL, mesh_within, primitive_is_within
 from warp_examples.dem.step.sink_crossings import NO_SINK
 from warp_examples.neighbors.grid import Level, cell_of
@@ -127,7 +128,7 @@ def _chain_of(placing: Placement, level: Level, cell: wp.vec3i) -> int:
 
 
 @wp.func
-def _random_pose(size_bin: DeviceSizeBin, step: wp.int64, round_number: int, proposal: int) -> tuple[wp.vec3d, wp.quat]:
+def random_pose(size_bin: DeviceSizeBin, step: wp.int64, round_number: int, proposal: int) -> tuple[wp.vec3d, wp.quat]:
     random = wp.rand_init(size_bin.seed, wp.int32(step >> wp.int64(32)))
     random = wp.rand_init(wp.int32(random), wp.int32(step))
     random = wp.rand_init(wp.int32(random), round_number)
@@ -159,13 +160,14 @@ def propose(placing: Placement) -> None:
     if proposal >= now.proposals:
         return
     size_bin = placing.state.size_bins[now.quota.size_bin]
-    centre, orientation = _random_pose(size_bin, placing.schedule.clock[0].steps_done, now.number, proposal)
+    centre, orientation = random_pose(size_bin, placing.schedule.clock[0].steps_done, now.number, proposal)
     placing.orientations[proposal] = orientation
     is_clear = bool(True)
     for place in range(size_bin.members):
         member = placing.bodies.members[size_bin.first_member + place]
         at = centre + wp.vec3d(offset_of(member, orientation, float(size_bin.radius)))
         radius = size_bin.radius * member.radius
+        radius += size_bin.leeway * (radius + size_bin.radius * wp.float64(wp.length(member.offset)))
         if size_bin.members > 1:  # a loose sphere is only proposed where it fits
             is_clear = is_clear and _is_in_region(size_bin, at, radius)
         sphere = proposal * size_bin.members + place
@@ -223,15 +225,10 @@ def reject_near_particles(placing: Placement) -> None:
                     sphere = placing.links[sphere]
 
 
-@wp.kernel
-def reject_near_walls(placing: Placement) -> None:
-    sphere = wp.tid()
-    proposal = sphere // _members(placing)
-    if proposal >= placing.round[0].proposals or placing.is_clear[proposal] == 0:
-        return
+@wp.func
+def is_clear_of_walls(placing: Placement, source: int, position: Record, anchor: Record) -> bool:
+    """Whether a sphere touches no wall, and is in the space that its source fills."""
     space = placing.common.space
-    position = load(placing.positions, sphere)
-    anchor = load(placing.anchors, sphere)
     radius = radius_of(anchor)
     is_clear = bool(True)
     for wall in range(placing.poses.shape[1]):
@@ -242,9 +239,18 @@ def reject_near_walls(placing: Placement) -> None:
         if is_clear:
             is_clear = mesh_within(space, placing.poses, placing.meshes, body, anchor, radius + placing.gap) == NO_WALL
     if is_clear:
-        source = placing.round[0].quota.source
         is_clear = is_own_space(space, placing.poses, placing.enclosures, source, anchor_position(space, anchor))
-    if not is_clear:
+    return is_clear
+
+
+@wp.kernel
+def reject_near_walls(placing: Placement) -> None:
+    sphere = wp.tid()
+    proposal = sphere // _members(placing)
+    if proposal >= placing.round[0].proposals or placing.is_clear[proposal] == 0:
+        return
+    source = placing.round[0].quota.source
+    if not is_clear_of_walls(placing, source, load(placing.positions, sphere), load(placing.anchors, sphere)):
         placing.is_clear[proposal] = 0
 
 
@@ -288,31 +294,49 @@ def _own_among(placing: Placement, count: int) -> int:
     return int((start + wp.int64(count)) // rank_count - start // rank_count)
 
 
-@wp.kernel
-def create_particles(placing: Placement) -> None:
-    proposal = wp.tid()
-    now = placing.round[0]
-    place = placing.places[proposal]
-    if placing.places[proposal + 1] == place or place >= _yield_of(placing, now):
-        return
+@wp.func
+def _at_true_size(placing: Placement, sphere: int, shift: wp.vec3, radius: float) -> tuple[Record, Record]:
+    """Return the position and the anchor of a proposed sphere, moved by `shift` [m] and with this radius [m]."""
+    space = placing.common.space
+    position = load(placing.positions, sphere)
+    anchor = load(placing.anchors, sphere)
+    for axis in range(3):
+        position[axis] += wp.uint32(int(wp.rint(shift[axis] * space.per_metre[axis])))
+    position[3] = wp.cast(radius, wp.uint32)
+    anchor[3] = position[3]
+    return position, nearest_anchor(space, position, anchor)
+
+
+@wp.func
+def create_particle(
+    placing: Placement, size_bin: DeviceSizeBin, ordinal: wp.int64, proposal: int, orientation: wp.quat, place: int
+) -> None:
+    """Turn a proposal into a particle, if it is this rank's turn. Every source's particles get their values here.
+
+    `ordinal` is the particle's number in its size bin, and `place` its number among those that are made at once.
+    """
     own_before = _own_among(placing, place)
     if _own_among(placing, place + 1) == own_before:
         return
     state = placing.state
-    size_bin = state.size_bins[now.quota.size_bin]
+    volume = volume_in_bin(size_bin, ordinal)
+    size = size_bin.radius * wp.cbrt(volume)
+    mass = size_bin.mass * volume
     lag = wp.where(placing.schedule.clock[0].steps_done > wp.int64(0), placing.lag, 0.0)
-    body = body_turned_to(wp.normalize(wp.quatd(placing.orientations[proposal])))
+    body = body_turned_to(wp.normalize(wp.quatd(orientation)))
     body.velocity = size_bin.velocity - lag * placing.gravity[0]
-    body.inverse_mass = float(wp.float64(1.0) / size_bin.mass)
-    body.radius = float(size_bin.radius)
+    body.inverse_mass = float(wp.float64(1.0) / mass)
+    body.radius = float(size)
     for index in range(size_bin.members):
         member = placing.bodies.members[size_bin.first_member + index]
-        sphere = proposal * size_bin.members + index
         row = placing.common.live[0] + own_before * size_bin.members + index
         particle = state.next_id[0] + own_before * size_bin.members + index
+        shift = offset_of(member, orientation, float(size - size_bin.radius))
+        sphere = proposal * size_bin.members + index
+        position, anchor = _at_true_size(placing, sphere, shift, float(size * member.radius))
         set_defaults(placing.common, placing.particles, row)
-        store(placing.particles.position, row, load(placing.positions, sphere))
-        store(placing.common.anchor, row, load(placing.anchors, sphere))
+        store(placing.particles.position, row, position)
+        store(placing.common.anchor, row, anchor)
         store(placing.particles.velocity, row, pack(body.velocity, wp.uint32(particle)))
         if placing.particles.spin.shape[0] > 0:
             store(placing.particles.spin, row, pack(wp.vec3(), wp.cast(body.inverse_mass, wp.uint32)))
@@ -321,8 +345,8 @@ def create_particles(placing: Placement) -> None:
             placing.bodies.states[particle] = body
         own = Attributes()
         own.label = state.next_label[0] + wp.int64(place * size_bin.members + index)
-        own.radius = size_bin.radius * member.radius
-        own.mass = size_bin.mass * member.mass_share
+        own.radius = size * member.radius
+        own.mass = mass * member.mass_share
         own.type = size_bin.type
         own.material = wp.uint8(size_bin.material)
         placing.attributes[particle] = own
@@ -333,15 +357,33 @@ def create_particles(placing: Placement) -> None:
             placing.common.ghosts[row] = wp.uint8(0)
 
 
+@wp.func
+def count_in(placing: Placement, particles: int, members: int) -> None:
+    """Advance the counters past the particles that `create_particle` has just made, each of this many spheres."""
+    own = _own_among(placing, particles) * members
+    placing.common.live[0] += own
+    placing.state.next_id[0] += own
+    placing.state.next_label[0] += wp.int64(particles * members)
+
+
+@wp.kernel
+def create_particles(placing: Placement) -> None:
+    proposal = wp.tid()
+    now = placing.round[0]
+    place = placing.places[proposal]
+    if placing.places[proposal + 1] == place or place >= _yield_of(placing, now):
+        return
+    number = now.quota.size_bin
+    ordinal = placing.state.made[number] + placing.state.fresh[number] + wp.int64(place)
+    create_particle(placing, placing.state.size_bins[number], ordinal, proposal, placing.orientations[proposal], place)
+
+
 @wp.kernel
 def end_round(placing: Placement) -> None:
     now = placing.round[0]
     state = placing.state
     made = _yield_of(placing, now)
-    own = _own_among(placing, made) * _members(placing)
-    placing.common.live[0] += own
-    state.next_id[0] += own
-    state.next_label[0] += wp.int64(made * _members(placing))
+    count_in(placing, made, _members(placing))
     state.fresh[now.quota.size_bin] += wp.int64(made)
     is_new_fill = state.sources[now.quota.source].first_step == placing.schedule.clock[0].steps_done
     if float(made) < wp.where(is_new_fill, _LEAST_YIELD_OF_A_NEW_FILL, _LEAST_YIELD) * float(now.proposals):

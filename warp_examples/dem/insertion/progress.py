@@ -7,7 +7,7 @@ import warp as wp
 
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.insertion.timetable import INTERVAL, DeviceSizeBin, DeviceSource
-from warp_examples.dem.scene.clumps.shapes import first_members
+from warp_examples.dem.scene.clumps.shapes import first_members, unit_shape
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.size_bins import DENSEST_FILL, SizeBin, warn_if_too_few
@@ -23,13 +23,14 @@ def _device_size_bin(scene: ResolvedScene, number: int, size_bin: SizeBin) -> De
     made.radius, made.mass, made.material, made.type = size_bin.radius, size_bin.mass, size_bin.material, size_bin.type
     shapes = scene.clump_shapes
     made.first_member, made.members = first_members(shapes)[shapes.index(size_bin.shape)], len(size_bin.radii)
-    made.largest_radius, made.inside = size_bin.radii.max(), wp.vec3d(*size_bin.inside)
+    made.spread, made.leeway, made.inside = size_bin.spread, size_bin.leeway, wp.vec3d(*size_bin.inside)
+    made.largest_radius = size_bin.radii.max() + size_bin.leeway * size_bin.radius * unit_shape(size_bin.shape).extent
     made.velocity = wp.vec3(*source.velocity)
     made.seed = int(np.random.SeedSequence([scene.seed, number]).generate_state(1)[0] >> 1)
     made.centre, made.axes = wp.vec3d(*centres.centre), wp.mat33d(centres.axes)
     made.half_size, made.is_round = wp.vec3d(*centres.half_size), int(centres.is_round)
     made.extent = wp.vec3(*np.ptp(centres.bounds, axis=0) / 2)
-    at_once = size_bin.count + size_bin.rate * scene.dt * INTERVAL
+    at_once = (0 if source.is_dense else size_bin.count) + size_bin.rate * scene.dt * INTERVAL
     proposals = min(16 * at_once, size_bin.capacity)
     made.most_proposals = int(np.clip(proposals, _FEWEST_PROPOSALS, _MOST_SPHERES // made.members))
     return made
@@ -65,7 +66,7 @@ class Progress:
         plan.first_bin, plan.end_bin = own[0], own[-1] + 1
         plan.first_step = step_at(source.start, scene.dt)
         plan.last_step = NEVER if source.end is None else step_at(source.end, scene.dt)
-        if source.mass_rate is None:
+        if source.mass_rate is None and not source.is_dense:  # The device's timetable owes nothing for a dense fill.
             plan.count = plan.most_at_once = int(counts.sum())
         elif source.mass_rate:
             plan.rate, plan.mass_rate = sums[-1] * scene.dt, source.mass_rate * scene.dt

@@ -14,6 +14,7 @@ from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.particle_attributes import Attributes, ParticleAttributes
 from warp_examples.dem.insertion import placement, removal, timetable
+from warp_examples.dem.insertion.dense.fills import DenseFills
 from warp_examples.dem.insertion.placement import NO_LINK, Placement, Round
 from warp_examples.dem.insertion.progress import Progress
 from warp_examples.dem.insertion.removal import Removal
@@ -43,6 +44,7 @@ class SourcesAndSinks:
         self._make_state(scene, checkpoint)
         self._make_removal(scene, checkpoint)
         self._make_placement(scene)
+        self.dense = DenseFills(scene, checkpoint, self._placing, ranks)
 
     def _make_state(self, scene: ResolvedScene, checkpoint: Checkpoint) -> None:
         progress, last_label = self._progress, scene.particles.last_id if scene.particles else 0
@@ -109,6 +111,9 @@ class SourcesAndSinks:
         wp.launch(timetable.check_due, 1, inputs)
         wp.capture_if(self._state.is_due, self._launch_due)
         wp.launch(timetable.plan_next, 1, inputs)
+        if self.dense.waiting:  # This is so only in the one rebuild that the host launches for a dense fill.
+            self.dense.launch_create()
+            self.counted_at = -1
 
     def _launch_due(self) -> None:
         self._loop.launch_copy_to_current()
@@ -154,7 +159,7 @@ class SourcesAndSinks:
 
     def most_added(self, steps: int) -> int:
         """Return the most particles that can enter between the last `recount` and this step."""
-        return self._progress.most_added(self.counted_at, steps)
+        return self._progress.most_added(self.counted_at, steps) + self.dense.waiting
 
     # Results
 
@@ -164,18 +169,19 @@ class SourcesAndSinks:
         wp.launch(timetable.sum_up_bins, len(self._scene.sources), [self._loop.schedule, self._state, summary])
         accumulators.launch_read(masses, self._removing.per_kilogram, summary[2 * len(self._scene.size_bins) :])
 
-    def _by_source(self, counts: Sequence[float]) -> dict[str, float]:
+    def _by_source(self, counts: Sequence[float], are_made: bool) -> dict[str, float]:
         masses = dict.fromkeys(self._scene.source_names, 0.0)
         for size_bin, count in zip(self._scene.size_bins, counts, strict=False):
-            masses[self._scene.source_names[size_bin.source]] += count * size_bin.mass
+            mass = size_bin.mass_of_first(count) if are_made else count * size_bin.mass
+            masses[self._scene.source_names[size_bin.source]] += mass
         return masses
 
     def named(self, summary: Sequence[float]) -> tuple[dict[str, dict[str, float]], float]:
         """Return the summary's values by name, and the mass that sinks have taken below the scene's outlet [kg]."""
         size_bins = len(self._scene.size_bins)
         values = {
-            "source_mass": self._by_source(summary[:size_bins]),
-            "source_shortfall": self._by_source(summary[size_bins : 2 * size_bins]),
+            "source_mass": self._by_source(summary[:size_bins], are_made=True),
+            "source_shortfall": self._by_source(summary[size_bins : 2 * size_bins], are_made=False),
             "sink_mass": dict(zip(self._scene.sink_names, summary[2 * size_bins : -1], strict=True)),
         }
         return values, summary[-1]

@@ -7,6 +7,7 @@ earlier in its sequence, and keeps its distribution.
 
 import warp as wp
 
+from warp_examples.dem.scene.size_bins import GOLDEN
 from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -38,9 +39,11 @@ class DeviceSizeBin:
     source: int
     radius: wp.float64  # the scale of the bin's shape [m]
     mass: wp.float64  # [kg]
+    spread: wp.float64
+    leeway: wp.float64
     first_member: int  # index of the shape's first sphere in `Bodies.members`
     members: int
-    largest_radius: float  # the radius of the shape's largest sphere [m]
+    largest_radius: float  # the largest radius with which a sphere of the shape is proposed [m]
     material: int
     type: int
     velocity: wp.vec3  # [m/s]
@@ -69,6 +72,14 @@ class SourceState:
     next_due: wp.array[wp.int64]  # the step of the next insertion and removal
     is_due: wp.array[wp.int32]
     has_sinks: int
+
+
+@wp.func
+def volume_in_bin(size_bin: DeviceSizeBin, ordinal: wp.int64) -> wp.float64:
+    """Return the volume of the bin's particle of this number, from 0, as a multiple of the bin's mean."""
+    pair = wp.float64((ordinal + wp.int64(1)) // wp.int64(2))
+    deviation = wp.float64(2.0) * wp.frac(wp.float64(0.5) + pair * wp.float64(GOLDEN)) - wp.float64(1.0)
+    return wp.float64(1.0) + size_bin.spread * wp.where(ordinal % wp.int64(2) == wp.int64(1), deviation, -deviation)
 
 
 @wp.func

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import product
 from typing import Annotated, ClassVar
 
@@ -25,9 +25,10 @@ from warp_examples.core.checks import (
 from warp_examples.core.descriptions import Description, Value
 from warp_examples.core.memory import MOST_ON_RANKS
 from warp_examples.core.scenery import frame_around
+from warp_examples.dem.scene.sieve import MOST_SIZES, Diameter, Sieve
 from warp_examples.errors import InputError
+from warp_examples.particles.space import Period
 
-MOST_SIZES = 256
 _SAMPLES = 4096
 _FRACTIONS_ADD_UP_WITHIN = 0.002  # so that three of 0.333 do
 
@@ -72,7 +73,7 @@ class Region:
 class Source(Description):
     """Puts spheres or clumps at random places wholly inside a box or a cylinder, clear of every particle and wall.
 
-    A source fills its region once, to a `count` or a `mass`, or else feeds it at a `mass_rate`.
+    A source fills its region once, to a `count`, a `mass` or a `solid_fraction`, or else feeds it at a `mass_rate`.
 
         Source("feed", material="rock", box=[[0, 0.1], [0, 0.1], [0.5, 0.6]], mass_rate=1.0, diameters=[0.01])
     """
@@ -80,15 +81,22 @@ class Source(Description):
     name: Name | None = None
     """The source's key in `source_mass`. By default "source" and its number."""
     _: KW_ONLY
-    diameters: Sequence[Annotated[float, Number(1e-9, 1e9)]] = ()
+    diameters: Sequence[Diameter] = ()
     """[m]. A clump is scaled to the volume of a sphere of each; by default it has its own size."""
     mass_fractions: Sequence[Fraction] | None = None
     """The share of the mass that each diameter has."""
+    sieve: Sieve | None = None
+    """A continuous distribution of sizes, in place of `diameters`."""
     box: Box | None = None
     cylinder: SourceCylinder | None = None
     count: Annotated[int, Whole(0, MOST_ON_RANKS)] | None = None
     mass: Amount | None = None
     """[kg]"""
+    solid_fraction: Annotated[float, Number(high=0.95)] | None = None
+    """A dense fill. The solid's share of the room that walls leave in the region, counting any older particles.
+
+    Sources that start together are packed together, and their fractions add up where they share a region.
+    """
     mass_rate: Amount | None = None
     """[kg/s]"""
     start: NotNegative = 0.0
@@ -106,8 +114,11 @@ class Source(Description):
     """If closed meshes divide the region, a point in the part to fill, as the meshes lie at the start [m]."""
 
     def _check_together(self) -> None:
-        if not self.diameters and (self.clump is None or self.mass_fractions is not None):
-            raise InputError("the key diameters is missing; add it" + ("" if self.clump else ", or name a clump"))
+        if self.sieve and (self.diameters or self.mass_fractions is not None):
+            raise InputError("sieve takes the place of diameters and mass_fractions; give one or the other")
+        if not (self.diameters or self.sieve) and (self.clump is None or self.mass_fractions is not None):
+            other_ways = "" if self.clump else ", or name a clump, or give a sieve"
+            raise InputError(f"the key diameters is missing; add it{other_ways}")
         if len(self.diameters) > MOST_SIZES:
             raise InputError(f"diameters must list from 1 to {MOST_SIZES} sizes")
         fractions = [1.0] if self.mass_fractions is None else self.mass_fractions
@@ -115,12 +126,27 @@ class Source(Description):
             raise InputError(f"mass_fractions must have a share for each of the {len(self.diameters)} diameters")
         if abs(math.fsum(fractions) - 1) > _FRACTIONS_ADD_UP_WITHIN:
             raise InputError(f"mass_fractions must add up to 1, not {math.fsum(fractions):g}")
-        require_one_of(count=self.count, mass=self.mass, mass_rate=self.mass_rate)
-        require_one_of(box=self.box, cylinder=self.cylinder)
+        require_one_of(count=self.count, mass=self.mass, mass_rate=self.mass_rate, solid_fraction=self.solid_fraction)
+        if self.box or self.cylinder or not self.is_dense:  # `in_cell` gives a dense fill its default region.
+            require_one_of(box=self.box, cylinder=self.cylinder)
+        if self.is_dense and self.clump:
+            raise InputError("solid_fraction packs only spheres; give clumps a count or a mass, and let them settle")
         if self.end is not None:
             if self.mass_rate is None:
                 raise InputError("end goes with mass_rate; a source with a count or a mass fills once, at its start")
             Number(self.start, above=True)("end", self.end)
+
+    @property
+    def is_dense(self) -> bool:
+        return self.solid_fraction is not None
+
+    def in_cell(self, periodic: Sequence[Period]) -> "Source":
+        """Return this source, with the whole periodic cell for its box if it has no region."""
+        if self.box or self.cylinder:
+            return self
+        if not all(periodic):
+            raise InputError("a source needs one of the keys box, cylinder, unless all three axes are periodic")
+        return replace(self, box=tuple(periodic))  # type: ignore[arg-type]
 
     @property
     def region(self) -> Region:

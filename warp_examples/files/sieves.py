@@ -1,0 +1,2 @@
+def read_sieve_table(path):
+    raise NotImplementedError
