@@ -25,6 +25,7 @@ from warp_examples.core.simulation import Finding, Reader, Simulation
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
 from warp_examples.core.turns import Method, in_turn, using
 from warp_examples.dem.access.arrays import Arrays, require_write_back
+from warp_examples.dem.access.events import Events
 from warp_examples.dem.access.gravity import change_gravity
 from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
@@ -114,6 +115,8 @@ class Solver(Simulation):
         self.check()
         if self.scene.gravity != checkpoint.gravity:  # A program has changed it in a resumed scene.
             self.gravity = self.scene.gravity
+        self._events = Events(engine)
+        self._events.take_due()
         self._reports.take_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
 
@@ -165,10 +168,12 @@ class Solver(Simulation):
         engine.finish()
 
     def _submit_until(self, steps: int) -> None:
-        """Submit the steps up to step number `steps`, stopping wherever one of the scene's reports is due."""
+        """Submit the steps up to step number `steps`, stopping wherever an event or a report of the scene's is due."""
         self.check()
-        for stop in (*self._reports.steps_due_before(steps), steps):
+        self._events.take_due()  # An event that failed is still due.
+        for stop in sorted({*self._events.steps_due_before(steps), *self._reports.steps_due_before(steps), steps}):
             self._launch_until(stop)
+            self._events.take_due()
             self._reports.take_due(self, stop)
 
     def _launch_until(self, steps: int) -> None:

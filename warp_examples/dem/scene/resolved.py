@@ -15,7 +15,7 @@ from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, device
 from warp_examples.dem.laws.custom.laws import UserLaw
 from warp_examples.dem.laws.law import PROXY, DeviceLaw, TimeSteps
 from warp_examples.dem.scene.clumps.grouping import Grouping
-from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump, unit_shape
+from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
 from warp_examples.dem.scene.mesh import Mesh
@@ -316,11 +316,7 @@ class ResolvedScene:
             weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
             mass = given.mass * self.grouping.volume_ratios if self.grouping else given.mass
             parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
-        for size_bin in self.size_bins:
-            expected = size_bin.count + size_bin.rate * (self.duration or 1.0)
-            unit, members = unit_shape(size_bin.shape), len(size_bin.radii)
-            mass = size_bin.mass * unit.mass_shares * unit.volume_ratio
-            parts.append(Kinds(size_bin.radii, mass, np.full(members, size_bin.material), np.full(members, expected)))
+        parts += [size_bin.kinds(self.duration or 1.0) for size_bin in self.size_bins]
         return Kinds.joined(parts)
 
     @cached_property

@@ -162,6 +162,7 @@ class Scene(Description):
             values["particles"] = joined(self.particles, self.materials)
         elif isinstance(self.particles, Packing) and self.seed:
             values["particles"] = replace(self.particles, lattice=replace(self.particles.lattice, seed=self.seed))
+        values["sources"] = [source.in_cell(self.periodic) for source in self.sources]
         earlier = resumption.earlier if (resumption := values.pop("resumption")) else None
         values["gravity"] = earlier.gravity if earlier else self.gravity
         resolved = ResolvedScene(given_dt=values.pop("dt"), earlier=earlier, **values)
