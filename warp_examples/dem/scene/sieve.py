@@ -25,9 +25,9 @@ _LEAST_COVERED = 50.0  # [%]; a table must place at least this much of the mass 
 class Sieve(Value):
     """A source's `sieve`. Between two sizes, the share that passes is linear in the logarithm of the size.
 
-    Sieve(sizes=[0.002, 0.004, 0.008], passing=[0, 40, 100])
-    Sieve(d10=0.002, d50=0.004, d90=0.007)
-    Sieve(file="sand.csv")
+    {"sizes": [0.002, 0.004, 0.008], "passing": [0, 40, 100]}
+    {"d10": 0.002, "d50": 0.004, "d90": 0.007}
+    {"file": "sand.csv"}
     """
 
     is_inner_table: ClassVar[bool] = True

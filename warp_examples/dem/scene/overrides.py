@@ -11,8 +11,8 @@ from warp_examples.core.checks import Table
 from warp_examples.errors import InputError
 from warp_examples.files.toml import DEEPEST
 
-_ARRAYS = ("wall", "material", "source", "sink", "report", "pair", "clump")
-_INNER_TABLES = ("motion", "servo", "oscillation", "cylinder")
+_ARRAYS = ("wall", "material", "source", "sink", "report", "pair", "clump", "change")
+_INNER_TABLES = ("motion", "servo", "oscillation", "cylinder", "sieve", "set")
 _LONGEST_KEY = 1000
 _AXES = ("x", "y", "z")
 _PART = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^.\s"'][^.]*?))\s*(\.|\Z)""")
@@ -37,6 +37,11 @@ def overridden(document: Table, overrides: Mapping[str, Any]) -> Table:
         except InputError as error:
             raise InputError(f"cannot set {key!r}: {error}") from None
     return changed
+
+
+def first_name(key: str) -> str:
+    """Return the name that a key begins with, such as "contact"."""
+    return _split(key)[0].text
 
 
 def _copied(value: Any) -> Any:

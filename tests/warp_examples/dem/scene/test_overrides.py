@@ -5,7 +5,7 @@ import tomllib
 import numpy as np
 import pytest
 
-from warp_examples.dem.io.overrides import overridden
+from warp_examples.dem.scene.overrides import overridden
 from warp_examples.errors import InputError
 
 SCENE = """
