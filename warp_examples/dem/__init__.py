@@ -14,6 +14,7 @@ from warp_examples.dem.laws.custom.laws import contact_law
 from warp_examples.dem.laws.law import Contact, Response
 from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
+from warp_examples.dem.scene.changes import Change
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.mesh import Mesh
@@ -28,6 +29,7 @@ from warp_examples.dem.solver import Solver
 
 __all__ = [
     "Bonds",
+    "Change",
     "Clump",
     "Clumps",
     "Cohesive",

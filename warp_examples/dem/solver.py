@@ -116,7 +116,7 @@ class Solver(Simulation):
         if self.scene.gravity != checkpoint.gravity:  # A program has changed it in a resumed scene.
             self.gravity = self.scene.gravity
         self._events = Events(engine)
-        self._events.take_due()
+        self._take_due_events()
         self._reports.take_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
 
@@ -170,11 +170,14 @@ class Solver(Simulation):
     def _submit_until(self, steps: int) -> None:
         """Submit the steps up to step number `steps`, stopping wherever an event or a report of the scene's is due."""
         self.check()
-        self._events.take_due()  # An event that failed is still due.
+        self._take_due_events()  # An event that failed is still due.
         for stop in sorted({*self._events.steps_due_before(steps), *self._reports.steps_due_before(steps), steps}):
             self._launch_until(stop)
-            self._events.take_due()
+            self._take_due_events()
             self._reports.take_due(self, stop)
+
+    def _take_due_events(self) -> None:
+        self._events.take_due(functools.partial(setattr, self, "gravity"))
 
     def _launch_until(self, steps: int) -> None:
         """Launch the frame's graph, and have it stop at step number `steps`, which is within the present frame."""

@@ -27,10 +27,10 @@ _THOUSANDS = re.compile(r"\s*[-+]?[1-9]\d{0,2}[,.]\d{3}\s*")
 _QUOTED_CELL = re.compile(r'(?:^|(?<=[,;\t|])) *"(?:[^"]|"")*+" *(?=[,;\t|]|$)', re.MULTILINE)
 _ROW = re.compile(rf"^(?![#%])(?:{_QUOTED_CELL.pattern}|[^\n])++", re.MULTILINE)
 _ROW_OF_NUMBERS = re.compile(r"(?:[^,;\t|]*[,;\t|])?(?: *[-+.\d][-+.,\deE]{0,40} *[,;\t|]){3}")
-_BETWEEN = "\x1f"  # This joins the cells that are read, since no cell contains it.
+BETWEEN = "\x1f"  # This joins the cells that are read, since no cell contains it.
 
 
-def _with_cells_on_one_line(path: Path, lines: list[str]) -> list[str]:
+def with_cells_on_one_line(path: Path, lines: list[str]) -> list[str]:
     """Turn line breaks inside quoted cells into spaces. Empty lines are added after them, to keep the line numbers."""
     if not any(line.count('"') % 2 for line in lines):
         return lines
@@ -114,7 +114,7 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
             column_labels.append(cells[column].strip() if column < len(cells) else "")
         if frozen is not None:
             cells[frozen] = SWITCHES.get(cells[frozen].strip().lower(), cells[frozen])
-        rows.add(_BETWEEN.join([cells[column] for column in used]), number)
+        rows.add(BETWEEN.join([cells[column] for column in used]), number)
     if commented:
         warnings.warn(
             f"{path}, line {commented[0]} is taken for a comment. If it is a particle, put its first cell in quotes.",
@@ -132,11 +132,11 @@ def _rows(path: Path, lines: list[str], layout: Layout) -> Rows:
 
 def _all_may_be_thousands(rows: Rows, mark: str) -> bool:
     """Whether some cells contain `mark`, and all of those cells have three digits after it."""
-    marked = (cell for row in rows.texts if mark in row for cell in row.split(_BETWEEN) if mark in cell)
+    marked = (cell for row in rows.texts if mark in row for cell in row.split(BETWEEN) if mark in cell)
     return any(mark in row for row in rows.texts) and all(map(_THOUSANDS.fullmatch, marked))
 
 
-def _with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
+def with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
     comma = next((number for row, number in zip(rows.texts, rows.numbers, strict=True) if "," in row), None)
     if comma is None:
         if delimiter == ";" and _all_may_be_thousands(rows, "."):
@@ -156,11 +156,11 @@ def _with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
 
 
 def read_delimited(path: Path, lines: list[str], columns: Sequence[str] | None, is_clump: bool) -> ParticleTable:
-    lines = _with_cells_on_one_line(path, lines)
+    lines = with_cells_on_one_line(path, lines)
     layout = find_layout(path, lines, columns, is_clump)
     scales = _scales(layout)
-    rows = _with_decimal_points(path, _rows(path, lines, layout), layout.delimiter)
-    values = parse_rows(path, rows, list(scales), _BETWEEN)
+    rows = with_decimal_points(path, _rows(path, lines, layout), layout.delimiter)
+    values = parse_rows(path, rows, list(scales), BETWEEN)
     with np.errstate(over="ignore"):  # the table refuses what is not finite
         named = {name: column * scale for (name, scale), column in zip(scales.items(), values.T, strict=True)}
     refuse_unlabelled_sum(path, named, rows.numbers)

@@ -72,8 +72,9 @@ class Engine:
         self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks, most_threads)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, space.datum, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
+        constants = plans.constants(scene.at_step(self.steps), device)
         bonds = self.bonds.on_device if self.bonds else EmptyStruct()
-        self._laws = LawArguments(*plans.constants(scene, device), bonds, force_parameters(scene.forces, device))
+        self._laws = LawArguments(*constants, bonds, force_parameters(scene.forces, device))
         self._fork = Fork(device)
         self._make_list_and_model()
         self._start()
@@ -169,6 +170,13 @@ class Engine:
         capacity, max_list_age = self.particles.capacity, self.layout.max_list_age
         self.model.loads = self.wall_loads.allow_for(capacity, max_list_age, self.walls.have_extras)
         self.graph_version += 1
+
+    def take_present_constants(self) -> None:
+        """Give the kernels the law's constants as the scene's changes have set them by now. The device must be idle."""
+        pairs, walls = plans.constants(self.scene.at_step(self.steps), self.device)
+        self._laws = self._laws._replace(pairs=pairs, walls=walls)
+        self.walls.launch_forecast = ServoForecast(self.law, self.model, walls, self.particles).launch
+        self.allow_for_changes()
 
     def _upload(self, given: Spheres, chosen: np.ndarray | slice) -> None:
         values = {VELOCITY: given.velocity, RADIUS: given.radius, SPIN: given.spin}

@@ -14,6 +14,7 @@ from warp_examples.dem.data.force_sums import strengths
 from warp_examples.dem.data.model import Variant
 from warp_examples.dem.engine.memory import roomy_layout
 from warp_examples.dem.insertion import enclosures, placement, removal, timetable
+from warp_examples.dem.insertion.dense import fills, relaxation, surroundings
 from warp_examples.dem.laws.custom.forces import NO_FORCES
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
@@ -65,6 +66,7 @@ def variant(
     A CPU gains nothing from `is_simple_scene`, and most other features cost it almost nothing. So it leaves them on,
     and compiles fewer kernels.
     """
+    has_new_gravity = has_new_gravity or any(change.sets_gravity for change in scene.changes)
     has_coincident_walls, spins = primitives_may_coincide(scene, steered), scene.contact.spins
     has_folds = spins and (device.is_cpu or bool(folding(scene, steered)))
     is_simple_scene = device.is_cuda and not (steered or has_new_gravity or has_coincident_walls or has_folds)
@@ -145,6 +147,8 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (scene.sources and scene.meshes, enclosures),
     )
     modules += [module for is_needed, module in optional if is_needed]
+    if any(source.solid_fraction for source in scene.sources):
+        modules += [fills, relaxation, surroundings]
     if scene.has_clumps:
         modules += [body_store, make_body_kernel(scene.device_forces).module]
         modules += [make_sphere_kernel(chosen.has_sinks).module]

@@ -12,6 +12,7 @@ from warp_examples.core.checks import Table, as_list, checked_keys, from_table, 
 from warp_examples.dem.io.user_code import describe_code
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.law import Law
+from warp_examples.dem.scene.changes import Change
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.materials import Material, Pair
 from warp_examples.dem.scene.mesh import Mesh
@@ -49,7 +50,7 @@ def encode(scene: Scene | ResolvedScene) -> Table:
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
         "bonds": scene.bonds and asdict(scene.bonds),
-        **{key: list(map(asdict, getattr(scene, key))) for key in ("sources", "sinks", "reports", "clumps")},
+        **{key: list(map(asdict, getattr(scene, key))) for key in ("sources", "sinks", "reports", "clumps", "changes")},
     }
     return tables | {key: part for key, part in optional.items() if part}
 
@@ -86,6 +87,7 @@ DECODERS: dict[str, Callable[[Any, Law], Any]] = {
     "sources": lambda table, law: from_table(Source, table),
     "sinks": lambda table, law: from_table(Sink, table),
     "reports": lambda table, law: from_table(Report, table),
+    "changes": lambda table, law: from_table(Change, table),
 }
 """For each list of a scene, the function that makes one member from its table."""
 

@@ -21,10 +21,10 @@ from warp_examples.core.checks import (
 )
 from warp_examples.dem.io.codec import DECODERS, SETTINGS, SHAPES, choice_in, decode, decode_law, encode
 from warp_examples.dem.io.input_particles import ParticleKeys, scene_around
-from warp_examples.dem.io.overrides import overridden
 from warp_examples.dem.laws import LAWS, Law
 from warp_examples.dem.laws.custom.laws import UserLaw, law_class
 from warp_examples.dem.scene.mesh import Mesh
+from warp_examples.dem.scene.overrides import overridden
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.sources import Source
 from warp_examples.dem.scene.walls import Wall
@@ -35,6 +35,7 @@ from warp_examples.files.toml import read_toml
 from warp_examples.particles.space import Period
 
 _TABLES = ("particles", "contact", "domain", "wall", "material", "pair", "source", "sink", "report", "clump", "bonds")
+_TABLES += ("change",)
 _LISTS = {name.removesuffix("s"): name for name in DECODERS}
 """A file writes `[[wall]]` for each of the scene's `walls`, and so on."""
 MOST_TABLES = 4096
@@ -44,6 +45,11 @@ MOST_TABLES = 4096
 def _file(folder: Path, name: Any) -> Path:
     """Return the path of a file that a scene names. A scene that was written on Windows may use backslashes."""
     return folder / str(checked("file", name, FilePath)).replace("\\", "/")
+
+
+def _sieve_file(folder: Path, source: Any) -> Path | None:
+    sieve = source.get("sieve") if isinstance(source, dict) else None
+    return _file(folder, sieve["file"]) if isinstance(sieve, dict) and sieve.get("file") is not None else None
 
 
 def _law(table: Any, passed: Any) -> Law:
@@ -88,6 +94,8 @@ def _parts(document: Table, label: object, folder: Path, law: Law, density: floa
             return _rewritten_wall(table, law, folder)
         if name == "clumps" and isinstance(table, dict) and "file" in table:
             return table | {"file": _file(folder, table["file"])}
+        if name == "sources" and (sieve_file := _sieve_file(folder, table)):
+            table = table | {"sieve": table["sieve"] | {"file": sieve_file}}
         if name == "sources" and isinstance(table, dict) and table.get("material") is None:
             return table | {"density": density} if table.get("density") is None else table
         return table
@@ -117,7 +125,7 @@ def _periods(table: Any, from_file: list[tuple[float, float]] | None) -> list[Pe
 
 def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> None:
     """Warn that sources and walls start again when a run's output is read for its particles alone."""
-    if any(source.count or source.mass for source in sources):
+    if any(source.count or source.mass or source.solid_fraction for source in sources):
         warnings.warn(
             "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
             stacklevel=4,
@@ -164,6 +172,7 @@ def scene_from(document: Table, label: object, folder: Path, particles: Any = No
     with_files = as_list(document.get("wall", [])) + as_list(document.get("clump", []))
     scene.files_read.extend([table.path] if table else [])
     scene.files_read.extend(_file(folder, part["file"]) for part in with_files if "file" in part)
+    scene.files_read.extend(filter(None, (_sieve_file(folder, part) for part in as_list(document.get("source", [])))))
     return scene
 
 

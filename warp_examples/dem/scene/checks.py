@@ -15,6 +15,7 @@ from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.reports import Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.resumption import Resumption, check_edits
+from warp_examples.dem.scene.sieve import WIDEST_SIZE_RATIO
 from warp_examples.dem.scene.size_bins import SizeBin
 from warp_examples.dem.scene.sources import Source
 from warp_examples.dem.scene.spheres import Spheres
@@ -22,7 +23,6 @@ from warp_examples.dem.scene.walls import MOST_WALLS
 from warp_examples.errors import InputError
 from warp_examples.particles.space import nearest_image
 
-WIDEST_SIZE_RATIO = 50
 _FEWEST_STEPS_IN_A_CYCLE = 20
 _SAMPLES_FOR_MESHES = 64
 _ANOTHER_LAW = "use hertz or hooke, as --scene bed does"
@@ -123,7 +123,9 @@ def _check_sizes(scene: ResolvedScene) -> None:
     def described(radius: float) -> str:
         if isinstance(particles, Spheres) and radius in particles.radius:
             return f"{radius:g} ({particles.locate(int((particles.radius == radius).argmax()))})"
-        sources = [scene.source_names[size_bin.source] for size_bin in scene.size_bins if radius in size_bin.radii]
+        sources = [
+            scene.source_names[size_bin.source] for size_bin in scene.size_bins if radius in size_bin.kinds(0).radius
+        ]
         return f"{radius:g} (the diameters of [[source]] {sources[0]!r})" if sources else f"{radius:g}"
 
     smallest, largest = kinds.radius.min(), kinds.radius.max()

@@ -14,6 +14,7 @@ from warp_examples.dem.laws.bonds import Bonds, with_bonds
 from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, device_forces
 from warp_examples.dem.laws.custom.laws import UserLaw
 from warp_examples.dem.laws.law import PROXY, DeviceLaw, TimeSteps
+from warp_examples.dem.scene.changes import Change, constants_after
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump
 from warp_examples.dem.scene.kinds import Kinds
@@ -85,6 +86,7 @@ class ResolvedScene:
     clumps: Sequence[Clump]
     bonds: Bonds | None
     max_overlap: float | None
+    changes: Sequence[Change]
     earlier: EarlierRun | None
     """The saved run that this scene resumes, or None."""
 
@@ -99,12 +101,30 @@ class ResolvedScene:
         return self.earlier.whole if self.earlier else None
 
     @cached_property
+    def changed(self) -> list[tuple[Change, "ResolvedScene"]]:
+        """The changes in the order of time, each with a scene that has the constants from then on, and no changes.
+
+        The step, the reaches, the forces' range and the device's law allow for all of those scenes.
+        """
+        after = [
+            (change, replace(self, changes=(), **fields)) for change, fields in constants_after(self, self.changes)
+        ]
+        for _change, scene in after:
+            vars(scene)["kinds"] = self.kinds  # They share one copy, which can be large.
+        return after
+
+    def at_step(self, step: int) -> "ResolvedScene":
+        """Return the scene whose constants hold at this step."""
+        return [self, *(after for change, after in self.changed if step_at(change.start, self.dt) <= step)][-1]
+
+    @cached_property
     def time_steps(self) -> TimeSteps:
         speeds = [math.hypot(*source.velocity) for source in self.sources]
         if self.spheres:
             speeds.append(float(np.linalg.norm(self.spheres.velocity, axis=1).max()))
         stiffer_by = stiffening(self.smallest_radius, self.spheres, self.clump_shapes[1:] if self.has_clumps else ())
-        return time_steps(self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, max(speeds, default=0.0))
+        own = time_steps(self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, max(speeds, default=0.0))
+        return TimeSteps(*np.min([own, *(after.time_steps for _change, after in self.changed)], axis=0).tolist())
 
     @cached_property
     def dt(self) -> float:
@@ -204,10 +224,11 @@ class ResolvedScene:
     def wall_reaches(self) -> list[float]:
         """The widest gap that counts as a contact with each wall [m]."""
         table, largest = self.material_table, self._largest_radii.items()
-        return [
+        reaches = [
             max(table.own(own).reach_against(table.against(own, wall), radius, wall.rigid) for own, radius in largest)
             for wall in self.walls
         ]
+        return list(map(max, zip(reaches, *(after.wall_reaches for _change, after in self.changed), strict=True)))
 
     @cached_property
     def widest_wall_gap(self) -> float:
@@ -341,7 +362,8 @@ class ResolvedScene:
 
     @cached_property
     def device_law(self) -> DeviceLaw:
-        first, *others = (law for laws in self.laws_met().values() for law in laws)
+        scenes = [self, *(after for _change, after in self.changed)]
+        first, *others = (law for scene in scenes for laws in scene.laws_met().values() for law in laws)
         law = first.on_device(others)
         if self.meshes and not law.spins:
             return replace(law, springs=(PROXY,))
@@ -357,11 +379,12 @@ class ResolvedScene:
     def contact_reach(self) -> float:
         """The widest gap between two particles that the law can count as a contact [m]."""
         table, largest = self.material_table, self._largest_radii
-        return max(
+        reach = max(
             table.own(one).reach_against(table.between(one, other), 1 / (1 / largest[one] + 1 / largest[other]))
             for one in largest
             for other in largest
         )
+        return max([reach, *(after.contact_reach for _change, after in self.changed)])
 
     @cached_property
     def reach(self) -> float:
@@ -381,4 +404,6 @@ class ResolvedScene:
             rows = kinds.material == material
             own, radius, mass = table.own(material), kinds.radius[rows], kinds.mass[rows]
             forces[rows] = np.max([own.full_force(radius, mass, other) for other in laws], axis=0)
+        for _change, after in self.changed:
+            forces = np.maximum(forces, after.full_forces())
         return np.maximum(forces, self.bonds.full_force(kinds.radius)) if self.bonds else forces

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from warp_examples.dem.laws.bonds import Bonds
+from warp_examples.dem.scene.changes import replaced_values
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.reports import QUANTITIES
 from warp_examples.dem.scene.resolved import EarlierRun, ResolvedScene
@@ -53,6 +54,7 @@ def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
 
 def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
     """Return each thing that the run so far depends on, keyed by what a message calls it."""
+    past = [change for change in scene.changes if step_at(change.start, scene.dt) <= steps]
     return {
         "dt": scene.given_dt,
         "steps_per_frame": scene.steps_per_frame,
@@ -63,6 +65,8 @@ def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
         "the names of the materials": [material.name for material in scene.materials],
         "the sources": ([asdict(source) for source in scene.sources], list(scene.clumps)),
         "the number of sinks": len(scene.sinks),
+        "the changes up to its last step": [asdict(change) for change in past],
+        "a value that one of its changes has replaced, except by a later change": replaced_values(scene, past),
     }
 
 

@@ -26,6 +26,7 @@ from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.custom.forces import BodyForce, body_force
 from warp_examples.dem.laws.custom.laws import contact_law
+from warp_examples.dem.scene.changes import Change
 from warp_examples.dem.scene.checks import check_scene, warnings_about
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.joining import joined
@@ -111,6 +112,7 @@ class Scene(Description):
         seed: The seed of the sources' random numbers, and of a built-in scene's lattice.
         forces: Your forces on each particle; see `body_force`. A force or law without parameters may be a `wp.func`.
         clumps: The shapes that sources name.
+        changes: Constants that take new values during the run.
         max_overlap: A deeper overlap stops the run [radii of the smaller particle]. By default the law's own limit.
     """
 
@@ -134,6 +136,7 @@ class Scene(Description):
     clumps: Sequence[Clump] = ()
     bonds: Bonds | None = None
     max_overlap: Annotated[float, Number(high=2.0, above=True)] | None = None
+    changes: Sequence[Change] = ()
     resumption: Resumption | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:

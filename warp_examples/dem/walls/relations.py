@@ -73,7 +73,8 @@ def folding(scene: ResolvedScene, steered: Steered) -> list[int]:
 
 def _likeness(scene: ResolvedScene) -> list[int]:
     table, materials = scene.material_table, scene.kinds.materials
-    values = [([table.against(own, wall) for own in materials], wall.rigid) for wall in scene.walls]
+    at_first = [([table.against(own, wall) for own in materials], wall.rigid) for wall in scene.walls]
+    values = list(zip(at_first, *(_likeness(after) for _change, after in scene.changed), strict=True))
     return [values.index(own) for own in values]
 
 
