@@ -10,6 +10,7 @@ import numpy as np
 from warp_examples.core.checks import Number, keys_of, within
 from warp_examples.core.descriptions import Value
 from warp_examples.dem.laws import Hertz
+from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.conduction import Conduction
 from warp_examples.dem.laws.law import Law, TimeSteps
 from warp_examples.dem.scene.kinds import Kinds
@@ -100,9 +101,9 @@ class HeatTable:
         conduction.wall_temperature = wall.temperature
         return conduction
 
-    def time_steps(self, kinds: Kinds, walls: Sequence[Wall], bond_ratio: float) -> TimeSteps:
+    def time_steps(self, kinds: Kinds, walls: Sequence[Wall], bonds: Bonds | None) -> TimeSteps:
         """Return steps in which no particle's temperature can overshoot, even with many wide contacts."""
-        shortest = math.inf
+        shortest, bond_ratio = math.inf, bonds.radius_ratio if bonds else 0.0
         for material in kinds.materials:
             met = [self.between(material, other) for other in kinds.materials]
             met += [self.against(material, wall) for wall in walls]
