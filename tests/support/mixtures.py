@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import warp as wp
+from damp_grains import dampened, lamp, wicking
 from grains import GRAIN, RADIUS
 from surfaces import as_mesh, fold
 
@@ -66,6 +67,10 @@ def _scene(particles, law, **settings):
     return dem.Scene(particles, law, **{"walls": walls, "dt": 2e-5, "gravity": (0, 0, -30)} | settings)
 
 
+def dry_scene(seed):
+    return _scene(_pack(seed), GRAIN)
+
+
 def wet_scene():
     materials = [dem.Material("damp", type=1), dem.Material("soaked", type=2, pull=0.2, reach=8e-4)]
     return _scene(_pack(1, types=1 + np.arange(128) % 2), wet_law(), materials=materials, forces=[drag()])
@@ -100,5 +105,22 @@ def clump_scene():
     return _scene([given, loose], GRAIN, clumps=[TRIANGLE], sources=[feed], sinks=sinks)
 
 
+def heated_scene():
+    """Heat and two values of a user's, with frozen spheres, a hot feed and a sink."""
+    feed = dem.Source(
+        box=[[-0.04, 0.04], [-0.02, 0.02], [0.05, 0.08]],
+        mass_rate=3.0,
+        diameters=[0.008],
+        density=2500,
+        velocity=(0, 0, -3),
+        temperature=600.0,
+        values={"water": 2e-6},
+    )
+    sinks = [dem.Sink(box=[[0.035, 1], [-1, 0], [0.02, 1]])]
+    scene = dampened(_scene(_pack(4, frozen=np.arange(128) % 37 == 5), GRAIN, sinks=sinks), power=5.0)
+    return replace(scene, sources=[feed])
+
+
 SCENES = {"wet": wet_scene, "sticky": sticky_scene, "bonded": bonded_scene, "clumps": clump_scene}
-PASSED_AGAIN = {"wet": {"law": wet, "forces": [tip_load]}}
+SCENES |= {"heated": heated_scene}
+PASSED_AGAIN = {"wet": {"law": wet, "forces": [tip_load]}, "heated": {"exchanges": [wicking, lamp]}}

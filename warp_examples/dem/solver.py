@@ -40,7 +40,7 @@ from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.readings import Readings
-from warp_examples.dem.results.regions import porosity_in, stress_in
+from warp_examples.dem.results.regions import in_deformed_cell, porosity_in, stress_in, with_images
 from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.results.settling import Settling
 from warp_examples.dem.scene.reports import NoMixingIndex, Report
@@ -322,16 +322,29 @@ class Solver(Simulation):
 
         The box is [[x low, x high], [y low, y high], [z low, z high]].
         """
-        return stress_in(np.array(box), self._snapshot_with_bodies(), self.contacts(), self.periodic)
+        part, rows = np.array(box), self._snapshot_with_bodies()
+        if cell := self._engine.cell:
+            return stress_in(*in_deformed_cell(part, rows, cell.shape()), self.contacts(), self.periodic)
+        return stress_in(part, rows, self.contacts(), self.periodic)
 
     @checks_arguments
     def porosity(self, box: Box) -> float:
         """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        return porosity_in(np.array(box), self._snapshot_with_bodies(), self.periodic)
+        part, rows = np.array(box), self._snapshot_with_bodies()
+        if cell := self._engine.cell:
+            return porosity_in(
+                in_deformed_cell(part, rows, cell.shape())[0], with_images(rows, cell.shape()), [None] * 3
+            )
+        return porosity_in(part, rows, self.periodic)
 
     @collective
     def _mixing_index(self, report: Report) -> float | NoMixingIndex:
         return mixing_index(self._engine, self.count, report.box, report.cell)
+
+    def _stress_readings(self) -> np.ndarray:
+        assert self._engine.cell is not None
+        self._engine.finish()
+        return self._engine.cell.stress_readings()
 
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by name. A value is NaN where `findings` has none."""

@@ -61,9 +61,12 @@ class CellShape:
         half = np.diag(self.edges) / 2
         return tuple(zip((self.centre - half).tolist(), (self.centre + half).tolist(), strict=True))
 
+    def flow_at(self, position: np.ndarray) -> np.ndarray:
+        return np.asarray((position - self.centre) @ self.gradient.T)
+
     def real(self, position: np.ndarray, velocity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the real positions, in the upright box, and the real velocities, for stored ones."""
         offset = (position - self.centre) / self.undeformed @ self.edges.T
         for axis in (1, 0):
             offset -= np.outer(np.rint(offset[:, axis] / self.edges[axis, axis]), self.edges[:, axis])
-        return self.centre + offset, (velocity + offset @ self.gradient.T).astype(velocity.dtype)
+        return self.centre + offset, (velocity + self.flow_at(self.centre + offset)).astype(velocity.dtype)

@@ -3,14 +3,17 @@
 import numpy as np
 import warp as wp
 
-from warp_examples.particles.columns import Particles, density_of, id_of, radius_of
+from warp_examples.particles import columns
+from warp_examples.particles.columns import Particles, density_of, id_of, numbers_in, radius_of
 from warp_examples.particles.records import load, vector_of
 from warp_examples.particles.store import Common, ParticleStore, flow_at, shown_position
 
 wp.set_module_options({"enable_backward": False})
 
-SPEED, HEIGHT, RADIUS, DENSITY, SPIN, MATERIAL = range(6)
+_ROOM_TEMPERATURE = columns.TEMPERATURE.default
+SPEED, HEIGHT, RADIUS, DENSITY, SPIN, MATERIAL, TEMPERATURE = range(7)
 _FIELDS = {"speed": SPEED, "height": HEIGHT, "radius": RADIUS, "density": DENSITY, "spin": SPIN, "material": MATERIAL}
+_FIELDS |= {"temperature": TEMPERATURE}
 
 
 @wp.kernel
@@ -48,6 +51,10 @@ def pack_points(
         value = density_of(position)
     elif drawing.field == MATERIAL:
         value = float(drawing.materials[wp.min(row, drawing.materials.shape[0] - 1)])
+    elif drawing.field == TEMPERATURE:
+        value = _ROOM_TEMPERATURE
+        if particles.values.shape[0] > 0:
+            value = numbers_in(load(particles.values, row))[0]
     elif particles.spin.shape[0] > 0:
         value = wp.length(vector_of(load(particles.spin, row)))
     place = wp.where(drawing.in_order == 1, int(id_of(velocity)), row)

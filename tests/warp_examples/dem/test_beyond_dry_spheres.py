@@ -1,4 +1,4 @@
-"""What must hold alike for users' laws, adhesion, clumps and bonds."""
+"""What must hold alike for users' laws, adhesion, clumps, bonds and heat."""
 
 import numpy as np
 import pytest
@@ -54,6 +54,8 @@ def test_no_bit_depends_on_saves_or_on_sorts(device, name, tmp_path):
     assert (contacts["wall"] == 0).any() and (contacts["wall"] == -1).any()
     if name == "clumps":
         assert unbroken.count > 512 and summary["sink_mass"]["sink 1"] > 0
+    elif name == "heated":
+        assert summary["wall_heat"]["trough"] > 0 > summary["wall_heat"]["end"] and summary["sink_mass"]["sink 1"] > 0
     else:
         assert saved_stretched > 5
     if name == "bonded":

@@ -14,8 +14,8 @@ from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
-from warp_examples.particles.space import Space, fixed_position, world_position
-from warp_examples.particles.store import Common
+from warp_examples.particles.space import Space, fixed_position
+from warp_examples.particles.store import Common, flow_at, shown_position
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -37,9 +37,9 @@ class Motions:
 def gather_motions(common: Common, particles: Particles, spare: Particles, motions: Motions) -> None:
     particle = wp.tid()
     observed = load_observed(spare, particle)
-    at = world_position(common.space, load(particles.position, observed.row), load(common.anchor, observed.row))
+    at = shown_position(common, load(particles.position, observed.row), load(common.anchor, observed.row))
     motions.position[particle] = wp.vec3(at)
-    motions.velocity[particle] = observed.velocity
+    motions.velocity[particle] = observed.velocity + flow_at(common, at)
     motions.spin[particle] = observed.spin
 
 
@@ -89,12 +89,13 @@ def _shift(records: wp.array[Record], row: int, given: wp.vec3, edited: wp.vec3,
 
 
 @wp.kernel
-def write_velocities(particles: Particles, spare: Particles, given: Motions, edited: Motions) -> None:
+def write_velocities(common: Common, particles: Particles, spare: Particles, given: Motions, edited: Motions) -> None:
     particle = wp.tid()
     observed = load_observed(spare, particle)
     row = observed.row
     if not is_frozen(particles, row):
-        _shift(particles.velocity, row, given.velocity[particle], edited.velocity[particle], observed.velocity)
+        shown = observed.velocity + flow_at(common, wp.vec3d(given.position[particle]))
+        _shift(particles.velocity, row, given.velocity[particle], edited.velocity[particle], shown)
         if particles.spin.shape[0] > 0:
             _shift(particles.spin, row, given.spin[particle], edited.spin[particle], observed.spin)
 
@@ -250,12 +251,13 @@ class Arrays:
             raise InputError(f"row {row} of the arrays holds a NaN, an infinity, or a position millions of radii away")
         if "position" not in edited:
             engine.launch_observe()
-        elif engine.bonds:
-            raise InputError("in a scene with bonds only velocity and spin can be changed")
+        elif engine.bonds or engine.cell:
+            raise InputError("in a scene with bonds or a deforming cell, only velocity and spin can be changed")
         else:
             self._write_positions()
         engine.check(wait=True)
-        wp.launch(write_velocities, particles.count, [particles.current, particles.spare, self._given, self._edited])
+        copies = [particles.current, particles.spare]
+        wp.launch(write_velocities, particles.count, [particles.on_device, *copies, self._given, self._edited])
         engine.rebuild()  # The list's skin depends on the particles' speeds.
 
     def _write_positions(self) -> None:

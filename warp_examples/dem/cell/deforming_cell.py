@@ -23,7 +23,7 @@ from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
 
-_SAVED_FIELDS = ("stage", "count", "edges", "rates", "steady_rates", "strain", "stress_integral")
+_SAVED_FIELDS = ("stage", "count", "edges", "rates", "steady_rates", "strain", "stress_sum", "frame_sum")
 _INERTIAL_NUMBER = 0.01  # of the default `max_strain_rate`
 _FASTER_THAN_DRIVEN = 10  # By default a servo may also strain this many times as fast as any driven component.
 _UNITS_IN_A_FULL_MOMENT = 2.0**12  # for the weakest particle
@@ -99,20 +99,26 @@ class DeformingCell:
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `summary_length` numbers, after a measuring pass."""
         accumulators.launch_merge(self.on_device.readings.totals[READINGS:])
-        wp.launch(motion.sum_up_cell, 1, [self.on_device, summary])
+        wp.launch(motion.sum_up_cell, 1, [self._schedule, self.on_device, summary])
 
     @staticmethod
     def named(summary: Sequence[float], solid_volume: float) -> dict[str, Any]:
         def components(first: int) -> dict[str, float]:
             return dict(zip(COMPONENTS, summary[first : first + 6], strict=True))
 
-        size = summary[motion.EDGES : motion.EDGES + 9 : 4]
+        size = summary[motion.SIZE : motion.SIZE + 3]
         return {
             "cell_size": list(size),
             "cell_strain": components(motion.STRAIN),
             "cell_stress": components(motion.STRESS),
+            "cell_mean_stress": components(motion.MEAN_STRESS),
             "solid_fraction": solid_volume / math.prod(size),
         }
+
+    def stress_readings(self) -> np.ndarray:
+        """The sum of each component over all the servo's readings [Pa], and last the number of those."""
+        state = self.on_device.state.numpy()[0]
+        return np.append(state["stress_sum"], state["step"] // SERVO_STEPS)
 
     def shape(self) -> CellShape:
         """The cell as it is once the device has finished."""

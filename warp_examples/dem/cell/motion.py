@@ -18,7 +18,7 @@ from warp_examples.stepping.faults import CELL_TOO_NARROW
 wp.set_module_options({"enable_backward": False, "max_unroll": 0})
 
 # The cell's numbers in a summary start at these places.
-EDGES, STRAIN, STRESS, STRESS_INTEGRAL, SUMMARY = 0, 9, 15, 21, 27
+SIZE, STRAIN, STRESS, MEAN_STRESS, SUMMARY = 0, 3, 9, 15, 21
 MOST_STRETCH = 8.0
 """An edge may grow or shrink by this factor. Beyond it, stored positions would lose their range or their precision."""
 _MOST_LISTED_STRAIN = 0.1
@@ -106,13 +106,15 @@ def follow_clock(schedule: Schedule, common: Common, cell: Cell) -> None:
     """Bring the cell up to the clock's step, and work out its shape in each step of the next batch."""
     state = _with_due_stages(cell, cell.state[0])
     while state.step < schedule.clock[0].steps_done:
+        if state.step % wp.int64(schedule.steps_per_frame) == wp.int64(0):
+            state.frame_sum = state.stress_sum
         state = _one_step_on(cell, state)
         if is_servo_step(state.step):  # No batch goes past such a step, so the reading is that of the step before.
             state = with_new_rates(cell, state)
             _check_widths(schedule, cell, deformation_of(cell, state))
     cell.state[0] = state
     common.deformations[0] = deformation_of(cell, state)
-    to_listed = wp.inverse(cell.listed_edges[0] / cell.undeformed[0]) / cell.undeformed[0]
+    to_listed = wp.inverse(cell.listed_edges[0])
     for k in range(schedule.clock[0].batch_length):
         common.deformations[k] = deformation_of(cell, state)
         state = _one_step_on(cell, state)
@@ -124,15 +126,20 @@ def follow_clock(schedule: Schedule, common: Common, cell: Cell) -> None:
 
 
 @wp.kernel
-def sum_up_cell(cell: Cell, summary: wp.array[wp.float64]) -> None:
-    """Write the cell's `SUMMARY` numbers, after a measuring pass."""
+def sum_up_cell(schedule: Schedule, cell: Cell, summary: wp.array[wp.float64]) -> None:
+    """Write the cell's `SUMMARY` numbers, after a measuring pass. With no reading in the frame, the mean is the present."""
     state = cell.state[0]
     moment, _resistance = take_reading(cell.readings, READINGS)
     stress = moment / volume_of(state)
-    since_reading = wp.float64(state.step % wp.int64(SERVO_STEPS)) * cell.dt
-    for index in range(9):
-        summary[EDGES + index] = state.edges[index // 3, index % 3]
+    frame_start = wp.max(state.step - wp.int64(1), wp.int64(0))
+    frame_start -= frame_start % wp.int64(schedule.steps_per_frame)
+    readings = state.step // wp.int64(SERVO_STEPS) - frame_start // wp.int64(SERVO_STEPS)
+    mean = stress
+    if readings > wp.int64(0):
+        mean = (state.stress_sum - state.frame_sum) / wp.float64(readings)
+    for axis in range(3):
+        summary[SIZE + axis] = state.edges[axis, axis]
     for index in range(6):
         summary[STRAIN + index] = state.strain[index]
         summary[STRESS + index] = stress[index]
-        summary[STRESS_INTEGRAL + index] = state.stress_integral[index] + stress[index] * since_reading
+        summary[MEAN_STRESS + index] = mean[index]

@@ -21,7 +21,10 @@ from warp_examples.dem.data.poses import SERVO_STEPS
 
 # A strain along all three axes meets a third of the resistance on each. So one choice takes away half of such an error.
 _GAIN = 1.5
-_INTEGRAL_GAIN = 0.25  # of `_GAIN`, in each choice
+_INTEGRAL_GAIN = 0.1  # of `_GAIN`, in each choice; with much more, the stress of an elastic sample rings
+_FULL_SPEED = (
+    0.2  # However few the contacts are, it takes an error of this share of the stress to give the greatest rate.
+)
 _NEAR = 0.05  # The integral part sees errors of up to this share of the stress, so that it cannot wind up far.
 
 
@@ -53,14 +56,16 @@ def with_new_rates(cell: Cell, before: CellState) -> CellState:
     interval = wp.float64(SERVO_STEPS) * cell.dt
     moment, resistance = take_reading(cell.readings, 0)
     stress = moment / volume_of(state)
-    state.stress_integral += stress * interval
+    state.stress_sum += stress
     if stage.holds_stress == 0:
         return state
     level = wp.float64(1.0e-300)  # the stress that errors are measured against [Pa]
     for index in range(6):
         level = wp.max(level, wp.abs(wp.where(holds_stress(stage, index), stage.targets[index], stress[index])))
-    # With few contacts, an error as large as the level gives the greatest rate.
-    viscosity = wp.max(resistance * interval / (wp.float64(_GAIN) * volume_of(state)), level / stage.rate_limit)
+    viscosity = (
+        resistance * interval / (wp.float64(_GAIN) * volume_of(state))
+    )  # the error that gives a unit rate [Pa s]
+    viscosity = wp.max(viscosity, wp.float64(_FULL_SPEED) * level / stage.rate_limit)
     near = wp.float64(_NEAR) * level
     for index in range(6):
         if holds_stress(stage, index):

@@ -29,7 +29,8 @@ class CellState:
     rates: Components  # [1/s]
     steady_rates: Components  # the integral part of the servo's rates [1/s]
     strain: Components  # the rates' integral since the start
-    stress_integral: Components  # since the start [Pa s]
+    stress_sum: Components  # of all the servo's readings since the start [Pa]
+    frame_sum: Components  # the same at the start of the frame [Pa]
 
 
 @wp.struct

@@ -38,9 +38,10 @@ IN_PARTS_FROM = 1_000_000
 """A state of this many particles is saved in parts. A smaller one is the very file that one process would write."""
 
 
-def _refuse_clumps(scene: ResolvedScene) -> None:
-    if scene.has_clumps:
-        raise InputError("a scene with clumps runs on one rank only; start it without mpiexec, or with -n 1")
+def _refuse_one_rank_scenes(scene: ResolvedScene) -> None:
+    if scene.has_clumps or scene.cell_motion:
+        part = "clumps" if scene.has_clumps else "a deforming cell"
+        raise InputError(f"a scene with {part} runs on one rank only; start it without mpiexec, or with -n 1")
 
 
 class MpiSolver(Solver):
@@ -83,14 +84,14 @@ class MpiSolver(Solver):
 
     def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> RankEngine:
         start.require_one_scene(self._resolved, self.scene.gravity, self.ranks)
-        _refuse_clumps(self._resolved)
+        _refuse_one_rank_scenes(self._resolved)
         return RankEngine(budget, checkpoint)
 
     @staticmethod
     def footprint(scene: Scene, count: int) -> int:
         """Return the least device memory of a rank that owns `count` particles [bytes]."""
         resolved, rows = scene.resolved(), rows_on_a_rank(count)
-        _refuse_clumps(resolved)
+        _refuse_one_rank_scenes(resolved)
         return footprint(resolved, rows, roomy_layout(resolved, rows, select_device(None), on_ranks=True).leaner())
 
     @staticmethod

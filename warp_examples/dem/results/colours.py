@@ -11,6 +11,7 @@ from warp_examples.particles.records import load
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 FIELDS = {"speed": "m/s", "height": "m", "radius": "m", "spin": "rad/s", "material": "", "clump": "", "damage": "bonds"}
+FIELDS |= {"temperature": "K"}
 _CLUMP_COLOURS = 10
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from warp_examples.core.checks import Vector
 from warp_examples.core.simulation import Finding
 from warp_examples.dem.access.walls import LiveWalls
+from warp_examples.dem.scene.cell import COMPONENTS
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.reports import QUANTITIES, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -30,6 +31,7 @@ class Observable(Protocol):
     def summary(self) -> dict[str, Any]: ...
     def porosity(self, box: Any) -> float: ...
     def _mixing_index(self, report: Report) -> float | enum.Enum: ...
+    def _stress_readings(self) -> np.ndarray: ...
 
 
 def _with_reason(outcome: float | enum.Enum) -> tuple[float, int]:
@@ -70,8 +72,16 @@ def _read_quantity(solver: Observable, report: Report) -> Any:
             return solver.porosity(report.box)
         case "flow":
             return solver.summary()["sink_mass"][report.sink]
-        case "broken_bonds":
-            return solver.summary()["broken_bonds"]
+        case "broken_bonds" | "solid_fraction":
+            return solver.summary()[report.quantity]
+        case "temperature":
+            return solver.summary().get("mean_temperature", math.nan)
+        case "heat_flow":
+            return solver.summary()["wall_heat"][report.wall]
+        case "cell_stress":
+            return solver._stress_readings()[[COMPONENTS.index(str(report.component)), -1]]
+        case "friction_angle" | "peak_friction_angle":
+            return solver._stress_readings()
         case "strain":
             return _gap(solver, report)
         case "wear_rate":
@@ -128,8 +138,7 @@ class Readings:
         assert result is not None
         before = self.taken.get(f"report_{number}_latest", self.taken[f"report_{number}_start"])
         now = self.taken[f"report_{number}_latest"] = self._read(solver, number)
-        if now[0] > before[0]:
-            value = result(before[1:], now[1:], float(now[0] - before[0]))
+        if now[0] > before[0] and not math.isnan(value := result(before[1:], now[1:], float(now[0] - before[0]))):
             self.taken[f"report_{number}_peak"] = np.array(max(value, self.taken.get(f"report_{number}_peak", value)))
 
     def findings(self, solver: Observable) -> list[Finding]:

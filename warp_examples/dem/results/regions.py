@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from warp_examples.errors import InputError
+from warp_examples.particles.deformation import CellShape
 from warp_examples.particles.space import Period
 
 Columns = Mapping[str, np.ndarray]
@@ -62,6 +63,26 @@ def porosity_in(box: np.ndarray, particles: Columns, periodic: Sequence[Period])
         unit_volume[cut] = _unit_sphere_between(low[cut], high[cut])
         solid += float(np.sum(share * unit_volume * radius**3))
     return 1.0 - solid / _volume(box)
+
+
+def in_deformed_cell(box: np.ndarray, particles: Columns, cell: CellShape) -> tuple[np.ndarray, Columns]:
+    """Return the part of a box that is inside a deformed cell, and the particles without the cell's flow."""
+    upright = np.array(cell.upright_box)
+    part = np.clip(box, upright[:, :1], upright[:, 1:])
+    if not _volume(part):
+        raise InputError(f"the box is outside the cell, which now spans {upright.round(6).tolist()}")
+    return part, {**particles, "velocity": particles["velocity"] - cell.flow_at(particles["position"])}
+
+
+def with_images(particles: Columns, cell: CellShape) -> Columns:
+    """Return the positions and radii of the spheres and of all their images that reach into a deformed cell's box."""
+    position, radius, half = particles["position"], particles["radius"], np.diag(cell.edges) / 2
+    for axis, most in ((2, 1), (1, 2), (0, 2)):  # A tilted edge moves an image along the lower axes too.
+        images = np.concatenate([position + times * cell.edges[:, axis] for times in range(-most, most + 1)])
+        radius = np.tile(radius, 2 * most + 1)
+        reaches = np.abs(images[:, axis] - cell.centre[axis]) < half[axis] + radius
+        position, radius = images[reaches], radius[reaches]
+    return {"position": position, "radius": radius}
 
 
 def _volume(box: np.ndarray) -> float:

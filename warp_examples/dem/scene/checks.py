@@ -14,7 +14,7 @@ from warp_examples.dem.scene.cell_checks import check_cell
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.flow_checks import check_flows
 from warp_examples.dem.scene.motion import Motion
-from warp_examples.dem.scene.reports import Report
+from warp_examples.dem.scene.reports import QUANTITIES, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.resumption import Resumption, check_edits
 from warp_examples.dem.scene.sieve import WIDEST_SIZE_RATIO
@@ -29,6 +29,7 @@ from warp_examples.particles.space import nearest_image
 
 _FEWEST_STEPS_IN_A_CYCLE = 20
 _SAMPLES_FOR_MESHES = 64
+_TABLE_OF = {"bonds": "[bonds]", "cell_motion": "[[domain.motion]]", "heat_table": "[heat]"}
 _ANOTHER_LAW = "use hertz or hooke, as --scene bed does"
 
 
@@ -207,8 +208,8 @@ def _check_space_for(scene: ResolvedScene, source: Source, largest: SizeBin) -> 
 
 
 def _check_report(scene: ResolvedScene, report: Report) -> None:
-    if report.quantity == "broken_bonds" and scene.bonds is None:
-        raise InputError("broken_bonds needs a scene with [bonds]")
+    if (part := QUANTITIES[report.quantity].needs) and not getattr(scene, part):
+        raise InputError(f"{report.quantity} needs a scene with {_TABLE_OF[part]}")
     if report.quantity == "mixing_index" and len(scene.kinds.materials) < 2:
         raise InputError("mixing_index needs particles of two materials or more; give each kind a [[material]]")
     if report.sink is not None:
@@ -220,6 +221,8 @@ def _check_report(scene: ResolvedScene, report: Report) -> None:
     wall = scene.walls[number]
     if report.quantity in ("wear", "wear_rate") and not wall.wear_scale:
         raise InputError(f"wall names {report.wall!r}, which does not wear; give it a wear or an erosion above 0")
+    if report.quantity == "heat_flow" and wall.temperature is None:
+        raise InputError(f"wall names {report.wall!r}, which is insulated; give it a temperature")
     if report.quantity == "wear_rate" and number not in scene.meshes:
         raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
     if report.base is not None:

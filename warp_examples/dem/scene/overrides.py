@@ -75,6 +75,8 @@ def _set_in_table(table: Table, path: list[_Part], value: Any, arrays: Sequence[
         table[key] = value
     elif key in arrays:
         _set_in_array(table, key, rest, value)
+    elif key == "domain" and isinstance(table.get(key), dict):
+        _set_in_table(table[key], rest, value, ("motion",))
     elif key not in table and (rest[0].text in _AXES or rest[0].text.isdecimal()):
         raise InputError(f"there is no list {key!r} to change, so give all of it. {_choices(key, list(table))}")
     else:

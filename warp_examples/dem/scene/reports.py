@@ -10,6 +10,7 @@ import numpy as np
 
 from warp_examples.core.checks import Box, Direction, Name, NotNegative, Number, OneOf, Positive
 from warp_examples.core.descriptions import Description
+from warp_examples.dem.scene.cell import COMPONENTS
 from warp_examples.errors import InputError
 
 _MILLIMETRES_AN_HOUR = 3.6e6  # in 1 m/s
@@ -47,6 +48,8 @@ class Quantity:
     reasons: tuple[str, ...] = ()
     """The reasons why there may be no value. The second number of a reading picks one, counted from 1."""
     optional_keys: tuple[str, ...] = ()
+    needs: str | None = None
+    """The part of a `ResolvedScene` without which there is no such quantity."""
 
 
 def _mean(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
@@ -69,6 +72,23 @@ def _shortening(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
     return 100 * float(1 - last[0] / first[0])
 
 
+def _mean_of_readings(first: np.ndarray, last: np.ndarray) -> np.ndarray:
+    """Return a cell's mean stresses [Pa]. Each array has their sums, and then the number of readings in those."""
+    *sums, count = last - first
+    return np.array(sums) / (count or math.nan)
+
+
+def _mean_stress(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    return float(_mean_of_readings(first, last)[0])
+
+
+def _friction_angle(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    """Return the angle of the line through the origin that touches Mohr's largest circle [degrees]."""
+    x, y, z, xy, xz, yz = np.nan_to_num(_mean_of_readings(first, last))
+    least, _middle, greatest = np.linalg.eigvalsh([[x, xy, xz], [xy, y, yz], [xz, yz, z]])
+    return math.degrees(math.asin((greatest - least) / (greatest + least))) if least > 0 else math.nan
+
+
 QUANTITIES = {
     "angle_of_repose": Quantity("degrees", (), reasons=tuple(why.value for why in NoAngle)),
     "mixing_index": Quantity("", (), reasons=tuple(why.value for why in NoMixingIndex), optional_keys=("box", "cell")),
@@ -79,10 +99,16 @@ QUANTITIES = {
     "torque": Quantity("N m", ("wall",), _size_of_mean),
     "stress": Quantity("Pa", ("wall", "area"), _size_of_mean),
     "peak_stress": Quantity("Pa", ("wall", "area"), _size_of_mean, is_peak=True),
-    "broken_bonds": Quantity("", ()),
+    "broken_bonds": Quantity("", (), needs="bonds"),
     "strain": Quantity("%", ("wall", "base"), _shortening),
     "wear": Quantity("m³", ("wall",), _growth),
     "wear_rate": Quantity("mm/h", ("wall",), _fastest_wear),
+    "cell_stress": Quantity("Pa", ("component",), _mean_stress, needs="cell_motion"),
+    "friction_angle": Quantity("degrees", (), _friction_angle, needs="cell_motion"),
+    "peak_friction_angle": Quantity("degrees", (), _friction_angle, is_peak=True, needs="cell_motion"),
+    "solid_fraction": Quantity("", (), needs="cell_motion"),
+    "temperature": Quantity("K", (), needs="heat_table"),
+    "heat_flow": Quantity("W", ("wall",), _mean, needs="heat_table"),
 }
 
 
@@ -105,6 +131,7 @@ class Report(Description):
     box: Box | None = None
     cell: Annotated[float, Number(1e-9, 1e9)] | None = None
     """The size of a mixing index's samples [m]; by default two diameters of the coarsest material."""
+    component: Annotated[str, OneOf(COMPONENTS, "components")] | None = None
     axis: Direction | None = None
     """The direction along which a force, a stress or a torque is measured."""
     start: NotNegative = 0.0
@@ -114,7 +141,7 @@ class Report(Description):
 
     def _check_together(self) -> None:
         quantity = QUANTITIES[self.quantity]
-        for key in ("wall", "sink", "base", "area", "box", "cell"):
+        for key in ("wall", "sink", "base", "area", "box", "cell", "component"):
             if key in quantity.keys and getattr(self, key) is None:
                 raise InputError(f"the key {key} is missing; {self.quantity} needs it")
             if key not in quantity.keys + quantity.optional_keys and getattr(self, key) is not None:
@@ -128,7 +155,7 @@ class Report(Description):
 
     @property
     def title(self) -> str:
-        words, subject = self.quantity.replace("_", " "), self.wall or self.sink
+        words, subject = self.quantity.replace("_", " "), self.wall or self.sink or self.component
         return self.name or (f"{words} ({subject})" if subject else words)
 
     def why_unreadable(self, frame_time: float, duration: float | None) -> str | None:

@@ -19,6 +19,14 @@ def _scheduled(scene: ResolvedScene) -> Iterator[tuple[float, str]]:
             yield source.start, f"the start of the source {name!r}"
     for name, wall in zip(scene.wall_names, scene.walls, strict=True):
         yield wall.stages[-1].start, f"the last stage of the wall {name!r}"
+    for change in scene.changes:
+        yield change.start, "the last change"
+    for stage in scene.cell_motion[-1:]:
+        is_driven = any(stage.strain_rate.values())
+        yield (
+            math.inf if is_driven else stage.start,
+            "the end of the cell's straining" if is_driven else "the cell's last stage",
+        )
     if scene.bonds:
         yield scene.bonds.start, "the start of the bonds"
     for report in scene.reports:

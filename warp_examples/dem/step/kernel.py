@@ -147,7 +147,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
             if reads_stress(model, block.k, wp.static(observing)):
                 at = stress_sums_of(block, row, wp.static(variant.first_stress_sum))
                 add_particle_moment(model.cell_stress, model.sums, at, grain, wp.static(observing))
-            if grain.inverse_mass > 0.0:  # A particle that moves across the flow keeps its real velocity.
+            if grain.inverse_mass > 0.0:  # A particle that moves across the flow meets another velocity there.
                 total.force -= (
                     upper_times(model.common.deformations[block.k].gradient, grain.velocity) / grain.inverse_mass
                 )
