@@ -24,6 +24,7 @@ EXAMPLE = Example(
     contacts=lambda solver: solver.contacts(),
     mpi_solver=MpiSolver,
     has_threads=True,
+    fields=lambda solver, box, cell, read: solver.fields(box, cell, read),
     ending=lambda solver: solver._settling,
 )
 

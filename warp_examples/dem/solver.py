@@ -37,6 +37,7 @@ from warp_examples.dem.io.saving import particle_arrays, run_arrays
 from warp_examples.dem.results import colours, speeds, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.results.fields import CellSize, grid_fields
 from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import porosity_in, stress_in
@@ -311,6 +312,18 @@ class Solver(Simulation):
     def porosity(self, box: Box) -> float:
         """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
         return porosity_in(np.array(box), self._snapshot_with_bodies(), self.periodic)
+
+    @collective
+    @checks_arguments
+    def fields(
+        self, box: Box | None = None, cell: CellSize | None = None, read: Reader = wp.array.numpy
+    ) -> dict[str, np.ndarray]:
+        """Grids of `solid_fraction`, `velocity` [m/s], `stress` [Pa] and any `temperature` [K], indexed by x, y and z.
+
+        The box, by default one around all particles, is filled with cells of about the size `cell` [m]. Their `origin`
+        and `spacing` are returned too. Each cell has the `stress` and the `porosity` of its own box.
+        """
+        return grid_fields(self._engine, self.count, box, cell, read)
 
     @collective
     def _mixing_index(self, report: Report) -> float | NoMixingIndex:

@@ -1,7 +1,7 @@
 """A time series for ParaView, written as the run goes.
 
-The .pvd file is an index of the .vtu files in a folder beside it. It grows after each frame, and names only files
-that are whole.
+The .pvd file is an index of the .vtu and .vti files in a folder beside it. It grows after each frame, and names only
+files that are whole.
 """
 
 import itertools
@@ -10,21 +10,23 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+import warp as wp
+
 import timing
 from timing.support.claims import Claims, Kind
 from timing.support.holds import is_unread, newest_of, written_as
 from timing.support.outputs import has_content, remove_from, remove_partials
-from warp_examples.core.simulation import Simulation
+from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.errors import InputError
 from warp_examples.files.resuming import Mark, Resume, mark_of
 from warp_examples.files.signature import has_signed_header, signature_with
 from warp_examples.files.vtk_collections import Collection, Entry, read_collection
-from warp_examples.files.vtk_grids import Grid, write_grid
+from warp_examples.files.vtk_grids import Grid, Image, write_grid
 from warp_examples.render.framing import steady_box
 from warp_examples.render.output import Output
-from warp_examples.render.paraview_parts import Columns, contact_grids, particle_grid, wall_grid
+from warp_examples.render.paraview_parts import Columns, contact_grids, field_image, particle_grid, wall_grid
 
-_PIECE = r"(particles|contacts|bonds|walls)_[0-9]{5,12}(\.[0-9]+)*\.vtu"
+_PIECE = r"(particles|contacts|bonds|walls|fields)_[0-9]{5,12}(\.[0-9]+)*\.vt[ui]"
 
 
 def _folder_of(path: Path) -> Path:
@@ -32,7 +34,7 @@ def _folder_of(path: Path) -> Path:
 
 
 def _piece(part: str, frames_done: int, tag: str = "") -> str:
-    return f"{part}_{frames_done:05d}{tag}.vtu"
+    return f"{part}_{frames_done:05d}{tag}.{'vti' if part == 'fields' else 'vtu'}"
 
 
 def _frames_done(entry: Entry) -> int:
@@ -53,13 +55,18 @@ _SERIES = Kind("a VTK collection that --output wrote", lambda path: _lists_only(
 
 class TimeSeries(Output):
     def __init__(
-        self, path: Path, contacts: Callable[[Simulation], Columns] | None, claims: Claims, resume: Resume | None
+        self,
+        path: Path,
+        contacts: Callable[[Simulation], Columns] | None,
+        claims: Claims,
+        resume: Resume | None,
+        fields: Callable[[Simulation, Reader], Columns] | None = None,
     ) -> None:
         if path.suffix.lower() != ".pvd":
             raise InputError(f"--render paraview writes .pvd, not {path}")
         if any(letter < " " or "\ud800" <= letter <= "\udfff" for letter in path.name):
             raise InputError(f"a .pvd file is XML, which cannot hold the name {path.name!r}; give it another name")
-        self._path, self._folder, self._contacts = path, _folder_of(path), contacts
+        self._path, self._folder, self._contacts, self._fields = path, _folder_of(path), contacts, fields
         self._entries: list[Entry] = []
         """The entries of the earlier frames that a resumed run keeps."""
         self._earlier_mark: Mark | None = None
@@ -91,6 +98,8 @@ class TimeSeries(Output):
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
         self._read = partial(recorder.readback, name="paraview")
+        if self._fields:  # This refuses an unusable box before any file is changed, and compiles the kernels.
+            self._fields(solver, wp.array.numpy)
         periods = {
             axis: list(map(repr, map(float, ends))) for axis, ends in zip("xyz", solver.periodic, strict=True) if ends
         }
@@ -101,11 +110,11 @@ class TimeSeries(Output):
             return piece.name not in kept and (piece.name in self._listed or has_signed_header(piece))
 
         held = remove_from(self._folder, _PIECE, is_stale)  # The index no longer names these files.
-        self._taken = {piece.name.partition("_")[2] for piece in held}
+        self._taken = {piece.stem.partition("_")[2] for piece in held}
         """The endings of the stale pieces that another program holds. All pieces of a frame avoid them alike."""
         remove_partials(self._folder, _PIECE)
 
-    def _parts(self) -> Iterator[tuple[str, Grid]]:
+    def _parts(self) -> Iterator[tuple[str, Grid | Image]]:
         solver, scenery = self._solver, self._scenery
         snapshot = solver.snapshot(self._read)
         yield "particles", particle_grid(snapshot)
@@ -115,11 +124,13 @@ class TimeSeries(Output):
             states = scenery.states(solver.time)
             margin = float(snapshot["radius"].max(initial=0)) if "radius" in snapshot else 0.0
             yield "walls", wall_grid(scenery, states, steady_box(scenery, snapshot["position"], margin))
+        if self._fields:
+            yield "fields", field_image(self._fields(solver, self._read))
 
     def write(self, frame: int) -> None:
         time, added = f"{self._solver.time:.15g}", []
         tags = (f".{number}" if number else "" for number in itertools.count())
-        tag = next(tag for tag in tags if _piece("", frame + 1, tag)[1:] not in self._taken)
+        tag = next(tag for tag in tags if Path(_piece("", frame + 1, tag)).stem[1:] not in self._taken)
         for part, (name, grid) in enumerate(self._parts()):
             write_grid(path := self._folder / _piece(name, frame + 1, tag), grid, self._signature)
             piece = written_as(path).name

@@ -1,11 +1,11 @@
-"""The particles, the contacts, the bonds and the walls of one frame, each as a grid."""
+"""The particles, the contacts, the bonds, the walls and the fields of one frame, each as a grid."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from warp_examples.core.scenery import Scenery, SurfaceState
-from warp_examples.files.vtk_grids import Grid
+from warp_examples.files.vtk_grids import Grid, Image
 from warp_examples.render.framing import floor_under, placed
 
 Columns = Mapping[str, np.ndarray]
@@ -20,6 +20,11 @@ def particle_grid(snapshot: Columns) -> Grid:
         if name != "position" and np.shape(values)[:1] == (len(position),) and values.dtype.kind in "biuf":
             data[name] = values
     return Grid(position, np.arange(len(position)).reshape(-1, 1), point_data=data)
+
+
+def field_image(fields: Columns) -> Image:
+    cell_data = {name: values for name, values in fields.items() if name not in ("origin", "spacing")}
+    return Image(fields["origin"], fields["spacing"], cell_data)
 
 
 def _line_grid(contacts: Columns, radius: np.ndarray) -> Grid:

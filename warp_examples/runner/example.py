@@ -45,5 +45,7 @@ class Example:
     """Lines about a solver that end the printed summary."""
     has_threads: bool = False
     """Whether the solver takes `threads=`, the most CPU threads to use."""
+    fields: Callable[..., Mapping[str, np.ndarray]] | None = None
+    """For `--fields`: gives grids as `dem.Solver.fields` does, from a solver, a box, a cell's size and a `Reader`."""
     ending: Callable[[Any], Ending | None] | None = None
     """Gives the condition, if any, that ends a solver's run before its last frame."""

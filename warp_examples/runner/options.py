@@ -80,8 +80,12 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
     add("--stage-path", "--stage_path", type=_optional_path, default=SUPPRESS, metavar="P", help=stage)
     add("--size", type=values.picture_size, default=(1280, 720), metavar="WxH", help="default: 1280x720")
     add("--render-every", type=values.whole(1), default=1, metavar="K", help="draw one frame in K")
-    fields = list(example.solver.color_fields)
-    add("--color", choices=fields, default=fields[0], help=f"what to colour particles by (default: {fields[0]})")
+    colors = list(example.solver.color_fields)
+    add("--color", choices=colors, default=colors[0], help=f"what to colour particles by (default: {colors[0]})")
+    cell = "add grids of solid fraction, velocity, stress and temperature to a .pvd, in cells of this size [m]"
+    add("--fields", type=values.cell_size, metavar="CELL", help=cell if example.fields else SUPPRESS)
+    box = "the box of those grids, as [[X0,X1],[Y0,Y1],[Z0,Z1]] (default: around the particles)"
+    add("--fields-box", type=values.box, metavar="BOX", help=box if example.fields else SUPPRESS)
 
     add = parser.add_argument_group("files").add_argument
     add(
@@ -170,6 +174,12 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
             parser.error("--emulate-queue runs on the CPU; a GPU has a real queue")
         options.device = "cpu"
     _choose_renderer(parser, options, example.name)
+    if options.fields and not example.fields:
+        parser.error(f"{example.name} has no fields on a grid; only dem has")
+    if options.fields and options.render != "paraview":
+        parser.error("--fields writes grids for ParaView, so it needs --output NAME.pvd")
+    if options.fields_box and not options.fields:
+        parser.error("--fields-box needs --fields CELL")
     _check_paths(parser, options)
     options.readback = options.readback or ("summary" if options.timing == "sync" else "none")
     return options

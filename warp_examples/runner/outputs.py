@@ -2,12 +2,14 @@
 
 import itertools
 from argparse import Namespace
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import warp as wp
 
 import timing
@@ -16,6 +18,7 @@ from timing.log.writer import LOG
 from timing.report.terminal import warn
 from timing.support.claims import Claims, require_folder
 from timing.support.outputs import OutputError, has_content, is_same_file, move_aside
+from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.domain.ranks import Ranks
 from warp_examples.files.states import STATE, refuse_unfinished
 from warp_examples.render.output import Output
@@ -30,7 +33,11 @@ def _renderer(example: Example, options: Namespace, job: Job, device: wp.Device,
     if options.render == "paraview":
         from warp_examples.render.paraview import TimeSeries
 
-        return TimeSeries(options.output, example.contacts, claims, job.resume)
+        def fields(solver: Simulation, read: Reader) -> Mapping[str, np.ndarray]:
+            assert example.fields is not None
+            return example.fields(solver, options.fields_box, options.fields, read)
+
+        return TimeSeries(options.output, example.contacts, claims, job.resume, fields if options.fields else None)
     if options.render == "usd":
         from warp_examples.render.usd import Stage
 

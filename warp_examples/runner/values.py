@@ -58,6 +58,28 @@ def positive(text: str) -> float:
     return value
 
 
+def _numbers(text: str) -> list[float]:
+    """Parse finite numbers between commas, spaces or brackets. The result is empty if any is not one."""
+    try:
+        numbers = [float(word) for word in re.findall(r"[^\s,\[\]()]+", text)]
+    except ValueError:
+        return []
+    return numbers if all(map(math.isfinite, numbers)) else []
+
+
+def cell_size(text: str) -> list[float]:
+    if len(sizes := _numbers(text)) not in (1, 3) or min(sizes) <= 0:
+        raise ArgumentTypeError(f"{text!r} is not a length above 0, such as 0.02, or three, such as 1,1,0.02")
+    return sizes
+
+
+def box(text: str) -> list[tuple[float, float]]:
+    ends = _numbers(text)
+    if len(ends) != 6 or any(low >= high for low, high in zip(ends[::2], ends[1::2], strict=True)):
+        raise ArgumentTypeError(f"{text!r} is not a box of lows and highs, such as [[-0.1,0.1],[0,0.2],[0,0.5]]")
+    return list(zip(ends[::2], ends[1::2], strict=True))
+
+
 def setting(text: str) -> tuple[str, Any]:
     """Parse KEY=VALUE. The value is read as TOML, or as plain text if it is not one TOML value."""
     key, equals, value = (part.strip() for part in text.partition("="))

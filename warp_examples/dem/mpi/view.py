@@ -22,6 +22,7 @@ class WholeView:
         self._answers: dict[str, Callable[..., Any]] = {
             "snapshot": lambda: solver.snapshot(read, everywhere=False),
             "contacts": lambda: solver.contacts(everywhere=False),
+            "fields": lambda box, cell: solver.fields(box, cell, read),
             "points": lambda field: solver.gather_points(field, read),
             "walls": lambda: self._scenery.states(solver.time),
         }
@@ -51,6 +52,9 @@ class WholeView:
 
     def contacts(self) -> dict[str, np.ndarray]:
         return dict(self._ask("contacts"))
+
+    def fields(self, box: Any, cell: Any, read: Reader = wp.array.numpy) -> dict[str, np.ndarray]:
+        return dict(self._ask("fields", box, cell))
 
     def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
         whole = self._ask("points", field)

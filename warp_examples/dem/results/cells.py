@@ -7,14 +7,12 @@ import warp as wp
 
 from warp_examples.dem.data.rigid_bodies import Bodies, member_at, offset_of
 from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.results.cut_spheres import UNIT_VOLUME
 from warp_examples.dem.results.regions import cutting_bounds
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load
 from warp_examples.particles.space import Period, world_position
 from warp_examples.particles.store import Common, is_ghost
-
-UNIT_VOLUME = wp.float64(4 / 3 * np.pi)
-"""The volume of a sphere of radius 1."""
 
 
 @wp.struct
@@ -96,7 +94,7 @@ class Cells:
     period: wp.vec3d  # [m]; 0 along an axis that is not periodic
 
 
-def cells_in(box: np.ndarray, cell: float | Sequence[float], periodic: Sequence[Period]) -> Cells:
+def cells_in(box: np.ndarray, cell: float | np.ndarray, periodic: Sequence[Period]) -> Cells:
     """Fill a box with the whole number of cells that comes nearest to the size `cell` [m]. The box may be endless."""
     lengths, is_endless = box[:, 1] - box[:, 0], np.isinf(box[:, 0])
     counts = np.where(is_endless, 0, np.clip(np.rint(lengths / cell), 1, 2**30))

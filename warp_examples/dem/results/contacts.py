@@ -1,4 +1,4 @@
-"""Every contact of the present instant, on the host."""
+"""Every contact of the present instant."""
 
 from collections.abc import Mapping
 
@@ -14,6 +14,12 @@ _FIRST_GUESS = 4  # contacts for each particle; with more, the measuring pass is
 
 def read_records(engine: Engine) -> np.ndarray:
     """Return a `ContactRecord` for each contact, in no order."""
+    records, found = record_contacts(engine)
+    return np.array(records.numpy()[:found])
+
+
+def record_contacts(engine: Engine) -> tuple[wp.array, int]:
+    """Make a measuring pass. Return a device array that begins with the contacts' records, and their number."""
     model, observations = engine.model, engine.model.observations
     observations.contact_count = wp.zeros(1, wp.int32)
     capacity = _FIRST_GUESS * engine.particles.count + 1
@@ -25,7 +31,7 @@ def read_records(engine: Engine) -> np.ndarray:
             engine.launch_observe()
             found = int(observations.contact_count.numpy()[0])
             if found <= capacity:
-                return np.array(observations.contacts.numpy()[:found])
+                return observations.contacts, found
             capacity = found
     finally:
         observations.contacts = observations.contact_count = None
