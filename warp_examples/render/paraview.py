@@ -97,6 +97,8 @@ class TimeSeries(Output):
 
     def attach(self, solver: Simulation, recorder: timing.Recorder) -> None:
         self._solver, self._scenery = solver, solver.scenery()
+        if self._scenery.measure_stresses:
+            self._scenery.measure_stresses()
         self._read = partial(recorder.readback, name="paraview")
         if self._fields:  # This refuses an unusable box before any file is changed, and compiles the kernels.
             self._fields(solver, wp.array.numpy)

@@ -48,7 +48,8 @@ class Resumption:
 def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
     """Return all that decides where the wall is after this many steps, and which arrays a state has for it."""
     place = [zlib.crc32(part.tobytes()) if isinstance(part, np.ndarray) else part for part in wall.geometry.values()]
-    return place, wall.pivot, [stage for stage in wall.stages if step_at(stage.start, dt) <= steps], wall.wear
+    stages = [stage for stage in wall.stages if step_at(stage.start, dt) <= steps]
+    return place, wall.pivot, stages, wall.wear, wall.erosion
 
 
 def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
@@ -58,6 +59,9 @@ def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
         "steps_per_frame": scene.steps_per_frame,
         "the particles": scene.particles,
         "periodic": scene.periodic,
+        "the cell's motion so far": [
+            asdict(part) for part in scene.cell_motion if step_at(part.start, scene.dt) <= steps
+        ],
         "whether the law has spin": scene.contact.spins,
         "the walls' number, shapes, wear or motion so far": [_past_of(wall, steps, scene.dt) for wall in scene.walls],
         "the names of the materials": [material.name for material in scene.materials],
