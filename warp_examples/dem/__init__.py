@@ -16,6 +16,7 @@ from warp_examples.dem.laws.law import Contact, Flows, Response
 from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
 from warp_examples.dem.scene.cell import CellMotion
+from warp_examples.dem.scene.changes import Change
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.heat import Heat
 from warp_examples.dem.scene.materials import Material, Pair
@@ -34,6 +35,7 @@ __all__ = [
     "Bonds",
     "BoxWall",
     "CellMotion",
+    "Change",
     "Clump",
     "Clumps",
     "Cohesive",

@@ -26,6 +26,7 @@ from warp_examples.core.simulation import Finding, Reader, Simulation
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
 from warp_examples.core.turns import Method, in_turn, using
 from warp_examples.dem.access.arrays import Arrays, require_write_back
+from warp_examples.dem.access.events import Events
 from warp_examples.dem.access.gravity import change_gravity
 from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
@@ -121,6 +122,8 @@ class Solver(Simulation):
         self.check()
         if self.scene.gravity != checkpoint.gravity:  # A program has changed it in a resumed scene.
             self.gravity = self.scene.gravity
+        self._events = Events(engine)
+        self._take_due_events()
         self._reports.take_due(self, engine.steps)
         self._settable = ("gravity", "graphed")
 
@@ -189,13 +192,18 @@ class Solver(Simulation):
         return self._settling is not None and self._settling.is_reached
 
     def _submit_until(self, steps: int) -> None:
-        """Submit the steps up to step number `steps`, stopping wherever one of the scene's reports is due."""
+        """Submit the steps up to step number `steps`, stopping wherever an event or a report of the scene's is due."""
         self.check()
         if self._settling:
             self._settling.catch_up()
-        for stop in (*self._reports.steps_due_before(steps), steps):
+        self._take_due_events()  # An event that failed is still due.
+        for stop in sorted({*self._events.steps_due_before(steps), *self._reports.steps_due_before(steps), steps}):
             self._launch_until(stop)
+            self._take_due_events()
             self._reports.take_due(self, stop)
+
+    def _take_due_events(self) -> None:
+        self._events.take_due(functools.partial(setattr, self, "gravity"))
 
     def _launch_until(self, steps: int) -> None:
         """Launch the frame's graph, and have it stop at step number `steps`, which is within the present frame."""

@@ -13,6 +13,7 @@ from warp_examples.dem.io.user_code import describe_code
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.law import Law
 from warp_examples.dem.scene.cell import CellMotion
+from warp_examples.dem.scene.changes import Change
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.heat import Heat
 from warp_examples.dem.scene.materials import Material, Pair
@@ -28,6 +29,7 @@ from warp_examples.errors import InputError
 SHAPES: dict[str, type[Wall]] = {**{kind.shape: kind for kind in PRIMITIVES}, Mesh.shape: Mesh}
 SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "until", "seed", "max_overlap")
 """The keys of a scene file that are in no table."""
+_PLAIN_LISTS = ("sources", "sinks", "reports", "clumps", "changes", "cell_motion")
 
 
 def _encode_law(law: Law | Mapping[str, Any] | None) -> Table | None:
@@ -54,10 +56,7 @@ def encode(scene: Scene | ResolvedScene) -> Table:
         "materials": [{"name": m.name, "type": m.type, "density": m.density, **m.values} for m in scene.materials],
         "pairs": [{"between": pair.between, **pair.values} for pair in scene.pairs],
         "bonds": scene.bonds and asdict(scene.bonds),
-        **{
-            key: list(map(asdict, getattr(scene, key)))
-            for key in ("sources", "sinks", "reports", "clumps", "cell_motion")
-        },
+        **{key: list(map(asdict, getattr(scene, key))) for key in _PLAIN_LISTS},
     }
     return tables | {key: part for key, part in optional.items() if part}
 
@@ -94,6 +93,7 @@ DECODERS: dict[str, Callable[[Any, Law], Any]] = {
     "sources": lambda table, law: from_table(Source, table),
     "sinks": lambda table, law: from_table(Sink, table),
     "reports": lambda table, law: from_table(Report, table),
+    "changes": lambda table, law: from_table(Change, table),
 }
 """For each list of a scene, the function that makes one member from its table."""
 

@@ -31,7 +31,10 @@ class Traits:
 
 @wp.func
 def traits_of_a_wall() -> Traits:
-    return Traits(-1, -1, 0.0, 0.0, wp.vec3())
+    traits = Traits()
+    traits.id = -1
+    traits.material = -1
+    return traits
 
 
 @wp.struct

@@ -17,8 +17,9 @@ from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, Partic
 from warp_examples.dem.laws.custom.laws import UserLaw
 from warp_examples.dem.laws.law import PROXY, Contact, DeviceLaw, TimeSteps
 from warp_examples.dem.scene.cell import CellMotion
+from warp_examples.dem.scene.changes import Change, constants_after
 from warp_examples.dem.scene.clumps.grouping import Grouping
-from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump, unit_shape
+from warp_examples.dem.scene.clumps.shapes import SPHERE, Clump
 from warp_examples.dem.scene.heat import Heat, HeatTable
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.materials import Material, MaterialTable, Pair, material_numbers
@@ -94,6 +95,7 @@ class ResolvedScene:
     heat: Heat | None
     values: Mapping[str, float]
     exchanges: Sequence[Exchange]
+    changes: Sequence[Change]
     earlier: EarlierRun | None
     """The saved run that this scene resumes, or None."""
 
@@ -108,18 +110,34 @@ class ResolvedScene:
         return self.earlier.whole if self.earlier else None
 
     @cached_property
+    def changed(self) -> list[tuple[Change, "ResolvedScene"]]:
+        """The changes in the order of time, each with a scene that has the constants from then on, and no changes.
+
+        The step, the reaches, the forces' range and the device's law allow for all of those scenes.
+        """
+        after = [
+            (change, replace(self, changes=(), **fields)) for change, fields in constants_after(self, self.changes)
+        ]
+        for _change, scene in after:
+            vars(scene)["kinds"] = self.kinds  # They share one copy, which can be large.
+        return after
+
+    def at_step(self, step: int) -> "ResolvedScene":
+        """Return the scene whose constants hold at this step."""
+        return [self, *(after for change, after in self.changed if step_at(change.start, self.dt) <= step)][-1]
+
+    @cached_property
     def time_steps(self) -> TimeSteps:
         speeds = [math.hypot(*source.velocity) for source in self.sources]
         if self.spheres:
             speeds.append(float(np.linalg.norm(self.spheres.velocity, axis=1).max()))
+        fastest = max(speeds, default=0.0)
         stiffer_by = stiffening(self.smallest_radius, self.spheres, self.clump_shapes[1:] if self.has_clumps else ())
-        steps = time_steps(
-            self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, max(speeds, default=0.0)
-        )
-        if self.heat_table is None:
-            return steps
-        thermal = self.heat_table.time_steps(self.kinds, self.walls, self.bonds.radius_ratio if self.bonds else 0.0)
-        return TimeSteps(*map(min, steps, thermal))
+        all_steps = [time_steps(self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, fastest)]
+        all_steps += [after.time_steps for _change, after in self.changed]
+        if self.heat_table:
+            all_steps.append(self.heat_table.time_steps(self.kinds, self.walls, self.bonds))
+        return TimeSteps(*np.min(all_steps, axis=0).tolist())
 
     @cached_property
     def dt(self) -> float:
@@ -222,10 +240,11 @@ class ResolvedScene:
     def wall_reaches(self) -> list[float]:
         """The widest gap that counts as a contact with each wall [m]."""
         table, largest = self.material_table, self._largest_radii.items()
-        return [
+        reaches = [
             max(table.own(own).reach_against(table.against(own, wall), radius, wall.rigid) for own, radius in largest)
             for wall in self.walls
         ]
+        return list(map(max, zip(reaches, *(after.wall_reaches for _change, after in self.changed), strict=True)))
 
     @cached_property
     def widest_wall_gap(self) -> float:
@@ -341,11 +360,7 @@ class ResolvedScene:
             weight = np.broadcast_to(given.count / len(given.radius), given.radius.shape)
             mass = given.mass * self.grouping.volume_ratios if self.grouping else given.mass
             parts.append(Kinds(given.radius, mass, self.particle_materials, weight))
-        for size_bin in self.size_bins:
-            expected = size_bin.count + size_bin.rate * (self.duration or 1.0)
-            unit, members = unit_shape(size_bin.shape), len(size_bin.radii)
-            mass = size_bin.mass * unit.mass_shares * unit.volume_ratio
-            parts.append(Kinds(size_bin.radii, mass, np.full(members, size_bin.material), np.full(members, expected)))
+        parts += [size_bin.kinds(self.duration or 1.0) for size_bin in self.size_bins]
         return Kinds.joined(parts)
 
     @cached_property
@@ -370,7 +385,8 @@ class ResolvedScene:
 
     @cached_property
     def device_law(self) -> DeviceLaw:
-        first, *others = (law for laws in self.laws_met().values() for law in laws)
+        scenes = [self, *(after for _change, after in self.changed)]
+        first, *others = (law for scene in scenes for laws in scene.laws_met().values() for law in laws)
         law = replace(first.on_device(others), has_traits=bool(self.user_code))
         if self.meshes and not law.spins:
             return replace(law, springs=(PROXY,))
@@ -390,11 +406,12 @@ class ResolvedScene:
     def contact_reach(self) -> float:
         """The widest gap between two particles that the law can count as a contact [m]."""
         table, largest = self.material_table, self._largest_radii
-        return max(
+        reach = max(
             table.own(one).reach_against(table.between(one, other), 1 / (1 / largest[one] + 1 / largest[other]))
             for one in largest
             for other in largest
         )
+        return max([reach, *(after.contact_reach for _change, after in self.changed)])
 
     @cached_property
     def reach(self) -> float:
@@ -414,4 +431,6 @@ class ResolvedScene:
             rows = kinds.material == material
             own, radius, mass = table.own(material), kinds.radius[rows], kinds.mass[rows]
             forces[rows] = np.max([own.full_force(radius, mass, other) for other in laws], axis=0)
+        for _change, after in self.changed:
+            forces = np.maximum(forces, after.full_forces())
         return np.maximum(forces, self.bonds.full_force(kinds.radius)) if self.bonds else forces

@@ -29,6 +29,7 @@ from warp_examples.dem.laws.custom.exchanges import Exchange, exchange
 from warp_examples.dem.laws.custom.forces import BodyForce, body_force
 from warp_examples.dem.laws.custom.laws import contact_law
 from warp_examples.dem.scene.cell import CellMotion
+from warp_examples.dem.scene.changes import Change
 from warp_examples.dem.scene.checks import check_scene, warnings_about
 from warp_examples.dem.scene.clumps.shapes import Clump
 from warp_examples.dem.scene.heat import Heat
@@ -129,6 +130,7 @@ class Scene(Description):
         seed: The seed of the sources' random numbers, and of a built-in scene's lattice.
         forces: Your forces on each particle; see `body_force`. A force or law without parameters may be a `wp.func`.
         clumps: The shapes that sources name.
+        changes: Constants that take new values during the run.
         max_overlap: A deeper overlap stops the run [radii of the smaller particle]. By default the law's own limit.
         cell_motion: The stages by which a box that is periodic along every axis deforms.
         values: Up to three amounts of your own that each particle carries: by name, a rough size of each.
@@ -156,6 +158,7 @@ class Scene(Description):
     clumps: Sequence[Clump] = ()
     bonds: Bonds | None = None
     max_overlap: Annotated[float, Number(high=2.0, above=True)] | None = None
+    changes: Sequence[Change] = ()
     cell_motion: Sequence[CellMotion] = ()
     heat: Heat | None = None
     values: Annotated[Mapping[str, float], _scales] = field(default_factory=dict)
@@ -188,6 +191,7 @@ class Scene(Description):
             values["particles"] = joined(self.particles, self.materials)
         elif isinstance(self.particles, Packing) and self.seed:
             values["particles"] = replace(self.particles, lattice=replace(self.particles.lattice, seed=self.seed))
+        values["sources"] = [source.in_cell(self.periodic) for source in self.sources]
         earlier = resumption.earlier if (resumption := values.pop("resumption")) else None
         values["gravity"] = earlier.gravity if earlier else self.gravity
         resolved = ResolvedScene(given_dt=values.pop("dt"), earlier=earlier, **values)
