@@ -38,3 +38,23 @@ def claim_slot(keys: wp.array[wp.int64], key: wp.int64, most_tries: int) -> int:
             return slot
         slot = wp.where(slot + 1 == keys.shape[0], 0, slot + 1)
     return NO_SLOT
+
+
+@wp.func
+def find_slot(keys: wp.array[wp.int64], key: wp.int64) -> int:
+    """Return the key's slot, or `NO_SLOT`. The table must have a free slot."""
+    slot = _first_slot(key, keys.shape[0])
+    while keys[slot] != key:
+        if keys[slot] == wp.int64(NO_KEY):
+            return NO_SLOT
+        slot = wp.where(slot + 1 == keys.shape[0], 0, slot + 1)
+    return slot
+
+
+@wp.func
+def cell_of(key: wp.int64) -> wp.vec3i:
+    """The cell with this key that is nearest to the cell (0, 0, 0)."""
+    cell = wp.vec3i()
+    for axis in range(3):
+        cell[axis] = ((int((key >> wp.int64(36 - 18 * axis)) & wp.int64(262143)) + 131072) & 262143) - 131072
+    return cell
