@@ -24,6 +24,7 @@ class Particles:
     velocity: wp.array[Record]
     spin: wp.array[Record]
     values: wp.array[Record]  # the temperature, and a user's three values
+    surroundings: wp.array[Record]  # the local solid fraction
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,8 @@ INVERSE_MASS = Column("inverse_mass", "1/kg", "spin", _LAST_WORD)
 """The inverse mass is 0 for a frozen particle."""
 TEMPERATURE = Column("temperature", "K", "values", 0, default=293.15)
 MOST_VALUES = 3
+SOLID_FRACTION = Column("solid_fraction", "", "surroundings", 0)
+"""The solid fraction around a particle. A scene has it if its user's code reads it."""
 
 EXTRA_COLUMNS: list[Column] = [TEMPERATURE]
 """The columns that `Spheres` may be given. A scene has `TEMPERATURE` if it has heat, and any other if it is given."""
@@ -122,6 +125,13 @@ def record_of(numbers: wp.vec4) -> Record:
     for word in range(4):
         record[word] = wp.cast(numbers[word], wp.uint32)
     return record
+
+
+@wp.func
+def solid_fraction_in(particles: Particles, row: int) -> float:
+    if particles.surroundings.shape[0] == 0:
+        return 0.0
+    return wp.cast(load(particles.surroundings, row)[0], wp.float32)
 
 
 @wp.func

@@ -22,11 +22,13 @@ from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import Observations
 from warp_examples.dem.data.overlaps import make_largest_overlap
 from warp_examples.dem.data.particle_attributes import ParticleAttributes
+from warp_examples.dem.data.poses import SERVO_STEPS
 from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.bond_counts import BondCounts
 from warp_examples.dem.engine.faults import describe_fault
 from warp_examples.dem.engine.flow_totals import FlowTotals
 from warp_examples.dem.engine.memory import MemoryBudget
+from warp_examples.dem.engine.solid_fractions import SolidFractions
 from warp_examples.dem.engine.stepper import LawArguments, Stepper
 from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
 from warp_examples.dem.meshes import proximity
@@ -41,7 +43,7 @@ from warp_examples.dem.walls.relations import make_relations
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
-from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SPIN, VELOCITY
+from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.fork import Fork
@@ -82,6 +84,10 @@ class Engine:
         self._fork = Fork(device)
         self._make_list_and_model()
         self._start()
+        if self.solid_fractions:
+            self.loop.end_batches_every(SERVO_STEPS)
+            if SOLID_FRACTION.name not in checkpoint.arrays:
+                self.solid_fractions.launch(self.model)
 
     # A frame, and its steps
 
@@ -97,6 +103,8 @@ class Engine:
         self.walls.launch_poses()
         if self.cell:
             self.cell.launch_follow_clock()
+        if self.solid_fractions:
+            self.solid_fractions.launch_if_due(self.model)
 
     def _launch_rebuild(self, save_history: bool = True) -> None:
         """Begin the wall stages that are due, remove and insert particles, sort them, and rebuild the contact list.
@@ -181,6 +189,8 @@ class Engine:
             self.insertion.attach(model, particles, self.attributes, self.bodies)
         if self.bonds:
             self.bonds.on_device.attributes = self.attributes.by_id
+        parts = scene, self.checkpoint, particles, self.bodies.on_device, self.ranks
+        self.solid_fractions = SolidFractions(*parts) if scene.reads_solid_fraction else None
         self.allow_for_changes()
 
     def allow_for_changes(self) -> None:
@@ -206,6 +216,8 @@ class Engine:
         values |= {INVERSE_MASS: ~given.frozen / given.mass, **given.extra_columns, **self.checkpoint.half_steps}
         if given.grouping:  # contacts see the mass of a whole clump
             values[INVERSE_MASS] = given.grouping.for_each_sphere(given.grouping.inverse_mass)
+        if SOLID_FRACTION.name in self.checkpoint.arrays:
+            values[SOLID_FRACTION] = self.checkpoint.array(SOLID_FRACTION.name, np.zeros(given.count, np.float32))
         position = given.position
         if "undeformed_position" in self.checkpoint.arrays:
             position = self.checkpoint.array("undeformed_position", position)

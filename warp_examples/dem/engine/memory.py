@@ -12,6 +12,7 @@ from warp_examples.dem.data.damping_groups import groups_footprint
 from warp_examples.dem.data.force_sums import host_sum_bytes
 from warp_examples.dem.data.particle_attributes import ParticleAttributes
 from warp_examples.dem.engine.flow_totals import FlowTotals
+from warp_examples.dem.engine.solid_fractions import SolidFractions
 from warp_examples.dem.neighbors.builder import ContactListBuilder
 from warp_examples.dem.neighbors.layout import Layout, layout_for
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -43,7 +44,7 @@ def footprint(scene: ResolvedScene, capacity: int, layout: Layout) -> int:
     total += ParticleAttributes.footprint(scene, capacity, layout.on_ranks)
     total += ContactListBuilder.footprint(scene, capacity, layout)
     total += 0 if layout.both_sides else host_sum_bytes(capacity, STRESS_SUMS if scene.cell_motion else 0)
-    total += FlowTotals.footprint(scene, capacity)
+    total += FlowTotals.footprint(scene, capacity) + SolidFractions.footprint(scene, capacity)
     total += groups_footprint(scene, capacity) if scene.has_damping_groups else 0
     return total + (_MIGRATION_BYTES * capacity if layout.on_ranks else 0)
 

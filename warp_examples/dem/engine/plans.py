@@ -28,7 +28,7 @@ from warp_examples.dem.neighbors import activation, history_kernels, list_memory
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
-from warp_examples.dem.step import group_sums
+from warp_examples.dem.step import group_sums, solid_fraction
 from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_kernel
 from warp_examples.dem.step.integration import make_finish, written_records
 from warp_examples.dem.step.kernel import make_step_kernel
@@ -179,6 +179,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (scene.sinks, removal),
         (scene.cell_motion, cell_motion),
         (scene.cell_motion, flips),
+        (scene.reads_solid_fraction, solid_fraction),
         (scene.cell_motion, accumulators),
         (scene.sources, placement),
         (scene.sources and scene.meshes, enclosures),

@@ -60,6 +60,8 @@ def run_arrays(engine: Engine, seconds_owed: float) -> HostArrays:
         arrays |= engine.bonds.saved()
     if engine.cell:
         arrays |= engine.cell.saved()
+    if engine.solid_fractions:
+        arrays |= engine.solid_fractions.saved()
     if engine.flows:
         arrays |= engine.flows.saved()
     if engine.insertion:  # Sinks may remove the kinds of particle that set the run's ranges, so those are saved too.

@@ -19,6 +19,7 @@ from warp_examples.dem.mpi.work_samples import WorkSampler
 from warp_examples.dem.neighbors import activation
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.scene.spheres import Packing, Spheres
+from warp_examples.dem.step import solid_fraction
 from warp_examples.domain.balance import Balance, samples_each
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.domain.lockstep import Lockstep
@@ -52,6 +53,11 @@ class RankEngine(Engine):
             self.rebuild()
         self.wall_loads.launch_frame_start()
         while self.steps < steps:
+            if self.solid_fractions and self.steps % solid_fraction.INTERVAL == 0:
+                self.loop.follow_graph_version(self.graph_version)
+                self.loop.settle()
+                self.walls.launch_poses()
+                self.solid_fractions.launch(self.model)
             reorders = self._age % activation.STEPS_BETWEEN == 0
             self.loop.follow_graph_version(self.graph_version)
             is_stale = self.loop.take_step(reorders, partial(self._launch_step, reorders), self._raise_fault)

@@ -34,7 +34,17 @@ from warp_examples.dem.scene.time_step import DefaultStep, stiffening, time_step
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sizes import SizeClass, size_classes
-from warp_examples.particles.columns import ID, INVERSE_MASS, RADIUS, SPIN, TEMPERATURE, VELOCITY, Column, value_column
+from warp_examples.particles.columns import (
+    ID,
+    INVERSE_MASS,
+    RADIUS,
+    SOLID_FRACTION,
+    SPIN,
+    TEMPERATURE,
+    VELOCITY,
+    Column,
+    value_column,
+)
 from warp_examples.particles.space import Period
 
 _LEAST_PROXY = 0.05  # radii
@@ -168,7 +178,12 @@ class ResolvedScene:
         flowing = [TEMPERATURE] if self.heat_table else []
         flowing += [value_column(name, number) for number, name in enumerate(self.values)]
         given = self.earlier.extra_columns if self.earlier else self.spheres.extra_columns if self.spheres else ()
-        return flowing + [column for column in given if column.record != TEMPERATURE.record]
+        kept = [column for column in given if column.record != TEMPERATURE.record]
+        return flowing + kept + ([SOLID_FRACTION] if self.reads_solid_fraction else [])
+
+    @cached_property
+    def reads_solid_fraction(self) -> bool:
+        return any(SOLID_FRACTION.name in call.written.fields_read for call in (*self.forces, *self.exchanges))
 
     @cached_property
     def columns(self) -> list[Column]:

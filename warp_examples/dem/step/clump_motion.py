@@ -34,7 +34,7 @@ from warp_examples.dem.laws.law import Grain
 from warp_examples.dem.step.body_forces import make_checked_force
 from warp_examples.dem.step.integration import advance_extra_columns
 from warp_examples.dem.step.sink_crossings import note_crossing
-from warp_examples.particles.columns import Particles, id_of, numbers_in
+from warp_examples.particles.columns import Particles, id_of, numbers_in, solid_fraction_in
 from warp_examples.particles.records import load, pack, store, vector_of
 from warp_examples.particles.space import moved, rounded_position
 from warp_examples.stepping.clock import is_sound_step, note_move, step_is_skipped, steps_taken
@@ -158,7 +158,7 @@ def make_body_kernel(forces: DeviceForces, flowing: tuple[bool, ...]) -> wp.Kern
         spin = vector_of(load(source.spin, row))
         traits = traits_of(model, source, row, first, body.inverse_mass)
         whole = Grain(wp.uint32(first), body.radius, body.inverse_mass, body.velocity, spin, traits)
-        return particle_at(centre, whole, time_at(model, k))
+        return particle_at(centre, whole, time_at(model, k), solid_fraction_in(source, row))
 
     @wp.func
     def share_flows(

@@ -46,7 +46,7 @@ from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
 from warp_examples.dem.step.prefetching import prefetch_for, prefetch_to_write
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
-from warp_examples.particles.columns import Particles, radius_of
+from warp_examples.particles.columns import Particles, radius_of, solid_fraction_in
 from warp_examples.particles.deformation import upper_times, upright_offset
 from warp_examples.particles.records import load
 from warp_examples.particles.space import rounded_position
@@ -122,7 +122,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
                 offset = upright_offset(model.common.space, deformation, at - centre)
                 at = centre + offset
                 grain.velocity += upper_times(deformation.gradient, offset)
-            particle = particle_at(at, grain, time_at(model, k))
+            particle = particle_at(at, grain, time_at(model, k), solid_fraction_in(source, row))
             force, torque = checked_force(
                 parameters, particle, model.schedule, grain.id, model.gravity[0], model.dt, wp.static(not observing)
             )

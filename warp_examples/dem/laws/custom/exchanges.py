@@ -129,4 +129,4 @@ def exchange(function: wp.Function, /, **values: Any) -> Exchange:
     def probe(parameters: Parameters, subject: Subject) -> None:
         total(parameters, subject, Response())
 
-    return Exchange(written.compiled_in(probe, "a dem.Flows"), values)
+    return Exchange(written.compiled_in(probe, "a dem.Flows", Particle), values)

@@ -29,10 +29,11 @@ class Particle:
     material: int  # its place in the scene's materials; a particle that has none gets the number after the last
     temperature: float  # [K]
     values: wp.vec3  # the scene's `values`, in their order
+    solid_fraction: float  # of the space within about two diameters
 
 
 @wp.func
-def particle_at(position: wp.vec3, grain: Grain, time: float) -> Particle:
+def particle_at(position: wp.vec3, grain: Grain, time: float, solid_fraction: float) -> Particle:
     particle = Particle()
     particle.position = position
     particle.velocity = grain.velocity
@@ -44,6 +45,7 @@ def particle_at(position: wp.vec3, grain: Grain, time: float) -> Particle:
     particle.material = grain.traits.material
     particle.temperature = grain.traits.temperature
     particle.values = grain.traits.values
+    particle.solid_fraction = solid_fraction
     return particle
 
 
