@@ -39,10 +39,9 @@ class Ending(ABC):
     def begin(self) -> None:
         """Prepare for the frames of a run. This may wait for the device."""
 
-    @property
     @abstractmethod
-    def is_due(self) -> bool:
-        """Whether the frames that have been submitted end at a check."""
+    def is_due_after(self, frames: int) -> bool:
+        """Whether a check follows once this many frames are complete."""
 
     @abstractmethod
     def launch(self) -> None:

@@ -75,9 +75,9 @@ class FrameLoop:
         elif self._options.timing == "sync":
             self._note_count()
 
-    def _check_ending(self) -> None:
+    def _check_ending(self, frame: int) -> None:
         """Make any check that is due. The wait for the frame's steps, the check's work and its copy are timed apart."""
-        if self._ending and self._ending.is_due:
+        if self._ending and self._ending.is_due_after(frame + 1):
             self._recorder.wait("until")
             self.submit("until", self._ending.launch)
             self._recorder.wait("until")
@@ -112,7 +112,7 @@ class FrameLoop:
         with self._recorder.frame(), self._ranks.recorded_by(self._recorder):
             self._step()
             self._read_back()
-            self._check_ending()
+            self._check_ending(frame)
             if self._ranks.size > 1:
                 self._recorder.note(**self._solver.rank_values())  # type: ignore[attr-defined]
             self._write(frame)

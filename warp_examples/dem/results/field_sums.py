@@ -1,5 +1,7 @@
 """The kernels that add the particles and their contacts up, cell by cell. `fields.py` makes fields of the sums."""
 
+from typing import TypeAlias
+
 import warp as wp
 
 from warp_examples.dem.data.observations import ContactRecord, load_observed
@@ -7,7 +9,8 @@ from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.results.cells import Cells, Present, Sphere, cell_at, from_corner, is_own, position_in, sphere_in
 from warp_examples.dem.results.cut_spheres import share_between
 from warp_examples.dem.results.exact_sums import ExactSums, add_term, is_survey
-from warp_examples.particles.columns import Particles, is_frozen, load_record
+from warp_examples.particles.columns import Particles, is_frozen, numbers_in
+from warp_examples.particles.records import load
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -15,8 +18,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 VOLUME, MASS, MOMENTUM, MASS_TIMES_TEMPERATURE = 0, 1, 2, 5
 # In the others, a body counts wholly in the cell of its centre. `MOMENT` is Σ arm ⊗ force + Σ m v ⊗ v.
 CENTRED_MASS, CENTRED_MOMENTUM, MOMENT, COLUMNS = 6, 7, 10, 19
-NO_RECORD = -1
-Amounts = wp.types.vector(CENTRED_MASS, wp.float64)
+Amounts: TypeAlias = wp.spatial_vectord  # a sphere's terms in the columns before `CENTRED_MASS`
 
 
 @wp.struct
@@ -26,8 +28,6 @@ class Carried:
     observed: Particles  # the spare copy, after a measuring pass
     attributes: wp.array[Attributes]  # by id; it may be empty
     masses: wp.array[wp.float64]  # by id [kg]; they are given if there are frozen particles, but no `attributes`
-    temperature_record: int  # or `NO_RECORD`
-    temperature_word: int
 
 
 @wp.func
@@ -98,9 +98,8 @@ def sum_spheres(now: Present, carried: Carried, cells: Cells, row_of: wp.array[w
     amounts[MASS] = mass
     for axis in range(3):
         amounts[MOMENTUM + axis] = mass * velocity[axis]
-    if carried.temperature_record != NO_RECORD:
-        word = load_record(now.particles.records, carried.temperature_record, row)[carried.temperature_word]
-        amounts[MASS_TIMES_TEMPERATURE] = mass * wp.float64(wp.cast(word, wp.float32))
+    if now.particles.values.shape[0] > 0:
+        amounts[MASS_TIMES_TEMPERATURE] = mass * wp.float64(numbers_in(load(now.particles.values, row))[0])
     if is_survey(sums):
         for column in range(CENTRED_MASS):
             add_term(sums, 0, column, amounts[column])

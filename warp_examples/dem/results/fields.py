@@ -23,11 +23,11 @@ from warp_examples.dem.results.field_sums import (
     MASS_TIMES_TEMPERATURE,
     MOMENT,
     MOMENTUM,
-    NO_RECORD,
     VOLUME,
     Carried,
 )
 from warp_examples.errors import InputError
+from warp_examples.particles.columns import TEMPERATURE
 from warp_examples.particles.space import host_vector
 
 _CELL_DIAMETERS = 3
@@ -66,14 +66,10 @@ def _cells_around_all(engine: Engine, count: int, size: np.ndarray) -> Cells:
 
 
 def _carried(engine: Engine) -> Carried:
-    carried, particles = Carried(), engine.particles
-    carried.observed, carried.attributes = particles.spare, engine.attributes.by_id
+    carried = Carried()
+    carried.observed, carried.attributes = engine.particles.spare, engine.attributes.by_id
     if engine.scene.has_damping_groups and not len(carried.attributes):  # The device lacks frozen particles' masses.
         carried.masses = wp.array(engine.attributes.download(wp.array.numpy)["mass"].copy(), dtype=wp.float64)
-    carried.temperature_record = NO_RECORD
-    for column in particles.columns:
-        if column.name == "temperature":
-            carried.temperature_record, carried.temperature_word = particles.records.index(column.record), column.words
     return carried
 
 
@@ -122,7 +118,7 @@ def grid_fields(
     launch(sums)
     origin, spacing = host_vector(cells.low, float), host_vector(cells.spacing, float)
     fields = _fields_from(engine.ranks.total(read(sums.wholes), "fields"), sums.per_unit.numpy(), spacing.prod())
-    if carried.temperature_record == NO_RECORD:
+    if TEMPERATURE not in scene.columns:
         del fields["temperature"]
     grids = {name: values.reshape(*shape, *values.shape[1:]) for name, values in fields.items()}
     return grids | {"origin": origin, "spacing": spacing}

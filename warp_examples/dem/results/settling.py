@@ -53,9 +53,8 @@ class Settling(Ending):
 
     # Checking
 
-    @property
-    def is_due(self) -> bool:
-        return self._engine.steps % self._interval == 0 and self._engine.steps != self._checked_at
+    def is_due_after(self, frames: int) -> bool:
+        return frames * self._engine.scene.steps_per_frame % self._interval == 0
 
     def launch(self) -> None:
         with using(self._engine.device):
@@ -74,7 +73,7 @@ class Settling(Ending):
 
     def catch_up(self) -> None:
         """Make the check that is due, if any."""
-        if self.is_due:
+        if self._engine.steps % self._interval == 0 and self._engine.steps != self._checked_at:
             self.launch()
             self.judge(wp.array.numpy)
 

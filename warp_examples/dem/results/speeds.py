@@ -96,6 +96,10 @@ class SpeedMeter:
         drift = np.array(sums[MOMENTUM:]) / sums[MASS] * self._drifts_freely
         mean = math.sqrt(max(sums[TWICE_KINETIC] / sums[MASS] - math.hypot(*drift) ** 2, 0))
         top = math.hypot(*np.maximum(velocity - drift, minus_velocity + drift))
+        if self._engine.cell:  # The stored velocities leave out the flow of a cell that deforms.
+            shape = self._engine.cell.shape()
+            flow = float(np.linalg.norm(shape.gradient * np.diag(shape.edges))) / 2
+            mean, top = math.hypot(mean, flow / math.sqrt(3)), top + flow
         return Speeds(int(sums[COUNT]), mean, top, math.sqrt(2 * max(sums[ELASTIC], 0) / sums[MASS])), box
 
     @property

@@ -19,6 +19,10 @@ def _scheduled(scene: ResolvedScene) -> Iterator[tuple[float, str]]:
             yield source.start, f"the start of the source {name!r}"
     for name, wall in zip(scene.wall_names, scene.walls, strict=True):
         yield wall.stages[-1].start, f"the last stage of the wall {name!r}"
+    for stage in scene.cell_motion[-1:]:
+        yield math.inf if any(stage.strain_rate.values()) else stage.start, "the end of the cell's motion"
+    for change in scene.changes:
+        yield change.start, "the last [[change]]"
     if scene.bonds:
         yield scene.bonds.start, "the start of the bonds"
     for report in scene.reports:

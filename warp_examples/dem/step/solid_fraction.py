@@ -12,7 +12,7 @@ import warp as wp
 from warp_examples.dem.data.cell_table import NO_KEY, NO_SLOT, cell_of, claim_slot, find_slot, key_of
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
-from warp_examples.dem.walls.openness import open_share, step_off_thin_wall
+from warp_examples.dem.step.openness import open_share, step_off_thin_wall
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load, pack, store
 from warp_examples.particles.store import is_ghost
@@ -114,7 +114,7 @@ def find_open_shares(model: Model, nodes: Nodes) -> None:
     slot = wp.tid()
     if nodes.keys[slot] != wp.int64(NO_KEY):
         node = model.common.space.origin + wp.cw_mul(wp.vec3d(cell_of(nodes.keys[slot])), nodes.spacing)
-        nodes.open_shares[slot] = open_share(model, node, nodes.spacing)
+        nodes.open_shares[slot] = open_share(model, node, wp.vec3(nodes.spacing))
 
 
 @wp.func

@@ -7,6 +7,7 @@ import manual
 import numpy as np
 import pytest
 import rank_stories
+import result_stories
 from launching import on_ranks
 
 from warp_examples import dem
@@ -153,3 +154,13 @@ def test_a_picture_shows_the_whole_scene(need, tmp_path, command):
     on_ranks(3, "warp_examples.dem", *flags, "--output", "split.png", folder=tmp_path)
     alone, split = (np.asarray(Image.open(tmp_path / name), int) for name in ("alone.png", "split.png"))
     assert np.abs(alone - split).mean() < 0.5 < alone.std() / 10
+
+
+def test_fields_mixing_settling_and_solid_fractions_are_those_of_one_process(device, tmp_path):
+    result_stories.tell(alone := tmp_path / "alone", device)
+    (split := tmp_path / "split").mkdir()
+    on_ranks(2, "mpi4py", "-m", "result_stories", device, folder=split)
+    assert differing_files(alone, split) == []
+    for story in "mixture", "sediment":
+        seen = np.load(alone / story / "seen.npz")
+        assert seen["results"][0] > 0 and seen["stress"].any()

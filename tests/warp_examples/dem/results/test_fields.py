@@ -87,6 +87,13 @@ def test_a_linear_flow_and_a_resting_weight_are_as_in_theory(device):
     assert ball.fields([[-0.5, 0.5]] * 3, 1)["stress"][0, 0, 0, 2, 2] == pytest.approx(WEIGHT * RADIUS, rel=0.01)
 
 
+def test_a_cell_has_the_mean_temperature_of_the_mass_in_it(device):
+    spheres = dem.Spheres([[0.01, 0, 0], [0.025, 0, 0]], RADIUS, mass=[0.001, 0.003], temperature=[300, 400])
+    solver = dem.Solver(dem.Scene(spheres, GRAIN, heat=dem.Heat(conductivity=1.0, specific_heat=840.0)), device)
+    temperature = solver.fields([[0, 0.075], [-1, 1], [-1, 1]], (0.025, 2, 2))["temperature"].ravel()
+    assert temperature == pytest.approx([(300 + 1.5 * 400) / 2.5, 400, np.nan], nan_ok=True)
+
+
 def test_the_bits_depend_on_neither_the_frames_nor_a_resume(device, tmp_path):
     scene = periodic_pack(1)[0]
     whole, first = stepped(scene, device, 3), stepped(replace(scene, steps_per_frame=30), device, 1)

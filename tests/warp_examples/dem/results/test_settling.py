@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from drag import hindered
 from grains import GRAIN, RADIUS, WEIGHTLESS, differing, grains, pack
 
 from warp_examples import dem
@@ -44,6 +45,12 @@ def test_a_slow_start_is_not_rest(device):
             assert not ran(dropped(0.0 if gravity[0] else 0.01, gravity=gravity, duration=0.3), device).settled
 
 
+def test_sinking_steadily_through_a_fluid_is_not_rest(device):
+    scene = dem.Scene(grains([0, 0, 0]), GRAIN, gravity=(0, 0, -0.1), forces=[hindered], duration=1, until="settled")
+    with pytest.warns(UserWarning, match="their mean speed was 0.005 m/s"):
+        ran(replace(scene, dt=1e-4), device)
+
+
 def lid(*motion, **keys):
     return dem.Plane((0, 0, 2 * RADIUS + 0.003), (0, 0, -1), motion=motion, name="lid", **keys)
 
@@ -56,8 +63,9 @@ def lid(*motion, **keys):
         {"walls": [lid(dem.Motion(0.3, removed=True))]},
         {"walls": [lid(dem.Motion(servo={"force": 0.1, "max_speed": 0.01}))]},
         {"reports": [dem.Report("force", wall="plane 1", start=0.3)]},
+        {"changes": [dem.Change(0.3, {"contact.friction": 0.1})]},
     ],
-    ids=["fill", "feed", "stage", "servo", "report"],
+    ids=["fill", "feed", "stage", "servo", "report", "change"],
 )
 def test_what_is_still_to_come_is_waited_for(settings, device):
     assert ran(dropped(), device).time < 0.15

@@ -12,39 +12,57 @@ from warp_examples.dem.data.poses import MESH, to_scene_axes
 from warp_examples.dem.meshes.images import image_in_body, images_near
 from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.dem.scene.solids import SHELL
-from warp_examples.dem.walls.primitives import nearest_on_primitive
+from warp_examples.dem.walls.primitives import PLANE, nearest_on_primitive
 from warp_examples.particles.space import fixed_position
 
+_SAMPLES = 64  # four along each axis
+Distances = wp.types.vector(_SAMPLES, float)
+
 
 @wp.func
-def _nearest_primitive(model: Model, point: wp.vec3d, are_shells: bool, reach: float) -> tuple[float, wp.vec3]:
-    """The distance [m] to the nearest shell or one-sided wall, up to `reach`, and the direction away from it."""
+def _is_primitive(model: Model, wall: int, is_shell: bool) -> bool:
+    is_present = model.poses[0, wall].shape != MESH and model.poses[0, wall].removed == 0
+    return is_present and (model.poses[0, wall].role == SHELL) == is_shell
+
+
+@wp.func
+def _gap_at(model: Model, wall: int, point: wp.vec3d) -> tuple[float, wp.vec3]:
+    """A point's distance from a primitive wall [m], and the direction away from it."""
     position, anchor = fixed_position(model.common.space, point, 0.0)
-    least = float(reach)
-    away = wp.vec3()
-    for wall in range(model.poses.shape[1]):
-        is_present = model.poses[0, wall].shape != MESH and model.poses[0, wall].removed == 0
-        if is_present and (model.poses[0, wall].role == SHELL) == are_shells:
-            nearest = nearest_on_primitive(model.common.space, model.poses, 0, wall, position, anchor)
-            if nearest.distance.high < least:
-                least = nearest.distance.high
-                away = nearest.normal
-    return least, away
+    nearest = nearest_on_primitive(model.common.space, model.poses, 0, wall, position, anchor)
+    return nearest.distance.high, nearest.normal
 
 
 @wp.func
-def open_share(model: Model, node: wp.vec3d, spacing: wp.vec3d) -> float:
+def _offset_of(sample: int) -> wp.vec3:
+    """A sample's offset from its node [cells]."""
+    return wp.vec3(float(sample & 3), float((sample >> 2) & 3), float(sample >> 4)) * 0.5 - wp.vec3(0.75)
+
+
+@wp.func
+def open_share(model: Model, node: wp.vec3d, spacing: wp.vec3) -> float:
     """The share of a node's trilinear weight that lies in front of every one-sided wall."""
-    size = float(wp.max(spacing))
-    distance, _away = _nearest_primitive(model, node, False, 2.0 * size)
-    if distance >= 2.0 * size:
+    size = wp.max(spacing)
+    least = Distances(size)
+    is_near = bool(False)
+    for wall in range(model.poses.shape[1]):
+        if not _is_primitive(model, wall, False):
+            continue
+        distance, away = _gap_at(model, wall, node)
+        if distance < 1.6 * size:
+            is_near = True
+            for sample in range(_SAMPLES):
+                offset = wp.cw_mul(_offset_of(sample), spacing)
+                own = distance + wp.dot(away, offset)
+                if model.poses[0, wall].shape != PLANE:
+                    own, _own_away = _gap_at(model, wall, node + wp.vec3d(offset))
+                least[sample] = wp.min(least[sample], own)
+    if not is_near:
         return 1.0
     share = float(0.0)
-    for sample in range(64):
-        offset = wp.vec3(float(sample & 3), float((sample >> 2) & 3), float(sample >> 4)) * 0.5 - wp.vec3(0.75)
-        weights = (wp.vec3(1.0) - wp.abs(offset)) * 0.5
-        own, _own_away = _nearest_primitive(model, node + wp.cw_mul(wp.vec3d(offset), spacing), False, size)
-        share += weights.x * weights.y * weights.z * wp.clamp(0.5 + 2.0 * own / size, 0.0, 1.0)
+    for sample in range(_SAMPLES):
+        weights = (wp.vec3(1.0) - wp.abs(_offset_of(sample))) * 0.5
+        share += weights.x * weights.y * weights.z * wp.clamp(0.5 + 2.0 * least[sample] / size, 0.0, 1.0)
     return share
 
 
@@ -52,7 +70,13 @@ def open_share(model: Model, node: wp.vec3d, spacing: wp.vec3d) -> float:
 def step_off_thin_wall(model: Model, point: wp.vec3d, reach: float) -> wp.vec3:
     """The move [m] that takes a point to `reach` [m] from the nearest mesh or shell. It is zero if none is nearer."""
     space, meshes = model.common.space, model.meshes
-    least, away = _nearest_primitive(model, point, True, reach)
+    least, away = float(reach), wp.vec3()
+    for wall in range(model.poses.shape[1]):
+        if _is_primitive(model, wall, True):
+            distance, normal = _gap_at(model, wall, point)
+            if distance < least:
+                least = distance
+                away = normal
     _position, anchor = fixed_position(space, point, 0.0)
     for index in range(meshes.bodies.shape[0]):
         body = meshes.bodies[index]
