@@ -38,6 +38,7 @@ from warp_examples.dem.io.saving import particle_arrays, run_arrays
 from warp_examples.dem.results import colours, speeds, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
 from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.results.fields import CellSize, grid_fields
 from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.regions import in_deformed_cell, porosity_in, stress_in, with_images
@@ -336,6 +337,18 @@ class Solver(Simulation):
                 in_deformed_cell(part, rows, cell.shape())[0], with_images(rows, cell.shape()), [None] * 3
             )
         return porosity_in(part, rows, self.periodic)
+
+    @collective
+    @checks_arguments
+    def fields(
+        self, box: Box | None = None, cell: CellSize | None = None, read: Reader = wp.array.numpy
+    ) -> dict[str, np.ndarray]:
+        """Grids of `solid_fraction`, `velocity` [m/s], `stress` [Pa] and any `temperature` [K], indexed by x, y and z.
+
+        The box, by default one around all particles, is filled with cells of about the size `cell` [m]. Their `origin`
+        and `spacing` are returned too. Each cell has the `stress` and the `porosity` of its own box.
+        """
+        return grid_fields(self._engine, self.count, box, cell, read)
 
     @collective
     def _mixing_index(self, report: Report) -> float | NoMixingIndex:
