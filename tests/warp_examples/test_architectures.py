@@ -21,6 +21,7 @@ from warp_examples import dem
 from warp_examples.dem.data.model import Variant
 from warp_examples.dem.laws.custom.probing import new_probe_kernel
 from warp_examples.dem.step.kernel import make_step_kernel
+from warp_examples.dem.walls.search import make_search_kernel
 
 pytestmark = pytest.mark.slow
 
@@ -69,7 +70,7 @@ def test_the_kernels_of_every_file_compile(compiled, half):
 
 def test_the_other_kernels_that_are_made_for_a_law_compile(compiled):
     law = dem.bed(1).resolved().device_law
-    others = [make_step_kernel(Variant(law).observer), new_probe_kernel(law)]
+    others = [make_step_kernel(Variant(law).observer), new_probe_kernel(law), make_search_kernel(True)]
     for kernel in others:
         assert kernel.key in compiled(kernel.module)
     made = {name for text in SOURCES.values() for name in re.findall(r'name="(\w+)", module="unique"', text)}
