@@ -277,6 +277,22 @@ def second_half(stage):
     stage.finish(solver)
 
 
+def packed(stage):
+    """Two dense layers, the second beside the first, and changes of the law and of gravity. It resumes in between."""
+    sizes = {"sieve": {"d10": 0.006, "d50": 0.008, "d90": 0.011}, "density": 2500}
+    layers = [
+        dem.Source(box=[[0, 0.08], [0, 0.05], [0, 0.04]], solid_fraction=0.55, **sizes),
+        dem.Source(box=[[0, 0.08], [0, 0.05], [0, 0.07]], solid_fraction=0.5, start=0.008, **sizes),
+    ]
+    changes = [dem.Change(0.003, {"contact.friction": 0.5}), dem.Change(0.009, {"gravity.x": 30.0})]
+    parts = {"walls": [dem.Plane((0, 0, 0), (0, 0, 1))], "periodic": [(0, 0.08), (0, 0.05), None]}
+    solver = stage.solver(dem.Scene(None, replace(GRAIN, friction=0.0), sources=layers, changes=changes, **parts))
+    solver.run(seconds=0.005)
+    solver = stage.solver(dem.read_state(solver.save(stage.folder / "half.npz"), stage.comm))
+    solver.run(seconds=0.008)
+    stage.finish(solver)
+
+
 def tell(folder, device, names):
     for name in names:
         globals()[name](Stage(Path(folder, name), device))

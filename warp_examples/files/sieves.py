@@ -5,6 +5,7 @@ columns, and any lines above the header or below the table, are not read.
 """
 
 import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ _METRES = {"mm": 1e-3, "millimet": 1e-3, "cm": 1e-2, "um": 1e-6, "µm": 1e-6, "�
 _METRES |= {"inch": 0.0254, "in": 0.0254}
 _UNIT = r"(?<![^\W\d_])(mm|cm|[uµμ]m|m|millimet(?=er|re)|micro(?=n|met)|inch|in(?=\W*$))(?:ers?|res?|ns?|met\w+|es)?\b"
 _VALUE = re.compile(r"([-+]?[.,]?\d[\d.,]*(?:e[-+]?\d+)?) *(%|k?g|mm|cm|[uµμ]m|m|microns?|in)?")
+_IN_THOUSANDS = re.compile(r"(?<=\d)[ '’](?=\d{3}(?!\d))")
 _PASSING = re.compile(r"pass|finer|under|through|smaller|durchgang")
 _RETAINED = re.compile(r"\bret|oversize|coarser|residue|refus|rückstand")
 _CUMULATIVE = re.compile(r"\bcum|accum|total|oversize|coarser|summe")
@@ -44,7 +46,7 @@ class _Header:
 
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
-    return [cell.strip(" \t'\"").lower() for cell in cells_of(line, delimiter)]
+    return [_IN_THOUSANDS.sub("", cell.strip(" \t'\"").lower()) for cell in cells_of(line, delimiter)]
 
 
 def _unit_in(text: str) -> str | None:
@@ -116,12 +118,15 @@ def _rows(path: Path, lines: list[str], header: _Header) -> tuple[Rows, list[flo
         size_cell, amount_cell = (
             cells[column] if column < len(cells) else "" for column in (header.size, header.amount)
         )
-        is_pan = any(map(_PAN.fullmatch, cells[: header.size + 1]))
+        is_pan = any(map(_PAN.fullmatch, cells[: header.size + 1] if size_cell not in _NOTHING else cells))
         size, amount = _VALUE.fullmatch("0" if is_pan else size_cell), _VALUE.fullmatch(amount_cell)
         is_summary = any(re.match(r"total|sum|loss", cell) for cell in cells[: header.size + 1])
-        if is_summary or not (is_content(line) or (size and amount)):
+        is_comment = not is_content(line) and (header.size == 0 or not (size or amount))  # but #4 names a sieve
+        if is_summary or is_comment:
             continue
         if not size and not re.match(r"[-+.,]?\d", size_cell or amount_cell):
+            if amount and not end:
+                warnings.warn(f"{path}, line {number}: the table ends here, at {quoted(line)}", stacklevel=2)
             end = end or number
             continue
         if end and size and amount:

@@ -14,6 +14,7 @@ from warp_examples.files.states import read_arrays
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("mpi")]
 STORIES = ["bed", "hopper", "periodic", "fed", "sieved", "block", "pressed", "avalanche", "two", "released"]
+STORIES += ["packed"]
 
 # A rank that waits offers its core and asks again. Several on one core would spend half the test offering it to each
 # other, so they sleep instead. Two ranks wait as a user's do.
