@@ -10,6 +10,7 @@ from warp_examples.dem.data.contact_list import (
     block_of,
     block_threads,
     comes_first,
+    facet_of,
     load_word,
     owner_of,
     partner_of,
@@ -19,8 +20,10 @@ from warp_examples.dem.data.contact_list import (
 )
 from warp_examples.dem.data.history import END, HistoryTable, node_at, restore_history, save_history, wall_key
 from warp_examples.particles.columns import Particles, id_of, radius_of
+from warp_examples.particles.deformation import upper_times
 from warp_examples.particles.records import load
-from warp_examples.particles.space import Space, difference
+from warp_examples.particles.space import difference
+from warp_examples.particles.store import Common, deforms
 from warp_examples.stepping.clock import Schedule, halted, latest_copy
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -40,6 +43,11 @@ def _restore(history: HistoryTable, contact_list: ContactList, entry: wp.int64, 
 
 
 @wp.func
+def _facet_key(word: int) -> int:
+    return wall_key(wall_of(word), wp.vec3()) - facet_of(word)
+
+
+@wp.func
 def _first_and_key(particles: Particles, owner: int, partner: int) -> tuple[int, int]:
     """The row of a pair's first particle, and the id of its second."""
     owner_id = id_of(load(particles.velocity, owner))
@@ -54,7 +62,7 @@ def _first_and_key(particles: Particles, owner: int, partner: int) -> tuple[int,
 def save_pair_history(
     share: Share,
     schedule: Schedule,
-    space: Space,
+    common: Common,
     contact_list: ContactList,
     history: HistoryTable,
     current: Particles,
@@ -77,7 +85,7 @@ def save_pair_history(
         if word & HAS_HISTORY == 0:
             continue
         if index >= segment.pairs_end:
-            save_history(history, contact_list, entry, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
+            save_history(history, contact_list, entry, owner_of(word, first_row), _facet_key(word))
             continue
         owner = owner_of(word, first_row)
         partner = partner_of(contact_list, segment, word, first_row)
@@ -87,7 +95,10 @@ def save_pair_history(
         if gap > 0.0:
             here = load(particles.position, owner)
             there = load(particles.position, partner)
-            if wp.length(difference(here, there, space.quantum)) > radius_of(here) + radius_of(there) + gap:
+            apart = difference(here, there, common.space.quantum)
+            if deforms(common):
+                apart = upper_times(common.deformations[0].to_real, apart)
+            if wp.length(apart) > radius_of(here) + radius_of(there) + gap:
                 continue
         save_history(history, contact_list, entry, first, key)
 
@@ -111,4 +122,4 @@ def restore_pair_history(
     for index in range(segment.pairs_end + thread, segment.walls_end, block_threads()):
         entry = segment.start + wp.int64(index)
         word = load_word(contact_list.words, entry)
-        _restore(history, contact_list, entry, word, owner_of(word, first_row), wall_key(wall_of(word), wp.vec3()))
+        _restore(history, contact_list, entry, word, owner_of(word, first_row), _facet_key(word))
