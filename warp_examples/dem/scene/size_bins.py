@@ -25,6 +25,7 @@ from warp_examples.particles.space import Period
 _TURNS_TRIED = 4096
 _LIGHTEST = 1e-35  # [kg]; float32 holds little less
 _MOST_OFF = 0.1  # the share of a fill's mass by which its cumulative size distribution may be off without a warning
+_MOST_SIZE_OFF = 0.02  # likewise, the fraction by which a sieve curve's d10, d50 or d90 may be off
 DENSEST_FILL = 0.64  # the solid's share of a poured pack
 GOLDEN = (math.sqrt(5) - 1) / 2  # The fractional parts of this number's multiples are evenly spread, however few.
 # The greatest ratio of sizes within one bin of a sieve curve. A feed places its bins one by one at every insertion.
@@ -96,16 +97,31 @@ def counts_for_mass(mass: float, size_bins: Sequence[SizeBin]) -> np.ndarray:
     return counts
 
 
+def _d90_d50_d10(radii: np.ndarray, masses: np.ndarray) -> np.ndarray:
+    """Return the radii that 90, 50 and 10% of the mass passes. The largest of the given `radii` comes first."""
+    coarser = (masses.cumsum() - masses / 2) / masses.sum()
+    return np.asarray(np.interp([0.1, 0.5, 0.9], coarser[masses > 0], radii[masses > 0]))
+
+
 def warn_if_too_few(name: str, source: Source, size_bins: Sequence[SizeBin]) -> None:
     """Warn if a fill misses its mass fractions, as it does when one particle is much of its mass."""
     masses = np.array([size_bin.count * size_bin.mass for size_bin in size_bins])
     shares = np.array([size_bin.share for size_bin in size_bins])
-    if masses.any() and (off := np.abs(masses.cumsum() / masses.sum() - shares.cumsum()).max()) > _MOST_OFF:
-        what = "sieve curve, which is" if source.sieve else "mass_fractions, which are"
+    if not masses.any():
+        return
+    off = np.abs(masses.cumsum() / masses.sum() - shares.cumsum()).max()
+    missed = f"mass_fractions, which are off by {off:.0%} of its mass" if off > _MOST_OFF else ""
+    if source.sieve:
+        radii = np.array([size_bin.radius for size_bin in size_bins])
+        errors = np.abs(_d90_d50_d10(radii, masses) / _d90_d50_d10(radii, shares) - 1)
+        # Where a curve has a gap, the least change of a share can move a size across it.
+        is_missed = errors.max() > _MOST_SIZE_OFF and off > _MOST_SIZE_OFF / 2
+        missed = f"sieve curve, whose d{90 - 40 * errors.argmax()} is off by {errors.max():.0%}" if is_missed else ""
+    if missed:
         amount = source.region_key if source.is_dense else "mass" if source.count is None else "count"
         warnings.warn(
-            f"the source {name!r} has too few large particles to keep its {what} off by {off:.0%} "
-            f"of its mass. Give it a larger {amount}, or fewer large sizes.",
+            f"the source {name!r} has too few large particles to keep its {missed}. "
+            f"Give it a larger {amount}, or fewer large sizes.",
             stacklevel=2,
         )
 
@@ -180,6 +196,8 @@ def _counts(source: Source, size_bins: Sequence[SizeBin], density: float) -> np.
     if source.count is not None:
         # Rounding the running sum keeps every range of sizes right.
         running = np.cumsum([size_bin.share / size_bin.mass for size_bin in size_bins])
+        if source.sieve and (by_mass := counts_for_mass(source.count / running[-1], size_bins)).any():
+            running = by_mass.cumsum()  # The few coarse particles then have the mass that the curve gives them.
         return np.diff(np.rint(source.count * (running / running[-1])), prepend=0.0)
     mass = source.mass or (source.solid_fraction or 0.0) * source.region.volume * density
     counts = counts_for_mass(mass, size_bins)

@@ -8,7 +8,7 @@ import warp as wp
 from warp_examples.core.threads.launches import Threads
 from warp_examples.dem.insertion.dense import relaxation, surroundings
 from warp_examples.dem.insertion.dense.relaxation import PER_UNIT, SLOTS, Sample
-from warp_examples.dem.insertion.dense.surroundings import MOST_BARRIERS, Roll
+from warp_examples.dem.insertion.dense.surroundings import MOST_BARRIERS, Wanted
 from warp_examples.dem.insertion.placement import Placement
 from warp_examples.errors import InputError
 from warp_examples.particles.records import Record
@@ -63,11 +63,11 @@ class SoftSpheres:
 
     def allocate(self, radii: np.ndarray, size_bins: np.ndarray) -> None:
         """Make room for spheres of these radii [m], largest first."""
-        sample, roll = self._sample, Roll()
+        sample, wanted = self._sample, Wanted()
         rows = sample.fixed + len(radii)
-        self.radii, self._roll = radii, roll
-        roll.radii, roll.size_bins = wp.array(radii, dtype=float), wp.array(size_bins, dtype=wp.int32)
-        roll.numbers = wp.array(np.arange(-sample.fixed, len(radii)), dtype=wp.int32)
+        self.radii, self._wanted = radii, wanted
+        wanted.radii, wanted.size_bins = wp.array(radii, dtype=float), wp.array(size_bins, dtype=wp.int32)
+        wanted.numbers = wp.array(np.arange(-sample.fixed, len(radii)), dtype=wp.int32)
         self._positions, sample.anchors = enlarged(self._positions, rows), enlarged(sample.anchors, rows)
         self._spare, sample.velocities = wp.clone(self._positions), wp.zeros(rows, Record)
         sample.starts, sample.depths = wp.zeros(rows + 1, wp.int32), wp.zeros(rows, float)
@@ -78,7 +78,16 @@ class SoftSpheres:
     def _scatter(self, first_row: int, count: int, least_depth: float) -> wp.array:
         """Give spheres new places, and return all the anchors. The tree's own anchors are left as they are."""
         anchors, homeless = wp.clone(self._sample.anchors), wp.zeros(len(self._placing.state.sources), wp.int32)
-        inputs = [self._roll, self._placing, first_row, self._attempts, least_depth, self._positions, anchors, homeless]
+        inputs = [
+            self._wanted,
+            self._placing,
+            first_row,
+            self._attempts,
+            least_depth,
+            self._positions,
+            anchors,
+            homeless,
+        ]
         self._launch(surroundings.scatter, count, *inputs)
         if (sources := np.flatnonzero(homeless.numpy())).size:
             raise NoPlaceError(int(sources[0]))
@@ -90,9 +99,9 @@ class SoftSpheres:
         sample.smallest = float(self.radii[self.count + count - 1])
         keys, numbers = wp.empty(2 * count, wp.int64), wp.empty(2 * count, wp.int32)  # The sort needs twice the space.
         wp.launch(surroundings.order_in_space, count, [sample, first_row, self._scatter(first_row, count, 0.0), keys])
-        wp.copy(numbers, self._roll.numbers, src_offset=first_row, count=count)
+        wp.copy(numbers, self._wanted.numbers, src_offset=first_row, count=count)
         wp.utils.radix_sort_pairs(keys, numbers, count)
-        wp.copy(self._roll.numbers, numbers, dest_offset=first_row, count=count)
+        wp.copy(self._wanted.numbers, numbers, dest_offset=first_row, count=count)
         sample.anchors = self._scatter(first_row, count, 0.0)
         self.count += count
 
@@ -118,7 +127,7 @@ class SoftSpheres:
         if (entries := int(sample.starts[end : end + 1].numpy()[0])) > len(sample.neighbours):
             sample.neighbours = wp.empty(min(entries + entries // 8, 2**31 - 1), wp.int32)
         self._launch(surroundings.list_neighbours, self.count, True)
-        self._launch(surroundings.list_barriers, self.count, self._roll, self._placing)
+        self._launch(surroundings.list_barriers, self.count, self._wanted, self._placing)
         self.listings += 1
 
     def push(self, iterations: int, swelling: float, momentum: float) -> None:
@@ -140,5 +149,5 @@ class SoftSpheres:
     def download(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the positions and the anchors of the new spheres, by their numbers."""
         rows = np.empty(self.count, np.int64)
-        rows[self._roll.numbers.numpy()[self._sample.fixed :]] = self._sample.fixed + np.arange(self.count)
+        rows[self._wanted.numbers.numpy()[self._sample.fixed :]] = self._sample.fixed + np.arange(self.count)
         return self._positions.numpy()[rows], self._sample.anchors.numpy()[rows]

@@ -15,7 +15,8 @@ from warp_examples.dem.insertion.timetable import DeviceSizeBin
 from warp_examples.dem.meshes.images import image_in_body, images_near
 from warp_examples.dem.meshes.proximity import primitive_is_within
 from warp_examples.dem.meshes.triangles import from_triangle
-from warp_examples.dem.walls.primitives import PLANE, nearest_on_primitive
+from warp_examples.dem.walls.primitives import facet_count, geometry_of
+from warp_examples.dem.walls.solids import has_facet
 from warp_examples.particles.columns import radius_of
 from warp_examples.particles.records import Record, load, store
 from warp_examples.particles.space import (
@@ -35,10 +36,11 @@ _FAR_LARGER = 1.5  # the ratio of radii above which no sphere starts with its ce
 _SAME_BARRIER = 0.998  # the cosine between two normals above which only the nearer barrier is kept
 _MOST_TRIES = 20_000  # to find one sphere a place
 _EVEN_STEPS = wp.vec3d(0.8191725133961645, 0.6710436067037893, 0.5497004779019703)  # Roberts's sequence in a cube
+_nearest_on_facet = geometry_of(has_solids=True).nearest_on_facet
 
 
 @wp.struct
-class Roll:
+class Wanted:
     """What is to be packed, by each sphere's *number*. The numbers run from the largest sphere down."""
 
     radii: wp.array[float]  # [m]
@@ -176,23 +178,12 @@ def _add_faces(sample: Sample, row: int, size_bin: DeviceSizeBin) -> None:
 
 @wp.func
 def _add_primitive(sample: Sample, row: int, placing: Placement, wall: int) -> None:
-    """Add a primitive wall's nearest face. Probes find the other faces of a corner that the sphere is in."""
-    space, anchor, reach = sample.space, load(sample.anchors, row), _reach_of(sample, row)
-    nearest = float(0.0)
-    for probe in range(7):
-        moved = Record(anchor)
-        if probe > 0:
-            axis = (probe - 1) // 2
-            moved[axis] += wp.uint32((2 * (probe % 2) - 1) * int(reach / space.unit[axis]))
-        face = nearest_on_primitive(space, placing.poses, 0, wall, at_anchor(space, moved), moved)
-        distance = face.distance.high - wp.dot(face.normal, difference(moved, anchor, space.unit))
-        if probe == 0:
-            nearest = distance
-        # A plane that is nearer than the wall itself touches a part that bulges, and would cut off free space.
-        if distance >= nearest:
-            _add_barrier(sample, row, face.normal, distance)
-        if nearest >= reach or placing.poses[0, wall].shape == PLANE:
-            return
+    anchor = load(sample.anchors, row)
+    position = at_anchor(sample.space, anchor)
+    for facet in range(facet_count(placing.poses, wall)):
+        if has_facet(placing.poses[0, wall].facets, facet):
+            nearest = _nearest_on_facet(sample.space, placing.poses, 0, wall, facet, position, anchor)
+            _add_barrier(sample, row, nearest.normal, nearest.distance.high)
 
 
 @wp.func
@@ -214,10 +205,10 @@ def _add_triangles(sample: Sample, row: int, placing: Placement, body: MeshBody)
 
 
 @wp.kernel
-def list_barriers(share: Share, sample: Sample, roll: Roll, placing: Placement) -> None:
+def list_barriers(share: Share, sample: Sample, wanted: Wanted, placing: Placement) -> None:
     row = sample.fixed + task_of(share, wp.tid())
     sample.barrier_counts[row] = 0
-    _add_faces(sample, row, placing.state.size_bins[roll.size_bins[roll.numbers[row]]])
+    _add_faces(sample, row, placing.state.size_bins[wanted.size_bins[wanted.numbers[row]]])
     for wall in range(placing.poses.shape[1]):
         if placing.poses[0, wall].shape != MESH and placing.poses[0, wall].removed == 0:
             _add_primitive(sample, row, placing, wall)
@@ -253,7 +244,7 @@ def _is_taken(sample: Sample, anchor: Record) -> bool:
 def scatter(
     share: Share,
     sample: Sample,
-    roll: Roll,
+    wanted: Wanted,
     placing: Placement,
     first_row: int,
     attempt: int,
@@ -266,13 +257,13 @@ def scatter(
     row = first_row + task_of(share, wp.tid())
     if sample.depths[row] < least_depth:
         return
-    number = roll.numbers[row]
-    size_bin = placing.state.size_bins[roll.size_bins[number]]
+    number = wanted.numbers[row]
+    size_bin = placing.state.size_bins[wanted.size_bins[number]]
     for tried in range(_MOST_TRIES):
         if homeless[size_bin.source] == 1:
             return
         centre, _turn = random_pose(size_bin, wp.int64(attempt), tried, number)
-        position, anchor = fixed_position(sample.space, centre, roll.radii[number])
+        position, anchor = fixed_position(sample.space, centre, wanted.radii[number])
         if is_clear_of_walls(placing, size_bin.source, position, anchor) and not _is_taken(sample, anchor):
             store(positions, row, position)
             store(anchors, row, anchor)
