@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,20 @@ def bonded_bed(spheres: int) -> dem.Scene:
     )
     scene = dem.bed(spheres)
     return replace(scene, bonds=bonds, dt=float(scene.dt))
+
+
+def heated_bed(spheres: int) -> dem.Scene:
+    """`bed` on a hot floor. It conducts so well that every sphere's temperature soon differs from its neighbours'."""
+    scene = dem.bed(spheres)
+    walls = [replace(wall, temperature=400.0) if wall.normal[2] else wall for wall in scene.walls]
+    return replace(scene, walls=walls, heat=dem.Heat(conductivity=400.0, specific_heat=0.5), dt=float(scene.dt))
+
+
+def sheared_cell(times: float) -> dem.Scene:
+    """`scenes/shear.toml`, this many times as large along each axis."""
+    box = [[0.0, times * length] for length in (0.04, 0.025, 0.03)]
+    path = Path(__file__).parents[1] / "scenes" / "shear.toml"
+    return dem.read_scene(path, overrides={"domain.bounds": box, "source.box": box})
 
 
 def _grid_mesh(corners: np.ndarray, **options: Any) -> dem.Mesh:

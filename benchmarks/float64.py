@@ -65,18 +65,20 @@ def step_kernels() -> dict[str, wp.Kernel]:
     bonds = dem.Bonds(youngs_modulus=2e6, shear_modulus=8e5, tensile_strength=4e4, shear_strength=8e4)
     scenes = dem.block(1), bed, adhesive, replace(bed, bonds=bonds)
     cohesive, hertz, sticky, bonded = (scene.resolved().device_law for scene in scenes)
-    forces = replace(bed, forces=[force]).resolved().device_forces
+    pushed = replace(bed, forces=[force]).resolved()
+    heated = replace(bed, heat=dem.Heat(1.0, 840.0)).resolved().device_law
     features = {name: True for name in vars(Variant(hertz)) if name.startswith(("has_", "on_"))}
     return {
         "`dem_step` of `block`": make_step_kernel(Variant(cohesive, is_simple_scene=True)),
         "`dem_step` of `bed`": make_step_kernel(Variant(hertz, is_simple_scene=True)),
-        "`dem_step` with bonds and a user's force": make_step_kernel(Variant(bonded, forces=forces)),
+        "`dem_step` with bonds and a user's force": make_step_kernel(Variant(bonded, forces=pushed.device_forces)),
+        "`dem_step` with heat, in a deforming cell": make_step_kernel(Variant(heated, deforms=True)),
         "`dem_step` with every other feature": make_step_kernel(Variant(sticky, **features)),
         "`dem_meshes`": mesh_kernel(Variant(hertz)),
         "`dem_meshes` with adhesion and clumps": mesh_kernel(Variant(sticky, has_clumps=True)),
         "`dem_meshes` under the cohesive law": mesh_kernel(Variant(cohesive)),
-        "`dem_clumps`": make_body_kernel(forces),
-        "`dem_clump_spheres`": make_sphere_kernel(True),
+        "`dem_clumps`": make_body_kernel(pushed.device_forces, (True,) * 4),
+        "`dem_clump_spheres`": make_sphere_kernel(True, 4),
         "`dem_groups`": make_summing_kernel(True, True),
         "`activate_pairs`": activate_pairs,
         "`dem_forecast`": make_forecast_kernel(hertz, True),

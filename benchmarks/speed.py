@@ -79,6 +79,17 @@ def user_law(device: wp.Device) -> Iterator[Row]:
     yield "`bed`, with Hertz as a user's law", f"{figure}; {ours / built_in:.1%} of the built-in law's speed"
 
 
+def heat(device: wp.Device) -> Iterator[Row]:
+    scene = dem.bed(MILLION)
+    cold = _settled(scene, device, 200, 30)[0]
+    ours, figure = _settled(dem_scenes.heated_bed(MILLION), device, 200, 30)
+    yield "`bed`, with heat from its floor", f"{figure}; a step takes {cold / ours - 1:.1%} longer"
+
+
+def sheared_cell(device: wp.Device) -> Iterator[Row]:
+    yield "`scenes/shear.toml`, nine times as wide", _settled(dem_scenes.sheared_cell(9), device, 60, 4)[1]
+
+
 def beyond_spheres(device: wp.Device) -> Iterator[Row]:
     scene = dem_scenes.clump_bed(MILLION)
     yield f"a bed of {scene.count:,} spheres in clumps of three", _settled(scene, device, 250, 30)[1]
@@ -209,6 +220,8 @@ if __name__ == "__main__":
         "block": block,
         "bed": bed,
         "user-law": user_law,
+        "heat": heat,
+        "sheared-cell": sheared_cell,
         "beyond-spheres": beyond_spheres,
         "drum": drum,
         "hopper": hopper,

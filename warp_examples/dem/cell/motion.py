@@ -127,7 +127,7 @@ def follow_clock(schedule: Schedule, common: Common, cell: Cell) -> None:
 
 @wp.kernel
 def sum_up_cell(schedule: Schedule, cell: Cell, summary: wp.array[wp.float64]) -> None:
-    """Write the cell's `SUMMARY` numbers, after a measuring pass. With no reading in the frame, the mean is the present."""
+    """Write the `SUMMARY` numbers, after a measuring pass. With no reading in the frame, the mean is the present."""
     state = cell.state[0]
     moment, _resistance = take_reading(cell.readings, READINGS)
     stress = moment / volume_of(state)

@@ -24,7 +24,15 @@ from warp_examples.dem.laws.law import Contact
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, proximity, work_assignment
 from warp_examples.dem.meshes.centre_forces import make_centre_kernel
 from warp_examples.dem.meshes.surface_forces import make_surface_kernel
-from warp_examples.dem.neighbors import activation, history_kernels, list_memory, pair_search, parts, segments
+from warp_examples.dem.neighbors import (
+    activation,
+    deformed_search,
+    history_kernels,
+    list_memory,
+    pair_search,
+    parts,
+    segments,
+)
 from warp_examples.dem.scene.clumps.shapes import unit_shape
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
@@ -177,16 +185,15 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (roomy_layout(scene, scene.count, device).idle_pairs or (on_ranks and device.is_cuda), activation),
         (scene.count_changes, timetable),
         (scene.sinks, removal),
-        (scene.cell_motion, cell_motion),
-        (scene.cell_motion, flips),
         (scene.reads_solid_fraction, solid_fraction),
-        (scene.cell_motion, accumulators),
         (scene.sources, placement),
         (scene.sources and scene.meshes, enclosures),
     )
     modules += [module for is_needed, module in optional if is_needed]
     if any(source.solid_fraction for source in scene.sources):
         modules += [fills, relaxation, surroundings]
+    if scene.cell_motion:
+        modules += [cell_motion, flips, deformed_search, accumulators]
     if scene.has_clumps:
         modules += [body_store, make_body_kernel(scene.device_forces, chosen.law.flowing).module]
         modules += [make_sphere_kernel(chosen.has_sinks, written_records(chosen.law)).module]

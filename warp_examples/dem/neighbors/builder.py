@@ -14,7 +14,7 @@ from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
 from warp_examples.dem.meshes.mesh_bodies import TRIANGLE_BYTES, MeshBodies
 from warp_examples.dem.meshes.mesh_search import MeshSearch
 from warp_examples.dem.meshes.work_assignment import QUEUES
-from warp_examples.dem.neighbors import history_kernels, list_memory, pair_search, segments
+from warp_examples.dem.neighbors import deformed_search, history_kernels, list_memory, pair_search, segments
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.list_memory import LEAST_CAPACITY, ListMemory
 from warp_examples.dem.neighbors.pair_search import PairSearch
@@ -190,7 +190,8 @@ class ContactListBuilder:
         self.memory.launch_judge(self._schedule, self.sorter.tuning)
 
     def _launch_count_pairs(self) -> None:
-        self.cpu_threads.launch(pair_search.count_pairs, self._slots, [self._pair_search()])
+        count_pairs = deformed_search.count_pairs if self._scene.cell_motion else pair_search.count_pairs
+        self.cpu_threads.launch(count_pairs, self._slots, [self._pair_search()])
         self.cpu_threads.launch(pair_search.list_uncached_pairs, self._slots, [self._pair_search(), False])
 
     def _launch_place_pairs(self) -> None:

@@ -41,7 +41,8 @@ from warp_examples.stepping.clock import Schedule, halted, report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
 # Both searches must agree on every pair, so the compiler may not fuse their arithmetic in different ways.
-wp.set_module_options({"enable_backward": False, "default_grid_stride": False, "fuse_fp": False})
+OPTIONS = {"enable_backward": False, "default_grid_stride": False, "fuse_fp": False}
+wp.set_module_options(OPTIONS)
 
 NO_ID = -1
 _AT_ONCE = 4  # A thread starts this many loads or atomics before it waits for any.
@@ -127,12 +128,12 @@ def _can_be_pair(search: PairSearch, level: Level, row: int, slot: int) -> bool:
 
 
 @wp.func
-def _partner_in(search: PairSearch, row: int, slot: int) -> tuple[int, bool]:
+def _partner_in(search: PairSearch, row: int, slot: int, is_deformed: bool) -> tuple[int, bool]:
     """The row of the particle that `row` found in `slot`, and whether the two are close."""
     anchor = load(search.common.anchor, row)
     other = load(search.common.anchor, slot)
     close_reach = radius_of(anchor) + search.grid.cutoff + search.close_gap + radius_of(other)
-    excess = excess_distance(search.common, anchor, other, close_reach, deforms(search.common))
+    excess = excess_distance(search.common, anchor, other, close_reach, is_deformed)
     return _row_in(search, slot), excess < 0.0
 
 
@@ -145,7 +146,7 @@ def _cache_slot(search: PairSearch, row: int, slot: int, number: int, placing: b
 @wp.func
 def _list_if_uncached(search: PairSearch, row: int, slot: int, number: int, placing: bool) -> None:
     if number >= _cache_length(search):
-        other, close = _partner_in(search, row, slot)
+        other, close = _partner_in(search, row, slot, deforms(search.common))
         here, there = listed_with(search.contact_list, row, other)
         if here:
             list_alone(search.contact_list, row, other, close, placing)
@@ -157,7 +158,7 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
     """Build a search that hands each partner's slot to `found_pair`, with its number among those of its particle."""
 
     @wp.func
-    def search_from(search: PairSearch, slot: int, row: int, placing: bool) -> int:
+    def search_from(search: PairSearch, slot: int, row: int, placing: bool, is_deformed: bool) -> int:
         """Return the number of pairs. Every lane must call it, if need be with a row of `NO_ID`."""
         common = search.common
         grid = search.grid
@@ -180,11 +181,7 @@ def _make_search(found_pair: wp.Function) -> wp.Function:
                     slots.count = 0
                 first = int(0)
                 while first < slots.count and found <= search.most_found:
-                    near = wp.uint32(0)
-                    if deforms(common):
-                        near = within_reach(common, anchor, listed_reach, True, slots, first, True)
-                    else:
-                        near = within_reach(common, anchor, listed_reach, True, slots, first, False)
+                    near = within_reach(common, anchor, listed_reach, True, slots, first, is_deformed)
                     while near != wp.uint32(0):
                         other_slot, rest = pop_slot(slots, first, near)
                         near = rest
@@ -214,38 +211,44 @@ def _searcher_in(search: PairSearch, slot: int) -> int:
     return wp.where(level_of(grid, radius_of(load(search.common.anchor, slot))) == grid.row_level, slot, NO_ID)
 
 
-@wp.kernel
-def count_pairs(share: Share, search: PairSearch) -> None:
-    """Find and cache the pairs, and count each block's entries. Launch one thread for each slot, in whole warps."""
-    slot = task_of(share, wp.tid())
-    contact_list = search.contact_list
-    row = wp.where(halted(search.schedule), NO_ID, _searcher_in(search, slot))
-    counts = PairCounts()
-    found = _search_and_cache(search, slot, row, False)
-    if row != NO_ID:
-        if found > search.most_found:
-            report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
-        next_slot = _load_cached(search.cache, 0, row)
-        for number in range(wp.min(found, _cache_length(search))):
-            other, close = _partner_in(search, row, next_slot)
-            next_slot = _load_cached(search.cache, number + 1, row)
-            _store_cached(search.cache, number, row, wp.where(close, other, ~other))
-            here, there = listed_with(contact_list, row, other)
-            if here:
-                counts.close += wp.where(close, 1, 0)
-                counts.loose += wp.where(close, 0, 1)
-                count_far(contact_list, row, other)
-            if there:
-                list_alone(contact_list, other, row, close, False)
-        counts.found = wp.min(found, _cache_length(search) + 1)
-        _store_counts(search, row, counts)
-        if found > _cache_length(search):
-            contact_list.counters[CACHE_OVERFLOWED] = wp.int64(1)
-        if row != slot:  # a copy's row is not in the block of its warp
-            take_place(contact_list, row, CLOSE, counts.close)
-            take_place(contact_list, row, LOOSE, counts.loose)
-    take_places_together(contact_list, slot, CLOSE, wp.where(row == slot, counts.close, 0))
-    take_places_together(contact_list, slot, LOOSE, wp.where(row == slot, counts.loose, 0))
+def make_count_pairs(is_deformed: bool, module: str) -> wp.Kernel:
+    @wp.kernel(name="count_pairs", module=module)
+    def kernel(share: Share, search: PairSearch) -> None:
+        """Find and cache the pairs, and count each block's entries. Launch one thread for each slot, in whole warps."""
+        slot = task_of(share, wp.tid())
+        contact_list = search.contact_list
+        row = wp.where(halted(search.schedule), NO_ID, _searcher_in(search, slot))
+        counts = PairCounts()
+        found = _search_and_cache(search, slot, row, False, wp.static(is_deformed))
+        if row != NO_ID:
+            if found > search.most_found:
+                report_fault(search.schedule, TOO_MANY_CONTACTS, id_of(load(search.particles.velocity, row)))
+            next_slot = _load_cached(search.cache, 0, row)
+            for number in range(wp.min(found, _cache_length(search))):
+                other, close = _partner_in(search, row, next_slot, wp.static(is_deformed))
+                next_slot = _load_cached(search.cache, number + 1, row)
+                _store_cached(search.cache, number, row, wp.where(close, other, ~other))
+                here, there = listed_with(contact_list, row, other)
+                if here:
+                    counts.close += wp.where(close, 1, 0)
+                    counts.loose += wp.where(close, 0, 1)
+                    count_far(contact_list, row, other)
+                if there:
+                    list_alone(contact_list, other, row, close, False)
+            counts.found = wp.min(found, _cache_length(search) + 1)
+            _store_counts(search, row, counts)
+            if found > _cache_length(search):
+                contact_list.counters[CACHE_OVERFLOWED] = wp.int64(1)
+            if row != slot:  # a copy's row is not in the block of its warp
+                take_place(contact_list, row, CLOSE, counts.close)
+                take_place(contact_list, row, LOOSE, counts.loose)
+        take_places_together(contact_list, slot, CLOSE, wp.where(row == slot, counts.close, 0))
+        take_places_together(contact_list, slot, LOOSE, wp.where(row == slot, counts.loose, 0))
+
+    return kernel
+
+
+count_pairs = make_count_pairs(False, __name__)
 
 
 @wp.func
@@ -320,4 +323,4 @@ def list_uncached_pairs(share: Share, search: PairSearch, placing: bool) -> None
     if row != NO_ID:
         row = wp.where(_load_counts(search, row).found > _cache_length(search), row, NO_ID)
     if lane_votes(row != NO_ID)[1] > 0:
-        _search_for_uncached(search, slot, row, placing)
+        _search_for_uncached(search, slot, row, placing, deforms(search.common))
