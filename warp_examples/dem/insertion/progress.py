@@ -59,7 +59,7 @@ class Progress:
     def _plan(self, scene: ResolvedScene, number: int) -> DeviceSource:
         source, size_bins, plan = scene.sources[number], scene.size_bins, DeviceSource()
         own = [index for index, size_bin in enumerate(size_bins) if size_bin.source == number]
-        if not scene.earlier:
+        if not scene.earlier and not source.is_dense:  # A dense fill warns once it knows its counts.
             warn_if_too_few(scene.source_names[number], source, size_bins[own[0] : own[-1] + 1])
         counts = _counts_around(np.array([size_bins[index].count for index in own]), self.made[own])
         weights = counts if source.mass_rate is None else np.array([size_bins[index].rate for index in own])

@@ -60,6 +60,11 @@ def test_any_three_sizes_are_met(device, seed):
     assert d10_d50_d90(solver.snapshot()) == pytest.approx(sizes, rel=0.02)
 
 
+def test_a_fill_that_is_too_small_for_its_curve_warns(device):
+    with pytest.warns(UserWarning, match="sieve curve, whose d90 is off"):
+        made(device, {"sizes": [0.002, 0.08], "passing": [0, 100]}, count=500)
+
+
 def test_a_long_tail_is_refused_with_a_cut_that_keeps_the_rest_of_the_curve():
     table = {"sizes": [7.5e-5, 0.001, 0.01], "passing": [0, 5, 100]}
     with pytest.raises(InputError, match=r"min_size = 0.0002 or more; 1.9% of the mass"):

@@ -127,7 +127,11 @@ def test_a_file_gives_each_particle_its_materials_density_and_type(scene_file):
         ("[0.008, 0.012]", "[8, 12]", "[[source]] 'feed': box is 0.04 across, so a sphere of diameter 12"),
         ("[0.008, 0.012]", "[0.0001, 0.012]", "(the diameters of [[source]] 'feed')"),
         ("[0.02, 0.06]]", "[0.06, 0.02]]", "[[source]] 1: the high z of box must be a number above 0.06"),
-        ("mass_rate = 1.0", "mass_rate = 1.0\ncount = 5", "one of the keys count, mass, mass_rate, not count and"),
+        (
+            "mass_rate = 1.0",
+            "mass_rate = 1.0\ncount = 5",
+            "one of the keys count, mass, mass_rate, solid_fraction, not count and",
+        ),
         ("mass_rate = 1.0", "count = 5000", "[[source]] 'feed': count asks for spheres that take"),
         ("mass_rate = 1.0", "mass_rate = 1.0\nstart = 2\nend = 1", "[[source]] 1: end must be a number above 2"),
         ("below = -0.02", "", "[[sink]] 1: give one of the keys below, box, outside"),

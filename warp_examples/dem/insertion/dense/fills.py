@@ -4,6 +4,7 @@ Under MPI, rank 0 packs the whole sample. The ranks then take its spheres in tur
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from warp_examples.dem.insertion.dense.soft_spheres import FREE, OCCUPIED, NoPla
 from warp_examples.dem.insertion.placement import Placement, count_in, create_particle
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.size_bins import counts_for_mass
+from warp_examples.dem.scene.size_bins import counts_for_mass, warn_if_too_few
 from warp_examples.dem.scene.spheres import sphere_mass
 from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
@@ -116,6 +117,8 @@ class DenseFills:
                     f"[[source]] {scene.source_names[number]!r}: {why} its {source.region_key}, so "
                     f"solid_fraction = {source.solid_fraction:g} adds no sphere"
                 )
+            counted = [replace(scene.size_bins[index], count=int(counts[index])) for index in own]
+            warn_if_too_few(scene.source_names[number], source, counted)
         return counts, taken
 
     def _asked_of_region(self, number: int, sources: Sequence[int]) -> float:
