@@ -16,6 +16,7 @@ from warp_examples import dem, errors
 from warp_examples.dem.io.scene_file import scene_from
 from warp_examples.dem.scene.motion import Oscillation, Servo
 from warp_examples.dem.scene.reports import QUANTITIES
+from warp_examples.dem.scene.sieve import Sieve
 from warp_examples.dem.scene.sources import SourceCylinder
 
 KEYS = "reference/scene-keys.md"
@@ -31,10 +32,11 @@ sink = [{ below = -1 }]
 clump = [{ name = "pebble", spheres = [[0, 0, 0, 0.01]] }]
 bonds = { youngs_modulus = 1e7, shear_modulus = 4e6, tensile_strength = 1e5, shear_strength = 1e5 }
 report = [{ quantity = "broken_bonds" }]
+change = [{ start = 1, set = { "contact.friction" = 0.1 } }]
 
 [[source]]
 count = 1
-diameters = [0.02]
+sieve = { d10 = 0.01, d50 = 0.02, d90 = 0.03 }
 cylinder = { point = [0, 0, 0.2], axis = [0, 0, 1], radius = 0.1, length = 0.1 }
 
 [[wall]]
@@ -100,6 +102,8 @@ PLACES = {
     "pair": Place(("[[pair]]",), ("pair", 0), dem.Pair, True),
     "source": Place(("[[source]]",), ("source", 0), dem.Source),
     "source-cylinder": Place(("A source's cylinder",), ("source", 0, "cylinder"), SourceCylinder),
+    "source-sieve": Place(("A source's sieve",), ("source", 0, "sieve"), Sieve),
+    "change": Place(("[[change]]",), ("change", 0), dem.Change),
     "sink": Place(("[[sink]]",), ("sink", 0), dem.Sink),
     "clump": Place(("[[clump]]",), ("clump", 0), dem.Clump),
     "bonds": Place(("[bonds]",), ("bonds",), dem.Bonds),
@@ -186,7 +190,7 @@ def dotted_keys(table, path=()):
     for key, value in table.items():
         yield (*path, key)
         for inner in value if isinstance(value, list) else [value]:
-            if isinstance(inner, dict):
+            if isinstance(inner, dict) and key != "set":  # A change's `set` has the keys of other tables.
                 yield from dotted_keys(inner, (*path, key))
 
 
