@@ -59,7 +59,7 @@ def _registers(variant: Variant) -> int:
     # Each limit is about the least with which the loop over the pairs keeps its values in registers.
     if variant.has_clumps or springs > 4:  # A bond is three springs, beside the law's own.
         return 80
-    if variant.has_coincident_walls or variant.deforms or springs > 1:
+    if variant.has_coincident_walls or variant.deforms or variant.has_flows or springs > 1:
         return 64
     return 48 if springs else 40
 
