@@ -103,7 +103,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)
         if wp.static(variant.has_folds):  # Walls that meet in a fold, such as a shallow trough, share one damper.
-            share = share_in_fold(model, block.k, wall, nearest.facet, position, anchor, contact)
+            share = share_in_fold(model, block.k, wall, nearest, position, anchor, contact)
         if wp.static(variant.has_clumps):
             member = wall_membership(model.groups, row)
             if member.key != NO_GROUP:  # A clump's group has all its contacts with walls, those in folds too.

@@ -13,8 +13,8 @@ from warp_examples.dem.data.model import Model
 from warp_examples.dem.laws.law import Contact
 from warp_examples.dem.scene.primitives import PARALLEL
 from warp_examples.dem.walls.joints import is_hidden
-from warp_examples.dem.walls.primitives import facet_count, geometry_of, repeats_earlier_wall
-from warp_examples.dem.walls.solids import has_facet
+from warp_examples.dem.walls.primitives import Nearest, facet_count, geometry_of, repeats_earlier_wall
+from warp_examples.dem.walls.solids import ON_FACE, has_facet
 from warp_examples.particles.records import Record
 
 
@@ -33,15 +33,18 @@ def make_share_in_fold(is_hertzian: bool, has_solids: bool) -> wp.Function:
 
     @wp.func
     def share_in_fold(
-        model: Model, k: int, wall: int, own_facet: int, position: Record, anchor: Record, contact: Contact
+        model: Model, k: int, wall: int, touched: Nearest, position: Record, anchor: Record, contact: Contact
     ) -> float:
         radius = contact.first_radius
         others_squared = float(0.0)
         others_sum = wp.vec3()
         for index in range(model.relations.folding.shape[0]):
             other = model.relations.folding[index]
+            if wp.static(has_solids):  # A face of a box or a cylinder is square to the wall's other contacts.
+                if other == wall and touched.place == ON_FACE and model.poses[k, wall].slant.high.x == 0.0:
+                    continue
             for facet in range(wp.where(wp.static(has_solids), facet_count(model.poses, other), 1)):
-                if (other == wall and facet == own_facet) or model.poses[k, other].removed == 1:
+                if (other == wall and facet == touched.facet) or model.poses[k, other].removed == 1:
                     continue
                 if wp.static(has_solids):
                     if not has_facet(model.poses[k, other].facets, facet):

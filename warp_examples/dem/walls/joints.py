@@ -43,10 +43,7 @@ def _hides(model: Model, k: int, wall: int, own: Nearest, other: int, rival: Nea
 
 
 @wp.func
-def is_hidden(model: Model, k: int, wall: int, own: Nearest, position: Record, anchor: Record, radius: float) -> bool:
-    """Whether this contact is left out, because another facet or wall gives it."""
-    if own.place == SHIELDED:
-        return True
+def _gives_way(model: Model, k: int, wall: int, own: Nearest, position: Record, anchor: Record, radius: float) -> bool:
     for index in range(model.relations.joining.shape[0]):
         other = model.relations.joining[index]
         are_endless = model.poses[k, wall].role == ENDLESS and model.poses[k, other].role == ENDLESS
@@ -66,3 +63,11 @@ def is_hidden(model: Model, k: int, wall: int, own: Nearest, position: Record, a
                 if _hides(model, k, wall, own, other, rival, COINCIDENT * radius):
                     return True
     return False
+
+
+@wp.func
+def is_hidden(model: Model, k: int, wall: int, own: Nearest, position: Record, anchor: Record, radius: float) -> bool:
+    """Whether this contact is left out, because another facet or wall gives it."""
+    if own.place == SHIELDED or model.relations.joining.shape[0] < 2:
+        return own.place == SHIELDED
+    return _gives_way(model, k, wall, own, position, anchor, radius)

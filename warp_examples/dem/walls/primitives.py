@@ -15,7 +15,16 @@ from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.poses import ENDLESS, Pose, surface_at, to_scene_axes
 from warp_examples.dem.scene.primitives import PARALLEL, shape_number
 from warp_examples.dem.walls.relations import COINCIDENT
-from warp_examples.dem.walls.solids import BOX, MOST_FACETS, ON_FACE, Gap, gap_to_solid, has_facet
+from warp_examples.dem.walls.solids import (
+    BOX,
+    MOST_FACETS,
+    ON_FACE,
+    Gap,
+    gap_to_flat_face,
+    gap_to_solid,
+    has_facet,
+    is_like_plane,
+)
 from warp_examples.particles.records import Record
 from warp_examples.particles.space import Space, boxed_position, image_near
 
@@ -93,6 +102,8 @@ def geometry_of(*, has_solids: bool) -> Geometry:
     def gap_to(poses: wp.array2d[Pose], k: int, wall: int, facet: int, offset: SplitVector) -> Gap:
         """The gap to a centre that is at `offset` [m] from the wall's `point`, along the scene's axes."""
         if wp.static(has_solids):
+            if is_like_plane(poses, k, wall, facet):
+                return gap_to_flat_face(poses, k, wall, facet, offset)
             if poses[k, wall].role != ENDLESS:
                 own = split.along_rows(poses[k, wall].axes, offset)
                 gap = gap_to_solid(poses, k, wall, poses[k, wall].role, facet, own)

@@ -3,7 +3,7 @@
 A *facet* is a part of a wall that gives a particle one contact, with an entry and a history of its own. A vessel or a
 shell has one for each face, so a corner acts as separate planes do. An obstacle is convex, and is all one facet.
 
-Everything here is in the wall's own frame.
+A `Gap` is along the wall's own axes, unless a function says otherwise.
 """
 
 import warp as wp
@@ -157,6 +157,25 @@ def gap_to_solid(poses: wp.array2d[Pose], k: int, wall: int, role: int, facet: i
         return _gap_to_cone(own, size, poses[k, wall].slant, role, facets, facet)
     gap, facing = _gap_along(own, ON_FACE), wp.where(role == VESSEL, -1.0, 1.0)
     return Gap(facing * gap.normal, split.with_sign(_minus(gap.distance, split.component(size, 0)), facing), ON_FACE)
+
+
+@wp.func
+def is_like_plane(poses: wp.array2d[Pose], k: int, wall: int, facet: int) -> bool:
+    """Whether a facet is a flat face of a closed vessel."""
+    shape = poses[k, wall].shape
+    return poses[k, wall].role == VESSEL and (shape == BOX or (shape == CONE and facet < SIDE))
+
+
+@wp.func
+def gap_to_flat_face(poses: wp.array2d[Pose], k: int, wall: int, facet: int, offset: SplitVector) -> Gap:
+    """A quicker gap for a facet that `is_like_plane`. It and `offset` [m] are along the scene's axes."""
+    axes, size = poses[k, wall].axes, poses[k, wall].size
+    axis, half = split.row(axes, 2), split.component(size, 2)
+    if poses[k, wall].shape == BOX and facet < 4:
+        axis = wp.where(facet < 2, split.row(axes, 0), split.row(axes, 1))
+        half = wp.where(facet < 2, split.component(size, 0), split.component(size, 1))
+    side = wp.where(facet & 1 == 1, 1.0, -1.0)
+    return Gap(-side * axis.high, _minus(half, split.with_sign(split.dot(axis, offset), side)), ON_FACE)
 
 
 @wp.func
