@@ -97,6 +97,15 @@ def test_a_closed_mesh_is_filled_around_a_solid_one(device):
     assert min(heights.min(), from_part.min()) > 0.005 * (1 - MOST_OVERLAP) and deepest_overlap(rows) < MOST_OVERLAP
 
 
+def test_a_turned_box_is_filled_into_its_corners(device):
+    vessel = dem.BoxWall((0, 0, 0), size=(0.06, 0.06, 0.06), rotate={"axis": (0, 0, 1), "degrees": 45})
+    scene = dem.Scene(None, GRAIN, sources=[source(0.54, box=[[-0.05, 0.05]] * 3)], walls=[vessel])
+    rows = dem.Solver(scene, device).snapshot()
+    x, y, z = rows["position"].T
+    assert volume_of(rows) == pytest.approx(0.54 * 0.06**3, rel=0.005) and deepest_overlap(rows) < MOST_OVERLAP
+    assert np.abs([(x + y) / 2**0.5, (x - y) / 2**0.5, z]).max() < 0.025 + 0.005 * MOST_OVERLAP
+
+
 def test_sources_share_a_region_and_top_it_up_around_older_particles(device):
     boulder, box = dem.Spheres([[0.04, 0.04, 0.04]], 0.02, density=2500, material="sand"), [[0, 0.08]] * 3
     materials = [dem.Material("sand", density=2500), dem.Material("salt", density=2000)]

@@ -26,7 +26,7 @@ from warp_examples.particles.store import ParticleStore
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_POINTS_FOR_A_SPHERE, _FEWEST_POINTS, _MOST_POINTS = 32, 2**16, 2**21  # at which a region's free space is surveyed
+_POINTS_ALONG_A_SPHERE, _FEWEST_POINTS, _MOST_POINTS = 3, 64, 160  # along each axis, to survey a region's free space
 
 
 class Packed(NamedTuple):
@@ -103,7 +103,7 @@ class DenseFills:
             own = [index for index, size_bin in enumerate(scene.size_bins) if size_bin.source == number]
             size_bins, room, occupied = [scene.size_bins[index] for index in own], 1.0, 0.0
             if scene.walls or has_older:
-                points = _POINTS_FOR_A_SPHERE * sum(size_bin.count for size_bin in size_bins)
+                points = int(_POINTS_ALONG_A_SPHERE * np.cbrt(sum(size_bin.count for size_bin in size_bins)))
                 shares = spheres.survey(own[0], source.region.half_size, min(max(points, _FEWEST_POINTS), _MOST_POINTS))
                 room, occupied = shares[FREE] + shares[OCCUPIED], shares[OCCUPIED]
             # The older particles count towards the sum of the fractions that are asked of this region.

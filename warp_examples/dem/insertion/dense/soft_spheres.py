@@ -55,10 +55,11 @@ class SoftSpheres:
     def _launch(self, kernel: wp.Kernel, tasks: int, *inputs: object) -> None:
         Threads(threads_for(tasks, self._thread_limit)).launch(kernel, tasks, [self._sample, *inputs])
 
-    def survey(self, size_bin: int, half_size: np.ndarray, points: int) -> np.ndarray:
+    def survey(self, size_bin: int, half_size: np.ndarray, side: int) -> np.ndarray:
         """Return the shares of a size bin's region that are behind walls, `FREE` and `OCCUPIED`."""
+        points = side**3
         found = wp.empty(points, wp.uint8)
-        self._launch(surroundings.survey, points, self._placing, size_bin, wp.vec3d(*half_size), found)
+        self._launch(surroundings.survey, points, self._placing, size_bin, wp.vec3d(*half_size), side, found)
         return np.bincount(found.numpy(), minlength=3) / points
 
     def allocate(self, radii: np.ndarray, size_bins: np.ndarray) -> None:

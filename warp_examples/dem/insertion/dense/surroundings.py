@@ -35,7 +35,6 @@ MOST_BARRIERS = 8
 _FAR_LARGER = 1.5  # the ratio of radii above which no sphere starts with its centre inside another
 _SAME_BARRIER = 0.998  # the cosine between two normals above which only the nearer barrier is kept
 _MOST_TRIES = 20_000  # to find one sphere a place
-_EVEN_STEPS = wp.vec3d(0.8191725133961645, 0.6710436067037893, 0.5497004779019703)  # Roberts's sequence in a cube
 _nearest_on_facet = geometry_of(has_solids=True).nearest_on_facet
 
 
@@ -286,18 +285,27 @@ def order_in_space(sample: Sample, first_row: int, anchors: wp.array[Record], ke
 
 @wp.kernel
 def survey(
-    share: Share, sample: Sample, placing: Placement, number: int, half_size: wp.vec3d, found: wp.array[wp.uint8]
+    share: Share,
+    sample: Sample,
+    placing: Placement,
+    number: int,
+    half_size: wp.vec3d,
+    side: int,
+    found: wp.array[wp.uint8],
 ) -> None:
-    """Write what is at one of many even points of a size bin's region: 0 a wall, 1 free space, 2 an older particle."""
+    """Write what is at a point of a size bin's region: 0 for a wall, 1 for free space, and 2 for an older particle.
+
+    The region is cut into `side` cubed parts of equal volume, and each has one random point.
+    """
     index = task_of(share, wp.tid())
     size_bin = placing.state.size_bins[number]
-    within = wp.vec3d()
+    random = wp.rand_init(0, index)
+    part = wp.vec3(float(index % side), float(index // side % side), float(index // (side * side)))
     for axis in range(3):
-        within[axis] = wp.float64(2.0) * wp.frac(wp.float64(0.5) + wp.float64(index) * _EVEN_STEPS[axis]) - wp.float64(
-            1.0
-        )
+        part[axis] += wp.randf(random, 0.001, 0.999)  # No point lies in a wall that is a face of the region.
+    within = wp.vec3d(part * (2.0 / float(side)) - wp.vec3(1.0))
     if size_bin.is_round == 1:
-        out, angle = wp.sqrt(wp.abs(within.x)), within.y * wp.float64(wp.pi)
+        out, angle = wp.sqrt(wp.float64(0.5) * (within.x + wp.float64(1.0))), within.y * wp.float64(wp.pi)
         within = wp.vec3d(out * wp.cos(angle), out * wp.sin(angle), within.z)
     position, anchor = fixed_position(sample.space, size_bin.centre + wp.cw_mul(within, half_size) * size_bin.axes, 0.0)
     is_free = is_own_space(
