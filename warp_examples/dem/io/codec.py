@@ -34,6 +34,8 @@ _PLAIN_LISTS = ("sources", "sinks", "reports", "clumps", "changes", "cell_motion
 _UNUSED_IN_A_STAGE: Table = {"center": None, "stress": None}
 _UNUSED_IN_A_WALL: Table = {"erosion": 0.0, "scale": 1.0, "translate": (0.0, 0.0, 0.0), "open": ()}
 _UNUSED_IN_A_WALL |= dict.fromkeys(("length", "rotate", "temperature"))
+_UNUSED_IN_A_SOURCE: Table = {"sieve": None, "solid_fraction": None, "temperature": None, "values": {}}
+_UNUSED_IN_A_REPORT: Table = {"cell": None, "component": None}
 
 
 def _encode_law(law: Law | Mapping[str, Any] | None) -> Table | None:
@@ -67,6 +69,8 @@ def encode(scene: Scene | ResolvedScene) -> Table:
         "bonds": scene.bonds and asdict(scene.bonds),
         **{key: list(map(asdict, getattr(scene, key))) for key in _PLAIN_LISTS},
     }
+    for key, unused in (("sources", _UNUSED_IN_A_SOURCE), ("reports", _UNUSED_IN_A_REPORT)):
+        optional[key] = [_in_use(table.items(), unused) for table in optional[key]]
     return tables | {key: part for key, part in optional.items() if part}
 
 
