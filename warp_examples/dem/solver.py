@@ -41,7 +41,7 @@ from warp_examples.dem.results.contacts import describe_contacts, read_records
 from warp_examples.dem.results.fields import CellSize, grid_fields
 from warp_examples.dem.results.mixing import mixing_index
 from warp_examples.dem.results.readings import Readings
-from warp_examples.dem.results.regions import in_deformed_cell, porosity_in, stress_in, with_images
+from warp_examples.dem.results.regions import porosity_in, stress_in, with_images
 from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.results.settling import Settling
 from warp_examples.dem.scene.reports import NoMixingIndex, Report
@@ -245,10 +245,7 @@ class Solver(Simulation):
     @property
     def periodic(self) -> Sequence[Period]:  # type: ignore[override]
         """For each axis, None or its present (low, high) bounds [m]. With a deforming cell, reading this waits."""
-        if self._engine.cell is None:
-            return self._resolved.periodic
-        self._engine.catch_up()
-        return self._engine.cell.shape().upright_box
+        return self._engine.present_periods()
 
     # Changing things between steps
 
@@ -323,19 +320,17 @@ class Solver(Simulation):
 
         The box is [[x low, x high], [y low, y high], [z low, z high]].
         """
-        part, rows = np.array(box), self._snapshot_with_bodies()
-        if cell := self._engine.cell:
-            return stress_in(*in_deformed_cell(part, rows, cell.shape()), self.contacts(), self.periodic)
-        return stress_in(part, rows, self.contacts(), self.periodic)
+        rows = self._snapshot_with_bodies()
+        if cell := self._engine.cell:  # The cell's own flow is no stress.
+            rows["velocity"] = rows["velocity"] - cell.shape().flow_at(rows["position"])
+        return stress_in(self._engine.part_in_cell(box), rows, self.contacts(), self.periodic)
 
     @checks_arguments
     def porosity(self, box: Box) -> float:
         """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        part, rows = np.array(box), self._snapshot_with_bodies()
+        part, rows = self._engine.part_in_cell(box), self._snapshot_with_bodies()
         if cell := self._engine.cell:
-            return porosity_in(
-                in_deformed_cell(part, rows, cell.shape())[0], with_images(rows, cell.shape()), [None] * 3
-            )
+            return porosity_in(part, with_images(rows, cell.shape()), [None] * 3)
         return porosity_in(part, rows, self.periodic)
 
     @collective

@@ -20,6 +20,7 @@ _SHORT_NAMES = {"r": "radius", "d": "diameter", "rho": "density", "omegax": "wx"
 _OTHER_SCALARS = {
     "radii": "radius",
     "rad": "radius",
+    "temp": "temperature",
     "diam": "diameter",
     "diameters": "diameter",
     "masses": "mass",
@@ -35,11 +36,13 @@ _OTHER_VECTORS = {
 _OTHER_ENDINGS = (("x", "y", "z"), ("0", "1", "2"))
 
 _LENGTHS = {"m": 1.0, "cm": 1e-2, "mm": 1e-3, "um": 1e-6, "µm": 1e-6, "μm": 1e-6}
+_CELSIUS = ("°c", "c", "degc", "℃")
+_ZERO_CELSIUS = 273.15  # [K]
 _UNITS = {
     **dict.fromkeys(("x", "y", "z", "radius", "diameter"), _LENGTHS),
     **{name: {f"{unit}/s": scale for unit, scale in _LENGTHS.items()} for name in COMPONENTS["velocity"]},
     **{name: {"rad/s": 1.0, "1/s": 1.0} for name in COMPONENTS["spin"]},
-    "temperature": {"k": 1.0},
+    "temperature": dict.fromkeys(("k", *_CELSIUS), 1.0),
     "mass": {"kg": 1.0, "g": 1e-3},
     "density": {"kg/m3": 1.0, "g/cm3": 1e3},
 }
@@ -109,6 +112,11 @@ def scale_of(where: str, heading: Heading) -> float:
             f"{where}: the unit {quoted(heading.unit)} of {heading.name} is unknown; use one of {', '.join(units)}"
         )
     return units.get(heading.unit, 1.0)
+
+
+def in_si_units(where: str, heading: Heading, numbers: np.ndarray) -> np.ndarray:
+    scaled = numbers * scale_of(where, heading)
+    return scaled + _ZERO_CELSIUS if heading.unit in _CELSIUS else scaled
 
 
 def group_columns(where: str, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from timing.support.units import counted
 from warp_examples.errors import InputError
-from warp_examples.files.columns import NAMES, group_columns, refuse_misspellings, scale_of
+from warp_examples.files.columns import NAMES, Heading, group_columns, in_si_units, refuse_misspellings
 from warp_examples.files.row_labels import count_before_summaries, refuse_odd_labels, refuse_unlabelled_sum
 from warp_examples.files.table import ParticleTable
 from warp_examples.files.table_layout import (
@@ -45,17 +45,17 @@ def with_cells_on_one_line(path: Path, lines: list[str]) -> list[str]:
     return _ROW.sub(joined, "\n".join(lines)).split("\n")
 
 
-def _scales(layout: Layout) -> dict[str, float]:
-    """Return the factor to SI units of each column that is read, in order."""
-    scales = {}
+def _used_headings(layout: Layout) -> dict[str, Heading]:
+    """Return the heading of each column that is read, in order."""
+    used = {}
     for heading in (layout.headings[index] for index in layout.used):
-        if heading.name in scales:
+        if heading.name in used:
             raise InputError(f"{layout.where}: two columns are {heading.name}; keep one")
-        scales[heading.name] = scale_of(layout.where, heading)
+        used[heading.name] = heading
     refuse_misspellings(layout.where, layout.headings)
     unused = [heading.written for heading in layout.headings if heading.name and heading.name not in NAMES]
     warn_of_unused(layout.where, "column", unused)
-    return scales
+    return used
 
 
 def _is_title(lines: list[str], index: int, layout: Layout) -> bool:
@@ -158,11 +158,13 @@ def with_decimal_points(path: Path, rows: Rows, delimiter: str | None) -> Rows:
 def read_delimited(path: Path, lines: list[str], columns: Sequence[str] | None, is_clump: bool) -> ParticleTable:
     lines = with_cells_on_one_line(path, lines)
     layout = find_layout(path, lines, columns, is_clump)
-    scales = _scales(layout)
+    used = _used_headings(layout)
     rows = with_decimal_points(path, _rows(path, lines, layout), layout.delimiter)
-    values = parse_rows(path, rows, list(scales), BETWEEN)
+    values = parse_rows(path, rows, list(used), BETWEEN)
     with np.errstate(over="ignore"):  # the table refuses what is not finite
-        named = {name: column * scale for (name, scale), column in zip(scales.items(), values.T, strict=True)}
+        named = {
+            name: in_si_units(layout.where, used[name], column) for name, column in zip(used, values.T, strict=True)
+        }
     refuse_unlabelled_sum(path, named, rows.numbers)
     grouped = group_columns(layout.where, named)
     return ParticleTable(path, grouped, np.array(rows.numbers), takes_units=False, takes_column_names=True)

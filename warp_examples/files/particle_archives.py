@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from warp_examples.files.columns import with_radius
 from warp_examples.files.states import damage_reported, read_arrays
 from warp_examples.files.table import OUR_OWN, SCALARS, VECTORS, ParticleTable
 from warp_examples.files.text import warn_of_unused
+from warp_examples.particles.space import Period
 
 
 def _columns(path: Path, arrays: HostArrays, names: tuple[str, ...]) -> dict[str, np.ndarray]:
@@ -28,10 +30,19 @@ def _columns(path: Path, arrays: HostArrays, names: tuple[str, ...]) -> dict[str
 def _read_state(path: Path, state: HostArrays) -> ParticleTable:
     with damage_reported(path):
         scene = dict(json.loads(str(state["scene"]))) if str(state["example"]) == "dem" and "scene" in state else {}
-        periodic = [ends and (float(ends[0]), float(ends[1])) for ends in scene.get("periodic", [None] * 3)]
+        periodic: Sequence[Period] = [
+            ends and (float(ends[0]), float(ends[1])) for ends in scene.get("periodic", [None] * 3)
+        ]
+        bounds = None
+        if "cell_edges" in state:  # The cell has deformed about its centre.
+            half = np.diag(state["cell_edges"]) / 2
+            periodic = bounds = list(
+                zip((state["origin"] - half).tolist(), (state["origin"] + half).tolist(), strict=True)
+            )
     return ParticleTable(
         path,
         _columns(path, state, (*VECTORS, *SCALARS, *OUR_OWN)),
+        bounds=bounds,
         is_our_output=True,
         material_names=state.get("material_names", np.array([])).ravel().tolist(),
         periodic=periodic,

@@ -11,7 +11,7 @@ import numpy as np
 
 from timing.support.processes import APART
 from warp_examples.errors import InputError
-from warp_examples.files.columns import NAMES, group_columns, heading_of, scale_of, with_our_names
+from warp_examples.files.columns import NAMES, group_columns, heading_of, in_si_units, with_our_names
 from warp_examples.files.compressed import read_bytes, read_start
 from warp_examples.files.signature import notes_in
 from warp_examples.files.table import OUR_OWN, ParticleTable
@@ -67,7 +67,7 @@ def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> 
         if name in OUR_OWN and (is_ours or name != "material"):  # Only our signature has the materials' names.
             named[name] = values
         elif heading.name in NAMES and heading.name not in named:
-            named[heading.name] = values * scale_of(str(path), heading)
+            named[heading.name] = in_si_units(str(path), heading, values)
             unused = [other for other in unused if other != name]
     of_cells = [name.removeprefix("cell ") for name in arrays if name.startswith("cell ")]
     warn_of_unused(path, "array", [] if is_ours else unused + of_cells)

@@ -12,8 +12,8 @@ from warp_examples.files.columns import (
     NAMES,
     group_columns,
     heading_of,
+    in_si_units,
     require_few,
-    scale_of,
     with_our_names,
 )
 from warp_examples.files.lammps import Bounds, upright_box
@@ -135,7 +135,7 @@ def read_xyz(path: Path, lines: list[str], columns: Sequence[str] | None) -> Par
         row[used["frozen"]] = SWITCHES.get(row[used["frozen"]].lower(), row[used["frozen"]])
     texts = [" ".join([row[place] for place in used.values()]) for row in cells]
     named = parse_columns(path, Rows(texts, rows.numbers), list(used))
-    named = {name: column * scale_of(where, headings[used[name]]) for name, column in named.items()}
+    named = {name: in_si_units(where, headings[used[name]], column) for name, column in named.items()}
     if has_momenta:
         with np.errstate(all="ignore"):  # The table refuses a mass of 0, and what is not finite.
             named |= {ours: named[theirs] / named["mass"] for theirs, ours in _MOMENTA.items()}

@@ -14,6 +14,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.intrinsics import multiply_add
+from warp_examples.errors import InputError
 from warp_examples.particles.space import Period, Space, periods_of
 
 
@@ -37,9 +38,15 @@ def upper_times(matrix: wp.mat33, vector: wp.vec3) -> wp.vec3:
 
 
 @wp.func
+def edges_of(space: Space, deformation: Deformation) -> wp.mat33:
+    """The cell's three edges, as rows [m]."""
+    return wp.transpose(deformation.to_real * wp.diag(periods_of(space)))
+
+
+@wp.func
 def upright_offset(space: Space, deformation: Deformation, stored: wp.vec3) -> wp.vec3:
     """The real offset from the cell's centre [m], wrapped into the upright box, for a stored one."""
-    edges = wp.transpose(deformation.to_real * wp.diag(periods_of(space)))
+    edges = edges_of(space, deformation)
     offset = upper_times(deformation.to_real, stored)
     offset -= wp.rint(offset.y / edges[1, 1]) * edges[1]
     return offset - wp.rint(offset.x / edges[0, 0]) * edges[0]
@@ -60,6 +67,14 @@ class CellShape:
     def upright_box(self) -> tuple[Period, ...]:
         half = np.diag(self.edges) / 2
         return tuple(zip((self.centre - half).tolist(), (self.centre + half).tolist(), strict=True))
+
+    def clipped(self, box: np.ndarray) -> np.ndarray:
+        """Return the part of a box that is inside the upright one."""
+        upright = np.array(self.upright_box)
+        part = np.clip(box, upright[:, :1], upright[:, 1:])
+        if not np.ptp(part, axis=1).all():
+            raise InputError(f"the box is outside the cell, which now spans {upright.round(6).tolist()}")
+        return np.asarray(part)
 
     def flow_at(self, position: np.ndarray) -> np.ndarray:
         return np.asarray((position - self.centre) @ self.gradient.T)

@@ -109,6 +109,19 @@ def test_the_contacts_are_those_of_a_search_of_all_images_and_give_the_cell_its_
     )
 
 
+def test_fields_cover_a_sheared_cell_and_show_its_flow(device):
+    solver = after(0.012, busy_scene(0), device)
+    fields, (x, y, z) = solver.fields(cell=(0.03, 0.03, 0.015)), solver.periodic
+    counts = fields["solid_fraction"].shape
+    corner = [(low, low + (high - low) / count) for (low, high), count in zip((x, y, z), counts, strict=True)]
+    assert fields["solid_fraction"].mean() == pytest.approx(solver.summary()["solid_fraction"], rel=1e-5)
+    assert fields["solid_fraction"][0, 0, 0] == pytest.approx(1 - solver.porosity(corner), rel=1e-5)
+    assert fields["stress"][0, 0, 0] == pytest.approx(solver.stress(corner), rel=1e-3, abs=0.1)
+    layers = grains([[0.5, 0.5, 0.25], [0.5, 0.5, 0.75]])
+    flow = dem.Solver(in_cell(layers, 1.0, dem.CellMotion(strain_rate={"xz": 2.0})), device).fields(cell=(1, 1, 0.5))
+    assert flow["velocity"][0, 0, :, 0] == pytest.approx([-0.5, 0.5]) and not flow["stress"].any()
+
+
 def test_no_bit_depends_on_saves_frames_or_sorts(device, tmp_path):
     unbroken, resumed = after(0.03, busy_scene(2), device), dem.Solver(busy_scene(2), device)
     for seconds in (0.0, 0.00107, 0.00013, 0.0171, 0.0117):
@@ -129,6 +142,19 @@ def test_a_saved_sample_can_be_given_its_test_later(device, tmp_path):
     stage = dem.CellMotion(0.003, strain_rate={"z": -1})
     summary = after(0.002, replace(scene, cell_motion=[stage]), device).summary()
     assert summary["cell_strain"]["z"] == pytest.approx(-0.001)
+
+
+def test_a_new_scene_takes_a_pressed_sample_with_its_cell(device, tmp_path):
+    spheres, length = pack(3)
+    pressed = after(0.01, in_cell(spheres, length, dem.CellMotion(strain_rate={"z": -2}), dt=1e-5), device)
+    state, path = pressed.save(tmp_path / "sample.npz"), tmp_path / "scene.toml"
+    law = "\n".join(f"{key} = {value}" for key, value in list(vars(GRAIN).items())[:4])
+    path.write_text(f'[contact]\nlaw = "hertz"\n{law}\n[domain]\nperiodic = ["x", "y", "z"]')
+    assert len(dem.Solver(dem.read_scene(path, state), device).contacts()["ids"]) == len(pressed.contacts()["ids"])
+    with pytest.raises(InputError, match="has deformed to"):
+        dem.read_scene(path, state, overrides={"domain.bounds": [[0, length]] * 3})
+    with pytest.raises(InputError, match="has a sheared cell"):
+        dem.read_scene(path, after(0.002, busy_scene(0), device).save(tmp_path / "sheared.npz"))
 
 
 @pytest.mark.parametrize(("rate", "words"), [(-50, "under three of the largest diameters"), (50, "by a factor of 8")])

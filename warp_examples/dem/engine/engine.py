@@ -3,13 +3,14 @@
 Each MPI rank has one engine. `RankEngine` in `mpi/engine.py` overrides only the last three methods.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
 import warp as wp
 
+from warp_examples.core.checks import Box
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.core.turns import using
 from warp_examples.dem.cell.deforming_cell import DeformingCell
@@ -44,6 +45,7 @@ from warp_examples.errors import InputError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
 from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY
+from warp_examples.particles.space import Period
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.fork import Fork
@@ -152,6 +154,20 @@ class Engine:
             self.cell.launch_clear_present()
         self.walls.launch_poses()
         self.stepper.launch(0, self.particles.current, self.particles.spare, observing=True)
+
+    def present_periods(self) -> Sequence[Period]:
+        """The periodic bounds of each axis now. With a deforming cell, this waits for the device."""
+        if self.cell is None:
+            return self.scene.periodic
+        self.catch_up()
+        return self.cell.shape().upright_box
+
+    def part_in_cell(self, box: Box) -> np.ndarray:
+        """The part of a box that results cover. That is all of it, except in a deforming cell."""
+        if self.cell is None:
+            return np.array(box, float)
+        self.catch_up()
+        return self.cell.shape().clipped(np.array(box, float))
 
     # Setting up
 

@@ -1,5 +1,6 @@
 """Particles from a file, put into a scene with the materials, the clumps and the bonds that they bring."""
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -17,6 +18,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.particles import Reading
 from warp_examples.files.states import damage_reported
 from warp_examples.files.table import ParticleTable
+from warp_examples.particles.space import Period
 
 
 @dataclass
@@ -118,8 +120,23 @@ def _spheres(table: ParticleTable, keys: ParticleKeys, materials: Sequence[Mater
     )
 
 
+def _require_same_cell(table: ParticleTable, periodic: Sequence[Period]) -> None:
+    """Refuse to put the sample of a deformed cell in a periodic box that it does not fit."""
+    if not table.state or "cell_edges" not in table.state or not any(periodic):
+        return
+    if np.triu(table.state["cell_edges"], 1).any():
+        raise InputError(f"{table.path} has a sheared cell, and a new scene's cell starts upright. Use --resume")
+    for ours, theirs in zip(periodic, table.periodic, strict=True):
+        if ours and theirs and not math.isclose(ours[1] - ours[0], theirs[1] - theirs[0], rel_tol=1e-6):
+            raise InputError(
+                f"the cell of {table.path} has deformed to {np.array(table.periodic).tolist()}. "
+                "Leave bounds out of [domain] to use that"
+            )
+
+
 def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, Any]) -> dict[str, Any]:
     """Return the arguments of a `Scene` with the table's particles. `parts` are its arguments without them."""
+    _require_same_cell(table, parts["periodic"])
     periodic = [theirs or ours for theirs, ours in zip(table.periodic, parts["periodic"], strict=True)]
     first_rows = gather_clumps(table, periodic)
     named = keys.material or _named_materials(table, parts["materials"])

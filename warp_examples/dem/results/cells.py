@@ -11,8 +11,8 @@ from warp_examples.dem.results.cut_spheres import UNIT_VOLUME
 from warp_examples.dem.results.regions import cutting_bounds
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load
-from warp_examples.particles.space import Period, world_position
-from warp_examples.particles.store import Common, is_ghost
+from warp_examples.particles.space import Period
+from warp_examples.particles.store import Common, is_ghost, shown_position
 
 
 @wp.struct
@@ -37,7 +37,7 @@ def present(engine: Engine) -> Present:
 @wp.func
 def position_in(now: Present, row: int) -> wp.vec3d:
     """The centre of the sphere in this row [m]."""
-    return world_position(now.common.space, load(now.particles.position, row), load(now.common.anchor, row))
+    return shown_position(now.common, load(now.particles.position, row), load(now.common.anchor, row))
 
 
 @wp.func

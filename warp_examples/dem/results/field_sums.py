@@ -10,7 +10,9 @@ from warp_examples.dem.results.cells import Cells, Present, Sphere, cell_at, fro
 from warp_examples.dem.results.cut_spheres import share_between
 from warp_examples.dem.results.exact_sums import ExactSums, add_term, is_survey
 from warp_examples.particles.columns import Particles, is_frozen, numbers_in
+from warp_examples.particles.deformation import edges_of
 from warp_examples.particles.records import load
+from warp_examples.particles.store import deforms, flow_at
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -69,6 +71,16 @@ def _add_images(sums: ExactSums, cells: Cells, position: wp.vec3d, radius: wp.fl
 
 
 @wp.func
+def _add_tilted_images(
+    sums: ExactSums, cells: Cells, edges: wp.mat33d, position: wp.vec3d, radius: wp.float64, amounts: Amounts
+) -> None:
+    """Like `_add_images`, in a deformed cell. A tilted edge moves an image along the lower axes too."""
+    for image in range(5 * 5 * 3):
+        times = wp.vec3i(image % 5 - 2, image // 5 % 5 - 2, image // 25 - 1)
+        _add_parts(sums, cells, position - cells.low + wp.vec3d(times) * edges, radius, amounts)
+
+
+@wp.func
 def _add_moment(sums: ExactSums, number: int, left: wp.vec3d, right: wp.vec3d) -> None:
     for index in range(9):
         add_term(sums, number, MOMENT + index, left[index // 3] * right[index % 3])
@@ -96,13 +108,17 @@ def sum_spheres(now: Present, carried: Carried, cells: Cells, row_of: wp.array[w
     amounts = Amounts()
     amounts[VOLUME] = sphere.share * sphere.body_volume
     amounts[MASS] = mass
+    flow = wp.vec3d(flow_at(now.common, position_in(now, row)))  # It is part of the velocity, but not of the stress.
     for axis in range(3):
-        amounts[MOMENTUM + axis] = mass * velocity[axis]
+        amounts[MOMENTUM + axis] = mass * (velocity[axis] + flow[axis])
     if now.particles.values.shape[0] > 0:
         amounts[MASS_TIMES_TEMPERATURE] = mass * wp.float64(numbers_in(load(now.particles.values, row))[0])
     if is_survey(sums):
         for column in range(CENTRED_MASS):
             add_term(sums, 0, column, amounts[column])
+    elif deforms(now.common):
+        edges = wp.mat33d(edges_of(now.common.space, now.common.deformations[0]))
+        _add_tilted_images(sums, cells, edges, position_in(now, row), sphere.radius, amounts)
     else:
         _add_images(sums, cells, position_in(now, row), sphere.radius, amounts)
 

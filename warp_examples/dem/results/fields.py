@@ -52,7 +52,7 @@ def _cells_around_all(engine: Engine, count: int, size: np.ndarray) -> Cells:
     largest = wp.full((3, 2), -math.inf, wp.float64)
     wp.launch(field_sums.find_bounds, engine.particles.count, [present(engine), largest])
     bounds = engine.ranks.greatest(largest.numpy()) * [-1, 1] if count else np.outer(size, [0, 1])
-    periodic, most = engine.scene.periodic, max(_MOST_CELLS_BY_DEFAULT, count)
+    periodic, most = engine.present_periods(), max(_MOST_CELLS_BY_DEFAULT, count)
     while True:
         box = size[:, None] * np.column_stack([np.floor(bounds[:, 0] / size), np.ceil(bounds[:, 1] / size)])
         box = np.array([period or ends for period, ends in zip(periodic, box, strict=True)])
@@ -99,7 +99,10 @@ def grid_fields(
     engine.finish()
     scene = engine.scene
     size = np.ones(3) * (cell or 2 * _CELL_DIAMETERS * scene.largest_radius)
-    cells = _cells_around_all(engine, count, size) if box is None else cells_in(np.array(box), size, scene.periodic)
+    if box is None:
+        cells = _cells_around_all(engine, count, size)
+    else:
+        cells = cells_in(engine.part_in_cell(box), size, engine.present_periods())
     shape = host_vector(cells.counts, int).tolist()
     if math.prod(shape) > min(_MOST_CELLS, free_host_memory() // _HOST_BYTES_A_CELL):
         counts = " × ".join(f"{along:,}" for along in shape)

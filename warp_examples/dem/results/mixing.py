@@ -69,7 +69,7 @@ class _Portions:
 
 def _portions(engine: Engine, count: int, box: np.ndarray, cell: float | None) -> _Portions:
     """Add up the samples of this size [m]. With None, the whole box is one sample."""
-    cells, is_full = cells_in(box, cell or 1.0, engine.scene.periodic), wp.zeros(1, wp.int32)
+    cells, is_full = cells_in(box, cell or 1.0, engine.present_periods()), wp.zeros(1, wp.int32)
 
     def launch(sums: ExactSums, keys: wp.array | None = None) -> None:
         inputs = [present(engine), engine.attributes.materials, cells, cell is None, keys, is_full, sums]
@@ -115,7 +115,8 @@ def mixing_index(engine: Engine, count: int, box: Box | None, cell: float | None
     engine.finish()
     if not len(engine.attributes.materials):
         return NoMixingIndex.ONE_MATERIAL
-    bounds = np.array(box or [period or (-math.inf, math.inf) for period in engine.scene.periodic], float)
+    everywhere = [period or (-math.inf, math.inf) for period in engine.present_periods()]
+    bounds = np.array(everywhere, float) if box is None else engine.part_in_cell(box)
     whole = _portions(engine, count, bounds, None)
     if len(whole.material) < 2:
         return NoMixingIndex.ONE_MATERIAL

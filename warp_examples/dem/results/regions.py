@@ -65,15 +65,6 @@ def porosity_in(box: np.ndarray, particles: Columns, periodic: Sequence[Period])
     return 1.0 - solid / _volume(box)
 
 
-def in_deformed_cell(box: np.ndarray, particles: Columns, cell: CellShape) -> tuple[np.ndarray, Columns]:
-    """Return the part of a box that is inside a deformed cell, and the particles without the cell's flow."""
-    upright = np.array(cell.upright_box)
-    part = np.clip(box, upright[:, :1], upright[:, 1:])
-    if not _volume(part):
-        raise InputError(f"the box is outside the cell, which now spans {upright.round(6).tolist()}")
-    return part, {**particles, "velocity": particles["velocity"] - cell.flow_at(particles["position"])}
-
-
 def with_images(particles: Columns, cell: CellShape) -> Columns:
     """Return the positions and radii of the spheres and of all their images that reach into a deformed cell's box."""
     position, radius, half = particles["position"], particles["radius"], np.diag(cell.edges) / 2

@@ -13,7 +13,9 @@ from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
 _CHANGEABLE = ("contact", "material", "pair", "wall", "gravity")
-_WHAT_CAN = "A change sets gravity, or the law's keys in contact, a material, a pair or a wall"
+_WHAT_CAN = (
+    "A change sets gravity, or the law's keys in contact, a material, a pair or a wall, or a heated wall's temperature"
+)
 
 
 def _flattened(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -66,13 +68,20 @@ def _values_of(law: Law | Mapping[str, Any] | None) -> Table:
     return {key: getattr(law, key) for key in keys_of(law)[0]} if isinstance(law, Law) else dict(law or {})
 
 
+def _heating_of(wall: Wall, law: Law) -> Table:
+    """Return a wall's temperature as a table, or an empty one. A user's law keeps a parameter of that name."""
+    return {} if wall.temperature is None or hasattr(law, "temperature") else {"temperature": wall.temperature}
+
+
 def _document_of(scene: HasConstants) -> Table:
     """Return the constants as a scene file has them, with the names by which their tables are chosen."""
     return {
         "contact": _values_of(scene.contact),
         "material": [{"name": material.name, **material.values} for material in scene.materials],
         "pair": [{"between": list(pair.between), **pair.values} for pair in scene.pairs],
-        "wall": [{"name": wall.name, **_values_of(wall.contact)} for wall in scene.walls],
+        "wall": [
+            {"name": wall.name, **_values_of(wall.contact), **_heating_of(wall, scene.contact)} for wall in scene.walls
+        ],
         "gravity": list(scene.gravity),
     }
 
@@ -99,7 +108,8 @@ def _targets(document: Table, key: str, law: Law) -> list[tuple]:
         if kind != "wall" or key.rpartition(".")[2] in law_keys:
             raise
         targets = []  # The document has only the walls' contact keys, so the message would say that this one is absent.
-    if not targets or targets[0][2] not in law_keys:
+    is_heating = targets and targets[0][2] == "temperature" and targets[0] in _leaves(document)
+    if not is_heating and (not targets or targets[0][2] not in law_keys):
         hint = hint_for(key.rpartition(".")[2], law_keys, "law's keys")
         motion = " A wall moves by its [[wall.motion]] stages." if kind == "wall" else ""
         raise InputError(f"{key!r} cannot change in a run. {_WHAT_CAN}. {hint}{motion}")
@@ -108,6 +118,8 @@ def _targets(document: Table, key: str, law: Law) -> list[tuple]:
 
 def _changed_wall(wall: Wall, table: Table, law: Law) -> Wall:
     values = {key: value for key, value in table.items() if key != "name"}
+    if _heating_of(wall, law):
+        wall = replace(wall, temperature=values.pop("temperature"))
     if values == _values_of(wall.contact):
         return wall
     changed = replace(wall.contact if isinstance(wall.contact, Law) else law, **values)  # The law checks the values.

@@ -11,6 +11,9 @@ HOTTEST = 1e4
 
 def _check_temperatures(scene: ResolvedScene) -> None:
     given = {f"the wall {name!r}": wall.temperature for name, wall in zip(scene.wall_names, scene.walls, strict=True)}
+    for change, after in scene.changed:
+        for name, wall in zip(scene.wall_names, after.walls, strict=True):
+            given[f"from {change.start:g} s, the wall {name!r}"] = wall.temperature
     for name, source in zip(scene.source_names, scene.sources, strict=True):
         given[f"the source {name!r}"] = source.temperature
     if scene.heat_table and scene.spheres and TEMPERATURE in scene.spheres.extra_columns and not scene.earlier:
@@ -26,6 +29,17 @@ def _check_temperatures(scene: ResolvedScene) -> None:
             )
 
 
+def _check_clumps(scene: ResolvedScene) -> None:
+    spheres, grouping = scene.spheres, scene.grouping
+    if spheres is None or grouping is None:
+        return
+    for column, numbers in spheres.extra_columns.items():
+        differs = numbers != grouping.for_each_sphere(numbers[grouping.first_rows])
+        if column in scene.columns and column.record == TEMPERATURE.record and differs.any():
+            where = spheres.locate(int(differs.argmax()))
+            raise InputError(f"{where}: {column.name} differs from that of its clump's first sphere; a clump has one")
+
+
 def check_flows(scene: ResolvedScene) -> None:
     has_flows = scene.heat_table is not None or bool(scene.values)
     if has_flows and not scene.contact.spins:
@@ -36,5 +50,6 @@ def check_flows(scene: ResolvedScene) -> None:
         for name in given:
             OneOf(tuple(scene.values), "values")("values", name)
     _check_temperatures(scene)
+    _check_clumps(scene)
     if scene.heat_table:
         scene.time_steps  # noqa: B018  This finds any material that lacks a thermal value.

@@ -1,5 +1,6 @@
 """Clumps that are given one by one."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -29,7 +30,7 @@ class Clumps(Spheres):
         position: Each clump's centre of mass [m], shape (N, 3).
         orientation: A quaternion (x, y, z, w) that turns the shape about that centre.
         scale: What the shape's lengths are multiplied by.
-        mass, density, velocity, spin, types, material: As for `Spheres`, of each whole clump.
+        mass, density, velocity, spin, types, material, temperature, values: As for `Spheres`, of each whole clump.
     """
 
     def __init__(
@@ -45,12 +46,15 @@ class Clumps(Spheres):
         spin: ArrayLike = 0.0,
         types: ArrayLike = 1,
         material: ArrayLike | None = None,
+        temperature: ArrayLike | None = None,
+        values: Mapping[str, ArrayLike] | None = None,
     ) -> None:
         unit = unit_shape(checked("clump", clump, Clump))
         members, centres = len(unit.radii), Rows(3, locate=_locate)("position", position)
         radius = for_each(len(centres), "scale", scale, PositiveNumbers, _locate) * clump.radius
         # One sphere of each clump's volume has that clump's mass, and making it checks what was given.
         given: dict[str, Any] = {"mass": mass, "density": density, "velocity": velocity, "spin": spin}
+        given |= {"temperature": temperature, "values": values}
         whole = Spheres(centres, radius, **given, types=types, material=material, locate=_locate)
         quaternions = Rows(4, locate=_locate)("orientation", orientation, whole.count)
         lengths = np.linalg.norm(quaternions, axis=1)
@@ -70,6 +74,7 @@ class Clumps(Spheres):
             locate=partial(_locate_member, members),
             material=np.repeat(whole.material, members) if np.ndim(whole.material) else whole.material,
         )
+        self.set_extra_columns({column.name: np.repeat(each, members) for column, each in whole.extra_columns.items()})
         kind = np.zeros(whole.count, int)
         bodies = Grouping.in_motion([clump], kind, quaternions, whole.radius, whole.mass, whole.velocity, whole.spin)
         self.set_clumps_and_bonds(bodies)

@@ -14,6 +14,7 @@ from surfaces import as_mesh, fold
 from benchmarks.validation import heat
 from warp_examples import dem
 from warp_examples.errors import InputError, SimulationError
+from warp_examples.files.particles import read_particles
 
 FLOOR = dem.Plane((0, 0, 0), (0, 0, 1), name="floor", temperature=400.0)
 
@@ -49,6 +50,15 @@ def test_a_grain_on_the_corner_of_several_triangles_gets_the_heat_of_one_contact
         solver = after(0.01, dem.Scene(grains([0, 0, RADIUS]), GRAIN, walls=[floor], heat=heat.HEAT), device)
         gains.append(solver.snapshot()["temperature"][0] - 293.15)
     assert gains[0] > 10 and gains[1] == pytest.approx(gains[0], rel=1e-4)
+
+
+def test_a_change_of_a_walls_temperature_turns_heating_into_cooling(device):
+    scene = replace(heat.chain([300.0], ends=(400.0, None)), changes=[dem.Change(0.01, {"wall.left.temperature": 250})])
+    solver = after(0.02, scene, device)
+    kept = math.exp(-2 * 400 * math.sqrt(heat.OVERLAP / 2 ** (1 / 3) * RADIUS) / (MASS * 2.0) * 0.01)
+    assert solver.snapshot()["temperature"][0] == pytest.approx(250 + (150 - 100 * kept) * kept, abs=0.2)
+    with pytest.raises(InputError, match="cannot change in a run"):
+        replace(scene, changes=[dem.Change(0.01, {"wall.right.temperature": 250})])
 
 
 def test_the_default_step_is_short_enough_for_heat_that_is_sped_up(device):
@@ -99,11 +109,11 @@ def test_a_flow_that_the_sums_cannot_hold_stops_the_run(device):
 @pytest.mark.slow
 def test_a_clump_has_one_temperature_and_the_capacity_of_its_whole_mass(device):
     pair = dem.Clump("pair", [[-0.002, 0, 0, RADIUS], [0.002, 0, 0, RADIUS]])
-    clump = dem.Clumps(pair, [[0, 0, RADIUS]], density=2500)
+    clump = dem.Clumps(pair, [[0, 0, RADIUS]], density=2500, temperature=300.0)
     solver = after(0.02, dem.Scene(clump, GRAIN, walls=[FLOOR], heat=heat.HEAT), device)
     temperatures, given = solver.snapshot()["temperature"], solver.summary()["wall_heat"]["floor"]
     assert temperatures[0] == temperatures[1] > 320
-    assert given == pytest.approx(solver.clumps()["mass"][0] * 2.0 * (temperatures[0] - 293.15), rel=1e-4)
+    assert given == pytest.approx(solver.clumps()["mass"][0] * 2.0 * (temperatures[0] - 300), rel=1e-4)
     assert solver.summary()["mean_temperature"] == pytest.approx(temperatures[0])
 
 
@@ -121,6 +131,14 @@ def test_bonds_and_adhesion_conduct_through_their_own_areas(device):
         solver = after(0.01, scene, device)
         left = 100 * math.exp(-4 * 40.0 * radius / (MASS * 2.0) * solver.time)
         assert np.diff(solver.snapshot()["temperature"])[0] == pytest.approx(left, rel=0.002)
+
+
+@pytest.mark.parametrize(
+    ("heading", "kelvin"), [("temperature", 20.0), ("Temp [°C]", 293.15), ("temperature_C", 293.15)]
+)
+def test_a_table_may_give_temperatures_in_celsius(tmp_path, heading, kelvin):
+    (tmp_path / "hot.csv").write_text(f"x,y,z,{heading}\n0,0,0,20\n", encoding="utf-8")
+    assert read_particles(tmp_path / "hot.csv").columns["temperature"] == pytest.approx([kelvin])
 
 
 @wp.func
