@@ -11,6 +11,7 @@ from unittest import mock
 
 import mixtures
 import numpy as np
+import result_stories
 import trimesh
 import warp as wp
 from grains import GRAIN, RADIUS, SPRING, layout_with
@@ -95,7 +96,7 @@ def bed(stage):
 
 
 def hopper(stage):
-    picture = ["--output", stage.folder / "run.pvd", "--render-every", 3]
+    picture = ["--output", stage.folder / "run.pvd", "--render-every", 3, "--fields", 0.02]
     stage.command("--scene", "hopper", "--particles", 500, "--frames", 4, "--set", "gravity=[0, 0, -150]", *picture)
 
 
@@ -291,6 +292,9 @@ def packed(stage):
     solver = stage.solver(dem.read_state(solver.save(stage.folder / "half.npz"), stage.comm))
     solver.run(seconds=0.008)
     stage.finish(solver)
+
+
+mixed, settled = result_stories.mixed, result_stories.settled
 
 
 def tell(folder, device, names):

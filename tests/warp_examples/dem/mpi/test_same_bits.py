@@ -7,7 +7,6 @@ import manual
 import numpy as np
 import pytest
 import rank_stories
-import result_stories
 from launching import on_ranks
 
 from warp_examples import dem
@@ -58,7 +57,8 @@ def differing_files(alone, split):
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, device, tmp_path):
-    alone, split = tell(1, tmp_path / "alone", device, *STORIES), tell(ranks, tmp_path / "split", device, *STORIES)
+    stories = STORIES + ["mixed", "settled"] * (ranks == 2)
+    alone, split = tell(1, tmp_path / "alone", device, *stories), tell(ranks, tmp_path / "split", device, *stories)
     assert differing_files(alone, split) == []
     assert (alone / "bed" / "end.npz").read_bytes() == (split / "bed" / "end.npz").read_bytes()
 
@@ -155,13 +155,3 @@ def test_a_picture_shows_the_whole_scene(need, tmp_path, command):
     on_ranks(3, "warp_examples.dem", *flags, "--output", "split.png", folder=tmp_path)
     alone, split = (np.asarray(Image.open(tmp_path / name), int) for name in ("alone.png", "split.png"))
     assert np.abs(alone - split).mean() < 0.5 < alone.std() / 10
-
-
-def test_fields_mixing_settling_and_solid_fractions_are_those_of_one_process(device, tmp_path):
-    result_stories.tell(alone := tmp_path / "alone", device)
-    (split := tmp_path / "split").mkdir()
-    on_ranks(2, "mpi4py", "-m", "result_stories", device, folder=split)
-    assert differing_files(alone, split) == []
-    for story in "mixture", "sediment":
-        seen = np.load(alone / story / "seen.npz")
-        assert seen["results"][0] > 0 and seen["stress"].any()

@@ -9,6 +9,10 @@ from drag import EXPONENT, RELAXATION, hindered
 from grains import GRAIN, RADIUS, WEIGHTLESS, after, differing, grains, stepped
 
 from warp_examples import dem
+from warp_examples.dem.data.checkpoint import checkpoint_of
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.engine.memory import MemoryBudget
+from warp_examples.domain.ranks import Ranks
 
 PITCH = 2.02 * RADIUS
 CUBIC = 4 / 3 * np.pi * (RADIUS / PITCH) ** 3
@@ -19,8 +23,11 @@ def lattice(*counts):
 
 
 def fractions(particles, device, **settings):
+    """Those that a run starts with. An engine alone has them, and compiles no kernel of a step."""
     scene = dem.Scene(particles, GRAIN, gravity=WEIGHTLESS, forces=[hindered], **settings)
-    return dem.Solver(scene, device).snapshot()["solid_fraction"]
+    with wp.ScopedDevice(device):
+        engine = Engine(MemoryBudget(scene.resolved(), wp.get_device(), Ranks(), None, 0, 1), checkpoint_of(scene))
+    return engine.particles.download(wp.array.numpy)["solid_fraction"]
 
 
 def suspension(fraction, seed=0, count=400, **settings):
