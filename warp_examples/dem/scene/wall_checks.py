@@ -6,10 +6,13 @@ import numpy as np
 
 from warp_examples.core.checks import within
 from warp_examples.core.scenery import frame_around
+from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.primitives import PARALLEL, Cone, Cylinder, Plane, Primitive
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import NEGLIGIBLE, are_parallel
 from warp_examples.errors import InputError
+
+_IN_A_FACE = 0.05  # radii
 
 
 def check_walls(scene: ResolvedScene) -> None:
@@ -22,6 +25,24 @@ def check_walls(scene: ResolvedScene) -> None:
                 raise InputError(f"erosion needs a law that keeps a history, to tell impacts; {law.name} keeps none")
             if isinstance(wall, Plane):
                 _check_areas(scene, wall)
+            elif isinstance(wall, Mesh):
+                _check_belt(scene, wall)
+
+
+def _check_belt(scene: ResolvedScene, mesh: Mesh) -> None:
+    """Refuse a belt that lies in a face of a wall with ends. Both would act, and the face would hold particles back."""
+    if not any(any(stage.surface_velocity or mesh.surface_velocity) for stage in mesh.stages):
+        return
+    corners = mesh.corners
+    points = np.concatenate([corners.reshape(-1, 3), corners.mean(axis=1)])
+    for number, wall in scene.primitives.items():
+        if solid := wall.solid:
+            lies_in_it = np.abs(solid.distances(points)) < _IN_A_FACE * scene.smallest_radius
+            if (lies_in_it[: -len(corners)].reshape(-1, 3).all(axis=1) & lies_in_it[-len(corners) :]).any():
+                raise InputError(
+                    f"this belt lies in a face of {scene.wall_names[number]!r}, and both would act. "
+                    "Open that face, and put the belt in a plane or a mesh."
+                )
 
 
 def _check_areas(scene: ResolvedScene, plane: Plane) -> None:

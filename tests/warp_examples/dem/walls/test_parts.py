@@ -1,6 +1,7 @@
 """Placed meshes, a stage's own centre, the stress servo, the stresses on faces, and erosion."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -220,3 +221,20 @@ def test_an_impact_erodes_what_finnies_formula_gives(device, shape, degrees):
         assert both.walls["target"].wear == pytest.approx(
             rubbed.walls["target"].wear + target.wear, rel=1e-5, abs=1e-20
         )
+
+
+MIXER = Path(__file__).parents[4] / "scenes" / "mixer.toml"
+
+
+def test_the_mixers_impeller_stands_in_its_bowl():
+    bowl, impeller = dem.read_scene(MIXER).walls
+    assert 0.0009 < bowl.distances(impeller.placed_vertices, 1.0).min() < 0.0011
+    assert np.ptp(impeller.placed_vertices, axis=0) == pytest.approx([0.146, 0.146, 0.13])
+
+
+@pytest.mark.gpu
+def test_the_mixer_mixes():
+    solver = dem.Solver(dem.read_scene(MIXER), "cuda")
+    solver.run()
+    assert solver.results()["mixing index at the start"] < 0.35
+    assert solver.results()["mixing index"] > 0.85
