@@ -16,6 +16,7 @@ from warp_examples import dem, errors
 from warp_examples.dem.io.scene_file import scene_from
 from warp_examples.dem.scene.motion import Oscillation, Servo
 from warp_examples.dem.scene.reports import QUANTITIES
+from warp_examples.dem.scene.rotation import Rotation
 from warp_examples.dem.scene.sieve import Sieve
 from warp_examples.dem.scene.sources import SourceCylinder
 
@@ -62,6 +63,24 @@ file = "sheet.obj"
 shape = "mesh"
 vertices = [[0, 0, 0], [1, 0, 0], [0, 1, 0]]
 faces = [[0, 1, 2]]
+rotate = { axis = [0, 0, 1], degrees = 90 }
+
+[[wall]]
+shape = "cone"
+point = [0, 0, 0]
+axis = [0, 0, 1]
+radius = 1
+length = 2
+
+[[wall]]
+shape = "box"
+point = [0, 0, 0]
+size = [2, 2, 2]
+
+[[wall]]
+shape = "sphere"
+point = [0, 0, 0]
+radius = 1
 """)
 
 
@@ -95,6 +114,10 @@ PLACES = {
     "cylinder": Place(("[[wall]]", "Cylinder"), ("wall", 1), dem.Cylinder, True),
     "mesh-file": Place(("[[wall]]", "Mesh from a file"), ("wall", 2), dem.Mesh, True),
     "mesh": Place(("[[wall]]", "Mesh in the scene file"), ("wall", 3), dem.Mesh, True),
+    "cone": Place(("[[wall]]", "Cone"), ("wall", 4), dem.Cone, True),
+    "box": Place(("[[wall]]", "Box"), ("wall", 5), dem.BoxWall, True),
+    "sphere": Place(("[[wall]]", "Sphere"), ("wall", 6), dem.SphereWall, True),
+    "rotation": Place(("Rotation",), ("wall", 3, "rotate"), Rotation),
     "motion": Place(("[[wall.motion]]",), STAGE, dem.Motion),
     "oscillation": Place(("Oscillation",), (*STAGE, "oscillation"), Oscillation),
     "servo": Place(("Servo",), (*STAGE, "servo"), Servo),
