@@ -69,7 +69,8 @@ def heading_of(cell: str) -> Heading:
     name, unit = written.lower(), ""
     if name.endswith(("]", ")")) and (bracket := re.search(r"[\[(]", name)):
         name, unit = name[: bracket.start()].rstrip(), plain_unit(name[bracket.start() :])
-    if ending := _UNIT_AT_THE_END.search(name, 1):
+    ending = _UNIT_AT_THE_END.search(name, 1)
+    if ending and (ending[1] not in _UNITS["temperature"] or name.startswith("temp")):  # `x_c` is not in Celsius.
         name = name[: ending.start()]
         # Two different units make an unknown one, which `scale_of` refuses.
         unit = ending[1] if unit in ("", ending[1]) else f"{ending[1]} and {unit}"
