@@ -1,4 +1,4 @@
-"""Draws the curves of triaxial.toml or shear.toml from its log: python scenes/cell_curves.py run.jsonl writes run.png."""
+"""Draws the curves of triaxial.toml or shear.toml: python scenes/cell_curves.py run.jsonl writes run.png."""
 
 import sys
 from pathlib import Path
@@ -22,7 +22,10 @@ if frames[-1]["cell_strain"]["xz"]:
     strain, stress = series("cell_strain", "xz"), -series("cell_mean_stress", "xz")
     strain_name, stress_name = "shear strain", "shear stress, kPa"
 else:
-    strain, stress = -100 * series("cell_strain", "z"), series("cell_mean_stress", "z") - series("cell_mean_stress", "x")
+    strain, stress = (
+        -100 * series("cell_strain", "z"),
+        series("cell_mean_stress", "z") - series("cell_mean_stress", "x"),
+    )
     strain_name, stress_name = "axial strain, %", "deviator stress, kPa"
 
 figure = Figure(figsize=(4.2, 3.6), layout="constrained")

@@ -25,9 +25,9 @@ from warp_examples.dem.laws.custom.forces import body_force
 from warp_examples.dem.neighbors.saved_history import check_contacts
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.dem.scene.clumps.shapes import Clump
+from warp_examples.dem.scene.earlier_run import EarlierRun, WholeScene
 from warp_examples.dem.scene.kinds import Kinds
 from warp_examples.dem.scene.motion import Motion
-from warp_examples.dem.scene.resolved import EarlierRun, WholeScene
 from warp_examples.dem.scene.resumption import NEW_START, Resumption, as_saved
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.spheres import ExistingBonds, Spheres

@@ -34,18 +34,22 @@ def conduct(conduction: Conduction, contact: Contact, response: Response) -> Flo
 
 
 @functools.cache
-def with_flows(law: DeviceLaw, users: DeviceExchanges, conducts: bool, value_count: int) -> DeviceLaw:
-    """Return the law with an `exchange`. Its constants hold the law's `own`, the `conduction`, and the `users`'."""
-    respond_alone, users_total = law.respond, users.total
-    Own: Any = law.constants_type
-    Users: Any = users.parameters_type
-    Springs: Any = springs_type(len(law.springs))
-
+def _constants_type(Own: Any, Users: Any) -> Any:
     @distinct_struct
     class Constants:
         own: Own
         conduction: Conduction
         users: Users
+
+    return Constants
+
+
+@functools.cache
+def with_flows(law: DeviceLaw, users: DeviceExchanges, conducts: bool, value_count: int) -> DeviceLaw:
+    """Return the law with an `exchange`. Its constants hold the law's `own`, the `conduction`, and the `users`'."""
+    respond_alone, users_total = law.respond, users.total
+    Constants: Any = _constants_type(law.constants_type, users.parameters_type)
+    Springs: Any = springs_type(len(law.springs))
 
     @wp.func
     def respond(constants: Constants, contact: Contact, springs: Springs) -> tuple[Response, Springs]:

@@ -13,9 +13,7 @@ from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
 _CHANGEABLE = ("contact", "material", "pair", "wall", "gravity")
-_WHAT_CAN = (
-    "A change sets gravity, or the law's keys in contact, a material, a pair or a wall, or a heated wall's temperature"
-)
+_WHAT_CAN = "A change sets gravity, a wall's temperature, or the law's keys in contact, a material, a pair or a wall"
 
 
 def _flattened(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

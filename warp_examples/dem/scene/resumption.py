@@ -12,9 +12,10 @@ import numpy as np
 
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.scene.changes import replaced_values
+from warp_examples.dem.scene.earlier_run import EarlierRun
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.reports import QUANTITIES
-from warp_examples.dem.scene.resolved import EarlierRun, ResolvedScene
+from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
