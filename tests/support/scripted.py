@@ -47,7 +47,7 @@ def rows_at(frame, count):
 
 class Scripted(Simulation):
     dt, steps_per_frame, count_changes = 0.01, 10, True
-    color_fields: ClassVar = {"speed": "m/s", "material": ""}
+    fields: ClassVar = {"speed": "m/s", "material": ""}
 
     def __init__(self, scene, device, reserve=0):
         self.scene, self.device, self.frame = scene, wp.get_device(device), scene.frame

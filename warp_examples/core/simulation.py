@@ -68,8 +68,8 @@ class Simulation(ABC):
     """The small device array that `launch_totals` fills."""
     dt: float
     """The time step [s]."""
-    color_fields: ClassVar[dict[str, str]] = {"speed": "m/s"}
-    """What particles can be coloured by, and the unit of each."""
+    fields: ClassVar[Any] = {"speed": "m/s"}
+    """What particles can be coloured by, and the unit of each. The runner reads it through `color_fields`."""
     periodic: Sequence[tuple[float, float] | None] = (None, None, None)
     """For each axis, None or its bounds [m]."""
     frame = 0
@@ -87,9 +87,10 @@ class Simulation(ABC):
     _settable: tuple[str, ...] | None = None
     """The public attributes that may still be assigned. A built-in solver sets this at the end of `__init__`."""
 
-    def __init_subclass__(cls) -> None:
-        if isinstance(vars(cls).get("fields"), dict):  # A user's solver may list its colours under either name.
-            cls.color_fields = vars(cls)["fields"]
+    @classmethod
+    def color_fields(cls) -> dict[str, str]:
+        """Return the colours and their units. DEM overrides this, since its `fields` gives grids."""
+        return dict(cls.fields)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if self._settable is not None and name[0] != "_" and name not in self._settable:

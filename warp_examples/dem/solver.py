@@ -2,7 +2,7 @@
 
 To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays a graph of `Engine.launch_frame` in
 `engine/engine.py`. The loop inside that graph is in `stepping/loop.py`, and one step's launches are in
-`engine/stepper.py`.
+`engine/stepper.py`. The methods that read the particles are in `results/measurable.py`.
 """
 
 import functools
@@ -10,7 +10,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any
 
 import numpy as np
 import warp as wp
@@ -18,13 +18,13 @@ import warp as wp
 from timing.clocks.devices import select_device
 from timing.support.claims import Claims
 from timing.support.holds import is_unread, stamp_of, written_as
-from warp_examples.core.checks import Amount, Box, FilePath, Vector, checks_arguments
+from warp_examples.core.checks import Amount, FilePath, Vector, checks_arguments
 from warp_examples.core.descriptions import frozen_copy
 from warp_examples.core.devices import checked_device
 from warp_examples.core.scenery import Scenery
-from warp_examples.core.simulation import Finding, Reader, Simulation
+from warp_examples.core.simulation import Finding, Reader
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
-from warp_examples.core.turns import Method, in_turn, using
+from warp_examples.core.turns import in_turn, using
 from warp_examples.dem.access.arrays import Arrays, require_write_back
 from warp_examples.dem.access.events import Events
 from warp_examples.dem.access.gravity import change_gravity
@@ -35,38 +35,19 @@ from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
 from warp_examples.dem.io.saving import particle_arrays, run_arrays
-from warp_examples.dem.results import colours, speeds, summary
-from warp_examples.dem.results.clumps import describe_clumps, with_bodies
-from warp_examples.dem.results.contacts import describe_contacts, read_records
-from warp_examples.dem.results.fields import CellSize, grid_fields
-from warp_examples.dem.results.mixing import mixing_index
+from warp_examples.dem.results import speeds, summary
+from warp_examples.dem.results.measurable import Measurable, collective
 from warp_examples.dem.results.readings import Readings
-from warp_examples.dem.results.regions import porosity_in, stress_in, with_images
 from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.results.settling import Settling
-from warp_examples.dem.scene.reports import NoMixingIndex, Report
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError
 from warp_examples.files.states import STATE, keep_unfinished, write_state
-from warp_examples.particles import export
-from warp_examples.particles.columns import SPIN, VELOCITY
 from warp_examples.particles.space import Period
 from warp_examples.stepping.durations import whole_steps
 
 
-def collective(method: Method) -> Method:
-    """Decorate a method to run on the solver's own device, and to raise any rank's error on all ranks."""
-
-    @functools.wraps(method)
-    def scoped(solver: "Solver", *arguments: Any, **options: Any) -> Any:
-        with solver._ranks.together(), using(solver.device):
-            return method(solver, *arguments, **options)
-
-    return cast(Method, scoped)
-
-
-class Solver(Simulation):
+class Solver(Measurable):
     """Advances a `Scene`, a frame at a time.
 
         solver = dem.Solver(dem.bed(10_000))
@@ -81,9 +62,6 @@ class Solver(Simulation):
         lean: Whether to use the layout that saves memory. By default, only if the other does not fit.
         reserve: Device memory to leave free [bytes a particle].
     """
-
-    color_fields: ClassVar = colours.FIELDS
-    _ranks = Ranks()
 
     @in_turn
     @checks_arguments
@@ -285,75 +263,6 @@ class Solver(Simulation):
             return self.summary()
         return self._summary.named(totals, self.time)
 
-    @collective
-    def contacts(self, everywhere: bool = True) -> dict[str, np.ndarray]:
-        """Every contact, with each pair once, as arrays on the host.
-
-        `ids` and `rows` name both particles, by their ids and by their rows of a snapshot. Where the second is a wall
-        they are −1, and `wall` is its place in `walls`; for a pair, `wall` is −1. `force` [N] acts on the first
-        particle at `point` [m], `normal` points towards that particle, and `overlap` is in metres.
-        Any bonds are included: `bonded` says which contacts they are, and each breaks when its `bond_load` is 1.
-        `everywhere`, here and in `snapshot`, matters only on several ranks.
-        """
-        rows = self.snapshot()
-        return describe_contacts(read_records(self._engine), rows, self._engine.law)
-
-    def clumps(self) -> dict[str, np.ndarray]:
-        """Every clump as one body, in the order of creation.
-
-        A clump's spheres are the `rows` of a snapshot from the first number up to the second, and its `id` is the first
-        sphere's. `position` [m] and `velocity` [m/s] are of its centre of mass, and `orientation` is a quaternion (x,
-        y, z, w). Each clump also has its shape's `name`, its `spin` and `mass`, and the `radius` of a sphere as large.
-        """
-        if not self._engine.bodies.is_used:
-            raise InputError("this scene has no clumps")
-        return describe_clumps(self.snapshot(), self._engine.bodies.download(wp.array.numpy), self.periodic)
-
-    def _snapshot_with_bodies(self) -> dict[str, np.ndarray]:
-        """Return a snapshot, with the data on clumps that `results/regions.py` needs."""
-        rows, bodies = self.snapshot(), self._engine.bodies
-        return with_bodies(rows, bodies.download(wp.array.numpy)) if bodies.is_used else rows
-
-    @checks_arguments
-    def stress(self, box: Box) -> np.ndarray:
-        """The mean stress [Pa] of the particles whose centres are in a box: 3 × 3, with compression positive.
-
-        The box is [[x low, x high], [y low, y high], [z low, z high]].
-        """
-        rows = self._snapshot_with_bodies()
-        if cell := self._engine.cell:  # The cell's own flow is no stress.
-            rows["velocity"] = rows["velocity"] - cell.shape().flow_at(rows["position"])
-        return stress_in(self._engine.part_in_cell(box), rows, self.contacts(), self.periodic)
-
-    @checks_arguments
-    def porosity(self, box: Box) -> float:
-        """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        part, rows = self._engine.part_in_cell(box), self._snapshot_with_bodies()
-        if cell := self._engine.cell:
-            return porosity_in(part, with_images(rows, cell.shape()), [None] * 3)
-        return porosity_in(part, rows, self.periodic)
-
-    @collective
-    @checks_arguments
-    def fields(
-        self, box: Box | None = None, cell: CellSize | None = None, read: Reader = wp.array.numpy
-    ) -> dict[str, np.ndarray]:
-        """Grids of `solid_fraction`, `velocity` [m/s], `stress` [Pa] and any `temperature` [K], indexed by x, y and z.
-
-        The box, by default one around all particles, is filled with cells of about the size `cell` [m]. Their `origin`
-        and `spacing` are returned too. Each cell has the `stress` and the `porosity` of its own box.
-        """
-        return grid_fields(self._engine, self.count, box, cell, read)
-
-    @collective
-    def _mixing_index(self, report: Report) -> float | NoMixingIndex:
-        return mixing_index(self._engine, self.count, report.box, report.cell)
-
-    def _stress_readings(self) -> np.ndarray:
-        assert self._engine.cell is not None
-        self._engine.finish()
-        return self._engine.cell.stress_readings()
-
     def results(self) -> dict[str, float]:
         """The value of each of the scene's reports, by name. A value is NaN where `findings` has none."""
         return {finding.name: finding.value for finding in self.findings()}
@@ -361,21 +270,6 @@ class Solver(Simulation):
     def findings(self) -> list[Finding]:
         """The `results` with their units, for the command line."""
         return self._reports.findings(self) + ([self._settling.finding()] if self._settling else [])
-
-    def launch_positions(self, positions: wp.array) -> None:
-        engine = self._engine
-        # Particles that reach a fine mesh can overflow the list and pause the run at any time, so wait for the device.
-        if self.count_changes or (engine.contacts.meshes.count and self.device.is_cuda):
-            engine.recount()
-        export.launch_positions(engine.particles, positions)
-        if self.device.is_cuda:
-            threads = min(len(positions), 1024)
-            wp.launch(summary.blank_if_paused, threads, [engine.model, threads, positions])
-
-    def launch_points(self, points: wp.array, values: wp.array, field: str, in_order: bool) -> None:
-        if self.count_changes or self.device.is_cuda:
-            self._engine.recount()
-        colours.launch_points(self._engine, points, values, field, in_order)
 
     def scenery(self) -> Scenery:
         return wall_scenery(self._resolved, self.walls, bool(self._engine.walls.steered))
@@ -389,25 +283,6 @@ class Solver(Simulation):
             "solver_bytes": footprint(self._resolved, capacity, engine.layout),
         }
         return described | ({"seed": self._resolved.seed} if self._resolved.sources else {})
-
-    @collective
-    def snapshot(self, read: Reader = wp.array.numpy, everywhere: bool = True) -> dict[str, np.ndarray]:
-        engine, particles = self._engine, self._engine.particles
-        engine.recount()
-        engine.launch_observe()
-        engine.check(wait=True)
-        stored = particles.download(read)
-        rows = {name: stored[name] for name in ("position", *(column.name for column in self._resolved.extra_columns))}
-        for column in (VELOCITY, SPIN) if engine.law.spins else (VELOCITY,):
-            records = particles.read_live(getattr(particles.spare, column.record), read)
-            rows[column.name] = records.view(column.dtype)[:, column.words].copy()
-        if engine.cell:
-            rows["position"], rows["velocity"] = engine.cell.shape().real(rows["position"], rows["velocity"])
-        rows |= engine.attributes.download(read)
-        if engine.bodies.is_used:
-            grouping = engine.bodies.download(read)
-            rows["clump"] = grouping.for_each_sphere(rows["id"][grouping.first_rows])
-        return rows
 
     @checks_arguments
     def save(self, path: FilePath) -> Path:

@@ -30,7 +30,7 @@ _BODIES_FOR_A_THREAD = 64  # With fewer for each, more CPU threads would only sl
 class Solver(Simulation):
     """Advances a `Scene`, a frame at a time. The device is a GPU by default, if there is one."""
 
-    color_fields: ClassVar = {"speed": "", "binding": ""}
+    fields: ClassVar = {"speed": "", "binding": ""}
 
     @in_turn
     @checks_arguments

@@ -163,7 +163,7 @@ class Painter:
         scale, field = max(0.75, size[1] / 720), self.points.field
         panels = []
         if field not in self._scenery.categories:
-            panels.append(legends.amounts(field, self._solver.color_fields[field], *self._spread.values, scale))
+            panels.append(legends.amounts(field, self._solver.color_fields()[field], *self._spread.values, scale))
         elif names := self._scenery.categories[field]:  # Colours that only tell particles apart have no legend.
             max_size = round(0.3 * size[0]), round(0.6 * size[1])
             panels.append(legends.categories(field, tuple(names), scale, max_size))

@@ -80,7 +80,7 @@ class Window(OpenGLOutput):
             self._stale = True
         elif symbol == key.C:
             points = self.painter.points
-            fields = list(points.solver.color_fields)
+            fields = list(points.solver.color_fields())
             points.field, self._stale = fields[(fields.index(points.field) + 1) % len(fields)], True
         elif symbol == key.S:
             self._screenshot()

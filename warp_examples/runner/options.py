@@ -80,7 +80,7 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
     add("--stage-path", "--stage_path", type=_optional_path, default=SUPPRESS, metavar="P", help=stage)
     add("--size", type=values.picture_size, default=(1280, 720), metavar="WxH", help="default: 1280x720")
     add("--render-every", type=values.whole(1), default=1, metavar="K", help="draw one frame in K")
-    colors = list(example.solver.color_fields)
+    colors = list(example.solver.color_fields())
     add("--color", choices=colors, default=colors[0], help=f"what to colour particles by (default: {colors[0]})")
     cell = "add grids of solid fraction, velocity, stress and temperature to a .pvd, in cells of this size [m]"
     add("--fields", type=values.cell_size, metavar="CELL", help=cell if example.fields else SUPPRESS)

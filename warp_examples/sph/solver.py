@@ -58,7 +58,7 @@ def _fluid_of(scene: Scene, space: Space, dt: float) -> kernels.Fluid:
 class Solver(Simulation):
     """Advances a `Scene`, a frame at a time. The device is a GPU by default, if there is one."""
 
-    color_fields: ClassVar = {"speed": "m/s", "height": "m", "density": "kg/m3"}
+    fields: ClassVar = {"speed": "m/s", "height": "m", "density": "kg/m3"}
 
     @in_turn
     @checks_arguments

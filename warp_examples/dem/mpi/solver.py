@@ -21,9 +21,10 @@ from warp_examples.dem.mpi.view import WholeView
 from warp_examples.dem.results import colours, speeds
 from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
+from warp_examples.dem.results.measurable import collective
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.solver import Solver, collective
+from warp_examples.dem.solver import Solver
 from warp_examples.domain import halo, lockstep
 from warp_examples.domain.launcher import ranks_of
 from warp_examples.errors import InputError
