@@ -183,13 +183,16 @@ def triaxial(device: Any) -> Result:
 
 
 def simple_shear(device: Any) -> Result:
-    """Simple shear at constant volume, against LAMMPS"""
+    """Simple shear, against LAMMPS"""
     arrays = _reference(str(device))
     curves = our_run(loosened(_sample(arrays)), SHEAR, STEPS, device)[0], arrays["shear"]
     ours, theirs = (points[POINTS // 4 :].mean(axis=0) for points in curves)
-    return Result(
-        [
-            Answer("mean shear stress, Pa", -ours[3], -theirs[3], 0.05),
-            Answer("mean normal stress, Pa", ours[2], theirs[2], 0.05),
-        ]
-    )
+    strain = (np.arange(POINTS) + 0.5) * STEPS / POINTS * DT * SHEAR_RATE
+
+    def draw(axes: Any) -> None:
+        axes.plot(strain, -curves[0][:, 3] / 1e3, label="solver")
+        axes.plot(strain, -curves[1][:, 3] / 1e3, "ko", markersize=3, label="LAMMPS")
+        axes.set(xlabel="shear strain", ylabel="shear stress, kPa", ylim=(0, 30))
+
+    answers = [Answer("mean shear stress, Pa", -ours[3], -theirs[3], 0.05)]
+    return Result([*answers, Answer("mean normal stress, Pa", ours[2], theirs[2], 0.05)], draw)

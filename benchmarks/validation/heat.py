@@ -47,20 +47,26 @@ def two_spheres(device: Any) -> Result:
 
 
 def chain_between_walls(device: Any) -> Result:
-    """Heat along a chain of five spheres, between two walls"""
+    """Heat along a chain between two walls"""
     scene = chain([300.0] * 5, ends=(400.0, 300.0))
     scene.reports = [dem.Report("heat_flow", wall="left", start=0.3)]
     solver = dem.Solver(scene, device)
     solver.run(seconds=0.35)
     at_wall = 1 / (2 * 400.0 * math.sqrt(OVERLAP / 2 ** (1 / 3) * RADIUS))  # [K/W]
     flow = 100 / (2 * at_wall + 4 / PAIR_CONDUCTANCE)
-    first_drop = 400 - float(solver.snapshot()["temperature"][0])
-    return Result(
-        [
-            Answer("steady flow, W", solver.results()["heat flow (left)"], flow, 0.005),
-            Answer("drop from the hot wall to the first sphere, K", first_drop, flow * at_wall, 0.005),
-        ]
+    ours, line = (
+        solver.snapshot()["temperature"].astype(float),
+        400 - flow * (at_wall + np.arange(5) / PAIR_CONDUCTANCE),
     )
+
+    def draw(axes: Any) -> None:
+        axes.plot(range(1, 6), ours, label="solver")
+        axes.plot(range(1, 6), line, "ko", markersize=3, label="theory")
+        axes.set(xlabel="sphere", ylabel="temperature, K", xticks=range(1, 6))
+
+    answers = [Answer("steady flow, W", solver.results()["heat flow (left)"], flow, 0.005)]
+    answers.append(Answer("drop from the hot wall to the first sphere, K", 400 - ours[0], 400 - line[0], 0.005))
+    return Result(answers, draw)
 
 
 def insulated_drum(device: Any) -> Result:
