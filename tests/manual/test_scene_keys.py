@@ -27,6 +27,7 @@ SCENE = tomllib.loads("""
 particles = { file = "grains.csv", radius = 0.01, density = 2500 }
 contact = { law = "hertz", youngs_modulus = 1e7, poisson_ratio = 0.3, restitution = 0.5, friction = 0.5 }
 domain = {}
+heat = { conductivity = 1, specific_heat = 840 }
 material = [{ name = "rock" }]
 pair = [{ between = ["rock", "rock"] }]
 sink = [{ below = -1 }]
@@ -82,6 +83,8 @@ shape = "sphere"
 point = [0, 0, 0]
 radius = 1
 """)
+CELL = {key: SCENE[key] for key in ("particles", "contact")} | {"gravity": [0, 0, 0]}
+CELL["domain"] = {"periodic": ["x", "y", "z"], "bounds": [[0, 1]] * 3, "motion": [{}]}
 
 
 class Place(NamedTuple):
@@ -110,6 +113,8 @@ PLACES = {
         document={"particles": SCENE["particles"], "contact": {"law": "cohesive"}},
     ),
     "domain": Place(("[domain]",), ("domain",)),
+    "cell": Place(("[[domain.motion]]",), ("domain", "motion", 0), dem.CellMotion, document=CELL),
+    "heat": Place(("[heat]",), ("heat",), dem.Heat),
     "plane": Place(("[[wall]]", "Plane"), ("wall", 0), dem.Plane, True),
     "cylinder": Place(("[[wall]]", "Cylinder"), ("wall", 1), dem.Cylinder, True),
     "mesh-file": Place(("[[wall]]", "Mesh from a file"), ("wall", 2), dem.Mesh, True),
@@ -121,7 +126,7 @@ PLACES = {
     "motion": Place(("[[wall.motion]]",), STAGE, dem.Motion),
     "oscillation": Place(("Oscillation",), (*STAGE, "oscillation"), Oscillation),
     "servo": Place(("Servo",), (*STAGE, "servo"), Servo),
-    "material": Place(("[[material]]",), ("material", 0), dem.Material, True),
+    "material": Place(("[[material]]", "[heat]"), ("material", 0), dem.Material, True),
     "pair": Place(("[[pair]]",), ("pair", 0), dem.Pair, True),
     "source": Place(("[[source]]",), ("source", 0), dem.Source),
     "source-cylinder": Place(("A source's cylinder",), ("source", 0, "cylinder"), SourceCylinder),
@@ -133,8 +138,9 @@ PLACES = {
     "report": Place(("[[report]]",), ("report", 0), dem.Report),
 }
 FILE_ONLY = {
-    ("particles",): {"file", "columns", "units", "radius", "density", "material"},
+    ("particles",): {"file", "columns", "units", "radius", "density", "material", "temperature"},
     ("domain",): {"bounds"},
+    ("material", 0): {"conductivity", "specific_heat", "true_youngs_modulus"},
 }
 """Keys with no argument in Python, whose default comes from the particle file or the rest of the scene."""
 each_place = pytest.mark.parametrize("place", PLACES.values(), ids=PLACES)
@@ -213,7 +219,8 @@ def dotted_keys(table, path=()):
     for key, value in table.items():
         yield (*path, key)
         for inner in value if isinstance(value, list) else [value]:
-            if isinstance(inner, dict) and key != "set":  # A change's `set` has the keys of other tables.
+            # A change's `set` has the keys of other tables, and a cell's two tables have components.
+            if isinstance(inner, dict) and key not in ("set", "strain_rate", "stress"):
                 yield from dotted_keys(inner, (*path, key))
 
 

@@ -33,6 +33,35 @@ def test_the_oedometer_agrees_with_lammps(device, need, tmp_path, monkeypatch):
     assert oedometer.reference(device)[2][-1] == result.answers[0].expected
 
 
+def test_the_triaxial_sample_holds_its_confinement_and_gains_strength(device):
+    box = [[0, 0.016]] * 3
+    solver = job(
+        "triaxial",
+        device,
+        {"domain.bounds": box, "source.box": box, "domain.motion.2.strain_rate.z": -3, "duration": 0.02},
+    )
+    solver.run()
+    results = solver.results()
+    assert results["lateral stress"] == approx(1e5, rel=0.01) and 22 < results["peak friction angle"] < 40
+    assert results["solid fraction before shear"] > 0.63
+
+
+def test_the_sheared_beads_carry_their_load_with_the_friction_of_a_dense_flow(device):
+    box = [[0, 0.016]] * 3
+    solver = job("shear", device, {"domain.bounds": box, "source.box": box, "duration": 0.1})
+    solver.run()
+    results = solver.results()
+    assert results["normal stress"] == approx(1e4, rel=0.01) and 0.3 < -results["shear stress"] / 1e4 < 0.5
+
+
+def test_the_heated_drum_gives_its_shot_the_heat_that_it_gains(device):
+    solver = job("heated_drum", device, {"source.mass": 0.08, "duration": 0.4, "report.2.start": 0.0})
+    solver.run()
+    results, capacity = solver.results(), solver.summary()["mass"] * 4.5
+    assert results["temperature"] > 300
+    assert results["heat flow (shell)"] * solver.time == approx(capacity * (results["temperature"] - 293), rel=1e-3)
+
+
 def test_a_poured_heap_stands(device):
     smaller = {"source.diameters": [0.014, 0.017], "source.cylinder.radius": 0.04, "source.mass_rate": 2.0}
     solver = job("heap", device, smaller | {"source.end": 1.2, "duration": 1.8, "contact.youngs_modulus": 1e6})

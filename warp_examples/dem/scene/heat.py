@@ -30,7 +30,6 @@ class Heat(Value):
     Heat(conductivity=1.0, specific_heat=840.0)
     """
 
-    is_inner_table = True
     conductivity: _Property | None = None
     """[W/(m K)]"""
     specific_heat: _Property | None = None
