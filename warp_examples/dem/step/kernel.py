@@ -194,7 +194,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         block = own_block(model, task, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
         block.sums_address = sums_address
-        prefetch_for(model, source, block, wp.static(variant.law.bonded))
+        prefetch_for(model, source, block, wp.static(variant.law.bonded), wp.static(variant.has_flows))
         add_pair_forces(model, constants, bond_settings, source, block)
         add_primitive_forces(model, wall_constants, source, own_block(model, task, k, sums_address))
         wait_for_block()

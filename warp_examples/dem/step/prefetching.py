@@ -31,7 +31,7 @@ def _prefetch_block(records: wp.array[Record], block_shift: int, number: int) ->
 
 
 @wp.func
-def prefetch_for(model: Model, particles: Particles, block: Block, has_bonds: bool) -> None:
+def prefetch_for(model: Model, particles: Particles, block: Block, has_bonds: bool, has_flows: bool) -> None:
     """Every thread of a block calls this, and the last one, which has the fewest pairs, does the work.
 
     Only close pairs' springs are fetched, since few others have any. With bonds, even those would overflow the cache.
@@ -49,6 +49,8 @@ def prefetch_for(model: Model, particles: Particles, block: Block, has_bonds: bo
         _prefetch_block(particles.position, shift, number)
         _prefetch_block(particles.velocity, shift, number)
         _prefetch_block(particles.spin, shift, number)
+        if has_flows:
+            _prefetch_block(particles.values, shift, number)
 
 
 @wp.func
