@@ -20,6 +20,7 @@ from benchmarks import float64
 from warp_examples import dem
 from warp_examples.dem.data.model import Variant
 from warp_examples.dem.laws.custom.probing import new_probe_kernel
+from warp_examples.dem.neighbors import deformed_search
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.walls.search import make_search_kernel
 
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 SOURCES = {path: path.read_text("utf-8") for top in ("timing", "warp_examples") for path in (ROOT / top).rglob("*.py")}
-STEP_KERNELS = 16
+STEP_KERNELS = 17
 step_kernels = functools.cache(lambda: list(float64.step_kernels().values()))
 
 
@@ -71,10 +72,14 @@ def test_the_kernels_of_every_file_compile(compiled, half):
 def test_the_other_kernels_that_are_made_for_a_law_compile(compiled):
     law = dem.bed(1).resolved().device_law
     others = [make_step_kernel(Variant(law).observer), new_probe_kernel(law), make_search_kernel(True)]
+    others.append(deformed_search.count_pairs)
     for kernel in others:
         assert kernel.key in compiled(kernel.module)
     made = {name for text in SOURCES.values() for name in re.findall(r'name="(\w+)", module="unique"', text)}
-    assert made - {kernel.key for kernel in [*step_kernels(), *others]} == {"probe_force"}  # It is never launched.
+    assert made - {kernel.key for kernel in [*step_kernels(), *others]} == {
+        "probe_force",
+        "probe_exchange",
+    }  # They are never launched.
     assert len(step_kernels()) == STEP_KERNELS
 
 

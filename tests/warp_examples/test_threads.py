@@ -200,7 +200,7 @@ def test_a_kernel_on_threads_uses_warps_atomics_only_where_no_two_threads_meet(m
     """Such a race is too rare for a comparison of results to find."""
     kernels, launch = set(), Threads.launch
     monkeypatch.setattr(Threads, "launch", lambda *given, **named: kernels.add(given[1]) or launch(*given, **named))
-    for name in ("cohesive_on_a_mesh", "belt_and_servo", "clumps", "bonded"):
+    for name in ("cohesive_on_a_mesh", "belt_and_servo", "clumps", "bonded", "heated"):
         stepped(reference_runs.SCENES[name](), "cpu", 1).summary()
     for package, scene in ((sph, sph.dam_break), (nbody, nbody.plummer)):
         package.Solver(scene(100), "cpu").step()

@@ -16,7 +16,7 @@ from warp_examples.core.threads.launches import Threads
 from warp_examples.particles.columns import ID, Column, Particles, records_for, store_record
 from warp_examples.particles.deformation import Deformation, upper_times, upright_offset
 from warp_examples.particles.records import RECORD_BYTES, Record
-from warp_examples.particles.space import Space, from_fixed, to_fixed, world_position
+from warp_examples.particles.space import Space, difference, from_fixed, to_fixed, world_position
 
 ROWS_FOR_A_THREAD = 256  # With fewer rows for each, more CPU threads would only slow a step down.
 _READ_AHEAD = 3  # searches read anchors in fours
@@ -46,6 +46,15 @@ def is_ghost(common: Common, row: int) -> bool:
 @wp.func
 def deforms(common: Common) -> bool:
     return common.deformations.shape[0] > 0
+
+
+@wp.func
+def separation_of(common: Common, k: int, position: Record, other: Record, is_deformed: bool) -> wp.vec3:
+    """The real vector from `other` to `position` in step `k` [m]. Where speed matters, `is_deformed` is a constant."""
+    stored = difference(position, other, common.space.quantum)
+    if is_deformed:
+        return upper_times(common.deformations[k].to_real, stored)
+    return stored
 
 
 @wp.func

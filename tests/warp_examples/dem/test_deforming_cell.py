@@ -109,6 +109,23 @@ def test_the_contacts_are_those_of_a_search_of_all_images_and_give_the_cell_its_
     )
 
 
+def test_frozen_spheres_move_with_the_cell_and_share_their_damping_as_they_then_lie(device):
+    slippery, stages = replace(GRAIN, friction=0.0), (dem.CellMotion(strain_rate={"x": -30}), dem.CellMotion(0.01))
+    spheres = grains(
+        [[0.044, 0.05, 0.05], [0.056, 0.05, 0.05], [0.05, 0.05, 0.07]],
+        frozen=[True, True, False],
+        velocity=(0, 0, -0.5),
+    )
+    solver = after(0.015, in_cell(spheres, 0.1, *stages, law=slippery, dt=1e-5), device)
+    rows = solver.snapshot()
+    assert rows["position"][1, 0] - rows["position"][0, 0] == pytest.approx(0.012 * math.exp(-0.3), rel=1e-5)
+    same = grains(rows["position"], frozen=rows["frozen"], velocity=rows["velocity"])
+    undeformed = after(0.015, dem.Scene(same, slippery, gravity=WEIGHTLESS, dt=1e-5), device)
+    solver.run(seconds=0.015)
+    rebound = undeformed.snapshot()["velocity"][2, 2]
+    assert solver.snapshot()["velocity"][2, 2] == pytest.approx(rebound, rel=1e-3) and rebound > 0.2
+
+
 def test_fields_cover_a_sheared_cell_and_show_its_flow(device):
     solver = after(0.012, busy_scene(0), device)
     fields, (x, y, z) = solver.fields(cell=(0.03, 0.03, 0.015)), solver.periodic

@@ -20,10 +20,8 @@ from warp_examples.dem.data.contact_list import (
 )
 from warp_examples.dem.data.history import END, HistoryTable, node_at, restore_history, save_history, wall_key
 from warp_examples.particles.columns import Particles, id_of, radius_of
-from warp_examples.particles.deformation import upper_times
 from warp_examples.particles.records import load
-from warp_examples.particles.space import difference
-from warp_examples.particles.store import Common, deforms
+from warp_examples.particles.store import Common, deforms, separation_of
 from warp_examples.stepping.clock import Schedule, halted, latest_copy
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -95,9 +93,7 @@ def save_pair_history(
         if gap > 0.0:
             here = load(particles.position, owner)
             there = load(particles.position, partner)
-            apart = difference(here, there, common.space.quantum)
-            if deforms(common):
-                apart = upper_times(common.deformations[0].to_real, apart)
+            apart = separation_of(common, 0, here, there, deforms(common))
             if wp.length(apart) > radius_of(here) + radius_of(there) + gap:
                 continue
         save_history(history, contact_list, entry, first, key)

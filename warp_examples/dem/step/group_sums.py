@@ -25,7 +25,7 @@ from warp_examples.dem.walls.joints import is_hidden
 from warp_examples.dem.walls.primitives import geometry_of, repeats_earlier_wall
 from warp_examples.particles.columns import Particles, id_of, inverse_mass_of, radius_of
 from warp_examples.particles.records import load
-from warp_examples.particles.space import difference
+from warp_examples.particles.store import deforms, separation_of
 from warp_examples.stepping.clock import report_fault
 from warp_examples.stepping.faults import TOO_MANY_CONTACTS
 
@@ -46,11 +46,13 @@ def make_summing_kernel(is_hertzian: bool, has_solids: bool) -> wp.Kernel:
     amplitude_of = damping_groups.make_amplitude(is_hertzian)
 
     @wp.func
-    def sum_pair(model: Model, particles: Particles, first_row: int, row: int, other_row: int, is_new: bool) -> bool:
+    def sum_pair(
+        model: Model, particles: Particles, k: int, first_row: int, row: int, other_row: int, is_new: bool
+    ) -> bool:
         """Add a touching pair to its group. Return whether it has one, which for a parted pair needs `is_new`."""
         position = load(particles.position, row)
         other = load(particles.position, other_row)
-        apart = difference(position, other, model.common.space.quantum)
+        apart = separation_of(model.common, k, position, other, deforms(model.common))
         radii = radius_of(position) + radius_of(other)
         touches = wp.length_sq(apart) < radii * radii
         if not (touches or is_new):
@@ -109,7 +111,9 @@ def make_summing_kernel(is_hertzian: bool, has_solids: bool) -> wp.Kernel:
         for index in range(thread_in_block(), wp.where(is_new, segment.pairs_end, segment.active_end), block_threads()):
             word = word_at(model.contact_list, segment, index, segment.pairs_end)
             partner = partner_of(model.contact_list, segment, word, first_row)
-            has_group = sum_pair(model, particles, first_row, owner_of(word, first_row), partner, is_new) or has_group
+            has_group = (
+                sum_pair(model, particles, k, first_row, owner_of(word, first_row), partner, is_new) or has_group
+            )
         if has_group and is_new:
             model.groups.grouped_at[block] = sorts
 

@@ -42,7 +42,7 @@ from warp_examples.dem.step.small_clumps import make_direct_share
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.deformation import upper_times
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.space import difference
+from warp_examples.particles.store import separation_of
 
 
 @wp.func
@@ -90,9 +90,7 @@ def _deepest_pair(model: Model, particles: Particles, block: Block, is_deformed:
         other_row = partner_of(model.contact_list, block.segment, word, block.first_row)
         position = load(particles.position, row)
         other = load(particles.position, other_row)
-        separation = difference(position, other, model.common.space.quantum)
-        if is_deformed:
-            separation = upper_times(model.common.deformations[block.k].to_real, separation)
+        separation = separation_of(model.common, block.k, position, other, is_deformed)
         overlap = radius_of(position) + radius_of(other) - wp.length(separation)
         depth = overlap / wp.min(radius_of(position), radius_of(other))
         if depth > deepest:
@@ -162,9 +160,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         owner_position = load(particles.position, owner_row)
         partner_position = load(particles.position, partner_row)
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0, first_bond_spring)
-        separation = difference(owner_position, partner_position, model.common.space.quantum)
-        if wp.static(variant.deforms):
-            separation = upper_times(model.common.deformations[block.k].to_real, separation)
+        separation = separation_of(model.common, block.k, owner_position, partner_position, wp.static(variant.deforms))
         squared = wp.length_sq(separation)
         radii = radius_of(owner_position) + radius_of(partner_position)
         if squared > (radii + model.reach) * (radii + model.reach):
