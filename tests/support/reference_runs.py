@@ -98,6 +98,20 @@ def platform_of(device):
     return f"Warp {wp.__version__} on {sys.platform}, {processor}"
 
 
+# The hashes leave these keys of a state's scene out while they have these values, so that a new key changes none.
+UNUSED = dict.fromkeys(
+    ("center", "stress", "length", "rotate", "temperature", "sieve", "solid_fraction", "cell", "component")
+)
+UNUSED |= {"erosion": 0.0, "scale": 1.0, "translate": [0.0, 0.0, 0.0], "open": [], "values": {}}
+
+
+def without_unused_keys(state):
+    def in_use(pairs):
+        return {key: value for key, value in pairs if key not in UNUSED or value != UNUSED[key]}
+
+    return state | {"scene": np.array(json.dumps(json.loads(str(state["scene"]), object_pairs_hook=in_use)))}
+
+
 def hash_of(name, device, comm=None, threads=1):
     """Run a scene for 12 frames, or 24 of the cohesive law's, and hash its state, its contacts and its summary."""
     solver = dem.MpiSolver(SCENES[name](), comm, device, threads=threads)
@@ -106,7 +120,7 @@ def hash_of(name, device, comm=None, threads=1):
     contacts = {f"seen {key}": values for key, values in solver.contacts().items()}
     assert len(contacts["seen force"]) > 5
     digest = hashlib.sha256(json.dumps([solver.summary(), solver.results()], sort_keys=True).encode())
-    for key, values in sorted((solver.state() | contacts).items()):
+    for key, values in sorted((without_unused_keys(solver.state()) | contacts).items()):
         digest.update(f"{key} {values.dtype} {values.shape}".encode() + values.tobytes())
     return digest.hexdigest()[:16]
 

@@ -72,6 +72,8 @@ class Simulation(ABC):
     """What particles can be coloured by, and the unit of each. The runner reads it through `color_fields`."""
     periodic: Sequence[tuple[float, float] | None] = (None, None, None)
     """For each axis, None or its bounds [m]."""
+    tilts: tuple[float, float, float] | None = None
+    """If the periodic box deforms, its present tilts xy, xz and yz [m]."""
     frame = 0
     """Frames submitted since the original start."""
     count_changes = False

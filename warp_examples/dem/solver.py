@@ -2,7 +2,7 @@
 
 To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays a graph of `Engine.launch_frame` in
 `engine/engine.py`. The loop inside that graph is in `stepping/loop.py`, and one step's launches are in
-`engine/stepper.py`. The methods that read the particles are in `results/measurable.py`.
+`engine/stepper.py`. The methods that read the particles are in `measurable.py`.
 """
 
 import functools
@@ -35,8 +35,8 @@ from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
 from warp_examples.dem.io.saving import particle_arrays, run_arrays
-from warp_examples.dem.results import speeds, summary
-from warp_examples.dem.results.measurable import Measurable, collective
+from warp_examples.dem.measurable import Measurable, collective
+from warp_examples.dem.results import speeds, summary, value_sums
 from warp_examples.dem.results.readings import Readings
 from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.results.settling import Settling
@@ -78,7 +78,7 @@ class Solver(Measurable):
         resolved = self._resolved = self.scene.resolved()
         self.device, self.dt, self.steps_per_frame = checked_device(device), resolved.dt, resolved.steps_per_frame
         self.count_changes = resolved.count_changes
-        may_race = any(call.written.may_write_arrays for call in (*resolved.forces, *resolved.exchanges))
+        may_race = any(function.may_write_arrays for function in resolved.user_functions)
         self.threads = thread_limit(1 if may_race else threads, self.device, self._ranks.size)
         checkpoint = checkpoint_of(self.scene)
         self._time_remainder, self._own_stamps = checkpoint.seconds_owed, {checkpoint.file_stamp}
@@ -117,7 +117,9 @@ class Solver(Measurable):
 
     @staticmethod
     def compile(scene: Scene, device: wp.Device) -> None:
-        plans.compile_kernels(scene.resolved(), device, [summary, *([speeds] if scene.until else [])])
+        resolved = scene.resolved()
+        optional = (scene.until, speeds), (resolved.device_law.exchange, value_sums)
+        plans.compile_kernels(resolved, device, [summary, *(module for is_needed, module in optional if is_needed)])
 
     # Advancing the run
 
@@ -224,6 +226,13 @@ class Solver(Measurable):
     def periodic(self) -> Sequence[Period]:  # type: ignore[override]
         """For each axis, None or its present (low, high) bounds [m]. With a deforming cell, reading this waits."""
         return self._engine.present_periods()
+
+    @property
+    def tilts(self) -> Vector | None:  # type: ignore[override]
+        if self._engine.cell is None:
+            return None
+        self._engine.catch_up()
+        return self._engine.cell.shape().tilts
 
     # Changing things between steps
 

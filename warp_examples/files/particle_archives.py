@@ -33,9 +33,9 @@ def _read_state(path: Path, state: HostArrays) -> ParticleTable:
         periodic: Sequence[Period] = [
             ends and (float(ends[0]), float(ends[1])) for ends in scene.get("periodic", [None] * 3)
         ]
-        bounds = None
+        bounds = tilts = None
         if "cell_edges" in state:  # The cell has deformed about its centre.
-            half = np.diag(state["cell_edges"]) / 2
+            half, tilts = np.diag(state["cell_edges"]) / 2, state["cell_edges"][np.triu_indices(3, 1)].tolist()
             periodic = bounds = list(
                 zip((state["origin"] - half).tolist(), (state["origin"] + half).tolist(), strict=True)
             )
@@ -43,6 +43,7 @@ def _read_state(path: Path, state: HostArrays) -> ParticleTable:
         path,
         _columns(path, state, (*VECTORS, *SCALARS, *OUR_OWN)),
         bounds=bounds,
+        tilts=tilts,
         is_our_output=True,
         material_names=state.get("material_names", np.array([])).ravel().tolist(),
         periodic=periodic,

@@ -62,6 +62,8 @@ class ParticleTable:
     """The names that the column `material` indexes. The index after the last name means no material."""
     periodic: Sequence[Period] = (None, None, None)
     """The periodic bounds of the run that wrote the file."""
+    tilts: Sequence[float] | None = None
+    """The tilts of that box, if it is a cell that has deformed [m]."""
     bonded_ids: np.ndarray | None = None
     """From a ParaView file, the two ids of each bond."""
     state: Mapping[str, np.ndarray] | None = None

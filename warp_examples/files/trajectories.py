@@ -87,8 +87,26 @@ def _box(rows: Mapping[str, np.ndarray], periodic: Periods) -> Bounds:
     return bounds
 
 
+def _box_lines(bounds: Bounds, periodic: Periods, tilts: Sequence[float] | None) -> list[str]:
+    """Return a snapshot's box. For a tilted one, LAMMPS's format has the bounds of a box around it, and the tilts."""
+    kinds = " ".join("pp" if period else "ss" for period in periodic)
+    if not tilts or not any(tilts):
+        return [f"ITEM: BOX BOUNDS {kinds}", *(f"{low:.16e} {high:.16e}" for low, high in bounds)]
+    xy, xz, yz = tilts
+    margins = (abs(xy) + abs(xz)) / 2, abs(yz) / 2, 0.0
+    rows = zip(bounds, margins, tilts, strict=True)
+    lines = [f"{low - margin:.16e} {high + margin:.16e} {tilt:.16e}" for (low, high), margin, tilt in rows]
+    return [f"ITEM: BOX BOUNDS xy xz yz {kinds}", *lines]
+
+
 def write_snapshot(
-    path: Path, start: int, step: int, rows: Mapping[str, np.ndarray], periodic: Periods, materials: Sequence[str]
+    path: Path,
+    start: int,
+    step: int,
+    rows: Mapping[str, np.ndarray],
+    periodic: Periods,
+    materials: Sequence[str],
+    tilts: Sequence[float] | None = None,
 ) -> int:
     """Write a solver's particles at the offset `start`, and return where they end. A failure leaves none of them.
 
@@ -103,8 +121,7 @@ def write_snapshot(
     row = "%d %d" + "".join(f" {_WRITTEN[name][1]}" * len(_WRITTEN[name][0].split()) for name in present) + " 0\n"
     header = [
         f"ITEM: TIMESTEP\n{step}\nITEM: NUMBER OF ATOMS\n{count}",
-        "ITEM: BOX BOUNDS " + " ".join("pp" if period else "ss" for period in periodic),
-        *(f"{low:.16e} {high:.16e}" for low, high in _box(rows, periodic)),
+        *_box_lines(_box(rows, periodic), periodic, tilts),
         " ".join(["ITEM: ATOMS id type", *(_WRITTEN[name][0] for name in present), signature_with(material=materials)]),
     ]
     try:

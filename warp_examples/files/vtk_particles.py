@@ -110,11 +110,14 @@ def read_vtk(path: Path) -> ParticleTable:
     if arrays["has_larger_cells"] and named.keys().isdisjoint(("radius", "diameter")):
         raise InputError(f"{path} holds lines or faces, and no radii; give a file whose points are the particles")
     columns = group_columns(str(path), named)
+    periodic, tilts = _periods(notes or {}), [float(tilt) for tilt in (notes or {}).get("tilts", []) if is_number(tilt)]
     return ParticleTable(
         path,
         columns,
+        bounds=[ends for ends in periodic if ends] if tilts else None,
+        tilts=tilts or None,
         is_our_output=notes is not None,
         material_names=(notes or {}).get("material", ()),
-        periodic=_periods(notes or {}),
+        periodic=periodic,
         bonded_ids=_bonded_ids(path) if "broken_bonds" in columns else None,
     )

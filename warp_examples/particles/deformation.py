@@ -68,6 +68,10 @@ class CellShape:
         half = np.diag(self.edges) / 2
         return tuple(zip((self.centre - half).tolist(), (self.centre + half).tolist(), strict=True))
 
+    @property
+    def tilts(self) -> tuple[float, float, float]:
+        return float(self.edges[0, 1]), float(self.edges[0, 2]), float(self.edges[1, 2])
+
     def clipped(self, box: np.ndarray) -> np.ndarray:
         """Return the part of a box that is inside the upright one."""
         upright = np.array(self.upright_box)
@@ -76,7 +80,7 @@ class CellShape:
             raise InputError(f"the box is outside the cell, which now spans {upright.round(6).tolist()}")
         return np.asarray(part)
 
-    def flow_at(self, position: np.ndarray) -> np.ndarray:
+    def cell_velocity_at(self, position: np.ndarray) -> np.ndarray:
         return np.asarray((position - self.centre) @ self.gradient.T)
 
     def real(self, position: np.ndarray, velocity: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -84,4 +88,4 @@ class CellShape:
         offset = (position - self.centre) / self.undeformed @ self.edges.T
         for axis in (1, 0):
             offset -= np.outer(np.rint(offset[:, axis] / self.edges[axis, axis]), self.edges[:, axis])
-        return self.centre + offset, (velocity + self.flow_at(self.centre + offset)).astype(velocity.dtype)
+        return self.centre + offset, (velocity + self.cell_velocity_at(self.centre + offset)).astype(velocity.dtype)

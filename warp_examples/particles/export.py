@@ -6,7 +6,7 @@ import warp as wp
 from warp_examples.particles import columns
 from warp_examples.particles.columns import Particles, density_of, id_of, numbers_in, radius_of
 from warp_examples.particles.records import load, vector_of
-from warp_examples.particles.store import Common, ParticleStore, flow_at, shown_position
+from warp_examples.particles.store import Common, ParticleStore, cell_velocity_at, shown_position
 
 wp.set_module_options({"enable_backward": False})
 
@@ -42,7 +42,7 @@ def pack_points(
     at = wp.vec3(shown_position(common, position, load(common.anchor, row)))
     value = float(0.0)
     if drawing.field == SPEED:
-        value = wp.length(vector_of(velocity) + flow_at(common, wp.vec3d(at)))
+        value = wp.length(vector_of(velocity) + cell_velocity_at(common, wp.vec3d(at)))
     elif drawing.field == HEIGHT:
         value = wp.dot(at, drawing.up)
     elif drawing.field == RADIUS:

@@ -68,7 +68,7 @@ def shown_position(common: Common, position: Record, anchor: Record) -> wp.vec3d
 
 
 @wp.func
-def flow_at(common: Common, point: wp.vec3d) -> wp.vec3:
+def cell_velocity_at(common: Common, point: wp.vec3d) -> wp.vec3:
     """What a deforming cell's flow adds to the stored velocity of a particle that is shown at `point` [m/s]."""
     if deforms(common):
         return upper_times(common.deformations[0].gradient, wp.vec3(point - common.space.origin))

@@ -102,10 +102,6 @@ class TimeSeries(Output):
         self._read = partial(recorder.readback, name="paraview")
         if self._fields:  # This refuses an unusable box before any file is changed, and compiles the kernels.
             self._fields(solver, wp.array.numpy)
-        periods = {
-            axis: list(map(repr, map(float, ends))) for axis, ends in zip("xyz", solver.periodic, strict=True) if ends
-        }
-        self._signature = signature_with(material=self._scenery.categories.get("material", []), **periods)
         self._index, kept = Collection(self._path, self._entries), _pieces_in(self._entries)
 
         def is_stale(piece: Path) -> bool:
@@ -115,6 +111,13 @@ class TimeSeries(Output):
         self._taken = {piece.stem.partition("_")[2] for piece in held}
         """The endings of the stale pieces that another program holds. All pieces of a frame avoid them alike."""
         remove_partials(self._folder, _PIECE)
+
+    def _signature(self) -> str:
+        """The signature of the present frame's files. It notes what `--input` needs beyond their arrays."""
+        solver = self._solver
+        box = {**dict(zip("xyz", solver.periodic, strict=True)), "tilts": solver.tilts}
+        notes = {key: [repr(float(number)) for number in numbers] for key, numbers in box.items() if numbers}
+        return signature_with(material=self._scenery.categories.get("material", []), **notes)
 
     def _parts(self) -> Iterator[tuple[str, Grid | Image]]:
         solver, scenery = self._solver, self._scenery
@@ -134,7 +137,7 @@ class TimeSeries(Output):
         tags = (f".{number}" if number else "" for number in itertools.count())
         tag = next(tag for tag in tags if Path(_piece("", frame + 1, tag)).stem[1:] not in self._taken)
         for part, (name, grid) in enumerate(self._parts()):
-            write_grid(path := self._folder / _piece(name, frame + 1, tag), grid, self._signature)
+            write_grid(path := self._folder / _piece(name, frame + 1, tag), grid, self._signature())
             piece = written_as(path).name
             added.append({"timestep": time, "part": str(part), "name": name, "file": f"{self._folder.name}/{piece}"})
         # Otherwise an earlier try has listed the frame.

@@ -97,7 +97,8 @@ class Trajectory(Output):
             self._change(partial(self._append, step, solver.snapshot(self._read)))
 
     def _append(self, step: int, rows: dict[str, np.ndarray]) -> None:
-        end = write_snapshot(self._path, self._end, step, rows, self._solver.periodic, self._materials)
+        solver = self._solver
+        end = write_snapshot(self._path, self._end, step, rows, solver.periodic, self._materials, solver.tilts)
         self._last_start, self._end, self._last_step = self._end, end, step
 
     def mark(self) -> Mark | None:

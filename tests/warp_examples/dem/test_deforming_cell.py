@@ -3,6 +3,7 @@
 import itertools
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import lammps_runs
 import numpy as np
@@ -11,7 +12,10 @@ from grains import ELASTIC, GRAIN, MASS, RADIUS, WEIGHTLESS, after, differing, g
 
 from benchmarks.validation import cell
 from warp_examples import dem
+from warp_examples.dem.__main__ import EXAMPLE
 from warp_examples.errors import InputError, SimulationError
+from warp_examples.files.particles import read_particles
+from warp_examples.runner import run
 
 
 def in_cell(spheres, length, *stages, law=GRAIN, **settings):
@@ -174,6 +178,18 @@ def test_a_new_scene_takes_a_pressed_sample_with_its_cell(device, tmp_path):
         dem.read_scene(path, after(0.002, busy_scene(0), device).save(tmp_path / "sheared.npz"))
 
 
+def test_dumps_and_paraview_files_have_the_cell_as_it_is(tmp_path):
+    state = dem.Solver(busy_scene(0), "cpu").save(tmp_path / "start.npz")
+    outputs = ["--dump", "run.dump", "--output", "run.pvd", "--save", "end.npz"]
+    assert run(EXAMPLE, ["--resume", str(state), "--frames", "5", "--device", "cpu", "--quiet", *outputs]) == 0
+    end, table = dem.Solver(dem.read_state("end.npz"), "cpu"), read_particles(Path("run.pvd"))
+    assert (table.bounds, table.tilts) == (list(end.periodic), list(end.tilts)) and all(end.tilts)
+    *_, last = Path("run.dump").read_text().split("ITEM: BOX BOUNDS xy xz yz pp pp pp\n")
+    around, (xy, xz, yz) = np.loadtxt(last.splitlines()[:3]), end.tilts
+    assert around[:, 2] == pytest.approx(end.tilts)
+    assert np.diff(around[:, :2]).ravel() - (abs(xy) + abs(xz), abs(yz), 0) == pytest.approx(end.summary()["cell_size"])
+
+
 @pytest.mark.parametrize(("rate", "words"), [(-50, "under three of the largest diameters"), (50, "by a factor of 8")])
 def test_a_cell_that_gets_too_narrow_or_too_wide_stops_the_run(device, rate, words):
     with pytest.raises(SimulationError, match=f"the cell has gone from 0.05 m to .* in y, .*{words}"):
@@ -185,6 +201,7 @@ def test_a_cell_that_gets_too_narrow_or_too_wide_stops_the_run(device, rate, wor
     [
         ({"periodic": [(0, 1), (0, 1), None]}, "periodic along every axis"),
         ({"gravity": (0, 0, -9.81)}, r"set gravity = \[0, 0, 0\]"),
+        ({"changes": [dem.Change(0.1, {"gravity.z": -9.81})]}, r"set gravity = \[0, 0, 0\]"),
         ({"sinks": [dem.Sink(below=0)]}, "cannot have sinks"),
         ({"sources": [dem.Source(box=[[0, 1]] * 3, mass_rate=1, diameters=[0.01], density=1e3)]}, "must have finished"),
         ({"cell_motion": [dem.CellMotion(1.0), dem.CellMotion(0.5)]}, "List the stages in order"),

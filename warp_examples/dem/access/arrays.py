@@ -15,7 +15,7 @@ from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
 from warp_examples.particles.space import Space, fixed_position
-from warp_examples.particles.store import Common, flow_at, shown_position
+from warp_examples.particles.store import Common, cell_velocity_at, shown_position
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -39,7 +39,7 @@ def gather_motions(common: Common, particles: Particles, spare: Particles, motio
     observed = load_observed(spare, particle)
     at = shown_position(common, load(particles.position, observed.row), load(common.anchor, observed.row))
     motions.position[particle] = wp.vec3(at)
-    motions.velocity[particle] = observed.velocity + flow_at(common, at)
+    motions.velocity[particle] = observed.velocity + cell_velocity_at(common, at)
     motions.spin[particle] = observed.spin
 
 
@@ -94,7 +94,7 @@ def write_velocities(common: Common, particles: Particles, spare: Particles, giv
     observed = load_observed(spare, particle)
     row = observed.row
     if not is_frozen(particles, row):
-        shown = observed.velocity + flow_at(common, wp.vec3d(given.position[particle]))
+        shown = observed.velocity + cell_velocity_at(common, wp.vec3d(given.position[particle]))
         _shift(particles.velocity, row, given.velocity[particle], edited.velocity[particle], shown)
         if particles.spin.shape[0] > 0:
             _shift(particles.spin, row, given.spin[particle], edited.spin[particle], observed.spin)

@@ -6,6 +6,7 @@ import warp as wp
 from warp_examples.core.checks import Vector
 from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
+from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, is_frozen
 from warp_examples.particles.records import load, pack, store, vector_of
 
@@ -21,6 +22,8 @@ def add_to_velocities(particles: Particles, change: wp.vec3) -> None:
 
 
 def change_gravity(engine: Engine, new: Vector) -> None:
+    if engine.cell and any(new):
+        raise InputError("nothing would hold the particles up in a periodic cell that deforms, so it has no gravity")
     with using(engine.device):
         engine.walls.launch_poses()  # A servo that is due must choose its speed before the velocities change.
     old, engine.gravity = engine.gravity, new

@@ -8,11 +8,11 @@ import numpy as np
 
 from warp_examples.core.checks import Vector, checked
 from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.core.scenery import SurfaceStress
 from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.checks import check_stage
 from warp_examples.dem.scene.motion import STILL, Motion
-from warp_examples.dem.walls.face_totals import FaceStresses
 from warp_examples.dem.walls.load_totals import WallTotals
 from warp_examples.errors import InputError
 from warp_examples.stepping.faults import NO_AREA_ADVICE
@@ -199,7 +199,7 @@ class LiveWalls(Mapping[str, LiveWall]):
                 faces.measure_forces(engine.steps)
                 engine.allow_for_changes()
 
-    def face_stresses(self) -> dict[int, FaceStresses]:
+    def face_stresses(self) -> dict[int, SurfaceStress]:
         """Return each mesh's mean stresses since the last call, or since they were first measured, by its number."""
         self.measure_face_stresses()
         with self._engine.ranks.together(), using(self._engine.device):

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import warp as wp
 
 from warp_examples.dem.data.accumulators import Total, add_term
-from warp_examples.dem.data.force_sums import Sums, add_to_extra_sum, read_and_clear_extra_sum, scale_of
+from warp_examples.dem.data.force_sums import MOST_UNITS, Sums, add_to_extra_sum, read_and_clear_extra_sum, scale_of
 from warp_examples.dem.data.poses import SERVO_STEPS
 from warp_examples.dem.laws.law import Contact, Grain, Response
 
@@ -63,7 +63,7 @@ def add_contact_moment(sums: Sums, at: SumsPlace, contact: Contact, response: Re
     stiffness = wp.where(response.is_bond, _BOND_STIFFNESS * stiffest, stiffness)
     stiffness += wp.sqrt(contact.mass * stiffness) / (float(SERVO_STEPS) * dt)  # This stands for the damper.
     resistance = stiffness * distance * distance * per_joule * RESISTANCE_SHRINK
-    add_to_extra_sum(sums, at.memory, at.first_sum + RESISTANCE, at.row, at.place, wp.min(resistance, 4.0e6))
+    add_to_extra_sum(sums, at.memory, at.first_sum + RESISTANCE, at.row, at.place, wp.min(resistance, 0.5 * MOST_UNITS))
 
 
 @wp.func

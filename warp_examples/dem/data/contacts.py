@@ -29,7 +29,7 @@ def friction_torque(radius: float, contact: Contact, response: Response, side: f
 
 
 @wp.func
-def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float, dt: float) -> Contact:
+def wall_contact(grain: Grain, wall: int, surface: Surface, normal: wp.vec3, overlap: float, dt: float) -> Contact:
     contact = Contact()
     contact.normal = normal
     contact.overlap = overlap
@@ -39,6 +39,7 @@ def wall_contact(grain: Grain, surface: Surface, normal: wp.vec3, overlap: float
     contact.mass = 1.0 / grain.inverse_mass
     contact.dt = dt
     contact.first_radius = grain.radius
+    contact.wall = wall
     contact.first = grain.traits
     contact.second = traits_of_a_wall()
     return contact

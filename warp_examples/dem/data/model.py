@@ -14,7 +14,7 @@ from warp_examples.dem.data.cell_stress import STRESS_SUMS, StressReadings
 from warp_examples.dem.data.contact_list import ContactList, load_spring, store_spring
 from warp_examples.dem.data.damping_groups import Groups
 from warp_examples.dem.data.flows import FlowData
-from warp_examples.dem.data.force_sums import DIAGNOSTIC_SUMS, Sums
+from warp_examples.dem.data.force_sums import DIAGNOSTIC_SUMS, DIAGNOSTICS, FORCE, TORQUE, Sums
 from warp_examples.dem.data.meshes import Meshes, MeshLists
 from warp_examples.dem.data.observations import Observations
 from warp_examples.dem.data.overlaps import LargestOverlap
@@ -40,7 +40,7 @@ class WallRelations:
     folding: wp.array[wp.int32]  # the primitive walls that may push a particle the same way as another does
     joining: wp.array[wp.int32]  # all primitive walls, if any has ends; see `walls/joints.py`
     likeness: wp.array[wp.int32]  # by wall: a number that is equal for walls with equal contact parameters
-    is_driven: wp.array[wp.int32]  # by wall: whether the scene ever moves it or its surface
+    is_driven: wp.array[wp.int32]  # by wall: whether the scene ever moves it or its surface, or heats it
     widest_gap: float  # the widest gap that counts as a contact with any wall [m]
     first_mesh: int  # the wall number of the first mesh
     meshes_differ: int  # whether it can matter which of two meshes acts
@@ -82,7 +82,7 @@ class Model:
     sinks: Sinks
     cell_stress: StressReadings
     flows: FlowData
-    attributes: wp.array[Attributes]  # by id; a scene with a user's code always has them
+    attributes: wp.array[Attributes]  # by id; a scene whose user's code reads ids always has them
     only_material: int  # the number of the particles' material, if they have one
     materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
     skipped_blocks: wp.array[wp.uint8]  # by block, if a step has two launches: whether the other one has the block
@@ -150,8 +150,10 @@ class Variant:
     def sums(self) -> int:
         """The number of sums that each particle has."""
         if self.deforms:
-            return 6 + self.first_stress_sum + STRESS_SUMS
-        return 9 if self.observing else 6 + self.first_stress_sum if self.law.spins else 3
+            return 3 * (TORQUE + 1) + self.first_stress_sum + STRESS_SUMS
+        if self.observing:
+            return 3 * (DIAGNOSTICS + 1)
+        return 3 * (TORQUE + 1) + self.first_stress_sum if self.law.spins else 3 * (FORCE + 1)
 
 
 @wp.func

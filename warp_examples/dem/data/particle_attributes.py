@@ -93,7 +93,8 @@ def _saved_catches(scene: ResolvedScene, checkpoint: Checkpoint, labels: np.ndar
 
 def _is_on_device(scene: ResolvedScene, on_ranks: bool) -> bool:
     is_mixed = len(scene.kinds.materials) > 1
-    return scene.count_changes or is_mixed or scene.bonds is not None or bool(scene.user_code) or on_ranks
+    reads_ids = any(function.may_read_ids for function in scene.user_functions)
+    return scene.count_changes or is_mixed or scene.bonds is not None or reads_ids or on_ranks
 
 
 class ParticleAttributes:

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 import warp as wp
 
-from warp_examples.dem.data.cell_table import NO_KEY
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.rigid_bodies import Bodies
+from warp_examples.dem.data.sparse_grid import NO_KEY
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.step import solid_fraction
 from warp_examples.dem.step.solid_fraction import Nodes

@@ -4,7 +4,7 @@ The tables are keyed by the arguments of `Scene`, and each part by the arguments
 nothing here.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
@@ -30,12 +30,6 @@ SHAPES: dict[str, type[Wall]] = {**{kind.shape: kind for kind in PRIMITIVES}, Me
 SETTINGS = ("dt", "steps_per_frame", "gravity", "outlet", "duration", "until", "seed", "max_overlap")
 """The keys of a scene file that are in no table."""
 _PLAIN_LISTS = ("sources", "sinks", "reports", "clumps", "changes", "cell_motion")
-# These keys are left out while they have these values, so that a scene which uses none keeps the bits of its state.
-_UNUSED_IN_A_STAGE: Table = {"center": None, "stress": None}
-_UNUSED_IN_A_WALL: Table = {"erosion": 0.0, "scale": 1.0, "translate": (0.0, 0.0, 0.0), "open": ()}
-_UNUSED_IN_A_WALL |= dict.fromkeys(("length", "rotate", "temperature"))
-_UNUSED_IN_A_SOURCE: Table = {"sieve": None, "solid_fraction": None, "temperature": None, "values": {}}
-_UNUSED_IN_A_REPORT: Table = {"cell": None, "component": None}
 
 
 def _encode_law(law: Law | Mapping[str, Any] | None) -> Table | None:
@@ -44,16 +38,11 @@ def _encode_law(law: Law | Mapping[str, Any] | None) -> Table | None:
     return {"law": law.name} | {key: value for key, value in asdict(law).items() if value is not None}
 
 
-def _in_use(pairs: Iterable[tuple[str, Any]], unused: Table) -> Table:
-    return {key: value for key, value in pairs if key not in unused or value != unused[key]}
-
-
 def _encode_wall(wall: Wall) -> Table:
-    table = _in_use(((key, getattr(wall, key)) for key in keys_of(wall)[0]), _UNUSED_IN_A_WALL)
-    if "rotate" in table:
+    table = {key: getattr(wall, key) for key in keys_of(wall)[0]}
+    if table.get("rotate"):
         table["rotate"] = asdict(table["rotate"])
-    stages = [asdict(stage, dict_factory=lambda pairs: _in_use(pairs, _UNUSED_IN_A_STAGE)) for stage in wall.motion]
-    return table | {"shape": wall.shape, "contact": _encode_law(wall.contact), "motion": stages}
+    return table | {"shape": wall.shape, "contact": _encode_law(wall.contact), "motion": list(map(asdict, wall.motion))}
 
 
 def encode(scene: Scene | ResolvedScene) -> Table:
@@ -69,8 +58,6 @@ def encode(scene: Scene | ResolvedScene) -> Table:
         "bonds": scene.bonds and asdict(scene.bonds),
         **{key: list(map(asdict, getattr(scene, key))) for key in _PLAIN_LISTS},
     }
-    for key, unused in (("sources", _UNUSED_IN_A_SOURCE), ("reports", _UNUSED_IN_A_REPORT)):
-        optional[key] = [_in_use(table.items(), unused) for table in optional[key]]
     return tables | {key: part for key, part in optional.items() if part}
 
 

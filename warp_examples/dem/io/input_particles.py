@@ -122,10 +122,10 @@ def _spheres(table: ParticleTable, keys: ParticleKeys, materials: Sequence[Mater
 
 def _require_same_cell(table: ParticleTable, periodic: Sequence[Period]) -> None:
     """Refuse to put the sample of a deformed cell in a periodic box that it does not fit."""
-    if not table.state or "cell_edges" not in table.state or not any(periodic):
+    if table.tilts is None or not any(periodic):
         return
-    if np.triu(table.state["cell_edges"], 1).any():
-        raise InputError(f"{table.path} has a sheared cell, and a new scene's cell starts upright. Use --resume")
+    if any(table.tilts):
+        raise InputError(f"{table.path} has a sheared cell, and a new scene's cell starts upright. Resume its state")
     for ours, theirs in zip(periodic, table.periodic, strict=True):
         if ours and theirs and not math.isclose(ours[1] - ours[0], theirs[1] - theirs[0], rel_tol=1e-6):
             raise InputError(

@@ -76,7 +76,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             on_wall = place_on_wall(model, sphere.k, acting, normal)
             if distance >= model.poses[0, on_wall.wall].reach:
                 continue
-            contact = wall_contact(sphere.grain, on_wall.surface, normal, -distance, sphere.history_dt)
+            contact = wall_contact(sphere.grain, on_wall.wall, on_wall.surface, normal, -distance, sphere.history_dt)
             response, _springs = respond(constants[on_wall.wall], contact, NoSprings())
             # The faces of a shallow fold share one contact. Those at a right angle or less have one each.
             share = wp.min(rest.loads[place] / rest.clearances[place], 1.0)

@@ -71,7 +71,7 @@ def _wall_point(
 
 @wp.func
 def _precedence(model: Model, k: int, spot: WallPoint) -> int:
-    """A wall's precedence: highest if it moves, and next if it is only paused, as a belt is between two stages."""
+    """A wall's precedence: highest if it moves, and next if it is heated, or only paused between two stages."""
     spin = model.poses[k, spot.wall].angular_velocity
     if wp.length_sq(spot.velocity) > 0.0 or wp.length_sq(spin) > 0.0:
         return 2

@@ -84,7 +84,9 @@ def make_indentations(law: DeviceLaw) -> tuple[wp.Function, wp.Function, wp.Func
         model: Model, constants: wp.array[Constants], sphere: Sphere, near: NearParticle, face_contact: FaceContact
     ) -> bool:
         """Whether the law says that a face across a gap is no contact. Such a face takes no share of the load."""
-        contact = wall_contact(sphere.grain, Surface(), face_contact.direction, face_contact.overlap, 0.0)
+        contact = wall_contact(
+            sphere.grain, face_contact.wall, Surface(), face_contact.direction, face_contact.overlap, 0.0
+        )
         earlier = earlier_contact(model.contact_list, near, wall_key(face_contact.wall, contact.normal))
         contact.is_new = earlier < wp.int64(0)
         springs = load_springs(model.contact_list, earlier, not contact.is_new)

@@ -152,8 +152,9 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             if wp.static(not has_one_mesh):
                 acting = acting_on_mesh(model, sphere.k, number, sphere.grain, place, own)
             on_wall = place_on_wall(model, sphere.k, acting, normal)
-            contact = wall_contact(sphere.grain, on_wall.surface, normal, face_contact.overlap, sphere.history_dt)
-            contact.wall = on_wall.wall
+            contact = wall_contact(
+                sphere.grain, on_wall.wall, on_wall.surface, normal, face_contact.overlap, sphere.history_dt
+            )
             key = wall_key(face_contact.wall, contact.normal)
             earlier = earlier_contact(model.contact_list, before, key)
             contact.is_new = earlier < wp.int64(0)

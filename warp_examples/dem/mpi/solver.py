@@ -15,13 +15,13 @@ from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout, rows_on_a_rank
 from warp_examples.dem.io.saving import index_arrays, particle_arrays
+from warp_examples.dem.measurable import collective
 from warp_examples.dem.mpi import history_routing, own_particles, particle_routing, start, work_samples
 from warp_examples.dem.mpi.engine import RankEngine
 from warp_examples.dem.mpi.view import WholeView
 from warp_examples.dem.results import colours, speeds
 from warp_examples.dem.results import summary as summary_kernels
 from warp_examples.dem.results.contacts import describe_contacts, read_records
-from warp_examples.dem.results.measurable import collective
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Solver

@@ -6,13 +6,22 @@ import warp as wp
 
 from warp_examples.dem.data.observations import ContactRecord, load_observed
 from warp_examples.dem.data.particle_attributes import Attributes
-from warp_examples.dem.results.cells import Cells, Present, Sphere, cell_at, from_corner, is_own, position_in, sphere_in
 from warp_examples.dem.results.cut_spheres import share_between
 from warp_examples.dem.results.exact_sums import ExactSums, add_term, is_survey
+from warp_examples.dem.results.sampling import (
+    Cells,
+    Present,
+    Sphere,
+    cell_at,
+    from_corner,
+    is_own,
+    position_in,
+    sphere_in,
+)
 from warp_examples.particles.columns import Particles, is_frozen, numbers_in
 from warp_examples.particles.deformation import edges_of
 from warp_examples.particles.records import load
-from warp_examples.particles.store import deforms, flow_at
+from warp_examples.particles.store import cell_velocity_at, deforms
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -108,7 +117,9 @@ def sum_spheres(now: Present, carried: Carried, cells: Cells, row_of: wp.array[w
     amounts = Amounts()
     amounts[VOLUME] = sphere.share * sphere.body_volume
     amounts[MASS] = mass
-    flow = wp.vec3d(flow_at(now.common, position_in(now, row)))  # It is part of the velocity, but not of the stress.
+    flow = wp.vec3d(
+        cell_velocity_at(now.common, position_in(now, row))
+    )  # It is part of the velocity, but not of the stress.
     for axis in range(3):
         amounts[MOMENTUM + axis] = mass * (velocity[axis] + flow[axis])
     if now.particles.values.shape[0] > 0:

@@ -12,7 +12,6 @@ from warp_examples.core.memory import free_host_memory
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.results import field_sums
-from warp_examples.dem.results.cells import Cells, cells_in, present
 from warp_examples.dem.results.contacts import record_contacts
 from warp_examples.dem.results.exact_sums import ExactSums, surveyed
 from warp_examples.dem.results.field_sums import (
@@ -26,6 +25,7 @@ from warp_examples.dem.results.field_sums import (
     VOLUME,
     Carried,
 )
+from warp_examples.dem.results.sampling import Cells, cells_in, present
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import TEMPERATURE
 from warp_examples.particles.space import host_vector

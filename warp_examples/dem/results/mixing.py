@@ -12,15 +12,16 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import Box
-from warp_examples.dem.data.cell_table import CELL_BITS, NO_KEY, NO_SLOT, claim_slot, key_of
+from warp_examples.dem.data.sparse_grid import CELL_BITS, NO_KEY, NO_SLOT, claim_slot, key_of
 from warp_examples.dem.engine.engine import Engine
-from warp_examples.dem.results.cells import Cells, Present, cell_at, cells_in, is_own, present, sphere_in
 from warp_examples.dem.results.exact_sums import ExactSums, add_term, is_survey, surveyed
+from warp_examples.dem.results.sampling import Cells, Present, cell_at, cells_in, is_own, present, sphere_in
 from warp_examples.dem.scene.reports import NoMixingIndex
 from warp_examples.particles.columns import is_frozen
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
+_MOST_DOUBLINGS = 8
 _CELL_DIAMETERS = 2.0  # A cell of this size holds about nine particles of a packed bed.
 _FEWEST_SAMPLES = 8
 _MOST_RANDOM = 0.5  # of the segregated variance; it is reached with about two particles in a sample
@@ -121,6 +122,8 @@ def mixing_index(engine: Engine, count: int, box: Box | None, cell: float | None
     if len(whole.material) < 2:
         return NoMixingIndex.ONE_MATERIAL
     size = cell or _CELL_DIAMETERS * math.cbrt(6 / math.pi * (whole.squares / whole.volume).max())
-    while (index := _lacey(_portions(engine, count, bounds, size))) is NoMixingIndex.SMALL_SAMPLES and cell is None:
-        size *= 2
+    for doublings in range(_MOST_DOUBLINGS + 1 if cell is None else 1):
+        index = _lacey(_portions(engine, count, bounds, size * 2**doublings))
+        if index is not NoMixingIndex.SMALL_SAMPLES:
+            break
     return index

@@ -10,7 +10,8 @@ from warp_examples.core.precise import PreciseTotals, contribute, plus
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.observations import load_observed
 from warp_examples.dem.engine.engine import Engine
-from warp_examples.dem.results.cells import Present, is_own, position_in, present, sphere_in
+from warp_examples.dem.results.sampling import Present, is_own, position_in, present, sphere_in
+from warp_examples.dem.results.summary import SUMMED_AS_IF
 from warp_examples.particles.columns import Particles
 
 # A precise sum needs each term rounded before it is added.
@@ -20,7 +21,6 @@ MASS, TWICE_KINETIC, ELASTIC, COUNT, MOMENTUM, SUMS = 0, 1, 2, 3, 4, 7
 HIGH, MINUS_LOW, VELOCITY, MINUS_VELOCITY, MAXIMA = range(0, 15, 3)  # the vectors whose maxima are taken
 Sums = wp.types.matrix((SUMS, 2), wp.float64)
 Maxima = wp.types.vector(MAXIMA, wp.float64)
-_SUMMED_AS_IF = 2**18  # the least count that the reduction is sized for, where the count changes
 
 
 @wp.kernel
@@ -73,7 +73,7 @@ class SpeedMeter:
     """The engine's device must be Warp's current one, and the engine must have finished its steps."""
 
     def __init__(self, engine: Engine) -> None:
-        count = max(engine.particles.capacity, _SUMMED_AS_IF * engine.scene.count_changes)
+        count = max(engine.particles.capacity, SUMMED_AS_IF * engine.scene.count_changes)
         self._engine, self._totals = engine, PreciseTotals(count, SUMS, engine.device, MAXIMA)
 
     def launch(self) -> None:

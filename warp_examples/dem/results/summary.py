@@ -1,7 +1,7 @@
 """The sums of a frame's summary, and their names."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import warp as wp
@@ -15,7 +15,6 @@ from warp_examples.dem.data.particle_attributes import Attributes
 from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.results.value_sums import ValueSums
-from warp_examples.dem.walls.load_totals import SUMMARY
 from warp_examples.particles.columns import Particles, radius_of
 from warp_examples.particles.records import Record, load
 from warp_examples.particles.space import Space
@@ -26,13 +25,12 @@ from warp_examples.stepping.clock import halted
 wp.set_module_options({"enable_backward": False, "fuse_fp": False})
 
 # The indices of the sums over particles. `HALTED` is a flag, set if the run was halted. After these sums come the
-# numbers of the walls, of insertion and removal, of the bonds, of heat and values, and of the cell, and last the
-# largest overlap.
+# numbers of each `Part`, and last the largest overlap.
 X, Y, Z, KINETIC, ROTATIONAL, ELASTIC, POTENTIAL, PAIRS, MOVING, LIVE, MASS, DISCHARGED, VOLUME, HALTED, SUMS = range(
     15
 )
 GrainSums = wp.types.matrix((SUMS, 2), wp.float64)  # a precise sum in each row
-_SUMMED_AS_IF = 2**18  # the particle count that the reduction is sized for, where the count changes
+SUMMED_AS_IF = 2**18  # the particle count that the reduction is sized for, where the count changes
 
 
 @wp.struct
@@ -132,6 +130,14 @@ def blank_if_paused(model: Model, threads: int, positions: wp.array[wp.vec3]) ->
             positions[wp.tid() + part * threads] = wp.vec3(wp.nan)
 
 
+class Part(Protocol):
+    """A part of a run that has numbers of its own in a summary."""
+
+    summary_length: int
+
+    def launch_summary(self, summary: wp.array) -> None: ...
+
+
 class Summary:
     """Reduces what the measuring pass recorded, and names the numbers."""
 
@@ -139,14 +145,16 @@ class Summary:
         scene, insertion, bonds, device = engine.scene, engine.insertion, engine.bonds, engine.device
         self._engine, self._up, self._outlet = engine, wp.vec3d(*scene.up), scene.outlet
         self._gravity = wp.array([engine.gravity], dtype=wp.vec3d, device=device)
-        self._walls_end = SUMS + SUMMARY * len(scene.walls)
-        self._insertion_end = self._walls_end + (insertion.summary_length if insertion else 0)
-        self._bonds_end = self._insertion_end + (bonds.summary_length if bonds else 0)
-        count = _SUMMED_AS_IF if insertion else scene.count
+        count = SUMMED_AS_IF if insertion else scene.count
         self._value_sums = ValueSums(engine, count) if engine.flows else None
-        self._values_end = self._bonds_end + (self._value_sums.summary_length if self._value_sums else 0)
-        extra = self._values_end - SUMS + (engine.cell.summary_length if engine.cell else 0) + 1
-        self._totals = PreciseTotals(count, SUMS, device, extra)
+        self._places: dict[Part, slice] = {}
+        """Where the numbers of each part that the scene has are, among the `values`."""
+        end = SUMS
+        parts: list[Part | None] = [engine.wall_loads, insertion, bonds, self._value_sums, engine.cell]
+        for part in filter(None, parts):
+            self._places[part] = slice(end, end + part.summary_length)
+            end += part.summary_length
+        self._totals = PreciseTotals(count, SUMS, device, extra=end - SUMS + 1)
         self.values = self._totals.values
         self._last_discharge: tuple[float, float] | None = None
         self._window_start: tuple[float, float] | None = None
@@ -164,16 +172,9 @@ class Summary:
         if engine.ranks.size > 1:
             self._totals.replace(engine.ranks.allgather(self._totals.download(), "totals"))
             largest.assign(largest_overlap(engine.model.overlaps, engine.ranks))
-        if self._walls_end > SUMS:
-            engine.wall_loads.launch_summary(values[SUMS : self._walls_end])
-        if engine.insertion:
-            engine.insertion.launch_summary(values[self._walls_end : self._insertion_end])
-        if engine.bonds:
-            engine.bonds.launch_summary(values[self._insertion_end : self._bonds_end])
-        if self._value_sums:
-            self._value_sums.launch_summary(values[self._bonds_end : self._values_end])
-        if engine.cell:
-            engine.cell.launch_summary(values[self._values_end : len(values) - 1])
+        for part, place in self._places.items():
+            if part.summary_length:
+                part.launch_summary(values[place])
 
     @staticmethod
     def was_halted(totals: np.ndarray) -> bool:
@@ -199,19 +200,19 @@ class Summary:
             "potential_energy": sums[POTENTIAL],
             "contacts_per_particle": sums[PAIRS] / max(1.0, sums[MOVING]),
             "largest_overlap": sums[-1],
-            **engine.wall_loads.named(sums[SUMS : self._walls_end]),
+            **engine.wall_loads.named(sums[self._places[engine.wall_loads]]),
             "source_mass": {},
             "sink_mass": {},
         }
         if engine.bonds:
-            values |= engine.bonds.named(sums[self._insertion_end : self._bonds_end], time)
+            values |= engine.bonds.named(sums[self._places[engine.bonds]], time)
         if self._value_sums:
-            values |= self._value_sums.named(sums[self._bonds_end : self._values_end])
+            values |= self._value_sums.named(sums[self._places[self._value_sums]])
         if engine.cell:
-            values |= engine.cell.named(sums[self._values_end : -1], sums[VOLUME])
+            values |= engine.cell.named(sums[self._places[engine.cell]], sums[VOLUME])
         discharged = sums[DISCHARGED]
         if engine.insertion:
-            flows, removed_below_outlet = engine.insertion.named(sums[self._walls_end : self._insertion_end])
+            flows, removed_below_outlet = engine.insertion.named(sums[self._places[engine.insertion]])
             values |= flows | {"mass": sums[MASS]}
             discharged += removed_below_outlet
         if self._outlet is not None:

@@ -15,7 +15,7 @@ def _check_contents(scene: ResolvedScene) -> None:
         raise InputError('a cell that deforms must be periodic along every axis; set periodic = ["x", "y", "z"]')
     if not scene.contact.spins:
         raise InputError(f"a cell that deforms needs a law with spin, such as hertz, and not {scene.contact.name}")
-    if any(scene.gravity):
+    if any(any(each.gravity) for each in (scene, *(after for _change, after in scene.changed))):
         raise InputError("nothing would hold the particles up in a periodic cell; set gravity = [0, 0, 0]")
     for part, is_there in (("walls", scene.walls), ("sinks", scene.sinks), ("clumps", scene.has_clumps)):
         if is_there:

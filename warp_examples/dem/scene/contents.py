@@ -12,6 +12,7 @@ from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.custom.exchanges import Exchange, device_exchanges, with_inflows
 from warp_examples.dem.laws.custom.forces import BodyForce, DeviceForces, Particle, device_forces
+from warp_examples.dem.laws.custom.functions import UserFunction
 from warp_examples.dem.laws.custom.laws import UserLaw
 from warp_examples.dem.scene.cell import CellMotion
 from warp_examples.dem.scene.changes import Change
@@ -215,11 +216,14 @@ class SceneContents:
         return forces
 
     @cached_property
+    def user_functions(self) -> list[UserFunction]:
+        functions = [self.contact.written] if isinstance(self.contact, UserLaw) else []
+        return functions + [call.written for call in (*self.forces, *self.exchanges)]
+
+    @property
     def user_code(self) -> list[str]:
         """The name and the place of each function of the user's, for messages."""
-        functions = [self.contact.written] if isinstance(self.contact, UserLaw) else []
-        functions += [call.written for call in (*self.forces, *self.exchanges)]
-        return [f"{function.name} ({function.place})" for function in functions]
+        return [f"{function.name} ({function.place})" for function in self.user_functions]
 
     # The particles that a run can hold
 

@@ -52,4 +52,4 @@ def check_flows(scene: ResolvedScene) -> None:
     _check_temperatures(scene)
     _check_clumps(scene)
     if scene.heat_table:
-        scene.time_steps  # noqa: B018  This finds any material that lacks a thermal value.
+        scene.heat_table.require_complete(scene.kinds.materials, scene.walls)

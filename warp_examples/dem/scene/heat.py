@@ -14,7 +14,7 @@ from warp_examples.dem.laws.bonds import Bonds
 from warp_examples.dem.laws.conduction import Conduction
 from warp_examples.dem.laws.law import Law, TimeSteps
 from warp_examples.dem.scene.kinds import Kinds
-from warp_examples.dem.scene.materials import MaterialTable
+from warp_examples.dem.scene.materials import THERMAL_KEYS, MaterialTable
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
@@ -40,7 +40,7 @@ class Heat(Value):
 
 def _own_keys(values: dict[str, Any], law: Law) -> dict[str, Any]:
     """Return a material's thermal values. A user's law keeps any parameter of the same name for itself."""
-    return {key: values[key] for key in keys_of(Heat)[0] if key in values and key not in keys_of(law)[0]}
+    return {key: values[key] for key in THERMAL_KEYS if key in values and key not in keys_of(law)[0]}
 
 
 def _compliance(bodies: Sequence[tuple[Hertz, float | None]]) -> float:
@@ -75,6 +75,14 @@ class HeatTable:
             also = f", or to the [[material]] {names[material]!r}" if material < len(names) else ""
             raise InputError(f"the key {key} is missing; add it to [heat]{also}")
         return float(value)
+
+    def require_complete(self, materials: Sequence[int], walls: Sequence[Wall]) -> None:
+        """Refuse a missing value, of the particles' materials or of the walls that conduct."""
+        for material in materials:
+            for key in ("conductivity", "specific_heat"):
+                self.needed(material, key)
+            for wall in walls:
+                self.against(material, wall)
 
     def _conduction(self, first: int, second: int, second_law: Law, is_rigid: bool = False) -> Conduction:
         one, other = self.needed(first, "conductivity"), self.needed(second, "conductivity")

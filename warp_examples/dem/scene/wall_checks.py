@@ -26,22 +26,33 @@ def check_walls(scene: ResolvedScene) -> None:
             if isinstance(wall, Plane):
                 _check_areas(scene, wall)
             elif isinstance(wall, Mesh):
-                _check_belt(scene, wall)
+                _check_not_in_a_face(scene, wall)
 
 
-def _check_belt(scene: ResolvedScene, mesh: Mesh) -> None:
-    """Refuse a belt that lies in a face of a wall with ends. Both would act, and the face would hold particles back."""
-    if not any(any(stage.surface_velocity or mesh.surface_velocity) for stage in mesh.stages):
+def _covers_its_inside(mesh: Mesh) -> bool:
+    """Whether a mesh is a closed body and no belt, so that particles cannot meet the side that it stands on."""
+    from trimesh import Trimesh
+
+    is_belt = any(any(stage.surface_velocity or mesh.surface_velocity) for stage in mesh.stages)
+    return not is_belt and bool(Trimesh(mesh.vertices, mesh.faces).is_watertight)
+
+
+def _check_not_in_a_face(scene: ResolvedScene, mesh: Mesh) -> None:
+    """Refuse a sheet that lies in a face of a wall with ends, since both would act on each particle."""
+    if not any(wall.solid for wall in scene.primitives.values()):
         return
     corners = mesh.corners
     points = np.concatenate([corners.reshape(-1, 3), corners.mean(axis=1)])
     for number, wall in scene.primitives.items():
         if solid := wall.solid:
             lies_in_it = np.abs(solid.distances(points)) < _IN_A_FACE * scene.smallest_radius
-            if (lies_in_it[: -len(corners)].reshape(-1, 3).all(axis=1) & lies_in_it[-len(corners) :]).any():
+            has_a_face_in_it = (
+                lies_in_it[: -len(corners)].reshape(-1, 3).all(axis=1) & lies_in_it[-len(corners) :]
+            ).any()
+            if has_a_face_in_it and not _covers_its_inside(mesh):
                 raise InputError(
-                    f"this belt lies in a face of {scene.wall_names[number]!r}, and both would act. "
-                    "Open that face, and put the belt in a plane or a mesh."
+                    f"this mesh lies in a face of {scene.wall_names[number]!r}, and both would act. "
+                    "Open that face, and put a plane or a mesh in its place."
                 )
 
 

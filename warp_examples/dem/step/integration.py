@@ -51,7 +51,10 @@ def _store_force_for_clump(row: int, grain: Grain, total: Effect, target: Partic
 
 @wp.func
 def advance_extra_columns(model: Model, k: int, row: int, source: Particles, target: Particles, first: int) -> None:
-    """Carry a particle's records over to the next step, from number `first` on. A step has written the earlier ones."""
+    """Carry a particle's records over to the next step, from number `first` on. A step has written the earlier ones.
+
+    Any other column that changes with time is updated here.
+    """
     copy_records(source, row, target, row, first)
 
 

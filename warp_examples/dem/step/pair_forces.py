@@ -175,9 +175,9 @@ def make_pair_forces(variant: Variant) -> wp.Function:
         owner = load_grain(model, particles, owner_row, owner_position)
         partner = load_grain(model, particles, partner_row, partner_position)
         if wp.static(variant.deforms):  # Each particle takes half of the difference that the cell's flow makes.
-            flow = upper_times(model.common.deformations[block.k].gradient, separation)
-            owner = _with_velocity_added(owner, 0.5, flow)
-            partner = _with_velocity_added(partner, -0.5, flow)
+            difference = upper_times(model.common.deformations[block.k].gradient, separation)
+            owner = _with_velocity_added(owner, 0.5, difference)
+            partner = _with_velocity_added(partner, -0.5, difference)
 
         side = wp.where(comes_first(owner.radius, owner.id, partner.radius, partner.id), 1.0, -1.0)
         inverse_distance = inverse_root(squared)

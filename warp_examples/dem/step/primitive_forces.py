@@ -96,9 +96,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
         if is_apart or overlap <= -model.poses[0, on_wall.wall].reach:
             drop_history(model, entry, word)
             return
-        contact = wall_contact(grain, on_wall.surface, nearest.normal, overlap, block.history_dt)
+        contact = wall_contact(grain, on_wall.wall, on_wall.surface, nearest.normal, overlap, block.history_dt)
         record_wall_overlap(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
-        contact.wall = on_wall.wall
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)
         share = float(1.0)

@@ -108,9 +108,11 @@ def make_forecast_kernel(law: DeviceLaw, has_solids: bool) -> wp.Kernel:
     Springs: Any = springs_type(len(law.springs))
 
     @wp.func
-    def repulsion_at(constants: Constants, grain: Grain, normal: wp.vec3, overlap: float, closing: float) -> float:
+    def repulsion_at(
+        constants: Constants, wall: int, grain: Grain, normal: wp.vec3, overlap: float, closing: float
+    ) -> float:
         """The repulsion of a new contact that closes head on [N]."""
-        contact = wall_contact(grain, Surface(), normal, wp.min(overlap, grain.radius), 0.0)
+        contact = wall_contact(grain, wall, Surface(), normal, wp.min(overlap, grain.radius), 0.0)
         contact.velocity = -closing * normal
         contact.is_new = True
         response, _springs = respond(constants, contact, Springs())
@@ -124,13 +126,13 @@ def make_forecast_kernel(law: DeviceLaw, has_solids: bool) -> wp.Kernel:
         overlap = split.taken_from(wp.where(wp.static(spins), grain.radius, 0.0), near.distance)
         anyway = float(0.0)
         if overlap + near.closing * interval > -reach:
-            anyway = repulsion_at(constants, grain, near.normal, overlap + near.closing * interval, near.closing)
+            anyway = repulsion_at(constants, wall, grain, near.normal, overlap + near.closing * interval, near.closing)
         for trial in range(totals.shape[1]):
             closing = near.closing + near.facing * trial_speed(model.schedule, drive.limit, model.dt, trial)
             later = overlap + closing * interval
             if later <= wp.where(overlap > 0.0, 2.0 * overlap, -reach):
                 return
-            added = near.facing * (repulsion_at(constants, grain, near.normal, later, closing) - anyway)
+            added = near.facing * (repulsion_at(constants, wall, grain, near.normal, later, closing) - anyway)
             if added > 0.0:
                 share = wp.min(added / drive.force, 1.0)
                 wp.atomic_add(totals, wall, trial, wp.int64(share * TARGET_UNITS))

@@ -9,9 +9,9 @@ import math
 
 import warp as wp
 
-from warp_examples.dem.data.cell_table import NO_KEY, NO_SLOT, cell_of, claim_slot, find_slot, key_of
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.rigid_bodies import Bodies, centre_of, member_at, offset_of
+from warp_examples.dem.data.sparse_grid import NO_KEY, NO_SLOT, cell_of, claim_slot, find_slot, key_of
 from warp_examples.dem.step.openness import open_share, step_off_thin_wall
 from warp_examples.particles.columns import Particles, id_of, radius_of
 from warp_examples.particles.records import load, pack, store

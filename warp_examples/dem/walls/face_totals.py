@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import warp as wp
 
+from warp_examples.core.scenery import SurfaceStress
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.wall_loads import FACE_FORCES, NORMAL_FORCE, SHEAR_FORCE, Loads
@@ -35,14 +36,6 @@ def face_rows(scene: ResolvedScene) -> FaceRows:
         if mesh.erosion:
             erosion[number], count = count, count + len(mesh.faces)
     return FaceRows(first, erosion, count)
-
-
-class FaceStresses(NamedTuple):
-    """The mean stress on each face of a mesh [Pa]."""
-
-    pressure: np.ndarray
-    shear: np.ndarray
-    """A vector for each face, in the orientation that the mesh had at the start."""
 
 
 class FaceTotals:
@@ -98,7 +91,7 @@ class FaceTotals:
             self._means = self._checkpoint.array("wall_face_means", self._means, is_optional=True)
             self._read_at = int(self._checkpoint.array("wall_faces_read_at", np.array(steps, np.int64), True))
 
-    def mean_stresses(self, steps: int) -> dict[int, FaceStresses]:
+    def mean_stresses(self, steps: int) -> dict[int, SurfaceStress]:
         """Return the means since the last call, by wall. If no step was taken since, they are those of that call."""
         if steps > self._read_at:
             totals = accumulators.download_totals(self._loads.face_forces, self._ranks)
@@ -109,7 +102,7 @@ class FaceTotals:
         for wall, first in self._rows.first.items():
             areas = self._areas_of(wall)
             means = self._means.reshape(-1, FACE_FORCES)[first : first + len(areas)] / areas[:, None]
-            stresses[wall] = FaceStresses(means[:, NORMAL_FORCE], means[:, SHEAR_FORCE:])
+            stresses[wall] = SurfaceStress(means[:, NORMAL_FORCE], means[:, SHEAR_FORCE:])
         return stresses
 
     def saved(self) -> dict[str, np.ndarray]:

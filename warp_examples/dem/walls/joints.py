@@ -21,7 +21,7 @@ gap_to, nearest_on_facet, _ = geometry_of(has_solids=True)
 
 @wp.func
 def _precedence(model: Model, k: int, wall: int) -> int:
-    """The highest acts: a wall that moves, then one that is only paused, then one that wears, and then the first."""
+    """The highest acts: a wall that moves, then one that is paused or heated, then one that wears, then the first."""
     motion = wp.length_sq(model.poses[k, wall].velocity) + wp.length_sq(model.poses[k, wall].angular_velocity)
     activity = wp.where(motion + wp.length_sq(model.poses[k, wall].belt) > 0.0, 2, model.relations.is_driven[wall])
     return (2 * activity + model.poses[k, wall].wears) * model.poses.shape[1] - wall

@@ -109,6 +109,7 @@ class WallLoadTotals:
     ) -> None:
         self._scene, self._schedule, self._ranks = scene, schedule, ranks
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
+        self.summary_length = SUMMARY * len(scene.walls)
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
         loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32, threads=threads)

@@ -84,7 +84,7 @@ def folding(scene: ResolvedScene, steered: Steered) -> list[int]:
 
 def _likeness(scene: ResolvedScene) -> list[int]:
     table, materials = scene.material_table, scene.kinds.materials
-    at_first = [([table.against(own, wall) for own in materials], wall.rigid) for wall in scene.walls]
+    at_first = [([table.against(own, wall) for own in materials], wall.rigid, wall.temperature) for wall in scene.walls]
     values = list(zip(at_first, *(_likeness(after) for _change, after in scene.changed), strict=True))
     return [values.index(own) for own in values]
 
@@ -110,7 +110,7 @@ def make_relations(scene: ResolvedScene, steered: Steered, device: wp.Device) ->
     relations.folding = on_device(folding(scene, steered))
     relations.joining = on_device(list(scene.primitives) if has_solids(scene) else [])
     relations.first_mesh = min(scene.meshes, default=0)
-    relations.is_driven = on_device([int(_is_driven(wall)) for wall in scene.walls])
+    relations.is_driven = on_device([int(_is_driven(wall) or wall.temperature is not None) for wall in scene.walls])
     relations.widest_gap = scene.widest_wall_gap
     relations.meshes_differ = int(_can_differ(scene, scene.meshes, steered))
     return relations

@@ -157,3 +157,11 @@ def test_a_region_that_is_full_already_is_refused(device):
 def test_a_fill_that_makes_no_sense_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         dem.Scene(None, GRAIN, sources=[source(**keys)])
+
+
+def test_a_fill_that_failed_is_still_due_after_a_save(device):
+    solver = dem.Solver(cell(0.04, source(0.8, start=0.001), dt=1e-5), device)
+    for _attempt in range(2):
+        with pytest.raises(InputError, match="cannot be reached"):
+            solver = dem.Solver(restore_scene(solver.state()), device)
+            solver.run(seconds=0.002)

@@ -44,12 +44,13 @@ def test_a_softened_grain_on_a_hot_floor_conducts_as_the_true_one_would(device, 
     assert solver.summary()["wall_heat"]["floor"] == pytest.approx(MASS * 2.0 * gain, rel=0.002)
 
 
-def test_a_grain_on_the_corner_of_several_triangles_gets_the_heat_of_one_contact(device):
+def test_a_grain_on_a_plates_vertex_even_in_an_insulated_floor_gets_the_heat_of_one_contact(device):
     gains = []
-    for floor in (FLOOR, as_mesh(fold(0, cells=2), temperature=400.0)):
-        solver = after(0.01, dem.Scene(grains([0, 0, RADIUS]), GRAIN, walls=[floor], heat=heat.HEAT), device)
+    plate = as_mesh(fold(0, cells=2), temperature=400.0)
+    for walls in ([FLOOR], [plate], [replace(FLOOR, temperature=None), plate]):
+        solver = after(0.01, dem.Scene(grains([0, 0, RADIUS]), GRAIN, walls=walls, heat=heat.HEAT), device)
         gains.append(solver.snapshot()["temperature"][0] - 293.15)
-    assert gains[0] > 10 and gains[1] == pytest.approx(gains[0], rel=1e-4)
+    assert gains[0] > 10 and gains[1:] == pytest.approx([gains[0]] * 2, rel=1e-4)
 
 
 def test_a_change_of_a_walls_temperature_turns_heating_into_cooling(device):

@@ -200,11 +200,14 @@ def test_a_wall_that_makes_no_sense_is_refused(make, words):
         make()
 
 
-def test_a_belt_in_a_face_and_a_shell_that_centres_would_cross_are_refused():
+def test_a_sheet_in_a_face_and_a_shell_that_centres_would_cross_are_refused():
     box = dem.BoxWall((0, 0, 1), (2, 2, 2), open=["z high"])
     belt = dem.Mesh([[0, 0, 0], [1, 0, 0], [0, 1, 0]], [[0, 1, 2]], surface_velocity=(1, 0, 0))
     dem.Scene(grains(UP), GRAIN, walls=[replace(box, open=["z low"]), belt]).resolved()
-    with pytest.raises(InputError, match="belt lies in a face of 'box 1'"):
-        dem.Scene(grains(UP), GRAIN, walls=[box, belt]).resolved()
+    for sheet in (belt, replace(belt, surface_velocity=(0, 0, 0))):
+        with pytest.raises(InputError, match="mesh lies in a face of 'box 1'"):
+            dem.Scene(grains(UP), GRAIN, walls=[box, sheet]).resolved()
+    block = dem.Mesh([[0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 0.1]], [[0, 2, 1], [0, 1, 3], [1, 2, 3], [2, 0, 3]])
+    dem.Scene(grains(UP), GRAIN, walls=[box, block]).resolved()
     with pytest.raises(InputError, match="none can be open"):
         dem.Scene(grains(UP), dem.Cohesive(), walls=[box]).resolved()

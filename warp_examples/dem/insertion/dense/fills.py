@@ -61,10 +61,12 @@ class DenseFills:
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, placing: Placement, ranks: Ranks) -> None:
         self._scene, self._placing, self._ranks = scene, placing, ranks
         self.due: dict[int, list[int]] = {}
-        """The numbers of the sources that start at each step. A saved state includes those of its last step."""
+        """The numbers of the sources that start at each step. One that failed before a save is still due."""
+        made = checkpoint.array("source_made", np.zeros(len(scene.size_bins), np.int64))
         for number, source in enumerate(scene.sources):
             step = step_at(source.start, scene.dt)
-            if source.solid_fraction and (step > checkpoint.steps or not checkpoint.is_saved):
+            has_begun = any(made[index] for index, size_bin in enumerate(scene.size_bins) if size_bin.source == number)
+            if source.solid_fraction and step >= checkpoint.steps and not has_begun:
                 self.due.setdefault(step, []).append(number)
         self._packed: Packed | None = None
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import warp as wp
 
+from warp_examples.core.memory import require_memory
 from warp_examples.core.threads.launches import Threads
 from warp_examples.dem.insertion.dense import relaxation, surroundings
 from warp_examples.dem.insertion.dense.relaxation import PER_UNIT, SLOTS, Sample
@@ -15,6 +16,9 @@ from warp_examples.particles.records import Record
 from warp_examples.particles.store import enlarged, threads_for
 
 FREE, OCCUPIED = 1, 2  # what `survey` finds
+
+_BYTES_A_SPHERE = 512  # about what its records, its lists and its part of the tree take
+_MOST_SPHERES = 2**25  # With 64 neighbours each, this many would fill a list that is indexed in 32 bits.
 
 
 class Overlaps(NamedTuple):
@@ -48,7 +52,7 @@ class SoftSpheres:
         sample.swelling, sample.widest_reach = 1.0, 2 * self._largest_older
         self.count = 0
         """The spheres that have been placed so far."""
-        self.iterations = self.listings = self._attempts = 0
+        self._attempts = 0
         if len(positions):
             self._make_tree()
 
@@ -66,6 +70,9 @@ class SoftSpheres:
         """Make room for spheres of these radii [m], largest first."""
         sample, wanted = self._sample, Wanted()
         rows = sample.fixed + len(radii)
+        if rows > _MOST_SPHERES:
+            raise InputError(f"a dense fill has at most {_MOST_SPHERES:,} spheres, not {rows:,}; check its units")
+        require_memory(rows, lambda count: count * _BYTES_A_SPHERE, self._positions.device)
         self.radii, self._wanted = radii, wanted
         wanted.radii, wanted.size_bins = wp.array(radii, dtype=float), wp.array(size_bins, dtype=wp.int32)
         wanted.numbers = wp.array(np.arange(-sample.fixed, len(radii)), dtype=wp.int32)
@@ -129,14 +136,12 @@ class SoftSpheres:
             sample.neighbours = wp.empty(min(entries + entries // 8, 2**31 - 1), wp.int32)
         self._launch(surroundings.list_neighbours, self.count, True)
         self._launch(surroundings.list_barriers, self.count, self._wanted, self._placing)
-        self.listings += 1
 
     def push(self, iterations: int, swelling: float, momentum: float) -> None:
         self._sample.swelling = swelling
         for _ in range(iterations):
             self._launch(relaxation.push_apart, self.count, momentum, self._positions, self._spare)
             self._positions, self._spare = self._spare, self._positions
-        self.iterations += iterations
 
     def measure(self, size: float, allowed: float) -> Overlaps:
         """Return the overlaps of spheres that have `size` times their radii. This waits for the device."""

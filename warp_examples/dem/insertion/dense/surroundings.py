@@ -252,7 +252,7 @@ def scatter(
     anchors: wp.array[Record],
     homeless: wp.array[wp.int32],
 ) -> None:
-    """Give each sphere with at least this `depths` a random place. Write the size bin of one that finds none."""
+    """Give each sphere with at least this `depths` a random place. Mark the source of one that finds none."""
     row = first_row + task_of(share, wp.tid())
     if sample.depths[row] < least_depth:
         return

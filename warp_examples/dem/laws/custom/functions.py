@@ -46,6 +46,12 @@ def _may_store(kernel: wp.Kernel) -> bool:
     return False
 
 
+def _may_read_ids(kernel: wp.Kernel) -> bool:
+    """Whether any function that a kernel reaches has a field named `id`, of whichever struct."""
+    functions = ModuleBuilder(kernel.module, kernel.module.resolve_options(wp.config)).functions
+    return any(re.search(r"\.\s*id\b", function.native_snippet or function.adj.source) for function in functions)
+
+
 def _fields_read(kernel: wp.Kernel, struct: Any) -> frozenset[str]:
     """The fields of a struct that any function that a kernel reaches may read."""
     names: set[str] = set()
@@ -74,6 +80,7 @@ class UserFunction:
     """Whether the function may change what its parameters point to. In any doubt, this is true."""
     fields_read: frozenset[str] = frozenset()
     """The fields of its `Particle` that a force may read."""
+    may_read_ids: bool = False
 
     @property
     def name(self) -> str:
@@ -143,7 +150,8 @@ class UserFunction:
         may_write = None in field_kinds(self.parameters).values() and _may_store(kernel)
         fields_read = _fields_read(kernel, subject) if subject else frozenset()
         # Warp names a kernel's own module by the hash of its code.
-        return replace(self, version=kernel.module.name, may_write_arrays=may_write, fields_read=fields_read)
+        found: dict[str, Any] = {"may_write_arrays": may_write, "may_read_ids": _may_read_ids(kernel)}
+        return replace(self, version=kernel.module.name, fields_read=fields_read, **found)
 
 
 def distinct_struct(fields: type) -> Any:

@@ -100,7 +100,7 @@ class Measurable(Simulation):
         """
         rows = self._snapshot_with_bodies()
         if cell := self._engine.cell:  # The cell's own flow is no stress.
-            rows["velocity"] = rows["velocity"] - cell.shape().flow_at(rows["position"])
+            rows["velocity"] = rows["velocity"] - cell.shape().cell_velocity_at(rows["position"])
         return stress_in(self._engine.part_in_cell(box), rows, self.contacts(), self.periodic)
 
     @checks_arguments

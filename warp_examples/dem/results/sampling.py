@@ -1,4 +1,4 @@
-"""Where the particles are, and which cell of a grid each is in. Kernels of results get positions only from here."""
+"""Where the particles are, and which cell of a grid each is in."""
 
 from collections.abc import Sequence
 
