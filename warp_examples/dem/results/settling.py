@@ -1,7 +1,7 @@
 """Decides when the particles have settled, for a scene with `until = "settled"`.
 
 The particles are *checked* at the ends of certain frames, so the verdict is the same after a resume and on any ranks.
-They have settled once every check has found them at rest for a while, the *hold*, after all that the scene has scheduled.
+They have settled once every check has found them at rest for a while, the *hold*, after all that is scheduled.
 """
 
 import math
