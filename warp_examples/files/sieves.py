@@ -30,8 +30,12 @@ _PASSING = re.compile(r"pass|finer|under|through|smaller|durchgang")
 _RETAINED = re.compile(r"\bret|oversize|coarser|residue|refus|rückstand")
 _CUMULATIVE = re.compile(r"\bcum|accum|total|oversize|coarser|summe")
 _LIMIT = re.compile(r"\b(min|max|spec|limit|lower|upper|target)")
+_WEIGHED_WITH_SIEVE = re.compile(r"\+|&|\b(gross|tare|empty|sieve (and|with|plus)|(and|with|plus) sieve)\b")
 _MASS = re.compile(r"\b(k?g|gm|grams?)\b")
 _PAN = re.compile(r"(bottom |sieve )?(pan|receiver|base|bottom|tray|fines|boden|fond)\b.*|<.*")
+_BAND = re.compile(r"(?:- *[\d.,]+ *[^\d+]* *)?\+ *(\d.*)")  # -4.75+2.36 passes 4.75, and is retained on 2.36.
+_LABELLED = re.compile(r".*\(([\d.,]+ *(?:mm|[uµμ]m))\)|([\d.,]+ *(?:mm|[uµμ]m)) *\(.*\)")  # No. 4 (4.75 mm)
+_INCHES = re.compile(r"(?:(\d+)[ -])?(\d+)/([1-9]\d*) *(in\.?|inch|)")  # 1 1/2 in
 _NOTHING = ("", "-", "--", "—")
 
 
@@ -47,6 +51,17 @@ class _Header:
 
 def _cells(line: str, delimiter: str | None) -> list[str]:
     return [_IN_THOUSANDS.sub("", cell.strip(" \t'\"").lower()) for cell in cells_of(line, delimiter)]
+
+
+def _plain_size(cell: str) -> str:
+    """Return a sieve's size as one number with any unit, from the ways in which a laboratory names a sieve."""
+    if band := _BAND.fullmatch(cell):
+        return band[1]
+    if labelled := _LABELLED.fullmatch(cell):
+        return labelled[1] or labelled[2]
+    if inches := _INCHES.fullmatch(cell):
+        return f"{int(inches[1] or 0) + int(inches[2]) / int(inches[3])} in"
+    return cell
 
 
 def _unit_in(text: str) -> str | None:
@@ -69,7 +84,8 @@ def _amount_columns(names: Sequence[str]) -> list[int]:
     ranks = {
         column: (bool(_MASS.search(name)), bool(_RETAINED.search(name)), not _CUMULATIVE.search(name))
         for column, name in enumerate(names)
-        if (_RETAINED.search(name) or (_PASSING.search(name) and not _MASS.search(name))) and not _LIMIT.search(name)
+        if _RETAINED.search(name) or (_PASSING.search(name) and not _MASS.search(name))
+        if not _LIMIT.search(name) and not (_WEIGHED_WITH_SIEVE.search(name) and "%" not in name)
     }
     return [column for column, rank in ranks.items() if rank == min(ranks.values())]
 
@@ -77,7 +93,7 @@ def _amount_columns(names: Sequence[str]) -> list[int]:
 def _size_columns(names: Sequence[str], row: Sequence[str]) -> list[int]:
     """Return the columns that have a unit of length, in their name or their first cell. Metric ones are preferred."""
     units = {
-        column: _unit_in(f"{name} {cell}") or _unit_in(name)
+        column: _unit_in(f"{name} {_plain_size(cell)}") or _unit_in(name)
         for column, (name, cell) in enumerate(zip(names, row, strict=False))
     }
     sized = [column for column, unit in units.items() if unit and not _amount_columns([names[column]])]
@@ -104,14 +120,16 @@ def _find_header(path: Path, lines: list[str]) -> _Header:
                 if amounts and sizes:
                     one, other = (quoted(names[column]) for column in (amounts if amounts[1:] else sizes)[:2])
                     raise InputError(f"{where}: the columns {one} and {other} could each be meant; keep one")
-                if amounts and len(names) > 1 and "no header" in problem:
+                if sizes and not amounts and len(names) > 1 and "no header" in problem:
+                    problem = f"{where}: no column is named for what is passing or retained, without the sieve's mass"
+                if amounts and len(names) > 1 and "no column of" not in problem:
                     problem = f"{where}: no column of sizes has a unit. Write it in the header, such as size [mm]"
     raise InputError(problem)
 
 
 def _rows(path: Path, lines: list[str], header: _Header) -> tuple[Rows, list[float]]:
     """Return the size and the amount of each row as text, and the unit of each size [m]. A pan has the size 0."""
-    rows, units, end = Rows(), [], None
+    rows, units, end, last_size = Rows(), [], None, None
     is_passing = not _RETAINED.search(header.names[header.amount])
     for number, line in enumerate(lines[header.first_row :], header.first_row + 1):
         cells = _cells(line, header.delimiter)
@@ -119,7 +137,9 @@ def _rows(path: Path, lines: list[str], header: _Header) -> tuple[Rows, list[flo
             cells[column] if column < len(cells) else "" for column in (header.size, header.amount)
         )
         is_pan = any(map(_PAN.fullmatch, cells[: header.size + 1] if size_cell not in _NOTHING else cells))
-        size, amount = _VALUE.fullmatch("0" if is_pan else size_cell), _VALUE.fullmatch(amount_cell)
+        is_pan = is_pan or (size_cell.startswith("-") and size_cell[1:].strip() == last_size)  # -0.6 follows +0.6.
+        last_size = _plain_size(size_cell)
+        size, amount = _VALUE.fullmatch("0" if is_pan else last_size), _VALUE.fullmatch(amount_cell)
         is_summary = any(re.match(r"total|sum|loss", cell) for cell in cells[: header.size + 1])
         is_comment = not is_content(line) and (header.size == 0 or not (size or amount))  # but #4 names a sieve
         if is_summary or is_comment:

@@ -1,4 +1,7 @@
-"""Which holes in a mesh are *shut*: those that no particle can pass through, so that a surface counts as closed."""
+"""Which holes in a mesh are *shut*: those that no particle can pass through, so that a surface counts as closed.
+
+For a dense fill, an opening beyond the sources' regions is shut too, so that a box around a bin fills only the bin.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -7,6 +10,7 @@ import numpy as np
 
 from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.sources import Region
 from warp_examples.dem.scene.walls import Wall
 
 _RINGS, _SPOKES = 6, 24  # the grid of points across a hole at which a cover is looked for
@@ -69,13 +73,24 @@ class Holes:
         self._periodic, self._cover, self._smallest = scene.periodic, cover, smallest
         self._low, self._high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
         self._planes = [plane for plane in scene.planes.values() if not (plane.moves or wall.moves)]
+        stays_put = not (wall.moves and any(source.start or source.mass_rate for source in scene.sources))
+        is_dense = any(source.is_dense for source in scene.sources)
+        self._regions = [source.region for source in scene.sources] if stays_put and is_dense else []
 
     def is_shut(self, rim: np.ndarray) -> bool:
         """Whether no particle can pass through the hole that has the points `rim` around it [m]."""
         offsets = rim - rim.mean(axis=0)
         is_narrow = np.ptp(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, 1]) < self._smallest
         lies_on_a_plane = any(plane.distances(rim, 0.0).max() < self._smallest for plane in self._planes)
+        if self._regions and all(self._is_beyond_a_face(rim, region) for region in self._regions):
+            return True
         return bool(is_narrow) or lies_on_a_plane or self._meets_its_image(rim) or self._cover.shuts(rim)
+
+    def _is_beyond_a_face(self, rim: np.ndarray, region: Region) -> bool:
+        along = (rim - region.centre) @ region.axes.T
+        is_beyond = np.maximum(along.min(axis=0), -along.max(axis=0)) > region.half_size - self._smallest / 2
+        repeats = np.abs(region.axes[:, [period is not None for period in self._periodic]]).sum(axis=1) > 1e-9
+        return bool((is_beyond & ~repeats).any())
 
     def _meets_its_image(self, rim: np.ndarray) -> bool:
         for along, low, high, period in zip(rim.T, self._low, self._high, self._periodic, strict=True):

@@ -130,7 +130,8 @@ def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> No
     """Warn that sources and walls start again when a run's output is read for its particles alone."""
     if any(source.count or source.mass or source.solid_fraction for source in sources):
         warnings.warn(
-            "the scene's sources fill again, beside the saved particles. Set their count or mass to 0 to prevent that.",
+            "the scene's sources fill again, beside the saved particles. "
+            "Set their count, mass or solid_fraction to 0 to prevent that.",
             stacklevel=4,
         )
     if any(wall.motion or (wall.moves and isinstance(wall, Mesh)) for wall in walls):

@@ -3,6 +3,9 @@
 The *samples* are the cells of a grid. Each variance is that of the materials' shares of a sample's solid volume, summed
 over the materials, with each sample weighted by its volume. The random one is Poole, Taylor and Wall's, which allows
 for unequal sizes, and it is worked out for each sample's own particles. The device adds up each sample.
+
+Unless a box fixes the grid, the samples are those of several shifted grids. The index then hardly depends on where a
+boundary between materials lies in a cell.
 """
 
 import math
@@ -26,6 +29,7 @@ _CELL_DIAMETERS = 2.0  # A cell of this size holds about nine particles of a pac
 _FEWEST_SAMPLES = 8
 _MOST_RANDOM = 0.5  # of the segregated variance; it is reached with about two particles in a sample
 _MOST_TRIES = 64
+_SHIFTS = 4  # grids, each a quarter of a cell along the diagonal from the last
 
 
 @wp.kernel
@@ -68,9 +72,10 @@ class _Portions:
     """The sum of the squares of the bodies' volumes [m⁶]."""
 
 
-def _portions(engine: Engine, count: int, box: np.ndarray, cell: float | None) -> _Portions:
-    """Add up the samples of this size [m]. With None, the whole box is one sample."""
+def _portions(engine: Engine, count: int, box: np.ndarray, cell: float | None, shift: float = 0.0) -> _Portions:
+    """Add up the samples of this size [m], on a grid that is moved by `shift` cells. With None, the box is one."""
     cells, is_full = cells_in(box, cell or 1.0, engine.present_periods()), wp.zeros(1, wp.int32)
+    cells.low = wp.vec3d(*(np.array(cells.low) + shift * np.array(cells.spacing)))
 
     def launch(sums: ExactSums, keys: wp.array | None = None) -> None:
         inputs = [present(engine), engine.attributes.materials, cells, cell is None, keys, is_full, sums]
@@ -93,19 +98,24 @@ def _portions(engine: Engine, count: int, box: np.ndarray, cell: float | None) -
     return _Portions(sample, distinct >> CELL_BITS, *(wholes / sums.per_unit.numpy()).T)
 
 
-def _lacey(portions: _Portions) -> float | NoMixingIndex:
+def _variances(portions: _Portions) -> tuple[float, float, float]:
+    """Return the segregated, the actual and the random variance."""
     sample_volumes = np.bincount(portions.sample, portions.volume)
-    if len(sample_volumes) < _FEWEST_SAMPLES:
-        return NoMixingIndex.FEW_SAMPLES
     total, around = math.fsum(sample_volumes), sample_volumes[portions.sample]
     shares = np.bincount(portions.material, portions.volume) / total
     alike = math.fsum(shares**2)
-    segregated = 1 - alike
     actual = math.fsum(portions.volume**2 / around) / total - alike
     random = math.fsum(portions.squares * (1 - 2 * shares[portions.material] + alike) / around) / total
+    return 1 - alike, actual, random
+
+
+def _lacey(grids: list[_Portions]) -> float | NoMixingIndex:
+    if min(portions.sample.max() + 1 for portions in grids) < _FEWEST_SAMPLES:
+        return NoMixingIndex.FEW_SAMPLES
+    segregated, actual, random = np.mean([_variances(portions) for portions in grids], axis=0).tolist()
     if random > _MOST_RANDOM * segregated:
         return NoMixingIndex.SMALL_SAMPLES
-    return (segregated - actual) / (segregated - random)
+    return float((segregated - actual) / (segregated - random))
 
 
 def mixing_index(engine: Engine, count: int, box: Box | None, cell: float | None) -> float | NoMixingIndex:
@@ -122,8 +132,9 @@ def mixing_index(engine: Engine, count: int, box: Box | None, cell: float | None
     if len(whole.material) < 2:
         return NoMixingIndex.ONE_MATERIAL
     size = cell or _CELL_DIAMETERS * math.cbrt(6 / math.pi * (whole.squares / whole.volume).max())
+    shifts = [number / _SHIFTS for number in range(_SHIFTS if box is None else 1)]
     for doublings in range(_MOST_DOUBLINGS + 1 if cell is None else 1):
-        index = _lacey(_portions(engine, count, bounds, size * 2**doublings))
+        index = _lacey([_portions(engine, count, bounds, size * 2**doublings, shift) for shift in shifts])
         if index is not NoMixingIndex.SMALL_SAMPLES:
             break
     return index

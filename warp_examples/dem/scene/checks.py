@@ -17,7 +17,7 @@ from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.reports import QUANTITIES, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.resumption import Resumption, check_edits
-from warp_examples.dem.scene.sieve import WIDEST_SIZE_RATIO
+from warp_examples.dem.scene.sieve import WIDEST_SIZE_RATIO, least_size_beside
 from warp_examples.dem.scene.size_bins import SizeBin
 from warp_examples.dem.scene.sources import Source
 from warp_examples.dem.scene.spheres import Spheres
@@ -133,15 +133,19 @@ def _check_sizes(scene: ResolvedScene) -> None:
     def described(radius: float) -> str:
         if isinstance(particles, Spheres) and radius in particles.radius:
             return f"{radius:g} ({particles.locate(int((particles.radius == radius).argmax()))})"
-        sources = [
-            scene.source_names[size_bin.source] for size_bin in scene.size_bins if radius in size_bin.kinds(0).radius
-        ]
-        return f"{radius:g} (the diameters of [[source]] {sources[0]!r})" if sources else f"{radius:g}"
+        sources = [size_bin.source for size_bin in scene.size_bins if radius in size_bin.kinds(0).radius]
+        if not sources:
+            return f"{radius:g}"
+        key = "sieve" if scene.sources[sources[0]].sieve else "diameters"
+        return f"{radius:g} (the {key} of [[source]] {scene.source_names[sources[0]]!r})"
 
     smallest, largest = kinds.radius.min(), kinds.radius.max()
     if largest > WIDEST_SIZE_RATIO * smallest * (1 + 1e-6):
+        finest = described(smallest)
+        cut = f". Cut that sieve's fine tail with min_size = {least_size_beside(2 * largest):.3g} or more"
         raise InputError(
-            f"radii run from {described(smallest)} to {described(largest)}; the widest ratio is 1:{WIDEST_SIZE_RATIO}"
+            f"radii run from {finest} to {described(largest)}; the widest ratio is 1:{WIDEST_SIZE_RATIO}"
+            + (cut if "(the sieve of" in finest else "")
         )
     any_frozen = particles is not None and particles.frozen.any()
     if not law.spins and (np.ptp(kinds.mass) > 1e-6 * kinds.mass[0] or any_frozen):

@@ -1,6 +1,7 @@
 """A continuous distribution of sizes, as a sieve analysis gives it."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -19,6 +20,7 @@ MOST_SIZES = 256
 Diameter = Annotated[float, Number(1e-9, 1e9)]
 _NEXT_SIEVE = 2.0  # A curve goes on by at most this factor beyond the table's finest or coarsest sieve.
 _LEAST_COVERED = 50.0  # [%]; a table must place at least this much of the mass between its sieves
+_MOST_UNSIEVED = 10.0  # [%]; with more on the coarsest sieve, d90 is a guess
 
 
 @dataclass(unsafe_hash=True, kw_only=True)
@@ -61,7 +63,13 @@ class Sieve(Value):
         """Keep the table as tuples, which cannot be edited, and check the curve that follows from it."""
         if sizes is not None and passing is not None:
             vars(self).update(sizes=tuple(sizes), passing=tuple(passing))
-        self.curve()
+        largest = self.curve()[0][-1]
+        if passing is not None and 100 - max(passing) > _MOST_UNSIEVED:
+            warnings.warn(
+                f"{100 - max(passing):.3g}% of the mass stays on the coarsest sieve, and is given sizes up to "
+                f"{largest:.3g} m. To choose that size, add a sieve that 100% passes.",
+                stacklevel=2,
+            )
 
     def _points(self) -> list[tuple[float, float]]:
         """Return the sizes that were given [m], finest first, each with the share that passes it [%]."""
@@ -110,8 +118,7 @@ class Sieve(Value):
             finer, kept = np.interp(math.log(self.min_size), np.log(sizes), passing), sizes > self.min_size
             sizes, passing = np.append([self.min_size] * 2, sizes[kept]), np.append([0.0, finer], passing[kept])
         if sizes[0] < finest_allowed * (1 - 1e-9):
-            digit = 10.0 ** (math.floor(math.log10(finest_allowed)) - 2)
-            cut = math.ceil(finest_allowed / digit - 1e-7) * digit
+            cut = least_size_beside(sizes[-1])
             raise InputError(
                 f"its sizes run from {sizes[0]:.3g} to {sizes[-1]:.3g} m, and the widest ratio is "
                 f"1:{WIDEST_SIZE_RATIO}. Cut the fine tail with min_size = {cut:.3g} or more; "
@@ -128,6 +135,13 @@ class Sieve(Value):
                 edges = np.geomspace(fine, coarse, count + 1).tolist()
                 bands += [(low, high, float(more - less) / 100 / count) for low, high in pairwise(edges)]
         return bands
+
+
+def least_size_beside(largest: float) -> float:
+    """Return the least size that a scene with this one may have [m], rounded up to three digits."""
+    least = largest / WIDEST_SIZE_RATIO
+    digit = 10.0 ** (math.floor(math.log10(least)) - 2)
+    return math.ceil(least / digit * (1 - 2e-7)) * digit
 
 
 def _end_of_curve(inner: tuple[float, float], outer: tuple[float, float], passing: float) -> float:

@@ -24,6 +24,7 @@ from warp_examples.particles.space import Period
 
 _TURNS_TRIED = 4096
 _LIGHTEST = 1e-35  # [kg]; float32 holds little less
+_ROUNDING = 3e-7  # the fraction by which a volume can change when its radius is rounded to float32
 _MOST_OFF = 0.1  # the share of a fill's mass by which its cumulative size distribution may be off without a warning
 _MOST_SIZE_OFF = 0.02  # likewise, the fraction by which a sieve curve's d10, d50 or d90 may be off
 DENSEST_FILL = 0.64  # the solid's share of a poured pack
@@ -78,9 +79,22 @@ class SizeBin:
         unpaired = float(_deviations(np.array(count - 1))) if self.spread and count and count % 2 == 0 else 0.0
         return (count + self.spread * unpaired) * self.mass
 
+    def _extreme_volumes(self) -> np.ndarray:
+        """Return the least and the greatest volume, over the middle one, and any at which a force fills its range most.
+
+        That is where a radius is just under a power of two. A resumed run has the same ranges only if no particle
+        exceeds all of these.
+        """
+        if not self.spread:
+            return np.ones(1)
+        least, most = (1 - self.spread) * (1 - _ROUNDING), (1 + self.spread) * (1 + _ROUNDING)
+        powers_of_two = 2 ** np.floor(np.log2(self.radii * math.cbrt(most)))
+        just_under = (np.nextafter(powers_of_two.astype(np.float32), np.float32(0)) / self.radii) ** 3
+        return np.unique([least, most, *just_under[just_under > least]])
+
     def kinds(self, duration: float) -> Kinds:
-        """Return the spheres of the bin's smallest and largest particles, for a run of this length [s]."""
-        unit, volumes = unit_shape(self.shape), np.unique([1 - self.spread, 1 + self.spread])
+        """Return the spheres of those of the bin's particles that are extreme, for a run of this length [s]."""
+        unit, volumes = unit_shape(self.shape), self._extreme_volumes()
         radius = np.outer(np.cbrt(volumes), self.radii).ravel()
         mass = np.outer(volumes, self.mass * unit.mass_shares * unit.volume_ratio).ravel()
         expected = (self.count + self.rate * duration) / len(volumes)

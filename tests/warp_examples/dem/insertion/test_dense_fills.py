@@ -159,9 +159,19 @@ def test_a_fill_that_makes_no_sense_is_refused(keys, message):
         dem.Scene(None, GRAIN, sources=[source(**keys)])
 
 
-def test_a_fill_that_failed_is_still_due_after_a_save(device):
-    solver = dem.Solver(cell(0.04, source(0.8, start=0.001), dt=1e-5), device)
-    for _attempt in range(2):
-        with pytest.raises(InputError, match="cannot be reached"):
-            solver = dem.Solver(restore_scene(solver.state()), device)
-            solver.run(seconds=0.002)
+def test_late_fills_that_are_out_of_reach_add_what_fits_and_the_run_goes_on(device):
+    solver = dem.Solver(cell(0.04, source(0.8, start=0.001), source(0.3, start=0.002), dt=1e-5), device)
+    with pytest.warns(UserWarning, match="cannot be reached"), pytest.warns(UserWarning, match="adds no sphere"):
+        solver.run(seconds=0.003)
+    assert 0.6 < volume_of(solver.snapshot()) / 0.04**3 < 0.66
+    assert deepest_overlap(solver.snapshot(), 0.04) < MOST_OVERLAP
+
+
+def test_a_box_around_a_turned_bin_with_no_lid_fills_only_the_bin(device):
+    box = trimesh.creation.box([0.08, 0.06, 0.07])
+    box.update_faces(box.face_normals[:, 2] < 0.5)
+    box.apply_transform(turn := trimesh.transformations.rotation_matrix(0.5, [0, 0, 1]))
+    scene = dem.Scene(None, GRAIN, walls=[as_mesh(box.triangles)], sources=[source(0.5, box=box.bounds.T)])
+    rows = dem.Solver(scene, device).snapshot()
+    assert (np.abs(rows["position"] @ turn[:3, :3]) < [0.04, 0.03, 0.035]).all()
+    assert volume_of(rows) / (0.08 * 0.06 * 0.07) == pytest.approx(0.5, rel=0.02)

@@ -73,6 +73,12 @@ def test_a_long_tail_is_refused_with_a_cut_that_keeps_the_rest_of_the_curve():
     assert sizes.tolist() == [0.0002, 0.0002, 0.001, 0.01] and passing == pytest.approx([0, 1.893, 5, 100], abs=1e-3)
 
 
+def test_a_tail_that_is_too_fine_for_another_source_says_where_to_cut():
+    sizes = [{"sieve": TABLE}, {"diameters": [0.15]}]
+    with pytest.raises(InputError, match=r"min_size = 0\.003 or more"):
+        dem.Scene(None, GRAIN, sources=[dem.Source(box=[[0, 1]] * 3, count=9, density=2500, **own) for own in sizes])
+
+
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
@@ -99,6 +105,9 @@ def test_a_curve_that_makes_no_sense_is_refused(keys, message):
         "Size (in),Size (mm),Mass retained (g),Percent finer,Spec min % passing\n"
         "0.31,8,0,1,1\n0.16,4,6,0.4,0\n0.08,2,3,0.1,0\n",
         "# d [mm] passing [%]\n8 100\n4 40\n2 10\n",
+        "mm,Sieve + retained (g),Retained (g)\n8,400,0\n4,700,300\n2,550,150\nPan,450,50\n",
+        'Sieve,% passing\n"5/16 in (8 mm)",100\nNo. 5 (4 mm),40\n2 mm (No. 10),10\n',
+        "Class [mm],retained [%]\n+8,0\n-8+4,60\n-4 +2,30\n-2,10\n",
     ],
 )
 def test_a_laboratorys_table_reads_like_the_typed_one(tmp_path, text):
@@ -111,6 +120,7 @@ def test_a_laboratorys_table_reads_like_the_typed_one(tmp_path, text):
     [
         ("size,passing\n8,100\n2,0\n", "line 1: no column of sizes has a unit"),
         ("8,100\n2,0\n", "no header"),
+        ("mm,Sieve + retained (g)\n8,400\n4,700\nPan,450\n", "without the sieve's mass"),
         ("mm,passing A,passing B\n8,100,100\n2,0,0\n", "could each be meant"),
         ("mm,% retained\n8,0\n4,20\n2,60\n", "put cumulative in its name"),
         ("mm,retained [g]\n8,0\n4,20\n2,60\n", "a row for the Pan"),
@@ -122,6 +132,23 @@ def test_a_doubtful_table_is_refused(tmp_path, text, message):
     (path := tmp_path / "sand.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         Sieve(file=path)
+
+
+def test_fractions_of_an_inch_are_read_and_a_heavy_top_sieve_is_warned_of(tmp_path):
+    (path := tmp_path / "gravel.csv").write_text("Sieve (in),% passing\n1 1/2,70\n3/4,40\n3/8 in,0\n")
+    with pytest.warns(UserWarning, match="30% of the mass stays on the coarsest sieve"):
+        assert Sieve(file=path).sizes == (0.0381, 0.01905, 0.009525)
+
+
+def test_a_fill_whose_radii_straddle_a_power_of_two_resumes_with_the_same_bits(device, tmp_path):
+    sieve = {"d10": 0.006, "d50": 0.008, "d90": 0.011}
+    source = dem.Source(sieve=sieve, box=[[0, 0.08], [0, 0.06], [0, 0.04]], count=100, density=2500)
+    solver = dem.Solver(dem.Scene(None, GRAIN, sources=[source], walls=[dem.Plane((0, 0, 0), (0, 0, 1))]), device)
+    solver.run(seconds=0.08)
+    resumed = dem.Solver(dem.read_state(solver.save(tmp_path / "half.npz")), device)
+    for run in (solver, resumed):
+        run.run(seconds=0.03)
+    assert differing(solver.snapshot(), resumed.snapshot()) == []
 
 
 def test_a_scene_files_feed_resumes_without_its_table(device, tmp_path):

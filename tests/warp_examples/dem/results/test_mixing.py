@@ -33,8 +33,15 @@ def test_equal_samples_give_the_textbook_formula(device):
     shares, mean = material.reshape(4, 3, 4, 3, 4, 3).mean(axis=(1, 3, 5)), material.mean()
     segregated = mean * (1 - mean)
     expected = (segregated - shares.var()) / (segregated - segregated / 27)
-    assert finding(spheres(position, material), device, cell=3 * PITCH).value == pytest.approx(expected, rel=1e-9)
-    assert 0.6 < expected < 0.9
+    found = finding(spheres(position, material), device, cell=3 * PITCH, box=[[0, 12 * PITCH]] * 3)
+    assert found.value == pytest.approx(expected, rel=1e-9) and 0.6 < expected < 0.9
+
+
+def test_two_layers_have_one_index_wherever_the_origin_is(device):
+    position = np.random.default_rng(0).random((1500, 3)) * [0.3, 0.3, 0.12]
+    layers = [spheres(position + lift, (position[:, 2] > 0.06).astype(int), 1e-4) for lift in (0, 0.015, 0.026)]
+    indices = [finding(particles, device, cell=0.04).value for particles in layers]
+    assert np.ptp(indices) < 0.03 and max(indices) < 0.04 / 0.12
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -54,6 +61,7 @@ def test_frozen_particles_and_those_outside_the_box_do_not_count(device):
     alone = finding(spheres(position[~is_low], material[~is_low]), device, cell=3 * PITCH).value
     assert finding(spheres(position, material, frozen=is_low), device, cell=3 * PITCH).value == pytest.approx(alone)
     box = np.array([[0, 12], [0, 12], [6, 12]]) * PITCH
+    alone = finding(spheres(position[~is_low], material[~is_low]), device, cell=3 * PITCH, box=box).value
     assert finding(spheres(position, material), device, cell=3 * PITCH, box=box).value == pytest.approx(alone)
     box[2] -= 12 * PITCH  # This is an image of the same box.
     periodic = [(0, 12 * PITCH)] * 3

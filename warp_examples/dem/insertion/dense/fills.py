@@ -1,8 +1,11 @@
 """What the dense fills of one step make, and how their spheres become particles.
 
 Under MPI, rank 0 packs the whole sample. The ranks then take its spheres in turn, as they do for any source.
+
+A fill that cannot be made is refused at the start. Later, that would end a run, so it adds what it can and warns.
 """
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -27,6 +30,7 @@ from warp_examples.particles.store import ParticleStore
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
 _POINTS_ALONG_A_SPHERE, _FEWEST_POINTS, _MOST_POINTS = 3, 64, 160  # along each axis, to survey a region's free space
+_LOOSER = 0.99  # A late fill that is too dense is tried again at this share of the densest that it reached.
 
 
 class Packed(NamedTuple):
@@ -55,13 +59,19 @@ def end_creating(placing: Placement, counts: wp.array[wp.int32]) -> None:
         placing.state.made[size_bin] += wp.int64(counts[size_bin])
 
 
+def _refuse_or_warn(step: int, problem: str, outcome: str = "") -> None:
+    if step == 0:
+        raise InputError(problem)
+    warnings.warn(problem + outcome, stacklevel=2)
+
+
 class DenseFills:
     """The scene's dense fills that are still to come. The host stops the run at each, since packing is its own loop."""
 
     def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, placing: Placement, ranks: Ranks) -> None:
         self._scene, self._placing, self._ranks = scene, placing, ranks
         self.due: dict[int, list[int]] = {}
-        """The numbers of the sources that start at each step. One that failed before a save is still due."""
+        """The numbers of the sources that start at each step. One that was interrupted is still due after a save."""
         made = checkpoint.array("source_made", np.zeros(len(scene.size_bins), np.int64))
         for number, source in enumerate(scene.sources):
             step = step_at(source.start, scene.dt)
@@ -79,7 +89,7 @@ class DenseFills:
         """Pack the fills of this step, for `launch_create`. The walls must be placed, and the particles sorted."""
         sources = self.due[step]
         older = self._ranks.gather(self._older_particles(sources, particles))
-        packed = self._pack(sources, np.concatenate(older), particles.thread_limit) if older else None
+        packed = self._pack(step, np.concatenate(older), particles.thread_limit) if older else None
         self._packed = self._ranks.bcast(packed)
         del self.due[step]
 
@@ -97,9 +107,10 @@ class DenseFills:
         anchors[:, :3] = to_fixed(particles.space, points[is_near])[1]
         return np.stack([positions, anchors], axis=1)
 
-    def _counts(self, sources: Sequence[int], spheres: SoftSpheres, has_older: bool) -> tuple[np.ndarray, list[float]]:
+    def _counts(self, step: int, spheres: SoftSpheres, has_older: bool) -> tuple[np.ndarray, list[float]]:
         """Return how many spheres each size bin makes, and for each source the share of its room that is taken."""
-        scene, counts, taken = self._scene, np.zeros(len(self._scene.size_bins), np.int32), []
+        scene, sources = self._scene, self.due[step]
+        counts, taken = np.zeros(len(scene.size_bins), np.int32), []
         for number in sources:
             source = scene.sources[number]
             own = [index for index, size_bin in enumerate(scene.size_bins) if size_bin.source == number]
@@ -115,9 +126,10 @@ class DenseFills:
             taken.append(occupied / room if room else 1.0)
             if not counts[own].any():
                 why = f"older particles already take {taken[-1]:.3f} of" if occupied else "walls leave no room in"
-                raise InputError(
+                _refuse_or_warn(
+                    step,
                     f"[[source]] {scene.source_names[number]!r}: {why} its {source.region_key}, so "
-                    f"solid_fraction = {source.solid_fraction:g} adds no sphere"
+                    f"solid_fraction = {source.solid_fraction:g} adds no sphere",
                 )
             counted = [replace(scene.size_bins[index], count=int(counts[index])) for index in own]
             warn_if_too_few(scene.source_names[number], source, counted)
@@ -133,22 +145,31 @@ class DenseFills:
         ]
         return sum(other.solid_fraction or 0.0 for other in alike)
 
-    def _pack(self, sources: Sequence[int], older: np.ndarray, thread_limit: int) -> Packed:
+    def _pack(self, step: int, older: np.ndarray, thread_limit: int) -> Packed | None:
         scene, spheres = self._scene, SoftSpheres(self._placing, older[:, 0], older[:, 1], thread_limit)
-        counts, taken = self._counts(sources, spheres, bool(len(older)))
-        radii = np.concatenate(
-            [size.radii_of_first(count) for size, count in zip(scene.size_bins, counts, strict=True)]
-        )
-        order = np.argsort(-radii, kind="stable")
-        spheres.allocate(radii[order], np.repeat(np.arange(len(counts)), counts)[order])
-        try:
-            share = packing.pack(spheres)
-        except NoPlaceError as error:
-            raise InputError(f"[[source]] {scene.source_names[error.source]!r}: {error}") from None
-        if share < 1:
-            raise InputError(self._too_dense(sources, taken, share))
-        positions, anchors = (values[np.argsort(order)] for values in spheres.download())
-        return Packed(counts, positions, anchors)
+        asked, taken = self._counts(step, spheres, bool(len(older)))
+        counts, share_tried = asked, 1.0
+        while counts.any():
+            radii = np.concatenate(
+                [size.radii_of_first(count) for size, count in zip(scene.size_bins, counts, strict=True)]
+            )
+            order = np.argsort(-radii, kind="stable")
+            spheres.allocate(radii[order], np.repeat(np.arange(len(counts)), counts)[order])
+            try:
+                share = packing.pack(spheres)
+            except NoPlaceError as error:
+                problem = f"[[source]] {scene.source_names[error.source]!r}: {error}"
+                _refuse_or_warn(step, problem, ". Nothing is filled at this step.")
+                break
+            if share == 1:
+                positions, anchors = (values[np.argsort(order)] for values in spheres.download())
+                return Packed(counts, positions, anchors)
+            if share_tried == 1:
+                _refuse_or_warn(step, self._too_dense(self.due[step], taken, share), " The run goes on with less.")
+            share_tried *= share * _LOOSER
+            counts = np.rint(share_tried * asked).astype(np.int32)
+            spheres = SoftSpheres(self._placing, older[:, 0], older[:, 1], thread_limit)
+        return None
 
     def _too_dense(self, sources: Sequence[int], taken: Sequence[float], share: float) -> str:
         """Describe a sample that has room for only this share of its new spheres' volume."""
