@@ -68,7 +68,7 @@ rotate = { axis = [0, 0, 1], degrees = 90 }
 
 [[wall]]
 shape = "cone"
-point = [0, 0, 0]
+point = [0, 0, -0.5]
 axis = [0, 0, 1]
 radius = 1
 length = 2

@@ -10,6 +10,7 @@ import numpy as np
 from warp_examples.errors import InputError
 from warp_examples.files.table import OUR_OWN, SCALARS
 from warp_examples.files.text import quoted
+from warp_examples.particles.columns import VALUE_PREFIX
 
 MOST_COLUMNS = 2000
 COMPONENTS = {"position": ("x", "y", "z"), "velocity": ("vx", "vy", "vz"), "spin": ("wx", "wy", "wz")}
@@ -123,6 +124,7 @@ def in_si_units(where: str, heading: Heading, numbers: np.ndarray) -> np.ndarray
 def group_columns(where: str, named: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Group scalar columns with the `NAMES` into the columns of a `ParticleTable`."""
     columns = {name: named[name] for name in (*SCALARS, *OUR_OWN) if name in named}
+    columns |= {name: values for name, values in named.items() if name.startswith(VALUE_PREFIX)}
     for vector, parts in COMPONENTS.items():
         missing = [part for part in parts if part not in named]
         if not missing:

@@ -13,6 +13,7 @@ from warp_examples.files.columns import with_radius
 from warp_examples.files.states import damage_reported, read_arrays
 from warp_examples.files.table import OUR_OWN, SCALARS, VECTORS, ParticleTable
 from warp_examples.files.text import warn_of_unused
+from warp_examples.particles.columns import VALUE_PREFIX
 from warp_examples.particles.space import Period
 
 
@@ -41,7 +42,9 @@ def _read_state(path: Path, state: HostArrays) -> ParticleTable:
             )
     return ParticleTable(
         path,
-        _columns(path, state, (*VECTORS, *SCALARS, *OUR_OWN)),
+        _columns(
+            path, state, (*VECTORS, *SCALARS, *OUR_OWN, *(name for name in state if name.startswith(VALUE_PREFIX)))
+        ),
         bounds=bounds,
         tilts=tilts,
         is_our_output=True,

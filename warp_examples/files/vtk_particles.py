@@ -17,6 +17,7 @@ from warp_examples.files.signature import notes_in
 from warp_examples.files.table import OUR_OWN, ParticleTable
 from warp_examples.files.text import is_number, text_of, warn_of_unused
 from warp_examples.files.vtk_collections import read_collection
+from warp_examples.particles.columns import VALUE_PREFIX
 from warp_examples.particles.space import Period
 
 _HEAD_BYTES = 1 << 16
@@ -64,7 +65,9 @@ def _named_columns(path: Path, arrays: dict[str, np.ndarray], is_ours: bool) -> 
             columns += [(name, f"{name}:{at}" if len(parts) > 1 else name, part) for at, part in enumerate(parts)]
     headings = with_our_names([heading_of(cell) for cell in (*named, *(column[1] for column in columns))])[3:]
     for heading, (name, _, values) in zip(headings, columns, strict=True):
-        if name in OUR_OWN and (is_ours or name != "material"):  # Only our signature has the materials' names.
+        is_users_value = is_ours and name.startswith(VALUE_PREFIX)
+        # Only our signature has the materials' names.
+        if is_users_value or (name in OUR_OWN and (is_ours or name != "material")):
             named[name] = values
         elif heading.name in NAMES and heading.name not in named:
             named[heading.name] = in_si_units(str(path), heading, values)

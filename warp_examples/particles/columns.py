@@ -64,9 +64,12 @@ ID_RECORD = 1
 """Every solver lists `ID` first, so its record follows that of the position."""
 
 
+VALUE_PREFIX = "value_"
+
+
 def value_column(name: str, number: int = 0) -> Column:
     """The column of a user's value. Its name has a prefix, so that no key of a snapshot or of a state is the same."""
-    return Column(f"value_{name}", "", TEMPERATURE.record, 1 + number)
+    return Column(VALUE_PREFIX + name, "", TEMPERATURE.record, 1 + number)
 
 
 def records_for(columns: Sequence[Column]) -> list[str]:

@@ -17,6 +17,8 @@ from warp_examples.errors import InputError, SimulationError
 from warp_examples.files.particles import read_particles
 from warp_examples.runner import run
 
+pytestmark = pytest.mark.filterwarnings(r"ignore:\[\[domain.motion\]\] 1 ends")  # `busy_scene` cuts that stage short.
+
 
 def in_cell(spheres, length, *stages, law=GRAIN, **settings):
     box = [(0, side) for side in np.broadcast_to(length, 3)]
@@ -160,9 +162,19 @@ def test_a_saved_sample_can_be_given_its_test_later(device, tmp_path):
     scene = dem.read_state(after(0.002, in_cell(spheres, length, dt=1e-5), device).save(tmp_path / "sample.npz"))
     with pytest.raises(InputError, match="cannot change the cell's motion so far"):
         replace(scene, cell_motion=[dem.CellMotion(0.001, strain_rate={"z": -1})])
-    stage = dem.CellMotion(0.003, strain_rate={"z": -1})
-    summary = after(0.002, replace(scene, cell_motion=[stage]), device).summary()
-    assert summary["cell_strain"]["z"] == pytest.approx(-0.001)
+    pressed = after(0.001, replace(scene, cell_motion=[dem.CellMotion(0.002, strain_rate={"z": -1})]), device)
+    scene = dem.read_state(pressed.save(tmp_path / "sample.npz"))
+    scene.cell_motion = [*scene.cell_motion, dem.CellMotion(pressed.time, strain_rate={"z": -2})]
+    assert after(0.001, scene, device).summary()["cell_strain"]["z"] == pytest.approx(-0.003)
+
+
+def test_a_sample_unloads_as_fast_as_it_was_loaded_and_a_stress_that_it_cannot_bear_is_warned_of(device):
+    spheres = grains((np.indices((4, 4, 4)).reshape(3, -1).T + 0.5) * 2 * RADIUS)
+    stages = [dem.CellMotion(start, stress={"z": held}) for start, held in ((0, 5e3), (0.03, 50), (0.06, -50))]
+    solver = after(0.06, in_cell(spheres, 8 * RADIUS, *stages, duration=0.07), device)
+    assert solver.summary()["cell_stress"]["z"] == pytest.approx(50, rel=0.01)
+    with pytest.warns(UserWarning, match=r"\[\[domain.motion\]\] 3 ends with a stress in z of .* and not -50"):
+        solver.run(seconds=0.0101)
 
 
 def test_a_new_scene_takes_a_pressed_sample_with_its_cell(device, tmp_path):
@@ -204,6 +216,7 @@ def test_a_cell_that_gets_too_narrow_or_too_wide_stops_the_run(device, rate, wor
         ({"changes": [dem.Change(0.1, {"gravity.z": -9.81})]}, r"set gravity = \[0, 0, 0\]"),
         ({"sinks": [dem.Sink(below=0)]}, "cannot have sinks"),
         ({"sources": [dem.Source(box=[[0, 1]] * 3, mass_rate=1, diameters=[0.01], density=1e3)]}, "must have finished"),
+        ({"cell_motion": [dem.CellMotion(stress={"z": 0})]}, "add a max_strain_rate"),
         ({"cell_motion": [dem.CellMotion(1.0), dem.CellMotion(0.5)]}, "List the stages in order"),
         ({"cell_motion": [dem.CellMotion(strain_rate={"z": -1e5})]}, "in one step"),
         ({"cell_motion": [], "reports": [dem.Report("friction_angle")]}, r"needs a scene with \[\[domain.motion\]\]"),

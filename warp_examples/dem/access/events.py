@@ -1,9 +1,10 @@
-"""What a scene asks the host to do at set steps: its changes of constants, and its dense fills."""
+"""What a scene asks the host to do at set steps: its changes of constants, its dense fills, and checks of a cell."""
 
 from collections.abc import Callable
 
 from warp_examples.core.checks import Vector
 from warp_examples.core.turns import using
+from warp_examples.dem.cell.stress_watch import StressWatch
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.motion import step_at
 
@@ -14,6 +15,7 @@ class Events:
     def __init__(self, engine: Engine) -> None:
         self._engine, scene, checkpoint = engine, engine.scene, engine.checkpoint
         self._fills = engine.insertion.dense.due if engine.insertion else {}
+        self._stresses = StressWatch(scene, checkpoint.steps)
         self._changes: dict[int, Vector | None] = {}
         """By the step of each change that is still to come, the gravity that it sets, if any."""
         for change, after in scene.changed:
@@ -22,11 +24,14 @@ class Events:
                 self._changes[step] = after.gravity if change.sets_gravity else self._changes.get(step)
 
     def steps_due_before(self, steps: int) -> list[int]:
-        return [step for step in (*self._changes, *self._fills) if step < steps]
+        return [step for step in (*self._changes, *self._fills, *self._stresses.due) if step < steps]
 
     def take_due(self, set_gravity: Callable[[Vector], None]) -> None:
         """Do what is due at the step that the run has stopped at."""
         engine = self._engine
+        if engine.cell and engine.steps in self._stresses.due:
+            engine.finish()
+            self._stresses.take(engine.steps, engine.cell.stress_readings())
         if engine.steps not in self._changes and engine.steps not in self._fills:
             return
         engine.finish()

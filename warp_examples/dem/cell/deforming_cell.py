@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -29,9 +30,13 @@ _FASTER_THAN_DRIVEN = 10  # By default a servo may also strain this many times a
 _UNITS_IN_A_FULL_MOMENT = 2.0**12  # for the weakest particle
 
 
-def _stage(stage: CellMotion, dt: float, mass_per_length: float) -> CellStage:
+def _usual_limit(stage: CellMotion, mass_per_length: float) -> float:
     greatest_stress, fastest = (max(map(abs, part.values()), default=0.0) for part in (stage.stress, stage.strain_rate))
-    usual_limit = max(_INERTIAL_NUMBER * math.sqrt(greatest_stress / mass_per_length), _FASTER_THAN_DRIVEN * fastest)
+    return max(_INERTIAL_NUMBER * math.sqrt(greatest_stress / mass_per_length), _FASTER_THAN_DRIVEN * fastest)
+
+
+def _stage(before: CellMotion, stage: CellMotion, dt: float, mass_per_length: float) -> CellStage:
+    usual_limit = max(_usual_limit(part, mass_per_length) for part in (before, stage))  # It unloads as it loaded.
     on_device = CellStage()
     on_device.first_step, on_device.rate_limit = step_at(stage.start, dt), stage.max_strain_rate or usual_limit
     on_device.targets = Components(*({**stage.stress, **stage.strain_rate}.get(key, 0.0) for key in COMPONENTS))
@@ -63,13 +68,16 @@ class DeformingCell:
         kinds = scene.kinds
         usual = np.average(kinds.mass / (math.pi / 3 * kinds.radius), weights=kinds.weight * kinds.mass + 1e-300)
         self._mass_per_length = checkpoint.array("cell_mass_per_length", np.array(usual), is_optional=True)
-        stages = [_stage(stage, scene.dt, float(self._mass_per_length)) for stage in scene.cell_motion]
+        stages = [
+            _stage(*pair, scene.dt, float(self._mass_per_length))
+            for pair in pairwise([CellMotion(), *scene.cell_motion])
+        ]
         last = CellStage()
         last.first_step = NEVER
 
         state: np.ndarray = np.zeros(1, CellState.numpy_dtype())  # type: ignore[attr-defined]
         state["step"], state["edges"] = checkpoint.steps, np.diag(self._undeformed)
-        has_begun = stages[0].first_step <= checkpoint.steps  # A program may give a resumed scene its first stage.
+        has_begun = stages[0].first_step < checkpoint.steps  # A program may give a resumed scene its first stage.
         for name in _SAVED_FIELDS:
             state[name] = checkpoint.array(f"cell_{name}", state[name][0], is_optional=not has_begun)
         cell = self.on_device = Cell()

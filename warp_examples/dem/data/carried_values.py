@@ -46,6 +46,8 @@ def make_gain_flows(flowing: tuple[bool, ...], has_clumps: bool = False) -> wp.F
                         per_flow *= inverse_mass * model.flows.inverse_specific_heats[material_number(model, row)]
                     change = multiply_add(flows[index], per_flow, 0.0)  # This keeps a CPU from fusing it with the sum.
                     values[index] = dithered_add_scalar(values[index], change, dither)
+                    if wp.static(index == HEAT):
+                        fits = fits and values[index] > 0.0
                 if not fits:
                     report_fault(model.schedule, FLOW_OUT_OF_RANGE, id_of(load(source.velocity, row)))
         store(target.values, row, record_of(values))

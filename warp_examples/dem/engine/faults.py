@@ -71,7 +71,8 @@ def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: n
         causes = [f"{exchange.written.name} ({exchange.written.place})" for exchange in scene.exchanges]
         what = (
             f"gets a flow from {' or '.join(causes) or 'conduction'} that is NaN, that is far over its value's size "
-            "in one step, or that is of heat or of a value that the scene does not have"
+            "in one step, that is far more heat than a contact could conduct, that cools it to 0 K, or that is of "
+            "heat or of a value that the scene does not have"
         )
     elif kind in (faults.FORCE_STIFF_IN_POSITION, faults.FORCE_STIFF_IN_MOTION):
         what = _stiff_force(scene, fault)

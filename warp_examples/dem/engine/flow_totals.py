@@ -12,6 +12,7 @@ from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.domain.ranks import Ranks
 
 _WIDEST_DIFFERENCE = 2.0**14  # [K]; a contact as wide as the largest sphere may conduct across this
+_LEAST_CONDUCTIVITY = 1.0  # [W/(m K)]; a user's exchange has this range, however poorly the particles conduct
 _SCALES_IN_A_STEP = 2.0**8  # A contact may move this many times a value's scale in one step.
 
 
@@ -20,6 +21,7 @@ def _heat_units(scene: ResolvedScene) -> float:
     if scene.heat_table is None:
         return 1.0
     conductivity = max(own.conductivity or 0.0 for own in scene.heat_table.by_material)
+    conductivity = max(conductivity, _LEAST_CONDUCTIVITY if scene.exchanges else 0.0)
     return power_of_two(MOST_UNITS / (4 * conductivity * scene.largest_radius * _WIDEST_DIFFERENCE))
 
 

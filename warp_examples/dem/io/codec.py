@@ -103,7 +103,8 @@ def decode(tables: Table, law: Law, label: object, rewrite: Callable[[str, Any],
 
     `rewrite` gets the name of a list and each of its tables, and returns that table as `encode` would have written it.
     """
-    arguments: dict[str, Any] = {key: tables[key] for key in SETTINGS if key in tables} | {"contact": law}
+    arguments: dict[str, Any] = {key: tables[key] for key in SETTINGS if key in tables}
+    arguments |= {"contact": law, "values": tables.get("values", {})}
     with within(f"{label}, [bonds]"):
         arguments["bonds"] = from_table(Bonds, tables["bonds"]) if "bonds" in tables else None
     with within(f"{label}, [heat]"):

@@ -18,6 +18,7 @@ from warp_examples.errors import InputError
 from warp_examples.files.particles import Reading
 from warp_examples.files.states import damage_reported
 from warp_examples.files.table import ParticleTable
+from warp_examples.particles.columns import VALUE_PREFIX
 from warp_examples.particles.space import Period
 
 
@@ -120,6 +121,16 @@ def _spheres(table: ParticleTable, keys: ParticleKeys, materials: Sequence[Mater
     )
 
 
+def _without_unknown_values(table: ParticleTable, known: Mapping[str, float]) -> dict[str, np.ndarray]:
+    """Return the table's columns, apart from any of a user's values that the scene does not name."""
+    names = [column.removeprefix(VALUE_PREFIX) for column in table.columns if column.startswith(VALUE_PREFIX)]
+    unknown = [name for name in names if name not in known]
+    for name in unknown:
+        warnings.warn(f"the particles' value {name!r} is not used, since the scene's [values] lacks it", stacklevel=2)
+    dropped = [VALUE_PREFIX + name for name in unknown]
+    return {column: numbers for column, numbers in table.columns.items() if column not in dropped}
+
+
 def _require_same_cell(table: ParticleTable, periodic: Sequence[Period]) -> None:
     """Refuse to put the sample of a deformed cell in a periodic box that it does not fit."""
     if table.tilts is None or not any(periodic):
@@ -143,7 +154,7 @@ def scene_around(table: ParticleTable, keys: ParticleKeys, parts: Mapping[str, A
     parts = {**parts, **(_with_missing_materials(table, named, parts) if isinstance(named, np.ndarray) else {})}
     materials = parts["materials"]
     spheres = _spheres(table, keys, materials, named)
-    spheres.set_extra_columns({"temperature": keys.temperature} | table.columns)
+    spheres.set_extra_columns({"temperature": keys.temperature} | _without_unknown_values(table, parts["values"]))
     if table.columns.keys().isdisjoint(("mass", "density")):
         in_use = set(material_numbers(materials, spheres.types, named).tolist())
         spheres.note_densities((known.name, known.density) for at, known in enumerate(materials) if at in in_use)

@@ -138,11 +138,8 @@ def restore_scene(
     """Return the scene that resumes exactly from a `Solver.state`. Any code of the user's must be passed again."""
     described = json.loads(str(state["scene"]))
     law = restore_user_law(described, passed_law) or decode_law(described["contact"], LAWS[described["contact"]["law"]])
-    own = {
-        "forces": restore_calls(described, "forces", passed_forces, body_force),
-        "values": described.get("values", {}),
-    }
-    own["exchanges"] = restore_calls(described, "exchanges", passed_exchanges, exchange)
+    forces = restore_calls(described, "forces", passed_forces, body_force)
+    exchanges = restore_calls(described, "exchanges", passed_exchanges, exchange)
     checkpoint = _checkpoint(state, described, law.spins, file_stamp)
     resumption = Resumption(_earlier_run(state, described, law.spins), checkpoint.steps, checkpoint)
 
@@ -153,7 +150,8 @@ def restore_scene(
     clumps = [{"name": name, "spheres": spheres} for name, spheres, is_named in described.get("clumps", []) if is_named]
     arguments = decode(described | {"clumps": clumps, "gravity": checkpoint.gravity}, law, "in its scene")
     spheres = _restore_spheres(state, described, resumption)
-    scene = Scene(spheres, periodic=described["periodic"], resumption=resumption, **own, **arguments)
+    arguments |= {"periodic": described["periodic"], "forces": forces, "exchanges": exchanges}
+    scene = Scene(spheres, resumption=resumption, **arguments)
 
     resolved = scene.resolved()
     if (springs := resolved.device_law.springs) and (law.spins or "contact_key" in state):

@@ -36,7 +36,7 @@ from warp_examples.particles.space import Period
 
 _LISTS = {name.removesuffix("s"): name for name in DECODERS}
 """A file writes `[[wall]]` for each of the scene's `walls`, and so on."""
-_TABLES = ("particles", "contact", "domain", *_LISTS, "bonds", "heat")
+_TABLES = ("particles", "contact", "domain", *_LISTS, "bonds", "heat", "values")
 MOST_TABLES = 4096
 """A file may have this many tables of each kind."""
 

@@ -23,13 +23,20 @@ class Conduction:
 
 
 @wp.func
+def with_wall_temperature(conduction: Conduction, contact: Contact) -> Contact:
+    """Give the second body its temperature, if that is a wall. An insulated one has the particle's."""
+    at_wall = wp.where(conduction.wall_temperature > 0.0, conduction.wall_temperature, contact.first.temperature)
+    contact.second.temperature = wp.where(contact.wall >= 0, at_wall, contact.second.temperature)
+    return contact
+
+
+@wp.func
 def conduct(conduction: Conduction, contact: Contact, response: Response) -> Flows:
     """Batchelor and O'Brien's flow through a circle of radius a between two large bodies: 4 a k₁k₂/(k₁ + k₂) ΔT."""
     touching = wp.max(wp.sqrt(wp.max(contact.overlap, 0.0) * contact.radius), response.patch)
     patch = wp.where(response.is_bond, response.patch, conduction.narrowing * touching)
-    other = wp.where(contact.wall >= 0, conduction.wall_temperature, contact.second.temperature)
     flows = Flows()
-    flows.heat = conduction.conductivity * patch * (other - contact.first.temperature)
+    flows.heat = conduction.conductivity * patch * (contact.second.temperature - contact.first.temperature)
     return flows
 
 
@@ -53,14 +60,15 @@ def with_flows(law: DeviceLaw, users: DeviceExchanges, conducts: bool, value_cou
 
     @wp.func
     def respond(constants: Constants, contact: Contact, springs: Springs) -> tuple[Response, Springs]:
-        response, after = respond_alone(constants.own, contact, springs)
+        response, after = respond_alone(constants.own, with_wall_temperature(constants.conduction, contact), springs)
         return response, after
 
     @wp.func
     def exchange(constants: Constants, contact: Contact, response: Response) -> wp.vec4:
-        flows = users_total(constants.users, contact, response)
+        seen = with_wall_temperature(constants.conduction, contact)
+        flows = users_total(constants.users, seen, response)
         if wp.static(conducts):
-            flows += flows_as_vector(conduct(constants.conduction, contact, response))
+            flows += flows_as_vector(conduct(constants.conduction, seen, response))
         return flows
 
     flowing = (conducts, *(index < value_count for index in range(3)))

@@ -44,5 +44,8 @@ class CellMotion(Description):
             raise InputError(f"{both[0]} has both a strain_rate and a stress; give it one")
         if self.max_strain_rate is not None and not self.stress:
             raise InputError("max_strain_rate limits the motion that holds a stress, and this stage holds none")
-        if self.stress and not any((*self.stress.values(), *self.strain_rate.values(), self.max_strain_rate)):
-            raise InputError("every stress is 0, which gives the cell no pace; add a max_strain_rate")
+
+    @property
+    def sets_a_pace(self) -> bool:
+        """Whether a default `max_strain_rate` follows from this stage, for itself and for the next."""
+        return any((*self.stress.values(), *self.strain_rate.values()))

@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from warp_examples.core.checks import within
-from warp_examples.dem.scene.cell import LEAST_WIDTH
+from warp_examples.dem.scene.cell import LEAST_WIDTH, CellMotion
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.errors import InputError
 
@@ -41,7 +41,11 @@ def check_cell(scene: ResolvedScene) -> None:
                 f"[[domain.motion]] {number}: start is {later.start:g}, and must be after the {earlier.start:g} "
                 "of the stage before. List the stages in order."
             )
-    for number, stage in enumerate(scene.cell_motion, 1):
+    for number, (before, stage) in enumerate(pairwise([CellMotion(), *scene.cell_motion]), 1):
+        if stage.stress and not (stage.max_strain_rate or stage.sets_a_pace or before.sets_a_pace):
+            raise InputError(
+                f"[[domain.motion]] {number}: every stress is 0, which gives the cell no pace; add a max_strain_rate"
+            )
         fastest = max([*map(abs, stage.strain_rate.values()), stage.max_strain_rate or 0.0])
         if fastest * scene.dt > _MOST_STRAIN_IN_A_STEP:
             raise InputError(

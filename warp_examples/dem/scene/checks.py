@@ -69,6 +69,8 @@ def warnings_about(scene: ResolvedScene) -> Iterator[str]:
             yield reason
     if scene.heat_table is None and scene.spheres and TEMPERATURE in scene.spheres.extra_columns:
         yield "the particles' temperatures are not used, since the scene has no [heat]"
+    if scene.heat_table and (softer := scene.heat_table.softer_true_moduli(scene.kinds.materials)):
+        yield f"true_youngs_modulus = {softer[0]:g} is under the law's youngs_modulus; check that it is in Pa"
     are_bonded = scene.spheres and scene.spheres.bonds
     if scene.bonds and scene.duration and scene.bonds.start > scene.duration and not are_bonded:
         yield "the bonds are not made within the scene's duration; check their start"

@@ -84,6 +84,13 @@ class HeatTable:
             for wall in walls:
                 self.against(material, wall)
 
+    def softer_true_moduli(self, materials: Sequence[int]) -> list[float]:
+        """Return each of these materials' `true_youngs_modulus` that is under the law's [Pa]."""
+        both = [
+            (self.by_material[material].true_youngs_modulus, self._materials.own(material)) for material in materials
+        ]
+        return [true for true, law in both if true and isinstance(law, Hertz) and true < law.youngs_modulus]
+
     def _conduction(self, first: int, second: int, second_law: Law, is_rigid: bool = False) -> Conduction:
         one, other = self.needed(first, "conductivity"), self.needed(second, "conductivity")
         conduction, first_law = Conduction(), self._materials.own(first)

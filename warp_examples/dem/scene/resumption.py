@@ -31,6 +31,7 @@ class AsSaved:
 
     settled: dict[str, Any]
     """The result of `_settled`."""
+    cell_stages_begun: int
     reports: list[dict[str, Any]]
     bonds: Bonds | None
     default_step: float
@@ -54,7 +55,7 @@ def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
     return place, wall.pivot, stages, wall.wear, wall.erosion
 
 
-def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
+def _settled(scene: ResolvedScene, steps: int, cell_stages_begun: int) -> dict[str, Any]:
     """Return each thing that the run so far depends on, keyed by what a message calls it."""
     past = [change for change in scene.changes if step_at(change.start, scene.dt) <= steps]
     return {
@@ -63,7 +64,9 @@ def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
         "the particles": scene.particles,
         "periodic": scene.periodic,
         "the cell's motion so far": [
-            asdict(part) for part in scene.cell_motion if step_at(part.start, scene.dt) <= steps
+            asdict(stage)
+            for index, stage in enumerate(scene.cell_motion)
+            if index < cell_stages_begun or step_at(stage.start, scene.dt) < steps  # A new stage may start at once.
         ],
         "whether the law has spin": scene.contact.spins,
         "the walls' number, shapes, wear or motion so far": [_past_of(wall, steps, scene.dt) for wall in scene.walls],
@@ -77,13 +80,15 @@ def _settled(scene: ResolvedScene, steps: int) -> dict[str, Any]:
 
 def as_saved(scene: ResolvedScene, steps: int) -> AsSaved:
     reports = [asdict(report) for report in scene.reports]
-    return AsSaved(_settled(scene, steps), reports, scene.bonds, scene.time_steps.usual)
+    begun = sum(step_at(stage.start, scene.dt) <= steps for stage in scene.cell_motion)
+    return AsSaved(_settled(scene, steps, begun), begun, reports, scene.bonds, scene.time_steps.usual)
 
 
 def check_edits(scene: ResolvedScene, resumption: Resumption | None) -> None:
     if resumption is None or (saved := resumption.as_saved) is None:
         return
-    changed = [name for name, now in _settled(scene, resumption.steps).items() if now != saved.settled[name]]
+    settled = _settled(scene, resumption.steps, saved.cell_stages_begun)
+    changed = [name for name, now in settled.items() if now != saved.settled[name]]
     if [asdict(report) for report in scene.reports[: len(saved.reports)]] != saved.reports:
         changed.append("the reports that it has")
     if changed:

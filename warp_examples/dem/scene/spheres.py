@@ -24,7 +24,7 @@ from warp_examples.core.rows import (
 )
 from warp_examples.dem.scene.clumps.grouping import Grouping
 from warp_examples.errors import InputError
-from warp_examples.particles.columns import EXTRA_COLUMNS, Column, value_column
+from warp_examples.particles.columns import EXTRA_COLUMNS, VALUE_PREFIX, Column, value_column
 from warp_examples.particles.lattice import Lattice
 
 _TIED = (
@@ -176,9 +176,8 @@ class Spheres(Description):
 
     def set_extra_columns(self, arrays: Mapping[str, Any]) -> None:
         """Take the values that `arrays` has for any of `EXTRA_COLUMNS`, and for any `value_column`."""
-        prefix = value_column("").name
         self.values = self.values | {
-            name.removeprefix(prefix): arrays[name] for name in arrays if name.startswith(prefix)
+            name.removeprefix(VALUE_PREFIX): arrays[name] for name in arrays if name.startswith(VALUE_PREFIX)
         }
         for column in EXTRA_COLUMNS:
             if arrays.get(column.name) is not None:

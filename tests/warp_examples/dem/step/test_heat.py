@@ -105,6 +105,41 @@ def test_a_flow_that_the_sums_cannot_hold_stops_the_run(device):
     scene = dampened(mixtures.dry_scene(0))
     with pytest.raises(SimulationError, match=r"gets a flow from wicking .* far over its value's size"):
         after(0.02, replace(scene, values={"water": 1e-20, "charge": 1e-10}), device)
+    with pytest.raises(SimulationError, match="cools it to 0 K"):
+        after(0.02, dampened(mixtures.dry_scene(0), power=-1000.0), device)
+
+
+@wp.func
+def through_a_gas(contact: dem.Contact) -> dem.Flows:
+    flows = dem.Flows()
+    flows.heat = 0.1 * (contact.second.temperature - contact.first.temperature)
+    return flows
+
+
+@pytest.mark.slow
+def test_an_exchange_reads_a_walls_temperature_and_needs_no_conduction(device):
+    walls = [FLOOR, dem.Plane((-0.9999 * RADIUS, 0, 0), (1, 0, 0))]
+    parts = {"walls": walls, "heat": dem.Heat(1e-9, 2.0), "exchanges": [through_a_gas]}
+    solver = after(0.01, dem.Scene(grains([0, 0, 0.999 * RADIUS]), GRAIN, **parts), device)
+    gain = (400 - 293.15) * -math.expm1(-0.1 / (MASS * 2.0) * solver.time)
+    assert solver.snapshot()["temperature"][0] - 293.15 == pytest.approx(gain, rel=0.005)
+
+
+def test_a_new_scene_keeps_the_values_of_a_state_that_it_names(tmp_path):
+    solver = dem.Solver(dampened(mixtures.dry_scene(0)), "cpu")
+    law = "\n".join(f"{key} = {value}" for key, value in list(vars(GRAIN).items())[:4])
+    text = f'[contact]\nlaw = "hertz"\n{law}\n[heat]\nconductivity = 1\nspecific_heat = 1\n[values]\nwater = 1e-6'
+    (tmp_path / "scene.toml").write_text(text)
+    with pytest.warns(UserWarning) as caught:
+        scene = dem.read_scene(tmp_path / "scene.toml", solver.save(tmp_path / "damp.npz"))
+    assert any("value 'charge' is not used" in str(warning.message) for warning in caught)
+    assert list(scene.particles.values) == ["water"]
+    assert scene.particles.values["water"] == pytest.approx(solver.snapshot()["value_water"])
+
+
+def test_a_true_modulus_in_gigapascals_is_warned_of():
+    with pytest.warns(UserWarning, match="check that it is in Pa"):
+        dem.Scene(grains([0, 0, 1]), GRAIN, heat=dem.Heat(1, 1, 70))
 
 
 @pytest.mark.slow
