@@ -77,7 +77,7 @@ def heated_bed(spheres: int) -> dem.Scene:
     """`bed` on a hot floor. It conducts so well that every sphere's temperature soon differs from its neighbours'."""
     scene = dem.bed(spheres)
     walls = [replace(wall, temperature=400.0) if wall.normal[2] else wall for wall in scene.walls]
-    return replace(scene, walls=walls, heat=dem.Heat(conductivity=400.0, specific_heat=0.5), dt=float(scene.dt))
+    return replace(scene, walls=walls, heat=dem.Heat(conductivity=400.0, specific_heat=10.0), dt=float(scene.dt))
 
 
 def sheared_cell(times: float) -> dem.Scene:

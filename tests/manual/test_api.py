@@ -25,7 +25,7 @@ WITH_INTERNAL_MEMBERS = {
     *("timing.EmulatedQueue", "Scenery", "sph.Scene", "nbody.Scene", "dem.Scene", "dem.Spheres", "dem.Clumps"),
     *("dem.Hertz", "dem.Hooke", "dem.Cohesive", "dem.Plane", "dem.Cylinder", "dem.Mesh", "dem.Motion"),
     *("dem.BoxWall", "dem.Cone", "dem.SphereWall"),
-    *("dem.Source", "dem.Bonds", "dem.Report", "dem.Change"),
+    *("dem.Source", "dem.Bonds", "dem.Report", "dem.Change", "dem.CellMotion"),
 }
 """The solvers call methods of these that are not for users. Of every other class, the page lists all members."""
 

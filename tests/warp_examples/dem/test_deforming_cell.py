@@ -190,7 +190,8 @@ def test_a_new_scene_takes_a_pressed_sample_with_its_cell(device, tmp_path):
         dem.read_scene(path, after(0.002, busy_scene(0), device).save(tmp_path / "sheared.npz"))
 
 
-def test_dumps_and_paraview_files_have_the_cell_as_it_is(tmp_path):
+def test_dumps_and_paraview_files_have_the_cell_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     state = dem.Solver(busy_scene(0), "cpu").save(tmp_path / "start.npz")
     outputs = ["--dump", "run.dump", "--output", "run.pvd", "--save", "end.npz"]
     assert run(EXAMPLE, ["--resume", str(state), "--frames", "5", "--device", "cpu", "--quiet", *outputs]) == 0
