@@ -32,7 +32,7 @@ _CUMULATIVE = re.compile(r"\bcum|accum|total|oversize|coarser|summe")
 _LIMIT = re.compile(r"\b(min|max|spec|limit|lower|upper|target)")
 _WEIGHED_WITH_SIEVE = re.compile(r"\+|&|\b(gross|tare|empty|sieve (and|with|plus)|(and|with|plus) sieve)\b")
 _MASS = re.compile(r"\b(k?g|gm|grams?)\b")
-_PAN = re.compile(r"(bottom |sieve )?(pan|receiver|base|bottom|tray|fines|boden|fond)\b.*|<.*")
+_PAN = re.compile(r"(bottom |sieve )?(pan|receiver|base|bottom|tray|fines|boden|fond)\b.*|<=? *[\d.,#n].*")
 _BAND = re.compile(r"(?:- *[\d.,]+ *[^\d+]* *)?\+ *(\d.*)")  # -4.75+2.36 passes 4.75, and is retained on 2.36.
 _LABELLED = re.compile(r".*\(([\d.,]+ *(?:mm|[uµμ]m))\)|([\d.,]+ *(?:mm|[uµμ]m)) *\(.*\)")  # No. 4 (4.75 mm)
 _INCHES = re.compile(r"(?:(\d+)[ -])?(\d+)/([1-9]\d*) *(in\.?|inch|)")  # 1 1/2 in
