@@ -29,7 +29,7 @@ from warp_examples.nbody import kernels as nbody
 from warp_examples.sph import kernels as sph
 
 _INSTRUCTION = re.compile(r"^\s*(?:@\S+\s+)?([a-z]\w*)((?:\.\w+)+)\s", re.MULTILINE)
-_FUNCTION = re.compile(r"^(?:\.visible |\.weak )?\.(entry|func)\b.*?^}", re.MULTILINE | re.DOTALL)
+_FUNCTION = re.compile(r"^(?:\.visible |\.weak )?\.(entry|func)\b[^;{]*{.*?^}", re.MULTILINE | re.DOTALL)
 _ONLY_MOVES = ("ld", "st", "mov", "selp", "shfl")
 
 
