@@ -12,6 +12,7 @@ from warp_examples.runner import run
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_dam_break(device):
     assert fluid.dam_break(device, [3456], frames=80).misses == []  # up to T = 5, short of the far wall
     after_the_splash = {answer.name: answer.measured for answer in fluid.dam_break(device, [1024], 120).answers}

@@ -70,6 +70,7 @@ def test_a_poured_heap_stands(device):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_clumps_stand_steeper_than_spheres_of_their_volume(device):
     angles = {}
     for shape in ("lobed", "ball"):
@@ -82,6 +83,7 @@ def test_clumps_stand_steeper_than_spheres_of_their_volume(device):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_powder_stands_steeper_for_its_adhesion(device):
     angles = []
     for surface_energy in (0.01, 0.0):

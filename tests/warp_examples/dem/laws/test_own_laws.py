@@ -33,6 +33,7 @@ def program(folder, text, name="mine"):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_docs_page_writes_a_law_in_under_40_lines_and_its_claims_are_true(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     bridge, dust = manual.program("liquid bridge"), manual.program("drag")
@@ -139,6 +140,7 @@ def test_a_law_that_is_defined_again_with_other_types_is_the_new_one(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_notebooks_cells_can_be_run_again_with_or_without_changes(tmp_path):
     cell = f"""{HEADER}    response.normal = spring.stiffness * squashed(contact.overlap)
     return response
