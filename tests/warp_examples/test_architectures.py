@@ -29,8 +29,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SOURCES = {path: path.read_text("utf-8") for top in ("timing", "warp_examples") for path in (ROOT / top).rglob("*.py")}
 STEP_KERNELS = 17
-PLAIN_MESH_KERNEL = 5  # The next one has all its code.
-CARDS = (75, 86, 89, 120)
+OTHER_MESH_KERNELS = (5, 7)  # CI compiles only the one between these, which has the most features.
 step_kernels = functools.cache(lambda: list(float64.step_kernels().values()))
 
 
@@ -41,9 +40,9 @@ def compiled(tmp_path, need):
     ptxas = shutil.which("ptxas", path=os.pathsep.join(str(Path(folder, "cu13", "bin")) for folder in folders))
     need(ptxas and wp.get_cuda_toolkit_version(), 'needs ptxas, from pip install ".[dev]", and a Warp with CUDA')
 
-    def compile_for_cards(module, cards=CARDS):
+    def compile_for_cards(module):
         (ptx,) = wp.compile_aot_module(module, arch=75, module_dir=tmp_path, use_ptx=True)
-        for card in cards:
+        for card in (75, 86, 89, 120):
             done = subprocess.run([ptxas, f"-arch=sm_{card}", ptx, "-o", tmp_path / "cubin"], capture_output=True)
             assert done.returncode == 0, done.stderr.decode()
         return ptx.read_text("utf-8")
@@ -53,7 +52,7 @@ def compiled(tmp_path, need):
 
 @pytest.mark.parametrize(
     "number",
-    [pytest.param(at, marks=[pytest.mark.exhaustive] * (at == PLAIN_MESH_KERNEL)) for at in range(STEP_KERNELS)],
+    [pytest.param(at, marks=[pytest.mark.exhaustive] * (at in OTHER_MESH_KERNELS)) for at in range(STEP_KERNELS)],
 )
 def test_a_steps_kernel_compiles_with_under_2_percent_of_float64(compiled, number):
     kernel = step_kernels()[number]
@@ -64,16 +63,15 @@ def test_a_steps_kernel_compiles_with_under_2_percent_of_float64(compiled, numbe
     assert "ld.acquire.gpu" in ptx or kernel.key != "dem_meshes"
 
 
-@pytest.mark.parametrize("cards", [CARDS[-1:], pytest.param(CARDS[:-1], marks=pytest.mark.exhaustive)], ids=str)
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("half", range(2))
-def test_the_kernels_of_every_file_compile(compiled, half, cards):
+def test_the_kernels_of_every_file_compile(compiled, half):
     have_kernels = [path for path, text in SOURCES.items() if re.search(r"@wp.kernel(?!.*unique)", text)]
     modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sorted(have_kernels)]
     assert len(modules) > 40
     for name in modules[half::2]:
         module = importlib.import_module(name)
-        is_of_a_step = any(kernel.module is wp.get_module(name) for kernel in step_kernels())
-        assert is_of_a_step or ".entry" in compiled(module, cards)
+        assert any(kernel.module is wp.get_module(name) for kernel in step_kernels()) or ".entry" in compiled(module)
 
 
 def test_the_other_kernels_that_are_made_for_a_law_compile(compiled):

@@ -68,6 +68,7 @@ def test_each_pair_of_materials_has_its_own_adhesion(device):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_reach_is_the_same_after_a_resume_although_a_sink_has_taken_the_sphere_that_set_it(tmp_path):
     materials = [dem.Material("clay"), dem.Material("dry", surface_energy=0)]
     position = [[0.1 * row, 0, 0] for row in range(4)]

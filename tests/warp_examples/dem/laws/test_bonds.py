@@ -85,6 +85,7 @@ def test_real_rock_falls_at_g_and_is_not_heated_by_rounding(device):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_bonded_clumps_that_tumble_keep_their_distance(device):
     centres, spin = np.array([[0, 0, 0], [0.003, 0.01, 0]]), np.array([40.0, 20.0, 90.0])
     dumbbell = dem.Clump("dumbbell", [[0, 0, 0, RADIUS], [0.008, 0, 0, RADIUS]])
