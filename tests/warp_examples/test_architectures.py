@@ -29,7 +29,7 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[2]
 SOURCES = {path: path.read_text("utf-8") for top in ("timing", "warp_examples") for path in (ROOT / top).rglob("*.py")}
 STEP_KERNELS = 17
-OTHER_MESH_KERNELS = (5, 7)  # CI compiles only the one between these, which has the most features.
+IN_CI = (0, 1, 3, 6)  # CI has time for the steps of `block`, of `bed` and of a heated cell, and for one mesh kernel.
 step_kernels = functools.cache(lambda: list(float64.step_kernels().values()))
 
 
@@ -52,7 +52,7 @@ def compiled(tmp_path, need):
 
 @pytest.mark.parametrize(
     "number",
-    [pytest.param(at, marks=[pytest.mark.exhaustive] * (at in OTHER_MESH_KERNELS)) for at in range(STEP_KERNELS)],
+    [pytest.param(at, marks=[pytest.mark.exhaustive] * (at not in IN_CI)) for at in range(STEP_KERNELS)],
 )
 def test_a_steps_kernel_compiles_with_under_2_percent_of_float64(compiled, number):
     kernel = step_kernels()[number]
