@@ -78,12 +78,12 @@ class Holes:
         self._regions = [source.region for source in scene.sources] if stays_put and is_dense else []
 
     def is_shut(self, rim: np.ndarray) -> bool:
-        """Whether no particle can pass through the hole that has the points `rim` around it [m]."""
+        """Whether the hole that has the points `rim` around it [m] is shut, as this file's docstring defines that."""
+        if self._regions and all(self._is_beyond_a_face(rim, region) for region in self._regions):
+            return True
         offsets = rim - rim.mean(axis=0)
         is_narrow = np.ptp(offsets @ np.linalg.eigh(offsets.T @ offsets)[1][:, 1]) < self._smallest
         lies_on_a_plane = any(plane.distances(rim, 0.0).max() < self._smallest for plane in self._planes)
-        if self._regions and all(self._is_beyond_a_face(rim, region) for region in self._regions):
-            return True
         return bool(is_narrow) or lies_on_a_plane or self._meets_its_image(rim) or self._cover.shuts(rim)
 
     def _is_beyond_a_face(self, rim: np.ndarray, region: Region) -> bool:
