@@ -100,7 +100,7 @@ def platform_of(device):
 
 # The hashes leave these keys of a state's scene out while they have these values, so that a new key changes none.
 UNUSED = dict.fromkeys(
-    ("center", "stress", "length", "rotate", "temperature", "sieve", "solid_fraction", "cell", "component")
+    ("center", "stress", "length", "rotate", "temperature", "sieve", "solid_fraction", "cell", "component", "body")
 )
 UNUSED |= {"erosion": 0.0, "scale": 1.0, "translate": [0.0, 0.0, 0.0], "open": [], "values": {}}
 

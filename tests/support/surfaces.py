@@ -1,6 +1,7 @@
 """Meshes for tests, each as an array of triangles of shape (F, 3, 3), and geometry to check the solver against."""
 
 import numpy as np
+import trimesh
 from scipy.spatial.transform import Rotation
 
 from warp_examples import dem
@@ -78,3 +79,9 @@ def just_above(triangles, x, y, clearance):
     while (gap := distances(triangles, [x, y, high]).min() - clearance) > 0.002 * clearance:
         high -= gap
     return np.array([x, y, high])
+
+
+def brick(low, high):
+    """The vertices and the faces of a closed box."""
+    box = trimesh.creation.box(bounds=[low, high])
+    return np.array(box.vertices), np.array(box.faces)

@@ -14,6 +14,7 @@ from warp_examples.dem.laws.custom.forces import Particle, body_force
 from warp_examples.dem.laws.custom.laws import contact_law
 from warp_examples.dem.laws.law import Contact, Flows, Response
 from warp_examples.dem.mpi.solver import MpiSolver
+from warp_examples.dem.scene.body import Body
 from warp_examples.dem.scene.built_in import bed, block, drum, hopper
 from warp_examples.dem.scene.cell import CellMotion
 from warp_examples.dem.scene.changes import Change
@@ -32,6 +33,7 @@ from warp_examples.dem.solver import Solver
 from warp_examples.files.meshes import read_mesh
 
 __all__ = [
+    "Body",
     "Bonds",
     "BoxWall",
     "CellMotion",

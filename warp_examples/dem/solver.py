@@ -44,6 +44,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.errors import InputError
 from warp_examples.files.states import STATE, keep_unfinished, write_state
 from warp_examples.particles.space import Period
+from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.durations import whole_steps
 
 
@@ -86,7 +87,7 @@ class Solver(Measurable):
         with using(self.device):
             budget = MemoryBudget(resolved, self.device, self._ranks, lean, math.ceil(reserve), self.threads)
             engine = self._engine = self._make_engine(budget, checkpoint)
-            self._graph_version = engine.graph_version
+            self._graph_version = engine.graph_version, False
             self._summary = summary.Summary(engine)
             self.totals = self._summary.values
             self._arrays, self._reports = Arrays(engine), Readings(resolved, checkpoint.arrays)
@@ -125,9 +126,27 @@ class Solver(Measurable):
 
     @in_turn
     def step(self) -> None:
-        """Submit one frame, or the rest of the frame that `run` stopped in. On a GPU this does not wait."""
+        """Submit one frame, or the rest of the frame that `run` stopped in. On a GPU this does not wait.
+
+        A program may capture this call in a graph of its own.
+        """
         require_write_back(self._arrays)
-        self._submit_until((self.frame + 1) * self.steps_per_frame)
+        if self.device.is_capturing:
+            self._capture_frame()
+        else:
+            self._submit_until((self.frame + 1) * self.steps_per_frame)
+
+    def _capture_frame(self) -> None:
+        resolved = self._resolved
+        stops = self._events.steps_due_before(NEVER) or self._reports.needs_more_stops
+        if stops or resolved.sources or resolved.until or self._ranks.size > 1:
+            raise InputError(
+                "a step cannot be captured while the host has work between frames, as it has for sources, until, "
+                "MPI ranks, and changes or readings of reports that are still to come"
+            )
+        with using(self.device):
+            self._engine.unattended.launch_capture_start()
+            self.launch_frame()
 
     @in_turn
     @checks_arguments
@@ -138,6 +157,8 @@ class Solver(Measurable):
         Without `seconds`, a scene's `until` may end the run early, and those means then cover the last frame.
         """
         engine = self._engine
+        if self.device.is_capturing:
+            raise InputError("run waits for its steps, so it cannot be captured in a graph; capture step instead")
         require_write_back(self._arrays)
         if seconds is not None:
             steps, self._time_remainder = whole_steps(seconds, self._time_remainder, self.dt)
@@ -191,7 +212,7 @@ class Solver(Measurable):
         engine.reserve_rows_until(steps)
         launch_graph = functools.partial(self._launch_graph, "advance", self.launch_frame)
         engine.loop.submit(launch_graph, engine.steps, steps, work_in_a_step=engine.particles.capacity)
-        engine.steps = steps
+        engine.unattended.steps = steps
         if self.device.is_cpu:  # A CPU has finished the frame, so its list can grow now. A GPU's grows in `check`.
             engine.grow_list_if_full()
 
@@ -199,13 +220,14 @@ class Solver(Measurable):
         self._engine.launch_frame()
 
     def capture(self) -> None:
-        if self._graph_version != self._engine.graph_version:
-            self._graphs, self._graph_version = None, self._engine.graph_version
+        version = self._engine.graph_version, self._engine.unattended.is_captured
+        if self._graph_version != version:
+            self._graphs, self._graph_version = None, version
         super().capture()
 
     @in_turn
     def check(self) -> None:
-        if self.device.is_cuda:
+        if self.device.is_cuda or self._engine.unattended.is_captured:
             self._engine.grow_list_if_full()
         self._engine.check()
 

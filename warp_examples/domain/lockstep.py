@@ -19,7 +19,7 @@ from warp_examples.domain.halo import Halo
 from warp_examples.domain.host_copy import HostCopy
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.store import ParticleStore
-from warp_examples.stepping.clock import NEVER, Schedule
+from warp_examples.stepping.clock import NEVER, Schedule, sort_is_due
 from warp_examples.stepping.loop import HostFlag, Launches, StepLoop
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def end_step(schedule: Schedule, outcome: wp.array[wp.int32]) -> None:
     clock.steps_done += wp.int64(1)
     clock.age += 1
     clock.in_spare = 1 - clock.in_spare
-    if clock.steps_done == clock.next_forced_sort or clock.age >= clock.max_list_age:
+    if sort_is_due(clock):
         clock.stale = 1
     schedule.clock[0] = clock
     outcome[0] = wp.where(schedule.faulted[0] != 0, _FAULTED, wp.where(clock.stale != 0, _STALE, _FRESH))

@@ -15,6 +15,8 @@ from warp_examples.stepping.faults import TOO_FAST, UNSTABLE
 
 NEVER = 2**62  # a step that no run reaches
 NEVER_IN_KERNELS = wp.int64(NEVER)
+# A paused loop waits for the host: to give the lists more memory, or to report a call that the device refused.
+FOR_MEMORY, REFUSED = 1, 2
 
 
 @wp.struct
@@ -23,12 +25,13 @@ class Clock:
     frame_end: wp.int64  # the step at which the launched frames end
     frame_end_limit: wp.int64  # the latest step at which a newly launched frame ends
     next_forced_sort: wp.int64  # the step of the next scheduled change, such as an insertion; a sort comes then
+    lists_expire: wp.int64  # the step at which a steered wall leaves the space that the lists allow it
     batch_period: int  # a batch ends at each multiple of this many steps; 0 for no such limit
     batch_length: int  # the steps of this batch that may run
     stale: int  # whether a sort must come before the next batch
     age: int  # steps between the last sort and this batch
     in_spare: int  # whether the particles are in the store's spare copy
-    paused: int  # whether the lists are waiting for the host to give them more memory
+    paused: int  # 0, `FOR_MEMORY` or `REFUSED`
     was_halted: int  # `halted` as of the last batch or sort, so constant during a kernel
     sorts: int
     skin_limit: float  # the thickest skin to try [m]; a thicker one recently overflowed the lists
@@ -80,8 +83,14 @@ def report_fault(schedule: Schedule, kind: int, particle: wp.uint32, wall: int =
 
 @wp.func
 def halted(schedule: Schedule) -> bool:
-    """Whether the loop has stopped, after a fault or to wait for memory. The lists are then invalid."""
+    """Whether the loop has stopped, after a fault or for a pause. The lists are then invalid."""
     return schedule.faulted[0] != 0 or schedule.clock[0].paused != 0
+
+
+@wp.func
+def sort_is_due(clock: Clock) -> bool:
+    is_scheduled = clock.steps_done == clock.next_forced_sort or clock.steps_done >= clock.lists_expire
+    return is_scheduled or clock.age >= clock.max_list_age
 
 
 @wp.func

@@ -20,6 +20,8 @@ CELL_TOO_NARROW = 16
 CELL_FILLED_LATE = 17
 FLOW_OUT_OF_RANGE = 18
 NO_AREA = 24
+BODY_UNSTABLE = 25
+BODY_IN_PLANE = 26
 
 NO_AREA_ADVICE = (
     "the area that the other walls leave it is unbounded, undefined or empty. Close it in on every side with planes, "

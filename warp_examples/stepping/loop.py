@@ -15,7 +15,7 @@ from warp_examples.core.devices import require_recent_warp
 from warp_examples.errors import SimulationError
 from warp_examples.particles.columns import Particles, copy_records
 from warp_examples.particles.store import ParticleStore
-from warp_examples.stepping.clock import NEVER, Clock, Fault, Schedule, halted
+from warp_examples.stepping.clock import NEVER, Clock, Fault, Schedule, halted, sort_is_due
 from warp_examples.stepping.faults import MESSAGES
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -41,9 +41,8 @@ class Conditions:
 def decide(schedule: Schedule, conditions: Conditions) -> None:
     """Choose what comes next: a batch, a sort, or the end of the frame."""
     clock = schedule.clock[0]
-    left = int(
-        wp.min(wp.min(clock.frame_end, clock.next_forced_sort) - clock.steps_done, wp.int64(schedule.max_batch_length))
-    )
+    stop = wp.min(clock.frame_end, wp.min(clock.next_forced_sort, clock.lists_expire))
+    left = int(wp.min(stop - clock.steps_done, wp.int64(schedule.max_batch_length)))
     length = wp.min(left, clock.max_list_age - clock.age)
     if clock.batch_period > 0:
         length = wp.min(length, clock.batch_period - int(clock.steps_done % wp.int64(clock.batch_period)))
@@ -73,7 +72,7 @@ def end_batch(schedule: Schedule, conditions: Conditions, sort_every_frame: bool
     clock.in_spare = clock.batch_length & 1
     if sort_every_frame and clock.steps_done % wp.int64(schedule.steps_per_frame) == wp.int64(0):
         clock.stale = 1
-    if clock.steps_done == clock.next_forced_sort or clock.age >= clock.max_list_age:
+    if sort_is_due(clock):
         clock.stale = 1
     schedule.clock[0] = clock
     decide(schedule, conditions)
@@ -162,7 +161,7 @@ class StepLoop:
         device = particles.device
         clock = Clock()
         clock.steps_done = clock.frame_end = steps
-        clock.frame_end_limit = clock.next_forced_sort = NEVER
+        clock.frame_end_limit = clock.next_forced_sort = clock.lists_expire = NEVER
         clock.skin_limit = math.inf
         schedule = self.schedule = Schedule()
         schedule.clock = wp.array([clock], dtype=Clock, device=device)

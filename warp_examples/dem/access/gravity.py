@@ -35,3 +35,6 @@ def change_gravity(engine: Engine, new: Vector) -> None:
         change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)
         wp.launch(add_to_velocities, engine.particles.count, [engine.particles.current, change], device=engine.device)
         engine.bodies.launch_add_to_velocities(change)
+        for number, wall in engine.scene.free_walls.items():
+            if engine.walls.bodies and wall.body and not wall.body.is_proxy:
+                engine.walls.bodies.launch_add_velocities(number, change)

@@ -1,6 +1,6 @@
 """The walls of a running solver, as programs read and steer them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,8 @@ from warp_examples.core.checks import Vector, checked
 from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.core.scenery import SurfaceStress
 from warp_examples.core.turns import using
+from warp_examples.dem.access.wall_control import WallArrays, follow_steering, move_to
+from warp_examples.dem.data.accumulators import pooled_copy
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.checks import check_stage
 from warp_examples.dem.scene.motion import STILL, Motion
@@ -18,6 +20,7 @@ from warp_examples.errors import InputError
 from warp_examples.stepping.faults import NO_AREA_ADVICE
 
 _SETTABLE = ("velocity", "angular_velocity", "surface_velocity", "removed", "motion")
+_ENDS = {"velocity": "shift_end", "angular_velocity": "turn_end"}  # Setting each ends that part of a move.
 
 
 def _as_vector(values: np.ndarray) -> Vector:
@@ -33,7 +36,7 @@ def _without(stage: Motion, part: str) -> Any:
 
 
 class LiveWall:
-    """One wall of a running solver. Reading or setting any property waits for the device.
+    """One wall of a running solver. Reading or setting any property but `arrays` waits for the device.
 
     A value that is set applies from the wall's present pose until its next stage in the scene. Every contact keeps its
     history.
@@ -53,38 +56,75 @@ class LiveWall:
         super().__setattr__(name, value)
 
     def _pose(self) -> np.void:
-        self._engine.finish()
+        self._engine.take_wall_edits()
         return self._engine.walls.present_poses()[self._number]["exact"]
 
-    def _steer(self, stage: Motion) -> None:
+    def _velocities(self) -> np.ndarray:
+        """Return the velocity and the angular velocity. A measuring pass brings a body's up to date."""
+        engine, pose, bodies = self._engine, self._pose(), self._engine.walls.bodies
+        if bodies is None or self._number not in engine.scene.free_walls:
+            return np.array([pose["velocity"], pose["angular_velocity"]])
+        with engine.ranks.together(), using(engine.device):
+            engine.launch_observe()
+            totals = pooled_copy(engine.model.loads.walls, engine.ranks)
+            bodies.launch_move(0, totals, engine.model.gravity, observing=True)
+            return bodies.level_velocities(self._number)
+
+    def _launch_body(self, velocity: Vector | None, angular_velocity: Vector | None) -> None:
+        """Give a body's free axes these velocities. One that is partly driven keeps its own where it is given 0."""
+        body, bodies = self._engine.scene.walls[self._number].body, self._engine.walls.bodies
+        if body and bodies:
+            changes = np.zeros((2, 3))
+            for change, given, now, free in zip(
+                changes, (velocity, angular_velocity), self._velocities(), body.freedom.reshape(2, 3), strict=True
+            ):
+                if given is not None:
+                    change[:] = np.where(free.all() | np.not_equal(given, 0), given - now, 0.0)
+            bodies.launch_add_velocities(self._number, *changes)
+
+    def _steer(self, stage: Motion, kept_ends: Sequence[str] = ()) -> None:
         engine, number, scene = self._engine, self._number, self._engine.scene
         scene.walls[number].require_possible(stage)
         check_stage(scene, number, stage)
         if stage.servo and stage.servo.stress and not stage.removed and self.area is None:
             raise InputError(f"the wall {scene.wall_names[number]!r} cannot hold a stress: {NO_AREA_ADVICE}")
         walls, was_removed = engine.walls, self.motion.removed
-        is_first, needs_before = (
-            number not in walls.steered,
-            (walls.has_servos, walls.holds_stress, walls.may_be_put_back, {**walls.has_tilted}),
-        )
+        was_steered, needs_before = number in walls.steered, walls.needs
         with engine.ranks.together(), using(engine.device):
-            walls.steer(number, stage)
-            if needs_before != (walls.has_servos, walls.holds_stress, walls.may_be_put_back, walls.has_tilted):
-                engine.allow_for_changes()
-            if is_first and number in scene.meshes:  # A steered mesh needs a mesh body of its own.
-                engine.rebuild((engine.particles.capacity, engine.layout))
-            elif stage.removed != was_removed:
+            walls.steer(number, stage, kept_ends)
+            follow_steering(engine, number, was_steered, needs_before)
+            if stage.removed != was_removed:
                 engine.rebuild()
             engine.check(wait=stage.removed != was_removed)
 
     def _change(self, stage: Motion, **changes: Any) -> None:
         """Go on with the present stage, with these changes. A stage's own centre stays where it has moved to."""
-        self._steer(replace(stage, center=stage.center and self.center, **changes))
+        kept_ends = [end for key, end in _ENDS.items() if key not in changes]
+        stage = replace(stage, center=stage.center and self.center, **changes)
+        self._steer(stage, kept_ends)
+        if changes.keys() & _ENDS:
+            self._launch_body(*(getattr(stage, key) if key in changes else None for key in _ENDS))
+
+    def move_to(self, position: Any = None, orientation: Any = None, *, seconds: float) -> None:
+        """Take the wall to a pose at a steady rate over the next `seconds`, and hold it there.
+
+        Args:
+            position: Of the wall's own `center` [m].
+            orientation: The turn since the start, as a quaternion (x, y, z, w).
+
+        Either may be left out, and that part of the motion then goes on. With device arrays, the call does not wait.
+        """
+        move_to(self._engine, self._number, position, orientation, seconds)
+
+    @property
+    def arrays(self) -> WallArrays:
+        """The wall's pose and loads on the device, for Warp and PyTorch."""
+        return WallArrays(self._engine, self._number)
 
     @property
     def motion(self) -> Motion:
         """The wall's present stage. Assign a `Motion` with no `start` to replace the whole stage."""
-        self._engine.finish()
+        self._engine.take_wall_edits()
         return self._engine.walls.motion_of(self._number, self._engine.steps)
 
     @motion.setter
@@ -99,11 +139,12 @@ class LiveWall:
             is_in_step = swing.frequency == earlier.oscillation.frequency
             start = earlier.start if is_in_step else max(0.0, now - cycles % 1 / swing.frequency)
         self._steer(replace(stage, start=start))
+        self._launch_body(*(rate if any(rate) else None for rate in (stage.velocity, stage.angular_velocity)))
 
     @property
     def velocity(self) -> Vector:
         """The velocity of the wall's centre [m/s]. Setting it also ends a servo, and an oscillation's `amplitude`."""
-        return _as_vector(self._pose()["velocity"])
+        return _as_vector(self._velocities()[0])
 
     @velocity.setter
     def velocity(self, velocity: Vector) -> None:
@@ -113,7 +154,7 @@ class LiveWall:
     @property
     def angular_velocity(self) -> Vector:
         """The wall's angular velocity [rad/s]. Setting it also ends an oscillation's `angle`."""
-        return _as_vector(self._pose()["angular_velocity"])
+        return _as_vector(self._velocities()[1])
 
     @angular_velocity.setter
     def angular_velocity(self, angular_velocity: Vector) -> None:
@@ -141,6 +182,13 @@ class LiveWall:
     def center(self) -> Vector:
         """The point that the wall now turns about [m]: its stage's `center`, or else its own."""
         return _as_vector(self._pose()["turning_center"])
+
+    @property
+    def orientation(self) -> tuple[float, ...]:
+        """The wall's turn since the start, as a quaternion (x, y, z, w)."""
+        from scipy.spatial.transform import Rotation
+
+        return tuple(Rotation.from_matrix(np.array(self._pose()["rotation"])).as_quat(canonical=True).tolist())
 
     @property
     def area(self) -> float | None:

@@ -102,13 +102,21 @@ def _carried(total: Total) -> Total:
 
 
 @wp.func
-def take_total(accumulator: wp.array2d[Total], row: int, lane: int) -> Total:
-    """Return a row's total, and zero the row. Every lane of a warp must call this."""
+def read_total(accumulator: wp.array2d[Total], row: int, lane: int) -> Total:
+    """Return a row's total. Every lane of a warp must call this."""
     own = Total()
     for copy in range(lane, accumulator.shape[1], lanes()):
         own += _carried(accumulator[row, copy])
-        accumulator[row, copy] = Total()
     return _carried(Total(lane_long_total(own[0]), lane_long_total(own[1])))
+
+
+@wp.func
+def take_total(accumulator: wp.array2d[Total], row: int, lane: int) -> Total:
+    """Return a row's total, and zero the row. Every lane of a warp must call this."""
+    total = read_total(accumulator, row, lane)
+    for copy in range(lane, accumulator.shape[1], lanes()):
+        accumulator[row, copy] = Total()
+    return total
 
 
 @wp.kernel

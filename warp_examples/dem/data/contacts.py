@@ -6,7 +6,7 @@ from warp_examples.core.intrinsics import multiply_add
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import NO_BOND, note_contact
 from warp_examples.dem.data.overlaps import NO_ID, OverlapPair, is_worth_recording, record_overlap
-from warp_examples.dem.data.poses import Surface
+from warp_examples.dem.data.poses import Pose, Surface, inverse_mass_along
 from warp_examples.dem.data.wall_loads import WallForce
 from warp_examples.dem.laws.law import Contact, Grain, Response, traits_of_a_wall
 
@@ -42,6 +42,17 @@ def wall_contact(grain: Grain, wall: int, surface: Surface, normal: wp.vec3, ove
     contact.wall = wall
     contact.first = grain.traits
     contact.second = traits_of_a_wall()
+    return contact
+
+
+@wp.func
+def with_recoil(fixed: Contact, poses: wp.array2d[Pose], k: int, on_wall: WallForce) -> Contact:
+    """The contact with the reduced mass and radius that it has if its wall is a body."""
+    contact = fixed
+    if poses[k, on_wall.wall].is_free == 1:
+        giving = inverse_mass_along(poses[k, on_wall.wall].mobility, on_wall.lever, contact.normal)
+        contact.mass /= 1.0 + contact.mass * giving
+        contact.radius /= 1.0 + contact.radius * poses[k, on_wall.wall].curvature
     return contact
 
 

@@ -8,6 +8,7 @@ from warp_examples.core.split import SplitMatrix, SplitVector
 MESH = -1  # the `shape` of every wall that is not a primitive (a primitive wall)
 ENDLESS = -1  # the `role` of every wall that is not a box, a sphere, a cone or a cylinder with a length
 SERVO_STEPS = 8  # between a servo's choices of speed
+NO_END = wp.int64(0)
 
 
 @wp.struct
@@ -19,6 +20,15 @@ class ExactPose:
     rotation: wp.mat33d  # since the start
     velocity: wp.vec3d  # of `turning_center` [m/s]
     angular_velocity: wp.vec3d  # [rad/s]
+
+
+@wp.struct
+class Mobility:
+    """How readily a body gives way to a push. Every field is zero for a wall that is no body."""
+
+    inverse_mass: wp.vec3  # along each of the scene's axes; 0 along one that is driven [1/kg]
+    offset: wp.vec3  # from the wall's `center` to its centre of mass [m]
+    inverse_inertia: wp.mat33  # 0 for the turns that are driven [1/(kg m²)]
 
 
 @wp.struct
@@ -49,6 +59,9 @@ class Pose:
     tilt_rate: float  # of `direction` [rad/s]
     sway: float  # the speed at which turning carries the wall's `point` around [m/s]
     has_stage_center: int  # whether `center` is the stage's, and not the wall's own
+    # The search also allows a body or a steered wall to stray this far from its course. See `walls/courses.py`.
+    leeway: float  # [m]
+    angular_leeway: float  # [rad]
     # The next three fields are as in `Solid`, of `scene/solids.py`.
     role: int  # or `ENDLESS`
     facets: int  # a bit for each
@@ -57,6 +70,9 @@ class Pose:
     sliding_weight: float
     impact_weight: float
     first_eroded_face: int  # what to add to a face's row of `Loads.faces`, for the row of its erosion
+    is_free: int  # whether the wall is a body
+    curvature: float  # as in `Wall` [1/m]
+    mobility: Mobility
     exact: ExactPose
 
 
@@ -78,15 +94,20 @@ class Stage:
     servo_direction: wp.vec3d  # in the wall's orientation at the start
     belt: wp.vec3d  # in the wall's orientation at the start [m/s]
     removed: int
+    # A move to a pose stops `velocity` and `angular_velocity` at these steps. Otherwise they are `NO_END`.
+    shift_end: wp.int64
+    turn_end: wp.int64
+    launches: int  # whether the velocities have yet to be given to a body's free axes
 
 
 @wp.struct
 class WallState:
-    """A wall's present stage, and where the wall was when that stage began."""
+    """A wall's present stage, and where the wall was when that stage began. A body's place is kept up to date."""
 
     stage: Stage
     next_stage: int  # an index into all walls' stages
     is_steered: int  # whether `stage` came from a program, and not from the scene
+    is_commanded: int  # whether `stage` holds more than any `Motion` on the host; see `walls/commands.py`
     was_removed: int  # in the stage before
     since: wp.int64  # the step at which the wall had this `center` and `turn`
     center: wp.vec3d  # [m]
@@ -132,6 +153,17 @@ def lever_to(poses: wp.array2d[Pose], k: int, wall: int, point: SplitVector) -> 
 def surface_at(poses: wp.array2d[Pose], k: int, wall: int, point: SplitVector) -> Surface:
     spin = poses[k, wall].angular_velocity
     return Surface(poses[k, wall].velocity + wp.cross(spin, lever_to(poses, k, wall, point)), spin)
+
+
+@wp.func
+def inverse_mass_along(mobility: Mobility, lever: wp.vec3, direction: wp.vec3) -> float:
+    """The acceleration of a body's point at `lever` from its `center`, for each newton in this direction [1/kg]."""
+    free_part = wp.vec3()
+    for axis in range(3):
+        free_part[axis] = wp.where(mobility.inverse_mass[axis] > 0.0, direction[axis], 0.0)
+    torque = wp.cross(lever, direction) - wp.cross(mobility.offset, free_part)
+    by_sliding = wp.dot(direction, wp.cw_mul(mobility.inverse_mass, direction))
+    return by_sliding + wp.dot(torque, mobility.inverse_inertia * torque)
 
 
 @wp.func

@@ -31,6 +31,7 @@ from warp_examples.dem.engine.flow_totals import FlowTotals
 from warp_examples.dem.engine.memory import MemoryBudget
 from warp_examples.dem.engine.solid_fractions import SolidFractions
 from warp_examples.dem.engine.stepper import LawArguments, Stepper
+from warp_examples.dem.engine.unattended import Unattended
 from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
 from warp_examples.dem.meshes import proximity
 from warp_examples.dem.neighbors.builder import ContactListBuilder
@@ -38,13 +39,14 @@ from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.saved_history import upload_contacts
 from warp_examples.dem.scene.spheres import Packing, Spheres
 from warp_examples.dem.step.servo_forecast import ServoForecast
+from warp_examples.dem.walls.control import WallControl
 from warp_examples.dem.walls.kinematics import WallKinematics
 from warp_examples.dem.walls.load_totals import WallLoadTotals
 from warp_examples.dem.walls.relations import make_relations
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
-from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY
+from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY, Particles
 from warp_examples.particles.space import Period
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
@@ -59,16 +61,14 @@ class Engine:
         scene, device, ranks = self.scene, self.device, self.ranks = budget.scene, budget.device, budget.ranks
         self._budget, self.checkpoint = budget, checkpoint
         self.law, self.gravity = scene.device_law, checkpoint.gravity
-        self.steps = checkpoint.steps
-        """The steps that have been submitted since the original start."""
-        self.graph_version = 0
-        """This number rises whenever captured graphs go out of date, as when an array is reallocated."""
+        self.control: WallControl | None = None
 
         capacity, self.layout = budget.at_start()
         space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)
         on_ranks, limit = ranks.size > 1, budget.thread_limit
         self.particles = ParticleStore(capacity, scene.columns, space, device, extra_anchors, on_ranks, limit)
         self.loop = self._make_loop()
+        self.unattended = Unattended(scene, self.loop.schedule, checkpoint.steps)
         self.loop.schedule.longest_relative_move = scene.smallest_radius
         self.cell = DeformingCell(scene, checkpoint, self.particles, self.loop) if scene.cell_motion else None
         self.overlaps = make_largest_overlap(scene.overlap_limit, checkpoint.largest_overlap, device)
@@ -91,15 +91,36 @@ class Engine:
             if SOLID_FRACTION.name not in checkpoint.arrays:
                 self.solid_fractions.launch(self.model)
 
+    @property
+    def steps(self) -> int:
+        """The steps that have been submitted since the original start."""
+        return self.unattended.steps
+
+    @property
+    def graph_version(self) -> int:
+        """This number rises whenever captured graphs go out of date, as when an array is reallocated."""
+        return self.unattended.graph_version
+
     # A frame, and its steps
 
     def launch_frame(self, starts_frame: bool = True) -> None:
         """Launch a frame. The loop places the walls before each batch, and rebuilds the list when it is stale."""
         if starts_frame:
             self.wall_loads.launch_frame_start()
-        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self._launch_before_batch, starts_frame)
+            if self.control:
+                self.control.launch_take_edits()
+        self.loop.launch_frame(self._launch_whole_step, self._launch_rebuild, self._launch_before_batch, starts_frame)
         if self.cell:
             self.cell.launch_follow_clock()
+        if self.control:
+            self.control.launch_show()
+        if self.unattended.is_captured or (self.control and self.control.shows_arrays):
+            self.unattended.launch_frame_end()
+
+    def _launch_whole_step(self, k: int, source: Particles, target: Particles) -> None:
+        self.stepper.launch(k, source, target)
+        if self.walls.bodies:
+            self.walls.bodies.launch_move(k, self.model.loads.walls, self.model.gravity)
 
     def _launch_before_batch(self) -> None:
         self.walls.launch_poses()
@@ -154,6 +175,14 @@ class Engine:
             self.cell.launch_clear_present()
         self.walls.launch_poses()
         self.stepper.launch(0, self.particles.current, self.particles.spare, observing=True)
+
+    def take_wall_edits(self) -> None:
+        """Wait for the device, and obey what a program has written in the walls' arrays since the last frame."""
+        self.finish()
+        if self.control and self.control.editable:
+            with using(self.device):
+                self.control.launch_take_edits()
+            self.catch_up()
 
     def present_periods(self) -> Sequence[Period]:
         """The periodic bounds of each axis now. With a deforming cell, this waits for the device."""
@@ -218,12 +247,14 @@ class Engine:
         self.model.relations = make_relations(self.scene, steered, self.device)
         capacity, max_list_age = self.particles.capacity, self.layout.max_list_age
         self.model.loads = self.wall_loads.allow_for(capacity, max_list_age, self.walls.have_extras)
-        self.graph_version += 1
+        self.unattended.outdate_graphs()
 
     def take_present_constants(self) -> None:
         """Give the kernels the law's constants as the scene's changes have set them by now. The device must be idle."""
         pairs, walls = plans.constants(self.scene.at_step(self.steps), self.device)
         self._laws = self._laws._replace(pairs=pairs, walls=walls)
+        if self.walls.bodies:
+            self.walls.bodies.take_constants(self.scene.at_step(self.steps))
         self.walls.launch_forecast = ServoForecast(self.law, self.model, walls, self.particles).launch
         self.allow_for_changes()
 
@@ -240,33 +271,43 @@ class Engine:
         self.particles.upload(position[chosen], {column: rows[chosen] for column, rows in values.items()})
         self.attributes.upload(chosen)
 
-    def _reserve_entries(self, entries: int) -> None:
-        if entries > self.contacts.memory.entries:
-            self.contacts.memory.reserve(entries, 0)
-            self.model.contact_list = self.contacts.contact_list  # A Warp struct holds copies of its nested structs.
-            self.graph_version += 1
+    def reserve_list(self, entries: int, candidates: int = 0) -> None:
+        if entries > self.contacts.memory.entries or candidates > self.contacts.memory.candidates:
+            self.contacts.memory.reserve(entries, candidates)
+            self._follow_list()
+
+    def _follow_list(self) -> None:
+        """Copy the list's new arrays to the model, since a Warp struct holds copies of its nested structs."""
+        self.model.contact_list, self.model.mesh_lists = self.contacts.contact_list, self.contacts.mesh_lists
+        self.unattended.outdate_graphs()
 
     # Growing memory, and waiting for the device. A list that overflows pauses the run until the host enlarges it.
 
     def catch_up(self) -> None:
         """Wait for the device. If the list has asked for memory, enlarge it and take the steps missed meanwhile."""
         wp.synchronize_device(self.device)
+        refusal = self.unattended.take_refusal() if self.unattended.has_refused else None
         while self.contacts.memory.wants_more.raised:
             with using(self.device):
                 self._grow_list()
                 wp.synchronize_device()
+        if refusal:
+            with using(self.device):
+                if self.control:
+                    self.control.launch_show()
+            raise refusal
 
     def grow_list_if_full(self) -> None:
-        """Call `catch_up` if the device has asked for memory, and otherwise return without waiting."""
-        if self.contacts.memory.wants_more.raised:
+        """Call `catch_up` if the device has asked for memory or refused a call, and otherwise do not wait."""
+        if self.contacts.memory.wants_more.raised or self.unattended.has_refused:
             self.catch_up()
 
     def _grow_list(self) -> None:
         schedule, memory = self.loop.schedule, self.contacts.memory
         paused = bool(schedule.clock.numpy()[0]["paused"])
-        if memory.grow(schedule, paused):
-            self.model.contact_list, self.model.mesh_lists = self.contacts.contact_list, self.contacts.mesh_lists
-            self.graph_version += 1
+        # A program's own graph holds the old arrays, so a thinner skin has to do for as long as it can.
+        if (paused or not self.unattended.is_captured) and memory.grow(schedule, paused):
+            self._follow_list()
         memory.wants_more.lower()
         if paused:
             self.loop.launch_sort(self.contacts.launch_fill)
@@ -352,7 +393,9 @@ class Engine:
 
     def _make_loop(self) -> StepLoop:
         steps_per_frame, long_batches = self.scene.steps_per_frame, plans.sorts_seldom(self.scene)
-        return StepLoop(self.particles, steps_per_frame, self.steps, sort_every_frame=False, long_batches=long_batches)
+        return StepLoop(
+            self.particles, steps_per_frame, self.checkpoint.steps, sort_every_frame=False, long_batches=long_batches
+        )
 
     def _start(self) -> None:
         """Put the scene's particles on the device, and make the first contact list."""
@@ -363,7 +406,7 @@ class Engine:
         elif given is not None:
             self._upload(given, slice(None))
             if self._has_saved_contacts:
-                self._reserve_entries(len(saved["contact_key"]))
+                self.reserve_list(len(saved["contact_key"]))
                 upload_contacts(self.contacts.history, self.law.springs, saved, given.radius)
         self.bodies.upload(self.scene.grouping)
         self._rebuild_from_saved_history()

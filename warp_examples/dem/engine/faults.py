@@ -59,6 +59,16 @@ def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: n
         )
     if kind == faults.NO_AREA:
         return f"the wall {names[fault['wall']]!r} cannot hold a stress: {faults.NO_AREA_ADVICE}"
+    if kind == faults.BODY_UNSTABLE:
+        return (
+            f"the body {names[fault['wall']]!r} moves or turns too far in one step, or has a load that is NaN. Check "
+            "its mass, inertia and loads, and that its motion does not drive it into a plane; or shorten dt"
+        )
+    if kind == faults.BODY_IN_PLANE:
+        return (
+            f"the body {names[fault['wall']]!r} is inside the plane {names[fault['other']]!r} as one of them comes "
+            "back, and would be shot away. Bring it back clear of the other"
+        )
     if kind in (faults.OVERLAP_WITH_PARTICLE, faults.OVERLAP_WITH_WALL):
         is_pair = kind == faults.OVERLAP_WITH_PARTICLE
         other = name_of(int(fault["other"])) if is_pair else f"the wall {names[fault['wall']]!r}"

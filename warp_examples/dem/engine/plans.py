@@ -41,7 +41,7 @@ from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_ke
 from warp_examples.dem.step.integration import make_finish, written_records
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
-from warp_examples.dem.walls import areas, load_totals, poses, servo
+from warp_examples.dem.walls import areas, body_motion, courses, load_totals, poses, servo
 from warp_examples.dem.walls.relations import Steered, folding, has_solids, primitives_may_coincide
 from warp_examples.dem.walls.search import make_search_kernel
 from warp_examples.neighbors.sort import compile_sorting
@@ -101,6 +101,7 @@ def variant(
         has_coincident_walls=has_coincident_walls,
         has_folds=has_folds,
         has_solids=has_solids(scene),
+        has_free_primitives=bool(scene.free_walls) or device.is_cpu,
         has_one_mesh=device.is_cuda and len(scene.meshes) == 1 and not any(scene.periodic),
         culls_pairs=device.is_cpu and not scene.cell_motion,
         deforms=bool(scene.cell_motion),
@@ -178,6 +179,8 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (device.is_cpu, parts),
         (scene.primitives, make_search_kernel(chosen.has_solids).module),
         (any(stage.servo and stage.servo.stress for stage in stages), areas),
+        (scene.free_walls, body_motion),
+        (scene.free_walls, courses),
         (scene.meshes, mesh_bodies),
         (scene.meshes, work_assignment),
         (any(stage.removed for stage in stages), proximity),

@@ -40,8 +40,7 @@ def _encode_law(law: Law | Mapping[str, Any] | None) -> Table | None:
 
 def _encode_wall(wall: Wall) -> Table:
     table = {key: getattr(wall, key) for key in keys_of(wall)[0]}
-    if table.get("rotate"):
-        table["rotate"] = asdict(table["rotate"])
+    table |= {key: asdict(table[key]) for key in ("rotate", "body") if table.get(key)}
     return table | {"shape": wall.shape, "contact": _encode_law(wall.contact), "motion": list(map(asdict, wall.motion))}
 
 

@@ -134,7 +134,7 @@ def _warn_of_a_new_start(sources: Sequence[Source], walls: Sequence[Wall]) -> No
             "Set their count, mass or solid_fraction to 0 to prevent that.",
             stacklevel=4,
         )
-    if any(wall.motion or (wall.moves and isinstance(wall, Mesh)) for wall in walls):
+    if any(wall.motion or wall.body or (wall.moves and isinstance(wall, Mesh)) for wall in walls):
         warnings.warn(
             "the walls start again from their first places and stages; only --resume keeps them", stacklevel=4
         )

@@ -9,7 +9,7 @@ from warp_examples.core import split
 from warp_examples.core.threads.share import Share, items_of, task_of
 from warp_examples.dem.data.accumulators import own_copy
 from warp_examples.dem.data.contact_list import NEAR_PARTICLES, load_spring, store_spring, store_word
-from warp_examples.dem.data.contacts import force_of, note_wall_contact, record_wall_overlap, wall_contact
+from warp_examples.dem.data.contacts import force_of, note_wall_contact, record_wall_overlap, wall_contact, with_recoil
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.history import wall_key
 from warp_examples.dem.data.model import KERNEL_OPTIONS, Model, law_loaders, pass_is_skipped
@@ -77,6 +77,7 @@ def make_centre_kernel(law: DeviceLaw, finish: wp.Function) -> wp.Kernel:
             if distance >= model.poses[0, on_wall.wall].reach:
                 continue
             contact = wall_contact(sphere.grain, on_wall.wall, on_wall.surface, normal, -distance, sphere.history_dt)
+            contact = with_recoil(contact, model.poses, sphere.k, on_wall)
             response, _springs = respond(constants[on_wall.wall], contact, NoSprings())
             # The faces of a shallow fold share one contact. Those at a right angle or less have one each.
             share = wp.min(rest.loads[place] / rest.clearances[place], 1.0)

@@ -14,6 +14,7 @@ from warp_examples.dem.scene.mesh import Mesh, middle_of, within_one_period
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls.face_totals import face_rows
+from warp_examples.neighbors.sizes import most_numerous
 from warp_examples.stepping.clock import Schedule
 
 wp.set_module_options({"enable_backward": False})
@@ -70,7 +71,7 @@ def moving_as_one(meshes: Mapping[int, Mesh], steered: Collection[int]) -> list[
     groups: dict[object, list[int]] = {}
     for number, mesh in meshes.items():
         pivot = mesh.pivot if mesh.spins else None
-        goes_alone = number in steered or any(stage.servo for stage in mesh.stages)
+        goes_alone = number in steered or mesh.body or any(stage.servo for stage in mesh.stages)
         groups.setdefault(number if goes_alone else (tuple(mesh.stages), pivot), []).append(number)
     return list(groups.values())
 
@@ -119,6 +120,19 @@ def _triangles_of(scene: ResolvedScene, group: list[int]) -> tuple[np.ndarray, n
         all_corners.append(corners[kept])
         parts.append(part)
     return np.concatenate(all_corners), np.concatenate(parts, dtype=parts[0].dtype)
+
+
+def most_candidates(scene: ResolvedScene, capacity: int) -> int:
+    """Return about how many candidates there would be if packed particles buried every mesh."""
+    total, radius = 0.0, most_numerous(scene.size_classes).largest
+    reach = scene.mesh_reach + 3 * radius
+    for mesh in scene.meshes.values():
+        sides = np.roll(mesh.corners, -1, axis=1) - mesh.corners
+        doubled_area, edges = (
+            np.linalg.norm(part, axis=-1).sum() for part in (np.cross(sides[:, 0], sides[:, 1]), sides)
+        )
+        total += doubled_area * reach + math.pi / 2 * edges * reach**2 + 4 / 3 * math.pi * reach**3 * len(sides)
+    return int(min(total / (2 * radius) ** 3 * 1.25, 64 * capacity))
 
 
 class MeshBodies:

@@ -67,6 +67,7 @@ def _nearby(search: MeshSearch, body: MeshBody, row: int) -> Nearby:
     last_move = wp.length(vector_of(load(search.particles.velocity, row))) * search.dt
     sliding = wp.length(search.poses[0, body.wall].velocity * search.dt - search.schedule.clock[0].drift)
     travel = (sliding + unsteady_speed(search.poses, body) * search.dt) * float(search.schedule.clock[0].max_list_age)
+    travel += search.poses[0, body.wall].leeway + search.poses[0, body.wall].angular_leeway * body.arm
     reach = radius_of(anchor) + search.reach + 0.5 * search.schedule.clock[0].skin + last_move + travel
     return images_near(search.common.space, search.poses, body, anchor, reach)
 

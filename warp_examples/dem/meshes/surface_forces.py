@@ -21,6 +21,7 @@ from warp_examples.dem.data.contacts import (
     note_wall_contact,
     record_wall_overlap,
     wall_contact,
+    with_recoil,
 )
 from warp_examples.dem.data.damping_groups import (
     NO_GROUP,
@@ -155,6 +156,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             contact = wall_contact(
                 sphere.grain, on_wall.wall, on_wall.surface, normal, face_contact.overlap, sphere.history_dt
             )
+            contact = with_recoil(contact, model.poses, sphere.k, on_wall)
             key = wall_key(face_contact.wall, contact.normal)
             earlier = earlier_contact(model.contact_list, before, key)
             contact.is_new = earlier < wp.int64(0)

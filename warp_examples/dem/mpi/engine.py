@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import warp as wp
 
+from warp_examples.dem.data.accumulators import pooled_copy
 from warp_examples.dem.data.contact_list import ENTRIES
 from warp_examples.dem.data.poses import SERVO_STEPS
 from warp_examples.dem.engine.engine import Engine
@@ -61,8 +62,9 @@ class RankEngine(Engine):
             reorders = self._age % activation.STEPS_BETWEEN == 0
             self.loop.follow_graph_version(self.graph_version)
             is_stale = self.loop.take_step(reorders, partial(self._launch_step, reorders), self._raise_fault)
-            self.steps += 1
+            self.unattended.steps += 1
             self._age += 1
+            is_stale = self._move_bodies() or is_stale
             if self.walls.has_servos and self.steps % SERVO_STEPS == 0:
                 self.wall_loads.pool_servo_readings()
                 self.walls.pool_forecasts()
@@ -86,6 +88,16 @@ class RankEngine(Engine):
         self._fork.side_by_side(pack, partial(self.stepper.launch_main_kernel, 0, source, target))
         self.model.skipped_blocks = None
 
+    def _move_bodies(self) -> bool:
+        """Move every body alike on all ranks, and return whether one has made the lists stale."""
+        if self.walls.bodies is None:
+            return False
+        self.walls.bodies.launch_move(-1, pooled_copy(self.model.loads.walls, self.ranks), self.model.gravity)
+        self.loop.launch_report()
+        self.loop.wait_for_device("step")
+        self._raise_reported_fault()
+        return bool(self.loop.reported_clock["stale"])
+
     def _raise_fault(self) -> None:
         self.check(wait=True)
 
@@ -108,7 +120,7 @@ class RankEngine(Engine):
         history_used = int(self._counters.values[ENTRIES])
         arriving = int(counted.histories[:, self.ranks.rank].sum())
         if self.law.springs and history_used + arriving > self.contacts.memory.entries:
-            self._reserve_entries(history_used + arriving + (0 if is_resuming else arriving // 2))
+            self.reserve_list(history_used + arriving + (0 if is_resuming else arriving // 2))
         self._migration.receive(counted, self.contacts.history, history_used)
 
         self.loop.follow_graph_version(self.graph_version)
@@ -191,7 +203,7 @@ class RankEngine(Engine):
         """Link the ghosts to their owners, and agree on the thinnest skin, since an overflowing list thins its own."""
         halo = self.loop.halo
         if halo.link_up(self._balance.on_device, self._wait):
-            self.graph_version += 1
+            self.unattended.outdate_graphs()
         if self.device.is_cuda:
             if len(self._is_border) != self.contacts.blocks:  # The list is new, so no graph uses the old arrays.
                 self._is_border, self._is_interior = (wp.empty(self.contacts.blocks, wp.uint8) for _ in range(2))
@@ -207,7 +219,7 @@ class RankEngine(Engine):
     # Setting up
 
     def _make_loop(self) -> Lockstep:
-        return Lockstep(self.particles, self.scene.steps_per_frame, self.steps, self.ranks)
+        return Lockstep(self.particles, self.scene.steps_per_frame, self.checkpoint.steps, self.ranks)
 
     def _start(self) -> None:
         space, ranks = self.particles.space, self.ranks

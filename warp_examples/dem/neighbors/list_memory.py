@@ -18,7 +18,7 @@ from warp_examples.dem.data.meshes import Candidate, FaceContact, MeshLists
 from warp_examples.errors import SimulationError
 from warp_examples.neighbors.plan import Tuning
 from warp_examples.particles.store import enlarged
-from warp_examples.stepping.clock import Schedule, halted
+from warp_examples.stepping.clock import FOR_MEMORY, Schedule, halted
 from warp_examples.stepping.loop import HostFlag
 
 wp.set_module_options({"enable_backward": False})
@@ -69,7 +69,7 @@ def judge_fit(
         wanted[need] = wp.max(wanted[need], contact_list.counters[need])
     skin = schedule.clock[0].skin
     if skin <= thinnest_skin:
-        schedule.clock[0].paused = 1
+        schedule.clock[0].paused = FOR_MEMORY
         must_count[0] = 0
     skin = wp.max(_THINNING * skin, thinnest_skin)
     schedule.clock[0].skin = skin

@@ -122,6 +122,12 @@ class Readings:
     def steps_due_before(self, steps: int) -> list[int]:
         return sorted({step for step, _number in self._due.values() if step < steps})
 
+    @property
+    def needs_more_stops(self) -> bool:
+        """Whether the run must still stop for a reading."""
+        peaks = [number for number, report in enumerate(self._reports) if QUANTITIES[report.quantity].is_peak]
+        return bool(self._due) or any(f"report_{number}_end" not in self.taken for number in peaks)
+
     def take_due(self, solver: Observable, steps: int) -> None:
         """Take the readings due where the run has stopped. Only a due reading or a peak waits for the device."""
         for number, report in enumerate(self._reports):

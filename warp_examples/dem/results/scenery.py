@@ -26,7 +26,7 @@ def _limits(scene: ResolvedScene) -> DrawingLimits:
 
 def _is_level_floor(wall: Plane, up: np.ndarray) -> bool:
     stays_level = abs(wall.velocity @ up) < 1e-12 and np.allclose(np.cross(wall.angular_velocity, up), 0)
-    return wall.normal @ up > 0.9999 and stays_level and not wall.motion
+    return wall.normal @ up > 0.9999 and stays_level and not (wall.motion or wall.body)
 
 
 def _drawn_bounds(scene: ResolvedScene) -> np.ndarray:
@@ -83,7 +83,7 @@ def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Sce
             presses = any(stage.servo for stage in wall.motion)
             scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
     if is_steered or any(
-        wall.motion or wall.wear_scale or (wall.moves and any(scene.periodic)) for wall in scene.walls
+        wall.motion or wall.body or wall.wear_scale or (wall.moves and any(scene.periodic)) for wall in scene.walls
     ):
         scenery.read_states = lambda: [
             _state_of(live[surface.name], surface, origins, scene)

@@ -21,6 +21,7 @@ from warp_examples.dem.results.scenery import wall_scenery
 from warp_examples.dem.results.speeds import SpeedMeter, Speeds
 from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.schedule import last_scheduled
+from warp_examples.dem.walls.uploads import arm_of
 
 _FEWEST_STEPS = 250  # between two checks; a check costs about as much as two steps
 _FEWEST_INTERVALS = 3  # in the hold
@@ -106,9 +107,13 @@ class Settling(Ending):
         A particle that is gathering speed, or sinking steadily through a fluid, is at its peak, and so is never slow.
         The peak counts only up to about the speed of a fall through one radius, or an impact would loosen the limits.
         """
-        falling = math.sqrt(self._gravity * self._engine.scene.smallest_radius) or math.inf
-        reference = max(min(self._peak, falling), self._speeds.elastic)
+        reference = self._reference_speed
         return self._speeds.mean <= _MEAN_AT_REST * reference and self._speeds.top <= _TOP_AT_REST * reference
+
+    @property
+    def _reference_speed(self) -> float:
+        falling = math.sqrt(self._gravity * self._engine.scene.smallest_radius) or math.inf
+        return max(min(self._peak, falling), self._speeds.elastic)
 
     @property
     def _hold(self) -> int:
@@ -125,6 +130,11 @@ class Settling(Ending):
                 continue
             stage = wall.motion
             if stage.removed:
+                continue
+            if scene.walls[number].body:
+                speed = math.hypot(*wall.velocity) + math.hypot(*wall.angular_velocity) * arm_of(scene, number)
+                if speed > _TOP_AT_REST * self._reference_speed:
+                    return name
                 continue
             if stage.spins or stage.oscillation or (any(stage.velocity) and not self._stays_clear(number, box)):
                 return name

@@ -16,6 +16,7 @@ from warp_examples.dem.scene.flow_checks import check_flows
 from warp_examples.dem.scene.motion import Motion
 from warp_examples.dem.scene.reports import QUANTITIES, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.resting import warnings_about_bodies
 from warp_examples.dem.scene.resumption import Resumption, check_edits
 from warp_examples.dem.scene.sieve import WIDEST_SIZE_RATIO, least_size_beside
 from warp_examples.dem.scene.size_bins import SizeBin
@@ -64,6 +65,7 @@ def warnings_about(scene: ResolvedScene) -> Iterator[str]:
             f"dt = {scene.dt:g} s is likely to be unstable for this material and its smallest particle. "
             f"{scene.time_steps.usual:.2g} s is safe."
         )
+    yield from warnings_about_bodies(scene)
     for report in scene.reports:
         if reason := report.why_unreadable(scene.dt * scene.steps_per_frame, scene.duration):
             yield reason

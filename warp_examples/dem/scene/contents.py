@@ -150,6 +150,11 @@ class SceneContents:
     def planes(self) -> dict[int, Plane]:
         return self._walls_of(Plane)
 
+    @cached_property
+    def free_walls(self) -> dict[int, Wall]:
+        """The walls that are bodies."""
+        return {number: wall for number, wall in enumerate(self.walls) if wall.body}
+
     def wall_named(self, name: str) -> Wall:
         return self.walls[self.wall_names.index(name)]
 

@@ -10,8 +10,10 @@ import numpy as np
 from warp_examples.core.checks import PositiveAmount, Vector
 from warp_examples.core.rows import Rows
 from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
+from warp_examples.dem.scene.mass import Moments, enclosed_moments, surface_moments
 from warp_examples.dem.scene.motion import STILL, Motion
 from warp_examples.dem.scene.rotation import Rotation
+from warp_examples.dem.scene.supports import Support, hull_corners
 from warp_examples.dem.scene.walls import NEGLIGIBLE, Wall, are_parallel
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
@@ -47,8 +49,8 @@ class Mesh(Wall):
         super()._check_together()
 
     @property
-    def pivot(self) -> Vector:
-        return self.center or self.translate
+    def origin(self) -> Vector:
+        return self.translate
 
     @property
     def placed_vertices(self) -> np.ndarray:
@@ -77,6 +79,15 @@ class Mesh(Wall):
 
     def triangles(self, limits: DrawingLimits) -> Triangles:
         return Triangles(self.placed_vertices, self.faces)
+
+    def volume_moments(self) -> Moments | None:
+        return enclosed_moments(self.corners)
+
+    def area_moments(self) -> Moments:
+        return surface_moments(self.corners)
+
+    def supports(self) -> list[Support]:
+        return hull_corners(np.unique(self.placed_vertices[np.unique(self.faces)], axis=0))
 
     def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
         if not are_parallel(spin, np.eye(3)[axis]) and _is_longer(self.corners, axis, length):

@@ -12,7 +12,18 @@ from warp_examples.errors import InputError
 from warp_examples.files.toml import DEEPEST
 
 _ARRAYS = ("wall", "material", "source", "sink", "report", "pair", "clump", "change")
-_INNER_TABLES = ("motion", "servo", "oscillation", "cylinder", "rotate", "sieve", "set", "strain_rate", "stress")
+_INNER_TABLES = (
+    "motion",
+    "servo",
+    "oscillation",
+    "cylinder",
+    "rotate",
+    "sieve",
+    "set",
+    "strain_rate",
+    "stress",
+    "body",
+)
 _LONGEST_KEY = 1000
 _AXES = ("x", "y", "z")
 _PART = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^.\s"'][^.]*?))\s*(\.|\Z)""")

@@ -11,8 +11,21 @@ from numpy.typing import ArrayLike
 from warp_examples.core.checks import Amount, Direction, OneOf, Positive, PositiveAmount, Vector, as_list, checked
 from warp_examples.core.scenery import frame_around
 from warp_examples.dem.scene.drawing import DrawingLimits, Triangles, faces_between_rings
+from warp_examples.dem.scene.mass import Moments
 from warp_examples.dem.scene.rotation import Rotation
-from warp_examples.dem.scene.solids import BOX_FACES, ENDS, SEGMENTS, VESSEL, Ball, Cuboid, Frustum, Solid, circle
+from warp_examples.dem.scene.solids import (
+    BOX_FACES,
+    ENDS,
+    OBSTACLE,
+    SEGMENTS,
+    VESSEL,
+    Ball,
+    Cuboid,
+    Frustum,
+    Solid,
+    circle,
+)
+from warp_examples.dem.scene.supports import Support
 from warp_examples.dem.scene.walls import NEGLIGIBLE, Wall, are_parallel
 from warp_examples.errors import InputError
 
@@ -63,8 +76,8 @@ class Primitive(Wall):
         return solid.size if (solid := self.solid) else (0.0, 0.0, 0.0)
 
     @property
-    def pivot(self) -> Vector:
-        return self.center or self.point
+    def origin(self) -> Vector:
+        return self.point
 
     @property
     def can_be_jumped(self) -> bool:
@@ -78,6 +91,15 @@ class Primitive(Wall):
     def triangles(self, limits: DrawingLimits) -> Triangles:
         assert self.solid is not None
         return self.solid.triangles()
+
+    def volume_moments(self) -> Moments | None:
+        return solid.volume_moments() if (solid := self.solid) and solid.role == OBSTACLE else None
+
+    def area_moments(self) -> Moments | None:
+        return solid.area_moments() if (solid := self.solid) else None
+
+    def supports(self) -> list[Support]:
+        return solid.supports() if (solid := self.solid) else []
 
     def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
         if solid := self.solid:
@@ -303,6 +325,11 @@ class SphereWall(Primitive):
     @property
     def solid(self) -> Solid:
         return Ball(np.array(self.point), np.eye(3), (self.radius, 0.0, 0.0), self.inside)
+
+    @property
+    def curvature(self) -> float:
+        """A ball that is a body meets particles as a particle does."""
+        return 1 / self.radius if self.body and not self.inside else 0.0
 
 
 PRIMITIVES: list[type[Primitive]] = [Plane, Cylinder, BoxWall, SphereWall, Cone]

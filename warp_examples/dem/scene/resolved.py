@@ -15,7 +15,7 @@ from warp_examples.dem.laws.law import PROXY, Contact, DeviceLaw, TimeSteps
 from warp_examples.dem.scene.changes import Change, constants_after
 from warp_examples.dem.scene.contents import SceneContents
 from warp_examples.dem.scene.motion import step_at
-from warp_examples.dem.scene.time_step import DefaultStep, stiffening, time_steps
+from warp_examples.dem.scene.time_step import DefaultStep, step_share_for_bodies, step_share_for_clumps, time_steps
 from warp_examples.errors import InputError
 
 _LEAST_PROXY = 0.05  # radii
@@ -48,11 +48,15 @@ class ResolvedScene(SceneContents):
     @cached_property
     def time_steps(self) -> TimeSteps:
         speeds = [math.hypot(*source.velocity) for source in self.sources]
+        speeds += [math.hypot(*stage.velocity) for wall in self.free_walls.values() for stage in wall.stages]
         if self.spheres:
             speeds.append(float(np.linalg.norm(self.spheres.velocity, axis=1).max()))
         fastest = max(speeds, default=0.0)
-        stiffer_by = stiffening(self.smallest_radius, self.spheres, self.clump_shapes[1:] if self.has_clumps else ())
-        all_steps = [time_steps(self.kinds, self.material_table, self.walls, self.bonds, stiffer_by, fastest)]
+        clumps = self.clump_shapes[1:] if self.has_clumps else ()
+        share = step_share_for_clumps(self.smallest_radius, self.spheres, clumps)
+        if self.free_walls:
+            share *= step_share_for_bodies(self.walls, self.kinds, self.first_bounds)
+        all_steps = [time_steps(self.kinds, self.material_table, self.walls, self.bonds, share, fastest)]
         all_steps += [after.time_steps for _change, after in self.changed]
         if self.heat_table:
             all_steps.append(self.heat_table.time_steps(self.kinds, self.walls, self.bonds))

@@ -52,7 +52,7 @@ def _past_of(wall: Wall, steps: int, dt: float) -> tuple:
     """Return all that decides where the wall is after this many steps, and which arrays a state has for it."""
     place = [zlib.crc32(part.tobytes()) if isinstance(part, np.ndarray) else part for part in wall.geometry.values()]
     stages = [stage for stage in wall.stages if step_at(stage.start, dt) <= steps]
-    return place, wall.pivot, stages, wall.wear, wall.erosion
+    return place, wall.pivot, stages, wall.wear, wall.erosion, wall.body
 
 
 def _settled(scene: ResolvedScene, steps: int, cell_stages_begun: int) -> dict[str, Any]:
@@ -69,7 +69,9 @@ def _settled(scene: ResolvedScene, steps: int, cell_stages_begun: int) -> dict[s
             if index < cell_stages_begun or step_at(stage.start, scene.dt) < steps  # A new stage may start at once.
         ],
         "whether the law has spin": scene.contact.spins,
-        "the walls' number, shapes, wear or motion so far": [_past_of(wall, steps, scene.dt) for wall in scene.walls],
+        "the walls' number, shapes, bodies, wear or motion so far": [
+            _past_of(wall, steps, scene.dt) for wall in scene.walls
+        ],
         "the names of the materials": [material.name for material in scene.materials],
         "the sources": ([asdict(source) for source in scene.sources], list(scene.clumps)),
         "the number of sinks": len(scene.sinks),

@@ -15,6 +15,8 @@ import numpy as np
 
 from warp_examples.core.checks import Vector
 from warp_examples.dem.scene.drawing import Triangles, faces_between_rings
+from warp_examples.dem.scene.mass import Moments, surface_moments
+from warp_examples.dem.scene.supports import Support
 from warp_examples.dem.scene.walls import NEGLIGIBLE, are_parallel
 
 VESSEL, OBSTACLE, SHELL = range(3)
@@ -95,6 +97,14 @@ class Solid(ABC):
         vertices, faces, marks = self._own_triangles()
         return Triangles(self.middle + vertices @ self.axes, faces, marks)
 
+    def volume_moments(self) -> Moments:
+        volume, height, variances = self._own_moments()
+        return Moments(volume, self.middle + height * self.axes[2], self.axes.T @ np.diag(variances) @ self.axes)
+
+    def area_moments(self) -> Moments:
+        vertices, faces, _marks = self.triangles()
+        return surface_moments(vertices[faces])
+
     def half_spaces(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """A point and the inward normal of each triangle of a closed vessel."""
         if self.role != VESSEL:
@@ -143,6 +153,13 @@ class Solid(ABC):
     @abstractmethod
     def _own_triangles(self) -> Triangles: ...
 
+    @abstractmethod
+    def _own_moments(self) -> tuple[float, float, np.ndarray]:
+        """The volume [m³], its centroid's last own coordinate [m], and its variance along each own axis [m²]."""
+
+    @abstractmethod
+    def supports(self) -> list[Support]: ...
+
     def _is_round_about(self, spin: Vector) -> bool:
         return False
 
@@ -180,6 +197,13 @@ class Cuboid(Solid):
         faces = np.delete(squares, self.open_faces, axis=0)[:, [0, 1, 2, 0, 2, 3]].reshape(-1, 3)
         return Triangles(np.array(list(product((-1, 1), repeat=3))) * self.size, faces)
 
+    def _own_moments(self) -> tuple[float, float, np.ndarray]:
+        return 8 * math.prod(self.size), 0.0, np.square(self.size) / 3
+
+    def supports(self) -> list[Support]:
+        vertices, faces, _marks = self.triangles()
+        return [Support(corner) for corner in vertices[np.unique(faces)]]
+
     def _ends_along(self, direction: np.ndarray) -> tuple[int, int] | None:
         return next(((2 * n, 2 * n + 1) for n, axis in enumerate(self.axes) if are_parallel(axis, direction)), None)
 
@@ -212,6 +236,15 @@ class Ball(Solid):
         vertices, faces = _revolved(profile, segments)
         meridians = np.arange(0, len(vertices) - segments, segments // 4)
         return Triangles(vertices, faces, np.column_stack([meridians, meridians + segments]))
+
+    def _own_moments(self) -> tuple[float, float, np.ndarray]:
+        return 4 / 3 * math.pi * self.size[0] ** 3, 0.0, np.full(3, self.size[0] ** 2 / 5)
+
+    def area_moments(self) -> Moments:
+        return Moments(4 * math.pi * self.size[0] ** 2, self.middle, np.eye(3) * self.size[0] ** 2 / 3)
+
+    def supports(self) -> list[Support]:
+        return [Support(self.middle, self.size[0])]
 
     def _is_round_about(self, spin: Vector) -> bool:
         return True
@@ -264,6 +297,24 @@ class Frustum(Solid):
         vertices, faces = _revolved(np.array([*caps[BASE], *self._rims, *caps[TOP]]))
         on_base = len(caps[BASE]) * SEGMENTS + np.arange(0, SEGMENTS, 9)
         return Triangles(vertices, faces, np.column_stack([on_base, on_base + SEGMENTS]))
+
+    def _own_moments(self) -> tuple[float, float, np.ndarray]:
+        """Three slices, by Gauss's rule, give these exactly."""
+        places, weights = np.polynomial.legendre.leggauss(3)
+        radii, heights = np.interp(places, (-1, 1), self.size[:2]), places * self.size[2]
+        volumes = weights * self.size[2] * math.pi * radii**2
+        height = 0.0 if self.size[BASE] == self.size[TOP] else float(np.average(heights, weights=volumes))
+        squares = [radii**2 / 4, radii**2 / 4, (heights - height) ** 2]
+        return float(volumes.sum()), height, np.average(squares, axis=1, weights=volumes)
+
+    def supports(self) -> list[Support]:
+        """A rim has one deepest point, so each end also has a ring of corners to stand on, which rolling misses."""
+        supports = []
+        for radius, height in self._rims:
+            middle = self.middle + height * self.axes[2]
+            feet = middle + 0.95 * radius * circle(12) @ self.axes[:2] if radius else ()
+            supports += [Support(middle, radius, self.axes[2]), *map(Support, feet)]
+        return supports
 
     def _is_round_about(self, spin: Vector) -> bool:
         return are_parallel(spin, self.axes[2])

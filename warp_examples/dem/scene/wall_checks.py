@@ -9,6 +9,7 @@ from warp_examples.core.scenery import frame_around
 from warp_examples.dem.scene.mesh import Mesh
 from warp_examples.dem.scene.primitives import PARALLEL, Cone, Cylinder, Plane, Primitive
 from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.resting import planes_met_by
 from warp_examples.dem.scene.walls import NEGLIGIBLE, are_parallel
 from warp_examples.errors import InputError
 
@@ -23,6 +24,8 @@ def check_walls(scene: ResolvedScene) -> None:
                 raise InputError(f"the {law.name} law lets centres cross a wall, so none can be open; use a mesh")
             if wall.erosion and not (law.spins and scene.device_law.springs):
                 raise InputError(f"erosion needs a law that keeps a history, to tell impacts; {law.name} keeps none")
+            if wall.body:
+                planes_met_by(scene, number)
             if isinstance(wall, Plane):
                 _check_areas(scene, wall)
             elif isinstance(wall, Mesh):

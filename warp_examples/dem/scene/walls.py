@@ -12,8 +12,11 @@ import numpy as np
 from warp_examples.core.checks import Amount, Coordinate, Vector, as_list, from_table, within
 from warp_examples.core.descriptions import Description
 from warp_examples.dem.laws import Law
+from warp_examples.dem.scene.body import Body
 from warp_examples.dem.scene.drawing import DrawingLimits, Triangles
+from warp_examples.dem.scene.mass import MassProperties, Moments, mass_properties
 from warp_examples.dem.scene.motion import STILL, Motion
+from warp_examples.dem.scene.supports import Support
 from warp_examples.errors import InputError
 from warp_examples.particles.space import Period
 
@@ -47,7 +50,7 @@ class Wall(Description, ABC):
     angular_velocity: Vector = STILL
     """[rad/s]"""
     center: Vector | None = None
-    """[m]; by default the wall's `point`, or where a mesh's origin is placed."""
+    """[m]; by default a body's centre of mass, or else the wall's `point`, or where a mesh's origin is placed."""
     rigid: bool = False
     """Under `Hertz`, whether the wall is infinitely stiff, and not of the particles' material."""
     contact: dict[str, Any] | Law | None = None
@@ -67,8 +70,12 @@ class Wall(Description, ABC):
     """[K]; a wall without one is insulated."""
     motion: Annotated[Sequence[Motion], _stages] = ()
     """Stages, in order. `velocity` and `angular_velocity` hold until the first."""
+    body: Body | None = None
 
     def _check_together(self) -> None:
+        if self.body:
+            with within("body"):
+                self._mass_properties = self._weighed()
         if self.material is not None and isinstance(self.contact, Law):
             raise InputError(
                 "a whole law as contact leaves nothing for material to say; give only the keys that differ"
@@ -84,6 +91,10 @@ class Wall(Description, ABC):
                 )
 
     def require_possible(self, stage: Motion) -> None:
+        if self.body and stage.servo:
+            raise InputError("a body can have no servo; to press with it, free an axis and give the body a force")
+        if self.body and stage.center:
+            raise InputError("a body turns about the wall's own center, so a stage can have none")
         if stage.servo is None:
             return
         if stage.servo.stress and self.flat_normal is None:
@@ -96,14 +107,31 @@ class Wall(Description, ABC):
     def require_repeatable(self, name: str, stage: Motion, periodic: Sequence[Period], largest_radius: float) -> None:
         """Refuse a wall that cannot repeat along each periodic axis, as the particles and every wall must."""
         for axis, period in enumerate(periodic):
-            for spin in stage.spins or [STILL]:
+            for spin in stage.spins + self._free_turns or [STILL]:
                 if period and (reason := self.why_not_periodic(spin, axis, period[1] - period[0], largest_radius)):
                     raise InputError(f"the wall {name!r} cannot repeat along the periodic axis {'xyz'[axis]}: {reason}")
 
     @property
     def pivot(self) -> Vector:
         """`center`, or its default [m]."""
-        return self.center or STILL
+        if self.body and self.center is None:
+            x, y, z = self.mass_properties.center.tolist()
+            return x, y, z
+        return self.center or self.origin
+
+    def _weighed(self) -> MassProperties:
+        assert self.body is not None
+        pivot = np.array(self.center or self.origin)
+        return mass_properties(self.body, self.volume_moments(), self.area_moments(), pivot)
+
+    @property
+    def mass_properties(self) -> MassProperties:
+        """Those of a body. Only a solver's copy of the wall can keep them, since any other may be edited."""
+        return self._mass_properties if self._why_sealed else self._weighed()
+
+    @property
+    def _free_turns(self) -> list[Vector]:
+        return self.body.turning_axes if self.body else []
 
     @property
     def wear_scale(self) -> float:
@@ -117,8 +145,8 @@ class Wall(Description, ABC):
 
     @property
     def spins(self) -> list[Vector]:
-        """The angular velocity of each part of its motion that turns it [rad/s]."""
-        return [spin for stage in self.stages for spin in stage.spins]
+        """The angular velocity of each part of its motion that turns it [rad/s], and each free axis of turning."""
+        return [spin for stage in self.stages for spin in stage.spins] + self._free_turns
 
     @property
     def shaft(self) -> Vector | None:
@@ -132,9 +160,14 @@ class Wall(Description, ABC):
     @property
     def moves(self) -> bool:
         """Whether the wall's place or its motion ever changes."""
-        return any(self.velocity) or any(self.angular_velocity) or bool(self.motion)
+        return any(self.velocity) or any(self.angular_velocity) or bool(self.motion) or self.body is not None
 
     # What differs from shape to shape
+
+    @property
+    @abstractmethod
+    def origin(self) -> Vector:
+        """The default `center` of a wall that is no body [m]."""
 
     @abstractmethod
     def distances(self, points: np.ndarray, far_enough: float) -> np.ndarray:
@@ -143,6 +176,23 @@ class Wall(Description, ABC):
     @abstractmethod
     def triangles(self, limits: DrawingLimits) -> Triangles:
         """Return the wall as it is drawn at the start."""
+
+    @abstractmethod
+    def volume_moments(self) -> Moments | None:
+        """Return the moments of the solid that the wall encloses, or None if it is open, endless or a vessel."""
+
+    @abstractmethod
+    def area_moments(self) -> Moments | None:
+        """Return the moments of the wall's surface, or None if it is endless."""
+
+    @abstractmethod
+    def supports(self) -> list[Support]:
+        """Return the parts that can touch a plane. An endless wall has none."""
+
+    @property
+    def curvature(self) -> float:
+        """The curvature that the contact law sees [1/m]."""
+        return 0.0
 
     def why_not_periodic(self, spin: Vector, axis: int, length: float, largest_radius: float) -> str | None:
         """Return why the wall cannot repeat every `length` [m] along an axis while it turns at `spin`, or None."""

@@ -23,6 +23,7 @@ from warp_examples.dem.data.contacts import (
     note_wall_contact,
     record_wall_overlap,
     wall_contact,
+    with_recoil,
 )
 from warp_examples.dem.data.damping_groups import NO_GROUP, make_damping_share, wall_membership
 from warp_examples.dem.data.force_sums import Effect
@@ -97,6 +98,8 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             drop_history(model, entry, word)
             return
         contact = wall_contact(grain, on_wall.wall, on_wall.surface, nearest.normal, overlap, block.history_dt)
+        if wp.static(variant.has_free_primitives):
+            contact = with_recoil(contact, model.poses, block.k, on_wall)
         record_wall_overlap(model, block.k, grain, on_wall.wall, contact, wp.static(observing))
         contact.is_new = word & HAS_HISTORY == 0
         springs = load_springs(model.contact_list, entry, word & HAS_HISTORY != 0)

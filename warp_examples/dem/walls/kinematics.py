@@ -1,6 +1,5 @@
 """Owns the walls' states and poses, and moves each wall on from one stage of its motion to the next."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -8,65 +7,27 @@ import warp as wp
 
 from warp_examples.core.checks import Vector
 from warp_examples.core.reduce import lanes_on
-from warp_examples.core.scenery import frame_around
 from warp_examples.core.turns import using
 from warp_examples.dem.data.checkpoint import Checkpoint
-from warp_examples.dem.data.poses import ENDLESS, MESH, SERVO_STEPS, Pose, Stage, WallState
+from warp_examples.dem.data.poses import SERVO_STEPS, Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import Loads
-from warp_examples.dem.scene.mesh import middle_of
-from warp_examples.dem.scene.motion import STILL, Motion, step_at
-from warp_examples.dem.scene.primitives import shape_number
+from warp_examples.dem.scene.motion import Motion, step_at
 from warp_examples.dem.scene.resolved import ResolvedScene
-from warp_examples.dem.scene.walls import Wall
-from warp_examples.dem.walls import poses, servo
+from warp_examples.dem.walls import courses, poses, servo
 from warp_examples.dem.walls.areas import WallAreas
-from warp_examples.dem.walls.face_totals import FaceRows, face_rows
+from warp_examples.dem.walls.bodies import WallBodies
 from warp_examples.dem.walls.relations import has_solids, tilts
+from warp_examples.dem.walls.uploads import as_commanded, stage_of, start_of
 from warp_examples.domain.ranks import Ranks
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.loop import StepLoop
 
 _SERVO_FIELDS = ("servo_step", "servo_travel", "servo_speed", "servo_trim", "servo_has_arrived", "servo_touches")
 _SAVED_FIELDS = ("is_steered", "since", "center", "turn", *_SERVO_FIELDS)
-
-
-def _start_of(scene: ResolvedScene, number: int, rows: FaceRows) -> poses.WallStart:
-    wall, start = scene.walls[number], poses.WallStart()
-    start.reach, start.wears, start.center = scene.wall_reaches[number], int(wall.wear_scale > 0), wp.vec3d(*wall.pivot)
-    start.axes, start.role, start.facets = wp.mat33d(np.eye(3)), ENDLESS, 1
-    if wall.wear_scale:
-        start.sliding_weight = wall.wear / wall.wear_scale
-        start.impact_weight = wall.erosion / wall.wear_scale / scene.dt
-        start.first_eroded_face = rows.erosion.get(number, 0) - rows.first.get(number, 0)
-    if primitive := scene.primitives.get(number):
-        start.shape, start.point = shape_number(primitive.shape), wp.vec3d(*primitive.point)
-        start.can_be_jumped = int(primitive.can_be_jumped)
-        start.direction, start.size = wp.vec3d(*primitive.direction), wp.vec3d(*primitive.dimensions)
-        if any(primitive.direction):
-            start.axes = wp.mat33d(frame_around(np.array(primitive.direction)))
-        if solid := primitive.solid:
-            start.shape, start.point = shape_number(solid.shape), wp.vec3d(*solid.middle)
-            start.axes, start.slant = wp.mat33d(solid.axes), wp.vec3d(*solid.slant)
-            start.role, start.facets = solid.role, sum(1 << facet for facet in solid.facets)
-    else:
-        start.shape, start.point = MESH, wp.vec3d(*middle_of(scene.meshes[number]))
-    return start
-
-
-def _stage(wall: Wall, motion: Motion, dt: float) -> Stage:
-    stage = Stage()
-    stage.first_step, stage.removed = step_at(motion.start, dt), int(motion.removed)
-    stage.velocity, stage.angular_velocity = wp.vec3d(*motion.velocity), wp.vec3d(*motion.angular_velocity)
-    stage.has_center, stage.center = int(motion.center is not None), wp.vec3d(*(motion.center or STILL))
-    stage.belt = wp.vec3d(*(motion.surface_velocity or wall.surface_velocity))
-    if swing := motion.oscillation:
-        stage.frequency = 2 * math.pi * swing.frequency
-        stage.amplitude, stage.angle = wp.vec3d(*swing.amplitude), wp.vec3d(*swing.angle)
-    if motion.servo:
-        stage.servo_force = motion.servo.force or motion.servo.stress  # A stress's force is not known yet.
-        stage.servo_stress, stage.servo_limit = motion.servo.stress or 0.0, motion.servo.max_speed
-        stage.servo_direction = wp.vec3d(*(motion.servo.direction or wall.flat_normal or STILL))
-    return stage
+_COMMANDED_FIELDS = (
+    *("velocity", "angular_velocity", "shift_end", "turn_end", "frequency", "amplitude", "angle"),
+    *("has_center", "center", "servo_force", "servo_stress", "servo_limit"),
+)
 
 
 class WallKinematics:
@@ -78,7 +39,7 @@ class WallKinematics:
     def __init__(
         self, scene: ResolvedScene, checkpoint: Checkpoint, loop: StepLoop, loads: Loads, datum: wp.vec3d, ranks: Ranks
     ) -> None:
-        self._ranks = ranks
+        self._scene, self._ranks = scene, ranks
         self._walls, self._dt, self._loop, self._loads = list(scene.walls), scene.dt, loop, loads
         self._device, self._count_changes = loop.schedule.clock.device, scene.count_changes
         self.steered = dict(checkpoint.steered)
@@ -92,12 +53,18 @@ class WallKinematics:
         for motion in [*self.steered.values(), *(stage for wall in self._walls for stage in wall.motion)]:
             self._allow_for(motion)
 
-        rows = face_rows(scene)
-        starts = [_start_of(scene, number, rows) for number in range(len(self._walls))]
-        self._starts, self._datum = wp.array(starts, dtype=poses.WallStart, device=self._device), datum
+        starts = [start_of(scene, number, number in self.steered) for number in range(len(self._walls))]
+        self._starts = wp.array(starts, dtype=poses.WallStart, device=self._device)
+        self.courses = wp.zeros(len(self._walls), courses.Course, device=self._device)
         self.poses = wp.empty((loop.schedule.max_batch_length, len(self._walls)), Pose, device=self._device)
         self._forecasts = wp.zeros((len(self._walls), servo.TRIAL_SPEEDS), wp.int64, device=self._device)
         self._make_states(checkpoint)
+        walls = self.on_device = poses.Walls()
+        walls.starts, walls.states, walls.poses = self._starts, self._states, self.poses
+        walls.datum, walls.dt = datum, scene.dt
+        self.bodies = (
+            WallBodies(scene, checkpoint, walls, loop.schedule, loads, self.courses) if scene.free_walls else None
+        )
         self._areas = WallAreas(scene, loop.schedule, self.poses, self._states)
         self._launch_pose_kernel()
 
@@ -107,8 +74,10 @@ class WallKinematics:
         states, last = [], Stage()
         last.first_step = NEVER
         for wall in self._walls:
-            own = [_stage(wall, motion, self._dt) for motion in wall.stages]
+            own = [stage_of(wall, motion, self._dt) for motion in wall.stages]
             passed = sum(int(stage.first_step) <= now for stage in own[1:])
+            for stage in own[passed + 1 :]:
+                stage.launches = int(wall.body is not None)
             state = WallState()
             state.stage, state.next_stage = own[passed], len(stages) + passed
             state.center, state.turn = wp.vec3d(*wall.pivot), wp.quat_identity(wp.float64)
@@ -123,9 +92,19 @@ class WallKinematics:
             for name in _SAVED_FIELDS:  # States of formats 1 to 4 have no `servo_touches`.
                 rows[name] = checkpoint.array(f"wall_{name}", rows[name], is_optional=name == "servo_touches")
             for number, motion in self.steered.items():
-                self._note_tilt(number, [*motion.spins, rows["turn"][number][:3]])  # A quaternion lies along its axis.
                 if rows["is_steered"][number]:
-                    rows["stage"][number] = _stage(self._walls[number], motion, self._dt).numpy_value()  # type: ignore[attr-defined]
+                    rows["stage"][number] = stage_of(self._walls[number], motion, self._dt).numpy_value()  # type: ignore[attr-defined]
+            rows["is_commanded"] = checkpoint.array("wall_is_commanded", rows["is_commanded"], is_optional=True)
+            if (commanded := rows["is_commanded"] == 1).any():
+                for name in _COMMANDED_FIELDS:
+                    saved = checkpoint.array(f"wall_stage_{name}", rows["stage"][name])
+                    rows["stage"][name][commanded] = saved[commanded]
+            for number, motion in self.steered.items():
+                turns = [
+                    rows["stage"]["angular_velocity"][number],
+                    rows["turn"][number][:3],
+                ]  # A quaternion lies along its axis.
+                self._note_tilt(number, [*motion.spins, *turns])
             self._states.assign(rows)
 
     @property
@@ -136,7 +115,7 @@ class WallKinematics:
     @property
     def _has_own_state(self) -> bool:
         """Whether the walls' states must be saved, because the scene and the time do not say where the walls are."""
-        return bool(self.steered) or any(wall.motion for wall in self._walls)
+        return bool(self.steered) or any(wall.motion or wall.body for wall in self._walls)
 
     def _note_tilt(self, wall: int, axes: Sequence[Vector]) -> None:
         is_tilted = wall in self._primitives and tilts(self._primitives[wall], axes)
@@ -160,7 +139,8 @@ class WallKinematics:
         self._launch_forecasts()
         self._forecasts.assign(self._ranks.total(self._forecasts.numpy()))
 
-    def _launch_servos(self) -> None:
+    def launch_servos(self) -> None:
+        """Have the servos choose their speeds, if that is due and not yet done."""
         if self.has_servos:
             if self._ranks.size == 1:
                 self._launch_forecasts()
@@ -168,30 +148,50 @@ class WallKinematics:
             wp.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
 
     def _launch_pose_kernel(self) -> None:
-        inputs = [self._loop.schedule, wp.float64(self._dt), self._datum, self._starts, self._states, self.poses]
-        wp.launch(poses.pose_walls, self.poses.shape, inputs)
+        wp.launch(poses.pose_walls, self.poses.shape, [self.on_device, self._loop.schedule])
+        if self.bodies:
+            self.bodies.launch_place()
 
     def launch_poses(self, with_stages: bool = False) -> None:
         """Place the moving walls for the next batch. A list allows for one stage, so stages begin only at a rebuild."""
-        self._launch_servos()
+        self.launch_servos()
         if with_stages and (self._count_changes or any(wall.motion for wall in self._walls)):
             wp.launch(poses.begin_stages, 1, [self._loop.schedule, wp.float64(self._dt), self._stages, self._states])
         if self.moving:
             self._launch_pose_kernel()
+        if with_stages and (self.steered or self.bodies):
+            wp.launch(courses.set_courses, 1, [self.on_device, self._loop.schedule, self.courses])
 
     def motion_of(self, wall: int, steps: int) -> Motion:
         """The stage that a wall is in, after this many steps."""
-        if self._states.numpy()[wall]["is_steered"]:
-            return self.steered[wall]
-        return [stage for stage in self._walls[wall].stages if step_at(stage.start, self._dt) <= steps][-1]
+        state, stages = self._states.numpy()[wall], self._walls[wall].stages
+        begun = [stage for stage in stages if step_at(stage.start, self._dt) <= steps]
+        motion = self.steered[wall] if state["is_steered"] else begun[-1]
+        return as_commanded(motion, state["stage"], steps) if state["is_commanded"] else motion
 
-    def steer(self, wall: int, motion: Motion) -> None:
-        """Give a wall this motion from where it is now, until the next stage of its scene."""
-        self._launch_servos()
+    @property
+    def needs(self) -> tuple[object, ...]:
+        """All that steering can change about which kernels a frame launches."""
+        return self.has_servos, self.holds_stress, self.may_be_put_back, dict(self.has_tilted)
+
+    def allow_steering(self, wall: int, motion: Motion, axes: Sequence[Vector]) -> None:
+        """Give a wall its leeway, and allow for turns about these axes. `motion` is the one that it has."""
+        if wall not in self.steered:
+            self._starts[wall : wall + 1].assign([start_of(self._scene, wall, is_steered=True)])
+            self.steered[wall], self.moving = motion, True
+        self._note_tilt(wall, axes)
+
+    def steer(self, wall: int, motion: Motion, kept_ends: Sequence[str] = ()) -> None:
+        """Give a wall this motion from where it is now, until the next stage of its scene.
+
+        `kept_ends` names the ends of a move to a pose that still hold: "shift_end", "turn_end" or both.
+        """
+        self.launch_servos()
         self._allow_for(motion)
-        self.steered[wall], self.moving = motion, True
-        self._note_tilt(wall, motion.spins)
-        stage = _stage(self._walls[wall], motion, self._dt)
+        self.allow_steering(wall, motion, motion.spins)
+        self.steered[wall], stage = motion, stage_of(self._walls[wall], motion, self._dt)
+        for end in kept_ends:
+            setattr(stage, end, int(self._states.numpy()[wall]["stage"][end]))
         wp.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._states])
 
     def present_poses(self) -> np.ndarray:
@@ -209,6 +209,10 @@ class WallKinematics:
     def saved(self) -> dict[str, np.ndarray]:
         if not self._has_own_state:
             return {}
-        self._launch_servos()  # A choice of speed that is due now is made first, since a resumed run would not.
+        self.launch_servos()  # A choice of speed that is due now is made first, since a resumed run would not.
         rows = self._states.numpy()
-        return {f"wall_{name}": rows[name].copy() for name in _SAVED_FIELDS}
+        arrays = {f"wall_{name}": rows[name].copy() for name in _SAVED_FIELDS}
+        if rows["is_commanded"].any():
+            arrays["wall_is_commanded"] = rows["is_commanded"].copy()
+            arrays |= {f"wall_stage_{name}": rows["stage"][name].copy() for name in _COMMANDED_FIELDS}
+        return arrays | (self.bodies.saved() if self.bodies else {})

@@ -8,7 +8,7 @@ import warp as wp
 
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.data import accumulators
-from warp_examples.dem.data.accumulators import Total, power_of_two, take_total, units_in
+from warp_examples.dem.data.accumulators import Total, power_of_two, read_total, take_total, units_in
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, POWER, RUBBING, SERVO_READINGS, TORQUE, Loads
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -61,6 +61,19 @@ def mark_call(schedule: Schedule, loads: Loads, windows: Windows, end: wp.int64)
         windows.call_end[0] = end
 
 
+@wp.func
+def _window_start(schedule: Schedule, windows: Windows, row: int) -> Mark:
+    return wp.where(schedule.clock[0].steps_done == windows.call_end[0], windows.call[row], windows.frame[row])
+
+
+@wp.func
+def mean_in_window(schedule: Schedule, loads: Loads, windows: Windows, row: int, lane: int) -> wp.float64:
+    """A row's mean over the present window [units], or 0 if that has no step. Every lane of a warp must call this."""
+    mark = _window_start(schedule, windows, row)
+    steps = wp.max(schedule.clock[0].steps_done - mark.step, wp.int64(1))
+    return units_in(read_total(loads.walls, row, lane) - mark.total) / wp.float64(steps)
+
+
 @wp.kernel
 def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp.array[wp.float64]) -> None:
     """Write the walls' summary. If no step has been taken since the mark, the present loads stand in for the means."""
@@ -75,9 +88,7 @@ def sum_up_walls(schedule: Schedule, loads: Loads, windows: Windows, summary: wp
     scale = wp.float64(wp.where(load < TORQUE, loads.per_newton, loads.per_newton_metre))
     if load >= POWER:
         scale = wp.float64(loads.per_watt)
-    mark = windows.frame[row]
-    if schedule.clock[0].steps_done == windows.call_end[0]:
-        mark = windows.call[row]
+    mark = _window_start(schedule, windows, row)
     steps = schedule.clock[0].steps_done - mark.step
     value = present
     if load == RUBBING:
@@ -130,7 +141,7 @@ class WallLoadTotals:
         into_frame = checkpoint.steps % scene.steps_per_frame
         marks["step"] = checkpoint.steps - into_frame
         marks["total"] = own_part("wall_marks", rows, is_optional=False) if into_frame else totals
-        windows = self._windows = Windows()
+        windows = self.windows = Windows()
         windows.frame, windows.call = (wp.array(marks, dtype=Mark, device=device) for _ in range(2))
         windows.call_end = wp.full(1, -1, dtype=wp.int64, device=device)
 
@@ -142,23 +153,23 @@ class WallLoadTotals:
         return loads
 
     def launch_frame_start(self) -> None:
-        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self._windows.frame])
+        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self.windows.frame])
         self.faces.launch_merge()
 
     def launch_window_start(self, end: int) -> None:
         """Start a window now. A summary at step `end` then has the means over this window, and not over its frame."""
-        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self._windows, wp.int64(end)])
+        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self.windows, wp.int64(end)])
 
     def launch_merge(self) -> None:
         accumulators.launch_merge(self.on_device.walls)
 
     def launch_clear_present(self) -> None:
         if self._scene.walls:
-            self.on_device.walls[len(self._windows.frame) :].zero_()
+            self.on_device.walls[len(self.windows.frame) :].zero_()
 
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `SUMMARY` numbers for each wall, after a measuring pass."""
-        loads, windows = (self.on_device, self._windows) if self._ranks.size == 1 else self._pooled()
+        loads, windows = (self.on_device, self.windows) if self._ranks.size == 1 else self._pooled()
         wp.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
 
     def _pooled(self) -> tuple[Loads, Windows]:
@@ -168,9 +179,9 @@ class WallLoadTotals:
         loads.per_newton, loads.per_newton_metre, loads.per_watt = own.per_newton, own.per_newton_metre, own.per_watt
         windows.frame, windows.call = (
             wp.array(self._pooled_marks(marks), dtype=Mark, device=marks.device)
-            for marks in (self._windows.frame, self._windows.call)
+            for marks in (self.windows.frame, self.windows.call)
         )
-        windows.call_end = self._windows.call_end
+        windows.call_end = self.windows.call_end
         return loads, windows
 
     def _pooled_marks(self, marks: wp.array) -> np.ndarray:
@@ -210,7 +221,7 @@ class WallLoadTotals:
 
     def saved(self, is_inside_frame: bool) -> dict[str, np.ndarray]:
         totals = accumulators.download_totals(self.on_device.walls, self._ranks)
-        arrays = {"wall_totals": totals[: len(self._windows.frame)]}
+        arrays = {"wall_totals": totals[: len(self.windows.frame)]}
         if is_inside_frame:
-            arrays["wall_marks"] = self._pooled_marks(self._windows.frame)["total"].copy()
+            arrays["wall_marks"] = self._pooled_marks(self.windows.frame)["total"].copy()
         return arrays | self.faces.saved()

@@ -7,7 +7,7 @@ from there, so no error builds up from step to step.
 import warp as wp
 
 from warp_examples.core import split
-from warp_examples.dem.data.poses import SERVO_STEPS, ExactPose, Pose, Stage, WallState
+from warp_examples.dem.data.poses import NO_END, SERVO_STEPS, ExactPose, Pose, Stage, WallState
 from warp_examples.dem.walls.primitives import PLANE
 from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule, steps_taken
 
@@ -36,6 +36,20 @@ class WallStart:
     sliding_weight: float
     impact_weight: float
     first_eroded_face: int
+    curvature: float
+    leeway: float
+    angular_leeway: float
+
+
+@wp.struct
+class Walls:
+    """The arrays of `WallKinematics`, each by wall."""
+
+    starts: wp.array[WallStart]
+    states: wp.array[WallState]
+    poses: wp.array2d[Pose]  # by `k` and wall
+    datum: wp.vec3d  # of the space [m]
+    dt: wp.float64  # [s]
 
 
 @wp.struct
@@ -48,28 +62,40 @@ class RigidMotion:
 
 
 @wp.func
-def _turn_by(rate: wp.vec3d, amount: wp.float64) -> wp.quatd:
+def turn_by(rate: wp.vec3d, amount: wp.float64) -> wp.quatd:
     return wp.quat_from_axis_angle(wp.normalize(rate), wp.length(rate) * amount)
 
 
 @wp.func
-def _motion_at(state: WallState, step: wp.int64, dt: wp.float64) -> RigidMotion:
+def steps_moved(since: wp.int64, step: wp.int64, end: wp.int64) -> wp.float64:
+    """The steps from `since` to `step` that come before a move's `end`."""
+    return wp.float64(wp.where(end == NO_END, step - since, wp.min(step, end) - wp.min(since, end)))
+
+
+@wp.func
+def until_end(rate: wp.vec3d, step: wp.int64, end: wp.int64) -> wp.vec3d:
+    return wp.where(end == NO_END or step < end, rate, wp.vec3d())
+
+
+@wp.func
+def motion_at(state: WallState, step: wp.int64, dt: wp.float64) -> RigidMotion:
+    """Where the stage has taken the wall by this step."""
     stage = state.stage
-    time = wp.float64(step - state.since) * dt
+    time = steps_moved(state.since, step, stage.shift_end) * dt
     placed = RigidMotion()
     placed.center = wp.where(stage.has_center == 1, stage.center, state.center) + stage.velocity * time
-    placed.turn = _turn_by(stage.angular_velocity, time) * state.turn
-    placed.velocity = stage.velocity
-    placed.angular_velocity = stage.angular_velocity
+    placed.turn = turn_by(stage.angular_velocity, steps_moved(state.since, step, stage.turn_end) * dt) * state.turn
+    placed.velocity = until_end(stage.velocity, step, stage.shift_end)
+    placed.angular_velocity = until_end(stage.angular_velocity, step, stage.turn_end)
     if stage.frequency > wp.float64(0.0):
         phase = stage.frequency * wp.float64(step - stage.first_step) * dt
         swing = wp.sin(phase) - wp.sin(stage.frequency * wp.float64(state.since - stage.first_step) * dt)
         rate = stage.frequency * wp.cos(phase)
-        rock = _turn_by(stage.angle, swing)
+        rock = turn_by(stage.angle, swing)
         placed.center += stage.amplitude * swing
         placed.turn = rock * placed.turn
         placed.velocity += stage.amplitude * rate
-        placed.angular_velocity = wp.quat_rotate(rock, stage.angular_velocity) + stage.angle * rate
+        placed.angular_velocity = wp.quat_rotate(rock, placed.angular_velocity) + stage.angle * rate
     if stage.servo_force > wp.float64(0.0):
         direction = wp.quat_rotate(state.turn, stage.servo_direction)
         travel = state.servo_travel + state.servo_speed * wp.float64(step - state.servo_step) * dt
@@ -100,6 +126,9 @@ def _placed_pose(start: WallStart, placed: RigidMotion, datum: wp.vec3d) -> Pose
     pose.sliding_weight = start.sliding_weight
     pose.impact_weight = start.impact_weight
     pose.first_eroded_face = start.first_eroded_face
+    pose.curvature = start.curvature
+    pose.leeway = start.leeway
+    pose.angular_leeway = start.angular_leeway
     pose.point = split.vector_from(point)
     pose.axes = split.matrix_from(start.axes * wp.transpose(rotation))
     pose.direction = wp.vec3(direction)
@@ -111,21 +140,10 @@ def _placed_pose(start: WallStart, placed: RigidMotion, datum: wp.vec3d) -> Pose
     return pose
 
 
-@wp.kernel
-def pose_walls(
-    schedule: Schedule,
-    dt: wp.float64,
-    datum: wp.vec3d,
-    starts: wp.array[WallStart],
-    states: wp.array[WallState],
-    poses: wp.array2d[Pose],
-) -> None:
-    """Place each wall for each step of a batch. This is in float64, but has only one thread for each wall and step."""
-    k, wall = wp.tid()
-    step = steps_taken(schedule, k)
-    state = states[wall]
+@wp.func
+def pose_in_stage(start: WallStart, state: WallState, placed: RigidMotion, step: wp.int64, datum: wp.vec3d) -> Pose:
     stage = state.stage
-    pose = _placed_pose(starts[wall], _motion_at(state, step, dt), datum)
+    pose = _placed_pose(start, placed, datum)
     pose.belt = wp.vec3(pose.exact.rotation * stage.belt)
     pose.removed = stage.removed
     pose.has_stage_center = stage.has_center
@@ -137,10 +155,19 @@ def pose_walls(
     rocking = float(stage.frequency) * wp.length(wp.vec3(stage.angle))
     arm = split.rounded_difference(pose.point, pose.center)
     pose.speed_change = 2.0 * (float(stage.frequency) * wp.length(wp.vec3(stage.amplitude)) + float(stage.servo_limit))
-    pose.turn_rate = wp.length(wp.vec3(stage.angular_velocity)) + rocking
+    pose.turn_rate = wp.length(wp.vec3(until_end(stage.angular_velocity, step, stage.turn_end))) + rocking
     pose.tilt_rate = wp.length(wp.cross(pose.angular_velocity, pose.direction)) + 2.0 * rocking
     pose.sway = wp.length(wp.cross(pose.angular_velocity, arm)) + 2.0 * rocking * wp.length(arm)
-    poses[k, wall] = pose
+    return pose
+
+
+@wp.kernel
+def pose_walls(walls: Walls, schedule: Schedule) -> None:
+    """Place each wall for each step of a batch. This is in float64, but has only one thread for each wall and step."""
+    k, wall = wp.tid()
+    step = steps_taken(schedule, k)
+    state = walls.states[wall]
+    walls.poses[k, wall] = pose_in_stage(walls.starts[wall], state, motion_at(state, step, walls.dt), step, walls.datum)
 
 
 @wp.func
@@ -154,8 +181,8 @@ def _servo_goes_on(old: Stage, new: Stage) -> bool:
 
 
 @wp.func
-def _entering(old: WallState, stage: Stage, step: wp.int64, dt: wp.float64) -> WallState:
-    placed = _motion_at(old, step, dt)
+def entering(old: WallState, stage: Stage, step: wp.int64, dt: wp.float64) -> WallState:
+    placed = motion_at(old, step, dt)
     state = WallState()
     state.stage = stage
     state.next_stage = old.next_stage
@@ -179,7 +206,7 @@ def begin_stages(schedule: Schedule, dt: wp.float64, stages: wp.array[Stage], st
     next_forced_sort = wp.int64(NEVER_IN_KERNELS)
     for wall in range(states.shape[0]):
         while stages[states[wall].next_stage].first_step <= step:
-            state = _entering(states[wall], stages[states[wall].next_stage], step, dt)
+            state = entering(states[wall], stages[states[wall].next_stage], step, dt)
             state.next_stage += 1
             states[wall] = state
         next_forced_sort = wp.min(next_forced_sort, stages[states[wall].next_stage].first_step)
@@ -188,7 +215,8 @@ def begin_stages(schedule: Schedule, dt: wp.float64, stages: wp.array[Stage], st
 
 @wp.kernel
 def steer_wall(schedule: Schedule, dt: wp.float64, wall: int, stage: Stage, states: wp.array[WallState]) -> None:
-    state = _entering(states[wall], stage, schedule.clock[0].steps_done, dt)
+    state = entering(states[wall], stage, schedule.clock[0].steps_done, dt)
     state.is_steered = 1
+    state.is_commanded = wp.where(stage.shift_end == NO_END and stage.turn_end == NO_END, 0, 1)
     states[wall] = state
     schedule.clock[0].stale = 1  # The contact list was built for the old motion.

@@ -28,7 +28,7 @@ def _is_driven(wall: Wall) -> bool:
 
 
 def _shifts(wall: Wall) -> bool:
-    return any(any(stage.velocity) or stage.servo or stage.oscillation for stage in wall.stages)
+    return bool(wall.body) or any(any(stage.velocity) or stage.servo or stage.oscillation for stage in wall.stages)
 
 
 def _swings(wall: Primitive) -> bool:
@@ -56,7 +56,8 @@ def _coinciding(scene: ResolvedScene, steered: Steered) -> list[int]:
         walls = wall, other = scene.primitives[first], scene.primitives[second]
         if wall.shape != other.shape or wall.solid or other.solid:  # `joints.py` sees to walls with ends.
             return False
-        turn_as_one = (wall.stages, wall.pivot) == (other.stages, other.pivot) and not {first, second} & steered.keys()
+        are_independent = wall.body or other.body or {first, second} & steered.keys()
+        turn_as_one = (wall.stages, wall.pivot) == (other.stages, other.pivot) and not are_independent
         if (
             steered.get(first)
             or steered.get(second)
@@ -74,7 +75,7 @@ def folding(scene: ResolvedScene, steered: Steered) -> list[int]:
 
     def may_fold(*numbers: int) -> bool:
         walls = [scene.primitives[number] for number in numbers]
-        if steered or any(tilts(wall, wall.spins) for wall in walls):
+        if any(map(steered.get, numbers)) or any(tilts(wall, wall.spins) for wall in walls):
             return True
         return all(other.may_face(wall.flat_normal) for wall, other in (walls, walls[::-1]) if wall.flat_normal)
 

@@ -55,6 +55,15 @@ def _closing_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drif
     return speed * time
 
 
+@wp.func
+def _straying_distance(poses: wp.array2d[Pose], wall: int, nearest: Nearest, drift: wp.vec3, time: float) -> float:
+    """How much nearer to a particle the wall may come by straying from its course [m]."""
+    arm = wp.length(lever_to(poses, 0, wall, nearest.point)) + wp.abs(nearest.distance.high) + poses[0, wall].leeway
+    return poses[0, wall].leeway + poses[0, wall].angular_leeway * (
+        arm + wp.length(poses[0, wall].velocity - drift) * time
+    )
+
+
 @functools.cache
 def make_search_kernel(has_solids: bool) -> wp.Kernel:
     nearest_on_facet = geometry_of(has_solids=has_solids).nearest_on_facet
@@ -97,6 +106,8 @@ def make_search_kernel(has_solids: bool) -> wp.Kernel:
             for facet in range(wp.where(wp.static(has_solids), facet_count(poses, wall), 1)):
                 nearest = nearest_on_facet(common.space, poses, 0, wall, facet, position, anchor)
                 reach = own_reach + widest_gap + _closing_distance(poses, wall, nearest, drift, life)
+                if poses[0, wall].leeway > 0.0:
+                    reach += _straying_distance(poses, wall, nearest, drift, life)
                 is_near = nearest.distance.high < reach
                 if wp.static(has_solids):
                     is_near = is_near or _may_change_image(common.space, poses, wall, nearest, reach)

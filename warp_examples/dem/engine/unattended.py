@@ -1,0 +1,100 @@
+"""Frames that a program controls from the device, or replays from a graph of its own.
+
+The host cannot catch up on such frames after a pause, since their commands are gone, and it cannot count the replays.
+"""
+
+import warp as wp
+
+from warp_examples.dem.data import refusals
+from warp_examples.dem.data.refusals import LIST_FULL, OLD_GRAPH, Refusal, refuse
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.errors import InputError, SimulationError
+from warp_examples.stepping.clock import FOR_MEMORY, NEVER_IN_KERNELS, REFUSED, Schedule
+from warp_examples.stepping.loop import HostFlag
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_MESSAGES = {
+    refusals.LIST_FULL: "the contact list filled up, and has now been enlarged. Capture any graph of your own again",
+    refusals.OLD_GRAPH: "a graph was replayed that was captured before the solver changed its kernels or its memory. "
+    "Capture it again",
+    refusals.NOT_FINITE: "the wall {wall} was given a NaN, an infinity or a quaternion of zeros",
+    refusals.TURNS_TOO_FAST: "the wall {wall} was told to turn so fast that it could sweep through particles "
+    "unnoticed. Give it more time, and check that angular_velocity is in rad/s",
+    refusals.CANNOT_REPEAT: "the wall {wall} was told to turn in a way that cannot repeat along the periodic axes",
+}
+
+
+@wp.kernel
+def refuse_old_graph(refusal: Refusal, schedule: Schedule, present: wp.array[wp.int32], captured: int) -> None:
+    if present[0] != captured:
+        refuse(refusal, schedule, OLD_GRAPH, 0)
+
+
+@wp.kernel
+def refuse_to_fall_behind(refusal: Refusal, schedule: Schedule) -> None:
+    if schedule.clock[0].paused == FOR_MEMORY:
+        refuse(refusal, schedule, LIST_FULL, 0)
+
+
+@wp.kernel
+def drop_refused_steps(schedule: Schedule) -> None:
+    if schedule.clock[0].frame_end != NEVER_IN_KERNELS:  # A rank's frame never ends.
+        schedule.clock[0].frame_end = schedule.clock[0].steps_done
+    if schedule.clock[0].paused == REFUSED:
+        schedule.clock[0].paused = 0
+        schedule.clock[0].was_halted = schedule.faulted[0]
+
+
+class Unattended:
+    """Counts an engine's steps and the versions of its graphs, and reports what the device has refused."""
+
+    def __init__(self, scene: ResolvedScene, schedule: Schedule, steps: int) -> None:
+        self._scene, self._schedule, self._device = scene, schedule, schedule.clock.device
+        self._steps, self.graph_version = steps, 0
+        self._version_on_device = wp.zeros(1, wp.int32, device=self._device)
+        self._reason, self._wall = HostFlag(self._device), HostFlag(self._device)
+        self.refusal = Refusal()
+        self.refusal.reason, self.refusal.wall = self._reason.on_device, self._wall.on_device
+        self.is_captured = False
+        """Whether a program has put a frame in a graph of its own."""
+
+    @property
+    def steps(self) -> int:
+        """The steps that have been submitted since the original start. After a capture, only the device knows."""
+        if self.is_captured and not self._device.is_capturing:
+            wp.synchronize_device(self._device)
+            self._steps = int(self._schedule.clock.numpy()[0]["frame_end"])
+        return self._steps
+
+    @steps.setter
+    def steps(self, steps: int) -> None:
+        self._steps = steps
+
+    def outdate_graphs(self) -> None:
+        self.graph_version += 1
+        self._version_on_device.fill_(self.graph_version)
+
+    def launch_capture_start(self) -> None:
+        """Begin a frame in a program's own graph, whose arguments may be out of date by the time that it runs."""
+        self.is_captured = True
+        wp.launch(refuse_old_graph, 1, [self.refusal, self._schedule, self._version_on_device, self.graph_version])
+
+    def launch_frame_end(self) -> None:
+        wp.launch(refuse_to_fall_behind, 1, [self.refusal, self._schedule])
+
+    @property
+    def has_refused(self) -> bool:
+        return self._reason.raised
+
+    def take_refusal(self) -> Exception:
+        """Let the run go on from where it is, and return the error to raise. The device must be idle."""
+        reason, names = self._reason.value, self._scene.wall_names
+        self._reason.lower()
+        wp.launch(drop_refused_steps, 1, [self._schedule], device=self._device)
+        self._steps = int(self._schedule.clock.numpy()[0]["steps_done"])
+        what = _MESSAGES[reason].format(wall=repr(names[self._wall.value]) if names else "")
+        kind = SimulationError if reason == LIST_FULL else InputError
+        return kind(
+            f"at {self._steps * self._scene.dt:.6g} s, {what}. No step was taken after that, and the run can go on."
+        )
