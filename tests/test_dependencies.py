@@ -67,7 +67,7 @@ def test_a_bound_is_found_beside_extras_ceilings_and_markers():
 
 def test_whatever_the_source_imports_is_declared_for_users():
     """The tests have more packages than users do, and so would not miss one."""
-    extras = (PROJECT["optional-dependencies"][extra] for extra in ("nvtx", "notebook", "mpi"))
+    extras = (PROJECT["optional-dependencies"][extra] for extra in ("nvtx", "notebook", "mpi", "newton"))
     lines = [line for group in (PROJECT["dependencies"], *extras) for line in group]
     declared = {canonicalize_name(Requirement(line).name) for line in lines}
     imported = set()

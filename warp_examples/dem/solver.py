@@ -220,14 +220,14 @@ class Solver(Measurable):
         self._engine.launch_frame()
 
     def capture(self) -> None:
-        version = self._engine.graph_version, self._engine.unattended.is_captured
+        version = self._engine.graph_version, self._engine.unattended.is_counted_on_device
         if self._graph_version != version:
             self._graphs, self._graph_version = None, version
         super().capture()
 
     @in_turn
     def check(self) -> None:
-        if self.device.is_cuda or self._engine.unattended.is_captured:
+        if self.device.is_cuda or self._engine.unattended.is_counted_on_device:
             self._engine.grow_list_if_full()
         self._engine.check()
 

@@ -101,6 +101,16 @@ def from_fixed(space: Space, low: np.ndarray, anchors: np.ndarray) -> np.ndarray
 
 
 @wp.func
+def is_in_range(space: Space, position: wp.vec3) -> bool:
+    """Whether the position can be held in fixed point. A NaN cannot."""
+    fits = bool(True)
+    for axis in range(3):
+        units = wp.abs(float(wp.float64(position[axis]) - space.origin[axis])) / space.unit[axis]
+        fits = fits and units < wp.where(space.periodic[axis] == 1, 2.0**44.0, 2.0**30.0)
+    return fits
+
+
+@wp.func
 def fixed_position(space: Space, point: wp.vec3d, radius: float) -> tuple[Record, Record]:
     """Return the position and the anchor of a particle at `point` [m], as `to_fixed` does on the host."""
     position = Record(wp.cast(radius, wp.uint32))

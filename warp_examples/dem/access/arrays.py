@@ -14,7 +14,7 @@ from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.errors import InputError
 from warp_examples.particles.columns import Particles, id_of, is_frozen, radius_of
 from warp_examples.particles.records import Record, load, pack, store, vector_of
-from warp_examples.particles.space import Space, fixed_position
+from warp_examples.particles.space import Space, fixed_position, is_in_range
 from warp_examples.particles.store import Common, cell_velocity_at, shown_position
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
@@ -43,21 +43,11 @@ def gather_motions(common: Common, particles: Particles, spare: Particles, motio
     motions.spin[particle] = observed.spin
 
 
-@wp.func
-def _is_in_range(space: Space, position: wp.vec3) -> bool:
-    """Whether the position can be held in fixed point. A NaN cannot."""
-    fits = bool(True)
-    for axis in range(3):
-        units = wp.abs(float(wp.float64(position[axis]) - space.origin[axis])) / space.unit[axis]
-        fits = fits and units < wp.where(space.periodic[axis] == 1, 2.0**44.0, 2.0**30.0)
-    return fits
-
-
 @wp.kernel
 def find_unusable(space: Space, edited: Motions, first: wp.array[wp.int32]) -> None:
     particle = wp.tid()
     is_finite = wp.isfinite(edited.velocity[particle]) and wp.isfinite(edited.spin[particle])
-    if not is_finite or not _is_in_range(space, edited.position[particle]):
+    if not is_finite or not is_in_range(space, edited.position[particle]):
         wp.atomic_min(first, 0, particle)
 
 

@@ -28,8 +28,8 @@ def change_gravity(engine: Engine, new: Vector) -> None:
         engine.walls.launch_poses()  # A servo that is due must choose its speed before the velocities change.
     old, engine.gravity = engine.gravity, new
     engine.model.gravity.fill_(wp.vec3(*new))
-    if (old == engine.scene.gravity) != (new == engine.scene.gravity):
-        engine.allow_for_changes()
+    if old != new:
+        engine.allow_new_gravity()
     # The next velocity update covers half a step that is already past. Correct that half to the old gravity.
     if engine.law.spins and engine.steps and old != new:
         change = wp.vec3(*np.subtract(old, new) * engine.model.dt / 2)

@@ -19,6 +19,11 @@ _SPARE_ENTRIES = 1.5  # times the usual, for a list that cannot grow without an 
 _WRITABLE = ("position", "orientation", "velocity", "angular_velocity", "applied_force", "applied_torque")
 
 
+def reserve_for_control(engine: Engine) -> None:
+    entries = int(_SPARE_ENTRIES * engine.layout.entries * engine.particles.capacity)
+    engine.reserve_list(entries, most_candidates(engine.scene, engine.particles.capacity))
+
+
 def follow_steering(engine: Engine, wall: int, was_steered: bool, needs_before: tuple[object, ...]) -> None:
     """Change the kernels and the list, if a wall's steering has come to need that."""
     if needs_before != engine.walls.needs:
@@ -26,8 +31,7 @@ def follow_steering(engine: Engine, wall: int, was_steered: bool, needs_before: 
     if not was_steered and wall in engine.scene.meshes:  # A steered mesh needs a mesh body of its own.
         engine.rebuild((engine.particles.capacity, engine.layout))
     if engine.control and engine.control.shows_arrays:
-        entries = int(_SPARE_ENTRIES * engine.layout.entries * engine.particles.capacity)
-        engine.reserve_list(entries, most_candidates(engine.scene, engine.particles.capacity))
+        reserve_for_control(engine)
 
 
 def _refuse_capture(engine: Engine, wall: int) -> None:
@@ -75,8 +79,8 @@ def _on_device(name: str, value: Any, count: int, device: wp.Device) -> wp.array
     array = (
         value if isinstance(value, wp.array) else wp.from_dlpack(value.detach() if hasattr(value, "detach") else value)
     )
-    is_float32 = wp.types.type_scalar_type(array.dtype) is wp.float32
-    if not (is_float32 and array.is_contiguous and array.size * wp.types.type_size(array.dtype) == count):
+    is_float32 = array.dtype in (wp.float32, wp.vec3, wp.vec4, wp.quat)
+    if not (is_float32 and array.is_contiguous and array.size * wp.types.type_size_in_bytes(array.dtype) == 4 * count):
         raise InputError(f"on a device, {name} must be {count} float32 numbers side by side")
     if array.device != device:
         raise InputError(f"{name} is on {array.device}, and the solver is on {device}")

@@ -19,6 +19,7 @@ from warp_examples.dem.data.cell_stress import STRESS_SUMS
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.damping_groups import make_groups
 from warp_examples.dem.data.force_sums import make_sums
+from warp_examples.dem.data.history import END
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import Observations
 from warp_examples.dem.data.overlaps import make_largest_overlap
@@ -61,6 +62,7 @@ class Engine:
         scene, device, ranks = self.scene, self.device, self.ranks = budget.scene, budget.device, budget.ranks
         self._budget, self.checkpoint = budget, checkpoint
         self.law, self.gravity = scene.device_law, checkpoint.gravity
+        self._gravity_may_change = self.gravity != scene.gravity
         self.control: WallControl | None = None
 
         capacity, self.layout = budget.at_start()
@@ -114,7 +116,7 @@ class Engine:
             self.cell.launch_follow_clock()
         if self.control:
             self.control.launch_show()
-        if self.unattended.is_captured or (self.control and self.control.shows_arrays):
+        if self.unattended.is_counted_on_device or (self.control and self.control.shows_arrays):
             self.unattended.launch_frame_end()
 
     def _launch_whole_step(self, k: int, source: Particles, target: Particles) -> None:
@@ -240,14 +242,19 @@ class Engine:
 
     def allow_for_changes(self) -> None:
         """Choose the kernel variant again, since a program may have steered a wall or changed gravity."""
-        steered, has_new_gravity = self.walls.has_tilted, self.gravity != self.scene.gravity
-        variant = plans.variant(self.scene, self.device, self.layout.on_ranks, steered, has_new_gravity)
+        steered = self.walls.has_tilted
+        variant = plans.variant(self.scene, self.device, self.layout.on_ranks, steered, self._gravity_may_change)
         forces = self.scene.device_forces
         self.stepper = Stepper(variant, self.model, self.contacts, self.bodies, forces, self._laws, self._fork)
         self.model.relations = make_relations(self.scene, steered, self.device)
         capacity, max_list_age = self.particles.capacity, self.layout.max_list_age
         self.model.loads = self.wall_loads.allow_for(capacity, max_list_age, self.walls.have_extras)
         self.unattended.outdate_graphs()
+
+    def allow_new_gravity(self) -> None:
+        if not self._gravity_may_change:
+            self._gravity_may_change = True
+            self.allow_for_changes()
 
     def take_present_constants(self) -> None:
         """Give the kernels the law's constants as the scene's changes have set them by now. The device must be idle."""
@@ -369,6 +376,11 @@ class Engine:
     def _rebuild_from_saved_history(self) -> None:
         self.loop.launch_sort(partial(self._launch_rebuild, save_history=False))
         self.catch_up()
+
+    def rebuild_without_history(self) -> None:
+        if self.law.springs:
+            self.contacts.history.heads.fill_(END)
+        self._rebuild_from_saved_history()
 
     @contextmanager
     def trying_positions(self) -> Iterator[None]:

@@ -58,11 +58,13 @@ class Unattended:
         self.refusal.reason, self.refusal.wall = self._reason.on_device, self._wall.on_device
         self.is_captured = False
         """Whether a program has put a frame in a graph of its own."""
+        self.is_counted_on_device = False
+        """Whether the host may not know of every step, as after such a capture."""
 
     @property
     def steps(self) -> int:
-        """The steps that have been submitted since the original start. After a capture, only the device knows."""
-        if self.is_captured and not self._device.is_capturing:
+        """The steps that have been submitted since the original start. This may have to wait for the device."""
+        if self.is_counted_on_device and not self._device.is_capturing:
             wp.synchronize_device(self._device)
             self._steps = int(self._schedule.clock.numpy()[0]["frame_end"])
         return self._steps
@@ -77,7 +79,7 @@ class Unattended:
 
     def launch_capture_start(self) -> None:
         """Begin a frame in a program's own graph, whose arguments may be out of date by the time that it runs."""
-        self.is_captured = True
+        self.is_captured = self.is_counted_on_device = True
         wp.launch(refuse_old_graph, 1, [self.refusal, self._schedule, self._version_on_device, self.graph_version])
 
     def launch_frame_end(self) -> None:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from warp_examples.core.checks import Vector
+from warp_examples.core.scenery import frame_around
 from warp_examples.core.simulation import Finding
 from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.scene.cell import COMPONENTS
@@ -15,6 +16,7 @@ from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.reports import QUANTITIES, Report
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.scene.supports import extent_along
 
 
 class Observable(Protocol):
@@ -57,6 +59,24 @@ def _gap(solver: Observable, report: Report) -> float:
     return float(scene.planes[base].distances((as_base_sees_it @ [*point, 1])[:3], 0.0))
 
 
+def _levels(solver: Observable, report: Report) -> tuple[float, float]:
+    """Return the heights of the bed's surface and of a wall's lowest point [m].
+
+    The surface is the median of the highest tops in upright columns, each one mean diameter wide. So neither a rut
+    nor a few flying grains move it.
+    """
+    rows, scene = solver.snapshot(), solver.scene.resolved()
+    wall, transform = scene.wall_named(str(report.wall)), solver.walls[report.wall].transform
+    lowest = extent_along(wall.supports(), scene.up @ transform[:3, :3])[0] + float(scene.up @ transform[:3, 3])
+    if not len(rows["radius"]):
+        return math.nan, lowest
+    across = rows["position"] @ frame_around(scene.up)[:2].T
+    columns = np.unique(across // (2 * rows["radius"].mean()), axis=0, return_inverse=True)[1].ravel()
+    tops = np.full(columns.max() + 1, -math.inf)
+    np.maximum.at(tops, columns, rows["position"] @ scene.up + rows["radius"])
+    return float(np.median(tops)), lowest
+
+
 def _along(values: np.ndarray, axis: Vector | None) -> np.ndarray:
     return values if axis is None else np.array([values @ axis / np.linalg.norm(axis)])
 
@@ -84,11 +104,13 @@ def _read_quantity(solver: Observable, report: Report) -> Any:
             return solver._stress_readings()
         case "strain":
             return _gap(solver, report)
+        case "sinkage":
+            return _levels(solver, report)
         case "wear_rate":
             return solver.walls[report.wall].wear
     wall, totals = solver.scene.resolved().wall_named(str(report.wall)), solver.walls[report.wall].totals
     match report.quantity:
-        case "force":
+        case "force" | "drawbar_pull":
             return _along(totals.impulse, report.axis)
         case "stress" | "peak_stress":
             return _along(totals.impulse, report.axis or wall.flat_normal) / report.area

@@ -233,6 +233,8 @@ def _check_report(scene: ResolvedScene, report: Report) -> None:
         raise InputError(f"wall names {report.wall!r}, which is insulated; give it a temperature")
     if report.quantity == "wear_rate" and number not in scene.meshes:
         raise InputError(f"wall names a {wall.shape}, and only a mesh has a depth of wear; ask for wear")
+    if report.quantity == "sinkage" and not wall.supports():
+        raise InputError(f"wall names {report.wall!r}, which is endless, and so has no lowest point to sink")
     if report.base is not None:
         base = scene.wall_named(known_wall("base", report.base))
         if base is wall or not base.flat_normal or not (wall.flat_normal or number in scene.meshes):

@@ -72,6 +72,11 @@ def _shortening(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
     return 100 * float(1 - last[0] / first[0])
 
 
+def _sinkage(first: np.ndarray, last: np.ndarray, seconds: float) -> float:
+    """Each reading has the level of the bed's surface, and then that of the wall's lowest point [m]."""
+    return float(first[0] - last[1])
+
+
 def _mean_of_readings(first: np.ndarray, last: np.ndarray) -> np.ndarray:
     """Return a cell's mean stresses [Pa]. Each array has their sums, and then the number of readings in those."""
     *sums, count = last - first
@@ -95,10 +100,12 @@ QUANTITIES = {
     "porosity": Quantity("", ("box",)),
     "flow": Quantity("kg/s", ("sink",), _mean),
     "power": Quantity("W", ("wall",), _mean),
-    "force": Quantity("N", ("wall",), _size_of_mean),
-    "torque": Quantity("N m", ("wall",), _size_of_mean),
-    "stress": Quantity("Pa", ("wall", "area"), _size_of_mean),
-    "peak_stress": Quantity("Pa", ("wall", "area"), _size_of_mean, is_peak=True),
+    "force": Quantity("N", ("wall",), _size_of_mean, optional_keys=("axis",)),
+    "drawbar_pull": Quantity("N", ("wall", "axis"), _mean),
+    "sinkage": Quantity("m", ("wall",), _sinkage),
+    "torque": Quantity("N m", ("wall",), _size_of_mean, optional_keys=("axis",)),
+    "stress": Quantity("Pa", ("wall", "area"), _size_of_mean, optional_keys=("axis",)),
+    "peak_stress": Quantity("Pa", ("wall", "area"), _size_of_mean, is_peak=True, optional_keys=("axis",)),
     "broken_bonds": Quantity("", (), needs="bonds"),
     "strain": Quantity("%", ("wall", "base"), _shortening),
     "wear": Quantity("m³", ("wall",), _growth),
@@ -133,7 +140,7 @@ class Report(Description):
     """The size of a mixing index's samples [m]; by default two diameters of the coarsest material."""
     component: Annotated[str, OneOf(COMPONENTS, "components")] | None = None
     axis: Direction | None = None
-    """The direction along which a force, a stress or a torque is measured."""
+    """The direction along which a force, a pull, a stress or a torque is measured."""
     start: NotNegative = 0.0
     """[s]"""
     end: NotNegative | None = None
@@ -141,13 +148,11 @@ class Report(Description):
 
     def _check_together(self) -> None:
         quantity = QUANTITIES[self.quantity]
-        for key in ("wall", "sink", "base", "area", "box", "cell", "component"):
+        for key in ("wall", "sink", "base", "area", "box", "cell", "component", "axis"):
             if key in quantity.keys and getattr(self, key) is None:
                 raise InputError(f"the key {key} is missing; {self.quantity} needs it")
             if key not in quantity.keys + quantity.optional_keys and getattr(self, key) is not None:
                 raise InputError(f"the key {key} does not go with {self.quantity}")
-        if self.axis is not None and self.quantity not in ("force", "stress", "peak_stress", "torque"):
-            raise InputError(f"the key axis does not go with {self.quantity}")
         if self.start and quantity.result is None:
             raise InputError(f"the key start does not go with {self.quantity}, which is read once, at the end")
         if self.end is not None:

@@ -135,7 +135,9 @@ def place_bodies(walls: Walls, schedule: Schedule, bodies: Bodies) -> None:
 def _load_of_planes(
     walls: Walls, schedule: Schedule, bodies: Bodies, k: int, wall: int, lane: int, is_step: bool
 ) -> Screw:
-    body, center, turn = bodies.constants[wall], walls.states[wall].center, walls.states[wall].turn
+    body = bodies.constants[wall]
+    center = walls.states[wall].center
+    turn = walls.states[wall].turn
     load = Screw()
     for index in range(body.footings[0], body.footings[1]):
         footing = bodies.footings[index]
@@ -149,12 +151,14 @@ def _load_of_planes(
             if has_returned and patch.depth > body.slight_depth and lane == 0:
                 if report_fault(schedule, BODY_IN_PLANE, wp.uint32(0), wall):
                     schedule.fault[0].other = wp.uint32(footing.plane)
-            own, plane = walls.poses[k, wall].exact, walls.poses[k, footing.plane].exact
+            own = walls.poses[k, wall].exact
+            plane = walls.poses[k, footing.plane].exact
             carried = plane.velocity + wp.cross(plane.angular_velocity, center - plane.turning_center)
             belt = wp.vec3d(walls.poses[k, footing.plane].belt - walls.poses[k, wall].belt)
             carried += belt - wp.dot(belt, normal) * normal
             relative = Screw(own.velocity - carried, own.angular_velocity - plane.angular_velocity)
-            mobility, mass = walls.poses[k, wall].mobility, float(body.inertia.mass)
+            mobility = walls.poses[k, wall].mobility
+            mass = float(body.inertia.mass)
             on_body, new_grip = press(
                 footing, patch, bodies.grips[index], wp.vec3(normal), relative, mobility, mass, float(walls.dt)
             )
@@ -202,8 +206,11 @@ def move_bodies(
     number, lane = wp.tid()
     if not observing and step_is_skipped(schedule, k):
         return
-    wall, step, dt = bodies.numbers[number], steps_taken(schedule, k), walls.dt
-    body, state = bodies.constants[wall], walls.states[wall]
+    wall = bodies.numbers[number]
+    step = steps_taken(schedule, k)
+    dt = walls.dt
+    body = bodies.constants[wall]
+    state = walls.states[wall]
     inertia = _inertia_now(body, state)
     first_row = LOADS * wall + wp.where(observing, totals.shape[0] // 2, 0)
     load = _load_of_particles(bodies, totals, first_row, wall, lane, not observing)

@@ -11,7 +11,7 @@ from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
 from warp_examples.dem.walls.body_motion import Bodies, add_velocities, present_velocities
 from warp_examples.dem.walls.courses import Course, expiry, is_steady, note_first_expiry
 from warp_examples.dem.walls.load_totals import Windows, mean_in_window
-from warp_examples.dem.walls.poses import RigidMotion, Walls, entering, motion_at
+from warp_examples.dem.walls.poses import RigidMotion, Walls, entering, motion_at, turn_between
 from warp_examples.dem.walls.rigid_motion import Screw
 from warp_examples.stepping.clock import Schedule, halted
 
@@ -80,17 +80,9 @@ def turning_at(before: Stage, angular_velocity: wp.vec3d, end: wp.int64) -> Stag
 
 
 @wp.func
-def turn_between(start: wp.quatd, end: wp.quatd) -> wp.vec3d:
-    """The shortest turn from one orientation to another, as its axis times its angle [rad]."""
-    turn = end / wp.length(end) * wp.quat_inverse(start)
-    along_axis = wp.vec3d(turn.x, turn.y, turn.z) * wp.sign(turn.w)
-    sine = wp.length(along_axis)
-    return along_axis * (wp.float64(2.0) * wp.atan2(sine, wp.abs(turn.w)) / wp.max(sine, wp.float64(1.0e-30)))
-
-
-@wp.func
 def _moving(before: Stage, now: RigidMotion, move: Move, step: wp.int64, dt: wp.float64) -> Stage:
-    stage, time = before, wp.float64(move.steps) * dt
+    stage = before
+    time = wp.float64(move.steps) * dt
     if move.shifts == 1:
         stage = shifting_at(stage, (move.position - now.center) / time, step + move.steps)
     if move.turns == 1:
@@ -103,7 +95,9 @@ def _moving(before: Stage, now: RigidMotion, move: Move, step: wp.int64, dt: wp.
 @wp.func
 def command(walls: Walls, schedule: Schedule, controls: Controls, wall: int, wanted: Stage) -> bool:
     """Give a wall this stage from where it is, and return whether it was taken. Only one thread may call this."""
-    stage, old, step = wanted, walls.states[wall], schedule.clock[0].steps_done
+    stage = wanted
+    old = walls.states[wall]
+    step = schedule.clock[0].steps_done
     allowed = wp.cw_mul(stage.angular_velocity, controls.turning_axes[wall])
     lasting = wp.where(stage.turn_end == NO_END, 1.0, float(wp.float64(stage.turn_end - step) * walls.dt))
     reason = int(0)
@@ -138,7 +132,8 @@ def command(walls: Walls, schedule: Schedule, controls: Controls, wall: int, wan
 
 @wp.func
 def start_move(walls: Walls, schedule: Schedule, controls: Controls, wall: int, move: Move) -> None:
-    state, step = walls.states[wall], schedule.clock[0].steps_done
+    state = walls.states[wall]
+    step = schedule.clock[0].steps_done
     command(
         walls, schedule, controls, wall, _moving(state.stage, motion_at(state, step, walls.dt), move, step, walls.dt)
     )
@@ -182,18 +177,23 @@ def _put(
 @wp.kernel
 def take_edits(walls: Walls, schedule: Schedule, controls: Controls, bodies: Bodies) -> None:
     """Turn what a program has written in the arrays into commands. An edited pose is reached in one frame."""
-    step, edited, shown = schedule.clock[0].steps_done, controls.edited, controls.shown
+    step = schedule.clock[0].steps_done
+    edited = controls.edited
+    shown = controls.shown
     for index in range(controls.steered.shape[0]):
         wall = controls.steered[index]
-        position, orientation = edited.position[wall], edited.orientation[wall]
-        velocity, spin = edited.velocity[wall], edited.angular_velocity[wall]
+        position = edited.position[wall]
+        orientation = edited.orientation[wall]
+        velocity = edited.velocity[wall]
+        spin = edited.angular_velocity[wall]
         move = Move()
         move.shifts = wp.where(_differ(position, shown.position[wall]), 1, 0)
         move.turns = wp.where(orientation == shown.orientation[wall], 0, 1)
         has_velocity, has_spin = _differ(velocity, shown.velocity[wall]), _differ(spin, shown.angular_velocity[wall])
         if halted(schedule) or not (has_velocity or has_spin or move.shifts == 1 or move.turns == 1):
             continue
-        stage, now = walls.states[wall].stage, motion_at(walls.states[wall], step, walls.dt)
+        stage = walls.states[wall].stage
+        now = motion_at(walls.states[wall], step, walls.dt)
         if has_velocity:
             stage = shifting_at(stage, wp.vec3d(velocity), NO_END)
         if has_spin:

@@ -67,6 +67,15 @@ def turn_by(rate: wp.vec3d, amount: wp.float64) -> wp.quatd:
 
 
 @wp.func
+def turn_between(start: wp.quatd, end: wp.quatd) -> wp.vec3d:
+    """The shortest turn from one orientation to another, as its axis times its angle [rad]."""
+    turn = end / wp.length(end) * wp.quat_inverse(start)
+    along_axis = wp.vec3d(turn.x, turn.y, turn.z) * wp.sign(turn.w)
+    sine = wp.length(along_axis)
+    return along_axis * (wp.float64(2.0) * wp.atan2(sine, wp.abs(turn.w)) / wp.max(sine, wp.float64(1.0e-30)))
+
+
+@wp.func
 def steps_moved(since: wp.int64, step: wp.int64, end: wp.int64) -> wp.float64:
     """The steps from `since` to `step` that come before a move's `end`."""
     return wp.float64(wp.where(end == NO_END, step - since, wp.min(step, end) - wp.min(since, end)))

@@ -78,7 +78,8 @@ def _free_inverse(tensor: wp.mat33d, freedom: wp.vec3d) -> wp.mat33d:
 @wp.func
 def velocities_with(inertia: Inertia, momenta: Screw, driven: Screw) -> Screw:
     """The velocities that have these momenta along the free axes, and that equal `driven` along the others."""
-    free, tensor = inertia.freedom, _hinged_tensor(inertia)
+    free = inertia.freedom
+    tensor = _hinged_tensor(inertia)
     driven_spin = wp.cw_mul(_ONES - free.angular, driven.angular)
     carried = _blended(free.linear, momenta.linear, inertia.mass * driven.linear)
     rest = momenta.angular - wp.cross(inertia.offset, carried) - tensor * driven_spin

@@ -18,8 +18,9 @@ DT, FRAME = 2e-5, 50
 def tray(shape="mesh", **keys):
     """Grains that rest on a wall, which can carry them off by friction alone."""
     sites = (np.indices((5, 5, 1)).reshape(3, -1).T - (2, 2, 0)) * 0.0105 + (0, 0, RADIUS)
-    wall = dem.Plane((0, 0, 0), (0, 0, 1), name="it", **keys)
-    if shape == "mesh":
+    if shape == "plane":
+        wall = dem.Plane((0, 0, 0), (0, 0, 1), name="it", **keys)
+    else:
         wall = dem.Mesh(*brick((-0.1, -0.1, -0.01), (0.1, 0.1, 0)), name="it", **{"center": (0, 0, 0)} | keys)
     return dem.Scene(grains(sites), replace(GRAIN, rolling_friction=0.5), walls=[wall], dt=DT, steps_per_frame=FRAME)
 
@@ -133,10 +134,11 @@ def test_an_old_graph_is_refused_and_the_run_goes_on(device):
 
 def test_a_list_that_fills_up_under_control_is_an_error_and_loses_nothing(device, monkeypatch):
     monkeypatch.setattr("warp_examples.dem.access.wall_control._SPARE_ENTRIES", 0)
-    sites = (np.indices((13, 13, 13)).reshape(3, -1).T - 6) * 0.0115
+    sites = np.indices((24, 24, 24)).reshape(3, -1).T
+    sites = (sites[sites.sum(axis=1) % 2 == 0] - 11.5) * 0.012  # Each has twelve neighbours, once they close in.
     wall = dem.Plane((0, 0, -1), (0, 0, 1), name="it")
-    scene = dem.Scene(grains(sites, velocity=-10 * sites), GRAIN, walls=[wall], dt=DT, steps_per_frame=400)
-    with layout_with(entries=0.1):
+    scene = dem.Scene(grains(sites, velocity=-30 * sites), GRAIN, walls=[wall], dt=DT, steps_per_frame=400)
+    with layout_with(entries=5):
         solver = dem.Solver(scene, device)
     force = solver.walls["it"].arrays.force
     with wp.ScopedCapture(device) as capture:
@@ -176,7 +178,7 @@ def test_a_bodys_arrays_push_it_and_are_saved(device, tmp_path):
     assert velocity.numpy()[0] == pytest.approx((0, 0, 0.12), rel=0.005)
     assert arrays.force.numpy()[0, 2] == pytest.approx(-25 * WEIGHT * (1 + 2 / 9.81), rel=0.01)
     velocity.assign([[0.1, 0, -1]])
-    assert solver.walls["it"].velocity == pytest.approx((0.1, 0, -1), abs=1e-4)
+    assert solver.walls["it"].velocity == pytest.approx((0.1, 0, -1), abs=1e-3), "half a step's gain is added"
 
 
 @pytest.mark.parametrize(

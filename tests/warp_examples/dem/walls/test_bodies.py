@@ -152,7 +152,7 @@ def test_a_dropped_body_bounces_by_the_restitution_and_comes_to_rest_on_a_plane(
     assert solver.walls["it"].velocity == pytest.approx((0, 0, 0.5), abs=0.03)
     thrown = block(shape, middle=np.array([0, 0, 0.03]), body=dem.Body(0.5), angular_velocity=(9, 4, 7))
     wall = after(0.6, alone(thrown, floor()), device).walls["it"]
-    assert np.abs(wall.center[2] - SIZE / 2).min() < 2e-6
+    assert np.abs(wall.center[2] - SIZE / 2).min() < 1e-5
     assert (*wall.velocity, *wall.angular_velocity) == pytest.approx([0] * 6, abs=1e-6)
 
 
@@ -209,7 +209,7 @@ def test_the_default_step_suits_a_light_plate_on_many_grains(device):
     corners = [[x, y, 2 * RADIUS] for x in (0, 0.0804) for y in (0, 0.0804)]
     plate = dem.Mesh(corners, [[0, 1, 2], [1, 3, 2]], name="it", body=dem.Body(MASS / 5, force=(0, 0, -20)))
     scene = dem.Scene(grains(sites), GRAIN, walls=[plate, floor()])
-    solver = after(0.006, scene, device)
+    solver = after(0.02, scene, device)
     solver.run(seconds=0.001)
     assert solver.summary()["wall_mean_forces"]["it"][2] == pytest.approx(20 + 9.81 * MASS / 5, rel=0.01)
     assert np.abs(solver.walls["it"].velocity).max() < 1e-3

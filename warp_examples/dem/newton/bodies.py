@@ -1,0 +1,150 @@
+"""Makes walls follow Newton's bodies, and hands the particles' forces back.
+
+Newton's solver feels a step's forces one step late, which stiff contacts would turn into a growing oscillation. So the
+wall of a proxy is a free body, which gives way within a step. Each step launches it at the velocity of Newton's body,
+plus a little to close the gap between the two. A running mean of the particles' force is taken off it, so that a steady
+load leaves no gap. The wall of any other body is too heavy to give way, and goes straight to its place.
+"""
+
+import newton
+import warp as wp
+
+from warp_examples.dem.data.poses import Stage
+from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
+from warp_examples.dem.walls.body_motion import Bodies
+from warp_examples.dem.walls.load_totals import Windows, mean_in_window
+from warp_examples.dem.walls.poses import Walls, turn_between, turn_by
+from warp_examples.dem.walls.rigid_motion import Screw, added, momenta_at, turned
+from warp_examples.stepping.clock import Schedule, halted
+
+wp.set_module_options({"enable_backward": False})
+
+KINEMATIC_MASS = 1.0e18  # [kg], and likewise its inertia [kg m²]
+# With these three, a body on a spring of any stiffness is stable if the spring has 3% of critical damping.
+PROXY_MASS_SHARE = 0.5
+_CLOSING_SHARE = 0.1  # of the gap, in each of Newton's steps
+_NEWEST_SHARE = 0.1  # of the running mean
+_PROXY = int(newton.BodyFlags.PROXY)
+
+
+@wp.struct
+class Links:
+    """Newton's bodies that have walls."""
+
+    body_of: wp.array[wp.int32]  # by wall
+    must_place: wp.array[wp.int32]  # by wall: whether the next step puts it straight at its body
+    # The arrays below are by Newton's body.
+    flags: wp.array[wp.int32]
+    mass: wp.array[wp.float32]
+    inverse_mass: wp.array[wp.float32]
+    inertia: wp.array[wp.mat33]
+    center_of_mass: wp.array[wp.vec3]
+    wrench: wp.array[wp.spatial_vector]  # of the particles, about the centre of mass, over the last step [N, N m]
+    impulse: wp.array[wp.spatial_vector]  # of that wrench, since the last harvest [N s, N m s]
+
+
+@wp.func
+def _gives_way(links: Links, body: int) -> bool:
+    return links.flags[body] & _PROXY != 0 and links.inverse_mass[body] > 0.0
+
+
+@wp.kernel
+def launch_walls(
+    walls: Walls,
+    schedule: Schedule,
+    bodies: Bodies,
+    links: Links,
+    body_q: wp.array[wp.transform],
+    body_qd: wp.array[wp.spatial_vector],
+    dt: wp.float64,
+) -> None:
+    """Set each wall's mass and velocities for one of Newton's steps, of `dt` [s]."""
+    wall = bodies.numbers[wp.tid()]
+    body = links.body_of[wall]
+    if halted(schedule):
+        return
+    turn = wp.normalize(wp.quatd(wp.transform_get_rotation(body_q[body])))
+    center = wp.vec3d(wp.transform_get_translation(body_q[body])) + wp.quat_rotate(turn, walls.starts[wall].center)
+    state = walls.states[wall]
+    if links.must_place[wall] == 1:
+        links.must_place[wall] = 0
+        state.stage = Stage()
+        state.was_removed = 1
+        state.since = schedule.clock[0].steps_done
+        state.center = center
+        state.turn = turn
+        walls.states[wall] = state
+        bodies.applied_force[wall] = wp.vec3()
+        bodies.applied_torque[wall] = wp.vec3()
+        schedule.clock[0].stale = 1
+
+    inertia = bodies.constants[wall].inertia
+    inertia.offset = wp.vec3d(links.center_of_mass[body]) - walls.starts[wall].center
+    inertia.mass = wp.float64(KINEMATIC_MASS)
+    inertia.tensor = inertia.mass * wp.identity(3, wp.float64)
+    spin = wp.vec3d(wp.spatial_bottom(body_qd[body]))
+    velocity = wp.vec3d(wp.spatial_top(body_qd[body])) - wp.cross(spin, wp.quat_rotate(turn, inertia.offset))
+    gap = Screw(center - state.center, turn_between(state.turn, turn))
+    closing = wp.float64(1.0)
+    if _gives_way(links, body):
+        inertia.mass = wp.float64(PROXY_MASS_SHARE * links.mass[body])
+        inertia.tensor = wp.mat33d(PROXY_MASS_SHARE * links.inertia[body])
+        closing = wp.float64(_CLOSING_SHARE)
+    bodies.constants[wall].inertia = inertia
+    bodies.velocities[wall] = added(Screw(velocity, spin), gap, closing / dt)
+    bodies.momenta[wall] = momenta_at(turned(inertia, state.turn), bodies.velocities[wall])
+
+
+@wp.kernel
+def gather_wrenches(
+    walls: Walls, schedule: Schedule, bodies: Bodies, links: Links, loads: Loads, windows: Windows, dt: float
+) -> None:
+    """Note what the particles have done to each body in the step of `dt` [s]. A warp takes each body."""
+    number, lane = wp.tid()
+    wall = bodies.numbers[number]
+    body = links.body_of[wall]
+    force = wp.vec3()
+    torque = wp.vec3()
+    for axis in range(3):
+        force[axis] = float(mean_in_window(schedule, loads, windows, LOADS * wall + FORCE + axis, lane))
+        torque[axis] = float(mean_in_window(schedule, loads, windows, LOADS * wall + TORQUE + axis, lane))
+    if lane != 0:
+        return
+    steps = schedule.clock[0].steps_done - windows.frame[LOADS * wall].step
+    share = wp.where(halted(schedule), 0.0, float(steps) * float(walls.dt) / dt)
+    force *= share / loads.per_newton
+    torque *= share / loads.per_newton_metre
+    bodies.applied_force[wall] = wp.lerp(bodies.applied_force[wall], -force, _NEWEST_SHARE)
+    bodies.applied_torque[wall] = wp.lerp(bodies.applied_torque[wall], -torque, _NEWEST_SHARE)
+    offset = wp.vec3(wp.quat_rotate(walls.states[wall].turn, bodies.constants[wall].inertia.offset))
+    links.wrench[body] = wp.spatial_vector(force, torque - wp.cross(offset, force))
+    links.impulse[body] = links.impulse[body] + dt * links.wrench[body]
+
+
+@wp.kernel
+def carry_bodies_on(
+    links: Links,
+    body_q: wp.array[wp.transform],
+    body_qd: wp.array[wp.spatial_vector],
+    dt: float,
+    next_q: wp.array[wp.transform],
+    next_qd: wp.array[wp.spatial_vector],
+) -> None:
+    """Give a coupled solver its next state, in which a proxy has gone on at its velocity. Substeps need that."""
+    body = wp.tid()
+    pose = body_q[body]
+    if links.flags[body] & _PROXY != 0:
+        center = wp.transform_point(pose, links.center_of_mass[body]) + dt * wp.spatial_top(body_qd[body])
+        turn = wp.quat(turn_by(wp.vec3d(wp.spatial_bottom(body_qd[body])), wp.float64(dt)))
+        turn = turn * wp.transform_get_rotation(pose)
+        pose = wp.transform(center - wp.quat_rotate(turn, links.center_of_mass[body]), turn)
+    next_q[body] = pose
+    next_qd[body] = body_qd[body]
+
+
+@wp.kernel
+def harvest(links: Links, proxy_of: wp.array[wp.int32], dt: float, wrenches: wp.array[wp.spatial_vector]) -> None:
+    body = wp.tid()
+    if proxy_of[body] >= 0:
+        wrenches[proxy_of[body]] = links.impulse[body] / dt
+        links.impulse[body] = wp.spatial_vector()
