@@ -31,8 +31,8 @@ _DRUM_COUNTS = {
     "LIGGGHTS": [17904, 9869, 21, 5984, 17016, 6136, 1471, 8275, 12196],
     "MUSEN": [17957, 9899, 22, 6381, 17107, 5469, 1468, 9134, 11829],
 }
-_FALL_TIMES = [0.01, 0.02, 0.03]
-_FALLS = {"LIGGGHTS": [50.7, 102.2, 138.4], "MUSEN": [50.5, 102.0, 138.0]}
+FALL_TIMES = [0.01, 0.02, 0.03]
+FALLS = {"LIGGGHTS": [50.7, 102.2, 138.4], "MUSEN": [50.5, 102.0, 138.0]}
 _MARKS = {"LIGGGHTS": "ko", "MUSEN": "kx"}
 _HEADING = "## The benchmark of Dosta et al."
 _INTRODUCTION = """`python -m benchmarks.validation.dosta --data FOLDER` wrote this section on {device}.
@@ -153,21 +153,26 @@ def penetration(device: Any, folder: Path) -> Result:
 
     def draw(axes: Any) -> None:
         axes.plot(falls, label="solver")
-        for code, known in _FALLS.items():
-            axes.plot(np.multiply(_FALL_TIMES, 1e3), known, _MARKS[code], fillstyle="none", label=code)
+        for code, known in FALLS.items():
+            axes.plot(np.multiply(FALL_TIMES, 1e3), known, _MARKS[code], fillstyle="none", label=code)
         axes.set(xlabel="time, ms", ylabel="fall, mm")
 
-    known = zip((10, 20, 30), _FALLS["LIGGGHTS"], strict=True)
+    known = zip((10, 20, 30), FALLS["LIGGGHTS"], strict=True)
     return Result([Answer(f"fall at {ms} ms against LIGGGHTS, mm", falls[ms], fall, 0.02) for ms, fall in known], draw)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+def data_options(description: str | None) -> tuple[argparse.Namespace, Any]:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, default=data_folder(), help="the starting states (default: $DOSTA_DATA)")
     options, device = page.parse(parser)
     for name in ("drum", "drum-walls", "penetration", "penetration-walls"):
         if options.data is None or not (options.data / f"{name}.npz").is_file():
             parser.error(f"--data must name a folder that holds {name}.npz")
+    return options, device
+
+
+def main() -> int:
+    options, device = data_options(__doc__)
     results = {}
     for case in (silo, drum, penetration):
         results[str(case.__doc__)] = case(device, options.data)

@@ -15,7 +15,7 @@ import result_stories
 import trimesh
 import warp as wp
 from grains import GRAIN, RADIUS, SPRING, layout_with
-from surfaces import as_mesh, fold
+from surfaces import as_mesh, brick, fold
 
 from timing.clocks.devices import select_device
 from warp_examples import dem
@@ -168,6 +168,23 @@ def pressed(stage):
     solver.gravity = (40, 0, -9)
     solver.walls["lid"].velocity = (2.0, 0, -0.02)
     solver.run(seconds=0.0131)
+    stage.finish(solver)
+
+
+def dropped(stage):
+    """A free mesh and a free ball land across the ranks' borders, while a program moves the floor."""
+    sites = (np.indices((12, 4, 3)).reshape(3, -1).T + 0.5) * 2.02 * RADIUS
+    keys = {"body": dem.Body(density=5000), "velocity": (0.3, 0, -1)}
+    walls = [
+        dem.Plane((0, 0, 0), (0, 0, 1), name="floor"),
+        dem.Mesh(*brick((0.03, 0.01, 0.032), (0.09, 0.03, 0.04)), name="bar", angular_velocity=(5, 3, 0), **keys),
+        dem.SphereWall((0.13, 0.02, 0.012), 0.008, inside=False, **keys),
+    ]
+    solver = stage.solver(dem.Scene(dem.Spheres(sites, RADIUS, density=2500), ROLLING, walls=walls, dt=4e-5))
+    solver.run(seconds=0.006)
+    solver.walls["floor"].move_to((0, 0, 0.003), seconds=0.008)
+    solver.walls["bar"].velocity = np.add(solver.walls["bar"].velocity, (0, 0, -0.3))
+    solver.run(seconds=0.01)
     stage.finish(solver)
 
 

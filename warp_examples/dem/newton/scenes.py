@@ -58,7 +58,7 @@ def _stand_in(model: newton.Model, body: int) -> Body:
     mass, inertia = KINEMATIC_MASS, KINEMATIC_MASS * np.eye(3)
     if model.body_flags.numpy()[body] & newton.BodyFlags.PROXY and model.body_inv_mass.numpy()[body] > 0:
         mass, inertia = (PROXY_MASS_SHARE * values.numpy()[body] for values in (model.body_mass, model.body_inertia))
-    return _StandIn(float(mass), inertia=inertia, center_of_mass=model.body_com.numpy()[body])
+    return _StandIn(float(mass), inertia=inertia.tolist(), center_of_mass=model.body_com.numpy()[body])
 
 
 def translated(model: newton.Model, state: newton.State | newton.Model, law: Law, dt: float | None) -> Translation:

@@ -26,7 +26,7 @@ class Shape(NamedTuple):
     kind: int
     size: np.ndarray
     """Newton's `shape_scale`, whose meaning depends on the kind."""
-    position: np.ndarray
+    position: Any
     turn: Turn
     friction: float
     source: Any

@@ -34,20 +34,18 @@ def check_walls(scene: ResolvedScene) -> None:
 
 def _covers_its_inside(mesh: Mesh) -> bool:
     """Whether a mesh is a closed body and no belt, so that particles cannot meet the side that it stands on."""
-    from trimesh import Trimesh
-
     is_belt = any(any(stage.surface_velocity or mesh.surface_velocity) for stage in mesh.stages)
-    return not is_belt and bool(Trimesh(mesh.vertices, mesh.faces).is_watertight)
+    return not is_belt and mesh.volume_moments() is not None
 
 
 def _check_not_in_a_face(scene: ResolvedScene, mesh: Mesh) -> None:
     """Refuse a sheet that lies in a face of a wall with ends, since both would act on each particle."""
-    if not any(wall.solid for wall in scene.primitives.values()):
+    if (mesh.body and mesh.body.is_proxy) or not any(wall.solid for wall in scene.primitives.values()):
         return
     corners = mesh.corners
     points = np.concatenate([corners.reshape(-1, 3), corners.mean(axis=1)])
     for number, wall in scene.primitives.items():
-        if solid := wall.solid:
+        if (solid := wall.solid) and not (wall.body and wall.body.is_proxy):  # A proxy is not yet in its place.
             lies_in_it = np.abs(solid.distances(points)) < _IN_A_FACE * scene.smallest_radius
             has_a_face_in_it = (
                 lies_in_it[: -len(corners)].reshape(-1, 3).all(axis=1) & lies_in_it[-len(corners) :]

@@ -57,7 +57,7 @@ def differing_files(alone, split):
 
 @pytest.mark.parametrize("ranks", [2, 3, pytest.param(4, marks=pytest.mark.exhaustive)])
 def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, device, tmp_path):
-    stories = STORIES + ["mixed", "settled"] * (ranks == 2)
+    stories = STORIES + ["mixed", "settled", "dropped"] * (ranks == 2)
     alone, split = tell(1, tmp_path / "alone", device, *stories), tell(ranks, tmp_path / "split", device, *stories)
     assert differing_files(alone, split) == []
     assert (alone / "bed" / "end.npz").read_bytes() == (split / "bed" / "end.npz").read_bytes()
