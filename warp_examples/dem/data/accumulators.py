@@ -18,6 +18,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 Total: TypeAlias = wp.vec2l
 _PART_BITS = 32
 _PARTS = float(2**_PART_BITS)
+_AT_ONCE = 8
 _COPIES_APART = 8  # between those of two CPU threads, which are then not in one cache line
 
 _ADD = f"""
@@ -105,8 +106,11 @@ def _carried(total: Total) -> Total:
 def read_total(accumulator: wp.array2d[Total], row: int, lane: int) -> Total:
     """Return a row's total. Every lane of a warp must call this."""
     own = Total()
-    for copy in range(lane, accumulator.shape[1], lanes()):
-        own += _carried(accumulator[row, copy])
+    for first in range(lane, accumulator.shape[1], _AT_ONCE * lanes()):
+        for turn in range(_AT_ONCE):  # With no branch between these loads, a GPU waits for them together.
+            copy = first + turn * lanes()
+            total = _carried(accumulator[row, copy & (accumulator.shape[1] - 1)])
+            own += wp.where(copy < accumulator.shape[1], total, Total())
     return _carried(Total(lane_long_total(own[0]), lane_long_total(own[1])))
 
 

@@ -121,7 +121,7 @@ class Variant:
     has_solids: bool = False
     """Whether a primitive wall has ends, as a box has. See `walls/solids.py`."""
     has_free_primitives: bool = False
-    """Whether the wall that acts for a primitive may be a body."""
+    """Whether a primitive wall may be a body."""
     has_one_mesh: bool = False
     """Whether there is one mesh, and no periodic axis to show a particle several images of it."""
     culls_pairs: bool = False

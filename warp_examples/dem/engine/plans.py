@@ -101,7 +101,7 @@ def variant(
         has_coincident_walls=has_coincident_walls,
         has_folds=has_folds,
         has_solids=has_solids(scene),
-        has_free_primitives=bool(scene.free_walls) or device.is_cpu,
+        has_free_primitives=any(wall.body for wall in scene.primitives.values()) or device.is_cpu,
         has_one_mesh=device.is_cuda and len(scene.meshes) == 1 and not any(scene.periodic),
         culls_pairs=device.is_cpu and not scene.cell_motion,
         deforms=bool(scene.cell_motion),

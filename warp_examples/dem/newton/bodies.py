@@ -11,7 +11,7 @@ import warp as wp
 
 from warp_examples.dem.data.poses import Stage
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
-from warp_examples.dem.walls.body_motion import Bodies
+from warp_examples.dem.walls.body_loads import Bodies
 from warp_examples.dem.walls.load_totals import Windows, mean_in_window
 from warp_examples.dem.walls.poses import Walls, turn_between, turn_by
 from warp_examples.dem.walls.rigid_motion import Screw, added, momenta_at, turned

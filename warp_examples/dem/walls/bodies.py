@@ -16,7 +16,7 @@ from warp_examples.dem.scene.resting import SLIGHT_DEPTH, planes_met_by
 from warp_examples.dem.scene.supports import extent_along, furthest_from
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls import body_motion
-from warp_examples.dem.walls.body_motion import Bodies, DeviceBody
+from warp_examples.dem.walls.body_loads import Bodies, DeviceBody
 from warp_examples.dem.walls.poses import Walls
 from warp_examples.dem.walls.resting import DeviceSupport, Footing, Grip
 from warp_examples.dem.walls.rigid_motion import Screw
@@ -73,7 +73,7 @@ class WallBodies:
         self._pairs = [(number, plane) for number in self._numbers for plane in planes_met_by(scene, number)]
         bodies = self.on_device = Bodies()
         bodies.numbers, bodies.courses = wp.array(self._numbers, dtype=wp.int32), courses
-        bodies.per_newton, bodies.per_newton_metre = loads.per_newton, loads.per_newton_metre
+        bodies.newtons_each, bodies.newton_metres_each = 1 / loads.per_newton, 1 / loads.per_newton_metre
         bodies.leapfrogs, bodies.level_velocities = int(scene.contact.spins), wp.zeros(count, Screw)
         totals = checkpoint.array("wall_totals", np.zeros((count * LOADS, 2), np.int64), is_optional=True)
         bodies.felt = wp.array(totals.reshape(count, LOADS, 2)[:, :POWER], dtype=Total)

@@ -8,12 +8,12 @@ import warp as wp
 
 from warp_examples.core import split
 from warp_examples.core.reduce import rejoin_lanes
-from warp_examples.dem.data.accumulators import Total, read_total, units_in
+from warp_examples.dem.data.accumulators import Total
 from warp_examples.dem.data.poses import Pose, WallState
-from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE
-from warp_examples.dem.walls.courses import Course, leeway_left
+from warp_examples.dem.data.wall_loads import LOADS
+from warp_examples.dem.walls.body_loads import Bodies, DeviceBody, load_of_particles, load_of_planes
+from warp_examples.dem.walls.courses import leeway_left
 from warp_examples.dem.walls.poses import RigidMotion, Walls, motion_at, pose_in_stage, turn_by
-from warp_examples.dem.walls.resting import DeviceSupport, Footing, Grip, Patch, find_patch, plane_as_seen, press
 from warp_examples.dem.walls.rigid_motion import (
     HALF,
     Inertia,
@@ -26,43 +26,10 @@ from warp_examples.dem.walls.rigid_motion import (
     velocities_with,
 )
 from warp_examples.stepping.clock import Schedule, report_fault, step_is_skipped, steps_taken
-from warp_examples.stepping.faults import BODY_IN_PLANE, BODY_UNSTABLE
+from warp_examples.stepping.faults import BODY_UNSTABLE
 
 # Two kernels write a body's pose, and both must give the same bits.
 wp.set_module_options({"enable_backward": False, "fuse_fp": False})
-
-
-@wp.struct
-class DeviceBody:
-    """What does not change about a body."""
-
-    inertia: Inertia  # at the start
-    gravity_share: wp.float64  # 0 for a proxy, and otherwise 1
-    size: wp.float64  # the furthest that a support is from the wall's `center` [m]
-    slight_depth: float  # `SLIGHT_DEPTH` of that size [m]
-    widest_turn: float  # in a step [rad]
-    supports: wp.vec2i  # the start and the end of its rows of `Bodies.supports`
-    footings: wp.vec2i
-
-
-@wp.struct
-class Bodies:
-    numbers: wp.array[wp.int32]  # of the walls that are bodies
-    # The next arrays have a row for every wall.
-    constants: wp.array[DeviceBody]
-    momenta: wp.array[Screw]
-    velocities: wp.array[Screw]
-    level_velocities: wp.array[Screw]  # at the whole step, as of the last measuring pass
-    applied_force: wp.array[wp.vec3]  # [N]
-    applied_torque: wp.array[wp.vec3]  # [N m]
-    felt: wp.array2d[Total]  # the wall's totals of force and torque, as far as they have acted
-    courses: wp.array[Course]
-    supports: wp.array[DeviceSupport]
-    footings: wp.array[Footing]
-    grips: wp.array[Grip]  # by footing
-    per_newton: wp.float64  # as in `Loads`
-    per_newton_metre: wp.float64
-    leapfrogs: int  # whether the particles' velocities are half a step behind, as under every law with spin
 
 
 @wp.func
@@ -131,64 +98,6 @@ def place_bodies(walls: Walls, schedule: Schedule, bodies: Bodies) -> None:
     walls.poses[0, wall] = _pose_of(walls, wall, bodies.constants[wall], state, bodies.velocities[wall], step)
 
 
-@wp.func
-def _load_of_planes(
-    walls: Walls, schedule: Schedule, bodies: Bodies, k: int, wall: int, lane: int, is_step: bool
-) -> Screw:
-    body = bodies.constants[wall]
-    center = walls.states[wall].center
-    turn = walls.states[wall].turn
-    load = Screw()
-    for index in range(body.footings[0], body.footings[1]):
-        footing = bodies.footings[index]
-        normal, height = plane_as_seen(walls, k, footing.plane, center)
-        patch, grip = Patch(), Grip()
-        if height < body.size and walls.poses[k, wall].removed == 0 and walls.poses[k, footing.plane].removed == 0:
-            supports = bodies.supports[body.supports[0] : body.supports[1]]
-            patch = find_patch(supports, turn, normal, height + footing.slack, lane)
-        if patch.depth > 0.0:
-            has_returned = walls.poses[k, wall].was_put_back == 1 or walls.poses[k, footing.plane].was_put_back == 1
-            if has_returned and patch.depth > body.slight_depth and lane == 0:
-                if report_fault(schedule, BODY_IN_PLANE, wp.uint32(0), wall):
-                    schedule.fault[0].other = wp.uint32(footing.plane)
-            own = walls.poses[k, wall].exact
-            plane = walls.poses[k, footing.plane].exact
-            carried = plane.velocity + wp.cross(plane.angular_velocity, center - plane.turning_center)
-            belt = wp.vec3d(walls.poses[k, footing.plane].belt - walls.poses[k, wall].belt)
-            carried += belt - wp.dot(belt, normal) * normal
-            relative = Screw(own.velocity - carried, own.angular_velocity - plane.angular_velocity)
-            mobility = walls.poses[k, wall].mobility
-            mass = float(body.inertia.mass)
-            on_body, new_grip = press(
-                footing, patch, bodies.grips[index], wp.vec3(normal), relative, mobility, mass, float(walls.dt)
-            )
-            load = added(load, on_body, wp.float64(1.0))
-            grip = new_grip
-        rejoin_lanes()
-        if is_step and lane == 0:
-            bodies.grips[index] = grip
-    return load
-
-
-@wp.func
-def _load_of_particles(
-    bodies: Bodies, totals: wp.array2d[Total], first: int, wall: int, lane: int, is_step: bool
-) -> Screw:
-    """A step's load is what it has added to the totals. A measuring pass has rows of its own, which start at zero."""
-    load = Screw()
-    for axis in range(3):
-        force, torque = read_total(totals, first + FORCE + axis, lane), read_total(totals, first + TORQUE + axis, lane)
-        old_force = wp.where(is_step, bodies.felt[wall, FORCE + axis], Total())
-        old_torque = wp.where(is_step, bodies.felt[wall, TORQUE + axis], Total())
-        load.linear[axis] = units_in(force - old_force) / bodies.per_newton
-        load.angular[axis] = units_in(torque - old_torque) / bodies.per_newton_metre
-        rejoin_lanes()
-        if is_step and lane == 0:
-            bodies.felt[wall, FORCE + axis] = force
-            bodies.felt[wall, TORQUE + axis] = torque
-    return load
-
-
 @wp.kernel
 def move_bodies(
     walls: Walls,
@@ -213,9 +122,9 @@ def move_bodies(
     state = walls.states[wall]
     inertia = _inertia_now(body, state)
     first_row = LOADS * wall + wp.where(observing, totals.shape[0] // 2, 0)
-    load = _load_of_particles(bodies, totals, first_row, wall, lane, not observing)
+    load = load_of_particles(bodies, totals, first_row, wall, lane, not observing)
     load = added(
-        load, _load_of_planes(walls, schedule, bodies, wp.max(k, 0), wall, lane, not observing), wp.float64(1.0)
+        load, load_of_planes(walls, schedule, bodies, wp.max(k, 0), wall, lane, not observing), wp.float64(1.0)
     )
     weight = body.gravity_share * inertia.mass * wp.vec3d(gravity[0])
     load.linear += weight + wp.vec3d(bodies.applied_force[wall])

@@ -8,7 +8,8 @@ import warp as wp
 from warp_examples.dem.data.poses import NO_END, Stage
 from warp_examples.dem.data.refusals import CANNOT_REPEAT, LIST_FULL, NOT_FINITE, TURNS_TOO_FAST, Refusal, refuse
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
-from warp_examples.dem.walls.body_motion import Bodies, add_velocities, present_velocities
+from warp_examples.dem.walls.body_loads import Bodies
+from warp_examples.dem.walls.body_motion import add_velocities, present_velocities
 from warp_examples.dem.walls.courses import Course, expiry, is_steady, note_first_expiry
 from warp_examples.dem.walls.load_totals import Windows, mean_in_window
 from warp_examples.dem.walls.poses import RigidMotion, Walls, entering, motion_at, turn_between

@@ -9,7 +9,7 @@ from warp_examples.dem.data.wall_loads import POWER
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls import commands
-from warp_examples.dem.walls.body_motion import Bodies
+from warp_examples.dem.walls.body_loads import Bodies
 from warp_examples.dem.walls.commands import Controls, Motions, Move
 from warp_examples.dem.walls.kinematics import WallKinematics
 from warp_examples.dem.walls.load_totals import WallLoadTotals

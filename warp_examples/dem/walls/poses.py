@@ -63,6 +63,8 @@ class RigidMotion:
 
 @wp.func
 def turn_by(rate: wp.vec3d, amount: wp.float64) -> wp.quatd:
+    if rate == wp.vec3d():  # Most walls do not turn, and a sine in float64 is slow.
+        return wp.quat_identity(wp.float64)
     return wp.quat_from_axis_angle(wp.normalize(rate), wp.length(rate) * amount)
 
 

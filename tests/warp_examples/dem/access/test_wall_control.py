@@ -223,3 +223,27 @@ def test_calls_that_cannot_work_say_why(device):
     ]:
         with pytest.raises(InputError, match=message):
             call()
+
+
+@pytest.mark.gpu
+def test_a_controller_in_pytorch_is_captured_in_its_graph():
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
+    solver, _step = press("cuda")
+    wall, stream = solver.walls["it"], torch.cuda.Stream()
+    force, position = wp.to_torch(wall.arrays.force), wp.to_torch(wall.arrays.position)
+    up = torch.tensor([0, 0, 1.0], device="cuda")
+
+    def control_step():
+        wall.move_to(position[0] + 2e-6 * (force[0, 2] + 20) * up, seconds=FRAME * DT)
+        solver.step()
+
+    graph = torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream), wp.ScopedStream(wp.stream_from_torch(stream)):
+        control_step()
+        with torch.cuda.graph(graph, stream=stream), wp.ScopedCapture(external=True):
+            control_step()
+    for _ in range(60):
+        graph.replay()
+    assert solver.frame == 62
+    assert force[0, 2].item() == pytest.approx(-20, rel=1e-3)
