@@ -110,9 +110,9 @@ def main(radius: float, viewer: newton.viewer.ViewerBase) -> tuple[float, float]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="A jointed arm in Newton digs into DEM grains.")
-    parser.add_argument("--radius", type=float, help="of the largest grains [m]; 0.003 on a GPU, and 0.009 on a CPU")
+    parser.add_argument("--radius", type=float, help="of the largest grains [m]; 0.004 on a GPU, and 0.009 on a CPU")
     parser.add_argument("--viewer", choices=["gl", "none"], default="none")
     options = parser.parse_args()
     window = newton.viewer.ViewerGL() if options.viewer == "gl" else newton.viewer.ViewerNull()
-    loads = main(options.radius or (0.003 if wp.get_device().is_cuda else 0.009), window)
+    loads = main(options.radius or (0.004 if wp.get_device().is_cuda else 0.009), window)
     print("The joints hold {:.3f} N, and the grains in the bucket weigh {:.3f} N.".format(*loads))

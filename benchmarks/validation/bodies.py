@@ -103,7 +103,7 @@ def arm(device: Any, _folder: Path) -> Result:
 
     with wp.ScopedDevice(device):
         held, lifted = runpy.run_path(str(SCENES / "digger.py"))["main"](
-            0.003 if device.is_cuda else 0.009, ViewerNull()
+            0.004 if device.is_cuda else 0.009, ViewerNull()
         )
     return Result([Answer("load that the joints hold, N", held, lifted, 0.02)])
 

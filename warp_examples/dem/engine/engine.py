@@ -47,7 +47,7 @@ from warp_examples.dem.walls.relations import make_relations
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
-from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY, Particles
+from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY
 from warp_examples.particles.space import Period
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
@@ -111,18 +111,13 @@ class Engine:
             self.wall_loads.launch_frame_start()
             if self.control:
                 self.control.launch_take_edits()
-        self.loop.launch_frame(self._launch_whole_step, self._launch_rebuild, self._launch_before_batch, starts_frame)
+        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self._launch_before_batch, starts_frame)
         if self.cell:
             self.cell.launch_follow_clock()
         if self.control:
             self.control.launch_show()
         if self.unattended.is_counted_on_device or (self.control and self.control.shows_arrays):
             self.unattended.launch_frame_end()
-
-    def _launch_whole_step(self, k: int, source: Particles, target: Particles) -> None:
-        self.stepper.launch(k, source, target)
-        if self.walls.bodies:
-            self.walls.bodies.launch_move(k, self.model.loads.walls, self.model.gravity)
 
     def _launch_before_batch(self) -> None:
         self.walls.launch_poses()
@@ -244,8 +239,9 @@ class Engine:
         """Choose the kernel variant again, since a program may have steered a wall or changed gravity."""
         steered = self.walls.has_tilted
         variant = plans.variant(self.scene, self.device, self.layout.on_ranks, steered, self._gravity_may_change)
-        forces = self.scene.device_forces
-        self.stepper = Stepper(variant, self.model, self.contacts, self.bodies, forces, self._laws, self._fork)
+        forces, free_walls = self.scene.device_forces, self.walls.bodies if self.ranks.size == 1 else None
+        parts = self.model, self.contacts, self.bodies, free_walls
+        self.stepper = Stepper(variant, *parts, forces, self._laws, self._fork)
         self.model.relations = make_relations(self.scene, steered, self.device)
         capacity, max_list_age = self.particles.capacity, self.layout.max_list_age
         self.model.loads = self.wall_loads.allow_for(capacity, max_list_age, self.walls.have_extras)

@@ -8,6 +8,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import precise
+from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.cell import flips
 from warp_examples.dem.cell import motion as cell_motion
 from warp_examples.dem.data import accumulators, body_store, particle_attributes
@@ -179,7 +180,6 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         (device.is_cpu, parts),
         (scene.primitives, make_search_kernel(chosen.has_solids).module),
         (any(stage.servo and stage.servo.stress for stage in stages), areas),
-        (scene.free_walls, body_motion),
         (scene.free_walls, courses),
         (scene.meshes, mesh_bodies),
         (scene.meshes, work_assignment),
@@ -210,5 +210,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
     compile_sorting(device)
     for module in modules:
         wp.load_module(module, device=device, block_dim=block_threads_on(device))
+    if scene.free_walls:
+        wp.load_module(body_motion, device=device, block_dim=lanes_on(device))
     for module in (mesh_search, mesh_kernel(chosen).module) if scene.meshes else ():
         wp.load_module(module, device=device, block_dim=mesh_search.BLOCK if device.is_cuda else 1)

@@ -18,6 +18,8 @@ from warp_examples.dem.step import group_sums
 from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_kernel
 from warp_examples.dem.step.integration import written_records
 from warp_examples.dem.step.kernel import make_step_kernel
+from warp_examples.dem.walls import body_motion
+from warp_examples.dem.walls.bodies import WallBodies
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.fork import Fork
 
@@ -39,6 +41,8 @@ class Stepper:
     model: Model
     contacts: ContactListBuilder
     bodies: BodyStore
+    free_walls: WallBodies | None
+    """None on ranks too, which must pool their loads before they move these."""
     forces: DeviceForces
     laws: LawArguments
     fork: Fork
@@ -52,6 +56,7 @@ class Stepper:
         0, so it chooses those steps by `may_reorder`.
         """
         model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
+        has_free_meshes = self.free_walls is not None and self.free_walls.has_meshes and contacts.meshes.count > 0
 
         def activate_idle_pairs() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
@@ -75,6 +80,15 @@ class Stepper:
             kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian, self.variant.has_solids)
             wp.launch(kernel, contacts.tasks, [model, k, source, observing])
 
+        def move_walls(which: int) -> None:
+            if self.free_walls and not observing:
+                self.free_walls.launch_move(k, model.loads.walls, model.gravity, which)
+
+        def meshes_and_their_bodies() -> None:
+            meshes()
+            if has_free_meshes:
+                move_walls(body_motion.CLEAR_MESHES)
+
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
             activate_idle_pairs()
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
@@ -84,9 +98,10 @@ class Stepper:
                 sum_groups()
         if contacts.meshes.count:
             # The mesh kernel has few threads, each of them slow. Run alone, it would leave a GPU nearly idle.
-            self.fork.side_by_side(meshes, pairs_and_primitives)
+            self.fork.side_by_side(meshes_and_their_bodies, pairs_and_primitives)
         else:
             pairs_and_primitives()
+        move_walls(body_motion.THE_REST if has_free_meshes else body_motion.ALL)
         if self.variant.has_clumps:
             inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
             wp.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)

@@ -20,6 +20,7 @@ from warp_examples.dem.walls.body_loads import Bodies, DeviceBody
 from warp_examples.dem.walls.poses import Walls
 from warp_examples.dem.walls.resting import DeviceSupport, Footing, Grip
 from warp_examples.dem.walls.rigid_motion import Screw
+from warp_examples.dem.walls.uploads import arm_of
 from warp_examples.stepping.clock import Schedule
 
 _WIDEST_TURN = 0.5  # in a step, whatever the shape [rad]
@@ -71,12 +72,14 @@ class WallBodies:
         self._walls, self._schedule, self._device = walls, schedule, schedule.clock.device
         self._numbers, count = list(scene.free_walls), len(scene.walls)
         self._pairs = [(number, plane) for number in self._numbers for plane in planes_met_by(scene, number)]
+        self.has_meshes = bool(scene.free_walls.keys() & scene.meshes.keys())
         bodies = self.on_device = Bodies()
         bodies.numbers, bodies.courses = wp.array(self._numbers, dtype=wp.int32), courses
         bodies.newtons_each, bodies.newton_metres_each = 1 / loads.per_newton, 1 / loads.per_newton_metre
         bodies.leapfrogs, bodies.level_velocities = int(scene.contact.spins), wp.zeros(count, Screw)
         totals = checkpoint.array("wall_totals", np.zeros((count * LOADS, 2), np.int64), is_optional=True)
         bodies.felt = wp.array(totals.reshape(count, LOADS, 2)[:, :POWER], dtype=Total)
+        bodies.planes = wp.array(np.array(list(scene.planes)), dtype=wp.int32)
         bodies.footings = wp.zeros(len(self._pairs), Footing)
         self._upload_shapes(scene)
         self.take_constants(scene.at_step(checkpoint.steps))
@@ -102,9 +105,11 @@ class WallBodies:
             inertia.mass, inertia.offset, inertia.tensor = mass, wp.vec3d(*center - pivot), wp.mat33d(tensor)
             inertia.freedom.linear, inertia.freedom.angular = wp.vec3d(*freedom[:3]), wp.vec3d(*freedom[3:])
             body.gravity_share, body.widest_turn = float(not wall.body.is_proxy), min(wall.widest_turn, _WIDEST_TURN)
+            body.size, body.clearance = arm_of(scene, number), math.inf
+            if number in scene.meshes:
+                body.clearance = float(body.size) + 2 * scene.largest_radius + scene.mesh_reach
             if number in owners:
                 supports, first = wall.supports(), owners.index(number)
-                body.size = furthest_from(supports, pivot)
                 body.slight_depth = SLIGHT_DEPTH * float(body.size)
                 body.footings = wp.vec2i(first, first + owners.count(number))
                 body.supports = wp.vec2i(len(tables), len(tables) + len(supports))
@@ -117,13 +122,18 @@ class WallBodies:
         if self._pairs:
             self.on_device.footings.assign([_footing(scene, scene.walls[body], plane) for body, plane in self._pairs])
 
-    def launch_place(self) -> None:
-        wp.launch(body_motion.place_bodies, len(self._numbers), [self._walls, self._schedule, self.on_device])
+    def _launch(self, kernel: wp.Kernel, threads: int | tuple[int, int], inputs: list[object]) -> None:
+        wp.launch(kernel, threads, [self._walls, *inputs], device=self._device, block_dim=lanes_on(self._device))
 
-    def launch_move(self, k: int, totals: wp.array, gravity: wp.array, observing: bool = False) -> None:
+    def launch_place(self) -> None:
+        self._launch(body_motion.place_bodies, len(self._numbers), [self._schedule, self.on_device])
+
+    def launch_move(
+        self, k: int, totals: wp.array, gravity: wp.array, which: int = body_motion.ALL, observing: bool = False
+    ) -> None:
         """Move the bodies after step `k`. `totals` is the accumulator of the walls' loads, over all ranks."""
-        inputs = [self._walls, self._schedule, self.on_device, totals, gravity, k, observing]
-        wp.launch(body_motion.move_bodies, (len(self._numbers), lanes_on(self._device)), inputs)
+        inputs = [self._schedule, self.on_device, totals, gravity, k, which, observing]
+        self._launch(body_motion.move_bodies, (len(self._numbers), lanes_on(self._device)), inputs)
 
     def level_velocities(self, wall: int) -> np.ndarray:
         """Return a body's velocity and angular velocity as two rows, after a `launch_move` with `observing`."""
@@ -132,7 +142,7 @@ class WallBodies:
     def launch_add_velocities(self, wall: int, linear: Any, angular: Any = STILL) -> None:
         change = Screw()
         change.linear, change.angular = wp.vec3d(*linear), wp.vec3d(*angular)
-        wp.launch(body_motion.change_velocities, 1, [self._walls, self.on_device, wall, change], device=self._device)
+        self._launch(body_motion.change_velocities, 1, [self.on_device, wall, change])
 
     def saved(self) -> dict[str, np.ndarray]:
         return {f"wall_body_{name}": _as_numbers(getattr(self.on_device, name)) for name in _SAVED}

@@ -1,6 +1,6 @@
 """The bodies' device data, and the loads that particles and planes put on each.
 
-A warp takes each body. Its lanes share the work here, so every lane must call these functions, and all get the result.
+A warp takes each body. Its lanes share the work here, so every lane must call these functions.
 """
 
 import warp as wp
@@ -8,15 +8,13 @@ import warp as wp
 from warp_examples.core.intrinsics import lowest_bit
 from warp_examples.core.reduce import lanes, lanes_that, rejoin_lanes
 from warp_examples.dem.data.accumulators import Total, read_total, units_in
-from warp_examples.dem.data.wall_loads import POWER, TORQUE
+from warp_examples.dem.data.wall_loads import FORCE, POWER, TORQUE
 from warp_examples.dem.walls.courses import Course
 from warp_examples.dem.walls.poses import Walls
 from warp_examples.dem.walls.resting import DeviceSupport, Footing, Grip, find_patch, plane_as_seen, press
 from warp_examples.dem.walls.rigid_motion import Inertia, Screw, added
 from warp_examples.stepping.clock import Schedule, report_fault
 from warp_examples.stepping.faults import BODY_IN_PLANE
-
-_SixTotals = wp.types.matrix((POWER, 2), wp.int64)
 
 
 @wp.struct
@@ -25,7 +23,8 @@ class DeviceBody:
 
     inertia: Inertia  # at the start
     gravity_share: wp.float64  # 0 for a proxy, and otherwise 1
-    size: wp.float64  # the furthest that a support is from the wall's `center` [m]
+    size: wp.float64  # the furthest that any part is from the wall's `center` [m]
+    clearance: wp.float64  # as far as this from a plane, a mesh cannot share its surface; infinite for a primitive [m]
     slight_depth: float  # `SLIGHT_DEPTH` of that size [m]
     widest_turn: float  # in a step [rad]
     supports: wp.vec2i  # the start and the end of its rows of `Bodies.supports`
@@ -47,6 +46,7 @@ class Bodies:
     supports: wp.array[DeviceSupport]
     footings: wp.array[Footing]
     grips: wp.array[Grip]  # by footing
+    planes: wp.array[wp.int32]  # the numbers of all walls that are planes
     newtons_each: wp.float64  # in a unit of the totals
     newton_metres_each: wp.float64
     leapfrogs: int  # whether the particles' velocities are half a step behind, as under every law with spin
@@ -109,21 +109,34 @@ def load_of_planes(
 
 
 @wp.func
+def is_clear_of_planes(walls: Walls, bodies: Bodies, k: int, wall: int, lane: int) -> bool:
+    """Whether only the meshes' kernel can load this body. A mesh that lies in a plane gets loads from both kernels."""
+    clearance = bodies.constants[wall].clearance
+    is_near = wp.isinf(clearance)
+    for index in range(lane, bodies.planes.shape[0], lanes()):
+        _normal, height = plane_as_seen(walls, k, bodies.planes[index], walls.poses[k, wall].exact.center)
+        is_near = is_near or wp.abs(height) < clearance
+    return lanes_that(is_near) == wp.uint32(0)
+
+
+@wp.func
 def load_of_particles(
     bodies: Bodies, totals: wp.array2d[Total], first: int, wall: int, lane: int, is_step: bool
 ) -> Screw:
-    """A step's load is what it has added to the totals. A measuring pass has rows of its own, which start at zero."""
-    now = _SixTotals()
+    """A step's load is what it has added to the totals. A measuring pass has rows of its own, which start at zero.
+
+    Only the first lane gets this result.
+    """
     load = Screw()
-    for row in range(POWER):
-        now[row] = read_total(totals, first + row, lane)
-        units = units_in(now[row] - wp.where(is_step, bodies.felt[wall, row], Total()))
-        if wp.static(row < TORQUE):
-            load.linear[row] = units * bodies.newtons_each
-        else:
-            load.angular[row - TORQUE] = units * bodies.newton_metres_each
-    rejoin_lanes()
-    if is_step and lane == 0:
-        for row in range(POWER):
-            bodies.felt[wall, row] = now[row]
-    return load
+    row = int(0)
+    while row < POWER:  # One warp runs this once, so fetching an unrolled loop would take longer than running it.
+        total = read_total(totals, first + row, lane)
+        gained = total
+        if is_step and lane == 0:
+            gained -= bodies.felt[wall, row]
+            bodies.felt[wall, row] = total
+        for axis in range(3):
+            load.linear[axis] += wp.where(row == FORCE + axis, units_in(gained), wp.float64(0.0))
+            load.angular[axis] += wp.where(row == TORQUE + axis, units_in(gained), wp.float64(0.0))
+        row += 1
+    return Screw(load.linear * bodies.newtons_each, load.angular * bodies.newton_metres_each)

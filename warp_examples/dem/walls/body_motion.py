@@ -1,7 +1,7 @@
 """Moves each body on after a step, under the forces that the step has added to its wall's totals.
 
 The scheme is the particles' leapfrog, so a body's velocities are half a step behind its place. A warp takes each body:
-its lanes share the sums, and then all work out the same numbers.
+its lanes share the sums, and then the first does the rest.
 """
 
 import warp as wp
@@ -9,11 +9,11 @@ import warp as wp
 from warp_examples.core import split
 from warp_examples.core.reduce import rejoin_lanes
 from warp_examples.dem.data.accumulators import Total
-from warp_examples.dem.data.poses import Pose, WallState
+from warp_examples.dem.data.poses import Pose, Stage, WallState
 from warp_examples.dem.data.wall_loads import LOADS
-from warp_examples.dem.walls.body_loads import Bodies, DeviceBody, load_of_particles, load_of_planes
+from warp_examples.dem.walls.body_loads import Bodies, DeviceBody, is_clear_of_planes, load_of_particles, load_of_planes
 from warp_examples.dem.walls.courses import leeway_left
-from warp_examples.dem.walls.poses import RigidMotion, Walls, motion_at, pose_in_stage, turn_by
+from warp_examples.dem.walls.poses import RigidMotion, Walls, pose_in_stage, until_end
 from warp_examples.dem.walls.rigid_motion import (
     HALF,
     Inertia,
@@ -22,6 +22,7 @@ from warp_examples.dem.walls.rigid_motion import (
     chosen,
     mobility_of,
     momenta_at,
+    small_turn,
     turned,
     velocities_with,
 )
@@ -30,6 +31,9 @@ from warp_examples.stepping.faults import BODY_UNSTABLE
 
 # Two kernels write a body's pose, and both must give the same bits.
 wp.set_module_options({"enable_backward": False, "fuse_fp": False})
+
+# The bodies that a launch moves. See `is_clear_of_planes`.
+ALL, CLEAR_MESHES, THE_REST = range(3)
 
 
 @wp.func
@@ -60,13 +64,27 @@ def change_velocities(walls: Walls, bodies: Bodies, wall: int, change: Screw) ->
 
 
 @wp.func
-def present_velocities(body: DeviceBody, state: WallState, own: Screw, driven: RigidMotion) -> Screw:
-    return chosen(_freedom_now(body, state), own, Screw(driven.velocity, driven.angular_velocity))
+def _driven_velocities(stage: Stage, step: wp.int64, dt: wp.float64, is_mean: bool) -> Screw:
+    """The stage's velocities as a step begins, or their means over that step."""
+    velocity = until_end(stage.velocity, step, stage.shift_end)
+    steady = Screw(velocity, until_end(stage.angular_velocity, step, stage.turn_end))
+    if stage.frequency == wp.float64(0.0):
+        return steady
+    phase = stage.frequency * wp.float64(step - stage.first_step) * dt
+    rate = stage.frequency * wp.cos(phase)
+    if is_mean:
+        rate = (wp.sin(phase + stage.frequency * dt) - wp.sin(phase)) / dt
+    return added(steady, Screw(stage.amplitude, stage.angle), rate)
+
+
+@wp.func
+def present_velocities(body: DeviceBody, state: WallState, own: Screw, step: wp.int64, dt: wp.float64) -> Screw:
+    return chosen(_freedom_now(body, state), own, _driven_velocities(state.stage, step, dt, False))
 
 
 @wp.func
 def _pose_of(walls: Walls, wall: int, body: DeviceBody, state: WallState, velocities: Screw, step: wp.int64) -> Pose:
-    shown = present_velocities(body, state, velocities, motion_at(state, step, walls.dt))
+    shown = present_velocities(body, state, velocities, step, walls.dt)
     placed = RigidMotion(state.center, state.center, state.turn, shown.linear, shown.angular)
     pose = pose_in_stage(walls.starts[wall], state, placed, step, walls.datum)
     pose.is_free = 1
@@ -98,6 +116,28 @@ def place_bodies(walls: Walls, schedule: Schedule, bodies: Bodies) -> None:
     walls.poses[0, wall] = _pose_of(walls, wall, bodies.constants[wall], state, bodies.velocities[wall], step)
 
 
+@wp.func
+def _drifted(
+    inertia: Inertia, before: WallState, kicked: Screw, earlier: Screw, driven: Screw, dt: wp.float64
+) -> tuple[WallState, Screw, Screw]:
+    """A body's state, momenta and velocities after it has coasted for a step. `inertia` is as at the start of the run.
+
+    The body moves at the rates that it has midway through the step, where its `earlier` velocities would put it. As
+    its `center` moves on, the angular momentum about that point changes by −v × p.
+    """
+    midway = turned(inertia, small_turn(HALF * dt * earlier.angular) * before.turn)
+    lost = HALF * dt * wp.cross(earlier.linear, momenta_at(midway, earlier).linear)
+    velocities = velocities_with(midway, Screw(kicked.linear, kicked.angular - lost), driven)
+    momenta = chosen(inertia.freedom, kicked, momenta_at(midway, velocities))
+    momenta.angular -= dt * wp.cross(velocities.linear, momenta.linear)
+    state = before
+    state.center += dt * velocities.linear
+    turn = small_turn(dt * velocities.angular) * before.turn
+    state.turn = turn * (wp.float64(1.5) - HALF * wp.length_sq(turn))  # One step of Newton's method keeps its length 1.
+    state.was_removed = 0
+    return state, momenta, velocities
+
+
 @wp.kernel
 def move_bodies(
     walls: Walls,
@@ -106,6 +146,7 @@ def move_bodies(
     totals: wp.array2d[Total],
     gravity: wp.array[wp.vec3],
     k: int,
+    which: int,
     observing: bool,
 ) -> None:
     """Follow step `k` of the batch. A rank has already counted its step, and passes −1.
@@ -116,51 +157,37 @@ def move_bodies(
     if not observing and step_is_skipped(schedule, k):
         return
     wall = bodies.numbers[number]
+    if which != ALL:
+        if is_clear_of_planes(walls, bodies, k, wall, lane) != (which == CLEAR_MESHES):
+            return
+    first_row = LOADS * wall + wp.where(observing, totals.shape[0] // 2, 0)
+    load = load_of_particles(bodies, totals, first_row, wall, lane, not observing)
+    of_planes = load_of_planes(walls, schedule, bodies, wp.max(k, 0), wall, lane, not observing)
+    rejoin_lanes()
+    if lane != 0:
+        return
+
     step = steps_taken(schedule, k)
     dt = walls.dt
     body = bodies.constants[wall]
-    state = walls.states[wall]
-    inertia = _inertia_now(body, state)
-    first_row = LOADS * wall + wp.where(observing, totals.shape[0] // 2, 0)
-    load = load_of_particles(bodies, totals, first_row, wall, lane, not observing)
-    load = added(
-        load, load_of_planes(walls, schedule, bodies, wp.max(k, 0), wall, lane, not observing), wp.float64(1.0)
-    )
+    before = walls.states[wall]
+    inertia = body.inertia
+    inertia.freedom = _freedom_now(body, before)
     weight = body.gravity_share * inertia.mass * wp.vec3d(gravity[0])
-    load.linear += weight + wp.vec3d(bodies.applied_force[wall])
-    load.angular += wp.cross(inertia.offset, weight) + wp.vec3d(bodies.applied_torque[wall])
+    load.linear += of_planes.linear + weight + wp.vec3d(bodies.applied_force[wall])
+    load.angular += of_planes.angular + wp.vec3d(bodies.applied_torque[wall])
+    load.angular += wp.cross(wp.quat_rotate(before.turn, inertia.offset), weight)
     lag = wp.where(bodies.leapfrogs == 1 and step > wp.int64(0), HALF, wp.float64(0.0))
     lead = wp.where(bodies.leapfrogs == 1, HALF, wp.float64(1.0))
-    momenta = added(bodies.momenta[wall], load, wp.where(observing, lag, lag + lead) * dt)
-
-    now, ahead = motion_at(state, step, dt), motion_at(state, step + wp.int64(1), dt)
-    driven = Screw(now.velocity, now.angular_velocity)
-    if not observing and state.stage.frequency > wp.float64(0.0):
-        driven = Screw(HALF * (now.velocity + ahead.velocity), HALF * (now.angular_velocity + ahead.angular_velocity))
-    velocities = velocities_with(inertia, momenta, driven)
+    kicked = added(bodies.momenta[wall], load, wp.where(observing, lag, lag + lead) * dt)
+    driven = _driven_velocities(before.stage, step, dt, not observing)
+    coasting = wp.where(observing, wp.float64(0.0), dt)
+    state, momenta, velocities = _drifted(inertia, before, kicked, bodies.velocities[wall], driven, coasting)
     if observing:
         bodies.level_velocities[wall] = velocities
         return
 
-    # The body turns at the rate that it has midway through the step. As its `center` moves on, the angular momentum
-    # about that point changes by −v × p.
-    midway = momenta
-    midway.angular -= HALF * dt * wp.cross(velocities.linear, momenta_at(inertia, velocities).linear)
-    inertia = turned(inertia, turn_by(velocities.angular, HALF * dt))
-    velocities = velocities_with(inertia, midway, driven)
-    followed = momenta_at(inertia, velocities)
-    momenta = chosen(inertia.freedom, momenta, followed)
-    momenta.angular -= dt * wp.cross(velocities.linear, momenta.linear)
-    moved = Screw(state.center + dt * velocities.linear, wp.vec3d())
-    state.center = chosen(inertia.freedom, moved, Screw(ahead.center, wp.vec3d())).linear
-    freely_turned = turn_by(velocities.angular, dt) * state.turn
-    state.turn = wp.normalize(wp.where(wp.max(inertia.freedom.angular) > wp.float64(0.0), freely_turned, ahead.turn))
     state.since = step + wp.int64(1)
-    state.was_removed = 0
-
-    rejoin_lanes()
-    if lane != 0:
-        return
     move, turn = wp.length(wp.vec3(dt * velocities.linear)), wp.length(wp.vec3(dt * velocities.angular))
     if not (move < schedule.longest_move and turn < body.widest_turn):  # true of NaN too
         report_fault(schedule, BODY_UNSTABLE, wp.uint32(0), wall)

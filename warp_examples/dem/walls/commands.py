@@ -227,10 +227,13 @@ def show_walls(
     else:
         controls.torque[wall][load - TORQUE] = mean / loads.per_newton_metre + blank
     if load == 0:
-        now = motion_at(walls.states[wall], schedule.clock[0].steps_done, walls.dt)
+        step = schedule.clock[0].steps_done
+        now = motion_at(walls.states[wall], step, walls.dt)
         rates = Screw(now.velocity, now.angular_velocity)
         if walls.poses[0, wall].is_free == 1:
-            rates = present_velocities(bodies.constants[wall], walls.states[wall], bodies.velocities[wall], now)
+            rates = present_velocities(
+                bodies.constants[wall], walls.states[wall], bodies.velocities[wall], step, walls.dt
+            )
         position, orientation = wp.vec3(now.center) + wp.vec3(blank), wp.quat(now.turn) * (1.0 + blank)
         velocity, spin = wp.vec3(rates.linear) + wp.vec3(blank), wp.vec3(rates.angular) + wp.vec3(blank)
         _put(controls.shown, wall, position, orientation, velocity, spin)

@@ -7,7 +7,7 @@ for a body or a steered wall some *leeway* around it. So a new velocity needs no
 import warp as wp
 
 from warp_examples.dem.data.poses import NO_END, Stage, WallState
-from warp_examples.dem.walls.poses import RigidMotion, Walls, motion_at, turn_by
+from warp_examples.dem.walls.poses import RigidMotion, Walls, motion_at
 from warp_examples.stepping.clock import NEVER_IN_KERNELS, Schedule
 
 wp.set_module_options({"enable_backward": False})
@@ -29,7 +29,9 @@ def leeway_left(course: Course, center: wp.vec3d, turn: wp.quatd, step: wp.int64
     """How much further a wall with this pose may stray [m, rad]."""
     time = wp.float64(step - course.step) * dt
     shifted = wp.vec3(center - course.motion.center - course.motion.velocity * time)
-    turned = wp.quat(turn * wp.quat_inverse(turn_by(course.motion.angular_velocity, time) * course.motion.turn))
+    angles = wp.vec3(course.motion.angular_velocity * time)
+    on_course = wp.quat_from_axis_angle(wp.normalize(angles), wp.length(angles)) * wp.quat(course.motion.turn)
+    turned = wp.quat(turn) * wp.quat_inverse(on_course)
     angle = 2.0 * wp.atan2(wp.length(wp.vec3(turned.x, turned.y, turned.z)), wp.abs(turned.w))
     return wp.vec2(course.leeway - wp.length(shifted), course.angular_leeway - angle)
 

@@ -11,6 +11,9 @@ from warp_examples.dem.data.poses import Mobility
 
 HALF = wp.float64(0.5)
 _ONES = wp.vec3d(1.0, 1.0, 1.0)
+# The Taylor series of sin(θ/2) / θ and of cos(θ/2), in powers of θ².
+_HALF_SINE_OVER_ANGLE = wp.vec4d(1 / 2, -1 / 48, 1 / 3840, -1 / 645_120)
+_HALF_COSINE = wp.vec4d(1, -1 / 8, 1 / 384, -1 / 46_080)
 
 
 @wp.struct
@@ -62,8 +65,18 @@ def momenta_at(inertia: Inertia, velocities: Screw) -> Screw:
 
 
 @wp.func
+def small_turn(angles: wp.vec3d) -> wp.quatd:
+    """The turn by a vector of up to half a radian. These series are far quicker than a sine in float64."""
+    square = wp.length_sq(angles)
+    powers = wp.vec4d(wp.float64(1.0), square, square * square, square * square * square)
+    return wp.quatd(wp.dot(_HALF_SINE_OVER_ANGLE, powers) * angles, wp.dot(_HALF_COSINE, powers))
+
+
+@wp.func
 def _hinged_tensor(inertia: Inertia) -> wp.mat33d:
     """The inertia that a turn meets. Along a driven axis, the mass has to swing about the `center`."""
+    if inertia.offset == wp.vec3d() or inertia.freedom.linear == _ONES:
+        return inertia.tensor
     lever = wp.skew(inertia.offset)
     return inertia.tensor - inertia.mass * (lever * wp.diag(_ONES - inertia.freedom.linear) * lever)
 
@@ -71,8 +84,8 @@ def _hinged_tensor(inertia: Inertia) -> wp.mat33d:
 @wp.func
 def _free_inverse(tensor: wp.mat33d, freedom: wp.vec3d) -> wp.mat33d:
     """The inverse of the tensor's free rows and columns, with zeros in the others."""
-    free = wp.diag(freedom)
-    return free * wp.inverse(free * tensor * free + wp.diag(_ONES - freedom)) * free
+    free = wp.outer(freedom, freedom)
+    return wp.cw_mul(free, wp.inverse(wp.cw_mul(free, tensor) + wp.diag(_ONES - freedom)))
 
 
 @wp.func
@@ -84,11 +97,13 @@ def velocities_with(inertia: Inertia, momenta: Screw, driven: Screw) -> Screw:
     carried = _blended(free.linear, momenta.linear, inertia.mass * driven.linear)
     rest = momenta.angular - wp.cross(inertia.offset, carried) - tensor * driven_spin
     spin = driven_spin + _free_inverse(tensor, free.angular) * rest
-    velocity = momenta.linear / inertia.mass - wp.cross(spin, inertia.offset)
+    velocity = momenta.linear * (wp.float64(1.0) / inertia.mass) - wp.cross(spin, inertia.offset)
     return Screw(_blended(free.linear, velocity, driven.linear), spin)
 
 
 @wp.func
 def mobility_of(inertia: Inertia) -> Mobility:
     inverse_inertia = wp.mat33(_free_inverse(_hinged_tensor(inertia), inertia.freedom.angular))
-    return Mobility(wp.vec3(inertia.freedom.linear / inertia.mass), wp.vec3(inertia.offset), inverse_inertia)
+    return Mobility(
+        wp.vec3(inertia.freedom.linear) * (1.0 / float(inertia.mass)), wp.vec3(inertia.offset), inverse_inertia
+    )

@@ -131,6 +131,28 @@ def test_driven_axes_follow_the_motion_while_free_ones_feel_the_loads(device):
     assert wall.velocity == pytest.approx((0, 0, -2 + rising * 0.01), abs=1e-4), "a stage launches it"
 
 
+def test_a_bodys_driven_axes_oscillate_as_a_driven_wall_does(device):
+    shake = [dem.Motion(0.001, oscillation={"frequency": 300, "amplitude": (0.01, 0, 0), "angle": (0, 0.3, 0)})]
+    free, driven = (
+        after(
+            0.0123, alone(block("mesh", motion=shake, center=(0, 0, 0), body=body), gravity=WEIGHTLESS), device
+        ).walls["it"]
+        for body in (dem.Body(1.0, free=["z"]), None)
+    )
+    assert free.transform == pytest.approx(driven.transform, abs=1e-12)
+    assert free.velocity + free.angular_velocity == pytest.approx(driven.velocity + driven.angular_velocity)
+
+
+def test_a_free_sheet_that_lies_on_a_plane_gets_the_grains_loads_in_time(device):
+    corners = [[x, y, 0] for x in (-0.02, 0.02) for y in (-0.02, 0.02)]
+    sheet = dem.Mesh(corners, [[0, 1, 2], [1, 3, 2]], name="it", body=dem.Body(MASS, free=["x"]), velocity=(0.1, 0, 0))
+    scene = dem.Scene(grains([0, 0, RADIUS]), GRAIN, walls=[floor(contact={"friction": 0.0}), sheet], dt=2e-5)
+    solver = after(0.003, scene, device)
+    gained = solver.snapshot()["velocity"][0, 0]
+    assert gained > 0.005
+    assert solver.walls["it"].velocity[0] + gained == pytest.approx(0.1, rel=1e-6)
+
+
 def test_a_removed_body_waits_and_setters_act_at_once(device):
     solver = after(
         0.01, alone(block("mesh", body=dem.Body(1.0), motion=[dem.Motion(removed=True), dem.Motion(0.02)])), device
