@@ -23,6 +23,7 @@ from warp_examples.dem.step.clump_motion import make_body_kernel, make_sphere_ke
 from warp_examples.dem.step.group_sums import make_summing_kernel
 from warp_examples.dem.step.kernel import make_step_kernel
 from warp_examples.dem.step.servo_forecast import make_forecast_kernel
+from warp_examples.dem.walls.body_motion import move_bodies
 from warp_examples.dem.walls.poses import pose_walls
 from warp_examples.dem.walls.servo import choose_speeds
 from warp_examples.nbody import kernels as nbody
@@ -100,8 +101,8 @@ def steps(device: wp.Device) -> Iterator[Row]:
 
 
 def walls(device: wp.Device) -> Iterator[Row]:
-    """These run once in a batch of steps, with a few threads for each wall."""
-    return _rows({"`pose_walls`": pose_walls, "`choose_speeds`": choose_speeds})
+    """These have only a few threads for each wall."""
+    return _rows({"`pose_walls`": pose_walls, "`choose_speeds`": choose_speeds, "`move_bodies`": move_bodies})
 
 
 if __name__ == "__main__":

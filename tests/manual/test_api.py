@@ -16,15 +16,18 @@ from warp_examples import errors
 from warp_examples.core.scenery import Scenery
 from warp_examples.core.simulation import Finding
 from warp_examples.dem.access.arrays import Arrays
+from warp_examples.dem.access.wall_control import WallArrays
 from warp_examples.dem.access.walls import LiveWall
 
 API = "reference/api.md"
-RETURNED = {kind.__name__: kind for kind in (Arrays, Benchmark, Compared, Finding, LiveWall, LoggedRun, Scenery)}
+RETURNED = {
+    kind.__name__: kind for kind in (Arrays, Benchmark, Compared, Finding, LiveWall, LoggedRun, Scenery, WallArrays)
+}
 """The classes that users meet without importing them from a package's `__all__`."""
 WITH_INTERNAL_MEMBERS = {
     *("timing.EmulatedQueue", "Scenery", "sph.Scene", "nbody.Scene", "dem.Scene", "dem.Spheres", "dem.Clumps"),
     *("dem.Hertz", "dem.Hooke", "dem.Cohesive", "dem.Plane", "dem.Cylinder", "dem.Mesh", "dem.Motion"),
-    *("dem.BoxWall", "dem.Cone", "dem.SphereWall"),
+    *("dem.BoxWall", "dem.Cone", "dem.SphereWall", "dem.Body"),
     *("dem.Source", "dem.Bonds", "dem.Report", "dem.Change", "dem.CellMotion"),
 }
 """The solvers call methods of these that are not for users. Of every other class, the page lists all members."""

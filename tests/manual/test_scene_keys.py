@@ -83,6 +83,8 @@ shape = "sphere"
 point = [0, 0, 0]
 radius = 1
 """)
+FREE = {key: SCENE[key] for key in ("particles", "contact")}
+FREE["wall"] = [{"shape": "sphere", "point": [0, 0, 0], "radius": 0.1, "inside": False, "body": {"mass": 1}}]
 CELL = {key: SCENE[key] for key in ("particles", "contact")} | {"gravity": [0, 0, 0]}
 CELL["domain"] = {"periodic": ["x", "y", "z"], "bounds": [[0, 1]] * 3, "motion": [{}]}
 
@@ -123,6 +125,7 @@ PLACES = {
     "box": Place(("[[wall]]", "Box"), ("wall", 5), dem.BoxWall, True),
     "sphere": Place(("[[wall]]", "Sphere"), ("wall", 6), dem.SphereWall, True),
     "rotation": Place(("Rotation",), ("wall", 3, "rotate"), Rotation),
+    "body": Place(("[wall.body]",), ("wall", 0, "body"), dem.Body, document=FREE),
     "motion": Place(("[[wall.motion]]",), STAGE, dem.Motion),
     "oscillation": Place(("Oscillation",), (*STAGE, "oscillation"), Oscillation),
     "servo": Place(("Servo",), (*STAGE, "servo"), Servo),

@@ -28,6 +28,7 @@ RUN_APART = {
     "solver on ranks": ("simulation/mpi.md", "mpi4py"),
     "liquid bridge": ("simulation/own-laws.md", "dem.contact_law"),
     "drag": ("simulation/own-laws.md", "dem.body_force"),
+    "newton": ("simulation/newton.md", "import newton"),
     "fountain": ("contributing/adding-an-example.md", "EXAMPLE ="),
 }
 """The programs that have a test of their own: each one's page, and words that only it has there."""

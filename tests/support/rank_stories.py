@@ -15,6 +15,7 @@ import result_stories
 import trimesh
 import warp as wp
 from grains import GRAIN, RADIUS, SPRING, layout_with
+from released import STATES
 from surfaces import as_mesh, brick, fold
 
 from timing.clocks.devices import select_device
@@ -239,7 +240,7 @@ def two(stage):
 
 def released(stage):
     """A state of the first release, in which the two sides of a pair have slightly different springs."""
-    path = Path(__file__).parents[1] / "warp_examples" / "released" / "dem-springs.npz"
+    path = STATES / "dem-springs.npz"
     solver = stage.solver(dem.read_state(path, stage.comm))
     solver.step()
     stage.finish(solver)

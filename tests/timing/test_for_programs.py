@@ -1,18 +1,16 @@
 """`timing.read`, and `--json`."""
 
 import json
-from pathlib import Path
 
 import pandas
 import pytest
 import warp as wp
 from pytest import approx
+from released import FORMAT_1_LOG
 from virtual import record, record_job, recording, records, steady
 
 import timing
 from timing.__main__ import main
-
-SAMPLE = Path(__file__).parents[2] / "docs" / "sample-gpu.jsonl"
 
 
 def test_the_tables_go_into_pandas_with_every_frame(log, monkeypatch):
@@ -33,8 +31,8 @@ def test_the_tables_go_into_pandas_with_every_frame(log, monkeypatch):
 
 
 def test_a_released_log():
-    run = timing.read(SAMPLE)
-    assert [frame["execute_ms"] for frame in run.frames] == [frame["execute_ms"] for frame in records(SAMPLE)]
+    run = timing.read(FORMAT_1_LOG)
+    assert [frame["execute_ms"] for frame in run.frames] == [frame["execute_ms"] for frame in records(FORMAT_1_LOG)]
     assert "<table>" in run._repr_html_()
 
 
@@ -72,11 +70,11 @@ def test_a_log_that_is_cut_off_warns_and_a_wrong_one_is_refused(log):
 
 
 def test_a_report_as_json_is_all_that_is_printed(tmp_path, capsys):
-    assert main(["report", str(SAMPLE), "--json", "--csv", str(tmp_path / "frames.csv")]) == 0
+    assert main(["report", str(FORMAT_1_LOG), "--json", "--csv", str(tmp_path / "frames.csv")]) == 0
     printed = capsys.readouterr()
     (run,) = json.loads(printed.out)["runs"]
     assert "Wrote" in printed.err
-    assert main(["report", str(SAMPLE)]) == 0
+    assert main(["report", str(FORMAT_1_LOG)]) == 0
     text = capsys.readouterr().out
     assert run["findings"] and all(finding["text"] in text for finding in run["findings"])
     assert run["summary"]["verdict"] in text and run["critical_path"]["steps"]

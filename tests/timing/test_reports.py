@@ -4,6 +4,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from released import FORMAT_1_LOG
 from virtual import VirtualGpu, record
 
 from timing.__main__ import main
@@ -13,7 +14,6 @@ from timing.log.reader import read_log
 from timing.support.errors import LogError
 
 NAME = "<b>[red]=x\x1b[2J"
-SAMPLE = Path(__file__).parents[2] / "docs" / "sample-gpu.jsonl"
 
 
 @pytest.fixture
@@ -112,7 +112,7 @@ def test_the_trace_follows_the_format(log, tmp_path):
 
 
 def test_the_sample_from_a_real_gpu_opens_whole():
-    run = read_log(SAMPLE)
+    run = read_log(FORMAT_1_LOG)
     found = saturation(run)
     assert (run.header["format"], run.gaps, run.emulated) == (1, [], False)
     assert found.naive_after_ms > 20 * found.naive_before_ms
@@ -120,7 +120,7 @@ def test_the_sample_from_a_real_gpu_opens_whole():
 
 
 def test_no_two_processes_of_a_trace_share_a_thread_id(log, tmp_path):
-    assert main(["report", str(log), str(SAMPLE), "--trace", str(tmp_path / "trace.json")]) == 0
+    assert main(["report", str(log), str(FORMAT_1_LOG), "--trace", str(tmp_path / "trace.json")]) == 0
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     tracks = {(event["pid"], event["tid"]) for event in events if event["ph"] == "X"}
     assert len({process for process, _ in tracks}) > 1

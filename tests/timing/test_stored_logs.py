@@ -1,15 +1,13 @@
 """Logs that earlier releases wrote. The expected figures are those that the release itself reported."""
 
-from pathlib import Path
-
 import pytest
 from pytest import approx
+from released import FORMAT_1_LOG, LOGS
 
 import timing
 from timing.__main__ import main
 
-FORMAT_1 = Path(__file__).parents[2] / "docs" / "sample-gpu.jsonl"
-RANKS, KILLED = (Path(__file__).parent / "format-2" / name for name in ("job.jsonl", "killed.jsonl"))
+RANKS, KILLED = LOGS / "job.jsonl", LOGS / "killed.jsonl"
 
 
 def medians(run):
@@ -33,7 +31,7 @@ def test_the_stretches_of_a_killed_program_of_format_2():
     assert (run.summary["frames"], run.summary["bound"]) == (4, "device")
 
 
-@pytest.mark.parametrize("log", [FORMAT_1, RANKS, KILLED], ids=lambda log: log.name)
+@pytest.mark.parametrize("log", [FORMAT_1_LOG, RANKS, KILLED], ids=lambda log: log.name)
 def test_each_goes_into_every_report_and_a_comparison(log, tmp_path):
     outputs = [f"--{kind}={tmp_path / f'report.{kind}'}" for kind in ("html", "csv", "trace")]
     assert main(["report", str(log), *outputs]) == 0

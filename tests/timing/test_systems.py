@@ -5,11 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from released import LOGS
 
 from timing.__main__ import main
 from timing.support.processes import APART, interrupt
-
-LOGS = Path(__file__).with_name("format-2")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "cp932"])

@@ -70,6 +70,8 @@ def test_the_kernels_of_every_file_compile(compiled, half):
     modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in sorted(have_kernels)]
     assert len(modules) > 40
     for name in modules[half::2]:
+        if ".newton." in name and not importlib.util.find_spec("newton"):
+            continue
         module = importlib.import_module(name)
         assert any(kernel.module is wp.get_module(name) for kernel in step_kernels()) or ".entry" in compiled(module)
 

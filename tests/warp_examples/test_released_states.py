@@ -1,18 +1,16 @@
 """States saved by earlier releases. They must open whole in every later one: never regenerate them."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
 from grains import stepped
+from released import STATES
 
 from warp_examples import catalog, dem
 from warp_examples.dem.io.reading import restore_scene
 from warp_examples.files.states import FORMAT, read_arrays
 from warp_examples.runner import run
-
-STATES = Path(__file__).with_name("released")
 
 
 def is_within(old, new):

@@ -1,10 +1,10 @@
 """SPH against theory and experiment, and what it refuses."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
+from released import STATES
 
 from benchmarks.validation import fluid, lobovsky
 from warp_examples import sph
@@ -137,5 +137,5 @@ def test_water_that_the_model_cannot_hold_is_refused(change, words):
 
 
 def test_a_released_state_steps_on_as_that_release_did(device):
-    scene = restore_scene(np.load(Path(__file__).with_name("released") / "sph.npz"))
+    scene = restore_scene(np.load(STATES / "sph.npz"))
     assert after(50, scene, device)["position"].mean(axis=0)[::2] == pytest.approx([0.68207, 0.15275], rel=1e-3)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import warp as wp
 from grains import GRAIN, MASS, RADIUS, WEIGHT, after
+from manual import program
 from scipy.spatial.transform import Rotation
 
 from warp_examples import dem
@@ -194,3 +195,8 @@ def test_the_arm_lifts_grains_and_its_joints_carry_their_weight(device):
         held, lifted = runpy.run_path(str(DIGGER))["main"](0.013, newton.viewer.ViewerNull())
     assert lifted > 1.0
     assert held == pytest.approx(lifted, rel=0.02)
+
+
+def test_the_docs_box_is_held_up_by_its_weight(capsys):
+    exec(program("newton"), {})
+    assert float(capsys.readouterr().out.split()[-6]) == pytest.approx(9.81 * 1000 * 0.08**2 * 0.02, rel=0.01)

@@ -54,6 +54,34 @@ def test_the_sheared_beads_carry_their_load_with_the_friction_of_a_dense_flow(de
     assert results["normal stress"] == approx(1e4, rel=0.01) and 0.3 < -results["shear stress"] / 1e4 < 0.5
 
 
+@pytest.mark.slow
+def test_the_wheel_is_carried_by_the_gravel_and_pulls_once_it_slips(device):
+    def at_speed(speed):
+        coarse = {"source.sieve": {"d10": 0.016, "d50": 0.018, "d90": 0.02}, "source.solid_fraction": 0.5}
+        solver = job("wheel", device, coarse | {"wall.wheel.motion.1.velocity": [speed, 0, 0]})
+        solver.run()
+        return solver.results()
+
+    rolling, slipping = at_speed(0.3), at_speed(0.15)
+    assert [rolling["load carried"], slipping["load carried"]] == approx([40, 40], rel=0.01)
+    assert slipping["drawbar pull (wheel)"] > rolling["drawbar pull (wheel)"] + 2
+
+
+def test_the_plate_lands_and_its_sinkage_is_measured_from_the_beds_surface(device):
+    small = {"source.box": [[-0.12, 0.12], [-0.12, 0.12], [0, 0.05]], "source.solid_fraction": 0.5}
+    solver = job("plate", device, small | {"source.sieve": {"d10": 0.016, "d50": 0.018, "d90": 0.02}})
+    solver.run()
+    assert solver.results()["weight carried"] == approx(7.55, rel=0.03)
+
+    sites = (np.indices((5, 5, 2)).reshape(3, -1).T + 0.5) * 0.01
+    ball = dem.SphereWall((1, 0, 0.1), 0.03, inside=False, name="ball", velocity=(0, 0, -6), angular_velocity=(9, 0, 0))
+    bed = dem.Spheres(np.vstack([sites, [0.02, 0.02, 0.3]]), 0.005, density=2500, frozen=True)
+    reports = [dem.Report("sinkage", wall="ball")]
+    solver = dem.Solver(dem.Scene(bed, solver.scene.contact, walls=[ball], reports=reports, dt=1e-5), device)
+    solver.run(seconds=0.01)
+    assert solver.results()["sinkage (ball)"] == approx(0.01)
+
+
 def test_the_heated_drum_gives_its_shot_the_heat_that_it_gains(device):
     solver = job("heated_drum", device, {"source.mass": 0.08, "duration": 0.4, "report.2.start": 0.0})
     solver.run()

@@ -10,10 +10,10 @@ import random
 import re
 import warnings
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
+from released import FORMAT_1_LOG
 from samples import CLEAN, DATA, DUMP, EXTENDED_XYZ, MOLECULE, OBJ, binary_stl, ply, text_stl, written
 
 import timing
@@ -146,7 +146,7 @@ def test_a_stray_letter_never_changes_the_result_in_silence(tmp_path, name):
 
 
 def test_a_damaged_log_or_state_is_never_a_traceback(tmp_path):
-    lines = (Path(__file__).parents[3] / "docs" / "sample-gpu.jsonl").read_bytes().splitlines(True)
+    lines = FORMAT_1_LOG.read_bytes().splitlines(True)
     log, chance = b"".join(lines[:10] + lines[-3:]), random.Random(1)
     results = [outcome(timing.read, tmp_path / "a.jsonl", damaged(log, chance)) for _ in range(ROUNDS)]
     assert None in results

@@ -2,10 +2,10 @@ import io
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
+from released import STATES
 from samples import written
 from scripted import play
 
@@ -13,7 +13,7 @@ from timing.support.processes import APART, interrupt
 from warp_examples.dem.__main__ import EXAMPLE as DEM
 from warp_examples.scale.counts import parse_counts
 
-STATE = Path(__file__).parents[1] / "released" / "dem.npz"
+STATE = STATES / "dem.npz"
 BED = "--scene bed --particles 50"
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from released import STATES
 from virtual import records
 
 from warp_examples import dem
@@ -187,7 +188,7 @@ def test_an_edited_state_or_a_misspelt_array_is_refused(tmp_path, capsys):
     ],
 )
 def test_a_damaged_state_is_refused_with_its_cause(tmp_path, capsys, name, damage, message):
-    state = dict(np.load(Path(__file__).parents[1] / "released" / "dem-springs.npz"))
+    state = dict(np.load(STATES / "dem-springs.npz"))
     np.savez(tmp_path / "a.npz", **state | {name: damage(state)})
     assert run(EXAMPLE, ["--resume", str(tmp_path / "a.npz")]) == 2
     assert message in " ".join(capsys.readouterr().err.split())

@@ -86,6 +86,7 @@ class Model:
     only_material: int  # the number of the particles' material, if they have one
     materials: wp.array[wp.uint8]  # by row; empty if all particles are of one material
     skipped_blocks: wp.array[wp.uint8]  # by block, if a step has two launches: whether the other one has the block
+    first_block: int  # of this launch, if a step's blocks are split into two runs
     gravity: wp.array[wp.vec3]  # one element, which a program may change between frames [m/s²]
     scene_gravity: wp.vec3  # used if `Variant.is_simple_scene`, since it needs no load [m/s²]
     dt: float  # [s]

@@ -8,6 +8,7 @@ import warp as wp
 
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.data.body_store import BodyStore
+from warp_examples.dem.data.contact_list import block_threads_on
 from warp_examples.dem.data.model import Model, Variant
 from warp_examples.dem.engine import plans
 from warp_examples.dem.laws.custom.forces import DeviceForces
@@ -22,6 +23,11 @@ from warp_examples.dem.walls import body_motion
 from warp_examples.dem.walls.bodies import WallBodies
 from warp_examples.particles.columns import Particles
 from warp_examples.stepping.fork import Fork
+
+# A GPU starts a kernel only once it has started every block of earlier ones. So the kernel that moves a free mesh would
+# wait for the end of the main kernel, unless some of that is held back to run beside it: this many rows for each of the
+# GPU's multiprocessors, which take about as long.
+_HELD_BACK_ROWS = 2000
 
 
 class LawArguments(NamedTuple):
@@ -47,6 +53,15 @@ class Stepper:
     laws: LawArguments
     fork: Fork
 
+    def __post_init__(self) -> None:
+        device, contacts = self.model.gravity.device, self.contacts
+        self._has_free_meshes = bool(self.free_walls and self.free_walls.has_meshes and contacts.meshes.count)
+        self._held_back = 0
+        """The main kernel's last blocks, which wait for the meshes' kernel. See `_HELD_BACK_ROWS`."""
+        if self._has_free_meshes and device.is_cuda:
+            blocks = _HELD_BACK_ROWS * device.sm_count >> contacts.contact_list.block_shift
+            self._held_back, self._inner_fork = blocks * (2 * blocks <= contacts.blocks), Fork(device)
+
     def launch(
         self, k: int, source: Particles, target: Particles, observing: bool = False, may_reorder: bool = True
     ) -> None:
@@ -56,7 +71,8 @@ class Stepper:
         0, so it chooses those steps by `may_reorder`.
         """
         model, contacts, has_damping_groups = self.model, self.contacts, self.model.groups.keys is not None
-        has_free_meshes = self.free_walls is not None and self.free_walls.has_meshes and contacts.meshes.count > 0
+        held_back = 0 if observing else self._held_back
+        activates_first = has_damping_groups or held_back
 
         def activate_idle_pairs() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
@@ -64,9 +80,9 @@ class Stepper:
                 wp.launch(activation.activate_pairs, contacts.tasks, [model, k, source, observing])
 
         def pairs_and_primitives() -> None:
-            if not has_damping_groups:
+            if not activates_first:
                 activate_idle_pairs()
-            self.launch_main_kernel(k, source, target, observing)
+            self.launch_main_kernel(k, source, target, observing, range(contacts.blocks - held_back))
 
         def meshes(summing_groups: bool = False) -> None:
             inputs = [model, self.laws.walls, k, source, target, contacts.mesh_tasks, observing, summing_groups]
@@ -86,11 +102,15 @@ class Stepper:
 
         def meshes_and_their_bodies() -> None:
             meshes()
-            if has_free_meshes:
+            if held_back:
+                rest = partial(self.launch_main_kernel, k, source, target, blocks=range(contacts.blocks)[-held_back:])
+                self._inner_fork.side_by_side(partial(move_walls, body_motion.CLEAR_MESHES), rest)
+            elif self._has_free_meshes:
                 move_walls(body_motion.CLEAR_MESHES)
 
-        if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
+        if activates_first:
             activate_idle_pairs()
+        if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
             wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
@@ -101,7 +121,7 @@ class Stepper:
             self.fork.side_by_side(meshes_and_their_bodies, pairs_and_primitives)
         else:
             pairs_and_primitives()
-        move_walls(body_motion.THE_REST if has_free_meshes else body_motion.ALL)
+        move_walls(body_motion.THE_REST if self._has_free_meshes else body_motion.ALL)
         if self.variant.has_clumps:
             inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
             wp.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)
@@ -110,9 +130,13 @@ class Stepper:
                 kernel = make_sphere_kernel(self.variant.has_sinks, written_records(self.variant.law))
                 wp.launch(kernel, source.records.shape[1], inputs)
 
-    def launch_main_kernel(self, k: int, source: Particles, target: Particles, observing: bool = False) -> None:
+    def launch_main_kernel(
+        self, k: int, source: Particles, target: Particles, observing: bool = False, blocks: range | None = None
+    ) -> None:
         """Launch the kernel that sums the forces of pairs and primitive walls, and integrates the motion."""
+        blocks = range(self.contacts.blocks) if blocks is None else blocks
+        self.model.first_block = blocks.start
         kernel, laws = make_step_kernel(self.variant.observer if observing else self.variant), self.laws
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
-        self.contacts.parts.launch(kernel, self.contacts.tasks, inputs)
+        self.contacts.parts.launch(kernel, len(blocks) * block_threads_on(source.records.device), inputs)

@@ -37,7 +37,8 @@ class Block:
 def block_in_step(model: Model, task: int, k: int) -> int:
     """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache."""
     is_backwards = block_threads() > 1 and k & 1 == 1
-    return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block_of(task), block_of(task))
+    block = model.first_block + block_of(task)
+    return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block, block)
 
 
 @wp.func

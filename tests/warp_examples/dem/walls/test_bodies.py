@@ -244,3 +244,12 @@ def test_a_run_is_not_settled_while_a_body_still_falls(device):
     solver.run()
     assert solver.settled
     assert solver.walls["it"].center[2] == pytest.approx(0.005, abs=1e-5)
+
+
+@pytest.mark.gpu
+def test_holding_blocks_back_for_a_free_mesh_changes_no_bit(monkeypatch):
+    whole = stepped(hail("mesh"), "cuda", 4)
+    monkeypatch.setattr("warp_examples.dem.engine.stepper._HELD_BACK_ROWS", 100 // whole.device.sm_count + 1)
+    split = stepped(hail("mesh"), "cuda", 4)
+    assert split._engine.stepper._held_back
+    assert not differing(split.state(), whole.state())
