@@ -19,7 +19,7 @@ DT, SUBSTEPS = 1e-3, 20  # Newton's step [s], and the steps in a frame
 SHOULDER, LINK = (-0.3, 0.0, 0.32), 0.27  # [m]
 PIT = (0.2, 0.1, 0.1)  # half its length, half its width, and its depth [m]
 # The bucket's path: time [s], its hinge's x and z [m], and how far its floor points below the level [rad].
-PATH = np.array([(0, -0.14, 0.31, 0.9), (0.5, -0.13, 0.18, 0.8), (1.2, -0.02, 0.115, 0.1), (1.6, 0.01, 0.125, -0.6)])
+PATH = np.array([(0, -0.14, 0.31, 0.9), (0.5, -0.13, 0.18, 0.8), (1.2, -0.02, 0.125, 0.1), (1.6, 0.01, 0.135, -0.6)])
 PATH = np.vstack([PATH, (2.1, 0, 0.28, -0.6), (3.0, 0, 0.28, -0.6)])
 
 
@@ -44,6 +44,7 @@ def build(radius: float) -> newton.Model:
     plates = [((0.05, 0, -0.07), (0.05, 0.05, 0.003)), ((0, 0, -0.035), (0.003, 0.05, 0.035))]
     for middle, half in plates + [((0.045, y, -0.04), (0.045, 0.003, 0.03)) for y in (-0.05, 0.05)]:
         add_plate(builder, links[2], middle, half, color=(0.25, 0.28, 0.32))
+    builder.default_joint_cfg.armature = 0.01  # the inertia of each motor [kg m²]
     hinges = [wp.transform(point, wp.quat_identity()) for point in (SHOULDER, (LINK, 0, 0), (LINK, 0, 0))]
     pairs = zip([-1, *links[:2]], links, hinges, strict=True)
     joints = [builder.add_joint_revolute(*pair, parent_xform=hinge, axis=newton.Axis.Y) for *pair, hinge in pairs]
@@ -70,14 +71,13 @@ def build(radius: float) -> newton.Model:
 @wp.kernel
 def drive(angle: wp.array[float], rate: wp.array[float], target: wp.array[float], torque: wp.array[float]) -> None:
     joint = wp.tid()
-    gain = wp.where(joint == 2, 0.03, 1.0)  # The wrist has far less to turn.
-    torque[joint] = gain * (400.0 * (target[joint] - angle[joint]) - 8.0 * rate[joint])
+    torque[joint] = 300.0 * (target[joint] - angle[joint]) - 6.0 * rate[joint]
 
 
 def main(radius: float, viewer: newton.viewer.ViewerBase) -> tuple[float, float]:
     """Dig, and return the load that the joints feel and the weight of the grains that were lifted [N]."""
     model = build(radius)
-    law = dem.Hertz(1e7, 0.3, 0.3, 0.5, rolling_friction=0.2)
+    law = dem.Hertz(1e7, 0.3, 0.5, 0.4, rolling_friction=0.1)
     arm = Coupled.Entry("arm", SolverFeatherstone, bodies=[0, 1, 2], joints=[0, 1, 2])
     grains = Coupled.Entry("grains", lambda view: SolverDEM(view, law), particles=list(range(model.particle_count)))
     bucket = Coupled.Proxy("arm", "grains", bodies=[2], collision_pipeline=lambda _: None)

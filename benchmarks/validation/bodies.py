@@ -14,7 +14,7 @@ from benchmarks.validation.answers import Answer, Result
 from warp_examples import dem
 
 SCENES = Path(__file__).parents[2] / "scenes"
-_SLIPS = (0.0, 0.1, 0.2, 0.3, 0.45, 0.6, 0.75, 0.9)
+_SLIPS = (0.0, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6)
 _RIM_SPEED, _LOAD = 0.3, 40.0  # of the wheel [m/s], [N]
 _INTRODUCTION = """`python -m benchmarks.validation.bodies --data FOLDER` wrote this section on {device}.
 

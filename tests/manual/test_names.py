@@ -32,6 +32,8 @@ UNCHECKED = {
         "odls_base_sigkill_timeout",
         "fft_poisson_navier_stokes_2d",
         "POLYDATA",
+        "show_particles",
+        "mass_scale",
     ),
     *("OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "Drivers/Papers/OSBenchmark", "pvtp", "pvtu"),
     *(

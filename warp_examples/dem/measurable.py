@@ -9,6 +9,7 @@ import warp as wp
 from warp_examples.core.checks import Box, checks_arguments
 from warp_examples.core.simulation import Reader, Simulation
 from warp_examples.core.turns import Method, using
+from warp_examples.dem.access.cell import part_in_cell
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.results import colours, summary
 from warp_examples.dem.results.clumps import describe_clumps, with_bodies
@@ -101,12 +102,12 @@ class Measurable(Simulation):
         rows = self._snapshot_with_bodies()
         if cell := self._engine.cell:  # The cell's own flow is no stress.
             rows["velocity"] = rows["velocity"] - cell.shape().cell_velocity_at(rows["position"])
-        return stress_in(self._engine.part_in_cell(box), rows, self.contacts(), self.periodic)
+        return stress_in(part_in_cell(self._engine, box), rows, self.contacts(), self.periodic)
 
     @checks_arguments
     def porosity(self, box: Box) -> float:
         """The fraction of a box that is not solid. A sphere that the box cuts counts by the part inside."""
-        part, rows = self._engine.part_in_cell(box), self._snapshot_with_bodies()
+        part, rows = part_in_cell(self._engine, box), self._snapshot_with_bodies()
         if cell := self._engine.cell:
             return porosity_in(part, with_images(rows, cell.shape()), [None] * 3)
         return porosity_in(part, rows, self.periodic)

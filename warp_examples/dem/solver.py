@@ -26,8 +26,10 @@ from warp_examples.core.simulation import Finding, Reader
 from warp_examples.core.threads.cores import ThreadCount, thread_limit
 from warp_examples.core.turns import in_turn, using
 from warp_examples.dem.access.arrays import Arrays, require_write_back
+from warp_examples.dem.access.cell import present_periods
 from warp_examples.dem.access.events import Events
 from warp_examples.dem.access.gravity import change_gravity
+from warp_examples.dem.access.wall_control import take_wall_edits
 from warp_examples.dem.access.walls import LiveWalls
 from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
 from warp_examples.dem.engine import plans
@@ -247,7 +249,7 @@ class Solver(Measurable):
     @property
     def periodic(self) -> Sequence[Period]:  # type: ignore[override]
         """For each axis, None or its present (low, high) bounds [m]. With a deforming cell, reading this waits."""
-        return self._engine.present_periods()
+        return present_periods(self._engine)
 
     @property
     def tilts(self) -> Vector | None:  # type: ignore[override]
@@ -343,5 +345,7 @@ class Solver(Measurable):
         return self._run_arrays() | particle_arrays(self._engine, read)
 
     def _run_arrays(self) -> dict[str, np.ndarray]:
+        if self._engine.control:
+            take_wall_edits(self._engine)
         settling = self._settling.saved() if self._settling else {}
         return run_arrays(self._engine, self._time_remainder) | self._reports.taken | settling

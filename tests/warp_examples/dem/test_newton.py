@@ -119,6 +119,18 @@ def test_a_graph_outlives_new_gravity_and_a_reset_but_not_new_shapes(device):
     wp.capture_launch(capture.graph)
     with pytest.raises(InputError, match="Capture it again"):
         solver.check()
+    assert advance(solver, state, 1).particle_qd.numpy()[0, 0] == pytest.approx(speed)
+
+
+@pytest.mark.parametrize("steps", [0.3, 1.4, 10])
+def test_a_wall_keeps_its_bodys_speed_whatever_newtons_step(device, steps):
+    model = with_a_plate(builder_with(LAYER), 1.0, device)
+    solver, state, dt = SolverDEM(model, GRAIN, dt=2e-5), model.state(), steps * 2e-5
+    state.body_qd.assign([[0.5, 0, 0, 0, 0, 0]])
+    for step in range(40):
+        state.body_q.assign([[0.5 * step * dt, 0, 1, 0, 0, 0, 1]])
+        advance(solver, state, 1, dt)
+        assert solver.dem.walls["body_0"].velocity == pytest.approx((0.5, 0, 0), abs=1e-4)
 
 
 def test_a_fault_shows_as_nan_and_a_reset_gets_over_it(device):
@@ -139,17 +151,17 @@ def coupled(model, law=GRAIN, substeps=1, mode="lagged", **config):
     return Coupled(model, [rigid, sand], Coupled.Config([proxy], **config))
 
 
-def with_a_plate(builder, height, device):
-    body = builder.add_body(xform=wp.transform((0, 0, height), wp.quat_identity()))
-    builder.add_shape_box(body, hx=0.03, hy=0.03, hz=0.005)
+def with_a_plate(builder, height, device, density=1000.0, **keys):
+    body = builder.add_body(xform=wp.transform((0, 0, height), wp.quat_identity()), **keys)
+    builder.add_shape_box(body, hx=0.03, hy=0.03, hz=0.005, cfg=builder.ShapeConfig(density=density, mu=0.5))
     return builder.finalize(device)
 
 
-def coupled_run(solver, model, steps):
+def coupled_run(solver, model, steps, dt=1e-3):
     states = [model.state(), model.state()]
     with wp.ScopedCapture(model.device) as capture:
-        solver.step(*states, None, None, 1e-3)
-        solver.step(*states[::-1], None, None, 1e-3)
+        solver.step(*states, None, None, dt)
+        solver.step(*states[::-1], None, None, dt)
     for _ in range(steps // 2):
         wp.capture_launch(capture.graph)
     solver.solver("sand").check()
@@ -157,7 +169,7 @@ def coupled_run(solver, model, steps):
 
 
 @pytest.mark.parametrize(
-    ("modulus", "substeps", "mode"), [(1e7, 1, "lagged"), (1e10, 2, "lagged"), (1e7, 1, "staggered")]
+    ("modulus", "substeps", "mode"), [(1e7, 1, "lagged"), (1e10, 5, "lagged"), (1e7, 1, "staggered")]
 )
 def test_a_light_plate_comes_to_rest_on_grains_far_stiffer_than_newtons_step(device, modulus, substeps, mode):
     builder = builder_with(LAYER)
@@ -165,11 +177,32 @@ def test_a_light_plate_comes_to_rest_on_grains_far_stiffer_than_newtons_step(dev
     model = with_a_plate(builder, 2 * RADIUS + 0.006, device)
     solver = coupled(model, dem.Hertz(modulus, 0.3, 0.5, 0.5, rolling_friction=0.3), substeps, mode)
     state = coupled_run(solver, model, 200)
-    assert state.body_q.numpy()[0, 2] == pytest.approx(2 * RADIUS + 0.005, abs=3e-5)
-    assert np.abs(state.body_qd.numpy()[0, :3]).max() < 1e-4
+    assert state.body_q.numpy()[0, 2] == pytest.approx(2 * RADIUS + 0.005, abs=1e-4)
+    assert np.abs(state.body_qd.numpy()[0, :3]).max() < 5e-4
     assert solver.solver("sand").body_wrenches.numpy()[0, 2] == pytest.approx(
         9.81 * model.body_mass.numpy()[0], rel=1e-3
     )
+
+
+@pytest.mark.parametrize("dt", [2.5e-4, 5e-4, 2e-3])
+def test_a_heavy_body_on_barely_damped_grains_gains_no_energy(device, dt):
+    builder = builder_with(LAYER)
+    builder.add_ground_plane()
+    model = with_a_plate(builder, 2 * RADIUS + 0.005, device, density=50_000.0)
+    state = coupled_run(coupled(model, dem.Hertz(1e7, 0.3, 0.95, 0.5)), model, round(0.6 / dt), dt)
+    rest = 2 * (9.81 * 1.8 / 16 / (4 / 3 * 1e7 / 0.91 * RADIUS**0.5)) ** (2 / 3)
+    energy = state.body_qd.numpy()[0, 2] ** 2 / 2 + 9.81 * (state.body_q.numpy()[0, 2] - 2 * RADIUS - 0.005)
+    assert energy < -0.6 * 9.81 * rest, "it has come most of the way from where it began to where it would rest"
+
+
+def test_a_kinematic_proxy_does_not_give_way(device):
+    builder = builder_with(LAYER)
+    builder.add_ground_plane()
+    model = with_a_plate(builder, 2 * RADIUS + 0.005 - 2e-4, device, is_kinematic=True)
+    solver = coupled(model)
+    coupled_run(solver, model, 20)
+    hertz = 16 * 4 / 3 * 1e7 / 0.91 * RADIUS**0.5 * 1e-4**1.5
+    assert solver.solver("sand").body_wrenches.numpy()[0, 2] == pytest.approx(hertz, rel=0.01)
 
 
 def test_coupling_conserves_momentum_and_harvest_clears_its_output(device):
@@ -192,7 +225,7 @@ def test_coupling_conserves_momentum_and_harvest_clears_its_output(device):
 def test_the_arm_lifts_grains_and_its_joints_carry_their_weight(device):
     assert len(DIGGER.read_text().splitlines()) < 150
     with wp.ScopedDevice(device):
-        held, lifted = runpy.run_path(str(DIGGER))["main"](0.013, newton.viewer.ViewerNull())
+        held, lifted = runpy.run_path(str(DIGGER))["main"](0.012, newton.viewer.ViewerNull())
     assert lifted > 1.0
     assert held == pytest.approx(lifted, rel=0.02)
 

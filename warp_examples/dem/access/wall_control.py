@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import Coordinate, PositiveAmount, Vector, as_list, checked
+from warp_examples.core.checks import Coordinate, PositiveAmount, Vector, checked
 from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
@@ -17,6 +17,15 @@ from warp_examples.errors import InputError
 
 _SPARE_ENTRIES = 1.5  # times the usual, for a list that cannot grow without an error
 _WRITABLE = ("position", "orientation", "velocity", "angular_velocity", "applied_force", "applied_torque")
+
+
+def take_wall_edits(engine: Engine) -> None:
+    """Wait for the device, and obey what a program has written in the walls' arrays since the last frame."""
+    engine.finish()
+    if engine.control and engine.control.editable:
+        with using(engine.device):
+            engine.control.launch_take_edits()
+        engine.catch_up()
 
 
 def reserve_for_control(engine: Engine) -> None:
@@ -53,7 +62,7 @@ def control_of(engine: Engine, wall: int, steers: bool = False, turns: bool = Fa
     _refuse_capture(engine, wall)
     if shows and engine.ranks.size > 1:
         raise InputError("on several ranks a wall has no device arrays; read and set its properties instead")
-    engine.take_wall_edits()
+    take_wall_edits(engine)
     was_steered, needs = wall in walls.steered, walls.needs
     with engine.ranks.together(), using(engine.device):
         parts = engine.scene, walls, engine.wall_loads, engine.loop.schedule, engine.unattended.refusal
@@ -88,7 +97,7 @@ def _on_device(name: str, value: Any, count: int, device: wp.Device) -> wp.array
 
 
 def _quaternion(value: Any) -> wp.quatd:
-    parts = [checked("each of orientation", part, Coordinate) for part in as_list(value)]
+    parts = [checked("each of orientation", part, Coordinate) for part in (value if np.iterable(value) else ())]
     if len(parts) != 4 or not any(parts):
         raise InputError(f"orientation must be a quaternion (x, y, z, w), not {value!r}")
     return wp.quatd(*parts)
@@ -116,11 +125,14 @@ def move_to(engine: Engine, wall: int, position: Any, orientation: Any, seconds:
     waits = position_array is None and orientation_array is None and not engine.device.is_capturing
     control = control_of(engine, wall, steers=True, turns=orientation is not None, shows=not waits)
     if waits:
-        engine.take_wall_edits()
+        take_wall_edits(engine)
     with using(engine.device):
+        if engine.device.is_capturing:
+            engine.unattended.launch_capture_start()
         control.launch_move(wall, move)
-    if waits:
-        engine.finish()
+        if waits:
+            control.launch_show()
+            engine.finish()
 
 
 class WallArrays:
@@ -176,7 +188,7 @@ class WallArrays:
 
     @property
     def velocity(self) -> wp.array:
-        """[m/s]. Writing it, or `angular_velocity`, acts as setting the wall's property does."""
+        """[m/s]. Writing it, or `angular_velocity`, steers the wall. A body takes the free components that change."""
         return self._motion("velocity", turns=False)
 
     @property

@@ -1,6 +1,6 @@
 """The walls of a running solver, as programs read and steer them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from warp_examples.core.checks import Vector, checked
 from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.core.scenery import SurfaceStress
 from warp_examples.core.turns import using
-from warp_examples.dem.access.wall_control import WallArrays, follow_steering, move_to
+from warp_examples.dem.access.wall_control import WallArrays, follow_steering, move_to, take_wall_edits
 from warp_examples.dem.data.accumulators import pooled_copy
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.scene.checks import check_stage
@@ -20,7 +20,7 @@ from warp_examples.errors import InputError
 from warp_examples.stepping.faults import NO_AREA_ADVICE
 
 _SETTABLE = ("velocity", "angular_velocity", "surface_velocity", "removed", "motion")
-_ENDS = {"velocity": "shift_end", "angular_velocity": "turn_end"}  # Setting each ends that part of a move.
+_RATES = {"velocity": "shift_end", "angular_velocity": "turn_end"}  # Setting each ends that part of a move.
 
 
 def _as_vector(values: np.ndarray) -> Vector:
@@ -56,7 +56,7 @@ class LiveWall:
         super().__setattr__(name, value)
 
     def _pose(self) -> np.void:
-        self._engine.take_wall_edits()
+        take_wall_edits(self._engine)
         return self._engine.walls.present_poses()[self._number]["exact"]
 
     def _velocities(self) -> np.ndarray:
@@ -70,19 +70,17 @@ class LiveWall:
             bodies.launch_move(0, totals, engine.model.gravity, observing=True)
             return bodies.level_velocities(self._number)
 
-    def _launch_body(self, velocity: Vector | None, angular_velocity: Vector | None) -> None:
-        """Give a body's free axes these velocities. One that is partly driven keeps its own where it is given 0."""
-        body, bodies = self._engine.scene.walls[self._number].body, self._engine.walls.bodies
-        if body and bodies:
-            changes = np.zeros((2, 3))
-            for change, given, now, free in zip(
-                changes, (velocity, angular_velocity), self._velocities(), body.freedom.reshape(2, 3), strict=True
-            ):
-                if given is not None:
-                    change[:] = np.where(free.all() | np.not_equal(given, 0), given - now, 0.0)
-            bodies.launch_add_velocities(self._number, *changes)
+    @property
+    def _freedom(self) -> np.ndarray:
+        """Which axes are free: a row for shifts, and one for turns."""
+        body = self._engine.scene.walls[self._number].body
+        return body.freedom.reshape(2, 3) if body else np.zeros((2, 3), bool)
 
-    def _steer(self, stage: Motion, kept_ends: Sequence[str] = ()) -> None:
+    def _steer(self, stage: Motion, whole: Collection[str] = (), kept_ends: Sequence[str] = ()) -> None:
+        """Begin a stage. A body's free axes take its velocities where those are not 0, as they do a scene's stage's.
+
+        Of the `_RATES` that are in `whole` they take the zeros too, if all three axes are free or all three are 0.
+        """
         engine, number, scene = self._engine, self._number, self._engine.scene
         scene.walls[number].require_possible(stage)
         check_stage(scene, number, stage)
@@ -96,14 +94,24 @@ class LiveWall:
             if stage.removed != was_removed:
                 engine.rebuild()
             engine.check(wait=stage.removed != was_removed)
+            given, free = np.array([stage.velocity, stage.angular_velocity]), self._freedom
+            is_whole = np.isin(list(_RATES), list(whole)) & (free.all(axis=1) | ~given.any(axis=1))
+            is_taken = free & ((given != 0) | is_whole[:, None])
+            if walls.bodies and is_taken.any():
+                walls.bodies.launch_add_velocities(number, *np.where(is_taken, given - self._velocities(), 0.0))
+            if engine.control:
+                engine.control.launch_show()
 
     def _change(self, stage: Motion, **changes: Any) -> None:
         """Go on with the present stage, with these changes. A stage's own centre stays where it has moved to."""
-        kept_ends = [end for key, end in _ENDS.items() if key not in changes]
-        stage = replace(stage, center=stage.center and self.center, **changes)
-        self._steer(stage, kept_ends)
-        if changes.keys() & _ENDS:
-            self._launch_body(*(getattr(stage, key) if key in changes else None for key in _ENDS))
+        driven = np.where(
+            self._freedom, 0.0, [stage.velocity, stage.angular_velocity]
+        )  # The rest launched a body once.
+        kept: dict[str, Any] = dict(zip(_RATES, driven.tolist(), strict=True)) | {
+            "center": stage.center and self.center
+        }
+        kept_ends = [end for rate, end in _RATES.items() if rate not in changes]
+        self._steer(replace(stage, **kept | changes), changes.keys(), kept_ends)
 
     def move_to(self, position: Any = None, orientation: Any = None, *, seconds: float) -> None:
         """Take the wall to a pose at a steady rate over the next `seconds`, and hold it there.
@@ -124,7 +132,7 @@ class LiveWall:
     @property
     def motion(self) -> Motion:
         """The wall's present stage. Assign a `Motion` with no `start` to replace the whole stage."""
-        self._engine.take_wall_edits()
+        take_wall_edits(self._engine)
         return self._engine.walls.motion_of(self._number, self._engine.steps)
 
     @motion.setter
@@ -139,7 +147,6 @@ class LiveWall:
             is_in_step = swing.frequency == earlier.oscillation.frequency
             start = earlier.start if is_in_step else max(0.0, now - cycles % 1 / swing.frequency)
         self._steer(replace(stage, start=start))
-        self._launch_body(*(rate if any(rate) else None for rate in (stage.velocity, stage.angular_velocity)))
 
     @property
     def velocity(self) -> Vector:

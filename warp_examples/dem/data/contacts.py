@@ -46,6 +46,15 @@ def wall_contact(grain: Grain, wall: int, surface: Surface, normal: wp.vec3, ove
 
 
 @wp.func
+def thawed(model: Model, stored: Grain) -> Grain:
+    """A particle as a body meets it. A frozen one gets a loose one's mass, so that the dampers suit the time step."""
+    grain = stored
+    if grain.inverse_mass == 0.0:
+        grain.inverse_mass = model.radius_cubed_over_mass / (grain.radius * grain.radius * grain.radius)
+    return grain
+
+
+@wp.func
 def with_recoil(fixed: Contact, poses: wp.array2d[Pose], k: int, on_wall: WallForce) -> Contact:
     """The contact with the reduced mass and radius that it has if its wall is a body."""
     contact = fixed

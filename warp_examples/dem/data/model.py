@@ -93,6 +93,7 @@ class Model:
     reach: float  # the widest gap between particles that counts as a contact [m]
     mesh_reach: float  # the widest gap across which a triangle can matter to a particle [m]
     proxy_radius: float  # of the ball that stands in for a centre on meshes; see `meshes/proxy.py` [m]
+    radius_cubed_over_mass: float  # of the least dense particle [m³/kg]
     inverse_mass: float  # for laws without spin, whose particles do not carry their own [1/kg]
 
 

@@ -8,12 +8,13 @@ from warp_examples.core.split import SplitMatrix, SplitVector
 MESH = -1  # the `shape` of every wall that is not a primitive (a primitive wall)
 ENDLESS = -1  # the `role` of every wall that is not a box, a sphere, a cone or a cylinder with a length
 SERVO_STEPS = 8  # between a servo's choices of speed
-NO_END = wp.int64(0)
+NO_END = wp.int64(0)  # No move ends at step 0, so a stage of zeros has no end.
+_IMMOVABLE = 1.0e-15  # [1/kg]
 
 
 @wp.struct
 class ExactPose:
-    """A wall's place and motion in float64, for the host and for sources. No step reads it."""
+    """A wall's place and motion in float64, for the host, for sources and for bodies. No particle's step reads it."""
 
     center: wp.vec3d  # where the wall's own `center` is now [m]
     turning_center: wp.vec3d  # the same, unless the stage has a centre of its own [m]
@@ -153,6 +154,14 @@ def lever_to(poses: wp.array2d[Pose], k: int, wall: int, point: SplitVector) -> 
 def surface_at(poses: wp.array2d[Pose], k: int, wall: int, point: SplitVector) -> Surface:
     spin = poses[k, wall].angular_velocity
     return Surface(poses[k, wall].velocity + wp.cross(spin, lever_to(poses, k, wall, point)), spin)
+
+
+@wp.func
+def gives_way(poses: wp.array2d[Pose], k: int, wall: int) -> bool:
+    """Whether a push can move the wall. Only such a wall meets frozen particles."""
+    if poses[k, wall].is_free == 0:
+        return False
+    return wp.max(poses[k, wall].mobility.inverse_mass) + wp.trace(poses[k, wall].mobility.inverse_inertia) > _IMMOVABLE
 
 
 @wp.func

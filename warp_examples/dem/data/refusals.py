@@ -8,7 +8,7 @@ import warp as wp
 
 from warp_examples.stepping.clock import REFUSED, Schedule
 
-LIST_FULL, OLD_GRAPH, NOT_FINITE, TURNS_TOO_FAST, CANNOT_REPEAT = range(1, 6)
+LIST_FULL, OLD_GRAPH, NOT_FINITE, TURNS_TOO_FAST, JUMPS, CANNOT_REPEAT, NOT_DRIVEN = range(1, 8)
 
 
 @wp.struct

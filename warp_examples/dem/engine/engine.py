@@ -3,14 +3,12 @@
 Each MPI rank has one engine. `RankEngine` in `mpi/engine.py` overrides only the last three methods.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
 import warp as wp
 
-from warp_examples.core.checks import Box
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.core.turns import using
 from warp_examples.dem.cell.deforming_cell import DeformingCell
@@ -28,6 +26,7 @@ from warp_examples.dem.data.poses import SERVO_STEPS
 from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.bond_counts import BondCounts
 from warp_examples.dem.engine.faults import describe_fault
+from warp_examples.dem.engine.first_particles import upload_spheres
 from warp_examples.dem.engine.flow_totals import FlowTotals
 from warp_examples.dem.engine.memory import MemoryBudget
 from warp_examples.dem.engine.solid_fractions import SolidFractions
@@ -38,7 +37,7 @@ from warp_examples.dem.meshes import proximity
 from warp_examples.dem.neighbors.builder import ContactListBuilder
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.saved_history import upload_contacts
-from warp_examples.dem.scene.spheres import Packing, Spheres
+from warp_examples.dem.scene.spheres import Packing
 from warp_examples.dem.step.servo_forecast import ServoForecast
 from warp_examples.dem.walls.control import WallControl
 from warp_examples.dem.walls.kinematics import WallKinematics
@@ -47,8 +46,7 @@ from warp_examples.dem.walls.relations import make_relations
 from warp_examples.errors import InputError
 from warp_examples.neighbors.sort import copied_anchors
 from warp_examples.particles import lattice
-from warp_examples.particles.columns import INVERSE_MASS, RADIUS, SOLID_FRACTION, SPIN, VELOCITY
-from warp_examples.particles.space import Period
+from warp_examples.particles.columns import SOLID_FRACTION
 from warp_examples.particles.store import ParticleStore
 from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.fork import Fork
@@ -173,28 +171,6 @@ class Engine:
         self.walls.launch_poses()
         self.stepper.launch(0, self.particles.current, self.particles.spare, observing=True)
 
-    def take_wall_edits(self) -> None:
-        """Wait for the device, and obey what a program has written in the walls' arrays since the last frame."""
-        self.finish()
-        if self.control and self.control.editable:
-            with using(self.device):
-                self.control.launch_take_edits()
-            self.catch_up()
-
-    def present_periods(self) -> Sequence[Period]:
-        """The periodic bounds of each axis now. With a deforming cell, this waits for the device."""
-        if self.cell is None:
-            return self.scene.periodic
-        self.catch_up()
-        return self.cell.shape().upright_box
-
-    def part_in_cell(self, box: Box) -> np.ndarray:
-        """The part of a box that results cover. That is all of it, except in a deforming cell."""
-        if self.cell is None:
-            return np.array(box, float)
-        self.catch_up()
-        return self.cell.shape().clipped(np.array(box, float))
-
     # Setting up
 
     def _extra_anchors(self, capacity: int) -> int:
@@ -219,7 +195,7 @@ class Engine:
         model.gravity, model.scene_gravity = wp.array([self.gravity], dtype=wp.vec3), wp.vec3(*scene.gravity)
         model.dt, model.reach = scene.dt, scene.reach
         model.mesh_reach, model.inverse_mass = contacts.mesh_reach, 1 / float(kinds.mass[0])
-        model.proxy_radius = scene.proxy_radius
+        model.proxy_radius, model.radius_cubed_over_mass = scene.proxy_radius, (kinds.radius**3 / kinds.mass).max()
         if scene.has_damping_groups:
             model.groups = make_groups(scene, particles.capacity, contacts.blocks, self.bodies)
         model.materials, model.only_material = self.attributes.materials, kinds.materials[0]
@@ -260,19 +236,6 @@ class Engine:
             self.walls.bodies.take_constants(self.scene.at_step(self.steps))
         self.walls.launch_forecast = ServoForecast(self.law, self.model, walls, self.particles).launch
         self.allow_for_changes()
-
-    def _upload(self, given: Spheres, chosen: np.ndarray | slice) -> None:
-        values = {VELOCITY: given.velocity, RADIUS: given.radius, SPIN: given.spin}
-        values |= {INVERSE_MASS: ~given.frozen / given.mass, **given.extra_columns, **self.checkpoint.half_steps}
-        if given.grouping:  # contacts see the mass of a whole clump
-            values[INVERSE_MASS] = given.grouping.for_each_sphere(given.grouping.inverse_mass)
-        if SOLID_FRACTION.name in self.checkpoint.arrays:
-            values[SOLID_FRACTION] = self.checkpoint.array(SOLID_FRACTION.name, np.zeros(given.count, np.float32))
-        position = given.position
-        if "undeformed_position" in self.checkpoint.arrays:
-            position = self.checkpoint.array("undeformed_position", position)
-        self.particles.upload(position[chosen], {column: rows[chosen] for column, rows in values.items()})
-        self.attributes.upload(chosen)
 
     def reserve_list(self, entries: int, candidates: int = 0) -> None:
         if entries > self.contacts.memory.entries or candidates > self.contacts.memory.candidates:
@@ -412,7 +375,8 @@ class Engine:
             lattice.place(given.lattice, self.particles, given.one_radius, 1 / given.one_mass)
             self.attributes.upload()
         elif given is not None:
-            self._upload(given, slice(None))
+            upload_spheres(self.particles, given, self.checkpoint, slice(None))
+            self.attributes.upload()
             if self._has_saved_contacts:
                 self.reserve_list(len(saved["contact_key"]))
                 upload_contacts(self.contacts.history, self.law.springs, saved, given.radius)

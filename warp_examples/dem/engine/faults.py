@@ -62,7 +62,8 @@ def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: n
     if kind == faults.BODY_UNSTABLE:
         return (
             f"the body {names[fault['wall']]!r} moves or turns too far in one step, or has a load that is NaN. Check "
-            "its mass, inertia and loads, and that its motion does not drive it into a plane; or shorten dt"
+            "its mass, inertia and loads, that it has a plane to land on, and that nothing drives it into a plane or "
+            "moves it by hand; or shorten dt"
         )
     if kind == faults.BODY_IN_PLANE:
         return (

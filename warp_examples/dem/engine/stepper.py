@@ -140,3 +140,4 @@ class Stepper:
         forces = EmptyStruct() if self.variant.has_clumps else laws.forces  # with clumps, the body kernel applies them
         inputs = [self.model, laws.pairs, laws.walls, laws.bonds, forces, k, source, target]
         self.contacts.parts.launch(kernel, len(blocks) * block_threads_on(source.records.device), inputs)
+        self.model.first_block = 0

@@ -21,6 +21,9 @@ _MESSAGES = {
     refusals.NOT_FINITE: "the wall {wall} was given a NaN, an infinity or a quaternion of zeros",
     refusals.TURNS_TOO_FAST: "the wall {wall} was told to turn so fast that it could sweep through particles "
     "unnoticed. Give it more time, and check that angular_velocity is in rad/s",
+    refusals.JUMPS: "the wall {wall} was told to move by over a particle's radius in a step, so it could jump through "
+    "one. Give it more time, or remove it while it moves",
+    refusals.NOT_DRIVEN: "the body {wall} was given a pose, and is free to move that way. Push it, or set its velocity",
     refusals.CANNOT_REPEAT: "the wall {wall} was told to turn in a way that cannot repeat along the periodic axes",
 }
 
@@ -78,7 +81,7 @@ class Unattended:
         self._version_on_device.fill_(self.graph_version)
 
     def launch_capture_start(self) -> None:
-        """Begin a frame in a program's own graph, whose arguments may be out of date by the time that it runs."""
+        """Begin our launches in a program's own graph, whose arguments may be out of date by the time that it runs."""
         self.is_captured = self.is_counted_on_device = True
         wp.launch(refuse_old_graph, 1, [self.refusal, self._schedule, self._version_on_device, self.graph_version])
 

@@ -48,8 +48,6 @@ def _kinds_arrays(prefix: str, kinds: Kinds) -> HostArrays:
 
 def run_arrays(engine: Engine, seconds_owed: float) -> HostArrays:
     """Return the arrays that belong to no particle, and so are the same on every rank."""
-    if engine.control:
-        engine.take_wall_edits()
     scene, into_frame = engine.scene, engine.steps % engine.scene.steps_per_frame
     arrays = {"origin": host_vector(engine.particles.space.origin, float), "first_bounds": scene.first_bounds}
     arrays |= scene_arrays(scene, engine.gravity, engine.walls.steered)

@@ -30,7 +30,7 @@ from warp_examples.dem.data.meshes import (
     load_triangle,
     rounding_margin,
 )
-from warp_examples.dem.data.poses import MESH, Pose
+from warp_examples.dem.data.poses import MESH, Pose, gives_way
 from warp_examples.dem.meshes.images import Nearby, image_in_body, images_near
 from warp_examples.dem.meshes.load_sharing import MOST_LOADS
 from warp_examples.dem.meshes.mesh_bodies import unsteady_speed
@@ -107,6 +107,8 @@ def _query_trees(
     count = int(0)
     for index in range(search.meshes.bodies.shape[0]):
         body = search.meshes.bodies[index]
+        if is_frozen(search.particles, row) and not gives_way(search.poses, 0, body.wall):
+            continue
         nearby = _nearby(search, body, row)
         corner = wp.vec3(nearby.reach + rounding_margin(body))
         for number in range(nearby.count.x * nearby.count.y * nearby.count.z):
@@ -152,8 +154,6 @@ def find_candidates(share: Share, search: MeshSearch, threads: int) -> None:
         near_particle = NearParticle()
         near_particle.in_reach = 1
         near_particle.row = search.mesh_lists.rows_to_query[query_number]
-        if is_frozen(search.particles, near_particle.row):
-            continue  # Walls do nothing to a frozen particle.
         near_particle.candidates = _query_trees(search, near_particle.row, first_few, first_planes)
         if near_particle.candidates == 0:
             continue

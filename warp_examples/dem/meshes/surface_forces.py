@@ -20,6 +20,7 @@ from warp_examples.dem.data.contacts import (
     friction_torque,
     note_wall_contact,
     record_wall_overlap,
+    thawed,
     wall_contact,
     with_recoil,
 )
@@ -235,7 +236,7 @@ def make_surface_kernel(law: DeviceLaw, finish: wp.Function, has_clumps: bool, h
             near = model.mesh_lists.near_particles[number]
             constants = wall_constants[material_in(model, near.row)]
             sphere = culling.sphere_in(model, particles, near.row, k)
-            sphere.grain = load_grain(model, particles, near.row, sphere.position)
+            sphere.grain = thawed(model, load_grain(model, particles, near.row, sphere.position))
             view = culling.first_view(model, sphere, near)
             view.is_only = wp.static(has_one_mesh)
             storage = contact_storage.storage_for(model.mesh_lists, near, team)

@@ -14,6 +14,7 @@ from warp_examples.dem.data.accumulators import pooled_copy
 from warp_examples.dem.data.contact_list import ENTRIES
 from warp_examples.dem.data.poses import SERVO_STEPS
 from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.engine.first_particles import upload_spheres
 from warp_examples.dem.mpi import start
 from warp_examples.dem.mpi.migration import Migration, MigrationCounts
 from warp_examples.dem.mpi.work_samples import WorkSampler
@@ -258,7 +259,8 @@ class RankEngine(Engine):
         self._reserve_first_rows(len(chosen))
         if given is None or not len(chosen):
             return 0
-        self._upload(given, chosen)
+        upload_spheres(self.particles, given, self.checkpoint, chosen)
+        self.attributes.upload(chosen)
         self.attributes.serials[: len(serials)].assign(serials)
         if self._has_saved_contacts:
             self._migration.saved = start.saved_history(self.scene, self.checkpoint.arrays, serials)

@@ -1,9 +1,11 @@
 """Makes walls follow Newton's bodies, and hands the particles' forces back.
 
-Newton's solver feels a step's forces one step late, which stiff contacts would turn into a growing oscillation. So the
-wall of a proxy is a free body, which gives way within a step. Each step launches it at the velocity of Newton's body,
-plus a little to close the gap between the two. A running mean of the particles' force is taken off it, so that a steady
-load leaves no gap. The wall of any other body is too heavy to give way, and goes straight to its place.
+Newton's solver feels a step's forces one step late, which contacts would turn into a growing oscillation. So the wall
+of a proxy is a free body on a damper, which gives way within a step. Each step launches it at the velocity of Newton's
+body, plus enough to close part of the gap to where that body will be when it feels the forces. A slow running mean of
+the particles' force is taken off it, so that a steady load leaves no gap in the end.
+
+The wall of any other body is too heavy to give way, and goes straight to its place.
 """
 
 import newton
@@ -13,18 +15,20 @@ from warp_examples.dem.data.poses import Stage
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
 from warp_examples.dem.walls.body_loads import Bodies
 from warp_examples.dem.walls.load_totals import Windows, mean_in_window
-from warp_examples.dem.walls.poses import Walls, turn_between, turn_by
+from warp_examples.dem.walls.poses import Walls, turn_between
 from warp_examples.dem.walls.rigid_motion import Screw, added, momenta_at, turned
 from warp_examples.stepping.clock import Schedule, halted
 
 wp.set_module_options({"enable_backward": False})
 
 KINEMATIC_MASS = 1.0e18  # [kg], and likewise its inertia [kg m²]
-# With these three, a body on a spring of any stiffness is stable if the spring has 3% of critical damping.
-PROXY_MASS_SHARE = 0.5
-_CLOSING_SHARE = 0.1  # of the gap, in each of Newton's steps
-_NEWEST_SHARE = 0.1  # of the running mean
-_PROXY = int(newton.BodyFlags.PROXY)
+# A linear analysis of a body on an undamped spring, of any stiffness, finds these stable while the wall has 0.01 to
+# 0.5 of the mass that the contact really moves. Newton's estimate of that mass can be three times too high.
+PROXY_MASS_SHARE = 1 / 6
+_CLOSING_SHARE = 0.3  # of the gap, in each coupled step
+_DRAG = 2.0  # the rate at which the wall returns to the velocity of its launch, for each coupled step
+_NEWEST_SHARE = 0.005  # of the running mean, in each coupled step
+_PROXY, _KINEMATIC = int(newton.BodyFlags.PROXY), int(newton.BodyFlags.KINEMATIC)
 
 
 @wp.struct
@@ -45,7 +49,7 @@ class Links:
 
 @wp.func
 def _gives_way(links: Links, body: int) -> bool:
-    return links.flags[body] & _PROXY != 0 and links.inverse_mass[body] > 0.0
+    return links.flags[body] & (_PROXY | _KINEMATIC) == _PROXY and links.inverse_mass[body] > 0.0
 
 
 @wp.kernel
@@ -57,8 +61,10 @@ def launch_walls(
     body_q: wp.array[wp.transform],
     body_qd: wp.array[wp.spatial_vector],
     dt: wp.float64,
+    coupled_dt: wp.float64,
+    seconds_owed: wp.array[wp.float64],
 ) -> None:
-    """Set each wall's mass and velocities for one of Newton's steps, of `dt` [s]."""
+    """Set each wall's mass and velocities for a coupled step. Its first substep, of `dt` [s], has been ordered."""
     wall = bodies.numbers[wp.tid()]
     body = links.body_of[wall]
     if halted(schedule):
@@ -84,20 +90,36 @@ def launch_walls(
     inertia.tensor = inertia.mass * wp.identity(3, wp.float64)
     spin = wp.vec3d(wp.spatial_bottom(body_qd[body]))
     velocity = wp.vec3d(wp.spatial_top(body_qd[body])) - wp.cross(spin, wp.quat_rotate(turn, inertia.offset))
-    gap = Screw(center - state.center, turn_between(state.turn, turn))
+    # DEM takes whole steps, so its time is a little behind Newton's, or ahead.
+    duration = wp.float64(schedule.clock[0].frame_end - schedule.clock[0].steps_done) * walls.dt
+    behind = seconds_owed[0] - dt + duration
+    time = wp.max(coupled_dt, duration)
     closing = wp.float64(1.0)
+    drag = wp.float64(0.0)
     if _gives_way(links, body):
         inertia.mass = wp.float64(PROXY_MASS_SHARE * links.mass[body])
         inertia.tensor = wp.mat33d(PROXY_MASS_SHARE * links.inertia[body])
         closing = wp.float64(_CLOSING_SHARE)
+        drag = wp.float64(_DRAG) / wp.max(time, wp.float64(_DRAG) * walls.dt)
+        behind -= coupled_dt
+    gap = added(Screw(center - state.center, turn_between(state.turn, turn)), Screw(velocity, spin), -behind)
+    bodies.constants[wall].drag = drag
     bodies.constants[wall].inertia = inertia
-    bodies.velocities[wall] = added(Screw(velocity, spin), gap, closing / dt)
+    bodies.velocities[wall] = added(Screw(velocity, spin), gap, closing / time)
     bodies.momenta[wall] = momenta_at(turned(inertia, state.turn), bodies.velocities[wall])
+    bodies.aimed_momenta[wall] = bodies.momenta[wall]
 
 
 @wp.kernel
 def gather_wrenches(
-    walls: Walls, schedule: Schedule, bodies: Bodies, links: Links, loads: Loads, windows: Windows, dt: float
+    walls: Walls,
+    schedule: Schedule,
+    bodies: Bodies,
+    links: Links,
+    loads: Loads,
+    windows: Windows,
+    dt: float,
+    coupled_dt: float,
 ) -> None:
     """Note what the particles have done to each body in the step of `dt` [s]. A warp takes each body."""
     number, lane = wp.tid()
@@ -114,37 +136,17 @@ def gather_wrenches(
     share = wp.where(halted(schedule), 0.0, float(steps) * float(walls.dt) / dt)
     force *= share / loads.per_newton
     torque *= share / loads.per_newton_metre
-    bodies.applied_force[wall] = wp.lerp(bodies.applied_force[wall], -force, _NEWEST_SHARE)
-    bodies.applied_torque[wall] = wp.lerp(bodies.applied_torque[wall], -torque, _NEWEST_SHARE)
+    bodies.applied_force[wall] = wp.lerp(bodies.applied_force[wall], -force, _NEWEST_SHARE * dt / coupled_dt)
+    bodies.applied_torque[wall] = wp.lerp(bodies.applied_torque[wall], -torque, _NEWEST_SHARE * dt / coupled_dt)
     offset = wp.vec3(wp.quat_rotate(walls.states[wall].turn, bodies.constants[wall].inertia.offset))
     links.wrench[body] = wp.spatial_vector(force, torque - wp.cross(offset, force))
     links.impulse[body] = links.impulse[body] + dt * links.wrench[body]
 
 
 @wp.kernel
-def carry_bodies_on(
-    links: Links,
-    body_q: wp.array[wp.transform],
-    body_qd: wp.array[wp.spatial_vector],
-    dt: float,
-    next_q: wp.array[wp.transform],
-    next_qd: wp.array[wp.spatial_vector],
-) -> None:
-    """Give a coupled solver its next state, in which a proxy has gone on at its velocity. Substeps need that."""
-    body = wp.tid()
-    pose = body_q[body]
-    if links.flags[body] & _PROXY != 0:
-        center = wp.transform_point(pose, links.center_of_mass[body]) + dt * wp.spatial_top(body_qd[body])
-        turn = wp.quat(turn_by(wp.vec3d(wp.spatial_bottom(body_qd[body])), wp.float64(dt)))
-        turn = turn * wp.transform_get_rotation(pose)
-        pose = wp.transform(center - wp.quat_rotate(turn, links.center_of_mass[body]), turn)
-    next_q[body] = pose
-    next_qd[body] = body_qd[body]
-
-
-@wp.kernel
 def harvest(links: Links, proxy_of: wp.array[wp.int32], dt: float, wrenches: wp.array[wp.spatial_vector]) -> None:
     body = wp.tid()
     if proxy_of[body] >= 0:
-        wrenches[proxy_of[body]] = links.impulse[body] / dt
+        links.wrench[body] = links.impulse[body] / dt
+        wrenches[proxy_of[body]] = links.wrench[body]
         links.impulse[body] = wp.spatial_vector()

@@ -65,7 +65,10 @@ class Link:
             self._graph = engine.graph_version, capture.graph
         wp.capture_launch(self._graph[1])
 
-    def step(self, state_in: newton.State, state_out: newton.State, dt: float) -> None:
+    def step(
+        self, state_in: newton.State, state_out: newton.State, dt: float, coupled_dt: float, is_first: bool
+    ) -> None:
+        """Take a step of `dt` [s]. It is one of the substeps of a coupled step, and perhaps the first."""
         engine, walls, loads = self._engine, self._engine.walls, self._engine.wall_loads
         with using(engine.device):
             if engine.device.is_capturing:
@@ -79,11 +82,13 @@ class Link:
             if walls.bodies:
                 common = [walls.on_device, self._schedule, walls.bodies.on_device, self.links]
                 count = len(walls.bodies.on_device.numbers)
-                wp.launch(bodies.launch_walls, count, [*common, state_in.body_q, state_in.body_qd, wp.float64(dt)])
+                if is_first:
+                    times = [wp.float64(dt), wp.float64(coupled_dt), self._exchange.seconds_owed]
+                    wp.launch(bodies.launch_walls, count, [*common, state_in.body_q, state_in.body_qd, *times])
                 loads.launch_frame_start()
             self._launch_steps()
             if walls.bodies:
-                inputs = [*common, loads.on_device, loads.windows, dt]
+                inputs = [*common, loads.on_device, loads.windows, dt, coupled_dt]
                 wp.launch(bodies.gather_wrenches, (count, lanes_on(engine.device)), inputs)
             if self._has_inactive and state_out is not state_in:
                 wp.copy(state_out.particle_q, state_in.particle_q)

@@ -11,7 +11,7 @@ from warp_examples.stepping.faults import ESCAPED
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
-_NAN = wp.constant(float("nan"))
+_BLANK = wp.uint32(0x7FC0DE00)  # the NaN that a stopped run shows, which no arithmetic makes
 
 
 @wp.struct
@@ -42,7 +42,7 @@ def order_steps(schedule: Schedule, exchange: Exchange, seconds: wp.float64, dt:
 @wp.func
 def _is_edit(given: wp.vec3, shown: wp.vec3) -> bool:
     """The NaN that a stopped run has shown is no edit."""
-    return not given == shown and (wp.isfinite(given) or wp.isfinite(shown))  # noqa: SIM201
+    return wp.where(given == shown or wp.cast(given.x, wp.uint32) == _BLANK, False, True)
 
 
 @wp.kernel
@@ -97,12 +97,12 @@ def give_particles(
     row = wp.tid()
     record = load(particles.velocity, row)
     particle = int(id_of(record))
-    blank = wp.vec3(wp.where(halted(schedule), _NAN, 0.0))
-    position = wp.vec3(shown_position(common, load(particles.position, row), load(common.anchor, row))) + blank
+    position = wp.vec3(shown_position(common, load(particles.position, row), load(common.anchor, row)))
     exchange.position[particle] = position
-    exchange.velocity[particle] = vector_of(record) + blank
-    particle_q[exchange.index_of[particle]] = position
-    particle_qd[exchange.index_of[particle]] = vector_of(record) + blank
+    exchange.velocity[particle] = vector_of(record)
+    blank = wp.vec3(wp.cast(_BLANK, wp.float32))
+    particle_q[exchange.index_of[particle]] = wp.where(halted(schedule), blank, position)
+    particle_qd[exchange.index_of[particle]] = wp.where(halted(schedule), blank, vector_of(record))
 
 
 @wp.kernel

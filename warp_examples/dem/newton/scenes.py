@@ -45,6 +45,11 @@ def _spheres(model: newton.Model, state: newton.State | newton.Model) -> tuple[S
     active = np.flatnonzero(flags & newton.ParticleFlags.ACTIVE)
     if not len(active):
         raise InputError("the model has no active particle for SolverDEM; in a coupled solver, list them in its Entry")
+    for joins in (model.spring_indices, model.tri_indices, model.tet_indices):
+        if joins is not None and np.isin(joins.numpy(), active).any():
+            raise InputError(
+                "SolverDEM moves loose grains, and some of these particles are in springs, cloth or solids"
+            )
     position, velocity = state.particle_q.numpy()[active], state.particle_qd.numpy()[active]
     mass, frozen = model.particle_mass.numpy()[active], (flags[active] & newton.ParticleFlags.KINEMATIC) != 0
     frozen |= mass == 0
@@ -56,7 +61,8 @@ def _spheres(model: newton.Model, state: newton.State | newton.Model) -> tuple[S
 def _stand_in(model: newton.Model, body: int) -> Body:
     """Return a body with the mass that `bodies.py` will give it, so that the default step allows for that."""
     mass, inertia = KINEMATIC_MASS, KINEMATIC_MASS * np.eye(3)
-    if model.body_flags.numpy()[body] & newton.BodyFlags.PROXY and model.body_inv_mass.numpy()[body] > 0:
+    flags = model.body_flags.numpy()[body] & (newton.BodyFlags.PROXY | newton.BodyFlags.KINEMATIC)
+    if flags == newton.BodyFlags.PROXY and model.body_inv_mass.numpy()[body] > 0:
         mass, inertia = (PROXY_MASS_SHARE * values.numpy()[body] for values in (model.body_mass, model.body_inertia))
     return _StandIn(float(mass), inertia=inertia.tolist(), center_of_mass=model.body_com.numpy()[body])
 

@@ -18,7 +18,6 @@ from warp_examples.dem.newton.scenes import gravity_of, translated
 from warp_examples.dem.solver import Solver
 from warp_examples.errors import InputError
 
-_DEFAULT_LAW = {"youngs_modulus": 1e7, "poisson_ratio": 0.3, "restitution": 0.5}
 # A change to any of these arrays needs a new scene. Kernels read the bodies' masses from the model itself.
 _SCENE_ARRAYS = (
     *("particle_mass", "particle_radius", "particle_flags", "body_flags"),
@@ -51,8 +50,10 @@ class SolverDEM(SolverBase, CouplingInterface):
 
     def __init__(self, model: newton.Model, contact: Law | None = None, *, dt: float | None = None) -> None:
         super().__init__(model)
-        self._law = contact or Hertz(**_DEFAULT_LAW, friction=float(model.particle_mu))  # type: ignore[arg-type]
-        self._dt, self._is_coupled = dt, False
+        self._contact, self._dt, self._is_coupled = contact, dt, False
+        self._coupled_dt: float | None = None
+        self._is_first = True
+        """Whether the next step is the first substep of a coupled step, which lasts for `_coupled_dt` [s]."""
         self._state: newton.State | None = None
         """The state that holds the particles, once a step has been taken."""
         self._retired: list[Link] = []
@@ -62,9 +63,16 @@ class SolverDEM(SolverBase, CouplingInterface):
         self._make_link()
 
     @property
-    def _fingerprint(self) -> list[int]:
+    def _law(self) -> Law:
+        return self._contact or Hertz(1e7, 0.3, 0.5, float(self.model.particle_mu))
+
+    @property
+    def _fingerprint(self) -> list[object]:
         """Until the first step, the bodies' masses count too, since the default `dt` depends on them."""
-        return _checksums(self.model, _SCENE_ARRAYS + (() if self._state else ("body_mass", "body_inertia")))
+        return [
+            self._law,
+            *_checksums(self.model, _SCENE_ARRAYS + (() if self._state else ("body_mass", "body_inertia"))),
+        ]
 
     def _make_link(self) -> None:
         translation = translated(self.model, self._state or self.model, self._law, self._dt)
@@ -88,10 +96,11 @@ class SolverDEM(SolverBase, CouplingInterface):
         """Advance the particles by `dt` [s], without waiting. The solver finds its own contacts."""
         self.validate_observables(observables, contacts)
         dt, self._state = checked("dt", dt, PositiveAmount), state_out
-        self._link.step(state_in, state_out, dt)
-        if self._is_coupled and self.model.body_count:
-            inputs = [self._link.links, state_in.body_q, state_in.body_qd, dt, state_out.body_q, state_out.body_qd]
-            wp.launch(bodies.carry_bodies_on, self.model.body_count, inputs, device=self.device)
+        self._link.step(state_in, state_out, dt, self._coupled_dt or dt, self._is_first or self._coupled_dt is None)
+        self._is_first = False
+        if self._is_coupled and self.model.body_count and state_out is not state_in:
+            wp.copy(state_out.body_q, state_in.body_q)
+            wp.copy(state_out.body_qd, state_in.body_qd)
 
     def check(self) -> None:
         """Wait for the device, and raise if a step has gone wrong. A replayed graph cannot raise by itself."""
@@ -141,8 +150,16 @@ class SolverDEM(SolverBase, CouplingInterface):
         if out_body_acceleration is not None:
             out_body_acceleration.zero_()
 
-    def coupling_rewind_proxy_body(self, *arguments: Any, **options: Any) -> None:
-        """Do nothing, since a wall takes its own mean of the last forces off itself. See `bodies.py`."""
+    def coupling_rewind_proxy_body(
+        self,
+        body_local_to_proxy_global: Any,
+        state: Any,
+        coupling_forces: Any,
+        body_gravity_acceleration: Any,
+        dt: float,
+    ) -> None:
+        """Note that a coupled step begins. Nothing is rewound, since `bodies.py` allows for the load."""
+        self._coupled_dt, self._is_first = dt, True
 
     def coupling_prepare_proxy_contacts(self, state: newton.State, contacts: Any, **options: Any) -> None:
         """Return no contacts, since the solver finds its own."""

@@ -10,6 +10,7 @@ import warp as wp
 from warp_examples.core.checks import Box, Number, as_list
 from warp_examples.core.memory import free_host_memory
 from warp_examples.core.simulation import Reader
+from warp_examples.dem.access.cell import part_in_cell, present_periods
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.results import field_sums
 from warp_examples.dem.results.contacts import record_contacts
@@ -52,7 +53,7 @@ def _cells_around_all(engine: Engine, count: int, size: np.ndarray) -> Cells:
     largest = wp.full((3, 2), -math.inf, wp.float64)
     wp.launch(field_sums.find_bounds, engine.particles.count, [present(engine), largest])
     bounds = engine.ranks.greatest(largest.numpy()) * [-1, 1] if count else np.outer(size, [0, 1])
-    periodic, most = engine.present_periods(), max(_MOST_CELLS_BY_DEFAULT, count)
+    periodic, most = present_periods(engine), max(_MOST_CELLS_BY_DEFAULT, count)
     while True:
         box = size[:, None] * np.column_stack([np.floor(bounds[:, 0] / size), np.ceil(bounds[:, 1] / size)])
         box = np.array([period or ends for period, ends in zip(periodic, box, strict=True)])
@@ -102,7 +103,7 @@ def grid_fields(
     if box is None:
         cells = _cells_around_all(engine, count, size)
     else:
-        cells = cells_in(engine.part_in_cell(box), size, engine.present_periods())
+        cells = cells_in(part_in_cell(engine, box), size, present_periods(engine))
     shape = host_vector(cells.counts, int).tolist()
     if math.prod(shape) > min(_MOST_CELLS, free_host_memory() // _HOST_BYTES_A_CELL):
         counts = " × ".join(f"{along:,}" for along in shape)

@@ -15,6 +15,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.checks import Box
+from warp_examples.dem.access.cell import part_in_cell, present_periods
 from warp_examples.dem.data.sparse_grid import CELL_BITS, NO_KEY, NO_SLOT, claim_slot, key_of
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.results.exact_sums import ExactSums, add_term, is_survey, surveyed
@@ -74,7 +75,7 @@ class _Portions:
 
 def _portions(engine: Engine, count: int, box: np.ndarray, cell: float | None, shift: float = 0.0) -> _Portions:
     """Add up the samples of this size [m], on a grid that is moved by `shift` cells. With None, the box is one."""
-    cells, is_full = cells_in(box, cell or 1.0, engine.present_periods()), wp.zeros(1, wp.int32)
+    cells, is_full = cells_in(box, cell or 1.0, present_periods(engine)), wp.zeros(1, wp.int32)
     cells.low = wp.vec3d(*(np.array(cells.low) + shift * np.array(cells.spacing)))
 
     def launch(sums: ExactSums, keys: wp.array | None = None) -> None:
@@ -126,8 +127,8 @@ def mixing_index(engine: Engine, count: int, box: Box | None, cell: float | None
     engine.finish()
     if not len(engine.attributes.materials):
         return NoMixingIndex.ONE_MATERIAL
-    everywhere = [period or (-math.inf, math.inf) for period in engine.present_periods()]
-    bounds = np.array(everywhere, float) if box is None else engine.part_in_cell(box)
+    everywhere = [period or (-math.inf, math.inf) for period in present_periods(engine)]
+    bounds = np.array(everywhere, float) if box is None else part_in_cell(engine, box)
     whole = _portions(engine, count, bounds, None)
     if len(whole.material) < 2:
         return NoMixingIndex.ONE_MATERIAL

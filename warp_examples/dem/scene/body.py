@@ -1,4 +1,4 @@
-"""How users make a wall a *body*, which its contacts and gravity move. `walls/bodies.py` integrates it."""
+"""How users make a wall a *body*, which its contacts and gravity move. `walls/body_motion.py` integrates it."""
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass

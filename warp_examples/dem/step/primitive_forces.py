@@ -22,13 +22,14 @@ from warp_examples.dem.data.contacts import (
     friction_torque,
     note_wall_contact,
     record_wall_overlap,
+    thawed,
     wall_contact,
     with_recoil,
 )
 from warp_examples.dem.data.damping_groups import NO_GROUP, make_damping_share, wall_membership
 from warp_examples.dem.data.force_sums import Effect
 from warp_examples.dem.data.model import Model, Variant, law_loaders, load_material
-from warp_examples.dem.data.poses import Surface, lever_to, surface_at, with_belt
+from warp_examples.dem.data.poses import Surface, gives_way, lever_to, surface_at, with_belt
 from warp_examples.dem.data.wall_loads import NO_FACE, WallForce, add_wall_force, add_wall_load
 from warp_examples.dem.meshes.coincident_walls import ContactPlace, acting_on_primitive, place_on_wall
 from warp_examples.dem.step.entries import Block, make_entry_effects
@@ -82,7 +83,12 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             jumped = overlap_on_the_way(model.poses, block.k, wall, nearest, path, block.history_dt, grain.radius)
             overlap = wp.where(jumped > model.overlaps.limit * grain.radius, jumped, overlap)
         on_wall = WallForce(wall, NO_FACE, lever, surface, wp.vec3(), wp.vec3(), 0.0)
-        is_apart = grain.inverse_mass == 0.0
+        is_frozen = grain.inverse_mass == 0.0
+        is_apart = is_frozen
+        if wp.static(variant.has_free_primitives):
+            if is_frozen and gives_way(model.poses, block.k, wall):
+                is_apart = False
+                grain = thawed(model, grain)
         if wp.static(variant.has_solids):
             if -model.relations.widest_gap < overlap and overlap <= model.overlaps.limit * grain.radius:
                 is_apart = is_apart or is_hidden(model, block.k, wall, nearest, position, anchor, grain.radius)
@@ -108,7 +114,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
             share = share_in_fold(model, block.k, wall, nearest, position, anchor, contact)
         if wp.static(variant.has_clumps):
             member = wall_membership(model.groups, row)
-            if member.key != NO_GROUP:  # A clump's group has all its contacts with walls, those in folds too.
+            if member.key != NO_GROUP and not is_frozen:  # The group has all its clump's wall contacts, even in folds.
                 share = damping_share(model.groups, member, contact)
         damped = with_damping_share(contact, share)
         response, stretched = respond(wall_constants[material, on_wall.wall], damped, springs)

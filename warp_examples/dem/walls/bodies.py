@@ -76,7 +76,8 @@ class WallBodies:
         bodies = self.on_device = Bodies()
         bodies.numbers, bodies.courses = wp.array(self._numbers, dtype=wp.int32), courses
         bodies.newtons_each, bodies.newton_metres_each = 1 / loads.per_newton, 1 / loads.per_newton_metre
-        bodies.leapfrogs, bodies.level_velocities = int(scene.contact.spins), wp.zeros(count, Screw)
+        bodies.leapfrogs = int(scene.contact.spins)
+        bodies.level_velocities, bodies.aimed_momenta = wp.zeros(count, Screw), wp.zeros(count, Screw)
         totals = checkpoint.array("wall_totals", np.zeros((count * LOADS, 2), np.int64), is_optional=True)
         bodies.felt = wp.array(totals.reshape(count, LOADS, 2)[:, :POWER], dtype=Total)
         bodies.planes = wp.array(np.array(list(scene.planes)), dtype=wp.int32)

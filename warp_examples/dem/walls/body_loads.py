@@ -19,10 +19,11 @@ from warp_examples.stepping.faults import BODY_IN_PLANE
 
 @wp.struct
 class DeviceBody:
-    """What does not change about a body."""
+    """What no step changes about a body."""
 
     inertia: Inertia  # at the start
     gravity_share: wp.float64  # 0 for a proxy, and otherwise 1
+    drag: wp.float64  # the rate at which a proxy returns to its `aimed_momenta`; otherwise 0 [1/s]
     size: wp.float64  # the furthest that any part is from the wall's `center` [m]
     clearance: wp.float64  # as far as this from a plane, a mesh cannot share its surface; infinite for a primitive [m]
     slight_depth: float  # `SLIGHT_DEPTH` of that size [m]
@@ -37,6 +38,7 @@ class Bodies:
     # The next arrays have a row for every wall.
     constants: wp.array[DeviceBody]
     momenta: wp.array[Screw]
+    aimed_momenta: wp.array[Screw]
     velocities: wp.array[Screw]
     level_velocities: wp.array[Screw]  # at the whole step, as of the last measuring pass
     applied_force: wp.array[wp.vec3]  # [N]

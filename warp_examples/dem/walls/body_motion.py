@@ -177,6 +177,8 @@ def move_bodies(
     load.linear += of_planes.linear + weight + wp.vec3d(bodies.applied_force[wall])
     load.angular += of_planes.angular + wp.vec3d(bodies.applied_torque[wall])
     load.angular += wp.cross(wp.quat_rotate(before.turn, inertia.offset), weight)
+    if body.drag > wp.float64(0.0):
+        load = added(load, added(bodies.aimed_momenta[wall], bodies.momenta[wall], wp.float64(-1.0)), body.drag)
     lag = wp.where(bodies.leapfrogs == 1 and step > wp.int64(0), HALF, wp.float64(0.0))
     lead = wp.where(bodies.leapfrogs == 1, HALF, wp.float64(1.0))
     kicked = added(bodies.momenta[wall], load, wp.where(observing, lag, lag + lead) * dt)
@@ -188,8 +190,9 @@ def move_bodies(
         return
 
     state.since = step + wp.int64(1)
-    move, turn = wp.length(wp.vec3(dt * velocities.linear)), wp.length(wp.vec3(dt * velocities.angular))
-    if not (move < schedule.longest_move and turn < body.widest_turn):  # true of NaN too
+    move, turn = wp.vec3(dt * velocities.linear), wp.length(wp.vec3(dt * velocities.angular))
+    could_jump = wp.min(wp.length(move), wp.length(move - schedule.clock[0].drift)) > schedule.longest_relative_move
+    if not (wp.isfinite(move) and turn < body.widest_turn) or (could_jump and state.stage.removed == 0):
         report_fault(schedule, BODY_UNSTABLE, wp.uint32(0), wall)
     if schedule.faulted[0] != 0:
         schedule.clock[0].batch_length = k + 1

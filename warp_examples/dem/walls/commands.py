@@ -6,7 +6,16 @@ A *command* changes a wall's present stage. It needs a sort only once the wall h
 import warp as wp
 
 from warp_examples.dem.data.poses import NO_END, Stage
-from warp_examples.dem.data.refusals import CANNOT_REPEAT, LIST_FULL, NOT_FINITE, TURNS_TOO_FAST, Refusal, refuse
+from warp_examples.dem.data.refusals import (
+    CANNOT_REPEAT,
+    JUMPS,
+    LIST_FULL,
+    NOT_DRIVEN,
+    NOT_FINITE,
+    TURNS_TOO_FAST,
+    Refusal,
+    refuse,
+)
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
 from warp_examples.dem.walls.body_loads import Bodies
 from warp_examples.dem.walls.body_motion import add_velocities, present_velocities
@@ -34,7 +43,7 @@ class Motions:
 
 @wp.struct
 class Controls:
-    steered: wp.array[wp.int32]  # the numbers of the walls whose motion a program may edit
+    editable: wp.array[wp.int32]  # the numbers of the walls whose motion a program may edit
     refusal: Refusal
     # The arrays below are by wall.
     shown: Motions  # as the last frame left them
@@ -108,6 +117,8 @@ def command(walls: Walls, schedule: Schedule, controls: Controls, wall: int, wan
         reason = NOT_FINITE
     elif float(wp.length(stage.angular_velocity) * walls.dt) > controls.widest_turn[wall]:
         reason = TURNS_TOO_FAST
+    elif stage.removed == 0 and float(wp.length(stage.velocity) * walls.dt) > schedule.longest_relative_move:
+        reason = JUMPS
     elif float(wp.length(stage.angular_velocity - allowed)) * lasting > _NEGLIGIBLE_TURN:
         reason = CANNOT_REPEAT
     if reason != 0:
@@ -181,8 +192,10 @@ def take_edits(walls: Walls, schedule: Schedule, controls: Controls, bodies: Bod
     step = schedule.clock[0].steps_done
     edited = controls.edited
     shown = controls.shown
-    for index in range(controls.steered.shape[0]):
-        wall = controls.steered[index]
+    if halted(schedule):  # In a graph that is out of date, `editable` may have been freed.
+        return
+    for index in range(controls.editable.shape[0]):
+        wall = controls.editable[index]
         position = edited.position[wall]
         orientation = edited.orientation[wall]
         velocity = edited.velocity[wall]
@@ -191,8 +204,15 @@ def take_edits(walls: Walls, schedule: Schedule, controls: Controls, bodies: Bod
         move.shifts = wp.where(_differ(position, shown.position[wall]), 1, 0)
         move.turns = wp.where(orientation == shown.orientation[wall], 0, 1)
         has_velocity, has_spin = _differ(velocity, shown.velocity[wall]), _differ(spin, shown.angular_velocity[wall])
-        if halted(schedule) or not (has_velocity or has_spin or move.shifts == 1 or move.turns == 1):
+        if not (has_velocity or has_spin or move.shifts == 1 or move.turns == 1):
             continue
+        if walls.poses[0, wall].is_free == 1:
+            freedom = bodies.constants[wall].inertia.freedom
+            if (move.shifts == 1 and wp.min(freedom.linear) > wp.float64(0.0)) or (
+                move.turns == 1 and wp.max(freedom.angular) > wp.float64(0.0)
+            ):
+                refuse(controls.refusal, schedule, NOT_DRIVEN, wall)
+                return
         stage = walls.states[wall].stage
         now = motion_at(walls.states[wall], step, walls.dt)
         if has_velocity:

@@ -56,7 +56,7 @@ class WallControl:
 
     def allow_edits(self, wall: int) -> None:
         self.editable.append(wall)
-        self.on_device.steered = wp.array(self.editable, dtype=wp.int32)
+        self.on_device.editable = wp.array(self.editable, dtype=wp.int32)
 
     def launch_move(self, wall: int, move: Move) -> None:
         self._walls.launch_servos()

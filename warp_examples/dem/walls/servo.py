@@ -19,7 +19,7 @@ from warp_examples.core.reduce import lane_max, lanes
 from warp_examples.dem.data.accumulators import take_total, units_in
 from warp_examples.dem.data.poses import SERVO_STEPS, WallState
 from warp_examples.dem.data.wall_loads import IMPEDANCE, PRESS, SERVO_READINGS, STIFFNESS_TIME, Loads
-from warp_examples.stepping.clock import Schedule
+from warp_examples.stepping.clock import Schedule, halted
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 
@@ -37,7 +37,7 @@ Forecasts: TypeAlias = wp.array2d[wp.int64]  # by wall and trial speed
 def is_choosing(schedule: Schedule, state: WallState) -> bool:
     step = schedule.clock[0].steps_done
     is_due = step % wp.int64(SERVO_STEPS) == wp.int64(0) and state.servo_step != step
-    return is_due and state.stage.servo_force > wp.float64(0.0)
+    return is_due and state.stage.servo_force > wp.float64(0.0) and not halted(schedule)
 
 
 @wp.func

@@ -8,7 +8,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.scenery import frame_around
-from warp_examples.dem.data.poses import ENDLESS, MESH, Stage
+from warp_examples.dem.data.poses import ENDLESS, MESH, NO_END, Stage
 from warp_examples.dem.scene.mesh import middle_of
 from warp_examples.dem.scene.motion import STILL, Motion, step_at
 from warp_examples.dem.scene.primitives import shape_number
@@ -78,7 +78,7 @@ def as_commanded(base: Motion, stage: np.void, steps: int) -> Motion:
     """Return the motion that commands have made of `base`, given the device's `stage` after this many steps."""
 
     def rate(name: str, end: str) -> list[float]:
-        return stage[name].tolist() if not 0 < stage[end] <= steps else [0.0] * 3
+        return stage[name].tolist() if stage[end] == int(NO_END) or steps < stage[end] else [0.0] * 3
 
     swing = base.oscillation if stage["frequency"] else None
     return replace(

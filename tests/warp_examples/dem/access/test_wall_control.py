@@ -56,7 +56,7 @@ def test_moves_keep_the_history_that_holds_grains_on_a_slope(device):
     scene = replace(tray(), gravity=(2, 0, -9.81))
     still, moved = stepped(scene, device, 20), stepped(scene, device, 20)
     for _ in range(20):
-        moved.walls["it"].move_to((0, 0, 0), (0, 0, 0, 1), seconds=FRAME * DT)
+        moved.walls["it"].move_to((0, 0, 0), wp.quat_identity(), seconds=FRAME * DT)
         moved.step(), still.step()
     assert np.abs(still.state()["contact_spring"]).max() > 0
     assert not differing(without_walls(moved.state()), without_walls(still.state()))
@@ -167,6 +167,15 @@ def test_device_arrays_move_a_wall_as_numbers_do(device):
         assert not differing(solver.snapshot(), by_numbers.snapshot())
 
 
+def test_the_arrays_follow_a_setter_so_that_a_later_write_counts(device):
+    solver = dem.Solver(tray(), device)
+    wall, velocity = solver.walls["it"], solver.walls["it"].arrays.velocity
+    wall.velocity = (0, 0, -0.5)
+    velocity.zero_()
+    solver.step()
+    assert wall.center == (0, 0, 0)
+
+
 def test_a_bodys_arrays_push_it_and_are_saved(device, tmp_path):
     solver = dem.Solver(tray(body=dem.Body(0.5, free=["z"])), device)
     solver.walls["it"].arrays.applied_force.fill_(wp.vec3(0, 0, (0.5 + 25 * MASS) * (9.81 + 2)))
@@ -186,6 +195,7 @@ def test_a_bodys_arrays_push_it_and_are_saved(device, tmp_path):
     [
         ("velocity", [np.nan, 0, 0], "was given a NaN"),
         ("orientation", [0, 0, 0, 0], "a quaternion of zeros"),
+        ("position", [0, 0, 0.3], "could jump through"),
         ("angular_velocity", [0, 0, 1e4], "to turn so fast"),
     ],
 )
@@ -218,6 +228,7 @@ def test_calls_that_cannot_work_say_why(device):
             "cannot repeat",
         ),
         (lambda: dem.Solver(periodic, device).walls["it"].arrays.applied_force, "has no body"),
+        (lambda: (wall.arrays.orientation.fill_(0.5), wall.center), "was given a pose"),
         (lambda: captured(lambda: wall.arrays.velocity), "one control step before"),
         (lambda: captured(lambda: solver.run(1.0)), "capture step instead"),
     ]:

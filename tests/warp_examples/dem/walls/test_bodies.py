@@ -129,6 +129,8 @@ def test_driven_axes_follow_the_motion_while_free_ones_feel_the_loads(device):
     assert wall.velocity == pytest.approx((3, 0, rising * 0.025)), "a zero leaves the one free direction alone"
     solver.run(seconds=0.015)
     assert wall.velocity == pytest.approx((0, 0, -2 + rising * 0.01), abs=1e-4), "a stage launches it"
+    wall.angular_velocity = (0, 0, 0)
+    assert wall.angular_velocity == pytest.approx((0, 0, 0), abs=1e-9)
 
 
 def test_a_bodys_driven_axes_oscillate_as_a_driven_wall_does(device):
@@ -165,6 +167,9 @@ def test_a_removed_body_waits_and_setters_act_at_once(device):
     assert wall.velocity == pytest.approx((1, 0.1, 0), abs=1e-7)
     wall.surface_velocity = (1, 0, 0)
     assert wall.velocity == pytest.approx((1, 0.1, 0), abs=1e-7)
+    wall.removed, place = True, wall.center
+    solver.run(seconds=0.01)
+    assert wall.center == place
 
 
 @pytest.mark.parametrize("shape", ["box", "mesh"])
@@ -223,6 +228,19 @@ def test_a_body_has_the_same_bits_after_a_resume_and_with_other_lists(device, sh
     assert first.walls["it"].velocity != (0.3, -0.2, 0.1)
     resumed = stepped(dem.read_state(first.save(tmp_path / "state.npz")), device, 3)
     assert not differing(resumed.state(), whole.state())
+
+
+@pytest.mark.parametrize("shape", ["box", "mesh"])
+def test_a_body_rests_on_frozen_particles_which_a_driven_wall_passes_through(device, shape):
+    rough = grains((np.indices((12, 6, 1)).reshape(3, -1).T - (2.5, 2.5, 0)) * 2 * RADIUS, frozen=True)
+    driven = replace(block(shape, middle=np.array([0.06, 0, 0.012]), velocity=(0, 0, -0.1)), name="driven")
+    body = block(shape, middle=np.array([0, 0, 0.011]), body=dem.Body(0.02))
+    with pytest.warns(UserWarning, match="no plane below it"):
+        solver = after(0.15, dem.Scene(rough, GRAIN, walls=[body, driven]), device)
+    assert solver.walls["it"].center == pytest.approx((0, 0, 0.01), abs=5e-5)
+    assert solver.summary()["wall_forces"]["it"] == pytest.approx((0, 0, 0.02 * 9.81), abs=2e-3)
+    assert not solver.walls["driven"].totals.impulse.any()
+    assert not solver.snapshot()["velocity"].any()
 
 
 def test_the_default_step_suits_a_light_plate_on_many_grains(device):
