@@ -243,6 +243,29 @@ def test_a_body_rests_on_frozen_particles_which_a_driven_wall_passes_through(dev
     assert not solver.snapshot()["velocity"].any()
 
 
+@pytest.mark.parametrize("shape", ["box", "mesh"])
+@pytest.mark.parametrize("how", ["force", "torque", "position", "orientation"])
+def test_a_wall_that_leaves_its_course_finds_a_grain_that_lay_still(device, shape, how):
+    """Nothing but the wall's straying can make these lists stale."""
+    loads = {"force": {"force": (0, 0, 500)}, "torque": {"torque": (0, -2, 0)}}
+    poses = {"position": {"position": (0, 0, 0.006)}, "orientation": {"orientation": (0, -0.3, 0, 1)}}
+
+    def struck():
+        wall = block(shape, center=(0, 0, 0), body=dem.Body(1.0, **loads[how]) if how in loads else None)
+        solver = dem.Solver(
+            dem.Scene(grains([0.012, 0, 0.014]), GRAIN, walls=[wall], gravity=WEIGHTLESS, dt=2e-5), device
+        )
+        if how in poses:
+            solver.walls["it"].move_to(**poses[how], seconds=0.005)
+        solver.run(seconds=0.006)
+        return solver.snapshot()
+
+    with layout_with(max_list_age=1):
+        expected = struck()
+    assert expected["velocity"][0, 2] > 0.5
+    assert not differing(struck(), expected)
+
+
 def test_the_default_step_suits_a_light_plate_on_many_grains(device):
     sites = (np.indices((8, 8, 1)).reshape(3, -1).T + 0.5) * 2.01 * RADIUS
     sites[:, 2] = RADIUS
