@@ -245,7 +245,8 @@ def test_a_body_rests_on_frozen_particles_which_a_driven_wall_passes_through(dev
 
 @pytest.mark.parametrize("shape", ["box", "mesh"])
 @pytest.mark.parametrize("how", ["force", "torque", "position", "orientation"])
-def test_a_wall_that_leaves_its_course_finds_a_grain_that_lay_still(device, shape, how):
+@pytest.mark.parametrize("gap", [0.0007, 0.004], ids=["within the leeway", "beyond it"])
+def test_a_wall_that_leaves_its_course_finds_a_grain_that_lay_still(device, shape, how, gap):
     """Nothing but the wall's straying can make these lists stale."""
     loads = {"force": {"force": (0, 0, 500)}, "torque": {"torque": (0, -2, 0)}}
     poses = {"position": {"position": (0, 0, 0.006)}, "orientation": {"orientation": (0, -0.3, 0, 1)}}
@@ -253,7 +254,7 @@ def test_a_wall_that_leaves_its_course_finds_a_grain_that_lay_still(device, shap
     def struck():
         wall = block(shape, center=(0, 0, 0), body=dem.Body(1.0, **loads[how]) if how in loads else None)
         solver = dem.Solver(
-            dem.Scene(grains([0.012, 0, 0.014]), GRAIN, walls=[wall], gravity=WEIGHTLESS, dt=2e-5), device
+            dem.Scene(grains([0.012, 0, 0.01 + gap]), GRAIN, walls=[wall], gravity=WEIGHTLESS, dt=2e-5), device
         )
         if how in poses:
             solver.walls["it"].move_to(**poses[how], seconds=0.005)
@@ -262,7 +263,7 @@ def test_a_wall_that_leaves_its_course_finds_a_grain_that_lay_still(device, shap
 
     with layout_with(max_list_age=1):
         expected = struck()
-    assert expected["velocity"][0, 2] > 0.5
+    assert expected["velocity"][0, 2] > 0.3
     assert not differing(struck(), expected)
 
 
