@@ -121,7 +121,10 @@ class Stepper:
             self.fork.side_by_side(meshes_and_their_bodies, pairs_and_primitives)
         else:
             pairs_and_primitives()
-        move_walls(body_motion.THE_REST if self._has_free_meshes else body_motion.ALL)
+        if not self._has_free_meshes:
+            move_walls(body_motion.ALL)
+        elif self.free_walls and not self.free_walls.are_clear_meshes:
+            move_walls(body_motion.THE_REST)
         if self.variant.has_clumps:
             inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
             wp.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)

@@ -51,6 +51,19 @@ def _footing(scene: ResolvedScene, wall: Wall, plane: int) -> Footing:
     return footing
 
 
+def _clearance(scene: ResolvedScene, number: int) -> float:
+    """Return how far from every plane a body must be, for none of its surface to lie in one under a particle [m]."""
+    wall = scene.walls[number]
+    if number not in scene.meshes:
+        return math.inf
+    solid, surface = wall.volume_moments(), wall.area_moments()
+    is_thick = solid and surface and solid.amount / surface.amount > scene.largest_radius / 4
+    rests_on_all = wall.body and wall.body.freedom[:3].all() and planes_met_by(scene, number) == list(scene.planes)
+    if not scene.planes or (is_thick and rests_on_all):  # It covers whatever it has in a plane.
+        return 0.0
+    return arm_of(scene, number) + 2 * scene.largest_radius + scene.mesh_reach
+
+
 def _starting_motion(wall: Wall) -> tuple[np.ndarray, np.ndarray]:
     """Return a body's momenta and its velocities at the start, as six numbers each."""
     stage, (mass, center, tensor) = wall.stage_at(0.0), wall.mass_properties
@@ -72,7 +85,10 @@ class WallBodies:
         self._walls, self._schedule, self._device = walls, schedule, schedule.clock.device
         self._numbers, count = list(scene.free_walls), len(scene.walls)
         self._pairs = [(number, plane) for number in self._numbers for plane in planes_met_by(scene, number)]
+        self._clearances = {number: _clearance(scene, number) for number in self._numbers}
         self.has_meshes = bool(scene.free_walls.keys() & scene.meshes.keys())
+        self.are_clear_meshes = not any(self._clearances.values())
+        """Whether only the meshes' kernel ever loads any body."""
         bodies = self.on_device = Bodies()
         bodies.numbers, bodies.courses = wp.array(self._numbers, dtype=wp.int32), courses
         bodies.newtons_each, bodies.newton_metres_each = 1 / loads.per_newton, 1 / loads.per_newton_metre
@@ -106,9 +122,7 @@ class WallBodies:
             inertia.mass, inertia.offset, inertia.tensor = mass, wp.vec3d(*center - pivot), wp.mat33d(tensor)
             inertia.freedom.linear, inertia.freedom.angular = wp.vec3d(*freedom[:3]), wp.vec3d(*freedom[3:])
             body.gravity_share, body.widest_turn = float(not wall.body.is_proxy), min(wall.widest_turn, _WIDEST_TURN)
-            body.size, body.clearance = arm_of(scene, number), math.inf
-            if number in scene.meshes:
-                body.clearance = float(body.size) + 2 * scene.largest_radius + scene.mesh_reach
+            body.size, body.clearance = arm_of(scene, number), self._clearances[number]
             if number in owners:
                 supports, first = wall.supports(), owners.index(number)
                 body.slight_depth = SLIGHT_DEPTH * float(body.size)

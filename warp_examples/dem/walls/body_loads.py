@@ -25,7 +25,7 @@ class DeviceBody:
     gravity_share: wp.float64  # 0 for a proxy, and otherwise 1
     drag: wp.float64  # the rate at which a proxy returns to its `aimed_momenta`; otherwise 0 [1/s]
     size: wp.float64  # the furthest that any part is from the wall's `center` [m]
-    clearance: wp.float64  # as far as this from a plane, a mesh cannot share its surface; infinite for a primitive [m]
+    clearance: wp.float64  # that the body needs from each plane; see `is_clear_of_planes` [m]
     slight_depth: float  # `SLIGHT_DEPTH` of that size [m]
     widest_turn: float  # in a step [rad]
     supports: wp.vec2i  # the start and the end of its rows of `Bodies.supports`
