@@ -86,7 +86,7 @@ def main(radius: float, viewer: newton.viewer.ViewerBase) -> tuple[float, float]
     newton.eval_fk(model, model.joint_q, model.joint_qd, states[0])
     viewer.set_model(model)
     viewer.show_particles = True
-    viewer.set_camera(wp.vec3(0.35, -0.75, 0.5), -22.0, 122.0)
+    viewer.set_camera(wp.vec3(0.36, -0.72, 0.55), -21.0, 122.0)
 
     with wp.ScopedCapture() as frame:
         for _ in range(SUBSTEPS):

@@ -26,8 +26,8 @@ from warp_examples.stepping.fork import Fork
 
 # A GPU starts a kernel only once it has started every block of earlier ones. So the kernel that moves a free mesh would
 # wait for the end of the main kernel, unless some of that is held back to run beside it: this many rows for each of the
-# GPU's multiprocessors, which take about as long.
-_HELD_BACK_ROWS = 2000
+# GPU's multiprocessors, which take a little longer.
+_HELD_BACK_ROWS = 3200
 
 
 class LawArguments(NamedTuple):
