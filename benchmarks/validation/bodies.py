@@ -1,5 +1,6 @@
 """Walls that are bodies, and the arm in Newton. It writes their section of the validation page."""
 
+import argparse
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from benchmarks.validation.answers import Answer, Result
 from warp_examples import dem
 
 SCENES = Path(__file__).parents[2] / "scenes"
-_SLIPS = (0.0, 0.03, 0.06, 0.1, 0.2, 0.3, 0.45, 0.6)
+_SLIPS = (-0.05, 0.0, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7)
 _RIM_SPEED, _LOAD = 0.3, 40.0  # of the wheel [m/s], [N]
 _INTRODUCTION = """`python -m benchmarks.validation.bodies --data FOLDER` wrote this section on {device}.
 
@@ -74,9 +75,7 @@ def wheel(device: Any, _folder: Path) -> Result:
         axes.set(xlabel="slip, %", ylabel="drawbar pull, N")
 
     worst = max(loads, key=lambda load: abs(load - _LOAD))
-    remark = (
-        f"The wheel's sinkage goes from {1e3 * sinkages[0]:.0f} mm to {1e3 * sinkages[-1]:.0f} mm over these slips."
-    )
+    remark = f"The wheel sinks by {1e3 * min(sinkages):.1f} mm to {1e3 * max(sinkages):.1f} mm at these slips."
     return Result([Answer(f"load carried, at the worst of {len(_SLIPS)} slips, N", worst, _LOAD, 0.01)], draw, remark)
 
 
@@ -109,7 +108,10 @@ def arm(device: Any, _folder: Path) -> Result:
 
 
 def main() -> int:
-    options, device = dosta.data_options(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=dosta.data_folder(), help="as for benchmarks.validation.dosta")
+    options, device = page.parse(parser)
+    dosta.require_data(parser, options.data, "penetration")
     results = {}
     for case in (ball, wheel, plate, arm):
         results[str(case.__doc__)] = case(device, options.data)

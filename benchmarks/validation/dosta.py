@@ -161,18 +161,18 @@ def penetration(device: Any, folder: Path) -> Result:
     return Result([Answer(f"fall at {ms} ms against LIGGGHTS, mm", falls[ms], fall, 0.02) for ms, fall in known], draw)
 
 
-def data_options(description: str | None) -> tuple[argparse.Namespace, Any]:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--data", type=Path, default=data_folder(), help="the starting states (default: $DOSTA_DATA)")
-    options, device = page.parse(parser)
-    for name in ("drum", "drum-walls", "penetration", "penetration-walls"):
-        if options.data is None or not (options.data / f"{name}.npz").is_file():
+def require_data(parser: argparse.ArgumentParser, folder: Path | None, case: str) -> None:
+    for name in (case, f"{case}-walls"):
+        if folder is None or not (folder / f"{name}.npz").is_file():
             parser.error(f"--data must name a folder that holds {name}.npz")
-    return options, device
 
 
 def main() -> int:
-    options, device = data_options(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, default=data_folder(), help="the starting states (default: $DOSTA_DATA)")
+    options, device = page.parse(parser)
+    for name in ("drum", "penetration"):
+        require_data(parser, options.data, name)
     results = {}
     for case in (silo, drum, penetration):
         results[str(case.__doc__)] = case(device, options.data)

@@ -169,7 +169,13 @@ def coupled_run(solver, model, steps, dt=1e-3):
 
 
 @pytest.mark.parametrize(
-    ("modulus", "substeps", "mode"), [(1e7, 1, "lagged"), (1e10, 5, "lagged"), (1e7, 1, "staggered")]
+    ("modulus", "substeps", "mode"),
+    [
+        (1e7, 1, "lagged"),
+        pytest.param(1e10, 5, "lagged", marks=pytest.mark.exhaustive),
+        (1e7, 5, "lagged"),
+        (1e7, 1, "staggered"),
+    ],
 )
 def test_a_light_plate_comes_to_rest_on_grains_far_stiffer_than_newtons_step(device, modulus, substeps, mode):
     builder = builder_with(LAYER)

@@ -55,20 +55,22 @@ def test_the_sheared_beads_carry_their_load_with_the_friction_of_a_dense_flow(de
 
 
 @pytest.mark.slow
-def test_the_wheel_is_carried_by_the_gravel_and_pulls_once_it_slips(device):
+@pytest.mark.exhaustive
+def test_the_wheel_is_carried_by_the_gravel_and_its_pull_rises_and_levels_off(device):
     def at_speed(speed):
         coarse = {"source.sieve": {"d10": 0.016, "d50": 0.018, "d90": 0.02}, "source.solid_fraction": 0.5}
         solver = job("wheel", device, coarse | {"wall.wheel.motion.1.velocity": [speed, 0, 0]})
         solver.run()
         return solver.results()
 
-    rolling, slipping = at_speed(0.3), at_speed(0.15)
-    assert [rolling["load carried"], slipping["load carried"]] == approx([40, 40], rel=0.01)
-    assert slipping["drawbar pull (wheel)"] > rolling["drawbar pull (wheel)"] + 2
+    results = [at_speed(speed) for speed in (0.3, 0.21, 0.15)]
+    assert [result["load carried"] for result in results] == approx([40] * 3, rel=0.01)
+    rolling, slipping, spinning = (result["drawbar pull (wheel)"] for result in results)
+    assert slipping - rolling > 3 * abs(spinning - slipping)
 
 
 def test_the_plate_lands_and_its_sinkage_is_measured_from_the_beds_surface(device):
-    small = {"source.box": [[-0.12, 0.12], [-0.12, 0.12], [0, 0.05]], "source.solid_fraction": 0.5}
+    small = {"source.box": [[-0.12, 0.12], [-0.12, 0.12], [0, 0.05]], "source.solid_fraction": 0.5, "dt": 8e-5}
     solver = job("plate", device, small | {"source.sieve": {"d10": 0.016, "d50": 0.018, "d90": 0.02}})
     solver.run()
     assert solver.results()["weight carried"] == approx(7.55, rel=0.03)
