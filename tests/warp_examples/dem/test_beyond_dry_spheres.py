@@ -15,7 +15,7 @@ KNOWN_ANSWERS = [
     clumps.inertia,
     clumps.tumbling,
     clumps.off_centre,
-    bonds.cantilever,
+    pytest.param(bonds.cantilever, marks=pytest.mark.exhaustive),
 ]
 
 

@@ -231,7 +231,7 @@ def test_coupling_conserves_momentum_and_harvest_clears_its_output(device):
 def test_the_arm_lifts_grains_and_its_joints_carry_their_weight(device):
     assert len(DIGGER.read_text().splitlines()) < 150
     with wp.ScopedDevice(device):
-        held, lifted = runpy.run_path(str(DIGGER))["main"](0.012, newton.viewer.ViewerNull())
+        held, lifted = runpy.run_path(str(DIGGER))["main"](0.014, newton.viewer.ViewerNull())
     assert lifted > 1.0
     assert held == pytest.approx(lifted, rel=0.02)
 

@@ -66,6 +66,7 @@ def test_a_periodic_pack(make_law, style, steps, tmp_path):
     assert_agree(ours_after(steps, spheres, make_law(), periodic=[(0, length)] * 3), theirs)
 
 
+@pytest.mark.exhaustive
 def test_a_users_law_with_a_users_drag(tmp_path):
     """All have one mass, since LAMMPS's drag is not in proportion to that."""
     varied, length = pack(4)
@@ -79,6 +80,7 @@ def test_a_users_law_with_a_users_drag(tmp_path):
     assert_agree(solver, theirs, within=0.001)
 
 
+@pytest.mark.exhaustive
 def test_twisting_under_the_linear_law(tmp_path):
     """Under this law LAMMPS's twisting stiffness is ours. Pairs hit head on, and only twisting changes their spins."""
     spins = np.array([0.3, 3.0, 30.0, 300.0])  # from those that stick to those that slip throughout

@@ -55,7 +55,7 @@ def differing_files(alone, split):
     return [str(file) for file in files if contents(alone / file) != contents(split / file)]
 
 
-@pytest.mark.parametrize("ranks", [2, 3, pytest.param(4, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("ranks", [2, *(pytest.param(ranks, marks=pytest.mark.exhaustive) for ranks in (3, 4))])
 def test_states_logs_dumps_and_paraview_files_are_those_of_one_process(ranks, device, tmp_path):
     stories = STORIES + ["mixed", "settled", "dropped"] * (ranks == 2)
     alone, split = tell(1, tmp_path / "alone", device, *stories), tell(ranks, tmp_path / "split", device, *stories)
