@@ -10,12 +10,12 @@ from warp_examples.core.checks import Coordinate, PositiveAmount, Vector, checke
 from warp_examples.core.descriptions import RefusedAssignmentError
 from warp_examples.core.turns import using
 from warp_examples.dem.engine.engine import Engine
-from warp_examples.dem.meshes.mesh_bodies import most_candidates
 from warp_examples.dem.walls.commands import Move
 from warp_examples.dem.walls.control import WallControl, turning_axes
 from warp_examples.errors import InputError
 
 _SPARE_ENTRIES = 1.5  # times the usual, for a list that cannot grow without an error
+_MOST_SPARE_CANDIDATES = 64  # for each particle
 _WRITABLE = ("position", "orientation", "velocity", "angular_velocity", "applied_force", "applied_torque")
 
 
@@ -29,8 +29,9 @@ def take_wall_edits(engine: Engine) -> None:
 
 
 def reserve_for_control(engine: Engine) -> None:
-    entries = int(_SPARE_ENTRIES * engine.layout.entries * engine.particles.capacity)
-    engine.reserve_list(entries, most_candidates(engine.scene, engine.particles.capacity))
+    capacity = engine.particles.capacity
+    candidates = min(engine.contacts.meshes.candidates_if_buried, _MOST_SPARE_CANDIDATES * capacity)
+    engine.reserve_list(int(_SPARE_ENTRIES * engine.layout.entries * capacity), candidates)
 
 
 def follow_steering(engine: Engine, wall: int, was_steered: bool, needs_before: tuple[object, ...]) -> None:
@@ -110,11 +111,8 @@ def move_to(engine: Engine, wall: int, position: Any, orientation: Any, seconds:
     if body and ((position is not None and body.freedom[:3].all()) or (orientation is not None and body.turning_axes)):
         raise InputError("move_to drives a wall, and this body is free to move that way; push it, or set its velocity")
     steps = checked("seconds", seconds, PositiveAmount) / engine.scene.dt
-    move.steps, move.shifts, move.turns = (
-        max(1, math.floor(min(steps, 2.0**60) + 1e-6)),
-        position is not None,
-        orientation is not None,
-    )
+    move.steps = max(1, math.floor(min(steps, 2.0**60) + 1e-6))
+    move.shifts, move.turns = position is not None, orientation is not None
     position_array = move.position_array = _on_device("position", position, 3, engine.device)
     orientation_array = move.orientation_array = _on_device("orientation", orientation, 4, engine.device)
     if position is not None and position_array is None:

@@ -104,12 +104,9 @@ class LiveWall:
 
     def _change(self, stage: Motion, **changes: Any) -> None:
         """Go on with the present stage, with these changes. A stage's own centre stays where it has moved to."""
-        driven = np.where(
-            self._freedom, 0.0, [stage.velocity, stage.angular_velocity]
-        )  # The rest launched a body once.
-        kept: dict[str, Any] = dict(zip(_RATES, driven.tolist(), strict=True)) | {
-            "center": stage.center and self.center
-        }
+        # A body has had the stage's velocities along its free axes already, and must not be launched again.
+        velocity, spin = np.where(self._freedom, 0.0, [stage.velocity, stage.angular_velocity]).tolist()
+        kept = {"velocity": velocity, "angular_velocity": spin, "center": stage.center and self.center}
         kept_ends = [end for rate, end in _RATES.items() if rate not in changes]
         self._steer(replace(stage, **kept | changes), changes.keys(), kept_ends)
 

@@ -18,7 +18,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 Total: TypeAlias = wp.vec2l
 _PART_BITS = 32
 _PARTS = float(2**_PART_BITS)
-_AT_ONCE = 8
+_AT_ONCE = 8  # the copies that a lane loads together
 _COPIES_APART = 8  # between those of two CPU threads, which are then not in one cache line
 
 _ADD = f"""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import cached_property
 
 import numpy as np
 import warp as wp
@@ -20,6 +21,7 @@ from warp_examples.stepping.clock import Schedule
 wp.set_module_options({"enable_backward": False})
 
 _FEWEST_CELLS, _MOST_CELLS = 512, 2**21  # of a body's map of clearances
+_DENSEST_PACKING = 1.25  # spheres in a cube of their diameter
 TRIANGLE_BYTES = wp.types.type_size_in_bytes(Triangle) + 128  # with its box and its nodes in a tree
 
 
@@ -122,19 +124,6 @@ def _triangles_of(scene: ResolvedScene, group: list[int]) -> tuple[np.ndarray, n
     return np.concatenate(all_corners), np.concatenate(parts, dtype=parts[0].dtype)
 
 
-def most_candidates(scene: ResolvedScene, capacity: int) -> int:
-    """Return about how many candidates there would be if packed particles buried every mesh."""
-    total, radius = 0.0, most_numerous(scene.size_classes).largest
-    reach = scene.mesh_reach + 3 * radius
-    for mesh in scene.meshes.values():
-        sides = np.roll(mesh.corners, -1, axis=1) - mesh.corners
-        doubled_area, edges = (
-            np.linalg.norm(part, axis=-1).sum() for part in (np.cross(sides[:, 0], sides[:, 1]), sides)
-        )
-        total += doubled_area * reach + math.pi / 2 * edges * reach**2 + 4 / 3 * math.pi * reach**3 * len(sides)
-    return int(min(total / (2 * radius) ** 3 * 1.25, 64 * capacity))
-
-
 class MeshBodies:
     """Builds the bodies of a scene's meshes.
 
@@ -147,7 +136,7 @@ class MeshBodies:
     def __init__(
         self, scene: ResolvedScene, steered: Collection[int], usual_reach: float, cells: int, device: wp.Device
     ) -> None:
-        self._device = device
+        self._scene, self._usual_reach, self._device = scene, usual_reach, device
         self._trees: list[wp.Bvh] = []
         groups = moving_as_one(scene.meshes, steered)
         cells_each = min(max(cells // max(1, len(groups)), _FEWEST_CELLS), _MOST_CELLS)
@@ -169,6 +158,18 @@ class MeshBodies:
             meshes.clearances = wp.empty(cell_count, float, device=device)
         for index, body in enumerate(bodies):
             wp.launch(map_clearances, math.prod(body.cells), [meshes, index, usual_reach], device=device)
+
+    @cached_property
+    def candidates_if_buried(self) -> int:
+        """About how many candidates there would be if packed particles buried every mesh."""
+        volume, reach = 0.0, self._usual_reach  # The volume within reach of each triangle is added up [m³].
+        for mesh in self._scene.meshes.values():
+            sides = np.roll(mesh.corners, -1, axis=1) - mesh.corners
+            doubled_area = np.linalg.norm(np.cross(sides[:, 0], sides[:, 1]), axis=-1).sum()
+            edges = np.linalg.norm(sides, axis=-1).sum()
+            volume += doubled_area * reach + math.pi / 2 * edges * reach**2 + 4 / 3 * math.pi * reach**3 * len(sides)
+        diameter = 2 * most_numerous(self._scene.size_classes).largest
+        return int(volume / diameter**3 * _DENSEST_PACKING)
 
     def _body(self, corners: np.ndarray, wall: Mesh, is_steered: bool, cells: int, usual_reach: float) -> MeshBody:
         low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))

@@ -80,8 +80,8 @@ def wall_scenery(scene: ResolvedScene, live: LiveWalls, is_steered: bool) -> Sce
         if len(faces):
             drawn[number] = origins
             motion = wall.velocity, wall.angular_velocity, wall.pivot
-            presses = wall.body is not None or any(stage.servo for stage in wall.motion)
-            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=presses))
+            frosted = wall.body is not None or any(stage.servo for stage in wall.motion)
+            scenery.surfaces.append(Surface(name, vertices, faces, *motion, marks, wall=number, frosted=frosted))
     if is_steered or any(
         wall.motion or wall.body or wall.wear_scale or (wall.moves and any(scene.periodic)) for wall in scene.walls
     ):

@@ -13,7 +13,7 @@ from warp_examples.dem.data.wall_loads import LOADS, POWER, Loads
 from warp_examples.dem.scene.motion import STILL
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.resting import SLIGHT_DEPTH, planes_met_by
-from warp_examples.dem.scene.supports import extent_along, furthest_from
+from warp_examples.dem.scene.supports import Support, extent_along, furthest_from
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.dem.walls import body_motion
 from warp_examples.dem.walls.body_loads import Bodies, DeviceBody
@@ -34,7 +34,7 @@ def _as_numbers(array: wp.array) -> np.ndarray:
     return np.hstack([rows[name] for name in rows.dtype.names]) if rows.dtype.names else rows.copy()
 
 
-def _footing(scene: ResolvedScene, wall: Wall, plane: int) -> Footing:
+def _footing(scene: ResolvedScene, wall: Wall, supports: list[Support], plane: int) -> Footing:
     """The pair has the lesser of the values that each of its walls has against the particles."""
     floor, footing = scene.planes[plane], Footing()
     laws = [scene.material_table.against(scene.kinds.materials[0], one) for one in (wall, floor)]
@@ -45,20 +45,19 @@ def _footing(scene: ResolvedScene, wall: Wall, plane: int) -> Footing:
     decrement = -math.log(least("restitution", _RESTITUTION))
     footing.plane, footing.damping_ratio = plane, decrement / math.hypot(math.pi, decrement)
     footing.friction, footing.rolling_friction = least("friction", 0.0), least("rolling_friction", 0.0)
-    supports = wall.supports()
     depth = np.dot(floor.normal, floor.point) - extent_along(supports, np.array(floor.normal))[0]
     footing.slack = depth if 0 < depth <= SLIGHT_DEPTH * furthest_from(supports, np.array(wall.pivot)) else 0.0
     return footing
 
 
-def _clearance(scene: ResolvedScene, number: int) -> float:
+def _clearance(scene: ResolvedScene, number: int, planes_met: list[int]) -> float:
     """Return how far from every plane a body must be, for none of its surface to lie in one under a particle [m]."""
     wall = scene.walls[number]
     if number not in scene.meshes:
         return math.inf
     solid, surface = wall.volume_moments(), wall.area_moments()
     is_thick = solid and surface and solid.amount / surface.amount > scene.largest_radius / 4
-    rests_on_all = wall.body and wall.body.freedom[:3].all() and planes_met_by(scene, number) == list(scene.planes)
+    rests_on_all = wall.body and wall.body.freedom[:3].all() and planes_met == list(scene.planes)
     if not scene.planes or (is_thick and rests_on_all):  # It covers whatever it has in a plane.
         return 0.0
     return arm_of(scene, number) + 2 * scene.largest_radius + scene.mesh_reach
@@ -84,8 +83,10 @@ class WallBodies:
     ) -> None:
         self._walls, self._schedule, self._device = walls, schedule, schedule.clock.device
         self._numbers, count = list(scene.free_walls), len(scene.walls)
-        self._pairs = [(number, plane) for number in self._numbers for plane in planes_met_by(scene, number)]
-        self._clearances = {number: _clearance(scene, number) for number in self._numbers}
+        met = {number: planes_met_by(scene, number) for number in self._numbers}
+        self._pairs = [(number, plane) for number, planes in met.items() for plane in planes]
+        self._supports = {number: scene.walls[number].supports() for number, planes in met.items() if planes}
+        self._clearances = {number: _clearance(scene, number, planes) for number, planes in met.items()}
         self.has_meshes = bool(scene.free_walls.keys() & scene.meshes.keys())
         self.are_clear_meshes = not any(self._clearances.values())
         """Whether only the meshes' kernel ever loads any body."""
@@ -124,7 +125,7 @@ class WallBodies:
             body.gravity_share, body.widest_turn = float(not wall.body.is_proxy), min(wall.widest_turn, _WIDEST_TURN)
             body.size, body.clearance = arm_of(scene, number), self._clearances[number]
             if number in owners:
-                supports, first = wall.supports(), owners.index(number)
+                supports, first = self._supports[number], owners.index(number)
                 body.slight_depth = SLIGHT_DEPTH * float(body.size)
                 body.footings = wp.vec2i(first, first + owners.count(number))
                 body.supports = wp.vec2i(len(tables), len(tables) + len(supports))
@@ -135,7 +136,8 @@ class WallBodies:
     def take_constants(self, scene: ResolvedScene) -> None:
         """Take the friction and the restitution against planes from the scene as it is now."""
         if self._pairs:
-            self.on_device.footings.assign([_footing(scene, scene.walls[body], plane) for body, plane in self._pairs])
+            footings = [_footing(scene, scene.walls[body], self._supports[body], plane) for body, plane in self._pairs]
+            self.on_device.footings.assign(footings)
 
     def _launch(self, kernel: wp.Kernel, threads: int | tuple[int, int], inputs: list[object]) -> None:
         wp.launch(kernel, threads, [self._walls, *inputs], device=self._device, block_dim=lanes_on(self._device))

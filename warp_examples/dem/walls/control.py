@@ -45,7 +45,7 @@ class WallControl:
         controls.widest_turn = wp.array([wall.widest_turn for wall in scene.walls], dtype=float)
         axes = np.array([turning_axes(scene, wall) for wall in scene.walls], float)
         controls.turning_axes = wp.array(axes, dtype=wp.vec3d)
-        self.arguments = [walls.on_device, schedule, controls]
+        self._arguments = [walls.on_device, schedule, controls]
         """What each kernel of `commands.py` takes first."""
         self._warps = count, POWER, lanes_on(schedule.clock.device)
         self.shows_arrays = False
@@ -60,14 +60,14 @@ class WallControl:
 
     def launch_move(self, wall: int, move: Move) -> None:
         self._walls.launch_servos()
-        wp.launch(commands.move_wall, 1, [*self.arguments, wall, move])
+        wp.launch(commands.move_wall, 1, [*self._arguments, wall, move])
 
     def launch_take_edits(self) -> None:
         if self.editable:
             self._walls.launch_servos()
-            wp.launch(commands.take_edits, 1, [*self.arguments, self._bodies])
+            wp.launch(commands.take_edits, 1, [*self._arguments, self._bodies])
 
     def launch_show(self) -> None:
         if self.shows_arrays:
-            inputs = [*self.arguments, self._bodies, self._loads.on_device, self._loads.windows]
+            inputs = [*self._arguments, self._bodies, self._loads.on_device, self._loads.windows]
             wp.launch(commands.show_walls, self._warps, inputs)

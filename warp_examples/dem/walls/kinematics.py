@@ -100,11 +100,8 @@ class WallKinematics:
                     saved = checkpoint.array(f"wall_stage_{name}", rows["stage"][name])
                     rows["stage"][name][commanded] = saved[commanded]
             for number, motion in self.steered.items():
-                turns = [
-                    rows["stage"]["angular_velocity"][number],
-                    rows["turn"][number][:3],
-                ]  # A quaternion lies along its axis.
-                self._note_tilt(number, [*motion.spins, *turns])
+                turned_about = rows["turn"][number][:3]  # A quaternion lies along its axis.
+                self._note_tilt(number, [*motion.spins, rows["stage"]["angular_velocity"][number], turned_about])
             self._states.assign(rows)
 
     @property
@@ -190,8 +187,10 @@ class WallKinematics:
         self._allow_for(motion)
         self.allow_steering(wall, motion, motion.spins)
         self.steered[wall], stage = motion, stage_of(self._walls[wall], motion, self._dt)
-        for end in kept_ends:
-            setattr(stage, end, int(self._states.numpy()[wall]["stage"][end]))
+        if kept_ends:
+            earlier = self._states.numpy()[wall]["stage"]
+            for end in kept_ends:
+                setattr(stage, end, int(earlier[end]))
         wp.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._states])
 
     def remove_bodies(self) -> None:
