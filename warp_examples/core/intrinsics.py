@@ -112,3 +112,19 @@ def multiply_add(a: float, b: float, c: float) -> float:
 """)
 def sum_of_products(a: float, b: float, c: float, d: float) -> float:
     """a × b + c × d, with the same bits as c × d + a × b. A fused multiply and add would not give those."""
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    __builtin_assume(block >= 0);  // This saves a register, which Warp's test for a negative index would take.
+    return block;
+#else
+    return thread;
+#endif
+""")
+def block_of(thread: int) -> int:
+    """The calling thread's block. Unlike a division of `thread`, this lets the compiler see that a block shares it.
+
+    Like `wp.tid`, this may be called only in a kernel's own body, where `stepping/merging/kernels.py` can replace it.
+    """

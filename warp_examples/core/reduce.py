@@ -4,12 +4,16 @@ A reducing kernel runs on `reducer_threads` threads. Each walks the particles wi
 the lanes of a warp then combine their results. On the CPU there is one thread, and one lane.
 """
 
+import math
 from collections.abc import Callable
 
 import warp as wp
 
+from warp_examples.core import launching
+
 wp.set_module_options({"enable_backward": False})
 
+_MOST_PIECES = 1024  # of a scan on a tape; each is one warp's work
 _ACROSS_LANES = """
 #ifdef __CUDA_ARCH__
     for (int distance = 16; distance > 0; distance /= 2) {{
@@ -101,11 +105,61 @@ def lanes_on(device: wp.Device) -> int:
     return 32 if device.is_cuda else 1
 
 
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    for (int distance = 1; distance < 32; distance *= 2) {
+        const int earlier = __shfl_up_sync(0xffffffff, value, distance);
+        value += (threadIdx.x & 31) >= distance ? earlier : 0;
+    }
+#endif
+    return value;
+""")
+def _lane_scan(value: int) -> int: ...
+
+
+@wp.kernel
+def _total_pieces(values: wp.array[wp.int32], length: int, totals: wp.array[wp.int32]) -> None:
+    piece, lane = wp.tid()
+    own = int(0)
+    for index in range(piece * length + lane, wp.min((piece + 1) * length, values.shape[0]), lanes()):
+        own += values[index]
+    totals[piece] = lane_total(own)
+
+
+@wp.kernel
+def _scan_pieces(values: wp.array[wp.int32], length: int, totals: wp.array[wp.int32]) -> None:
+    piece, lane = wp.tid()
+    own = int(0)
+    for earlier in range(lane, piece, lanes()):
+        own += totals[earlier]
+    before = lane_total(own)
+    for first in range(piece * length, wp.min((piece + 1) * length, values.shape[0]), lanes()):
+        value = int(0)
+        if first + lane < values.shape[0]:
+            value = values[first + lane]
+        so_far = before + _lane_scan(value)
+        if first + lane < values.shape[0]:
+            values[first + lane] = so_far
+        before += lane_total(value)
+
+
 def scanner(values: wp.array) -> Callable[[], None]:
     """Return a function that scans `values` in place. Its scratch is made now, since a graph's loop cannot allocate."""
     length = wp.utils.array_scan_temp_storage_size(len(values), wp.int32, values.device)
-    storage = wp.empty(max(1, length), wp.uint8, device=values.device)
-    return lambda: wp.utils.array_scan(values, values, temp_storage=storage)
+    piece = 32 * max(8, math.ceil(len(values) / 32 / _MOST_PIECES))
+    pieces = math.ceil(len(values) / piece)
+    storage = wp.empty(max(4, length, 4 * pieces), wp.uint8, device=values.device)
+
+    def scan() -> None:
+        if launching.is_taping():  # Warp's own scan cannot be put on a tape.
+            for kernel in (_total_pieces, _scan_pieces):
+                launching.launch(
+                    kernel, (pieces, lanes_on(values.device)), [values, piece, launching.words_of(storage)]
+                )
+        else:
+            wp.utils.array_scan(values, values, temp_storage=storage)
+
+    return scan
 
 
 def reducer_threads(count: int, device: wp.Device) -> int:

@@ -30,6 +30,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.scene.sources import Sink, Source
 from warp_examples.dem.scene.spheres import Spheres
 from warp_examples.dem.solver import Solver
+from warp_examples.dem.worlds.worlds import Worlds
 from warp_examples.files.meshes import read_mesh
 
 __all__ = [
@@ -63,6 +64,7 @@ __all__ = [
     "Source",
     "SphereWall",
     "Spheres",
+    "Worlds",
     "bed",
     "block",
     "body_force",

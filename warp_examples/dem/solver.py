@@ -36,6 +36,7 @@ from warp_examples.dem.engine import plans
 from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
+from warp_examples.dem.engine.unattended import refuse_captured_run
 from warp_examples.dem.io.saving import particle_arrays, run_arrays
 from warp_examples.dem.measurable import Measurable, collective
 from warp_examples.dem.results import speeds, summary, value_sums
@@ -159,16 +160,9 @@ class Solver(Measurable):
         Without `seconds`, a scene's `until` may end the run early, and those means then cover the last frame.
         """
         engine = self._engine
-        if self.device.is_capturing:
-            raise InputError("run waits for its steps, so it cannot be captured in a graph; capture step instead")
+        refuse_captured_run(self.device)
         require_write_back(self._arrays)
-        if seconds is not None:
-            steps, self._time_remainder = whole_steps(seconds, self._time_remainder, self.dt)
-            end = engine.steps + steps
-        elif self._resolved.frames is not None:
-            end = self._resolved.frames * self.steps_per_frame
-        else:
-            raise InputError("give run its seconds, since the scene has no duration")
+        end = self._end_of_run(seconds, engine.steps)
         if until := self._settling if seconds is None else None:
             until.begin()
         else:
@@ -179,13 +173,23 @@ class Solver(Measurable):
         if until and not self.settled:
             warnings.warn(until.finding().reason, stacklevel=4)
 
+    def _end_of_run(self, seconds: float | None, start: int) -> int:
+        """Return the step at which a call of `run` ends, and carry any fraction of a step over to the next call."""
+        if seconds is not None:
+            steps, self._time_remainder = whole_steps(seconds, self._time_remainder, self.dt)
+            return start + steps
+        if self._resolved.frames is None:
+            raise InputError("give run its seconds, since the scene has no duration")
+        return self._resolved.frames * self.steps_per_frame
+
     def _begin_window(self, end: int) -> None:
         """Make a summary at the step `end` average from the present step on."""
         with using(self.device):
             self._summary.begin_window(self.time, end * self.dt, self.summary)
             if self._resolved.walls:
                 self._engine.catch_up()
-                self._engine.wall_loads.launch_window_start(end)
+                self._engine.wall_loads.windows.call_end.fill_(end)
+                self._engine.wall_loads.launch_window_start()
 
     @property
     def settled(self) -> bool:

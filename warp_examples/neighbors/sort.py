@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import warp as wp
 
-from warp_examples.core import reduce
+from warp_examples.core import launching, reduce
 from warp_examples.core.threads.pool import compile_pool
 from warp_examples.core.threads.share import Share, task_of
 from warp_examples.neighbors import plan
@@ -213,10 +213,12 @@ class Sorter:
         particles = self._particles
         threads = reduce.reducer_threads(particles.capacity, particles.device)
         common = [threads, self._schedule, particles.on_device, particles.current, particles.spare]
-        wp.launch(plan.find_extremes, threads, [*common, self.tuning.dt, self.extremes])
+        launching.launch(plan.find_extremes, threads, [*common, self.tuning.dt, self.extremes])
 
     def launch_plan(self) -> None:
-        wp.launch(plan.plan_sort, 1, [self._schedule, self._particles.on_device, self.grid, self.tuning, self.extremes])
+        launching.launch(
+            plan.plan_sort, 1, [self._schedule, self._particles.on_device, self.grid, self.tuning, self.extremes]
+        )
 
     def launch_order(self, memory: wp.array, old_rows: wp.array | None = None) -> None:
         """Move the particles, using `memory` as scratch. Fill `old_rows` with the row that each particle had."""
@@ -226,12 +228,12 @@ class Sorter:
         scratch, device, after_anchors = Scratch(), particles.device, memory.ptr + capacity * RECORD_BYTES
         scratch.anchor = wp.array(ptr=memory.ptr, dtype=Record, shape=capacity, device=device)
         scratch.copy_place = scratch.ids = wp.array(ptr=after_anchors, dtype=wp.int32, shape=capacity, device=device)
-        grid.cell_start.zero_()
-        wp.launch(count_cells, capacity, [schedule, rows, grid, current, spare, scratch])
+        launching.fill(grid.cell_start, 0)
+        launching.launch(count_cells, capacity, [schedule, rows, grid, current, spare, scratch])
         self._scan_cells()
         if self._by_id:
-            wp.launch(note_ids, capacity, [rows, grid, spare, scratch])
-            wp.launch(order_by_id, capacity, [schedule, rows, grid, spare, scratch])
+            launching.launch(note_ids, capacity, [rows, grid, spare, scratch])
+            launching.launch(order_by_id, capacity, [schedule, rows, grid, spare, scratch])
         particles.threads.launch(move_particles, capacity, [rows, grid, current, spare, scratch, old_rows])
         if self._count_changes:
-            wp.launch(recount, 1, [rows, grid])
+            launching.launch(recount, 1, [rows, grid])

@@ -22,6 +22,7 @@ FLOW_OUT_OF_RANGE = 18
 NO_AREA = 24
 BODY_UNSTABLE = 25
 BODY_IN_PLANE = 26
+CALL_REFUSED = 27  # In one of several worlds, a refusal becomes a fault. `other` has its reason.
 
 NO_AREA_ADVICE = (
     "the area that the other walls leave it is unbounded, undefined or empty. Close it in on every side with planes, "

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import warp as wp
 
+from warp_examples.core.launching import put_on_tape
+
 
 class Fork:
     def __init__(self, device: wp.Device) -> None:
@@ -12,6 +14,8 @@ class Fork:
 
     def side_by_side(self, first: Callable[[], None], second: Callable[[], None]) -> None:
         """Launch two branches, which both follow all earlier launches and precede all later ones."""
+        if put_on_tape(Fork.side_by_side, (), first, second):
+            return
         if self._side is None:
             first()
             second()

@@ -6,12 +6,14 @@ update the `Clock` and set the loop's conditions. Start at `StepLoop.launch_fram
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import warp as wp
 
-from warp_examples.core import watchdog
+from warp_examples.core import launching, watchdog
 from warp_examples.core.devices import require_recent_warp
+from warp_examples.core.launching import Launches
 from warp_examples.errors import SimulationError
 from warp_examples.particles.columns import Particles, copy_records
 from warp_examples.particles.store import ParticleStore
@@ -24,7 +26,6 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 # The numbers are even, so that a full batch ends in the current copy of the particles.
 _GPU_BATCH, _LONG_GPU_BATCH, _CPU_BATCH = 8, 32, 2
 
-Launches = Callable[[], None]
 StepLaunch = Callable[[int, Particles, Particles], None]
 """Launches step k of a batch, from one copy of the particles into the other."""
 
@@ -175,12 +176,12 @@ class StepLoop:
         self._conditions = Conditions()
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
-        self._fault_flag = HostFlag(device)
+        self.fault_flag = HostFlag(device)
         self._batch_period = 0
 
     def launch_sort(self, sort: Launches) -> None:
         sort()
-        wp.launch(end_sort, 1, [self.schedule, self._conditions])
+        launching.launch(end_sort, 1, [self.schedule, self._conditions])
 
     def launch_frame(
         self, step: StepLaunch, sort: Launches, before_batch: Launches | None = None, starts_frame: bool = True
@@ -191,29 +192,23 @@ class StepLoop:
 
         def batch() -> None:
             if self._batch_period:  # The previous batch may have had an odd length, and ended in the spare copy.
-                wp.launch(copy_to_current, self._particles.capacity, [schedule, current, spare])
+                launching.launch(copy_to_current, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
             for k in range(0, min(schedule.max_batch_length, self._batch_period or schedule.max_batch_length), 2):
                 step(k, current, spare)
                 step(k + 1, spare, current)
-            wp.launch(end_batch, 1, [schedule, conditions, self._sort_every_frame])
+            launching.launch(end_batch, 1, [schedule, conditions, self._sort_every_frame])
 
-        def sort_and_go_on() -> None:
-            self.launch_sort(sort)
-            wp.capture_while(conditions.may_step, batch)
-
-        # Run batches of steps until the lists are stale. Then, as often as needed, sort and run more batches.
-        wp.launch(begin_frame, 1, [schedule, conditions, starts_frame])
-        wp.capture_while(conditions.may_step, batch)
-        wp.capture_while(conditions.must_sort, sort_and_go_on)
+        launching.launch(begin_frame, 1, [schedule, conditions, starts_frame])
+        launching.alternate(conditions.may_step, conditions.must_sort, batch, partial(self.launch_sort, sort))
         self.launch_copy_to_current()
 
     def launch_copy_to_current(self) -> None:
         """Copy the particles to the current copy if they are in the spare one, and tell the host of any fault."""
         particles = self._particles
-        wp.launch(copy_to_current, particles.capacity, [self.schedule, particles.current, particles.spare])
-        wp.launch(end_copy_to_current, 1, [self.schedule, self._fault_flag.on_device])
+        launching.launch(copy_to_current, particles.capacity, [self.schedule, particles.current, particles.spare])
+        launching.launch(end_copy_to_current, 1, [self.schedule, self.fault_flag.on_device])
 
     def submit(self, launch_frame: Launches, start: int, end: int, work_in_a_step: float) -> None:
         """Take the steps from `start` to `end`, which lie in one frame. `launch_frame` launches that frame's graph.
@@ -233,23 +228,21 @@ class StepLoop:
 
     def end_frames_at(self, step: int) -> None:
         """Make the frames that are launched from now on stop at this step. `NEVER` removes the limit."""
-        wp.launch(set_last_step, 1, [self.schedule, wp.int64(step)], device=self._particles.device)
+        launching.launch(set_last_step, 1, [self.schedule, wp.int64(step)], device=self._particles.device)
 
     def end_batches_every(self, steps: int) -> None:
         """End a batch at every multiple of this many steps. Frames must be captured again afterwards."""
         self._batch_period = steps
-        wp.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
+        launching.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
-    def forget_fault(self) -> None:
+    def launch_forget_fault(self) -> None:
         """Clear the fault, once the caller has undone its cause. A sort must follow."""
-        self.schedule.faulted.zero_()
-        self.schedule.fault.zero_()
-        wp.synchronize_device(self._particles.device)
-        self._fault_flag.lower()
+        for array in (self.schedule.faulted, self.schedule.fault, self.fault_flag.on_device):
+            launching.copy(array, None)
 
     def check(self, wait: bool = False, describe: Callable[[np.void], str] = _describe) -> None:
         """Raise `SimulationError` if the device has reported a fault. With `wait`, wait for the device first."""
-        if wait or self._fault_flag.raised:
+        if wait or self.fault_flag.raised:
             fault = self.schedule.fault.numpy()[0]
             if fault["kind"]:
                 raise SimulationError(f"in frame {fault['step'] // self.schedule.steps_per_frame}, {describe(fault)}.")

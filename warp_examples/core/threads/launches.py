@@ -12,6 +12,7 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.threads.native import MOST_ARGUMENT_BYTES, PIECES_EACH
 from warp_examples.core.threads.pool import pool_with
 from warp_examples.core.threads.share import Share
@@ -56,8 +57,9 @@ class Threads:
             alone: Whether one thread must take all the tasks.
         """
         if self.count == 1 or tasks == 0:
-            wp.launch(kernel, tasks, [_WHOLE_LAUNCH, *inputs], **options)
+            launching.launch(kernel, tasks, [_WHOLE_LAUNCH, *inputs], **options)
             return
+        assert not launching.is_taping(), "a world that shares its launches must have one thread"
         share = Share()
         launch = wp.launch(kernel, tasks, [share, *inputs], record_cmd=True, **options)
         share.argument_bytes = _size_of(tuple(map(type, launch.params[1:])))  # The first is the launch's bounds.

@@ -134,7 +134,7 @@ class Arrays:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._read_at: int | None = None
+        self._read_at: tuple[int, int] | None = None
         self._given = self._edited = Motions()
         self._edit_flags = wp.zeros(len(_MOTIONS) + len(_READ_ONLY_DTYPES), wp.int32, device=engine.device)
         self._read_only: dict[str, tuple[wp.array, wp.array]] = {}
@@ -152,7 +152,7 @@ class Arrays:
 
     def _read(self) -> Motions:
         engine, particles = self._engine, self._engine.particles
-        if self._read_at == engine.steps:
+        if self._read_at == engine.unattended.moment:
             return self._edited
         count = engine.recount()
         if self._read_at is None or count != len(self._given.position):
@@ -164,7 +164,7 @@ class Arrays:
             for motions in (self._given, self._edited):
                 wp.launch(gather_motions, count, [particles.on_device, particles.current, particles.spare, motions])
         engine.check(wait=True)
-        self._read_at = engine.steps
+        self._read_at = engine.unattended.moment
         return self._edited
 
     def _read_only_array(self, name: str) -> wp.array:
@@ -210,7 +210,7 @@ class Arrays:
 
     def write_back(self) -> None:
         """Give the solver the changes to `position`, `velocity` and `spin`. Contacts keep their history."""
-        if self._read_at != self._engine.steps:
+        if self._read_at != self._engine.unattended.moment:
             raise InputError("these arrays were not read since the last step; take them from solver.arrays again")
         with using(self._engine.device):
             try:
@@ -282,7 +282,9 @@ class Arrays:
 def require_write_back(arrays: Arrays) -> None:
     """Raise if a step or a save would drop the user's edits. This waits for the device if the arrays were read."""
     engine = arrays._engine
-    if arrays._read_at == engine.steps and not engine.device.is_capturing and (edited := arrays._edited_names()):
+    if arrays._read_at is None or engine.device.is_capturing:
+        return
+    if arrays._read_at == engine.unattended.moment and (edited := arrays._edited_names()):
         raise InputError(
             f"solver.arrays.{edited[0]} was changed, and a step or a save would drop that. "
             "Call solver.arrays.write_back() first; or to compute with the array, copy it first. Nothing was done."

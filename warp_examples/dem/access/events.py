@@ -15,7 +15,7 @@ class Events:
     def __init__(self, engine: Engine) -> None:
         self._engine, scene, checkpoint = engine, engine.scene, engine.checkpoint
         self._fills = engine.insertion.dense.due if engine.insertion else {}
-        self._stresses = StressWatch(scene, checkpoint.steps)
+        self.stresses = StressWatch(scene, checkpoint.steps)
         self._changes: dict[int, Vector | None] = {}
         """By the step of each change that is still to come, the gravity that it sets, if any."""
         for change, after in scene.changed:
@@ -24,21 +24,21 @@ class Events:
                 self._changes[step] = after.gravity if change.sets_gravity else self._changes.get(step)
 
     def steps_due_before(self, steps: int) -> list[int]:
-        return [step for step in (*self._changes, *self._fills, *self._stresses.due) if step < steps]
+        return [step for step in (*self._changes, *self._fills, *self.stresses.due) if step < steps]
 
     def take_due(self, set_gravity: Callable[[Vector], None]) -> None:
         """Do what is due at the step that the run has stopped at."""
         engine = self._engine
-        if engine.cell and engine.steps in self._stresses.due:
+        if engine.cell and engine.steps in self.stresses.due:
             engine.finish()
-            self._stresses.take(engine.steps, engine.cell.stress_readings())
+            self.stresses.take(engine.steps, engine.cell.stress_readings())
         if engine.steps not in self._changes and engine.steps not in self._fills:
             return
         engine.finish()
         with using(engine.device):
             engine.walls.launch_poses()  # A servo that is due chooses its speed first, as it would in a sort just now.
             if engine.steps in self._changes:
-                engine.take_present_constants()
+                engine.take_constants_of(engine.steps)
                 if gravity := self._changes.pop(engine.steps):
                     set_gravity(gravity)
             if engine.steps in self._fills:

@@ -67,7 +67,7 @@ def control_of(engine: Engine, wall: int, steers: bool = False, turns: bool = Fa
     was_steered, needs = wall in walls.steered, walls.needs
     with engine.ranks.together(), using(engine.device):
         parts = engine.scene, walls, engine.wall_loads, engine.loop.schedule, engine.unattended.refusal
-        control = engine.control = control or WallControl(*parts)
+        control = engine.control = control or WallControl(*parts, engine.make_shown_arrays())
         if shows and not control.shows_arrays:
             control.shows_arrays = True
             engine.unattended.outdate_graphs()

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.dem.cell import flips, motion
 from warp_examples.dem.cell.state import Cell, CellStage, CellState, Components
 from warp_examples.dem.data import accumulators
@@ -92,14 +93,14 @@ class DeformingCell:
     def launch_follow_clock(self) -> None:
         """Bring the cell up to the present step. Launch this before each batch, and at the end of each frame."""
         accumulators.launch_merge(self.on_device.readings.totals[:READINGS])
-        wp.launch(motion.follow_clock, 1, [self._schedule, self._particles.on_device, self.on_device])
+        launching.launch(motion.follow_clock, 1, [self._schedule, self._particles.on_device, self.on_device])
 
     def launch_before_sort(self) -> None:
         particles = self._particles
         inputs = [self._schedule, particles.on_device, self.on_device]
         self.launch_follow_clock()
-        wp.launch(flips.plan_flips, 1, inputs)
-        wp.launch(flips.flip_positions, particles.capacity, [*inputs, particles.current, particles.spare])
+        launching.launch(flips.plan_flips, 1, inputs)
+        launching.launch(flips.flip_positions, particles.capacity, [*inputs, particles.current, particles.spare])
 
     def launch_clear_present(self) -> None:
         self.on_device.readings.totals[READINGS:].zero_()
@@ -107,7 +108,7 @@ class DeformingCell:
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `summary_length` numbers, after a measuring pass."""
         accumulators.launch_merge(self.on_device.readings.totals[READINGS:])
-        wp.launch(motion.sum_up_cell, 1, [self._schedule, self.on_device, summary])
+        launching.launch(motion.sum_up_cell, 1, [self._schedule, self.on_device, summary])
 
     @staticmethod
     def named(summary: Sequence[float], solid_volume: float) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import lane_long_total, lanes, lanes_on
 from warp_examples.domain.ranks import Ranks
 
@@ -25,6 +26,7 @@ _ADD = f"""
     auto* words = accumulator.data[(size_t)row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1))].c;
     const auto whole = wp::rint(units);
 #ifdef __CUDA_ARCH__
+    __builtin_assume(__isGlobal(words));
     const auto add = [](wp::int64* word, wp::int64 term) {{ wp::atomic_add(word, term); }};
 #else
     const auto add = [](wp::int64* word, wp::int64 term) {{ __atomic_fetch_add(word, term, __ATOMIC_RELAXED); }};
@@ -64,6 +66,9 @@ def add_precise_term(accumulator: wp.array2d[Total], row: int, copy: int, units:
     if (!(size < small))
         return false;
     auto* total = accumulator.data + (unsigned)(row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1)));
+#ifdef __CUDA_ARCH__
+    __builtin_assume(__isGlobal(total));
+#endif
     for (int index = 0; index < 6; ++index, total += accumulator.shape[1])
         wp::atomic_add(total->c + 1, (wp::int64)(terms[index] * {_PARTS}f));
     return true;
@@ -138,7 +143,7 @@ def read_rows(accumulator: wp.array2d[Total], units_in_one: wp.float64, numbers:
 
 def launch_read(accumulator: wp.array, units_in_one: float, numbers: wp.array) -> None:
     """Write each total of a merged accumulator to `numbers`, divided by `units_in_one`."""
-    wp.launch(read_rows, len(accumulator), [accumulator, units_in_one, numbers])
+    launching.launch(read_rows, len(accumulator), [accumulator, units_in_one, numbers])
 
 
 def make_accumulator(rows: int, cells: int, device: wp.Device, fewest: int = 1, threads: int = 1) -> wp.array:
@@ -160,7 +165,9 @@ def small_enough(accumulator: wp.array, terms: int) -> float:
 
 def launch_merge(accumulator: wp.array) -> None:
     """Merge each row's copies. Do so at least once a frame, since a copy overflows after 4 billion `add_term` calls."""
-    wp.launch(merge_copies, (len(accumulator), lanes_on(accumulator.device)), [accumulator], device=accumulator.device)
+    launching.launch(
+        merge_copies, (len(accumulator), lanes_on(accumulator.device)), [accumulator], device=accumulator.device
+    )
 
 
 def pooled(totals: np.ndarray, ranks: Ranks) -> np.ndarray:

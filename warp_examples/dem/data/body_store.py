@@ -3,6 +3,7 @@
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import scanner
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.rigid_bodies import (
@@ -139,7 +140,7 @@ class BodyStore:
         """Put the bodies on the device. Without a `grouping`, each particle that is there becomes a body."""
         if grouping is None:
             if self.is_used:
-                wp.launch(enter_loose_spheres, self._particles.count, [self._particles.current, self.on_device])
+                launching.launch(enter_loose_spheres, self._particles.count, [self._particles.current, self.on_device])
             return
         members = grouping.members_among(self._shapes).astype(np.int32)
         states: np.ndarray = np.zeros(len(members), Body.numpy_dtype())  # type: ignore[attr-defined]
@@ -160,18 +161,20 @@ class BodyStore:
     def launch_after_sort(self) -> None:
         inputs = [self._particles.on_device, self._particles.current, self.on_device]
         if self.is_used:
-            wp.launch(note_rows, self._particles.capacity, [*inputs, self.body_in_row])
+            launching.launch(note_rows, self._particles.capacity, [*inputs, self.body_in_row])
             self._count_bodies()
-            wp.launch(note_firsts_and_siblings, self._particles.capacity, [*inputs, self.siblings])
+            launching.launch(note_firsts_and_siblings, self._particles.capacity, [*inputs, self.siblings])
 
     def launch_compact(self, new_ids: wp.array) -> None:
         """Close the gaps that sinks have left. `body_in_row` is scratch memory, since the next sort refills it."""
         if self.is_used:
             inputs = [self._particles.on_device, self.on_device, new_ids, self.body_in_row, self._kept_states]
-            wp.launch(compact_bodies, self._particles.capacity, inputs)
-            wp.copy(self.on_device.member_of, self.body_in_row)
-            wp.copy(self.on_device.states, self._kept_states)
+            launching.launch(compact_bodies, self._particles.capacity, inputs)
+            launching.copy(self.on_device.member_of, self.body_in_row)
+            launching.copy(self.on_device.states, self._kept_states)
 
     def launch_add_to_velocities(self, change: wp.vec3) -> None:
         if self.is_used:
-            wp.launch(add_to_velocities, self._particles.count, [self.on_device, change], device=self._particles.device)
+            launching.launch(
+                add_to_velocities, self._particles.count, [self.on_device, change], device=self._particles.device
+            )

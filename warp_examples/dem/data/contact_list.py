@@ -177,19 +177,6 @@ def block_threads() -> int: ...
 
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
-    const int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-    __builtin_assume(block >= 0);  // This saves a register, which Warp's test for a negative index would take.
-    return block;
-#else
-    return thread;
-#endif
-""")
-def block_of(thread: int) -> int:
-    """The calling thread's block. Unlike a division of `thread`, this lets the compiler see that a block shares it."""
-
-
-@wp.func_native("""
-#ifdef __CUDA_ARCH__
     return threadIdx.x;
 #else
     return 0;

@@ -10,6 +10,7 @@ Each MPI rank numbers its own particles and its *ghosts*, the copies of other ra
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.simulation import Reader
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -154,8 +155,8 @@ class ParticleAttributes:
     def launch_after_sort(self) -> None:
         particles = self._particles
         inputs = [particles.on_device, particles.current, self.by_id]
-        wp.launch(copy_materials, len(self.materials), [*inputs, self.materials])
-        wp.launch(copy_ghost_marks, len(self.serials), inputs)
+        launching.launch(copy_materials, len(self.materials), [*inputs, self.materials])
+        launching.launch(copy_ghost_marks, len(self.serials), inputs)
 
     def serial_of(self, particle: int) -> int:
         """The serial of an id. That is the particle's index in the scene, if none has entered or left."""

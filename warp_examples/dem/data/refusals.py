@@ -1,7 +1,7 @@
 """How the device turns down a call that the host has not waited for.
 
 A *refusal* pauses the loop, so later frames do nothing. The host then raises an error, and the run can go on from the
-step that it had reached. `engine/unattended.py` has the messages.
+step that it had reached. `engine/faults.py` has the messages.
 """
 
 import warp as wp

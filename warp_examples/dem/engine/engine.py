@@ -3,12 +3,13 @@
 Each MPI rank has one engine. `RankEngine` in `mpi/engine.py` overrides only the last three methods.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.core.turns import using
 from warp_examples.dem.cell.deforming_cell import DeformingCell
@@ -17,7 +18,6 @@ from warp_examples.dem.data.cell_stress import STRESS_SUMS
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.damping_groups import make_groups
 from warp_examples.dem.data.force_sums import make_sums
-from warp_examples.dem.data.history import END
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.observations import Observations
 from warp_examples.dem.data.overlaps import make_largest_overlap
@@ -39,7 +39,7 @@ from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.saved_history import upload_contacts
 from warp_examples.dem.scene.spheres import Packing
 from warp_examples.dem.step.servo_forecast import ServoForecast
-from warp_examples.dem.walls.control import WallControl
+from warp_examples.dem.walls.control import WallControl, make_shown_arrays
 from warp_examples.dem.walls.kinematics import WallKinematics
 from warp_examples.dem.walls.load_totals import WallLoadTotals
 from warp_examples.dem.walls.relations import make_relations
@@ -62,6 +62,8 @@ class Engine:
         self.law, self.gravity = scene.device_law, checkpoint.gravity
         self._gravity_may_change = self.gravity != scene.gravity
         self.control: WallControl | None = None
+        self.make_shown_arrays: Callable[[], dict[str, wp.array]] = partial(make_shown_arrays, len(scene.walls))
+        """A world's are rows of arrays that all worlds share."""
 
         capacity, self.layout = budget.at_start()
         space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)
@@ -77,7 +79,7 @@ class Engine:
         self.bonds = BondCounts(scene, checkpoint, device, ranks) if scene.bonds else None
         self.flows = FlowTotals(scene, checkpoint, device, ranks) if self.law.exchange else None
         most_threads = limit if scene.count_changes or on_ranks else self.particles.threads.count
-        self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks, most_threads)
+        self.wall_loads = WallLoadTotals(scene, checkpoint, self.loop.schedule, ranks, most_threads, budget.worlds)
         self.walls = WallKinematics(scene, checkpoint, self.loop, self.wall_loads.on_device, space.datum, ranks)
         self.insertion = SourcesAndSinks(scene, checkpoint, self.loop, device, ranks) if scene.count_changes else None
         constants = plans.constants(scene.at_step(self.steps), device)
@@ -133,14 +135,14 @@ class Engine:
         if self.insertion:
             self.insertion.launch()
         if save_history:
-            self._launch_save_history()
+            self.launch_save_history()
         if self.cell:
             self.cell.launch_before_sort()
         self.contacts.launch_find_extremes()
         self.contacts.sorter.launch_plan()
         self._launch_sort_and_list()
 
-    def _launch_save_history(self) -> None:
+    def launch_save_history(self) -> None:
         """Merge the wall loads into their totals, and copy the contact history from the list to the history table."""
         self.wall_loads.launch_merge()
         if self.flows:
@@ -156,7 +158,9 @@ class Engine:
         if self.walls.may_be_put_back:
             common = [self.loop.schedule, self.particles.on_device, self.particles.current, self.walls.poses]
             least_radii = (1.0 if self.law.spins else 0.0) - self.scene.overlap_limit
-            wp.launch(proximity.refuse_put_back, self.particles.capacity, [*common, self.model.meshes, least_radii])
+            launching.launch(
+                proximity.refuse_put_back, self.particles.capacity, [*common, self.model.meshes, least_radii]
+            )
 
     def launch_observe(self) -> None:
         """Launch a measuring pass, which moves nothing.
@@ -228,12 +232,12 @@ class Engine:
             self._gravity_may_change = True
             self.allow_for_changes()
 
-    def take_present_constants(self) -> None:
-        """Give the kernels the law's constants as the scene's changes have set them by now. The device must be idle."""
-        pairs, walls = plans.constants(self.scene.at_step(self.steps), self.device)
+    def take_constants_of(self, steps: int) -> None:
+        """Give the kernels the law's constants as the scene's changes set them by this step. The device must be idle."""
+        pairs, walls = plans.constants(self.scene.at_step(steps), self.device)
         self._laws = self._laws._replace(pairs=pairs, walls=walls)
         if self.walls.bodies:
-            self.walls.bodies.take_constants(self.scene.at_step(self.steps))
+            self.walls.bodies.take_constants(self.scene.at_step(steps))
         self.walls.launch_forecast = ServoForecast(self.law, self.model, walls, self.particles).launch
         self.allow_for_changes()
 
@@ -303,7 +307,7 @@ class Engine:
     def recount(self) -> int:
         """Call `catch_up`, and return the number of live particles."""
         self.catch_up()
-        if self.insertion and self.insertion.counted_at != self.steps:
+        if self.insertion and (self.unattended.is_counted_on_device or self.insertion.counted_at != self.steps):
             self.particles.count = int(self.particles.on_device.live.numpy()[0])
             self.insertion.recount(self.steps)
         return self.particles.count
@@ -332,14 +336,12 @@ class Engine:
         self.contacts.take_over(history)
         self.model.contact_list = self.contacts.contact_list
 
-    def _rebuild_from_saved_history(self) -> None:
+    def launch_rebuild_from_saved_history(self) -> None:
         self.loop.launch_sort(partial(self._launch_rebuild, save_history=False))
-        self.catch_up()
 
-    def rebuild_without_history(self) -> None:
-        if self.law.springs:
-            self.contacts.history.heads.fill_(END)
-        self._rebuild_from_saved_history()
+    def _rebuild_from_saved_history(self) -> None:
+        self.launch_rebuild_from_saved_history()
+        self.catch_up()
 
     @contextmanager
     def trying_positions(self) -> Iterator[None]:
@@ -352,7 +354,7 @@ class Engine:
         except InputError:
             for array, copy in zip(arrays, copies, strict=True):
                 wp.copy(array, copy)
-            self.loop.forget_fault()
+            self.loop.launch_forget_fault()
             self._rebuild_from_saved_history()  # The history table is still indexed by the restored rows.
             raise
 
@@ -390,7 +392,7 @@ class Engine:
         With a `size`, which is a capacity and a layout, the list and the mesh bodies are reallocated first.
         """
         self.catch_up()
-        self._launch_save_history()
+        self.launch_save_history()
         if size:
             self._reallocate(*size)
         self._rebuild_from_saved_history()

@@ -1,10 +1,11 @@
-"""The message for each fault that can stop a DEM run."""
+"""The message for each fault that can stop a DEM run, and for each call that the device can refuse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from warp_examples.dem.cell.motion import MOST_STRETCH
+from warp_examples.dem.data import refusals
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.stepping import faults
 
@@ -13,6 +14,24 @@ _SLOW_CLOSING = 0.02
 _FASTEST_PRESS = 1.0  # [m/s]; caps the rule above, which ignores walls far softer than the particles
 _LONG_MOVE = 0.5  # smallest radii in a step
 _LONG_STEP_ADVICE = "The likely cause is that dt = {:g} s is too long for this material: leave dt out"
+
+
+_REFUSALS = {
+    refusals.LIST_FULL: "the contact list filled up, and has now been enlarged. Capture any graph of your own again",
+    refusals.OLD_GRAPH: "a graph was replayed that was captured before the solver changed its kernels or its memory. "
+    "Capture it again",
+    refusals.NOT_FINITE: "the wall {wall} was given a NaN, an infinity or a quaternion of zeros",
+    refusals.TURNS_TOO_FAST: "the wall {wall} was told to turn so fast that it could sweep through particles "
+    "unnoticed. Give it more time, and check that angular_velocity is in rad/s",
+    refusals.JUMPS: "the wall {wall} was told to move by over a particle's radius in a step, so it could jump through "
+    "one. Give it more time, or remove it while it moves",
+    refusals.NOT_DRIVEN: "the body {wall} was given a pose, and is free to move that way. Push it, or set its velocity",
+    refusals.CANNOT_REPEAT: "the wall {wall} was told to turn in a way that cannot repeat along the periodic axes",
+}
+
+
+def describe_refusal(reason: int, wall: int, names: Sequence[str]) -> str:
+    return _REFUSALS[reason].format(wall=repr(names[wall]) if names else "")
 
 
 def _cause_of_overlap(scene: ResolvedScene, closing_speed: float) -> str:
@@ -51,6 +70,8 @@ def _narrow_cell(scene: ResolvedScene, fault: np.void) -> str:
 def describe_fault(scene: ResolvedScene, name_of: Callable[[int], str], fault: np.void) -> str:
     """Describe a fault in a sentence that begins with its subject. `name_of` turns an id into a name."""
     kind, names = int(fault["kind"]), scene.wall_names
+    if kind == faults.CALL_REFUSED:
+        return describe_refusal(int(fault["other"]), int(fault["wall"]), names)
     if kind == faults.CELL_TOO_NARROW:
         return _narrow_cell(scene, fault)
     if kind == faults.CELL_FILLED_LATE:

@@ -56,7 +56,7 @@ def rows_on_a_rank(own: float) -> int:
 
 @dataclass(frozen=True)
 class MemoryBudget:
-    """Chooses the capacity, in rows of particles, and the layout. The last three fields come from `Solver`."""
+    """Chooses the capacity, in rows of particles, and the layout. `lean` and the next two fields come from `Solver`."""
 
     scene: ResolvedScene
     device: wp.Device
@@ -64,12 +64,19 @@ class MemoryBudget:
     lean: bool | None
     reserve: int
     thread_limit: int
+    worlds: int = 1
+    """How many worlds share their launches."""
+    total_rows: int = 0
+    """Of all those worlds. They choose their layouts by this, so that all have the same launches."""
+    least_capacity: int = 1
 
     def _needs(self, capacity: int, layout: Layout) -> int:
         return footprint(self.scene, capacity, layout) + self.reserve * capacity
 
     def _fitting_layout(self, capacity: int, free: int) -> Layout:
         layout = roomy_layout(self.scene, capacity, self.device, self.ranks.size > 1)
+        if self.worlds > 1:
+            layout = replace(roomy_layout(self.scene, self.total_rows, self.device), worlds=self.worlds)
         if (threads := threads_for(capacity, self.thread_limit)) > 1:
             layout = layout.for_threads(capacity, threads)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:
@@ -82,7 +89,7 @@ class MemoryBudget:
 
     def at_start(self) -> tuple[int, Layout]:
         scene, free = self.scene, self.ranks.usable_memory(self.device)
-        capacity = max(scene.count, _LEAST_CAPACITY if scene.sources else 1)
+        capacity = max(scene.count, _LEAST_CAPACITY if scene.sources else 1, self.least_capacity)
         if self.ranks.size > 1:
             capacity = rows_on_a_rank(scene.count / self.ranks.size)
         layout = self._fitting_layout(capacity, free)

@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.dem.data.checkpoint import Checkpoint
 from warp_examples.dem.data.model import Model
 from warp_examples.dem.data.rigid_bodies import Bodies
@@ -64,31 +65,31 @@ class SolidFractions:
 
     def launch_if_due(self, model: Model) -> None:
         """Refresh the fractions if the next step's number calls for it. A batch must end at each such step."""
-        wp.launch(solid_fraction.check_due, 1, [model.schedule, self._is_due])
-        wp.capture_if(self._is_due, partial(self.launch, model))
+        launching.launch(solid_fraction.check_due, 1, [model.schedule, self._is_due])
+        launching.run_if(self._is_due, partial(self.launch, model))
 
     def launch(self, model: Model) -> None:
         """Refresh the fractions. The particles must be in their current copy, and the walls placed for this step."""
         nodes, rows = self._nodes, self._particles.capacity
         inputs = [model, self._bodies, self._particles.current]
-        nodes.keys.fill_(NO_KEY)
-        nodes.volumes.zero_()
-        wp.launch(solid_fraction.share_volumes, rows, [*inputs, nodes])
+        launching.fill(nodes.keys, NO_KEY)
+        launching.fill(nodes.volumes, 0)
+        launching.launch(solid_fraction.share_volumes, rows, [*inputs, nodes])
         if self._ranks.size > 1:
             nodes = self._pooled()
-        wp.launch(solid_fraction.find_open_shares, len(nodes.keys), [model, nodes])
-        wp.launch(solid_fraction.read_fractions, rows, [*inputs, nodes])
+        launching.launch(solid_fraction.find_open_shares, len(nodes.keys), [model, nodes])
+        launching.launch(solid_fraction.read_fractions, rows, [*inputs, nodes])
 
     def _pooled(self) -> Nodes:
         """Return a table with the volumes of all ranks."""
         count, listed = wp.zeros(1, wp.int32), wp.empty(0, wp.vec2l)
-        wp.launch(solid_fraction.list_nodes, len(self._nodes.keys), [self._nodes, count, listed])
+        launching.launch(solid_fraction.list_nodes, len(self._nodes.keys), [self._nodes, count, listed])
         listed = wp.empty(int(count.numpy()[0]), wp.vec2l)
         count.zero_()
-        wp.launch(solid_fraction.list_nodes, len(self._nodes.keys), [self._nodes, count, listed])
+        launching.launch(solid_fraction.list_nodes, len(self._nodes.keys), [self._nodes, count, listed])
         everyone = np.concatenate(self._ranks.allgather(listed.numpy().reshape(-1, 2), "solid fraction"))
         nodes = self._table(2 * len(everyone) + 1)
-        wp.launch(solid_fraction.add_listed, len(everyone), [wp.array(everyone, dtype=wp.vec2l), nodes])
+        launching.launch(solid_fraction.add_listed, len(everyone), [wp.array(everyone, dtype=wp.vec2l), nodes])
         return nodes
 
     def saved(self) -> dict[str, np.ndarray]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.dem.data.body_store import BodyStore
 from warp_examples.dem.data.contact_list import block_threads_on
@@ -77,7 +78,7 @@ class Stepper:
         def activate_idle_pairs() -> None:
             # Every batch starts at k = 0, so idle pairs are checked at least every `STEPS_BETWEEN` steps.
             if model.contact_list.has_idle_pairs and may_reorder and k % activation.STEPS_BETWEEN == 0:
-                wp.launch(activation.activate_pairs, contacts.tasks, [model, k, source, observing])
+                launching.launch(activation.activate_pairs, contacts.tasks, [model, k, source, observing])
 
         def pairs_and_primitives() -> None:
             if not activates_first:
@@ -94,7 +95,7 @@ class Stepper:
 
         def sum_groups() -> None:
             kernel = group_sums.make_summing_kernel(self.variant.law.is_hertzian, self.variant.has_solids)
-            wp.launch(kernel, contacts.tasks, [model, k, source, observing])
+            launching.launch(kernel, contacts.tasks, [model, k, source, observing])
 
         def move_walls(which: int) -> None:
             if self.free_walls and not observing:
@@ -111,7 +112,7 @@ class Stepper:
         if activates_first:
             activate_idle_pairs()
         if has_damping_groups:  # Contacts that share their damping are summed before any force is computed.
-            wp.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
+            launching.launch(group_sums.clear_groups, len(model.groups.keys), [model, k, observing])
             if contacts.meshes.count and self.variant.has_clumps:
                 self.fork.side_by_side(partial(meshes, summing_groups=True), sum_groups)
             else:
@@ -127,11 +128,11 @@ class Stepper:
             move_walls(body_motion.THE_REST)
         if self.variant.has_clumps:
             inputs = [model, self.bodies.on_device, self.laws.forces, k, source, target, observing]
-            wp.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)
+            launching.launch(make_body_kernel(self.forces, self.variant.law.flowing), source.records.shape[1], inputs)
             if not observing:
                 inputs = [model, self.bodies.on_device, k, source, target]
                 kernel = make_sphere_kernel(self.variant.has_sinks, written_records(self.variant.law))
-                wp.launch(kernel, source.records.shape[1], inputs)
+                launching.launch(kernel, source.records.shape[1], inputs)
 
     def launch_main_kernel(
         self, k: int, source: Particles, target: Particles, observing: bool = False, blocks: range | None = None

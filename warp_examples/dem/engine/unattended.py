@@ -5,27 +5,15 @@ The host cannot catch up on such frames after a pause, since their commands are 
 
 import warp as wp
 
-from warp_examples.dem.data import refusals
+from warp_examples.core import launching
 from warp_examples.dem.data.refusals import LIST_FULL, OLD_GRAPH, Refusal, refuse
+from warp_examples.dem.engine.faults import describe_refusal
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.stepping.clock import FOR_MEMORY, NEVER_IN_KERNELS, REFUSED, Schedule
 from warp_examples.stepping.loop import HostFlag
 
 wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
-
-_MESSAGES = {
-    refusals.LIST_FULL: "the contact list filled up, and has now been enlarged. Capture any graph of your own again",
-    refusals.OLD_GRAPH: "a graph was replayed that was captured before the solver changed its kernels or its memory. "
-    "Capture it again",
-    refusals.NOT_FINITE: "the wall {wall} was given a NaN, an infinity or a quaternion of zeros",
-    refusals.TURNS_TOO_FAST: "the wall {wall} was told to turn so fast that it could sweep through particles "
-    "unnoticed. Give it more time, and check that angular_velocity is in rad/s",
-    refusals.JUMPS: "the wall {wall} was told to move by over a particle's radius in a step, so it could jump through "
-    "one. Give it more time, or remove it while it moves",
-    refusals.NOT_DRIVEN: "the body {wall} was given a pose, and is free to move that way. Push it, or set its velocity",
-    refusals.CANNOT_REPEAT: "the wall {wall} was told to turn in a way that cannot repeat along the periodic axes",
-}
 
 
 @wp.kernel
@@ -49,13 +37,18 @@ def drop_refused_steps(schedule: Schedule) -> None:
         schedule.clock[0].was_halted = schedule.faulted[0]
 
 
+def refuse_captured_run(device: wp.Device) -> None:
+    if device.is_capturing:
+        raise InputError("run waits for its steps, so it cannot be captured in a graph; capture step instead")
+
+
 class Unattended:
     """Counts an engine's steps and the versions of its graphs, and reports what the device has refused."""
 
     def __init__(self, scene: ResolvedScene, schedule: Schedule, steps: int) -> None:
         self._scene, self._schedule, self._device = scene, schedule, schedule.clock.device
         self._steps, self.graph_version = steps, 0
-        self._version_on_device = wp.zeros(1, wp.int32, device=self._device)
+        self.version_on_device = wp.zeros(1, wp.int32, device=self._device)
         self._reason, self._wall = HostFlag(self._device), HostFlag(self._device)
         self.refusal = Refusal()
         self.refusal.reason, self.refusal.wall = self._reason.on_device, self._wall.on_device
@@ -76,17 +69,28 @@ class Unattended:
     def steps(self, steps: int) -> None:
         self._steps = steps
 
+    @property
+    def moment(self) -> tuple[int, int]:
+        """The `steps`, and a number that tells them from the same steps before a reset."""
+        is_known = not self.is_counted_on_device or self._device.is_capturing
+        return self.steps, 0 if is_known else int(self._schedule.clock.numpy()[0]["resets"])
+
     def outdate_graphs(self) -> None:
         self.graph_version += 1
-        self._version_on_device.fill_(self.graph_version)
+        self.version_on_device.fill_(self.graph_version)
 
     def launch_capture_start(self) -> None:
         """Begin our launches in a program's own graph, whose arguments may be out of date by the time that it runs."""
         self.is_captured = self.is_counted_on_device = True
-        wp.launch(refuse_old_graph, 1, [self.refusal, self._schedule, self._version_on_device, self.graph_version])
+        self.launch_check_version()
+
+    def launch_check_version(self) -> None:
+        launching.launch(
+            refuse_old_graph, 1, [self.refusal, self._schedule, self.version_on_device, self.graph_version]
+        )
 
     def launch_frame_end(self) -> None:
-        wp.launch(refuse_to_fall_behind, 1, [self.refusal, self._schedule])
+        launching.launch(refuse_to_fall_behind, 1, [self.refusal, self._schedule])
 
     @property
     def has_refused(self) -> bool:
@@ -96,9 +100,9 @@ class Unattended:
         """Let the run go on from where it is, and return the error to raise. The device must be idle."""
         reason, names = self._reason.value, self._scene.wall_names
         self._reason.lower()
-        wp.launch(drop_refused_steps, 1, [self._schedule], device=self._device)
+        launching.launch(drop_refused_steps, 1, [self._schedule], device=self._device)
         self._steps = int(self._schedule.clock.numpy()[0]["steps_done"])
-        what = _MESSAGES[reason].format(wall=repr(names[self._wall.value]) if names else "")
+        what = describe_refusal(reason, self._wall.value, names)
         kind = SimulationError if reason == LIST_FULL else InputError
         return kind(
             f"at {self._steps * self._scene.dt:.6g} s, {what}. No step was taken after that, and the run can go on."

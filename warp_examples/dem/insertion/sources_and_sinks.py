@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import scanner
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.body_store import BodyStore
@@ -108,9 +109,9 @@ class SourcesAndSinks:
     def launch(self) -> None:
         """Remove and insert particles if that is due, and schedule the loop's next stop. A sort must follow."""
         inputs = [self._loop.schedule, self._state]
-        wp.launch(timetable.check_due, 1, inputs)
-        wp.capture_if(self._state.is_due, self._launch_due)
-        wp.launch(timetable.plan_next, 1, inputs)
+        launching.launch(timetable.check_due, 1, inputs)
+        launching.run_if(self._state.is_due, self._launch_due)
+        launching.launch(timetable.plan_next, 1, inputs)
         if self.dense.waiting:  # This is so only in the one rebuild that the host launches for a dense fill.
             self.dense.launch_create()
             self.counted_at = -1
@@ -120,35 +121,35 @@ class SourcesAndSinks:
         if self._scene.sinks:
             self._launch_removal()
         if self._scene.size_bins:
-            wp.launch(placement.plan_first_round, 1, [self._placing])
-            wp.capture_while(self._placing.goes_on, self._launch_round)
-            wp.launch(timetable.note_shortfalls, len(self._scene.sources), [self._loop.schedule, self._state])
+            launching.launch(placement.plan_first_round, 1, [self._placing])
+            launching.repeat_while(self._placing.goes_on, self._launch_round)
+            launching.launch(timetable.note_shortfalls, len(self._scene.sources), [self._loop.schedule, self._state])
 
     def _launch_removal(self) -> None:
         rows, current, capacity = self._particles.on_device, self._particles.current, self._particles.capacity
-        wp.launch(removal.find_removed, capacity, [rows, current, self._removing])
+        launching.launch(removal.find_removed, capacity, [rows, current, self._removing])
         if self._ranks.size > 1:
-            wp.launch(removal.mark_for_removal, capacity, [rows, current, self._removing])
+            launching.launch(removal.mark_for_removal, capacity, [rows, current, self._removing])
         else:
             self._scan_ids()
             self._bodies.launch_compact(self._removing.new_ids)
-            wp.launch(removal.renumber, capacity, [rows, current, self._removing])
-            wp.launch(removal.compact_attributes, capacity, [rows, self._removing, self._state.next_id])
+            launching.launch(removal.renumber, capacity, [rows, current, self._removing])
+            launching.launch(removal.compact_attributes, capacity, [rows, self._removing, self._state.next_id])
         accumulators.launch_merge(self._removing.masses)
 
     def _launch_round(self) -> None:
         inputs, proposals = [self._placing], len(self._placing.is_clear)
-        self._placing.heads.fill_(NO_LINK)
-        wp.launch(placement.propose, proposals, inputs)
-        wp.launch(placement.reject_near_particles, self._particles.capacity, inputs)
-        wp.launch(placement.reject_near_walls, len(self._placing.links), inputs)
+        launching.fill(self._placing.heads, NO_LINK)
+        launching.launch(placement.propose, proposals, inputs)
+        launching.launch(placement.reject_near_particles, self._particles.capacity, inputs)
+        launching.launch(placement.reject_near_walls, len(self._placing.links), inputs)
         if self._ranks.size > 1:
             is_rejected = self._ranks.greatest((self._placing.is_clear.numpy() == 0).view(np.uint8), "sources")
             self._placing.is_clear.assign(1 - is_rejected.astype(np.int32))
-        wp.launch(placement.accept_earliest, proposals, inputs)
+        launching.launch(placement.accept_earliest, proposals, inputs)
         self._scan_places()
-        wp.launch(placement.create_particles, proposals, inputs)
-        wp.launch(placement.end_round, 1, inputs)
+        launching.launch(placement.create_particles, proposals, inputs)
+        launching.launch(placement.end_round, 1, inputs)
 
     # Bounding the capacity that is needed, without waiting for the device
 
@@ -166,7 +167,7 @@ class SourcesAndSinks:
     def launch_summary(self, summary: wp.array) -> None:
         """Write `summary_length` numbers: the counts made and lacking by size bin, and then the sinks' masses."""
         masses = accumulators.pooled_copy(self._removing.masses, self._ranks)
-        wp.launch(timetable.sum_up_bins, len(self._scene.sources), [self._loop.schedule, self._state, summary])
+        launching.launch(timetable.sum_up_bins, len(self._scene.sources), [self._loop.schedule, self._state, summary])
         accumulators.launch_read(masses, self._removing.per_kilogram, summary[2 * len(self._scene.size_bins) :])
 
     def _by_source(self, counts: Sequence[float], are_made: bool) -> dict[str, float]:
@@ -211,6 +212,11 @@ class SourcesAndSinks:
             f"the source {name!r} cannot keep up with its mass_rate, since its {region} is too full. Make that larger, "
             f"or give the {what} a velocity that clears it. source_shortfall has the mass that is missing."
         )
+
+    @property
+    def evolving(self) -> list[wp.array]:
+        names = "reached", "behind", "made", "fresh", "next_id", "next_label", "next_due"
+        return [self._removing.masses, self._placing.round, *(getattr(self._state, name) for name in names)]
 
     def saved(self) -> dict[str, np.ndarray]:
         arrays = {

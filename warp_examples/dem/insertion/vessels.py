@@ -5,6 +5,7 @@ The way that triangles face cannot tell them apart, since a drawing program give
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import warp as wp
@@ -14,6 +15,7 @@ from warp_examples.dem.insertion.holes import Cover, Holes
 from warp_examples.dem.insertion.open_walls import EITHER_SIDE, INSIDE, OUTSIDE
 from warp_examples.dem.insertion.shells import Shell, shells_of
 from warp_examples.dem.meshes.mesh_bodies import moving_as_one
+from warp_examples.dem.meshes.sharing import stored_once, tree_of
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.size_bins import SizeBin
 from warp_examples.dem.scene.sources import Region
@@ -138,8 +140,7 @@ class Vessels:
                     low[axis] = np.clip(period[0], low[axis], high[axis] - period[1] + period[0])
                     high[axis] = low[axis] + period[1] - period[0]
             corners -= (low + high) / 2
-            boxes = corners.min(axis=1) - margin, corners.max(axis=1) + margin
-            self._trees.append(wp.Bvh(*(wp.array(ends, dtype=wp.vec3, device=device) for ends in boxes)))
+            self._trees.append(tree_of(corners.min(axis=1) - margin, corners.max(axis=1) + margin, device))
             enclosure = Enclosure()
             enclosure.first_wall, enclosure.end_wall = len(walls), len(walls) + len(own_walls)
             enclosure.first_triangle, enclosure.tree = sum(map(len, triangles)), self._trees[-1].id
@@ -151,7 +152,8 @@ class Vessels:
         table.enclosures = wp.array(enclosures, dtype=Enclosure, device=device)
         table.walls = wp.array(walls, dtype=wp.int32, device=device)
         table.pivots = wp.array([wall.pivot for wall in self._scene.walls], dtype=wp.vec3d, device=device)
-        table.triangles = wp.array(np.concatenate(triangles), dtype=wp.mat33d, device=device)
+        upload = partial(wp.array, np.concatenate(triangles), dtype=wp.mat33d, device=device)
+        table.triangles = stored_once("enclosures", triangles, device, upload)
         table.keys = wp.empty(len(self._shell_of), wp.int64, device=device)
 
     def _contains(self, number: int, points: np.ndarray) -> np.ndarray:

@@ -1,8 +1,9 @@
 """Meshes on the device. Those that move as one are joined into a *body*, with one tree of triangles."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import warp as wp
@@ -10,6 +11,7 @@ import warp as wp
 from warp_examples.core import split
 from warp_examples.dem.data.meshes import MeshBody, Meshes, Triangle, rounding_margin
 from warp_examples.dem.data.poses import Pose
+from warp_examples.dem.meshes.sharing import stored_once, tree_of
 from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.dem.scene.mesh import Mesh, middle_of, within_one_period
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -109,19 +111,37 @@ def _as_triangles(corners: np.ndarray) -> np.ndarray:
     return triangles
 
 
-def _triangles_of(scene: ResolvedScene, group: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """A body's corners in float64 [m] and its `Triangle`s, both in the frame of its first mesh."""
-    all_corners, parts, firsts = [], [], face_rows(scene).first
-    origin = middle_of(scene.meshes[group[0]])
+class _Surface(NamedTuple):
+    """A body's triangles, in the frame of its first mesh."""
+
+    corners: np.ndarray
+    walls: np.ndarray
+    faces: np.ndarray
+
+
+def _surface_of(scene: ResolvedScene, group: list[int]) -> _Surface:
+    """The first mesh's `translate` is left out from the start, so that it changes no bit of the result."""
+    first, first_faces, parts = scene.meshes[group[0]], face_rows(scene).first, []
+    origin = middle_of(first, relative_to=first.translate)
+    periodic = [
+        period and (period[0] - by, period[1] - by) for period, by in zip(scene.periodic, first.translate, strict=True)
+    ]
     for number in group:
         wall = scene.meshes[number]
-        corners, faces = within_one_period(wall.corners, scene.periodic)
+        corners, faces = within_one_period(wall.vertices_relative_to(first.translate)[wall.faces], periodic)
         kept = _has_plane(corners := corners - origin)
-        part = _as_triangles(corners[kept])
-        part["wall"], part["face"] = number, firsts[number] + faces[kept]
-        all_corners.append(corners[kept])
-        parts.append(part)
-    return np.concatenate(all_corners), np.concatenate(parts, dtype=parts[0].dtype)
+        parts.append((corners[kept], np.full(kept.sum(), number), first_faces[number] + faces[kept]))
+    return _joined(parts)
+
+
+def _joined(surfaces: Sequence[tuple[np.ndarray, ...]]) -> _Surface:
+    return _Surface(*map(np.concatenate, zip(*surfaces, strict=True)))
+
+
+def _uploaded(surface: _Surface, device: wp.Device) -> wp.array:
+    triangles = _as_triangles(surface.corners)
+    triangles["wall"], triangles["face"] = surface.walls, surface.faces
+    return wp.array(triangles, dtype=Triangle, device=device)
 
 
 class MeshBodies:
@@ -142,19 +162,21 @@ class MeshBodies:
         cells_each = min(max(cells // max(1, len(groups)), _FEWEST_CELLS), _MOST_CELLS)
         bodies, parts, triangle_count, cell_count = [], [], 0, 0
         for group in groups:
-            corners, triangles = _triangles_of(scene, group)
-            if len(triangles):
+            corners = (surface := _surface_of(scene, group)).corners
+            if len(corners):
                 body = self._body(corners, scene.meshes[group[0]], group[0] in steered, cells_each, usual_reach)
                 body.wall, body.first_triangle, body.first_cell = group[0], triangle_count, cell_count
                 bodies.append(body)
-                parts.append(triangles)
-                triangle_count += len(triangles)
+                parts.append(surface)
+                triangle_count += len(corners)
                 cell_count += math.prod(body.cells)
         self.count = len(bodies)
         meshes = self.on_device = Meshes()
         if bodies:
             meshes.bodies = wp.array(bodies, dtype=MeshBody, device=device)
-            meshes.triangles = wp.array(np.concatenate(parts, dtype=parts[0].dtype), dtype=Triangle, device=device)
+            meshes.triangles = stored_once(
+                "triangles", whole := _joined(parts), device, lambda: _uploaded(whole, device)
+            )
             meshes.clearances = wp.empty(cell_count, float, device=device)
         for index, body in enumerate(bodies):
             wp.launch(map_clearances, math.prod(body.cells), [meshes, index, usual_reach], device=device)
@@ -174,8 +196,7 @@ class MeshBodies:
     def _body(self, corners: np.ndarray, wall: Mesh, is_steered: bool, cells: int, usual_reach: float) -> MeshBody:
         low, high = corners.min(axis=(0, 1)), corners.max(axis=(0, 1))
         middle, size = (low + high) / 2, high - low
-        boxes = [wp.array(end - middle, dtype=wp.vec3, device=self._device) for end in (corners.min(1), corners.max(1))]
-        self._trees.append(wp.Bvh(*boxes))
+        self._trees.append(tree_of(corners.min(axis=1) - middle, corners.max(axis=1) - middle, self._device))
         cell_size = usual_reach / 4
         while np.prod(size // cell_size + 1) > cells:
             cell_size *= 1.1

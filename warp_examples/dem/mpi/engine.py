@@ -138,7 +138,7 @@ class RankEngine(Engine):
 
     def _launch_before_migration(self) -> None:
         self.walls.launch_poses(with_stages=True)
-        self._launch_save_history()
+        self.launch_save_history()
         self._counters.launch_read(self.contacts.contact_list.counters)
 
     def _launch_find_extremes(self) -> None:

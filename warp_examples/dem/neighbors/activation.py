@@ -7,10 +7,10 @@ before it looks again. No particle outruns that, since one that breaks the clock
 
 import warp as wp
 
+from warp_examples.core.intrinsics import block_of
 from warp_examples.dem.data.contact_list import (
     MOST_BLOCK_ROWS,
     Segment,
-    block_of,
     block_threads,
     owner_of,
     partner_of,

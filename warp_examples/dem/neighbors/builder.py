@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.dem.data.contact_list import COUNTERS, SECTIONS, ContactList, Segment, block_threads_on
 from warp_examples.dem.data.force_sums import Effect, most_contacts
 from warp_examples.dem.data.history import END, HistoryTable
@@ -33,8 +34,8 @@ from warp_examples.stepping.fork import Fork
 # These gaps are beyond the law's reach, in radii of the smallest particle, and less than the thinnest skin.
 _CLOSE_GAP = 0.04  # A pair that has just parted by more loses its history at a sort.
 _SAVED_GAP = 0.02  # A saved state omits pairs that have parted by more, so that it does not depend on the sorts.
-_MOST_MESH_THREADS = 65_536  # whole warps
-_MOST_TEAMS = 4096  # two turns for each of those warps
+_FEWEST_MESH_THREADS, _MOST_MESH_THREADS = 256, 65_536  # in one world
+_THREADS_FOR_A_TEAM = 16  # Each warp then has two turns at most.
 # For each particle: a `NearParticle`, two halves and their flag, two row indices, two cells of the clearance maps, and
 # a place in each queue.
 _NEAR_PARTICLE_BYTES = sum(map(wp.types.type_size_in_bytes, (NearParticle, Effect, Effect))) + 4 * (5 + QUEUES)
@@ -91,7 +92,11 @@ class ContactListBuilder:
         self._cache = particles.spare_words()
         if layout.cache_words:
             self._cache = wp.empty((layout.cache_words, capacity), wp.int32, device=device)
-        self.mesh_tasks = min(32 * capacity, _MOST_MESH_THREADS) if device.is_cuda else self.cpu_threads.tasks
+        own_threads = _whole_warps(
+            max(_FEWEST_MESH_THREADS, min(_MOST_MESH_THREADS, 2 * _MOST_MESH_THREADS // layout.worlds))
+        )
+        self._most_teams = own_threads // _THREADS_FOR_A_TEAM
+        self.mesh_tasks = min(32 * capacity, own_threads) if device.is_cuda else self.cpu_threads.tasks
         self.blocks = math.ceil(capacity / layout.block_rows)
         contact_list = self.contact_list = ContactList()
         contact_list.block_shift, contact_list.both_sides = layout.block_rows.bit_length() - 1, int(layout.both_sides)
@@ -153,20 +158,20 @@ class ContactListBuilder:
         if not self._springs:
             return
         particles, schedule = self._particles, self._schedule
-        self.history.heads.fill_(END)
+        launching.fill(self.history.heads, END)
         gap = self._scene.reach + _SAVED_GAP * self._scene.smallest_radius if to_save else 0.0
         copies = [particles.current, particles.spare]
         inputs = [schedule, particles.on_device, self.contact_list, self.history, *copies, gap]
         self.parts.launch(history_kernels.save_pair_history, self.tasks, inputs)
         if self.meshes.count:
             inputs = [schedule, self.contact_list, self.mesh_lists, self.history]
-            wp.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
+            launching.launch(mesh_search.save_mesh_history, particles.capacity, inputs, block_dim=mesh_search.BLOCK)
 
     def launch_find_extremes(self) -> None:
         """Find what the sorter's plan needs. The walls must have been placed."""
         if self.meshes.count and self._walls.moving:
             inputs = [self._schedule, self.meshes.on_device, self._walls.poses, self._scene.dt]
-            wp.launch(mesh_bodies.note_fastest_mesh, 1, inputs)
+            launching.launch(mesh_bodies.note_fastest_mesh, 1, inputs)
         self.sorter.launch_find_extremes()
 
     def launch_sort(self) -> None:
@@ -176,17 +181,17 @@ class ContactListBuilder:
     def launch_fill(self) -> None:
         """List the contacts of sorted particles, and give them their history from the history table."""
         self.parts.launch_divide()
-        wp.launch(list_memory.start_counting, 1, [self.memory.must_count])
-        wp.capture_while(self.memory.must_count, self._launch_count)
+        launching.launch(list_memory.start_counting, 1, [self.memory.must_count])
+        launching.repeat_while(self.memory.must_count, self._launch_count)
         self._fork.side_by_side(partial(self._launch_find_primitives, placing=True), self._launch_place_pairs)
         if self._springs:
             self._launch_restore()
 
     def _launch_count(self) -> None:
         """Count every block's entries, and list the triangles. This is repeated with thinner skins until all fit."""
-        wp.launch(list_memory.clear_counts, self.blocks, [self.contact_list])
+        launching.launch(list_memory.clear_counts, self.blocks, [self.contact_list])
         self._fork.side_by_side(self._launch_count_walls, self._launch_count_pairs)
-        wp.launch(segments.lay_out_segments, self.blocks, [self.contact_list])
+        launching.launch(segments.lay_out_segments, self.blocks, [self.contact_list])
         self.memory.launch_judge(self._schedule, self.sorter.tuning)
 
     def _launch_count_pairs(self) -> None:
@@ -218,8 +223,10 @@ class ContactListBuilder:
     def launch_fill_queues(self) -> None:
         """Queue the particles near meshes by the effort that they last took."""
         tasks = self.mesh_tasks
-        self.mesh_lists.queue_lengths.zero_()
-        wp.launch(work_assignment.fill_queues, tasks, [self.contact_list, self.mesh_lists, _MOST_TEAMS, tasks])
+        launching.fill(self.mesh_lists.queue_lengths, 0)
+        launching.launch(
+            work_assignment.fill_queues, tasks, [self.contact_list, self.mesh_lists, self._most_teams, tasks]
+        )
 
     def _launch_restore(self) -> None:
         common = [self._schedule, self.contact_list]
@@ -227,7 +234,9 @@ class ContactListBuilder:
         self.parts.launch(history_kernels.restore_pair_history, self.tasks, inputs)
         if self.meshes.count:
             inputs = [*common, self.mesh_lists, self.history, self._walls.poses]
-            wp.launch(mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK)
+            launching.launch(
+                mesh_search.restore_mesh_history, self._particles.capacity, inputs, block_dim=mesh_search.BLOCK
+            )
 
     def _launch_find_primitives(self, placing: bool) -> None:
         """Count the entries of primitive walls, or with `placing` write them."""

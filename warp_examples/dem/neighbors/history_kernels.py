@@ -2,12 +2,12 @@
 
 import warp as wp
 
+from warp_examples.core.intrinsics import block_of
 from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.contact_list import (
     HAS_HISTORY,
     ContactList,
     block_adds_to_row,
-    block_of,
     block_threads,
     comes_first,
     facet_of,

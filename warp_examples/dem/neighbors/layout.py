@@ -48,6 +48,8 @@ class Layout:
     lean: bool = False
     on_ranks: bool = False
     """Whether the layout is for one of several ranks."""
+    worlds: int = 1
+    """How many worlds share their launches. Each has its part of the threads and the accumulators that fill a GPU."""
 
     def for_ranks(self, count: int, device: wp.Device) -> "Layout":
         """This layout for several ranks. A sort then has a migration too, whose launches and waits leave a GPU idle."""

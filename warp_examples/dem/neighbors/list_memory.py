@@ -11,6 +11,7 @@ import numpy as np
 import warp as wp
 
 from timing.support.units import size
+from warp_examples.core import launching
 from warp_examples.core.memory import usable_memory
 from warp_examples.dem.data.contact_list import CANDIDATES, COUNTERS, ENTRIES, SECTIONS, ContactList
 from warp_examples.dem.data.history import MOST_ENTRIES, HistoryTable
@@ -130,7 +131,7 @@ class ListMemory:
         flags = [self.must_count, self._wanted, self.wants_more.on_device]
         cramped_skin = 0.0 if self._lean else 0.5 * tuning.thickest_skin  # a lean list grows only when it must
         inputs = [schedule, self._contact_list, self._mesh_lists, tuning.thinnest_skin, cramped_skin, *flags]
-        wp.launch(judge_fit, 1, inputs)
+        launching.launch(judge_fit, 1, inputs)
 
     def _lengths_for(self, counters: np.ndarray, margin: float) -> tuple[int, int]:
         """The entries and the candidates to allocate. Only what is too short grows."""
@@ -162,5 +163,5 @@ class ListMemory:
                     f"on {self._device}, where {size(free)} is free. Use fewer particles, or a coarser mesh."
                 )
         self.reserve(*lengths)
-        wp.launch(end_pause, 1, [schedule], device=self._device)
+        launching.launch(end_pause, 1, [schedule], device=self._device)
         return True

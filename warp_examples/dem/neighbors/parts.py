@@ -2,6 +2,7 @@
 
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.dem.data.contact_list import ContactList
 from warp_examples.particles import store
 from warp_examples.particles.store import Common, ParticleStore
@@ -56,7 +57,7 @@ class Parts:
         """Choose the parts for the next list. Call this after the sort, and before the search for pairs."""
         if self._starts is not None:
             inputs = [self._particles.on_device, self._contact_list, store.ROWS_FOR_A_THREAD, self._starts]
-            wp.launch(divide_blocks, 1, inputs)
+            launching.launch(divide_blocks, 1, inputs)
 
     def launch(self, kernel: wp.Kernel, tasks: int, inputs: list[object]) -> None:
         """Launch a kernel that strides over each block's segment. A CPU thread takes a part's blocks, in order."""

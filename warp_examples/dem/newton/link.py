@@ -6,6 +6,7 @@ import newton
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import lanes_on
 from warp_examples.core.turns import using
 from warp_examples.dem.access.wall_control import reserve_for_control
@@ -51,7 +52,7 @@ class Link:
     def _launch_particles(self, kernel: wp.Kernel, state: newton.State, *more: object) -> None:
         store = self._engine.particles
         inputs = [self._schedule, store.on_device, store.current, self._exchange, state.particle_q, state.particle_qd]
-        wp.launch(kernel, store.count, [*inputs, *more])
+        launching.launch(kernel, store.count, [*inputs, *more])
 
     def _launch_steps(self) -> None:
         """Launch the steps that have been ordered, from a graph of our own unless a program is capturing one."""
@@ -75,7 +76,7 @@ class Link:
                 engine.unattended.launch_capture_start()
             else:
                 self.solver.check()
-            wp.launch(
+            launching.launch(
                 particles.order_steps, 1, [self._schedule, self._exchange, wp.float64(dt), wp.float64(engine.scene.dt)]
             )
             self._launch_particles(particles.take_particles, state_in, state_in.particle_f, dt, False)
@@ -84,12 +85,12 @@ class Link:
                 count = len(walls.bodies.on_device.numbers)
                 if is_first:
                     times = [wp.float64(dt), wp.float64(coupled_dt), self._exchange.seconds_owed]
-                    wp.launch(bodies.launch_walls, count, [*common, state_in.body_q, state_in.body_qd, *times])
+                    launching.launch(bodies.launch_walls, count, [*common, state_in.body_q, state_in.body_qd, *times])
                 loads.launch_frame_start()
             self._launch_steps()
             if walls.bodies:
                 inputs = [*common, loads.on_device, loads.windows, dt, coupled_dt]
-                wp.launch(bodies.gather_wrenches, (count, lanes_on(engine.device)), inputs)
+                launching.launch(bodies.gather_wrenches, (count, lanes_on(engine.device)), inputs)
             if self._has_inactive and state_out is not state_in:
                 wp.copy(state_out.particle_q, state_in.particle_q)
                 wp.copy(state_out.particle_qd, state_in.particle_qd)
@@ -107,7 +108,7 @@ class Link:
             with contextlib.suppress(InputError, SimulationError):  # A reset is how a program gets over an error.
                 engine.catch_up()
             engine.loop.forget_fault()
-            wp.launch(particles.rewind_clock, 1, [self._schedule, self._exchange])
+            launching.launch(particles.rewind_clock, 1, [self._schedule, self._exchange])
             self._launch_particles(particles.take_particles, state, None, 0.0, True)
             self._launch_particles(particles.give_particles, state)
             engine.walls.remove_bodies()

@@ -147,8 +147,13 @@ class Readings:
     @property
     def needs_more_stops(self) -> bool:
         """Whether the run must still stop for a reading."""
+        return bool(self._due) or self.follows_peaks
+
+    @property
+    def follows_peaks(self) -> bool:
+        """Whether the run must stop at the end of each frame."""
         peaks = [number for number, report in enumerate(self._reports) if QUANTITIES[report.quantity].is_peak]
-        return bool(self._due) or any(f"report_{number}_end" not in self.taken for number in peaks)
+        return any(f"report_{number}_end" not in self.taken for number in peaks)
 
     def take_due(self, solver: Observable, steps: int) -> None:
         """Take the readings due where the run has stopped. Only a due reading or a peak waits for the device."""

@@ -34,7 +34,7 @@ class Settling(Ending):
     def __init__(self, engine: Engine) -> None:
         scene = engine.scene
         self._engine, self._walls, self._meter = engine, LiveWalls(engine), SpeedMeter(engine)
-        self._interval = scene.steps_per_frame * math.ceil(_FEWEST_STEPS / scene.steps_per_frame)
+        self.interval = scene.steps_per_frame * math.ceil(_FEWEST_STEPS / scene.steps_per_frame)
         last_time, self._last_event = last_scheduled(scene)
         self._last_step = step_at(last_time, scene.dt)
         if last_time >= (scene.duration or math.inf):
@@ -55,7 +55,7 @@ class Settling(Ending):
     # Checking
 
     def is_due_after(self, frames: int) -> bool:
-        return frames * self._engine.scene.steps_per_frame % self._interval == 0
+        return frames * self._engine.scene.steps_per_frame % self.interval == 0
 
     def launch(self) -> None:
         with using(self._engine.device):
@@ -74,7 +74,7 @@ class Settling(Ending):
 
     def catch_up(self) -> None:
         """Make the check that is due, if any."""
-        if self._engine.steps % self._interval == 0 and self._engine.steps != self._checked_at:
+        if self._engine.steps % self.interval == 0 and self._engine.steps != self._checked_at:
             self.launch()
             self.judge(wp.array.numpy)
 
@@ -120,7 +120,7 @@ class Settling(Ending):
         """The hold [steps]. It is far longer than the time for which a particle is slow at the top of a bounce."""
         scene = self._engine.scene
         falling = math.sqrt(scene.smallest_radius / self._gravity) if self._gravity else 0.0
-        return max(_FEWEST_INTERVALS, math.ceil(step_at(falling, scene.dt) / self._interval)) * self._interval
+        return max(_FEWEST_INTERVALS, math.ceil(step_at(falling, scene.dt) / self.interval)) * self.interval
 
     def _moving_wall(self, box: np.ndarray) -> str | None:
         """Return the name of a wall that moves and may yet disturb the spheres, which lie in this box, or None."""

@@ -55,10 +55,14 @@ class Mesh(Wall):
     @property
     def placed_vertices(self) -> np.ndarray:
         """The vertices where the scene has them at the start [m]."""
+        return self.vertices_relative_to(STILL)
+
+    def vertices_relative_to(self, point: Vector) -> np.ndarray:
+        shift = np.subtract(self.translate, point)
         placed = self.vertices if self.scale == 1 else self.vertices * self.scale
         if self.rotate:  # A product of matrices could round differently on another machine, or with other threads.
             placed = (placed[:, None] * self.rotate.matrix).sum(axis=2)
-        return placed + self.translate if any(self.translate) else placed
+        return placed + shift if shift.any() else placed
 
     @property
     def corners(self) -> np.ndarray:
@@ -128,9 +132,9 @@ def _cut(corners: np.ndarray, faces: np.ndarray, heights: np.ndarray) -> tuple[n
     return np.concatenate(pieces), np.concatenate(origins)
 
 
-def middle_of(mesh: Mesh) -> np.ndarray:
+def middle_of(mesh: Mesh, relative_to: Vector = STILL) -> np.ndarray:
     """The middle of the box around a mesh's faces [m], which kernels take as the origin of its own frame."""
-    used = mesh.placed_vertices[np.unique(mesh.faces)]
+    used = mesh.vertices_relative_to(relative_to)[np.unique(mesh.faces)]
     return np.asarray((used.min(axis=0) + used.max(axis=0)) / 2)
 
 

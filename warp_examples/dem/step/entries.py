@@ -6,14 +6,7 @@ from typing import Any
 import warp as wp
 
 from warp_examples.dem.data.cell_stress import SumsPlace
-from warp_examples.dem.data.contact_list import (
-    HAS_HISTORY,
-    Segment,
-    block_of,
-    block_threads,
-    store_word,
-    thread_in_block,
-)
+from warp_examples.dem.data.contact_list import HAS_HISTORY, Segment, block_threads, store_word, thread_in_block
 from warp_examples.dem.data.force_sums import DIAGNOSTICS, FORCE, TORQUE, Effect, add_to_sum, diagnostic_terms, scale_of
 from warp_examples.dem.data.model import Model, Variant, history_dt, law_loaders
 from warp_examples.dem.laws.law import Grain, springs_type
@@ -34,17 +27,17 @@ class Block:
 
 
 @wp.func
-def block_in_step(model: Model, task: int, k: int) -> int:
+def block_in_step(model: Model, launched: int, k: int) -> int:
     """A thread's block. A GPU takes them backwards in every other step, to start with those still in its cache."""
     is_backwards = block_threads() > 1 and k & 1 == 1
-    block = model.first_block + block_of(task)
+    block = model.first_block + launched
     return wp.where(is_backwards, model.contact_list.segments.shape[0] - 1 - block, block)
 
 
 @wp.func
-def own_block(model: Model, task: int, k: int, sums_address: wp.uint32) -> Block:
+def own_block(model: Model, launched: int, k: int, sums_address: wp.uint32) -> Block:
     """The calling thread's `Block`. Each stage rebuilds this struct, because keeping it alive costs registers."""
-    number = block_in_step(model, task, k)
+    number = block_in_step(model, launched, k)
     block = Block()
     block.first_row = number << model.contact_list.block_shift
     block.thread = thread_in_block()

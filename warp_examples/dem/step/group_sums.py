@@ -8,10 +8,10 @@ import functools
 import warp as wp
 
 from warp_examples.core import split
+from warp_examples.core.intrinsics import block_of
 from warp_examples.dem.data import damping_groups
 from warp_examples.dem.data.contact_list import (
     block_adds_to_row,
-    block_of,
     block_threads,
     facet_of,
     owner_of,

@@ -19,7 +19,7 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core.intrinsics import load_int
+from warp_examples.core.intrinsics import block_of, load_int
 from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.carried_values import make_gain_flows
 from warp_examples.dem.data.cell_stress import add_particle_moment
@@ -134,7 +134,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
     @wp.func
     def finish_row(
-        model: Model, parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
+        model: wp.ref[Model], parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
         if wp.static(variant.has_flows):
@@ -185,21 +185,21 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         source: Particles,
         target: Particles,
     ) -> None:
-        task = task_of(share, wp.tid())
+        launched = block_of(task_of(share, wp.tid()))  # This is the block's place in the launch.
         if pass_is_skipped(model, k, wp.static(observing)):
             return
         if wp.static(variant.on_ranks):
-            if _is_left_out(model, block_in_step(model, task, k)):
+            if _is_left_out(model, block_in_step(model, launched, k)):
                 return
-        block = own_block(model, task, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
+        block = own_block(model, launched, k, wp.uint32(0))  # Its loads overlap the wait in `start_sums`.
         sums_address = start_sums()
         block.sums_address = sums_address
         prefetch_for(model, source, block, wp.static(variant.law.bonded), wp.static(variant.has_flows))
         add_pair_forces(model, constants, bond_settings, source, block)
-        add_primitive_forces(model, wall_constants, source, own_block(model, task, k, sums_address))
+        add_primitive_forces(model, wall_constants, source, own_block(model, launched, k, sums_address))
         wait_for_block()
 
-        block = own_block(model, task, k, sums_address)
+        block = own_block(model, launched, k, sums_address)
         block_rows = 1 << model.contact_list.block_shift
         for offset in range(rows_for_each_thread(block_rows)):  # A GPU thread has one row, and a CPU thread has all.
             row = block.first_row + block.thread + offset

@@ -146,7 +146,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_pair(
-        model: Model,
+        model: wp.ref[Model],
         constants: PairConstants,
         bond_settings: BondSettings,
         particles: Particles,
@@ -252,7 +252,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_pair_forces(
-        model: Model, constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
+        model: wp.ref[Model], constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
     ) -> None:
         index = block.thread
         end = block.segment.active_end
@@ -272,7 +272,7 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_culled_pair_forces(
-        model: Model, constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
+        model: wp.ref[Model], constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
     ) -> None:
         """The same as `add_pair_forces`, for a CPU's thread, which has all the block's pairs."""
         deepest = float(0.0)

@@ -12,7 +12,7 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core import split
+from warp_examples.core import launching, split
 from warp_examples.core.reduce import reducer_threads
 from warp_examples.core.split import Split, SplitVector
 from warp_examples.dem.data.contacts import wall_contact
@@ -188,4 +188,4 @@ class ServoForecast:
         particles = self._particles
         threads = reducer_threads(particles.capacity, particles.device)
         inputs = [self._model(), self._constants, states, particles.current, particles.spare, threads, totals]
-        wp.launch(make_forecast_kernel(self._law, has_solids), threads, inputs)
+        launching.launch(make_forecast_kernel(self._law, has_solids), threads, inputs)

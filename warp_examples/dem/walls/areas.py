@@ -12,7 +12,7 @@ still above the rim.
 import numpy as np
 import warp as wp
 
-from warp_examples.core import split
+from warp_examples.core import launching, split
 from warp_examples.dem.data.poses import ENDLESS, MESH, Pose, WallState
 from warp_examples.dem.scene.primitives import PARALLEL
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -235,10 +235,10 @@ class WallAreas:
         self._walls = len(scene.walls)
 
     def launch_servo_forces(self) -> None:
-        wp.launch(measure_areas, self._walls, [*self._inputs, -1, self._answer])
+        launching.launch(measure_areas, self._walls, [*self._inputs, -1, self._answer])
 
     def area_of(self, plane: int) -> float | None:
         """The area of a plane in its present pose [m²], or None if that is unbounded, undefined or empty."""
-        wp.launch(measure_areas, self._walls, [*self._inputs, plane, self._answer])
+        launching.launch(measure_areas, self._walls, [*self._inputs, plane, self._answer])
         area = float(self._answer.numpy()[0])
         return area if area > 0 else None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.data.accumulators import Total
 from warp_examples.dem.data.checkpoint import Checkpoint
@@ -140,7 +141,7 @@ class WallBodies:
             self.on_device.footings.assign(footings)
 
     def _launch(self, kernel: wp.Kernel, threads: int | tuple[int, int], inputs: list[object]) -> None:
-        wp.launch(kernel, threads, [self._walls, *inputs], device=self._device, block_dim=lanes_on(self._device))
+        launching.launch(kernel, threads, [self._walls, *inputs], device=self._device, block_dim=lanes_on(self._device))
 
     def launch_place(self) -> None:
         self._launch(body_motion.place_bodies, len(self._numbers), [self._schedule, self.on_device])
@@ -160,6 +161,10 @@ class WallBodies:
         change = Screw()
         change.linear, change.angular = wp.vec3d(*linear), wp.vec3d(*angular)
         self._launch(body_motion.change_velocities, 1, [self.on_device, wall, change])
+
+    @property
+    def evolving(self) -> list[wp.array]:
+        return [getattr(self.on_device, name) for name in (*_SAVED, "felt")]
 
     def saved(self) -> dict[str, np.ndarray]:
         return {f"wall_body_{name}": _as_numbers(getattr(self.on_device, name)) for name in _SAVED}

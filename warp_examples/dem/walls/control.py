@@ -1,8 +1,11 @@
 """Owns the device arrays through which programs read and steer walls. `commands.py` has the kernels."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.data.refusals import Refusal
 from warp_examples.dem.data.wall_loads import POWER
@@ -23,10 +26,16 @@ def turning_axes(scene: ResolvedScene, wall: Wall) -> list[bool]:
     return [not any(wall.why_not_periodic(spin, *period, scene.largest_radius) for period in periods) for spin in spins]
 
 
-def _motions(count: int) -> Motions:
+def make_shown_arrays(shape: int | tuple[int, int]) -> dict[str, wp.array]:
+    """Return the arrays that programs are shown, by their names. Their last axis is by wall."""
+    names = (*Motions.vars, "force", "torque")  # type: ignore[attr-defined]
+    return {name: wp.zeros(shape, wp.quat if name == "orientation" else wp.vec3) for name in names}
+
+
+def _motions(arrays: Mapping[str, wp.array]) -> Motions:
     motions = Motions()
-    motions.position, motions.velocity, motions.angular_velocity = (wp.zeros(count, wp.vec3) for _ in range(3))
-    motions.orientation = wp.zeros(count, wp.quat)
+    for name in Motions.vars:  # type: ignore[attr-defined]
+        setattr(motions, name, arrays[name])
     return motions
 
 
@@ -34,14 +43,20 @@ class WallControl:
     """An engine gets one when a program first asks for it, so that other runs pay nothing."""
 
     def __init__(
-        self, scene: ResolvedScene, walls: WallKinematics, loads: WallLoadTotals, schedule: Schedule, refusal: Refusal
+        self,
+        scene: ResolvedScene,
+        walls: WallKinematics,
+        loads: WallLoadTotals,
+        schedule: Schedule,
+        refusal: Refusal,
+        arrays: Mapping[str, wp.array],
     ) -> None:
         self._walls, self._loads, count = walls, loads, len(scene.walls)
         self._bodies = walls.bodies.on_device if walls.bodies else Bodies()
         controls = self.on_device = Controls()
         controls.refusal, controls.courses = refusal, walls.courses
-        controls.shown, controls.edited = _motions(count), _motions(count)
-        controls.force, controls.torque = wp.zeros(count, wp.vec3), wp.zeros(count, wp.vec3)
+        controls.shown, controls.edited = _motions(make_shown_arrays(count)), _motions(arrays)
+        controls.force, controls.torque = arrays["force"], arrays["torque"]
         controls.widest_turn = wp.array([wall.widest_turn for wall in scene.walls], dtype=float)
         axes = np.array([turning_axes(scene, wall) for wall in scene.walls], float)
         controls.turning_axes = wp.array(axes, dtype=wp.vec3d)
@@ -60,14 +75,14 @@ class WallControl:
 
     def launch_move(self, wall: int, move: Move) -> None:
         self._walls.launch_servos()
-        wp.launch(commands.move_wall, 1, [*self._arguments, wall, move])
+        launching.launch(commands.move_wall, 1, [*self._arguments, wall, move])
 
     def launch_take_edits(self) -> None:
         if self.editable:
             self._walls.launch_servos()
-            wp.launch(commands.take_edits, 1, [*self._arguments, self._bodies])
+            launching.launch(commands.take_edits, 1, [*self._arguments, self._bodies])
 
     def launch_show(self) -> None:
         if self.shows_arrays:
             inputs = [*self._arguments, self._bodies, self._loads.on_device, self._loads.windows]
-            wp.launch(commands.show_walls, self._warps, inputs)
+            launching.launch(commands.show_walls, self._warps, inputs)

@@ -39,12 +39,12 @@ def face_rows(scene: ResolvedScene) -> FaceRows:
 
 
 class FaceTotals:
-    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, loads: Loads, ranks: Ranks) -> None:
+    def __init__(self, scene: ResolvedScene, checkpoint: Checkpoint, loads: Loads, ranks: Ranks, worlds: int) -> None:
         self._scene, self._checkpoint, self._loads, self._ranks = scene, checkpoint, loads, ranks
         self._rows, self._areas = face_rows(scene), dict[int, np.ndarray]()
         self.measures_forces = False
         rows = self._rows.wear_rows
-        loads.faces = accumulators.make_accumulator(rows, _CELLS, loads.walls.device)
+        loads.faces = accumulators.make_accumulator(rows, _CELLS // worlds, loads.walls.device)
         self._upload("wall_wear", loads.faces, is_optional=not rows)
 
     def _upload(self, name: str, accumulator: wp.array, is_optional: bool) -> None:

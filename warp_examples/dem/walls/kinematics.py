@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.checks import Vector
 from warp_examples.core.reduce import lanes_on
 from warp_examples.core.turns import using
@@ -142,10 +143,10 @@ class WallKinematics:
             if self._ranks.size == 1:
                 self._launch_forecasts()
             inputs = [self._loop.schedule, wp.float64(self._dt), self._loads, self._forecasts, self._states]
-            wp.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
+            launching.launch(servo.choose_speeds, (len(self._walls), lanes_on(self._device)), inputs)
 
     def _launch_pose_kernel(self) -> None:
-        wp.launch(poses.pose_walls, self.poses.shape, [self.on_device, self._loop.schedule])
+        launching.launch(poses.pose_walls, self.poses.shape, [self.on_device, self._loop.schedule])
         if self.bodies:
             self.bodies.launch_place()
 
@@ -153,11 +154,13 @@ class WallKinematics:
         """Place the moving walls for the next batch. A list allows for one stage, so stages begin only at a rebuild."""
         self.launch_servos()
         if with_stages and (self._count_changes or any(wall.motion for wall in self._walls)):
-            wp.launch(poses.begin_stages, 1, [self._loop.schedule, wp.float64(self._dt), self._stages, self._states])
+            launching.launch(
+                poses.begin_stages, 1, [self._loop.schedule, wp.float64(self._dt), self._stages, self._states]
+            )
         if self.moving:
             self._launch_pose_kernel()
         if with_stages and (self.steered or self.bodies):
-            wp.launch(courses.set_courses, 1, [self.on_device, self._loop.schedule, self.courses])
+            launching.launch(courses.set_courses, 1, [self.on_device, self._loop.schedule, self.courses])
 
     def motion_of(self, wall: int, steps: int) -> Motion:
         """The stage that a wall is in, after this many steps."""
@@ -191,7 +194,7 @@ class WallKinematics:
             earlier = self._states.numpy()[wall]["stage"]
             for end in kept_ends:
                 setattr(stage, end, int(earlier[end]))
-        wp.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._states])
+        launching.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._states])
 
     def remove_bodies(self) -> None:
         """Take every body out of the way, as it is before the first step of a solver for Newton."""
@@ -210,6 +213,15 @@ class WallKinematics:
         with using(self._device):
             self.launch_poses()
             return self._areas.area_of(wall) if self._walls[wall].flat_normal else None
+
+    @property
+    def follow_host_motions(self) -> bool:
+        """Whether any wall is in a stage that `steered` describes. This waits for the device."""
+        return bool(self._states.numpy()["is_steered"].any())
+
+    @property
+    def evolving(self) -> list[wp.array]:
+        return [self._states, self._forecasts, *(self.bodies.evolving if self.bodies else ())]
 
     def saved(self) -> dict[str, np.ndarray]:
         if not self._has_own_state:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import warp as wp
 
+from warp_examples.core import launching
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.data import accumulators
 from warp_examples.dem.data.accumulators import Total, power_of_two, read_total, take_total, units_in
@@ -52,13 +53,12 @@ def mark_frame(schedule: Schedule, loads: Loads, marks: wp.array[Mark]) -> None:
 
 
 @wp.kernel
-def mark_call(schedule: Schedule, loads: Loads, windows: Windows, end: wp.int64) -> None:
+def mark_call(schedule: Schedule, loads: Loads, windows: Windows) -> None:
     row, lane = wp.tid()
     total = take_total(loads.walls, row, lane)
     if lane == 0:
         loads.walls[row, 0] = total
         windows.call[row] = Mark(total, schedule.clock[0].steps_done)
-        windows.call_end[0] = end
 
 
 @wp.func
@@ -116,14 +116,14 @@ class WallTotals:
 
 class WallLoadTotals:
     def __init__(
-        self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks, threads: int
+        self, scene: ResolvedScene, checkpoint: Checkpoint, schedule: Schedule, ranks: Ranks, threads: int, worlds: int
     ) -> None:
         self._scene, self._schedule, self._ranks = scene, schedule, ranks
         device, rows = schedule.clock.device, len(scene.walls) * LOADS
         self.summary_length = SUMMARY * len(scene.walls)
         self._warps = rows, lanes_on(device)
         loads = self.on_device = Loads()
-        loads.walls = accumulators.make_accumulator(2 * rows, 2**15, device, fewest=32, threads=threads)
+        loads.walls = accumulators.make_accumulator(2 * rows, 2**15 // worlds, device, fewest=32, threads=threads)
         loads.servos = accumulators.make_accumulator(len(scene.walls) * SERVO_READINGS, 32 * SERVO_READINGS * 8, device)
         weakest_force, smallest_radius = float(scene.full_forces().min()), scene.smallest_radius
         usual_lever, usual_speed = power_of_two(64 * smallest_radius), power_of_two(smallest_radius / scene.dt / 1024)
@@ -136,7 +136,7 @@ class WallLoadTotals:
 
         totals = own_part("wall_totals", rows, is_optional=True)  # States of format 1 have none.
         accumulators.upload_totals(loads.walls, totals)
-        self.faces = FaceTotals(scene, checkpoint, loads, ranks)
+        self.faces = FaceTotals(scene, checkpoint, loads, ranks, worlds)
         marks: np.ndarray = np.zeros(rows, Mark.numpy_dtype())  # type: ignore[attr-defined]
         into_frame = checkpoint.steps % scene.steps_per_frame
         marks["step"] = checkpoint.steps - into_frame
@@ -153,12 +153,17 @@ class WallLoadTotals:
         return loads
 
     def launch_frame_start(self) -> None:
-        wp.launch(mark_frame, self._warps, [self._schedule, self.on_device, self.windows.frame])
+        launching.launch(mark_frame, self._warps, [self._schedule, self.on_device, self.windows.frame])
         self.faces.launch_merge()
 
-    def launch_window_start(self, end: int) -> None:
-        """Start a window now. A summary at step `end` then has the means over this window, and not over its frame."""
-        wp.launch(mark_call, self._warps, [self._schedule, self.on_device, self.windows, wp.int64(end)])
+    def launch_window_start(self) -> None:
+        """Start a window now. A summary at the step `windows.call_end` has its means, and not those of a frame."""
+        launching.launch(mark_call, self._warps, [self._schedule, self.on_device, self.windows])
+
+    @property
+    def evolving(self) -> list[wp.array]:
+        loads, windows = self.on_device, self.windows
+        return [loads.walls, loads.servos, loads.faces, windows.frame, windows.call, windows.call_end]
 
     def launch_merge(self) -> None:
         accumulators.launch_merge(self.on_device.walls)
@@ -170,7 +175,7 @@ class WallLoadTotals:
     def launch_summary(self, summary: wp.array) -> None:
         """Fill `SUMMARY` numbers for each wall, after a measuring pass."""
         loads, windows = (self.on_device, self.windows) if self._ranks.size == 1 else self._pooled()
-        wp.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
+        launching.launch(sum_up_walls, self._warps, [self._schedule, loads, windows, summary])
 
     def _pooled(self) -> tuple[Loads, Windows]:
         """Copies of the walls' accumulator and of its marks, with the totals of all ranks."""

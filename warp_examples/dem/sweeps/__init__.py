@@ -1,0 +1,1 @@
+"""Sweeps and calibration: `--vary`, `--table` and `--match`. Start at `command.py`."""

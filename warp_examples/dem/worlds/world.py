@@ -1,0 +1,128 @@
+"""One of several worlds: a solver that says where its frames must stop for the host."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import warp as wp
+
+from timing.support.units import size
+from warp_examples.core.memory import TooLargeError, usable_memory
+from warp_examples.core.threads.cores import thread_limit
+from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
+from warp_examples.dem.engine.engine import Engine
+from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
+from warp_examples.dem.insertion.progress import Progress
+from warp_examples.dem.scene.resolved import ResolvedScene
+from warp_examples.dem.scene.scene import Scene
+from warp_examples.dem.solver import Solver
+from warp_examples.errors import InputError, SimulationError
+from warp_examples.stepping.clock import NEVER
+
+HOST_WORK = (
+    "while the host has work between frames, as it has for until, an outlet, sources without an end, and changes or "
+    "readings of reports that are still to come"
+)
+_MOST_RESERVED = 1_000_000  # rows for particles that are still to come; a world that fills a GPU may as well grow
+_OVERHEAD = 300_000  # of a world's small arrays and its rows of the tables [bytes]
+_WITH_A_MARK = 1.6  # times a solver's memory
+
+
+def _rows_for(scene: Scene, resolved: ResolvedScene) -> int:
+    """Return the rows that a world will need. Growing costs each world a rebuild, and all of them a new graph."""
+    if not resolved.sources:
+        return resolved.count
+    dense = sum(
+        bin_.count for bin_ in resolved.size_bins if resolved.sources[bin_.source].is_dense and not resolved.earlier
+    )
+    progress, start = Progress(resolved, checkpoint := checkpoint_of(scene)), checkpoint.steps
+    added = progress.most_added(start, NEVER)
+    if added > _MOST_RESERVED and resolved.frames and not resolved.sinks:
+        added = progress.most_added(start, resolved.frames * resolved.steps_per_frame)
+    return resolved.count + dense + (added if added <= _MOST_RESERVED else 0)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How some worlds will use a device."""
+
+    device: wp.Device
+    threads: int
+    """The most CPU threads for them all."""
+    rows: list[int]
+    bytes_needed: list[int]
+
+    @staticmethod
+    def of(scenes: Sequence[Scene], device: wp.Device, threads: int | None) -> "Plan":
+        resolved = {id(scene): (scene, scene.resolved()) for scene in {id(scene): scene for scene in scenes}.values()}
+        with warnings.catch_warnings(action="ignore"):  # Each world gives its own warnings.
+            rows = {key: max(1, _rows_for(*pair)) for key, pair in resolved.items()}
+        total = sum(rows[id(scene)] for scene in scenes)
+        needs = {
+            key: math.ceil(_WITH_A_MARK * footprint(own, rows[key], roomy_layout(own, total, device))) + _OVERHEAD
+            for key, (_, own) in resolved.items()
+        }
+        keys = [id(scene) for scene in scenes]
+        return Plan(device, thread_limit(threads, device, 1), [rows[key] for key in keys], [needs[key] for key in keys])
+
+    @property
+    def merges(self) -> bool:
+        """Whether the worlds share their launches. If they are too few to use a CPU's threads, each uses all in turn."""
+        return len(self.rows) >= max(2, self.threads)
+
+
+class World(Solver):
+    def __init__(self, scene: Scene, plan: Plan, number: int) -> None:
+        self._plan, self._number = plan, number
+        super().__init__(scene, plan.device, threads=1 if plan.merges else plan.threads)
+        self.graphed = not plan.merges  # A summary would otherwise capture, and so compile, a frame of its own.
+
+    def _make_engine(self, budget: MemoryBudget, checkpoint: Checkpoint) -> Engine:
+        plan = self._plan
+        if plan.merges:
+            budget = replace(budget, worlds=len(plan.rows), total_rows=sum(plan.rows))
+        return super()._make_engine(replace(budget, least_capacity=plan.rows[self._number]), checkpoint)
+
+    @property
+    def _has_stops(self) -> bool:
+        """Whether the host has work to do between some of the frames that are to come."""
+        engine = self._engine
+        if self._events.steps_due_before(NEVER) or self._reports.needs_more_stops or self._settling:
+            return True
+        if engine.insertion is None or not self._resolved.sources:
+            return False
+        return engine.recount() + engine.insertion.most_added(NEVER) > engine.particles.capacity
+
+    def _next_stop(self, steps: int, end: int) -> int:
+        """Return the step up to which the device can go on by itself, and make room for what sources add until then."""
+        self._take_due_events()  # An event that failed is still due.
+        stops = [end, *self._events.steps_due_before(end), *self._reports.steps_due_before(end)]
+        intervals = [self.steps_per_frame] * self._reports.follows_peaks
+        intervals += [self._settling.interval] if self._settling else []
+        stop = min(stops + [(steps // interval + 1) * interval for interval in intervals])
+        self._engine.reserve_rows_until(stop)
+        return stop
+
+    def _arrive(self, steps: int) -> None:
+        """Do what is due at the step that the world has stopped at."""
+        self._take_due_events()
+        self._reports.take_due(self, steps)
+        if self._settling:
+            self._settling.catch_up()
+
+
+def make_worlds(scenes: Sequence[Scene], plan: Plan) -> list[World]:
+    if (needed := sum(plan.bytes_needed)) > (free := usable_memory(plan.device)) and len(scenes) > 1:
+        raise TooLargeError(
+            f"{len(scenes):,} worlds need {size(needed)} on {plan.device}, and {size(free)} is free. "
+            f"About {len(scenes) * free // needed:,} fit at once."
+        )
+    worlds = []
+    for number, scene in enumerate(scenes):
+        try:
+            worlds.append(World(scene, plan, number))
+        except (InputError, SimulationError) as error:
+            error.args = (f"world {number}: {error}",) if len(scenes) > 1 else error.args
+            raise
+    return worlds

@@ -1,0 +1,82 @@
+"""Loops and branches for many worlds. A body runs while any world needs it, and its *mask* leaves the others out."""
+
+from collections.abc import Sequence
+
+import warp as wp
+
+wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
+
+_GPU_THREADS = 1024  # one block
+# A round of sorts has many launches, whatever the number of worlds. So worlds wait for others to need one too, for this
+# many batches at most, or until they are one for every `_MOST_STEPPING` worlds that can step.
+_PATIENCE, _MOST_STEPPING = int(__import__("os").environ.get("PAT", 1)), 3
+
+
+@wp.struct
+class Conditions:
+    """One world's conditions. A loop that alternates has two: whether the world may step, and whether it must sort."""
+
+    first: wp.array[wp.int32]
+    second: wp.array[wp.int32]
+
+
+@wp.struct
+class Choice:
+    conditions: wp.array[Conditions]  # by world
+    outer: wp.array[wp.int32]  # the mask around this loop or branch
+    masks: wp.array2d[wp.int32]  # by body and world
+    runs: wp.array[wp.int32]  # by body: whether it comes next
+    waited: wp.array[wp.int32]  # one number: the batches that have run since a world began to wait for a sort
+
+
+@wp.func_native("""
+#ifdef __CUDA_ARCH__
+    return __syncthreads_count(vote);
+#else
+    return vote;
+#endif
+""")
+def _votes_in_block(vote: bool) -> int: ...
+
+
+@wp.kernel
+def choose(choice: Choice, threads: int) -> None:
+    firsts = int(0)
+    seconds = int(0)
+    for start in range(0, choice.outer.shape[0], threads):
+        world = start + wp.tid()
+        wants = wp.vec2i()
+        if world < choice.outer.shape[0]:
+            if choice.outer[world] != 0:
+                conditions = choice.conditions[world]
+                wants[0] = wp.where(conditions.first[0] != 0, 1, 0)
+                if conditions.second.shape[0] > 0:
+                    wants[1] = wp.where(conditions.second[0] != 0, 1, 0)
+            choice.masks[0, world] = wants[0]
+            choice.masks[1, world] = wants[1]
+        firsts += _votes_in_block(wants[0] == 1)
+        seconds += _votes_in_block(wants[1] == 1)
+    if wp.tid() == 0:
+        sorts = seconds > 0 and (_MOST_STEPPING * seconds >= firsts or choice.waited[0] >= _PATIENCE)
+        choice.waited[0] = wp.where(sorts or seconds == 0, 0, choice.waited[0] + 1)
+        choice.runs[0] = wp.where(firsts > 0 and not sorts, 1, 0)
+        choice.runs[1] = wp.where(sorts, 1, 0)
+
+
+class Masks:
+    """The masks of one loop or branch, and the conditions that take the place of each world's own."""
+
+    def __init__(self, conditions: Sequence[Sequence[wp.array]], outer: wp.array) -> None:
+        choice = self._choice = Choice()
+        rows = [Conditions() for _ in conditions]
+        for row, own in zip(rows, conditions, strict=True):
+            row.first, row.second = own[0], own[1] if own[1:] else None
+        choice.conditions, choice.outer = wp.array(rows, dtype=Conditions), outer
+        choice.masks = wp.zeros((2, len(outer)), wp.int32)
+        choice.runs, choice.waited = wp.zeros(2, wp.int32), wp.zeros(1, wp.int32)
+        self.by_body = [choice.masks[body] for body in range(len(conditions[0]))]
+        self.conditions = [choice.runs[body : body + 1] for body in range(len(conditions[0]))]
+
+    def launch_choose(self) -> None:
+        threads = _GPU_THREADS if self._choice.outer.device.is_cuda else 1
+        wp.launch(choose, threads, [self._choice, threads], block_dim=threads)
