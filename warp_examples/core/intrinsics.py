@@ -5,6 +5,11 @@ from typing import Any
 import warp as wp
 
 
+def in_global_memory(pointer: str) -> str:
+    """Return C++ that says where a pointer leads. A merged kernel cannot tell, and would use slower instructions."""
+    return f"\n#ifdef __CUDA_ARCH__\n    __builtin_assume(__isGlobal({pointer}));\n#endif\n"
+
+
 @wp.func_native("""
 #ifdef __CUDA_ARCH__
     return rsqrtf(x);
@@ -86,7 +91,7 @@ def make_wide_access(dtype: Any) -> tuple[wp.Function, wp.Function]:
     return load, store
 
 
-@wp.func_native("return values.data[unsigned(index)];")
+@wp.func_native(in_global_memory("values.data") + "return values.data[unsigned(index)];")
 def load_int(values: wp.array[wp.int32], index: int) -> int:
     """An element of a dense array, without the arithmetic for strides and negative indices."""
 

@@ -7,6 +7,7 @@ from warp_examples.dem.io.scene_file import override_scene, read_scene
 from warp_examples.dem.mpi.solver import MpiSolver
 from warp_examples.dem.scene.built_in import SCENES
 from warp_examples.dem.solver import Solver
+from warp_examples.dem.sweeps.command import sweep
 from warp_examples.runner import Example, run
 
 EXAMPLE = Example(
@@ -26,6 +27,7 @@ EXAMPLE = Example(
     has_threads=True,
     fields=lambda solver, box, cell, read: solver.fields(box, cell, read),
     ending=lambda solver: solver._settling,
+    sweep=sweep,
 )
 
 if __name__ == "__main__":

@@ -4,12 +4,16 @@ from typing import TypeAlias
 
 import warp as wp
 
+from warp_examples.core.intrinsics import in_global_memory
+
 Record: TypeAlias = wp.vec4ui
 RECORD_BYTES = 16
 
 # Plain indexing spends as many instructions on strides, alignment and negative indices as a
 # neighbour test spends on arithmetic. These arrays are always dense and aligned.
-LOAD_RECORD = """
+LOAD_RECORD = (
+    in_global_memory("records.data")
+    + """
 #ifdef __CUDA_ARCH__
     uint4 words = ((const uint4*)records.data)[{0}];
     return wp::vec4ui(words.x, words.y, words.z, words.w);
@@ -17,13 +21,17 @@ LOAD_RECORD = """
     return records.data[{0}];
 #endif
 """
-STORE_RECORD = """
+)
+STORE_RECORD = (
+    in_global_memory("records.data")
+    + """
 #ifdef __CUDA_ARCH__
     ((uint4*)records.data)[{0}] = make_uint4(value.c[0], value.c[1], value.c[2], value.c[3]);
 #else
     records.data[{0}] = value;
 #endif
 """
+)
 
 
 @wp.func_native(LOAD_RECORD.format("unsigned(row)"))

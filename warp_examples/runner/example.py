@@ -49,3 +49,5 @@ class Example:
     """For `--fields`: gives grids as `dem.Solver.fields` does, from a solver, a box, a cell's size and a `Reader`."""
     ending: Callable[[Any], Ending | None] | None = None
     """Gives the condition, if any, that ends a solver's run before its last frame."""
+    sweep: Callable[..., None] | None = None
+    """Runs `--vary`, `--match` and `--table`, which only DEM has."""

@@ -10,7 +10,7 @@ from timing.report.blocks import Note
 from warp_examples.core.simulation import Finding
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     """Format a value with four significant digits, or as a whole number from ten thousand to a billion."""
     return f"{value:,.0f}" if 9999.5 <= abs(value) < 1e9 else f"{value:.4g}"
 
@@ -21,7 +21,7 @@ def finding_lines(findings: Sequence[Finding]) -> list[Note]:
     lines = []
     for finding in findings:
         padding = " " * (widest - cell_len(finding.name))
-        amount = "not reached" if math.isnan(finding.value) else f"{_figure(finding.value)} {finding.unit}"
+        amount = "not reached" if math.isnan(finding.value) else f"{figure(finding.value)} {finding.unit}"
         if finding.reason:
             amount = f"none, because {finding.reason}"
         lines.append(Note(f"{finding.name}: {padding}{amount}".rstrip()))

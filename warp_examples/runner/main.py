@@ -31,6 +31,7 @@ from warp_examples.runner.options import parse_options
 from warp_examples.runner.outputs import Outputs
 from warp_examples.runner.preparation import Job, prepare
 from warp_examples.runner.signals import StopRequest, second_interrupt_enforced
+from warp_examples.runner.variations import is_sweep
 
 
 def _recorder(
@@ -115,6 +116,9 @@ def _simulate(example: Example, options: Namespace, findings: list[Finding], ran
         device = ranks.choose_device(options.device)
     except ValueError as error:
         raise InputError(error) from None
+    if example.sweep and is_sweep(options):
+        example.sweep(example, options, device, ranks, stop)
+        return
     job = prepare(example, options, device, ranks)
     end_if_asked()
     queue = timing.EmulatedQueue(options.emulate_queue) if options.emulate_queue else None

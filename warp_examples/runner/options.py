@@ -12,7 +12,7 @@ from warp_examples.core.threads.cores import MOST_THREADS
 from warp_examples.errors import InputError
 from warp_examples.files.compressed import SUFFIXES
 from warp_examples.files.particles import READING_KEYS
-from warp_examples.runner import values
+from warp_examples.runner import values, variations
 from warp_examples.runner.example import Example
 
 _RENDERERS = {
@@ -55,6 +55,15 @@ def _parser(example: Example, kind: type[Parser]) -> Parser:
     add("--seed", type=values.whole(0), metavar="S", help="of the scene's random numbers (default: 0)")
     change = "change one of the scene's values; it may be repeated" if example.override else SUPPRESS
     add("--set", type=values.setting, action="append", default=[], metavar="KEY=VALUE", help=change)
+
+    add = parser.add_argument_group("sweeps" if example.sweep else None).add_argument
+    vary = "run a world for each value, as A,B,C or LOW:HIGH:COUNT; several make a grid"
+    match = "search the ranges of --vary for values that give this result; it may be repeated"
+    table = "write a row for each world, and a plot beside it; a sweep that is stopped can then go on"
+    vary, match, table = (words if example.sweep else SUPPRESS for words in (vary, match, table))
+    add("--vary", type=variations.variation, action="append", default=[], metavar="KEY=VALUES", help=vary)
+    add("--match", type=variations.target, action="append", default=[], metavar="REPORT=VALUE", help=match)
+    add("--table", type=path_argument, metavar="FILE.csv", help=table)
 
     add = parser.add_argument_group("timing").add_argument
     add("--timing", choices=("sync", "async"), default="sync", help="sync keeps the phases apart (default)")
@@ -181,5 +190,9 @@ def parse_options(example: Example, arguments: Sequence[str] | None, ranks: int 
     if options.fields_box and not options.fields:
         parser.error("--fields-box needs --fields CELL")
     _check_paths(parser, options)
+    if variations.is_sweep(options):
+        if not example.sweep:
+            parser.error(f"{example.name} has no values to sweep; only dem has")
+        variations.check_sweep(options, parser.error)
     options.readback = options.readback or ("summary" if options.timing == "sync" else "none")
     return options

@@ -239,3 +239,64 @@ def test_the_arm_lifts_grains_and_its_joints_carry_their_weight(device):
 def test_the_docs_box_is_held_up_by_its_weight(capsys):
     exec(program("newton"), {})
     assert float(capsys.readouterr().out.split()[-6]) == pytest.approx(9.81 * 1000 * 0.08**2 * 0.02, rel=0.01)
+
+
+def world_with_a_paddle(number):
+    """A kinematic box sweeps through a layer of grains. Worlds differ in their count, speed and friction."""
+    builder = builder_with(LAYER[number:])
+    builder.default_shape_cfg.mu = 0.2 + 0.1 * number
+    paddle = builder.add_body(xform=wp.transform((-0.027, 0, 0.011), wp.quat_identity()), is_kinematic=True)
+    builder.add_shape_box(paddle, hx=0.005, hy=0.03, hz=0.01)
+    builder.body_qd[paddle] = wp.spatial_vector(0.3 + 0.1 * number, 0, 0, 0, 0, 0)
+    return builder
+
+
+def with_worlds(numbers, device):
+    builder = builder_with([])
+    builder.add_ground_plane()
+    for number in numbers:
+        builder.add_world(world_with_a_paddle(number))
+    model = builder.finalize(device)
+    return model, SolverDEM(model, GRAIN), model.state()
+
+
+def swept(solver, state, steps):
+    for _ in range(steps):
+        advance(solver, state, 1)
+        poses = state.body_q.numpy().copy()
+        poses[:, 0] += 1e-3 * state.body_qd.numpy()[:, 0]
+        state.body_q.assign(poses)
+    return state.particle_q.numpy().copy()
+
+
+def test_each_of_newtons_worlds_moves_as_it_does_alone_and_is_reset_alone(device):
+    model, solver, state = with_worlds(range(3), device)
+    world_of, start = model.particle_world.numpy(), model.state()
+    after_20 = swept(solver, state, 20)
+    assert list(solver.worlds) == [0, 1, 2] and (after_20 - start.particle_q.numpy())[:, 0].max() > 0.003
+
+    for name, chosen in (("particle_q", world_of == 1), ("particle_qd", world_of == 1), ("body_q", 1)):
+        values = getattr(state, name).numpy().copy()
+        values[chosen] = getattr(start, name).numpy()[chosen]
+        getattr(state, name).assign(values)
+    mask = wp.array([False, True, False, False], dtype=wp.bool, device=device)
+    with wp.ScopedCapture(device) as capture:
+        solver.reset(state, mask)
+    wp.capture_launch(capture.graph)
+    after_40 = swept(solver, state, 20)
+    solver.check()
+    for number in range(3):
+        _model, alone, own = with_worlds([number], device)
+        assert (swept(alone, own, 20) == after_20[world_of == number]).all()
+        expected = after_20[world_of == 1] if number == 1 else swept(alone, own, 20)
+        assert (after_40[world_of == number] == expected).all()
+
+
+def test_one_of_newtons_worlds_stops_alone(device):
+    model, solver, state = with_worlds(range(3), device)
+    world_of, velocity = model.particle_world.numpy(), state.particle_qd.numpy().copy()
+    velocity[np.argmax(world_of == 2)] = (0, 0, 1e6)
+    state.particle_qd.assign(velocity)
+    assert (np.isnan(swept(solver, state, 3)).all(axis=1) == (world_of == 2)).all()
+    with pytest.raises(SimulationError, match="world 2: in frame"):
+        solver.check()

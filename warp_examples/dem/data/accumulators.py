@@ -11,6 +11,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import launching
+from warp_examples.core.intrinsics import in_global_memory
 from warp_examples.core.reduce import lane_long_total, lanes, lanes_on
 from warp_examples.domain.ranks import Ranks
 
@@ -24,9 +25,9 @@ _COPIES_APART = 8  # between those of two CPU threads, which are then not in one
 
 _ADD = f"""
     auto* words = accumulator.data[(size_t)row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1))].c;
+    {in_global_memory("words")}
     const auto whole = wp::rint(units);
 #ifdef __CUDA_ARCH__
-    __builtin_assume(__isGlobal(words));
     const auto add = [](wp::int64* word, wp::int64 term) {{ wp::atomic_add(word, term); }};
 #else
     const auto add = [](wp::int64* word, wp::int64 term) {{ __atomic_fetch_add(word, term, __ATOMIC_RELAXED); }};
@@ -66,9 +67,7 @@ def add_precise_term(accumulator: wp.array2d[Total], row: int, copy: int, units:
     if (!(size < small))
         return false;
     auto* total = accumulator.data + (unsigned)(row * accumulator.shape[1] + (copy & (accumulator.shape[1] - 1)));
-#ifdef __CUDA_ARCH__
-    __builtin_assume(__isGlobal(total));
-#endif
+    {in_global_memory("total")}
     for (int index = 0; index < 6; ++index, total += accumulator.shape[1])
         wp::atomic_add(total->c + 1, (wp::int64)(terms[index] * {_PARTS}f));
     return true;

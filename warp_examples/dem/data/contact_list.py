@@ -19,6 +19,8 @@ blocks of one part is listed only in the earlier, and a pair across two parts in
 
 import warp as wp
 
+from warp_examples.core.intrinsics import in_global_memory
+
 MOST_BLOCK_ROWS = 256
 NEAR_ROWS = 2**21
 
@@ -61,18 +63,21 @@ class ContactList:
     part_of_block: wp.array[wp.int32]  # empty unless there are several CPU threads
 
 
-@wp.func_native("return words.data[entry];")
+@wp.func_native(in_global_memory("words.data") + "return words.data[entry];")
 def load_word(words: wp.array2d[wp.int32], entry: wp.int64) -> int: ...
 
 
-@wp.func_native("words.data[entry] = word;")
+@wp.func_native(in_global_memory("words.data") + "words.data[entry] = word;")
 def store_word(words: wp.array2d[wp.int32], entry: wp.int64, word: int) -> None: ...
 
 
-_SPRING = """
+_SPRING = (
+    in_global_memory("springs.data")
+    + """
     const size_t start_of_32 = size_t(unsigned(entry >> 5)) * unsigned(springs.shape[1]);
     float* at = springs.data + start_of_32 + (index * 96 + (int)(entry & 31));
 """
+)
 
 
 @wp.func_native(_SPRING + "return wp::vec3(at[0], at[32], at[64]);")

@@ -233,7 +233,7 @@ class Engine:
             self.allow_for_changes()
 
     def take_constants_of(self, steps: int) -> None:
-        """Give the kernels the law's constants as the scene's changes set them by this step. The device must be idle."""
+        """Give the kernels the law's constants as the scene's changes leave them at a step. The device must be idle."""
         pairs, walls = plans.constants(self.scene.at_step(steps), self.device)
         self._laws = self._laws._replace(pairs=pairs, walls=walls)
         if self.walls.bodies:

@@ -13,6 +13,7 @@ import warp as wp
 
 from warp_examples.dem.data.poses import Stage
 from warp_examples.dem.data.wall_loads import FORCE, LOADS, TORQUE, Loads
+from warp_examples.dem.newton.calls import Call
 from warp_examples.dem.walls.body_loads import Bodies
 from warp_examples.dem.walls.load_totals import Windows, mean_in_window
 from warp_examples.dem.walls.poses import Walls, turn_between
@@ -35,6 +36,7 @@ _PROXY, _KINEMATIC = int(newton.BodyFlags.PROXY), int(newton.BodyFlags.KINEMATIC
 class Links:
     """Newton's bodies that have walls."""
 
+    calls: wp.array[Call]  # one element, which all worlds share
     body_of: wp.array[wp.int32]  # by wall
     must_place: wp.array[wp.int32]  # by wall: whether the next step puts it straight at its body
     # The arrays below are by Newton's body.
@@ -58,17 +60,17 @@ def launch_walls(
     schedule: Schedule,
     bodies: Bodies,
     links: Links,
-    body_q: wp.array[wp.transform],
-    body_qd: wp.array[wp.spatial_vector],
-    dt: wp.float64,
-    coupled_dt: wp.float64,
     seconds_owed: wp.array[wp.float64],
 ) -> None:
-    """Set each wall's mass and velocities for a coupled step. Its first substep, of `dt` [s], has been ordered."""
+    """Set each wall's mass and velocities for a coupled step. Its first substep has been ordered."""
     wall = bodies.numbers[wp.tid()]
     body = links.body_of[wall]
-    if halted(schedule):
+    call = links.calls[0]
+    if halted(schedule) or call.is_first == 0:
         return
+    body_q = call.body_q
+    body_qd = call.body_qd
+    coupled_dt = call.coupled_dt
     turn = wp.normalize(wp.quatd(wp.transform_get_rotation(body_q[body])))
     center = wp.vec3d(wp.transform_get_translation(body_q[body])) + wp.quat_rotate(turn, walls.starts[wall].center)
     state = walls.states[wall]
@@ -92,7 +94,7 @@ def launch_walls(
     velocity = wp.vec3d(wp.spatial_top(body_qd[body])) - wp.cross(spin, wp.quat_rotate(turn, inertia.offset))
     # DEM takes whole steps, so its time is a little behind Newton's, or ahead.
     duration = wp.float64(schedule.clock[0].frame_end - schedule.clock[0].steps_done) * walls.dt
-    behind = seconds_owed[0] - dt + duration
+    behind = seconds_owed[0] - call.dt + duration
     time = wp.max(coupled_dt, duration)
     closing = wp.float64(1.0)
     drag = wp.float64(0.0)
@@ -112,17 +114,12 @@ def launch_walls(
 
 @wp.kernel
 def gather_wrenches(
-    walls: Walls,
-    schedule: Schedule,
-    bodies: Bodies,
-    links: Links,
-    loads: Loads,
-    windows: Windows,
-    dt: float,
-    coupled_dt: float,
+    walls: Walls, schedule: Schedule, bodies: Bodies, links: Links, loads: Loads, windows: Windows
 ) -> None:
-    """Note what the particles have done to each body in the step of `dt` [s]. A warp takes each body."""
+    """Note what the particles have done to each body in Newton's step. A warp takes each body."""
     number, lane = wp.tid()
+    dt = float(links.calls[0].dt)
+    coupled_dt = float(links.calls[0].coupled_dt)
     wall = bodies.numbers[number]
     body = links.body_of[wall]
     force = wp.vec3()
@@ -141,6 +138,29 @@ def gather_wrenches(
     offset = wp.vec3(wp.quat_rotate(walls.states[wall].turn, bodies.constants[wall].inertia.offset))
     links.wrench[body] = wp.spatial_vector(force, torque - wp.cross(offset, force))
     links.impulse[body] = links.impulse[body] + dt * links.wrench[body]
+
+
+@wp.kernel
+def choose_for_reset(
+    walls: Walls, links: Links, world: int, version: wp.array[wp.int32], taped: int, takes_particles: wp.array[wp.int32]
+) -> None:
+    """If the mask has this one of Newton's worlds, have its next step put each wall straight at its body."""
+    call = links.calls[0]
+    takes_particles[0] = 0
+    if version[0] != taped:  # A program has captured this reset, and the world's arrays have been replaced since.
+        return
+    if call.world_mask.shape[0] > 0:
+        if not call.world_mask[world]:
+            return
+    takes_particles[0] = call.with_particles
+    for wall in range(links.body_of.shape[0]):
+        body = links.body_of[wall]
+        if body >= 0:
+            links.must_place[wall] = 1
+            links.impulse[body] = wp.spatial_vector()
+            links.wrench[body] = wp.spatial_vector()
+            if call.with_particles == 1:  # The wall's old place may be among the new particles.
+                walls.states[wall].stage.removed = 1
 
 
 @wp.kernel

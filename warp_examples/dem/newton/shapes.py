@@ -14,6 +14,7 @@ from warp_examples.dem.scene.rotation import Rotation
 from warp_examples.dem.scene.walls import Wall
 from warp_examples.errors import InputError
 
+GLOBAL = -1  # the world of whatever is in all of them
 _NEGLIGIBLE_MARGIN = 0.1  # in radii of the smallest particle
 _MESHES = (GeoType.MESH, GeoType.CONVEX_MESH)
 
@@ -30,13 +31,15 @@ class Shape(NamedTuple):
     turn: Turn
     friction: float
     source: Any
+    world: int
+    """Newton's number of its world, or `GLOBAL`."""
 
 
 def shapes_of(model: newton.Model, smallest_radius: float) -> list[Shape]:
     """Return the shapes that collide with particles."""
     if not model.shape_count:
         return []
-    columns = "body", "type", "scale", "transform", "material_mu", "margin", "flags"
+    columns = "body", "type", "scale", "transform", "material_mu", "margin", "flags", "world"
     rows = zip(
         model.shape_label,
         model.shape_source,
@@ -44,14 +47,16 @@ def shapes_of(model: newton.Model, smallest_radius: float) -> list[Shape]:
         strict=True,
     )
     shapes = []
-    for label, source, body, kind, scale, transform, friction, margin, flags in rows:
+    for label, source, body, kind, scale, transform, friction, margin, flags, world in rows:
         if flags & newton.ShapeFlags.COLLIDE_PARTICLES and kind not in (GeoType.NONE, GeoType.GAUSSIAN):
             if margin > _NEGLIGIBLE_MARGIN * smallest_radius:
                 warnings.warn(
                     f"particles meet the shape {label!r} itself, and not its margin of {margin:g} m", stacklevel=2
                 )
             place = transform[:3].astype(float), Turn.from_quat(transform[3:])
-            shapes.append(Shape(label, int(body), int(kind), scale.astype(float), *place, float(friction), source))
+            shapes.append(
+                Shape(label, int(body), int(kind), scale.astype(float), *place, float(friction), source, int(world))
+            )
     return shapes
 
 

@@ -13,7 +13,8 @@ from warp_examples.core.checks import PositiveAmount, checked
 from warp_examples.dem.laws import Law
 from warp_examples.dem.laws.hertz import Hertz
 from warp_examples.dem.newton import bodies
-from warp_examples.dem.newton.link import Link
+from warp_examples.dem.newton.calls import call_between
+from warp_examples.dem.newton.link import Linked
 from warp_examples.dem.newton.scenes import gravity_of, translated
 from warp_examples.dem.solver import Solver
 from warp_examples.errors import InputError
@@ -56,7 +57,7 @@ class SolverDEM(SolverBase, CouplingInterface):
         """Whether the next step is the first substep of a coupled step, which lasts for `_coupled_dt` [s]."""
         self._state: newton.State | None = None
         """The state that holds the particles, once a step has been taken."""
-        self._retired: list[Link] = []
+        self._retired: list[Linked] = []
         """Earlier solvers whose arrays a program's graph may still refer to."""
         self.body_wrenches = wp.zeros(model.body_count, wp.spatial_vector, device=model.device)
         """By body, the particles' mean force and torque in the last step, about its centre of mass [N, N m]."""
@@ -75,13 +76,18 @@ class SolverDEM(SolverBase, CouplingInterface):
         ]
 
     def _make_link(self) -> None:
-        translation = translated(self.model, self._state or self.model, self._law, self._dt)
-        self._link, self._made_from = Link(self.model, translation, self.body_wrenches), self._fingerprint
+        translations = translated(self.model, self._state or self.model, self._law, self._dt)
+        self._link, self._made_from = Linked(self.model, translations, self.body_wrenches), self._fingerprint
 
     @property
     def dem(self) -> Solver:
-        """The DEM solver inside, to read: its `dt`, `snapshot`, `contacts`, `summary` and so on."""
-        return self._link.solver
+        """The first of `worlds`, to read: its `dt`, `snapshot`, `contacts`, `summary` and so on."""
+        return self._link.worlds[0]
+
+    @property
+    def worlds(self) -> dict[int, Solver]:
+        """The DEM solver of each world that has particles, by Newton's number of that world."""
+        return {link.number: world for link, world in zip(self._link.links, self._link.worlds, strict=True)}
 
     def step(
         self,
@@ -96,7 +102,13 @@ class SolverDEM(SolverBase, CouplingInterface):
         """Advance the particles by `dt` [s], without waiting. The solver finds its own contacts."""
         self.validate_observables(observables, contacts)
         dt, self._state = checked("dt", dt, PositiveAmount), state_out
-        self._link.step(state_in, state_out, dt, self._coupled_dt or dt, self._is_first or self._coupled_dt is None)
+        call = call_between(state_in, state_out)
+        call.particle_f, call.dt, call.coupled_dt = state_in.particle_f, dt, self._coupled_dt or dt
+        call.is_first = int(self._is_first or self._coupled_dt is None)
+        if self._link.has_inactive and state_out is not state_in:
+            wp.copy(state_out.particle_q, state_in.particle_q)
+            wp.copy(state_out.particle_qd, state_in.particle_qd)
+        self._link.step(call)
         self._is_first = False
         if self._is_coupled and self.model.body_count and state_out is not state_in:
             wp.copy(state_out.body_q, state_in.body_q)
@@ -105,20 +117,21 @@ class SolverDEM(SolverBase, CouplingInterface):
     def check(self) -> None:
         """Wait for the device, and raise if a step has gone wrong. A replayed graph cannot raise by itself."""
         for link in (*self._retired, self._link):
-            link.solver._engine.finish()
+            link.check()
 
     def reset(self, state: newton.State, world_mask: wp.array | None = None, flags: int | None = None) -> None:
-        """Start again from `state`, with no spin and no contact history. This waits, and leaves graphs valid."""
-        if self.device.is_capturing:
-            raise InputError("SolverDEM.reset waits for the device, so it cannot be captured in a graph")
-        mask = self._normalize_reset_world_mask(world_mask)
-        if mask is None or mask.numpy()[self.model.particle_world.numpy()[0]]:
-            self._link.start_again(state, with_particles=flags is None or bool(flags & StateFlags.PARTICLE))
+        """Start the chosen worlds again from `state`, with no spin and no contact history. This does not wait."""
+        call = call_between(state, state)
+        call.world_mask = self._normalize_reset_world_mask(world_mask)
+        call.with_particles = int(flags is None or bool(flags & StateFlags.PARTICLE))
+        self._link.reset(call)
 
     def notify_model_changed(self, flags: int) -> None:
         """Follow the model. New shapes or particle properties make a new solver, with no spin or contact history."""
         if flags & ModelFlags.MODEL_PROPERTIES:
-            self.dem.gravity = gravity_of(self.model)
+            for number, world in self.worlds.items():
+                if world.gravity != (gravity := gravity_of(self.model, number)):
+                    world.gravity = gravity
         may_differ = flags & _SCENE_FLAGS or (flags & ModelFlags.BODY_INERTIAL_PROPERTIES and not self._state)
         if may_differ and not self.device.is_capturing:
             now = self._fingerprint
@@ -169,5 +182,5 @@ class SolverDEM(SolverBase, CouplingInterface):
     ) -> None:
         """Write the particles' mean wrench on each proxy since the last harvest, and zero for every other body."""
         out_body_f.zero_()
-        inputs = [self._link.links, body_local_to_proxy_global, dt, out_body_f]
+        inputs = [self._link.links[0].links, body_local_to_proxy_global, dt, out_body_f]
         wp.launch(bodies.harvest, len(body_local_to_proxy_global), inputs, device=self.device)

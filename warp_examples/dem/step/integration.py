@@ -81,7 +81,9 @@ def make_finish(
             return model.gravity[0]
 
     @wp.func
-    def integrate(model: wp.ref[Model], k: int, row: int, total: Effect, source: Particles, target: Particles) -> None:
+    def integrate(
+        model: wp.ref[Model], k: int, row: int, total: Effect, source: wp.ref[Particles], target: wp.ref[Particles]
+    ) -> None:
         position = load(source.position, row)
         kick = wp.where(wp.static(spins), kick_time(model, k, False), model.dt)
         dither = rounding_offset(steps_taken(model.schedule, k))
@@ -111,7 +113,13 @@ def make_finish(
 
     @wp.func
     def finish(
-        model: wp.ref[Model], k: int, row: int, total: Effect, source: Particles, target: Particles, observing: bool
+        model: wp.ref[Model],
+        k: int,
+        row: int,
+        total: Effect,
+        source: wp.ref[Particles],
+        target: wp.ref[Particles],
+        observing: bool,
     ) -> None:
         if wp.static(has_clumps):
             _store_force_for_clump(

@@ -134,7 +134,12 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
 
     @wp.func
     def finish_row(
-        model: wp.ref[Model], parameters: ForceParameters, block: Block, row: int, source: Particles, target: Particles
+        model: wp.ref[Model],
+        parameters: ForceParameters,
+        block: Block,
+        row: int,
+        source: wp.ref[Particles],
+        target: wp.ref[Particles],
     ) -> None:
         total = summed_effect(model, block, row, radius_of(load(source.position, row)))
         if wp.static(variant.has_flows):

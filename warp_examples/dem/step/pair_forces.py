@@ -147,9 +147,9 @@ def make_pair_forces(variant: Variant) -> wp.Function:
     @wp.func
     def add_pair(
         model: wp.ref[Model],
-        constants: PairConstants,
+        constants: wp.ref[PairConstants],
         bond_settings: BondSettings,
-        particles: Particles,
+        particles: wp.ref[Particles],
         block: Block,
         entry: wp.int64,
         word: int,
@@ -252,7 +252,11 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_pair_forces(
-        model: wp.ref[Model], constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
+        model: wp.ref[Model],
+        constants: wp.ref[PairConstants],
+        bond_settings: BondSettings,
+        particles: wp.ref[Particles],
+        block: Block,
     ) -> None:
         index = block.thread
         end = block.segment.active_end
@@ -272,7 +276,11 @@ def make_pair_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_culled_pair_forces(
-        model: wp.ref[Model], constants: PairConstants, bond_settings: BondSettings, particles: Particles, block: Block
+        model: wp.ref[Model],
+        constants: wp.ref[PairConstants],
+        bond_settings: BondSettings,
+        particles: wp.ref[Particles],
+        block: Block,
     ) -> None:
         """The same as `add_pair_forces`, for a CPU's thread, which has all the block's pairs."""
         deepest = float(0.0)

@@ -57,7 +57,11 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_primitive(
-        model: wp.ref[Model], wall_constants: wp.array2d[Constants], particles: Particles, block: Block, entry: wp.int64
+        model: wp.ref[Model],
+        wall_constants: wp.array2d[Constants],
+        particles: wp.ref[Particles],
+        block: Block,
+        entry: wp.int64,
     ) -> None:
         word = load_word(model.contact_list.words, entry)
         row = owner_of(word, block.first_row)
@@ -150,7 +154,7 @@ def make_primitive_forces(variant: Variant) -> wp.Function:
 
     @wp.func
     def add_primitive_forces(
-        model: wp.ref[Model], wall_constants: wp.array2d[Constants], particles: Particles, block: Block
+        model: wp.ref[Model], wall_constants: wp.array2d[Constants], particles: wp.ref[Particles], block: Block
     ) -> None:
         # The last threads take the first walls, since those threads had the fewest pairs.
         index = block.segment.pairs_end + block_threads() - 1 - block.thread

@@ -196,12 +196,6 @@ class WallKinematics:
                 setattr(stage, end, int(earlier[end]))
         launching.launch(poses.steer_wall, 1, [self._loop.schedule, wp.float64(self._dt), wall, stage, self._states])
 
-    def remove_bodies(self) -> None:
-        """Take every body out of the way, as it is before the first step of a solver for Newton."""
-        rows = self._states.numpy().copy()
-        rows["stage"]["removed"][list(self._scene.free_walls)] = 1
-        self._states.assign(rows)
-
     def present_poses(self) -> np.ndarray:
         """A `Pose` for each wall."""
         with using(self._device):

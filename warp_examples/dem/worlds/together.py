@@ -32,9 +32,7 @@ class Together:
             return
         if self._plan.merges:
             if self._plan.device.is_capturing:
-                raise InputError(
-                    "the worlds must be set up before a graph is captured. Run the same calls once, and then capture them"
-                )
+                raise InputError("the worlds must be set up before a graph is captured. Run the same calls once before")
             for number, version in enumerate(versions):
                 if version != self._versions[number]:
                     self._tapes[number] = launching.taped(partial(self._launch_for, number))

@@ -29,6 +29,19 @@ _OVERHEAD = 300_000  # of a world's small arrays and its rows of the tables [byt
 _WITH_A_MARK = 1.6  # times a solver's memory
 
 
+class WorldError(InputError):
+    """One of several worlds could not start."""
+
+    def __init__(self, number: int, cause: Exception) -> None:
+        super().__init__(f"world {number}: {cause}")
+        self.number, self.cause = number, cause
+
+
+def shared_parts(scene: ResolvedScene) -> dict[str, object]:
+    """Return what the scenes of `Worlds` must have in common."""
+    return {"law": scene.contact.name, "walls": list(scene.wall_names)}
+
+
 def _rows_for(scene: Scene, resolved: ResolvedScene) -> int:
     """Return the rows that a world will need. Growing costs each world a rebuild, and all of them a new graph."""
     if not resolved.sources:
@@ -68,7 +81,7 @@ class Plan:
 
     @property
     def merges(self) -> bool:
-        """Whether the worlds share their launches. If they are too few to use a CPU's threads, each uses all in turn."""
+        """Whether the worlds share their launches. If they are fewer than a CPU's threads, each uses all in turn."""
         return len(self.rows) >= max(2, self.threads)
 
 
@@ -123,6 +136,7 @@ def make_worlds(scenes: Sequence[Scene], plan: Plan) -> list[World]:
         try:
             worlds.append(World(scene, plan, number))
         except (InputError, SimulationError) as error:
-            error.args = (f"world {number}: {error}",) if len(scenes) > 1 else error.args
-            raise
+            if len(scenes) == 1:
+                raise
+            raise WorldError(number, error) from None
     return worlds

@@ -18,7 +18,7 @@ from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.worlds.marks import Mark
 from warp_examples.dem.worlds.pacing import Pacer, fault_of
 from warp_examples.dem.worlds.walls import WallsOfWorlds
-from warp_examples.dem.worlds.world import Plan, World, make_worlds
+from warp_examples.dem.worlds.world import Plan, World, make_worlds, shared_parts
 from warp_examples.errors import InputError, SimulationError
 
 
@@ -29,13 +29,10 @@ def _checked_scenes(given: Any) -> list[Scene]:
     return scenes
 
 
-def _require_alike(worlds: Sequence[World]) -> None:
-    def shared(world: World) -> dict[str, Any]:
-        return {"law": world._resolved.contact.name, "walls": list(world.walls)}
-
-    first = shared(worlds[0])
-    for number, world in enumerate(worlds):
-        for part, own in shared(world).items():
+def _require_alike(scenes: Sequence[Scene]) -> None:
+    first = shared_parts(scenes[0].resolved())
+    for number, scene in enumerate(scenes):
+        for part, own in shared_parts(scene.resolved()).items():
             if own != first[part]:
                 raise InputError(
                     f"worlds must have the same {part}, but world 0 has {first[part]!r} and world {number} has {own!r}"
@@ -73,11 +70,11 @@ class Worlds(Sequence[World]):
 
     def __init__(self, scenes: Iterable[Scene], device: Any = None, *, threads: int | None = None) -> None:
         scenes, self._device = _checked_scenes(scenes), checked_device(device)
+        _require_alike(scenes)
         with using(self._device):
             self._worlds = make_worlds(
                 scenes, Plan.of(scenes, self._device, checked("threads", threads, ThreadCount | None))
             )
-            _require_alike(self._worlds)
             self._walls, self._pacer = WallsOfWorlds(self._worlds), Pacer(self._worlds)
             self._start = Mark(self._worlds, self._pacer.frames)
         self._has_been_reset = False
@@ -114,14 +111,14 @@ class Worlds(Sequence[World]):
                 if seconds is None and world._settling and not fault_of(world) and not world.settled:
                     warnings.warn(f"world {number}: {world._settling.finding().reason}", stacklevel=3)
 
-    def _running(self, seconds: float | None, frames: int | None = None) -> Iterator[float]:
-        """Run for some seconds, or else up to a frame, by default each scene's last. Yield as `Pacer.advance` does."""
+    def _running(self, seconds: float | None, frames: Sequence[int] = ()) -> Iterator[float]:
+        """Run for some seconds, or up to each world's frame, by default its last. Yield as `Pacer.advance` does."""
         refuse_captured_run(self._device)
         self._pacer.require_write_back()
         steps, stopped = self._catch_up().tolist(), self._pacer.frames.board.stopped.numpy().copy()
         ends, windows = np.zeros((2, len(self)), np.int64)
         for number, world in enumerate(self._worlds):
-            end = world._end_of_run(seconds, steps[number]) if frames is None else frames * world.steps_per_frame
+            end = frames[number] * world.steps_per_frame if frames else world._end_of_run(seconds, steps[number])
             until = world._settling if seconds is None else None
             ends[number], windows[number] = end, -1 if until else end
             if until and not stopped[number]:

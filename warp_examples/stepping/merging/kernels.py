@@ -4,11 +4,12 @@ The merged kernel is compiled from the kernel's own source, with the same option
 its arguments is a *table*, with a row for each world. A GPU's block, or a CPU's thread, finds its world, and runs the
 kernel's body with that world's row of each table. For example:
 
-    def scale(values, factor):          def scale_in_world(tid_0, ..., own_world, table_0, table_1):
+    def scale(values, factor):          def scale_in_world(tid_0, own_block_number, values, factor):
         row = wp.tid()                      row = tid_0
-        values[row] *= factor               values = row_of_table_0(table_0, own_world).value
-                                            factor = row_of_table_1(table_1, own_world).value
-                                            values[row] *= factor
+        values[row] *= factor               values[0].value[row] *= factor[0].value
+
+An argument that a function takes by value is loaded there, and holds registers until its last use. So a function with
+a long loop should take a large struct as a `wp.ref`.
 """
 
 import ast
@@ -16,57 +17,48 @@ import functools
 import inspect
 import linecache
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import warp as wp
 
 from warp_examples.core.launching import argument_types
 from warp_examples.core.threads.share import Share, task_of
-from warp_examples.stepping.merging.tables import Division, row_loader, threads_of, turns, unravelled
+from warp_examples.stepping.merging import tables
 
 _KEPT_OPTIONS = ("fast_math", "fuse_fp", "max_unroll")
+_MORE_REGISTERS = int(
+    __import__("os").environ.get("MORE", 8)
+)  # than a kernel's own limit, since its arguments no longer come from a GPU's constant memory
 _MERGED = """
 def merged(share, division, {tables}):
     world, block, first, end = threads_of(division, task_of(share, wp.tid()))
+    if end == 0:
+        return
+    {finding_rows}
+    wait_for_rows()
     if first >= end:
         return
     for turn in range(turns(end)):
         tid = unravelled(first + turn, division.shapes[world], {axes})
-        body({tids}, block + turn, world, {tables})
+        body({tids}, block + turn, {rows})
 """
 
 
-class _PlaceFromArguments(ast.NodeTransformer):
-    """Replaces the calls that say where a thread is in the whole launch."""
+class _Replacing(ast.NodeTransformer):
+    """Replaces some calls and some names with other expressions."""
 
-    def __init__(self, tids: list[str]) -> None:
-        self._replacements = {"wp.tid": ", ".join(tids), "block_of": "own_block_number"}
+    def __init__(self, calls: Mapping[str, str], names: Mapping[str, str]) -> None:
+        self._calls, self._names = calls, names
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        replacement = self._replacements.get(ast.unparse(node.func))
-        return ast.parse(replacement, mode="eval").body if replacement else self.generic_visit(node)
+        new = self._calls.get(ast.unparse(node.func))
+        return ast.parse(new, mode="eval").body if new else self.generic_visit(node)
 
-
-def _with_loads(statements: list[ast.stmt], table_of: dict[str, str]) -> list[ast.stmt]:
-    """Load each argument again before each statement that uses it, so that its fields do not tie up registers."""
-    loaded: list[ast.stmt] = []
-    if __import__("os").environ.get("REF") and "model" in table_of:
-        table_of = dict(table_of)
-        table = table_of.pop("model")
-
-        class R(ast.NodeTransformer):
-            def visit_Name(self, node):
-                return ast.parse(f"{table}[own_world].value", mode="eval").body if node.id == "model" else node
-
-        statements = [R().visit(s) for s in statements]
-    for statement in statements:
-        names = [node for node in ast.walk(statement) if isinstance(node, ast.Name) and node.id in table_of]
-        assert all(isinstance(name.ctx, ast.Load) for name in names), "a kernel must not assign to its arguments"
-        for name in dict.fromkeys(name.id for name in names):
-            loaded += ast.parse(f"{name} = row_of_{table_of[name]}({table_of[name]}, own_world).value").body
-        loaded.append(statement)
-    return loaded
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        new = self._names.get(node.id)
+        assert new is None or isinstance(node.ctx, ast.Load), f"a kernel must not assign to its argument {node.id}"
+        return ast.parse(new, mode="eval").body if new else node
 
 
 def _defined(source: str, namespace: dict[str, Any], types: dict[str, Any]) -> Callable[..., None]:
@@ -79,34 +71,41 @@ def _defined(source: str, namespace: dict[str, Any], types: dict[str, Any]) -> C
     return function
 
 
-def _body_of(kernel: wp.Kernel, axes: int, tables: dict[str, Any]) -> wp.Function:
+def _body_of(kernel: wp.Kernel, axes: int) -> wp.Function:
     function, tids = kernel.func, [f"tid_{axis}" for axis in range(axes)]
     definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     assert isinstance(definition, ast.FunctionDef)
-    table_of = dict(zip(inspect.signature(function).parameters, tables, strict=True))
-    types = dict.fromkeys([*tids, "own_block_number", "own_world"], int) | tables
+    holders = dict(zip(inspect.signature(function).parameters, argument_types(kernel), strict=True))
+    types = dict.fromkeys([*tids, "own_block_number"], int) | {name: wp.array[kind] for name, kind in holders.items()}
     definition.name, definition.decorator_list = f"{kernel.key}_in_world", []
     definition.args.args = [ast.arg(name) for name in types]
-    definition.body = _with_loads(_PlaceFromArguments(tids).visit(definition).body, table_of)
+    calls = {"wp.tid": ", ".join(tids), "block_of": "own_block_number"}
+    source = ast.unparse(_Replacing(calls, {name: f"{name}[0].value" for name in holders}).visit(definition))
     namespace = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
-    namespace |= {f"row_of_{table}": row_loader(kind.dtype) for table, kind in tables.items()}
-    return wp.func(_defined(ast.unparse(definition), namespace, types), module="unique")
+    return wp.func(_defined(source, namespace, types), module="unique")
 
 
 @functools.cache
 def merged_kernel(kernel: wp.Kernel, axes: int) -> wp.Kernel:
     """Return the merged form of a kernel whose launches have this many axes."""
-    tables = {f"table_{number}": wp.array[holder] for number, holder in enumerate(argument_types(kernel))}
-    tids = ", ".join(f"tid[{axis}]" for axis in range(axes))
-    source = _MERGED.format(tables=", ".join(tables), axes=axes, tids=tids)
-    namespace = {"wp": wp, "body": _body_of(kernel, axes, tables)}
-    namespace |= {"task_of": task_of, "threads_of": threads_of, "turns": turns, "unravelled": unravelled}
+    holders = dict(enumerate(argument_types(kernel)))
+    source = _MERGED.format(
+        tables=", ".join(f"table_{place}" for place in holders),
+        finding_rows="; ".join(f"row_{place} = row_of_{place}(table_{place}, world)" for place in holders),
+        rows=", ".join(f"row_{place}" for place in holders),
+        axes=axes,
+        tids=", ".join(f"tid[{axis}]" for axis in range(axes)),
+    )
+    namespace = vars(tables) | {"task_of": task_of, "body": _body_of(kernel, axes)}
+    namespace |= {f"row_of_{place}": tables.row_finder(holder, place) for place, holder in holders.items()}
+    types = {"share": Share, "division": tables.Division}
+    types |= {f"table_{place}": wp.array[holder] for place, holder in holders.items()}
     options = {key: kernel.module.options[key] for key in _KEPT_OPTIONS}
+    registers = kernel.options.get("cuda_max_registers")
     return wp.kernel(
-        _defined(source, namespace, {"share": Share, "division": Division, **tables}),
+        _defined(source, namespace, types),
         name=f"{kernel.key}_in_worlds",
         module="unique",
         module_options=options | {"enable_backward": False, "default_grid_stride": False},
-        cuda_max_registers=kernel.options.get("cuda_max_registers")
-        and kernel.options["cuda_max_registers"] + int(__import__("os").environ.get("MORE", 0)),
+        cuda_max_registers=registers and registers + _MORE_REGISTERS,
     )

@@ -75,6 +75,7 @@ class MergedProgram:
         blocks = np.column_stack([worlds, np.arange(len(worlds)) - (counts.cumsum() - counts)[worlds]])
         division = Division()
         division.blocks = self._table(blocks.astype(np.int32).tobytes(), wp.vec2i, len(blocks))
+        division.blocks_each = int(counts[0]) if (counts == counts[0]).all() else 0
         division.shapes, division.is_active = self._table(shapes.tobytes(), wp.vec4i, len(shapes)), mask
         columns = zip(argument_types(kernel), zip(*(launch.arguments for launch in launches), strict=True), strict=True)
         tables = [self._table(b"".join(rows), holder, len(rows)) for holder, rows in columns]

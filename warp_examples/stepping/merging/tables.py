@@ -1,7 +1,6 @@
 """How a merged kernel finds its world, and loads that world's arguments from a table."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import warp as wp
@@ -14,6 +13,7 @@ class Division:
     """How one launch is divided among the worlds."""
 
     blocks: wp.array[wp.vec2i]  # by a GPU's block or a CPU's task: its world, and its number in that world
+    blocks_each: int  # if all worlds have as many, which saves a load; otherwise 0
     shapes: wp.array[wp.vec4i]  # by world: the lengths of its launch's axes, and last their product
     is_active: wp.array[wp.int32]  # by world
 
@@ -44,7 +44,10 @@ def turns(threads: int) -> int:
 def threads_of(division: Division, task: int) -> tuple[int, int, int, int]:
     """Return a task's world, its first block and first thread in that world, and the end of that world's threads."""
     place = _place_of(task)
-    block = division.blocks[place[0]]
+    if division.blocks_each > 0:
+        block = wp.vec2i(place[0] // division.blocks_each, place[0] % division.blocks_each)
+    else:
+        block = division.blocks[place[0]]
     end = division.shapes[block[0]][MOST_AXES] * division.is_active[block[0]]
     return block[0], block[1], block[1] * place[2] + place[1], end
 
@@ -58,64 +61,39 @@ def unravelled(thread: int, shape: wp.vec4i, axes: int) -> wp.vec3i:
     return wp.vec3i(thread // shape[2] // shape[1], thread // shape[2] % shape[1], thread % shape[2])
 
 
-# An array that is loaded from memory would otherwise take a GPU's slower instructions, and a register for its stride.
-_LOAD = """
-    row = table.data[unsigned(world)];
-    const auto promise = [](auto& array, int last_axis) {{
+@wp.func_native("""
 #ifdef __CUDA_ARCH__
-        array.data = (decltype(array.data))__cvta_global_to_generic((size_t)array.data);
+    __syncthreads();
 #endif
-        array.strides[last_axis] = sizeof(*array.data);
-    }};
-    {}
+""")
+def wait_for_rows() -> None: ...
+
+
+# On a GPU, a kernel's first use of each field of a long row would wait for main memory, one field after another.
+_ROW = """
+    auto* row = table.data + unsigned(world);
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(*row) % 8 == 0 && sizeof(*row) > 32) {{
+        __shared__ unsigned long long copy_{place}[(sizeof(*row) + 7) / 8];
+        #pragma unroll
+        for (int first = 0; first < sizeof(*row) / 8; first += WP_TILE_BLOCK_DIM)
+            if (first + threadIdx.x < sizeof(*row) / 8)
+                copy_{place}[first + threadIdx.x] = __ldg((const unsigned long long*)row + first + threadIdx.x);
+        row = (decltype(row))copy_{place};
+    }}
+#endif
+    return decltype(table)(row, 1);
 """
 
 
-import os
-
-if os.environ.get("NC"):
-    _LOAD = (
-        """
-    const auto* stored = table.data + unsigned(world);
-#ifdef __CUDA_ARCH__
-    if constexpr (sizeof(row) % 8 == 0) {{
-        size_t address = __cvta_generic_to_global(stored);
-        asm volatile("" : "+l"(address));
-        size_t words[sizeof(row) / 8];
-        #pragma unroll
-        for (int word = 0; word < sizeof(row) / 8; ++word)
-            asm("ld.global.nc.b64 %0, [%1];" : "=l"(words[word]) : "l"(address + 8 * word));
-        memcpy(&row, words, sizeof(row));
-    }} else
-#endif
-""".replace("% 8", "% 4" if os.environ["NC"] == "4" else "% 8")
-        .replace(*(("8", "4") if os.environ["NC"] == "4" else ("", "")))
-        .replace(*(("size_t words", "unsigned words") if os.environ["NC"] == "4" else ("", "")))
-        .replace(*(('b64 %0, [%1];" : "=l"', 'b32 %0, [%1];" : "=r"') if os.environ["NC"] == "4" else ("", "")))
-        + _LOAD
-    )
-
-
-def _arrays_in(struct: Any, path: str) -> Iterator[tuple[str, int]]:
-    """Yield the path to each array in a struct, with its number of axes."""
-    for name, field in struct.vars.items():
-        if wp.types.type_is_struct(field.type):
-            yield from _arrays_in(field.type, f"{path}.{name}")
-        elif hasattr(field.type, "ndim"):
-            yield f"{path}.{name}", field.type.ndim
-
-
 @functools.cache
-def row_loader(holder: Any) -> wp.Function:
-    """Build `load_row(table, world)` for a table of this struct. The last axis of each of its arrays must be dense."""
+def row_finder(holder: Any, place: int) -> wp.Function:
+    """Build `row_of(table, world)` for a kernel's argument in this place. It returns an array of that one row.
 
-    @wp.func_native(_LOAD.format("".join(f"promise({path}, {axes - 1});" for path, axes in _arrays_in(holder, "row"))))
-    def load_into(table: wp.array[holder], world: int, row: wp.ref[holder]) -> None: ...
+    A GPU's block copies the row to its shared memory, so all its threads must call that, and then `wait_for_rows`.
+    """
 
-    @wp.func
-    def load_row(table: wp.array[holder], world: int) -> holder:
-        row = holder()
-        load_into(table, world, row)
-        return row
+    @wp.func_native(_ROW.format(place=place))
+    def row_of(table: wp.array[holder], world: int) -> wp.array[holder]: ...
 
-    return load_row
+    return row_of

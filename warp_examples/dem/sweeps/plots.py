@@ -1,0 +1,100 @@
+"""The plot of a sweep, and that of a calibration."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from timing.report.figures import new_axes
+from warp_examples.dem.sweeps.calibration import Calibration
+from warp_examples.dem.sweeps.cases import Case, Outcome
+from warp_examples.runner.variations import is_number
+
+_MOST_PANELS, _MOST_LABELS, _PANEL_WIDTH = 4, 10, 4.6
+_BAND = "#f2b134"
+_BEST: dict[str, Any] = {"marker": "*", "markersize": 15, "color": "#c0392b", "markeredgecolor": "white", "ls": ""}
+
+
+def _panels(units: Mapping[str, str]) -> tuple[Figure, dict[str, Axes]]:
+    names = list(units)[:_MOST_PANELS]
+    titles = [f"{name} [{units[name]}]" if units[name] else name for name in names]
+    figure, panels = new_axes(*titles, width=max(6.4, _PANEL_WIDTH * len(names)), height=4.2)
+    return figure, dict(zip(names, panels, strict=True))
+
+
+def _add_legend(figure: Figure, handles: Sequence[Any], columns: int, title: str | None = None) -> None:
+    labels = [handle.get_label() for handle in handles]
+    figure.legend(handles, labels, title=title, loc="outside lower center", ncols=columns, frameon=False)
+
+
+@mpl.rc_context({"text.parse_math": False})
+def sweep_plot(rows: Sequence[tuple[Case, Outcome]], units: Mapping[str, str]) -> Figure:
+    """Plot each result against the first key. Other keys give lines, which go through the means of any seeds."""
+    across, *others = [key for key in rows[0][0].values if key != "seed"] or ["seed"]
+    given = [case.values.get(across, 0) for case, _ in rows]
+    places = given if all(map(is_number, given)) else list(map(str, given))
+    lines: dict[str, dict[Any, list[Outcome]]] = {}
+    for place, (case, outcome) in zip(places, rows, strict=True):
+        label = ", ".join(str(case.values[key]) for key in others)
+        lines.setdefault(label, {}).setdefault(place, []).append(outcome)
+    colors = mpl.colormaps["viridis"](np.linspace(0.15, 0.85, len(lines)))
+    figure, panels = _panels(units)
+    for name, axes in panels.items():
+        handles = []
+        for color, (label, at) in zip(colors, lines.items(), strict=True):
+            order = list(at) if isinstance(places[0], str) else sorted(at)
+            found = {place: [own[name] for own in at[place] if math.isfinite(own[name])] for place in order}
+            means = [float(np.mean(values)) if values else math.nan for values in found.values()]
+            handles += axes.plot(order, means, "o-", color=color, label=label, markersize=4)
+            if repeats := [(place, value) for place, values in found.items() if values[1:] for value in values]:
+                axes.plot(*zip(*repeats, strict=True), ".", color=color, alpha=0.4)
+        axes.set_xlabel(across)
+    if others:
+        _add_legend(figure, handles[:: math.ceil(len(handles) / _MOST_LABELS)], 5, ", ".join(others))
+    return figure
+
+
+def _draw_curve(axes: Axes, search: Calibration, column: int) -> None:
+    line = np.linspace(0, 1, 200)[:, None]
+    target, tolerance = search.targets[column].value, search.tolerances[column]
+    axes.axhspan(target - tolerance, target + tolerance, color=_BAND, alpha=0.6, linewidth=0)
+    axes.plot(search.ranges.values_at(line), search.surrogates[column](line), color="#33608c")
+    axes.plot(search.ranges.values_at(search.points), search.results[:, column], ".", color="#555555")
+    axes.plot(*search.best.values.values(), search.best.mean[column], **_BEST)
+
+
+def _draw_map(axes: Axes, search: Calibration, column: int) -> None:
+    """Draw contours over the first two keys. Any others have their best values."""
+    ranges, side = search.ranges, np.linspace(0, 1, 120)
+    grid = np.tile(ranges.points_of(np.array([*search.best.values.values()])), (len(side) ** 2, 1))
+    grid[:, :2] = np.stack(np.meshgrid(side, side), axis=-1).reshape(-1, 2)
+    x, y, guess, miss = (
+        values.reshape(len(side), -1)
+        for values in (*ranges.values_at(grid).T[:2], search.surrogates[column](grid), search.worst_misses_at(grid))
+    )
+    axes.grid(False)
+    if (miss <= 1).any():
+        axes.contourf(x, y, miss, [-1, 1], colors=_BAND, alpha=0.6)
+    if np.ptp(guess):
+        axes.clabel(axes.contour(x, y, guess, 7, colors="#33608c", linewidths=0.9), fontsize=9)
+    axes.plot(*ranges.values_at(search.points).T[:2], ".", color="#555555", clip_on=False)
+    axes.plot(*list(search.best.values.values())[:2], **_BEST, clip_on=False)
+    axes.set(ylabel=ranges.keys[1], yscale="log" if ranges.is_wide[1] else "linear")
+
+
+@mpl.rc_context({"text.parse_math": False})
+def calibration_plot(search: Calibration, units: Mapping[str, str]) -> Figure:
+    figure, panels = _panels({target.name: units[target.name] for target in search.targets})
+    for column, axes in enumerate(panels.values()):
+        (_draw_map if search.ranges.keys[1:] else _draw_curve)(axes, search, column)
+        axes.set(xlabel=search.ranges.keys[0], xscale="log" if search.ranges.is_wide[0] else "linear")
+    runs, best = axes.plot([], [], ".", color="#555555", label="a run"), "best" if search.fits else "nearest"
+    _add_legend(
+        figure, [*runs, Patch(color=_BAND, alpha=0.6, label="fits"), *axes.plot([], [], **_BEST, label=best)], 3
+    )
+    return figure
