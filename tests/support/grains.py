@@ -53,6 +53,12 @@ def layout_with(**changes):
         yield
 
 
+def assert_alike(solver, expected):
+    """Both solvers have the same state, contacts, summary and results, bit for bit."""
+    assert differing(solver.state(), expected.state()) == differing(solver.contacts(), expected.contacts()) == []
+    assert repr([solver.summary(), solver.results()]) == repr([expected.summary(), expected.results()])
+
+
 def differing(first, second):
     """The names of the arrays of two states that are not the same, bit for bit."""
     assert sorted(first) == sorted(second)

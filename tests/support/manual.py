@@ -29,6 +29,7 @@ RUN_APART = {
     "liquid bridge": ("simulation/own-laws.md", "dem.contact_law"),
     "drag": ("simulation/own-laws.md", "dem.body_force"),
     "newton": ("simulation/newton.md", "import newton"),
+    "digging": ("simulation/worlds.md", "import torch"),
     "fountain": ("contributing/adding-an-example.md", "EXAMPLE ="),
 }
 """The programs that have a test of their own: each one's page, and words that only it has there."""

@@ -96,9 +96,9 @@ def run_if(condition: wp.array, body: Launches) -> None:
         wp.capture_if(condition, body)
 
 
-def alternate(may_step: wp.array, must_sort: wp.array, batch: Launches, sort: Launches) -> None:
-    """Launch whichever of `batch` and `sort` has its condition set, until neither has."""
-    if put_on_tape(alternate, [may_step, must_sort], batch, sort):
+def alternate(may_step: wp.array, must_sort: wp.array, may_sort: wp.array, batch: Launches, sort: Launches) -> None:
+    """Launch whichever of `batch` and `sort` has its condition set, until neither has. Only worlds heed `may_sort`."""
+    if put_on_tape(alternate, [may_step, must_sort, may_sort], batch, sort):
         return
 
     def sort_and_go_on() -> None:

@@ -42,6 +42,7 @@ class Clock:
     relative_move_limit: float  # the longest move in one step, less the drift, that leaves the lists valid [m]
     max_list_age: int  # the most steps between two sorts
     last_move: float  # a bound on any particle's move in the step before the sort [m]
+    usual_life: int  # about how many steps a list lasts
     resets: int  # how often the run has been set back, so that it may take a step of the same number again
 
 

@@ -25,6 +25,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 # Steps in a batch. A batch that ends early wastes its remaining launches, but on a GPU each new batch also costs time.
 # The numbers are even, so that a full batch ends in the current copy of the particles.
 _GPU_BATCH, _LONG_GPU_BATCH, _CPU_BATCH = 8, 32, 2
+_EARLIEST_SORT = 2  # A world may be sorted along with others once this times its age reaches its lists' usual life.
 
 StepLaunch = Callable[[int, Particles, Particles], None]
 """Launches step k of a batch, from one copy of the particles into the other."""
@@ -36,6 +37,7 @@ class Conditions:
 
     may_step: wp.array[wp.int32]
     must_sort: wp.array[wp.int32]
+    may_sort: wp.array[wp.int32]  # whether the lists are old enough to be worth sorting along with other worlds'
 
 
 @wp.func
@@ -52,6 +54,8 @@ def decide(schedule: Schedule, conditions: Conditions) -> None:
     schedule.clock[0].batch_length = length
     conditions.may_step[0] = wp.where(running and clock.stale == 0 and length > 0, 1, 0)
     conditions.must_sort[0] = wp.where(running and clock.stale != 0, 1, 0)
+    is_old = clock.age > 0 and _EARLIEST_SORT * clock.age >= clock.usual_life
+    conditions.may_sort[0] = wp.where(running and is_old, 1, 0)
 
 
 @wp.kernel
@@ -82,6 +86,9 @@ def end_batch(schedule: Schedule, conditions: Conditions, sort_every_frame: bool
 @wp.kernel
 def end_sort(schedule: Schedule, conditions: Conditions) -> None:
     clock = schedule.clock[0]
+    # A list that is sorted before its time would have lasted longer, so the guess then grows.
+    clock.usual_life = wp.where(clock.stale != 0, clock.age, wp.max(clock.usual_life, clock.age) * 9 // 8 + 1)
+    clock.usual_life = wp.min(clock.usual_life, clock.max_list_age)
     clock.stale = 0
     clock.age = 0
     clock.in_spare = 0
@@ -169,13 +176,14 @@ class StepLoop:
         schedule.faulted = wp.zeros(1, wp.int32, device=device)
         schedule.fault = wp.zeros(1, Fault, device=device)
         schedule.steps_per_frame = steps_per_frame
-        gpu_batch = _LONG_GPU_BATCH if long_batches else _GPU_BATCH
+        gpu_batch = int(__import__("os").environ.get("BATCH", 0)) or (_LONG_GPU_BATCH if long_batches else _GPU_BATCH)
         schedule.max_batch_length = gpu_batch if device.is_cuda else _CPU_BATCH
         schedule.longest_move = 2.0**30 * min(particles.space.quantum)
         schedule.longest_relative_move = math.inf
         self._conditions = Conditions()
         self._conditions.may_step = wp.zeros(1, wp.int32, device=device)
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
+        self._conditions.may_sort = wp.zeros(1, wp.int32, device=device)
         self.fault_flag = HostFlag(device)
         self._batch_period = 0
 
@@ -201,7 +209,9 @@ class StepLoop:
             launching.launch(end_batch, 1, [schedule, conditions, self._sort_every_frame])
 
         launching.launch(begin_frame, 1, [schedule, conditions, starts_frame])
-        launching.alternate(conditions.may_step, conditions.must_sort, batch, partial(self.launch_sort, sort))
+        launching.alternate(
+            conditions.may_step, conditions.must_sort, conditions.may_sort, batch, partial(self.launch_sort, sort)
+        )
         self.launch_copy_to_current()
 
     def launch_copy_to_current(self) -> None:

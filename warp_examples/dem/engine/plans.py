@@ -8,6 +8,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import precise
+from warp_examples.core.compiling import load_modules
 from warp_examples.core.reduce import lanes_on
 from warp_examples.dem.cell import flips
 from warp_examples.dem.cell import motion as cell_motion
@@ -208,8 +209,7 @@ def compile_kernels(scene: ResolvedScene, device: wp.Device, more: Sequence[Any]
         modules += [servo, make_forecast_kernel(chosen.law, chosen.has_solids).module]
 
     compile_sorting(device)
-    for module in modules:
-        wp.load_module(module, device=device, block_dim=block_threads_on(device))
+    load_modules(modules, device, block_threads_on(device))
     if scene.free_walls:
         wp.load_module(body_motion, device=device, block_dim=lanes_on(device))
     for module in (mesh_search, mesh_kernel(chosen).module) if scene.meshes else ():

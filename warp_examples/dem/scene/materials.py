@@ -113,7 +113,7 @@ class MaterialTable:
         for key in self._contact_keys:
             if key not in values and getattr(one, key) != getattr(other, key):
                 values[key] = one.mixed(key, getattr(one, key), getattr(other, key))
-        return replace(self._laws[second], **values)
+        return replace(self._laws[second], **values) if values else self._laws[second]
 
     def against(self, material: int, wall: Wall) -> Law:
         """Like `between`, for a particle and a wall. A wall that names no material takes the particle's."""

@@ -1,5 +1,6 @@
 """What all walls share, and the methods that each shape must have. See `primitives.py` and `mesh.py`."""
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -31,6 +32,12 @@ def _stages(name: str, value: Any) -> list[Motion]:
         with within(f"[[wall.motion]] {number}"):
             stages.append(stage if isinstance(stage, Motion) else from_table(Motion, stage))
     return stages
+
+
+@functools.lru_cache
+def _steady(velocity: Vector, angular_velocity: Vector) -> Motion:
+    """A solver's set-up asks for a wall's stages hundreds of times, and checking a new `Motion` is slow."""
+    return Motion(velocity=velocity, angular_velocity=angular_velocity)
 
 
 @dataclass
@@ -141,7 +148,7 @@ class Wall(Description, ABC):
     @property
     def stages(self) -> list[Motion]:
         """Every stage of the wall's motion. The first has the wall's own `velocity` and `angular_velocity`."""
-        return [Motion(velocity=self.velocity, angular_velocity=self.angular_velocity), *self.motion]
+        return [_steady(self.velocity, self.angular_velocity), *self.motion]
 
     @property
     def spins(self) -> list[Vector]:

@@ -45,7 +45,10 @@ class Pacer:
         if self.has_stops or self._device.is_cpu or self._longest_launch() < self._frame_lengths.max():
             ends = (self.catch_up() // self._frame_lengths + 1) * self._frame_lengths
             self.finish(self.advance(ends))
-            return
+        else:
+            self._submit_frame()
+
+    def _submit_frame(self) -> None:
         if any(engine.contacts.memory.wants_more.raised for engine in self._engines) or self._has_new_faults():
             self.catch_up()
         self.frames.frame.launch()

@@ -131,6 +131,8 @@ def make_worlds(scenes: Sequence[Scene], plan: Plan) -> list[World]:
             f"{len(scenes):,} worlds need {size(needed)} on {plan.device}, and {size(free)} is free. "
             f"About {len(scenes) * free // needed:,} fit at once."
         )
+    if plan.device.is_cuda:  # This is quicker than compiling each module at its first launch.
+        Solver.compile(scenes[0], plan.device)
     worlds = []
     for number, scene in enumerate(scenes):
         try:

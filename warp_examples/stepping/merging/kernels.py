@@ -27,9 +27,8 @@ from warp_examples.core.threads.share import Share, task_of
 from warp_examples.stepping.merging import tables
 
 _KEPT_OPTIONS = ("fast_math", "fuse_fp", "max_unroll")
-_MORE_REGISTERS = int(
-    __import__("os").environ.get("MORE", 8)
-)  # than a kernel's own limit, since its arguments no longer come from a GPU's constant memory
+# A kernel that has a limit of registers gets more, since its arguments no longer come from a GPU's constant memory.
+_MORE_REGISTERS, _MOST_REGISTERS = 16, 80
 _MERGED = """
 def merged(share, division, {tables}):
     world, block, first, end = threads_of(division, task_of(share, wp.tid()))
@@ -107,5 +106,5 @@ def merged_kernel(kernel: wp.Kernel, axes: int) -> wp.Kernel:
         name=f"{kernel.key}_in_worlds",
         module="unique",
         module_options=options | {"enable_backward": False, "default_grid_stride": False},
-        cuda_max_registers=registers and registers + _MORE_REGISTERS,
+        cuda_max_registers=registers and max(registers, min(registers + _MORE_REGISTERS, _MOST_REGISTERS)),
     )

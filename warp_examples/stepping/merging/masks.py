@@ -14,10 +14,11 @@ _PATIENCE, _MOST_STEPPING = int(__import__("os").environ.get("PAT", 1)), 3
 
 @wp.struct
 class Conditions:
-    """One world's conditions. A loop that alternates has two: whether the world may step, and whether it must sort."""
+    """One world's conditions. Only `launching.alternate` has the last two, and its first is whether to step."""
 
     first: wp.array[wp.int32]
-    second: wp.array[wp.int32]
+    must_sort: wp.array[wp.int32]
+    may_sort: wp.array[wp.int32]
 
 
 @wp.struct
@@ -42,23 +43,24 @@ def _votes_in_block(vote: bool) -> int: ...
 @wp.kernel
 def choose(choice: Choice, threads: int) -> None:
     firsts = int(0)
-    seconds = int(0)
+    stale = int(0)
     for start in range(0, choice.outer.shape[0], threads):
         world = start + wp.tid()
-        wants = wp.vec2i()
+        wants = wp.vec3i()
         if world < choice.outer.shape[0]:
             if choice.outer[world] != 0:
                 conditions = choice.conditions[world]
                 wants[0] = wp.where(conditions.first[0] != 0, 1, 0)
-                if conditions.second.shape[0] > 0:
-                    wants[1] = wp.where(conditions.second[0] != 0, 1, 0)
+                if conditions.must_sort.shape[0] > 0:
+                    wants[1] = conditions.must_sort[0]
+                    wants[2] = conditions.may_sort[0]
             choice.masks[0, world] = wants[0]
-            choice.masks[1, world] = wants[1]
+            choice.masks[1, world] = wants[1] | wants[2]
         firsts += _votes_in_block(wants[0] == 1)
-        seconds += _votes_in_block(wants[1] == 1)
+        stale += _votes_in_block(wants[1] == 1)
     if wp.tid() == 0:
-        sorts = seconds > 0 and (_MOST_STEPPING * seconds >= firsts or choice.waited[0] >= _PATIENCE)
-        choice.waited[0] = wp.where(sorts or seconds == 0, 0, choice.waited[0] + 1)
+        sorts = stale > 0 and (_MOST_STEPPING * stale >= firsts or choice.waited[0] >= _PATIENCE)
+        choice.waited[0] = wp.where(sorts or stale == 0, 0, choice.waited[0] + 1)
         choice.runs[0] = wp.where(firsts > 0 and not sorts, 1, 0)
         choice.runs[1] = wp.where(sorts, 1, 0)
 
@@ -70,12 +72,12 @@ class Masks:
         choice = self._choice = Choice()
         rows = [Conditions() for _ in conditions]
         for row, own in zip(rows, conditions, strict=True):
-            row.first, row.second = own[0], own[1] if own[1:] else None
+            row.first, row.must_sort, row.may_sort = (*own, None, None)[:3]
         choice.conditions, choice.outer = wp.array(rows, dtype=Conditions), outer
         choice.masks = wp.zeros((2, len(outer)), wp.int32)
         choice.runs, choice.waited = wp.zeros(2, wp.int32), wp.zeros(1, wp.int32)
-        self.by_body = [choice.masks[body] for body in range(len(conditions[0]))]
-        self.conditions = [choice.runs[body : body + 1] for body in range(len(conditions[0]))]
+        self.by_body = [choice.masks[0], choice.masks[1]]
+        self.conditions = [choice.runs[:1], choice.runs[1:], choice.runs[1:]][: len(conditions[0])]
 
     def launch_choose(self) -> None:
         threads = _GPU_THREADS if self._choice.outer.device.is_cuda else 1

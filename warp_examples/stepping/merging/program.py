@@ -12,8 +12,8 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core import launching
+from warp_examples.core.compiling import load_modules
 from warp_examples.core.launching import Flow, Launch, Launches, Tape, argument_types
-from warp_examples.core.threads.cores import usable_cores
 from warp_examples.core.threads.launches import Threads
 from warp_examples.stepping.fork import Fork
 from warp_examples.stepping.merging.kernels import merged_kernel
@@ -45,7 +45,7 @@ class MergedProgram:
             groups.setdefault(_outline(tape), []).append(tape)
         self._groups = [self._merged(group, wp.ones(len(group), wp.int32)) for group in groups.values()]
         for block_dim, modules in self._modules.items():
-            wp.force_load(self._device, list(modules), block_dim, max_workers=min(len(modules), usable_cores()))
+            load_modules(modules, self._device, block_dim)
 
     def launch(self) -> None:
         _launch_all(self._groups)
@@ -88,7 +88,7 @@ class MergedProgram:
         if how is Fork.side_by_side:
             return partial(Fork(self._device).side_by_side, *(self._merged(tapes, mask) for tapes in by_body))
         masks = Masks([flow.conditions for flow in flows], mask)
-        bodies = [self._merged(tapes, own) for tapes, own in zip(by_body, masks.by_body, strict=True)]
+        bodies = [self._merged(tapes, own) for tapes, own in zip(by_body, masks.by_body, strict=False)]
         if how is not launching.run_if:
             bodies = [partial(_launch_all, [body, masks.launch_choose]) for body in bodies]
         return partial(_launch_all, [masks.launch_choose, partial(how, *masks.conditions, *bodies)])

@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 import reference_runs
 import warp as wp
-from alike import assert_alike
+from grains import assert_alike
 
 from warp_examples import dem
 
-QUICK = ("bed", "belt_and_servo", "fed", "clumps")
+pytestmark = pytest.mark.slow
+IN_CI = ("belt_and_servo", "fed", "clumps")
 
 
 def varied(name):
@@ -23,7 +24,7 @@ def varied(name):
 @pytest.mark.filterwarnings("ignore:the source")
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=() if name in QUICK else pytest.mark.exhaustive) for name in reference_runs.SCENES],
+    [pytest.param(name, marks=() if name in IN_CI else pytest.mark.exhaustive) for name in reference_runs.SCENES],
 )
 def test_a_world_has_the_bits_of_its_own_solver_before_and_after_resets(name, device):
     scenes = varied(name)
