@@ -1,7 +1,7 @@
 """The DEM solver as programs use it.
 
 To follow a frame, read `Solver.step` and `Solver._launch_until`, which replays a graph of `Engine.launch_frame` in
-`engine/engine.py`. The loop inside that graph is in `stepping/loop.py`, and one step's launches are in
+`engine/launch_order.py`. The loop inside that graph is in `stepping/loop.py`, and one step's launches are in
 `engine/stepper.py`. The methods that read the particles are in `measurable.py`.
 """
 

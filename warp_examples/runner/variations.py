@@ -32,7 +32,9 @@ def is_number(value: Any) -> bool:
 
 
 def _parsed(key: str, text: str) -> Any:
-    return values.setting(f"{key}={text}")[1]
+    value = values.setting(f"{key}={text}")[1]
+    numbers = _numbers_between_colons(value) if isinstance(value, str) and ":" not in value else None
+    return numbers[0] if numbers else value  # TOML takes no number such as .5.
 
 
 def _numbers_between_colons(text: str) -> list[float] | None:

@@ -8,9 +8,11 @@ from warp_examples.core.launching import put_on_tape
 
 
 class Fork:
-    def __init__(self, device: wp.Device) -> None:
+    """One of many `worlds` seldom launches anything by itself, so it goes without a stream of its own."""
+
+    def __init__(self, device: wp.Device, worlds: int = 1) -> None:
         self._device = device
-        self._side = wp.Stream(device) if device.is_cuda else None
+        self._side = wp.Stream(device) if device.is_cuda and worlds == 1 else None
 
     def side_by_side(self, first: Callable[[], None], second: Callable[[], None]) -> None:
         """Launch two branches, which both follow all earlier launches and precede all later ones."""

@@ -176,7 +176,7 @@ class StepLoop:
         schedule.faulted = wp.zeros(1, wp.int32, device=device)
         schedule.fault = wp.zeros(1, Fault, device=device)
         schedule.steps_per_frame = steps_per_frame
-        gpu_batch = int(__import__("os").environ.get("BATCH", 0)) or (_LONG_GPU_BATCH if long_batches else _GPU_BATCH)
+        gpu_batch = _LONG_GPU_BATCH if long_batches else _GPU_BATCH
         schedule.max_batch_length = gpu_batch if device.is_cuda else _CPU_BATCH
         schedule.longest_move = 2.0**30 * min(particles.space.quantum)
         schedule.longest_relative_move = math.inf

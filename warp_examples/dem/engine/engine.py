@@ -1,4 +1,4 @@
-"""A DEM run's device data, and the order of its launches. To follow a step, start at `Engine.launch_frame`.
+"""A DEM run's device data, and how it grows. `launch_order.py` has the launches of a frame.
 
 Each MPI rank has one engine. `RankEngine` in `mpi/engine.py` overrides only the last three methods.
 """
@@ -9,7 +9,6 @@ from functools import partial
 
 import warp as wp
 
-from warp_examples.core import launching
 from warp_examples.core.structs import EmptyStruct
 from warp_examples.core.turns import using
 from warp_examples.dem.cell.deforming_cell import DeformingCell
@@ -28,18 +27,18 @@ from warp_examples.dem.engine.bond_counts import BondCounts
 from warp_examples.dem.engine.faults import describe_fault
 from warp_examples.dem.engine.first_particles import upload_spheres
 from warp_examples.dem.engine.flow_totals import FlowTotals
+from warp_examples.dem.engine.launch_order import LaunchOrder
 from warp_examples.dem.engine.memory import MemoryBudget
 from warp_examples.dem.engine.solid_fractions import SolidFractions
 from warp_examples.dem.engine.stepper import LawArguments, Stepper
 from warp_examples.dem.engine.unattended import Unattended
 from warp_examples.dem.insertion.sources_and_sinks import SourcesAndSinks
-from warp_examples.dem.meshes import proximity
 from warp_examples.dem.neighbors.builder import ContactListBuilder
 from warp_examples.dem.neighbors.layout import Layout
 from warp_examples.dem.neighbors.saved_history import upload_contacts
 from warp_examples.dem.scene.spheres import Packing
 from warp_examples.dem.step.servo_forecast import ServoForecast
-from warp_examples.dem.walls.control import WallControl, make_shown_arrays
+from warp_examples.dem.walls.control import make_shown_arrays
 from warp_examples.dem.walls.kinematics import WallKinematics
 from warp_examples.dem.walls.load_totals import WallLoadTotals
 from warp_examples.dem.walls.relations import make_relations
@@ -53,7 +52,7 @@ from warp_examples.stepping.fork import Fork
 from warp_examples.stepping.loop import StepLoop
 
 
-class Engine:
+class Engine(LaunchOrder):
     """Owns the parts of a run. Its device must be Warp's current one for the constructor and `launch_` methods."""
 
     def __init__(self, budget: MemoryBudget, checkpoint: Checkpoint) -> None:
@@ -61,7 +60,7 @@ class Engine:
         self._budget, self.checkpoint = budget, checkpoint
         self.law, self.gravity = scene.device_law, checkpoint.gravity
         self._gravity_may_change = self.gravity != scene.gravity
-        self.control: WallControl | None = None
+        self.control = None
         self.make_shown_arrays: Callable[[], dict[str, wp.array]] = partial(make_shown_arrays, len(scene.walls))
         """A world's are rows of arrays that all worlds share."""
 
@@ -85,7 +84,7 @@ class Engine:
         constants = plans.constants(scene.at_step(self.steps), device)
         bonds = self.bonds.on_device if self.bonds else EmptyStruct()
         self._laws = LawArguments(*constants, bonds, plans.force_parameters(scene, device))
-        self._fork = Fork(device)
+        self._fork = Fork(device, budget.worlds)
         self._make_list_and_model()
         self._start()
         if self.solid_fractions:
@@ -102,78 +101,6 @@ class Engine:
     def graph_version(self) -> int:
         """This number rises whenever captured graphs go out of date, as when an array is reallocated."""
         return self.unattended.graph_version
-
-    # A frame, and its steps
-
-    def launch_frame(self, starts_frame: bool = True) -> None:
-        """Launch a frame. The loop places the walls before each batch, and rebuilds the list when it is stale."""
-        if starts_frame:
-            self.wall_loads.launch_frame_start()
-            if self.control:
-                self.control.launch_take_edits()
-        self.loop.launch_frame(self.stepper.launch, self._launch_rebuild, self._launch_before_batch, starts_frame)
-        if self.cell:
-            self.cell.launch_follow_clock()
-        if self.control:
-            self.control.launch_show()
-        if self.unattended.is_counted_on_device or (self.control and self.control.shows_arrays):
-            self.unattended.launch_frame_end()
-
-    def _launch_before_batch(self) -> None:
-        self.walls.launch_poses()
-        if self.cell:
-            self.cell.launch_follow_clock()
-        if self.solid_fractions:
-            self.solid_fractions.launch_if_due(self.model)
-
-    def _launch_rebuild(self, save_history: bool = True) -> None:
-        """Begin the wall stages that are due, remove and insert particles, sort them, and rebuild the contact list.
-
-        Without `save_history`, the contact history must be in the history table already.
-        """
-        self.walls.launch_poses(with_stages=True)
-        if self.insertion:
-            self.insertion.launch()
-        if save_history:
-            self.launch_save_history()
-        if self.cell:
-            self.cell.launch_before_sort()
-        self.contacts.launch_find_extremes()
-        self.contacts.sorter.launch_plan()
-        self._launch_sort_and_list()
-
-    def launch_save_history(self) -> None:
-        """Merge the wall loads into their totals, and copy the contact history from the list to the history table."""
-        self.wall_loads.launch_merge()
-        if self.flows:
-            self.flows.launch_merge()
-        self.contacts.launch_save_history()
-
-    def _launch_sort_and_list(self) -> None:
-        """Sort the particles by cell, list their contacts, and stop if a returning wall lands on a particle."""
-        self.contacts.launch_sort()
-        self.attributes.launch_after_sort()
-        self.bodies.launch_after_sort()
-        self.contacts.launch_fill()
-        if self.walls.may_be_put_back:
-            common = [self.loop.schedule, self.particles.on_device, self.particles.current, self.walls.poses]
-            least_radii = (1.0 if self.law.spins else 0.0) - self.scene.overlap_limit
-            launching.launch(
-                proximity.refuse_put_back, self.particles.capacity, [*common, self.model.meshes, least_radii]
-            )
-
-    def launch_observe(self) -> None:
-        """Launch a measuring pass, which moves nothing.
-
-        The pass writes each particle's values at the whole step into the spare copy, and sums the walls' present loads.
-        """
-        self.wall_loads.launch_clear_present()
-        if self.bonds:
-            self.bonds.launch_clear_present()
-        if self.cell:
-            self.cell.launch_clear_present()
-        self.walls.launch_poses()
-        self.stepper.launch(0, self.particles.current, self.particles.spare, observing=True)
 
     # Setting up
 
@@ -335,9 +262,6 @@ class Engine:
         self._make_list_and_model()
         self.contacts.take_over(history)
         self.model.contact_list = self.contacts.contact_list
-
-    def launch_rebuild_from_saved_history(self) -> None:
-        self.loop.launch_sort(partial(self._launch_rebuild, save_history=False))
 
     def _rebuild_from_saved_history(self) -> None:
         self.launch_rebuild_from_saved_history()

@@ -67,7 +67,7 @@ class ContactListBuilder:
         self._scene, self._particles, self._schedule = scene, particles, schedule
         self._walls, self._body_in_row = walls, body_in_row
         device, capacity, classes = particles.device, particles.capacity, scene.size_classes
-        self._fork, self.cpu_threads = Fork(device), particles.threads
+        self._fork, self.cpu_threads = Fork(device, layout.worlds), particles.threads
         self._springs = len(scene.device_law.springs)
         self.mesh_reach = scene.mesh_reach
         # Skins are measured in this radius. A skin of many small radii would pair each small particle with thousands.

@@ -9,7 +9,7 @@ wp.set_module_options({"enable_backward": False, "default_grid_stride": False})
 _GPU_THREADS = 1024  # one block
 # A round of sorts has many launches, whatever the number of worlds. So worlds wait for others to need one too, for this
 # many batches at most, or until they are one for every `_MOST_STEPPING` worlds that can step.
-_PATIENCE, _MOST_STEPPING = int(__import__("os").environ.get("PAT", 1)), 3
+_PATIENCE, _MOST_STEPPING = 1, 3
 
 
 @wp.struct
