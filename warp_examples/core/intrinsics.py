@@ -133,3 +133,9 @@ def block_of(thread: int) -> int:
 
     Like `wp.tid`, this may be called only in a kernel's own body, where `stepping/merging/kernels.py` can replace it.
     """
+
+
+@wp.func
+def is_merged() -> bool:
+    """Whether this is a kernel's merged form. Like `block_of`, it may be called only in a kernel's own body."""
+    return False

@@ -19,6 +19,8 @@ class Variation(NamedTuple):
     values: list[Any]
     is_open: bool = False
     """Whether the values are only the ends of a range, for `--match` to search."""
+    is_whole: bool = False
+    """Whether that search may try only whole numbers."""
 
 
 class Target(NamedTuple):

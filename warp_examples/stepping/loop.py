@@ -185,7 +185,7 @@ class StepLoop:
         self._conditions.must_sort = wp.zeros(1, wp.int32, device=device)
         self._conditions.may_sort = wp.zeros(1, wp.int32, device=device)
         self.fault_flag = HostFlag(device)
-        self._batch_period = 0
+        self.batch_period = 0
 
     def launch_sort(self, sort: Launches) -> None:
         sort()
@@ -199,11 +199,11 @@ class StepLoop:
         current, spare = self._particles.current, self._particles.spare
 
         def batch() -> None:
-            if self._batch_period:  # The previous batch may have had an odd length, and ended in the spare copy.
+            if self.batch_period:  # The previous batch may have had an odd length, and ended in the spare copy.
                 launching.launch(copy_to_current, self._particles.capacity, [schedule, current, spare])
             if before_batch:
                 before_batch()
-            for k in range(0, min(schedule.max_batch_length, self._batch_period or schedule.max_batch_length), 2):
+            for k in range(0, min(schedule.max_batch_length, self.batch_period or schedule.max_batch_length), 2):
                 step(k, current, spare)
                 step(k + 1, spare, current)
             launching.launch(end_batch, 1, [schedule, conditions, self._sort_every_frame])
@@ -242,7 +242,7 @@ class StepLoop:
 
     def end_batches_every(self, steps: int) -> None:
         """End a batch at every multiple of this many steps. Frames must be captured again afterwards."""
-        self._batch_period = steps
+        self.batch_period = steps
         launching.launch(set_batch_period, 1, [self.schedule, steps], device=self._particles.device)
 
     def launch_forget_fault(self) -> None:

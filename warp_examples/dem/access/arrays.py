@@ -6,6 +6,7 @@ import numpy as np
 import warp as wp
 
 from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.core.launching import words_of
 from warp_examples.core.turns import using
 from warp_examples.dem.data.observations import load_observed
 from warp_examples.dem.engine.deep_overlaps import too_deep_overlap
@@ -111,11 +112,6 @@ def note_edited_words(
         flags[place] = 1
 
 
-def _as_words(array: wp.array) -> wp.array:
-    words = array.size * wp.types.type_size_in_bytes(array.dtype) // 4
-    return wp.array(ptr=array.ptr, dtype=wp.int32, shape=words, device=array.device)
-
-
 def _motions(count: int, device: wp.Device) -> Motions:
     motions = Motions()
     motions.position, motions.velocity, motions.spin = (wp.empty(count, wp.vec3, device=device) for _ in range(3))
@@ -134,7 +130,7 @@ class Arrays:
 
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._read_at: tuple[int, int] | None = None
+        self._read_at: tuple[int, ...] | None = None
         self._given = self._edited = Motions()
         self._edit_flags = wp.zeros(len(_MOTIONS) + len(_READ_ONLY_DTYPES), wp.int32, device=engine.device)
         self._read_only: dict[str, tuple[wp.array, wp.array]] = {}
@@ -274,7 +270,7 @@ class Arrays:
         wp.launch(note_edited_motions, len(self._given.position), [self._given, self._edited, flags], device=device)
         for place, pair in enumerate(self._read_only.values(), len(_MOTIONS)):
             if pair[0].size:
-                given, edited = map(_as_words, pair)
+                given, edited = map(words_of, pair)
                 wp.launch(note_edited_words, len(given), [given, edited, flags, place], device=device)
         return [name for name, differs in zip(self._pairs, flags.numpy(), strict=False) if differs]
 

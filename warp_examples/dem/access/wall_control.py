@@ -16,7 +16,7 @@ from warp_examples.errors import InputError
 
 _SPARE_ENTRIES = 1.5  # times the usual, for a list that cannot grow without an error
 _MOST_SPARE_CANDIDATES = 64  # for each particle
-_WRITABLE = ("position", "orientation", "velocity", "angular_velocity", "applied_force", "applied_torque")
+WRITABLE = ("position", "orientation", "velocity", "angular_velocity", "applied_force", "applied_torque")
 
 
 def take_wall_edits(engine: Engine) -> None:
@@ -150,9 +150,9 @@ class WallArrays:
         # Python assigns an array to itself after `arrays.velocity += change` has changed it in place.
         if name in self.__slots__:
             super().__setattr__(name, value)
-        elif name not in _WRITABLE or getattr(value, "ptr", None) != getattr(self, name).ptr:
+        elif name not in WRITABLE or getattr(value, "ptr", None) != getattr(self, name).ptr:
             raise RefusedAssignmentError(
-                f"a wall's arrays.{name} cannot be replaced. Change its {', '.join(_WRITABLE)} in place."
+                f"a wall's arrays.{name} cannot be replaced. Change its {', '.join(WRITABLE)} in place."
             )
 
     def _row(self, array: wp.array) -> wp.array:

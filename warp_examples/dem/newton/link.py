@@ -1,6 +1,6 @@
 """DEM's worlds, tied to the arrays of one Newton model. To follow a step, read `Link.launch_step`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import newton
 import numpy as np
@@ -11,6 +11,7 @@ from warp_examples.core.reduce import lanes_on
 from warp_examples.core.turns import using
 from warp_examples.dem.access.wall_control import reserve_for_control
 from warp_examples.dem.data.history import END
+from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.newton import bodies, particles
 from warp_examples.dem.newton.calls import Call, post
 from warp_examples.dem.newton.scenes import Translation
@@ -93,11 +94,17 @@ class Linked:
         with using(self._device):
             self.calls, self.wrenches, self.impulses = wp.zeros(1, Call), wrenches, wp.zeros_like(wrenches)
             self.worlds = make_worlds(scenes, Plan.of(scenes, self._device, None))
-            links = self.links = [Link(model, *pair, self) for pair in zip(translations, self.worlds, strict=True)]
-            self._step = Together(self.worlds, lambda number: links[number].launch_step())
-            self._reset = Together(self.worlds, lambda number: links[number].launch_reset())
+            self.links = [Link(model, *pair, self) for pair in zip(translations, self.worlds, strict=True)]
+            self._step = Together(self.worlds, self._launch_step)
+            self._reset = Together(self.worlds, self._launch_reset)
             self._prepare()
         self.is_captured = False
+
+    def _launch_step(self, number: int) -> None:
+        self.links[number].launch_step()
+
+    def _launch_reset(self, number: int) -> None:
+        self.links[number].launch_reset()
 
     def _prepare(self) -> None:
         """Get both graphs ready, since a program may capture either call before it has ever run it."""
@@ -117,8 +124,7 @@ class Linked:
         """One of several worlds that has a fault stops alone. The only world raises its fault."""
         with using(self._device):
             if not self._device.is_capturing:
-                for world in self.worlds:
-                    world._engine.grow_list_if_full()
+                self._for_each(Engine.grow_list_if_full)
                 if len(self.worlds) == 1:
                     self.worlds[0].check()
             self._launch(self._step, call)
@@ -128,9 +134,13 @@ class Linked:
             self._launch(self._reset, call)
 
     def check(self) -> None:
+        self._for_each(Engine.finish)
+
+    def _for_each(self, call: Callable[[Engine], None]) -> None:
+        """Call an engine's method in each world. An error names its world."""
         for link, world in zip(self.links, self.worlds, strict=True):
             try:
-                world._engine.finish()
+                call(world._engine)
             except SimulationError as error:
                 error.args = (f"world {link.number}: {error}",) if len(self.worlds) > 1 else error.args
                 raise

@@ -33,7 +33,7 @@ def order_steps(schedule: Schedule, exchange: Exchange, dt: wp.float64) -> None:
     seconds = exchange.calls[0].dt
     if halted(schedule):
         if exchange.has_told[0] == 0:
-            wp.printf("SolverDEM has stopped, and its particles are NaN. Call its check() to learn why.\n")
+            wp.printf("A world of SolverDEM has stopped, and its particles are NaN. Call check() to learn why.\n")
         exchange.has_told[0] = 1
         return
     steps = wp.round((exchange.seconds_owed[0] + seconds) / dt)

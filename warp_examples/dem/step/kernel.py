@@ -19,7 +19,7 @@ from typing import Any
 
 import warp as wp
 
-from warp_examples.core.intrinsics import block_of, load_int
+from warp_examples.core.intrinsics import block_of, is_merged, load_int
 from warp_examples.core.threads.share import Share, task_of
 from warp_examples.dem.data.carried_values import make_gain_flows
 from warp_examples.dem.data.cell_stress import add_particle_moment
@@ -44,7 +44,7 @@ from warp_examples.dem.step.entries import Block, block_in_step, own_block, read
 from warp_examples.dem.step.flows import make_flow_sums
 from warp_examples.dem.step.integration import make_finish
 from warp_examples.dem.step.pair_forces import bond_settings_type, make_pair_forces, pair_constants_type
-from warp_examples.dem.step.prefetching import prefetch_for, prefetch_to_write
+from warp_examples.dem.step.prefetching import prefetch_for, prefetch_to_write, prefetch_world
 from warp_examples.dem.step.primitive_forces import make_primitive_forces
 from warp_examples.particles.columns import Particles, radius_of, solid_fraction_in
 from warp_examples.particles.deformation import upper_times, upright_offset
@@ -89,6 +89,7 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
     inflows: Any = variant.forces.inflows
     summed_flows = make_flow_sums(variant.law.flowing).summed_flows
     gain_flows = make_gain_flows(variant.law.flowing, variant.has_clumps)
+    constants_bytes = wp.types.type_size_in_bytes(Constants)
     start_sums = make_start_sums(variant.sums)
 
     @wp.func
@@ -191,6 +192,10 @@ def make_step_kernel(variant: Variant) -> wp.Kernel:
         target: Particles,
     ) -> None:
         launched = block_of(task_of(share, wp.tid()))  # This is the block's place in the launch.
+        if is_merged():
+            posed_at = wp.where(wp.static(variant.is_simple_scene), 0, k)
+            size = wall_constants.shape[0] * wall_constants.shape[1] * constants_bytes
+            prefetch_world(model, block_in_step(model, launched, k), posed_at, wall_constants.ptr, size)
         if pass_is_skipped(model, k, wp.static(observing)):
             return
         if wp.static(variant.on_ranks):

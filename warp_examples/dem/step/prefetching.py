@@ -7,13 +7,15 @@ is limited by the memory's bandwidth. Prefetching changes no result. Only `prefe
 import warp as wp
 
 from warp_examples.core.intrinsics import prefetch
-from warp_examples.dem.data.contact_list import ContactList, Segment, block_threads
+from warp_examples.dem.data.contact_list import ContactList, Segment, block_threads, thread_in_block
 from warp_examples.dem.data.model import Model
+from warp_examples.dem.data.poses import Pose
 from warp_examples.dem.step.entries import Block
 from warp_examples.particles.columns import Particles
 from warp_examples.particles.records import RECORD_BYTES, Record
 
 _SPRING_BYTES = 32 * 12  # One spring of 32 entries lies together.
+_SEGMENT_BYTES, _POSE_BYTES = map(wp.types.type_size_in_bytes, (Segment, Pose))
 _ROWS_AHEAD = 32  # on a CPU
 
 
@@ -51,6 +53,19 @@ def prefetch_for(model: Model, particles: Particles, block: Block, has_bonds: bo
         _prefetch_block(particles.spin, shift, number)
         if has_flows:
             _prefetch_block(particles.values, shift, number)
+
+
+@wp.func
+def prefetch_world(model: Model, number: int, k: int, wall_constants: wp.uint64, constants_bytes: int) -> None:
+    """Fetch the small arrays that block `number` reads. Those of one scene stay in the cache by themselves."""
+    if thread_in_block() == 32:
+        prefetch(model.contact_list.segments.ptr + wp.uint64(number * _SEGMENT_BYTES), 32)
+        prefetch(model.common.live.ptr, 16)
+        prefetch(model.overlaps.deepest.ptr, 16)
+        prefetch(model.gravity.ptr, 16)
+        poses_bytes = model.poses.shape[1] * _POSE_BYTES
+        prefetch(model.poses.ptr + wp.uint64(k * poses_bytes), poses_bytes)
+        prefetch(wall_constants, constants_bytes)
 
 
 @wp.func

@@ -17,7 +17,6 @@ from warp_examples.dem.sweeps.journal import Journal
 from warp_examples.dem.worlds.world import Plan, WorldError, shared_parts
 from warp_examples.dem.worlds.worlds import Worlds
 from warp_examples.domain.ranks import Ranks
-from warp_examples.errors import InputError
 from warp_examples.runner.signals import StopRequest
 
 # Larger batches than these would be no faster, and a sweep that is killed loses its present batch.
@@ -92,8 +91,16 @@ class Runner:
         try:
             worlds = Worlds([self._journal.scene_of(case) for case in batch], self._device, threads=self._threads)
         except WorldError as error:
-            raise InputError(f"with {batch[error.number]}: {error.cause}") from None
-        worlds.stopped  # noqa: B018  The table says why a world has stopped, so no warning is needed.
+            causes = error.causes
+        else:
+            yield from self._finishing(worlds, batch, found)
+            return
+        found |= {batch[number].key: Outcome({}, f"could not start: {cause}") for number, cause in causes.items()}
+        if rest := [case for case in batch if case.key not in found]:
+            yield from self._running(rest, found)
+
+    def _finishing(self, worlds: Worlds, batch: Sequence[Case], found: dict[str, Outcome]) -> Iterator[float]:
+        worlds._pacer.warns_of_faults = False  # The table says why a world has stopped.
         is_finished = True
         with using(self._device):
             for share in worlds._running(None, [case.frames for case in batch]):

@@ -23,7 +23,7 @@ _FIRST_RUNS, _SECOND_RUNS = 12, 8  # for each varied key
 SEEDS, _MOST_TRIES = 12, 3
 _LEAST_TOLERANCE = 0.01  # of a target
 _CLOSE_ENOUGH = 0.5  # of the tolerance, to try no further
-_WIDE = 100  # A range whose ends are this many times apart is searched by its logarithm.
+WIDE = 100  # A range whose ends are this many times apart is searched by its logarithm.
 _SAMPLES = 14  # The band is found from 2 to this power of points.
 
 Run = Callable[[list[dict[str, float]], str], np.ndarray]
@@ -36,7 +36,8 @@ class Ranges:
     def __init__(self, variations: Sequence[Variation]) -> None:
         self.keys = [own.key for own in variations]
         self.low, self.high = (np.array([end(own.values) for own in variations], float) for end in (min, max))
-        self.is_wide = (self.low > 0) & (self.high >= _WIDE * self.low)
+        self.is_wide = (self.low > 0) & (self.high >= WIDE * self.low)
+        self._is_whole = [own.is_whole for own in variations]
         self._start, self._end = self._scaled(self.low), self._scaled(self.high)
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
@@ -49,10 +50,14 @@ class Ranges:
     def points_of(self, values: np.ndarray) -> np.ndarray:
         return np.asarray((self._scaled(values) - self._start) / (self._end - self._start))
 
+    def named(self, values: np.ndarray) -> dict[str, float]:
+        columns = zip(self.keys, values.tolist(), self._is_whole, strict=True)
+        return {key: int(value) if is_whole else value for key, value, is_whole in columns}
+
     def rounded(self, values: np.ndarray) -> np.ndarray:
         """Return values that are short to type. Rounding moves them by under a thousandth of their range."""
         sizes = np.where(self.is_wide, values, self.high - self.low)
-        digits = 3 - np.floor(np.log10(sizes)).astype(int)
+        digits = np.where(self._is_whole, 0, 3 - np.floor(np.log10(sizes)).astype(int))
         return np.clip(np.vectorize(round)(values, np.broadcast_to(digits, values.shape)), self.low, self.high)
 
 
@@ -99,7 +104,7 @@ class Calibration:
 
     def _try(self, values: np.ndarray, purpose: str) -> np.ndarray:
         values = self.ranges.rounded(values)
-        results = self._run([dict(zip(self.ranges.keys, row, strict=True)) for row in values.tolist()], purpose)
+        results = self._run(list(map(self.ranges.named, values)), purpose)
         self.points = np.vstack([self.points, self.ranges.points_of(values)])
         self.results = np.vstack([self.results, results])
         return results[np.isfinite(results).all(axis=1)]
@@ -121,7 +126,7 @@ class Calibration:
         results = self._try(np.tile(values, (SEEDS, 1)), f"Trying the best values with {SEEDS} seeds")
         unknown = np.full(len(self.targets), math.nan)
         mean, noise = (results.mean(axis=0), results.std(axis=0, ddof=1)) if len(results) > 1 else (unknown, unknown)
-        self._trials.append(Trial(dict(zip(self.ranges.keys, values.tolist(), strict=True)), mean, noise, len(results)))
+        self._trials.append(Trial(self.ranges.named(values), mean, noise, len(results)))
 
     @property
     def tolerances(self) -> np.ndarray:

@@ -52,8 +52,12 @@ class Outcome:
         return self.results.get(name, math.nan)
 
 
+def short(value: Any) -> str:
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
 def in_words(values: Mapping[str, Any]) -> str:
-    return ", ".join(f"{key} = {value}" for key, value in values.items()) or "the scene's own values"
+    return ", ".join(f"{key} = {short(value)}" for key, value in values.items()) or "the scene's own values"
 
 
 def units_of(scene: Scene) -> dict[str, str]:

@@ -1,6 +1,7 @@
 """The command line's `--vary`, `--table` and `--match`. `batches.py` runs the worlds, and `calibration.py` searches."""
 
 import itertools
+import math
 import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +22,7 @@ from warp_examples.domain.ranks import Ranks
 from warp_examples.errors import InputError, SimulationError
 from warp_examples.runner.example import Example
 from warp_examples.runner.signals import StopRequest
-from warp_examples.runner.variations import Target
+from warp_examples.runner.variations import Target, Variation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -95,7 +96,8 @@ class _Sweep:
         outcomes = self._runner.run(self._grid, "Sweeping")
         shown = reporting.shown_results(self._rows, self._units, bool(self._options.table))
         self._report([shown], lambda: sweep_plot(list(zip(self._grid, outcomes, strict=True)), self._units))
-        return None if any(outcome.results for outcome in outcomes) else "every world has stopped with a fault"
+        has_any = any(math.isfinite(value) for outcome in outcomes for value in outcome.results.values())
+        return None if has_any else "no world gave a result"
 
     def _match(self) -> str | None:
         from warp_examples.dem.sweeps.calibration import Calibration
@@ -110,20 +112,32 @@ class _Sweep:
             return np.array([[outcome[target.name] for target in self._targets] for outcome in outcomes])
 
         try:
-            search = Calibration(options.vary, self._targets, run)
+            search = Calibration([self._with_kind(own) for own in options.vary], self._targets, run)
         except SimulationError:
             self._report([])
             raise
         self._report(reporting.shown_calibration(search, self._units), lambda: calibration_plot(search, self._units))
         return None if search.fits else reporting.why_none_fits(search, self._units)
 
-    def _report(self, blocks: Sequence[Block], plot: Callable[[], "Figure"] | None = None) -> None:
+    def _with_kind(self, variation: Variation) -> Variation:
+        """Find out whether the scene takes only whole numbers for this key."""
+        try:
+            if all(isinstance(value, int) for value in variation.values):
+                self._cases([self._grid[0].values | {variation.key: min(variation.values) + 0.5}])
+        except InputError:
+            return variation._replace(is_whole=True)
+        return variation
+
+    def _report(
+        self, blocks: Sequence[Block], plot: Callable[[], "Figure"] | None = None, is_stopped: bool = False
+    ) -> None:
         if not self._is_first:
             return
         for note in reporting.notes_on(self._rows):
             warnings.warn(note, stacklevel=2)
         show(blocks)
-        if (table := self._options.table) and self._runner.outcomes:
+        table = self._options.table  # An earlier, finished table stays until this one is finished too.
+        if table and self._runner.outcomes and (not is_stopped or not reporting.is_finished_table(table)):
             reporting.write_results(table, self._rows, list(self._units))
             if plot:
                 reporting.write_plot(self._plot_path, plot())
@@ -136,7 +150,10 @@ class _Sweep:
             [] if has_table or not self._runner.outcomes else [reporting.shown_results(self._rows, self._units, False)]
         )
         words = f"{self._journal.folder} has the work so far; run the same command to go on."
-        self._report([*blocks, Note(f"Stopped. {words if has_table else 'With --table, a sweep can go on later.'}")])
+        self._report(
+            [*blocks, Note(f"Stopped. {words if has_table else 'With --table, a sweep can go on later.'}")],
+            is_stopped=True,
+        )
 
 
 def sweep(example: Example, options: Namespace, device: wp.Device, ranks: Ranks, stop: StopRequest) -> None:

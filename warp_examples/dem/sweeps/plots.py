@@ -1,5 +1,6 @@
 """The plot of a sweep, and that of a calibration."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,14 +9,17 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from timing.report.figures import new_axes
-from warp_examples.dem.sweeps.calibration import Calibration
-from warp_examples.dem.sweeps.cases import Case, Outcome
+from warp_examples.dem.sweeps.calibration import WIDE, Calibration
+from warp_examples.dem.sweeps.cases import Case, Outcome, short
 from warp_examples.runner.variations import is_number
 
-_MOST_PANELS, _MOST_LABELS, _PANEL_WIDTH = 4, 10, 4.6
+_MOST_PANELS, _MOST_LABELS, _PANEL_WIDTH = 4, 16, 4.6
+_MOST_LETTERS = 40  # in labels side by side along an axis
+_NO_RESULT: dict[str, Any] = {"marker": "x", "color": "#c0392b", "ls": ""}
 _BAND = "#f2b134"
 _BEST: dict[str, Any] = {"marker": "*", "markersize": 15, "color": "#c0392b", "markeredgecolor": "white", "ls": ""}
 
@@ -32,30 +36,45 @@ def _add_legend(figure: Figure, handles: Sequence[Any], columns: int, title: str
     figure.legend(handles, labels, title=title, loc="outside lower center", ncols=columns, frameon=False)
 
 
+def _draw_line(axes: Axes, found: Mapping[Any, list[float]], **style: Any) -> Line2D:
+    """Draw the means of each place's results. Several seeds are dots, and a place with no result is a cross."""
+    finite = {place: [value for value in values if math.isfinite(value)] for place, values in found.items()}
+    (line,) = axes.plot(list(finite), [np.mean(own).item() if own else math.nan for own in finite.values()], **style)
+    if seeds := [(place, value) for place, values in finite.items() if values[1:] for value in values]:
+        axes.plot(*zip(*seeds, strict=True), ".", color=style["color"], alpha=0.4)
+    if lacking := [place for place, values in finite.items() if not values]:
+        axes.plot(lacking, [0] * len(lacking), **_NO_RESULT, transform=axes.get_xaxis_transform(), clip_on=False)
+    return line
+
+
 @mpl.rc_context({"text.parse_math": False})
 def sweep_plot(rows: Sequence[tuple[Case, Outcome]], units: Mapping[str, str]) -> Figure:
     """Plot each result against the first key. Other keys give lines, which go through the means of any seeds."""
-    across, *others = [key for key in rows[0][0].values if key != "seed"] or ["seed"]
-    given = [case.values.get(across, 0) for case, _ in rows]
-    places = given if all(map(is_number, given)) else list(map(str, given))
-    lines: dict[str, dict[Any, list[Outcome]]] = {}
-    for place, (case, outcome) in zip(places, rows, strict=True):
-        label = ", ".join(str(case.values[key]) for key in others)
-        lines.setdefault(label, {}).setdefault(place, []).append(outcome)
+    keys = list(rows[0][0].values)
+    across, *others = [key for key in keys if key != "seed"] or keys or ["world"]
+    given = [case.values.get(across, "0") for case, _ in rows]
+    are_numbers, lines = all(map(is_number, given)), dict[str, dict[Any, list[Outcome]]]()
+    for place, (case, outcome) in zip(given, rows, strict=True):
+        label = ", ".join(short(case.values[key]) for key in others)
+        lines.setdefault(label, {}).setdefault(place if are_numbers else short(place), []).append(outcome)
     colors = mpl.colormaps["viridis"](np.linspace(0.15, 0.85, len(lines)))
     figure, panels = _panels(units)
     for name, axes in panels.items():
         handles = []
-        for color, (label, at) in zip(colors, lines.items(), strict=True):
-            order = list(at) if isinstance(places[0], str) else sorted(at)
-            found = {place: [own[name] for own in at[place] if math.isfinite(own[name])] for place in order}
-            means = [float(np.mean(values)) if values else math.nan for values in found.values()]
-            handles += axes.plot(order, means, "o-", color=color, label=label, markersize=4)
-            if repeats := [(place, value) for place, values in found.items() if values[1:] for value in values]:
-                axes.plot(*zip(*repeats, strict=True), ".", color=color, alpha=0.4)
+        for color, marker, (label, at) in zip(colors, itertools.cycle("os^Dv"), lines.items(), strict=False):
+            found = {place: [own[name] for own in at[place]] for place in (sorted(at) if are_numbers else at)}
+            handles.append(_draw_line(axes, found, color=color, label=label, marker=marker, markersize=5))
         axes.set_xlabel(across)
-    if others:
-        _add_legend(figure, handles[:: math.ceil(len(handles) / _MOST_LABELS)], 5, ", ".join(others))
+        if are_numbers and 0 < WIDE * min(given) <= max(given):
+            axes.set_xscale("log")
+        elif not are_numbers and sum(map(len, at)) > _MOST_LETTERS:
+            axes.set_xticks(range(len(at)), list(at), rotation=40, ha="right")
+    shown = handles[:: math.ceil(len(handles) / _MOST_LABELS)] if others else []
+    title = ", ".join(others) + f" ({len(shown)} of {len(handles)} lines)" * (1 < len(shown) < len(handles))
+    if any(math.isnan(outcome[name]) for _, outcome in rows for name in panels):
+        shown += axes.plot([], [], **_NO_RESULT, label="no result")
+    if shown:
+        _add_legend(figure, shown, 4, title)
     return figure
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from timing.report.blocks import Block, Note, Table
 from timing.report.exports import csv_text, write_table
 from timing.support.claims import Kind
-from timing.support.outputs import head_of, replacing
-from warp_examples.dem.sweeps.cases import Case, Outcome, in_words
+from timing.support.outputs import has_content, head_of, replacing
+from warp_examples.dem.sweeps.cases import Case, Outcome, in_words, short
 from warp_examples.files.signature import SIGNATURE, has_signed_header
 from warp_examples.runner.findings import figure
 
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Rows = Sequence[tuple[Case, Outcome | None]]
 _MOST_SHOWN, _MOST_NOTES, _BAND_ROWS = 40, 3, 5
+_NOT_FINISHED = "not finished"
 
 
 def _is_table(path: Path) -> bool:
@@ -36,6 +37,10 @@ TABLE = Kind("a table as --table wrote it", _is_table)
 PLOT = Kind("a plot that --table wrote", lambda path: has_signed_header(path, 256))
 
 
+def is_finished_table(path: Path) -> bool:
+    return has_content(path) and f",{_NOT_FINISHED}\r\n".encode() not in path.read_bytes()
+
+
 def _as_given(value: Any) -> Any:
     return json.dumps(value, default=str) if isinstance(value, list | dict | bool) else value
 
@@ -44,7 +49,7 @@ def write_results(path: Path, rows: Rows, names: Sequence[str]) -> None:
     """Write a row for each world. A result that it does not have is an empty cell."""
     lines: list[list[Any]] = [["world", *rows[0][0].values, *names, "note"]]
     for number, (case, outcome) in enumerate(rows):
-        outcome = outcome or Outcome({}, "not finished")
+        outcome = outcome or Outcome({}, _NOT_FINISHED)
         results = [outcome[name] if math.isfinite(outcome[name]) else "" for name in names]
         lines.append([number, *map(_as_given, case.values.values()), *results, outcome.note])
     write_table(path, ([csv_text(cell) for cell in line] for line in lines))
@@ -59,7 +64,7 @@ def shown_results(rows: Rows, units: Mapping[str, str], has_table: bool) -> Tabl
     finished = [(number, case, outcome) for number, (case, outcome) in enumerate(rows) if outcome]
     shown = finished[:_MOST_SHOWN] if has_table else finished
     cells = [
-        [str(number), *(str(_as_given(value)) for value in case.values.values())]
+        [str(number), *(short(_as_given(value)) for value in case.values.values())]
         + [figure(outcome[name]) if math.isfinite(outcome[name]) else "none" for name in units]
         for number, case, outcome in shown
     ]
@@ -73,8 +78,12 @@ def notes_on(rows: Rows) -> list[str]:
     return notes[:_MOST_NOTES] + [f"{len(notes) - _MOST_NOTES:,} more worlds lack a result"] * bool(notes[_MOST_NOTES:])
 
 
+def _rough(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def _span(values: np.ndarray) -> str:
-    return f"{values.min():.3g} to {values.max():.3g}"
+    return f"{_rough(values.min())} to {_rough(values.max())}"
 
 
 def _band_table(search: "Calibration") -> Table:
@@ -85,7 +94,7 @@ def _band_table(search: "Calibration") -> Table:
     rows = []
     for place in np.linspace(band[:, along].min() + width, band[:, along].max() - width, _BAND_ROWS):
         if len(near := search.ranges.values_at(band[np.abs(band[:, along] - place) <= width])):
-            rows.append([f"{np.median(near[:, along]):.3g}", *(_span(near[:, axis]) for axis in order[1:])])
+            rows.append([_rough(np.median(near[:, along])), *(_span(near[:, axis]) for axis in order[1:])])
     return Table("Values that fit as well", [keys[axis] for axis in order], rows, text_columns=len(keys))
 
 
@@ -105,7 +114,7 @@ def shown_calibration(search: "Calibration", units: Mapping[str, str]) -> list[B
     best, trial = search.best, _trial_notes(search, units)
     if not search.fits:
         return [Note(f"Nearest: {in_words(best.values)}", "verdict"), *trial]
-    flags = shlex.join(word for key, value in best.values.items() for word in ("--set", f"{key}={value}"))
+    flags = shlex.join(word for key, value in best.values.items() for word in ("--set", f"{key}={value:.10g}"))
     blocks: list[Block] = [Note(f"Best fit: {flags}", "verdict"), *trial]
     if search.band.size:
         spans = map(_span, search.ranges.values_at(search.band).T)

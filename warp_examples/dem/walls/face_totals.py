@@ -43,6 +43,8 @@ class FaceTotals:
         self._scene, self._checkpoint, self._loads, self._ranks = scene, checkpoint, loads, ranks
         self._rows, self._areas = face_rows(scene), dict[int, np.ndarray]()
         self.measures_forces = False
+        self.read_at: wp.array | None = None
+        """One number: the step from which the forces have been added up. It is on the device, for a world's resets."""
         rows = self._rows.wear_rows
         loads.faces = accumulators.make_accumulator(rows, _CELLS // worlds, loads.walls.device)
         self._upload("wall_wear", loads.faces, is_optional=not rows)
@@ -85,19 +87,25 @@ class FaceTotals:
         """Add up each face's forces from now on. A run that was saved while it did so goes on with the same sums."""
         rows = FACE_FORCES * sum(len(mesh.faces) for mesh in self._scene.meshes.values())
         self._loads.face_forces = accumulators.make_accumulator(rows, _CELLS, self._loads.walls.device)
-        self.measures_forces, self._means, self._read_at = True, np.zeros(rows), steps
+        self.measures_forces, self._means = True, np.zeros(rows)
         if steps == self._checkpoint.steps:
             self._upload("wall_face_forces", self._loads.face_forces, is_optional=True)
             self._means = self._checkpoint.array("wall_face_means", self._means, is_optional=True)
-            self._read_at = int(self._checkpoint.array("wall_faces_read_at", np.array(steps, np.int64), True))
+            steps = int(self._checkpoint.array("wall_faces_read_at", np.array(steps, np.int64), True))
+        self.read_at = wp.full(1, steps, wp.int64, device=self._loads.walls.device)
+
+    @property
+    def _read_at(self) -> int:
+        assert self.read_at is not None
+        return int(self.read_at.numpy()[0])
 
     def mean_stresses(self, steps: int) -> dict[int, SurfaceStress]:
         """Return the means since the last call, by wall. If no step was taken since, they are those of that call."""
-        if steps > self._read_at:
+        if self.read_at is not None and steps > self._read_at:
             totals = accumulators.download_totals(self._loads.face_forces, self._ranks)
             self._means = accumulators.as_units(totals) / self._loads.per_newton / (steps - self._read_at)
             self._loads.face_forces.zero_()
-            self._read_at = steps
+            self.read_at.fill_(steps)
         stresses = {}
         for wall, first in self._rows.first.items():
             areas = self._areas_of(wall)

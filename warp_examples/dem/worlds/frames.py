@@ -10,7 +10,7 @@ from warp_examples.core import launching, watchdog
 from warp_examples.dem.data.refusals import LIST_FULL, Refusal
 from warp_examples.dem.worlds.together import Together
 from warp_examples.dem.worlds.world import World
-from warp_examples.stepping.clock import FOR_MEMORY, NEVER, NEVER_IN_KERNELS, REFUSED, Schedule, report_fault
+from warp_examples.stepping.clock import FOR_MEMORY, NEVER, NEVER_IN_KERNELS, REFUSED, Schedule, halted, report_fault
 from warp_examples.stepping.faults import CALL_REFUSED
 
 wp.set_module_options({"enable_backward": False})
@@ -22,10 +22,10 @@ class Board:
 
     limit: wp.array[wp.int64]  # the step that frames stop at; `NEVER` unless the host is waiting for them
     is_due: wp.array[wp.int32]  # whether the world takes part in the present frame
-    steps: wp.array[wp.int64]  # that it has taken
+    steps: wp.array[wp.int64]  # the steps that the world has taken
     stopped: wp.array[wp.bool]
-    resets: wp.array[wp.int32]  # that it has had
-    seconds_owed: wp.array[wp.float64]  # by `run`, as of the mark that it has been reset to; NaN once the host knows
+    resets: wp.array[wp.int32]  # how often the world has been reset
+    seconds_owed: wp.array[wp.float64]  # the mark's part of a step that `run` owes, until the host takes it; then NaN
     is_unattended: wp.array[wp.int32]  # one number: not 0 once the host has lost count of the frames
 
 
@@ -42,8 +42,9 @@ def note_standing(
     """Tell the host how the world stands. A refusal becomes a fault, so that the world stays stopped until a reset."""
     paused = schedule.clock[0].paused
     schedule.clock[0].frame_end_limit = NEVER_IN_KERNELS
-    if paused != 0:
+    if halted(schedule):
         schedule.clock[0].frame_end = schedule.clock[0].steps_done
+    if paused != 0:
         reason = refusal.reason[0]
         refusal.reason[0] = 0
         if paused == FOR_MEMORY and ends_frame:
@@ -75,6 +76,8 @@ class Frames:
         board.limit, board.steps = wp.full(count, NEVER, wp.int64), wp.zeros(count, wp.int64)
         board.is_due, board.stopped = wp.zeros(count, wp.int32), wp.zeros(count, wp.bool)
         board.resets, board.seconds_owed = wp.zeros(count, wp.int32), wp.full(count, math.nan, wp.float64)
+        for number, world in enumerate(worlds):
+            world._owed_after_reset = board.seconds_owed[number : number + 1]
         board.is_unattended = wp.zeros(1, wp.int32)
         self.frame = Together(worlds, self._launch_frame)
         self._status, self._windows = Together(worlds, self.launch_note), Together(worlds, self._launch_window_start)
@@ -83,7 +86,10 @@ class Frames:
         engine = self._engines[number]
         engine.unattended.launch_check_version()
         launching.launch(open_frame, 1, [self.board, number, engine.loop.schedule])
-        launching.run_if(self.board.is_due[number : number + 1], engine.launch_frame)
+        if len(self._engines) == 1:  # The host launches no frame that an only world has no part in.
+            engine.launch_frame()
+        else:
+            launching.run_if(self.board.is_due[number : number + 1], engine.launch_frame)
         self.launch_note(number, ends_frame=True)
 
     def launch_note(self, number: int, ends_frame: bool = False) -> None:

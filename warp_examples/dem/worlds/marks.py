@@ -69,7 +69,13 @@ class _HostState:
             for name, value in vars(owner).items()
         ]
         self._world, self._gravity, self._steered = world, engine.gravity, dict(engine.walls.steered)
-        self._steps = engine.steps
+        self._steps, self._episode = engine.steps, world._episode
+        self._will_change = _host_has_state(world)
+
+    @property
+    def may_differ(self) -> bool:
+        """Whether the host's present state may be another. If not, the host need not learn of a reset."""
+        return self._will_change or self._world._episode is not self._episode
 
     def restore(self) -> None:
         world, engine = self._world, self._world._engine
@@ -79,6 +85,9 @@ class _HostState:
                 value.clear()
                 value.update(contents)
         engine.walls.steered |= self._steered
+        world._episode = object() if self._will_change else self._episode
+        if engine.unattended.is_captured:  # A program's graph would run past the host's work.
+            engine.unattended.outdate_graphs()
         if any(change.sets_gravity for change in engine.scene.changes):
             engine.gravity = self._gravity
             engine.model.gravity.fill_(wp.vec3(*self._gravity))
@@ -88,7 +97,7 @@ class _HostState:
 
 
 def _host_has_state(world: World) -> bool:
-    """Whether the host must learn of a reset."""
+    """Whether what the host knows of a world can change from now on."""
     walls = world._engine.walls
     return world._has_stops or world._resolved.outlet is not None or (bool(walls.steered) and walls.follow_host_motions)
 
@@ -102,7 +111,18 @@ def choose_world(
 
 
 @wp.kernel
-def count_reset(board: Board, world: int, schedule: Schedule, seconds_owed: wp.float64) -> None:
+def end_reset(
+    board: Board,
+    world: int,
+    schedule: Schedule,
+    seconds_owed: wp.float64,
+    batch_period: int,
+    faces_read_at: wp.array[wp.int64],
+) -> None:
+    """Count the reset, and keep up what a program has begun since the mark: a servo, or measuring the faces' forces."""
+    schedule.clock[0].batch_period = batch_period
+    if faces_read_at.shape[0] > 0:
+        faces_read_at[0] = schedule.clock[0].steps_done
     board.resets[world] = board.resets[world] + 1
     board.seconds_owed[world] = seconds_owed
     schedule.clock[0].resets = board.resets[world]
@@ -115,7 +135,7 @@ class Mark:
         self._worlds, self._frames = worlds, frames
         self._copies = [self._copy_of(world._engine) for world in worlds]
         self._seconds_owed = [world._time_remainder for world in worlds]
-        self._on_host = {number: _HostState(world) for number, world in enumerate(worlds) if _host_has_state(world)}
+        self._on_host = [_HostState(world) for world in worlds]
         self._mask, self._is_chosen = wp.zeros(len(worlds), wp.bool), wp.zeros(len(worlds), wp.int32)
         self._reset = Together(worlds, self._launch_if_chosen)
 
@@ -138,7 +158,11 @@ class Mark:
             # An array may be longer than its copy. Of what lies beyond, only the sinks' claims are ever read.
             launching.copy(array if array is engine.attributes.caught_by else array[: len(kept)], kept)
         engine.loop.launch_forget_fault()
-        launching.launch(count_reset, 1, [self._frames.board, number, engine.loop.schedule, self._seconds_owed[number]])
+        loop, faces = engine.loop, engine.wall_loads.faces
+        if faces.measures_forces:
+            launching.fill(engine.wall_loads.on_device.face_forces, 0)
+        inputs = [self._frames.board, number, loop.schedule, self._seconds_owed[number], loop.batch_period]
+        launching.launch(end_reset, 1, [*inputs, faces.read_at])
         engine.launch_rebuild_from_saved_history()
         if engine.control:
             engine.control.launch_show()
@@ -150,12 +174,13 @@ class Mark:
             self._mask.fill_(True)
         else:
             wp.copy(self._mask, mask)
-        if self._on_host:
+        on_host = [number for number, state in enumerate(self._on_host) if state.may_differ]
+        if on_host:
             if self._mask.device.is_capturing:
                 raise InputError(f"a reset cannot be captured {HOST_WORK}")
             is_chosen = self._mask.numpy()
-            for number, state in self._on_host.items():
+            for number in on_host:
                 if is_chosen[number]:
-                    state.restore()
+                    self._on_host[number].restore()
         self._reset.launch()
-        return bool(self._on_host)
+        return bool(on_host)

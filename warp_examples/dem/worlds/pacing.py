@@ -32,7 +32,7 @@ class Pacer:
         self._worlds, self.frames, self._device = worlds, Frames(worlds), worlds[0].device
         self._engines = [world._engine for world in worlds]
         self._frame_lengths = np.array([world.steps_per_frame for world in worlds])
-        self.has_stops = any(world._has_stops for world in worlds)
+        self.look_for_stops()
         self.warns_of_faults = True
         self._warned: set[int] = set()
 
@@ -61,12 +61,21 @@ class Pacer:
             raise InputError(f"a step cannot be captured {HOST_WORK}")
         self.frames.frame.launch()
         self.frames.stop_counting_on_host()
+        self.note_capture()
+
+    def look_for_stops(self) -> None:
+        self.has_stops = any(world._has_stops for world in self._worlds)
+
+    def note_capture(self) -> None:
         for engine in self._engines:
             engine.unattended.is_captured = True
 
     def require_write_back(self) -> None:
+        """Steps follow, so the particles' arrays go out of date here, and later calls need not wait to look at them."""
         for world in self._worlds:
-            require_write_back(world._arrays)
+            if world._arrays._read_at:
+                require_write_back(world._arrays)
+                world._arrays._read_at = ()
 
     def _has_new_faults(self) -> bool:
         if not self.warns_of_faults:
@@ -141,6 +150,8 @@ class Pacer:
             if engine.insertion:
                 engine.insertion.warn_of_shortfalls()
         numbers = np.flatnonzero(stopped).tolist()
+        for number in numbers:
+            self._engines[number].unattended.steps = int(steps[number])
         if self.warns_of_faults and (new := [number for number in numbers if number not in self._warned]):
             more = f" So have {len(new) - 1:,} more; see faults." if new[1:] else ""
             warnings.warn(f"world {new[0]} has stopped: {fault_of(self._worlds[new[0]])}{more}", stacklevel=2)

@@ -1,5 +1,6 @@
 """Launches the same work for every world, as one graph."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -13,10 +14,13 @@ from warp_examples.stepping.merging.program import MergedProgram
 
 
 class Together:
-    """`launch_for(number)` launches one world's work. It is called again only when that world's graphs are outdated."""
+    """`launch_for(number)` launches one world's work. It is called again only when that world's graphs are outdated.
+
+    That method is held weakly, so that dropping its owner frees the device's memory at once.
+    """
 
     def __init__(self, worlds: Sequence[World], launch_for: Callable[[int], None]) -> None:
-        self._plan, self._launch_for = worlds[0]._plan, launch_for
+        self._plan, self._launch_for = worlds[0]._plan, weakref.WeakMethod(launch_for)
         self._counters = [world._engine.unattended for world in worlds]
         self._versions = [-1] * len(worlds)
         self._tapes: list[launching.Tape] = [[] for _ in worlds]
@@ -35,7 +39,7 @@ class Together:
                 raise InputError("the worlds must be set up before a graph is captured. Run the same calls once before")
             for number, version in enumerate(versions):
                 if version != self._versions[number]:
-                    self._tapes[number] = launching.taped(partial(self._launch_for, number))
+                    self._tapes[number] = launching.taped(partial(self._launch_one, number))
             self._program = MergedProgram(self._tapes, Threads(self._plan.threads))
         self._versions, self._graph = versions, None
 
@@ -58,4 +62,9 @@ class Together:
             self._program.launch()
         else:
             for number in range(len(self._counters)):
-                self._launch_for(number)
+                self._launch_one(number)
+
+    def _launch_one(self, number: int) -> None:
+        launch_for = self._launch_for()
+        assert launch_for is not None
+        launch_for(number)

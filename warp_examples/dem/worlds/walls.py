@@ -7,11 +7,12 @@ from typing import Any
 import warp as wp
 
 from warp_examples.core.descriptions import RefusedAssignmentError
+from warp_examples.dem.access.wall_control import WRITABLE
 from warp_examples.dem.walls.control import make_shown_arrays
 from warp_examples.dem.worlds.world import World
+from warp_examples.errors import SimulationError
 
 _APPLIED = ("applied_force", "applied_torque")
-_WRITABLE = ("position", "orientation", "velocity", "angular_velocity", *_APPLIED)
 
 
 class WallOfWorlds:
@@ -33,16 +34,21 @@ class WallOfWorlds:
         """Set each world up for this array, at its first use."""
         if name not in self.__annotations__:
             raise AttributeError(f"a wall of the worlds has no {name!r}; it has {', '.join(self.__annotations__)}")
-        for world in self._worlds:
-            getattr(world.walls[self._name].arrays, name)
+        for number, world in enumerate(self._worlds):
+            try:
+                getattr(world.walls[self._name].arrays, name)
+            except SimulationError as error:
+                raise SimulationError(
+                    f"world {number} has stopped, so reset it before a wall's first use: {error}"
+                ) from None
         vars(self)[name] = self._arrays[name][:, list(self._worlds[0].walls).index(self._name)]
         return vars(self)[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Python assigns an array to itself after `wall.velocity += change` has changed it in place.
-        if name not in _WRITABLE or value is not vars(self).get(name):
+        if name not in WRITABLE or value is not vars(self).get(name):
             raise RefusedAssignmentError(
-                f"a wall's {name} cannot be replaced. Change its {', '.join(_WRITABLE)} in place."
+                f"a wall's {name} cannot be replaced. Change its {', '.join(WRITABLE)} in place."
             )
 
 

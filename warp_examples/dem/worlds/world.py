@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import warp as wp
 
 from timing.support.units import size
@@ -30,11 +31,12 @@ _WITH_A_MARK = 1.6  # times a solver's memory
 
 
 class WorldError(InputError):
-    """One of several worlds could not start."""
+    """Some worlds could not start. `causes` says why, by their numbers."""
 
-    def __init__(self, number: int, cause: Exception) -> None:
-        super().__init__(f"world {number}: {cause}")
-        self.number, self.cause = number, cause
+    def __init__(self, causes: dict[int, str], count: int) -> None:
+        first = min(causes)
+        super().__init__(f"world {first}: {causes[first]}" if count > 1 else causes[first])
+        self.causes = causes
 
 
 def shared_parts(scene: ResolvedScene) -> dict[str, object]:
@@ -88,6 +90,10 @@ class Plan:
 class World(Solver):
     def __init__(self, scene: Scene, plan: Plan, number: int) -> None:
         self._plan, self._number = plan, number
+        self._episode = object()
+        """A reset replaces this if the host then does any of its work for a second time."""
+        self._owed_after_reset: wp.array | None = None
+        """This world's row of `Board.seconds_owed`."""
         super().__init__(scene, plan.device, threads=1 if plan.merges else plan.threads)
         self.graphed = not plan.merges  # A summary would otherwise capture, and so compile, a frame of its own.
 
@@ -96,6 +102,20 @@ class World(Solver):
         if plan.merges:
             budget = replace(budget, worlds=len(plan.rows), total_rows=sum(plan.rows))
         return super()._make_engine(replace(budget, least_capacity=plan.rows[self._number]), checkpoint)
+
+    def run(self, seconds: float | None = None) -> None:
+        self._take_owed_time()
+        super().run(seconds)
+
+    def _run_arrays(self) -> dict[str, np.ndarray]:
+        self._take_owed_time()
+        return super()._run_arrays()
+
+    def _take_owed_time(self) -> None:
+        owed = self._owed_after_reset
+        if owed is not None and not self.device.is_capturing and not math.isnan(seconds := float(owed.numpy()[0])):
+            self._time_remainder = seconds
+            owed.fill_(math.nan)
 
     @property
     def _has_stops(self) -> bool:
@@ -133,12 +153,14 @@ def make_worlds(scenes: Sequence[Scene], plan: Plan) -> list[World]:
         )
     if plan.device.is_cuda:  # This is quicker than compiling each module at its first launch.
         Solver.compile(scenes[0], plan.device)
-    worlds = []
+    worlds, causes = [], {}
     for number, scene in enumerate(scenes):
         try:
             worlds.append(World(scene, plan, number))
         except (InputError, SimulationError) as error:
-            if len(scenes) == 1:
+            if isinstance(error, TooLargeError):
                 raise
-            raise WorldError(number, error) from None
+            causes[number] = str(error)
+    if causes:
+        raise WorldError(causes, len(scenes))
     return worlds

@@ -12,6 +12,7 @@ from warp_examples.core.checks import Amount, checked, checks_arguments
 from warp_examples.core.devices import checked_device
 from warp_examples.core.threads.cores import ThreadCount
 from warp_examples.core.turns import using
+from warp_examples.dem.access.arrays import require_write_back
 from warp_examples.dem.access.wall_control import reserve_for_control
 from warp_examples.dem.engine.unattended import refuse_captured_run
 from warp_examples.dem.scene.scene import Scene
@@ -40,6 +41,8 @@ def _require_alike(scenes: Sequence[Scene]) -> None:
 
 
 def _checked_mask(mask: Any, count: int, device: wp.Device) -> wp.array:
+    if isinstance(mask, Mark):
+        raise InputError("give a mark by name, as in reset(to=mark)")
     if hasattr(mask, "__cuda_array_interface__") and not isinstance(mask, wp.array):
         mask = wp.from_dlpack(mask)
     elif not isinstance(mask, wp.array):
@@ -63,7 +66,7 @@ class Worlds(Sequence[World]):
         print(worlds[3].summary()["kinetic_energy"])
 
     Args:
-        scenes: They must have one kind of law, and walls of the same names.
+        scenes: They must have one kind of law, and walls of the same names in the same order.
         device: By default a GPU, if there is one.
         threads: The most CPU threads to use. By default, one for each core that the process may use.
     """
@@ -78,6 +81,8 @@ class Worlds(Sequence[World]):
             self._walls, self._pacer = WallsOfWorlds(self._worlds), Pacer(self._worlds)
             self._start = Mark(self._worlds, self._pacer.frames)
         self._has_been_reset = False
+        self._captured_marks: set[Mark] = set()
+        """A program's graph may refer to these after the program itself has dropped them."""
 
     def __len__(self) -> int:
         return len(self._worlds)
@@ -159,7 +164,8 @@ class Worlds(Sequence[World]):
         for number, fault in self.faults.items():
             raise SimulationError(f"world {number} has stopped, so reset it before you mark the worlds: {fault}")
         with using(self._device):
-            self._pacer.require_write_back()
+            for world in self._worlds:
+                require_write_back(world._arrays)
             return Mark(self._worlds, self._pacer.frames)
 
     def reset(self, mask: Any = None, to: Mark | None = None) -> None:
@@ -177,7 +183,11 @@ class Worlds(Sequence[World]):
             chosen = None if mask is None else _checked_mask(mask, len(self), self._device)
             if not self._has_been_reset:
                 self._prepare_for_resets()
-            self._pacer.has_stops |= mark._restore(chosen)
+            if mark._restore(chosen):
+                self._pacer.look_for_stops()
+            if self._device.is_capturing:
+                self._captured_marks.add(mark)
+                self._pacer.note_capture()
 
     def _prepare_for_resets(self) -> None:
         if self._device.is_capturing:

@@ -78,7 +78,7 @@ def _body_of(kernel: wp.Kernel, axes: int) -> wp.Function:
     types = dict.fromkeys([*tids, "own_block_number"], int) | {name: wp.array[kind] for name, kind in holders.items()}
     definition.name, definition.decorator_list = f"{kernel.key}_in_world", []
     definition.args.args = [ast.arg(name) for name in types]
-    calls = {"wp.tid": ", ".join(tids), "block_of": "own_block_number"}
+    calls = {"wp.tid": ", ".join(tids), "block_of": "own_block_number", "is_merged": "True"}
     source = ast.unparse(_Replacing(calls, {name: f"{name}[0].value" for name in holders}).visit(definition))
     namespace = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals)
     return wp.func(_defined(source, namespace, types), module="unique")
@@ -90,7 +90,9 @@ def merged_kernel(kernel: wp.Kernel, axes: int) -> wp.Kernel:
     holders = dict(enumerate(argument_types(kernel)))
     source = _MERGED.format(
         tables=", ".join(f"table_{place}" for place in holders),
-        finding_rows="; ".join(f"row_{place} = row_of_{place}(table_{place}, world)" for place in holders),
+        finding_rows="; ".join(
+            f"row_{place} = row_of_{place}(table_{place}, world, later_world(division, world))" for place in holders
+        ),
         rows=", ".join(f"row_{place}" for place in holders),
         axes=axes,
         tids=", ".join(f"tid[{axis}]" for axis in range(axes)),

@@ -13,7 +13,7 @@ _PATIENCE, _MOST_STEPPING = 1, 3
 
 
 @wp.struct
-class Conditions:
+class OwnConditions:
     """One world's conditions. Only `launching.alternate` has the last two, and its first is whether to step."""
 
     first: wp.array[wp.int32]
@@ -23,7 +23,7 @@ class Conditions:
 
 @wp.struct
 class Choice:
-    conditions: wp.array[Conditions]  # by world
+    conditions: wp.array[OwnConditions]  # by world
     outer: wp.array[wp.int32]  # the mask around this loop or branch
     masks: wp.array2d[wp.int32]  # by body and world
     runs: wp.array[wp.int32]  # by body: whether it comes next
@@ -70,10 +70,10 @@ class Masks:
 
     def __init__(self, conditions: Sequence[Sequence[wp.array]], outer: wp.array) -> None:
         choice = self._choice = Choice()
-        rows = [Conditions() for _ in conditions]
+        rows = [OwnConditions() for _ in conditions]
         for row, own in zip(rows, conditions, strict=True):
             row.first, row.must_sort, row.may_sort = (*own, None, None)[:3]
-        choice.conditions, choice.outer = wp.array(rows, dtype=Conditions), outer
+        choice.conditions, choice.outer = wp.array(rows, dtype=OwnConditions), outer
         choice.masks = wp.zeros((2, len(outer)), wp.int32)
         choice.runs, choice.waited = wp.zeros(2, wp.int32), wp.zeros(1, wp.int32)
         self.by_body = [choice.masks[0], choice.masks[1]]

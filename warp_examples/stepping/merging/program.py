@@ -4,6 +4,8 @@ Each world sees exactly the launches that it would see alone, in the same order,
 tapes have the same kernels form a *group*, which shares its launches. Groups run one after another.
 """
 
+import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
@@ -20,6 +22,7 @@ from warp_examples.stepping.merging.kernels import merged_kernel
 from warp_examples.stepping.merging.masks import Masks
 from warp_examples.stepping.merging.tables import MOST_AXES, Division
 
+_BLOCKS_AHEAD = 4  # on each of a GPU's multiprocessors; about as many run at once
 _WARP = 32  # A launch that does not fill one block in any world gets blocks of this many threads.
 
 
@@ -40,6 +43,7 @@ class MergedProgram:
         """By their contents, since many launches have arguments in common."""
         self._modules: dict[int, set[Any]] = {}
         """By the size of a block."""
+        self._launches_of = Counter[wp.Kernel]()
         groups: dict[Hashable, list[Tape]] = {}
         for tape in tapes:
             groups.setdefault(_outline(tape), []).append(tape)
@@ -76,6 +80,11 @@ class MergedProgram:
         division = Division()
         division.blocks = self._table(blocks.astype(np.int32).tobytes(), wp.vec2i, len(blocks))
         division.blocks_each = int(counts[0]) if (counts == counts[0]).all() else 0
+        if self._device.is_cuda:
+            self._launches_of[kernel] += 1
+            division.is_backwards = int(self._launches_of[kernel] % 2 == 0)
+            ahead = math.ceil(_BLOCKS_AHEAD * self._device.sm_count / counts.mean())
+            division.worlds_ahead = -ahead if division.is_backwards else ahead
         division.shapes, division.is_active = self._table(shapes.tobytes(), wp.vec4i, len(shapes)), mask
         columns = zip(argument_types(kernel), zip(*(launch.arguments for launch in launches), strict=True), strict=True)
         tables = [self._table(b"".join(rows), holder, len(rows)) for holder, rows in columns]

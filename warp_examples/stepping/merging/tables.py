@@ -14,6 +14,8 @@ class Division:
 
     blocks: wp.array[wp.vec2i]  # by a GPU's block or a CPU's task: its world, and its number in that world
     blocks_each: int  # if all worlds have as many, which saves a load; otherwise 0
+    is_backwards: int  # whether the last block comes first, to start with the worlds that are still in a GPU's cache
+    worlds_ahead: int  # from a block's world to one whose blocks start soon after it has ended
     shapes: wp.array[wp.vec4i]  # by world: the lengths of its launch's axes, and last their product
     is_active: wp.array[wp.int32]  # by world
 
@@ -44,12 +46,18 @@ def turns(threads: int) -> int:
 def threads_of(division: Division, task: int) -> tuple[int, int, int, int]:
     """Return a task's world, its first block and first thread in that world, and the end of that world's threads."""
     place = _place_of(task)
+    place[0] = wp.where(division.is_backwards == 1, division.blocks.shape[0] - 1 - place[0], place[0])
     if division.blocks_each > 0:
         block = wp.vec2i(place[0] // division.blocks_each, place[0] % division.blocks_each)
     else:
         block = division.blocks[place[0]]
     end = division.shapes[block[0]][MOST_AXES] * division.is_active[block[0]]
     return block[0], block[1], block[1] * place[2] + place[1], end
+
+
+@wp.func
+def later_world(division: Division, world: int) -> int:
+    return wp.clamp(world + division.worlds_ahead, 0, division.shapes.shape[0] - 1)
 
 
 @wp.func
@@ -79,6 +87,8 @@ _ROW = """
         for (int first = 0; first < sizeof(*row) / 8; first += WP_TILE_BLOCK_DIM)
             if (first + threadIdx.x < sizeof(*row) / 8)
                 copy_{place}[first + threadIdx.x] = __ldg((const unsigned long long*)row + first + threadIdx.x);
+        if (threadIdx.x * 128 < sizeof(*row))
+            asm volatile("prefetch.global.L2 [%0];" :: "l"((char*)(table.data + unsigned(later)) + threadIdx.x * 128));
         row = (decltype(row))copy_{place};
     }}
 #endif
@@ -88,12 +98,13 @@ _ROW = """
 
 @functools.cache
 def row_finder(holder: Any, place: int) -> wp.Function:
-    """Build `row_of(table, world)` for a kernel's argument in this place. It returns an array of that one row.
+    """Build `row_of(table, world, later)` for a kernel's argument in this place. It returns an array of one row.
 
     A GPU's block copies the row to its shared memory, so all its threads must call that, and then `wait_for_rows`.
+    The block also brings the `later` world's row into the cache.
     """
 
     @wp.func_native(_ROW.format(place=place))
-    def row_of(table: wp.array[holder], world: int) -> wp.array[holder]: ...
+    def row_of(table: wp.array[holder], world: int, later: int) -> wp.array[holder]: ...
 
     return row_of

@@ -98,12 +98,14 @@ def test_a_stopped_sweep_goes_on_from_where_its_worlds_were(sweep, monkeypatch):
 
     monkeypatch.setattr(dem.Worlds, "_running", stopping)
     monkeypatch.setattr("warp_examples.dem.worlds.pacing._MOST_FRAMES", 2)
+    Path("t.csv").unlink()
     assert "run the same command" in sweep(GRID, status=130)
     assert [row["note"] for row in table()] == [""] * 4 + ["not finished"] * 4
     assert "4 worlds, and 4 done before" in sweep(GRID)
     assert Path("t.csv").read_bytes() == whole and started_at[2] > 0.06 and not Path("t.csv.unfinished").exists()
 
     sweep(GRID, status=130)
+    assert Path("t.csv").read_bytes() == whole
     Path("grain.csv").write_text(Path("grain.csv").read_text().replace(",9,", ",8,"))
     assert "done before" not in sweep(GRID) and started_at[5:] == [0, 0]
 
@@ -122,9 +124,11 @@ def test_a_damaged_journal_costs_only_time(sweep, monkeypatch):
 
 def test_a_fault_leaves_a_note_and_other_laws_run_apart(sweep):
     said = sweep("--vary gravity.z=-9.81,-1e7 --table t.csv")
-    assert "world 1, with gravity.z = -10000000.0: stopped in frame" in said
+    assert "world 1, with gravity.z = -1e+07: stopped in frame" in said
     assert [bool(row["'=drag"]) for row in table()] == [True, False] and "overlaps the wall" in table()[1]["note"]
-    assert "every world" in sweep("--vary gravity.z=-2e7,-1e7", status=1)
+    assert "z = 0.009: could not start" in sweep("--vary wall.floor.point.z=0.009,0 --table t.csv")
+    assert [bool(row["'=drag"]) for row in table()] == [False, True]
+    assert "no world gave" in sweep("--vary gravity.z=-2e7,-1e7", status=1)
     assert "kinetic_energy" in sweep("--set report=[] --vary wall.floor.name=one,two")
 
 
@@ -145,13 +149,17 @@ def test_a_match_finds_coulombs_friction_or_says_that_none_fits(sweep):
     assert "no values were found" in said and "Nearest: contact.friction = 0.3, gravity.z = -10" in said
 
 
+def test_a_key_of_whole_numbers_is_searched_in_whole_numbers(sweep):
+    sweep(f"--vary steps_per_frame=20:60 --match force={0.5 * WEIGHT} --table t.csv")
+    assert len({int(row["steps_per_frame"]) for row in table()}) > 9
+
+
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
         ("--vary contact.fricton=0.1,0.2", "with contact.fricton = 0.1"),
         ("--vary contact.friction=0.1,-1", "with contact.friction = -1"),
         ("--vary contact.friction=0.1:0.2", "a number of values too"),
-        ("--vary wall.floor.point.z=0,0.009", "with wall.floor.point.z = 0.009: "),
         ("--vary seed=1,2 --seed 3", "seed is given twice"),
         ("--vary seed=1,2 --log run.jsonl", "--log does not go with"),
         ("--match force=1", "needs the values to search"),

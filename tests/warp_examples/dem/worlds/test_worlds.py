@@ -1,5 +1,6 @@
 """Faults, control, resets and memory, in worlds that share their launches."""
 
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from grains import GRAIN, RADIUS, SPRING, after, assert_alike, differing, grains
 from hypothesis import given
 from hypothesis import strategies as st
 from manual import program
+from surfaces import as_mesh, fold
 
 from warp_examples import dem
 from warp_examples.core import launching, reduce
@@ -270,3 +272,67 @@ def test_the_manuals_digging_loop_digs_deeper_with_a_higher_limit(device):
     with wp.ScopedDevice(device):
         exec(program("digging").replace("COUNT = 256", "COUNT = 4") if device == "cpu" else program("digging"), names)
     assert names["best"][-1] > names["best"][0] > 0 and names["worlds"].faults == {}
+
+
+def test_dropped_worlds_are_freed_at_once_but_a_captured_mark_is_kept(device):
+    worlds, mask = worlds_of([with_a_lid()] * 2, device), on_device([True, False], device)
+    mark = worlds.mark()
+    worlds.reset(mask, mark)
+    with wp.ScopedCapture(device):
+        worlds.reset(mask, mark)
+    kept, engine = weakref.ref(mark), weakref.ref(worlds[0]._engine)
+    del mark
+    assert kept()
+    del worlds
+    assert not engine()
+
+
+def test_a_reset_keeps_up_what_a_program_began_after_the_mark(device):
+    """These are a servo, whose choices end batches, and the forces on a mesh's faces."""
+    scene = replace(with_a_lid(), steps_per_frame=51, gravity=(0, 0, -50))
+    scene.walls = [*scene.walls, as_mesh(fold(0, cells=2) + (0.03, 0.03, 0.0002))]
+    worlds, solver = worlds_of([scene] * 2, device), dem.Solver(scene, device)
+
+    def episode(run, own):
+        own.walls["lid"].motion = dem.Motion(servo={"force": 5.0, "max_speed": 1.0})
+        own.walls.measure_face_stresses()
+        run.run(0.0301)
+
+    episode(worlds, worlds[0])
+    worlds.reset()
+    assert "seconds_owed" not in worlds[0].state()
+    episode(worlds, worlds[0])
+    episode(solver, solver)
+    ours, expected = (own.walls.face_stresses()[6] for own in (worlds[0], solver))
+    assert repr(ours) == repr(expected) and differing(worlds[0].snapshot(), solver.snapshot()) == []
+
+
+def test_a_graph_does_not_run_past_a_change_that_a_reset_has_brought_back(device):
+    fill = dem.Source(
+        box=[[0, 0.05], [0, 0.05], [0.025, 0.04]], diameters=[0.008], density=2500, solid_fraction=0.2, start=0.003
+    )
+    worlds = worlds_of([replace(with_a_lid(), sources=[fill])] * 2, device)
+    worlds.reset()
+    worlds.run(0.004)
+    with wp.ScopedCapture(device) as capture:
+        worlds.step()
+    worlds.reset([True, False])
+    wp.capture_launch(capture.graph)
+    assert list(worlds.faults) == [0] and "Capture it again" in worlds.faults[0]
+    assert worlds[0].time == 0 and worlds[1].time > 0.0045
+
+
+def test_a_late_mark_brings_back_its_changes_and_readings_after_a_reset_to_the_start(device):
+    changes, reports = [dem.Change(0.004, set={"gravity.z": -50})], [dem.Report("force", wall="floor", start=0.01)]
+    scene = replace(with_a_lid(), changes=changes, reports=reports)
+    worlds = worlds_of([scene] * 2, device)
+    worlds.run(0.02)
+    late = worlds.mark()
+    assert not any(state.may_differ for state in late._on_host)
+    worlds.reset([True, False])
+    worlds.reset(to=late)
+    assert not any(state.may_differ for state in late._on_host)
+    worlds.run(0.02)
+    expected = after(0.02, scene, device)
+    expected.run(0.02)
+    assert_alike(worlds[0], expected)
