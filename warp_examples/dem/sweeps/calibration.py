@@ -37,7 +37,7 @@ class Ranges:
         self.keys = [own.key for own in variations]
         self.low, self.high = (np.array([end(own.values) for own in variations], float) for end in (min, max))
         self.is_wide = (self.low > 0) & (self.high >= WIDE * self.low)
-        self._is_whole = [own.is_whole for own in variations]
+        self.is_whole = [own.is_whole for own in variations]
         self._start, self._end = self._scaled(self.low), self._scaled(self.high)
 
     def _scaled(self, values: np.ndarray) -> np.ndarray:
@@ -50,14 +50,17 @@ class Ranges:
     def points_of(self, values: np.ndarray) -> np.ndarray:
         return np.asarray((self._scaled(values) - self._start) / (self._end - self._start))
 
+    def nearest_whole(self, points: np.ndarray) -> np.ndarray:
+        return self.points_of(self.rounded(self.values_at(points)))
+
     def named(self, values: np.ndarray) -> dict[str, float]:
-        columns = zip(self.keys, values.tolist(), self._is_whole, strict=True)
+        columns = zip(self.keys, values.tolist(), self.is_whole, strict=True)
         return {key: int(value) if is_whole else value for key, value, is_whole in columns}
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
         """Return values that are short to type. Rounding moves them by under a thousandth of their range."""
         sizes = np.where(self.is_wide, values, self.high - self.low)
-        digits = np.where(self._is_whole, 0, 3 - np.floor(np.log10(sizes)).astype(int))
+        digits = np.where(self.is_whole, 0, 3 - np.floor(np.log10(sizes)).astype(int))
         return np.clip(np.vectorize(round)(values, np.broadcast_to(digits, values.shape)), self.low, self.high)
 
 
@@ -83,7 +86,8 @@ class Calibration:
         self.ranges, self.targets, self._run = Ranges(variations), targets, run
         self._wanted, axes = np.array([target.value for target in targets]), len(variations)
         self.points, self.results = np.empty((0, axes)), np.empty((0, len(targets)))
-        self._samples = np.vstack([qmc.Sobol(axes, seed=0).random_base2(_SAMPLES), _corners(axes)])
+        samples = np.vstack([qmc.Sobol(axes, seed=0).random_base2(_SAMPLES), _corners(axes)])
+        self._samples = np.where(self.ranges.is_whole, self.ranges.nearest_whole(samples), samples)
         self._trials: list[Trial] = []
         if any(own.is_open for own in variations):
             first = self.ranges.values_at(np.vstack([_corners(axes), self._samples])[: _FIRST_RUNS * axes])
@@ -110,12 +114,12 @@ class Calibration:
         return results[np.isfinite(results).all(axis=1)]
 
     @property
-    def _is_whole(self) -> np.ndarray:
+    def _has_results(self) -> np.ndarray:
         """For each run, whether it gave every result."""
         return np.asarray(np.isfinite(self.results).all(axis=1))
 
     def _fit(self) -> None:
-        is_whole = self._is_whole
+        is_whole = self._has_results
         if is_whole.sum() < 2:
             raise SimulationError(f"{is_whole.sum()} of {len(is_whole)} worlds gave the results to match")
         self.surrogates = [Surrogate(self.points[is_whole], column) for column in self.results[is_whole].T]
@@ -146,7 +150,7 @@ class Calibration:
 
     def worst_misses_at(self, points: np.ndarray) -> np.ndarray:
         """Return each point's largest miss. It is NaN where the nearest run gave no result, as a heap that ran flat."""
-        has_results = self._is_whole[KDTree(self.points).query(points)[1]]
+        has_results = self._has_results[KDTree(self.points).query(points)[1]]
         return np.where(has_results, np.abs(self.misses_at(points)).max(axis=1), math.nan)
 
     def _miss_of(self, trial: Trial) -> float:
