@@ -158,13 +158,13 @@ def test_lists_that_fill_up_grow_and_their_worlds_catch_up(device, waits, monkey
         law = dem.Hooke(20.0, 6.0, 1.0, 1.0, 0.4)
         return dem.Scene(grains(sites, velocity=-speed * sites), law, gravity=(0, 0, 0), dt=2e-5, max_overlap=2.0)
 
-    scenes = [replace(imploding(speed), steps_per_frame=30) for speed in (60.0, 70.0)]
-    expected = [stepped(scene, device, 20) for scene in scenes]
+    scenes = [replace(imploding(speed), steps_per_frame=300) for speed in (60.0, 70.0)]
+    expected = [stepped(scene, device, 2) for scene in scenes]
     monkeypatch.setattr(builder, "LEAST_CAPACITY", 32)
     with layout_with(entries=5.0):
         worlds = worlds_of(scenes, device)
     before = [world._engine.contacts.memory.entries for world in worlds]
-    for _ in range(20):
+    for _ in range(2):
         with wp.ScopedDevice(device):  # On a CPU, `step` always waits.
             worlds.step() if waits else worlds._pacer._submit_frame()
     assert worlds.faults == {}
@@ -218,11 +218,14 @@ def test_a_deforming_cell_is_reset_too(device):
 def test_particle_arrays_follow_a_reset_to_the_same_step(device):
     worlds = worlds_of([with_a_lid()] * 2, device)
     arrays, lid = worlds[0].arrays, worlds.walls["lid"]
-    seen = []
+    seen, marks = [], []
     for speed in (0.0, -1.0):
         worlds.reset()
         lid.velocity.fill_(wp.vec3(0, 0, speed))
         worlds.run(0.026)
+        marks.append(worlds.mark())
+    for mark in marks:
+        worlds.reset(to=mark)
         seen.append(arrays.position.numpy().copy())
         assert seen[-1] == pytest.approx(worlds[0].snapshot()["position"], abs=1e-7)
     assert np.abs(seen[0] - seen[1]).max() > 1e-3
