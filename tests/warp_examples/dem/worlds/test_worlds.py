@@ -1,5 +1,7 @@
 """Faults, control, resets and memory, in worlds that share their launches."""
 
+import ast
+import re
 import weakref
 from dataclasses import replace
 
@@ -10,7 +12,7 @@ import warp as wp
 from grains import GRAIN, RADIUS, SPRING, after, assert_alike, differing, grains, layout_with, pack, stepped
 from hypothesis import given
 from hypothesis import strategies as st
-from manual import program
+from manual import ROOT, program
 from surfaces import as_mesh, fold
 
 from warp_examples import dem
@@ -339,3 +341,12 @@ def test_a_late_mark_brings_back_its_changes_and_readings_after_a_reset_to_the_s
     expected = after(0.02, scene, device)
     expected.run(0.02)
     assert_alike(worlds[0], expected)
+
+
+def test_only_kernels_ask_for_their_block():
+    """Merging replaces these calls only in a kernel's own body. One elsewhere would go wrong on a GPU alone."""
+    trees = [ast.parse(path.read_text("utf-8")) for path in (ROOT / "warp_examples").rglob("*.py")]
+    functions = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    texts = [ast.unparse(function) for function in functions if function.decorator_list]
+    asking = [text for text in texts if re.search(r"(?<!def )\b(block_of|is_merged)\(", text)]
+    assert asking and all("@wp.kernel" in text for text in asking)
