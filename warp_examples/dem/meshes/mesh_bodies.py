@@ -11,7 +11,7 @@ import warp as wp
 from warp_examples.core import split
 from warp_examples.dem.data.meshes import MeshBody, Meshes, Triangle, rounding_margin
 from warp_examples.dem.data.poses import Pose
-from warp_examples.dem.meshes.sharing import stored_once, tree_of
+from warp_examples.dem.meshes.sharing import digest_of, stored_once, tree_of
 from warp_examples.dem.meshes.triangles import from_triangle
 from warp_examples.dem.scene.mesh import Mesh, middle_of, within_one_period
 from warp_examples.dem.scene.resolved import ResolvedScene
@@ -24,7 +24,7 @@ wp.set_module_options({"enable_backward": False})
 
 _FEWEST_CELLS, _MOST_CELLS = 512, 2**21  # of a body's map of clearances
 _DENSEST_PACKING = 1.25  # spheres in a cube of their diameter
-TRIANGLE_BYTES = wp.types.type_size_in_bytes(Triangle) + 128  # with its box and its nodes in a tree
+_TRIANGLE_BYTES = wp.types.type_size_in_bytes(Triangle) + 128  # with its box and its nodes in a tree
 
 
 @wp.func
@@ -136,6 +136,15 @@ def _surface_of(scene: ResolvedScene, group: list[int]) -> _Surface:
 
 def _joined(surfaces: Sequence[tuple[np.ndarray, ...]]) -> _Surface:
     return _Surface(*map(np.concatenate, zip(*surfaces, strict=True)))
+
+
+def triangle_bytes(scene: ResolvedScene) -> int:
+    return sum(len(mesh.faces) for mesh in scene.meshes.values()) * _TRIANGLE_BYTES
+
+
+def triangles_digest(scene: ResolvedScene) -> bytes:
+    """Return a digest that is the same for scenes that share their triangles on a device."""
+    return digest_of(part for group in moving_as_one(scene.meshes, ()) for part in _surface_of(scene, group))
 
 
 def _uploaded(surface: _Surface, device: wp.Device) -> wp.array:

@@ -2,7 +2,7 @@
 
 import hashlib
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,16 @@ import warp as wp
 _in_use: weakref.WeakValueDictionary[tuple[str, str, bytes], Any] = weakref.WeakValueDictionary()
 
 
-def stored_once(kind: str, contents: Sequence[np.ndarray], device: wp.Device, make: Callable[[], Any]) -> Any:
-    """Return what `make` makes of these contents, which nothing may then change. It lasts while anything holds it."""
+def digest_of(contents: Iterable[np.ndarray]) -> bytes:
     digest = hashlib.blake2b()
     for array in contents:
         digest.update(f"{array.shape}".encode() + array.tobytes())
-    if (stored := _in_use.get(key := (kind, device.alias, digest.digest()))) is None:
+    return digest.digest()
+
+
+def stored_once(kind: str, contents: Sequence[np.ndarray], device: wp.Device, make: Callable[[], Any]) -> Any:
+    """Return what `make` makes of these contents, which nothing may then change. It lasts while anything holds it."""
+    if (stored := _in_use.get(key := (kind, device.alias, digest_of(contents)))) is None:
         stored = _in_use[key] = make()
     return stored
 

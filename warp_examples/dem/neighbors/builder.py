@@ -12,7 +12,7 @@ from warp_examples.dem.data.force_sums import Effect, most_contacts
 from warp_examples.dem.data.history import END, HistoryTable
 from warp_examples.dem.data.meshes import MeshLists, NearParticle
 from warp_examples.dem.meshes import mesh_bodies, mesh_search, work_assignment
-from warp_examples.dem.meshes.mesh_bodies import TRIANGLE_BYTES, MeshBodies
+from warp_examples.dem.meshes.mesh_bodies import MeshBodies, triangle_bytes
 from warp_examples.dem.meshes.mesh_search import MeshSearch
 from warp_examples.dem.meshes.work_assignment import QUEUES
 from warp_examples.dem.neighbors import deformed_search, history_kernels, list_memory, pair_search, segments
@@ -134,7 +134,7 @@ class ContactListBuilder:
         return (
             entries * list_memory.entry_bytes(springs)
             + candidates * list_memory.CANDIDATE_BYTES
-            + sum(len(mesh.faces) for mesh in scene.meshes.values()) * TRIANGLE_BYTES
+            + triangle_bytes(scene)
             + math.ceil(capacity / layout.block_rows) * each_block
             + capacity * each_particle
             + Sorter.footprint(capacity, scene.size_classes, layout.table_size, scene.count_changes or layout.on_ranks)

@@ -15,6 +15,7 @@ from warp_examples.dem.data.checkpoint import Checkpoint, checkpoint_of
 from warp_examples.dem.engine.engine import Engine
 from warp_examples.dem.engine.memory import MemoryBudget, footprint, roomy_layout
 from warp_examples.dem.insertion.progress import Progress
+from warp_examples.dem.meshes.mesh_bodies import triangle_bytes, triangles_digest
 from warp_examples.dem.scene.resolved import ResolvedScene
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Solver
@@ -58,6 +59,12 @@ def _rows_for(scene: Scene, resolved: ResolvedScene) -> int:
     return resolved.count + dense + (added if added <= _MOST_RESERVED else 0)
 
 
+def _own_bytes(scene: ResolvedScene, rows: int, total_rows: int, device: wp.Device) -> int:
+    """Return a world's memory without its triangles, which others may share."""
+    solver = footprint(scene, rows, roomy_layout(scene, total_rows, device)) - triangle_bytes(scene)
+    return math.ceil(_WITH_A_MARK * solver) + _OVERHEAD
+
+
 @dataclass(frozen=True)
 class Plan:
     """How some worlds will use a device."""
@@ -67,19 +74,23 @@ class Plan:
     """The most CPU threads for them all."""
     rows: list[int]
     bytes_needed: list[int]
+    """By world. Triangles that are stored once count for the first world that has them."""
 
     @staticmethod
     def of(scenes: Sequence[Scene], device: wp.Device, threads: int | None) -> "Plan":
-        resolved = {id(scene): (scene, scene.resolved()) for scene in {id(scene): scene for scene in scenes}.values()}
+        distinct = {id(scene): scene for scene in scenes}  # A scene that is given many times is sized once.
+        resolved = {key: scene.resolved() for key, scene in distinct.items()}
         with warnings.catch_warnings(action="ignore"):  # Each world gives its own warnings.
-            rows = {key: max(1, _rows_for(*pair)) for key, pair in resolved.items()}
-        total = sum(rows[id(scene)] for scene in scenes)
-        needs = {
-            key: math.ceil(_WITH_A_MARK * footprint(own, rows[key], roomy_layout(own, total, device))) + _OVERHEAD
-            for key, (_, own) in resolved.items()
-        }
-        keys = [id(scene) for scene in scenes]
-        return Plan(device, thread_limit(threads, device, 1), [rows[key] for key in keys], [needs[key] for key in keys])
+            rows_of = {key: max(1, _rows_for(distinct[key], own)) for key, own in resolved.items()}
+        rows = [rows_of[id(scene)] for scene in scenes]
+        total = sum(rows)
+        bytes_of = {key: _own_bytes(own, rows_of[key], total, device) for key, own in resolved.items()}
+        digest_of = {key: triangles_digest(own) for key, own in resolved.items()}
+        bytes_needed, counted = [], set[bytes]()
+        for key in map(id, scenes):
+            bytes_needed.append(bytes_of[key] + (0 if digest_of[key] in counted else triangle_bytes(resolved[key])))
+            counted.add(digest_of[key])
+        return Plan(device, thread_limit(threads, device, 1), rows, bytes_needed)
 
     @property
     def merges(self) -> bool:

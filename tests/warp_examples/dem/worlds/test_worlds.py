@@ -247,6 +247,22 @@ def test_a_mesh_is_stored_once_wherever_it_is_put(device):
     assert differing(worlds[2].state(), after(0.01, scenes[2], device).state()) == []
 
 
+def test_only_meshes_that_differ_count_towards_the_memory_again(monkeypatch):
+    ball = trimesh.creation.icosphere(5, 0.01)
+
+    def scenes(growth):
+        meshes = [
+            dem.Mesh(ball.vertices, ball.faces, translate=(1, place, 0), scale=1 + growth * place)
+            for place in range(1, 7)
+        ]
+        return [replace(dem.bed(9), walls=[mesh]) for mesh in meshes]
+
+    monkeypatch.setattr("warp_examples.dem.worlds.world.usable_memory", lambda device: 20_000_000)
+    assert len(dem.Worlds(scenes(0), "cpu")) == 6
+    with pytest.raises(InputError, match="6 worlds need"):
+        dem.Worlds(scenes(0.1), "cpu")
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [
