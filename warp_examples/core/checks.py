@@ -55,7 +55,7 @@ def _is_finite(number: Any) -> bool:
     return abs(number) <= sys.float_info.max if isinstance(number, int) else math.isfinite(number)
 
 
-def _is_number(value: Any) -> bool:
+def is_finite_number(value: Any) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool) and _is_finite(value)
 
 
@@ -69,7 +69,7 @@ class Number:
     may_be_infinite: bool = False
 
     def __call__(self, name: str, value: Any) -> float:
-        if _is_number(value) or (self.may_be_infinite and isinstance(value, float)):
+        if is_finite_number(value) or (self.may_be_infinite and isinstance(value, float)):
             number = float(value)
             if (self.low < number if self.above else self.low <= number) and number <= self.high:
                 return number
@@ -84,7 +84,7 @@ class Whole:
     high: int = 2**31 - 1
 
     def __call__(self, name: str, value: Any) -> int:
-        if not _is_number(value) or value % 1 or not self.low <= value <= self.high:
+        if not is_finite_number(value) or value % 1 or not self.low <= value <= self.high:
             raise InputError(f"{name} must be a whole number from {self.low:,} to {self.high:,}, not {value!r}")
         return int(value)
 
@@ -121,7 +121,7 @@ def _path(name: str, value: Any) -> Path:
 
 def _vector(name: str, value: Any) -> tuple[float, float, float]:
     parts = [] if isinstance(value, str | bytes | Mapping | set) or not np.iterable(value) else list(value)
-    if len(parts) != 3 or not all(map(_is_number, parts)):
+    if len(parts) != 3 or not all(map(is_finite_number, parts)):
         raise InputError(f"{name} must be three numbers, such as [0.0, 0.0, 1.0], not {value!r}")
     return float(parts[0]), float(parts[1]), float(parts[2])
 

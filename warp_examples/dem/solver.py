@@ -51,6 +51,11 @@ from warp_examples.stepping.clock import NEVER
 from warp_examples.stepping.durations import whole_steps
 
 
+def saved_labels(frames: int) -> dict[str, Any]:
+    """Return the labels of a state that is saved from Python, whose run has this many frames in all."""
+    return {"example": "dem", "scene_name": "saved", "frames": frames}
+
+
 class Solver(Measurable):
     """Advances a `Scene`, a frame at a time.
 
@@ -327,11 +332,10 @@ class Solver(Measurable):
         require_write_back(self._arrays)
         planned = int(self._engine.checkpoint.arrays.get("frames", 0))  # An unfinished run keeps its frames.
         frames = self.frame if self.settled else max(self._resolved.frames or self.frame, planned)
-        labels = {"example": "dem", "scene_name": "saved", "frames": frames}
         path = Path(path)
         with Claims() as claims:
             self._claim_state(path, claims)
-            self.write_state(path, labels)
+            self.write_state(path, saved_labels(frames))
             self._own_stamps |= {stamp_of(file) for file in (path, written_as(path)) if not is_unread(file)}
         return self._ranks.bcast(written_as(path))
 

@@ -7,11 +7,21 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from warp_examples.core.checks import is_finite_number
 from warp_examples.runner import values
 
 MOST_WORLDS = 100_000
-_NOT_FOR_SWEEPS = ("resume", "save", "dump", "log", "output", "render", "fields", "kernels", "rate", "time_limit")
-_NOR_THESE = ("per_frame", "max_in_flight", "emulate_queue", "warmup", "readback")
+_FLAGS_FOR_ONE_RUN = ("resume", "save", "dump", "log", "output", "render", "fields")
+_FLAGS_FOR_TIMING = (
+    "kernels",
+    "rate",
+    "time_limit",
+    "per_frame",
+    "max_in_flight",
+    "emulate_queue",
+    "warmup",
+    "readback",
+)
 
 
 class Variation(NamedTuple):
@@ -27,10 +37,6 @@ class Target(NamedTuple):
     name: str
     value: float
     tolerance: float | None
-
-
-def is_number(value: Any) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _parsed(key: str, text: str) -> Any:
@@ -87,7 +93,7 @@ def is_sweep(options: Namespace) -> bool:
 
 
 def check_sweep(options: Namespace, refuse: Callable[[str], NoReturn]) -> None:
-    for flag in (*_NOT_FOR_SWEEPS, *_NOR_THESE):
+    for flag in (*_FLAGS_FOR_ONE_RUN, *_FLAGS_FOR_TIMING):
         if getattr(options, flag) not in (None, False):
             hint = "Run the same command again to go on" if flag == "resume" else "Run one world with --set for that"
             refuse(f"--{flag.replace('_', '-')} does not go with --vary, --match or --table. {hint}")
@@ -103,7 +109,7 @@ def check_sweep(options: Namespace, refuse: Callable[[str], NoReturn]) -> None:
             refuse(f"give {own.key} a number of values too, as in {own.key}={own.values[0]}:{own.values[1]}:7")
         if options.match and own.key == "seed":
             refuse("--match varies the seed by itself; --seed gives the first")
-        if options.match and not (own.values[1:] and all(map(is_number, own.values))):
+        if options.match and not (own.values[1:] and all(map(is_finite_number, own.values))):
             refuse(f"--match searches a range of numbers, so give one for {own.key}, as in {own.key}=0.2:0.8")
     if (count := math.prod(len(own.values) for own in options.vary)) > MOST_WORLDS:
         refuse(f"those values make {count:,} worlds, and a sweep may have {MOST_WORLDS:,}")

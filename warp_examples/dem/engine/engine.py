@@ -62,7 +62,7 @@ class Engine(LaunchOrder):
         self._gravity_may_change = self.gravity != scene.gravity
         self.control = None
         self.make_shown_arrays: Callable[[], dict[str, wp.array]] = partial(make_shown_arrays, len(scene.walls))
-        """A world's are rows of arrays that all worlds share."""
+        """Makes the walls' `arrays`. `Worlds` replaces this, to give each world its row of arrays that all share."""
 
         capacity, self.layout = budget.at_start()
         space, extra_anchors = plans.space(scene), self._extra_anchors(capacity)

@@ -74,9 +74,8 @@ class MemoryBudget:
         return footprint(self.scene, capacity, layout) + self.reserve * capacity
 
     def _fitting_layout(self, capacity: int, free: int) -> Layout:
-        layout = roomy_layout(self.scene, capacity, self.device, self.ranks.size > 1)
-        if self.worlds > 1:
-            layout = replace(roomy_layout(self.scene, self.total_rows, self.device), worlds=self.worlds)
+        rows = self.total_rows if self.worlds > 1 else capacity
+        layout = replace(roomy_layout(self.scene, rows, self.device, self.ranks.size > 1), worlds=self.worlds)
         if (threads := threads_for(capacity, self.thread_limit)) > 1:
             layout = layout.for_threads(capacity, threads)
         if self._needs(capacity, layout) > free if self.lean is None else self.lean:

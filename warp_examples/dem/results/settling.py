@@ -23,6 +23,7 @@ from warp_examples.dem.scene.motion import step_at
 from warp_examples.dem.scene.schedule import last_scheduled
 from warp_examples.dem.walls.uploads import arm_of
 
+SETTLED_AT = "settled at"  # the name of the finding
 _FEWEST_STEPS = 250  # between two checks; a check costs about as much as two steps
 _FEWEST_INTERVALS = 3  # in the hold
 _MEAN_AT_REST, _TOP_AT_REST = 1e-3, 1e-2  # of the reference speed
@@ -170,7 +171,7 @@ class Settling(Ending):
 
     def finding(self) -> Finding:
         self.catch_up()
-        name, dt = "settled at", self._engine.scene.dt
+        name, dt = SETTLED_AT, self._engine.scene.dt
         if self.is_reached:
             return Finding(name, (self._at_rest_since + self._hold) * dt, "s")
         speeds, box = self._measure()

@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 from timing.report.blocks import Note
 from timing.report.terminal import show
+from warp_examples.core.threads.cores import thread_limit
 from warp_examples.core.turns import using
 from warp_examples.dem.sweeps.cases import Case, Outcome, outcome_of
 from warp_examples.dem.sweeps.journal import Journal
@@ -41,7 +42,7 @@ class Runner:
         self, device: wp.Device, threads: int | None, ranks: Ranks, journal: Journal, stop: StopRequest, quiet: bool
     ) -> None:
         self._device, self._ranks, self._journal, self._stop = device, ranks, journal, stop
-        self._threads, self._is_shown = threads or (1 if ranks.size > 1 else None), not quiet and ranks.rank == 0
+        self._threads, self._is_shown = thread_limit(threads, device, ranks.size), not quiet and ranks.rank == 0
         self.cases: list[Case] = []
         """All that have been asked for, in order."""
         self.outcomes: dict[str, Outcome] = {}

@@ -119,10 +119,10 @@ class Calibration:
         return np.asarray(np.isfinite(self.results).all(axis=1))
 
     def _fit(self) -> None:
-        is_whole = self._has_results
-        if is_whole.sum() < 2:
-            raise SimulationError(f"{is_whole.sum()} of {len(is_whole)} worlds gave the results to match")
-        self.surrogates = [Surrogate(self.points[is_whole], column) for column in self.results[is_whole].T]
+        has_results = self._has_results
+        if has_results.sum() < 2:
+            raise SimulationError(f"{has_results.sum()} of {len(has_results)} worlds gave the results to match")
+        self.surrogates = [Surrogate(self.points[has_results], column) for column in self.results[has_results].T]
         misses = self.worst_misses_at(self._samples)
         self._usable, self.band = self._samples[np.isfinite(misses)], self._samples[misses <= 1]
 

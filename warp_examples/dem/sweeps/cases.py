@@ -11,6 +11,7 @@ from typing import Any
 
 import warp as wp
 
+from warp_examples.dem.results.settling import SETTLED_AT
 from warp_examples.dem.scene.reports import QUANTITIES
 from warp_examples.dem.scene.scene import Scene
 from warp_examples.dem.solver import Solver
@@ -26,7 +27,6 @@ _OF_A_SUMMARY = {
     "contacts_per_particle": "",
     "largest_overlap": "radii",
 }
-_SETTLED_AT = "settled at"
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def units_of(scene: Scene) -> dict[str, str]:
     units = {report.title: QUANTITIES[report.quantity].unit for report in scene.reports}
     if not units:
         units = _OF_A_SUMMARY | ({} if scene.outlet is None else {"discharged_mass": "kg"})
-    return units | ({_SETTLED_AT: "s"} if scene.until else {})
+    return units | ({SETTLED_AT: "s"} if scene.until else {})
 
 
 def outcome_of(world: Solver) -> Outcome:

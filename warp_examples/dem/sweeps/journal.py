@@ -15,7 +15,7 @@ from timing.support.outputs import replacing
 from timing.support.text import decode
 from warp_examples.dem.io.reading import read_state
 from warp_examples.dem.scene.scene import Scene
-from warp_examples.dem.solver import Solver
+from warp_examples.dem.solver import Solver, saved_labels
 from warp_examples.dem.sweeps.cases import Case, Outcome
 from warp_examples.errors import InputError
 
@@ -60,7 +60,7 @@ class Journal:
 
     def keep_state(self, case: Case, world: Solver) -> None:
         if file := self._file(case, ".npz", to_write=True):
-            world.write_state(file, {"example": "dem", "scene_name": "saved", "frames": case.frames})
+            world.write_state(file, saved_labels(case.frames))
 
     def close(self, cases: Iterable[Case]) -> None:
         """Remove the files of a finished sweep. Those of any other stay."""

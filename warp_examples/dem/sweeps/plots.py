@@ -13,9 +13,9 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from timing.report.figures import new_axes
+from warp_examples.core.checks import is_finite_number
 from warp_examples.dem.sweeps.calibration import WIDE, Calibration
 from warp_examples.dem.sweeps.cases import Case, Outcome, short
-from warp_examples.runner.variations import is_number
 
 _MOST_PANELS, _MOST_LABELS, _PANEL_WIDTH = 4, 16, 4.6
 _MOST_LETTERS = 40  # in labels side by side along an axis
@@ -53,7 +53,7 @@ def sweep_plot(rows: Sequence[tuple[Case, Outcome]], units: Mapping[str, str]) -
     keys = list(rows[0][0].values)
     across, *others = [key for key in keys if key != "seed"] or keys or ["world"]
     given = [case.values.get(across, "0") for case, _ in rows]
-    are_numbers, lines = all(map(is_number, given)), dict[str, dict[Any, list[Outcome]]]()
+    are_numbers, lines = all(map(is_finite_number, given)), dict[str, dict[Any, list[Outcome]]]()
     for place, (case, outcome) in zip(given, rows, strict=True):
         label = ", ".join(short(case.values[key]) for key in others)
         lines.setdefault(label, {}).setdefault(place if are_numbers else short(place), []).append(outcome)

@@ -1,7 +1,7 @@
 """A smooth guess at a noisy result, from the runs so far: Gaussian process regression.
 
 Points are in the unit cube. The kernel is Matérn's of order 5/2, with a length for each axis. Those lengths, the
-signal's variance and the noise's are the most likely ones (Rasmussen & Williams 2006, sections 2.2 and 5.4).
+signal's variance and the noise's are those under which the results are most likely.
 """
 
 import numpy as np

@@ -94,16 +94,15 @@ class FaceTotals:
             steps = int(self._checkpoint.array("wall_faces_read_at", np.array(steps, np.int64), True))
         self.read_at = wp.full(1, steps, wp.int64, device=self._loads.walls.device)
 
-    @property
-    def _read_at(self) -> int:
+    def _steps_at_last_read(self) -> int:
         assert self.read_at is not None
         return int(self.read_at.numpy()[0])
 
     def mean_stresses(self, steps: int) -> dict[int, SurfaceStress]:
         """Return the means since the last call, by wall. If no step was taken since, they are those of that call."""
-        if self.read_at is not None and steps > self._read_at:
+        if self.read_at is not None and steps > (last_read := self._steps_at_last_read()):
             totals = accumulators.download_totals(self._loads.face_forces, self._ranks)
-            self._means = accumulators.as_units(totals) / self._loads.per_newton / (steps - self._read_at)
+            self._means = accumulators.as_units(totals) / self._loads.per_newton / (steps - last_read)
             self._loads.face_forces.zero_()
             self.read_at.fill_(steps)
         stresses = {}
@@ -119,5 +118,6 @@ class FaceTotals:
             arrays["wall_wear"] = accumulators.download_totals(self._loads.faces, self._ranks)
         if self.measures_forces:
             arrays["wall_face_forces"] = accumulators.download_totals(self._loads.face_forces, self._ranks)
-            arrays |= {"wall_face_means": self._means, "wall_faces_read_at": np.array(self._read_at, np.int64)}
+            arrays["wall_face_means"] = self._means
+            arrays["wall_faces_read_at"] = np.array(self._steps_at_last_read(), np.int64)
         return arrays

@@ -209,7 +209,7 @@ class WallKinematics:
             return self._areas.area_of(wall) if self._walls[wall].flat_normal else None
 
     @property
-    def follow_host_motions(self) -> bool:
+    def has_steered_stage(self) -> bool:
         """Whether any wall is in a stage that `steered` describes. This waits for the device."""
         return bool(self._states.numpy()["is_steered"].any())
 

@@ -25,7 +25,8 @@ class Board:
     steps: wp.array[wp.int64]  # the steps that the world has taken
     stopped: wp.array[wp.bool]
     resets: wp.array[wp.int32]  # how often the world has been reset
-    seconds_owed: wp.array[wp.float64]  # the mark's part of a step that `run` owes, until the host takes it; then NaN
+    # A reset puts the mark's `_time_remainder` here [s]. The host hands that to the world, and leaves NaN.
+    seconds_owed: wp.array[wp.float64]
     is_unattended: wp.array[wp.int32]  # one number: not 0 once the host has lost count of the frames
 
 

@@ -99,7 +99,7 @@ class _HostState:
 def _host_has_state(world: World) -> bool:
     """Whether what the host knows of a world can change from now on."""
     walls = world._engine.walls
-    return world._has_stops or world._resolved.outlet is not None or (bool(walls.steered) and walls.follow_host_motions)
+    return world._has_stops or world._resolved.outlet is not None or (bool(walls.steered) and walls.has_steered_stage)
 
 
 @wp.kernel

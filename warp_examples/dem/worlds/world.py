@@ -102,7 +102,7 @@ class World(Solver):
     def __init__(self, scene: Scene, plan: Plan, number: int) -> None:
         self._plan, self._number = plan, number
         self._episode = object()
-        """A reset replaces this if the host then does any of its work for a second time."""
+        """A token for this world's history. While a mark has the same token, the host's past work holds for it too."""
         self._owed_after_reset: wp.array | None = None
         """This world's row of `Board.seconds_owed`."""
         super().__init__(scene, plan.device, threads=1 if plan.merges else plan.threads)
@@ -139,8 +139,7 @@ class World(Solver):
         return engine.recount() + engine.insertion.most_added(NEVER) > engine.particles.capacity
 
     def _next_stop(self, steps: int, end: int) -> int:
-        """Return the step up to which the device can go on by itself, and make room for what sources add until then."""
-        self._take_due_events()  # An event that failed is still due.
+        """Return the step up to which the device can go on after `_arrive`, and make room for what sources add."""
         stops = [end, *self._events.steps_due_before(end), *self._reports.steps_due_before(end)]
         intervals = [self.steps_per_frame] * self._reports.follows_peaks
         intervals += [self._settling.interval] if self._settling else []
@@ -168,9 +167,9 @@ def make_worlds(scenes: Sequence[Scene], plan: Plan) -> list[World]:
     for number, scene in enumerate(scenes):
         try:
             worlds.append(World(scene, plan, number))
+        except TooLargeError:
+            raise
         except (InputError, SimulationError) as error:
-            if isinstance(error, TooLargeError):
-                raise
             causes[number] = str(error)
     if causes:
         raise WorldError(causes, len(scenes))

@@ -1,7 +1,7 @@
 """Turns the worlds' tapes into one sequence of launches. `core/launching.py` says what a tape is.
 
-Each world sees exactly the launches that it would see alone, in the same order, and so has the same bits. Worlds whose
-tapes have the same kernels form a *group*, which shares its launches. Groups run one after another.
+Each world sees the launches of its own tape, in their order. Worlds whose tapes have the same kernels form a *group*,
+which shares its launches. Groups run one after another.
 """
 
 import math
