@@ -20,7 +20,8 @@ PLAIN = some(
 @pytest.mark.usefixtures("in_a_scratch_folder")
 def test_a_program_runs(code):
     if "timing.read" in code:
-        shutil.copy(DOCS / "sample-gpu.jsonl", "run.jsonl")
+        shutil.unpack_archive(DOCS / "sample-gpu.tar.xz", filter="data")
+        Path("sample-gpu.jsonl").rename("run.jsonl")
     Path("shown.py").write_text(code, "utf-8")  # Warp reads a function's source from its file
     runpy.run_path("shown.py", run_name="shown")
 
