@@ -28,7 +28,7 @@ CASES = (
 )
 _INTRODUCTION = """`python -m benchmarks.validation` wrote this section on {device}. Every case uses the real solver.
 
-![The plotted cases](../images/validation.png)
+![The plotted cases](../images/validation.webp)
 
 The four impacts are tests 1 to 4 of Chung & Ooi (2011), with answers from Hertz's theory and rigid-body
 mechanics. The hit of two materials, the oedometer and the chute's energies are LAMMPS's, and the bed's height is
@@ -65,7 +65,7 @@ def main() -> int:
         else:
             results[title] = case(device)
         print(*page.rows(title, results[title]), sep="\n", flush=True)
-    page.write(options.output, "## Known answers", _INTRODUCTION, results, "validation.png", device)
+    page.write(options.output, "## Known answers", _INTRODUCTION, results, "validation.webp", device)
     return page.exit_status(results)
 
 

@@ -19,7 +19,7 @@ _SLIPS = (-0.05, 0.0, 0.03, 0.1, 0.2, 0.3, 0.5, 0.7)
 _RIM_SPEED, _LOAD = 0.3, 40.0  # of the wheel [m/s], [N]
 _INTRODUCTION = """`python -m benchmarks.validation.bodies --data FOLDER` wrote this section on {device}.
 
-![The ball, the wheel and the plate](../images/bodies.png)
+![The ball, the wheel and the plate](../images/bodies.webp)
 
 The ball is that of [Dosta et al.](#the-benchmark-of-dosta-et-al), as a wall in place of a particle. Its mesh has 1,280
 triangles. The other cases are `wheel.toml`, `plate.toml` and `digger.py` in `scenes/`.
@@ -116,7 +116,7 @@ def main() -> int:
     for case in (ball, wheel, plate, arm):
         results[str(case.__doc__)] = case(device, options.data)
         print(*page.rows(str(case.__doc__), results[str(case.__doc__)]), sep="\n", flush=True)
-    page.write(options.output, "## Walls that are bodies", _INTRODUCTION, results, "bodies.png", device)
+    page.write(options.output, "## Walls that are bodies", _INTRODUCTION, results, "bodies.webp", device)
     return page.exit_status(results)
 
 

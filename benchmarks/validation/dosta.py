@@ -37,7 +37,7 @@ _MARKS = {"LIGGGHTS": "ko", "MUSEN": "kx"}
 _HEADING = "## The benchmark of Dosta et al."
 _INTRODUCTION = """`python -m benchmarks.validation.dosta --data FOLDER` wrote this section on {device}.
 
-![The silo, the drum and the ball](../images/dosta.png)
+![The silo, the drum and the ball](../images/dosta.webp)
 
 These are the three cases of Dosta et al., Comput. Phys. Commun. 296, 109066 (2024), each for its whole length and with
 its own materials. The known answers are reruns in LIGGGHTS and MUSEN, published in
@@ -177,7 +177,7 @@ def main() -> int:
     for case in (silo, drum, penetration):
         results[str(case.__doc__)] = case(device, options.data)
         print(*page.rows(str(case.__doc__), results[str(case.__doc__)]), sep="\n", flush=True)
-    page.write(options.output, _HEADING, _INTRODUCTION, results, "dosta.png", device)
+    page.write(options.output, _HEADING, _INTRODUCTION, results, "dosta.webp", device)
     return page.exit_status(results)
 
 

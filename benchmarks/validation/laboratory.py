@@ -15,7 +15,7 @@ CASES = (
 )
 _INTRODUCTION = """`python -m benchmarks.validation.laboratory` wrote this section on {device}.
 
-![The triaxial test, the sheared cell and the chain](../images/laboratory.png)
+![The triaxial test, the sheared cell and the chain](../images/laboratory.webp)
 
 The triaxial test and the shear start from the same 2,000 spheres here and in LAMMPS, under `fix deform`. In the
 triaxial test LAMMPS's cell takes the strains that our servo chose. The shear is chaotic, so its stresses are means over
@@ -30,7 +30,7 @@ def main() -> int:
         title, lacks_lammps = str(case.__doc__), case in (cell.triaxial, cell.simple_shear) and not cell.can_run()
         results[title] = Result(remark="not run: it needs LAMMPS") if lacks_lammps else case(device)
         print(*page.rows(title, results[title]), sep="\n", flush=True)
-    page.write(options.output, "## Laboratory tests", _INTRODUCTION, results, "laboratory.png", device)
+    page.write(options.output, "## Laboratory tests", _INTRODUCTION, results, "laboratory.webp", device)
     return page.exit_status(results)
 
 

@@ -1,6 +1,7 @@
 """The validation page. Each command writes its own section, with a table and a plot, and leaves the others."""
 
 import argparse
+import io
 import re
 import sys
 from collections.abc import Mapping
@@ -50,8 +51,10 @@ def _plot(results: Mapping[str, Result], path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False, fontsize=8)
     path.parent.mkdir(parents=True, exist_ok=True)
-    figure.savefig(path, dpi=90)
-    Image.open(path).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE).save(path, optimize=True)
+    drawing = io.BytesIO()
+    figure.savefig(drawing, format="png", dpi=90)
+    picture = Image.open(drawing).convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
+    picture.save(path, lossless=True, quality=100, method=6)
 
 
 def write(

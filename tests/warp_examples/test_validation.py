@@ -25,10 +25,12 @@ def test_an_answer_outside_its_tolerance_is_named_and_fails_the_command(capsys, 
 def test_a_section_is_written_where_the_manual_has_the_page_and_its_picture(tmp_path):
     shutil.copytree(DOCS / "reference", tmp_path / "reference")
     result = Result([Answer("speed", 2.0, 2.0, 0.01)], draw=lambda axes: axes.plot([0, 1], label="fall"))
-    page.write(tmp_path, "## Known answers", "On {device}.", {"A fall": result}, "validation.png", wp.get_device("cpu"))
+    page.write(
+        tmp_path, "## Known answers", "On {device}.", {"A fall": result}, "validation.webp", wp.get_device("cpu")
+    )
     written = (tmp_path / "reference" / "validation.md").read_text("utf-8")
     assert "| A fall |" in written and "## The benchmark of Dosta et al." in written
-    assert (tmp_path / "images" / "validation.png").exists()
+    assert (tmp_path / "images" / "validation.webp").exists()
 
 
 @pytest.mark.parametrize("fault", [None, "a NaN", "no deep water"])
