@@ -108,12 +108,21 @@ class VirtualGpu(Device, Source):
             self.capturing, self.graph = False, None
 
     def replay(self, graph, stream="main"):
-        time = self.launch(sum(node for node in graph if isinstance(node, float)), stream, Kind.GRAPH).work_start
+        """The nodes "fork", "and" and "join" make two branches."""
+        time, stamps = 0, []
         for node in graph:
-            if isinstance(node, int):
-                self._unwritten.append((time, node))
+            if node == "fork":
+                forked = time
+            elif node == "and":
+                time, reached = forked, time
+            elif node == "join":
+                time = max(time, reached)
+            elif isinstance(node, int):
+                stamps.append((time, node))
             else:
                 time += round(node * MS)
+        start = self.launch(time / MS, stream, Kind.GRAPH).work_start
+        self._unwritten += [(start + time, number) for time, number in stamps]
 
     def foreign_launch(self, ms, stream="main"):
         """No source sees it."""

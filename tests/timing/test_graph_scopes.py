@@ -17,6 +17,7 @@ from timing.__main__ import main
 from timing.clocks.stamps import ring
 from timing.log.reader import read_log
 from timing.recording.devices.cpu import CpuDevice
+from timing.recording.graphs import pairing, sites
 from timing.report.sections import describe
 
 
@@ -129,7 +130,8 @@ def test_overwritten_stamps_are_owned_up_to(log, monkeypatch):
 @given(st.lists(st.integers(0, 40), max_size=8))
 def test_a_ring_gives_each_stamp_once_or_says_that_it_cannot(bursts):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ring, "SLOTS", 16)
+        for name, value in {"SLOTS": 16, "_FEW": 2, "_MANY": 4}.items():
+            patch.setattr(ring, name, value)
         stamps, written = VirtualStamps(), 0
         reader = ring.RingReader(stamps.ring)
         for burst in bursts:
@@ -138,10 +140,28 @@ def test_a_ring_gives_each_stamp_once_or_says_that_it_cannot(bursts):
             written += burst
             taken, overwritten = reader.take()
             assert overwritten == (burst > 16)
-            assert taken == [
-                (number, 10 * number + stamps.ORIGIN)
+            assert taken.tolist() == [
+                [number, 10 * number + stamps.ORIGIN]
                 for number in range(written - (8 if overwritten else burst), written)
             ]
+
+
+@given(st.lists(st.lists(st.tuples(st.sampled_from([*range(6), 1 << 31]), st.integers(0, 5)), max_size=30), max_size=4))
+def test_stamps_pair_alike_one_by_one_and_all_at_once(bursts):
+    sites.labels_by_site.clear()
+    (owner := sites.Owner()).open()
+    (rival := sites.Owner()).open()
+    for whose in (owner, rival, owner):
+        sites.add_site(sites.Label(("a",), whose), 0)
+    found = []
+    for most in (-1, 99):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(pairing, "_MOST_ONE_BY_ONE", most)
+            runs = pairing.PairedRuns(sites.SiteTable(owner))
+            for burst in bursts:
+                runs.add(np.array(burst, np.int64).reshape(-1, 2))
+        found.append((runs.starts, runs.ends, runs.sites, runs.begun))
+    assert found[0] == found[1]
 
 
 def test_reports_show_the_parts_and_compare_names_the_one_that_grew(tmp_path, capsys):

@@ -148,11 +148,27 @@ class _Walk:
             now = interval.start
 
 
+def _split_off_exchanges(run: Run, path: defaultdict[tuple[str, str], float]) -> None:
+    """Give captured exchanges their share of each scope's work on the path. The log has only their totals."""
+    exposed: defaultdict[str, float] = defaultdict(float)
+    execute = exposed.copy()
+    for scope in (scope for frame in run.frames.detail if not frame["warmup"] for scope in frame.get("scopes", ())):
+        exposed[scope["name"]] += scope.get("exposed_communicate_ms", 0.0)
+        execute[scope["name"]] += scope.get("execute_ms", 0.0)
+    for name, ms in exposed.items():
+        if ms and path.get(("device", name)):
+            path["device", f"communicate in {name}"] = part = path["device", name] * ms / (ms + execute[name])
+            path["device", name] -= part
+
+
 def critical_path(run: Run) -> CriticalPath | None:
     walk = _Walk(run)
     if not walk.host:
         return None
     walk.run()
+    exposed = sum(frame.get("exposed_communicate_ms", 0.0) for frame in run.frames.detail if not frame["warmup"])
+    if exposed:
+        _split_off_exchanges(run, walk.path)
     start, end = walk.host[0].start, walk.host[-1].end
     waiting: defaultdict[tuple[str, str], float] = defaultdict(float)
     for interval in walk.host:
@@ -167,4 +183,5 @@ def critical_path(run: Run) -> CriticalPath | None:
     busy = covered(((low, min(high, end)) for low, high in working if low < end), start)
     # The gaps in spans that overlap are taken off more than once, so the frames' own sum is a floor.
     executing = sum(frame["execute_ms"] for frame in run.frames.detail if not frame["warmup"])
-    return CriticalPath(end - start, max(0.0, end - start - max(executing, busy + unplaced_device_ms(run))), steps)
+    busy = max(executing + exposed, busy + unplaced_device_ms(run) + exposed * run.queued)
+    return CriticalPath(end - start, max(0.0, end - start - busy), steps)

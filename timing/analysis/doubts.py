@@ -73,6 +73,7 @@ def _coverage(run: Run) -> Iterator[str]:
 def _steadiness(run: Run, grew: bool) -> Iterator[str]:
     table = run.frames.measured
     own = table["wall_ms"] - table["wait_ms"] - table["blocked_ms"] - table["overhead_ms"] - table["communicate_ms"]
+    own += table["overlapped_communicate_ms"]
     if table.count >= 5 and run.frames is not run.asides:
         for series in (own, table["execute_ms"]):
             if series[0] > 3 * np.median(series[1:10]) + 2.0:

@@ -60,6 +60,7 @@ def _executing_shares(frame: Record, scopes: list[Record], queued: bool) -> list
         return [0.0] * (len(scopes) + 1)
     host = [frame["wall_ms"], *(scope["host_ms"] for scope in scopes)]
     work = [frame["execute_ms"], *(s.get("execute_ms", s["host_ms"] * (s["phase"] == "execute")) for s in scopes)]
+    work = [ms + it.get("exposed_communicate_ms", 0.0) for ms, it in zip(work, (frame, *scopes), strict=True)]
     own_host, own_work, parents = host.copy(), work.copy(), [(math.inf, 0)]
     for index, scope in enumerate(scopes, 1):
         while parents[-1][0] <= scope["start_ms"] + _ROUNDING_MS:
@@ -70,7 +71,7 @@ def _executing_shares(frame: Record, scopes: list[Record], queued: bool) -> list
     own_work = [max(0.0, min(part, whole)) for part, whole in zip(own_work, own_host, strict=True)]
     # What is left ran on other threads, so it is spread over this thread's time outside kernels.
     spare = sum(own_host) - sum(own_work)
-    spread = min(1.0, max(0.0, frame["execute_ms"] - sum(own_work)) / spare) if spare > 0 else 0.0
+    spread = min(1.0, max(0.0, work[0] - sum(own_work)) / spare) if spare > 0 else 0.0
     return [
         (part + spread * (whole - part)) / whole if whole > 0 else 0.0
         for part, whole in zip(own_work, own_host, strict=True)
@@ -111,7 +112,7 @@ def _folded_time(frame: Record, queued: bool) -> Iterator[HostInterval]:
     """A folded frame's sums, end to end. Its waits are for its own device work, as far as that goes."""
     sums = _own_sums(frame, queued)
     working = [
-        _Sum(scope["name"], "execute", scope.get("execute_ms", 0.0))
+        _Sum(scope["name"], "execute", scope.get("execute_ms", 0.0) + scope.get("exposed_communicate_ms", 0.0))
         for scope in frame.get("scopes", ())
         if scope.get("device") and not scope.get("nested")
     ]

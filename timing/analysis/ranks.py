@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from timing.analysis.doubts import doubts
+from timing.analysis.exchanges import cost_of_communicating
 from timing.analysis.saturation import diagnose
 from timing.analysis.summary import Summary, summarize
 from timing.log.run import Run
@@ -27,7 +28,9 @@ class RankFigures:
     frames: int
     """The measured frames that the means cover."""
     mean_ms: dict[str, float]
-    """A frame's mean: each phase, `wall` with its part of the final drain, `rank_wait`, `idle` and `overhead`."""
+    """A frame's mean: each phase, `wall` with its part of the final drain, `rank_wait`, `idle` and `overhead`.
+
+    `communicate` and `rank_wait` are only what they cost the rank, so the host's phases add up to `wall`."""
     own_batches_ms: tuple[float, ...]
     """`own_ms` in successive parts of the run, which shows how steady it is."""
     bytes_a_frame: float
@@ -67,10 +70,16 @@ def rank_figures(run: Run, most_frames: int | None = None) -> RankFigures:
         return total / max(1, frames)
 
     mean_ms = {name: mean(f"{name}_ms") for name in (*ALL_PHASES, "wall", "rank_wait", "idle", "overhead")}
+    mean_ms["hidden_communicate"] = mean("hidden_communicate_ms")
     drain = 0.0 if is_cut else run.drain_ms / max(1, frames)
     mean_ms["wall"] += drain
     mean_ms["wait"] += drain
-    own = (table["wall_ms"] - table["communicate_ms"])[:frames] + drain
+    cost = cost_of_communicating(mean, mean_ms["wait"] + mean_ms["blocked"], mean_ms["wall"])
+    mean_ms["communicate"], mean_ms["rank_wait"] = cost.ms, cost.ms * cost.waiting_share
+    mean_ms["blocked"] -= max(0.0, cost.late_ms - mean_ms["wait"])
+    mean_ms["wait"] = max(0.0, mean_ms["wait"] - cost.late_ms)
+    own = (table["wall_ms"] - table["communicate_ms"] + table["overlapped_communicate_ms"])[:frames] + drain
+    own -= cost.late_ms
     batches = np.array_split(own, min(_BATCHES, own.size)) if own.size else []
     findings = diagnose(run)
     sharing = run.parameters.get("ranks_on_device")

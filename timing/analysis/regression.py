@@ -30,9 +30,7 @@ def unfinished(run: Run) -> str | None:
 
 def _kind_of(scope: Record) -> str:
     """Scopes of different kinds often share a name."""
-    if scope.get("captured"):
-        return "captured scope"
-    return "communicate scope" if scope["phase"] == "communicate" else "scope"
+    return "captured " * bool(scope.get("captured")) + "communicate " * (scope["phase"] == "communicate") + "scope"
 
 
 def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
@@ -47,7 +45,7 @@ def _costs(frame: Record) -> Iterator[tuple[str, int, float]]:
             yield (
                 f"the {_kind_of(scope)} {scope['name']!r}",
                 scope.get("depth", 0),
-                max(host, scope.get("execute_ms", 0.0)),
+                max(host, scope.get("execute_ms", 0.0), scope.get("communicate_ms", 0.0)),
             )
     outermost = (scope for scope in scopes if not scope.get("depth") and "thread" not in scope)
     yield _NO_SCOPE, 0, frame["wall_ms"] - sum(scope["host_ms"] for scope in outermost)

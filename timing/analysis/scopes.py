@@ -24,6 +24,9 @@ class NamedScope:
     """Whether the scope is inside a graph, where it has no host time."""
     host_p99_ms: float | None = None
     execute_p99_ms: float | None = None
+    communicate_ms: float | None = None
+    """The device's time in a captured communicate scope, which has no `execute_ms`."""
+    communicate_p99_ms: float | None = None
 
 
 def with_execute(scope: dict) -> dict:
@@ -80,6 +83,8 @@ def named_scopes(run: Run) -> list[NamedScope]:
             captured,
             _percentile(scopes, "host_ms", 99) or 0.0,
             _percentile(list(map(with_execute, scopes)), "execute_ms", 99),
+            _percentile(scopes, "communicate_ms"),
+            _percentile(scopes, "communicate_ms", 99),
         )
         for (name, phase, waiting, captured), scopes in groups.items()
     ]

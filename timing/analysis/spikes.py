@@ -36,6 +36,8 @@ def spikes(run: Run) -> tuple[int, list[Spike]]:
         near = slice(max(0, index - _AROUND), index + _AROUND + 1)
         growth = {p: float(table[f"{p}_ms"][index] - np.median(table[f"{p}_ms"][near])) for p in run.phases}
         del growth["blocked"]
+        if (hidden := table["hidden_communicate_ms"][index]) and "communicate" in growth:
+            growth["communicate"] -= float(hidden - np.median(table["hidden_communicate_ms"][near]))
         execute = growth.pop("execute") if run.queued else 0.0
         phase = max(growth, key=growth.__getitem__)
         if phase == "wait" and execute > 0.5 * growth["wait"]:  # the host waited because the device had more to do

@@ -92,7 +92,7 @@ def summarize(run: Run) -> Summary:
     phases = {name: _phase(table, f"{name}_ms", whole) for name in (*run.phases, "wall")} if table.count else {}
     execute, copying = table.total("execute_ms"), table.total("readback_ms")
     backlog = _warmup_backlog(run)
-    elapsed = max(whole - backlog, execute)
+    elapsed = max(whole - backlog, execute + table.total("exposed_communicate_ms"))
     particles, steps = run.particle_frames, run.parameters.get("steps_per_frame")
     work = particles * steps if particles and isinstance(steps, int) else 0
     nbytes = int(table.total("readback_bytes"))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from timing.analysis.advice import host_verdict
+from timing.analysis.exchanges import Cost, cost_of_communicating
 from timing.analysis.pauses import costliest_aside
 from timing.log.run import Run
 from timing.support.units import counted
@@ -26,6 +27,10 @@ class _Shares:
     """Parts of the run's length."""
 
     execute: float
+    """The time in which the device is busy, which includes `exposed`."""
+    exposed: float
+    """The captured exchanges that had the device to themselves."""
+    communicating: Cost
     unsure: float
     """The part of `execute` in which the device may have been waiting for the host."""
     host: dict[str, float]
@@ -58,7 +63,13 @@ def _shares(run: Run, whole: float, warmup_backlog: float) -> _Shares:
     waiting_between_frames = min(total("idle_wait_ms"), run.between_frames_ms)
     host["between frames"] = run.between_frames_ms - waiting_between_frames
     own_waiting = total("wait_ms") + total("blocked_ms") + run.drain_ms + waiting_between_frames
-    explained = total("execute_ms")
+    communicating = cost_of_communicating(total, own_waiting, whole)
+    # Captured exchanges hold up the queue as any work does, so they are first weighed on the device's side.
+    exposed, overlapped = total("exposed_communicate_ms") * run.queued, total("overlapped_communicate_ms")
+    awaited = (exposed + total("hidden_communicate_ms") - overlapped) * run.queued
+    host["communicate"] -= overlapped + awaited
+    own_waiting += awaited
+    explained = busy = total("execute_ms") + exposed
     for phase in ("readback", "upload"):
         # A queued copy costs the run only as far as the host waits for more than the device's other work.
         overlapped = total(f"overlapped_{phase}_ms")
@@ -68,7 +79,9 @@ def _shares(run: Run, whole: float, warmup_backlog: float) -> _Shares:
     overhead = total("overhead_ms") + total("logging_ms")
     waking = overhead + _WAKING_MS * table.count
     return _Shares(
-        execute=total("execute_ms") / whole,
+        execute=busy / whole,
+        exposed=exposed / whole,
+        communicating=communicating,
         unsure=unsure_ms(run) / whole,
         host={phase: ms / whole for phase, ms in host.items()},
         overhead=overhead / whole,
@@ -105,10 +118,9 @@ def _why_unexplained(run: Run) -> str:
     return "it may be work from before the first frame, or another process's"
 
 
-def _communication(run: Run, whole: float) -> Verdict:
-    total = run.frames.measured.total
-    waiting = total("rank_wait_ms") / whole
-    moving = total("communicate_ms") / whole - waiting
+def _communication(run: Run, share: float, cost: Cost) -> Verdict:
+    waiting = share * cost.waiting_share
+    moving = share - waiting
     return Verdict(
         "communication",
         f"Communication bounds this {'rank' if run.ranks > 1 else 'run'}: it waits for slower ranks "
@@ -119,16 +131,19 @@ def _communication(run: Run, whole: float) -> Verdict:
 def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
     """Say what bounds a run. `whole` is its length, and `warmup_backlog` the part spent finishing warm-up [ms]."""
     shares, conditions = _shares(run, whole, warmup_backlog), run.last("conditions")
-    phase = max(shares.host, key=shares.host.__getitem__)
+    costs = shares.host | {"communicate": shares.communicating.ms / whole}
+    phase, execute = max(costs, key=costs.__getitem__), shares.execute - shares.exposed
     if conditions.get("rival"):
         return _unknown(conditions["rival"])
-    if shares.unexplained > max(shares.execute, shares.host[phase]):
+    if shares.unexplained > max(shares.execute, costs[phase]):
         waited = f"the host spends {shares.unexplained:.0%} of the time waiting for work that is not in execute"
         return _unknown(f"{waited}; {_why_unexplained(run)}")
     timer = f", and timing it takes {shares.overhead:.0%}" if shares.overhead >= 0.1 else ""
     if _device_bounds(run, shares, shares.execute - shares.unsure):
+        if shares.exposed and (share := max(shares.exposed, costs["communicate"])) > execute:
+            return _communication(run, share, shares.communicating)
         subject = "The emulated device" if run.emulated else "The device" if run.queued else "The CPU's kernel work"
-        executes = f"it executes for {min(1.0, shares.execute):.0%} of the time"
+        executes = f"it executes for {min(1.0, execute):.0%} of the time"
         return Verdict("device", f"{subject} bounds this run: {executes}{timer}.")
     if _device_bounds(run, shares, shares.execute):
         return _unknown(
@@ -146,7 +161,7 @@ def judge(run: Run, whole: float, warmup_backlog: float) -> Verdict:
             "of the time and slows the host; fewer scopes cost less"
         )
     if phase == "communicate":
-        return _communication(run, whole)
+        return _communication(run, costs[phase], shares.communicating)
     # With Warp alone in the process, Warp's calls are all there is to see.
     if conditions.get("unseen") and (conditions.get("other_gpu_libraries") or conditions.get("source") == "nothing"):
         return _unknown(f"the host looks slow, but the timer could not see {conditions['unseen']}")

@@ -23,6 +23,7 @@ _NUMBER = (int, float)
 _SHAPES: dict[str, dict[str, Any]] = {
     "scope": {"name": str, "phase": str, "start_ms": _NUMBER, "host_ms": _NUMBER},
     "graph scope": {"name": str, "start_ms": _NUMBER, "execute_ms": _NUMBER},
+    "graph exchange": {"name": str, "start_ms": _NUMBER, "communicate_ms": _NUMBER},
     "span": {"stream": str, "start_ms": _NUMBER, "execute_ms": _NUMBER},
     "startup": {"name": str, "host_ms": _NUMBER},
     "drain": {"start_ms": _NUMBER, "wait_ms": _NUMBER},
@@ -73,7 +74,7 @@ def _add(run: Run, record: Any, line: bytes, thorough: bool) -> None:
             for span in scope.get("device", ()):
                 _check_shape(span, "span")
         for scope in record.get("graph_scopes", ()):
-            _check_shape(scope, "graph scope")
+            _check_shape(scope, "graph exchange" if scope.get("phase") == "communicate" else "graph scope")
     run.add(record, line)
 
 

@@ -39,6 +39,6 @@ def device_ends(frame: Record) -> list[float]:
 def all_scopes(frame: Record) -> list[Record]:
     """A frame's scopes, and then those that ran inside its graphs, which take none of the host's time."""
     in_graphs = [
-        scope | {"phase": "execute", "host_ms": 0.0, "captured": True} for scope in frame.get("graph_scopes", ())
+        {"phase": "execute", **scope, "host_ms": 0.0, "captured": True} for scope in frame.get("graph_scopes", ())
     ]
     return [*frame.get("scopes", ()), *in_graphs]

@@ -37,6 +37,10 @@ OPTIONAL = (
     "logging_ms",
     "unseen",
     "idle_gc_ms",
+    "overlapped_communicate_ms",
+    "exposed_communicate_ms",
+    "hidden_communicate_ms",
+    "hidden_rank_wait_ms",
 )
 COLUMNS = REQUIRED + OPTIONAL
 _INDEX = {name: index for index, name in enumerate(COLUMNS)}

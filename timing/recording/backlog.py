@@ -93,10 +93,8 @@ class Backlog(CallBuffer):
 
     def _write_frame(self, frame: Frame, count: int) -> None:
         attribution = Attribution(frame, self.calls[:count], self.history)
-        builder = RecordBuilder(attribution)
+        builder = RecordBuilder(attribution, self.replays)
         record, finished_at = builder.record, attribution.busy_until()
-        if self.replays.runs:
-            self.replays.add_to(record, attribution)
         if self._device.may_have_missed_work(frame.start, frame.end) or frame.end > self.complete_until:
             record["unseen"] = 1
         if self.garbage.has_any:

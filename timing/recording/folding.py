@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from timing.log.records import Record
 
-_SUMMED = ("host_ms", "execute_ms", "blocked_ms", "bytes")
+_SUMMED = ("host_ms", "execute_ms", "blocked_ms", "exposed_communicate_ms", "bytes")
 _FLAGS = ("hidden", "nested")
 
 

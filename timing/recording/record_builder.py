@@ -1,17 +1,21 @@
 """Turns a frame's attribution into its log record."""
 
 from bisect import bisect_left, bisect_right
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from timing.log.records import CALL_NAMES, OUTSIDE_SCOPES, Record
 from timing.recording.attribution import Attribution, Extras, ImplicitScope
 from timing.recording.folding import folded
 from timing.recording.frames import Scope
 from timing.recording.lines import LineCost, LineTotals
-from timing.recording.spans import span_entries
+from timing.recording.spans import span_entries, stream_name
 from timing.sources.calls import Call
 from timing.support.overlap import Interval, covered, covered_by_both, length_of, merged
 from timing.support.units import MS
+
+if TYPE_CHECKING:  # These load NumPy, and `timing run` imports this module before the program.
+    from timing.recording.graphs.exchanges import Exchanges
+    from timing.recording.replays import Replays
 
 _MOST_UNFOLDED = 48  # This counts the scopes and spans of a frame that communicates.
 _SHORTEST_LISTED_ALLOCATION_NS = 50_000
@@ -39,6 +43,10 @@ class _Union(NamedTuple):
         inside = [start] * (first % 2) + self.edges[first:last] + [end] * (last % 2)
         return length_of(inside) if first <= last else 0
 
+    def within_any(self, intervals: list[Interval]) -> int:
+        edges = merged(intervals)
+        return sum(map(self.within, edges[::2], edges[1::2]))
+
 
 class RecordBuilder:
     """`record` is the frame as it goes in the log."""
@@ -47,6 +55,8 @@ class RecordBuilder:
         "_attribution",
         "_communicates",
         "_entries",
+        "_exchanges",
+        "_launched",
         "_own",
         "_phases",
         "_work",
@@ -56,13 +66,14 @@ class RecordBuilder:
         "record",
     )
 
-    def __init__(self, attribution: Attribution) -> None:
+    def __init__(self, attribution: Attribution, replays: "Replays | None" = None) -> None:
         frame, history, extras = attribution.frame, attribution.history, attribution.extras
         self._attribution, origin = attribution, history.origin
         self.record = record = _BLANK_RECORD.copy()
         self.costs: list[LineCost] = extras.costs.copy() if extras else []
         self.cpu_edges: list[int] = []
         self._communicates = False
+        self._exchanges: Exchanges | None = None
         own: dict[Scope, int] = {}
         """Each scope's time that belongs to its own phase."""
         entries: dict[Scope, Record] = {}
@@ -86,10 +97,15 @@ class RecordBuilder:
                 is_plain = False
         record["scopes"] = list(entries.values())
         self._add_launches()
+        if replays and replays.runs:
+            self._exchanges = replays.add_to(record, attribution, self._work, self.edges)
+            is_plain = is_plain and not self._exchanges
         if not is_plain:
             overhead += self._add_extras(attribution.need_extras())
         for scope, length in own.items():
             phases[scope.phase] += length if length > 0 else 0
+        if self._exchanges:
+            self._add_exchanges(self._exchanges)
         self._add_totals(overhead, is_plain)
 
     def commit(self, lines: LineTotals) -> None:
@@ -131,18 +147,47 @@ class RecordBuilder:
                 by_scope.setdefault(owner, []).extend(calls)
                 while owner and (owner := owner.parent and owner.parent.owner):  # Outer submit scopes get the work too.
                     by_scope.setdefault(owner, []).extend(calls)
+        self._launched: list[tuple[Record, list[Call]]] = []
         for calls in launches.values():
             self._work += calls
         for owner, calls in by_scope.items():
             if not calls:
                 continue
             entry = self._entries[owner] if owner else self._add_instant(OUTSIDE_SCOPES, "other", None, calls[0].end)
+            self._launched.append((entry, calls))
             entry["device"] = spans = span_entries(calls, attribution.history.origin, self._communicates)
             entry["execute_ms"] = spans[0]["execute_ms"] if len(spans) == 1 else covered(_intervals(calls), 0) / MS
             if owner and owner.parent and owner.parent.owner:
                 entry["nested"] = True
         work = self._work
         self.edges = [work[0].work_start, work[0].work_end] if len(work) == 1 else merged(_intervals(work))
+
+    def _add_exchanges(self, exchanges: "Exchanges") -> None:
+        """Add the captured exchanges. A wait for nothing else counts as their time, as all of it does on the CPU."""
+        attribution, exposed = self._attribution, _Union(exchanges.exposed)
+        awaited = length = length_of(exposed.edges)
+        if attribution.history.is_queued:
+            awaited = max(0, min(exposed.within_any(attribution.waiting()), self._phases["wait"]))
+            self._phases["wait"] -= awaited
+            self._take_from_launches(exposed, set(map(stream_name, exchanges.streams)))
+        self._phases["communicate"] += awaited
+        self.record |= {
+            "rank_wait_ms": exchanges.waiting / MS,
+            "overlapped_communicate_ms": (exchanges.length - awaited) / MS,
+            "exposed_communicate_ms": length / MS,
+            "hidden_communicate_ms": (exchanges.length - length) / MS,
+            "hidden_rank_wait_ms": exchanges.hidden_waiting / MS,
+        }
+
+    def _take_from_launches(self, exposed: _Union, streams: set[str]) -> None:
+        origin = self._attribution.history.origin
+        for entry, calls in self._launched:
+            if length := exposed.within_any(_intervals(calls)) / MS:
+                entry["execute_ms"], entry["exposed_communicate_ms"] = entry["execute_ms"] - length, length
+                for span in entry["device"]:
+                    if span["stream"] in streams:
+                        inside = exposed.within(*(round(span[key] * MS) + origin for key in ("start_ms", "end_ms")))
+                        span["execute_ms"] = max(0.0, span["execute_ms"] - inside / MS)
 
     def _add_instant(self, name: str, phase: str, parent: Scope | None, start: int) -> Record:
         """Add an entry with no host time to the record."""
@@ -231,19 +276,26 @@ class RecordBuilder:
             return
         if history.is_queued:
             working = _Union([])
-        # These two end up covering each scope's own time: they start with the whole, and lose the inner scopes'.
+        exposed = _Union(self._exchanges.exposed if self._exchanges and not history.is_queued else [])
+        # These three end up covering each scope's own time: they start with the whole, and lose the inner scopes'.
         compiled = {scope: compiling.within(scope.start, scope.end) for scope in frame.scopes}
         worked = {scope: working.within(scope.start, scope.end) for scope in frame.scopes}
-        outside = working.within(frame.start, frame.end)
+        exchanged = {scope: exposed.within(scope.start, scope.end) if exposed.edges else 0 for scope in frame.scopes}
+        outside = working.within(frame.start, frame.end) - length_of(exposed.edges)
         for scope in frame.scopes:
+            if exchanged[scope]:
+                self._entries[scope]["exposed_communicate_ms"] = exchanged[scope] / MS
             if scope.parent:
+                exchanged[scope.parent] -= exchanged[scope]
                 compiled[scope.parent] -= compiled[scope]
                 worked[scope.parent] -= worked[scope]
             else:
-                outside -= worked[scope]
+                outside -= worked[scope] - exchanged[scope]
         self._phases["execute"] += outside
-        not_executing = dict.fromkeys(frame.scopes, 0)
+        not_executing = exchanged.copy()
         for scope in reversed(frame.scopes):
+            self._own[scope] -= exchanged[scope]
+            worked[scope] -= exchanged[scope]
             if scope.phase in ("execute", "communicate"):
                 self._own[scope] -= compiled[scope]
                 not_executing[scope] += compiled[scope]
@@ -279,16 +331,20 @@ class RecordBuilder:
         if any([call.unsure for call in self._work]):  # noqa: C419  A list is quicker than a generator.
             sure = covered([(call.work_start + call.unsure, call.work_end) for call in self._work], 0)
             record["unsure_ms"] = max(0, busy - sure) / MS
+        if self._exchanges and history.is_queued:
+            record["execute_ms"] = (phases["execute"] + busy - length_of(self._exchanges.exposed)) / MS
+            record["unsure_ms"] = min(record["unsure_ms"], record["execute_ms"])
+            if self.edges and self.edges[-1] > frame.end:  # A later frame's work may yet run beside an exchange.
+                self.edges = sorted(self.edges + self._exchanges.exposed)
         if frame.values:
             record["values"] = frame.values
 
     def _add_extras_totals(self, left: int) -> int:
         """Add the totals of the rarer phases, and return how much they take of the frame's time that is `left`."""
         record, phases, scopes = self.record, self._phases, self._attribution.frame.scopes
-        for phase in ("readback", "upload"):
+        for phase in ("readback", "upload", "communicate"):
             record[f"{phase}_ms"] = phases[phase] / MS + record.get(f"overlapped_{phase}_ms", 0.0)
-        record["communicate_ms"] = phases["communicate"] / MS
-        record["rank_wait_ms"] = sum(max(0, self._own[scope]) for scope in scopes if scope.waiting) / MS
+        record["rank_wait_ms"] += sum(max(0, self._own[scope]) for scope in scopes if scope.waiting) / MS
         entries = record["scopes"]
         if len(entries) > len(scopes):
             entries.sort(key=lambda entry: (entry["start_ms"], entry["depth"]))

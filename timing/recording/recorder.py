@@ -202,7 +202,7 @@ class Recorder:
         """An exchange between ranks. In sync mode it first waits for the device, counted as `wait`.
 
         `waiting=True` marks time spent waiting for a slower rank, as in a barrier ahead of the payload.
-        `nbytes` is how much the exchange moves.
+        `nbytes` is how much the exchange moves. Inside a graph, the scope's time on the device is `communicate`.
         """
         if nbytes is not None and (nbytes := int(nbytes)) < 0:
             raise ValueError(f"nbytes is a number of bytes, not {nbytes}")

@@ -148,7 +148,8 @@ class ScopeContext:
 
     def _open_in_capture(self) -> bool:
         if capture := self._find_capture():
-            self.captured = CapturedScope(self.slot.owner, self.name, capture)
+            kind = self.phase == "communicate", self.waiting, self.nbytes or 0
+            self.captured = CapturedScope(self.slot.owner, self.name, capture, *kind)
         return capture is not None
 
     def _begin_on_host(self, entered: int) -> Scope:

@@ -1,6 +1,7 @@
 """The tables that say where the time went: scopes, kernels, the critical path, spikes and conditions."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,8 @@ def _has_named_scopes(run: Run) -> bool:
 
 
 def _kind_of(scope: NamedScope) -> str:
-    if scope.captured:
-        return "in a graph"
-    return f"{scope.phase}, waiting" if scope.waiting else scope.phase
+    kind = f"{scope.phase}, waiting" if scope.waiting else scope.phase
+    return f"{kind}, in a graph".removeprefix("execute, ") if scope.captured else kind
 
 
 def _longest_and_rest(scopes: list[NamedScope]) -> list[NamedScope]:
@@ -90,9 +90,17 @@ def _longest_kernels_and_rest(kernels: list[Record]) -> list[Record]:
     return [*ordered[: _MOST_NAMES - 1], together]
 
 
+def _with_device_time(scope: NamedScope) -> NamedScope:
+    if scope.communicate_ms is None:
+        return scope
+    return replace(scope, execute_ms=scope.communicate_ms, execute_p99_ms=scope.communicate_p99_ms)
+
+
 def scope_table(run: Run) -> Iterator[Block]:
-    scopes = _longest_and_rest(named_scopes(run))
-    columns = ["scope", "phase", "calls", "host\nmedian", "host\np99", "execute\nmedian", "execute\np99"]
+    scopes = named_scopes(run)
+    clock = "execute" if all(scope.communicate_ms is None for scope in scopes) else "device"
+    scopes = _longest_and_rest(list(map(_with_device_time, scopes)))
+    columns = ["scope", "phase", "calls", "host\nmedian", "host\np99", f"{clock}\nmedian", f"{clock}\np99"]
     rows = []
     for scope in scopes:
         host = (None, None) if scope.captured else (scope.host_ms, scope.host_p99_ms)

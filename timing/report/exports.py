@@ -76,10 +76,10 @@ class _Trace:
         event = {"ph": "X", "name": name, "cat": category, "ts": begin / _US, "dur": (end - begin) / _US, "args": args}
         return event | self._scopes
 
-    def _on_device(self, name: str, track_name: str, start: float, length: float) -> Record:
+    def _on_device(self, name: str, track_name: str, start: float, length: float, phase: str = "execute") -> Record:
         start = max(start, self._reached.get(track_name, start))  # the two clocks are aligned only to microseconds
         self._reached[track_name] = start + length
-        return self._slice(name, "execute", start, length) | self._track(self._device, track_name)
+        return self._slice(name, phase, start, length) | self._track(self._device, track_name)
 
     def _as_sum(self, event: Record, calls: int, track_name: str, frame_start: float) -> Record:
         """Place a sum on a track of its own, from the frame's start, since it has a length but no place in time."""
@@ -98,12 +98,14 @@ class _Trace:
     def _captured_scopes(self, frame: Record) -> Iterator[Record]:
         """Yield the scopes inside graphs. They can run side by side, so each name has a track."""
         for scope in frame.get("graph_scopes", ()):
-            name, start, length = scope["name"], scope["start_ms"], scope["execute_ms"]
+            phase = scope.get("phase", "execute")
+            name, start, length = scope_label({"phase": phase} | scope), scope["start_ms"], scope[f"{phase}_ms"]
+            args = {"args": {"bytes": scope["bytes"]} if "bytes" in scope else {}}
             if "calls" in scope:
-                work = self._slice(name, "execute", start, length) | {"pid": self._device}
+                work = self._slice(name, phase, start, length) | {"pid": self._device} | args
                 yield self._as_sum(work, scope["calls"], f"sums in graphs: {name}", start)
             else:
-                yield self._on_device(name, f"in graphs: {name}", start, length)
+                yield self._on_device(name, f"in graphs: {name}", start, length, phase) | args
 
     def _frame(self, frame: Record) -> Iterator[Record]:
         start, name = frame.get("start_ms", 0.0), f"frame {frame['frame']}" + " (warm-up)" * frame["warmup"]

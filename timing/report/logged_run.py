@@ -72,6 +72,7 @@ def _scope_row(scope: Record, frame: Record, run: Run) -> Record:
         "start_ms": scope["start_ms"],
         "host_ms": scope["host_ms"],
         "execute_ms": with_execute(scope).get("execute_ms"),
+        "communicate_ms": scope.get("communicate_ms"),
         "blocked_ms": scope.get("blocked_ms", 0.0),
         "bytes": scope.get("bytes"),
         "ungated": scope.get("ungated"),

@@ -84,7 +84,10 @@ def stacked_phases(run: Run) -> Figure:
     colors = [COLORS[name] for name in names]
     if run.communicates:
         names += [_MOVING, _WAITING]
-        layers += [thin(table["communicate_ms"] - table["rank_wait_ms"]), thin(table["rank_wait_ms"])]
+        in_wall = table["communicate_ms"] - table["overlapped_communicate_ms"]
+        unhidden = np.maximum(table["communicate_ms"] - table["hidden_communicate_ms"], 1e-9)
+        waiting = (table["rank_wait_ms"] - table["hidden_rank_wait_ms"]) * in_wall / unhidden
+        layers += [thin(in_wall - waiting), thin(waiting)]
         colors += [MOVING_COLOR, RANK_WAIT_COLOR]
     if run.between_frames_ms > 0.01 * run.length_ms:
         names, layers, colors = [*names, "between frames"], [*layers, thin(table["idle_ms"])], [*colors, BETWEEN_COLOR]

@@ -66,6 +66,8 @@ def _rank_table(ranks: Sequence[RankFigures]) -> Table:
     footnotes = ["comm. is communicate, in its two parts: waiting for a slower rank, and moving bytes."]
     if any(rank.queued for rank in ranks):
         footnotes.append("execute is on the device's clock; it overlaps the other phases.")
+    if hidden := fmean(rank.mean_ms["hidden_communicate"] for rank in ranks):
+        footnotes.append(f"comm. leaves out a mean of {number(hidden)} ms that ran behind the device's work.")
     if len(shown) < len(ranks):
         footnotes.append(
             f"These are the first rank, the {_AT_EACH_END} busiest and the {_AT_EACH_END} least busy; "

@@ -71,6 +71,10 @@ def _phases(run: Run, summary: Summary) -> Table:
     for phase in ("readback", "upload"):
         if total(f"overlapped_{phase}_ms") > 0.01 * total("wall_ms"):
             footnotes.append(f"{phase} includes copies that ran while the host went on.")
+    if (overlapped := total("overlapped_communicate_ms")) > 0.01 * run.length_ms:
+        hidden = total("hidden_communicate_ms")
+        behind, ahead = (f"{ms / total('communicate_ms'):.0%}" for ms in (hidden, max(0.0, overlapped - hidden)))
+        footnotes.append(f"Of communicate, {behind} ran behind the device's work, and {ahead} while the host went on.")
     if total("idle_wait_ms") > 0.05 * run.length_ms:
         share = min(1.0, total("idle_wait_ms") / (total("idle_ms") or 1.0))
         footnotes.append(f"For {share:.0%} of the time between frames, the host was waiting for the device.")

@@ -63,6 +63,16 @@ def _device_bars(run: Run, shown: list[Record]) -> Iterator[_Bar]:
                     phase = _SPARSE
                 name = scope["name"] if frame["frame"] in numbers else f"{scope['name']} of frame {frame['frame']}"
                 yield _Bar(span["stream"], span["start_ms"], span_end(span), phase, name)
+        reached, depth = 0.0, np.inf
+        for scope in frame.get("graph_scopes", ()):
+            if scope.get("depth", 0) > depth:  # This scope is inside an exchange.
+                continue
+            depth = scope.get("depth", 0) if "communicate_ms" in scope else np.inf
+            if "communicate_ms" in scope:  # Sums have no place in time, so they are laid end to end.
+                is_sum = "calls" in scope
+                start = max(scope["start_ms"], reached * is_sum)
+                reached = start + scope["communicate_ms"]
+                yield _Bar("in graphs", start, reached, "communicate", scope["name"] + " (sum)" * is_sum)
 
 
 def _style(phase: str) -> dict[str, Any]:

@@ -55,6 +55,11 @@ class Coverage:
         first, last = bisect_left(self._edges, edges[0]), bisect_right(self._edges, edges[-1])
         return slice(first - first % 2, last + last % 2)
 
+    def during(self, edges: list[int]) -> list[Interval]:
+        """Return the known intervals that overlap the span of `edges`."""
+        known = self._edges[self._around(edges)] if edges else []
+        return list(zip(known[::2], known[1::2], strict=True))
+
     def _with_known(self, edges: list[int]) -> list[int]:
         both = self._edges[self._around(edges)] + edges
         return merged(list(zip(both[::2], both[1::2], strict=True)))

@@ -1,6 +1,7 @@
 """Scopes inside real graphs, around kernels of known lengths."""
 
 import threading
+from statistics import median
 
 import pytest
 import warp as wp
@@ -73,6 +74,30 @@ def test_branches_that_run_side_by_side(log, mode):
         replay(recorder, lambda: wp.capture_launch(capture.graph))
     assert_lengths(log)
     assert recorder.summary["phases"]["execute"]["median_ms"] < 2.2
+
+
+@pytest.mark.parametrize(("interior", "exposed"), [(4.0, 0.0), (0.5, 2.0)])
+def test_an_exchange_beside_a_branch(log, mode, interior, exposed):
+    main, side = wp.get_stream(), wp.Stream()
+    with timing.Recorder(log, mode=mode, output="none") as recorder:
+        with wp.ScopedCapture() as capture:
+            side.wait_stream(main)
+            with wp.ScopedStream(side, sync_enter=False), recorder.submit("interior"):
+                busy(interior)
+            busy(1)
+            with recorder.communicate("ghosts", nbytes=100):
+                busy(2)
+            main.wait_stream(side)
+            with recorder.communicate("agree", waiting=True):
+                busy(0.5)
+        replay(recorder, lambda: (wp.capture_launch(capture.graph), recorder.wait()))
+    frames = records(log)[2:]
+    assert {frame["communicate_bytes"] for frame in frames} == {100}
+    true = {"communicate": 2.5, "rank_wait": 0.5, "hidden_communicate": 2 - exposed}
+    assert {key: median(frame[f"{key}_ms"] for frame in frames) for key in true} == approx(true, abs=0.05)
+    execute, unsure = (median(frame[key] for frame in frames) for key in ("execute_ms", "unsure_ms"))
+    assert execute - unsure - 0.2 < max(1, interior) < execute + 0.05
+    assert recorder.summary["bound"] == ("communication" if exposed else "device")
 
 
 def test_a_pytorch_graph(log, mode, torch):

@@ -56,7 +56,7 @@ class CudaStamps:
                 driver.arguments_for_one_thread(self._kernel, stream, self._address, number) as launch,
             ):
                 seen_at[number] = driver.finishing_time(stream, "cuLaunchKernel", *launch)
-        return min(seen_at[stamp.number] - stamp.time for stamp in reader.take()[0] if stamp.number in seen_at)
+        return min(seen_at[number] - time for number, time in reader.take()[0].tolist() if number in seen_at)
 
 
 by_context: dict[int, CudaStamps] = {}

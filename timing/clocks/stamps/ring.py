@@ -1,7 +1,6 @@
 """The ring that stamps are written into, and the reading of it."""
 
 import ctypes
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,13 +9,8 @@ SLOTS = 1 << 19
 NUMBER_BITS = 32
 FIRST_ALIGNING = 1 << 31
 """A stamp with this number or a higher one is in no graph, and only ties the device's clock to the host's."""
-_NUMBER_MASK = (1 << NUMBER_BITS) - 1
-
-
-class Stamp(NamedTuple):
-    number: int
-    time: int
-    """The time on the clock of the device that wrote the stamp [ns]."""
+_MASKS = np.array([(1 << NUMBER_BITS) - 1, -1])
+_FEW, _MANY = 16, 4096  # The reader looks at a few slots one by one, and then at many at a time.
 
 
 class Ring:
@@ -56,19 +50,23 @@ class RingReader:
         self._ring = ring
         self._position = ring.end() if position is None else position
 
-    def take(self) -> tuple[list[Stamp], bool]:
-        """The new stamps, and whether some before them were overwritten unread."""
-        ring, words = self._ring, self._ring.words
-        stamps: list[Stamp] = []
-        overwritten = False
+    def take(self) -> tuple[np.ndarray, bool]:
+        """The new stamps, as rows of a number and a time [ns], and whether some before them were overwritten unread."""
+        ring, words, overwritten = self._ring, self._ring.words, False
+        parts: list[np.ndarray] = []
         while True:
-            laps_done, slot = divmod(self._position, SLOTS)
-            first_word, time = words[2 * slot], words[2 * slot + 1]
-            lap = first_word >> NUMBER_BITS
-            if lap <= laps_done:
-                return stamps, overwritten
-            if lap > laps_done + 1:  # The writers have lapped the reader. The newer half of the ring is safe from them.
-                self._position, stamps, overwritten = ring.end() - SLOTS // 2, [], True
-            else:
-                stamps.append(Stamp(first_word & _NUMBER_MASK, time))
-                self._position += 1
+            laps_done, first = divmod(self._position, SLOTS)
+            end, lap = first, laps_done + 1
+            while end < SLOTS and words[2 * end] >> NUMBER_BITS == lap:
+                end += 1
+                if first + _FEW < end < SLOTS:
+                    is_new = ring.slots[end : end + _MANY, 0] >> NUMBER_BITS == lap
+                    end += len(is_new) if is_new.all() else int(is_new.argmin())
+            if end < SLOTS and words[2 * end] >> NUMBER_BITS > lap:
+                # The writers have lapped the reader. The newer half of the ring is safe from them.
+                self._position, parts, overwritten = ring.end() - SLOTS // 2, [], True
+                continue
+            parts.append(ring.slots[first:end] & _MASKS)  # A time is read only after its lap has been seen.
+            self._position += end - first
+            if end < SLOTS:
+                return parts[0] if len(parts) == 1 else np.concatenate(parts), overwritten

@@ -79,7 +79,7 @@ def find_capture(device: Any, stream: Any, known_captures: Mapping[int, int] | N
 
 
 class _OpenScopes(threading.local):
-    path: tuple[str, ...] = ()
+    innermost = Label((), Owner())
 
 
 _open_scopes = _OpenScopes()
@@ -88,20 +88,22 @@ _open_scopes = _OpenScopes()
 class CapturedScope:
     """Making one puts the first stamp into the graph, and `end` the second."""
 
-    def __init__(self, owner: Owner, name: str, capture: Capture) -> None:
-        self._capture, self._outer_path = capture, _open_scopes.path
-        path = (*self._outer_path, name)
-        self._label = owner.labels.setdefault(path, Label(path, owner))
+    def __init__(
+        self, owner: Owner, name: str, capture: Capture, communicates: bool, waiting: bool, nbytes: int
+    ) -> None:
+        self._capture, self._outer = capture, (outer := _open_scopes.innermost)
+        path, kind = (*outer.path, name), (communicates or outer.communicates, waiting or outer.waiting)
+        self._label = owner.labels.setdefault((path, kind), Label(path, owner, *kind))
         self._number: int | None = None
         if capture.obstacle:
             self._label.obstacle = capture.obstacle
         else:
-            self._number = add_site(self._label)
+            self._number = add_site(self._label, nbytes)
             capture.stamp(self._number)
-        _open_scopes.path = self._label.path
+        _open_scopes.innermost = self._label
 
     def end(self) -> None:
-        _open_scopes.path = self._outer_path
+        _open_scopes.innermost = self._outer
         if self._number is None:
             return
         if self._capture.is_going():
